@@ -1,0 +1,1 @@
+"""Gaussian factor analysis for PyMC."""

@@ -1,0 +1,1 @@
+"""NumPy and SciPy: likelihood, solvers, curvature, rotation and alignment."""

@@ -1,0 +1,1 @@
+"""Tables to moments: reading, checking and summarising data."""

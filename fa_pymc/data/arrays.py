@@ -1,0 +1,79 @@
+"""What users pass, as numeric arrays with labels."""
+
+import numbers
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from fa_pymc.display import listing
+
+type Array = NDArray[Any]
+type Names = tuple[Any, ...]
+
+
+def as_names(labels: Iterable[Any]) -> Names:
+    """Column labels as all text or all numbers, which xarray and netCDF can both hold."""
+    index = pd.Index(labels, tupleize_cols=False)
+    names = index.tolist() if index.dtype.kind in "iuf" else [str(label) for label in index]
+    if len(set(names)) < len(names):
+        index = pd.Index(names)
+        repeated = listing(index[index.duplicated()].unique())
+        raise ValueError(f"Duplicate column names: {repeated}. Give each column its own name.")
+    return tuple(names)
+
+
+def is_named(names: Names) -> bool:
+    """Whether these are real labels, not just the positions 0, 1, 2, ..."""
+    return names != tuple(range(len(names)))
+
+
+def as_rows(data: Any) -> tuple[Array, Names]:
+    """A real (n, p) array with NaN for missing cells, and its labels. May share memory."""
+    if isinstance(data, pd.DataFrame):
+        return _frame_values(data), as_names(data.columns)
+    if np.ma.isMaskedArray(data):
+        data = data.astype(float).filled(np.nan)
+    values = np.asarray(data)
+    if values.ndim != 2:
+        received = f"shape {values.shape}" if values.ndim else f"a {type(data).__name__}"
+        raise ValueError(
+            f"data must be a DataFrame, a 2-D array (rows × variables) or Moments; got {received}."
+            " Read a file with read_table; give one variable the shape (n, 1)."
+        )
+    if values.dtype.kind not in "biuf":
+        values = _frame_values(pd.DataFrame(values))
+    return values, tuple(range(values.shape[1]))
+
+
+def _frame_values(frame: pd.DataFrame) -> Array:
+    dtypes = set(frame.dtypes)
+    if all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes):
+        return frame.to_numpy(dtype=None if len(dtypes) == 1 else float)
+    real = {"integer", "floating", "mixed-integer-float", "boolean", "decimal", "empty"}
+    others = [
+        name
+        for name, column in frame.items()
+        if column.dtype.kind not in "biuf" and pd.api.types.infer_dtype(column.dropna()) not in real
+    ]
+    if others:
+        raise ValueError(
+            f"Columns that are not numeric: {listing(others)}. Drop them or convert them to numbers."
+        )
+    return frame.astype("Float64").to_numpy(dtype=float, na_value=np.nan)
+
+
+def as_integer(value: Any, name: str, least: int) -> int:
+    """`value` as an int of at least `least`, or a ValueError that names the argument."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
+        raise ValueError(f"{name} must be an integer of at least {least}; got {value!r}.")
+    return int(value)
+
+
+def frozen(values: Any) -> Array:
+    """A read-only float copy."""
+    array = np.array(values, dtype=float)
+    array.flags.writeable = False
+    return array

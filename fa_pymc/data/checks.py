@@ -1,0 +1,127 @@
+"""Refusing data that no factor model can be fitted to, by naming the columns at fault."""
+
+import warnings
+from collections import deque
+from itertools import islice
+
+import numpy as np
+
+from fa_pymc.data.arrays import Array
+from fa_pymc.data.moments import Moments
+from fa_pymc.data.saturated import em_steps
+from fa_pymc.data.standardized import SINGULAR, Standardized
+from fa_pymc.display import count, listing
+
+NEARLY_SINGULAR = 5e-5  # a total rounded to two decimals lands here; real tables rarely do
+
+
+def check_fittable(moments: Moments) -> None:
+    """Raise a ValueError for empty, constant, copied or dependent columns."""
+    if moments.n_obs < 2:
+        raise ValueError(f"data has {count(moments.n_obs, 'row')} with values; give at least 2.")
+    data = moments.standardized
+
+    def named(columns: Array) -> str:
+        return listing(moments.names[j] for j in columns)
+
+    # A spread within a few roundings of the mean is what arithmetic leaves of a constant.
+    constant = np.sqrt(data.variance) <= 4 * np.finfo(float).eps * np.abs(data.center)
+    for faulty, fault in [
+        (data.counts == 0, "Empty columns, with every value missing: {}. Drop them."),
+        (~np.isfinite(data.variance), "Values too large to square in {}. Rescale them."),
+        (constant, "Constant columns, with no variance to explain: {}. Drop them."),
+    ]:
+        if faulty.any():
+            raise ValueError(fault.format(named(np.flatnonzero(faulty))))
+    if data.n_obs == 2 and data.n_variables > 1:
+        raise ValueError("data has 2 rows, so all its columns correlate perfectly; give more rows.")
+    if (pair := _copies(data) if data.is_complete else _copies_with_gaps(data)) is not None:
+        raise ValueError(
+            f"Columns {named(pair)} are copies or multiples of each other, which makes the "
+            "likelihood unbounded. Drop one of them."
+        )
+    columns, left = _dependence(data)
+    if left < SINGULAR:
+        raise ValueError(
+            f"Columns {named(columns)} are linearly dependent, as a total is on its items, so "
+            "their errors cannot be independent. Drop the derived column."
+        )
+    if left < NEARLY_SINGULAR and data.n_obs > 2 * data.n_variables:
+        warnings.warn(
+            f"Columns {named(columns)} are almost linearly dependent, as a rounded total is on "
+            "its items. If one is derived from the others, drop it: it distorts the factors.",
+            stacklevel=4,
+        )
+    if moments.n_empty_rows:
+        warnings.warn(
+            f"Left out {count(moments.n_empty_rows, 'row')} with every value missing.", stacklevel=4
+        )
+
+
+def _copies(data: Standardized) -> Array | None:
+    """A perfectly correlated pair. Copies have equal rows in ±R, so they sort side by side."""
+    if data.pivots.min() > SINGULAR:
+        return None
+    probes = np.random.default_rng(0).standard_normal((data.n_variables, 4))
+    marks = np.abs(data.multiply(probes))
+    order = np.argsort(marks[:, 0])
+    marks, reach = marks[order], 1e-4 * marks.max()
+    for lag in range(1, data.n_variables):
+        gaps = np.abs(marks[lag:] - marks[:-lag])
+        if gaps[:, 0].min() > reach:
+            break
+        for i in np.flatnonzero(gaps.max(axis=1) <= reach):
+            a, b = pair = np.sort(order[[i, i + lag]])
+            r = data.dense()[a, b] if data.blocks else np.mean(data.rows[:, a] * data.rows[:, b])
+            if 1 - r**2 < SINGULAR:
+                return pair
+    return None
+
+
+def _copies_with_gaps(data: Standardized) -> Array | None:
+    """A pair that is perfectly correlated wherever both are observed, if that is often enough."""
+    values, lever, pattern, observed, _ = data.stack
+    seen, p = observed[pattern], data.n_variables
+    weighted, weights, squares = values * lever[:, None], seen * lever[:, None] ** 2, values**2
+    for some in np.array_split(np.arange(p), 1 + p // 256):
+        n = np.maximum(weights[:, some].T @ seen, 1)
+        sum_a, sum_b = weighted[:, some].T @ seen, seen[:, some].T @ weighted
+        var_a = squares[:, some].T @ seen - sum_a**2 / n
+        var_b = seen[:, some].T @ squares - sum_b**2 / n
+        cross = values[:, some].T @ values - sum_a * sum_b / n
+        enough = n > np.clip(np.minimum.outer(data.counts[some], data.counts) / 2, 3, 20)
+        varying = np.minimum(var_a, var_b) > SINGULAR * n
+        copies = enough & varying & (cross**2 > (1 - SINGULAR) * var_a * var_b)
+        copies[np.arange(len(some)), some] = False
+        if copies.any():
+            a, b = np.argwhere(copies)[0]
+            return np.array([some[a], b])
+    return None
+
+
+def _dependence(data: Standardized) -> tuple[Array, float]:
+    """The columns nearest to a linear dependence, and the variance that their combination keeps."""
+    none = np.arange(0), 1.0
+    p = data.n_variables
+    if data.n_obs <= p or (data.is_complete and data.pivots.min() > p * NEARLY_SINGULAR):
+        return none
+    if data.is_complete:
+        matrix = data.dense()
+    else:
+        matrix = deque(islice(em_steps(data), 25), maxlen=1)[0].covariance
+    spectrum, vectors = np.linalg.eigh(matrix)
+    weights = np.linalg.norm(vectors[:, spectrum <= max(spectrum[0], SINGULAR)], axis=1)
+    if data.is_complete:
+        cut = 1e-4 if spectrum[0] < SINGULAR else 0.02
+        return np.flatnonzero(weights > cut * weights.max()), spectrum[0]
+    # EM only suggests the columns. The rows that observe them all decide.
+    columns = np.flatnonzero(weights > 0.02 * weights.max())
+    values, lever, pattern, observed, _ = data.stack
+    whole = observed[:, columns].all(axis=1)[pattern]
+    values, lever = values[whole][:, columns], lever[whole]
+    if (n := lever @ lever) < len(columns) + 10:
+        return none
+    covariance = (values.T @ values - np.outer(lever @ values, lever @ values) / n) / n
+    if covariance.diagonal().min() < NEARLY_SINGULAR:
+        return none
+    return columns, np.linalg.eigvalsh(covariance)[0]

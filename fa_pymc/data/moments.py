@@ -1,0 +1,238 @@
+"""All that a Gaussian likelihood needs to know about a table."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fa_pymc import display
+from fa_pymc.data.arrays import Array, Names, as_integer, as_rows, frozen
+from fa_pymc.data.blocks import Block, regroup, summarize
+from fa_pymc.data.saturated import Saturated, saturate
+from fa_pymc.data.standardized import Standardized, standardize
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Moments(display.Printable):
+    """Sufficient statistics of a table, by pattern of missing cells.
+
+    Make one with `from_data`, `from_chunks` or `from_covariance`. A pattern with no more rows
+    than columns keeps its rows, so wide data never become a p × p matrix.
+
+    Attributes
+    ----------
+    names : tuple
+        Column labels, or positions for an array.
+    n_empty_rows : int
+        Rows without any value. They carry no information and are not counted in `n_obs`.
+    has_mean : bool
+        False for a covariance matrix given without means; `mean` is then zero.
+    """
+
+    names: Names
+    blocks: tuple[Block, ...]
+    rows: Array
+    n_empty_rows: int = 0
+    has_mean: bool = True
+
+    @classmethod
+    def from_data(cls, rows: Any) -> "Moments":
+        """Summarise a DataFrame or an (n, p) array, NumPy or Dask, in one pass. NaN is missing."""
+        if hasattr(rows, "to_delayed"):
+            return _from_dask(rows)
+        values, names = as_rows(rows)
+        _refuse_matrix(values)
+        return _from_values(values, names)
+
+    @classmethod
+    def from_chunks(cls, chunks: Iterable[Any]) -> "Moments":
+        """Summarise a stream of tables with the same columns, holding one at a time."""
+        parts = map(_from_chunk, chunks)
+        first = next(parts, None)
+        if first is None:
+            raise ValueError("chunks is empty; give at least one table.")
+        return reduce(cls.merge, parts, first)
+
+    @classmethod
+    def from_covariance(cls, S: Any, n_obs: int, ddof: int = 0, mean: Any = None) -> "Moments":
+        """Take a covariance or correlation matrix.
+
+        Parameters
+        ----------
+        S : DataFrame or array (p, p)
+            Symmetric and positive semi-definite.
+        n_obs : int
+            The number of rows behind it.
+        ddof : int
+            S has divisor `n_obs - ddof`. 0 takes S as given; use 1 for the output of
+            `DataFrame.cov`, `numpy.cov` or R's `cov`.
+        mean : array (p,), optional
+            Needed only for factor scores.
+        """
+        ddof = as_integer(ddof, "ddof", 0)
+        n_obs = as_integer(n_obs, "n_obs", max(2, ddof + 1))
+        values, names = as_rows(S if isinstance(S, pd.DataFrame) else np.atleast_2d(S))
+        covariance = _checked_covariance(values.astype(float), names) * ((n_obs - ddof) / n_obs)
+        if isinstance(mean, pd.Series) and set(mean.index) == set(names):
+            mean = mean[list(names)]
+        center = frozen(np.zeros(len(names)) if mean is None else mean)
+        if center.shape != (len(names),) or not np.isfinite(center).all():
+            raise ValueError(f"mean must hold {len(names)} finite values; got {center!r}.")
+        block = Block(np.ones(len(names), dtype=bool), n_obs, center, covariance)
+        return cls(names, (block,), np.empty((0, len(names))), has_mean=mean is not None)
+
+    def merge(self, other: "Moments") -> "Moments":
+        """The moments of both tables' rows together."""
+        if other.names != self.names:
+            raise ValueError(
+                f"Moments merge only with the same columns in the same order: expected "
+                f"{display.listing(self.names)}; got {display.listing(other.names)}."
+            )
+        if not (self.has_mean and other.has_mean):
+            raise ValueError("Moments merge only with their means: pass mean= to from_covariance.")
+        blocks, rows = regroup(self.blocks + other.blocks, np.vstack([self.rows, other.rows]))
+        return Moments(self.names, blocks, rows, self.n_empty_rows + other.n_empty_rows)
+
+    @property
+    def n_obs(self) -> int:
+        """The number of rows with at least one value."""
+        return sum(block.count for block in self.blocks) + len(self.rows)
+
+    @property
+    def n_missing(self) -> int:
+        """The number of missing cells in those rows."""
+        return int((self.n_obs - self.standardized.counts).sum())
+
+    @property
+    def mean(self) -> Array:
+        """Means (p,). With missing cells, their maximum-likelihood estimates."""
+        data = self.standardized
+        return data.center + (0 if data.is_complete else data.scale * self._estimates.mean)
+
+    @property
+    def covariance(self) -> Array:
+        """Covariance (p, p) with divisor n. With missing cells, its maximum-likelihood estimate."""
+        data = self.standardized
+        if data.is_complete and self.blocks:
+            return self.blocks[0].covariance.copy()
+        matrix = data.dense() if data.is_complete else self._estimates.covariance
+        return matrix * np.outer(data.scale, data.scale)
+
+    @cached_property
+    def standardized(self) -> Standardized:
+        return standardize(self.blocks, self.rows)
+
+    @cached_property
+    def saturated(self) -> Saturated | str:
+        """The unrestricted Gaussian fit on the standardised scale, or why there is none."""
+        return saturate(self.standardized)
+
+    @property
+    def _estimates(self) -> Saturated:
+        if isinstance(self.saturated, str):
+            raise ValueError(f"The mean and covariance have no estimate: {self.saturated}.")
+        return self.saturated
+
+    def describe(self) -> str:
+        """The rows, variables and missing cells, in a phrase."""
+        counts = [(self.n_obs, "row"), (len(self.names), "variable")]
+        text = ", ".join(display.count(*c) for c in [*counts, (self.n_missing, "missing cell")])
+        if self.n_empty_rows:
+            text += f" ({display.count(self.n_empty_rows, 'empty row')} not counted)"
+        return text
+
+    def __str__(self) -> str:
+        data = self.standardized
+        columns = {"observed": data.counts, "mean": data.center, "sd": np.sqrt(data.variance)}
+        return f"Moments of {self.describe()}\n{display.table(pd.DataFrame(columns, self.names))}"
+
+
+def as_moments(data: Any) -> Moments:
+    return data if isinstance(data, Moments) else Moments.from_data(data)
+
+
+def _from_chunk(chunk: Any) -> Moments:
+    return _from_values(*as_rows(chunk))
+
+
+def _from_values(values: Array, names: Names) -> Moments:
+    n, p = values.shape
+    if p == 0:
+        raise ValueError("data has no columns; give at least one numeric variable.")
+    if n > p and not np.isnan(values[:: max(n // 200, 1)]).any():
+        block = summarize(values, np.ones(p, dtype=bool))
+        if np.isfinite(block.covariance.diagonal()).all():
+            return Moments(names, (block,), np.empty((0, p)))
+    elif n <= p and np.isfinite(values).all():
+        return Moments(names, (), frozen(values))
+    infinite = np.isinf(values).any(axis=0)
+    if infinite.any():
+        raise ValueError(
+            f"Infinite values in {display.listing(np.array(names)[infinite])}. "
+            "Correct them, or set them to NaN to treat them as missing."
+        )
+    empty = np.isnan(values).all(axis=1)
+    values = (values[~empty] if empty.any() else values).astype(float, copy=False)
+    return Moments(names, *regroup((), values), int(empty.sum()))
+
+
+def _from_dask(table: Any) -> Moments:
+    import dask
+
+    if table.ndim != 2:
+        raise ValueError(f"data must be 2-D (rows × variables); got {table.ndim} dimensions.")
+    pieces = table.rechunk({1: -1}) if hasattr(table, "rechunk") else table
+    parts = [dask.delayed(_from_chunk)(piece) for piece in np.ravel(pieces.to_delayed())]
+    while len(parts) > 1:
+        pairs = [dask.delayed(Moments.merge)(a, b) for a, b in zip(parts[::2], parts[1::2])]
+        parts = pairs + parts[2 * len(pairs) :]
+    return parts[0].compute()
+
+
+def _refuse_matrix(values: Array) -> None:
+    n, p = values.shape
+    if n != p or p < 2 or not (values.diagonal() > 0).all():
+        return
+    values = values.astype(float, copy=False)
+    size = np.sqrt(np.outer(values.diagonal(), values.diagonal()))
+    with np.errstate(invalid="ignore"):
+        paired = np.abs(values - values.T) <= 0.011 * size
+    one_triangle = np.isnan(values) != np.isnan(values.T)
+    if (paired | one_triangle).all():
+        raise ValueError(
+            "data is square and symmetric, so it is a covariance or correlation matrix, not rows."
+            " Use Moments.from_covariance(S, n_obs), or --n-obs on the command line."
+        )
+
+
+def _checked_covariance(matrix: Array, names: Names) -> Array:
+    if matrix.shape[0] != matrix.shape[1] or not matrix.size:
+        raise ValueError(
+            f"S must be square; got shape {matrix.shape}. For rows, use Moments.from_data."
+        )
+    bad = ~np.isfinite(matrix).all(axis=0)
+    if bad.any():
+        raise ValueError(
+            f"S has missing or infinite entries for {display.listing(np.array(names)[bad])}. "
+            "Fill them in, or give the rows instead."
+        )
+    scale = np.sqrt(np.abs(matrix.diagonal()) + (matrix.diagonal() == 0))
+    scaled = matrix / np.outer(scale, scale)
+    symmetric = (matrix + matrix.T) / 2
+    i, j = np.unravel_index(np.abs(scaled - scaled.T).argmax(), matrix.shape)
+    if abs(scaled[i, j] - scaled[j, i]) > 1e-6:
+        raise ValueError(
+            f"S is not symmetric: {display.listing([names[i], names[j]])} have {matrix[i, j]:g} "
+            f"and {matrix[j, i]:g} (smallest eigenvalue of its symmetric part: "
+            f"{np.linalg.eigvalsh(symmetric)[0]:.4g}). Correct the entries."
+        )
+    if np.linalg.eigvalsh(scaled)[0] < -1e-8:
+        raise ValueError(
+            f"S is not positive definite: its smallest eigenvalue is "
+            f"{np.linalg.eigvalsh(symmetric)[0]:.4g}. Check it for typing errors; if it comes "
+            "from pairwise deletion, give the rows with their missing cells instead."
+        )
+    return symmetric

@@ -1,0 +1,1 @@
+"""PyMC: the distribution, the model, its optimiser and its sampler."""

@@ -1,0 +1,1 @@
+"""The whole analysis as a document, for a terminal, a browser or a script."""

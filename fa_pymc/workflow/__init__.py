@@ -1,0 +1,1 @@
+"""The public functions and their results, with labels and in the data's units."""
