@@ -77,3 +77,9 @@ def frozen(values: Any) -> Array:
     array = np.array(values, dtype=float)
     array.flags.writeable = False
     return array
+
+
+def batches(n_items: int, values_each: int, budget: int = 2**20) -> list[Array]:
+    """The positions 0 … n_items − 1, in runs that hold about `budget` values."""
+    step = max(budget // max(values_each, 1), 1)
+    return np.split(np.arange(n_items), range(step, n_items, step))

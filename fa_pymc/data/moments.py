@@ -11,6 +11,7 @@ import pandas as pd
 from fa_pymc import display
 from fa_pymc.data.arrays import Array, Names, as_integer, as_rows, frozen
 from fa_pymc.data.blocks import Block, regroup, summarize
+from fa_pymc.data.limits import check_table_size
 from fa_pymc.data.saturated import Saturated, saturate
 from fa_pymc.data.standardized import Standardized, standardize
 
@@ -162,6 +163,7 @@ def _from_values(values: Array, names: Names) -> Moments:
     n, p = values.shape
     if p == 0:
         raise ValueError("data has no columns; give at least one numeric variable.")
+    check_table_size(n, p)
     if n > p and not np.isnan(values[:: max(n // 200, 1)]).any():
         block = summarize(values, np.ones(p, dtype=bool))
         if np.isfinite(block.covariance.diagonal()).all():

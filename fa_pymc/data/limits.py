@@ -1,0 +1,22 @@
+"""Sizes past which a job would exhaust an ordinary machine, and is refused before it starts."""
+
+VARIABLES = 200_000
+SQUARE = 20_000  # the lesser of rows and variables: a matrix of this side takes 3.2 GB
+FACTORS = 100
+DENSE_VARIABLES = 5_000  # for results that need a p × p eigendecomposition
+DENSE_PARAMETERS = 8_000  # for results that need the whole information matrix
+DRAW_BYTES = 8e9
+
+
+def require(size: float, limit: float, what: str, remedy: str) -> None:
+    if size > limit:
+        raise ValueError(f"Too many {what}: {size:,.0f}, where the limit is {limit:,.0f}. {remedy}")
+
+
+def check_table_size(n: int, p: int) -> None:
+    require(p, VARIABLES, "variables", "Select fewer columns, or check that rows are observations.")
+    require(min(n, p), SQUARE, "variables for this many rows", "Select fewer columns.")
+
+
+def check_draws(n_values: float, remedy: str) -> None:
+    require(8 * n_values / 1e6, DRAW_BYTES / 1e6, "megabytes of draws", remedy)

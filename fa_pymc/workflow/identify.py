@@ -1,0 +1,134 @@
+"""What the data cannot tell, from a point, a fit or a posterior."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fa_pymc.core.curvature import degrees_of_freedom
+from fa_pymc.core.identification import Move, find_directions, gain_needed, row_deletion_holds
+from fa_pymc.core.point import Point, Problem
+from fa_pymc.core.solve import solve
+from fa_pymc.data import limits
+from fa_pymc.data.arrays import Array, Names, as_integer
+from fa_pymc.data.moments import Moments
+from fa_pymc.data.standardized import Stack
+from fa_pymc.workflow.findings import Direction, Identification
+from fa_pymc.workflow.inputs import as_pattern
+from fa_pymc.workflow.parameters import Parameters
+from fa_pymc.workflow.result import Fit
+
+
+def identify(result: Any, *, pattern: Any = None, n_obs: int | None = None) -> Identification:
+    """Find and name the directions that the data leave undetermined.
+
+    The answer does not depend on units or on the rotation.
+
+    Parameters
+    ----------
+    result : Parameters, Fit or DataTree from `sample`
+    pattern : boolean array (p, k), optional
+        For `Parameters`: False where a loading is fixed at zero. Results bring their own.
+    n_obs : int, optional
+        For `Parameters`: the sample size at which to look for weak directions.
+    """
+    if isinstance(result, Parameters):
+        mask = as_pattern(pattern, result.names, result.loadings.shape[1])
+        if mask is not None and result.loadings[~mask].any():
+            raise ValueError("The loadings that pattern fixes must be zero in the parameters.")
+        n = None if n_obs is None else as_integer(n_obs, "n_obs", 2)
+        return _at_point(result.point, result.names, n, mask)
+    if pattern is not None or n_obs is not None:
+        raise ValueError("pattern and n_obs go with Parameters; a fit or posterior has its own.")
+    return _of_fit(result) if isinstance(result, Fit) else _of_posterior(result)
+
+
+def _at_point(
+    point: Point, names: Names, n_obs: int | None, pattern: Array | None, stack: Stack | None = None
+) -> Identification:
+    p, k = point.loadings.shape
+    limits.require(p, limits.DENSE_VARIABLES, "variables for identify", "Study a subset.")
+    if pattern is not None:
+        limits.require(p * (k + 2), limits.DENSE_PARAMETERS, "parameters", "Study a subset.")
+    unit, spread = point.unit_variance(), np.sqrt(point.variances())
+    found = find_directions(unit, n_obs, pattern, stack)
+
+    def labelled(move: Move) -> Direction:
+        change = Point(move.loadings, move.uniquenesses, 0 * spread).rescaled(spread)
+        variables = tuple(names[j] for j in move.variables)
+        return Direction(move.kind, variables, change.loadings, change.uniquenesses, move.information)
+
+    df = degrees_of_freedom(np.ones((p, k), dtype=bool) if pattern is None else pattern)
+    return Identification(
+        *(names, k, tuple(map(labelled, found.moves)), found.n_singular, found.spectrum),
+        *(df, row_deletion_holds(unit.loadings), found.rank, pattern is not None, n_obs),
+    )
+
+
+def _of_fit(fit: Fit) -> Identification:
+    data, pattern = fit.problem.data, fit.problem.pattern
+    # Which cells are missing matters only if some pair of variables is never seen together.
+    stack = None
+    if not data.is_complete and fit.point.ravel().size <= limits.DENSE_PARAMETERS:
+        stack = None if (data.stack.observed.T @ data.stack.observed).all() else data.stack
+    found = _at_point(fit.oriented.rescaled(data.scale), fit.names, fit.n_obs, pattern, stack)
+    if pattern is not None:
+        return found
+    supported = _supported(replace(fit.problem, priors=None))
+    return replace(found, n_supported=min(supported, found.n_supported))
+
+
+def _of_posterior(tree: Any) -> Identification:
+    from fa_pymc.workflow.posterior import Posterior
+
+    read = Posterior.read(tree)
+    draws, n, (_, p, k) = read.draws, read.n_obs, read.draws.loadings.shape
+    limits.require(p, limits.DENSE_VARIABLES, "variables for identify", "Study a subset.")
+    stacked = np.hstack(list(read.spaced(1000).loadings))
+    common = stacked @ stacked.T * (k / max(stacked.shape[1], 1))
+    psi = draws.uniquenesses.mean(axis=0)
+    supported = k
+    if read.pattern is None:
+        # The point that stands for the draws is the factor model nearest to their mean Σ.
+        mean = Moments.from_covariance(common + np.diag(psi), max(n, 2)).standardized
+        supported = _supported(Problem(mean, k))
+        values, vectors = np.linalg.eigh(common / np.sqrt(np.outer(psi, psi)))
+        loadings = np.sqrt(psi)[:, None] * (vectors * np.sqrt(values.clip(0)))[:, : -k - 1 : -1]
+    else:
+        loadings = tree.posterior["loadings"].mean(("chain", "draw")).to_numpy() / read.scale[:, None]
+    center = Point(loadings, psi, np.zeros(p))
+    found = _at_point(center.rescaled(read.scale), read.names, n, read.pattern)
+
+    precisions = center.precisions()
+    prior_sd = np.sqrt(read.priors.uniqueness_shape) / read.priors.uniqueness_rate
+
+    def with_spread(direction: Direction) -> Direction:
+        if direction.kind == "rotational":
+            return direction
+        # The combination of uniquenesses that this direction changes, in pinned-down units.
+        vector = direction.uniquenesses / read.scale**2 * precisions
+        if not vector.any():
+            return direction
+        weights = vector / np.linalg.norm(vector) * precisions
+        sd = float(np.std(draws.uniquenesses @ weights))
+        of_prior = sd / float(prior_sd * np.linalg.norm(weights))
+        return replace(direction, spread_to_prior=of_prior, spread_to_pinned=sd / np.sqrt(2 / n))
+
+    directions = tuple(map(with_spread, found.directions))
+    return replace(found, directions=directions, n_supported=min(supported, found.n_supported))
+
+
+def _supported(problem: Problem) -> int:
+    """The largest m whose m-th factor improves the fit by more than noise could."""
+
+    def best(m: int) -> float:
+        found = solve(replace(problem, n_factors=m), None if p <= 30 else 2, np.random.default_rng(0))
+        return found.optima[0].objective
+
+    p, upper = problem.data.n_variables, None
+    for m in range(problem.n_factors, 0, -1):
+        upper, lower = best(m) if upper is None else upper, best(m - 1)
+        if problem.data.n_obs * (lower - upper) > gain_needed(p, m):
+            return m
+        upper = lower
+    return 0

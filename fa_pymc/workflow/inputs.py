@@ -1,0 +1,124 @@
+"""Checking the arguments that the public functions share."""
+
+import numbers
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fa_pymc.core.point import Problem
+from fa_pymc.core.priors import Priors
+from fa_pymc.data import limits
+from fa_pymc.data.arrays import Array, Names, as_integer, as_names, as_rows, is_named
+from fa_pymc.data.checks import check_fittable
+from fa_pymc.data.moments import Moments
+from fa_pymc.display import listing
+
+type Seed = int | np.random.Generator | None
+
+
+def make_problem(
+    moments: Moments,
+    n_factors: int,
+    priors: Priors | None = None,
+    min_uniqueness: float = 1e-6,
+    pattern: Any = None,
+) -> Problem:
+    """A problem that can be solved, or a ValueError that says why not."""
+    k, p = as_integer(n_factors, "n_factors", 0), len(moments.names)
+    if k > p:
+        raise ValueError(f"n_factors must be at most the number of variables, {p}; got {k}.")
+    limits.require(k, limits.FACTORS, "factors", "Lower n_factors.")
+    options = as_floor(min_uniqueness), as_priors(priors), as_pattern(pattern, moments.names, k)
+    check_fittable(moments)
+    if moments.n_obs - 1 <= k < p:
+        raise ValueError(
+            f"n_factors={k} would reproduce {moments.n_obs} rows exactly, which makes the "
+            f"likelihood unbounded. Use at most {moments.n_obs - 2}, or more rows."
+        )
+    return Problem(moments.standardized, k, *options)
+
+
+def as_floor(value: float) -> float:
+    if not isinstance(value, numbers.Real) or not 1e-12 <= value < 1:
+        raise ValueError(
+            f"min_uniqueness is a share of variance, from 1e-12 to below 1; got {value!r}."
+        )
+    return float(value)
+
+
+def as_priors(priors: Any, required: bool = False) -> Priors | None:
+    if not isinstance(priors, Priors) and (required or priors is not None):
+        raise ValueError(f"priors must be a Priors, such as Priors(); got {priors!r}.")
+    return priors
+
+
+def as_pattern(pattern: Any, names: Names, k: int) -> Array | None:
+    """The mask (p, k) of free loadings; None if there is no pattern or it fixes nothing."""
+    if pattern is None:
+        return None
+    mask = by_variable(pattern, names, "pattern")
+    if mask.shape != (len(names), k) or not np.isin(mask, (0, 1)).all():
+        raise ValueError(
+            f"pattern must have shape {(len(names), k)}, with True or 1 for a free loading and "
+            f"False or 0 for one fixed at zero; got shape {mask.shape}."
+        )
+    return None if mask.all() else mask.astype(bool)
+
+
+def by_variable(table: Any, names: Names, what: str) -> Array:
+    """A table with one row per variable, matched by name if it has names."""
+    if isinstance(table, pd.DataFrame):
+        return table.to_numpy()[positions(as_names(table.index), names, what)]
+    return np.asarray(table)
+
+
+def positions(have: Names, want: Names, what: str) -> Array:
+    """Where each wanted variable is: by name if both sides have names, else by position."""
+    if not (is_named(want) and (is_named(have) or set(have) == set(want))):
+        if len(have) != len(want):
+            raise ValueError(f"{what} must have {len(want)} variables; got {len(have)}.")
+        return np.argsort(have) if set(have) == set(want) else np.arange(len(want))
+    found = pd.Index(have).get_indexer(pd.Index(want))
+    if (found < 0).any():
+        absent = listing(name for name, i in zip(want, found) if i < 0)
+        raise ValueError(f"{what} lacks {absent}. Give those variables, under the same names.")
+    return found
+
+
+def rows_for(rows: Any, names: Names) -> tuple[Array, Any]:
+    """New rows (n, p) in the order of `names`, and their index. Other columns are ignored."""
+    if isinstance(rows, pd.DataFrame):
+        rows = rows.iloc[:, positions(as_names(rows.columns), names, "rows")]
+    values = as_rows(rows)[0].astype(float, copy=False)
+    if values.shape[1] != len(names):
+        raise ValueError(f"rows must have {len(names)} variables; got {values.shape[1]}.")
+    if (infinite := np.isinf(values).any(axis=0)).any():
+        raise ValueError(f"Infinite values in {listing(np.array(names)[infinite])}. Correct them.")
+    return values, getattr(rows, "index", pd.RangeIndex(len(values)))
+
+
+def raw_rows(data: Any) -> pd.DataFrame | None:
+    """The rows that have values, as floats; None for Moments and Dask, which hold none."""
+    if isinstance(data, Moments) or hasattr(data, "to_delayed"):
+        return None
+    values, names = as_rows(data)
+    frame = pd.DataFrame(values, getattr(data, "index", None) if hasattr(data, "iloc") else None, list(names))
+    return frame.astype(float).dropna(how="all")
+
+
+def as_seed(random_seed: Seed) -> int:
+    """An integer that can be recorded. None draws a fresh one."""
+    if random_seed is None or isinstance(random_seed, np.random.Generator):
+        return int(np.random.default_rng(random_seed).integers(2**62))
+    return as_integer(random_seed, "random_seed", 0)
+
+
+def as_rng(random_seed: Seed) -> np.random.Generator:
+    return np.random.default_rng(as_seed(random_seed))
+
+
+def as_probability(value: float) -> float:
+    if not 0 < value < 1:
+        raise ValueError(f"prob must lie between 0 and 1; got {value!r}.")
+    return value

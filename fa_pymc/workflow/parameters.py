@@ -1,0 +1,85 @@
+"""A point of the model, in the data's units."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fa_pymc import display
+from fa_pymc.core.point import Point, factor_names
+from fa_pymc.data.arrays import Array, Names, as_integer, as_names, frozen
+from fa_pymc.workflow.inputs import Seed, as_rng, positions
+
+
+@dataclass(frozen=True, eq=False, repr=False, init=False)
+class Parameters(display.Printable):
+    """Loadings, uniquenesses and, optionally, a mean. The factors are uncorrelated.
+
+    Parameters
+    ----------
+    loadings : array or DataFrame (p, k)
+        A vector is one factor. A DataFrame's index names the variables.
+    uniquenesses : array (p,)
+        Positive variances.
+    mean : array (p,), optional
+        None profiles the mean out of a likelihood, and simulates about zero.
+    """
+
+    loadings: Array
+    uniquenesses: Array
+    mean: Array | None
+    names: Names
+
+    def __init__(self, loadings: Any, uniquenesses: Any, mean: Any = None) -> None:
+        matrix = frozen(loadings)
+        matrix = matrix.reshape(-1, 1) if matrix.ndim < 2 else matrix
+        if matrix.ndim != 2 or not len(matrix) or not np.isfinite(matrix).all():
+            raise ValueError(f"loadings must be a finite (p, k) matrix; got shape {matrix.shape}.")
+        labelled = isinstance(loadings, pd.DataFrame | pd.Series)
+        names = as_names(loadings.index) if labelled else tuple(range(len(matrix)))
+
+        def vector(values: Any, what: str) -> Array:
+            if isinstance(values, pd.Series):
+                values = values.iloc[positions(as_names(values.index), names, what)]
+            array = np.atleast_1d(frozen(values))
+            if array.shape != (len(matrix),) or not np.isfinite(array).all():
+                raise ValueError(
+                    f"{what} must be {len(matrix)} finite values, one for each row of loadings; "
+                    f"got shape {array.shape}."
+                )
+            return array
+
+        variances = vector(uniquenesses, "uniquenesses")
+        if (variances <= 0).any():
+            culprits = display.listing(names[j] for j in np.flatnonzero(variances <= 0))
+            raise ValueError(f"uniquenesses must be positive; those of {culprits} are not.")
+        center = None if mean is None else vector(mean, "mean")
+        vars(self).update(loadings=matrix, uniquenesses=variances, mean=center, names=names)
+
+    @property
+    def covariance(self) -> Array:
+        """Σ = ΛΛᵀ + Ψ, (p, p)."""
+        return self.loadings @ self.loadings.T + np.diag(self.uniquenesses)
+
+    @property
+    def point(self) -> Point:
+        mean = np.zeros(len(self.names)) if self.mean is None else self.mean
+        return Point(self.loadings, self.uniquenesses, mean)
+
+    def simulate(self, n_obs: int, random_seed: Seed = 0) -> Array:
+        """Independent rows (n_obs, p) from N(μ, Σ)."""
+        return self.point.simulate(as_integer(n_obs, "n_obs", 1), as_rng(random_seed))
+
+    def __str__(self) -> str:
+        frame = loadings_frame(self.loadings, self.names).assign(uniqueness=self.uniquenesses)
+        return display.table(frame if self.mean is None else frame.assign(mean=self.mean))
+
+
+def loadings_frame(loadings: Array, names: Names) -> pd.DataFrame:
+    return pd.DataFrame(loadings, list(names), factor_names(loadings.shape[1]), copy=True)
+
+
+def labelled_point(point: Point, names: Names, has_mean: bool = True) -> Parameters:
+    mean = point.mean if has_mean else None
+    return Parameters(loadings_frame(point.loadings, names), point.uniquenesses, mean)

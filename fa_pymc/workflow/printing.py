@@ -1,0 +1,93 @@
+"""A fit in words and tables."""
+
+from typing import Any
+
+from fa_pymc import display
+
+
+class Text(str, display.Printable):
+    """A string that shows itself unquoted."""
+
+    __repr__ = str.__str__
+
+
+def heading(fit: Any) -> str:
+    method = "Maximum likelihood" if fit.priors is None else "MAP"
+    turn = "unrotated" if fit.rotation is None else f"{fit.rotation.method} rotation"
+    turn = "with a zero pattern" if fit.problem.pattern is not None else turn
+    factors = display.count(fit.n_factors, "factor")
+    return f"{method}, {factors}, {turn}: {fit.moments.describe()}"
+
+
+def notes(fit: Any) -> list[str]:
+    """Failure to converge always comes first."""
+    found = []
+    if not fit.converged:
+        found.append(
+            f"NOT CONVERGED: the score equations do not hold (largest scaled score "
+            f"{fit.stationarity:.1e}), so these are not estimates. Try fewer factors, a higher "
+            "min_uniqueness or priors."
+        )
+    if fit.df < 0:
+        found.append(
+            f"Too few degrees of freedom ({fit.df}): the model is not identified, and other "
+            "estimates fit equally well. identify() says which."
+        )
+    if fit.heywood:
+        found.append(
+            f"Heywood case: the uniqueness of {display.listing(fit.heywood)} is on the floor, "
+            f"{fit.problem.floor:g} of the variance."
+        )
+    if len(optima := fit.optima) > 1:
+        heights, counts = optima.to_numpy().T
+        found.append(
+            f"{len(optima)} local optima met. {counts[0]:.0f} of {fit.n_starts} starts reached this "
+            f"one; the next is {heights[0] - heights[1]:.3g} lower in log density."
+        )
+    if isinstance(reason := fit.moments.saturated, str):
+        found.append(f"The discrepancy and the tests of fit are unavailable: {reason}.")
+    if fit.priors is not None:
+        shape, rate = fit.priors.uniqueness_shape, fit.priors.uniqueness_rate
+        found.append(
+            f"Priors, standardised: loadings Normal(0, {fit.priors.loading_scale:g}), "
+            f"uniquenesses Gamma({shape:g}, {rate:g})."
+        )
+    return found
+
+
+def brief(fit: Any) -> str:
+    scale = "Standardised" if fit.is_standardized else "In the data's units"
+    table = display.table(fit.loadings.assign(uniqueness=fit.uniquenesses))
+    return _join(
+        heading(fit),
+        f"{scale}:\n{table}",
+        _correlations(fit),
+        display.paragraphs([_height(fit), *fit.notes]),
+    )
+
+
+def summary(fit: Any) -> Text:
+    unit = fit.standardized()
+    frame = unit.loadings.assign(communality=unit.communalities, uniqueness=unit.uniquenesses)
+    return Text(
+        _join(
+            display.paragraphs([heading(fit), *fit.notes]),
+            f"Standardised loadings:\n{display.table(frame, most=500)}",
+            f"Variance explained:\n{display.table(fit.variance_explained.T)}" * bool(fit.n_factors),
+            _correlations(fit),
+            f"{_height(fit)}\n{fit.indices}",
+        )
+    )
+
+
+def _height(fit: Any) -> str:
+    bound = "" if isinstance(fit.moments.saturated, str) else f", discrepancy {fit.discrepancy:.6f}"
+    return f"Log-likelihood {fit.log_likelihood:.4f}{bound}, {fit.df} degrees of freedom."
+
+
+def _correlations(fit: Any) -> str:
+    return f"Factor correlations:\n{display.table(fit.factor_correlation)}" * fit.is_oblique
+
+
+def _join(*parts: str) -> str:
+    return "\n\n".join(filter(None, parts))

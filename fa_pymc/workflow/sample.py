@@ -1,0 +1,208 @@
+"""The posterior, by NUTS or by Laplace's approximation, and the plain PyMC model behind it."""
+
+import warnings
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from threadpoolctl import threadpool_limits
+
+from fa_pymc.core.ascent import climb, starting_point
+from fa_pymc.core.criteria import Rotation
+from fa_pymc.core.identification import find_directions
+from fa_pymc.core.laplace import laplace_draws
+from fa_pymc.core.likelihood import log_density
+from fa_pymc.core.point import Point, Problem
+from fa_pymc.core.priors import Priors
+from fa_pymc.core.search import Search, tally, usual_start
+from fa_pymc.core.solve import solve
+from fa_pymc.data import limits
+from fa_pymc.data.arrays import as_integer
+from fa_pymc.data.moments import Moments, as_moments
+from fa_pymc.workflow.diagnose import diagnose
+from fa_pymc.workflow.fit import ConvergenceWarning, make_fit, rotation_for
+from fa_pymc.workflow.groups import add_small_groups
+from fa_pymc.workflow.inputs import Seed, as_priors, as_seed, make_problem, raw_rows
+from fa_pymc.workflow.posterior import build_tree
+from fa_pymc.workflow.result import Fit
+
+DEFAULT_PRIORS = Priors()
+RIVAL = 8  # a mode within this much log density of the best gets chains of its own
+
+
+@dataclass(frozen=True, eq=False)
+class Setup:
+    """A checked problem, its maximum-likelihood fit and its posterior modes, best first."""
+
+    problem: Problem
+    reference: Fit
+    modes: list[Point]
+    seed: int
+    rng: np.random.Generator
+
+
+def sample(
+    data: Any,
+    n_factors: int,
+    *,
+    priors: Priors = DEFAULT_PRIORS,
+    rotation: str | Rotation | None = "varimax",
+    draws: int = 1000,
+    tune: int = 400,
+    chains: int = 4,
+    cores: int | None = None,
+    random_seed: Seed = 0,
+    progressbar: bool = True,
+    pattern: Any = None,
+) -> xr.DataTree:
+    """Draw from the posterior of the unconstrained, rotation-invariant model with NUTS.
+
+    Chains that diverge or crawl are run again more carefully. If that fails too, one
+    `ConvergenceWarning` gives the likely cause. Other arguments are those of `fit` and `pm.sample`.
+
+    Returns
+    -------
+    DataTree
+        `posterior` has `loadings` (aligned to `rotation`, in the order and signs of `fit`),
+        `loadings_raw` (over all rotations), `uniquenesses`, `communalities`, `mean` and, for an
+        oblique rotation, `factor_correlation`. See `extend` for the other groups.
+    """
+    moments = as_moments(data)
+    problem = make_problem(moments, n_factors, as_priors(priors, required=True), pattern=pattern)
+    options = {"draws": draws, "tune": tune, "chains": chains, "cores": cores}
+    tree = run_nuts(moments, problem, raw_rows(data), rotation, random_seed, progressbar, **options)
+    if not tree.attrs["mixed_well"]:
+        warnings.warn(diagnose(tree).verdict, ConvergenceWarning, stacklevel=2)
+    return add_small_groups(tree)
+
+
+def run_nuts(
+    moments: Moments,
+    problem: Problem,
+    rows: pd.DataFrame | None,
+    rotation: str | Rotation | None,
+    random_seed: Seed,
+    progressbar: bool,
+    draws: int = 1000,
+    tune: int = 400,
+    chains: int = 4,
+    cores: int | None = None,
+) -> xr.DataTree:
+    """`sample` for a checked problem, without its warning and its optional groups."""
+    lengths = as_integer(draws, "draws", 1), as_integer(tune, "tune", 0), as_integer(chains, "chains", 1)
+    p, k = problem.free.shape
+    limits.check_draws(chains * (6 * draws + 2 * tune) * p * (k + 2), "Lower draws or chains.")
+    cores = cores if cores is None else as_integer(cores, "cores", 1)
+    setup = prepare(moments, problem, rotation, random_seed)
+    from fa_pymc.model.nuts import Settings, sample_posterior
+
+    # nutpie needs a tuning step, and the graph a factor: here, one with no free loading.
+    settings = Settings(lengths[0], max(lengths[1], 1), lengths[2], cores, bool(progressbar))
+    modes, regular = setup.modes, p > limits.DENSE_VARIABLES // 5
+    if not regular:
+        moves = find_directions(modes[0], moments.n_obs, problem.pattern).moves
+        regular = all(move.kind == "rotational" for move in moves) and problem.pattern is None
+    if k == 0:
+        problem = replace(problem, n_factors=1, pattern=np.zeros((p, 1), dtype=bool))
+        modes = [modes[0]._replace(loadings=np.zeros((p, 1)))]
+    run = sample_posterior(problem, modes, regular, settings, setup.rng)
+    attrs = {
+        "sampler": "NUTS (nutpie)",
+        "sampler_plan": str(run.plan),
+        "sampler_runs": run.n_runs,
+        "tuning_steps": tune,
+        "mixed_well": int(run.mixing.ok),
+    }
+    return _tree(setup, run.draws._replace(loadings=run.draws.loadings[..., :k]), run.stats, rows, attrs)
+
+
+def laplace(
+    data: Any,
+    n_factors: int,
+    *,
+    priors: Priors = DEFAULT_PRIORS,
+    rotation: str | Rotation | None = "varimax",
+    draws: int = 2000,
+    random_seed: Seed = 0,
+) -> xr.DataTree:
+    """Laplace's approximation to the posterior of `sample`, in the same layout, as one chain.
+
+    It takes the exact curvature, in coordinates without the rotation. `attrs["pareto_k"]` is the
+    tail index of its importance ratios, which are in `sample_stats`; above 0.7 it warns.
+    """
+    from arviz_stats.base import array_stats
+
+    moments, size = as_moments(data), as_integer(draws, "draws", 100)
+    problem = make_problem(moments, n_factors, as_priors(priors, required=True))
+    n_parameters = problem.free.size + 2 * len(moments.names)
+    limits.require(n_parameters, limits.DENSE_PARAMETERS, "parameters to invert", "Use sample.")
+    limits.check_draws(6 * size * n_parameters, "Lower draws.")
+    setup = prepare(moments, problem, rotation, random_seed)
+    with threadpool_limits(1):
+        points, ratios = laplace_draws(problem, setup.modes[0], size, setup.rng)
+    # psislw takes log-likelihoods, whose negatives are the log ratios.
+    pareto_k = float(array_stats.psislw(-ratios)[1])
+    if not pareto_k <= 0.7:
+        warnings.warn(
+            f"The Laplace approximation is unreliable here (Pareto k = {pareto_k:.2f}, above 0.7):"
+            " the posterior is not near Gaussian. Use sample.",
+            ConvergenceWarning,
+            stacklevel=2,
+        )
+    chain, stats = Point(*(part[None] for part in points)), {"log_ratio": ratios[None]}
+    attrs = {"sampler": "Laplace", "pareto_k": pareto_k}
+    return add_small_groups(_tree(setup, chain, stats, raw_rows(data), attrs))
+
+
+def build_model(
+    data: Any, n_factors: int, priors: Priors | None = DEFAULT_PRIORS, *, pattern: Any = None
+) -> Any:
+    """The model as a plain `pm.Model`, to read and extend.
+
+    Its free variables are standardised: `loadings_std`, `uniquenesses_std`, `mean_std` and, if
+    the scale is learned, `loading_variance`. `loadings`, `uniquenesses` and `mean` are in the
+    data's units. Rows are observed as the `FactorNormal` variable `y`; moments enter as a
+    Potential. Initial values avoid the saddle at Λ = 0. `priors=None` gives flat priors.
+    """
+    from fa_pymc.model.build import factor_model
+
+    moments, rows = as_moments(data), raw_rows(data)
+    problem = make_problem(moments, n_factors, priors, pattern=pattern)
+    start = starting_point(problem, usual_start(problem).clip(0.05))
+    return factor_model(problem, moments.names, None if rows is None else rows.to_numpy(), start)
+
+
+def prepare(
+    moments: Moments, problem: Problem, rotation: str | Rotation | None, random_seed: Seed
+) -> Setup:
+    turn, seed = rotation_for(problem, moments.names, rotation), as_seed(random_seed)
+    likelihood = replace(problem, priors=None)
+    # The default seed of `fit`, so that order and signs match it whatever seed the chains have.
+    found = solve(likelihood, None, np.random.default_rng(0))
+    reference = make_fit(moments, likelihood, found, turn)
+    return Setup(problem, reference, find_modes(problem, found), seed, np.random.default_rng(seed))
+
+
+def find_modes(problem: Problem, likelihood: Search) -> list[Point]:
+    """Posterior modes, climbed from the usual start and from the likelihood's best optima."""
+    held = problem.for_mode()
+    starts = [starting_point(held, usual_start(held))]
+    for optimum in likelihood.optima[:4]:
+        point = optimum.point
+        starts.append(point._replace(uniquenesses=point.uniquenesses + 0.05 / point.precisions()))
+    with threadpool_limits(1):
+        modes = tally([climb(held, partial(log_density, held), s, 1e-6) for s in starts]).optima
+    reach = modes[0].objective + 2 * RIVAL / problem.data.n_obs
+    return [mode.point for mode in modes if mode.objective <= reach]
+
+
+def _tree(
+    setup: Setup, draws: Point, stats: Any, rows: pd.DataFrame | None, attrs: dict[str, Any]
+) -> xr.DataTree:
+    assert setup.problem.priors is not None
+    # netCDF holds no integer past 64 bits.
+    attrs = attrs | {"random_seed": setup.seed if setup.seed < 2**63 else str(setup.seed)}
+    return build_tree(setup.reference, setup.problem.priors, draws, stats, rows, setup.rng, attrs)

@@ -1,0 +1,122 @@
+"""Fits and posteriors as netCDF files. docs/files.md describes the format."""
+
+import json
+import os
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from fa_pymc.core.criteria import Rotation
+from fa_pymc.core.point import Point, Problem
+from fa_pymc.core.priors import Priors
+from fa_pymc.data.atomic import replacing
+from fa_pymc.data.blocks import Block
+from fa_pymc.data.moments import Moments
+from fa_pymc.workflow.posterior import MATRIX, rotation_to_json
+from fa_pymc.workflow.result import Fit
+
+FORMAT = 1
+
+
+def save(result: Fit | xr.DataTree, path: str | os.PathLike[str]) -> None:
+    """Write a fit or a posterior as netCDF. The file is replaced whole or not at all.
+
+    It holds the data as the result does: a posterior's rows, or a fit's moments, which include
+    the rows themselves where they are too few to summarise.
+    """
+    if isinstance(result, Fit):
+        tree, kind = _fit_to_tree(result), "fit"
+    elif isinstance(result, xr.DataTree):
+        tree, kind = result.copy(), "posterior"
+    else:
+        raise ValueError(f"save takes a Fit or a DataTree; got a {type(result).__name__}.")
+    tree.attrs = tree.attrs | {"fa_pymc_format": FORMAT, "fa_pymc_kind": kind}
+    # Checksums turn a damaged array into an error on loading, instead of wrong numbers.
+    encoding = {
+        node.path: {
+            name: {"fletcher32": True}
+            for name, variable in node.data_vars.items()
+            if variable.ndim and variable.size and variable.dtype.kind in "biuf"
+        }
+        for node in tree.subtree
+    }
+    with replacing(path) as scratch:
+        tree.to_netcdf(scratch, engine="h5netcdf", encoding=encoding)
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    """Read what `save` wrote, whole, into memory. Nothing in the file is executed."""
+    with Path(path).open("rb") as stream:
+        try:
+            tree = xr.load_datatree(stream, engine="h5netcdf")
+        except Exception as error:  # HDF5 reports damage through many exception types
+            raise ValueError(f"{path} is damaged or is not a netCDF file; use another copy.") from error
+    found, kind = tree.attrs.pop("fa_pymc_format", None), tree.attrs.pop("fa_pymc_kind", None)
+    if found is None:
+        raise ValueError(f"{path} was not written by fa_pymc.save; open it with xarray.")
+    if found != FORMAT:
+        raise ValueError(
+            f"{path} has format version {found}, and this release reads {FORMAT}. Upgrade fa_pymc."
+        )
+    for node in tree.subtree:
+        for variable in node.variables.values():
+            variable.encoding.clear()
+    try:
+        return tree if kind == "posterior" else _fit_from_tree(tree)
+    except (KeyError, TypeError, ValueError) as error:
+        raise ValueError(f"{path} is damaged: a part of the fit is missing or wrong.") from error
+
+
+def _fit_to_tree(fit: Fit) -> xr.DataTree:
+    moments, blocks, p = fit.moments, fit.moments.blocks, len(fit.names)
+    settings = {
+        "names": fit.names,
+        "priors": fit.priors and asdict(fit.priors),
+        "floor": fit.problem.floor,
+        "n_empty_rows": moments.n_empty_rows,
+        "has_mean": moments.has_mean,
+    } | {key: getattr(fit, key) for key in ("engine", "n_starts", "is_standardized")}
+    variables = {
+        "loadings": (MATRIX, fit.point.loadings),
+        "uniquenesses": ("indicator", fit.point.uniquenesses),
+        "mean": ("indicator", fit.point.mean),
+        "free": (MATRIX, fit.problem.free),
+        "rotation_matrix": (("factor", "factor_bis"), fit.matrix),
+        "figures": ("figure", [fit.log_likelihood, fit.stationarity]),
+        "optima": (("optimum", "field"), fit.found),
+        "rows": (("row", "indicator"), moments.rows),
+        "block_observed": (("block", "indicator"), np.array([b.observed for b in blocks], bool).reshape(-1, p)),
+        "block_count": ("block", np.array([b.count for b in blocks], dtype=np.int64)),
+        "block_moments": ("value", np.concatenate([[], *(np.append(b.mean, b.covariance) for b in blocks)])),
+    }
+    attrs = {"settings": json.dumps(settings), "rotation": rotation_to_json(fit.rotation)}
+    return xr.DataTree(xr.Dataset(variables, attrs=attrs))
+
+
+def _fit_from_tree(tree: xr.DataTree) -> Fit:
+    settings, options = json.loads(tree.attrs["settings"]), json.loads(tree.attrs["rotation"])
+    arrays = {name: variable.to_numpy() for name, variable in tree.data_vars.items()}
+    blocks, rest = [], arrays["block_moments"]
+    for observed, count in zip(arrays["block_observed"], arrays["block_count"]):
+        q = observed.sum()
+        mean, covariance, rest = np.split(rest, [q, q + q * q])
+        blocks.append(Block(observed, int(count), mean, covariance.reshape(q, q)))
+    moments = Moments(
+        tuple(settings["names"]), tuple(blocks), arrays["rows"], settings["n_empty_rows"], settings["has_mean"]
+    )
+    free, priors = arrays["free"], settings["priors"] and Priors(**settings["priors"])
+    problem = Problem(moments.standardized, free.shape[1], settings["floor"], priors, None if free.all() else free)
+    rotation = options and Rotation(**options)
+    if rotation and rotation.target is not None:
+        rotation = replace(rotation, target=np.array(rotation.target))
+    fit = Fit(
+        *(moments, problem, Point(*(arrays[name] for name in Point._fields)), rotation),
+        *(settings["engine"], *arrays["figures"].tolist(), settings["n_starts"], arrays["optima"]),
+        settings["is_standardized"],
+    )
+    # The saved orientation stands, even if a later release would search for it differently.
+    vars(fit)["matrix"] = arrays["rotation_matrix"]
+    return fit
