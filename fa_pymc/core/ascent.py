@@ -38,7 +38,9 @@ class Frame:
             return cls(problem, origin, np.sqrt(partial)[:, None], none, none, partial)
         spread = np.sqrt(origin.uniquenesses)[:, None]
         right, sizes, _ = np.linalg.svd(origin.loadings / spread, full_matrices=False)
-        return cls(problem, origin, spread, spread * right * (np.hypot(1, sizes) - 1), right, partial)
+        return cls(
+            problem, origin, spread, spread * right * (np.hypot(1, sizes) - 1), right, partial
+        )
 
     @property
     def lower_bounds(self) -> Array:
@@ -110,7 +112,13 @@ def climb(problem: Problem, density: Density, start: Point, tolerance: float) ->
         bounds = Bounds(frame.lower_bounds, np.inf)
         options = OPTIONS | {"maxiter": iterations, "gtol": tolerance / 5}
         result = minimize(
-            loss, np.zeros(len(bounds.lb)), (frame,), "L-BFGS-B", True, bounds=bounds, options=options
+            loss,
+            np.zeros(len(bounds.lb)),
+            (frame,),
+            "L-BFGS-B",
+            True,
+            bounds=bounds,
+            options=options,
         )
         previous, best = best, assess(problem, density, frame.land(result.x))
         if not best.objective < previous.objective or (best.converged and result.nit < iterations):

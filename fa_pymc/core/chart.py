@@ -95,7 +95,9 @@ def make_chart(problem: Problem, mode: Point, n_pinned: int, whiten: bool) -> Ch
     knees = KNEE * np.sqrt(2 / n) / precisions
     u_center = _inverse_softplus(psi / knees)
     slope = -np.expm1(-psi / knees) * knees / psi  # d log ψ / du
-    u_information = n / 2 * (psi * precisions * slope) ** 2 + problem.priors.uniqueness_shape * slope**2
+    u_information = (
+        n / 2 * (psi * precisions * slope) ** 2 + problem.priors.uniqueness_shape * slope**2
+    )
 
     spread, none = np.sqrt(psi)[:, None], np.zeros((p, 1))
     u_left = u_right = left = right = none

@@ -38,6 +38,7 @@ class Directions:
     n_singular: int
     rank: int
     spectrum: Array  # (p,), rising: the information about ψ with Λ profiled out
+    kinds: Array  # (p,): what each of those eigenvalues is
 
 
 class _Reduction(NamedTuple):
@@ -80,7 +81,10 @@ def find_directions(
     def moving(change: Array) -> Array:
         return np.flatnonzero(np.abs(change).max(axis=1) > 1e-6 * np.abs(change).max())
 
-    moves = [Move("rotational", m, still, moving(m)) for m in rotations.T.reshape(rotations.shape[1], p, k)]
+    moves = [
+        Move("rotational", m, still, moving(m))
+        for m in rotations.T.reshape(rotations.shape[1], p, k)
+    ]
     for column in empty:
         # Any variable's uniqueness can pass to an empty factor, though only at second order.
         takers = np.flatnonzero(free[:, np.abs(column) > 1e-6].all(axis=1))
@@ -103,7 +107,8 @@ def find_directions(
             variables = np.flatnonzero(size > cut * size.max())
             known = float(vector @ reduction.matrix @ vector) if kind == "weak" else 0.0
             moves.append(Move(kind, reduction.follow(change), change, variables, known))
-    return Directions(tuple(moves), n_singular, rank, np.where(null, 0, spectrum))
+    kinds = np.select([null, weak], ["structural", "weak"], "identified")
+    return Directions(tuple(moves), n_singular, rank, np.where(null, 0, spectrum), kinds)
 
 
 def _reduce_densely(
@@ -153,7 +158,9 @@ def row_deletion_holds(loadings: Array) -> bool:
     p, k = loadings.shape
     if k == 0 or p <= 2 * k:
         return k == 0
-    weights = np.random.default_rng(0).permutation(np.linspace(-1, 1, p) + np.sqrt(np.arange(p)) % 1 / p)
+    weights = np.random.default_rng(0).permutation(
+        np.linspace(-1, 1, p) + np.sqrt(np.arange(p)) % 1 / p
+    )
     basis, sizes, _ = np.linalg.svd(np.hstack([loadings, weights[:, None] * loadings]), False)
     return bool(sizes[-1] > 1e-7 and np.vecdot(basis, basis).max() < 1 - 1e-11)
 

@@ -90,7 +90,9 @@ def score_matrix(stack: Stack, point: Point) -> Array:
     parts = condition(point.loadings, point.uniquenesses, observed)
     _, pulls, _ = split_rows(values - lever[:, None] * point.mean, point.loadings, parts, pattern)
     low_rank = np.hstack(list(parts.basis * np.sqrt(counts)[:, None, None]))
-    return (pulls.T @ pulls + low_rank @ low_rank.T - np.diag(counts @ parts.weights)) / counts.sum()
+    return (
+        pulls.T @ pulls + low_rank @ low_rank.T - np.diag(counts @ parts.weights)
+    ) / counts.sum()
 
 
 def profile_mean(data: Standardized, point: Point) -> Point:

@@ -57,7 +57,9 @@ def solve(problem: Problem, starts: Array, max_iterations: int = 200) -> list[So
         progress = trial.stationarity < state.stationarity[active]
         better = (change < -noise) | ((change < noise) & progress)
         stalled[active] = ~better & (state.stationarity[active] < 1e-7)
-        damping[active] = np.where(better, np.maximum(damping[active] / 3, 0.02), damping[active] * 8)
+        damping[active] = np.where(
+            better, np.maximum(damping[active] / 3, 0.02), damping[active] * 8
+        )
         for field, new in zip(state, trial):
             field[active[better]] = new[better]
 

@@ -45,7 +45,9 @@ class Path:
         if fresh.objective < warm.objective - 1e-11:
             if self.problem.pattern is None:
                 turned = fresh.point.loadings @ procrustes(fresh.point.loadings, near.loadings)
-                fresh = Solution(fresh.point._replace(loadings=turned), fresh.objective, fresh.stationarity)
+                fresh = Solution(
+                    fresh.point._replace(loadings=turned), fresh.objective, fresh.stationarity
+                )
             warm = fresh
         self.known[value] = warm
         return warm
@@ -65,7 +67,9 @@ class Path:
             while True:
                 outer = max(inner + sign * step, self.problem.floor)
                 if self.excess(outer) > allowed:
-                    outer = brentq(lambda v: self.excess(v) - allowed, inner, outer, xtol=1e-5 * step)
+                    outer = brentq(
+                        lambda v: self.excess(v) - allowed, inner, outer, xtol=1e-5 * step
+                    )
                     break
                 if outer == self.problem.floor:
                     break

@@ -50,6 +50,9 @@ class Point(NamedTuple):
         """Part of a batch, or some variables of a single point."""
         return Point(*(part[index] for part in self))
 
+    def as_batch(self) -> "Point":
+        return Point(*(part[None] for part in self))
+
     def unit_variance(self) -> "Point":
         """On the correlation scale of the model's own Σ, with mean zero."""
         return self.rescaled(self.variances() ** -0.5)._replace(mean=np.zeros_like(self.mean))
@@ -61,7 +64,9 @@ class Point(NamedTuple):
     def rescaled(self, scale: Array, shift: Array | float = 0.0) -> "Point":
         """The same model for the variables `scale * x + shift`."""
         return Point(
-            self.loadings * scale[..., None], self.uniquenesses * scale**2, self.mean * scale + shift
+            self.loadings * scale[..., None],
+            self.uniquenesses * scale**2,
+            self.mean * scale + shift,
         )
 
 

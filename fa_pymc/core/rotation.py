@@ -81,9 +81,7 @@ def complete(loadings: Array, axes: Array, rotation: Rotation) -> Array:
     return axes @ step * _lengths(np.linalg.inv(step), -1)[..., None, :]
 
 
-def slope(
-    scaled: Array, weights: Array, axes: Array, rotation: Rotation
-) -> tuple[Array, Array]:
+def slope(scaled: Array, weights: Array, axes: Array, rotation: Rotation) -> tuple[Array, Array]:
     """The criterion at the factor axes (..., k, k), and its gradient within the allowed axes."""
     p, k = scaled.shape[-2:]
     criterion = rotation.criterion(p, k, weights)

@@ -9,7 +9,7 @@ from fa_pymc.data.arrays import Array
 
 def factor_scores(rows: Array, point: Point, bartlett: bool) -> Array:
     """E[factors | row] (n, k), or Bartlett's scores, which undo its shrinkage."""
-    _, _, factors, root = next(row_terms(rows, Point(*(part[None] for part in point))))
+    _, _, factors, root = next(row_terms(rows, point.as_batch()))
     if not bartlett:
         return factors[0]
     # With posterior covariance C, the expectation is (I − C) times the least-squares estimate.

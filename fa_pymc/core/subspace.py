@@ -58,7 +58,9 @@ def solve(
         proposal = (uniquenesses * np.maximum(ratio, 0.01)).clip(problem.floor, 1)
         block = _advance(values, vectors, images) * np.sqrt(uniquenesses / proposal)[:, None]
 
-    objective = np.sum(np.log(uniquenesses) + 1 / uniquenesses) + np.sum(np.log(fitted) + 1 - fitted)
+    objective = np.sum(np.log(uniquenesses) + 1 / uniquenesses) + np.sum(
+        np.log(fitted) + 1 - fitted
+    )
     point = Point(top * np.sqrt(fitted - 1) / whiten, uniquenesses, np.zeros_like(uniquenesses))
     return Solution(point, float(objective), float(stationarity)), values
 

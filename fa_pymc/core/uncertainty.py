@@ -79,7 +79,9 @@ def standard_errors(
     by_move = _derivatives(lambda m: observe(m, np.zeros((len(m), n_turns))), moves)
     effects = by_move[:, n_turns:]
     if n_turns:
-        by_turn = _derivatives(lambda t: observe(np.zeros((len(t), len(moving))), t), np.eye(n_turns))
+        by_turn = _derivatives(
+            lambda t: observe(np.zeros((len(t), len(moving))), t), np.eye(n_turns)
+        )
         # Where the criterion leaves a turn undecided, that turn is one more flat direction.
         left, sizes, right = np.linalg.svd(by_turn[:, :n_turns])
         decided = sizes > 1e-8 * max(sizes[0], 1e-3)

@@ -113,7 +113,9 @@ def standardize(blocks: tuple[Block, ...], rows: Array) -> Standardized:
     gaps = bool(missing.any())
     counts = np.full(rows.shape[1], len(rows)) - (missing.sum(axis=0) if gaps else 0)
     # Sums are taken about one of the column's own values: exact for constants, and stable.
-    shift = np.nan_to_num(np.fmax.reduce(rows, initial=np.nan) if gaps or not len(rows) else rows[0])
+    shift = np.nan_to_num(
+        np.fmax.reduce(rows, initial=np.nan) if gaps or not len(rows) else rows[0]
+    )
     for block in blocks:
         counts[block.observed] += block.count
         shift[block.observed] = block.mean

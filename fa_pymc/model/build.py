@@ -60,6 +60,8 @@ def factor_model(
         else:
             model.add_coord("row", range(len(rows)))
             dims = ("row", "indicator")
-            observed = rows if np.isnan(rows).any() else pm.Data("rows", rows.astype(float), dims=dims)
+            observed = (
+                rows if np.isnan(rows).any() else pm.Data("rows", rows.astype(float), dims=dims)
+            )
             FactorNormal("y", *in_units, observed=observed, dims=dims)
     return model

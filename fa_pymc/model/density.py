@@ -56,7 +56,9 @@ def compiled() -> Any:
         gamma = (prior[2] - 1) * pt.log(uniquenesses) - prior[3] * uniquenesses
         pm.Potential("likelihood", likelihood)
         # Normal loadings, or with their scale integrated out a multivariate t: one weight is 0.
-        pm.Potential("loadings", -prior[0] * squares - prior[1] * pt.log1p(squares / SCALE_RATE / 2))
+        pm.Potential(
+            "loadings", -prior[0] * squares - prior[1] * pt.log1p(squares / SCALE_RATE / 2)
+        )
         pm.Potential("uniquenesses", pt.sum(gamma - pt.softplus(-u)))
         pm.Potential("mean", -pt.sum((mean / MEAN_SCALE) ** 2) / 2)
         pm.Potential("orbit", log_orbit_volume(chart.powers, block))

@@ -39,7 +39,9 @@ class FactorNormalRV(SymbolicRandomVariable):
         next_rng, factors = normal(size=(*size, k), rng=rng, return_next_rng=True)
         next_rng, errors = normal(size=(*size, p), rng=next_rng, return_next_rng=True)
         draws = mean + pt.matvec(loadings, factors) + pt.sqrt(uniquenesses) * errors
-        return cls(inputs=[rng, size, *parameters], outputs=[next_rng, draws])(rng, size, *parameters)
+        return cls(inputs=[rng, size, *parameters], outputs=[next_rng, draws])(
+            rng, size, *parameters
+        )
 
 
 class FactorNormal(Continuous):
@@ -83,11 +85,15 @@ class FactorNormal(Continuous):
             if length == 1:
                 vector = vector + pt.zeros(loadings.shape[-2:-1])
             elif None not in (p, length) and length != p:
-                raise ValueError(f"{name} must have {p} entries, as loadings has rows; got {length}.")
+                raise ValueError(
+                    f"{name} must have {p} entries, as loadings has rows; got {length}."
+                )
             vectors.append(vector)
         return super().dist([vectors[0], loadings, vectors[1]], **kwargs)
 
-    def support_point(rv: Tensor, size: Tensor, mean: Tensor, loadings: Tensor, _: Tensor) -> Tensor:
+    def support_point(
+        rv: Tensor, size: Tensor, mean: Tensor, loadings: Tensor, _: Tensor
+    ) -> Tensor:
         return pt.full((*size, loadings.shape[-2]), mean)
 
     def logp(value: Tensor, mean: Tensor, loadings: Tensor, uniquenesses: Tensor) -> Tensor:

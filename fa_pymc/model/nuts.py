@@ -55,7 +55,11 @@ class Run:
 
 
 def sample_posterior(
-    problem: Problem, modes: list[Point], regular: bool, settings: Settings, rng: np.random.Generator
+    problem: Problem,
+    modes: list[Point],
+    regular: bool,
+    settings: Settings,
+    rng: np.random.Generator,
 ) -> Run:
     """Run chains from `modes`, best first; again, more carefully, if they diverge or crawl.
 
@@ -76,7 +80,7 @@ def sample_posterior(
         if plan.adaptation == "diag":
             plan = careful
         elif mixing.divergences:
-            accept = min(1 - (1 - plan.target_accept) / 4, 0.999)
+            accept = min(round(1 - (1 - plan.target_accept) / 4, 4), 0.999)
             plan = replace(plan, whiten=False, target_accept=accept, thin=max(plan.thin, 2))
         elif mixing.rhat > 1.3 and plan.thin > 1:
             break  # separate modes, which no longer run will join
@@ -93,7 +97,9 @@ def run_plan(
     problem: Problem, modes: list[Point], plan: Plan, settings: Settings, rng: np.random.Generator
 ) -> Run:
     chart = make_chart(problem, modes[0], plan.n_pinned, plan.whiten)
-    trace = _run_chains(problem, chart, [locate(chart, mode) for mode in modes], plan, settings, rng)
+    trace = _run_chains(
+        problem, chart, [locate(chart, mode) for mode in modes], plan, settings, rng
+    )
     draws = points_at(chart, trace.posterior["z"].to_numpy()[:, plan.thin - 1 :: plan.thin])
 
     def kept(name: str) -> Array:
@@ -127,7 +133,9 @@ def _run_chains(
         return centers[own.integers(len(centers))] + spread * own.standard_normal(chart.size)
 
     with _COMPILER:
-        model = nutpie_model(density.compiled(), density.arguments(problem, chart), chart.size, start)
+        model = nutpie_model(
+            density.compiled(), density.arguments(problem, chart), chart.size, start
+        )
     # The chains already fill the cores, and a fixed thread count keeps the draws reproducible.
     with threadpool_limits(1):
         sampler = nutpie.sample(

@@ -65,8 +65,16 @@ class PredictiveChecks(display.Printable):
             )
         return [residuals, kurtosis]
 
+    @property
+    def concerns(self) -> list[str]:
+        """The explanations of the checks that fired."""
+        passed = self.residuals_ok, self.kurtosis_ok
+        return [sentence for sentence, ok in zip(self.explanation, passed) if not ok]
+
     def __str__(self) -> str:
-        pairs = self.worst_pairs.map(lambda cell: display.visible(cell) if isinstance(cell, str) else cell)
+        pairs = self.worst_pairs.map(
+            lambda cell: display.visible(cell) if isinstance(cell, str) else cell
+        )
         return display.paragraphs(self.explanation) + f"\n{display.table(pairs)}" * bool(len(pairs))
 
 
@@ -75,7 +83,10 @@ def predictive_checks(
 ) -> PredictiveChecks:
     """Check residual correlations and kurtosis. Replicates have the data's own missing cells."""
     read, rng = Posterior.read(posterior), as_rng(random_seed)
-    rows, points = read.require_rows("A predictive check"), read.spaced(as_integer(draws, "draws", 1))
+    rows, points = (
+        read.require_rows("A predictive check"),
+        read.spaced(as_integer(draws, "draws", 1)),
+    )
     n, p = rows.shape
     limits.require(p, limits.DENSE_VARIABLES, "variables to check in pairs", "Study a subset.")
     seen = ~np.isnan(rows)
@@ -88,7 +99,7 @@ def predictive_checks(
         stack = Stack(np.nan_to_num(values), np.ones(n), pattern, observed * 1.0, counts * 1.0)
         spread = point.precisions() ** -0.5
         residuals = (score_matrix(stack, point) * np.outer(spread, spread))[first, second]
-        one = Point(*(part[None] for part in point))
+        one = point.as_batch()
         peak, density = (next(row_terms(x, one))[1] for x in (values * 0 + point.mean, values))
         distances = 2 * (peak - density)
         return residuals * n / together, float(np.mean(distances**2) / np.mean(distances) ** 2)

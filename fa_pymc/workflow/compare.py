@@ -20,7 +20,15 @@ from fa_pymc.data.checks import check_fittable
 from fa_pymc.data.moments import Moments, as_moments
 from fa_pymc.workflow.fit import ConvergenceWarning, make_fit
 from fa_pymc.workflow.identify import identify
-from fa_pymc.workflow.inputs import Seed, as_priors, as_probability, as_rng, as_seed, make_problem, raw_rows
+from fa_pymc.workflow.inputs import (
+    Seed,
+    as_priors,
+    as_probability,
+    as_rng,
+    as_seed,
+    make_problem,
+    raw_rows,
+)
 from fa_pymc.workflow.replicates import run_all
 
 DEFAULT_PRIORS = Priors()
@@ -80,7 +88,9 @@ def compare(
         close, order = table["bic"] <= table["bic"].min() + 6, "bic"
     table.insert(0, "recommended", table.index == table.index[close].min())
     if (failed := table.index[table["flags"].str.contains("not converged|poor mixing")]).size:
-        message = f"With k = {display.listing(failed)} a fit or its chains did not converge: see flags."
+        message = (
+            f"With k = {display.listing(failed)} a fit or its chains did not converge: see flags."
+        )
         warnings.warn(message, ConvergenceWarning, stacklevel=2)
     table.attrs["data"] = moments.describe()
     return table.sort_values(order, kind="stable")
@@ -118,7 +128,9 @@ def _one(
         pointwise, bad = result.elpd_i.to_numpy(), int((result.pareto_k > result.good_k).sum())
         record = {"elpd_loo": result.elpd, "se": result.se, "p_loo": result.p, "bad_pareto_k": bad}
     record["log_likelihood"] = fit.log_likelihood
-    record |= {key: getattr(fit.indices, key) for key in ("aic", "bic", "chi_square", "df", "p_value")}
+    record |= {
+        key: getattr(fit.indices, key) for key in ("aic", "bic", "chi_square", "df", "p_value")
+    }
     return record | {"flags": ", ".join(flag for flag, on in flags.items() if on)}, pointwise
 
 
@@ -160,7 +172,9 @@ def parallel_analysis(
 
     def spectrum(root: Array) -> Array:
         root = root / np.linalg.norm(root, axis=0)
-        return np.linalg.eigvalsh(root @ root.T if len(root) < p else root.T @ root)[: -rank - 1 : -1]
+        return np.linalg.eigvalsh(root @ root.T if len(root) < p else root.T @ root)[
+            : -rank - 1 : -1
+        ]
 
     def noise() -> Array:
         # Bartlett's factor of a Wishart matrix, so the cost does not grow with n.

@@ -127,10 +127,14 @@ def from_information(
     if rotation is None or not rotation.oblique:
         errors.factor_correlation[:] = 0
     np.fill_diagonal(errors.factor_correlation, 0)
-    return StandardErrors(moments.names, estimates, errors, method, withhold(moments, problem, point, errors))
+    return StandardErrors(
+        moments.names, estimates, errors, method, withhold(moments, problem, point, errors)
+    )
 
 
-def withhold(moments: Moments, problem: Problem, point: Point, errors: Estimates) -> tuple[str, ...]:
+def withhold(
+    moments: Moments, problem: Problem, point: Point, errors: Estimates
+) -> tuple[str, ...]:
     """Set the invalid entries of `errors` to NaN, and give the reasons."""
     doubtful = np.zeros(len(moments.names), dtype=bool)
     if len(doubtful) <= limits.DENSE_VARIABLES:
@@ -147,7 +151,10 @@ def withhold(moments: Moments, problem: Problem, point: Point, errors: Estimates
     reasons = [
         (on_floor, "Withheld for {}: on the floor, where estimates are not normal."),
         (doubtful & ~on_floor, "Withheld for {}: unidentified or nearly so; see identify."),
-        (loose.any(axis=1) & ~doubtful, "Withheld for loadings of {}: the orientation is unidentified."),
+        (
+            loose.any(axis=1) & ~doubtful,
+            "Withheld for loadings of {}: the orientation is unidentified.",
+        ),
     ]
     found = [
         reason.format(display.listing(moments.names[j] for j in np.flatnonzero(which)))

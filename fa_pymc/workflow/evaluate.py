@@ -82,13 +82,17 @@ class Classification(display.Printable):
     on_floor: Names
     direction: Point
 
-    def __str__(self) -> str:
+    @property
+    def sentences(self) -> list[str]:
         lines = [f"{self.kind.capitalize()}: {_MEANINGS[self.kind]}."]
         bend = "" if np.isnan(self.curvature) else f", least curvature {self.curvature:.2g}"
         lines.append(f"Largest scaled score {self.stationarity:.1e}{bend}.")
         if self.on_floor:
             lines.append(f"On the floor: {display.listing(self.on_floor)}.")
-        return display.paragraphs(lines)
+        return lines
+
+    def __str__(self) -> str:
+        return display.paragraphs(self.sentences)
 
 
 def log_likelihood(parameters: Parameters, data: Any) -> float:
@@ -122,13 +126,17 @@ def classify(
         moments, point = _prepare(parameters, data)
         k = point.loadings.shape[1]
         mask = as_pattern(pattern, moments.names, k)
-        problem = Problem(moments.standardized, k, as_floor(min_uniqueness), as_priors(priors), mask)
+        problem = Problem(
+            moments.standardized, k, as_floor(min_uniqueness), as_priors(priors), mask
+        )
         if point.loadings[~problem.free].any():
             raise ValueError("The loadings that pattern fixes must be zero in parameters.")
     evidence = examine(problem.for_mode(), point)
     on_floor = tuple(moments.names[j] for j in np.flatnonzero(evidence.on_floor))
     direction = evidence.direction.rescaled(problem.data.scale)
-    return Classification(evidence.kind, evidence.stationarity, evidence.curvature, on_floor, direction)
+    return Classification(
+        evidence.kind, evidence.stationarity, evidence.curvature, on_floor, direction
+    )
 
 
 def _prepare(parameters: Any, data: Any) -> tuple[Moments, Point]:

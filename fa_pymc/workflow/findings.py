@@ -46,11 +46,15 @@ class Direction(display.Printable):
         nearly = " almost" * (self.kind == "weak")
         verdict = "barely determined" if nearly else "not determined"
         if self.kind == "rotational":
-            return "Rotating the factors changes nothing; a rotation criterion picks one orientation."
+            return (
+                "Rotating the factors changes nothing; a rotation criterion picks one orientation."
+            )
         if self.kind == "singular":
             return "A surplus factor has no loadings, and could take over any uniqueness. Drop it."
         if not self.uniquenesses.any():
-            return f"The loadings of {who} can move alone: observe more pairs, or fix more loadings."
+            return (
+                f"The loadings of {who} can move alone: observe more pairs, or fix more loadings."
+            )
         if size == 1:
             return (
                 f"{who}{nearly} alone defines a factor: its variance is determined, but the split "
@@ -80,8 +84,8 @@ class Identification(display.Printable):
         A basis of the rotational, structural and weak ones, and one for each empty factor.
     n_singular : int
         The dimensions that empty factors add to the null space of the Jacobian of Σ.
-    spectrum : array (p,)
-        The eigenvalues of the information about ψ once Λ is profiled out, rising.
+    spectrum : Series (p,)
+        The eigenvalues of the information about ψ once Λ is profiled out, rising, by kind.
     degrees_of_freedom : int
         At least zero is necessary for identification, and not sufficient.
     anderson_rubin : bool
@@ -94,7 +98,7 @@ class Identification(display.Printable):
     n_factors: int
     directions: tuple[Direction, ...]
     n_singular: int
-    spectrum: Array
+    spectrum: pd.Series
     degrees_of_freedom: int
     anderson_rubin: bool
     n_supported: int

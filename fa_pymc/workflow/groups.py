@@ -63,13 +63,18 @@ def extend(
         elif group == "log_prior":
             tree[group] = dataset(_log_prior(read), **coords)
         elif group == "posterior_predictive":
-            tree[group] = predictive(read.draws.take(np.add.outer(np.arange(chains) * length, kept).ravel()))
+            tree[group] = predictive(
+                read.draws.take(np.add.outer(np.arange(chains) * length, kept).ravel())
+            )
         else:
             points = _prior_draws(read, chains * count, rng)
             tree[group] = predictive(points)
             raw = points.rescaled(read.scale, read.center)
             prior = {
-                name: ((*DRAWS, *MATRIX[: part.ndim - 1]), part.reshape(chains, count, *part.shape[1:]))
+                name: (
+                    (*DRAWS, *MATRIX[: part.ndim - 1]),
+                    part.reshape(chains, count, *part.shape[1:]),
+                )
                 for name, part in raw._asdict().items()
             }
             tree["prior"] = dataset(prior, **thinned)
@@ -88,7 +93,9 @@ def add_small_groups(tree: xr.DataTree) -> xr.DataTree:
     return extend(tree, *groups, draws=max(PREDICTIVE_DRAWS // sizes["chain"], 1), random_seed=seed)
 
 
-def factor_scores(posterior: xr.DataTree, rows: Any = None, *, random_seed: Seed = 0) -> xr.DataArray:
+def factor_scores(
+    posterior: xr.DataTree, rows: Any = None, *, random_seed: Seed = 0
+) -> xr.DataArray:
     """One draw of each row's factors for each posterior draw, in the aligned orientation.
 
     `rows` defaults to the rows that were sampled. New ones are matched by column name and may
@@ -111,15 +118,22 @@ def factor_scores(posterior: xr.DataTree, rows: Any = None, *, random_seed: Seed
     loadings = merge_chains(group["loadings"].to_numpy()) / read.scale[:, None] @ roots
     scores = np.empty((s, len(values), k))
     for some, _, factors, root in row_terms(values, read.draws._replace(loadings=loadings)):
-        scores[some] = (factors + np.matvec(root, rng.standard_normal(factors.shape))) @ roots[some].mT
+        scores[some] = (factors + np.matvec(root, rng.standard_normal(factors.shape))) @ roots[
+            some
+        ].mT
     coords = {dim: group[dim] for dim in DRAWS} | {"row": labels, "factor": factor_names(k)}
-    return dataset({"scores": ((*DRAWS, "row", "factor"), read.by_chain(scores))}, **coords)["scores"]
+    return dataset({"scores": ((*DRAWS, "row", "factor"), read.by_chain(scores))}, **coords)[
+        "scores"
+    ]
 
 
 def _log_likelihood(read: Posterior) -> Array:
     rows = read.require_rows("The pointwise log-likelihood, and so LOO,")
     limits.check_draws(len(read.draws.mean) * len(rows), "Select fewer draws with posterior.sel.")
-    values, units = np.empty((len(read.draws.mean), len(rows))), ~np.isnan(rows) @ np.log(read.scale)
+    values, units = (
+        np.empty((len(read.draws.mean), len(rows))),
+        ~np.isnan(rows) @ np.log(read.scale),
+    )
     for some, density, _, _ in row_terms(rows, read.draws):
         values[some] = density - units
     return read.by_chain(values)

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from fa_pymc.core.curvature import degrees_of_freedom
 from fa_pymc.core.identification import Move, find_directions, gain_needed, row_deletion_holds
@@ -56,11 +57,14 @@ def _at_point(
     def labelled(move: Move) -> Direction:
         change = Point(move.loadings, move.uniquenesses, 0 * spread).rescaled(spread)
         variables = tuple(names[j] for j in move.variables)
-        return Direction(move.kind, variables, change.loadings, change.uniquenesses, move.information)
+        return Direction(
+            move.kind, variables, change.loadings, change.uniquenesses, move.information
+        )
 
+    spectrum = pd.Series(found.spectrum, found.kinds)
     df = degrees_of_freedom(np.ones((p, k), dtype=bool) if pattern is None else pattern)
     return Identification(
-        *(names, k, tuple(map(labelled, found.moves)), found.n_singular, found.spectrum),
+        *(names, k, tuple(map(labelled, found.moves)), found.n_singular, spectrum),
         *(df, row_deletion_holds(unit.loadings), found.rank, pattern is not None, n_obs),
     )
 
@@ -95,7 +99,9 @@ def _of_posterior(tree: Any) -> Identification:
         values, vectors = np.linalg.eigh(common / np.sqrt(np.outer(psi, psi)))
         loadings = np.sqrt(psi)[:, None] * (vectors * np.sqrt(values.clip(0)))[:, : -k - 1 : -1]
     else:
-        loadings = tree.posterior["loadings"].mean(("chain", "draw")).to_numpy() / read.scale[:, None]
+        loadings = (
+            tree.posterior["loadings"].mean(("chain", "draw")).to_numpy() / read.scale[:, None]
+        )
     center = Point(loadings, psi, np.zeros(p))
     found = _at_point(center.rescaled(read.scale), read.names, n, read.pattern)
 
@@ -122,7 +128,9 @@ def _supported(problem: Problem) -> int:
     """The largest m whose m-th factor improves the fit by more than noise could."""
 
     def best(m: int) -> float:
-        found = solve(replace(problem, n_factors=m), None if p <= 30 else 2, np.random.default_rng(0))
+        found = solve(
+            replace(problem, n_factors=m), None if p <= 30 else 2, np.random.default_rng(0)
+        )
         return found.optima[0].objective
 
     p, upper = problem.data.n_variables, None

@@ -56,7 +56,8 @@ class Indices(display.Printable):
     sphericity_p_value: float = nan
     unavailable: str = ""
 
-    def __str__(self) -> str:
+    @property
+    def sentences(self) -> list[str]:
         lines = {
             "p_value": "Chi-square {chi_square:.2f} on {df} df, p = {p_value:.3g} (Bartlett-"
             "corrected {chi_square_bartlett:.2f}, p = {p_value_bartlett:.3g}).",
@@ -66,9 +67,14 @@ class Indices(display.Printable):
             "kmo": "SRMR {srmr:.3f}. KMO {kmo:.3f}. Sphericity: chi-square "
             "{sphericity_chi_square:.1f} on {sphericity_df:.0f} df, p = {sphericity_p_value:.3g}.",
         }
-        shown = [line.format(**vars(self)) for key, line in lines.items() if vars(self)[key] >= -np.inf]
+        shown = [
+            line.format(**vars(self)) for key, line in lines.items() if vars(self)[key] >= -np.inf
+        ]
         reason = [f"No test of fit: {self.unavailable}."] * bool(self.unavailable)
-        return display.paragraphs(shown + reason)
+        return shown + reason
+
+    def __str__(self) -> str:
+        return display.paragraphs(self.sentences)
 
 
 def discrepancy(moments: Moments, log_likelihood: float) -> float:

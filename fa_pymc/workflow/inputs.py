@@ -103,7 +103,9 @@ def raw_rows(data: Any) -> pd.DataFrame | None:
     if isinstance(data, Moments) or hasattr(data, "to_delayed"):
         return None
     values, names = as_rows(data)
-    frame = pd.DataFrame(values, getattr(data, "index", None) if hasattr(data, "iloc") else None, list(names))
+    frame = pd.DataFrame(
+        values, getattr(data, "index", None) if hasattr(data, "iloc") else None, list(names)
+    )
     return frame.astype(float).dropna(how="all")
 
 
@@ -122,3 +124,9 @@ def as_probability(value: float) -> float:
     if not 0 < value < 1:
         raise ValueError(f"prob must lie between 0 and 1; got {value!r}.")
     return value
+
+
+def position_of(variable: Any, names: Names) -> int:
+    if variable not in names:
+        raise ValueError(f"variable must be one of {listing(names)}; got {variable!r}.")
+    return names.index(variable)

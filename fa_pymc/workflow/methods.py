@@ -58,7 +58,9 @@ def compare_methods(
         "ML": lambda: fit(moments, n_factors, rotation=rotation),
         "MAP": lambda: fit(moments, n_factors, priors=priors, **shared),
         "Laplace": lambda: laplace(moments, n_factors, priors=priors, **shared),
-        "NUTS": lambda: sample(moments, n_factors, priors=priors, progressbar=progressbar, **shared),
+        "NUTS": lambda: sample(
+            moments, n_factors, priors=priors, progressbar=progressbar, **shared
+        ),
     }
     results, seconds = {}, {}
     for name, call in calls.items():
@@ -71,7 +73,10 @@ def compare_methods(
     table = ml.standard_errors().intervals(prob).query("parameter != 'factor_correlation'")
     standard = mode.standardized().loadings.to_numpy()
     order = match(standard[None], ml.standardized().loadings.to_numpy())[0]
-    estimates = {"ML": table["estimate"], "MAP": np.append(mode.loadings @ order, mode.uniquenesses)}
+    estimates = {
+        "ML": table["estimate"],
+        "MAP": np.append(mode.loadings @ order, mode.uniquenesses),
+    }
     widths = {"ML": table["upper"] - table["lower"], "MAP": np.nan}
     for name in ("Laplace", "NUTS"):
         group = results[name].posterior
@@ -85,9 +90,17 @@ def compare_methods(
         return floor if result.converged else "NOT CONVERGED"
 
     pareto_k, mixing = results["Laplace"].attrs["pareto_k"], diagnose(results["NUTS"])
-    remarks = [remark(ml), remark(mode), f"Pareto k {pareto_k:.2f}" + ", unreliable" * (pareto_k > 0.7)]
+    remarks = [
+        remark(ml),
+        remark(mode),
+        f"Pareto k {pareto_k:.2f}" + ", unreliable" * (pareto_k > 0.7),
+    ]
     remarks.append(f"least ESS {mixing.ess:.0f}" + ", poor mixing" * (not mixing.ok))
     values, spans = pd.DataFrame(estimates), pd.DataFrame(widths)
     gaps = values.sub(values["NUTS"], axis=0).abs().max()
-    overview = {"seconds": pd.Series(seconds), "median_width": spans.median(), "gap_from_nuts": gaps}
+    overview = {
+        "seconds": pd.Series(seconds),
+        "median_width": spans.median(),
+        "gap_from_nuts": gaps,
+    }
     return MethodComparison(values, spans, pd.DataFrame(overview).assign(remarks=remarks))

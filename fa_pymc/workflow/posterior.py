@@ -151,7 +151,10 @@ def build_tree(
     attrs = attrs | {f"{name}_version": version(name) for name in packages}
     attrs |= {"priors": json.dumps(asdict(priors)), "n_obs": data.n_obs}
     attrs["has_mean"] = int(reference.moments.has_mean)
-    attrs |= {"rotation": rotation_to_json(reference.rotation), "data": reference.moments.describe()}
+    attrs |= {
+        "rotation": rotation_to_json(reference.rotation),
+        "data": reference.moments.describe(),
+    }
     groups = {
         "/": xr.Dataset(attrs=attrs),
         "posterior": dataset(variables, **coords).assign_attrs(attrs),
@@ -185,4 +188,15 @@ def covariance_draws(posterior: xr.DataTree) -> xr.DataArray:
     matrices[:, *np.diag_indices(len(names))] += draws.uniquenesses
     variable = (*DRAWS, "indicator", "indicator_bis"), read.by_chain(matrices)
     coords = {dim: posterior.posterior[dim] for dim in DRAWS}
-    return dataset({"covariance": variable}, indicator=names, indicator_bis=names, **coords)["covariance"]
+    return dataset({"covariance": variable}, indicator=names, indicator_bis=names, **coords)[
+        "covariance"
+    ]
+
+
+def standardized_draws(posterior: xr.DataTree) -> xr.Dataset:
+    """Loadings, aligned and raw, and uniquenesses, on the correlation scale of each draw's Σ."""
+    Posterior.read(posterior)
+    group = posterior.posterior.to_dataset()
+    variances = group["communalities"] + group["uniquenesses"]
+    loadings = group[["loadings", "loadings_raw"]] / np.sqrt(variances)
+    return loadings.assign(uniquenesses=group["uniquenesses"] / variances)

@@ -11,12 +11,24 @@ class Text(str, display.Printable):
     __repr__ = str.__str__
 
 
+def orientation(fit: Any) -> str:
+    if fit.problem.pattern is not None:
+        return "with a zero pattern"
+    return "unrotated" if fit.rotation is None else f"{fit.rotation.method} rotation"
+
+
+def method(fit: Any) -> str:
+    kind = "Maximum likelihood" if fit.priors is None else "MAP"
+    return f"{kind}, {display.count(fit.n_factors, 'factor')}, {orientation(fit)}"
+
+
 def heading(fit: Any) -> str:
-    method = "Maximum likelihood" if fit.priors is None else "MAP"
-    turn = "unrotated" if fit.rotation is None else f"{fit.rotation.method} rotation"
-    turn = "with a zero pattern" if fit.problem.pattern is not None else turn
-    factors = display.count(fit.n_factors, "factor")
-    return f"{method}, {factors}, {turn}: {fit.moments.describe()}"
+    return f"{method(fit)}: {fit.moments.describe()}"
+
+
+def standardized_table(fit: Any) -> Any:
+    unit = fit.standardized()
+    return unit.loadings.assign(communality=unit.communalities, uniqueness=unit.uniquenesses)
 
 
 def notes(fit: Any) -> list[str]:
@@ -62,26 +74,28 @@ def brief(fit: Any) -> str:
         heading(fit),
         f"{scale}:\n{table}",
         _correlations(fit),
-        display.paragraphs([_height(fit), *fit.notes]),
+        display.paragraphs([height(fit), *fit.notes]),
     )
 
 
 def summary(fit: Any) -> Text:
-    unit = fit.standardized()
-    frame = unit.loadings.assign(communality=unit.communalities, uniqueness=unit.uniquenesses)
     return Text(
         _join(
             display.paragraphs([heading(fit), *fit.notes]),
-            f"Standardised loadings:\n{display.table(frame, most=500)}",
+            f"Standardised loadings:\n{display.table(standardized_table(fit), most=500)}",
             f"Variance explained:\n{display.table(fit.variance_explained.T)}" * bool(fit.n_factors),
             _correlations(fit),
-            f"{_height(fit)}\n{fit.indices}",
+            f"{height(fit)}\n{fit.indices}",
         )
     )
 
 
-def _height(fit: Any) -> str:
-    bound = "" if isinstance(fit.moments.saturated, str) else f", discrepancy {fit.discrepancy:.6f}"
+def height(fit: Any) -> str:
+    bound = (
+        ""
+        if isinstance(fit.moments.saturated, str)
+        else f", discrepancy D = {fit.discrepancy:.6f} from the saturated bound"
+    )
     return f"Log-likelihood {fit.log_likelihood:.4f}{bound}, {fit.df} degrees of freedom."
 
 

@@ -27,7 +27,9 @@ from fa_pymc.workflow.parameters import Parameters
 _TASK = 20  # replicates per task, so that the rows are not sent again for each
 
 
-def run_all(function: Callable[[Any], Any], items: Iterable[Any], executor: Executor | None) -> list[Any]:
+def run_all(
+    function: Callable[[Any], Any], items: Iterable[Any], executor: Executor | None
+) -> list[Any]:
     return list(map(function, items) if executor is None else executor.map(function, items))
 
 
@@ -54,7 +56,9 @@ def bootstrap(
     tasks = [rngs[i : i + _TASK] for i in range(0, len(rngs), _TASK)]
     points = [point for part in run_all(task, tasks, executor) for point in part]
     if len(points) < max(0.5 * n_replicates, 2):
-        raise ValueError(f"Only {len(points)} of {n_replicates} replicates could be fitted; use more rows.")
+        raise ValueError(
+            f"Only {len(points)} of {n_replicates} replicates could be fitted; use more rows."
+        )
 
     batch = Point(*map(np.array, zip(*points)))
     unit, reference = batch.unit_variance(), whole.standardized().loadings.to_numpy()
@@ -65,11 +69,15 @@ def bootstrap(
     errors.factor_correlation[errors.factor_correlation < 1e-10] = 0
     reasons = withhold(whole.moments, whole.problem, whole.point, errors)
     if lost := n_replicates - len(points):
-        reasons += (f"{lost} replicates had a constant column or did not converge, and are left out.",)
+        reasons += (
+            f"{lost} replicates had a constant column or did not converge, and are left out.",
+        )
     scale, center = whole.problem.data.scale, whole.problem.data.center
     estimates = Estimates.of(whole.point.rescaled(scale, center), whole.matrix)
     method = f"{len(points)} bootstrap replicates"
-    return replace(StandardErrors(whole.names, estimates, errors, method, reasons), replicates=replicates)
+    return replace(
+        StandardErrors(whole.names, estimates, errors, method, reasons), replicates=replicates
+    )
 
 
 def simulation_study(
@@ -99,6 +107,9 @@ def _refit(rows: Array, k: int, floor: float, rngs: list[np.random.Generator]) -
     points = []
     for rng in rngs:
         data = Moments.from_chunks([rows[rng.integers(len(rows), size=len(rows))]]).standardized
-        if data.variance.all() and (best := solve(Problem(data, k, floor), None, rng).optima[0]).converged:
+        if (
+            data.variance.all()
+            and (best := solve(Problem(data, k, floor), None, rng).optima[0]).converged
+        ):
             points.append(best.point.rescaled(data.scale, data.center))
     return points

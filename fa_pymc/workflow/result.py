@@ -159,8 +159,12 @@ class Fit(display.Printable):
             raise ValueError("Factor scores need the means: pass mean= to Moments.from_covariance.")
         values, index = rows_for(rows, self.names)
         data = self.problem.data
-        scores = factor_scores((values - data.center) / data.scale, self.point, method == "bartlett")
-        return pd.DataFrame(scores @ np.linalg.inv(self.matrix).T, index, factor_names(self.n_factors))
+        scores = factor_scores(
+            (values - data.center) / data.scale, self.point, method == "bartlett"
+        )
+        return pd.DataFrame(
+            scores @ np.linalg.inv(self.matrix).T, index, factor_names(self.n_factors)
+        )
 
     def summary(self) -> str:
         """Standardised loadings, variance explained and tests of fit, as text."""
@@ -211,7 +215,11 @@ class Fit(display.Printable):
 
     def _in_units(self, point: Point) -> Point:
         data = self.problem.data
-        return point.unit_variance() if self.is_standardized else point.rescaled(data.scale, data.center)
+        return (
+            point.unit_variance()
+            if self.is_standardized
+            else point.rescaled(data.scale, data.center)
+        )
 
     def _series(self, values: Array, name: str) -> pd.Series:
         return pd.Series(values, list(self.names), name=name, copy=True)

@@ -76,11 +76,15 @@ def align(
     own = [dim for dim in group[loadings].dims if dim not in DRAWS]
     factor_dim = factor_dim or ("factor" if "factor" in own else own[-1] if own else None)
     if len(own) != 2 or factor_dim not in own:
-        raise ValueError(f"{loadings} must have one dim of variables and one of factors; got {own}.")
+        raise ValueError(
+            f"{loadings} must have one dim of variables and one of factors; got {own}."
+        )
     ordered = group[loadings].transpose(*DRAWS, ..., factor_dim)
     draws = merge_chains(ordered.to_numpy())
     _, p, k = draws.shape
-    turn = matched_target(as_rotation(rotation), tuple(ordered[ordered.dims[2]].to_numpy().tolist()), k)
+    turn = matched_target(
+        as_rotation(rotation), tuple(ordered[ordered.dims[2]].to_numpy().tolist()), k
+    )
     if turn is not None and turn.oblique:
         raise ValueError(
             "align takes orthogonal rotations only, since an oblique one turns scores and "
@@ -99,7 +103,9 @@ def align(
         variable = group[name]
         dim = factor_dim if factor_dim in variable.dims else variable.dims[-1]
         if dim in DRAWS or variable.sizes[dim] != k:
-            raise ValueError(f"{name} has no dim of {k} factors to turn; got {dict(variable.sizes)}.")
+            raise ValueError(
+                f"{name} has no dim of {k} factors to turn; got {dict(variable.sizes)}."
+            )
         ordered = variable.transpose(*DRAWS, ..., dim)
         turned = ordered.to_numpy().reshape(len(matrices), -1, k) @ matrices
         group[name] = ordered.copy(data=turned.reshape(ordered.shape)).transpose(*variable.dims)

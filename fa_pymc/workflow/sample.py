@@ -92,15 +92,13 @@ def run_nuts(
     cores: int | None = None,
 ) -> xr.DataTree:
     """`sample` for a checked problem, without its warning and its optional groups."""
-    lengths = as_integer(draws, "draws", 1), as_integer(tune, "tune", 0), as_integer(chains, "chains", 1)
     p, k = problem.free.shape
-    limits.check_draws(chains * (6 * draws + 2 * tune) * p * (k + 2), "Lower draws or chains.")
-    cores = cores if cores is None else as_integer(cores, "cores", 1)
+    check_sampling(p, k, draws, tune, chains, cores)
     setup = prepare(moments, problem, rotation, random_seed)
     from fa_pymc.model.nuts import Settings, sample_posterior
 
     # nutpie needs a tuning step, and the graph a factor: here, one with no free loading.
-    settings = Settings(lengths[0], max(lengths[1], 1), lengths[2], cores, bool(progressbar))
+    settings = Settings(int(draws), max(int(tune), 1), int(chains), cores, bool(progressbar))
     modes, regular = setup.modes, p > limits.DENSE_VARIABLES // 5
     if not regular:
         moves = find_directions(modes[0], moments.n_obs, problem.pattern).moves
@@ -116,7 +114,21 @@ def run_nuts(
         "tuning_steps": tune,
         "mixed_well": int(run.mixing.ok),
     }
-    return _tree(setup, run.draws._replace(loadings=run.draws.loadings[..., :k]), run.stats, rows, attrs)
+    return _tree(
+        setup, run.draws._replace(loadings=run.draws.loadings[..., :k]), run.stats, rows, attrs
+    )
+
+
+def check_sampling(
+    p: int, k: int, draws: int = 1000, tune: int = 400, chains: int = 4, cores: int | None = None
+) -> None:
+    # Each kept draw is held about six times over while it is mapped, rotated and aligned.
+    copies = 6 * as_integer(draws, "draws", 1) + 2 * as_integer(tune, "tune", 0)
+    limits.check_draws(
+        as_integer(chains, "chains", 1) * copies * p * (k + 2), "Lower draws or chains."
+    )
+    if cores is not None:
+        as_integer(cores, "cores", 1)
 
 
 def laplace(
@@ -152,7 +164,7 @@ def laplace(
             ConvergenceWarning,
             stacklevel=2,
         )
-    chain, stats = Point(*(part[None] for part in points)), {"log_ratio": ratios[None]}
+    chain, stats = points.as_batch(), {"log_ratio": ratios[None]}
     attrs = {"sampler": "Laplace", "pareto_k": pareto_k}
     return add_small_groups(_tree(setup, chain, stats, raw_rows(data), attrs))
 

@@ -53,7 +53,9 @@ def load(path: str | os.PathLike[str]) -> Any:
         try:
             tree = xr.load_datatree(stream, engine="h5netcdf")
         except Exception as error:  # HDF5 reports damage through many exception types
-            raise ValueError(f"{path} is damaged or is not a netCDF file; use another copy.") from error
+            raise ValueError(
+                f"{path} is damaged or is not a netCDF file; use another copy."
+            ) from error
     found, kind = tree.attrs.pop("fa_pymc_format", None), tree.attrs.pop("fa_pymc_kind", None)
     if found is None:
         raise ValueError(f"{path} was not written by fa_pymc.save; open it with xarray.")
@@ -88,9 +90,15 @@ def _fit_to_tree(fit: Fit) -> xr.DataTree:
         "figures": ("figure", [fit.log_likelihood, fit.stationarity]),
         "optima": (("optimum", "field"), fit.found),
         "rows": (("row", "indicator"), moments.rows),
-        "block_observed": (("block", "indicator"), np.array([b.observed for b in blocks], bool).reshape(-1, p)),
+        "block_observed": (
+            ("block", "indicator"),
+            np.array([b.observed for b in blocks], bool).reshape(-1, p),
+        ),
         "block_count": ("block", np.array([b.count for b in blocks], dtype=np.int64)),
-        "block_moments": ("value", np.concatenate([[], *(np.append(b.mean, b.covariance) for b in blocks)])),
+        "block_moments": (
+            "value",
+            np.concatenate([[], *(np.append(b.mean, b.covariance) for b in blocks)]),
+        ),
     }
     attrs = {"settings": json.dumps(settings), "rotation": rotation_to_json(fit.rotation)}
     return xr.DataTree(xr.Dataset(variables, attrs=attrs))
@@ -105,10 +113,16 @@ def _fit_from_tree(tree: xr.DataTree) -> Fit:
         mean, covariance, rest = np.split(rest, [q, q + q * q])
         blocks.append(Block(observed, int(count), mean, covariance.reshape(q, q)))
     moments = Moments(
-        tuple(settings["names"]), tuple(blocks), arrays["rows"], settings["n_empty_rows"], settings["has_mean"]
+        tuple(settings["names"]),
+        tuple(blocks),
+        arrays["rows"],
+        settings["n_empty_rows"],
+        settings["has_mean"],
     )
     free, priors = arrays["free"], settings["priors"] and Priors(**settings["priors"])
-    problem = Problem(moments.standardized, free.shape[1], settings["floor"], priors, None if free.all() else free)
+    problem = Problem(
+        moments.standardized, free.shape[1], settings["floor"], priors, None if free.all() else free
+    )
     rotation = options and Rotation(**options)
     if rotation and rotation.target is not None:
         rotation = replace(rotation, target=np.array(rotation.target))

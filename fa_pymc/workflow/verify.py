@@ -117,11 +117,17 @@ def verify(
     return Verification(scipy, pymc, check_gradients(graph, scipy.point, third))
 
 
-def check_gradients(graph: optimize.Graph, optimum: Point, rng: np.random.Generator) -> pd.DataFrame:
+def check_gradients(
+    graph: optimize.Graph, optimum: Point, rng: np.random.Generator
+) -> pd.DataFrame:
     problem = graph.problem
     n, (p, k) = problem.data.n_obs, optimum.loadings.shape
     away = [
-        Point(rng.normal(0, 0.6, (p, k)) * problem.free, rng.uniform(0.1, 1.5, p), rng.normal(0, 0.5, p))
+        Point(
+            rng.normal(0, 0.6, (p, k)) * problem.free,
+            rng.uniform(0.1, 1.5, p),
+            rng.normal(0, 0.5, p),
+        )
         for _ in range(3)
     ]
 
@@ -142,4 +148,6 @@ def check_gradients(graph: optimize.Graph, optimum: Point, rng: np.random.Genera
         "optimum": [errors(optimum, graph.density(optimum)[1], False)],
         "transformed": [errors(x, g, True) for x, g in zip(away, through_transform)],
     }
-    return pd.DataFrame({name: np.max(rows, axis=0) for name, rows in columns.items()}, Point._fields)
+    return pd.DataFrame(
+        {name: np.max(rows, axis=0) for name, rows in columns.items()}, Point._fields
+    )

@@ -17,7 +17,7 @@ from fa_pymc.core.point import Point, Problem
 from fa_pymc.data.arrays import Array, as_integer
 from fa_pymc.data.moments import Moments
 from fa_pymc.workflow.findings import Direction
-from fa_pymc.workflow.inputs import as_pattern, as_probability
+from fa_pymc.workflow.inputs import as_pattern, as_probability, position_of
 from fa_pymc.workflow.parameters import Parameters, labelled_point
 from fa_pymc.workflow.result import Fit
 
@@ -40,7 +40,9 @@ class Walk(display.Printable):
     parameters: tuple[Parameters, ...]
 
     def __str__(self) -> str:
-        frame = pd.DataFrame({self.coordinate: self.positions, "log_likelihood": self.log_likelihood})
+        frame = pd.DataFrame(
+            {self.coordinate: self.positions, "log_likelihood": self.log_likelihood}
+        )
         return display.table(frame, most=12)
 
 
@@ -86,7 +88,10 @@ def walk(
         turn = np.linalg.lstsq(point.loadings, direction.loadings / problem.data.scale[:, None])[0]
         turn = (turn - turn.T) / np.linalg.norm(turn - turn.T, 2)
         coordinate, positions = "angle", np.linspace(0, 2 * np.pi, steps)
-        points = [point._replace(loadings=point.loadings @ expm(a * turn) * problem.free) for a in positions]
+        points = [
+            point._replace(loadings=point.loadings @ expm(a * turn) * problem.free)
+            for a in positions
+        ]
     else:
         if direction.kind == "structural" and not direction.uniquenesses.any():
             raise ValueError("direction moves no uniqueness, so there is no ridge in ψ to follow.")
@@ -106,10 +111,8 @@ def profile(fit: Fit, variable: Any, *, prob: float = 0.95, steps: int = 30) -> 
     """The likelihood of one uniqueness with all else re-fitted, from the floor to past the interval."""
     if not isinstance(fit, Fit) or fit.priors is not None:
         raise ValueError("profile needs a maximum-likelihood Fit: call fit without priors.")
-    if variable not in fit.names:
-        raise ValueError(f"variable must be one of {display.listing(fit.names)}; got {variable!r}.")
     moments, problem, point = _setting(fit, None)
-    j, half = fit.names.index(variable), as_integer(steps, "steps", 6) // 2
+    j, half = position_of(variable, fit.names), as_integer(steps, "steps", 6) // 2
     path = _path(problem, point, j)
     lower, upper = path.reach(chdtri(1, 1 - as_probability(prob)) / fit.n_obs)
     margin = (upper - lower) / 4

@@ -1,0 +1,10 @@
+"""Figures. Each returns an ArviZ `PlotCollection`, and follows the current ArviZ or Matplotlib style.
+
+Pass `ax=` to draw into a figure of your own, or into a panel of one of ArviZ's.
+"""
+
+from fa_pymc.plots.choice import comparison, scree
+from fa_pymc.plots.estimates import intervals, loadings
+from fa_pymc.plots.identification import orbit, profile, ridge, spectrum
+
+__all__ = ["comparison", "intervals", "loadings", "orbit", "profile", "ridge", "scree", "spectrum"]

@@ -1,0 +1,80 @@
+"""Reports that need no PyMC: one fit, or a comparison of numbers of factors."""
+
+from dataclasses import asdict
+from typing import Any
+
+import pandas as pd
+
+from fa_pymc.data.files import Source, describe_left_out
+from fa_pymc.display import count
+from fa_pymc.report.document import Document, Section
+from fa_pymc.workflow import printing
+from fa_pymc.workflow.compare import ParallelAnalysis
+from fa_pymc.workflow.result import Fit
+
+
+def source_sentences(source: Source) -> list[str]:
+    left_out = [describe_left_out(source.left_out)] if source.left_out else []
+    return [f"Data: {source.moments.describe()}.", *left_out]
+
+
+def source_facts(source: Source) -> dict[str, Any]:
+    moments = source.moments
+    return {
+        "n_obs": moments.n_obs,
+        "variables": moments.names,
+        "n_missing_cells": moments.n_missing,
+        "left_out": source.left_out,
+    }
+
+
+def estimate_parts(fit: Fit) -> list[str | pd.DataFrame]:
+    parts: list[str | pd.DataFrame] = [printing.standardized_table(fit)]
+    if fit.is_oblique:
+        parts += ["Factor correlations:", fit.factor_correlation]
+    return parts
+
+
+def fit_facts(fit: Fit) -> dict[str, Any]:
+    unit = fit.standardized()
+    keys = "n_factors", "converged", "log_likelihood", "discrepancy", "heywood", "notes"
+    tables = "loadings", "uniquenesses", "mean", "factor_correlation"
+    return {key: getattr(fit, key) for key in keys + tables} | {
+        "rotation": fit.rotation and fit.rotation.method,
+        "standardized_loadings": unit.loadings,
+        "standardized_uniquenesses": unit.uniquenesses,
+        "indices": asdict(fit.indices),
+        "optima": fit.optima.to_dict("records"),
+    }
+
+
+def fit_document(source: Source, fit: Fit) -> Document:
+    explained = ["Variance explained:", fit.variance_explained.T] if fit.n_factors else []
+    sections = [
+        Section("Data", source_sentences(source)),
+        Section("Standardised loadings", [*estimate_parts(fit), *explained]),
+        Section("Fit", [*fit.notes, printing.height(fit), *fit.indices.sentences]),
+    ]
+    facts = source_facts(source) | fit_facts(fit)
+    return Document(printing.method(fit), sections, facts, fit.converged)
+
+
+def comparison_document(
+    source: Source, table: pd.DataFrame, parallel: ParallelAnalysis
+) -> Document:
+    best = int(table.index[table["recommended"]][0])
+    criterion = "LOO" if "elpd_loo" in table else "BIC"
+    verdict = [
+        f"Recommended: {count(best, 'factor')}, the fewest that {criterion} does not find clearly "
+        f"worse than the best. Parallel analysis suggests {parallel.n_factors}.",
+        *source_sentences(source),
+    ]
+    shown = table.rename_axis("k")
+    sections = [Section("Verdict", [*verdict])]
+    if criterion == "LOO":
+        columns = ["elpd_loo", "elpd_diff", "dse", "p_loo", "bad_pareto_k"]
+        sections.append(Section("Leave-one-out, best first", [shown[columns]]))
+    columns = ["aic", "bic", "chi_square", "df", "p_value", "flags"]
+    sections.append(Section("Maximum likelihood", [shown[columns]]))
+    facts = {"recommended": best, "parallel_analysis": parallel.n_factors, "table": table}
+    return Document("The number of factors", sections, source_facts(source) | facts)
