@@ -60,6 +60,11 @@ def evaluate(data: Standardized, point: Point) -> tuple[float, Point]:
     parts = condition(point.loadings, point.uniquenesses, observed)
     residuals = values - lever[:, None] * point.mean
     factors, pulls, distances = split_rows(residuals, point.loadings, parts, pattern)
+    if point.uniquenesses.min() < 1e-9:
+        # Dividing by so small a ψ magnifies rounding; Λᵀ Σ⁻¹r must equal the factors, which undoes it.
+        root = parts.root[pattern]
+        defect = np.matvec(root, np.vecmat(pulls @ point.loadings - factors, root))
+        pulls -= defect @ point.loadings.T * parts.weights[pattern]
     constant = data.counts.sum() * np.log(2 * np.pi)
     precisions = counts @ (parts.weights - np.vecdot(parts.basis, parts.basis))
     return -0.5 * float(constant + counts @ parts.log_det + distances.sum()), Point(

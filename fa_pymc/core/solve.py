@@ -12,7 +12,7 @@ from fa_pymc.core.ascent import Density, climb, starting_point
 from fa_pymc.core.curvature import Kind, examine
 from fa_pymc.core.likelihood import log_density
 from fa_pymc.core.point import Point, Problem, Solution
-from fa_pymc.core.search import SMALL, Search, is_clear, search, tally, usual_start
+from fa_pymc.core.search import SMALL, Search, is_clear, search, tally
 from fa_pymc.data.arrays import Array
 
 SCREENING = 1e-6  # the score to which every start is climbed; the best one goes further
@@ -30,13 +30,13 @@ def solve(problem: Problem, n_starts: int | None, rng: np.random.Generator) -> S
         return search(problem, partial(newton.solve, problem), n_starts, rng, budget=600)
     if n_starts in (None, 1):
         quick, values = subspace.solve(problem, np.ones(p), spare=2, max_iterations=30)
-        if quick.stationarity < 1e-7 and is_clear(quick.point, values):
+        if quick.stationarity < subspace.TOLERANCE and is_clear(quick.point, values):
             return tally([quick])
 
     def solve_large(start: Array) -> Solution:
         # Subspace iteration crawls toward a floor, so a second-order method takes over there.
         end, _ = subspace.solve(problem, start, k + 10, 40 if p <= subspace.DENSE else 200)
-        if end.stationarity < 1e-7:
+        if end.stationarity < subspace.TOLERANCE:
             return end
         if p <= subspace.DENSE:
             return newton.solve(problem, end.point.uniquenesses[None])[0]

@@ -10,6 +10,7 @@ from fa_pymc.core.point import Point, Problem, Solution
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.standardized import Standardized
 
+TOLERANCE = 1e-7  # on the scaled score
 DENSE = 150  # variables up to which a full eigendecomposition is affordable
 
 
@@ -29,9 +30,10 @@ def leading(data: Standardized, uniquenesses: Array, number: int) -> tuple[Array
 def solve(
     problem: Problem, start: Array, spare: int, max_iterations: int
 ) -> tuple[Solution, Array]:
-    """Iterate from ψ = `start` with k + `spare` vectors. Also returns their eigenvalues."""
+    """Iterate from ψ = `start` with at least `spare` extra vectors. Also returns their eigenvalues."""
     data, k = problem.data, problem.n_factors
-    proposal, block = start, _random_block(data, k + spare)
+    # BLAS kernels work in fours, so rounding the block up is free.
+    proposal, block = start, _random_block(data, -(-(k + spare) // 4) * 4)
     for _ in range(max_iterations):
         uniquenesses = proposal
         whiten = uniquenesses[:, None] ** -0.5
@@ -48,7 +50,7 @@ def solve(
         of_uniquenesses[(uniquenesses <= problem.floor) & (of_uniquenesses < 0)] = 0
         of_loadings = np.sqrt(errors**2 @ ((fitted - 1) / fitted**2) / precision)
         stationarity = max(np.abs(of_uniquenesses / precision).max(), of_loadings.max())
-        if stationarity < 1e-8:
+        if stationarity < TOLERANCE:
             break
 
         # A diagonal scoring step, shortened just enough to be stable at any leverage.

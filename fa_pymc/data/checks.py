@@ -2,6 +2,7 @@
 
 import warnings
 from collections import deque
+from contextlib import suppress
 from itertools import islice
 
 import numpy as np
@@ -20,6 +21,8 @@ def check_fittable(moments: Moments) -> None:
     if moments.n_obs < 2:
         raise ValueError(f"data has {count(moments.n_obs, 'row')} with values; give at least 2.")
     data = moments.standardized
+    if data.n_obs == 2 and data.n_variables > 1:
+        raise ValueError("data has 2 rows, so all its columns correlate perfectly; give more rows.")
 
     def named(columns: Array) -> str:
         return listing(moments.names[j] for j in columns)
@@ -33,8 +36,6 @@ def check_fittable(moments: Moments) -> None:
     ]:
         if faulty.any():
             raise ValueError(fault.format(named(np.flatnonzero(faulty))))
-    if data.n_obs == 2 and data.n_variables > 1:
-        raise ValueError("data has 2 rows, so all its columns correlate perfectly; give more rows.")
     if (pair := _copies(data) if data.is_complete else _copies_with_gaps(data)) is not None:
         raise ValueError(
             f"Columns {named(pair)} are copies or multiples of each other, which makes the "
@@ -107,6 +108,9 @@ def _dependence(data: Standardized) -> tuple[Array, float]:
         return none
     if data.is_complete:
         matrix = data.dense()
+        with suppress(np.linalg.LinAlgError):  # settles it at a tenth of the eigenvalues' cost
+            np.linalg.cholesky(matrix - NEARLY_SINGULAR * np.eye(p))
+            return none
     else:
         matrix = deque(islice(em_steps(data), 25), maxlen=1)[0].covariance
     spectrum, vectors = np.linalg.eigh(matrix)

@@ -117,6 +117,8 @@ def _find_header(rows: Grid, filled: list[int], options: ReadOptions) -> int:
     counting = [cell for cell in rows[first] if cell] == [str(j) for j in range(filled[first])]
     if counting and filled[first] > 3:  # as pandas writes an unnamed array
         return first + 1
+    if first and filled[first - 1] == 1 and len(rows[first]) == 2:  # one column, split in two?
+        return first
     if options.n_obs and first == 0:
         return 0
     raise ValueError(

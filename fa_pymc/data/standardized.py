@@ -124,7 +124,7 @@ def standardize(blocks: tuple[Block, ...], rows: Array) -> Standardized:
     centred = rows - shift
     if gaps:
         centred[missing] = 0
-    offset = centred.sum(axis=0)
+    offset = np.ones(len(rows)) @ centred
     for block in blocks:
         offset[block.observed] += block.count * (block.mean - shift[block.observed])
     offset /= divisor

@@ -57,6 +57,8 @@ def descend(
             continue
         for move in moves:
             at_bound |= (move != 0) & (loss(x - move * (x @ move))[0] > value + SAME)
+        hessian[at_bound] = hessian[:, at_bound] = 0
+        hessian[at_bound, at_bound] = 1  # held by its bound, which is no flat direction
 
         diagonal = np.abs(hessian.diagonal())
         spread = np.where(diagonal > 1e-200, diagonal, 1.0) ** -0.5

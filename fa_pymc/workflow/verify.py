@@ -65,18 +65,25 @@ class Verification(display.Printable):
         return float(np.abs(self.pymc.point.uniquenesses / self.scipy.point.uniquenesses - 1).max())
 
     @property
+    def tied(self) -> bool:
+        """Whether the engines found different optima of the same height, as symmetric data have."""
+        heights = [log_density(fit.problem, fit.point)[0] for fit in (self.scipy, self.pymc)]
+        apart = self.covariance_gap > 10 * COVARIANCE_TOLERANCE
+        return bool(apart and np.ptp(heights) < 1e-11 * self.scipy.n_obs)
+
+    @property
     def failures(self) -> list[str]:
         """The checks that failed."""
         errors = self.gradient_errors.max(axis=1, skipna=False)
         wrong = list(errors.index[~(errors <= GRADIENT_TOLERANCE)])
         level = self.log_likelihood_gap <= LIKELIHOOD_TOLERANCE * self.scipy.n_obs
-        cause = "; two optima tie, so the data do not determine Σ" * level
         checks = {
             "the SciPy engine did not converge": self.scipy.converged,
             "the PyMC engine did not converge": self.pymc.converged,
             f"the gradients differ for {display.listing(wrong)}": not wrong,
             "the engines reached different log-likelihoods": level,
-            f"the engines reached different Σ{cause}": self.covariance_gap <= COVARIANCE_TOLERANCE,
+            "the engines reached different Σ": self.covariance_gap <= COVARIANCE_TOLERANCE
+            or self.tied,
         }
         return [failure for failure, passed in checks.items() if not passed]
 
@@ -87,6 +94,7 @@ class Verification(display.Printable):
 
     def __str__(self) -> str:
         verdict = "agree" if self.ok else f"DISAGREE: {display.listing(self.failures)}"
+        verdict += ", on optima that tie: the data do not choose between their Σ" * self.tied
         gaps = (
             f"Gaps: log-likelihood {self.log_likelihood_gap:.1e}, Σ {self.covariance_gap:.1e}, "
             f"ψ {self.uniqueness_gap:.1e}. Relative errors of the symbolic gradient:"

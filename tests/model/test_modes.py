@@ -1,0 +1,71 @@
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+import pytest
+from numpy.testing import assert_allclose
+
+import fa_pymc as fa
+from tests.helpers import HS
+
+FAST = {"compile_kwargs": {"mode": "FAST_COMPILE"}}
+
+
+@pytest.mark.parametrize("order, scale", [(1, 1.0), (-1, 10.0 ** np.linspace(-2, 3, 9))])
+def test_a_users_factor_model_in_any_order_and_units(order, scale, hs_fit):
+    makers = {
+        "mean": lambda: pm.Flat("mean", shape=9),
+        "L": lambda: pm.Flat("L", shape=(9, 3)),
+        "psi": lambda: pm.Uniform("psi", 0, 5 * scale**2, shape=9),
+    }
+    with pm.Model():
+        made = {name: makers[name]() for name in list(makers)[::order]}
+        pm.Deterministic("common", made["L"] @ made["L"].T)
+        fa.FactorNormal("y", made["mean"], made["L"], made["psi"], observed=HS * scale)
+        mode = fa.find_map(n_starts=3, **FAST)
+    assert_allclose(mode["psi"] / scale**2, hs_fit.uniquenesses, 1e-4)
+    assert_allclose(mode["common"].diagonal() / scale**2, hs_fit.communalities, 1e-4)
+    assert (len(mode.flat_directions), mode.flat_variables) == (3, ["L"])
+    assert "flat along L" in str(mode)
+
+
+def test_other_modes_are_returned():
+    with pm.Model() as model:
+        pm.NormalMixture("x", w=[0.3, 0.7], mu=[-1, 1], sigma=0.1, initval=0)
+    mode = fa.find_map(model, **FAST)
+    assert_allclose([mode["x"], mode.others[0]["x"]], [1, -1], atol=1e-6)
+    assert_allclose(mode.logp - mode.others[0].logp, np.log(0.7 / 0.3))
+    assert mode.n_starts + mode.others[0].n_starts == 8
+
+
+def test_a_mode_on_a_bound_and_one_that_only_starts_there():
+    with pm.Model() as model:
+        pm.Normal("y", pm.Uniform("held", 0, 1), 1, observed=3.0)
+        pm.Normal("z", pm.Uniform("free", 0, 1, initval=1e-14), 1, observed=0.25)
+    mode = fa.find_map(model, **FAST)
+    assert_allclose([mode["held"], mode["free"]], [1, 0.25], atol=1e-5)
+    assert (mode.at_bound, mode.flat_variables) == (("held",), [])
+
+
+@pytest.mark.parametrize(
+    "term, options, message",
+    [
+        (lambda x: pt.sqrt(pt.abs(x[0] - x[0] * pt.sign(x[1]) ** 2)), {}, "not finite"),
+        (
+            lambda x: -100 * (x[1] - x[0] ** 2) ** 2 - (1 - x[0]) ** 2,
+            {"max_iterations": 2},
+            "budget",
+        ),
+        (lambda x: x.sum(), {"max_iterations": 50}, "No start converged"),
+    ],
+)
+def test_failures_are_never_returned_as_modes(term, options, message):
+    with pm.Model() as model:
+        pm.Potential("term", term(pm.Flat("x", shape=2)))
+    with pytest.raises(RuntimeError, match=message):
+        fa.find_map(model, n_starts=2, **options, **FAST)
+
+
+def test_discrete_variables_are_refused():
+    with pm.Model(), pytest.raises(ValueError, match="count"):
+        pm.Poisson("count", 2)
+        fa.find_map()

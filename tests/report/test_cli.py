@@ -1,0 +1,146 @@
+import csv
+import json
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import openpyxl
+import pytest
+from numpy.testing import assert_allclose
+from playwright.sync_api import sync_playwright
+
+import fa_pymc as fa
+from fa_pymc import cli
+from fa_pymc.workflow import verify
+from tests.helpers import HS
+
+COMMAND = str(Path(sys.executable).with_name("fa-pymc"))
+NAMES = ["<b>", "[red]", "$x$", "=1+1", "<script>alert(1)</script>", ":smile:", r"$\oops$"]
+
+
+@pytest.fixture(scope="module")
+def table(tmp_path_factory):
+    path = tmp_path_factory.mktemp("cli") / "scores.csv"
+    HS.rename(columns=dict(zip(HS, NAMES))).assign(school="Pasteur").to_csv(path)
+    return path
+
+
+@pytest.fixture
+def run(monkeypatch, capsys):
+    def call(*arguments):
+        monkeypatch.setattr(sys, "argv", ["fa-pymc", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            cli.main()
+        return stop.value.code, *capsys.readouterr()
+
+    return call
+
+
+@pytest.fixture(scope="module")
+def analysis(table):
+    outputs = ["--report", table.with_suffix(".html"), "--save", table.with_suffix(".nc")]
+    return subprocess.run(
+        [COMMAND, "analyze", table, "-k", "3", *outputs], capture_output=True, text=True
+    )
+
+
+def test_analyze_reports_everything_and_nothing_else(analysis, table):
+    assert analysis.returncode == 0, analysis.stderr
+    for expected in [
+        *NAMES,
+        "cross-checks passed",
+        "-3706.5405",
+        "301 rows",
+        "school (text)",
+        "R-hat",
+    ]:
+        assert expected in analysis.stdout
+    assert "Sampling" in analysis.stderr
+    assert "warning" not in analysis.stderr.lower()
+    assert fa.diagnose(fa.load(table.with_suffix(".nc"))).ok
+
+
+@pytest.mark.browser
+def test_the_page_in_a_browser(analysis, table):
+    with sync_playwright() as playwright:
+        flags = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
+        page, requests = browser.new_page(), []
+        page.on("request", lambda request: requests.append(request.url))
+        page.goto(table.with_suffix(".html").as_uri())
+        assert page.locator("h2").first.inner_text() == "Verdict"
+        assert page.locator("tbody th").all_inner_texts()[: len(NAMES)] == NAMES
+        assert page.locator("b, script").count() == 0
+        assert (
+            page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 5
+        )
+        assert [url for url in requests if not url.startswith("data:")] == [page.url]
+
+
+def test_a_failed_cross_check_exits_1(run, monkeypatch):
+    monkeypatch.setattr(verify, "GRADIENT_TOLERANCE", 0)
+    code, out, _ = run("demo", "--json", "--draws", 200)
+    assert (code, json.loads(out)["ok"]) == (1, False)
+
+
+def test_fit_as_json_and_exports(run, table, tmp_path, hs_fit):
+    for name in ("out.csv", "out.xlsx"):
+        code, out, _ = run("fit", table, "--factors", 3, "--json", "--export", tmp_path / name)
+    facts = json.loads(out)
+    assert code == 0
+    assert_allclose(list(facts["uniquenesses"].values()), hs_fit.uniquenesses)
+    with (tmp_path / "out.csv").open(encoding="utf-8-sig") as stream:
+        assert [row[0] for row in csv.reader(stream)][1:5] == ["<b>", "[red]", "$x$", "'=1+1"]
+    cell = openpyxl.load_workbook(tmp_path / "out.xlsx").active["A5"]
+    assert (cell.value, cell.data_type) == ("=1+1", "s")
+
+
+def test_a_matrix_and_a_comparison(run, tmp_path):
+    HS.corr().to_csv(path := tmp_path / "r.csv")
+    assert "--n-obs" in run("fit", path, "-k", 3)[2]
+    assert (
+        "Recommended: 3 factors" in run("compare", path, "-k", "1-3,4", "--n-obs", 301, "--fast")[1]
+    )
+
+
+@pytest.mark.parametrize(
+    "arguments, message",
+    [
+        (["fit", "absent.csv", "-k", 1], "no file"),
+        (["fit", "FILE", "-k", 12], "at most"),
+        (["analyze", "FILE", "-k", 1, "--rotation", "spin"], "rotation"),
+        (["analyze", "FILE", "-k", 1, "--report", "absent/page.html"], "folder that exists"),
+        (["fit", "FILE", "-k", 1, "--export", "FILE"], "overwrite"),
+        (["compare", "FILE", "-k", "many"], "--factors"),
+    ],
+)
+def test_bad_input_is_one_line(run, table, arguments, message):
+    code, out, err = run(*(table if argument == "FILE" else argument for argument in arguments))
+    assert (code, out, err.count("\n")) == (2, "", 1)
+    assert message in err
+
+
+def test_fit_loads_neither_pymc_nor_arviz(table):
+    script = (
+        "import atexit, sys; from fa_pymc.cli import main;"
+        "atexit.register(lambda: print({'pymc', 'pytensor', 'arviz', 'matplotlib'} & set(sys.modules)));"
+        "main()"
+    )
+    done = subprocess.run(
+        [sys.executable, "-c", script, "fit", table, "-k", "3"], capture_output=True, text=True
+    )
+    assert done.stdout.endswith("set()\n")
+    assert done.returncode == 0
+
+
+def test_ctrl_c_leaves_no_traceback_and_no_file(tmp_path):
+    command = [COMMAND, "demo", "--report", tmp_path / "page.html"]
+    restore = {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, **restore) as process:
+        next(line for line in process.stderr if "Fitting ML" in line)
+        process.send_signal(signal.SIGINT)
+        assert "Traceback" not in process.stderr.read()
+    assert process.returncode == 130
+    assert not list(tmp_path.iterdir())

@@ -1,0 +1,62 @@
+import arviz as az
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import fa_pymc as fa
+from tests.helpers import HS, QUIET, random_parameters, standard, with_gaps
+
+MODEL = standard(np.kron(np.eye(2), np.full((5, 1), 0.7)))
+
+
+def test_loo_on_holzinger_swineford(hs_posterior):
+    table = fa.compare(HS, [2, 3, 4], **QUIET)
+    assert list(table.index[table["recommended"]]) == [3]
+    assert table["elpd_loo"].is_monotonic_decreasing
+    assert_allclose(table.elpd_loo[3] - table.elpd_loo[2], 48, atol=2)
+    assert_allclose([table.elpd_diff[3], table.dse[3]], [3.5, 3.5], atol=1.5)
+    assert_allclose(table.elpd_loo[3], az.loo(hs_posterior).elpd)
+    assert "overfactored" in table["flags"][4]
+    assert table["flags"][3] == ""
+
+
+def test_without_rows_only_the_fast_form_works():
+    moments = fa.Moments.from_covariance(HS.corr(), 301)
+    with pytest.raises(ValueError, match="needs the rows"):
+        fa.compare(moments, [1, 2])
+    table = fa.compare(moments, range(5), loo=False)
+    assert table.index[0] == 3
+    assert_allclose(table.chi_square[[0, 3]], [918.8516, 22.8967], atol=1e-4)
+
+
+def test_parallel_analysis():
+    found = fa.parallel_analysis(HS, n_replicates=2000)
+    rng = np.random.default_rng(1)
+    noise = [np.linalg.eigvalsh(np.corrcoef(rng.normal(size=(9, 301))))[::-1] for _ in range(2000)]
+    assert_allclose(found.thresholds, np.quantile(noise, 0.95, axis=0), atol=0.012)
+    assert_allclose(found.eigenvalues, np.linalg.eigvalsh(HS.corr())[::-1])
+    assert found.n_factors == 3
+    assert fa.parallel_analysis(random_parameters(200, 2, 0).simulate(50)).n_factors == 2
+
+
+@pytest.mark.parametrize("fault", [None, "gaps", "doublet", "tails"])
+def test_each_predictive_check_fires_only_on_its_own_fault(fault):
+    rows, rng = MODEL.simulate(600), np.random.default_rng(1)
+    if fault == "gaps":
+        rows = with_gaps(rows, 0.03)
+    if fault == "doublet":
+        rows[:, [1, 7]] += 0.5 * rng.normal(size=(600, 1))
+    if fault == "tails":
+        rows /= np.sqrt(rng.chisquare(12, (600, 1)) / 12)
+    checks = fa.predictive_checks(fa.sample(rows, 2, draws=400, chains=2, **QUIET), draws=200)
+    assert (checks.residuals_ok, checks.kurtosis_ok) == (fault != "doublet", fault != "tails")
+    assert ("between 1 and 7" in " ".join(checks.concerns)) == (fault == "doublet")
+    assert "residual" in str(checks)
+
+
+def test_methods_agree_when_the_data_are_many():
+    found = fa.compare_methods(MODEL.simulate(3000), 2, **QUIET)
+    assert list(found.overview.index) == ["ML", "MAP", "Laplace", "NUTS"]
+    assert found.overview["gap_from_nuts"].max() < 0.005
+    assert_allclose(found.widths[["ML", "Laplace"]], found.widths[["NUTS", "NUTS"]], rtol=0.12)
+    assert "Pareto k" in str(found)

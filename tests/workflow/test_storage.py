@@ -1,0 +1,87 @@
+from pathlib import Path
+
+import h5py
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from numpy.testing import assert_allclose
+
+import fa_pymc as fa
+from tests.helpers import BIFACTOR, HS, with_gaps
+
+FORMAT_1 = Path(__file__).parents[1] / "reference"
+TARGET = fa.Rotation("target", target=np.where(np.kron(np.eye(3), np.ones((3, 1))), np.nan, 0))
+
+
+@pytest.mark.parametrize(
+    "data, k, options",
+    [
+        (HS.rename(columns={"x1": "<b>é/$x$"}), 3, {"rotation": TARGET}),
+        (with_gaps(HS, 0.05), 2, {"priors": fa.Priors(0.5), "rotation": None}),
+        (HS, 3, {"pattern": BIFACTOR}),
+        (HS.head(7), 1, {"min_uniqueness": 0.01}),
+        (fa.Moments.from_covariance(HS.corr(), 301), 0, {}),
+    ],
+)
+def test_fits_round_trip(tmp_path, data, k, options):
+    fit = fa.fit(data, k, **options)
+    fa.save(fit, tmp_path / "fit.nc")
+    loaded = fa.load(tmp_path / "fit.nc")
+    pd.testing.assert_frame_equal(loaded.loadings, fit.loadings)
+    assert loaded.summary() == fit.summary()
+    assert str(loaded.standard_errors()) == str(fit.standard_errors())
+    assert str(fa.identify(loaded)) == str(fa.identify(fit))
+
+
+def test_posteriors_round_trip_over_their_own_file(tmp_path, hs_posterior):
+    fa.save(hs_posterior, path := tmp_path / "posterior.nc")
+    fa.save(fa.load(path), path)
+    assert fa.load(path).identical(hs_posterior)
+
+
+def test_format_1_still_opens():
+    fit, posterior = (fa.load(FORMAT_1 / f"format_1_{kind}.nc") for kind in ("fit", "posterior"))
+    rows = HS.mask(np.eye(301, 9, dtype=bool))
+    assert_allclose(fit.loadings, fa.fit(rows, 3, rotation="oblimin").loadings, atol=1e-5)
+    assert_allclose(
+        fa.log_likelihood(fit.parameters, fit.moments), fa.log_likelihood(fit.parameters, rows)
+    )
+    assert posterior.posterior["loadings"].shape == (2, 20, 6, 2)
+    for result in (fit, posterior):
+        assert fa.identify(result).n_structural == 0
+        assert fa.plots.intervals(fa.rotate(result, "promax")).viz["plot"].size > 1
+    plt.close("all")
+
+
+def test_bad_files(tmp_path, hs_fit):
+    fa.save(hs_fit, path := tmp_path / "fit.nc")
+    whole = path.read_bytes()
+    where = whole.index(hs_fit.point.uniquenesses.tobytes())
+    for damaged in (
+        whole[: len(whole) // 2],
+        b"",
+        b"text",
+        whole[:where] + b"\1\2\3" + whole[where + 3 :],
+    ):
+        path.write_bytes(damaged)
+        with pytest.raises(ValueError, match="damaged"):
+            fa.load(path)
+    path.write_bytes(whole)
+    with h5py.File(path, "r+") as file:
+        file.attrs["fa_pymc_format"] = 2
+    with pytest.raises(ValueError, match="format version 2"):
+        fa.load(path)
+
+
+def test_an_interrupted_save_leaves_the_old_file(tmp_path, hs_fit, monkeypatch):
+    def interrupted(self, path, **options):
+        path.write_text("half")
+        raise KeyboardInterrupt
+
+    (path := tmp_path / "fit.nc").write_text("old")
+    monkeypatch.setattr(xr.DataTree, "to_netcdf", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        fa.save(hs_fit, path)
+    assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [("fit.nc", "old")]
