@@ -29,6 +29,8 @@ fa.plots.profile(profiles, ax=axes[1, 0])
 fa.plots.ridge(posterior, "x3", ax=axes[1, 1])
 figure.savefig("ridge_study.png")
 
+fa.plots.orbit(posterior, ["x1", "x3"]).savefig("orbit.png")
+
 # 3. A triangular constraint asks the leading variables to tell the factors apart. Holzinger and
 # Swineford's three verbal tests cannot: they measure the same one.
 data = fa.datasets.holzinger_swineford()[["x4", "x5", "x6", "x1", "x2", "x3", "x7", "x8", "x9"]]
@@ -36,7 +38,6 @@ free = fa.sample(data, 3, progressbar=False)
 with warnings.catch_warnings():
     warnings.simplefilter("ignore", fa.ConvergenceWarning)  # printed below
     triangular = fa.sample(data, 3, pattern=np.tri(9, 3), progressbar=False)
-fa.plots.orbit(free).savefig("orbit.png")
 
 figure, axes = plt.subplots(1, 2, figsize=(9, 4.5), layout="constrained", sharex=True, sharey=True)
 for ax, (title, tree) in zip(axes, [("Triangular", triangular), ("Unconstrained, aligned", free)]):

@@ -1,7 +1,7 @@
 """A factor block in a model of your own: covariates in its mean, and an outcome on its factors.
 
 Eight of Holzinger and Swineford's tests measure three factors, given age and school. The ninth is
-regressed on the factors. Given the tests, a child's factors are Gaussian, so they are integrated out.
+regressed on the factors. Given the tests, a child's factors are Gaussian: they integrate out.
 """
 
 import arviz as az

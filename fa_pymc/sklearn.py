@@ -8,8 +8,8 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fa_pymc.core.criteria import Rotation
-from fa_pymc.core.likelihood import row_terms
 from fa_pymc.core.priors import Priors
+from fa_pymc.core.rows import terms_at
 from fa_pymc.data.arrays import Array
 from fa_pymc.workflow.fit import fit
 
@@ -67,7 +67,7 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
 
     def score_samples(self, X: Any) -> Array:
         """Each row's log-likelihood (n,)."""
-        return next(row_terms(self._rows(X), self.fit_.parameters.point.as_batch()))[1][0]
+        return terms_at(self._rows(X), self.fit_.parameters.point).log_density
 
     def score(self, X: Any, y: Any = None) -> float:
         """The mean log-likelihood per row."""

@@ -66,7 +66,7 @@ def match(loadings: Array, reference: Array) -> Array:
 
 
 def within_pattern(pattern: Array, s: int, turn: Callable[[Array], Array]) -> Array:
-    """M (s, k, k) that keeps a pattern's zeros: `turn` acts on each set of factors that share one."""
+    """M (s, k, k) that keeps a pattern's zeros: `turn` acts on each set of like factors."""
     k = pattern.shape[1]
     matrices = np.zeros((s, k, k))
     kinds = np.unique(pattern, axis=1, return_inverse=True)[1].ravel()

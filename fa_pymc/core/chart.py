@@ -1,7 +1,7 @@
 """Coordinates for the sampler in which the rotation is gone and the posterior is near N(0, I).
 
 Write Λ = Ψ̂^(1/2) U T Q, with U orthogonal and fixed, Q uniform over rotations, and the first
-`n_pinned` rows of T zero right of the diagonal. T then has the posterior's density at Λ = Ψ̂^(1/2) U T
+`n_pinned` rows of T zero right of the diagonal. T then has the posterior's density at Q = I
 times ∏ |Tᵢᵢ|^(k−i) over those rows. This is exact for any U and any number of pinned rows, so
 every choice below affects speed alone. Tᵢᵢ keeps its sign, since both signs give the same orbit.
 """
@@ -35,7 +35,7 @@ class Chart(NamedTuple):
     spread: Array  # (p, 1): Ψ̂^(1/2)
     left: Array  # (p, r); U = I + left rightᵀ
     right: Array
-    index: Array  # (p, k + 1): the entry of z behind each cell of the block
+    slot: Array  # (p, k + 1): the entry of z behind each cell of the block
     center: Array  # (p, k + 1)
     scale: Array  # (p, k + 1); 0 where T is fixed
     lean: Array  # (p, k + 1); with `shear`, how T follows a change in u
@@ -44,7 +44,7 @@ class Chart(NamedTuple):
 
     @property
     def size(self) -> int:
-        return len(self.knee) + np.count_nonzero(self.scale)
+        return len(self.knee) + int(np.count_nonzero(self.scale))
 
 
 def unfold(chart: Chart, z: Any, softplus: Callable[[Any], Any]) -> tuple[Point, Any, Any]:
@@ -53,7 +53,7 @@ def unfold(chart: Chart, z: Any, softplus: Callable[[Any], Any]) -> tuple[Point,
     moved = (moved + moved @ chart.u_right @ chart.u_left.T) * chart.u_scale
     drag = moved[..., None] * chart.lean
     drag = drag + chart.right @ (chart.left.T @ drag)
-    block = chart.center + chart.scale * z[..., chart.index] - chart.shear * drag
+    block = chart.center + chart.scale * z[..., chart.slot] - chart.shear * drag
     both = chart.spread * (block + chart.left @ (chart.right.T @ block))
     u = chart.u_center + moved
     return Point(both[..., :-1], chart.knee * softplus(u), both[..., -1]), block, u
@@ -77,7 +77,7 @@ def locate(chart: Chart, point: Point) -> Array:
         turn, triangle = np.linalg.qr(block[:k, :k].T)
         block[:, :k] = block[:, :k] @ (turn * np.copysign(1, triangle.diagonal()))
     free = chart.scale != 0
-    z[chart.index[free]] = (block - unfold(chart, z, np.exp)[1])[free] / chart.scale[free]
+    z[chart.slot[free]] = (block - unfold(chart, z, np.exp)[1])[free] / chart.scale[free]
     return z
 
 
@@ -137,10 +137,10 @@ def make_chart(problem: Problem, mode: Point, n_pinned: int, whiten: bool) -> Ch
                 values, u_right = np.linalg.eigh(tied)
                 u_left = u_right * (values**-0.5 - 1)
 
-    index = np.where(free, p - 1 + np.cumsum(free).reshape(free.shape), 0)
+    slot = np.where(free, p - 1 + np.cumsum(free).reshape(free.shape), 0)
     return Chart(
         *(u_center, u_information**-0.5, u_left, u_right, knees, spread, left, right),
-        *(index, center, free / np.sqrt(information), lean, shear, powers),
+        *(slot, center, free / np.sqrt(information), lean, shear, powers),
     )
 
 

@@ -48,7 +48,7 @@ def information(stack: Stack, point: Point, expected: bool = False) -> Array:
     def total(subscripts: str, a: Array, b: Array) -> Array:
         return np.einsum(subscripts, a, b, optimize=True)
 
-    ll, lu, lm = np.zeros((p, k, p, k)), np.zeros((p, k, p)), np.zeros((p, k, p))
+    ll, lu, lm = (np.zeros((p, k, *tail)) for tail in [(p, k), (p,), (p,)])
     uu, um, mm = np.zeros((3, p, p))
     for some in batches(len(counts), p * p):
         # Per pattern, the covariance part is the bilinear form ½ tr(K dΣ V dΣ) with K = Σ⁻¹.
@@ -62,7 +62,7 @@ def information(stack: Stack, point: Point, expected: bool = False) -> Array:
             lm += total("gil,ga->ial", K, pull @ loadings) + total("gla,gi->ial", KL, pull)
             um += total("gjl,gj->jl", K, pull)
         VL = V @ loadings
-        for (A, AL), (B, BL) in [((K, KL), (V, VL)), ((V, VL), (K, KL))]:
+        for A, AL, BL in [(K, KL, VL), (V, VL, KL)]:
             ll += total("gij,gab->iajb", A, loadings.T @ BL) + total("gib,gja->iajb", AL, BL)
             lu += total("gij,gja->iaj", A, BL)
         uu += total("gij,gij->ij", K, V)

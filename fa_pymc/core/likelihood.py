@@ -1,14 +1,12 @@
 """The log-likelihood and the analytic score equations, in O(pk) per stand-in row."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from fa_pymc.core.point import Point, Problem
 from fa_pymc.core.priors import MEAN_SCALE, loading_precision, log_prior_terms
-from fa_pymc.data.arrays import Array, batches
-from fa_pymc.data.blocks import find_patterns
+from fa_pymc.data.arrays import Array
 from fa_pymc.data.standardized import Stack, Standardized
 
 
@@ -43,13 +41,12 @@ def split_rows(
 
     The quadratic form is a sum of squares, which stays accurate for tiny uniquenesses.
     """
-    if parts.weights.shape[-2] == 1:
-        weights = parts.weights
-        factors = residuals @ parts.basis[..., 0, :, :] @ parts.root[..., 0, :, :].mT
+    if len(parts.weights) == 1:
+        weights, factors = parts.weights, residuals @ parts.basis[0] @ parts.root[0].T
     else:
-        weights, root = parts.weights[..., pattern, :], parts.root[..., pattern, :, :]
+        weights, root = parts.weights[pattern], parts.root[pattern]
         factors = np.matvec(root, np.vecmat((residuals * weights) @ loadings, root))
-    errors = residuals - factors @ loadings.mT
+    errors = residuals - factors @ loadings.T
     pulls = errors * weights
     return factors, pulls, np.vecdot(errors, pulls) + np.vecdot(factors, factors)
 
@@ -61,7 +58,7 @@ def evaluate(data: Standardized, point: Point) -> tuple[float, Point]:
     residuals = values - lever[:, None] * point.mean
     factors, pulls, distances = split_rows(residuals, point.loadings, parts, pattern)
     if point.uniquenesses.min() < 1e-9:
-        # Dividing by so small a ψ magnifies rounding; Λᵀ Σ⁻¹r must equal the factors, which undoes it.
+        # Dividing by so small a ψ magnifies rounding. One step toward ΛᵀΣ⁻¹r = factors undoes it.
         root = parts.root[pattern]
         defect = np.matvec(root, np.vecmat(pulls @ point.loadings - factors, root))
         pulls -= defect @ point.loadings.T * parts.weights[pattern]
@@ -122,22 +119,3 @@ def profile_mean(data: Standardized, point: Point) -> Point:
         LinearOperator(shape, information), target, rtol=1e-12, M=LinearOperator(shape, covariance)
     )
     return point._replace(mean=mean)
-
-
-def row_terms(rows: Array, draws: Point) -> Iterator[tuple[Array, Array, Array, Array]]:
-    """For `rows` (n, p) with NaN and a batch of s points, a chunk of points at a time.
-
-    Yields the chunk's positions, each row's log density (c, n), its expected factors (c, n, k)
-    and a root of their covariance (c, n, k, k).
-    """
-    seen = ~np.isnan(rows)
-    observed, pattern, _ = find_patterns(seen)
-    rows, constant = np.nan_to_num(rows), seen.sum(axis=1) * np.log(2 * np.pi)
-    s, _, k = draws.loadings.shape
-    size = max(rows.size, k * observed.size, len(rows) * k * k * (len(observed) > 1))
-    for some in batches(s, size, 2**17):
-        loadings, uniquenesses, mean = draws.take(some)
-        parts = condition(loadings[:, None], uniquenesses[:, None], observed)
-        factors, _, distances = split_rows(rows - mean[:, None], loadings, parts, pattern)
-        root = parts.root if len(observed) == 1 else parts.root[:, pattern]
-        yield some, -0.5 * (constant + parts.log_det[:, pattern] + distances), factors, root

@@ -92,7 +92,7 @@ def slope(scaled: Array, weights: Array, axes: Array, rotation: Rotation) -> tup
     matrix = np.linalg.inv(axes).mT
     value, gradient = criterion(rotated := scaled @ matrix)
     gradient = -matrix @ (gradient.mT @ rotated)
-    return value, gradient - axes * np.vecdot(axes, gradient, axis=-2)[..., None, :]
+    return value, gradient - axes * np.vecdot(axes.mT, gradient.mT)[..., None, :]
 
 
 def descend(
@@ -126,7 +126,8 @@ def descend(
         value, new = slope(scaled, weights, trial, rotation)
         accept = value <= level - 1e-4 * length * squares + 1e-14 * np.abs(level)
         change = new - gradient
-        secant = np.abs(_inner(trial - here, change)) / (_inner(change, change) + 1e-300)
+        bend = _inner(trial - here, change)
+        secant = np.where(bend > 0, bend / (_inner(change, change) + 1e-300), np.inf)
         length = np.where(accept, secant, length / 3)
         level = np.where(accept, 0.7 * level + 0.3 * value, level)
         here = np.where(accept[:, None, None], trial, here)
@@ -146,7 +147,7 @@ def _best_rotation(loadings: Array, rotation: Rotation) -> Array:
     axes, values = descend(loadings, starts, rotation, 1e-4)
     # Among equally good ends, the earliest: the choice must not hang on rounding.
     best = np.argmax(values <= values.min() + 1e-7 * (1 + abs(values.min())))
-    axes, _ = descend(loadings, axes[[best]], rotation, 1e-10)
+    axes, _ = descend(loadings, axes[[best]], rotation, 1e-9)
     if np.linalg.cond(axes[0]) > 1e6:
         raise ValueError(
             f"The {rotation.method} rotation merges two factors here. Use an orthogonal "
@@ -164,7 +165,8 @@ def _retract(axes: Array, step: Array, oblique: bool) -> Array:
 
 
 def _lengths(matrix: Array, axis: int) -> Array:
-    return np.sqrt(np.vecdot(matrix, matrix, axis=axis))
+    moved = np.moveaxis(matrix, axis, -1)
+    return np.sqrt(np.vecdot(moved, moved))
 
 
 def _inner(a: Array, b: Array) -> Array:

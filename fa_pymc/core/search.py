@@ -10,6 +10,7 @@ from fa_pymc.core.point import Point, Problem, Solution
 from fa_pymc.data.arrays import Array
 
 SMALL = 30  # up to this many variables, the usual start is never trusted alone
+CLEARLY_BETTER = 1e-5
 SAME = 1e-7  # optima whose objectives differ by less are counted as one
 
 
@@ -33,9 +34,12 @@ def tally(solutions: list[Solution]) -> Search:
             groups.append([])
         groups[-1].append(i)
     # On a ridge every start ends elsewhere. The earliest is the one that needs no random numbers.
-    optima, counts = [solutions[min(group)] for group in groups], [len(group) for group in groups]
+    optima, counts = (
+        [solutions[min(group)] for group in groups],
+        [len(group) for group in groups],
+    )
     lowest = solutions[ranked[0]]
-    if not optima or lowest.objective < optima[0].objective - 100 * SAME:
+    if not optima or lowest.objective < optima[0].objective - CLEARLY_BETTER:
         # An unfinished climb that already beats every optimum shows that none of them is the best.
         optima, counts = [lowest, *optima], [0, *counts]
     return Search(tuple(optima), tuple(counts), len(solutions))

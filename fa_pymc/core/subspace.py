@@ -30,7 +30,7 @@ def leading(data: Standardized, uniquenesses: Array, number: int) -> tuple[Array
 def solve(
     problem: Problem, start: Array, spare: int, max_iterations: int
 ) -> tuple[Solution, Array]:
-    """Iterate from ψ = `start` with at least `spare` extra vectors. Also returns their eigenvalues."""
+    """Iterate from ψ = `start` with `spare` extra vectors. Also returns the eigenvalues."""
     data, k = problem.data, problem.n_factors
     # BLAS kernels work in fours, so rounding the block up is free.
     proposal, block = start, _random_block(data, -(-(k + spare) // 4) * 4)

@@ -109,5 +109,7 @@ def _axes(point: Point, rotation: Rotation | None, matrix: Array) -> Array:
 def _derivatives(function: Callable[[Array], Array], directions: Array) -> Array:
     """Central differences of a batched function at zero, one row per direction."""
     step = 1e-6
-    runs = [step * directions[some] for some in batches(*directions.shape, 2**18)]
+    runs = [
+        step * directions[some] for some in batches(len(directions), directions.shape[1], 2**18)
+    ]
     return np.vstack([function(run) - function(-run) for run in runs]) / (2 * step)

@@ -35,7 +35,7 @@ def as_rows(data: Any) -> tuple[Array, Names]:
     if isinstance(data, pd.DataFrame):
         return _frame_values(data), as_names(data.columns)
     if np.ma.isMaskedArray(data):
-        data = data.astype(float).filled(np.nan)
+        data = np.ma.filled(data.astype(float), np.nan)
     values = np.asarray(data)
     if values.ndim != 2:
         received = f"shape {values.shape}" if values.ndim else f"a {type(data).__name__}"
@@ -59,9 +59,7 @@ def _frame_values(frame: pd.DataFrame) -> Array:
         if column.dtype.kind not in "biuf" and pd.api.types.infer_dtype(column.dropna()) not in real
     ]
     if others:
-        raise ValueError(
-            f"Columns that are not numeric: {listing(others)}. Drop them or convert them to numbers."
-        )
+        raise ValueError(f"Columns that are not numeric: {listing(others)}. Drop or convert them.")
     return frame.astype("Float64").to_numpy(dtype=float, na_value=np.nan)
 
 

@@ -43,9 +43,9 @@ def find_decimal(cells: Iterable[Any], default: str) -> str:
                 votes[marks[-1] if marks.count(marks[-1]) == 1 else _other(marks[-1])] += 1
     if any(votes.values()):
         return max(votes, key=votes.__getitem__)
-    if (text := doubtful.get(_other(default))) is not None:
+    if example := doubtful.get(_other(default)):
         raise ValueError(
-            f"{text} could have a decimal mark or a thousands separator. Say which with "
+            f"{example} could have a decimal mark or a thousands separator. Say which with "
             "--decimal (decimal= in Python): '.' or ','."
         )
     return default

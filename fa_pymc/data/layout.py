@@ -104,12 +104,16 @@ def _find_header(rows: Grid, filled: list[int], options: ReadOptions) -> int:
     typical = Counter(w for w, n in zip(words, numbers) if n).most_common(1)
     if not typical:
         raise ValueError("The file has no numbers. Check --delimiter (delimiter= in Python).")
-    # A header with some numeric names still has more words than the rows below it.
-    first = next(
-        i for i in range(len(rows))
-        if numbers[i] and (words[i] <= typical[0][0] or any(words[j] > words[i] and wide[j] for j in range(i)))
-        and (wide[i] or any(wide[:i]) or options.n_obs)
-    )  # fmt: skip
+
+    def holds_values(i: int) -> bool:
+        # A header with some numeric names still has more words than the rows below it.
+        below_words = any(wide[j] and words[j] > words[i] for j in range(i))
+        in_table = any(wide[: i + 1]) or options.n_obs
+        return bool(numbers[i] and in_table and (words[i] <= typical[0][0] or below_words))
+
+    first = next(filter(holds_values, range(len(rows))), None)
+    if first is None:
+        raise ValueError("Found no table. Give its --header-row (header_row= in Python).")
     above = [i for i in range(first) if wide[i]]
     if above:
         # Of equally full rows, one that an empty row sets apart is a title.

@@ -16,7 +16,7 @@ from fa_pymc.data.standardized import Stack
 from fa_pymc.graph.likelihood import total_log_likelihood
 
 _VECTORS = {"u_center", "u_scale", "knee", "lever", "pattern", "counts", "prior"}
-_INTEGERS = {"index", "pattern"}
+_INTEGERS = {"slot", "pattern"}
 
 
 def arguments(problem: Problem, chart: Chart) -> list[Array]:

@@ -9,6 +9,7 @@ import nutpie
 from threadpoolctl import threadpool_limits
 
 from fa_pymc.core.chart import Chart, locate, make_chart, points_at
+from fa_pymc.core.identification import find_directions
 from fa_pymc.core.point import Point, Problem
 from fa_pymc.data.arrays import Array
 from fa_pymc.model import density
@@ -57,19 +58,15 @@ class Run:
 def sample_posterior(
     problem: Problem,
     modes: list[Point],
-    regular: bool,
     settings: Settings,
     rng: np.random.Generator,
 ) -> Run:
-    """Run chains from `modes`, best first; again, more carefully, if they diverge or crawl.
-
-    `regular` says that the curvature at the mode shows no ridge or surplus factor.
-    """
+    """Run chains from `modes`, best first; again, more carefully, if they diverge or crawl."""
     loadings, uniquenesses, _ = modes[0]
     strengths = np.linalg.svd(loadings / np.sqrt(uniquenesses)[:, None], compute_uv=False) ** 2
     # Pinning a weak factor puts a pole of the Jacobian inside the posterior's bulk.
     careful = Plan(int(np.sum(strengths > 1.5)), True, 0.97, "draw_diag")
-    plan = Plan(len(strengths), True, 0.8, "diag") if regular and len(modes) == 1 else careful
+    plan = Plan(len(strengths), True, 0.8, "diag") if _is_regular(problem, modes) else careful
     cost = (problem.data.stack.values.size + 2000) * (problem.n_factors + 8)
     for n_runs in range(1, 6):
         run = replace(run_plan(problem, modes, plan, settings, rng), n_runs=n_runs)
@@ -91,6 +88,16 @@ def sample_posterior(
         if plan == run.plan or too_long or plan.thin * run.draws.loadings.size > _STORED:
             break
     return run
+
+
+def _is_regular(problem: Problem, modes: list[Point]) -> bool:
+    """One mode, whose curvature shows no ridge and no surplus factor."""
+    if len(modes) > 1 or problem.pattern is not None:
+        return False
+    if problem.data.n_variables > 1000:  # looking would cost more than trying the fast plan
+        return True
+    moves = find_directions(modes[0], problem.data.n_obs).moves
+    return all(move.kind == "rotational" for move in moves)
 
 
 def run_plan(

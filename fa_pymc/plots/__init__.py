@@ -1,4 +1,4 @@
-"""Figures. Each returns an ArviZ `PlotCollection`, and follows the current ArviZ or Matplotlib style.
+"""Figures. Each returns an ArviZ `PlotCollection`, in the current Matplotlib style.
 
 Pass `ax=` to draw into a figure of your own, or into a panel of one of ArviZ's.
 """

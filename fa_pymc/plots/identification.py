@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 from arviz_plots import PlotCollection
+from matplotlib.patches import Circle
 from matplotlib.ticker import MaxNLocator
 from scipy.special import chdtri
 
@@ -45,6 +46,10 @@ def orbit(
             y = values[:, j, 1] if k > 1 else psi[:, j]
             style = {"color": COLORS[i % 6], "marker": "os^Dv<"[i % 6], "linewidths": 0}
             handles.append(panel.scatter(values[:, j, 0], y, s=9, alpha=0.5, **style))
+            if k > 1:  # the orbit's radius; with more than two factors, draws fall inside it
+                radius = np.linalg.norm(values[:, j], axis=1).mean()
+                panel.add_patch(Circle((0, 0), radius, fill=False, color=COLORS[i % 6], lw=0.6))
+        panel.locator_params(nbins=5)
         vertical = "standardised loading on F2" if k > 1 else "standardised uniqueness"
         panel.set(title=title, xlabel="standardised loading on F1", ylabel=vertical, aspect="equal")
         panel.set(xlim=(-1.05, 1.05), ylim=(-1.05 if k > 1 else 0, 1.05))

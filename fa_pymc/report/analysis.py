@@ -22,6 +22,7 @@ from fa_pymc.workflow import printing
 from fa_pymc.workflow.checks import predictive_checks
 from fa_pymc.workflow.diagnose import diagnose
 from fa_pymc.workflow.evaluate import classify
+from fa_pymc.workflow.findings import Identification
 from fa_pymc.workflow.fit import ConvergenceWarning
 from fa_pymc.workflow.identify import identify
 from fa_pymc.workflow.posterior import Posterior, standardized_draws
@@ -73,20 +74,13 @@ def analyze(
     failures = [
         f"{name}: {failure}" for name, check in checked.items() for failure in check.failures
     ]
-    loose = listing(found.unidentified + found.weak)
     verdict = [
         f"CROSS-CHECK FAILED. {'; '.join(failures)}."
         if failures
         else "All cross-checks passed: PyMC and SciPy agree, and so do the gradients.",
         f"The maximum-likelihood fit is {'a ' * (kind.kind != 'not stationary')}{kind.kind}.",
         *fit.notes,
-        *(
-            [f"Overfactored: the draws support {count(found.n_supported, 'factor')}."]
-            * found.overfactored
-        ),
-        f"The data do not pin down the uniquenesses of {loose}."
-        if loose
-        else "The model is identified, up to rotation.",
+        *_identification_verdict(found),
         mixing.verdict,
         *(checks.concerns if checks else []),
         *source_sentences(source),
@@ -149,6 +143,17 @@ def analyze(
     }
     title = f"Factor analysis with {count(n_factors, 'factor')}, {printing.orientation(fit)}"
     return Document(title, sections, facts, not failures), fit, posterior
+
+
+def _identification_verdict(found: Identification) -> list[str]:
+    lines = []
+    if found.overfactored:
+        lines.append(f"Overfactored: the draws support {count(found.n_supported, 'factor')}.")
+    if loose := listing(found.unidentified + found.weak):
+        lines.append(f"The data do not pin down the uniquenesses of {loose}.")
+    elif found.n_structural:
+        lines.append("The data do not determine the loadings, even up to rotation.")
+    return lines or ["The model is identified, up to rotation."]
 
 
 def _cross_checks(checked: dict[str, Verification]) -> Section:

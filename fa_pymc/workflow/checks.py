@@ -7,8 +7,9 @@ import pandas as pd
 import xarray as xr
 
 from fa_pymc import display
-from fa_pymc.core.likelihood import row_terms, score_matrix
+from fa_pymc.core.likelihood import score_matrix
 from fa_pymc.core.point import Point
+from fa_pymc.core.rows import terms_at
 from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array, as_integer
 from fa_pymc.data.blocks import find_patterns
@@ -99,9 +100,7 @@ def predictive_checks(
         stack = Stack(np.nan_to_num(values), np.ones(n), pattern, observed * 1.0, counts * 1.0)
         spread = point.precisions() ** -0.5
         residuals = (score_matrix(stack, point) * np.outer(spread, spread))[first, second]
-        one = point.as_batch()
-        peak, density = (next(row_terms(x, one))[1] for x in (values * 0 + point.mean, values))
-        distances = 2 * (peak - density)
+        distances = terms_at(values, point).distance
         return residuals * n / together, float(np.mean(distances**2) / np.mean(distances) ** 2)
 
     size = len(points.mean)

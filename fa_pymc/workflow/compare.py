@@ -71,11 +71,11 @@ def compare(
             "covariance. Give the rows, or compare by AIC and BIC with loo=False."
         )
     ks = sorted({as_integer(k, "n_factors", 0) for k in wanted})
-    largest = make_problem(moments, ks[-1], as_priors(priors, required=True))
+    make_problem(moments, ks[-1], as_priors(priors, required=True))
     if loo:
         limits.check_draws(4 * chains * draws * moments.n_obs, "Lower draws, or pass loo=False.")
     options = {"draws": draws, "tune": tune, "chains": chains, "cores": cores}
-    task = partial(_one, moments, rows, largest.priors, seed, progressbar and not executor, options)
+    task = partial(_one, moments, rows, priors, seed, progressbar and not executor, options)
     records, scores = zip(*run_all(task, ks, executor))
     table = pd.DataFrame(records, pd.Index(ks, name="n_factors"))
     if loo:

@@ -25,7 +25,8 @@ class Direction(display.Printable):
     uniquenesses : array (p,)
         The move, in the data's units.
     information : float
-        As a share of that about a uniqueness with everything else known.
+        As a share of that about a uniqueness with everything else known. NaN for a factor
+        that is surplus in the light of the data, though not empty.
     spread_to_prior, spread_to_pinned : float
         From a posterior: its standard deviation along this direction, over the prior's and over
         that of such a pinned-down uniqueness at this n.
@@ -40,6 +41,11 @@ class Direction(display.Printable):
     spread_to_pinned: float = nan
 
     @property
+    def is_exact(self) -> bool:
+        """Whether Σ does not change at all."""
+        return self.information == 0
+
+    @property
     def advice(self) -> str:
         """What this direction means, and what to do about it."""
         who, size = listing(self.variables), len(self.variables)
@@ -49,6 +55,8 @@ class Direction(display.Printable):
             return (
                 "Rotating the factors changes nothing; a rotation criterion picks one orientation."
             )
+        if self.kind == "singular" and not self.is_exact:
+            return f"A surplus factor, mostly on {who}, fits no more than noise would. Drop it."
         if self.kind == "singular":
             return "A surplus factor has no loadings, and could take over any uniqueness. Drop it."
         if not self.uniquenesses.any():
@@ -81,7 +89,7 @@ class Identification(display.Printable):
     Attributes
     ----------
     directions : tuple of Direction
-        A basis of the rotational, structural and weak ones, and one for each empty factor.
+        A basis of the rotational, structural and weak ones, and one for each surplus factor.
     n_singular : int
         The dimensions that empty factors add to the null space of the Jacobian of Σ.
     spectrum : Series (p,)
@@ -119,7 +127,8 @@ class Identification(display.Printable):
     def unidentified(self) -> list[Any]:
         """The variables whose uniquenesses Σ does not determine."""
         moving = [d for d in self.of_kind("structural") if d.uniquenesses.any()]
-        moved = {name for d in moving + self.of_kind("singular") for name in d.variables}
+        moving += [d for d in self.of_kind("singular") if d.is_exact]
+        moved = {name for d in moving for name in d.variables}
         return [name for name in self.names if name in moved]
 
     @property
@@ -158,15 +167,17 @@ class Identification(display.Printable):
                 f"Overfactored: only {self.n_supported} of {count(self.n_factors, 'factor')} "
                 "can be told from a surplus one. Use fewer."
             )
-        advice = list(dict.fromkeys(d.advice for d in self.directions if d.kind != "rotational"))
+        kinds = "structural", "singular", "weak"
+        advice = list(dict.fromkeys(d.advice for kind in kinds for d in self.of_kind(kind)))
         if not advice:
             known = "" if self.n_obs is None else ", and these data pin each one down"
             advice = [f"Every uniqueness is identified{known}."]
+        deletion = "holds" if self.anderson_rubin else "fails"
         return [
             *lines,
             *advice[:5],
             f"Degrees of freedom: {self.degrees_of_freedom} (at least 0 is necessary, not "
-            f"sufficient). Anderson–Rubin row deletion {'holds' if self.anderson_rubin else 'fails'}"
+            f"sufficient). Anderson–Rubin row deletion {deletion}"
             " (sufficient, not necessary).",
         ]
 

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from fa_pymc.core.likelihood import row_terms
 from fa_pymc.core.point import Point, factor_names
 from fa_pymc.core.priors import MEAN_SCALE, SCALE_RATE, SCALE_SHAPE, log_prior_terms
+from fa_pymc.core.rows import row_terms
 from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array, as_integer, batches
 from fa_pymc.display import listing
@@ -117,10 +117,9 @@ def factor_scores(
         roots = np.linalg.cholesky(merge_chains(group["factor_correlation"].to_numpy()))
     loadings = merge_chains(group["loadings"].to_numpy()) / read.scale[:, None] @ roots
     scores = np.empty((s, len(values), k))
-    for some, _, factors, root in row_terms(values, read.draws._replace(loadings=loadings)):
-        scores[some] = (factors + np.matvec(root, rng.standard_normal(factors.shape))) @ roots[
-            some
-        ].mT
+    for some, _, _, location, root in row_terms(values, read.draws._replace(loadings=loadings)):
+        white = location + rng.standard_normal(location.shape)
+        scores[some] = np.matvec(root, white) @ roots[some].mT
     coords = {dim: group[dim] for dim in DRAWS} | {"row": labels, "factor": factor_names(k)}
     return dataset({"scores": ((*DRAWS, "row", "factor"), read.by_chain(scores))}, **coords)[
         "scores"
@@ -134,8 +133,8 @@ def _log_likelihood(read: Posterior) -> Array:
         np.empty((len(read.draws.mean), len(rows))),
         ~np.isnan(rows) @ np.log(read.scale),
     )
-    for some, density, _, _ in row_terms(rows, read.draws):
-        values[some] = density - units
+    for terms in row_terms(rows, read.draws):
+        values[terms.positions] = terms.log_density - units
     return read.by_chain(values)
 
 

@@ -7,8 +7,15 @@ import numpy as np
 import pandas as pd
 
 from fa_pymc.core.curvature import degrees_of_freedom
-from fa_pymc.core.identification import Move, find_directions, gain_needed, row_deletion_holds
+from fa_pymc.core.identification import (
+    MOVED,
+    Move,
+    find_directions,
+    gain_needed,
+    row_deletion_holds,
+)
 from fa_pymc.core.point import Point, Problem
+from fa_pymc.core.rotation import canonical
 from fa_pymc.core.solve import solve
 from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array, Names, as_integer
@@ -75,11 +82,11 @@ def _of_fit(fit: Fit) -> Identification:
     stack = None
     if not data.is_complete and fit.point.ravel().size <= limits.DENSE_PARAMETERS:
         stack = None if (data.stack.observed.T @ data.stack.observed).all() else data.stack
-    found = _at_point(fit.oriented.rescaled(data.scale), fit.names, fit.n_obs, pattern, stack)
+    point = fit.oriented.rescaled(data.scale)
+    found = _at_point(point, fit.names, fit.n_obs, pattern, stack)
     if pattern is not None:
         return found
-    supported = _supported(replace(fit.problem, priors=None))
-    return replace(found, n_supported=min(supported, found.n_supported))
+    return _with_surplus(found, point, _supported(replace(fit.problem, priors=None)))
 
 
 def _of_posterior(tree: Any) -> Identification:
@@ -93,9 +100,9 @@ def _of_posterior(tree: Any) -> Identification:
     psi = draws.uniquenesses.mean(axis=0)
     supported = k
     if read.pattern is None:
-        # The point that stands for the draws is the factor model nearest to their mean Σ.
-        mean = Moments.from_covariance(common + np.diag(psi), max(n, 2)).standardized
+        mean = Moments.from_covariance(common + np.diag(psi), n).standardized
         supported = _supported(Problem(mean, k))
+        # The point that stands for the draws keeps the leading part of their mean ΛΛᵀ.
         values, vectors = np.linalg.eigh(common / np.sqrt(np.outer(psi, psi)))
         loadings = np.sqrt(psi)[:, None] * (vectors * np.sqrt(values.clip(0)))[:, : -k - 1 : -1]
     else:
@@ -103,7 +110,8 @@ def _of_posterior(tree: Any) -> Identification:
             tree.posterior["loadings"].mean(("chain", "draw")).to_numpy() / read.scale[:, None]
         )
     center = Point(loadings, psi, np.zeros(p))
-    found = _at_point(center.rescaled(read.scale), read.names, n, read.pattern)
+    point = center.rescaled(read.scale)
+    found = _with_surplus(_at_point(point, read.names, n, read.pattern), point, supported)
 
     precisions = center.precisions()
     prior_sd = np.sqrt(read.priors.uniqueness_shape) / read.priors.uniqueness_rate
@@ -120,7 +128,18 @@ def _of_posterior(tree: Any) -> Identification:
         of_prior = sd / float(prior_sd * np.linalg.norm(weights))
         return replace(direction, spread_to_prior=of_prior, spread_to_pinned=sd / np.sqrt(2 / n))
 
-    directions = tuple(map(with_spread, found.directions))
+    return replace(found, directions=tuple(map(with_spread, found.directions)))
+
+
+def _with_surplus(found: Identification, point: Point, supported: int) -> Identification:
+    """Add, for each factor that only fits noise, the direction that hands its variance to ψ."""
+    surplus = []
+    for axis in canonical(point.loadings, point.uniquenesses).T[supported : found.n_supported]:
+        column = point.loadings @ axis
+        shares = column**2 / point.variances()
+        names = tuple(found.names[j] for j in np.flatnonzero(shares > MOVED * shares.max()))
+        surplus.append(Direction("singular", names, -np.outer(column, axis), 2 * column**2, np.nan))
+    directions = (*found.directions, *surplus)
     return replace(found, directions=directions, n_supported=min(supported, found.n_supported))
 
 

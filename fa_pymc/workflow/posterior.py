@@ -128,9 +128,16 @@ def build_tree(
     size = len(flat.mean)
     turns = within_pattern(problem.free, size, lambda alike: haar(rng, (size,), len(alike)))
     posterior = Posterior(
-        *((shape[0], shape[1]), flat._replace(loadings=flat.loadings @ turns), reference.names),
-        *(data.n_obs, data.center, data.scale, priors, problem.pattern),
-        *(reference.point.unit_variance(), None),
+        shape=shape,
+        draws=flat._replace(loadings=flat.loadings @ turns),
+        names=reference.names,
+        n_obs=data.n_obs,
+        center=data.center,
+        scale=data.scale,
+        priors=priors,
+        pattern=problem.pattern,
+        reference=reference.point.unit_variance(),
+        rows=None,
     )
     raw = Point(*map(posterior.by_chain, posterior.draws.rescaled(data.scale, data.center)))
     factors, vector = factor_names(problem.n_factors), (*DRAWS, "indicator")

@@ -53,8 +53,8 @@ def notes(fit: Any) -> list[str]:
     if len(optima := fit.optima) > 1:
         heights, counts = optima.to_numpy().T
         found.append(
-            f"{len(optima)} local optima met. {counts[0]:.0f} of {fit.n_starts} starts reached this "
-            f"one; the next is {heights[0] - heights[1]:.3g} lower in log density."
+            f"{len(optima)} local optima met. {counts[0]:.0f} of {fit.n_starts} starts reached "
+            f"this one; the next is {heights[0] - heights[1]:.3g} lower in log density."
         )
     if isinstance(reason := fit.moments.saturated, str):
         found.append(f"The discrepancy and the tests of fit are unavailable: {reason}.")

@@ -13,7 +13,7 @@ from fa_pymc.core.criteria import Rotation
 from fa_pymc.core.curvature import degrees_of_freedom
 from fa_pymc.core.point import STATIONARY, Point, Problem, factor_names
 from fa_pymc.core.priors import Priors
-from fa_pymc.core.scores import factor_scores
+from fa_pymc.core.rows import factor_scores
 from fa_pymc.data.arrays import Array, Names
 from fa_pymc.data.moments import Moments
 from fa_pymc.workflow import printing

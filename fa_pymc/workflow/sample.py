@@ -12,7 +12,6 @@ from threadpoolctl import threadpool_limits
 
 from fa_pymc.core.ascent import climb, starting_point
 from fa_pymc.core.criteria import Rotation
-from fa_pymc.core.identification import find_directions
 from fa_pymc.core.laplace import laplace_draws
 from fa_pymc.core.likelihood import log_density
 from fa_pymc.core.point import Point, Problem
@@ -72,7 +71,7 @@ def sample(
     """
     moments = as_moments(data)
     problem = make_problem(moments, n_factors, as_priors(priors, required=True), pattern=pattern)
-    options = {"draws": draws, "tune": tune, "chains": chains, "cores": cores}
+    options: dict[str, Any] = {"draws": draws, "tune": tune, "chains": chains, "cores": cores}
     tree = run_nuts(moments, problem, raw_rows(data), rotation, random_seed, progressbar, **options)
     if not tree.attrs["mixed_well"]:
         warnings.warn(diagnose(tree).verdict, ConvergenceWarning, stacklevel=2)
@@ -99,14 +98,11 @@ def run_nuts(
 
     # nutpie needs a tuning step, and the graph a factor: here, one with no free loading.
     settings = Settings(int(draws), max(int(tune), 1), int(chains), cores, bool(progressbar))
-    modes, regular = setup.modes, p > limits.DENSE_VARIABLES // 5
-    if not regular:
-        moves = find_directions(modes[0], moments.n_obs, problem.pattern).moves
-        regular = all(move.kind == "rotational" for move in moves) and problem.pattern is None
+    modes = setup.modes
     if k == 0:
         problem = replace(problem, n_factors=1, pattern=np.zeros((p, 1), dtype=bool))
         modes = [modes[0]._replace(loadings=np.zeros((p, 1)))]
-    run = sample_posterior(problem, modes, regular, settings, setup.rng)
+    run = sample_posterior(problem, modes, settings, setup.rng)
     attrs = {
         "sampler": "NUTS (nutpie)",
         "sampler_plan": str(run.plan),

@@ -127,9 +127,14 @@ def _fit_from_tree(tree: xr.DataTree) -> Fit:
     if rotation and rotation.target is not None:
         rotation = replace(rotation, target=np.array(rotation.target))
     fit = Fit(
-        *(moments, problem, Point(*(arrays[name] for name in Point._fields)), rotation),
-        *(settings["engine"], *arrays["figures"].tolist(), settings["n_starts"], arrays["optima"]),
-        settings["is_standardized"],
+        moments,
+        problem,
+        Point(*(arrays[name] for name in Point._fields)),
+        rotation,
+        log_likelihood=float(arrays["figures"][0]),
+        stationarity=float(arrays["figures"][1]),
+        found=arrays["optima"],
+        **{key: settings[key] for key in ("engine", "n_starts", "is_standardized")},
     )
     # The saved orientation stands, even if a later release would search for it differently.
     vars(fit)["matrix"] = arrays["rotation_matrix"]

@@ -129,7 +129,7 @@ def check_gradients(
     graph: optimize.Graph, optimum: Point, rng: np.random.Generator
 ) -> pd.DataFrame:
     problem = graph.problem
-    n, (p, k) = problem.data.n_obs, optimum.loadings.shape
+    n, p, k = problem.data.n_obs, problem.data.n_variables, problem.n_factors
     away = [
         Point(
             rng.normal(0, 0.6, (p, k)) * problem.free,

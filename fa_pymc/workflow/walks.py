@@ -98,7 +98,7 @@ def walk(
         moved = np.abs(direction.uniquenesses) / problem.data.variance
         lead = int(moved.argmax()) if moved.any() else moments.names.index(direction.variables[0])
         path = _path(problem, point, lead)
-        allowed = chdtri(1, 0.05) / moments.n_obs if direction.kind == "weak" else 1e-10
+        allowed = 1e-10 if direction.is_exact else chdtri(1, 0.05) / moments.n_obs
         values = np.linspace(*path.reach(allowed), steps + 2)[1:-1]
         coordinate, positions = _uniqueness(moments, lead, values)
         points = [solution.point for solution in path.along(values)]
@@ -108,7 +108,7 @@ def walk(
 
 
 def profile(fit: Fit, variable: Any, *, prob: float = 0.95, steps: int = 30) -> Profile:
-    """The likelihood of one uniqueness with all else re-fitted, from the floor to past the interval."""
+    """The likelihood of one uniqueness with all else re-fitted, from the floor up."""
     if not isinstance(fit, Fit) or fit.priors is not None:
         raise ValueError("profile needs a maximum-likelihood Fit: call fit without priors.")
     moments, problem, point = _setting(fit, None)
@@ -121,7 +121,10 @@ def profile(fit: Fit, variable: Any, *, prob: float = 0.95, steps: int = 30) -> 
     points = [solution.point for solution in path.along(values)]
     found = _walk(moments, *_uniqueness(moments, j, values), points)
     estimate, low, high = np.array([path.start, lower, upper]) * problem.data.variance[j]
-    return Profile(*vars(found).values(), estimate, (low, high), prob, lower <= problem.floor)
+    floored = lower <= problem.floor
+    return Profile(
+        **vars(found), estimate=estimate, interval=(low, high), prob=prob, reaches_floor=floored
+    )
 
 
 def _setting(result: Fit | Parameters, pattern: Any) -> tuple[Moments, Problem, Point]:

@@ -53,7 +53,7 @@ def test_the_charts_density_is_the_posterior_times_the_volume(
     for z in np.random.default_rng(0).normal(size=(4, chart.size)):
         point = points_at(chart, z)
         tangents = list(numeric_jacobian(lambda v: points_at(chart, v).ravel(), z))
-        for a, b in [(a, b) for a in range(n_pinned) for b in range(a + 1, 3)]:
+        for a, b in zip(*np.triu_indices(n_pinned, 1, 3)):
             turn = np.zeros((3, 3))
             turn[a, b], turn[b, a] = 1, -1
             tangents.append(np.pad((point.loadings @ turn).ravel(), (0, 18)))

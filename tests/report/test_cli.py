@@ -125,7 +125,8 @@ def test_bad_input_is_one_line(run, table, arguments, message):
 def test_fit_loads_neither_pymc_nor_arviz(table):
     script = (
         "import atexit, sys; from fa_pymc.cli import main;"
-        "atexit.register(lambda: print({'pymc', 'pytensor', 'arviz', 'matplotlib'} & set(sys.modules)));"
+        "heavy = {'pymc', 'pytensor', 'arviz', 'matplotlib'};"
+        "atexit.register(lambda: print(heavy & set(sys.modules)));"
         "main()"
     )
     done = subprocess.run(

@@ -93,6 +93,7 @@ def test_holzinger_swineford_supports_three_factors(hs_fit, hs_posterior):
     for result in (fa.fit(HS, 5), fa.sample(HS, 5, draws=500, **QUIET)):
         found = fa.identify(result)
         assert (found.n_supported, found.overfactored) == (3, True)
+        assert len(found.of_kind("singular")) == 2
 
 
 def test_variables_never_observed_together_leave_a_direction_open():

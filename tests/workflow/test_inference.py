@@ -44,7 +44,7 @@ def test_errors_and_indices_match_lavaan(case):
         assert_allclose(ours, value, rtol=1e-5, atol=1e-9, err_msg=key)
 
 
-@pytest.mark.parametrize("rotation", [None, "varimax", "oblimin", "promax"])
+@pytest.mark.parametrize("rotation", [None, "varimax", "oblimin", "promax", "geomin"])
 def test_errors_are_those_of_refitting_a_perturbed_covariance(rotation):
     """The delta method through the whole estimator, with the Wishart covariance of S."""
     sigma = fa.fit(HS.iloc[:, :6], 2).covariance.to_numpy()
@@ -62,7 +62,7 @@ def test_errors_are_those_of_refitting_a_perturbed_covariance(rotation):
             fit.factor_correlation.iloc[0, 1],
         ]
 
-    slopes = numeric_jacobian(estimates, sigma, 1e-3)
+    slopes = numeric_jacobian(estimates, sigma, 1e-4)
     expected = np.sqrt(np.diag(slopes.T @ np.kron(sigma, sigma) @ slopes) * 2 / 301)
     errors = refit(sigma).standard_errors()
     ours = np.r_[

@@ -1,0 +1,21 @@
+# Times an R peer on a file of rows, and prints JSON: Rscript peers.R JOB FILE K [STARTS]
+arguments <- commandArgs(TRUE)
+rows <- as.matrix(read.csv(arguments[2], header = FALSE, na.strings = "nan"))
+k <- as.integer(arguments[3])
+timed <- function(call, repeats) min(replicate(repeats, { began <- Sys.time(); call(); as.numeric(Sys.time() - began, units = "secs") }))
+set.seed(1)
+result <- switch(arguments[1],
+  factanal = {
+    call <- function() factanal(rows, k, control = list(nstart = as.integer(arguments[4])))
+    list(seconds = timed(call, 20), discrepancy = call()$criteria[[1]])
+  },
+  lavaan = {
+    call <- function() lavaan::efa(as.data.frame(rows), nfactors = k, missing = "ml", rotation = "varimax", se = "none", output = "lavaan")
+    list(seconds = timed(call, 3), log_likelihood = lavaan::fitMeasures(call(), "logl")[[1]])
+  },
+  mcmc = {
+    loadNamespace("MCMCpack")
+    seconds <- timed(function() draws <<- MCMCpack::MCMCfactanal(rows, k, burnin = 500, mcmc = 10000, L0 = 1, verbose = 0), 1)
+    list(seconds = seconds, draws = matrix(draws, nrow(draws)))
+  })
+cat(jsonlite::toJSON(result, auto_unbox = TRUE, digits = 12))
