@@ -91,7 +91,7 @@ def fit(
 @app.command()
 def analyze(
     context: typer.Context, file: File, factors: Factors, rotation: Turn = "varimax",
-    min_uniqueness: Floor = 1e-6, draws: Draws = 1000, tune: Tune = 400, chains: Chains = 4,
+    min_uniqueness: Floor = 1e-6, draws: Draws = 1000, tune: Tune = 300, chains: Chains = 4,
     seed: Seed = 0, as_json: Json = False, report: Report = None, export: Export = None,
     save: Save = None, columns: Columns = None, exclude: Exclude = None, n_obs: NObs = None,
     ddof: Ddof = 0, encoding: Encoding = "utf-8-sig", delimiter: Delimiter = None,
@@ -123,7 +123,7 @@ def compare(
     context: typer.Context, file: File,
     factors: Annotated[str, Option("--factors", "-k", help="A list or a range: 1,2,3 or 1-5.")],
     fast: Annotated[bool, Option("--fast", help="Skip sampling and LOO; rank by BIC.")] = False,
-    draws: Draws = 1000, tune: Tune = 400, chains: Chains = 4, seed: Seed = 0,
+    draws: Draws = 1000, tune: Tune = 300, chains: Chains = 4, seed: Seed = 0,
     as_json: Json = False, columns: Columns = None, exclude: Exclude = None, n_obs: NObs = None,
     ddof: Ddof = 0, encoding: Encoding = "utf-8-sig", delimiter: Delimiter = None,
     decimal: Decimal = None, header_row: HeaderRow = None, sheet: Sheet = None,

@@ -34,12 +34,9 @@ def tally(solutions: list[Solution]) -> Search:
             groups.append([])
         groups[-1].append(i)
     # On a ridge every start ends elsewhere. The earliest is the one that needs no random numbers.
-    optima, counts = (
-        [solutions[min(group)] for group in groups],
-        [len(group) for group in groups],
-    )
+    optima, counts = [solutions[min(group)] for group in groups], [*map(len, groups)]
     lowest = solutions[ranked[0]]
-    if not optima or lowest.objective < optima[0].objective - CLEARLY_BETTER:
+    if not optima or optima[0].objective - lowest.objective > CLEARLY_BETTER:
         # An unfinished climb that already beats every optimum shows that none of them is the best.
         optima, counts = [lowest, *optima], [0, *counts]
     return Search(tuple(optima), tuple(counts), len(solutions))
@@ -50,7 +47,7 @@ def is_clear(point: Point, values: Array) -> bool:
     k = point.loadings.shape[1]
     if k == 0:
         return True
-    wide = len(values) > k and values[k - 1] > 2 * max(values[k], 1)
+    wide = len(values) > k and values[k - 1] > 2 * np.maximum(values[k], 1)
     return bool(wide and (point.uniquenesses * point.precisions()).min() > 0.25)
 
 

@@ -37,9 +37,14 @@ def row_log_likelihood(
     constant = log_det + pt.sum(observed * (pt.log(uniquenesses) + LOG_TWO_PI), axis=-1)
     if pattern is not None:
         weights, root, constant = weights[pattern], root[pattern], constant[pattern]
-    residuals = rows - mean
-    factors = _expected_factors(residuals, loadings, weights, root)
-    return -0.5 * (constant + _squares(residuals, loadings, weights, factors))
+    if weights.ndim == 1 and loadings.ndim == 2:
+        # Projecting rows and mean apart spares three n × p temporaries, which cost more than
+        # the arithmetic. The rounding that it adds to z enters the result only when squared.
+        pull = loadings * weights[:, None]
+        factors = (rows @ pull - mean @ pull) @ root.T @ root
+    else:
+        factors = _expected_factors(rows - mean, loadings, weights, root)
+    return -0.5 * (constant + _squares(rows - mean, loadings, weights, factors))
 
 
 def total_log_likelihood(

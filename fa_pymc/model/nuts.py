@@ -66,7 +66,7 @@ def sample_posterior(
     strengths = np.linalg.svd(loadings / np.sqrt(uniquenesses)[:, None], compute_uv=False) ** 2
     # Pinning a weak factor puts a pole of the Jacobian inside the posterior's bulk.
     careful = Plan(int(np.sum(strengths > 1.5)), True, 0.97, "draw_diag")
-    plan = Plan(len(strengths), True, 0.8, "diag") if _is_regular(problem, modes) else careful
+    plan = Plan(len(strengths), True, 0.7, "diag") if _is_regular(problem, modes) else careful
     cost = (problem.data.stack.values.size + 2000) * (problem.n_factors + 8)
     for n_runs in range(1, 6):
         run = replace(run_plan(problem, modes, plan, settings, rng), n_runs=n_runs)

@@ -41,7 +41,7 @@ def compare(
     loo: bool = True,
     priors: Priors = DEFAULT_PRIORS,
     draws: int = 1000,
-    tune: int = 400,
+    tune: int = 300,
     chains: int = 4,
     cores: int | None = None,
     random_seed: Seed = 0,

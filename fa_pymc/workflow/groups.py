@@ -15,7 +15,7 @@ from fa_pymc.workflow.inputs import Seed, as_rng, rows_for
 from fa_pymc.workflow.posterior import DRAWS, MATRIX, Posterior, dataset, merge_chains, row_labels
 
 GROUPS = ("log_likelihood", "log_prior", "posterior_predictive", "prior_predictive")
-SMALL_LIKELIHOOD = 12e6  # values, about 100 MB
+SMALL_LIKELIHOOD = 5e6  # values: 40 MB
 SMALL_PREDICTIVE = 1e6
 PREDICTIVE_DRAWS = 100
 
@@ -25,7 +25,7 @@ def extend(
 ) -> xr.DataTree:
     """A copy of a posterior with more of ArviZ's groups.
 
-    `sample` adds by itself the log prior, the log-likelihood up to 12 million values, and 100
+    `sample` adds by itself the log prior, the log-likelihood up to 5 million values, and 100
     predictive draws of each kind up to a million values.
 
     Parameters

@@ -50,7 +50,7 @@ def sample(
     priors: Priors = DEFAULT_PRIORS,
     rotation: str | Rotation | None = "varimax",
     draws: int = 1000,
-    tune: int = 400,
+    tune: int = 300,
     chains: int = 4,
     cores: int | None = None,
     random_seed: Seed = 0,
@@ -86,7 +86,7 @@ def run_nuts(
     random_seed: Seed,
     progressbar: bool,
     draws: int = 1000,
-    tune: int = 400,
+    tune: int = 300,
     chains: int = 4,
     cores: int | None = None,
 ) -> xr.DataTree:
@@ -116,7 +116,7 @@ def run_nuts(
 
 
 def check_sampling(
-    p: int, k: int, draws: int = 1000, tune: int = 400, chains: int = 4, cores: int | None = None
+    p: int, k: int, draws: int = 1000, tune: int = 300, chains: int = 4, cores: int | None = None
 ) -> None:
     # Each kept draw is held about six times over while it is mapped, rotated and aligned.
     copies = 6 * as_integer(draws, "draws", 1) + 2 * as_integer(tune, "tune", 0)
