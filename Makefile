@@ -19,7 +19,7 @@ lint: $(READY)
 
 # Builds the manual into site/, and runs the code in it, in the README and in examples/.
 docs: $(READY)
-	$(BIN)/mkdocs build --strict --quiet
+	$(BIN)/mkdocs build --strict --config-file .mkdocs.yml
 	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 2 -m docs
 
 test-install: $(READY)

@@ -186,6 +186,8 @@ def _read(context: typer.Context, announce: Callable[[str], None], keep_cells: f
 
 
 def _rotation(name: str) -> Any:
+    if name.lower() == "target":
+        raise ValueError("A target rotation needs a matrix: use fa_pymc.rotate in Python.")
     return None if name.lower() == "none" else as_rotation(name.lower())
 
 

@@ -76,7 +76,10 @@ class Rotation:
             (self.epsilon > 0, "epsilon above 0"),
             (self.power > 1, "power above 1"),
             (self.method != "promax" or self.oblique, "oblique=True for promax"),
-            ((self.method == "target") == (self.target is not None), "target= with 'target' only"),
+            (
+                (self.method == "target") == (self.target is not None),
+                "a target= matrix if, and only if, it is 'target'",
+            ),
         ]:
             if not fine:
                 raise ValueError(f"A rotation needs {need}.")

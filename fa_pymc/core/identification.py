@@ -19,6 +19,7 @@ from fa_pymc.data.standardized import Stack
 NULL = 1e-10  # information, as a share of a pinned-down uniqueness's, that counts as none
 EMPTY_FACTOR = 1e-7  # ΛᵀΨ⁻¹Λ below this in some direction makes Λ rank-deficient
 LEVEL = 0.001  # of the tests for weak directions and for a factor's support
+FEW_ROWS = 4  # information worth fewer rows than this is weak, whatever its source
 MOVED = 0.2  # a weak direction names the variables that move by this share of the most
 
 
@@ -100,7 +101,8 @@ def find_directions(
         for i in np.flatnonzero(~null & (spectrum < 0.5)):
             change = reduction.follow(vectors[:, i] / precisions)
             noise = 2 * np.sum(change.T @ outside @ change * reduction.wobble) / n_obs
-            weak[i] = spectrum[i] < noise * chdtri(p - rank, LEVEL) / (p - rank)
+            expected = noise * chdtri(p - rank, LEVEL) / (p - rank)
+            weak[i] = spectrum[i] < max(expected, FEW_ROWS / n_obs)
     for kind, chosen, cut in [("structural", null, 1e-4), ("weak", weak, MOVED)]:
         for vector in _simplest_basis(vectors[:, chosen]).T:
             change, size = vector / precisions, np.abs(vector)

@@ -13,7 +13,8 @@ from fa_pymc.data.saturated import em_steps
 from fa_pymc.data.standardized import SINGULAR, Standardized
 from fa_pymc.display import count, listing
 
-NEARLY_SINGULAR = 5e-5  # a total rounded to two decimals lands here; real tables rarely do
+NEARLY_SINGULAR = 5e-5  # real tables rarely come this near to a dependence
+ROUNDED = 0.01  # a coarsely rounded total does, and is known by its items' equal weights
 
 
 def check_fittable(moments: Moments) -> None:
@@ -41,13 +42,16 @@ def check_fittable(moments: Moments) -> None:
             f"Columns {named(pair)} are copies or multiples of each other, which makes the "
             "likelihood unbounded. Drop one of them."
         )
-    columns, left = _dependence(data)
+    columns, weights, left = _dependence(data)
     if left < SINGULAR:
         raise ValueError(
             f"Columns {named(columns)} are linearly dependent, as a total is on its items, so "
             "their errors cannot be independent. Drop the derived column."
         )
-    if left < NEARLY_SINGULAR and data.n_obs > 2 * data.n_variables:
+    suspect = left < NEARLY_SINGULAR or (
+        left < ROUNDED and _is_total(weights / data.scale[columns])
+    )
+    if suspect and data.n_obs > 2 * data.n_variables:
         warnings.warn(
             f"Columns {named(columns)} are almost linearly dependent, as a rounded total is on "
             "its items. If one is derived from the others, drop it: it distorts the factors.",
@@ -100,26 +104,36 @@ def _copies_with_gaps(data: Standardized) -> Array | None:
     return None
 
 
-def _dependence(data: Standardized) -> tuple[Array, float]:
-    """The columns nearest to a linear dependence, and the variance that their combination keeps."""
-    none = np.arange(0), 1.0
+def _is_total(weights: Array) -> bool:
+    """Whether a combination, in the data's units, is one column against a sum or mean of others."""
+    sizes = np.sort(np.abs(weights))
+    sizes, m = sizes / np.median(sizes), len(sizes) - 1
+    return m > 1 and any(np.allclose(sizes, [1] * m + [last], rtol=0.2) for last in (1, m))
+
+
+def _dependence(data: Standardized) -> tuple[Array, Array, float]:
+    """The columns nearest to a linear dependence, their weights, and the variance left in it."""
+    none = np.arange(0), np.zeros(0), 1.0
     p = data.n_variables
-    if data.n_obs <= p or (data.is_complete and data.pivots.min() > p * NEARLY_SINGULAR):
+    if data.n_obs <= p:
         return none
     if data.is_complete:
-        matrix = data.dense()
+        # Among very many variables small eigenvalues are usual, and finding them is slow.
+        matrix, near = data.dense(), ROUNDED if p <= 150 else NEARLY_SINGULAR
+        if data.pivots.min() > p * near:
+            return none
         with suppress(np.linalg.LinAlgError):  # settles it at a tenth of the eigenvalues' cost
-            np.linalg.cholesky(matrix - NEARLY_SINGULAR * np.eye(p))
+            np.linalg.cholesky(matrix - near * np.eye(p))
             return none
     else:
         matrix = deque(islice(em_steps(data), 25), maxlen=1)[0].covariance
     spectrum, vectors = np.linalg.eigh(matrix)
-    weights = np.linalg.norm(vectors[:, spectrum <= max(spectrum[0], SINGULAR)], axis=1)
+    sizes = np.linalg.norm(vectors[:, spectrum <= max(spectrum[0], SINGULAR)], axis=1)
+    cut = 1e-4 if spectrum[0] < SINGULAR else 0.02 if spectrum[0] < NEARLY_SINGULAR else 0.05
+    columns = np.flatnonzero(sizes > cut * sizes.max())
     if data.is_complete:
-        cut = 1e-4 if spectrum[0] < SINGULAR else 0.02
-        return np.flatnonzero(weights > cut * weights.max()), spectrum[0]
+        return columns, vectors[columns, 0], spectrum[0]
     # EM only suggests the columns. The rows that observe them all decide.
-    columns = np.flatnonzero(weights > 0.02 * weights.max())
     values, lever, pattern, observed, _ = data.stack
     whole = observed[:, columns].all(axis=1)[pattern]
     values, lever = values[whole][:, columns], lever[whole]
@@ -128,4 +142,5 @@ def _dependence(data: Standardized) -> tuple[Array, float]:
     covariance = (values.T @ values - np.outer(lever @ values, lever @ values) / n) / n
     if covariance.diagonal().min() < NEARLY_SINGULAR:
         return none
-    return columns, np.linalg.eigvalsh(covariance)[0]
+    spectrum, vectors = np.linalg.eigh(covariance)
+    return columns, vectors[:, 0], spectrum[0]

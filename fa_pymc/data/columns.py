@@ -12,9 +12,10 @@ from fa_pymc.data.layout import Layout, ReadOptions
 from fa_pymc.display import listing, visible
 
 _IDENTIFIER = re.compile(
-    r"(?i:id|index|row|row.?(names?|numbers?|no|id)|no\.?|nr\.?|#|case|obs|subject|participant|"
-    r"respondent|.*[\s_.]id|unnamed: ?\d+|\.\.\.\d+)|.*[a-z]I[dD]|"
+    r"(?i:index|row|row.?(names?|numbers?|no|id)|no\.?|nr\.?|#|case|obs|subject|participant|"
+    r"respondent)|.*[a-z]I[dD]"
 )
+_ALWAYS_IDENTIFIER = re.compile(r"(?i)id|.*[\s_.]id|unnamed: ?\d+|\.\.\.\d+|")
 _SUMMARY = re.compile(r"(?i)(grand )?totals?:?|sum|mean|average")
 
 
@@ -70,7 +71,10 @@ def _role(name: str, numbers: pd.Series, words: pd.Series, options: ReadOptions)
     values = numbers.dropna()
     if options.columns is not None:
         return "variable"
-    if len(values) >= 3 and values.is_unique and (values % 1 == 0).all():
+    whole = len(values) >= 3 and (values % 1 == 0).all()
+    if whole and _ALWAYS_IDENTIFIER.fullmatch(name):  # stacked tables repeat their numbers
+        return "row numbers"
+    if whole and values.is_unique:
         counting = len(values) >= 10 and values.iloc[0] in (0, 1) and (values.diff()[1:] == 1).all()
         if counting or _IDENTIFIER.fullmatch(name):
             return "row numbers"

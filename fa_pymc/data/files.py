@@ -16,7 +16,15 @@ import pandas as pd
 
 from fa_pymc.data.cells import MISSING
 from fa_pymc.data.columns import numeric_chunks
-from fa_pymc.data.layout import Layout, ReadOptions, find_delimiter, find_layout, split
+from fa_pymc.data.layout import (
+    BLANKS,
+    Layout,
+    ReadOptions,
+    find_delimiter,
+    find_layout,
+    kind_of_space,
+    split,
+)
 from fa_pymc.data.matrices import read_matrix
 from fa_pymc.data.moments import Moments
 from fa_pymc.display import listing, visible
@@ -141,22 +149,28 @@ def _text(path: Path, options: ReadOptions) -> tuple[Layout, Iterator[pd.DataFra
     if lines and re.fullmatch(r'"?sep=."?\s*', lines[0]):  # Excel's hint
         lines[0] = "\n"
     delimiter = options.delimiter or find_delimiter(lines)
+    delimiter = kind_of_space(lines) if delimiter == " " else delimiter
     semicolons = delimiter == ";" and any(";" in line for line in lines)
     layout = find_layout(split(lines, delimiter), options, "," if semicolons else ".")
-    width = len(layout.names)
+    width, words = len(layout.names), [*MISSING, *options.missing]
+    absent = dict.fromkeys(range(width + 1), words)
+    # Between aligned columns an empty cell leaves no trace, except that its row comes up short.
+    aligned = delimiter == BLANKS and options.n_obs is None
+    if aligned:
+        absent[width - 1] = [word for word in words if word]
 
     def chunks() -> Iterator[pd.DataFrame]:
         with pd.read_csv(
             path,
-            sep=r"\s+" if delimiter == " " else delimiter,
+            sep=delimiter,
             encoding=options.encoding,
             decimal=layout.decimal,
             skiprows=layout.skip,
             header=None,
             names=range(width + 1),  # one spare, or pandas may drop a surplus field in silence
-            na_values=[*MISSING, *options.missing],
+            na_values=absent,
             keep_default_na=False,
-            skipinitialspace=True,
+            skipinitialspace=delimiter != " ",
             skip_blank_lines=False,
             low_memory=False,
             chunksize=max(CHUNK_CELLS // width, 100),
@@ -167,10 +181,17 @@ def _text(path: Path, options: ReadOptions) -> tuple[Layout, Iterator[pd.DataFra
                 if spare.any() or not isinstance(chunk.index, pd.RangeIndex):
                     line = layout.skip + start + spare.argmax() + 1
                     raise csv.Error(f"line {line} has more than the header's {width} fields")
+                if aligned and (short := _cut_short(chunk, width)).any():
+                    line = layout.skip + short.idxmax() + 1
+                    raise csv.Error(f"line {line} has too few fields: write NA for a missing value")
                 start += len(chunk)
                 yield chunk
 
     return layout, chunks()
+
+
+def _cut_short(chunk: pd.DataFrame, width: int) -> pd.Series:
+    return (chunk[width - 1] == "") & chunk.iloc[:, : width - 1].notna().any(axis=1)
 
 
 def _workbook(path: Path, options: ReadOptions) -> tuple[Layout, Iterator[pd.DataFrame]]:

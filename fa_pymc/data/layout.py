@@ -11,6 +11,8 @@ from fa_pymc.data.cells import find_decimal, is_missing, is_number, tidy
 
 type Grid = list[list[Any]]
 
+BLANKS = r"\s+"  # the delimiter of columns aligned with spaces
+
 
 @dataclass(frozen=True)
 class ReadOptions:
@@ -44,9 +46,15 @@ class Layout:
 
 
 def split(lines: list[str], delimiter: str) -> Grid:
-    if delimiter == " ":
-        lines = [line.strip() for line in lines]
-    return list(csv.reader(lines, delimiter=delimiter, skipinitialspace=True))
+    if delimiter == BLANKS:
+        return list(csv.reader(map(str.strip, lines), delimiter=" ", skipinitialspace=True))
+    return list(csv.reader(lines, delimiter=delimiter, skipinitialspace=delimiter != " "))
+
+
+def kind_of_space(lines: list[str]) -> str:
+    """One space, if that gives rows of one length where runs of spaces do not: cells are empty."""
+    single, runs = ({len(row) for row in split(lines, d)[1:] if any(row)} for d in (" ", BLANKS))
+    return " " if len(single) == 1 < len(runs) else BLANKS
 
 
 def find_delimiter(lines: list[str]) -> str:
@@ -118,8 +126,11 @@ def _find_header(rows: Grid, filled: list[int], options: ReadOptions) -> int:
     if above:
         # Of equally full rows, one that an empty row sets apart is a title.
         return 1 + max(above, key=lambda i: (filled[i], filled[i + 1] > 0, -i))
-    counting = [cell for cell in rows[first] if cell] == [str(j) for j in range(filled[first])]
-    if counting and filled[first] > 3:  # as pandas writes an unnamed array
+    numbered = [cell for cell in rows[first] if cell]
+    from_zero, from_one = (numbered == [str(j + a) for j in range(len(numbered))] for a in (0, 1))
+    if options.n_obs and (from_zero or from_one) and sum(map(bool, filled[first:])) > len(numbered):
+        return first + 1  # a matrix with numbered columns
+    if from_zero and (len(numbered) > 3 or not rows[first][0]):  # as pandas writes an array
         return first + 1
     if first and filled[first - 1] == 1 and len(rows[first]) == 2:  # one column, split in two?
         return first

@@ -31,7 +31,7 @@ def read_matrix(cells: pd.DataFrame, layout: Layout, options: ReadOptions) -> Mo
             )
     names, labels = [names[j] for j in table], [word.strip() for word in parsed[0][1]]
     if len(labels) == len(names):
-        if not layout.skip:
+        if not layout.skip or all(name.isdigit() for name in names):
             names = labels
         elif sorted(labels) == sorted(names) and len(set(names)) == len(names):
             table = table.iloc[[labels.index(name) for name in names]]

@@ -75,6 +75,8 @@ class Moments(display.Printable):
         """
         ddof = as_integer(ddof, "ddof", 0)
         n_obs = as_integer(n_obs, "n_obs", max(2, ddof + 1))
+        if isinstance(S, pd.DataFrame) and S.index.is_unique and set(S.index) == set(S.columns):
+            S = S.loc[S.columns]
         values, names = as_rows(S if isinstance(S, pd.DataFrame) else np.atleast_2d(S))
         covariance = _checked_covariance(values.astype(float), names) * ((n_obs - ddof) / n_obs)
         if isinstance(mean, pd.Series) and set(mean.index) == set(names):
@@ -115,11 +117,15 @@ class Moments(display.Printable):
 
     @property
     def covariance(self) -> Array:
-        """Covariance (p, p) with divisor n. With missing cells, its maximum-likelihood estimate."""
+        """Covariance (p, p) with divisor n.
+
+        With missing cells, its maximum-likelihood estimate; NaN for pairs never observed together.
+        """
         data = self.standardized
         if data.is_complete and self.blocks:
             return self.blocks[0].covariance.copy()
         matrix = data.dense() if data.is_complete else self._estimates.covariance
+        matrix = np.where(data.unpaired(), np.nan, matrix) if data.n_unpaired else matrix
         return matrix * np.outer(data.scale, data.scale)
 
     @cached_property

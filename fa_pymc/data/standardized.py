@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fa_pymc.data.arrays import Array
+from fa_pymc.data.arrays import Array, batches
 from fa_pymc.data.blocks import Block, find_patterns
 
 SINGULAR = 1e-10  # a share of variance below this counts as none
@@ -74,6 +74,17 @@ class Standardized:
             np.vstack([*(block.observed for block in self.blocks), patterns]).astype(float),
             np.array([*(block.count for block in self.blocks), *counts], dtype=float),
         )
+
+    def unpaired(self, columns: Array | slice = slice(None)) -> Array:
+        """True (·, p) for the pairs that no row observes together: nothing is known of them."""
+        return self.stack.observed[:, columns].T @ self.stack.observed == 0
+
+    @cached_property
+    def n_unpaired(self) -> int:
+        p = self.n_variables
+        if self.is_complete or self.stack.observed.all(axis=1).any():
+            return 0
+        return sum(int(self.unpaired(some).sum()) for some in batches(p, p)) // 2
 
     def multiply(self, vectors: Array) -> Array:
         """R @ vectors (p, m), without forming R if the data are wide.

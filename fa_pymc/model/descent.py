@@ -7,10 +7,11 @@ import numpy as np
 from scipy.optimize import minimize
 
 from fa_pymc.data.arrays import Array
+from fa_pymc.display import listing
 
 type Loss = Callable[[Array], tuple[float, Array]]
 
-SAME = 1e-6  # losses that differ by less belong to one mode
+SAME = 1e-6  # losses that differ by less are equal
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,14 +23,21 @@ class Minimum:
     flat: Array
     weights: Array
     at_bound: Array
+    spread: Array
+
+    def holds(self, x: Array, loss: float) -> bool:
+        """Whether another end point is this one: as high, and as near unless this one is flat."""
+        near = (np.abs(x - self.x) < 0.1 * self.spread) | self.at_bound
+        return bool(abs(loss - self.loss) < SAME and (self.flat.size or near.all()))
 
 
 def descend(
-    loss: Loss, x: Array, bounded: Array, max_iterations: int, known: list[Minimum]
+    loss: Loss, x: Array, names: Array, bounded: Array, max_iterations: int, known: list[Minimum]
 ) -> Minimum | str:
     """The minimum reached from `x`, which may be a `known` one; or why there is none.
 
-    `bounded` marks the coordinates whose infinities stand for a bound of some variable.
+    `names` has each coordinate's variable. `bounded` marks those whose
+    infinities stand for a bound of some variable.
     """
     basis, spread, left = None, None, max_iterations
     for attempt in range(20):
@@ -37,28 +45,41 @@ def descend(
             return "the log density or its gradient is not finite"
         if left <= 0:
             return "the iteration budget ran out (raise max_iterations)"
-        x, used = _quasi_newton(loss, x, basis, min(left, 1000))
+        x, used = _quasi_newton(loss, x, basis, min(left, 100 * 3**attempt))
         left -= max(used, 1)
         value, gradient = loss(x)
         for minimum in known:
-            if abs(minimum.loss - value) < SAME:
+            if minimum.holds(x, value):
                 return minimum
         hessian = _hessian(loss, x, spread)
+        # Far out on a transformed scale, a steady pull outward is a pole at the variable's bound.
+        far = bounded & (np.abs(x) > 12)
+        pulled = far & (gradient * np.sign(x) < -0.01)
+        if pulled.any() and (attempt > 1 or not _finite(value, hessian)):
+            return f"the density is unbounded at a bound of {listing(dict.fromkeys(names[pulled]))}"
         if not _finite(value, hessian):
-            return "the gradient is not finite beside the point reached"
+            culprits = names[far if far.any() else ~np.isfinite(hessian.diagonal())]
+            return (
+                f"the gradient is not finite beside the {listing(dict.fromkeys(culprits))} reached"
+            )
 
         # A transform flattens the loss near a bound, whichever way it truly slopes there.
-        at_bound = np.zeros(len(x), dtype=bool)
         far = bounded & (np.abs(x) > 6) & (np.abs(hessian.diagonal()) < 1e-3)
         moves = [np.eye(1, len(x), i)[0] * np.sign(x[i]) for i in np.flatnonzero(far)]
         inward = [x + move * (size - x @ move) for move in moves for size in (15, 10, 6, 3, 0)]
         if (better := _better(loss, value, inward)) is not None:
             x, basis = better, None
             continue
-        for move in moves:
-            at_bound |= (move != 0) & (loss(x - move * (x @ move))[0] > value + SAME)
-        hessian[at_bound] = hessian[:, at_bound] = 0
-        hessian[at_bound, at_bound] = 1  # held by its bound, which is no flat direction
+        outward = _endless(loss, x, value, hessian)
+        at_bound = np.abs(outward) > 1e-3
+        if (at_bound & ~bounded).any():
+            who = listing(dict.fromkeys(names[at_bound & ~bounded]))
+            return f"the density only rises as {who} goes to infinity (give it a proper prior)"
+        # What a bound holds is no flat direction.
+        hessian += np.outer(outward, outward)
+        hessian[np.diag_indices(len(x))] += at_bound & (
+            np.abs(hessian.diagonal() - outward**2) < 1e-3
+        )
 
         diagonal = np.abs(hessian.diagonal())
         spread = np.where(diagonal > 1e-200, diagonal, 1.0) ** -0.5
@@ -77,7 +98,9 @@ def descend(
                 x = better
                 continue
         if decrement < (1e-10 if attempt < 2 else 1e-6):
-            return Minimum(x, value, spread[:, None] * axes[:, flat], axes[:, flat], at_bound)
+            return Minimum(
+                x, value, spread[:, None] * axes[:, flat], axes[:, flat], at_bound, spread
+            )
         # Rounding in the loss stops a line search before the gradient is as small as it can be.
         newton = x - basis @ np.where(curvatures > 1e-4, slopes / np.sqrt(floored), 0)
         x = newton if loss(newton)[0] < value + SAME else x
@@ -91,6 +114,16 @@ def _finite(value: float, array: Array) -> bool:
 def _better(loss: Loss, value: float, candidates: list[Array]) -> Array | None:
     values = np.nan_to_num([value - 1e-8, *(loss(x)[0] for x in candidates)], nan=np.inf)
     return candidates[values.argmin() - 1] if values.argmin() else None
+
+
+def _endless(loss: Loss, x: Array, value: float, hessian: Array) -> Array:
+    """The unit direction in which `x` has run out onto a plateau, or zero if it has not."""
+    curvatures, axes = np.linalg.eigh(hessian)
+    level = axes[:, np.abs(curvatures) < 1e-6]
+    out = level @ (x @ level)
+    if np.linalg.norm(out) > 3 and loss(x + out)[0] < value + SAME < loss(x - out)[0] - 1e-3:
+        return out / np.linalg.norm(out)
+    return np.zeros_like(x)
 
 
 def _quasi_newton(loss: Loss, x: Array, basis: Array | None, iterations: int) -> tuple[Array, int]:

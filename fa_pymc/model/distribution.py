@@ -68,6 +68,13 @@ class FactorNormal(Continuous):
                 observed = as_rows(observed)[0]
             # PyMC would impute the NaN in an array, but it passes a tensor through untouched.
             observed = pt.constant(np.ma.filled(np.ma.array(observed, float, True), np.nan), name)
+        loadings = args[1] if len(args) > 1 else kwargs.get("loadings")
+        if observed is not None and loadings is not None and observed.ndim:
+            widths = observed.type.shape[-1], *pt.as_tensor(loadings).type.shape[-2:-1]
+            if None not in widths and len(set(widths)) > 1:
+                raise ValueError(
+                    f"observed has {widths[0]} columns, but loadings has {widths[1]} rows."
+                )
         return super().__new__(cls, name, *args, observed=observed, **kwargs)
 
     @classmethod
@@ -115,5 +122,5 @@ def _holds_nan(variable: Variable) -> bool:
     if not isinstance(variable, Tensor) or variable.dtype[:5] != "float":
         return False
     if isinstance(variable, SharedVariable):
-        return bool(np.isnan(variable.get_value(borrow=True)).any())
+        return bool(np.isnan(np.ma.getdata(variable.get_value(borrow=True))).any())
     return isinstance(variable, Constant) and bool(np.isnan(variable.data).any())

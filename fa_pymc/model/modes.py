@@ -31,14 +31,14 @@ class Mode(display.Printable):
     logp : float
         Without transform Jacobians, as in `pm.find_MAP`.
     n_starts : int
-        How many starts ended at this height.
+        How many starts ended here; on a flat mode, at this height.
     flat_directions : tuple of dict
         A basis of the directions without curvature. Each maps the free variables that it moves
         to their change, on the unconstrained scale.
     at_bound : tuple of str
         The variables with an entry at a bound of its prior.
     others : tuple of Mode
-        The lower modes met.
+        The other modes met, best first.
     failures : dict
         Why starts ended at no mode, and how many did.
     """
@@ -124,6 +124,8 @@ def find_map(
     transformed = [
         model.rvs_to_transforms[model.values_to_rvs[v]] is not None for v in model.value_vars
     ]
+    names = {value.name: model.values_to_rvs[value].name for value in model.value_vars}
+    labels = np.repeat(list(names.values()), sizes)
     ends: list[Minimum | str] = []
     with threadpool_limits(1), np.errstate(all="ignore"):
         for i in range(as_integer(n_starts, "n_starts", 1)):
@@ -132,7 +134,7 @@ def find_map(
                 if np.isfinite(loss(x)[0]):
                     break
             known = [end for end in ends if isinstance(end, Minimum)]
-            ends.append(descend(loss, x, np.repeat(transformed, sizes), budget, known))
+            ends.append(descend(loss, x, labels, np.repeat(transformed, sizes), budget, known))
     failures = dict(Counter(end for end in ends if isinstance(end, str)))
     minima = Counter(end for end in ends if isinstance(end, Minimum))
     if not minima:
@@ -142,7 +144,6 @@ def find_map(
     report = model.compile_fn(
         outputs, inputs=model.value_vars, on_unused_input="ignore", mode="FAST_COMPILE"
     )
-    names = {value.name: model.values_to_rvs[value].name for value in model.value_vars}
 
     def unravel(vector: Array) -> dict[str, Array]:
         return DictToArrayBijection.rmap(RaveledVars(vector, center.point_map_info))

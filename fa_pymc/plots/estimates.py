@@ -55,7 +55,7 @@ def intervals(result: Any, *, prob: float = 0.9, ax: Any = None) -> PlotCollecti
         lower, upper = middle - reach, middle + reach
     else:
         draws = standardized_draws(result)["loadings"]
-        lower, middle, upper = draws.quantile([tail, 0.5, 1 - tail], ("chain", "draw")).to_numpy()
+        lower, middle, upper = np.quantile(draws.to_numpy(), [tail, 0.5, 1 - tail], axis=(0, 1))
         names = draws["indicator"].to_numpy()
     p, k = _shape(middle)
     columns = min(k, 5)

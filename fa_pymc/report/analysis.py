@@ -31,8 +31,6 @@ from fa_pymc.workflow.rotate import rotate
 from fa_pymc.workflow.sample import check_sampling, sample
 from fa_pymc.workflow.verify import GRADIENT_TOLERANCE, Verification, verify
 
-DRAWS = ("chain", "draw")
-
 
 def analyze(
     source: Source,
@@ -209,19 +207,14 @@ def _wandering(posterior: xr.DataTree) -> pd.DataFrame:
 
 
 def _posterior_estimates(posterior: xr.DataTree) -> dict[str, pd.DataFrame]:
-    draws = standardized_draws(posterior)[["loadings", "uniquenesses"]]
-    summaries = {
-        "mean": draws.mean(DRAWS),
-        "lower": draws.quantile(0.05, DRAWS),
-        "upper": draws.quantile(0.95, DRAWS),
-    }
-    return {
-        name: part["loadings"]
-        .to_pandas()
-        .assign(uniqueness=part["uniquenesses"].to_numpy())
-        .rename_axis(None)
-        for name, part in summaries.items()
-    }
+    draws = standardized_draws(posterior)
+    values = np.concatenate(
+        [draws["loadings"], draws["uniquenesses"].to_numpy()[..., None]], axis=-1
+    )
+    lower, upper = np.quantile(values, [0.05, 0.95], axis=(0, 1))
+    labels = draws["indicator"].to_numpy(), [*draws["factor"].to_numpy(), "uniqueness"]
+    summaries = {"mean": values.mean(axis=(0, 1)), "lower": lower, "upper": upper}
+    return {name: pd.DataFrame(part, *labels) for name, part in summaries.items()}
 
 
 def _with_intervals(estimates: dict[str, pd.DataFrame]) -> pd.DataFrame:

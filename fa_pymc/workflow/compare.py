@@ -34,6 +34,13 @@ from fa_pymc.workflow.replicates import run_all
 DEFAULT_PRIORS = Priors()
 
 
+class Comparison(pd.DataFrame):
+    """A DataFrame that wraps in a terminal, where pandas would hide the middle columns."""
+
+    def __repr__(self) -> str:
+        return str(self.to_string(float_format=display.figure, na_rep="-", line_width=100))
+
+
 def compare(
     data: Any,
     n_factors: Iterable[int],
@@ -92,8 +99,7 @@ def compare(
             f"With k = {display.listing(failed)} a fit or its chains did not converge: see flags."
         )
         warnings.warn(message, ConvergenceWarning, stacklevel=2)
-    table.attrs["data"] = moments.describe()
-    return table.sort_values(order, kind="stable")
+    return Comparison(table.sort_values(order, kind="stable"))
 
 
 def _one(

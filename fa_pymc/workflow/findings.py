@@ -63,9 +63,14 @@ class Direction(display.Printable):
             return (
                 f"The loadings of {who} can move alone: observe more pairs, or fix more loadings."
             )
+        if size == 1 and nearly:
+            return (
+                f"The uniqueness of {who} is barely determined: it almost alone defines a factor, "
+                "or is seldom observed. Add indicators or rows, or drop a factor."
+            )
         if size == 1:
             return (
-                f"{who}{nearly} alone defines a factor: its variance is determined, but the split "
+                f"{who} alone defines a factor: its variance is determined, but the split "
                 f"between loading and uniqueness is {verdict}. Add indicators or drop a factor."
             )
         if size == 2:

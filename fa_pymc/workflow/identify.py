@@ -70,18 +70,26 @@ def _at_point(
 
     spectrum = pd.Series(found.spectrum, found.kinds)
     df = degrees_of_freedom(np.ones((p, k), dtype=bool) if pattern is None else pattern)
+    if stack is not None:
+        df -= int(np.sum(stack.observed.T @ stack.observed == 0)) // 2
     return Identification(
         *(names, k, tuple(map(labelled, found.moves)), found.n_singular, spectrum),
         *(df, row_deletion_holds(unit.loadings), found.rank, pattern is not None, n_obs),
     )
 
 
+def _if_uneven(stack: Stack, k: int) -> Stack | None:
+    """The missing-cell patterns, if some pair is seen so seldom that they change the answer."""
+    p = stack.observed.shape[1]
+    if p > limits.DENSE_VARIABLES or p * (k + 2) > limits.DENSE_PARAMETERS:
+        return None
+    together = stack.observed.T * stack.counts @ stack.observed
+    return stack if together.min() < stack.counts.sum() / 4 else None
+
+
 def _of_fit(fit: Fit) -> Identification:
     data, pattern = fit.problem.data, fit.problem.pattern
-    # Which cells are missing matters only if some pair of variables is never seen together.
-    stack = None
-    if not data.is_complete and fit.point.ravel().size <= limits.DENSE_PARAMETERS:
-        stack = None if (data.stack.observed.T @ data.stack.observed).all() else data.stack
+    stack = None if data.is_complete else _if_uneven(data.stack, fit.n_factors)
     point = fit.oriented.rescaled(data.scale)
     found = _at_point(point, fit.names, fit.n_obs, pattern, stack)
     if pattern is not None:
@@ -111,7 +119,10 @@ def _of_posterior(tree: Any) -> Identification:
         )
     center = Point(loadings, psi, np.zeros(p))
     point = center.rescaled(read.scale)
-    found = _with_surplus(_at_point(point, read.names, n, read.pattern), point, supported)
+    stack = None
+    if read.rows is not None and np.isnan(read.rows).any():
+        stack = _if_uneven(Moments.from_chunks([read.rows]).standardized.stack, k)
+    found = _with_surplus(_at_point(point, read.names, n, read.pattern, stack), point, supported)
 
     precisions = center.precisions()
     prior_sd = np.sqrt(read.priors.uniqueness_shape) / read.priors.uniqueness_rate

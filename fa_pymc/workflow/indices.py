@@ -9,7 +9,6 @@ from fa_pymc import display
 from fa_pymc.core.point import Point, to_objective
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.moments import Moments
-from fa_pymc.data.saturated import Saturated
 
 
 @dataclass(frozen=True, repr=False)
@@ -64,7 +63,8 @@ class Indices(display.Printable):
             "rmsea": "RMSEA {rmsea:.3f} (90% interval {rmsea_lower:.3f} to {rmsea_upper:.3f}), "
             "CFI {cfi:.3f}, TLI {tli:.3f}.",
             "aic": "AIC {aic:.2f}, BIC {bic:.2f}, {n_parameters} parameters.",
-            "kmo": "SRMR {srmr:.3f}. KMO {kmo:.3f}. Sphericity: chi-square "
+            "kmo": "KMO {kmo:.3f}.",
+            "srmr": "SRMR {srmr:.3f}. Sphericity: chi-square "
             "{sphericity_chi_square:.1f} on {sphericity_df:.0f} df, p = {sphericity_p_value:.3g}.",
         }
         shown = [
@@ -97,7 +97,8 @@ def fit_indices(
 ) -> Indices:
     data, saturated = moments.standardized, moments.saturated
     n, (p, k) = data.n_obs, point.loadings.shape
-    n_parameters = p * (p + 1) // 2 - max(df, 0) + p * (not data.is_complete)
+    n_pairs = p * (p - 1) // 2 - data.n_unpaired
+    n_parameters = p + n_pairs - max(df, 0) + p * (not data.is_complete)
     values: dict[str, float] = {}
     reason = "it needs the maximum-likelihood fit, not a MAP" * is_mode
     if not is_mode:
@@ -107,17 +108,17 @@ def fit_indices(
         return Indices(df, n_parameters, **values, unavailable=saturated)
 
     independence = max(data.counts.sum() / n - saturated.objective, 0.0)
-    values |= _adequacy(saturated, independence, n)
+    values |= _adequacy(moments.covariance, n_pairs, independence, n)
     residuals = [correlation_residuals(moments, point)[np.tril_indices(p)]]
     if not data.is_complete:
         residuals.append((saturated.mean - point.mean) / np.sqrt(saturated.covariance.diagonal()))
-    values["srmr"] = float(np.sqrt(np.mean(np.concatenate(residuals) ** 2)))
+    values["srmr"] = float(np.sqrt(np.nanmean(np.concatenate(residuals) ** 2)))
     if not is_mode:
         distance = discrepancy(moments, log_likelihood)
         values["chi_square"] = n * distance
         values["chi_square_bartlett"] = (n - 1 - (2 * p + 5) / 6 - 2 * k / 3) * distance
         if df > 0:
-            values |= _tests(values, df, n * independence, p * (p - 1) // 2, n)
+            values |= _tests(values, df, n * independence, n_pairs, n)
         else:
             reason = "the model leaves no degrees of freedom"
     return Indices(df, n_parameters, **{k: float(v) for k, v in values.items()}, unavailable=reason)
@@ -140,15 +141,15 @@ def _tests(known: dict[str, float], df: int, base: float, base_df: int, n: int) 
     }
 
 
-def _adequacy(saturated: Saturated, independence: float, n: int) -> dict[str, float]:
+def _adequacy(covariance: Array, df: int, independence: float, n: int) -> dict[str, float]:
     from scipy.special import chdtrc
 
-    p = len(saturated.mean)
+    scaled = covariance / np.sqrt(np.outer(covariance.diagonal(), covariance.diagonal()))
     plain, partial = (
         np.sum(np.triu(m, 1) ** 2 / np.outer(m.diagonal(), m.diagonal()))
-        for m in (saturated.covariance, np.linalg.inv(saturated.covariance))
+        for m in (scaled, np.linalg.inv(scaled))
     )
-    statistic, df = (n - 1 - (2 * p + 5) / 6) * independence, p * (p - 1) // 2
+    statistic = (n - 1 - (2 * len(scaled) + 5) / 6) * independence
     return {
         "kmo": plain / (plain + partial) if plain else nan,
         "sphericity_chi_square": statistic,

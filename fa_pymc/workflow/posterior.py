@@ -45,6 +45,10 @@ class Posterior:
                 f"Expected a posterior from sample or laplace; got a {type(tree).__name__} that "
                 "is not one. For draws from your own model, use align."
             )
+        if not set(DRAWS) <= set(group.dims):
+            raise ValueError(
+                "The posterior lacks its chain or draw dim. Select with a list: chain=[0]."
+            )
         constants = {name: value.to_numpy() for name, value in tree.constant_data.items()}
         center, scale = constants["center"], constants["scale"]
         parts = (group[name].to_numpy() for name in ("loadings_raw", "uniquenesses", "mean"))

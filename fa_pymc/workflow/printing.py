@@ -56,6 +56,11 @@ def notes(fit: Any) -> list[str]:
             f"{len(optima)} local optima met. {counts[0]:.0f} of {fit.n_starts} starts reached "
             f"this one; the next is {heights[0] - heights[1]:.3g} lower in log density."
         )
+    if unpaired := fit.problem.data.n_unpaired:
+        found.append(
+            f"{display.count(unpaired, 'pair')} of variables are never observed together. The "
+            "degrees of freedom and the residuals leave them out."
+        )
     if isinstance(reason := fit.moments.saturated, str):
         found.append(f"The discrepancy and the tests of fit are unavailable: {reason}.")
     if fit.priors is not None:

@@ -192,8 +192,8 @@ class Fit(display.Printable):
 
     @cached_property
     def df(self) -> int:
-        """The distinct entries of Σ, less the parameters that are left without the rotations."""
-        return degrees_of_freedom(self.problem.free)
+        """The variances and covariances observed, less the parameters other than rotations."""
+        return degrees_of_freedom(self.problem.free) - self.problem.data.n_unpaired
 
     @cached_property
     def matrix(self) -> Array:

@@ -62,7 +62,7 @@ def align(
         A posterior variable with two dims besides chain and draw.
     also : sequence of str
         Variables that turn with the factors, such as factor scores and coefficients on them. The
-        factor dim is turned if they have it, and otherwise their last dim.
+        factor dim is turned if they have it, and otherwise their only dim of that length.
     rotation : str, Rotation or None
         An orthogonal rotation. None turns each draw as near as it can go to the draws' mean.
     factor_dim : str, optional
@@ -82,6 +82,8 @@ def align(
     ordered = group[loadings].transpose(*DRAWS, ..., factor_dim)
     draws = merge_chains(ordered.to_numpy())
     _, p, k = draws.shape
+    if k == 0:
+        return tree.copy()
     turn = matched_target(
         as_rotation(rotation), tuple(ordered[ordered.dims[2]].to_numpy().tolist()), k
     )
@@ -101,11 +103,13 @@ def align(
 
     for name in dict.fromkeys([loadings, *also]):
         variable = group[name]
-        dim = factor_dim if factor_dim in variable.dims else variable.dims[-1]
-        if dim in DRAWS or variable.sizes[dim] != k:
+        fitting = [d for d, size in variable.sizes.items() if size == k and d not in (*DRAWS, *own)]
+        if factor_dim not in variable.dims and len(fitting) != 1:
             raise ValueError(
-                f"{name} has no dim of {k} factors to turn; got {dict(variable.sizes)}."
+                f"Cannot tell which dim of {name} holds the {k} factors: {dict(variable.sizes)}. "
+                f"Name it {factor_dim!r}, as in {loadings}."
             )
+        dim = factor_dim if factor_dim in variable.dims else fitting[0]
         ordered = variable.transpose(*DRAWS, ..., dim)
         turned = ordered.to_numpy().reshape(len(matrices), -1, k) @ matrices
         group[name] = ordered.copy(data=turned.reshape(ordered.shape)).transpose(*variable.dims)

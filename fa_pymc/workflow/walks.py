@@ -66,9 +66,12 @@ class Profile(Walk):
 
     def __str__(self) -> str:
         lower = "the floor" if self.reaches_floor else f"{self.interval[0]:.4g}"
-        return (
-            f"The {display.visible(self.coordinate)} is {self.estimate:.4g}; its {self.prob:.0%} "
-            f"profile-likelihood interval runs from {lower} to {self.interval[1]:.4g}."
+        return display.paragraphs(
+            [
+                f"In the data's units, the {display.visible(self.coordinate)} is "
+                f"{self.estimate:.4g}, with"
+                f" a {self.prob:.0%} profile interval from {lower} to {self.interval[1]:.4g}."
+            ]
         )
 
 

@@ -19,7 +19,7 @@ from fa_pymc.model.nuts import Settings, sample_posterior
 from tests.benchmarks.common import header, row
 
 REPLICATES, N, P, K = 400, 60, 6, 2
-NAMES = ["ψ₁", "ψ₂", "Σ₁₁", "Σ₁₂", "Σ₃₄", "log |Σ|"]
+NAMES = ["ψ₁", "ψ₂", "Σ₁₁", "Σ₁₂", "Σ₃₄", "log det Σ"]
 
 
 def quantities(loadings, psi):

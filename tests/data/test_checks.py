@@ -37,9 +37,19 @@ def test_a_total_beside_its_items(rows):
         fa.fit(rows.assign(total=rows.x1 + rows.x2 + rows.x3), 2)
 
 
-def test_a_rounded_mean_beside_its_items_warns():
-    with pytest.warns(UserWarning, match="x1, x2, x3 and mean are almost"):
-        fa.fit(HS.assign(mean=HS.iloc[:, :3].mean(axis=1).round(2)), 1)
+@pytest.mark.parametrize("rows", [HS, GAPPY])
+@pytest.mark.parametrize(
+    "m, derive",
+    [
+        (3, lambda d: d.mean(axis=1, skipna=False).round(2)),
+        (3, lambda d: d.mean(axis=1, skipna=False).round(1)),
+        (9, lambda d: d.mean(axis=1, skipna=False).round(1)),
+        (9, lambda d: d.sum(axis=1, skipna=False).round()),
+    ],
+)
+def test_a_rounded_score_beside_its_items_warns(rows, m, derive):
+    with pytest.warns(UserWarning, match=f"x{m} and score are almost"):
+        fa.fit(rows.assign(score=derive(rows.iloc[:, :m])), 1, n_starts=1)
 
 
 @pytest.mark.parametrize(

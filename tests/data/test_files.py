@@ -36,6 +36,8 @@ FORMS = {
     "trailing delimiter": TEXT.replace("\n", ",\n"),
     "pandas index": CLEAN.to_csv(),
     "shuffled index": CLEAN.set_axis(np.arange(40)[::-1] * 3).to_csv(),
+    "single spaces": CLEAN.to_csv(index=False, sep=" "),
+    "stacked index": CLEAN.set_axis(np.arange(40) % 20).to_csv(),
     "r table": CLEAN.to_csv(sep=" ", na_rep="NA", index_label=False),
     "text and id": CLEAN.assign(school="Pasteur", id=np.arange(40) * 2 + 7).to_csv(index=False),
     "minus sign": TEXT.replace("-", "−"),
@@ -104,6 +106,11 @@ def test_options(read):
         ('a,b\n"1,234",2\n"5,678",3\n', {}, "--decimal"),
         ("x\n1,5\n2,5\n", {}, "decimal marks"),
         ("", {}, "empty"),
+        (
+            CLEAN.set_axis(list("abcd"), axis=1).to_string(index=False, na_rep=""),
+            {},
+            "line 4 has too few",
+        ),
         (TEXT, {"n_obs": 40}, "must be a matrix"),
     ],
 )
@@ -128,6 +135,7 @@ LOWER = "\n".join(" ".join(map(str, row[: i + 1])) for i, row in enumerate(CORRE
         (CORRELATION.where(np.tri(5, dtype=bool).T).to_csv(), "x"),
         ("x1,x2,x3,x4,x5\n" + LOWER.replace(" ", ","), "x"),
         (LOWER, "V"),
+        (CORRELATION.set_axis(range(1, 6), axis=1).where(np.tri(5, dtype=bool)).to_csv(), "x"),
     ],
 )
 def test_matrices(read, text, names):

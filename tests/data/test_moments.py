@@ -24,6 +24,10 @@ def test_ddof_converts_the_divisor():
     assert_allclose(fa.Moments.from_covariance(HS.cov(), 301).covariance, HS.cov())
 
 
+def test_a_labelled_matrix_is_matched_by_name():
+    assert_allclose(fa.Moments.from_covariance(HS.cov().iloc[::-1], 301).covariance, HS.cov())
+
+
 def test_monotone_missing_cells_have_andersons_closed_form():
     rows = HS[["x1", "x4"]].to_numpy(copy=True)
     rows[200:, 1] = np.nan

@@ -51,6 +51,8 @@ def test_bad_parameters():
         fa.FactorNormal.dist(0, np.ones(4), 1)
     with pytest.raises(ValueError, match="uniquenesses must have 4"):
         fa.FactorNormal.dist(0, POINT.loadings, np.ones(3))
+    with pm.Model(), pytest.raises(ValueError, match="observed has 3 columns"):
+        fa.FactorNormal("y", *ARGUMENTS, observed=ROWS[:, :3])
     with pytest.raises(ParameterValueError):
         pm.logp(fa.FactorNormal.dist(0, POINT.loadings, -np.ones(4)), ROWS).eval(**FAST)
 
@@ -62,6 +64,10 @@ def test_data_containers_can_change_size():
         logp = model.compile_logp(**FAST)
         pm.set_data({"rows": ROWS[:5]})
     assert_allclose(logp({}), dense_rows(ROWS[:5], POINT.mean, POINT.covariance).sum())
+    pm.set_data({"rows": (gappy := with_gaps(ROWS, 0.2))}, model)
+    assert_allclose(
+        model.compile_logp(**FAST)({}), dense_rows(gappy, POINT.mean, POINT.covariance).sum()
+    )
 
 
 def test_missing_cells_through_the_whole_of_pymc():

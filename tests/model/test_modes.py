@@ -69,3 +69,37 @@ def test_discrete_variables_are_refused():
     with pm.Model(), pytest.raises(ValueError, match="count"):
         pm.Poisson("count", 2)
         fa.find_map()
+
+
+def test_mirror_images_are_two_modes():
+    with pm.Model():
+        pm.Normal("y", pm.Normal("b") ** 2, 0.1, observed=1.0)
+        mode = fa.find_map(**FAST)
+    assert_allclose(
+        sorted([mode["b"], *(m["b"] for m in mode.others)]), np.sqrt(0.995) * np.array([-1, 1])
+    )
+
+
+def test_the_edge_of_a_simplex_is_a_bound():
+    with pm.Model():
+        pm.Multinomial("y", 10, pm.Dirichlet("w", np.ones(3)), observed=[7, 3, 0])
+        mode = fa.find_map(n_starts=3, **FAST)
+    assert_allclose(mode["w"], [0.7, 0.3, 0], atol=1e-5)
+    assert (mode.at_bound, mode.flat_variables, mode.others) == (("w",), [], ())
+
+
+@pytest.mark.parametrize(
+    "build, message",
+    [
+        (
+            lambda: pm.Bernoulli("y", logit_p=pm.Flat("b") * np.array([-1, 1]), observed=[0, 1]),
+            "b goes to inf",
+        ),
+        (lambda: pm.Gamma("s", 0.5, 1), "unbounded at a bound of s"),
+        (lambda: pm.Beta("s", 0.5, 0.5), "unbounded at a bound of s"),
+    ],
+)
+def test_a_density_without_a_mode_names_the_variable(build, message):
+    with pm.Model(), pytest.raises(RuntimeError, match=message):
+        build()
+        fa.find_map(n_starts=2, **FAST)

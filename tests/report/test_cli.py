@@ -85,6 +85,23 @@ def test_a_failed_cross_check_exits_1(run, monkeypatch):
     assert (code, json.loads(out)["ok"]) == (1, False)
 
 
+@pytest.mark.parametrize("k, columns", [(0, "x8,x9"), (1, "x9")])
+def test_the_smallest_models_are_reported(run, table, tmp_path, k, columns):
+    options = (
+        "--columns",
+        columns,
+        "--draws",
+        200,
+        "--chains",
+        1,
+        "--report",
+        tmp_path / "page.html",
+    )
+    code, out, _ = run("analyze", table, "-k", k, *options)
+    assert code == 0
+    assert ("Too few degrees of freedom" in out) == (k == 1)
+
+
 def test_fit_as_json_and_exports(run, table, tmp_path, hs_fit):
     for name in ("out.csv", "out.xlsx"):
         code, out, _ = run("fit", table, "--factors", 3, "--json", "--export", tmp_path / name)

@@ -26,6 +26,7 @@ def test_without_rows_only_the_fast_form_works():
         fa.compare(moments, [1, 2])
     table = fa.compare(moments, range(5), loo=False)
     assert table.index[0] == 3
+    assert "22.897" in repr(table)
     assert_allclose(table.chi_square[[0, 3]], [918.8516, 22.8967], atol=1e-4)
 
 

@@ -154,3 +154,8 @@ def test_profile_intervals_against_a_dense_optimiser():
     assert fa.profile(
         fa.fit(fa.Moments.from_covariance(BOUNDARY, 100), 1), 0, steps=6
     ).reaches_floor
+
+
+def test_a_variable_seen_twice_is_weak():
+    rows = HS.assign(x4=HS.x4.where(HS.index < 2))
+    assert "x4" in fa.identify(fa.fit(rows, 3, n_starts=3)).weak

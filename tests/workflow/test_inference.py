@@ -147,3 +147,17 @@ def test_scores_with_missing_cells(hs_fit):
         .isna()
         .all(axis=None)
     )
+
+
+def test_pairs_never_observed_together_are_left_out_of_the_test():
+    def statistics(rows):
+        rows[:300, :4] = rows[300:, 8:] = np.nan
+        fit = fa.fit(rows, 1, n_starts=1)
+        assert fit.residuals.isna().sum().sum() == 32
+        return fit.indices.chi_square, fit.indices.df, fit.indices.srmr
+
+    model = fa.Parameters(np.full(12, 0.7), np.full(12, 0.51))
+    chi_square, df, srmr = fa.simulation_study(model, 600, statistics, n_replicates=20).mean()
+    assert df == 54 - 16
+    assert abs(chi_square - df) < 3 * np.sqrt(2 * df / 20)
+    assert srmr < 0.03

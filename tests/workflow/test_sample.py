@@ -184,6 +184,8 @@ def test_aligning_anyones_draws(rotation):
         group["f"].to_numpy() @ group["L"].to_numpy(), parts["f"] @ parts["L"], atol=1e-8
     )
     assert_allclose(tree.posterior["L"], parts["L"])
+    with pytest.raises(ValueError, match="which dim of square"):
+        fa.align(az.from_dict({"posterior": {"L": loadings, "square": turns}}), "L", ["square"])
     with pytest.raises(ValueError, match="orthogonal"):
         fa.align(tree, "L", rotation="oblimin")
 

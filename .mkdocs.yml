@@ -1,0 +1,37 @@
+site_name: fa_pymc
+theme:
+  name: readthedocs
+  highlightjs: false
+nav:
+  - Getting started: index.md
+  - Fitting: fitting.md
+  - Bayesian workflow: bayesian.md
+  - In your own model: own-models.md
+  - Identification: identification.md
+  - Files and the command line: files.md
+  - Coming from R or scikit-learn: other-tools.md
+  - Mathematics: mathematics.md
+  - Benchmarks: benchmarks.md
+  - API reference: api.md
+  - Architecture and contributing: architecture.md
+  - Changelog: changelog.md
+markdown_extensions:
+  - pymdownx.superfences
+validation:
+  anchors: warn
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [.]
+          options:
+            docstring_style: numpy
+            docstring_options:
+              warn_unknown_params: false
+            heading_level: 3
+            show_root_heading: true
+            show_root_full_path: false
+            show_source: false
+            show_bases: false
+            members_order: source
