@@ -46,6 +46,9 @@ class Priors:
         return replace(self, loading_scale=self.loading_scale or MODE_SCALE)
 
 
+DEFAULT_PRIORS = Priors()
+
+
 def loading_precision(priors: Priors, loadings: Array, n_free: int) -> float:
     """1 / scale², or its expectation given the loadings: the prior's score is −precision · Λ."""
     if priors.loading_scale is not None:

@@ -12,7 +12,7 @@ import pandas as pd
 
 from fa_pymc import display
 from fa_pymc.core.point import Problem
-from fa_pymc.core.priors import Priors
+from fa_pymc.core.priors import DEFAULT_PRIORS, Priors
 from fa_pymc.core.solve import solve
 from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array, as_integer
@@ -30,8 +30,6 @@ from fa_pymc.workflow.inputs import (
     raw_rows,
 )
 from fa_pymc.workflow.replicates import run_all
-
-DEFAULT_PRIORS = Priors()
 
 
 class Comparison(pd.DataFrame):

@@ -11,13 +11,13 @@ import pandas as pd
 from fa_pymc import display
 from fa_pymc.core.alignment import match
 from fa_pymc.core.criteria import Rotation
-from fa_pymc.core.priors import Priors
+from fa_pymc.core.priors import DEFAULT_PRIORS, Priors
 from fa_pymc.data.moments import as_moments
 from fa_pymc.workflow.diagnose import diagnose
 from fa_pymc.workflow.fit import ConvergenceWarning, fit
 from fa_pymc.workflow.inputs import Seed, as_probability
 from fa_pymc.workflow.posterior import merge_chains
-from fa_pymc.workflow.sample import DEFAULT_PRIORS, laplace, sample
+from fa_pymc.workflow.sample import laplace, sample
 
 
 @dataclass(frozen=True, eq=False, repr=False)

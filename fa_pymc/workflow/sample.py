@@ -15,7 +15,7 @@ from fa_pymc.core.criteria import Rotation
 from fa_pymc.core.laplace import laplace_draws
 from fa_pymc.core.likelihood import log_density
 from fa_pymc.core.point import Point, Problem
-from fa_pymc.core.priors import Priors
+from fa_pymc.core.priors import DEFAULT_PRIORS, Priors
 from fa_pymc.core.search import Search, tally, usual_start
 from fa_pymc.core.solve import solve
 from fa_pymc.data import limits
@@ -28,7 +28,6 @@ from fa_pymc.workflow.inputs import Seed, as_priors, as_seed, make_problem, raw_
 from fa_pymc.workflow.posterior import build_tree
 from fa_pymc.workflow.result import Fit
 
-DEFAULT_PRIORS = Priors()
 RIVAL = 8  # a mode within this much log density of the best gets chains of its own
 
 

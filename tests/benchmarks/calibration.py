@@ -19,7 +19,7 @@ from fa_pymc.model.nuts import Settings, sample_posterior
 from tests.benchmarks.common import header, row
 
 REPLICATES, N, P, K = 400, 60, 6, 2
-NAMES = ["ψ₁", "ψ₂", "Σ₁₁", "Σ₁₂", "Σ₃₄", "log det Σ"]
+NAMES = ["ψ₁", "ψ₂", "Σ₁₁", "Σ₁₂", "Σ₃₄", "log |Σ|"]
 
 
 def quantities(loadings, psi):
@@ -52,7 +52,7 @@ def ranks(rng):
 
 results = np.array([ranks(rng) for rng in np.random.default_rng(0).spawn(REPLICATES)])
 counts = [np.bincount(column // 10, minlength=10) for column in results.T]
-header("Quantity", *NAMES)
+header("Quantity", *(name.replace("|", "&#124;") for name in NAMES))
 row("p-value of uniform ranks", *(f"{stats.chisquare(c).pvalue:.2f}" for c in counts))
 figure, axes = plt.subplots(2, 3, figsize=(9, 4.6), layout="constrained", sharex=True, sharey=True)
 for ax, name, heights in zip(axes.flat, NAMES, counts):

@@ -13,6 +13,10 @@ result <- switch(arguments[1],
     call <- function() lavaan::efa(as.data.frame(rows), nfactors = k, missing = "ml", rotation = "varimax", se = "none", output = "lavaan")
     list(seconds = timed(call, 3), log_likelihood = lavaan::fitMeasures(call(), "logl")[[1]])
   },
+  errors = {
+    fit <- lavaan::efa(as.data.frame(rows), nfactors = k, rotation = "oblimin", output = "lavaan")
+    lapply(c(loadings = "est", se = "se"), function(what) matrix(lavaan::lavInspect(fit, what)$lambda, ncol = k))
+  },
   mcmc = {
     loadNamespace("MCMCpack")
     seconds <- timed(function() draws <<- MCMCpack::MCMCfactanal(rows, k, burnin = 500, mcmc = 10000, L0 = 1, verbose = 0), 1)

@@ -64,8 +64,8 @@ base = min(ours(rows, k) for _ in range(3))
 header("Sampler", "seconds", "least ESS", "per second", "gradients per effective draw", "ratio")
 for name, run in {
     "`sample`, 4 × 1,000": lambda: base,
-    "Free loadings in a Potential, 4 × 1,000": partial(free_loadings, False, chains=4, tune=400),
-    "`pm.MvNormal`, 2 × 200": partial(free_loadings, True, chains=2, tune=150, draws=200),
+    "Free loadings in a Potential, 4 × 1,000": partial(free_loadings, False, chains=4, tune=300),
+    "`pm.MvNormal`, 2 × 100": partial(free_loadings, True, chains=2, tune=100, draws=100),
     "`MCMCfactanal`, 1 × 10,000": gibbs,
 }.items():
     seconds, ess, steps = run()
