@@ -39,7 +39,7 @@ with warnings.catch_warnings():
     warnings.simplefilter("ignore", fa.ConvergenceWarning)  # printed below
     triangular = fa.sample(data, 3, pattern=np.tri(9, 3), progressbar=False)
 
-figure, axes = plt.subplots(1, 2, figsize=(9, 4.5), layout="constrained", sharex=True, sharey=True)
+figure, axes = plt.subplots(1, 2, figsize=(9, 4.9), layout="constrained", sharex=True, sharey=True)
 for ax, (title, tree) in zip(axes, [("Triangular", triangular), ("Unconstrained, aligned", free)]):
     draws = tree.posterior["loadings"]
     effort = tree.sample_stats["n_steps"].sum() / az.ess(draws.isel(indicator=slice(3, None))).min()

@@ -1,7 +1,14 @@
 """Gaussian factor analysis for PyMC: checked optima, exact posteriors and identification."""
 
+import os
+import signal
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
+
+if os.path.basename("".join(sys.argv[:1])) == "fa-pymc":
+    # The imports below run before `cli.main` can; until then, Ctrl-C just ends the command.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 from fa_pymc import datasets
 from fa_pymc.core.criteria import Rotation

@@ -2,7 +2,9 @@
 
 import json
 import re
+import signal
 import sys
+import threading
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -151,11 +153,23 @@ def compare(
 
 def main() -> None:
     warnings.formatwarning = lambda message, *_, **__: f"Warning: {visible(message)}\n"
+    sys.unraisablehook = _repeat_interrupt
     try:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
         app()
+    except KeyboardInterrupt:
+        sys.exit(130)
     except (ValueError, OSError) as error:
         print(f"Error: {visible(error)}", file=sys.stderr)
         sys.exit(2)
+
+
+def _repeat_interrupt(lost: Any) -> None:
+    """Python discards a Ctrl-C that lands in one of the compiler's callbacks. Send it again."""
+    if lost.exc_type is KeyboardInterrupt:
+        threading.Timer(0.05, signal.raise_signal, [signal.SIGINT]).start()
+    else:
+        sys.__unraisablehook__(lost)
 
 
 @contextmanager

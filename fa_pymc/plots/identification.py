@@ -36,7 +36,7 @@ def orbit(
         if variables is None
         else [position_of(v, names) for v in variables]
     )
-    collection, axes = panels(ax, 2, (9, 4.5), sharex=True, sharey=True)
+    collection, axes = panels(ax, 2, (9, 4.9), sharex=True, sharey=True)
     step = max(draws.sizes["chain"] * draws.sizes["draw"] // 800, 1)
     psi = merge_chains(draws["uniquenesses"].to_numpy())[::step]
     for panel, key, title in zip(axes, ("loadings_raw", "loadings"), ("As sampled", "Aligned")):

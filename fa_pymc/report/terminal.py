@@ -12,7 +12,9 @@ def show(document: Document, console: Console) -> None:
     console.print(Text(document.title, "bold"))
     for section in document.sections:
         console.print(Text(f"\n{section.title}", "bold underline"))
-        for part in section.parts:
+        for i, part in enumerate(section.parts):
+            if i and not isinstance(section.parts[i - 1], str):
+                console.print()
             if isinstance(part, str):
                 console.print(Text(part), soft_wrap=not console.is_terminal)
             else:
@@ -34,4 +36,4 @@ def _show_table(rows: list[list[str]], console: Console) -> None:
             table.add_column(Text(rows[0][j]), justify="right" if j else "left", no_wrap=True)
         for row in rows[1:]:
             table.add_row(*(Text(row[j]) for j in block))
-        console.print(table, "", crop=False)
+        console.print(table, crop=False)

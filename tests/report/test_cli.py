@@ -4,6 +4,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import openpyxl
@@ -29,6 +30,10 @@ def table(tmp_path_factory):
 
 @pytest.fixture
 def run(monkeypatch, capsys):
+    # main() sets these for the whole process.
+    monkeypatch.setattr(sys, "unraisablehook", sys.unraisablehook)
+    monkeypatch.setattr(warnings, "formatwarning", warnings.formatwarning)
+
     def call(*arguments):
         monkeypatch.setattr(sys, "argv", ["fa-pymc", *map(str, arguments)])
         with pytest.raises(SystemExit) as stop:
@@ -155,8 +160,7 @@ def test_fit_loads_neither_pymc_nor_arviz(table):
 
 def test_ctrl_c_leaves_no_traceback_and_no_file(tmp_path):
     command = [COMMAND, "demo", "--report", tmp_path / "page.html"]
-    restore = {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, **restore) as process:
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         next(line for line in process.stderr if "Fitting ML" in line)
         process.send_signal(signal.SIGINT)
         assert "Traceback" not in process.stderr.read()
