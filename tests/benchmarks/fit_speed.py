@@ -59,13 +59,14 @@ for name, rows, k in [("Holzinger–Swineford", HS, 3), ("bfi, complete rows", B
 
 header("bfi with missing cells, k = 5", "seconds", "ℓ")
 ours, (fit, _) = timed(partial(rotated, BFI, 5), 3)
-peer = in_r("lavaan", BFI, 5)
 row("`fit` with varimax", f"{ours:.2f}", f"{fit.log_likelihood:.4f}")
-row(
-    "lavaan",
-    f"{peer['seconds']:.2f} ({peer['seconds'] / ours:.1f}×)",
-    f"{peer['log_likelihood']:.4f}",
-)
+for name, option in [
+    ("lavaan's `efa`", "default"),
+    ("with varimax and no standard errors", "lean"),
+]:
+    peer = in_r("lavaan", BFI, 5, option)
+    seconds = f"{peer['seconds']:.2f} ({peer['seconds'] / ours:.1f}×)"
+    row(name, seconds, f"{peer['log_likelihood']:.4f}")
 
 header("n × p, k", "time, memory", "at 10 n", "at 10 p")
 for n, p, k in SIZES:

@@ -1,4 +1,4 @@
-# Times an R peer on a file of rows, and prints JSON: Rscript peers.R JOB FILE K [STARTS]
+# Times an R peer on a file of rows, and prints JSON: Rscript peers.R JOB FILE K [OPTION]
 arguments <- commandArgs(TRUE)
 rows <- as.matrix(read.csv(arguments[2], header = FALSE, na.strings = "nan"))
 k <- as.integer(arguments[3])
@@ -10,7 +10,8 @@ result <- switch(arguments[1],
     list(seconds = timed(call, 20), discrepancy = call()$criteria[[1]])
   },
   lavaan = {
-    call <- function() lavaan::efa(as.data.frame(rows), nfactors = k, missing = "ml", rotation = "varimax", se = "none", output = "lavaan")
+    lean <- if (arguments[4] == "lean") list(rotation = "varimax", se = "none")
+    call <- function() do.call(lavaan::efa, c(list(as.data.frame(rows), nfactors = k, missing = "ml", output = "lavaan"), lean))
     list(seconds = timed(call, 3), log_likelihood = lavaan::fitMeasures(call(), "logl")[[1]])
   },
   errors = {
