@@ -36,8 +36,8 @@ def descend(
 ) -> Minimum | str:
     """The minimum reached from `x`, which may be a `known` one; or why there is none.
 
-    `names` has each coordinate's variable. `bounded` marks those whose
-    infinities stand for a bound of some variable.
+    `names` has each coordinate's variable. `bounded` marks those whose infinities stand for a
+    bound of that variable.
     """
     basis, spread, left = None, None, max_iterations
     for attempt in range(20):
@@ -54,7 +54,8 @@ def descend(
         hessian = _hessian(loss, x, spread)
         # Far out on a transformed scale, a steady pull outward is a pole at the variable's bound.
         far = bounded & (np.abs(x) > 12)
-        pulled = far & (gradient * np.sign(x) < -0.01)
+        pull = -gradient * np.sign(x)
+        pulled = far & (pull > 0.01) & ~(hessian.diagonal() > 0.1 * pull)
         if pulled.any() and (attempt > 1 or not _finite(value, hessian)):
             return f"the density is unbounded at a bound of {listing(dict.fromkeys(names[pulled]))}"
         if not _finite(value, hessian):
@@ -70,15 +71,13 @@ def descend(
         if (better := _better(loss, value, inward)) is not None:
             x, basis = better, None
             continue
-        outward = _endless(loss, x, value, hessian)
+        outward = _endless(loss, x, value, hessian, bounded)
+        if not outward.any():
+            outward = _endless(loss, x, value, hessian, np.abs(x) > 3)
         at_bound = np.abs(outward) > 1e-3
-        if (at_bound & ~bounded).any():
-            who = listing(dict.fromkeys(names[at_bound & ~bounded]))
-            return f"the density only rises as {who} goes to infinity (give it a proper prior)"
         # What a bound holds is no flat direction.
-        hessian += np.outer(outward, outward)
-        hessian[np.diag_indices(len(x))] += at_bound & (
-            np.abs(hessian.diagonal() - outward**2) < 1e-3
+        hessian += np.outer(outward, outward) + np.diag(
+            at_bound & (np.abs(hessian.diagonal()) < 1e-3)
         )
 
         diagonal = np.abs(hessian.diagonal())
@@ -98,6 +97,9 @@ def descend(
                 x = better
                 continue
         if decrement < (1e-10 if attempt < 2 else 1e-6):
+            if (at_bound & ~bounded).any():
+                who = listing(dict.fromkeys(names[at_bound & ~bounded]))
+                return f"the density only rises as {who} goes to infinity (it needs a prior)"
             return Minimum(
                 x, value, spread[:, None] * axes[:, flat], axes[:, flat], at_bound, spread
             )
@@ -116,11 +118,11 @@ def _better(loss: Loss, value: float, candidates: list[Array]) -> Array | None:
     return candidates[values.argmin() - 1] if values.argmin() else None
 
 
-def _endless(loss: Loss, x: Array, value: float, hessian: Array) -> Array:
-    """The unit direction in which `x` has run out onto a plateau, or zero if it has not."""
-    curvatures, axes = np.linalg.eigh(hessian)
-    level = axes[:, np.abs(curvatures) < 1e-6]
-    out = level @ (x @ level)
+def _endless(loss: Loss, x: Array, value: float, hessian: Array, among: Array) -> Array:
+    """The unit direction `among` some coordinates in which `x` has run onto a plateau, or zero."""
+    curvatures, axes = np.linalg.eigh(hessian[np.ix_(among, among)])
+    level, out = axes[:, np.abs(curvatures) < 1e-6], np.zeros_like(x)
+    out[among] = level @ (x[among] @ level)
     if np.linalg.norm(out) > 3 and loss(x + out)[0] < value + SAME < loss(x - out)[0] - 1e-3:
         return out / np.linalg.norm(out)
     return np.zeros_like(x)

@@ -40,6 +40,7 @@ def test_other_modes_are_returned():
 def test_a_mode_on_a_bound_and_one_that_only_starts_there():
     with pm.Model() as model:
         pm.Normal("y", pm.Uniform("held", 0, 1), 1, observed=3.0)
+        pm.Normal("wide", 3e4, 1e4)
         pm.Normal("z", pm.Uniform("free", 0, 1, initval=1e-14), 1, observed=0.25)
     mode = fa.find_map(model, **FAST)
     assert_allclose([mode["held"], mode["free"]], [1, 0.25], atol=1e-5)
