@@ -15,7 +15,8 @@ def test_loo_on_holzinger_swineford(hs_posterior):
     assert table["elpd_loo"].is_monotonic_decreasing
     assert_allclose(table.elpd_loo[3] - table.elpd_loo[2], 48, atol=2)
     assert_allclose([table.elpd_diff[3], table.dse[3]], [3.5, 3.5], atol=1.5)
-    assert_allclose(table.elpd_loo[3], az.loo(hs_posterior).elpd)
+    # ArviZ takes its relative efficiency from all variables, and compare leaves draws unrotated.
+    assert_allclose(table.elpd_loo[3], az.loo(fa.rotate(hs_posterior, None)).elpd)
     assert "overfactored" in table["flags"][4]
     assert table["flags"][3] == ""
 

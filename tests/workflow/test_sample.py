@@ -73,7 +73,7 @@ def test_a_seed_reproduces_whatever_the_cores():
     assert json.loads(first.attrs["priors"])["uniqueness_shape"] == 2
 
 
-@pytest.mark.filterwarnings("ignore:DataTree.ds is deprecated")  # ArviZ's own use of xarray
+@pytest.mark.filterwarnings("ignore::FutureWarning:arviz_")  # ArviZ's own use of xarray
 def test_arviz_works_untouched(hs_posterior, tmp_path):
     assert az.summary(hs_posterior, var_names="uniquenesses")["ess_bulk"].min() > 1000
     assert az.loo(hs_posterior).p == pytest.approx(42, abs=5)
