@@ -15,6 +15,7 @@ nav:
   - API reference: api.md
   - Architecture and contributing: architecture.md
   - Changelog: changelog.md
+extra_css: [tables.css]
 markdown_extensions:
   - pymdownx.superfences
 validation:
