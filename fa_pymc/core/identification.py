@@ -103,7 +103,9 @@ def find_directions(
             noise = 2 * np.sum(change.T @ outside @ change * reduction.wobble) / n_obs
             expected = noise * chdtri(p - rank, LEVEL) / (p - rank)
             weak[i] = spectrum[i] < max(expected, FEW_ROWS / n_obs)
-    for kind, chosen, cut in [("structural", null, 1e-4), ("weak", weak, MOVED)]:
+    # A null vector is as inexact as the root of the eigenvalue that rounding has left it.
+    inexact = 30 * np.sqrt(np.abs(spectrum[null]).max(initial=1e-16))
+    for kind, chosen, cut in [("structural", null, inexact), ("weak", weak, MOVED)]:
         for vector in _simplest_basis(vectors[:, chosen]).T:
             change, size = vector / precisions, np.abs(vector)
             variables = np.flatnonzero(size > cut * size.max())

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy import optimize, stats
@@ -39,6 +39,7 @@ def jacobian(point):
 
 @pytest.mark.parametrize("mask, n_structural, unidentified", TABLE)
 @given(seed=st.integers(0, 10_000))
+@example(seed=809)  # at p = 4, k = 2, one uniqueness moves by under 1e-4 of the others
 def test_the_identification_table_in_any_rotation_and_units(mask, n_structural, unidentified, seed):
     rng, (p, k) = np.random.default_rng(seed), np.shape(mask)
     loadings = rng.uniform(0.4, 0.9, (p, k)) * mask @ np.linalg.qr(rng.normal(size=(k, k)))[0]
