@@ -26,6 +26,7 @@ from fa_pymc.report import export as exports
 from fa_pymc.report.document import Document, plain
 from fa_pymc.report.fits import comparison_document, fit_document
 from fa_pymc.report.terminal import show
+from fa_pymc.workflow.inputs import N_CHAINS, N_DRAWS, N_TUNE
 
 ROW_CELLS = 5e6  # past this, `analyze` streams the file and skips the checks that need its rows
 
@@ -93,10 +94,11 @@ def fit(
 @app.command()
 def analyze(
     context: typer.Context, file: File, factors: Factors, rotation: Turn = "varimax",
-    min_uniqueness: Floor = 1e-6, draws: Draws = 1000, tune: Tune = 300, chains: Chains = 4,
-    seed: Seed = 0, as_json: Json = False, report: Report = None, export: Export = None,
-    save: Save = None, columns: Columns = None, exclude: Exclude = None, n_obs: NObs = None,
-    ddof: Ddof = 0, encoding: Encoding = "utf-8-sig", delimiter: Delimiter = None,
+    min_uniqueness: Floor = 1e-6, draws: Draws = N_DRAWS, tune: Tune = N_TUNE,
+    chains: Chains = N_CHAINS, seed: Seed = 0, as_json: Json = False, report: Report = None,
+    export: Export = None, save: Save = None, columns: Columns = None, exclude: Exclude = None,
+    n_obs: NObs = None, ddof: Ddof = 0,
+    encoding: Encoding = "utf-8-sig", delimiter: Delimiter = None,
     decimal: Decimal = None, header_row: HeaderRow = None, sheet: Sheet = None,
     missing: Missing = None,
 ) -> None:  # fmt: skip
@@ -110,7 +112,9 @@ def analyze(
 
 
 @app.command()
-def demo(draws: Draws = 1000, seed: Seed = 0, as_json: Json = False, report: Report = None) -> None:
+def demo(
+    draws: Draws = N_DRAWS, seed: Seed = 0, as_json: Json = False, report: Report = None
+) -> None:
     """Run analyze on Holzinger and Swineford's nine tests, with three factors."""
     _check_outputs(None, None, report)
     rows = fa.datasets.holzinger_swineford()
@@ -125,7 +129,7 @@ def compare(
     context: typer.Context, file: File,
     factors: Annotated[str, Option("--factors", "-k", help="A list or a range: 1,2,3 or 1-5.")],
     fast: Annotated[bool, Option("--fast", help="Skip sampling and LOO; rank by BIC.")] = False,
-    draws: Draws = 1000, tune: Tune = 300, chains: Chains = 4, seed: Seed = 0,
+    draws: Draws = N_DRAWS, tune: Tune = N_TUNE, chains: Chains = N_CHAINS, seed: Seed = 0,
     as_json: Json = False, columns: Columns = None, exclude: Exclude = None, n_obs: NObs = None,
     ddof: Ddof = 0, encoding: Encoding = "utf-8-sig", delimiter: Delimiter = None,
     decimal: Decimal = None, header_row: HeaderRow = None, sheet: Sheet = None,

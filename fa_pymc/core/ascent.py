@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fa_pymc.core import subspace
+from fa_pymc.core.alignment import procrustes
 from fa_pymc.core.point import Point, Problem, Solution, to_objective
 from fa_pymc.data.arrays import Array
 
@@ -91,8 +92,7 @@ def _toward_pattern(loadings: Array, pattern: Array, uniquenesses: Array) -> Arr
     rng = np.random.default_rng(np.sort(uniquenesses).view(np.uint64) >> 32)
     kept = rng.standard_normal(loadings.shape) * pattern
     for _ in range(30):
-        u, _, vt = np.linalg.svd(loadings.T @ kept)
-        kept = loadings @ u @ vt * pattern
+        kept = loadings @ procrustes(loadings, kept) * pattern
     return kept + 0.02 * rng.standard_normal(loadings.shape) * pattern
 
 

@@ -11,6 +11,7 @@ MISSING = (
     *("", "NA", "N/A", "n/a", "n.a.", "NaN", "nan", "<NA>", "NULL", "null", "None", "missing"),
     *("#N/A", "#NULL!", ".", "-", "--", "–", "—", "?"),
 )
+_MISSING_IN_ANY_CASE = {word.lower() for word in MISSING}
 _PLAIN = r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|[iI]nf(?:inity)?)"
 _GROUPED = r"[-+]?[1-9]\d{{0,2}}(?:[{mark}\s'’]\d{{3}})+(?:[{decimal}]\d*)?"
 # Meant as a number, though not one that can be read safely: 12%, $5, (3), <0.1, 1,5 among 1.5.
@@ -27,8 +28,8 @@ def is_number(text: str) -> bool:
     return bool(re.fullmatch(_PLAIN, text.replace(",", ".")) or re.fullmatch(grouped, text))
 
 
-def is_missing(text: str, extra: Iterable[str] = ()) -> bool:
-    return text.lower() in {word.lower() for word in (*MISSING, *extra)}
+def is_missing(text: str) -> bool:
+    return text.lower() in _MISSING_IN_ANY_CASE
 
 
 def find_decimal(cells: Iterable[Any], default: str) -> str:
@@ -64,7 +65,7 @@ def to_numbers(
         numbers, words = column.astype(float), column.iloc[:0].astype(str)
     else:
         grouped = re.compile(_GROUPED.format(mark=_other(decimal), decimal=decimal))
-        absent = {word.lower() for word in (*MISSING, *missing)}
+        absent = _MISSING_IN_ANY_CASE | {word.lower() for word in missing}
 
         def read(cell: Any) -> float | None:
             text = tidy(cell)

@@ -15,7 +15,6 @@ from fa_pymc.core.ascent import OPTIONS, Frame, assess
 from fa_pymc.core.point import Point, Problem, Solution
 from fa_pymc.core.search import Search
 from fa_pymc.core.solve import solve_density
-from fa_pymc.data.arrays import Array
 from fa_pymc.model.build import factor_model
 
 # A fit needs thousands of gradients, not millions: NumPy finishes before Numba would compile.
@@ -80,8 +79,7 @@ class Graph:
         """The gradient of the model's logp as samplers see it: in (Λ, log ψ, μ), with Jacobian."""
         inputs = [self.model.rvs_to_values[self.model[f"{name}_std"]] for name in Point._fields]
         function = pm.compile(inputs, pt.grad(self.model.logp(), inputs), mode=UNCOMPILED)
-        logged: list[list[Array]] = [[lam, np.log(psi), mu] for lam, psi, mu in points]
-        return [Point(*function(*values)) for values in logged]
+        return [Point(*function(lam, np.log(psi), mu)) for lam, psi, mu in points]
 
 
 def solve(graph: Graph, n_starts: int | None, rng: np.random.Generator) -> Search:

@@ -21,6 +21,9 @@ from fa_pymc.data.moments import Moments, as_moments
 from fa_pymc.workflow.fit import ConvergenceWarning, make_fit
 from fa_pymc.workflow.identify import identify
 from fa_pymc.workflow.inputs import (
+    N_CHAINS,
+    N_DRAWS,
+    N_TUNE,
     Seed,
     as_priors,
     as_probability,
@@ -45,9 +48,9 @@ def compare(
     *,
     loo: bool = True,
     priors: Priors = DEFAULT_PRIORS,
-    draws: int = 1000,
-    tune: int = 300,
-    chains: int = 4,
+    draws: int = N_DRAWS,
+    tune: int = N_TUNE,
+    chains: int = N_CHAINS,
     cores: int | None = None,
     random_seed: Seed = 0,
     progressbar: bool = True,

@@ -74,10 +74,10 @@ def fit(
 
 
 def rotation_for(
-    problem: Problem, names: Names, rotation: str | Rotation | None, **options: Any
+    problem: Problem, names: Names, rotation: str | Rotation | None
 ) -> Rotation | None:
     """The checked rotation; None under a pattern, whose zeros any rotation would undo."""
-    turn = as_rotation(rotation, **options)
+    turn = as_rotation(rotation)
     if problem.pattern is not None and turn is not None:
         if rotation != "varimax":
             raise ValueError("pattern fixes the orientation, so it takes no rotation. Drop one.")

@@ -16,6 +16,8 @@ from fa_pymc.display import listing
 
 type Seed = int | np.random.Generator | None
 
+N_DRAWS, N_TUNE, N_CHAINS = 1000, 300, 4  # the defaults wherever NUTS is run
+
 
 def make_problem(
     moments: Moments,

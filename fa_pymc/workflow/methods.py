@@ -17,7 +17,7 @@ from fa_pymc.workflow.diagnose import diagnose
 from fa_pymc.workflow.fit import ConvergenceWarning, fit
 from fa_pymc.workflow.inputs import Seed, as_probability
 from fa_pymc.workflow.posterior import merge_chains
-from fa_pymc.workflow.sample import laplace, sample
+from fa_pymc.workflow.sample import RELIABLE_PARETO_K, laplace, sample
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -93,7 +93,7 @@ def compare_methods(
     remarks = [
         remark(ml),
         remark(mode),
-        f"Pareto k {pareto_k:.2f}" + ", unreliable" * (pareto_k > 0.7),
+        f"Pareto k {pareto_k:.2f}" + ", unreliable" * (pareto_k > RELIABLE_PARETO_K),
     ]
     remarks.append(f"least ESS {mixing.ess:.0f}" + ", poor mixing" * (not mixing.ok))
     values, spans = pd.DataFrame(estimates), pd.DataFrame(widths)

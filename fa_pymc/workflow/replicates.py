@@ -5,7 +5,6 @@ Every replicate has its own seed, so results do not depend on the workers.
 
 from collections.abc import Callable, Iterable
 from concurrent.futures import Executor
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -75,9 +74,7 @@ def bootstrap(
     scale, center = whole.problem.data.scale, whole.problem.data.center
     estimates = Estimates.of(whole.point.rescaled(scale, center), whole.matrix)
     method = f"{len(points)} bootstrap replicates"
-    return replace(
-        StandardErrors(whole.names, estimates, errors, method, reasons), replicates=replicates
-    )
+    return StandardErrors(whole.names, estimates, errors, method, reasons, replicates)
 
 
 def simulation_study(

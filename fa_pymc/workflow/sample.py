@@ -24,10 +24,20 @@ from fa_pymc.data.moments import Moments, as_moments
 from fa_pymc.workflow.diagnose import diagnose
 from fa_pymc.workflow.fit import ConvergenceWarning, make_fit, rotation_for
 from fa_pymc.workflow.groups import add_small_groups
-from fa_pymc.workflow.inputs import Seed, as_priors, as_seed, make_problem, raw_rows
+from fa_pymc.workflow.inputs import (
+    N_CHAINS,
+    N_DRAWS,
+    N_TUNE,
+    Seed,
+    as_priors,
+    as_seed,
+    make_problem,
+    raw_rows,
+)
 from fa_pymc.workflow.posterior import build_tree
 from fa_pymc.workflow.result import Fit
 
+RELIABLE_PARETO_K = 0.7
 RIVAL = 8  # a mode within this much log density of the best gets chains of its own
 
 
@@ -48,9 +58,9 @@ def sample(
     *,
     priors: Priors = DEFAULT_PRIORS,
     rotation: str | Rotation | None = "varimax",
-    draws: int = 1000,
-    tune: int = 300,
-    chains: int = 4,
+    draws: int = N_DRAWS,
+    tune: int = N_TUNE,
+    chains: int = N_CHAINS,
     cores: int | None = None,
     random_seed: Seed = 0,
     progressbar: bool = True,
@@ -84,10 +94,10 @@ def run_nuts(
     rotation: str | Rotation | None,
     random_seed: Seed,
     progressbar: bool,
-    draws: int = 1000,
-    tune: int = 300,
-    chains: int = 4,
-    cores: int | None = None,
+    draws: int,
+    tune: int,
+    chains: int,
+    cores: int | None,
 ) -> xr.DataTree:
     """`sample` for a checked problem, without its warning and its optional groups."""
     p, k = problem.free.shape
@@ -115,7 +125,12 @@ def run_nuts(
 
 
 def check_sampling(
-    p: int, k: int, draws: int = 1000, tune: int = 300, chains: int = 4, cores: int | None = None
+    p: int,
+    k: int,
+    draws: int = N_DRAWS,
+    tune: int = N_TUNE,
+    chains: int = N_CHAINS,
+    cores: int | None = None,
 ) -> None:
     # Each kept draw is held about six times over while it is mapped, rotated and aligned.
     copies = 6 * as_integer(draws, "draws", 1) + 2 * as_integer(tune, "tune", 0)
@@ -152,10 +167,10 @@ def laplace(
         points, ratios = laplace_draws(problem, setup.modes[0], size, setup.rng)
     # psislw takes log-likelihoods, whose negatives are the log ratios.
     pareto_k = float(array_stats.psislw(-ratios)[1])
-    if not pareto_k <= 0.7:
+    if not pareto_k <= RELIABLE_PARETO_K:
         warnings.warn(
-            f"The Laplace approximation is unreliable here (Pareto k = {pareto_k:.2f}, above 0.7):"
-            " the posterior is not near Gaussian. Use sample.",
+            f"The Laplace approximation is unreliable here (Pareto k = {pareto_k:.2f}, above "
+            f"{RELIABLE_PARETO_K}): the posterior is not near Gaussian. Use sample.",
             ConvergenceWarning,
             stacklevel=2,
         )
