@@ -17,11 +17,11 @@ from rich.text import Text
 from typer import Argument, Option
 
 import fa_pymc as fa
-from fa_pymc.core.criteria import DEFAULTS, as_rotation
-from fa_pymc.data.atomic import check_writable
-from fa_pymc.data.files import Source, read_source
-from fa_pymc.data.layout import ReadOptions
+from fa_pymc.core.rotation.criteria import DEFAULTS, as_rotation
 from fa_pymc.display import visible
+from fa_pymc.io.files import Source, read_source
+from fa_pymc.io.layout import ReadOptions
+from fa_pymc.io.writing import check_writable
 from fa_pymc.report import export as exports
 from fa_pymc.report.document import Document, plain
 from fa_pymc.report.fits import comparison_document, fit_document

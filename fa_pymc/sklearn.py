@@ -7,11 +7,11 @@ import pandas as pd
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from fa_pymc.core.criteria import Rotation
-from fa_pymc.core.priors import Priors
-from fa_pymc.core.rows import terms_at
+from fa_pymc.core.gaussian.rows import terms_at
+from fa_pymc.core.rotation.criteria import Rotation
 from fa_pymc.data.arrays import Array
-from fa_pymc.workflow.fit import fit
+from fa_pymc.spec.priors import Priors
+from fa_pymc.workflow.fitting.fit import fit
 
 
 class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):

@@ -7,11 +7,12 @@ import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 
-from fa_pymc.core.point import Point, Problem, factor_names
-from fa_pymc.core.priors import MEAN_SCALE, SCALE_RATE, SCALE_SHAPE
+from fa_pymc.core.problem import Problem
 from fa_pymc.data.arrays import Array, Names
 from fa_pymc.graph.likelihood import total_log_likelihood
 from fa_pymc.model.distribution import FactorNormal
+from fa_pymc.spec.point import Point, factor_names
+from fa_pymc.spec.priors import MEAN_SCALE, SCALE_RATE, SCALE_SHAPE
 
 
 def factor_model(

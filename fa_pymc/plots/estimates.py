@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 from arviz_plots import PlotCollection
 
-from fa_pymc.core.point import factor_names
 from fa_pymc.plots.canvas import BLUE, GREY, height_for, label_variables, panels
+from fa_pymc.spec.point import factor_names
+from fa_pymc.workflow.bayes.posterior import standardized_draws
+from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.inputs import as_probability
-from fa_pymc.workflow.posterior import standardized_draws
-from fa_pymc.workflow.result import Fit
 
 
 def loadings(result: Any, *, ax: Any = None) -> PlotCollection:

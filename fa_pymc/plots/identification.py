@@ -11,11 +11,11 @@ from matplotlib.ticker import MaxNLocator
 from scipy.special import chdtri
 
 from fa_pymc.plots.canvas import BLUE, COLORS, GREEN, GREY, ORANGE, PINK, RED, literal, panels
-from fa_pymc.workflow.findings import Identification
-from fa_pymc.workflow.identify import identify
+from fa_pymc.workflow.bayes.posterior import Posterior, merge_chains, standardized_draws
+from fa_pymc.workflow.identification.identify import identify
+from fa_pymc.workflow.identification.result import Identification
+from fa_pymc.workflow.identification.walks import Profile
 from fa_pymc.workflow.inputs import position_of
-from fa_pymc.workflow.posterior import Posterior, merge_chains, standardized_draws
-from fa_pymc.workflow.walks import Profile
 
 
 def orbit(

@@ -12,24 +12,24 @@ import pandas as pd
 import xarray as xr
 
 from fa_pymc import plots
-from fa_pymc.core.priors import Priors
 from fa_pymc.data import limits
-from fa_pymc.data.files import Source
 from fa_pymc.display import count, listing
+from fa_pymc.io.files import Source
 from fa_pymc.report.document import Document, Section
 from fa_pymc.report.fits import estimate_parts, fit_facts, source_facts, source_sentences
-from fa_pymc.workflow import printing
-from fa_pymc.workflow.checks import predictive_checks
-from fa_pymc.workflow.diagnose import diagnose
-from fa_pymc.workflow.evaluate import classify
-from fa_pymc.workflow.findings import Identification
-from fa_pymc.workflow.fit import ConvergenceWarning
-from fa_pymc.workflow.identify import identify
-from fa_pymc.workflow.posterior import Posterior, standardized_draws
-from fa_pymc.workflow.result import Fit
-from fa_pymc.workflow.rotate import rotate
-from fa_pymc.workflow.sample import check_sampling, sample
-from fa_pymc.workflow.verify import GRADIENT_TOLERANCE, Verification, verify
+from fa_pymc.spec.priors import Priors
+from fa_pymc.workflow.bayes.diagnose import diagnose
+from fa_pymc.workflow.bayes.posterior import Posterior, standardized_draws
+from fa_pymc.workflow.bayes.predictive_checks import predictive_checks
+from fa_pymc.workflow.bayes.rotate import rotate
+from fa_pymc.workflow.bayes.sample import check_sampling, sample
+from fa_pymc.workflow.fitting import printing
+from fa_pymc.workflow.fitting.evaluate import classify
+from fa_pymc.workflow.fitting.fit import ConvergenceWarning
+from fa_pymc.workflow.fitting.result import Fit
+from fa_pymc.workflow.fitting.verify import GRADIENT_TOLERANCE, Verification, verify
+from fa_pymc.workflow.identification.identify import identify
+from fa_pymc.workflow.identification.result import Identification
 
 
 def analyze(

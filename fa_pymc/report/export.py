@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pandas as pd
 
-from fa_pymc.data.atomic import replacing
 from fa_pymc.display import visible
-from fa_pymc.workflow.printing import standardized_table
-from fa_pymc.workflow.result import Fit
+from fa_pymc.io.writing import replacing
+from fa_pymc.workflow.fitting.printing import standardized_table
+from fa_pymc.workflow.fitting.result import Fit
 
 SUFFIXES = (".csv", ".xlsx")
 

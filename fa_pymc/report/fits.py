@@ -5,12 +5,12 @@ from typing import Any
 
 import pandas as pd
 
-from fa_pymc.data.files import Source, describe_left_out
 from fa_pymc.display import count
+from fa_pymc.io.files import Source, describe_left_out
 from fa_pymc.report.document import Document, Section
-from fa_pymc.workflow import printing
-from fa_pymc.workflow.compare import ParallelAnalysis
-from fa_pymc.workflow.result import Fit
+from fa_pymc.workflow.fitting import printing
+from fa_pymc.workflow.fitting.result import Fit
+from fa_pymc.workflow.selection.compare import ParallelAnalysis
 
 
 def source_sentences(source: Source) -> list[str]:

@@ -11,7 +11,7 @@ from typing import Any
 import jinja2
 import matplotlib.pyplot as plt
 
-from fa_pymc.data.atomic import replacing
+from fa_pymc.io.writing import replacing
 from fa_pymc.report.document import Document, cells
 
 

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fa_pymc.core.point import Problem
-from fa_pymc.core.priors import Priors
+from fa_pymc.core.problem import Problem
 from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array, Names, as_integer, as_names, as_rows, is_named
-from fa_pymc.data.checks import check_fittable
 from fa_pymc.data.moments import Moments
+from fa_pymc.data.screening.fittable import check_fittable
 from fa_pymc.display import listing
+from fa_pymc.spec.priors import Priors
 
 type Seed = int | np.random.Generator | None
 

@@ -9,14 +9,15 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from fa_pymc.core.criteria import Rotation
-from fa_pymc.core.point import Point, Problem
-from fa_pymc.core.priors import Priors
-from fa_pymc.data.atomic import replacing
+from fa_pymc.core.problem import Problem
+from fa_pymc.core.rotation.criteria import Rotation
 from fa_pymc.data.blocks import Block
 from fa_pymc.data.moments import Moments
-from fa_pymc.workflow.posterior import MATRIX, rotation_to_json
-from fa_pymc.workflow.result import Fit
+from fa_pymc.io.writing import replacing
+from fa_pymc.spec.point import Point
+from fa_pymc.spec.priors import Priors
+from fa_pymc.workflow.bayes.posterior import MATRIX, rotation_to_json
+from fa_pymc.workflow.fitting.result import Fit
 
 FORMAT = 1
 

@@ -11,11 +11,11 @@ import numpy as np
 from scipy import stats
 
 import fa_pymc as fa
-from fa_pymc.core.ascent import climb, starting_point
-from fa_pymc.core.likelihood import log_density
-from fa_pymc.core.point import Problem
+from fa_pymc.core.gaussian.likelihood import log_density
+from fa_pymc.core.problem import Problem
+from fa_pymc.core.solvers.quasi_newton import climb, starting_point
 from fa_pymc.data.standardized import Standardized
-from fa_pymc.model.nuts import Settings, sample_posterior
+from fa_pymc.model.sampler.nuts import Settings, sample_posterior
 from tests.benchmarks.common import header, row
 
 REPLICATES, N, P, K = 400, 60, 6, 2

@@ -14,7 +14,7 @@ from playwright.sync_api import sync_playwright
 
 import fa_pymc as fa
 from fa_pymc import cli
-from fa_pymc.workflow import verify
+from fa_pymc.workflow.fitting import verify
 from tests.helpers import HS
 
 COMMAND = str(Path(sys.executable).with_name("fa-pymc"))

@@ -1,0 +1,1 @@
+"""The Gaussian likelihood and its derivatives."""

@@ -1,0 +1,1 @@
+"""What the observed moments leave undetermined."""

@@ -1,0 +1,1 @@
+"""Rotation criteria, their optimiser, and the alignment of draws."""

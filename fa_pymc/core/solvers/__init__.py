@@ -1,0 +1,1 @@
+"""Optimisers for the exploratory model, and the search over their starts."""

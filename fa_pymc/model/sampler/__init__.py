@@ -1,0 +1,1 @@
+"""NUTS for the package's own models."""

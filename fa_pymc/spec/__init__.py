@@ -1,0 +1,1 @@
+"""The description of a model: its parameters, its text and its priors."""

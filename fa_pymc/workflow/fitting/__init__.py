@@ -1,0 +1,1 @@
+"""Point estimates, their errors and their checks."""

@@ -1,0 +1,157 @@
+"""The likelihood, the score and the kind of point, at parameters that the user gives."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fa_pymc import display
+from fa_pymc.core.gaussian.curvature import Kind, examine
+from fa_pymc.core.gaussian.likelihood import evaluate, profile_mean, score_matrix
+from fa_pymc.core.problem import Problem
+from fa_pymc.data.arrays import Array, Names
+from fa_pymc.data.moments import Moments, as_moments
+from fa_pymc.spec.point import Point
+from fa_pymc.spec.priors import Priors
+from fa_pymc.workflow.fitting.result import Fit
+from fa_pymc.workflow.inputs import as_floor, as_pattern, as_priors, positions
+from fa_pymc.workflow.parameters import Parameters, loadings_frame
+
+_MEANINGS = {
+    Kind.MAXIMUM: "the score is zero, and the fit worsens in every direction but the rotations",
+    Kind.BOUNDARY_MAXIMUM: "a maximum, held back only by the floor on the uniquenesses",
+    Kind.RIDGE: "the score is zero, but the fit is flat in a direction that is not a rotation",
+    Kind.SADDLE: "the score is zero, but the fit improves along some direction",
+    Kind.NOT_STATIONARY: "the score equations do not hold",
+}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Score(display.Printable):
+    """The gradient of ℓ, in the order of the data's columns.
+
+    Attributes
+    ----------
+    loadings : array (p, k)
+        nBΛ.
+    uniquenesses : array (p,)
+        (n/2) diag B.
+    mean : array (p,)
+        nΣ⁻¹(x̄ − μ).
+    """
+
+    loadings: Array
+    uniquenesses: Array
+    mean: Array
+    _moments: Moments
+    _point: Point
+
+    @cached_property
+    def residual(self) -> Array:
+        """B = Σ⁻¹(S − Σ)Σ⁻¹, (p, p), with S taken about μ."""
+        data = self._moments.standardized
+        return score_matrix(data.stack, self._point) / np.outer(data.scale, data.scale)
+
+    def __str__(self) -> str:
+        frame = loadings_frame(self.loadings, self._moments.names)
+        return "Score\n" + display.table(frame.assign(uniqueness=self.uniquenesses, mean=self.mean))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Classification(display.Printable):
+    """What kind of point this is, and the evidence.
+
+    Attributes
+    ----------
+    kind : str enum
+        "maximum", "boundary maximum", "ridge", "saddle" or "not stationary".
+    stationarity : float
+        The largest score per row, in units of each variable's spread given the others.
+    curvature : float
+        The least downward curvature in those units, rotations aside. NaN if not stationary.
+    on_floor : tuple
+        The variables whose uniquenesses lie on the floor.
+    direction : tuple of arrays
+        The change in (loadings, uniquenesses, mean), in the data's units, that has this
+        curvature; at a point that is not stationary, one that improves the fit.
+    """
+
+    kind: Kind
+    stationarity: float
+    curvature: float
+    on_floor: Names
+    direction: Point
+
+    @property
+    def sentences(self) -> list[str]:
+        lines = [f"{self.kind.capitalize()}: {_MEANINGS[self.kind]}."]
+        bend = "" if np.isnan(self.curvature) else f", least curvature {self.curvature:.2g}"
+        lines.append(f"Largest scaled score {self.stationarity:.1e}{bend}.")
+        if self.on_floor:
+            lines.append(f"On the floor: {display.listing(self.on_floor)}.")
+        return lines
+
+    def __str__(self) -> str:
+        return display.paragraphs(self.sentences)
+
+
+def log_likelihood(parameters: Parameters, data: Any) -> float:
+    """ℓ with its constant. Missing cells are integrated out, and a mean of None is profiled."""
+    moments, point = _prepare(parameters, data)
+    return evaluate(moments.standardized, point)[0] + moments.standardized.log_jacobian
+
+
+def score(parameters: Parameters, data: Any) -> Score:
+    """The analytic gradient of `log_likelihood`."""
+    moments, point = _prepare(parameters, data)
+    gradient = evaluate(moments.standardized, point)[1].rescaled(1 / moments.standardized.scale)
+    return Score(*gradient, moments, point)
+
+
+def classify(
+    parameters: Parameters | Fit,
+    data: Any = None,
+    *,
+    priors: Priors | None = None,
+    min_uniqueness: float = 1e-6,
+    pattern: Any = None,
+) -> Classification:
+    """Say whether a point is a maximum, from the score equations and the curvature.
+
+    The options are those of `fit`. A `Fit` given alone brings its own data and options.
+    """
+    if isinstance(parameters, Fit) and data is None:
+        moments, problem, point = parameters.moments, parameters.problem, parameters.point
+    else:
+        moments, point = _prepare(parameters, data)
+        k = point.loadings.shape[1]
+        mask = as_pattern(pattern, moments.names, k)
+        problem = Problem(
+            moments.standardized, k, as_floor(min_uniqueness), as_priors(priors), mask
+        )
+        if point.loadings[~problem.free].any():
+            raise ValueError("The loadings that pattern fixes must be zero in parameters.")
+    evidence = examine(problem.for_mode(), point)
+    on_floor = tuple(moments.names[j] for j in np.flatnonzero(evidence.on_floor))
+    direction = evidence.direction.rescaled(problem.data.scale)
+    return Classification(
+        evidence.kind, evidence.stationarity, evidence.curvature, on_floor, direction
+    )
+
+
+def _prepare(parameters: Any, data: Any) -> tuple[Moments, Point]:
+    if not isinstance(parameters, Parameters):
+        raise ValueError(
+            f"parameters must be a Parameters, such as fit.parameters; got a "
+            f"{type(parameters).__name__}."
+        )
+    moments = as_moments(data)
+    if len(parameters.names) != len(moments.names):
+        raise ValueError(
+            f"parameters has {len(parameters.names)} variables, but data has {len(moments.names)}."
+        )
+    standardized = moments.standardized
+    point = parameters.point.take(positions(parameters.names, moments.names, "parameters"))
+    point = point.standardize(standardized.center, standardized.scale)
+    return moments, profile_mean(standardized, point) if parameters.mean is None else point

@@ -1,0 +1,164 @@
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import fa_pymc as fa
+from fa_pymc.io import files
+from fa_pymc.io.layout import ReadOptions
+from tests.helpers import HS
+
+CLEAN = (HS.iloc[:40, :4] - 3).round(3).rename(columns={"x1": "âge ü"})
+CLEAN.iloc[2, 1] = np.nan
+TEXT = CLEAN.to_csv(index=False)
+
+
+@pytest.fixture
+def read(tmp_path):
+    def write_and_read(text, saved_as="utf-8", **options):
+        (tmp_path / "data.csv").write_bytes(text.encode(saved_as))
+        return fa.read_table(tmp_path / "data.csv", **options)
+
+    return write_and_read
+
+
+FORMS = {
+    "clean": TEXT,
+    "decimal commas": CLEAN.to_csv(index=False, sep=";", decimal=","),
+    "quoted decimal commas": CLEAN.to_csv(index=False, decimal=","),
+    "tabs": CLEAN.to_csv(index=False, sep="\t"),
+    "bom and crlf": "\ufeff" + TEXT.replace("\n", "\r\n"),
+    "padded": TEXT.replace(",", " ,  "),
+    "empty rows": TEXT.replace("\n", "\n\n,,,\n", 5),
+    "title": "Scores, wave 2, 2020\n\n" + TEXT,
+    "title in a cell": "Scores,,,\n" + TEXT,
+    "excel hint": "sep=;\n" + CLEAN.to_csv(index=False, sep=";"),
+    "trailing delimiter": TEXT.replace("\n", ",\n"),
+    "pandas index": CLEAN.to_csv(),
+    "shuffled index": CLEAN.set_axis(np.arange(40)[::-1] * 3).to_csv(),
+    "single spaces": CLEAN.to_csv(index=False, sep=" "),
+    "stacked index": CLEAN.set_axis(np.arange(40) % 20).to_csv(),
+    "r table": CLEAN.to_csv(sep=" ", na_rep="NA", index_label=False),
+    "text and id": CLEAN.assign(school="Pasteur", id=np.arange(40) * 2 + 7).to_csv(index=False),
+    "minus sign": TEXT.replace("-", "−"),
+    **{word: CLEAN.to_csv(index=False, na_rep=word) for word in ("NA", " n/a ", ".", "#N/A", "?")},
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_files_as_people_save_them(read, form):
+    pd.testing.assert_frame_equal(read(FORMS[form]), CLEAN)
+
+
+def test_excel_and_parquet(tmp_path):
+    with pd.ExcelWriter(tmp_path / "data.xlsx") as book:
+        pd.DataFrame([["About these data"]]).to_excel(
+            book, sheet_name="notes", header=False, index=False
+        )
+        CLEAN.to_excel(book, sheet_name="scores", startrow=2, na_rep="NA")
+    CLEAN.assign(name="a").set_axis(np.arange(40) ** 2).to_parquet(tmp_path / "data.parquet")
+    for name in ("data.xlsx", "data.parquet"):
+        pd.testing.assert_frame_equal(fa.read_table(tmp_path / name), CLEAN)
+
+
+def test_two_sheets_of_numbers_need_a_choice(tmp_path):
+    with pd.ExcelWriter(path := tmp_path / "data.xlsx") as book:
+        (CLEAN * 2).to_excel(book, sheet_name="a")
+        CLEAN.to_excel(book, sheet_name="b")
+    with pytest.raises(ValueError, match="--sheet"):
+        fa.read_table(path)
+    pd.testing.assert_frame_equal(fa.read_table(path, sheet="b"), CLEAN)
+
+
+def test_left_out_columns_are_listed(read, caplog):
+    assert read(FORMS["text and id"]).attrs["left_out"] == {"school": "text", "id": "row numbers"}
+    assert "school (text) and id (row numbers)" in caplog.text
+
+
+def test_a_run_of_years_is_a_variable(read):
+    assert "year" in read(CLEAN.assign(year=range(1947, 1987)).to_csv(index=False))
+
+
+def test_options(read):
+    assert list(read(TEXT, columns=["x4", "x2"])) == ["x4", "x2"]
+    assert list(read(TEXT, exclude="x2,x3")) == ["âge ü", "x4"]
+    pd.testing.assert_frame_equal(read(TEXT, "cp1252", encoding="cp1252"), CLEAN)
+    pd.testing.assert_frame_equal(read(CLEAN.fillna(-99).to_csv(index=False), missing=[-99]), CLEAN)
+    assert_allclose(read(CLEAN.to_csv(index=False, header=False), header_row=0), CLEAN)
+    assert_allclose(read('a,b\n"1,234.5",2\n"12,000",3\n'), [[1234.5, 2], [12000, 3]])
+
+
+@pytest.mark.parametrize(
+    "text, options, message",
+    [
+        (TEXT + "1,2,oops,4\n", {}, r"Column x3, row 41 \(line 42.*'oops'"),
+        (TEXT + "1,2,12%,4\n", {}, "Column x3, row 41"),
+        ("a,b\n1,10%\n2,20%\n", {}, "Column b, row 1"),
+        (TEXT + "1,2,3,4,5\n", {}, "line 42"),
+        (TEXT + "1,2,3,4,5,6,7\n", {}, "line 42"),
+        (CLEAN.assign(who="a").to_csv(index=False) + "1,2,3,4,Total\n", {}, "summary"),
+        (TEXT, {"saved_as": "cp1252"}, "--encoding"),
+        (TEXT, {"encoding": "klingon"}, "encoding"),
+        (TEXT, {"columns": ["x9"]}, "no column x9"),
+        (TEXT.replace("x3", "x2"), {}, "Duplicate column names: x2"),
+        (CLEAN.to_csv(index=False, header=False), {}, "--header-row"),
+        ("a;b\n1.234;2\n5.678;3\n", {}, "--decimal"),
+        ('a,b\n"1,234",2\n"5,678",3\n', {}, "--decimal"),
+        ("x\n1,5\n2,5\n", {}, "decimal marks"),
+        ("", {}, "empty"),
+        (
+            CLEAN.set_axis(list("abcd"), axis=1).to_string(index=False, na_rep=""),
+            {},
+            "line 4 has too few",
+        ),
+        (TEXT, {"n_obs": 40}, "must be a matrix"),
+    ],
+)
+def test_errors_name_the_cause(read, text, options, message):
+    with pytest.raises(ValueError, match=message):
+        read(text, **options)
+
+
+CORRELATION = HS.iloc[:, :5].corr().round(4)
+LOWER = "\n".join(" ".join(map(str, row[: i + 1])) for i, row in enumerate(CORRELATION.to_numpy()))
+
+
+@pytest.mark.parametrize(
+    "text, names",
+    [
+        (CORRELATION.to_csv(), "x"),
+        (CORRELATION.to_csv(index=False, sep=";", decimal=","), "x"),
+        (CORRELATION.reset_index(drop=True).to_csv(), "x"),
+        (CORRELATION.iloc[::-1].to_csv(), "x"),
+        (CORRELATION.to_csv(header=False), "x"),
+        ("Table 1\n" + CORRELATION.where(np.tri(5, dtype=bool)).to_csv(), "x"),
+        (CORRELATION.where(np.tri(5, dtype=bool).T).to_csv(), "x"),
+        ("x1,x2,x3,x4,x5\n" + LOWER.replace(" ", ","), "x"),
+        (LOWER, "V"),
+        (CORRELATION.set_axis(range(1, 6), axis=1).where(np.tri(5, dtype=bool)).to_csv(), "x"),
+    ],
+)
+def test_matrices(read, text, names):
+    moments = read(text, n_obs=301)
+    assert moments.names == tuple(f"{names}{j}" for j in range(1, 6))
+    assert_allclose(moments.covariance, CORRELATION)
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_streaming_gives_the_same_moments(tmp_path, monkeypatch, suffix):
+    monkeypatch.setattr(files, "CHUNK_CELLS", 100)
+    getattr(HS, f"to_{suffix}")(path := tmp_path / f"data.{suffix}")
+    source = files.read_source(path, ReadOptions())
+    assert source.rows is None
+    assert_allclose(source.moments.covariance, HS.cov(ddof=0))
+
+
+@pytest.mark.parametrize("row", [199, 200, 201])
+@pytest.mark.parametrize("bad", ["1,2,3,4,5,6,7,8,oops", "1,2,3,4,5,6,7,8,9,10,11"])
+def test_a_fault_in_a_later_chunk_is_found(read, monkeypatch, row, bad):
+    monkeypatch.setattr(files, "CHUNK_CELLS", 100)
+    monkeypatch.setattr(files, "SAMPLE_LINES", 50)
+    lines = HS.to_csv(index=False).splitlines()
+    lines[row] = bad
+    with pytest.raises(ValueError, match=f"line {row + 1}"):
+        read("\n".join(lines))
