@@ -37,20 +37,20 @@ def saturate(data: Standardized) -> Saturated | str:
 
 def em_steps(data: Standardized) -> Iterator[Saturated]:
     """Successive EM estimates, from independence. Ends only if they become singular."""
-    values, lever, pattern, observed, counts = data.stack
+    values, mean_weights, missingness, observed, counts = data.stack
     n, p = data.n_obs, data.n_variables
     # Patterns with equally many missing cells are solved as one batch.
     n_absent = p - observed.sum(axis=1).astype(int)
     batches = []
     for q in np.unique(n_absent[n_absent > 0]):
-        members, rows = np.flatnonzero(n_absent == q), np.flatnonzero(n_absent[pattern] == q)
+        members, rows = np.flatnonzero(n_absent == q), np.flatnonzero(n_absent[missingness] == q)
         absent = np.nonzero(observed[members] == 0)[1].reshape(-1, q)
-        batches.append((counts[members], absent, rows, np.searchsorted(members, pattern[rows])))
+        batches.append((counts[members], absent, rows, np.searchsorted(members, missingness[rows])))
 
     mean, covariance = np.zeros(p), np.eye(p)
     while (spectrum := np.linalg.eigvalsh(covariance))[0] > 100 * SINGULAR:
         precision = np.linalg.inv(covariance)
-        residuals = (values - np.outer(lever, mean)) * observed[pattern]
+        residuals = (values - np.outer(mean_weights, mean)) * observed[missingness]
         pull = residuals @ precision
         log_det, spread = n * np.log(spectrum).sum(), np.zeros(p * p)
         for weight, absent, rows, member in batches:
@@ -62,7 +62,7 @@ def em_steps(data: Standardized) -> Iterator[Saturated]:
             residuals[where] = -np.matvec(conditional[member], pull[where])
         scatter = residuals.T @ residuals
         yield Saturated(mean, covariance, float(log_det + np.vdot(scatter, precision)) / n)
-        step = lever @ residuals / n
+        step = mean_weights @ residuals / n
         mean = mean + step
         covariance = (scatter + spread.reshape(p, p)) / n - np.outer(step, step)
         covariance = (covariance + covariance.T) / 2

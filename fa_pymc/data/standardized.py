@@ -15,14 +15,15 @@ SINGULAR = 1e-10  # a share of variance below this counts as none
 class Stack(NamedTuple):
     """A few stand-in rows with the same likelihood as the data.
 
-    Row i has the residual `values[i] - lever[i] * mean` in the columns `observed[pattern[i]]`.
-    A block becomes its mean (lever √count) and a square root of its scatter (lever 0); any other
-    row stands for itself (lever 1). Each pattern's log-determinant is weighted by `counts`.
+    Row i has the residual `values[i] - mean_weights[i] * mean` in the columns
+    `observed[missingness[i]]`. A block becomes its mean (with mean weight √count) and a square
+    root of its scatter (0); any other row stands for itself (1). The log-determinant of each
+    set of observed columns is weighted by `counts`.
     """
 
     values: Array  # (m, p), 0 where missing
-    lever: Array  # (m,)
-    pattern: Array  # (m,)
+    mean_weights: Array  # (m,)
+    missingness: Array  # (m,)
     observed: Array  # (g, p), 0.0 or 1.0
     counts: Array  # (g,)
 
@@ -58,19 +59,19 @@ class Standardized:
     @cached_property
     def stack(self) -> Stack:
         p = self.n_variables
-        values, lever, pattern = [], [], []
+        values, mean_weights, missingness = [], [], []
         for g, block in enumerate(self.blocks):
             spectrum, vectors = np.linalg.eigh(block.covariance)
             root = np.vstack([block.mean, (vectors * np.sqrt(spectrum.clip(0))).T])
             values.append(np.zeros((len(root), p)))
             values[-1][:, block.observed] = np.sqrt(block.count) * root
-            lever.append(np.sqrt(block.count) * (np.arange(len(root)) == 0))
-            pattern.append(np.full(len(root), g))
+            mean_weights.append(np.sqrt(block.count) * (np.arange(len(root)) == 0))
+            missingness.append(np.full(len(root), g))
         patterns, index, counts = find_patterns(~np.isnan(self.rows))
         return Stack(
             np.vstack([*values, np.nan_to_num(self.rows)]),
-            np.concatenate([*lever, np.ones(len(self.rows))]),
-            np.concatenate([*pattern, index + len(self.blocks)]),
+            np.concatenate([*mean_weights, np.ones(len(self.rows))]),
+            np.concatenate([*missingness, index + len(self.blocks)]),
             np.vstack([*(block.observed for block in self.blocks), patterns]).astype(float),
             np.array([*(block.count for block in self.blocks), *counts], dtype=float),
         )

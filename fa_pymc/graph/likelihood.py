@@ -24,19 +24,19 @@ def row_log_likelihood(
     loadings: Tensor,
     uniquenesses: Tensor,
     observed: Tensor | None = None,
-    pattern: Tensor | None = None,
+    missingness: Tensor | None = None,
 ) -> Tensor:
     """The log density of each row (...,). Leading axes of all arguments broadcast.
 
     `observed` is 0 for the cells to integrate out, where `rows` must still be finite. It has the
-    shape of `rows`; or, with unbatched Λ and ψ, shape (g, p) with each row's index in `pattern`.
+    shape of `rows`; or, with unbatched Λ and ψ, shape (g, p), indexed by `missingness`.
     """
     observed = pt.ones_like(uniquenesses) if observed is None else observed
     weights = observed / uniquenesses
     root, log_det = _factorize(loadings, weights)
     constant = log_det + pt.sum(observed * (pt.log(uniquenesses) + LOG_TWO_PI), axis=-1)
-    if pattern is not None:
-        weights, root, constant = weights[pattern], root[pattern], constant[pattern]
+    if missingness is not None:
+        weights, root, constant = weights[missingness], root[missingness], constant[missingness]
     if weights.ndim == 1 and loadings.ndim == 2:
         # Projecting rows and mean apart spares three n × p temporaries, which cost more than
         # the arithmetic. The rounding that it adds to z enters the result only when squared.
@@ -60,9 +60,9 @@ def total_log_likelihood(
     halves the graph: z minimises the sum of squares, so no gradient need pass through it, and
     d log|M| = tr(M⁻¹ dM).
     """
-    values, lever, pattern, observed, counts = stack
+    values, mean_weights, missingness, observed, counts = stack
     weights = observed / uniquenesses
-    residuals, row_weights = values - lever[:, None] * mean, weights[pattern]
+    residuals, row_weights = values - mean_weights[:, None] * mean, weights[missingness]
     if first_order:
         k = loadings.shape[1]
         outer = (loadings[:, :, None] * loadings[:, None, :]).reshape((-1, k * k))
@@ -71,10 +71,10 @@ def total_log_likelihood(
         inverse = pt.sum(root[:, :, :, None] * root[:, :, None, :], axis=1)
         trace = pt.sum(inverse * gram, axis=(1, 2))
         log_det += trace - _fixed(trace)
-        factors = _fixed(_times((residuals * row_weights) @ loadings, inverse[pattern]))
+        factors = _fixed(_times((residuals * row_weights) @ loadings, inverse[missingness]))
     else:
         root, log_det = _factorize(loadings, weights)
-        factors = _expected_factors(residuals, loadings, row_weights, root[pattern])
+        factors = _expected_factors(residuals, loadings, row_weights, root[missingness])
     squares = _squares(residuals, loadings, row_weights, factors)
     cells = pt.sum((counts @ observed) * (pt.log(uniquenesses) + LOG_TWO_PI))
     return -0.5 * (cells + pt.sum(counts * log_det) + squares.sum())

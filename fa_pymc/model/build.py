@@ -5,14 +5,12 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor
-import pytensor.tensor as pt
 
 from fa_pymc.core.problem import Problem
 from fa_pymc.data.arrays import Array, Names
 from fa_pymc.graph.likelihood import total_log_likelihood
 from fa_pymc.model.distribution import FactorNormal
 from fa_pymc.spec.point import Point, factor_names
-from fa_pymc.spec.priors import MEAN_SCALE, SCALE_RATE, SCALE_SHAPE
 
 
 def factor_model(
@@ -36,13 +34,9 @@ def factor_model(
             uniquenesses = pm.HalfFlat("uniquenesses_std", **of_uniquenesses)
             mean = pm.Flat("mean_std", **of_mean)
         else:
-            scale = priors.loading_scale or pt.sqrt(
-                pm.InverseGamma("loading_variance", SCALE_SHAPE, SCALE_RATE)
-            )
-            shape, rate = priors.uniqueness_shape, priors.uniqueness_rate
-            loadings = pm.Normal("loadings_std", 0, scale, **of_loadings)
-            uniquenesses = pm.Gamma("uniquenesses_std", shape, rate, **of_uniquenesses)
-            mean = pm.Normal("mean_std", 0, MEAN_SCALE, **of_mean)
+            loadings = priors.of_loadings.to_pymc("loadings_std", **of_loadings)
+            uniquenesses = priors.of_uniquenesses.to_pymc("uniquenesses_std", **of_uniquenesses)
+            mean = priors.of_means.to_pymc("mean_std", **of_mean)
         if problem.pattern is not None:
             loadings = loadings * problem.pattern
 

@@ -104,17 +104,17 @@ class FactorNormal(Continuous):
         return pt.full((*size, loadings.shape[-2]), mean)
 
     def logp(value: Tensor, mean: Tensor, loadings: Tensor, uniquenesses: Tensor) -> Tensor:
-        rows, observed, pattern = value, None, None
+        rows, observed, missingness = value, None, None
         if isinstance(value, Constant):
             if (missing := np.isnan(value.data)).any():
                 rows, observed = pt.constant(np.where(missing, 0, value.data)), ~missing
                 if (value.ndim, loadings.ndim, uniquenesses.ndim) == (2, 2, 1):
-                    observed, pattern, _ = find_patterns(observed)
+                    observed, missingness, _ = find_patterns(observed)
                 observed = pt.constant(observed.astype(float))
         elif any(map(_holds_nan, ancestors([value]))):
             observed = 1.0 - pt.isnan(value)
             rows = pt.switch(observed, value, 0.0)
-        result = row_log_likelihood(rows, mean, loadings, uniquenesses, observed, pattern)
+        result = row_log_likelihood(rows, mean, loadings, uniquenesses, observed, missingness)
         return check_parameters(result, uniquenesses > 0, msg="uniquenesses > 0")
 
 

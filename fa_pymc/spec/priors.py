@@ -1,16 +1,148 @@
-"""The priors, as data and as a NumPy density."""
+"""The priors. Each is written once: its density, its derivatives, its draws and its PyMC form.
+
+All are on the standardised scale. A prior is over a vector of m free values: `log_density` takes
+(..., m) and gives the joint density (...,), and `curvature` is minus its Hessian (m, m).
+"""
 
 import numbers
 from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 from scipy.special import gammaln
 
 from fa_pymc.data.arrays import Array
 
-SCALE_SHAPE, SCALE_RATE = 2.0, 0.5  # inverse-gamma on the square of a learned loading scale
-MODE_SCALE = 1.0
-MEAN_SCALE = 10.0
+MODE_SCALE = 1.0  # where a MAP holds the scale of the loadings, which it cannot learn
+MEAN_SCALE = 10.0  # in standard deviations: wide enough to leave the means to the data
+
+
+class Prior(Protocol):
+    """What the solvers, the sampler and the PyMC model ask of a prior."""
+
+    @property
+    def rotation_invariant(self) -> bool:
+        """Whether, as a prior on Λ, it is unchanged by Λ → ΛQ."""
+
+    def log_density(self, values: Array) -> Array: ...
+
+    def gradient(self, values: Array) -> Array: ...
+
+    def curvature(self, values: Array) -> Array: ...
+
+    def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array: ...
+
+    def to_pymc(self, name: str, **options: Any) -> Any:
+        """A random variable in the current model. `options` are PyMC's, such as `dims`."""
+
+
+@dataclass(frozen=True)
+class Normal:
+    """Independent values, each Normal(0, `scale`)."""
+
+    scale: float
+    rotation_invariant: ClassVar[bool] = True
+
+    def precision(self, values: Array) -> float:
+        return self.scale**-2
+
+    def log_density(self, values: Array) -> Array:
+        terms = (values / self.scale) ** 2 + np.log(2 * np.pi * self.scale**2)
+        return -terms.sum(axis=-1) / 2
+
+    def gradient(self, values: Array) -> Array:
+        return -values / self.scale**2
+
+    def curvature(self, values: Array) -> Array:
+        return np.eye(len(values)) / self.scale**2
+
+    def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
+        return self.scale * rng.standard_normal(shape)
+
+    def to_pymc(self, name: str, **options: Any) -> Any:
+        import pymc as pm
+
+        return pm.Normal(name, mu=0, sigma=self.scale, **options)
+
+    def __str__(self) -> str:
+        return f"Normal(0, {self.scale:g})"
+
+
+@dataclass(frozen=True)
+class SharedScaleNormal:
+    """Values that are Normal(0, s) for one shared s² ~ InverseGamma(`shape`, `rate`).
+
+    With s integrated out they are jointly a multivariate t, and that is the density given here.
+    """
+
+    shape: float = 2.0
+    rate: float = 0.5
+    rotation_invariant: ClassVar[bool] = True
+
+    def precision(self, values: Array) -> float:
+        """The expectation of 1/s² given the values."""
+        return float((2 * self.shape + values.size) / (2 * self.rate + np.sum(values**2)))
+
+    def log_density(self, values: Array) -> Array:
+        size = values.shape[-1]
+        power = self.shape + size / 2
+        constant = gammaln(power) - gammaln(self.shape) - size / 2 * np.log(2 * np.pi * self.rate)
+        return constant - power * np.log1p(np.vecdot(values, values) / (2 * self.rate))
+
+    def gradient(self, values: Array) -> Array:
+        return -self.precision(values) * values
+
+    def curvature(self, values: Array) -> Array:
+        precision = self.precision(values)
+        coupling = 2 * precision**2 / (2 * self.shape + len(values))
+        return precision * np.eye(len(values)) - coupling * np.outer(values, values)
+
+    def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
+        scale = rng.gamma(self.shape, 1 / self.rate, (*shape[:-1], 1)) ** -0.5
+        return scale * rng.standard_normal(shape)
+
+    def to_pymc(self, name: str, **options: Any) -> Any:
+        import pymc as pm
+
+        variance = pm.InverseGamma("loading_variance", alpha=self.shape, beta=self.rate)
+        return pm.Normal(name, mu=0, sigma=pm.math.sqrt(variance), **options)
+
+    def __str__(self) -> str:
+        return f"Normal(0, s) with s² ~ InverseGamma({self.shape:g}, {self.rate:g})"
+
+
+@dataclass(frozen=True)
+class Gamma:
+    """Independent positive values, each Gamma(`shape`, `rate`)."""
+
+    shape: float
+    rate: float
+    rotation_invariant: ClassVar[bool] = False
+
+    @property
+    def standard_deviation(self) -> float:
+        return float(np.sqrt(self.shape) / self.rate)
+
+    def log_density(self, values: Array) -> Array:
+        constant = self.shape * np.log(self.rate) - gammaln(self.shape)
+        return np.sum(constant + (self.shape - 1) * np.log(values) - self.rate * values, axis=-1)
+
+    def gradient(self, values: Array) -> Array:
+        return (self.shape - 1) / values - self.rate
+
+    def curvature(self, values: Array) -> Array:
+        return np.diag((self.shape - 1) / values**2)
+
+    def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
+        return rng.gamma(self.shape, 1 / self.rate, shape)
+
+    def to_pymc(self, name: str, **options: Any) -> Any:
+        import pymc as pm
+
+        return pm.Gamma(name, alpha=self.shape, beta=self.rate, **options)
+
+    def __str__(self) -> str:
+        return f"Gamma({self.shape:g}, {self.rate:g})"
 
 
 @dataclass(frozen=True)
@@ -42,35 +174,22 @@ class Priors:
                 raise ValueError(f"{name} must be a positive number; got {value!r}.")
             object.__setattr__(self, name, float(value))
 
+    @property
+    def of_loadings(self) -> Normal | SharedScaleNormal:
+        if self.loading_scale is None:
+            return SharedScaleNormal()
+        return Normal(self.loading_scale)
+
+    @property
+    def of_uniquenesses(self) -> Gamma:
+        return Gamma(self.uniqueness_shape, self.uniqueness_rate)
+
+    @property
+    def of_means(self) -> Normal:
+        return Normal(MEAN_SCALE)
+
     def for_mode(self) -> "Priors":
         return replace(self, loading_scale=self.loading_scale or MODE_SCALE)
 
 
 DEFAULT_PRIORS = Priors()
-
-
-def loading_precision(priors: Priors, loadings: Array, n_free: int) -> float:
-    """1 / scale², or its expectation given the loadings: the prior's score is −precision · Λ."""
-    if priors.loading_scale is not None:
-        return priors.loading_scale**-2
-    return float((2 * SCALE_SHAPE + n_free) / (2 * SCALE_RATE + np.sum(loadings**2)))
-
-
-def log_prior_terms(
-    priors: Priors, loadings: Array, uniquenesses: Array, mean: Array, n_free: int
-) -> tuple[Array, Array, Array]:
-    """Log densities of Λ (..., p, k) as a whole, and of each entry of ψ and μ (..., p)."""
-    squares = np.sum(loadings**2, axis=(-2, -1))
-    if priors.loading_scale is None:
-        power = SCALE_SHAPE + n_free / 2
-        of_loadings = gammaln(power) - gammaln(SCALE_SHAPE)
-        of_loadings -= n_free / 2 * np.log(2 * np.pi * SCALE_RATE)
-        of_loadings -= power * np.log1p(squares / (2 * SCALE_RATE))
-    else:
-        variance = priors.loading_scale**2
-        of_loadings = -0.5 * (squares / variance + n_free * np.log(2 * np.pi * variance))
-    shape, rate = priors.uniqueness_shape, priors.uniqueness_rate
-    of_uniquenesses = (shape - 1) * np.log(uniquenesses) - rate * uniquenesses
-    of_uniquenesses += shape * np.log(rate) - gammaln(shape)
-    of_mean = -0.5 * ((mean / MEAN_SCALE) ** 2 + np.log(2 * np.pi * MEAN_SCALE**2))
-    return of_loadings, of_uniquenesses, of_mean

@@ -11,7 +11,6 @@ from fa_pymc.core.problem import STATIONARY, Problem
 from fa_pymc.data.arrays import Array, batches
 from fa_pymc.data.standardized import Stack
 from fa_pymc.spec.point import Point
-from fa_pymc.spec.priors import MEAN_SCALE, SCALE_SHAPE, loading_precision
 
 DENSE = 1500  # parameters up to which `examine` forms the Hessian
 
@@ -39,12 +38,16 @@ class Evidence:
 
 def information(stack: Stack, point: Point, expected: bool = False) -> Array:
     """Minus the Hessian of ℓ, or its expectation, over `point.ravel()`."""
-    values, lever, pattern, observed, counts = stack
+    values, mean_weights, missingness, observed, counts = stack
     loadings = point.loadings
     p, k = loadings.shape
     parts = condition(loadings, point.uniquenesses, observed)
-    _, pulls, _ = split_rows(values - lever[:, None] * point.mean, loadings, parts, pattern)
-    members = np.split(np.argsort(pattern, kind="stable"), np.cumsum(np.bincount(pattern))[:-1])
+    _, pulls, _ = split_rows(
+        values - mean_weights[:, None] * point.mean, loadings, parts, missingness
+    )
+    members = np.split(
+        np.argsort(missingness, kind="stable"), np.cumsum(np.bincount(missingness))[:-1]
+    )
 
     def total(subscripts: str, a: Array, b: Array) -> Array:
         return np.einsum(subscripts, a, b, optimize=True)
@@ -59,7 +62,7 @@ def information(stack: Stack, point: Point, expected: bool = False) -> Array:
         KL = K @ loadings
         if not expected:
             V = 2 * np.array([pulls[members[g]].T @ pulls[members[g]] for g in some]) - V
-            pull = np.array([lever[members[g]] @ pulls[members[g]] for g in some])
+            pull = np.array([mean_weights[members[g]] @ pulls[members[g]] for g in some])
             lm += total("gil,ga->ial", K, pull @ loadings) + total("gla,gi->ial", KL, pull)
             um += total("gjl,gj->jl", K, pull)
         VL = V @ loadings
@@ -78,14 +81,14 @@ def curvature(problem: Problem, point: Point) -> Array:
     matrix = information(problem.data.stack, point)
     if (priors := problem.priors) is None:
         return matrix
-    n_free, loadings = int(problem.free.sum()), point.loadings.ravel()
-    precision = loading_precision(priors, loadings, n_free)
-    barrier = (priors.uniqueness_shape - 1) / point.uniquenesses**2
-    diagonal = Point(np.full_like(loadings, precision), barrier, 0 * barrier + MEAN_SCALE**-2)
-    matrix += np.diag(diagonal.ravel())
-    if priors.loading_scale is None:
-        share = 2 * precision**2 / (2 * SCALE_SHAPE + n_free)
-        matrix[: len(loadings), : len(loadings)] -= share * np.outer(loadings, loadings)
+    p, k = point.loadings.shape
+    blocks = [
+        (priors.of_loadings, np.flatnonzero(problem.free)),
+        (priors.of_uniquenesses, p * k + np.arange(p)),
+        (priors.of_means, p * k + p + np.arange(p)),
+    ]
+    for prior, positions in blocks:
+        matrix[np.ix_(positions, positions)] += prior.curvature(point.ravel()[positions])
     return matrix
 
 

@@ -8,7 +8,6 @@ from fa_pymc.core.problem import Problem
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.standardized import Stack, Standardized
 from fa_pymc.spec.point import Point
-from fa_pymc.spec.priors import MEAN_SCALE, loading_precision, log_prior_terms
 
 
 class Conditioning(NamedTuple):
@@ -36,7 +35,7 @@ def condition(loadings: Array, uniquenesses: Array, observed: Array) -> Conditio
 
 
 def split_rows(
-    residuals: Array, loadings: Array, parts: Conditioning, pattern: Array
+    residuals: Array, loadings: Array, parts: Conditioning, missingness: Array
 ) -> tuple[Array, Array, Array]:
     """Each row's expected factors (m, k), Σ⁻¹r (m, p) and rᵀΣ⁻¹r (m,).
 
@@ -45,53 +44,59 @@ def split_rows(
     if len(parts.weights) == 1:
         weights, factors = parts.weights, residuals @ parts.basis[0] @ parts.root[0].T
     else:
-        weights, root = parts.weights[pattern], parts.root[pattern]
+        weights, root = parts.weights[missingness], parts.root[missingness]
         factors = np.matvec(root, np.vecmat((residuals * weights) @ loadings, root))
     errors = residuals - factors @ loadings.T
     pulls = errors * weights
     return factors, pulls, np.vecdot(errors, pulls) + np.vecdot(factors, factors)
 
 
-def evaluate(data: Standardized, point: Point) -> tuple[float, Point]:
+def evaluate(stack: Stack, point: Point) -> tuple[float, Point]:
     """ℓ on the standardised scale, and its gradient nBΛ, (n/2) diag B, nΣ⁻¹(x̄ − μ)."""
-    values, lever, pattern, observed, counts = data.stack
+    values, mean_weights, missingness, observed, counts = stack
     parts = condition(point.loadings, point.uniquenesses, observed)
-    residuals = values - lever[:, None] * point.mean
-    factors, pulls, distances = split_rows(residuals, point.loadings, parts, pattern)
+    residuals = values - mean_weights[:, None] * point.mean
+    factors, pulls, distances = split_rows(residuals, point.loadings, parts, missingness)
     if point.uniquenesses.min() < 1e-9:
         # Dividing by so small a ψ magnifies rounding. One step toward ΛᵀΣ⁻¹r = factors undoes it.
-        root = parts.root[pattern]
+        root = parts.root[missingness]
         defect = np.matvec(root, np.vecmat(pulls @ point.loadings - factors, root))
-        pulls -= defect @ point.loadings.T * parts.weights[pattern]
-    constant = data.counts.sum() * np.log(2 * np.pi)
+        pulls -= defect @ point.loadings.T * parts.weights[missingness]
+    constant = (counts @ observed).sum() * np.log(2 * np.pi)
     precisions = counts @ (parts.weights - np.vecdot(parts.basis, parts.basis))
     return -0.5 * float(constant + counts @ parts.log_det + distances.sum()), Point(
         pulls.T @ factors - np.tensordot(counts, parts.basis @ parts.root.mT, 1),
         (np.einsum("ij,ij->j", pulls, pulls) - precisions) / 2,
-        lever @ pulls,
+        mean_weights @ pulls,
     )
 
 
 def log_density(problem: Problem, point: Point) -> tuple[float, Point]:
     """`evaluate`, plus the log prior if the problem has one."""
-    value, gradient = evaluate(problem.data, point)
+    value, gradient = evaluate(problem.data.stack, point)
     if (priors := problem.priors) is None:
         return value, gradient
-    n_free = int(problem.free.sum())
-    value += sum(float(np.sum(term)) for term in log_prior_terms(priors, *point, n_free))
-    barrier = (priors.uniqueness_shape - 1) / point.uniquenesses
+    free_loadings = point.loadings[problem.free]
+    value += float(
+        priors.of_loadings.log_density(free_loadings)
+        + priors.of_uniquenesses.log_density(point.uniquenesses)
+        + priors.of_means.log_density(point.mean)
+    )
+    gradient.loadings[problem.free] += priors.of_loadings.gradient(free_loadings)
     return value, Point(
-        gradient.loadings - loading_precision(priors, point.loadings, n_free) * point.loadings,
-        gradient.uniquenesses + barrier - priors.uniqueness_rate,
-        gradient.mean - point.mean / MEAN_SCALE**2,
+        gradient.loadings,
+        gradient.uniquenesses + priors.of_uniquenesses.gradient(point.uniquenesses),
+        gradient.mean + priors.of_means.gradient(point.mean),
     )
 
 
 def score_matrix(stack: Stack, point: Point) -> Array:
     """B = Σ⁻¹(S − Σ)Σ⁻¹ (p, p), with S about μ; averaged over patterns if cells are missing."""
-    values, lever, pattern, observed, counts = stack
+    values, mean_weights, missingness, observed, counts = stack
     parts = condition(point.loadings, point.uniquenesses, observed)
-    _, pulls, _ = split_rows(values - lever[:, None] * point.mean, point.loadings, parts, pattern)
+    _, pulls, _ = split_rows(
+        values - mean_weights[:, None] * point.mean, point.loadings, parts, missingness
+    )
     low_rank = np.hstack(list(parts.basis * np.sqrt(counts)[:, None, None]))
     return (
         pulls.T @ pulls + low_rank @ low_rank.T - np.diag(counts @ parts.weights)
@@ -115,7 +120,7 @@ def profile_mean(data: Standardized, point: Point) -> Point:
         return point.loadings @ (v @ point.loadings) + point.uniquenesses * v
 
     shape = len(zero), len(zero)
-    target = evaluate(data, point._replace(mean=zero))[1].mean
+    target = evaluate(data.stack, point._replace(mean=zero))[1].mean
     mean, _ = cg(
         LinearOperator(shape, information), target, rtol=1e-12, M=LinearOperator(shape, covariance)
     )

@@ -27,24 +27,24 @@ def row_terms(rows: Array, points: Point) -> Iterator[RowTerms]:
     The square is expanded so that a whole chunk is a few matrix products. That loses digits in
     proportion to 1/ψ: ten are left at the default floor.
     """
-    observed, pattern, _ = find_patterns(~np.isnan(rows))
-    pattern = pattern[:1] if len(observed) == 1 else pattern
+    observed, missingness, _ = find_patterns(~np.isnan(rows))
+    missingness = missingness[:1] if len(observed) == 1 else missingness
     center = points.mean.mean(axis=0)
     columns = np.nan_to_num(rows - center).T
     squares, (s, p, k) = columns**2, points.loadings.shape
     constant = observed.sum(axis=1) * np.log(2 * np.pi)
-    for some in batches(s, (k + 1) * max(len(rows), observed.size, k * len(pattern)), 2**18):
+    for some in batches(s, (k + 1) * max(len(rows), observed.size, k * len(missingness)), 2**18):
         loadings, uniquenesses, mean = points.take(some)
         parts = condition(loadings[:, None], uniquenesses[:, None], observed)
-        weights, mean, root = 1 / uniquenesses, mean - center, parts.root[:, pattern]
+        weights, mean, root = 1 / uniquenesses, mean - center, parts.root[:, missingness]
         distance = weights @ squares - 2 * (weights * mean) @ columns
-        distance += ((weights * mean**2) @ observed.T)[:, pattern]
+        distance += ((weights * mean**2) @ observed.T)[:, missingness]
         pull = loadings.mT * weights[:, None]
         drawn = (pull.reshape(len(some) * k, p) @ columns).reshape(len(some), k, len(rows))
-        drawn -= ((pull * mean[:, None]) @ observed.T)[..., pattern]
+        drawn -= ((pull * mean[:, None]) @ observed.T)[..., missingness]
         location = root[:, 0].mT @ drawn if len(observed) == 1 else np.vecmat(drawn.mT, root).mT
         distance -= np.einsum("ckn,ckn->cn", location, location)
-        density = -0.5 * ((constant + parts.log_det)[:, pattern] + distance)
+        density = -0.5 * ((constant + parts.log_det)[:, missingness] + distance)
         yield RowTerms(some, density, distance, location.mT, root)
 
 

@@ -15,7 +15,6 @@ from fa_pymc.core.problem import Problem
 from fa_pymc.core.solvers import subspace
 from fa_pymc.data.arrays import Array
 from fa_pymc.spec.point import Point
-from fa_pymc.spec.priors import loading_precision
 
 KNEE = 3  # in conditional standard deviations of ψ; above it, a ridge is straighter in ψ than log ψ
 WHITENED = 300  # variables up to which the uniquenesses are whitened jointly
@@ -92,7 +91,7 @@ def make_chart(problem: Problem, mode: Point, n_pinned: int, whiten: bool) -> Ch
     n_pinned *= problem.pattern is None
     n, (p, k) = problem.data.n_obs, mode.loadings.shape
     psi, precisions = mode.uniquenesses, mode.precisions()
-    prior = loading_precision(problem.priors, mode.loadings, int(problem.free.sum()))
+    prior = problem.priors.of_loadings.precision(mode.loadings[problem.free])
     knees = KNEE * np.sqrt(2 / n) / precisions
     u_center = _inverse_softplus(psi / knees)
     slope = -np.expm1(-psi / knees) * knees / psi  # d log ψ / du

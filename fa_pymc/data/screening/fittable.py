@@ -85,9 +85,13 @@ def _copies(data: Standardized) -> Array | None:
 
 def _copies_with_gaps(data: Standardized) -> Array | None:
     """A pair that is perfectly correlated wherever both are observed, if that is often enough."""
-    values, lever, pattern, observed, _ = data.stack
-    seen, p = observed[pattern], data.n_variables
-    weighted, weights, squares = values * lever[:, None], seen * lever[:, None] ** 2, values**2
+    values, mean_weights, missingness, observed, _ = data.stack
+    seen, p = observed[missingness], data.n_variables
+    weighted, weights, squares = (
+        values * mean_weights[:, None],
+        seen * mean_weights[:, None] ** 2,
+        values**2,
+    )
     for some in np.array_split(np.arange(p), 1 + p // 256):
         n = np.maximum(weights[:, some].T @ seen, 1)
         sum_a, sum_b = weighted[:, some].T @ seen, seen[:, some].T @ weighted
@@ -134,12 +138,14 @@ def _dependence(data: Standardized) -> tuple[Array, Array, float]:
     if data.is_complete:
         return columns, vectors[columns, 0], spectrum[0]
     # EM only suggests the columns. The rows that observe them all decide.
-    values, lever, pattern, observed, _ = data.stack
-    whole = observed[:, columns].all(axis=1)[pattern]
-    values, lever = values[whole][:, columns], lever[whole]
-    if (n := lever @ lever) < len(columns) + 10:
+    values, mean_weights, missingness, observed, _ = data.stack
+    whole = observed[:, columns].all(axis=1)[missingness]
+    values, mean_weights = values[whole][:, columns], mean_weights[whole]
+    if (n := mean_weights @ mean_weights) < len(columns) + 10:
         return none
-    covariance = (values.T @ values - np.outer(lever @ values, lever @ values) / n) / n
+    covariance = (
+        values.T @ values - np.outer(mean_weights @ values, mean_weights @ values) / n
+    ) / n
     if covariance.diagonal().min() < NEARLY_SINGULAR:
         return none
     spectrum, vectors = np.linalg.eigh(covariance)

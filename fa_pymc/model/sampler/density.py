@@ -13,10 +13,10 @@ from fa_pymc.core.sampling.coordinates import Chart, unfold
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.standardized import Stack
 from fa_pymc.graph.likelihood import total_log_likelihood
-from fa_pymc.spec.priors import MEAN_SCALE, SCALE_RATE, SCALE_SHAPE
+from fa_pymc.spec.priors import MEAN_SCALE, SharedScaleNormal
 
-_VECTORS = {"u_center", "u_scale", "knee", "lever", "pattern", "counts", "prior"}
-_INTEGERS = {"slot", "pattern"}
+_VECTORS = {"u_center", "u_scale", "knee", "mean_weights", "missingness", "counts", "prior"}
+_INTEGERS = {"slot", "missingness"}
 
 
 def arguments(problem: Problem, chart: Chart) -> list[Array]:
@@ -26,7 +26,7 @@ def arguments(problem: Problem, chart: Chart) -> list[Array]:
     learned = priors.loading_scale is None
     prior = [
         0.0 if priors.loading_scale is None else priors.loading_scale**-2 / 2,
-        learned * (SCALE_SHAPE + problem.free.sum() / 2),
+        learned * (SharedScaleNormal.shape + problem.free.sum() / 2),
         priors.uniqueness_shape,
         priors.uniqueness_rate,
     ]
@@ -57,7 +57,8 @@ def compiled() -> Any:
         pm.Potential("likelihood", likelihood)
         # Normal loadings, or with their scale integrated out a multivariate t: one weight is 0.
         pm.Potential(
-            "loadings", -prior[0] * squares - prior[1] * pt.log1p(squares / SCALE_RATE / 2)
+            "loadings",
+            -prior[0] * squares - prior[1] * pt.log1p(squares / SharedScaleNormal.rate / 2),
         )
         pm.Potential("uniquenesses", pt.sum(gamma - pt.softplus(-u)))
         pm.Potential("mean", -pt.sum((mean / MEAN_SCALE) ** 2) / 2)

@@ -10,7 +10,6 @@ from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array, as_integer, batches
 from fa_pymc.display import listing
 from fa_pymc.spec.point import Point, factor_names
-from fa_pymc.spec.priors import MEAN_SCALE, SCALE_RATE, SCALE_SHAPE, log_prior_terms
 from fa_pymc.workflow.bayes.posterior import (
     DRAWS,
     MATRIX,
@@ -147,8 +146,12 @@ def _log_likelihood(read: Posterior) -> Array:
 
 def _log_prior(read: Posterior) -> dict[str, Any]:
     """Densities in the data's units; the loadings have one joint term, as their scale is shared."""
-    free = np.ones(read.draws.loadings.shape[1:]) if read.pattern is None else read.pattern
-    loadings, uniquenesses, mean = log_prior_terms(read.priors, *read.draws, int(free.sum()))
+    free = np.ones(read.draws.loadings.shape[1:], dtype=bool)
+    if read.pattern is not None:
+        free = read.pattern
+    loadings = read.priors.of_loadings.log_density(read.draws.loadings[:, free])
+    uniquenesses = read.priors.of_uniquenesses.log_density(read.draws.uniquenesses[..., None])
+    mean = read.priors.of_means.log_density(read.draws.mean[..., None])
     logs, vector = np.log(read.scale), (*DRAWS, "indicator")
     return {
         "loadings": (DRAWS, read.by_chain(loadings - free.sum(axis=1) @ logs)),
@@ -159,9 +162,9 @@ def _log_prior(read: Posterior) -> dict[str, Any]:
 
 def _prior_draws(read: Posterior, size: int, rng: np.random.Generator) -> Point:
     (_, p, k), priors = read.draws.loadings.shape, read.priors
-    scale = priors.loading_scale or rng.gamma(SCALE_SHAPE, 1 / SCALE_RATE, (size, 1, 1)) ** -0.5
+    loadings = priors.of_loadings.draw(rng, (size, p * k)).reshape(size, p, k)
     return Point(
-        scale * rng.standard_normal((size, p, k)) * (1 if read.pattern is None else read.pattern),
-        rng.gamma(priors.uniqueness_shape, 1 / priors.uniqueness_rate, (size, p)),
-        rng.normal(0, MEAN_SCALE, (size, p)),
+        loadings * (1 if read.pattern is None else read.pattern),
+        priors.of_uniquenesses.draw(rng, (size, p)),
+        priors.of_means.draw(rng, (size, p)),
     )

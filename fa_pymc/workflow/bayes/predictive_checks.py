@@ -91,13 +91,13 @@ def predictive_checks(
     n, p = rows.shape
     limits.require(p, limits.DENSE_VARIABLES, "variables to check in pairs", "Study a subset.")
     seen = ~np.isnan(rows)
-    observed, pattern, counts = find_patterns(seen)
+    observed, missingness, counts = find_patterns(seen)
     first, second = np.triu_indices(p, 1)
     together = np.maximum((observed.T * counts @ observed)[first, second], 1)
 
     def measure(values: Array, point: Point) -> tuple[Array, float]:
         """Each pair's residual partial correlation, and the kurtosis."""
-        stack = Stack(np.nan_to_num(values), np.ones(n), pattern, observed * 1.0, counts * 1.0)
+        stack = Stack(np.nan_to_num(values), np.ones(n), missingness, observed * 1.0, counts * 1.0)
         spread = point.precisions() ** -0.5
         residuals = (score_matrix(stack, point) * np.outer(spread, spread))[first, second]
         distances = terms_at(values, point).distance

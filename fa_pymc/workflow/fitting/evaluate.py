@@ -99,13 +99,15 @@ class Classification(display.Printable):
 def log_likelihood(parameters: Parameters, data: Any) -> float:
     """ℓ with its constant. Missing cells are integrated out, and a mean of None is profiled."""
     moments, point = _prepare(parameters, data)
-    return evaluate(moments.standardized, point)[0] + moments.standardized.log_jacobian
+    return evaluate(moments.standardized.stack, point)[0] + moments.standardized.log_jacobian
 
 
 def score(parameters: Parameters, data: Any) -> Score:
     """The analytic gradient of `log_likelihood`."""
     moments, point = _prepare(parameters, data)
-    gradient = evaluate(moments.standardized, point)[1].rescaled(1 / moments.standardized.scale)
+    gradient = evaluate(moments.standardized.stack, point)[1].rescaled(
+        1 / moments.standardized.scale
+    )
     return Score(*gradient, moments, point)
 
 

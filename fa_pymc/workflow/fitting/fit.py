@@ -103,7 +103,7 @@ def make_fit(
 ) -> Fit:
     data, best = problem.data, found.optima[0]
     heights = [from_objective(optimum.objective, data) for optimum in found.optima]
-    value = heights[0] if problem.priors is None else evaluate(data, best.point)[0]
+    value = heights[0] if problem.priors is None else evaluate(data.stack, best.point)[0]
     optima = np.column_stack([np.add(heights, data.log_jacobian), found.counts])
     return Fit(
         *(moments, problem, best.point, rotation, engine),

@@ -126,7 +126,7 @@ def _of_posterior(tree: Any) -> Identification:
     found = _with_surplus(_at_point(point, read.names, n, read.pattern, stack), point, supported)
 
     precisions = center.precisions()
-    prior_sd = np.sqrt(read.priors.uniqueness_shape) / read.priors.uniqueness_rate
+    prior_sd = read.priors.of_uniquenesses.standard_deviation
 
     def with_spread(direction: Direction) -> Direction:
         if direction.kind == "rotational":

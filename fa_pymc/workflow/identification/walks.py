@@ -155,7 +155,7 @@ def _uniqueness(moments: Moments, j: int, values: Array) -> tuple[str, Array]:
 
 def _walk(moments: Moments, coordinate: str, positions: Array, points: list[Point]) -> Walk:
     data = moments.standardized
-    heights = np.array([evaluate(data, point)[0] for point in points]) + data.log_jacobian
+    heights = np.array([evaluate(data.stack, point)[0] for point in points]) + data.log_jacobian
     raw = (point.rescaled(data.scale, data.center) for point in points)
     parameters = tuple(labelled_point(point, moments.names, moments.has_mean) for point in raw)
     return Walk(coordinate, positions, heights, parameters)
