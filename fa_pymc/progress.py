@@ -1,0 +1,106 @@
+"""A line on standard error for work that turns out to be long. Short work prints nothing.
+
+    with progress.task("Bootstrap", "replicates", total=200) as task:
+        for _ in range(200):
+            ...
+            task.advance()
+
+Tasks nest, and share one line: "Bootstrap: 3 of 200 replicates; Searching: 9 starts (12 s)".
+"""
+
+import shutil
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from time import monotonic
+
+SILENT_SECONDS = 3.0  # work that ends sooner shows nothing
+TERMINAL_INTERVAL = 0.2  # seconds between redrawings of the line on a terminal
+LOG_INTERVAL = 10.0  # seconds between lines in a file or a notebook, where each one stays
+
+
+@dataclass(eq=False)
+class Task:
+    """Work under way, of which `done` units are finished, out of `total` if that is known."""
+
+    label: str
+    unit: str
+    total: int | None = None
+    done: int = 0
+
+    def advance(self, amount: int = 1) -> None:
+        self.done += amount
+        tick()
+
+    def __str__(self) -> str:
+        if self.total is None:
+            return f"{self.label}: {self.done:,} {self.unit}"
+        return f"{self.label}: {self.done:,} of {self.total:,} {self.unit}"
+
+
+@dataclass(eq=False)
+class _Line:
+    """The open tasks, outermost first, and when to show them next."""
+
+    began: float
+    due: float
+    tasks: list[Task] = field(default_factory=list)
+    width: int = 0  # of the text that now stands on the terminal
+
+    def show(self, now: float) -> None:
+        text = f"{'; '.join(map(str, self.tasks))} ({now - self.began:.0f} s)"
+        if sys.stderr.isatty():
+            # A line that wrapped could not be overwritten.
+            text = text[: shutil.get_terminal_size().columns - 1]
+            print(f"\r{text:<{self.width}}", end="", file=sys.stderr, flush=True)
+            self.width = len(text)
+            self.due = now + TERMINAL_INTERVAL
+        else:
+            print(text, file=sys.stderr, flush=True)
+            self.due = now + LOG_INTERVAL
+
+    def erase(self) -> None:
+        if self.width:
+            print(f"\r{' ' * self.width}\r", end="", file=sys.stderr, flush=True)
+
+
+_line: ContextVar[_Line | None] = ContextVar("line", default=None)
+_is_silenced: ContextVar[bool] = ContextVar("is_silenced", default=False)
+
+
+@contextmanager
+def task(label: str, unit: str, total: int | None = None) -> Iterator[Task]:
+    """Open a task. Its clock is that of the outermost open one."""
+    now = monotonic()
+    line = _line.get() or _Line(began=now, due=now + SILENT_SECONDS)
+    token = _line.set(line)
+    line.tasks.append(Task(label, unit, total))
+    try:
+        yield line.tasks[-1]
+    finally:
+        line.tasks.pop()
+        _line.reset(token)
+        if not line.tasks:
+            line.erase()
+
+
+def tick() -> None:
+    """Show the open tasks if it is time to. For inner loops that finish no unit of their own."""
+    line = _line.get()
+    if line is None or _is_silenced.get() or sys.stderr is None:
+        return
+    now = monotonic()
+    if now >= line.due:
+        line.show(now)
+
+
+@contextmanager
+def silenced(when: bool = True) -> Iterator[None]:
+    """Show no progress within this block."""
+    token = _is_silenced.set(when or _is_silenced.get())
+    try:
+        yield
+    finally:
+        _is_silenced.reset(token)
