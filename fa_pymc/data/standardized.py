@@ -27,6 +27,15 @@ class Stack(NamedTuple):
     observed: Array  # (g, p), 0.0 or 1.0
     counts: Array  # (g,)
 
+    def residuals(self, mean: Array) -> Array:
+        """Each stand-in row's residual (m, p) about μ. Missing cells hold nothing of use."""
+        return self.values - self.mean_weights[:, None] * mean
+
+    def rows_by_pattern(self) -> list[Array]:
+        """For each of the g patterns, the positions of the stand-in rows that have it."""
+        ends = np.cumsum(np.bincount(self.missingness))
+        return np.split(np.argsort(self.missingness, kind="stable"), ends[:-1])
+
 
 @dataclass(frozen=True, eq=False)
 class Standardized:

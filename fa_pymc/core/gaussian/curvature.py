@@ -1,83 +1,125 @@
-"""Second derivatives, and what they say about a stationary point."""
+"""The information matrix: minus the second derivatives of the log-likelihood.
 
-from dataclasses import dataclass
-from enum import StrEnum
-from itertools import combinations
+Take the n rows that share a pattern of missing cells. Let K = Σ⁻¹ on their observed variables and
+zero elsewhere, and u = K(x − μ) for each row. Between two changes of the parameters, 1 and 2,
+
+    Σ with Σ:   ½ tr(K dΣ₁ V dΣ₂) − ½ n tr(B d²Σ)      V = 2 ∑uuᵀ − nK,  nB = ∑uuᵀ − nK
+    Σ with μ:   (∑u)ᵀ dΣ₁ K dμ₂
+    μ with μ:   n dμ₁ᵀ K dμ₂
+
+where dΣ = dΛ Λᵀ + Λ dΛᵀ + dΨ. In expectation V = nK, and B and ∑u vanish.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 
-from fa_pymc.core.gaussian.likelihood import condition, log_density, score_matrix, split_rows
-from fa_pymc.core.problem import STATIONARY, Problem
+from fa_pymc import progress
+from fa_pymc.core.gaussian.likelihood import condition, score_matrix, split_rows
+from fa_pymc.core.problem import Problem
 from fa_pymc.data.arrays import Array, batches
 from fa_pymc.data.standardized import Stack
 from fa_pymc.spec.point import Point
 
-DENSE = 1500  # parameters up to which `examine` forms the Hessian
 
+class _Blocks(NamedTuple):
+    """The information's blocks on and above its diagonal."""
 
-class Kind(StrEnum):
-    """The kinds of point that `classify` tells apart."""
+    loadings_loadings: Array  # (p, k, p, k)
+    loadings_uniquenesses: Array  # (p, k, p)
+    loadings_mean: Array  # (p, k, p)
+    uniquenesses_uniquenesses: Array  # (p, p)
+    uniquenesses_mean: Array  # (p, p)
+    mean_mean: Array  # (p, p)
 
-    MAXIMUM = "maximum"
-    BOUNDARY_MAXIMUM = "boundary maximum"
-    RIDGE = "ridge"
-    SADDLE = "saddle"
-    NOT_STATIONARY = "not stationary"
+    @classmethod
+    def zeros(cls, p: int, k: int) -> "_Blocks":
+        return cls(
+            loadings_loadings=np.zeros((p, k, p, k)),
+            loadings_uniquenesses=np.zeros((p, k, p)),
+            loadings_mean=np.zeros((p, k, p)),
+            uniquenesses_uniquenesses=np.zeros((p, p)),
+            uniquenesses_mean=np.zeros((p, p)),
+            mean_mean=np.zeros((p, p)),
+        )
 
-
-@dataclass(frozen=True, eq=False)
-class Evidence:
-    """`curvature` is the least eigenvalue of the scaled information, along `direction`."""
-
-    kind: Kind
-    stationarity: float
-    curvature: float
-    direction: Point
-    on_floor: Array
+    def assemble(self) -> Array:
+        p, k, _ = self.loadings_mean.shape
+        with_uniquenesses = self.loadings_uniquenesses.reshape(p * k, p)
+        with_mean = self.loadings_mean.reshape(p * k, p)
+        return np.block(
+            [
+                [self.loadings_loadings.reshape(p * k, p * k), with_uniquenesses, with_mean],
+                [with_uniquenesses.T, self.uniquenesses_uniquenesses, self.uniquenesses_mean],
+                [with_mean.T, self.uniquenesses_mean.T, self.mean_mean],
+            ]
+        )
 
 
 def information(stack: Stack, point: Point, expected: bool = False) -> Array:
     """Minus the Hessian of ℓ, or its expectation, over `point.ravel()`."""
-    values, mean_weights, missingness, observed, counts = stack
     loadings = point.loadings
     p, k = loadings.shape
-    parts = condition(loadings, point.uniquenesses, observed)
-    _, pulls, _ = split_rows(
-        values - mean_weights[:, None] * point.mean, loadings, parts, missingness
-    )
-    members = np.split(
-        np.argsort(missingness, kind="stable"), np.cumsum(np.bincount(missingness))[:-1]
-    )
+    parts = condition(loadings, point.uniquenesses, stack.observed)
+    _, solved, _ = split_rows(stack.residuals(point.mean), loadings, parts, stack.missingness)
+    rows_of = stack.rows_by_pattern()
 
-    def total(subscripts: str, a: Array, b: Array) -> Array:
-        return np.einsum(subscripts, a, b, optimize=True)
+    blocks = _Blocks.zeros(p, k)
+    for patterns in batches(len(stack.counts), p * p):
+        basis = parts.basis[patterns]
+        precision = parts.weights[patterns, :, None] * np.eye(p) - basis @ basis.mT  # K
+        total_precision = stack.counts[patterns, None, None] * precision  # nK
+        blocks.mean_mean[:] += total_precision.sum(axis=0)
+        if expected:
+            _add_covariance_terms(blocks, loadings, precision, total_precision)
+        else:
+            members = [rows_of[pattern] for pattern in patterns]
+            scatter = np.array([solved[rows].T @ solved[rows] for rows in members])  # ∑uuᵀ
+            totals = np.array([stack.mean_weights[rows] @ solved[rows] for rows in members])  # ∑u
+            _add_covariance_terms(blocks, loadings, precision, 2 * scatter - total_precision)
+            _add_mixed_terms(blocks, loadings, precision, totals)
+        progress.tick()
 
-    ll, lu, lm = (np.zeros((p, k, *tail)) for tail in [(p, k), (p,), (p,)])
-    uu, um, mm = np.zeros((3, p, p))
-    for some in batches(len(counts), p * p):
-        # Per pattern, the covariance part is the bilinear form ½ tr(K dΣ V dΣ) with K = Σ⁻¹.
-        K = parts.weights[some, :, None] * np.eye(p) - parts.basis[some] @ parts.basis[some].mT
-        V = counts[some, None, None] * K
-        mm += V.sum(axis=0)
-        KL = K @ loadings
-        if not expected:
-            V = 2 * np.array([pulls[members[g]].T @ pulls[members[g]] for g in some]) - V
-            pull = np.array([mean_weights[members[g]] @ pulls[members[g]] for g in some])
-            lm += total("gil,ga->ial", K, pull @ loadings) + total("gla,gi->ial", KL, pull)
-            um += total("gjl,gj->jl", K, pull)
-        VL = V @ loadings
-        for A, AL, BL in [(K, KL, VL), (V, VL, KL)]:
-            ll += total("gij,gab->iajb", A, loadings.T @ BL) + total("gib,gja->iajb", AL, BL)
-            lu += total("gij,gja->iaj", A, BL)
-        uu += total("gij,gij->ij", K, V)
-    ll, lu, lm = ll.reshape(p * k, p * k) / 2, lu.reshape(p * k, p) / 2, lm.reshape(p * k, p)
-    if not expected:
-        ll -= np.kron(counts.sum() * score_matrix(stack, point), np.eye(k))
-    return np.block([[ll, lu, lm], [lu.T, uu / 2, um], [lm.T, um.T, mm]])
+    if not expected:  # only the loadings have a d²Σ
+        total_score = stack.counts.sum() * score_matrix(stack, point)  # nB
+        for factor in range(k):
+            blocks.loadings_loadings[:, factor, :, factor] -= total_score
+    return blocks.assemble()
+
+
+def _add_covariance_terms(blocks: _Blocks, loadings: Array, precision: Array, data: Array) -> None:
+    """½ tr(K dΣ₁ V dΣ₂), for K = `precision` and V = `data`, both (g, p, p).
+
+    The subscripts are g for patterns, i and j for variables, and a and b for factors.
+    """
+    precision_loadings, data_loadings = precision @ loadings, data @ loadings
+    # dΣ = dΛ Λᵀ + Λ dΛᵀ has two terms, which exchange the roles of K and V.
+    for one, one_loadings, other_loadings in [
+        (precision, precision_loadings, data_loadings),
+        (data, data_loadings, precision_loadings),
+    ]:
+        straight = _sum_over_patterns("gij,gab->iajb", one, loadings.T @ other_loadings)
+        crossed = _sum_over_patterns("gib,gja->iajb", one_loadings, other_loadings)
+        blocks.loadings_loadings[:] += (straight + crossed) / 2
+        blocks.loadings_uniquenesses[:] += (
+            _sum_over_patterns("gij,gja->iaj", one, other_loadings) / 2
+        )
+    blocks.uniquenesses_uniquenesses[:] += np.sum(precision * data, axis=0) / 2
+
+
+def _add_mixed_terms(blocks: _Blocks, loadings: Array, precision: Array, totals: Array) -> None:
+    """(∑u)ᵀ dΣ₁ K dμ₂, for K = `precision` (g, p, p) and ∑u = `totals` (g, p)."""
+    blocks.loadings_mean[:] += _sum_over_patterns("gij,ga->iaj", precision, totals @ loadings)
+    blocks.loadings_mean[:] += _sum_over_patterns("gja,gi->iaj", precision @ loadings, totals)
+    blocks.uniquenesses_mean[:] += _sum_over_patterns("gij,gi->ij", precision, totals)
+
+
+def _sum_over_patterns(subscripts: str, first: Array, second: Array) -> Array:
+    return np.einsum(subscripts, first, second, optimize=True)
 
 
 def curvature(problem: Problem, point: Point) -> Array:
-    """Minus the Hessian of `log_density`."""
+    """Minus the Hessian of `log_density`: the observed information, plus that of the priors."""
     matrix = information(problem.data.stack, point)
     if (priors := problem.priors) is None:
         return matrix
@@ -93,87 +135,13 @@ def curvature(problem: Problem, point: Point) -> Array:
 
 
 def natural_units(point: Point) -> Array:
-    """Steps (pk + 2p,) over which one row's log-likelihood bends by about 1."""
+    """Steps (pk + 2p,) over which one row's log-likelihood bends by about 1.
+
+    With s each variable's standard deviation given the others: s for Λ and μ, and √2 s² for ψ.
+    """
     spread = point.precisions() ** -0.5
-    return Point(np.repeat(spread, point.loadings.shape[1]), np.sqrt(2) * spread**2, spread).ravel()
-
-
-def rotation_directions(loadings: Array, free: Array) -> Array:
-    """An orthonormal basis (pk, r) of the moves ΛA, A skew, that keep fixed loadings at zero."""
-    p, k = loadings.shape
-    moves = np.zeros((k * (k - 1) // 2, p, k))
-    for move, (a, b) in zip(moves, combinations(range(k), 2)):
-        move[:, a], move[:, b] = loadings[:, b], -loadings[:, a]
-    basis, sizes, _ = np.linalg.svd(moves.reshape(len(moves), p * k).T, full_matrices=False)
-    basis = basis[:, sizes > 1e-6]
-    broken = basis[~free.ravel()]
-    if broken.size:
-        sizes, combos = np.linalg.eigh(broken.T @ broken)
-        basis = basis @ combos[:, sizes < 1e-10]
-    return basis
-
-
-def degrees_of_freedom(free: Array) -> int:
-    """The distinct entries of Σ, less the parameters, plus the rotations that `free` allows."""
-    p, k = free.shape
-    n_rotations = k * (k - 1) // 2
-    if not free.all():
-        generic = np.random.default_rng(0).standard_normal((p, k)) * free
-        n_rotations = rotation_directions(generic, free).shape[1]
-    return p * (p - 1) // 2 - int(free.sum()) + n_rotations
-
-
-def examine(problem: Problem, point: Point) -> Evidence:
-    """Judge a point by its score and its curvature, with the rotations projected out."""
-    n, p = problem.data.n_obs, problem.data.n_variables
-    gradient = log_density(problem, point)[1]
-    stationarity = problem.stationarity(point, gradient)
-    on_floor = problem.on_floor(point)
-    if not stationarity < STATIONARY:
-        return Evidence(Kind.NOT_STATIONARY, stationarity, np.nan, gradient, on_floor)
-
-    pressing = on_floor & (-2 * gradient.uniquenesses > STATIONARY * n * point.precisions())
-    moving = Point(problem.free, ~pressing, np.ones(p, dtype=bool)).ravel()
-    units = natural_units(point)
-    rotations = rotation_directions(point.loadings / point.unravel(units).loadings, problem.free)
-    rotations = np.pad(rotations, [(0, 2 * p), (0, 0)])[moving]
-    units = units[moving]
-
-    def embed(vector: Array) -> Array:
-        full = np.zeros(len(moving))
-        full[moving] = units * vector
-        return full
-
-    if len(units) <= DENSE:
-        matrix = curvature(problem, point)[np.ix_(moving, moving)] * np.outer(units, units) / n
-        matrix -= rotations @ (rotations.T @ matrix)
-        matrix -= (matrix @ rotations - rotations) @ rotations.T
-        values, vectors = np.linalg.eigh(matrix)
-    else:
-        from scipy.sparse.linalg import LinearOperator, eigsh
-
-        def product(vector: Array) -> Array:
-            along = rotations @ (rotations.T @ vector)
-            step = min(1e-4, problem.floor / 2) if (on_floor & ~pressing).any() else 1e-4
-            ahead, behind = (
-                log_density(problem, point.unravel(point.ravel() + embed(h * (vector - along))))[1]
-                for h in (step, -step)
-            )
-            bend = units * (behind.ravel() - ahead.ravel())[moving] / (2 * step * n)
-            return bend - rotations @ (rotations.T @ bend) + along + vector
-
-        # Shifted by 1, so that the relative tolerance means something at a zero eigenvalue.
-        start = np.random.default_rng(0).standard_normal(len(units))
-        operator = LinearOperator((len(units),) * 2, product, dtype=float)
-        values, vectors = eigsh(operator, 1, which="SA", v0=start, tol=1e-7, ncv=40)
-        values = values - 1
-
-    flat = 1e-7 + 10 * stationarity
-    if values[0] < -flat:
-        kind = Kind.SADDLE
-    elif values[0] < flat:
-        kind = Kind.RIDGE
-    else:
-        kind = Kind.BOUNDARY_MAXIMUM if on_floor.any() else Kind.MAXIMUM
-    direction = point.unravel(embed(vectors[:, 0]))
-    return Evidence(kind, stationarity, float(values[0]), direction, on_floor)
+    return Point(
+        loadings=np.repeat(spread, point.loadings.shape[1]),
+        uniquenesses=np.sqrt(2) * spread**2,
+        mean=spread,
+    ).ravel()

@@ -11,7 +11,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import chdtri
 
-from fa_pymc.core.gaussian.curvature import information, natural_units, rotation_directions
+from fa_pymc.core.gaussian.curvature import information, natural_units
+from fa_pymc.core.rotation.freedom import rotation_directions
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.standardized import Stack
 from fa_pymc.spec.point import Point

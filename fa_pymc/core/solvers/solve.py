@@ -7,8 +7,8 @@ from functools import partial
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from fa_pymc.core.gaussian.curvature import Kind, examine
 from fa_pymc.core.gaussian.likelihood import log_density
+from fa_pymc.core.gaussian.stationary import Kind, examine
 from fa_pymc.core.problem import Problem, Solution
 from fa_pymc.core.solvers import newton, subspace
 from fa_pymc.core.solvers.quasi_newton import Density, climb, starting_point

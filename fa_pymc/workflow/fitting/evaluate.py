@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from fa_pymc import display
-from fa_pymc.core.gaussian.curvature import Kind, examine
 from fa_pymc.core.gaussian.likelihood import evaluate, profile_mean, score_matrix
+from fa_pymc.core.gaussian.stationary import Kind, examine
 from fa_pymc.core.problem import Problem
 from fa_pymc.data.arrays import Array, Names
 from fa_pymc.data.moments import Moments, as_moments

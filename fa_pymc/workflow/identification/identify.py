@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fa_pymc.core.gaussian.curvature import degrees_of_freedom
 from fa_pymc.core.identification.directions import (
     MOVED,
     Move,
@@ -15,6 +14,7 @@ from fa_pymc.core.identification.directions import (
     row_deletion_holds,
 )
 from fa_pymc.core.problem import Problem
+from fa_pymc.core.rotation.freedom import degrees_of_freedom
 from fa_pymc.core.rotation.gradient_projection import canonical
 from fa_pymc.core.solvers.solve import solve
 from fa_pymc.data import limits

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from scipy import linalg, optimize, stats
 
 import fa_pymc as fa
-from fa_pymc.core.gaussian import curvature
+from fa_pymc.core.gaussian import curvature, stationary
 from fa_pymc.core.gaussian.likelihood import log_density
 from fa_pymc.core.problem import Problem
 from tests.helpers import BOUNDARY, HS, dense_rows, numeric_jacobian, random_parameters, with_gaps
@@ -162,7 +162,7 @@ def test_matrix_free_curvature_agrees_with_the_dense(hs_fit, monkeypatch):
     points = [hs_fit.parameters, surplus, fa.fit(HS, 4).parameters]
     dense = [fa.classify(point, HS) for point in points]
     assert [found.kind for found in dense] == ["maximum", "saddle", "boundary maximum"]
-    monkeypatch.setattr(curvature, "DENSE", 0)
+    monkeypatch.setattr(stationary, "FULL_HESSIAN", 0)
     assert_allclose(
         [fa.classify(x, HS).curvature for x in points], [d.curvature for d in dense], atol=1e-6
     )
