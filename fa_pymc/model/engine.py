@@ -71,7 +71,7 @@ class Graph:
                     **OPTIONS | {"gtol": 1e-10, "maxiter": 3000},
                 )
             step = result.posterior["step"].to_numpy().ravel()
-            best = assess(self.problem, self.density, frame.land(step))
+            best = assess(self.problem, self.density, frame.move_within_bounds(step))
             if best.converged:
                 break
         return best

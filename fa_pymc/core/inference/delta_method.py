@@ -8,13 +8,8 @@ import numpy as np
 from fa_pymc.core.gaussian.curvature import information, natural_units
 from fa_pymc.core.problem import Problem
 from fa_pymc.core.rotation.criteria import Rotation
-from fa_pymc.core.rotation.gradient_projection import (
-    complete,
-    factor_correlation,
-    find_rotation,
-    row_weights,
-    slope,
-)
+from fa_pymc.core.rotation.gradient_projection import complete, row_weights, slope
+from fa_pymc.core.rotation.orientation import factor_correlation, find_rotation
 from fa_pymc.data.arrays import Array, batches
 from fa_pymc.spec.point import Point
 

@@ -5,7 +5,8 @@ from collections.abc import Callable
 import numpy as np
 
 from fa_pymc.core.rotation.criteria import Rotation
-from fa_pymc.core.rotation.gradient_projection import NEGLIGIBLE, canonical, complete, descend
+from fa_pymc.core.rotation.gradient_projection import NEGLIGIBLE, complete, descend
+from fa_pymc.core.rotation.orientation import canonical
 from fa_pymc.data.arrays import Array, batches
 
 

@@ -61,7 +61,7 @@ class Frame:
             block[:, k] + self.origin.mean,
         )
 
-    def land(self, step: Array) -> Point:
+    def move_within_bounds(self, step: Array) -> Point:
         """`move`, with rounding at the floor undone."""
         point, floor = self.move(step), self.problem.floor
         resting = (step <= self.lower_bounds)[-len(self.partial) :]
@@ -102,7 +102,7 @@ def climb(problem: Problem, density: Density, start: Point, tolerance: float) ->
     from scipy.optimize import Bounds, minimize
 
     def loss(step: Array, frame: Frame) -> tuple[float, Array]:
-        value, gradient = density(frame.land(step))
+        value, gradient = density(frame.move_within_bounds(step))
         return -value / problem.data.n_obs, -frame.pull(gradient) / problem.data.n_obs
 
     best = assess(problem, density, start)
@@ -121,7 +121,7 @@ def climb(problem: Problem, density: Density, start: Point, tolerance: float) ->
             bounds=bounds,
             options=options,
         )
-        previous, best = best, assess(problem, density, frame.land(result.x))
+        previous, best = best, assess(problem, density, frame.move_within_bounds(result.x))
         if not best.objective < previous.objective or (best.converged and result.nit < iterations):
             break
     return best

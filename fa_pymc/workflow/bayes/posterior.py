@@ -11,7 +11,7 @@ import xarray as xr
 
 from fa_pymc.core.rotation.alignment import align_draws, procrustes, within_pattern
 from fa_pymc.core.rotation.criteria import Rotation
-from fa_pymc.core.rotation.gradient_projection import factor_correlation, find_rotation, haar, signs
+from fa_pymc.core.rotation.orientation import factor_correlation, find_rotation, haar, signs
 from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array, Names
 from fa_pymc.spec.point import Point, factor_names

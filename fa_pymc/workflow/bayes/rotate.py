@@ -9,7 +9,7 @@ import xarray as xr
 
 from fa_pymc.core.rotation.alignment import align_draws, consensus, procrustes
 from fa_pymc.core.rotation.criteria import Rotation, as_rotation
-from fa_pymc.core.rotation.gradient_projection import find_rotation
+from fa_pymc.core.rotation.orientation import find_rotation
 from fa_pymc.display import listing
 from fa_pymc.workflow.bayes.posterior import (
     DRAWS,

@@ -10,7 +10,7 @@ import pandas as pd
 from fa_pymc import display
 from fa_pymc.core.gaussian.rows import factor_scores
 from fa_pymc.core.problem import STATIONARY, Problem
-from fa_pymc.core.rotation import gradient_projection as rotations
+from fa_pymc.core.rotation import orientation as rotations
 from fa_pymc.core.rotation.criteria import Rotation
 from fa_pymc.core.rotation.freedom import degrees_of_freedom
 from fa_pymc.data.arrays import Array, Names

@@ -15,7 +15,7 @@ from fa_pymc.core.identification.directions import (
 )
 from fa_pymc.core.problem import Problem
 from fa_pymc.core.rotation.freedom import degrees_of_freedom
-from fa_pymc.core.rotation.gradient_projection import canonical
+from fa_pymc.core.rotation.orientation import canonical
 from fa_pymc.core.solvers.solve import solve
 from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array, Names, as_integer
