@@ -3,7 +3,8 @@ from . import plots as plots
 from .core.rotation.criteria import Rotation as Rotation
 from .data.moments import Moments as Moments
 from .io.files import read_table as read_table
-from .model.distribution import FactorNormal as FactorNormal
+from .model.distributions.normal import FactorNormal as FactorNormal
+from .model.distributions.student import FactorStudentT as FactorStudentT
 from .model.modes.find_map import Mode as Mode
 from .model.modes.find_map import find_map as find_map
 from .spec.priors import Priors as Priors

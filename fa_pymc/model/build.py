@@ -9,7 +9,7 @@ import pytensor
 from fa_pymc.core.problem import Problem
 from fa_pymc.data.arrays import Array, Names
 from fa_pymc.graph.likelihood import total_log_likelihood
-from fa_pymc.model.distribution import FactorNormal
+from fa_pymc.model.distributions.normal import FactorNormal
 from fa_pymc.spec.point import Point, factor_names
 
 

@@ -14,11 +14,10 @@ from tests.helpers import dense_rows, numeric_jacobian, random_parameters, with_
 FAST = {"mode": "FAST_COMPILE"}
 
 
-@pytest.mark.parametrize("first_order", [False, True])
-def test_total_and_its_gradient_for_any_shape(first_order):
+def test_total_and_its_gradient_for_any_shape():
     stack = pt.dmatrix(), pt.dvector(), pt.lvector(), pt.dmatrix(), pt.dvector()
     inputs = loadings, psi, mean = pt.dmatrix(), pt.dvector(), pt.dvector()
-    total = total_log_likelihood(stack, mean, loadings, psi, first_order)
+    total = total_log_likelihood(stack, mean, loadings, psi)
     function = pytensor.function([*inputs, *stack], [total, *pt.grad(total, inputs)], **FAST)
     for n, p, k, share in [(30, 5, 2, 0), (3, 6, 1, 0), (40, 4, 3, 0.3), (9, 1, 1, 0)]:
         point = random_parameters(p, k, n)
@@ -31,7 +30,13 @@ def test_total_and_its_gradient_for_any_shape(first_order):
             assert_allclose(got, expected, 1e-9, 1e-10)
 
 
-def test_second_derivatives_are_exact():
+@pytest.fixture(params=["dense", "low rank"])
+def either_factorisation(request, monkeypatch):
+    if request.param == "low rank":
+        monkeypatch.setattr("fa_pymc.graph.rows.FEW_VARIABLES", 0)
+
+
+def test_second_derivatives_are_exact(either_factorisation):
     point, x = random_parameters(3, 2, 0), pt.dvector()
     rows = pt.constant(point.simulate(5))
     total = row_log_likelihood(rows, x[9:], x[:6].reshape((3, 2)), x[6:9]).sum()
@@ -44,7 +49,7 @@ def test_second_derivatives_are_exact():
     )
 
 
-def test_a_tiny_uniqueness_against_exact_arithmetic():
+def test_a_tiny_uniqueness_against_exact_arithmetic(either_factorisation):
     point = random_parameters(5, 2, 1)
     point = fa.Parameters(point.loadings, [1e-12, 0.5, 0.7, 1, 0.3], np.zeros(5))
     row, exact = point.simulate(1)[0], np.vectorize(Fraction)

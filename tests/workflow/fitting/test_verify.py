@@ -6,7 +6,7 @@ import pytest
 from scipy.linalg import toeplitz
 
 import fa_pymc as fa
-from fa_pymc.graph.likelihood import _fixed
+from fa_pymc.graph.mahalanobis import held_constant
 from fa_pymc.model import build
 from tests.helpers import BIFACTOR, HS, published, with_gaps
 
@@ -40,7 +40,7 @@ def test_a_planted_gradient_is_caught(monkeypatch, position, name):
     def planted(*arguments):
         arguments = list(arguments)
         x = arguments[position]
-        arguments[position] = x + 1e-6 * (x - _fixed(x))
+        arguments[position] = x + 1e-6 * (x - held_constant(x))
         return true(*arguments)
 
     monkeypatch.setattr(build, "total_log_likelihood", planted)

@@ -105,3 +105,23 @@ def test_the_plain_model_has_the_same_mode_under_pymcs_own_optimiser(data):
     options = {"jitter": False, "return_inferencedata": True, "compile_kwargs": FAST, "tol": 1e-13}
     mode = pm.find_MAP(model=fa.build_model(data, 3, priors), **options, **QUIET).posterior
     assert_allclose(mode["uniquenesses"][0, 0], fa.fit(data, 3, priors=priors).uniquenesses, 1e-3)
+
+
+@pytest.mark.parametrize("p, share", [(4, 0), (4, 0.02), (22, 0)])
+def test_rows_that_share_a_mean_cost_only_their_moments(p, share):
+    point, n = random_parameters(p, 2, 1), 1013
+    rows = with_gaps(point.simulate(n) + 1e3, share)
+    with pm.Model(coords={"row": range(n), "indicator": range(p)}) as model:
+        mean, psi = pm.Flat("mean", dims="indicator"), pm.Flat("psi", dims="indicator")
+        fa.FactorNormal("y", mean, point.loadings, psi, observed=rows, dims=("row", "indicator"))
+    at = {"mean": point.mean + 1e3, "psi": point.uniquenesses}
+    shifted = fa.Parameters(point.loadings, point.uniquenesses, at["mean"])
+    logp, gradient = model.compile_logp(**FAST), model.compile_dlogp(**FAST)
+    by_row = model.compile_logp(model.observed_RVs, sum=False, **FAST)(at)[0]
+    assert_allclose(by_row[:20], dense_rows(rows[:20], shifted.mean, point.covariance))
+    assert_allclose(logp(at), by_row.sum(), 1e-12)
+    score = fa.score(shifted, rows)
+    assert_allclose(gradient(at), np.concatenate([score.mean, score.uniquenesses]), 1e-8)
+    for function in (logp, gradient):
+        shapes = [getattr(v.type, "shape", ()) for v in function.f.maker.fgraph.variables]
+        assert not any(n in shape for shape in shapes)

@@ -1,0 +1,1 @@
+"""PyMC distributions for users' own models."""
