@@ -3,7 +3,6 @@
 import json
 import os
 from dataclasses import asdict, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,13 +12,14 @@ from fa_pymc.core.problem import Problem
 from fa_pymc.core.rotation.criteria import Rotation
 from fa_pymc.data.blocks import Block
 from fa_pymc.data.moments import Moments
-from fa_pymc.io.writing import replacing
+from fa_pymc.io.netcdf import read_tree, write_sealed
 from fa_pymc.spec.point import Point
 from fa_pymc.spec.priors import Priors
 from fa_pymc.workflow.bayes.posterior import MATRIX, rotation_to_json
 from fa_pymc.workflow.fitting.result import Fit
 
-FORMAT = 1
+FORMAT = 2
+UNSEALED_FORMAT = 1  # its files have no digest
 
 
 def save(result: Fit | xr.DataTree, path: str | os.PathLike[str]) -> None:
@@ -35,38 +35,22 @@ def save(result: Fit | xr.DataTree, path: str | os.PathLike[str]) -> None:
     else:
         raise ValueError(f"save takes a Fit or a DataTree; got a {type(result).__name__}.")
     tree.attrs = tree.attrs | {"fa_pymc_format": FORMAT, "fa_pymc_kind": kind}
-    # Checksums turn a damaged array into an error on loading, instead of wrong numbers.
-    encoding = {
-        node.path: {
-            name: {"fletcher32": True}
-            for name, variable in node.data_vars.items()
-            if variable.ndim and variable.size and variable.dtype.kind in "biuf"
-        }
-        for node in tree.subtree
-    }
-    with replacing(path) as scratch:
-        tree.to_netcdf(scratch, engine="h5netcdf", encoding=encoding)
+    write_sealed(tree, path)
 
 
 def load(path: str | os.PathLike[str]) -> Any:
     """Read what `save` wrote, whole, into memory. Nothing in the file is executed."""
-    with Path(path).open("rb") as stream:
-        try:
-            tree = xr.load_datatree(stream, engine="h5netcdf")
-        except Exception as error:  # HDF5 reports damage through many exception types
-            raise ValueError(
-                f"{path} is damaged or is not a netCDF file; use another copy."
-            ) from error
+    tree, is_sealed = read_tree(path)
     found, kind = tree.attrs.pop("fa_pymc_format", None), tree.attrs.pop("fa_pymc_kind", None)
     if found is None:
         raise ValueError(f"{path} was not written by fa_pymc.save; open it with xarray.")
-    if found != FORMAT:
+    if found not in range(1, FORMAT + 1):
         raise ValueError(
-            f"{path} has format version {found}, and this release reads {FORMAT}. Upgrade fa_pymc."
+            f"{path} has format version {found}, and this release reads up to {FORMAT}. "
+            "Upgrade fa_pymc."
         )
-    for node in tree.subtree:
-        for variable in node.variables.values():
-            variable.encoding.clear()
+    if found != UNSEALED_FORMAT and not is_sealed:
+        raise ValueError(f"{path} is damaged: its digest is missing. Use another copy.")
     try:
         return tree if kind == "posterior" else _fit_from_tree(tree)
     except (KeyError, TypeError, ValueError) as error:

@@ -1,6 +1,5 @@
 from pathlib import Path
 
-import h5py
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
@@ -9,6 +8,8 @@ import xarray as xr
 from numpy.testing import assert_allclose
 
 import fa_pymc as fa
+from fa_pymc.io import netcdf
+from fa_pymc.workflow import storage
 from tests.helpers import BIFACTOR, HS, with_gaps
 
 FORMAT_1 = Path(__file__).parents[1] / "reference"
@@ -68,20 +69,32 @@ def test_bad_files(tmp_path, hs_fit):
         path.write_bytes(damaged)
         with pytest.raises(ValueError, match="damaged"):
             fa.load(path)
-    path.write_bytes(whole)
-    with h5py.File(path, "r+") as file:
-        file.attrs["fa_pymc_format"] = 2
-    with pytest.raises(ValueError, match="format version 2"):
+
+
+def test_a_later_format_asks_for_an_upgrade(tmp_path, hs_fit, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(storage, "FORMAT", 3)
+        fa.save(hs_fit, path := tmp_path / "fit.nc")
+    with pytest.raises(ValueError, match="format version 3"):
+        fa.load(path)
+
+
+def test_a_new_file_does_not_pass_as_an_old_one(tmp_path, hs_fit):
+    fa.save(hs_fit, path := tmp_path / "fit.nc")
+    tree = xr.load_datatree(path)
+    del tree.attrs[netcdf.MARKER]
+    tree.to_netcdf(path)
+    with pytest.raises(ValueError, match="digest is missing"):
         fa.load(path)
 
 
 def test_an_interrupted_save_leaves_the_old_file(tmp_path, hs_fit, monkeypatch):
-    def interrupted(self, path, **options):
+    def interrupted(path, content):
         path.write_text("half")
         raise KeyboardInterrupt
 
     (path := tmp_path / "fit.nc").write_text("old")
-    monkeypatch.setattr(xr.DataTree, "to_netcdf", interrupted)
+    monkeypatch.setattr(Path, "write_bytes", interrupted)
     with pytest.raises(KeyboardInterrupt):
         fa.save(hs_fit, path)
     assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [("fit.nc", "old")]
