@@ -42,6 +42,7 @@ class Normal:
 
     scale: float
     rotation_invariant: ClassVar[bool] = True
+    degrees_of_freedom: ClassVar[float] = np.inf  # as a multivariate t, which the sampler takes
 
     def precision(self, values: Array) -> float:
         return self.scale**-2
@@ -78,6 +79,15 @@ class SharedScaleNormal:
     shape: float = 2.0
     rate: float = 0.5
     rotation_invariant: ClassVar[bool] = True
+
+    @property
+    def degrees_of_freedom(self) -> float:
+        return 2 * self.shape
+
+    @property
+    def scale(self) -> float:
+        """The scale of that multivariate t."""
+        return float(np.sqrt(self.rate / self.shape))
 
     def precision(self, values: Array) -> float:
         """The expectation of 1/s² given the values."""

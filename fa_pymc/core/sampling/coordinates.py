@@ -1,163 +1,241 @@
-"""Coordinates for the sampler in which the rotation is gone and the posterior is near N(0, I).
+"""Coordinates z for the exploratory posterior: without the rotation, and close to N(0, I).
 
-Write Λ = Ψ̂^(1/2) U T Q, with U orthogonal and fixed, Q uniform over rotations, and the first
-`n_pinned` rows of T zero right of the diagonal. T then has the posterior's density at Q = I
-times ∏ |Tᵢᵢ|^(k−i) over those rows. This is exact for any U and any number of pinned rows, so
-every choice below affects speed alone. Tᵢᵢ keeps its sign, since both signs give the same orbit.
+Three ideas make them. Each is an exact change of variables, so the constants chosen here affect
+the sampler's speed and never its target. `kernels.exploratory.Coordinates` has the equations.
+
+1. **The rotation is left out.** Write Λ = Ψ̂^(1/2) U T Q, with Ψ̂ the mode's uniquenesses, U a
+   fixed orthogonal p × p basis and Q orthogonal k × k. Q is used up in *pinning* the first rows
+   of T: making them zero right of the diagonal. Neither likelihood nor prior depends on Q, so T
+   has the posterior's density at Q = I times ∏ |Tᵢᵢ|^(k−i) over the pinned rows. The first
+   columns of U are the factors' directions at the mode, so there T is diagonal, and so is the
+   Fisher information about T. The mean is written in the same basis: μ = Ψ̂^(1/2) U m.
+2. **The uniquenesses are kept positive** by ψ = transition × softplus(u). That is like exp(u)
+   near zero, and linear further out, where a ridge is straighter in ψ than in log ψ.
+3. **Everything is centred and scaled** by the mode and the information there. *Whitening* also
+   removes the correlations among the u, and moves T to its best value for each u.
 """
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import gammaln
 
 from fa_pymc.core.problem import Problem
+from fa_pymc.core.sampling.kernels.exploratory import Coordinates, LowRankUpdate
 from fa_pymc.core.solvers import subspace
 from fa_pymc.data.arrays import Array
 from fa_pymc.spec.point import Point
 
-KNEE = 3  # in conditional standard deviations of ψ; above it, a ridge is straighter in ψ than log ψ
-WHITENED = 300  # variables up to which the uniquenesses are whitened jointly
+TRANSITION = 3.0  # where softplus turns linear, in standard errors of ψ given the other parameters
+ALWAYS_LOG = 1e9  # a transition so far out that u is log ψ, up to a constant
+MOST_WHITENED = 300  # with more variables, the correlations among the u are too small to matter
+NEAR_ONE = 0.1  # an eigenvalue of their correlation matrix this near to 1 is left as it is
 
 
-class Chart(NamedTuple):
-    """A map from z to (Λ, ψ, μ). Its fields are inputs of the compiled density, not constants.
+@dataclass(frozen=True)
+class _Uniquenesses:
+    """u at the mode, d log ψ/du there, and the information about each u."""
 
-    The first p entries of z give u, and ψ = knee · softplus(u): like log ψ below the knee and
-    like ψ above it. The others fill the (p, k + 1) block [T, m], where μ = Ψ̂^(1/2) U m.
-    """
-
-    u_center: Array  # (p,)
-    u_scale: Array  # (p,)
-    u_left: Array  # (p, s); I + left rightᵀ undoes the correlations within u
-    u_right: Array
-    knee: Array  # (p,)
-    spread: Array  # (p, 1): Ψ̂^(1/2)
-    left: Array  # (p, r); U = I + left rightᵀ
-    right: Array
-    slot: Array  # (p, k + 1): the entry of z behind each cell of the block
-    center: Array  # (p, k + 1)
-    scale: Array  # (p, k + 1); 0 where T is fixed
-    lean: Array  # (p, k + 1); with `shear`, how T follows a change in u
-    shear: Array
-    powers: Array  # (p, k + 1): k − i on the pinned diagonal, else 0
-
-    @property
-    def size(self) -> int:
-        return len(self.knee) + int(np.count_nonzero(self.scale))
+    transition: Array
+    center: Array
+    log_slope: Array
+    information: Array
 
 
-def unfold(chart: Chart, z: Any, softplus: Callable[[Any], Any]) -> tuple[Point, Any, Any]:
-    """The point at z (..., size), with its block [T, m] and its u. For arrays or tensors."""
-    moved = z[..., : chart.knee.shape[0]]
-    moved = (moved + moved @ chart.u_right @ chart.u_left.T) * chart.u_scale
-    drag = moved[..., None] * chart.lean
-    drag = drag + chart.right @ (chart.left.T @ drag)
-    block = chart.center + chart.scale * z[..., chart.slot] - chart.shear * drag
-    both = chart.spread * (block + chart.left @ (chart.right.T @ block))
-    u = chart.u_center + moved
-    return Point(both[..., :-1], chart.knee * softplus(u), both[..., -1]), block, u
+@dataclass(frozen=True)
+class _Triangle:
+    """[T, m] at the mode, (p, k + 1), and the information about each of its cells."""
+
+    basis: LowRankUpdate
+    center: Array
+    information: Array
+    factor_directions: Array  # (p, k): the first columns of U
+    response: Array  # (p, k): the best T falls by this much per unit of Uᵀ diag(δ log ψ) U
 
 
-def points_at(chart: Chart, z: Array) -> Point:
-    return unfold(chart, z, lambda u: np.logaddexp(0, u))[0]
+def choose_coordinates(
+    problem: Problem, mode: Point, n_pinned: int, whiten: bool, transition: float = TRANSITION
+) -> Coordinates:
+    """Coordinates centred on `mode`. Whiten only where the posterior is near Gaussian."""
+    p, k = mode.loadings.shape
+    u = _uniquenesses(problem, mode, transition)
+    free = np.ones((p, k + 1), dtype=bool)
+    if problem.pattern is None:
+        triangle = _triangle(problem, mode, n_pinned)
+        free[:n_pinned, :k] = np.tri(n_pinned, k, dtype=bool)
+    else:
+        triangle, n_pinned, whiten = _unrotated(problem, mode), 0, False
+        free[:, :k] = problem.pattern
+    u_information, u_whitening = u.information, _identity(p)
+    directions, response = np.zeros((2, p, k + 1))
+    if whiten:
+        directions[:, :k] = triangle.factor_directions * u.log_slope[:, None]
+        response[:, :k] = np.where(free[:, :k], triangle.response, 0)
+        u_information, u_whitening = _whiten(problem, mode, u, triangle.factor_directions)
+    coordinates = Coordinates(
+        u_center=u.center,
+        u_scale=u_information**-0.5,
+        u_whitening=u_whitening,
+        transition=u.transition,
+        unique_sd=np.sqrt(mode.uniquenesses),
+        basis=triangle.basis,
+        center=triangle.center,
+        scale=np.where(free, triangle.information**-0.5, 0),
+        directions=directions,
+        response=response,
+        n_pinned=n_pinned,
+        log_jacobian_constant=0.0,
+    )
+    return coordinates._replace(log_jacobian_constant=_log_jacobian_constant(coordinates))
 
 
-def locate(chart: Chart, point: Point) -> Array:
-    """A z whose point has the same Σ and μ as this one."""
-    p, k = point.loadings.shape
-    z = np.zeros(chart.size)
-    moved = _inverse_softplus(point.uniquenesses / chart.knee) - chart.u_center
-    z[:p] = moved / chart.u_scale
-    inner = np.eye(chart.u_left.shape[1]) + chart.u_right.T @ chart.u_left
-    z[:p] -= chart.u_left @ np.linalg.solve(inner, z[:p] @ chart.u_right)
-    block = np.column_stack([point.loadings, point.mean]) / chart.spread
-    block += chart.right @ (chart.left.T @ block)
-    if chart.powers.any():
-        turn, triangle = np.linalg.qr(block[:k, :k].T)
-        block[:, :k] = block[:, :k] @ (turn * np.copysign(1, triangle.diagonal()))
-    free = chart.scale != 0
-    z[chart.slot[free]] = (block - unfold(chart, z, np.exp)[1])[free] / chart.scale[free]
-    return z
+def n_coordinates(coordinates: Coordinates) -> int:
+    return len(coordinates.u_center) + int(np.count_nonzero(coordinates.scale))
 
 
-def make_chart(problem: Problem, mode: Point, n_pinned: int, whiten: bool) -> Chart:
-    """A chart centred on `mode`, scaled by the Fisher information and the prior there.
+def locate(coordinates: Coordinates, points: Point) -> Array:
+    """The z (..., size) with the Σ and μ of `points`: the map's inverse, with pinned Tᵢᵢ > 0."""
+    k, basis = points.loadings.shape[-1], coordinates.basis
+    delta = _inverse_softplus(points.uniquenesses / coordinates.transition) - coordinates.u_center
+    # Woodbury's identity inverts I + left rightᵀ.
+    left, right = coordinates.u_whitening
+    unscaled = delta / coordinates.u_scale
+    of_u = unscaled - unscaled @ right @ np.linalg.inv(np.eye(left.shape[1]) + left.T @ right) @ left.T
 
-    `whiten` also removes the correlations with and among the uniquenesses, which holds only
-    where the posterior is near Gaussian.
+    both = np.concatenate([points.loadings, points.mean[..., None]], axis=-1)
+    triangle = _in_basis(basis, both / coordinates.unique_sd[:, None])
+    if coordinates.n_pinned:
+        rotation, upper = np.linalg.qr(triangle[..., :k, :k].mT)
+        signs = np.copysign(1, np.linalg.diagonal(upper))
+        triangle[..., :k] = triangle[..., :k] @ (rotation * signs[..., None, :])
+    triangle += coordinates.response * _in_basis(basis, delta[..., None] * coordinates.directions)
+    free = coordinates.scale != 0
+    of_triangle = (triangle - coordinates.center)[..., free] / coordinates.scale[free]
+    return np.concatenate([of_u, of_triangle], axis=-1)
+
+
+def _uniquenesses(problem: Problem, mode: Point, transition: float) -> _Uniquenesses:
+    """Given the rest, the data's information about ψⱼ is (n/2) (Σ⁻¹)ⱼⱼ²."""
+    assert problem.priors is not None
+    psi = mode.uniquenesses
+    about_psi = problem.data.n_obs / 2 * mode.precisions() ** 2
+    transitions = transition / np.sqrt(about_psi)
+    log_slope = -np.expm1(-psi / transitions) * transitions / psi
+    about_log_psi = about_psi * psi**2 + problem.priors.uniqueness_shape
+    return _Uniquenesses(
+        transition=transitions,
+        center=_inverse_softplus(psi / transitions),
+        log_slope=log_slope,
+        information=about_log_psi * log_slope**2,
+    )
+
+
+def _triangle(problem: Problem, mode: Point, n_pinned: int) -> _Triangle:
+    """In the basis U the mode has T = diag(d) and Σ = diag(θ), with θ = 1 + d², then ones.
+
+    The data's information is n dₐ²/(θⱼθₐ) about Tⱼₐ, twice that about Tₐₐ, and n/θⱼ about mⱼ.
     """
     assert problem.priors is not None
-    n_pinned *= problem.pattern is None
-    n, (p, k) = problem.data.n_obs, mode.loadings.shape
-    psi, precisions = mode.uniquenesses, mode.precisions()
+    n, (p, k), psi = problem.data.n_obs, mode.loadings.shape, mode.uniquenesses
+    vectors, sizes, _ = np.linalg.svd(mode.loadings / np.sqrt(psi)[:, None], full_matrices=False)
+    basis = _basis(problem, psi, vectors)
+    factor_directions = np.eye(p, k) + basis.left @ basis.right[:k].T
+
+    theta = np.concatenate([1 + sizes**2, np.ones(p - k)])
+    per_size = n * (1 + np.eye(p, k)) * sizes / np.outer(theta, theta[:k])
+    # A factor without loadings has no Fisher information; its quartic term then sets the scale.
+    quartic = np.sqrt(n) / theta
+    typical_psi = np.concatenate([psi @ factor_directions**2, np.full(p - k, psi.mean())])
+    prior = problem.priors.of_loadings.precision(mode.loadings) * typical_psi
+    information = per_size * sizes + (quartic + prior)[:, None]
+
+    if n_pinned:  # stay a standard error away from Tᵢᵢ = 0, where the density vanishes
+        sizes = np.maximum(sizes, information.diagonal() ** -0.5)
+    mean = _in_basis(basis, (mode.mean / np.sqrt(psi))[:, None])
+    return _Triangle(
+        basis=basis,
+        center=np.column_stack([np.eye(p, k) * sizes, mean]),
+        information=np.column_stack([information, n / theta]),
+        factor_directions=factor_directions,
+        response=per_size / (1 + np.eye(p, k)) / information,
+    )
+
+
+def _unrotated(problem: Problem, mode: Point) -> _Triangle:
+    assert problem.priors is not None
+    (p, k), psi = mode.loadings.shape, mode.uniquenesses
     prior = problem.priors.of_loadings.precision(mode.loadings[problem.free])
-    knees = KNEE * np.sqrt(2 / n) / precisions
-    u_center = _inverse_softplus(psi / knees)
-    slope = -np.expm1(-psi / knees) * knees / psi  # d log ψ / du
-    u_information = (
-        n / 2 * (psi * precisions * slope) ** 2 + problem.priors.uniqueness_shape * slope**2
-    )
-
-    spread, none = np.sqrt(psi)[:, None], np.zeros((p, 1))
-    u_left = u_right = left = right = none
-    center = np.column_stack([mode.loadings, mode.mean]) / spread
-    free = np.column_stack([problem.free, np.ones(p, dtype=bool)])
-    lean, shear, powers = np.zeros((3, p, k + 1))
-    information = np.tile((n * psi * precisions + prior * psi)[:, None], k + 1)
-
-    if problem.pattern is None and k > 0:
-        vectors, sizes, _ = np.linalg.svd(center[:, :k], full_matrices=False)
-        left, right = _reflectors(problem, psi, vectors)
-        rows, columns = np.indices((p, k + 1))
-        pinned = (rows < n_pinned) & (columns < k)
-        free &= ~(pinned & (columns > rows))
-        powers = np.where(pinned & (columns == rows), k - 1.0 - rows, 0.0)
-        vectors = np.eye(p, k) + left @ right[:k].T
-        center[:, k] += right @ (left.T @ center[:, k])
-        center[:, :k] = np.eye(p, k) * sizes
-        # In this basis Σ is diag(θ) and the information about T is diagonal.
-        theta = np.concatenate([1 + sizes**2, np.ones(p - k)])
-        doubled = 1 + np.eye(p, k)
-        fisher = n * doubled * sizes**2 / np.outer(theta, theta[:k])
-        typical = np.concatenate([psi @ vectors**2, np.full(p - k, psi.mean())])
-        information[:, :k] = fisher + np.sqrt(n) / theta[:, None] + prior * typical[:, None]
-        information[:, k] = n / theta
-        if n_pinned:
-            center[:k, :k] = np.diag(np.maximum(sizes, information[:k, :k].diagonal() ** -0.5))
-        if whiten:
-            lean[:, :k] = vectors * slope[:, None]
-            shear[:, :k] = fisher / information[:, :k] / (doubled * sizes) * free[:, :k]
-            outside = 1 - np.vecdot(vectors, vectors)
-            u_information += n / 2 * slope**2 * (outside**2 - (psi * precisions) ** 2)
-            if p <= WHITENED:
-                tied = np.outer(slope, slope) * n / 2 * (vectors @ vectors.T) ** 2
-                tied /= np.sqrt(np.outer(u_information, u_information))
-                np.fill_diagonal(tied, 1)
-                values, u_right = np.linalg.eigh(tied)
-                u_left = u_right * (values**-0.5 - 1)
-
-    slot = np.where(free, p - 1 + np.cumsum(free).reshape(free.shape), 0)
-    return Chart(
-        *(u_center, u_information**-0.5, u_left, u_right, knees, spread, left, right),
-        *(slot, center, free / np.sqrt(information), lean, shear, powers),
-    )
+    information = psi * (problem.data.n_obs * mode.precisions() + prior)
+    center = np.column_stack([mode.loadings, mode.mean]) / np.sqrt(psi)[:, None]
+    return _Triangle(_identity(p), center, np.tile(information[:, None], k + 1), psi, psi)
 
 
-def _reflectors(problem: Problem, psi: Array, factors: Array) -> tuple[Array, Array]:
-    """U = I + left rightᵀ from Householder reflectors, in place of a dense p × p matrix.
+def _basis(problem: Problem, psi: Array, factor_directions: Array) -> LowRankUpdate:
+    """U as a product of Householder reflections, in place of a dense p × p matrix.
 
-    Its first columns are ±`factors`. The next follow the largest eigenvalues that the model
-    leaves out, along which the posterior is widest.
+    Its first columns are ±`factor_directions`. The next follow the largest eigenvalues that the
+    model leaves out, along which the posterior is widest.
     """
-    p, k = factors.shape
-    others = subspace.leading(problem.data, psi, min(p, 2 * k + 6))[1][:, k:]
-    packed, tau = np.linalg.qr(np.hstack([factors, others]), mode="raw")
-    right = np.tril(packed.T, -1) + np.eye(p, len(tau))
+    p, k = factor_directions.shape
+    left_out = subspace.leading(problem.data, psi, min(p, 2 * k + 6))[1][:, k:]
+    packed, factors = np.linalg.qr(np.hstack([factor_directions, left_out]), mode="raw")
+    right = np.tril(packed.T, -1) + np.eye(p, len(factors))
     left = np.zeros_like(right)
-    for i, v in enumerate(right.T):
-        left[:, i] = -tau[i] * (v + left @ (v @ right))
-    return left, right
+    for i, normal in enumerate(right.T):
+        left[:, i] = -factors[i] * (normal + left @ (normal @ right))
+    return LowRankUpdate(left, right)
+
+
+def _whiten(
+    problem: Problem, mode: Point, u: _Uniquenesses, factor_directions: Array
+) -> tuple[Array, LowRankUpdate]:
+    """The information about each u once T follows it, and the matrix that decorrelates the u.
+
+    With P the projection off the factors' directions, the data's information about log ψ is then
+    (n/2) P ∘ P, in place of (n/2) (ψⱼ (Σ⁻¹)ⱼⱼ)² on the diagonal.
+    """
+    p, weights = len(factor_directions), u.log_slope * np.sqrt(problem.data.n_obs / 2)
+    marginal = (1 - np.vecdot(factor_directions, factor_directions)) ** 2
+    conditional = (mode.uniquenesses * mode.precisions()) ** 2
+    information = u.information + weights**2 * (marginal - conditional)
+    if p > MOST_WHITENED:
+        return information, _identity(p)
+    weights = weights / np.sqrt(information)
+    correlation = np.outer(weights, weights) * (factor_directions @ factor_directions.T) ** 2
+    np.fill_diagonal(correlation, 1)
+    values, vectors = np.linalg.eigh(correlation)
+    kept = np.abs(values - 1) > NEAR_ONE
+    if not kept.any():
+        return information, _identity(p)
+    values, vectors = values[kept], vectors[:, kept]
+    return information, LowRankUpdate(vectors * (values**-0.5 - 1), vectors)
+
+
+def _log_jacobian_constant(coordinates: Coordinates) -> float:
+    """The linear steps' determinants, and the volume of the rotations that were left out.
+
+    Pinning row i = 1, 2, … leaves out the direction of a vector in k − i + 1 dimensions.
+    """
+    k = coordinates.center.shape[1] - 1
+    left, right = coordinates.u_whitening
+    dimensions = k - np.arange(coordinates.n_pinned)
+    log_sphere_areas = np.log(2) + dimensions / 2 * np.log(np.pi) - gammaln(dimensions / 2)
+    return float(
+        np.linalg.slogdet(np.eye(left.shape[1]) + right.T @ left).logabsdet
+        + np.log(coordinates.u_scale * coordinates.transition).sum()
+        + np.log(coordinates.scale[coordinates.scale != 0]).sum()
+        + (k + 1) * np.log(coordinates.unique_sd).sum()
+        + log_sphere_areas.sum()
+    )
+
+
+def _identity(p: int) -> LowRankUpdate:
+    return LowRankUpdate(np.zeros((p, 1)), np.zeros((p, 1)))
+
+
+def _in_basis(basis: LowRankUpdate, matrix: Array) -> Array:
+    """Uᵀ times `matrix` (..., p, c)."""
+    return matrix + basis.right @ (basis.left.T @ matrix)
 
 
 def _inverse_softplus(x: Array) -> Array:

@@ -1,0 +1,98 @@
+"""The exploratory posterior in the sampler's coordinates: the very function that NUTS calls."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from fa_pymc.core.problem import Problem
+from fa_pymc.core.sampling.coordinates import TRANSITION, choose_coordinates, locate, n_coordinates
+from fa_pymc.core.sampling.kernels import exploratory
+from fa_pymc.core.sampling.kernels.compiler import CompiledDensity, compile_density
+from fa_pymc.core.sampling.kernels.likelihood import Rows
+from fa_pymc.core.sampling.kernels.priors import as_student_t, tabulate
+from fa_pymc.data.arrays import Array
+from fa_pymc.data.standardized import Stack
+from fa_pymc.spec.point import Point
+
+
+class Evaluation(NamedTuple):
+    """At one z. `value` is ℓ + log prior + `log_jacobian`, on the standardised scale."""
+
+    value: float
+    gradient: Array
+    point: Point
+    log_jacobian: float
+
+
+@dataclass(frozen=True, eq=False)
+class ExploratoryDensity:
+    """No constant is dropped: over the z whose pinned Tᵢᵢ are positive, as `locate` gives them,
+    the density integrates to the marginal likelihood of the standardised data.
+    """
+
+    coordinates: exploratory.Coordinates
+    compiled: CompiledDensity
+
+    @property
+    def size(self) -> int:
+        return self.compiled.size
+
+    def evaluate(self, z: Array) -> Evaluation:
+        value, gradient = self.compiled.log_density(z)
+        outputs = self.compiled.outputs(z)
+        return Evaluation(value, gradient, self.read(outputs), float(outputs[-1]))
+
+    def points(self, z: Array) -> Point:
+        """The points at z (..., size)."""
+        return self.read(self.compiled.outputs(z))
+
+    def locate(self, points: Point) -> Array:
+        """The z (..., size) with the same Σ and μ as `points`."""
+        return locate(self.coordinates, points)
+
+    def read(self, outputs: Array) -> Point:
+        """The points in the compiled function's `outputs` (..., n_outputs)."""
+        layout = Point(self.coordinates.center[:, :-1], np.empty(0), np.empty(0))
+        return layout.unravel(outputs[..., :-1])
+
+
+def exploratory_density(
+    problem: Problem,
+    mode: Point,
+    n_pinned: int | None = None,
+    whiten: bool = True,
+    transition: float = TRANSITION,
+) -> ExploratoryDensity:
+    """For a problem with priors, in coordinates centred on `mode`. By default all k rows are pinned."""
+    priors, (p, k) = problem.priors, mode.loadings.shape
+    assert priors is not None
+    n_pinned = k if n_pinned is None else n_pinned
+    coordinates = choose_coordinates(problem, mode, n_pinned, whiten, transition)
+    inputs = exploratory.Inputs(
+        coordinates=coordinates,
+        rows=as_rows(problem.data.stack),
+        loading_prior=as_student_t(priors.of_loadings, problem.free.ravel()),
+        uniqueness_prior=tabulate(priors.of_uniquenesses),
+        mean_prior=as_student_t(priors.of_means, np.ones(p, dtype=bool)),
+    )
+    compiled = compile_density(
+        exploratory.density,
+        exploratory.parameters,
+        inputs,
+        size=n_coordinates(coordinates),
+        n_outputs=p * (k + 2) + 1,
+    )
+    return ExploratoryDensity(coordinates, compiled)
+
+
+def as_rows(stack: Stack) -> Rows:
+    observed, counts = stack.observed.astype(float), stack.counts.astype(float)
+    return Rows(
+        values=stack.values,
+        mean_weights=stack.mean_weights.astype(float),
+        missingness=stack.missingness.astype(int),
+        observed=observed,
+        counts=counts,
+        column_counts=counts @ observed,
+    )

@@ -1,0 +1,207 @@
+"""The exploratory posterior as a function of the coordinates z. `coordinates.py` explains them."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import carray
+
+from fa_pymc.core.sampling.kernels.compiler import SUCCESS, hand_over, kernel
+from fa_pymc.core.sampling.kernels.likelihood import Rows, Values, log_likelihood
+from fa_pymc.core.sampling.kernels.priors import (
+    StudentT,
+    student_t_log_density,
+    tabulated_log_density,
+)
+from fa_pymc.data.arrays import Array
+
+
+class LowRankUpdate(NamedTuple):
+    """The p × p matrix I + left rightᵀ, from two (p, r) factors."""
+
+    left: Array
+    right: Array
+
+
+class Coordinates(NamedTuple):
+    """The constants of the map from z to (Λ, ψ, μ). With ∘ the product cell by cell:
+
+        δ      = u_scale ∘ (u_whitening z[:p])
+        ψ      = transition ∘ softplus(u_center + δ)
+        [T, m] = center + scale ∘ Z − response ∘ Uᵀ diag(δ) directions
+        [Λ, μ] = diag(unique_sd) U [T, m]
+
+    U is `basis`. Z holds the rest of z, row by row, in the cells whose `scale` is not 0.
+    """
+
+    u_center: Array  # (p,)
+    u_scale: Array  # (p,)
+    u_whitening: LowRankUpdate  # symmetric
+    transition: Array  # (p,): ψ is like exp(u) below this value, and like u above it
+    unique_sd: Array  # (p,): √ψ at the mode
+    basis: LowRankUpdate  # orthogonal
+    center: Array  # (p, k + 1), like the next three
+    scale: Array
+    directions: Array
+    response: Array
+    n_pinned: int  # the rows of T that are zero right of the diagonal
+    log_jacobian_constant: float
+
+
+class Inputs(NamedTuple):
+    coordinates: Coordinates
+    rows: Rows
+    loading_prior: StudentT
+    uniqueness_prior: Array
+    mean_prior: StudentT
+
+
+class Mapped(NamedTuple):
+    """The point at z, the log-Jacobian there, and what the gradient needs of the steps between."""
+
+    point: Values
+    log_jacobian: float
+    triangle: Array  # (p, k + 1): [T, m]
+    softplus_slope: Array  # (p,)
+
+
+def density(size: int, z: Any, gradient_out: Any, value_out: Any, inputs_pointer: Any) -> int:
+    """The C function for log likelihood + log prior + log-Jacobian, and its gradient in z."""
+    inputs = inputs_pointer[0]
+    mapped = to_point(inputs.coordinates, carray(z, size))
+    value, gradient = log_likelihood(inputs.rows, mapped.point)
+    value += _log_prior(inputs, mapped.point, gradient) + mapped.log_jacobian
+    in_z = pull_back(inputs.coordinates, mapped, gradient, size)
+    return hand_over(value, in_z, value_out, gradient_out)
+
+
+def parameters(size: int, n_outputs: int, z: Any, outputs: Any, inputs_pointer: Any) -> int:
+    """The C function for Λ, ψ and μ as in `Point.ravel`, followed by the log-Jacobian."""
+    mapped = to_point(inputs_pointer[0].coordinates, carray(z, size))
+    p, k = mapped.point.loadings.shape
+    for j in range(p):
+        for a in range(k):
+            outputs[j * k + a] = mapped.point.loadings[j, a]
+        outputs[p * k + j] = mapped.point.uniquenesses[j]
+        outputs[p * k + p + j] = mapped.point.mean[j]
+    outputs[p * k + 2 * p] = mapped.log_jacobian
+    return SUCCESS
+
+
+@kernel
+def _log_prior(inputs: Inputs, point: Values, gradient: Values) -> float:
+    size = point.loadings.size
+    value = student_t_log_density(
+        inputs.loading_prior, point.loadings.reshape(size), gradient.loadings.reshape(size)
+    )
+    value += student_t_log_density(inputs.mean_prior, point.mean, gradient.mean)
+    for j in range(len(point.uniquenesses)):
+        term, slope = tabulated_log_density(inputs.uniqueness_prior, point.uniquenesses[j])
+        value += term
+        gradient.uniquenesses[j] += slope
+    return value
+
+
+@kernel
+def to_point(coordinates: Coordinates, z: Array) -> Mapped:
+    """The four equations of `Coordinates`, in order.
+
+    The log-Jacobian is a constant, plus Σⱼ log softplus′(uⱼ), plus Σᵢ (k − i) log|Tᵢᵢ| over the
+    pinned rows i = 1, 2, … for the rotations that were left out.
+    """
+    p, k = len(coordinates.center), coordinates.center.shape[1] - 1
+    log_jacobian = coordinates.log_jacobian_constant
+
+    whitened = np.empty((p, 1))
+    for j in range(p):
+        whitened[j, 0] = z[j]
+    _multiply(coordinates.u_whitening, whitened)
+    uniquenesses, softplus_slope, shift = np.empty(p), np.empty(p), np.empty((p, k + 1))
+    for j in range(p):
+        delta = coordinates.u_scale[j] * whitened[j, 0]
+        u = coordinates.u_center[j] + delta
+        softplus, softplus_slope[j] = _softplus(u)
+        uniquenesses[j] = coordinates.transition[j] * softplus
+        log_jacobian += u - softplus
+        for a in range(k + 1):
+            shift[j, a] = delta * coordinates.directions[j, a]
+    _multiply_transposed(coordinates.basis, shift)
+
+    triangle, rotated, position = np.empty((p, k + 1)), np.empty((p, k + 1)), p
+    for j in range(p):
+        for a in range(k + 1):
+            cell = coordinates.center[j, a] - coordinates.response[j, a] * shift[j, a]
+            if coordinates.scale[j, a] != 0:
+                cell += coordinates.scale[j, a] * z[position]
+                position += 1
+            triangle[j, a] = rotated[j, a] = cell
+    for i in range(min(coordinates.n_pinned, k - 1)):
+        log_jacobian += (k - 1 - i) * math.log(abs(triangle[i, i]))
+
+    _multiply(coordinates.basis, rotated)
+    loadings, mean = np.empty((p, k)), np.empty(p)
+    for j in range(p):
+        for a in range(k):
+            loadings[j, a] = coordinates.unique_sd[j] * rotated[j, a]
+        mean[j] = coordinates.unique_sd[j] * rotated[j, k]
+    return Mapped(Values(loadings, uniquenesses, mean), log_jacobian, triangle, softplus_slope)
+
+
+@kernel
+def pull_back(coordinates: Coordinates, mapped: Mapped, gradient: Values, size: int) -> Array:
+    """The chain rule through `to_point`, last step first, with the log-Jacobian's own gradient."""
+    p, k = gradient.loadings.shape
+    in_z = np.empty(size)
+
+    in_triangle = np.empty((p, k + 1))
+    for j in range(p):
+        for a in range(k):
+            in_triangle[j, a] = coordinates.unique_sd[j] * gradient.loadings[j, a]
+        in_triangle[j, k] = coordinates.unique_sd[j] * gradient.mean[j]
+    _multiply_transposed(coordinates.basis, in_triangle)
+    for i in range(min(coordinates.n_pinned, k - 1)):
+        in_triangle[i, i] += (k - 1 - i) / mapped.triangle[i, i]
+
+    in_shift, position = np.empty((p, k + 1)), p
+    for j in range(p):
+        for a in range(k + 1):
+            in_shift[j, a] = -coordinates.response[j, a] * in_triangle[j, a]
+            if coordinates.scale[j, a] != 0:
+                in_z[position] = coordinates.scale[j, a] * in_triangle[j, a]
+                position += 1
+    _multiply(coordinates.basis, in_shift)
+
+    in_whitened = np.empty((p, 1))
+    for j in range(p):
+        slope = mapped.softplus_slope[j]
+        in_delta = gradient.uniquenesses[j] * coordinates.transition[j] * slope + (1 - slope)
+        for a in range(k + 1):
+            in_delta += coordinates.directions[j, a] * in_shift[j, a]
+        in_whitened[j, 0] = coordinates.u_scale[j] * in_delta
+    _multiply_transposed(coordinates.u_whitening, in_whitened)
+    for j in range(p):
+        in_z[j] = in_whitened[j, 0]
+    return in_z
+
+
+@kernel
+def _softplus(u: float) -> tuple[float, float]:
+    """log(1 + eᵘ) and its derivative, without overflow."""
+    small = math.exp(-abs(u))
+    if u > 0:
+        return u + math.log1p(small), 1 / (1 + small)
+    return math.log1p(small), small / (1 + small)
+
+
+@kernel
+def _multiply(update: LowRankUpdate, matrix: Array) -> None:
+    """Replace `matrix` (p, c) by (I + left rightᵀ) times it."""
+    change = np.dot(update.left, np.dot(update.right.T, matrix))
+    for j in range(matrix.shape[0]):
+        for a in range(matrix.shape[1]):
+            matrix[j, a] += change[j, a]
+
+
+@kernel
+def _multiply_transposed(update: LowRankUpdate, matrix: Array) -> None:
+    _multiply(LowRankUpdate(update.right, update.left), matrix)
