@@ -8,6 +8,7 @@ from .model.distributions.student import FactorStudentT as FactorStudentT
 from .model.modes.find_map import Mode as Mode
 from .model.modes.find_map import find_map as find_map
 from .spec.priors import Priors as Priors
+from .workflow.bayes.build_model import build_model as build_model
 from .workflow.bayes.diagnose import Diagnostics as Diagnostics
 from .workflow.bayes.diagnose import diagnose as diagnose
 from .workflow.bayes.extend import extend as extend
@@ -17,7 +18,6 @@ from .workflow.bayes.predictive_checks import PredictiveChecks as PredictiveChec
 from .workflow.bayes.predictive_checks import predictive_checks as predictive_checks
 from .workflow.bayes.rotate import align as align
 from .workflow.bayes.rotate import rotate as rotate
-from .workflow.bayes.sample import build_model as build_model
 from .workflow.bayes.sample import laplace as laplace
 from .workflow.bayes.sample import sample as sample
 from .workflow.fitting.evaluate import Classification as Classification

@@ -100,7 +100,8 @@ def locate(coordinates: Coordinates, points: Point) -> Array:
     # Woodbury's identity inverts I + left rightᵀ.
     left, right = coordinates.u_whitening
     unscaled = delta / coordinates.u_scale
-    of_u = unscaled - unscaled @ right @ np.linalg.inv(np.eye(left.shape[1]) + left.T @ right) @ left.T
+    inner = np.linalg.inv(np.eye(left.shape[1]) + left.T @ right)
+    of_u = unscaled - unscaled @ right @ inner @ left.T
 
     both = np.concatenate([points.loadings, points.mean[..., None]], axis=-1)
     triangle = _in_basis(basis, both / coordinates.unique_sd[:, None])

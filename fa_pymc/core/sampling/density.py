@@ -64,7 +64,7 @@ def exploratory_density(
     whiten: bool = True,
     transition: float = TRANSITION,
 ) -> ExploratoryDensity:
-    """For a problem with priors, in coordinates centred on `mode`. By default all k rows are pinned."""
+    """For a problem with priors, centred on `mode`. By default all k rows are pinned."""
     priors, (p, k) = problem.priors, mode.loadings.shape
     assert priors is not None
     n_pinned = k if n_pinned is None else n_pinned

@@ -1,23 +1,17 @@
 """NUTS with no choices left to the user: fast coordinates first, then more careful ones."""
 
-import threading
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
-import nutpie
-from threadpoolctl import threadpool_limits
 
 from fa_pymc.core.identification.directions import find_directions
 from fa_pymc.core.problem import Problem
-from fa_pymc.core.sampling.coordinates import Chart, locate, make_chart, points_at
+from fa_pymc.core.sampling.density import exploratory_density
 from fa_pymc.data.arrays import Array
-from fa_pymc.model.sampler import density
+from fa_pymc.model.sampler.chains import Settings, Steps, run_chains
 from fa_pymc.model.sampler.mixing import Mixing, assess_mixing
-from fa_pymc.model.sampler.native import nutpie_model
 from fa_pymc.spec.point import Point
 
-_COMPILER = threading.Lock()  # PyTensor's compiler is not safe to share between threads
 _WORK = 4e11  # multiplications that a repeat run may cost: a few minutes
 _STORED = 1e8  # values that a thinned run may hold before thinning
 
@@ -34,15 +28,6 @@ class Plan:
 
     def __str__(self) -> str:
         return ", ".join(f"{name}={value}" for name, value in vars(self).items())
-
-
-@dataclass(frozen=True)
-class Settings:
-    draws: int
-    tune: int
-    chains: int
-    cores: int | None
-    progressbar: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,63 +89,15 @@ def _is_regular(problem: Problem, modes: list[Point]) -> bool:
 def run_plan(
     problem: Problem, modes: list[Point], plan: Plan, settings: Settings, rng: np.random.Generator
 ) -> Run:
-    chart = make_chart(problem, modes[0], plan.n_pinned, plan.whiten)
-    trace = _run_chains(
-        problem, chart, [locate(chart, mode) for mode in modes], plan, settings, rng
-    )
-    draws = points_at(chart, trace.posterior["z"].to_numpy()[:, plan.thin - 1 :: plan.thin])
+    density = exploratory_density(problem, modes[0], plan.n_pinned, plan.whiten)
+    centers = [density.locate(mode) for mode in modes]
 
-    def kept(name: str) -> Array:
-        return trace.sample_stats[name].to_numpy().reshape(settings.chains, -1, plan.thin)
-
-    # A draw answers for every transition since the one before, so thinning hides nothing.
-    stats = {
-        "diverging": kept("diverging").any(axis=-1),
-        "n_steps": kept("n_steps").sum(axis=-1).astype(int),
-        "tree_depth": kept("depth").max(axis=-1).astype(int),
-        "reached_max_treedepth": kept("maxdepth_reached").any(axis=-1),
-        "acceptance_rate": kept("mean_tree_accept").mean(axis=-1),
-        "step_size": kept("step_size")[..., -1],
-        "energy": kept("energy")[..., -1],
-        "lp": kept("logp")[..., -1],
-    }
-    return Run(draws, stats, assess_mixing(draws, int(stats["diverging"].sum())), plan)
-
-
-def _run_chains(
-    problem: Problem,
-    chart: Chart,
-    centers: list[Array],
-    plan: Plan,
-    settings: Settings,
-    rng: np.random.Generator,
-) -> Any:
     def start(seed: int) -> Array:
         own = np.random.default_rng(seed)
         spread = 1.0 if plan.adaptation == "diag" else 0.5
-        return centers[own.integers(len(centers))] + spread * own.standard_normal(chart.size)
+        return centers[own.integers(len(centers))] + spread * own.standard_normal(density.size)
 
-    with _COMPILER:
-        model = nutpie_model(
-            density.compiled(), density.arguments(problem, chart), chart.size, start
-        )
-    # The chains already fill the cores, and a fixed thread count keeps the draws reproducible.
-    with threadpool_limits(1):
-        sampler = nutpie.sample(
-            model,
-            draws=settings.draws * plan.thin,
-            tune=settings.tune,
-            chains=settings.chains,
-            cores=settings.cores,
-            seed=int(rng.integers(2**62)),
-            progress_bar=settings.progressbar,
-            save_warmup=False,
-            adaptation=plan.adaptation,
-            target_accept=plan.target_accept,
-            blocking=False,  # when blocking, nutpie swallows Ctrl-C and returns unfinished chains
-        )
-        try:
-            return sampler.wait()
-        except KeyboardInterrupt:
-            sampler.cancel()
-            raise
+    steps = Steps(plan.target_accept, plan.adaptation, plan.thin)
+    outputs, stats = run_chains(density.compiled, start, steps, settings, int(rng.integers(2**62)))
+    draws = density.read(outputs)
+    return Run(draws, stats, assess_mixing(draws, int(stats["diverging"].sum())), plan)

@@ -1,4 +1,4 @@
-"""The posterior, by NUTS or by Laplace's approximation, and the plain PyMC model behind it."""
+"""The posterior, by NUTS or by Laplace's approximation."""
 
 import warnings
 from dataclasses import dataclass, replace
@@ -106,13 +106,8 @@ def run_nuts(
     setup = prepare(moments, problem, rotation, random_seed)
     from fa_pymc.model.sampler.nuts import Settings, sample_posterior
 
-    # nutpie needs a tuning step, and the graph a factor: here, one with no free loading.
-    settings = Settings(int(draws), max(int(tune), 1), int(chains), cores, bool(progressbar))
-    modes = setup.modes
-    if k == 0:
-        problem = replace(problem, n_factors=1, pattern=np.zeros((p, 1), dtype=bool))
-        modes = [modes[0]._replace(loadings=np.zeros((p, 1)))]
-    run = sample_posterior(problem, modes, settings, setup.rng)
+    settings = Settings(int(draws), int(tune), int(chains), cores, bool(progressbar))
+    run = sample_posterior(problem, setup.modes, settings, setup.rng)
     attrs = {
         "sampler": "NUTS (nutpie)",
         "sampler_plan": str(run.plan),
@@ -120,9 +115,7 @@ def run_nuts(
         "tuning_steps": tune,
         "mixed_well": int(run.mixing.ok),
     }
-    return _tree(
-        setup, run.draws._replace(loadings=run.draws.loadings[..., :k]), run.stats, rows, attrs
-    )
+    return _tree(setup, run.draws, run.stats, rows, attrs)
 
 
 def check_sampling(
@@ -178,24 +171,6 @@ def laplace(
     chain, stats = points.as_batch(), {"log_ratio": ratios[None]}
     attrs = {"sampler": "Laplace", "pareto_k": pareto_k}
     return add_small_groups(_tree(setup, chain, stats, raw_rows(data), attrs))
-
-
-def build_model(
-    data: Any, n_factors: int, priors: Priors | None = DEFAULT_PRIORS, *, pattern: Any = None
-) -> Any:
-    """The model as a plain `pm.Model`, to read and extend.
-
-    Its free variables are standardised: `loadings_std`, `uniquenesses_std`, `mean_std` and, if
-    the scale is learned, `loading_variance`. `loadings`, `uniquenesses` and `mean` are in the
-    data's units. Rows are observed as the `FactorNormal` variable `y`; moments enter as a
-    Potential. Initial values avoid the saddle at Λ = 0. `priors=None` gives flat priors.
-    """
-    from fa_pymc.model.build import factor_model
-
-    moments, rows = as_moments(data), raw_rows(data)
-    problem = make_problem(moments, n_factors, priors, pattern=pattern)
-    start = starting_point(problem, usual_start(problem).clip(0.05))
-    return factor_model(problem, moments.names, None if rows is None else rows.to_numpy(), start)
 
 
 def prepare(

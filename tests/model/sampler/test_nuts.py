@@ -10,8 +10,10 @@ from scipy import stats
 import fa_pymc as fa
 from fa_pymc.core.gaussian.likelihood import log_density
 from fa_pymc.core.problem import Problem
-from fa_pymc.core.sampling.coordinates import locate, make_chart, points_at
-from fa_pymc.model.sampler import density, nuts
+from fa_pymc.core.sampling import density
+from fa_pymc.core.sampling.coordinates import choose_coordinates
+from fa_pymc.core.sampling.density import exploratory_density
+from fa_pymc.core.sampling.kernels import compiler
 from tests.helpers import (
     BIFACTOR,
     BOUNDARY,
@@ -47,22 +49,21 @@ def test_the_charts_density_is_the_posterior_times_the_volume(
     """The volume is measured, not derived: that of the chart together with the rotations."""
     fit = fa.fit(with_gaps(HS[:70], share), 3, priors=priors, pattern=pattern, n_starts=1)
     problem = Problem(fit.problem.data, 3, priors=priors, pattern=pattern)
-    chart = make_chart(problem, fit.point, n_pinned, whiten)
-    arguments = density.arguments(problem, chart)
+    posterior = exploratory_density(problem, fit.point, n_pinned, whiten)
     gaps = []
-    for z in np.random.default_rng(0).normal(size=(4, chart.size)):
-        point = points_at(chart, z)
-        tangents = list(numeric_jacobian(lambda v: points_at(chart, v).ravel(), z))
+    for z in np.random.default_rng(0).normal(size=(4, posterior.size)):
+        point = posterior.points(z)
+        tangents = list(numeric_jacobian(lambda v: posterior.points(v).ravel(), z))
         for a, b in zip(*np.triu_indices(n_pinned, 1, 3)):
             turn = np.zeros((3, 3))
             turn[a, b], turn[b, a] = 1, -1
             tangents.append(np.pad((point.loadings @ turn).ravel(), (0, 18)))
         volume = np.log(np.linalg.svd(tangents, compute_uv=False)).sum()
-        value, gradient = density.compiled()(z, *arguments)
+        value, gradient = posterior.compiled.log_density(z)
         gaps.append(value - log_density(problem, point)[0] - volume)
-        numeric = numeric_jacobian(lambda v: density.compiled()(v, *arguments)[0], z)
+        numeric = numeric_jacobian(lambda v: posterior.evaluate(v).value, z)
         assert_allclose(gradient, numeric, atol=1e-5)
-        assert_allclose(points_at(chart, locate(chart, point)).variances(), point.variances())
+        assert_allclose(posterior.points(posterior.locate(point)).variances(), point.variances())
     assert np.ptp(gaps) < 1e-6
 
 
@@ -79,7 +80,7 @@ def test_agreement_with_the_plain_model_and_disagreement_without_the_jacobian(mo
 
     assert largest_z() < 4
     monkeypatch.setattr(
-        nuts, "make_chart", lambda *a: (c := make_chart(*a))._replace(powers=0 * c.powers)
+        density, "choose_coordinates", lambda *a: choose_coordinates(*a)._replace(n_pinned=0)
     )
     assert largest_z() > 6
 
@@ -131,8 +132,6 @@ def test_calibration_with_more_variables_than_rows():
 
 
 def test_one_compilation_serves_every_size(hs_posterior):
-    compiled = density.compiled().vm.jit_fn
-    known = len(compiled.signatures)
+    known = compiler._c_function.cache_info().misses
     fa.sample(with_gaps(random_parameters(6, 1, 0).simulate(90), 0.1), 1, draws=300, **QUIET)
-    assert len(compiled.signatures) == known
-    assert density.compiled.cache_info().misses == 1
+    assert compiler._c_function.cache_info().misses == known

@@ -1,0 +1,126 @@
+"""Running nutpie's NUTS on a compiled density.
+
+nutpie's public routes need a PyMC model, or call back into Python and hold the GIL. This fills in
+its record of a compiled model instead, which is why nutpie is pinned to a minor version.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import nutpie
+from nutpie.compile_pymc import CompiledPyMCModel
+from threadpoolctl import threadpool_limits
+
+from fa_pymc.core.sampling.kernels.compiler import CompiledDensity
+from fa_pymc.data.arrays import Array
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What the user chose."""
+
+    draws: int
+    tune: int
+    chains: int
+    cores: int | None
+    progressbar: bool
+
+
+@dataclass(frozen=True)
+class Steps:
+    """How NUTS moves: nutpie's two options, and the number of transitions to a kept draw."""
+
+    target_accept: float
+    adaptation: str
+    thin: int = 1
+    max_tree_depth: int = 10
+
+
+def run_chains(
+    density: CompiledDensity,
+    start: Callable[[int], Array],
+    steps: Steps,
+    settings: Settings,
+    seed: int,
+) -> tuple[Array, dict[str, Array]]:
+    """The density's outputs (chain, draw, ·) and PyMC's sample statistics (chain, draw).
+
+    `start` takes a chain's seed and gives its first z.
+    """
+    # The chains already fill the cores, and a fixed thread count keeps the draws reproducible.
+    with threadpool_limits(1):
+        sampler = nutpie.sample(
+            _as_nutpie_model(density, start),
+            draws=settings.draws * steps.thin,
+            tune=max(settings.tune, 1),  # nutpie needs one tuning step
+            chains=settings.chains,
+            cores=settings.cores,
+            seed=seed,
+            progress_bar=settings.progressbar,
+            save_warmup=False,
+            adaptation=steps.adaptation,
+            target_accept=steps.target_accept,
+            maxdepth=steps.max_tree_depth,
+            return_raw_trace=True,
+            blocking=False,  # when blocking, nutpie swallows Ctrl-C and returns unfinished chains
+        )
+        try:
+            draws, statistics = sampler.wait().get_arrow_trace()
+        except KeyboardInterrupt:
+            sampler.cancel()
+            raise
+    return _outputs(draws, settings.draws, steps.thin), _stats(
+        statistics, settings.draws, steps.thin
+    )
+
+
+def _as_nutpie_model(density: CompiledDensity, start: Callable[[int], Array]) -> CompiledPyMCModel:
+    shape = (density.n_outputs,)
+    return CompiledPyMCModel(
+        dims={},
+        compiled_logp_func=density.density,
+        compiled_expand_func=density.parameters,
+        initial_point_func=start,
+        shared_data={},
+        shared_var_keys={},
+        user_data=density.record,
+        n_expanded=density.n_outputs,
+        shape_info=(["outputs"], [slice(0, density.n_outputs)], [shape]),
+        logp_func=density,  # never called: it keeps the density's inputs alive
+        expand_func=None,
+        _n_dim=density.size,
+        _shapes={"outputs": shape},
+        _coords={},
+    )
+
+
+def _outputs(chains: list[Any], n_draws: int, thin: int) -> Array:
+    """The kept draws, from one Arrow batch per chain that begins with the tuning steps."""
+    import pyarrow
+
+    kept = []
+    for batch in chains:
+        values = pyarrow.array(batch.column("outputs")).flatten().to_numpy()
+        kept.append(values.reshape(batch.num_rows, -1)[-n_draws * thin :][thin - 1 :: thin])
+    return np.stack(kept)
+
+
+def _stats(chains: list[Any], n_draws: int, thin: int) -> dict[str, Array]:
+    def transitions(name: str) -> Array:
+        """(chain, draw, thin)"""
+        columns = [batch.column(name).to_numpy()[-n_draws * thin :] for batch in chains]
+        return np.reshape(columns, (len(chains), n_draws, thin))
+
+    # A draw answers for every transition since the one before, so thinning hides nothing.
+    return {
+        "diverging": transitions("diverging").any(axis=-1),
+        "n_steps": transitions("n_steps").sum(axis=-1).astype(int),
+        "tree_depth": transitions("depth").max(axis=-1).astype(int),
+        "reached_max_treedepth": transitions("maxdepth_reached").any(axis=-1),
+        "acceptance_rate": transitions("mean_tree_accept").mean(axis=-1),
+        "step_size": transitions("step_size")[..., -1],
+        "energy": transitions("energy")[..., -1],
+        "lp": transitions("logp")[..., -1],
+    }
