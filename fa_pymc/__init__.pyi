@@ -51,3 +51,4 @@ from .workflow.storage import load as load
 from .workflow.storage import save as save
 
 __version__: str
+from .spec.model import FactorModel as FactorModel

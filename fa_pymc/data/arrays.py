@@ -30,6 +30,19 @@ def is_named(names: Names) -> bool:
     return names != tuple(range(len(names)))
 
 
+def positions(have: Names, want: Names, what: str) -> Array:
+    """Where each wanted variable is: by name if both sides have names, else by position."""
+    if not (is_named(want) and (is_named(have) or set(have) == set(want))):
+        if len(have) != len(want):
+            raise ValueError(f"{what} must have {len(want)} variables; got {len(have)}.")
+        return np.argsort(have) if set(have) == set(want) else np.arange(len(want))
+    found = pd.Index(have).get_indexer(pd.Index(want))
+    if (found < 0).any():
+        absent = listing(name for name, i in zip(want, found) if i < 0)
+        raise ValueError(f"{what} lacks {absent}. Give those variables, under the same names.")
+    return found
+
+
 def as_rows(data: Any) -> tuple[Array, Names]:
     """A real (n, p) array with NaN for missing cells, and its labels. May share memory."""
     if isinstance(data, pd.DataFrame):

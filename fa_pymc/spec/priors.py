@@ -15,6 +15,8 @@ from fa_pymc.data.arrays import Array
 
 MODE_SCALE = 1.0  # where a MAP holds the scale of the loadings, which it cannot learn
 MEAN_SCALE = 10.0  # in standard deviations: wide enough to leave the means to the data
+# Against a disturbance of variance 1, a standardised loading of 0.9 on a higher factor is 2.1.
+HIGHER_ORDER_SCALE = 2.0
 
 
 class Prior(Protocol):
@@ -156,6 +158,27 @@ class Gamma:
 
 
 @dataclass(frozen=True)
+class LKJ:
+    """The correlations R of a covariance matrix M have a density in proportion to |R|^(`eta` − 1).
+
+    Unlike the others, it takes the matrix (..., b, b). Correlations that a model fixes or ties
+    are conditioned on, so its constant depends on the model, and is left out.
+    """
+
+    eta: float
+
+    def log_density(self, matrix: Array) -> Array:
+        of_variances = np.log(np.linalg.diagonal(matrix)).sum(axis=-1)
+        return (self.eta - 1) * (np.linalg.slogdet(matrix)[1] - of_variances)
+
+    def gradient(self, matrix: Array) -> Array:
+        return (self.eta - 1) * (np.linalg.inv(matrix) - np.diag(1 / matrix.diagonal()))
+
+    def __str__(self) -> str:
+        return f"LKJ({self.eta:g})"
+
+
+@dataclass(frozen=True)
 class Priors:
     """Priors on the standardised scale, so they follow the data's units.
 
@@ -170,15 +193,22 @@ class Priors:
     uniqueness_shape : float
         Above 1, it keeps uniquenesses away from zero.
     uniqueness_rate : float
+    cross_loading_scale : float, optional
+        Frees the loadings that a text or a pattern leaves out, each with a Normal prior of this
+        scale, such as 0.1.
+    lkj_eta : float
+        Correlations of factors, and of residuals, are LKJ(`lkj_eta`). 1 is uniform.
     """
 
     loading_scale: float | None = None
     uniqueness_shape: float = 2
     uniqueness_rate: float = 2
+    cross_loading_scale: float | None = None
+    lkj_eta: float = 2
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
-            if name == "loading_scale" and value is None:
+            if name in ("loading_scale", "cross_loading_scale") and value is None:
                 continue
             if not isinstance(value, numbers.Real) or not 0 < float(value) < np.inf:
                 raise ValueError(f"{name} must be a positive number; got {value!r}.")
@@ -197,6 +227,24 @@ class Priors:
     @property
     def of_means(self) -> Normal:
         return Normal(MEAN_SCALE)
+
+    @property
+    def of_cross_loadings(self) -> Normal:
+        """Only for a table that has cross-loadings, which takes a `cross_loading_scale`."""
+        return Normal(self.cross_loading_scale or np.nan)
+
+    @property
+    def of_higher_order(self) -> Normal:
+        return Normal(HIGHER_ORDER_SCALE)
+
+    @property
+    def of_factor_variances(self) -> Gamma:
+        """For those that are free, such as a later group's. Its mean is the first group's 1."""
+        return Gamma(2, 2)
+
+    @property
+    def of_correlations(self) -> LKJ:
+        return LKJ(self.lkj_eta)
 
     def for_mode(self) -> "Priors":
         return replace(self, loading_scale=self.loading_scale or MODE_SCALE)

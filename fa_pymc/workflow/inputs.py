@@ -8,7 +8,7 @@ import pandas as pd
 
 from fa_pymc.core.problem import Problem
 from fa_pymc.data import limits
-from fa_pymc.data.arrays import Array, Names, as_integer, as_names, as_rows, is_named
+from fa_pymc.data.arrays import Array, Names, as_integer, as_names, as_rows, positions
 from fa_pymc.data.moments import Moments
 from fa_pymc.data.screening.fittable import check_fittable
 from fa_pymc.display import listing
@@ -73,19 +73,6 @@ def by_variable(table: Any, names: Names, what: str) -> Array:
     if isinstance(table, pd.DataFrame):
         return table.to_numpy()[positions(as_names(table.index), names, what)]
     return np.asarray(table)
-
-
-def positions(have: Names, want: Names, what: str) -> Array:
-    """Where each wanted variable is: by name if both sides have names, else by position."""
-    if not (is_named(want) and (is_named(have) or set(have) == set(want))):
-        if len(have) != len(want):
-            raise ValueError(f"{what} must have {len(want)} variables; got {len(have)}.")
-        return np.argsort(have) if set(have) == set(want) else np.arange(len(want))
-    found = pd.Index(have).get_indexer(pd.Index(want))
-    if (found < 0).any():
-        absent = listing(name for name, i in zip(want, found) if i < 0)
-        raise ValueError(f"{what} lacks {absent}. Give those variables, under the same names.")
-    return found
 
 
 def rows_for(rows: Any, names: Names) -> tuple[Array, Any]:

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from fa_pymc import display
-from fa_pymc.data.arrays import Array, Names, as_integer, as_names, frozen
+from fa_pymc.data.arrays import Array, Names, as_integer, as_names, frozen, positions
 from fa_pymc.spec.point import Point, factor_names
-from fa_pymc.workflow.inputs import Seed, as_rng, positions
+from fa_pymc.workflow.inputs import Seed, as_rng
 
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)

@@ -10,12 +10,12 @@ from fa_pymc import display
 from fa_pymc.core.gaussian.likelihood import evaluate, profile_mean, score_matrix
 from fa_pymc.core.gaussian.stationary import Kind, examine
 from fa_pymc.core.problem import Problem
-from fa_pymc.data.arrays import Array, Names
+from fa_pymc.data.arrays import Array, Names, positions
 from fa_pymc.data.moments import Moments, as_moments
 from fa_pymc.spec.point import Point
 from fa_pymc.spec.priors import Priors
 from fa_pymc.workflow.fitting.result import Fit
-from fa_pymc.workflow.inputs import as_floor, as_pattern, as_priors, positions
+from fa_pymc.workflow.inputs import as_floor, as_pattern, as_priors
 from fa_pymc.workflow.parameters import Parameters, loadings_frame
 
 _MEANINGS = {

@@ -1,0 +1,1 @@
+"""Models with fixed or equal parameters, in one group or several, solved in θ."""

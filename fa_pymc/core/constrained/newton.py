@@ -1,0 +1,121 @@
+"""Climbing from one start to a proper maximum, by damped Newton steps in θ."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from fa_pymc.core.constrained.problem import ConstrainedProblem
+from fa_pymc.data.arrays import Array
+
+MAX_STEPS = 150
+MAX_BLOCKED = 3  # steps that the edge cuts short before a barrier takes over
+# The barrier's weight per row falls through these. The last is how far ℓ per row may end from
+# the edge's maximum; below it, rounding in the eigenvalues would drown the barrier's gradient.
+BARRIER_WEIGHTS = np.geomspace(1e-3, 1e-10, 6)
+ROUNDING = 1e-13  # in the log density per row
+DOWNWARD = 1e-7  # a negative curvature beyond this, in natural units, marks a saddle
+NEARLY_STATIONARY = 1e-5  # where Newton's steps alone would settle on a saddle
+
+
+class _Position(NamedTuple):
+    theta: Array
+    height: float  # per row, as is the gradient
+    gradient: Array
+
+
+@dataclass(frozen=True, eq=False)
+class _Surface:
+    """The log density per row, plus `weight` times the barrier at the edge."""
+
+    problem: ConstrainedProblem
+    weight: float
+
+    def at(self, theta: Array) -> _Position:
+        value, gradient = self.problem.log_density(theta)
+        n = self.problem.data.n_obs
+        if not self.weight:
+            return _Position(theta, value / n, gradient / n)
+        barrier, push = self.problem.boundary.barrier(theta)
+        return _Position(
+            theta, value / n + self.weight * barrier, gradient / n + self.weight * push
+        )
+
+    def curvature(self, theta: Array) -> Array:
+        curvature = self.problem.curvature(theta) / self.problem.data.n_obs
+        if not self.weight:
+            return curvature
+        return curvature + self.weight * self.problem.boundary.barrier_curvature(theta)
+
+    def moving(self, position: _Position) -> Array:
+        """False for the variances that press on the floor."""
+        return (position.theta > self.problem.boundary.lower) | (position.gradient > 0)
+
+    def slope(self, position: _Position, units: Array) -> float:
+        return float(np.abs(position.gradient * units)[self.moving(position)].max(initial=0))
+
+
+def climb(problem: ConstrainedProblem, start: Array, tolerance: float) -> Array:
+    """The maximum that a proper `start` leads to, with its scaled score under `tolerance`.
+
+    Variances stop at the floor. If the climb runs into the edge where a covariance matrix turns
+    singular, it goes on under a barrier, which is then lowered step by step.
+    """
+    theta, was_blocked = _ascend(_Surface(problem, 0.0), start, tolerance)
+    if not was_blocked:
+        return theta
+    for weight in BARRIER_WEIGHTS:
+        theta, _ = _ascend(_Surface(problem, weight), theta, max(weight, tolerance))
+    if problem.boundary.edges(theta):
+        return theta
+    return _ascend(_Surface(problem, 0.0), theta, tolerance)[0]
+
+
+def _ascend(surface: _Surface, start: Array, tolerance: float) -> tuple[Array, bool]:
+    """The end of the climb, and whether it was the edge that ended it."""
+    boundary, here = surface.problem.boundary, surface.at(start)
+    damping, least_curvature, n_blocked = 0.5, -np.inf, 0
+    for _ in range(MAX_STEPS):
+        units, moving = surface.problem.natural_units(here.theta), surface.moving(here)
+        slope = surface.slope(here, units)
+        if not moving.any() or (slope < tolerance and least_curvature > -DOWNWARD):
+            break
+        scaled = surface.curvature(here.theta) * np.outer(units, units)
+        curvatures, axes = np.linalg.eigh(scaled[np.ix_(moving, moving)])
+        least_curvature = curvatures[0]
+        is_saddle = slope < NEARLY_STATIONARY and least_curvature < -DOWNWARD - 10 * slope
+        if slope < tolerance and not is_saddle:
+            break
+
+        slopes = (here.gradient * units)[moving] @ axes
+        is_blocked = False
+        while damping < 1e6:
+            # Damping in proportion to the slope also keeps flat directions from running away.
+            lengths = slopes / (np.abs(curvatures) + damping * slope + ROUNDING)
+            if is_saddle:
+                lengths[0] = np.copysign(0.1 / max(damping, 0.5), slopes[0])
+            theta = here.theta.copy()
+            theta[moving] += units[moving] * (axes @ lengths)
+            theta = np.maximum(theta, boundary.lower)
+            if not boundary.contains(theta):
+                is_blocked = True
+            elif _is_progress(surface, here, trial := surface.at(theta), units):
+                here, damping = trial, max(damping / 5, 0.02)
+                break
+            damping *= 6
+        else:
+            return here.theta, is_blocked
+        if is_saddle:
+            least_curvature = -np.inf
+        n_blocked = n_blocked + 1 if is_blocked else 0
+        if n_blocked >= MAX_BLOCKED and not surface.weight:
+            return here.theta, True
+    return here.theta, False
+
+
+def _is_progress(surface: _Surface, here: _Position, trial: _Position, units: Array) -> bool:
+    """Near a maximum, rounding hides the gain in height, and the slope decides."""
+    gain, noise = trial.height - here.height, ROUNDING * max(abs(here.height), 1)
+    if abs(gain) < noise:
+        return surface.slope(trial, units) < surface.slope(here, units)
+    return gain > 0

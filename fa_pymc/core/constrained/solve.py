@@ -1,0 +1,119 @@
+"""The search for a constrained model's best optimum."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from fa_pymc import progress
+from fa_pymc.core.constrained import newton, quasi_newton
+from fa_pymc.core.constrained.problem import ConstrainedProblem, ConstrainedSolution
+from fa_pymc.core.constrained.starts import Composites, starting_theta
+from fa_pymc.core.problem import Solution
+from fa_pymc.core.solvers.search import Search, tally
+from fa_pymc.data.arrays import Array
+from fa_pymc.data.standardized import Stack
+from fa_pymc.spec.syntax import LOADING
+
+type Climb = Callable[[Array], ConstrainedSolution]
+
+SCREENING = 1e-6  # the scaled score to which every start is climbed
+PRECISE = 1e-9  # and the best one
+NEWTON_PARAMETERS = 1500  # beyond this many, no Hessian is formed
+CHEAP_HESSIAN = 3e5  # entries, over all patterns of missing cells, up to which every step has one
+CLEAR_LOADING = 0.3  # standardised; a factor with three such indicators is unlikely to have a rival
+FEW_STARTS, SOME_STARTS, MANY_STARTS = 4, 16, 40  # if clear, if all agree, and if not
+WORK = 1e6  # a search's budget in starts, times the cost of one
+FINALISTS = 4  # optima of the screening data that are climbed on the real data
+
+
+def solve(
+    problem: ConstrainedProblem,
+    n_starts: int | None,
+    rng: np.random.Generator,
+    screening: tuple[Stack, ...] | None = None,
+) -> Search:
+    """The best optimum that can be found, with the others met on the way.
+
+    `screening` stands in for the data while starts are tried, if the data are dear to evaluate.
+    """
+    screen = problem if screening is None else replace(problem, stacks=screening)
+    # NumPy and SciPy each bring a BLAS, whose idle threads spin against each other in these loops.
+    with threadpool_limits(1):
+        found = search(screen, lambda start: climb(screen, start, SCREENING), n_starts, rng)
+        if screening is None:
+            best = climb(problem, theta_of(found.optima[0]), PRECISE)
+            return replace(found, optima=(best, *found.optima[1:]))
+        ends: list[Solution] = []
+        for optimum, count in zip(found.optima[:FINALISTS], found.counts):
+            ends += [climb(problem, theta_of(optimum), PRECISE)] * max(count, 1)
+    return replace(tally(ends), n_starts=found.n_starts)
+
+
+def climb(problem: ConstrainedProblem, start: Array, tolerance: float) -> ConstrainedSolution:
+    """From one start, by whichever method the problem's size allows."""
+    n_patterns = sum(len(stack.counts) for stack in problem.stacks)
+    size = len(start) / len(problem.stacks)
+    if n_patterns * size**2 > CHEAP_HESSIAN:
+        end = problem.assess(quasi_newton.climb(problem, start, tolerance))
+        if end.stationarity < max(tolerance, SCREENING / 10) or len(start) > NEWTON_PARAMETERS:
+            return end
+        start = end.theta
+    return problem.assess(newton.climb(problem, start, tolerance))
+
+
+def search(
+    problem: ConstrainedProblem, climb: Climb, n_starts: int | None, rng: np.random.Generator
+) -> Search:
+    """Run `climb` from `n_starts` starts; by default, until the best is beyond much doubt."""
+    solutions: list[Solution] = []
+    with progress.task("Searching", "starts") as task:
+        for start in starts(problem, rng):
+            solutions.append(climb(start))
+            task.advance()
+            if len(solutions) >= (n_starts or _starts_wanted(problem, tally(solutions))):
+                break
+    return tally(solutions)
+
+
+def starts(problem: ConstrainedProblem, rng: np.random.Generator) -> Iterator[Array]:
+    """The principal components' start, then without end random ones, near and far by turns."""
+    table, boundary, stacks = problem.table, problem.boundary, problem.stacks
+    yield starting_theta(boundary, Composites.of(table, stacks), stacks)
+    while True:
+        for spread in (0.05, 0.05, 0.3, 0.6):
+            rough = Composites.of(table, stacks, rng).jittered(rng, spread)
+            yield starting_theta(boundary, rough, stacks, rng)
+
+
+def theta_of(solution: Solution) -> Array:
+    assert isinstance(solution, ConstrainedSolution)
+    return solution.theta
+
+
+def _starts_wanted(problem: ConstrainedProblem, found: Search) -> int:
+    cost = sum(stack.values.size for stack in problem.stacks) + problem.table.n_parameters**2 / 4
+    affordable = max(int(WORK / cost), 2)
+    if found.counts != (found.n_starts,):
+        return min(MANY_STARTS, max(affordable, 2 * FEW_STARTS))
+    if found.n_starts < min(FEW_STARTS, affordable) or _is_clear(problem, found.optima[0]):
+        return min(FEW_STARTS, affordable)
+    return min(SOME_STARTS, max(affordable, FEW_STARTS))
+
+
+def _is_clear(problem: ConstrainedProblem, solution: Solution) -> bool:
+    """Off the boundary, with each variable on one factor, and each factor well measured."""
+    table, theta = problem.table, theta_of(solution)
+    op, group, row, column = table.cells
+    loadings = np.flatnonzero(
+        (op == LOADING) & (group == 0) & (table.is_free | (table.offset != 0))
+    )
+    if len(problem.boundary.normals(theta)) or len(set(row[loadings])) < len(loadings):
+        return False
+    matrices = table.matrices(theta).take(0)
+    variances = np.concatenate([matrices.variances(), matrices.factor_covariance().diagonal()])
+    sizes = np.abs(table.values(theta)) * np.sqrt(variances[column] / variances[row])
+    strong = loadings[sizes[loadings] > CLEAR_LOADING]
+    n_strong = np.bincount(column[strong] - table.n_variables, minlength=table.n_factors)
+    return bool((n_strong >= 3).all())

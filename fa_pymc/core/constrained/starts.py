@@ -1,0 +1,201 @@
+"""Starting values for θ: one from each factor's principal component, and others at random."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fa_pymc.core.constrained.boundary import Boundary
+from fa_pymc.data.arrays import Array
+from fa_pymc.data.standardized import Stack
+from fa_pymc.spec.scales import bottom_up, linked_factors, unit_of
+from fa_pymc.spec.syntax import COVARIANCE, INTERCEPT, LOADING
+from fa_pymc.spec.table import ParameterTable
+
+SHRINKAGE = 0.8  # a principal component overstates loadings by about the inverse of this
+LEAST_UNIQUE_SHARE = 0.2  # starts keep this far from the floor
+MARGIN = 0.02  # and their covariance blocks this far from singular, if the fixed values allow
+POWER_STEPS = 20
+
+
+@dataclass(frozen=True, eq=False)
+class Composites:
+    """Rough values for a table's cells, from a weighted sum of each factor's indicators.
+
+    `values` (cells,) has the loadings and factor correlations for factors of variance 1.
+    """
+
+    table: ParameterTable
+    values: Array
+
+    @classmethod
+    def of(
+        cls,
+        table: ParameterTable,
+        stacks: tuple[Stack, ...],
+        rng: np.random.Generator | None = None,
+    ) -> "Composites":
+        """From principal components; or with `rng`, from sums that lean on one indicator each."""
+        op, _, row, column = table.cells
+        p, size = table.n_variables, table.n_variables + table.n_factors
+        is_listed = (table.is_free | (table.offset != 0)) & ~table.is_cross_loading
+        scores = np.hstack([_within_groups(stacks), np.zeros((_n_rows(stacks), table.n_factors))])
+        loadings = np.zeros((size, size - p))
+        indicators = {
+            factor: np.unique(row[(op == LOADING) & (column == factor) & is_listed])
+            for factor in bottom_up(table)
+        }
+        covaries = {(a, b) for a, b in zip(row, column, strict=True) if min(a, b) >= p}
+        covaries &= {*zip(row[is_listed], column[is_listed])}
+        done: list[int] = []
+        for factor in _broad_factors_first(indicators, p):
+            own = scores[:, indicators[factor]]
+            for other in done:  # what an uncorrelated factor has explained is not this one's
+                if not {(factor, other), (other, factor)} & covaries:
+                    own = own - np.outer(scores[:, other], loadings[indicators[factor], other - p])
+            if own.size:
+                scores[:, factor] = _leading_component(own, rng)
+                loadings[indicators[factor], factor - p] = scores[:, factor] @ own
+            done.append(factor)
+        correlations = scores[:, p:].T @ scores[:, p:]
+        values = np.zeros(len(op))
+        is_loading, between = op == LOADING, (op == COVARIANCE) & (row >= p) & (row != column)
+        values[is_loading] = loadings[row[is_loading], column[is_loading] - p]
+        values[between] = correlations[row[between] - p, column[between] - p]
+        return cls(table, SHRINKAGE * values)
+
+    def jittered(self, rng: np.random.Generator, spread: float) -> "Composites":
+        is_loading = (self.table.cells.op == LOADING) & ~self.table.is_cross_loading
+        noise = spread * rng.standard_normal(len(self.values)) * is_loading
+        return replace(self, values=(self.values + noise).clip(-0.95, 0.95))
+
+
+def starting_theta(
+    boundary: Boundary,
+    composites: Composites,
+    stacks: tuple[Stack, ...],
+    rng: np.random.Generator | None = None,
+) -> Array:
+    """A proper θ near these rough values. With `rng`, the factors' open signs are random."""
+    table, values = boundary.table, composites.values.copy()
+    op, group, row, _ = table.cells
+    explained = np.zeros((len(table.groups), table.n_variables + table.n_factors))
+    np.add.at(explained, (group, row), np.where(op == LOADING, values**2, 0))
+    unique = np.maximum(1 - explained, LEAST_UNIQUE_SHARE)
+    values = np.where(table.cells.is_variance, unique[group, row], values)
+    values = values * unit_of(table.cells, _factor_scales(table, values, rng))
+    theta = _made_proper(boundary, np.maximum(table.nearest_theta(values), boundary.lower))
+    return _with_best_means(table, theta, stacks)
+
+
+def _factor_scales(table: ParameterTable, values: Array, rng: np.random.Generator | None) -> Array:
+    """Multipliers (groups, p + k) that make rough values agree with what the table fixes."""
+    scales = np.ones((len(table.groups), table.n_variables + table.n_factors))
+    for linked in linked_factors(table):
+        current = values * unit_of(table.cells, scales)
+        anchors = linked.anchors(table)
+        markers, variances = (anchors[linked.powers[anchors] == power] for power in (-1, 2))
+        if len(markers):
+            ratio = np.mean(current[markers] / table.offset[markers])
+            scales[linked.members] = np.copysign(max(abs(ratio), 0.3), ratio)
+        elif len(variances):
+            scales[linked.members] = np.mean(table.offset[variances] / current[variances]) ** 0.5
+    # Equal loadings on different factors make their relative signs matter.
+    loadings = np.flatnonzero((table.cells.op == LOADING) & table.is_free)
+    for factor in bottom_up(table):
+        current = (values * unit_of(table.cells, scales))[loadings] / table.coefficient[loadings]
+        own, index = table.cells.column[loadings] == factor, table.index[loadings]
+        earlier = table.cells.column[loadings] < factor
+        agreed = np.bincount(index[earlier], current[earlier], table.n_parameters)
+        agreement = current[own] @ agreed[index[own]]
+        if agreement < 0 or (agreement > 0 and rng is not None and rng.random() < 0.25):
+            scales[:, factor] *= -1
+    return scales
+
+
+def _made_proper(boundary: Boundary, theta: Array) -> Array:
+    """θ with its covariance blocks lifted away from singular, as far as the fixed values let."""
+
+    def shortfall(theta: Array, margin: float) -> tuple[float, Array]:
+        total, gradient = 0.0, np.zeros(len(theta))
+        for block, matrix in zip(boundary.blocks, boundary.slack(theta)):
+            values, vectors = np.linalg.eigh(matrix)
+            lacking = np.minimum(values - margin, 0)
+            total += lacking @ lacking / margin**2
+            gradient += block.pullback(boundary.table, vectors * lacking @ vectors.T)
+        return total, 2 * gradient / margin**2
+
+    if shortfall(theta, MARGIN)[0] == 0:
+        return theta
+    from scipy.optimize import Bounds, minimize
+
+    for margin in (5 * MARGIN, MARGIN / 100):
+        bounds = Bounds(boundary.lower, np.inf)
+        theta = minimize(shortfall, theta, args=(margin,), jac=True, bounds=bounds).x
+        if boundary.contains(theta):
+            return theta
+    table = boundary.table
+    least = [np.linalg.eigvalsh(matrix)[0] for matrix in boundary.slack(theta)]
+    culprit = boundary.blocks[int(np.argmin(least))]
+    fixed = [table.describe(cell) for cell in culprit.cells if not table.is_free[cell]]
+    raise ValueError(
+        f"The values fixed for {', '.join(fixed)} leave no positive-definite covariance matrix. "
+        "Free one of them; to say that two factors correlate perfectly, merge them into one."
+    )
+
+
+def _with_best_means(table: ParameterTable, theta: Array, stacks: tuple[Stack, ...]) -> Array:
+    """θ with the intercepts that bring μ nearest to the observed means. μ is linear in them."""
+    observed = np.array([_observed_means(stack) for stack in stacks])
+    op, group, row, _ = table.cells
+    intercepts = np.flatnonzero((op == INTERCEPT) & table.is_free)
+    theta = theta.copy()
+    if not table.restricts_means:
+        theta[table.index[intercepts]] = observed[group[intercepts], row[intercepts]]
+        return theta
+    positions = np.unique(table.index[intercepts])
+    means = table.matrices(theta).mean().ravel()
+    nudged = table.matrices(theta + np.eye(len(theta))[positions]).mean()
+    design = nudged.reshape(len(positions), len(means)) - means
+    theta[positions] += np.linalg.lstsq(design.T, observed.ravel() - means)[0]
+    return theta
+
+
+def _observed_means(stack: Stack) -> Array:
+    return stack.mean_weights @ stack.values / np.maximum(stack.counts @ stack.observed, 1)
+
+
+def _n_rows(stacks: tuple[Stack, ...]) -> int:
+    return sum(len(stack.values) for stack in stacks)
+
+
+def _within_groups(stacks: tuple[Stack, ...]) -> Array:
+    """Stand-in rows about their groups' means, in columns of length 1."""
+    rows = np.vstack(
+        [
+            stack.values
+            - np.outer(stack.mean_weights, _observed_means(stack))
+            * stack.observed[stack.missingness]
+            for stack in stacks
+        ]
+    )
+    return rows / np.linalg.norm(rows, axis=0)
+
+
+def _broad_factors_first(indicators: dict[int, Array], p: int) -> list[int]:
+    """First-order factors from the most indicators to the fewest, then the others in order."""
+    first_order = [factor for factor, own in indicators.items() if (own < p).all()]
+    first_order.sort(key=lambda factor: -len(indicators[factor]))
+    return first_order + [factor for factor in indicators if factor not in first_order]
+
+
+def _leading_component(columns: Array, rng: np.random.Generator | None) -> Array:
+    """A combination of length 1: near the first principal component, or near a random column."""
+    if rng is not None:
+        component = columns @ (columns[:, rng.integers(columns.shape[1])] @ columns) ** 3
+    else:
+        # Any generic weights will do; equal ones can be orthogonal to it, with reversed items.
+        component = columns @ np.sqrt(np.arange(1, columns.shape[1] + 1))
+        for _ in range(POWER_STEPS):
+            component = columns @ (component @ columns)
+            component /= max(np.linalg.norm(component), np.finfo(float).tiny)
+    return component / max(np.linalg.norm(component), np.finfo(float).tiny)

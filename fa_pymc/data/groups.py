@@ -1,0 +1,94 @@
+"""Moments in groups, on one shared scale."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+from typing import Any
+
+import numpy as np
+
+from fa_pymc.data.arrays import Array, Names
+from fa_pymc.data.blocks import Block, regroup
+from fa_pymc.data.moments import Moments
+from fa_pymc.data.standardized import Stack, Standardized
+from fa_pymc.display import count, listing
+
+
+@dataclass(frozen=True, eq=False)
+class GroupedMoments:
+    """Each group's moments by label; one group without a label is `{None: moments}`.
+
+    `n_ungrouped` counts the rows that were left out for having no label.
+    """
+
+    groups: dict[Any, Moments]
+    n_ungrouped: int = 0
+
+    @classmethod
+    def single(cls, moments: Moments) -> "GroupedMoments":
+        return cls({None: moments})
+
+    @property
+    def labels(self) -> Names:
+        return tuple(self.groups)
+
+    @property
+    def is_grouped(self) -> bool:
+        return self.labels != (None,)
+
+    @cached_property
+    def pooled(self) -> Moments:
+        """All the rows together. Their means and spreads are the shared scale."""
+        parts = list(self.groups.values())
+        if len(parts) == 1:
+            return parts[0]
+        merged = reduce(Moments.merge, (replace(part, has_mean=True) for part in parts))
+        return replace(merged, has_mean=all(part.has_mean for part in parts))
+
+    @cached_property
+    def stacks(self) -> tuple[Stack, ...]:
+        """Each group's stand-in rows, on the shared scale."""
+        shared = self.pooled.standardized
+        return tuple(
+            on_scale_of(shared, part.standardized, part.standardized.stack)
+            for part in self.groups.values()
+        )
+
+    def describe(self) -> str:
+        text = self.pooled.describe()
+        if self.is_grouped:
+            sizes = (f"{label} ({part.n_obs:,})" for label, part in self.groups.items())
+            text += f", in {count(len(self.groups), 'group')}: {listing(sizes)}"
+        if self.n_ungrouped:
+            text += f"; {count(self.n_ungrouped, 'row')} with no group left out"
+        return text
+
+
+def on_scale_of(shared: Standardized, own: Standardized, stack: Stack) -> Stack:
+    """Stand-in rows that are standardised as `own` is, standardised as `shared` is instead."""
+    if own is shared:
+        return stack
+    shift = np.outer(stack.mean_weights, own.center - shared.center)
+    values = (stack.values * own.scale + shift) / shared.scale
+    return stack._replace(values=values * stack.observed[stack.missingness])
+
+
+def select_variables(moments: Moments, columns: Array) -> Moments:
+    """The moments of these columns alone, in this order."""
+    if np.array_equal(columns, np.arange(len(moments.names))):
+        return moments
+    blocks, rows = [], moments.rows[:, columns]
+    for block in moments.blocks:
+        observed = block.observed[columns]
+        kept = (np.cumsum(block.observed) - 1)[columns][observed]
+        if observed.any():
+            covariance = block.covariance[np.ix_(kept, kept)]
+            blocks.append(Block(observed, block.count, block.mean[kept], covariance))
+    regrouped, rows = regroup(blocks, rows[~np.isnan(rows).all(axis=1)])
+    n_emptied = moments.n_obs - len(rows) - sum(block.count for block in regrouped)
+    return replace(
+        moments,
+        names=tuple(moments.names[j] for j in columns),
+        blocks=regrouped,
+        rows=rows,
+        n_empty_rows=moments.n_empty_rows + n_emptied,
+    )

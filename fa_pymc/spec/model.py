@@ -1,0 +1,238 @@
+"""`FactorModel`: the one description of a model, without data."""
+
+import difflib
+import json
+import numbers
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, fields
+from functools import cached_property
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fa_pymc import display
+from fa_pymc.data.arrays import Array, Names, as_integer, as_names, positions
+from fa_pymc.spec.patterns import pattern_table
+from fa_pymc.spec.point import factor_names
+from fa_pymc.spec.scales import linked_factors
+from fa_pymc.spec.syntax import COVARIANCE, LOADING, Term, mistake, parse
+from fa_pymc.spec.table import ParameterTable, Symmetry
+from fa_pymc.spec.terms import KINDS, Text, check_text, text_table
+
+FAMILIES = ("normal",)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class FactorModel(display.Printable):
+    """A factor model, described without data. Every function that takes `model` takes one.
+
+    Parameters
+    ----------
+    definition : int, str, or boolean array or DataFrame (p, k)
+        A number of factors, for the exploratory model. Or a text in lavaan's syntax, which means
+        what it means in `cfa()`. Or a pattern, False where a loading is zero, for uncorrelated
+        factors of variance 1; a DataFrame's labels name the variables and the factors.
+    unit_variance : bool
+        For a text: fix each factor's variance at 1, and not its first loading. This is `std.lv`.
+    group : str, optional
+        The column that splits the rows into groups, which are taken in order of appearance.
+    equal : sequence of str
+        What is equal across the groups: "loadings", "intercepts", "residuals", or lavaan's
+        "residual.covariances", "lv.variances", "lv.covariances" and "means".
+    partial : sequence of str
+        Parameters that `equal` leaves free, such as "visual =~ x2" or "x3 ~ 1".
+    """
+
+    definition: Any
+    _: KW_ONLY
+    unit_variance: bool = False
+    group: Any = None
+    equal: Sequence[str] = ()
+    partial: Sequence[str] = ()
+    ordinal: Any = "auto"
+    family: str = "normal"
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "definition", _as_definition(self.definition))
+        object.__setattr__(self, "unit_variance", bool(self.unit_variance))
+        object.__setattr__(self, "equal", _as_words(self.equal, "equal"))
+        object.__setattr__(self, "partial", _as_words(self.partial, "partial"))
+        if unknown := [kind for kind in self.equal if kind not in KINDS]:
+            raise ValueError(
+                f"equal takes {display.listing(KINDS)}; got {display.listing(unknown)}."
+            )
+        if self.equal and self.group is None:
+            raise ValueError("equal holds parameters equal across groups: name them with group=.")
+        if self.group is not None and self.is_exploratory:
+            raise ValueError(
+                "Groups need a text or a pattern, which says what their factors share. To explore, "
+                "fit each group by itself."
+            )
+        if self.family not in FAMILIES:
+            raise ValueError(f"family must be one of {display.listing(FAMILIES)}.")
+        if self.is_text:
+            check_text(self.text)
+
+    @property
+    def is_text(self) -> bool:
+        return isinstance(self.definition, str)
+
+    @property
+    def is_exploratory(self) -> bool:
+        """Whether every loading is free, so that the factors can be rotated."""
+        if isinstance(self.definition, pd.DataFrame):
+            return bool(self.definition.to_numpy().all())
+        return not self.is_text
+
+    @property
+    def factors(self) -> Names:
+        """The factors' names: the user's, or F1, F2, …"""
+        if isinstance(self.definition, pd.DataFrame):
+            return tuple(self.definition.columns)
+        if self.is_text:
+            return tuple(self.text.indicators)
+        return tuple(factor_names(self.definition))
+
+    @property
+    def n_factors(self) -> int:
+        return self.definition if isinstance(self.definition, int) else len(self.factors)
+
+    @cached_property
+    def text(self) -> Text:
+        return self._with_options(parse(self.definition), self.unit_variance)
+
+    def variables(self, columns: Names | None = None) -> Names:
+        """The model's variables among a table's `columns`; without them, its own names."""
+        if not self.is_text:
+            if columns is not None:
+                return tuple(name for name in columns if name != self.group)
+            if isinstance(self.definition, int):
+                raise ValueError("A number of factors names no variables: give a pattern or data.")
+            return tuple(self.definition.index)
+        if columns is None:
+            return tuple(self.text.observed)
+        by_text = {str(name).strip(): name for name in columns}
+        for name, line in self.text.observed.items():
+            if name not in by_text:
+                raise mistake(line, no_such_column(name, [*by_text], self.factors))
+        return tuple(by_text[name] for name in self.text.observed)
+
+    def pattern(self, names: Names) -> Array:
+        """True (p, k) where a loading is free, for these variables."""
+        if self.is_text:
+            return self.table(names, (None,)).free_loadings
+        if isinstance(self.definition, int):
+            return np.ones((len(names), self.definition), dtype=bool)
+        order = positions(as_names(self.definition.index), names, "pattern")
+        return self.definition.to_numpy()[order]
+
+    def table(
+        self, names: Names, groups: Names = (None,), cross_loadings: bool = False
+    ) -> ParameterTable:
+        """The parameter table for these `variables` and groups, in the data's units."""
+        if self.is_text:
+            return text_table(self.text, names, groups, cross_loadings)
+        if self.group is None:
+            return pattern_table(self.pattern(names), names, self.factors, cross_loadings)
+        return text_table(self._pattern_as_text(names), names, groups, cross_loadings)
+
+    def symmetry(self, names: Names, groups: Names = (None,)) -> Symmetry:
+        if self.is_exploratory:
+            return Symmetry.ROTATIONS
+        table = self.table(names, groups)
+        if any(linked.can_change_sign(table) for linked in linked_factors(table)):
+            return Symmetry.SIGNS
+        return Symmetry.NONE
+
+    def to_json(self) -> str:
+        options = {field.name: getattr(self, field.name) for field in fields(self)}
+        if isinstance(self.definition, pd.DataFrame):
+            options["definition"] = self.definition.to_dict("split")
+        return json.dumps(options)
+
+    @classmethod
+    def from_json(cls, text: str) -> "FactorModel":
+        options = json.loads(text)
+        if isinstance(options["definition"], dict):
+            options["definition"] = pd.DataFrame(**options["definition"])
+        return cls(**options)
+
+    def _with_options(self, terms: tuple[Term, ...], unit_variance: bool) -> Text:
+        partial = parse("\n".join(self.partial)) if self.partial else ()
+        return Text(terms, unit_variance, tuple(self.equal), partial)
+
+    def _pattern_as_text(self, names: Names) -> Text:
+        """The same model as terms, to which the defaults for groups then apply."""
+        pattern, factors, line = self.pattern(names), self.factors, 1
+        if not pattern.any(axis=0).all():
+            raise ValueError("In groups, each factor of a pattern needs a free loading.")
+        terms = [
+            Term(factor, LOADING, str(name).strip(), line)
+            for factor, column in zip(factors, pattern.T)
+            for name, is_free in zip(names, column)
+            if is_free
+        ]
+        terms += [Term(str(name).strip(), COVARIANCE, str(name).strip(), line) for name in names]
+        terms += [Term(a, COVARIANCE, b, line, values=(0.0,)) for a, b in combinations(factors, 2)]
+        return self._with_options(tuple(terms), unit_variance=True)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, FactorModel) and self.to_json() == other.to_json()
+
+    def __hash__(self) -> int:
+        return hash(self.to_json())
+
+    def __str__(self) -> str:
+        options = [
+            f"{field.name}={getattr(self, field.name)!r}"
+            for field in fields(self)[1:]
+            if getattr(self, field.name) != field.default
+        ]
+        heading = ", ".join([f"FactorModel of {display.count(self.n_factors, 'factor')}", *options])
+        if self.is_text:
+            lines = [display.visible(line.strip()) for line in self.definition.splitlines()]
+            return "\n  ".join([heading, *filter(None, lines)])
+        if self.is_exploratory:
+            return heading
+        return f"{heading}\n{display.table(self.definition)}"
+
+
+def no_such_column(name: str, columns: list[str], factors: Names = ()) -> str:
+    """The complaint, with the nearest name that there is."""
+    known = {str(other).casefold(): other for other in (*factors, *columns)}
+    nearest = difflib.get_close_matches(name.casefold(), known, n=1, cutoff=0)
+    words = name.split()
+    if len(words) > 1 and all(word in columns for word in words):
+        return f"the data have no column {name!r}. Is a + missing between these names?"
+    hint = f" The nearest name is {known[nearest[0]]!r}." if nearest else ""
+    return f"the data have no column {name!r}.{hint}"
+
+
+def _as_definition(definition: Any) -> int | str | pd.DataFrame:
+    if isinstance(definition, str):
+        return definition
+    if isinstance(definition, numbers.Number) or np.ndim(definition) == 0:
+        return as_integer(definition, "n_factors", 0)
+    values = np.array(definition)
+    if values.ndim != 2 or not np.isin(values, (0, 1)).all():
+        raise ValueError(
+            "pattern must have shape (variables, factors), with True or 1 for a free loading and "
+            f"False or 0 for one fixed at zero; got shape {values.shape}."
+        )
+    names, factors = list(range(len(values))), factor_names(values.shape[1])
+    if isinstance(definition, pd.DataFrame):
+        names = list(as_names(definition.index))
+        if list(definition.columns) != list(range(values.shape[1])):
+            factors = [str(factor) for factor in as_names(definition.columns)]
+    mask = values.astype(bool)
+    mask.flags.writeable = False
+    return pd.DataFrame(mask, names, factors, copy=False)
+
+
+def _as_words(words: Any, name: str) -> tuple[str, ...]:
+    words = [words] if isinstance(words, str) else words
+    if not np.iterable(words) or not all(isinstance(word, str) for word in words):
+        raise ValueError(f"{name} must be a list of texts; got {words!r}.")
+    return tuple(words)

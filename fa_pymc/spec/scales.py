@@ -1,0 +1,211 @@
+"""Changing the units of a table's variables, and the way in which its factors get theirs.
+
+A text sets a factor's scale by its first loading. That is a poor way to compute: if the loading
+is near zero, the others run to infinity and cannot change sign. So the work is done in a table of
+the same model with standardised variables and, wherever the constraints allow it, factors of
+variance 1. Results go back to the text's scale afterward.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from graphlib import TopologicalSorter
+
+import numpy as np
+
+from fa_pymc.data.arrays import Array
+from fa_pymc.spec.syntax import COVARIANCE, INTERCEPT, LOADING
+from fa_pymc.spec.table import FIXED, Cells, ParameterTable
+
+TYPICAL_LOADING = (
+    0.7  # where a factor is scaled by its best indicator, this keeps its variance near 1
+)
+LEAST_SCALE = 1e-12  # a marker loading of exactly zero would leave its factor no scale at all
+
+
+def unit_of(cells: Cells, units: Array) -> Array:
+    """What multiplies each cell (..., cells) if the variables are multiplied by `units`.
+
+    `units` is (..., groups, p + k).
+    """
+    of_row, of_column = units[..., cells.group, cells.row], units[..., cells.group, cells.column]
+    of_pair = np.where(cells.op == LOADING, of_row / of_column, of_row * of_column)
+    return np.where(cells.op == INTERCEPT, of_row, of_pair)
+
+
+def bottom_up(table: ParameterTable) -> list[int]:
+    """The factors' numbers (from p), each after the factors that are its indicators."""
+    op, _, row, column = table.cells
+    p = table.n_variables
+    below: dict[int, set[int]] = {p + i: set() for i in range(table.n_factors)}
+    for cell in np.flatnonzero((op == LOADING) & (row >= p)):
+        below[int(column[cell])].add(int(row[cell]))
+    return list(TopologicalSorter(below).static_order())
+
+
+@dataclass(frozen=True, eq=False)
+class Linked:
+    """Factors, in their groups, that equal loadings force to change scale or sign together.
+
+    Multiplying them by d multiplies cell c by d ** powers[c].
+    """
+
+    members: Array  # True (groups, p + k)
+    powers: Array  # (cells,)
+
+    def keeps_equalities(self, table: ParameterTable, only_sign: bool = False) -> bool:
+        powers = self.powers % 2 if only_sign else self.powers
+        free = table.is_free
+        return bool((powers[free] == powers[table.first_cells][table.index[free]]).all())
+
+    def anchors(self, table: ParameterTable) -> Array:
+        """The fixed cells that a change of their scale would change."""
+        return np.flatnonzero(~table.is_free & (table.offset != 0) & (self.powers != 0))
+
+    def can_change_sign(self, table: ParameterTable) -> bool:
+        is_odd = self.powers[self.anchors(table)] % 2 == 1
+        return self.keeps_equalities(table, only_sign=True) and not is_odd.any()
+
+    def own_loadings(self, table: ParameterTable) -> Array:
+        """The cells of the loadings on these factors."""
+        return np.flatnonzero((table.cells.op == LOADING) & (self.powers == -1))
+
+
+def linked_factors(table: ParameterTable) -> list[Linked]:
+    """Every factor of every group, in sets; lower orders first."""
+    op, group, _, column = table.cells
+    size = table.n_variables + table.n_factors
+    label = np.arange(len(table.groups) * size).reshape(-1, size)
+    loadings = np.flatnonzero((op == LOADING) & table.is_free)
+    firsts = table.first_cells[table.index[loadings]]
+    for cell, first in zip(loadings[loadings != firsts], firsts[loadings != firsts]):
+        if op[first] == LOADING:
+            label[label == label[group[cell], column[cell]]] = label[group[first], column[first]]
+    found = []
+    for shared in dict.fromkeys(label[:, bottom_up(table)].T.ravel().tolist()):
+        members = label == shared
+        powers = np.log2(unit_of(table.cells, np.where(members, 2.0, 1.0))).round().astype(int)
+        found.append(Linked(members, powers))
+    return found
+
+
+@dataclass(frozen=True, eq=False)
+class Scaling:
+    """A table in the user's terms, `stated`, beside the same model's `working` table.
+
+    Both list the same cells. `units` (groups, p + k) and `origins` (cells,) undo the
+    standardisation; `released` has the factors whose scale `working` sets in another way, each
+    with the cell that sets it in `stated`.
+    """
+
+    stated: ParameterTable
+    working: ParameterTable
+    units: Array
+    origins: Array
+    released: tuple[tuple[Linked, int], ...] = ()
+
+    @classmethod
+    def standardize(cls, table: ParameterTable, center: Array, scale: Array) -> "Scaling":
+        """For the variables `(x - center) / scale`, with the factors scaled as stated."""
+        cells = table.cells
+        units = np.tile(_variable_units(table, scale), (len(table.groups), 1))
+        origins = np.where(
+            cells.op == INTERCEPT, np.pad(center, (0, table.n_factors))[cells.row], 0
+        )
+        unit = unit_of(cells, units)
+        # Each parameter becomes the standardised value of its first cell.
+        first = np.arange(len(unit))
+        first[table.is_free] = table.first_cells[table.index[table.is_free]]
+        offset = (table.offset + table.coefficient * origins[first] - origins) / unit
+        working = replace(table, offset=offset, coefficient=table.coefficient * unit[first] / unit)
+        return cls(table, working, units, origins)
+
+    def with_free_markers(self, strengths: Array | None = None) -> "Scaling":
+        """With each factor's scale set by its variance, where the constraints allow.
+
+        A factor that loads on another has only its disturbance's variance to fix, and that may
+        be zero at the maximum likelihood. Given rough loadings as `strengths` (cells,), such a
+        factor is scaled by its strongest indicator instead.
+        """
+        table, released = self.working, []
+        for linked in reversed(linked_factors(table)):
+            anchors = linked.anchors(table)
+            if len(set(linked.powers[anchors])) != 1 or not linked.keeps_equalities(table):
+                continue
+            is_dependent = ((table.cells.op == LOADING) & (linked.powers == 1)).any()
+            freed = _tie(table, anchors)
+            if is_dependent and strengths is not None:
+                options = linked.own_loadings(table)
+                options = options[np.argsort(-np.abs(strengths[options]), kind="stable")]
+                value = TYPICAL_LOADING
+            else:
+                options, value = np.flatnonzero(table.cells.is_variance & (linked.powers == 2)), 1.0
+            options = options[freed.is_free[options]]
+            if len(options) and options[0] not in anchors and linked.powers[anchors[0]] in (-1, 2):
+                table = _fix(freed, options[0], value)
+                released.append((linked, int(anchors[0])))
+        return replace(self, working=table, released=tuple(reversed(released)))
+
+    def stated_values(self, theta: Array) -> Array:
+        """The cells (..., cells) on the text's scale and in the data's units."""
+        values = self.working.values(theta) * unit_of(self.stated.cells, self.units) + self.origins
+        for linked, anchor in self.released:
+            ratio = values[..., [anchor]] / self.stated.offset[anchor]
+            values = values * _multiplier(ratio, linked.powers[anchor]) ** linked.powers
+        return np.where(self.stated.is_free, values, self.stated.offset)
+
+    def theta_of(self, values: Array) -> Array:
+        """The inverse of `stated_values`, for one set of cells."""
+        values = (values - self.origins) / unit_of(self.stated.cells, self.units)
+        for linked, _ in self.released:
+            anchor = linked.anchors(self.working)[0]
+            ratio = values[[anchor]] / self.working.offset[anchor]
+            values = values * _multiplier(ratio, linked.powers[anchor]) ** linked.powers
+        return self.working.nearest_theta(values)
+
+    @cached_property
+    def open_signs(self) -> list[Linked]:
+        """The factors whose signs the stated model leaves open."""
+        return [one for one in linked_factors(self.stated) if one.can_change_sign(self.stated)]
+
+
+def _multiplier(ratio: Array, power: int) -> Array:
+    """The d for which `ratio * d ** power` is 1."""
+    size = np.maximum(np.abs(ratio), LEAST_SCALE) ** (-1 / power)
+    return np.copysign(size, ratio)
+
+
+def _variable_units(table: ParameterTable, scale: Array) -> Array:
+    """A rough standard deviation (p + k,) for each variable, from the values that are fixed."""
+    op, _, row, column = table.cells
+    units = np.concatenate([scale, np.ones(table.n_factors)])
+    fixed = ~table.is_free & (table.offset != 0)
+    for factor in bottom_up(table):
+        variances = np.flatnonzero(
+            fixed & (op == COVARIANCE) & (row == factor) & (column == factor)
+        )
+        markers = np.flatnonzero(fixed & (op == LOADING) & (column == factor))
+        if len(markers):
+            units[factor] = TYPICAL_LOADING * units[row[markers[0]]] / abs(table.offset[markers[0]])
+        elif len(variances):
+            units[factor] = np.sqrt(table.offset[variances[0]])
+    return units
+
+
+def _tie(table: ParameterTable, cells: Array) -> ParameterTable:
+    """With these fixed cells free, but still in the same ratios to each other."""
+    index, offset, coefficient = table.index.copy(), table.offset.copy(), table.coefficient.copy()
+    index[cells], offset[cells] = table.n_parameters, 0
+    coefficient[cells] = table.offset[cells] / table.offset[cells[0]]
+    return replace(table, index=index, offset=offset, coefficient=coefficient)
+
+
+def _fix(table: ParameterTable, cell: int, value: float) -> ParameterTable:
+    """With the parameter of this cell held where the cell has `value`."""
+    held = table.index == table.index[cell]
+    parameter = (value - table.offset[cell]) / table.coefficient[cell]
+    return replace(
+        table,
+        index=np.where(held, FIXED, table.index),
+        offset=np.where(held, table.offset + table.coefficient * parameter, table.offset),
+        coefficient=np.where(held, 0.0, table.coefficient),
+    ).renumbered()

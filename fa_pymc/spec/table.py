@@ -1,0 +1,218 @@
+"""The parameter table: every cell of a model's matrices, as a function of one vector θ."""
+
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fa_pymc.data.arrays import Array, Names
+from fa_pymc.spec.matrices import Matrices, Reduction
+from fa_pymc.spec.point import Point
+from fa_pymc.spec.syntax import COVARIANCE, INTERCEPT, LOADING, describe
+
+FIXED = -1  # the `index` of a cell that has no parameter
+
+
+class Symmetry(StrEnum):
+    """What can be done to the factors without changing μ, Σ or any constraint."""
+
+    ROTATIONS = "rotations"
+    SIGNS = "signs"
+    NONE = "none"
+
+
+class Cells(NamedTuple):
+    """Places in the matrices, as parallel arrays.
+
+    Variables are numbered with the p observed ones first, then the k factors. A loading is that
+    of variable `row` on factor `column`. An intercept's `column` is its `row`.
+    """
+
+    op: Array  # LOADING, COVARIANCE or INTERCEPT
+    group: Array
+    row: Array
+    column: Array
+
+    def take(self, index: Any) -> "Cells":
+        return Cells(*(part[index] for part in self))
+
+    def join(self, other: "Cells") -> "Cells":
+        return Cells(*(np.concatenate(parts) for parts in zip(self, other)))
+
+    @property
+    def is_variance(self) -> Array:
+        return (self.op == COVARIANCE) & (self.row == self.column)
+
+
+@dataclass(frozen=True, eq=False)
+class ParameterTable:
+    """Cell c has the value `offset[c] + coefficient[c] * θ[index[c]]`; unlisted cells are zero.
+
+    A fixed cell has the index FIXED and the coefficient 0, and an equality is a repeated index.
+    In the data's units a free cell is just θ[index]. Offsets and coefficients keep equalities
+    true in those units while the work is done on the standardised scale.
+
+    Attributes
+    ----------
+    groups : tuple
+        The groups' labels; `(None,)` for one group.
+    is_cross_loading : array
+        Marks loadings that the model leaves out, and that a narrow prior frees.
+    restricts_means : bool
+        Whether the model says anything of the means. If not, its intercepts are all free.
+    """
+
+    names: Names
+    factors: Names
+    groups: Names
+    cells: Cells
+    index: Array
+    offset: Array
+    coefficient: Array
+    is_cross_loading: Array
+    restricts_means: bool = False
+
+    @property
+    def n_variables(self) -> int:
+        return len(self.names)
+
+    @property
+    def n_factors(self) -> int:
+        return len(self.factors)
+
+    @cached_property
+    def n_parameters(self) -> int:
+        return int(self.index.max()) + 1
+
+    @cached_property
+    def is_free(self) -> Array:
+        return self.index != FIXED
+
+    @cached_property
+    def first_cells(self) -> Array:
+        """For each parameter, the first cell that it fills."""
+        free = np.flatnonzero(self.is_free)
+        return free[np.unique(self.index[free], return_index=True)[1]]
+
+    @cached_property
+    def correlated(self) -> Array:
+        """The observed variables that have a residual covariance with another, in any group."""
+        op, _, row, column = self.cells
+        chosen = (op == COVARIANCE) & (row != column) & (row < self.n_variables)
+        chosen &= self.is_free | (self.offset != 0)
+        return np.union1d(row[chosen], column[chosen])
+
+    @cached_property
+    def free_loadings(self) -> Array:
+        """True (p, k) where the first group's Λ has a parameter."""
+        return self._coefficients.loadings[0] != 0
+
+    @cached_property
+    def free_cells(self) -> list[tuple[Cells, Array]]:
+        """Each group's free cells, with their Jacobian in θ (cells, q)."""
+        found = []
+        for group in range(len(self.groups)):
+            own = np.flatnonzero(self.is_free & (self.cells.group == group))
+            chosen = self.index[own, None] == np.arange(self.n_parameters)
+            found.append((self.cells.take(own), chosen * self.coefficient[own, None]))
+        return found
+
+    def terms(self, cells: Cells) -> list[tuple[Any, str, Any]]:
+        """Each cell's lhs, op and rhs, as a text has them."""
+        variables = (*self.names, *self.factors)
+        terms = []
+        for op, row, column in zip(cells.op.tolist(), cells.row, cells.column):
+            if op == LOADING:
+                terms.append((variables[column], op, variables[row]))
+            else:
+                terms.append((variables[row], op, "" if op == INTERCEPT else variables[column]))
+        return terms
+
+    def describe(self, cell: int) -> str:
+        """`f =~ x1`, with its group if there are several."""
+        text = describe(*self.terms(self.cells.take([cell]))[0])
+        if len(self.groups) == 1:
+            return text
+        return f"{text} in {self.groups[self.cells.group[cell]]}"
+
+    def values(self, theta: Any) -> Any:
+        """Every cell's value (..., cells) at θ (..., q), an array or a tensor."""
+        if not self.n_parameters:
+            return self.offset + theta.sum(axis=-1, keepdims=True)
+        return self.offset + self.coefficient * theta[..., np.maximum(self.index, 0)]
+
+    def nearest_theta(self, values: Array) -> Array:
+        """The θ whose cells are nearest to `values`, by least squares."""
+        return self.sum_by_parameter(values - self.offset) / self.sum_by_parameter(self.coefficient)
+
+    def sum_by_parameter(self, by_cell: Array) -> Array:
+        """Jᵀ `by_cell` (q, ...), where J is the Jacobian of `values`."""
+        free = self.is_free
+        totals = np.zeros((self.n_parameters, *by_cell.shape[1:]))
+        np.add.at(totals, self.index[free], (by_cell[free].T * self.coefficient[free]).T)
+        return totals
+
+    def arrange(self, values: Any) -> Matrices:
+        """Cell values (..., cells) as matrices (..., groups, ·). For arrays and tensors alike."""
+        return Matrices(
+            *(values[..., np.maximum(cell, 0)] * (cell >= 0) for cell in self._cell_of_entry)
+        )
+
+    def matrices(self, theta: Any) -> Matrices:
+        """The matrices at θ (..., q), with an axis of groups after θ's leading axes."""
+        return self.arrange(self.values(theta))
+
+    def points(self, theta: Array) -> Point:
+        """Each group's `Point`, with the same leading axes as `matrices`."""
+        return Reduction.of(self.matrices(theta), self.correlated).point
+
+    def pullback(self, gradients: list[Matrices]) -> Array:
+        """The gradient in θ, from that in each group's matrices."""
+        entries = np.concatenate([part.ravel() for parts in zip(*gradients) for part in parts])
+        listed, cells = self._listed_entries
+        return self.sum_by_parameter(np.bincount(cells, entries[listed], len(self.index)))
+
+    def renumbered(self) -> "ParameterTable":
+        """With the parameters that are left numbered from 0, in the same order."""
+        index = self.index.copy()
+        index[self.is_free] = np.unique(index[self.is_free], return_inverse=True)[1]
+        return replace(self, index=index)
+
+    @cached_property
+    def _coefficients(self) -> Matrices:
+        return self.arrange(self.coefficient)
+
+    @cached_property
+    def _listed_entries(self) -> tuple[Array, Array]:
+        cells = np.concatenate([part.ravel() for part in self._cell_of_entry])
+        return np.flatnonzero(cells >= 0), cells[cells >= 0]
+
+    @cached_property
+    def _cell_of_entry(self) -> Matrices:
+        """For each entry of each group's matrices, the number of its cell, or −1."""
+        p, k, r = self.n_variables, self.n_factors, len(self.correlated)
+        op, group, row, column = self.cells
+        observed, variance = row < p, self.cells.is_variance
+        place = np.full(p + k, -1)  # among the correlated residuals
+        place[self.correlated] = np.arange(r)
+
+        def lay_out(chosen: Array, shape: tuple[int, ...], *positions: Array) -> Array:
+            entries = np.full((len(self.groups), *shape), -1)
+            entries[group[chosen], *(at[chosen] for at in positions)] = np.flatnonzero(chosen)
+            return entries
+
+        loading, covariance, intercept = op == LOADING, op == COVARIANCE, op == INTERCEPT
+        between_factors = lay_out(covariance & ~observed, (k, k), row - p, column - p)
+        residual = covariance & ~variance & (place[row] >= 0) & (place[column] >= 0)
+        between_residuals = lay_out(residual, (r, r), place[row], place[column])
+        return Matrices(
+            loadings=lay_out(loading & observed, (p, k), row, column - p),
+            higher_order=lay_out(loading & ~observed, (k, k), row - p, column - p),
+            disturbance_covariance=np.maximum(between_factors, between_factors.mT),
+            uniquenesses=lay_out(variance & observed, (p,), row),
+            residual_covariance=np.maximum(between_residuals, between_residuals.mT),
+            intercepts=lay_out(intercept & observed, (p,), row),
+            factor_intercepts=lay_out(intercept & ~observed, (k,), row - p),
+        )

@@ -1,0 +1,221 @@
+"""From a text's terms to a parameter table, with the defaults of lavaan's `cfa()`."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from graphlib import CycleError, TopologicalSorter
+from itertools import combinations
+
+import numpy as np
+
+from fa_pymc.data.arrays import Names
+from fa_pymc.display import count, listing, visible
+from fa_pymc.spec.syntax import COVARIANCE, INTERCEPT, LOADING, Term, describe, mistake
+from fa_pymc.spec.table import FIXED, Cells, ParameterTable
+
+# What `equal=` can hold equal across groups, under lavaan's names.
+KINDS = (
+    "loadings",
+    "intercepts",
+    "residuals",
+    "residual.covariances",
+    "lv.variances",
+    "lv.covariances",
+    "means",
+)
+FREE = math.nan
+UNSTATED = 0  # the line of a term that the defaults supply
+
+
+@dataclass(frozen=True)
+class Text:
+    """A text's terms, with the options that decide what it leaves unsaid."""
+
+    terms: tuple[Term, ...]
+    unit_variance: bool = False
+    equal: tuple[str, ...] = ()
+    partial: tuple[Term, ...] = ()
+
+    @property
+    def indicators(self) -> dict[str, list[str]]:
+        """Each factor's indicators, in the text's order."""
+        found: dict[str, list[str]] = {}
+        for term in self.terms:
+            if term.op == LOADING:
+                found.setdefault(term.lhs, []).append(term.rhs)
+        return found
+
+    @property
+    def observed(self) -> dict[str, int]:
+        """The observed variables in the text's order, each with the line that first names it."""
+        factors, found = self.indicators, dict[str, int]()
+        for term in sorted(self.terms, key=lambda term: term.op != LOADING):
+            for name in (term.lhs, term.rhs):
+                if name and name not in factors:
+                    found.setdefault(name, term.line)
+        return found
+
+
+def check_text(text: Text) -> None:
+    """Raise a ValueError for a text that describes no factor model, whatever the data."""
+    indicators = text.indicators
+    if not indicators:
+        raise ValueError("The model's text defines no factor. Write one: f =~ x1 + x2 + x3.")
+    try:
+        TopologicalSorter(indicators).prepare()
+    except CycleError as error:
+        factor = error.args[1][0]
+        line = next(term.line for term in text.terms if (term.lhs, term.op) == (factor, LOADING))
+        raise mistake(
+            line, f"{visible(factor)} is its own indicator. Give each factor a name of its own."
+        ) from None
+    for term in text.terms:
+        if term.op == COVARIANCE and (term.lhs in indicators) != (term.rhs in indicators):
+            raise mistake(
+                term.line,
+                f"{describe(term.lhs, term.op, term.rhs)} joins a factor to what is no factor; "
+                f"the factors are {listing(indicators)}. To correlate a column with a factor, "
+                "give it a factor of its own: f =~ column.",
+            )
+        if term.op == COVARIANCE and term.lhs == term.rhs and any(v < 0 for v in term.values):
+            raise mistake(term.line, f"the variance of {visible(term.lhs)} cannot be negative.")
+    known = {term.key for term in _all_terms(text, cross_loadings=False)}
+    for term in text.partial:
+        if term.key not in known:
+            stated = describe(term.lhs, term.op, term.rhs)
+            raise ValueError(f"partial names {stated}, which is no parameter of the model.")
+
+
+def text_table(text: Text, names: Names, groups: Names, cross_loadings: bool) -> ParameterTable:
+    """The table in the data's units, with its variables in the order of the columns `names`."""
+    indicators = text.indicators
+    variables = [*(str(name).strip() for name in names), *indicators]
+    number = {name: i for i, name in enumerate(variables)}
+    terms = _all_terms(text, cross_loadings)
+    defaults = [_default_values(text, term, indicators) for term in terms]
+    places, values, keys, stated = [], [], [], []
+    for group in range(len(groups)):
+        for term, (in_first, in_others) in zip(terms, defaults):
+            value = in_others if group else in_first
+            if term.values:
+                value = _for_group(term, term.values, group, len(groups))
+            row, column = number[term.lhs], number[term.rhs or term.lhs]
+            if term.op == LOADING:
+                row, column = column, row
+            places.append((term.op, group, row, column))
+            values.append(value)
+            keys.append(_equality_key(text, term, indicators, group, len(groups)))
+            stated.append(term)
+    index, offset = _share_parameters(keys, values, stated)
+    says_means = any(term.op == INTERCEPT for term in text.terms)
+    return ParameterTable(
+        names=names,
+        factors=tuple(indicators),
+        groups=groups,
+        cells=Cells(*map(np.array, zip(*places))),
+        index=np.array(index),
+        offset=np.array(offset),
+        coefficient=np.where(np.array(index) == FIXED, 0.0, 1.0),
+        is_cross_loading=np.array([t.op == LOADING and t.line == UNSTATED for t in stated]),
+        restricts_means=says_means or "intercepts" in text.equal,
+    )
+
+
+def _all_terms(text: Text, cross_loadings: bool) -> list[Term]:
+    """The stated terms, then those that the defaults add, in lavaan's order."""
+    terms = {term.key: term for term in text.terms}
+    for lhs, op, rhs in _unstated(text, cross_loadings):
+        term = Term(lhs, op, rhs, UNSTATED)
+        terms.setdefault(term.key, term)
+    return list(terms.values())
+
+
+def _unstated(text: Text, cross_loadings: bool) -> Iterator[tuple[str, str, str]]:
+    indicators, observed = text.indicators, text.observed
+    measures = {name for names in indicators.values() for name in names}
+    if cross_loadings:
+        for factor, names in indicators.items():
+            if any(name in observed for name in names):
+                yield from ((factor, LOADING, name) for name in observed if name in measures)
+    for name in [*observed, *indicators]:
+        yield name, COVARIANCE, name
+    for first, second in combinations([f for f in indicators if f not in measures], 2):
+        yield first, COVARIANCE, second
+    for name in [*observed, *indicators]:
+        yield name, INTERCEPT, ""
+
+
+def _default_values(
+    text: Text, term: Term, indicators: dict[str, list[str]]
+) -> tuple[float, float]:
+    """A term's value in the first group and in the others, if the text gives it none."""
+    if term.op == LOADING:
+        is_marker = indicators[term.lhs][0] == term.rhs and not text.unit_variance
+        return (1.0, 1.0) if is_marker else (FREE, FREE)
+    if term.line != UNSTATED:
+        return FREE, FREE
+    if term.op == INTERCEPT and term.lhs in indicators:
+        # Equal intercepts identify the means of the factors that have observed indicators.
+        is_measured = any(name not in indicators for name in indicators[term.lhs])
+        if is_measured and "intercepts" in text.equal and "means" not in text.equal:
+            return 0.0, FREE
+        return 0.0, 0.0
+    if term.op == COVARIANCE and term.lhs == term.rhs:
+        if term.lhs in indicators and text.unit_variance:
+            # Equal loadings carry the first group's scale to the others.
+            scaled = "loadings" in text.equal and "lv.variances" not in text.equal
+            return 1.0, FREE if scaled else 1.0
+        measured = [names for names in indicators.values() if term.lhs in names]
+        if term.lhs not in indicators and measured == [[term.lhs]]:
+            return 0.0, 0.0  # a factor's only indicator is the factor itself
+    return FREE, FREE
+
+
+def _for_group[T](term: Term, entries: Sequence[T], group: int, n_groups: int) -> T:
+    if len(entries) not in (1, n_groups):
+        raise mistake(
+            term.line,
+            f"c(…) has {len(entries)} entries for {describe(term.lhs, term.op, term.rhs)}, but the "
+            f"data have {count(n_groups, 'group')}. Give one for each, and name their column "
+            "with group=.",
+        )
+    return entries[group if len(entries) > 1 else 0]
+
+
+def _equality_key(
+    text: Text, term: Term, indicators: dict[str, list[str]], group: int, n_groups: int
+) -> object:
+    """Cells with one key are equal. A label of the text's own overrides `equal`."""
+    if term.labels and (label := _for_group(term, term.labels, group, n_groups)):
+        return label
+    is_partial = any(term.key == other.key for other in text.partial)
+    if _kind(term, term.lhs in indicators) in text.equal and not is_partial:
+        return term.key
+    return term.key, group
+
+
+def _kind(term: Term, of_factor: bool) -> str:
+    if term.op == LOADING:
+        return "loadings"
+    if term.op == INTERCEPT:
+        return "means" if of_factor else "intercepts"
+    if term.lhs == term.rhs:
+        return "lv.variances" if of_factor else "residuals"
+    return "lv.covariances" if of_factor else "residual.covariances"
+
+
+def _share_parameters(
+    keys: list[object], values: list[float], terms: list[Term]
+) -> tuple[list[int], list[float]]:
+    """Each cell's index and offset. A cell that is equal to a fixed one is fixed too."""
+    fixed: dict[object, float] = {}
+    for key, value, term in zip(keys, values, terms):
+        if not math.isnan(value) and fixed.setdefault(key, value) != value:
+            raise mistake(
+                term.line,
+                f"{describe(term.lhs, term.op, term.rhs)} is fixed at {value:g}, and also equal "
+                f"to a parameter fixed at {fixed[key]:g}. Drop the equality or one of the values.",
+            )
+    numbers: dict[object, int] = {}
+    index = [FIXED if key in fixed else numbers.setdefault(key, len(numbers)) for key in keys]
+    return index, [fixed.get(key, 0.0) for key in keys]

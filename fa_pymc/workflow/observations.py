@@ -1,0 +1,164 @@
+"""The part of a user's data that a model is about: its columns, in its groups."""
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fa_pymc.data.arrays import Array, Names, as_names, as_rows
+from fa_pymc.data.groups import GroupedMoments, select_variables
+from fa_pymc.data.moments import Moments, _from_values, as_moments
+from fa_pymc.display import count, listing, visible
+from fa_pymc.spec.model import FactorModel, no_such_column
+
+MAX_GROUPS = 200  # more labels than this are likelier to be a measurement than a grouping
+
+
+@dataclass(frozen=True, eq=False)
+class Observations:
+    """`table` holds the model's columns, and is None if only moments were given.
+
+    `membership` has the number of each of its rows' group. The table may share memory with the
+    user's, so a result keeps `moments`, or a copy of `rows`.
+    """
+
+    moments: GroupedMoments
+    table: Any = None
+    membership: Array | None = None
+
+    @cached_property
+    def rows(self) -> pd.DataFrame | None:
+        """The rows that have values and a group, as floats."""
+        if self.table is None:
+            return None
+        return self._all_rows[self._has_values]
+
+    @cached_property
+    def row_groups(self) -> Array:
+        """The number of the group of each of `rows`."""
+        if self.membership is None:
+            return np.zeros(self.moments.pooled.n_obs, dtype=int)
+        return self.membership[self._has_values]
+
+    @cached_property
+    def _all_rows(self) -> pd.DataFrame:
+        values, names = as_rows(self.table)
+        index = self.table.index if isinstance(self.table, pd.DataFrame) else None
+        return pd.DataFrame(values, index, list(names)).astype(float)
+
+    @cached_property
+    def _has_values(self) -> Array:
+        return self._all_rows.notna().any(axis=1).to_numpy()
+
+
+def observe(data: Any, model: FactorModel) -> Observations:
+    """From a table, `Moments`, or for a model in groups a dict of either by label."""
+    if isinstance(data, Mapping):
+        return _from_parts(data, model)
+    if isinstance(data, Moments) or hasattr(data, "to_delayed"):
+        if model.group is not None:
+            raise ValueError(
+                f"Moments and Dask tables cannot be split by {visible(model.group)}. Give a dict "
+                "from each group's label to its data."
+            )
+        return Observations(GroupedMoments.single(_summarized(data, model)))
+    if not model.is_text and model.group is None:
+        return Observations(GroupedMoments.single(as_moments(data)), data)
+    frame = as_frame(data)
+    table = _model_columns(frame, model)
+    if model.group is None:
+        return Observations(GroupedMoments.single(as_moments(table)), table)
+    return _split(table, group_column(frame, model))
+
+
+def as_frame(data: Any) -> pd.DataFrame:
+    """Any table as a DataFrame, with the columns that are not numbers kept."""
+    if isinstance(data, pd.DataFrame):
+        return data
+    if hasattr(data, "to_pandas"):
+        return data.to_pandas()
+    values, names = as_rows(data)
+    return pd.DataFrame(values, columns=list(names))
+
+
+def group_column(frame: pd.DataFrame, model: FactorModel) -> pd.Series:
+    """Each row's label, missing where it is blank."""
+    if model.group not in frame.columns:
+        complaint = no_such_column(str(model.group), [*map(str, frame.columns)])
+        raise ValueError(f"group must name a column, but {complaint}")
+    return frame[model.group].astype(object).map(_as_label, na_action="ignore").astype(object)
+
+
+def _as_label(cell: Any) -> Any:
+    if isinstance(cell, str):
+        return cell.strip() or None
+    if isinstance(cell, float | np.floating) and float(cell).is_integer():
+        return int(cell)  # whole numbers become floats in any column that has a missing cell
+    if isinstance(cell, int | float | np.number | np.bool_):
+        return np.asarray(cell).item()
+    return str(cell)
+
+
+def _model_columns(frame: Any, model: FactorModel) -> Any:
+    """For a pandas or Dask DataFrame. Columns that the model does not name are never read."""
+    columns = tuple(frame.columns)
+    wanted = model.variables(columns)
+    if model.group in wanted:
+        raise ValueError(f"{visible(model.group)} cannot be both the group and an indicator.")
+    as_names(name for name in columns if name in wanted)  # refuses duplicates
+    return frame[list(wanted)]
+
+
+def _summarized(data: Any, model: FactorModel) -> Moments:
+    if hasattr(data, "columns"):
+        data = _model_columns(data, model)
+    moments = as_moments(data)
+    columns = pd.Index(moments.names).get_indexer(pd.Index(model.variables(moments.names)))
+    return select_variables(moments, columns)
+
+
+def _split(table: pd.DataFrame, column: pd.Series) -> Observations:
+    has_group = column.notna().to_numpy()
+    if n_ungrouped := int(np.sum(~has_group)):
+        warnings.warn(
+            f"Left out {count(n_ungrouped, 'row')} with no value of {visible(column.name)}.",
+            stacklevel=4,
+        )
+    table = table[has_group]
+    membership = pd.factorize(column[has_group])[0]
+    labels = [_as_label(label) for label in column[has_group].drop_duplicates()]
+    if not 2 <= len(labels) <= MAX_GROUPS:
+        raise ValueError(
+            f"{visible(column.name)} has {count(len(labels), 'distinct value')}; group needs from "
+            f"2 to {MAX_GROUPS}."
+        )
+    names, values = as_moments(table).names, as_rows(table)[0]  # screened once, as a whole
+    groups = {
+        label: _from_values(values[membership == number], names)
+        for number, label in enumerate(labels)
+    }
+    return Observations(GroupedMoments(groups, n_ungrouped), table, membership)
+
+
+def _from_parts(parts: Mapping[Any, Any], model: FactorModel) -> Observations:
+    if model.group is None or len(parts) < 2:
+        raise ValueError(
+            "A dict of data is for a FactorModel with group=, and needs two groups or more. For "
+            "one table, pass a DataFrame."
+        )
+    if all(isinstance(part, pd.DataFrame) for part in parts.values()):
+        labelled = [
+            _model_columns(part, model).assign(**{str(model.group): label})
+            for label, part in parts.items()
+        ]
+        frame = pd.concat(labelled)
+        return _split(frame.drop(columns=str(model.group)), frame[str(model.group)])
+    groups = {_as_label(label): _summarized(part, model) for label, part in parts.items()}
+    names: Names = next(iter(groups.values())).names
+    if differing := [label for label, part in groups.items() if part.names != names]:
+        raise ValueError(f"Groups need the same columns in order; {listing(differing)} differ.")
+    return Observations(GroupedMoments(groups))
