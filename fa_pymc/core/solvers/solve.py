@@ -12,40 +12,73 @@ from fa_pymc.core.gaussian.stationary import Kind, examine
 from fa_pymc.core.problem import Problem, Solution
 from fa_pymc.core.solvers import newton, subspace
 from fa_pymc.core.solvers.quasi_newton import Density, climb, starting_point
-from fa_pymc.core.solvers.search import SMALL, Search, is_clear, search, tally
+from fa_pymc.core.solvers.screening import Screen, SharedClimbs, choose_screen
+from fa_pymc.core.solvers.search import FEW_VARIABLES, SOME_STARTS, Search, is_clear, search, tally
 from fa_pymc.data.arrays import Array
 from fa_pymc.spec.point import Point
 
-SCREENING = 1e-6  # the score to which every start is climbed; the best one goes further
+SEARCH_SCORE = 1e-6  # the scaled score to which every start is climbed
+FINAL_SCORE = 1e-9  # and the best of them
+
+# The most starts that a search may take. A budget of work is divided by the cost of one start.
+NEWTON_STARTS = 600
+SUBSPACE_STARTS, SUBSPACE_WORK = 300, 5e5  # a start costs p²
+CLIMBING_STARTS, CLIMBING_WORK = 200, 1e6  # a start costs the operations in one likelihood
+VERY_MANY_VARIABLES, VERY_FEW_STARTS = 1000, 5  # where rival optima are rarest and dearest
+
+# Subspace iteration converges in about ten steps if the factors are clear, and otherwise crawls.
+QUICK_ITERATIONS, QUICK_SPARE_VECTORS = 30, 2
+ITERATIONS_BEFORE_NEWTON, ITERATIONS_BEFORE_CLIMBING = 40, 200
+
+SADDLE_CHECK_WORK = 5e5  # patterns × p², up to which the curvature costs less than the search
+SADDLE_EXITS = (0.2, -0.2, 0.02, -0.02)  # steps along the negative curvature, in natural units
+SADDLE_EXIT_SCORE = 1e-8  # the slope beside a saddle can be under `SEARCH_SCORE`
+LEAST_DESCENT = 1e-12  # a smaller fall in the objective is rounding
 
 
 def solve(problem: Problem, n_starts: int | None, rng: np.random.Generator) -> Search:
     """The best optimum that can be found, with the others met on the way."""
-    data, p, k = problem.data, problem.data.n_variables, problem.n_factors
-    density = partial(log_density, problem)
-    finish = partial(climb, problem, density, tolerance=1e-9)
+    data = problem.data
     if problem.priors is not None or problem.pattern is not None or not data.is_complete:
-        return solve_density(problem, density, finish, n_starts, rng)
+        density = partial(log_density, problem)
+        finish = partial(climb, problem, density, tolerance=FINAL_SCORE)
+        return solve_density(problem, density, finish, n_starts, rng, choose_screen(problem))
+    if data.n_variables <= FEW_VARIABLES:
+        return search(problem, partial(newton.solve, problem), n_starts, rng, NEWTON_STARTS)
+    return _solve_many_variables(problem, n_starts, rng)
 
-    if p <= SMALL:
-        return search(problem, partial(newton.solve, problem), n_starts, rng, budget=600)
+
+def _solve_many_variables(
+    problem: Problem, n_starts: int | None, rng: np.random.Generator
+) -> Search:
+    """Maximum likelihood for complete rows: one quick try, and a search if that leaves doubt."""
+    p = problem.data.n_variables
     if n_starts in (None, 1):
-        quick, values = subspace.solve(problem, np.ones(p), spare=2, max_iterations=30)
-        if quick.stationarity < subspace.TOLERANCE and is_clear(quick.point, values):
+        quick, values = subspace.solve(problem, np.ones(p), QUICK_SPARE_VECTORS, QUICK_ITERATIONS)
+        if quick.stationarity < subspace.TARGET_SCORE and is_clear(quick.point, values):
             return tally([quick])
 
-    def solve_large(start: Array) -> Solution:
-        # Subspace iteration crawls toward a floor, so a second-order method takes over there.
-        end, _ = subspace.solve(problem, start, k + 10, 40 if p <= subspace.DENSE else 200)
-        if end.stationarity < subspace.TOLERANCE:
-            return end
-        if p <= subspace.DENSE:
-            return newton.solve(problem, end.point.uniquenesses[None])[0]
-        with threadpool_limits(1):
-            return finish(starting_point(problem, end.point.uniquenesses))
+    def from_starts(starts: Array) -> list[Solution]:
+        return [_solve_by_subspace(problem, start) for start in starts]
 
-    budget = int(np.clip(5e5 / p**2, 9 if p < 1000 else 5, 300))
-    return search(problem, lambda starts: [*map(solve_large, starts)], n_starts, rng, budget)
+    fewest = SOME_STARTS if p < VERY_MANY_VARIABLES else VERY_FEW_STARTS
+    budget = int(np.clip(SUBSPACE_WORK / p**2, fewest, SUBSPACE_STARTS))
+    return search(problem, from_starts, n_starts, rng, budget)
+
+
+def _solve_by_subspace(problem: Problem, start: Array) -> Solution:
+    """Subspace iteration crawls toward a floor, so a second-order method takes over there."""
+    can_use_newton = problem.data.n_variables <= subspace.FULL_EIGENPROBLEM
+    n_iterations = ITERATIONS_BEFORE_NEWTON if can_use_newton else ITERATIONS_BEFORE_CLIMBING
+    n_spare = problem.n_factors + subspace.SPARE_VECTORS
+    end, _ = subspace.solve(problem, start, n_spare, n_iterations)
+    if end.stationarity < subspace.TARGET_SCORE:
+        return end
+    if can_use_newton:
+        return newton.solve(problem, end.point.uniquenesses[None])[0]
+    restart = starting_point(problem, end.point.uniquenesses)
+    with threadpool_limits(1):
+        return climb(problem, partial(log_density, problem), restart, FINAL_SCORE)
 
 
 def solve_density(
@@ -54,37 +87,57 @@ def solve_density(
     finish: Callable[[Point], Solution],
     n_starts: int | None,
     rng: np.random.Generator,
+    screen: Screen | None = None,
 ) -> Search:
     """Search by climbing `density`; `finish` takes the best end point to full precision."""
 
-    def from_starts(starts: Array) -> list[Solution]:
-        return [climb(problem, density, starting_point(problem, s), SCREENING) for s in starts]
+    def unscreened(starts: Array) -> list[Point]:
+        return [starting_point(problem, start) for start in starts]
 
-    stack = problem.data.stack
-    cost = stack.values.size + 10 * stack.observed.size * problem.n_factors
+    climbs = SharedClimbs(
+        screen=screen or unscreened, climb=partial(climb, problem, density, tolerance=SEARCH_SCORE)
+    )
     # NumPy and SciPy each bring a BLAS, whose idle threads spin against each other in this loop.
     with threadpool_limits(1):
-        found = search(problem, from_starts, n_starts, rng, int(np.clip(1e6 / cost, 9, 200)))
-        best = _leave_saddles(problem, density, finish, finish(found.optima[0].point))
-    counts = (max(found.counts[0], 1) if best.converged else 0, *found.counts[1:])
-    return replace(found, optima=(best, *found.optima[1:]), counts=counts)
+        found = search(problem, climbs.solve, n_starts, rng, _climbing_budget(problem))
+        best = finish(found.optima[0].point)
+        if _may_be_saddle(problem):
+            best = _leave_saddles(problem, density, finish, best)
+    count = max(found.counts[0], 1) if best.converged else 0
+    return replace(found, optima=(best, *found.optima[1:]), counts=(count, *found.counts[1:]))
+
+
+def _climbing_budget(problem: Problem) -> int:
+    stack = problem.data.stack
+    # A pattern's factorisation costs about ten times as much per loading as a row does per cell.
+    cost = stack.values.size + 10 * stack.observed.size * problem.n_factors
+    return int(np.clip(CLIMBING_WORK / cost, SOME_STARTS, CLIMBING_STARTS))
+
+
+def _may_be_saddle(problem: Problem) -> bool:
+    """Only a symmetry of the data and the start leads to a saddle.
+
+    Many variables start from random vectors, and many patterns leave no symmetry.
+    """
+    p, n_patterns = problem.data.n_variables, len(problem.data.stack.counts)
+    return p <= subspace.FULL_EIGENPROBLEM and n_patterns * p**2 <= SADDLE_CHECK_WORK
 
 
 def _leave_saddles(
     problem: Problem, density: Density, finish: Callable[[Point], Solution], end: Solution
 ) -> Solution:
-    # Only a symmetric start leads to a saddle. Large problems start from random vectors.
-    while end.converged and problem.data.n_variables <= subspace.DENSE:
+    """Step off along the negative curvature and climb again, for as long as that helps."""
+    while end.converged:
         evidence = examine(problem, end.point)
         if evidence.kind != Kind.SADDLE:
             break
         exits = []
-        for length in (0.2, -0.2, 0.02, -0.02):
+        for length in SADDLE_EXITS:
             moved = end.point.unravel(end.point.ravel() + length * evidence.direction.ravel())
             moved = moved._replace(uniquenesses=moved.uniquenesses.clip(problem.floor))
-            exits.append(climb(problem, density, moved, SCREENING / 100))
+            exits.append(climb(problem, density, moved, SADDLE_EXIT_SCORE))
         lower = min(exits, key=lambda solution: solution.objective)
-        if lower.objective > end.objective - 1e-12:
+        if lower.objective > end.objective - LEAST_DESCENT:
             break
         end = finish(lower.point)
     return end

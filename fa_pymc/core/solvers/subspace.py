@@ -11,14 +11,15 @@ from fa_pymc.data.arrays import Array
 from fa_pymc.data.standardized import Standardized
 from fa_pymc.spec.point import Point
 
-TOLERANCE = 1e-7  # on the scaled score
-DENSE = 150  # variables up to which a full eigendecomposition is affordable
+TARGET_SCORE = 1e-7  # on the scaled score
+FULL_EIGENPROBLEM = 150  # variables up to which a full eigendecomposition is affordable
+SPARE_VECTORS = 10
 
 
 def leading(data: Standardized, uniquenesses: Array, number: int) -> tuple[Array, Array]:
     """The largest eigenvalues and their vectors (p, number); approximate if p is large."""
     whiten = uniquenesses[:, None] ** -0.5
-    if data.n_variables <= DENSE:
+    if data.n_variables <= FULL_EIGENPROBLEM:
         values, vectors = np.linalg.eigh(data.dense() * whiten * whiten.T)
         return values[::-1][:number], vectors[:, ::-1][:, :number]
     block = _random_block(data, number + 10)
@@ -51,7 +52,7 @@ def solve(
         of_uniquenesses[(uniquenesses <= problem.floor) & (of_uniquenesses < 0)] = 0
         of_loadings = np.sqrt(errors**2 @ ((fitted - 1) / fitted**2) / precision)
         stationarity = max(np.abs(of_uniquenesses / precision).max(), of_loadings.max())
-        if stationarity < TOLERANCE:
+        if stationarity < TARGET_SCORE:
             break
 
         # A diagonal scoring step, shortened just enough to be stable at any leverage.
