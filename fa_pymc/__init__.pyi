@@ -32,7 +32,6 @@ from .workflow.fitting.replicates import bootstrap as bootstrap
 from .workflow.fitting.replicates import simulation_study as simulation_study
 from .workflow.fitting.result import Fit as Fit
 from .workflow.fitting.standard_errors import StandardErrors as StandardErrors
-from .workflow.fitting.verify import Verification as Verification
 from .workflow.fitting.verify import verify as verify
 from .workflow.identification.identify import identify as identify
 from .workflow.identification.result import Direction as Direction
@@ -49,6 +48,7 @@ from .workflow.selection.compare_methods import MethodComparison as MethodCompar
 from .workflow.selection.compare_methods import compare_methods as compare_methods
 from .workflow.storage import load as load
 from .workflow.storage import save as save
+from .workflow.verification.result import Verification as Verification
 
 __version__: str
 from .spec.model import FactorModel as FactorModel

@@ -27,9 +27,10 @@ from fa_pymc.workflow.fitting import printing
 from fa_pymc.workflow.fitting.evaluate import classify
 from fa_pymc.workflow.fitting.fit import ConvergenceWarning
 from fa_pymc.workflow.fitting.result import Fit
-from fa_pymc.workflow.fitting.verify import GRADIENT_TOLERANCE, Verification, verify
+from fa_pymc.workflow.fitting.verify import verify
 from fa_pymc.workflow.identification.identify import identify
 from fa_pymc.workflow.identification.result import Identification
+from fa_pymc.workflow.verification.result import GRADIENT_TOLERANCE, Verification
 
 
 def analyze(
@@ -48,7 +49,7 @@ def analyze(
     for name, priors in [("ML", None), ("MAP", Priors())]:
         announce(f"Fitting {name} with SciPy and with PyMC, and checking the gradients")
         checked[name] = verify(
-            moments, n_factors, priors, min_uniqueness=min_uniqueness, random_seed=seed
+            source.data, n_factors, priors, min_uniqueness=min_uniqueness, random_seed=seed
         )
     fit = rotate(checked["ML"].scipy, rotation)
     announce(
@@ -164,12 +165,14 @@ def _cross_checks(checked: dict[str, Verification]) -> Section:
             "gap in Σ (standardised)": f"{check.covariance_gap:.1e}",
             "gap in ψ (relative)": f"{check.uniqueness_gap:.1e}",
             **{f"gradient error, {name}": f"{error:.1e}" for name, error in errors.items()},
+            "error against a dense density": f"{check.value_error:.1e}",
             "passed": "yes" if check.ok else "NO",
         }
 
     method = (
         "Each engine starts afresh. PyTensor's gradients must match the analytic score equations "
-        f"within {GRADIENT_TOLERANCE:g}, at random points and at the optimum."
+        f"within {GRADIENT_TOLERANCE:g}, at random points and at the optimum. Every likelihood "
+        "must match a dense scipy.stats density on the data as read."
     )
     table = pd.DataFrame({name: column(check) for name, check in checked.items()})
     return Section("PyMC against SciPy, and the gradient check", [method, table])

@@ -14,7 +14,7 @@ from playwright.sync_api import sync_playwright
 
 import fa_pymc as fa
 from fa_pymc import cli
-from fa_pymc.workflow.fitting import verify
+from fa_pymc.workflow.verification import result as verification
 from tests.helpers import HS
 
 COMMAND = str(Path(sys.executable).with_name("fa-pymc"))
@@ -85,7 +85,7 @@ def test_the_page_in_a_browser(analysis, table):
 
 
 def test_a_failed_cross_check_exits_1(run, monkeypatch):
-    monkeypatch.setattr(verify, "GRADIENT_TOLERANCE", 0)
+    monkeypatch.setattr(verification, "GRADIENT_TOLERANCE", 0)
     code, out, _ = run("demo", "--json", "--draws", 200)
     assert (code, json.loads(out)["ok"]) == (1, False)
 

@@ -64,7 +64,7 @@ def fit(
     if engine == "scipy":
         found = solve(problem, starts, rng)
     else:
-        from fa_pymc.model import engine as pymc_engine
+        from fa_pymc.model.engine import exploratory as pymc_engine
 
         found = pymc_engine.solve(pymc_engine.Graph.of(problem), starts, rng)
     result = make_fit(moments, problem, found, turn, engine)

@@ -6,8 +6,10 @@ import pytest
 from scipy.linalg import toeplitz
 
 import fa_pymc as fa
+from fa_pymc.data.standardized import Standardized
 from fa_pymc.graph.mahalanobis import held_constant
 from fa_pymc.model import build
+from fa_pymc.model.distributions import normal
 from tests.helpers import BIFACTOR, HS, published, with_gaps
 
 
@@ -66,3 +68,66 @@ def test_the_pymc_engine_uses_pymcs_optimiser_and_no_analytic_score(monkeypatch)
     monkeypatch.setattr("fa_pymc.core.solvers.newton.solve", None)
     assert fa.fit(HS, 2, engine="pymc", n_starts=1).converged
     assert calls
+
+
+SMALL = HS.iloc[:, :4]
+
+
+def test_pymcs_optimiser_must_itself_climb(monkeypatch):
+    find = pm.find_MAP
+
+    def stay_put(**options):
+        result = find(**options | {"maxiter": 1})
+        result["posterior"] = result.posterior.to_dataset() * 0
+        return result
+
+    monkeypatch.setattr(pm, "find_MAP", stay_put)
+    assert "the PyMC engine did not converge" in fa.verify(SMALL, 1).failures
+
+
+@pytest.fixture
+def corrupted_stack(monkeypatch):
+    true = Standardized.stack.func
+    corrupted = property(lambda data: (stack := true(data))._replace(values=1.1 * stack.values))
+    monkeypatch.setattr(Standardized, "stack", corrupted)
+
+
+@pytest.mark.parametrize(
+    "data, priors",
+    [
+        (with_gaps(SMALL, 0.05), None),
+        (SMALL, fa.Priors()),
+        (fa.Moments.from_covariance(SMALL.cov(), 301), fa.Priors()),
+    ],
+)
+def test_a_corrupted_stack_fools_both_engines_but_not_the_witness(corrupted_stack, data, priors):
+    check = fa.verify(data, 1, priors)
+    assert check.covariance_gap < 1e-4
+    assert check.value_errors[["the reported fits", "the SciPy engine"]].min() > 1e-3
+    assert "the dense density contradicts" in check.failures[-1]
+
+
+def test_data_too_large_for_the_witness_are_checked_in_part(monkeypatch, request):
+    monkeypatch.setattr("fa_pymc.workflow.verification.witness.MOST_OPERATIONS", 0)
+    monkeypatch.setattr("fa_pymc.workflow.verification.exploratory.PART_COLUMNS", 3)
+    rows = with_gaps(SMALL, 0.05)
+    assert fa.verify(rows, 1).ok
+    request.getfixturevalue("corrupted_stack")
+    assert fa.verify(rows, 1).value_errors["the PyMC engine"] > 1e-3
+
+
+@pytest.mark.parametrize(
+    "function, name",
+    [("dense_total_log_likelihood", "FactorNormal"), ("row_log_likelihood", "FactorNormal by row")],
+)
+def test_faults_in_factor_normal_are_caught(monkeypatch, function, name):
+    true = getattr(normal, function)
+
+    def planted(*arguments, **keywords):
+        right = true(*arguments, **keywords)
+        return right + 1e-6 * (right - held_constant(right)) + 1e-3
+
+    monkeypatch.setattr(normal, function, planted)
+    check = fa.verify(SMALL, 1)
+    assert check.failures[-1] == f"the dense density contradicts {name}"
+    assert list(check.gradient_errors.columns[check.gradient_errors.max() > 1e-9]) == [name]

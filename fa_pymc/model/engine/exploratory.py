@@ -1,0 +1,100 @@
+"""The PyMC engine for exploratory models."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.model.transform.conditioning import remove_value_transforms
+from pymc.model.transform.optimization import freeze_dims_and_data
+from pytensor.graph import graph_replace
+
+from fa_pymc.core.problem import Problem, Solution
+from fa_pymc.core.rotation.alignment import procrustes
+from fa_pymc.core.solvers.quasi_newton import Frame, assess, starting_point
+from fa_pymc.core.solvers.search import Search, usual_start
+from fa_pymc.core.solvers.solve import solve_density
+from fa_pymc.model.build import factor_model
+from fa_pymc.model.engine.optimiser import UNCOMPILED, best_step, climb_as_high
+from fa_pymc.spec.point import Point
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """A model's log density on the standardised scale, as a function of (Λ, ψ, μ)."""
+
+    problem: Problem
+    model: Any
+    inputs: list[Any]
+    logp: Any
+    function: Any
+
+    @classmethod
+    def of(cls, problem: Problem) -> "Graph":
+        model = factor_model(problem, tuple(range(problem.data.n_variables)))
+        plain = remove_value_transforms(freeze_dims_and_data(model, data=[]))
+        inputs = _value_variables(plain)
+        logp = plain.logp() - problem.data.log_jacobian
+        if problem.priors is not None and problem.priors.loading_scale is not None:
+            # Fixed loadings stay in the model's vector at 0, where each adds a constant.
+            fixed = np.sum(~problem.free)
+            logp += fixed * np.log(2 * np.pi * problem.priors.loading_scale**2) / 2
+        function = pm.compile(inputs, [logp, *pt.grad(logp, inputs)], mode=UNCOMPILED)
+        return cls(problem, model, inputs, logp, function)
+
+    def density(self, point: Point) -> tuple[float, Point]:
+        value, *gradient = self.function(*point)
+        return float(value), Point(*gradient)
+
+    def transformed_density(self) -> Any:
+        """Like `density`, but by way of the logp that PyMC's samplers see, which takes log ψ.
+
+        That one has the Jacobian Σ log ψ added, and so the slope ψ ∂/∂ψ + 1 in log ψ.
+        """
+        inputs, logp = _value_variables(self.model), self.model.logp()
+        function = pm.compile(inputs, [logp, *pt.grad(logp, inputs)], mode=UNCOMPILED)
+
+        def density(point: Point) -> tuple[float, Point]:
+            psi = point.uniquenesses
+            value, of_loadings, of_log_psi, of_mean = function(
+                point.loadings, np.log(psi), point.mean
+            )
+            return value - np.log(psi).sum(), Point(of_loadings, (of_log_psi - 1) / psi, of_mean)
+
+        return density
+
+    def climb_to(self, optimum: Point) -> Solution:
+        """The end of `pm.find_MAP`'s own climb to this screened optimum, or to one as high."""
+        problem = self.problem
+        usual = starting_point(problem, usual_start(problem))
+        if problem.pattern is None:
+            facing = procrustes(usual.loadings, optimum.loadings)
+            usual = usual._replace(loadings=usual.loadings @ facing)
+
+        def start_at(distance: float) -> Solution:
+            between = distance * usual.ravel() + (1 - distance) * optimum.ravel()
+            return assess(problem, self.density, optimum.unravel(between))
+
+        return climb_as_high(assess(problem, self.density, optimum), start_at, self._climb)
+
+    def _climb(self, start: Solution) -> Solution:
+        """One call to `pm.find_MAP`, in well-scaled steps and with the floor as a bound."""
+        frame = Frame.at(self.problem, start.point)
+
+        def log_density_per_row(step: Any) -> Any:
+            moved = zip(self.inputs, frame.move(step))
+            replacements = {old: old.type.filter_variable(new) for old, new in moved}
+            return graph_replace(self.logp, replacements) / self.problem.data.n_obs
+
+        step = best_step(log_density_per_row, frame.lower_bounds)
+        return assess(self.problem, self.density, frame.move_within_bounds(step))
+
+
+def solve(graph: Graph, n_starts: int | None, rng: np.random.Generator) -> Search:
+    """Screen the starts with L-BFGS-B on the graph, then let `pm.find_MAP` climb to the best."""
+    return solve_density(graph.problem, graph.density, graph.climb_to, n_starts, rng)
+
+
+def _value_variables(model: Any) -> list[Any]:
+    return [model.rvs_to_values[model[f"{name}_std"]] for name in Point._fields]

@@ -1,0 +1,130 @@
+"""The cross-check of an exploratory model."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from fa_pymc.core.gaussian.likelihood import log_density
+from fa_pymc.core.problem import Problem
+from fa_pymc.core.solvers.solve import solve
+from fa_pymc.data.arrays import Array
+from fa_pymc.data.blocks import regroup
+from fa_pymc.data.moments import Moments
+from fa_pymc.data.standardized import standardize
+from fa_pymc.model.engine import exploratory as pymc_engine
+from fa_pymc.spec.point import Point
+from fa_pymc.workflow.fitting.fit import make_fit, rotation_for
+from fa_pymc.workflow.fitting.result import Fit
+from fa_pymc.workflow.verification.comparison import Findings, Reference, worst
+from fa_pymc.workflow.verification.points import (
+    check_factor_normal,
+    dense_log_likelihood,
+    on_vectors,
+    point_reference,
+    random_points,
+)
+from fa_pymc.workflow.verification.result import Verification
+from fa_pymc.workflow.verification.witness import Testimony, Witness
+
+# The part of the data on which values are checked, if the whole is too much for a dense Σ.
+PART_ROWS, PART_COLUMNS = 300, 200
+
+
+def verify_exploratory(
+    moments: Moments, rows: Array | None, problem: Problem, rng: np.random.Generator
+) -> Verification:
+    """`problem` has the priors as they were given; the modes hold a learned scale at 1."""
+    for_scipy, for_pymc, for_points = rng.spawn(3)
+    held = problem.for_mode()
+    rotation, graph = rotation_for(held, moments.names, "varimax"), pymc_engine.Graph.of(held)
+    scipy = make_fit(moments, held, solve(held, None, for_scipy), rotation)
+    pymc = make_fit(moments, held, pymc_engine.solve(graph, None, for_pymc), rotation, "pymc")
+
+    witness, data = Witness.of(moments, rows), problem.data
+    findings = _check_gradients(graph, _reference(held, witness), scipy.point, for_points)
+    findings |= check_factor_normal(witness, data.center, data.scale, problem.n_factors, for_points)
+    if witness.is_affordable:
+        errors = [_reported_error(fit, witness) for fit in (scipy, pymc)]
+        findings |= Findings(values={"the reported fits": worst(errors)})
+    else:
+        problem, witness = _smaller(problem, witness)
+        graph = pymc_engine.Graph.of(problem.for_mode())
+    findings |= _check_values(graph, witness, for_points)
+    return Verification.of(scipy, pymc, findings)
+
+
+def _reference(problem: Problem, witness: Witness) -> Reference:
+    """For ℓ plus the log prior, on the standardised scale."""
+
+    def score(point: Point) -> Point:
+        gradient = log_density(problem, point)[1]
+        return gradient._replace(loadings=gradient.loadings * problem.free)
+
+    p, k = problem.data.n_variables, problem.n_factors
+    layout = Point(np.empty((p, k)), np.empty(p), np.empty(p))
+    dense = partial(_dense_log_density, problem, witness)
+    return point_reference(layout, dense, score, problem.data.n_obs)
+
+
+def _dense_log_density(problem: Problem, witness: Witness, point: Point) -> Testimony:
+    data, priors = problem.data, problem.priors
+    in_units = dense_log_likelihood(witness, point.rescaled(data.scale, data.center))
+    standardized = in_units.plus(-data.log_jacobian)
+    if priors is None:
+        return standardized
+    return standardized.plus(
+        priors.of_loadings.log_density(point.loadings[problem.free])
+        + priors.of_uniquenesses.log_density(point.uniquenesses)
+        + priors.of_means.log_density(point.mean)
+    )
+
+
+def _random_points(problem: Problem, rng: np.random.Generator) -> list[Point]:
+    points = random_points(problem.data.n_variables, problem.n_factors, rng)
+    return [point._replace(loadings=point.loadings * problem.free) for point in points]
+
+
+def _check_gradients(
+    graph: pymc_engine.Graph, reference: Reference, optimum: Point, rng: np.random.Generator
+) -> Findings:
+    away = [point.ravel() for point in _random_points(graph.problem, rng)]
+    density = on_vectors(graph.density, optimum)
+    transformed = on_vectors(graph.transformed_density(), optimum)
+    return Findings(
+        gradients={
+            "random points": reference.gradient_errors(density, away),
+            "optimum": reference.gradient_errors(density, [optimum.ravel()]),
+            "transformed": reference.gradient_errors(transformed, away),
+        }
+    )
+
+
+def _check_values(graph: pymc_engine.Graph, witness: Witness, rng: np.random.Generator) -> Findings:
+    reference, points = _reference(graph.problem, witness), _random_points(graph.problem, rng)
+    away = [point.ravel() for point in points]
+    densities = {
+        "the SciPy engine": partial(log_density, graph.problem),
+        "the PyMC engine": graph.density,
+    }
+    return Findings(
+        values={
+            name: reference.value_error(on_vectors(density, points[0]), away)
+            for name, density in densities.items()
+        }
+    )
+
+
+def _reported_error(fit: Fit, witness: Witness) -> float:
+    """The fit's log-likelihood, against the witness's for the μ and Σ that it shows its user."""
+    testimony = witness.log_likelihood(fit.mean.to_numpy(), fit.covariance.to_numpy())
+    return testimony.error_of(fit.log_likelihood)
+
+
+def _smaller(problem: Problem, witness: Witness) -> tuple[Problem, Witness]:
+    """The same model for a part of the data, summarised by the code that summarised the whole."""
+    part = witness.part(PART_ROWS, PART_COLUMNS)
+    data = standardize(*regroup(part.blocks, part.rows))
+    pattern = None if problem.pattern is None else problem.pattern[:PART_COLUMNS]
+    n_factors = min(problem.n_factors, data.n_variables)
+    return replace(problem, data=data, n_factors=n_factors, pattern=pattern), part
