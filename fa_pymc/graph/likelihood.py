@@ -7,7 +7,6 @@ import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable as Tensor
 
 from fa_pymc.graph import mahalanobis
-from fa_pymc.graph.first_order import first_order_log_likelihood
 from fa_pymc.graph.rows import row_terms
 
 LOG_TWO_PI = float(np.log(2 * np.pi))
@@ -39,11 +38,8 @@ def total_log_likelihood(
     mean: Tensor,
     loadings: Tensor,
     uniquenesses: Tensor,
-    first_order: bool = False,
 ) -> Tensor:
     """The normal ℓ from sufficient statistics, given as the five arrays of a `Stack`."""
-    if first_order:
-        return first_order_log_likelihood(stack, mean, loadings, uniquenesses)
     values, mean_weights, missingness, observed, counts = stack
     residuals = values - mean_weights[:, None] * mean
     if observed.type.shape[0] == 1:  # one pattern of observed cells needs no batch of matrices

@@ -2,11 +2,13 @@
 
 from dataclasses import replace
 from functools import partial
+from itertools import combinations
 
 import numpy as np
 
 from fa_pymc.core.gaussian.likelihood import log_density
 from fa_pymc.core.problem import Problem
+from fa_pymc.core.sampling.density import exploratory_density
 from fa_pymc.core.solvers.solve import solve
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.blocks import regroup
@@ -14,6 +16,7 @@ from fa_pymc.data.moments import Moments
 from fa_pymc.data.standardized import standardize
 from fa_pymc.model.engine import exploratory as pymc_engine
 from fa_pymc.spec.point import Point
+from fa_pymc.spec.priors import DEFAULT_PRIORS
 from fa_pymc.workflow.fitting.fit import make_fit, rotation_for
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.verification.comparison import Findings, Reference, worst
@@ -25,6 +28,11 @@ from fa_pymc.workflow.verification.points import (
     random_points,
 )
 from fa_pymc.workflow.verification.result import Verification
+from fa_pymc.workflow.verification.sampler import (
+    SamplerDensity,
+    check_sampler,
+    jacobian_by_differences,
+)
 from fa_pymc.workflow.verification.witness import Testimony, Witness
 
 # The part of the data on which values are checked, if the whole is too much for a dense Σ.
@@ -51,6 +59,7 @@ def verify_exploratory(
         problem, witness = _smaller(problem, witness)
         graph = pymc_engine.Graph.of(problem.for_mode())
     findings |= _check_values(graph, witness, for_points)
+    findings |= check_sampler(_sampler_density(problem, witness, for_points), for_points)
     return Verification.of(scipy, pymc, findings)
 
 
@@ -112,6 +121,35 @@ def _check_values(graph: pymc_engine.Graph, witness: Witness, rng: np.random.Gen
             name: reference.value_error(on_vectors(density, points[0]), away)
             for name, density in densities.items()
         }
+    )
+
+
+def _sampler_density(
+    problem: Problem, witness: Witness, rng: np.random.Generator
+) -> SamplerDensity:
+    """What `sample` would give NUTS: with the default priors, if the fit had none."""
+    problem = replace(problem, priors=problem.priors or DEFAULT_PRIORS)
+    density = exploratory_density(problem, _random_points(problem, rng)[0])
+
+    def parameters(z: Array) -> Array:
+        points = density.points(z)
+        return np.hstack([points.loadings[:, problem.free], points.uniquenesses, points.mean])
+
+    def log_volume(z: Array) -> float:
+        """The coordinates and the rotations, Λ → Λ(I + A) for a skew A, span all parameters."""
+        moves, loadings = list(jacobian_by_differences(parameters, z)), density.points(z).loadings
+        for a, b in combinations(range(problem.n_factors if problem.pattern is None else 0), 2):
+            rotated = np.zeros_like(loadings)
+            rotated[:, a], rotated[:, b] = loadings[:, b], -loadings[:, a]
+            moves.append(np.pad(rotated.ravel(), (0, 2 * len(loadings))))
+        return float(np.linalg.slogdet(moves).logabsdet)
+
+    return SamplerDensity(
+        size=density.size,
+        log_density=density.compiled.log_density,
+        log_jacobian=lambda z: density.evaluate(z).log_jacobian,
+        witness=lambda z: _dense_log_density(problem, witness, density.points(z)),
+        log_volume=log_volume,
     )
 
 

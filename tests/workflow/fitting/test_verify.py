@@ -6,6 +6,7 @@ import pytest
 from scipy.linalg import toeplitz
 
 import fa_pymc as fa
+from fa_pymc.core.sampling.kernels.compiler import CompiledDensity
 from fa_pymc.data.standardized import Standardized
 from fa_pymc.graph.mahalanobis import held_constant
 from fa_pymc.model import build
@@ -131,3 +132,32 @@ def test_faults_in_factor_normal_are_caught(monkeypatch, function, name):
     check = fa.verify(SMALL, 1)
     assert check.failures[-1] == f"the dense density contradicts {name}"
     assert list(check.gradient_errors.columns[check.gradient_errors.max() > 1e-9]) == [name]
+
+
+@pytest.mark.parametrize(
+    "fault, failure",
+    [
+        ("value", "the dense density contradicts the sampler"),
+        ("gradient", "finite differences contradict the sampler's gradient"),
+        ("Jacobian", "finite differences contradict the sampler's Jacobian"),
+    ],
+)
+def test_faults_in_the_density_that_nuts_uses_are_caught(monkeypatch, fault, failure):
+    true_density, true_outputs = CompiledDensity.log_density, CompiledDensity.outputs
+
+    def log_density(compiled, z):
+        value, gradient = true_density(compiled, z)
+        if fault == "gradient":
+            return value, gradient * (1 + 1e-3)
+        return value + 0.01 * z[0], gradient + 0.01 * (np.arange(len(z)) == 0)
+
+    def outputs(compiled, z):
+        """The last output is the log Jacobian: this makes it agree with the faulty value."""
+        found = true_outputs(compiled, z)
+        found[..., -1] += 0.01 * z[..., 0]
+        return found
+
+    monkeypatch.setattr(CompiledDensity, "log_density", log_density)
+    if fault == "Jacobian":
+        monkeypatch.setattr(CompiledDensity, "outputs", outputs)
+    assert fa.verify(SMALL, 1).failures == [failure]
