@@ -2,6 +2,7 @@ from . import datasets as datasets
 from . import plots as plots
 from .core.rotation.criteria import Rotation as Rotation
 from .data.moments import Moments as Moments
+from .data.screening.declare import declare_real as declare_real
 from .io.files import read_table as read_table
 from .model.distributions.normal import FactorNormal as FactorNormal
 from .model.distributions.student import FactorStudentT as FactorStudentT

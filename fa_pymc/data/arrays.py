@@ -43,8 +43,28 @@ def positions(have: Names, want: Names, what: str) -> Array:
     return found
 
 
+def as_frame(data: Any) -> Any:
+    """A Polars, Arrow, xarray or structured NumPy table as a DataFrame; anything else as it is."""
+    if isinstance(data, pd.DataFrame):  # first, since its columns pass for attributes
+        return data
+    if hasattr(data, "data_vars"):  # an xarray Dataset
+        if len(data.sizes) == 1:
+            return data.to_pandas()[list(data.data_vars)]
+        if len(data.data_vars) != 1:
+            raise ValueError(
+                "A Dataset must have one dimension, or one variable. Select the table from it."
+            )
+        (data,) = data.data_vars.values()
+    if hasattr(data, "to_pandas") and len(data.shape) == 2:
+        return data.to_pandas()
+    if isinstance(data, np.ndarray) and data.dtype.names and data.ndim == 1:
+        return pd.DataFrame(data)
+    return data
+
+
 def as_rows(data: Any) -> tuple[Array, Names]:
     """A real (n, p) array with NaN for missing cells, and its labels. May share memory."""
+    data = as_frame(data)
     if isinstance(data, pd.DataFrame):
         return _frame_values(data), as_names(data.columns)
     if np.ma.isMaskedArray(data):

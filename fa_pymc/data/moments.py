@@ -1,7 +1,7 @@
 """All that a Gaussian likelihood needs to know about a table."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from typing import Any
 
@@ -9,10 +9,18 @@ import numpy as np
 import pandas as pd
 
 from fa_pymc import display
-from fa_pymc.data.arrays import Array, Names, as_integer, as_rows, frozen
+from fa_pymc.data.arrays import Array, Names, as_frame, as_integer, as_rows, frozen
 from fa_pymc.data.blocks import Block, regroup, summarize
 from fa_pymc.data.limits import check_table_size
 from fa_pymc.data.saturated import Saturated, saturate
+from fa_pymc.data.screening.codes import check_rows, check_tallies
+from fa_pymc.data.screening.excerpt import (
+    Excerpt,
+    declared_real,
+    excerpt_of_chunk,
+    excerpt_of_table,
+    merge_excerpts,
+)
 from fa_pymc.data.standardized import Standardized, standardize
 
 
@@ -38,15 +46,22 @@ class Moments(display.Printable):
     rows: Array
     n_empty_rows: int = 0
     has_mean: bool = True
+    excerpt: Excerpt | None = None
 
     @classmethod
     def from_data(cls, rows: Any) -> "Moments":
-        """Summarise a DataFrame or an (n, p) array, NumPy or Dask, in one pass. NaN is missing."""
+        """Summarise a DataFrame or an (n, p) array, NumPy or Dask, in one pass. NaN is missing.
+
+        A likely missing-value code, such as -99, is an error; see `declare_real`. In chunks and
+        in Dask collections it is an error once the moments are used for a model.
+        """
         if hasattr(rows, "to_delayed"):
             return _from_dask(rows)
         values, names = as_rows(rows)
         _refuse_matrix(values)
-        return _from_values(values, names)
+        moments = summarize_rows(values, names)
+        check_rows(values, names, declared_real(rows))
+        return replace(moments, excerpt=excerpt_of_table(values))
 
     @classmethod
     def from_chunks(cls, chunks: Iterable[Any]) -> "Moments":
@@ -75,6 +90,7 @@ class Moments(display.Printable):
         """
         ddof = as_integer(ddof, "ddof", 0)
         n_obs = as_integer(n_obs, "n_obs", max(2, ddof + 1))
+        S = as_frame(S)
         if isinstance(S, pd.DataFrame) and S.index.is_unique and set(S.index) == set(S.columns):
             S = S.loc[S.columns]
         values, names = as_rows(S if isinstance(S, pd.DataFrame) else np.atleast_2d(S))
@@ -97,7 +113,9 @@ class Moments(display.Printable):
         if not (self.has_mean and other.has_mean):
             raise ValueError("Moments merge only with their means: pass mean= to from_covariance.")
         blocks, rows = regroup(self.blocks + other.blocks, np.vstack([self.rows, other.rows]))
-        return Moments(self.names, blocks, rows, self.n_empty_rows + other.n_empty_rows)
+        n_empty_rows = self.n_empty_rows + other.n_empty_rows
+        excerpt = merge_excerpts(self.excerpt, other.excerpt)
+        return Moments(self.names, blocks, rows, n_empty_rows, excerpt=excerpt)
 
     @property
     def n_obs(self) -> int:
@@ -158,15 +176,23 @@ class Moments(display.Printable):
 
 
 def as_moments(data: Any) -> Moments:
-    return data if isinstance(data, Moments) else Moments.from_data(data)
+    """A user's data as moments, screened for missing-value codes."""
+    moments = data if isinstance(data, Moments) else Moments.from_data(data)
+    if moments.excerpt is not None:
+        check_tallies(moments.excerpt.tallies, moments.names, moments.excerpt.real)
+    return moments
 
 
 def _from_chunk(chunk: Any) -> Moments:
-    return _from_values(*as_rows(chunk))
+    values, names = as_rows(chunk)
+    moments = summarize_rows(values, names)
+    return replace(moments, excerpt=excerpt_of_chunk(values, declared_real(chunk)))
 
 
-def _from_values(values: Array, names: Names) -> Moments:
+def summarize_rows(values: Array, names: Names | None = None) -> Moments:
+    """The moments of rows (n, p), unscreened: for replicates, subsets and rows already checked."""
     n, p = values.shape
+    names = tuple(range(p)) if names is None else names
     if p == 0:
         raise ValueError("data has no columns; give at least one numeric variable.")
     check_table_size(n, p)

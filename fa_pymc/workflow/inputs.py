@@ -8,7 +8,7 @@ import pandas as pd
 
 from fa_pymc.core.problem import Problem
 from fa_pymc.data import limits
-from fa_pymc.data.arrays import Array, Names, as_integer, as_names, as_rows, positions
+from fa_pymc.data.arrays import Array, Names, as_frame, as_integer, as_names, as_rows, positions
 from fa_pymc.data.moments import Moments
 from fa_pymc.data.screening.fittable import check_fittable
 from fa_pymc.display import listing
@@ -70,6 +70,8 @@ def as_pattern(pattern: Any, names: Names, k: int) -> Array | None:
 
 def by_variable(table: Any, names: Names, what: str) -> Array:
     """A table with one row per variable, matched by name if it has names."""
+    if hasattr(table, "dims"):  # of the other tables, only xarray's name their rows
+        table = as_frame(table)
     if isinstance(table, pd.DataFrame):
         return table.to_numpy()[positions(as_names(table.index), names, what)]
     return np.asarray(table)
@@ -77,6 +79,7 @@ def by_variable(table: Any, names: Names, what: str) -> Array:
 
 def rows_for(rows: Any, names: Names) -> tuple[Array, Any]:
     """New rows (n, p) in the order of `names`, and their index. Other columns are ignored."""
+    rows = as_frame(rows)
     if isinstance(rows, pd.DataFrame):
         rows = rows.iloc[:, positions(as_names(rows.columns), names, "rows")]
     values = as_rows(rows)[0].astype(float, copy=False)
@@ -91,6 +94,7 @@ def raw_rows(data: Any) -> pd.DataFrame | None:
     """The rows that have values, as floats; None for Moments and Dask, which hold none."""
     if isinstance(data, Moments) or hasattr(data, "to_delayed"):
         return None
+    data = as_frame(data)
     values, names = as_rows(data)
     frame = pd.DataFrame(
         values, getattr(data, "index", None) if hasattr(data, "iloc") else None, list(names)

@@ -4,7 +4,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import fa_pymc as fa
-from tests.helpers import HS, with_gaps
+from tests.helpers import BFI, HS, with_gaps
 
 GAPPY = pd.DataFrame(with_gaps(HS, 0.1), columns=HS.columns)
 TABLES = pytest.mark.parametrize("rows", [HS, GAPPY, HS.head(8)], ids=["tall", "gappy", "wide"])
@@ -47,8 +47,8 @@ def test_a_total_beside_its_items(rows):
         (9, lambda d: d.sum(axis=1, skipna=False).round()),
     ],
 )
-def test_a_rounded_score_beside_its_items_warns(rows, m, derive):
-    with pytest.warns(UserWarning, match=f"x{m} and score are almost"):
+def test_a_rounded_score_beside_its_items_is_refused(rows, m, derive):
+    with pytest.raises(ValueError, match=f"Drop score .* of x1, .* and x{m}\\."):
         fa.fit(rows.assign(score=derive(rows.iloc[:, :m])), 1, n_starts=1)
 
 
@@ -83,3 +83,26 @@ def test_an_empty_row_is_reported_and_changes_nothing(hs_fit):
         fit = fa.fit(HS.reindex(range(302)), 3)
     assert_allclose(fit.log_likelihood, hs_fit.log_likelihood)
     assert "1 empty row" in str(fit)
+
+
+@pytest.mark.parametrize("items", [BFI.dropna().head(400), BFI], ids=["complete", "gappy"])
+@pytest.mark.parametrize("decimals", [0, 1, 2])
+def test_every_subscale_mean_is_named(items, decimals):
+    keyed = items.assign(A1=7 - items.A1)
+    means = {f"mean_{trait}": keyed.filter(like=trait).mean(axis=1) for trait in "ACENO"}
+    with pytest.raises(ValueError, match="Drop mean_A, mean_C, mean_E, mean_N and mean_O "):
+        fa.fit(items.assign(**means).round(decimals), 5)
+
+
+def test_a_total_taken_before_its_items_were_rounded():
+    rows = HS.assign(total=HS.sum(axis=1)).round(1)
+    with pytest.raises(ValueError, match="Drop total "):
+        fa.fit(fa.Moments.from_chunks([rows[:100], rows[100:]]), 1)
+    with pytest.warns(UserWarning, match="total is the sum of x1"):
+        fa.fit(fa.Moments.from_covariance(rows.cov(), 301), 1, n_starts=1)
+
+
+@pytest.mark.parametrize("decimals", [3, 12])
+def test_merely_collinear_columns_pass_in_silence(decimals):
+    rows = fa.Parameters(np.ones((6, 1)), np.full(6, 2e-5)).simulate(200)
+    assert fa.fit(rows.round(decimals), 1).converged

@@ -1,0 +1,152 @@
+"""Finding columns that are the sum or the mean of others, up to their rounding.
+
+The regression of each column on the others suggests its items. Rows then decide: the column must
+match their sum or mean in every one, so columns that are merely collinear pass.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from fa_pymc.data.arrays import Array
+from fa_pymc.data.saturated import stand_in
+from fa_pymc.data.standardized import SINGULAR, Standardized
+
+MOST_DECIMALS = 8
+ROUNDING_VARIANCE = 0.2  # in squared units of rounding: 1/12 is usual, and halves give 1/8
+SIGNIFICANT = 1e-5  # a share of a value: what writing six significant digits loses
+UNEXPLAINED_WITH_GAPS = 0.25  # a few steps of EM leave a total less of its variance than this
+UNEXPLAINED_WITHOUT_ROWS = 0.01  # where rows cannot decide, only a close match is worth a word
+N_SIZES_TRIED = 3  # noise in the weights can put the number of items out by one or two
+
+
+@dataclass(frozen=True, eq=False)
+class Total:
+    """`column` is the "sum" or "mean" of `items`, times `signs`: −1 for a reversed item."""
+
+    column: int
+    kind: str
+    items: Array
+    signs: Array
+
+    @property
+    def weights(self) -> Array:
+        return self.signs / len(self.items) if self.kind == "mean" else self.signs
+
+
+def find_totals(data: Standardized, rows: Array) -> list[Total]:
+    """The totals that some of the data's `rows`, in their own units, bear out."""
+    if data.n_obs <= data.n_variables or not len(rows):
+        return []
+    units = _rounding_units(rows)
+    if data.is_complete and not units.any():
+        return []
+    # The share of its variance that a total could leave unexplained; its items are rounded too.
+    most_unexplained = ROUNDING_VARIANCE * units**2 / data.variance + 100 * SIGNIFICANT**2
+    if ((units > 0) & (units < 1)).any():
+        most_unexplained = np.maximum(most_unexplained, UNEXPLAINED_WITHOUT_ROWS)
+    if not data.is_complete:
+        most_unexplained += UNEXPLAINED_WITH_GAPS
+    found: dict[int, Total] = {}
+    # One total can hide another of the same items, so look again without those found.
+    while True:
+        columns = np.setdiff1d(np.arange(data.n_variables), list(found))
+        n_known = len(found)
+        for total in _suggestions(data, columns, most_unexplained):
+            is_new = total.column not in found and not _restates(total, found)
+            if is_new and _holds_in_rows(total, rows, units):
+                found[total.column] = total
+        if len(found) == n_known:
+            return [found[column] for column in sorted(found)]
+
+
+def suspect_totals(data: Standardized) -> list[Total]:
+    """What look like totals in a covariance matrix, where there are no rows to decide."""
+    p = data.n_variables
+    if (
+        not data.is_complete
+        or data.n_obs <= 2 * p
+        or data.pivots.min() > p * UNEXPLAINED_WITHOUT_ROWS
+    ):
+        return []
+    found: dict[int, Total] = {}
+    for total in _suggestions(data, np.arange(p), np.full(p, UNEXPLAINED_WITHOUT_ROWS)):
+        columns = np.append(total.items, total.column)
+        contrast = np.append(total.weights, -1) * data.scale[columns] / data.scale[total.column]
+        unexplained = contrast @ data.dense()[np.ix_(columns, columns)] @ contrast
+        if unexplained < UNEXPLAINED_WITHOUT_ROWS and not _restates(total, found):
+            found.setdefault(total.column, total)
+    return list(found.values())
+
+
+def _restates(total: Total, found: dict[int, Total]) -> bool:
+    """Whether this only solves a known total for one of its items."""
+    return any(total.column in found[item].items for item in total.items if item in found)
+
+
+def _suggestions(data: Standardized, columns: Array, most_unexplained: Array) -> Iterator[Total]:
+    """For each of `columns` that the others nearly determine, the totals nearest its regression.
+
+    With P the inverse of the correlation matrix, column j has the unexplained share 1/Pⱼⱼ and the
+    standardised weights −Pⱼᵢ/Pⱼⱼ. The best explained come first: a total before its items.
+    """
+    correlation = data.dense() if data.is_complete else stand_in(data).covariance
+    precision = np.linalg.inv(
+        correlation[np.ix_(columns, columns)] + SINGULAR * np.eye(len(columns))
+    )
+    unexplained, scale = 1 / precision.diagonal(), data.scale[columns]
+    for j in np.argsort(unexplained):
+        if unexplained[j] > most_unexplained[columns[j]]:
+            continue
+        weights = -precision[j] * unexplained[j] * scale[j] / scale
+        weights[j] = 0
+        order = np.argsort(-np.abs(weights))
+        order = order[order != j]
+        sizes = np.arange(1, len(order) + 1)
+        for kind, each in [("sum", 1), ("mean", 1 / sizes)]:
+            # Up to a constant, the squared distance to `each` on the m largest and 0 on the rest.
+            distances = sizes * each**2 - 2 * each * np.cumsum(np.abs(weights[order]))
+            for m in sizes[np.argsort(distances)[:N_SIZES_TRIED]]:
+                items = np.sort(order[:m])
+                if m > 1:
+                    yield Total(int(columns[j]), kind, columns[items], np.sign(weights[items]))
+
+
+def _holds_in_rows(total: Total, rows: Array, units: Array) -> bool:
+    """Whether the column is within its rounding of the total, in enough rows to rule out chance."""
+    column = rows[:, total.column].astype(float)
+    errors = column - rows[:, total.items] @ total.weights
+    column, errors = column[~np.isnan(errors)], errors[~np.isnan(errors)]
+    if len(errors) < len(total.items) + 10:
+        return False
+    # Whole-number items are exact. Others may have been rounded after the total was taken, and
+    # their errors add in squares: twice their root is seven standard deviations.
+    item_units = np.where(units[total.items] < 1, units[total.items], 0) * np.abs(total.weights)
+    width = units[total.column] + min(item_units.sum(), 2 * np.linalg.norm(item_units))
+    width += SIGNIFICANT * np.abs(column).max()
+    spread = column.std()
+    is_coarse = width > spread / 5  # then an ordinary item can match for a while
+    if is_coarse and (len(errors) < 50 or len(np.unique(column)) < 3 or width > 2.5 * spread):
+        return False
+    # Reversing an item adds a constant, so only the range of the errors counts.
+    return bool(np.ptp(errors) <= width)
+
+
+def _rounding_units(rows: Array) -> Array:
+    """The coarsest of 1, 0.1, 0.01, ... that each column is rounded to (p,); 0 if there is none."""
+    units = np.zeros(rows.shape[1])
+    columns = np.flatnonzero(_is_rounded(rows[:20], MOST_DECIMALS))  # spares continuous data
+    for decimals in range(MOST_DECIMALS + 1):
+        is_rounded = _is_rounded(rows[:, columns], decimals)
+        units[columns[is_rounded]] = 10.0**-decimals
+        columns = columns[~is_rounded]
+    return units
+
+
+def _is_rounded(rows: Array, decimals: int) -> Array:
+    """For each column (p,), in double or in single precision."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        rounded = np.round(rows.astype(float), decimals)
+        matches = (rounded == rows) | (rounded.astype(np.float32) == rows)
+    return (matches | np.isnan(rows)).all(axis=0)
