@@ -91,4 +91,5 @@ def select_variables(moments: Moments, columns: Array) -> Moments:
         blocks=regrouped,
         rows=rows,
         n_empty_rows=moments.n_empty_rows + n_emptied,
+        excerpt=moments.excerpt and moments.excerpt.select(columns),
     )

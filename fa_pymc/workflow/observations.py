@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fa_pymc.data import arrays
 from fa_pymc.data.arrays import Array, Names, as_names, as_rows
 from fa_pymc.data.groups import GroupedMoments, select_variables
-from fa_pymc.data.moments import Moments, _from_values, as_moments
+from fa_pymc.data.moments import Moments, as_moments, summarize_rows
 from fa_pymc.display import count, listing, visible
 from fa_pymc.spec.model import FactorModel, no_such_column
 
@@ -57,6 +58,7 @@ class Observations:
 
 def observe(data: Any, model: FactorModel) -> Observations:
     """From a table, `Moments`, or for a model in groups a dict of either by label."""
+    data = arrays.as_frame(data)
     if isinstance(data, Mapping):
         return _from_parts(data, model)
     if isinstance(data, Moments) or hasattr(data, "to_delayed"):
@@ -77,10 +79,9 @@ def observe(data: Any, model: FactorModel) -> Observations:
 
 def as_frame(data: Any) -> pd.DataFrame:
     """Any table as a DataFrame, with the columns that are not numbers kept."""
+    data = arrays.as_frame(data)
     if isinstance(data, pd.DataFrame):
         return data
-    if hasattr(data, "to_pandas"):
-        return data.to_pandas()
     values, names = as_rows(data)
     return pd.DataFrame(values, columns=list(names))
 
@@ -116,9 +117,9 @@ def _model_columns(frame: Any, model: FactorModel) -> Any:
 def _summarized(data: Any, model: FactorModel) -> Moments:
     if hasattr(data, "columns"):
         data = _model_columns(data, model)
-    moments = as_moments(data)
+    moments = data if isinstance(data, Moments) else Moments.from_data(data)
     columns = pd.Index(moments.names).get_indexer(pd.Index(model.variables(moments.names)))
-    return select_variables(moments, columns)
+    return as_moments(select_variables(moments, columns))
 
 
 def _split(table: pd.DataFrame, column: pd.Series) -> Observations:
@@ -138,7 +139,7 @@ def _split(table: pd.DataFrame, column: pd.Series) -> Observations:
         )
     names, values = as_moments(table).names, as_rows(table)[0]  # screened once, as a whole
     groups = {
-        label: _from_values(values[membership == number], names)
+        label: summarize_rows(values[membership == number], names)
         for number, label in enumerate(labels)
     }
     return Observations(GroupedMoments(groups, n_ungrouped), table, membership)

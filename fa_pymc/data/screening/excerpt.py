@@ -19,6 +19,10 @@ class Excerpt:
     tallies: tuple[Tally, ...] = ()
     real: frozenset[float] = frozenset()
 
+    def select(self, columns: Array) -> "Excerpt":
+        tallies = tuple(self.tallies[j] for j in columns) if self.tallies else ()
+        return Excerpt(self.rows[:, columns], tallies, self.real)
+
 
 def declared_real(data: object) -> frozenset[float]:
     return frozenset(getattr(data, "attrs", {}).get(REAL_VALUES, ()))
