@@ -21,6 +21,7 @@ from .workflow.bayes.rotate import align as align
 from .workflow.bayes.rotate import rotate as rotate
 from .workflow.bayes.sample import laplace as laplace
 from .workflow.bayes.sample import sample as sample
+from .workflow.fitting.bootstrap import bootstrap as bootstrap
 from .workflow.fitting.evaluate import Classification as Classification
 from .workflow.fitting.evaluate import Score as Score
 from .workflow.fitting.evaluate import classify as classify
@@ -29,9 +30,9 @@ from .workflow.fitting.evaluate import score as score
 from .workflow.fitting.fit import ConvergenceWarning as ConvergenceWarning
 from .workflow.fitting.fit import fit as fit
 from .workflow.fitting.indices import Indices as Indices
-from .workflow.fitting.replicates import bootstrap as bootstrap
-from .workflow.fitting.replicates import simulation_study as simulation_study
+from .workflow.fitting.reliability import reliability as reliability
 from .workflow.fitting.result import Fit as Fit
+from .workflow.fitting.simulation import simulation_study as simulation_study
 from .workflow.fitting.standard_errors import StandardErrors as StandardErrors
 from .workflow.fitting.verify import verify as verify
 from .workflow.identification.identify import identify as identify

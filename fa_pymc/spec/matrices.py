@@ -55,10 +55,47 @@ class Matrices(NamedTuple):
     def mean(self) -> Array:
         return self.intercepts + np.matvec(self.loadings, self.factor_mean())
 
+    def communalities(self) -> Array:
+        """diag ΛΦΛᵀ."""
+        return np.vecdot(self.loadings @ self.factor_covariance(), self.loadings)
+
     def variances(self) -> Array:
         """diag Σ."""
-        common = np.vecdot(self.loadings @ self.factor_covariance(), self.loadings)
-        return common + self.uniquenesses
+        return self.communalities() + self.uniquenesses
+
+    def with_unit_factors(self) -> "Matrices":
+        """The same μ and Σ from factors of variance 1, with Φ in place of any higher order."""
+        covariance = self.factor_covariance()
+        spread = np.sqrt(np.linalg.diagonal(covariance))
+        divisor = np.where(spread > 0, spread, 1.0)  # a variance can be fixed at zero
+        correlation = covariance / (divisor[..., :, None] * divisor[..., None, :])
+        correlation[..., *np.diag_indices(spread.shape[-1])] = 1
+        return self._replace(
+            loadings=self.loadings * spread[..., None, :],
+            higher_order=np.zeros_like(self.higher_order),
+            disturbance_covariance=correlation,
+            intercepts=self.intercepts
+            + np.matvec(self.loadings, np.where(spread > 0, 0, self.factor_mean())),
+            factor_intercepts=np.where(spread > 0, self.factor_mean() / divisor, 0),
+        )
+
+    def rescaled(self, scale: Array, shift: Array | float, correlated: Array) -> "Matrices":
+        """The same model for the variables `scale * x + shift`."""
+        of_correlated = scale[..., correlated, None]
+        return self._replace(
+            loadings=self.loadings * scale[..., None],
+            uniquenesses=self.uniquenesses * scale**2,
+            residual_covariance=self.residual_covariance * of_correlated * of_correlated.mT,
+            intercepts=self.intercepts * scale + shift,
+        )
+
+    def standardized(self, correlated: Array) -> "Matrices":
+        """On the correlation scale of the model's own Σ, with every mean zero."""
+        scaled = self.rescaled(self.variances() ** -0.5, 0.0, correlated)
+        return scaled._replace(
+            intercepts=np.zeros_like(self.intercepts),
+            factor_intercepts=np.zeros_like(self.factor_intercepts),
+        )
 
     def covariance(self, correlated: Array) -> Array:
         """Σ (p, p). `correlated` (r,) lists the variables of `residual_covariance`."""

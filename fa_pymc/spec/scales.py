@@ -32,6 +32,28 @@ def unit_of(cells: Cells, units: Array) -> Array:
     return np.where(cells.op == INTERCEPT, of_row, of_pair)
 
 
+def standard_deviations(table: ParameterTable, values: Array) -> Array:
+    """Of every variable and factor (..., groups, p + k), as the model has them."""
+    matrices = table.arrange(values)
+    of_factors = np.linalg.diagonal(matrices.factor_covariance())
+    variances = np.concatenate([matrices.variances(), of_factors], axis=-1)
+    return np.sqrt(np.where(variances > 0, variances, 1.0))
+
+
+def standardized_values(table: ParameterTable, values: Array) -> Array:
+    """The cells with every variance 1, and each covariance as the correlation of its own kind."""
+    op, group, row, column = table.cells
+    spreads = standard_deviations(table, values)
+    own = np.zeros_like(spreads)  # of residuals and disturbances
+    variance = table.cells.is_variance
+    own[..., group[variance], row[variance]] = np.sqrt(np.abs(values[..., variance]))
+    own = np.where(own > 0, own, 1.0)
+    is_covariance = (op == COVARIANCE) & (row != column)
+    return values / np.where(
+        is_covariance, unit_of(table.cells, own), unit_of(table.cells, spreads)
+    )
+
+
 def bottom_up(table: ParameterTable) -> list[int]:
     """The factors' numbers (from p), each after the factors that are its indicators."""
     op, _, row, column = table.cells

@@ -94,6 +94,14 @@ def group_column(frame: pd.DataFrame, model: FactorModel) -> pd.Series:
     return frame[model.group].astype(object).map(_as_label, na_action="ignore").astype(object)
 
 
+def group_numbers(rows: Any, model: FactorModel, labels: Names) -> Array:
+    """The number among `labels` of each new row's group; −1 for a row that has none."""
+    column = group_column(as_frame(rows), model)
+    if unknown := [label for label in column.dropna().unique() if label not in labels]:
+        raise ValueError(f"The model has no group {listing(unknown)}; it has {listing(labels)}.")
+    return np.array([labels.index(label) if label in labels else -1 for label in column], dtype=int)
+
+
 def _as_label(cell: Any) -> Any:
     if isinstance(cell, str):
         return cell.strip() or None

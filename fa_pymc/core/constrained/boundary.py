@@ -165,6 +165,18 @@ class Boundary:
             found.append((edge, vectors * values.clip(0) @ vectors.T))
         return found
 
+    def edge_curvature(self, theta: Array, gradient: Array, units: Array) -> Array:
+        """What the bend of the edges adds to the curvature (q, q) of a function held on them.
+
+        It is 2 tr(P ∂M M⁺ ∂M), for the multiplier P and the pseudo-inverse M⁺ of each block.
+        """
+        total, values = np.zeros((len(theta), len(theta))), self.table.values(theta)
+        for edge, pressure in self.pressures(theta, gradient, units):
+            projection = edge.null @ edge.null.T
+            inverse = np.linalg.inv(edge.block.matrix(values) + projection) - projection
+            total += 2 * edge.block.trace_form(self.table, pressure, inverse)
+        return total
+
     def unresisted(self, theta: Array, gradient: Array, units: Array) -> Array:
         """What is left of an uphill `gradient` once the boundary has pushed back."""
         for edge, pressure in self.pressures(theta, gradient, units):

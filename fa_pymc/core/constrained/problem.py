@@ -120,6 +120,18 @@ class ConstrainedProblem:
         score = self.boundary.unresisted(theta, gradient, units) * units / self.data.n_obs
         return float(np.abs(score).max(initial=0))
 
+    def variances_on_floor(self, theta: Array) -> Array:
+        """True (groups, p + k) for the variables whose own free variance lies on the floor."""
+        table = self.table
+        cells = np.flatnonzero(table.cells.is_variance & table.is_free)
+        cells = cells[self.boundary.on_floor(theta)[table.index[cells]]]
+        found = np.zeros((len(table.groups), table.n_variables + table.n_factors), dtype=bool)
+        found[table.cells.group[cells], table.cells.row[cells]] = True
+        for edge in self.boundary.edges(theta):
+            if len(edge.variables) == 1:
+                found[edge.block.group, edge.variables] = True
+        return found
+
     def assess(self, theta: Array) -> ConstrainedSolution:
         value, gradient = self.log_density(theta)
         first_group: Point = self.table.points(theta).take(0)

@@ -13,6 +13,8 @@ from fa_pymc.core.constrained.starts import Composites, starting_theta
 from fa_pymc.core.problem import Solution
 from fa_pymc.core.solvers.search import Search, tally
 from fa_pymc.data.arrays import Array
+from fa_pymc.data.groups import GroupedMoments, on_scale_of
+from fa_pymc.data.saturated import stand_in
 from fa_pymc.data.standardized import Stack
 from fa_pymc.spec.syntax import LOADING
 
@@ -25,6 +27,7 @@ CHEAP_HESSIAN = 3e5  # entries, over all patterns of missing cells, up to which 
 CLEAR_LOADING = 0.3  # standardised; a factor with three such indicators is unlikely to have a rival
 FEW_STARTS, SOME_STARTS, MANY_STARTS = 4, 16, 40  # if clear, if all agree, and if not
 WORK = 1e6  # a search's budget in starts, times the cost of one
+FEW_PATTERNS = 12  # of missing cells; up to these, the data are as cheap as a stand-in
 FINALISTS = 4  # optima of the screening data that are climbed on the real data
 
 
@@ -49,6 +52,26 @@ def solve(
         for optimum, count in zip(found.optima[:FINALISTS], found.counts):
             ends += [climb(problem, theta_of(optimum), PRECISE)] * max(count, 1)
     return replace(tally(ends), n_starts=found.n_starts)
+
+
+def screening_stacks(data: GroupedMoments) -> tuple[Stack, ...] | None:
+    """Complete stand-ins for groups that have many patterns of missing cells; else None."""
+    if max(len(stack.counts) for stack in data.stacks) <= FEW_PATTERNS:
+        return None
+    stacks = []
+    for moments in data.groups.values():
+        own, p = moments.standardized, len(moments.names)
+        estimate = stand_in(own)
+        root = np.vstack([estimate.mean, np.linalg.cholesky(estimate.covariance).T])
+        stack = Stack(
+            values=np.sqrt(own.n_obs) * root,
+            mean_weights=np.sqrt(own.n_obs) * np.eye(p + 1)[0],
+            missingness=np.zeros(p + 1, dtype=int),
+            observed=np.ones((1, p)),
+            counts=np.array([float(own.n_obs)]),
+        )
+        stacks.append(on_scale_of(data.pooled.standardized, own, stack))
+    return tuple(stacks)
 
 
 def climb(problem: ConstrainedProblem, start: Array, tolerance: float) -> ConstrainedSolution:

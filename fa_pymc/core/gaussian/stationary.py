@@ -90,16 +90,19 @@ def examine(problem: Problem, point: Point) -> Evidence:
             step = min(step, problem.floor / 2)
         least, move = _least_curvature_from_products(problem, moves, step)
 
-    flat = FLAT + FLAT_PER_SCORE * stationarity
-    if least < -flat:
-        kind = Kind.SADDLE
-    elif least < flat:
-        kind = Kind.RIDGE
-    elif on_floor.any():
-        kind = Kind.BOUNDARY_MAXIMUM
-    else:
-        kind = Kind.MAXIMUM
+    kind = kind_of_stationary_point(least, stationarity, on_boundary=bool(on_floor.any()))
     return Evidence(kind, stationarity, least, point.unravel(moves.as_change(move)), on_floor)
+
+
+def kind_of_stationary_point(
+    least_curvature: float, stationarity: float, on_boundary: bool
+) -> Kind:
+    flat = FLAT + FLAT_PER_SCORE * stationarity
+    if least_curvature < -flat:
+        return Kind.SADDLE
+    if least_curvature < flat:
+        return Kind.RIDGE
+    return Kind.BOUNDARY_MAXIMUM if on_boundary else Kind.MAXIMUM
 
 
 def _least_curvature(problem: Problem, moves: _Moves) -> tuple[float, Array]:

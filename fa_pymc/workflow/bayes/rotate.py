@@ -28,7 +28,7 @@ def rotate(result: Any, rotation: str | Rotation | None = "varimax", **options: 
     `options` are those of `Rotation`: `rotate(fit, "geomin", epsilon=0.01)`.
     """
     read = result.problem if isinstance(result, Fit) else Posterior.read(result)
-    if read.pattern is not None:
+    if not (result.model.is_exploratory if isinstance(result, Fit) else read.pattern is None):
         raise ValueError("A rotation would undo this result's zero pattern. Fit without pattern.")
     turn = as_rotation(rotation, **options)
     if isinstance(result, Fit):

@@ -19,7 +19,9 @@ from fa_pymc.core.solvers.search import Search, tally, usual_start
 from fa_pymc.core.solvers.solve import solve
 from fa_pymc.data import limits
 from fa_pymc.data.arrays import as_integer
+from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.moments import Moments, as_moments
+from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.point import Point
 from fa_pymc.spec.priors import DEFAULT_PRIORS, Priors
 from fa_pymc.workflow.bayes.diagnose import diagnose
@@ -176,11 +178,12 @@ def laplace(
 def prepare(
     moments: Moments, problem: Problem, rotation: str | Rotation | None, random_seed: Seed
 ) -> Setup:
-    turn, seed = rotation_for(problem, moments.names, rotation), as_seed(random_seed)
+    model = FactorModel(problem.n_factors)
+    turn, seed = rotation_for(model, moments.names, rotation), as_seed(random_seed)
     likelihood = replace(problem, priors=None)
     # The default seed of `fit`, so that order and signs match it whatever seed the chains have.
     found = solve(likelihood, None, np.random.default_rng(0))
-    reference = make_fit(moments, likelihood, found, turn)
+    reference = make_fit(GroupedMoments.single(moments), model, likelihood, found, turn)
     return Setup(problem, reference, find_modes(problem, found), seed, np.random.default_rng(seed))
 
 

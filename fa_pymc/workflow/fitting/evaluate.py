@@ -7,20 +7,26 @@ from typing import Any
 import numpy as np
 
 from fa_pymc import display
+from fa_pymc.core.constrained import stationary
+from fa_pymc.core.constrained.problem import ConstrainedProblem
 from fa_pymc.core.gaussian.likelihood import evaluate, profile_mean, score_matrix
 from fa_pymc.core.gaussian.stationary import Kind, examine
 from fa_pymc.core.problem import Problem
 from fa_pymc.data.arrays import Array, Names, positions
+from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.moments import Moments, as_moments
+from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.point import Point
 from fa_pymc.spec.priors import Priors
+from fa_pymc.workflow.fitting.constrained import ConstrainedFit, rotations_left
 from fa_pymc.workflow.fitting.result import Fit
-from fa_pymc.workflow.inputs import as_floor, as_pattern, as_priors
+from fa_pymc.workflow.inputs import as_floor, as_priors
 from fa_pymc.workflow.parameters import Parameters, loadings_frame
+from fa_pymc.workflow.problems import as_model, pose_constrained
 
 _MEANINGS = {
     Kind.MAXIMUM: "the score is zero, and the fit worsens in every direction but the rotations",
-    Kind.BOUNDARY_MAXIMUM: "a maximum, held back only by the floor on the uniquenesses",
+    Kind.BOUNDARY_MAXIMUM: "a maximum, held back only by the edge of the proper solutions",
     Kind.RIDGE: "the score is zero, but the fit is flat in a direction that is not a rotation",
     Kind.SADDLE: "the score is zero, but the fit improves along some direction",
     Kind.NOT_STATIONARY: "the score equations do not hold",
@@ -74,7 +80,8 @@ class Classification(display.Printable):
         The variables whose uniquenesses lie on the floor.
     direction : tuple of arrays
         The change in (loadings, uniquenesses, mean), in the data's units, that has this
-        curvature; at a point that is not stationary, one that improves the fit.
+        curvature; at a point that is not stationary, one that improves the fit. In groups, it
+        is the first group's.
     """
 
     kind: Kind
@@ -124,21 +131,55 @@ def classify(
     The options are those of `fit`. A `Fit` given alone brings its own data and options.
     """
     if isinstance(parameters, Fit) and data is None:
-        moments, problem, point = parameters.moments, parameters.problem, parameters.point
-    else:
-        moments, point = _prepare(parameters, data)
-        k = point.loadings.shape[1]
-        mask = as_pattern(pattern, moments.names, k)
-        problem = Problem(
-            moments.standardized, k, as_floor(min_uniqueness), as_priors(priors), mask
-        )
-        if point.loadings[~problem.free].any():
-            raise ValueError("The loadings that pattern fixes must be zero in parameters.")
-    evidence = examine(problem.for_mode(), point)
-    on_floor = tuple(moments.names[j] for j in np.flatnonzero(evidence.on_floor))
-    direction = evidence.direction.rescaled(problem.data.scale)
+        return _classify_fit(parameters.whole)
+    moments, point = _prepare(parameters, data)
+    model = as_model(point.loadings.shape[1], pattern=pattern)
+    free, floor, priors = model.pattern(moments.names), as_floor(min_uniqueness), as_priors(priors)
+    if point.loadings[~free].any():
+        raise ValueError("The loadings that pattern fixes must be zero in parameters.")
+    if model.is_exploratory:
+        problem = Problem(moments.standardized, model.n_factors, floor=floor, priors=priors)
+        return _classify_exploratory(problem.for_mode(), point, moments.names)
+    constrained = pose_constrained(GroupedMoments.single(moments), model, priors, floor).for_mode()
+    table = constrained.table
+    theta = np.concatenate([point.loadings[table.free_loadings], point.uniquenesses, point.mean])
+    return _classify_constrained(constrained, theta, model)
+
+
+def _classify_fit(fit: Fit) -> Classification:
+    if isinstance(fit, ConstrainedFit):
+        return _classify_constrained(fit.problem, fit.theta, fit.model)
+    return _classify_exploratory(fit.problem, fit.points.take(0), fit.names)
+
+
+def _classify_exploratory(problem: Problem, point: Point, names: Names) -> Classification:
+    evidence = examine(problem, point)
     return Classification(
-        evidence.kind, evidence.stationarity, evidence.curvature, on_floor, direction
+        kind=evidence.kind,
+        stationarity=evidence.stationarity,
+        curvature=evidence.curvature,
+        on_floor=tuple(names[j] for j in np.flatnonzero(evidence.on_floor)),
+        direction=evidence.direction.rescaled(problem.data.scale),
+    )
+
+
+def _classify_constrained(
+    problem: ConstrainedProblem, theta: Array, model: FactorModel
+) -> Classification:
+    table = problem.table
+    kind, stationarity, curvature, move = stationary.examine(
+        problem, theta, rotations_left(model, table, theta)
+    )
+    variables = (*table.names, *table.factors)
+    on_floor = np.flatnonzero(problem.variances_on_floor(theta).any(axis=0))
+    change = table.arrange(table.values(move) - table.offset).take(0)
+    direction = Point(change.loadings, change.uniquenesses, change.intercepts)
+    return Classification(
+        kind=kind,
+        stationarity=stationarity,
+        curvature=curvature,
+        on_floor=tuple(variables[j] for j in on_floor),
+        direction=direction.rescaled(problem.data.scale),
     )
 
 

@@ -6,16 +6,23 @@ from typing import Any
 
 import numpy as np
 
+from fa_pymc.core.constrained import solve as constrained
+from fa_pymc.core.constrained.problem import ConstrainedProblem
 from fa_pymc.core.gaussian.likelihood import evaluate
 from fa_pymc.core.problem import Problem, from_objective
 from fa_pymc.core.rotation.criteria import Rotation, as_rotation
+from fa_pymc.core.solvers import solve as exploratory
 from fa_pymc.core.solvers.search import Search
-from fa_pymc.core.solvers.solve import solve
 from fa_pymc.data.arrays import Names, as_integer
-from fa_pymc.data.moments import Moments, as_moments
+from fa_pymc.data.groups import GroupedMoments
+from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.priors import Priors
+from fa_pymc.workflow.fitting.constrained import ConstrainedFit
+from fa_pymc.workflow.fitting.exploratory import ExploratoryFit
 from fa_pymc.workflow.fitting.result import Fit
-from fa_pymc.workflow.inputs import Seed, as_rng, by_variable, make_problem
+from fa_pymc.workflow.inputs import Seed, as_rng, by_variable
+from fa_pymc.workflow.observations import observe
+from fa_pymc.workflow.problems import as_model, pose
 
 
 class ConvergenceWarning(UserWarning):
@@ -24,7 +31,7 @@ class ConvergenceWarning(UserWarning):
 
 def fit(
     data: Any,
-    n_factors: int,
+    model: Any = None,
     *,
     engine: str = "scipy",
     priors: Priors | None = None,
@@ -32,57 +39,99 @@ def fit(
     min_uniqueness: float = 1e-6,
     n_starts: int | None = None,
     random_seed: Seed = 0,
+    n_factors: int | None = None,
     pattern: Any = None,
 ) -> Fit:
-    """Fit Σ = ΛΦΛᵀ + Ψ by maximum likelihood, or by MAP if `priors` are given.
+    """Fit a factor model by maximum likelihood, or by MAP if `priors` are given.
 
     Parameters
     ----------
     data : DataFrame, array (n, p) or Moments
-        Missing cells are integrated out; no row with a value is dropped.
-    n_factors : int
-        From 0 to p. Too few degrees of freedom is allowed, and the result says so.
+        Missing cells are integrated out; no row with a value is dropped. A text uses the columns
+        that it names. For a model in groups, a dict from label to data also serves.
+    model : int, str or FactorModel
+        A number of factors, from 0 to p; or a text in lavaan's syntax. Too few degrees of freedom
+        is allowed, and the result says so.
     engine : {"scipy", "pymc"}
         "pymc" optimises the PyMC model with PyTensor's gradients. It is slower, and independent.
     priors : Priors, optional
     rotation : str, Rotation or None
-        None makes ΛᵀΨ⁻¹Λ diagonal.
+        For a number of factors. None makes ΛᵀΨ⁻¹Λ diagonal.
     min_uniqueness : float
         The floor on each uniqueness, as a share of its variable's variance.
     n_starts : int, optional
         By default, as many as the problem seems to need: from one to several hundred.
     random_seed : int, Generator or None
+    n_factors : int, optional
+        Short for `model=n_factors`.
     pattern : boolean array or DataFrame (p, k), optional
-        False fixes a loading at zero. The factors stay uncorrelated and are not rotated.
+        Short for `model=FactorModel(pattern)`: False fixes a loading at zero, and the factors
+        are uncorrelated.
     """
     if engine not in ("scipy", "pymc"):
         raise ValueError(f"engine must be 'scipy' or 'pymc'; got {engine!r}.")
-    starts = None if n_starts is None else as_integer(n_starts, "n_starts", 1)
-    moments, rng = as_moments(data), as_rng(random_seed)
-    problem = make_problem(moments, n_factors, priors, min_uniqueness, pattern).for_mode()
-    turn = rotation_for(problem, moments.names, rotation)
-    if engine == "scipy":
-        found = solve(problem, starts, rng)
-    else:
-        from fa_pymc.model.engine import exploratory as pymc_engine
-
-        found = pymc_engine.solve(pymc_engine.Graph.of(problem), starts, rng)
-    result = make_fit(moments, problem, found, turn, engine)
+    model = as_model(model, n_factors, pattern)
+    result = fit_model(
+        observe(data, model).moments,
+        model,
+        priors=priors,
+        floor=min_uniqueness,
+        rotation=rotation,
+        n_starts=None if n_starts is None else as_integer(n_starts, "n_starts", 1),
+        rng=as_rng(random_seed),
+        engine=engine,
+    )
     if not result.converged:
         warnings.warn(result.notes[0], ConvergenceWarning, stacklevel=2)
     return result
 
 
+def fit_model(
+    data: GroupedMoments,
+    model: FactorModel,
+    *,
+    priors: Priors | None = None,
+    floor: float = 1e-6,
+    rotation: str | Rotation | None = "varimax",
+    n_starts: int | None = None,
+    rng: np.random.Generator | None = None,
+    engine: str = "scipy",
+) -> Fit:
+    """`fit` for moments, without its warning. The default `rng` is that of `fit`."""
+    rng = rng or np.random.default_rng(0)
+    problem = pose(data, model, priors, floor).for_mode()
+    checked = rotation_for(model, data.pooled.names, rotation)
+    if engine == "scipy":
+        found = solve(data, problem, n_starts, rng)
+    else:
+        from fa_pymc.model.engine import exploratory as pymc_engine
+
+        found = pymc_engine.solve(pymc_engine.Graph.of(problem), n_starts, rng)
+    return make_fit(data, model, problem, found, checked, engine)
+
+
+def solve(
+    data: GroupedMoments,
+    problem: Problem | ConstrainedProblem,
+    n_starts: int | None,
+    rng: np.random.Generator,
+) -> Search:
+    """The SciPy engine's search, by the problem's own route."""
+    if isinstance(problem, Problem):
+        return exploratory.solve(problem, n_starts, rng)
+    return constrained.solve(problem, n_starts, rng, constrained.screening_stacks(data))
+
+
 def rotation_for(
-    problem: Problem, names: Names, rotation: str | Rotation | None
+    model: FactorModel, names: Names, rotation: str | Rotation | None
 ) -> Rotation | None:
-    """The checked rotation; None under a pattern, whose zeros any rotation would undo."""
-    turn = as_rotation(rotation)
-    if problem.pattern is not None and turn is not None:
-        if rotation != "varimax":
-            raise ValueError("pattern fixes the orientation, so it takes no rotation. Drop one.")
-        return None
-    return matched_target(turn, names, problem.n_factors)
+    """The checked rotation; None for a model whose zeros any rotation would undo."""
+    checked = as_rotation(rotation)
+    if model.is_exploratory:
+        return matched_target(checked, names, model.n_factors)
+    if checked is not None and rotation != "varimax":  # which is only the default
+        raise ValueError("A text or a pattern fixes the orientation, so it takes no rotation.")
+    return None
 
 
 def matched_target(rotation: Rotation | None, names: Names, k: int) -> Rotation | None:
@@ -95,17 +144,39 @@ def matched_target(rotation: Rotation | None, names: Names, k: int) -> Rotation 
 
 
 def make_fit(
-    moments: Moments,
-    problem: Problem,
+    data: GroupedMoments,
+    model: FactorModel,
+    problem: Problem | ConstrainedProblem,
     found: Search,
     rotation: Rotation | None = None,
     engine: str = "scipy",
 ) -> Fit:
-    data, best = problem.data, found.optima[0]
-    heights = [from_objective(optimum.objective, data) for optimum in found.optima]
-    value = heights[0] if problem.priors is None else evaluate(data.stack, best.point)[0]
-    optima = np.column_stack([np.add(heights, data.log_jacobian), found.counts])
-    return Fit(
-        *(moments, problem, best.point, rotation, engine),
-        *(value + data.log_jacobian, best.stationarity, found.n_starts, optima),
+    """The result for the best optimum of a search."""
+    best, log_jacobian = found.optima[0], problem.data.log_jacobian
+    heights = [from_objective(optimum.objective, problem.data) for optimum in found.optima]
+    shared: dict[str, Any] = {
+        "model": model,
+        "data": data,
+        "engine": engine,
+        "stationarity": best.stationarity,
+        "n_starts": found.n_starts,
+        "found": np.column_stack([np.add(heights, log_jacobian), found.counts]),
+        "search": found,
+    }
+    height = heights[0]
+    if isinstance(problem, ConstrainedProblem):
+        theta = constrained.theta_of(best)
+        if problem.priors is not None:
+            height = problem.log_likelihood(theta)[0]
+        return ConstrainedFit(
+            problem=problem, theta=theta, log_likelihood=height + log_jacobian, **shared
+        )
+    if problem.priors is not None:
+        height = evaluate(problem.data.stack, best.point)[0]
+    return ExploratoryFit(
+        problem=problem,
+        point=best.point,
+        rotation=rotation,
+        log_likelihood=height + log_jacobian,
+        **shared,
     )

@@ -3,6 +3,7 @@
 from typing import Any
 
 from fa_pymc import display
+from fa_pymc.workflow.fitting.indices import why_unsaturated
 
 
 class Text(str, display.Printable):
@@ -12,7 +13,9 @@ class Text(str, display.Printable):
 
 
 def orientation(fit: Any) -> str:
-    if fit.problem.pattern is not None:
+    if fit.model.is_text:
+        return "confirmatory"
+    if not fit.model.is_exploratory:
         return "with a zero pattern"
     return "unrotated" if fit.rotation is None else f"{fit.rotation.method} rotation"
 
@@ -23,7 +26,7 @@ def method(fit: Any) -> str:
 
 
 def heading(fit: Any) -> str:
-    return f"{method(fit)}: {fit.moments.describe()}"
+    return f"{method(fit)}: {(fit.data if fit.view_of is None else fit.moments).describe()}"
 
 
 def standardized_table(fit: Any) -> Any:
@@ -40,7 +43,7 @@ def notes(fit: Any) -> list[str]:
             f"{fit.stationarity:.1e}), so these are not estimates. Try fewer factors, a higher "
             "min_uniqueness or priors."
         )
-    if fit.df < 0:
+    if fit.df < 0 and not fit.stated.is_cross_loading.any():
         found.append(
             f"Too few degrees of freedom ({fit.df}): the model is not identified, and other "
             "estimates fit equally well. identify() says which."
@@ -49,6 +52,11 @@ def notes(fit: Any) -> list[str]:
         found.append(
             f"Heywood case: the uniqueness of {display.listing(fit.heywood)} is on the floor, "
             f"{fit.problem.floor:g} of the variance."
+        )
+    for names in fit.singular:
+        found.append(
+            f"Boundary solution: the covariance matrix of {display.listing(names)} is singular, as "
+            "when a correlation is 1. The data do not tell them apart: merge them, or drop one."
         )
     if len(optima := fit.optima) > 1:
         heights, counts = optima.to_numpy().T
@@ -61,7 +69,7 @@ def notes(fit: Any) -> list[str]:
             f"{display.count(unpaired, 'pair')} of variables are never observed together. The "
             "degrees of freedom and the residuals leave them out."
         )
-    if isinstance(reason := fit.moments.saturated, str):
+    if reason := why_unsaturated(fit.data):
         found.append(f"The discrepancy and the tests of fit are unavailable: {reason}.")
     if fit.priors is not None:
         shape, rate = fit.priors.uniqueness_shape, fit.priors.uniqueness_rate
@@ -98,7 +106,7 @@ def summary(fit: Any) -> Text:
 def height(fit: Any) -> str:
     bound = (
         ""
-        if isinstance(fit.moments.saturated, str)
+        if why_unsaturated(fit.data)
         else f", discrepancy D = {fit.discrepancy:.6f} from the saturated bound"
     )
     return f"Log-likelihood {fit.log_likelihood:.4f}{bound}, {fit.df} degrees of freedom."

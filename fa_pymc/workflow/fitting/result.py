@@ -1,42 +1,42 @@
 """The result of `fit`. Whatever costs time is computed when it is first asked for."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from fa_pymc import display
-from fa_pymc.core.gaussian.rows import factor_scores
-from fa_pymc.core.problem import STATIONARY, Problem
-from fa_pymc.core.rotation import orientation as rotations
+from fa_pymc.core.gaussian.likelihood import evaluate
+from fa_pymc.core.inference.delta_method import Neighbours
+from fa_pymc.core.inference.sampling_error import SamplingError
+from fa_pymc.core.problem import STATIONARY
 from fa_pymc.core.rotation.criteria import Rotation
-from fa_pymc.core.rotation.freedom import degrees_of_freedom
+from fa_pymc.core.solvers.search import Search
 from fa_pymc.data.arrays import Array, Names
+from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.moments import Moments
-from fa_pymc.spec.point import Point, factor_names
+from fa_pymc.spec.matrices import Matrices, Reduction
+from fa_pymc.spec.model import FactorModel
+from fa_pymc.spec.point import Point
 from fa_pymc.spec.priors import Priors
-from fa_pymc.workflow.fitting import printing
-from fa_pymc.workflow.fitting.indices import (
-    Indices,
-    correlation_residuals,
-    discrepancy,
-    fit_indices,
-)
-from fa_pymc.workflow.fitting.standard_errors import StandardErrors, from_information
-from fa_pymc.workflow.inputs import rows_for
-from fa_pymc.workflow.parameters import Parameters, labelled_point, loadings_frame
+from fa_pymc.spec.table import ParameterTable
+from fa_pymc.workflow.fitting import indices, parameter_table, printing, scores, standard_errors
+from fa_pymc.workflow.labels import Labels
+from fa_pymc.workflow.parameters import Parameters
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Fit(display.Printable):
-    """A fitted model, in the data's units: Σ = ΛΦΛᵀ + Ψ holds as written.
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Fit(display.Printable, ABC):
+    """A fitted model, in the data's units and for factors of variance 1: Σ = ΛΦΛᵀ + Θ.
+
+    Θ is Ψ, with any residual covariances. In groups, each table has one block of rows per group.
 
     Attributes
     ----------
-    moments : Moments
-        The data.
+    model : FactorModel
     rotation : Rotation or None
     engine : str
     log_likelihood : float
@@ -46,54 +46,84 @@ class Fit(display.Printable):
     n_starts : int
     """
 
-    moments: Moments
-    problem: Problem
-    point: Point  # unrotated, on the problem's standardised scale
-    rotation: Rotation | None
+    model: FactorModel
+    data: GroupedMoments
+    problem: Any  # each kind of fit has its own
     engine: str
     log_likelihood: float
     stationarity: float
     n_starts: int
     found: Array  # one row per optimum: its log density, and the starts that led there
+    search: Search | None = None  # those optima themselves, which are not saved
+    rotation: Rotation | None = None
     is_standardized: bool = False
+    view_of: "Fit | None" = None  # for one group's view: the fit of all the groups
+    group: int = 0  # and the number of that group
 
     @property
     def loadings(self) -> pd.DataFrame:
-        """Λ (p, k); for an oblique rotation, the pattern coefficients."""
-        return loadings_frame(self._shown.loadings @ self.matrix, self.names)
+        """Λ (p, k); with correlated factors, the pattern coefficients."""
+        return self.labels.loadings(self.shown.loadings)
 
     @property
     def uniquenesses(self) -> pd.Series:
         """ψ (p,)."""
-        return self._series(self._shown.uniquenesses, "uniqueness")
+        return self.labels.by_variable(self.shown.uniquenesses, "uniqueness")
 
     @property
     def communalities(self) -> pd.Series:
         """diag ΛΦΛᵀ (p,): the variance that the factors account for."""
-        return self._series(np.sum(self._shown.loadings**2, axis=1), "communality")
+        return self.labels.by_variable(self.shown.communalities(), "communality")
 
     @property
     def mean(self) -> pd.Series:
         """μ (p,); zero for a covariance matrix given without means."""
-        return self._series(self._shown.mean, "mean")
+        return self.labels.by_variable(self.shown.mean(), "mean")
 
     @property
     def factor_correlation(self) -> pd.DataFrame:
-        """Φ (k, k); the identity unless the rotation is oblique."""
-        k = self.n_factors
-        matrix = rotations.factor_correlation(self.matrix) if self.is_oblique else np.eye(k)
-        np.fill_diagonal(matrix, 1)
-        return pd.DataFrame(matrix, factor_names(k), factor_names(k))
+        """Φ (k, k)."""
+        return self.labels.between_factors(self.shown.disturbance_covariance)
 
     @property
     def covariance(self) -> pd.DataFrame:
         """Σ (p, p)."""
-        return pd.DataFrame(Parameters(*self._shown).covariance, list(self.names), list(self.names))
+        return self.labels.between_variables(self.shown.covariance(self.correlated))
 
     @property
     def parameters(self) -> Parameters:
-        """The same Σ with Φ = I: these loadings, times Φ's Cholesky factor if they are oblique."""
-        return labelled_point(self._in_units(self.oriented), self.names, self.moments.has_mean)
+        """The same μ and Σ with Φ = I: these loadings times Φ's Cholesky factor.
+
+        Each variable that has a residual covariance adds a column to carry it.
+        """
+        if self.labels.is_grouped:
+            raise ValueError("Each group has its own parameters: use fit.groups[label].parameters.")
+        point = Reduction.of(self.matrices.take(self.group), self.correlated).point
+        shared = self.data.pooled.standardized
+        if self.is_standardized:
+            point = point.unit_variance()
+        else:
+            point = point.rescaled(shared.scale, shared.center)
+        columns = [*self.model.factors, *(f"residual {self.names[j]}" for j in self.correlated)]
+        loadings = pd.DataFrame(point.loadings, list(self.names), columns)
+        return Parameters(
+            loadings, point.uniquenesses, point.mean if self.moments.has_mean else None
+        )
+
+    @cached_property
+    def groups(self) -> dict[Any, Self]:
+        """Each group's view, by label, with its own rows, estimates and log-likelihood.
+
+        A view's `indices`, `df` and `optima` are still those of the whole model.
+        """
+        if not self.labels.is_grouped:
+            return {}
+        views, log_scale = {}, np.log(self.data.pooled.standardized.scale)
+        for group, (label, stack) in enumerate(zip(self.data.labels, self.data.stacks)):
+            own = evaluate(stack, self.points.take(group))[0]
+            own -= stack.counts @ stack.observed @ log_scale
+            views[label] = replace(self, view_of=self, group=group, log_likelihood=float(own))
+        return views
 
     @property
     def converged(self) -> bool:
@@ -102,8 +132,19 @@ class Fit(display.Printable):
 
     @property
     def heywood(self) -> list[Any]:
-        """The variables whose uniquenesses lie on the floor."""
-        return [self.names[j] for j in np.flatnonzero(self.problem.on_floor(self.point))]
+        """The variables whose uniquenesses lie on the floor, then factors whose variances do."""
+        variables = (*self.names, *self.model.factors)
+        return [variables[j] for j in np.flatnonzero(self.on_floor[self.shown_groups].any(axis=0))]
+
+    @property
+    def singular(self) -> list[Names]:
+        """Sets of factors, or of residuals, whose covariance matrix is at the edge of singular."""
+        return []
+
+    @property
+    def is_proper(self) -> bool:
+        """Whether the solution is off every boundary: nothing is in `heywood` or `singular`."""
+        return not (self.heywood or self.singular)
 
     @property
     def optima(self) -> pd.DataFrame:
@@ -114,67 +155,85 @@ class Fit(display.Printable):
     @property
     def discrepancy(self) -> float:
         """D, the distance from the saturated bound. NaN if there is none: `notes` says why."""
-        return discrepancy(self.moments, self.log_likelihood)
+        return indices.discrepancy(self.data, self.whole.log_likelihood)
 
     @cached_property
-    def indices(self) -> Indices:
+    def indices(self) -> "indices.Indices":
         """Tests and indices of fit."""
-        is_mode = self.priors is not None
-        return fit_indices(self.moments, self.point, self.log_likelihood, self.df, is_mode)
+        return indices.fit_indices(self.whole)
 
     @property
     def residuals(self) -> pd.DataFrame:
         """Observed minus fitted covariances (p, p), over the observed standard deviations."""
-        names = list(self.names)
-        return pd.DataFrame(correlation_residuals(self.moments, self.point), names, names)
+        by_group = np.array([indices.residuals(self, g)[0] for g in self.shown_groups])
+        return self.labels.between_variables(by_group)
 
     @property
     def variance_explained(self) -> pd.DataFrame:
         """Each factor's share of the standardised variance, diag(ΦΛᵀΛ), as R's psych gives it."""
-        loadings = self.point.unit_variance().loadings @ self.matrix
-        amount = rotations.explained(loadings, self.factor_correlation.to_numpy())
+        unit = self.matrices.take(self.shown_groups).standardized(self.correlated)
+        amount = np.vecdot(unit.disturbance_covariance, unit.loadings.mT @ unit.loadings)
         share = amount / len(self.names)
-        columns = {"variance": amount, "proportion": share, "cumulative": share.cumsum()}
-        return pd.DataFrame(columns, factor_names(self.n_factors))
+        values = np.stack([amount, share, share.cumsum(axis=-1)], axis=-1)
+        return self.labels.frame(
+            values, self.model.factors, ("variance", "proportion", "cumulative")
+        )
 
     @property
     def notes(self) -> list[str]:
         """What a reader must know about this fit, gravest first."""
         return printing.notes(self)
 
-    def standardized(self) -> "Fit":
+    def standardized(self) -> Self:
         """The same fit on the correlation scale of its own Σ."""
-        return replace(self, is_standardized=True)
+        other = replace(self, is_standardized=True)
+        # What does not depend on the scale shown need not be computed again.
+        known = {"matrix", "matrices", "indices", "neighbours"} & vars(self).keys()
+        vars(other).update({name: vars(self)[name] for name in known})
+        return other
 
-    def standard_errors(self) -> StandardErrors:
-        """From the information matrix under the rotation's constraints; see `StandardErrors`."""
-        errors = from_information(
-            self.moments, self.problem, self.point, self.rotation, self.matrix, self.converged
-        )
-        return errors.standardized() if self.is_standardized else errors
+    def standard_errors(self) -> "standard_errors.StandardErrors":
+        """From the information matrix, by the delta method; see `StandardErrors`."""
+        return standard_errors.from_information(self)
+
+    def table(self, prob: float = 0.95) -> pd.DataFrame:
+        """One row per parameter, on the text's own scale, as in lavaan's `parameterEstimates`.
+
+        The columns are `lhs`, `op`, `rhs`, `group`, `estimate`, `se`, `lower`, `upper` and
+        `standardized`, which is lavaan's `std.all`. A fixed parameter has an error of 0, and an
+        error that is withheld is NaN: `standard_errors` says why. Intercepts (`~1`) are listed
+        with missing cells, in groups, or if the text has any.
+        """
+        return parameter_table.estimates_table(self, prob)
+
+    def modification_indices(self, equalities: bool = False) -> pd.DataFrame:
+        """What freeing each fixed parameter would gain, largest first.
+
+        `mi` is the expected fall in chi-square, and `epc` the expected change in the parameter,
+        on the text's scale. `equalities=True` adds what releasing each parameter from its equality
+        would gain, which shows where invariance fails.
+        """
+        return parameter_table.modification_table(self, equalities)
 
     def factor_scores(self, rows: Any, method: str = "regression") -> pd.DataFrame:
         """Scores (n, k) for rows in the data's units, by "regression" or "bartlett".
 
-        Columns are matched by name, the index is kept, and missing cells are integrated out.
-        Bartlett scores are NaN for a row whose observed cells do not span the factors.
+        Columns are matched by name, the index is kept, and missing cells are integrated out. A
+        Bartlett score is NaN for a factor that the row's cells do not measure. In groups, rows
+        need the group's column, and scores are in the units of the first group's factors.
         """
-        if method not in ("regression", "bartlett"):
-            raise ValueError(f"method must be 'regression' or 'bartlett'; got {method!r}.")
-        if not self.moments.has_mean:
-            raise ValueError("Factor scores need the means: pass mean= to Moments.from_covariance.")
-        values, index = rows_for(rows, self.names)
-        data = self.problem.data
-        scores = factor_scores(
-            (values - data.center) / data.scale, self.point, method == "bartlett"
-        )
-        return pd.DataFrame(
-            scores @ np.linalg.inv(self.matrix).T, index, factor_names(self.n_factors)
-        )
+        return scores.factor_scores(self, rows, method)
 
     def summary(self) -> str:
         """Standardised loadings, variance explained and tests of fit, as text."""
         return printing.summary(self)
+
+    @property
+    def moments(self) -> Moments:
+        """The data: all the groups together, or in a group's view that group's."""
+        if self.view_of is None:
+            return self.data.pooled
+        return self.data.groups[self.data.labels[self.group]]
 
     @property
     def names(self) -> Names:
@@ -186,49 +245,91 @@ class Fit(display.Printable):
 
     @property
     def n_factors(self) -> int:
-        return self.problem.n_factors
+        return self.model.n_factors
 
     @property
     def priors(self) -> Priors | None:
         return self.problem.priors
 
-    @property
-    def is_oblique(self) -> bool:
-        return self.rotation is not None and bool(self.rotation.oblique)
-
     @cached_property
     def df(self) -> int:
-        """The variances and covariances observed, less the parameters other than rotations."""
-        return degrees_of_freedom(self.problem.free) - self.problem.data.n_unpaired
-
-    @cached_property
-    def matrix(self) -> Array:
-        """M (k, k), which takes the unrotated loadings to the rotated ones."""
-        unit = self.point.unit_variance()
-        if self.problem.pattern is not None:
-            return np.diag(rotations.signs(unit.loadings))
-        return rotations.find_rotation(unit.loadings, unit.uniquenesses, self.rotation)
+        """The means, variances and covariances observed, less the parameters but for rotations."""
+        return indices.count_moments(self.data) - self.n_effective_parameters
 
     @property
-    def oriented(self) -> Point:
-        """`point` in the orientation of `parameters`."""
-        root = np.linalg.cholesky(self.factor_correlation.to_numpy())
-        return self.point._replace(loadings=self.point.loadings @ self.matrix @ root)
+    def whole(self) -> "Fit":
+        return self if self.view_of is None else self.view_of
+
+    @property
+    def shown_groups(self) -> list[int]:
+        return list(range(len(self.data.groups))) if self.view_of is None else [self.group]
+
+    @property
+    def labels(self) -> Labels:
+        groups = tuple(self.data.labels[group] for group in self.shown_groups)
+        return Labels(self.names, self.model.factors, groups)
 
     @cached_property
-    def _shown(self) -> Point:
-        return self._in_units(self.point)
+    def shown(self) -> Matrices:
+        """`matrices` for the groups, and on the scale, that this result shows."""
+        matrices, shared = self.matrices.take(self.shown_groups), self.data.pooled.standardized
+        if self.is_standardized:
+            return matrices.standardized(self.correlated)
+        return matrices.rescaled(shared.scale, shared.center, self.correlated)
 
-    def _in_units(self, point: Point) -> Point:
-        data = self.problem.data
-        return (
-            point.unit_variance()
-            if self.is_standardized
-            else point.rescaled(data.scale, data.center)
-        )
+    # What each kind of fit supplies. All of it is for every group, on their shared scale.
 
-    def _series(self, values: Array, name: str) -> pd.Series:
-        return pd.Series(values, list(self.names), name=name, copy=True)
+    @property
+    @abstractmethod
+    def matrices(self) -> Matrices:
+        """The estimates (groups, ·) as they are oriented for the user, with unit factors."""
+
+    @property
+    @abstractmethod
+    def points(self) -> Point:
+        """Each group's `Point` (groups, ·), in any orientation."""
+
+    @property
+    @abstractmethod
+    def correlated(self) -> Array:
+        """The variables that have residual covariances."""
+
+    @property
+    @abstractmethod
+    def is_oblique(self) -> bool:
+        """Whether the factors can correlate."""
+
+    @property
+    @abstractmethod
+    def on_floor(self) -> Array:
+        """True (groups, p + k) for the variances that lie on the floor."""
+
+    @property
+    @abstractmethod
+    def n_effective_parameters(self) -> int:
+        """With the intercepts, and without the rotations."""
+
+    @property
+    @abstractmethod
+    def stated(self) -> ParameterTable:
+        """The table that is reported, in the data's units."""
+
+    @property
+    @abstractmethod
+    def values(self) -> Array:
+        """The estimates of its cells."""
+
+    @abstractmethod
+    def sampling_error(self) -> SamplingError:
+        """The sampling distribution of the parameters that the solver had."""
+
+    @abstractmethod
+    def neighbours_along(self, error: SamplingError) -> Neighbours:
+        """How `values` move along its directions."""
+
+    @cached_property
+    def neighbours(self) -> Neighbours:
+        return self.neighbours_along(self.sampling_error())
 
     def __str__(self) -> str:
         return printing.brief(self)

@@ -1,21 +1,65 @@
-"""Standard errors and intervals, with the invalid ones withheld."""
+"""Standard errors and intervals, laid out as a fit's estimates are."""
 
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from fa_pymc import display
-from fa_pymc.core.identification.directions import find_directions
-from fa_pymc.core.inference.delta_method import USELESS, Estimates, standard_errors
-from fa_pymc.core.problem import Problem
-from fa_pymc.core.rotation.criteria import Rotation
-from fa_pymc.data import limits
-from fa_pymc.data.arrays import Array, Names
-from fa_pymc.data.moments import Moments
-from fa_pymc.spec.point import Point, factor_names
+from fa_pymc.data.arrays import Array
+from fa_pymc.spec.table import ParameterTable
+from fa_pymc.workflow.fitting import withholding
 from fa_pymc.workflow.inputs import as_probability
-from fa_pymc.workflow.parameters import loadings_frame
+from fa_pymc.workflow.labels import Labels
+
+if TYPE_CHECKING:
+    from fa_pymc.workflow.fitting.result import Fit
+
+
+class Estimates(NamedTuple):
+    """Everything that gets a standard error (..., groups, ·), or those errors."""
+
+    loadings: Array
+    uniquenesses: Array
+    mean: Array
+    factor_correlation: Array
+    standardized_loadings: Array
+    standardized_uniquenesses: Array
+
+    @classmethod
+    def of(cls, table: ParameterTable, values: Array) -> "Estimates":
+        matrices = table.arrange(values).with_unit_factors()
+        variances = matrices.variances()
+        return cls(
+            loadings=matrices.loadings,
+            uniquenesses=matrices.uniquenesses,
+            mean=matrices.mean(),
+            factor_correlation=matrices.disturbance_covariance,
+            standardized_loadings=matrices.loadings / np.sqrt(variances)[..., None],
+            standardized_uniquenesses=matrices.uniquenesses / variances,
+        )
+
+    def flatten(self) -> Array:
+        """All in one last axis."""
+        batch = self.mean.shape[:-2]
+        sizes = [part.size // int(np.prod(batch)) for part in self]
+        return np.concatenate([part.reshape(*batch, n) for part, n in zip(self, sizes)], axis=-1)
+
+    def unflatten(self, vector: Array) -> "Estimates":
+        pieces = np.split(vector, np.cumsum([part.size for part in self])[:-1])
+        return Estimates(*(piece.reshape(part.shape) for piece, part in zip(pieces, self)))
+
+    def units(self) -> "Estimates":
+        """The size of each entry's unit, from the variables' standard deviations."""
+        common = np.vecdot(self.loadings @ self.factor_correlation, self.loadings)
+        spread = np.sqrt(common + self.uniquenesses)
+        ones = Estimates(*map(np.ones_like, self))
+        loadings = ones.loadings * spread[..., None]
+        return ones._replace(loadings=loadings, uniquenesses=spread**2, mean=spread)
+
+    def take(self, groups: list[int]) -> "Estimates":
+        return Estimates(*(part[groups] for part in self))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -25,11 +69,11 @@ class StandardErrors(display.Printable):
     Attributes
     ----------
     withheld : tuple of str
-        Why any error is NaN: its variable is on the floor, or the data do not determine it.
+        Why any error is NaN: it is on a boundary, or the data do not determine it.
     method : str
     """
 
-    names: Names
+    labels: Labels
     estimates: Estimates
     errors: Estimates
     method: str
@@ -40,23 +84,22 @@ class StandardErrors(display.Printable):
     @property
     def loadings(self) -> pd.DataFrame:
         """(p, k)."""
-        return loadings_frame(self._shown(self.errors).loadings, self.names)
+        return self.labels.loadings(self._shown(self.errors).loadings)
 
     @property
     def uniquenesses(self) -> pd.Series:
         """(p,)."""
-        return pd.Series(self._shown(self.errors).uniquenesses, list(self.names), copy=True)
+        return self.labels.by_variable(self._shown(self.errors).uniquenesses)
 
     @property
     def mean(self) -> pd.Series:
         """(p,)."""
-        return pd.Series(self._shown(self.errors).mean, list(self.names), copy=True)
+        return self.labels.by_variable(self._shown(self.errors).mean)
 
     @property
     def factor_correlation(self) -> pd.DataFrame:
         """(k, k)."""
-        factors = factor_names(len(self.errors.factor_correlation))
-        return pd.DataFrame(self.errors.factor_correlation, factors, factors, copy=True)
+        return self.labels.between_factors(self.errors.factor_correlation)
 
     def standardized(self) -> "StandardErrors":
         """Errors of the standardised estimates, allowing for the error in the variances."""
@@ -64,27 +107,38 @@ class StandardErrors(display.Printable):
 
     def intervals(self, prob: float = 0.95) -> pd.DataFrame:
         """One row per free estimate, with Wald intervals or a bootstrap's percentile ones."""
-        from scipy.special import ndtri
-
-        def flat(parts: Estimates) -> Array:
-            shown = self._shown(parts)
-            batch = shown.uniquenesses.shape[:-1]
-            pieces = shown.loadings, shown.uniquenesses, shown.factor_correlation[..., *pairs]
-            return np.concatenate([piece.reshape(*batch, -1) for piece in pieces], axis=-1)
-
-        factors = factor_names(len(self.errors.factor_correlation))
-        pairs, tail = np.triu_indices(len(factors), 1), (1 - as_probability(prob)) / 2
-        labels = [("loadings", name, factor) for name in self.names for factor in factors]
-        labels += [("uniquenesses", name, "") for name in self.names]
-        labels += [("factor_correlation", factors[a], factors[b]) for a, b in zip(*pairs)]
-        estimate, error = flat(self.estimates), flat(self.errors)
+        estimate, error = self._listed(self.estimates), self._listed(self.errors)
         if self.replicates is None:
-            lower, upper = estimate + ndtri(tail) * error, estimate - ndtri(tail) * error
+            lower, upper = wald_interval(estimate, error, prob)
         else:
-            lower, upper = np.quantile(flat(self.replicates), [tail, 1 - tail], axis=0) + 0 * error
-        index = pd.MultiIndex.from_tuples(labels, names=["parameter", "row", "column"])
+            tail = (1 - as_probability(prob)) / 2
+            ends = np.quantile(self._listed(self.replicates), [tail, 1 - tail], axis=0)
+            lower, upper = np.where(np.isnan(error), np.nan, ends)
         columns = {"estimate": estimate, "se": error, "lower": lower, "upper": upper}
-        return pd.DataFrame(columns, index)[error != 0]
+        return pd.DataFrame(columns, self._list_labels())[error != 0]
+
+    def _listed(self, parts: Estimates) -> Array:
+        """Each group's loadings, uniquenesses and factor correlations, in one last axis."""
+        shown, (first, second) = self._shown(parts), np.triu_indices(len(self.labels.factors), 1)
+        by_group = shown.uniquenesses.shape[:-1]
+        pieces = [
+            shown.loadings.reshape(*by_group, len(self.labels.names) * len(self.labels.factors)),
+            shown.uniquenesses,
+            shown.factor_correlation[..., first, second],
+        ]
+        return np.concatenate(pieces, axis=-1).reshape(*by_group[:-1], -1)
+
+    def _list_labels(self) -> pd.MultiIndex:
+        names, factors = self.labels.names, self.labels.factors
+        pairs = zip(*np.triu_indices(len(factors), 1))
+        rows = [("loadings", name, factor) for name in names for factor in factors]
+        rows += [("uniquenesses", name, "") for name in names]
+        rows += [("factor_correlation", factors[a], factors[b]) for a, b in pairs]
+        levels = ["parameter", "row", "column"]
+        if not self.labels.is_grouped:
+            return pd.MultiIndex.from_tuples(rows, names=levels)
+        grouped = [(group, *row) for group in self.labels.groups for row in rows]
+        return pd.MultiIndex.from_tuples(grouped, names=["group", *levels])
 
     def _shown(self, parts: Estimates) -> Estimates:
         if not self.is_standardized:
@@ -104,64 +158,55 @@ class StandardErrors(display.Printable):
         return "\n".join([*parts, display.paragraphs(self.withheld)]).rstrip()
 
 
-def from_information(
-    moments: Moments,
-    problem: Problem,
-    point: Point,
-    rotation: Rotation | None,
-    matrix: Array,
-    converged: bool,
-) -> StandardErrors:
-    data = problem.data
-    limits.require(
-        point.ravel().size, limits.DENSE_PARAMETERS, "parameters to invert", "Use bootstrap."
-    )
-    estimates = Estimates.of(point.rescaled(data.scale, data.center), matrix)
-    method = f"the {'expected' if data.is_complete else 'observed'} information"
-    if problem.priors is not None or not converged:
-        reason = "a MAP has no standard errors; use sample" if converged else "not converged"
-        nothing = Estimates(*(np.full_like(part, np.nan) for part in estimates))
-        return StandardErrors(moments.names, estimates, nothing, method, (f"Withheld: {reason}.",))
-    errors = standard_errors(problem, point, rotation, matrix)
-    raw = Point(*errors[:3]).rescaled(data.scale)
-    errors = errors._replace(**raw._asdict())
-    if rotation is None or not rotation.oblique:
-        errors.factor_correlation[:] = 0
-    np.fill_diagonal(errors.factor_correlation, 0)
+def wald_interval(estimate: Array, error: Array, prob: float) -> tuple[Array, Array]:
+    from scipy.special import ndtri
+
+    reach = ndtri((1 + as_probability(prob)) / 2) * error
+    return estimate - reach, estimate + reach
+
+
+def from_information(fit: "Fit") -> StandardErrors:
+    """The information is the expected one for complete rows, and the observed one otherwise."""
+    estimates = Estimates.of(fit.stated, fit.values)
+    kind = "expected" if fit.data.pooled.standardized.is_complete else "observed"
+    if reason := withholding.reason_for_none(fit):
+        errors = estimates.unflatten(np.full_like(estimates.flatten(), np.nan))
+        withheld = [f"Withheld: {reason}."]
+    else:
+        flat = fit.neighbours.errors(
+            lambda values: Estimates.of(fit.stated, values).flatten(), estimates.units().flatten()
+        )
+        errors, withheld = withhold(fit, estimates.unflatten(flat))
     return StandardErrors(
-        moments.names, estimates, errors, method, withhold(moments, problem, point, errors)
+        labels=fit.labels,
+        estimates=estimates.take(fit.shown_groups),
+        errors=errors.take(fit.shown_groups),
+        method=f"the {kind} information",
+        withheld=tuple(withheld),
+        is_standardized=fit.is_standardized,
     )
 
 
-def withhold(
-    moments: Moments, problem: Problem, point: Point, errors: Estimates
-) -> tuple[str, ...]:
-    """Set the invalid entries of `errors` to NaN, and give the reasons."""
-    doubtful = np.zeros(len(moments.names), dtype=bool)
-    if len(doubtful) <= limits.DENSE_VARIABLES:
-        for move in find_directions(point, problem.data.n_obs, problem.pattern).moves:
-            doubtful[move.variables] |= move.kind != "rotational"
-    on_floor = problem.on_floor(point)
-    loose = ~(errors.standardized_loadings <= USELESS) & ~(doubtful | on_floor)[:, None]
-    doubtful |= ~(errors.standardized_uniquenesses <= USELESS)
-    for part in (errors.loadings, errors.standardized_loadings):
-        part[((doubtful | on_floor)[:, None] | loose) & problem.free] = np.nan
-    for part in (errors.uniquenesses, errors.standardized_uniquenesses):
-        part[doubtful | on_floor] = np.nan
-    errors.factor_correlation[errors.factor_correlation > USELESS] = np.nan
-    reasons = [
-        (on_floor, "Withheld for {}: on the floor, where estimates are not normal."),
-        (doubtful & ~on_floor, "Withheld for {}: unidentified or nearly so; see identify."),
-        (
-            loose.any(axis=1) & ~doubtful,
-            "Withheld for loadings of {}: the orientation is unidentified.",
+def withhold(fit: "Fit", errors: Estimates) -> tuple[Estimates, list[str]]:
+    """`errors` with NaN for those that would mislead, and the reasons."""
+    p, doubts = len(fit.names), withholding.find_doubts(fit, errors.standardized_uniquenesses)
+    of_variables = doubts.any[:, :p]
+    loose = withholding.is_useless(errors.standardized_loadings)
+    of_loadings = loose | of_variables[..., None]
+    loose_correlations = withholding.is_useless(errors.factor_correlation)
+    at_edge = doubts.singular[:, p:, None] & doubts.singular[:, None, p:]
+
+    def without(part: Array, invalid: Array) -> Array:
+        return np.where(invalid & (part != 0), np.nan, part)
+
+    at_edge &= ~np.eye(fit.n_factors, dtype=bool)
+    kept = errors._replace(
+        loadings=without(errors.loadings, of_loadings),
+        standardized_loadings=without(errors.standardized_loadings, of_loadings),
+        uniquenesses=np.where(of_variables, np.nan, errors.uniquenesses),
+        standardized_uniquenesses=np.where(of_variables, np.nan, errors.standardized_uniquenesses),
+        factor_correlation=np.where(
+            loose_correlations | at_edge, np.nan, errors.factor_correlation
         ),
-    ]
-    found = [
-        reason.format(display.listing(moments.names[j] for j in np.flatnonzero(which)))
-        for which, reason in reasons
-        if which.any()
-    ]
-    if np.isnan(errors.factor_correlation).any():
-        found.append("Withheld for factor correlations that are unidentified or nearly so.")
-    return tuple(found)
+    )
+    return kept, withholding.reasons(fit, doubts, loose.any(axis=-1), loose_correlations.any())

@@ -89,7 +89,9 @@ def _if_uneven(stack: Stack, k: int) -> Stack | None:
 
 
 def _of_fit(fit: Fit) -> Identification:
-    data, pattern = fit.problem.data, fit.problem.pattern
+    data, pattern = fit.problem.data, None
+    if not fit.model.is_exploratory:
+        pattern = fit.stated.free_loadings
     stack = None if data.is_complete else _if_uneven(data.stack, fit.n_factors)
     point = fit.oriented.rescaled(data.scale)
     found = _at_point(point, fit.names, fit.n_obs, pattern, stack)

@@ -12,14 +12,14 @@ import pandas as pd
 
 from fa_pymc import display
 from fa_pymc.core.problem import Problem
-from fa_pymc.core.solvers.solve import solve
 from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array, as_integer
+from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.moments import Moments, as_moments
 from fa_pymc.data.screening.fittable import check_fittable
+from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.priors import DEFAULT_PRIORS, Priors
-from fa_pymc.workflow.fitting.fit import ConvergenceWarning, make_fit
-from fa_pymc.workflow.fitting.replicates import run_all
+from fa_pymc.workflow.fitting.fit import ConvergenceWarning, fit_model
 from fa_pymc.workflow.identification.identify import identify
 from fa_pymc.workflow.inputs import (
     N_CHAINS,
@@ -33,6 +33,7 @@ from fa_pymc.workflow.inputs import (
     make_problem,
     raw_rows,
 )
+from fa_pymc.workflow.tasks import run_all
 
 
 class Comparison(pd.DataFrame):
@@ -84,7 +85,7 @@ def compare(
         limits.check_draws(4 * chains * draws * moments.n_obs, "Lower draws, or pass loo=False.")
     options = {"draws": draws, "tune": tune, "chains": chains, "cores": cores}
     task = partial(_one, moments, rows, priors, seed, progressbar and not executor, options)
-    records, scores = zip(*run_all(task, ks, executor))
+    records, scores = zip(*run_all(task, ks, executor, "Comparing"))
     table = pd.DataFrame(records, pd.Index(ks, name="n_factors"))
     if loo:
         best = scores[int(table["elpd_loo"].argmax())]
@@ -112,8 +113,7 @@ def _one(
     options: dict[str, Any],
     k: int,
 ) -> tuple[dict[str, Any], Array | None]:
-    problem = Problem(moments.standardized, k)
-    fit = make_fit(moments, problem, solve(problem, None, np.random.default_rng(seed)))
+    fit = fit_model(GroupedMoments.single(moments), FactorModel(k), rng=np.random.default_rng(seed))
     flags = {"not converged": not fit.converged, "Heywood": bool(fit.heywood)}
     if len(moments.names) <= limits.DENSE_VARIABLES:
         found = identify(fit)

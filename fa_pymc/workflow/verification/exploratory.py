@@ -12,9 +12,11 @@ from fa_pymc.core.sampling.density import exploratory_density
 from fa_pymc.core.solvers.solve import solve
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.blocks import regroup
+from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.moments import Moments
 from fa_pymc.data.standardized import standardize
 from fa_pymc.model.engine import exploratory as pymc_engine
+from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.point import Point
 from fa_pymc.spec.priors import DEFAULT_PRIORS
 from fa_pymc.workflow.fitting.fit import make_fit, rotation_for
@@ -45,9 +47,12 @@ def verify_exploratory(
     """`problem` has the priors as they were given; the modes hold a learned scale at 1."""
     for_scipy, for_pymc, for_points = rng.spawn(3)
     held = problem.for_mode()
-    rotation, graph = rotation_for(held, moments.names, "varimax"), pymc_engine.Graph.of(held)
-    scipy = make_fit(moments, held, solve(held, None, for_scipy), rotation)
-    pymc = make_fit(moments, held, pymc_engine.solve(graph, None, for_pymc), rotation, "pymc")
+    grouped, model = GroupedMoments.single(moments), FactorModel(problem.n_factors)
+    rotation, graph = rotation_for(model, moments.names, "varimax"), pymc_engine.Graph.of(held)
+    scipy = make_fit(grouped, model, held, solve(held, None, for_scipy), rotation)
+    pymc = make_fit(
+        grouped, model, held, pymc_engine.solve(graph, None, for_pymc), rotation, "pymc"
+    )
 
     witness, data = Witness.of(moments, rows), problem.data
     findings = _check_gradients(graph, _reference(held, witness), scipy.point, for_points)

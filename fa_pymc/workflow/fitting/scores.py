@@ -1,0 +1,42 @@
+"""A fit's factor scores, for rows matched by name and group."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from fa_pymc.core.gaussian.scores import bartlett_scores, regression_scores
+from fa_pymc.data.arrays import Array
+from fa_pymc.workflow.inputs import rows_for
+from fa_pymc.workflow.observations import group_numbers
+
+if TYPE_CHECKING:
+    from fa_pymc.workflow.fitting.result import Fit
+
+METHODS = {"regression": regression_scores, "bartlett": bartlett_scores}
+
+
+def factor_scores(fit: "Fit", rows: Any, method: str) -> pd.DataFrame:
+    if method not in METHODS:
+        raise ValueError(f"method must be 'regression' or 'bartlett'; got {method!r}.")
+    if not fit.moments.has_mean:
+        raise ValueError("Factor scores need the means: pass mean= to Moments.from_covariance.")
+    values, index = rows_for(rows, fit.names)
+    shared = fit.data.pooled.standardized
+    values = (values - shared.center) / shared.scale
+    membership = np.full(len(values), fit.group)
+    if fit.labels.is_grouped:
+        membership = group_numbers(rows, fit.model, fit.data.labels)
+    scores = np.full((len(values), fit.n_factors), np.nan)
+    for group in np.intersect1d(fit.shown_groups, membership):
+        own = METHODS[method](values[membership == group], fit.matrices.take(group), fit.correlated)
+        scores[membership == group] = own * _spread_beside_first(fit, group)
+    return pd.DataFrame(scores, index, list(fit.model.factors))
+
+
+def _spread_beside_first(fit: "Fit", group: int) -> Array | float:
+    """Each factor's standard deviation in this group, over that in the first."""
+    if group == 0:
+        return 1.0
+    variances = np.linalg.diagonal(fit.stated.arrange(fit.values).factor_covariance())
+    return np.sqrt(variances[group] / variances[0])
