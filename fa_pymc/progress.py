@@ -35,6 +35,8 @@ class Task:
         tick()
 
     def __str__(self) -> str:
+        if not self.unit:
+            return self.label
         if self.total is None:
             return f"{self.label}: {self.done:,} {self.unit}"
         return f"{self.label}: {self.done:,} of {self.total:,} {self.unit}"
@@ -71,8 +73,8 @@ _is_silenced: ContextVar[bool] = ContextVar("is_silenced", default=False)
 
 
 @contextmanager
-def task(label: str, unit: str, total: int | None = None) -> Iterator[Task]:
-    """Open a task. Its clock is that of the outermost open one."""
+def task(label: str, unit: str = "", total: int | None = None) -> Iterator[Task]:
+    """Open a task, without a unit if it counts nothing. Its clock is the outermost task's."""
     now = monotonic()
     line = _line.get() or _Line(began=now, due=now + SILENT_SECONDS)
     token = _line.set(line)

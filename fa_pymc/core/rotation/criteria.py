@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,18 +12,25 @@ from fa_pymc.display import listing
 
 type Criterion = Callable[[Array], tuple[Array, Array]]
 
-# name: (oblique by default, Kaiser-normalised by default)
+MOST_GAMMA = 0.8  # the customary limit for direct oblimin
+
+
+class Defaults(NamedTuple):
+    oblique: bool
+    normalize: bool
+
+
 DEFAULTS = {
-    "varimax": (False, True),
-    "quartimax": (False, False),
-    "equamax": (False, False),
-    "parsimax": (False, False),
-    "crawford_ferguson": (True, False),
-    "promax": (True, True),
-    "oblimin": (True, False),
-    "quartimin": (True, False),
-    "geomin": (True, False),
-    "target": (True, False),
+    "varimax": Defaults(oblique=False, normalize=True),
+    "quartimax": Defaults(oblique=False, normalize=False),
+    "equamax": Defaults(oblique=False, normalize=False),
+    "parsimax": Defaults(oblique=False, normalize=False),
+    "crawford_ferguson": Defaults(oblique=True, normalize=False),
+    "promax": Defaults(oblique=True, normalize=True),
+    "oblimin": Defaults(oblique=True, normalize=False),
+    "quartimin": Defaults(oblique=True, normalize=False),
+    "geomin": Defaults(oblique=True, normalize=False),
+    "target": Defaults(oblique=True, normalize=False),
 }
 
 
@@ -67,27 +74,44 @@ class Rotation:
             raise ValueError(
                 f"rotation must be None or one of {listing(DEFAULTS)}; got {self.method!r}."
             )
-        for name, default in zip(("oblique", "normalize"), DEFAULTS[self.method]):
+        for name, default in DEFAULTS[self.method]._asdict().items():
             value = getattr(self, name)
             object.__setattr__(self, name, default if value is None else bool(value))
-        for fine, need in [
-            (0 <= self.kappa <= 1, "kappa between 0 and 1"),
-            (self.gamma <= 0.8, "gamma of at most 0.8, above which the factors collapse"),
-            (self.epsilon > 0, "epsilon above 0"),
-            (self.power > 1, "power above 1"),
-            (self.method != "promax" or self.oblique, "oblique=True for promax"),
-            (
-                (self.method == "target") == (self.target is not None),
-                "a target= matrix if, and only if, it is 'target'",
-            ),
-        ]:
-            if not fine:
-                raise ValueError(f"A rotation needs {need}.")
+        _require(0 <= self.kappa <= 1, "kappa between 0 and 1")
+        _require(
+            self.gamma <= MOST_GAMMA,
+            f"gamma of at most {MOST_GAMMA}, above which the factors collapse",
+        )
+        _require(self.epsilon > 0, "epsilon above 0")
+        _require(self.power > 1, "power above 1")
+        if self.method == "promax":
+            _require(bool(self.oblique), "oblique=True for promax")
+        _require(
+            (self.method == "target") == (self.target is not None),
+            "a target= matrix if, and only if, it is 'target'",
+        )
 
     @property
     def searches_oblique(self) -> bool:
         """Promax is oblique, but it is a step beyond an orthogonal search."""
         return bool(self.oblique) and self.method != "promax"
+
+    @property
+    def is_orthomax(self) -> bool:
+        """Whether the search is orthogonal, and in the Crawford–Ferguson family."""
+        return not self.searches_oblique and self.method not in ("target", "geomin", "oblimin")
+
+    def complexity_weight(self, p: int, k: int) -> float:
+        """The κ that makes this method a member of the Crawford–Ferguson family."""
+        return {
+            "quartimax": 0.0,
+            "quartimin": 0.0,
+            "varimax": 1 / p,
+            "promax": 1 / p,
+            "equamax": k / (2 * p),
+            "parsimax": (k - 1) / max(p + k - 2, 1),
+            "crawford_ferguson": self.kappa,
+        }[self.method]
 
     def criterion(self, p: int, k: int, weights: Array) -> Criterion:
         """The criterion for loadings whose rows have been divided by `weights` (..., p, 1)."""
@@ -97,14 +121,13 @@ class Rotation:
             return partial(_geomin, epsilon=self.epsilon)
         if self.method == "oblimin":
             return partial(_oblimin, gamma=self.gamma)
-        kappa = {
-            "varimax": 1 / p,
-            "promax": 1 / p,
-            "equamax": k / (2 * p),
-            "parsimax": (k - 1) / max(p + k - 2, 1),
-            "crawford_ferguson": self.kappa,
-        }.get(self.method, 0.0)
-        return partial(_crawford_ferguson if self.searches_oblique else _orthomax, kappa=kappa)
+        family = _orthomax if self.is_orthomax else _crawford_ferguson
+        return partial(family, kappa=self.complexity_weight(p, k))
+
+
+def _require(is_met: bool, need: str) -> None:
+    if not is_met:
+        raise ValueError(f"A rotation needs {need}.")
 
 
 def as_rotation(rotation: "str | Rotation | None", **options: Any) -> Rotation | None:
@@ -116,6 +139,7 @@ def as_rotation(rotation: "str | Rotation | None", **options: Any) -> Rotation |
 
 
 def _total(a: Array, b: Array) -> Array:
+    """∑ⱼ ∑ₐ of the elementwise product."""
     return np.einsum("...ij,...ij->...", a, b)
 
 
@@ -124,35 +148,40 @@ def _column_sums(values: Array) -> Array:
 
 
 def _others_in_row(squares: Array) -> Array:
+    """For each cell, the sum of the other cells in its row."""
     return squares @ (1 - np.eye(squares.shape[-1]))
 
 
 def _crawford_ferguson(loadings: Array, kappa: float) -> tuple[Array, Array]:
+    """¼ ∑ λ² [(1 − κ) × the other λ² in its row + κ × the other λ² in its column]."""
     squares = loadings**2
-    rivals = (1 - kappa) * _others_in_row(squares) + kappa * (_column_sums(squares) - squares)
-    return _total(squares, rivals) / 4, loadings * rivals
+    weights = (1 - kappa) * _others_in_row(squares) + kappa * (_column_sums(squares) - squares)
+    return _total(squares, weights) / 4, loadings * weights
 
 
 def _orthomax(loadings: Array, kappa: float) -> tuple[Array, Array]:
     """Crawford–Ferguson without the row sums, which an orthogonal rotation cannot change."""
     squares = loadings**2
-    rivals = kappa * _column_sums(squares) - squares
-    return _total(squares, rivals) / 4, loadings * rivals
+    weights = kappa * _column_sums(squares) - squares
+    return _total(squares, weights) / 4, loadings * weights
 
 
 def _oblimin(loadings: Array, gamma: float) -> tuple[Array, Array]:
+    """¼ ∑ λ² [the other λ² in its row − γ × the mean of that over the rows]."""
     squares = loadings**2
-    rivals = _others_in_row(squares)
-    rivals -= gamma * rivals.mean(axis=-2, keepdims=True)
-    return _total(squares, rivals) / 4, loadings * rivals
+    weights = _others_in_row(squares)
+    weights -= gamma * weights.mean(axis=-2, keepdims=True)
+    return _total(squares, weights) / 4, loadings * weights
 
 
 def _geomin(loadings: Array, epsilon: float) -> tuple[Array, Array]:
+    """The sum over the rows of the geometric mean of λ² + ε."""
     squares = loadings**2 + epsilon
     means = np.exp(np.log(squares).mean(axis=-1, keepdims=True))
     return means.sum(axis=(-2, -1)), 2 / loadings.shape[-1] * loadings / squares * means
 
 
 def _target(loadings: Array, target: Array) -> tuple[Array, Array]:
+    """∑ (λ − target)², over the cells that the target specifies."""
     gaps = np.nan_to_num(loadings - target)
     return _total(gaps, gaps), 2 * gaps
