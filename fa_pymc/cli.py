@@ -20,7 +20,7 @@ import fa_pymc as fa
 from fa_pymc.core.rotation.criteria import DEFAULTS, as_rotation
 from fa_pymc.display import visible
 from fa_pymc.io.files import Source, read_source
-from fa_pymc.io.layout import ReadOptions
+from fa_pymc.io.options import ReadOptions
 from fa_pymc.io.writing import check_writable
 from fa_pymc.report import export as exports
 from fa_pymc.report.document import Document, plain
@@ -192,7 +192,11 @@ def _progress() -> Iterator[Callable[[str], None]]:
 
 
 def _read(context: typer.Context, announce: Callable[[str], None], keep_cells: float) -> Source:
-    given = {key: context.params[key] for key in ReadOptions.__dataclass_fields__}
+    given = {
+        key: context.params[key]
+        for key in ReadOptions.__dataclass_fields__
+        if key in context.params
+    }
     given |= {"columns": given["columns"] or None, "exclude": given["exclude"] or ()}
     given["missing"] = given["missing"] or ()
     if given["delimiter"] in ("tab", r"\t"):

@@ -13,8 +13,12 @@ def require(size: float, limit: float, what: str, remedy: str) -> None:
         raise ValueError(f"Too many {what}: {size:,.0f}, where the limit is {limit:,.0f}. {remedy}")
 
 
-def check_table_size(n: int, p: int) -> None:
+def check_variables(p: int) -> None:
     require(p, VARIABLES, "variables", "Select fewer columns, or check that rows are observations.")
+
+
+def check_table_size(n: int, p: int) -> None:
+    check_variables(p)
     require(min(n, p), SQUARE, "variables for this many rows", "Select fewer columns.")
 
 

@@ -1,113 +1,202 @@
-"""Choosing a table's variables, and accounting for every column that is left out."""
+"""Turning chunks of cells into variables, and accounting for every column that is left out."""
 
 import re
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from fa_pymc.data.arrays import as_names
+from fa_pymc.data import limits
+from fa_pymc.data.arrays import Array, as_names
+from fa_pymc.data.screening.excerpt import REAL_VALUES
 from fa_pymc.display import listing, visible
-from fa_pymc.io.cells import NUMBER_LIKE, to_numbers
-from fa_pymc.io.layout import Layout, ReadOptions
+from fa_pymc.io import roles
+from fa_pymc.io.cells import UNCALCULATED, tidy, to_numbers
+from fa_pymc.io.layout import Layout
+from fa_pymc.io.missing import missing_codes, real_values
+from fa_pymc.io.options import ReadOptions
+from fa_pymc.io.selection import chosen, locate, split_lists
+from fa_pymc.io.survey import check_worded_answers
 
-_IDENTIFIER = re.compile(
-    r"(?i:index|row|row.?(names?|numbers?|no|id)|no\.?|nr\.?|#|case|obs|subject|participant|"
-    r"respondent)|.*[a-z]I[dD]"
-)
-_ALWAYS_IDENTIFIER = re.compile(r"(?i)id|.*[\s_.]id|unnamed: ?\d+|\.\.\.\d+|")
 _SUMMARY = re.compile(r"(?i)(grand )?totals?:?|sum|mean|average")
+LAST_ROWS = 5  # where a row of totals would be
+STRAY_NUMBERS = 10  # a text column may have a few answers that happen to be numbers
 
 
-def chosen(names: list[str], options: ReadOptions) -> list[int]:
-    """The positions that `columns` and `exclude` select, in the order asked for."""
+class Part(NamedTuple):
+    """A chunk's rows that have values: the `variables`, and the columns `kept` beside them."""
 
-    def expand(entries: Iterable[str]) -> list[str]:
-        """A list written "a,b,c", unless that is itself a column's name."""
-        return [part.strip() for e in entries for part in ([e] if e in names else e.split(","))]
-
-    columns, exclude = expand(options.columns or ()), expand(options.exclude)
-    if unknown := [name for name in columns + exclude if name not in names]:
-        raise ValueError(
-            f"The file has no column {listing(unknown)}; it has {listing(filter(None, names))}."
-        )
-    order = list(range(len(names)))
-    if options.columns is not None:
-        order = [j for name in columns for j in order if names[j] == name]
-    return [j for j in order if names[j] not in exclude]
+    variables: pd.DataFrame
+    kept: pd.DataFrame
 
 
-def numeric_chunks(
-    chunks: Iterable[pd.DataFrame], layout: Layout, options: ReadOptions, left_out: dict[str, str]
-) -> Iterator[pd.DataFrame]:
-    """The variables of each chunk as floats, without its empty rows. Fills in `left_out`.
+class ColumnReader:
+    """Reads one file's chunks. The first settles each column's role; the others must agree."""
 
-    Chunks have numbered columns, and an index that counts rows from the first below the header.
-    The first chunk settles each column's role; a later one that contradicts it is an error.
-    """
-    roles: dict[int, str] = {}
-    positions = chosen(layout.names, options)
-    for chunk in chunks:
-        variables = {}
-        for j in positions:
-            name = layout.names[j] or f"column {j + 1}"
-            numbers, words = to_numbers(chunk[j], layout.decimal, options.missing)
-            role = roles[j] = roles.get(j) or _role(layout.names[j], numbers, words, options)
-            _check(name, role, numbers, words, layout)
-            if role == "variable":
-                variables[j] = name, numbers
-            elif role != "blank":
-                left_out[name] = role
-        if not variables:
+    def __init__(self, layout: Layout, options: ReadOptions) -> None:
+        self.layout, self.options = layout, options
+        self.codes = missing_codes(options.missing, layout)
+        self.real = real_values(options.real, layout)
+        self.named = set(split_lists(options.columns or (), layout.names))
+        candidates = chosen(layout.names, options)
+        self.roles = {
+            j: layout.unusable[j]
+            for j in candidates
+            if j in layout.unusable and layout.names[j] not in self.named
+        }
+        self.positions = np.array([j for j in candidates if j not in self.roles], dtype=int)
+        limits.check_variables(len(self.positions))
+        self.has_values = np.zeros(len(self.positions), dtype=bool)
+        self.id_position: int | None = None
+
+    def parts(self, chunks: Iterable[pd.DataFrame]) -> Iterator[Part]:
+        for number, chunk in enumerate(chunks):
+            values, words = self._parse(chunk, self.positions)
+            if number == 0:
+                self._settle_roles(chunk, values, words)
+            self._check(chunk.index, values, words)
+            self.has_values |= ~np.isnan(values).all(axis=0)
+            is_variable = self._has_role(roles.VARIABLE)
+            names = as_names(map(self.layout.label, self.positions[is_variable]))
+            is_filled = ~np.isnan(values).all(axis=1, where=is_variable)
+            variables = pd.DataFrame(values[:, is_variable][is_filled], columns=names, copy=False)
+            if self.real:
+                variables.attrs[REAL_VALUES] = self.real
+            yield Part(variables, self._kept(chunk)[is_filled])
+
+    @property
+    def empty(self) -> list[str]:
+        """The variables that have had no value so far, unless they were asked for by name."""
+        unfilled = self.positions[self._has_role(roles.VARIABLE) & ~self.has_values]
+        return [name for name in map(self.layout.label, unfilled) if name not in self.named]
+
+    @property
+    def left_out(self) -> dict[str, str]:
+        reasons = {
+            self.layout.label(j): role
+            for j, role in sorted(self.roles.items())
+            if role not in (roles.VARIABLE, roles.BLANK)
+        }
+        return reasons | dict.fromkeys(self.empty, roles.EMPTY)
+
+    def _has_role(self, role: str) -> Array:
+        return np.array([self.roles[j] == role for j in self.positions.tolist()], dtype=bool)
+
+    def _parse(self, chunk: pd.DataFrame, positions: Array) -> tuple[Array, dict[int, pd.Series]]:
+        """These columns' numbers (n, p), and their cells in words, by position in the file."""
+        is_numeric = np.array([dtype.kind in "biuf" for dtype in chunk.dtypes])[positions]
+        values, words = np.empty((len(chunk), len(positions)), order="F"), {}
+        if is_numeric.any():
+            values[:, is_numeric] = chunk.take(positions[is_numeric], axis=1).to_numpy(float)
+        answers = self.options.answer_values
+        for i in np.flatnonzero(~is_numeric):
+            j = int(positions[i])
+            values[:, i], found = to_numbers(chunk[j], self.layout.decimal, answers)
+            for code in self.codes:
+                found = code.without_words(found, j)
+            if len(found):
+                words[j] = found
+        for code in self.codes:
+            code.blank_numbers(values, positions)
+        return values, words
+
+    def _settle_roles(
+        self, chunk: pd.DataFrame, values: Array, words: dict[int, pd.Series]
+    ) -> None:
+        names = self.layout.names
+        for j, column in zip(self.positions.tolist(), values.T):
+            is_named = names[j] in self.named
+            self.roles[j] = (
+                roles.VARIABLE if is_named else roles.role_of(names[j], column, words.get(j))
+            )
+        is_text = {j: roles.is_text(values[:, self.positions == j], words[j]) for j in words}
+        variables = [
+            j for j in self.positions[self._has_role(roles.VARIABLE)] if not is_text.get(j)
+        ]
+        if not self.options.answers:
+            texts = {self.layout.label(j): words[j] for j in words if is_text[j]}
+            check_worded_answers(texts, [names[j] for j in variables] if len(texts) > 1 else [])
+        if not self._has_role(roles.VARIABLE).any():
             raise ValueError(
                 "The file has no numeric columns to analyse. Check --delimiter and --columns."
             )
-        names, values = zip(*variables.values())
-        frame = pd.DataFrame(np.array(values).T, columns=list(as_names(names)))
-        yield frame.dropna(how="all")
+        self.id_position = self._find_id(chunk)
 
+    def _find_id(self, chunk: pd.DataFrame) -> int | None:
+        """A column that is no variable and tells the rows apart: by choice, one with a name."""
+        found = [
+            j
+            for j, name in enumerate(self.layout.names)
+            if self.roles.get(j) not in (roles.VARIABLE, roles.BLANK, "lists")
+            and (self.roles.get(j) == roles.ROW_NUMBERS or roles.is_identifier_name(name))
+            and chunk[j].map(tidy).nunique() > len(chunk) / 2
+        ]
+        return min(found, key=lambda j: not self.layout.names[j], default=None)
 
-def _role(name: str, numbers: pd.Series, words: pd.Series, options: ReadOptions) -> str:
-    values = numbers.dropna()
-    if options.columns is not None:
-        return "variable"
-    whole = len(values) >= 3 and (values % 1 == 0).all()
-    if whole and _ALWAYS_IDENTIFIER.fullmatch(name):  # stacked tables repeat their numbers
-        return "row numbers"
-    if whole and values.is_unique:
-        counting = len(values) >= 10 and values.iloc[0] in (0, 1) and (values.diff()[1:] == 1).all()
-        if counting or _IDENTIFIER.fullmatch(name):
-            return "row numbers"
-    if _is_text(numbers, words):
-        return "text"
-    return "variable" if name or len(values) else "blank"
+    def _kept(self, chunk: pd.DataFrame) -> pd.DataFrame:
+        """The columns asked for, as numbers or as text; the id column, as written, is the index."""
+        kept = pd.DataFrame(index=chunk.index)
+        for j in locate(self.options.keep, self.layout.names) if self.options.keep else ():
+            values, words = self._parse(chunk, np.array([j]))
+            column = pd.Series(values[:, 0], chunk.index)
+            if words:
+                text = chunk[j].map(tidy)
+                is_word = chunk.index.isin(words[j].index)
+                column = text.where(is_word | column.notna())
+            kept[self.layout.label(j)] = column
+        if self.id_position is not None:
+            ids = chunk[self.id_position].convert_dtypes()
+            kept.index = pd.Index(ids, name=self.layout.label(self.id_position))
+        return kept
 
-
-def _is_text(numbers: pd.Series, words: pd.Series) -> bool:
-    meant = words.str.strip().str.fullmatch(NUMBER_LIKE)
-    return bool(numbers.count() + meant.sum() < words[~meant].nunique())
-
-
-def _check(name: str, role: str, numbers: pd.Series, words: pd.Series, layout: Layout) -> None:
-    def place(row: int) -> str:
-        line = f" (line {row + 1 + layout.skip} of the file)" * bool(layout.skip)
-        return f"Column {visible(name)}, row {row + 1}{line}"
-
-    if role == "variable" and len(words):
-        raise ValueError(
-            f"{place(words.index[0])}: {words.iloc[0]!r} is not a number. Correct it, declare it "
-            "with --missing, or leave the column out with --exclude; if the table was misread, "
-            "see --decimal and --header-row."
-        )
-    if role in ("text", "blank") and numbers.count() > max(len(words), 10 * (role == "text")):
-        raise ValueError(
-            f"{place(numbers.first_valid_index())}: numbers follow where there were none. "
-            "Choose with --columns or --exclude."
-        )
-    last = words.tail(3)
-    last = last[last.index >= numbers.index.max() - 4]
-    for row, word in last.items():
-        if _SUMMARY.fullmatch(word.strip()) and (words == word).sum() == 1:
-            raise ValueError(
-                f"{place(row)}: {word!r} marks a summary, not an observation. Delete that row."
+    def _check(self, index: pd.Index, values: Array, words: dict[int, pd.Series]) -> None:
+        counts = np.count_nonzero(~np.isnan(values), axis=0)
+        for i, j in enumerate(self.positions.tolist()):
+            role, found = self.roles[j], words.get(j)
+            if found is not None:
+                if role == roles.VARIABLE:
+                    raise ValueError(self._not_a_number(j, found))
+                self._check_for_summary(j, found, index[-1])
+            most = (
+                0 if role == roles.BLANK else max(STRAY_NUMBERS, 0 if found is None else len(found))
             )
+            if role in (roles.TEXT, roles.BLANK) and counts[i] > most:
+                row = index[np.isnan(values[:, i]).argmin()]
+                raise ValueError(
+                    f"{self._place(j, row)}: numbers follow where there were none. "
+                    "Choose with --columns or --exclude."
+                )
+
+    def _not_a_number(self, position: int, words: pd.Series) -> str:
+        place, word = self._place(position, words.index[0]), words.iloc[0]
+        if word == UNCALCULATED:
+            return (
+                f"{place}: the formula has never been calculated. Open the workbook in a "
+                "spreadsheet program and save it, or leave the column out with --exclude."
+            )
+        if self.options.answers:
+            return (
+                f"{place}: {word!r} is not among the answers {listing(self.options.answer_values)}."
+                " Add it to --answers, or declare it with --missing."
+            )
+        return (
+            f"{place}: {word!r} is not a number. Correct it, declare it with --missing, or leave "
+            "the column out with --exclude; if the table was misread, see --decimal and "
+            "--header-row."
+        )
+
+    def _check_for_summary(self, position: int, words: pd.Series, last_row: int) -> None:
+        for row, word in words[words.index > last_row - LAST_ROWS].items():
+            if _SUMMARY.fullmatch(word) and (words == word).sum() == 1:
+                raise ValueError(
+                    f"{self._place(position, row)}: {word!r} marks a summary, not an observation. "
+                    "Delete that row."
+                )
+
+    def _place(self, position: int, row: int) -> str:
+        place = f"Column {visible(self.layout.label(position))}, row {row + 1}"
+        line = row + 1 + self.layout.skip
+        if self.layout.letters is not None:
+            return f"{place} (cell {self.layout.letters[position]}{line})"
+        return f"{place} (line {line} of the file)" if self.layout.skip else place

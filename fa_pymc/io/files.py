@@ -1,49 +1,59 @@
-"""Reading CSV, TSV, Excel and Parquet files, whole or as a stream."""
+"""Reading a file of observations or a matrix, whole or as a stream."""
 
-import csv
 import logging
+import numbers
 import os
-import re
-import zipfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
-from itertools import chain, islice
+from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from fa_pymc.data.moments import Moments
-from fa_pymc.display import listing, visible
-from fa_pymc.io.cells import MISSING
-from fa_pymc.io.columns import numeric_chunks
-from fa_pymc.io.layout import (
-    BLANKS,
-    Layout,
-    ReadOptions,
-    find_delimiter,
-    find_layout,
-    kind_of_space,
-    split,
-)
+from fa_pymc import progress
+from fa_pymc.data.groups import select_variables
+from fa_pymc.data.moments import Moments, as_moments
+from fa_pymc.data.screening.codes import check_rows
+from fa_pymc.display import count, listing
+from fa_pymc.io.columns import ColumnReader, Part
+from fa_pymc.io.layout import Cells
 from fa_pymc.io.matrices import read_matrix
-
-CHUNK_CELLS = 2_000_000
-SAMPLE_LINES = 300
+from fa_pymc.io.missing import warn_of_unmatched
+from fa_pymc.io.opening import opened
+from fa_pymc.io.options import ReadOptions
+from fa_pymc.io.selection import columns_option
+from fa_pymc.io.survey import find_background
 
 
 @dataclass(frozen=True, eq=False)
 class Source:
-    """A file's moments, its rows if they were kept, and the columns left out with the reasons."""
+    """A file's moments, its rows if they were kept, and the columns left out with the reasons.
+
+    With the `rows`, and on the same index, come the columns that were to be `kept` beside them and
+    the file's `ids`, if it has such a column. `notes` say what else was skipped.
+    """
 
     moments: Moments
     rows: pd.DataFrame | None
     left_out: dict[str, str]
+    kept: pd.DataFrame | None = None
+    ids: pd.Series | None = None
+    notes: list[str] = field(default_factory=list)
 
     @property
     def data(self) -> Any:
         return self.moments if self.rows is None else self.rows
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """The rows, with the kept columns after the variables."""
+        if self.rows is None:
+            raise ValueError(
+                "This needs the rows in memory, but the file is a matrix or too large."
+            )
+        return _beside(self.rows, self.kept)
 
 
 def read_table(
@@ -51,6 +61,7 @@ def read_table(
     *,
     columns: Sequence[str] | None = None,
     exclude: Sequence[str] = (),
+    keep: Sequence[str] = (),
     n_obs: int | None = None,
     ddof: int = 0,
     encoding: str = "utf-8-sig",
@@ -58,17 +69,22 @@ def read_table(
     decimal: str | None = None,
     header_row: int | None = None,
     sheet: str | None = None,
-    missing: Sequence[str] = (),
+    missing: Sequence[str | float] = (),
+    real: Sequence[float] = (),
+    answers: Sequence[str] = (),
 ) -> Any:
-    """Read a text, Excel (.xlsx) or Parquet file as a DataFrame of numeric variables.
+    """Read a text, Excel, Parquet, SPSS or Stata file as a DataFrame of numeric variables.
 
-    Text and row-number columns are left out, logged, and listed in `attrs["left_out"]`. A word in
-    a numeric column is an error. The delimiter, decimal mark and header are found unless given.
+    Text, empty and row-number columns are left out, logged, and listed in `attrs["left_out"]`. A
+    word in a numeric column is an error, and so is a likely missing-value code. The delimiter,
+    decimal mark and header are found unless given.
 
     Parameters
     ----------
     columns, exclude : sequence of str
-        The variables to use, or to leave out.
+        The variables to use, or to leave out. "A1:O5" is a range, in the file's order.
+    keep : sequence of str
+        Columns of text or numbers to carry along after the variables, such as a group or weights.
     n_obs, ddof : int
         With `n_obs` the file is a covariance or correlation matrix, square or triangular, and
         the result is `Moments`; see `Moments.from_covariance`.
@@ -76,158 +92,128 @@ def read_table(
         The header's row, counting from 1; 0 if there is none.
     sheet : str, optional
         Needed if several sheets of a workbook hold numbers.
-    missing : sequence of str
-        More spellings of a missing value, such as "-99".
+    missing : sequence of str or numbers
+        More spellings of a missing value, such as -99; "A1:O5=9" applies to some columns only.
+    real : sequence of numbers
+        Values that look like missing-value codes, but are not.
+    answers : sequence of str
+        Answers in words, from the lowest to the highest. They become 1, 2, 3, ...
     """
-
-    def words(value: Any) -> list[str]:
-        return [value] if isinstance(value, str) else [str(word) for word in value]
-
-    selection = columns if columns is None else words(columns), words(exclude)
     options = ReadOptions(
-        *selection, n_obs, ddof, encoding, delimiter, decimal, header_row, sheet, words(missing)
+        columns=None if columns is None else _as_texts(columns),
+        exclude=_as_texts(exclude),
+        keep=_as_texts(keep),
+        n_obs=n_obs,
+        ddof=ddof,
+        encoding=encoding,
+        delimiter=delimiter,
+        decimal=decimal,
+        header_row=header_row,
+        sheet=sheet,
+        missing=_as_texts(missing),
+        real=_as_texts(real),
+        answers=_as_texts(answers),
     )
     if n_obs is not None:
         return read_source(Path(path), options).moments
-    left_out: dict[str, str] = {}
-    with _opened(Path(path), options) as (layout, chunks):
-        frame = pd.concat(numeric_chunks(chunks, layout, options, left_out), ignore_index=True)
-    if left_out:
-        logging.getLogger("fa_pymc").warning(describe_left_out(left_out))
+    with opened(Path(path), options) as cells:
+        reader = ColumnReader(cells.layout, options)
+        rows, kept = _joined(list(_read(cells, reader)), reader)
+    check_rows(rows.to_numpy(), tuple(rows.columns), reader.real)
+    left_out = reader.left_out
+    for note in [*_notes(cells), *([describe_left_out(left_out)] if left_out else [])]:
+        logging.getLogger("fa_pymc").warning(note)
+    frame = _beside(rows, kept.reset_index(drop=True))
     frame.attrs["left_out"] = left_out
     return frame
 
 
 def read_source(path: Path, options: ReadOptions, keep_cells: float = 0) -> Source:
-    """Stream a file into moments. Its rows are kept if they fit in one chunk or in `keep_cells`."""
-    left_out: dict[str, str] = {}
-    with _opened(path, options) as (layout, chunks):
+    """Stream a file into moments, for a command; it stops on background columns too.
+
+    The rows are kept if they fit in one chunk or in `keep_cells`, or if columns are to be kept.
+    """
+    with opened(path, options) as cells:
         if options.n_obs is not None:
-            return Source(read_matrix(pd.concat(chunks), layout, options), None, left_out)
-        frames, kept = numeric_chunks(chunks, layout, options, left_out), []
-        for frame in frames:
-            kept.append(frame)
-            if len(kept) > 1 and sum(part.size for part in kept) > keep_cells:
-                return Source(Moments.from_chunks(chain(kept, frames)), None, left_out)
-    rows = pd.concat(kept, ignore_index=True)
-    return Source(Moments.from_data(rows), rows, left_out)
+            return Source(read_matrix(pd.concat(cells.chunks), cells.layout, options), None, {})
+        reader = ColumnReader(cells.layout, options)
+        stream = _read(cells, reader)
+        parts = [next(stream)]
+        if options.columns is None:
+            _check_background(parts[0].variables, reader)
+        for part in stream:
+            parts.append(part)
+            n_rows, n_columns = sum(len(part.variables) for part in parts), part.variables.shape[1]
+            # Moments would hold the rows of a wide table anyway.
+            if n_rows * n_columns > keep_cells and n_rows > n_columns and not options.keep:
+                moments = _summarized(chain(parts, stream), reader)
+                return Source(moments, None, reader.left_out, notes=_notes(cells))
+    rows, kept = _joined(parts, reader)
+    return Source(
+        Moments.from_data(rows),
+        rows,
+        reader.left_out,
+        kept=kept.reset_index(drop=True),
+        ids=None if reader.id_position is None else pd.Series(kept.index),
+        notes=_notes(cells),
+    )
 
 
 def describe_left_out(left_out: dict[str, str]) -> str:
     return f"Left out: {listing((f'{name} ({why})' for name, why in left_out.items()), 50)}."
 
 
-@contextmanager
-def _opened(path: Path, options: ReadOptions) -> Iterator[tuple[Layout, Iterator[pd.DataFrame]]]:
-    """The layout, and chunks of cells with numbered columns."""
-    name, suffix = visible(path), path.suffix.lower()
-    if not path.is_file():
-        raise ValueError(f"There is no file {name}. Check the path.")
-    if suffix in (".xls", ".ods", ".sav", ".dta", ".rds", ".gz", ".zip"):
-        raise ValueError(f"Cannot read {suffix} files. Save {name} as .csv, .xlsx or .parquet.")
-    readers = {".xlsx": _workbook, ".xlsm": _workbook, ".parquet": _parquet, ".pq": _parquet}
-    try:
-        yield readers.get(suffix, _text)(path, options)
-    except UnicodeError:
-        raise ValueError(
-            f"{name} is not {options.encoding.removesuffix('-sig')} text. Name its encoding with "
-            "--encoding (encoding= in Python): Excel on Windows writes cp1252 or utf-16."
-        ) from None
-    except (pd.errors.ParserError, csv.Error, zipfile.BadZipFile) as error:
-        cause = " ".join(str(error).split())
-        raise ValueError(
-            f"Cannot read {name}: {cause}. Correct the file, or see --delimiter."
-        ) from None
+def _as_texts(value: Any) -> list[str]:
+    return list(map(str, [value] if isinstance(value, str | numbers.Real) else value))
 
 
-def _text(path: Path, options: ReadOptions) -> tuple[Layout, Iterator[pd.DataFrame]]:
-    try:
-        with path.open(encoding=options.encoding, newline="") as stream:
-            lines = list(islice(stream, SAMPLE_LINES))
-    except LookupError:
-        raise ValueError(f"Unknown encoding {options.encoding!r}. Try utf-8 or cp1252.") from None
-    if lines and re.fullmatch(r'"?sep=."?\s*', lines[0]):  # Excel's hint
-        lines[0] = "\n"
-    delimiter = options.delimiter or find_delimiter(lines)
-    delimiter = kind_of_space(lines) if delimiter == " " else delimiter
-    semicolons = delimiter == ";" and any(";" in line for line in lines)
-    layout = find_layout(split(lines, delimiter), options, "," if semicolons else ".")
-    width, words = len(layout.names), [*MISSING, *options.missing]
-    absent = dict.fromkeys(range(width + 1), words)
-    # Between aligned columns an empty cell leaves no trace, except that its row comes up short.
-    aligned = delimiter == BLANKS and options.n_obs is None
-    if aligned:
-        absent[width - 1] = [word for word in words if word]
-
-    def chunks() -> Iterator[pd.DataFrame]:
-        with pd.read_csv(
-            path,
-            sep=delimiter,
-            encoding=options.encoding,
-            decimal=layout.decimal,
-            skiprows=layout.skip,
-            header=None,
-            names=range(width + 1),  # one spare, or pandas may drop a surplus field in silence
-            na_values=absent,
-            keep_default_na=False,
-            skipinitialspace=delimiter != " ",
-            skip_blank_lines=False,
-            low_memory=False,
-            chunksize=max(CHUNK_CELLS // width, 100),
-        ) as reader:
-            start = 0
-            for chunk in reader:
-                spare = chunk[width].notna().to_numpy()
-                if spare.any() or not isinstance(chunk.index, pd.RangeIndex):
-                    line = layout.skip + start + spare.argmax() + 1
-                    raise csv.Error(f"line {line} has more than the header's {width} fields")
-                if aligned and (short := _cut_short(chunk, width)).any():
-                    line = layout.skip + short.idxmax() + 1
-                    raise csv.Error(f"line {line} has too few fields: write NA for a missing value")
-                start += len(chunk)
-                yield chunk
-
-    return layout, chunks()
+def _read(cells: Cells, reader: ColumnReader) -> Iterator[Part]:
+    yield from reader.parts(cells.chunks)
+    if not reader.has_values.any():
+        raise ValueError("The file has no rows of values.")
+    warn_of_unmatched(reader.codes)
 
 
-def _cut_short(chunk: pd.DataFrame, width: int) -> pd.Series:
-    return (chunk[width - 1] == "") & chunk.iloc[:, : width - 1].notna().any(axis=1)
+def _joined(parts: list[Part], reader: ColumnReader) -> Part:
+    rows = pd.concat([part.variables for part in parts], ignore_index=True)
+    return Part(rows.drop(columns=reader.empty), pd.concat([part.kept for part in parts]))
 
 
-def _workbook(path: Path, options: ReadOptions) -> tuple[Layout, Iterator[pd.DataFrame]]:
-    sheets = pd.read_excel(
-        path, None, header=None, dtype=object, na_filter=False, engine="openpyxl"
+def _beside(rows: pd.DataFrame, kept: pd.DataFrame | None) -> pd.DataFrame:
+    return rows if kept is None else rows.assign(**dict(kept.items()))
+
+
+def _summarized(parts: Iterator[Part], reader: ColumnReader) -> Moments:
+    def counted(task: progress.Task) -> Iterator[pd.DataFrame]:
+        for part in parts:
+            yield part.variables
+            task.advance(len(part.variables))
+
+    with progress.task("Reading", "rows") as task:
+        moments = Moments.from_chunks(counted(task))
+    filled = np.flatnonzero(~pd.Index(moments.names).isin(reader.empty))
+    return as_moments(select_variables(moments, filled))
+
+
+def _notes(cells: Cells) -> list[str]:
+    n_rows = cells.layout.n_wording_rows
+    return [f"Skipped {count(n_rows, 'row')} of wording below the header."] if n_rows else []
+
+
+def _check_background(first_rows: pd.DataFrame, reader: ColumnReader) -> None:
+    background = find_background(first_rows.dropna(axis=1, how="all"))
+    if not background:
+        return
+    layout, variables = reader.layout, set(first_rows.columns) - set(background)
+    items = [j for j in reader.positions if layout.label(j) in variables]
+    message = (
+        f"Beside the battery of items, these columns look like background, ids or totals, and "
+        f"would distort the factors: {listing(background, 30)}. To analyse the items, add "
+        f"{columns_option(items, layout.names)} (to keep other columns, name them there too)."
     )
-    name = options.sheet
-    if name is None:
-        tables = [
-            key
-            for key, cells in sheets.items()
-            if cells.map(pd.api.types.is_number).sum().sum() > 3
-        ]
-        if len(tables) > 1:
-            raise ValueError(
-                f"Sheets {listing(tables)} all hold numbers. Choose with --sheet (sheet=)."
-            )
-        name = [*tables, *sheets][0]
-    if name not in sheets:
-        raise ValueError(f"The workbook has no sheet {name!r}; it has {listing(sheets)}.")
-    layout = find_layout(sheets[name].head(SAMPLE_LINES).to_numpy().tolist(), options)
-    return layout, iter([sheets[name].iloc[layout.skip :].reset_index(drop=True)])
-
-
-def _parquet(path: Path, options: ReadOptions) -> tuple[Layout, Iterator[pd.DataFrame]]:
-    from pyarrow import parquet
-
-    names = [str(name) for name in parquet.read_schema(path).empty_table().to_pandas().columns]
-
-    def chunks() -> Iterator[pd.DataFrame]:
-        with parquet.ParquetFile(path, pre_buffer=False) as file:
-            start = 0
-            for batch in file.iter_batches(max(CHUNK_CELLS // max(len(names), 1), 100)):
-                chunk = batch.to_pandas().set_axis(range(len(names)), axis=1)
-                yield chunk.set_axis(range(start, start := start + len(chunk)))
-            if not start:
-                raise ValueError("The file has no rows of values.")
-
-    return Layout(names, 0, options.decimal or "."), chunks()
+    try:  # so that one run tells of both faults
+        values = first_rows[[layout.label(j) for j in items]]
+        check_rows(values.to_numpy(), tuple(values.columns), reader.real)
+    except ValueError as codes:
+        message = f"{message} {codes}"
+    raise ValueError(message)

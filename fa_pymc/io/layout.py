@@ -1,97 +1,107 @@
-"""Finding the table in a file: its delimiter, its header and its decimal mark."""
+"""Finding the table among a file's first rows: its header and its decimal mark."""
 
-import csv
+import re
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import chain
-from typing import Any
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any, NamedTuple
 
-from fa_pymc.io.cells import find_decimal, is_missing, is_number, tidy
+import pandas as pd
+
+from fa_pymc.io.cells import TRUTH_VALUES, find_decimal, is_missing, is_number, tidy
+from fa_pymc.io.options import ReadOptions
 
 type Grid = list[list[Any]]
 
-BLANKS = r"\s+"  # the delimiter of columns aligned with spaces
-
-
-@dataclass(frozen=True)
-class ReadOptions:
-    """The options of `read_table`."""
-
-    columns: Sequence[str] | None = None
-    exclude: Sequence[str] = ()
-    n_obs: int | None = None
-    ddof: int = 0
-    encoding: str = "utf-8-sig"
-    delimiter: str | None = None
-    decimal: str | None = None
-    header_row: int | None = None
-    sheet: str | None = None
-    missing: Sequence[str] = ()
-
-    def __post_init__(self) -> None:
-        if self.decimal not in (None, ".", ","):
-            raise ValueError(f"decimal must be '.' or ','; got {self.decimal!r}.")
-        if self.delimiter is not None and len(self.delimiter) != 1:
-            raise ValueError(f"delimiter must be one character; got {self.delimiter!r}.")
+SAMPLE_COLUMNS = 200  # enough to tell a row of words from a row of numbers
+MOST_WORDING_ROWS = 3  # Qualtrics writes two
 
 
 @dataclass(frozen=True)
 class Layout:
-    """`names` has "" for an unnamed column. Values begin after `skip` rows."""
+    """`names` has "" for an unnamed column. Values begin after `skip` rows.
+
+    The last `n_wording_rows` of those come after the header. `letters` are a sheet's own names for
+    the columns, and `unusable` says why some, by position, cannot be variables.
+    """
 
     names: list[str]
-    skip: int
-    decimal: str
+    skip: int = 0
+    decimal: str = "."
+    has_decimal_commas: bool = False
+    n_wording_rows: int = 0
+    letters: list[str] | None = None
+    unusable: Mapping[int, str] = field(default_factory=dict)
+
+    def label(self, position: int) -> str:
+        return self.names[position] or f"column {position + 1}"
 
 
-def split(lines: list[str], delimiter: str) -> Grid:
-    if delimiter == BLANKS:
-        return list(csv.reader(map(str.strip, lines), delimiter=" ", skipinitialspace=True))
-    return list(csv.reader(lines, delimiter=delimiter, skipinitialspace=delimiter != " "))
+class Cells(NamedTuple):
+    """An open file. Its chunks number their columns, and their rows from the first with values."""
+
+    layout: Layout
+    chunks: Iterator[pd.DataFrame]
 
 
-def kind_of_space(lines: list[str]) -> str:
-    """One space, if that gives rows of one length where runs of spaces do not: cells are empty."""
-    single, runs = ({len(row) for row in split(lines, d)[1:] if any(row)} for d in (" ", BLANKS))
-    return " " if len(single) == 1 < len(runs) else BLANKS
+class _Row(NamedTuple):
+    """A row's cells as text, and how many are filled; of its first, how many are of each kind."""
 
-
-def find_delimiter(lines: list[str]) -> str:
-    """Of the usual delimiters in most lines, the one that leaves the most text as numbers."""
-    filled = [line.strip("\r\n ") for line in lines if line.strip()]
-    lines = [line[:2000] for line in filled[:60]]
-
-    def coverage(delimiter: str) -> int:
-        cells = (tidy(cell) for line in lines for cell in split([line], delimiter)[0])
-        return sum(len(cell) for cell in cells if is_number(cell))
-
-    candidates = [
-        mark for mark in ",;\t| " if 2 * sum(mark in line for line in filled) >= len(filled)
-    ]
-    return max(candidates, key=coverage, default=";")
+    cells: list[str]
+    n_filled: int
+    n_values: int
+    n_words: int
 
 
 def find_layout(grid: Grid, options: ReadOptions, default_decimal: str = ".") -> Layout:
     """From the first rows of a sheet or a text file."""
-    rows = [[tidy(cell) for cell in row] for row in grid]
-    filled = [sum(map(bool, row)) for row in rows]
-    if not any(filled):
+    rows = _classified(grid, options)
+    if not any(row.n_filled for row in rows):
         raise ValueError("The file is empty.")
-    header = (
-        _find_header(rows, filled, options) if options.header_row is None else options.header_row
-    )
+    header = _find_header(rows, options) if options.header_row is None else options.header_row
     if not 0 <= header <= len(rows):
         raise ValueError(f"header_row must be from 0 (no header) to {len(rows)}; got {header}.")
-    body = [row for row in rows[header:] if any(row)]
+    n_wording_rows = _count_wording_rows(rows[header:]) if header else 0
+    skip = header + n_wording_rows
+    body = [row.cells for row in rows[skip:] if row.n_filled]
     if not body:
         raise ValueError("The file has a header but no rows of values.")
+    sample = [cell for row in grid[skip:] for cell in row[:SAMPLE_COLUMNS] if isinstance(cell, str)]
+    decimal = options.decimal or find_decimal(sample, default_decimal)
+    return Layout(
+        names=_names(rows[header - 1].cells if header else None, body, options),
+        skip=skip,
+        decimal=decimal,
+        has_decimal_commas=decimal == "," and any("," in c and is_number(tidy(c)) for c in sample),
+        n_wording_rows=n_wording_rows,
+    )
+
+
+def _classified(grid: Grid, options: ReadOptions) -> list[_Row]:
+    worded_values = {*TRUTH_VALUES, *options.answer_values}
+
+    @cache
+    def kind(text: str) -> str:
+        if is_number(text) or text.lower() in worded_values:
+            return "value"
+        return "missing" if is_missing(text) else "word"
+
+    rows = []
+    for row in grid:
+        cells = list(map(tidy, row))
+        kinds = Counter(map(kind, cells[:SAMPLE_COLUMNS]))
+        rows.append(_Row(cells, len(cells) - cells.count(""), kinds["value"], kinds["word"]))
+    return rows
+
+
+def _names(header: list[str] | None, body: list[list[str]], options: ReadOptions) -> list[str]:
     widths = Counter(map(len, body))
     width = max(widths) if options.n_obs else widths.most_common(1)[0][0]
-    names = [tidy(name).lstrip("\ufeff") for name in rows[header - 1]] if header else []
-    if not header:
-        names = [f"V{j + 1}" for j in range(width)]
-    elif width == len(names) + 1 and any(row[-1] for row in body if len(row) == width):
+    if header is None:
+        return [f"V{j + 1}" for j in range(width)]
+    names = [name.lstrip("\ufeff") for name in header]
+    if width == len(names) + 1 and any(row[-1] for row in body if len(row) == width):
         labels = [row[0] for row in body]
         if width == 2 or len(set(labels)) < len(labels):
             raise ValueError(
@@ -99,42 +109,61 @@ def find_layout(grid: Grid, options: ReadOptions, default_decimal: str = ".") ->
                 "are decimal marks, pass --delimiter ';' (delimiter= in Python)."
             )
         names = ["", *names]  # as R's write.table leaves the row names
-    names += [""] * (width - len(names))
-    cells = chain.from_iterable(row[:200] for row in grid[header:])
-    return Layout(names, header, options.decimal or find_decimal(cells, default_decimal))
+    return names + [""] * (width - len(names))
 
 
-def _find_header(rows: Grid, filled: list[int], options: ReadOptions) -> int:
+def _count_wording_rows(rows: list[_Row]) -> int:
+    """How many of the rows below the header hold the questions' wording, and not answers.
+
+    Unlike a row of answers in words, such a row has a text of its own in most columns.
+    """
+    for i, row in enumerate(rows[: MOST_WORDING_ROWS + 1]):
+        later = {cell for other in rows[i + 1 :] for cell in other.cells[:SAMPLE_COLUMNS]}
+        cells = row.cells[:SAMPLE_COLUMNS]
+        own = {cell for cell in cells if cell not in later and re.search(r"[^\W\d]", cell)}
+        if row.n_values or len(own) < 2 or 2 * len(own) <= len(cells):
+            return i
+    return 0
+
+
+def _find_header(rows: list[_Row], options: ReadOptions) -> int:
     """The header's row number, from 1: the fullest row of words before the values start."""
-    wide = [2 * count > max(filled) for count in filled]
-    words = [sum(not (is_number(c) or is_missing(c)) for c in row[:200]) for row in rows]
-    numbers = [sum(map(is_number, row[:200])) for row in rows]
-    typical = Counter(w for w, n in zip(words, numbers) if n).most_common(1)
-    if not typical:
-        raise ValueError("The file has no numbers. Check --delimiter (delimiter= in Python).")
-
-    def holds_values(i: int) -> bool:
-        # A header with some numeric names still has more words than the rows below it.
-        below_words = any(wide[j] and words[j] > words[i] for j in range(i))
-        in_table = any(wide[: i + 1]) or options.n_obs
-        return bool(numbers[i] and in_table and (words[i] <= typical[0][0] or below_words))
-
-    first = next(filter(holds_values, range(len(rows))), None)
-    if first is None:
-        raise ValueError("Found no table. Give its --header-row (header_row= in Python).")
-    above = [i for i in range(first) if wide[i]]
-    if above:
+    most_filled = max(row.n_filled for row in rows)
+    wide = [i for i, row in enumerate(rows) if 2 * row.n_filled > most_filled]
+    if not any(row.n_values for row in rows[wide[0] :]):  # the answers may all be in words
+        return wide[0] + 1
+    first = _first_row_of_values(rows, wide, is_matrix=options.n_obs is not None)
+    if above := [i for i in wide if i < first]:
         # Of equally full rows, one that an empty row sets apart is a title.
-        return 1 + max(above, key=lambda i: (filled[i], filled[i + 1] > 0, -i))
-    numbered = [cell for cell in rows[first] if cell]
-    from_zero, from_one = (numbered == [str(j + a) for j in range(len(numbered))] for a in (0, 1))
-    if options.n_obs and (from_zero or from_one) and sum(map(bool, filled[first:])) > len(numbered):
-        return first + 1  # a matrix with numbered columns
-    if from_zero and (len(numbered) > 3 or not rows[first][0]):  # as pandas writes an array
+        return 1 + max(above, key=lambda i: (rows[i].n_filled, rows[i + 1].n_filled > 0, -i))
+    return _header_of_numbers(rows, first, is_matrix=options.n_obs is not None)
+
+
+def _first_row_of_values(rows: list[_Row], wide: list[int], is_matrix: bool) -> int:
+    usual_words = Counter(row.n_words for row in rows if row.n_values).most_common(1)[0][0]
+    for i, row in enumerate(rows):
+        is_in_table = i >= wide[0] or is_matrix  # a triangle's first rows are narrow
+        # A header with some numeric names still has more words than the rows below it.
+        is_below_words = any(rows[j].n_words > row.n_words for j in wide if j < i)
+        if row.n_values and is_in_table and (row.n_words <= usual_words or is_below_words):
+            return i
+    raise ValueError("Found no table. Give its --header-row (header_row= in Python).")
+
+
+def _header_of_numbers(rows: list[_Row], first: int, is_matrix: bool) -> int:
+    """The header's row number, or 0 for none, where no row of words comes before the values."""
+    cells = rows[first].cells
+    numbers = [cell for cell in cells if cell]
+    counts_from_zero = numbers == [str(j) for j in range(len(numbers))]
+    counts_from_one = numbers == [str(j + 1) for j in range(len(numbers))]
+    has_spare_row = sum(row.n_filled > 0 for row in rows[first:]) > len(numbers)
+    if is_matrix and (counts_from_zero or counts_from_one) and has_spare_row:
         return first + 1
-    if first and filled[first - 1] == 1 and len(rows[first]) == 2:  # one column, split in two?
+    if counts_from_zero and (len(numbers) > 3 or not cells[0]):  # as pandas writes an array
+        return first + 1
+    if first and rows[first - 1].n_filled == 1 and len(cells) == 2:  # one column, split in two?
         return first
-    if options.n_obs and first == 0:
+    if is_matrix and first == 0:
         return 0
     raise ValueError(
         f"Row {first + 1} holds numbers, so it could be values or column names. Pass --header-row 0"

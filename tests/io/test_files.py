@@ -4,8 +4,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 import fa_pymc as fa
-from fa_pymc.io import files
-from fa_pymc.io.layout import ReadOptions
+from fa_pymc.io import files, opening
+from fa_pymc.io.formats import text as text_format
+from fa_pymc.io.options import ReadOptions
 from tests.helpers import HS
 
 CLEAN = (HS.iloc[:40, :4] - 3).round(3).rename(columns={"x1": "âge ü"})
@@ -146,7 +147,7 @@ def test_matrices(read, text, names):
 
 @pytest.mark.parametrize("suffix", ["csv", "parquet"])
 def test_streaming_gives_the_same_moments(tmp_path, monkeypatch, suffix):
-    monkeypatch.setattr(files, "CHUNK_CELLS", 100)
+    monkeypatch.setattr(opening, "CHUNK_CELLS", 100)
     getattr(HS, f"to_{suffix}")(path := tmp_path / f"data.{suffix}")
     source = files.read_source(path, ReadOptions())
     assert source.rows is None
@@ -156,8 +157,8 @@ def test_streaming_gives_the_same_moments(tmp_path, monkeypatch, suffix):
 @pytest.mark.parametrize("row", [199, 200, 201])
 @pytest.mark.parametrize("bad", ["1,2,3,4,5,6,7,8,oops", "1,2,3,4,5,6,7,8,9,10,11"])
 def test_a_fault_in_a_later_chunk_is_found(read, monkeypatch, row, bad):
-    monkeypatch.setattr(files, "CHUNK_CELLS", 100)
-    monkeypatch.setattr(files, "SAMPLE_LINES", 50)
+    monkeypatch.setattr(opening, "CHUNK_CELLS", 100)
+    monkeypatch.setattr(text_format, "SAMPLE_LINES", 50)
     lines = HS.to_csv(index=False).splitlines()
     lines[row] = bad
     with pytest.raises(ValueError, match=f"line {row + 1}"):

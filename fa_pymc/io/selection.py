@@ -1,0 +1,66 @@
+"""Lists of columns as users write them: a,b,c and first:last."""
+
+import shlex
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from itertools import groupby
+
+from fa_pymc.display import listing, visible
+from fa_pymc.io.options import ReadOptions
+
+
+def chosen(names: list[str], options: ReadOptions) -> list[int]:
+    """The positions of the candidate variables, in the order asked for."""
+    wanted = range(len(names)) if options.columns is None else locate(options.columns, names)
+    unwanted = {*locate(options.exclude, names), *locate(options.keep, names)}
+    return [j for j in wanted if j not in unwanted]
+
+
+def locate(entries: Iterable[str], names: list[str]) -> list[int]:
+    """The positions of these columns. A column's own name is never taken for a list or a range."""
+    places = defaultdict(list)
+    for j, name in enumerate(names):
+        places[name].append(j)
+    positions, unknown = [], []
+    for part in split_lists(entries, names):
+        if part in places:
+            positions += places[part]
+        elif ends := _ends_of_range(part, places):
+            positions += range(ends[0], ends[1] + 1)
+        else:
+            unknown.append(part)
+    if unknown:
+        raise ValueError(
+            f"The file has no column {listing(unknown)}; it has {listing(filter(None, names))}."
+        )
+    return list(dict.fromkeys(positions))
+
+
+def split_lists(entries: Iterable[str], names: list[str]) -> list[str]:
+    known, parts = set(names), []
+    for entry in entries:
+        parts += [entry] if entry in known else [part.strip() for part in entry.split(",")]
+    return parts
+
+
+def _ends_of_range(text: str, places: dict[str, list[int]]) -> tuple[int, int] | None:
+    for colon in (i for i, character in enumerate(text) if character == ":"):
+        first, last = text[:colon].strip(), text[colon + 1 :].strip()
+        if first and last and first in places and last in places:
+            if places[first][0] > places[last][-1]:
+                raise ValueError(
+                    f"The range {visible(text)} runs backward. Write {visible(f'{last}:{first}')}."
+                )
+            return places[first][0], places[last][-1]
+    return None
+
+
+def columns_option(positions: Sequence[int], names: list[str]) -> str:
+    """The --columns option that selects these columns, ready to paste into a shell."""
+    parts = []
+    for _, pairs in groupby(enumerate(positions), key=lambda pair: pair[1] - pair[0]):
+        run = [names[j] for _, j in pairs]
+        is_range = len(run) > 2 and "," not in run[0] + run[-1]
+        parts += [f"{run[0]}:{run[-1]}"] if is_range else run
+    entries = parts if any("," in part for part in parts) else [",".join(parts)]
+    return " ".join(f"--columns {visible(shlex.quote(entry))}" for entry in entries)

@@ -1,0 +1,98 @@
+"""What a survey export holds beside its items: background questions, and answers in words."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+
+from fa_pymc.data.arrays import Array
+from fa_pymc.data.screening.codes import MOST_LEVELS
+from fa_pymc.display import listing, visible
+from fa_pymc.io.roles import is_identifier_name
+
+FEWEST_ITEMS = 3  # of a battery
+FAR_BEYOND_SCALE = 3  # times its highest answer
+
+_BACKGROUND_WORDS = re.compile(
+    r"age(yr|mo|years?|months?|group|grp|cat)?s?|alter|edad|leeftijd|yob|birth(year)?|byear|"
+    r"sex[eo]?|gender|geschlecht|g[eé]nero|geslacht|(fe)?male|"
+    r"grade|class|klasse|school|edu|educ|education|bildung|income|race|ethnicity|marital|country|"
+    r"duration|dauer|elapsed|(total|test|completion)?time|timestamp|seconds|minutes|"
+    r"progress|status|finished|consent|latitude|longitude|(post|zip)code|zip|weight"
+)
+
+
+def find_background(table: pd.DataFrame) -> list[str]:
+    """The columns that look like age, sex, duration or an id, if most others form a battery.
+
+    A battery's items have numbered names, or share one answer scale.
+    """
+    names, values = list(table.columns), table.to_numpy()
+    if not len(values):
+        return []
+    is_numbered = _is_numbered(names)
+    is_on_scale, is_off_scale = _against_answer_scale(values)
+    is_background = np.zeros(len(names), dtype=bool)
+    for j, name in enumerate(names):
+        if is_numbered[j]:
+            continue
+        if is_on_scale[j]:  # it may be an item, such as "class_enjoyable"
+            is_background[j] = bool(_BACKGROUND_WORDS.fullmatch(name.lower()))
+        else:
+            is_background[j] = is_off_scale[j] or is_background_name(name)
+    n_items = np.sum((is_numbered | is_on_scale) & ~is_background)
+    # Numbered questions include those about age, which then stand out by their values alone.
+    if 3 * is_on_scale.sum() >= 2 * len(names):
+        is_background |= is_off_scale & (np.fmax.reduce(values) > MOST_LEVELS)
+    if n_items < FEWEST_ITEMS or 2 * n_items <= np.sum(~is_background):
+        return []
+    return [name for name, is_flagged in zip(names, is_background) if is_flagged]
+
+
+def is_background_name(name: str) -> bool:
+    words = re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
+    return is_identifier_name(name) or any(map(_BACKGROUND_WORDS.fullmatch, words))
+
+
+def _is_numbered(names: Sequence[str]) -> Array:
+    """Whether each name is one of several that differ only in their numbers, as x1, x2, x3."""
+    stems = [re.sub(r"\d+", "#", name) for name in names]
+    sizes = Counter(stems)
+    return np.array(["#" in stem and sizes[stem] >= FEWEST_ITEMS for stem in stems])
+
+
+def _against_answer_scale(values: Array) -> tuple[Array, Array]:
+    """Which columns are on the answer scale that most share, and which are plainly not (p,)."""
+    low, high = np.fmin.reduce(values), np.fmax.reduce(values)
+    is_whole = ((values == np.round(values)) | np.isnan(values)).all(axis=0) & np.isfinite(low)
+    is_scale = is_whole & (low < high) & (high < low + MOST_LEVELS)
+    nothing = np.zeros(len(low), dtype=bool)
+    if not is_scale.any():
+        return nothing, nothing
+    (bottom, top), n_spanning = Counter(zip(low[is_scale], high[is_scale])).most_common(1)[0]
+    is_on_scale = is_scale & (low >= bottom) & (high <= top)
+    if n_spanning < FEWEST_ITEMS or 2 * n_spanning <= len(low):
+        return is_on_scale & (n_spanning >= FEWEST_ITEMS), nothing
+    is_binary = is_scale & (high == low + 1) & (top > bottom + 2)
+    is_far = is_whole & (high > FAR_BEYOND_SCALE * top) & (high > MOST_LEVELS)
+    return is_on_scale & ~is_binary, is_binary | is_far
+
+
+def check_worded_answers(words: Mapping[str, pd.Series], variables: Sequence[str]) -> None:
+    """Raise if text columns share a few words, and outnumber the items that are in numbers."""
+    vocabularies = {name: set(cells) for name, cells in words.items()}
+    few = {name: used for name, used in vocabularies.items() if 2 <= len(used) <= MOST_LEVELS + 2}
+    usage = Counter(word for used in few.values() for word in used)
+    items = [name for name, used in few.items() if 2 * sum(usage[w] > 1 for w in used) > len(used)]
+    n_numeric = sum(not is_background_name(name) for name in variables)
+    if len(items) < 2 or len(items) < n_numeric:
+        return
+    answers = sorted({word for name in items for word in few[name]})
+    raise ValueError(
+        f"Columns {listing(items)} hold answers in words: {listing(map(repr, answers), 30)}. "
+        "List them from the lowest to the highest with --answers 'lowest,...,highest' (answers= in "
+        "Python), and declare any that is no answer with --missing. If these columns are not "
+        f"items, choose others with --columns, or --exclude {visible(items[0])},..."
+    )
