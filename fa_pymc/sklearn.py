@@ -1,5 +1,6 @@
 """A scikit-learn estimator. It needs the `sklearn` extra."""
 
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -9,13 +10,15 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fa_pymc.core.gaussian.rows import terms_at
 from fa_pymc.core.rotation.criteria import Rotation
-from fa_pymc.data.arrays import Array
+from fa_pymc.data.arrays import Array, as_frame
+from fa_pymc.data.screening.declare import declare_real
+from fa_pymc.data.screening.excerpt import declared_real
 from fa_pymc.spec.priors import Priors
 from fa_pymc.workflow.fitting.fit import fit
 
 
 class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
-    """`fa_pymc.fit` as a transformer. NaN is integrated out.
+    """`fa_pymc.fit` as a transformer. NaN and masked cells are integrated out.
 
     Parameters
     ----------
@@ -23,11 +26,17 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         As in `fit`.
     scores : {"regression", "bartlett"}
         What `transform` returns.
+    real : sequence of numbers
+        Values that look like missing-value codes, but are not.
 
     Attributes
     ----------
     fit_ : Fit
     components_ : array (k, p)
+        Loadings W on uncorrelated factors, so that Σ = WᵀW + diag(`noise_variance_`), as in
+        scikit-learn. W is Λᵀ, except after an oblique rotation, where it is (ΛΦ^½)ᵀ.
+    loadings_, factor_correlation_ : arrays (p, k) and (k, k)
+        Λ and Φ: those of the factors that `transform` scores.
     noise_variance_, mean_ : array (p,)
     """
 
@@ -40,6 +49,7 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         min_uniqueness: float = 1e-6,
         scores: str = "regression",
         random_seed: int = 0,
+        real: Sequence[float] = (),
     ) -> None:
         self.n_factors = n_factors
         self.rotation = rotation
@@ -47,14 +57,27 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         self.min_uniqueness = min_uniqueness
         self.scores = scores
         self.random_seed = random_seed
+        self.real = real
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Fit to rows (n, p)."""
-        rows = validate_data(self, X, ensure_all_finite="allow-nan", ensure_min_samples=2)
+        rows = validate_data(
+            self, _unmasked(X), ensure_all_finite="allow-nan", ensure_min_samples=2
+        )
         frame = pd.DataFrame(rows, columns=getattr(self, "feature_names_in_", None), copy=False)
-        options = {key: value for key, value in self.get_params().items() if key != "scores"}
-        self.fit_ = fit(frame, **options)
-        self.components_ = self.fit_.loadings.to_numpy().T
+        if real := [*self.real, *declared_real(X)]:
+            frame = declare_real(frame, real)
+        self.fit_ = fit(
+            frame,
+            self.n_factors,
+            rotation=self.rotation,
+            priors=self.priors,
+            min_uniqueness=self.min_uniqueness,
+            random_seed=self.random_seed,
+        )
+        self.loadings_ = self.fit_.loadings.to_numpy()
+        self.factor_correlation_ = self.fit_.factor_correlation.to_numpy()
+        self.components_ = (self.loadings_ @ _square_root(self.factor_correlation_)).T
         self.noise_variance_ = self.fit_.uniquenesses.to_numpy()
         self.mean_ = self.fit_.mean.to_numpy()
         self._n_features_out = self.n_factors
@@ -73,11 +96,29 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         """The mean log-likelihood per row."""
         return float(np.mean(self.score_samples(X)))
 
+    def get_covariance(self) -> Array:
+        """Σ (p, p)."""
+        check_is_fitted(self)
+        return self.components_.T @ self.components_ + np.diag(self.noise_variance_)
+
     def _rows(self, X: Any) -> Array:
         check_is_fitted(self)
-        return validate_data(self, X, reset=False, dtype=float, ensure_all_finite="allow-nan")
+        return validate_data(
+            self, _unmasked(X), reset=False, dtype=float, ensure_all_finite="allow-nan"
+        )
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
         return tags
+
+
+def _unmasked(X: Any) -> Any:
+    """With NaN in masked cells, whose hidden values scikit-learn would take for data."""
+    return np.ma.filled(X.astype(float), np.nan) if np.ma.isMaskedArray(X) else as_frame(X)
+
+
+def _square_root(correlation: Array) -> Array:
+    """The symmetric root, which keeps each uncorrelated factor nearest to its correlated one."""
+    spectrum, vectors = np.linalg.eigh(correlation)
+    return (vectors * np.sqrt(spectrum.clip(0))) @ vectors.T

@@ -92,6 +92,11 @@ class ColumnReader:
         answers = self.options.answer_values
         for i in np.flatnonzero(~is_numeric):
             j = int(positions[i])
+            if self.layout.unusable.get(j) == roles.LISTS:
+                raise ValueError(
+                    f"Column {visible(self.layout.label(j))} holds lists. Give each of their "
+                    "entries a column of its own, or leave it out."
+                )
             values[:, i], found = to_numbers(chunk[j], self.layout.decimal, answers)
             for code in self.codes:
                 found = code.without_words(found, j)
@@ -128,7 +133,7 @@ class ColumnReader:
         found = [
             j
             for j, name in enumerate(self.layout.names)
-            if self.roles.get(j) not in (roles.VARIABLE, roles.BLANK, "lists")
+            if self.roles.get(j) not in (roles.VARIABLE, roles.BLANK, roles.LISTS)
             and (self.roles.get(j) == roles.ROW_NUMBERS or roles.is_identifier_name(name))
             and chunk[j].map(tidy).nunique() > len(chunk) / 2
         ]

@@ -17,6 +17,7 @@ from fa_pymc.io.writing import replacing
 
 MARKER = "fa_pymc_sealed_with_sha256"
 DIGEST_LENGTH = 64
+HDF5_SIGNATURE = b"\x89HDF"
 
 
 def write_sealed(tree: xr.DataTree, path: str | os.PathLike[str]) -> None:
@@ -37,7 +38,7 @@ def read_tree(path: str | os.PathLike[str]) -> tuple[xr.DataTree, bool]:
     """The file's tree, in memory, and whether it was sealed. A broken seal is a ValueError."""
     content = Path(path).read_bytes()
     is_sealed = MARKER.encode() in content
-    if is_sealed and _digest(memoryview(content)[:-DIGEST_LENGTH]) != content[-DIGEST_LENGTH:]:
+    if is_sealed and not _matches_its_digest(content):
         raise ValueError(f"{path} is damaged, or was changed after it was saved; use another copy.")
     try:
         tree = xr.load_datatree(io.BytesIO(content), engine="h5netcdf")
@@ -48,6 +49,18 @@ def read_tree(path: str | os.PathLike[str]) -> tuple[xr.DataTree, bool]:
         for variable in node.variables.values():
             variable.encoding.clear()
     return tree, is_sealed
+
+
+def is_as_saved(path: Path) -> bool:
+    """Whether this package saved the file, and no change to it shows. It is not parsed."""
+    content = path.read_bytes()
+    if MARKER.encode() in content:
+        return _matches_its_digest(content)
+    return content.startswith(HDF5_SIGNATURE) and b"fa_pymc_format" in content
+
+
+def _matches_its_digest(content: bytes) -> bool:
+    return _digest(memoryview(content)[:-DIGEST_LENGTH]) == content[-DIGEST_LENGTH:]
 
 
 def _digest(content: memoryview) -> bytes:

@@ -10,6 +10,7 @@ from fa_pymc.io.cells import is_number_like
 
 VARIABLE, TEXT, ROW_NUMBERS = "variable", "text", "row numbers"
 BLANK = "blank"  # no name and no values, as after a trailing delimiter
+LISTS = "lists"
 EMPTY = "empty"  # a name, but no values in the whole file
 
 _ALWAYS_IDENTIFIER = re.compile(r"(?i)id|.*[\s_.]id|unnamed: ?\d+|\.\.\.\d+|")

@@ -15,7 +15,7 @@ from fa_pymc.workflow.selection.compare import ParallelAnalysis
 
 def source_sentences(source: Source) -> list[str]:
     left_out = [describe_left_out(source.left_out)] if source.left_out else []
-    return [f"Data: {source.moments.describe()}.", *left_out]
+    return [f"Data: {source.moments.describe()}.", *source.notes, *left_out]
 
 
 def source_facts(source: Source) -> dict[str, Any]:

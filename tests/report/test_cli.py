@@ -1,5 +1,6 @@
 import csv
 import json
+import re
 import shutil
 import signal
 import subprocess
@@ -7,15 +8,18 @@ import sys
 import warnings
 from pathlib import Path
 
+import numpy as np
 import openpyxl
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from playwright.sync_api import sync_playwright
 
 import fa_pymc as fa
 from fa_pymc import cli
+from fa_pymc.cli.outputs import Outputs
 from fa_pymc.workflow.verification import result as verification
-from tests.helpers import HS
+from tests.helpers import BFI, HS
 
 COMMAND = str(Path(sys.executable).with_name("fa-pymc"))
 NAMES = ["<b>", "[red]", "$x$", "=1+1", "<script>alert(1)</script>", ":smile:", r"$\oops$"]
@@ -166,3 +170,87 @@ def test_ctrl_c_leaves_no_traceback_and_no_file(tmp_path):
         assert "Traceback" not in process.stderr.read()
     assert process.returncode == 130
     assert not list(tmp_path.iterdir())
+
+
+def test_a_raw_survey_export(run, tmp_path):
+    n = len(BFI)
+    export = pd.DataFrame(
+        {
+            "StartDate": "2020-01-01 10:00:00",
+            "Duration (in seconds)": np.arange(n) ** 2 % 900 + 60,
+            "Finished": True,
+            "ResponseId": [f"R_{i:x}q" for i in range(n)],
+            "RecipientEmail": np.nan,
+            "caseid": np.arange(n) * 3 + 61617,
+            **BFI.fillna(-99).astype(int),
+            "gender": np.arange(n) % 2 + 1,
+            "age": np.arange(n) % 50 + 18,
+        }
+    )
+    wording = [[f"How well does\n{name}, fit you?" for name in export]]
+    wording.append([f'{{"ImportId":"QID{j}"}}' for j in range(export.shape[1])])
+    path = tmp_path / "export.csv"
+    pd.concat([pd.DataFrame(wording, columns=export.columns), export]).to_csv(path, index=False)
+
+    code, _, err = run("analyze", path, "-k", 5)
+    assert code == 2
+    assert "Duration (in seconds), Finished, caseid, gender and age." in err
+    remedy = (
+        re.search(r"--columns \S+", err)[0].split() + re.search(r"--missing \S+", err)[0].split()
+    )
+    assert remedy == ["--columns", "A1:O5", "--missing", "-99"]
+    assert "Skipped 2 rows of wording" in run("fit", path, "-k", 5, *remedy)[1]
+
+    code, out, _ = run("analyze", path, "-k", 5, *remedy, "--json", "--draws", 200, "--chains", 2)
+    facts = json.loads(out)
+    assert (code, facts["n_obs"], facts["n_missing_cells"]) == (0, 2800, 508)
+    assert_allclose(facts["log_likelihood"], fa.fit(BFI, 5).log_likelihood)
+    assert round(facts["indices"]["rmsea"], 3) == 0.055
+    loadings = pd.DataFrame(facts["standardized_loadings"])
+    loadings = loadings if len(loadings) == 25 else loadings.T
+    strongest = (loadings**2).groupby(lambda item: item[0]).sum().idxmax(axis=1)
+    assert strongest.nunique() == 5
+
+
+@pytest.mark.parametrize(
+    "option, name", [("--export", "a.csv"), ("--export", "a.xlsx"), ("--save", "a.nc")]
+)
+def test_only_our_own_files_are_replaced_unasked(run, table, tmp_path, option, name):
+    (path := tmp_path / name).write_text("a,b\n1,2\n")
+    command = "fit", table, "-k", 1, option, path
+    code, out, err = run(*command)
+    assert (code, out, path.read_text()) == (2, "", "a,b\n1,2\n")
+    assert "--overwrite" in err
+    assert run(*command, "--overwrite")[0] == 0
+    assert run(*command)[0] == 0
+    path.chmod(0o444)
+    assert "read-only" in run(*command, "--overwrite")[2]
+
+
+def test_an_export_with_a_sheet_added_is_no_longer_ours(run, table, tmp_path):
+    command = "fit", table, "-k", 1, "--export", tmp_path / "book.xlsx"
+    run(*command)
+    with pd.ExcelWriter(tmp_path / "book.xlsx", mode="a") as writer:
+        HS.to_excel(writer, sheet_name="data")
+    assert "--overwrite" in run(*command)[2]
+
+
+def test_a_page_is_known_as_ours(analysis, table):
+    Outputs(report=table.with_suffix(".html")).check(None, overwrite=False)
+    with pytest.raises(ValueError, match="--overwrite"):
+        Outputs(report=table).check(None, overwrite=False)
+
+
+def test_a_failed_write_loses_neither_the_results_nor_the_old_file(table, tmp_path, hs_fit):
+    fa.save(hs_fit, path := tmp_path / "fit.nc")
+    old = path.read_bytes()
+    script = (
+        "from resource import RLIMIT_FSIZE, setrlimit; from fa_pymc.cli import main;"
+        "setrlimit(RLIMIT_FSIZE, (4096, 4096)); main()"
+    )
+    command = [sys.executable, "-B", "-c", script, "fit", table, "-k", "3", "--save", path]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert (done.returncode, done.stderr.count("\n")) == (2, 1)
+    assert "fit.nc was not written" in done.stderr
+    assert "-3706.5405" in done.stdout
+    assert [file.read_bytes() for file in tmp_path.iterdir()] == [old]

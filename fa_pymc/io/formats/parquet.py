@@ -9,6 +9,7 @@ import pyarrow as pa
 from pyarrow import dataset, parquet
 
 from fa_pymc.display import visible
+from fa_pymc.io import roles
 from fa_pymc.io.layout import Cells, Layout
 from fa_pymc.io.options import ReadOptions
 
@@ -33,9 +34,9 @@ def open_parquet(path: Path, options: ReadOptions, chunk_cells: int) -> Cells:
         if name not in types:
             unusable[j] = "folder names"
         elif name in index:
-            unusable[j] = "row numbers"
+            unusable[j] = roles.ROW_NUMBERS
         elif pa.types.is_nested(types[name]):
-            unusable[j] = "lists"
+            unusable[j] = roles.LISTS
     layout = Layout(names, decimal=options.decimal or ".", unusable=unusable)
     return Cells(layout, _chunks(parts, names, max(chunk_cells // max(len(names), 1), 100)))
 

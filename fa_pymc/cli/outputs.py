@@ -1,0 +1,98 @@
+"""The files that a command writes: checked before the work, and never at its results' cost."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, NoReturn
+
+import typer
+
+import fa_pymc as fa
+from fa_pymc.cli.console import BAD_INPUT, CHECK_FAILED, DONE, print_document, print_error
+from fa_pymc.io.writing import check_writable
+from fa_pymc.report import export as exports
+from fa_pymc.report.document import Document
+
+PAGE_FOOTER = b"<footer>Made with fa_pymc "
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """Where the loadings, the saved result and the page go, if they are wanted."""
+
+    export: Path | None = None
+    save: Path | None = None
+    report: Path | None = None
+
+    def check(self, source: Path | None, overwrite: bool) -> None:
+        """Before the work, so that none of it is lost to a bad path."""
+        wanted = [(self.export, exports.is_export), (self.save, _is_saved), (self.report, _is_page)]
+        check_distinct([path for path, _ in wanted if path is not None], source)
+        if self.export is not None and self.export.suffix.lower() not in exports.SUFFIXES:
+            raise ValueError(f"--export must end in .csv or .xlsx; got {self.export.name}.")
+        for path, is_ours in wanted:
+            if path is not None:
+                check_replaceable(path, is_ours, overwrite)
+
+    def finish(
+        self, document: Document, as_json: bool, fit: Any = None, result: Any = None
+    ) -> NoReturn:
+        """Write the files, print the results whether or not that worked, and exit."""
+        failures = []
+        for write, content, path in [
+            (fa.save, result, self.save),
+            (exports.export, fit, self.export),
+            (_write_page, document, self.report),
+        ]:
+            if path is None:
+                continue
+            try:
+                write(content, path)
+            except (OSError, ValueError) as error:
+                cause = getattr(error, "strerror", None) or error
+                failures.append(f"{path} was not written: {cause}")
+        print_document(document, as_json)
+        for failure in failures:
+            print_error(failure)
+        if failures:
+            raise typer.Exit(BAD_INPUT)
+        raise typer.Exit(DONE if document.ok else CHECK_FAILED)
+
+
+def check_distinct(paths: Sequence[Path], source: Path | None) -> None:
+    """No output may be another, or the data, or lie in a folder of data."""
+    targets = [check_writable(path) for path in paths]
+    hits_data = source is not None and any(t.is_relative_to(source.resolve()) for t in targets)
+    if hits_data or len(set(targets)) < len(targets):
+        raise ValueError(
+            "An output would overwrite the data or another output. Choose another name."
+        )
+
+
+def check_replaceable(path: Path, is_ours: Callable[[Path], bool], overwrite: bool) -> None:
+    if path.exists() and path.stat().st_size and not (overwrite or is_ours(path)):
+        raise ValueError(
+            f"{path} exists, and is not as fa-pymc wrote it. Choose another name, or add "
+            "--overwrite to replace the whole file."
+        )
+    try:  # permissions do not tell everything
+        TemporaryDirectory(dir=path.resolve().parent, prefix=".writing-").cleanup()
+    except OSError as error:
+        raise ValueError(f"Cannot write {path}: {error.strerror}. Choose another folder.") from None
+
+
+def _is_saved(path: Path) -> bool:
+    from fa_pymc.io.netcdf import is_as_saved
+
+    return is_as_saved(path)
+
+
+def _is_page(path: Path) -> bool:
+    return PAGE_FOOTER in path.read_bytes()
+
+
+def _write_page(document: Document, path: Path) -> None:
+    from fa_pymc.report.page import write_page  # it loads Matplotlib
+
+    write_page(document, path)
