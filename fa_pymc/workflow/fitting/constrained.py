@@ -81,7 +81,7 @@ class ConstrainedFit(Fit):
         """The cells (..., cells) at θ near this fit's, with the same choice of signs."""
         return self.problem.scaling.stated_values(theta) * self._signs
 
-    def sampling_error(self) -> SamplingError:
+    def sampling_error(self, robust: bool) -> SamplingError:
         """Whatever lies on the boundary is held there."""
         problem, is_complete = self.problem, self.problem.data.is_complete
         return SamplingError.from_information(

@@ -105,7 +105,7 @@ class ExploratoryFit(Fit):
             ]
         )
 
-    def sampling_error(self) -> SamplingError:
+    def sampling_error(self, robust: bool) -> SamplingError:
         """Uniquenesses on the floor are held there."""
         data, size = self.problem.data, self.point.ravel().size
         held = self.point.loadings.size + np.flatnonzero(self.problem.on_floor(self.point))

@@ -21,9 +21,9 @@ if TYPE_CHECKING:
 MODIFIABLE_VARIABLES = 500  # their pairs are already 125,000 candidates
 
 
-def estimates_table(fit: "Fit", prob: float) -> pd.DataFrame:
+def estimates_table(fit: "Fit", robust: bool, prob: float) -> pd.DataFrame:
     table, values = fit.stated, fit.values
-    errors = _cell_errors(fit)
+    errors = _cell_errors(fit, robust)
     lower, upper = wald_interval(values, errors, prob)
     frame = term_columns(table, table.cells).assign(
         estimate=values,
@@ -49,14 +49,14 @@ def term_columns(table: ParameterTable, cells: Cells) -> pd.DataFrame:
     return frame.assign(group=[labels[group] for group in cells.group])
 
 
-def _cell_errors(fit: "Fit") -> Array:
+def _cell_errors(fit: "Fit", robust: bool) -> Array:
     table, p = fit.stated, len(fit.names)
     if withholding.reason_for_none(fit):
         return np.where(table.is_free, np.nan, 0.0)
     op, group, row, column = table.cells
     units = unit_of(table.cells, standard_deviations(table, fit.values))
-    errors = fit.neighbours.errors(lambda values: values, units)
-    standardized = fit.neighbours.errors(lambda values: standardized_values(table, values))
+    errors = fit.neighbours(robust).errors(lambda values: values, units)
+    standardized = fit.neighbours(robust).errors(lambda values: standardized_values(table, values))
     doubts = withholding.find_doubts(fit, table.arrange(standardized).uniquenesses)
     invalid = withholding.is_useless(standardized) | (doubts.any[group, row] & (row < p))
     invalid |= table.cells.is_variance & doubts.on_floor[group, row]

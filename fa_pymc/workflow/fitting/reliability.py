@@ -19,7 +19,7 @@ from fa_pymc.workflow.labels import Labels
 LEAST_LOADING = 0.3  # standardised: an exploratory factor's items have their main loading above it
 
 
-def reliability(result: Any, prob: float = 0.95) -> pd.DataFrame:
+def reliability(result: Any, prob: float = 0.95, robust: bool = True) -> pd.DataFrame:
     """Omega and alpha for the sum of each factor's items, from a fit or a posterior.
 
     A factor's items are those that the model lets load on it; in an exploratory model, those
@@ -35,7 +35,7 @@ def reliability(result: Any, prob: float = 0.95) -> pd.DataFrame:
         `reversed` describe the sum.
     """
     if isinstance(result, Fit):
-        return _of_fit(result, as_probability(prob))
+        return _of_fit(result, as_probability(prob), robust)
     from fa_pymc.workflow.bayes.reliability import posterior_reliability
 
     return posterior_reliability(result, as_probability(prob))
@@ -95,7 +95,7 @@ class Sums:
         )
 
 
-def _of_fit(fit: Fit, prob: float) -> pd.DataFrame:
+def _of_fit(fit: Fit, prob: float, robust: bool) -> pd.DataFrame:
     table = fit.stated
     listed = table.arrange(np.where(table.is_cross_loading, 0, fit.values))
     sums = Sums.of(listed, fit.correlated, fit.model.is_exploratory)
@@ -109,7 +109,7 @@ def _of_fit(fit: Fit, prob: float) -> pd.DataFrame:
     def with_interval(estimate: Array, function: Callable[[Array], Array]) -> list[Array]:
         error = np.full_like(estimate, np.nan)
         if not withholding.reason_for_none(fit):
-            error = fit.neighbours.errors(function)
+            error = fit.neighbours(robust).errors(function)
         # Symmetric in log(1 − reliability), which keeps the interval under 1.
         shortfall = np.maximum(1 - estimate, np.finfo(float).eps)
         lower, upper = wald_interval(np.log(shortfall), error / shortfall, prob)

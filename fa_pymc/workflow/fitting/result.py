@@ -188,15 +188,15 @@ class Fit(display.Printable, ABC):
         """The same fit on the correlation scale of its own Σ."""
         other = replace(self, is_standardized=True)
         # What does not depend on the scale shown need not be computed again.
-        known = {"matrix", "matrices", "indices", "neighbours"} & vars(self).keys()
+        known = {"matrix", "matrices", "indices", "_neighbours"} & vars(self).keys()
         vars(other).update({name: vars(self)[name] for name in known})
         return other
 
-    def standard_errors(self) -> "standard_errors.StandardErrors":
+    def standard_errors(self, robust: bool = True) -> "standard_errors.StandardErrors":
         """From the information matrix, by the delta method; see `StandardErrors`."""
-        return standard_errors.from_information(self)
+        return standard_errors.from_information(self, robust)
 
-    def table(self, prob: float = 0.95) -> pd.DataFrame:
+    def table(self, robust: bool = True, prob: float = 0.95) -> pd.DataFrame:
         """One row per parameter, on the text's own scale, as in lavaan's `parameterEstimates`.
 
         The columns are `lhs`, `op`, `rhs`, `group`, `estimate`, `se`, `lower`, `upper` and
@@ -204,7 +204,7 @@ class Fit(display.Printable, ABC):
         error that is withheld is NaN: `standard_errors` says why. Intercepts (`~1`) are listed
         with missing cells, in groups, or if the text has any.
         """
-        return parameter_table.estimates_table(self, prob)
+        return parameter_table.estimates_table(self, robust, prob)
 
     def modification_indices(self, equalities: bool = False) -> pd.DataFrame:
         """What freeing each fixed parameter would gain, largest first.
@@ -320,16 +320,25 @@ class Fit(display.Printable, ABC):
         """The estimates of its cells."""
 
     @abstractmethod
-    def sampling_error(self) -> SamplingError:
+    def sampling_error(self, robust: bool) -> SamplingError:
         """The sampling distribution of the parameters that the solver had."""
+
+    def error_method(self, robust: bool) -> str:
+        """Where that comes from, to follow "Standard errors from"."""
+        return f"the {'expected' if self.problem.data.is_complete else 'observed'} information"
 
     @abstractmethod
     def neighbours_along(self, error: SamplingError) -> Neighbours:
         """How `values` move along its directions."""
 
+    def neighbours(self, robust: bool) -> Neighbours:
+        if robust not in self._neighbours:
+            self._neighbours[robust] = self.neighbours_along(self.sampling_error(robust))
+        return self._neighbours[robust]
+
     @cached_property
-    def neighbours(self) -> Neighbours:
-        return self.neighbours_along(self.sampling_error())
+    def _neighbours(self) -> dict[bool, Neighbours]:
+        return {}
 
     def __str__(self) -> str:
         return printing.brief(self)

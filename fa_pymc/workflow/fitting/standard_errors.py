@@ -165,15 +165,14 @@ def wald_interval(estimate: Array, error: Array, prob: float) -> tuple[Array, Ar
     return estimate - reach, estimate + reach
 
 
-def from_information(fit: "Fit") -> StandardErrors:
+def from_information(fit: "Fit", robust: bool) -> StandardErrors:
     """The information is the expected one for complete rows, and the observed one otherwise."""
     estimates = Estimates.of(fit.stated, fit.values)
-    kind = "expected" if fit.data.pooled.standardized.is_complete else "observed"
     if reason := withholding.reason_for_none(fit):
         errors = estimates.unflatten(np.full_like(estimates.flatten(), np.nan))
         withheld = [f"Withheld: {reason}."]
     else:
-        flat = fit.neighbours.errors(
+        flat = fit.neighbours(robust).errors(
             lambda values: Estimates.of(fit.stated, values).flatten(), estimates.units().flatten()
         )
         errors, withheld = withhold(fit, estimates.unflatten(flat))
@@ -181,7 +180,7 @@ def from_information(fit: "Fit") -> StandardErrors:
         labels=fit.labels,
         estimates=estimates.take(fit.shown_groups),
         errors=errors.take(fit.shown_groups),
-        method=f"the {kind} information",
+        method=fit.error_method(robust),
         withheld=tuple(withheld),
         is_standardized=fit.is_standardized,
     )
