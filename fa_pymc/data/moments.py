@@ -11,6 +11,7 @@ import pandas as pd
 from fa_pymc import display
 from fa_pymc.data.arrays import Array, Names, as_frame, as_integer, as_rows, frozen
 from fa_pymc.data.blocks import Block, regroup, summarize
+from fa_pymc.data.covariance import checked_covariance, refuse_matrix
 from fa_pymc.data.limits import check_table_size
 from fa_pymc.data.saturated import Saturated, saturate
 from fa_pymc.data.screening.codes import check_rows, check_tallies
@@ -22,6 +23,8 @@ from fa_pymc.data.screening.excerpt import (
     merge_excerpts,
 )
 from fa_pymc.data.standardized import Standardized, standardize
+
+GLANCE_ROWS = 200  # without a gap in this many, a table is first summed as if it were complete
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -58,7 +61,7 @@ class Moments(display.Printable):
         if hasattr(rows, "to_delayed"):
             return _from_dask(rows)
         values, names = as_rows(rows)
-        _refuse_matrix(values)
+        refuse_matrix(values)
         moments = summarize_rows(values, names)
         check_rows(values, names, declared_real(rows))
         return replace(moments, excerpt=excerpt_of_table(values))
@@ -94,7 +97,7 @@ class Moments(display.Printable):
         if isinstance(S, pd.DataFrame) and S.index.is_unique and set(S.index) == set(S.columns):
             S = S.loc[S.columns]
         values, names = as_rows(S if isinstance(S, pd.DataFrame) else np.atleast_2d(S))
-        covariance = _checked_covariance(values.astype(float), names) * ((n_obs - ddof) / n_obs)
+        covariance = checked_covariance(values.astype(float), names) * ((n_obs - ddof) / n_obs)
         if isinstance(mean, pd.Series) and set(mean.index) == set(names):
             mean = mean[list(names)]
         center = frozen(np.zeros(len(names)) if mean is None else mean)
@@ -131,7 +134,9 @@ class Moments(display.Printable):
     def mean(self) -> Array:
         """Means (p,). With missing cells, their maximum-likelihood estimates."""
         data = self.standardized
-        return data.center + (0 if data.is_complete else data.scale * self._estimates.mean)
+        if data.is_complete:
+            return data.center.copy()
+        return data.center + data.scale * self._estimates.mean
 
     @property
     def covariance(self) -> Array:
@@ -143,7 +148,8 @@ class Moments(display.Printable):
         if data.is_complete and self.blocks:
             return self.blocks[0].covariance.copy()
         matrix = data.dense() if data.is_complete else self._estimates.covariance
-        matrix = np.where(data.unpaired(), np.nan, matrix) if data.n_unpaired else matrix
+        if data.n_unpaired:
+            matrix = np.where(data.unpaired(), np.nan, matrix)
         return matrix * np.outer(data.scale, data.scale)
 
     @cached_property
@@ -163,8 +169,8 @@ class Moments(display.Printable):
 
     def describe(self) -> str:
         """The rows, variables and missing cells, in a phrase."""
-        counts = [(self.n_obs, "row"), (len(self.names), "variable")]
-        text = ", ".join(display.count(*c) for c in [*counts, (self.n_missing, "missing cell")])
+        counts = {"row": self.n_obs, "variable": len(self.names), "missing cell": self.n_missing}
+        text = ", ".join(display.count(number, noun) for noun, number in counts.items())
         if self.n_empty_rows:
             text += f" ({display.count(self.n_empty_rows, 'empty row')} not counted)"
         return text
@@ -196,12 +202,16 @@ def summarize_rows(values: Array, names: Names | None = None) -> Moments:
     if p == 0:
         raise ValueError("data has no columns; give at least one numeric variable.")
     check_table_size(n, p)
-    if n > p and not np.isnan(values[:: max(n // 200, 1)]).any():
+    if n > p and not np.isnan(values[:: max(n // GLANCE_ROWS, 1)]).any():
         block = summarize(values, np.ones(p, dtype=bool))
         if np.isfinite(block.covariance.diagonal()).all():
             return Moments(names, (block,), np.empty((0, p)))
     elif n <= p and np.isfinite(values).all():
         return Moments(names, (), frozen(values))
+    return _summarize_with_gaps(values, names)
+
+
+def _summarize_with_gaps(values: Array, names: Names) -> Moments:
     infinite = np.isinf(values).any(axis=0)
     if infinite.any():
         raise ValueError(
@@ -209,8 +219,10 @@ def summarize_rows(values: Array, names: Names | None = None) -> Moments:
             "Correct them, or set them to NaN to treat them as missing."
         )
     empty = np.isnan(values).all(axis=1)
-    values = (values[~empty] if empty.any() else values).astype(float, copy=False)
-    return Moments(names, *regroup((), values), int(empty.sum()))
+    if empty.any():
+        values = values[~empty]
+    blocks, rows = regroup((), values.astype(float, copy=False))
+    return Moments(names, blocks, rows, n_empty_rows=int(empty.sum()))
 
 
 def _from_dask(table: Any) -> Moments:
@@ -220,53 +232,7 @@ def _from_dask(table: Any) -> Moments:
         raise ValueError(f"data must be 2-D (rows × variables); got {table.ndim} dimensions.")
     pieces = table.rechunk({1: -1}) if hasattr(table, "rechunk") else table
     parts = [dask.delayed(_from_chunk)(piece) for piece in np.ravel(pieces.to_delayed())]
-    while len(parts) > 1:
+    while len(parts) > 1:  # merging in pairs lets the workers share the merging too
         pairs = [dask.delayed(Moments.merge)(a, b) for a, b in zip(parts[::2], parts[1::2])]
         parts = pairs + parts[2 * len(pairs) :]
     return parts[0].compute()
-
-
-def _refuse_matrix(values: Array) -> None:
-    n, p = values.shape
-    if n != p or p < 2 or not (values.diagonal() > 0).all():
-        return
-    values = values.astype(float, copy=False)
-    size = np.sqrt(np.outer(values.diagonal(), values.diagonal()))
-    with np.errstate(invalid="ignore"):
-        paired = np.abs(values - values.T) <= 0.011 * size
-    one_triangle = np.isnan(values) != np.isnan(values.T)
-    if (paired | one_triangle).all():
-        raise ValueError(
-            "data is square and symmetric, so it is a covariance or correlation matrix, not rows."
-            " Use Moments.from_covariance(S, n_obs), or --n-obs on the command line."
-        )
-
-
-def _checked_covariance(matrix: Array, names: Names) -> Array:
-    if matrix.shape[0] != matrix.shape[1] or not matrix.size:
-        raise ValueError(
-            f"S must be square; got shape {matrix.shape}. For rows, use Moments.from_data."
-        )
-    bad = ~np.isfinite(matrix).all(axis=0)
-    if bad.any():
-        raise ValueError(
-            f"S has missing or infinite entries for {display.listing(np.array(names)[bad])}. "
-            "Fill them in, or give the rows instead."
-        )
-    scale = np.sqrt(np.abs(matrix.diagonal()) + (matrix.diagonal() == 0))
-    scaled = matrix / np.outer(scale, scale)
-    symmetric = (matrix + matrix.T) / 2
-    i, j = np.unravel_index(np.abs(scaled - scaled.T).argmax(), matrix.shape)
-    if abs(scaled[i, j] - scaled[j, i]) > 1e-6:
-        raise ValueError(
-            f"S is not symmetric: {display.listing([names[i], names[j]])} have {matrix[i, j]:g} "
-            f"and {matrix[j, i]:g} (smallest eigenvalue of its symmetric part: "
-            f"{np.linalg.eigvalsh(symmetric)[0]:.4g}). Correct the entries."
-        )
-    if np.linalg.eigvalsh(scaled)[0] < -1e-8:
-        raise ValueError(
-            f"S is not positive definite: its smallest eigenvalue is "
-            f"{np.linalg.eigvalsh(symmetric)[0]:.4g}. Check it for typing errors; if it comes "
-            "from pairwise deletion, give the rows with their missing cells instead."
-        )
-    return symmetric

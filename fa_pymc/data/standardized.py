@@ -67,22 +67,22 @@ class Standardized:
 
     @cached_property
     def stack(self) -> Stack:
-        p = self.n_variables
-        values, mean_weights, missingness = [], [], []
-        for g, block in enumerate(self.blocks):
-            spectrum, vectors = np.linalg.eigh(block.covariance)
-            root = np.vstack([block.mean, (vectors * np.sqrt(spectrum.clip(0))).T])
-            values.append(np.zeros((len(root), p)))
-            values[-1][:, block.observed] = np.sqrt(block.count) * root
-            mean_weights.append(np.sqrt(block.count) * (np.arange(len(root)) == 0))
-            missingness.append(np.full(len(root), g))
-        patterns, index, counts = find_patterns(~np.isnan(self.rows))
+        """The blocks' stand-in rows first, and then the rows that were kept."""
+        of_blocks = [_stand_in_rows(block) for block in self.blocks]
+        mean_weights = [np.zeros(len(rows)) for rows in of_blocks]
+        for weights, block in zip(mean_weights, self.blocks):
+            weights[0] = np.sqrt(block.count)
+        missingness = [np.full(len(rows), g) for g, rows in enumerate(of_blocks)]
+        seen = ~np.isnan(self.rows)
+        patterns, pattern_of_row, counts = find_patterns(seen)
         return Stack(
-            np.vstack([*values, np.nan_to_num(self.rows)]),
-            np.concatenate([*mean_weights, np.ones(len(self.rows))]),
-            np.concatenate([*missingness, index + len(self.blocks)]),
-            np.vstack([*(block.observed for block in self.blocks), patterns]).astype(float),
-            np.array([*(block.count for block in self.blocks), *counts], dtype=float),
+            values=np.vstack([*of_blocks, np.where(seen, self.rows, 0)]),
+            mean_weights=np.concatenate([*mean_weights, np.ones(len(self.rows))]),
+            missingness=np.concatenate([*missingness, pattern_of_row + len(self.blocks)]),
+            observed=np.vstack([*(block.observed for block in self.blocks), patterns]).astype(
+                float
+            ),
+            counts=np.concatenate([[block.count for block in self.blocks], counts], dtype=float),
         )
 
     def unpaired(self, columns: Array | slice = slice(None)) -> Array:
@@ -106,12 +106,17 @@ class Standardized:
             return (vectors.T @ self.blocks[0].covariance).T
         rows = self.rows if self.is_complete else self.stack.values
         weight = 1 / np.sqrt(self.counts)[:, None]
+        # Written with the vectors as rows, the products are faster and come out stored by column.
         return weight * (((weight * vectors).T @ rows.T) @ rows).T
 
     def dense(self) -> Array:
         """R of `multiply`, as a (p, p) matrix."""
         if self.is_complete and self.blocks:
             return self.blocks[0].covariance
+        return self._products_of_rows
+
+    @cached_property
+    def _products_of_rows(self) -> Array:
         rows = self.stack.values / np.sqrt(self.counts)
         return rows.T @ rows
 
@@ -126,46 +131,90 @@ class Standardized:
         return np.zeros(self.n_variables)
 
 
+def _stand_in_rows(block: Block) -> Array:
+    """√count times the block's mean, and times the rows of a square root of its covariance."""
+    values, vectors = np.linalg.eigh(block.covariance)
+    root = (vectors * np.sqrt(values.clip(0))).T
+    rows = np.zeros((1 + len(root), len(block.observed)))
+    rows[:, block.observed] = np.sqrt(block.count) * np.vstack([block.mean, root])
+    return rows
+
+
 def standardize(blocks: tuple[Block, ...], rows: Array) -> Standardized:
+    """Centre and scale each column by its observed values, in the blocks and the rows together."""
     n_obs = len(rows) + sum(block.count for block in blocks)
     if n_obs == 0:
         raise ValueError("data has no rows with values; give at least two.")
-    missing = np.isnan(rows)
-    gaps = bool(missing.any())
-    counts = np.full(rows.shape[1], len(rows)) - (missing.sum(axis=0) if gaps else 0)
-    # Sums are taken about one of the column's own values: exact for constants, and stable.
-    shift = np.nan_to_num(
-        np.fmax.reduce(rows, initial=np.nan) if gaps or not len(rows) else rows[0]
-    )
+    missing = _missing_cells(rows)
+    counts = len(rows) - np.bincount(missing[1], minlength=rows.shape[1])
     for block in blocks:
         counts[block.observed] += block.count
-        shift[block.observed] = block.mean
     divisor = np.maximum(counts, 1)
 
+    # Centring twice, first on one of the column's own values, is stable and exact for constants.
+    shift = _some_value(blocks, rows)
+    blocks = tuple(_shifted(block, shift) for block in blocks)
     centred = rows - shift
-    if gaps:
-        centred[missing] = 0
-    offset = np.ones(len(rows)) @ centred
-    for block in blocks:
-        offset[block.observed] += block.count * (block.mean - shift[block.observed])
-    offset /= divisor
+    centred[missing] = 0
+    offset = _column_sums(blocks, centred) / divisor
+    blocks = tuple(_shifted(block, offset) for block in blocks)
     centred -= offset
-    if gaps:
-        centred[missing] = 0
-    means = [block.mean - shift[block.observed] - offset[block.observed] for block in blocks]
-    variance = np.einsum("ij,ij->j", centred, centred)
-    for block, mean in zip(blocks, means):
-        variance[block.observed] += block.count * (block.covariance.diagonal() + mean**2)
-    variance = (variance / divisor).clip(0)
+    centred[missing] = 0
 
+    variance = np.maximum(_column_sums_of_squares(blocks, centred) / divisor, 0)
     scale = np.where((variance > 0) & np.isfinite(variance), np.sqrt(variance), 1.0)
     centred *= 1 / scale
-    if gaps:
-        centred[missing] = np.nan
-    scaled = []
-    for block, mean in zip(blocks, means):
-        inverse = 1 / scale[block.observed]
-        covariance = block.covariance * inverse
-        covariance *= inverse[:, None]
-        scaled.append(Block(block.observed, block.count, mean * inverse, covariance))
-    return Standardized(n_obs, counts, shift + offset, variance, scale, tuple(scaled), centred)
+    centred[missing] = np.nan
+    return Standardized(
+        n_obs=n_obs,
+        counts=counts,
+        center=shift + offset,
+        variance=variance,
+        scale=scale,
+        blocks=tuple(_divided(block, scale) for block in blocks),
+        rows=centred,
+    )
+
+
+def _missing_cells(rows: Array) -> tuple[Array, ...]:
+    """Their row and column numbers."""
+    missing = np.isnan(rows)
+    return np.nonzero(missing if missing.any() else missing[:0])  # `any` is much the faster
+
+
+def _some_value(blocks: tuple[Block, ...], rows: Array) -> Array:
+    """For each column, an observed value or a block's mean; 0 if there is neither."""
+    if len(rows) == 0:
+        values = np.zeros(rows.shape[1])
+    elif np.isnan(rows[0]).any():
+        values = np.nan_to_num(np.fmax.reduce(rows))
+    else:
+        values = rows[0].copy()
+    for block in blocks:
+        values[block.observed] = block.mean
+    return values
+
+
+def _column_sums(blocks: tuple[Block, ...], rows: Array) -> Array:
+    sums = np.ones(len(rows)) @ rows
+    for block in blocks:
+        sums[block.observed] += block.count * block.mean
+    return sums
+
+
+def _column_sums_of_squares(blocks: tuple[Block, ...], rows: Array) -> Array:
+    sums = np.einsum("ij,ij->j", rows, rows)
+    for block in blocks:
+        sums[block.observed] += block.count * (block.covariance.diagonal() + block.mean**2)
+    return sums
+
+
+def _shifted(block: Block, shift: Array) -> Block:
+    return Block(block.observed, block.count, block.mean - shift[block.observed], block.covariance)
+
+
+def _divided(block: Block, scale: Array) -> Block:
+    inverse = 1 / scale[block.observed]
+    covariance = block.covariance * inverse
+    covariance *= inverse[:, None]
+    return Block(block.observed, block.count, block.mean * inverse, covariance)

@@ -125,7 +125,7 @@ def curvature(problem: Problem, point: Point) -> Array:
         return matrix
     p, k = point.loadings.shape
     blocks = [
-        (priors.of_loadings, np.flatnonzero(problem.free)),
+        (priors.of_loadings, np.arange(p * k)),
         (priors.of_uniquenesses, p * k + np.arange(p)),
         (priors.of_means, p * k + p + np.arange(p)),
     ]

@@ -102,15 +102,14 @@ def log_density(problem: Problem, point: Point) -> tuple[float, Point]:
     value, gradient = evaluate(problem.data.stack, point)
     if (priors := problem.priors) is None:
         return value, gradient
-    free_loadings = point.loadings[problem.free]
+    loadings = point.loadings.ravel()
     value += float(
-        priors.of_loadings.log_density(free_loadings)
+        priors.of_loadings.log_density(loadings)
         + priors.of_uniquenesses.log_density(point.uniquenesses)
         + priors.of_means.log_density(point.mean)
     )
-    gradient.loadings[problem.free] += priors.of_loadings.gradient(free_loadings)
     return value, Point(
-        gradient.loadings,
+        gradient.loadings + priors.of_loadings.gradient(loadings).reshape(point.loadings.shape),
         gradient.uniquenesses + priors.of_uniquenesses.gradient(point.uniquenesses),
         gradient.mean + priors.of_means.gradient(point.mean),
     )

@@ -51,13 +51,13 @@ class _Moves:
     rotations: Array  # (m, r): an orthonormal basis of the moves that only rotate Λ
 
     @classmethod
-    def at(cls, problem: Problem, point: Point, held: Array) -> "_Moves":
+    def at(cls, point: Point, held: Array) -> "_Moves":
         """`held` (p,) marks the uniquenesses that the floor holds."""
-        p = len(held)
-        movable = Point(problem.free, ~held, np.ones(p, dtype=bool)).ravel()
+        p, k = point.loadings.shape
+        movable = np.concatenate([np.full(p * k, True), ~held, np.full(p, True)])
         units = natural_units(point)
         scaled_loadings = point.loadings / point.unravel(units).loadings
-        rotations = rotation_directions(scaled_loadings, problem.free)
+        rotations = rotation_directions(scaled_loadings)
         rotations = np.pad(rotations, [(0, 2 * p), (0, 0)])  # they leave ψ and μ alone
         return cls(point, movable, units[movable], rotations[movable])
 
@@ -81,7 +81,7 @@ def examine(problem: Problem, point: Point) -> Evidence:
 
     scaled_score = 2 * gradient.uniquenesses / (problem.data.n_obs * point.precisions())
     held = on_floor & (scaled_score < -STATIONARY)
-    moves = _Moves.at(problem, point, held)
+    moves = _Moves.at(point, held)
     if len(moves.units) <= FULL_HESSIAN:
         least, move = _least_curvature(problem, moves)
     else:

@@ -10,19 +10,22 @@ NO_MOVEMENT = 1e-6  # rotating two factors that have no loadings moves Λ by les
 ZEROS_KEPT = 1e-10  # a unit move whose fixed loadings have a smaller sum of squares keeps them
 
 
-def rotation_directions(loadings: Array, free: Array) -> Array:
-    """An orthonormal basis (pk, r) of the moves ΛA, A skew, that keep fixed loadings at zero."""
+def rotation_directions(loadings: Array, free: Array | None = None) -> Array:
+    """An orthonormal basis (pk, r) of the moves ΛA, A skew, that leave Σ unchanged.
+
+    Given `free` (p, k), only those that keep the other loadings at zero.
+    """
     p, k = loadings.shape
     moves = np.zeros((k * (k - 1) // 2, p, k))
     for move, (a, b) in zip(moves, combinations(range(k), 2)):
         move[:, a], move[:, b] = loadings[:, b], -loadings[:, a]
     basis, sizes, _ = np.linalg.svd(moves.reshape(len(moves), p * k).T, full_matrices=False)
     basis = basis[:, sizes > NO_MOVEMENT]
+    if free is None or free.all():
+        return basis
     of_fixed = basis[~free.ravel()]
-    if of_fixed.size:
-        squares, mixtures = np.linalg.eigh(of_fixed.T @ of_fixed)
-        basis = basis @ mixtures[:, squares < ZEROS_KEPT]
-    return basis
+    squares, mixtures = np.linalg.eigh(of_fixed.T @ of_fixed)
+    return basis @ mixtures[:, squares < ZEROS_KEPT]
 
 
 def degrees_of_freedom(free: Array) -> int:

@@ -1,4 +1,4 @@
-"""L-BFGS-B over all parameters, for any density: priors, missing cells, zero patterns."""
+"""L-BFGS-B over all parameters, for what has no profile: priors and missing cells."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from fa_pymc import progress
 from fa_pymc.core.problem import Problem, Solution, to_objective
-from fa_pymc.core.rotation.alignment import procrustes
 from fa_pymc.core.solvers import subspace
 from fa_pymc.data.arrays import Array
 from fa_pymc.spec.point import Point
@@ -16,65 +16,77 @@ type Density = Callable[[Point], tuple[float, Point]]
 
 # Stop only on the gradient, or when rounding ends all progress.
 OPTIONS = {"ftol": 0.0, "maxcor": 20, "maxls": 40}
+ROUND_LENGTHS = (10, 30, 60, 100, 200, 400, 800, 1600)  # iterations between changes of frame
+SCORE_PER_GRADIENT = 5  # about the most by which the scaled score exceeds the gradient in a frame
+WEAKEST_START = 0.05  # of θ − 1: a factor that starts without loadings would never get any
 
 
 @dataclass(frozen=True, eq=False)
 class Frame:
     """Steps from `origin` in which the likelihood is about equally curved every way.
 
-    Λ and μ step through a square root of Σ, diag(spread) + left rightᵀ, and ψ through 1 / diag Σ⁻¹.
+    ψ steps in units of 1 / diag Σ⁻¹. Λ and μ step through a square root of Σ: with U diag(s) Vᵀ
+    the singular value decomposition of Ψ^(-1/2) Λ, that is Ψ^(1/2) [I + U diag(√(1 + s²) − 1) Uᵀ].
+    A step holds the p × (k + 1) matrix for Λ and μ, row by row, and then the p values for ψ.
     """
 
     problem: Problem
     origin: Point
-    spread: Array
-    left: Array
-    right: Array
-    partial: Array
+    unique_deviations: Array  # Ψ^(1/2), as a column (p, 1)
+    directions: Array  # U (p, k)
+    stretches: Array  # Ψ^(1/2) U diag(√(1 + s²) − 1) (p, k)
+    partial_variances: Array  # (p,)
 
     @classmethod
     def at(cls, problem: Problem, origin: Point) -> "Frame":
-        partial = 1 / origin.precisions()
-        if problem.pattern is not None:  # mixing the variables would fill in the zeros
-            none = np.zeros((len(partial), 1))
-            return cls(problem, origin, np.sqrt(partial)[:, None], none, none, partial)
-        spread = np.sqrt(origin.uniquenesses)[:, None]
-        right, sizes, _ = np.linalg.svd(origin.loadings / spread, full_matrices=False)
+        deviations = np.sqrt(origin.uniquenesses)[:, None]
+        directions, sizes, _ = np.linalg.svd(origin.loadings / deviations, full_matrices=False)
         return cls(
-            problem, origin, spread, spread * right * (np.hypot(1, sizes) - 1), right, partial
+            problem,
+            origin,
+            unique_deviations=deviations,
+            directions=directions,
+            stretches=deviations * directions * (np.hypot(1, sizes) - 1),
+            partial_variances=1 / origin.precisions(),
         )
 
     @property
     def lower_bounds(self) -> Array:
+        """The least step (pk + 2p,) that keeps every ψ on or above the floor."""
         p, k = self.origin.loadings.shape
-        room = (self.problem.floor - self.origin.uniquenesses) / self.partial
-        return np.concatenate([np.full(p * (k + 1), -np.inf), room])
+        return np.concatenate([np.full(p * (k + 1), -np.inf), self._steps_to_floor])
+
+    @property
+    def _steps_to_floor(self) -> Array:
+        return (self.problem.floor - self.origin.uniquenesses) / self.partial_variances
 
     def move(self, step: Any) -> Point:
         """The point after `step` (pk + 2p,), which may be a NumPy array or a symbolic one."""
         p, k = self.origin.loadings.shape
         block = step[:-p].reshape((p, k + 1))
-        block = block * self.spread + (block.T @ self.right @ self.left.T).T
+        block = block * self.unique_deviations + (block.T @ self.directions @ self.stretches.T).T
         return Point(
-            block[:, :k] * self.problem.free + self.origin.loadings,
-            step[-p:] * self.partial + self.origin.uniquenesses,
-            block[:, k] + self.origin.mean,
+            loadings=block[:, :k] + self.origin.loadings,
+            uniquenesses=step[-p:] * self.partial_variances + self.origin.uniquenesses,
+            mean=block[:, k] + self.origin.mean,
         )
 
     def move_within_bounds(self, step: Array) -> Point:
         """`move`, with rounding at the floor undone."""
         point, floor = self.move(step), self.problem.floor
-        resting = (step <= self.lower_bounds)[-len(self.partial) :]
-        return point._replace(uniquenesses=np.where(resting, floor, point.uniquenesses.clip(floor)))
+        at_bound = step[-len(point.mean) :] <= self._steps_to_floor
+        uniquenesses = np.where(at_bound, floor, np.maximum(point.uniquenesses, floor))
+        return point._replace(uniquenesses=uniquenesses)
 
-    def pull(self, gradient: Point) -> Array:
-        """A gradient, as one with respect to the step."""
-        block = np.column_stack([gradient.loadings * self.problem.free, gradient.mean])
-        block = block * self.spread + self.right @ (self.left.T @ block)
-        return np.concatenate([block.ravel(), gradient.uniquenesses * self.partial])
+    def gradient_in_steps(self, gradient: Point) -> Array:
+        """A gradient in Λ, ψ and μ, as one with respect to the step."""
+        block = np.column_stack([gradient.loadings, gradient.mean])
+        block = block * self.unique_deviations + self.directions @ (self.stretches.T @ block)
+        return np.concatenate([block.ravel(), gradient.uniquenesses * self.partial_variances])
 
 
 def assess(problem: Problem, density: Density, point: Point) -> Solution:
+    """The point, with its objective and its distance from stationarity."""
     value, gradient = density(point)
     return Solution(point, to_objective(value, problem.data), problem.stationarity(point, gradient))
 
@@ -82,46 +94,47 @@ def assess(problem: Problem, density: Density, point: Point) -> Solution:
 def starting_point(problem: Problem, uniquenesses: Array) -> Point:
     """The best loadings for this ψ, kept off the stationary point at a zero column."""
     values, vectors = subspace.leading(problem.data, uniquenesses, problem.n_factors)
-    loadings = np.sqrt(uniquenesses)[:, None] * vectors * np.sqrt(np.maximum(values - 1, 0.05))
-    if problem.pattern is not None:
-        loadings = _toward_pattern(loadings, problem.pattern, uniquenesses)
+    strengths = np.sqrt(np.maximum(values - 1, WEAKEST_START))
+    loadings = np.sqrt(uniquenesses)[:, None] * vectors * strengths
     return Point(loadings, uniquenesses, np.zeros_like(uniquenesses))
-
-
-def _toward_pattern(loadings: Array, pattern: Array, uniquenesses: Array) -> Array:
-    """Rotate until little is lost by zeroing, from a turn that differs with each start's ψ."""
-    rng = np.random.default_rng(np.sort(uniquenesses).view(np.uint64) >> 32)
-    kept = rng.standard_normal(loadings.shape) * pattern
-    for _ in range(30):
-        kept = loadings @ procrustes(loadings, kept) * pattern
-    return kept + 0.02 * rng.standard_normal(loadings.shape) * pattern
 
 
 def climb(problem: Problem, density: Density, start: Point, tolerance: float) -> Solution:
     """Rounds of L-BFGS-B, each longer than the last and in a frame fitted to where it begins."""
+    best = assess(problem, density, start)
+    with progress.task("Climbing", "steps") as task:
+        for n_iterations in ROUND_LENGTHS:
+            if best.stationarity < tolerance:
+                break
+            frame = Frame.at(problem, best.point)
+            end, stopped_early = _one_round(frame, density, n_iterations, tolerance, task)
+            previous, best = best, assess(problem, density, end)
+            has_improved = best.objective < previous.objective
+            if not has_improved or (best.converged and stopped_early):
+                break
+    return best
+
+
+def _one_round(
+    frame: Frame, density: Density, n_iterations: int, tolerance: float, task: progress.Task
+) -> tuple[Point, bool]:
+    """Where L-BFGS-B ends, and whether it stopped of its own accord."""
     from scipy.optimize import Bounds, minimize
 
-    def loss(step: Array, frame: Frame) -> tuple[float, Array]:
-        value, gradient = density(frame.move_within_bounds(step))
-        return -value / problem.data.n_obs, -frame.pull(gradient) / problem.data.n_obs
+    n = frame.problem.data.n_obs
 
-    best = assess(problem, density, start)
-    for iterations in (10, 30, 60, 100, 200, 400, 800, 1600):
-        if best.stationarity < tolerance:
-            break
-        frame = Frame.at(problem, best.point)
-        bounds = Bounds(frame.lower_bounds, np.inf)
-        options = OPTIONS | {"maxiter": iterations, "gtol": tolerance / 5}
-        result = minimize(
-            loss,
-            np.zeros(len(bounds.lb)),
-            (frame,),
-            "L-BFGS-B",
-            True,
-            bounds=bounds,
-            options=options,
-        )
-        previous, best = best, assess(problem, density, frame.move_within_bounds(result.x))
-        if not best.objective < previous.objective or (best.converged and result.nit < iterations):
-            break
-    return best
+    def loss_and_gradient(step: Array) -> tuple[float, Array]:
+        value, gradient = density(frame.move_within_bounds(step))
+        task.advance()
+        return -value / n, -frame.gradient_in_steps(gradient) / n
+
+    lower_bounds = frame.lower_bounds
+    result = minimize(
+        loss_and_gradient,
+        np.zeros(len(lower_bounds)),
+        method="L-BFGS-B",
+        jac=True,
+        bounds=Bounds(lower_bounds, np.inf),
+        options=OPTIONS | {"maxiter": n_iterations, "gtol": tolerance / SCORE_PER_GRADIENT},
+    )
+    return frame.move_within_bounds(result.x), result.nit < n_iterations

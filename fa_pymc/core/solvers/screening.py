@@ -54,7 +54,7 @@ class SharedClimbs:
 
 def choose_screen(problem: Problem) -> Screen | None:
     """The cheapest screen that can be trusted with this problem, if there is one."""
-    if problem.pattern is not None or problem.n_factors == 0:
+    if problem.n_factors == 0:
         return None
     if (screen := _complete_data_screen(problem)) is not None:
         return screen

@@ -128,7 +128,7 @@ def _has_enough_starts(problem: Problem, found: Search) -> bool:
         # Each optimum met suggests others not yet met, and a best one that is rarely met, a better.
         wanted = CONTESTED_STARTS + STARTS_PER_OPTIMUM * len(found.optima)
         return found.n_starts >= wanted and found.counts[0] >= CONFIRMATIONS
-    if problem.data.n_variables <= FEW_VARIABLES or problem.pattern is not None:
+    if problem.data.n_variables <= FEW_VARIABLES:
         if_clear, otherwise = SOME_STARTS, MANY_STARTS
     else:
         if_clear, otherwise = 1, SOME_STARTS

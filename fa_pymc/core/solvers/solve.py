@@ -24,6 +24,7 @@ FINAL_SCORE = 1e-9  # and the best of them
 NEWTON_STARTS = 600
 SUBSPACE_STARTS, SUBSPACE_WORK = 300, 5e5  # a start costs p²
 CLIMBING_STARTS, CLIMBING_WORK = 200, 1e6  # a start costs the operations in one likelihood
+SCREENING_GAIN = 4  # a screened start is at least this much cheaper
 VERY_MANY_VARIABLES, VERY_FEW_STARTS = 1000, 5  # where rival optima are rarest and dearest
 
 # Subspace iteration converges in about ten steps if the factors are clear, and otherwise crawls.
@@ -39,7 +40,7 @@ LEAST_DESCENT = 1e-12  # a smaller fall in the objective is rounding
 def solve(problem: Problem, n_starts: int | None, rng: np.random.Generator) -> Search:
     """The best optimum that can be found, with the others met on the way."""
     data = problem.data
-    if problem.priors is not None or problem.pattern is not None or not data.is_complete:
+    if problem.priors is not None or not data.is_complete:
         density = partial(log_density, problem)
         finish = partial(climb, problem, density, tolerance=FINAL_SCORE)
         return solve_density(problem, density, finish, n_starts, rng, choose_screen(problem))
@@ -97,9 +98,10 @@ def solve_density(
     climbs = SharedClimbs(
         screen=screen or unscreened, climb=partial(climb, problem, density, tolerance=SEARCH_SCORE)
     )
+    budget = _climbing_budget(problem, is_screened=screen is not None)
     # NumPy and SciPy each bring a BLAS, whose idle threads spin against each other in this loop.
     with threadpool_limits(1):
-        found = search(problem, climbs.solve, n_starts, rng, _climbing_budget(problem))
+        found = search(problem, climbs.solve, n_starts, rng, budget)
         best = finish(found.optima[0].point)
         if _may_be_saddle(problem):
             best = _leave_saddles(problem, density, finish, best)
@@ -107,11 +109,12 @@ def solve_density(
     return replace(found, optima=(best, *found.optima[1:]), counts=(count, *found.counts[1:]))
 
 
-def _climbing_budget(problem: Problem) -> int:
+def _climbing_budget(problem: Problem, is_screened: bool) -> int:
     stack = problem.data.stack
     # A pattern's factorisation costs about ten times as much per loading as a row does per cell.
     cost = stack.values.size + 10 * stack.observed.size * problem.n_factors
-    return int(np.clip(CLIMBING_WORK / cost, SOME_STARTS, CLIMBING_STARTS))
+    work = CLIMBING_WORK * SCREENING_GAIN if is_screened else CLIMBING_WORK
+    return int(np.clip(work / cost, SOME_STARTS, CLIMBING_STARTS))
 
 
 def _may_be_saddle(problem: Problem) -> bool:
