@@ -43,9 +43,9 @@ from .workflow.identification.walks import Walk as Walk
 from .workflow.identification.walks import profile as profile
 from .workflow.identification.walks import walk as walk
 from .workflow.parameters import Parameters as Parameters
-from .workflow.selection.compare import ParallelAnalysis as ParallelAnalysis
+from .workflow.selection.parallel_analysis import ParallelAnalysis as ParallelAnalysis
 from .workflow.selection.compare import compare as compare
-from .workflow.selection.compare import parallel_analysis as parallel_analysis
+from .workflow.selection.parallel_analysis import parallel_analysis as parallel_analysis
 from .workflow.selection.compare_methods import MethodComparison as MethodComparison
 from .workflow.selection.compare_methods import compare_methods as compare_methods
 from .workflow.storage import load as load
@@ -54,3 +54,4 @@ from .workflow.verification.result import Verification as Verification
 
 __version__: str
 from .spec.model import FactorModel as FactorModel
+from .workflow.selection.invariance import invariance as invariance

@@ -8,7 +8,7 @@ from arviz_plots import PlotCollection
 from matplotlib.ticker import MaxNLocator
 
 from fa_pymc.plots.canvas import BLUE, GREY, ORANGE, panels
-from fa_pymc.workflow.selection.compare import ParallelAnalysis
+from fa_pymc.workflow.selection.parallel_analysis import ParallelAnalysis
 
 
 def comparison(table: pd.DataFrame, *, ax: Any = None) -> PlotCollection:

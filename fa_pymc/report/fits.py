@@ -10,7 +10,7 @@ from fa_pymc.io.files import Source, describe_left_out
 from fa_pymc.report.document import Document, Section
 from fa_pymc.workflow.fitting import printing
 from fa_pymc.workflow.fitting.result import Fit
-from fa_pymc.workflow.selection.compare import ParallelAnalysis
+from fa_pymc.workflow.selection.parallel_analysis import ParallelAnalysis
 
 
 def source_sentences(source: Source) -> list[str]:

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from fa_pymc.data import arrays
-from fa_pymc.data.arrays import Array, Names, as_names, as_rows
+from fa_pymc.data.arrays import Array, Names, as_names, as_rows, positions
 from fa_pymc.data.groups import GroupedMoments, select_variables
 from fa_pymc.data.moments import Moments, as_moments, summarize_rows
 from fa_pymc.display import count, listing, visible
@@ -84,6 +84,18 @@ def as_frame(data: Any) -> pd.DataFrame:
         return data
     values, names = as_rows(data)
     return pd.DataFrame(values, columns=list(names))
+
+
+def only_variables(data: Any, names: Names | None, group: Any) -> Any:
+    """The data with only these variables, and any group's column; all of them for None."""
+    if names is None:
+        return data
+    if isinstance(data, Mapping):
+        return {label: only_variables(part, names, None) for label, part in data.items()}
+    if isinstance(data, Moments):
+        return select_variables(data, positions(data.names, names, "data"))
+    frame = data if hasattr(data, "to_delayed") else as_frame(data)
+    return frame[list(names) if group is None else [*names, group]]
 
 
 def group_column(frame: pd.DataFrame, model: FactorModel) -> pd.Series:

@@ -1,7 +1,7 @@
-"""Choosing the number of factors."""
+"""Comparing numbers of factors, or any models of the same data."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import partial
@@ -11,42 +11,40 @@ import numpy as np
 import pandas as pd
 
 from fa_pymc import display
-from fa_pymc.core.problem import Problem
 from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array, as_integer
-from fa_pymc.data.groups import GroupedMoments
-from fa_pymc.data.moments import Moments, as_moments
-from fa_pymc.data.screening.fittable import check_fittable
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.priors import DEFAULT_PRIORS, Priors
 from fa_pymc.workflow.fitting.fit import ConvergenceWarning, fit_model
+from fa_pymc.workflow.fitting.indices import has_mean_structure
+from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.identification.identify import identify
-from fa_pymc.workflow.inputs import (
-    N_CHAINS,
-    N_DRAWS,
-    N_TUNE,
-    Seed,
-    as_priors,
-    as_probability,
-    as_rng,
-    as_seed,
-    make_problem,
-    raw_rows,
-)
+from fa_pymc.workflow.inputs import N_CHAINS, N_DRAWS, N_TUNE, Seed, as_priors, as_seed
+from fa_pymc.workflow.observations import Observations, observe, only_variables
+from fa_pymc.workflow.problems import as_model, pose
+from fa_pymc.workflow.selection.nesting import difference_test, refit_to_implied
+from fa_pymc.workflow.selection.ranking import fit_flags, rank
 from fa_pymc.workflow.tasks import run_all
 
+INDICES = ("aic", "bic", "n_parameters", "chi_square", "df", "p_value", "rmsea", "cfi", "tli")
+LOO_COPIES = 4  # of the pointwise log-likelihood, which ArviZ holds while it smooths
 
-class Comparison(pd.DataFrame):
-    """A DataFrame that wraps in a terminal, where pandas would hide the middle columns."""
 
-    def __repr__(self) -> str:
-        return str(self.to_string(float_format=display.figure, na_rep="-", line_width=100))
+@dataclass(frozen=True, eq=False)
+class _Candidate:
+    """A model's fit, with LOO's columns and each row's elpd if it was sampled."""
+
+    fit: Fit
+    flags: list[str]
+    loo: dict[str, float]
+    pointwise: Array | None = None
 
 
 def compare(
     data: Any,
-    n_factors: Iterable[int],
+    n_factors: Iterable[int] | None = None,
     *,
+    models: Mapping[Any, Any] | None = None,
     loo: bool = True,
     priors: Priors = DEFAULT_PRIORS,
     draws: int = N_DRAWS,
@@ -57,138 +55,174 @@ def compare(
     progressbar: bool = True,
     executor: Executor | None = None,
 ) -> pd.DataFrame:
-    """Compare numbers of factors, in a table indexed by k with the best first.
+    """Compare numbers of factors, or `models` by name, in a table with the best first.
 
     The order is that of LOO; or of BIC with `loo=False`, which skips sampling and takes moments
-    too. An `executor` runs each k as one task. Other arguments are those of `sample`.
+    too. All `models` must be about the same variables. An `executor` runs each as one task. Other
+    arguments are those of `sample`.
 
     Returns
     -------
     DataFrame
-        `recommended` marks the smallest k that is not clearly worse than the best: within 4 or
-        two standard errors of its `elpd_loo`, or without LOO within 6 of its BIC. `elpd_diff` is
-        the shortfall from the best, `dse` its error, and `bad_pareto_k` counts rows where LOO is
-        unreliable. `chi_square`, `df` and `p_value` test each k against the saturated model.
-        `flags` names trouble with identification, the floor or convergence.
+        `recommended` marks the simplest model that is not clearly worse than the best: within 4
+        or two standard errors of its `elpd_loo`, or without LOO within 6 of its BIC. A proper
+        solution is preferred, and `attrs["verdict"]` says if there was none, or if the criteria
+        disagree. `elpd_diff` is the shortfall from the best, `dse` its error, and `bad_pareto_k`
+        counts rows where LOO is unreliable. `chi_square`, `df` and `p_value` test each model
+        against the saturated one. `flags` names trouble with identification, a boundary or
+        convergence. With `models`, `nested_in` names the nearest model that contains each one,
+        and `chi_square_diff`, `df_diff` and `p_diff` are the likelihood-ratio test against it.
     """
-    if not isinstance(n_factors, Iterable) or not (wanted := list(n_factors)):
+    if isinstance(n_factors, Mapping) and models is None:
+        n_factors, models = None, n_factors
+    wanted = _wanted_models(n_factors, models)
+    seen = _observe_alike(data, wanted)
+    as_priors(priors, required=True)
+    for label, model in wanted.items():  # every refusal comes before any work
+        pose(seen[label].moments, model)
+    sampling = None
+    if loo:
+        _check_loo(next(iter(seen.values())), chains * draws)
+        sampling = {"priors": priors, "draws": draws, "tune": tune, "chains": chains}
+        sampling |= {"cores": cores, "progressbar": progressbar and executor is None}
+
+    task = partial(_evaluate, seed=as_seed(random_seed), sampling=sampling)
+    jobs = [(seen[label], model) for label, model in wanted.items()]
+    candidates = dict(zip(wanted, run_all(task, jobs, executor, "Comparing")))
+    table = _tabulate(candidates)
+    if (failed := table.index[table["flags"].str.contains("not converged|poor mixing")]).size:
+        which = f"k = {display.listing(failed)}" if models is None else display.listing(failed)
+        message = f"With {which} a fit or its chains did not converge: see flags."
+        warnings.warn(message, ConvergenceWarning, stacklevel=2)
+    if models is None:
+        return rank(table.rename_axis("n_factors"), lambda k: display.count(k, "factor"))
+    fits = {label: candidate.fit for label, candidate in candidates.items()}
+    return rank(_with_nested_tests(table, fits).rename_axis("model"), display.visible)
+
+
+def _wanted_models(n_factors: Any, models: Any) -> dict[Any, FactorModel]:
+    if models is not None:
+        if n_factors is not None or not isinstance(models, Mapping) or not models:
+            raise ValueError("models must be a dict from names to models, in place of n_factors.")
+        return {label: as_model(model) for label, model in models.items()}
+    if isinstance(n_factors, str) or not np.iterable(n_factors) or not (ks := list(n_factors)):
         raise ValueError(f"n_factors must be a list such as [1, 2, 3]; got {n_factors!r}.")
-    moments, rows, seed = as_moments(data), raw_rows(data) if loo else None, as_seed(random_seed)
-    if loo and rows is None:
+    return {k: FactorModel(k) for k in sorted({as_integer(k, "n_factors", 0) for k in ks})}
+
+
+def _observe_alike(data: Any, models: dict[Any, FactorModel]) -> dict[Any, Observations]:
+    """Each model's observations, which must be the same cells. Texts choose the columns."""
+    texts = {label: observe(data, model) for label, model in models.items() if model.is_text}
+    seen, shared = {}, dict[Any, Observations]()
+    for label, model in models.items():
+        if not model.is_text and model.group not in shared:
+            names = next(iter(texts.values())).moments.pooled.names if texts else None
+            shared[model.group] = observe(only_variables(data, names, model.group), model)
+        seen[label] = texts[label] if model.is_text else shared[model.group]
+
+    (first, reference), *others = ((label, own.moments.pooled) for label, own in seen.items())
+    for label, moments in others:
+        pair = display.listing([first, label])
+        if differing := set(reference.names) ^ set(moments.names):
+            raise ValueError(
+                f"Likelihoods compare only on the same variables, and {pair} differ in "
+                f"{display.listing(sorted(differing, key=str))}. To keep a variable in a model "
+                "without a loading, give it its variance: x ~~ x."
+            )
+        if moments.n_obs != reference.n_obs:
+            raise ValueError(f"{pair} use different rows. Drop the rows that have no group.")
+    return seen
+
+
+def _check_loo(seen: Observations, n_draws: int) -> None:
+    if seen.table is None:
         raise ValueError(
             "LOO leaves out one row at a time, so it needs the rows and not only their moments or "
             "covariance. Give the rows, or compare by AIC and BIC with loo=False."
         )
-    ks = sorted({as_integer(k, "n_factors", 0) for k in wanted})
-    make_problem(moments, ks[-1], as_priors(priors, required=True))
-    if loo:
-        limits.check_draws(4 * chains * draws * moments.n_obs, "Lower draws, or pass loo=False.")
-    options = {"draws": draws, "tune": tune, "chains": chains, "cores": cores}
-    task = partial(_one, moments, rows, priors, seed, progressbar and not executor, options)
-    records, scores = zip(*run_all(task, ks, executor, "Comparing"))
-    table = pd.DataFrame(records, pd.Index(ks, name="n_factors"))
-    if loo:
-        best = scores[int(table["elpd_loo"].argmax())]
-        gaps = best - np.array(scores)
-        table.insert(2, "elpd_diff", gaps.sum(axis=1))
-        table.insert(3, "dse", np.sqrt(len(best)) * gaps.std(axis=1))
-        close, order = table["elpd_diff"] <= np.maximum(2 * table["dse"], 4), "elpd_diff"
-    else:
-        close, order = table["bic"] <= table["bic"].min() + 6, "bic"
-    table.insert(0, "recommended", table.index == table.index[close].min())
-    if (failed := table.index[table["flags"].str.contains("not converged|poor mixing")]).size:
-        message = (
-            f"With k = {display.listing(failed)} a fit or its chains did not converge: see flags."
-        )
-        warnings.warn(message, ConvergenceWarning, stacklevel=2)
-    return Comparison(table.sort_values(order, kind="stable"))
+    n_values = LOO_COPIES * n_draws * seen.moments.pooled.n_obs
+    limits.check_draws(n_values, "Lower draws, or pass loo=False.")
 
 
-def _one(
-    moments: Moments,
-    rows: pd.DataFrame | None,
-    priors: Priors,
-    seed: int,
-    progressbar: bool,
-    options: dict[str, Any],
-    k: int,
-) -> tuple[dict[str, Any], Array | None]:
-    fit = fit_model(GroupedMoments.single(moments), FactorModel(k), rng=np.random.default_rng(seed))
-    flags = {"not converged": not fit.converged, "Heywood": bool(fit.heywood)}
-    if len(moments.names) <= limits.DENSE_VARIABLES:
-        found = identify(fit)
-        flags |= {"overfactored": found.overfactored, "unidentified": bool(found.unidentified)}
-        flags["weak"] = bool(found.weak)
-    record, pointwise = {}, None
-    if rows is not None:
-        import arviz as az
+def _evaluate(
+    job: tuple[Observations, FactorModel], seed: int, sampling: dict[str, Any] | None
+) -> _Candidate:
+    seen, model = job
+    fit = fit_model(seen.moments, model, rotation=None)
+    flags = fit_flags(fit) + _identification_flags(fit)
+    if sampling is None:
+        return _Candidate(fit, flags, {})
 
-        from fa_pymc.workflow.bayes.extend import extend
-        from fa_pymc.workflow.bayes.sample import run_nuts
+    import arviz as az
 
-        problem = Problem(moments.standardized, k, priors=priors)
-        tree = run_nuts(moments, problem, rows, None, seed, progressbar, **options)
-        flags["poor mixing"] = not tree.attrs["mixed_well"]
-        with warnings.catch_warnings():  # the table reports it, by k
-            warnings.filterwarnings("ignore", "Estimated shape parameter of Pareto")
-            result = az.loo(extend(tree, "log_likelihood"), pointwise=True)
-        pointwise, bad = result.elpd_i.to_numpy(), int((result.pareto_k > result.good_k).sum())
-        record = {"elpd_loo": result.elpd, "se": result.se, "p_loo": result.p, "bad_pareto_k": bad}
-    record["log_likelihood"] = fit.log_likelihood
-    record |= {
-        key: getattr(fit.indices, key) for key in ("aic", "bic", "chi_square", "df", "p_value")
+    from fa_pymc.workflow.bayes.extend import extend
+    from fa_pymc.workflow.bayes.sample import sample_fitted
+
+    tree = sample_fitted(seen, fit, random_seed=seed, **sampling)
+    if not tree.attrs["mixed_well"]:
+        flags.append("poor mixing")
+    with warnings.catch_warnings():  # the table reports it, model by model
+        warnings.filterwarnings("ignore", "Estimated shape parameter of Pareto")
+        result = az.loo(extend(tree, "log_likelihood"), pointwise=True)
+    columns = {
+        "elpd_loo": result.elpd,
+        "se": result.se,
+        "p_loo": result.p,
+        "bad_pareto_k": int((result.pareto_k > result.good_k).sum()),
     }
-    return record | {"flags": ", ".join(flag for flag, on in flags.items() if on)}, pointwise
+    return _Candidate(fit, flags, columns, result.elpd_i.to_numpy())
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class ParallelAnalysis(display.Printable):
-    """The correlation matrix's leading eigenvalues, beside those that noise would give.
-
-    Attributes
-    ----------
-    eigenvalues, thresholds : array
-    n_factors : int
-        How many in a row exceed their thresholds.
-    """
-
-    eigenvalues: Array
-    thresholds: Array
-
-    @property
-    def n_factors(self) -> int:
-        return int(np.cumprod(self.eigenvalues > self.thresholds).sum())
-
-    def __str__(self) -> str:
-        frame = pd.DataFrame({"eigenvalue": self.eigenvalues, "noise": self.thresholds})
-        table = display.table(frame.rename(index=lambda i: i + 1).head(self.n_factors + 3))
-        return f"Parallel analysis suggests {display.count(self.n_factors, 'factor')}.\n{table}"
+def _identification_flags(fit: Fit) -> list[str]:
+    if len(fit.names) > limits.DENSE_VARIABLES:
+        return []
+    found = identify(fit)
+    applies = {
+        "overfactored": found.overfactored,
+        "unidentified": bool(found.unidentified),
+        "weak": bool(found.weak),
+    }
+    return [flag for flag, is_on in applies.items() if is_on]
 
 
-def parallel_analysis(
-    data: Any, *, n_replicates: int = 200, prob: float = 0.95, random_seed: Seed = 0
-) -> ParallelAnalysis:
-    """Horn's parallel analysis: eigenvalues against the `prob` quantile for independent columns.
+def _tabulate(candidates: dict[Any, _Candidate]) -> pd.DataFrame:
+    records = [
+        candidate.loo
+        | {"log_likelihood": candidate.fit.log_likelihood}
+        | {name: getattr(candidate.fit.indices, name) for name in INDICES}
+        | {"flags": ", ".join(candidate.flags)}
+        for candidate in candidates.values()
+    ]
+    table = pd.DataFrame(records, list(candidates))
+    fits = [candidate.fit for candidate in candidates.values()]
+    if len({has_mean_structure(fit) for fit in fits}) > 1:  # then all must count their means
+        added = np.array([0 if has_mean_structure(fit) else len(fit.names) for fit in fits])
+        table["n_parameters"] += added
+        table["aic"] += 2 * added
+        table["bic"] += np.log(fits[0].n_obs) * added
+    if "elpd_loo" in table:
+        pointwise = np.array([candidate.pointwise for candidate in candidates.values()])
+        gaps = pointwise[table["elpd_loo"].argmax()] - pointwise
+        table.insert(2, "elpd_diff", gaps.sum(axis=1))
+        table.insert(3, "dse", np.sqrt(gaps.shape[1]) * gaps.std(axis=1))
+    return table
 
-    Missing cells are filled with their columns' means, which errs toward fewer factors.
-    """
-    moments, rng = as_moments(data), as_rng(random_seed)
-    check_fittable(moments)
-    n, p = moments.n_obs, len(moments.names)
-    rank = min(n - 1, p)
 
-    def spectrum(root: Array) -> Array:
-        root = root / np.linalg.norm(root, axis=0)
-        return np.linalg.eigvalsh(root @ root.T if len(root) < p else root.T @ root)[
-            : -rank - 1 : -1
-        ]
-
-    def noise() -> Array:
-        # Bartlett's factor of a Wishart matrix, so the cost does not grow with n.
-        root = np.triu(rng.standard_normal((rank, p)), 1)
-        np.fill_diagonal(root, np.sqrt(rng.chisquare(n - 1 - np.arange(rank))))
-        return spectrum(root)
-
-    simulated = [noise() for _ in range(as_integer(n_replicates, "n_replicates", 1))]
-    thresholds = np.quantile(simulated, as_probability(prob), axis=0)
-    return ParallelAnalysis(spectrum(moments.standardized.stack.values), thresholds)
+def _with_nested_tests(table: pd.DataFrame, fits: dict[Any, Fit]) -> pd.DataFrame:
+    """Each model against the smallest other that contains it."""
+    by_size = sorted(fits, key=lambda label: fits[label].n_effective_parameters)
+    tests = pd.DataFrame(np.nan, table.index, ["chi_square_diff", "df_diff", "p_diff"])
+    nested_in, flags = pd.Series("", table.index, dtype=object), table["flags"].copy()
+    for label, narrow in fits.items():
+        for other in by_size:
+            wide = fits[other]
+            # Where the wider model has a factor to spare, the statistic is not chi-square.
+            if wide.model.is_exploratory and wide.n_factors > narrow.n_factors:
+                continue
+            if (refit := refit_to_implied(narrow, wide)) is not None:
+                test = difference_test(narrow, wide)
+                nested_in[label], tests.loc[label] = other, (test.chi_square, test.df, test.p_value)
+                if narrow.is_proper and not refit.is_proper:
+                    flags[label] = ", ".join(filter(None, [flags[label], "conservative p_diff"]))
+                break
+    return table.drop(columns="flags").assign(nested_in=nested_in).join(tests).assign(flags=flags)

@@ -1,0 +1,58 @@
+"""Likelihood-ratio tests between models, for the pairs in which one is nested in the other."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import chdtrc
+
+from fa_pymc.data.blocks import Block
+from fa_pymc.data.groups import GroupedMoments, select_variables
+from fa_pymc.data.moments import Moments
+from fa_pymc.workflow.fitting.fit import fit_model
+from fa_pymc.workflow.fitting.result import Fit
+
+REPRODUCED = 1e-8  # a discrepancy under this is a perfect fit, but for the floor and rounding
+
+
+@dataclass(frozen=True)
+class DifferenceTest:
+    chi_square: float
+    df: int
+
+    @property
+    def p_value(self) -> float:
+        return float(chdtrc(self.df, self.chi_square)) if self.df > 0 else np.nan
+
+
+def difference_test(narrow: Fit, wide: Fit) -> DifferenceTest:
+    """Twice the gain in ℓ, on as many degrees of freedom as the wider model adds parameters."""
+    return DifferenceTest(
+        chi_square=max(2 * (wide.log_likelihood - narrow.log_likelihood), 0.0),
+        df=wide.n_effective_parameters - narrow.n_effective_parameters,
+    )
+
+
+def refit_to_implied(narrow: Fit, wide: Fit) -> Fit | None:
+    """The wider model fitted to the narrower one's own μ and Σ, if it reproduces them.
+
+    It does so when the narrower is nested in it, however the two are written (Bentler and
+    Satorra, 2010). If that fit is on the boundary, so is the hypothesis.
+    """
+    if wide.n_effective_parameters <= narrow.n_effective_parameters:
+        return None
+    if narrow.data.is_grouped and narrow.model.group != wide.model.group:
+        return None
+    implied = {}
+    order = np.array([narrow.names.index(name) for name in wide.names])
+    for label, moments in wide.data.groups.items():
+        view = narrow.groups[label] if narrow.data.is_grouped else narrow
+        block = Block(
+            observed=np.ones(len(order), dtype=bool),
+            count=max(moments.n_obs, len(order) + 1),
+            mean=view.mean.to_numpy(),
+            covariance=view.covariance.to_numpy(),
+        )
+        whole = Moments(narrow.names, (block,), np.empty((0, len(order))))
+        implied[label] = select_variables(whole, order)
+    refit = fit_model(GroupedMoments(implied), wide.model, floor=wide.problem.floor)
+    return refit if refit.discrepancy < REPRODUCED else None

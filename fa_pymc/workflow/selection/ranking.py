@@ -1,0 +1,91 @@
+"""Ranking candidate models, recommending one, and saying how far to trust that."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fa_pymc import display
+from fa_pymc.workflow.fitting.result import Fit
+
+# A model is not clearly worse than the best within these.
+ELPD_MARGIN, ELPD_ERRORS = 4, 2  # LOO: in elpd, or in standard errors of the difference
+BIC_MARGIN = 6  # where Kass and Raftery's "strong" evidence begins
+IMPROPER = ("not converged", "Heywood", "singular")
+
+
+class Comparison(pd.DataFrame):
+    """A DataFrame that prints whole, and then its `attrs["verdict"]`."""
+
+    def __repr__(self) -> str:
+        table = str(self.to_string(float_format=display.figure, na_rep="-", line_width=100))
+        return "\n".join([table, display.paragraphs(self.attrs.get("verdict", []))]).rstrip()
+
+
+def fit_flags(fit: Fit) -> list[str]:
+    """Those of IMPROPER that apply."""
+    applies = (not fit.converged, bool(fit.heywood), bool(fit.singular))
+    return [flag for flag, is_on in zip(IMPROPER, applies) if is_on]
+
+
+def rank(table: pd.DataFrame, name_of: Callable[[Any], str]) -> Comparison:
+    """`table` best first, with `recommended` and a verdict. `name_of` words an index label.
+
+    The recommendation is the model with the fewest parameters among those not clearly worse than
+    the best, and a proper solution if any of them is.
+    """
+    if "elpd_diff" in table:
+        criterion, shortfall = "LOO", table["elpd_diff"]
+        is_close = shortfall <= np.maximum(ELPD_ERRORS * table["dse"], ELPD_MARGIN)
+    else:
+        criterion, shortfall = "BIC", table["bic"] - table["bic"].min()
+        is_close = shortfall <= BIC_MARGIN
+    is_proper = ~table["flags"].str.contains("|".join(IMPROPER))
+    ranked = table.loc[shortfall.sort_values(kind="stable").index]
+
+    def simplest(among: pd.Series) -> Any:
+        return ranked.loc[among[ranked.index], "n_parameters"].idxmin()
+
+    chosen = simplest(is_close & is_proper if (is_close & is_proper).any() else is_close)
+    verdict = [
+        f"Recommended: {name_of(chosen)}, the simplest that {criterion} does not find clearly "
+        "worse than the best."
+    ]
+    if chosen != (passed_over := simplest(is_close)):
+        flags = table.loc[passed_over, "flags"]
+        verdict.append(f"That passes over {name_of(passed_over)}, which is flagged: {flags}.")
+    elif not is_proper[chosen]:
+        verdict.append(_improper_choice(ranked, is_proper, chosen, criterion, name_of))
+    verdict += _disagreement(table, chosen, name_of)
+
+    result = Comparison(ranked)
+    result.insert(0, "recommended", result.index == chosen)
+    result.attrs["verdict"] = verdict
+    return result
+
+
+def _improper_choice(
+    ranked: pd.DataFrame,
+    is_proper: pd.Series,
+    chosen: Any,
+    criterion: str,
+    name_of: Callable[[Any], str],
+) -> str:
+    doubt = f"But its maximum-likelihood solution is improper ({ranked.loc[chosen, 'flags']})"
+    proper = ranked.index[is_proper[ranked.index]]
+    if proper.empty:
+        return f"{doubt}, as is every other: check the variables before relying on any."
+    return (
+        f"{doubt}: check the variables before relying on it. The best proper solution is "
+        f"{name_of(proper[0])}, which {criterion} finds clearly worse."
+    )
+
+
+def _disagreement(table: pd.DataFrame, chosen: Any, name_of: Callable[[Any], str]) -> list[str]:
+    columns = {"LOO": "elpd_diff", "BIC": "bic", "AIC": "aic"}
+    best = {name: table[column].idxmin() for name, column in columns.items() if column in table}
+    if set(best.values()) == {chosen}:
+        return []
+    choices = display.listing(f"{name_of(label)} by {name}" for name, label in best.items())
+    return [f"The criteria disagree: the very best is {choices}."]
