@@ -75,3 +75,7 @@ def invariants(loadings, uniquenesses):
     loadings = np.asarray(loadings)
     common = (loadings @ loadings.mT)[..., *np.tril_indices(loadings.shape[-2])]
     return np.concatenate([common, np.asarray(uniquenesses)], axis=-1)
+
+
+SCHOOLS = fa.datasets.holzinger_swineford(covariates=True)
+THREE = "visual =~ x1 + x2 + x3\nverbal =~ x4 + x5 + x6\nspeed =~ x7 + x8 + x9\n"
