@@ -43,11 +43,11 @@ from .workflow.identification.walks import Walk as Walk
 from .workflow.identification.walks import profile as profile
 from .workflow.identification.walks import walk as walk
 from .workflow.parameters import Parameters as Parameters
-from .workflow.selection.parallel_analysis import ParallelAnalysis as ParallelAnalysis
 from .workflow.selection.compare import compare as compare
-from .workflow.selection.parallel_analysis import parallel_analysis as parallel_analysis
 from .workflow.selection.compare_methods import MethodComparison as MethodComparison
 from .workflow.selection.compare_methods import compare_methods as compare_methods
+from .workflow.selection.parallel_analysis import ParallelAnalysis as ParallelAnalysis
+from .workflow.selection.parallel_analysis import parallel_analysis as parallel_analysis
 from .workflow.storage import load as load
 from .workflow.storage import save as save
 from .workflow.verification.result import Verification as Verification

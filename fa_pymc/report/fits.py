@@ -5,7 +5,6 @@ from typing import Any
 
 import pandas as pd
 
-from fa_pymc.display import count
 from fa_pymc.io.files import Source, describe_left_out
 from fa_pymc.report.document import Document, Section
 from fa_pymc.workflow.fitting import printing
@@ -62,19 +61,18 @@ def fit_document(source: Source, fit: Fit) -> Document:
 def comparison_document(
     source: Source, table: pd.DataFrame, parallel: ParallelAnalysis
 ) -> Document:
-    best = int(table.index[table["recommended"]][0])
-    criterion = "LOO" if "elpd_loo" in table else "BIC"
+    best = table.index[table["recommended"]][0]
     verdict = [
-        f"Recommended: {count(best, 'factor')}, the fewest that {criterion} does not find clearly "
-        f"worse than the best. Parallel analysis suggests {parallel.n_factors}.",
+        *table.attrs["verdict"],
+        f"Parallel analysis suggests {parallel.n_factors}.",
         *source_sentences(source),
     ]
     shown = table.rename_axis("k")
     sections = [Section("Verdict", [*verdict])]
-    if criterion == "LOO":
+    if "elpd_loo" in table:
         columns = ["elpd_loo", "elpd_diff", "dse", "p_loo", "bad_pareto_k"]
         sections.append(Section("Leave-one-out, best first", [shown[columns]]))
-    columns = ["aic", "bic", "chi_square", "df", "p_value", "flags"]
+    columns = ["aic", "bic", "chi_square", "df", "p_value", "rmsea", "cfi", "tli", "flags"]
     sections.append(Section("Maximum likelihood", [shown[columns]]))
     facts = {"recommended": best, "parallel_analysis": parallel.n_factors, "table": table}
     return Document("The number of factors", sections, source_facts(source) | facts)

@@ -120,9 +120,10 @@ class FactorModel(display.Printable):
         return tuple(by_text[name] for name in self.text.observed)
 
     def pattern(self, names: Names) -> Array:
-        """True (p, k) where a loading is free, for these variables."""
+        """True (p, k) where the model has a loading, for these variables."""
         if self.is_text:
-            return self.table(names, (None,)).free_loadings
+            indicators = self.text.indicators.values()
+            return np.array([[str(name) in own for own in indicators] for name in names])
         if isinstance(self.definition, int):
             return np.ones((len(names), self.definition), dtype=bool)
         order = positions(as_names(self.definition.index), names, "pattern")

@@ -50,8 +50,8 @@ def pose(
     """
     floor, priors = as_floor(min_uniqueness), as_priors(priors)
     _check_sizes(data, model)
-    model.pattern(data.pooled.names)  # a pattern must match the columns, even if it fixes nothing
     if model.is_exploratory:
+        model.pattern(data.pooled.names)  # one that fixes nothing must still match the columns
         return Problem(data.pooled.standardized, model.n_factors, floor=floor, priors=priors)
     return pose_constrained(data, model, priors, floor)
 

@@ -4,12 +4,12 @@ library(lavaan)
 tests <- read.csv("fa_pymc/data/tables/holzinger_swineford.csv")
 bfi <- read.csv("fa_pymc/data/tables/bfi.csv")
 gaps <- tests
-for (j in 1:9) gaps[(seq_len(301) + 3 * j) %% (10 + j) == 0, paste0("x", j)] <- NA
+for (j in 1:9) gaps[(seq_len(301) + j * j) %% (10 + j) == 0, paste0("x", j)] <- NA
 tables <- list(tests = tests, gaps = gaps, bfi = bfi, bfi_complete = na.omit(bfi))
 
 three <- "visual =~ x1 + x2 + x3\nverbal =~ x4 + x5 + x6\nspeed =~ x7 + x8 + x9\n"
 five <- paste(sapply(c("A", "C", "E", "N", "O"), function(f) {
-  paste(f, "=~", paste0(f, c(2, 1, 3:5), collapse = " + "))
+  paste(f, "=~", paste0(f, 1:5, collapse = " + "))
 }), collapse = "\n")
 scalar <- c("loadings", "intercepts")
 case <- function(text, data = "tests", ...) list(text = text, data = data, ...)
@@ -28,7 +28,7 @@ cases <- list(
                    speed =~ x7 + x8 + x9\ng ~~ 0*verbal + 0*speed\nverbal ~~ 0*speed"),
   single_indicator = case("verbal =~ x4 + x5 + x6\none =~ x1\nx9 ~~ x4"),
   intercepts = case("verbal =~ x4 + x5 + x6\nvisual =~ x1 + x2 + x3\nx4 ~ 0*1\nverbal ~ 1
-                     x3 + x6 ~ m*1"),
+                     x1 + x2 ~ m*1"),
   missing = case(paste(three, "x7 ~~ x8"), "gaps"),
   configural = by_school(three),
   metric = by_school(three, equal = "loadings"),
@@ -51,6 +51,7 @@ answer <- function(one) {
   fit <- cfa(one$text, data, std.lv = isTRUE(one$unit_variance), group = one$group,
              group.equal = c("", one$equal)[if (is.null(one$equal)) 1 else -1],
              group.partial = c("", one$partial)[if (is.null(one$partial)) 1 else -1],
+             bad.marker.crit = 0,  # or lavaan may scale by another indicator than the first
              missing = if (anyNA(data)) "ml" else "listwise")
   with_group <- function(table, columns) {
     if (is.null(table$group)) table$group <- 1

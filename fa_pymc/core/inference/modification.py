@@ -18,15 +18,13 @@ REDUNDANT = 1e-8  # the share of its information that a cell must add to the par
 def candidates(table: ParameterTable, equalities: bool) -> Cells:
     """The cells without a parameter, listed or not; with `equalities`, those that share one too."""
     p, size = table.n_variables, table.n_variables + table.n_factors
-    op, _, row, column = table.cells
-    first_order = np.unique(column[(op == LOADING) & (row < p)]).tolist()
-    places = [(LOADING, i, factor) for factor in first_order for i in range(p)]
+    places = [(LOADING, i, factor) for factor in range(p, size) for i in range(p)]
     places += [(COVARIANCE, i, j) for i, j in combinations(range(p), 2)]
     places += [(COVARIANCE, i, j) for i, j in combinations(range(p, size), 2)]
     uses = np.bincount(table.index[table.is_free], minlength=table.n_parameters + 1)
     is_open = ~table.is_free | (equalities & (uses[table.index] > 1))
     if not table.restricts_means:
-        is_open &= op != INTERCEPT
+        is_open &= table.cells.op != INTERCEPT
     listed = set(zip(*(part.tolist() for part in table.cells)))
     unlisted = [
         (kind, group, i, j)

@@ -15,7 +15,7 @@ from tests.helpers import BFI, SCHOOLS
 LAVAAN = json.loads((Path(__file__).parents[2] / "reference" / "confirmatory.json").read_text())
 GAPS = SCHOOLS.assign(
     **{
-        f"x{j}": SCHOOLS[f"x{j}"].mask((np.arange(1, 302) + 3 * j) % (10 + j) == 0)
+        f"x{j}": SCHOOLS[f"x{j}"].mask((np.arange(1, 302) + j * j) % (10 + j) == 0)
         for j in range(1, 10)
     }
 )
@@ -26,7 +26,9 @@ INDICES = {"chisq": "chi_square", "npar": "n_parameters"}
 @cache
 def fitted(name):
     case = LAVAAN[name]
-    options = {key: case[key] for key in ("unit_variance", "group", "equal", "partial") if key in case}
+    options = {
+        key: case[key] for key in ("unit_variance", "group", "equal", "partial") if key in case
+    }
     return fa.fit(TABLES[case["data"]], fa.FactorModel(case["text"], **options))
 
 
