@@ -39,12 +39,13 @@ class Outputs:
         self, document: Document, as_json: bool, fit: Any = None, result: Any = None
     ) -> NoReturn:
         """Write the files, print the results whether or not that worked, and exit."""
-        failures = []
-        for write, content, path in [
+        files: list[tuple[Callable[[Any, Path], None], Any, Path | None]] = [
             (fa.save, result, self.save),
             (exports.export, fit, self.export),
             (_write_page, document, self.report),
-        ]:
+        ]
+        failures = []
+        for write, content, path in files:
             if path is None:
                 continue
             try:

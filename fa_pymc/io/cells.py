@@ -15,7 +15,7 @@ MISSING = (
     *("#N/A", "#NULL!", ".", "-", "--", "–", "—", "?"),
 )
 NONE = "none"  # missing among numbers, but among words it may be the lowest answer
-_MISSING_IN_ANY_CASE = {NONE, *(word.lower() for word in MISSING)}
+_ALWAYS_MISSING = {word.lower() for word in MISSING}
 TRUTH_VALUES = {"false": 0.0, "true": 1.0}
 UNCALCULATED = "#UNCALCULATED!"  # stands for a workbook's formula that has no stored result
 
@@ -51,7 +51,7 @@ def is_number_like(text: str) -> bool:
 
 
 def is_missing(text: str) -> bool:
-    return text.lower() in _MISSING_IN_ANY_CASE
+    return text.lower() in _ALWAYS_MISSING or text.lower() == NONE
 
 
 def plain_number(text: str) -> float | None:
@@ -99,8 +99,11 @@ def to_numbers(
         for cell, text in zip(distinct, texts)
     ]
     has_numbers = any(is_number(text) or text.lower() in TRUTH_VALUES for text in texts)
-    has_words = None in values or any(text.lower() in answers for text in texts)
-    if has_words and not has_numbers and NONE not in answers:
+    if any(text.lower() in answers and not is_number(text) for text in texts):
+        # Then a number, or "None", has a place on the scale only if the answers list it too.
+        values = [np.nan if text.lower() in _ALWAYS_MISSING else None for text in texts]
+        values = [answers.get(text.lower(), value) for text, value in zip(texts, values)]
+    elif None in values and not has_numbers:
         values = [None if text.lower() == NONE else value for text, value in zip(texts, values)]
     is_word = np.array([value is None for value in values], dtype=bool)[index]
     words = pd.Series(np.array(texts, object)[index[is_word]], column.index[is_word], object)

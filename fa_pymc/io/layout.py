@@ -115,13 +115,13 @@ def _names(header: list[str] | None, body: list[list[str]], options: ReadOptions
 def _count_wording_rows(rows: list[_Row]) -> int:
     """How many of the rows below the header hold the questions' wording, and not answers.
 
-    Unlike a row of answers in words, such a row has a text of its own in most columns.
+    Unlike a row of answers in words, such a row has text in most columns that no later row repeats.
     """
     for i, row in enumerate(rows[: MOST_WORDING_ROWS + 1]):
         later = {cell for other in rows[i + 1 :] for cell in other.cells[:SAMPLE_COLUMNS]}
         cells = row.cells[:SAMPLE_COLUMNS]
-        own = {cell for cell in cells if cell not in later and re.search(r"[^\W\d]", cell)}
-        if row.n_values or len(own) < 2 or 2 * len(own) <= len(cells):
+        own = [cell for cell in cells if cell not in later and re.search(r"[^\W\d]", cell)]
+        if row.n_values or len(set(own)) < 2 or 2 * len(own) <= len(cells):
             return i
     return 0
 

@@ -10,7 +10,7 @@ import pandas as pd
 
 from fa_pymc.data.arrays import Array
 from fa_pymc.display import listing
-from fa_pymc.io.cells import is_missing, plain_number
+from fa_pymc.io.cells import NONE, is_missing, plain_number
 from fa_pymc.io.layout import Layout
 from fa_pymc.io.selection import locate
 
@@ -51,7 +51,7 @@ def missing_codes(entries: Sequence[str], layout: Layout) -> list[MissingCode]:
         if where:
             columns = np.isin(np.arange(len(columns)), locate([where], layout.names))
         codes += [MissingCode(text, columns) for text in _split(listed if where else entry, layout)]
-    return [code for code in codes if not is_missing(code.text)]
+    return [code for code in codes if code.text.lower() == NONE or not is_missing(code.text)]
 
 
 def real_values(entries: Sequence[str], layout: Layout) -> list[float]:
@@ -64,7 +64,8 @@ def real_values(entries: Sequence[str], layout: Layout) -> list[float]:
 
 
 def warn_of_unmatched(codes: Sequence[MissingCode]) -> None:
-    if unmatched := [repr(code.text) for code in codes if not code.is_matched]:
+    unused = [code.text for code in codes if not code.is_matched]
+    if unmatched := [repr(text) for text in unused if not is_missing(text)]:
         warnings.warn(
             f"No cell matches the missing-value code {listing(unmatched)}. Check its spelling.",
             stacklevel=4,

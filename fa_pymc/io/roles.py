@@ -1,5 +1,6 @@
 """Telling a table's variables from its text and its row numbers."""
 
+import math
 import re
 
 import numpy as np
@@ -27,7 +28,7 @@ LONG_COUNT = 10  # so many rows that count up by one are no measurement
 
 def role_of(name: str, values: Array, words: pd.Series | None) -> str:
     """From a column's first chunk: its numbers (n,), NaN elsewhere, and its cells in words."""
-    if may_be_row_numbers(name, values) and _is_row_numbers(name, values[~np.isnan(values)]):
+    if _may_be_row_numbers(name, values) and _is_row_numbers(name, values[~np.isnan(values)]):
         return ROW_NUMBERS
     if words is not None and is_text(values, words):
         return TEXT
@@ -39,12 +40,12 @@ def is_identifier_name(name: str) -> bool:
     return any(pattern.fullmatch(name) for pattern in patterns)
 
 
-def may_be_row_numbers(name: str, values: Array) -> bool:
+def _may_be_row_numbers(name: str, values: Array) -> bool:
     """A quick test, which spares most columns of a wide table the full one."""
     if _ALWAYS_IDENTIFIER.fullmatch(name) or _IDENTIFIER_IF_UNIQUE.fullmatch(name):
         return True
     start = values[:3].tolist()
-    return start in ([0, 1, 2], [1, 2, 3]) or any(value != value for value in start)
+    return start in ([0, 1, 2], [1, 2, 3]) or any(map(math.isnan, start))
 
 
 def _is_row_numbers(name: str, numbers: Array) -> bool:

@@ -9,8 +9,8 @@ import pandas as pd
 
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.screening.codes import MOST_LEVELS
-from fa_pymc.display import listing, visible
-from fa_pymc.io.roles import is_identifier_name
+from fa_pymc.display import listing
+from fa_pymc.io.roles import LONG_COUNT, is_identifier_name
 
 FEWEST_ITEMS = 3  # of a battery
 FAR_BEYOND_SCALE = 3  # times its highest answer
@@ -41,7 +41,9 @@ def find_background(table: pd.DataFrame) -> list[str]:
         if is_on_scale[j]:  # it may be an item, such as "class_enjoyable"
             is_background[j] = bool(_BACKGROUND_WORDS.fullmatch(name.lower()))
         else:
-            is_background[j] = is_off_scale[j] or is_background_name(name)
+            is_background[j] = (
+                is_off_scale[j] or is_background_name(name) or _is_running_number(values[:, j])
+            )
     n_items = np.sum((is_numbered | is_on_scale) & ~is_background)
     # Numbered questions include those about age, which then stand out by their values alone.
     if 3 * is_on_scale.sum() >= 2 * len(names):
@@ -54,6 +56,12 @@ def find_background(table: pd.DataFrame) -> list[str]:
 def is_background_name(name: str) -> bool:
     words = re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
     return is_identifier_name(name) or any(map(_BACKGROUND_WORDS.fullmatch, words))
+
+
+def _is_running_number(column: Array) -> bool:
+    return len(column) >= LONG_COUNT and bool(
+        (column == np.round(column)).all() and (column[1:] > column[:-1]).all()
+    )
 
 
 def _is_numbered(names: Sequence[str]) -> Array:
@@ -94,5 +102,5 @@ def check_worded_answers(words: Mapping[str, pd.Series], variables: Sequence[str
         f"Columns {listing(items)} hold answers in words: {listing(map(repr, answers), 30)}. "
         "List them from the lowest to the highest with --answers 'lowest,...,highest' (answers= in "
         "Python), and declare any that is no answer with --missing. If these columns are not "
-        f"items, choose others with --columns, or --exclude {visible(items[0])},..."
+        "items, leave them out with --exclude."
     )

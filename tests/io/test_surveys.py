@@ -76,7 +76,7 @@ def test_a_stream_finds_late_codes_and_late_values(saved, monkeypatch):
         ("education", np.arange(150) % 5 + 1),
         ("Duration (in seconds)", np.arange(150) ** 2 % 700 + 60.5),
         ("v_17", np.arange(150) % 47 + 18),
-        *[(name, np.arange(150) * 3 + 40) for name in ("caseid", "PID", "lfdn")],
+        *[(name, np.arange(150) * 3 + 40) for name in ("caseid", "PID", "lfdn", "Teilnehmer")],
     ],
 )
 def test_background_beside_a_battery_stops_a_command(saved, name, values):
@@ -126,6 +126,13 @@ def test_answers_in_words(saved):
         assert_frame_equal(fa.read_table(saved(table), answers=",".join(WORDS)), ITEMS)
     with pytest.raises(ValueError, match="'None' is not among the answers"):
         fa.read_table(saved(IN_WORDS), answers=WORDS[1:])
+
+
+def test_a_scale_with_words_at_its_ends_only(saved):
+    path = saved(ITEMS.astype("Int64").astype(object).replace({1: "Never", 6: "Always"}))
+    assert_frame_equal(fa.read_table(path, answers="Never,2,3,4,5,Always"), ITEMS)
+    with pytest.raises(ValueError, match="not among the answers"):
+        fa.read_table(path, answers="Never,Always")
 
 
 def test_true_and_false(saved):

@@ -18,13 +18,14 @@ _NINES = [10**length - less for length in range(2, 10) for less in (2, 3, 4)]  #
 _FRACTIONS = [9.99, 99.9, 99.99, 999.9, 999.99, 9999.9, 9999.99]
 _POSITIVE = [*_REPEATED_DIGITS, *_NINES, *_FRACTIONS]
 _CONVENTIONAL = {*_POSITIVE, *(-code for code in _POSITIVE), *range(-9, 0)}
-_SINGLE_PRECISION_FRACTIONS = np.float32([*_FRACTIONS, *np.negative(_FRACTIONS)])
+_SINGLE_PRECISION_FRACTIONS = np.array([*_FRACTIONS, *np.negative(_FRACTIONS)], np.float32)
 
 MOST_LEVELS = 11  # the longest answer scale: 0 to 10
 MOST_CODES = 4  # surveys tell apart a few reasons for not answering
 ENOUGH = 10  # fewer values than this say little about a column's range
 FALSE_ALARM_RATE = 1e-4  # for a table whose gaps arise by chance
-SAMPLE_ROWS = 2000  # enough to see every level of an answer scale
+CACHED_VALUES = 2**13  # three blocks of this size fit in a processor's cache
+SAMPLE_ROWS = 1000  # enough to see every level of an answer scale
 
 
 def check_rows(values: Array, names: Names, real: Collection[float]) -> None:
@@ -88,11 +89,9 @@ def _stands_apart(code: float, codes: set[float], found: Tally) -> bool:
 
 def _as_typed(value: float) -> float:
     """-99.9 for what single precision makes of it."""
-    return round(value, 2) if value % 1 and abs(value) < 1e4 and _is_fraction_code(value) else value
-
-
-def _is_fraction_code(value: float) -> bool:
-    return np.float32(value) in _SINGLE_PRECISION_FRACTIONS
+    if value % 1 and np.float32(value) in _SINGLE_PRECISION_FRACTIONS:
+        return round(value, 2)
+    return value
 
 
 def _far_conventional_values(found: Tally) -> list[float]:
@@ -128,14 +127,18 @@ def _is_far(found: Tally, outer: slice, inner: slice) -> bool:
         if is_only_negative or gap > spread:
             return True
     elif abs(code) > 9 and n_others >= ENOUGH and gap > 3 * spread:
-        return True
+        # Skewed counts have lone outliers of their own, and one may happen to be 77.
+        is_skewed_count = rest[0] == 0 and rest[-1] % 1 == 0 and found.counts[inner][-1] < 3
+        if n_codes > 1 or code < 0 or not is_skewed_count:
+            return True
     # In a finely graded column, the same value again and again is no ordinary outlier.
     is_repeated = found.counts[outer].max() >= 3
     return bool(is_repeated and len(rest) >= ENOUGH and (is_only_negative or gap > spread / 4))
 
 
 def _has_few_levels(found: Tally) -> bool:
-    return 2 <= len(found.values) <= MOST_LEVELS + MOST_CODES and not any(found.values % 1)
+    values = found.values
+    return 2 <= len(values) <= MOST_LEVELS + MOST_CODES and all(map(float.is_integer, values))
 
 
 def _values_beyond_scale(found: Tally, rate: float) -> list[float]:
@@ -196,10 +199,13 @@ def _columns_with_gaps(values: Array) -> list[int]:
 def _extremes(values: Array) -> Array:
     """Each column's least and greatest value (2, p), ignoring NaN."""
     n, p = values.shape
-    fold = 4096 // p
-    if values.flags.c_contiguous and 1 < fold < n // 4:
-        # NumPy reduces long rows several times faster, so lay `fold` rows side by side.
-        whole = n - n % fold
-        folded = _extremes(values[:whole].reshape(-1, fold * p))
-        values = np.vstack([folded.reshape(-1, p), values[whole:]])
-    return np.array([np.fmin.reduce(values), np.fmax.reduce(values)])
+    step = CACHED_VALUES // p
+    if not values.flags.c_contiguous or not 1 < step < n:
+        return np.array([np.fmin.reduce(values), np.fmax.reduce(values)])
+    # NumPy is slow along short rows, so blocks of rows are compared cell by cell first.
+    least, greatest = values[-step:].copy(), values[-step:].copy()
+    for start in range(0, n - step, step):
+        block = values[start : start + step]
+        np.fmin(least, block, out=least)
+        np.fmax(greatest, block, out=greatest)
+    return np.array([np.fmin.reduce(least), np.fmax.reduce(greatest)])

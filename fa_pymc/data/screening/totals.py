@@ -104,7 +104,7 @@ def _suggestions(data: Standardized, columns: Array, most_unexplained: Array) ->
         order = np.argsort(-np.abs(weights))
         order = order[order != j]
         sizes = np.arange(1, len(order) + 1)
-        for kind, each in [("sum", 1), ("mean", 1 / sizes)]:
+        for kind, each in [("sum", np.ones(len(sizes))), ("mean", 1 / sizes)]:
             # Up to a constant, the squared distance to `each` on the m largest and 0 on the rest.
             distances = sizes * each**2 - 2 * each * np.cumsum(np.abs(weights[order]))
             for m in sizes[np.argsort(distances)[:N_SIZES_TRIED]]:
