@@ -54,4 +54,5 @@ from .workflow.verification.result import Verification as Verification
 
 __version__: str
 from .spec.model import FactorModel as FactorModel
+from .workflow.bayes.loadings import Loadings as Loadings
 from .workflow.selection.invariance import invariance as invariance

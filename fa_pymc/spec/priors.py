@@ -67,6 +67,10 @@ class Normal:
 
         return pm.Normal(name, mu=0, sigma=self.scale, **options)
 
+    def scale_to_pymc(self) -> Any:
+        """The standard deviation of the values, for the current model."""
+        return self.scale
+
     def __str__(self) -> str:
         return f"Normal(0, {self.scale:g})"
 
@@ -116,8 +120,13 @@ class SharedScaleNormal:
     def to_pymc(self, name: str, **options: Any) -> Any:
         import pymc as pm
 
-        variance = pm.InverseGamma("loading_variance", alpha=self.shape, beta=self.rate)
-        return pm.Normal(name, mu=0, sigma=pm.math.sqrt(variance), **options)
+        return pm.Normal(name, mu=0, sigma=self.scale_to_pymc(), **options)
+
+    def scale_to_pymc(self) -> Any:
+        """s, whose square is added to the current model."""
+        import pymc as pm
+
+        return pm.math.sqrt(pm.InverseGamma("loading_variance", alpha=self.shape, beta=self.rate))
 
     def __str__(self) -> str:
         return f"Normal(0, s) with s² ~ InverseGamma({self.shape:g}, {self.rate:g})"

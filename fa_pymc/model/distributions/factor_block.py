@@ -8,6 +8,7 @@ from pymc.distributions.shape_utils import maybe_resize, rv_size_is_none
 from pytensor.tensor import TensorVariable as Tensor
 from pytensor.tensor.random.basic import normal
 
+from fa_pymc.model.distributions.misuse import require_rotation_invariance
 from fa_pymc.model.distributions.observed import as_observed
 
 
@@ -43,6 +44,7 @@ def as_parameters(mean: Any, loadings: Any, uniquenesses: Any) -> list[Tensor]:
             f"loadings must have shape (..., p, k); got {loadings.ndim} dimension(s). "
             "For one factor, use loadings[:, None]."
         )
+    require_rotation_invariance(loadings)
     return [
         _one_per_variable(mean, loadings, "mean"),
         loadings,

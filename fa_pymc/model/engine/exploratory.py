@@ -1,13 +1,11 @@
 """The PyMC engine for exploratory models."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pymc.model.transform.conditioning import remove_value_transforms
-from pymc.model.transform.optimization import freeze_dims_and_data
 from pytensor.graph import graph_replace
 
 from fa_pymc.core.problem import Problem, Solution
@@ -15,8 +13,14 @@ from fa_pymc.core.rotation.alignment import procrustes
 from fa_pymc.core.solvers.quasi_newton import Frame, assess, starting_point
 from fa_pymc.core.solvers.search import Search, usual_start
 from fa_pymc.core.solvers.solve import solve_density
-from fa_pymc.model.build import factor_model
-from fa_pymc.model.engine.optimiser import UNCOMPILED, best_step, climb_as_high
+from fa_pymc.model.build.exploratory import exploratory_model
+from fa_pymc.model.engine.optimiser import (
+    UNCOMPILED,
+    best_step,
+    climb_as_high,
+    untransformed,
+    without_units,
+)
 from fa_pymc.spec.point import Point
 
 
@@ -32,10 +36,11 @@ class Graph:
 
     @classmethod
     def of(cls, problem: Problem) -> "Graph":
-        model = factor_model(problem, tuple(range(problem.data.n_variables)))
-        plain = remove_value_transforms(freeze_dims_and_data(model, data=[]))
+        names = tuple(range(problem.data.n_variables))
+        model = exploratory_model(replace(problem, data=without_units(problem.data)), names)
+        plain = untransformed(model)
         inputs = _value_variables(plain)
-        logp = plain.logp() - problem.data.log_jacobian
+        logp = plain.logp()
         if problem.priors is not None and problem.priors.loading_scale is not None:
             # Fixed loadings stay in the model's vector at 0, where each adds a constant.
             fixed = np.sum(~problem.free)

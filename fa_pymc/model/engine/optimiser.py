@@ -12,8 +12,11 @@ from typing import Any, Protocol
 
 import numpy as np
 import pymc as pm
+from pymc.model.transform.conditioning import remove_value_transforms
+from pymc.model.transform.optimization import freeze_dims_and_data
 
 from fa_pymc.data.arrays import Array
+from fa_pymc.data.standardized import Standardized
 
 # A fit needs thousands of gradients, not millions: NumPy finishes before Numba would compile.
 UNCOMPILED = "FAST_COMPILE"
@@ -23,7 +26,7 @@ MOST_RESTARTS = 4  # each is in steps scaled anew to where the last one ended
 # Starts, as shares of the way from the screened optimum back to a start that knows nothing of it.
 # The nearer ones serve only if the farther lead to a lower optimum.
 START_DISTANCES = (1.0, 0.3, 0.1, 0.01)
-AS_HIGH = 1e-9  # in the objective, which is per row: what a converged climb may still lack
+AS_HIGH = 1e-8  # in the objective, which is per row: what a converged climb may still lack
 
 
 class End(Protocol):
@@ -34,6 +37,16 @@ class End(Protocol):
 
     @property
     def converged(self) -> bool: ...
+
+
+def without_units(data: Standardized) -> Standardized:
+    """As if the standardised data were the data, so that no digits go to the trip there and back."""
+    return replace(data, center=np.zeros_like(data.center), scale=np.ones_like(data.scale))
+
+
+def untransformed(model: Any) -> Any:
+    """A copy whose logp takes the variables themselves, with their shapes fixed."""
+    return remove_value_transforms(freeze_dims_and_data(model, data=[]))
 
 
 def best_step(log_density: Callable[[Any], Any], lower_bounds: Array) -> Array:

@@ -2,26 +2,42 @@
 
 from typing import Any
 
-from fa_pymc.core.solvers.quasi_newton import starting_point
-from fa_pymc.core.solvers.search import usual_start
-from fa_pymc.data.moments import as_moments
+from fa_pymc.core.problem import Problem
 from fa_pymc.spec.priors import DEFAULT_PRIORS, Priors
-from fa_pymc.workflow.inputs import make_problem, raw_rows
+from fa_pymc.workflow.observations import observe
+from fa_pymc.workflow.problems import as_model, pose
 
 
 def build_model(
-    data: Any, n_factors: int, priors: Priors | None = DEFAULT_PRIORS, *, pattern: Any = None
+    data: Any,
+    model: Any = None,
+    priors: Priors | None = DEFAULT_PRIORS,
+    *,
+    n_factors: int | None = None,
+    pattern: Any = None,
 ) -> Any:
-    """The model as a plain `pm.Model`, to read and extend.
+    """The model as a plain `pm.Model`, to read and extend. The arguments are those of `sample`.
 
     Its free variables are standardised: `loadings_std`, `uniquenesses_std`, `mean_std` and, if
-    the scale is learned, `loading_variance`. `loadings`, `uniquenesses` and `mean` are in the
-    data's units. Rows are observed as the `FactorNormal` variable `y`; moments enter as a
-    Potential. Initial values avoid the saddle at Λ = 0. `priors=None` gives flat priors.
-    """
-    from fa_pymc.model.build import factor_model
+    the scale is learned, `loading_variance`. A text may add others, such as `factor_correlations`,
+    and labels their entries by its terms. `loadings` (for factors of variance 1), `uniquenesses`,
+    `mean` and a constrained model's `factor_correlation` are in the data's units.
 
-    moments, rows = as_moments(data), raw_rows(data)
-    problem = make_problem(moments, n_factors, priors, pattern=pattern)
-    start = starting_point(problem, usual_start(problem).clip(0.05))
-    return factor_model(problem, moments.names, None if rows is None else rows.to_numpy(), start)
+    Rows are observed as the `FactorNormal` variable `y`, or in groups as `y_1`, `y_2`, …; moments
+    enter as a Potential. It starts away from the saddle at Λ = 0. `priors=None` gives flat priors.
+    """
+    from fa_pymc.model.build.constrained import constrained_model
+    from fa_pymc.model.build.exploratory import exploratory_model
+
+    model = as_model(model, n_factors, pattern)
+    seen = observe(data, model)
+    problem = pose(seen.moments, model, priors)
+    rows = None if seen.rows is None else seen.rows.to_numpy()
+    if isinstance(problem, Problem):
+        names = seen.moments.pooled.names
+        return exploratory_model(problem, names, rows, model.factors, rotation_free=True)
+    by_group = None
+    if rows is not None:
+        by_group = [rows[seen.row_groups == group] for group in range(len(problem.stacks))]
+    is_plain_pattern = not model.is_text and model.group is None
+    return constrained_model(problem, by_group, as_matrix=is_plain_pattern)[0]

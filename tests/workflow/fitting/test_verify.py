@@ -9,7 +9,7 @@ import fa_pymc as fa
 from fa_pymc.core.sampling.kernels.compiler import CompiledDensity
 from fa_pymc.data.standardized import Standardized
 from fa_pymc.graph.mahalanobis import held_constant
-from fa_pymc.model import build
+from fa_pymc.model.build import likelihood as build
 from fa_pymc.model.distributions import normal
 from tests.helpers import BIFACTOR, HS, published, with_gaps
 

@@ -1,0 +1,85 @@
+"""A matrix of normal loadings in the sampler's coordinates, as a variable of a PyMC model."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pytensor.tensor import TensorVariable as Tensor
+from threadpoolctl import threadpool_limits
+
+from fa_pymc.core.gaussian.likelihood import log_density
+from fa_pymc.core.problem import Problem
+from fa_pymc.core.solvers.quasi_newton import climb, starting_point
+from fa_pymc.core.solvers.search import usual_start
+from fa_pymc.data.arrays import Array
+from fa_pymc.model.distributions.misuse import PinnedLoadingsRV
+from fa_pymc.model.distributions.rotation_free import RotationFree
+from fa_pymc.model.distributions.started import StartedRV
+from fa_pymc.spec.priors import DEFAULT_PRIORS
+
+ROUGHLY = 1e-3  # the score at which a point is near enough to the mode to centre coordinates on
+
+
+def rotation_free_loadings(
+    name: str, problem: Problem, units: Array, scale: Any, dims: Any, explore_rotations: bool
+) -> Tensor:
+    """Λ (p, k) ~ Normal(0, `scale`), or flat if that is None, in the current model.
+
+    `problem` only chooses the coordinates, for loadings that are `units` times its own.
+    """
+    shape = problem.data.n_variables, problem.n_factors
+    if scale is None:
+        distribution = pm.Flat.dist(shape=shape)
+    else:
+        distribution = pm.Normal.dist(0, _as_scale(scale, *shape), shape=shape)
+    model = pm.modelcontext(None)
+    _check_dims(model, dims, shape)
+    if problem.n_factors == 0:
+        return model.register_rv(distribution, name, dims=dims)
+
+    problem = replace(problem, priors=DEFAULT_PRIORS.for_mode())
+    start = starting_point(problem, usual_start(problem).clip(0.05))
+    with threadpool_limits(1):
+        mode = climb(problem, partial(log_density, problem), start, ROUGHLY).point
+    transform = RotationFree.about(problem, mode, units, explore_rotations)
+    kind = StartedRV if explore_rotations else PinnedLoadingsRV
+    variable = kind.rv_op(distribution, transform.start)
+    return model.register_rv(variable, name, dims=dims, default_transform=transform)
+
+
+def _as_scale(scale: Any, p: int, k: int) -> Tensor:
+    """One scale, or one for each variable (p, 1): those that rotation leaves unchanged."""
+    tensor = pt.as_tensor(scale)
+    shape = tuple(tensor.shape.eval(mode="FAST_COMPILE").tolist()) if tensor.ndim else ()
+    if shape == (p,) and p != k:
+        tensor, shape = tensor[:, None], (p, 1)
+    if shape not in [(), (1,), (1, 1), (p, 1)]:
+        raise ValueError(
+            f"scale must be one value, or one for each variable with shape ({p}, 1); got shape "
+            f"{shape}. Rotation would change a prior with a scale for each factor or loading: "
+            "use pm.Normal for that."
+        )
+    if hasattr(tensor, "data") and not (np.isfinite(tensor.data) & (tensor.data > 0)).all():
+        raise ValueError(f"scale must be positive; got {scale!r}.")
+    return pt.specify_broadcastable(tensor, tensor.ndim - 1) if shape else tensor
+
+
+def _check_dims(model: Any, dims: Any, shape: tuple[int, int]) -> None:
+    """Dims that the model lacks are added, as PyMC's distributions add them."""
+    if dims is None:
+        return
+    if isinstance(dims, str) or len(dims) != 2:
+        raise ValueError(f"dims must name the variables, then the factors; got {dims!r}.")
+    for dim, size in zip(dims, shape):
+        if dim is None:
+            continue
+        if dim not in model.dim_lengths:
+            model.add_coord(dim, length=size)
+        elif (length := int(model.dim_lengths[dim].eval(mode="FAST_COMPILE"))) != size:
+            raise ValueError(
+                f"The loadings have shape {shape}, from data and n_factors, but the dim {dim!r} "
+                f"has length {length}. Give dims in the order (variables, factors)."
+            )

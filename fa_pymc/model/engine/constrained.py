@@ -1,0 +1,158 @@
+"""The PyMC engine for constrained models: any objective that is a graph in the table's θ."""
+
+import copy
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pytensor.graph import graph_replace
+from pytensor.tensor import TensorVariable as Tensor
+from threadpoolctl import threadpool_limits
+
+from fa_pymc.core.constrained import solve as screening
+from fa_pymc.core.constrained.problem import ConstrainedProblem, ConstrainedSolution
+from fa_pymc.core.solvers.search import Search
+from fa_pymc.data.arrays import Array
+from fa_pymc.graph.mahalanobis import held_constant
+from fa_pymc.model.build.constrained import constrained_model
+from fa_pymc.model.build.parameters import block_matrix, products_of_sds
+from fa_pymc.model.engine.optimiser import (
+    UNCOMPILED,
+    best_step,
+    climb_as_high,
+    untransformed,
+    without_units,
+)
+
+# A singular covariance is no bound that L-BFGS-B knows. It is approached under the barrier
+# weight × log|covariance − floor|. The last weight is how far ℓ per row may end from the edge's.
+BARRIER_WEIGHTS = (1e-3, 1e-5, 1e-7, 1e-9)
+RIDGE = 1e-4  # added to the curvature per row, in natural units, so that no step is endless
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """`logp` is the problem's `log_density` as a graph in the vector `theta`.
+
+    `of` makes the Gaussian one. Another objective passes its own two tensors.
+    """
+
+    problem: ConstrainedProblem
+    theta: Tensor
+    logp: Tensor
+
+    @classmethod
+    def of(cls, problem: ConstrainedProblem) -> "Graph":
+        """From the PyMC model, with each free variable written in terms of θ."""
+        table, theta = problem.table, pt.tensor("theta", shape=(problem.table.n_parameters,))
+        model, free = constrained_model(replace(problem, data=without_units(problem.data)))
+        model, values = untransformed(model), table.values(theta)
+        in_theta = {name: theta[positions] for name, positions in free.direct.items()}
+        constant = 0.0  # the normalising constants of the correlations, which fits leave out
+        for name, positions in free.correlations.items():
+            cells = table.first_cells[positions]
+            in_theta[name] = values[cells] / products_of_sds(table, values, cells)
+            constant += pm.logp(model[name], np.zeros(len(cells))).sum().eval(mode=UNCOMPILED)
+        replacements = {}
+        for name, expression in in_theta.items():
+            variable = model.rvs_to_values[model[name]]
+            replacements[variable] = variable.type.filter_variable(expression)
+        return cls(problem, theta, graph_replace(model.logp(), replacements) - constant)
+
+    def density(self, theta: Array) -> tuple[float, Array]:
+        value, gradient = self._function(theta)
+        return float(value), gradient
+
+    @cached_property
+    def on_graph(self) -> ConstrainedProblem:
+        """The problem with this graph as its `log_density`, so that solvers climb the graph."""
+        problem = copy.copy(self.problem)
+        vars(problem)["log_density"] = self.density
+        return problem
+
+    def climb_to(self, optimum: ConstrainedSolution) -> ConstrainedSolution:
+        """The end of `pm.find_MAP`'s own climb to this screened optimum, or to one as high."""
+        usual = next(screening.starts(self.problem, np.random.default_rng(0)))
+
+        def start_at(distance: float) -> ConstrainedSolution:
+            return self.on_graph.assess(distance * usual + (1 - distance) * optimum.theta)
+
+        boundary = self.problem.boundary
+        if boundary.edges(optimum.theta):
+            climb = partial(self._climb_to_edge, on_floor=boundary.on_floor(optimum.theta))
+            return climb_as_high(optimum, start_at, climb)
+        return climb_as_high(optimum, start_at, self._climb)
+
+    @cached_property
+    def _function(self) -> Any:
+        gradient = pt.grad(self.logp, self.theta, disconnected_inputs="ignore")
+        return pm.compile([self.theta], [self.logp, gradient], mode=UNCOMPILED)
+
+    def _climb(self, start: ConstrainedSolution) -> ConstrainedSolution:
+        steps = np.diag(self.problem.natural_units(start.theta))
+        everything = np.ones(len(steps), dtype=bool)
+        return self.on_graph.assess(self._maximise(start.theta, steps, everything, weight=0))
+
+    def _climb_to_edge(self, start: ConstrainedSolution, on_floor: Array) -> ConstrainedSolution:
+        theta = start.theta
+        for weight in BARRIER_WEIGHTS:
+            steps = self._whitened_steps(theta, weight, on_floor)
+            theta = self._maximise(theta, steps, on_floor, weight)
+        return self.on_graph.assess(theta)
+
+    def _whitened_steps(self, theta: Array, weight: float, is_bounded: Array) -> Array:
+        """Steps (q, q) of equal curvature under the barrier. Bounded parameters step alone."""
+        problem, units = self.problem, self.problem.natural_units(theta)
+        curvature = problem.information(theta, expected=True) / problem.data.n_obs
+        curvature += weight * problem.boundary.barrier_curvature(theta)
+        others = np.ix_(~is_bounded, ~is_bounded)
+        values, vectors = np.linalg.eigh((curvature * np.outer(units, units))[others])
+        steps = np.eye(len(theta))
+        steps[others] = vectors / np.sqrt(np.abs(values) + RIDGE)
+        return units[:, None] * steps
+
+    def _maximise(self, start: Array, steps: Array, is_bounded: Array, weight: float) -> Array:
+        """One call to `pm.find_MAP`, over θ = start + steps × step."""
+        lower = self.problem.boundary.lower
+        lower_bounds = np.full(len(start), -np.inf)
+        lower_bounds[is_bounded] = (lower - start)[is_bounded] / steps.diagonal()[is_bounded]
+
+        def objective(step: Tensor) -> Tensor:
+            # L-BFGS-B backs off from a low value but not from NaN. So an improper θ is evaluated
+            # at the start instead, and scores lower than that.
+            proposed = start + steps @ step
+            is_proper = pt.isfinite(self._barrier(held_constant(proposed)))
+            is_proper &= pt.all((proposed > lower) | is_bounded)
+            theta = self.theta.type.filter_variable(pt.switch(is_proper, proposed, start))
+            value = graph_replace(self.logp, {self.theta: theta}) / self.problem.data.n_obs
+            if weight:
+                value += weight * self._barrier(theta)
+            return value - pt.switch(is_proper, 0.0, 1.0)
+
+        return np.maximum(start + steps @ best_step(objective, lower_bounds), lower)
+
+    def _barrier(self, theta: Tensor) -> Tensor:
+        """The sum of log|block − floor| over the covariance blocks; NaN beyond the edge."""
+        boundary, values = self.problem.boundary, self.problem.table.values(theta)
+        total = pt.zeros(())
+        for block in boundary.blocks:
+            slack = block_matrix(block, values) - boundary.floor * np.eye(len(block.variables))
+            total += 2 * pt.log(pt.diagonal(pt.linalg.cholesky(slack))).sum()
+        return total
+
+
+def solve(graph: Graph, n_starts: int | None, rng: np.random.Generator) -> Search:
+    """Screen the starts on the graph, then let `pm.find_MAP` climb to the best."""
+    problem = graph.on_graph
+    # NumPy and SciPy each bring a BLAS, whose idle threads spin against each other in these loops.
+    with threadpool_limits(1):
+        climb = partial(screening.climb, problem, tolerance=screening.SCREENING)
+        found = screening.search(problem, climb, n_starts, rng)
+        if not problem.table.n_parameters:
+            return found
+        best = graph.climb_to(problem.assess(screening.theta_of(found.optima[0])))
+    counts = (max(found.counts[0], 1) if best.converged else 0, *found.counts[1:])
+    return replace(found, optima=(best, *found.optima[1:]), counts=counts)
