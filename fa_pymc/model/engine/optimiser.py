@@ -40,7 +40,7 @@ class End(Protocol):
 
 
 def without_units(data: Standardized) -> Standardized:
-    """As if the standardised data were the data, so that no digits go to the trip there and back."""
+    """As if the standardised data were the data, so that changing units costs no digits."""
     return replace(data, center=np.zeros_like(data.center), scale=np.ones_like(data.scale))
 
 
