@@ -37,8 +37,6 @@ def exploratory_model(
         else:
             uniquenesses = priors.of_uniquenesses.to_pymc("uniquenesses_std", dims="indicator")
             mean = priors.of_means.to_pymc("mean_std", dims="indicator")
-        if problem.pattern is not None:
-            loadings = loadings * problem.pattern
 
         center, scale = units_of(data)
         mean = pm.Deterministic("mean", center + scale * mean, dims="indicator")

@@ -44,6 +44,7 @@ def free_variables(problem: ConstrainedProblem, start: Array, as_matrix: bool) -
     parts = (problem.prior or TablePrior.of(table, DEFAULT_PRIORS)).parts
     for kind, (prior, positions) in parts.items():
         name, prior = f"{kind}_std", None if problem.priors is None else prior
+        positions = positions[np.argsort(table.first_cells[positions])]  # in the text's order
         if kind == "loadings" and as_matrix:
             values = _loading_matrix(name, prior, table, positions, start)
         else:
@@ -81,7 +82,7 @@ def block_matrix(block: CovarianceBlock, values: Tensor) -> Tensor:
 
 def _vector(name: str, kind: str, prior: Any, dim: str, start: Array) -> Tensor:
     if kind in LOADINGS:
-        return _started(name, prior, start, dim)
+        return _started(name, prior, start, (dim,))
     if prior is not None:
         return prior.to_pymc(name, dims=dim)
     return pm.HalfFlat(name, dims=dim) if kind in VARIANCES else pm.Flat(name, dims=dim)

@@ -23,14 +23,14 @@ class CorrelationsRV(SymbolicRandomVariable):
     _print_name = ("Correlations", "\\operatorname{Correlations}")
 
 
-def lkj_correlations(name: str, size: int, eta: float, dims: str) -> Tensor:
+def lkj_correlations(name: str, size: int, eta: float, dim: str) -> Tensor:
     """The size (size − 1)/2 correlations, as a free variable of the current model."""
     cholesky_factor = pm.LKJCorr.dist(n=size, eta=eta)
     inner = cholesky_factor.type()
     below = (inner @ inner.T)[np.tril_indices(size, -1)]
     variable = CorrelationsRV(inputs=[inner], outputs=[below])(cholesky_factor)
     return pm.modelcontext(None).register_rv(
-        variable, name, dims=dims, default_transform=_UnitRows(size)
+        variable, name, dims=(dim,), default_transform=_UnitRows(size)
     )
 
 
@@ -52,7 +52,7 @@ def _uncorrelated(op: Any, rv: Tensor, cholesky_factor: Tensor) -> Tensor:
 class _UnitRows(Transform):
     """Any vector z gives a correlation matrix: row i of C is (zᵢ, 1), scaled to length 1."""
 
-    name = "unit_rows"
+    name = "unitrows"
 
     def __init__(self, size: int) -> None:
         self.size = size

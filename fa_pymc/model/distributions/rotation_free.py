@@ -33,7 +33,7 @@ DETERMINANT_POWER = 4
 class RotationFree(Transform):
     """z holds the free cells of T and then, if `explores`, the cells of G."""
 
-    name = "rotation_free"
+    name = "rotationfree"  # PyMC takes an underscore for the start of the name
 
     diagonal: Array  # D (p, 1)
     left: Array  # U = I + left rightᵀ

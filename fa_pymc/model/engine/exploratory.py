@@ -41,10 +41,6 @@ class Graph:
         plain = untransformed(model)
         inputs = _value_variables(plain)
         logp = plain.logp()
-        if problem.priors is not None and problem.priors.loading_scale is not None:
-            # Fixed loadings stay in the model's vector at 0, where each adds a constant.
-            fixed = np.sum(~problem.free)
-            logp += fixed * np.log(2 * np.pi * problem.priors.loading_scale**2) / 2
         function = pm.compile(inputs, [logp, *pt.grad(logp, inputs)], mode=UNCOMPILED)
         return cls(problem, model, inputs, logp, function)
 
@@ -73,9 +69,8 @@ class Graph:
         """The end of `pm.find_MAP`'s own climb to this screened optimum, or to one as high."""
         problem = self.problem
         usual = starting_point(problem, usual_start(problem))
-        if problem.pattern is None:
-            facing = procrustes(usual.loadings, optimum.loadings)
-            usual = usual._replace(loadings=usual.loadings @ facing)
+        facing = procrustes(usual.loadings, optimum.loadings)
+        usual = usual._replace(loadings=usual.loadings @ facing)
 
         def start_at(distance: float) -> Solution:
             between = distance * usual.ravel() + (1 - distance) * optimum.ravel()

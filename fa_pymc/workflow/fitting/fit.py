@@ -104,9 +104,9 @@ def fit_model(
     if engine == "scipy":
         found = solve(data, problem, n_starts, rng)
     else:
-        from fa_pymc.model.engine import exploratory as pymc_engine
+        from fa_pymc.model import engine as pymc_engine
 
-        found = pymc_engine.solve(pymc_engine.Graph.of(problem), n_starts, rng)
+        found = pymc_engine.solve(problem, n_starts, rng)
     return make_fit(data, model, problem, found, checked, engine)
 
 

@@ -2,21 +2,25 @@
 
 from typing import Any
 
-from fa_pymc.data.moments import as_moments
+from fa_pymc.core.problem import Problem
 from fa_pymc.spec.priors import Priors
-from fa_pymc.workflow.inputs import Seed, as_rng, make_problem, raw_rows
+from fa_pymc.workflow.inputs import Seed, as_rng
+from fa_pymc.workflow.observations import observe
+from fa_pymc.workflow.problems import as_model, pose
+from fa_pymc.workflow.verification.constrained import verify_constrained
 from fa_pymc.workflow.verification.exploratory import verify_exploratory
 from fa_pymc.workflow.verification.result import Verification
 
 
 def verify(
     data: Any,
-    n_factors: int,
+    model: Any = None,
     priors: Priors | None = None,
     *,
     min_uniqueness: float = 1e-6,
-    pattern: Any = None,
     random_seed: Seed = 0,
+    n_factors: int | None = None,
+    pattern: Any = None,
 ) -> Verification:
     """Fit with both engines, and check the value and gradient of every likelihood.
 
@@ -24,7 +28,9 @@ def verify(
     dense `scipy.stats` density on the rows themselves, so give rows where you have them: given
     `Moments`, it can check only what is done with those.
     """
-    moments, rows = as_moments(data), raw_rows(data)
-    problem = make_problem(moments, n_factors, priors, min_uniqueness, pattern)
-    values = None if rows is None else rows.to_numpy()
-    return verify_exploratory(moments, values, problem, as_rng(random_seed))
+    model = as_model(model, n_factors, pattern)
+    seen, rng = observe(data, model), as_rng(random_seed)
+    problem = pose(seen.moments, model, priors, min_uniqueness)
+    if isinstance(problem, Problem):
+        return verify_exploratory(seen, model, problem, rng)
+    return verify_constrained(seen, model, problem, rng)

@@ -12,16 +12,14 @@ from fa_pymc.core.sampling.density import exploratory_density
 from fa_pymc.core.solvers.solve import solve
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.blocks import regroup
-from fa_pymc.data.groups import GroupedMoments
-from fa_pymc.data.moments import Moments
 from fa_pymc.data.standardized import standardize
 from fa_pymc.model.engine import exploratory as pymc_engine
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.point import Point
 from fa_pymc.spec.priors import DEFAULT_PRIORS
 from fa_pymc.workflow.fitting.fit import make_fit, rotation_for
-from fa_pymc.workflow.fitting.result import Fit
-from fa_pymc.workflow.verification.comparison import Findings, Reference, worst
+from fa_pymc.workflow.observations import Observations
+from fa_pymc.workflow.verification.comparison import Findings, Reference
 from fa_pymc.workflow.verification.points import (
     check_factor_normal,
     dense_log_likelihood,
@@ -29,6 +27,7 @@ from fa_pymc.workflow.verification.points import (
     point_reference,
     random_points,
 )
+from fa_pymc.workflow.verification.reported import check_reported, witnesses_of
 from fa_pymc.workflow.verification.result import Verification
 from fa_pymc.workflow.verification.sampler import (
     SamplerDensity,
@@ -42,24 +41,23 @@ PART_ROWS, PART_COLUMNS = 300, 200
 
 
 def verify_exploratory(
-    moments: Moments, rows: Array | None, problem: Problem, rng: np.random.Generator
+    seen: Observations, model: FactorModel, problem: Problem, rng: np.random.Generator
 ) -> Verification:
     """`problem` has the priors as they were given; the modes hold a learned scale at 1."""
     for_scipy, for_pymc, for_points = rng.spawn(3)
-    held = problem.for_mode()
-    grouped, model = GroupedMoments.single(moments), FactorModel(problem.n_factors)
-    rotation, graph = rotation_for(model, moments.names, "varimax"), pymc_engine.Graph.of(held)
-    scipy = make_fit(grouped, model, held, solve(held, None, for_scipy), rotation)
+    held, moments = problem.for_mode(), seen.moments
+    rotation = rotation_for(model, moments.pooled.names, "varimax")
+    graph = pymc_engine.Graph.of(held)
+    scipy = make_fit(moments, model, held, solve(held, None, for_scipy), rotation)
     pymc = make_fit(
-        grouped, model, held, pymc_engine.solve(graph, None, for_pymc), rotation, "pymc"
+        moments, model, held, pymc_engine.solve(graph, None, for_pymc), rotation, "pymc"
     )
 
-    witness, data = Witness.of(moments, rows), problem.data
-    findings = _check_gradients(graph, _reference(held, witness), scipy.point, for_points)
+    [witness], data, optimum = witnesses_of(seen), problem.data, scipy.points.take(0)
+    findings = _check_gradients(graph, _reference(held, witness), optimum, for_points)
     findings |= check_factor_normal(witness, data.center, data.scale, problem.n_factors, for_points)
     if witness.is_affordable:
-        errors = [_reported_error(fit, witness) for fit in (scipy, pymc)]
-        findings |= Findings(values={"the reported fits": worst(errors)})
+        findings |= check_reported([scipy, pymc], [witness])
     else:
         problem, witness = _smaller(problem, witness)
         graph = pymc_engine.Graph.of(problem.for_mode())
@@ -70,15 +68,12 @@ def verify_exploratory(
 
 def _reference(problem: Problem, witness: Witness) -> Reference:
     """For ℓ plus the log prior, on the standardised scale."""
-
-    def score(point: Point) -> Point:
-        gradient = log_density(problem, point)[1]
-        return gradient._replace(loadings=gradient.loadings * problem.free)
-
     p, k = problem.data.n_variables, problem.n_factors
     layout = Point(np.empty((p, k)), np.empty(p), np.empty(p))
     dense = partial(_dense_log_density, problem, witness)
-    return point_reference(layout, dense, score, problem.data.n_obs)
+    return point_reference(
+        layout, dense, lambda point: log_density(problem, point)[1], problem.data.n_obs
+    )
 
 
 def _dense_log_density(problem: Problem, witness: Witness, point: Point) -> Testimony:
@@ -88,15 +83,14 @@ def _dense_log_density(problem: Problem, witness: Witness, point: Point) -> Test
     if priors is None:
         return standardized
     return standardized.plus(
-        priors.of_loadings.log_density(point.loadings[problem.free])
+        priors.of_loadings.log_density(point.loadings.ravel())
         + priors.of_uniquenesses.log_density(point.uniquenesses)
         + priors.of_means.log_density(point.mean)
     )
 
 
 def _random_points(problem: Problem, rng: np.random.Generator) -> list[Point]:
-    points = random_points(problem.data.n_variables, problem.n_factors, rng)
-    return [point._replace(loadings=point.loadings * problem.free) for point in points]
+    return random_points(problem.data.n_variables, problem.n_factors, rng)
 
 
 def _check_gradients(
@@ -138,12 +132,12 @@ def _sampler_density(
 
     def parameters(z: Array) -> Array:
         points = density.points(z)
-        return np.hstack([points.loadings[:, problem.free], points.uniquenesses, points.mean])
+        return np.hstack([points.loadings.reshape(len(z), -1), points.uniquenesses, points.mean])
 
     def log_volume(z: Array) -> float:
         """The coordinates and the rotations, Λ → Λ(I + A) for a skew A, span all parameters."""
         moves, loadings = list(jacobian_by_differences(parameters, z)), density.points(z).loadings
-        for a, b in combinations(range(problem.n_factors if problem.pattern is None else 0), 2):
+        for a, b in combinations(range(problem.n_factors), 2):
             rotated = np.zeros_like(loadings)
             rotated[:, a], rotated[:, b] = loadings[:, b], -loadings[:, a]
             moves.append(np.pad(rotated.ravel(), (0, 2 * len(loadings))))
@@ -158,16 +152,9 @@ def _sampler_density(
     )
 
 
-def _reported_error(fit: Fit, witness: Witness) -> float:
-    """The fit's log-likelihood, against the witness's for the μ and Σ that it shows its user."""
-    testimony = witness.log_likelihood(fit.mean.to_numpy(), fit.covariance.to_numpy())
-    return testimony.error_of(fit.log_likelihood)
-
-
 def _smaller(problem: Problem, witness: Witness) -> tuple[Problem, Witness]:
     """The same model for a part of the data, summarised by the code that summarised the whole."""
     part = witness.part(PART_ROWS, PART_COLUMNS)
     data = standardize(*regroup(part.blocks, part.rows))
-    pattern = None if problem.pattern is None else problem.pattern[:PART_COLUMNS]
     n_factors = min(problem.n_factors, data.n_variables)
-    return replace(problem, data=data, n_factors=n_factors, pattern=pattern), part
+    return replace(problem, data=data, n_factors=n_factors), part

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from fa_pymc import display
+from fa_pymc.spec.matrices import LEAST_VARIANCE
 from fa_pymc.spec.point import Point
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.verification.comparison import Findings
@@ -31,9 +32,9 @@ class Verification(display.Printable):
         Each engine's own answer, from its own starts.
     gradient_errors : DataFrame
         PyTensor's gradients against the analytic score: the largest error by kind of parameter.
-        The columns are for the PyMC engine (at random points, at the optimum, and through PyMC's
-        transformed logp) and for `FactorNormal`. An error is relative to the largest entry of
-        the gradient or, where that vanishes, to the terms that cancel in it.
+        The columns are for the PyMC engine (at random points, at the optimum and, for a number of
+        factors, through PyMC's transformed logp) and for `FactorNormal`. An error is relative to
+        the largest entry of the gradient or, where that vanishes, to the terms that cancel in it.
     value_errors : Series
         Each likelihood's largest relative difference from a dense `scipy.stats` density on the
         data as given.
@@ -75,12 +76,15 @@ class Verification(display.Printable):
     @property
     def covariance_gap(self) -> float:
         """The largest difference in Σ, on the standardised scale."""
-        return _covariance_gap(self.scipy.point, self.pymc.point)
+        first, second = self.scipy.points, self.pymc.points
+        groups = range(len(first.mean))
+        return float(np.max([_covariance_gap(first.take(g), second.take(g)) for g in groups]))
 
     @property
     def uniqueness_gap(self) -> float:
         """The largest relative difference in ψ. No check: on a ridge, equal fits differ in ψ."""
-        return float(np.abs(self.pymc.point.uniquenesses / self.scipy.point.uniquenesses - 1).max())
+        first, second = self.scipy.matrices.uniquenesses, self.pymc.matrices.uniquenesses
+        return float(np.max(np.abs(second - first) / np.maximum(first, LEAST_VARIANCE)))
 
     @property
     def tied(self) -> bool:

@@ -14,7 +14,6 @@ from scipy import linalg, stats
 
 from fa_pymc.data.arrays import Array, batches
 from fa_pymc.data.blocks import Block
-from fa_pymc.data.moments import Moments
 
 MOST_OPERATIONS = 2e10  # of the factorisations in one evaluation: about a second
 # Dense arithmetic loses as many digits as Σ is ill-conditioned, or as the means dwarf the spread.
@@ -27,6 +26,10 @@ class Testimony(NamedTuple):
 
     value: float
     size: float
+
+    @classmethod
+    def total(cls, parts: "list[Testimony]") -> "Testimony":
+        return cls(sum(part.value for part in parts), sum(part.size for part in parts))
 
     def error_of(self, value: float) -> float:
         return abs(value - self.value) / self.size
@@ -42,10 +45,11 @@ class Witness:
     rows: Array
     blocks: tuple[Block, ...] = ()
 
-    @classmethod
-    def of(cls, moments: Moments, rows: Array | None) -> "Witness":
-        """On the raw rows if there are any, and otherwise on the moments as given."""
-        return cls(moments.rows, moments.blocks) if rows is None else cls(rows)
+    @property
+    def counts(self) -> Array:
+        """The number of values in each column."""
+        in_blocks = sum(block.count * block.observed for block in self.blocks)
+        return np.sum(~np.isnan(self.rows), axis=0) + in_blocks
 
     @property
     def is_affordable(self) -> bool:

@@ -68,6 +68,7 @@ def test_a_pattern_keeps_the_released_variables():
     assert not at_start(model, ["loadings"])["loadings"][~BIFACTOR].any()
 
 
+@pytest.mark.filterwarnings("ignore:PyTensor could not link to a BLAS")
 def test_prior_draws_of_a_text_are_proper():
     model = fa.build_model(HS, TEXT)
     assert model.coords["loadings_term"][1] == "visual =~ x2"
@@ -89,4 +90,4 @@ def test_the_correlations_have_the_lkj_density_and_its_jacobian():
     expected = 1.5 * np.log(np.linalg.eigvalsh(matrix, "L")).sum()
     expected += np.linalg.slogdet(numeric_jacobian(backward, at)).logabsdet
     logp = model.compile_logp(**FAST)
-    assert_allclose(logp({"r_unit_rows__": at}) - logp({"r_unit_rows__": 0 * at}), expected)
+    assert_allclose(logp({"r_unitrows__": at}) - logp({"r_unitrows__": 0 * at}), expected)

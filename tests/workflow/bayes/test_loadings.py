@@ -64,7 +64,7 @@ def test_explored_rotations_are_uniform_and_independent_of_the_rest():
     [
         lambda L: L * BIFACTOR,
         lambda L: L * pm.HalfCauchy("local", 1, shape=(9, 3)),
-        lambda L: L @ pm.LKJCorr("root", n=3, eta=2),
+        lambda L: L @ np.linalg.cholesky(0.5 + 0.5 * np.eye(3)),
         lambda L: L[:, :2],
     ],
 )

@@ -161,3 +161,41 @@ def test_faults_in_the_density_that_nuts_uses_are_caught(monkeypatch, fault, fai
     if fault == "Jacobian":
         monkeypatch.setattr(CompiledDensity, "outputs", outputs)
     assert fa.verify(SMALL, 1).failures == [failure]
+
+
+TABLE = fa.datasets.holzinger_swineford(covariates=True)
+TEXT = "visual =~ x1 + x2 + x3\nverbal =~ x4 + x5 + x6"
+BY_SCHOOL = fa.FactorModel(TEXT + "\nx2 ~~ x4", group="school", equal=["loadings", "intercepts"])
+
+
+@pytest.mark.parametrize(
+    "data, model, priors",
+    [
+        (TABLE.assign(x1=TABLE["x1"].mask(TABLE["x9"] > 7)), BY_SCHOOL, fa.Priors()),
+        (
+            fa.Moments.from_covariance(HS.cov(), 301),
+            TEXT + "\nc =~ x9\ng =~ visual + verbal + c",
+            None,
+        ),
+    ],
+)
+def test_constrained_models_agree(data, model, priors):
+    check = fa.verify(data, model, priors)
+    assert check.ok, str(check)
+    assert check.uniqueness_gap < 1e-4
+    assert "covariances" in check.gradient_errors.index
+
+
+def test_pymcs_optimiser_reaches_a_singular_factor_correlation():
+    text = "a =~ x4 + x1\nb =~ x5 + x2"
+    ours, pymcs = fa.fit(HS, text), fa.fit(HS, text, engine="pymc", n_starts=1)
+    assert pymcs.converged
+    assert pymcs.singular == ours.singular == [("a", "b")]
+    assert abs(pymcs.log_likelihood - ours.log_likelihood) < 1e-4
+
+
+def test_groups_put_on_the_wrong_scale_are_caught(monkeypatch):
+    monkeypatch.setattr("fa_pymc.data.groups.on_scale_of", lambda shared, own, stack: stack)
+    check = fa.verify(TABLE, fa.FactorModel("verbal =~ x4 + x5 + x6", group="school"))
+    assert check.covariance_gap < 1e-4
+    assert check.value_errors["the reported fits"] > 1e-3

@@ -1,0 +1,151 @@
+"""The cross-check of a constrained model.
+
+Another objective on θ needs only its graph and its witness: see how `verify_constrained` uses
+`fit_with_both_engines`, `theta_reference`, `check_gradients` and `check_values`.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from itertools import islice
+
+import numpy as np
+
+from fa_pymc.core.constrained.problem import ConstrainedProblem
+from fa_pymc.core.constrained.solve import starts
+from fa_pymc.data.arrays import Array
+from fa_pymc.data.blocks import regroup
+from fa_pymc.data.groups import on_scale_of
+from fa_pymc.data.standardized import standardize
+from fa_pymc.model.engine import constrained as pymc_engine
+from fa_pymc.spec.model import FactorModel
+from fa_pymc.spec.syntax import INTERCEPT, LOADING
+from fa_pymc.workflow.fitting.constrained import ConstrainedFit
+from fa_pymc.workflow.fitting.fit import make_fit, solve
+from fa_pymc.workflow.observations import Observations
+from fa_pymc.workflow.verification.comparison import Findings, Reference
+from fa_pymc.workflow.verification.points import N_RANDOM_POINTS, check_factor_normal
+from fa_pymc.workflow.verification.reported import check_reported, witnesses_of
+from fa_pymc.workflow.verification.result import Verification
+from fa_pymc.workflow.verification.witness import Testimony, Witness
+
+JITTER = 0.3  # of the random points, in natural units: starts have the best means already
+PART_ROWS = 10  # of each group, if its patterns of missing cells are too many for a dense Σ
+
+
+def verify_constrained(
+    seen: Observations, model: FactorModel, problem: ConstrainedProblem, rng: np.random.Generator
+) -> Verification:
+    """`problem` has the priors as they were given; the modes hold a learned scale at 1."""
+    graph, witnesses, data = (
+        pymc_engine.Graph.of(problem.for_mode()),
+        witnesses_of(seen),
+        problem.data,
+    )
+    scipy, pymc = fit_with_both_engines(seen, model, graph, rng)
+    findings = check_gradients(graph, _reference(graph.problem, witnesses), scipy.theta, rng)
+    findings |= check_factor_normal(witnesses[0], data.center, data.scale, model.n_factors, rng)
+    if all(witness.is_affordable for witness in witnesses):
+        findings |= check_reported([scipy, pymc], witnesses)
+    else:
+        problem, witnesses = _smaller(problem, witnesses)
+        graph = pymc_engine.Graph.of(problem.for_mode())
+    findings |= check_values(graph, _reference(graph.problem, witnesses), rng)
+    return Verification.of(scipy, pymc, findings)
+
+
+def fit_with_both_engines(
+    seen: Observations, model: FactorModel, graph: pymc_engine.Graph, rng: np.random.Generator
+) -> tuple[ConstrainedFit, ConstrainedFit]:
+    """SciPy's fit and PyMC's, each from its own starts."""
+    data, problem, (for_scipy, for_pymc) = seen.moments, graph.problem, rng.spawn(2)
+    scipy = make_fit(data, model, problem, solve(data, problem, None, for_scipy))
+    pymc = make_fit(data, model, problem, pymc_engine.solve(graph, None, for_pymc), engine="pymc")
+    assert isinstance(scipy, ConstrainedFit) and isinstance(pymc, ConstrainedFit)
+    return scipy, pymc
+
+
+def theta_reference(
+    problem: ConstrainedProblem, witness: Callable[[Array], Testimony]
+) -> Reference:
+    """The witness's value of `problem.log_density`, with the problem's own analytic gradient."""
+    table = problem.table
+    first = table.cells.take(table.first_cells)
+    is_uniqueness = first.is_variance & (first.row < table.n_variables)
+    kinds = np.select(
+        [first.op == LOADING, is_uniqueness, first.op == INTERCEPT],
+        ["loadings", "uniquenesses", "mean"],
+        default="covariances",
+    )
+    return Reference(
+        witness=witness,
+        score=lambda theta: problem.log_density(theta)[1],
+        kinds=kinds,
+        units=problem.natural_units,
+        n_obs=problem.data.n_obs,
+    )
+
+
+def check_gradients(
+    graph: pymc_engine.Graph, reference: Reference, optimum: Array, rng: np.random.Generator
+) -> Findings:
+    away = random_thetas(graph.problem, rng)
+    return Findings(
+        gradients={
+            "random points": reference.gradient_errors(graph.density, away),
+            "optimum": reference.gradient_errors(graph.density, [optimum]),
+        }
+    )
+
+
+def check_values(
+    graph: pymc_engine.Graph, reference: Reference, rng: np.random.Generator
+) -> Findings:
+    away = random_thetas(graph.problem, rng)
+    return Findings(
+        values={
+            "the SciPy engine": reference.value_error(graph.problem.log_density, away),
+            "the PyMC engine": reference.value_error(graph.density, away),
+        }
+    )
+
+
+def random_thetas(problem: ConstrainedProblem, rng: np.random.Generator) -> list[Array]:
+    """Proper points away from any optimum: starts, moved at random by as much as is safe."""
+    boundary, found = problem.boundary, []
+    for start in islice(starts(problem, rng), N_RANDOM_POINTS):
+        move = JITTER * problem.natural_units(start) * rng.standard_normal(len(start))
+        move[np.isfinite(boundary.lower)] = np.abs(move[np.isfinite(boundary.lower)])
+        while move.any() and not boundary.contains(start + 2 * move):
+            move /= 2
+        found.append(start + move)
+    return found
+
+
+def _reference(problem: ConstrainedProblem, witnesses: list[Witness]) -> Reference:
+    return theta_reference(problem, partial(_dense_log_density, problem, witnesses))
+
+
+def _dense_log_density(
+    problem: ConstrainedProblem, witnesses: list[Witness], theta: Array
+) -> Testimony:
+    """ℓ plus the log prior on the standardised scale, from μ = ν + Λα and Σ = ΛΦΛᵀ + Θ."""
+    table, center, scale = problem.table, problem.data.center, problem.data.scale
+    matrices, parts = table.matrices(theta), []
+    for group, witness in enumerate(witnesses):
+        own = matrices.take(group)
+        covariance = own.covariance(table.correlated) * np.outer(scale, scale)
+        in_units = witness.log_likelihood(center + scale * own.mean(), covariance)
+        parts.append(in_units.plus(witness.counts @ np.log(scale)))
+    total = Testimony.total(parts)
+    return total if problem.prior is None else total.plus(problem.prior.log_density(theta)[0])
+
+
+def _smaller(
+    problem: ConstrainedProblem, witnesses: list[Witness]
+) -> tuple[ConstrainedProblem, list[Witness]]:
+    """The same model for a part of the rows, summarised by the code that summarised them all."""
+    parts = [witness.part(PART_ROWS, problem.data.n_variables) for witness in witnesses]
+    owns = [standardize(*regroup(part.blocks, part.rows)) for part in parts]
+    stacks = tuple(on_scale_of(problem.data, own, own.stack) for own in owns)
+    return replace(problem, stacks=stacks), parts
