@@ -48,8 +48,8 @@ def figure(value: float) -> str:
 
 def table(frame: pd.DataFrame, most: int = 60) -> str:
     """A frame as aligned text, without its middle rows if it has more than `most`."""
-    frame = frame.rename(index=visible, columns=visible).rename_axis(index=None, columns=None)
-    return str(frame.to_string(float_format=figure, na_rep="-", max_rows=most))
+    frame = frame.rename(index=visible, columns=visible)
+    return str(frame.to_string(float_format=figure, na_rep="-", max_rows=most, index_names=False))
 
 
 def paragraphs(sentences: Iterable[str]) -> str:
