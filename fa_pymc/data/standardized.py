@@ -29,7 +29,9 @@ class Stack(NamedTuple):
 
     def residuals(self, mean: Array) -> Array:
         """Each stand-in row's residual (m, p) about μ. Missing cells hold nothing of use."""
-        return self.values - self.mean_weights[:, None] * mean
+        residuals = self.mean_weights[:, None] * -mean
+        residuals += self.values
+        return residuals
 
     def rows_by_pattern(self) -> list[Array]:
         """For each of the g patterns, the positions of the stand-in rows that have it."""
@@ -95,6 +97,14 @@ class Standardized:
         if self.is_complete or self.stack.observed.all(axis=1).any():
             return 0
         return sum(int(self.unpaired(some).sum()) for some in batches(p, p)) // 2
+
+    @cached_property
+    def fewest_paired_rows(self) -> int:
+        """The number of rows that observe both of the pair least often observed together."""
+        if self.is_complete:
+            return self.n_obs
+        observed = self.stack.observed
+        return int(((observed.T * self.stack.counts) @ observed).min())
 
     def multiply(self, vectors: Array) -> Array:
         """R @ vectors (p, m), without forming R if the data are wide.

@@ -11,7 +11,7 @@ from fa_pymc.data.arrays import Array
 from fa_pymc.data.standardized import Stack
 from fa_pymc.spec.point import Point
 
-MOST_SIGNAL = 300  # communality over uniqueness, up to which eleven digits of the gradient are left
+MOST_SIGNAL = 1000  # communality over uniqueness, up to which ten digits of the gradient are left
 
 
 def is_accurate(point: Point) -> bool:
@@ -37,9 +37,12 @@ def evaluate(stack: Stack, points: Point) -> tuple[Array, Point]:
     covariance, log_det = _invert(precision)
 
     seen = stack.observed[stack.missingness]
-    residuals = stack.residuals(mean[..., None, :]) * seen
+    residuals = stack.residuals(mean[..., None, :])
+    residuals *= seen
     factors = np.matvec(covariance[..., stack.missingness, :, :], residuals @ weighted)  # z
-    errors = (residuals - factors @ loadings.mT) * seen
+    errors = factors @ -loadings.mT  # built in place: new arrays of this size are the main cost
+    errors *= seen
+    errors += residuals
     squared_errors = np.einsum("...mp,...mp->...p", errors, errors)
 
     n_seen = stack.counts @ stack.observed

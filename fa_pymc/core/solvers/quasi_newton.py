@@ -18,6 +18,8 @@ type Density = Callable[[Point], tuple[float, Point]]
 OPTIONS = {"ftol": 0.0, "maxcor": 20, "maxls": 40}
 ROUND_LENGTHS = (10, 30, 60, 100, 200, 400, 800, 1600)  # iterations between changes of frame
 SCORE_PER_GRADIENT = 5  # about the most by which the scaled score exceeds the gradient in a frame
+ROUNDING = 1e-14  # relative, in the loss
+IDLE_STEPS = 4  # with the loss level to rounding and the gradient not halved, these end a round
 WEAKEST_START = 0.05  # of θ − 1: a factor that starts without loadings would never get any
 
 
@@ -115,26 +117,58 @@ def climb(problem: Problem, density: Density, start: Point, tolerance: float) ->
     return best
 
 
+class _MetRounding(Exception):
+    """Rounding hides any further progress."""
+
+
+@dataclass(eq=False)
+class _Record:
+    """The best step so far: by the loss, and by the gradient where rounding makes losses level.
+
+    There, L-BFGS-B would spend dozens of evaluations on a line search that cannot succeed.
+    """
+
+    step: Array
+    loss: float = np.inf
+    slope: float = np.inf
+    n_idle: int = 0
+
+    def note(self, step: Array, loss: float, gradient: Array) -> None:
+        slope = float(np.abs(gradient).max())
+        is_level = abs(loss - self.loss) <= ROUNDING * abs(loss)
+        self.n_idle = self.n_idle + 1 if is_level and slope > self.slope / 2 else 0
+        is_better = slope < self.slope if is_level else loss < self.loss
+        if is_better:
+            self.step, self.loss, self.slope = step.copy(), loss, slope
+        if self.n_idle >= IDLE_STEPS:
+            raise _MetRounding
+
+
 def _one_round(
     frame: Frame, density: Density, n_iterations: int, tolerance: float, task: progress.Task
 ) -> tuple[Point, bool]:
     """Where L-BFGS-B ends, and whether it stopped of its own accord."""
     from scipy.optimize import Bounds, minimize
 
-    n = frame.problem.data.n_obs
+    n, lower_bounds = frame.problem.data.n_obs, frame.lower_bounds
+    record = _Record(step=np.zeros(len(lower_bounds)))
 
     def loss_and_gradient(step: Array) -> tuple[float, Array]:
-        value, gradient = density(frame.move_within_bounds(step))
+        value, of_point = density(frame.move_within_bounds(step))
+        loss, gradient = -value / n, -frame.gradient_in_steps(of_point) / n
         task.advance()
-        return -value / n, -frame.gradient_in_steps(gradient) / n
+        record.note(step, loss, np.where(step > lower_bounds, gradient, np.minimum(gradient, 0)))
+        return loss, gradient
 
-    lower_bounds = frame.lower_bounds
-    result = minimize(
-        loss_and_gradient,
-        np.zeros(len(lower_bounds)),
-        method="L-BFGS-B",
-        jac=True,
-        bounds=Bounds(lower_bounds, np.inf),
-        options=OPTIONS | {"maxiter": n_iterations, "gtol": tolerance / SCORE_PER_GRADIENT},
-    )
+    try:
+        result = minimize(
+            loss_and_gradient,
+            record.step,
+            method="L-BFGS-B",
+            jac=True,
+            bounds=Bounds(lower_bounds, np.inf),
+            options=OPTIONS | {"maxiter": n_iterations, "gtol": tolerance / SCORE_PER_GRADIENT},
+        )
+    except _MetRounding:
+        return frame.move_within_bounds(record.step), True
     return frame.move_within_bounds(result.x), result.nit < n_iterations

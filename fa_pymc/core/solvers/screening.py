@@ -11,20 +11,18 @@ from functools import partial
 import numpy as np
 
 from fa_pymc.core.problem import Problem, Solution
-from fa_pymc.core.solvers import lockstep, newton, subspace, ties
+from fa_pymc.core.solvers import lockstep, newton, ties
+from fa_pymc.core.solvers.completion import as_complete, stand_in_is_reliable
 from fa_pymc.core.solvers.quasi_newton import starting_point
 from fa_pymc.core.solvers.search import is_clear_for, usual_start
 from fa_pymc.data.arrays import Array
-from fa_pymc.data.blocks import Block
-from fa_pymc.data.saturated import stand_in
-from fa_pymc.data.standardized import standardize
 from fa_pymc.spec.point import Point
 
 type Screen = Callable[[Array], list[Point]]
 
-# Complete data can stand in if every pair of variables is observed together...
-ENOUGH_ROWS = 100  # in this many rows,
-MOST_ROWS = 0.7  # and either in this share of all rows, or the solution is clear.
+# Where the solution is not clear, rival optima hang on sampling noise. The stand-in has the same
+# noise only if every pair of variables is observed together in this share of the rows.
+MOST_ROWS = 0.7
 
 LOCKSTEP_CELLS = 8000  # in the stack. Beyond, NumPy's arithmetic costs more than its calls.
 LOCKSTEP_PARAMETERS = 150  # beyond, so does BFGS's square matrix
@@ -75,17 +73,9 @@ def _lockstep_screen(problem: Problem, starts: Array) -> list[Point]:
 def _complete_data_screen(problem: Problem) -> Screen | None:
     """Maximum likelihood on a stand-in covariance, where its optima are the problem's own."""
     data = problem.data
-    p = data.n_variables
-    if p > subspace.FULL_EIGENPROBLEM or data.n_obs <= p:
+    if not stand_in_is_reliable(data):
         return None
-    observed = data.stack.observed
-    fewest_rows = ((observed.T * data.stack.counts) @ observed).min()
-    if fewest_rows < ENOUGH_ROWS:
-        return None
-
-    estimate = stand_in(data)
-    block = Block(np.ones(p, dtype=bool), data.n_obs, estimate.mean, estimate.covariance)
-    complete = replace(problem, data=standardize((block,), np.empty((0, p))), priors=None)
+    complete = replace(problem, data=as_complete(data), priors=None)
 
     def screen(starts: Array) -> list[Point]:
         points = [
@@ -94,7 +84,7 @@ def _complete_data_screen(problem: Problem) -> Screen | None:
         ]
         return [at._replace(uniquenesses=at.uniquenesses.clip(problem.floor)) for at in points]
 
-    if problem.priors is None and fewest_rows >= MOST_ROWS * data.n_obs:
+    if problem.priors is None and data.fewest_paired_rows >= MOST_ROWS * data.n_obs:
         return screen
     first = newton.solve(complete, usual_start(complete)[None])[0]
     return screen if is_clear_for(complete, first.point) else None

@@ -8,6 +8,7 @@ import numpy as np
 from fa_pymc import progress
 from fa_pymc.core.problem import Problem, Solution
 from fa_pymc.core.solvers import newton, subspace, ties
+from fa_pymc.core.solvers.completion import as_complete, stand_in_is_reliable
 from fa_pymc.data.arrays import Array
 from fa_pymc.spec.point import Point
 
@@ -108,7 +109,10 @@ def is_clear(point: Point, values: Array) -> bool:
 
 def is_clear_for(problem: Problem, point: Point) -> bool:
     """`is_clear`, with the eigenvalues of Ψ^(-1/2) R Ψ^(-1/2) at this point."""
-    values, _ = subspace.leading(problem.data, point.uniquenesses, problem.n_factors + 1)
+    data = problem.data
+    if not data.is_complete and stand_in_is_reliable(data):
+        data = as_complete(data)  # filling gaps with means would blur the factors
+    values, _ = subspace.leading(data, point.uniquenesses, problem.n_factors + 1)
     return is_clear(point, values)
 
 
