@@ -87,12 +87,19 @@ def exploratory_density(
 
 
 def as_rows(stack: Stack) -> Rows:
+    """The stack as the compiled likelihood takes it."""
     observed, counts = stack.observed.astype(float), stack.counts.astype(float)
+    in_scatter = observed.all(axis=1)[stack.missingness] & (stack.mean_weights == 0)
+    if in_scatter.sum() < observed.shape[1] / 2:  # then the rows themselves cost less
+        in_scatter[:] = False
+    order, scattered = np.argsort(~in_scatter, kind="stable"), stack.values[in_scatter]
     return Rows(
-        values=stack.values,
-        mean_weights=stack.mean_weights.astype(float),
-        missingness=stack.missingness.astype(int),
+        values=stack.values[order],
+        mean_weights=stack.mean_weights[order].astype(float),
+        missingness=stack.missingness[order].astype(int),
         observed=observed,
         counts=counts,
         column_counts=counts @ observed,
+        scatter=scattered.T @ scattered if len(scattered) else np.zeros((0, 0)),
+        n_scatter_rows=len(scattered),
     )

@@ -20,17 +20,25 @@ from fa_pymc.data.arrays import Array
 LOG_TWO_PI = math.log(2 * math.pi)
 CHUNK_CELLS = 8192  # rows are taken about this many cells at a time, to stay in the CPU's cache
 LEAST_CHUNK_ROWS = 16  # with fewer, matrix products are slow
+# Working from a scatter matrix loses digits in proportion to 1/ψ. Down to here, twelve are left.
+LEAST_UNIQUENESS_FOR_SCATTER = 1e-4
 
 
 class Rows(NamedTuple):
-    """The fields of a `Stack`, and the number of observed cells in each column."""
+    """The fields of a `Stack`, with some sums of them.
+
+    The first `n_scatter_rows` rows, if any, are complete and have no part in the mean. Their
+    scatter matrix can stand for them at a third of the cost.
+    """
 
     values: Array  # (m, p)
     mean_weights: Array  # (m,)
     missingness: Array  # (m,)
     observed: Array  # (g, p)
     counts: Array  # (g,)
-    column_counts: Array  # (p,)
+    column_counts: Array  # (p,): the observed cells in each column
+    scatter: Array  # (p, p)
+    n_scatter_rows: int
 
 
 class Values(NamedTuple):
@@ -41,29 +49,55 @@ class Values(NamedTuple):
     mean: Array
 
 
+class _ErrorSums(NamedTuple):
+    """For each column j, sums over the rows that observe it."""
+
+    times_factors: Array  # (p, k): Σ eⱼf
+    squares: Array  # (p,): Σ eⱼ²
+    times_mean_weights: Array  # (p,): Σ eⱼ × mean_weight
+
+
 @kernel
 def log_likelihood(rows: Rows, point: Values) -> tuple[float, Values]:
-    """ℓ and its gradient. Both are NaN if rounding leaves some M not positive definite."""
+    """ℓ and its gradient. Both are NaN if rounding leaves some M not positive definite.
+
+    With nⱼ cells in column j, and Cⱼ = Σ count × M⁻¹ over the sets of columns that include it,
+
+        ∂ℓ/∂λⱼ = (Σ eⱼf − Cⱼλⱼ)/ψⱼ,            ∂ℓ/∂μⱼ = Σ eⱼ × mean_weight/ψⱼ,
+        ∂ℓ/∂ψⱼ = ½ [(Σ eⱼ² + λⱼᵀCⱼλⱼ)/ψⱼ² − nⱼ/ψⱼ].
+    """
     p, k = point.loadings.shape
     weighted = np.empty((p, k))  # Ψ⁻¹Λ
     for j in range(p):
+        weight = 1 / point.uniquenesses[j]
         for a in range(k):
-            weighted[j, a] = point.loadings[j, a] / point.uniquenesses[j]
-    gradient = Values(np.zeros((p, k)), np.zeros(p), np.zeros(p))
+            weighted[j, a] = weight * point.loadings[j, a]
     roots, log_dets = _factorize(rows, point.loadings, weighted)
-    value = _determinant_terms(rows, point, weighted, roots, log_dets, gradient)
-    chunk = max(CHUNK_CELLS // p, LEAST_CHUNK_ROWS)
-    for first in range(0, len(rows.values), chunk):
-        n_rows = min(chunk, len(rows.values) - first)
-        value += _quadratic_terms(rows, first, n_rows, point, weighted, roots, gradient)
-    return value, gradient
+    inverse_sums = np.dot(rows.observed.T, _counted_inverses(roots, rows.counts, k))
+    sums, factor_squares = _sum_errors(rows, point, weighted, roots)
+
+    deviance = log_dets + factor_squares
+    gradient = Values(np.empty((p, k)), np.empty(p), np.empty(p))
+    for j in range(p):
+        weight, n_cells = 1 / point.uniquenesses[j], rows.column_counts[j]
+        deviance += n_cells * (LOG_TWO_PI - math.log(weight)) + weight * sums.squares[j]
+        in_psi = weight * (weight * sums.squares[j] - n_cells)
+        for a in range(k):
+            from_determinant = 0.0
+            for b in range(k):
+                from_determinant += inverse_sums[j, a * k + b] * weighted[j, b]
+            gradient.loadings[j, a] = weight * sums.times_factors[j, a] - from_determinant
+            in_psi += from_determinant * weighted[j, a]
+        gradient.uniquenesses[j] = in_psi / 2
+        gradient.mean[j] = weight * sums.times_mean_weights[j]
+    return -deviance / 2, gradient
 
 
 @kernel
 def _factorize(rows: Rows, loadings: Array, weighted: Array) -> tuple[Array, float]:
-    """For each set of columns, the lower triangle R with M⁻¹ = RᵀR, and Σ count × log|M|.
+    """For each set of columns, the lower triangle R with M⁻¹ = RᵀR; and Σ count × log|M|.
 
-    The matrices R are the rows of one (g, k²) array.
+    Each k × k matrix here is flattened into one row of a (·, k²) array.
     """
     p, k = loadings.shape
     products = np.empty((p, k * k))  # λⱼλⱼᵀ/ψⱼ
@@ -74,43 +108,36 @@ def _factorize(rows: Rows, loadings: Array, weighted: Array) -> tuple[Array, flo
     roots = np.dot(rows.observed, products)
     log_dets = 0.0
     for g in range(len(roots)):
-        log_dets += rows.counts[g] * _invert_cholesky(roots[g], k)
+        log_dets += rows.counts[g] * _invert_cholesky(roots, g, k)
     return roots, log_dets
 
 
 @kernel
-def _invert_cholesky(matrix: Array, k: int) -> float:
-    """Replace the lower triangle of A (k²,) by L⁻¹, where LLᵀ = I + A. Returns log|I + A|."""
+def _invert_cholesky(matrices: Array, g: int, k: int) -> float:
+    """Replace the lower triangle of the g-th matrix A by L⁻¹, for LLᵀ = I + A. Gives log|I + A|."""
     log_det = 0.0
     for a in range(k):
         for b in range(a + 1):
-            rest = matrix[a * k + b]
+            rest = matrices[g, a * k + b]
             for c in range(b):
-                rest -= matrix[a * k + c] * matrix[b * k + c]
+                rest -= matrices[g, a * k + c] * matrices[g, b * k + c]
             if b < a:
-                matrix[a * k + b] = rest * matrix[b * k + b]
+                matrices[g, a * k + b] = rest * matrices[g, b * k + b]
             else:  # the diagonal is inverted at once
-                matrix[a * k + a] = 1 / math.sqrt(1 + rest)
+                matrices[g, a * k + a] = 1 / math.sqrt(1 + rest)
                 log_det += math.log(1 + rest)
     for a in range(k):
         for b in range(a):
             total = 0.0
             for c in range(b, a):
-                total += matrix[a * k + c] * matrix[c * k + b]
-            matrix[a * k + b] = -total * matrix[a * k + a]
+                total += matrices[g, a * k + c] * matrices[g, c * k + b]
+            matrices[g, a * k + b] = -total * matrices[g, a * k + a]
     return log_det
 
 
 @kernel
-def _determinant_terms(
-    rows: Rows, point: Values, weighted: Array, roots: Array, log_dets: float, gradient: Values
-) -> float:
-    """−½ Σ count × log|2πΣ|, adding its derivatives to `gradient`.
-
-    With Cⱼ = Σ count × M⁻¹ over the sets that observe column j, which has nⱼ cells, these are
-    −Cⱼλⱼ/ψⱼ for λⱼ, and ½ (λⱼᵀCⱼλⱼ/ψⱼ² − nⱼ/ψⱼ) for ψⱼ.
-    """
-    p, k = weighted.shape
+def _counted_inverses(roots: Array, counts: Array, k: int) -> Array:
+    """count × M⁻¹ for each set of columns."""
     inverses = np.empty((len(roots), k * k))
     for g in range(len(roots)):
         for a in range(k):
@@ -118,86 +145,108 @@ def _determinant_terms(
                 total = 0.0
                 for c in range(a, k):
                     total += roots[g, c * k + a] * roots[g, c * k + b]
-                inverses[g, a * k + b] = inverses[g, b * k + a] = rows.counts[g] * total
-    summed = np.dot(rows.observed.T, inverses)
-
-    value = log_dets
-    for j in range(p):
-        value += rows.column_counts[j] * (LOG_TWO_PI + math.log(point.uniquenesses[j]))
-        quadratic = 0.0
-        for a in range(k):
-            total = 0.0
-            for b in range(k):
-                total += summed[j, a * k + b] * weighted[j, b]
-            gradient.loadings[j, a] -= total
-            quadratic += total * weighted[j, a]
-        gradient.uniquenesses[j] += (quadratic - rows.column_counts[j] / point.uniquenesses[j]) / 2
-    return -value / 2
+                inverses[g, a * k + b] = inverses[g, b * k + a] = counts[g] * total
+    return inverses
 
 
 @kernel
-def _quadratic_terms(
+def _sum_errors(
+    rows: Rows, point: Values, weighted: Array, roots: Array
+) -> tuple[_ErrorSums, float]:
+    """The errors' sums over all rows, and Σ fᵀf."""
+    p, k = weighted.shape
+    sums = _ErrorSums(np.zeros((p, k)), np.zeros(p), np.zeros(p))
+    use_scatter = rows.n_scatter_rows > 0
+    for j in range(p):
+        if point.uniquenesses[j] < LEAST_UNIQUENESS_FOR_SCATTER:
+            use_scatter = False
+    factor_squares, first = 0.0, 0
+    if use_scatter:
+        factor_squares = _add_scatter(rows, point.loadings, weighted, roots, sums)
+        first = rows.n_scatter_rows
+    chunk = max(CHUNK_CELLS // p, LEAST_CHUNK_ROWS)
+    for start in range(first, len(rows.values), chunk):
+        n_rows = min(chunk, len(rows.values) - start)
+        factor_squares += _add_rows(rows, start, n_rows, point, weighted, roots, sums)
+    return sums, factor_squares
+
+
+@kernel
+def _add_rows(
     rows: Rows,
-    first: int,
+    start: int,
     n_rows: int,
     point: Values,
     weighted: Array,
     roots: Array,
-    gradient: Values,
+    sums: _ErrorSums,
 ) -> float:
-    """−½ Σ rᵀΣ⁻¹r over some rows, adding its derivatives to `gradient`.
-
-    These are Σ eⱼf/ψⱼ for λⱼ, ½ Σ eⱼ²/ψⱼ² for ψⱼ, and Σ mean_weight × eⱼ/ψⱼ for μⱼ.
-    """
+    """Add some rows to `sums`, and give their Σ fᵀf."""
     p, k = weighted.shape
     residuals = np.empty((n_rows, p))
     for i in range(n_rows):
-        values, observed = rows.values[first + i], rows.observed[rows.missingness[first + i]]
-        mean_weight = rows.mean_weights[first + i]
+        row = start + i
+        g, mean_weight = rows.missingness[row], rows.mean_weights[row]
         for j in range(p):
-            residuals[i, j] = values[j] - mean_weight * point.mean[j] * observed[j]
+            residuals[i, j] = rows.values[row, j] - mean_weight * point.mean[j] * rows.observed[g, j]
 
-    factors = np.dot(residuals, weighted)
-    value = 0.0
+    factors, factor_squares = np.dot(residuals, weighted), 0.0
     for i in range(n_rows):
-        value += _solve(roots[rows.missingness[first + i]], factors[i])
+        factor_squares += _solve(roots, rows.missingness[start + i], factors, i)
 
     errors = np.dot(factors, point.loadings.T)
-    squares, sums = np.zeros(p), np.zeros(p)
     for i in range(n_rows):
-        observed = rows.observed[rows.missingness[first + i]]
-        mean_weight = rows.mean_weights[first + i]
+        g, mean_weight = rows.missingness[start + i], rows.mean_weights[start + i]
         for j in range(p):
-            error = residuals[i, j] - errors[i, j] * observed[j]
-            errors[i, j] = error
-            squares[j] += error * error
-            sums[j] += mean_weight * error
-
-    cross_products = np.dot(factors.T, errors)
+            errors[i, j] = residuals[i, j] - errors[i, j] * rows.observed[g, j]
+        for j in range(p):
+            sums.squares[j] += errors[i, j] ** 2
+            sums.times_mean_weights[j] += mean_weight * errors[i, j]
+    times_factors = np.dot(errors.T, factors)
     for j in range(p):
-        weight = 1 / point.uniquenesses[j]
-        value += weight * squares[j]
-        gradient.uniquenesses[j] += weight * weight * squares[j] / 2
-        gradient.mean[j] += weight * sums[j]
         for a in range(k):
-            gradient.loadings[j, a] += weight * cross_products[a, j]
-    return -value / 2
+            sums.times_factors[j, a] += times_factors[j, a]
+    return factor_squares
 
 
 @kernel
-def _solve(root: Array, vector: Array) -> float:
-    """Replace `vector` (k,) by RᵀR times it, and return the result's sum of squares."""
-    k = len(vector)
+def _add_scatter(
+    rows: Rows, loadings: Array, weighted: Array, roots: Array, sums: _ErrorSums
+) -> float:
+    """`_add_rows` for rows with the scatter S. As f = Gᵀr for G = WΛM⁻¹, Σ rfᵀ = SG."""
+    p, k = weighted.shape
+    gain = weighted.copy()
+    for j in range(p):
+        _solve(roots, rows.missingness[0], gain, j)
+    residuals_by_factors = np.dot(rows.scatter, gain)
+    factors_by_factors = np.dot(gain.T, residuals_by_factors)
+    fitted_by_factors = np.dot(loadings, factors_by_factors)
+    for j in range(p):
+        sums.squares[j] += rows.scatter[j, j]
+        for a in range(k):
+            times_factor = residuals_by_factors[j, a] - fitted_by_factors[j, a]
+            sums.times_factors[j, a] += times_factor
+            sums.squares[j] -= loadings[j, a] * (residuals_by_factors[j, a] + times_factor)
+    factor_squares = 0.0
+    for a in range(k):
+        factor_squares += factors_by_factors[a, a]
+    return factor_squares
+
+
+@kernel
+def _solve(roots: Array, g: int, vectors: Array, i: int) -> float:
+    """Multiply the i-th of `vectors` by the g-th M⁻¹ = RᵀR. Gives the result's sum of squares."""
+    k = vectors.shape[1]
     for a in range(k - 1, -1, -1):
         total = 0.0
         for b in range(a + 1):
-            total += root[a * k + b] * vector[b]
-        vector[a] = total
+            total += roots[g, a * k + b] * vectors[i, b]
+        vectors[i, a] = total
     squares = 0.0
     for a in range(k):
         total = 0.0
         for b in range(a, k):
-            total += root[b * k + a] * vector[b]
-        vector[a] = total
+            total += roots[g, b * k + a] * vectors[i, b]
+        vectors[i, a] = total
         squares += total * total
     return squares
