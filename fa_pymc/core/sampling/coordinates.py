@@ -9,8 +9,7 @@ the sampler's speed and never its target. `kernels.exploratory.Coordinates` has 
    has the posterior's density at Q = I times ∏ |Tᵢᵢ|^(k−i) over the pinned rows. The first
    columns of U are the factors' directions at the mode, so there T is diagonal, and so is the
    Fisher information about T. The mean is written in the same basis: μ = Ψ̂^(1/2) U m.
-2. **The uniquenesses are kept positive** by ψ = transition × softplus(u). That is like exp(u)
-   near zero, and linear further out, where a ridge is straighter in ψ than in log ψ.
+2. **The uniquenesses are kept positive** by ψ = transition × softplus(u): see `positive.py`.
 3. **Everything is centred and scaled** by the mode and the information there. *Whitening* also
    removes the correlations among the u, and moves T to its best value for each u.
 """
@@ -21,15 +20,15 @@ import numpy as np
 from scipy.special import gammaln
 
 from fa_pymc.core.problem import Problem
-from fa_pymc.core.sampling.kernels.exploratory import Coordinates, LowRankUpdate
+from fa_pymc.core.sampling.kernels.algebra import LowRankUpdate
+from fa_pymc.core.sampling.kernels.exploratory import Coordinates
+from fa_pymc.core.sampling import whitening
+from fa_pymc.core.sampling.positive import inverse_softplus
 from fa_pymc.core.solvers import subspace
 from fa_pymc.data.arrays import Array
 from fa_pymc.spec.point import Point
 
-TRANSITION = 3.0  # where softplus turns linear, in standard errors of ψ given the other parameters
-ALWAYS_LOG = 1e9  # a transition so far out that u is log ψ, up to a constant
 MOST_WHITENED = 300  # with more variables, the correlations among the u are too small to matter
-NEAR_ONE = 0.1  # an eigenvalue of their correlation matrix this near to 1 is left as it is
 
 
 @dataclass(frozen=True)
@@ -54,19 +53,15 @@ class _Triangle:
 
 
 def choose_coordinates(
-    problem: Problem, mode: Point, n_pinned: int, whiten: bool, transition: float = TRANSITION
+    problem: Problem, mode: Point, n_pinned: int, whiten: bool, transition: float
 ) -> Coordinates:
     """Coordinates centred on `mode`. Whiten only where the posterior is near Gaussian."""
     p, k = mode.loadings.shape
     u = _uniquenesses(problem, mode, transition)
     free = np.ones((p, k + 1), dtype=bool)
-    if problem.pattern is None:
-        triangle = _triangle(problem, mode, n_pinned)
-        free[:n_pinned, :k] = np.tri(n_pinned, k, dtype=bool)
-    else:
-        triangle, n_pinned, whiten = _unrotated(problem, mode), 0, False
-        free[:, :k] = problem.pattern
-    u_information, u_whitening = u.information, _identity(p)
+    free[:n_pinned, :k] = np.tri(n_pinned, k, dtype=bool)
+    triangle = _triangle(problem, mode, n_pinned)
+    u_information, u_whitening = u.information, whitening.identity(p)
     directions, response = np.zeros((2, p, k + 1))
     if whiten:
         directions[:, :k] = triangle.factor_directions * u.log_slope[:, None]
@@ -89,6 +84,16 @@ def choose_coordinates(
     return coordinates._replace(log_jacobian_constant=_log_jacobian_constant(coordinates))
 
 
+def symmetric_coordinates(problem: Problem, mode: Point, transition: float) -> Coordinates:
+    """Coordinates that keep the rotation: nothing is pinned, and all factors are scaled alike."""
+    k = mode.loadings.shape[1]
+    coordinates = choose_coordinates(problem, mode, n_pinned=0, whiten=False, transition=transition)
+    scale = coordinates.scale.copy()
+    scale[:, :k] = scale[:, :k].min(axis=1, keepdims=True, initial=np.inf)
+    coordinates = coordinates._replace(scale=scale)
+    return coordinates._replace(log_jacobian_constant=_log_jacobian_constant(coordinates))
+
+
 def n_coordinates(coordinates: Coordinates) -> int:
     return len(coordinates.u_center) + int(np.count_nonzero(coordinates.scale))
 
@@ -96,12 +101,8 @@ def n_coordinates(coordinates: Coordinates) -> int:
 def locate(coordinates: Coordinates, points: Point) -> Array:
     """The z (..., size) with the Σ and μ of `points`: the map's inverse, with pinned Tᵢᵢ > 0."""
     k, basis = points.loadings.shape[-1], coordinates.basis
-    delta = _inverse_softplus(points.uniquenesses / coordinates.transition) - coordinates.u_center
-    # Woodbury's identity inverts I + left rightᵀ.
-    left, right = coordinates.u_whitening
-    unscaled = delta / coordinates.u_scale
-    inner = np.linalg.inv(np.eye(left.shape[1]) + left.T @ right)
-    of_u = unscaled - unscaled @ right @ inner @ left.T
+    delta = inverse_softplus(points.uniquenesses / coordinates.transition) - coordinates.u_center
+    of_u = whitening.undo(coordinates.u_whitening, delta / coordinates.u_scale)
 
     both = np.concatenate([points.loadings, points.mean[..., None]], axis=-1)
     triangle = _in_basis(basis, both / coordinates.unique_sd[:, None])
@@ -125,7 +126,7 @@ def _uniquenesses(problem: Problem, mode: Point, transition: float) -> _Uniquene
     about_log_psi = about_psi * psi**2 + problem.priors.uniqueness_shape
     return _Uniquenesses(
         transition=transitions,
-        center=_inverse_softplus(psi / transitions),
+        center=inverse_softplus(psi / transitions),
         log_slope=log_slope,
         information=about_log_psi * log_slope**2,
     )
@@ -162,15 +163,6 @@ def _triangle(problem: Problem, mode: Point, n_pinned: int) -> _Triangle:
     )
 
 
-def _unrotated(problem: Problem, mode: Point) -> _Triangle:
-    assert problem.priors is not None
-    (p, k), psi = mode.loadings.shape, mode.uniquenesses
-    prior = problem.priors.of_loadings.precision(mode.loadings[problem.free])
-    information = psi * (problem.data.n_obs * mode.precisions() + prior)
-    center = np.column_stack([mode.loadings, mode.mean]) / np.sqrt(psi)[:, None]
-    return _Triangle(_identity(p), center, np.tile(information[:, None], k + 1), psi, psi)
-
-
 def _basis(problem: Problem, psi: Array, factor_directions: Array) -> LowRankUpdate:
     """U as a product of Householder reflections, in place of a dense p × p matrix.
 
@@ -200,16 +192,11 @@ def _whiten(
     conditional = (mode.uniquenesses * mode.precisions()) ** 2
     information = u.information + weights**2 * (marginal - conditional)
     if p > MOST_WHITENED:
-        return information, _identity(p)
+        return information, whitening.identity(p)
     weights = weights / np.sqrt(information)
     correlation = np.outer(weights, weights) * (factor_directions @ factor_directions.T) ** 2
     np.fill_diagonal(correlation, 1)
-    values, vectors = np.linalg.eigh(correlation)
-    kept = np.abs(values - 1) > NEAR_ONE
-    if not kept.any():
-        return information, _identity(p)
-    values, vectors = values[kept], vectors[:, kept]
-    return information, LowRankUpdate(vectors * (values**-0.5 - 1), vectors)
+    return information, whitening.inverse_root(correlation)
 
 
 def _log_jacobian_constant(coordinates: Coordinates) -> float:
@@ -218,11 +205,10 @@ def _log_jacobian_constant(coordinates: Coordinates) -> float:
     Pinning row i = 1, 2, … leaves out the direction of a vector in k − i + 1 dimensions.
     """
     k = coordinates.center.shape[1] - 1
-    left, right = coordinates.u_whitening
     dimensions = k - np.arange(coordinates.n_pinned)
     log_sphere_areas = np.log(2) + dimensions / 2 * np.log(np.pi) - gammaln(dimensions / 2)
     return float(
-        np.linalg.slogdet(np.eye(left.shape[1]) + right.T @ left).logabsdet
+        whitening.log_det(coordinates.u_whitening)
         + np.log(coordinates.u_scale * coordinates.transition).sum()
         + np.log(coordinates.scale[coordinates.scale != 0]).sum()
         + (k + 1) * np.log(coordinates.unique_sd).sum()
@@ -230,14 +216,6 @@ def _log_jacobian_constant(coordinates: Coordinates) -> float:
     )
 
 
-def _identity(p: int) -> LowRankUpdate:
-    return LowRankUpdate(np.zeros((p, 1)), np.zeros((p, 1)))
-
-
 def _in_basis(basis: LowRankUpdate, matrix: Array) -> Array:
     """Uᵀ times `matrix` (..., p, c)."""
     return matrix + basis.right @ (basis.left.T @ matrix)
-
-
-def _inverse_softplus(x: Array) -> Array:
-    return x + np.log(-np.expm1(-x))

@@ -6,11 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from fa_pymc.core.problem import Problem
-from fa_pymc.core.sampling.coordinates import TRANSITION, choose_coordinates, locate, n_coordinates
+from fa_pymc.core.sampling.coordinates import choose_coordinates, locate, n_coordinates, symmetric_coordinates
 from fa_pymc.core.sampling.kernels import exploratory
 from fa_pymc.core.sampling.kernels.compiler import CompiledDensity, compile_density
 from fa_pymc.core.sampling.kernels.likelihood import Rows
 from fa_pymc.core.sampling.kernels.priors import as_student_t, tabulate
+from fa_pymc.core.sampling.positive import TRANSITION
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.standardized import Stack
 from fa_pymc.spec.point import Point
@@ -65,14 +66,22 @@ def exploratory_density(
     transition: float = TRANSITION,
 ) -> ExploratoryDensity:
     """For a problem with priors, centred on `mode`. By default all k rows are pinned."""
-    priors, (p, k) = problem.priors, mode.loadings.shape
+    n_pinned = problem.n_factors if n_pinned is None else n_pinned
+    return _bind(problem, choose_coordinates(problem, mode, n_pinned, whiten, transition))
+
+
+def rotating_density(problem: Problem, mode: Point) -> ExploratoryDensity:
+    """The same posterior with all of Λ free, so that a sampler must travel along the rotations."""
+    return _bind(problem, symmetric_coordinates(problem, mode, TRANSITION))
+
+
+def _bind(problem: Problem, coordinates: exploratory.Coordinates) -> ExploratoryDensity:
+    priors, p, k = problem.priors, problem.data.n_variables, problem.n_factors
     assert priors is not None
-    n_pinned = k if n_pinned is None else n_pinned
-    coordinates = choose_coordinates(problem, mode, n_pinned, whiten, transition)
     inputs = exploratory.Inputs(
         coordinates=coordinates,
         rows=as_rows(problem.data.stack),
-        loading_prior=as_student_t(priors.of_loadings, problem.free.ravel()),
+        loading_prior=as_student_t(priors.of_loadings, np.ones(p * k, dtype=bool)),
         uniqueness_prior=tabulate(priors.of_uniquenesses),
         mean_prior=as_student_t(priors.of_means, np.ones(p, dtype=bool)),
     )

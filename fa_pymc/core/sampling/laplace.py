@@ -1,55 +1,68 @@
-"""The Laplace approximation in coordinates without the rotation: (T, log ψ, μ)."""
+"""The peak of a density in the sampler's coordinates, and the Gaussian that matches it there."""
 
 import numpy as np
 
-from fa_pymc.core.gaussian.curvature import curvature
-from fa_pymc.core.gaussian.likelihood import log_density
-from fa_pymc.core.problem import Problem
+from fa_pymc import progress
+from fa_pymc.core.sampling.kernels.compiler import CompiledDensity
 from fa_pymc.data.arrays import Array
-from fa_pymc.spec.point import Point
+
+DIFFERENCE = 1e-4  # the step for differences of the gradient; z is in standard deviations
+AT_PEAK = 1e-4  # the squared distance to the peak, in standard deviations, that counts as none
+NEWTON_STEPS = 20
+
+
+def climb(density: CompiledDensity, start: Array) -> Array:
+    """A z near the peak, by L-BFGS."""
+    from scipy.optimize import minimize
+
+    at_start = density.log_density(start)[0]
+
+    def loss(z: Array) -> tuple[float, Array]:
+        value, gradient = density.log_density(z)
+        if value == -np.inf:  # L-BFGS backs off from a high value, but not from an infinite one
+            return 1.0, np.zeros(len(z))
+        return at_start - value, -gradient
+
+    return minimize(loss, start, jac=True, method="L-BFGS-B", options={"gtol": 1e-4}).x
+
+
+def curvature_column(density: CompiledDensity, z: Array, i: int) -> Array:
+    """Column i of minus the Hessian, by central differences of the exact gradient."""
+    progress.tick()
+    step = np.zeros(len(z))
+    step[i] = DIFFERENCE
+    return (density.log_density(z - step)[1] - density.log_density(z + step)[1]) / (2 * DIFFERENCE)
+
+
+def curvature(density: CompiledDensity, z: Array) -> Array:
+    """Minus the Hessian."""
+    columns = np.array([curvature_column(density, z, i) for i in range(len(z))])
+    return (columns + columns.T) / 2
 
 
 def laplace_draws(
-    problem: Problem, mode: Point, size: int, rng: np.random.Generator
-) -> tuple[Point, Array]:
-    """Draws from the Gaussian with the exact mode and curvature, and their log importance ratios.
+    density: CompiledDensity, size: int, rng: np.random.Generator
+) -> tuple[Array, Array]:
+    """Draws of z from the Gaussian at the peak nearest 0, and their log importance ratios."""
+    peak, values, axes = _peak(density)
+    noise = rng.standard_normal((size, len(peak)))
+    draws = peak + noise / np.sqrt(values) @ axes.T
+    log_gaussian = (np.log(values / (2 * np.pi)).sum() - np.vecdot(noise, noise)) / 2
+    return draws, np.array([density.log_density(z)[0] for z in draws]) - log_gaussian
 
-    T is the triangular factor of `core.chart`, with every row pinned.
-    """
-    from scipy.linalg import block_diag
-    from scipy.optimize import minimize
 
-    p, k = mode.loadings.shape
-    spread = np.sqrt(mode.uniquenesses)[:, None]
-    vectors, sizes, _ = np.linalg.svd(mode.loadings / spread)
-    lower = np.tri(p, k, dtype=bool)
-    basis = block_diag(np.kron(spread * vectors, np.eye(k))[:, lower.ravel()], np.eye(2 * p))
-    # Coordinates that enter the Jacobian as a power, and those that are logarithms.
-    powers = np.pad((np.eye(p, k) * np.arange(k - 1, -1, -1))[lower], (0, 2 * p))
-    logs = np.repeat([False, True, False], [lower.sum(), p, p])
-    start = (np.eye(p, k) * np.maximum(sizes, 0.1))[lower], np.log(mode.uniquenesses), mode.mean
-
-    def point_at(x: Array) -> Point:
-        return mode.unravel(np.where(logs, np.exp(x * logs), x) @ basis.T)
-
-    def loss(x: Array) -> tuple[float, Array]:
-        value, gradient = log_density(problem, point_at(x))
-        pinned = np.where(powers > 0, x, 1)
-        value += powers @ np.log(np.abs(pinned)) + x[logs].sum()
-        return -value, -(gradient.ravel() @ basis * np.exp(x * logs) + powers / pinned + logs)
-
-    def hessian(x: Array) -> Array:
-        stretched = basis * np.exp(x * logs)
-        bend = powers / np.where(powers > 0, x, 1) ** 2 + logs * (loss(x)[1] + 1)
-        return stretched.T @ curvature(problem, point_at(x)) @ stretched + np.diag(bend)
-
-    center = minimize(loss, np.concatenate(start), jac=True, hess=hessian, method="trust-exact").x
-    values, axes = np.linalg.eigh(hessian(center))
-    if values[0] <= 0 or np.sum((loss(center)[1] @ axes) ** 2 / values) > 1e-4:
-        raise ValueError("The posterior has no peak for a Laplace approximation; use sample.")
-    noise = rng.standard_normal((size, len(center)))
-    draws = center + noise / np.sqrt(values) @ axes.T
-    ratios = np.vecdot(noise, noise) / 2 - np.array([loss(x)[0] for x in draws])
-    # Tᵢᵢ and −Tᵢᵢ give the same orbits, so the target is the half with positive signs.
-    flipped = (draws * center)[:, powers > 0].min(axis=1, initial=1) < 0
-    return point_at(draws), np.where(flipped, ratios.min(), ratios)
+def _peak(density: CompiledDensity) -> tuple[Array, Array, Array]:
+    """The peak, and the eigenvalues and eigenvectors of the curvature there."""
+    z = climb(density, np.zeros(density.size))
+    for _ in range(NEWTON_STEPS):
+        matrix = curvature(density, z)
+        if not np.isfinite(matrix).all():
+            break
+        values, axes = np.linalg.eigh(matrix)
+        if values[0] <= 0:
+            break
+        slopes = density.log_density(z)[1] @ axes
+        if np.sum(slopes**2 / values) < AT_PEAK:
+            return z, values, axes
+        z = z + axes @ (slopes / values)
+    raise ValueError("The posterior has no peak for a Laplace approximation; use sample.")

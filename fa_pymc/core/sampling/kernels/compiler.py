@@ -11,6 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
+from itertools import chain
 from typing import Any
 
 import numba
@@ -45,8 +46,8 @@ class CompiledDensity:
     parameters: Any
     size: int
     n_outputs: int
-    inputs: tuple  # held so that the addresses in `record` stay valid
-    record: Array
+    record: Array  # the inputs, as the C functions read them
+    held: list[Array]  # the arrays that `record` points to
 
     def log_density(self, z: Array) -> tuple[float, Array]:
         """The log density at z (size,), −inf where NUTS would reject it, and its gradient."""
@@ -78,16 +79,17 @@ def compile_density(
     density: Callable, parameters: Callable, inputs: tuple, size: int, n_outputs: int
 ) -> CompiledDensity:
     """Compile the two entry points, or load them from disk, and bind them to `inputs`."""
-    inputs = _plain(inputs)
-    pointer = types.CPointer(numba.typeof(inputs))
+    held: list[Array] = []
+    input_type, words = _lay_out(inputs, held)
+    pointer = types.CPointer(input_type)
     with _COMPILING:
         return CompiledDensity(
             density=_c_function(density, types.int64(*_DENSITY, pointer)),
             parameters=_c_function(parameters, types.int64(*_PARAMETERS, pointer)),
             size=size,
             n_outputs=n_outputs,
-            inputs=inputs,
-            record=np.array(_words(inputs), dtype=np.int64),
+            record=np.array(words, dtype=np.int64),
+            held=held,
         )
 
 
@@ -112,28 +114,32 @@ def _source_digest() -> str:
 SOURCE_DIGEST = _source_digest()
 
 
-def _plain(value: Any) -> Any:
-    """A copy with only float64 and int64, and arrays in C order: always the same Numba type."""
-    if isinstance(value, tuple):
-        return type(value)(*(_plain(field) for field in value))
-    dtype = np.float64 if np.asarray(value).dtype.kind == "f" else np.int64
-    if isinstance(value, np.ndarray):
-        return np.array(value, dtype=dtype, order="C")
-    return dtype(value)
+def _lay_out(value: Any, held: list[Array]) -> tuple[Any, list[int]]:
+    """The Numba type of `value`, and the 8-byte words in which Numba would hold it.
 
-
-def _words(value: Any) -> list[int]:
-    """`value` as Numba holds it in memory, in 8-byte words.
-
-    A tuple is its fields in order. An array is the struct of Numba's `_arraystruct.h`, here with
-    no owner, so that chains in several threads share it without counting references.
+    Numbers become float64 or int64, so that the type never varies. A NamedTuple is its fields in
+    order. A list, which must not be empty, becomes an array. `held` collects the arrays that the
+    words point to.
     """
     if isinstance(value, tuple):
-        return [word for field in value for word in _words(field)]
+        field_types, words = zip(*(_lay_out(field, held) for field in value))
+        return types.BaseTuple.from_types(field_types, type(value)), list(chain(*words))
+    if isinstance(value, list):
+        item_types, words = zip(*(_lay_out(item, held) for item in value))
+        held.append(np.array(words, dtype=np.int64))
+        items = held[-1].view(f"V{held[-1][0].nbytes}").ravel()
+        return types.Array(item_types[0], 1, "C"), _array_words(items)
+    dtype = np.float64 if np.asarray(value).dtype.kind == "f" else np.int64
     if isinstance(value, np.ndarray):
-        owner = [0, 0]
-        return [*owner, value.size, value.itemsize, value.ctypes.data, *value.shape, *value.strides]
-    return [int(value.view(np.int64))]
+        held.append(np.array(value, dtype=dtype, order="C"))
+        return types.Array(numba.from_dtype(dtype), value.ndim, "C"), _array_words(held[-1])
+    return numba.from_dtype(dtype), [int(dtype(value).view(np.int64))]
+
+
+def _array_words(array: Array) -> list[int]:
+    """The struct of Numba's `_arraystruct.h`. With no owner, threads count no references to it."""
+    owner = [0, 0]
+    return [*owner, array.size, array.itemsize, array.ctypes.data, *array.shape, *array.strides]
 
 
 @kernel

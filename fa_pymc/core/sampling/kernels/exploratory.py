@@ -4,8 +4,8 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import carray
 
+from fa_pymc.core.sampling.kernels.algebra import LowRankUpdate, multiply, softplus
 from fa_pymc.core.sampling.kernels.compiler import SUCCESS, hand_over, kernel
 from fa_pymc.core.sampling.kernels.likelihood import Rows, Values, log_likelihood
 from fa_pymc.core.sampling.kernels.priors import (
@@ -14,13 +14,6 @@ from fa_pymc.core.sampling.kernels.priors import (
     tabulated_log_density,
 )
 from fa_pymc.data.arrays import Array
-
-
-class LowRankUpdate(NamedTuple):
-    """The p × p matrix I + left rightᵀ, from two (p, r) factors."""
-
-    left: Array
-    right: Array
 
 
 class Coordinates(NamedTuple):
@@ -68,7 +61,7 @@ class Mapped(NamedTuple):
 def density(size: int, z: Any, gradient_out: Any, value_out: Any, inputs_pointer: Any) -> int:
     """The C function for log likelihood + log prior + log-Jacobian, and its gradient in z."""
     inputs = inputs_pointer[0]
-    mapped = to_point(inputs.coordinates, carray(z, size))
+    mapped = to_point(inputs.coordinates, z)
     value, gradient = log_likelihood(inputs.rows, mapped.point)
     value += _log_prior(inputs, mapped.point, gradient) + mapped.log_jacobian
     in_z = pull_back(inputs.coordinates, mapped, gradient, size)
@@ -77,7 +70,7 @@ def density(size: int, z: Any, gradient_out: Any, value_out: Any, inputs_pointer
 
 def parameters(size: int, n_outputs: int, z: Any, outputs: Any, inputs_pointer: Any) -> int:
     """The C function for Λ, ψ and μ as in `Point.ravel`, followed by the log-Jacobian."""
-    mapped = to_point(inputs_pointer[0].coordinates, carray(z, size))
+    mapped = to_point(inputs_pointer[0].coordinates, z)
     p, k = mapped.point.loadings.shape
     for j in range(p):
         for a in range(k):
@@ -103,7 +96,7 @@ def _log_prior(inputs: Inputs, point: Values, gradient: Values) -> float:
 
 
 @kernel
-def to_point(coordinates: Coordinates, z: Array) -> Mapped:
+def to_point(coordinates: Coordinates, z: Any) -> Mapped:
     """The four equations of `Coordinates`, in order.
 
     The log-Jacobian is a constant, plus Σⱼ log softplus′(uⱼ), plus Σᵢ (k − i) log|Tᵢᵢ| over the
@@ -115,17 +108,17 @@ def to_point(coordinates: Coordinates, z: Array) -> Mapped:
     whitened = np.empty((p, 1))
     for j in range(p):
         whitened[j, 0] = z[j]
-    _multiply(coordinates.u_whitening, whitened)
+    multiply(coordinates.u_whitening.left, coordinates.u_whitening.right, whitened)
     uniquenesses, softplus_slope, shift = np.empty(p), np.empty(p), np.empty((p, k + 1))
     for j in range(p):
         delta = coordinates.u_scale[j] * whitened[j, 0]
         u = coordinates.u_center[j] + delta
-        softplus, softplus_slope[j] = _softplus(u)
-        uniquenesses[j] = coordinates.transition[j] * softplus
-        log_jacobian += u - softplus
+        positive, softplus_slope[j] = softplus(u)
+        uniquenesses[j] = coordinates.transition[j] * positive
+        log_jacobian += u - positive
         for a in range(k + 1):
             shift[j, a] = delta * coordinates.directions[j, a]
-    _multiply_transposed(coordinates.basis, shift)
+    multiply(coordinates.basis.right, coordinates.basis.left, shift)
 
     triangle, rotated, position = np.empty((p, k + 1)), np.empty((p, k + 1)), p
     for j in range(p):
@@ -138,7 +131,7 @@ def to_point(coordinates: Coordinates, z: Array) -> Mapped:
     for i in range(min(coordinates.n_pinned, k - 1)):
         log_jacobian += (k - 1 - i) * math.log(abs(triangle[i, i]))
 
-    _multiply(coordinates.basis, rotated)
+    multiply(coordinates.basis.left, coordinates.basis.right, rotated)
     loadings, mean = np.empty((p, k)), np.empty(p)
     for j in range(p):
         for a in range(k):
@@ -158,7 +151,7 @@ def pull_back(coordinates: Coordinates, mapped: Mapped, gradient: Values, size: 
         for a in range(k):
             in_triangle[j, a] = coordinates.unique_sd[j] * gradient.loadings[j, a]
         in_triangle[j, k] = coordinates.unique_sd[j] * gradient.mean[j]
-    _multiply_transposed(coordinates.basis, in_triangle)
+    multiply(coordinates.basis.right, coordinates.basis.left, in_triangle)
     for i in range(min(coordinates.n_pinned, k - 1)):
         in_triangle[i, i] += (k - 1 - i) / mapped.triangle[i, i]
 
@@ -169,7 +162,7 @@ def pull_back(coordinates: Coordinates, mapped: Mapped, gradient: Values, size: 
             if coordinates.scale[j, a] != 0:
                 in_z[position] = coordinates.scale[j, a] * in_triangle[j, a]
                 position += 1
-    _multiply(coordinates.basis, in_shift)
+    multiply(coordinates.basis.left, coordinates.basis.right, in_shift)
 
     in_whitened = np.empty((p, 1))
     for j in range(p):
@@ -178,30 +171,7 @@ def pull_back(coordinates: Coordinates, mapped: Mapped, gradient: Values, size: 
         for a in range(k + 1):
             in_delta += coordinates.directions[j, a] * in_shift[j, a]
         in_whitened[j, 0] = coordinates.u_scale[j] * in_delta
-    _multiply_transposed(coordinates.u_whitening, in_whitened)
+    multiply(coordinates.u_whitening.right, coordinates.u_whitening.left, in_whitened)
     for j in range(p):
         in_z[j] = in_whitened[j, 0]
     return in_z
-
-
-@kernel
-def _softplus(u: float) -> tuple[float, float]:
-    """log(1 + eᵘ) and its derivative, without overflow."""
-    small = math.exp(-abs(u))
-    if u > 0:
-        return u + math.log1p(small), 1 / (1 + small)
-    return math.log1p(small), small / (1 + small)
-
-
-@kernel
-def _multiply(update: LowRankUpdate, matrix: Array) -> None:
-    """Replace `matrix` (p, c) by (I + left rightᵀ) times it."""
-    change = np.dot(update.left, np.dot(update.right.T, matrix))
-    for j in range(matrix.shape[0]):
-        for a in range(matrix.shape[1]):
-            matrix[j, a] += change[j, a]
-
-
-@kernel
-def _multiply_transposed(update: LowRankUpdate, matrix: Array) -> None:
-    _multiply(LowRankUpdate(update.right, update.left), matrix)

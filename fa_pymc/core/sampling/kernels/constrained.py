@@ -1,0 +1,132 @@
+"""A constrained model's posterior as a function of z. `table_coordinates.py` explains z."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fa_pymc.core.sampling.kernels.algebra import LowRankUpdate, multiply, softplus
+from fa_pymc.core.sampling.kernels.compiler import SUCCESS, hand_over, kernel
+from fa_pymc.core.sampling.kernels.covariances import Block, fill_block, pull_back_block
+from fa_pymc.core.sampling.kernels.groups import Group, group_log_likelihood
+from fa_pymc.core.sampling.kernels.priors import (
+    StudentT,
+    student_t_log_density,
+    tabulated_log_density,
+)
+from fa_pymc.data.arrays import Array
+
+
+class Coordinates(NamedTuple):
+    """The constants of the map from z to θ, by way of y = center + scale ∘ (whitening z).
+
+    A variance is transition × softplus(y). A covariance is set by its block. Any other θ is y.
+    """
+
+    center: Array  # (q,)
+    scale: Array  # (q,)
+    whitening: LowRankUpdate  # symmetric
+    transition: Array  # (q,): 0 for what is no variance
+    blocks: list[Block]
+    largest_block: int
+    log_jacobian_constant: float
+
+
+class Tabulated(NamedTuple):
+    """Positive parameters that each have the prior in `table`."""
+
+    table: Array
+    positions: Array
+
+
+class Inputs(NamedTuple):
+    coordinates: Coordinates
+    groups: list[Group]
+    has_data: int  # 0 leaves the likelihood out, for draws from the prior
+    student_priors: list[StudentT]
+    tabulated_priors: list[Tabulated]
+    lkj_eta: float
+
+
+class Mapped(NamedTuple):
+    """θ at z, the log-Jacobian there, and what the gradient needs of the steps between."""
+
+    theta: Array
+    log_jacobian: float
+    log_lkj: float
+    y: Array
+    roots: Array  # (blocks, largest_block, largest_block): their Cholesky factors, padded
+
+
+def density(size: int, z: Any, gradient_out: Any, value_out: Any, inputs_pointer: Any) -> int:
+    """The C function for log likelihood + log prior + log-Jacobian, and its gradient in z."""
+    inputs = inputs_pointer[0]
+    mapped = to_theta(inputs.coordinates, inputs.lkj_eta, z)
+    theta, in_theta = mapped.theta, np.zeros(len(mapped.theta))
+    value = mapped.log_jacobian + mapped.log_lkj
+    if inputs.has_data:
+        for g in range(len(inputs.groups)):
+            value += group_log_likelihood(inputs.groups[g], theta, in_theta)
+    for i in range(len(inputs.student_priors)):
+        value += student_t_log_density(inputs.student_priors[i], theta, in_theta)
+    for i in range(len(inputs.tabulated_priors)):
+        prior = inputs.tabulated_priors[i]
+        for position in prior.positions:
+            term, slope = tabulated_log_density(prior.table, theta[position])
+            value += term
+            in_theta[position] += slope
+    in_z = pull_back(inputs.coordinates, inputs.lkj_eta, mapped, in_theta)
+    return hand_over(value, in_z, value_out, gradient_out)
+
+
+def parameters(size: int, n_outputs: int, z: Any, outputs: Any, inputs_pointer: Any) -> int:
+    """The C function for θ, followed by the log-Jacobian."""
+    inputs = inputs_pointer[0]
+    mapped = to_theta(inputs.coordinates, inputs.lkj_eta, z)
+    for i in range(len(mapped.theta)):
+        outputs[i] = mapped.theta[i]
+    outputs[len(mapped.theta)] = mapped.log_jacobian
+    return SUCCESS
+
+
+@kernel
+def to_theta(coordinates: Coordinates, lkj_eta: float, z: Any) -> Mapped:
+    q = len(coordinates.center)
+    whitened = np.empty((q, 1))
+    for i in range(q):
+        whitened[i, 0] = z[i]
+    multiply(coordinates.whitening.left, coordinates.whitening.right, whitened)
+
+    y, theta, log_jacobian = np.empty(q), np.empty(q), coordinates.log_jacobian_constant
+    for i in range(q):
+        y[i] = theta[i] = coordinates.center[i] + coordinates.scale[i] * whitened[i, 0]
+        if coordinates.transition[i] > 0:
+            positive, _ = softplus(y[i])
+            theta[i] = coordinates.transition[i] * positive
+            log_jacobian += y[i] - positive
+
+    n_blocks, largest = len(coordinates.blocks), coordinates.largest_block
+    roots, log_lkj = np.empty((n_blocks, largest, largest)), 0.0
+    for b in range(n_blocks):
+        log_prior, of_block = fill_block(coordinates.blocks[b], lkj_eta, y, theta, roots[b])
+        log_lkj += log_prior
+        log_jacobian += of_block
+    return Mapped(theta, log_jacobian, log_lkj, y, roots)
+
+
+@kernel
+def pull_back(coordinates: Coordinates, lkj_eta: float, mapped: Mapped, in_theta: Array) -> Array:
+    """The chain rule through `to_theta`, last step first, with the gradient of its two logs."""
+    q = len(in_theta)
+    for b in range(len(coordinates.blocks) - 1, -1, -1):
+        block = coordinates.blocks[b]
+        pull_back_block(block, lkj_eta, mapped.y, mapped.theta, mapped.roots[b], in_theta)
+
+    in_whitened = np.empty((q, 1))
+    for i in range(q):
+        in_y = in_theta[i]
+        if coordinates.transition[i] > 0:
+            _, slope = softplus(mapped.y[i])
+            in_y = in_theta[i] * coordinates.transition[i] * slope + (1 - slope)
+        in_whitened[i, 0] = coordinates.scale[i] * in_y
+    multiply(coordinates.whitening.right, coordinates.whitening.left, in_whitened)
+    return in_whitened.reshape(q)

@@ -1,0 +1,153 @@
+"""Coordinates z for a constrained model's θ: unbounded, and close to N(0, I).
+
+There are two steps, and each is an exact change of variables.
+
+1. **θ becomes an unbounded y.** Loadings and intercepts stay as they are. Variances go through
+   softplus (`positive.py`). Covariances become the inverse tanh of partial correlations, which
+   keeps each block positive definite (`kernels/covariances.py`).
+2. **y is centred and whitened** by the peak of the posterior in y, and the curvature there.
+
+No sign is restricted. The prior is a density of variances and *correlations*, so the Jacobian
+runs from z to those. A covariance that several cells share has the geometric mean of their
+correlations for its own.
+"""
+
+import numpy as np
+
+from fa_pymc.core.constrained.boundary import CovarianceBlock, covariance_blocks
+from fa_pymc.core.constrained.problem import ConstrainedProblem
+from fa_pymc.core.sampling import whitening
+from fa_pymc.core.sampling.kernels.algebra import LowRankUpdate
+from fa_pymc.core.sampling.kernels.constrained import Coordinates
+from fa_pymc.core.sampling.kernels.covariances import Block, Entries
+from fa_pymc.core.sampling.positive import inverse_softplus
+from fa_pymc.data.arrays import Array
+from fa_pymc.spec.syntax import COVARIANCE
+from fa_pymc.spec.table import ParameterTable
+
+ABSENT = -1  # in place of a cell's number, for an entry that the table does not list
+# The likelihood divides by a variance, so one that is fixed at 0 is computed as this. On the
+# standardised scale that moves ℓ by about as much per row, as rounding would at a smaller value.
+LEAST_VARIANCE = 1e-8
+
+
+def rough_coordinates(
+    table: ParameterTable, theta: Array, errors: Array, transition: float
+) -> Coordinates:
+    """Centred on θ and not whitened, from rough standard `errors` of θ."""
+    is_variance = np.zeros(len(theta), dtype=bool)
+    is_variance[table.index[table.is_free & table.cells.is_variance]] = True
+    blocks = _blocks(table)
+    coordinates = Coordinates(
+        center=np.zeros(len(theta)),
+        scale=np.ones(len(theta)),
+        whitening=whitening.identity(len(theta)),
+        transition=np.where(is_variance, transition * errors, 0),
+        blocks=blocks,
+        largest_block=max(len(block.variance_powers) for block in blocks),
+        log_jacobian_constant=0.0,
+    )
+    center = _unbounded(coordinates, theta)
+    # dy/dθ is 1/(transition × softplus′) for a variance. A y that is so near a boundary that its
+    # error comes out above 1 is held in by the Jacobian, at a scale of about 1.
+    scale, transitions = errors.copy(), coordinates.transition[is_variance]
+    scale[is_variance] /= transitions * -np.expm1(-theta[is_variance] / transitions)
+    return recentred(table, coordinates, center, np.minimum(scale, 1), coordinates.whitening)
+
+
+def rough_errors(problem: ConstrainedProblem, theta: Array) -> Array:
+    """Each parameter's standard error, roughly, if all the others were known."""
+    return problem.natural_units(theta) * np.sqrt(len(problem.stacks) / problem.data.n_obs)
+
+
+def recentred(
+    table: ParameterTable,
+    coordinates: Coordinates,
+    center: Array,
+    scale: Array,
+    decorrelation: LowRankUpdate,
+) -> Coordinates:
+    """The same y, as another linear function of z."""
+    constant = np.log(scale).sum() + whitening.log_det(decorrelation)
+    constant += np.log(coordinates.transition[coordinates.transition > 0]).sum()
+    constant += _correlation_shares(table) @ np.log(np.where(table.is_free, table.coefficient, 1) ** 2) / 2
+    for block in coordinates.blocks:
+        constant -= np.log(np.abs(block.entries.coefficient[block.is_new])).sum()
+    return coordinates._replace(
+        center=center, scale=scale, whitening=decorrelation, log_jacobian_constant=float(constant)
+    )
+
+
+def locate(coordinates: Coordinates, theta: Array) -> Array:
+    """The z of each θ (..., q): the map's inverse."""
+    scaled = (_unbounded(coordinates, theta) - coordinates.center) / coordinates.scale
+    return whitening.undo(coordinates.whitening, scaled)
+
+
+def entries_of(table: ParameterTable, cells: Array) -> Entries:
+    """A matrix of cells' numbers, as the compiled code's functions of θ."""
+    offset = np.where(table.cells.is_variance & ~table.is_free, table.offset.clip(LEAST_VARIANCE), table.offset)
+    listed = cells != ABSENT
+    return Entries(
+        offset=np.where(listed, offset[cells], 0.0),
+        coefficient=np.where(listed, table.coefficient[cells], 0.0),
+        index=np.where(listed & table.is_free[cells], table.index[cells], 0),
+    )
+
+
+def _unbounded(coordinates: Coordinates, theta: Array) -> Array:
+    """y (..., q)."""
+    y, is_variance = theta.copy(), coordinates.transition > 0
+    y[..., is_variance] = inverse_softplus(y[..., is_variance] / coordinates.transition[is_variance])
+    for entries, is_new, _ in coordinates.blocks:
+        root = np.linalg.cholesky(entries.offset + entries.coefficient * theta[..., entries.index])
+        left = np.cumsum(root[..., ::-1] ** 2, axis=-1)[..., ::-1]
+        y[..., entries.index[is_new]] = np.arctanh(root[..., is_new] / np.sqrt(left[..., is_new]))
+    return y
+
+
+def _blocks(table: ParameterTable) -> list[Block]:
+    """The covariance blocks in the order in which they are filled; one of size 0 if none."""
+    shares = _correlation_shares(table)
+    is_known = np.ones(table.n_parameters, dtype=bool)
+    is_known[table.index[shares > 0]] = False
+    blocks = []
+    for cells in [_ordered_cells(block) for block in covariance_blocks(table)] or [_NO_CELLS]:
+        is_new = np.zeros(cells.shape, dtype=bool)
+        for i, j in zip(*np.tril_indices(len(cells), -1)):
+            cell = cells[i, j]
+            if cell != ABSENT and table.is_free[cell] and not is_known[table.index[cell]]:
+                is_new[i, j] = is_known[table.index[cell]] = True
+        variance_powers = np.where(cells != ABSENT, shares[cells], 0).sum(axis=1) / 2
+        blocks.append(Block(entries_of(table, cells), is_new, variance_powers))
+    return blocks
+
+
+_NO_CELLS = np.zeros((0, 0), dtype=int)
+
+
+def _correlation_shares(table: ParameterTable) -> Array:
+    """For each cell of a parameter that is a covariance and nothing else, 1/(its cells); or 0."""
+    is_covariance = (table.cells.op == COVARIANCE) & ~table.cells.is_variance
+    index = table.index[table.is_free]
+    n_cells = np.bincount(index)
+    only_covariance = np.bincount(index, is_covariance[table.is_free]) == n_cells
+    shares = np.zeros(len(table.index))
+    shares[table.is_free] = np.where(only_covariance, 1 / n_cells, 0)[index]
+    return shares
+
+
+def _ordered_cells(block: CovarianceBlock) -> Array:
+    """The block's cells (b, b), with the variables that have the fewest covariances first.
+
+    For chains and stars of covariances the Cholesky factor is then zero wherever the block is,
+    and every y gives a valid matrix.
+    """
+    size = len(block.variables)
+    cells = np.full((size, size), ABSENT)
+    cells[block.rows, block.columns] = cells[block.columns, block.rows] = block.cells
+    order, waiting = [], list(range(size))
+    while waiting:
+        n_covariances = (cells[np.ix_(waiting, waiting)] != ABSENT).sum(axis=1)
+        order.append(waiting.pop(int(n_covariances.argmin())))
+    return cells[np.ix_(order, order)]
