@@ -13,7 +13,6 @@ from .workflow.bayes.build_model import build_model as build_model
 from .workflow.bayes.diagnose import Diagnostics as Diagnostics
 from .workflow.bayes.diagnose import diagnose as diagnose
 from .workflow.bayes.extend import extend as extend
-from .workflow.bayes.extend import factor_scores as factor_scores
 from .workflow.bayes.posterior import covariance_draws as covariance_draws
 from .workflow.bayes.predictive_checks import PredictiveChecks as PredictiveChecks
 from .workflow.bayes.predictive_checks import predictive_checks as predictive_checks
@@ -21,6 +20,7 @@ from .workflow.bayes.rotate import align as align
 from .workflow.bayes.rotate import rotate as rotate
 from .workflow.bayes.sample import laplace as laplace
 from .workflow.bayes.sample import sample as sample
+from .workflow.bayes.scores import factor_scores as factor_scores
 from .workflow.fitting.bootstrap import bootstrap as bootstrap
 from .workflow.fitting.evaluate import Classification as Classification
 from .workflow.fitting.evaluate import Score as Score

@@ -11,7 +11,8 @@ from matplotlib.ticker import MaxNLocator
 from scipy.special import chdtri
 
 from fa_pymc.plots.canvas import BLUE, COLORS, GREEN, GREY, ORANGE, PINK, RED, literal, panels
-from fa_pymc.workflow.bayes.posterior import Posterior, merge_chains, standardized_draws
+from fa_pymc.workflow.bayes.layout import merge_chains
+from fa_pymc.workflow.bayes.posterior import Posterior, standardized_draws
 from fa_pymc.workflow.identification.identify import identify
 from fa_pymc.workflow.identification.result import Identification
 from fa_pymc.workflow.identification.walks import Profile

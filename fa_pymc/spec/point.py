@@ -40,7 +40,7 @@ class Point(NamedTuple):
         rows += rng.standard_normal((*batch, n, p)) * np.sqrt(self.uniquenesses)[..., None, :]
         return rows
 
-    def take(self, index: int | slice | Array) -> "Point":
+    def take(self, index: int | slice | tuple | Array) -> "Point":
         """Part of a batch, or some variables of a single point."""
         return Point(*(part[index] for part in self))
 

@@ -176,11 +176,11 @@ class Scaling:
         return np.where(self.stated.is_free, values, self.stated.offset)
 
     def theta_of(self, values: Array) -> Array:
-        """The inverse of `stated_values`, for one set of cells."""
+        """The inverse of `stated_values`, for cells (cells,) or (s, cells)."""
         values = (values - self.origins) / unit_of(self.stated.cells, self.units)
         for linked, _ in self.released:
             anchor = linked.anchors(self.working)[0]
-            ratio = values[[anchor]] / self.working.offset[anchor]
+            ratio = values[..., [anchor]] / self.working.offset[anchor]
             values = values * _multiplier(ratio, linked.powers[anchor]) ** linked.powers
         return self.working.nearest_theta(values)
 

@@ -145,7 +145,8 @@ class ParameterTable:
 
     def nearest_theta(self, values: Array) -> Array:
         """The θ whose cells are nearest to `values`, by least squares."""
-        return self.sum_by_parameter(values - self.offset) / self.sum_by_parameter(self.coefficient)
+        totals = self.sum_by_parameter((values - self.offset).T).T
+        return totals / self.sum_by_parameter(self.coefficient)
 
     def sum_by_parameter(self, by_cell: Array) -> Array:
         """Jᵀ `by_cell` (q, ...), where J is the Jacobian of `values`."""

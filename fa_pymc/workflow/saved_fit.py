@@ -16,7 +16,7 @@ from fa_pymc.data.moments import Moments
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.point import Point
 from fa_pymc.spec.priors import Priors
-from fa_pymc.workflow.bayes.posterior import MATRIX, rotation_to_json
+from fa_pymc.workflow.bayes.layout import MATRIX, rotation_to_json
 from fa_pymc.workflow.fitting.constrained import ConstrainedFit
 from fa_pymc.workflow.fitting.exploratory import ExploratoryFit
 from fa_pymc.workflow.fitting.result import Fit

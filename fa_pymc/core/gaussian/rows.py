@@ -51,14 +51,3 @@ def row_terms(rows: Array, points: Point) -> Iterator[RowTerms]:
 def terms_at(rows: Array, point: Point) -> RowTerms:
     """`row_terms` for one point, without the leading axis."""
     return RowTerms(*(part[0] for part in next(row_terms(rows, point.as_batch()))))
-
-
-def factor_scores(rows: Array, point: Point, bartlett: bool) -> Array:
-    """E[factors | row] (n, k), or Bartlett's scores, which undo its shrinkage."""
-    terms = terms_at(rows, point)
-    expected = np.matvec(terms.root, terms.location)
-    if not bartlett:
-        return expected
-    # With posterior covariance C, the expectation is (I − C) times the least-squares estimate.
-    gains, axes = np.linalg.eigh(np.eye(expected.shape[1]) - terms.root @ terms.root.mT)
-    return np.matvec(axes, np.vecmat(expected, axes) / np.where(gains > 1e-10, gains, np.nan))

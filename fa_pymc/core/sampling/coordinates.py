@@ -20,9 +20,9 @@ import numpy as np
 from scipy.special import gammaln
 
 from fa_pymc.core.problem import Problem
+from fa_pymc.core.sampling import whitening
 from fa_pymc.core.sampling.kernels.algebra import LowRankUpdate
 from fa_pymc.core.sampling.kernels.exploratory import Coordinates
-from fa_pymc.core.sampling import whitening
 from fa_pymc.core.sampling.positive import inverse_softplus
 from fa_pymc.core.solvers import subspace
 from fa_pymc.data.arrays import Array

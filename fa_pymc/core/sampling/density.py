@@ -6,7 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from fa_pymc.core.problem import Problem
-from fa_pymc.core.sampling.coordinates import choose_coordinates, locate, n_coordinates, symmetric_coordinates
+from fa_pymc.core.sampling.coordinates import (
+    choose_coordinates,
+    locate,
+    n_coordinates,
+    symmetric_coordinates,
+)
 from fa_pymc.core.sampling.kernels import exploratory
 from fa_pymc.core.sampling.kernels.compiler import CompiledDensity, compile_density
 from fa_pymc.core.sampling.kernels.likelihood import Rows

@@ -2,14 +2,15 @@
 
 There are two steps, and each is an exact change of variables.
 
-1. **θ becomes an unbounded y.** Loadings and intercepts stay as they are. Variances go through
-   softplus (`positive.py`). Covariances become the inverse tanh of partial correlations, which
-   keeps each block positive definite (`kernels/covariances.py`).
+1. **θ becomes an unbounded y.** Most loadings, and intercepts, stay as they are. Variances go
+   through softplus (`positive.py`). Covariances become the inverse tanh of partial correlations,
+   which keeps each block positive definite (`kernels/covariances.py`). A factor that loads on
+   others has the variance 1 + Σγ², so the loadings on it are multiplied by its standard
+   deviation: the data determine that product, and would leave λ and γ on a hyperbola.
 2. **y is centred and whitened** by the peak of the posterior in y, and the curvature there.
 
 No sign is restricted. The prior is a density of variances and *correlations*, so the Jacobian
-runs from z to those. A covariance that several cells share has the geometric mean of their
-correlations for its own.
+runs from z to those. A covariance that several cells share counts as its first cell's correlation.
 """
 
 import numpy as np
@@ -18,11 +19,12 @@ from fa_pymc.core.constrained.boundary import CovarianceBlock, covariance_blocks
 from fa_pymc.core.constrained.problem import ConstrainedProblem
 from fa_pymc.core.sampling import whitening
 from fa_pymc.core.sampling.kernels.algebra import LowRankUpdate
-from fa_pymc.core.sampling.kernels.constrained import Coordinates
+from fa_pymc.core.sampling.kernels.constrained import Coordinates, Dependent
 from fa_pymc.core.sampling.kernels.covariances import Block, Entries
 from fa_pymc.core.sampling.positive import inverse_softplus
 from fa_pymc.data.arrays import Array
-from fa_pymc.spec.syntax import COVARIANCE
+from fa_pymc.spec.scales import bottom_up
+from fa_pymc.spec.syntax import COVARIANCE, LOADING
 from fa_pymc.spec.table import ParameterTable
 
 ABSENT = -1  # in place of a cell's number, for an entry that the table does not list
@@ -45,6 +47,7 @@ def rough_coordinates(
         transition=np.where(is_variance, transition * errors, 0),
         blocks=blocks,
         largest_block=max(len(block.variance_powers) for block in blocks),
+        dependents=_dependents(table),
         log_jacobian_constant=0.0,
     )
     center = _unbounded(coordinates, theta)
@@ -70,7 +73,7 @@ def recentred(
     """The same y, as another linear function of z."""
     constant = np.log(scale).sum() + whitening.log_det(decorrelation)
     constant += np.log(coordinates.transition[coordinates.transition > 0]).sum()
-    constant += _correlation_shares(table) @ np.log(np.where(table.is_free, table.coefficient, 1) ** 2) / 2
+    constant += np.log(np.abs(table.coefficient[_correlation_cells(table)])).sum()
     for block in coordinates.blocks:
         constant -= np.log(np.abs(block.entries.coefficient[block.is_new])).sum()
     return coordinates._replace(
@@ -86,7 +89,9 @@ def locate(coordinates: Coordinates, theta: Array) -> Array:
 
 def entries_of(table: ParameterTable, cells: Array) -> Entries:
     """A matrix of cells' numbers, as the compiled code's functions of θ."""
-    offset = np.where(table.cells.is_variance & ~table.is_free, table.offset.clip(LEAST_VARIANCE), table.offset)
+    offset = np.where(
+        table.cells.is_variance & ~table.is_free, table.offset.clip(LEAST_VARIANCE), table.offset
+    )
     listed = cells != ABSENT
     return Entries(
         offset=np.where(listed, offset[cells], 0.0),
@@ -98,7 +103,11 @@ def entries_of(table: ParameterTable, cells: Array) -> Entries:
 def _unbounded(coordinates: Coordinates, theta: Array) -> Array:
     """y (..., q)."""
     y, is_variance = theta.copy(), coordinates.transition > 0
-    y[..., is_variance] = inverse_softplus(y[..., is_variance] / coordinates.transition[is_variance])
+    y[..., is_variance] = inverse_softplus(
+        y[..., is_variance] / coordinates.transition[is_variance]
+    )
+    for on_others, on_it in coordinates.dependents:
+        y[..., on_it] *= np.sqrt(1 + np.sum(theta[..., on_others] ** 2, axis=-1, keepdims=True))
     for entries, is_new, _ in coordinates.blocks:
         root = np.linalg.cholesky(entries.offset + entries.coefficient * theta[..., entries.index])
         left = np.cumsum(root[..., ::-1] ** 2, axis=-1)[..., ::-1]
@@ -108,33 +117,50 @@ def _unbounded(coordinates: Coordinates, theta: Array) -> Array:
 
 def _blocks(table: ParameterTable) -> list[Block]:
     """The covariance blocks in the order in which they are filled; one of size 0 if none."""
-    shares = _correlation_shares(table)
-    is_known = np.ones(table.n_parameters, dtype=bool)
-    is_known[table.index[shares > 0]] = False
-    blocks = []
-    for cells in [_ordered_cells(block) for block in covariance_blocks(table)] or [_NO_CELLS]:
+    is_correlation = _correlation_cells(table)
+    # A parameter that is also something other than a covariance is known before any block.
+    is_known = np.zeros(table.n_parameters, dtype=bool)
+    is_known[table.index[table.is_free & ~_is_covariance(table)]] = True
+    blocks, matrices = [], [_ordered_cells(block) for block in covariance_blocks(table)]
+    for cells in matrices or [np.zeros((0, 0), dtype=int)]:
         is_new = np.zeros(cells.shape, dtype=bool)
         for i, j in zip(*np.tril_indices(len(cells), -1)):
             cell = cells[i, j]
             if cell != ABSENT and table.is_free[cell] and not is_known[table.index[cell]]:
                 is_new[i, j] = is_known[table.index[cell]] = True
-        variance_powers = np.where(cells != ABSENT, shares[cells], 0).sum(axis=1) / 2
+        variance_powers = np.sum((cells != ABSENT) & is_correlation[cells], axis=1) / 2
         blocks.append(Block(entries_of(table, cells), is_new, variance_powers))
     return blocks
 
 
-_NO_CELLS = np.zeros((0, 0), dtype=int)
+def _dependents(table: ParameterTable) -> list[Dependent]:
+    """Higher orders first, after one with no loadings, since compiled code takes no empty list.
+
+    A parameter is rescaled at most once, and before anything is rescaled by it.
+    """
+    op, group, row, column = table.cells
+    is_loading = (op == LOADING) & table.is_free
+    is_taken = np.isin(np.arange(table.n_parameters), table.index[op != LOADING])
+    dependents = [Dependent(np.arange(0), np.arange(0))]
+    for factor in reversed(bottom_up(table)):
+        for g in range(len(table.groups)):
+            on_others = np.unique(table.index[is_loading & (group == g) & (row == factor)])
+            is_plain = ~np.isin(on_others, table.index[op != LOADING])
+            if len(on_others) and is_plain.all():
+                is_taken[on_others] = True
+                on_it = np.unique(table.index[is_loading & (group == g) & (column == factor)])
+                dependents.append(Dependent(on_others, on_it[~is_taken[on_it]]))
+                is_taken[on_it] = True
+    return dependents
 
 
-def _correlation_shares(table: ParameterTable) -> Array:
-    """For each cell of a parameter that is a covariance and nothing else, 1/(its cells); or 0."""
-    is_covariance = (table.cells.op == COVARIANCE) & ~table.cells.is_variance
-    index = table.index[table.is_free]
-    n_cells = np.bincount(index)
-    only_covariance = np.bincount(index, is_covariance[table.is_free]) == n_cells
-    shares = np.zeros(len(table.index))
-    shares[table.is_free] = np.where(only_covariance, 1 / n_cells, 0)[index]
-    return shares
+def _is_covariance(table: ParameterTable) -> Array:
+    return (table.cells.op == COVARIANCE) & ~table.cells.is_variance
+
+
+def _correlation_cells(table: ParameterTable) -> Array:
+    """True for the covariances whose correlations the prior is a density of."""
+    return _is_covariance(table) & np.isin(np.arange(len(table.index)), table.first_cells)
 
 
 def _ordered_cells(block: CovarianceBlock) -> Array:

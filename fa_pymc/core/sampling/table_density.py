@@ -100,7 +100,7 @@ def prior_density(table: ParameterTable, priors: Priors, theta: Array) -> Constr
     """The prior alone, in coordinates centred on a proper θ."""
     coordinates = rough_coordinates(table, theta, np.ones(len(theta)), TRANSITION)
     p = table.n_variables
-    no_rows = Stack(np.zeros((0, p)), np.zeros(0), np.zeros(0), np.zeros((0, p)), np.zeros(0))
+    no_rows = Stack(np.zeros((0, p)), np.zeros(0), np.arange(0), np.zeros((0, p)), np.zeros(0))
     return _bind(table, priors, coordinates, _groups(table, (no_rows,)), has_data=False)
 
 

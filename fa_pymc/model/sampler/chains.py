@@ -9,8 +9,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import nutpie
-from nutpie.compile_pymc import CompiledPyMCModel
 from threadpoolctl import threadpool_limits
 
 from fa_pymc.core.sampling.kernels.compiler import CompiledDensity
@@ -35,7 +33,6 @@ class Steps:
     target_accept: float
     adaptation: str
     thin: int = 1
-    max_tree_depth: int = 10
 
 
 def run_chains(
@@ -49,6 +46,8 @@ def run_chains(
 
     `start` takes a chain's seed and gives its first z.
     """
+    import nutpie
+
     # The chains already fill the cores, and a fixed thread count keeps the draws reproducible.
     with threadpool_limits(1):
         sampler = nutpie.sample(
@@ -62,7 +61,6 @@ def run_chains(
             save_warmup=False,
             adaptation=steps.adaptation,
             target_accept=steps.target_accept,
-            maxdepth=steps.max_tree_depth,
             return_raw_trace=True,
             blocking=False,  # when blocking, nutpie swallows Ctrl-C and returns unfinished chains
         )
@@ -76,7 +74,9 @@ def run_chains(
     )
 
 
-def _as_nutpie_model(density: CompiledDensity, start: Callable[[int], Array]) -> CompiledPyMCModel:
+def _as_nutpie_model(density: CompiledDensity, start: Callable[[int], Array]) -> Any:
+    from nutpie.compile_pymc import CompiledPyMCModel
+
     shape = (density.n_outputs,)
     return CompiledPyMCModel(
         dims={},

@@ -1,4 +1,4 @@
-"""Judging chains on quantities that no rotation changes: ΛΛᵀ and ψ.
+"""Judging chains on quantities that no rotation or change of sign alters: ΛΛᵀ and ψ.
 
 Alignment would not do, because it can make a surplus factor look steady.
 """
@@ -9,6 +9,12 @@ import numpy as np
 
 from fa_pymc.data.arrays import Array
 from fa_pymc.spec.point import Point
+
+# ArviZ's diagnostics are dear, so a cheap screen picks the slowest variables, and then the
+# slowest entries among them.
+N_VARIABLES, N_ENTRIES = 30, 24
+SEPARATE_MODES = 1.3  # an R-hat that slow mixing alone seldom reaches
+LEAST_DRAWS = 8  # per chain, for any diagnostic at all
 
 
 @dataclass(frozen=True)
@@ -27,34 +33,64 @@ class Mixing:
 
     @property
     def ok(self) -> bool:
+        """Also without divergences, and with an ESS of 400; for short runs, of no less than 100."""
         enough = self.ess >= np.clip(self.n_draws / 10, 100, 400)
         return bool(enough and self.agrees and not self.divergences)
 
 
-def assess_mixing(draws: Point, divergences: int) -> Mixing:
-    """For draws with leading axes (chain, draw). A cheap screen picks what ArviZ examines."""
+def assess_mixing(groups: list[Point], divergences: int) -> Mixing:
+    """For each group's draws, with leading axes (chain, draw)."""
     from arviz_stats.base import array_stats
 
-    chains, length, _, _ = draws.loadings.shape
-    if length < 8:
+    chains, length = groups[0].mean.shape[:2]
+    if length < LEAST_DRAWS:
         return Mixing(chains * length, divergences, np.nan, np.nan)
-    common = np.vecdot(draws.loadings, draws.loadings)
-    slow = np.argsort(-np.maximum(_stickiness(common), _stickiness(draws.uniquenesses)))[:30]
-    loadings, pairs = draws.loadings[:, :, slow], np.tril_indices(len(slow))
-    values = np.dstack([(loadings @ loadings.mT)[..., *pairs], draws.uniquenesses[..., slow]])
-    values = values[..., np.ptp(values, axis=(0, 1)) > 0]
+    values = np.dstack([_slow_entries(draws) for draws in groups])
+    stickiness = _stickiness(values)
+    slowest = np.argsort(-stickiness)[:N_ENTRIES]
+    values = values[..., slowest[stickiness[slowest] > 0]]
     if not values.size:  # the chains never moved
         return Mixing(chains * length, divergences, 0.0, np.inf)
-    values = values[..., np.argsort(-_stickiness(values))[:24]]
     with np.errstate(all="ignore"):
         ess = array_stats.ess(values, chain_axis=0, draw_axis=1).min()
         rhat = array_stats.rhat(values, chain_axis=0, draw_axis=1).max() if chains > 1 else np.nan
     return Mixing(chains * length, divergences, float(ess), float(rhat))
 
 
+def _slow_entries(draws: Point) -> Array:
+    """The draws (chain, draw, ·) of the stickiest entries of ΛΛᵀ, and of the stickiest ψ."""
+    communalities = np.vecdot(draws.loadings, draws.loadings)
+    by_variable = np.maximum(_stickiness(communalities), _stickiness(draws.uniquenesses))
+    slow = np.argsort(-by_variable)[:N_VARIABLES]
+    loadings, (first, second) = draws.loadings[:, :, slow], np.tril_indices(len(slow))
+    # One stretch at a time, since all the draws of all the pairs would fill much memory.
+    stretches = _in_stretches(loadings)
+    means, variances = np.empty((2, len(stretches), len(first)))
+    for i, stretch in enumerate(stretches):
+        products = (stretch @ stretch.mT)[:, first, second]
+        means[i], variances[i] = products.mean(axis=0), products.var(axis=0)
+    pairs = np.argsort(-_share_between(means, variances))[:N_ENTRIES]
+    common = np.vecdot(loadings[:, :, first[pairs]], loadings[:, :, second[pairs]])
+    return np.dstack([common, draws.uniquenesses[..., slow]])
+
+
 def _stickiness(values: Array) -> Array:
-    """The variance of means over stretches of each chain, as a share of the whole variance."""
-    chains, length, size = values.shape
-    stretch = int(np.sqrt(length))
-    means = values[:, : length // stretch * stretch].reshape(chains, -1, stretch, size).mean(axis=2)
-    return means.var(axis=(0, 1)) / (values.var(axis=(0, 1)) + 1e-300)
+    """The share of each quantity's variance that lies between stretches of the chains."""
+    stretches = _in_stretches(values)
+    return _share_between(stretches.mean(axis=1), stretches.var(axis=1))
+
+
+def _in_stretches(values: Array) -> Array:
+    """(chain, draw, ...) as (stretch, draw, ...), with about √draws in each."""
+    chains, length, *rest = values.shape
+    size = int(np.sqrt(length))
+    n_stretches = length // size
+    return values[:, : n_stretches * size].reshape(chains * n_stretches, size, *rest)
+
+
+def _share_between(means: Array, variances: Array) -> Array:
+    """0 for a quantity that the model fixes, and which therefore varies by rounding alone."""
+    between = means.var(axis=0)
+    total = between + variances.mean(axis=0)
+    varies = total > (1e3 * np.finfo(float).eps * means.mean(axis=0)) ** 2
+    return np.divide(between, total, out=np.zeros_like(total), where=varies)

@@ -1,103 +1,158 @@
-"""NUTS with no choices left to the user: fast coordinates first, then more careful ones."""
+"""NUTS with no choices left to the user: a fast plan first, then more careful ones."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from fa_pymc.core.identification.directions import find_directions
-from fa_pymc.core.problem import Problem
-from fa_pymc.core.sampling.density import exploratory_density
+from fa_pymc.core.rotation.orientation import haar
+from fa_pymc.core.sampling.density import rotating_density
+from fa_pymc.core.sampling.table_density import prior_density
 from fa_pymc.data.arrays import Array
 from fa_pymc.model.sampler.chains import Settings, Steps, run_chains
-from fa_pymc.model.sampler.mixing import Mixing, assess_mixing
-from fa_pymc.spec.point import Point
+from fa_pymc.model.sampler.mixing import SEPARATE_MODES, Mixing, assess_mixing
+from fa_pymc.model.sampler.targets import ExploratoryTarget, Target
+from fa_pymc.spec.priors import Priors
+from fa_pymc.spec.table import ParameterTable
 
-_WORK = 4e11  # multiplications that a repeat run may cost: a few minutes
-_STORED = 1e8  # values that a thinned run may hold before thinning
+MOST_RUNS = 5
+LEAST_TUNING = 100  # with fewer tuning steps, poor mixing is no reason to run again
+WANTED_SHARE, WANTED_ESS = 0.15, 600  # of the draws, or else in all: a margin over `Mixing.ok`
+MOST_THINNING = 16
+MOST_ACCEPTANCE = 0.999
+MOST_WORK = 4e11  # multiplications that a repeat run may cost: a minute or two
+MOST_STORED = 1e8  # values that a thinned run may hold before thinning
+N_ORIENTATIONS = 64  # of the mode, among which chains that explore the rotations start
 
 
 @dataclass(frozen=True)
 class Plan:
-    """One way to run the chains. All sample the same posterior."""
+    """One way to run the chains. All sample the same posterior.
 
-    n_pinned: int
+    `careful` and `whiten` choose the coordinates; see the targets' `density`.
+    """
+
+    careful: bool
     whiten: bool
-    target_accept: float
-    adaptation: str
-    thin: int = 1
+    steps: Steps
+
+    @property
+    def start_spread(self) -> float:
+        """Of the chains' starts about a mode, in units of z."""
+        return 0.5 if self.careful else 1.0
 
     def __str__(self) -> str:
-        return ", ".join(f"{name}={value}" for name, value in vars(self).items())
+        options = {"careful": self.careful, "whiten": self.whiten} | vars(self.steps)
+        return ", ".join(f"{name}={value}" for name, value in options.items())
+
+
+# nutpie's "diag" scales by the draws and the gradients, and "draw_diag" by the draws alone, which
+# is safer where the curvature varies.
+FAST = Plan(careful=False, whiten=True, steps=Steps(target_accept=0.7, adaptation="diag"))
+CAREFUL = Plan(careful=True, whiten=True, steps=Steps(target_accept=0.97, adaptation="draw_diag"))
+EXPLORING = Plan(careful=True, whiten=False, steps=Steps(target_accept=0.9, adaptation="diag"))
+OF_PRIOR = Plan(careful=True, whiten=False, steps=Steps(0.9, adaptation="draw_diag", thin=4))
 
 
 @dataclass(frozen=True, eq=False)
 class Run:
-    """Standardised draws (chain, draw, ...) in the chart's orientation, with their statistics."""
+    """A target's draws (chain, draw, ...) on the standardised scale, with their statistics."""
 
-    draws: Point
+    draws: Any
     stats: dict[str, Array]
     mixing: Mixing
     plan: Plan
     n_runs: int = 1
 
 
-def sample_posterior(
-    problem: Problem,
-    modes: list[Point],
+def sample_posterior(target: Target, settings: Settings, rng: np.random.Generator) -> Run:
+    """Run chains from the target's modes; again, more carefully, if they diverge or crawl."""
+    plan: Plan | None = FAST if target.is_regular else CAREFUL
+    n_runs = 0
+    while plan is not None and n_runs < MOST_RUNS:
+        density: Any = target.density(plan.careful, plan.whiten)
+        centers = [density.locate(mode) for mode in target.modes]
+        run = _run(target, density, centers, plan, settings, rng)
+        n_runs += 1
+        plan = _next_plan(run, target) if settings.tune >= LEAST_TUNING else None
+    return replace(run, n_runs=n_runs)
+
+
+def explore_rotations(
+    target: ExploratoryTarget, settings: Settings, rng: np.random.Generator
+) -> Run:
+    """One run with all of Λ free. Each chain starts from an orientation of its own."""
+    density = rotating_density(target.problem, target.modes[0])
+    centers = [
+        density.locate(mode._replace(loadings=mode.loadings @ rotation))
+        for mode in target.modes
+        for rotation in haar(rng, (N_ORIENTATIONS,), target.problem.n_factors)
+    ]
+    return _run(target, density, centers, EXPLORING, settings, rng)
+
+
+def sample_prior(
+    table: ParameterTable, priors: Priors, theta: Array, size: int, rng: np.random.Generator
+) -> Array:
+    """Draws (size, q) from a table's prior, by one thinned chain from a proper θ."""
+    density = prior_density(table, priors, theta)
+    settings = Settings(draws=size, tune=2 * LEAST_TUNING, chains=1, cores=1, progressbar=False)
+    start = _starts([density.locate(theta)], OF_PRIOR.start_spread)
+    outputs, _ = run_chains(density.compiled, start, OF_PRIOR.steps, settings, _seed(rng))
+    return density.read(outputs[0])
+
+
+def _run(
+    target: Any,
+    density: Any,
+    centers: list[Array],
+    plan: Plan,
     settings: Settings,
     rng: np.random.Generator,
 ) -> Run:
-    """Run chains from `modes`, best first; again, more carefully, if they diverge or crawl."""
-    loadings, uniquenesses, _ = modes[0]
-    strengths = np.linalg.svd(loadings / np.sqrt(uniquenesses)[:, None], compute_uv=False) ** 2
-    # Pinning a weak factor puts a pole of the Jacobian inside the posterior's bulk.
-    careful = Plan(int(np.sum(strengths > 1.5)), True, 0.97, "draw_diag")
-    plan = Plan(len(strengths), True, 0.7, "diag") if _is_regular(problem, modes) else careful
-    cost = (problem.data.stack.values.size + 2000) * (problem.n_factors + 8)
-    for n_runs in range(1, 6):
-        run = replace(run_plan(problem, modes, plan, settings, rng), n_runs=n_runs)
-        mixing = run.mixing
-        shortfall = min(0.15 * mixing.n_draws, 600) / max(mixing.ess, 1)
-        if not (mixing.divergences or shortfall > 1 or not mixing.agrees) or settings.tune < 100:
-            break
-        if plan.adaptation == "diag":
-            plan = careful
-        elif mixing.divergences:
-            accept = min(round(1 - (1 - plan.target_accept) / 4, 4), 0.999)
-            plan = replace(plan, whiten=False, target_accept=accept, thin=max(plan.thin, 2))
-        elif mixing.rhat > 1.3 and plan.thin > 1:
-            break  # separate modes, which no longer run will join
-        else:
-            plan = replace(plan, thin=min(plan.thin * int(np.ceil(max(1.5 * shortfall, 2))), 16))
-        growth = 2 * plan.thin / run.plan.thin
-        too_long = growth * run.stats["n_steps"].sum() * cost > _WORK
-        if plan == run.plan or too_long or plan.thin * run.draws.loadings.size > _STORED:
-            break
-    return run
-
-
-def _is_regular(problem: Problem, modes: list[Point]) -> bool:
-    """One mode, whose curvature shows no ridge and no surplus factor."""
-    if len(modes) > 1 or problem.pattern is not None:
-        return False
-    if problem.data.n_variables > 1000:  # looking would cost more than trying the fast plan
-        return True
-    moves = find_directions(modes[0], problem.data.n_obs).moves
-    return all(move.kind == "rotational" for move in moves)
-
-
-def run_plan(
-    problem: Problem, modes: list[Point], plan: Plan, settings: Settings, rng: np.random.Generator
-) -> Run:
-    density = exploratory_density(problem, modes[0], plan.n_pinned, plan.whiten)
-    centers = [density.locate(mode) for mode in modes]
-
-    def start(seed: int) -> Array:
-        own = np.random.default_rng(seed)
-        spread = 1.0 if plan.adaptation == "diag" else 0.5
-        return centers[own.integers(len(centers))] + spread * own.standard_normal(density.size)
-
-    steps = Steps(plan.target_accept, plan.adaptation, plan.thin)
-    outputs, stats = run_chains(density.compiled, start, steps, settings, int(rng.integers(2**62)))
+    start = _starts(centers, plan.start_spread)
+    outputs, stats = run_chains(density.compiled, start, plan.steps, settings, _seed(rng))
     draws = density.read(outputs)
-    return Run(draws, stats, assess_mixing(draws, int(stats["diverging"].sum())), plan)
+    mixing = assess_mixing(target.by_group(draws), int(stats["diverging"].sum()))
+    return Run(draws, stats, mixing, plan)
+
+
+def _starts(centers: list[Array], spread: float) -> Callable[[int], Array]:
+    def start(seed: int) -> Array:
+        rng = np.random.default_rng(seed)
+        center = centers[rng.integers(len(centers))]
+        return center + spread * rng.standard_normal(len(center))
+
+    return start
+
+
+def _seed(rng: np.random.Generator) -> int:
+    return int(rng.integers(2**62))
+
+
+def _next_plan(run: Run, target: Target) -> Plan | None:
+    """What to try after this run; None if it will do, or if nothing affordable would help."""
+    mixing, plan, steps = run.mixing, run.plan, run.plan.steps
+    shortfall = min(WANTED_SHARE * mixing.n_draws, WANTED_ESS) / max(mixing.ess, 1)
+    if not (mixing.divergences or shortfall > 1 or not mixing.agrees):
+        return None
+    if not plan.careful:
+        proposed = CAREFUL
+    elif mixing.divergences:
+        accept = min(round(1 - (1 - steps.target_accept) / 4, 4), MOST_ACCEPTANCE)
+        shorter = replace(steps, target_accept=accept, thin=max(steps.thin, 2))
+        proposed = replace(plan, whiten=False, steps=shorter)
+    elif mixing.rhat > SEPARATE_MODES and steps.thin > 1:
+        return None  # no longer run will join them
+    else:
+        thin = min(steps.thin * int(np.ceil(max(1.5 * shortfall, 2))), MOST_THINNING)
+        proposed = replace(plan, steps=replace(steps, thin=thin))
+    return proposed if proposed != plan and _is_affordable(proposed, run, target) else None
+
+
+def _is_affordable(plan: Plan, last: Run, target: Target) -> bool:
+    """Allowing twice as many gradients for each transition as the last run took."""
+    n_gradients = 2 * last.stats["n_steps"].sum() * plan.steps.thin / last.plan.steps.thin
+    n_stored = plan.steps.thin * last.mixing.n_draws * target.n_values
+    return bool(n_gradients * target.gradient_cost <= MOST_WORK and n_stored <= MOST_STORED)

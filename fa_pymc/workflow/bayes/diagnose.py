@@ -6,10 +6,12 @@ import xarray as xr
 
 from fa_pymc import display
 from fa_pymc.data import limits
-from fa_pymc.model.sampler.mixing import assess_mixing
+from fa_pymc.model.sampler.mixing import SEPARATE_MODES, assess_mixing
 from fa_pymc.spec.point import Point
 from fa_pymc.workflow.bayes.posterior import Posterior
 from fa_pymc.workflow.identification.identify import identify
+
+SHORT_RUN, SHORT_TUNING = 400, 100  # draws in all, and tuning steps, too few to judge a model by
 
 
 @dataclass(frozen=True, repr=False)
@@ -40,10 +42,12 @@ def diagnose(posterior: xr.DataTree) -> Diagnostics:
     """Check the chains of a posterior from `sample`."""
     read, stats = Posterior.read(posterior), posterior.sample_stats
     divergences = int(stats["diverging"].sum()) if "diverging" in stats else 0
-    mixing = assess_mixing(Point(*map(read.by_chain, read.draws)), divergences)
+    by_chain = [Point(*map(read.by_chain, points)) for points in read.points]
+    mixing = assess_mixing(by_chain, divergences)
+    common = "ΛΦΛᵀ" if read.model.is_text else "ΛΛᵀ"
     figures = (
         f"{display.count(divergences, 'divergence')}, least ESS {mixing.ess:.0f} of "
-        f"{mixing.n_draws:,} draws, largest R-hat {mixing.rhat:.3f}, over ΛΛᵀ and ψ"
+        f"{mixing.n_draws:,} draws, largest R-hat {mixing.rhat:.3f}, over {common} and ψ"
     )
     if mixing.ok:
         verdict = f"The chains mixed well: {figures}."
@@ -53,11 +57,17 @@ def diagnose(posterior: xr.DataTree) -> Diagnostics:
 
 
 def _cause(tree: xr.DataTree, read: Posterior, rhat: float) -> str:
-    if read.shape[0] * read.shape[1] < 400 or tree.posterior.attrs.get("tuning_steps", 100) < 100:
+    tuning = tree.posterior.attrs.get("tuning_steps", SHORT_TUNING)
+    if read.size < SHORT_RUN or tuning < SHORT_TUNING:
         return "The run is short: raise draws and tune."
+    if read.model.is_text:
+        return (
+            "The model is probably not identified, or has rival solutions: see identify and "
+            "fit().optima."
+        )
     if read.pattern is not None:
         return "The zero pattern probably splits or bends the posterior: compare without it."
-    if rhat > 1.3:
+    if rhat > SEPARATE_MODES:
         return "They sit in different modes, as when there are too few factors: see fit().optima."
     if len(read.names) <= limits.DENSE_VARIABLES:
         found = identify(tree)

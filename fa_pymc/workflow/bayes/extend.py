@@ -1,6 +1,4 @@
-"""What follows from a posterior row by row: likelihoods, predictions and factor scores."""
-
-from typing import Any
+"""ArviZ's further groups: the log-likelihood, the log prior and predictive draws."""
 
 import numpy as np
 import xarray as xr
@@ -9,16 +7,11 @@ from fa_pymc.core.gaussian.rows import row_terms
 from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array, as_integer, batches
 from fa_pymc.display import listing
-from fa_pymc.spec.point import Point, factor_names
-from fa_pymc.workflow.bayes.posterior import (
-    DRAWS,
-    MATRIX,
-    Posterior,
-    dataset,
-    merge_chains,
-    row_labels,
-)
-from fa_pymc.workflow.inputs import Seed, as_rng, rows_for
+from fa_pymc.spec.point import Point
+from fa_pymc.workflow.bayes.layout import DRAWS, dataset
+from fa_pymc.workflow.bayes.posterior import Posterior
+from fa_pymc.workflow.bayes.prior_groups import log_prior, prior_draws
+from fa_pymc.workflow.inputs import Seed, as_rng
 
 GROUPS = ("log_likelihood", "log_prior", "posterior_predictive", "prior_predictive")
 SMALL_LIKELIHOOD = 5e6  # values: 40 MB
@@ -48,46 +41,26 @@ def extend(
     chains, length = read.shape
     count = length if draws is None else min(as_integer(draws, "draws", 1), length)
     kept = np.arange(count) * length // count
-    coords = dict(tree.posterior.coords)
-    if read.rows is not None:
-        coords["row"] = tree.observed_data["row"]
-    thinned = coords | {"draw": coords["draw"].to_numpy()[kept]}
-
-    def predictive(points: Point) -> xr.Dataset:
-        n = len(read.require_rows("A predictive draw"))
-        limits.check_draws(points.mean.size * n, "Lower draws.")
-        points, rows = points.rescaled(read.scale, read.center), np.empty((chains * count, n, p))
-        for some in batches(len(rows), n * p):
-            rows[some] = points.take(some).simulate(n, rng)
-        variable = (*DRAWS, "row", "indicator"), rows.reshape(chains, count, n, p)
-        return dataset({"y": variable}, **thinned)
-
-    p = len(read.names)
+    thinned = read.labels | {dim: tree.posterior[dim].to_numpy() for dim in DRAWS}
+    thinned["draw"] = thinned["draw"][kept]
     for group in groups or GROUPS:
         if group == "log_likelihood":
-            tree[group] = dataset({"y": ((*DRAWS, "row"), _log_likelihood(read))}, **coords)
+            tree[group] = _as_group({"y": _log_likelihood(read)})
         elif group == "log_prior":
-            tree[group] = dataset(_log_prior(read), **coords)
+            tree[group] = _as_group(log_prior(read))
         elif group == "posterior_predictive":
-            tree[group] = predictive(
-                read.draws.take(np.add.outer(np.arange(chains) * length, kept).ravel())
-            )
+            positions = np.add.outer(np.arange(chains) * length, kept).ravel()
+            points = [own.take(positions) for own in read.points]
+            tree[group] = _predictive(read, points, thinned, rng)
         else:
-            points = _prior_draws(read, chains * count, rng)
-            tree[group] = predictive(points)
-            raw = points.rescaled(read.scale, read.center)
-            prior = {
-                name: (
-                    (*DRAWS, *MATRIX[: part.ndim - 1]),
-                    part.reshape(chains, count, *part.shape[1:]),
-                )
-                for name, part in raw._asdict().items()
-            }
-            tree["prior"] = dataset(prior, **thinned)
+            variables, points = prior_draws(read, (chains, count), rng)
+            tree[group] = _predictive(read, points, thinned, rng)
+            tree["prior"] = dataset(variables, **thinned)
     return tree
 
 
 def add_small_groups(tree: xr.DataTree) -> xr.DataTree:
+    """With the groups that take little time and memory."""
     groups, sizes = ["log_prior"], tree.posterior.sizes
     if "observed_data" in tree.children:
         n, p = tree.observed_data["y"].shape
@@ -99,72 +72,38 @@ def add_small_groups(tree: xr.DataTree) -> xr.DataTree:
     return extend(tree, *groups, draws=max(PREDICTIVE_DRAWS // sizes["chain"], 1), random_seed=seed)
 
 
-def factor_scores(
-    posterior: xr.DataTree, rows: Any = None, *, random_seed: Seed = 0
-) -> xr.DataArray:
-    """One draw of each row's factors for each posterior draw, in the aligned orientation.
-
-    `rows` defaults to the rows that were sampled. New ones are matched by column name and may
-    have missing cells. The result has dims (chain, draw, row, factor).
-    """
-    read, rng, group = Posterior.read(posterior), as_rng(random_seed), posterior.posterior
-    if rows is None:
-        values, labels = read.require_rows("Scoring"), posterior.observed_data["row"]
-    elif not group.attrs["has_mean"]:
-        raise ValueError("Factor scores need the means: pass mean= to Moments.from_covariance.")
-    else:
-        values, index = rows_for(rows, read.names)
-        values, labels = (values - read.center) / read.scale, row_labels(index)
-    s, _, k = read.draws.loadings.shape
-    limits.check_draws(s * len(values) * k, "Score fewer rows, or select fewer draws.")
-    # With Φ = CCᵀ, the loadings ΛC have uncorrelated factors, which C takes to the aligned ones.
-    roots = np.broadcast_to(np.eye(k), (s, k, k))
-    if "factor_correlation" in group:
-        roots = np.linalg.cholesky(merge_chains(group["factor_correlation"].to_numpy()))
-    loadings = merge_chains(group["loadings"].to_numpy()) / read.scale[:, None] @ roots
-    scores = np.empty((s, len(values), k))
-    for some, _, _, location, root in row_terms(values, read.draws._replace(loadings=loadings)):
-        white = location + rng.standard_normal(location.shape)
-        scores[some] = np.matvec(root, white) @ roots[some].mT
-    coords = {dim: group[dim] for dim in DRAWS} | {"row": labels, "factor": factor_names(k)}
-    return dataset({"scores": ((*DRAWS, "row", "factor"), read.by_chain(scores))}, **coords)[
-        "scores"
-    ]
+def _as_group(variables: dict[str, xr.DataArray]) -> xr.Dataset:
+    return xr.Dataset(variables, attrs={"sample_dims": list(DRAWS)})
 
 
-def _log_likelihood(read: Posterior) -> Array:
+def _log_likelihood(read: Posterior) -> xr.DataArray:
     rows = read.require_rows("The pointwise log-likelihood, and so LOO,")
-    limits.check_draws(len(read.draws.mean) * len(rows), "Select fewer draws with posterior.sel.")
-    values, units = (
-        np.empty((len(read.draws.mean), len(rows))),
-        ~np.isnan(rows) @ np.log(read.scale),
-    )
-    for terms in row_terms(rows, read.draws):
-        values[terms.positions] = terms.log_density - units
-    return read.by_chain(values)
+    limits.check_draws(read.size * len(rows), "Select fewer draws with posterior.sel.")
+    values = np.empty((read.size, len(rows)))
+    for points, own in zip(read.points, _rows_by_group(read)):
+        for terms in row_terms(rows[own], points):
+            values[terms.positions[0] : terms.positions[-1] + 1, own] = terms.log_density
+    values -= ~np.isnan(rows) @ np.log(read.scale)  # back to the data's units
+    return read.labelled(values, "row", row=read.tree.observed_data["row"].to_numpy())
 
 
-def _log_prior(read: Posterior) -> dict[str, Any]:
-    """Densities in the data's units; the loadings have one joint term, as their scale is shared."""
-    free = np.ones(read.draws.loadings.shape[1:], dtype=bool)
-    if read.pattern is not None:
-        free = read.pattern
-    loadings = read.priors.of_loadings.log_density(read.draws.loadings[:, free])
-    uniquenesses = read.priors.of_uniquenesses.log_density(read.draws.uniquenesses[..., None])
-    mean = read.priors.of_means.log_density(read.draws.mean[..., None])
-    logs, vector = np.log(read.scale), (*DRAWS, "indicator")
-    return {
-        "loadings": (DRAWS, read.by_chain(loadings - free.sum(axis=1) @ logs)),
-        "uniquenesses": (vector, read.by_chain(uniquenesses - 2 * logs)),
-        "mean": (vector, read.by_chain(mean - logs)),
-    }
+def _predictive(
+    read: Posterior, points: list[Point], labels: dict[str, Array], rng: np.random.Generator
+) -> xr.Dataset:
+    """A replicate of every row for each draw in `points`, which has a batch for each group."""
+    n, p = read.require_rows("A predictive draw").shape
+    size = len(points[0].mean)
+    limits.check_draws(size * n * p, "Lower draws.")
+    rows = np.empty((size, n, p))
+    for standardized, own in zip(points, _rows_by_group(read)):
+        in_units, n_own = standardized.rescaled(read.scale, read.center), len(np.arange(n)[own])
+        for some in batches(size, n * p):
+            rows[some[0] : some[-1] + 1, own] = in_units.take(some).simulate(n_own, rng)
+    variable = (*DRAWS, "row", "indicator"), rows.reshape(read.shape[0], -1, n, p)
+    return dataset({"y": variable}, row=read.tree.observed_data["row"], **labels)
 
 
-def _prior_draws(read: Posterior, size: int, rng: np.random.Generator) -> Point:
-    (_, p, k), priors = read.draws.loadings.shape, read.priors
-    loadings = priors.of_loadings.draw(rng, (size, p * k)).reshape(size, p, k)
-    return Point(
-        loadings * (1 if read.pattern is None else read.pattern),
-        priors.of_uniquenesses.draw(rng, (size, p)),
-        priors.of_means.draw(rng, (size, p)),
-    )
+def _rows_by_group(read: Posterior) -> list[Array | slice]:
+    if not read.group_dims:
+        return [slice(None)]  # which is much quicker to index with
+    return [np.flatnonzero(read.row_groups == group) for group in range(len(read.groups))]

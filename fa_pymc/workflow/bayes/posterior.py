@@ -1,41 +1,40 @@
-"""The layout of a posterior's DataTree: building one, and reading the model back from it."""
+"""Reading the model and its draws back from a posterior's DataTree, by name."""
 
 import json
-from dataclasses import asdict, dataclass
-from importlib.metadata import version
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from fa_pymc.core.rotation.alignment import align_draws, procrustes, within_pattern
-from fa_pymc.core.rotation.criteria import Rotation
-from fa_pymc.core.rotation.orientation import factor_correlation, find_rotation, haar, signs
+from fa_pymc.core.sampling.table_coordinates import LEAST_VARIANCE
 from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array, Names
+from fa_pymc.spec.matrices import Matrices, Reduction
+from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.point import Point, factor_names
 from fa_pymc.spec.priors import Priors
-from fa_pymc.workflow.fitting.result import Fit
-
-DRAWS = ("chain", "draw")
-MATRIX = ("indicator", "factor")
+from fa_pymc.spec.scales import Scaling
+from fa_pymc.spec.table import ParameterTable
+from fa_pymc.workflow.bayes.layout import DRAWS, MATRIX, by_name, group_labels, merge_chains
+from fa_pymc.workflow.bayes.table_variables import parameter_labels, residual_pairs, settle_signs
 
 
 @dataclass(frozen=True, eq=False)
 class Posterior:
-    """What a DataTree from `sample` holds. `draws` are standardised, with one leading axis."""
+    """A DataTree from `sample` as plain arrays. Draws have one leading axis, for all the chains.
 
-    shape: tuple[int, int]
-    draws: Point
+    A model with a number of factors, or a plain zero pattern, is all in Λ, ψ and μ. Any other has
+    a parameter `table`.
+    """
+
+    tree: xr.DataTree
     names: Names
-    n_obs: int
-    center: Array
-    scale: Array
+    groups: Names
+    model: FactorModel
     priors: Priors
-    pattern: Array | None
-    reference: Point  # the maximum-likelihood fit, unrotated and with unit variances
-    rows: Array | None  # in the data's units
 
     @classmethod
     def read(cls, tree: Any) -> "Posterior":
@@ -49,22 +48,171 @@ class Posterior:
             raise ValueError(
                 "The posterior lacks its chain or draw dim. Select with a list: chain=[0]."
             )
-        constants = {name: value.to_numpy() for name, value in tree.constant_data.items()}
-        center, scale = constants["center"], constants["scale"]
-        parts = (group[name].to_numpy() for name in ("loadings_raw", "uniquenesses", "mean"))
-        draws = Point(*(merge_chains(part) for part in parts)).standardize(center, scale)
+        names = tuple(np.atleast_1d(group["indicator"]).tolist())
+        if "groups" in group.attrs:  # a table needs all its variables, in their first order
+            names = tuple(json.loads(group.attrs["indicators"]))
         return cls(
-            (group.sizes["chain"], group.sizes["draw"]),
-            draws,
-            tuple(group["indicator"].to_numpy().tolist()),
-            int(group.attrs["n_obs"]),
-            center,
-            scale,
-            Priors(**json.loads(group.attrs["priors"])),
-            constants.get("pattern"),
-            Point(constants["ml_loadings"], constants["ml_uniquenesses"], np.zeros_like(center)),
-            tree.observed_data["y"].to_numpy() if "observed_data" in tree.children else None,
+            tree=tree,
+            names=names,
+            groups=tuple(json.loads(group.attrs.get("groups", "[null]"))),
+            model=_model_of(tree, names),
+            priors=Priors(**json.loads(group.attrs["priors"])),
         )
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.tree.posterior.sizes["chain"], self.tree.posterior.sizes["draw"]
+
+    @property
+    def size(self) -> int:
+        return self.shape[0] * self.shape[1]
+
+    @property
+    def n_obs(self) -> int:
+        return int(self.tree.posterior.attrs["n_obs"])
+
+    @property
+    def data_names(self) -> Names:
+        """`names` in the order of the data's columns, where the tree records that."""
+        recorded = tuple(json.loads(self.tree.posterior.attrs.get("indicators", "[]")))
+        return recorded if set(recorded) == set(self.names) else self.names
+
+    @property
+    def group_dims(self) -> tuple[str, ...]:
+        return () if self.groups == (None,) else ("group",)
+
+    @cached_property
+    def labels(self) -> dict[str, Any]:
+        """Of each dim, in the order of this record's arrays."""
+        names, factors = list(self.names), list(self.model.factors)
+        labels = {"indicator": names, "indicator_bis": names, "group": group_labels(self.groups)}
+        labels |= {"factor": factors, "factor_bis": factors}
+        if self.table is not None:
+            labels["parameter"] = parameter_labels(self.table)
+            labels["pair"] = residual_pairs(self.table).labels
+        return labels
+
+    @cached_property
+    def center(self) -> Array:
+        return self._constant("center", "indicator")
+
+    @cached_property
+    def scale(self) -> Array:
+        return self._constant("scale", "indicator")
+
+    @property
+    def pattern(self) -> Array | None:
+        """True (p, k) where a loading is free; None for an exploratory model."""
+        if self.model.is_exploratory:
+            return None
+        if self.table is not None:
+            return self.table.free_loadings
+        return self._constant("pattern", *MATRIX).astype(bool)
+
+    @property
+    def reference(self) -> Point:
+        """Without a table: the maximum-likelihood fit, unrotated and with unit variances."""
+        uniquenesses = self._constant("ml_uniquenesses", "indicator")
+        return Point(
+            self._constant("ml_loadings", *MATRIX), uniquenesses, np.zeros(len(self.names))
+        )
+
+    @cached_property
+    def table(self) -> ParameterTable | None:
+        """On the text's own scale."""
+        if "groups" not in self.tree.posterior.attrs:
+            return None
+        has_cross_loadings = self.priors.cross_loading_scale is not None
+        return self.model.table(self.names, self.groups, has_cross_loadings)
+
+    @cached_property
+    def scaling(self) -> Scaling:
+        """With a table: its working form, on which the priors are."""
+        assert self.table is not None
+        return Scaling.standardize(self.table, self.center, self.scale).with_free_markers()
+
+    @cached_property
+    def values(self) -> Array:
+        """With a table: its cells (s, cells)."""
+        assert self.table is not None
+        return self.table.values(self.variable("parameters", "parameter"))
+
+    @cached_property
+    def theta(self) -> Array:
+        """With a table: θ (s, q) of its working form, with the same signs in every draw."""
+        working, theta = self.scaling.working, self.scaling.theta_of(self.values)
+        first = working.matrices(theta[0])
+        reference = np.concatenate([first.loadings, first.higher_order], axis=1)
+        return settle_signs(working, theta, reference)
+
+    @property
+    def correlated(self) -> Array:
+        """The variables that have residual covariances."""
+        return np.arange(0) if self.table is None else self.table.correlated
+
+    @cached_property
+    def matrices(self) -> Matrices:
+        """(s, groups, ·), standardised, for the aligned factors with mean 0 and variance 1."""
+        loadings, k = self.by_group("loadings", *MATRIX), self.model.n_factors
+        batch, r = loadings.shape[:2], len(self.correlated)
+        correlation, residuals = (
+            np.broadcast_to(np.eye(k), (*batch, k, k)),
+            np.zeros((*batch, r, r)),
+        )
+        if "factor_correlation" in self.tree.posterior:
+            correlation = self.by_group("factor_correlation", "factor", "factor_bis")
+        if self.table is not None and r:
+            first, second, _ = residual_pairs(self.table)
+            residuals[..., first, second] = self.by_group("residual_covariance", "pair")
+        in_units = Matrices(
+            loadings=loadings,
+            higher_order=np.broadcast_to(0.0, (*batch, k, k)),
+            disturbance_covariance=correlation,
+            uniquenesses=self.by_group("uniquenesses", "indicator"),
+            residual_covariance=residuals + residuals.mT,
+            intercepts=self.by_group("mean", "indicator"),
+            factor_intercepts=np.zeros((*batch, k)),
+        )
+        return in_units.rescaled(1 / self.scale, -self.center / self.scale, self.correlated)
+
+    @cached_property
+    def points(self) -> list[Point]:
+        """Each group's standardised draws, with the same μ and Σ as `matrices`."""
+        if self.table is None:
+            in_units = Point(
+                loadings=self.variable("loadings_raw", *MATRIX),
+                uniquenesses=self.variable("uniquenesses", "indicator"),
+                mean=self.variable("mean", "indicator"),
+            )
+            return [in_units.standardize(self.center, self.scale)]
+        return [self.reduction(g).point for g in range(len(self.groups))]
+
+    @property
+    def draws(self) -> Point:
+        """The first group's `points`."""
+        return self.points[0]
+
+    def reduction(self, group: int) -> Reduction:
+        """Of one group's `matrices`. A uniqueness of zero is raised as the sampler raises it."""
+        matrices = self.matrices.take(np.s_[:, group])
+        raised = np.where(matrices.uniquenesses > 0, matrices.uniquenesses, LEAST_VARIANCE)
+        return Reduction.of(matrices._replace(uniquenesses=raised), self.correlated)
+
+    @cached_property
+    def rows(self) -> Array | None:
+        """In the data's units, and in the order of `observed_data`."""
+        if "observed_data" not in self.tree.children:
+            return None
+        return by_name(self.tree.observed_data["y"], ("row", "indicator"), self.labels)
+
+    @cached_property
+    def row_groups(self) -> Array:
+        """The number of each row's group."""
+        labels = self.tree.observed_data["row"].to_numpy()
+        if not self.group_dims:
+            return np.zeros(len(labels), dtype=int)
+        of_rows = by_name(self.tree.constant_data["row_group"], ("row",), {"row": labels})
+        return pd.Index(self.labels["group"]).get_indexer(of_rows)
 
     def require_rows(self, purpose: str) -> Array:
         """The standardised rows."""
@@ -75,139 +223,70 @@ class Posterior:
             )
         return (self.rows - self.center) / self.scale
 
-    def spaced(self, most: int) -> Point:
-        """At most this many draws, evenly spaced."""
-        return self.draws.take(slice(None, None, -(-len(self.draws.mean) // most)))
+    def variable(self, name: str, *dims: str) -> Array:
+        """A variable of the posterior group, as (s, *dims)."""
+        if name not in self.tree.posterior:
+            raise ValueError(f"The posterior has lost its variable {name}. Pass the whole of it.")
+        return merge_chains(by_name(self.tree.posterior[name], (*DRAWS, *dims), self.labels))
+
+    def by_group(self, name: str, *dims: str) -> Array:
+        """As (s, groups, *dims), even if the model has no groups."""
+        values = self.variable(name, *self.group_dims, *dims)
+        return values if self.group_dims else values[:, None]
+
+    def spaced(self, most: int, group: int = 0) -> Point:
+        """At most this many of a group's `points`, evenly spaced."""
+        return self.points[group].take(slice(None, None, -(-self.size // most)))
 
     def by_chain(self, values: Array) -> Array:
         return values.reshape(*self.shape, *values.shape[1:])
 
+    def labelled(self, values: Array, *dims: str, **labels: Any) -> xr.DataArray:
+        """From (s, *dims), under the posterior's own chains and draws."""
+        known = {dim: self.tree.posterior[dim].to_numpy() for dim in DRAWS} | self.labels | labels
+        coords = {dim: known[dim] for dim in (*DRAWS, *dims)}
+        return xr.DataArray(self.by_chain(values), coords, (*DRAWS, *dims))
 
-def merge_chains(values: Array) -> Array:
-    return values.reshape(values.shape[0] * values.shape[1], *values.shape[2:])
+    def labelled_by_group(self, values: Array, *dims: str) -> xr.DataArray:
+        """From (s, groups, *dims)."""
+        return self.labelled(values if self.group_dims else values[:, 0], *self.group_dims, *dims)
 
-
-def dataset(variables: dict[str, Any], **coords: Any) -> xr.Dataset:
-    """A group in ArviZ's conventions; dimensions without labels are numbered."""
-    group = xr.Dataset(variables)
-    labels = {dim: coords.get(dim, np.arange(size)) for dim, size in group.sizes.items()}
-    attrs = {"sample_dims": list(DRAWS)} if "draw" in labels else {}
-    return group.assign_coords(labels).assign_attrs(attrs)
-
-
-def aligned_variables(posterior: Posterior, rotation: Rotation | None) -> dict[str, Any]:
-    """`loadings`, and for an oblique rotation `factor_correlation`, oriented as the fit is."""
-    unit, reference = posterior.draws.unit_variance(), posterior.reference
-    if posterior.pattern is None:
-        turn = find_rotation(reference.loadings, reference.uniquenesses, rotation)
-        target, correlation = reference.loadings @ turn, factor_correlation(turn)
-        matrices = align_draws(unit.loadings, unit.uniquenesses, rotation, target, correlation)
-    else:
-        target = reference.loadings * signs(reference.loadings)
-        matrices = within_pattern(
-            posterior.pattern,
-            len(unit.mean),
-            lambda alike: procrustes(unit.loadings[:, :, alike], target[:, alike]),
-        )
-    loadings = posterior.scale[:, None] * posterior.draws.loadings @ matrices
-    variables = {"loadings": ((*DRAWS, *MATRIX), posterior.by_chain(loadings))}
-    if rotation is not None and rotation.oblique:
-        correlations = posterior.by_chain(factor_correlation(matrices))
-        variables["factor_correlation"] = ((*DRAWS, "factor", "factor_bis"), correlations)
-    return variables
+    def _constant(self, name: str, *dims: str) -> Array:
+        return by_name(self.tree.constant_data[name], dims, self.labels)
 
 
-def build_tree(
-    reference: Fit,
-    priors: Priors,
-    draws: Point,
-    stats: dict[str, Array],
-    rows: pd.DataFrame | None,
-    rng: np.random.Generator,
-    attrs: dict[str, Any],
-) -> xr.DataTree:
-    """Spread standardised `draws` (chain, draw, ...) over the rotations, align and label them."""
-    problem, data = reference.problem, reference.problem.data
-    shape, flat = draws.mean.shape[:2], Point(*map(merge_chains, draws))
-    size = len(flat.mean)
-    turns = within_pattern(problem.free, size, lambda alike: haar(rng, (size,), len(alike)))
-    posterior = Posterior(
-        shape=shape,
-        draws=flat._replace(loadings=flat.loadings @ turns),
-        names=reference.names,
-        n_obs=data.n_obs,
-        center=data.center,
-        scale=data.scale,
-        priors=priors,
-        pattern=problem.pattern,
-        reference=reference.point.unit_variance(),
-        rows=None,
-    )
-    raw = Point(*map(posterior.by_chain, posterior.draws.rescaled(data.scale, data.center)))
-    factors, vector = factor_names(problem.n_factors), (*DRAWS, "indicator")
-    coords = {"indicator": list(reference.names), "factor": factors, "factor_bis": factors}
-    variables = aligned_variables(posterior, reference.rotation) | {
-        "uniquenesses": (vector, raw.uniquenesses),
-        "communalities": (vector, np.vecdot(raw.loadings, raw.loadings)),
-        "mean": (vector, raw.mean),
-        "loadings_raw": ((*DRAWS, *MATRIX), raw.loadings),
-    }
-    constants = {
-        "center": ("indicator", data.center.copy()),
-        "scale": ("indicator", data.scale.copy()),
-        "ml_loadings": (MATRIX, posterior.reference.loadings),
-        "ml_uniquenesses": ("indicator", posterior.reference.uniquenesses),
-    } | ({} if problem.pattern is None else {"pattern": (MATRIX, problem.pattern)})
-    packages = "fa_pymc", "pymc", "pytensor", "nutpie", "arviz"
-    attrs = attrs | {f"{name}_version": version(name) for name in packages}
-    attrs |= {"priors": json.dumps(asdict(priors)), "n_obs": data.n_obs}
-    attrs["has_mean"] = int(reference.moments.has_mean)
-    attrs |= {
-        "rotation": rotation_to_json(reference.rotation),
-        "data": reference.moments.describe(),
-    }
-    groups = {
-        "/": xr.Dataset(attrs=attrs),
-        "posterior": dataset(variables, **coords).assign_attrs(attrs),
-        "sample_stats": dataset({name: (DRAWS, value) for name, value in stats.items()}),
-        "constant_data": dataset(constants, **coords),
-    }
-    if rows is not None:
-        observed = {"y": (("row", "indicator"), rows.to_numpy(copy=True))}
-        groups["observed_data"] = dataset(observed, row=row_labels(rows.index), **coords)
-    return xr.DataTree.from_dict(groups)
-
-
-def row_labels(index: pd.Index) -> Array:
-    """The index where netCDF and ArviZ can take it, and positions otherwise."""
-    plain = index.is_unique and not index.hasnans if index.nlevels == 1 else False
-    if plain and index.inferred_type in ("integer", "string"):
-        return np.array(index.tolist())
-    return np.arange(len(index))
-
-
-def rotation_to_json(rotation: Rotation | None) -> str:
-    return json.dumps(rotation and asdict(rotation), default=lambda array: array.tolist())
+def _model_of(tree: xr.DataTree, names: Names) -> FactorModel:
+    """Format 1 recorded only the pattern, if there was one."""
+    if "model" in tree.posterior.attrs:
+        return FactorModel.from_json(tree.posterior.attrs["model"])
+    k = tree.constant_data.sizes["factor"]
+    if "pattern" not in tree.constant_data:
+        return FactorModel(k)
+    labels = {"indicator": names, "factor": factor_names(k)}
+    pattern = by_name(tree.constant_data["pattern"], MATRIX, labels)
+    return FactorModel(pd.DataFrame(pattern, list(names), factor_names(k)))
 
 
 def covariance_draws(posterior: xr.DataTree) -> xr.DataArray:
-    """Σ for every draw, with dims (chain, draw, indicator, indicator_bis)."""
+    """Σ for every draw, with dims (chain, draw, indicator, indicator_bis).
+
+    A model in groups has a `group` dim after `draw`.
+    """
     read = Posterior.read(posterior)
-    draws, names = read.draws.rescaled(read.scale), list(read.names)
-    limits.check_draws(draws.mean.size * len(names), "Select fewer draws with posterior.sel.")
-    matrices = draws.loadings @ draws.loadings.mT
-    matrices[:, *np.diag_indices(len(names))] += draws.uniquenesses
-    variable = (*DRAWS, "indicator", "indicator_bis"), read.by_chain(matrices)
-    coords = {dim: posterior.posterior[dim] for dim in DRAWS}
-    return dataset({"covariance": variable}, indicator=names, indicator_bis=names, **coords)[
-        "covariance"
-    ]
+    n_values = read.size * len(read.groups) * len(read.names) ** 2
+    limits.check_draws(n_values, "Select fewer draws with posterior.sel.")
+    matrices = read.matrices.covariance(read.correlated)
+    matrices *= np.outer(read.scale, read.scale)
+    return read.labelled_by_group(matrices, "indicator", "indicator_bis").rename("covariance")
 
 
 def standardized_draws(posterior: xr.DataTree) -> xr.Dataset:
     """Loadings, aligned and raw, and uniquenesses, on the correlation scale of each draw's Σ."""
-    Posterior.read(posterior)
-    group = posterior.posterior.to_dataset()
-    variances = group["communalities"] + group["uniquenesses"]
-    loadings = group[["loadings", "loadings_raw"]] / np.sqrt(variances)
-    return loadings.assign(uniquenesses=group["uniquenesses"] / variances)
+    read = Posterior.read(posterior)
+    uniquenesses = read.by_group("uniquenesses", "indicator")
+    variances = read.by_group("communalities", "indicator") + uniquenesses
+    variables = {"uniquenesses": read.labelled_by_group(uniquenesses / variances, "indicator")}
+    for name in ("loadings", "loadings_raw"):
+        loadings = read.by_group(name, *MATRIX) / np.sqrt(variances)[..., None]
+        variables[name] = read.labelled_by_group(loadings, *MATRIX)
+    return xr.Dataset(variables)

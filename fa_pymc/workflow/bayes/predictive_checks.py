@@ -1,6 +1,7 @@
 """Posterior predictive checks of the two things that a Gaussian factor model assumes."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -18,6 +19,8 @@ from fa_pymc.workflow.bayes.posterior import Posterior
 from fa_pymc.workflow.inputs import Seed, as_rng
 
 LEVEL = 0.01
+N_PAIRS = 5
+DATA, REPLICATE = 0, 1
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -29,7 +32,7 @@ class PredictiveChecks(display.Printable):
     residual_p_value : float
         For the largest residual correlation, given the other variables.
     worst_pairs : DataFrame
-        The five pairs with the largest such residuals, and each one's z-score.
+        The five pairs with the largest such residuals, and each one's z-score and group.
     kurtosis_p_value : float
         Two-sided, for Mardia's multivariate kurtosis.
     kurtosis_ratio : float
@@ -56,7 +59,7 @@ class PredictiveChecks(display.Printable):
             worst = display.listing(self.worst_pairs[["first", "second"]].iloc[0])
             residuals = (
                 f"The factors leave correlations unexplained (p < {LEVEL}), most of all between "
-                f"{worst}. Add a factor, or drop one of a redundant pair."
+                f"{worst}. Add a factor or a residual covariance, or drop one of a redundant pair."
             )
         kurtosis = f"Multivariate kurtosis is as expected (p = {self.kurtosis_p_value:.2f})."
         if not self.kurtosis_ok:
@@ -76,7 +79,8 @@ class PredictiveChecks(display.Printable):
         pairs = self.worst_pairs.map(
             lambda cell: display.visible(cell) if isinstance(cell, str) else cell
         )
-        return display.paragraphs(self.explanation) + f"\n{display.table(pairs)}" * bool(len(pairs))
+        text = display.paragraphs(self.explanation)
+        return f"{text}\n{display.table(pairs)}" if len(pairs) else text
 
 
 def predictive_checks(
@@ -84,41 +88,69 @@ def predictive_checks(
 ) -> PredictiveChecks:
     """Check residual correlations and kurtosis. Replicates have the data's own missing cells."""
     read, rng = Posterior.read(posterior), as_rng(random_seed)
-    rows, points = (
-        read.require_rows("A predictive check"),
-        read.spaced(as_integer(draws, "draws", 1)),
+    rows, most = read.require_rows("A predictive check"), as_integer(draws, "draws", 1)
+    limits.require(
+        rows.shape[1], limits.DENSE_VARIABLES, "variables to check in pairs", "Study a subset."
     )
-    n, p = rows.shape
-    limits.require(p, limits.DENSE_VARIABLES, "variables to check in pairs", "Study a subset.")
-    seen = ~np.isnan(rows)
+    present = np.unique(read.row_groups)
+    groups = [_measure(rows[read.row_groups == g], read.spaced(most, g), rng) for g in present]
+
+    largest = np.max([group.largest for group in groups], axis=0)
+    mean_square = np.sum([group.squared_distances for group in groups], axis=0) / len(rows)
+    mean = np.sum([group.distances for group in groups], axis=0) / len(rows)
+    kurtosis = mean_square / mean**2
+    heavier = np.mean(kurtosis[:, REPLICATE] >= kurtosis[:, DATA])
+    return PredictiveChecks(
+        residual_p_value=float(np.mean(largest[:, REPLICATE] >= largest[:, DATA])),
+        worst_pairs=_worst_pairs(read, dict(zip(present, groups))),
+        kurtosis_p_value=float(2 * min(heavier, 1 - heavier)),
+        kurtosis_ratio=float(kurtosis[:, DATA].mean() / kurtosis[:, REPLICATE].mean()),
+    )
+
+
+class _Measures(NamedTuple):
+    """Of one group. The first three are (draws, 2), for the data and for a replicate."""
+
+    largest: Array  # |z| among the residual correlations
+    distances: Array  # Σ rᵀΣ⁻¹r
+    squared_distances: Array
+    residuals: Array  # (pairs,): the data's, averaged over the draws
+    z: Array  # (pairs,)
+
+
+def _measure(rows: Array, points: Point, rng: np.random.Generator) -> _Measures:
+    """A pair's residual is its entry of B = Σ⁻¹(S − Σ)Σ⁻¹, scaled as a partial correlation."""
+    (n, p), size, seen = rows.shape, len(points.mean), ~np.isnan(rows)
     observed, missingness, counts = find_patterns(seen)
-    first, second = np.triu_indices(p, 1)
-    together = np.maximum((observed.T * counts @ observed)[first, second], 1)
-
-    def measure(values: Array, point: Point) -> tuple[Array, float]:
-        """Each pair's residual partial correlation, and the kurtosis."""
-        stack = Stack(np.nan_to_num(values), np.ones(n), missingness, observed * 1.0, counts * 1.0)
-        spread = point.precisions() ** -0.5
-        residuals = (score_matrix(stack, point) * np.outer(spread, spread))[first, second]
-        distances = terms_at(values, point).distance
-        return residuals * n / together, float(np.mean(distances**2) / np.mean(distances) ** 2)
-
-    size = len(points.mean)
-    total, largest, kurtosis = np.zeros(len(first)), np.empty((size, 2)), np.empty((size, 2))
+    pairs = np.triu_indices(p, 1)
+    n_together = np.maximum((observed.T * counts @ observed)[pairs], 1)
+    largest, distances, squares = np.empty((3, size, 2))
+    total = np.zeros(len(n_together))
     for i in range(size):
         point = points.take(i)
-        for j, values in enumerate([rows, np.where(seen, point.simulate(n, rng), np.nan)]):
-            residuals, kurtosis[i, j] = measure(values, point)
-            largest[i, j] = np.abs(residuals * np.sqrt(together)).max(initial=0)
-            total += residuals * (j == 0)
+        spread = point.precisions() ** -0.5
+        replicate = np.where(seen, point.simulate(n, rng), np.nan)
+        for j, values in [(DATA, rows), (REPLICATE, replicate)]:
+            stack = Stack(
+                np.nan_to_num(values), np.ones(n), missingness, 1.0 * observed, 1.0 * counts
+            )
+            scaled = score_matrix(stack, point) * np.outer(spread, spread)
+            residuals = scaled[pairs] * n / n_together
+            largest[i, j] = np.abs(residuals * np.sqrt(n_together)).max(initial=0)
+            of_rows = terms_at(values, point).distance
+            distances[i, j], squares[i, j] = of_rows.sum(), of_rows @ of_rows
+            if j == DATA:
+                total += residuals
+    return _Measures(largest, distances, squares, total / size, total / size * np.sqrt(n_together))
 
-    z = total / size * np.sqrt(together)
-    worst = np.argsort(-np.abs(z))[:5]
-    pairs = [(read.names[first[i]], read.names[second[i]], total[i] / size, z[i]) for i in worst]
-    heavier = np.mean(kurtosis[:, 1] >= kurtosis[:, 0])
-    return PredictiveChecks(
-        float(np.mean(largest[:, 1] >= largest[:, 0])),
-        pd.DataFrame(pairs, columns=["first", "second", "residual", "z"]),
-        float(2 * min(heavier, 1 - heavier)),
-        float(kurtosis[:, 0].mean() / kurtosis[:, 1].mean()),
-    )
+
+def _worst_pairs(read: Posterior, groups: dict[int, _Measures]) -> pd.DataFrame:
+    first, second = np.triu_indices(len(read.names), 1)
+    records = [
+        (read.names[first[i]], read.names[second[i]], own.residuals[i], own.z[i], read.groups[g])
+        for g, own in groups.items()
+        for i in np.argsort(-np.abs(own.z))[:N_PAIRS]
+    ]
+    records.sort(key=lambda record: -abs(record[3]))
+    table = pd.DataFrame(records[:N_PAIRS], columns=["first", "second", "residual", "z", "group"])
+    return table if read.group_dims else table.drop(columns="group")

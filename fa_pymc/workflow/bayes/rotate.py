@@ -11,13 +11,9 @@ from fa_pymc.core.rotation.alignment import align_draws, consensus, procrustes
 from fa_pymc.core.rotation.criteria import Rotation, as_rotation
 from fa_pymc.core.rotation.orientation import find_rotation
 from fa_pymc.display import listing
-from fa_pymc.workflow.bayes.posterior import (
-    DRAWS,
-    Posterior,
-    aligned_variables,
-    merge_chains,
-    rotation_to_json,
-)
+from fa_pymc.workflow.bayes.layout import DRAWS, merge_chains, rotation_to_json
+from fa_pymc.workflow.bayes.posterior import Posterior
+from fa_pymc.workflow.bayes.tree import aligned_variables
 from fa_pymc.workflow.fitting.fit import matched_target
 from fa_pymc.workflow.fitting.result import Fit
 

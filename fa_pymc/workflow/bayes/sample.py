@@ -1,63 +1,41 @@
 """The posterior, by NUTS or by Laplace's approximation."""
 
 import warnings
-from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 from threadpoolctl import threadpool_limits
 
-from fa_pymc.core.gaussian.likelihood import log_density
+from fa_pymc import progress
 from fa_pymc.core.problem import Problem
 from fa_pymc.core.rotation.criteria import Rotation
 from fa_pymc.core.sampling.laplace import laplace_draws
-from fa_pymc.core.solvers.quasi_newton import climb, starting_point
-from fa_pymc.core.solvers.search import Search, tally, usual_start
-from fa_pymc.core.solvers.solve import solve
+from fa_pymc.core.sampling.positive import ALWAYS_LOG
 from fa_pymc.data import limits
 from fa_pymc.data.arrays import as_integer
-from fa_pymc.data.groups import GroupedMoments
-from fa_pymc.data.moments import Moments, as_moments
+from fa_pymc.model.sampler import nuts
+from fa_pymc.model.sampler.chains import Settings
+from fa_pymc.model.sampler.targets import ConstrainedTarget, ExploratoryTarget, Target
 from fa_pymc.spec.model import FactorModel
-from fa_pymc.spec.point import Point
 from fa_pymc.spec.priors import DEFAULT_PRIORS, Priors
 from fa_pymc.workflow.bayes.diagnose import diagnose
 from fa_pymc.workflow.bayes.extend import add_small_groups
-from fa_pymc.workflow.bayes.posterior import build_tree
-from fa_pymc.workflow.fitting.fit import ConvergenceWarning, make_fit, rotation_for
+from fa_pymc.workflow.bayes.tree import build_tree
+from fa_pymc.workflow.fitting.fit import ConvergenceWarning, fit_model, solve
 from fa_pymc.workflow.fitting.result import Fit
-from fa_pymc.workflow.inputs import (
-    N_CHAINS,
-    N_DRAWS,
-    N_TUNE,
-    Seed,
-    as_priors,
-    as_seed,
-    make_problem,
-    raw_rows,
-)
+from fa_pymc.workflow.inputs import N_CHAINS, N_DRAWS, N_TUNE, Seed, as_priors, as_seed
+from fa_pymc.workflow.observations import Observations, observe
+from fa_pymc.workflow.problems import as_model, pose
 
 RELIABLE_PARETO_K = 0.7
-RIVAL = 8  # a mode within this much log density of the best gets chains of its own
-
-
-@dataclass(frozen=True, eq=False)
-class Setup:
-    """A checked problem, its maximum-likelihood fit and its posterior modes, best first."""
-
-    problem: Problem
-    reference: Fit
-    modes: list[Point]
-    seed: int
-    rng: np.random.Generator
+LEAST_LAPLACE_DRAWS = 100  # for a Pareto k
+COPIES = 6  # each kept draw is held about this many times over while it is rotated and aligned
 
 
 def sample(
     data: Any,
-    n_factors: int,
+    model: Any = None,
     *,
     priors: Priors = DEFAULT_PRIORS,
     rotation: str | Rotation | None = "varimax",
@@ -67,57 +45,136 @@ def sample(
     cores: int | None = None,
     random_seed: Seed = 0,
     progressbar: bool = True,
+    explore_rotations: bool = False,
+    n_factors: int | None = None,
     pattern: Any = None,
 ) -> xr.DataTree:
-    """Draw from the posterior of the unconstrained, rotation-invariant model with NUTS.
+    """Draw from the exact posterior of a factor model with NUTS.
 
     Chains that diverge or crawl are run again more carefully. If that fails too, one
     `ConvergenceWarning` gives the likely cause. Other arguments are those of `fit` and `pm.sample`.
 
+    Parameters
+    ----------
+    explore_rotations : bool
+        For a number of factors. By default NUTS leaves the rotation out, and `loadings_raw` gets
+        a uniformly random one afterward, which is exact. With True, NUTS itself travels along the
+        rotations, in one run, and `loadings_raw` is what it sampled. That is many times slower.
+
     Returns
     -------
     DataTree
-        `posterior` has `loadings` (aligned to `rotation`, in the order and signs of `fit`),
-        `loadings_raw` (over all rotations), `uniquenesses`, `communalities`, `mean` and, for an
-        oblique rotation, `factor_correlation`. See `extend` for the other groups.
+        `posterior` has `loadings` (in the orientation, order and signs of `fit`), `loadings_raw`,
+        `uniquenesses`, `communalities`, `mean` and, if the factors can correlate,
+        `factor_correlation`. A text adds `parameters` on its own scale, and any
+        `residual_covariance`. Groups add a `group` dim, `factor_mean` and `factor_sd`. See
+        `extend` for the other groups of the tree.
     """
-    moments = as_moments(data)
-    problem = make_problem(moments, n_factors, as_priors(priors, required=True), pattern=pattern)
-    options: dict[str, Any] = {"draws": draws, "tune": tune, "chains": chains, "cores": cores}
-    tree = run_nuts(moments, problem, raw_rows(data), rotation, random_seed, progressbar, **options)
-    if not tree.attrs["mixed_well"]:
-        warnings.warn(diagnose(tree).verdict, ConvergenceWarning, stacklevel=2)
-    return add_small_groups(tree)
+    model, seed = as_model(model, n_factors, pattern), as_seed(random_seed)
+    as_priors(priors, required=True)
+    if explore_rotations and not model.is_exploratory:
+        raise ValueError(
+            "explore_rotations needs a number of factors: a text or a pattern fixes the rotation."
+        )
+    with progress.silenced(when=not progressbar):
+        seen = observe(data, model)
+        n_variables = len(seen.moments.pooled.names) * len(seen.moments.groups)
+        check_sampling(n_variables, model.n_factors, draws, tune, chains, cores)
+        tree = sample_fitted(
+            seen,
+            _reference_fit(seen, model, rotation),
+            priors=priors,
+            random_seed=seed,
+            progressbar=progressbar,
+            draws=draws,
+            tune=tune,
+            chains=chains,
+            cores=cores,
+            explore_rotations=explore_rotations,
+        )
+        if not tree.attrs["mixed_well"]:
+            warnings.warn(diagnose(tree).verdict, ConvergenceWarning, stacklevel=2)
+        return add_small_groups(tree)
 
 
-def run_nuts(
-    moments: Moments,
-    problem: Problem,
-    rows: pd.DataFrame | None,
-    rotation: str | Rotation | None,
-    random_seed: Seed,
-    progressbar: bool,
-    draws: int,
-    tune: int,
-    chains: int,
-    cores: int | None,
+def sample_fitted(
+    seen: Observations,
+    reference: Fit,
+    *,
+    priors: Priors = DEFAULT_PRIORS,
+    random_seed: Seed = 0,
+    progressbar: bool = True,
+    draws: int = N_DRAWS,
+    tune: int = N_TUNE,
+    chains: int = N_CHAINS,
+    cores: int | None = None,
+    explore_rotations: bool = False,
 ) -> xr.DataTree:
-    """`sample` for a checked problem, without its warning and its optional groups."""
-    p, k = problem.free.shape
-    check_sampling(p, k, draws, tune, chains, cores)
-    setup = prepare(moments, problem, rotation, random_seed)
-    from fa_pymc.model.sampler.nuts import Settings, sample_posterior
-
+    """`sample` from the model's maximum-likelihood fit, without the warning or optional groups."""
+    n_variables = len(reference.names) * len(seen.moments.groups)
+    check_sampling(n_variables, reference.n_factors, draws, tune, chains, cores)
     settings = Settings(int(draws), int(tune), int(chains), cores, bool(progressbar))
-    run = sample_posterior(problem, setup.modes, settings, setup.rng)
+    seed, target = as_seed(random_seed), find_target(reference, priors)
+    rng = np.random.default_rng(seed)
+    if explore_rotations:
+        assert isinstance(target, ExploratoryTarget)
+        run = nuts.explore_rotations(target, settings, rng)
+    else:
+        run = nuts.sample_posterior(target, settings, rng)
     attrs = {
         "sampler": "NUTS (nutpie)",
         "sampler_plan": str(run.plan),
         "sampler_runs": run.n_runs,
-        "tuning_steps": tune,
+        "tuning_steps": settings.tune,
         "mixed_well": int(run.mixing.ok),
+        "random_seed": _recorded(seed),
     }
-    return _tree(setup, run.draws, run.stats, rows, attrs)
+    rotating = None if explore_rotations else rng
+    return build_tree(seen, reference, target.problem, run.draws, run.stats, attrs, rotating)
+
+
+def laplace(
+    data: Any,
+    model: Any = None,
+    *,
+    priors: Priors = DEFAULT_PRIORS,
+    rotation: str | Rotation | None = "varimax",
+    draws: int = 2000,
+    random_seed: Seed = 0,
+    n_factors: int | None = None,
+    pattern: Any = None,
+) -> xr.DataTree:
+    """Laplace's approximation to the posterior of `sample`, in the same layout, as one chain.
+
+    It is Gaussian in the sampler's coordinates, with variances on the log scale.
+    `attrs["pareto_k"]` is the tail index of its importance ratios, which are in `sample_stats`;
+    above 0.7 it warns.
+    """
+    from arviz_stats.base import array_stats
+
+    model, seed = as_model(model, n_factors, pattern), as_seed(random_seed)
+    size, seen = as_integer(draws, "draws", LEAST_LAPLACE_DRAWS), observe(data, model)
+    as_priors(priors, required=True)
+    n_values = len(seen.moments.pooled.names) * len(seen.moments.groups) * (model.n_factors + 2)
+    limits.require(n_values, limits.DENSE_PARAMETERS, "parameters to invert", "Use sample.")
+    limits.check_draws(COPIES * size * n_values, "Lower draws.")
+    reference, rng = _reference_fit(seen, model, rotation), np.random.default_rng(seed)
+    target = find_target(reference, priors)
+    density = target.density(careful=False, whiten=True, transition=ALWAYS_LOG)
+    with threadpool_limits(1), progress.task("Laplace's approximation", "draws", total=size):
+        z, ratios = laplace_draws(density.compiled, size, rng)
+    # psislw takes log-likelihoods, whose negatives are the log ratios.
+    pareto_k = float(array_stats.psislw(-ratios)[1])
+    if not pareto_k <= RELIABLE_PARETO_K:
+        warnings.warn(
+            f"The Laplace approximation is unreliable here (Pareto k = {pareto_k:.2f}, above "
+            f"{RELIABLE_PARETO_K}): the posterior is not near Gaussian. Use sample.",
+            ConvergenceWarning,
+            stacklevel=2,
+        )
+    chain, stats = density.read(density.compiled.outputs(z[None])), {"log_ratio": ratios[None]}
+    attrs = {"sampler": "Laplace", "pareto_k": pareto_k, "random_seed": _recorded(seed)}
+    return add_small_groups(build_tree(seen, reference, target.problem, chain, stats, attrs, rng))
 
 
 def check_sampling(
@@ -128,82 +185,33 @@ def check_sampling(
     chains: int = N_CHAINS,
     cores: int | None = None,
 ) -> None:
-    # Each kept draw is held about six times over while it is mapped, rotated and aligned.
-    copies = 6 * as_integer(draws, "draws", 1) + 2 * as_integer(tune, "tune", 0)
-    limits.check_draws(
-        as_integer(chains, "chains", 1) * copies * p * (k + 2), "Lower draws or chains."
-    )
+    """Refuse bad options, and a run that would not fit in memory, before any work is done."""
+    per_chain = COPIES * as_integer(draws, "draws", 1) + 2 * as_integer(tune, "tune", 0)
+    n_values = as_integer(chains, "chains", 1) * per_chain * p * (k + 2)
+    limits.check_draws(n_values, "Lower draws or chains.")
     if cores is not None:
         as_integer(cores, "cores", 1)
 
 
-def laplace(
-    data: Any,
-    n_factors: int,
-    *,
-    priors: Priors = DEFAULT_PRIORS,
-    rotation: str | Rotation | None = "varimax",
-    draws: int = 2000,
-    random_seed: Seed = 0,
-) -> xr.DataTree:
-    """Laplace's approximation to the posterior of `sample`, in the same layout, as one chain.
-
-    It takes the exact curvature, in coordinates without the rotation. `attrs["pareto_k"]` is the
-    tail index of its importance ratios, which are in `sample_stats`; above 0.7 it warns.
-    """
-    from arviz_stats.base import array_stats
-
-    moments, size = as_moments(data), as_integer(draws, "draws", 100)
-    problem = make_problem(moments, n_factors, as_priors(priors, required=True))
-    n_parameters = problem.free.size + 2 * len(moments.names)
-    limits.require(n_parameters, limits.DENSE_PARAMETERS, "parameters to invert", "Use sample.")
-    limits.check_draws(6 * size * n_parameters, "Lower draws.")
-    setup = prepare(moments, problem, rotation, random_seed)
-    with threadpool_limits(1):
-        points, ratios = laplace_draws(problem, setup.modes[0], size, setup.rng)
-    # psislw takes log-likelihoods, whose negatives are the log ratios.
-    pareto_k = float(array_stats.psislw(-ratios)[1])
-    if not pareto_k <= RELIABLE_PARETO_K:
-        warnings.warn(
-            f"The Laplace approximation is unreliable here (Pareto k = {pareto_k:.2f}, above "
-            f"{RELIABLE_PARETO_K}): the posterior is not near Gaussian. Use sample.",
-            ConvergenceWarning,
-            stacklevel=2,
-        )
-    chain, stats = points.as_batch(), {"log_ratio": ratios[None]}
-    attrs = {"sampler": "Laplace", "pareto_k": pareto_k}
-    return add_small_groups(_tree(setup, chain, stats, raw_rows(data), attrs))
+def find_target(reference: Fit, priors: Priors) -> Target:
+    """The posterior of a maximum-likelihood fit's model and data, with its modes."""
+    problem = pose(reference.data, reference.model, priors)
+    if isinstance(problem, Problem):
+        optima = [reference.points.take(0)]
+        if reference.search is not None:
+            optima = [optimum.point for optimum in reference.search.optima]
+        return ExploratoryTarget.near(problem, optima)
+    if not problem.table.n_parameters:
+        raise ValueError("The model fixes every parameter, so there is nothing to sample.")
+    modes = solve(reference.data, problem.for_mode(), None, np.random.default_rng(0))
+    return ConstrainedTarget.of(problem, modes)
 
 
-def prepare(
-    moments: Moments, problem: Problem, rotation: str | Rotation | None, random_seed: Seed
-) -> Setup:
-    model = FactorModel(problem.n_factors)
-    turn, seed = rotation_for(model, moments.names, rotation), as_seed(random_seed)
-    likelihood = replace(problem, priors=None)
-    # The default seed of `fit`, so that order and signs match it whatever seed the chains have.
-    found = solve(likelihood, None, np.random.default_rng(0))
-    reference = make_fit(GroupedMoments.single(moments), model, likelihood, found, turn)
-    return Setup(problem, reference, find_modes(problem, found), seed, np.random.default_rng(seed))
+def _reference_fit(seen: Observations, model: FactorModel, rotation: str | Rotation | None) -> Fit:
+    """With the default seed of `fit`, so that order and signs match it for any chains."""
+    return fit_model(seen.moments, model, rotation=rotation)
 
 
-def find_modes(problem: Problem, likelihood: Search) -> list[Point]:
-    """Posterior modes, climbed from the usual start and from the likelihood's best optima."""
-    held = problem.for_mode()
-    starts = [starting_point(held, usual_start(held))]
-    for optimum in likelihood.optima[:4]:
-        point = optimum.point
-        starts.append(point._replace(uniquenesses=point.uniquenesses + 0.05 / point.precisions()))
-    with threadpool_limits(1):
-        modes = tally([climb(held, partial(log_density, held), s, 1e-6) for s in starts]).optima
-    reach = modes[0].objective + 2 * RIVAL / problem.data.n_obs
-    return [mode.point for mode in modes if mode.objective <= reach]
-
-
-def _tree(
-    setup: Setup, draws: Point, stats: Any, rows: pd.DataFrame | None, attrs: dict[str, Any]
-) -> xr.DataTree:
-    assert setup.problem.priors is not None
-    # netCDF holds no integer past 64 bits.
-    attrs = attrs | {"random_seed": setup.seed if setup.seed < 2**63 else str(setup.seed)}
-    return build_tree(setup.reference, setup.problem.priors, draws, stats, rows, setup.rng, attrs)
+def _recorded(seed: int) -> int | str:
+    """netCDF holds no integer past 64 bits."""
+    return seed if seed < 2**63 else str(seed)

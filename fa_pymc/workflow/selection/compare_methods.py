@@ -14,7 +14,7 @@ from fa_pymc.core.rotation.criteria import Rotation
 from fa_pymc.data.moments import as_moments
 from fa_pymc.spec.priors import DEFAULT_PRIORS, Priors
 from fa_pymc.workflow.bayes.diagnose import diagnose
-from fa_pymc.workflow.bayes.posterior import merge_chains
+from fa_pymc.workflow.bayes.layout import merge_chains
 from fa_pymc.workflow.bayes.sample import RELIABLE_PARETO_K, laplace, sample
 from fa_pymc.workflow.fitting.fit import ConvergenceWarning, fit
 from fa_pymc.workflow.inputs import Seed, as_probability

@@ -7,7 +7,8 @@ value is compiled in, so one compilation serves every data set and model.
 import ctypes
 import hashlib
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
@@ -17,8 +18,10 @@ from typing import Any
 import numba
 import numpy as np
 from numba import types
+from numba.core import event
 from numba.extending import register_jitable
 
+from fa_pymc import progress
 from fa_pymc.data.arrays import Array
 
 # Marks a function that compiled code may call. Dividing by zero gives inf, as in NumPy. There is
@@ -82,7 +85,7 @@ def compile_density(
     held: list[Array] = []
     input_type, words = _lay_out(inputs, held)
     pointer = types.CPointer(input_type)
-    with _COMPILING:
+    with _COMPILING, _showing_progress():
         return CompiledDensity(
             density=_c_function(density, types.int64(*_DENSITY, pointer)),
             parameters=_c_function(parameters, types.int64(*_PARAMETERS, pointer)),
@@ -91,6 +94,21 @@ def compile_density(
             record=np.array(words, dtype=np.int64),
             held=held,
         )
+
+
+@contextmanager
+def _showing_progress() -> Iterator[None]:
+    with progress.task("Compiling the sampler, for this and all later runs", "functions") as task:
+
+        class Counter(event.Listener):
+            def on_start(self, _: event.Event) -> None:
+                pass
+
+            def on_end(self, _: event.Event) -> None:
+                task.advance()
+
+        with event.install_listener("numba:compile", Counter()):
+            yield
 
 
 @cache

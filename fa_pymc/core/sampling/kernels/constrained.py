@@ -1,5 +1,6 @@
 """A constrained model's posterior as a function of z. `table_coordinates.py` explains z."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,10 +17,18 @@ from fa_pymc.core.sampling.kernels.priors import (
 from fa_pymc.data.arrays import Array
 
 
+class Dependent(NamedTuple):
+    """A factor that loads on others: the places in θ of its loadings, and of those on it."""
+
+    on_others: Array
+    on_it: Array
+
+
 class Coordinates(NamedTuple):
     """The constants of the map from z to θ, by way of y = center + scale ∘ (whitening z).
 
-    A variance is transition × softplus(y). A covariance is set by its block. Any other θ is y.
+    A variance is transition × softplus(y). A covariance is set by its block. A loading on a
+    dependent factor is y/√(1 + Σγ²), for that factor's own loadings γ. Any other θ is y.
     """
 
     center: Array  # (q,)
@@ -28,6 +37,7 @@ class Coordinates(NamedTuple):
     transition: Array  # (q,): 0 for what is no variance
     blocks: list[Block]
     largest_block: int
+    dependents: list[Dependent]  # higher orders first
     log_jacobian_constant: float
 
 
@@ -104,6 +114,13 @@ def to_theta(coordinates: Coordinates, lkj_eta: float, z: Any) -> Mapped:
             theta[i] = coordinates.transition[i] * positive
             log_jacobian += y[i] - positive
 
+    for f in range(len(coordinates.dependents)):
+        dependent = coordinates.dependents[f]
+        spread = _spread(dependent, theta)
+        for position in dependent.on_it:
+            theta[position] /= spread
+        log_jacobian -= len(dependent.on_it) * math.log(spread)
+
     n_blocks, largest = len(coordinates.blocks), coordinates.largest_block
     roots, log_lkj = np.empty((n_blocks, largest, largest)), 0.0
     for b in range(n_blocks):
@@ -121,6 +138,15 @@ def pull_back(coordinates: Coordinates, lkj_eta: float, mapped: Mapped, in_theta
         block = coordinates.blocks[b]
         pull_back_block(block, lkj_eta, mapped.y, mapped.theta, mapped.roots[b], in_theta)
 
+    for f in range(len(coordinates.dependents) - 1, -1, -1):
+        dependent = coordinates.dependents[f]
+        spread, in_log_spread = _spread(dependent, mapped.theta), 0.0
+        for position in dependent.on_it:
+            in_log_spread -= in_theta[position] * mapped.theta[position] + 1
+            in_theta[position] /= spread
+        for position in dependent.on_others:
+            in_theta[position] += in_log_spread * mapped.theta[position] / (spread * spread)
+
     in_whitened = np.empty((q, 1))
     for i in range(q):
         in_y = in_theta[i]
@@ -130,3 +156,12 @@ def pull_back(coordinates: Coordinates, lkj_eta: float, mapped: Mapped, in_theta
         in_whitened[i, 0] = coordinates.scale[i] * in_y
     multiply(coordinates.whitening.right, coordinates.whitening.left, in_whitened)
     return in_whitened.reshape(q)
+
+
+@kernel
+def _spread(dependent: Dependent, theta: Array) -> float:
+    """The factor's standard deviation, if its disturbance and what it loads on have variance 1."""
+    variance = 1.0
+    for position in dependent.on_others:
+        variance += theta[position] * theta[position]
+    return math.sqrt(variance)

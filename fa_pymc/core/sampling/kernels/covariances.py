@@ -42,7 +42,9 @@ def entry(entries: Entries, theta: Array, i: int, j: int) -> float:
 
 
 @kernel
-def fill_block(block: Block, eta: float, y: Array, theta: Array, root: Array) -> tuple[float, float]:
+def fill_block(
+    block: Block, eta: float, y: Array, theta: Array, root: Array
+) -> tuple[float, float]:
     """Write the new parameters to `theta`, and L to `root`. Gives the log prior and log-Jacobian.
 
     The LKJ(η) prior is (η − 1) Σᵢ log(Lᵢᵢ²/Mᵢᵢ). A new cell has ∂Mᵢⱼ/∂y = (1 − π²) sᵢⱼ Lⱼⱼ.

@@ -188,7 +188,9 @@ def _add_rows(
         row = start + i
         g, mean_weight = rows.missingness[row], rows.mean_weights[row]
         for j in range(p):
-            residuals[i, j] = rows.values[row, j] - mean_weight * point.mean[j] * rows.observed[g, j]
+            residuals[i, j] = (
+                rows.values[row, j] - mean_weight * point.mean[j] * rows.observed[g, j]
+            )
 
     factors, factor_squares = np.dot(residuals, weighted), 0.0
     for i in range(n_rows):

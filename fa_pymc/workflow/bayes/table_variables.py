@@ -1,0 +1,96 @@
+"""From draws of a table's θ to the variables that users see, with the factors' signs settled."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fa_pymc.data.arrays import Array
+from fa_pymc.spec.scales import Scaling, linked_factors
+from fa_pymc.spec.syntax import INTERCEPT, describe
+from fa_pymc.spec.table import ParameterTable
+from fa_pymc.workflow.bayes.layout import DRAWS, MATRIX
+
+
+class Pairs(NamedTuple):
+    """Residuals that covary, by their places among the table's `correlated` variables."""
+
+    first: Array
+    second: Array
+    labels: list[str]
+
+
+def parameter_labels(table: ParameterTable) -> list[str]:
+    """Each parameter as the text has its first cell: `visual =~ x2`."""
+    return [table.describe(cell) for cell in table.first_cells]
+
+
+def residual_pairs(table: ParameterTable) -> Pairs:
+    is_listed = table.arrange(1.0 * (table.is_free | (table.offset != 0))).residual_covariance
+    first, second = np.nonzero(np.triu(is_listed.any(axis=0)))
+    names = [table.names[j] for j in table.correlated]
+    return Pairs(first, second, [describe(names[i], "~~", names[j]) for i, j in zip(first, second)])
+
+
+def settle_signs(table: ParameterTable, theta: Array, reference: Array) -> Array:
+    """θ (..., q) with each factor whose sign is open facing the same way as in `reference`.
+
+    `reference` (groups, p + k, k) has the loadings of the variables, and then of the factors.
+    A factor is reversed if its loadings, as a vector, point away from the reference's. That leaves
+    μ, Σ and the prior as they were, and cuts off no single loading at zero.
+    """
+    for linked in linked_factors(table):
+        if not linked.can_change_sign(table):
+            continue
+        own = linked.own_loadings(table)
+        _, group, row, column = table.cells.take(own)
+        agreement = (
+            table.values(theta)[..., own] @ reference[group, row, column - table.n_variables]
+        )
+        changes_sign = linked.powers[table.first_cells] % 2 == 1
+        theta = np.where((agreement < 0)[..., None] & changes_sign, -theta, theta)
+    return theta
+
+
+def table_variables(
+    scaling: Scaling, center: Array, scale: Array, theta: Array, as_sampled: Array | None = None
+) -> dict[str, Any]:
+    """The variables at θ (chain, draw, q), in the data's units, as (dims, values)."""
+    table, stated = scaling.working, scaling.stated
+    working = table.matrices(theta)
+    shown = working.with_unit_factors().rescaled(scale, center, table.correlated)
+    by_group = {
+        "loadings": (MATRIX, shown.loadings),
+        "factor_correlation": (("factor", "factor_bis"), shown.disturbance_covariance),
+        "uniquenesses": (("indicator",), shown.uniquenesses),
+        "communalities": (("indicator",), shown.communalities()),
+        "mean": (("indicator",), shown.mean()),
+    }
+    if len(table.correlated):
+        first, second, _ = residual_pairs(stated)
+        by_group["residual_covariance"] = (("pair",), shown.residual_covariance[..., first, second])
+    values = scaling.stated_values(theta)
+    if table.groups != (None,) or _has_factor_means(stated):
+        relative = _relative_spreads(stated, values)
+        by_group["factor_mean"] = (("factor",), shown.factor_intercepts * relative)
+        by_group["factor_sd"] = (("factor",), relative)
+    if as_sampled is not None:
+        raw = table.matrices(as_sampled).with_unit_factors().loadings
+        by_group["loadings_raw"] = (MATRIX, raw * scale[:, None])
+
+    if table.groups == (None,):
+        variables = {name: ((*DRAWS, *dims), x[:, :, 0]) for name, (dims, x) in by_group.items()}
+    else:
+        variables = {name: ((*DRAWS, "group", *dims), x) for name, (dims, x) in by_group.items()}
+    return variables | {"parameters": ((*DRAWS, "parameter"), values[..., stated.first_cells])}
+
+
+def _has_factor_means(table: ParameterTable) -> bool:
+    of_factors = (table.cells.op == INTERCEPT) & (table.cells.row >= table.n_variables)
+    return bool((of_factors & (table.is_free | (table.offset != 0))).any())
+
+
+def _relative_spreads(table: ParameterTable, values: Array) -> Array:
+    """Each factor's standard deviation (..., groups, k) over that in the first group."""
+    spreads = np.sqrt(np.linalg.diagonal(table.arrange(values).factor_covariance()))
+    first = spreads[..., :1, :]
+    return spreads / np.where(first > 0, first, 1.0)

@@ -1,0 +1,227 @@
+"""Building a posterior's DataTree from draws."""
+
+import json
+from dataclasses import asdict
+from functools import cache
+from importlib.metadata import version
+from typing import Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from fa_pymc.core.constrained.problem import ConstrainedProblem
+from fa_pymc.core.problem import Problem
+from fa_pymc.core.rotation.alignment import align_draws, procrustes, within_pattern
+from fa_pymc.core.rotation.criteria import Rotation
+from fa_pymc.core.rotation.orientation import factor_correlation, find_rotation, haar, signs
+from fa_pymc.data.arrays import Array
+from fa_pymc.spec.scales import standardized_values
+from fa_pymc.workflow.bayes.layout import (
+    DRAWS,
+    MATRIX,
+    dataset,
+    group_labels,
+    rotation_to_json,
+    row_labels,
+)
+from fa_pymc.workflow.bayes.posterior import Posterior
+from fa_pymc.workflow.bayes.table_variables import (
+    parameter_labels,
+    residual_pairs,
+    settle_signs,
+    table_variables,
+)
+from fa_pymc.workflow.fitting.result import Fit
+from fa_pymc.workflow.observations import Observations
+
+# What `attrs["raw_loadings"]` says of the variable `loadings_raw`.
+AS_SAMPLED, ROTATED_AT_RANDOM = "as sampled", "rotated at random after sampling"
+MOST_IN_COVARIANCE = 1000  # variables up to which a tree keeps the sample covariance: 8 MB
+
+
+class _Contents(NamedTuple):
+    """What differs between the kinds of model. Arrays are given as (dims, values)."""
+
+    variables: dict[str, Any]
+    constants: dict[str, Any]
+    coords: dict[str, Any]
+    attrs: dict[str, Any]
+
+
+def build_tree(
+    seen: Observations,
+    reference: Fit,
+    problem: Problem | ConstrainedProblem,
+    draws: Any,
+    stats: dict[str, Array],
+    attrs: dict[str, Any],
+    rng: np.random.Generator | None,
+) -> xr.DataTree:
+    """Label the problem's `draws` (chain, draw, ...), oriented as the `reference` fit is.
+
+    With `rng`, the draws lack the rotation, and each is given a random one for `loadings_raw`.
+    """
+    if isinstance(problem, ConstrainedProblem) and not _is_plain_pattern(reference, problem):
+        contents = _table_contents(reference, problem, draws)
+        return _assemble(seen, reference, problem, contents, stats, attrs)
+    tree = _assemble(
+        seen, reference, problem, _point_contents(reference, problem, draws, rng), stats, attrs
+    )
+    aligned, group = aligned_variables(Posterior.read(tree), reference.rotation), tree.posterior
+    tree["posterior"] = xr.Dataset(aligned | dict(group.data_vars), attrs=group.attrs)
+    return tree
+
+
+def aligned_variables(posterior: Posterior, rotation: Rotation | None) -> dict[str, xr.DataArray]:
+    """`loadings`, and for an oblique rotation `factor_correlation`, oriented as the fit is."""
+    raw, reference = posterior.variable("loadings_raw", *MATRIX), posterior.reference
+    uniquenesses = posterior.variable("uniquenesses", "indicator")
+    variances = np.vecdot(raw, raw) + uniquenesses
+    unit = raw / np.sqrt(variances)[..., None]
+    if posterior.pattern is None:
+        matrix = find_rotation(reference.loadings, reference.uniquenesses, rotation)
+        target, correlation = reference.loadings @ matrix, factor_correlation(matrix)
+        matrices = align_draws(unit, uniquenesses / variances, rotation, target, correlation)
+    else:
+        target = reference.loadings * signs(reference.loadings)
+        matrices = within_pattern(
+            posterior.pattern,
+            posterior.size,
+            lambda alike: procrustes(unit[:, :, alike], target[:, alike]),
+        )
+    variables = {"loadings": posterior.labelled(np.matmul(raw, matrices, out=unit), *MATRIX)}
+    if rotation is not None and rotation.oblique:
+        correlations = factor_correlation(matrices)
+        variables["factor_correlation"] = posterior.labelled(correlations, "factor", "factor_bis")
+    return variables
+
+
+def _is_plain_pattern(reference: Fit, problem: ConstrainedProblem) -> bool:
+    """Uncorrelated factors in one group, with zeros and no other constraint."""
+    table = problem.table
+    return not (reference.model.is_text or table.groups != (None,) or table.is_cross_loading.any())
+
+
+def _table_contents(reference: Fit, problem: ConstrainedProblem, theta: Array) -> _Contents:
+    stated, data = problem.scaling.stated, problem.data
+    standard = reference.stated.arrange(standardized_values(reference.stated, reference.values))
+    on_factors = np.concatenate([standard.loadings, standard.higher_order], axis=1)
+    settled = settle_signs(problem.table, theta, on_factors)
+    return _Contents(
+        variables=table_variables(problem.scaling, data.center, data.scale, settled, theta),
+        constants={},
+        coords={"parameter": parameter_labels(stated), "pair": residual_pairs(stated).labels},
+        attrs={"groups": json.dumps(stated.groups), "raw_loadings": AS_SAMPLED},
+    )
+
+
+def _point_contents(
+    reference: Fit,
+    problem: Problem | ConstrainedProblem,
+    draws: Any,
+    rng: np.random.Generator | None,
+) -> _Contents:
+    """All but the aligned loadings. The fit is kept, so that `rotate` needs no data."""
+    center, scale = problem.data.center, problem.data.scale
+    pattern, fitted = reference.model.pattern(reference.names), reference.points.take(0)
+    constants: dict[str, Any] = {
+        "ml_loadings": (MATRIX, fitted.unit_variance().loadings),
+        "ml_uniquenesses": (("indicator",), fitted.unit_variance().uniquenesses),
+    }
+    if isinstance(problem, ConstrainedProblem):
+        draws = problem.table.points(draws).take(np.s_[:, :, 0])
+        constants["pattern"] = (MATRIX, pattern)
+    raw = draws.loadings.copy() if rng is None else _rotated_at_random(draws.loadings, pattern, rng)
+    raw *= scale[:, None]
+    vector = (*DRAWS, "indicator")
+    variables = {
+        "uniquenesses": (vector, draws.uniquenesses * scale**2),
+        "communalities": (vector, np.vecdot(raw, raw)),
+        "mean": (vector, draws.mean * scale + center),
+        "loadings_raw": ((*DRAWS, *MATRIX), raw),
+    }
+    attrs = {"raw_loadings": AS_SAMPLED if rng is None else ROTATED_AT_RANDOM}
+    return _Contents(variables, constants, coords={}, attrs=attrs)
+
+
+def _rotated_at_random(loadings: Array, pattern: Array, rng: np.random.Generator) -> Array:
+    """Each draw (chain, draw, p, k) under a uniform one of the rotations that keep `pattern`."""
+    chains, length, _, k = loadings.shape
+    size = chains * length
+    rotations = within_pattern(pattern, size, lambda alike: haar(rng, (size,), len(alike)))
+    return loadings @ rotations.reshape(chains, length, k, k)
+
+
+def _assemble(
+    seen: Observations,
+    reference: Fit,
+    problem: Problem | ConstrainedProblem,
+    contents: _Contents,
+    stats: dict[str, Array],
+    attrs: dict[str, Any],
+) -> xr.DataTree:
+    attrs = attrs | _description(reference, problem) | contents.attrs
+    factors, labels = list(reference.model.factors), group_labels(seen.moments.labels)
+    coords: dict[str, Any] = {
+        "indicator": list(reference.names),
+        "factor": factors,
+        "factor_bis": factors,
+    }
+    coords |= {"group": labels} | contents.coords
+    constants = contents.constants | {
+        "center": (("indicator",), problem.data.center.copy()),
+        "scale": (("indicator",), problem.data.scale.copy()),
+    }
+    groups = {
+        "/": xr.Dataset(attrs=attrs),
+        "posterior": dataset(contents.variables, **coords).assign_attrs(attrs),
+        "sample_stats": dataset({name: (DRAWS, value) for name, value in stats.items()}),
+    }
+    if seen.rows is None:
+        constants |= _sample_moments(seen)
+        coords["indicator_bis"] = coords["indicator"]
+    else:
+        coords["row"] = row_labels(seen.rows.index)
+        observed = {"y": (("row", "indicator"), seen.rows.to_numpy(copy=True))}
+        groups["observed_data"] = dataset(observed, **coords)
+        if seen.moments.is_grouped:
+            constants["row_group"] = (("row",), np.array(labels)[seen.row_groups])
+    return xr.DataTree.from_dict(groups | {"constant_data": dataset(constants, **coords)})
+
+
+def _sample_moments(seen: Observations) -> dict[str, Any]:
+    """In place of rows, for the likelihood in `plots.ridge`; only if they are all of the data."""
+    pooled = seen.moments.pooled
+    if not pooled.standardized.is_complete or len(pooled.names) > MOST_IN_COVARIANCE:
+        return {}
+    parts = seen.moments.groups.values()
+    by_group = {
+        "sample_size": ((), np.array([part.n_obs for part in parts])),
+        "sample_mean": (("indicator",), np.array([part.mean for part in parts])),
+        "sample_covariance": (
+            ("indicator", "indicator_bis"),
+            np.array([part.covariance for part in parts]),
+        ),
+    }
+    if seen.moments.is_grouped:
+        return {name: (("group", *dims), x) for name, (dims, x) in by_group.items()}
+    return {name: (dims, x[0]) for name, (dims, x) in by_group.items()}
+
+
+def _description(reference: Fit, problem: Problem | ConstrainedProblem) -> dict[str, Any]:
+    assert problem.priors is not None
+    return _versions() | {
+        "model": reference.model.to_json(),
+        "indicators": json.dumps(reference.names),
+        "priors": json.dumps(asdict(problem.priors)),
+        "rotation": rotation_to_json(reference.rotation),
+        "data": reference.data.describe(),
+        "n_obs": problem.data.n_obs,
+        "has_mean": int(reference.data.pooled.has_mean),
+    }
+
+
+@cache
+def _versions() -> dict[str, str]:
+    packages = "fa_pymc", "pymc", "pytensor", "nutpie", "numba", "arviz"
+    return {f"{name}_version": version(name) for name in packages}
