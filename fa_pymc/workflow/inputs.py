@@ -6,39 +6,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fa_pymc.core.problem import Problem
-from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array, Names, as_frame, as_integer, as_names, as_rows, positions
-from fa_pymc.data.moments import Moments
-from fa_pymc.data.screening.fittable import check_fittable
 from fa_pymc.display import listing
 from fa_pymc.spec.priors import Priors
 
 type Seed = int | np.random.Generator | None
 
 N_DRAWS, N_TUNE, N_CHAINS = 1000, 300, 4  # the defaults wherever NUTS is run
-
-
-def make_problem(
-    moments: Moments,
-    n_factors: int,
-    priors: Priors | None = None,
-    min_uniqueness: float = 1e-6,
-    pattern: Any = None,
-) -> Problem:
-    """A problem that can be solved, or a ValueError that says why not."""
-    k, p = as_integer(n_factors, "n_factors", 0), len(moments.names)
-    if k > p:
-        raise ValueError(f"n_factors must be at most the number of variables, {p}; got {k}.")
-    limits.require(k, limits.FACTORS, "factors", "Lower n_factors.")
-    options = as_floor(min_uniqueness), as_priors(priors), as_pattern(pattern, moments.names, k)
-    check_fittable(moments)
-    if moments.n_obs - 1 <= k < p:
-        raise ValueError(
-            f"n_factors={k} would reproduce {moments.n_obs} rows exactly, which makes the "
-            f"likelihood unbounded. Use at most {moments.n_obs - 2}, or more rows."
-        )
-    return Problem(moments.standardized, k, *options)
 
 
 def as_floor(value: float) -> float:
@@ -88,18 +62,6 @@ def rows_for(rows: Any, names: Names) -> tuple[Array, Any]:
     if (infinite := np.isinf(values).any(axis=0)).any():
         raise ValueError(f"Infinite values in {listing(np.array(names)[infinite])}. Correct them.")
     return values, getattr(rows, "index", pd.RangeIndex(len(values)))
-
-
-def raw_rows(data: Any) -> pd.DataFrame | None:
-    """The rows that have values, as floats; None for Moments and Dask, which hold none."""
-    if isinstance(data, Moments) or hasattr(data, "to_delayed"):
-        return None
-    data = as_frame(data)
-    values, names = as_rows(data)
-    frame = pd.DataFrame(
-        values, getattr(data, "index", None) if hasattr(data, "iloc") else None, list(names)
-    )
-    return frame.astype(float).dropna(how="all")
 
 
 def as_seed(random_seed: Seed) -> int:

@@ -23,7 +23,7 @@ from fa_pymc.core.problem import Problem
 from fa_pymc.core.sampling import whitening
 from fa_pymc.core.sampling.kernels.algebra import LowRankUpdate
 from fa_pymc.core.sampling.kernels.exploratory import Coordinates
-from fa_pymc.core.sampling.positive import inverse_softplus
+from fa_pymc.core.sampling.positive import TRANSITION, inverse_softplus
 from fa_pymc.core.solvers import subspace
 from fa_pymc.data.arrays import Array
 from fa_pymc.spec.point import Point
@@ -53,7 +53,7 @@ class _Triangle:
 
 
 def choose_coordinates(
-    problem: Problem, mode: Point, n_pinned: int, whiten: bool, transition: float
+    problem: Problem, mode: Point, n_pinned: int, whiten: bool, transition: float = TRANSITION
 ) -> Coordinates:
     """Coordinates centred on `mode`. Whiten only where the posterior is near Gaussian."""
     p, k = mode.loadings.shape
@@ -84,10 +84,10 @@ def choose_coordinates(
     return coordinates._replace(log_jacobian_constant=_log_jacobian_constant(coordinates))
 
 
-def symmetric_coordinates(problem: Problem, mode: Point, transition: float) -> Coordinates:
+def symmetric_coordinates(problem: Problem, mode: Point) -> Coordinates:
     """Coordinates that keep the rotation: nothing is pinned, and all factors are scaled alike."""
     k = mode.loadings.shape[1]
-    coordinates = choose_coordinates(problem, mode, n_pinned=0, whiten=False, transition=transition)
+    coordinates = choose_coordinates(problem, mode, n_pinned=0, whiten=False)
     scale = coordinates.scale.copy()
     scale[:, :k] = scale[:, :k].min(axis=1, keepdims=True, initial=np.inf)
     coordinates = coordinates._replace(scale=scale)

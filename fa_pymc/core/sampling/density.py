@@ -77,7 +77,7 @@ def exploratory_density(
 
 def rotating_density(problem: Problem, mode: Point) -> ExploratoryDensity:
     """The same posterior with all of Λ free, so that a sampler must travel along the rotations."""
-    return _bind(problem, symmetric_coordinates(problem, mode, TRANSITION))
+    return _bind(problem, symmetric_coordinates(problem, mode))
 
 
 def _bind(problem: Problem, coordinates: exploratory.Coordinates) -> ExploratoryDensity:

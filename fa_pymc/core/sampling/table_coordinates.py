@@ -96,7 +96,7 @@ def entries_of(table: ParameterTable, cells: Array) -> Entries:
     return Entries(
         offset=np.where(listed, offset[cells], 0.0),
         coefficient=np.where(listed, table.coefficient[cells], 0.0),
-        index=np.where(listed & table.is_free[cells], table.index[cells], 0),
+        position=np.where(listed & table.is_free[cells], table.index[cells], 0),
     )
 
 
@@ -109,9 +109,13 @@ def _unbounded(coordinates: Coordinates, theta: Array) -> Array:
     for on_others, on_it in coordinates.dependents:
         y[..., on_it] *= np.sqrt(1 + np.sum(theta[..., on_others] ** 2, axis=-1, keepdims=True))
     for entries, is_new, _ in coordinates.blocks:
-        root = np.linalg.cholesky(entries.offset + entries.coefficient * theta[..., entries.index])
+        root = np.linalg.cholesky(
+            entries.offset + entries.coefficient * theta[..., entries.position]
+        )
         left = np.cumsum(root[..., ::-1] ** 2, axis=-1)[..., ::-1]
-        y[..., entries.index[is_new]] = np.arctanh(root[..., is_new] / np.sqrt(left[..., is_new]))
+        y[..., entries.position[is_new]] = np.arctanh(
+            root[..., is_new] / np.sqrt(left[..., is_new])
+        )
     return y
 
 

@@ -10,7 +10,7 @@ from fa_pymc.data.screening.dependence import find_copies, find_dependent
 from fa_pymc.data.screening.totals import Total, find_totals, suspect_totals
 from fa_pymc.display import count, listing, visible
 
-CALLER = 4  # the stack level of the user's call, above make_problem and a public function
+CALLER = 4  # the stack level of the user's call, above `pose` and a public function
 
 
 def check_fittable(moments: Moments) -> None:

@@ -26,7 +26,7 @@ def factor_scores(
     read, rng = Posterior.read(posterior), as_rng(random_seed)
     values, labels, membership = _rows_to_score(read, rows)
     shape = read.size, len(values), read.model.n_factors
-    limits.check_draws(np.prod(shape), "Score fewer rows, or select fewer draws.")
+    limits.check_draws(float(np.prod(shape)), "Score fewer rows, or select fewer draws.")
     scores = np.full(shape, np.nan)
     for group in np.intersect1d(membership, range(len(read.groups))):
         scores[:, membership == group] = _draw_factors(

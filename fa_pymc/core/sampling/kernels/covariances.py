@@ -21,11 +21,11 @@ from fa_pymc.data.arrays import Array
 
 
 class Entries(NamedTuple):
-    """A matrix whose entries are `offset + coefficient * θ[index]`; fixed, if the latter is 0."""
+    """A matrix whose entries are `offset + coefficient * θ[position]`; fixed, if the latter is 0."""
 
     offset: Array
     coefficient: Array
-    index: Array
+    position: Array
 
 
 class Block(NamedTuple):
@@ -38,7 +38,7 @@ class Block(NamedTuple):
 
 @kernel
 def entry(entries: Entries, theta: Array, i: int, j: int) -> float:
-    return entries.offset[i, j] + entries.coefficient[i, j] * theta[entries.index[i, j]]
+    return entries.offset[i, j] + entries.coefficient[i, j] * theta[entries.position[i, j]]
 
 
 @kernel
@@ -58,7 +58,7 @@ def fill_block(
             for c in range(j):
                 shared += root[i, c] * root[j, c]
             if block.is_new[i, j]:
-                position = entries.index[i, j]
+                position = entries.position[i, j]
                 partial, spread = math.tanh(y[position]), math.sqrt(left)
                 root[i, j] = partial * spread
                 covariance = shared + root[i, j] * root[j, j]
@@ -89,7 +89,7 @@ def pull_back_block(
         in_left = in_root[i, i] / (2 * root[i, i]) + (eta - 1) / left
         for j in range(i - 1, -1, -1):
             left += root[i, j] * root[i, j]
-            in_cell, position = in_root[i, j] - 2 * root[i, j] * in_left, entries.index[i, j]
+            in_cell, position = in_root[i, j] - 2 * root[i, j] * in_left, entries.position[i, j]
             if block.is_new[i, j]:
                 partial = math.tanh(y[position])
                 in_shared = in_theta[position] / entries.coefficient[i, j]
@@ -106,4 +106,4 @@ def pull_back_block(
                 in_root[i, c] += in_shared * root[j, c]
                 in_root[j, c] += in_shared * root[i, c]
         in_variance = in_left - (eta - 1 + block.variance_powers[i]) / entry(entries, theta, i, i)
-        in_theta[entries.index[i, i]] += in_variance * entries.coefficient[i, i]
+        in_theta[entries.position[i, i]] += in_variance * entries.coefficient[i, i]

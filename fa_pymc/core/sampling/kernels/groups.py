@@ -86,7 +86,7 @@ def _matrix(entries: Entries, theta: Array) -> Array:
     matrix = np.empty((entries.offset.shape[0], entries.offset.shape[1]))
     for i in range(matrix.shape[0]):
         for j in range(matrix.shape[1]):
-            parameter = theta[entries.index[i, j]]
+            parameter = theta[entries.position[i, j]]
             matrix[i, j] = entries.offset[i, j] + entries.coefficient[i, j] * parameter
     return matrix
 
@@ -96,7 +96,7 @@ def _add_gradient(entries: Entries, in_matrix: Array, in_theta: Array) -> None:
     for i in range(entries.offset.shape[0]):
         for j in range(entries.offset.shape[1]):
             if entries.coefficient[i, j] != 0:
-                in_theta[entries.index[i, j]] += entries.coefficient[i, j] * in_matrix[i, j]
+                in_theta[entries.position[i, j]] += entries.coefficient[i, j] * in_matrix[i, j]
 
 
 @kernel
