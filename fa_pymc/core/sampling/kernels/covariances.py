@@ -21,7 +21,7 @@ from fa_pymc.data.arrays import Array
 
 
 class Entries(NamedTuple):
-    """A matrix whose entries are `offset + coefficient * θ[position]`; fixed, if the latter is 0."""
+    """A matrix with the entries `offset + coefficient * θ[position]`."""
 
     offset: Array
     coefficient: Array
