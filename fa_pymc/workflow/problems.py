@@ -8,6 +8,7 @@ from fa_pymc.core.constrained.problem import ConstrainedProblem
 from fa_pymc.core.constrained.starts import Composites
 from fa_pymc.core.problem import Problem
 from fa_pymc.data import limits
+from fa_pymc.data.arrays import as_integer
 from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.screening.fittable import check_fittable
 from fa_pymc.display import visible
@@ -23,7 +24,7 @@ def as_model(model: Any, n_factors: Any = None, pattern: Any = None) -> FactorMo
     """The model that a public function's `model`, or its shorthands, stand for."""
     if model is not None and n_factors is not None:
         raise ValueError("Give model or n_factors, not both: n_factors=3 is short for model=3.")
-    given = n_factors if model is None else model
+    given = model if n_factors is None else as_integer(n_factors, "n_factors", 0)
     if pattern is not None:
         described = FactorModel(pattern)
         if given is not None and FactorModel(described.n_factors) != as_model(given):
@@ -33,7 +34,7 @@ def as_model(model: Any, n_factors: Any = None, pattern: Any = None) -> FactorMo
             )
         return described
     if given is None:
-        raise ValueError("Give a model: a number of factors, a text or a FactorModel.")
+        raise ValueError("Give a model: a number of factors (n_factors), a text or a FactorModel.")
     return given if isinstance(given, FactorModel) else FactorModel(given)
 
 

@@ -24,6 +24,7 @@ MOST_LEVELS = 11  # the longest answer scale: 0 to 10
 MOST_CODES = 4  # surveys tell apart a few reasons for not answering
 ENOUGH = 10  # fewer values than this say little about a column's range
 FALSE_ALARM_RATE = 1e-4  # for a table whose gaps arise by chance
+BATTERY_COLUMNS = 300  # enough to show the scale that a table's items share
 CACHED_VALUES = 2**13  # three blocks of this size fit in a processor's cache
 SAMPLE_ROWS = 1000  # enough to see every level of an answer scale
 
@@ -35,7 +36,8 @@ def check_rows(values: Array, names: Names, real: Collection[float]) -> None:
     """
     tallies = {j: tally(values[:, j]) for j in _columns_with_gaps(values)}
     if any(_has_few_levels(found) for found in tallies.values()):  # the others are evidence too
-        tallies |= {j: tally(values[:, j]) for j in range(len(names)) if j not in tallies}
+        others = [j for j in range(len(names)) if j not in tallies][:BATTERY_COLUMNS]
+        tallies |= {j: tally(values[:, j]) for j in others}
     order = sorted(tallies)
     check_tallies([tallies[j] for j in order], tuple(names[j] for j in order), real)
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.saturated import stand_in
+from fa_pymc.data.screening.dependence import SPARE_ROWS
 from fa_pymc.data.standardized import SINGULAR, Standardized
 
 MOST_DECIMALS = 8
@@ -18,6 +19,8 @@ ROUNDING_VARIANCE = 0.2  # in squared units of rounding: 1/12 is usual, and halv
 SIGNIFICANT = 1e-5  # a share of a value: what writing six significant digits loses
 UNEXPLAINED_WITH_GAPS = 0.25  # a few steps of EM leave a total less of its variance than this
 UNEXPLAINED_WITHOUT_ROWS = 0.01  # where rows cannot decide, only a close match is worth a word
+CHANCE = 1e-5  # that an ordinary item matches a total in every row
+LONGEST_RUN = 100  # of neighbouring columns that are tried as a mean's items
 N_SIZES_TRIED = 3  # noise in the weights can put the number of items out by one or two
 
 
@@ -101,36 +104,63 @@ def _suggestions(data: Standardized, columns: Array, most_unexplained: Array) ->
             continue
         weights = -precision[j] * unexplained[j] * scale[j] / scale
         weights[j] = 0
-        order = np.argsort(-np.abs(weights))
-        order = order[order != j]
-        sizes = np.arange(1, len(order) + 1)
-        for kind, each in [("sum", np.ones(len(sizes))), ("mean", 1 / sizes)]:
-            # Up to a constant, the squared distance to `each` on the m largest and 0 on the rest.
-            distances = sizes * each**2 - 2 * each * np.cumsum(np.abs(weights[order]))
-            for m in sizes[np.argsort(distances)[:N_SIZES_TRIED]]:
-                items = np.sort(order[:m])
-                if m > 1:
-                    yield Total(int(columns[j]), kind, columns[items], np.sign(weights[items]))
+        for kind, items in _nearest_totals(weights):
+            yield Total(int(columns[j]), kind, columns[items], np.sign(weights[items]))
+        for run in _nearest_runs(weights, j):
+            yield Total(int(columns[j]), "mean", columns[run], np.ones(len(run)))
+
+
+def _nearest_totals(weights: Array) -> Iterator[tuple[str, Array]]:
+    """The items of the sums and the means whose weights are nearest to these, signs aside.
+
+    With c on m items and 0 elsewhere, the squared distance is a constant + mc² − 2cΣ|w|.
+    """
+    order = np.argsort(-np.abs(weights))[: np.count_nonzero(weights)]
+    sizes, sums = np.arange(1, len(order) + 1), np.cumsum(np.abs(weights[order]))
+    for kind, distances in [("sum", sizes - 2 * sums), ("mean", (1 - 2 * sums) / sizes)]:
+        for m in sizes[np.argsort(distances)[:N_SIZES_TRIED]]:
+            if m > 1:
+                yield kind, np.sort(order[:m])
+
+
+def _nearest_runs(weights: Array, own: int) -> list[Array]:
+    """Likewise for the mean of neighbouring columns, which shows even where weights are noisy."""
+    others = np.delete(np.arange(len(weights)), own)
+    sums = np.cumulative_sum(weights[others], include_initial=True)
+    runs = []
+    for m in range(2, min(len(others), LONGEST_RUN) + 1):
+        distances = (1 - 2 * (sums[m:] - sums[:-m])) / m
+        runs.append((distances.min(), distances.argmin(), m))
+    return [others[first : first + m] for _, first, m in sorted(runs)[:N_SIZES_TRIED]]
 
 
 def _holds_in_rows(total: Total, rows: Array, units: Array) -> bool:
     """Whether the column is within its rounding of the total, in enough rows to rule out chance."""
-    column = rows[:, total.column].astype(float)
-    errors = column - rows[:, total.items] @ total.weights
-    column, errors = column[~np.isnan(errors)], errors[~np.isnan(errors)]
-    if len(errors) < len(total.items) + 10:
+    cells = rows[:, np.append(total.items, total.column)].astype(float)
+    cells = cells[~np.isnan(cells).any(axis=1)]
+    if len(cells) < len(total.items) + SPARE_ROWS:
         return False
-    # Whole-number items are exact. Others may have been rounded after the total was taken, and
-    # their errors add in squares: twice their root is seven standard deviations.
+    items, column = cells[:, :-1], cells[:, -1]
+    exact = items @ total.weights
+    width = _width_of_rounding(total, units) + SIGNIFICANT * np.abs(column).max()
+    # Reversing an item adds a constant, so only the range of the errors counts. A binary column
+    # is spared: among ordered binary items, each is the rounded mean of its neighbours.
+    if np.ptp(column - exact) > width or len(np.unique(column)) < 3:
+        return False
+    # An ordinary item would match in each row about as often as these items do.
+    deviations = items * total.signs - exact[:, None]
+    share_matching = np.mean(np.abs(deviations - np.median(deviations, axis=0)) <= width / 2)
+    return bool(share_matching ** len(cells) < CHANCE)
+
+
+def _width_of_rounding(total: Total, units: Array) -> float:
+    """The range of the errors that rounding can leave between a column and its total.
+
+    Whole-number items are exact. Others may have been rounded after the total was taken. Their
+    errors add in squares, and twice the root of the squared units is seven standard deviations.
+    """
     item_units = np.where(units[total.items] < 1, units[total.items], 0) * np.abs(total.weights)
-    width = units[total.column] + min(item_units.sum(), 2 * np.linalg.norm(item_units))
-    width += SIGNIFICANT * np.abs(column).max()
-    spread = column.std()
-    is_coarse = width > spread / 5  # then an ordinary item can match for a while
-    if is_coarse and (len(errors) < 50 or len(np.unique(column)) < 3 or width > 2.5 * spread):
-        return False
-    # Reversing an item adds a constant, so only the range of the errors counts.
-    return bool(np.ptp(errors) <= width)
+    return float(units[total.column] + min(item_units.sum(), 2 * np.linalg.norm(item_units)))
 
 
 def _rounding_units(rows: Array) -> Array:
