@@ -163,10 +163,10 @@ class ColumnReader:
                 if role == roles.VARIABLE:
                     raise ValueError(self._not_a_number(j, found))
                 self._check_for_summary(j, found, index[-1])
-            most = (
-                0 if role == roles.BLANK else max(STRAY_NUMBERS, 0 if found is None else len(found))
-            )
-            if role in (roles.TEXT, roles.BLANK) and counts[i] > most:
+            n_words = 0 if found is None else len(found)
+            was_text = role == roles.TEXT and counts[i] > max(STRAY_NUMBERS, n_words)
+            was_blank = role == roles.BLANK and counts[i] > 0
+            if was_text or was_blank:
                 row = index[np.isnan(values[:, i]).argmin()]
                 raise ValueError(
                     f"{self._place(j, row)}: numbers follow where there were none. "

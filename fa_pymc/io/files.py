@@ -5,7 +5,7 @@ import numbers
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -138,10 +138,10 @@ def read_source(path: Path, options: ReadOptions, keep_cells: float = 0) -> Sour
             return Source(read_matrix(pd.concat(cells.chunks), cells.layout, options), None, {})
         reader = ColumnReader(cells.layout, options)
         stream = _read(cells, reader)
-        parts = [next(stream)]
+        parts, following = [next(stream)], list(islice(stream, 1))
         if options.columns is None:
-            _check_background(parts[0].variables, reader)
-        for part in stream:
+            _check_background(parts[0].variables, reader, is_whole_file=not following)
+        for part in chain(following, stream):
             parts.append(part)
             n_rows, n_columns = sum(len(part.variables) for part in parts), part.variables.shape[1]
             # Moments would hold the rows of a wide table anyway.
@@ -200,11 +200,13 @@ def _notes(cells: Cells) -> list[str]:
     return [f"Skipped {count(n_rows, 'row')} of wording below the header."] if n_rows else []
 
 
-def _check_background(first_rows: pd.DataFrame, reader: ColumnReader) -> None:
+def _check_background(first_rows: pd.DataFrame, reader: ColumnReader, is_whole_file: bool) -> None:
     background = find_background(first_rows.dropna(axis=1, how="all"))
     if not background:
         return
-    layout, variables = reader.layout, set(first_rows.columns) - set(background)
+    # In a long file, a numbered item may have its first value further down.
+    empty = [name for name in reader.empty if is_whole_file or not name[-1].isdigit()]
+    layout, variables = reader.layout, set(first_rows.columns) - {*background, *empty}
     items = [j for j in reader.positions if layout.label(j) in variables]
     message = (
         f"Beside the battery of items, these columns look like background, ids or totals, and "

@@ -150,7 +150,8 @@ def _holds_in_rows(total: Total, rows: Array, units: Array) -> bool:
     # An ordinary item would match in each row about as often as these items do.
     deviations = items * total.signs - exact[:, None]
     share_matching = np.mean(np.abs(deviations - np.median(deviations, axis=0)) <= width / 2)
-    return bool(share_matching ** len(cells) < CHANCE)
+    at_most = share_matching + 1 / np.sqrt(len(cells))  # two standard errors more
+    return bool(len(cells) * np.log(at_most) < np.log(CHANCE))
 
 
 def _width_of_rounding(total: Total, units: Array) -> float:

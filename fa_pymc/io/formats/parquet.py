@@ -45,11 +45,18 @@ def _chunks(parts: list[Any], names: list[str], n_rows: int) -> Iterator[pd.Data
     start = 0
     for part in parts:
         keys = dataset.get_partition_keys(part.partition_expression)
-        with parquet.ParquetFile(part.path, pre_buffer=False) as file:
-            for batch in file.iter_batches(n_rows):
-                chunk = batch.to_pandas(ignore_metadata=True).assign(**keys).reindex(columns=names)
-                chunk.index, chunk.columns = range(start, start + len(chunk)), range(len(names))
-                start += len(chunk)
-                yield chunk
+        for batch in _batches(part.path, n_rows):
+            chunk = batch.to_pandas(ignore_metadata=True).assign(**keys).reindex(columns=names)
+            chunk.index, chunk.columns = range(start, start + len(chunk)), range(len(names))
+            start += len(chunk)
+            yield chunk
     if not start:
         raise ValueError("The file has no rows of values.")
+
+
+def _batches(path: str, n_rows: int) -> Iterator[pa.RecordBatch]:
+    try:
+        with parquet.ParquetFile(path, pre_buffer=False) as file:
+            yield from file.iter_batches(n_rows)
+    except (OSError, pa.ArrowInvalid) as error:
+        raise ValueError(f"{visible(path)} is damaged; use another copy.") from error

@@ -28,7 +28,7 @@ def open_text(path: Path, options: ReadOptions, chunk_cells: int) -> Cells:
     if delimiter in " \t":
         delimiter = _kind_of_blank(lines, delimiter)
     if options.columns is None and not options.exclude and lines:
-        limits.check_variables(len(_split(lines[:1], delimiter)[0]))
+        limits.check_variables(len(_split(lines[:1], delimiter)[0]))  # before the slower steps
     has_semicolons = delimiter == ";" and any(";" in line for line in lines)
     layout = find_layout(_split(lines, delimiter), options, "," if has_semicolons else ".")
     return Cells(layout, _chunks(path, options, delimiter, layout, chunk_cells))
@@ -65,7 +65,10 @@ def _split(lines: list[str], delimiter: str) -> Grid:
 
 
 def _find_delimiter(lines: list[str]) -> str:
-    """Of the usual delimiters in most lines, the one that leaves the most text as numbers."""
+    """Of the usual delimiters in most lines, the one that leaves the most text as numbers.
+
+    Of equals, one that gives rows of one length.
+    """
     filled = [line.strip("\n ") for line in lines if line.strip()]
     candidates = [
         mark for mark in ",;\t| " if 2 * sum(mark in line for line in filled) >= len(filled)
@@ -78,9 +81,9 @@ def _find_delimiter(lines: list[str]) -> str:
         rows = [_split([line], delimiter)[0] for line in beginnings]
         numbers = [text for row in rows for text in map(tidy, row) if is_number(text)]
         is_regular = len(set(map(len, rows))) == 1
-        if delimiter == " " and len(candidates) > 1 and not is_regular:
-            # Spaces inside answers such as "3 or more" do not make a table.
-            numbers = numbers if 2 * len(numbers) > sum(map(len, rows)) else []
+        is_mostly_words = 2 * len(numbers) <= sum(map(len, rows))
+        if delimiter == " " and is_mostly_words and not is_regular:
+            return 0, False  # the spaces are inside answers, such as "3 or more"
         return sum(map(len, numbers)), is_regular
 
     return max(candidates, key=merit, default=";")
