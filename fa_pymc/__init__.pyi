@@ -6,8 +6,8 @@ from .data.screening.declare import declare_real as declare_real
 from .io.files import read_table as read_table
 from .model.distributions.normal import FactorNormal as FactorNormal
 from .model.distributions.student import FactorStudentT as FactorStudentT
-from .model.modes.find_map import Mode as Mode
 from .model.modes.find_map import find_map as find_map
+from .model.modes.mode import Mode as Mode
 from .spec.priors import Priors as Priors
 from .workflow.bayes.build_model import build_model as build_model
 from .workflow.bayes.diagnose import Diagnostics as Diagnostics

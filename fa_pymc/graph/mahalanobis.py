@@ -48,32 +48,40 @@ def low_rank(
     if observed is None:
         observed = pt.ones_like(uniquenesses)
     weights = observed / uniquenesses
-    root, log_det_precision = _factor_covariance_root(loadings, weights)
+    basis, in_basis, covariance, log_det_precision = _whiten_factors(loadings, weights)
     log_det = log_det_precision + pt.sum(observed * pt.log(uniquenesses), axis=-1)
     if missingness is not None:
-        weights, root = weights[missingness], root[missingness]
+        weights, basis = weights[missingness], basis[missingness]
+        in_basis, covariance = in_basis[missingness], covariance[missingness]
 
-    if weights.ndim == 1 and loadings.ndim == 2:
-        # All rows share the regression of the factors on the residuals.
-        factors = residuals @ ((loadings * weights[:, None]) @ root.T @ root)
+    if in_basis.ndim == 2:  # all rows share the regression of the factors on the residuals
+        factors = residuals @ ((in_basis * weights[:, None]) @ covariance)
     else:
-        factors = _times(_times(_times(residuals * weights, loadings), root.mT), root)
-    errors = residuals - _times(factors, loadings.mT)
-    distance = pt.sum(weights * errors**2, axis=-1) + pt.sum(factors**2, axis=-1)
+        factors = _times(_times(residuals * weights, in_basis), covariance)
+    errors = residuals - _times(factors, in_basis.mT)
+    distance = pt.sum(weights * errors**2, axis=-1) + pt.sum(_times(factors, basis) ** 2, axis=-1)
     return Mahalanobis(distance, log_det)
 
 
-def _factor_covariance_root(loadings: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
-    """R with M⁻¹ = RᵀR, and log|M|, with exact derivatives up to the third.
+class _Whitened(NamedTuple):
+    """The factors f = Bᵀu in a basis B where u, given a row, has a covariance of almost I."""
 
-    A Cholesky factor only chooses a basis B, held constant, in which BMBᵀ = I + E with E no more
-    than rounding error. Short series in E then carry the derivatives:
+    basis: Tensor
+    loadings: Tensor  # ΛBᵀ
+    covariance: Tensor  # (BMBᵀ)⁻¹
+    log_det_precision: Tensor  # log|M|
 
-        log|I + E| = tr(E − E²/2 + E³/3),        R = (I − E/2) B.
+
+def _whiten_factors(loadings: Tensor, weights: Tensor) -> _Whitened:
+    """With exact derivatives up to the third.
+
+    A Cholesky factor only chooses B, which is held constant. Then BMBᵀ = I + E, with E no more
+    than rounding error, and short series in E carry the derivatives:
+
+        log|I + E| = tr(E − E²/2 + E³/3 − E⁴/4),        (I + E)⁻¹ = (I − E)(I + E²).
 
     That keeps the graph small, and restores the small eigenvalues that forming M rounds away
-    when a uniqueness is tiny. R's error, of order E², is one of order E⁴ in the sum of squares,
-    which z minimises.
+    when a uniqueness is tiny. Working in this basis throughout keeps the gradient accurate too.
     """
     identity = pt.eye(loadings.shape[-1])
     precision = identity + held_constant(loadings.mT @ (loadings * weights[..., None]))
@@ -83,8 +91,10 @@ def _factor_covariance_root(loadings: Tensor, weights: Tensor) -> tuple[Tensor, 
 
     in_basis = loadings @ basis.mT
     error = basis @ basis.mT + in_basis.mT @ (in_basis * weights[..., None]) - identity
-    series = pt.sum(error * (identity - error / 2 + error @ error / 3), axis=(-2, -1))
-    return basis - error @ basis / 2, log_det + series
+    squared = error @ error
+    series = pt.sum(error * (identity - error / 2 + squared / 3) - squared**2 / 4, axis=(-2, -1))
+    inverse = (identity - error) @ (identity + squared)
+    return _Whitened(basis, in_basis, inverse, log_det + series)
 
 
 def held_constant(x: Tensor) -> Tensor:

@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 
 import fa_pymc as fa
 from fa_pymc.graph.likelihood import row_log_likelihood, total_log_likelihood
+from fa_pymc.graph.mahalanobis import low_rank
 from tests.helpers import dense_rows, numeric_jacobian, random_parameters, with_gaps
 
 FAST = {"mode": "FAST_COMPILE"}
@@ -64,3 +65,15 @@ def test_a_tiny_uniqueness_against_exact_arithmetic(either_factorisation):
     tensors = map(pt.constant, (row, point.mean, point.loadings, point.uniquenesses))
     assert_allclose(row_log_likelihood(*tensors).eval(**FAST), expected, atol=1e-8)
     assert_allclose(fa.log_likelihood(point, row[None]), expected, atol=1e-8)
+
+
+def test_the_gradient_stays_accurate_when_a_uniqueness_is_fixed_at_zero():
+    point, loadings = random_parameters(5, 3, 1), pt.dmatrix()
+    psi, residuals = np.array([0.5, 0.7, 1, 0.3, 1e-12]), point.simulate(6) - point.mean
+    terms = low_rank(pt.constant(residuals), loadings, pt.constant(psi))
+    gradient = pt.grad(terms.distance.sum() + 6 * terms.log_det, loadings)
+    precision = np.linalg.inv(point.loadings @ point.loadings.T + np.diag(psi))
+    expected = (
+        2 * (6 * precision - precision @ residuals.T @ residuals @ precision) @ point.loadings
+    )
+    assert_allclose(gradient.eval({loadings: point.loadings}, **FAST), expected, atol=1e-8)

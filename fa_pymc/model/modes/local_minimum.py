@@ -1,151 +1,148 @@
-"""Minimising any smooth loss until its gradient and curvature vouch for the point."""
+"""Minimising any smooth loss until its gradient and curvature vouch for the point.
 
-from collections.abc import Callable
+The work goes in rounds. Each runs L-BFGS-B, takes the Hessian where that stops, and then either
+accepts the point, gives up with a reason, or prepares a better-scaled round.
+"""
+
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import minimize
 
 from fa_pymc.data.arrays import Array
 from fa_pymc.display import listing
+from fa_pymc.model.modes import bounds
+from fa_pymc.model.modes.bounds import SAME_LOSS
+from fa_pymc.model.modes.steps import (
+    Loss,
+    Quadratic,
+    hessian_by_differences,
+    is_finite,
+    lowest_below,
+    quasi_newton,
+)
 
-type Loss = Callable[[Array], tuple[float, Array]]
+MOST_ROUNDS = 20
+FIRST_ROUND = 100  # iterations; each later round has three times as many
+EARLY_ROUNDS = 2  # these may end far from anywhere, so they are held to more and blamed for less
+# Newton's decrement: above the first, a point is not yet worth examining. It must end below the
+# second or, after the early rounds, below the third, which rounding allows in any model.
+NEARLY_THERE, CONVERGED, CONVERGED_ENOUGH = 1e-3, 1e-10, 1e-6
+SADDLE_EXITS = (1, -1, 0.1, -0.1, 0.01, -0.01)  # in unit steps down the most negative curvature
+SAME_PLACE = 0.1  # in spreads
+MOVES = 1e-3  # a coordinate takes part in a unit direction if its entry is larger
 
-SAME = 1e-6  # losses that differ by less are equal
+
+class NoMinimum(Exception):
+    """Its message says why a start led to no minimum, in terms of the density."""
+
+
+@dataclass(frozen=True, eq=False)
+class Landscape:
+    """A loss, with each coordinate's variable, and whether its infinities stand for bounds."""
+
+    loss: Loss
+    names: Array
+    is_bounded: Array
+
+    def variables(self, chosen: Array) -> str:
+        return listing(dict.fromkeys(self.names[chosen]))
 
 
 @dataclass(frozen=True, eq=False)
 class Minimum:
-    """`flat` (d, m) spans the directions without curvature; `weights` has them in scaled units."""
+    """`flat_axes` (d, m) is an orthonormal basis of the flat directions, in units of `spread`."""
 
     x: Array
     loss: float
-    flat: Array
-    weights: Array
-    at_bound: Array
     spread: Array
+    flat_axes: Array
+    at_bound: Array
 
-    def holds(self, x: Array, loss: float) -> bool:
+    def includes(self, x: Array, loss: float) -> bool:
         """Whether another end point is this one: as high, and as near unless this one is flat."""
-        near = (np.abs(x - self.x) < 0.1 * self.spread) | self.at_bound
-        return bool(abs(loss - self.loss) < SAME and (self.flat.size or near.all()))
+        if not abs(loss - self.loss) < SAME_LOSS:
+            return False
+        is_near = (np.abs(x - self.x) < SAME_PLACE * self.spread) | self.at_bound
+        return bool(self.flat_axes.size or is_near.all())
 
 
-def descend(
-    loss: Loss, x: Array, names: Array, bounded: Array, max_iterations: int, known: list[Minimum]
-) -> Minimum | str:
-    """The minimum reached from `x`, which may be a `known` one; or why there is none.
-
-    `names` has each coordinate's variable. `bounded` marks those whose infinities stand for a
-    bound of that variable.
-    """
-    basis, spread, left = None, None, max_iterations
-    for attempt in range(20):
-        if not _finite(*loss(x)):
-            return "the log density or its gradient is not finite"
-        if left <= 0:
-            return "the iteration budget ran out (raise max_iterations)"
-        x, used = _quasi_newton(loss, x, basis, min(left, 100 * 3**attempt))
-        left -= max(used, 1)
+def find_minimum(
+    landscape: Landscape, x: Array, max_iterations: int, known: list[Minimum]
+) -> Minimum:
+    """The minimum reached from `x`, which may be a `known` one. Raises `NoMinimum`."""
+    loss, iterations_left = landscape.loss, max_iterations
+    unit_steps = spread = None
+    for round_number in range(MOST_ROUNDS):
+        is_early = round_number < EARLY_ROUNDS
+        _require_a_way_on(loss, x, iterations_left)
+        iterations = min(iterations_left, FIRST_ROUND * 3**round_number)
+        x, used = quasi_newton(loss, x, unit_steps, iterations)
+        iterations_left -= max(used, 1)
         value, gradient = loss(x)
         for minimum in known:
-            if minimum.holds(x, value):
+            if minimum.includes(x, value):
                 return minimum
-        hessian = _hessian(loss, x, spread)
-        # Far out on a transformed scale, a steady pull outward is a pole at the variable's bound.
-        far = bounded & (np.abs(x) > 12)
-        pull = -gradient * np.sign(x)
-        pulled = far & (pull > 0.01) & ~(hessian.diagonal() > 0.1 * pull)
-        if pulled.any() and (attempt > 1 or not _finite(value, hessian)):
-            return f"the density is unbounded at a bound of {listing(dict.fromkeys(names[pulled]))}"
-        if not _finite(value, hessian):
-            culprits = names[far if far.any() else ~np.isfinite(hessian.diagonal())]
-            return (
-                f"the gradient is not finite beside the {listing(dict.fromkeys(culprits))} reached"
-            )
 
-        # A transform flattens the loss near a bound, whichever way it truly slopes there.
-        far = bounded & (np.abs(x) > 6) & (np.abs(hessian.diagonal()) < 1e-3)
-        moves = [np.eye(1, len(x), i)[0] * np.sign(x[i]) for i in np.flatnonzero(far)]
-        inward = [x + move * (size - x @ move) for move in moves for size in (15, 10, 6, 3, 0)]
-        if (better := _better(loss, value, inward)) is not None:
-            x, basis = better, None
+        hessian = hessian_by_differences(loss, x, spread)
+        _require_no_pole(landscape, x, value, gradient, hessian, is_early)
+        inward = bounds.returns_from_bounds(x, hessian, landscape.is_bounded)
+        if (lower := lowest_below(loss, value, inward)) is not None:
+            x, unit_steps = lower, None
             continue
-        outward = _endless(loss, x, value, hessian, bounded)
-        if not outward.any():
-            outward = _endless(loss, x, value, hessian, np.abs(x) > 3)
-        at_bound = np.abs(outward) > 1e-3
-        # What a bound holds is no flat direction.
-        hessian += np.outer(outward, outward) + np.diag(
-            at_bound & (np.abs(hessian.diagonal()) < 1e-3)
+
+        outward = bounds.way_to_infinity(loss, x, value, hessian, landscape.is_bounded)
+        at_infinity = np.abs(outward) > MOVES
+        quadratic = Quadratic.of(gradient, bounds.held_in_place(hessian, outward, at_infinity))
+        unit_steps, spread = quadratic.unit_steps, quadratic.spread
+        if quadratic.decrement > NEARLY_THERE:
+            continue
+        if (lower := _exit_from_saddle(loss, x, value, quadratic)) is not None:
+            x = lower
+        elif quadratic.decrement < (CONVERGED if is_early else CONVERGED_ENOUGH):
+            _require_bounds(landscape, at_infinity)
+            flat_axes = quadratic.axes[:, quadratic.is_flat]
+            return Minimum(x, value, spread, flat_axes, at_bound=at_infinity)
+        elif loss(x + quadratic.newton_step)[0] < value + SAME_LOSS:
+            # Rounding in the loss stops a line search before the gradient is as small as it can be.
+            x = x + quadratic.newton_step
+    raise NoMinimum("the gradient never vanished (the density may be unbounded, or not smooth)")
+
+
+def _require_a_way_on(loss: Loss, x: Array, iterations_left: int) -> None:
+    if not is_finite(*loss(x)):
+        raise NoMinimum("the log density or its gradient is not finite")
+    if iterations_left <= 0:
+        raise NoMinimum("the iteration budget ran out (raise max_iterations)")
+
+
+def _require_no_pole(
+    landscape: Landscape, x: Array, value: float, gradient: Array, hessian: Array, is_early: bool
+) -> None:
+    """An early round may merely have overshot toward a bound, so it gets another chance."""
+    can_go_on = is_finite(value, hessian)
+    at_pole = bounds.at_pole(x, gradient, hessian, landscape.is_bounded)
+    if at_pole.any() and not (is_early and can_go_on):
+        raise NoMinimum(f"the density is unbounded at a bound of {landscape.variables(at_pole)}")
+    if not can_go_on:
+        culprits = landscape.is_bounded & (np.abs(x) > bounds.AT_BOUND)
+        if not culprits.any():
+            culprits = ~np.isfinite(hessian.diagonal())
+        raise NoMinimum(
+            f"the gradient is not finite beside the {landscape.variables(culprits)} reached"
         )
 
-        diagonal = np.abs(hessian.diagonal())
-        spread = np.where(diagonal > 1e-200, diagonal, 1.0) ** -0.5
-        curvatures, axes = np.linalg.eigh(hessian * np.outer(spread, spread))
-        slopes = (gradient * spread) @ axes
-        floored = np.maximum(np.abs(curvatures), 1e-5)
-        basis = spread[:, None] * axes / np.sqrt(floored)
-        flat = np.abs(curvatures) < 1e-6 + np.linalg.norm(slopes[np.abs(curvatures) > 1e-3])
-        # Twice the gain that a Newton step promises.
-        decrement = np.sum(slopes**2 / floored)
-        if decrement > 1e-3:
-            continue
-        if curvatures[0] < 0 and not flat[0]:
-            exits = [x + size * basis[:, 0] for size in (1, -1, 0.1, -0.1, 0.01, -0.01)]
-            if (better := _better(loss, value, exits)) is not None:
-                x = better
-                continue
-        if decrement < (1e-10 if attempt < 2 else 1e-6):
-            if (at_bound & ~bounded).any():
-                who = listing(dict.fromkeys(names[at_bound & ~bounded]))
-                return f"the density only rises as {who} goes to infinity (it needs a prior)"
-            return Minimum(
-                x, value, spread[:, None] * axes[:, flat], axes[:, flat], at_bound, spread
-            )
-        # Rounding in the loss stops a line search before the gradient is as small as it can be.
-        newton = x - basis @ np.where(curvatures > 1e-4, slopes / np.sqrt(floored), 0)
-        x = newton if loss(newton)[0] < value + SAME else x
-    return "the gradient never vanished (the density may be unbounded, or not smooth)"
+
+def _require_bounds(landscape: Landscape, at_infinity: Array) -> None:
+    """Infinity is a place only for a coordinate whose variable has a bound there."""
+    if (runaway := at_infinity & ~landscape.is_bounded).any():
+        raise NoMinimum(
+            f"the density only rises as {landscape.variables(runaway)} goes to infinity "
+            "(it needs a prior)"
+        )
 
 
-def _finite(value: float, array: Array) -> bool:
-    return bool(np.isfinite(value) and np.isfinite(array).all())
-
-
-def _better(loss: Loss, value: float, candidates: list[Array]) -> Array | None:
-    values = np.nan_to_num([value - 1e-8, *(loss(x)[0] for x in candidates)], nan=np.inf)
-    return candidates[values.argmin() - 1] if values.argmin() else None
-
-
-def _endless(loss: Loss, x: Array, value: float, hessian: Array, among: Array) -> Array:
-    """The unit direction `among` some coordinates in which `x` has run onto a plateau, or zero."""
-    curvatures, axes = np.linalg.eigh(hessian[np.ix_(among, among)])
-    level, out = axes[:, np.abs(curvatures) < 1e-6], np.zeros_like(x)
-    out[among] = level @ (x[among] @ level)
-    if np.linalg.norm(out) > 3 and loss(x + out)[0] < value + SAME < loss(x - out)[0] - 1e-3:
-        return out / np.linalg.norm(out)
-    return np.zeros_like(x)
-
-
-def _quasi_newton(loss: Loss, x: Array, basis: Array | None, iterations: int) -> tuple[Array, int]:
-    start = loss(x)[0]
-
-    def stepped(step: Array) -> tuple[float, Array]:
-        value, gradient = loss(x + (step if basis is None else basis @ step))
-        if not _finite(value, gradient):  # L-BFGS-B backs off from a high value, but not from NaN
-            return start + abs(start) + 1, np.zeros_like(x)
-        return value, gradient if basis is None else gradient @ basis
-
-    options = {"maxiter": iterations, "ftol": 0, "gtol": 1e-8, "maxcor": 20, "maxls": 50}
-    result = minimize(stepped, np.zeros_like(x), jac=True, method="L-BFGS-B", options=options)
-    return x + (result.x if basis is None else basis @ result.x), result.nit
-
-
-def _hessian(loss: Loss, x: Array, spread: Array | None) -> Array:
-    """Central differences of the gradient, so that nothing more is compiled."""
-    steps = 1e-5 * np.maximum(np.abs(x), 0.1)
-    if spread is not None:
-        steps = np.clip(1e-3 * spread, 1e-5 * steps, 10 * steps)
-    rows = [(loss(x + h)[1] - loss(x - h)[1]) / (2 * h.sum()) for h in np.diag(steps)]
-    return (np.array(rows) + np.array(rows).T) / 2
+def _exit_from_saddle(loss: Loss, x: Array, value: float, quadratic: Quadratic) -> Array | None:
+    if not quadratic.is_saddle:
+        return None
+    downhill = quadratic.unit_steps[:, 0]
+    return lowest_below(loss, value, [x + length * downhill for length in SADDLE_EXITS])

@@ -72,13 +72,14 @@ def test_discrete_variables_are_refused():
         fa.find_map()
 
 
-def test_mirror_images_are_two_modes():
+def test_a_sign_flip_is_a_tie():
     with pm.Model():
         pm.Normal("y", pm.Normal("b") ** 2, 0.1, observed=1.0)
         mode = fa.find_map(**FAST)
     assert_allclose(
-        sorted([mode["b"], *(m["b"] for m in mode.others)]), np.sqrt(0.995) * np.array([-1, 1])
+        sorted([mode["b"], *(m["b"] for m in mode.ties)]), np.sqrt(0.995) * np.array([-1, 1])
     )
+    assert (mode.others, mode.n_starts) == ((), 8)
 
 
 def test_the_edge_of_a_simplex_is_a_bound():
@@ -104,3 +105,34 @@ def test_a_density_without_a_mode_names_the_variable(build, message):
     with pm.Model(), pytest.raises(RuntimeError, match=message):
         build()
         fa.find_map(n_starts=2, **FAST)
+
+
+def test_a_label_swap_is_a_tie():
+    values = np.repeat([-1.0, 1.5], [4, 8]) + np.linspace(-0.1, 0.1, 12)
+    with pm.Model():
+        share, means = pm.Beta("share", 2, 2), pm.Normal("means", shape=2)
+        pm.NormalMixture("y", pt.stack([share, 1 - share]), means, sigma=0.5, observed=values)
+        mode = fa.find_map(**FAST)
+    assert_allclose(mode.ties[0]["means"], mode["means"][::-1], 1e-4)
+    assert all(other.logp < mode.logp - 1 for other in mode.others)
+    assert "2 forms" in str(mode)
+
+
+@pytest.mark.parametrize("observed, location", [([-2.0, 2.0], 0), ([0.0, 4.0], 2)])
+def test_equal_heights_that_fit_differently_are_rivals(observed, location):
+    with pm.Model():
+        pm.Cauchy("y", pm.Flat("b", initval=location), 0.5, observed=observed)
+        mode = fa.find_map(**FAST)
+    assert_allclose(mode.others[0].logp, mode.logp)
+    assert mode.ties == ()
+
+
+def test_flat_directions_are_named_by_coordinate():
+    with pm.Model(coords={"part": list("abcde")}):
+        x = pm.HalfFlat("x", dims="part")
+        pm.Normal("y", pt.stack([x[0] + 2 * x[3], x[1], x[2], x[4]]), 0.1, observed=[3, 1, 2, 1])
+        mode = fa.find_map(n_starts=2, **FAST)
+    changes = mode.flat_changes[0]
+    assert list(changes.index) == [("x", "a"), ("x", "d")]
+    assert_allclose(changes["x", "a"], -2 * changes["x", "d"], 1e-4)
+    assert "flat along x[a] and x[d]" in str(mode)
