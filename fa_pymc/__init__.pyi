@@ -29,7 +29,7 @@ from .workflow.fitting.evaluate import log_likelihood as log_likelihood
 from .workflow.fitting.evaluate import score as score
 from .workflow.fitting.fit import ConvergenceWarning as ConvergenceWarning
 from .workflow.fitting.fit import fit as fit
-from .workflow.fitting.indices import Indices as Indices
+from .workflow.fitting.indices_result import Indices as Indices
 from .workflow.fitting.reliability import reliability as reliability
 from .workflow.fitting.result import Fit as Fit
 from .workflow.fitting.simulation import simulation_study as simulation_study

@@ -14,10 +14,13 @@ ROWS_PER_COLUMN = 4  # in one product, so that adding up the p × p results cost
 
 @dataclass(frozen=True, eq=False)
 class Block:
-    """`count` rows that observe the same q columns: their mean (q,) and covariance (q, q)."""
+    """`count` rows that observe the same q columns: their mean (q,) and covariance (q, q).
+
+    With sampling weights, `count` is the sum of theirs.
+    """
 
     observed: Array
-    count: int
+    count: float
     mean: Array
     covariance: Array
 

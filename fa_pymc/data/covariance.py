@@ -28,6 +28,11 @@ def refuse_matrix(values: Array) -> None:
         )
 
 
+def has_unit_diagonal(matrix: Array) -> bool:
+    """Whether it is a correlation matrix, to the precision with which one is computed."""
+    return bool(np.abs(matrix.diagonal() - 1).max() < COMPUTED_ASYMMETRY)
+
+
 def checked_covariance(matrix: Array, names: Names) -> Array:
     """The matrix, made exactly symmetric; or a ValueError that says why it is no covariance."""
     if matrix.shape[0] != matrix.shape[1] or not matrix.size:

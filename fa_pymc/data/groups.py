@@ -9,6 +9,7 @@ import numpy as np
 from fa_pymc.data.arrays import Array, Names
 from fa_pymc.data.blocks import Block, regroup
 from fa_pymc.data.moments import Moments
+from fa_pymc.data.row_sources import with_columns
 from fa_pymc.data.standardized import Stack, Standardized
 from fa_pymc.display import count, listing
 
@@ -34,6 +35,11 @@ class GroupedMoments:
     @property
     def is_grouped(self) -> bool:
         return self.labels != (None,)
+
+    @property
+    def has_rows_that_can_change(self) -> bool:
+        """As those of a file or a Dask collection can, which are read again and not kept."""
+        return any(part.source and part.source.can_change for part in self.groups.values())
 
     @cached_property
     def pooled(self) -> Moments:
@@ -76,6 +82,8 @@ def select_variables(moments: Moments, columns: Array) -> Moments:
     """The moments of these columns alone, in this order."""
     if np.array_equal(columns, np.arange(len(moments.names))):
         return moments
+    if moments.weighting is not None and moments.n_missing and len(columns) < len(moments.names):
+        raise ValueError("Weighted moments with missing cells cannot be subset: fit the rows.")
     blocks, rows = [], moments.rows[:, columns]
     for block in moments.blocks:
         observed = block.observed[columns]
@@ -84,7 +92,7 @@ def select_variables(moments: Moments, columns: Array) -> Moments:
             covariance = block.covariance[np.ix_(kept, kept)]
             blocks.append(Block(observed, block.count, block.mean[kept], covariance))
     regrouped, rows = regroup(blocks, rows[~np.isnan(rows).all(axis=1)])
-    n_emptied = moments.n_obs - len(rows) - sum(block.count for block in regrouped)
+    n_emptied = moments.n_obs - len(rows) - round(sum(block.count for block in regrouped))
     return replace(
         moments,
         names=tuple(moments.names[j] for j in columns),
@@ -92,4 +100,5 @@ def select_variables(moments: Moments, columns: Array) -> Moments:
         rows=rows,
         n_empty_rows=moments.n_empty_rows + n_emptied,
         excerpt=moments.excerpt and moments.excerpt.select(columns),
+        source=moments.source and with_columns(moments.source, columns),
     )

@@ -5,6 +5,9 @@ SQUARE = 20_000  # the lesser of rows and variables: a matrix of this side takes
 FACTORS = 100
 DENSE_VARIABLES = 5_000  # for results that need a p × p eigendecomposition
 DENSE_PARAMETERS = 8_000  # for results that need the whole information matrix
+SCALED_TEST_PARAMETERS = 3_000  # every summary has that test, so it must not take minutes
+SCALED_TEST_VARIABLES = 100  # with missing cells: it inverts a matrix of side p²/2
+WEIGHTED_MEGABYTES = 2_000
 DRAW_BYTES = 8e9
 
 

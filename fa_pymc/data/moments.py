@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,8 +11,9 @@ import pandas as pd
 from fa_pymc import display
 from fa_pymc.data.arrays import Array, Names, as_frame, as_integer, as_rows, frozen
 from fa_pymc.data.blocks import Block, regroup, summarize
-from fa_pymc.data.covariance import checked_covariance, refuse_matrix
+from fa_pymc.data.covariance import checked_covariance, has_unit_diagonal, refuse_matrix
 from fa_pymc.data.limits import check_table_size
+from fa_pymc.data.row_sources import RowSource, delayed_pieces, reduce_delayed
 from fa_pymc.data.saturated import Saturated, saturate
 from fa_pymc.data.screening.codes import check_rows, check_tallies
 from fa_pymc.data.screening.excerpt import (
@@ -25,6 +26,13 @@ from fa_pymc.data.screening.excerpt import (
 from fa_pymc.data.standardized import Standardized, standardize
 
 GLANCE_ROWS = 200  # without a gap in this many, a table is first summed as if it were complete
+
+
+class Weighting(NamedTuple):
+    """What weighted moments no longer show. The weights have a mean of 1."""
+
+    n_missing: int
+    sum_of_squares: float
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -42,6 +50,8 @@ class Moments(display.Printable):
         Rows without any value. They carry no information and are not counted in `n_obs`.
     has_mean : bool
         False for a covariance matrix given without means; `mean` is then zero.
+    is_correlation : bool
+        True for a matrix given with ones on its diagonal. Standard errors allow for that.
     """
 
     names: Names
@@ -50,6 +60,9 @@ class Moments(display.Printable):
     n_empty_rows: int = 0
     has_mean: bool = True
     excerpt: Excerpt | None = None
+    is_correlation: bool = False
+    weighting: Weighting | None = None
+    source: RowSource | None = None  # the rows themselves, which only a fit's own moments have
 
     @classmethod
     def from_data(cls, rows: Any) -> "Moments":
@@ -59,7 +72,7 @@ class Moments(display.Printable):
         in Dask collections it is an error once the moments are used for a model.
         """
         if hasattr(rows, "to_delayed"):
-            return _from_dask(rows)
+            return reduce_delayed(delayed_pieces(rows), _from_chunk, Moments.merge)
         values, names = as_rows(rows)
         refuse_matrix(values)
         moments = summarize_rows(values, names)
@@ -104,7 +117,13 @@ class Moments(display.Printable):
         if center.shape != (len(names),) or not np.isfinite(center).all():
             raise ValueError(f"mean must hold {len(names)} finite values; got {center!r}.")
         block = Block(np.ones(len(names), dtype=bool), n_obs, center, covariance)
-        return cls(names, (block,), np.empty((0, len(names))), has_mean=mean is not None)
+        return cls(
+            names,
+            (block,),
+            np.empty((0, len(names))),
+            has_mean=mean is not None,
+            is_correlation=has_unit_diagonal(values),
+        )
 
     def merge(self, other: "Moments") -> "Moments":
         """The moments of both tables' rows together."""
@@ -118,16 +137,27 @@ class Moments(display.Printable):
         blocks, rows = regroup(self.blocks + other.blocks, np.vstack([self.rows, other.rows]))
         n_empty_rows = self.n_empty_rows + other.n_empty_rows
         excerpt = merge_excerpts(self.excerpt, other.excerpt)
-        return Moments(self.names, blocks, rows, n_empty_rows, excerpt=excerpt)
+        merged = Moments(self.names, blocks, rows, n_empty_rows, excerpt=excerpt)
+        if self.weighting is None and other.weighting is None:
+            return merged
+        if self.weighting is None or other.weighting is None:
+            raise ValueError("Weighted moments merge only with other weighted moments.")
+        weighting = Weighting(
+            self.n_missing + other.n_missing,
+            self.weighting.sum_of_squares + other.weighting.sum_of_squares,
+        )
+        return replace(merged, weighting=weighting)
 
     @property
     def n_obs(self) -> int:
         """The number of rows with at least one value."""
-        return sum(block.count for block in self.blocks) + len(self.rows)
+        return round(sum(block.count for block in self.blocks)) + len(self.rows)
 
     @property
     def n_missing(self) -> int:
         """The number of missing cells in those rows."""
+        if self.weighting is not None:
+            return self.weighting.n_missing
         return int((self.n_obs - self.standardized.counts).sum())
 
     @property
@@ -173,6 +203,9 @@ class Moments(display.Printable):
         text = ", ".join(display.count(number, noun) for noun, number in counts.items())
         if self.n_empty_rows:
             text += f" ({display.count(self.n_empty_rows, 'empty row')} not counted)"
+        if self.weighting is not None:
+            effective = self.n_obs**2 / self.weighting.sum_of_squares
+            text += f", with sampling weights (worth {effective:,.0f} unweighted rows)"
         return text
 
     def __str__(self) -> str:
@@ -223,16 +256,3 @@ def _summarize_with_gaps(values: Array, names: Names) -> Moments:
         values = values[~empty]
     blocks, rows = regroup((), values.astype(float, copy=False))
     return Moments(names, blocks, rows, n_empty_rows=int(empty.sum()))
-
-
-def _from_dask(table: Any) -> Moments:
-    import dask
-
-    if table.ndim != 2:
-        raise ValueError(f"data must be 2-D (rows × variables); got {table.ndim} dimensions.")
-    pieces = table.rechunk({1: -1}) if hasattr(table, "rechunk") else table
-    parts = [dask.delayed(_from_chunk)(piece) for piece in np.ravel(pieces.to_delayed())]
-    while len(parts) > 1:  # merging in pairs lets the workers share the merging too
-        pairs = [dask.delayed(Moments.merge)(a, b) for a, b in zip(parts[::2], parts[1::2])]
-        parts = pairs + parts[2 * len(pairs) :]
-    return parts[0].compute()

@@ -144,7 +144,8 @@ class Standardized:
 def _stand_in_rows(block: Block) -> Array:
     """√count times the block's mean, and times the rows of a square root of its covariance."""
     values, vectors = np.linalg.eigh(block.covariance)
-    root = (vectors * np.sqrt(values.clip(0))).T
+    spanned = values > np.finfo(float).eps * values[-1]  # a few weighted rows span few directions
+    root = (vectors[:, spanned] * np.sqrt(values[spanned])).T
     rows = np.zeros((1 + len(root), len(block.observed)))
     rows[:, block.observed] = np.sqrt(block.count) * np.vstack([block.mean, root])
     return rows
@@ -152,14 +153,14 @@ def _stand_in_rows(block: Block) -> Array:
 
 def standardize(blocks: tuple[Block, ...], rows: Array) -> Standardized:
     """Centre and scale each column by its observed values, in the blocks and the rows together."""
-    n_obs = len(rows) + sum(block.count for block in blocks)
+    n_obs = len(rows) + round(sum(block.count for block in blocks))
     if n_obs == 0:
         raise ValueError("data has no rows with values; give at least two.")
     missing = _missing_cells(rows)
     counts = len(rows) - np.bincount(missing[1], minlength=rows.shape[1])
     for block in blocks:
-        counts[block.observed] += block.count
-    divisor = np.maximum(counts, 1)
+        counts = counts + block.count * block.observed
+    divisor = np.where(counts > 0, counts, 1)
 
     # Centring twice, first on one of the column's own values, is stable and exact for constants.
     shift = _some_value(blocks, rows)

@@ -15,6 +15,7 @@ from fa_pymc.data.groups import GroupedMoments, select_variables
 from fa_pymc.data.moments import Moments, as_moments, summarize_rows
 from fa_pymc.display import count, listing, visible
 from fa_pymc.spec.model import FactorModel, no_such_column
+from fa_pymc.workflow.sources import separate_weights, with_dask_rows, with_rows, without_column
 
 MAX_GROUPS = 200  # more labels than this are likelier to be a measurement than a grouping
 
@@ -56,25 +57,30 @@ class Observations:
         return self._all_rows.notna().any(axis=1).to_numpy()
 
 
-def observe(data: Any, model: FactorModel) -> Observations:
-    """From a table, `Moments`, or for a model in groups a dict of either by label."""
+def observe(data: Any, model: FactorModel, weights: Any = None) -> Observations:
+    """From a table, `Moments`, or for a model in groups a dict of either by label.
+
+    `weights` are those of `fit`. They go into the moments, and not into `rows`.
+    """
     data = arrays.as_frame(data)
     if isinstance(data, Mapping):
-        return _from_parts(data, model)
+        return _from_parts(data, model, weights)
     if isinstance(data, Moments) or hasattr(data, "to_delayed"):
         if model.group is not None:
             raise ValueError(
                 f"Moments and Dask tables cannot be split by {visible(model.group)}. Give a dict "
                 "from each group's label to its data."
             )
-        return Observations(GroupedMoments.single(_summarized(data, model)))
+        return Observations(GroupedMoments.single(_summarized(data, model, weights)))
+    data, weights = separate_weights(data, weights)
     if not model.is_text and model.group is None:
-        return Observations(GroupedMoments.single(as_moments(data)), data)
+        return Observations(GroupedMoments.single(with_rows(as_moments(data), data, weights)), data)
     frame = as_frame(data)
     table = _model_columns(frame, model)
     if model.group is None:
-        return Observations(GroupedMoments.single(as_moments(table)), table)
-    return _split(table, group_column(frame, model))
+        moments = with_rows(as_moments(table), table, weights)
+        return Observations(GroupedMoments.single(moments), table)
+    return _split(table, group_column(frame, model), weights)
 
 
 def as_frame(data: Any) -> pd.DataFrame:
@@ -134,15 +140,28 @@ def _model_columns(frame: Any, model: FactorModel) -> Any:
     return frame[list(wanted)]
 
 
-def _summarized(data: Any, model: FactorModel) -> Moments:
-    if hasattr(data, "columns"):
-        data = _model_columns(data, model)
-    moments = data if isinstance(data, Moments) else Moments.from_data(data)
+def _summarized(data: Any, model: FactorModel, weights: Any) -> Moments:
+    if isinstance(data, Moments):
+        if weights is not None:
+            raise ValueError("weights belong to rows, and Moments have none: give the rows.")
+        return _model_moments(data, model)
+    table = data if weights is None else without_column(data, weights)
+    if hasattr(table, "columns"):
+        table = _model_columns(table, model)
+    moments = Moments.from_data(table)
+    if hasattr(data, "to_delayed"):
+        moments = with_dask_rows(moments, data, weights)
+    else:
+        moments = with_rows(moments, table, separate_weights(data, weights)[1])
+    return _model_moments(moments, model)
+
+
+def _model_moments(moments: Moments, model: FactorModel) -> Moments:
     columns = pd.Index(moments.names).get_indexer(pd.Index(model.variables(moments.names)))
     return as_moments(select_variables(moments, columns))
 
 
-def _split(table: pd.DataFrame, column: pd.Series) -> Observations:
+def _split(table: pd.DataFrame, column: pd.Series, weights: Array | None = None) -> Observations:
     has_group = column.notna().to_numpy()
     if n_ungrouped := int(np.sum(~has_group)):
         warnings.warn(
@@ -158,27 +177,28 @@ def _split(table: pd.DataFrame, column: pd.Series) -> Observations:
             f"2 to {MAX_GROUPS}."
         )
     names, values = as_moments(table).names, as_rows(table)[0]  # screened once, as a whole
-    groups = {
-        label: summarize_rows(values[membership == number], names)
-        for number, label in enumerate(labels)
-    }
+    groups = {}
+    for number, label in enumerate(labels):
+        own = values[membership == number]
+        own_weights = None if weights is None else weights[has_group][membership == number]
+        groups[label] = with_rows(summarize_rows(own, names), own, own_weights)
     return Observations(GroupedMoments(groups, n_ungrouped), table, membership)
 
 
-def _from_parts(parts: Mapping[Any, Any], model: FactorModel) -> Observations:
+def _from_parts(parts: Mapping[Any, Any], model: FactorModel, weights: Any) -> Observations:
     if model.group is None or len(parts) < 2:
         raise ValueError(
             "A dict of data is for a FactorModel with group=, and needs two groups or more. For "
             "one table, pass a DataFrame."
         )
-    if all(isinstance(part, pd.DataFrame) for part in parts.values()):
+    if weights is None and all(isinstance(part, pd.DataFrame) for part in parts.values()):
         labelled = [
             _model_columns(part, model).assign(**{str(model.group): label})
             for label, part in parts.items()
         ]
         frame = pd.concat(labelled)
         return _split(frame.drop(columns=str(model.group)), frame[str(model.group)])
-    groups = {_as_label(label): _summarized(part, model) for label, part in parts.items()}
+    groups = {_as_label(label): _summarized(part, model, weights) for label, part in parts.items()}
     names: Names = next(iter(groups.values())).names
     if differing := [label for label, part in groups.items() if part.names != names]:
         raise ValueError(f"Groups need the same columns in order; {listing(differing)} differ.")

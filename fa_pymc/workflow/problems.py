@@ -50,6 +50,11 @@ def pose(
     coordinates of its own.
     """
     floor, priors = as_floor(min_uniqueness), as_priors(priors)
+    if priors is not None and data.pooled.weighting is not None:
+        raise ValueError(
+            "Sampling weights are for maximum likelihood, since a weighted posterior is too "
+            "narrow. Use fit(weights=) without priors."
+        )
     _check_sizes(data, model)
     if model.is_exploratory:
         model.pattern(data.pooled.names)  # one that fixes nothing must still match the columns

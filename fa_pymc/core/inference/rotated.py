@@ -43,7 +43,8 @@ class _Rotated:
     def moved(self, changes: Array, angles: Array) -> tuple[Point, Array]:
         """The points and axes after small `changes` (s, q) in θ, and `angles` (s, ·)."""
         step = np.zeros((len(changes), *self.axes.shape))
-        step[:, *self.angles] = angles
+        first, second = self.angles
+        step[:, first, second] = angles
         if not self.is_oblique:
             step = step - step.mT
         axes = self.axes + self.axes @ step
@@ -60,7 +61,8 @@ class _Rotated:
             loadings = points.unit_variance().loadings
             weights = row_weights(loadings, self.rotation)
             matrices = axes.mT @ slope(loadings / weights, weights, axes, self.rotation)[1]
-        return matrices[:, *self.angles]
+        first, second = self.angles
+        return matrices[:, first, second]
 
     def solutions(self, changes: Array, angles: Array) -> tuple[Point, Array]:
         """The points, and the matrices M that rotate their loadings."""

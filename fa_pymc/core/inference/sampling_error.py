@@ -38,6 +38,23 @@ class SamplingError:
         spreads[is_known] = (n_obs * values[is_known]) ** -0.5
         return cls(vectors.T * units, spreads)
 
+    def sandwich(self, score_covariance: Array) -> "SamplingError":
+        """A⁻¹BA⁻¹, where this is A⁻¹ and B is the covariance (q, q) of the estimating equations."""
+        is_known = np.isfinite(self.spreads)
+        known = self.directions[is_known]
+        scaled = known * self.spreads[is_known, None] ** 2
+        variances, vectors = np.linalg.eigh(scaled @ score_covariance @ scaled.T)
+        return SamplingError(
+            directions=np.vstack([vectors.T @ known, self.directions[~is_known]]),
+            spreads=np.concatenate([np.sqrt(variances.clip(0)), self.spreads[~is_known]]),
+        )
+
+    def trace(self, matrix: Array) -> float:
+        """tr(Cov(θ̂) B) for a `matrix` B (q, q), without the directions that the data leave open."""
+        is_known = np.isfinite(self.spreads)
+        root = self.directions[is_known] * self.spreads[is_known, None]
+        return float(np.sum((root @ matrix) * root))
+
 
 def tangent_basis(normals: Array) -> Array:
     """An orthonormal basis (q, ·) of the vectors at right angles to the rows of `normals`."""

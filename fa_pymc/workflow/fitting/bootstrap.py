@@ -1,6 +1,7 @@
 """The bootstrap. Every replicate has its own seed, so results do not depend on the workers."""
 
 from concurrent.futures import Executor
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from fa_pymc.core.constrained import solve as constrained
 from fa_pymc.core.inference.delta_method import CONSTANT
-from fa_pymc.core.problem import Problem
+from fa_pymc.core.problem import Problem, Solution
 from fa_pymc.core.rotation.alignment import align_draws
 from fa_pymc.core.rotation.criteria import Rotation
 from fa_pymc.core.solvers.solve import solve
@@ -49,7 +50,11 @@ def bootstrap(
     if seen.rows is None:
         raise ValueError("bootstrap resamples rows, so data must be a DataFrame or an array.")
     rngs = as_rng(random_seed).spawn(as_integer(n_replicates, "n_replicates", 2))
-    whole = fit_model(seen.moments, model, floor=min_uniqueness, rotation=rotation)
+    # The replicates need only the estimates, so the fit that is sent to the workers has no rows.
+    groups = {label: replace(part, source=None) for label, part in seen.moments.groups.items()}
+    whole = fit_model(
+        replace(seen.moments, groups=groups), model, floor=min_uniqueness, rotation=rotation
+    )
     rows = [seen.rows.to_numpy()[seen.row_groups == group] for group in whole.shown_groups]
     tasks = [rngs[i : i + TASK_SIZE] for i in range(0, len(rngs), TASK_SIZE)]
     parts = run_all(partial(_replicates, whole, rows), tasks, executor, "Bootstrap")
@@ -116,6 +121,7 @@ def _refit_exploratory(
 def _refit_constrained(whole: Fit, data: GroupedMoments, rng: np.random.Generator) -> Array | None:
     """From the estimates; by a whole search if they had rivals, or lie on the boundary."""
     problem = pose_constrained(data, whole.model, None, whole.problem.floor)
+    best: Solution
     if whole.is_proper and len(whole.optima) == 1:
         start = problem.scaling.theta_of(whole.values)
         best = constrained.climb(problem, start, constrained.SCREENING)

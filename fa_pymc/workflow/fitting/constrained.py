@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from fa_pymc.core.constrained.derivatives import CellDerivatives
 from fa_pymc.core.constrained.problem import ConstrainedProblem
 from fa_pymc.core.inference.delta_method import Neighbours
 from fa_pymc.core.inference.sampling_error import SamplingError
@@ -16,11 +17,11 @@ from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.point import Point
 from fa_pymc.spec.scales import standardized_values
 from fa_pymc.spec.table import ParameterTable
-from fa_pymc.workflow.fitting.result import Fit
+from fa_pymc.workflow.fitting.gaussian import GaussianFit
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class ConstrainedFit(Fit):
+class ConstrainedFit(GaussianFit):
     problem: ConstrainedProblem
     theta: Array  # of the problem's working table
 
@@ -81,16 +82,18 @@ class ConstrainedFit(Fit):
         """The cells (..., cells) at θ near this fit's, with the same choice of signs."""
         return self.problem.scaling.stated_values(theta) * self._signs
 
-    def sampling_error(self, robust: bool) -> SamplingError:
-        """Whatever lies on the boundary is held there."""
-        problem, is_complete = self.problem, self.problem.data.is_complete
+    def inverse_information(self, expected: bool) -> SamplingError:
+        problem = self.problem
         return SamplingError.from_information(
-            problem.information(self.theta, expected=is_complete),
+            problem.information(self.theta, expected=expected),
             units=problem.natural_units(self.theta),
             held=problem.boundary.normals(self.theta),
             n_obs=problem.data.n_obs,
-            is_expected=is_complete,
+            is_expected=expected,
         )
+
+    def derivatives(self) -> list[tuple[CellDerivatives, Array]]:
+        return self.problem.derivatives(self.theta)
 
     def neighbours_along(self, error: SamplingError) -> Neighbours:
         return Neighbours.of(self.values_at, self.theta, error)

@@ -2,13 +2,16 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
+from fa_pymc.core.constrained.derivatives import CellDerivatives
 from fa_pymc.core.gaussian.curvature import information, natural_units
 from fa_pymc.core.inference.delta_method import Neighbours
 from fa_pymc.core.inference.rotated import rotated_neighbours
 from fa_pymc.core.inference.sampling_error import SamplingError
+from fa_pymc.core.inference.scaled_test import Share, exploratory_trace
 from fa_pymc.core.problem import Problem
 from fa_pymc.core.rotation.orientation import factor_correlation, find_rotation
 from fa_pymc.data.arrays import Array
@@ -16,11 +19,13 @@ from fa_pymc.spec.matrices import Matrices, Reduction
 from fa_pymc.spec.point import Point
 from fa_pymc.spec.syntax import COVARIANCE
 from fa_pymc.spec.table import Cells, ParameterTable
-from fa_pymc.workflow.fitting.result import Fit
+from fa_pymc.workflow.fitting.gaussian import GaussianFit
+
+FEW_PARAMETERS = 1000  # up to these, inverting the information takes a fraction of a second
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class ExploratoryFit(Fit):
+class ExploratoryFit(GaussianFit):
     problem: Problem
     point: Point  # unrotated, on the standardised scale
 
@@ -93,6 +98,7 @@ class ExploratoryFit(Fit):
     def values_at(self, points: Point, matrices: Array) -> Array:
         """The cells (s, cells) for unrotated `points` on the standardised scale, and their M."""
         data, size = self.problem.data, len(matrices)
+        first, second = self._correlated_factors
         in_units = points.rescaled(data.scale, data.center)
         loadings = in_units.loadings @ matrices
         return np.hstack(
@@ -101,21 +107,35 @@ class ExploratoryFit(Fit):
                 in_units.uniquenesses,
                 in_units.mean,
                 np.ones((size, self.n_factors)),
-                factor_correlation(matrices)[:, *self._correlated_factors],
+                factor_correlation(matrices)[:, first, second],
             ]
         )
 
-    def sampling_error(self, robust: bool) -> SamplingError:
-        """Uniquenesses on the floor are held there."""
+    def inverse_information(self, expected: bool) -> SamplingError:
         data, size = self.problem.data, self.point.ravel().size
         held = self.point.loadings.size + np.flatnonzero(self.problem.on_floor(self.point))
         return SamplingError.from_information(
-            information(data.stack, self.point, expected=data.is_complete),
+            information(data.stack, self.point, expected=expected),
             units=natural_units(self.point),
             held=1.0 * (held[:, None] == np.arange(size)),
             n_obs=data.n_obs,
-            is_expected=data.is_complete,
+            is_expected=expected,
         )
+
+    def derivatives(self) -> list[tuple[CellDerivatives, Any]]:
+        from scipy.sparse import eye_array
+
+        table, theta = self.model.table(self.names), self.point.ravel()
+        cells = table.cells.take(table.is_free)
+        moves = CellDerivatives.at(table.matrices(theta).take(0), self.correlated, cells)
+        return [(moves, eye_array(len(theta), format="csr"))]
+
+    @property
+    def has_closed_trace(self) -> bool:
+        return self.problem.data.is_complete and self.point.ravel().size > FEW_PARAMETERS
+
+    def closed_trace(self) -> Share:
+        return exploratory_trace(self.problem.data, self.point, self.problem.on_floor(self.point))
 
     def neighbours_along(self, error: SamplingError) -> Neighbours:
         return rotated_neighbours(self.point, self.rotation, self.matrix, error, self.values_at)

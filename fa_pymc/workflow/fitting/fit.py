@@ -19,6 +19,7 @@ from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.priors import Priors
 from fa_pymc.workflow.fitting.constrained import ConstrainedFit
 from fa_pymc.workflow.fitting.exploratory import ExploratoryFit
+from fa_pymc.workflow.fitting.gaussian import GaussianFit
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.inputs import Seed, as_rng, by_variable
 from fa_pymc.workflow.observations import observe
@@ -33,6 +34,7 @@ def fit(
     data: Any,
     model: Any = None,
     *,
+    weights: Any = None,
     engine: str = "scipy",
     priors: Priors | None = None,
     rotation: str | Rotation | None = "varimax",
@@ -52,6 +54,9 @@ def fit(
     model : int, str or FactorModel
         A number of factors, from 0 to p; or a text in lavaan's syntax. Too few degrees of freedom
         is allowed, and the result says so.
+    weights : column name or array (n,), optional
+        Sampling weights, as lavaan's `sampling.weights`: they are scaled to a mean of 1 in each
+        group, and robust errors allow for them. A row with a weight of 0 is left out.
     engine : {"scipy", "pymc"}
         "pymc" optimises the PyMC model with PyTensor's gradients. It is slower, and independent.
     priors : Priors, optional
@@ -72,7 +77,7 @@ def fit(
         raise ValueError(f"engine must be 'scipy' or 'pymc'; got {engine!r}.")
     model = as_model(model, n_factors, pattern)
     result = fit_model(
-        observe(data, model).moments,
+        observe(data, model, weights).moments,
         model,
         priors=priors,
         floor=min_uniqueness,
@@ -83,6 +88,8 @@ def fit(
     )
     if not result.converged:
         warnings.warn(result.notes[0], ConvergenceWarning, stacklevel=2)
+    if isinstance(result, GaussianFit) and result.data.has_rows_that_can_change:
+        return result.without_rows()
     return result
 
 

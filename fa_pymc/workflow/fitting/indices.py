@@ -1,95 +1,21 @@
 """Tests and indices of fit, defined as in lavaan."""
 
-from dataclasses import dataclass, replace
-from math import isnan, log, nan, sqrt
+from dataclasses import replace
+from math import log, nan, sqrt
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from fa_pymc import display
+from fa_pymc.core.inference.chi_square import ChiSquareTest
 from fa_pymc.core.problem import from_objective
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.moments import Moments
+from fa_pymc.workflow.fitting.indices_result import Indices
 
 if TYPE_CHECKING:
     from fa_pymc.workflow.fitting.result import Fit
-
-
-@dataclass(frozen=True, repr=False)
-class Indices(display.Printable):
-    """Tests and indices of fit. Those that do not exist are NaN, and `unavailable` says why.
-
-    Attributes
-    ----------
-    chi_square, df, p_value
-        The likelihood-ratio test against the saturated model: nD.
-    chi_square_bartlett, p_value_bartlett
-        With n − 1 − (2p + 5)/6 − 2k/3 in place of n, as R's factanal reports it. Not for a text.
-    rmsea, rmsea_lower, rmsea_upper
-        With its 90% interval.
-    cfi, tli
-        Against the independence model.
-    srmr
-        Including the diagonal and any means that count.
-    aic, bic, n_parameters
-        The means count as parameters only with missing cells, in groups, or if a text has `~ 1`.
-    kmo
-        The Kaiser–Meyer–Olkin measure of sampling adequacy.
-    sphericity_chi_square, sphericity_df, sphericity_p_value
-        Bartlett's test that the variables are uncorrelated.
-    """
-
-    df: int
-    n_parameters: int
-    aic: float = nan
-    bic: float = nan
-    chi_square: float = nan
-    p_value: float = nan
-    chi_square_bartlett: float = nan
-    p_value_bartlett: float = nan
-    rmsea: float = nan
-    rmsea_lower: float = nan
-    rmsea_upper: float = nan
-    cfi: float = nan
-    tli: float = nan
-    srmr: float = nan
-    kmo: float = nan
-    sphericity_chi_square: float = nan
-    sphericity_df: float = nan
-    sphericity_p_value: float = nan
-    unavailable: str = ""
-
-    @property
-    def sentences(self) -> list[str]:
-        lines = []
-        if not isnan(self.p_value):
-            test = f"Chi-square {self.chi_square:.2f} on {self.df} df, p = {self.p_value:.3g}"
-            if not isnan(self.chi_square_bartlett):
-                test += (
-                    f" (Bartlett-corrected {self.chi_square_bartlett:.2f}, "
-                    f"p = {self.p_value_bartlett:.3g})"
-                )
-            lines.append(f"{test}.")
-            lines.append(
-                f"RMSEA {self.rmsea:.3f} (90% interval {self.rmsea_lower:.3f} to "
-                f"{self.rmsea_upper:.3f}), CFI {self.cfi:.3f}, TLI {self.tli:.3f}."
-            )
-        if not isnan(self.aic):
-            lines.append(f"AIC {self.aic:.2f}, BIC {self.bic:.2f}, {self.n_parameters} parameters.")
-        if not isnan(self.srmr):
-            lines.append(f"SRMR {self.srmr:.3f}.")
-        if not isnan(self.kmo):
-            lines.append(
-                f"KMO {self.kmo:.3f}. Sphericity: chi-square {self.sphericity_chi_square:.1f} on "
-                f"{self.sphericity_df:.0f} df, p = {self.sphericity_p_value:.3g}."
-            )
-        if self.unavailable:
-            lines.append(f"No test of fit: {self.unavailable}.")
-        return lines
-
-    def __str__(self) -> str:
-        return display.paragraphs(self.sentences)
 
 
 def has_mean_structure(fit: "Fit") -> bool:
@@ -159,35 +85,82 @@ def fit_indices(fit: "Fit") -> Indices:
         found = replace(found, chi_square_bartlett=corrected_n * fit.discrepancy)
     if df <= 0:
         return replace(found, unavailable="the model leaves no degrees of freedom")
-    groups = data.groups.values()
-    baseline = sum(moments.n_obs * _independence_discrepancy(moments) for moments in groups)
-    return with_tests(found, baseline, sum(map(_count_pairs, groups)), n / len(groups))
+    return with_tests(found, independence_chi_square(data), count_pairs(data), n / len(data.groups))
+
+
+def independence_chi_square(data: GroupedMoments) -> float:
+    return sum(part.n_obs * _independence_discrepancy(part) for part in data.groups.values())
+
+
+def count_pairs(data: GroupedMoments) -> int:
+    """The independence model's degrees of freedom."""
+    return sum(map(_count_pairs, data.groups.values()))
 
 
 def with_tests(found: Indices, baseline: float, baseline_df: int, n_per_group: float) -> Indices:
     """With what follows from `chi_square`, beside the independence model's."""
-    from scipy.special import chdtrc, chndtrinc
+    from scipy.special import chdtrc
 
-    chi_square, df = found.chi_square, found.df
-    excess, p_value = max(chi_square - df, 0), float(chdtrc(df, chi_square))
-
-    def rmsea(noncentrality: float) -> float:
-        return sqrt(noncentrality / (n_per_group * df))
-
-    def noncentrality_at(percentile: float) -> float:
-        return chndtrinc(chi_square, df, percentile) if 1 - p_value > percentile else 0
-
-    baseline_ratio = baseline / baseline_df if baseline_df else nan
+    test = ChiSquareTest(found.chi_square, found.df, n_per_group)
     return replace(
         found,
-        p_value=p_value,
-        p_value_bartlett=float(chdtrc(df, found.chi_square_bartlett)),
-        rmsea=rmsea(excess),
-        rmsea_lower=rmsea(noncentrality_at(0.95)),
-        rmsea_upper=rmsea(noncentrality_at(0.05)),
-        cfi=1 - excess / max(baseline - baseline_df, excess) if excess else 1.0,
-        tli=(baseline_ratio - chi_square / df) / (baseline_ratio - 1),
+        p_value=test.p_value,
+        p_value_bartlett=float(chdtrc(found.df, found.chi_square_bartlett)),
+        rmsea=test.rmsea,
+        rmsea_lower=test.rmsea_bound(0.95),
+        rmsea_upper=test.rmsea_bound(0.05),
+        cfi=test.cfi(baseline, baseline_df),
+        tli=test.tli(baseline, baseline_df),
     )
+
+
+def with_scaled_tests(
+    found: Indices, statistic: float, baseline: float, baseline_df: int, n_per_group: float
+) -> Indices:
+    """With what follows from a corrected `statistic`, and the independence model's likewise."""
+    test = ChiSquareTest(statistic, found.df, n_per_group)
+    return replace(
+        found,
+        chi_square_scaled=statistic,
+        p_value_scaled=test.p_value,
+        rmsea_scaled=test.rmsea,
+        rmsea_scaled_lower=test.rmsea_bound(0.95),
+        rmsea_scaled_upper=test.rmsea_bound(0.05),
+        cfi_scaled=test.cfi(baseline, baseline_df),
+        tli_scaled=test.tli(baseline, baseline_df),
+    )
+
+
+def with_scaling_factors(
+    found: Indices, data: GroupedMoments, factor: float, baseline_factor: float
+) -> Indices:
+    """With the tests divided by these factors."""
+    if not (factor > 0 and baseline_factor > 0):
+        return replace(found, scaling_unavailable="its scaling factor is not positive")
+    baseline = independence_chi_square(data) / baseline_factor
+    n_per_group = data.pooled.n_obs / len(data.groups)
+    found = replace(found, scaling_factor=factor)
+    statistic = found.chi_square / factor
+    found = with_scaled_tests(found, statistic, baseline, count_pairs(data), n_per_group)
+    # As in lavaan, the interval is that of the unscaled test on c·df degrees of freedom.
+    test = ChiSquareTest(found.chi_square, factor * found.df, n_per_group)
+    return replace(
+        found, rmsea_scaled_lower=test.rmsea_bound(0.95), rmsea_scaled_upper=test.rmsea_bound(0.05)
+    )
+
+
+def scaled_difference(restricted: Indices, general: Indices) -> float:
+    """Satorra and Bentler's (2001) test of a model against one that it is nested in.
+
+    The difference of the unscaled statistics is divided by (d₀c₀ − d₁c₁)/(d₀ − d₁), for scaling
+    factors c on d degrees of freedom. NaN if either is unscaled, or that is not positive.
+    """
+    of_general = general.df * general.scaling_factor if general.df else 0.0
+    difference = restricted.df * restricted.scaling_factor - of_general
+    if not (restricted.df > general.df and difference > 0):
+        return nan
+    factor = difference / (restricted.df - general.df)
+    return max(restricted.chi_square - general.chi_square, 0.0) / factor
 
 
 def _count_pairs(moments: Moments) -> int:

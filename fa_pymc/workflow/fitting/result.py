@@ -193,7 +193,11 @@ class Fit(display.Printable, ABC):
         return other
 
     def standard_errors(self, robust: bool = True) -> "standard_errors.StandardErrors":
-        """From the information matrix, by the delta method; see `StandardErrors`."""
+        """Standard errors that hold for rows that are not Gaussian, as with lavaan's MLR.
+
+        `robust=False` gives the normal-theory ones, which are also all that a matrix or `Moments`
+        allow. The result's `method` says which they are.
+        """
         return standard_errors.from_information(self, robust)
 
     def table(self, robust: bool = True, prob: float = 0.95) -> pd.DataFrame:

@@ -195,8 +195,10 @@ def withhold(fit: "Fit", errors: Estimates) -> tuple[Estimates, list[str]]:
     loose_correlations = withholding.is_useless(errors.factor_correlation)
     at_edge = doubts.singular[:, p:, None] & doubts.singular[:, None, p:]
 
+    is_free = fit.stated.arrange(1.0 * fit.stated.is_free).loadings != 0
+
     def without(part: Array, invalid: Array) -> Array:
-        return np.where(invalid & (part != 0), np.nan, part)
+        return np.where(invalid & (is_free | (part != 0)), np.nan, part)
 
     at_edge &= ~np.eye(fit.n_factors, dtype=bool)
     kept = errors._replace(
@@ -208,4 +210,6 @@ def withhold(fit: "Fit", errors: Estimates) -> tuple[Estimates, list[str]]:
             loose_correlations | at_edge, np.nan, errors.factor_correlation
         ),
     )
-    return kept, withholding.reasons(fit, doubts, loose.any(axis=-1), loose_correlations.any())
+    return kept, withholding.reasons(
+        fit, doubts, loose.any(axis=-1), bool(loose_correlations.any())
+    )

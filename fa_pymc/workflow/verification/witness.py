@@ -81,7 +81,7 @@ class Witness:
             size += max(abs(part), n_rows * observed.sum()) * max(1, ratio / HARMLESS_RATIO)
         return Testimony(value, size)
 
-    def _parts(self, mean: Array, covariance: Array) -> Iterator[tuple[Array, int, float, Array]]:
+    def _parts(self, mean: Array, covariance: Array) -> Iterator[tuple[Array, float, float, Array]]:
         """Each pattern's columns, its number of rows, their ℓ and its Σ's Cholesky factor."""
 
         def marginal(observed: Array) -> tuple[stats.rv_continuous, Array]:
