@@ -19,7 +19,7 @@ spread = 10 * np.std(replicates, axis=0)
 theirs = peer["se"] @ np.abs(permutation_to(peer["loadings"], fit.loadings))
 header("Standard error / simulated spread", "least", "largest")
 for name, errors in [
-    ("fa_pymc", fit.standard_errors().loadings.to_numpy()),
+    ("fa_pymc", fit.standard_errors(robust=False).loadings.to_numpy()),
     ("lavaan's default", theirs),
 ]:
     row(name, f"{np.min(errors / spread):.2f}", f"{np.max(errors / spread):.2f}")

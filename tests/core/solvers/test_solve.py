@@ -90,7 +90,7 @@ def test_bifactor_matches_lavaan(engine):
     fit, lavaan = fa.fit(HS, 3, pattern=BIFACTOR, engine=engine), R["bifactor"]
     assert_allclose(fit.log_likelihood, lavaan["log_likelihood"], atol=1e-5)
     assert_allclose(fit.loadings, lavaan["loadings"], atol=1e-4)
-    assert_allclose(fit.standard_errors().loadings, lavaan["loadings_se"], rtol=1e-3)
+    assert_allclose(fit.standard_errors(robust=False).loadings, lavaan["loadings_se"], rtol=1e-3)
     assert fit.df == lavaan["df"]
     assert fa.classify(fit.parameters, HS, pattern=BIFACTOR).kind == "maximum"
     assert fa.classify(fit.parameters, HS).kind == "not stationary"
@@ -131,7 +131,9 @@ def test_wide_data_never_become_a_square_matrix(priors, share):
 def test_no_factors_is_the_independence_model(options):
     fit = fa.fit(HS, 0, **options)
     assert_allclose(fit.log_likelihood, stats.norm(HS.mean(), HS.std(ddof=0)).logpdf(HS).sum())
-    assert_allclose(fit.standard_errors().uniquenesses, HS.var(ddof=0) * np.sqrt(2 / 301))
+    assert_allclose(
+        fit.standard_errors(robust=False).uniquenesses, HS.var(ddof=0) * np.sqrt(2 / 301)
+    )
     assert fit.loadings.shape == (9, 0)
     assert "0 factors" in fit.summary()
 

@@ -25,8 +25,11 @@ DATA = {"hs": (HS, 3), "bfi": (BFI.dropna(), 5), "fiml": (BFI, 5)}
 def test_errors_and_indices_match_lavaan(case):
     data, rotation = case.split("_")
     fit, lavaan = fa.fit(*DATA[data], rotation=rotation), R["errors"][case]
-    order, errors = np.abs(permutation_to(fit.loadings, lavaan["loadings"])), fit.standard_errors()
-    unit = fit.standardized().standard_errors()
+    order, errors = (
+        np.abs(permutation_to(fit.loadings, lavaan["loadings"])),
+        fit.standard_errors(robust=False),
+    )
+    unit = fit.standardized().standard_errors(robust=False)
     assert_allclose(errors.loadings @ order, lavaan["loadings_se"], rtol=0.02)
     assert_allclose(
         order.T @ errors.factor_correlation.to_numpy() @ order, lavaan["phi_se"], 0.02, 1e-6

@@ -54,7 +54,7 @@ def test_the_bootstrap_of_a_text_in_groups_agrees_with_theory():
     rows = pd.DataFrame(truth.simulate(1200)).assign(half=np.arange(1200) % 2)
     model = fa.FactorModel("a =~ 0 + 1 + 2 + 3\nb =~ 4 + 5 + 6 + 7", group="half", equal="loadings")
     resampled = fa.bootstrap(rows, model, n_replicates=120).intervals()
-    theory = fa.fit(rows, model).standard_errors().intervals()
+    theory = fa.fit(rows, model).standard_errors(robust=False).intervals()
     assert resampled.index.equals(theory.index)
     assert (resampled["se"] / theory["se"]).median() == pytest.approx(1, abs=0.06)
     assert_allclose(resampled["se"], theory["se"], rtol=0.3)

@@ -15,14 +15,14 @@ MODEL = standard(np.kron(np.eye(2), np.full((4, 1), 0.7)) + np.array([0.1, 0]))
 
 def test_the_bootstrap_agrees_on_gaussian_rows_and_widens_on_heavy_tails():
     rows = MODEL.simulate(1500)
-    theory = fa.fit(rows, 2, rotation="promax").standard_errors()
+    theory = fa.fit(rows, 2, rotation="promax").standard_errors(robust=False)
     resampled = fa.bootstrap(rows, 2, rotation="promax", n_replicates=300)
     assert_allclose(resampled.intervals()["se"], theory.intervals()["se"], rtol=0.2)
     assert_allclose(resampled.intervals()["lower"], theory.intervals()["lower"], atol=0.02)
     heavy = rows / np.sqrt(np.random.default_rng(0).chisquare(6, (1500, 1)) / 6)
     ratio = (
         fa.bootstrap(heavy, 2, n_replicates=100).uniquenesses
-        / fa.fit(heavy, 2).standard_errors().uniquenesses
+        / fa.fit(heavy, 2).standard_errors(robust=False).uniquenesses
     )
     assert ratio.mean() > 1.2
 
