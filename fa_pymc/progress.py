@@ -38,7 +38,8 @@ class Task:
         if not self.unit:
             return self.label
         if self.total is None:
-            return f"{self.label}: {self.done:,} {self.unit}"
+            unit = self.unit.removesuffix("s") if self.done == 1 else self.unit
+            return f"{self.label}: {self.done:,} {unit}"
         return f"{self.label}: {self.done:,} of {self.total:,} {self.unit}"
 
 

@@ -1,9 +1,16 @@
-"""`fit` beside scikit-learn, factanal and lavaan, from raw rows; then its growth in n and p."""
+"""`fit` with its varimax loadings read, on one thread, beside scikit-learn, factanal and lavaan.
 
+With the argument `growth`: its growth in n and p instead.
+"""
+
+import os
+import sys
 import tracemalloc
 from functools import partial
 
+import numpy as np
 from sklearn.decomposition import FactorAnalysis
+from threadpoolctl import threadpool_limits
 
 import fa_pymc as fa
 from tests.benchmarks.common import header, in_r, row, simulated, timed
@@ -12,72 +19,80 @@ from tests.helpers import BFI, HS
 SIZES = [(5000, 200, 10), (5000, 1000, 10), (200, 10_000, 5), (200_000, 50, 5)]
 
 
-def rotated(*arguments, **options):
+def with_loadings(*arguments, **options):
     fit = fa.fit(*arguments, **options)
     return fit, fit.loadings
 
 
-header(
-    "n × p, k",
-    "`fit`",
-    "its pass over the data",
-    "scikit-learn",
-    "ratio",
-    "with varimax",
-    "gain in ℓ",
-)
-for n, p, k in SIZES:
-    rows = simulated(n, p, k)
-    ours, fit = timed(partial(fa.fit, rows, k), 7)
-    summing, turning = (
-        timed(partial(fa.Moments.from_data, rows), 7)[0],
-        timed(partial(rotated, rows, k), 5)[0],
-    )
-    theirs, peer = timed(partial(FactorAnalysis(k).fit, rows), 3)
-    gain = fit.log_likelihood - fa.log_likelihood(
-        fa.Parameters(peer.components_.T, peer.noise_variance_), rows
-    )
-    times = (f"{1e3 * t:,.0f} ms" for t in (ours, summing, theirs))
-    row(
-        f"{n:,} × {p:,}, {k}",
-        *times,
-        f"{theirs / ours:.1f}×",
-        f"{theirs / turning:.1f}×",
-        f"{gain:.1e}",
-    )
+def mixed_sizes(n, p, k):
+    """Each variable has one loading from 0.3 to 0.85, and small ones on the other factors."""
+    rng = np.random.default_rng(0)
+    loadings = rng.normal(0, 0.1, (p, k))
+    loadings[np.arange(p), np.arange(p) % k] = rng.uniform(0.3, 0.85, p)
+    uniquenesses = np.maximum(1 - np.sum(loadings**2, axis=1), 0.1)
+    return fa.Parameters(loadings, uniquenesses).simulate(n)
 
-header("Data, k, starts", "`fit`", "factanal", "ratio", "with varimax", "gain in D")
-for name, rows, k in [("Holzinger–Swineford", HS, 3), ("bfi, complete rows", BFI.dropna(), 5)]:
-    for starts in (1, 10):
-        ours, fit = timed(partial(fa.fit, rows, k, n_starts=starts), 20)
-        turning = timed(partial(rotated, rows, k, n_starts=starts), 20)[0]
-        peer = in_r("factanal", rows, k, starts)
-        times = (f"{1e3 * t:.1f} ms" for t in (ours, peer["seconds"]))
-        gain = peer["discrepancy"] - fit.discrepancy
-        ratios = (f"{peer['seconds'] / t:.1f}×" for t in (ours, turning))
-        row(f"{name}, {k}, {starts}", *times, *ratios, f"{gain:.0e}")
 
-header("bfi with missing cells, k = 5", "seconds", "ℓ")
-ours, (fit, _) = timed(partial(rotated, BFI, 5), 3)
-row("`fit` with varimax", f"{ours:.2f}", f"{fit.log_likelihood:.4f}")
-for name, option in [
-    ("lavaan's `efa`", "default"),
-    ("with varimax and no standard errors", "lean"),
-]:
-    peer = in_r("lavaan", BFI, 5, option)
-    seconds = f"{peer['seconds']:.2f} ({peer['seconds'] / ours:.1f}×)"
-    row(name, seconds, f"{peer['log_likelihood']:.4f}")
+def beside_scikit_learn():
+    titles = "`fit`", "its pass over the data", "scikit-learn, unrotated", "ratio", "gain in ℓ"
+    header("n × p, k", "loadings", *titles)
+    for n, p, k in SIZES:
+        for kind, simulate in [("clustered", mixed_sizes), ("normal", simulated)]:
+            rows = simulate(n, p, k)
+            ours, (fit, _) = timed(partial(with_loadings, rows, k), 5)
+            summing = timed(partial(fa.Moments.from_data, rows), 3)[0]
+            theirs, peer = timed(partial(FactorAnalysis(k).fit, rows), 3 if n < 10**5 else 1)
+            estimates = fa.Parameters(peer.components_.T, peer.noise_variance_)
+            gain = fit.log_likelihood - fa.log_likelihood(estimates, rows)
+            times = (f"{1e3 * t:,.0f} ms" for t in (ours, summing, theirs))
+            row(f"{n:,} × {p:,}, {k}", kind, *times, f"{theirs / ours:.1f}×", f"{gain:.1e}")
 
-header("n × p, k", "time, memory", "at 10 n", "at 10 p")
-for n, p, k in SIZES:
-    cells = []
-    for shape in [(n, p), (10 * n, p), (n, 10 * p)]:
-        rows = simulated(*shape, k)
-        seconds = timed(partial(fa.fit, rows, k), 2)[0]
-        tracemalloc.start()
-        fa.fit(rows, k)
-        cells.append(
-            f"{1e3 * seconds:,.0f} ms, {tracemalloc.get_traced_memory()[1] / rows.nbytes:.2f}×"
-        )
-        tracemalloc.stop()
-    row(f"{n:,} × {p:,}, {k}", *cells)
+
+def beside_factanal():
+    header("Data, k, starts", "`fit`", "factanal", "ratio", "gain in D")
+    for name, rows, k in [("Holzinger–Swineford", HS, 3), ("bfi, complete rows", BFI.dropna(), 5)]:
+        for starts in (1, 10):
+            ours, (fit, _) = timed(partial(with_loadings, rows, k, n_starts=starts), 20)
+            peer = in_r("factanal", rows, k, starts)
+            times = (f"{1e3 * t:.1f} ms" for t in (ours, peer["seconds"]))
+            gain = peer["discrepancy"] - fit.discrepancy
+            row(f"{name}, {k}, {starts}", *times, f"{peer['seconds'] / ours:.1f}×", f"{gain:.0e}")
+
+
+def beside_lavaan():
+    header("bfi with missing cells, k = 5", "seconds", "ℓ")
+    ours, (fit, _) = timed(partial(with_loadings, BFI, 5), 3)
+    row("`fit` with varimax", f"{ours:.2f}", f"{fit.log_likelihood:.4f}")
+    for name, option in [
+        ("lavaan's `efa`", "default"),
+        ("with varimax and no standard errors", "lean"),
+    ]:
+        peer = in_r("lavaan", BFI, 5, option)
+        seconds = f"{peer['seconds']:.2f} ({peer['seconds'] / ours:.1f}×)"
+        row(name, seconds, f"{peer['log_likelihood']:.4f}")
+
+
+def growth():
+    header("n × p, k", "time, memory", "at 10 n", "at 10 p")
+    for n, p, k in SIZES:
+        cells = []
+        for shape in [(n, p), (10 * n, p), (n, 10 * p)]:
+            rows = simulated(*shape, k)
+            seconds = timed(partial(fa.fit, rows, k), 2)[0]
+            tracemalloc.start()
+            fa.fit(rows, k)
+            cells.append(
+                f"{1e3 * seconds:,.0f} ms, {tracemalloc.get_traced_memory()[1] / rows.nbytes:.2f}×"
+            )
+            tracemalloc.stop()
+        row(f"{n:,} × {p:,}, {k}", *cells)
+
+
+os.environ["OPENBLAS_NUM_THREADS"] = "1"  # for R
+with threadpool_limits(1):
+    if sys.argv[1:] == ["growth"]:
+        growth()
+    else:
+        beside_scikit_learn()
+        beside_factanal()
+        beside_lavaan()

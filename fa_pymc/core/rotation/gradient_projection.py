@@ -28,7 +28,7 @@ MEMORY = 0.7  # the weight of the past in the running average that a step must i
 
 def lengths(matrix: Array, axis: int) -> Array:
     """The Euclidean lengths along one axis."""
-    return np.sqrt(np.vecdot(matrix, matrix, axis=axis))
+    return np.sqrt(np.square(matrix).sum(axis=axis))
 
 
 def row_weights(loadings: Array, rotation: Rotation) -> Array:

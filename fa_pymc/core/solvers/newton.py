@@ -60,7 +60,8 @@ def solve(problem: Problem, starts: Array, max_iterations: int = 200) -> list[So
     state = _evaluate(problem, starts.clip(problem.floor, 1))
     damping = np.full(len(starts), FIRST_DAMPING)
     stalled = np.zeros(len(starts), dtype=bool)
-    unfinished, ends = np.arange(len(starts)), {}
+    unfinished = np.arange(len(starts))
+    ends: dict[int, Solution] = {}
     for _ in range(max_iterations):
         step, at_saddle = _step(state, offset, damping, problem.n_factors)
         going = at_saddle | ((state.stationarity > TARGET_SCORE) & ~stalled)

@@ -102,7 +102,7 @@ def is_clear(point: Point, values: Array) -> bool:
         return True
     if (p - k) ** 2 <= p + k:  # without degrees of freedom, several exact solutions are usual
         return False
-    if values[k - 1] <= CLEAR_GAP * max(values[k], 1):
+    if values[k - 1] <= CLEAR_GAP * np.maximum(values[k], 1):
         return False
     return bool((point.uniquenesses * point.precisions()).min() > CLEAR_UNIQUENESS)
 

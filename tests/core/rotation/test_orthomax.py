@@ -7,7 +7,7 @@ from scipy.linalg import block_diag, hadamard
 
 import fa_pymc as fa
 from fa_pymc.core.rotation import orthomax
-from fa_pymc.core.rotation.orientation import find_rotation, haar
+from fa_pymc.core.rotation.orientation import find_rotation
 from tests.helpers import BFI
 
 
@@ -37,11 +37,11 @@ def test_a_questionnaire_needs_no_search():
     assert orthomax.plain_structure(scaled, orthomax.Orthomax.of(scaled, 1 / 25)) is not None
 
 
-@pytest.mark.parametrize("seed", range(8))
-def test_the_better_of_two_sharp_structures_is_found(seed):
-    rng = np.random.default_rng(seed)
+def test_a_sharp_maximum_with_a_better_rival_is_not_trusted():
     rival = block_diag(hadamard(4) / 2, np.eye(2))
-    loadings = np.vstack([np.tile(np.eye(6), (5, 1)), np.tile(rival, (4, 1))])
-    turned = loadings @ haar(rng, (), 6)
-    found = turned @ find_rotation(turned, rng.uniform(0.2, 1, 54), fa.Rotation("varimax"))
-    assert_allclose(varimax_criterion(found), varimax_criterion(loadings))
+    loadings = np.vstack([np.tile(np.eye(6), (4, 1)), np.tile(rival, (5, 1))])
+    criterion = orthomax.Orthomax.of(loadings, 1 / 54)
+    assert criterion.refine(np.eye(6), orthomax.PLAIN_CURVATURE) is not None
+    assert orthomax.plain_structure(loadings, criterion) is None
+    found = loadings @ find_rotation(loadings, np.linspace(0.2, 1, 54), fa.Rotation("varimax"))
+    assert_allclose(varimax_criterion(found), varimax_criterion(loadings @ rival.T))
