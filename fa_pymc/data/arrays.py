@@ -17,7 +17,7 @@ type Names = tuple[Any, ...]
 def as_names(labels: Iterable[Any]) -> Names:
     """Column labels as all text or all numbers, which xarray and netCDF can both hold."""
     index = pd.Index(labels, tupleize_cols=False)
-    names = index.tolist() if index.dtype.kind in "iuf" else [str(label) for label in index]
+    names = index.tolist() if index.dtype.kind in "iuf" else [*map(str, index.tolist())]
     if len(set(names)) < len(names):
         index = pd.Index(names)
         repeated = listing(index[index.duplicated()].unique())

@@ -169,6 +169,8 @@ def _rounding_units(rows: Array) -> Array:
     units = np.zeros(rows.shape[1])
     columns = np.flatnonzero(_is_rounded(rows[:20], MOST_DECIMALS))  # spares continuous data
     for decimals in range(MOST_DECIMALS + 1):
+        if not len(columns):
+            break
         is_rounded = _is_rounded(rows[:, columns], decimals)
         units[columns[is_rounded]] = 10.0**-decimals
         columns = columns[~is_rounded]
