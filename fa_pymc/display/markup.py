@@ -1,0 +1,76 @@
+"""Sentences and tables as HTML, for a notebook and for the report's page."""
+
+import weakref
+from collections.abc import Iterable
+from html import escape
+
+import pandas as pd
+
+from fa_pymc.display.tables import Cell, Column, Part, Table, Verbatim
+from fa_pymc.display.words import visible
+
+NO_MATHJAX = "tex2jax_ignore mathjax_ignore"  # so that a name such as $x$ stays as it is
+
+
+def as_html(parts: Iterable[Part]) -> str:
+    """Every text is escaped. Empty sentences are skipped."""
+    body = "\n".join(map(_part, filter(None, parts)))
+    return f'<div class="{NO_MATHJAX}">\n{body}\n</div>'
+
+
+def captioned[T: (pd.DataFrame, pd.Series)](values: T, caption: str) -> T:
+    """`values`, which a notebook now shows under `caption`.
+
+    They stay of pandas' own type, and whatever is computed from them has no caption.
+    """
+    reference = weakref.ref(values)
+
+    def show() -> str | None:
+        shown = reference()
+        if shown is None:
+            return None
+        frame = shown.to_frame(shown.name or "") if isinstance(shown, pd.Series) else shown
+        return as_html([Table(caption, frame, most=pd.get_option("display.max_rows"))])
+
+    object.__setattr__(values, "_repr_html_", show)
+    return values
+
+
+def _part(part: Part) -> str:
+    if isinstance(part, Verbatim):
+        return f"<pre>{escape('\n'.join(part.lines))}</pre>"
+    if isinstance(part, Table):
+        return _table(part.caption, part.columns())
+    return f"<p>{escape(visible(part))}</p>"
+
+
+def _table(caption: str, columns: list[Column]) -> str:
+    header = "".join(
+        f'<th scope="col"{_alignment(column)}>{escape(column.heading)}</th>' for column in columns
+    )
+    rows = zip(*([_cell(cell, column) for cell in column.cells] for column in columns))
+    return "\n".join(
+        [
+            '<table class="dataframe">',
+            f'<caption style="caption-side: top">{escape(visible(caption))}</caption>',
+            f"<thead><tr>{header}</tr></thead><tbody>",
+            *(f"<tr>{''.join(row)}</tr>" for row in rows),
+            "</tbody></table>",
+        ]
+    )
+
+
+def _cell(cell: Cell, column: Column) -> str:
+    content = escape(cell.text)
+    if column.is_label:
+        return f'<th scope="row"{_alignment(column)}>{content}</th>'
+    if cell.is_marked:
+        content = f"<strong>{content}</strong>"
+    if cell.interval:
+        content += f" <small>{cell.interval}</small>"
+    # On a narrow page, a cell carries its heading with it.
+    return f'<td data-heading="{escape(column.heading)}"{_alignment(column)}>{content}</td>'
+
+
+def _alignment(column: Column) -> str:
+    return ' class="words" style="text-align: left"' if column.is_words else ""
