@@ -27,6 +27,10 @@ class RowSource(ABC):
     def reduce[T](self, function: Callable[[Chunk], T], combine: Callable[[T, T], T]) -> T:
         """`function` of every chunk, combined in the order of the rows."""
 
+    @abstractmethod
+    def first_chunk(self) -> Chunk:
+        """The rows at the top, without reading the rest."""
+
     @property
     def can_change(self) -> bool:
         """Whether the rows are in someone else's keeping, and could be altered or removed."""
@@ -41,6 +45,9 @@ class KeptRows(RowSource):
 
     def reduce[T](self, function: Callable[[Chunk], T], combine: Callable[[T, T], T]) -> T:
         return function(self.rows)
+
+    def first_chunk(self) -> Chunk:
+        return self.rows
 
     @property
     def can_change(self) -> bool:
@@ -61,6 +68,9 @@ class StreamedRows(RowSource):
         with progress.task("Going over the rows again", "rows") as task:
             return reduce(combine, map(counted, self.read()))
 
+    def first_chunk(self) -> Chunk:
+        return next(iter(self.read()))
+
 
 @dataclass(frozen=True, eq=False)
 class DaskRows(RowSource):
@@ -73,6 +83,9 @@ class DaskRows(RowSource):
         as_chunk = self.as_chunk
         return reduce_delayed(self.pieces, lambda piece: function(as_chunk(piece)), combine)
 
+    def first_chunk(self) -> Chunk:
+        return self.as_chunk(self.pieces[0].compute())
+
 
 @dataclass(frozen=True, eq=False)
 class MappedRows(RowSource):
@@ -84,6 +97,9 @@ class MappedRows(RowSource):
     def reduce[T](self, function: Callable[[Chunk], T], combine: Callable[[T, T], T]) -> T:
         change = self.change
         return self.source.reduce(lambda chunk: function(change(chunk)), combine)
+
+    def first_chunk(self) -> Chunk:
+        return self.change(self.source.first_chunk())
 
     @property
     def can_change(self) -> bool:
