@@ -41,6 +41,11 @@ class GroupedMoments:
         """As those of a file or a Dask collection can, which are read again and not kept."""
         return any(part.source and part.source.can_change for part in self.groups.values())
 
+    def without_sources(self) -> "GroupedMoments":
+        """The moments alone, with no way back to their rows."""
+        groups = {label: replace(part, source=None) for label, part in self.groups.items()}
+        return replace(self, groups=groups)
+
     @cached_property
     def pooled(self) -> Moments:
         """All the rows together. Their means and spreads are the shared scale."""

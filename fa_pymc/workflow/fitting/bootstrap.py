@@ -1,7 +1,6 @@
 """The bootstrap. Every replicate has its own seed, so results do not depend on the workers."""
 
 from concurrent.futures import Executor
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -51,9 +50,8 @@ def bootstrap(
         raise ValueError("bootstrap resamples rows, so data must be a DataFrame or an array.")
     rngs = as_rng(random_seed).spawn(as_integer(n_replicates, "n_replicates", 2))
     # The replicates need only the estimates, so the fit that is sent to the workers has no rows.
-    groups = {label: replace(part, source=None) for label, part in seen.moments.groups.items()}
     whole = fit_model(
-        replace(seen.moments, groups=groups), model, floor=min_uniqueness, rotation=rotation
+        seen.moments.without_sources(), model, floor=min_uniqueness, rotation=rotation
     )
     rows = [seen.rows.to_numpy()[seen.row_groups == group] for group in whole.shown_groups]
     tasks = [rngs[i : i + TASK_SIZE] for i in range(0, len(rngs), TASK_SIZE)]

@@ -13,6 +13,7 @@ import pandas as pd
 from fa_pymc import display
 from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array, as_integer
+from fa_pymc.data.screening.autocorrelation import dependent_rows
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.priors import DEFAULT_PRIORS, Priors
 from fa_pymc.workflow.fitting.fit import ConvergenceWarning, fit_model
@@ -22,11 +23,12 @@ from fa_pymc.workflow.identification.identify import identify
 from fa_pymc.workflow.inputs import N_CHAINS, N_DRAWS, N_TUNE, Seed, as_priors, as_seed
 from fa_pymc.workflow.observations import Observations, observe, only_variables
 from fa_pymc.workflow.problems import as_model, pose
-from fa_pymc.workflow.selection.nesting import difference_test, refit_to_implied
+from fa_pymc.workflow.selection.nesting import DifferenceTest, difference_test, refit_to_implied
 from fa_pymc.workflow.selection.ranking import fit_flags, rank
 from fa_pymc.workflow.tasks import run_all
 
 INDICES = ("aic", "bic", "n_parameters", "chi_square", "df", "p_value", "rmsea", "cfi", "tli")
+SCALED_INDICES = ("chi_square_scaled", "p_value_scaled")
 LOO_COPIES = 4  # of the pointwise log-likelihood, which ArviZ holds while it smooths
 
 
@@ -72,6 +74,9 @@ def compare(
         against the saturated one. `flags` names trouble with identification, a boundary or
         convergence. With `models`, `nested_in` names the nearest model that contains each one,
         and `chi_square_diff`, `df_diff` and `p_diff` are the likelihood-ratio test against it.
+        Columns that end in `_scaled` hold for rows that are not Gaussian, and need the rows in
+        memory. If the rows are strongly autocorrelated, the verdict says so, and nothing is
+        recommended.
     """
     if isinstance(n_factors, Mapping) and models is None:
         n_factors, models = None, n_factors
@@ -80,6 +85,7 @@ def compare(
     as_priors(priors, required=True)
     for label, model in wanted.items():  # every refusal comes before any work
         pose(seen[label].moments, model)
+    dependence = dependent_rows(next(iter(seen.values())).moments)
     sampling = None
     if loo:
         _check_loo(next(iter(seen.values())), chains * draws)
@@ -95,9 +101,11 @@ def compare(
         message = f"With {which} a fit or its chains did not converge: see flags."
         warnings.warn(message, ConvergenceWarning, stacklevel=2)
     if models is None:
-        return rank(table.rename_axis("n_factors"), lambda k: display.count(k, "factor"))
+        return rank(
+            table.rename_axis("n_factors"), lambda k: display.count(k, "factor"), dependence
+        )
     fits = {label: candidate.fit for label, candidate in candidates.items()}
-    return rank(_with_nested_tests(table, fits).rename_axis("model"), display.visible)
+    return rank(_with_nested_tests(table, fits).rename_axis("model"), display.visible, dependence)
 
 
 def _wanted_models(n_factors: Any, models: Any) -> dict[Any, FactorModel]:
@@ -148,7 +156,10 @@ def _evaluate(
     job: tuple[Observations, FactorModel], seed: int, sampling: dict[str, Any] | None
 ) -> _Candidate:
     seen, model = job
-    fit = fit_model(seen.moments, model, rotation=None)
+    data = seen.moments
+    if data.has_rows_that_can_change:  # the scaled tests would read them once more for each model
+        data = data.without_sources()
+    fit = fit_model(data, model, rotation=None)
     flags = fit_flags(fit) + _identification_flags(fit)
     if sampling is None:
         return _Candidate(fit, flags, {})
@@ -189,7 +200,7 @@ def _tabulate(candidates: dict[Any, _Candidate]) -> pd.DataFrame:
     records = [
         candidate.loo
         | {"log_likelihood": candidate.fit.log_likelihood}
-        | {name: getattr(candidate.fit.indices, name) for name in INDICES}
+        | {name: getattr(candidate.fit.indices, name) for name in INDICES + SCALED_INDICES}
         | {"flags": ", ".join(candidate.flags)}
         for candidate in candidates.values()
     ]
@@ -211,7 +222,7 @@ def _tabulate(candidates: dict[Any, _Candidate]) -> pd.DataFrame:
 def _with_nested_tests(table: pd.DataFrame, fits: dict[Any, Fit]) -> pd.DataFrame:
     """Each model against the smallest other that contains it."""
     by_size = sorted(fits, key=lambda label: fits[label].n_effective_parameters)
-    tests = pd.DataFrame(np.nan, table.index, ["chi_square_diff", "df_diff", "p_diff"])
+    tests = pd.DataFrame(np.nan, table.index, list(DifferenceTest(np.nan, 0).columns))
     nested_in, flags = pd.Series("", table.index, dtype=object), table["flags"].copy()
     for label, narrow in fits.items():
         for other in by_size:
@@ -220,8 +231,7 @@ def _with_nested_tests(table: pd.DataFrame, fits: dict[Any, Fit]) -> pd.DataFram
             if wide.model.is_exploratory and wide.n_factors > narrow.n_factors:
                 continue
             if (refit := refit_to_implied(narrow, wide)) is not None:
-                test = difference_test(narrow, wide)
-                nested_in[label], tests.loc[label] = other, (test.chi_square, test.df, test.p_value)
+                nested_in[label], tests.loc[label] = other, difference_test(narrow, wide).columns
                 if narrow.is_proper and not refit.is_proper:
                     flags[label] = ", ".join(filter(None, [flags[label], "conservative p_diff"]))
                 break

@@ -26,6 +26,7 @@ LADDER = {
 REJECTED = 0.05  # the p-value of a step's difference test
 CFI_DROP = 0.01  # the customary limit on a step's fall in CFI (Cheung and Rensvold, 2002)
 INDICES = ("chi_square", "df", "p_value", "cfi", "tli", "rmsea", "srmr", "aic", "bic")
+SCALED_INDICES = ("chi_square_scaled", "p_value_scaled", "cfi_scaled", "rmsea_scaled")
 
 
 def invariance(
@@ -47,7 +48,9 @@ def invariance(
         Rows `configural` (nothing equal), `metric` (loadings), `scalar` (and intercepts) and
         `strict` (and residual variances); the last two need the means. Beside the tests and
         indices of fit, `chi_square_diff`, `df_diff`, `p_diff`, `cfi_diff` and `rmsea_diff`
-        compare each row with the one above. `attrs["verdict"]` says where invariance fails.
+        compare each row with the one above. Columns that end in `_scaled` hold for rows that are
+        not Gaussian, and need the rows. `attrs["verdict"]` says where invariance fails, by those
+        where there are any.
     """
     base = as_model(model)
     if group is None and base.group is None:
@@ -69,16 +72,15 @@ def invariance(
 
 def ladder_table(fits: dict[str, Fit]) -> Comparison:
     records = {
-        step: {name: getattr(fit.indices, name) for name in INDICES} for step, fit in fits.items()
+        step: {name: getattr(fit.indices, name) for name in INDICES + SCALED_INDICES}
+        for step, fit in fits.items()
     }
     for above, step in pairwise(fits):
         test = difference_test(narrow=fits[step], wide=fits[above])
-        records[step] |= {
-            "chi_square_diff": test.chi_square,
-            "df_diff": test.df,
-            "p_diff": test.p_value,
+        records[step] |= test.columns | {
             "cfi_diff": records[step]["cfi"] - records[above]["cfi"],
             "rmsea_diff": records[step]["rmsea"] - records[above]["rmsea"],
+            "cfi_diff_scaled": records[step]["cfi_scaled"] - records[above]["cfi_scaled"],
         }
     table = Comparison(pd.DataFrame.from_dict(records, orient="index").rename_axis("step"))
     table["flags"] = [", ".join(fit_flags(fit)) for fit in fits.values()]
@@ -89,9 +91,12 @@ def ladder_table(fits: dict[str, Fit]) -> Comparison:
 def _verdict(table: pd.DataFrame, configural: Fit) -> list[str]:
     model: FactorModel = configural.model
     lines = [f"By {display.visible(model.group)}: {configural.data.describe()}."]
+    kind, p_values, cfi_changes = "", table["p_diff"], table["cfi_diff"]
+    if table["p_diff_scaled"][p_values.notna()].notna().all():
+        kind, p_values, cfi_changes = "scaled ", table["p_diff_scaled"], table["cfi_diff_scaled"]
     criteria = {
-        f"the difference tests (p < {REJECTED:g})": table["p_diff"] < REJECTED,
-        f"the fall in CFI (over {CFI_DROP:g})": table["cfi_diff"] < -CFI_DROP,
+        f"the {kind}difference tests (p < {REJECTED:g})": p_values < REJECTED,
+        f"the fall in {kind}CFI (over {CFI_DROP:g})": cfi_changes < -CFI_DROP,
     }
     for criterion, is_rejected in criteria.items():
         if is_rejected.any():

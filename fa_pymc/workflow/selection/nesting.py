@@ -9,6 +9,7 @@ from fa_pymc.data.blocks import Block
 from fa_pymc.data.groups import GroupedMoments, select_variables
 from fa_pymc.data.moments import Moments
 from fa_pymc.workflow.fitting.fit import fit_model
+from fa_pymc.workflow.fitting.indices import scaled_difference
 from fa_pymc.workflow.fitting.result import Fit
 
 REPRODUCED = 1e-8  # a discrepancy under this is a perfect fit, but for the floor and rounding
@@ -16,12 +17,26 @@ REPRODUCED = 1e-8  # a discrepancy under this is a perfect fit, but for the floo
 
 @dataclass(frozen=True)
 class DifferenceTest:
+    """`chi_square_scaled` is for rows that need not be Gaussian; NaN without the rows."""
+
     chi_square: float
     df: int
+    chi_square_scaled: float = np.nan
 
     @property
     def p_value(self) -> float:
         return float(chdtrc(self.df, self.chi_square)) if self.df > 0 else np.nan
+
+    @property
+    def columns(self) -> dict[str, float]:
+        """As tables of comparisons show it."""
+        return {
+            "chi_square_diff": self.chi_square,
+            "df_diff": self.df,
+            "p_diff": self.p_value,
+            "chi_square_diff_scaled": self.chi_square_scaled,
+            "p_diff_scaled": float(chdtrc(self.df, self.chi_square_scaled)),
+        }
 
 
 def difference_test(narrow: Fit, wide: Fit) -> DifferenceTest:
@@ -29,6 +44,11 @@ def difference_test(narrow: Fit, wide: Fit) -> DifferenceTest:
     return DifferenceTest(
         chi_square=max(2 * (wide.log_likelihood - narrow.log_likelihood), 0.0),
         df=wide.n_effective_parameters - narrow.n_effective_parameters,
+        chi_square_scaled=(
+            scaled_difference(narrow.indices, wide.indices)
+            if narrow.data.labels == wide.data.labels  # only then is the saturated model the same
+            else np.nan
+        ),
     )
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from fa_pymc import display
+from fa_pymc.data.screening.autocorrelation import Autocorrelation
 from fa_pymc.workflow.fitting.result import Fit
 
 # A model is not clearly worse than the best within these.
@@ -29,11 +30,13 @@ def fit_flags(fit: Fit) -> list[str]:
     return [flag for flag, is_on in zip(IMPROPER, applies) if is_on]
 
 
-def rank(table: pd.DataFrame, name_of: Callable[[Any], str]) -> Comparison:
+def rank(
+    table: pd.DataFrame, name_of: Callable[[Any], str], dependence: Autocorrelation | None = None
+) -> Comparison:
     """`table` best first, with `recommended` and a verdict. `name_of` words an index label.
 
     The recommendation is the model with the fewest parameters among those not clearly worse than
-    the best, and a proper solution if any of them is.
+    the best, and a proper solution if any of them is. There is none if the rows show `dependence`.
     """
     if "elpd_diff" in table:
         criterion, shortfall = "LOO", table["elpd_diff"]
@@ -61,6 +64,12 @@ def rank(table: pd.DataFrame, name_of: Callable[[Any], str]) -> Comparison:
 
     result = Comparison(ranked)
     result.insert(0, "recommended", result.index == chosen)
+    if dependence is not None:
+        result["recommended"] = False
+        verdict = [
+            str(dependence),
+            "Every criterion assumes independent rows, so nothing is recommended.",
+        ]
     result.attrs["verdict"] = verdict
     return result
 

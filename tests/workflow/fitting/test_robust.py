@@ -249,3 +249,12 @@ def test_weights_follow_their_index_and_are_no_variable():
 def test_weights_that_cannot_be_used_are_refused(data, options, message):
     with pytest.raises(ValueError, match=message):
         fa.fit(data, 1, **options)
+
+
+def test_comparisons_of_models_use_the_scaled_difference():
+    rows, free = SKEWED.assign(**OTHERS), fa.FactorModel(TEXT, group="school")
+    table = fa.compare(rows, models={"free": free, "scalar": SCALAR}, loo=False)
+    assert_allclose(table.loc["scalar", "chi_square_diff_scaled"], LAVAAN["difference"], rtol=1e-3)
+    ladder, expected = fa.invariance(rows, free), LAVAAN["scalar"]["measures"]["chisq.scaled"]
+    assert_allclose(ladder.loc["scalar", "chi_square_scaled"], expected, rtol=1e-3)
+    assert "scaled difference tests" in ladder.attrs["verdict"][1]
