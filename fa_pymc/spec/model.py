@@ -87,6 +87,16 @@ class FactorModel(display.Printable):
         return not self.is_text
 
     @property
+    def is_student(self) -> bool:
+        return self.family == "student"
+
+    def require_normal(self, purpose: str, remedy: str = "") -> None:
+        """Refuse the Student t family, for what is offered only under the normal one."""
+        if self.is_student:
+            remedy = remedy or "Use the same model with family='normal'."
+            raise ValueError(f"{purpose} is not offered for family='student'. {remedy}")
+
+    @property
     def factors(self) -> Names:
         """The factors' names: the user's, or F1, F2, …"""
         if isinstance(self.definition, pd.DataFrame):

@@ -42,9 +42,8 @@ class Autocorrelation:
 def dependent_rows(data: GroupedMoments) -> Autocorrelation | None:
     """What was found in the first group whose rows are dependent. Moments alone show nothing."""
     for moments in data.groups.values():
-        if moments.source is not None:
-            if found := find_autocorrelation(moments.source.first_chunk().values):
-                return found
+        if moments.source and (found := find_autocorrelation(moments.source.first_chunk().values)):
+            return found
     return None
 
 
