@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from fa_pymc import progress
-from fa_pymc.core.constrained import newton, quasi_newton
+from fa_pymc.core.constrained import newton, quasi_newton, ties
 from fa_pymc.core.constrained.problem import ConstrainedProblem, ConstrainedSolution
 from fa_pymc.core.constrained.starts import Composites, starting_theta
 from fa_pymc.core.problem import Solution
@@ -51,7 +52,7 @@ def solve(
         ends: list[Solution] = []
         for optimum, count in zip(found.optima[:FINALISTS], found.counts):
             ends += [climb(problem, theta_of(optimum), PRECISE)] * max(count, 1)
-    return replace(tally(ends), n_starts=found.n_starts)
+    return replace(tally(ends, partial(ties.separate, problem)), n_starts=found.n_starts)
 
 
 def screening_stacks(data: GroupedMoments) -> tuple[Stack, ...] | None:
@@ -97,7 +98,7 @@ def search(
             task.advance()
             if len(solutions) >= (n_starts or _starts_wanted(problem, tally(solutions))):
                 break
-    return tally(solutions)
+    return tally(solutions, partial(ties.separate, problem))
 
 
 def starts(problem: ConstrainedProblem, rng: np.random.Generator) -> Iterator[Array]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -66,14 +67,17 @@ def search(
                 size = left
             solutions += solve(_draw_starts(problem, found.optima[0].point, size, rng))
             task.advance(size)
-        return tally(solutions, problem)
+        return tally(solutions, partial(ties.separate, problem))
 
 
-def tally(solutions: list[Solution], problem: Problem | None = None) -> Search:
-    """Group the solutions by height and, given their `problem`, tell tied optima apart."""
+def tally(
+    solutions: list[Solution],
+    separate: Callable[[list[Solution]], list[list[Solution]]] | None = None,
+) -> Search:
+    """Group the solutions by height and, given a way to `separate` them, tell tied optima apart."""
     optima, counts = [], []
     for tied in _group_by_height(solutions):
-        for group in [tied] if problem is None else ties.separate(problem, tied):
+        for group in [tied] if separate is None else separate(tied):
             # The earliest start stands for its group: the first needs no random numbers.
             optima.append(replace(group[0], objective=tied[0].objective))
             counts.append(len(group))
