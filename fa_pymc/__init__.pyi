@@ -1,5 +1,6 @@
 from . import datasets as datasets
 from . import plots as plots
+from .core.identification.equivalents import Status as Status
 from .core.rotation.criteria import Rotation as Rotation
 from .data.moments import Moments as Moments
 from .data.screening.declare import declare_real as declare_real
@@ -35,12 +36,13 @@ from .workflow.fitting.result import Fit as Fit
 from .workflow.fitting.simulation import simulation_study as simulation_study
 from .workflow.fitting.standard_errors import StandardErrors as StandardErrors
 from .workflow.fitting.verify import verify as verify
+from .workflow.identification.direction import Direction as Direction
 from .workflow.identification.identify import identify as identify
-from .workflow.identification.result import Direction as Direction
+from .workflow.identification.modes import ModeIdentification as ModeIdentification
+from .workflow.identification.profiles import Profile as Profile
+from .workflow.identification.profiles import profile as profile
 from .workflow.identification.result import Identification as Identification
-from .workflow.identification.walks import Profile as Profile
 from .workflow.identification.walks import Walk as Walk
-from .workflow.identification.walks import profile as profile
 from .workflow.identification.walks import walk as walk
 from .workflow.parameters import Parameters as Parameters
 from .workflow.selection.compare import compare as compare

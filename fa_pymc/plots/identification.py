@@ -14,8 +14,8 @@ from fa_pymc.plots.canvas import BLUE, COLORS, GREEN, GREY, ORANGE, PINK, RED, l
 from fa_pymc.workflow.bayes.layout import merge_chains
 from fa_pymc.workflow.bayes.posterior import Posterior, standardized_draws
 from fa_pymc.workflow.identification.identify import identify
+from fa_pymc.workflow.identification.profiles import Profile
 from fa_pymc.workflow.identification.result import Identification
-from fa_pymc.workflow.identification.walks import Profile
 from fa_pymc.workflow.inputs import position_of
 
 

@@ -163,7 +163,7 @@ class Scaling:
                 options, value = np.flatnonzero(table.cells.is_variance & (linked.powers == 2)), 1.0
             options = options[freed.is_free[options]]
             if len(options) and options[0] not in anchors and linked.powers[anchors[0]] in (-1, 2):
-                table = _fix(freed, options[0], value)
+                table = fix_parameter(freed, options[0], value)
                 released.append((linked, int(anchors[0])))
         return replace(self, working=table, released=tuple(reversed(released)))
 
@@ -221,7 +221,7 @@ def _tie(table: ParameterTable, cells: Array) -> ParameterTable:
     return replace(table, index=index, offset=offset, coefficient=coefficient)
 
 
-def _fix(table: ParameterTable, cell: int, value: float) -> ParameterTable:
+def fix_parameter(table: ParameterTable, cell: int, value: float) -> ParameterTable:
     """With the parameter of this cell held where the cell has `value`."""
     held = table.index == table.index[cell]
     parameter = (value - table.offset[cell]) / table.coefficient[cell]

@@ -29,19 +29,6 @@ def as_priors(priors: Any, required: bool = False) -> Priors | None:
     return priors
 
 
-def as_pattern(pattern: Any, names: Names, k: int) -> Array | None:
-    """The mask (p, k) of free loadings; None if there is no pattern or it fixes nothing."""
-    if pattern is None:
-        return None
-    mask = by_variable(pattern, names, "pattern")
-    if mask.shape != (len(names), k) or not np.isin(mask, (0, 1)).all():
-        raise ValueError(
-            f"pattern must have shape {(len(names), k)}, with True or 1 for a free loading and "
-            f"False or 0 for one fixed at zero; got shape {mask.shape}."
-        )
-    return None if mask.all() else mask.astype(bool)
-
-
 def by_variable(table: Any, names: Names, what: str) -> Array:
     """A table with one row per variable, matched by name if it has names."""
     if hasattr(table, "dims"):  # of the other tables, only xarray's name their rows

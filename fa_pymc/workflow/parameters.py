@@ -19,7 +19,7 @@ class Parameters(display.Printable):
     Parameters
     ----------
     loadings : array or DataFrame (p, k)
-        A vector is one factor. A DataFrame's index names the variables.
+        A vector is one factor. A DataFrame's labels name the variables and the factors.
     uniquenesses : array (p,)
         Positive variances.
     mean : array (p,), optional
@@ -30,6 +30,7 @@ class Parameters(display.Printable):
     uniquenesses: Array
     mean: Array | None
     names: Names
+    factors: Names
 
     def __init__(self, loadings: Any, uniquenesses: Any, mean: Any = None) -> None:
         matrix = frozen(loadings)
@@ -55,7 +56,12 @@ class Parameters(display.Printable):
             culprits = display.listing(names[j] for j in np.flatnonzero(variances <= 0))
             raise ValueError(f"uniquenesses must be positive; those of {culprits} are not.")
         center = None if mean is None else vector(mean, "mean")
-        vars(self).update(loadings=matrix, uniquenesses=variances, mean=center, names=names)
+        factors = tuple(factor_names(matrix.shape[1]))
+        if isinstance(loadings, pd.DataFrame) and loadings.columns.inferred_type == "string":
+            factors = tuple(loadings.columns)
+        vars(self).update(
+            loadings=matrix, uniquenesses=variances, mean=center, names=names, factors=factors
+        )
 
     @property
     def covariance(self) -> Array:
@@ -72,14 +78,10 @@ class Parameters(display.Printable):
         return self.point.simulate(as_integer(n_obs, "n_obs", 1), as_rng(random_seed))
 
     def __str__(self) -> str:
-        frame = loadings_frame(self.loadings, self.names).assign(uniqueness=self.uniquenesses)
+        frame = pd.DataFrame(self.loadings, list(self.names), list(self.factors))
+        frame = frame.assign(uniqueness=self.uniquenesses)
         return display.table(frame if self.mean is None else frame.assign(mean=self.mean))
 
 
 def loadings_frame(loadings: Array, names: Names) -> pd.DataFrame:
     return pd.DataFrame(loadings, list(names), factor_names(loadings.shape[1]), copy=True)
-
-
-def labelled_point(point: Point, names: Names, has_mean: bool = True) -> Parameters:
-    mean = point.mean if has_mean else None
-    return Parameters(loadings_frame(point.loadings, names), point.uniquenesses, mean)

@@ -83,7 +83,7 @@ def starting_theta(
     unique = np.maximum(1 - explained, LEAST_UNIQUE_SHARE)
     values = np.where(table.cells.is_variance, unique[group, row], values)
     values = values * unit_of(table.cells, _factor_scales(table, values, rng))
-    theta = _made_proper(boundary, np.maximum(table.nearest_theta(values), boundary.lower))
+    theta = made_proper(boundary, np.maximum(table.nearest_theta(values), boundary.lower))
     return _with_best_means(table, theta, stacks)
 
 
@@ -112,7 +112,7 @@ def _factor_scales(table: ParameterTable, values: Array, rng: np.random.Generato
     return scales
 
 
-def _made_proper(boundary: Boundary, theta: Array) -> Array:
+def made_proper(boundary: Boundary, theta: Array) -> Array:
     """θ with its covariance blocks lifted away from singular, as far as the fixed values let."""
 
     def shortfall(theta: Array, margin: float) -> tuple[float, Array]:

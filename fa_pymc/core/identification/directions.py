@@ -1,4 +1,4 @@
-"""The directions in which Σ does not move, or moves too little for the data to tell.
+"""The directions in which an exploratory model's Σ does not move, or too little to tell.
 
 Nothing here forms the Jacobian of Σ. Once the loadings have absorbed what they can of a change in
 ψ, what is left has a p × p information matrix, whose null space is the structural directions.
@@ -12,24 +12,30 @@ import numpy as np
 from scipy.special import chdtri
 
 from fa_pymc.core.gaussian.curvature import information, natural_units
+from fa_pymc.core.identification.model_point import Forms
+from fa_pymc.core.identification.profiling_out import NULL, ProfiledOut, simplest_basis, without
+from fa_pymc.core.identification.support import LEVEL
 from fa_pymc.core.rotation.freedom import rotation_directions
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.standardized import Stack
 from fa_pymc.spec.point import Point
 
-NULL = 1e-10  # information, as a share of a pinned-down uniqueness's, that counts as none
 EMPTY_FACTOR = 1e-7  # ΛᵀΨ⁻¹Λ below this in some direction makes Λ rank-deficient
-LEVEL = 0.001  # of the tests for weak directions and for a factor's support
 FEW_ROWS = 4  # information worth fewer rows than this is weak, whatever its source
+NEVER_WEAK = 0.5  # and with this share of a pinned-down uniqueness's, it is not due to noise
 MOVED = 0.2  # a weak direction names the variables that move by this share of the most
+MOVED_AT_ALL = 1e-6  # and an exact one, those that move by this share
+ROUNDING = 1e-16  # in an eigenvalue of the information
 
 
 class Move(NamedTuple):
-    """A direction on the standardised scale. `information` is 1 for a pinned-down uniqueness."""
+    """A direction, as a change in the parameters.
+
+    `information` is 1 for a pinned-down uniqueness: one with everything else known.
+    """
 
     kind: str
-    loadings: Array
-    uniquenesses: Array
+    change: Array  # of θ; in an exploratory model, of `Point.ravel()`
     variables: Array
     information: float = 0.0
 
@@ -37,144 +43,148 @@ class Move(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Directions:
     moves: tuple[Move, ...]
-    n_singular: int
-    rank: int
-    spectrum: Array  # (p,), rising: the information about ψ with Λ profiled out
-    kinds: Array  # (p,): what each of those eigenvalues is
+    n_singular: int  # the dimensions that empty factors add to the Jacobian's null space
+    n_empty: int  # the factors that have no loadings
+    spectrum: Array  # rising: the information about ψ with all else profiled out
+    kinds: Array  # what each of those eigenvalues is
 
 
-class _Reduction(NamedTuple):
-    matrix: Array  # (p, p): information about ψ in units of 1 / diag Σ⁻¹
-    follow: Callable[[Array], Array]  # the change in Λ that best offsets a change in ψ
-    wobble: Array  # (k, k): n times the sampling covariance of Λ outside its own span
-    idle: Array  # (pk, m): moves of Λ alone that leave Σ as it is, rotations excepted
+class _Span(NamedTuple):
+    """The singular value decomposition of Ψ^(-1/2) Λ, split at its rank r."""
+
+    basis: Array  # (p, r)
+    sizes: Array  # (r,)
+    axes: Array  # (r, k): the combinations of factors that have loadings
+    empty_axes: Array  # (k − r, k)
+    outside: Array  # (p, p): Ψ⁻¹ with the span of Λ projected out
+
+    @classmethod
+    def of(cls, point: Point) -> "_Span":
+        spread = np.sqrt(point.uniquenesses)
+        basis, sizes, axes = np.linalg.svd(point.loadings / spread[:, None], full_matrices=False)
+        rank = int(np.sum(sizes**2 > EMPTY_FACTOR))
+        basis = basis[:, :rank]
+        outside = (np.eye(len(spread)) - basis @ basis.T) / np.outer(spread, spread)
+        return cls(basis, sizes[:rank], axes[:rank], axes[rank:], outside)
 
 
-def find_directions(
-    point: Point, n_obs: int | None, pattern: Array | None = None, stack: Stack | None = None
-) -> Directions:
-    """Rotational, singular, structural and (given `n_obs`) weak directions at a point.
+class _AboutUniquenesses(NamedTuple):
+    information: Array  # (p, p): about ψ in units of 1 / diag Σ⁻¹, with Λ profiled out
+    offsetting: Callable[[Array], Array]  # the change in Λ that best offsets a change in ψ
+    loading_error: Array  # (k, k): n times the sampling covariance of Λ outside its own span
+    loadings_alone: Array  # (pk, m): moves of Λ that leave Σ as it is, rotations excepted
 
-    `stack` matters only for its patterns of missing cells.
-    """
-    loadings, psi = point.loadings, point.uniquenesses
-    p, k = loadings.shape
-    free = np.ones((p, k), dtype=bool) if pattern is None else pattern
-    precisions, everyone, still = point.precisions(), np.arange(p), np.zeros(p)
-    basis, sizes, turn = np.linalg.svd(loadings / np.sqrt(psi)[:, None], full_matrices=False)
-    rank = int(np.sum(sizes**2 > EMPTY_FACTOR))
-    basis, sizes, empty, turn = basis[:, :rank], sizes[:rank], turn[rank:], turn[:rank]
-    outside = (np.eye(p) - basis @ basis.T) / np.sqrt(np.outer(psi, psi))
-    rotations = rotation_directions(loadings @ turn.T @ turn, free)
 
-    if pattern is None and stack is None:
-        dual = basis / np.sqrt(psi)[:, None] / sizes @ turn  # dualᵀΛ = I
-        reduction = _Reduction(
-            outside**2 / np.outer(precisions, precisions),
-            lambda d: loadings @ (dual.T * d @ dual) / 2 - d[:, None] * dual,
-            (p - rank) * turn.T * (1 + sizes**-2) @ turn,
-            np.empty((p * k, 0)),
-        )
+def find_directions(point: Point, n_obs: int | None, forms: Forms | None = None) -> Directions:
+    """Rotational, singular, structural and (given `n_obs`) weak directions at a point."""
+    (p, k), span = point.loadings.shape, _Span.of(point)
+    rank = len(span.sizes)
+    rotations = rotation_directions(
+        point.loadings @ span.axes.T @ span.axes, np.ones((p, k), dtype=bool)
+    )
+    if forms is None:
+        about = _for_complete_rows(point, span)
         n_singular = (k - rank) * (p - rank)
     else:
-        reduction = _reduce_densely(point, free, stack, rotations, outside)
-        n_singular = reduction.idle.shape[1] if rank < k else 0
+        about = _for_forms(point, span, forms, rotations)
+        n_singular = about.loadings_alone.shape[1] if rank < k else 0
 
-    def moving(change: Array) -> Array:
-        return np.flatnonzero(np.abs(change).max(axis=1) > 1e-6 * np.abs(change).max())
-
-    moves = [
-        Move("rotational", m, still, moving(m))
-        for m in rotations.T.reshape(rotations.shape[1], p, k)
-    ]
-    for column in empty:
-        # Any variable's uniqueness can pass to an empty factor, though only at second order.
-        takers = np.flatnonzero(free[:, np.abs(column) > 1e-6].all(axis=1))
-        moves.append(Move("singular", np.outer(np.isin(everyone, takers), column), still, takers))
+    moves = [_of_loadings("rotational", change.reshape(p, k)) for change in rotations.T]
+    # Any variable's uniqueness can pass to an empty factor, though only at second order.
+    moves += [_of_loadings("singular", np.outer(np.ones(p), axis)) for axis in span.empty_axes]
     if rank == k:
-        idle = reduction.idle.T.reshape(reduction.idle.shape[1], p, k)
-        moves += [Move("structural", m, still, moving(m)) for m in idle]
+        moves += [_of_loadings("structural", m.reshape(p, k)) for m in about.loadings_alone.T]
 
-    spectrum, vectors = np.linalg.eigh(reduction.matrix)
-    null, weak = spectrum < NULL, np.zeros(p, dtype=bool)
+    spectrum, vectors = np.linalg.eigh(about.information)
+    is_null, is_weak = spectrum < NULL, np.zeros(p, dtype=bool)
+    precisions = point.precisions()
     if n_obs is not None and rank < p:
-        # On an exact ridge, sampling error in Λ alone gives this much information, times χ²/df.
-        for i in np.flatnonzero(~null & (spectrum < 0.5)):
-            change = reduction.follow(vectors[:, i] / precisions)
-            noise = 2 * np.sum(change.T @ outside @ change * reduction.wobble) / n_obs
-            expected = noise * chdtri(p - rank, LEVEL) / (p - rank)
-            weak[i] = spectrum[i] < max(expected, FEW_ROWS / n_obs)
-    # A null vector is as inexact as the root of the eigenvalue that rounding has left it.
-    inexact = 30 * np.sqrt(np.abs(spectrum[null]).max(initial=1e-16))
-    for kind, chosen, cut in [("structural", null, inexact), ("weak", weak, MOVED)]:
-        for vector in _simplest_basis(vectors[:, chosen]).T:
-            change, size = vector / precisions, np.abs(vector)
-            variables = np.flatnonzero(size > cut * size.max())
-            known = float(vector @ reduction.matrix @ vector) if kind == "weak" else 0.0
-            moves.append(Move(kind, reduction.follow(change), change, variables, known))
-    kinds = np.select([null, weak], ["structural", "weak"], "identified")
-    return Directions(tuple(moves), n_singular, rank, np.where(null, 0, spectrum), kinds)
+        for i in np.flatnonzero(~is_null & (spectrum < NEVER_WEAK)):
+            noise = _from_noise(about.offsetting(vectors[:, i] / precisions), about, span)
+            is_weak[i] = n_obs * spectrum[i] < max(noise, FEW_ROWS)
+
+    def move(kind: str, vector: Array, least_share: float) -> Move:
+        change = Point(about.offsetting(vector / precisions), vector / precisions, np.zeros(p))
+        known = float(vector @ about.information @ vector) if kind == "weak" else 0.0
+        return Move(kind, change.ravel(), largest(vector, least_share), known)
+
+    inexact = error_of_null_vectors(spectrum[is_null])
+    moves += [move("structural", v, inexact) for v in simplest_basis(vectors[:, is_null]).T]
+    moves += [move("weak", v, MOVED) for v in simplest_basis(vectors[:, is_weak]).T]
+    kinds = np.select([is_null, is_weak], ["structural", "weak"], "identified")
+    return Directions(tuple(moves), n_singular, k - rank, np.where(is_null, 0, spectrum), kinds)
 
 
-def _reduce_densely(
-    point: Point, free: Array, stack: Stack | None, rotations: Array, outside: Array
-) -> _Reduction:
-    """The Schur complement, for zero patterns and missing cells, which have no closed form."""
-    p, k = free.shape
-    one = np.ones(1)
-    stack = stack or Stack(np.zeros((1, p)), one, np.zeros(1, dtype=int), np.ones((1, p)), one)
-    units = natural_units(point)
-    matrix = information(stack, point, expected=True) * np.outer(units, units) / stack.counts.sum()
-    chosen, psi = np.flatnonzero(free), slice(p * k, p * k + p)
-    values, vectors = np.linalg.eigh(matrix[np.ix_(chosen, chosen)])
-    flat = values < NULL
-    basis = np.zeros((p * k, len(chosen)))
-    basis[chosen] = vectors * units[chosen, None]
-    root = basis[:, ~flat] / np.sqrt(values[~flat])
-    coupling = (vectors[:, ~flat] / np.sqrt(values[~flat])).T @ matrix[chosen, psi]
-    idle = np.linalg.qr(basis[:, flat])[0]
-    idle, sizes, _ = np.linalg.svd(idle - rotations @ (rotations.T @ idle), full_matrices=False)
-    roots = root.reshape(p, k, root.shape[1])
-    return _Reduction(
-        matrix[psi, psi] - coupling.T @ coupling,
-        lambda d: -(root @ (coupling @ (d / units[psi]))).reshape(p, k),
-        np.einsum("iam,ij,jbm->ab", roots, outside, roots, optimize=True),
-        idle[:, sizes > 0.5],
+def largest(change: Array, least_share: float) -> Array:
+    """The positions that move by more than this share of the largest move."""
+    return np.flatnonzero(np.abs(change) > least_share * np.abs(change).max(initial=0))
+
+
+def error_of_null_vectors(eigenvalues: Array) -> float:
+    """Some multiple of the root of what rounding has left of their eigenvalues."""
+    return 30 * float(np.sqrt(np.abs(eigenvalues).max(initial=ROUNDING)))
+
+
+def expecting(forms: Forms) -> Stack:
+    """A stack without data, which is all that the expected information needs."""
+    n_forms = len(forms.counts)
+    return Stack(
+        values=np.zeros_like(forms.observed),
+        mean_weights=np.zeros(n_forms),
+        missingness=np.arange(n_forms),
+        observed=forms.observed,
+        counts=forms.counts,
     )
 
 
-def _simplest_basis(vectors: Array) -> Array:
-    """Unit vectors with the same span, each of which leaves the others' lead variables alone."""
-    from scipy.linalg import qr
-
-    if not vectors.size:
-        return vectors
-    leads = np.sort(qr(vectors.T, pivoting=True, mode="r")[1][: vectors.shape[1]])
-    simple = vectors @ np.linalg.inv(vectors[leads])
-    return simple / np.linalg.norm(simple, axis=0)
+def _of_loadings(kind: str, change: Array) -> Move:
+    still = np.zeros(len(change))
+    variables = largest(np.abs(change).max(axis=1), MOVED_AT_ALL)
+    return Move(kind, Point(change, still, still).ravel(), variables)
 
 
-def row_deletion_holds(loadings: Array) -> bool:
-    """Anderson and Rubin's condition: without any one row, Λ has two disjoint rank-k blocks.
+def _from_noise(change: Array, about: _AboutUniquenesses, span: _Span) -> float:
+    """The information, times n, that sampling error in Λ can give a `change` on an exact ridge.
 
-    Two such blocks exist exactly when [Λ, DΛ] has rank 2k for a generic diagonal D, and every row
-    can be spared when none has leverage 1.
+    It is a known amount times χ²/df; this is its upper quantile.
     """
-    p, k = loadings.shape
-    if k == 0 or p <= 2 * k:
-        return k == 0
-    weights = np.random.default_rng(0).permutation(
-        np.linspace(-1, 1, p) + np.sqrt(np.arange(p)) % 1 / p
+    df = len(change) - len(span.sizes)
+    expected = 2 * np.sum(change.T @ span.outside @ change * about.loading_error)
+    return float(expected * chdtri(df, LEVEL) / df)
+
+
+def _for_complete_rows(point: Point, span: _Span) -> _AboutUniquenesses:
+    """In closed form: the information is the elementwise square of `span.outside`."""
+    (p, k), precisions = point.loadings.shape, point.precisions()
+    dual = span.basis / np.sqrt(point.uniquenesses)[:, None] / span.sizes @ span.axes  # dualᵀΛ = I
+
+    def offsetting(change: Array) -> Array:
+        return point.loadings @ (dual.T * change @ dual) / 2 - change[:, None] * dual
+
+    return _AboutUniquenesses(
+        information=span.outside**2 / np.outer(precisions, precisions),
+        offsetting=offsetting,
+        loading_error=(p - len(span.sizes)) * span.axes.T * (1 + span.sizes**-2) @ span.axes,
+        loadings_alone=np.empty((p * k, 0)),
     )
-    basis, sizes, _ = np.linalg.svd(np.hstack([loadings, weights[:, None] * loadings]), False)
-    return bool(sizes[-1] > 1e-7 and np.vecdot(basis, basis).max() < 1 - 1e-11)
 
 
-def gain_needed(p: int, m: int) -> float:
-    """The rise in 2ℓ that shows an m-th factor.
+def _for_forms(point: Point, span: _Span, forms: Forms, rotations: Array) -> _AboutUniquenesses:
+    """From the whole information matrix, since missing cells leave no closed form."""
+    (p, k), units = point.loadings.shape, natural_units(point)
+    matrix = information(expecting(forms), point, expected=True) * np.outer(units, units)
+    of_loadings, of_uniquenesses = np.arange(p * k), p * k + np.arange(p)
+    profiled = ProfiledOut.of(matrix / forms.counts.sum(), of_uniquenesses, of_loadings)
+    loading_units = units[of_loadings, None]
 
-    A surplus factor takes the largest noise eigenvalue, which is worth up to twice its df
-    parameters and not once, so the χ² quantile alone would raise false alarms.
-    """
-    df = p - m + 1
-    return float(chdtri(df, LEVEL)) + df
+    def offsetting(change: Array) -> Array:
+        steps = profiled.offsetting(change / units[of_uniquenesses])
+        return (steps * units[of_loadings]).reshape(p, k)
+
+    roots = (profiled.inverse_root * loading_units).reshape(p, k, profiled.inverse_root.shape[1])
+    return _AboutUniquenesses(
+        information=profiled.information,
+        offsetting=offsetting,
+        loading_error=np.einsum("iam,ij,jbm->ab", roots, span.outside, roots, optimize=True),
+        loadings_alone=without(profiled.flat * loading_units, rotations),
+    )

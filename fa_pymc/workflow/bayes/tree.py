@@ -178,7 +178,7 @@ def _assemble(
         "sample_stats": dataset({name: (DRAWS, value) for name, value in stats.items()}),
     }
     if seen.rows is None:
-        constants |= _sample_moments(seen)
+        constants |= _sample_moments(seen) | _missing_patterns(seen)
         coords["indicator_bis"] = coords["indicator"]
     else:
         coords["row"] = row_labels(seen.rows.index)
@@ -187,6 +187,19 @@ def _assemble(
         if seen.moments.is_grouped:
             constants["row_group"] = (("row",), np.array(labels)[seen.row_groups])
     return xr.DataTree.from_dict(groups | {"constant_data": dataset(constants, **coords)})
+
+
+def _missing_patterns(seen: Observations) -> dict[str, Any]:
+    """In place of rows, for `identify`; only if some pair of variables is never observed."""
+    if not any(part.standardized.n_unpaired for part in seen.moments.groups.values()):
+        return {}
+    stacks = seen.moments.stacks
+    groups = np.repeat(np.arange(len(stacks)), [len(stack.counts) for stack in stacks])
+    return {
+        "form_observed": (("form", "indicator"), np.vstack([stack.observed for stack in stacks])),
+        "form_size": (("form",), np.concatenate([stack.counts for stack in stacks])),
+        "form_group": (("form",), groups),
+    }
 
 
 def _sample_moments(seen: Observations) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from fa_pymc import display
+from fa_pymc.workflow.fitting import rivals
 from fa_pymc.workflow.fitting.indices import why_unsaturated
 
 
@@ -48,6 +49,7 @@ def notes(fit: Any) -> list[str]:
             f"Too few degrees of freedom ({fit.df}): the model is not identified, and other "
             "estimates fit equally well. identify() says which."
         )
+    found += rivals.notes(fit)
     if fit.heywood:
         found.append(
             f"Heywood case: the uniqueness of {display.listing(fit.heywood)} is on the floor, "
@@ -58,11 +60,11 @@ def notes(fit: Any) -> list[str]:
             f"Boundary solution: the covariance matrix of {display.listing(names)} is singular, as "
             "when a correlation is 1. The data do not tell them apart: merge them, or drop one."
         )
-    if len(optima := fit.optima) > 1:
-        heights, counts = optima.to_numpy().T
+    heights, counts = fit.optima.to_numpy().T
+    if (n_tied := rivals.count_tied(heights, fit)) < len(heights):
         found.append(
-            f"{len(optima)} local optima met. {counts[0]:.0f} of {fit.n_starts} starts reached "
-            f"this one; the next is {heights[0] - heights[1]:.3g} lower in log density."
+            f"{len(heights)} local optima met. {counts[0]:.0f} of {fit.n_starts} starts reached "
+            f"this one; the next is {heights[0] - heights[n_tied]:.3g} lower in log density."
         )
     if unpaired := fit.problem.data.n_unpaired:
         found.append(

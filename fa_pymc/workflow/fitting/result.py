@@ -24,6 +24,7 @@ from fa_pymc.spec.point import Point
 from fa_pymc.spec.priors import Priors
 from fa_pymc.spec.table import ParameterTable
 from fa_pymc.workflow.fitting import indices, parameter_table, printing, scores, standard_errors
+from fa_pymc.workflow.fitting.rivals import Rivals, find_rivals, with_unmet_rivals
 from fa_pymc.workflow.labels import Labels
 from fa_pymc.workflow.parameters import Parameters
 
@@ -148,9 +149,13 @@ class Fit(display.Printable, ABC):
 
     @property
     def optima(self) -> pd.DataFrame:
-        """The distinct optima met, best first, and how many starts led to each."""
+        """The distinct optima met, best first, and how many starts led to each.
+
+        Different solutions of equal height have a row each, even if no start led there.
+        """
+        found = with_unmet_rivals(self)
         height = "log_likelihood" if self.priors is None else "log_posterior"
-        return pd.DataFrame({height: self.found[:, 0], "n_starts": self.found[:, 1].astype(int)})
+        return pd.DataFrame({height: found[:, 0], "n_starts": found[:, 1].astype(int)})
 
     @property
     def discrepancy(self) -> float:
@@ -188,7 +193,7 @@ class Fit(display.Printable, ABC):
         """The same fit on the correlation scale of its own Σ."""
         other = replace(self, is_standardized=True)
         # What does not depend on the scale shown need not be computed again.
-        known = {"matrix", "matrices", "indices", "_neighbours"} & vars(self).keys()
+        known = {"matrix", "matrices", "indices", "rivals", "_neighbours"} & vars(self).keys()
         vars(other).update({name: vars(self)[name] for name in known})
         return other
 
@@ -335,9 +340,15 @@ class Fit(display.Printable, ABC):
     def neighbours_along(self, error: SamplingError) -> Neighbours:
         """How `values` move along its directions."""
 
+    @cached_property
+    def rivals(self) -> Rivals:
+        """The other solutions that fit as well as this one, by a quick search."""
+        return find_rivals(self) if self.view_of is None else self.view_of.rivals
+
     def neighbours(self, robust: bool) -> Neighbours:
         if robust not in self._neighbours:
-            self._neighbours[robust] = self.neighbours_along(self.sampling_error(robust))
+            found = self.neighbours_along(self.sampling_error(robust))
+            self._neighbours[robust] = replace(found, rivals=self.rivals.values)
         return self._neighbours[robust]
 
     @cached_property

@@ -45,9 +45,8 @@ def find_doubts(fit: "Fit", uniqueness_errors: Array) -> Doubts:
     p, variables = len(fit.names), (*fit.names, *fit.model.factors)
     unidentified = np.zeros_like(fit.on_floor)
     unidentified[:, :p] = is_useless(uniqueness_errors)
-    if not (fit.model.is_text or fit.data.is_grouped) and p <= limits.DENSE_VARIABLES:
-        pattern = None if fit.model.is_exploratory else fit.stated.free_loadings
-        for move in find_directions(fit.points.take(0), fit.n_obs, pattern).moves:
+    if fit.model.is_exploratory and p <= limits.DENSE_VARIABLES:
+        for move in find_directions(fit.points.take(0), fit.n_obs).moves:
             if move.kind != "rotational":
                 unidentified[0, move.variables] = True
     in_singular = {name for names in fit.whole.singular for name in names}
@@ -79,6 +78,8 @@ def reasons(
     for marked, sentence in causes:
         if (which := np.flatnonzero(marked[fit.shown_groups].any(axis=0))).size:
             found.append(sentence.format(display.listing(variables[j] for j in which)))
+    if fit.rivals.points:
+        found.insert(0, "Withheld wherever solutions that fit equally well disagree; see identify.")
     if loose_correlations:
         found.append("Withheld for factor correlations that are unidentified or nearly so.")
     return found

@@ -1,175 +1,191 @@
-"""What the data cannot tell, from a point, a fit or a posterior."""
+"""What the data cannot tell: of a design, a point, a fit or a posterior."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from fa_pymc.core.identification.directions import (
-    MOVED,
-    Move,
-    find_directions,
-    gain_needed,
-    row_deletion_holds,
-)
-from fa_pymc.core.problem import Problem
-from fa_pymc.core.rotation.freedom import degrees_of_freedom
-from fa_pymc.core.rotation.orientation import canonical
+from fa_pymc.core.identification.design import judge_design
+from fa_pymc.core.identification.equivalents import Status
+from fa_pymc.core.identification.support import Support, find_support
+from fa_pymc.core.problem import Problem, from_objective
+from fa_pymc.core.solvers.search import FEW_VARIABLES
 from fa_pymc.core.solvers.solve import solve
 from fa_pymc.data import limits
-from fa_pymc.data.arrays import Array, Names, as_integer
-from fa_pymc.data.moments import Moments
-from fa_pymc.data.standardized import Stack
-from fa_pymc.spec.point import Point
+from fa_pymc.data.arrays import Names, as_integer, as_names
+from fa_pymc.data.standardized import Standardized
+from fa_pymc.spec.model import FactorModel
 from fa_pymc.workflow.fitting.result import Fit
-from fa_pymc.workflow.identification.result import Direction, Identification
-from fa_pymc.workflow.inputs import as_pattern
+from fa_pymc.workflow.fitting.rivals import model_point
+from fa_pymc.workflow.identification.modes import identify_mode
+from fa_pymc.workflow.identification.points import as_forms, first_group, model_for, point_of
+from fa_pymc.workflow.identification.result import Identification
+from fa_pymc.workflow.identification.study import check_size, study, with_support
 from fa_pymc.workflow.parameters import Parameters
 
+STARTS_IF_MANY_VARIABLES = 2  # for the fits with fewer factors, where only their height matters
 
-def identify(result: Any, *, pattern: Any = None, n_obs: int | None = None) -> Identification:
-    """Find and name the directions that the data leave undetermined.
+
+def identify(
+    result: Any,
+    model: Any = None,
+    *,
+    pattern: Any = None,
+    n_obs: int | None = None,
+    observed: Any = None,
+    variables: Any = None,
+    groups: Any = None,
+) -> Any:
+    """Say whether the observable moments determine the parameters, and name what they leave open.
 
     The answer does not depend on units or on the rotation.
 
     Parameters
     ----------
-    result : Parameters, Fit or DataTree from `sample`
+    result : FactorModel or text, Parameters, Fit, DataTree from `sample`, or Mode
+        A model is judged before any data, at generic values. In groups, `Parameters` come as a
+        dict by label.
+    model : str or FactorModel, optional
+        For `Parameters`: the model that is to be fitted. By default, the exploratory one.
     pattern : boolean array (p, k), optional
-        For `Parameters`: False where a loading is fixed at zero. Results bring their own.
+        Short for `model=FactorModel(pattern)`.
     n_obs : int, optional
-        For `Parameters`: the sample size at which to look for weak directions.
+        For `Parameters`: the sample size, for weak directions and expected errors.
+    observed : list of lists of names, or boolean table (forms, p), optional
+        For a model or `Parameters`: the forms of a planned-missing design. Each gets an equal
+        share of the rows; list a form twice to double its share.
+    variables : int or list of names, optional
+        For a model that is only a number of factors.
+    groups : int or list of labels, optional
+        For a model in groups. By default, as many as its text implies, or two.
+
+    Returns
+    -------
+    Identification, or for a `Mode` a ModeIdentification
     """
-    if isinstance(result, Parameters):
-        mask = as_pattern(pattern, result.names, result.loadings.shape[1])
-        if mask is not None and result.loadings[~mask].any():
-            raise ValueError("The loadings that pattern fixes must be zero in the parameters.")
+    given = {"model": model, "pattern": pattern, "n_obs": n_obs, "observed": observed}
+    given |= {"variables": variables, "groups": groups}
+    if isinstance(result, str | FactorModel):
+        _refuse(given, allowed=("observed", "variables", "groups"), what="a design")
+        design = result if isinstance(result, FactorModel) else FactorModel(result)
+        return _of_design(design, observed, variables, groups)
+    if isinstance(result, Parameters) or _is_by_group(result):
+        _refuse(given, allowed=("model", "pattern", "n_obs", "observed"), what="Parameters")
         n = None if n_obs is None else as_integer(n_obs, "n_obs", 2)
-        return _at_point(result.point, result.names, n, mask)
-    if pattern is not None or n_obs is not None:
-        raise ValueError("pattern and n_obs go with Parameters; a fit or posterior has its own.")
-    return _of_fit(result) if isinstance(result, Fit) else _of_posterior(result)
+        return _of_parameters(result, model_for(result, model, pattern), n, observed)
+    _refuse(given, allowed=(), what="a fit or posterior, which has its own")
+    if isinstance(result, Fit):
+        return identify_fit(result)
+    if hasattr(result, "flat_directions"):  # a Mode, whose class would load PyMC
+        return identify_mode(result)
+    from fa_pymc.workflow.identification.posteriors import identify_posterior
+
+    return identify_posterior(result)
 
 
-def _at_point(
-    point: Point, names: Names, n_obs: int | None, pattern: Array | None, stack: Stack | None = None
-) -> Identification:
-    p, k = point.loadings.shape
-    limits.require(p, limits.DENSE_VARIABLES, "variables for identify", "Study a subset.")
-    if pattern is not None:
-        limits.require(p * (k + 2), limits.DENSE_PARAMETERS, "parameters", "Study a subset.")
-    unit, spread = point.unit_variance(), np.sqrt(point.variances())
-    found = find_directions(unit, n_obs, pattern, stack)
-
-    def labelled(move: Move) -> Direction:
-        change = Point(move.loadings, move.uniquenesses, 0 * spread).rescaled(spread)
-        variables = tuple(names[j] for j in move.variables)
-        return Direction(
-            move.kind, variables, change.loadings, change.uniquenesses, move.information
-        )
-
-    spectrum = pd.Series(found.spectrum, found.kinds)
-    df = degrees_of_freedom(np.ones((p, k), dtype=bool) if pattern is None else pattern)
-    if stack is not None:
-        df -= int(np.sum(stack.observed.T @ stack.observed == 0)) // 2
-    return Identification(
-        *(names, k, tuple(map(labelled, found.moves)), found.n_singular, spectrum),
-        *(df, row_deletion_holds(unit.loadings), found.rank, pattern is not None, n_obs),
+def identify_fit(fit: Fit, log_likelihoods: Mapping[int, float] | None = None) -> Identification:
+    """`log_likelihoods` has the maxima already known for other numbers of factors."""
+    fit = fit.whole
+    check_size(len(fit.names))
+    known = fit.rivals.equivalents
+    found = study(
+        model=fit.model,
+        point=model_point(fit),
+        n_obs=fit.n_obs,
+        has_mean=fit.moments.has_mean,
+        equivalents=known if known.status == Status.GLOBAL else None,
     )
-
-
-def _if_uneven(stack: Stack, k: int) -> Stack | None:
-    """The missing-cell patterns, if some pair is seen so seldom that they change the answer."""
-    p = stack.observed.shape[1]
-    if p > limits.DENSE_VARIABLES or p * (k + 2) > limits.DENSE_PARAMETERS:
-        return None
-    together = stack.observed.T * stack.counts @ stack.observed
-    return stack if together.min() < stack.counts.sum() / 4 else None
-
-
-def _of_fit(fit: Fit) -> Identification:
-    data, pattern = fit.problem.data, None
-    if not fit.model.is_exploratory:
-        pattern = fit.stated.free_loadings
-    stack = None if data.is_complete else _if_uneven(data.stack, fit.n_factors)
-    point = fit.oriented.rescaled(data.scale)
-    found = _at_point(point, fit.names, fit.n_obs, pattern, stack)
-    if pattern is not None:
+    if type(fit.problem) is not Problem:  # factors are counted by the Gaussian likelihood
         return found
-    return _with_surplus(found, point, _supported(replace(fit.problem, priors=None)))
+    heights = dict(log_likelihoods or {})
+    if fit.priors is None:
+        heights[fit.n_factors] = fit.log_likelihood
+    support = support_in(fit.problem.data, fit.n_factors, fit.problem.floor, heights)
+    return with_support(found, support)
 
 
-def _of_posterior(tree: Any) -> Identification:
-    from fa_pymc.workflow.bayes.posterior import Posterior
+def identification_flags(fit: Fit, log_likelihoods: Mapping[int, float]) -> list[str]:
+    """The findings of `identify_fit` in a word or two each, for a table of models."""
+    if len(fit.names) > limits.DENSE_VARIABLES:
+        return []
+    found = identify_fit(fit, log_likelihoods)
+    applies = {
+        "overfactored": found.overfactored,
+        "too few rows": found.too_few_rows and not found.overfactored,
+        "unidentified": found.status == Status.UNIDENTIFIED,
+        "ambiguous": found.status == Status.AMBIGUOUS,
+        "weak": bool(found.of_kind("weak")),
+    }
+    return [flag for flag, is_on in applies.items() if is_on]
 
-    read = Posterior.read(tree)
-    draws, n, (_, p, k) = read.draws, read.n_obs, read.draws.loadings.shape
-    limits.require(p, limits.DENSE_VARIABLES, "variables for identify", "Study a subset.")
-    stacked = np.hstack(list(read.spaced(1000).loadings))
-    common = stacked @ stacked.T * (k / max(stacked.shape[1], 1))
-    psi = draws.uniquenesses.mean(axis=0)
-    supported = k
-    if read.pattern is None:
-        mean = Moments.from_covariance(common + np.diag(psi), n).standardized
-        supported = _supported(Problem(mean, k))
-        # The point that stands for the draws keeps the leading part of their mean ΛΛᵀ.
-        values, vectors = np.linalg.eigh(common / np.sqrt(np.outer(psi, psi)))
-        loadings = np.sqrt(psi)[:, None] * (vectors * np.sqrt(values.clip(0)))[:, : -k - 1 : -1]
+
+def support_in(data: Standardized, k: int, floor: float, known: Mapping[int, float]) -> Support:
+    """How many of k factors these data show. Only the maxima that are not `known` are sought."""
+    n_starts = None if data.n_variables <= FEW_VARIABLES else STARTS_IF_MANY_VARIABLES
+
+    def log_likelihood(m: int) -> float:
+        if m in known:
+            return known[m]
+        best = solve(Problem(data, m, floor=floor), n_starts, np.random.default_rng(0)).optima[0]
+        return from_objective(best.objective, data) + data.log_jacobian
+
+    return find_support(log_likelihood, data.n_variables, k, data.n_obs)
+
+
+def _of_parameters(
+    given: Any, model: FactorModel, n_obs: int | None, observed: Any
+) -> Identification:
+    first = first_group(given)
+    check_size(len(first.names))
+    point = point_of(given, model)
+    forms = (as_forms(observed, point.table.names),) * len(point.forms)
+    return study(model, replace(point, forms=forms), n_obs, has_mean=first.mean is not None)
+
+
+def _of_design(model: FactorModel, observed: Any, variables: Any, groups: Any) -> Identification:
+    if isinstance(model.definition, int) and variables is None:
+        raise ValueError("A number of factors names no variables: pass variables=, such as 9.")
+    if isinstance(model.definition, int):
+        names = _labels(variables, "variables", prefix="x")
     else:
-        loadings = (
-            tree.posterior["loadings"].mean(("chain", "draw")).to_numpy() / read.scale[:, None]
-        )
-    center = Point(loadings, psi, np.zeros(p))
-    point = center.rescaled(read.scale)
-    stack = None
-    if read.rows is not None and np.isnan(read.rows).any():
-        stack = _if_uneven(Moments.from_chunks([read.rows]).standardized.stack, k)
-    found = _with_surplus(_at_point(point, read.names, n, read.pattern, stack), point, supported)
-
-    precisions = center.precisions()
-    prior_sd = read.priors.of_uniquenesses.standard_deviation
-
-    def with_spread(direction: Direction) -> Direction:
-        if direction.kind == "rotational":
-            return direction
-        # The combination of uniquenesses that this direction changes, in pinned-down units.
-        vector = direction.uniquenesses / read.scale**2 * precisions
-        if not vector.any():
-            return direction
-        weights = vector / np.linalg.norm(vector) * precisions
-        sd = float(np.std(draws.uniquenesses @ weights))
-        of_prior = sd / float(prior_sd * np.linalg.norm(weights))
-        return replace(direction, spread_to_prior=of_prior, spread_to_pinned=sd / np.sqrt(2 / n))
-
-    return replace(found, directions=tuple(map(with_spread, found.directions)))
+        _refuse({"variables": variables}, allowed=(), what="a model that names its own")
+        names = model.variables()
+    check_size(len(names))
+    table = model.table(names, _groups_of(model, groups))
+    forms = (as_forms(observed, names),) * len(table.groups)
+    is_pattern = not model.is_text and model.group is None
+    point, equivalents = judge_design(table, forms, is_pattern)
+    found = study(model, point, None, has_mean=table.restricts_means, equivalents=equivalents)
+    return replace(found, is_design=True)
 
 
-def _with_surplus(found: Identification, point: Point, supported: int) -> Identification:
-    """Add, for each factor that only fits noise, the direction that hands its variance to ψ."""
-    surplus = []
-    for axis in canonical(point.loadings, point.uniquenesses).T[supported : found.n_supported]:
-        column = point.loadings @ axis
-        shares = column**2 / point.variances()
-        names = tuple(found.names[j] for j in np.flatnonzero(shares > MOVED * shares.max()))
-        surplus.append(Direction("singular", names, -np.outer(column, axis), 2 * column**2, np.nan))
-    directions = (*found.directions, *surplus)
-    return replace(found, directions=directions, n_supported=min(supported, found.n_supported))
+def _groups_of(model: FactorModel, groups: Any) -> Names:
+    if model.group is None:
+        _refuse({"groups": groups}, allowed=(), what="a model that has no group=")
+        return (None,)
+    if groups is None:
+        terms = model.text.terms if model.is_text else ()
+        groups = max([2, *(len(entries) for t in terms for entries in (t.values, t.labels))])
+    return _labels(groups, "groups", prefix="group ")
 
 
-def _supported(problem: Problem) -> int:
-    """The largest m whose m-th factor improves the fit by more than noise could."""
+def _labels(given: Any, name: str, prefix: str) -> Names:
+    """From a list of them, or from how many there are."""
+    if np.ndim(given) == 0:
+        return tuple(f"{prefix}{i + 1}" for i in range(as_integer(given, name, 1)))
+    return as_names(given)
 
-    def best(m: int) -> float:
-        found = solve(
-            replace(problem, n_factors=m), None if p <= 30 else 2, np.random.default_rng(0)
-        )
-        return found.optima[0].objective
 
-    p, upper = problem.data.n_variables, None
-    for m in range(problem.n_factors, 0, -1):
-        upper, lower = best(m) if upper is None else upper, best(m - 1)
-        if problem.data.n_obs * (lower - upper) > gain_needed(p, m):
-            return m
-        upper = lower
-    return 0
+def _is_by_group(result: Any) -> bool:
+    is_filled = isinstance(result, dict) and bool(result)
+    return is_filled and all(isinstance(one, Parameters) for one in result.values())
+
+
+def _refuse(options: dict[str, Any], allowed: tuple[str, ...], what: str) -> None:
+    for name, value in options.items():
+        if value is not None and name not in allowed:
+            raise ValueError(
+                f"{name} does not go with {what}. model, pattern and n_obs go with Parameters; "
+                "variables and groups with a design; observed with either."
+            )

@@ -1,95 +1,29 @@
-"""The result of `identify`, and its explanation."""
+"""The result of `identify`."""
 
 from dataclasses import dataclass
-from math import nan
+from functools import cached_property
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from fa_pymc import display
+from fa_pymc.core.identification import design
+from fa_pymc.core.identification.equivalents import THOROUGH, Equivalents, Status, can_take_rank
+from fa_pymc.core.identification.matching import flat_directions
+from fa_pymc.core.identification.model_point import ModelPoint
+from fa_pymc.core.identification.table_directions import open_cells
 from fa_pymc.data.arrays import Array, Names
-from fa_pymc.display import count, listing
+from fa_pymc.spec.model import FactorModel
+from fa_pymc.workflow.fitting.rivals import differing_cells
+from fa_pymc.workflow.identification import explanation, planning
+from fa_pymc.workflow.identification.direction import Direction
+from fa_pymc.workflow.identification.points import Solution, as_parameters
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Direction(display.Printable):
-    """One way to move the parameters that changes Σ little or not at all.
-
-    Attributes
-    ----------
-    kind : str
-        "rotational", "structural", "singular" or "weak".
-    variables : tuple
-        The variables that it moves.
-    loadings : array (p, k)
-    uniquenesses : array (p,)
-        The move, in the data's units.
-    information : float
-        As a share of that about a uniqueness with everything else known. NaN for a factor
-        that is surplus in the light of the data, though not empty.
-    spread_to_prior, spread_to_pinned : float
-        From a posterior: its standard deviation along this direction, over the prior's and over
-        that of such a pinned-down uniqueness at this n.
-    """
-
-    kind: str
-    variables: Names
-    loadings: Array
-    uniquenesses: Array
-    information: float
-    spread_to_prior: float = nan
-    spread_to_pinned: float = nan
-
-    @property
-    def is_exact(self) -> bool:
-        """Whether Σ does not change at all."""
-        return self.information == 0
-
-    @property
-    def advice(self) -> str:
-        """What this direction means, and what to do about it."""
-        who, size = listing(self.variables), len(self.variables)
-        nearly = " almost" * (self.kind == "weak")
-        verdict = "barely determined" if nearly else "not determined"
-        if self.kind == "rotational":
-            return (
-                "Rotating the factors changes nothing; a rotation criterion picks one orientation."
-            )
-        if self.kind == "singular" and not self.is_exact:
-            return f"A surplus factor, mostly on {who}, fits no more than noise would. Drop it."
-        if self.kind == "singular":
-            return "A surplus factor has no loadings, and could take over any uniqueness. Drop it."
-        if not self.uniquenesses.any():
-            return (
-                f"The loadings of {who} can move alone: observe more pairs, or fix more loadings."
-            )
-        if size == 1 and nearly:
-            return (
-                f"The uniqueness of {who} is barely determined: it almost alone defines a factor, "
-                "or is seldom observed. Add indicators or rows, or drop a factor."
-            )
-        if size == 1:
-            return (
-                f"{who} alone defines a factor: its variance is determined, but the split "
-                f"between loading and uniqueness is {verdict}. Add indicators or drop a factor."
-            )
-        if size == 2:
-            return (
-                f"{who}{nearly} alone define a factor: the product of their loadings is determined,"
-                f" but their uniquenesses are {verdict}. Add an indicator or drop a factor."
-            )
-        return (
-            f"The uniquenesses of {who} are {verdict}: the loadings can make up for a joint change "
-            "in them. Add indicators or drop a factor."
-        )
-
-    def __str__(self) -> str:
-        return display.paragraphs([f"{self.kind.capitalize()} direction. {self.advice}"])
-
-
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Identification(display.Printable):
-    """The directions that the data leave undetermined.
+    """Whether the observable moments determine a model's parameters, and what they leave open.
 
     Attributes
     ----------
@@ -97,26 +31,118 @@ class Identification(display.Printable):
         A basis of the rotational, structural and weak ones, and one for each surplus factor.
     n_singular : int
         The dimensions that empty factors add to the null space of the Jacobian of Σ.
-    spectrum : Series (p,)
-        The eigenvalues of the information about ψ once Λ is profiled out, rising, by kind.
+    spectrum : Series
+        The eigenvalues of the information about ψ once all else is profiled out, rising, by kind.
     degrees_of_freedom : int
         At least zero is necessary for identification, and not sufficient.
     anderson_rubin : bool
-        Their row-deletion condition, which is sufficient, and not necessary.
+        Whether their row-deletion condition proves ψ unique. It needs every pair observed.
     n_supported : int
-        How many factors the data or the draws support; for a bare point, the rank of Λ.
+        How many factors the data or the draws show; for a bare point, how many have loadings.
+    n_surplus : int
+        How many they rule out. Of any factors between, there are too few rows to tell.
     """
 
-    names: Names
-    n_factors: int
+    model: FactorModel
+    point: ModelPoint
+    equivalents: Equivalents
     directions: tuple[Direction, ...]
     n_singular: int
     spectrum: pd.Series
     degrees_of_freedom: int
     anderson_rubin: bool
     n_supported: int
-    has_pattern: bool
+    n_surplus: int
     n_obs: int | None
+    has_mean: bool
+    is_design: bool = False  # whether the point is only a generic one
+
+    @property
+    def status(self) -> Status:
+        """One of "global" (proved), "local" (no second solution found), "ambiguous" (several
+        isolated ones) and "unidentified" (a continuum). Signs and rotations do not count."""
+        return self.equivalents.status
+
+    @property
+    def proof(self) -> str | None:
+        """What proves the status "global"."""
+        return self.equivalents.proof
+
+    @cached_property
+    def solutions(self) -> tuple[Solution, ...]:
+        """`Parameters` with the same observable moments, the given ones first.
+
+        Of a continuum, these are a sample. In groups, each is a dict from label to `Parameters`.
+        """
+        return tuple(as_parameters(at, at.values, self.has_mean) for at in self.points)
+
+    def differences(self) -> pd.DataFrame:
+        """The parameters on which `solutions` disagree, with one column for each solution."""
+        cells = np.flatnonzero(differing_cells(self.points))
+        is_variance = self.point.table.cells.is_variance[cells]
+        cells = np.concatenate([cells[is_variance], cells[~is_variance]])
+        values = np.array([point.values[cells] for point in self.points]).T
+        columns = [f"solution {i + 1}" for i in range(len(self.points))]
+        return pd.DataFrame(values, self._terms(cells), columns)
+
+    @cached_property
+    def open_parameters(self) -> list[str]:
+        """The parameters that the moments do not determine, as in "f =~ x1"."""
+        is_open = differing_cells(self.points) if self.status == Status.AMBIGUOUS else None
+        if self.status == Status.UNIDENTIFIED:
+            is_open = open_cells(self.point, self._flat) | differing_cells(self.points)
+        return [] if is_open is None else self._terms(np.flatnonzero(is_open))
+
+    @cached_property
+    def closing_constraints(self) -> list[tuple[str, ...]]:
+        """Smallest sets of parameters whose fixing would leave no continuum; at most fifty.
+
+        A value of zero may open another direction, so identify the new model again.
+        """
+        sets = design.closing_sets(self.point, self._flat)
+        return [tuple(self._terms(cells)) for cells in sets]
+
+    @cached_property
+    def leans_on(self) -> list[str]:
+        """The parameters that must not be zero, or the model is no longer identified.
+
+        "f ~~ g or f ~~ h" means that one of them must not be.
+        """
+        if self.status == Status.UNIDENTIFIED:
+            return []
+        return [" or ".join(self._terms(cells)) for cells in design.leaned_on(self.point)]
+
+    def expected_errors(self, n_obs: int | None = None) -> pd.DataFrame:
+        """The standard errors to expect from normal rows, if these values are the true ones.
+
+        The columns are `lhs`, `op`, `rhs`, `group`, `value`, `se`, `standardized` and
+        `standardized_se`. An error is NaN for an open parameter.
+        """
+        return planning.expected_errors(self, self.n_obs if n_obs is None else n_obs)
+
+    def rows_needed(self, se: float, parameters: Any = None) -> float:
+        """The rows at which every standardised error is at most `se`; infinite if one is open.
+
+        `parameters` restricts this to some terms, such as `["f ~~ g"]`.
+        """
+        return planning.rows_needed(self, se, parameters)
+
+    @property
+    def names(self) -> Names:
+        return self.point.table.names
+
+    @property
+    def factors(self) -> Names:
+        return self.point.table.factors
+
+    @property
+    def n_factors(self) -> int:
+        return len(self.factors)
+
+    @property
+    def has_pattern(self) -> bool:
+        """Whether the model is a text or a zero pattern."""
+        return not self.point.is_exploratory
 
     @property
     def n_rotational(self) -> int:
@@ -130,7 +156,7 @@ class Identification(display.Printable):
 
     @property
     def unidentified(self) -> list[Any]:
-        """The variables whose uniquenesses Σ does not determine."""
+        """The variables whose uniquenesses Σ does not determine, even among nearby values."""
         moving = [d for d in self.of_kind("structural") if d.uniquenesses.any()]
         moving += [d for d in self.of_kind("singular") if d.is_exact]
         moved = {name for d in moving for name in d.variables}
@@ -138,15 +164,20 @@ class Identification(display.Printable):
 
     @property
     def weak(self) -> list[Any]:
-        """The others, about whose uniquenesses these data say almost nothing."""
+        """The others, about whose parameters these data say almost nothing."""
         moved = {name for d in self.of_kind("weak") for name in d.variables}
         moved -= set(self.unidentified)
         return [name for name in self.names if name in moved]
 
     @property
     def overfactored(self) -> bool:
-        """Whether the model has more factors than are supported."""
-        return self.n_supported < self.n_factors
+        """Whether a factor is surplus."""
+        return self.n_surplus > 0
+
+    @property
+    def too_few_rows(self) -> bool:
+        """Whether some factor is neither shown nor ruled out."""
+        return self.n_supported + self.n_surplus < self.n_factors
 
     def of_kind(self, kind: str) -> list[Direction]:
         """The directions of one kind."""
@@ -156,7 +187,7 @@ class Identification(display.Printable):
         """One row for each direction that is not a rotation."""
         columns = ["kind", "variables", "information", "spread_to_prior", "spread_to_pinned"]
         rows = [
-            (d.kind, listing(d.variables, 6), d.information, d.spread_to_prior, d.spread_to_pinned)
+            (d.kind, _moved(d), d.information, d.spread_to_prior, d.spread_to_pinned)
             for d in self.directions
             if d.kind != "rotational"
         ]
@@ -165,28 +196,29 @@ class Identification(display.Printable):
     @property
     def explanation(self) -> list[str]:
         """The findings as sentences."""
-        turns = count(self.n_rotational, "rotational direction")
-        lines = [f"The pattern leaves {turns}." if self.has_pattern else f"{turns}, as expected."]
-        if self.overfactored:
-            lines.append(
-                f"Overfactored: only {self.n_supported} of {count(self.n_factors, 'factor')} "
-                "can be told from a surplus one. Use fewer."
-            )
-        kinds = "structural", "singular", "weak"
-        advice = list(dict.fromkeys(d.advice for kind in kinds for d in self.of_kind(kind)))
-        if not advice:
-            known = "" if self.n_obs is None else ", and these data pin each one down"
-            advice = [f"Every uniqueness is identified{known}."]
-        deletion = "holds" if self.anderson_rubin else "fails"
-        return [
-            *lines,
-            *advice[:5],
-            f"Degrees of freedom: {self.degrees_of_freedom} (at least 0 is necessary, not "
-            f"sufficient). Anderson–Rubin row deletion {deletion}"
-            " (sufficient, not necessary).",
-        ]
+        return explanation.sentences(self)
+
+    @property
+    def points(self) -> list[ModelPoint]:
+        return [self.point, *self.equivalents.others]
+
+    @cached_property
+    def _flat(self) -> Array:
+        if self.status != Status.UNIDENTIFIED or not can_take_rank(self.point, THOROUGH):
+            return np.empty((len(self.point.theta), 0))
+        return flat_directions(self.point)
+
+    def _terms(self, cells: Any) -> list[str]:
+        return [self.point.scaling.stated.describe(cell) for cell in cells]
 
     def __str__(self) -> str:
-        table = self.table()
-        text = display.paragraphs(self.explanation)
-        return f"{text}\n{display.table(table, most=12)}" if len(table) else text
+        parts = [display.paragraphs(self.explanation)]
+        if self.status == Status.AMBIGUOUS:
+            parts.append(display.table(self.differences().iloc[:, :6], most=16))
+        if not self.is_design and len(table := self.table()):
+            parts.append(display.table(table, most=12))
+        return "\n".join(parts)
+
+
+def _moved(direction: Direction) -> str:
+    return display.listing(direction.variables or direction.parameters, 6)

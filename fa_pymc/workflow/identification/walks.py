@@ -1,7 +1,6 @@
-"""Following a direction that the data do not pin down, and profiling a uniqueness."""
+"""Following a direction that the data do not pin down."""
 
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,17 +9,28 @@ from scipy.linalg import expm
 from scipy.special import chdtri
 
 from fa_pymc import display
-from fa_pymc.core.gaussian.likelihood import evaluate, log_density
-from fa_pymc.core.identification.profile import Path
+from fa_pymc.core.constrained.problem import ConstrainedProblem
+from fa_pymc.core.gaussian.likelihood import evaluate
+from fa_pymc.core.identification.matching import follow_ridge
+from fa_pymc.core.identification.model_point import ModelPoint
+from fa_pymc.core.identification.profile import IMPOSSIBLE, ParameterPath, Path, UniquenessPath
+from fa_pymc.core.identification.table_directions import STEP
 from fa_pymc.core.problem import Problem
-from fa_pymc.core.solvers.quasi_newton import climb
 from fa_pymc.data.arrays import Array, as_integer
-from fa_pymc.data.moments import Moments
-from fa_pymc.spec.point import Point
+from fa_pymc.data.groups import GroupedMoments
+from fa_pymc.spec.scales import Scaling, standard_deviations, unit_of
 from fa_pymc.workflow.fitting.result import Fit
-from fa_pymc.workflow.identification.result import Direction
-from fa_pymc.workflow.inputs import as_pattern, as_probability, position_of
-from fa_pymc.workflow.parameters import Parameters, labelled_point
+from fa_pymc.workflow.fitting.rivals import model_point
+from fa_pymc.workflow.identification import points
+from fa_pymc.workflow.identification.direction import Direction
+from fa_pymc.workflow.parameters import Parameters
+
+NOMINAL_ROWS = 1000  # for `Parameters`, whose weak directions are walked as if from so many rows
+ON_RIDGE = 1e-10  # the rise in the objective that rounding can leave along an exact ridge
+WEAK_LEVEL = 0.05
+RIDGE_STEP, RIDGE_STEPS = 0.025, 40  # a ridge that moves no uniqueness may have no end
+ZERO_KEPT = 1e-9
+WITHOUT_END = 3.0  # standardised units that stand for an end which a path does not have
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -30,15 +40,16 @@ class Walk(display.Printable):
     Attributes
     ----------
     coordinate : str
-        What `positions` measures: an angle, or one variable's uniqueness in the data's units.
+        What `positions` measures: an angle, a distance, or one parameter in the data's units.
     positions, log_likelihood : array (steps,)
     parameters : tuple of Parameters
+        In groups, each is a dict by label.
     """
 
     coordinate: str
     positions: Array
     log_likelihood: Array
-    parameters: tuple[Parameters, ...]
+    parameters: tuple[Any, ...]
 
     def __str__(self) -> str:
         frame = pd.DataFrame(
@@ -47,115 +58,149 @@ class Walk(display.Printable):
         return display.table(frame, most=12)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Profile(Walk):
-    """A `Walk` along one uniqueness, with its likelihood-ratio interval.
+@dataclass(frozen=True, eq=False)
+class Surface:
+    """A Gaussian likelihood without priors, and the point on it where paths begin."""
 
-    Attributes
-    ----------
-    estimate : float
-    interval : (float, float)
-    prob : float
-    reaches_floor : bool
-        Whether the data fail to rule out a uniqueness of zero.
-    """
+    data: GroupedMoments
+    problem: Problem | ConstrainedProblem
+    point: ModelPoint
+    has_mean: bool
 
-    estimate: float
-    interval: tuple[float, float]
-    prob: float
-    reaches_floor: bool
+    @classmethod
+    def of_fit(cls, fit: Fit) -> "Surface":
+        if type(fit.problem) not in (Problem, ConstrainedProblem):
+            raise ValueError(
+                "profile and walk follow the Gaussian likelihood, and this fit has another. Use "
+                "identify, standard_errors or bootstrap."
+            )
+        problem = replace(fit.problem, priors=None)
+        return cls(fit.data, problem, model_point(fit.whole), fit.moments.has_mean)
 
-    def __str__(self) -> str:
-        lower = "the floor" if self.reaches_floor else f"{self.interval[0]:.4g}"
-        return display.paragraphs(
-            [
-                f"In the data's units, the {display.visible(self.coordinate)} is "
-                f"{self.estimate:.4g}, with"
-                f" a {self.prob:.0%} profile interval from {lower} to {self.interval[1]:.4g}."
-            ]
-        )
+    def path(self, cell: int, values: Array | None = None) -> Path:
+        """Along one cell; from the point, or from other `values` of the cells."""
+        values = self.point.values if values is None else values
+        if isinstance(self.problem, ConstrainedProblem):
+            return ParameterPath.through(self.problem, values, cell)
+        return UniquenessPath.through(self.problem, values, self.point.table.cells.row[cell])
+
+    def unit(self, cell: int) -> float:
+        """One standardised unit of a cell."""
+        stated = self.point.scaling.stated
+        return float(unit_of(stated.cells, standard_deviations(stated, self.point.values))[cell])
+
+    def finite(self, cell: int, ends: tuple[float, float]) -> Array:
+        """`ends`, with an infinite one brought to a few units from the point."""
+        far = self.point.values[cell] + WITHOUT_END * self.unit(cell) * np.array([-1, 1])
+        return np.where(np.isinf(ends), far, ends)
+
+    def along(self, path: Path, positions: Array) -> Walk:
+        """Positions that no proper solution has are left out."""
+        stops, table = path.along(positions), self.point.scaling.stated
+        is_possible = np.array([stop.objective < IMPOSSIBLE for stop in stops])
+        row, coordinate = table.cells.row[path.cell], table.describe(path.cell)
+        if table.cells.is_variance[path.cell] and row < table.n_variables:
+            coordinate = f"uniqueness of {table.names[row]}"
+            if len(table.groups) > 1:
+                coordinate += f" in {table.groups[table.cells.group[path.cell]]}"
+        values = np.array([stop.values for stop in stops])
+        return self.through(coordinate, positions[is_possible], values[is_possible])
+
+    def through(self, coordinate: str, positions: Array, values: Array) -> Walk:
+        """The walk through these cells (steps, cells)."""
+        shared = self.data.pooled.standardized
+        scaling = Scaling.standardize(self.point.scaling.stated, shared.center, shared.scale)
+        heights = np.full(len(values), shared.log_jacobian)
+        for step, own in enumerate(values):
+            by_group = scaling.working.points(scaling.theta_of(own))
+            for group, stack in enumerate(self.data.stacks):
+                heights[step] += evaluate(stack, by_group.take(group))[0]
+        parameters = tuple(points.as_parameters(self.point, own, self.has_mean) for own in values)
+        return Walk(coordinate, positions, heights, parameters)
 
 
 def walk(
-    result: Fit | Parameters, direction: Direction, *, steps: int = 25, pattern: Any = None
+    result: Any, direction: Direction, *, steps: int = 25, model: Any = None, pattern: Any = None
 ) -> Walk:
-    """Follow one of `identify`'s directions, bending with the orbit or the ridge.
+    """Follow one of `identify`'s directions from a fit or `Parameters`, bending with it.
 
     A rotation is followed for a full turn, an exact ridge from end to end, and a weak one across
-    its 95% interval. For `Parameters`, which may have a `pattern`, the log-likelihood is that
-    expected of one row drawn from them.
+    its 95% interval. For `Parameters`, which may have a `model` or a `pattern`, the
+    log-likelihood is that expected of one row drawn from them.
     """
     steps = as_integer(steps, "steps", 2)
-    moments, problem, point = _setting(result, pattern)
-    if direction.kind == "rotational":
-        # The direction is ΛA for a skew A, which generates the orbit.
-        turn = np.linalg.lstsq(point.loadings, direction.loadings / problem.data.scale[:, None])[0]
-        turn = (turn - turn.T) / np.linalg.norm(turn - turn.T, 2)
-        coordinate, positions = "angle", np.linspace(0, 2 * np.pi, steps)
-        points = [
-            point._replace(loadings=point.loadings @ expm(a * turn) * problem.free)
-            for a in positions
-        ]
-    else:
-        if direction.kind == "structural" and not direction.uniquenesses.any():
-            raise ValueError("direction moves no uniqueness, so there is no ridge in ψ to follow.")
-        moved = np.abs(direction.uniquenesses) / problem.data.variance
-        lead = int(moved.argmax()) if moved.any() else moments.names.index(direction.variables[0])
-        path = _path(problem, point, lead)
-        allowed = 1e-10 if direction.is_exact else chdtri(1, 0.05) / moments.n_obs
-        values = np.linspace(*path.reach(allowed), steps + 2)[1:-1]
-        coordinate, positions = _uniqueness(moments, lead, values)
-        points = [solution.point for solution in path.along(values)]
-    found = _walk(moments, coordinate, positions, points)
-    per_row = found.log_likelihood / moments.n_obs
-    return found if isinstance(result, Fit) else replace(found, log_likelihood=per_row)
-
-
-def profile(fit: Fit, variable: Any, *, prob: float = 0.95, steps: int = 30) -> Profile:
-    """The likelihood of one uniqueness with all else re-fitted, from the floor up."""
-    if not isinstance(fit, Fit) or fit.priors is not None:
-        raise ValueError("profile needs a maximum-likelihood Fit: call fit without priors.")
-    moments, problem, point = _setting(fit, None)
-    j, half = position_of(variable, fit.names), as_integer(steps, "steps", 6) // 2
-    path = _path(problem, point, j)
-    lower, upper = path.reach(chdtri(1, 1 - as_probability(prob)) / fit.n_obs)
-    margin = (upper - lower) / 4
-    near = np.linspace(max(lower - margin, problem.floor), upper + margin, steps - half - 1)
-    values = np.unique([*np.linspace(problem.floor, upper + margin, half), *near, path.start])
-    points = [solution.point for solution in path.along(values)]
-    found = _walk(moments, *_uniqueness(moments, j, values), points)
-    estimate, low, high = np.array([path.start, lower, upper]) * problem.data.variance[j]
-    floored = lower <= problem.floor
-    return Profile(
-        **vars(found), estimate=estimate, interval=(low, high), prob=prob, reaches_floor=floored
-    )
-
-
-def _setting(result: Fit | Parameters, pattern: Any) -> tuple[Moments, Problem, Point]:
     if isinstance(result, Fit):
-        moments, problem = result.moments, replace(result.problem, priors=None)
-        return moments, problem, result.oriented
-    if not isinstance(result, Parameters):
+        return _walk(Surface.of_fit(result), direction, steps)
+    if not isinstance(result, Parameters | dict):
         raise ValueError(f"result must be a Fit or Parameters; got a {type(result).__name__}.")
-    matrix = pd.DataFrame(result.covariance, columns=list(result.names))
-    moments = Moments.from_covariance(matrix, 1000, mean=result.mean)
-    data, k = moments.standardized, result.loadings.shape[1]
-    problem = Problem(data, k, pattern=as_pattern(pattern, result.names, k))
-    return moments, problem, result.point.standardize(data.center, data.scale)
+    described = points.model_for(result, model, pattern)
+    point = points.point_of(result, described)
+    data = points.exact_data(point, NOMINAL_ROWS)
+    has_mean = points.first_group(result).mean is not None
+    surface = Surface(data, points.problem_for(data, described), point, has_mean)
+    found = _walk(surface, direction, steps)
+    return replace(found, log_likelihood=found.log_likelihood / data.pooled.n_obs)
 
 
-def _path(problem: Problem, point: Point, variable: int) -> Path:
-    # A MAP is not on the likelihood's ridge until it has climbed there.
-    return Path(problem, climb(problem, partial(log_density, problem), point, 1e-8), variable)
+def _walk(surface: Surface, direction: Direction, steps: int) -> Walk:
+    point = surface.point
+    change = _change_of_cells(point, direction)
+    if direction.kind == "rotational" and (orbit := _orbit(surface, direction, steps)):
+        return orbit
+    if direction.is_exact and direction.kind != "singular" and not direction.uniquenesses.any():
+        return _along_ridge(surface, change, steps)
+    path = surface.path(_leading_cell(point, direction, change))
+    n_obs = surface.data.pooled.n_obs
+    ends = path.reach(ON_RIDGE if direction.is_exact else chdtri(1, WEAK_LEVEL) / n_obs)
+    return surface.along(path, np.linspace(*surface.finite(path.cell, ends), steps + 2)[1:-1])
 
 
-def _uniqueness(moments: Moments, j: int, values: Array) -> tuple[str, Array]:
-    return f"uniqueness of {moments.names[j]}", values * moments.standardized.variance[j]
+def _change_of_cells(point: ModelPoint, direction: Direction) -> Array:
+    change = direction.cells
+    if change is None:  # an exploratory model's cells are Λ, ψ, μ and the factors' variances
+        change = np.append(direction.loadings, direction.uniquenesses)
+        change = np.pad(change, (0, sum(direction.loadings.shape)))
+    if len(change) != len(point.table.index):
+        raise ValueError("direction belongs to another model: take it from identify on this one.")
+    return change
 
 
-def _walk(moments: Moments, coordinate: str, positions: Array, points: list[Point]) -> Walk:
-    data = moments.standardized
-    heights = np.array([evaluate(data.stack, point)[0] for point in points]) + data.log_jacobian
-    raw = (point.rescaled(data.scale, data.center) for point in points)
-    parameters = tuple(labelled_point(point, moments.names, moments.has_mean) for point in raw)
-    return Walk(coordinate, positions, heights, parameters)
+def _leading_cell(point: ModelPoint, direction: Direction, change: Array) -> int:
+    """The uniqueness that moves most; or, if none moves, the cell that does."""
+    stated = point.scaling.stated
+    sizes = np.abs(change) / unit_of(stated.cells, standard_deviations(stated, point.values))
+    is_uniqueness = stated.cells.is_variance & (stated.cells.row < stated.n_variables)
+    if sizes[is_uniqueness].any():
+        return int(np.where(is_uniqueness, sizes, 0).argmax())
+    if direction.kind == "singular":  # an empty factor can take over any of its variables' ψ
+        return int(points.cells_of(direction.variables[0], stated)[0])
+    return int(sizes.argmax())
+
+
+def _orbit(surface: Surface, direction: Direction, steps: int) -> Walk | None:
+    """Λ exp(aA), for the direction ΛA with A skew; None if that would fill in a pattern's zeros."""
+    point = surface.point
+    free, scale = point.table.free_loadings, point.scaling.units[0, : len(direction.loadings), None]
+    loadings = point.matrices.loadings[0]
+    generator = np.linalg.lstsq(loadings, direction.loadings / scale)[0]
+    generator = (generator - generator.T) / np.linalg.norm(generator - generator.T, 2)
+    angles = np.linspace(0, 2 * np.pi, steps)
+    rotated = np.array([loadings @ expm(angle * generator) for angle in angles])
+    if np.abs(rotated[:, ~free]).max(initial=0) > ZERO_KEPT:
+        return None
+    values = np.tile(point.values, (steps, 1))
+    values[:, : free.sum()] = (rotated * scale)[:, free]
+    return surface.through("angle", angles, values)
+
+
+def _along_ridge(surface: Surface, change: Array, steps: int) -> Walk:
+    """To either side of the point, for one standardised unit or until the ridge ends."""
+    point = surface.point
+    heading = point.scaling.theta_of(point.values + STEP * change) - point.theta
+    n_steps = max(RIDGE_STEPS, steps)
+    size = RIDGE_STEP * RIDGE_STEPS / n_steps
+    behind, ahead = (follow_ridge(point, side * heading, size, n_steps) for side in (-1, 1))
+    path = np.array([*reversed(behind), point.theta, *ahead])
+    chosen = np.linspace(0, len(path) - 1, steps).round().astype(int)
+    distances = size * (chosen - len(behind))
+    return surface.through("distance", distances, point.values_at(path[chosen]))

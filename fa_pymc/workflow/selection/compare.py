@@ -19,7 +19,7 @@ from fa_pymc.spec.priors import DEFAULT_PRIORS, Priors
 from fa_pymc.workflow.fitting.fit import ConvergenceWarning, fit_model
 from fa_pymc.workflow.fitting.indices import has_mean_structure
 from fa_pymc.workflow.fitting.result import Fit
-from fa_pymc.workflow.identification.identify import identify
+from fa_pymc.workflow.identification.identify import identification_flags
 from fa_pymc.workflow.inputs import N_CHAINS, N_DRAWS, N_TUNE, Seed, as_priors, as_seed
 from fa_pymc.workflow.observations import Observations, observe, only_variables
 from fa_pymc.workflow.problems import as_model, pose
@@ -95,6 +95,7 @@ def compare(
     task = partial(_evaluate, seed=as_seed(random_seed), sampling=sampling)
     jobs = [(seen[label], model) for label, model in wanted.items()]
     candidates = dict(zip(wanted, run_all(task, jobs, executor, "Comparing")))
+    _flag_identification(candidates)
     table = _tabulate(candidates)
     if (failed := table.index[table["flags"].str.contains("not converged|poor mixing")]).size:
         which = f"k = {display.listing(failed)}" if models is None else display.listing(failed)
@@ -160,7 +161,7 @@ def _evaluate(
     if data.has_rows_that_can_change:  # the scaled tests would read them once more for each model
         data = data.without_sources()
     fit = fit_model(data, model, rotation=None)
-    flags = fit_flags(fit) + _identification_flags(fit)
+    flags = fit_flags(fit)
     if sampling is None:
         return _Candidate(fit, flags, {})
 
@@ -184,16 +185,12 @@ def _evaluate(
     return _Candidate(fit, flags, columns, result.elpd_i.to_numpy())
 
 
-def _identification_flags(fit: Fit) -> list[str]:
-    if len(fit.names) > limits.DENSE_VARIABLES:
-        return []
-    found = identify(fit)
-    applies = {
-        "overfactored": found.overfactored,
-        "unidentified": bool(found.unidentified),
-        "weak": bool(found.weak),
-    }
-    return [flag for flag, is_on in applies.items() if is_on]
+def _flag_identification(candidates: dict[Any, _Candidate]) -> None:
+    """Each number of factors is judged against the fits already made with fewer."""
+    fits = [candidate.fit for candidate in candidates.values()]
+    heights = {fit.n_factors: fit.log_likelihood for fit in fits if fit.model.is_exploratory}
+    for candidate in candidates.values():
+        candidate.flags.extend(identification_flags(candidate.fit, heights))
 
 
 def _tabulate(candidates: dict[Any, _Candidate]) -> pd.DataFrame:

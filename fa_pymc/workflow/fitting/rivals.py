@@ -1,0 +1,183 @@
+"""The other solutions that fit as well as a fit does, and what to say of them."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fa_pymc import display
+from fa_pymc.core.constrained.problem import ConstrainedSolution
+from fa_pymc.core.identification.equivalents import (
+    DIFFERENT,
+    QUICK,
+    Equivalents,
+    Status,
+    find_equivalents,
+)
+from fa_pymc.core.identification.model_point import Forms, ModelPoint
+from fa_pymc.core.identification.proofs import ANDERSON_RUBIN, row_deletion_holds
+from fa_pymc.core.problem import Solution
+from fa_pymc.core.rotation.alignment import align_draws
+from fa_pymc.core.rotation.orientation import factor_correlation
+from fa_pymc.core.solvers.search import SAME_HEIGHT
+from fa_pymc.data import limits
+from fa_pymc.data.arrays import Array
+from fa_pymc.spec.matrices import Reduction
+from fa_pymc.spec.point import Point
+from fa_pymc.spec.scales import standardized_values
+from fa_pymc.spec.syntax import COVARIANCE, LOADING
+
+if TYPE_CHECKING:
+    from fa_pymc.workflow.fitting.result import Fit
+
+
+@dataclass(frozen=True, eq=False)
+class Rivals:
+    """Solutions with the fit's own observable moments, and optima that only tie with it.
+
+    Attributes
+    ----------
+    points : tuple of ModelPoint
+        All that are isolated, the fit's first; empty if it has no rival.
+    values : array (points, cells) or None
+        The same, as the fit would report them.
+    """
+
+    equivalents: Equivalents
+    points: tuple[ModelPoint, ...] = ()
+    values: Array | None = None
+
+
+def model_point(fit: "Fit") -> ModelPoint:
+    """The whole fit; if it is exploratory, in the orientation of `fit.parameters`."""
+    forms = tuple(Forms(stack.observed, stack.counts) for stack in fit.data.stacks)
+    if not fit.model.is_exploratory:
+        is_pattern = not (fit.model.is_text or fit.data.is_grouped)
+        return ModelPoint.of(fit.stated, fit.values, forms, is_pattern)
+    shared = fit.data.pooled.standardized
+    point = Reduction.of(fit.matrices.take(0), fit.correlated).point
+    return ModelPoint.of_loadings(
+        point=point.rescaled(shared.scale, shared.center),
+        pattern=fit.model.pattern(fit.names),
+        names=fit.names,
+        factors=fit.model.factors,
+        forms=forms[0],
+    )
+
+
+def find_rivals(fit: "Fit") -> Rivals:
+    ties = _tied_optima(fit)
+    # The usual case is settled without any p × p matrix.
+    is_all_paired = fit.model.is_exploratory and not fit.data.pooled.standardized.n_unpaired
+    if is_all_paired and not ties and row_deletion_holds(fit.points.loadings[0]):
+        return Rivals(Equivalents(Status.GLOBAL, proof=ANDERSON_RUBIN))
+    if len(fit.names) > limits.DENSE_VARIABLES or not fit.converged:
+        return Rivals(Equivalents(Status.LOCAL))
+    point = model_point(fit)
+    equivalents, points = find_equivalents(point, QUICK), [point]
+    if equivalents.status == Status.AMBIGUOUS:
+        points += equivalents.others
+    for optimum in ties:
+        theta = point.scaling.theta_of(_values_of(fit, optimum))
+        if all(known.distance(theta) > DIFFERENT for known in points):
+            points.append(point.at(point.aligned(theta)))
+    if len(points) == 1:
+        return Rivals(equivalents)
+    return Rivals(equivalents, tuple(points), _as_reported(fit, points))
+
+
+def with_unmet_rivals(fit: "Fit") -> Array:
+    """`fit.found`, with a row for each rival that no start led to."""
+    n_met = count_tied(fit.found[:, 0], fit)
+    n_unmet = len(fit.rivals.points) - n_met
+    if fit.priors is not None or n_unmet <= 0:  # priors give equivalent solutions other heights
+        return fit.found
+    return np.insert(fit.found, n_met, np.tile([fit.found[0, 0], 0], (n_unmet, 1)), axis=0)
+
+
+def notes(fit: "Fit") -> list[str]:
+    """Whether the fit is on a ridge, or one of several solutions."""
+    leans_on_priors = fit.priors is not None and fit.priors.cross_loading_scale is not None
+    if leans_on_priors or not fit.converged:
+        return []
+    rivals = fit.rivals
+    if rivals.equivalents.status == Status.UNIDENTIFIED:
+        return [
+            "Not identified: the fit is on a ridge, along which other estimates fit exactly as "
+            "well. identify() says which parameters are open."
+        ]
+    if rivals.points:
+        return [
+            f"Ambiguous: {len(rivals.points)} different solutions fit equally well, and this is "
+            f"only one of them. {describe_difference(*rivals.points[:2])} See identify()."
+        ]
+    if (n_tied := count_tied(fit.found[:, 0], fit)) > 1:  # a saved fit keeps only their heights
+        return [f"Ambiguous: {n_tied} different optima are equally high, and this is only one."]
+    return []
+
+
+def describe_difference(point: ModelPoint, other: ModelPoint) -> str:
+    """One sentence on where two solutions disagree."""
+    table = point.table
+    own, others = (at.matrices.covariance(table.correlated) for at in (point, other))
+    unobserved = (np.abs(own - others) > DIFFERENT) & ~np.array(point.paired)
+    if unobserved.any():
+        group, i, j = np.argwhere(unobserved)[0]
+        near, far = np.flatnonzero(unobserved[group, j]), np.flatnonzero(unobserved[group, i])
+        first, second = (display.listing(table.names[v] for v in side) for side in (near, far))
+        if np.allclose(own[group][np.ix_(near, far)], -others[group][np.ix_(near, far)], atol=1e-6):
+            return f"The sign of {second} against {first} is open: no row observes them together."
+        return f"They disagree on how {second} covary with {first}, which no row observes."
+    gaps = np.abs(point.matrices.uniquenesses - other.matrices.uniquenesses).max(axis=0)
+    if (gaps > DIFFERENT).any():
+        names = display.listing(table.names[v] for v in np.flatnonzero(gaps > DIFFERENT))
+        return f"They disagree on the uniquenesses of {names}."
+    stated = point.scaling.stated
+    cells = np.flatnonzero(differing_cells([point, other]))
+    return f"They disagree on {display.listing(map(stated.describe, cells), most=6)}."
+
+
+def differing_cells(points: list[ModelPoint]) -> Array:
+    """True for the free cells, in the user's terms, on which these solutions disagree."""
+    stated = points[0].scaling.stated
+    standardized = standardized_values(stated, np.array([point.values for point in points]))
+    return (np.ptp(standardized, axis=0) > DIFFERENT) & stated.is_free
+
+
+def count_tied(heights: Array, fit: "Fit") -> int:
+    """How many of these log densities, best first, are the best one."""
+    return int(np.sum(2 * (heights[0] - heights) <= SAME_HEIGHT * fit.data.pooled.n_obs))
+
+
+def _tied_optima(fit: "Fit") -> tuple[Solution, ...]:
+    return () if fit.search is None else fit.search.optima[1 : count_tied(fit.found[:, 0], fit)]
+
+
+def _values_of(fit: "Fit", optimum: Solution) -> Array:
+    """The cells of `model_point(fit)` at another optimum of its search."""
+    if isinstance(optimum, ConstrainedSolution) and not fit.model.is_exploratory:
+        return fit.problem.scaling.stated_values(optimum.theta)
+    shared = fit.data.pooled.standardized
+    in_units = optimum.point.rescaled(shared.scale, shared.center)
+    return np.append(in_units.ravel(), np.ones(fit.n_factors))
+
+
+def _as_reported(fit: "Fit", points: list[ModelPoint]) -> Array:
+    """The cells of `fit.stated` (points, cells), each point rotated as the fit is."""
+    values = np.array([point.values for point in points])
+    if not fit.model.is_exploratory:
+        return values
+    matrices = points[0].scaling.stated.arrange(values).take(np.s_[:, 0])
+    unit = Point(matrices.loadings, matrices.uniquenesses, matrices.intercepts).unit_variance()
+    own = fit.matrices.take(0).standardized(fit.correlated)
+    rotations = align_draws(
+        unit.loadings, unit.uniquenesses, fit.rotation, own.loadings, own.disturbance_covariance
+    )
+    (op, _, row, column), p = fit.stated.cells, len(fit.names)
+    is_covariance = op == COVARIANCE
+    loading, unique, between = op == LOADING, is_covariance & (row < p), is_covariance & (row >= p)
+    reported = np.tile(fit.values, (len(points), 1))
+    reported[:, loading] = (matrices.loadings @ rotations)[:, row[loading], column[loading] - p]
+    reported[:, unique] = matrices.uniquenesses[:, row[unique]]
+    reported[:, between] = factor_correlation(rotations)[:, row[between] - p, column[between] - p]
+    return reported

@@ -1,0 +1,127 @@
+"""`identify` for a posterior: the study of a point that stands for its draws."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fa_pymc.core.identification.equivalents import QUICK, Status, find_equivalents
+from fa_pymc.core.identification.model_point import Forms, ModelPoint
+from fa_pymc.data.arrays import Array
+from fa_pymc.data.moments import Moments
+from fa_pymc.spec.point import Point
+from fa_pymc.workflow.bayes.posterior import Posterior
+from fa_pymc.workflow.identification.direction import Direction
+from fa_pymc.workflow.identification.identify import support_in
+from fa_pymc.workflow.identification.points import FLOOR
+from fa_pymc.workflow.identification.result import Identification
+from fa_pymc.workflow.identification.study import check_size, study, with_support
+
+MOST_DRAWS = 1000
+
+
+def identify_posterior(tree: Any) -> Identification:
+    read = Posterior.read(tree)
+    check_size(len(read.names))
+    draws = np.arange(0, read.size, -(-read.size // MOST_DRAWS))
+    forms = _forms(read)
+    draws = _around_one_solution(read, draws, forms)
+    point = _center(read, draws, forms)
+    has_mean = bool(tree.posterior.attrs.get("has_mean", True))
+    found = study(read.model, point, read.n_obs, has_mean)
+    if read.model.is_exploratory:
+        common, uniquenesses = _mean_structure(read.draws.take(draws))
+        implied = Moments.from_covariance(common + np.diag(uniquenesses), read.n_obs).standardized
+        found = with_support(found, support_in(implied, read.model.n_factors, FLOOR, known={}))
+    if len(read.groups) > 1:
+        return found
+    directions = tuple(_with_spread(read, point, direction) for direction in found.directions)
+    return replace(found, directions=directions)
+
+
+def _forms(read: Posterior) -> tuple[Forms, ...]:
+    """Each group's, from the rows; without them, from the record of their patterns, if any."""
+    if read.rows is not None:
+        observed, counts, groups = ~np.isnan(read.rows), np.ones(len(read.rows)), read.row_groups
+    elif "form_observed" in (constants := read.tree.constant_data):
+        in_order = constants["form_observed"].sel(indicator=list(read.names))
+        observed = in_order.transpose("form", "indicator").to_numpy() > 0
+        counts, groups = constants["form_size"].to_numpy(), constants["form_group"].to_numpy()
+    else:
+        share = read.n_obs / len(read.groups)
+        return (Forms.complete(len(read.names), share),) * len(read.groups)
+    found = []
+    for group in range(len(read.groups)):
+        distinct, which = np.unique(observed[groups == group], axis=0, return_inverse=True)
+        found.append(Forms(distinct.astype(float), np.bincount(which, counts[groups == group])))
+    return tuple(found)
+
+
+def _around_one_solution(read: Posterior, draws: Array, forms: tuple[Forms, ...]) -> Array:
+    """The draws nearest to the commonest of several solutions: a mean of all would be none."""
+    one = _center(read, draws[:1], forms)
+    found = find_equivalents(one, QUICK)
+    if found.status != Status.AMBIGUOUS:
+        return draws
+    solutions = [one, *found.others]
+    thetas = [one.scaling.theta_of(values) for values in _values(read, draws)]
+    nearest = np.argmin([[at.distance(theta) for at in solutions] for theta in thetas], axis=1)
+    return draws[nearest == np.bincount(nearest).argmax()]
+
+
+def _values(read: Posterior, draws: Array) -> Array:
+    """The cells (draws, cells) of the model's table, in the data's units."""
+    if read.table is not None:
+        return read.values[draws]
+    points = read.draws.take(draws).rescaled(read.scale, read.center)
+    loadings = points.loadings
+    if not read.model.is_exploratory:  # these have their signs settled
+        loadings = read.variable("loadings", "indicator", "factor")[draws]
+    variances = np.ones((len(draws), read.model.n_factors))
+    free = read.model.pattern(read.names)
+    return np.hstack([loadings[:, free], points.uniquenesses, points.mean, variances])
+
+
+def _center(read: Posterior, draws: Array, forms: tuple[Forms, ...]) -> ModelPoint:
+    """The draws' mean; in an exploratory model, with the leading part of their mean ΛΛᵀ."""
+    if read.table is not None:
+        values = read.scaling.stated_values(read.theta[draws].mean(axis=0))
+        return ModelPoint.of(read.table, values, forms, is_pattern=False)
+    if not read.model.is_exploratory:
+        values = _values(read, draws).mean(axis=0)
+        return ModelPoint.of(read.model.table(read.names), values, forms, is_pattern=True)
+    own, k = read.draws.take(draws), read.model.n_factors
+    common, uniquenesses = _mean_structure(own)
+    spread = np.sqrt(uniquenesses)
+    eigenvalues, vectors = np.linalg.eigh(common / np.outer(spread, spread))
+    loadings = (spread[:, None] * vectors * np.sqrt(eigenvalues.clip(0)))[:, ::-1][:, :k]
+    center = Point(loadings, uniquenesses, own.mean.mean(axis=0))
+    return ModelPoint.of_loadings(
+        point=center.rescaled(read.scale, read.center),
+        pattern=read.model.pattern(read.names),
+        names=read.names,
+        factors=read.model.factors,
+        forms=forms[0],
+    )
+
+
+def _mean_structure(draws: Point) -> tuple[Array, Array]:
+    """The means of ΛΛᵀ and of ψ."""
+    side_by_side = np.hstack(list(draws.loadings))
+    return side_by_side @ side_by_side.T / len(draws.loadings), draws.uniquenesses.mean(axis=0)
+
+
+def _with_spread(read: Posterior, point: ModelPoint, direction: Direction) -> Direction:
+    """With the posterior's spread in the combination of uniquenesses that it changes."""
+    if not direction.uniquenesses.any():
+        return direction
+    variance = point.scaling.units[0, : len(read.names)] ** 2
+    precisions = point.table.points(point.theta).take(0).precisions() / variance * read.scale**2
+    in_pinned_units = direction.uniquenesses / read.scale**2 * precisions
+    weights = in_pinned_units / np.linalg.norm(in_pinned_units) * precisions
+    spread = float(np.std(read.matrices.uniquenesses[:, 0] @ weights))
+    of_prior = read.priors.of_uniquenesses.standard_deviation * np.linalg.norm(weights)
+    of_pinned = np.sqrt(2 / read.n_obs)
+    return replace(
+        direction, spread_to_prior=spread / float(of_prior), spread_to_pinned=spread / of_pinned
+    )
