@@ -1,0 +1,1 @@
+"""Ordinal items: a Gaussian factor model behind thresholds."""

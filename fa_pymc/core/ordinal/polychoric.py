@@ -1,0 +1,98 @@
+"""The likelihood of the correlation behind two ordinal variables, from their table of counts."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.special import ndtr
+
+from fa_pymc.core.ordinal.margins import Margins
+from fa_pymc.core.ordinal.normal import bivariate_cdf, bivariate_density, density
+from fa_pymc.data.arrays import Array
+
+LEAST_PROBABILITY = 1e-15  # of a cell: differences of Φ₂ that are smaller are rounding
+HALF_COUNT = 0.5  # put into the empty cell of a 2 × 2 table, whose correlation would be ±1
+CHECKERBOARD = np.array([[1.0, -1.0], [-1.0, 1.0]])  # a change that keeps such a table's margins
+
+
+@dataclass(frozen=True, eq=False)
+class Polychoric:
+    """The pairs of ordinal columns `first` and `second` (m,) of `rows`."""
+
+    margins: Margins
+    rows: Array
+    first: Array
+    second: Array
+
+    @cached_property
+    def tables(self) -> Array:
+        """The counts (m, C, C), over the rows that have both answers."""
+        size = self._size + 1
+        cells = self._cells(slice(None))
+        counts = np.bincount(cells.ravel(), minlength=len(self.first) * size**2)
+        return counts.reshape(-1, size, size)[:, :-1, :-1].astype(float)
+
+    @cached_property
+    def corrections(self) -> Array:
+        """The half count (m,), signed, that is moved onto the diagonal of each 2 × 2 table."""
+        thresholds = self.margins.thresholds
+        is_binary = np.count_nonzero(~np.isnan(thresholds), axis=1) == 1
+        corner = self.tables[:, :2, :2]
+        on_diagonal = np.minimum(corner[:, 0, 0], corner[:, 1, 1])
+        off_diagonal = np.minimum(corner[:, 0, 1], corner[:, 1, 0])
+        moved = HALF_COUNT * (np.sign(off_diagonal) - np.sign(on_diagonal))
+        return np.where(is_binary[self.first] & is_binary[self.second], moved, 0.0)
+
+    def score(self, rho: Array) -> tuple[Array, Array]:
+        """The derivative (m,) of each log-likelihood in ρ, and its rows' sum of squares."""
+        tables = self.tables.copy()
+        tables[:, :2, :2] += self.corrections[:, None, None] * CHECKERBOARD
+        scores = self._cell_scores(rho)[0]
+        return np.sum(tables * scores, axis=(1, 2)), np.sum(tables * scores**2, axis=(1, 2))
+
+    def row_scores(self, rho: Array, some: Array) -> Array:
+        """That derivative for some rows (some, m), and 0 where either answer is missing."""
+        return np.pad(self._cell_scores(rho)[0], [(0, 0), (0, 1), (0, 1)]).ravel()[self._cells(some)]
+
+    def information(self, rho: Array) -> tuple[Array, Array, Array]:
+        """Sums over rows of ρ's score times: itself, and the scores of each variable's thresholds."""
+        scores, probabilities = self._cell_scores(rho)
+        weighted = self.tables * scores / probabilities
+        first, second = self.margins.cuts[self.first], self.margins.cuts[self.second]
+        return (
+            np.sum(self.tables * scores**2, axis=(1, 2)),
+            self._with_thresholds(weighted, first, second, rho),
+            self._with_thresholds(weighted.mT, second, first, rho),
+        )
+
+    @property
+    def _size(self) -> int:
+        return self.margins.cuts.shape[1] - 1
+
+    def _cells(self, some: Array | slice) -> Array:
+        """Each row's place (some, m) in the tables, with a last category added for missing."""
+        size = self._size + 1
+        answers = np.nan_to_num(self.rows[some], nan=size - 1).astype(np.int32)
+        tables = np.arange(len(self.first), dtype=np.int32) * size**2
+        return (answers * size)[:, self.first] + answers[:, self.second] + tables
+
+    def _cell_scores(self, rho: Array) -> tuple[Array, Array]:
+        """∂ log π/∂ρ and π (m, C, C). Each π is a double difference of Φ₂ at its cell's corners."""
+        h, k = self.margins.cuts[self.first, :, None], self.margins.cuts[self.second, None, :]
+        inner = h[:, 1:-1], k[..., 1:-1], rho[:, None, None]
+        below = ndtr(h) * ndtr(k)  # which is exact along the edges
+        below[:, 1:-1, 1:-1] = bivariate_cdf(*inner)
+        slopes = np.zeros_like(below)
+        slopes[:, 1:-1, 1:-1] = bivariate_density(*inner)
+        probabilities = np.maximum(np.diff(np.diff(below, axis=1)), LEAST_PROBABILITY)
+        return np.diff(np.diff(slopes, axis=1)) / probabilities, probabilities
+
+    def _with_thresholds(self, weighted: Array, own: Array, other: Array, rho: Array) -> Array:
+        """Σ over cells of `weighted` ∂π/∂τ, for each of the row variable's thresholds τ.
+
+        Raising τ moves φ(τ) P(column | τ) from the row above it to the row below it.
+        """
+        thresholds, rho = own[:, 1:-1, None], rho[:, None, None]
+        columns = np.diff(ndtr((other[:, None, :] - rho * thresholds) / np.sqrt(1 - rho**2)))
+        sums = np.sum(density(thresholds) * columns * -np.diff(weighted, axis=1), axis=-1)
+        return np.pad(sums, [(0, 0), (0, self.margins.n_parameters - sums.shape[1])])

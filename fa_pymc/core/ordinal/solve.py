@@ -1,0 +1,109 @@
+"""The search for the least weighted sum of squares."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from fa_pymc import progress
+from fa_pymc.core.constrained import newton, quasi_newton
+from fa_pymc.core.constrained import solve as constrained
+from fa_pymc.core.constrained.problem import ConstrainedSolution
+from fa_pymc.core.ordinal.least_squares import LeastSquaresProblem
+from fa_pymc.core.problem import Solution
+from fa_pymc.core.solvers.search import Search, tally
+from fa_pymc.data.arrays import Array
+from fa_pymc.spec.point import Point
+
+type Ascent = Callable[[LeastSquaresProblem, Array, float], Array]
+
+MAX_TIGHTENINGS = 12  # each gains a digit or more
+CHEAP_HESSIAN = 3e6  # statistics times squared parameters, up to which every step has a Hessian
+DEAR_HESSIAN = 5e9  # and beyond which none has
+FEW_STARTS, MANY_STARTS = 4, 24  # for an exploratory model: if they all agree, and if not
+WORK = 2e5  # its budget in starts, times p²
+AXIS_STEPS = 3  # of principal-axis factoring, for a start
+
+
+def solve(
+    problem: LeastSquaresProblem,
+    is_exploratory: bool,
+    n_starts: int | None,
+    rng: np.random.Generator,
+    ascent: Ascent | None = None,
+) -> Search:
+    """The best optimum that can be found, with the others met on the way."""
+
+    def screen(start: Array) -> ConstrainedSolution:
+        return climb(problem, start, constrained.SCREENING, ascent)
+
+    with threadpool_limits(1):
+        if is_exploratory:
+            found = _search_exploratory(problem, screen, n_starts, rng)
+        else:
+            found = constrained.search(problem, screen, n_starts, rng)
+        best = climb(problem, constrained.theta_of(found.optima[0]), constrained.PRECISE, ascent)
+    return replace(found, optima=(best, *found.optima[1:]))
+
+
+def climb(
+    problem: LeastSquaresProblem, start: Array, tolerance: float, ascent: Ascent | None = None
+) -> ConstrainedSolution:
+    """From one start, to an optimum at which the latent responses have the variance 1.
+
+    What they still lack of that counts in its `stationarity`.
+    """
+    ascent = ascent or _ascend
+    theta = ascent(problem, start, tolerance)
+    for _ in range(MAX_TIGHTENINGS):
+        if np.abs(problem.shortfalls(theta)).max() < 2 * tolerance:
+            break
+        problem = problem.tightened(theta)
+        theta = ascent(problem, theta, tolerance)
+    end, shortfall = problem.assess(theta), float(np.abs(problem.shortfalls(theta)).max())
+    return replace(end, stationarity=max(end.stationarity, shortfall))
+
+
+def _ascend(problem: LeastSquaresProblem, start: Array, tolerance: float) -> Array:
+    cost = len(problem.weights) * len(start) ** 2
+    if cost > CHEAP_HESSIAN:
+        start = quasi_newton.climb(problem, start, tolerance)
+        if cost > DEAR_HESSIAN or problem.assess(start).stationarity < tolerance:
+            return start
+    return newton.climb(problem, start, tolerance)
+
+
+def _search_exploratory(
+    problem: LeastSquaresProblem,
+    screen: constrained.Climb,
+    n_starts: int | None,
+    rng: np.random.Generator,
+) -> Search:
+    affordable = max(int(WORK / problem.table.n_variables**2), FEW_STARTS)
+    solutions: list[Solution] = []
+    with progress.task("Searching", "starts") as task:
+        for start in _principal_axes(problem, rng):
+            solutions.append(screen(start))
+            task.advance()
+            found = tally(solutions)
+            is_clear = found.counts == (found.n_starts,) and not problem.boundary.on_floor(
+                constrained.theta_of(found.optima[0])
+            ).any()
+            if len(solutions) >= (n_starts or (FEW_STARTS if is_clear else min(MANY_STARTS, affordable))):
+                break
+    return found
+
+
+def _principal_axes(problem: LeastSquaresProblem, rng: np.random.Generator) -> Iterator[Array]:
+    """Leading eigenvectors of R − Ψ: first for a moderate Ψ, and then for random ones."""
+    correlations, k = np.nan_to_num(problem.statistics.correlations), problem.n_factors
+    p = len(correlations)
+    uniquenesses, n_steps = np.full(p, 0.5), AXIS_STEPS
+    while True:
+        for _ in range(n_steps):
+            values, vectors = np.linalg.eigh(correlations - np.diag(uniquenesses))
+            loadings = vectors[:, p - k :] * np.sqrt(values[p - k :].clip(0.01))
+            uniquenesses = (1 - np.vecdot(loadings, loadings)).clip(max(0.05, problem.floor))
+        yield Point(loadings, uniquenesses, np.zeros(p)).ravel()
+        uniquenesses, n_steps = rng.uniform(0, 1, p), 1

@@ -1,0 +1,124 @@
+"""Rows in which some columns are ordinal: answers in ordered categories."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fa_pymc.data.arrays import Array, Names, as_frame, as_names, as_rows, positions
+from fa_pymc.display import listing, visible
+
+MAX_CATEGORIES = 25  # a column with more is a measurement, and its tables would be mostly empty
+
+
+@dataclass(frozen=True)
+class Coding:
+    """Each variable's `categories`, lowest first. A continuous variable has none."""
+
+    names: Names
+    categories: tuple[Names, ...]
+
+    @cached_property
+    def n_categories(self) -> Array:
+        return np.array([len(own) for own in self.categories])
+
+    @property
+    def is_ordinal(self) -> Array:
+        return self.n_categories > 0
+
+    @property
+    def ordinal(self) -> list[Any]:
+        return [name for name, own in zip(self.names, self.categories) if own]
+
+    @property
+    def continuous(self) -> list[Any]:
+        return [name for name, own in zip(self.names, self.categories) if not own]
+
+    def encode(self, rows: Any) -> tuple[Array, pd.Index]:
+        """New rows (n, p) as `Items.values` has them, and their index. Matched by name."""
+        frame = as_frame(rows)
+        if not isinstance(frame, pd.DataFrame):
+            frame = pd.DataFrame(as_rows(frame)[0])
+        frame = frame.iloc[:, positions(as_names(frame.columns), self.names, "rows")]
+        values = np.empty(frame.shape)
+        values[:, ~self.is_ordinal] = as_rows(frame.iloc[:, ~self.is_ordinal])[0]
+        if (infinite := np.isinf(values).any(axis=0) & ~self.is_ordinal).any():
+            named = listing(self.names[j] for j in np.flatnonzero(infinite))
+            raise ValueError(f"Infinite values in {named}. Correct them.")
+        for j in np.flatnonzero(self.is_ordinal):
+            values[:, j] = self._numbers_of(frame.iloc[:, j], j)
+        return values, frame.index
+
+    def describe(self) -> str:
+        """Which variables are treated how, in a sentence."""
+        if not self.continuous:
+            return "Every variable is treated as ordinal."
+        return f"Ordinal: {listing(self.ordinal)}. Continuous: {listing(self.continuous)}."
+
+    def _numbers_of(self, column: pd.Series, j: int) -> Array:
+        index, distinct = pd.factorize(column)
+        number = {label: i for i, label in enumerate(self.categories[j])}
+        if unknown := [label for label in map(_as_label, distinct) if label not in number]:
+            raise ValueError(
+                f"{visible(self.names[j])} has the answers {listing(unknown)}, but the model knows "
+                f"only {listing(self.categories[j])}. Recode them, or set them to NaN."
+            )
+        return np.array([*(number[_as_label(label)] for label in distinct), np.nan])[index]
+
+
+@dataclass(frozen=True, eq=False)
+class Items:
+    """`values` (n, p) has each ordinal answer's category, counted from 0, and NaN where missing.
+
+    Every category is used by some row, and every row has some value.
+    """
+
+    coding: Coding
+    values: Array
+
+    @classmethod
+    def of(cls, frame: pd.DataFrame, is_ordinal: Array) -> "Items":
+        """From a table whose columns are numbers, booleans or ordered Categoricals."""
+        categories = [
+            _categories_of(name, column) if chosen else ()
+            for (name, column), chosen in zip(frame.items(), is_ordinal)
+        ]
+        coding = Coding(as_names(frame.columns), tuple(categories))
+        values = coding.encode(frame)[0]
+        return cls(coding, values[~np.isnan(values).all(axis=1)])
+
+    def resampled(self, rng: np.random.Generator) -> "Items | None":
+        """A bootstrap sample, less the categories that it lacks; None if a column is constant."""
+        values = self.values[rng.integers(len(self.values), size=len(self.values))]
+        if not (np.fmax.reduce(values) > np.fmin.reduce(values)).all():
+            return None
+        return Items.of(pd.DataFrame(values, columns=self.coding.names), self.coding.is_ordinal)
+
+    def shuffled(self, rng: np.random.Generator) -> "Items":
+        """With each column's values in a random order of its own, and the same cells missing."""
+        values = self.values.copy()
+        for column in values.T:
+            is_observed = ~np.isnan(column)
+            column[is_observed] = rng.permutation(column[is_observed])
+        return replace(self, values=values)
+
+
+def _categories_of(name: Any, column: pd.Series) -> Names:
+    used = column.dropna().drop_duplicates().sort_values()
+    if len(used) > MAX_CATEGORIES:
+        raise ValueError(
+            f"{visible(name)} has {len(used):,} distinct values, too many for an ordinal item (at "
+            f"most {MAX_CATEGORIES}). List the ordinal columns: FactorModel(..., ordinal=[...])."
+        )
+    return tuple(map(_as_label, used))
+
+
+def _as_label(answer: Any) -> Any:
+    """A plain number, boolean or text, which JSON can hold."""
+    if isinstance(answer, bool | np.bool_):
+        return bool(answer)
+    if pd.api.types.is_number(answer):
+        return int(answer) if float(answer).is_integer() else float(answer)
+    return str(answer)

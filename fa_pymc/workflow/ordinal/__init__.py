@@ -1,0 +1,1 @@
+"""Fits, comparisons and posteriors for ordinal items."""
