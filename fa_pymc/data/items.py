@@ -1,5 +1,6 @@
 """Rows in which some columns are ordinal: answers in ordered categories."""
 
+import json
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -36,6 +37,15 @@ class Coding:
     def continuous(self) -> list[Any]:
         return [name for name, own in zip(self.names, self.categories) if not own]
 
+    @property
+    def scores(self) -> list[Array]:
+        """What each answer adds to a sum score: its own number if it is one, or else its rank."""
+        found = []
+        for own in self.categories:
+            is_numbered = not any(isinstance(label, str) for label in own) and own == (*sorted(own),)
+            found.append(np.array(own, dtype=float) if is_numbered else np.arange(1.0, len(own) + 1))
+        return found
+
     def encode(self, rows: Any) -> tuple[Array, pd.Index]:
         """New rows (n, p) as `Items.values` has them, and their index. Matched by name."""
         frame = as_frame(rows)
@@ -56,6 +66,14 @@ class Coding:
         if not self.continuous:
             return "Every variable is treated as ordinal."
         return f"Ordinal: {listing(self.ordinal)}. Continuous: {listing(self.continuous)}."
+
+    def to_json(self) -> str:
+        return json.dumps({"names": self.names, "categories": self.categories})
+
+    @classmethod
+    def from_json(cls, text: str) -> "Coding":
+        saved = json.loads(text)
+        return cls(tuple(saved["names"]), tuple(map(tuple, saved["categories"])))
 
     def _numbers_of(self, column: pd.Series, j: int) -> Array:
         index, distinct = pd.factorize(column)
@@ -88,6 +106,16 @@ class Items:
         coding = Coding(as_names(frame.columns), tuple(categories))
         values = coding.encode(frame)[0]
         return cls(coding, values[~np.isnan(values).all(axis=1)])
+
+    def answer_covariance(self) -> Array:
+        """Of the answers as they are scored (p, p), each pair over the rows that have both."""
+        scored = self.values.copy()
+        for column, scores in zip(scored.T, self.coding.scores):
+            if len(scores):
+                column[:] = np.interp(column, np.arange(len(scores)), scores)
+        observed = (~np.isnan(scored)).astype(float)
+        centred = np.nan_to_num(scored - np.nanmean(scored, axis=0))
+        return centred.T @ centred / np.maximum(observed.T @ observed, 1)
 
     def resampled(self, rng: np.random.Generator) -> "Items | None":
         """A bootstrap sample, less the categories that it lacks; None if a column is constant."""

@@ -80,19 +80,21 @@ def _search_exploratory(
     n_starts: int | None,
     rng: np.random.Generator,
 ) -> Search:
-    affordable = max(int(WORK / problem.table.n_variables**2), FEW_STARTS)
     solutions: list[Solution] = []
     with progress.task("Searching", "starts") as task:
         for start in _principal_axes(problem, rng):
             solutions.append(screen(start))
             task.advance()
-            found = tally(solutions)
-            is_clear = found.counts == (found.n_starts,) and not problem.boundary.on_floor(
-                constrained.theta_of(found.optima[0])
-            ).any()
-            if len(solutions) >= (n_starts or (FEW_STARTS if is_clear else min(MANY_STARTS, affordable))):
+            if len(solutions) >= (n_starts or _starts_wanted(problem, tally(solutions))):
                 break
-    return found
+    return tally(solutions)
+
+
+def _starts_wanted(problem: LeastSquaresProblem, found: Search) -> int:
+    is_proper = not problem.boundary.on_floor(constrained.theta_of(found.optima[0])).any()
+    if is_proper and found.counts == (found.n_starts,):
+        return FEW_STARTS
+    return int(np.clip(WORK / problem.table.n_variables**2, FEW_STARTS, MANY_STARTS))
 
 
 def _principal_axes(problem: LeastSquaresProblem, rng: np.random.Generator) -> Iterator[Array]:

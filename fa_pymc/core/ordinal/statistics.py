@@ -31,6 +31,7 @@ class Statistics:
     n_obs: int
     correlations: Array
     weights: Array
+    answer_covariance: Array
     corrected: Array
     influence: Influence | None = None
 
@@ -42,7 +43,16 @@ class Statistics:
         variances = np.maximum(n * influence.variances[: len(first)], LEAST_VARIANCE)
         weights[first, second] = weights[second, first] = 1 / variances
         weights[np.isnan(found.matrix) | np.diag(found.margins.is_ordinal)] = 0
-        return cls(items.coding, found.margins, n, found.matrix, weights, found.corrected, influence)
+        return cls(
+            coding=items.coding,
+            margins=found.margins,
+            n_obs=n,
+            correlations=found.matrix,
+            weights=weights,
+            answer_covariance=items.answer_covariance(),
+            corrected=found.corrected,
+            influence=influence,
+        )
 
     @cached_property
     def latent_moments(self) -> Moments:

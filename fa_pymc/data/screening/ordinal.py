@@ -68,7 +68,7 @@ def _in_short_battery(moments: Moments, table: Any) -> Array:
     some = excerpt.rows if len(excerpt.rows) else moments.rows
     if not all(are_most(_count_values(some[:size]) <= FEW_VALUES) for size in GLANCES):
         return none
-    if table is not None:
+    if table is not None and not hasattr(table, "to_delayed"):
         few = has_few_values(as_rows(with_ranks(table))[0])
     elif excerpt.tallies:
         few = np.array([len(t.values) <= min(FEW_VALUES, t.n_observed - 1) for t in excerpt.tallies])
@@ -84,16 +84,18 @@ def _count_values(rows: Array) -> Array:
 
 def _ordered_by_type(table: Any, p: int) -> Array:
     """Booleans, ordered Categoricals, and what the reader found to be either."""
-    if not isinstance(table, pd.DataFrame):
-        return np.zeros(p, dtype=bool)
     found = np.zeros(p, dtype=bool)
-    if marked := table.attrs.get(ORDERED):
+    if not hasattr(table, "dtypes"):
+        return found
+    if marked := getattr(table, "attrs", {}).get(ORDERED):
         found |= table.columns.isin(marked)
     dtypes = table.dtypes.tolist()
     if all(dtype.kind in "iuf" for dtype in set(dtypes)):
         return found
     for j, dtype in enumerate(dtypes):
-        found[j] |= _is_ordered(dtype) or pd.api.types.infer_dtype(table.iloc[:, j]) == "boolean"
+        found[j] |= _is_ordered(dtype) or dtype.kind == "b"
+        if dtype == np.dtype(object) and isinstance(table, pd.DataFrame):  # as with missing cells
+            found[j] |= pd.api.types.infer_dtype(table.iloc[:, j]) == "boolean"
     return found
 
 

@@ -1,0 +1,122 @@
+"""Fitting ordinal items, by diagonally weighted least squares."""
+
+from dataclasses import fields
+from typing import Any
+
+import numpy as np
+
+from fa_pymc.core.constrained.solve import theta_of
+from fa_pymc.core.ordinal.least_squares import LeastSquaresProblem
+from fa_pymc.core.ordinal.solve import solve
+from fa_pymc.core.ordinal.statistics import Statistics
+from fa_pymc.core.problem import Problem
+from fa_pymc.core.rotation.criteria import Rotation
+from fa_pymc.core.solvers.search import Search
+from fa_pymc.data import limits
+from fa_pymc.data.arrays import Array
+from fa_pymc.data.groups import GroupedMoments
+from fa_pymc.data.items import Items
+from fa_pymc.display import listing
+from fa_pymc.spec.model import FactorModel
+from fa_pymc.spec.point import Point
+from fa_pymc.spec.priors import Priors
+from fa_pymc.workflow.inputs import as_floor
+from fa_pymc.workflow.ordinal.detection import AS_CONTINUOUS, not_offered
+from fa_pymc.workflow.ordinal.result import OrdinalConstrainedFit, OrdinalExploratoryFit, OrdinalFit
+from fa_pymc.workflow.problems import check_sizes, pose_constrained
+
+MAX_VARIABLES = 200  # their 20,000 correlations have a covariance matrix of 3 GB
+
+
+def fit_ordinal(
+    data: GroupedMoments,
+    model: FactorModel,
+    *,
+    priors: Priors | None,
+    floor: float,
+    rotation: Rotation | None,
+    n_starts: int | None,
+    rng: np.random.Generator,
+    engine: str,
+) -> OrdinalFit:
+    """`fit_model`, for data that have `items`."""
+    items = check_ordinal(data, model)
+    if priors is not None:
+        raise not_offered("A MAP fit", items.coding.ordinal, "Use sample, or fit without priors")
+    problem = pose_least_squares(Statistics.of(items), model, as_floor(floor))
+    if engine == "scipy":
+        found = solve(problem, model.is_exploratory, n_starts, rng)
+    else:
+        from fa_pymc.model.engine import ordinal as pymc_engine
+
+        found = pymc_engine.solve(problem, model.is_exploratory, n_starts, rng)
+    return fit_of_search(model, problem, found, rotation, engine)
+
+
+def check_ordinal(data: GroupedMoments, model: FactorModel) -> Items:
+    """The items, or a ValueError that says why this model cannot be fitted to them."""
+    items, names = data.items, data.pooled.names
+    assert items is not None
+    remedy = f"Select fewer, or treat them as continuous, with {AS_CONTINUOUS}."
+    limits.require(len(names), MAX_VARIABLES, "variables for an ordinal model", remedy)
+    check_sizes(data, model)
+    if model.table(names).restricts_means:
+        raise not_offered("A text with intercepts", items.coding.ordinal, "Drop its ~ 1 terms")
+    return items
+
+
+def pose_least_squares(
+    statistics: Statistics, model: FactorModel, floor: float
+) -> LeastSquaresProblem:
+    if len(statistics.unpaired):
+        alone = np.flatnonzero(np.count_nonzero(~np.isnan(statistics.correlations), axis=0) == 1)
+        if len(alone):
+            raise ValueError(
+                f"{listing(statistics.coding.names[j] for j in alone)}: too few rows observe them "
+                "together with any other column to give a correlation. Drop them."
+            )
+    gaussian = pose_constrained(GroupedMoments.single(statistics.latent_moments), model, None, floor)
+    shared = {field.name: getattr(gaussian, field.name) for field in fields(gaussian)}
+    return LeastSquaresProblem(statistics=statistics, **shared)
+
+
+def fit_of_search(
+    model: FactorModel,
+    problem: LeastSquaresProblem,
+    found: Search,
+    rotation: Rotation | None,
+    engine: str,
+) -> OrdinalFit:
+    discrepancies = [problem.discrepancy(theta_of(optimum)) for optimum in found.optima]
+    return fit_at(
+        theta_of(found.optima[0]),
+        model,
+        problem,
+        rotation=rotation,
+        engine=engine,
+        stationarity=found.optima[0].stationarity,
+        n_starts=found.n_starts,
+        found=np.column_stack([discrepancies, found.counts]),
+        search=found,
+    )
+
+
+def fit_at(
+    theta: Array, model: FactorModel, problem: LeastSquaresProblem, **others: Any
+) -> OrdinalFit:
+    """The result at θ. `others` are the remaining fields of a `Fit`."""
+    shared: dict[str, Any] = {
+        "model": model,
+        "data": GroupedMoments.single(problem.statistics.latent_moments),
+        "least_squares": problem,
+        "log_likelihood": np.nan,
+    }
+    if not model.is_exploratory:
+        return OrdinalConstrainedFit(problem=problem, theta=theta, **shared, **others)
+    matrices = problem.table.matrices(theta).take(0)
+    return OrdinalExploratoryFit(
+        problem=Problem(problem.data, model.n_factors, floor=problem.floor),
+        point=Point(matrices.loadings, matrices.uniquenesses, matrices.intercepts),
+        **shared,
+        **others,
+    )

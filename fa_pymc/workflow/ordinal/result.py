@@ -1,0 +1,149 @@
+"""The fit of ordinal items. Its `data` are the moments of the latent responses."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fa_pymc.core.inference.sampling_error import SamplingError
+from fa_pymc.core.ordinal import inference
+from fa_pymc.core.ordinal.least_squares import LeastSquaresProblem
+from fa_pymc.core.ordinal.scores import Answers, posterior_modes
+from fa_pymc.core.ordinal.statistics import Statistics
+from fa_pymc.data.arrays import Array
+from fa_pymc.spec.matrices import Reduction
+from fa_pymc.spec.scales import Scaling
+from fa_pymc.spec.table import Cells
+from fa_pymc.workflow.fitting.constrained import ConstrainedFit
+from fa_pymc.workflow.fitting.exploratory import ExploratoryFit
+from fa_pymc.workflow.fitting.indices import Indices
+from fa_pymc.workflow.fitting.result import Fit
+from fa_pymc.workflow.ordinal import printing, thresholds
+from fa_pymc.workflow.ordinal.detection import not_offered
+from fa_pymc.workflow.ordinal.indices import ordinal_indices
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class OrdinalFit(Fit):
+    """An ordinal variable's estimates are for its latent response, of mean 0 and variance 1.
+
+    There is no likelihood, so `log_likelihood`, AIC and BIC are NaN.
+    """
+
+    least_squares: LeastSquaresProblem
+    saved_sandwich: inference.Sandwich | None = None  # in a loaded fit, which has no rows
+
+    @property
+    def ordinal(self) -> list[Any]:
+        return self.statistics.coding.ordinal
+
+    @property
+    def thresholds(self) -> pd.DataFrame:
+        return thresholds.by_variable(self.statistics.coding, self.statistics.margins.thresholds)
+
+    @property
+    def categories(self) -> dict[Any, list[Any]]:
+        """Each ordinal variable's answers, lowest first: t1 lies between the first two."""
+        coding = self.statistics.coding
+        return {name: list(own) for name, own in zip(coding.names, coding.categories) if own}
+
+    @property
+    def correlations(self) -> pd.DataFrame:
+        """The polychoric, polyserial and Pearson correlations (p, p) that were fitted."""
+        return self.labels.between_variables(self.statistics.correlations[None])
+
+    @property
+    def optima(self) -> pd.DataFrame:
+        counts = self.found[:, 1].astype(int)
+        return pd.DataFrame({"discrepancy": self.found[:, 0], "n_starts": counts})
+
+    @property
+    def discrepancy(self) -> float:
+        """F, the weighted sum of squared residuals."""
+        return float(self.found[0, 0])
+
+    @cached_property
+    def df(self) -> int:
+        return self.statistics.n_pairs + 2 * len(self.names) - self.n_effective_parameters
+
+    @cached_property
+    def indices(self) -> Indices:
+        return ordinal_indices(self)
+
+    @property
+    def residuals(self) -> pd.DataFrame:
+        residuals = self.least_squares.residuals(self.solution)
+        unknown = np.isnan(self.statistics.correlations)
+        return self.labels.between_variables(np.where(unknown, np.nan, residuals)[None])
+
+    @property
+    def notes(self) -> list[str]:
+        return printing.notes(self)
+
+    def table(self, robust: bool = True, prob: float = 0.95) -> pd.DataFrame:
+        return thresholds.with_threshold_rows(super().table(robust, prob), self.statistics, prob)
+
+    def factor_scores(self, rows: Any, method: str = "regression") -> pd.DataFrame:
+        """The mode of each row's factors (n, k), given its answers: lavaan's `EBM`."""
+        if method != "regression":
+            raise not_offered(f"method={method!r}", self.ordinal, "Use method='regression'")
+        margins = self.statistics.margins
+        values, index = self.statistics.coding.encode(rows)
+        answers = Answers.of(margins.standardize(values), margins.cuts, margins.is_ordinal)
+        reduction = Reduction.of(self.matrices.take(0), self.correlated)
+        uncorrelated = posterior_modes(answers, reduction.point)[0][:, : self.n_factors]
+        scores = uncorrelated @ reduction.disturbance_root.T
+        return pd.DataFrame(scores, index, list(self.model.factors))
+
+    @property
+    def estimator(self) -> str:
+        return "Weighted least squares for ordinal items (WLSMV)"
+
+    def describe_data(self) -> str:
+        return printing.describe_data(self.statistics)
+
+    def describe_objective(self) -> str:
+        return f"Weighted sum of squares F = {self.discrepancy:.6f}, {self.df} degrees of freedom."
+
+    def describe_variables(self) -> str:
+        return self.statistics.coding.describe()
+
+    def sampling_error(self, robust: bool) -> SamplingError:
+        """Always the sandwich: the weights are not the inverse of the statistics' covariance."""
+        return inference.sampling_error(self.least_squares, self.solution, self.sandwich)
+
+    def error_method(self, robust: bool) -> str:
+        return "the sandwich, with the sampling covariance of the polychoric correlations"
+
+    def score_tests(self, scaling: Scaling, cells: Cells) -> tuple[Array, Array]:
+        problem = replace(self.least_squares, scaling=scaling)
+        return inference.score_tests(problem, scaling.theta_of(self.values), cells)
+
+    @property
+    def statistics(self) -> Statistics:
+        return self.least_squares.statistics
+
+    @property
+    def solution(self) -> Array:
+        """The θ of `least_squares`."""
+        raise NotImplementedError
+
+    @cached_property
+    def sandwich(self) -> inference.Sandwich:
+        return self.saved_sandwich or inference.Sandwich.at(self.least_squares, self.solution)
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class OrdinalExploratoryFit(OrdinalFit, ExploratoryFit):
+    @property
+    def solution(self) -> Array:
+        return self.point.ravel()
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class OrdinalConstrainedFit(OrdinalFit, ConstrainedFit):
+    @property
+    def solution(self) -> Array:
+        return self.theta
