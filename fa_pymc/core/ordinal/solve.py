@@ -1,7 +1,7 @@
 """The search for the least weighted sum of squares."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -9,7 +9,7 @@ from threadpoolctl import threadpool_limits
 from fa_pymc import progress
 from fa_pymc.core.constrained import newton, quasi_newton
 from fa_pymc.core.constrained import solve as constrained
-from fa_pymc.core.constrained.problem import ConstrainedSolution
+from fa_pymc.core.constrained.problem import ConstrainedProblem, ConstrainedSolution
 from fa_pymc.core.ordinal.least_squares import LeastSquaresProblem
 from fa_pymc.core.problem import Solution
 from fa_pymc.core.solvers.search import Search, tally
@@ -24,6 +24,14 @@ DEAR_HESSIAN = 5e9  # and beyond which none has
 FEW_STARTS, MANY_STARTS = 4, 24  # for an exploratory model: if they all agree, and if not
 WORK = 2e5  # its budget in starts, times p²
 AXIS_STEPS = 3  # of principal-axis factoring, for a start
+SETTLED_STIFFNESS = 10.0  # enough, once the multipliers are known
+
+
+@dataclass(frozen=True, eq=False)
+class LeastSquaresSolution(ConstrainedSolution):
+    """Its `problem` has the multipliers under which θ is a maximum."""
+
+    problem: LeastSquaresProblem
 
 
 def solve(
@@ -49,24 +57,33 @@ def solve(
 
 def climb(
     problem: LeastSquaresProblem, start: Array, tolerance: float, ascent: Ascent | None = None
-) -> ConstrainedSolution:
-    """From one start, to an optimum at which the latent responses have the variance 1.
-
-    What they still lack of that counts in its `stationarity`.
-    """
-    ascent = ascent or _ascend
+) -> LeastSquaresSolution:
+    """From one start, to an optimum at which the latent responses have the variance 1."""
+    ascent = ascent or ascend
     theta = ascent(problem, start, tolerance)
     for _ in range(MAX_TIGHTENINGS):
         if np.abs(problem.shortfalls(theta)).max() < 2 * tolerance:
             break
         problem = problem.tightened(theta)
         theta = ascent(problem, theta, tolerance)
-    end, shortfall = problem.assess(theta), float(np.abs(problem.shortfalls(theta)).max())
-    return replace(end, stationarity=max(end.stationarity, shortfall))
+    settled = replace(problem.tightened(theta), stiffness=min(problem.stiffness, SETTLED_STIFFNESS))
+    return solution_of(settled, settled.assess(theta))
 
 
-def _ascend(problem: LeastSquaresProblem, start: Array, tolerance: float) -> Array:
-    cost = len(problem.weights) * len(start) ** 2
+def solution_of(problem: LeastSquaresProblem, end: ConstrainedSolution) -> LeastSquaresSolution:
+    """What the variances still lack of 1 counts against its `stationarity`."""
+    stationarity = max(end.stationarity, float(np.abs(problem.shortfalls(end.theta)).max()))
+    return LeastSquaresSolution(end.point, end.objective, stationarity, end.theta, problem)
+
+
+def best_of(found: Search) -> LeastSquaresSolution:
+    assert isinstance(found.optima[0], LeastSquaresSolution)
+    return found.optima[0]
+
+
+def ascend(problem: ConstrainedProblem, start: Array, tolerance: float) -> Array:
+    """For one set of multipliers, by whichever method the problem's size allows."""
+    cost = problem.table.n_variables**2 / 2 * len(start) ** 2
     if cost > CHEAP_HESSIAN:
         start = quasi_newton.climb(problem, start, tolerance)
         if cost > DEAR_HESSIAN or problem.assess(start).stationarity < tolerance:

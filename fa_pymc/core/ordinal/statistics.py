@@ -72,6 +72,12 @@ class Statistics:
         return np.argwhere(np.triu(np.isnan(self.correlations)))
 
     @property
+    def unconnected(self) -> Array:
+        """The variables that have a correlation with no other, though there are others."""
+        n_unknown = np.count_nonzero(np.isnan(self.correlations), axis=0)
+        return np.flatnonzero((n_unknown > 0) & (n_unknown == len(n_unknown) - 1))
+
+    @property
     def at_limit(self) -> Array:
         """The pairs (·, 2) whose likelihood still rises at the largest correlation allowed."""
         return np.argwhere(np.triu(np.abs(self.correlations) > AT_LIMIT, 1))

@@ -7,7 +7,7 @@ import numpy as np
 
 from fa_pymc.core.constrained.solve import theta_of
 from fa_pymc.core.ordinal.least_squares import LeastSquaresProblem
-from fa_pymc.core.ordinal.solve import solve
+from fa_pymc.core.ordinal.solve import best_of, solve
 from fa_pymc.core.ordinal.statistics import Statistics
 from fa_pymc.core.problem import Problem
 from fa_pymc.core.rotation.criteria import Rotation
@@ -50,7 +50,7 @@ def fit_ordinal(
         from fa_pymc.model.engine import ordinal as pymc_engine
 
         found = pymc_engine.solve(problem, model.is_exploratory, n_starts, rng)
-    return fit_of_search(model, problem, found, rotation, engine)
+    return _fit_of_search(model, found, rotation, engine)
 
 
 def check_ordinal(data: GroupedMoments, model: FactorModel) -> Items:
@@ -68,25 +68,20 @@ def check_ordinal(data: GroupedMoments, model: FactorModel) -> Items:
 def pose_least_squares(
     statistics: Statistics, model: FactorModel, floor: float
 ) -> LeastSquaresProblem:
-    if len(statistics.unpaired):
-        alone = np.flatnonzero(np.count_nonzero(~np.isnan(statistics.correlations), axis=0) == 1)
-        if len(alone):
-            raise ValueError(
-                f"{listing(statistics.coding.names[j] for j in alone)}: too few rows observe them "
-                "together with any other column to give a correlation. Drop them."
-            )
+    if len(alone := statistics.unconnected):
+        raise ValueError(
+            f"{listing(statistics.coding.names[j] for j in alone)}: too few rows observe them "
+            "together with any other column to give a correlation. Drop them."
+        )
     gaussian = pose_constrained(GroupedMoments.single(statistics.latent_moments), model, None, floor)
     shared = {field.name: getattr(gaussian, field.name) for field in fields(gaussian)}
     return LeastSquaresProblem(statistics=statistics, **shared)
 
 
-def fit_of_search(
-    model: FactorModel,
-    problem: LeastSquaresProblem,
-    found: Search,
-    rotation: Rotation | None,
-    engine: str,
+def _fit_of_search(
+    model: FactorModel, found: Search, rotation: Rotation | None, engine: str
 ) -> OrdinalFit:
+    problem = best_of(found).problem
     discrepancies = [problem.discrepancy(theta_of(optimum)) for optimum in found.optima]
     return fit_at(
         theta_of(found.optima[0]),

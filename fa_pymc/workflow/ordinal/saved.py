@@ -1,6 +1,7 @@
 """A fit of ordinal items as a DataTree, and back. It holds no rows."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import xarray as xr
@@ -23,6 +24,7 @@ def ordinal_dataset(fit: OrdinalFit) -> xr.Dataset:
     statistics, margins, sandwich = fit.statistics, fit.statistics.margins, fit.sandwich
     variables = {
         "theta": ("parameter", fit.solution),
+        "multipliers": ("indicator", fit.least_squares.multipliers + np.zeros(len(fit.names))),
         "cuts": (("indicator", "cut"), margins.cuts),
         "center": ("indicator", margins.center),
         "scale": ("indicator", margins.scale),
@@ -34,7 +36,7 @@ def ordinal_dataset(fit: OrdinalFit) -> xr.Dataset:
         "score_covariance": (("parameter", "parameter_bis"), sandwich.score_covariance),
         "mixtures": (("test", "power"), np.array([sandwich.model, sandwich.baseline])),
     }
-    attrs = {"coding": statistics.coding.to_json(), "n_obs": statistics.n_obs}
+    attrs = {"coding": statistics.coding.to_json(), "n_obs": statistics.n_obs, "stiffness": fit.least_squares.stiffness}
     return xr.Dataset(variables, attrs=attrs)
 
 
@@ -56,10 +58,11 @@ def ordinal_fit_from_tree(
         corrected=arrays["corrected"],
     )
     mixtures = [Mixture(*sums) for sums in arrays["mixtures"].tolist()]
+    problem = pose_least_squares(statistics, model, settings["floor"])
     fit = fit_at(
         arrays["theta"],
         model,
-        pose_least_squares(statistics, model, settings["floor"]),
+        replace(problem, multipliers=arrays["multipliers"], stiffness=saved.attrs["stiffness"]),
         saved_sandwich=Sandwich(arrays["score_covariance"], *mixtures),
         rotation=rotation,
         stationarity=float(tree["figures"][1]),

@@ -1,0 +1,62 @@
+"""Choosing among models of ordinal items, which have no likelihood to compare."""
+
+from math import log
+
+import numpy as np
+
+from fa_pymc.core.inference.sampling_error import tangent_basis
+from fa_pymc.core.ordinal.correlations import Correlations
+from fa_pymc.core.ordinal.inference import Mixture, fitted_directions, whitened_root
+from fa_pymc.data.arrays import Array
+from fa_pymc.data.items import Items
+from fa_pymc.workflow.fitting.result import Fit
+from fa_pymc.workflow.ordinal.result import OrdinalFit
+
+
+def comparison_columns(fit: Fit) -> dict[str, float]:
+    """`criterion` is T − df log n, for the scaled χ² T: lower is better.
+
+    For a likelihood-ratio statistic, that would be BIC less the saturated model's. Like BIC it
+    finds the true model as n grows, since T stays near df for every model that holds.
+    """
+    indices = fit.indices
+    statistic = indices.chi_square_scaled if fit.df > 0 else indices.chi_square
+    return {
+        "criterion": statistic - max(fit.df, 0) * log(fit.n_obs),
+        "n_parameters": indices.n_parameters,
+        "chi_square_scaled": indices.chi_square_scaled,
+        "df": indices.df,
+        "p_value": indices.p_value,
+        "rmsea_scaled": indices.rmsea_scaled,
+        "cfi_scaled": indices.cfi_scaled,
+        "tli_scaled": indices.tli_scaled,
+        "srmr": indices.srmr,
+    }
+
+
+def scaled_difference(narrow: Fit, wide: Fit) -> float:
+    """Satorra's (2000) statistic for nested models, scaled and shifted as in lavaan's `anova`.
+
+    The rise in (n − 1)F is a mixture of χ², along the moves that only the wider model can make.
+    """
+    assert isinstance(narrow, OrdinalFit) and isinstance(wide, OrdinalFit)
+    of_wide = fitted_directions(wide.least_squares, wide.solution)
+    of_narrow = fitted_directions(narrow.least_squares, narrow.solution)
+    order = _statistics_order(np.array([narrow.names.index(name) for name in wide.names]))
+    added = of_wide @ tangent_basis(of_narrow[order].T @ of_wide)
+    mixture = Mixture.of(whitened_root(wide.least_squares) @ added)
+    return mixture.scaled(narrow.indices.chi_square - wide.indices.chi_square, narrow.df - wide.df)
+
+
+def spectrum(items: Items) -> Array:
+    """The latent correlations' eigenvalues, largest first. An unknown correlation counts as 0."""
+    return np.linalg.eigvalsh(np.nan_to_num(Correlations.of(items).matrix))[::-1]
+
+
+def _statistics_order(variables: Array) -> Array:
+    """Where each statistic was, before the variables were put in this order."""
+    p = len(variables)
+    first, second = np.triu_indices(p)
+    place = np.zeros((p, p), dtype=int)
+    place[first, second] = place[second, first] = np.arange(len(first))
+    return np.concatenate([place[variables[first], variables[second]], len(first) + variables])
