@@ -1,0 +1,1 @@
+"""The ordered-probit posterior, by a parameter-expanded Gibbs sampler."""
