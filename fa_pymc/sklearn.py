@@ -10,9 +10,10 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fa_pymc.core.gaussian.rows import terms_at
 from fa_pymc.core.rotation.criteria import Rotation
-from fa_pymc.data.arrays import Array, as_frame
+from fa_pymc.data.arrays import Array, as_frame, as_integer
 from fa_pymc.data.screening.declare import declare_real
 from fa_pymc.data.screening.excerpt import declared_real
+from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.priors import Priors
 from fa_pymc.workflow.fitting.fit import fit
 
@@ -69,7 +70,7 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
             frame = declare_real(frame, real)
         self.fit_ = fit(
             frame,
-            self.n_factors,
+            FactorModel(as_integer(self.n_factors, "n_factors", 0), ordinal=False),
             rotation=self.rotation,
             priors=self.priors,
             min_uniqueness=self.min_uniqueness,

@@ -47,8 +47,8 @@ def fit(
     with announcing() as announce:
         source = read(file, reading, announce)
         result = fa.fit(
-            source.moments,
-            factors,
+            source.data,
+            fa.FactorModel(factors, ordinal=source.ordinal),
             rotation=criterion,
             min_uniqueness=min_uniqueness,
             random_seed=seed,
@@ -134,6 +134,7 @@ def compare(
         table = fa.compare(
             source.data,
             counts,
+            ordinal=source.ordinal,
             loo=not fast,
             draws=draws,
             tune=tune,
@@ -141,7 +142,7 @@ def compare(
             random_seed=seed,
             progressbar=False,
         )
-        parallel = fa.parallel_analysis(source.moments, random_seed=seed)
+        parallel = fa.parallel_analysis(source.data, random_seed=seed, ordinal=source.ordinal)
     Outputs().finish(comparison_document(source, table, parallel), as_json)
 
 

@@ -33,6 +33,10 @@ def _read_options(
     answers: Annotated[
         list[str] | None, _option("Answers in words, lowest first: Never,Sometimes,Often.")
     ] = None,
+    ordinal: Annotated[
+        list[str] | None,
+        _option("Ordinal columns: all, none, or a,b,c. By default, items with up to four values."),
+    ] = None,
     n_obs: Annotated[
         int | None, _option("The file is a covariance or correlation matrix of this many rows.")
     ] = None,
@@ -53,6 +57,7 @@ def _read_options(
         missing=missing or (),
         real=real or (),
         answers=answers or (),
+        ordinal=ordinal or (),
         n_obs=n_obs,
         ddof=ddof,
         encoding=encoding,

@@ -8,6 +8,7 @@ import numpy as np
 
 from fa_pymc.data.arrays import Array, Names
 from fa_pymc.data.blocks import Block, regroup
+from fa_pymc.data.items import Items
 from fa_pymc.data.moments import Moments
 from fa_pymc.data.row_sources import with_columns
 from fa_pymc.data.standardized import Stack, Standardized
@@ -18,11 +19,13 @@ from fa_pymc.display import count, listing
 class GroupedMoments:
     """Each group's moments by label; one group without a label is `{None: moments}`.
 
-    `n_ungrouped` counts the rows that were left out for having no label.
+    `n_ungrouped` counts the rows that were left out for having no label. `items` has the rows
+    if some columns are ordinal, and the moments then serve only to screen them.
     """
 
     groups: dict[Any, Moments]
     n_ungrouped: int = 0
+    items: Items | None = None
 
     @classmethod
     def single(cls, moments: Moments) -> "GroupedMoments":

@@ -39,12 +39,8 @@ class Coding:
 
     @property
     def scores(self) -> list[Array]:
-        """What each answer adds to a sum score: its own number if it is one, or else its rank."""
-        found = []
-        for own in self.categories:
-            is_numbered = not any(isinstance(label, str) for label in own) and own == (*sorted(own),)
-            found.append(np.array(own, dtype=float) if is_numbered else np.arange(1.0, len(own) + 1))
-        return found
+        """Each variable's `answer_scores`."""
+        return [answer_scores(own) for own in self.categories]
 
     def encode(self, rows: Any) -> tuple[Array, pd.Index]:
         """New rows (n, p) as `Items.values` has them, and their index. Matched by name."""
@@ -131,6 +127,13 @@ class Items:
             is_observed = ~np.isnan(column)
             column[is_observed] = rng.permutation(column[is_observed])
         return replace(self, values=values)
+
+
+def answer_scores(categories: Names) -> Array:
+    """What each answer adds to a sum: itself if they are rising numbers, and otherwise its rank."""
+    if all(map(pd.api.types.is_number, categories)) and list(categories) == sorted(categories):
+        return np.array(categories, dtype=float)
+    return np.arange(1.0, len(categories) + 1)
 
 
 def _categories_of(name: Any, column: pd.Series) -> Names:

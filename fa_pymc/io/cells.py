@@ -110,6 +110,14 @@ def to_numbers(
     return np.array(values, dtype=float)[index], words
 
 
+def has_ordered_words(column: pd.Series, answers: Mapping[str, float]) -> bool:
+    """Whether the column has True and False, or any of the `answers`, or is ordered by its type."""
+    if getattr(column.dtype, "ordered", False):
+        return True
+    words = {tidy(cell).lower() for cell in column.unique()}
+    return not words.isdisjoint([*TRUTH_VALUES, *answers])
+
+
 def _number(text: str, decimal: str, answers: Mapping[str, float]) -> float | None:
     """NaN for a missing value, and None for a word."""
     digits, thousands = text, _OTHER_MARK[decimal]

@@ -10,9 +10,10 @@ import pandas as pd
 from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array, as_names
 from fa_pymc.data.screening.excerpt import REAL_VALUES
+from fa_pymc.data.screening.ordinal import ORDERED
 from fa_pymc.display import listing, visible
 from fa_pymc.io import roles
-from fa_pymc.io.cells import UNCALCULATED, tidy, to_numbers
+from fa_pymc.io.cells import UNCALCULATED, has_ordered_words, tidy, to_numbers
 from fa_pymc.io.layout import Layout
 from fa_pymc.io.missing import missing_codes, real_values
 from fa_pymc.io.options import ReadOptions
@@ -49,6 +50,7 @@ class ColumnReader:
         limits.check_variables(len(self.positions))
         self.has_values = np.zeros(len(self.positions), dtype=bool)
         self.id_position: int | None = None
+        self.ordered: list[str] = []  # the variables of True and False, or of answers in words
 
     def parts(self, chunks: Iterable[pd.DataFrame]) -> Iterator[Part]:
         for number, chunk in enumerate(chunks):
@@ -63,6 +65,8 @@ class ColumnReader:
             variables = pd.DataFrame(values[:, is_variable][is_filled], columns=names, copy=False)
             if self.real:
                 variables.attrs[REAL_VALUES] = self.real
+            if self.ordered:
+                variables.attrs[ORDERED] = self.ordered
             yield Part(variables, self._kept(chunk)[is_filled])
 
     @property
@@ -127,6 +131,12 @@ class ColumnReader:
                 "The file has no numeric columns to analyse. Check --delimiter and --columns."
             )
         self.id_position = self._find_id(chunk)
+        worded = chunk.select_dtypes(exclude="number").columns
+        self.ordered = [
+            self.layout.label(j)
+            for j in worded.intersection(variables)
+            if has_ordered_words(chunk[j], self.options.answer_values)
+        ]
 
     def _find_id(self, chunk: pd.DataFrame) -> int | None:
         """A column that is no variable and tells the rows apart: by choice, one with a name."""

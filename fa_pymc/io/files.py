@@ -13,18 +13,22 @@ import numpy as np
 import pandas as pd
 
 from fa_pymc import progress
+from fa_pymc.data import limits
 from fa_pymc.data.groups import select_variables
 from fa_pymc.data.moments import Moments, as_moments
 from fa_pymc.data.screening.codes import check_rows
+from fa_pymc.data.screening.ordinal import looks_ordinal
 from fa_pymc.display import count, listing
 from fa_pymc.io.columns import ColumnReader, Part
-from fa_pymc.io.layout import Cells
+from fa_pymc.io.layout import Cells, Layout
 from fa_pymc.io.matrices import read_matrix
 from fa_pymc.io.missing import warn_of_unmatched
 from fa_pymc.io.opening import opened
 from fa_pymc.io.options import ReadOptions
-from fa_pymc.io.selection import columns_option
+from fa_pymc.io.selection import columns_option, locate
 from fa_pymc.io.survey import find_background
+
+ORDINAL_CELLS = 1e8  # their rows are needed, and are held several times over
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +45,7 @@ class Source:
     kept: pd.DataFrame | None = None
     ids: pd.Series | None = None
     notes: list[str] = field(default_factory=list)
+    ordinal: Any = "auto"  # for `FactorModel`
 
     @property
     def data(self) -> Any:
@@ -131,23 +136,30 @@ def read_table(
 def read_source(path: Path, options: ReadOptions, keep_cells: float = 0) -> Source:
     """Stream a file into moments, for a command; it stops on background columns too.
 
-    The rows are kept if they fit in one chunk or in `keep_cells`, or if columns are to be kept.
+    The rows are kept if they fit in one chunk or in `keep_cells`, or if columns are to be kept
+    or are ordinal.
     """
     with opened(path, options) as cells:
+        ordinal = _ordinal_option(options.ordinal, cells.layout)
         if options.n_obs is not None:
-            return Source(read_matrix(pd.concat(cells.chunks), cells.layout, options), None, {})
+            matrix = read_matrix(pd.concat(cells.chunks), cells.layout, options)
+            return Source(matrix, None, {}, ordinal=ordinal)
         reader = ColumnReader(cells.layout, options)
         stream = _read(cells, reader)
         parts, following = [next(stream)], list(islice(stream, 1))
         if options.columns is None:
             _check_background(parts[0].variables, reader, is_whole_file=not following)
+        is_ordinal = looks_ordinal(parts[0].variables) if ordinal == "auto" else bool(ordinal)
         for part in chain(following, stream):
             parts.append(part)
             n_rows, n_columns = sum(len(part.variables) for part in parts), part.variables.shape[1]
+            if is_ordinal:
+                remedy = "Take a sample of the rows, or stream them all with --ordinal none."
+                limits.require(n_rows * n_columns, ORDINAL_CELLS, "ordinal cells to hold", remedy)
             # Moments would hold the rows of a wide table anyway.
-            if n_rows * n_columns > keep_cells and n_rows > n_columns and not options.keep:
+            elif n_rows * n_columns > keep_cells and n_rows > n_columns and not options.keep:
                 moments = _summarized(chain(parts, stream), reader)
-                return Source(moments, None, reader.left_out, notes=_notes(cells))
+                return Source(moments, None, reader.left_out, notes=_notes(cells), ordinal=ordinal)
     rows, kept = _joined(parts, reader)
     return Source(
         Moments.from_data(rows),
@@ -156,11 +168,19 @@ def read_source(path: Path, options: ReadOptions, keep_cells: float = 0) -> Sour
         kept=kept.reset_index(drop=True),
         ids=None if reader.id_position is None else pd.Series(kept.index),
         notes=_notes(cells),
+        ordinal=ordinal,
     )
 
 
 def describe_left_out(left_out: dict[str, str]) -> str:
     return f"Left out: {listing((f'{name} ({why})' for name, why in left_out.items()), 50)}."
+
+
+def _ordinal_option(given: Sequence[str], layout: Layout) -> Any:
+    words = {(): "auto", ("auto",): "auto", ("all",): True, ("none",): False}
+    if (key := tuple(word.lower() for word in given)) in words:
+        return words[key]
+    return [layout.label(j) for j in locate(given, layout.names)]
 
 
 def _as_texts(value: Any) -> list[str]:

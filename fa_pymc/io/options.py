@@ -21,6 +21,7 @@ class ReadOptions:
     missing: Sequence[str] = ()
     real: Sequence[str] = ()
     answers: Sequence[str] = ()
+    ordinal: Sequence[str] = ()  # for commands: "all", "none", "auto" or columns
 
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):

@@ -31,13 +31,15 @@ def estimate_parts(fit: Fit) -> list[str | pd.DataFrame]:
     parts: list[str | pd.DataFrame] = [printing.standardized_table(fit)]
     if fit.is_oblique:
         parts += ["Factor correlations:", fit.factor_correlation]
+    if fit.ordinal:
+        parts += ["Thresholds:", fit.thresholds]
     return parts
 
 
 def fit_facts(fit: Fit) -> dict[str, Any]:
     unit = fit.standardized()
     keys = "n_factors", "converged", "log_likelihood", "discrepancy", "heywood", "notes"
-    tables = "loadings", "uniquenesses", "mean", "factor_correlation"
+    tables = "loadings", "uniquenesses", "mean", "factor_correlation", "ordinal", "thresholds"
     return {key: getattr(fit, key) for key in keys + tables} | {
         "rotation": fit.rotation and fit.rotation.method,
         "standardized_loadings": unit.loadings,
@@ -50,9 +52,9 @@ def fit_facts(fit: Fit) -> dict[str, Any]:
 def fit_document(source: Source, fit: Fit) -> Document:
     explained = ["Variance explained:", fit.variance_explained.T] if fit.n_factors else []
     sections = [
-        Section("Data", source_sentences(source)),
+        Section("Data", [*source_sentences(source), fit.describe_variables()]),
         Section("Standardised loadings", [*estimate_parts(fit), *explained]),
-        Section("Fit", [*fit.notes, printing.height(fit), *fit.indices.sentences]),
+        Section("Fit", [*fit.notes, fit.describe_objective(), *fit.indices.sentences]),
     ]
     facts = source_facts(source) | fit_facts(fit)
     return Document(printing.method(fit), sections, facts, fit.converged)
@@ -72,7 +74,12 @@ def comparison_document(
     if "elpd_loo" in table:
         columns = ["elpd_loo", "elpd_diff", "dse", "p_loo", "bad_pareto_k"]
         sections.append(Section("Leave-one-out, best first", [shown[columns]]))
-    columns = ["aic", "bic", "chi_square", "df", "p_value", "rmsea", "cfi", "tli", "flags"]
-    sections.append(Section("Maximum likelihood", [shown[columns]]))
+    if table.attrs["ordinal"]:
+        columns = ["criterion", "chi_square_scaled", "df", "p_value", "rmsea_scaled", "flags"]
+        sections.append(Section("Weighted least squares", [shown[columns]]))
+    else:
+        columns = ["aic", "bic", "chi_square", "df", "p_value", "rmsea", "cfi", "tli", "flags"]
+        sections.append(Section("Maximum likelihood", [shown[columns]]))
     facts = {"recommended": best, "parallel_analysis": parallel.n_factors, "table": table}
+    facts["ordinal"] = table.attrs["ordinal"]
     return Document("The number of factors", sections, source_facts(source) | facts)

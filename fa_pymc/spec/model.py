@@ -43,6 +43,10 @@ class FactorModel(display.Printable):
         "residual.covariances", "lv.variances", "lv.covariances" and "means".
     partial : sequence of str
         Parameters that `equal` leaves free, such as "visual =~ x2" or "x3 ~ 1".
+    ordinal : "auto", bool or list of columns
+        Which variables are answers in ordered categories, cut from a Gaussian response. "auto"
+        takes booleans and ordered Categoricals; and columns with at most four values, if most
+        columns are such.
     """
 
     definition: Any
@@ -59,6 +63,7 @@ class FactorModel(display.Printable):
         object.__setattr__(self, "unit_variance", bool(self.unit_variance))
         object.__setattr__(self, "equal", _as_words(self.equal, "equal"))
         object.__setattr__(self, "partial", _as_words(self.partial, "partial"))
+        object.__setattr__(self, "ordinal", _as_ordinal(self.ordinal))
         if unknown := [kind for kind in self.equal if kind not in KINDS]:
             raise ValueError(
                 f"equal takes {display.listing(KINDS)}; got {display.listing(unknown)}."
@@ -240,6 +245,18 @@ def _as_definition(definition: Any) -> int | str | pd.DataFrame:
     mask = values.astype(bool)
     mask.flags.writeable = False
     return pd.DataFrame(mask, names, factors, copy=False)
+
+
+def _as_ordinal(ordinal: Any) -> str | bool | Names:
+    if isinstance(ordinal, bool | np.bool_):
+        return bool(ordinal)
+    if isinstance(ordinal, str) and ordinal == "auto":
+        return ordinal
+    if isinstance(ordinal, str) or not np.iterable(ordinal):
+        raise ValueError(
+            f"ordinal must be 'auto', True, False or a list of columns; got {ordinal!r}."
+        )
+    return as_names(sorted(set(ordinal), key=str))
 
 
 def _as_words(words: Any, name: str) -> tuple[str, ...]:

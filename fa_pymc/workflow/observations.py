@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -13,8 +13,10 @@ from fa_pymc.data import arrays
 from fa_pymc.data.arrays import Array, Names, as_names, as_rows, positions
 from fa_pymc.data.groups import GroupedMoments, select_variables
 from fa_pymc.data.moments import Moments, as_moments, summarize_rows
+from fa_pymc.data.screening.ordinal import with_ranks
 from fa_pymc.display import count, listing, visible
 from fa_pymc.spec.model import FactorModel, no_such_column
+from fa_pymc.workflow.ordinal.detection import find_items
 from fa_pymc.workflow.sources import separate_weights, with_dask_rows, with_rows, without_column
 
 MAX_GROUPS = 200  # more labels than this are likelier to be a measurement than a grouping
@@ -63,6 +65,13 @@ def observe(data: Any, model: FactorModel, weights: Any = None) -> Observations:
     `weights` are those of `fit`. They go into the moments, and not into `rows`.
     """
     data = arrays.as_frame(data)
+    ranked = with_ranks(data, but=[model.group, weights])
+    seen = _as_numbers(ranked, model, weights)
+    items = find_items(data, seen.moments.pooled, seen.table, model)
+    return seen if items is None else replace(seen, moments=replace(seen.moments, items=items))
+
+
+def _as_numbers(data: Any, model: FactorModel, weights: Any) -> Observations:
     if isinstance(data, Mapping):
         return _from_parts(data, model, weights)
     if isinstance(data, Moments) or hasattr(data, "to_delayed"):

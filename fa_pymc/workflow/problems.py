@@ -18,6 +18,7 @@ from fa_pymc.spec.scales import Scaling
 from fa_pymc.spec.syntax import LOADING
 from fa_pymc.spec.table import ParameterTable
 from fa_pymc.workflow.inputs import as_floor, as_priors
+from fa_pymc.workflow.ordinal.detection import refuse_ordinal
 
 
 def as_model(model: Any, n_factors: Any = None, pattern: Any = None) -> FactorModel:
@@ -55,7 +56,8 @@ def pose(
             "Sampling weights are for maximum likelihood, since a weighted posterior is too "
             "narrow. Use fit(weights=) without priors."
         )
-    _check_sizes(data, model)
+    refuse_ordinal(data, "The Gaussian likelihood, which this needs,", "Use fit or sample")
+    check_sizes(data, model)
     if model.is_exploratory:
         model.pattern(data.pooled.names)  # one that fixes nothing must still match the columns
         return Problem(data.pooled.standardized, model.n_factors, floor=floor, priors=priors)
@@ -91,7 +93,7 @@ def _has_higher_order(table: ParameterTable) -> bool:
     return bool(((table.cells.op == LOADING) & (table.cells.row >= table.n_variables)).any())
 
 
-def _check_sizes(data: GroupedMoments, model: FactorModel) -> None:
+def check_sizes(data: GroupedMoments, model: FactorModel) -> None:
     k, p = model.n_factors, len(data.pooled.names)
     if k > p and not model.is_text:
         raise ValueError(f"n_factors must be at most the number of variables, {p}; got {k}.")

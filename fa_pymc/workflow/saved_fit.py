@@ -23,6 +23,8 @@ from fa_pymc.workflow.fitting.exploratory import ExploratoryFit
 from fa_pymc.workflow.fitting.gaussian import GaussianFit
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.fitting.second_pass import Sum
+from fa_pymc.workflow.ordinal.result import OrdinalFit
+from fa_pymc.workflow.ordinal.saved import ORDINAL_GROUP, ordinal_dataset, ordinal_fit_from_tree
 from fa_pymc.workflow.problems import pose_constrained
 from fa_pymc.workflow.sources import with_own_rows
 
@@ -62,11 +64,15 @@ def fit_to_tree(fit: Fit) -> xr.DataTree:
         "rotation": rotation_to_json(fit.rotation),
     }
     groups = {f"group_{g}": _moments_to_dataset(m) for g, m in enumerate(fit.data.groups.values())}
+    if isinstance(fit, OrdinalFit):
+        groups = {ORDINAL_GROUP: ordinal_dataset(fit)}
     return xr.DataTree.from_dict({"/": xr.Dataset(variables, attrs=attrs), **groups})
 
 
 def fit_from_tree(tree: xr.DataTree) -> Fit:
     settings, model = json.loads(tree.attrs["settings"]), FactorModel.from_json(tree.attrs["model"])
+    if ORDINAL_GROUP in tree.children:
+        return ordinal_fit_from_tree(tree, model, _rotation_from_json(tree.attrs["rotation"]))
     arrays = {name: variable.to_numpy() for name, variable in tree.data_vars.items()}
     groups = {
         label: _moments_from_dataset(tree[f"group_{g}"], tuple(settings["names"]))

@@ -95,7 +95,9 @@ class LeastSquaresProblem(ConstrainedProblem):
 
     @cached_property
     def _weights(self) -> Array:
-        return self.statistics.weights + self.stiffness * np.diag(self.statistics.margins.is_ordinal)
+        return self.statistics.weights + self.stiffness * np.diag(
+            self.statistics.margins.is_ordinal
+        )
 
     def _slopes(self, moves: CellDerivatives) -> tuple[Array, Array]:
         """The gradients in Σ and μ. A pair's weight is shared between its two entries."""

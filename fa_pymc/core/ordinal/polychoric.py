@@ -52,7 +52,9 @@ class Polychoric:
 
     def row_scores(self, rho: Array, some: Array) -> Array:
         """That derivative for some rows (some, m), and 0 where either answer is missing."""
-        return np.pad(self._cell_scores(rho)[0], [(0, 0), (0, 1), (0, 1)]).ravel()[self._cells(some)]
+        return np.pad(self._cell_scores(rho)[0], [(0, 0), (0, 1), (0, 1)]).ravel()[
+            self._cells(some)
+        ]
 
     def information(self, rho: Array) -> tuple[Array, Array, Array]:
         """Sums over rows of ρ's score times: itself, and the scores of each variable's thresholds."""

@@ -1,11 +1,13 @@
 """Deciding which columns are ordinal."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from fa_pymc.data.arrays import Array, Names, as_rows
+from fa_pymc.data.items import answer_scores
 from fa_pymc.data.moments import Moments
 from fa_pymc.display import listing
 
@@ -28,25 +30,32 @@ def choose_ordinal(ordinal: Any, moments: Moments, table: Any) -> Array:
     return _ordered_by_type(table, len(names)) | _in_short_battery(moments, table)
 
 
-def check_listed(ordinal: Any, columns: Names) -> None:
+def check_listed(listed: Names, columns: Names) -> None:
     """A list may name columns that the model leaves out, but not ones that the data lack."""
-    if isinstance(ordinal, tuple):
-        known = {str(name).strip() for name in columns}
-        if unknown := [name for name in ordinal if str(name).strip() not in known]:
-            raise ValueError(
-                f"ordinal names {listing(unknown)}, which the data lack; their columns are "
-                f"{listing(columns)}."
-            )
+    known = {str(name).strip(): name for name in columns}
+    if unknown := [name for name in listed if str(name).strip() not in known]:
+        raise ValueError(
+            f"ordinal names {listing(unknown)}, which the data lack; their columns are "
+            f"{listing(known)}."
+        )
 
 
-def with_ranks(table: Any) -> Any:
-    """A DataFrame with its ordered Categoricals as 1, 2, 3, ...; any other table as it is."""
-    if not isinstance(table, pd.DataFrame) or not any(map(_is_ordered, set(table.dtypes))):
+def has_ordered_columns(table: Any) -> bool:
+    return isinstance(table, pd.DataFrame) and any(map(_is_ordered, set(table.dtypes.tolist())))
+
+
+def with_ranks(table: Any, but: Sequence[Any] = ()) -> Any:
+    """A DataFrame with its ordered Categoricals as numbers; any other table as it is.
+
+    They become their own categories if those are rising numbers, and otherwise 1, 2, 3, ...
+    """
+    if not has_ordered_columns(table):
         return table
-    ranked = table.copy(deep=False)
-    for j in np.flatnonzero([_is_ordered(dtype) for dtype in table.dtypes]):
-        codes = table.iloc[:, j].cat.codes.to_numpy()
-        ranked.isetitem(int(j), np.where(codes < 0, np.nan, codes + 1.0))
+    ranked, spared = table.copy(deep=False), [name for name in but if np.ndim(name) == 0]
+    for j, (name, column) in enumerate(table.items()):
+        if _is_ordered(column.dtype) and name not in spared:
+            scores = answer_scores(tuple(column.cat.categories))
+            ranked.isetitem(j, np.append(scores, np.nan)[column.cat.codes])
     return ranked
 
 
@@ -60,18 +69,26 @@ def are_most(chosen: Array) -> bool:
     return 2 * np.count_nonzero(chosen) > len(chosen)
 
 
+def looks_ordinal(rows: pd.DataFrame) -> bool:
+    """Whether "auto" would find ordinal columns, if these first rows of a file were all of it."""
+    return bool(rows.attrs.get(ORDERED)) or are_most(has_few_values(rows.to_numpy()))
+
+
 def _in_short_battery(moments: Moments, table: Any) -> Array:
     """The columns with few values, if most columns are such."""
     excerpt, none = moments.excerpt, np.zeros(len(moments.names), dtype=bool)
-    if excerpt is None:  # a matrix says nothing of the values behind it
-        return none
-    some = excerpt.rows if len(excerpt.rows) else moments.rows
-    if not all(are_most(_count_values(some[:size]) <= FEW_VALUES) for size in GLANCES):
-        return none
+    if excerpt is not None:
+        some = excerpt.rows if len(excerpt.rows) else moments.rows
+        if not all(are_most(_count_values(some[:size]) <= FEW_VALUES) for size in GLANCES):
+            return none
     if table is not None and not hasattr(table, "to_delayed"):
         few = has_few_values(as_rows(with_ranks(table))[0])
+    elif excerpt is None:  # a matrix says nothing of the values behind it
+        return none
     elif excerpt.tallies:
-        few = np.array([len(t.values) <= min(FEW_VALUES, t.n_observed - 1) for t in excerpt.tallies])
+        few = np.array(
+            [len(t.values) <= min(FEW_VALUES, t.n_observed - 1) for t in excerpt.tallies]
+        )
     else:
         few = has_few_values(some)
     return few if are_most(few) else none

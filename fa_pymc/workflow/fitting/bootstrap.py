@@ -21,6 +21,8 @@ from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.fitting.standard_errors import Estimates, StandardErrors, withhold
 from fa_pymc.workflow.inputs import Seed, as_rng
 from fa_pymc.workflow.observations import observe
+from fa_pymc.workflow.ordinal.bootstrap import ordinal_replicates
+from fa_pymc.workflow.ordinal.result import OrdinalFit
 from fa_pymc.workflow.problems import as_model, pose_constrained
 from fa_pymc.workflow.tasks import run_all
 
@@ -41,7 +43,7 @@ def bootstrap(
 ) -> StandardErrors:
     """Standard errors and percentile intervals from resampled rows, which need not be Gaussian.
 
-    Rows are resampled within their groups. Each replicate is fitted by maximum likelihood,
+    Rows are resampled within their groups. Each replicate is fitted as `fit` would fit it,
     rotated, and given the order and signs of the fit to all rows.
     """
     model = as_model(model, n_factors, pattern)
@@ -53,9 +55,13 @@ def bootstrap(
     whole = fit_model(
         seen.moments.without_sources(), model, floor=min_uniqueness, rotation=rotation
     )
-    rows = [seen.rows.to_numpy()[seen.row_groups == group] for group in whole.shown_groups]
+    if isinstance(whole, OrdinalFit) and seen.moments.items:
+        replicate = partial(ordinal_replicates, whole, seen.moments.items)
+    else:
+        rows = [seen.rows.to_numpy()[seen.row_groups == group] for group in whole.shown_groups]
+        replicate = partial(_replicates, whole, rows)
     tasks = [rngs[i : i + TASK_SIZE] for i in range(0, len(rngs), TASK_SIZE)]
-    parts = run_all(partial(_replicates, whole, rows), tasks, executor, "Bootstrap")
+    parts = run_all(replicate, tasks, executor, "Bootstrap")
     values = np.array([replicate for part in parts for replicate in part])
     if len(values) < max(n_replicates / 2, 2):
         raise ValueError(

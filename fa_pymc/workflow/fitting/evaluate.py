@@ -14,13 +14,16 @@ from fa_pymc.core.gaussian.stationary import Kind, examine
 from fa_pymc.core.problem import Problem
 from fa_pymc.data.arrays import Array, Names, positions
 from fa_pymc.data.groups import GroupedMoments
-from fa_pymc.data.moments import Moments, as_moments
+from fa_pymc.data.moments import Moments
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.point import Point
 from fa_pymc.spec.priors import Priors
 from fa_pymc.workflow.fitting.constrained import ConstrainedFit, rotations_left
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.inputs import as_floor, as_priors
+from fa_pymc.workflow.observations import observe
+from fa_pymc.workflow.ordinal.detection import refuse_ordinal
+from fa_pymc.workflow.ordinal.result import OrdinalFit
 from fa_pymc.workflow.parameters import Parameters, loadings_frame
 from fa_pymc.workflow.problems import as_model, pose_constrained
 
@@ -103,15 +106,18 @@ class Classification(display.Printable):
         return display.paragraphs(self.sentences)
 
 
-def log_likelihood(parameters: Parameters, data: Any) -> float:
-    """ℓ with its constant. Missing cells are integrated out, and a mean of None is profiled."""
-    moments, point = _prepare(parameters, data)
+def log_likelihood(parameters: Parameters, data: Any, *, ordinal: Any = "auto") -> float:
+    """ℓ with its constant. Missing cells are integrated out, and a mean of None is profiled.
+
+    It is Gaussian, so ordinal columns are refused unless `ordinal=False`; see `FactorModel`.
+    """
+    moments, point = _prepare(parameters, data, ordinal)
     return evaluate(moments.standardized.stack, point)[0] + moments.standardized.log_jacobian
 
 
-def score(parameters: Parameters, data: Any) -> Score:
+def score(parameters: Parameters, data: Any, *, ordinal: Any = "auto") -> Score:
     """The analytic gradient of `log_likelihood`."""
-    moments, point = _prepare(parameters, data)
+    moments, point = _prepare(parameters, data, ordinal)
     gradient = evaluate(moments.standardized.stack, point)[1].rescaled(
         1 / moments.standardized.scale
     )
@@ -125,6 +131,7 @@ def classify(
     priors: Priors | None = None,
     min_uniqueness: float = 1e-6,
     pattern: Any = None,
+    ordinal: Any = "auto",
 ) -> Classification:
     """Say whether a point is a maximum, from the score equations and the curvature.
 
@@ -132,7 +139,7 @@ def classify(
     """
     if isinstance(parameters, Fit) and data is None:
         return _classify_fit(parameters.whole)
-    moments, point = _prepare(parameters, data)
+    moments, point = _prepare(parameters, data, ordinal)
     model = as_model(point.loadings.shape[1], pattern=pattern)
     free, floor, priors = model.pattern(moments.names), as_floor(min_uniqueness), as_priors(priors)
     if point.loadings[~free].any():
@@ -147,6 +154,8 @@ def classify(
 
 
 def _classify_fit(fit: Fit) -> Classification:
+    if isinstance(fit, OrdinalFit):
+        return _classify_constrained(fit.least_squares, fit.solution, fit.model)
     if isinstance(fit, ConstrainedFit):
         return _classify_constrained(fit.problem, fit.theta, fit.model)
     return _classify_exploratory(fit.problem, fit.points.take(0), fit.names)
@@ -183,13 +192,15 @@ def _classify_constrained(
     )
 
 
-def _prepare(parameters: Any, data: Any) -> tuple[Moments, Point]:
+def _prepare(parameters: Any, data: Any, ordinal: Any) -> tuple[Moments, Point]:
     if not isinstance(parameters, Parameters):
         raise ValueError(
             f"parameters must be a Parameters, such as fit.parameters; got a "
             f"{type(parameters).__name__}."
         )
-    moments = as_moments(data)
+    seen = observe(data, FactorModel(0, ordinal=ordinal)).moments
+    refuse_ordinal(seen, "The Gaussian likelihood", "Use fit or sample", option="ordinal=False")
+    moments = seen.pooled
     if len(parameters.names) != len(moments.names):
         raise ValueError(
             f"parameters has {len(parameters.names)} variables, but data has {len(moments.names)}."

@@ -46,6 +46,8 @@ def fit(
 ) -> Fit:
     """Fit a factor model by maximum likelihood, or by MAP if `priors` are given.
 
+    Ordinal columns (see `FactorModel`) are fitted by weighted least squares, as lavaan's WLSMV.
+
     Parameters
     ----------
     data : DataFrame, array (n, p) or Moments
@@ -106,6 +108,20 @@ def fit_model(
 ) -> Fit:
     """`fit` for moments, without its warning. The default `rng` is that of `fit`."""
     rng = rng or np.random.default_rng(0)
+    if data.items is not None:
+        from fa_pymc.workflow.ordinal.fit import fit_ordinal
+
+        checked = rotation_for(model, data.pooled.names, rotation)
+        return fit_ordinal(
+            data,
+            model,
+            priors=priors,
+            floor=floor,
+            rotation=checked,
+            n_starts=n_starts,
+            rng=rng,
+            engine=engine,
+        )
     problem = pose(data, model, priors, floor).for_mode()
     checked = rotation_for(model, data.pooled.names, rotation)
     if engine == "scipy":

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from fa_pymc.core.inference.modification import candidates, score_tests
+from fa_pymc.core.inference.modification import candidates
 from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array
 from fa_pymc.spec.scales import Scaling, standard_deviations, standardized_values, unit_of
@@ -33,7 +33,7 @@ def estimates_table(fit: "Fit", robust: bool, prob: float) -> pd.DataFrame:
         standardized=standardized_values(table, values),
     )
     is_listed = np.isin(table.cells.group, fit.shown_groups)
-    if not has_mean_structure(fit):
+    if not (has_mean_structure(fit) or fit.ordinal):
         is_listed &= table.cells.op != INTERCEPT
     # Within a group: loadings factor by factor, then variances and covariances, then intercepts.
     op, group, _, column = table.cells
@@ -76,9 +76,7 @@ def modification_table(fit: "Fit", equalities: bool) -> pd.DataFrame:
     # The tests are made with the factors scaled as the text has them, which the changes depend on.
     scaling = Scaling.standardize(table, shared.center, shared.scale)
     cells = candidates(table, equalities)
-    tests, changes = score_tests(
-        scaling.working, scaling.theta_of(fit.values), fit.data.stacks, cells
-    )
+    tests, changes = fit.score_tests(scaling, cells)
     frame = term_columns(table, cells).assign(mi=tests, epc=changes * unit_of(cells, scaling.units))
     frame = frame[np.isin(cells.group, fit.shown_groups)].dropna(subset="mi")
     if not fit.data.is_grouped:

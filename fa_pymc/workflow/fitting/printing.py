@@ -22,12 +22,11 @@ def orientation(fit: Any) -> str:
 
 
 def method(fit: Any) -> str:
-    kind = "Maximum likelihood" if fit.priors is None else "MAP"
-    return f"{kind}, {display.count(fit.n_factors, 'factor')}, {orientation(fit)}"
+    return f"{fit.estimator}, {display.count(fit.n_factors, 'factor')}, {orientation(fit)}"
 
 
 def heading(fit: Any) -> str:
-    return f"{method(fit)}: {(fit.data if fit.view_of is None else fit.moments).describe()}"
+    return f"{method(fit)}: {fit.describe_data()}"
 
 
 def standardized_table(fit: Any) -> Any:
@@ -35,8 +34,8 @@ def standardized_table(fit: Any) -> Any:
     return unit.loadings.assign(communality=unit.communalities, uniqueness=unit.uniquenesses)
 
 
-def notes(fit: Any) -> list[str]:
-    """Failure to converge always comes first."""
+def solution_notes(fit: Any) -> list[str]:
+    """For any objective. Failure to converge always comes first."""
     found = []
     if not fit.converged:
         found.append(
@@ -60,6 +59,11 @@ def notes(fit: Any) -> list[str]:
             f"Boundary solution: the covariance matrix of {display.listing(names)} is singular, as "
             "when a correlation is 1. The data do not tell them apart: merge them, or drop one."
         )
+    return found
+
+
+def notes(fit: Any) -> list[str]:
+    found = solution_notes(fit)
     heights, counts = fit.optima.to_numpy().T
     if (n_tied := rivals.count_tied(heights, fit)) < len(heights):
         found.append(
@@ -89,18 +93,19 @@ def brief(fit: Any) -> str:
         heading(fit),
         f"{scale}:\n{table}",
         _correlations(fit),
-        display.paragraphs([height(fit), *fit.notes]),
+        display.paragraphs([fit.describe_objective(), fit.describe_variables(), *fit.notes]),
     )
 
 
 def summary(fit: Any) -> Text:
     return Text(
         _join(
-            display.paragraphs([heading(fit), *fit.notes]),
+            display.paragraphs([heading(fit), fit.describe_variables(), *fit.notes]),
             f"Standardised loadings:\n{display.table(standardized_table(fit), most=500)}",
             f"Variance explained:\n{display.table(fit.variance_explained.T)}" * bool(fit.n_factors),
             _correlations(fit),
-            f"{height(fit)}\n{fit.indices}",
+            _thresholds(fit),
+            f"{fit.describe_objective()}\n{fit.indices}",
         )
     )
 
@@ -116,6 +121,10 @@ def height(fit: Any) -> str:
 
 def _correlations(fit: Any) -> str:
     return f"Factor correlations:\n{display.table(fit.factor_correlation)}" * fit.is_oblique
+
+
+def _thresholds(fit: Any) -> str:
+    return f"Thresholds:\n{display.table(fit.thresholds, most=500)}" if fit.ordinal else ""
 
 
 def _join(*parts: str) -> str:

@@ -82,6 +82,9 @@ class Sums:
         of_sum = np.sum(self.keys * (covariance @ self.keys), axis=-2)
         return m / (m - 1) * (1 - of_items / np.where(self.n_items > 1, of_sum, np.nan))
 
+    def implied_alpha(self, matrices: Matrices) -> Array:
+        return self.alpha(matrices.covariance(self.correlated))
+
     def table(self, labels: Labels, omega: list[Array], alpha: list[Array]) -> pd.DataFrame:
         """Each of the two is an estimate, a lower end and an upper end (groups, k)."""
         names = [f"{name}{end}" for name in ("omega", "alpha") for end in ("", "_lower", "_upper")]
@@ -99,12 +102,19 @@ def _of_fit(fit: Fit, prob: float, robust: bool) -> pd.DataFrame:
     table = fit.stated
     listed = table.arrange(np.where(table.is_cross_loading, 0, fit.values))
     sums = Sums.of(listed, fit.correlated, fit.model.is_exploratory)
+    if fit.ordinal:
+        from fa_pymc.workflow.ordinal.reliability import sums_of_fit
+
+        sums, observed = sums_of_fit(fit, sums)
+    else:
+        implied = table.arrange(fit.values).covariance(fit.correlated)
+        observed = np.array([_covariance(fit, group, own) for group, own in enumerate(implied)])
 
     def omega_at(values: Array) -> Array:
         return sums.omega(table.arrange(values))
 
     def implied_alpha_at(values: Array) -> Array:
-        return sums.alpha(table.arrange(values).covariance(fit.correlated))
+        return sums.implied_alpha(table.arrange(values))
 
     def with_interval(estimate: Array, function: Callable[[Array], Array]) -> list[Array]:
         error = np.full_like(estimate, np.nan)
@@ -117,8 +127,6 @@ def _of_fit(fit: Fit, prob: float, robust: bool) -> pd.DataFrame:
             ends = 1 - np.exp(upper), 1 - np.exp(lower)
         return [part[fit.shown_groups] for part in (estimate, *ends)]
 
-    implied = table.arrange(fit.values).covariance(fit.correlated)
-    observed = np.array([_covariance(fit, group, own) for group, own in enumerate(implied)])
     omega = with_interval(omega_at(fit.values), omega_at)
     omega[1] = np.maximum(omega[1], 0)
     return sums.table(fit.labels, omega, with_interval(sums.alpha(observed), implied_alpha_at))

@@ -11,6 +11,7 @@ import pandas as pd
 from fa_pymc import display
 from fa_pymc.core.gaussian.likelihood import evaluate
 from fa_pymc.core.inference.delta_method import Neighbours
+from fa_pymc.core.inference.modification import score_tests
 from fa_pymc.core.inference.sampling_error import SamplingError
 from fa_pymc.core.problem import STATIONARY
 from fa_pymc.core.rotation.criteria import Rotation
@@ -22,7 +23,8 @@ from fa_pymc.spec.matrices import Matrices, Reduction
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.point import Point
 from fa_pymc.spec.priors import Priors
-from fa_pymc.spec.table import ParameterTable
+from fa_pymc.spec.scales import Scaling
+from fa_pymc.spec.table import Cells, ParameterTable
 from fa_pymc.workflow.fitting import indices, parameter_table, printing, scores, standard_errors
 from fa_pymc.workflow.fitting.rivals import Rivals, find_rivals, with_unmet_rivals
 from fa_pymc.workflow.labels import Labels
@@ -90,6 +92,16 @@ class Fit(display.Printable, ABC):
     def covariance(self) -> pd.DataFrame:
         """Σ (p, p)."""
         return self.labels.between_variables(self.shown.covariance(self.correlated))
+
+    @property
+    def ordinal(self) -> list[Any]:
+        """The variables treated as ordinal. Their estimates are for responses of variance 1."""
+        return []
+
+    @property
+    def thresholds(self) -> pd.DataFrame:
+        """Where each `ordinal` variable's response is cut into its answers: t1, t2, …"""
+        return pd.DataFrame(dtype=float)
 
     @property
     def parameters(self) -> Parameters:
@@ -285,6 +297,23 @@ class Fit(display.Printable, ABC):
         if self.is_standardized:
             return matrices.standardized(self.correlated)
         return matrices.rescaled(shared.scale, shared.center, self.correlated)
+
+    @property
+    def estimator(self) -> str:
+        return "Maximum likelihood" if self.priors is None else "MAP"
+
+    def describe_data(self) -> str:
+        return (self.data if self.view_of is None else self.moments).describe()
+
+    def describe_variables(self) -> str:
+        return "Every variable is treated as continuous."
+
+    def describe_objective(self) -> str:
+        return printing.height(self)
+
+    def score_tests(self, scaling: Scaling, cells: Cells) -> tuple[Array, Array]:
+        """The statistic for freeing each cell, and its expected change in the working table."""
+        return score_tests(scaling.working, scaling.theta_of(self.values), self.data.stacks, cells)
 
     # What each kind of fit supplies. All of it is for every group, on their shared scale.
 

@@ -6,6 +6,7 @@ from fa_pymc.core.problem import Problem
 from fa_pymc.spec.priors import Priors
 from fa_pymc.workflow.inputs import Seed, as_rng
 from fa_pymc.workflow.observations import observe
+from fa_pymc.workflow.ordinal.verify import verify_ordinal
 from fa_pymc.workflow.problems import as_model, pose
 from fa_pymc.workflow.verification.constrained import verify_constrained
 from fa_pymc.workflow.verification.exploratory import verify_exploratory
@@ -30,6 +31,8 @@ def verify(
     """
     model = as_model(model, n_factors, pattern)
     seen, rng = observe(data, model), as_rng(random_seed)
+    if seen.moments.items is not None:
+        return verify_ordinal(seen.moments, model, priors, min_uniqueness, rng)
     problem = pose(seen.moments, model, priors, min_uniqueness)
     if isinstance(problem, Problem):
         return verify_exploratory(seen, model, problem, rng)

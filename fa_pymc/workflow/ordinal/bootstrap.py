@@ -13,7 +13,9 @@ from fa_pymc.workflow.ordinal.fit import pose_least_squares
 from fa_pymc.workflow.ordinal.result import OrdinalFit
 
 
-def ordinal_replicates(whole: OrdinalFit, items: Items, rngs: list[np.random.Generator]) -> list[Array]:
+def ordinal_replicates(
+    whole: OrdinalFit, items: Items, rngs: list[np.random.Generator]
+) -> list[Array]:
     """The cells of `whole.stated` for each replicate that could be fitted."""
     found = [_refit(whole, sample, rng) for rng in rngs if (sample := items.resampled(rng))]
     return [values for values in found if values is not None]

@@ -57,12 +57,16 @@ def check_ordinal(data: GroupedMoments, model: FactorModel) -> Items:
     """The items, or a ValueError that says why this model cannot be fitted to them."""
     items, names = data.items, data.pooled.names
     assert items is not None
-    remedy = f"Select fewer, or treat them as continuous, with {AS_CONTINUOUS}."
-    limits.require(len(names), MAX_VARIABLES, "variables for an ordinal model", remedy)
+    check_width(len(names))
     check_sizes(data, model)
     if model.table(names).restricts_means:
         raise not_offered("A text with intercepts", items.coding.ordinal, "Drop its ~ 1 terms")
     return items
+
+
+def check_width(p: int) -> None:
+    remedy = f"Select fewer, or treat them as continuous, with {AS_CONTINUOUS}."
+    limits.require(p, MAX_VARIABLES, "variables for an ordinal model", remedy)
 
 
 def pose_least_squares(
@@ -73,7 +77,9 @@ def pose_least_squares(
             f"{listing(statistics.coding.names[j] for j in alone)}: too few rows observe them "
             "together with any other column to give a correlation. Drop them."
         )
-    gaussian = pose_constrained(GroupedMoments.single(statistics.latent_moments), model, None, floor)
+    gaussian = pose_constrained(
+        GroupedMoments.single(statistics.latent_moments), model, None, floor
+    )
     shared = {field.name: getattr(gaussian, field.name) for field in fields(gaussian)}
     return LeastSquaresProblem(statistics=statistics, **shared)
 

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fa_pymc.workflow.fitting.indices import Indices, with_scaled_tests, with_tests
+from fa_pymc.workflow.fitting.indices import with_scaled_tests, with_tests
+from fa_pymc.workflow.fitting.indices_result import Indices
 
 if TYPE_CHECKING:
     from fa_pymc.workflow.ordinal.result import OrdinalFit

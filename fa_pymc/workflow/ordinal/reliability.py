@@ -8,12 +8,13 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtr
 
-from fa_pymc.core.ordinal.margins import Margins
 from fa_pymc.core.ordinal.normal import bivariate_cdf, density
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.items import Coding
 from fa_pymc.spec.matrices import Matrices
 from fa_pymc.workflow.fitting.reliability import Sums
+from fa_pymc.workflow.fitting.result import Fit
+from fa_pymc.workflow.ordinal.result import OrdinalFit
 
 ALMOST_ONE = 1 - 1e-15  # stands for a response's correlation with itself
 ROUNDING = 1e-7  # by which that can fall short of 1; an answer's variance would magnify it
@@ -23,15 +24,16 @@ ROUNDING = 1e-7  # by which that can fall short of 1; an answer's variance would
 class OrdinalSums(Sums):
     """An answer rises by its `steps` (p, C − 1) at its thresholds, which are taken as known."""
 
-    margins: Margins
+    is_ordinal: Array
+    thresholds: Array
     steps: Array
 
     @classmethod
-    def of_answers(cls, sums: Sums, coding: Coding, margins: Margins) -> "OrdinalSums":
-        steps = np.zeros(margins.thresholds.shape)
+    def of_answers(cls, sums: Sums, coding: Coding, cuts: Array) -> "OrdinalSums":
+        steps = np.zeros_like(cuts[:, 1:-1])
         for own, scores in zip(steps, coding.scores):
             own[: max(len(scores) - 1, 0)] = np.diff(scores)
-        return cls(sums.keys, sums.correlated, margins, steps)
+        return cls(sums.keys, sums.correlated, coding.is_ordinal, cuts[:, 1:-1], steps)
 
     def omega(self, matrices: Matrices) -> Array:
         """The covariance of two such sums that share only this factor, over the variance of one."""
@@ -52,13 +54,15 @@ class OrdinalSums(Sums):
         covariance = np.zeros_like(latent)
         for keys in self.keys.T:
             own = np.flatnonzero(keys)
-            covariance[..., own[:, None], own] = self._of_answers(latent[..., own[:, None], own], own)
+            covariance[..., own[:, None], own] = self._of_answers(
+                latent[..., own[:, None], own], own
+            )
         return self.alpha(covariance)
 
     def _of_answers(self, latent: Array, own: Array) -> Array:
         """The covariances (..., m, m) of these variables' answers, from those of their responses."""
-        is_ordinal, steps = self.margins.is_ordinal[own], self.steps[own]
-        thresholds = self.margins.cuts[own, 1:-1]
+        is_ordinal, steps = self.is_ordinal[own], self.steps[own]
+        thresholds = self.thresholds[own]
         # Against a continuous variable, an answer counts as its regression on its own response.
         slopes = np.where(is_ordinal, np.vecdot(steps, density(thresholds)), 1.0)
         found = latent * np.outer(slopes, slopes)
@@ -70,3 +74,11 @@ class OrdinalSums(Sums):
         of_pairs = np.vecdot(np.matvec(excess, steps[second]), steps[first])
         found[..., first, second] = found[..., second, first] = of_pairs
         return found
+
+
+def sums_of_fit(fit: Fit, sums: Sums) -> tuple[OrdinalSums, Array]:
+    """With the answers' observed covariance (1, p, p), for alpha."""
+    assert isinstance(fit, OrdinalFit)
+    statistics = fit.statistics
+    of_answers = OrdinalSums.of_answers(sums, statistics.coding, statistics.margins.cuts)
+    return of_answers, statistics.answer_covariance[None]

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -18,7 +18,7 @@ from fa_pymc.spec.scales import Scaling
 from fa_pymc.spec.table import Cells
 from fa_pymc.workflow.fitting.constrained import ConstrainedFit
 from fa_pymc.workflow.fitting.exploratory import ExploratoryFit
-from fa_pymc.workflow.fitting.indices import Indices
+from fa_pymc.workflow.fitting.indices_result import Indices
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.ordinal import printing, thresholds
 from fa_pymc.workflow.ordinal.detection import not_offered
@@ -120,6 +120,16 @@ class OrdinalFit(Fit):
     def score_tests(self, scaling: Scaling, cells: Cells) -> tuple[Array, Array]:
         problem = replace(self.least_squares, scaling=scaling)
         return inference.score_tests(problem, scaling.theta_of(self.values), cells)
+
+    def without_rows(self) -> Self:
+        """As it is saved or pickled."""
+        problem = replace(self.least_squares, statistics=replace(self.statistics, influence=None))
+        bare = replace(self, least_squares=problem, saved_sandwich=self.sandwich, search=None)
+        if isinstance(self, ConstrainedFit):
+            bare = replace(bare, problem=problem)
+        oriented = {"matrix", "values"} & vars(self).keys()
+        vars(bare).update({name: vars(self)[name] for name in oriented})
+        return bare
 
     @property
     def statistics(self) -> Statistics:

@@ -15,7 +15,7 @@ from fa_pymc.spec.model import FactorModel
 from fa_pymc.workflow.ordinal.fit import fit_at, pose_least_squares
 from fa_pymc.workflow.ordinal.result import OrdinalExploratoryFit, OrdinalFit
 
-GROUP = "ordinal"
+ORDINAL_GROUP = "ordinal"
 SQUARE = ("indicator", "indicator_bis")
 
 
@@ -36,14 +36,18 @@ def ordinal_dataset(fit: OrdinalFit) -> xr.Dataset:
         "score_covariance": (("parameter", "parameter_bis"), sandwich.score_covariance),
         "mixtures": (("test", "power"), np.array([sandwich.model, sandwich.baseline])),
     }
-    attrs = {"coding": statistics.coding.to_json(), "n_obs": statistics.n_obs, "stiffness": fit.least_squares.stiffness}
+    attrs = {
+        "coding": statistics.coding.to_json(),
+        "n_obs": statistics.n_obs,
+        "stiffness": fit.least_squares.stiffness,
+    }
     return xr.Dataset(variables, attrs=attrs)
 
 
 def ordinal_fit_from_tree(
     tree: xr.DataTree, model: FactorModel, rotation: Rotation | None
 ) -> OrdinalFit:
-    settings, saved = json.loads(tree.attrs["settings"]), tree[GROUP]
+    settings, saved = json.loads(tree.attrs["settings"]), tree[ORDINAL_GROUP]
     arrays = {name: variable.to_numpy() for name, variable in saved.data_vars.items()}
     coding = Coding.from_json(saved.attrs["coding"])
     statistics = Statistics(

@@ -1,15 +1,19 @@
 """Choosing among models of ordinal items, which have no likelihood to compare."""
 
+from dataclasses import replace
 from math import log
 
 import numpy as np
 
+from fa_pymc import progress
 from fa_pymc.core.inference.sampling_error import tangent_basis
 from fa_pymc.core.ordinal.correlations import Correlations
 from fa_pymc.core.ordinal.inference import Mixture, fitted_directions, whitened_root
+from fa_pymc.core.ordinal.statistics import Statistics
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.items import Items
 from fa_pymc.workflow.fitting.result import Fit
+from fa_pymc.workflow.ordinal.fit import check_width
 from fa_pymc.workflow.ordinal.result import OrdinalFit
 
 
@@ -48,7 +52,25 @@ def scaled_difference(narrow: Fit, wide: Fit) -> float:
     return mixture.scaled(narrow.indices.chi_square - wide.indices.chi_square, narrow.df - wide.df)
 
 
-def spectrum(items: Items) -> Array:
+def with_items(fit: Fit, items: Items | None) -> Fit:
+    """A fit with its rows again, if it lost them on the way back from another process."""
+    if not isinstance(fit, OrdinalFit) or fit.statistics.influence or items is None:
+        return fit
+    return replace(fit, least_squares=replace(fit.least_squares, statistics=Statistics.of(items)))
+
+
+def polychoric_spectra(items: Items, size: int, rng: np.random.Generator) -> tuple[Array, Array]:
+    """The eigenvalues (p,) for the items, and (size, p) for copies whose columns are shuffled."""
+    check_width(len(items.coding.names))
+    simulated = []
+    with progress.task("Parallel analysis", "replicates", total=size) as task:
+        for _ in range(size):
+            simulated.append(_spectrum(items.shuffled(rng)))
+            task.advance()
+    return _spectrum(items), np.array(simulated)
+
+
+def _spectrum(items: Items) -> Array:
     """The latent correlations' eigenvalues, largest first. An unknown correlation counts as 0."""
     return np.linalg.eigvalsh(np.nan_to_num(Correlations.of(items).matrix))[::-1]
 

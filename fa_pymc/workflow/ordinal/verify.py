@@ -106,7 +106,9 @@ def _correlation_error(items: Items, statistics: Statistics, rng: np.random.Gene
     """Over pairs whose estimate is a plain maximum: without a filled cell, and off the limit."""
     special = [*statistics.corrected.tolist(), *statistics.at_limit.tolist()]
     special += statistics.unpaired.tolist()
-    pairs = [pair for pair in combinations(range(items.values.shape[1]), 2) if [*pair] not in special]
+    pairs = [
+        pair for pair in combinations(range(items.values.shape[1]), 2) if [*pair] not in special
+    ]
     gaps = [0.0]
     for i, j in rng.permutation(np.reshape(pairs, (-1, 2)))[:N_PAIRS]:
         found = optimize.minimize_scalar(

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Executor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -22,6 +22,8 @@ from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.identification.identify import identification_flags
 from fa_pymc.workflow.inputs import N_CHAINS, N_DRAWS, N_TUNE, Seed, as_priors, as_seed
 from fa_pymc.workflow.observations import Observations, observe, only_variables
+from fa_pymc.workflow.ordinal.fit import check_ordinal
+from fa_pymc.workflow.ordinal.selection import comparison_columns, with_items
 from fa_pymc.workflow.problems import as_model, pose
 from fa_pymc.workflow.selection.nesting import DifferenceTest, difference_test, refit_to_implied
 from fa_pymc.workflow.selection.ranking import fit_flags, rank
@@ -47,6 +49,7 @@ def compare(
     n_factors: Iterable[int] | None = None,
     *,
     models: Mapping[Any, Any] | None = None,
+    ordinal: Any = "auto",
     loo: bool = True,
     priors: Priors = DEFAULT_PRIORS,
     draws: int = N_DRAWS,
@@ -62,6 +65,9 @@ def compare(
     The order is that of LOO; or of BIC with `loo=False`, which skips sampling and takes moments
     too. All `models` must be about the same variables. An `executor` runs each as one task. Other
     arguments are those of `sample`.
+
+    `ordinal` is that of `FactorModel`, for every model. A fit of ordinal items has no BIC, and in
+    its place `criterion`, the scaled chi-square less df × log n. `attrs["ordinal"]` lists them.
 
     Returns
     -------
@@ -81,10 +87,13 @@ def compare(
     if isinstance(n_factors, Mapping) and models is None:
         n_factors, models = None, n_factors
     wanted = _wanted_models(n_factors, models)
+    if (ordinal := FactorModel(0, ordinal=ordinal).ordinal) != "auto":
+        wanted = {label: replace(model, ordinal=ordinal) for label, model in wanted.items()}
     seen = _observe_alike(data, wanted)
     as_priors(priors, required=True)
     for label, model in wanted.items():  # every refusal comes before any work
-        pose(seen[label].moments, model)
+        check = pose if seen[label].moments.items is None else check_ordinal
+        check(seen[label].moments, model)
     dependence = dependent_rows(next(iter(seen.values())).moments)
     sampling = None
     if loo:
@@ -102,11 +111,22 @@ def compare(
         message = f"With {which} a fit or its chains did not converge: see flags."
         warnings.warn(message, ConvergenceWarning, stacklevel=2)
     if models is None:
-        return rank(
+        table = rank(
             table.rename_axis("n_factors"), lambda k: display.count(k, "factor"), dependence
         )
-    fits = {label: candidate.fit for label, candidate in candidates.items()}
-    return rank(_with_nested_tests(table, fits).rename_axis("model"), display.visible, dependence)
+    else:
+        fits = {
+            label: with_items(own.fit, seen[label].moments.items)
+            for label, own in candidates.items()
+        }
+        table = rank(
+            _with_nested_tests(table, fits).rename_axis("model"), display.visible, dependence
+        )
+    first = next(iter(candidates.values())).fit
+    table.attrs["ordinal"] = first.ordinal
+    if first.ordinal:
+        table.attrs["verdict"].append(first.describe_variables())
+    return table
 
 
 def _wanted_models(n_factors: Any, models: Any) -> dict[Any, FactorModel]:
@@ -138,9 +158,15 @@ def _observe_alike(data: Any, models: dict[Any, FactorModel]) -> dict[Any, Obser
                 f"{display.listing(sorted(differing, key=str))}. To keep a variable in a model "
                 "without a loading, give it its variance: x ~~ x."
             )
+        if _ordinal_in(seen[first]) != _ordinal_in(seen[label]):
+            raise ValueError(f"{pair} treat different columns as ordinal. Pass ordinal= for all.")
         if moments.n_obs != reference.n_obs:
             raise ValueError(f"{pair} use different rows. Drop the rows that have no group.")
     return seen
+
+
+def _ordinal_in(seen: Observations) -> set[Any]:
+    return set() if seen.moments.items is None else set(seen.moments.items.coding.ordinal)
 
 
 def _check_loo(seen: Observations, n_draws: int) -> None:
@@ -193,12 +219,17 @@ def _flag_identification(candidates: dict[Any, _Candidate]) -> None:
         candidate.flags.extend(identification_flags(candidate.fit, heights))
 
 
+def _fit_columns(fit: Fit) -> dict[str, float]:
+    if fit.ordinal:
+        return comparison_columns(fit)
+    return {"log_likelihood": fit.log_likelihood} | {
+        name: getattr(fit.indices, name) for name in INDICES + SCALED_INDICES
+    }
+
+
 def _tabulate(candidates: dict[Any, _Candidate]) -> pd.DataFrame:
     records = [
-        candidate.loo
-        | {"log_likelihood": candidate.fit.log_likelihood}
-        | {name: getattr(candidate.fit.indices, name) for name in INDICES + SCALED_INDICES}
-        | {"flags": ", ".join(candidate.flags)}
+        candidate.loo | _fit_columns(candidate.fit) | {"flags": ", ".join(candidate.flags)}
         for candidate in candidates.values()
     ]
     table = pd.DataFrame(records, list(candidates))

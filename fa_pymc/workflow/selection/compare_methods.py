@@ -11,13 +11,15 @@ import pandas as pd
 from fa_pymc import display
 from fa_pymc.core.rotation.alignment import match
 from fa_pymc.core.rotation.criteria import Rotation
-from fa_pymc.data.moments import as_moments
 from fa_pymc.spec.priors import DEFAULT_PRIORS, Priors
 from fa_pymc.workflow.bayes.diagnose import diagnose
 from fa_pymc.workflow.bayes.layout import merge_chains
 from fa_pymc.workflow.bayes.sample import RELIABLE_PARETO_K, laplace, sample
 from fa_pymc.workflow.fitting.fit import ConvergenceWarning, fit
 from fa_pymc.workflow.inputs import Seed, as_probability
+from fa_pymc.workflow.observations import observe
+from fa_pymc.workflow.ordinal.detection import refuse_ordinal
+from fa_pymc.workflow.problems import as_model
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -43,7 +45,7 @@ class MethodComparison(display.Printable):
 
 def compare_methods(
     data: Any,
-    n_factors: int,
+    n_factors: Any,
     *,
     priors: Priors = DEFAULT_PRIORS,
     rotation: str | Rotation | None = "varimax",
@@ -52,7 +54,9 @@ def compare_methods(
     progressbar: bool = True,
 ) -> MethodComparison:
     """Fit the same model by ML, MAP, Laplace and NUTS. The first NUTS time includes compiling."""
-    moments, tail = as_moments(data), (1 - as_probability(prob)) / 2
+    seen = observe(data, as_model(n_factors)).moments
+    refuse_ordinal(seen, "A comparison with ML, MAP and Laplace", "Use fit and sample")
+    moments, tail = seen.pooled, (1 - as_probability(prob)) / 2
     shared: dict[str, Any] = {"rotation": rotation, "random_seed": random_seed}
     calls = {
         "ML": lambda: fit(moments, n_factors, rotation=rotation),

@@ -11,6 +11,7 @@ from fa_pymc.data.moments import Moments
 from fa_pymc.workflow.fitting.fit import fit_model
 from fa_pymc.workflow.fitting.indices import scaled_difference
 from fa_pymc.workflow.fitting.result import Fit
+from fa_pymc.workflow.ordinal import selection as ordinal
 
 REPRODUCED = 1e-8  # a discrepancy under this is a perfect fit, but for the floor and rounding
 
@@ -41,6 +42,8 @@ class DifferenceTest:
 
 def difference_test(narrow: Fit, wide: Fit) -> DifferenceTest:
     """Twice the gain in ℓ, on as many degrees of freedom as the wider model adds parameters."""
+    if narrow.ordinal:
+        return DifferenceTest(ordinal.scaled_difference(narrow, wide), narrow.df - wide.df)
     return DifferenceTest(
         chi_square=max(2 * (wide.log_likelihood - narrow.log_likelihood), 0.0),
         df=wide.n_effective_parameters - narrow.n_effective_parameters,

@@ -1,6 +1,6 @@
 """Horn's parallel analysis."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -8,9 +8,11 @@ import pandas as pd
 
 from fa_pymc import display
 from fa_pymc.data.arrays import Array, as_integer
-from fa_pymc.data.moments import as_moments
 from fa_pymc.data.screening.fittable import check_fittable
+from fa_pymc.spec.model import FactorModel
 from fa_pymc.workflow.inputs import Seed, as_probability, as_rng
+from fa_pymc.workflow.observations import observe
+from fa_pymc.workflow.ordinal.selection import polychoric_spectra
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -20,12 +22,15 @@ class ParallelAnalysis(display.Printable):
     Attributes
     ----------
     eigenvalues, thresholds : array
+    ordinal : list
+        The columns that were treated as ordinal.
     n_factors : int
         How many in a row exceed their thresholds.
     """
 
     eigenvalues: Array
     thresholds: Array
+    ordinal: list[Any] = field(default_factory=list)
 
     @property
     def n_factors(self) -> int:
@@ -35,19 +40,36 @@ class ParallelAnalysis(display.Printable):
         frame = pd.DataFrame({"eigenvalue": self.eigenvalues, "noise": self.thresholds})
         table = display.table(frame.rename(index=lambda i: i + 1).head(self.n_factors + 3))
         found = display.count(self.n_factors, "principal component")
+        if self.ordinal:
+            table += f"\nThe correlations are polychoric for {display.listing(self.ordinal)}."
         return f"Parallel analysis finds {found} above noise.\n{table}"
 
 
 def parallel_analysis(
-    data: Any, *, n_replicates: int = 200, prob: float = 0.95, random_seed: Seed = 0
+    data: Any,
+    *,
+    n_replicates: int = 200,
+    prob: float = 0.95,
+    random_seed: Seed = 0,
+    ordinal: Any = "auto",
 ) -> ParallelAnalysis:
     """Horn's parallel analysis: eigenvalues against the `prob` quantile for independent columns.
 
     It counts principal components, as psych's `fa.parallel(fa="pc")` does.
     Missing cells are filled with their columns' means, which errs toward fewer factors.
+
+    With `ordinal` columns (see `FactorModel`) the correlations are polychoric, and the noise is the
+    data themselves with each column shuffled, which keeps every item's own distribution.
     """
-    moments, rng = as_moments(data), as_rng(random_seed)
+    seen, rng = observe(data, FactorModel(0, ordinal=ordinal)).moments, as_rng(random_seed)
+    size, prob = as_integer(n_replicates, "n_replicates", 1), as_probability(prob)
+    moments, items = seen.pooled, seen.items
     check_fittable(moments)
+    if items is not None:
+        observed, simulated = polychoric_spectra(items, size, rng)
+        return ParallelAnalysis(
+            observed, np.quantile(simulated, prob, axis=0), items.coding.ordinal
+        )
     n, p = moments.n_obs, len(moments.names)
     rank = min(n - 1, p)
 
@@ -62,6 +84,5 @@ def parallel_analysis(
         np.fill_diagonal(root, np.sqrt(rng.chisquare(n - 1 - np.arange(rank))))
         return spectrum(root)
 
-    simulated = [noise() for _ in range(as_integer(n_replicates, "n_replicates", 1))]
-    thresholds = np.quantile(simulated, as_probability(prob), axis=0)
+    thresholds = np.quantile([noise() for _ in range(size)], prob, axis=0)
     return ParallelAnalysis(spectrum(moments.standardized.stack.values), thresholds)

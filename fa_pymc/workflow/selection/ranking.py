@@ -13,6 +13,7 @@ from fa_pymc.workflow.fitting.result import Fit
 # A model is not clearly worse than the best within these.
 ELPD_MARGIN, ELPD_ERRORS = 4, 2  # LOO: in elpd, or in standard errors of the difference
 BIC_MARGIN = 6  # where Kass and Raftery's "strong" evidence begins
+ORDINAL_CRITERION = "the scaled chi-square less df × log n"
 IMPROPER = ("not converged", "Heywood", "singular")
 
 
@@ -41,6 +42,9 @@ def rank(
     if "elpd_diff" in table:
         criterion, shortfall = "LOO", table["elpd_diff"]
         is_close = shortfall <= np.maximum(ELPD_ERRORS * table["dse"], ELPD_MARGIN)
+    elif "criterion" in table:  # ordinal items have no likelihood, and so no BIC
+        criterion, shortfall = ORDINAL_CRITERION, table["criterion"] - table["criterion"].min()
+        is_close = shortfall <= BIC_MARGIN
     else:
         criterion, shortfall = "BIC", table["bic"] - table["bic"].min()
         is_close = shortfall <= BIC_MARGIN
@@ -81,7 +85,7 @@ def _improper_choice(
     criterion: str,
     name_of: Callable[[Any], str],
 ) -> str:
-    doubt = f"But its maximum-likelihood solution is improper ({ranked.loc[chosen, 'flags']})"
+    doubt = f"But its fitted solution is improper ({ranked.loc[chosen, 'flags']})"
     proper = ranked.index[is_proper[ranked.index]]
     if proper.empty:
         return f"{doubt}, as is every other: check the variables before relying on any."
@@ -92,7 +96,7 @@ def _improper_choice(
 
 
 def _disagreement(table: pd.DataFrame, chosen: Any, name_of: Callable[[Any], str]) -> list[str]:
-    columns = {"LOO": "elpd_diff", "BIC": "bic", "AIC": "aic"}
+    columns = {"LOO": "elpd_diff", "BIC": "bic", "AIC": "aic", ORDINAL_CRITERION: "criterion"}
     best = {name: table[column].idxmin() for name, column in columns.items() if column in table}
     if set(best.values()) == {chosen}:
         return []

@@ -100,7 +100,9 @@ def _stretch_block(
     correlation /= spreads[:, None] * spreads[..., None]
 
     loadings, power = state.loadings, structure.priors.lkj_eta - 1 + (len(block) + 1) / 2
-    log_ratio = structure.log_prior_of(loadings * spreads[:, None]) - structure.log_prior_of(loadings)
+    log_ratio = structure.log_prior_of(loadings * spreads[:, None]) - structure.log_prior_of(
+        loadings
+    )
     log_ratio += np.log(spreads) @ structure.free.sum(axis=0)
     log_ratio += power * np.linalg.slogdet(correlation)[1]
     log_ratio -= power * np.linalg.slogdet(state.factor_correlation)[1]

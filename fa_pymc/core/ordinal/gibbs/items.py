@@ -58,12 +58,16 @@ def draw_ordinal_items(
     k, free = state.slopes.shape[-1], structure.free & rows.is_ordinal[:, None]
     is_moving = np.hstack([free, np.abs(state.cuts[0]) < FAR])
     of_slopes = precisions * state.uniquenesses[..., None]
-    prior = np.concatenate([of_slopes, np.full(state.cuts.shape, CUT_SCALE**-2)], axis=-1) * is_moving
+    prior = (
+        np.concatenate([of_slopes, np.full(state.cuts.shape, CUT_SCALE**-2)], axis=-1) * is_moving
+    )
 
     def quadratic_at(position: Array) -> _Quadratic:
         slopes, cuts = position[..., :k].copy(), position[..., k:].copy()
         parts = for_chains(
-            lambda c: item_likelihood(rows.answers_by_item, state.factors[c], slopes[c], cuts[c], free)
+            lambda c: item_likelihood(
+                rows.answers_by_item, state.factors[c], slopes[c], cuts[c], free
+            )
         )
         value, gradient, lower = map(np.array, zip(*parts))
         information = (lower + np.tril(lower, -1).mT) * (is_moving[:, None] & is_moving[..., None])

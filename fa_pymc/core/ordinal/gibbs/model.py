@@ -77,7 +77,9 @@ class Structure:
         if np.isfinite(df := prior.degrees_of_freedom):
             squares = df * prior.scale**2 + np.vecdot(shared, shared)
             precision = rng.chisquare(df + shared.shape[1], len(loadings)) / squares
-        return np.where(self.is_cross, self.priors.of_cross_loadings.scale**-2, precision[:, None, None])
+        return np.where(
+            self.is_cross, self.priors.of_cross_loadings.scale**-2, precision[:, None, None]
+        )
 
 
 class Draws(NamedTuple):
