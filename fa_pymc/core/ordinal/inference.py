@@ -40,7 +40,7 @@ class Mixture(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Sandwich:
-    """What a fit's errors and tests take from the rows. `baseline` is for the independence model."""
+    """What a fit's errors and tests take from the rows. `baseline` is for independence."""
 
     score_covariance: Array
     model: Mixture

@@ -18,7 +18,7 @@ from fa_pymc.core.ordinal.margins import MEAN, VARIANCE, MarginInfluence
 from fa_pymc.data.arrays import Array, batches
 
 VALUES_AT_ONCE = 2**21  # rows times p²
-NO_INFORMATION = 1e-8  # a sum of squared scores below this is that of a flat likelihood
+NO_INFORMATION = 1e-100  # keeps a flat likelihood's variance finite; its weight is still nil
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,7 +10,7 @@ from fa_pymc.core.ordinal.margins import Margins
 from fa_pymc.core.ordinal.normal import bivariate_cdf, bivariate_density, density
 from fa_pymc.data.arrays import Array
 
-LEAST_PROBABILITY = 1e-15  # of a cell: differences of Φ₂ that are smaller are rounding
+LEAST_PROBABILITY = 1e-14  # of a cell: differences of Φ₂ that are smaller are mostly rounding
 HALF_COUNT = 0.5  # put into the empty cell of a 2 × 2 table, whose correlation would be ±1
 CHECKERBOARD = np.array([[1.0, -1.0], [-1.0, 1.0]])  # a change that keeps such a table's margins
 
@@ -57,7 +57,7 @@ class Polychoric:
         ]
 
     def information(self, rho: Array) -> tuple[Array, Array, Array]:
-        """Sums over rows of ρ's score times: itself, and the scores of each variable's thresholds."""
+        """Sums over rows of ρ's score times: itself, and each variable's thresholds' scores."""
         scores, probabilities = self._cell_scores(rho)
         weighted = self.tables * scores / probabilities
         first, second = self.margins.cuts[self.first], self.margins.cuts[self.second]
@@ -87,7 +87,11 @@ class Polychoric:
         slopes = np.zeros_like(below)
         slopes[:, 1:-1, 1:-1] = bivariate_density(*inner)
         probabilities = np.maximum(np.diff(np.diff(below, axis=1)), LEAST_PROBABILITY)
-        return np.diff(np.diff(slopes, axis=1)) / probabilities, probabilities
+        scores = np.diff(np.diff(slopes, axis=1)) / probabilities
+        # A cell that is lost in rounding has log π ≈ −c / (1 − |ρ|), which gives its derivative.
+        vanishing = np.sign(rho) * np.log(LEAST_PROBABILITY) / (1 - np.abs(rho))
+        is_lost = probabilities == LEAST_PROBABILITY
+        return np.where(is_lost, vanishing[:, None, None], scores), probabilities
 
     def _with_thresholds(self, weighted: Array, own: Array, other: Array, rho: Array) -> Array:
         """Σ over cells of `weighted` ∂π/∂τ, for each of the row variable's thresholds τ.

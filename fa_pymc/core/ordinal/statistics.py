@@ -56,7 +56,7 @@ class Statistics:
 
     @cached_property
     def latent_moments(self) -> Moments:
-        """The latent responses' means and covariances, in the data's units; 0 for an unknown pair."""
+        """Of the latent responses, in the data's units. An unknown covariance is 0."""
         margins, p = self.margins, len(self.correlations)
         covariance = np.nan_to_num(self.correlations) * np.outer(margins.scale, margins.scale)
         block = Block(np.ones(p, dtype=bool), self.n_obs, margins.center, covariance)

@@ -60,7 +60,7 @@ class OrdinalSums(Sums):
         return self.alpha(covariance)
 
     def _of_answers(self, latent: Array, own: Array) -> Array:
-        """The covariances (..., m, m) of these variables' answers, from those of their responses."""
+        """The covariances (..., m, m) of these variables' answers, from their responses' own."""
         is_ordinal, steps = self.is_ordinal[own], self.steps[own]
         thresholds = self.thresholds[own]
         # Against a continuous variable, an answer counts as its regression on its own response.
