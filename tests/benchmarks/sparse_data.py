@@ -1,4 +1,4 @@
-"""`fit` and `summary` with missing cells, on one thread.
+"""`fit` and `summary` with missing cells or a wide pattern, on one thread.
 
     python -m tests.benchmarks.sparse_data [FOLDER [SECONDS]]
 
@@ -15,6 +15,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
+import fa_pymc as fa
 from tests.benchmarks.common import header, row, simulated
 from tests.helpers import with_gaps
 
@@ -26,8 +27,10 @@ import fa_pymc as fa
 rows, k, limit = np.load(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3])
 fa.fit(fa.datasets.bfi().iloc[:200, :5], 1, n_starts=1).summary()
 signal.alarm(limit)
+p = rows.shape[1]
+pattern = np.eye(k, dtype=bool)[np.arange(p) % k] if p > len(rows) else None
 began = time.perf_counter()
-fit = fa.fit(rows, k)
+fit = fa.fit(rows, k, pattern=pattern)
 fitted = time.perf_counter()
 fit.summary()
 print(json.dumps([fitted - began, time.perf_counter() - began, fit.log_likelihood]))
@@ -57,6 +60,9 @@ def tables():
     for share in (0.05, 0.75, 0.8):
         yield f"2,000 × 40, {share:.0%} missing", with_gaps(simulated(2000, 40, 3), share), 3
     yield "200,000 × 30, 10% missing", with_gaps(simulated(200_000, 30, 3), 0.1), 3
+    rng = np.random.default_rng(0)
+    loadings = np.eye(5)[np.arange(3000) % 5] * rng.uniform(0.3, 0.9, (3000, 1))
+    yield "500 × 3,000, zero pattern", fa.Parameters(loadings, np.full(3000, 0.5)).simulate(500), 5
 
 
 other = Path(sys.argv[1]).resolve() if len(sys.argv) > 1 else None

@@ -3,7 +3,13 @@
 import numpy as np
 
 from fa_pymc.core.constrained.problem import ConstrainedProblem
-from fa_pymc.core.gaussian.stationary import Kind, kind_of_stationary_point
+from fa_pymc.core.gaussian.stationary import (
+    DIFFERENCE_STEP,
+    FULL_HESSIAN,
+    Kind,
+    kind_of_stationary_point,
+    least_curvature_from_gradients,
+)
 from fa_pymc.core.inference.sampling_error import tangent_basis
 from fa_pymc.core.problem import STATIONARY
 from fa_pymc.data.arrays import Array
@@ -23,11 +29,27 @@ def examine(
         uphill = boundary.unresisted(theta, gradient, units) * units**2 / n
         return Kind.NOT_STATIONARY, stationarity, np.nan, uphill
 
-    curvature = problem.curvature(theta) + boundary.edge_curvature(theta, gradient, units)
     normals = boundary.normals(theta)
-    allowed = tangent_basis(np.vstack([normals * units, rotations / units]))
+    excluded = np.vstack([normals * units, rotations / units])
+    if len(theta) <= FULL_HESSIAN or boundary.edges(theta):
+        curvature = problem.curvature(theta) + boundary.edge_curvature(theta, gradient, units)
+        least, move = _least_curvature(curvature * np.outer(units, units) / n, excluded)
+    else:
+        from scipy.linalg import orth
+
+        def gradient_after(move: Array) -> Array:
+            return problem.log_density(theta + units * move)[1] * units / n
+
+        basis = orth(excluded.T / np.linalg.norm(excluded, axis=1))
+        least, move = least_curvature_from_gradients(gradient_after, basis, DIFFERENCE_STEP)
+    kind = kind_of_stationary_point(least, stationarity, on_boundary=bool(len(normals)))
+    return kind, stationarity, least, units * move
+
+
+def _least_curvature(curvature: Array, excluded: Array) -> tuple[float, Array]:
+    """The least eigenpair among the moves at right angles to the rows of `excluded`."""
+    allowed = tangent_basis(excluded)
     if not allowed.size:  # nothing can move
-        return kind_of_stationary_point(1, 0, bool(len(normals))), stationarity, 1.0, 0 * theta
-    values, vectors = np.linalg.eigh(allowed.T @ (curvature * np.outer(units, units) / n) @ allowed)
-    kind = kind_of_stationary_point(values[0], stationarity, on_boundary=bool(len(normals)))
-    return kind, stationarity, float(values[0]), units * (allowed @ vectors[:, 0])
+        return 1.0, np.zeros(len(curvature))
+    values, vectors = np.linalg.eigh(allowed.T @ curvature @ allowed)
+    return float(values[0]), allowed @ vectors[:, 0]

@@ -1,7 +1,9 @@
 """Judging a point: is its score zero, and if so, is it a maximum, a ridge or a saddle?"""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import partial
 
 import numpy as np
 
@@ -88,7 +90,8 @@ def examine(problem: Problem, point: Point) -> Evidence:
         step = DIFFERENCE_STEP
         if (on_floor & ~held).any():  # a longer step would make a uniqueness negative
             step = min(step, problem.floor / 2)
-        least, move = _least_curvature_from_products(problem, moves, step)
+        gradient_after = partial(_gradient_after, problem, moves)
+        least, move = least_curvature_from_gradients(gradient_after, moves.rotations, step)
 
     kind = kind_of_stationary_point(least, stationarity, on_boundary=bool(on_floor.any()))
     return Evidence(kind, stationarity, least, point.unravel(moves.as_change(move)), on_floor)
@@ -119,26 +122,27 @@ def _least_curvature(problem: Problem, moves: _Moves) -> tuple[float, Array]:
     return float(values[0]), vectors[:, 0]
 
 
-def _least_curvature_from_products(
-    problem: Problem, moves: _Moves, step: float
+def least_curvature_from_gradients(
+    gradient_after: Callable[[Array], Array], excluded: Array, step: float
 ) -> tuple[float, Array]:
-    """The same eigenpair by Lanczos iteration, with H applied by differencing the gradient."""
+    """The least eigenpair of minus a Hessian, by Lanczos iteration on differences of the gradient.
+
+    `gradient_after` takes a move (m,). The moves in the orthonormal columns of `excluded` (m, r)
+    are given a curvature of 1, which puts them out of the way.
+    """
     from scipy.sparse.linalg import LinearOperator, eigsh
 
-    def gradient_after(move: Array) -> Array:
-        moved = moves.point.unravel(moves.point.ravel() + moves.as_change(move))
-        gradient = log_density(problem, moved)[1].ravel()
-        return moves.units * gradient[moves.movable] / problem.data.n_obs
+    def excluded_part(move: Array) -> Array:
+        return excluded @ (excluded.T @ move)
 
     def shifted_product(move: Array) -> Array:
         """Shifted by I, so that a relative tolerance means something at a zero eigenvalue."""
-        rotation = moves.rotational_part(move)
-        rest = step * (move - rotation)
+        rest = step * (move - excluded_part(move))
         product = (gradient_after(-rest) - gradient_after(rest)) / (2 * step)
         task.advance()
-        return product - moves.rotational_part(product) + rotation + move
+        return product - excluded_part(product) + excluded_part(move) + move
 
-    size = len(moves.units)
+    size = len(excluded)
     with progress.task("Checking the curvature", "steps") as task:
         values, vectors = eigsh(
             LinearOperator((size, size), shifted_product, dtype=float),
@@ -149,3 +153,10 @@ def _least_curvature_from_products(
             ncv=LANCZOS_VECTORS,
         )
     return float(values[0] - 1), vectors[:, 0]
+
+
+def _gradient_after(problem: Problem, moves: _Moves, move: Array) -> Array:
+    """Per row, in natural units."""
+    moved = moves.point.unravel(moves.point.ravel() + moves.as_change(move))
+    gradient = log_density(problem, moved)[1].ravel()
+    return moves.units * gradient[moves.movable] / problem.data.n_obs

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize, stats
 
 import fa_pymc as fa
-from fa_pymc.core.constrained import solve
+from fa_pymc.core.constrained import solve, stationary
 from fa_pymc.workflow.observations import observe
 from fa_pymc.workflow.problems import pose
 from tests.helpers import BIFACTOR, HS, SCHOOLS, THREE, dense_rows, numeric_jacobian, with_gaps
@@ -172,3 +172,17 @@ def test_the_methods_for_large_problems_reach_the_same_point(monkeypatch):
     monkeypatch.setattr(solve, "NEWTON_PARAMETERS", 0)
     monkeypatch.setattr(solve, "FEW_PATTERNS", 10**6)
     pd.testing.assert_frame_equal(fa.fit(GAPS, EVERYTHING).table(robust=False), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [THREE, BIFACTOR, "f =~ x1 + x2\ng =~ x4 + x5 + x6\nf ~~ 0*g"],
+    ids=["text", "zeros", "ridge"],
+)
+def test_curvature_without_a_hessian_is_the_same(model, monkeypatch):
+    fit = fa.fit(HS, model)
+    dense = fa.classify(fit)
+    monkeypatch.setattr(stationary, "FULL_HESSIAN", 0)
+    from_gradients = fa.classify(fit)
+    assert from_gradients.kind == dense.kind
+    assert from_gradients.curvature == pytest.approx(dense.curvature, abs=1e-6)
