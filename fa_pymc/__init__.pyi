@@ -10,6 +10,7 @@ from .model.distributions.student import FactorStudentT as FactorStudentT
 from .model.modes.find_map import find_map as find_map
 from .model.modes.mode import Mode as Mode
 from .spec.priors import Priors as Priors
+from .workflow.bayes.align import align as align
 from .workflow.bayes.build_model import build_model as build_model
 from .workflow.bayes.diagnose import Diagnostics as Diagnostics
 from .workflow.bayes.diagnose import diagnose as diagnose
@@ -17,7 +18,6 @@ from .workflow.bayes.extend import extend as extend
 from .workflow.bayes.posterior import covariance_draws as covariance_draws
 from .workflow.bayes.predictive_checks import PredictiveChecks as PredictiveChecks
 from .workflow.bayes.predictive_checks import predictive_checks as predictive_checks
-from .workflow.bayes.rotate import align as align
 from .workflow.bayes.rotate import rotate as rotate
 from .workflow.bayes.sample import laplace as laplace
 from .workflow.bayes.sample import sample as sample

@@ -65,12 +65,17 @@ def free_variables(problem: ConstrainedProblem, start: Array, as_matrix: bool) -
 
 def products_of_sds(table: ParameterTable, values: Tensor, cells: Array) -> Tensor:
     """For these covariance cells, what their correlations are multiplied by."""
+    first, second = variance_cells(table, cells)
+    return pt.sqrt(values[first] * values[second])
+
+
+def variance_cells(table: ParameterTable, cells: Array) -> tuple[Array, Array]:
+    """For each of these covariance cells, the cells of its two variances."""
     _, group, row, column = table.cells
     variances = np.flatnonzero(table.cells.is_variance)
     cell_of = np.zeros((len(table.groups), table.n_variables + table.n_factors), dtype=int)
     cell_of[group[variances], row[variances]] = variances
-    first, second = cell_of[group[cells], row[cells]], cell_of[group[cells], column[cells]]
-    return pt.sqrt(values[first] * values[second])
+    return cell_of[group[cells], row[cells]], cell_of[group[cells], column[cells]]
 
 
 def block_matrix(block: CovarianceBlock, values: Tensor) -> Tensor:

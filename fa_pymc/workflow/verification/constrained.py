@@ -13,20 +13,30 @@ import numpy as np
 
 from fa_pymc.core.constrained.problem import ConstrainedProblem
 from fa_pymc.core.constrained.solve import starts
+from fa_pymc.core.sampling.table_coordinates import LEAST_VARIANCE
+from fa_pymc.core.sampling.table_density import constrained_density
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.blocks import regroup
 from fa_pymc.data.groups import on_scale_of
 from fa_pymc.data.standardized import standardize
+from fa_pymc.model.build.parameters import variance_cells
 from fa_pymc.model.engine import constrained as pymc_engine
 from fa_pymc.spec.model import FactorModel
-from fa_pymc.spec.syntax import INTERCEPT, LOADING
+from fa_pymc.spec.priors import DEFAULT_PRIORS
+from fa_pymc.spec.syntax import COVARIANCE, INTERCEPT, LOADING
 from fa_pymc.workflow.fitting.constrained import ConstrainedFit
 from fa_pymc.workflow.fitting.fit import make_fit, solve
 from fa_pymc.workflow.observations import Observations
+from fa_pymc.workflow.problems import pose_constrained
 from fa_pymc.workflow.verification.comparison import Findings, Reference
 from fa_pymc.workflow.verification.points import N_RANDOM_POINTS, check_factor_normal
 from fa_pymc.workflow.verification.reported import check_reported, witnesses_of
 from fa_pymc.workflow.verification.result import Verification
+from fa_pymc.workflow.verification.sampler import (
+    SamplerDensity,
+    check_sampler,
+    jacobian_by_differences,
+)
 from fa_pymc.workflow.verification.witness import Testimony, Witness
 
 JITTER = 0.3  # of the random points, in natural units: starts have the best means already
@@ -51,6 +61,12 @@ def verify_constrained(
         problem, witnesses = _smaller(problem, witnesses)
         graph = pymc_engine.Graph.of(problem.for_mode())
     findings |= check_values(graph, _reference(graph.problem, witnesses), rng)
+    # A posterior's working table can differ from a maximum-likelihood fit's.
+    bayesian = pose_constrained(
+        seen.moments, model, problem.priors or DEFAULT_PRIORS, problem.floor
+    )
+    sampled = _sampler_density(replace(bayesian, stacks=problem.stacks), witnesses, rng)
+    findings |= check_sampler(sampled, rng)
     return Verification.of(scipy, pymc, findings)
 
 
@@ -139,6 +155,39 @@ def _dense_log_density(
         parts.append(in_units.plus(witness.counts @ np.log(scale)))
     total = Testimony.total(parts)
     return total if problem.prior is None else total.plus(problem.prior.log_density(theta)[0])
+
+
+def _sampler_density(
+    problem: ConstrainedProblem, witnesses: list[Witness], rng: np.random.Generator
+) -> SamplerDensity:
+    """What `sample` would give NUTS."""
+    table, density = problem.table, constrained_density(problem, next(starts(problem, rng)))
+    # The sampler computes a variance that is fixed at zero as a small one, so the witness does too.
+    is_fixed_variance = table.cells.is_variance & ~table.is_free
+    offset = np.where(is_fixed_variance, table.offset.clip(LEAST_VARIANCE), table.offset)
+    as_sampled = replace(
+        problem, scaling=replace(problem.scaling, working=replace(table, offset=offset))
+    )
+
+    first = table.cells.take(table.first_cells)
+    covariances = np.flatnonzero((first.op == COVARIANCE) & ~first.is_variance)
+    cells = table.first_cells[covariances]
+
+    def with_correlations(z: Array) -> Array:
+        """θ with each covariance as a correlation, since that is what its prior is a density of."""
+        theta = density.thetas(z).copy()
+        values = as_sampled.table.values(theta)
+        one, other = (values[:, variances] for variances in variance_cells(table, cells))
+        theta[:, covariances] = values[:, cells] / np.sqrt(one * other)
+        return theta
+
+    return SamplerDensity(
+        size=density.size,
+        log_density=density.compiled.log_density,
+        log_jacobian=lambda z: density.evaluate(z).log_jacobian,
+        witness=lambda z: _dense_log_density(as_sampled, witnesses, density.thetas(z)),
+        log_volume=lambda z: np.linalg.slogdet(jacobian_by_differences(with_correlations, z))[1],
+    )
 
 
 def _smaller(

@@ -187,7 +187,7 @@ def test_aligning_anyones_draws(rotation):
     with pytest.raises(ValueError, match="which dim of square"):
         fa.align(az.from_dict({"posterior": {"L": loadings, "square": turns}}), "L", ["square"])
     with pytest.raises(ValueError, match="orthogonal"):
-        fa.align(tree, "L", rotation="oblimin")
+        fa.align(tree, "L", also="b", rotation="oblimin")
 
 
 def test_a_pattern_keeps_its_zeros():
