@@ -10,6 +10,7 @@ from .model.distributions.student import FactorStudentT as FactorStudentT
 from .model.modes.find_map import find_map as find_map
 from .model.modes.mode import Mode as Mode
 from .spec.priors import Priors as Priors
+from .workflow.bayes.adopt import adopt as adopt
 from .workflow.bayes.align import align as align
 from .workflow.bayes.build_model import build_model as build_model
 from .workflow.bayes.diagnose import Diagnostics as Diagnostics

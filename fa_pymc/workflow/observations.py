@@ -39,14 +39,14 @@ class Observations:
         """The rows that have values and a group, as floats."""
         if self.table is None:
             return None
-        return self._all_rows[self._has_values]
+        return self._all_rows[self.has_values]
 
     @cached_property
     def row_groups(self) -> Array:
         """The number of the group of each of `rows`."""
         if self.membership is None:
             return np.zeros(self.moments.pooled.n_obs, dtype=int)
-        return self.membership[self._has_values]
+        return self.membership[self.has_values]
 
     @cached_property
     def _all_rows(self) -> pd.DataFrame:
@@ -55,7 +55,8 @@ class Observations:
         return pd.DataFrame(values, index, list(names)).astype(float)
 
     @cached_property
-    def _has_values(self) -> Array:
+    def has_values(self) -> Array:
+        """True for the rows of `table` that are among `rows`."""
         return self._all_rows.notna().any(axis=1).to_numpy()
 
 

@@ -21,12 +21,18 @@ class RowTerms(NamedTuple):
     root: Array  # (c, n, k, k), or (c, 1, k, k) if all rows observe the same cells
 
 
-def row_terms(rows: Array, points: Point) -> Iterator[RowTerms]:
+def row_terms(rows: Array, points: Point, offsets: Array | None = None) -> Iterator[RowTerms]:
     """For `rows` (n, p) with NaN, a chunk of the batch `points` at a time.
 
+    `offsets` (s, n, p) are added to each point's mean, if it differs by row.
     The square is expanded so that a whole chunk is a few matrix products. That loses digits in
     proportion to 1/ψ: ten are left at the default floor.
     """
+    if offsets is not None:
+        for i, offset in enumerate(offsets):
+            only = np.array([i])
+            yield next(row_terms(rows - offset, points.take(only)))._replace(positions=only)
+        return
     observed, missingness, _ = find_patterns(~np.isnan(rows))
     missingness = missingness[:1] if len(observed) == 1 else missingness
     center = points.mean.mean(axis=0)

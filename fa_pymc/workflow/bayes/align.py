@@ -14,6 +14,7 @@ from fa_pymc.data.arrays import Array
 from fa_pymc.display import listing
 from fa_pymc.workflow.bayes.factor_axes import FactorAxes
 from fa_pymc.workflow.bayes.layout import DRAWS
+from fa_pymc.workflow.bayes.own_draws import posterior_group
 from fa_pymc.workflow.fitting.fit import matched_target
 
 SYMMETRIES = ("rotations", "permutations", "signs")
@@ -63,9 +64,7 @@ def align(
         Whether each group is oriented by itself. By default, only if the draws show that the
         groups turn independently; groups that share their factors turn together.
     """
-    if not isinstance(tree, xr.DataTree) or "posterior" not in tree.children:
-        raise ValueError("tree must be a DataTree with a posterior group, as pm.sample returns.")
-    posterior = tree.posterior.to_dataset()
+    posterior = posterior_group(tree)
     also, scores, coefficients = (_as_names(names) for names in (also, scores, coefficients))
     if absent := [x for x in (loadings, *also, *scores, *coefficients) if x not in posterior]:
         raise ValueError(f"The posterior has no {listing(absent)}; it has {listing(posterior)}.")
@@ -77,7 +76,7 @@ def align(
     also = [name for name in dict.fromkeys(also) if name not in (loadings, *scores, *coefficients)]
 
     draws = axes.draws()
-    symmetry = _symmetry(draws, symmetry, rotation)
+    symmetry = symmetry_of(draws, symmetry, rotation)
     chosen = _rotation(axes, rotation) if symmetry == "rotations" else None
     is_oblique = chosen is not None and bool(chosen.oblique)
     covariance = _factor_covariance(posterior, axes, also) if is_oblique else None
@@ -103,7 +102,8 @@ def _as_names(names: Sequence[str]) -> list[str]:
     return [names] if isinstance(names, str) else list(names)
 
 
-def _symmetry(draws: Array, symmetry: str | None, rotation: str | Rotation | None) -> str:
+def symmetry_of(draws: Array, symmetry: str | None, rotation: str | Rotation | None) -> str:
+    """What may be done to these draws of the loadings, given what the user asked for."""
     if symmetry not in (None, *SYMMETRIES):
         raise ValueError(f"symmetry must be one of {listing(SYMMETRIES)}; got {symmetry!r}.")
     has_zeros = bool((draws == 0).all(axis=0).any())

@@ -7,6 +7,8 @@ from fa_pymc.spec.priors import DEFAULT_PRIORS, Priors
 from fa_pymc.workflow.observations import observe
 from fa_pymc.workflow.problems import as_model, pose
 
+THETA = "parameters_std"  # a constrained model's free parameters as one vector, for `adopt`
+
 
 def build_model(
     data: Any,
@@ -26,6 +28,8 @@ def build_model(
     Rows are observed as the `FactorNormal` variable `y`, or in groups as `y_1`, `y_2`, …; moments
     enter as a Potential. It starts away from the saddle at Λ = 0. `priors=None` gives flat priors.
     """
+    import pymc as pm
+
     from fa_pymc.model.build.constrained import constrained_model
     from fa_pymc.model.build.exploratory import exploratory_model
 
@@ -40,4 +44,7 @@ def build_model(
     if rows is not None:
         by_group = [rows[seen.row_groups == group] for group in range(len(problem.stacks))]
     is_plain_pattern = not model.is_text and model.group is None
-    return constrained_model(problem, by_group, as_matrix=is_plain_pattern)[0]
+    built, free = constrained_model(problem, by_group, as_matrix=is_plain_pattern)
+    with built:
+        pm.Deterministic(THETA, free.theta)
+    return built

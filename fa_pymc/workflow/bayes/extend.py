@@ -43,7 +43,7 @@ def extend(
     kept = np.arange(count) * length // count
     thinned = read.labels | {dim: tree.posterior[dim].to_numpy() for dim in DRAWS}
     thinned["draw"] = thinned["draw"][kept]
-    for group in groups or GROUPS:
+    for group in groups or _offered(read):
         if group == "log_likelihood":
             tree[group] = _as_group({"y": _log_likelihood(read)})
         elif group == "log_prior":
@@ -51,7 +51,11 @@ def extend(
         elif group == "posterior_predictive":
             positions = np.add.outer(np.arange(chains) * length, kept).ravel()
             points = [own.take(positions) for own in read.points]
-            tree[group] = _predictive(read, points, thinned, rng)
+            replicates = _predictive(read, points, thinned, rng)
+            if read.row_offsets is not None:
+                offsets = read.row_offsets[positions] * read.scale
+                replicates["y"] += offsets.reshape(replicates["y"].shape)
+            tree[group] = replicates
         else:
             variables, points = prior_draws(read, (chains, count), rng)
             tree[group] = _predictive(read, points, thinned, rng)
@@ -68,8 +72,17 @@ def add_small_groups(tree: xr.DataTree) -> xr.DataTree:
             groups.append("log_likelihood")
         if n * p * PREDICTIVE_DRAWS <= SMALL_PREDICTIVE:
             groups += ["posterior_predictive", "prior_predictive"]
+    offered = _offered(Posterior.read(tree))
+    groups = [group for group in groups if group in offered]
+    if not groups:
+        return tree
     seed = np.random.default_rng([int(tree.attrs["random_seed"]), 1])
     return extend(tree, *groups, draws=max(PREDICTIVE_DRAWS // sizes["chain"], 1), random_seed=seed)
+
+
+def _offered(read: Posterior) -> tuple[str, ...]:
+    """Adopted draws come without their priors."""
+    return ("log_likelihood", "posterior_predictive") if read.is_adopted else GROUPS
 
 
 def _as_group(variables: dict[str, xr.DataArray]) -> xr.Dataset:
@@ -81,7 +94,7 @@ def _log_likelihood(read: Posterior) -> xr.DataArray:
     limits.check_draws(read.size * len(rows), "Select fewer draws with posterior.sel.")
     values = np.empty((read.size, len(rows)))
     for points, own in zip(read.points, _rows_by_group(read)):
-        for terms in row_terms(rows[own], points):
+        for terms in row_terms(rows[own], points, read.row_offsets):
             values[terms.positions[0] : terms.positions[-1] + 1, own] = terms.log_density
     values -= ~np.isnan(rows) @ np.log(read.scale)  # back to the data's units
     return read.labelled(values, "row", row=read.tree.observed_data["row"].to_numpy())

@@ -21,6 +21,9 @@ from fa_pymc.spec.table import ParameterTable
 from fa_pymc.workflow.bayes.layout import DRAWS, MATRIX, by_name, group_labels, merge_chains
 from fa_pymc.workflow.bayes.table_variables import parameter_labels, residual_pairs, settle_signs
 
+ADOPTED = "adopted from another model"  # the `sampler` attribute of what `adopt` returns
+SAME_VALUE = 1e-5  # in standard deviations: rounding to single precision changes less
+
 
 @dataclass(frozen=True, eq=False)
 class Posterior:
@@ -34,7 +37,7 @@ class Posterior:
     names: Names
     groups: Names
     model: FactorModel
-    priors: Priors
+    recorded_priors: Priors
 
     @classmethod
     def read(cls, tree: Any) -> "Posterior":
@@ -42,7 +45,7 @@ class Posterior:
         if group is None or "priors" not in group.attrs or "constant_data" not in tree.children:
             raise ValueError(
                 f"Expected a posterior from sample or laplace; got a {type(tree).__name__} that "
-                "is not one. For draws from your own model, use align."
+                "is not one. For draws from your own model, use adopt."
             )
         if not set(DRAWS) <= set(group.dims):
             raise ValueError(
@@ -56,8 +59,21 @@ class Posterior:
             names=names,
             groups=tuple(json.loads(group.attrs.get("groups", "[null]"))),
             model=_model_of(tree, names),
-            priors=Priors(**json.loads(group.attrs["priors"])),
+            recorded_priors=Priors(**json.loads(group.attrs["priors"])),
         )
+
+    @property
+    def is_adopted(self) -> bool:
+        return self.tree.posterior.attrs.get("sampler") == ADOPTED
+
+    @property
+    def priors(self) -> Priors:
+        if self.is_adopted:
+            raise ValueError(
+                "This needs the priors, and those of adopted draws are unknown. Use PyMC's own "
+                "functions on your model."
+            )
+        return self.recorded_priors
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -122,7 +138,7 @@ class Posterior:
         """On the text's own scale."""
         if "groups" not in self.tree.posterior.attrs:
             return None
-        has_cross_loadings = self.priors.cross_loading_scale is not None
+        has_cross_loadings = self.recorded_priors.cross_loading_scale is not None
         return self.model.table(self.names, self.groups, has_cross_loadings)
 
     @cached_property
@@ -223,6 +239,28 @@ class Posterior:
             )
         return (self.rows - self.center) / self.scale
 
+    @cached_property
+    def row_offsets(self) -> Array | None:
+        """If the mean differs by row: each row's (s, n, p), less that of `points`; standardised."""
+        if "row_mean" not in self.tree.posterior:
+            return None
+        labels = self.labels | {"row": self.tree.observed_data["row"].to_numpy()}
+        by_row = by_name(self.tree.posterior["row_mean"], (*DRAWS, "row", "indicator"), labels)
+        return (merge_chains(by_row) - self.variable("mean", "indicator")[:, None]) / self.scale
+
+    def offsets_for(self, rows: Array, labels: Array) -> Array | None:
+        """The `row_offsets` of rows in the data's units, which must be among the sampled ones."""
+        if self.row_offsets is None or self.rows is None:
+            return None
+        found = self.tree.observed_data.get_index("row").get_indexer(labels)
+        differ = np.abs(rows - self.rows[found]) > SAME_VALUE * self.scale
+        if (found < 0).any() or differ.any():
+            raise ValueError(
+                "This model's mean differs by row, and is known only for the rows that were "
+                "sampled. Give those, under their own index."
+            )
+        return self.row_offsets[:, found]
+
     def variable(self, name: str, *dims: str) -> Array:
         """A variable of the posterior group, as (s, *dims)."""
         if name not in self.tree.posterior:
@@ -234,9 +272,13 @@ class Posterior:
         values = self.variable(name, *self.group_dims, *dims)
         return values if self.group_dims else values[:, None]
 
+    def spacing(self, most: int) -> slice:
+        """At most this many draws, evenly spaced."""
+        return slice(None, None, -(-self.size // most))
+
     def spaced(self, most: int, group: int = 0) -> Point:
-        """At most this many of a group's `points`, evenly spaced."""
-        return self.points[group].take(slice(None, None, -(-self.size // most)))
+        """A group's `points` at that `spacing`."""
+        return self.points[group].take(self.spacing(most))
 
     def by_chain(self, values: Array) -> Array:
         return values.reshape(*self.shape, *values.shape[1:])

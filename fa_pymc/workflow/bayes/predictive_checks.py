@@ -93,7 +93,10 @@ def predictive_checks(
         rows.shape[1], limits.DENSE_VARIABLES, "variables to check in pairs", "Study a subset."
     )
     present = np.unique(read.row_groups)
-    groups = [_measure(rows[read.row_groups == g], read.spaced(most, g), rng) for g in present]
+    offsets = None if read.row_offsets is None else read.row_offsets[read.spacing(most)]
+    groups = [
+        _measure(rows[read.row_groups == g], read.spaced(most, g), offsets, rng) for g in present
+    ]
 
     largest = np.max([group.largest for group in groups], axis=0)
     mean_square = np.sum([group.squared_distances for group in groups], axis=0) / len(rows)
@@ -118,7 +121,9 @@ class _Measures(NamedTuple):
     z: Array  # (pairs,)
 
 
-def _measure(rows: Array, points: Point, rng: np.random.Generator) -> _Measures:
+def _measure(
+    rows: Array, points: Point, offsets: Array | None, rng: np.random.Generator
+) -> _Measures:
     """A pair's residual is its entry of B = Σ⁻¹(S − Σ)Σ⁻¹, scaled as a partial correlation."""
     (n, p), size, seen = rows.shape, len(points.mean), ~np.isnan(rows)
     observed, missingness, counts = find_patterns(seen)
@@ -130,7 +135,8 @@ def _measure(rows: Array, points: Point, rng: np.random.Generator) -> _Measures:
         point = points.take(i)
         spread = point.precisions() ** -0.5
         replicate = np.where(seen, point.simulate(n, rng), np.nan)
-        for j, values in [(DATA, rows), (REPLICATE, replicate)]:
+        about_one_mean = rows if offsets is None else rows - offsets[i]
+        for j, values in [(DATA, about_one_mean), (REPLICATE, replicate)]:
             stack = Stack(
                 np.nan_to_num(values), np.ones(n), missingness, 1.0 * observed, 1.0 * counts
             )

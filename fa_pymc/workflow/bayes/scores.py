@@ -28,9 +28,10 @@ def factor_scores(
     shape = read.size, len(values), read.model.n_factors
     limits.check_draws(float(np.prod(shape)), "Score fewer rows, or select fewer draws.")
     scores = np.full(shape, np.nan)
+    offsets = read.offsets_for(values * read.scale + read.center, labels)
     for group in np.intersect1d(membership, range(len(read.groups))):
         scores[:, membership == group] = _draw_factors(
-            read, group, values[membership == group], rng
+            read, group, values[membership == group], offsets, rng
         )
     return read.labelled(scores, "row", "factor", row=labels).rename("scores")
 
@@ -51,11 +52,13 @@ def _rows_to_score(read: Posterior, rows: Any) -> tuple[Array, Array, Array]:
     return (values - read.center) / read.scale, row_labels(index), membership
 
 
-def _draw_factors(read: Posterior, group: int, rows: Array, rng: np.random.Generator) -> Array:
+def _draw_factors(
+    read: Posterior, group: int, rows: Array, offsets: Array | None, rng: np.random.Generator
+) -> Array:
     """With Φ = CCᵀ, the reduced point's first k factors are uncorrelated, and C takes them back."""
     reduction, k = read.reduction(group), read.model.n_factors
     factors = np.empty((read.size, len(rows), k))
-    for terms in row_terms(rows, reduction.point):
+    for terms in row_terms(rows, reduction.point, offsets):
         white = terms.location + rng.standard_normal(terms.location.shape)
         uncorrelated = np.matvec(terms.root, white)[..., :k]
         factors[terms.positions] = uncorrelated @ reduction.disturbance_root[terms.positions].mT

@@ -1,0 +1,240 @@
+"""`adopt`: the draws of a user's own model, in the layout of `sample`."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from fa_pymc.core.constrained.problem import ConstrainedProblem
+from fa_pymc.core.rotation import orienting
+from fa_pymc.core.rotation.criteria import Rotation
+from fa_pymc.data.arrays import Array, as_names
+from fa_pymc.data.groups import GroupedMoments
+from fa_pymc.data.moments import Moments, summarize_rows
+from fa_pymc.spec.model import FactorModel
+from fa_pymc.spec.point import Point
+from fa_pymc.spec.priors import DEFAULT_PRIORS, Priors
+from fa_pymc.workflow.bayes.align import symmetry_of
+from fa_pymc.workflow.bayes.build_model import THETA
+from fa_pymc.workflow.bayes.extend import add_small_groups
+from fa_pymc.workflow.bayes.implied_model import cell_values, implied_model
+from fa_pymc.workflow.bayes.layout import DRAWS, MATRIX, rotation_to_json
+from fa_pymc.workflow.bayes.own_draws import OwnDraws, posterior_group
+from fa_pymc.workflow.bayes.posterior import ADOPTED, Posterior
+from fa_pymc.workflow.bayes.tree import build_tree
+from fa_pymc.workflow.fitting.fit import fit_model
+from fa_pymc.workflow.observations import Observations, as_frame, observe, only_variables
+from fa_pymc.workflow.problems import as_model, pose
+
+SAME = 1e-5  # relative: values that differ by no more than rounding to single precision
+
+
+def adopt(
+    tree: xr.DataTree,
+    data: Any,
+    *,
+    loadings: Any = "loadings",
+    uniquenesses: Any = "uniquenesses",
+    mean: Any = None,
+    factor_correlation: Any = None,
+    rotation: str | Rotation | None = "varimax",
+    symmetry: str | None = None,
+    model: Any = None,
+    priors: Priors = DEFAULT_PRIORS,
+) -> xr.DataTree:
+    """The draws of your own model in the layout of `sample`, for every tool that takes one.
+
+    Each part of the model is the name of a posterior variable, a DataArray computed from them, or
+    a constant. Its dims may have any names and order. Loadings that are zero in every draw make
+    the model confirmatory; it then keeps your factors, and any values that are fixed or equal in
+    every draw. The priors stay unknown, so what needs them is refused.
+
+    Parameters
+    ----------
+    tree : DataTree
+        From `pm.sample` or elsewhere. It is not modified, and its other variables are not copied.
+    data : DataFrame, array (n, p) or Moments
+        What the model observed, in the same units.
+    loadings : (p, k)
+    uniquenesses : (p,) or one value
+        Variances.
+    mean : (p,), or (n, p) if it differs by row, optional
+        By default a variable named "mean", or else the sample means.
+    factor_correlation : (k, k), optional
+        The factors' correlations or covariances. By default a variable of this name, if any.
+    rotation, symmetry
+        As in `align`, except that for correlated factors the default symmetry is "signs".
+    model, priors : optional
+        Those given to `build_model`, if the draws are its own. They keep all that a text says,
+        such as groups and residual covariances.
+    """
+    posterior = posterior_group(tree)
+    if model is not None and not as_model(model).is_exploratory:
+        return _from_build_model(tree, data, as_model(model), priors)
+    if {"residual_correlation", "residual_covariance"} & set(posterior):
+        raise ValueError("These draws have correlated residuals: pass the model= of build_model.")
+    if mean is None and "mean" in posterior:
+        mean = "mean"
+    if factor_correlation is None and "factor_correlation" in posterior:
+        factor_correlation = "factor_correlation"
+
+    data = data if isinstance(data, Moments) else _with_plain_names(as_frame(data))
+    own = OwnDraws.of(posterior, loadings, _column_names(data))
+    factors = FactorModel(pd.DataFrame(True, list(own.names), list(own.factors)))
+    seen = observe(only_variables(data, own.names, None), factors)
+    _check_same_data(tree, seen)
+    draws = Point(own.loadings(loadings), own.uniquenesses(uniquenesses), _means(own, mean, seen))
+    k, row_means, moments = len(own.factors), None, seen.moments
+    covariance = own.factor_covariance(
+        np.eye(k) if factor_correlation is None else factor_correlation
+    )
+    if draws.mean.ndim == 3:
+        row_means, draws = draws.mean, draws._replace(mean=draws.mean.mean(axis=1))
+        moments = _about_row_means(seen, row_means)
+
+    if factor_correlation is not None and symmetry is None and rotation in ("varimax", None):
+        symmetry = "signs"
+    symmetry = symmetry_of(draws.loadings, symmetry, rotation)
+    if not draws.loadings.any(axis=0).all():
+        result = _confirmatory(tree, seen, moments, own, draws, covariance)
+    else:
+        result = _exploratory(tree, seen, moments, factors, draws, covariance, rotation)
+        if symmetry != "rotations":
+            _keep_factors(result, draws.loadings, covariance, symmetry)
+    if row_means is not None:
+        read, rows = Posterior.read(result), result.observed_data["row"].to_numpy()
+        result["posterior/row_mean"] = read.labelled(row_means, "row", "indicator", row=rows)
+    return add_small_groups(result)
+
+
+def _with_plain_names(frame: pd.DataFrame) -> pd.DataFrame:
+    return frame.set_axis(list(as_names(frame.columns)), axis=1)
+
+
+def _column_names(data: Moments | pd.DataFrame) -> tuple[Any, ...]:
+    return data.names if isinstance(data, Moments) else tuple(data.columns)
+
+
+def _check_same_data(tree: xr.DataTree, seen: Observations) -> None:
+    """The usual slip is to model standardised columns, and then give the raw ones."""
+    if seen.rows is None or "observed_data" not in tree.children:
+        return
+    shape, ours = np.shape(seen.table), _sorted_values(seen.rows)
+    alike = [x for x in tree.observed_data.data_vars.values() if x.shape in (shape, shape[::-1])]
+    for theirs in map(_sorted_values, alike):
+        if len(theirs) == len(ours) and np.abs(theirs - ours).max() <= SAME * np.abs(ours).max():
+            return
+    if alike:
+        raise ValueError(
+            f"data differ from the observed {alike[0].name} in the tree. Give the rows as the "
+            "model saw them: standardised, if they were."
+        )
+
+
+def _sorted_values(table: Any) -> Array:
+    values = np.asarray(table, dtype=float)
+    return np.sort(values[~np.isnan(values)])
+
+
+def _means(own: OwnDraws, mean: Any, seen: Observations) -> Array:
+    """(s, p), or (s, n, p) for the rows that have values."""
+    if mean is None:
+        mean = seen.moments.pooled.standardized.center
+    means = own.means(mean, None if seen.table is None else seen.table.index)
+    return means if means.ndim == 2 else means[:, seen.has_values]
+
+
+def _about_row_means(seen: Observations, row_means: Array) -> GroupedMoments:
+    """Of the rows less what their own means add, on average over the draws."""
+    offsets = row_means.mean(axis=0) - row_means.mean(axis=(0, 1))
+    rows = np.asarray(seen.rows) - offsets
+    return GroupedMoments.single(summarize_rows(rows, seen.moments.pooled.names))
+
+
+def _exploratory(
+    tree: xr.DataTree,
+    seen: Observations,
+    moments: GroupedMoments,
+    model: FactorModel,
+    draws: Point,
+    covariance: Array,
+    rotation: str | Rotation | None,
+) -> xr.DataTree:
+    problem = pose(moments, model, DEFAULT_PRIORS)
+    uncorrelated = draws._replace(loadings=draws.loadings @ np.linalg.cholesky(covariance))
+    standardized = uncorrelated.standardize(problem.data.center, problem.data.scale)
+    by_chain = Point(*(_by_chain(tree, part) for part in standardized))
+    return _laid_out(tree, seen, fit_model(moments, model, rotation=rotation), problem, by_chain)
+
+
+def _confirmatory(
+    tree: xr.DataTree,
+    seen: Observations,
+    moments: GroupedMoments,
+    own: OwnDraws,
+    draws: Point,
+    covariance: Array,
+) -> xr.DataTree:
+    loadings, uniquenesses, mean = draws
+    model = implied_model(own.names, own.factors, loadings, uniquenesses, covariance)
+    problem = pose(moments, model, DEFAULT_PRIORS)
+    assert isinstance(problem, ConstrainedProblem)
+    values = cell_values(problem.scaling.stated, loadings, uniquenesses, covariance, mean)
+    theta = _by_chain(tree, problem.scaling.theta_of(values))
+    return _laid_out(tree, seen, fit_model(moments, model), problem, theta)
+
+
+def _from_build_model(
+    tree: xr.DataTree, data: Any, model: FactorModel, priors: Priors
+) -> xr.DataTree:
+    if THETA not in tree.posterior:
+        raise ValueError(
+            f"model= is for the draws of build_model, which have {THETA}. For others, leave it out."
+        )
+    seen, mismatch = observe(data, model), "Give the data, model and priors that build_model had."
+    problem = pose(seen.moments, model, priors)
+    assert isinstance(problem, ConstrainedProblem)
+    theta = tree.posterior[THETA].transpose(*DRAWS, ...).to_numpy()
+    if theta.shape[-1] != problem.table.n_parameters:
+        raise ValueError(f"These draws have other parameters than this model. {mismatch}")
+    result = _laid_out(tree, seen, fit_model(seen.moments, model), problem, theta)
+    for name in ("uniquenesses", "loadings"):
+        ours, theirs = (abs(x.posterior[name]) for x in (result, tree))
+        if not abs(ours - theirs).max() <= SAME * ours.max():
+            raise ValueError(f"The {name} of these draws do not follow from this model. {mismatch}")
+    return add_small_groups(result)
+
+
+def _by_chain(tree: xr.DataTree, values: Array) -> Array:
+    return values.reshape(*(tree.posterior.sizes[dim] for dim in DRAWS), *values.shape[1:])
+
+
+def _laid_out(
+    tree: xr.DataTree, seen: Observations, reference: Any, problem: Any, draws: Any
+) -> xr.DataTree:
+    """As `sample` lays out its own, under the user's chains, draws and sampler statistics."""
+    attrs = {"sampler": ADOPTED, "random_seed": 0}
+    if "tuning_steps" in tree.posterior.attrs:
+        attrs["tuning_steps"] = tree.posterior.attrs["tuning_steps"]
+    result = build_tree(seen, reference, problem, draws, stats={}, attrs=attrs, rng=None)
+    labels = {dim: tree.posterior[dim].to_numpy() for dim in DRAWS}
+    result["posterior"] = result.posterior.to_dataset().assign_coords(labels)
+    if "sample_stats" in tree.children:
+        result["sample_stats"] = tree.sample_stats.to_dataset()
+    return result
+
+
+def _keep_factors(result: xr.DataTree, loadings: Array, covariance: Array, symmetry: str) -> None:
+    """Put the user's own factors, with variance 1, in the place of rotated ones."""
+    read, spread = Posterior.read(result), np.sqrt(np.linalg.diagonal(covariance))[:, None]
+    loadings, correlation = loadings * spread, covariance / (spread * spread.mT)
+    orient = orienting.by_sign if symmetry == "signs" else orienting.by_permutation
+    matrices = orient(loadings / read.scale[:, None])
+    variables = {"loadings": read.labelled(loadings @ matrices, *MATRIX)}
+    if not np.allclose(correlation, np.eye(correlation.shape[-1])):
+        correlation = matrices.mT @ correlation @ matrices
+        variables["factor_correlation"] = read.labelled(correlation, "factor", "factor_bis")
+    attrs = {"rotation": rotation_to_json(None)}
+    result["posterior"] = result.posterior.to_dataset().assign(variables).assign_attrs(attrs)
+    result.attrs |= attrs
