@@ -150,8 +150,8 @@ def _factor_covariance(posterior: xr.Dataset, axes: FactorAxes, also: list[str])
     """Φ (s, groups or 1, k, k), which is all that `also` may hold under an oblique rotation."""
     if unclear := [name for name in also if len(axes.of_variable(posterior[name])) == 1]:
         raise ValueError(
-            f"An oblique rotation turns scores and coefficients differently. List {listing(unclear)}"
-            " under scores= or coefficients=, or use an orthogonal rotation."
+            "An oblique rotation turns scores and coefficients differently. List "
+            f"{listing(unclear)} under scores= or coefficients=, or use an orthogonal rotation."
         )
     if not also:
         return None

@@ -252,7 +252,7 @@ class Posterior:
         """The `row_offsets` of rows in the data's units, which must be among the sampled ones."""
         if self.row_offsets is None or self.rows is None:
             return None
-        found = self.tree.observed_data.get_index("row").get_indexer(labels)
+        found = self.tree.observed_data["y"].get_index("row").get_indexer(labels)
         differ = np.abs(rows - self.rows[found]) > SAME_VALUE * self.scale
         if (found < 0).any() or differ.any():
             raise ValueError(

@@ -121,6 +121,7 @@ def test_factors_without_zeros_are_kept_if_they_correlate_or_on_request():
     assert_allclose(np.sort(sparse), np.sort(LOADINGS))
 
 
+@pytest.mark.filterwarnings("ignore:Left out 1 row")
 def test_a_mean_that_differs_by_row():
     shift = np.outer(RNG.exponential(size=300) ** 2, [4, 4, 0, 0, 0, 0, 0, 0, -4])
     means = MEAN[..., None, :] + shift * RNG.normal(1, 0.002, (*SHAPE, 1, 1))
