@@ -4,14 +4,17 @@ All are on the standardised scale. A prior is over a vector of m free values: `l
 (..., m) and gives the joint density (...,), and `curvature` is minus its Hessian (m, m).
 """
 
+import json
 import numbers
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any, ClassVar, Protocol
 
 import numpy as np
+import pandas as pd
 from scipy.special import gammaln
 
-from fa_pymc.data.arrays import Array
+from fa_pymc.data.arrays import Array, Names, as_names, positions
+from fa_pymc.spec.tabulated import Tabulated
 
 MODE_SCALE = 1.0  # where a MAP holds the scale of the loadings, which it cannot learn
 MEAN_SCALE = 10.0  # in standard deviations: wide enough to leave the means to the data
@@ -34,33 +37,43 @@ class Prior(Protocol):
 
     def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array: ...
 
+    def take(self, chosen: Array) -> "Prior":
+        """The prior of the values at these positions, which may repeat."""
+
     def to_pymc(self, name: str, **options: Any) -> Any:
         """A random variable in the current model. `options` are PyMC's, such as `dims`."""
 
 
 @dataclass(frozen=True)
 class Normal:
-    """Independent values, each Normal(0, `scale`)."""
+    """Independent values, each Normal(0, `scale`). An array gives each its own, row by row."""
 
-    scale: float
-    rotation_invariant: ClassVar[bool] = True
+    scale: Any
     degrees_of_freedom: ClassVar[float] = np.inf  # as a multivariate t, which the sampler takes
 
+    @property
+    def rotation_invariant(self) -> bool:
+        return np.ndim(self.scale) < 2 or bool((self.scale == self.scale[:, :1]).all())
+
     def precision(self, values: Array) -> float:
-        return self.scale**-2
+        """A typical one, for choosing coordinates."""
+        return float(np.mean(self.scale) ** -2)
 
     def log_density(self, values: Array) -> Array:
-        terms = (values / self.scale) ** 2 + np.log(2 * np.pi * self.scale**2)
-        return -terms.sum(axis=-1) / 2
+        variances = np.ravel(self.scale) ** 2
+        return -np.sum(values**2 / variances + np.log(2 * np.pi * variances), axis=-1) / 2
 
     def gradient(self, values: Array) -> Array:
-        return -values / self.scale**2
+        return -values / np.ravel(self.scale) ** 2
 
     def curvature(self, values: Array) -> Array:
-        return np.eye(len(values)) / self.scale**2
+        return np.eye(len(values)) / np.ravel(self.scale) ** 2
 
     def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
-        return self.scale * rng.standard_normal(shape)
+        return np.ravel(self.scale) * rng.standard_normal(shape)
+
+    def take(self, chosen: Array) -> "Normal":
+        return Normal(np.ravel(self.scale)[chosen]) if np.ndim(self.scale) else self
 
     def to_pymc(self, name: str, **options: Any) -> Any:
         import pymc as pm
@@ -69,9 +82,13 @@ class Normal:
 
     def scale_to_pymc(self) -> Any:
         """The standard deviation of the values, for the current model."""
+        if np.ndim(self.scale) == 2 and self.rotation_invariant:
+            return self.scale[:, :1]
         return self.scale
 
     def __str__(self) -> str:
+        if np.ndim(self.scale):
+            return f"Normal(0, s) with s from {self.scale.min():g} to {self.scale.max():g}"
         return f"Normal(0, {self.scale:g})"
 
 
@@ -117,6 +134,9 @@ class SharedScaleNormal:
         scale = rng.gamma(self.shape, 1 / self.rate, (*shape[:-1], 1)) ** -0.5
         return scale * rng.standard_normal(shape)
 
+    def take(self, chosen: Array) -> "SharedScaleNormal":
+        return self
+
     def to_pymc(self, name: str, **options: Any) -> Any:
         import pymc as pm
 
@@ -139,14 +159,18 @@ class Gamma:
     shape: float
     rate: float
     rotation_invariant: ClassVar[bool] = False
+    support: ClassVar[tuple[float, float]] = (0.0, np.inf)
 
     @property
     def standard_deviation(self) -> float:
         return float(np.sqrt(self.shape) / self.rate)
 
-    def log_density(self, values: Array) -> Array:
+    def log_densities(self, values: Array) -> Array:
         constant = self.shape * np.log(self.rate) - gammaln(self.shape)
-        return np.sum(constant + (self.shape - 1) * np.log(values) - self.rate * values, axis=-1)
+        return constant + (self.shape - 1) * np.log(values) - self.rate * values
+
+    def log_density(self, values: Array) -> Array:
+        return self.log_densities(values).sum(axis=-1)
 
     def gradient(self, values: Array) -> Array:
         return (self.shape - 1) / values - self.rate
@@ -156,6 +180,9 @@ class Gamma:
 
     def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
         return rng.gamma(self.shape, 1 / self.rate, shape)
+
+    def take(self, chosen: Array) -> "Gamma":
+        return self
 
     def to_pymc(self, name: str, **options: Any) -> Any:
         import pymc as pm
@@ -187,7 +214,7 @@ class LKJ:
         return f"LKJ({self.eta:g})"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Priors:
     """Priors on the standardised scale, so they follow the data's units.
 
@@ -196,9 +223,12 @@ class Priors:
 
     Parameters
     ----------
-    loading_scale : float or None
+    loading_scale : float, array, Series, DataFrame or None
         None learns one shared scale, with InverseGamma(2, 0.5) on its square. A joint mode over
-        a learned scale is pulled toward Λ = 0, so a MAP fit holds it at 1 instead.
+        a learned scale is pulled toward Λ = 0, so a MAP fit holds it at 1 instead. A vector
+        (p,) has a scale for each variable, and a table (p, k) one for each loading; labels are
+        matched by name. Scales that differ within a row orient the factors, as a pattern does,
+        so the result takes no rotation.
     uniqueness_shape : float
         Above 1, it keeps uniquenesses away from zero.
     uniqueness_rate : float
@@ -207,31 +237,52 @@ class Priors:
         scale, such as 0.1.
     lkj_eta : float
         Correlations of factors, and of residuals, are LKJ(`lkj_eta`). 1 is uniform.
+    uniquenesses : PyMC distribution, optional
+        In place of the Gamma: any proper, continuous and positive one, such as
+        `pm.InverseGamma.dist(1.1, 0.05)`. Its parameters may have an entry for each variable, in
+        the model's order: that of the columns, or for a text that in which it names them.
     """
 
-    loading_scale: float | None = None
+    loading_scale: Any = None
     uniqueness_shape: float = 2
     uniqueness_rate: float = 2
     cross_loading_scale: float | None = None
     lkj_eta: float = 2
+    uniquenesses: Any = None
 
     def __post_init__(self) -> None:
-        for name, value in vars(self).items():
-            if name in ("loading_scale", "cross_loading_scale") and value is None:
-                continue
-            if not isinstance(value, numbers.Real) or not 0 < float(value) < np.inf:
-                raise ValueError(f"{name} must be a positive number; got {value!r}.")
-            object.__setattr__(self, name, float(value))
+        object.__setattr__(self, "loading_scale", _as_loading_scale(self.loading_scale))
+        object.__setattr__(self, "uniquenesses", _as_tabulated(self.uniquenesses))
+        for name in ("uniqueness_shape", "uniqueness_rate", "cross_loading_scale", "lkj_eta"):
+            if name != "cross_loading_scale" or self.cross_loading_scale is not None:
+                object.__setattr__(self, name, _as_positive(getattr(self, name), name))
+        has_gamma = (self.uniqueness_shape, self.uniqueness_rate) != (2, 2)
+        if has_gamma and self.uniquenesses is not None:
+            raise ValueError(
+                "Give uniquenesses, or uniqueness_shape and uniqueness_rate, but not both."
+            )
+
+    def matched(self, names: Names, factors: Names) -> "Priors":
+        """With whatever differs by variable or by factor labelled, and in the order of these."""
+        scale, uniquenesses = self.loading_scale, self.uniquenesses
+        if np.ndim(scale):
+            scale = _matched_scale(scale, names, factors)
+        if uniquenesses is not None:
+            uniquenesses = uniquenesses.matched(names)
+        return replace(self, loading_scale=scale, uniquenesses=uniquenesses)
 
     @property
     def of_loadings(self) -> Normal | SharedScaleNormal:
+        """For Λ row by row. Once `matched`, a scale for each loading is (p, k)."""
         if self.loading_scale is None:
             return SharedScaleNormal()
+        if np.ndim(self.loading_scale):
+            return Normal(np.asarray(self.loading_scale))
         return Normal(self.loading_scale)
 
     @property
-    def of_uniquenesses(self) -> Gamma:
-        return Gamma(self.uniqueness_shape, self.uniqueness_rate)
+    def of_uniquenesses(self) -> Gamma | Tabulated:
+        return self.uniquenesses or Gamma(self.uniqueness_shape, self.uniqueness_rate)
 
     @property
     def of_means(self) -> Normal:
@@ -256,7 +307,82 @@ class Priors:
         return LKJ(self.lkj_eta)
 
     def for_mode(self) -> "Priors":
-        return replace(self, loading_scale=self.loading_scale or MODE_SCALE)
+        return replace(self, loading_scale=MODE_SCALE) if self.loading_scale is None else self
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain numbers and texts, for JSON. `Priors(**that)` reads them back."""
+        options = {field.name: getattr(self, field.name) for field in fields(self)}
+        if isinstance(self.loading_scale, pd.DataFrame):
+            options["loading_scale"] = self.loading_scale.to_dict("split")
+        elif isinstance(self.loading_scale, np.ndarray):
+            options["loading_scale"] = self.loading_scale.tolist()
+        if self.uniquenesses is not None:
+            options["uniquenesses"] = self.uniquenesses.to_dict()
+        return options
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Priors) and self.to_dict() == other.to_dict()
+
+    def __hash__(self) -> int:
+        return hash(json.dumps(self.to_dict()))
+
+
+def _as_positive(value: Any, name: str) -> float:
+    if not isinstance(value, numbers.Real) or not 0 < float(value) < np.inf:
+        raise ValueError(f"{name} must be a positive number; got {value!r}.")
+    return float(value)
+
+
+def _as_tabulated(distribution: Any) -> Tabulated | None:
+    if distribution is None or isinstance(distribution, Tabulated):
+        return distribution
+    if isinstance(distribution, dict) and "coefficients" in distribution:
+        return Tabulated.from_dict(distribution)
+    from fa_pymc.spec.pymc_priors import from_distribution
+
+    return from_distribution(distribution)
+
+
+def _as_loading_scale(scale: Any) -> float | Array | pd.DataFrame | None:
+    """Tables are copied, and have two dims: one column serves for every factor."""
+    if scale is None:
+        return None
+    if isinstance(scale, dict) and scale.keys() == {"index", "columns", "data"}:
+        scale = pd.DataFrame(**scale)
+    if hasattr(scale, "to_pandas"):  # xarray's
+        scale = scale.to_pandas()
+    if np.ndim(scale) == 0:
+        return _as_positive(scale, "loading_scale")
+    values = np.array(scale)
+    is_numeric = values.dtype.kind in "fiu" and values.ndim <= 2 and values.size
+    if not is_numeric or not (np.isfinite(values) & (values > 0)).all():
+        raise ValueError(
+            "loading_scale must be a positive number, or have one for each variable (p,) or each "
+            "loading (p, k). To fix a loading at zero, use a pattern or a text."
+        )
+    values = values.astype(float).reshape(len(values), -1)
+    if isinstance(scale, pd.Series):
+        return pd.DataFrame(values, list(as_names(scale.index)))
+    if isinstance(scale, pd.DataFrame):
+        return pd.DataFrame(values, list(as_names(scale.index)), list(as_names(scale.columns)))
+    return values
+
+
+def _matched_scale(scale: Array | pd.DataFrame, names: Names, factors: Names) -> Any:
+    """A DataFrame (p, k). Columns with none of the factors' names are taken in order."""
+    p, k = len(names), len(factors)
+    if k == 0:
+        return MODE_SCALE  # there are no loadings to have it
+    if isinstance(scale, pd.DataFrame):
+        scale = scale.iloc[positions(as_names(scale.index), names, "loading_scale")]
+        if set(scale.columns) & set(factors):
+            scale = scale.iloc[:, positions(as_names(scale.columns), factors, "loading_scale")]
+    if scale.shape not in [(p, 1), (p, k)]:
+        raise ValueError(
+            f"loading_scale must have shape ({p},) or ({p}, {k}), for the model's variables and "
+            f"factors; got {scale.shape}."
+        )
+    return pd.DataFrame(np.broadcast_to(scale, (p, k)), list(names), list(factors))
 
 
 DEFAULT_PRIORS = Priors()

@@ -58,6 +58,7 @@ def pose(
         )
     refuse_ordinal(data, "The Gaussian likelihood, which this needs,", "Use fit or sample")
     check_sizes(data, model)
+    priors = priors and priors.matched(data.pooled.names, model.factors)
     if model.is_exploratory:
         model.pattern(data.pooled.names)  # one that fixes nothing must still match the columns
         return Problem(data.pooled.standardized, model.n_factors, floor=floor, priors=priors)

@@ -1,7 +1,7 @@
 """A fit as a DataTree, and back. docs/files.md describes the layout."""
 
 import json
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -39,7 +39,7 @@ def fit_to_tree(fit: Fit) -> xr.DataTree:
         "groups": fit.data.labels,
         "n_ungrouped": fit.data.n_ungrouped,
         "view": None if fit.view_of is None else fit.group,
-        "priors": fit.priors and asdict(fit.priors),
+        "priors": fit.priors and fit.priors.to_dict(),
         "floor": fit.problem.floor,
         "engine": fit.engine,
         "n_starts": fit.n_starts,

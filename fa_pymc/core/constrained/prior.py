@@ -39,8 +39,11 @@ class TablePrior:
             "factor_variances": (priors.of_factor_variances, first.is_variance & ~observed),
             "mean": (Normal(priors.of_means.scale * (1 + forced)), first.op == INTERCEPT),
         }
+        # Where a prior differs by variable or by loading, a parameter takes its first cell's.
+        in_loadings = first.row * table.n_factors + first.column - table.n_variables
+        entry = np.where(is_loading, in_loadings, first.row)
         parts = {
-            name: (prior, np.flatnonzero(chosen))
+            name: (prior.take(entry[chosen]), np.flatnonzero(chosen))
             for name, (prior, chosen) in assigned.items()
             if chosen.any()
         }

@@ -15,6 +15,7 @@ the sampler's speed and never its target. `kernels.exploratory.Coordinates` has 
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy.special import gammaln
@@ -123,13 +124,19 @@ def _uniquenesses(problem: Problem, mode: Point, transition: float) -> _Uniquene
     about_psi = problem.data.n_obs / 2 * mode.precisions() ** 2
     transitions = transition / np.sqrt(about_psi)
     log_slope = -np.expm1(-psi / transitions) * transitions / psi
-    about_log_psi = about_psi * psi**2 + problem.priors.uniqueness_shape
+    about_log_psi = about_psi * psi**2 + _prior_information(problem.priors.of_uniquenesses, psi)
     return _Uniquenesses(
         transition=transitions,
         center=inverse_softplus(psi / transitions),
         log_slope=log_slope,
         information=about_log_psi * log_slope**2,
     )
+
+
+def _prior_information(prior: Any, psi: Array) -> Array:
+    """About log ψ, at a peak of its density there: a Gamma's shape. A flat prior counts as 1."""
+    step = 1e-6 * psi
+    return 1 + (psi**2 * (prior.gradient(psi - step) - prior.gradient(psi)) / step).clip(0)
 
 
 def _triangle(problem: Problem, mode: Point, n_pinned: int) -> _Triangle:

@@ -15,7 +15,7 @@ from fa_pymc.core.sampling.coordinates import (
 from fa_pymc.core.sampling.kernels import exploratory
 from fa_pymc.core.sampling.kernels.compiler import CompiledDensity, compile_density
 from fa_pymc.core.sampling.kernels.likelihood import Rows
-from fa_pymc.core.sampling.kernels.priors import as_student_t, tabulate
+from fa_pymc.core.sampling.kernels.priors import as_positive, as_student_t
 from fa_pymc.core.sampling.positive import TRANSITION
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.standardized import Stack
@@ -87,7 +87,7 @@ def _bind(problem: Problem, coordinates: exploratory.Coordinates) -> Exploratory
         coordinates=coordinates,
         rows=as_rows(problem.data.stack),
         loading_prior=as_student_t(priors.of_loadings, np.ones(p * k, dtype=bool)),
-        uniqueness_prior=tabulate(priors.of_uniquenesses),
+        uniqueness_prior=as_positive(priors.of_uniquenesses),
         mean_prior=as_student_t(priors.of_means, np.ones(p, dtype=bool)),
     )
     compiled = compile_density(

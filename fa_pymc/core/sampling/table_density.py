@@ -12,7 +12,7 @@ from fa_pymc.core.sampling.density import as_rows
 from fa_pymc.core.sampling.kernels import constrained
 from fa_pymc.core.sampling.kernels.compiler import CompiledDensity, compile_density
 from fa_pymc.core.sampling.kernels.groups import Group
-from fa_pymc.core.sampling.kernels.priors import as_student_t, tabulate
+from fa_pymc.core.sampling.kernels.priors import Positive, as_positive, as_student_t
 from fa_pymc.core.sampling.positive import TRANSITION
 from fa_pymc.core.sampling.table_coordinates import (
     ABSENT,
@@ -118,12 +118,12 @@ def _bind(
     q = table.n_parameters
     # The compiled code takes no empty list, so each begins with a prior on nothing.
     student = [as_student_t(Normal(1.0), np.zeros(q, dtype=bool))]
-    tabulated = [constrained.Tabulated(np.zeros(0), np.zeros(0, dtype=int))]
+    tabulated = [constrained.Tabulated(Positive(), np.zeros(0, dtype=int))]
     for prior, positions in TablePrior.of(table, priors).parts.values():
         if hasattr(prior, "degrees_of_freedom"):
             student.append(as_student_t(prior, np.isin(np.arange(q), positions)))
         else:
-            tabulated.append(constrained.Tabulated(tabulate(prior), positions))
+            tabulated.append(constrained.Tabulated(as_positive(prior), positions))
     inputs = constrained.Inputs(
         coordinates=coordinates,
         groups=groups,

@@ -54,12 +54,13 @@ class Posterior:
         names = tuple(np.atleast_1d(group["indicator"]).tolist())
         if "groups" in group.attrs:  # a table needs all its variables, in their first order
             names = tuple(json.loads(group.attrs["indicators"]))
+        model, priors = _model_of(tree, names), Priors(**json.loads(group.attrs["priors"]))
         return cls(
             tree=tree,
             names=names,
             groups=tuple(json.loads(group.attrs.get("groups", "[null]"))),
-            model=_model_of(tree, names),
-            recorded_priors=Priors(**json.loads(group.attrs["priors"])),
+            model=model,
+            recorded_priors=priors.matched(names, model.factors),
         )
 
     @property

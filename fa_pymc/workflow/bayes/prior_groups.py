@@ -31,7 +31,8 @@ def prior_draws(
         return variables, [points.take(np.s_[:, g]) for g in range(len(read.groups))]
     free, priors = _free_loadings(read), read.priors
     loadings = np.zeros((size, *free.shape))
-    loadings[:, free] = priors.of_loadings.draw(rng, (size, int(free.sum())))
+    of_free = priors.of_loadings.take(np.flatnonzero(free))
+    loadings[:, free] = of_free.draw(rng, (size, int(free.sum())))
     points = Point(
         loadings=loadings,
         uniquenesses=priors.of_uniquenesses.draw(rng, (size, len(free))),
@@ -47,8 +48,8 @@ def prior_draws(
 def _log_prior_of_point(read: Posterior) -> dict[str, xr.DataArray]:
     """Densities in the data's units; the loadings have one joint term, as their scale is shared."""
     free, priors, draws = _free_loadings(read), read.priors, read.draws
-    loadings = priors.of_loadings.log_density(draws.loadings[:, free])
-    uniquenesses = priors.of_uniquenesses.log_density(draws.uniquenesses[..., None])
+    loadings = priors.of_loadings.take(np.flatnonzero(free)).log_density(draws.loadings[:, free])
+    uniquenesses = priors.of_uniquenesses.log_densities(draws.uniquenesses)
     mean, log_scale = priors.of_means.log_density(draws.mean[..., None]), np.log(read.scale)
     return {
         "loadings": read.labelled(loadings - free.sum(axis=1) @ log_scale),

@@ -1,7 +1,6 @@
 """Building a posterior's DataTree from draws."""
 
 import json
-from dataclasses import asdict
 from functools import cache
 from importlib.metadata import version
 from typing import Any, NamedTuple
@@ -226,7 +225,7 @@ def _description(reference: Fit, problem: Problem | ConstrainedProblem) -> dict[
     return _versions() | {
         "model": reference.model.to_json(),
         "indicators": json.dumps(reference.names),
-        "priors": json.dumps(asdict(problem.priors)),
+        "priors": json.dumps(problem.priors.to_dict()),
         "rotation": rotation_to_json(reference.rotation),
         "data": reference.data.describe(),
         "n_obs": problem.data.n_obs,

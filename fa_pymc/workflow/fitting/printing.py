@@ -78,10 +78,9 @@ def notes(fit: Any) -> list[str]:
     if reason := why_unsaturated(fit.data):
         found.append(f"The discrepancy and the tests of fit are unavailable: {reason}.")
     if fit.priors is not None:
-        shape, rate = fit.priors.uniqueness_shape, fit.priors.uniqueness_rate
         found.append(
-            f"Priors, standardised: loadings Normal(0, {fit.priors.loading_scale:g}), "
-            f"uniquenesses Gamma({shape:g}, {rate:g})."
+            f"Priors, standardised: loadings {fit.priors.of_loadings}, "
+            f"uniquenesses {fit.priors.of_uniquenesses}."
         )
     return found
 

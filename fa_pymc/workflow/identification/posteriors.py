@@ -121,7 +121,7 @@ def _with_spread(read: Posterior, point: ModelPoint, direction: Direction) -> Di
     weights = in_pinned_units / np.linalg.norm(in_pinned_units) * precisions
     spread = float(np.std(read.matrices.uniquenesses[:, 0] @ weights))
     prior_sd = np.nan if read.is_adopted else read.priors.of_uniquenesses.standard_deviation
-    of_prior = prior_sd * np.linalg.norm(weights)
+    of_prior = np.linalg.norm(prior_sd * weights)
     of_pinned = np.sqrt(2 / read.n_obs)
     return replace(
         direction, spread_to_prior=spread / float(of_prior), spread_to_pinned=spread / of_pinned

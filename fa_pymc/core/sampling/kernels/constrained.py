@@ -10,9 +10,10 @@ from fa_pymc.core.sampling.kernels.compiler import SUCCESS, hand_over, kernel
 from fa_pymc.core.sampling.kernels.covariances import Block, fill_block, pull_back_block
 from fa_pymc.core.sampling.kernels.groups import Group, group_log_likelihood
 from fa_pymc.core.sampling.kernels.priors import (
+    Positive,
     StudentT,
+    positive_log_density,
     student_t_log_density,
-    tabulated_log_density,
 )
 from fa_pymc.data.arrays import Array
 
@@ -44,7 +45,7 @@ class Coordinates(NamedTuple):
 class Tabulated(NamedTuple):
     """Positive parameters that each have the prior in `table`."""
 
-    table: Array
+    table: Positive
     positions: Array
 
 
@@ -80,8 +81,8 @@ def density(size: int, z: Any, gradient_out: Any, value_out: Any, inputs_pointer
         value += student_t_log_density(inputs.student_priors[i], theta, in_theta)
     for i in range(len(inputs.tabulated_priors)):
         prior = inputs.tabulated_priors[i]
-        for position in prior.positions:
-            term, slope = tabulated_log_density(prior.table, theta[position])
+        for j, position in enumerate(prior.positions):
+            term, slope = positive_log_density(prior.table, j, theta[position])
             value += term
             in_theta[position] += slope
     in_z = pull_back(inputs.coordinates, inputs.lkj_eta, mapped, in_theta)

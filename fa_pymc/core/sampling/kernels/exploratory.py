@@ -9,9 +9,10 @@ from fa_pymc.core.sampling.kernels.algebra import LowRankUpdate, multiply, softp
 from fa_pymc.core.sampling.kernels.compiler import SUCCESS, hand_over, kernel
 from fa_pymc.core.sampling.kernels.likelihood import Rows, Values, log_likelihood
 from fa_pymc.core.sampling.kernels.priors import (
+    Positive,
     StudentT,
+    positive_log_density,
     student_t_log_density,
-    tabulated_log_density,
 )
 from fa_pymc.data.arrays import Array
 
@@ -45,7 +46,7 @@ class Inputs(NamedTuple):
     coordinates: Coordinates
     rows: Rows
     loading_prior: StudentT
-    uniqueness_prior: Array
+    uniqueness_prior: Positive
     mean_prior: StudentT
 
 
@@ -89,7 +90,7 @@ def _log_prior(inputs: Inputs, point: Values, gradient: Values) -> float:
     )
     value += student_t_log_density(inputs.mean_prior, point.mean, gradient.mean)
     for j in range(len(point.uniquenesses)):
-        term, slope = tabulated_log_density(inputs.uniqueness_prior, point.uniquenesses[j])
+        term, slope = positive_log_density(inputs.uniqueness_prior, j, point.uniquenesses[j])
         value += term
         gradient.uniquenesses[j] += slope
     return value

@@ -7,10 +7,8 @@ import numpy as np
 
 from fa_pymc.core.sampling.kernels.compiler import kernel
 from fa_pymc.data.arrays import Array
-
-# The table covers variances from 2e-16 to 1e6 on the standardised scale. At this spacing, cubic
-# interpolation gives the default prior's log density to about 1e-11, and its slope to 1e-8.
-FIRST_LOG, LAST_LOG, KNOTS_PER_UNIT = -36.0, 14.0, 256
+from fa_pymc.spec.priors import Gamma
+from fa_pymc.spec.tabulated import Tabulated
 
 
 class StudentT(NamedTuple):
@@ -28,19 +26,36 @@ class StudentT(NamedTuple):
 
 def as_student_t(prior: Any, included: Array) -> StudentT:
     """A prior of `spec.priors` on those entries of a vector where `included` is True."""
-    size = int(included.sum())
+    size, precisions = int(included.sum()), np.zeros(len(included))
+    precisions[included] = np.ravel(prior.scale) ** -2.0
     return StudentT(
-        precisions=np.where(included, prior.scale**-2.0, 0.0),
+        precisions=precisions,
         degrees_of_freedom=float(prior.degrees_of_freedom),
         size=size,
         log_peak=float(prior.log_density(np.zeros(size))),
     )
 
 
-def tabulate(prior: Any) -> Array:
-    """The log density of any prior on one positive value, at evenly spaced logs of that value."""
-    logs = FIRST_LOG + np.arange((LAST_LOG - FIRST_LOG) * KNOTS_PER_UNIT) / KNOTS_PER_UNIT
-    return np.asarray(prior.log_density(np.exp(logs)[:, None]), dtype=float)
+class Positive(NamedTuple):
+    """A prior on positive values: the arrays of a `spec.tabulated.Tabulated`.
+
+    Without `edges` it is the Gamma, whose log density is constant + power × log x − rate × x.
+    """
+
+    lower: Array = np.zeros(0)
+    upper: Array = np.zeros(0)
+    edges: Array = np.zeros(0)
+    coefficients: Array = np.zeros((0, 0, 0))
+    constant: float = 0.0
+    power: float = 0.0
+    rate: float = 0.0
+
+
+def as_positive(prior: Gamma | Tabulated) -> Positive:
+    if isinstance(prior, Tabulated):
+        return Positive(prior.lower, prior.upper, prior.edges, prior.coefficients)
+    constant = float(prior.log_density(np.ones(1))) + prior.rate
+    return Positive(constant=constant, power=prior.shape - 1.0, rate=float(prior.rate))
 
 
 @kernel
@@ -61,22 +76,28 @@ def student_t_log_density(prior: StudentT, values: Array, gradient: Array) -> fl
 
 
 @kernel
-def tabulated_log_density(table: Array, value: float) -> tuple[float, float]:
-    """The log density at a positive value, and its derivative, from the table of `tabulate`.
-
-    It is the cubic through the four nearest knots. Below the table it goes on as a power of the
-    value, as the Gamma does; above the table the density is zero.
-    """
-    position = (math.log(value) - FIRST_LOG) * KNOTS_PER_UNIT
-    if position < 1:
-        step = table[1] - table[0]
-        return table[0] + position * step, step * KNOTS_PER_UNIT / value
-    if not position < len(table) - 2:
+def positive_log_density(prior: Positive, i: int, value: float) -> tuple[float, float]:
+    """The log density of the prior's value number i, and its derivative."""
+    if len(prior.edges) == 0:
+        log_density = prior.constant + prior.power * math.log(value) - prior.rate * value
+        return log_density, prior.power / value - prior.rate
+    own = i if len(prior.lower) > 1 else 0
+    below, above = value - prior.lower[own], prior.upper[own] - value
+    if not (below > 0 and above > 0):
         return -math.inf, 0.0
-    i = int(position)
-    x = position - i
-    quadratic = (table[i - 1] + table[i + 1]) / 2 - table[i]
-    cubic = (table[i + 2] - table[i - 1]) / 6 - (table[i + 1] - table[i]) / 2
-    linear = table[i + 1] - table[i] - quadratic - cubic
-    slope = linear + x * (2 * quadratic + 3 * x * cubic)
-    return table[i] + x * (linear + x * (quadratic + x * cubic)), slope * KNOTS_PER_UNIT / value
+    t = math.log(below if math.isinf(above) else below / above)
+    piece, after = 0, len(prior.edges) - 1
+    within = min(max(t, prior.edges[piece]), prior.edges[after])
+    while after - piece > 1:
+        middle = (piece + after) // 2
+        if prior.edges[middle] < within:
+            piece = middle
+        else:
+            after = middle
+    half = (prior.edges[after] - prior.edges[piece]) / 2
+    place, log_density, slope = (within - prior.edges[piece]) / half - 1, 0.0, 0.0
+    for power in range(prior.coefficients.shape[2] - 1, -1, -1):
+        slope = slope * place + log_density
+        log_density = log_density * place + prior.coefficients[own, piece, power]
+    slope /= half
+    return log_density + slope * (t - within), slope * (1 / below + 1 / above)

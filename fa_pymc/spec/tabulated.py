@@ -1,0 +1,249 @@
+"""Any prior on positive values, held as polynomial pieces of its log density.
+
+The pieces agree with the density to about ten digits. They are plain numbers, so the solvers and
+the compiled sampler take them without PyMC, and a saved file holds them without any code.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.polynomial import chebyshev, polynomial
+from scipy.special import expit
+
+from fa_pymc.data.arrays import Array, Names, positions
+
+type LogDensity = Callable[[Array], Array]  # of each value, (n, m) → (n, m)
+
+DEGREE = 11  # enough for exp(t) to rounding on a piece of length 1
+REACH = 36  # of t: values from 2e-16 to 4e15. Beyond the pieces, the log density is linear in t.
+NEAREST = 1e-8  # the pieces end this near to a bound, relatively, before rounding swamps the gap
+TOLERANCE, ROUNDING = 1e-10, 1e-14  # relative errors of a piece, and of a value's gap to a bound
+SHORTEST_PIECE, MOST_PIECES = 1e-9, 20_000  # pieces are halved toward a kink or a jump
+N_KNOTS = 2**14  # of the grids on which the support is sought and the density is integrated
+NEGLIGIBLE = 40  # a fall in log density beyond which nothing is integrated
+ARRAYS = ("lower", "upper", "edges", "coefficients")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Tabulated:
+    """Independent values between `lower` and `upper`, with one density for all or one for each.
+
+    Each log density is a polynomial in t = `unbounded(value)` between neighbouring `edges`.
+    """
+
+    label: str
+    lower: Array  # (m,), where m is 1 or the number of values
+    upper: Array
+    edges: Array  # (pieces + 1,)
+    coefficients: Array  # (m, pieces, DEGREE + 1), of powers of the place in a piece, in [−1, 1]
+    names: Names | None = None  # of the m variables, once they are known
+    source: Any = field(default=None)  # the PyMC distribution, which is neither saved nor pickled
+    rotation_invariant: ClassVar[bool] = False
+
+    @property
+    def support(self) -> tuple[Array, Array]:
+        return self.lower, self.upper
+
+    @property
+    def standard_deviation(self) -> Array:
+        """(m,). It is vast where the tail is too heavy for there to be one."""
+        t, cumulative = self._distribution_function
+        values = bounded((t[1:] + t[:-1]) / 2, self.lower, self.upper)
+        weights = np.diff(cumulative, axis=0)
+        return np.sqrt(np.sum(weights * (values - np.sum(weights * values, axis=0)) ** 2, axis=0))
+
+    def log_densities(self, values: Array) -> Array:
+        inside = (values > self.lower) & (values < self.upper)
+        t = unbounded(np.where(inside, values, bounded(0.0, *self.support)), *self.support)
+        return np.where(inside, self._in_t(t)[0], -np.inf)
+
+    def log_density(self, values: Array) -> Array:
+        return self.log_densities(values).sum(axis=-1)
+
+    def gradient(self, values: Array) -> Array:
+        _, slope, _ = self._in_t(unbounded(values, *self.support))
+        return slope * (1 / (values - self.lower) + 1 / (self.upper - values))
+
+    def curvature(self, values: Array) -> Array:
+        _, slope, bend = self._in_t(unbounded(values, *self.support))
+        below, above = 1 / (values - self.lower), 1 / (self.upper - values)
+        return np.diag(-bend * (below + above) ** 2 - slope * (above**2 - below**2))
+
+    def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
+        """By the inverse of the distribution function."""
+        (t, cumulative), draws = self._distribution_function, rng.random(shape)
+        for j, own in enumerate(self._densities(shape[-1])):
+            draws[..., j] = np.interp(draws[..., j], cumulative[:, own], t[:, own])
+        return bounded(draws, *self.support)
+
+    def take(self, chosen: Array) -> "Tabulated":
+        if len(self.lower) == 1 or np.array_equal(chosen, np.arange(len(self.lower))):
+            return self
+        lower, upper = self.lower[chosen], self.upper[chosen]
+        return Tabulated(self.label, lower, upper, self.edges, self.coefficients[chosen])
+
+    def matched(self, names: Names) -> "Tabulated":
+        """For these variables: by position at first, and by name from then on."""
+        if len(self.lower) == 1:
+            return self
+        if self.names is not None:
+            return replace(self.take(positions(self.names, names, "uniquenesses")), names=names)
+        if len(self.lower) != len(names):
+            raise ValueError(
+                f"uniquenesses must be one distribution, or one for each of the model's "
+                f"{len(names)} variables; got {len(self.lower)}."
+            )
+        return replace(self, names=names)
+
+    def to_pymc(self, name: str, **options: Any) -> Any:
+        from fa_pymc.spec.pymc_priors import as_variable
+
+        return as_variable(self, name, **options)
+
+    def to_dict(self) -> dict[str, Any]:
+        arrays = {name: getattr(self, name).tolist() for name in ARRAYS}
+        return {"label": self.label, "names": self.names, **arrays}
+
+    @classmethod
+    def from_dict(cls, saved: dict[str, Any]) -> "Tabulated":
+        arrays = {name: np.array(saved[name], dtype=float) for name in ARRAYS}
+        names = None if saved["names"] is None else tuple(saved["names"])
+        return cls(label=saved["label"], names=names, source=None, **arrays)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("label", "names", *ARRAYS)}
+
+    def __repr__(self) -> str:
+        if len(self.lower) > 1:
+            return f"{self.label} (one for each variable)"
+        t, cumulative = self._distribution_function
+        quantiles = np.interp([0.05, 0.5, 0.95], cumulative[:, 0], t[:, 0])
+        low, median, high = bounded(quantiles, *self.support)
+        return f"{self.label} (median {median:.2g}, 90% from {low:.2g} to {high:.2g})"
+
+    def _densities(self, n_values: int) -> Array:
+        """Which of the m densities each value has."""
+        return np.broadcast_to(np.arange(len(self.lower)), n_values)
+
+    def _in_t(self, t: Array) -> tuple[Array, Array, Array]:
+        """The log density at t (..., m), and its first and second derivatives in t."""
+        within = t.clip(self.edges[0], self.edges[-1])
+        piece = np.searchsorted(self.edges[1:-1], within)
+        half = (self.edges[piece + 1] - self.edges[piece]) / 2
+        place = (within - self.edges[piece]) / half - 1
+        densities = self._densities(t.shape[-1])
+        value, slope, bend = np.zeros((3, *t.shape))
+        for power in range(DEGREE, -1, -1):  # Horner's rule
+            bend, slope = bend * place + 2 * slope, slope * place + value
+            value = value * place + self.coefficients[densities, piece, power]
+        slope, bend = slope / half, np.where(t == within, bend / half**2, 0)
+        return value + slope * (t - within), slope, bend
+
+    def _log_density_of_t(self, t: Array) -> Array:
+        return self._in_t(t)[0] + log_jacobian(t, *self.support)
+
+    @cached_property
+    def _masses(self) -> tuple[Array, Array]:
+        """A grid of t (n, m) over the bulk, and the mass below, between and above its knots."""
+        ends = np.outer(self.edges[[0, -1]], np.ones(len(self.lower)))
+        t = np.linspace(*ends, N_KNOTS)
+        heights, step = self._log_density_of_t(t), t[1] - t[0]
+        bulk = np.where(heights > heights.max(axis=0) - NEGLIGIBLE, t, np.nan)
+        t = np.linspace(np.nanmin(bulk, axis=0) - step, np.nanmax(bulk, axis=0) + step, N_KNOTS)
+        between = np.exp(self._log_density_of_t((t[1:] + t[:-1]) / 2)) * (t[1] - t[0])
+        # Beyond the pieces the density of t is exponential, and has an integral if it falls.
+        at_ends = self._log_density_of_t(ends)
+        falls = at_ends - self._log_density_of_t(ends + np.array([[-1], [1]]))
+        tails = np.divide(np.exp(at_ends), falls, out=np.full_like(ends, np.inf), where=falls > 0)
+        return t, np.vstack([tails[0], between, tails[1]])
+
+    @cached_property
+    def _distribution_function(self) -> tuple[Array, Array]:
+        t, masses = self._masses
+        return t, np.cumsum(masses[:-1], axis=0) / masses.sum(axis=0)
+
+    @property
+    def is_proper(self) -> bool:
+        """Whether each density integrates to 1, as far as a grid and the tails' slopes can tell."""
+        masses = self._masses[1]
+        total, on_grid = masses.sum(axis=0), masses[1:-1].sum(axis=0)
+        return bool((np.isfinite(total) & (total > 0.99) & (on_grid < 1.01)).all())
+
+
+def unbounded(values: Array, lower: Array, upper: Array) -> Array:
+    """t = log(value − lower) − log(upper − value), without the second term if upper is ∞."""
+    return np.log(values - lower) - np.log(np.where(np.isinf(upper), 1, upper - values))
+
+
+def bounded(t: Any, lower: Array, upper: Array) -> Array:
+    """The inverse of `unbounded`."""
+    return lower + np.where(np.isinf(upper), np.exp(t), _widths(lower, upper) * expit(t))
+
+
+def log_jacobian(t: Array, lower: Array, upper: Array) -> Array:
+    """log d(value)/dt."""
+    return t + np.where(np.isinf(upper), 0, np.log(_widths(lower, upper)) - 2 * np.logaddexp(0, t))
+
+
+def tabulate(log_density: LogDensity, size: int, label: str) -> Tabulated:
+    """From a function that gives `size` log densities side by side, and −∞ outside a support."""
+    lower, upper = _support(log_density, size, label)
+    widths = _widths(lower, upper)
+    first = np.log(np.maximum(NEAREST * lower / widths, np.exp(-REACH))).max()
+    last = -np.log(np.where(np.isinf(upper), np.exp(-REACH), NEAREST * upper / widths)).max()
+    edges = np.linspace(first, last, int(np.ceil(last - first)) + 1)
+    while len(edges) <= MOST_PIECES:
+        coefficients, is_close = _fit_pieces(log_density, edges, lower, upper)
+        to_halve = ~is_close & (np.diff(edges) > SHORTEST_PIECE)
+        if not np.isfinite(coefficients).all():
+            break
+        if not to_halve.any():
+            return Tabulated(label, lower, upper, edges, coefficients)
+        edges = np.union1d(edges, ((edges[1:] + edges[:-1]) / 2)[to_halve])
+    raise ValueError(f"The log density of {label} is too rough to use. Choose a smoother prior.")
+
+
+def _widths(lower: Array, upper: Array) -> Array:
+    return np.where(np.isinf(upper), 1, upper - lower)
+
+
+def _support(log_density: LogDensity, size: int, label: str) -> tuple[Array, Array]:
+    """Where each density begins and ends: found on a grid, and then by bisection."""
+    grid = np.exp(np.linspace(-REACH, REACH, N_KNOTS))
+    values = np.outer(grid, np.ones(size))
+    is_inside = np.isfinite(log_density(values))
+    if np.isfinite(log_density(-values)).any():
+        raise ValueError(
+            f"A prior on variances must be positive, and {label} is not. Use one such as "
+            "pm.HalfNormal or pm.InverseGamma, or pm.Truncated.dist(…, lower=0)."
+        )
+    if not is_inside.any(axis=0).all():
+        raise ValueError(f"{label} has no density at positive values. Check its parameters.")
+    first, last = is_inside.argmax(axis=0), N_KNOTS - 1 - is_inside[::-1].argmax(axis=0)
+    if (is_inside.sum(axis=0) <= last - first).any():
+        raise ValueError(f"{label} has a gap in its support, which no sampler could cross.")
+    inside = grid[np.array([first, last])]
+    outside = grid[np.array([first - 1, last + 1]).clip(0, N_KNOTS - 1)]
+    while ((middle := (inside + outside) / 2) != inside)[middle != outside].any():
+        is_finite = np.isfinite(log_density(middle))
+        inside, outside = np.where(is_finite, middle, inside), np.where(is_finite, outside, middle)
+    return np.where(first == 0, 0, inside[0]), np.where(last == N_KNOTS - 1, np.inf, inside[1])
+
+
+def _fit_pieces(
+    log_density: LogDensity, edges: Array, lower: Array, upper: Array
+) -> tuple[Array, Array]:
+    """Each piece's coefficients from Chebyshev's points, and whether it fits between them too."""
+    places = chebyshev.chebpts2(2 * DEGREE + 1)
+    t = edges[:-1] + np.outer(places + 1, np.diff(edges) / 2)
+    values = bounded(t[..., None], lower, upper)  # (places, pieces, m)
+    heights = log_density(values.reshape(-1, len(lower))).reshape(len(places), -1)
+    powers = polynomial.polyvander(places, DEGREE)
+    coefficients = np.linalg.solve(powers[::2], heights[::2])
+    errors = np.abs(powers @ coefficients - heights) / np.maximum(np.abs(heights).max(axis=0), 1)
+    allowed = TOLERANCE + ROUNDING * (values / np.minimum(values - lower, upper - values))
+    is_close = errors.reshape(values.shape).max(axis=0) < allowed.max(axis=0)
+    return coefficients.reshape(DEGREE + 1, *values.shape[1:]).T, is_close.all(axis=1)
