@@ -1,0 +1,189 @@
+"""A report's section on the posterior: its diagnostics by kind of quantity, and its estimates."""
+
+import warnings
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import arviz as az
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from fa_pymc import plots
+from fa_pymc.data.arrays import Array
+from fa_pymc.display import count
+from fa_pymc.model.sampler.targets import gradient_cost
+from fa_pymc.report.document import Section
+from fa_pymc.workflow.bayes.layout import MATRIX
+from fa_pymc.workflow.bayes.posterior import Posterior
+from fa_pymc.workflow.bayes.sample import sample
+from fa_pymc.workflow.fitting.fit import ConvergenceWarning
+from fa_pymc.workflow.fitting.result import Fit
+from fa_pymc.workflow.labels import Labels
+
+MOST_DIAGNOSED = 25  # variables, evenly spaced, that the table of diagnostics covers
+TAILS = 0.05, 0.95
+# The short run along the rotations: its size, and the multiplications that it may cost.
+SHORT_CHAINS, SHORT_TUNE, MOST_DRAWS, LEAST_DRAWS = 2, 100, 500, 50
+SHORT_WORK = 1e10  # about five seconds
+MOST_STEPS = 1023  # NUTS's limit for one draw
+
+
+def short_run_along_rotations(data: Any, fit: Fit, seed: int) -> xr.DataTree | None:
+    """Chains that travel along the rotations themselves; None if there are none, or too dear."""
+    if not fit.model.is_exploratory or fit.n_factors < 2:
+        return None
+    # The posterior is about 1/√n wide across the rotations, and that sets the length of a step.
+    steps = min(2 * np.sqrt(fit.n_obs), MOST_STEPS)
+    cost = steps * gradient_cost(fit.data.stacks[0].values.size, fit.n_factors)
+    draws = min(int(SHORT_WORK / cost / SHORT_CHAINS) - SHORT_TUNE, MOST_DRAWS)
+    if draws < LEAST_DRAWS:
+        return None
+    with warnings.catch_warnings():  # it is not meant to have converged
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        return sample(
+            data,
+            fit.model,
+            rotation=fit.rotation,
+            explore_rotations=True,
+            draws=draws,
+            tune=SHORT_TUNE,
+            chains=SHORT_CHAINS,
+            random_seed=seed,
+            progressbar=False,
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class PosteriorReport:
+    """The main run, and the short run along the rotations if there was one."""
+
+    posterior: xr.DataTree
+    short_run: xr.DataTree | None
+
+    @cached_property
+    def read(self) -> Posterior:
+        return Posterior.read(self.posterior)
+
+    @cached_property
+    def diagnostics(self) -> pd.DataFrame:
+        """Raw loadings appear only from chains that sampled them."""
+        rows = {}
+        if self.short_run is not None:
+            short = Posterior.read(self.short_run)
+            rows["raw loadings"] = _diagnose(short, _standardized(short, "loadings_raw"))
+            rows["Σ, in the short run"] = _diagnose(short, _covariances(short))
+        if self.read.model.n_factors:
+            rows["aligned loadings"] = _diagnose(self.read, _standardized(self.read, "loadings"))
+        rows["Σ"] = _diagnose(self.read, _covariances(self.read))
+        rows["ψ"] = _diagnose(self.read, _unique_shares(self.read)[..., _some(self.read)])
+        return pd.DataFrame.from_dict(rows, orient="index")
+
+    @cached_property
+    def estimates(self) -> dict[str, pd.DataFrame]:
+        """The mean, lower and upper ends of the standardised loadings and uniquenesses."""
+        read, labels = self.read, self._labels
+        loadings = read.by_group("loadings", *MATRIX) / np.sqrt(_variances(read))[..., None]
+        values = np.concatenate([loadings, _unique_shares(read)[..., None]], axis=-1)
+        return _summaries(values, labels, labels.names, (*labels.factors, "uniqueness"))
+
+    def section(self, checks: list[str]) -> Section:
+        parts: list[str | pd.DataFrame] = [
+            *self._about_rotations,
+            "ArviZ's diagnostics, on the standardised scale:",
+            self.diagnostics,
+            "Aligned standardised loadings and uniquenesses: mean and 90% interval.",
+            _with_intervals(self.estimates),
+        ]
+        if "factor_correlation" in self.posterior.posterior and self.read.model.n_factors > 1:
+            labels = self._labels
+            draws = self.read.by_group("factor_correlation", "factor", "factor_bis")
+            correlations = _summaries(draws, labels, labels.factors, labels.factors)
+            parts += ["Factor correlations:", _with_intervals(correlations)]
+        figures = {}
+        if self.short_run is not None:
+            caption = "The short run's chains travel along the rotations, until they are aligned."
+            figures[caption] = partial(plots.orbit, self.short_run)
+        if self.read.model.n_factors:
+            figures["Aligned standardised loadings."] = partial(plots.intervals, self.posterior)
+        return Section("Posterior", [*parts, *checks], figures)
+
+    @property
+    def _labels(self) -> Labels:
+        return Labels(self.read.names, self.read.model.factors, self.read.groups)
+
+    @property
+    def _about_rotations(self) -> list[str]:
+        if not self.read.model.is_exploratory or self.read.model.n_factors < 2:
+            return []
+        main = "The main run leaves the rotation out, which is exact and much faster."
+        if self.short_run is None:
+            return [f"{main} These data are too large for a short run along the rotations."]
+        chains, draws = Posterior.read(self.short_run).shape
+        return [
+            f"{main} In a short run ({count(chains, 'chain')} of {draws} draws), NUTS itself "
+            "travels along the rotations: its raw loadings wander, with a wide spread and few "
+            "effective draws, while Σ stays put."
+        ]
+
+
+def _some(read: Posterior) -> slice:
+    return slice(None, None, -(-len(read.names) // MOST_DIAGNOSED))
+
+
+def _variances(read: Posterior) -> Array:
+    return read.by_group("communalities", "indicator") + read.by_group("uniquenesses", "indicator")
+
+
+def _unique_shares(read: Posterior) -> Array:
+    return read.by_group("uniquenesses", "indicator") / _variances(read)
+
+
+def _standardized(read: Posterior, name: str) -> Array:
+    spreads = np.sqrt(_variances(read))[:, :, _some(read), None]
+    return read.by_group(name, *MATRIX)[:, :, _some(read)] / spreads
+
+
+def _covariances(read: Posterior) -> Array:
+    """The distinct entries of Σ among some variables, for each group."""
+    entries = []
+    for points in read.points:
+        loadings, uniquenesses = points.loadings[:, _some(read)], points.uniquenesses[:, _some(read)]
+        size = uniquenesses.shape[1]
+        covariance = loadings @ loadings.mT + uniquenesses[..., None] * np.eye(size)
+        entries.append(covariance[:, *np.tril_indices(size)])
+    return np.hstack(entries)
+
+
+def _diagnose(read: Posterior, draws: Array) -> dict[str, float]:
+    """Over the quantities of `draws` (s, ...) that the model does not fix."""
+    values = read.by_chain(draws.reshape(read.size, -1))
+    varies = np.ptp(values, axis=(0, 1)) > 0
+    values = values[..., varies] if varies.any() else values
+    axes = {"chain_axis": 0, "draw_axis": 1}
+    return {
+        "draws": read.size,
+        "typical |mean|": np.abs(values.mean(axis=(0, 1))).mean(),
+        "typical sd": values.std(axis=(0, 1)).mean(),
+        "largest R-hat": az.rhat(values, **axes).max() if read.shape[0] > 1 else np.nan,
+        "least ESS": int(np.nan_to_num(az.ess(values, **axes).min())),
+    }
+
+
+def _summaries(draws: Array, labels: Labels, rows: Any, columns: Any) -> dict[str, pd.DataFrame]:
+    """Of draws (s, groups, rows, columns)."""
+    lower, upper = np.quantile(draws, TAILS, axis=0)
+    parts = {"mean": draws.mean(axis=0), "lower": lower, "upper": upper}
+    frames = {name: labels.frame(part, rows, columns) for name, part in parts.items()}
+    if labels.is_grouped:
+        index = [f"{row} in {group}" for group in labels.groups for row in rows]
+        frames = {name: frame.set_axis(index) for name, frame in frames.items()}
+    return frames
+
+
+def _with_intervals(summaries: dict[str, pd.DataFrame]) -> pd.DataFrame:
+    """As text. A value that the model fixes has no interval."""
+    mean, lower, upper = (frame.map("{: z.2f}".format) for frame in summaries.values())
+    is_fixed = summaries["lower"] == summaries["upper"]
+    return mean.where(is_fixed, mean + " [" + lower + "," + upper + "]")
