@@ -89,7 +89,9 @@ def _orbit_panel(
             radius = np.linalg.norm(loadings[:, i], axis=1).mean()
             ax.add_patch(Circle((0, 0), radius, fill=False, color=color, linewidth=0.6))
     ax.locator_params(nbins=5)
-    ax.set(xlabel=f"standardised loading on {literal(factors[0])}", xlim=(-1.1, 1.1), aspect="equal")
+    ax.set(
+        xlabel=f"standardised loading on {literal(factors[0])}", xlim=(-1.1, 1.1), aspect="equal"
+    )
     if len(factors) > 1:
         ax.set(ylabel=f"standardised loading on {literal(factors[1])}", ylim=(-1.1, 1.1))
     else:
@@ -112,15 +114,14 @@ def ridge(
         read.by_group(name, "indicator")[:, g] / read.scale**2
         for name in ("uniquenesses", "communalities")
     )
-    j = int(uniquenesses.std(axis=0).argmax())
-    if variable is not None:
-        j = position_of(variable, read.names)
-    psi, common = uniquenesses[:, j], communalities[:, j]
-    if np.ptp(psi) == 0 or np.ptp(common) == 0:
+    candidates = ridge_candidates(posterior, g)
+    j = next(iter(candidates), 0) if variable is None else position_of(variable, read.names)
+    if j not in candidates:
         raise ValueError(
-            f"The model fixes the uniqueness or the loadings of {read.names[j]!r}, so it has no "
-            "ridge to plot. Choose another variable."
+            f"The uniqueness or the loadings of {read.names[j]!r} do not vary among the draws, so "
+            "there is no ridge to plot."
         )
+    psi, common = uniquenesses[:, j], communalities[:, j]
 
     collection, (ax,) = panels(ax, 1, (6.5, 4.4))
     title = literal(read.names[j]) + _in_group(read, g)
@@ -140,6 +141,16 @@ def ridge(
     ax.set(xlim=(0, None), ylim=(0, None))
     ax.legend(markerscale=2.5, loc="lower left")
     return collection
+
+
+def ridge_candidates(posterior: xr.DataTree, group: int = 0) -> Array:
+    """The variables whose uniqueness and communality both vary, least certain uniqueness first."""
+    read = Posterior.read(posterior)
+    uniquenesses = read.by_group("uniquenesses", "indicator")[:, group]
+    communalities = read.by_group("communalities", "indicator")[:, group]
+    order = np.argsort(-uniquenesses.std(axis=0) / read.scale**2, kind="stable")
+    both_vary = (np.ptp(uniquenesses, axis=0) > 0) & (np.ptp(communalities, axis=0) > 0)
+    return order[both_vary[order]]
 
 
 def _shade(ax: Any, surface: Surface) -> None:

@@ -57,7 +57,9 @@ def _heat_map(ax: Any, values: Array, labels: Labels, limit: float) -> Any:
     label_variables(ax, labels.names)
     names = [literal(factor) for factor in labels.factors]
     are_long = max(map(len, names)) > 6
-    ax.set_xticks(range(k), names, rotation=40 if are_long else 0, ha="right" if are_long else "center")
+    ax.set_xticks(
+        range(k), names, rotation=40 if are_long else 0, ha="right" if are_long else "center"
+    )
     ax.set_xlabel("factor")
     ax.grid(False)
     return image
@@ -103,7 +105,9 @@ def _standardized_draws(posterior: Any) -> tuple[Labels, Array]:
     """The labels, and the loadings (s, groups, p, k)."""
     read = Posterior.read(posterior)
     labels = _checked(Labels(read.names, read.model.factors, read.groups))
-    variances = read.by_group("communalities", "indicator") + read.by_group("uniquenesses", "indicator")
+    variances = read.by_group("communalities", "indicator") + read.by_group(
+        "uniquenesses", "indicator"
+    )
     return labels, read.by_group("loadings", *MATRIX) / np.sqrt(variances)[..., None]
 
 

@@ -149,7 +149,10 @@ def _covariances(read: Posterior) -> Array:
     """The distinct entries of Σ among some variables, for each group."""
     entries = []
     for points in read.points:
-        loadings, uniquenesses = points.loadings[:, _some(read)], points.uniquenesses[:, _some(read)]
+        loadings, uniquenesses = (
+            points.loadings[:, _some(read)],
+            points.uniquenesses[:, _some(read)],
+        )
         size = uniquenesses.shape[1]
         covariance = loadings @ loadings.mT + uniquenesses[..., None] * np.eye(size)
         entries.append(covariance[:, *np.tril_indices(size)])

@@ -102,7 +102,10 @@ def _outward(
     cells = [(i, j) for i in range(len(row_distances)) for j in range(len(column_distances))]
     cells.sort(key=lambda cell: abs(cell[0] - row) + abs(cell[1] - column))
     return [
-        ((i, j), (i - int(np.sign(i - row)), j) if j == column else (i, j - int(np.sign(j - column))))
+        (
+            (i, j),
+            (i - int(np.sign(i - row)), j) if j == column else (i, j - int(np.sign(j - column))),
+        )
         for i, j in cells
     ]
 

@@ -54,7 +54,7 @@ class ExploratoryTarget:
 
     @property
     def gradient_cost(self) -> float:
-        return _gradient_cost(self.problem.data.stack.values.size, self.problem.n_factors)
+        return gradient_cost(self.problem.data.stack.values.size, self.problem.n_factors)
 
     @property
     def is_regular(self) -> bool:
@@ -98,7 +98,7 @@ class ConstrainedTarget:
     @property
     def gradient_cost(self) -> float:
         n_columns = self.problem.n_factors + len(self.problem.table.correlated)
-        return sum(_gradient_cost(stack.values.size, n_columns) for stack in self.problem.stacks)
+        return sum(gradient_cost(stack.values.size, n_columns) for stack in self.problem.stacks)
 
     @property
     def is_regular(self) -> bool:
@@ -124,6 +124,6 @@ def _rivals(modes: Search, n_obs: int) -> list[Solution]:
     return [mode for mode in modes.optima if mode.objective <= reach]
 
 
-def _gradient_cost(n_cells: int, n_factors: int) -> float:
+def gradient_cost(n_cells: int, n_factors: int) -> float:
     """In multiplications, roughly, with an allowance for the fixed costs of small problems."""
     return (n_cells + 2000) * (n_factors + 8)

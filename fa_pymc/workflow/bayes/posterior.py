@@ -321,15 +321,3 @@ def covariance_draws(posterior: xr.DataTree) -> xr.DataArray:
     matrices = read.matrices.covariance(read.correlated)
     matrices *= np.outer(read.scale, read.scale)
     return read.labelled_by_group(matrices, "indicator", "indicator_bis").rename("covariance")
-
-
-def standardized_draws(posterior: xr.DataTree) -> xr.Dataset:
-    """Loadings, aligned and raw, and uniquenesses, on the correlation scale of each draw's Σ."""
-    read = Posterior.read(posterior)
-    uniquenesses = read.by_group("uniquenesses", "indicator")
-    variances = read.by_group("communalities", "indicator") + uniquenesses
-    variables = {"uniquenesses": read.labelled_by_group(uniquenesses / variances, "indicator")}
-    for name in ("loadings", "loadings_raw"):
-        loadings = read.by_group(name, *MATRIX) / np.sqrt(variances)[..., None]
-        variables[name] = read.labelled_by_group(loadings, *MATRIX)
-    return xr.Dataset(variables)

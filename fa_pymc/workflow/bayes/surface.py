@@ -4,7 +4,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from fa_pymc.core.identification.surface import Surface, likelihood_surface
 from fa_pymc.data.arrays import Array
