@@ -25,12 +25,23 @@ def test_the_heat_map_shows_the_loadings_and_names_as_typed():
     assert ax.get_yticklabels()[0].get_text() == r"\$\oops\$"
 
 
-def test_intervals_of_a_fit_and_a_posterior_agree(hs_fit, hs_posterior):
-    bars = [
-        [ax.collections[0].get_segments() for ax in axes_of(fa.plots.intervals(x))]
-        for x in (hs_fit, hs_posterior)
-    ]
-    assert_allclose(*bars, atol=0.04)
+def bars_of(result):
+    """The intervals' ends, (variable, factor, 2)."""
+    panels = axes_of(fa.plots.intervals(result))
+    return np.stack([np.array(ax.collections[0].get_segments())[..., 0] for ax in panels], axis=1)
+
+
+def wald_intervals(fit, robust):
+    unit = fit.standardized()
+    reach = 1.644854 * unit.standard_errors(robust=robust).loadings
+    return np.stack([unit.loadings - reach, unit.loadings + reach], axis=-1)
+
+
+def test_a_fit_has_robust_intervals_and_a_posterior_nearly_those_of_normal_theory(
+    hs_fit, hs_posterior
+):
+    assert_allclose(bars_of(hs_fit), wald_intervals(hs_fit, robust=True), atol=1e-6)
+    assert_allclose(bars_of(hs_posterior), wald_intervals(hs_fit, robust=False), atol=0.04)
 
 
 def test_raw_draws_circle_and_aligned_ones_gather(hs_posterior):
