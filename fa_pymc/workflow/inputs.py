@@ -62,9 +62,9 @@ def as_rng(random_seed: Seed) -> np.random.Generator:
     return np.random.default_rng(as_seed(random_seed))
 
 
-def as_probability(value: float) -> float:
+def as_probability(value: float, name: str = "prob") -> float:
     if not 0 < value < 1:
-        raise ValueError(f"prob must lie between 0 and 1; got {value!r}.")
+        raise ValueError(f"{name} must lie between 0 and 1; got {value!r}.")
     return value
 
 

@@ -11,8 +11,11 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from fa_pymc import progress
 from fa_pymc.core.sampling.kernels.compiler import CompiledDensity
 from fa_pymc.data.arrays import Array
+
+POLL_SECONDS = 0.2  # between looks at how far the chains have come
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,7 @@ class Settings:
     chains: int
     cores: int | None
     progressbar: bool
+    target_accept: float | None = None
 
 
 @dataclass(frozen=True)
@@ -44,20 +48,32 @@ def run_chains(
 ) -> tuple[Array, dict[str, Array]]:
     """The density's outputs (chain, draw, ·) and PyMC's sample statistics (chain, draw).
 
-    `start` takes a chain's seed and gives its first z.
+    `start` takes a chain's seed and gives its first z. The last output must be the log-Jacobian:
+    it is taken out of `lp`, which is then the same in any coordinates.
     """
     import nutpie
 
+    tune = max(settings.tune, 1)  # nutpie needs one tuning step
+    total = settings.chains * (tune + settings.draws * steps.thin)
+
+    def count(chains: list[Any]) -> None:
+        task.done = sum(chain.finished_draws for chain in chains)
+
     # The chains already fill the cores, and a fixed thread count keeps the draws reproducible.
-    with threadpool_limits(1):
+    with (
+        threadpool_limits(1),
+        progress.silenced(when=not settings.progressbar),
+        progress.task("Sampling", "steps", total) as task,
+    ):
         sampler = nutpie.sample(
             _as_nutpie_model(density, start),
             draws=settings.draws * steps.thin,
-            tune=max(settings.tune, 1),  # nutpie needs one tuning step
+            tune=tune,
             chains=settings.chains,
             cores=settings.cores,
             seed=seed,
-            progress_bar=settings.progressbar,
+            progress_bar=False,  # its own bar shows nothing in a log
+            progress_callback=count,
             save_warmup=False,
             adaptation=steps.adaptation,
             target_accept=steps.target_accept,
@@ -65,13 +81,22 @@ def run_chains(
             blocking=False,  # when blocking, nutpie swallows Ctrl-C and returns unfinished chains
         )
         try:
-            draws, statistics = sampler.wait().get_arrow_trace()
+            draws, statistics = _wait_for(sampler).get_arrow_trace()
         except KeyboardInterrupt:
             sampler.cancel()
             raise
-    return _outputs(draws, settings.draws, steps.thin), _stats(
-        statistics, settings.draws, steps.thin
-    )
+    outputs = _outputs(draws, settings.draws, steps.thin)
+    stats = _stats(statistics, settings.draws, steps.thin)
+    stats["lp"] = stats["lp"] - outputs[..., -1]
+    return outputs, stats
+
+
+def _wait_for(sampler: Any) -> Any:
+    while True:
+        try:
+            return sampler.wait(timeout=POLL_SECONDS)
+        except TimeoutError:
+            progress.tick()
 
 
 def _as_nutpie_model(density: CompiledDensity, start: Callable[[int], Array]) -> Any:
@@ -113,14 +138,20 @@ def _stats(chains: list[Any], n_draws: int, thin: int) -> dict[str, Array]:
         columns = [batch.column(name).to_numpy()[-n_draws * thin :] for batch in chains]
         return np.reshape(columns, (len(chains), n_draws, thin))
 
+    # ArviZ's BFMI takes successive values of `energy` to be one transition apart. After thinning
+    # they are not, and it would always pass.
+    energy = transitions("energy")
+    energies = {"energy": energy[..., -1]}
+    if thin > 1:
+        last_change = energy[..., -1] - energy[..., -2]
+        energies = {"thinned_energy": energy[..., -1], "energy_change": last_change}
     # A draw answers for every transition since the one before, so thinning hides nothing.
-    return {
+    return energies | {
         "diverging": transitions("diverging").any(axis=-1),
         "n_steps": transitions("n_steps").sum(axis=-1).astype(int),
         "tree_depth": transitions("depth").max(axis=-1).astype(int),
         "reached_max_treedepth": transitions("maxdepth_reached").any(axis=-1),
         "acceptance_rate": transitions("mean_tree_accept").mean(axis=-1),
         "step_size": transitions("step_size")[..., -1],
-        "energy": transitions("energy")[..., -1],
         "lp": transitions("logp")[..., -1],
     }

@@ -42,6 +42,12 @@ class Plan:
         """Of the chains' starts about a mode, in units of z."""
         return 0.5 if self.careful else 1.0
 
+    def accepting(self, target_accept: float | None) -> "Plan":
+        """With the user's `target_accept`, if there is one."""
+        if target_accept is None:
+            return self
+        return replace(self, steps=replace(self.steps, target_accept=target_accept))
+
     def __str__(self) -> str:
         options = {"careful": self.careful, "whiten": self.whiten} | vars(self.steps)
         return ", ".join(f"{name}={value}" for name, value in options.items())
@@ -68,7 +74,7 @@ class Run:
 
 def sample_posterior(target: Target, settings: Settings, rng: np.random.Generator) -> Run:
     """Run chains from the target's modes; again, more carefully, if they diverge or crawl."""
-    plan: Plan | None = FAST if target.is_regular else CAREFUL
+    plan: Plan | None = (FAST if target.is_regular else CAREFUL).accepting(settings.target_accept)
     n_runs = 0
     while plan is not None and n_runs < MOST_RUNS:
         density: Any = target.density(plan.careful, plan.whiten)
@@ -89,7 +95,9 @@ def explore_rotations(
         for mode in target.modes
         for rotation in haar(rng, (N_ORIENTATIONS,), target.problem.n_factors)
     ]
-    return _run(target, density, centers, EXPLORING, settings, rng)
+    return _run(
+        target, density, centers, EXPLORING.accepting(settings.target_accept), settings, rng
+    )
 
 
 def sample_prior(
@@ -138,9 +146,10 @@ def _next_plan(run: Run, target: Target) -> Plan | None:
     if not (mixing.divergences or shortfall > 1 or not mixing.agrees):
         return None
     if not plan.careful:
-        proposed = CAREFUL
+        proposed = CAREFUL.accepting(max(steps.target_accept, CAREFUL.steps.target_accept))
     elif mixing.divergences:
         accept = min(round(1 - (1 - steps.target_accept) / 4, 4), MOST_ACCEPTANCE)
+        accept = max(accept, steps.target_accept, CAREFUL.steps.target_accept)
         shorter = replace(steps, target_accept=accept, thin=max(steps.thin, 2))
         proposed = replace(plan, whiten=False, steps=shorter)
     elif mixing.rhat > SEPARATE_MODES and steps.thin > 1:

@@ -24,7 +24,15 @@ from fa_pymc.workflow.bayes.extend import add_small_groups
 from fa_pymc.workflow.bayes.tree import build_tree
 from fa_pymc.workflow.fitting.fit import ConvergenceWarning, fit_model, solve
 from fa_pymc.workflow.fitting.result import Fit
-from fa_pymc.workflow.inputs import N_CHAINS, N_DRAWS, N_TUNE, Seed, as_priors, as_seed
+from fa_pymc.workflow.inputs import (
+    N_CHAINS,
+    N_DRAWS,
+    N_TUNE,
+    Seed,
+    as_priors,
+    as_probability,
+    as_seed,
+)
 from fa_pymc.workflow.observations import Observations, observe
 from fa_pymc.workflow.problems import as_model, pose
 
@@ -43,6 +51,7 @@ def sample(
     tune: int = N_TUNE,
     chains: int = N_CHAINS,
     cores: int | None = None,
+    target_accept: float | None = None,
     random_seed: Seed = 0,
     progressbar: bool = True,
     explore_rotations: bool = False,
@@ -56,6 +65,9 @@ def sample(
 
     Parameters
     ----------
+    target_accept : float, optional
+        The acceptance rate that the first run tunes its steps to; a repeat never aims lower. By
+        default 0.7 where the posterior looks regular, and otherwise 0.97.
     explore_rotations : bool
         For a number of factors. By default NUTS leaves the rotation out, and `loadings_raw` gets
         a uniformly random one afterward, which is exact. With True, NUTS itself travels along the
@@ -79,7 +91,7 @@ def sample(
     with progress.silenced(when=not progressbar):
         seen = observe(data, model)
         n_variables = len(seen.moments.pooled.names) * len(seen.moments.groups)
-        check_sampling(n_variables, model.n_factors, draws, tune, chains, cores)
+        check_sampling(n_variables, model.n_factors, draws, tune, chains, cores, target_accept)
         tree = sample_fitted(
             seen,
             _reference_fit(seen, model, rotation),
@@ -90,6 +102,7 @@ def sample(
             tune=tune,
             chains=chains,
             cores=cores,
+            target_accept=target_accept,
             explore_rotations=explore_rotations,
         )
         if not tree.attrs["mixed_well"]:
@@ -108,12 +121,13 @@ def sample_fitted(
     tune: int = N_TUNE,
     chains: int = N_CHAINS,
     cores: int | None = None,
+    target_accept: float | None = None,
     explore_rotations: bool = False,
 ) -> xr.DataTree:
     """`sample` from the model's maximum-likelihood fit, without the warning or optional groups."""
     n_variables = len(reference.names) * len(seen.moments.groups)
-    check_sampling(n_variables, reference.n_factors, draws, tune, chains, cores)
-    settings = Settings(int(draws), int(tune), int(chains), cores, bool(progressbar))
+    check_sampling(n_variables, reference.n_factors, draws, tune, chains, cores, target_accept)
+    settings = Settings(int(draws), int(tune), int(chains), cores, bool(progressbar), target_accept)
     seed, target = as_seed(random_seed), find_target(reference, priors)
     rng = np.random.default_rng(seed)
     if explore_rotations:
@@ -184,6 +198,7 @@ def check_sampling(
     tune: int = N_TUNE,
     chains: int = N_CHAINS,
     cores: int | None = None,
+    target_accept: float | None = None,
 ) -> None:
     """Refuse bad options, and a run that would not fit in memory, before any work is done."""
     per_chain = COPIES * as_integer(draws, "draws", 1) + 2 * as_integer(tune, "tune", 0)
@@ -191,6 +206,8 @@ def check_sampling(
     limits.check_draws(n_values, "Lower draws or chains.")
     if cores is not None:
         as_integer(cores, "cores", 1)
+    if target_accept is not None:
+        as_probability(target_accept, "target_accept")
 
 
 def find_target(reference: Fit, priors: Priors) -> Target:

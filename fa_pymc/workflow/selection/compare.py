@@ -56,6 +56,7 @@ def compare(
     tune: int = N_TUNE,
     chains: int = N_CHAINS,
     cores: int | None = None,
+    target_accept: float | None = None,
     random_seed: Seed = 0,
     progressbar: bool = True,
     executor: Executor | None = None,
@@ -99,7 +100,8 @@ def compare(
     if loo:
         _check_loo(next(iter(seen.values())), chains * draws)
         sampling = {"priors": priors, "draws": draws, "tune": tune, "chains": chains}
-        sampling |= {"cores": cores, "progressbar": progressbar and executor is None}
+        sampling |= {"cores": cores, "target_accept": target_accept}
+        sampling |= {"progressbar": progressbar and executor is None}
 
     task = partial(_evaluate, seed=as_seed(random_seed), sampling=sampling)
     jobs = [(seen[label], model) for label, model in wanted.items()]

@@ -16,7 +16,7 @@ from fa_pymc.workflow.bayes.diagnose import diagnose
 from fa_pymc.workflow.bayes.layout import merge_chains
 from fa_pymc.workflow.bayes.sample import RELIABLE_PARETO_K, laplace, sample
 from fa_pymc.workflow.fitting.fit import ConvergenceWarning, fit
-from fa_pymc.workflow.inputs import Seed, as_probability
+from fa_pymc.workflow.inputs import N_CHAINS, N_DRAWS, N_TUNE, Seed, as_probability
 from fa_pymc.workflow.observations import observe
 from fa_pymc.workflow.ordinal.detection import refuse_ordinal
 from fa_pymc.workflow.problems import as_model
@@ -50,10 +50,18 @@ def compare_methods(
     priors: Priors = DEFAULT_PRIORS,
     rotation: str | Rotation | None = "varimax",
     prob: float = 0.9,
+    draws: int = N_DRAWS,
+    tune: int = N_TUNE,
+    chains: int = N_CHAINS,
+    cores: int | None = None,
+    target_accept: float | None = None,
     random_seed: Seed = 0,
     progressbar: bool = True,
 ) -> MethodComparison:
-    """Fit the same model by ML, MAP, Laplace and NUTS. The first NUTS time includes compiling."""
+    """Fit the same model by ML, MAP, Laplace and NUTS. The first NUTS time includes compiling.
+
+    The options of the chains are those of `sample`.
+    """
     seen = observe(data, as_model(n_factors)).moments
     refuse_ordinal(seen, "A comparison with ML, MAP and Laplace", "Use fit and sample")
     moments, tail = seen.pooled, (1 - as_probability(prob)) / 2
@@ -63,7 +71,16 @@ def compare_methods(
         "MAP": lambda: fit(moments, n_factors, priors=priors, **shared),
         "Laplace": lambda: laplace(moments, n_factors, priors=priors, **shared),
         "NUTS": lambda: sample(
-            moments, n_factors, priors=priors, progressbar=progressbar, **shared
+            moments,
+            n_factors,
+            priors=priors,
+            draws=draws,
+            tune=tune,
+            chains=chains,
+            cores=cores,
+            target_accept=target_accept,
+            progressbar=progressbar,
+            **shared,
         ),
     }
     results, seconds = {}, {}
