@@ -21,7 +21,7 @@ from fa_pymc.spec.syntax import COVARIANCE, LOADING, Term, mistake, parse
 from fa_pymc.spec.table import ParameterTable, Symmetry
 from fa_pymc.spec.terms import KINDS, Text, check_text, text_table
 
-FAMILIES = ("normal",)
+FAMILIES = ("normal", "student")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -47,6 +47,9 @@ class FactorModel(display.Printable):
         Which variables are answers in ordered categories, cut from a Gaussian response. "auto"
         takes booleans and ordered Categoricals; and columns with at most four values, if most
         columns are such.
+    family : {"normal", "student"}
+        "student" takes the rows to be multivariate t, for heavy tails. Σ is then their scale
+        matrix, and their degrees of freedom ν are estimated, one value for all groups.
     """
 
     definition: Any
@@ -98,8 +101,10 @@ class FactorModel(display.Printable):
     def require_normal(self, purpose: str, remedy: str = "") -> None:
         """Refuse the Student t family, for what is offered only under the normal one."""
         if self.is_student:
-            remedy = remedy or "Use the same model with family='normal'."
-            raise ValueError(f"{purpose} is not offered for family='student'. {remedy}")
+            raise self.not_offered(purpose, remedy or "Use the same model with family='normal'.")
+
+    def not_offered(self, purpose: str, remedy: str) -> ValueError:
+        return ValueError(f"{purpose} is not offered for family={self.family!r}. {remedy}")
 
     @property
     def factors(self) -> Names:

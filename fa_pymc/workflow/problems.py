@@ -56,6 +56,7 @@ def pose(
             "Sampling weights are for maximum likelihood, since a weighted posterior is too "
             "narrow. Use fit(weights=) without priors."
         )
+    model.require_normal("This use of the Gaussian likelihood")
     refuse_ordinal(data, "The Gaussian likelihood, which this needs,", "Use fit or sample")
     check_sizes(data, model)
     priors = priors and priors.matched(data.pooled.names, model.factors)

@@ -27,6 +27,8 @@ from fa_pymc.workflow.ordinal.result import OrdinalFit
 from fa_pymc.workflow.ordinal.saved import ORDINAL_GROUP, ordinal_dataset, ordinal_fit_from_tree
 from fa_pymc.workflow.problems import pose_constrained
 from fa_pymc.workflow.sources import with_own_rows
+from fa_pymc.workflow.student.result import StudentFit
+from fa_pymc.workflow.student.saved import STUDENT_GROUP, as_student_fit, student_dataset
 
 
 def fit_to_tree(fit: Fit) -> xr.DataTree:
@@ -66,6 +68,8 @@ def fit_to_tree(fit: Fit) -> xr.DataTree:
     groups = {f"group_{g}": _moments_to_dataset(m) for g, m in enumerate(fit.data.groups.values())}
     if isinstance(fit, OrdinalFit):
         groups = {ORDINAL_GROUP: ordinal_dataset(fit)}
+    if isinstance(fit, StudentFit):
+        groups[STUDENT_GROUP] = student_dataset(fit)
     return xr.DataTree.from_dict({"/": xr.Dataset(variables, attrs=attrs), **groups})
 
 
@@ -106,6 +110,8 @@ def fit_from_tree(tree: xr.DataTree) -> Fit:
         theta = np.maximum(problem.scaling.theta_of(arrays["estimates"]), problem.boundary.lower)
         fit = ConstrainedFit(problem=problem, theta=theta, **shared)
         vars(fit)["values"] = arrays["estimates"]
+    if model.is_student:
+        fit = as_student_fit(fit, tree[STUDENT_GROUP])
     return fit if settings["view"] is None else fit.groups[data.labels[settings["view"]]]
 
 

@@ -32,6 +32,9 @@ class StudentProblem(ConstrainedProblem):
     def of(cls, normal: ConstrainedProblem, rows: tuple[Array, ...]) -> "StudentProblem":
         return cls(**_fields_of(normal), rows=rows)
 
+    def for_mode(self) -> "StudentProblem":
+        return self.of(super().for_mode(), self.rows)
+
     @cached_property
     def row_stacks(self) -> tuple[Stack, ...]:
         return tuple(stack_of_rows(rows, self.data) for rows in self.rows)

@@ -32,7 +32,9 @@ def fit_unrestricted(stacks: Sequence[Stack], starts: Point, diagonal: bool) -> 
     """
     means, p = starts.mean.copy(), starts.mean.shape[1]
     kept = np.eye(p) if diagonal else np.ones((p, p))
-    scales = kept * (starts.loadings @ starts.loadings.mT + starts.uniquenesses[:, None] * np.eye(p))
+    scales = kept * (
+        starts.loadings @ starts.loadings.mT + starts.uniquenesses[:, None] * np.eye(p)
+    )
     n_obs, height = sum(len(stack.values) for stack in stacks), -np.inf
     for _ in range(MOST_STEPS):
         points = [_as_point(mean, scale) for mean, scale in zip(means, scales)]

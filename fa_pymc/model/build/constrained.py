@@ -11,7 +11,12 @@ from fa_pymc.core.constrained.problem import ConstrainedProblem
 from fa_pymc.core.constrained.solve import starts
 from fa_pymc.data.arrays import Array
 from fa_pymc.graph.matrices import Structure, structure_of, with_uncorrelated_factors
-from fa_pymc.model.build.likelihood import observe_moments, observe_rows, units_of
+from fa_pymc.model.build.likelihood import (
+    degrees_of_freedom,
+    observe_moments,
+    observe_rows,
+    units_of,
+)
 from fa_pymc.model.build.parameters import FreeVariables, free_variables
 from fa_pymc.spec.matrices import Matrices
 from fa_pymc.spec.table import ParameterTable
@@ -26,7 +31,10 @@ DIMS = {
 
 
 def constrained_model(
-    problem: ConstrainedProblem, rows: list[Array] | None = None, as_matrix: bool = False
+    problem: ConstrainedProblem,
+    rows: list[Array] | None = None,
+    as_matrix: bool = False,
+    is_student: bool = False,
 ) -> tuple[Any, FreeVariables]:
     """A `pm.Model` with `FactorNormal` on each group's `rows`, or else Potentials on the moments.
 
@@ -38,6 +46,7 @@ def constrained_model(
         usual_start = next(starts(problem, np.random.default_rng(0)))
         free = free_variables(problem, usual_start, as_matrix)
         structures = _in_units(_structures(table, free.theta), *units_of(problem.data))
+        nu = degrees_of_freedom(problem.priors is not None) if is_student else None
         for group, structure in enumerate(_recorded(structures)):
             loadings, uniquenesses = with_uncorrelated_factors(structure, table.correlated)
             suffix = _suffix(table, group)
@@ -45,7 +54,7 @@ def constrained_model(
                 stack = problem.stacks[group]
                 observe_moments(stack, problem.data, structure.mean, loadings, uniquenesses, suffix)
             else:
-                observe_rows(rows[group], structure.mean, loadings, uniquenesses, suffix)
+                observe_rows(rows[group], structure.mean, loadings, uniquenesses, suffix, nu)
     return model, free
 
 

@@ -7,7 +7,12 @@ import pymc as pm
 
 from fa_pymc.core.problem import Problem
 from fa_pymc.data.arrays import Array, Names
-from fa_pymc.model.build.likelihood import observe_moments, observe_rows, units_of
+from fa_pymc.model.build.likelihood import (
+    degrees_of_freedom,
+    observe_moments,
+    observe_rows,
+    units_of,
+)
 from fa_pymc.model.distributions.loadings import rotation_free_loadings
 from fa_pymc.spec.point import factor_names
 
@@ -20,6 +25,7 @@ def exploratory_model(
     rows: Array | None = None,
     factors: Names | None = None,
     rotation_free: bool = False,
+    is_student: bool = False,
 ) -> Any:
     """A `pm.Model` with `FactorNormal` on `rows`, or without them a Potential on the moments.
 
@@ -45,7 +51,8 @@ def exploratory_model(
         if rows is None:
             observe_moments(data.stack, data, mean, loadings, uniquenesses)
         else:
-            observe_rows(rows, mean, loadings, uniquenesses)
+            nu = degrees_of_freedom(priors is not None) if is_student else None
+            observe_rows(rows, mean, loadings, uniquenesses, nu=nu)
     return model
 
 

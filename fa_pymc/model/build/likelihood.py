@@ -5,10 +5,12 @@ import pymc as pm
 import pytensor
 from pytensor.tensor import TensorVariable as Tensor
 
+from fa_pymc.core.student.tails import NU_PRIOR
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.standardized import Stack, Standardized
 from fa_pymc.graph.likelihood import total_log_likelihood
 from fa_pymc.model.distributions.normal import FactorNormal
+from fa_pymc.model.distributions.student import FactorStudentT
 
 
 def units_of(data: Standardized) -> tuple[Tensor, Tensor]:
@@ -18,12 +20,25 @@ def units_of(data: Standardized) -> tuple[Tensor, Tensor]:
 
 
 def observe_rows(
-    rows: Array, mean: Tensor, loadings: Tensor, uniquenesses: Tensor, suffix: str = ""
+    rows: Array,
+    mean: Tensor,
+    loadings: Tensor,
+    uniquenesses: Tensor,
+    suffix: str = "",
+    nu: Tensor | None = None,
 ) -> None:
-    """Add `y`. The suffix tells groups apart."""
+    """Add `y`, which with `nu` is Student t. The suffix tells groups apart."""
     pm.modelcontext(None).add_coord(f"row{suffix}", range(len(rows)))
     dims = (f"row{suffix}", "indicator")
-    FactorNormal(f"y{suffix}", mean, loadings, uniquenesses, observed=rows, dims=dims)
+    if nu is None:
+        FactorNormal(f"y{suffix}", mean, loadings, uniquenesses, observed=rows, dims=dims)
+    else:
+        FactorStudentT(f"y{suffix}", nu, mean, loadings, uniquenesses, observed=rows, dims=dims)
+
+
+def degrees_of_freedom(has_prior: bool) -> Tensor:
+    """Add `nu`."""
+    return NU_PRIOR.to_pymc("nu") if has_prior else pm.HalfFlat("nu")
 
 
 def observe_moments(

@@ -18,7 +18,7 @@ from fa_pymc.core.solvers.search import Search
 from fa_pymc.data.arrays import Array
 from fa_pymc.graph.mahalanobis import held_constant
 from fa_pymc.model.build.constrained import constrained_model
-from fa_pymc.model.build.parameters import block_matrix, products_of_sds
+from fa_pymc.model.build.parameters import FreeVariables, block_matrix, products_of_sds
 from fa_pymc.model.engine.optimiser import (
     UNCOMPILED,
     best_step,
@@ -26,6 +26,7 @@ from fa_pymc.model.engine.optimiser import (
     untransformed,
     without_units,
 )
+from fa_pymc.spec.table import ParameterTable
 
 # A singular covariance is no bound that L-BFGS-B knows. It is approached under the barrier
 # weight × log|covariance − floor|. The last weight is how far ℓ per row may end from the edge's.
@@ -49,18 +50,7 @@ class Graph:
         """From the PyMC model, with each free variable written in terms of θ."""
         table, theta = problem.table, pt.tensor("theta", shape=(problem.table.n_parameters,))
         model, free = constrained_model(replace(problem, data=without_units(problem.data)))
-        model, values = untransformed(model), table.values(theta)
-        in_theta = {name: theta[positions] for name, positions in free.direct.items()}
-        constant = 0.0  # the normalising constants of the correlations, which fits leave out
-        for name, positions in free.correlations.items():
-            cells = table.first_cells[positions]
-            in_theta[name] = values[cells] / products_of_sds(table, values, cells)
-            constant += pm.logp(model[name], np.zeros(len(cells))).sum().eval(mode=UNCOMPILED)
-        replacements = {}
-        for name, expression in in_theta.items():
-            variable = model.rvs_to_values[model[name]]
-            replacements[variable] = variable.type.filter_variable(expression)
-        return cls(problem, theta, graph_replace(model.logp(), replacements) - constant)
+        return cls(problem, theta, log_density_in(theta, table, model, free))
 
     def density(self, theta: Array) -> tuple[float, Array]:
         value, gradient = self._function(theta)
@@ -142,6 +132,24 @@ class Graph:
             slack = block_matrix(block, values) - boundary.floor * np.eye(len(block.variables))
             total += 2 * pt.log(pt.diagonal(pt.linalg.cholesky(slack))).sum()
         return total
+
+
+def log_density_in(
+    theta: Tensor, table: ParameterTable, model: Any, free: FreeVariables, **others: Tensor
+) -> Tensor:
+    """A model's logp, with its `free` variables written in θ and any `others` as given."""
+    model, values = untransformed(model), table.values(theta)
+    in_theta = {name: theta[positions] for name, positions in free.direct.items()} | others
+    constant = 0.0  # the normalising constants of the correlations, which fits leave out
+    for name, positions in free.correlations.items():
+        cells = table.first_cells[positions]
+        in_theta[name] = values[cells] / products_of_sds(table, values, cells)
+        constant += pm.logp(model[name], np.zeros(len(cells))).sum().eval(mode=UNCOMPILED)
+    replacements = {}
+    for name, expression in in_theta.items():
+        variable = model.rvs_to_values[model[name]]
+        replacements[variable] = variable.type.filter_variable(expression)
+    return graph_replace(model.logp(), replacements) - constant
 
 
 def solve(graph: Graph, n_starts: int | None, rng: np.random.Generator) -> Search:

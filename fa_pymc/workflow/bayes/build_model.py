@@ -1,11 +1,13 @@
 """The plain PyMC model behind `sample`."""
 
+from dataclasses import replace
 from typing import Any
 
 from fa_pymc.core.problem import Problem
 from fa_pymc.spec.priors import DEFAULT_PRIORS, Priors
 from fa_pymc.workflow.observations import observe
 from fa_pymc.workflow.problems import as_model, pose
+from fa_pymc.workflow.student.fit import pose_student
 
 THETA = "parameters_std"  # a constrained model's free parameters as one vector, for `adopt`
 
@@ -27,6 +29,7 @@ def build_model(
 
     Rows are observed as the `FactorNormal` variable `y`, or in groups as `y_1`, `y_2`, …; moments
     enter as a Potential. It starts away from the saddle at Λ = 0. `priors=None` gives flat priors.
+    With `family="student"`, `y` is a `FactorStudentT`, and `nu` is one more free variable.
     """
     import pymc as pm
 
@@ -35,16 +38,22 @@ def build_model(
 
     model = as_model(model, n_factors, pattern)
     seen = observe(data, model)
-    problem = pose(seen.moments, model, priors)
+    if model.is_student:
+        pose_student(seen.moments, model)  # for its refusals
+    problem = pose(seen.moments, replace(model, family="normal"), priors)
     rows = None if seen.rows is None else seen.rows.to_numpy()
     if isinstance(problem, Problem):
         names = seen.moments.pooled.names
-        return exploratory_model(problem, names, rows, model.factors, rotation_free=True)
+        return exploratory_model(
+            problem, names, rows, model.factors, rotation_free=True, is_student=model.is_student
+        )
     by_group = None
     if rows is not None:
         by_group = [rows[seen.row_groups == group] for group in range(len(problem.stacks))]
     is_plain_pattern = not model.is_text and model.group is None
-    built, free = constrained_model(problem, by_group, as_matrix=is_plain_pattern)
+    built, free = constrained_model(
+        problem, by_group, as_matrix=is_plain_pattern, is_student=model.is_student
+    )
     with built:
         pm.Deterministic(THETA, free.theta)
     return built

@@ -47,6 +47,7 @@ def bootstrap(
     rotated, and given the order and signs of the fit to all rows.
     """
     model = as_model(model, n_factors, pattern)
+    model.require_normal("bootstrap", "Use the robust errors of fit(...).standard_errors().")
     seen = observe(data, model)
     if seen.rows is None:
         raise ValueError("bootstrap resamples rows, so data must be a DataFrame or an array.")

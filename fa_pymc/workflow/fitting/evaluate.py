@@ -26,6 +26,7 @@ from fa_pymc.workflow.ordinal.detection import refuse_ordinal
 from fa_pymc.workflow.ordinal.result import OrdinalFit
 from fa_pymc.workflow.parameters import Parameters, loadings_frame
 from fa_pymc.workflow.problems import as_model, pose_constrained
+from fa_pymc.workflow.student.result import StudentFit
 
 _MEANINGS = {
     Kind.MAXIMUM: "the score is zero, and the fit worsens in every direction but the rotations",
@@ -154,6 +155,12 @@ def classify(
 
 
 def _classify_fit(fit: Fit) -> Classification:
+    if isinstance(fit, StudentFit):
+        if not fit.problem.rows:
+            raise ValueError(
+                "classify needs a Student t fit's rows, which are not saved: fit again."
+            )
+        return _classify_constrained(fit.problem, fit.solution, fit.model)
     if isinstance(fit, OrdinalFit):
         return _classify_constrained(fit.least_squares, fit.solution, fit.model)
     if isinstance(fit, ConstrainedFit):

@@ -122,6 +122,12 @@ def fit_model(
             rng=rng,
             engine=engine,
         )
+    if model.is_student:
+        from fa_pymc.workflow.student.fit import fit_student, pose_student
+
+        posed = pose_student(data, model, priors, floor).for_mode()
+        checked = rotation_for(model, data.pooled.names, rotation)
+        return fit_student(data, model, posed, checked, n_starts, rng, engine)
     problem = pose(data, model, priors, floor).for_mode()
     checked = rotation_for(model, data.pooled.names, rotation)
     if engine == "scipy":

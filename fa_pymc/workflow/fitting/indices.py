@@ -50,18 +50,16 @@ def discrepancy(data: GroupedMoments, log_likelihood: float) -> float:
 
 def residuals(fit: "Fit", group: int) -> tuple[Array, Array]:
     """A group's observed minus fitted covariances and means, over the observed spreads."""
-    moments, shared = fit.data.groups[fit.data.labels[group]], fit.data.pooled.standardized
-    point = fit.points.take(group)
-    observed = moments.covariance / np.outer(shared.scale, shared.scale)
+    (mean, observed), point = fit.observed_moments(group), fit.points.take(group)
     fitted = point.loadings @ point.loadings.T + np.diag(point.uniquenesses)
     spread = np.sqrt(observed.diagonal())
-    of_means = (moments.mean - shared.center) / shared.scale - point.mean
-    return (observed - fitted) / np.outer(spread, spread), of_means / spread
+    return (observed - fitted) / np.outer(spread, spread), (mean - point.mean) / spread
 
 
-def fit_indices(fit: "Fit") -> Indices:
+def information_criteria(fit: "Fit", n_further: int = 0) -> Indices:
+    """`n_further` counts the parameters that are no part of μ or Σ."""
     data, n, df = fit.data, fit.n_obs, fit.df
-    n_parameters = count_moments(data) - max(df, 0)
+    n_parameters = count_moments(data) - max(df, 0) + n_further
     if not has_mean_structure(fit):
         n_parameters -= len(data.groups) * len(fit.names)
     found = Indices(df=df, n_parameters=n_parameters)
@@ -70,10 +68,15 @@ def fit_indices(fit: "Fit") -> Indices:
         found = replace(
             found, aic=deviance + 2 * n_parameters, bic=deviance + log(n) * n_parameters
         )
+    return found
+
+
+def fit_indices(fit: "Fit") -> Indices:
+    data, n, df, found = fit.data, fit.n_obs, fit.df, information_criteria(fit)
     if reason := why_unsaturated(data):
         return replace(found, unavailable=reason)
 
-    found = replace(found, srmr=_srmr(fit))
+    found = replace(found, srmr=srmr(fit))
     if not data.is_grouped:
         found = _with_adequacy(found, data.pooled)
     if fit.priors is not None:
@@ -184,7 +187,7 @@ def _independence_discrepancy(moments: Moments) -> float:
     return max(cells_per_row - _saturated_objective(moments), 0.0)
 
 
-def _srmr(fit: "Fit") -> float:
+def srmr(fit: "Fit") -> float:
     """Each group's, weighted by its rows."""
     total = 0.0
     for group, moments in enumerate(fit.data.groups.values()):

@@ -63,6 +63,7 @@ class Indices(display.Printable):
     cfi_scaled: float = nan
     tli_scaled: float = nan
     scaling_unavailable: str = ""
+    theory: str = "normal theory"  # what `chi_square` assumes
 
     @property
     def sentences(self) -> list[str]:
@@ -101,7 +102,7 @@ class Indices(display.Printable):
                 f"p = {self.p_value_bartlett:.3g})"
             )
         lines = [
-            f"{test}, by normal theory.",
+            f"{test}, by {self.theory}.",
             f"RMSEA {self.rmsea:.3f} (90% interval {self.rmsea_lower:.3f} to "
             f"{self.rmsea_upper:.3f}), CFI {self.cfi:.3f}, TLI {self.tli:.3f}.",
         ]

@@ -134,6 +134,8 @@ def _of_fit(fit: Fit, prob: float, robust: bool) -> pd.DataFrame:
 
 def _covariance(fit: Fit, group: int, implied: Array) -> Array:
     """The data's, with the model's wherever missing cells leave it undetermined."""
+    if fit.model.is_student:  # heavy tails leave the data's covariance erratic
+        return implied
     moments = fit.data.groups[fit.data.labels[group]]
     if not moments.standardized.is_complete and isinstance(moments.saturated, str):
         return implied

@@ -94,6 +94,11 @@ class Fit(display.Printable, ABC):
         return self.labels.between_variables(self.shown.covariance(self.correlated))
 
     @property
+    def nu(self) -> float:
+        """ν, the degrees of freedom of Student t rows, whose Σ is a scale matrix; else infinite."""
+        return np.inf
+
+    @property
     def ordinal(self) -> list[Any]:
         """The variables treated as ordinal. Their estimates are for responses of variance 1."""
         return []
@@ -310,6 +315,12 @@ class Fit(display.Printable, ABC):
 
     def describe_objective(self) -> str:
         return printing.height(self)
+
+    def observed_moments(self, group: int) -> tuple[Array, Array]:
+        """A group's mean and covariance on the shared scale, from which `residuals` are taken."""
+        moments, shared = self.data.groups[self.data.labels[group]], self.data.pooled.standardized
+        covariance = moments.covariance / np.outer(shared.scale, shared.scale)
+        return (moments.mean - shared.center) / shared.scale, covariance
 
     def score_tests(self, scaling: Scaling, cells: Cells) -> tuple[Array, Array]:
         """The statistic for freeing each cell, and its expected change in the working table."""

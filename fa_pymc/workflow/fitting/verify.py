@@ -8,6 +8,8 @@ from fa_pymc.workflow.inputs import Seed, as_rng
 from fa_pymc.workflow.observations import observe
 from fa_pymc.workflow.ordinal.verify import verify_ordinal
 from fa_pymc.workflow.problems import as_model, pose
+from fa_pymc.workflow.student.fit import pose_student
+from fa_pymc.workflow.student.verify import verify_student
 from fa_pymc.workflow.verification.constrained import verify_constrained
 from fa_pymc.workflow.verification.exploratory import verify_exploratory
 from fa_pymc.workflow.verification.result import Verification
@@ -33,6 +35,9 @@ def verify(
     seen, rng = observe(data, model), as_rng(random_seed)
     if seen.moments.items is not None:
         return verify_ordinal(seen.moments, model, priors, min_uniqueness, rng)
+    if model.is_student:
+        posed = pose_student(seen.moments, model, priors, min_uniqueness).for_mode()
+        return verify_student(seen, model, posed, rng)
     problem = pose(seen.moments, model, priors, min_uniqueness)
     if isinstance(problem, Problem):
         return verify_exploratory(seen, model, problem, rng)

@@ -27,6 +27,7 @@ from fa_pymc.workflow.ordinal.selection import comparison_columns, with_items
 from fa_pymc.workflow.problems import as_model, pose
 from fa_pymc.workflow.selection.nesting import DifferenceTest, difference_test, refit_to_implied
 from fa_pymc.workflow.selection.ranking import fit_flags, rank
+from fa_pymc.workflow.student.fit import pose_student
 from fa_pymc.workflow.tasks import run_all
 
 INDICES = ("aic", "bic", "n_parameters", "chi_square", "df", "p_value", "rmsea", "cfi", "tli")
@@ -50,6 +51,8 @@ def compare(
     *,
     models: Mapping[Any, Any] | None = None,
     ordinal: Any = "auto",
+    family: str | None = None,
+    weights: Any = None,
     loo: bool = True,
     priors: Priors = DEFAULT_PRIORS,
     draws: int = N_DRAWS,
@@ -69,6 +72,7 @@ def compare(
 
     `ordinal` is that of `FactorModel`, for every model. A fit of ordinal items has no BIC, and in
     its place `criterion`, the scaled chi-square less df × log n. `attrs["ordinal"]` lists them.
+    So is `family`; to compare the families, give `models` one of each. `weights` are as in `fit`.
 
     Returns
     -------
@@ -90,11 +94,19 @@ def compare(
     wanted = _wanted_models(n_factors, models)
     if (ordinal := FactorModel(0, ordinal=ordinal).ordinal) != "auto":
         wanted = {label: replace(model, ordinal=ordinal) for label, model in wanted.items()}
-    seen = _observe_alike(data, wanted)
+    if family is not None:
+        wanted = {label: replace(model, family=family) for label, model in wanted.items()}
+    if weights is not None and loo:
+        raise ValueError(
+            "Sampling weights are for maximum likelihood, and not LOO: pass loo=False."
+        )
+    seen = _observe_alike(data, wanted, weights)
     as_priors(priors, required=True)
     for label, model in wanted.items():  # every refusal comes before any work
-        check = pose if seen[label].moments.items is None else check_ordinal
-        check(seen[label].moments, model)
+        if seen[label].moments.items is not None and not model.is_student:
+            check_ordinal(seen[label].moments, model)
+        else:
+            (pose_student if model.is_student else pose)(seen[label].moments, model)
     dependence = dependent_rows(next(iter(seen.values())).moments)
     sampling = None
     if loo:
@@ -141,14 +153,20 @@ def _wanted_models(n_factors: Any, models: Any) -> dict[Any, FactorModel]:
     return {k: FactorModel(k) for k in sorted({as_integer(k, "n_factors", 0) for k in ks})}
 
 
-def _observe_alike(data: Any, models: dict[Any, FactorModel]) -> dict[Any, Observations]:
+def _observe_alike(
+    data: Any, models: dict[Any, FactorModel], weights: Any
+) -> dict[Any, Observations]:
     """Each model's observations, which must be the same cells. Texts choose the columns."""
-    texts = {label: observe(data, model) for label, model in models.items() if model.is_text}
+    texts = {
+        label: observe(data, model, weights) for label, model in models.items() if model.is_text
+    }
     seen, shared = {}, dict[Any, Observations]()
     for label, model in models.items():
         if not model.is_text and model.group not in shared:
             names = next(iter(texts.values())).moments.pooled.names if texts else None
-            shared[model.group] = observe(only_variables(data, names, model.group), model)
+            if names is not None and np.ndim(weights) == 0 and weights is not None:
+                names = (*names, weights)
+            shared[model.group] = observe(only_variables(data, names, model.group), model, weights)
         seen[label] = texts[label] if model.is_text else shared[model.group]
 
     (first, reference), *others = ((label, own.moments.pooled) for label, own in seen.items())
@@ -216,7 +234,8 @@ def _evaluate(
 def _flag_identification(candidates: dict[Any, _Candidate]) -> None:
     """Each number of factors is judged against the fits already made with fewer."""
     fits = [candidate.fit for candidate in candidates.values()]
-    heights = {fit.n_factors: fit.log_likelihood for fit in fits if fit.model.is_exploratory}
+    normal = [fit for fit in fits if fit.model.is_exploratory and not fit.model.is_student]
+    heights = {fit.n_factors: fit.log_likelihood for fit in normal}
     for candidate in candidates.values():
         candidate.flags.extend(identification_flags(candidate.fit, heights))
 

@@ -34,13 +34,14 @@ def invariance(
     model: Any,
     group: Any = None,
     *,
+    weights: Any = None,
     min_uniqueness: float = 1e-6,
     random_seed: Seed = 0,
 ) -> pd.DataFrame:
     """Fit a model in groups with more and more held equal, and test each step.
 
     `model` is a text or a `FactorModel`, whose `partial` frees single parameters at every step.
-    `group` names the column, unless the model does.
+    `group` names the column, unless the model does. The other arguments are those of `fit`.
 
     Returns
     -------
@@ -56,7 +57,7 @@ def invariance(
     if group is None and base.group is None:
         raise ValueError("invariance needs group=, the name of the column that holds the groups.")
     base = replace(base, group=base.group if group is None else group, equal=())
-    moments = observe(data, base).moments
+    moments = observe(data, base, weights).moments
     fits = {
         step: fit_model(
             moments, replace(base, equal=equal), floor=min_uniqueness, rng=as_rng(random_seed)

@@ -1,6 +1,6 @@
 """Likelihood-ratio tests between models, for the pairs in which one is nested in the other."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import chdtrc
@@ -63,6 +63,8 @@ def refit_to_implied(narrow: Fit, wide: Fit) -> Fit | None:
     """
     if wide.n_effective_parameters <= narrow.n_effective_parameters:
         return None
+    if narrow.model.family != wide.model.family:  # the normal is a t only in the limit
+        return None
     if narrow.data.is_grouped and narrow.model.group != wide.model.group:
         return None
     implied = {}
@@ -77,5 +79,7 @@ def refit_to_implied(narrow: Fit, wide: Fit) -> Fit | None:
         )
         whole = Moments(narrow.names, (block,), np.empty((0, len(order))))
         implied[label] = select_variables(whole, order)
-    refit = fit_model(GroupedMoments(implied), wide.model, floor=wide.problem.floor)
+    refit = fit_model(
+        GroupedMoments(implied), replace(wide.model, family="normal"), floor=wide.problem.floor
+    )
     return refit if refit.discrepancy < REPRODUCED else None

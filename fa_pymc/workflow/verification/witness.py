@@ -53,7 +53,7 @@ class Witness:
 
     @property
     def is_affordable(self) -> bool:
-        patterns = [observed for observed, _ in self._rows_by_pattern]
+        patterns = [observed for observed, _ in self.rows_by_pattern]
         patterns += [block.observed for block in self.blocks]
         return sum(float(observed.sum()) ** 3 / 3 for observed in patterns) <= MOST_OPERATIONS
 
@@ -89,7 +89,7 @@ class Witness:
             factorised = stats.Covariance.from_cholesky(lower)
             return stats.multivariate_normal(mean[observed], factorised), lower
 
-        for observed, positions in self._rows_by_pattern:
+        for observed, positions in self.rows_by_pattern:
             normal, lower = marginal(observed)
             total = 0.0
             for some in batches(len(positions), len(mean)):
@@ -103,7 +103,7 @@ class Witness:
             yield block.observed, block.count, block.count * per_row, lower
 
     @cached_property
-    def _rows_by_pattern(self) -> list[tuple[Array, Array]]:
+    def rows_by_pattern(self) -> list[tuple[Array, Array]]:
         """The observed columns of each pattern, and the positions of its rows."""
         is_observed = ~np.isnan(self.rows)
         is_complete = is_observed.all(axis=1)

@@ -1,0 +1,1 @@
+"""Fitting, verifying and sampling the Student t family."""
