@@ -82,7 +82,7 @@ class StudentProblem(ConstrainedProblem):
         information = np.pad(self.reweighted(terms).information(theta), (0, 1))
         score_covariance = np.zeros_like(information)
         for rows, (moves, jacobian) in zip(self.rows, self.derivatives(theta)):
-            size = len(moves.a)
+            size, of_mean = len(moves.a), moves.of_mean()
             taken, products = np.zeros((2, size + 1, size + 1))
             for some in solve_rows(Chunk(rows), self.data, moves.mean, moves.covariance, size + 1):
                 n_observed = np.count_nonzero(np.linalg.diagonal(some.precisions), axis=1)
@@ -93,10 +93,13 @@ class StudentProblem(ConstrainedProblem):
                 scores = np.column_stack([of_cells, own.slopes(nu)])
                 products += scores.T @ scores
                 taken[:-1, :-1] += (pulls.T * (2 * w / (nu + d))) @ pulls
+                # The Gaussian information about μ counts the rows, and here must weigh them.
+                excess = np.bincount(some.pattern, w - 1, len(some.precisions))
+                taken[:-1, :-1] -= of_mean.T @ np.tensordot(excess, some.precisions, 1) @ of_mean
                 taken[-1, :-1] += (nu * (d - q) / (nu + d) ** 2) @ pulls
                 taken[-1, -1] += own.second_derivatives(nu).sum()
             taken[:-1, -1] = taken[-1, :-1]
-            joint = block_diag(jacobian @ np.eye(len(theta)), 1)
+            joint = block_diag(jacobian, 1)
             information -= joint.T @ taken @ joint
             score_covariance += joint.T @ products @ joint
         return Curvatures(information, score_covariance)
