@@ -5,6 +5,7 @@ theme:
 nav:
   - Getting started: index.md
   - Fitting: fitting.md
+  - Confirmatory models and groups: confirmatory.md
   - Bayesian workflow: bayesian.md
   - In your own model: own-models.md
   - Identification: identification.md
