@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +13,31 @@ from fa_pymc.spec.priors import Priors
 
 STATIONARY = 1e-5  # the largest scaled score that counts as zero
 FLOOR_MARGIN = 1e-3  # relative: a uniqueness this near the floor lies on it, but for rounding
+BOUND_MARGIN = 1e-6  # relative: a mode stays this far inside its prior's support
+RETURN_SHARE = 0.05  # of the support's width: a start above it is put this far inside
+
+
+def mode_bounds(support: tuple[Any, Any], floor: float) -> tuple[Array, Array]:
+    """The least and the greatest value at a mode, of variances whose prior has this support."""
+    lower, upper = (
+        np.maximum(support[0] * (1 + BOUND_MARGIN), floor),
+        support[1] * (1 - BOUND_MARGIN),
+    )
+    if np.any(lower >= upper):
+        raise ValueError(f"The prior allows no uniqueness above min_uniqueness, {floor:g}.")
+    return lower, upper
+
+
+def brought_inside(values: Array, lower: Any, upper: Any) -> Array:
+    """Values within the bounds stay. At an upper bound itself a prior may have a steep wall."""
+    inside = (1 - RETURN_SHARE) * upper + RETURN_SHARE * np.maximum(lower, 0)
+    return np.where(values > upper, inside, np.maximum(values, lower))
+
+
+def presses_on_bound(values: Array, gradient: Array, lower: Any, upper: Any) -> Array:
+    """True where a bound holds a value against its uphill `gradient`."""
+    downward = (values <= lower * (1 + FLOOR_MARGIN)) & (gradient < 0)
+    return downward | ((values >= upper * (1 - BOUND_MARGIN)) & (gradient > 0))
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,16 +59,28 @@ class Problem:
         """With the priors that a MAP fit uses; see `Priors.for_mode`."""
         return self if self.priors is None else replace(self, priors=self.priors.for_mode())
 
+    def for_center(self) -> "Problem":
+        return self if self.priors is None else replace(self, priors=self.priors.for_center())
+
+    @cached_property
+    def bounds(self) -> tuple[Array, Array]:
+        """Of the uniquenesses: the floor, and any that their prior sets."""
+        support = (0.0, np.inf) if self.priors is None else self.priors.of_uniquenesses.support
+        return mode_bounds(support, self.floor)
+
+    def within_bounds(self, point: Point) -> Point:
+        return point._replace(uniquenesses=brought_inside(point.uniquenesses, *self.bounds))
+
     def on_floor(self, point: Point) -> Array:
         return point.uniquenesses <= self.floor * (1 + FLOOR_MARGIN)
 
     def scaled_score(self, point: Point, gradient: Point) -> Point:
         """The score per row, in units of each variable's spread given the others.
 
-        Uniquenesses that press on the floor count as zero.
+        Uniquenesses that press on a bound count as zero.
         """
         n, precision = self.data.n_obs, point.precisions()
-        pressing = self.on_floor(point) & (gradient.uniquenesses < 0)
+        pressing = presses_on_bound(point.uniquenesses, gradient.uniquenesses, *self.bounds)
         return Point(
             gradient.loadings / (n * np.sqrt(precision))[:, None],
             np.where(pressing, 0, 2 * gradient.uniquenesses / (n * precision)),

@@ -14,6 +14,7 @@ import pandas as pd
 from scipy.special import gammaln
 
 from fa_pymc.data.arrays import Array, Names, as_names, positions
+from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.tabulated import Tabulated
 
 MODE_SCALE = 1.0  # where a MAP holds the scale of the loadings, which it cannot learn
@@ -271,6 +272,15 @@ class Priors:
             uniquenesses = uniquenesses.matched(names)
         return replace(self, loading_scale=scale, uniquenesses=uniquenesses)
 
+    def for_first(self, n_variables: int, n_factors: int) -> "Priors":
+        """For a part of the model that it is `matched` to."""
+        scale, uniquenesses = self.loading_scale, self.uniquenesses
+        return replace(
+            self,
+            loading_scale=scale.iloc[:n_variables, :n_factors] if np.ndim(scale) else scale,
+            uniquenesses=uniquenesses and uniquenesses.take(np.arange(n_variables)),
+        )
+
     @property
     def of_loadings(self) -> Normal | SharedScaleNormal:
         """For Λ row by row. Once `matched`, a scale for each loading is (p, k)."""
@@ -279,6 +289,10 @@ class Priors:
         if np.ndim(self.loading_scale):
             return Normal(np.asarray(self.loading_scale))
         return Normal(self.loading_scale)
+
+    def scales_within(self, pattern: Array) -> Array:
+        """(p, k), 0 where a loading is not free. Factors with equal columns can be rotated."""
+        return pattern * self.of_loadings.scale
 
     @property
     def of_uniquenesses(self) -> Gamma | Tabulated:
@@ -309,6 +323,17 @@ class Priors:
     def for_mode(self) -> "Priors":
         return replace(self, loading_scale=MODE_SCALE) if self.loading_scale is None else self
 
+    def for_center(self) -> "Priors":
+        """For a mode in the posterior's bulk, on which the sampler centres its coordinates.
+
+        A prior that does not vanish at a bound can put the MAP on it, so the Jacobian is added.
+        """
+        if self.uniquenesses is not None:
+            return replace(self.for_mode(), uniquenesses=self.uniquenesses.of_unbounded())
+        if self.uniqueness_shape <= 1:
+            return replace(self.for_mode(), uniqueness_shape=self.uniqueness_shape + 1)
+        return self.for_mode()
+
     def to_dict(self) -> dict[str, Any]:
         """Plain numbers and texts, for JSON. `Priors(**that)` reads them back."""
         options = {field.name: getattr(self, field.name) for field in fields(self)}
@@ -325,6 +350,11 @@ class Priors:
 
     def __hash__(self) -> int:
         return hash(json.dumps(self.to_dict()))
+
+
+def can_rotate(model: FactorModel, priors: Priors | None) -> bool:
+    """Whether rotating the factors changes neither the model nor its priors."""
+    return model.is_exploratory and (priors is None or priors.of_loadings.rotation_invariant)
 
 
 def _as_positive(value: Any, name: str) -> float:

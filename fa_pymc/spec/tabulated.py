@@ -98,6 +98,15 @@ class Tabulated:
             )
         return replace(self, names=names)
 
+    def of_unbounded(self) -> "Tabulated":
+        """With the density of t in place of the value's: it falls to zero at both bounds."""
+
+        def of_t(values: Array) -> Array:
+            return self._log_density_of_t(unbounded(values, *self.support))
+
+        coefficients, _ = _fit_pieces(of_t, self.edges, *self.support)
+        return replace(self, coefficients=coefficients, source=None)
+
     def to_pymc(self, name: str, **options: Any) -> Any:
         from fa_pymc.spec.pymc_priors import as_variable
 

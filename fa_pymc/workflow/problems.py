@@ -13,7 +13,7 @@ from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.screening.fittable import check_fittable
 from fa_pymc.display import visible
 from fa_pymc.spec.model import FactorModel
-from fa_pymc.spec.priors import Priors
+from fa_pymc.spec.priors import Priors, can_rotate
 from fa_pymc.spec.scales import Scaling
 from fa_pymc.spec.syntax import LOADING
 from fa_pymc.spec.table import ParameterTable
@@ -47,8 +47,8 @@ def pose(
 ) -> Problem | ConstrainedProblem:
     """A problem that can be solved, or a ValueError that says why not.
 
-    This is where the route is chosen: a model that rotation leaves unchanged has solvers and
-    coordinates of its own.
+    This is where the route is chosen: if rotation leaves a model and its priors unchanged, it has
+    solvers and coordinates of its own.
     """
     floor, priors = as_floor(min_uniqueness), as_priors(priors)
     if priors is not None and data.pooled.weighting is not None:
@@ -60,7 +60,7 @@ def pose(
     refuse_ordinal(data, "The Gaussian likelihood, which this needs,", "Use fit or sample")
     check_sizes(data, model)
     priors = priors and priors.matched(data.pooled.names, model.factors)
-    if model.is_exploratory:
+    if can_rotate(model, priors):
         model.pattern(data.pooled.names)  # one that fixes nothing must still match the columns
         return Problem(data.pooled.standardized, model.n_factors, floor=floor, priors=priors)
     return pose_constrained(data, model, priors, floor)

@@ -16,7 +16,7 @@ from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.moments import Moments, Weighting
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.point import Point
-from fa_pymc.spec.priors import Priors
+from fa_pymc.spec.priors import Priors, can_rotate
 from fa_pymc.workflow.bayes.layout import MATRIX, rotation_to_json
 from fa_pymc.workflow.fitting.constrained import ConstrainedFit
 from fa_pymc.workflow.fitting.exploratory import ExploratoryFit
@@ -97,7 +97,7 @@ def fit_from_tree(tree: xr.DataTree) -> Fit:
     }
     # The saved orientation stands, even if a later release would choose it differently.
     fit: Fit
-    if model.is_exploratory:
+    if can_rotate(model, priors):
         fit = ExploratoryFit(
             problem=Problem(data.pooled.standardized, model.n_factors, settings["floor"], priors),
             point=Point(arrays["loadings"], arrays["uniquenesses"], arrays["mean"]),
@@ -107,7 +107,7 @@ def fit_from_tree(tree: xr.DataTree) -> Fit:
         vars(fit)["matrix"] = arrays["rotation_matrix"]
     else:
         problem = pose_constrained(data, model, priors, settings["floor"])
-        theta = np.maximum(problem.scaling.theta_of(arrays["estimates"]), problem.boundary.lower)
+        theta = problem.boundary.clip(problem.scaling.theta_of(arrays["estimates"]))
         fit = ConstrainedFit(problem=problem, theta=theta, **shared)
         vars(fit)["values"] = arrays["estimates"]
     if model.is_student:

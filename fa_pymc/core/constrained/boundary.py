@@ -1,10 +1,11 @@
 """What makes a solution proper: variances, and eigenvalues of covariances, at or above a floor."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations_with_replacement
 
 import numpy as np
 
+from fa_pymc.core.problem import BOUND_MARGIN, brought_inside, mode_bounds, presses_on_bound
 from fa_pymc.data.arrays import Array
 from fa_pymc.spec.syntax import COVARIANCE
 from fa_pymc.spec.table import ParameterTable
@@ -96,6 +97,7 @@ class Boundary:
     floor: float
     lower: Array  # (q,): the bound that the floor puts on each parameter that is a variance
     blocks: list[CovarianceBlock]
+    upper: Array | float = np.inf  # only a prior sets one
 
     @classmethod
     def of(cls, table: ParameterTable, floor: float) -> "Boundary":
@@ -104,6 +106,18 @@ class Boundary:
         bounds = (floor - table.offset[cells]) / table.coefficient[cells]
         np.maximum.at(lower, table.index[cells], bounds)
         return cls(table, floor, lower, covariance_blocks(table))
+
+    def within(self, support: tuple[Array, Array]) -> "Boundary":
+        """With the variances also kept inside the `support` of their prior."""
+        lower, upper = mode_bounds(support, self.floor)
+        lower = np.where(support[0] > 0, np.maximum(lower, self.lower), self.lower)
+        return replace(self, lower=lower, upper=upper)
+
+    def clip(self, theta: Array) -> Array:
+        return theta.clip(self.lower, self.upper)
+
+    def brought_inside(self, theta: Array) -> Array:
+        return brought_inside(theta, self.lower, self.upper)
 
     def slack(self, theta: Array) -> list[Array]:
         """Each block less the floor, which must be positive definite."""
@@ -130,6 +144,9 @@ class Boundary:
         """True (q,) for the variances that lie on the floor."""
         return theta <= self.lower * (1 + 1e-3)
 
+    def on_bound(self, theta: Array) -> Array:
+        return self.on_floor(theta) | (theta >= self.upper * (1 - BOUND_MARGIN))
+
     def edges(self, theta: Array) -> list[Edge]:
         found = []
         for block, matrix in zip(self.blocks, self.slack(theta)):
@@ -140,7 +157,7 @@ class Boundary:
 
     def normals(self, theta: Array) -> Array:
         """The gradients (m, q) of whatever the boundary holds in place at θ."""
-        held = np.flatnonzero(self.on_floor(theta))
+        held = np.flatnonzero(self.on_bound(theta))
         normals = list(1.0 * (held[:, None] == np.arange(len(theta))))
         for edge in self.edges(theta):
             normals += [edge.block.pullback(self.table, pair) for pair in _pairs(edge.null)]
@@ -156,7 +173,7 @@ class Boundary:
             return []
         pairs = [(edge, pair) for edge in edges for pair in _pairs(edge.null)]
         normals = np.array([edge.block.pullback(self.table, pair) for edge, pair in pairs])
-        weights = np.where(self.on_floor(theta), 0, units)
+        weights = np.where(self.on_bound(theta), 0, units)
         sizes = np.linalg.lstsq((normals * weights).T, -gradient * weights)[0]
         found = []
         for edge in edges:
@@ -181,7 +198,7 @@ class Boundary:
         """What is left of an uphill `gradient` once the boundary has pushed back."""
         for edge, pressure in self.pressures(theta, gradient, units):
             gradient = gradient + edge.block.pullback(self.table, pressure)
-        return np.where(self.on_floor(theta) & (gradient < 0), 0, gradient)
+        return np.where(presses_on_bound(theta, gradient, self.lower, self.upper), 0, gradient)
 
 
 def _pairs(vectors: Array) -> list[Array]:

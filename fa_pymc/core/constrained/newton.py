@@ -48,8 +48,9 @@ class _Surface:
         return curvature + self.weight * self.problem.boundary.barrier_curvature(theta)
 
     def moving(self, position: _Position) -> Array:
-        """False for the variances that press on the floor."""
-        return (position.theta > self.problem.boundary.lower) | (position.gradient > 0)
+        """False for the variances that press on a bound."""
+        theta, boundary = position.theta, self.problem.boundary
+        return np.where(position.gradient > 0, theta < boundary.upper, theta > boundary.lower)
 
     def slope(self, position: _Position, units: Array) -> float:
         return float(np.abs(position.gradient * units)[self.moving(position)].max(initial=0))
@@ -96,7 +97,7 @@ def _ascend(surface: _Surface, start: Array, tolerance: float) -> tuple[Array, b
                 lengths[0] = np.copysign(0.1 / max(damping, 0.5), slopes[0])
             theta = here.theta.copy()
             theta[moving] += units[moving] * (axes @ lengths)
-            theta = np.maximum(theta, boundary.lower)
+            theta = boundary.clip(theta)
             if not boundary.contains(theta):
                 is_blocked = True
             elif _is_progress(surface, here, trial := surface.at(theta), units):

@@ -9,6 +9,7 @@ from fa_pymc.data.arrays import Array
 from fa_pymc.spec.priors import LKJ, Normal, Prior, Priors
 from fa_pymc.spec.syntax import INTERCEPT, LOADING
 from fa_pymc.spec.table import ParameterTable
+from fa_pymc.spec.tabulated import Tabulated
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +49,15 @@ class TablePrior:
             if chosen.any()
         }
         return cls(table, parts, priors.of_correlations, covariance_blocks(table))
+
+    @property
+    def support(self) -> tuple[Array, Array]:
+        """The ends (q,) of each variance's prior; 0 and ∞ for the other parameters."""
+        lower, upper = np.zeros(self.table.n_parameters), np.full(self.table.n_parameters, np.inf)
+        for prior, positions in self.parts.values():
+            if isinstance(prior, Tabulated):
+                lower[positions], upper[positions] = prior.support
+        return lower, upper
 
     def log_density(self, theta: Array) -> tuple[float, Array]:
         """With its gradient. LKJ's constant is left out."""

@@ -52,7 +52,8 @@ class ConstrainedProblem:
 
     @cached_property
     def boundary(self) -> Boundary:
-        return Boundary.of(self.table, self.floor)
+        boundary = Boundary.of(self.table, self.floor)
+        return boundary if self.prior is None else boundary.within(self.prior.support)
 
     @cached_property
     def prior(self) -> TablePrior | None:
@@ -60,6 +61,9 @@ class ConstrainedProblem:
 
     def for_mode(self) -> "ConstrainedProblem":
         return self if self.priors is None else replace(self, priors=self.priors.for_mode())
+
+    def for_center(self) -> "ConstrainedProblem":
+        return self if self.priors is None else replace(self, priors=self.priors.for_center())
 
     def log_likelihood(self, theta: Array) -> tuple[float, Array]:
         """ℓ on the standardised scale, and its gradient."""
@@ -125,6 +129,8 @@ class ConstrainedProblem:
         table = self.table
         cells = np.flatnonzero(table.cells.is_variance & table.is_free)
         cells = cells[self.boundary.on_floor(theta)[table.index[cells]]]
+        if self.prior is not None:  # the prior's own lower end is no floor
+            cells = cells[self.prior.support[0][table.index[cells]] < self.floor]
         found = np.zeros((len(table.groups), table.n_variables + table.n_factors), dtype=bool)
         found[table.cells.group[cells], table.cells.row[cells]] = True
         for edge in self.boundary.edges(theta):

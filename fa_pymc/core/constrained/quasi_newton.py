@@ -26,7 +26,7 @@ def _round(problem: ConstrainedProblem, start: Array, iterations: int, tolerance
     worse_than_start = 1 - problem.log_density(start)[0] / n
 
     def theta_after(step: Array) -> Array:
-        return np.maximum(start + units * step, boundary.lower)
+        return boundary.clip(start + units * step)
 
     def loss(step: Array) -> tuple[float, Array]:
         progress.tick()
@@ -40,7 +40,7 @@ def _round(problem: ConstrainedProblem, start: Array, iterations: int, tolerance
         np.zeros(len(start)),
         jac=True,
         method="L-BFGS-B",
-        bounds=Bounds((boundary.lower - start) / units, np.inf),
+        bounds=Bounds((boundary.lower - start) / units, (boundary.upper - start) / units),
         options={"maxiter": iterations, "gtol": tolerance / 5, "ftol": 0, "maxcor": 20},
     )
     return theta_after(result.x)

@@ -83,7 +83,7 @@ def starting_theta(
     unique = np.maximum(1 - explained, LEAST_UNIQUE_SHARE)
     values = np.where(table.cells.is_variance, unique[group, row], values)
     values = values * unit_of(table.cells, _factor_scales(table, values, rng))
-    theta = made_proper(boundary, np.maximum(table.nearest_theta(values), boundary.lower))
+    theta = made_proper(boundary, boundary.brought_inside(table.nearest_theta(values)))
     return _with_best_means(table, theta, stacks)
 
 
@@ -129,7 +129,7 @@ def made_proper(boundary: Boundary, theta: Array) -> Array:
     from scipy.optimize import Bounds, minimize
 
     for margin in (5 * MARGIN, MARGIN / 100):
-        bounds = Bounds(boundary.lower, np.inf)
+        bounds = Bounds(boundary.lower, boundary.upper)
         theta = minimize(shortfall, theta, args=(margin,), jac=True, bounds=bounds).x
         if boundary.contains(theta):
             return theta

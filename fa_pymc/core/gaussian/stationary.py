@@ -10,7 +10,7 @@ import numpy as np
 from fa_pymc import progress
 from fa_pymc.core.gaussian.curvature import curvature, natural_units
 from fa_pymc.core.gaussian.likelihood import log_density
-from fa_pymc.core.problem import STATIONARY, Problem
+from fa_pymc.core.problem import STATIONARY, Problem, presses_on_bound
 from fa_pymc.core.rotation.freedom import rotation_directions
 from fa_pymc.data.arrays import Array
 from fa_pymc.spec.point import Point
@@ -54,7 +54,7 @@ class _Moves:
 
     @classmethod
     def at(cls, point: Point, held: Array) -> "_Moves":
-        """`held` (p,) marks the uniquenesses that the floor holds."""
+        """`held` (p,) marks the uniquenesses that a bound holds."""
         p, k = point.loadings.shape
         movable = np.concatenate([np.full(p * k, True), ~held, np.full(p, True)])
         units = natural_units(point)
@@ -82,7 +82,8 @@ def examine(problem: Problem, point: Point) -> Evidence:
         return Evidence(Kind.NOT_STATIONARY, stationarity, np.nan, gradient, on_floor)
 
     scaled_score = 2 * gradient.uniquenesses / (problem.data.n_obs * point.precisions())
-    held = on_floor & (scaled_score < -STATIONARY)
+    held = presses_on_bound(point.uniquenesses, scaled_score, *problem.bounds)
+    held &= np.abs(scaled_score) > STATIONARY
     moves = _Moves.at(point, held)
     if len(moves.units) <= FULL_HESSIAN:
         least, move = _least_curvature(problem, moves)
@@ -93,7 +94,7 @@ def examine(problem: Problem, point: Point) -> Evidence:
         gradient_after = partial(_gradient_after, problem, moves)
         least, move = least_curvature_from_gradients(gradient_after, moves.rotations, step)
 
-    kind = kind_of_stationary_point(least, stationarity, on_boundary=bool(on_floor.any()))
+    kind = kind_of_stationary_point(least, stationarity, on_boundary=bool((on_floor | held).any()))
     return Evidence(kind, stationarity, least, point.unravel(moves.as_change(move)), on_floor)
 
 

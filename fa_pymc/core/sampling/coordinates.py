@@ -24,12 +24,13 @@ from fa_pymc.core.problem import Problem
 from fa_pymc.core.sampling import whitening
 from fa_pymc.core.sampling.kernels.algebra import LowRankUpdate
 from fa_pymc.core.sampling.kernels.exploratory import Coordinates
-from fa_pymc.core.sampling.positive import TRANSITION, inverse_softplus
+from fa_pymc.core.sampling.positive import TRANSITION, cap_for, from_variance, variance_slope
 from fa_pymc.core.solvers import subspace
 from fa_pymc.data.arrays import Array
 from fa_pymc.spec.point import Point
 
 MOST_WHITENED = 300  # with more variables, the correlations among the u are too small to matter
+DIFFERENCE = 1e-6  # relative: the step over which the prior's curvature is taken
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,8 @@ class _Uniquenesses:
     """u at the mode, d log ψ/du there, and the information about each u."""
 
     transition: Array
+    lower: Array
+    cap: Array
     center: Array
     log_slope: Array
     information: Array
@@ -73,6 +76,8 @@ def choose_coordinates(
         u_scale=u_information**-0.5,
         u_whitening=u_whitening,
         transition=u.transition,
+        lower=u.lower,
+        cap=u.cap,
         unique_sd=np.sqrt(mode.uniquenesses),
         basis=triangle.basis,
         center=triangle.center,
@@ -102,7 +107,10 @@ def n_coordinates(coordinates: Coordinates) -> int:
 def locate(coordinates: Coordinates, points: Point) -> Array:
     """The z (..., size) with the Σ and μ of `points`: the map's inverse, with pinned Tᵢᵢ > 0."""
     k, basis = points.loadings.shape[-1], coordinates.basis
-    delta = inverse_softplus(points.uniquenesses / coordinates.transition) - coordinates.u_center
+    u = from_variance(
+        points.uniquenesses, coordinates.transition, coordinates.lower, coordinates.cap
+    )
+    delta = u - coordinates.u_center
     of_u = whitening.undo(coordinates.u_whitening, delta / coordinates.u_scale)
 
     both = np.concatenate([points.loadings, points.mean[..., None]], axis=-1)
@@ -123,20 +131,27 @@ def _uniquenesses(problem: Problem, mode: Point, transition: float) -> _Uniquene
     psi = mode.uniquenesses
     about_psi = problem.data.n_obs / 2 * mode.precisions() ** 2
     transitions = transition / np.sqrt(about_psi)
-    log_slope = -np.expm1(-psi / transitions) * transitions / psi
-    about_log_psi = about_psi * psi**2 + _prior_information(problem.priors.of_uniquenesses, psi)
+    prior = problem.priors.of_uniquenesses
+    lower, cap = np.full(len(psi), prior.support[0]), cap_for(transitions, *prior.support)
+    center = from_variance(psi, transitions, lower, cap)
+    log_slope = variance_slope(center, transitions, cap) / psi
+    about_log_psi = about_psi * psi**2 + _prior_information(prior, psi)
     return _Uniquenesses(
         transition=transitions,
-        center=inverse_softplus(psi / transitions),
+        lower=lower,
+        cap=cap,
+        center=center,
         log_slope=log_slope,
         information=about_log_psi * log_slope**2,
     )
 
 
 def _prior_information(prior: Any, psi: Array) -> Array:
-    """About log ψ, at a peak of its density there: a Gamma's shape. A flat prior counts as 1."""
-    step = 1e-6 * psi
-    return 1 + (psi**2 * (prior.gradient(psi - step) - prior.gradient(psi)) / step).clip(0)
+    """About log ψ, at a peak of its density there: a Gamma's shape. Each bound adds its own."""
+    below, above = psi - prior.support[0], prior.support[1] - psi
+    step = DIFFERENCE * below
+    curvature = (prior.gradient(psi - step) - prior.gradient(psi)) / step
+    return psi**2 * (curvature.clip(0) + below**-2 + above**-2)
 
 
 def _triangle(problem: Problem, mode: Point, n_pinned: int) -> _Triangle:

@@ -21,7 +21,7 @@ from fa_pymc.core.sampling import whitening
 from fa_pymc.core.sampling.kernels.algebra import LowRankUpdate
 from fa_pymc.core.sampling.kernels.constrained import Coordinates, Dependent
 from fa_pymc.core.sampling.kernels.covariances import Block, Entries
-from fa_pymc.core.sampling.positive import inverse_softplus
+from fa_pymc.core.sampling.positive import cap_for, from_variance, variance_slope
 from fa_pymc.data.arrays import Array
 from fa_pymc.spec.scales import bottom_up
 from fa_pymc.spec.syntax import COVARIANCE, LOADING
@@ -34,9 +34,13 @@ LEAST_VARIANCE = 1e-8
 
 
 def rough_coordinates(
-    table: ParameterTable, theta: Array, errors: Array, transition: float
+    table: ParameterTable,
+    theta: Array,
+    errors: Array,
+    transition: float,
+    support: tuple[Array, Array],
 ) -> Coordinates:
-    """Centred on θ and not whitened, from rough standard `errors` of θ."""
+    """Centred on θ and not whitened, from rough standard `errors` and the prior's `support`."""
     is_variance = np.zeros(len(theta), dtype=bool)
     is_variance[table.index[table.is_free & table.cells.is_variance]] = True
     blocks = _blocks(table)
@@ -45,6 +49,8 @@ def rough_coordinates(
         scale=np.ones(len(theta)),
         whitening=whitening.identity(len(theta)),
         transition=np.where(is_variance, transition * errors, 0),
+        lower=support[0],
+        cap=cap_for(transition * errors, *support),
         blocks=blocks,
         largest_block=max(len(block.variance_powers) for block in blocks),
         dependents=_dependents(table),
@@ -54,7 +60,9 @@ def rough_coordinates(
     # dy/dθ is 1/(transition × softplus′) for a variance. A y that is so near a boundary that its
     # error comes out above 1 is held in by the Jacobian, at a scale of about 1.
     scale, transitions = errors.copy(), coordinates.transition[is_variance]
-    scale[is_variance] /= transitions * -np.expm1(-theta[is_variance] / transitions)
+    scale[is_variance] /= variance_slope(
+        center[is_variance], transitions, coordinates.cap[is_variance]
+    )
     return recentred(table, coordinates, center, np.minimum(scale, 1), coordinates.whitening)
 
 
@@ -103,8 +111,11 @@ def entries_of(table: ParameterTable, cells: Array) -> Entries:
 def _unbounded(coordinates: Coordinates, theta: Array) -> Array:
     """y (..., q)."""
     y, is_variance = theta.copy(), coordinates.transition > 0
-    y[..., is_variance] = inverse_softplus(
-        y[..., is_variance] / coordinates.transition[is_variance]
+    y[..., is_variance] = from_variance(
+        y[..., is_variance],
+        transition=coordinates.transition[is_variance],
+        lower=coordinates.lower[is_variance],
+        cap=coordinates.cap[is_variance],
     )
     for on_others, on_it in coordinates.dependents:
         y[..., on_it] *= np.sqrt(1 + np.sum(theta[..., on_others] ** 2, axis=-1, keepdims=True))

@@ -79,8 +79,8 @@ def constrained_density(
     """For a problem with priors, centred on the peak that is uphill of a proper θ."""
     table, priors = problem.table, problem.priors
     assert priors is not None
-    groups = _groups(table, problem.stacks)
-    rough = rough_coordinates(table, theta, rough_errors(problem, theta), transition)
+    groups, support = _groups(table, problem.stacks), TablePrior.of(table, priors).support
+    rough = rough_coordinates(table, theta, rough_errors(problem, theta), transition, support)
     # Under a learned scale the peak can lie at Λ = 0, far from the posterior's mass.
     guide = _bind(table, priors.for_mode(), rough, groups).compiled
     peak = laplace.climb(guide, np.zeros(len(theta)))
@@ -98,7 +98,8 @@ def constrained_density(
 
 def prior_density(table: ParameterTable, priors: Priors, theta: Array) -> ConstrainedDensity:
     """The prior alone, in coordinates centred on a proper θ."""
-    coordinates = rough_coordinates(table, theta, np.ones(len(theta)), TRANSITION)
+    support = TablePrior.of(table, priors).support
+    coordinates = rough_coordinates(table, theta, np.ones(len(theta)), TRANSITION, support)
     p = table.n_variables
     no_rows = Stack(np.zeros((0, p)), np.zeros(0), np.arange(0), np.zeros((0, p)), np.zeros(0))
     return _bind(table, priors, coordinates, _groups(table, (no_rows,)), has_data=False)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -52,15 +53,15 @@ class Frame:
             partial_variances=1 / origin.precisions(),
         )
 
-    @property
-    def lower_bounds(self) -> Array:
-        """The least step (pk + 2p,) that keeps every ψ on or above the floor."""
-        p, k = self.origin.loadings.shape
-        return np.concatenate([np.full(p * (k + 1), -np.inf), self._steps_to_floor])
-
-    @property
-    def _steps_to_floor(self) -> Array:
-        return (self.problem.floor - self.origin.uniquenesses) / self.partial_variances
+    @cached_property
+    def bounds(self) -> tuple[Array, Array]:
+        """The least and the greatest step (pk + 2p,) that keep every ψ within its bounds."""
+        free = np.full(self.origin.loadings.size + len(self.origin.mean), np.inf)
+        down, up = (
+            (bound - self.origin.uniquenesses) / self.partial_variances
+            for bound in self.problem.bounds
+        )
+        return np.concatenate([-free, down]), np.concatenate([free, up])
 
     def move(self, step: Any) -> Point:
         """The point after `step` (pk + 2p,), which may be a NumPy array or a symbolic one."""
@@ -74,10 +75,10 @@ class Frame:
         )
 
     def move_within_bounds(self, step: Array) -> Point:
-        """`move`, with rounding at the floor undone."""
-        point, floor = self.move(step), self.problem.floor
-        at_bound = step[-len(point.mean) :] <= self._steps_to_floor
-        uniquenesses = np.where(at_bound, floor, np.maximum(point.uniquenesses, floor))
+        """`move`, with rounding at the bounds undone."""
+        point, (lower, upper) = self.move(step), self.problem.bounds
+        at_lower = (step <= self.bounds[0])[-len(point.mean) :]
+        uniquenesses = np.where(at_lower, lower, point.uniquenesses.clip(lower, upper))
         return point._replace(uniquenesses=uniquenesses)
 
     def gradient_in_steps(self, gradient: Point) -> Array:
@@ -103,7 +104,7 @@ def starting_point(problem: Problem, uniquenesses: Array) -> Point:
 
 def climb(problem: Problem, density: Density, start: Point, tolerance: float) -> Solution:
     """Rounds of L-BFGS-B, each longer than the last and in a frame fitted to where it begins."""
-    best = assess(problem, density, start)
+    best = assess(problem, density, problem.within_bounds(start))
     with progress.task("Climbing", "steps") as task:
         for n_iterations in ROUND_LENGTHS:
             if best.stationarity < tolerance:
@@ -150,14 +151,15 @@ def _one_round(
     """Where L-BFGS-B ends, and whether it stopped of its own accord."""
     from scipy.optimize import Bounds, minimize
 
-    n, lower_bounds = frame.problem.data.n_obs, frame.lower_bounds
-    record = _Record(step=np.zeros(len(lower_bounds)))
+    n, (lower, upper) = frame.problem.data.n_obs, frame.bounds
+    record = _Record(step=np.zeros(len(lower)))
 
     def loss_and_gradient(step: Array) -> tuple[float, Array]:
         value, of_point = density(frame.move_within_bounds(step))
         loss, gradient = -value / n, -frame.gradient_in_steps(of_point) / n
         task.advance()
-        record.note(step, loss, np.where(step > lower_bounds, gradient, np.minimum(gradient, 0)))
+        is_held = np.where(gradient > 0, step <= lower, step >= upper)
+        record.note(step, loss, np.where(is_held, 0, gradient))
         return loss, gradient
 
     try:
@@ -166,7 +168,7 @@ def _one_round(
             record.step,
             method="L-BFGS-B",
             jac=True,
-            bounds=Bounds(lower_bounds, np.inf),
+            bounds=Bounds(lower, upper),
             options=OPTIONS | {"maxiter": n_iterations, "gtol": tolerance / SCORE_PER_GRADIENT},
         )
     except _MetRounding:

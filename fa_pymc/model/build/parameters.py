@@ -17,7 +17,7 @@ from fa_pymc.core.constrained.problem import ConstrainedProblem
 from fa_pymc.data.arrays import Array
 from fa_pymc.model.distributions.correlations import lkj_correlations
 from fa_pymc.model.distributions.started import StartedRV
-from fa_pymc.spec.priors import DEFAULT_PRIORS
+from fa_pymc.spec.priors import DEFAULT_PRIORS, Normal
 from fa_pymc.spec.syntax import COVARIANCE
 from fa_pymc.spec.table import ParameterTable
 
@@ -43,8 +43,9 @@ def free_variables(problem: ConstrainedProblem, start: Array, as_matrix: bool) -
     table, theta, direct = problem.table, pt.zeros(len(start)), {}
     parts = (problem.prior or TablePrior.of(table, DEFAULT_PRIORS)).parts
     for kind, (prior, positions) in parts.items():
-        name, prior = f"{kind}_std", None if problem.priors is None else prior
-        positions = positions[np.argsort(table.first_cells[positions])]  # in the text's order
+        order = np.argsort(table.first_cells[positions])  # the text's
+        name, positions = f"{kind}_std", positions[order]
+        prior = None if problem.priors is None else prior.take(order)
         if kind == "loadings" and as_matrix:
             values = _loading_matrix(name, prior, table, positions, start)
         else:
@@ -99,6 +100,10 @@ def _loading_matrix(
     _, _, row, column = table.cells.take(table.first_cells[positions])
     matrix = np.zeros((table.n_variables, table.n_factors))
     matrix[row, column - table.n_variables] = start[positions]
+    if prior is not None and np.ndim(prior.scale):
+        scales = np.ones_like(matrix)
+        scales[row, column - table.n_variables] = prior.scale
+        prior = Normal(scales)
     return _started(name, prior, matrix, ("indicator", "factor"))[row, column - table.n_variables]
 
 

@@ -72,7 +72,7 @@ class Graph:
 
         boundary = self.problem.boundary
         if boundary.edges(optimum.theta):
-            climb = partial(self._climb_to_edge, on_floor=boundary.on_floor(optimum.theta))
+            climb = partial(self._climb_to_edge, on_floor=boundary.on_bound(optimum.theta))
             return climb_as_high(optimum, start_at, climb)
         return climb_as_high(optimum, start_at, self._climb)
 
@@ -106,23 +106,24 @@ class Graph:
 
     def _maximise(self, start: Array, steps: Array, is_bounded: Array, weight: float) -> Array:
         """One call to `pm.find_MAP`, over θ = start + steps × step."""
-        lower = self.problem.boundary.lower
-        lower_bounds = np.full(len(start), -np.inf)
-        lower_bounds[is_bounded] = (lower - start)[is_bounded] / steps.diagonal()[is_bounded]
+        lower, upper = self.problem.boundary.lower, self.problem.boundary.upper
+        least, greatest = np.full(len(start), -np.inf), np.full(len(start), np.inf)
+        least[is_bounded] = (lower - start)[is_bounded] / steps.diagonal()[is_bounded]
+        greatest[is_bounded] = (upper - start)[is_bounded] / steps.diagonal()[is_bounded]
 
         def objective(step: Tensor) -> Tensor:
             # L-BFGS-B backs off from a low value but not from NaN. So an improper θ is evaluated
             # at the start instead, and scores lower than that.
             proposed = start + steps @ step
             is_proper = pt.isfinite(self._barrier(held_constant(proposed)))
-            is_proper &= pt.all((proposed > lower) | is_bounded)
+            is_proper &= pt.all(((proposed > lower) & (proposed < upper)) | is_bounded)
             theta = self.theta.type.filter_variable(pt.switch(is_proper, proposed, start))
             value = graph_replace(self.logp, {self.theta: theta}) / self.problem.data.n_obs
             if weight:
                 value += weight * self._barrier(theta)
             return value - pt.switch(is_proper, 0.0, 1.0)
 
-        return np.maximum(start + steps @ best_step(objective, lower_bounds), lower)
+        return self.problem.boundary.clip(start + steps @ best_step(objective, least, greatest))
 
     def _barrier(self, theta: Tensor) -> Tensor:
         """The sum of log|block − floor| over the covariance blocks; NaN beyond the edge."""

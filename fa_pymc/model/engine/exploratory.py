@@ -22,6 +22,8 @@ from fa_pymc.model.engine.optimiser import (
     without_units,
 )
 from fa_pymc.spec.point import Point
+from fa_pymc.spec.priors import DEFAULT_PRIORS
+from fa_pymc.spec.tabulated import log_jacobian, unbounded
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,19 +51,22 @@ class Graph:
         return float(value), Point(*gradient)
 
     def transformed_density(self) -> Any:
-        """Like `density`, but by way of the logp that PyMC's samplers see, which takes log ψ.
+        """Like `density`, but by way of the logp that PyMC's samplers see, which takes t = log ψ.
 
-        That one has the Jacobian Σ log ψ added, and so the slope ψ ∂/∂ψ + 1 in log ψ.
+        That one has the Jacobian added. Under a prior with bounds, t is ψ's logit between them.
         """
         inputs, logp = _value_variables(self.model), self.model.logp()
         function = pm.compile(inputs, [logp, *pt.grad(logp, inputs)], mode=UNCOMPILED)
+        lower, upper = map(
+            np.asarray, (self.problem.priors or DEFAULT_PRIORS).of_uniquenesses.support
+        )
 
         def density(point: Point) -> tuple[float, Point]:
-            psi = point.uniquenesses
-            value, of_loadings, of_log_psi, of_mean = function(
-                point.loadings, np.log(psi), point.mean
-            )
-            return value - np.log(psi).sum(), Point(of_loadings, (of_log_psi - 1) / psi, of_mean)
+            psi, t = point.uniquenesses, unbounded(point.uniquenesses, lower, upper)
+            value, of_loadings, of_t, of_mean = function(point.loadings, t, point.mean)
+            below, above = 1 / (psi - lower), 1 / (upper - psi)
+            of_psi = of_t * (below + above) - (below - above)
+            return value - log_jacobian(t, lower, upper).sum(), Point(of_loadings, of_psi, of_mean)
 
         return density
 
@@ -69,6 +74,7 @@ class Graph:
         """The end of `pm.find_MAP`'s own climb to this screened optimum, or to one as high."""
         problem = self.problem
         usual = starting_point(problem, usual_start(problem))
+        usual = problem.within_bounds(usual)
         facing = procrustes(usual.loadings, optimum.loadings)
         usual = usual._replace(loadings=usual.loadings @ facing)
 
@@ -79,7 +85,7 @@ class Graph:
         return climb_as_high(assess(problem, self.density, optimum), start_at, self._climb)
 
     def _climb(self, start: Solution) -> Solution:
-        """One call to `pm.find_MAP`, in well-scaled steps and with the floor as a bound."""
+        """One call to `pm.find_MAP`, in well-scaled steps and within the problem's bounds."""
         frame = Frame.at(self.problem, start.point)
 
         def log_density_per_row(step: Any) -> Any:
@@ -87,7 +93,7 @@ class Graph:
             replacements = {old: old.type.filter_variable(new) for old, new in moved}
             return graph_replace(self.logp, replacements) / self.problem.data.n_obs
 
-        step = best_step(log_density_per_row, frame.lower_bounds)
+        step = best_step(log_density_per_row, *frame.bounds)
         return assess(self.problem, self.density, frame.move_within_bounds(step))
 
 

@@ -49,14 +49,14 @@ def untransformed(model: Any) -> Any:
     return remove_value_transforms(freeze_dims_and_data(model, data=[]))
 
 
-def best_step(log_density: Callable[[Any], Any], lower_bounds: Array) -> Array:
+def best_step(log_density: Callable[[Any], Any], lower: Array, upper: Array) -> Array:
     """The step at which `pm.find_MAP`, starting from no step, finds `log_density` highest."""
     with pm.Model(model=None), warnings.catch_warnings():
         # Convergence is judged by the score, and not by the optimiser's flag.
         warnings.filterwarnings("ignore", "The optimizer did not converge")
-        pm.Potential("density", log_density(pm.Flat("step", shape=len(lower_bounds))))
+        pm.Potential("density", log_density(pm.Flat("step", shape=len(lower))))
         result = pm.find_MAP(
-            bounds=[(bound, None) for bound in lower_bounds],
+            bounds=list(zip(lower, upper)),
             jitter=False,
             random_seed=0,
             progressbar=False,

@@ -38,7 +38,7 @@ class ExploratoryTarget:
     @classmethod
     def near(cls, problem: Problem, optima: list[Point]) -> "ExploratoryTarget":
         """With the modes that are uphill of the usual start and of the likelihood's `optima`."""
-        held = problem.for_mode()
+        held = problem.for_center()
         starts = [starting_point(held, usual_start(held))]
         for point in optima[:N_OPTIMA]:
             starts.append(

@@ -65,6 +65,10 @@ def _cause(tree: xr.DataTree, read: Posterior, rhat: float) -> str:
             "The model is probably not identified, or has rival solutions: see identify and "
             "fit().optima."
         )
+    if read.pattern is not None and read.model.is_exploratory:
+        return (
+            "The loadings' scales hold the rotation only weakly: widen their contrast, or use one."
+        )
     if read.pattern is not None:
         return "The zero pattern probably splits or bends the posterior: compare without it."
     if rhat > SEPARATE_MODES:

@@ -15,7 +15,7 @@ from fa_pymc.data.arrays import Array, Names
 from fa_pymc.spec.matrices import Matrices, Reduction
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.point import Point, factor_names
-from fa_pymc.spec.priors import Priors
+from fa_pymc.spec.priors import Priors, can_rotate
 from fa_pymc.spec.scales import Scaling
 from fa_pymc.spec.table import ParameterTable
 from fa_pymc.workflow.bayes.layout import DRAWS, MATRIX, by_name, group_labels, merge_chains
@@ -119,8 +119,8 @@ class Posterior:
 
     @property
     def pattern(self) -> Array | None:
-        """True (p, k) where a loading is free; None for an exploratory model."""
-        if self.model.is_exploratory:
+        """True (p, k) where a loading is free; None if the factors can be rotated."""
+        if can_rotate(self.model, self.recorded_priors):
             return None
         if self.table is not None:
             return self.table.free_loadings

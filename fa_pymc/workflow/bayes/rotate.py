@@ -8,6 +8,7 @@ import xarray as xr
 from fa_pymc.core.rotation.criteria import Rotation, as_rotation
 from fa_pymc.data.arrays import Names
 from fa_pymc.spec.model import FactorModel
+from fa_pymc.spec.priors import Priors, can_rotate
 from fa_pymc.workflow.bayes.layout import rotation_to_json
 from fa_pymc.workflow.bayes.posterior import Posterior
 from fa_pymc.workflow.bayes.tree import aligned_variables
@@ -22,13 +23,13 @@ def rotate(result: Any, rotation: str | Rotation | None = "varimax", **options: 
     """
     chosen = as_rotation(rotation, **options)
     if isinstance(result, Fit):
-        return replace(result, rotation=_checked(chosen, result.model, result.names))
+        return replace(result, rotation=_checked(chosen, result.model, result.priors, result.names))
     return _rotate_posterior(result, chosen)
 
 
 def _rotate_posterior(tree: xr.DataTree, rotation: Rotation | None) -> xr.DataTree:
     read = Posterior.read(tree)
-    rotation = _checked(rotation, read.model, read.names)
+    rotation = _checked(rotation, read.model, read.recorded_priors, read.names)
     attrs = {"rotation": rotation_to_json(rotation)}
     posterior = tree.posterior.to_dataset().drop_dims("factor_bis", errors="ignore")
     posterior = posterior.assign(aligned_variables(read, rotation)).assign_attrs(attrs)
@@ -39,10 +40,17 @@ def _rotate_posterior(tree: xr.DataTree, rotation: Rotation | None) -> xr.DataTr
     return rotated
 
 
-def _checked(rotation: Rotation | None, model: FactorModel, names: Names) -> Rotation | None:
+def _checked(
+    rotation: Rotation | None, model: FactorModel, priors: Priors | None, names: Names
+) -> Rotation | None:
     if not model.is_exploratory:
         raise ValueError(
             "A rotation would undo the zeros of this result's text or pattern. To explore, fit a "
             "number of factors."
+        )
+    if not can_rotate(model, priors):
+        raise ValueError(
+            "This result's scale for each loading fixes its orientation. To rotate, give one "
+            "loading_scale, or one for each variable."
         )
     return matched_target(rotation, names, model.n_factors)

@@ -18,7 +18,7 @@ from fa_pymc.model.sampler import nuts
 from fa_pymc.model.sampler.chains import Settings
 from fa_pymc.model.sampler.targets import ConstrainedTarget, ExploratoryTarget, Target
 from fa_pymc.spec.model import FactorModel
-from fa_pymc.spec.priors import DEFAULT_PRIORS, Priors
+from fa_pymc.spec.priors import DEFAULT_PRIORS, Priors, can_rotate
 from fa_pymc.workflow.bayes.diagnose import diagnose
 from fa_pymc.workflow.bayes.extend import add_small_groups
 from fa_pymc.workflow.bayes.tree import build_tree
@@ -84,9 +84,10 @@ def sample(
     """
     model, seed = as_model(model, n_factors, pattern), as_seed(random_seed)
     as_priors(priors, required=True)
-    if explore_rotations and not model.is_exploratory:
+    if explore_rotations and not can_rotate(model, priors):
         raise ValueError(
-            "explore_rotations needs a number of factors: a text or a pattern fixes the rotation."
+            "explore_rotations needs a number of factors: a text or a pattern fixes the rotation, "
+            "and so does a scale for each loading."
         )
     with progress.silenced(when=not progressbar):
         seen = observe(data, model)
@@ -94,7 +95,7 @@ def sample(
         check_sampling(n_variables, model.n_factors, draws, tune, chains, cores, target_accept)
         tree = sample_fitted(
             seen,
-            _reference_fit(seen, model, rotation),
+            reference_fit(seen, model, rotation, priors),
             priors=priors,
             random_seed=seed,
             progressbar=progressbar,
@@ -172,7 +173,7 @@ def laplace(
     n_values = len(seen.moments.pooled.names) * len(seen.moments.groups) * (model.n_factors + 2)
     limits.require(n_values, limits.DENSE_PARAMETERS, "parameters to invert", "Use sample.")
     limits.check_draws(COPIES * size * n_values, "Lower draws.")
-    reference, rng = _reference_fit(seen, model, rotation), np.random.default_rng(seed)
+    reference, rng = reference_fit(seen, model, rotation, priors), np.random.default_rng(seed)
     target = find_target(reference, priors)
     density = target.density(careful=False, whiten=True, transition=ALWAYS_LOG)
     with threadpool_limits(1), progress.task("Laplace's approximation", "draws", total=size):
@@ -220,13 +221,19 @@ def find_target(reference: Fit, priors: Priors) -> Target:
         return ExploratoryTarget.near(problem, optima)
     if not problem.table.n_parameters:
         raise ValueError("The model fixes every parameter, so there is nothing to sample.")
-    modes = solve(reference.data, problem.for_mode(), None, np.random.default_rng(0))
+    modes = solve(reference.data, problem.for_center(), None, np.random.default_rng(0))
     return ConstrainedTarget.of(problem, modes)
 
 
-def _reference_fit(seen: Observations, model: FactorModel, rotation: str | Rotation | None) -> Fit:
-    """With the default seed of `fit`, so that order and signs match it for any chains."""
-    return fit_model(seen.moments, model, rotation=rotation)
+def reference_fit(
+    seen: Observations, model: FactorModel, rotation: str | Rotation | None, priors: Priors
+) -> Fit:
+    """With the default seed of `fit`, so that order and signs match it for any chains.
+
+    It is by maximum likelihood, unless the priors have a part in orienting the factors.
+    """
+    is_oriented = not (model.is_text or priors.of_loadings.rotation_invariant)
+    return fit_model(seen.moments, model, priors=priors if is_oriented else None, rotation=rotation)
 
 
 def _recorded(seed: int) -> int | str:

@@ -14,6 +14,7 @@ from fa_pymc.core.rotation.alignment import align_draws, procrustes, within_patt
 from fa_pymc.core.rotation.criteria import Rotation
 from fa_pymc.core.rotation.orientation import factor_correlation, find_rotation, haar, signs
 from fa_pymc.data.arrays import Array
+from fa_pymc.spec.priors import DEFAULT_PRIORS
 from fa_pymc.spec.scales import standardized_values
 from fa_pymc.workflow.bayes.layout import (
     DRAWS,
@@ -84,7 +85,7 @@ def aligned_variables(posterior: Posterior, rotation: Rotation | None) -> dict[s
     else:
         target = reference.loadings * signs(reference.loadings)
         matrices = within_pattern(
-            posterior.pattern,
+            posterior.recorded_priors.scales_within(posterior.pattern),
             posterior.size,
             lambda alike: procrustes(unit[:, :, alike], target[:, alike]),
         )
@@ -130,7 +131,8 @@ def _point_contents(
     if isinstance(problem, ConstrainedProblem):
         draws = problem.table.points(draws).take(np.s_[:, :, 0])
         constants["pattern"] = (MATRIX, pattern)
-    raw = draws.loadings.copy() if rng is None else _rotated_at_random(draws.loadings, pattern, rng)
+    scales = (problem.priors or DEFAULT_PRIORS).scales_within(pattern)
+    raw = draws.loadings.copy() if rng is None else _rotated_at_random(draws.loadings, scales, rng)
     raw *= scale[:, None]
     vector = (*DRAWS, "indicator")
     variables = {
@@ -143,11 +145,11 @@ def _point_contents(
     return _Contents(variables, constants, coords={}, attrs=attrs)
 
 
-def _rotated_at_random(loadings: Array, pattern: Array, rng: np.random.Generator) -> Array:
-    """Each draw (chain, draw, p, k) under a uniform one of the rotations that keep `pattern`."""
+def _rotated_at_random(loadings: Array, scales: Array, rng: np.random.Generator) -> Array:
+    """Each draw (chain, draw, p, k) under a uniform one of the rotations that keep `scales`."""
     chains, length, _, k = loadings.shape
     size = chains * length
-    rotations = within_pattern(pattern, size, lambda alike: haar(rng, (size,), len(alike)))
+    rotations = within_pattern(scales, size, lambda alike: haar(rng, (size,), len(alike)))
     return loadings @ rotations.reshape(chains, length, k, k)
 
 

@@ -17,7 +17,7 @@ from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.moments import Moments
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.point import Point
-from fa_pymc.spec.priors import Priors
+from fa_pymc.spec.priors import Priors, can_rotate
 from fa_pymc.workflow.fitting.constrained import ConstrainedFit, rotations_left
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.inputs import as_floor, as_priors
@@ -145,7 +145,8 @@ def classify(
     free, floor, priors = model.pattern(moments.names), as_floor(min_uniqueness), as_priors(priors)
     if point.loadings[~free].any():
         raise ValueError("The loadings that pattern fixes must be zero in parameters.")
-    if model.is_exploratory:
+    priors = priors and priors.matched(moments.names, model.factors)
+    if can_rotate(model, priors):
         problem = Problem(moments.standardized, model.n_factors, floor=floor, priors=priors)
         return _classify_exploratory(problem.for_mode(), point, moments.names)
     constrained = pose_constrained(GroupedMoments.single(moments), model, priors, floor).for_mode()
@@ -183,9 +184,10 @@ def _classify_constrained(
     problem: ConstrainedProblem, theta: Array, model: FactorModel
 ) -> Classification:
     table = problem.table
-    kind, stationarity, curvature, move = stationary.examine(
-        problem, theta, rotations_left(model, table, theta)
-    )
+    rotations = rotations_left(model, table, theta)
+    if problem.priors is not None and not problem.priors.of_loadings.rotation_invariant:
+        rotations = rotations[:0]
+    kind, stationarity, curvature, move = stationary.examine(problem, theta, rotations)
     variables = (*table.names, *table.factors)
     on_floor = np.flatnonzero(problem.variances_on_floor(theta).any(axis=0))
     change = table.arrange(table.values(move) - table.offset).take(0)

@@ -16,7 +16,7 @@ from fa_pymc.core.solvers.search import Search
 from fa_pymc.data.arrays import Names, as_integer
 from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.spec.model import FactorModel
-from fa_pymc.spec.priors import Priors
+from fa_pymc.spec.priors import Priors, can_rotate
 from fa_pymc.workflow.fitting.constrained import ConstrainedFit
 from fa_pymc.workflow.fitting.exploratory import ExploratoryFit
 from fa_pymc.workflow.fitting.gaussian import GaussianFit
@@ -129,7 +129,7 @@ def fit_model(
         checked = rotation_for(model, data.pooled.names, rotation)
         return fit_student(data, model, posed, checked, n_starts, rng, engine)
     problem = pose(data, model, priors, floor).for_mode()
-    checked = rotation_for(model, data.pooled.names, rotation)
+    checked = rotation_for(model, data.pooled.names, rotation, priors)
     if engine == "scipy":
         found = solve(data, problem, n_starts, rng)
     else:
@@ -152,14 +152,15 @@ def solve(
 
 
 def rotation_for(
-    model: FactorModel, names: Names, rotation: str | Rotation | None
+    model: FactorModel, names: Names, rotation: str | Rotation | None, priors: Priors | None = None
 ) -> Rotation | None:
-    """The checked rotation; None for a model whose zeros any rotation would undo."""
+    """The checked rotation; None for a model whose zeros, or priors, any rotation would undo."""
     checked = as_rotation(rotation)
-    if model.is_exploratory:
+    if can_rotate(model, priors):
         return matched_target(checked, names, model.n_factors)
     if checked is not None and rotation != "varimax":  # which is only the default
-        raise ValueError("A text or a pattern fixes the orientation, so it takes no rotation.")
+        cause = "A scale for each loading" if model.is_exploratory else "A text or a pattern"
+        raise ValueError(f"{cause} fixes the orientation, so it takes no rotation.")
     return None
 
 

@@ -3,6 +3,7 @@
 from typing import Any
 
 from fa_pymc import display
+from fa_pymc.spec.priors import can_rotate
 from fa_pymc.workflow.fitting import rivals
 from fa_pymc.workflow.fitting.indices import why_unsaturated
 
@@ -18,6 +19,8 @@ def orientation(fit: Any) -> str:
         return "confirmatory"
     if not fit.model.is_exploratory:
         return "with a zero pattern"
+    if not can_rotate(fit.model, fit.priors):
+        return "oriented by its priors"
     return "unrotated" if fit.rotation is None else f"{fit.rotation.method} rotation"
 
 

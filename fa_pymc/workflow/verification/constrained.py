@@ -132,6 +132,7 @@ def random_thetas(problem: ConstrainedProblem, rng: np.random.Generator) -> list
     for start in islice(starts(problem, rng), N_RANDOM_POINTS):
         move = JITTER * problem.natural_units(start) * rng.standard_normal(len(start))
         move[np.isfinite(boundary.lower)] = np.abs(move[np.isfinite(boundary.lower)])
+        move = np.minimum(move, (boundary.upper - start) / 2)
         while move.any() and not boundary.contains(start + 2 * move):
             move /= 2
         found.append(start + move)

@@ -17,6 +17,7 @@ from fa_pymc.model.engine import exploratory as pymc_engine
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.point import Point
 from fa_pymc.spec.priors import DEFAULT_PRIORS
+from fa_pymc.spec.tabulated import bounded
 from fa_pymc.workflow.fitting.fit import make_fit, rotation_for
 from fa_pymc.workflow.observations import Observations
 from fa_pymc.workflow.verification.comparison import Findings, Reference
@@ -90,7 +91,11 @@ def _dense_log_density(problem: Problem, witness: Witness, point: Point) -> Test
 
 
 def _random_points(problem: Problem, rng: np.random.Generator) -> list[Point]:
-    return random_points(problem.data.n_variables, problem.n_factors, rng)
+    points = random_points(problem.data.n_variables, problem.n_factors, rng)
+    if problem.priors is None or problem.priors.uniquenesses is None:
+        return points
+    support = problem.priors.uniquenesses.support
+    return [at._replace(uniquenesses=bounded(np.log(at.uniquenesses), *support)) for at in points]
 
 
 def _check_gradients(
@@ -157,4 +162,5 @@ def _smaller(problem: Problem, witness: Witness) -> tuple[Problem, Witness]:
     part = witness.part(PART_ROWS, PART_COLUMNS)
     data = standardize(*regroup(part.blocks, part.rows))
     n_factors = min(problem.n_factors, data.n_variables)
-    return replace(problem, data=data, n_factors=n_factors), part
+    priors = problem.priors and problem.priors.for_first(data.n_variables, n_factors)
+    return replace(problem, data=data, n_factors=n_factors, priors=priors), part

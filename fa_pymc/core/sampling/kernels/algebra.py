@@ -32,3 +32,18 @@ def softplus(u: float) -> tuple[float, float]:
     if u > 0:
         return u + math.log1p(small), 1 / (1 + small)
     return math.log1p(small), small / (1 + small)
+
+
+@kernel
+def to_variance(
+    u: float, transition: float, lower: float, cap: float
+) -> tuple[float, float, float, float]:
+    """The map of `positive.py`: the variance, its slope, log(slope/transition), and its slope."""
+    excess, capped = (0.0, 0.0) if math.isinf(cap) else softplus(u - cap)
+    positive, slope = softplus(u - excess)
+    return (
+        lower + transition * positive,
+        transition * slope * (1 - capped),
+        u - 2 * excess - positive,
+        (1 - slope) * (1 - capped) - capped,
+    )

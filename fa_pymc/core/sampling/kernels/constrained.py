@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fa_pymc.core.sampling.kernels.algebra import LowRankUpdate, multiply, softplus
+from fa_pymc.core.sampling.kernels.algebra import LowRankUpdate, multiply, to_variance
 from fa_pymc.core.sampling.kernels.compiler import SUCCESS, hand_over, kernel
 from fa_pymc.core.sampling.kernels.covariances import Block, fill_block, pull_back_block
 from fa_pymc.core.sampling.kernels.groups import Group, group_log_likelihood
@@ -36,6 +36,8 @@ class Coordinates(NamedTuple):
     scale: Array  # (q,)
     whitening: LowRankUpdate  # symmetric
     transition: Array  # (q,): 0 for what is no variance
+    lower: Array  # (q,): with `cap`, a variance's bounds, as in `positive.py`
+    cap: Array
     blocks: list[Block]
     largest_block: int
     dependents: list[Dependent]  # higher orders first
@@ -111,9 +113,8 @@ def to_theta(coordinates: Coordinates, lkj_eta: float, z: Any) -> Mapped:
     for i in range(q):
         y[i] = theta[i] = coordinates.center[i] + coordinates.scale[i] * whitened[i, 0]
         if coordinates.transition[i] > 0:
-            positive, _ = softplus(y[i])
-            theta[i] = coordinates.transition[i] * positive
-            log_jacobian += y[i] - positive
+            theta[i], _, log_slope, _ = _variance(coordinates, i, y[i])
+            log_jacobian += log_slope
 
     for f in range(len(coordinates.dependents)):
         dependent = coordinates.dependents[f]
@@ -152,11 +153,16 @@ def pull_back(coordinates: Coordinates, lkj_eta: float, mapped: Mapped, in_theta
     for i in range(q):
         in_y = in_theta[i]
         if coordinates.transition[i] > 0:
-            _, slope = softplus(mapped.y[i])
-            in_y = in_theta[i] * coordinates.transition[i] * slope + (1 - slope)
+            _, slope, _, of_jacobian = _variance(coordinates, i, mapped.y[i])
+            in_y = in_theta[i] * slope + of_jacobian
         in_whitened[i, 0] = coordinates.scale[i] * in_y
     multiply(coordinates.whitening.right, coordinates.whitening.left, in_whitened)
     return in_whitened.reshape(q)
+
+
+@kernel
+def _variance(coordinates: Coordinates, i: int, y: float) -> tuple[float, float, float, float]:
+    return to_variance(y, coordinates.transition[i], coordinates.lower[i], coordinates.cap[i])
 
 
 @kernel

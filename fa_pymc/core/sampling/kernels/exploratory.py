@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fa_pymc.core.sampling.kernels.algebra import LowRankUpdate, multiply, softplus
+from fa_pymc.core.sampling.kernels.algebra import LowRankUpdate, multiply, to_variance
 from fa_pymc.core.sampling.kernels.compiler import SUCCESS, hand_over, kernel
 from fa_pymc.core.sampling.kernels.likelihood import Rows, Values, log_likelihood
 from fa_pymc.core.sampling.kernels.priors import (
@@ -21,7 +21,7 @@ class Coordinates(NamedTuple):
     """The constants of the map from z to (Λ, ψ, μ). With ∘ the product cell by cell:
 
         δ      = u_scale ∘ (u_whitening z[:p])
-        ψ      = transition ∘ softplus(u_center + δ)
+        ψ      = transition ∘ softplus(u_center + δ), or as in `positive.py` between bounds
         [T, m] = center + scale ∘ Z − response ∘ Uᵀ diag(δ) directions
         [Λ, μ] = diag(unique_sd) U [T, m]
 
@@ -32,6 +32,8 @@ class Coordinates(NamedTuple):
     u_scale: Array  # (p,)
     u_whitening: LowRankUpdate  # symmetric
     transition: Array  # (p,): ψ is like exp(u) below this value, and like u above it
+    lower: Array  # (p,)
+    cap: Array  # (p,)
     unique_sd: Array  # (p,): √ψ at the mode
     basis: LowRankUpdate  # orthogonal
     center: Array  # (p, k + 1), like the next three
@@ -56,7 +58,7 @@ class Mapped(NamedTuple):
     point: Values
     log_jacobian: float
     triangle: Array  # (p, k + 1): [T, m]
-    softplus_slope: Array  # (p,)
+    slopes: Array  # (p, 2): of each ψ in its u, and of the log-Jacobian
 
 
 def density(size: int, z: Any, gradient_out: Any, value_out: Any, inputs_pointer: Any) -> int:
@@ -110,13 +112,14 @@ def to_point(coordinates: Coordinates, z: Any) -> Mapped:
     for j in range(p):
         whitened[j, 0] = z[j]
     multiply(coordinates.u_whitening.left, coordinates.u_whitening.right, whitened)
-    uniquenesses, softplus_slope, shift = np.empty(p), np.empty(p), np.empty((p, k + 1))
+    uniquenesses, slopes, shift = np.empty(p), np.empty((p, 2)), np.empty((p, k + 1))
     for j in range(p):
         delta = coordinates.u_scale[j] * whitened[j, 0]
         u = coordinates.u_center[j] + delta
-        positive, softplus_slope[j] = softplus(u)
-        uniquenesses[j] = coordinates.transition[j] * positive
-        log_jacobian += u - positive
+        uniquenesses[j], slopes[j, 0], log_slope, slopes[j, 1] = to_variance(
+            u, coordinates.transition[j], coordinates.lower[j], coordinates.cap[j]
+        )
+        log_jacobian += log_slope
         for a in range(k + 1):
             shift[j, a] = delta * coordinates.directions[j, a]
     multiply(coordinates.basis.right, coordinates.basis.left, shift)
@@ -138,7 +141,7 @@ def to_point(coordinates: Coordinates, z: Any) -> Mapped:
         for a in range(k):
             loadings[j, a] = coordinates.unique_sd[j] * rotated[j, a]
         mean[j] = coordinates.unique_sd[j] * rotated[j, k]
-    return Mapped(Values(loadings, uniquenesses, mean), log_jacobian, triangle, softplus_slope)
+    return Mapped(Values(loadings, uniquenesses, mean), log_jacobian, triangle, slopes)
 
 
 @kernel
@@ -167,8 +170,7 @@ def pull_back(coordinates: Coordinates, mapped: Mapped, gradient: Values, size: 
 
     in_whitened = np.empty((p, 1))
     for j in range(p):
-        slope = mapped.softplus_slope[j]
-        in_delta = gradient.uniquenesses[j] * coordinates.transition[j] * slope + (1 - slope)
+        in_delta = gradient.uniquenesses[j] * mapped.slopes[j, 0] + mapped.slopes[j, 1]
         for a in range(k + 1):
             in_delta += coordinates.directions[j, a] * in_shift[j, a]
         in_whitened[j, 0] = coordinates.u_scale[j] * in_delta
