@@ -57,6 +57,29 @@ class Coding:
             values[:, j] = self._numbers_of(frame.iloc[:, j], j)
         return values, frame.index
 
+    def scored(self, values: Array) -> Array:
+        """Rows (n, p) with each category number replaced by its answer's score."""
+        scored = values.copy()
+        for column, scores in zip(scored.T, self.scores):
+            if len(scores):
+                column[:] = np.interp(column, np.arange(len(scores)), scores)
+        return scored
+
+    def unscored(self, scored: Array) -> Array:
+        """The inverse of `scored`."""
+        values = scored.copy()
+        for column, scores in zip(values.T, self.scores):
+            if len(scores):
+                column[:] = np.interp(column, scores, np.arange(len(scores))).round()
+        return values
+
+    def in_order(self, names: Names) -> "Coding":
+        """For these variables. Labels that are all new are taken by position."""
+        of_name = dict(zip(self.names, self.categories))
+        if of_name.keys().isdisjoint(names):
+            return Coding(names, self.categories)
+        return Coding(names, tuple(of_name[name] for name in names))
+
     def describe(self) -> str:
         """Which variables are treated how, in a sentence."""
         if not self.continuous:
@@ -105,10 +128,7 @@ class Items:
 
     def answer_covariance(self) -> Array:
         """Of the answers as they are scored (p, p), each pair over the rows that have both."""
-        scored = self.values.copy()
-        for column, scores in zip(scored.T, self.coding.scores):
-            if len(scores):
-                column[:] = np.interp(column, np.arange(len(scores)), scores)
+        scored = self.coding.scored(self.values)
         observed = (~np.isnan(scored)).astype(float)
         centred = np.nan_to_num(scored - np.nanmean(scored, axis=0))
         return centred.T @ centred / np.maximum(observed.T @ observed, 1)
@@ -134,6 +154,10 @@ def answer_scores(categories: Names) -> Array:
     if all(map(pd.api.types.is_number, categories)) and list(categories) == sorted(categories):
         return np.array(categories, dtype=float)
     return np.arange(1.0, len(categories) + 1)
+
+
+def threshold_names(count: int) -> list[str]:
+    return [f"t{number + 1}" for number in range(count)]
 
 
 def _categories_of(name: Any, column: pd.Series) -> Names:

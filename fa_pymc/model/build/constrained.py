@@ -42,10 +42,10 @@ def constrained_model(
     the data's units and for factors of variance 1, with a leading dim if there are groups.
     """
     table = problem.table
-    with pm.Model(coords=_coords(table), model=None) as model:
+    with pm.Model(coords=coords_of(table), model=None) as model:
         usual_start = next(starts(problem, np.random.default_rng(0)))
         free = free_variables(problem, usual_start, as_matrix)
-        structures = _in_units(_structures(table, free.theta), *units_of(problem.data))
+        structures = _in_units(structures_of(table, free.theta), *units_of(problem.data))
         nu = degrees_of_freedom(problem.priors is not None) if is_student else None
         for group, structure in enumerate(_recorded(structures)):
             loadings, uniquenesses = with_uncorrelated_factors(structure, table.correlated)
@@ -58,7 +58,7 @@ def constrained_model(
     return model, free
 
 
-def _coords(table: ParameterTable) -> dict[str, list[Any]]:
+def coords_of(table: ParameterTable) -> dict[str, list[Any]]:
     factors = list(table.factors)
     coords = {"indicator": list(table.names), "factor": factors, "factor_bis": factors}
     if len(table.correlated):
@@ -73,7 +73,7 @@ def _suffix(table: ParameterTable, group: int) -> str:
     return f"_{group + 1}" if len(table.groups) > 1 else ""
 
 
-def _structures(table: ParameterTable, theta: Tensor) -> list[Structure]:
+def structures_of(table: ParameterTable, theta: Tensor) -> list[Structure]:
     matrices: Matrices = table.matrices(theta)
     is_used = table.arrange(table.is_free | (table.offset != 0)).higher_order.any(axis=0)
     depth, reached = 0, is_used

@@ -6,6 +6,7 @@ from typing import Any
 from fa_pymc.core.problem import Problem
 from fa_pymc.spec.priors import DEFAULT_PRIORS, Priors
 from fa_pymc.workflow.observations import observe
+from fa_pymc.workflow.ordinal.sample import build_ordinal_model
 from fa_pymc.workflow.problems import as_model, pose
 from fa_pymc.workflow.student.fit import pose_student
 
@@ -30,6 +31,9 @@ def build_model(
     Rows are observed as the `FactorNormal` variable `y`, or in groups as `y_1`, `y_2`, …; moments
     enter as a Potential. It starts away from the saddle at Λ = 0. `priors=None` gives flat priors.
     With `family="student"`, `y` is a `FactorStudentT`, and `nu` is one more free variable.
+
+    With ordinal columns each row has `factors_std`, and the answers of the items with C categories
+    are the `pm.OrderedProbit` variable `y_C`. `thresholds` is for latent responses of variance 1.
     """
     import pymc as pm
 
@@ -38,6 +42,8 @@ def build_model(
 
     model = as_model(model, n_factors, pattern)
     seen = observe(data, model)
+    if seen.moments.items is not None:
+        return build_ordinal_model(seen.moments, model, priors)
     if model.is_student:
         pose_student(seen.moments, model)  # for its refusals
     problem = pose(seen.moments, replace(model, family="normal"), priors)

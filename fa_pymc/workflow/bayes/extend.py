@@ -12,6 +12,7 @@ from fa_pymc.workflow.bayes.layout import DRAWS, dataset
 from fa_pymc.workflow.bayes.posterior import Posterior
 from fa_pymc.workflow.bayes.prior_groups import log_prior, prior_draws
 from fa_pymc.workflow.inputs import Seed, as_rng
+from fa_pymc.workflow.ordinal.posterior import OrdinalPosterior
 
 GROUPS = ("log_likelihood", "log_prior", "posterior_predictive", "prior_predictive")
 SMALL_LIKELIHOOD = 5e6  # values: 40 MB
@@ -51,11 +52,19 @@ def extend(
         elif group == "posterior_predictive":
             positions = np.add.outer(np.arange(chains) * length, kept).ravel()
             points = [own.take(positions) for own in read.points]
+            if read.coding is not None:
+                ordinal = OrdinalPosterior(read)
+                tree[group] = ordinal.replicates(points[0], ordinal.cuts[positions], thinned, rng)
+                continue
             replicates = _predictive(read, points, thinned, rng)
             if read.row_offsets is not None:
                 offsets = read.row_offsets[positions] * read.scale
                 replicates["y"] += offsets.reshape(replicates["y"].shape)
             tree[group] = replicates
+        elif read.coding is not None:
+            tree["prior"], tree[group] = OrdinalPosterior(read).prior_groups(
+                (chains, count), thinned, rng
+            )
         else:
             variables, points = prior_draws(read, (chains, count), rng)
             tree[group] = _predictive(read, points, thinned, rng)
@@ -81,7 +90,9 @@ def add_small_groups(tree: xr.DataTree) -> xr.DataTree:
 
 
 def _offered(read: Posterior) -> tuple[str, ...]:
-    """Adopted draws come without their priors."""
+    """Adopted draws come without their priors, and thresholds' priors have no closed form."""
+    if read.coding is not None:
+        return tuple(group for group in GROUPS if group != "log_prior")
     return ("log_likelihood", "posterior_predictive") if read.is_adopted else GROUPS
 
 
@@ -90,6 +101,8 @@ def _as_group(variables: dict[str, xr.DataArray]) -> xr.Dataset:
 
 
 def _log_likelihood(read: Posterior) -> xr.DataArray:
+    if read.coding is not None:
+        return OrdinalPosterior(read).log_likelihood()
     rows = read.require_rows("The pointwise log-likelihood, and so LOO,")
     limits.check_draws(read.size * len(rows), "Select fewer draws with posterior.sel.")
     values = np.empty((read.size, len(rows)))

@@ -12,6 +12,7 @@ import xarray as xr
 from fa_pymc.core.sampling.table_coordinates import LEAST_VARIANCE
 from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array, Names
+from fa_pymc.data.items import Coding
 from fa_pymc.spec.matrices import Matrices, Reduction
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.point import Point, factor_names
@@ -20,6 +21,7 @@ from fa_pymc.spec.scales import Scaling
 from fa_pymc.spec.table import ParameterTable
 from fa_pymc.workflow.bayes.layout import DRAWS, MATRIX, by_name, group_labels, merge_chains
 from fa_pymc.workflow.bayes.table_variables import parameter_labels, residual_pairs, settle_signs
+from fa_pymc.workflow.ordinal.detection import not_offered
 
 ADOPTED = "adopted from another model"  # the `sampler` attribute of what `adopt` returns
 SAME_VALUE = 1e-5  # in standard deviations: rounding to single precision changes less
@@ -75,6 +77,16 @@ class Posterior:
                 "functions on your model."
             )
         return self.recorded_priors
+
+    @cached_property
+    def coding(self) -> Coding | None:
+        """If some variables are ordinal. Their draws are then those of latent responses."""
+        recorded = self.tree.posterior.attrs.get("coding")
+        return None if recorded is None else Coding.from_json(recorded).in_order(self.names)
+
+    def refuse_ordinal(self, what: str, remedy: str = "Leave it out") -> None:
+        if self.coding is not None:
+            raise not_offered(what, self.coding.ordinal, remedy)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -232,7 +244,8 @@ class Posterior:
         return pd.Index(self.labels["group"]).get_indexer(of_rows)
 
     def require_rows(self, purpose: str) -> Array:
-        """The standardised rows."""
+        """The standardised rows, for a use that takes them all as continuous."""
+        self.refuse_ordinal(purpose)
         if self.rows is None:
             raise ValueError(
                 f"{purpose} needs the individual rows, and this posterior came from moments "

@@ -88,7 +88,12 @@ def predictive_checks(
 ) -> PredictiveChecks:
     """Check residual correlations and kurtosis. Replicates have the data's own missing cells."""
     read, rng = Posterior.read(posterior), as_rng(random_seed)
-    rows, most = read.require_rows("A predictive check"), as_integer(draws, "draws", 1)
+    most = as_integer(draws, "draws", 1)
+    if read.coding is not None:
+        from fa_pymc.workflow.ordinal.predictive_checks import check_ordinal_posterior
+
+        return check_ordinal_posterior(read, most, rng)
+    rows = read.require_rows("A predictive check")
     limits.require(
         rows.shape[1], limits.DENSE_VARIABLES, "variables to check in pairs", "Study a subset."
     )

@@ -14,6 +14,7 @@ from fa_pymc.workflow.bayes.table_variables import table_variables
 
 
 def log_prior(read: Posterior) -> dict[str, xr.DataArray]:
+    read.refuse_ordinal("The log prior", "Sample again with other priors to see what they change")
     return _log_prior_of_point(read) if read.table is None else _log_prior_of_table(read)
 
 

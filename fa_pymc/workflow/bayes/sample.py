@@ -34,6 +34,8 @@ from fa_pymc.workflow.inputs import (
     as_seed,
 )
 from fa_pymc.workflow.observations import Observations, observe
+from fa_pymc.workflow.ordinal.detection import not_offered, refuse_ordinal
+from fa_pymc.workflow.ordinal.sample import sample_ordinal
 from fa_pymc.workflow.problems import as_model, pose
 
 RELIABLE_PARETO_K = 0.7
@@ -63,6 +65,8 @@ def sample(
     Chains that diverge or crawl are run again more carefully. If that fails too, one
     `ConvergenceWarning` gives the likely cause. Other arguments are those of `fit` and `pm.sample`.
 
+    Ordinal columns (see `FactorModel`) are ordered-probit items, and have a Gibbs sampler.
+
     Parameters
     ----------
     target_accept : float, optional
@@ -79,8 +83,8 @@ def sample(
         `posterior` has `loadings` (in the orientation, order and signs of `fit`), `loadings_raw`,
         `uniquenesses`, `communalities`, `mean` and, if the factors can correlate,
         `factor_correlation`. A text adds `parameters` on its own scale, and any
-        `residual_covariance`. Groups add a `group` dim, `factor_mean` and `factor_sd`. See
-        `extend` for the other groups of the tree.
+        `residual_covariance`. Groups add a `group` dim, `factor_mean` and `factor_sd`. Ordinal
+        items add `thresholds`. See `extend` for the other groups of the tree.
     """
     model, seed = as_model(model, n_factors, pattern), as_seed(random_seed)
     as_priors(priors, required=True)
@@ -129,8 +133,14 @@ def sample_fitted(
     n_variables = len(reference.names) * len(seen.moments.groups)
     check_sampling(n_variables, reference.n_factors, draws, tune, chains, cores, target_accept)
     settings = Settings(int(draws), int(tune), int(chains), cores, bool(progressbar), target_accept)
-    seed, target = as_seed(random_seed), find_target(reference, priors)
+    seed = as_seed(random_seed)
     rng = np.random.default_rng(seed)
+    if reference.ordinal:
+        if explore_rotations:
+            raise not_offered("explore_rotations", reference.ordinal, "Leave it out")
+        recorded = {"random_seed": _recorded(seed)}
+        return sample_ordinal(seen, reference, priors, settings, rng, recorded)
+    target = find_target(reference, priors)
     if explore_rotations:
         assert isinstance(target, ExploratoryTarget)
         run = nuts.explore_rotations(target, settings, rng)
@@ -170,6 +180,7 @@ def laplace(
     model, seed = as_model(model, n_factors, pattern), as_seed(random_seed)
     size, seen = as_integer(draws, "draws", LEAST_LAPLACE_DRAWS), observe(data, model)
     as_priors(priors, required=True)
+    refuse_ordinal(seen.moments, "Laplace's approximation", "Use sample")
     n_values = len(seen.moments.pooled.names) * len(seen.moments.groups) * (model.n_factors + 2)
     limits.require(n_values, limits.DENSE_PARAMETERS, "parameters to invert", "Use sample.")
     limits.check_draws(COPIES * size * n_values, "Lower draws.")

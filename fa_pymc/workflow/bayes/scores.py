@@ -12,6 +12,7 @@ from fa_pymc.workflow.bayes.layout import row_labels
 from fa_pymc.workflow.bayes.posterior import Posterior
 from fa_pymc.workflow.inputs import Seed, as_rng, rows_for
 from fa_pymc.workflow.observations import group_numbers
+from fa_pymc.workflow.ordinal.posterior import OrdinalPosterior
 
 
 def factor_scores(
@@ -24,6 +25,8 @@ def factor_scores(
     variance 1 in the first group. The result has dims (chain, draw, row, factor).
     """
     read, rng = Posterior.read(posterior), as_rng(random_seed)
+    if read.coding is not None:
+        return OrdinalPosterior(read).factor_scores(rows, rng)
     values, labels, membership = _rows_to_score(read, rows)
     shape = read.size, len(values), read.model.n_factors
     limits.check_draws(float(np.prod(shape)), "Score fewer rows, or select fewer draws.")

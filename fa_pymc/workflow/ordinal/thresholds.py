@@ -5,15 +5,11 @@ import pandas as pd
 
 from fa_pymc.core.ordinal.statistics import Statistics
 from fa_pymc.data.arrays import Array
-from fa_pymc.data.items import Coding
+from fa_pymc.data.items import Coding, threshold_names
 from fa_pymc.spec.syntax import LOADING
 from fa_pymc.workflow.fitting.standard_errors import wald_interval
 
 THRESHOLD = "|"
-
-
-def threshold_names(count: int) -> list[str]:
-    return [f"t{number + 1}" for number in range(count)]
 
 
 def by_variable(coding: Coding, thresholds: Array) -> pd.DataFrame:

@@ -110,7 +110,7 @@ def draw_hidden_scales(
     power = 1 + structure.free.sum(axis=1) / 2
 
     def log_density(uniquenesses: Array) -> Array:
-        prior = structure.priors.of_uniquenesses.log_density(uniquenesses[..., None])
+        prior = structure.priors.of_uniquenesses.log_densities(uniquenesses)
         return prior + power * np.log(uniquenesses) - uniquenesses * squares / 2
 
     proposal = state.uniquenesses * np.exp(SPREAD_OF_LOG * rng.standard_normal(squares.shape))
@@ -128,23 +128,23 @@ def draw_continuous_items(
     observed, values = ~np.isnan(rows.values.T[own]), np.nan_to_num(rows.values.T[own])
     design = np.concatenate([state.factors, np.ones((*state.factors.shape[:2], 1))], axis=-1)
     is_free = np.pad(structure.free[own], [(0, 0), (0, 1)], constant_values=True)
-    prior = np.pad(precisions[:, own], [(0, 0), (0, 0), (0, 1)], constant_values=MEAN_SCALE**-2)
+    precision = np.pad(precisions[:, own], [(0, 0), (0, 0), (0, 1)], constant_values=MEAN_SCALE**-2)
     uniquenesses = state.uniquenesses[:, own]
 
     products = np.stack([(design.mT * seen) @ design for seen in observed], axis=1)
     information = products / uniquenesses[..., None, None] * (is_free[:, None] & is_free[..., None])
-    root = np.linalg.cholesky(information + np.eye(design.shape[-1]) * prior[..., None])
+    root = np.linalg.cholesky(information + np.eye(design.shape[-1]) * precision[..., None])
     white = np.linalg.solve(root, (values @ design / uniquenesses[..., None])[..., None])
     white += rng.standard_normal(white.shape)
     coefficients = np.linalg.solve(root.mT, white * is_free[..., None])[..., 0]
 
     squares = np.sum((values - coefficients @ design.mT) ** 2 * observed, axis=-1)
     proposal = squares / rng.chisquare(observed.sum(axis=1), squares.shape)
-    weights = [
-        structure.priors.of_uniquenesses.log_density(each[..., None]) + np.log(each)
-        for each in (proposal, uniquenesses)
-    ]
-    uniquenesses = np.where(accept(weights[0] - weights[1], rng), proposal, uniquenesses)
+    prior = structure.priors.of_uniquenesses.take(own)
+    with np.errstate(invalid="ignore"):  # where it has bounds
+        log_ratio = prior.log_densities(proposal) - prior.log_densities(uniquenesses)
+    is_accepted = accept(log_ratio + np.log(proposal / uniquenesses), rng)
+    uniquenesses = np.where(is_accepted, proposal, uniquenesses)
     state.uniquenesses[:, own], state.mean[:, own] = uniquenesses, coefficients[..., -1]
     state.slopes[:, own] = coefficients[..., :-1] / np.sqrt(uniquenesses)[..., None]
 

@@ -65,7 +65,9 @@ class Structure:
 
     def log_prior_of(self, loadings: Array) -> Array:
         """For λ (..., p, k), with any shared scale integrated out."""
-        total = self.priors.of_loadings.log_density(loadings[..., self.free & ~self.is_cross])
+        listed = self.free & ~self.is_cross
+        prior = self.priors.of_loadings.take(np.flatnonzero(listed))
+        total = prior.log_density(loadings[..., listed])
         if self.is_cross.any():
             total += self.priors.of_cross_loadings.log_density(loadings[..., self.is_cross])
         return total
@@ -73,13 +75,12 @@ class Structure:
     def draw_precisions(self, loadings: Array, rng: np.random.Generator) -> Array:
         """Each λ's prior precision (chains, p, k), with any shared scale drawn given them all."""
         prior, shared = self.priors.of_loadings, loadings[:, self.free & ~self.is_cross]
-        precision = np.full(len(loadings), prior.scale**-2)
+        precision = np.ones(loadings.shape) / prior.scale**2
         if np.isfinite(df := prior.degrees_of_freedom):
             squares = df * prior.scale**2 + np.vecdot(shared, shared)
-            precision = rng.chisquare(df + shared.shape[1], len(loadings)) / squares
-        return np.where(
-            self.is_cross, self.priors.of_cross_loadings.scale**-2, precision[:, None, None]
-        )
+            drawn = rng.chisquare(df + shared.shape[1], len(loadings)) / squares
+            precision[:] = drawn[:, None, None]
+        return np.where(self.is_cross, self.priors.of_cross_loadings.scale**-2, precision)
 
 
 class Draws(NamedTuple):

@@ -1,0 +1,122 @@
+"""Draws from the ordered-probit posterior: by the Gibbs sampler, or where it cannot go, by NUTS."""
+
+from dataclasses import dataclass
+from math import ceil
+from typing import Any
+
+import numpy as np
+
+from fa_pymc import progress
+from fa_pymc.core.constrained.problem import ConstrainedProblem
+from fa_pymc.core.ordinal.gibbs import tables
+from fa_pymc.core.ordinal.gibbs.chains import Sampler, sharing_cores, starting_state
+from fa_pymc.core.ordinal.gibbs.model import Draws, Rows, Structure
+from fa_pymc.core.ordinal.normal import FAR
+from fa_pymc.data.arrays import Array
+from fa_pymc.model.sampler.chains import Settings
+from fa_pymc.model.sampler.mixing import Mixing, assess_mixing
+from fa_pymc.spec.table import ParameterTable
+
+MAX_SWEEPS = 8  # to a kept draw
+WANTED_SHARE = 0.2  # the ESS per draw that a longer run aims for: twice what `Mixing.ok` asks
+TARGET_ACCEPT = 0.8  # for NUTS, as in PyMC
+FEWEST_TO_JUDGE = 400  # draws in all; a shorter run was not meant to converge
+
+
+@dataclass(frozen=True, eq=False)
+class OrdinalRun:
+    """The working table's `theta` and the `cuts`, by (chain, draw), for responses of variance 1."""
+
+    theta: Array
+    cuts: Array
+    stats: dict[str, Array]
+    mixing: Mixing
+    sampler: str
+    plan: str
+
+
+def run_gibbs(
+    table: ParameterTable,
+    structure: Structure,
+    rows: Rows,
+    estimate: Draws,
+    settings: Settings,
+    rng: np.random.Generator,
+) -> OrdinalRun:
+    """Chains that crawl go on, with more sweeps to a draw. Their earlier draws become warm-up."""
+    state = starting_state(estimate, rows, structure.free, settings.chains, rng)
+    with sharing_cores(settings.chains, settings.cores, rows.values.size) as for_chains:
+        sampler = Sampler(rows, structure, state, for_chains, rng)
+        with progress.task("Tuning", "sweeps", total=settings.tune) as task:
+            for _ in range(settings.tune):
+                sampler.tune(sampler.sweep())
+                task.advance()
+        n_sweeps = 1
+        while True:
+            run = _keep_draws(sampler, table, settings.draws, n_sweeps)
+            mixing = run.mixing
+            if mixing.ok or mixing.n_draws < FEWEST_TO_JUDGE or n_sweeps == MAX_SWEEPS:
+                return run
+            shortfall = WANTED_SHARE * max(mixing.n_draws, 1000) / max(1.0, mixing.ess)
+            n_sweeps = min(ceil(n_sweeps * max(shortfall, 2)), MAX_SWEEPS)
+
+
+def _keep_draws(sampler: Sampler, table: ParameterTable, length: int, n_sweeps: int) -> OrdinalRun:
+    kept, acceptance = [], []
+    with progress.task("Sampling", "draws", total=length) as task:
+        for _ in range(length):
+            chances = np.mean([sampler.sweep() for _ in range(n_sweeps)], axis=0)
+            acceptance.append(chances[:, sampler.rows.is_ordinal].mean(axis=1))
+            kept.append(sampler.draw)
+            task.advance()
+    draws = Draws(*(np.stack(part, axis=1) for part in zip(*kept)))
+    return OrdinalRun(
+        theta=_theta_of(table, tables.cell_values(table, draws)),
+        cuts=draws.cuts,
+        stats={"acceptance_rate": np.stack(acceptance, axis=1)},
+        mixing=assess_mixing([draws.point], divergences=0),
+        sampler="Gibbs",
+        plan=f"sweeps to a draw: {n_sweeps}",
+    )
+
+
+def run_nuts(
+    problem: ConstrainedProblem, rows: Rows, cuts: Array, settings: Settings, seed: int
+) -> OrdinalRun:
+    """On the PyMC model, with every row's factors as parameters: general, but many times slower."""
+    import nutpie
+
+    from fa_pymc.model.build.ordinal import CELLS, ordinal_model
+
+    model = ordinal_model(problem, rows, cuts, as_matrix=False)
+    compiled = nutpie.compile_pymc_model(model, var_names=[CELLS, "thresholds"], jitter_rvs=set())
+    tree: Any = nutpie.sample(
+        compiled,
+        draws=settings.draws,
+        tune=max(settings.tune, 1),
+        chains=settings.chains,
+        cores=settings.cores,
+        seed=seed % 2**63,
+        progress_bar=settings.progressbar,
+        save_warmup=False,
+        target_accept=settings.target_accept or TARGET_ACCEPT,
+    )
+    table, diverging = problem.table, tree.sample_stats["diverging"].to_numpy()
+    values = tables.with_unit_responses(table, tree.posterior[CELLS].to_numpy(), rows.is_ordinal)
+    theta, drawn = _theta_of(table, values), np.tile(cuts, (*diverging.shape, 1, 1))
+    thresholds = tree.posterior["thresholds"].to_numpy()
+    drawn[:, :, rows.is_ordinal, 1:-1] = np.nan_to_num(thresholds, nan=FAR)
+    return OrdinalRun(
+        theta=theta,
+        cuts=drawn,
+        stats={"diverging": diverging, "n_steps": tree.sample_stats["n_steps"].to_numpy()},
+        mixing=assess_mixing([table.points(theta).take(np.s_[:, :, 0])], int(diverging.sum())),
+        sampler="NUTS (nutpie)",
+        plan="every row's factors are parameters",
+    )
+
+
+def _theta_of(table: ParameterTable, values: Array) -> Array:
+    """For cells that keep the table's constraints."""
+    first = table.first_cells
+    return (values[..., first] - table.offset[first]) / table.coefficient[first]

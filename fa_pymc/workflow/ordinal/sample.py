@@ -1,0 +1,130 @@
+"""The posterior of a model with ordinal items, and its PyMC definition."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from fa_pymc.core.constrained.problem import ConstrainedProblem
+from fa_pymc.core.ordinal.gibbs import tables
+from fa_pymc.core.ordinal.gibbs.model import Draws, Rows
+from fa_pymc.core.ordinal.statistics import Statistics
+from fa_pymc.core.problem import Problem
+from fa_pymc.data.groups import GroupedMoments
+from fa_pymc.display import listing
+from fa_pymc.model.sampler.chains import Settings
+from fa_pymc.model.sampler.ordinal import OrdinalRun, run_gibbs, run_nuts
+from fa_pymc.spec.model import FactorModel
+from fa_pymc.spec.priors import Priors
+from fa_pymc.workflow.bayes.tree import build_tree
+from fa_pymc.workflow.fitting.result import Fit
+from fa_pymc.workflow.inputs import as_priors
+from fa_pymc.workflow.observations import Observations
+from fa_pymc.workflow.ordinal.detection import not_offered
+from fa_pymc.workflow.ordinal.fit import check_ordinal
+from fa_pymc.workflow.ordinal.posterior import threshold_variable
+from fa_pymc.workflow.ordinal.printing import describe_data
+from fa_pymc.workflow.ordinal.result import OrdinalFit
+from fa_pymc.workflow.problems import pose_constrained
+
+NO_FLOOR = 1e-6  # a posterior has none, but a problem asks for one
+
+
+def sample_ordinal(
+    seen: Observations,
+    reference: Fit,
+    priors: Priors,
+    settings: Settings,
+    rng: np.random.Generator,
+    attrs: dict[str, Any],
+) -> xr.DataTree:
+    """`sample_fitted`, from the least-squares fit. `attrs` are added to the tree's."""
+    assert isinstance(reference, OrdinalFit) and seen.rows is not None
+    items, statistics = check_ordinal(seen.moments, reference.model), reference.statistics
+    problem, coding = _pose(statistics, reference.model, priors), statistics.coding
+    run = _run(reference, problem, _rows(statistics, items.values), settings, rng)
+    attrs = attrs | {
+        "sampler": run.sampler,
+        "sampler_plan": run.plan,
+        "tuning_steps": settings.tune,
+        "mixed_well": int(run.mixing.ok),
+    }
+    scored = pd.DataFrame(coding.scored(items.values), seen.rows.index, seen.rows.columns)
+    seen = replace(seen, table=scored)
+    if reference.model.is_exploratory:
+        points = problem.table.points(run.theta).take(np.s_[:, :, 0])
+        exploratory = Problem(problem.data, reference.n_factors, priors=problem.priors)
+        tree = build_tree(seen, reference, exploratory, points, run.stats, attrs, rng)
+    else:
+        tree = build_tree(seen, reference, problem, run.theta, run.stats, attrs, rng)
+    described = {
+        "coding": coding.to_json(),
+        "data": describe_data(statistics),
+        "variables": coding.describe(),
+    }
+    posterior = tree.posterior.to_dataset().assign(thresholds=threshold_variable(coding, run.cuts))
+    tree["posterior"], tree.attrs = posterior.assign_attrs(described), tree.attrs | described
+    return tree
+
+
+def build_ordinal_model(data: GroupedMoments, model: FactorModel, priors: Priors | None) -> Any:
+    from fa_pymc.model.build.ordinal import ordinal_model
+
+    items = check_ordinal(data, model)
+    if priors is None:
+        raise not_offered("A model without priors", items.coding.ordinal, "Give priors")
+    statistics = Statistics.of(items)
+    problem, rows = _pose(statistics, model, priors), _rows(statistics, items.values)
+    return ordinal_model(problem, rows, statistics.margins.cuts, as_matrix=not model.is_text)
+
+
+def _pose(statistics: Statistics, model: FactorModel, priors: Priors) -> ConstrainedProblem:
+    """The table and priors of the latent responses, or a refusal."""
+    coding, given = statistics.coding, as_priors(priors, required=True)
+    assert given is not None
+    priors = given.matched(coding.names, model.factors)
+    if model.is_exploratory and not priors.of_loadings.rotation_invariant:
+        raise not_offered(
+            "A loading_scale that differs within a row",
+            coding.ordinal,
+            "Use a text with cross_loading_scale",
+        )
+    latent = GroupedMoments.single(statistics.latent_moments)
+    problem = pose_constrained(latent, model, priors, NO_FLOOR)
+    if len(cells := tables.constraints_on_variables(problem.table)):
+        terms = listing(map(problem.table.describe, cells))
+        raise not_offered(
+            f"A posterior with fixed or equal values ({terms})",
+            coding.ordinal,
+            "Free them, or use fit (in compare, loo=False)",
+        )
+    return problem
+
+
+def _rows(statistics: Statistics, values: Any) -> Rows:
+    return Rows(statistics.margins.standardize(values), statistics.margins.is_ordinal)
+
+
+def _run(
+    reference: OrdinalFit,
+    problem: ConstrainedProblem,
+    rows: Rows,
+    settings: Settings,
+    rng: np.random.Generator,
+) -> OrdinalRun:
+    assert problem.priors is not None
+    cuts = reference.statistics.margins.cuts
+    structure = tables.structure_of(problem.table, problem.priors, reference.model.is_exploratory)
+    if structure is None:
+        return run_nuts(problem, rows, cuts, settings, int(rng.integers(2**63)))
+    fitted = reference.least_squares.table.matrices(reference.solution).take(0).with_unit_factors()
+    estimate = Draws(
+        loadings=fitted.loadings,
+        factor_correlation=fitted.disturbance_covariance,
+        uniquenesses=fitted.uniquenesses,
+        mean=fitted.intercepts,
+        cuts=cuts,
+    )
+    return run_gibbs(problem.table, structure, rows, estimate, settings, rng)
