@@ -81,7 +81,7 @@ def adopt(
 
     data = data if isinstance(data, Moments) else _with_plain_names(as_frame(data))
     own = OwnDraws.of(posterior, loadings, _column_names(data))
-    factors = FactorModel(pd.DataFrame(True, list(own.names), list(own.factors)))
+    factors = FactorModel(pd.DataFrame(True, list(own.names), list(own.factors)), ordinal=False)
     seen = observe(only_variables(data, own.names, None), factors)
     _check_same_data(tree, seen)
     draws = Point(own.loadings(loadings), own.uniquenesses(uniquenesses), _means(own, mean, seen))

@@ -29,7 +29,7 @@ def implied_model(
     terms += [(name, COVARIANCE, name, draws) for name, draws in zip(names, uniquenesses.T)]
     has_only_zeros = set(_modifiers([draws for *_, draws in terms])) == {"NA*"}
     if has_only_zeros and (covariance == np.eye(len(factors))).all():
-        return FactorModel(pd.DataFrame(pattern, list(names), list(factors)))
+        return FactorModel(pd.DataFrame(pattern, list(names), list(factors)), ordinal=False)
 
     pairs = zip(*np.triu_indices(len(factors)))
     terms += [(factors[a], COVARIANCE, factors[b], covariance[:, a, b]) for a, b in pairs]
@@ -37,7 +37,7 @@ def implied_model(
         f"`{lhs}` {op} {modifier}`{rhs}`"
         for (lhs, op, rhs, _), modifier in zip(terms, _modifiers([draws for *_, draws in terms]))
     ]
-    return FactorModel("\n".join(lines), unit_variance=True)
+    return FactorModel("\n".join(lines), unit_variance=True, ordinal=False)
 
 
 def cell_values(

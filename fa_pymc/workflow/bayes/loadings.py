@@ -42,7 +42,7 @@ def Loadings(
         Sample the rotation as well. The draws then wander as those of `pm.Normal` do, and the
         posterior is right for any model, though only those above gain speed.
     """
-    model = FactorModel(as_integer(n_factors, "n_factors", 1))
+    model = FactorModel(as_integer(n_factors, "n_factors", 1), ordinal=False)
     problem = pose(observe(data, model).moments, model)
     assert isinstance(problem, Problem)
     units = problem.data.scale

@@ -2,20 +2,25 @@
 
 import time
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
 from fa_pymc import display
 from fa_pymc.core.rotation.alignment import match
 from fa_pymc.core.rotation.criteria import Rotation
+from fa_pymc.data.arrays import Array
 from fa_pymc.spec.priors import DEFAULT_PRIORS, Priors
 from fa_pymc.workflow.bayes.diagnose import diagnose
-from fa_pymc.workflow.bayes.layout import merge_chains
+from fa_pymc.workflow.bayes.layout import MATRIX
+from fa_pymc.workflow.bayes.posterior import Posterior
 from fa_pymc.workflow.bayes.sample import RELIABLE_PARETO_K, laplace, sample
 from fa_pymc.workflow.fitting.fit import ConvergenceWarning, fit
+from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.inputs import N_CHAINS, N_DRAWS, N_TUNE, Seed, as_probability
 from fa_pymc.workflow.observations import observe
 from fa_pymc.workflow.ordinal.detection import refuse_ordinal
@@ -39,13 +44,13 @@ class MethodComparison(display.Printable):
     overview: pd.DataFrame
 
     def __str__(self) -> str:
-        uniquenesses = self.estimates.xs("uniquenesses").droplevel(1)
+        uniquenesses = self.estimates.xs("uniquenesses", level="parameter").droplevel("column")
         return f"{display.table(self.overview)}\n\nUniquenesses:\n{display.table(uniquenesses)}"
 
 
 def compare_methods(
     data: Any,
-    n_factors: Any,
+    model: Any = None,
     *,
     priors: Priors = DEFAULT_PRIORS,
     rotation: str | Rotation | None = "varimax",
@@ -57,71 +62,101 @@ def compare_methods(
     target_accept: float | None = None,
     random_seed: Seed = 0,
     progressbar: bool = True,
+    n_factors: int | None = None,
+    pattern: Any = None,
 ) -> MethodComparison:
     """Fit the same model by ML, MAP, Laplace and NUTS. The first NUTS time includes compiling.
 
     The options of the chains are those of `sample`.
     """
-    seen = observe(data, as_model(n_factors)).moments
-    refuse_ordinal(seen, "A comparison with ML, MAP and Laplace", "Use fit and sample")
-    moments, tail = seen.pooled, (1 - as_probability(prob)) / 2
-    shared: dict[str, Any] = {"rotation": rotation, "random_seed": random_seed}
-    calls = {
-        "ML": lambda: fit(moments, n_factors, rotation=rotation),
-        "MAP": lambda: fit(moments, n_factors, priors=priors, **shared),
-        "Laplace": lambda: laplace(moments, n_factors, priors=priors, **shared),
-        "NUTS": lambda: sample(
-            moments,
-            n_factors,
-            priors=priors,
+    model, tail = as_model(model, n_factors, pattern), (1 - as_probability(prob)) / 2
+    moments = observe(data, model).moments
+    refuse_ordinal(moments, "A comparison with ML, MAP and Laplace", "Use fit and sample")
+    if model.family == "normal":  # summarised once, so that the times are the methods' own
+        data = dict(moments.groups) if moments.is_grouped else moments.pooled
+    bayesian: dict[str, Any] = {"priors": priors, "rotation": rotation, "random_seed": random_seed}
+    ml, ml_seconds = _timed(lambda: fit(data, model, rotation=rotation))
+    mode, mode_seconds = _timed(lambda: fit(data, model, **bayesian))
+    gaussian, gaussian_seconds = _timed(lambda: laplace(data, model, **bayesian))
+    exact, exact_seconds = _timed(
+        lambda: sample(
+            data,
+            model,
             draws=draws,
             tune=tune,
             chains=chains,
             cores=cores,
             target_accept=target_accept,
             progressbar=progressbar,
-            **shared,
-        ),
-    }
-    results, seconds = {}, {}
-    for name, call in calls.items():
-        with warnings.catch_warnings():  # the remarks carry these
-            warnings.simplefilter("ignore", ConvergenceWarning)
-            began, results[name] = time.perf_counter(), call()
-            seconds[name] = time.perf_counter() - began
+            **bayesian,
+        )
+    )
 
-    ml, mode = results["ML"], results["MAP"]
-    table = ml.standard_errors().intervals(prob).query("parameter != 'factor_correlation'")
-    standard = mode.standardized().loadings.to_numpy()
-    order = match(standard[None], ml.standardized().loadings.to_numpy())[0]
-    estimates = {
-        "ML": table["estimate"],
-        "MAP": np.append(mode.loadings @ order, mode.uniquenesses),
-    }
+    table = ml.standard_errors().intervals(prob)
+    table = table[table.index.get_level_values("parameter") != "factor_correlation"]
+    estimates = {"ML": table["estimate"], "MAP": _oriented_like(mode, ml).loc[table.index]}
     widths = {"ML": table["upper"] - table["lower"], "MAP": np.nan}
-    for name in ("Laplace", "NUTS"):
-        group = results[name].posterior
-        parts = (merge_chains(group[key].to_numpy()) for key in ("loadings", "uniquenesses"))
-        draws = np.hstack([part.reshape(len(part), -1) for part in parts])
-        estimates[name] = draws.mean(axis=0)
-        widths[name] = np.ptp(np.quantile(draws, [tail, 1 - tail], axis=0), axis=0)
-
-    def remark(result: Any) -> str:
-        floor = f"on the floor: {display.listing(result.heywood)}" * bool(result.heywood)
-        return floor if result.converged else "NOT CONVERGED"
-
-    pareto_k, mixing = results["Laplace"].attrs["pareto_k"], diagnose(results["NUTS"])
-    remarks = [
-        remark(ml),
-        remark(mode),
-        f"Pareto k {pareto_k:.2f}" + ", unreliable" * (pareto_k > RELIABLE_PARETO_K),
-    ]
-    remarks.append(f"least ESS {mixing.ess:.0f}" + ", poor mixing" * (not mixing.ok))
-    values, spans = pd.DataFrame(estimates), pd.DataFrame(widths)
-    gaps = values.sub(values["NUTS"], axis=0).abs().max()
+    for name, posterior in [("Laplace", gaussian), ("NUTS", exact)]:
+        draws = _draws(posterior, ml).loc[table.index]
+        estimates[name] = draws.mean(axis=1)
+        widths[name] = draws.quantile(1 - tail, axis=1) - draws.quantile(tail, axis=1)
+    values, spans = pd.DataFrame(estimates, table.index), pd.DataFrame(widths, table.index)
     overview = {
-        "seconds": pd.Series(seconds),
+        "seconds": [ml_seconds, mode_seconds, gaussian_seconds, exact_seconds],
         "median_width": spans.median(),
-        "gap_from_nuts": gaps,
+        "gap_from_nuts": values.sub(values["NUTS"], axis=0).abs().max(),
+        "remarks": [_of_fit(ml), _of_fit(mode), _of_laplace(gaussian), _of_nuts(exact)],
     }
-    return MethodComparison(values, spans, pd.DataFrame(overview).assign(remarks=remarks))
+    return MethodComparison(values, spans, pd.DataFrame(overview, values.columns))
+
+
+def _timed[T](call: Callable[[], T]) -> tuple[T, float]:
+    with warnings.catch_warnings():  # the remarks carry these
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        began = time.perf_counter()
+        return call(), time.perf_counter() - began
+
+
+def _oriented_like(mode: Fit, ml: Fit) -> pd.Series:
+    """The MAP estimates, with the signs of the ML factors, and their order if that is open."""
+    ours, theirs = mode.matrices.loadings, ml.matrices.loadings
+    if ml.model.is_exploratory:
+        matrices = match(ours, theirs[0])
+    else:
+        agreement = np.sum(ours * theirs, axis=1, keepdims=True)
+        matrices = np.where(agreement < 0, -1, 1) * np.eye(ml.n_factors)
+    return _listed(ml, (mode.shown.loadings @ matrices)[None], mode.shown.uniquenesses[None])[0]
+
+
+def _draws(posterior: xr.DataTree, ml: Fit) -> pd.DataFrame:
+    read = Posterior.read(posterior)
+    loadings = read.by_group("loadings", *MATRIX)
+    return _listed(ml, loadings, read.by_group("uniquenesses", "indicator"))
+
+
+def _listed(ml: Fit, loadings: Array, uniquenesses: Array) -> pd.DataFrame:
+    """Draws (s, groups, ·) as columns, with rows labelled as in `StandardErrors.intervals`."""
+    names, factors, groups = ml.labels.names, ml.labels.factors, ml.labels.groups
+    rows = [("loadings", name, factor) for name in names for factor in factors]
+    rows += [("uniquenesses", name, "") for name in names]
+    index = pd.MultiIndex.from_tuples([(group, *row) for group in groups for row in rows])
+    values = np.concatenate([loadings.reshape(*uniquenesses.shape[:2], -1), uniquenesses], axis=-1)
+    return pd.DataFrame(
+        values.reshape(len(values), -1).T, index if ml.labels.is_grouped else index.droplevel(0)
+    )
+
+
+def _of_fit(result: Fit) -> str:
+    if not result.converged:
+        return "NOT CONVERGED"
+    return f"on the floor: {display.listing(result.heywood)}" if result.heywood else ""
+
+
+def _of_laplace(posterior: xr.DataTree) -> str:
+    pareto_k = posterior.attrs["pareto_k"]
+    return f"Pareto k {pareto_k:.2f}{'' if pareto_k <= RELIABLE_PARETO_K else ', unreliable'}"
+
+
+def _of_nuts(posterior: xr.DataTree) -> str:
+    mixing = diagnose(posterior)
+    return f"least ESS {mixing.ess:.0f}{'' if mixing.ok else ', poor mixing'}"

@@ -56,6 +56,15 @@ def test_each_predictive_check_fires_only_on_its_own_fault(fault):
     assert "residual" in str(checks)
 
 
+def test_methods_are_compared_for_a_text_in_groups():
+    table = fa.datasets.holzinger_swineford(covariates=True)
+    model = fa.FactorModel("verbal =~ x4 + x5 + x6", group="school", equal="loadings")
+    found = fa.compare_methods(table, model, **QUIET)
+    assert found.estimates.shape == (12, 4)
+    assert found.overview["gap_from_nuts"].max() < 0.1
+    assert "Pasteur" in str(found)
+
+
 def test_methods_agree_when_the_data_are_many():
     found = fa.compare_methods(MODEL.simulate(3000), 2, **QUIET)
     assert list(found.overview.index) == ["ML", "MAP", "Laplace", "NUTS"]
