@@ -49,7 +49,10 @@ def _grid(draws: Array, least: float, most: float, size: int) -> Array:
 def _data(read: Posterior) -> GroupedMoments | None:
     """What was sampled from, again. Its standardisation is the posterior's."""
     if read.rows is not None:
-        rows = [read.rows[read.row_groups == g] for g in range(len(read.groups))]
+        values = read.rows
+        if read.row_offsets is not None:  # the likelihood is that at the rows' average means
+            values = values - read.row_offsets.mean(axis=0) * read.scale
+        rows = [values[read.row_groups == g] for g in range(len(read.groups))]
         if len(read.rows) != read.n_obs:  # some were selected, and they have another likelihood
             return None
         return GroupedMoments(dict(zip(read.groups, (summarize_rows(x, read.names) for x in rows))))

@@ -5,9 +5,12 @@ import pytensor
 import pytensor.tensor as pt
 import pytest
 from numpy.testing import assert_allclose
+from scipy.special import logsumexp
 
 import fa_pymc as fa
 from fa_pymc.model.distributions.correlations import lkj_correlations
+from fa_pymc.spec.point import Point
+from fa_pymc.workflow.bayes.sample import find_target
 from tests.helpers import BIFACTOR, HS, QUIET, dense_rows, numeric_jacobian, with_gaps
 
 FAST = {"mode": "FAST_COMPILE"}
@@ -57,6 +60,41 @@ def test_a_constrained_model_has_the_mode_of_fit(data, description, priors):
     assert_allclose(mode["mean"], fit.mean, 1e-4)
     assert_allclose(abs(mode["loadings"]), abs(fit.loadings), 1e-3, 1e-3)
     assert_allclose(abs(mode["factor_correlation"]), abs(fit.factor_correlation), atol=1e-3)
+
+
+def log_posterior(logp, point):
+    """With any learned scale of the loadings integrated out, as `sample` has it."""
+    if "loading_variance_log__" not in point:
+        return logp(point)
+    grid = np.linspace(-5, 3, 65)
+    return logsumexp([logp(point | {"loading_variance_log__": x}) + x for x in grid])
+
+
+@pytest.mark.parametrize(
+    "data, description, priors",
+    [
+        (with_gaps(HS, 0.02), 2, fa.Priors()),
+        (HS, fa.FactorModel(BIFACTOR), fa.Priors(0.7, uniquenesses=pm.InverseGamma.dist(3, 1))),
+        (HS, TEXT + "\ng =~ visual + verbal + speed", fa.Priors(cross_loading_scale=0.1)),
+        (TABLE, BY_SCHOOL, fa.Priors(0.8, lkj_eta=5)),
+    ],
+)
+def test_sample_has_the_density_of_build_model(data, description, priors):
+    model, rng = fa.build_model(data, description, priors), np.random.default_rng(0)
+    density = find_target(fa.fit(data, description), priors).density(careful=False, whiten=True)
+    names = ["parameters_std"] if "parameters_std" in model else [f"{x}_std" for x in Point._fields]
+    outputs = model.replace_rvs_by_values([model[name] for name in names])
+    values = model.compile_fn(outputs, inputs=model.value_vars, on_unused_input="ignore", **FAST)
+    logp, start, gaps = model.compile_logp(jacobian=False, **FAST), model.initial_point(), []
+    for _ in range(3):
+        point = {name: x + 0.1 * rng.normal(size=x.shape) for name, x in start.items()}
+        if isinstance(description, fa.FactorModel) and not description.is_text:
+            point["loadings_std"] *= BIFACTOR  # the unused entries have a prior of their own
+        found = values(point)
+        z = density.locate(found[0][None] if len(found) == 1 else Point(*found).as_batch())[0]
+        of_sample = density.compiled.log_density(z)[0] - density.evaluate(z).log_jacobian
+        gaps.append(of_sample - log_posterior(logp, point))
+    assert np.ptp(gaps) < 1e-6
 
 
 def test_a_pattern_keeps_the_released_variables():
