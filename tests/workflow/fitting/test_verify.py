@@ -142,7 +142,8 @@ def test_faults_in_factor_normal_are_caught(monkeypatch, function, name):
         ("Jacobian", "finite differences contradict the sampler's Jacobian"),
     ],
 )
-def test_faults_in_the_density_that_nuts_uses_are_caught(monkeypatch, fault, failure):
+@pytest.mark.parametrize("model", [1, "f =~ x1 + x2 + x3"])
+def test_faults_in_the_density_that_nuts_uses_are_caught(monkeypatch, model, fault, failure):
     true_density, true_outputs = CompiledDensity.log_density, CompiledDensity.outputs
 
     def log_density(compiled, z):
@@ -160,7 +161,7 @@ def test_faults_in_the_density_that_nuts_uses_are_caught(monkeypatch, fault, fai
     monkeypatch.setattr(CompiledDensity, "log_density", log_density)
     if fault == "Jacobian":
         monkeypatch.setattr(CompiledDensity, "outputs", outputs)
-    assert fa.verify(SMALL, 1).failures == [failure]
+    assert fa.verify(SMALL, model).failures == [failure]
 
 
 TABLE = fa.datasets.holzinger_swineford(covariates=True)
