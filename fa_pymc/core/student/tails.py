@@ -27,6 +27,11 @@ class Distances(NamedTuple):
     squared: Array
     n_observed: Array
 
+    @classmethod
+    def of(cls, squared: Array, rows: Array) -> "Distances":
+        """For `rows` (n, p) with NaN, which are at these distances (..., n)."""
+        return cls(squared, np.sum(~np.isnan(rows), axis=1))
+
     def log_density(self, nu: Array | float) -> Array:
         """All but the term in |Σ|."""
         d, q = self

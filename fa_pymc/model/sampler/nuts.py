@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from fa_pymc.core.rotation.orientation import haar
-from fa_pymc.core.sampling.density import rotating_density
 from fa_pymc.core.sampling.table_density import prior_density
 from fa_pymc.data.arrays import Array
 from fa_pymc.model.sampler.chains import Settings, Steps, run_chains
@@ -89,7 +88,7 @@ def explore_rotations(
     target: ExploratoryTarget, settings: Settings, rng: np.random.Generator
 ) -> Run:
     """One run with all of Λ free. Each chain starts from an orientation of its own."""
-    density = rotating_density(target.problem, target.modes[0])
+    density = target.rotating_density()
     centers = [
         density.locate(mode._replace(loadings=mode.loadings @ rotation))
         for mode in target.modes

@@ -11,7 +11,7 @@ from fa_pymc.core.constrained.solve import theta_of
 from fa_pymc.core.gaussian.likelihood import log_density
 from fa_pymc.core.identification.directions import find_directions
 from fa_pymc.core.problem import Problem, Solution
-from fa_pymc.core.sampling.density import ExploratoryDensity, exploratory_density
+from fa_pymc.core.sampling.density import ExploratoryDensity, exploratory_density, rotating_density
 from fa_pymc.core.sampling.positive import TRANSITION
 from fa_pymc.core.sampling.table_density import ConstrainedDensity, constrained_density
 from fa_pymc.core.solvers.quasi_newton import climb, starting_point
@@ -75,6 +75,9 @@ class ExploratoryTarget:
             whitened = mode.loadings / np.sqrt(mode.uniquenesses)[:, None]
             n_pinned = int(np.sum(np.linalg.svdvals(whitened) ** 2 > STRONG_FACTOR))
         return exploratory_density(self.problem, mode, n_pinned, whiten, transition)
+
+    def rotating_density(self) -> ExploratoryDensity:
+        return rotating_density(self.problem, self.modes[0])
 
     def by_group(self, draws: Point) -> list[Point]:
         return [draws]

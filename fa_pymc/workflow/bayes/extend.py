@@ -4,6 +4,7 @@ import numpy as np
 import xarray as xr
 
 from fa_pymc.core.gaussian.rows import row_terms
+from fa_pymc.core.student.tails import NU_PRIOR, Distances, with_tails
 from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array, as_integer, batches
 from fa_pymc.display import listing
@@ -56,7 +57,8 @@ def extend(
                 ordinal = OrdinalPosterior(read)
                 tree[group] = ordinal.replicates(points[0], ordinal.cuts[positions], thinned, rng)
                 continue
-            replicates = _predictive(read, points, thinned, rng)
+            nu = None if read.nu is None else read.nu[positions]
+            replicates = _predictive(read, points, nu, thinned, rng)
             if read.row_offsets is not None:
                 offsets = read.row_offsets[positions] * read.scale
                 replicates["y"] += offsets.reshape(replicates["y"].shape)
@@ -67,7 +69,10 @@ def extend(
             )
         else:
             variables, points = prior_draws(read, (chains, count), rng)
-            tree[group] = _predictive(read, points, thinned, rng)
+            nu = None if read.nu is None else NU_PRIOR.draw(rng, (chains * count,))
+            if nu is not None:
+                variables["nu"] = (DRAWS, nu.reshape(chains, count))
+            tree[group] = _predictive(read, points, nu, thinned, rng)
             tree["prior"] = dataset(variables, **thinned)
     return tree
 
@@ -108,13 +113,23 @@ def _log_likelihood(read: Posterior) -> xr.DataArray:
     values = np.empty((read.size, len(rows)))
     for points, own in zip(read.points, _rows_by_group(read)):
         for terms in row_terms(rows[own], points, read.row_offsets):
-            values[terms.positions[0] : terms.positions[-1] + 1, own] = terms.log_density
+            densities = terms.log_density
+            if read.nu is not None:
+                distances = Distances.of(terms.distance, rows[own])
+                densities = densities + distances.log_ratio_to_normal(
+                    read.nu[terms.positions, None]
+                )
+            values[terms.positions[0] : terms.positions[-1] + 1, own] = densities
     values -= ~np.isnan(rows) @ np.log(read.scale)  # back to the data's units
     return read.labelled(values, "row", row=read.tree.observed_data["row"].to_numpy())
 
 
 def _predictive(
-    read: Posterior, points: list[Point], labels: dict[str, Array], rng: np.random.Generator
+    read: Posterior,
+    points: list[Point],
+    nu: Array | None,
+    labels: dict[str, Array],
+    rng: np.random.Generator,
 ) -> xr.Dataset:
     """A replicate of every row for each draw in `points`, which has a batch for each group."""
     n, p = read.require_rows("A predictive draw").shape
@@ -124,7 +139,10 @@ def _predictive(
     for standardized, own in zip(points, _rows_by_group(read)):
         in_units, n_own = standardized.rescaled(read.scale, read.center), len(np.arange(n)[own])
         for some in batches(size, n * p):
-            rows[some[0] : some[-1] + 1, own] = in_units.take(some).simulate(n_own, rng)
+            drawn = in_units.take(some).simulate(n_own, rng)
+            if nu is not None:
+                drawn = with_tails(drawn, in_units.mean[some], nu[some], rng)
+            rows[some[0] : some[-1] + 1, own] = drawn
     variable = (*DRAWS, "row", "indicator"), rows.reshape(read.shape[0], -1, n, p)
     return dataset({"y": variable}, row=read.tree.observed_data["row"], **labels)
 

@@ -216,6 +216,11 @@ class Posterior:
             return [in_units.standardize(self.center, self.scale)]
         return [self.reduction(g).point for g in range(len(self.groups))]
 
+    @cached_property
+    def nu(self) -> Array | None:
+        """(s,) for the Student t family, and None for the normal."""
+        return self.variable("nu") if self.model.is_student else None
+
     @property
     def draws(self) -> Point:
         """The first group's `points`."""
@@ -326,7 +331,7 @@ def _model_of(tree: xr.DataTree, names: Names) -> FactorModel:
 def covariance_draws(posterior: xr.DataTree) -> xr.DataArray:
     """Σ for every draw, with dims (chain, draw, indicator, indicator_bis).
 
-    A model in groups has a `group` dim after `draw`.
+    A model in groups has a `group` dim after `draw`. For the t family, Σ is the scale matrix.
     """
     read = Posterior.read(posterior)
     n_values = read.size * len(read.groups) * len(read.names) ** 2

@@ -1,6 +1,6 @@
-"""Posterior predictive checks of the two things that a Gaussian factor model assumes."""
+"""Posterior predictive checks of the two things that a factor model assumes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,16 +10,21 @@ import xarray as xr
 from fa_pymc import display
 from fa_pymc.core.gaussian.likelihood import score_matrix
 from fa_pymc.core.gaussian.rows import terms_at
+from fa_pymc.core.student.likelihood import weighted
+from fa_pymc.core.student.tails import Distances, with_tails
 from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array, as_integer
 from fa_pymc.data.blocks import find_patterns
 from fa_pymc.data.standardized import Stack
+from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.point import Point
+from fa_pymc.workflow.bayes.narrowness import student_call, width_ratios
 from fa_pymc.workflow.bayes.posterior import Posterior
 from fa_pymc.workflow.inputs import Seed, as_rng
 
 LEVEL = 0.01
 N_PAIRS = 5
+NOTICEABLE = 1.05  # a ratio of widths under this leaves a 95% interval covering about 94%
 DATA, REPLICATE = 0, 1
 
 
@@ -36,13 +41,20 @@ class PredictiveChecks(display.Printable):
     kurtosis_p_value : float
         Two-sided, for Mardia's multivariate kurtosis.
     kurtosis_ratio : float
-        Its observed value over the replicates'. Above 1, the tails are heavier than Gaussian.
+        Its observed value over the replicates'. Above 1, the tails are heavier than the model's.
+    too_narrow : float
+        If the kurtosis check fires for the normal family: how many times wider its intervals should
+        be, as robust over normal-theory standard errors. It is the median over the loadings and
+        uniquenesses, and `too_narrow_at_most` is the largest. Otherwise NaN.
     """
 
     residual_p_value: float
     worst_pairs: pd.DataFrame
     kurtosis_p_value: float
     kurtosis_ratio: float
+    model: FactorModel
+    too_narrow: float = np.nan
+    too_narrow_at_most: float = np.nan
 
     @property
     def residuals_ok(self) -> bool:
@@ -63,11 +75,29 @@ class PredictiveChecks(display.Printable):
             )
         kurtosis = f"Multivariate kurtosis is as expected (p = {self.kurtosis_p_value:.2f})."
         if not self.kurtosis_ok:
+            family = "Student t" if self.model.is_student else "Gaussian"
             kurtosis = (
-                f"The rows are not Gaussian: kurtosis is {self.kurtosis_ratio:.2f} times the "
-                f"expected (p < {LEVEL}). Intervals may mislead; compare them with a bootstrap."
+                f"The rows are not {family}: kurtosis is {self.kurtosis_ratio:.2f} times the "
+                f"expected (p < {LEVEL}). {self._consequence}"
             )
         return [residuals, kurtosis]
+
+    @property
+    def _consequence(self) -> str:
+        robust = "fa.fit(data, model).standard_errors()"
+        if self.model.is_student:
+            return f"Compare the intervals with the robust ones of {robust}."
+        width = "These intervals are about right"
+        if self.too_narrow_at_most >= NOTICEABLE:
+            width = (
+                f"These intervals are too narrow: they should be {self.too_narrow:.2f} times as "
+                f"wide, and some {self.too_narrow_at_most:.2f} times"
+            )
+        elif self.too_narrow <= 1 / NOTICEABLE:
+            width = f"These intervals are too wide: {self.too_narrow:.2f} of their width would do"
+        if self.kurtosis_ratio < 1:
+            return f"{width}. {robust} allows for light tails."
+        return f"{width}. To allow for heavy tails: fa.sample(data, {student_call(self.model)})."
 
     @property
     def concerns(self) -> list[str]:
@@ -99,8 +129,10 @@ def predictive_checks(
     )
     present = np.unique(read.row_groups)
     offsets = None if read.row_offsets is None else read.row_offsets[read.spacing(most)]
+    nu = None if read.nu is None else read.nu[read.spacing(most)]
     groups = [
-        _measure(rows[read.row_groups == g], read.spaced(most, g), offsets, rng) for g in present
+        _measure(rows[read.row_groups == g], read.spaced(most, g), nu, offsets, rng)
+        for g in present
     ]
 
     largest = np.max([group.largest for group in groups], axis=0)
@@ -108,11 +140,18 @@ def predictive_checks(
     mean = np.sum([group.distances for group in groups], axis=0) / len(rows)
     kurtosis = mean_square / mean**2
     heavier = np.mean(kurtosis[:, REPLICATE] >= kurtosis[:, DATA])
-    return PredictiveChecks(
+    checks = PredictiveChecks(
         residual_p_value=float(np.mean(largest[:, REPLICATE] >= largest[:, DATA])),
         worst_pairs=_worst_pairs(read, dict(zip(present, groups))),
         kurtosis_p_value=float(2 * min(heavier, 1 - heavier)),
-        kurtosis_ratio=float(kurtosis[:, DATA].mean() / kurtosis[:, REPLICATE].mean()),
+        kurtosis_ratio=float(np.median(kurtosis[:, DATA]) / np.median(kurtosis[:, REPLICATE])),
+        model=read.model,
+    )
+    if checks.kurtosis_ok or read.model.is_student:
+        return checks
+    ratios = width_ratios(read, checks.kurtosis_ratio)
+    return replace(
+        checks, too_narrow=float(np.median(ratios)), too_narrow_at_most=float(ratios.max())
     )
 
 
@@ -127,7 +166,7 @@ class _Measures(NamedTuple):
 
 
 def _measure(
-    rows: Array, points: Point, offsets: Array | None, rng: np.random.Generator
+    rows: Array, points: Point, nu: Array | None, offsets: Array | None, rng: np.random.Generator
 ) -> _Measures:
     """A pair's residual is its entry of B = Σ⁻¹(S − Σ)Σ⁻¹, scaled as a partial correlation."""
     (n, p), size, seen = rows.shape, len(points.mean), ~np.isnan(rows)
@@ -140,15 +179,19 @@ def _measure(
         point = points.take(i)
         spread = point.precisions() ** -0.5
         replicate = np.where(seen, point.simulate(n, rng), np.nan)
+        if nu is not None:
+            replicate = with_tails(replicate, point.mean, nu[i], rng)
         about_one_mean = rows if offsets is None else rows - offsets[i]
         for j, values in [(DATA, about_one_mean), (REPLICATE, replicate)]:
             stack = Stack(
                 np.nan_to_num(values), np.ones(n), missingness, 1.0 * observed, 1.0 * counts
             )
+            of_rows = terms_at(values, point).distance
+            if nu is not None:
+                stack = weighted(stack, Distances.of(of_rows, values).weights(nu[i]))
             scaled = score_matrix(stack, point) * np.outer(spread, spread)
             residuals = scaled[pairs] * n / n_together
             largest[i, j] = np.abs(residuals * np.sqrt(n_together)).max(initial=0)
-            of_rows = terms_at(values, point).distance
             distances[i, j], squares[i, j] = of_rows.sum(), of_rows @ of_rows
             if j == DATA:
                 total += residuals

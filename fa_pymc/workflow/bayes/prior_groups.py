@@ -6,6 +6,7 @@ import numpy as np
 import xarray as xr
 
 from fa_pymc.core.constrained.prior import TablePrior
+from fa_pymc.core.student.tails import NU_PRIOR
 from fa_pymc.data.arrays import Array
 from fa_pymc.spec.point import Point
 from fa_pymc.workflow.bayes.layout import DRAWS, MATRIX
@@ -15,7 +16,10 @@ from fa_pymc.workflow.bayes.table_variables import table_variables
 
 def log_prior(read: Posterior) -> dict[str, xr.DataArray]:
     read.refuse_ordinal("The log prior", "Sample again with other priors to see what they change")
-    return _log_prior_of_point(read) if read.table is None else _log_prior_of_table(read)
+    terms = _log_prior_of_point(read) if read.table is None else _log_prior_of_table(read)
+    if read.nu is not None:
+        terms["nu"] = read.labelled(NU_PRIOR.log_density(read.nu[:, None]))
+    return terms
 
 
 def prior_draws(

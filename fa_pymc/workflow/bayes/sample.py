@@ -16,7 +16,7 @@ from fa_pymc.data import limits
 from fa_pymc.data.arrays import as_integer
 from fa_pymc.model.sampler import nuts
 from fa_pymc.model.sampler.chains import Settings
-from fa_pymc.model.sampler.targets import ConstrainedTarget, ExploratoryTarget, Target
+from fa_pymc.model.sampler.targets import ConstrainedTarget, ExploratoryTarget
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.priors import DEFAULT_PRIORS, Priors, can_rotate
 from fa_pymc.workflow.bayes.diagnose import diagnose
@@ -37,6 +37,7 @@ from fa_pymc.workflow.observations import Observations, observe
 from fa_pymc.workflow.ordinal.detection import not_offered, refuse_ordinal
 from fa_pymc.workflow.ordinal.sample import sample_ordinal
 from fa_pymc.workflow.problems import as_model, pose
+from fa_pymc.workflow.student.target import StudentTarget
 
 RELIABLE_PARETO_K = 0.7
 LEAST_LAPLACE_DRAWS = 100  # for a Pareto k
@@ -84,7 +85,8 @@ def sample(
         `uniquenesses`, `communalities`, `mean` and, if the factors can correlate,
         `factor_correlation`. A text adds `parameters` on its own scale, and any
         `residual_covariance`. Groups add a `group` dim, `factor_mean` and `factor_sd`. Ordinal
-        items add `thresholds`. See `extend` for the other groups of the tree.
+        items add `thresholds`. The Student t family adds `nu`, whose prior is Gamma(2, 0.1). See
+        `extend` for the other groups of the tree.
     """
     model, seed = as_model(model, n_factors, pattern), as_seed(random_seed)
     as_priors(priors, required=True)
@@ -142,7 +144,6 @@ def sample_fitted(
         return sample_ordinal(seen, reference, priors, settings, rng, recorded)
     target = find_target(reference, priors)
     if explore_rotations:
-        assert isinstance(target, ExploratoryTarget)
         run = nuts.explore_rotations(target, settings, rng)
     else:
         run = nuts.sample_posterior(target, settings, rng)
@@ -222,8 +223,10 @@ def check_sampling(
         as_probability(target_accept, "target_accept")
 
 
-def find_target(reference: Fit, priors: Priors) -> Target:
+def find_target(reference: Fit, priors: Priors) -> Any:
     """The posterior of a maximum-likelihood fit's model and data, with its modes."""
+    if reference.model.is_student:
+        return StudentTarget.of(reference, priors)
     problem = pose(reference.data, reference.model, priors)
     if isinstance(problem, Problem):
         optima = [reference.points.take(0)]

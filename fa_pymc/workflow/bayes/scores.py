@@ -6,6 +6,7 @@ import numpy as np
 import xarray as xr
 
 from fa_pymc.core.gaussian.rows import row_terms
+from fa_pymc.core.student.tails import Distances
 from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array
 from fa_pymc.workflow.bayes.layout import row_labels
@@ -62,7 +63,11 @@ def _draw_factors(
     reduction, k = read.reduction(group), read.model.n_factors
     factors = np.empty((read.size, len(rows), k))
     for terms in row_terms(rows, reduction.point, offsets):
-        white = terms.location + rng.standard_normal(terms.location.shape)
+        noise = rng.standard_normal(terms.location.shape)
+        if read.nu is not None:
+            nu = read.nu[terms.positions, None]
+            noise *= Distances.of(terms.distance, rows).draw_spreads(nu, rng)[..., None]
+        white = terms.location + noise
         uncorrelated = np.matvec(terms.root, white)[..., :k]
         factors[terms.positions] = uncorrelated @ reduction.disturbance_root[terms.positions].mT
     if "factor_mean" in read.tree.posterior:

@@ -21,9 +21,9 @@ LEAST_SHARE = 0.01  # of the variance: the grid keeps this far from no ψ and fr
 def surface_around(
     read: Posterior, variable: int, group: int, uniquenesses: Array, variances: Array
 ) -> Surface | None:
-    """ℓ less its maximum, on a grid that covers these draws. None if the tree has no data."""
+    """ℓ less its maximum, on a grid that covers these draws. None without Gaussian data."""
     data = _data(read)
-    if data is None:
+    if data is None or read.model.is_student:
         return None
     fit: Any = fit_model(data, read.model, rotation=None)
     optimum = fit.point if read.model.is_exploratory else fit.theta

@@ -13,6 +13,7 @@ from fa_pymc.core.problem import Problem
 from fa_pymc.core.rotation.alignment import align_draws, procrustes, within_pattern
 from fa_pymc.core.rotation.criteria import Rotation
 from fa_pymc.core.rotation.orientation import factor_correlation, find_rotation, haar, signs
+from fa_pymc.core.student.density import StudentDraws
 from fa_pymc.data.arrays import Array
 from fa_pymc.spec.priors import DEFAULT_PRIORS
 from fa_pymc.spec.scales import standardized_values
@@ -61,6 +62,10 @@ def build_tree(
 
     With `rng`, the draws lack the rotation, and each is given a random one for `loadings_raw`.
     """
+    if isinstance(draws, StudentDraws):
+        tree = build_tree(seen, reference, problem, draws.normal, stats, attrs, rng)
+        tree["posterior/nu"] = xr.DataArray(draws.nu, dims=DRAWS)
+        return tree
     if isinstance(problem, ConstrainedProblem) and not _is_plain_pattern(reference, problem):
         contents = _table_contents(reference, problem, draws)
         return _assemble(seen, reference, problem, contents, stats, attrs)

@@ -150,6 +150,4 @@ def _robust_spreads(rows: Array, otherwise: Array) -> Array:
 def _rough_weights(rows: Array, scale: Array) -> Array:
     """As if the columns were uncorrelated."""
     scores = (rows - np.nanmedian(rows, axis=0)) / _robust_spreads(rows, scale)
-    return Distances(np.nansum(scores**2, axis=1), np.sum(~np.isnan(rows), axis=1)).weights(
-        ROUGH_NU
-    )
+    return Distances.of(np.nansum(scores**2, axis=1), rows).weights(ROUGH_NU)

@@ -49,6 +49,7 @@ class CompiledDensity:
     parameters: Any
     size: int
     n_outputs: int
+    inputs: tuple
     record: Array  # the inputs, as the C functions read them
     held: list[Array]  # the arrays that `record` points to
 
@@ -91,6 +92,7 @@ def compile_density(
             parameters=_c_function(parameters, types.int64(*_PARAMETERS, pointer)),
             size=size,
             n_outputs=n_outputs,
+            inputs=inputs,
             record=np.array(words, dtype=np.int64),
             held=held,
         )

@@ -78,15 +78,8 @@ def density(size: int, z: Any, gradient_out: Any, value_out: Any, inputs_pointer
     value = mapped.log_jacobian + mapped.log_lkj
     if inputs.has_data:
         for g in range(len(inputs.groups)):
-            value += group_log_likelihood(inputs.groups[g], theta, in_theta)
-    for i in range(len(inputs.student_priors)):
-        value += student_t_log_density(inputs.student_priors[i], theta, in_theta)
-    for i in range(len(inputs.tabulated_priors)):
-        prior = inputs.tabulated_priors[i]
-        for j, position in enumerate(prior.positions):
-            term, slope = positive_log_density(prior.table, j, theta[position])
-            value += term
-            in_theta[position] += slope
+            value += group_log_likelihood(inputs.groups[g], theta, in_theta, None)
+    value += log_prior(inputs, theta, in_theta)
     in_z = pull_back(inputs.coordinates, inputs.lkj_eta, mapped, in_theta)
     return hand_over(value, in_z, value_out, gradient_out)
 
@@ -99,6 +92,21 @@ def parameters(size: int, n_outputs: int, z: Any, outputs: Any, inputs_pointer: 
         outputs[i] = mapped.theta[i]
     outputs[len(mapped.theta)] = mapped.log_jacobian
     return SUCCESS
+
+
+@kernel
+def log_prior(inputs: Inputs, theta: Array, in_theta: Array) -> float:
+    """All but LKJ, adding the gradient to `in_theta`."""
+    value = 0.0
+    for i in range(len(inputs.student_priors)):
+        value += student_t_log_density(inputs.student_priors[i], theta, in_theta)
+    for i in range(len(inputs.tabulated_priors)):
+        prior = inputs.tabulated_priors[i]
+        for j, position in enumerate(prior.positions):
+            term, slope = positive_log_density(prior.table, j, theta[position])
+            value += term
+            in_theta[position] += slope
+    return value
 
 
 @kernel

@@ -66,7 +66,7 @@ def density(size: int, z: Any, gradient_out: Any, value_out: Any, inputs_pointer
     inputs = inputs_pointer[0]
     mapped = to_point(inputs.coordinates, z)
     value, gradient = log_likelihood(inputs.rows, mapped.point)
-    value += _log_prior(inputs, mapped.point, gradient) + mapped.log_jacobian
+    value += log_prior(inputs, mapped.point, gradient) + mapped.log_jacobian
     in_z = pull_back(inputs.coordinates, mapped, gradient, size)
     return hand_over(value, in_z, value_out, gradient_out)
 
@@ -85,7 +85,7 @@ def parameters(size: int, n_outputs: int, z: Any, outputs: Any, inputs_pointer: 
 
 
 @kernel
-def _log_prior(inputs: Inputs, point: Values, gradient: Values) -> float:
+def log_prior(inputs: Inputs, point: Values, gradient: Values) -> float:
     size = point.loadings.size
     value = student_t_log_density(
         inputs.loading_prior, point.loadings.reshape(size), gradient.loadings.reshape(size)

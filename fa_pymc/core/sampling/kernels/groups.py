@@ -16,6 +16,7 @@ import numpy as np
 from fa_pymc.core.sampling.kernels.compiler import kernel
 from fa_pymc.core.sampling.kernels.covariances import Entries
 from fa_pymc.core.sampling.kernels.likelihood import Rows, Values, log_likelihood
+from fa_pymc.core.sampling.kernels.student_likelihood import StudentRows, student_log_likelihood
 from fa_pymc.data.arrays import Array
 
 MOST_HALVINGS = 40  # of the share in D; a Θ that needs more is singular to rounding
@@ -34,8 +35,10 @@ class Group(NamedTuple):
 
 
 @kernel
-def group_log_likelihood(group: Group, theta: Array, in_theta: Array) -> float:
-    """ℓ, adding its gradient to `in_theta`."""
+def group_log_likelihood(
+    group: Group, theta: Array, in_theta: Array, student: StudentRows | None
+) -> float:
+    """ℓ, adding its gradient to `in_theta`; with `student`, that of those rows under the t."""
     loadings, higher_order = _matrix(group.loadings, theta), _matrix(group.higher_order, theta)
     p, k, r = len(loadings), len(higher_order) - 1, len(group.correlated)
     disturbance_root = _cholesky(_matrix(group.disturbances, theta), 0.0)
@@ -54,7 +57,10 @@ def group_log_likelihood(group: Group, theta: Array, in_theta: Array) -> float:
         for a in range(r):
             point.loadings[group.correlated[i], k + a] = residual_root[i, a]
 
-    value, gradient = log_likelihood(group.rows, point)
+    if student is None:  # known when compiling, so only one of the two is compiled
+        value, gradient = log_likelihood(group.rows, point)
+    else:
+        value, gradient = student_log_likelihood(student, point)
 
     in_reduced, in_variances = np.empty((p, k + 1)), np.empty((p, 1))
     for j in range(p):

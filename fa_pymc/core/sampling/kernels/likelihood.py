@@ -72,7 +72,7 @@ def log_likelihood(rows: Rows, point: Values) -> tuple[float, Values]:
         weight = 1 / point.uniquenesses[j]
         for a in range(k):
             weighted[j, a] = weight * point.loadings[j, a]
-    roots, log_dets = _factorize(rows, point.loadings, weighted)
+    roots, log_dets = factorize(rows, point.loadings, weighted)
     inverse_sums = np.dot(rows.observed.T, _counted_inverses(roots, rows.counts, k))
     sums, factor_squares = _sum_errors(rows, point, weighted, roots)
 
@@ -94,7 +94,7 @@ def log_likelihood(rows: Rows, point: Values) -> tuple[float, Values]:
 
 
 @kernel
-def _factorize(rows: Rows, loadings: Array, weighted: Array) -> tuple[Array, float]:
+def factorize(rows: Rows, loadings: Array, weighted: Array) -> tuple[Array, float]:
     """For each set of columns, the lower triangle R with M⁻¹ = RᵀR; and Σ count × log|M|.
 
     Each k × k matrix here is flattened into one row of a (·, k²) array.
@@ -194,7 +194,7 @@ def _add_rows(
 
     factors, factor_squares = np.dot(residuals, weighted), 0.0
     for i in range(n_rows):
-        factor_squares += _solve(roots, rows.missingness[start + i], factors, i)
+        factor_squares += solve_in_place(roots, rows.missingness[start + i], factors, i)
 
     errors = np.dot(factors, point.loadings.T)
     for i in range(n_rows):
@@ -219,7 +219,7 @@ def _add_scatter(
     p, k = weighted.shape
     gain = weighted.copy()
     for j in range(p):
-        _solve(roots, rows.missingness[0], gain, j)
+        solve_in_place(roots, rows.missingness[0], gain, j)
     residuals_by_factors = np.dot(rows.scatter, gain)
     factors_by_factors = np.dot(gain.T, residuals_by_factors)
     fitted_by_factors = np.dot(loadings, factors_by_factors)
@@ -236,7 +236,7 @@ def _add_scatter(
 
 
 @kernel
-def _solve(roots: Array, g: int, vectors: Array, i: int) -> float:
+def solve_in_place(roots: Array, g: int, vectors: Array, i: int) -> float:
     """Multiply the i-th of `vectors` by the g-th M⁻¹ = RᵀR. Gives the result's sum of squares."""
     k = vectors.shape[1]
     for a in range(k - 1, -1, -1):

@@ -1,0 +1,62 @@
+"""The t posterior in the sampler's coordinates: the function that NUTS calls."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fa_pymc.core.sampling.density import ExploratoryDensity, as_rows
+from fa_pymc.core.sampling.kernels import student
+from fa_pymc.core.sampling.kernels.compiler import CompiledDensity, compile_density
+from fa_pymc.core.sampling.table_density import ConstrainedDensity
+from fa_pymc.core.student.likelihood import StudentTerms
+from fa_pymc.core.student.tails import NU_PRIOR
+from fa_pymc.data.arrays import Array
+
+
+class StudentDraws(NamedTuple):
+    """What the Gaussian density would give, and ν."""
+
+    normal: Any
+    nu: Array
+
+
+@dataclass(frozen=True, eq=False)
+class StudentDensity:
+    """z is that of `normal`, and then a coordinate for log ν."""
+
+    normal: ExploratoryDensity | ConstrainedDensity
+    compiled: CompiledDensity
+
+    @property
+    def size(self) -> int:
+        return self.compiled.size
+
+    def locate(self, mode: Any) -> Array:
+        """The z of a mode of `normal`, with ν at the centre."""
+        return np.append(self.normal.locate(mode), 0.0)
+
+    def read(self, outputs: Array) -> StudentDraws:
+        return StudentDraws(self.normal.read(np.delete(outputs, -2, axis=-1)), outputs[..., -2])
+
+
+def student_density(
+    normal: ExploratoryDensity | ConstrainedDensity, at_mode: StudentTerms
+) -> StudentDensity:
+    """With the coordinates and priors of `normal`, and the rows of `at_mode`."""
+    nu = at_mode.nu
+    information = -sum(own.second_derivatives(nu).sum() for own in at_mode.distances)
+    tails = student.Tails(
+        center=np.log(nu),
+        scale=(max(information, 0) + NU_PRIOR.rate * nu) ** -0.5,
+        shape=NU_PRIOR.shape,
+        rate=NU_PRIOR.rate,
+    )
+    density, parameters = student.constrained_density, student.constrained_parameters
+    if isinstance(normal, ExploratoryDensity):
+        density, parameters = student.exploratory_density, student.exploratory_parameters
+    inputs = student.Inputs(normal.compiled.inputs, list(map(as_rows, at_mode.stacks)), tails)
+    compiled = compile_density(
+        density, parameters, inputs, size=normal.size + 1, n_outputs=normal.compiled.n_outputs + 1
+    )
+    return StudentDensity(normal, compiled)

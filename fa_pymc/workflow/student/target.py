@@ -1,0 +1,94 @@
+"""The t posterior as a target for NUTS.
+
+Its coordinates are those of the Gaussian posterior for the rows as the mode weighs them.
+"""
+
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+import numpy as np
+
+from fa_pymc.core.problem import Problem
+from fa_pymc.core.sampling.positive import TRANSITION
+from fa_pymc.core.student.density import StudentDensity, StudentDraws, student_density
+from fa_pymc.core.student.likelihood import StudentTerms
+from fa_pymc.data.standardized import Stack, Standardized
+from fa_pymc.model.sampler.targets import ConstrainedTarget, ExploratoryTarget
+from fa_pymc.spec.point import Point
+from fa_pymc.spec.priors import Priors
+from fa_pymc.workflow.fitting.result import Fit
+from fa_pymc.workflow.problems import pose
+from fa_pymc.workflow.student.fit import fit_student, pose_student
+
+
+@dataclass(frozen=True, eq=False)
+class StudentTarget:
+    """Its draws are `StudentDraws`. Its `modes` leave out ν, which starts at the best mode's."""
+
+    normal: ExploratoryTarget | ConstrainedTarget
+    at_mode: StudentTerms
+
+    @classmethod
+    def of(cls, reference: Fit, priors: Priors) -> "StudentTarget":
+        data, model = reference.data, reference.model
+        normal = pose(data, replace(model, family="normal"), priors)
+        held = pose_student(data, model, priors).for_mode()
+        found = fit_student(data, model, held, None, None, np.random.default_rng(0), "scipy").search
+        assert found is not None
+        modes = ConstrainedTarget.of(held, found).modes
+        terms = held.terms(modes[0])
+        if isinstance(normal, Problem):
+            weighted = replace(normal, data=_Weighted.of(normal.data, terms.weighted_stacks[0]))
+            points = [held.table.points(theta).take(0) for theta in modes]
+            return cls(ExploratoryTarget(weighted, points), terms)
+        reweighted = replace(normal, stacks=terms.weighted_stacks)
+        return cls(ConstrainedTarget(reweighted, modes), terms)
+
+    @property
+    def problem(self) -> Any:
+        return self.normal.problem
+
+    @property
+    def modes(self) -> list[Any]:
+        return self.normal.modes
+
+    @property
+    def n_values(self) -> int:
+        return self.normal.n_values + 1
+
+    @property
+    def gradient_cost(self) -> float:
+        """The rows are gone over twice."""
+        return 2 * self.normal.gradient_cost
+
+    @property
+    def is_regular(self) -> bool:
+        return self.normal.is_regular
+
+    def density(
+        self, careful: bool, whiten: bool, transition: float = TRANSITION
+    ) -> StudentDensity:
+        return student_density(self.normal.density(careful, whiten, transition), self.at_mode)
+
+    def rotating_density(self) -> StudentDensity:
+        assert isinstance(self.normal, ExploratoryTarget)
+        return student_density(self.normal.rotating_density(), self.at_mode)
+
+    def by_group(self, draws: StudentDraws) -> list[Point]:
+        return self.normal.by_group(draws.normal)
+
+
+@dataclass(frozen=True, eq=False)
+class _Weighted(Standardized):
+    """On the data's own scale, with weighted rows in place of its stand-in rows."""
+
+    weighted: Stack
+
+    @classmethod
+    def of(cls, data: Standardized, weighted: Stack) -> "_Weighted":
+        parts = {field.name: getattr(data, field.name) for field in fields(Standardized)}
+        return cls(**parts | {"blocks": (), "rows": weighted.values}, weighted=weighted)
+
+    @property
+    def stack(self) -> Stack:
+        return self.weighted
