@@ -52,9 +52,9 @@ class Correlations:
 
     @property
     def corrected(self) -> Array:
-        """The pairs (·, 2) whose 2 × 2 table had an empty cell."""
+        """The pairs (·, 2) whose table had an empty cell filled."""
         found = [
-            np.column_stack([some.first, some.second])[some.corrections != 0]
+            np.column_stack([some.first, some.second])[some.corrections.any(axis=(1, 2))]
             for some in self.pairs
             if isinstance(some, Polychoric)
         ]

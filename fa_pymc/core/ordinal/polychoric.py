@@ -11,8 +11,8 @@ from fa_pymc.core.ordinal.normal import bivariate_cdf, bivariate_density, densit
 from fa_pymc.data.arrays import Array
 
 LEAST_PROBABILITY = 1e-14  # of a cell: differences of Φ₂ that are smaller are mostly rounding
-HALF_COUNT = 0.5  # put into the empty cell of a 2 × 2 table, whose correlation would be ±1
-CHECKERBOARD = np.array([[1.0, -1.0], [-1.0, 1.0]])  # a change that keeps such a table's margins
+HALF_COUNT = 0.5  # put into an empty cell of a table whose correlation would be ±1
+CHECKERBOARD = np.array([[1.0, -1.0], [-1.0, 1.0]])  # a change that keeps a 2 × 2 table's margins
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,20 +34,26 @@ class Polychoric:
 
     @cached_property
     def corrections(self) -> Array:
-        """The half count (m,), signed, that is moved onto the diagonal of each 2 × 2 table."""
-        thresholds = self.margins.thresholds
-        is_binary = np.count_nonzero(~np.isnan(thresholds), axis=1) == 1
-        corner = self.tables[:, :2, :2]
-        on_diagonal = np.minimum(corner[:, 0, 0], corner[:, 1, 1])
-        off_diagonal = np.minimum(corner[:, 0, 1], corner[:, 1, 0])
-        moved = HALF_COUNT * (np.sign(off_diagonal) - np.sign(on_diagonal))
-        return np.where(is_binary[self.first] & is_binary[self.second], moved, 0.0)
+        """What is added (m, C, C) to the tables that no row keeps from a correlation of ±1.
+
+        In a 2 × 2 table half a count moves into the empty cell, and the margins stay, as in lavaan.
+        A larger table gains half a count in its likeliest empty cell against the trend.
+        """
+        tables, cuts = self.tables, self.margins.cuts
+        found, trend = np.zeros_like(tables), _perfect_trend(tables)
+        is_binary = np.count_nonzero(~np.isnan(self.margins.thresholds), axis=1) == 1
+        are_binary = is_binary[self.first] & is_binary[self.second]
+        found[are_binary, :2, :2] = -HALF_COUNT * trend[are_binary, None, None] * CHECKERBOARD
+        for pair in np.flatnonzero((trend != 0) & ~are_binary):
+            shares = [np.diff(ndtr(cuts[j])) for j in (self.first[pair], self.second[pair])]
+            upright = np.s_[:, :: int(trend[pair])]
+            is_against = _discordant_with(tables[pair][upright])[upright] > 0
+            found[pair].flat[np.argmax(np.outer(*shares) * is_against)] = HALF_COUNT
+        return found
 
     def score(self, rho: Array) -> tuple[Array, Array]:
         """The derivative (m,) of each log-likelihood in ρ, and its rows' sum of squares."""
-        tables = self.tables.copy()
-        tables[:, :2, :2] += self.corrections[:, None, None] * CHECKERBOARD
-        scores = self._cell_scores(rho)[0]
+        tables, scores = self.tables + self.corrections, self._cell_scores(rho)[0]
         return np.sum(tables * scores, axis=(1, 2)), np.sum(tables * scores**2, axis=(1, 2))
 
     def row_scores(self, rho: Array, some: Array) -> Array:
@@ -102,3 +108,17 @@ class Polychoric:
         columns = np.diff(ndtr((other[:, None, :] - rho * thresholds) / np.sqrt(1 - rho**2)))
         sums = np.sum(density(thresholds) * columns * -np.diff(weighted, axis=1), axis=-1)
         return np.pad(sums, [(0, 0), (0, self.margins.n_parameters - sums.shape[1])])
+
+
+def _perfect_trend(tables: Array) -> Array:
+    """1 (m,) if no two rows rank in opposite orders, −1 if no two rank alike, and otherwise 0."""
+    opposite, alike = (
+        np.sum(each * _discordant_with(each), axis=(1, 2)) for each in (tables, tables[..., ::-1])
+    )
+    return np.sign(alike) - np.sign(opposite)
+
+
+def _discordant_with(tables: Array) -> Array:
+    """For each cell (..., C, C), the rows higher on one variable and lower on the other."""
+    order = np.tri(tables.shape[-1], k=-1)
+    return order @ tables @ order + order.T @ tables @ order.T

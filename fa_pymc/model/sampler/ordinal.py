@@ -1,7 +1,6 @@
 """Draws from the ordered-probit posterior: by the Gibbs sampler, or where it cannot go, by NUTS."""
 
 from dataclasses import dataclass
-from math import ceil
 from typing import Any
 
 import numpy as np
@@ -17,8 +16,7 @@ from fa_pymc.model.sampler.chains import Settings
 from fa_pymc.model.sampler.mixing import Mixing, assess_mixing
 from fa_pymc.spec.table import ParameterTable
 
-MAX_SWEEPS = 8  # to a kept draw
-WANTED_SHARE = 0.2  # the ESS per draw that a longer run aims for: twice what `Mixing.ok` asks
+MAX_SWEEPS = 16  # to a kept draw
 TARGET_ACCEPT = 0.8  # for NUTS, as in PyMC
 FEWEST_TO_JUDGE = 400  # draws in all; a shorter run was not meant to converge
 
@@ -43,7 +41,7 @@ def run_gibbs(
     settings: Settings,
     rng: np.random.Generator,
 ) -> OrdinalRun:
-    """Chains that crawl go on, with more sweeps to a draw. Their earlier draws become warm-up."""
+    """Chains that have not mixed go on for as long again, and keep every other draw."""
     state = starting_state(estimate, rows, structure.free, settings.chains, rng)
     with sharing_cores(settings.chains, settings.cores, rows.values.size) as for_chains:
         sampler = Sampler(rows, structure, state, for_chains, rng)
@@ -51,25 +49,29 @@ def run_gibbs(
             for _ in range(settings.tune):
                 sampler.tune(sampler.sweep())
                 task.advance()
-        n_sweeps = 1
+        n_sweeps, kept = 1, _draws(sampler, settings.draws, n_sweeps=1)
         while True:
-            run = _keep_draws(sampler, table, settings.draws, n_sweeps)
-            mixing = run.mixing
-            if mixing.ok or mixing.n_draws < FEWEST_TO_JUDGE or n_sweeps == MAX_SWEEPS:
+            run = _gibbs_run(table, kept, n_sweeps)
+            if run.mixing.ok or run.mixing.n_draws < FEWEST_TO_JUDGE or n_sweeps == MAX_SWEEPS:
                 return run
-            shortfall = WANTED_SHARE * max(mixing.n_draws, 1000) / max(1.0, mixing.ess)
-            n_sweeps = min(ceil(n_sweeps * max(shortfall, 2)), MAX_SWEEPS)
+            n_sweeps, kept = 2 * n_sweeps, kept[::-2][::-1]
+            kept += _draws(sampler, settings.draws - len(kept), n_sweeps)
 
 
-def _keep_draws(sampler: Sampler, table: ParameterTable, length: int, n_sweeps: int) -> OrdinalRun:
-    kept, acceptance = [], []
+def _draws(sampler: Sampler, length: int, n_sweeps: int) -> list[tuple[Draws, Array]]:
+    """Each with the chains' mean chance of accepting an item's step."""
+    found = []
     with progress.task("Sampling", "draws", total=length) as task:
         for _ in range(length):
             chances = np.mean([sampler.sweep() for _ in range(n_sweeps)], axis=0)
-            acceptance.append(chances[:, sampler.rows.is_ordinal].mean(axis=1))
-            kept.append(sampler.draw)
+            found.append((sampler.draw, chances[:, sampler.rows.is_ordinal].mean(axis=1)))
             task.advance()
-    draws = Draws(*(np.stack(part, axis=1) for part in zip(*kept)))
+    return found
+
+
+def _gibbs_run(table: ParameterTable, kept: list[tuple[Draws, Array]], n_sweeps: int) -> OrdinalRun:
+    each_draw, acceptance = zip(*kept)
+    draws = Draws(*(np.stack(part, axis=1) for part in zip(*each_draw)))
     return OrdinalRun(
         theta=_theta_of(table, tables.cell_values(table, draws)),
         cuts=draws.cuts,

@@ -44,8 +44,8 @@ def correlation_notes(statistics: Statistics) -> list[str]:
         )
     if len(pairs := statistics.corrected):
         found.append(
-            f"The 2 × 2 table has an empty cell for {named(pairs)}. Half a count was moved into "
-            "it, keeping the margins, as lavaan does; such correlations are rough."
+            f"Empty cells would make the correlation ±1 for {named(pairs)}. Half a count was put "
+            "into one, as lavaan does for 2 × 2 tables; such correlations are rough."
         )
     if (least := statistics.least_eigenvalue) < 0:
         found.append(

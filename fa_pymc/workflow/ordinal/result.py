@@ -15,6 +15,7 @@ from fa_pymc.core.ordinal.statistics import Statistics
 from fa_pymc.data.arrays import Array
 from fa_pymc.spec.matrices import Reduction
 from fa_pymc.spec.scales import Scaling
+from fa_pymc.spec.syntax import INTERCEPT
 from fa_pymc.spec.table import Cells
 from fa_pymc.workflow.fitting.constrained import ConstrainedFit
 from fa_pymc.workflow.fitting.exploratory import ExploratoryFit
@@ -83,7 +84,10 @@ class OrdinalFit(Fit):
         return printing.notes(self)
 
     def table(self, robust: bool = True, prob: float = 0.95) -> pd.DataFrame:
-        return thresholds.with_threshold_rows(super().table(robust, prob), self.statistics, prob)
+        table = super().table(robust, prob)
+        is_latent_mean = (table["op"] == INTERCEPT) & table["lhs"].isin(self.ordinal)
+        table.loc[is_latent_mean, ["estimate", "se", "lower", "upper", "standardized"]] = 0.0
+        return thresholds.with_threshold_rows(table, self.statistics, prob)
 
     def factor_scores(self, rows: Any, method: str = "regression") -> pd.DataFrame:
         """The mode of each row's factors (n, k), given its answers: lavaan's `EBM`."""

@@ -22,7 +22,7 @@ from fa_pymc.spec.point import Point
 
 FINE_NODES, MOST_COARSE_NODES = 1024, 128
 MOST_PER_FACTOR = 41
-WORK = 3e5  # cells times nodes, for each draw: about two milliseconds
+WORK = 5e4  # cells times nodes, for each draw: no more than a sweep of the sampler costs
 N_CHECKED = 8  # draws
 WIDENING = 1.1  # of quasi-random nodes, since a row's posterior has longer tails than a normal
 
