@@ -21,6 +21,9 @@ def comparison(table: pd.DataFrame, *, ax: Any = None) -> PlotCollection:
             2 * table["dse"],
             "LOO from the best, ± 2 errors",
         )
+    elif "criterion" in table:  # which ordinal items have in its place
+        heights = table["criterion"].min() - table["criterion"]
+        errors, label = None, "best criterion − criterion"
     else:
         heights, errors, label = table["bic"].min() - table["bic"], None, "best BIC − BIC"
     ax.axhline(0, color=GREY, linewidth=0.8)

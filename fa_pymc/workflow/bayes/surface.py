@@ -23,7 +23,7 @@ def surface_around(
 ) -> Surface | None:
     """ℓ less its maximum, on a grid that covers these draws. None without Gaussian data."""
     data = _data(read)
-    if data is None or read.model.is_student:
+    if data is None or read.model.is_student or read.coding is not None:
         return None
     fit: Any = fit_model(data, read.model, rotation=None)
     optimum = fit.point if read.model.is_exploratory else fit.theta

@@ -56,6 +56,7 @@ def check_ordinal_posterior(read: Posterior, most: int, rng: np.random.Generator
         ),
         kurtosis_p_value=float(2 * min(heavier, 1 - heavier)),
         kurtosis_ratio=float(kurtosis / kurtoses.mean()),
+        model=read.model,
     )
 
 
