@@ -80,14 +80,16 @@ def speed():
         "bfi, with missing cells": (BFI, fa.FactorModel(FIVE)),
     }
     header("Model", "`fit` and `table`", "`cfa()`", "ratio")
-    for (name, case), peer in zip(cases.items(), lavaan(cases.values(), se="standard", repeats=5)):
+    peers = lavaan(cases.values(), se="standard", test="standard", repeats=5, cpu_seconds=60)
+    for (name, case), peer in zip(cases.items(), peers):
         ours, theirs = timed(partial(with_errors, *case), 7)[0], peer["seconds"]
         row(name, f"{1e3 * ours:.0f} ms", f"{1e3 * theirs:,.0f} ms", f"{theirs / ours:.1f}×")
 
 
 def optima(n_cases):
     cases = [random_case(seed) for seed in range(n_cases)]
-    fits, peers = [fa.fit(*case) for case in cases], lavaan(cases, se="none", repeats=1)
+    fits = [fa.fit(*case) for case in cases]
+    peers = lavaan(cases, se="none", test="none", repeats=1, cpu_seconds=1.5)
     gains = np.array(
         [f.log_likelihood - p["log_likelihood"] for f, p in zip(fits, peers) if p["proper"]]
     )
