@@ -126,10 +126,16 @@ def _run(
 
 
 def _starts(centers: list[Array], spread: float) -> Callable[[int], Array]:
+    """Every coordinate starts at ±`spread` from a centre.
+
+    nutpie takes its first scales from the gradient at the start, so a coordinate that began near
+    its centre would be taken for a very wide one, and tuning would begin with tiny steps.
+    """
+
     def start(seed: int) -> Array:
         rng = np.random.default_rng(seed)
         center = centers[rng.integers(len(centers))]
-        return center + spread * rng.standard_normal(len(center))
+        return center + spread * rng.choice([-1.0, 1.0], len(center))
 
     return start
 
