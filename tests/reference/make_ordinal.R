@@ -1,8 +1,8 @@
-# Writes ordinal.json: lavaan's WLSMV and mirt's graded model on parts of bfi. From the project's root:
+# Writes ordinal.json: lavaan's WLSMV on parts of bfi. From the project's root:
 #   Rscript tests/reference/make_ordinal.R
 suppressMessages(library(lavaan))
 bfi <- read.csv("fa_pymc/data/tables/bfi.csv")
-two <- "A =~ A1 + A2 + A3 + A4 + A5\nC =~ C1 + C2 + C3 + C4 + C5"
+two <- "A =~ A2 + A1 + A3 + A4 + A5\nC =~ C1 + C2 + C3 + C4 + C5"
 ten <- names(bfi)[1:10]
 measures <- c("chisq", "chisq.scaled", "df", "npar", "rmsea.scaled", "cfi.scaled", "tli.scaled", "srmr")
 
@@ -17,7 +17,7 @@ case <- function(text, n = 2800, ordinal = ten, cut = NULL, scores = TRUE) {
        table = parameterEstimates(fit, standardized = TRUE)[c("lhs", "op", "rhs", "est", "se", "std.all")],
        indices = as.list(fitMeasures(fit, measures)),
        modifications = head(modindices(fit, sort. = TRUE), 5)[c("lhs", "op", "rhs", "mi", "epc")],
-       scores = if (scores) unname(unclass(lavPredict(fit, method = "EBM"))[1:5, , drop = FALSE]))
+       scores = if (scores) unname(unclass(lavPredict(fit, rows[1:5, ], method = "EBM"))[, ]))
 }
 
 cases <- list(
@@ -31,14 +31,9 @@ exploratory <- suppressWarnings(efa(bfi[ten], 2, ordered = TRUE, missing = "pair
                                     rotation = "oblimin"))
 wider <- wlsmv(paste(two, "\nC4 ~~ C5\nA1 ~~ A2"), bfi[ten], ten)
 
-# Full-information maximum likelihood for the logistic model, which is near the probit one.
-neuroticism <- bfi[paste0("N", 1:5)]
-graded <- mirt::mirt(neuroticism, 1, "graded", verbose = FALSE)
-
 jsonlite::write_json(list(
   cases = cases,
   exploratory = list(table = standardizedSolution(exploratory)[c("lhs", "op", "rhs", "est.std", "se")],
                      indices = as.list(fitMeasures(exploratory, measures))),
-  difference = lavTestLRT(wider, wlsmv(two, bfi[ten], ten))[2, "Chisq diff"],
-  graded_loadings = as.numeric(mirt::extract.mirt(graded, "F"))
+  difference = lavTestLRT(wider, wlsmv(two, bfi[ten], ten))[2, "Chisq diff"]
 ), "tests/reference/ordinal.json", digits = 6, auto_unbox = TRUE, dataframe = "columns")
