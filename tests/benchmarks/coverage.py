@@ -1,54 +1,50 @@
-"""How often 95% intervals cover, in samples of 500 from the Holzinger–Swineford fit."""
-
-from functools import partial
+"""How often 95% intervals cover, in samples of 500 from fits to Holzinger and Swineford's data."""
 
 import numpy as np
+import pandas as pd
 
 import fa_pymc as fa
 from tests.benchmarks.common import header, row
-from tests.helpers import HS, permutation_to
+from tests.helpers import HS, THREE, permutation_to
+
+N_OBS, SAMPLES = 500, 400
+KINDS = ("loadings", "uniquenesses", "factor_correlation")
+# Factors and errors (n, m), each with mean 0 and variance 1.
+SOURCES = {
+    "Gaussian": lambda rng, size: rng.standard_normal(size),
+    "t₈": lambda rng, size: rng.standard_normal(size) * np.sqrt(6 / rng.chisquare(8, (size[0], 1))),
+    "skewed": lambda rng, size: (rng.chisquare(4, size) - 4) / np.sqrt(8),
+}
 
 
-def covers(truth, bootstrap, heavy, rows):
-    if heavy:  # a multivariate t with 8 degrees of freedom and the same covariance
-        rng = np.random.default_rng(rows[0].view(np.uint64))
-        rows = (rows - truth.mean.to_numpy()) * np.sqrt(6 / rng.chisquare(8, (len(rows), 1)))
-    options = {"rotation": truth.rotation}
-    errors = (
-        fa.bootstrap(rows, 3, n_replicates=200, **options)
-        if bootstrap
-        else fa.fit(rows, 3, **options).standard_errors()
-    )
-    order = permutation_to(errors.estimates.standardized_loadings, truth.standardized().loadings)
-    phi = (order @ truth.factor_correlation.to_numpy() @ order.T)[np.triu_indices(3, 1)]
-    true = np.r_[np.ravel(truth.loadings.to_numpy() @ order.T), truth.uniquenesses, phi]
-    table = errors.intervals()
-    true = true[: len(table)]
-    inside = (
-        ((table["lower"] < true) & (true < table["upper"])).mask(table["se"].isna()).astype(float)
-    )
-    return inside.groupby("parameter").mean().to_dict()
+def covered(truth, source, rng):
+    """The share of each kind of interval that covers, and whether each test of fit rejects."""
+    loadings, spreads = truth.parameters.loadings, np.sqrt(truth.uniquenesses.to_numpy())
+    rows = source(rng, (N_OBS, 12)) @ np.hstack([loadings, np.diag(spreads)]).T
+    fit = fa.fit(pd.DataFrame(rows, columns=HS.columns), truth.model, rotation=truth.rotation)
+    order = permutation_to(fit.standardized().loadings, truth.standardized().loadings)
+    true = {
+        "loadings": truth.loadings.to_numpy() @ order.T,
+        "uniquenesses": truth.uniquenesses.to_numpy(),
+        "factor_correlation": order @ truth.factor_correlation.to_numpy() @ order.T,
+    }
+    found = {}
+    for robust, p_value in [(True, fit.indices.p_value_scaled), (False, fit.indices.p_value)]:
+        errors = fit.standard_errors(robust)
+        for kind in KINDS:
+            error = getattr(errors, kind).to_numpy()
+            gaps = np.abs(getattr(fit, kind).to_numpy() - true[kind])[error > 0]
+            found[robust, kind] = np.mean(gaps < 1.96 * error[error > 0]) if gaps.size else np.nan
+        found[robust, "test"] = p_value < 0.05
+    return found
 
 
-header(
-    "Rotation", "rows", "intervals", "samples", "loadings", "uniquenesses", "factor correlations"
-)
-for rotation, heavy, bootstrap, size in [
-    *((name, False, False, 1000) for name in ("varimax", "oblimin", "promax")),
-    ("promax", True, False, 1000),
-    ("promax", True, True, 60),
-]:
-    truth = fa.fit(HS, 3, rotation=rotation)
-    statistic = partial(covers, truth, bootstrap, heavy)
-    means = fa.simulation_study(truth.parameters, 500, statistic, n_replicates=size).mean()
-    cells = (
-        f"{means[key]:.1%}" if key in means else ""
-        for key in ("loadings", "uniquenesses", "factor_correlation")
-    )
-    row(
-        rotation,
-        "t₈" if heavy else "Gaussian",
-        "bootstrap" if bootstrap else "Wald",
-        f"{size:,}",
-        *cells,
-    )
+if __name__ == "__main__":
+    header("Model", "rows", "loadings", "uniquenesses", "factor correlations", "test rejects")
+    truths = {"promax": fa.fit(HS, 3, rotation="promax"), "confirmatory": fa.fit(HS, THREE)}
+    for model, truth in truths.items():
+        for name, source in SOURCES.items():
+            rng = np.random.default_rng(0)
+            means = pd.DataFrame([covered(truth, source, rng) for _ in range(SAMPLES)]).mean()
+            cells = (f"{means[True, x]:.1%} ({means[False, x]:.1%})" for x in (*KINDS, "test"))
+            row(model, name, *cells)

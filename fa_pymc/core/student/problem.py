@@ -35,6 +35,9 @@ class StudentProblem(ConstrainedProblem):
     def for_mode(self) -> "StudentProblem":
         return self.of(super().for_mode(), self.rows)
 
+    def for_center(self) -> "StudentProblem":
+        return self.of(super().for_center(), self.rows)
+
     @cached_property
     def row_stacks(self) -> tuple[Stack, ...]:
         return tuple(stack_of_rows(rows, self.data) for rows in self.rows)

@@ -66,11 +66,12 @@ class Graph:
             problem.natural_units(start[:-1]), origin[-1] + 1 / problem.data.n_variables
         )
         lower = np.append(problem.boundary.lower, 1 / MOST_NU)
+        upper = np.append(np.broadcast_to(problem.boundary.upper, len(start) - 1), 1 / LEAST_NU)
 
         def objective(step: Tensor) -> Tensor:
             def at(moved: Tensor) -> Tensor:
                 vector = pt.concatenate(
-                    [moved[:-1], -pt.log(moved[-1:]).clip(-np.inf, -np.log(LEAST_NU))]
+                    [moved[:-1], -pt.log(moved[-1:])]
                 )
                 vector = self.vector.type.filter_variable(vector)
                 return graph_replace(self.logp, {self.vector: vector}) / problem.data.n_obs
@@ -83,5 +84,6 @@ class Graph:
             is_proper = pt.isfinite(at(held_constant(proposed)))
             return at(pt.switch(is_proper, proposed, origin)) - pt.switch(is_proper, 0.0, 1.0)
 
-        end = np.maximum(origin + units * best_step(objective, (lower - origin) / units), lower)
-        return np.append(end[:-1], max(-np.log(end[-1]), np.log(LEAST_NU)))
+        step = best_step(objective, (lower - origin) / units, (upper - origin) / units)
+        end = np.clip(origin + units * step, lower, upper)
+        return np.append(end[:-1], -np.log(end[-1]))

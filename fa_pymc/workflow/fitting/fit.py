@@ -126,7 +126,7 @@ def fit_model(
         from fa_pymc.workflow.student.fit import fit_student, pose_student
 
         posed = pose_student(data, model, priors, floor).for_mode()
-        checked = rotation_for(model, data.pooled.names, rotation)
+        checked = rotation_for(model, data.pooled.names, rotation, priors)
         return fit_student(data, model, posed, checked, n_starts, rng, engine)
     problem = pose(data, model, priors, floor).for_mode()
     checked = rotation_for(model, data.pooled.names, rotation, priors)

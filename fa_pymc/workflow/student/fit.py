@@ -20,7 +20,7 @@ from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.row_sources import Chunk, KeptRows
 from fa_pymc.data.weights import weigh
 from fa_pymc.spec.model import FactorModel
-from fa_pymc.spec.priors import Priors
+from fa_pymc.spec.priors import Priors, can_rotate
 from fa_pymc.workflow.fitting.fit import solve
 from fa_pymc.workflow.problems import pose, pose_constrained
 from fa_pymc.workflow.student.result import StudentFit, student_fit
@@ -123,7 +123,7 @@ def _normal_optima(
     weighted, shared = GroupedMoments(groups), problem.data
     units = weighted.pooled.standardized
     floor = max(START_FLOOR, min(2 * problem.floor * (shared.variance / units.variance).max(), 0.5))
-    if model.is_exploratory:
+    if can_rotate(model, problem.priors):
         found = solve(weighted, Problem(units, model.n_factors, floor), n_starts, rng)
         thetas = [
             one.point.rescaled(units.scale, units.center)
@@ -138,7 +138,7 @@ def _normal_optima(
             problem.scaling.theta_of(normal.scaling.stated_values(constrained.theta_of(one)))
             for one in found.optima[:N_FINALISTS]
         ]
-    return [np.maximum(theta, problem.boundary.lower) for theta in thetas], found
+    return [problem.boundary.clip(theta) for theta in thetas], found
 
 
 def _robust_spreads(rows: Array, otherwise: Array) -> Array:

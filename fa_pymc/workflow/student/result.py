@@ -14,6 +14,7 @@ from fa_pymc.core.student.unrestricted import Unrestricted
 from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array
 from fa_pymc.spec.model import FactorModel
+from fa_pymc.spec.priors import can_rotate
 from fa_pymc.workflow.fitting import withholding
 from fa_pymc.workflow.fitting.constrained import ConstrainedFit
 from fa_pymc.workflow.fitting.exploratory import ExploratoryFit
@@ -210,9 +211,9 @@ def student_fit(
 ) -> StudentFit:
     """`shared` are the other fields of `Fit`."""
     shared |= {"model": model, "problem": problem, "estimated_nu": nu}
-    if model.is_exploratory:
+    if can_rotate(model, problem.priors):
         return StudentExploratoryFit(point=problem.table.points(theta).take(0), **shared)
     # With the signs that loading will give, so that what is saved beside θ still belongs to it.
     values = StudentConstrainedFit(theta=theta, **shared).values
-    settled = np.maximum(problem.scaling.theta_of(values), problem.boundary.lower)
+    settled = problem.boundary.clip(problem.scaling.theta_of(values))
     return StudentConstrainedFit(theta=settled, **shared)

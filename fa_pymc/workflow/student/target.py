@@ -32,7 +32,7 @@ class StudentTarget:
     def of(cls, reference: Fit, priors: Priors) -> "StudentTarget":
         data, model = reference.data, reference.model
         normal = pose(data, replace(model, family="normal"), priors)
-        held = pose_student(data, model, priors).for_mode()
+        held = pose_student(data, model, priors).for_center()
         found = fit_student(data, model, held, None, None, np.random.default_rng(0), "scipy").search
         assert found is not None
         modes = ConstrainedTarget.of(held, found).modes

@@ -28,7 +28,7 @@ def verify_student(
     seen: Observations, model: FactorModel, problem: StudentProblem, rng: np.random.Generator
 ) -> Verification:
     """`problem` is that of the modes."""
-    rotation = rotation_for(model, seen.moments.pooled.names, "varimax")
+    rotation = rotation_for(model, seen.moments.pooled.names, "varimax", problem.priors)
     scipy, pymc = (
         fit_student(seen.moments, model, problem, rotation, None, own, engine)
         for own, engine in zip(rng.spawn(2), ("scipy", "pymc"))
