@@ -4,7 +4,8 @@ import logging
 import numbers
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -14,8 +15,10 @@ import pandas as pd
 
 from fa_pymc import progress
 from fa_pymc.data import limits
+from fa_pymc.data.arrays import Names
 from fa_pymc.data.groups import select_variables
 from fa_pymc.data.moments import Moments, as_moments
+from fa_pymc.data.row_sources import Chunk, StreamedRows
 from fa_pymc.data.screening.codes import check_rows
 from fa_pymc.data.screening.ordinal import looks_ordinal
 from fa_pymc.display import count, listing
@@ -159,6 +162,8 @@ def read_source(path: Path, options: ReadOptions, keep_cells: float = 0) -> Sour
             # Moments would hold the rows of a wide table anyway.
             elif n_rows * n_columns > keep_cells and n_rows > n_columns and not options.keep:
                 moments = _summarized(chain(parts, stream), reader)
+                again = StreamedRows(partial(_read_again, path.absolute(), options, moments.names))
+                moments = replace(moments, source=again)
                 return Source(moments, None, reader.left_out, notes=_notes(cells), ordinal=ordinal)
     rows, kept = _joined(parts, reader)
     return Source(
@@ -213,6 +218,13 @@ def _summarized(parts: Iterator[Part], reader: ColumnReader) -> Moments:
         moments = Moments.from_chunks(counted(task))
     filled = np.flatnonzero(~pd.Index(moments.names).isin(reader.empty))
     return as_moments(select_variables(moments, filled))
+
+
+def _read_again(path: Path, options: ReadOptions, names: Names) -> Iterator[Chunk]:
+    """For what the moments cannot tell, such as robust errors."""
+    with opened(path, options) as cells:
+        for part in ColumnReader(cells.layout, options).parts(cells.chunks):
+            yield Chunk(part.variables[list(names)].to_numpy(dtype=float))
 
 
 def _notes(cells: Cells) -> list[str]:

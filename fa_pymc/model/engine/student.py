@@ -70,9 +70,7 @@ class Graph:
 
         def objective(step: Tensor) -> Tensor:
             def at(moved: Tensor) -> Tensor:
-                vector = pt.concatenate(
-                    [moved[:-1], -pt.log(moved[-1:])]
-                )
+                vector = pt.concatenate([moved[:-1], -pt.log(moved[-1:])])
                 vector = self.vector.type.filter_variable(vector)
                 return graph_replace(self.logp, {self.vector: vector}) / problem.data.n_obs
 

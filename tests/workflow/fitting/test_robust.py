@@ -13,6 +13,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fa_pymc as fa
+from fa_pymc.io.files import read_source
+from fa_pymc.io.options import ReadOptions
 from fa_pymc.workflow.fitting import exploratory
 from fa_pymc.workflow.fitting.indices import scaled_difference
 from tests.helpers import HS, dense_rows, numeric_jacobian, random_parameters, with_gaps
@@ -258,3 +260,26 @@ def test_comparisons_of_models_use_the_scaled_difference():
     ladder, expected = fa.invariance(rows, free), LAVAAN["scalar"]["measures"]["chisq.scaled"]
     assert_allclose(ladder.loc["scalar", "chi_square_scaled"], expected, rtol=1e-3)
     assert "scaled difference tests" in ladder.attrs["verdict"][1]
+
+
+def test_a_streamed_file_has_robust_errors_and_is_needed_no_longer(tmp_path, monkeypatch):
+    monkeypatch.setattr("fa_pymc.io.opening.CHUNK_CELLS", 500)
+    rows = SKEWED.mask(np.eye(*SKEWED.shape, dtype=bool))
+    rows.to_csv(path := tmp_path / "rows.csv", index=False)
+    source = read_source(path, ReadOptions())
+    fit, expected = fa.fit(source.data, TEXT), fa.fit(rows, TEXT)
+    path.unlink()
+    assert source.rows is None and "sandwich" in fit.standard_errors().method
+    assert_allclose(fit.table()["se"], expected.table()["se"], rtol=1e-5)
+    assert_allclose(fit.indices.chi_square_scaled, expected.indices.chi_square_scaled, rtol=1e-5)
+
+
+def test_comparisons_take_weights():
+    rows = SKEWED.assign(**OTHERS)
+    table = fa.compare(rows, models={"text": TEXT, "one": 1}, weights="w", loo=False)
+    expected = fa.fit(rows, TEXT, weights="w").indices.chi_square_scaled
+    assert_allclose(table.loc["text", "chi_square_scaled"], expected)
+    ladder = fa.invariance(rows, TEXT, "school", weights="w")
+    assert_allclose(ladder.loc["scalar", "aic"], fa.fit(rows, SCALAR, weights="w").indices.aic)
+    with pytest.raises(ValueError, match="loo=False"):
+        fa.compare(SKEWED, [1], weights=rows["w"])
