@@ -1,5 +1,6 @@
 """Is a solution the only one with its observable moments?"""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
@@ -7,7 +8,12 @@ from typing import NamedTuple
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from fa_pymc.core.identification.matching import flat_directions, match_moments, ridge_neighbour
+from fa_pymc.core.identification.matching import (
+    SAME_MOMENTS,
+    flat_directions,
+    match_moments,
+    ridge_neighbour,
+)
 from fa_pymc.core.identification.model_point import ModelPoint
 from fa_pymc.core.identification.proofs import prove_unique
 from fa_pymc.core.identification.starts import random_starts, reflections
@@ -56,18 +62,23 @@ class Equivalents:
     n_starts: int = 0
 
 
-def find_equivalents(point: ModelPoint, effort: Effort = THOROUGH) -> Equivalents:
-    """Try a proof, then look for a ridge through the point, then for solutions elsewhere."""
+def find_equivalents(
+    point: ModelPoint, effort: Effort = THOROUGH, leads: Sequence[Array] = ()
+) -> Equivalents:
+    """Try a proof, then look for a ridge through the point, then for solutions elsewhere.
+
+    `leads` are values of θ that are already suspected of being solutions.
+    """
     if proof := prove_unique(point):
         return Equivalents(Status.GLOBAL, proof=proof)
     with threadpool_limits(1):
         if not can_take_rank(point, effort):
-            return _verdict(_distinct(point, _exact_reflections(point)), n_starts=0)
+            return _verdict(_distinct(point, _already_exact(point, leads)), n_starts=0)
         if (neighbour := ridge_neighbour(point, flat_directions(point))) is not None:
             return Equivalents(Status.UNIDENTIFIED, _distinct(point, [neighbour]))
         n_starts = min(int(effort.for_search / _step_cost(point)), effort.most_starts)
         rng = np.random.default_rng(0)
-        starts = np.vstack([reflections(point), random_starts(point, n_starts, rng)])
+        starts = np.vstack([*leads, reflections(point), random_starts(point, n_starts, rng)])
         others = _distinct(point, _match_in_batches(point, starts))
         # The point is isolated, but a ridge may lie elsewhere.
         if any(ridge_neighbour(other, flat_directions(other)) is not None for other in others):
@@ -94,13 +105,13 @@ def _match_in_batches(point: ModelPoint, starts: Array) -> list[Array]:
     return [end for chunk in chunks for end in match_moments(point, chunk)]
 
 
-def _exact_reflections(point: ModelPoint) -> list[Array]:
-    """Those that need no polishing, and so no Jacobian."""
-    starts = reflections(point)
-    if not len(starts):
+def _already_exact(point: ModelPoint, leads: Sequence[Array]) -> list[Array]:
+    """The leads and the reflections that need no polishing, and so no Jacobian."""
+    starts = [*leads, *reflections(point)]
+    if not starts:
         return []
     target = point.moments(point.theta)
-    return [start for start in starts if np.allclose(point.moments(start), target, 0, 1e-9)]
+    return [one for one in starts if np.abs(point.moments(one) - target).max() < SAME_MOMENTS]
 
 
 def _distinct(point: ModelPoint, ends: list[Array]) -> tuple[ModelPoint, ...]:

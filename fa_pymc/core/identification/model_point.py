@@ -32,6 +32,18 @@ class Forms(NamedTuple):
     def complete(cls, p: int, n_obs: float = 1.0) -> "Forms":
         return cls(np.ones((1, p)), np.array([float(n_obs)]))
 
+    @classmethod
+    def covering(cls, paired: Array, n_obs: float) -> "Forms":
+        """Some forms that observe just the `paired` (p, p) variables together, with equal rows."""
+        forms, uncovered = [], paired.copy()
+        while uncovered.any():
+            form = np.isin(np.arange(len(paired)), np.argwhere(uncovered)[0])
+            for j in range(len(paired)):
+                form[j] = paired[j, form].all()
+            forms.append(form)
+            uncovered[np.ix_(form, form)] = False
+        return cls(np.array(forms, dtype=float), np.full(len(forms), n_obs / len(forms)))
+
     def rows_per_pair(self) -> Array:
         """(p, p): how many rows observe both variables."""
         return self.observed.T * self.counts @ self.observed

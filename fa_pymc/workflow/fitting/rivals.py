@@ -50,7 +50,7 @@ class Rivals:
 
 def model_point(fit: "Fit") -> ModelPoint:
     """The whole fit; if it is exploratory, in the orientation of `fit.parameters`."""
-    forms = tuple(Forms(stack.observed, stack.counts) for stack in fit.data.stacks)
+    forms = _forms(fit)
     if not fit.model.is_exploratory:
         is_pattern = not (fit.model.is_text or fit.data.is_grouped)
         return ModelPoint.of(fit.stated, fit.values, forms, is_pattern)
@@ -65,20 +65,32 @@ def model_point(fit: "Fit") -> ModelPoint:
     )
 
 
+def _forms(fit: "Fit") -> tuple[Forms, ...]:
+    if fit.ordinal:  # its data are the latent correlations, some of which may be unknown
+        return (Forms.covering(~np.isnan(fit.statistics.correlations), fit.n_obs),)  # type: ignore[attr-defined]
+    return tuple(Forms(stack.observed, stack.counts) for stack in fit.data.stacks)
+
+
+def _is_all_paired(fit: "Fit") -> bool:
+    if fit.ordinal:
+        return bool(_forms(fit)[0].observed.all())
+    return not fit.data.pooled.standardized.n_unpaired
+
+
 def find_rivals(fit: "Fit") -> Rivals:
     ties = _tied_optima(fit)
     # The usual case is settled without any p × p matrix.
-    is_all_paired = fit.model.is_exploratory and not fit.data.pooled.standardized.n_unpaired
-    if is_all_paired and not ties and row_deletion_holds(fit.points.loadings[0]):
+    is_usual = fit.model.is_exploratory and _is_all_paired(fit)
+    if is_usual and not ties and row_deletion_holds(fit.points.loadings[0]):
         return Rivals(Equivalents(Status.GLOBAL, proof=ANDERSON_RUBIN))
     if len(fit.names) > limits.DENSE_VARIABLES or not fit.converged:
         return Rivals(Equivalents(Status.LOCAL))
     point = model_point(fit)
-    equivalents, points = find_equivalents(point, QUICK), [point]
+    leads = [point.scaling.theta_of(_values_of(fit, optimum)) for optimum in ties]
+    equivalents, points = find_equivalents(point, QUICK, leads), [point]
     if equivalents.status == Status.AMBIGUOUS:
         points += equivalents.others
-    for optimum in ties:
-        theta = point.scaling.theta_of(_values_of(fit, optimum))
+    for theta in leads:
         if all(known.distance(theta) > DIFFERENT for known in points):
             points.append(point.at(point.aligned(theta)))
     if len(points) == 1:
@@ -145,7 +157,9 @@ def differing_cells(points: list[ModelPoint]) -> Array:
 
 
 def count_tied(heights: Array, fit: "Fit") -> int:
-    """How many of these log densities, best first, are the best one."""
+    """How many of these log densities (for ordinal items, discrepancies) equal the first."""
+    if fit.ordinal:
+        return int(np.sum(heights - heights[0] <= SAME_HEIGHT))
     return int(np.sum(2 * (heights[0] - heights) <= SAME_HEIGHT * fit.data.pooled.n_obs))
 
 

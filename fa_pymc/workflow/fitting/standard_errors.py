@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from fa_pymc import display
+from fa_pymc.core.inference.delta_method import disagree
 from fa_pymc.data.arrays import Array
 from fa_pymc.spec.table import ParameterTable
 from fa_pymc.workflow.fitting import withholding
@@ -188,11 +189,14 @@ def from_information(fit: "Fit", robust: bool) -> StandardErrors:
 
 def withhold(fit: "Fit", errors: Estimates) -> tuple[Estimates, list[str]]:
     """`errors` with NaN for those that would mislead, and the reasons."""
-    p, doubts = len(fit.names), withholding.find_doubts(fit, errors.standardized_uniquenesses)
+    disputed = _disputed(fit, errors)
+    undisputed = errors.unflatten(np.where(disputed.flatten(), 0, errors.flatten()))
+    errors = errors.unflatten(np.where(disputed.flatten(), np.nan, errors.flatten()))
+    p, doubts = len(fit.names), withholding.find_doubts(fit, undisputed.standardized_uniquenesses)
     of_variables = doubts.any[:, :p]
-    loose = withholding.is_useless(errors.standardized_loadings)
+    loose = withholding.is_useless(undisputed.standardized_loadings)
     of_loadings = loose | of_variables[..., None]
-    loose_correlations = withholding.is_useless(errors.factor_correlation)
+    loose_correlations = withholding.is_useless(undisputed.factor_correlation)
     at_edge = doubts.singular[:, p:, None] & doubts.singular[:, None, p:]
 
     is_free = fit.stated.arrange(1.0 * fit.stated.is_free).loadings != 0
@@ -213,3 +217,11 @@ def withhold(fit: "Fit", errors: Estimates) -> tuple[Estimates, list[str]]:
     return kept, withholding.reasons(
         fit, doubts, loose.any(axis=-1), bool(loose_correlations.any())
     )
+
+
+def _disputed(fit: "Fit", layout: Estimates) -> Estimates:
+    """True for the estimates on which solutions that fit equally well disagree."""
+    if fit.rivals.values is None:
+        return Estimates(*(np.zeros(part.shape, dtype=bool) for part in layout))
+    units = Estimates.of(fit.stated, fit.values).units().flatten()
+    return layout.unflatten(disagree(Estimates.of(fit.stated, fit.rivals.values).flatten() / units))

@@ -15,7 +15,7 @@ MOST_SETS = 4
 
 
 def sentences(found: "Identification") -> list[str]:
-    lines = [verdict(found), *_rotations(found), *support(found)]
+    lines = [verdict(found), *_ties(found), *_rotations(found), *support(found)]
     lines += _design(found) if found.is_design and found.has_pattern else _advice(found)
     lines.append(
         f"Degrees of freedom: {found.degrees_of_freedom} (at least 0 is necessary, not sufficient)."
@@ -43,6 +43,16 @@ def verdict(found: "Identification") -> str:
     return f"Locally identified{where}, {but_for}. No proof of uniqueness applies, and {search}."
 
 
+def _ties(found: "Identification") -> list[str]:
+    if not found.tied_optima:
+        return []
+    others = count(len(found.tied_optima), "other solution")
+    return [
+        f"In this sample, though, {others} with different moments fit equally well. "
+        + describe_difference(found.point, found.tied_optima[0])
+    ]
+
+
 def support(found: "Identification") -> list[str]:
     shown = f"{found.n_supported} of {count(found.n_factors, 'factor')}"
     if found.overfactored:
@@ -58,7 +68,7 @@ def support(found: "Identification") -> list[str]:
 def _rotations(found: "Identification") -> list[str]:
     rotations = count(found.n_rotational, "rotational direction")
     if not found.has_pattern:
-        return [f"{rotations}, as expected."]
+        return [f"{rotations}, as expected."] if found.n_rotational else []
     if found.n_rotational:
         return [f"The pattern leaves {rotations}: fix more loadings to settle the orientation."]
     return []
@@ -67,9 +77,11 @@ def _rotations(found: "Identification") -> list[str]:
 def _advice(found: "Identification") -> list[str]:
     kinds = "structural", "singular", "weak"
     advice = list(dict.fromkeys(d.advice for kind in kinds for d in found.of_kind(kind)))
+    if found.point.table.is_cross_loading.any():
+        return ["That is the likelihood's verdict. The cross-loadings' prior holds the solution."]
     if advice or found.status != Status.GLOBAL:
         return advice[:MOST_ADVICE]
-    if found.n_obs is None or found.too_few_rows:
+    if found.n_obs is None or found.too_few_rows or found.tied_optima:
         return ["Every uniqueness is identified."]
     return ["Every uniqueness is identified, and these data pin each one down."]
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fa_pymc.core.identification.design import judge_design
-from fa_pymc.core.identification.equivalents import Status
+from fa_pymc.core.identification.equivalents import DIFFERENT, Status, find_equivalents
 from fa_pymc.core.identification.support import Support, find_support
 from fa_pymc.core.problem import Problem, from_objective
 from fa_pymc.core.solvers.search import FEW_VARIABLES
@@ -88,21 +88,37 @@ def identify_fit(fit: Fit, log_likelihoods: Mapping[int, float] | None = None) -
     """`log_likelihoods` has the maxima already known for other numbers of factors."""
     fit = fit.whole
     check_size(len(fit.names))
-    known = fit.rivals.equivalents
+    point, equivalents = model_point(fit), fit.rivals.equivalents
+    rivals = fit.rivals.points[1:]
+    if equivalents.status != Status.GLOBAL:
+        equivalents = find_equivalents(point, leads=[rival.theta for rival in rivals])
     found = study(
-        model=fit.model,
-        point=model_point(fit),
+        model=replace(fit.model, ordinal=fit.ordinal) if fit.ordinal else fit.model,
+        point=point,
         n_obs=fit.n_obs,
         has_mean=fit.moments.has_mean,
-        equivalents=known if known.status == Status.GLOBAL else None,
+        equivalents=equivalents,
+        efficiency=_efficiency(fit),
     )
-    if type(fit.problem) is not Problem:  # factors are counted by the Gaussian likelihood
+    tied = [r for r in rivals if all(at.distance(r.theta) > DIFFERENT for at in found.points)]
+    found = replace(found, tied_optima=tuple(tied))
+    # Factors are counted by the Gaussian likelihood of the exploratory model.
+    if not (fit.model.is_exploratory and found.has_normal_rows):
         return found
     heights = dict(log_likelihoods or {})
     if fit.priors is None:
         heights[fit.n_factors] = fit.log_likelihood
     support = support_in(fit.problem.data, fit.n_factors, fit.problem.floor, heights)
     return with_support(found, support)
+
+
+def _efficiency(fit: Any) -> float:
+    """For ordinal items, the median ratio of a normal correlation's variance to theirs."""
+    if not fit.ordinal or not fit.statistics.n_pairs:
+        return 1.0
+    correlations, weights = fit.statistics.correlations, fit.statistics.weights
+    ratios = weights * (1 - correlations**2) ** 2
+    return float(np.nanmedian(ratios[np.triu_indices(len(ratios), 1)]))
 
 
 def identification_flags(fit: Fit, log_likelihoods: Mapping[int, float]) -> list[str]:
@@ -114,7 +130,7 @@ def identification_flags(fit: Fit, log_likelihoods: Mapping[int, float]) -> list
         "overfactored": found.overfactored,
         "too few rows": found.too_few_rows and not found.overfactored,
         "unidentified": found.status == Status.UNIDENTIFIED,
-        "ambiguous": found.status == Status.AMBIGUOUS,
+        "ambiguous": found.status == Status.AMBIGUOUS or bool(found.tied_optima),
         "weak": bool(found.of_kind("weak")),
     }
     return [flag for flag, is_on in applies.items() if is_on]
@@ -187,5 +203,6 @@ def _refuse(options: dict[str, Any], allowed: tuple[str, ...], what: str) -> Non
         if value is not None and name not in allowed:
             raise ValueError(
                 f"{name} does not go with {what}. model, pattern and n_obs go with Parameters; "
-                "variables and groups with a design; observed with either."
+                "variables and groups with a design; observed with either. To judge a model at "
+                "stated values, use identify(parameters, model, n_obs=n)."
             )

@@ -29,9 +29,8 @@ def expected_errors(found: "Identification", n_obs: int | None) -> pd.DataFrame:
         raise ValueError("Expected errors need a sample size: pass n_obs.")
     fit = _fit_to_exact_moments(found)
     table, values = fit.stated, fit.values
-    errors, standardized = np.array(_errors_for_one_row(fit)) / np.sqrt(
-        as_integer(n_obs, "n_obs", 2)
-    )
+    root = np.sqrt(as_integer(n_obs, "n_obs", 2))
+    errors, standardized = np.array(_errors_for_one_row(fit)) / root
     frame = term_columns(table, table.cells).assign(
         value=values,
         se=errors,
@@ -64,6 +63,11 @@ def _fit_to_exact_moments(found: "Identification") -> Fit:
         raise ValueError(
             "Errors depend on the parameters' values, and a design has none. Use "
             "identify(parameters, model=model, n_obs=n)."
+        )
+    if not found.has_normal_rows:
+        raise ValueError(
+            "Expected errors are for normal rows, and other rows give larger ones. Simulate such "
+            "rows and fit them, or use standard_errors on a pilot's fit."
         )
     point = found.point
     data = exact_data(point, MANY_ROWS)

@@ -1,6 +1,7 @@
 """Between the user's `Parameters`, designs and terms, and the point that is studied."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -110,7 +111,11 @@ def _reproduce(given: Solution, model: FactorModel) -> ModelPoint:
         data: Any = moments(given)
     else:
         data = {label: moments(one) for label, one in given.items()}
-    fit = fit_model(observe(data, model).moments, model)
+    model = replace(model, ordinal=False, family="normal")  # each has the same μ and Σ
+    exact = observe(data, model).moments
+    fit = fit_model(exact, model, n_starts=1)
+    if not fit.discrepancy < REPRODUCED:
+        fit = fit_model(exact, model)
     if not fit.discrepancy < REPRODUCED:
         raise ValueError(
             f"The model cannot reproduce these parameters' moments (discrepancy "

@@ -1,5 +1,6 @@
 """`identify` for a posterior: the study of a point that stands for its draws."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -10,6 +11,7 @@ from fa_pymc.core.identification.model_point import Forms, ModelPoint
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.moments import Moments
 from fa_pymc.spec.point import Point
+from fa_pymc.workflow.bayes.layout import DRAWS
 from fa_pymc.workflow.bayes.posterior import Posterior
 from fa_pymc.workflow.identification.direction import Direction
 from fa_pymc.workflow.identification.identify import support_in
@@ -23,13 +25,12 @@ MOST_DRAWS = 1000
 def identify_posterior(tree: Any) -> Identification:
     read = Posterior.read(tree)
     check_size(len(read.names))
-    draws = np.arange(0, read.size, -(-read.size // MOST_DRAWS))
     forms = _forms(read)
-    draws = _around_one_solution(read, draws, forms)
+    draws = _around_one_solution(read, _of_heaviest_mode(read), forms)
     point = _center(read, draws, forms)
     has_mean = bool(tree.posterior.attrs.get("has_mean", True))
     found = study(read.model, point, read.n_obs, has_mean)
-    if read.model.is_exploratory:
+    if read.model.is_exploratory and found.has_normal_rows:
         common, uniquenesses = _mean_structure(read.draws.take(draws))
         implied = Moments.from_covariance(common + np.diag(uniquenesses), read.n_obs).standardized
         found = with_support(found, support_in(implied, read.model.n_factors, FLOOR, known={}))
@@ -37,6 +38,15 @@ def identify_posterior(tree: Any) -> Identification:
         return found
     directions = tuple(_with_spread(read, point, direction) for direction in found.directions)
     return replace(found, directions=directions)
+
+
+def _of_heaviest_mode(read: Posterior) -> Array:
+    """The positions of some of its draws, evenly spaced."""
+    draws = np.arange(read.size)
+    if "mode" in read.tree.children.get("sample_stats", ()):
+        modes = read.tree.sample_stats["mode"].transpose(*DRAWS).to_numpy().ravel()
+        draws = draws[modes == np.bincount(modes).argmax()]
+    return draws[:: math.ceil(len(draws) / MOST_DRAWS)]
 
 
 def _forms(read: Posterior) -> tuple[Forms, ...]:

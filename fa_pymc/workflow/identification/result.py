@@ -55,7 +55,9 @@ class Identification(display.Printable):
     n_surplus: int
     n_obs: int | None
     has_mean: bool
+    has_normal_rows: bool
     is_design: bool = False  # whether the point is only a generic one
+    tied_optima: tuple[ModelPoint, ...] = ()  # as high as a fit, though with other moments
 
     @property
     def status(self) -> Status:
@@ -77,10 +79,16 @@ class Identification(display.Printable):
         return tuple(as_parameters(at, at.values, self.has_mean) for at in self.points)
 
     def differences(self) -> pd.DataFrame:
-        """The parameters on which `solutions` disagree, with one column for each solution."""
+        """The parameters on which `solutions` disagree, with one column for each solution.
+
+        In an exploratory model, loadings are listed only if the uniquenesses agree.
+        """
         cells = np.flatnonzero(differing_cells(self.points))
         is_variance = self.point.table.cells.is_variance[cells]
-        cells = np.concatenate([cells[is_variance], cells[~is_variance]])
+        if self.point.is_exploratory and is_variance.any():  # these hold in any rotation
+            cells = cells[is_variance]
+        else:
+            cells = np.concatenate([cells[is_variance], cells[~is_variance]])
         values = np.array([point.values[cells] for point in self.points]).T
         columns = [f"solution {i + 1}" for i in range(len(self.points))]
         return pd.DataFrame(values, self._terms(cells), columns)

@@ -44,9 +44,13 @@ def study(
     n_obs: int | None,
     has_mean: bool,
     equivalents: Equivalents | None = None,
+    efficiency: float = 1.0,
 ) -> Identification:
-    """`equivalents` are searched for unless they are given."""
-    found = _find_directions(point, n_obs)
+    """`equivalents` are searched for unless they are given.
+
+    `efficiency` is the information in a row, as a share of that in a normal row.
+    """
+    found = _find_directions(point, None if n_obs is None else max(round(efficiency * n_obs), 1))
     equivalents = _reconciled(point, equivalents or find_equivalents(point), found)
     moves, kinds = list(found.moves), found.kinds
     if equivalents.status != Status.UNIDENTIFIED:  # then a flat direction is no ridge
@@ -66,6 +70,7 @@ def study(
         n_surplus=found.n_empty,
         n_obs=n_obs,
         has_mean=has_mean,
+        has_normal_rows=not model.is_student and model.ordinal in ("auto", False, ()),
     )
 
 

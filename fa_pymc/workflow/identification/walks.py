@@ -23,6 +23,7 @@ from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.fitting.rivals import model_point
 from fa_pymc.workflow.identification import points
 from fa_pymc.workflow.identification.direction import Direction
+from fa_pymc.workflow.ordinal.detection import not_offered
 from fa_pymc.workflow.parameters import Parameters
 
 NOMINAL_ROWS = 1000  # for `Parameters`, whose weak directions are walked as if from so many rows
@@ -69,11 +70,10 @@ class Surface:
 
     @classmethod
     def of_fit(cls, fit: Fit) -> "Surface":
-        if type(fit.problem) not in (Problem, ConstrainedProblem):
-            raise ValueError(
-                "profile and walk follow the Gaussian likelihood, and this fit has another. Use "
-                "identify, standard_errors or bootstrap."
-            )
+        if fit.ordinal:
+            remedy = "Use identify, standard_errors or bootstrap"
+            raise not_offered("A profile or a walk", fit.ordinal, remedy)
+        fit.model.require_normal("A profile or a walk", "Use identify or standard_errors.")
         problem = replace(fit.problem, priors=None)
         return cls(fit.data, problem, model_point(fit.whole), fit.moments.has_mean)
 
@@ -133,7 +133,7 @@ def walk(
         return _walk(Surface.of_fit(result), direction, steps)
     if not isinstance(result, Parameters | dict):
         raise ValueError(f"result must be a Fit or Parameters; got a {type(result).__name__}.")
-    described = points.model_for(result, model, pattern)
+    described = replace(points.model_for(result, model, pattern), ordinal=False, family="normal")
     point = points.point_of(result, described)
     data = points.exact_data(point, NOMINAL_ROWS)
     has_mean = points.first_group(result).mean is not None

@@ -7,6 +7,7 @@ from fa_pymc.core.ordinal.statistics import Statistics
 from fa_pymc.data.arrays import Array
 from fa_pymc.display import count, listing
 from fa_pymc.workflow.fitting.printing import solution_notes
+from fa_pymc.workflow.fitting.rivals import count_tied
 
 if TYPE_CHECKING:
     from fa_pymc.workflow.ordinal.result import OrdinalFit
@@ -22,8 +23,8 @@ def describe_data(statistics: Statistics) -> str:
 
 def notes(fit: "OrdinalFit") -> list[str]:
     found = solution_notes(fit)
-    if len(fit.found) > 1:
-        (best, times), (following, _) = fit.found[:2]
+    if (n_tied := count_tied(fit.found[:, 0], fit)) < len(fit.found):
+        (best, times), (following, _) = fit.found[[0, n_tied]]
         found.append(
             f"{len(fit.found)} local optima met. {times:.0f} of {fit.n_starts} starts reached this "
             f"one; the next is {following - best:.3g} higher in F."

@@ -21,6 +21,7 @@ from fa_pymc.workflow.fitting.constrained import ConstrainedFit
 from fa_pymc.workflow.fitting.exploratory import ExploratoryFit
 from fa_pymc.workflow.fitting.indices_result import Indices
 from fa_pymc.workflow.fitting.result import Fit
+from fa_pymc.workflow.fitting.rivals import with_unmet_rivals
 from fa_pymc.workflow.ordinal import printing, thresholds
 from fa_pymc.workflow.ordinal.detection import not_offered
 from fa_pymc.workflow.ordinal.indices import ordinal_indices
@@ -57,8 +58,8 @@ class OrdinalFit(Fit):
 
     @property
     def optima(self) -> pd.DataFrame:
-        counts = self.found[:, 1].astype(int)
-        return pd.DataFrame({"discrepancy": self.found[:, 0], "n_starts": counts})
+        found = with_unmet_rivals(self)
+        return pd.DataFrame({"discrepancy": found[:, 0], "n_starts": found[:, 1].astype(int)})
 
     @property
     def discrepancy(self) -> float:
