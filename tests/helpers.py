@@ -79,3 +79,8 @@ def invariants(loadings, uniquenesses):
 
 SCHOOLS = fa.datasets.holzinger_swineford(covariates=True)
 THREE = "visual =~ x1 + x2 + x3\nverbal =~ x4 + x5 + x6\nspeed =~ x7 + x8 + x9\n"
+
+# Six variables and three factors, whose Σ has a second exact solution.
+TWO_ROOTS = standard(
+    np.array([[-5, 7, -2], [3, -4, 6], [7, -2, 2], [-3, 6, -4], [-1, -2, 8], [-5, 2, 6]]) / 10
+)

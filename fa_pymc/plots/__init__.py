@@ -5,7 +5,18 @@ Pass `ax=` to draw into a figure of your own, or into a panel of one of ArviZ's.
 
 from fa_pymc.plots.choice import comparison, scree
 from fa_pymc.plots.draws import orbit, ridge
+from fa_pymc.plots.equivalents import solutions
 from fa_pymc.plots.estimates import intervals, loadings
 from fa_pymc.plots.identification import profile, spectrum
 
-__all__ = ["comparison", "intervals", "loadings", "orbit", "profile", "ridge", "scree", "spectrum"]
+__all__ = [
+    "comparison",
+    "intervals",
+    "loadings",
+    "orbit",
+    "profile",
+    "ridge",
+    "scree",
+    "solutions",
+    "spectrum",
+]

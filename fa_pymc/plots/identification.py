@@ -52,7 +52,7 @@ def spectrum(result: Any, *, ax: Any = None) -> PlotCollection:
 
 
 def profile(profiles: Profile | Sequence[Profile], *, ax: Any = None) -> PlotCollection:
-    """Results of `fa_pymc.profile`, each with its interval."""
+    """Results of `fa_pymc.profile`, each with the ends of the values that the data allow."""
     profiles = [profiles] if isinstance(profiles, Profile) else profiles
     collection, (ax,) = panels(ax, 1, (6.5, 4))
     cut = chdtri(1, 1 - profiles[0].prob) / 2
@@ -60,11 +60,12 @@ def profile(profiles: Profile | Sequence[Profile], *, ax: Any = None) -> PlotCol
         style = {"color": COLORS[i % len(COLORS)], "linestyle": ("-", "--", "-.")[i % 3]}
         heights = one.log_likelihood - one.log_likelihood.max()
         ax.plot(one.positions, heights, label=literal(one.coordinate), **style)
-        ax.plot(one.interval, [-chdtri(1, 1 - one.prob) / 2] * 2, "o", color=style["color"])
+        ends = np.ravel(one.ranges)
+        ax.plot(ends, np.full_like(ends, -chdtri(1, 1 - one.prob) / 2), "o", color=style["color"])
     ax.axhline(
         -cut, color=GREY, linewidth=0.8, linestyle=":", label=f"{profiles[0].prob:.0%} interval"
     )
-    ax.set(xlabel="uniqueness, in the data's units", ylabel="log-likelihood, from its maximum")
+    ax.set(xlabel="value, in the data's units", ylabel="log-likelihood, from its maximum")
     ax.set(ylim=(-3.5 * cut, 0.25 * cut), title="Profile likelihood")
     ax.legend(loc="best")
     return collection

@@ -166,7 +166,7 @@ class ModelPoint:
 
     def distance(self, theta: Array) -> float:
         """The largest difference from this point that signs and rotations do not explain."""
-        if self._rotates:
+        if self.rotates:
             own, other = self.matrices.take(0), self.table.matrices(theta).take(0)
             rotated = other.loadings @ procrustes(other.loadings, own.loadings)
             gaps = np.append(rotated - own.loadings, other.uniquenesses - own.uniquenesses)
@@ -175,7 +175,7 @@ class ModelPoint:
         return float(np.abs(gaps).max())
 
     @property
-    def _rotates(self) -> bool:
+    def rotates(self) -> bool:
         return self.is_exploratory or bool(self.rotations.size)
 
     def _aligned_values(self, theta: Array) -> Array:
