@@ -62,6 +62,21 @@ class CompiledDensity:
         status = call(self.density.address)(self.size, *addresses)
         return float(value[0]) if status == SUCCESS else -np.inf, gradient
 
+    def log_densities(self, z: Array) -> tuple[Array, Array]:
+        """`log_density` at each of z (s, size), with a gradient of 0 wherever it is −inf."""
+        z = self._checked(z)
+        values, gradients = np.zeros(len(z)), np.zeros(z.shape)
+        call = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_uint64, *[ctypes.c_void_p] * 4)
+        function, record = call(self.density.address), self.record.ctypes.data
+        addresses = [
+            (array.ctypes.data + array.strides[0] * np.arange(len(z))).tolist()
+            for array in (z, gradients, values)
+        ]
+        statuses = [function(self.size, *of_row, record) for of_row in zip(*addresses)]
+        failed = np.array(statuses) != SUCCESS
+        values[failed], gradients[failed] = -np.inf, 0
+        return values, gradients
+
     def outputs(self, z: Array) -> Array:
         """The outputs (..., n_outputs) at z (..., size)."""
         z = self._checked(z)
