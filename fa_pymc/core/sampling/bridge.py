@@ -105,10 +105,12 @@ def log_integral(
     until the error is as small as wanted or the next try would take over `most_gradients`.
     """
     values, gradients = log_densities(draws)
+    if len(draws) < 2 * N_BATCHES or not np.isfinite(values).all():
+        return NO_ESTIMATE
     first, second = np.array_split(np.arange(len(draws)), 2)
     halves = []
     for fitted, held_out in ((first, second), (second, first)):
-        if not np.isfinite(values).all() or not np.ptp(draws[fitted], axis=0).all():
+        if not np.ptp(draws[fitted], axis=0).all():  # the chains never moved
             return NO_ESTIMATE
         gaussian = _Gaussian.fit(log_densities, draws[fitted], gradients[fitted])
         u = gaussian.to_u(draws[held_out])

@@ -13,10 +13,9 @@ import numpy as np
 from fa_pymc.core.constrained.problem import ConstrainedProblem
 from fa_pymc.core.problem import Problem
 from fa_pymc.core.sampling import bridge
-from fa_pymc.core.sampling.density import ExploratoryDensity, exploratory_density
-from fa_pymc.core.sampling.table_density import ConstrainedDensity, constrained_density
+from fa_pymc.core.sampling.density import exploratory_density
+from fa_pymc.core.sampling.table_density import constrained_density
 from fa_pymc.data.arrays import Array
-from fa_pymc.spec.point import Point
 from fa_pymc.spec.scales import linked_factors
 from fa_pymc.spec.table import ParameterTable
 
@@ -35,7 +34,7 @@ class Chart:
         The log of the number of copies that the density does not count by itself.
     """
 
-    density: ExploratoryDensity | ConstrainedDensity
+    density: Any
     locate: Callable[[Any], Array]
     log_copies: float
 
@@ -50,6 +49,12 @@ class Chart:
             locate=lambda theta: density.locate(signs.facing(center, theta)),
             log_copies=len(signs.reversals) * np.log(2),
         )
+
+    def rough_log_mass(self) -> float:
+        """As if the posterior were standard normal in z."""
+        size = self.density.size
+        at_center = self.density.compiled.log_density(np.zeros(size))[0]
+        return float(at_center + size / 2 * np.log(2 * np.pi) + self.log_copies)
 
     def log_mass(
         self,
@@ -110,5 +115,7 @@ def nearest_chart(charts: list[Chart], draws: Any) -> Array:
 
 
 def take(draws: Any, index: Any) -> Any:
-    """Some of a batch of `Point`s or of θ."""
-    return draws.take(index) if isinstance(draws, Point) else draws[index]
+    """Some of a batch of draws, which is an array or a record of them."""
+    if isinstance(draws, tuple):
+        return type(draws)(*(take(part, index) for part in draws))
+    return draws[index]

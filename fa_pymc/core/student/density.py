@@ -36,6 +36,11 @@ class StudentDensity:
         """The z of a mode of `normal`, with ν at the centre."""
         return np.append(self.normal.locate(mode), 0.0)
 
+    def locate_nu(self, nu: Array) -> Array:
+        """The last coordinate of z."""
+        tails = self.compiled.inputs.tails
+        return (np.log(nu) - tails.center) / tails.scale
+
     def read(self, outputs: Array) -> StudentDraws:
         return StudentDraws(self.normal.read(np.delete(outputs, -2, axis=-1)), outputs[..., -2])
 

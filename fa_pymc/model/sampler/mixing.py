@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fa_pymc.core.sampling.bridge import Estimate
 from fa_pymc.data.arrays import Array
 from fa_pymc.spec.point import Point
 
@@ -15,6 +16,9 @@ from fa_pymc.spec.point import Point
 N_VARIABLES, N_ENTRIES = 30, 24
 SEPARATE_MODES = 1.3  # an R-hat that slow mixing alone seldom reaches
 LEAST_DRAWS = 8  # per chain, for any diagnostic at all
+LEAST_IN_MODE = 400  # draws; with fewer, a minor mode's R-hat and ESS are too noisy to judge by
+WEIGHT_TOLERANCE = 0.03  # between a mode's true mass and its share of the draws
+LEAST_MISSED = 5  # the draws per chain that a mode must be due, for having none to be a fault
 
 
 @dataclass(frozen=True)
@@ -38,8 +42,58 @@ class Mixing:
         return bool(enough and self.agrees and not self.divergences)
 
 
-def assess_mixing(groups: list[Point], divergences: int) -> Mixing:
-    """For each group's draws, with leading axes (chain, draw)."""
+@dataclass(frozen=True, eq=False)
+class Modes:
+    """The weights of a posterior's separate modes, heaviest first, with their errors.
+
+    `log_mass` is the integral of likelihood × prior over them all, as a `Chart` gives it.
+    """
+
+    weights: Array
+    errors: Array
+    log_mass: Estimate
+
+    def shares(self, labels: Array) -> Array:
+        """Of draws whose modes are `labels` (chain, draw)."""
+        return np.bincount(labels.ravel(), minlength=len(self.weights)) / labels.size
+
+    def are_weighed(self, n_draws: int) -> bool:
+        return bool(2 * self.errors.max() <= _tolerance(n_draws))
+
+    def are_represented(self, labels: Array) -> bool:
+        shares = self.shares(labels)
+        is_missed = (shares == 0) & (self.weights * labels.shape[1] >= LEAST_MISSED)
+        is_near = np.abs(shares - self.weights) <= _tolerance(labels.size)
+        return bool(is_near.all() and not is_missed.any())
+
+    def ok(self, labels: Array) -> bool:
+        return self.are_weighed(labels.size) and self.are_represented(labels)
+
+
+def _tolerance(n_draws: int) -> float:
+    """For few draws, four standard errors of a share among independent ones."""
+    return max(WEIGHT_TOLERANCE, 2 * n_draws**-0.5)
+
+
+def assess_mixing(groups: list[Point], divergences: int, modes: Array | None = None) -> Mixing:
+    """For each group's draws, with leading axes (chain, draw).
+
+    Given each draw's mode, it is the mixing within the mode where that is worst. Over all of them,
+    the distance between modes would hide whatever went wrong inside one.
+    """
+    if modes is None:
+        return _assess(groups, divergences)
+    labels, counts = np.unique(modes, return_counts=True)
+    found = []
+    for label in labels[counts >= min(LEAST_IN_MODE, counts.max())]:
+        places = [np.flatnonzero(chain == label) for chain in modes]
+        length = min(map(len, places))
+        own = np.arange(len(modes))[:, None], np.array([chain[:length] for chain in places])
+        found.append(_assess([draws.take(own) for draws in groups], divergences))
+    return min(found, key=lambda mixing: (mixing.ok, mixing.ess / max(mixing.n_draws, 1)))
+
+
+def _assess(groups: list[Point], divergences: int) -> Mixing:
     from arviz_stats.base import array_stats
 
     chains, length = groups[0].mean.shape[:2]

@@ -1,27 +1,33 @@
 """The two kinds of posterior, behind the few things that NUTS and Laplace's method ask of one."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from fa_pymc.core.constrained import solve as constrained
+from fa_pymc.core.constrained import ties as constrained_ties
 from fa_pymc.core.constrained.problem import ConstrainedProblem
-from fa_pymc.core.constrained.solve import theta_of
 from fa_pymc.core.gaussian.likelihood import log_density
 from fa_pymc.core.identification.directions import find_directions
 from fa_pymc.core.problem import Problem, Solution
+from fa_pymc.core.rotation.alignment import procrustes
+from fa_pymc.core.sampling.charts import Chart, OpenSigns
 from fa_pymc.core.sampling.density import ExploratoryDensity, exploratory_density, rotating_density
 from fa_pymc.core.sampling.positive import TRANSITION
 from fa_pymc.core.sampling.table_density import ConstrainedDensity, constrained_density
+from fa_pymc.core.solvers import ties
 from fa_pymc.core.solvers.quasi_newton import climb, starting_point
 from fa_pymc.core.solvers.search import Search, tally, usual_start
 from fa_pymc.data.arrays import Array
 from fa_pymc.spec.point import Point
 
-RIVAL = 8  # a mode within this much log density of the best gets chains of its own
-N_OPTIMA = 4  # the likelihood's best optima, from which posterior modes are sought
+RIVAL = 15  # in log density below the best: no peak that is lower can be wide enough to matter
+ON_THE_WAY = np.linspace(0, 1, 9)  # where the dip between two peaks is sought
 LIFT = 0.05  # added to such an optimum's ψ, as a share of the variance given the other variables
+TOWARD_MODE = 0.02  # the share of the way to a mode that takes a θ off the boundary
 MODE_TOLERANCE = 1e-6
 # Pinning a factor with less than this λᵀΨ⁻¹λ would put a zero of the density inside its bulk.
 STRONG_FACTOR = 1.5
@@ -40,13 +46,27 @@ class ExploratoryTarget:
         """With the modes that are uphill of the usual start and of the likelihood's `optima`."""
         held = problem.for_center()
         starts = [starting_point(held, usual_start(held))]
-        for point in optima[:N_OPTIMA]:
+        for point in optima:
             starts.append(
                 point._replace(uniquenesses=point.uniquenesses + LIFT / point.precisions())
             )
         with threadpool_limits(1):
             ends = [climb(held, partial(log_density, held), s, MODE_TOLERANCE) for s in starts]
-        return cls(problem, [mode.point for mode in _rivals(tally(ends), problem.data.n_obs)])
+        found = tally(ends, partial(ties.separate, held))
+        return cls(problem, [peak.point for peak in _rivals(found, problem.data.n_obs)])
+
+    def with_modes(self, modes: list[Point]) -> "ExploratoryTarget":
+        return replace(self, modes=modes)
+
+    def chart(self) -> Chart:
+        return Chart.around(self.problem, self.modes[0])
+
+    def heights_between(self, first: Point, second: Point) -> list[float]:
+        """The log density along the line to the nearest rotation of `second`."""
+        rotated = second.loadings @ procrustes(second.loadings, first.loadings)
+        start, end = first.ravel(), second._replace(loadings=rotated).ravel()
+        way = [first.unravel(start + share * (end - start)) for share in ON_THE_WAY]
+        return [log_density(self.problem.for_center(), point)[0] for point in way]
 
     @property
     def n_values(self) -> int:
@@ -91,8 +111,27 @@ class ConstrainedTarget:
     modes: list[Array]
 
     @classmethod
-    def of(cls, problem: ConstrainedProblem, modes: Search) -> "ConstrainedTarget":
-        return cls(problem, [theta_of(mode) for mode in _rivals(modes, problem.data.n_obs)])
+    def near(
+        cls, problem: ConstrainedProblem, found: Search, optima: list[Array]
+    ) -> "ConstrainedTarget":
+        held = problem.for_center()
+        return cls(
+            problem, peaks_near(held, found, optima, partial(constrained_ties.separate, held))
+        )
+
+    def with_modes(self, modes: list[Array]) -> "ConstrainedTarget":
+        return replace(self, modes=modes)
+
+    def chart(self) -> Chart:
+        return Chart.around(self.problem, self.modes[0])
+
+    def heights_between(self, first: Array, second: Array) -> list[float]:
+        """The log density along the line to `second`, with its factors facing the same way."""
+        held, end = (
+            self.problem.for_center(),
+            OpenSigns.of(self.problem.table).facing(first, second),
+        )
+        return [held.log_density(first + share * (end - first))[0] for share in ON_THE_WAY]
 
     @property
     def n_values(self) -> int:
@@ -119,6 +158,19 @@ class ConstrainedTarget:
 
 
 type Target = ExploratoryTarget | ConstrainedTarget
+
+
+def peaks_near(
+    problem: ConstrainedProblem, found: Search, optima: list[Array], separate_ties: Any
+) -> list[Array]:
+    """The peaks that a search `found`, and those uphill of the likelihood's `optima`."""
+    if optima:
+        best = constrained.theta_of(found.optima[0])
+        starts = [theta + TOWARD_MODE * (best - theta) for theta in optima]
+        with threadpool_limits(1):
+            ends = [constrained.climb(problem, start, MODE_TOLERANCE) for start in starts]
+        found = tally([*found.optima, *ends], separate_ties)
+    return [constrained.theta_of(peak) for peak in _rivals(found, problem.data.n_obs)]
 
 
 def _rivals(modes: Search, n_obs: int) -> list[Solution]:

@@ -2,19 +2,21 @@
 
 from dataclasses import dataclass
 
+import pandas as pd
 import xarray as xr
 
 from fa_pymc import display
 from fa_pymc.data import limits
 from fa_pymc.model.sampler.mixing import SEPARATE_MODES, assess_mixing
 from fa_pymc.spec.point import Point
+from fa_pymc.workflow.bayes.modes import judge_modes, mode_labels, mode_table
 from fa_pymc.workflow.bayes.posterior import Posterior
 from fa_pymc.workflow.identification.identify import identify
 
 SHORT_RUN, SHORT_TUNING = 400, 100  # draws in all, and tuning steps, too few to judge a model by
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Diagnostics(display.Printable):
     """Convergence, judged on ΛΛᵀ and ψ, which no rotation or alignment changes.
 
@@ -23,9 +25,13 @@ class Diagnostics(display.Printable):
     ok : bool
     divergences : int
     ess, rhat : float
-        The least bulk ESS and the largest R-hat among the 24 entries that mix most slowly.
+        The least bulk ESS and the largest R-hat among the 24 entries that mix most slowly. With
+        separate modes, they are those within the mode that mixes worst.
     verdict : str
         A sentence, with the likely cause of any trouble.
+    modes : DataFrame
+        A row for each separate mode, heaviest first: its posterior `weight`, the Monte Carlo
+        `error` of that, and its `share` of the draws.
     """
 
     ok: bool
@@ -33,6 +39,7 @@ class Diagnostics(display.Printable):
     ess: float
     rhat: float
     verdict: str
+    modes: pd.DataFrame
 
     def __str__(self) -> str:
         return display.paragraphs([self.verdict])
@@ -43,17 +50,29 @@ def diagnose(posterior: xr.DataTree) -> Diagnostics:
     read, stats = Posterior.read(posterior), posterior.sample_stats
     divergences = int(stats["diverging"].sum()) if "diverging" in stats else 0
     by_chain = [Point(*map(read.by_chain, points)) for points in read.points]
-    mixing = assess_mixing(by_chain, divergences)
+    labels = mode_labels(posterior)
+    mixing = assess_mixing(by_chain, divergences, labels)
     common = "ΛΦΛᵀ" if read.model.is_text else "ΛΛᵀ"
     figures = (
         f"{display.count(divergences, 'divergence')}, least ESS {mixing.ess:.0f} of "
         f"{mixing.n_draws:,} draws, largest R-hat {mixing.rhat:.3f}, over {common} and ψ"
     )
+    if labels is not None:
+        figures += ", within the mode that mixes worst"
     if mixing.ok:
         verdict = f"The chains mixed well: {figures}."
     else:
         verdict = f"The chains did not mix well: {figures}. {_cause(posterior, read, mixing.rhat)}"
-    return Diagnostics(mixing.ok, divergences, mixing.ess, mixing.rhat, verdict)
+    has_all_modes, of_modes = judge_modes(posterior)
+    sentences = [verdict, of_modes] if has_all_modes else [of_modes, verdict]
+    return Diagnostics(
+        ok=mixing.ok and has_all_modes,
+        divergences=divergences,
+        ess=mixing.ess,
+        rhat=mixing.rhat,
+        verdict=" ".join(sentences).strip(),
+        modes=mode_table(posterior),
+    )
 
 
 def _cause(tree: xr.DataTree, read: Posterior, rhat: float) -> str:
@@ -72,7 +91,7 @@ def _cause(tree: xr.DataTree, read: Posterior, rhat: float) -> str:
     if read.pattern is not None:
         return "The zero pattern probably splits or bends the posterior: compare without it."
     if rhat > SEPARATE_MODES:
-        return "They sit in different modes, as when there are too few factors: see fit().optima."
+        return "They sit in modes that the fit did not find, as when there are too few factors."
     if len(read.names) <= limits.DENSE_VARIABLES:
         found = identify(tree)
         if found.overfactored:

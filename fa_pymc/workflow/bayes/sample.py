@@ -16,11 +16,13 @@ from fa_pymc.data import limits
 from fa_pymc.data.arrays import as_integer
 from fa_pymc.model.sampler import nuts
 from fa_pymc.model.sampler.chains import Settings
+from fa_pymc.model.sampler.mixture import sample_modes, separate
 from fa_pymc.model.sampler.targets import ConstrainedTarget, ExploratoryTarget
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.priors import DEFAULT_PRIORS, Priors, can_rotate
 from fa_pymc.workflow.bayes.diagnose import diagnose
 from fa_pymc.workflow.bayes.extend import add_small_groups
+from fa_pymc.workflow.bayes.modes import known_points, known_thetas, with_modes
 from fa_pymc.workflow.bayes.tree import build_tree
 from fa_pymc.workflow.fitting.fit import ConvergenceWarning, fit_model, solve
 from fa_pymc.workflow.fitting.result import Fit
@@ -62,6 +64,8 @@ def sample(
     pattern: Any = None,
 ) -> xr.DataTree:
     """Draw from the exact posterior of a factor model with NUTS.
+
+    Separate modes each get their share of the draws, and `diagnose` gives their weights.
 
     Chains that diverge or crawl are run again more carefully. If that fails too, one
     `ConvergenceWarning` gives the likely cause. Other arguments are those of `fit` and `pm.sample`.
@@ -143,20 +147,21 @@ def sample_fitted(
         recorded = {"random_seed": _recorded(seed)}
         return sample_ordinal(seen, reference, priors, settings, rng, recorded)
     target = find_target(reference, priors)
-    if explore_rotations:
-        run = nuts.explore_rotations(target, settings, rng)
-    else:
-        run = nuts.sample_posterior(target, settings, rng)
+    sampler = nuts.explore_rotations if explore_rotations else nuts.sample_posterior
+    run, modes = sample_modes(sampler, target, settings, rng)
+    is_sound = run.mixing.ok and (modes is None or modes.ok(run.stats["mode"]))
     attrs = {
         "sampler": "NUTS (nutpie)",
         "sampler_plan": str(run.plan),
         "sampler_runs": run.n_runs,
         "tuning_steps": settings.tune,
-        "mixed_well": int(run.mixing.ok),
+        "mixed_well": int(is_sound),
+        "n_modes": 1 if modes is None else len(modes.weights),
         "random_seed": _recorded(seed),
     }
     rotating = None if explore_rotations else rng
-    return build_tree(seen, reference, target.problem, run.draws, run.stats, attrs, rotating)
+    tree = build_tree(seen, reference, target.problem, run.draws, run.stats, attrs, rotating)
+    return with_modes(tree, modes)
 
 
 def laplace(
@@ -174,7 +179,7 @@ def laplace(
 
     It is Gaussian in the sampler's coordinates, with variances on the log scale.
     `attrs["pareto_k"]` is the tail index of its importance ratios, which are in `sample_stats`;
-    above 0.7 it warns.
+    above 0.7 it warns, as it does if the posterior has separate modes.
     """
     from arviz_stats.base import array_stats
 
@@ -192,7 +197,14 @@ def laplace(
         z, ratios = laplace_draws(density.compiled, size, rng)
     # psislw takes log-likelihoods, whose negatives are the log ratios.
     pareto_k = float(array_stats.psislw(-ratios)[1])
-    if not pareto_k <= RELIABLE_PARETO_K:
+    if (n_modes := len(separate(target))) > 1:
+        warnings.warn(
+            f"The Laplace approximation is unreliable here: it covers one of {n_modes} separate "
+            "modes. Use sample.",
+            ConvergenceWarning,
+            stacklevel=2,
+        )
+    elif not pareto_k <= RELIABLE_PARETO_K:
         warnings.warn(
             f"The Laplace approximation is unreliable here (Pareto k = {pareto_k:.2f}, above "
             f"{RELIABLE_PARETO_K}): the posterior is not near Gaussian. Use sample.",
@@ -201,6 +213,7 @@ def laplace(
         )
     chain, stats = density.read(density.compiled.outputs(z[None])), {"log_ratio": ratios[None]}
     attrs = {"sampler": "Laplace", "pareto_k": pareto_k, "random_seed": _recorded(seed)}
+    attrs["n_modes"] = n_modes
     return add_small_groups(build_tree(seen, reference, target.problem, chain, stats, attrs, rng))
 
 
@@ -229,14 +242,11 @@ def find_target(reference: Fit, priors: Priors) -> Any:
         return StudentTarget.of(reference, priors)
     problem = pose(reference.data, reference.model, priors)
     if isinstance(problem, Problem):
-        optima = [reference.points.take(0)]
-        if reference.search is not None:
-            optima = [optimum.point for optimum in reference.search.optima]
-        return ExploratoryTarget.near(problem, optima)
+        return ExploratoryTarget.near(problem, known_points(reference))
     if not problem.table.n_parameters:
         raise ValueError("The model fixes every parameter, so there is nothing to sample.")
     modes = solve(reference.data, problem.for_center(), None, np.random.default_rng(0))
-    return ConstrainedTarget.of(problem, modes)
+    return ConstrainedTarget.near(problem, modes, known_thetas(reference, problem))
 
 
 def reference_fit(

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fa_pymc.core.sampling.charts import OpenSigns
 from fa_pymc.data.arrays import Array
 from fa_pymc.spec.scales import Scaling, linked_factors
 from fa_pymc.spec.syntax import INTERCEPT, describe
@@ -49,6 +50,16 @@ def settle_signs(table: ParameterTable, theta: Array, reference: Array) -> Array
         changes_sign = linked.powers[table.first_cells] % 2 == 1
         theta = np.where((agreement < 0)[..., None] & changes_sign, -theta, theta)
     return theta
+
+
+def settle_signs_together(table: ParameterTable, theta: Array, reference: Array) -> Array:
+    """As `settle_signs`, for the draws (s, q) of one mode, which all face the same way.
+
+    Only their mean is compared with `reference`, which may lie in another mode, at right angles.
+    """
+    signs = OpenSigns.of(table)
+    center = signs.facing(theta[0], theta).mean(axis=0)
+    return signs.facing(settle_signs(table, center, reference), theta)
 
 
 def table_variables(

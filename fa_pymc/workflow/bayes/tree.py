@@ -10,11 +10,18 @@ import xarray as xr
 
 from fa_pymc.core.constrained.problem import ConstrainedProblem
 from fa_pymc.core.problem import Problem
-from fa_pymc.core.rotation.alignment import align_draws, procrustes, within_pattern
+from fa_pymc.core.rotation.alignment import (
+    align_draws,
+    consensus,
+    match,
+    procrustes,
+    within_pattern,
+)
 from fa_pymc.core.rotation.criteria import Rotation
 from fa_pymc.core.rotation.orientation import factor_correlation, find_rotation, haar, signs
 from fa_pymc.core.student.density import StudentDraws
 from fa_pymc.data.arrays import Array
+from fa_pymc.spec.point import Point
 from fa_pymc.spec.priors import DEFAULT_PRIORS
 from fa_pymc.spec.scales import standardized_values
 from fa_pymc.workflow.bayes.layout import (
@@ -25,11 +32,13 @@ from fa_pymc.workflow.bayes.layout import (
     rotation_to_json,
     row_labels,
 )
+from fa_pymc.workflow.bayes.modes import draws_by_mode, mode_labels
 from fa_pymc.workflow.bayes.posterior import Posterior
 from fa_pymc.workflow.bayes.table_variables import (
     parameter_labels,
     residual_pairs,
     settle_signs,
+    settle_signs_together,
     table_variables,
 )
 from fa_pymc.workflow.fitting.result import Fit
@@ -67,7 +76,7 @@ def build_tree(
         tree["posterior/nu"] = xr.DataArray(draws.nu, dims=DRAWS)
         return tree
     if isinstance(problem, ConstrainedProblem) and not _is_plain_pattern(reference, problem):
-        contents = _table_contents(reference, problem, draws)
+        contents = _table_contents(reference, problem, draws, stats.get("mode"))
         return _assemble(seen, reference, problem, contents, stats, attrs)
     tree = _assemble(
         seen, reference, problem, _point_contents(reference, problem, draws, rng), stats, attrs
@@ -78,27 +87,58 @@ def build_tree(
 
 
 def aligned_variables(posterior: Posterior, rotation: Rotation | None) -> dict[str, xr.DataArray]:
-    """`loadings`, and for an oblique rotation `factor_correlation`, oriented as the fit is."""
+    """`loadings`, and for an oblique rotation `factor_correlation`, oriented as the fit is.
+
+    The fit may say nothing of the order and signs in another mode. So the centre of each mode is
+    oriented as the fit is, and the mode's draws as that centre.
+    """
     raw, reference = posterior.variable("loadings_raw", *MATRIX), posterior.reference
     uniquenesses = posterior.variable("uniquenesses", "indicator")
     variances = np.vecdot(raw, raw) + uniquenesses
     unit = raw / np.sqrt(variances)[..., None]
+    modes = draws_by_mode(mode_labels(posterior.tree))
     if posterior.pattern is None:
-        matrix = find_rotation(reference.loadings, reference.uniquenesses, rotation)
-        target, correlation = reference.loadings @ matrix, factor_correlation(matrix)
-        matrices = align_draws(unit, uniquenesses / variances, rotation, target, correlation)
+        matrices = _rotations(unit, uniquenesses / variances, rotation, reference, modes)
     else:
         target = reference.loadings * signs(reference.loadings)
-        matrices = within_pattern(
-            posterior.recorded_priors.scales_within(posterior.pattern),
-            posterior.size,
-            lambda alike: procrustes(unit[:, :, alike], target[:, alike]),
-        )
+        pattern = posterior.recorded_priors.scales_within(posterior.pattern)
+        matrices = _pattern_rotations(unit, pattern, target)
+        for own in modes:
+            alike = unit[own] @ _pattern_rotations(unit[own], pattern, unit[own[0]])
+            center = alike.mean(axis=0, keepdims=True)
+            center = center @ _pattern_rotations(center, pattern, target)
+            matrices[own] = _pattern_rotations(unit[own], pattern, center[0])
     variables = {"loadings": posterior.labelled(np.matmul(raw, matrices, out=unit), *MATRIX)}
     if rotation is not None and rotation.oblique:
         correlations = factor_correlation(matrices)
         variables["factor_correlation"] = posterior.labelled(correlations, "factor", "factor_bis")
     return variables
+
+
+def _rotations(
+    unit: Array, uniquenesses: Array, rotation: Rotation | None, fitted: Point, modes: list[Array]
+) -> Array:
+    """M (s, k, k) for an exploratory model's draws on the correlation scale."""
+    matrix = find_rotation(fitted.loadings, fitted.uniquenesses, rotation)
+    target = fitted.loadings @ matrix
+    if not modes:
+        return align_draws(unit, uniquenesses, rotation, target, factor_correlation(matrix))
+    matrices = np.empty((len(unit), *matrix.shape))
+    for own in modes:
+        center = consensus(unit[own])
+        matrix = find_rotation(center, uniquenesses[own].mean(axis=0), rotation)
+        matrix = matrix @ match((center @ matrix)[None], target)[0]
+        matrices[own] = align_draws(
+            unit[own], uniquenesses[own], rotation, center @ matrix, factor_correlation(matrix)
+        )
+    return matrices
+
+
+def _pattern_rotations(unit: Array, pattern: Array, target: Array) -> Array:
+    """M (s, k, k) that keeps the zeros of `pattern`, and brings each draw nearest to `target`."""
+    return within_pattern(
+        pattern, len(unit), lambda alike: procrustes(unit[:, :, alike], target[:, alike])
+    )
 
 
 def _is_plain_pattern(reference: Fit, problem: ConstrainedProblem) -> bool:
@@ -107,11 +147,16 @@ def _is_plain_pattern(reference: Fit, problem: ConstrainedProblem) -> bool:
     return not (reference.model.is_text or table.groups != (None,) or table.is_cross_loading.any())
 
 
-def _table_contents(reference: Fit, problem: ConstrainedProblem, theta: Array) -> _Contents:
+def _table_contents(
+    reference: Fit, problem: ConstrainedProblem, theta: Array, modes: Array | None = None
+) -> _Contents:
     stated, data = problem.scaling.stated, problem.data
     standard = reference.stated.arrange(standardized_values(reference.stated, reference.values))
     on_factors = np.concatenate([standard.loadings, standard.higher_order], axis=1)
     settled = settle_signs(problem.table, theta, on_factors)
+    for own in draws_by_mode(modes):
+        places = np.unravel_index(own, theta.shape[:2])
+        settled[places] = settle_signs_together(problem.table, theta[places], on_factors)
     return _Contents(
         variables=table_variables(problem.scaling, data.center, data.scale, settled, theta),
         constants={},

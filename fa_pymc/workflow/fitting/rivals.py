@@ -86,7 +86,7 @@ def find_rivals(fit: "Fit") -> Rivals:
     if len(fit.names) > limits.DENSE_VARIABLES or not fit.converged:
         return Rivals(Equivalents(Status.LOCAL))
     point = model_point(fit)
-    leads = [point.scaling.theta_of(_values_of(fit, optimum)) for optimum in ties]
+    leads = [point.scaling.theta_of(values_of(fit, optimum)) for optimum in ties]
     equivalents, points = find_equivalents(point, QUICK, leads), [point]
     if equivalents.status == Status.AMBIGUOUS:
         points += equivalents.others
@@ -167,7 +167,7 @@ def _tied_optima(fit: "Fit") -> tuple[Solution, ...]:
     return () if fit.search is None else fit.search.optima[1 : count_tied(fit.found[:, 0], fit)]
 
 
-def _values_of(fit: "Fit", optimum: Solution) -> Array:
+def values_of(fit: "Fit", optimum: Solution) -> Array:
     """The cells of `model_point(fit)` at another optimum of its search."""
     if isinstance(optimum, ConstrainedSolution) and not fit.model.is_exploratory:
         return fit.problem.scaling.stated_values(optimum.theta)

@@ -4,18 +4,23 @@ Its coordinates are those of the Gaussian posterior for the rows as the mode wei
 """
 
 from dataclasses import dataclass, fields, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from fa_pymc.core.problem import Problem
+from fa_pymc.core.constrained import ties
+from fa_pymc.core.problem import Problem, Solution
+from fa_pymc.core.sampling.charts import Chart
 from fa_pymc.core.sampling.positive import TRANSITION
 from fa_pymc.core.student.density import StudentDensity, StudentDraws, student_density
 from fa_pymc.core.student.likelihood import StudentTerms
+from fa_pymc.data.arrays import Array
 from fa_pymc.data.standardized import Stack, Standardized
-from fa_pymc.model.sampler.targets import ConstrainedTarget, ExploratoryTarget
+from fa_pymc.model.sampler.targets import ConstrainedTarget, ExploratoryTarget, peaks_near
 from fa_pymc.spec.point import Point
 from fa_pymc.spec.priors import Priors
+from fa_pymc.workflow.bayes.modes import known_thetas
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.problems import pose
 from fa_pymc.workflow.student.fit import fit_student, pose_student
@@ -35,7 +40,9 @@ class StudentTarget:
         held = pose_student(data, model, priors).for_center()
         found = fit_student(data, model, held, None, None, np.random.default_rng(0), "scipy").search
         assert found is not None
-        modes = ConstrainedTarget.of(held, found).modes
+        # Rotations put every exploratory peak on a ridge. `heights_between` tells those apart.
+        separate_ties = _one_by_one if isinstance(normal, Problem) else partial(ties.separate, held)
+        modes = peaks_near(held, found, known_thetas(reference, held), separate_ties)
         terms = held.terms(modes[0])
         if isinstance(normal, Problem):
             weighted = replace(normal, data=_Weighted.of(normal.data, terms.weighted_stacks[0]))
@@ -70,12 +77,31 @@ class StudentTarget:
     ) -> StudentDensity:
         return student_density(self.normal.density(careful, whiten, transition), self.at_mode)
 
+    def with_modes(self, modes: list[Any]) -> "StudentTarget":
+        return replace(self, normal=self.normal.with_modes(modes))
+
+    def heights_between(self, first: Any, second: Any) -> list[float]:
+        return self.normal.heights_between(first, second)
+
+    def chart(self) -> Chart:
+        normal = self.normal.chart()
+        density = student_density(normal.density, self.at_mode)
+
+        def locate(draws: StudentDraws) -> Array:
+            return np.column_stack([normal.locate(draws.normal), density.locate_nu(draws.nu)])
+
+        return Chart(density, locate, normal.log_copies)
+
     def rotating_density(self) -> StudentDensity:
         assert isinstance(self.normal, ExploratoryTarget)
         return student_density(self.normal.rotating_density(), self.at_mode)
 
     def by_group(self, draws: StudentDraws) -> list[Point]:
         return self.normal.by_group(draws.normal)
+
+
+def _one_by_one(tied: list[Solution]) -> list[list[Solution]]:
+    return [[solution] for solution in tied]
 
 
 @dataclass(frozen=True, eq=False)
