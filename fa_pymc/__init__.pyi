@@ -15,6 +15,8 @@ from .workflow.bayes.align import align as align
 from .workflow.bayes.build_model import build_model as build_model
 from .workflow.bayes.diagnose import Diagnostics as Diagnostics
 from .workflow.bayes.diagnose import diagnose as diagnose
+from .workflow.bayes.evidence import Evidence as Evidence
+from .workflow.bayes.evidence import evidence as evidence
 from .workflow.bayes.extend import extend as extend
 from .workflow.bayes.posterior import covariance_draws as covariance_draws
 from .workflow.bayes.predictive_checks import PredictiveChecks as PredictiveChecks

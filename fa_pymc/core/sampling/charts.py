@@ -108,6 +108,10 @@ class OpenSigns:
             theta = np.where(faces_away[..., None] & is_reversed, -theta, theta)
         return theta
 
+    def mean(self, theta: Array) -> Array:
+        """Of the draws (s, q) of one mode, once they all face the same way."""
+        return self.facing(self.facing(theta[0], theta).mean(axis=0), theta).mean(axis=0)
+
 
 def nearest_chart(charts: list[Chart], draws: Any) -> Array:
     """For each draw, the number of the chart whose centre is the fewest standard errors away."""

@@ -43,7 +43,7 @@ def rough_coordinates(
     """Centred on θ and not whitened, from rough standard `errors` and the prior's `support`."""
     is_variance = np.zeros(len(theta), dtype=bool)
     is_variance[table.index[table.is_free & table.cells.is_variance]] = True
-    blocks = _blocks(table)
+    blocks = filling_order(table)
     coordinates = Coordinates(
         center=np.zeros(len(theta)),
         scale=np.ones(len(theta)),
@@ -81,12 +81,18 @@ def recentred(
     """The same y, as another linear function of z."""
     constant = np.log(scale).sum() + whitening.log_det(decorrelation)
     constant += np.log(coordinates.transition[coordinates.transition > 0]).sum()
-    constant += np.log(np.abs(table.coefficient[_correlation_cells(table)])).sum()
-    for block in coordinates.blocks:
-        constant -= np.log(np.abs(block.entries.coefficient[block.is_new])).sum()
+    constant += log_correlation_units(table, coordinates.blocks)
     return coordinates._replace(
         center=center, scale=scale, whitening=decorrelation, log_jacobian_constant=float(constant)
     )
+
+
+def log_correlation_units(table: ParameterTable, blocks: list[Block]) -> float:
+    """The Jacobian from the cells that bring in the covariances to those that have their prior."""
+    total = np.log(np.abs(table.coefficient[_correlation_cells(table)])).sum()
+    for block in blocks:
+        total -= np.log(np.abs(block.entries.coefficient[block.is_new])).sum()
+    return float(total)
 
 
 def locate(coordinates: Coordinates, theta: Array) -> Array:
@@ -130,7 +136,7 @@ def _unbounded(coordinates: Coordinates, theta: Array) -> Array:
     return y
 
 
-def _blocks(table: ParameterTable) -> list[Block]:
+def filling_order(table: ParameterTable) -> list[Block]:
     """The covariance blocks in the order in which they are filled; one of size 0 if none."""
     is_correlation = _correlation_cells(table)
     # A parameter that is also something other than a covariance is known before any block.

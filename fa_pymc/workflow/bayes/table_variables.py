@@ -58,8 +58,7 @@ def settle_signs_together(table: ParameterTable, theta: Array, reference: Array)
     Only their mean is compared with `reference`, which may lie in another mode, at right angles.
     """
     signs = OpenSigns.of(table)
-    center = signs.facing(theta[0], theta).mean(axis=0)
-    return signs.facing(settle_signs(table, center, reference), theta)
+    return signs.facing(settle_signs(table, signs.mean(theta), reference), theta)
 
 
 def table_variables(

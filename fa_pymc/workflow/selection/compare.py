@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -26,9 +26,17 @@ from fa_pymc.workflow.ordinal.fit import check_ordinal
 from fa_pymc.workflow.ordinal.selection import comparison_columns, with_items
 from fa_pymc.workflow.problems import as_model, pose
 from fa_pymc.workflow.selection.nesting import DifferenceTest, difference_test, refit_to_implied
+from fa_pymc.workflow.selection.probabilities import (
+    evidence_verdict,
+    require_evidence,
+    with_evidence,
+)
 from fa_pymc.workflow.selection.ranking import fit_flags, rank
 from fa_pymc.workflow.student.fit import pose_student
 from fa_pymc.workflow.tasks import run_all
+
+if TYPE_CHECKING:
+    from fa_pymc.workflow.bayes.evidence import Evidence
 
 INDICES = ("aic", "bic", "n_parameters", "chi_square", "df", "p_value", "rmsea", "cfi", "tli")
 SCALED_INDICES = ("chi_square_scaled", "p_value_scaled")
@@ -37,12 +45,13 @@ LOO_COPIES = 4  # of the pointwise log-likelihood, which ArviZ holds while it sm
 
 @dataclass(frozen=True, eq=False)
 class _Candidate:
-    """A model's fit, with LOO's columns and each row's elpd if it was sampled."""
+    """A model's fit, with LOO's columns, each row's elpd and the evidence if they were wanted."""
 
     fit: Fit
     flags: list[str]
     loo: dict[str, float]
     pointwise: Array | None = None
+    evidence: "Evidence | None" = None
 
 
 def compare(
@@ -54,6 +63,7 @@ def compare(
     family: str | None = None,
     weights: Any = None,
     loo: bool = True,
+    evidence: bool = False,
     priors: Priors = DEFAULT_PRIORS,
     draws: int = N_DRAWS,
     tune: int = N_TUNE,
@@ -69,6 +79,10 @@ def compare(
     The order is that of LOO; or of BIC with `loo=False`, which skips sampling and takes moments
     too. All `models` must be about the same variables. An `executor` runs each as one task. Other
     arguments are those of `sample`.
+
+    `evidence=True` samples too, with or without LOO, and adds each model's `log_evidence`, its
+    `evidence_error`, and its `probability` if all were equally probable beforehand. The verdict
+    says how far that depends on the priors, or why it is withheld. The order stays the same.
 
     `ordinal` is that of `FactorModel`, for every model. A fit of ordinal items has no BIC, and in
     its place `criterion`, the scaled chi-square less df × log n. `attrs["ordinal"]` lists them.
@@ -100,9 +114,13 @@ def compare(
         raise ValueError(
             "Sampling weights are for maximum likelihood, and not LOO: pass loo=False."
         )
+    if weights is not None and evidence:
+        raise ValueError("Sampling weights are for maximum likelihood, and give no evidence.")
     seen = _observe_alike(data, wanted, weights)
     as_priors(priors, required=True)
     for label, model in wanted.items():  # every refusal comes before any work
+        if evidence:
+            require_evidence(seen[label].moments, model)
         if seen[label].moments.items is not None and not model.is_student:
             check_ordinal(seen[label].moments, model)
         else:
@@ -111,31 +129,36 @@ def compare(
     sampling = None
     if loo:
         _check_loo(next(iter(seen.values())), chains * draws)
+    if loo or evidence:
         sampling = {"priors": priors, "draws": draws, "tune": tune, "chains": chains}
         sampling |= {"cores": cores, "target_accept": target_accept}
         sampling |= {"progressbar": progressbar and executor is None}
 
-    task = partial(_evaluate, seed=as_seed(random_seed), sampling=sampling)
+    task = partial(
+        _evaluate, seed=as_seed(random_seed), sampling=sampling, loo=loo, evidence=evidence
+    )
     jobs = [(seen[label], model) for label, model in wanted.items()]
     candidates = dict(zip(wanted, run_all(task, jobs, executor, "Comparing")))
     _flag_identification(candidates)
     table = _tabulate(candidates)
+    evidences = {label: own.evidence for label, own in candidates.items() if own.evidence}
+    if evidence:
+        table = with_evidence(table, evidences)
     if (failed := table.index[table["flags"].str.contains("not converged|poor mixing")]).size:
         which = f"k = {display.listing(failed)}" if models is None else display.listing(failed)
         message = f"With {which} a fit or its chains did not converge: see flags."
         warnings.warn(message, ConvergenceWarning, stacklevel=2)
+    name_of: Any = partial(display.count, noun="factor") if models is None else display.visible
     if models is None:
-        table = rank(
-            table.rename_axis("n_factors"), lambda k: display.count(k, "factor"), dependence
-        )
+        table = rank(table.rename_axis("n_factors"), name_of, dependence)
     else:
         fits = {
             label: with_items(own.fit, seen[label].moments.items)
             for label, own in candidates.items()
         }
-        table = rank(
-            _with_nested_tests(table, fits).rename_axis("model"), display.visible, dependence
-        )
+        table = rank(_with_nested_tests(table, fits).rename_axis("model"), name_of, dependence)
+    if evidence:
+        table.attrs["verdict"] += evidence_verdict(evidences, name_of)
     first = next(iter(candidates.values())).fit
     table.attrs["ordinal"] = first.ordinal
     if first.ordinal:
@@ -193,14 +216,18 @@ def _check_loo(seen: Observations, n_draws: int) -> None:
     if seen.table is None:
         raise ValueError(
             "LOO leaves out one row at a time, so it needs the rows and not only their moments or "
-            "covariance. Give the rows, or compare by AIC and BIC with loo=False."
+            "covariance. Give the rows, or pass loo=False to compare by AIC, BIC or evidence."
         )
     n_values = LOO_COPIES * n_draws * seen.moments.pooled.n_obs
     limits.check_draws(n_values, "Lower draws, or pass loo=False.")
 
 
 def _evaluate(
-    job: tuple[Observations, FactorModel], seed: int, sampling: dict[str, Any] | None
+    job: tuple[Observations, FactorModel],
+    seed: int,
+    sampling: dict[str, Any] | None,
+    loo: bool,
+    evidence: bool,
 ) -> _Candidate:
     seen, model = job
     data = seen.moments
@@ -213,12 +240,19 @@ def _evaluate(
 
     import arviz as az
 
+    from fa_pymc.workflow.bayes.evidence import evidence_of
     from fa_pymc.workflow.bayes.extend import extend
+    from fa_pymc.workflow.bayes.posterior import Posterior
     from fa_pymc.workflow.bayes.sample import sample_fitted
 
     tree = sample_fitted(seen, fit, random_seed=seed, **sampling)
     if not tree.attrs["mixed_well"]:
         flags.append("poor mixing")
+    found = None
+    if evidence:
+        found = evidence_of(Posterior.read(tree), data, np.random.default_rng(seed))
+    if not loo:
+        return _Candidate(fit, flags, {}, evidence=found)
     with warnings.catch_warnings():  # the table reports it, model by model
         warnings.filterwarnings("ignore", "Estimated shape parameter of Pareto")
         result = az.loo(extend(tree, "log_likelihood"), pointwise=True)
@@ -228,7 +262,7 @@ def _evaluate(
         "p_loo": result.p,
         "bad_pareto_k": int((result.pareto_k > result.good_k).sum()),
     }
-    return _Candidate(fit, flags, columns, result.elpd_i.to_numpy())
+    return _Candidate(fit, flags, columns, result.elpd_i.to_numpy(), found)
 
 
 def _flag_identification(candidates: dict[Any, _Candidate]) -> None:

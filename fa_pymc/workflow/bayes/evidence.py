@@ -1,0 +1,217 @@
+"""The marginal likelihood of a model, from its posterior's draws."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from threadpoolctl import threadpool_limits
+
+from fa_pymc import display, progress
+from fa_pymc.core.constrained.problem import ConstrainedProblem
+from fa_pymc.core.identification.equivalents import Status
+from fa_pymc.core.problem import Problem
+from fa_pymc.core.rotation.alignment import consensus
+from fa_pymc.core.sampling import prior_sensitivity
+from fa_pymc.core.sampling.bridge import Estimate
+from fa_pymc.core.sampling.charts import Chart, OpenSigns
+from fa_pymc.core.sampling.prior_mass import log_prior_mass
+from fa_pymc.data.arrays import Array
+from fa_pymc.data.groups import GroupedMoments
+from fa_pymc.model.sampler.mixing import assess_mixing
+from fa_pymc.model.sampler.mixture import separate
+from fa_pymc.spec.point import Point
+from fa_pymc.workflow.bayes.modes import judge_modes, mode_labels, recorded_modes
+from fa_pymc.workflow.bayes.posterior import SAME_VALUE, Posterior
+from fa_pymc.workflow.bayes.sample import find_target
+from fa_pymc.workflow.bayes.sampled_data import sampled_data
+from fa_pymc.workflow.fitting.fit import fit_model
+from fa_pymc.workflow.inputs import Seed, as_seed
+from fa_pymc.workflow.observations import observe
+from fa_pymc.workflow.problems import pose
+
+WANTED_ERROR, LARGEST_ERROR = 0.08, 0.2  # above these it anneals, and withholds
+LEAST_GRADIENTS = 3e5  # that annealing may take; or as many as the sampling took, if that is more
+# Draws are refused only if they would bias the estimate; noise shows in its error.
+LEAST_ESS, LARGEST_RHAT, MOST_DIVERGING = 50, 1.1, 0.01
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Evidence(display.Printable):
+    """A model's marginal likelihood: the density of the data, averaged over the prior.
+
+    Attributes
+    ----------
+    log_evidence : float
+        In the data's units, as `Fit.log_likelihood` is. NaN if it is withheld.
+    error : float
+        Its Monte Carlo standard error.
+    withheld : str or None
+        Why no estimate can be trusted, with the remedy.
+    sensitivity : DataFrame
+        For each prior, the change in `log_evidence` if its scale were `halved` or `doubled`. For
+        correlations, that is LKJ's η doubled or halved. NaN where these draws cannot tell.
+    """
+
+    log_evidence: float
+    error: float
+    withheld: str | None
+    sensitivity: pd.DataFrame
+
+    def presentation(self) -> list[display.Part]:
+        if self.withheld is not None:
+            return [f"The log evidence is withheld. {self.withheld}"]
+        return [
+            f"Log evidence {self.log_evidence:.2f}, with a Monte Carlo error of {self.error:.2f}.",
+            display.Table(
+                "Its change if the scale of one prior were halved or doubled",
+                self.sensitivity,
+                number="{:+z.2f}".format,
+            ),
+            "A change that is the same for every model, as that of free means is, cancels when "
+            "they are compared.",
+        ]
+
+
+def evidence(posterior: xr.DataTree, data: Any = None, *, random_seed: Seed = 0) -> Evidence:
+    """The log marginal likelihood of a posterior's model, by bridge sampling.
+
+    It counts every rotation, change of sign and known mode. It is withheld, with the reason, if
+    the chains or the bridge cannot be trusted. It is offered for the normal family.
+
+    Parameters
+    ----------
+    posterior : DataTree
+        From `sample`, or `load`.
+    data : optional
+        What was given to `sample`. It is needed only if the posterior holds neither the rows nor
+        their covariance, as when it came from moments with missing cells.
+    """
+    read = Posterior.read(posterior)
+    read.refuse_ordinal("The evidence", "Compare by LOO")
+    read.model.require_normal("The evidence", "Compare by LOO, or use family='normal'.")
+    if read.is_adopted:
+        raise ValueError(
+            "The evidence needs the priors, and those of adopted draws are unknown. Use sample, or "
+            "for your own model pm.sample_smc."
+        )
+    if posterior.posterior.attrs.get("sampler") == "Laplace":
+        raise ValueError(
+            "The evidence needs draws of the exact posterior: use sample, not laplace."
+        )
+    moments = sampled_data(read) if data is None else observe(data, read.model).moments
+    if moments is None or not _was_sampled(moments, read):
+        problem = (
+            "The posterior does not hold all its data" if data is None else "These data differ"
+        )
+        raise ValueError(f"{problem}: pass what was given to sample, as evidence(posterior, data).")
+    return evidence_of(read, moments, np.random.default_rng(as_seed(random_seed)))
+
+
+def evidence_of(read: Posterior, data: GroupedMoments, rng: np.random.Generator) -> Evidence:
+    """`evidence`, for a posterior and data that are known to suit it."""
+    problem = pose(data, read.model, read.priors)
+    if reason := _fault_of_chains(read) or _fault_of_modes(read, data):
+        return _withheld(reason)
+    with threadpool_limits(1), progress.task("Bridge sampling", "steps"):
+        if isinstance(problem, Problem):
+            mass, of_prior = _log_mass(read, problem, read.draws, rng), Estimate(0.0, 0.0)
+            changes = prior_sensitivity.of_points(read.priors, read.draws)
+        else:
+            assert problem.prior is not None
+            theta = _theta(read, problem)
+            mass, of_prior = (
+                _log_mass(read, problem, theta, rng),
+                log_prior_mass(problem.prior, rng),
+            )
+            changes = prior_sensitivity.of_table(problem.prior, theta, rng)
+    if not of_prior.error <= LARGEST_ERROR:
+        return _withheld(
+            "The prior could not be normalised under the constraints on the covariances. Fix or "
+            "tie fewer of them."
+        )
+    if not (error := float(np.hypot(mass.error, of_prior.error))) <= LARGEST_ERROR:
+        size = f"a Monte Carlo error of {error:.2f}" if np.isfinite(error) else "no estimate"
+        return _withheld(
+            f"The posterior is too far from Gaussian for these draws, which give {size}. Raise "
+            "draws, or use fewer factors."
+        )
+    value = mass.value - of_prior.value + problem.data.log_jacobian
+    return Evidence(float(value), error, None, _as_table(changes))
+
+
+def _withheld(reason: str) -> Evidence:
+    return Evidence(np.nan, np.nan, reason, _as_table({}))
+
+
+def _as_table(changes: prior_sensitivity.Changes) -> pd.DataFrame:
+    index = pd.Index(list(changes), name="prior")
+    return pd.DataFrame(list(changes.values()), index, list(prior_sensitivity.SCALINGS), float)
+
+
+def _was_sampled(data: GroupedMoments, read: Posterior) -> bool:
+    if (data.pooled.names, data.labels, data.pooled.n_obs) != (read.names, read.groups, read.n_obs):
+        return False
+    shared = data.pooled.standardized
+    gaps = np.abs([shared.center - read.center, shared.scale - read.scale])
+    return bool((gaps <= SAME_VALUE * read.scale).all())
+
+
+def _fault_of_chains(read: Posterior) -> str | None:
+    divergences = int(read.tree.sample_stats["diverging"].sum())
+    by_chain = [Point(*map(read.by_chain, points)) for points in read.points]
+    mixing = assess_mixing(by_chain, divergences, mode_labels(read.tree))
+    if divergences > MOST_DIVERGING * read.size:
+        return (
+            f"{display.count(divergences, 'draw')} diverged, so the chains may have missed part of "
+            "the posterior. Raise target_accept."
+        )
+    if mixing.rhat > LARGEST_RHAT:
+        return f"The chains disagree, with an R-hat of {mixing.rhat:.2f}. See diagnose."
+    if not mixing.ess >= LEAST_ESS:
+        return f"The chains have fewer than {LEAST_ESS} effective draws. Raise draws."
+    return None
+
+
+def _fault_of_modes(read: Posterior, data: GroupedMoments) -> str | None:
+    has_all_modes, sentence = judge_modes(read.tree)
+    if not has_all_modes:
+        return sentence
+    if "n_modes" not in read.tree.posterior.attrs:  # format 1
+        target = find_target(fit_model(data, read.model, rotation=None), read.priors)
+        if len(separate(target)) > 1:
+            return "The posterior has separate modes, which this run did not weigh. Sample again."
+    if read.model.is_exploratory and data.pooled.standardized.n_unpaired:
+        fit = fit_model(data, read.model, rotation=None)
+        if fit.rivals.equivalents.status == Status.UNIDENTIFIED:
+            return (
+                "Some variables are never observed together, and the posterior lies on a ridge "
+                "whose mirror images the chains may have missed. Use fewer factors."
+            )
+    return None
+
+
+def _theta(read: Posterior, problem: ConstrainedProblem) -> Array:
+    if read.table is not None:
+        return read.theta
+    draws = read.draws.rescaled(read.scale, read.center)
+    variances = np.ones((read.size, problem.n_factors))
+    cells = [draws.loadings[:, read.pattern], draws.uniquenesses, draws.mean, variances]
+    return problem.scaling.theta_of(np.hstack(cells))
+
+
+def _log_mass(
+    read: Posterior, problem: Problem | ConstrainedProblem, draws: Any, rng: np.random.Generator
+) -> Estimate:
+    """With separate modes, it is the sum that gave them their weights."""
+    if (modes := recorded_modes(read.tree)) is not None:
+        return modes.log_mass
+    center: Any
+    if isinstance(problem, Problem):
+        means = draws.uniquenesses.mean(axis=0), draws.mean.mean(axis=0)
+        center = Point(consensus(draws.loadings), *means)
+    else:
+        center = OpenSigns.of(problem.table).mean(draws)
+    most_gradients = max(LEAST_GRADIENTS, float(read.tree.sample_stats["n_steps"].sum()))
+    return Chart.around(problem, center).log_mass(draws, rng, WANTED_ERROR, most_gradients)
