@@ -24,6 +24,7 @@ from .workflow.bayes.predictive_checks import predictive_checks as predictive_ch
 from .workflow.bayes.rotate import rotate as rotate
 from .workflow.bayes.sample import laplace as laplace
 from .workflow.bayes.sample import sample as sample
+from .workflow.bayes.sample_prior import sample_prior as sample_prior
 from .workflow.bayes.scores import factor_scores as factor_scores
 from .workflow.fitting.bootstrap import bootstrap as bootstrap
 from .workflow.fitting.evaluate import Classification as Classification
@@ -47,6 +48,7 @@ from .workflow.identification.profiles import profile as profile
 from .workflow.identification.result import Identification as Identification
 from .workflow.identification.walks import Walk as Walk
 from .workflow.identification.walks import walk as walk
+from .workflow.impute import impute as impute
 from .workflow.parameters import Parameters as Parameters
 from .workflow.selection.compare import compare as compare
 from .workflow.selection.compare_methods import MethodComparison as MethodComparison

@@ -8,12 +8,14 @@ from fa_pymc.plots.draws import orbit, ridge
 from fa_pymc.plots.equivalents import solutions
 from fa_pymc.plots.estimates import intervals, loadings
 from fa_pymc.plots.identification import profile, spectrum
+from fa_pymc.plots.priors import prior
 
 __all__ = [
     "comparison",
     "intervals",
     "loadings",
     "orbit",
+    "prior",
     "profile",
     "ridge",
     "scree",

@@ -1,14 +1,12 @@
 """A fit as a DataTree, and back. docs/files.md describes the layout."""
 
 import json
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from fa_pymc.core.problem import Problem
-from fa_pymc.core.rotation.criteria import Rotation
 from fa_pymc.data.arrays import Array, Names
 from fa_pymc.data.blocks import Block
 from fa_pymc.data.covariance import has_unit_diagonal
@@ -17,7 +15,7 @@ from fa_pymc.data.moments import Moments, Weighting
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.point import Point
 from fa_pymc.spec.priors import Priors, can_rotate
-from fa_pymc.workflow.bayes.layout import MATRIX, rotation_to_json
+from fa_pymc.workflow.bayes.layout import MATRIX, rotation_from_json, rotation_to_json
 from fa_pymc.workflow.fitting.constrained import ConstrainedFit
 from fa_pymc.workflow.fitting.exploratory import ExploratoryFit
 from fa_pymc.workflow.fitting.gaussian import GaussianFit
@@ -76,7 +74,7 @@ def fit_to_tree(fit: Fit) -> xr.DataTree:
 def fit_from_tree(tree: xr.DataTree) -> Fit:
     settings, model = json.loads(tree.attrs["settings"]), FactorModel.from_json(tree.attrs["model"])
     if ORDINAL_GROUP in tree.children:
-        return ordinal_fit_from_tree(tree, model, _rotation_from_json(tree.attrs["rotation"]))
+        return ordinal_fit_from_tree(tree, model, rotation_from_json(tree.attrs["rotation"]))
     arrays = {name: variable.to_numpy() for name, variable in tree.data_vars.items()}
     groups = {
         label: _moments_from_dataset(tree[f"group_{g}"], tuple(settings["names"]))
@@ -101,7 +99,7 @@ def fit_from_tree(tree: xr.DataTree) -> Fit:
         fit = ExploratoryFit(
             problem=Problem(data.pooled.standardized, model.n_factors, settings["floor"], priors),
             point=Point(arrays["loadings"], arrays["uniquenesses"], arrays["mean"]),
-            rotation=_rotation_from_json(tree.attrs["rotation"]),
+            rotation=rotation_from_json(tree.attrs["rotation"]),
             **shared,
         )
         vars(fit)["matrix"] = arrays["rotation_matrix"]
@@ -166,15 +164,6 @@ def _row_sums_from_arrays(arrays: dict[Any, Array]) -> dict[Sum, Array]:
         covariance[lower] = covariance.T[lower] = sums[Sum.SCORES]
         sums[Sum.SCORES] = covariance
     return sums
-
-
-def _rotation_from_json(text: str) -> Rotation | None:
-    if (options := json.loads(text)) is None:
-        return None
-    rotation = Rotation(**options)
-    if rotation.target is None:
-        return rotation
-    return replace(rotation, target=np.array(rotation.target))
 
 
 def _moments_to_dataset(moments: Moments) -> xr.Dataset:

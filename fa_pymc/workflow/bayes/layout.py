@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,12 @@ MATRIX = ("indicator", "factor")
 
 def merge_chains(values: Array) -> Array:
     return values.reshape(values.shape[0] * values.shape[1], *values.shape[2:])
+
+
+def spaced_draws(length: int, most: int) -> Array:
+    """The positions of at most this many of a chain's draws, evenly spaced."""
+    count = min(most, length)
+    return np.arange(count) * length // count
 
 
 def dataset(variables: dict[str, Any], **coords: Any) -> xr.Dataset:
@@ -74,3 +80,12 @@ def group_labels(groups: Names) -> list[Any]:
 
 def rotation_to_json(rotation: Rotation | None) -> str:
     return json.dumps(rotation and asdict(rotation), default=lambda array: array.tolist())
+
+
+def rotation_from_json(text: str) -> Rotation | None:
+    if (options := json.loads(text)) is None:
+        return None
+    rotation = Rotation(**options)
+    if rotation.target is None:
+        return rotation
+    return replace(rotation, target=np.array(rotation.target))

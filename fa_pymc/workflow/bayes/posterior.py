@@ -1,7 +1,7 @@
 """Reading the model and its draws back from a posterior's DataTree, by name."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,7 +11,7 @@ import xarray as xr
 
 from fa_pymc.core.sampling.table_coordinates import LEAST_VARIANCE
 from fa_pymc.data import limits
-from fa_pymc.data.arrays import Array, Names
+from fa_pymc.data.arrays import Array, Names, as_integer
 from fa_pymc.data.items import Coding
 from fa_pymc.spec.matrices import Matrices, Reduction
 from fa_pymc.spec.model import FactorModel
@@ -19,10 +19,18 @@ from fa_pymc.spec.point import Point, factor_names
 from fa_pymc.spec.priors import Priors, can_rotate
 from fa_pymc.spec.scales import Scaling
 from fa_pymc.spec.table import ParameterTable
-from fa_pymc.workflow.bayes.layout import DRAWS, MATRIX, by_name, group_labels, merge_chains
+from fa_pymc.workflow.bayes.layout import (
+    DRAWS,
+    MATRIX,
+    by_name,
+    group_labels,
+    merge_chains,
+    spaced_draws,
+)
 from fa_pymc.workflow.bayes.table_variables import parameter_labels, residual_pairs, settle_signs
 from fa_pymc.workflow.ordinal.detection import not_offered
 
+DATA_GROUPS = ("constant_data", "observed_data")
 ADOPTED = "adopted from another model"  # the `sampler` attribute of what `adopt` returns
 SAME_VALUE = 1e-5  # in standard deviations: rounding to single precision changes less
 
@@ -64,6 +72,28 @@ class Posterior:
             model=model,
             recorded_priors=priors.matched(names, model.factors),
         )
+
+    @classmethod
+    def read_prior(cls, tree: Any) -> "Posterior":
+        """A tree's `prior` group, which has the variables of a posterior."""
+        if not isinstance(tree, xr.DataTree) or "loadings_raw" not in tree.get("prior", ()):
+            raise ValueError(
+                "Expected draws from the prior: call sample_prior, or extend(posterior, "
+                "'prior_predictive')."
+            )
+        return cls.read(_with_draws(tree, tree.prior.to_dataset().assign_attrs(tree.attrs)))
+
+    def with_draws(self, draws: xr.Dataset) -> "Posterior":
+        """The same model and data, with these in place of the posterior group."""
+        draws = draws.assign_attrs(self.tree.posterior.attrs)
+        return replace(self, tree=_with_draws(self.tree, draws))
+
+    def thinned(self, most: int | None) -> "Posterior":
+        """With at most this many draws of each chain, evenly spaced."""
+        if most is None:
+            return self
+        kept = spaced_draws(self.shape[1], as_integer(most, "draws", 1))
+        return self.with_draws(self.tree.posterior.to_dataset().isel(draw=kept))
 
     @property
     def is_adopted(self) -> bool:
@@ -314,6 +344,11 @@ class Posterior:
 
     def _constant(self, name: str, *dims: str) -> Array:
         return by_name(self.tree.constant_data[name], dims, self.labels)
+
+
+def _with_draws(tree: xr.DataTree, draws: xr.Dataset) -> xr.DataTree:
+    data = {name: tree[name].to_dataset() for name in DATA_GROUPS if name in tree.children}
+    return xr.DataTree.from_dict(data | {"posterior": draws})
 
 
 def _model_of(tree: xr.DataTree, names: Names) -> FactorModel:

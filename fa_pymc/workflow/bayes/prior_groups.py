@@ -1,17 +1,23 @@
 """A posterior's prior: its density at each draw, and draws from it."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from fa_pymc.core.constrained.prior import TablePrior
+from fa_pymc.core.rotation.criteria import Rotation
 from fa_pymc.core.student.tails import NU_PRIOR
 from fa_pymc.data.arrays import Array
 from fa_pymc.spec.point import Point
-from fa_pymc.workflow.bayes.layout import DRAWS, MATRIX
+from fa_pymc.spec.scales import standard_deviations, unit_of
+from fa_pymc.spec.syntax import INTERCEPT
+from fa_pymc.workflow.bayes.layout import DRAWS, MATRIX, dataset, rotation_from_json
 from fa_pymc.workflow.bayes.posterior import Posterior
-from fa_pymc.workflow.bayes.table_variables import table_variables
+from fa_pymc.workflow.bayes.table_variables import settle_signs, table_variables
+from fa_pymc.workflow.bayes.tree import aligned_variables
+from fa_pymc.workflow.ordinal.posterior import OrdinalPosterior
 
 
 def log_prior(read: Posterior) -> dict[str, xr.DataArray]:
@@ -22,32 +28,81 @@ def log_prior(read: Posterior) -> dict[str, xr.DataArray]:
     return terms
 
 
-def prior_draws(
+def prior_as_posterior(read: Posterior, draws: Array, rng: np.random.Generator) -> Posterior:
+    """Draws from the prior, under these labels in each chain, in place of the posterior's."""
+    shape = read.shape[0], len(draws)
+    if read.table is None:
+        variables = _point_variables(read, shape, rng)
+    else:
+        variables = _table_variables(read, shape, rng)
+    if read.model.is_student:
+        variables["nu"] = (DRAWS, NU_PRIOR.draw(rng, shape))
+    chains = read.tree.posterior["chain"].to_numpy()
+    group = dataset(variables, chain=chains, draw=draws, **read.labels)
+    if read.coding is not None:
+        group["thresholds"] = OrdinalPosterior(read).prior_thresholds(group["uniquenesses"], rng)
+    if read.table is None:
+        group = xr.Dataset(aligned_variables(read.with_draws(group), _rotation(read)) | dict(group))
+    return read.with_draws(group)
+
+
+def prior_group(prior: Posterior) -> xr.Dataset:
+    """Without the description of the model, which the tree has already."""
+    return prior.tree.posterior.to_dataset().drop_attrs().assign_attrs(sample_dims=list(DRAWS))
+
+
+def _point_variables(
     read: Posterior, shape: tuple[int, int], rng: np.random.Generator
-) -> tuple[dict[str, Any], list[Point]]:
-    """The `prior` group's variables (chain, draw, ...), and each group's standardised points."""
-    size = shape[0] * shape[1]
-    if read.table is not None:
-        theta = _draw_theta(read, size, rng)
-        points = read.scaling.working.points(theta)
-        variables = table_variables(
-            read.scaling, read.center, read.scale, theta.reshape(*shape, -1)
-        )
-        return variables, [points.take(np.s_[:, g]) for g in range(len(read.groups))]
+) -> dict[str, Any]:
     free, priors = _free_loadings(read), read.priors
-    loadings = np.zeros((size, *free.shape))
+    loadings = np.zeros((*shape, *free.shape))
     of_free = priors.of_loadings.take(np.flatnonzero(free))
-    loadings[:, free] = of_free.draw(rng, (size, int(free.sum())))
+    loadings[..., free] = of_free.draw(rng, (*shape, int(free.sum())))
+    is_latent = _is_latent(read)
     points = Point(
         loadings=loadings,
-        uniquenesses=priors.of_uniquenesses.draw(rng, (size, len(free))),
-        mean=priors.of_means.draw(rng, (size, len(free))),
+        uniquenesses=priors.of_uniquenesses.draw(rng, (*shape, len(free))),
+        mean=priors.of_means.draw(rng, (*shape, len(free))) * ~is_latent,
     )
-    variables = {
-        name: ((*DRAWS, *MATRIX[: part.ndim - 1]), part.reshape(*shape, *part.shape[1:]))
-        for name, part in points.rescaled(read.scale, read.center)._asdict().items()
+    points = points.rescaled(np.where(is_latent, points.variances() ** -0.5, 1))
+    raw, uniquenesses, mean = points.rescaled(read.scale, read.center)
+    vector = (*DRAWS, "indicator")
+    return {
+        "uniquenesses": (vector, uniquenesses),
+        "communalities": (vector, np.vecdot(raw, raw)),
+        "mean": (vector, mean),
+        "loadings_raw": ((*DRAWS, *MATRIX), raw),
     }
-    return variables, [points]
+
+
+def _table_variables(
+    read: Posterior, shape: tuple[int, int], rng: np.random.Generator
+) -> dict[str, Any]:
+    table, theta = read.scaling.working, _draw_theta(read, shape[0] * shape[1], rng)
+    if (is_latent := np.pad(_is_latent(read), (0, table.n_factors))).any():
+        values = table.values(theta)
+        values *= unit_of(
+            table.cells, np.where(is_latent, 1 / standard_deviations(table, values), 1)
+        )
+        values[:, (table.cells.op == INTERCEPT) & is_latent[table.cells.row]] = 0
+        theta = table.nearest_theta(values)
+    theta, typical = theta.reshape(*shape, -1), table.matrices(read.theta.mean(axis=0))
+    reference = np.concatenate([typical.loadings, typical.higher_order], axis=1)
+    settled = settle_signs(table, theta, reference)
+    return table_variables(read.scaling, read.center, read.scale, settled, theta)
+
+
+def _is_latent(read: Posterior) -> Array:
+    """True for the responses behind ordinal items, which are shown with mean 0 and variance 1."""
+    return np.zeros(len(read.names), dtype=bool) if read.coding is None else read.coding.is_ordinal
+
+
+def _rotation(read: Posterior) -> Rotation | None:
+    """The posterior's. Its target is recorded in the data's order, which the tree may have lost."""
+    rotation = rotation_from_json(read.tree.posterior.attrs["rotation"])
+    if rotation is None or rotation.target is None:
+        return rotation
+    return replace(rotation, target=rotation.target[[*map(read.data_names.index, read.names)]])
 
 
 def _log_prior_of_point(read: Posterior) -> dict[str, xr.DataArray]:

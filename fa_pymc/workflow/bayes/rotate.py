@@ -31,13 +31,21 @@ def _rotate_posterior(tree: xr.DataTree, rotation: Rotation | None) -> xr.DataTr
     read = Posterior.read(tree)
     rotation = _checked(rotation, read.model, read.recorded_priors, read.names)
     attrs = {"rotation": rotation_to_json(rotation)}
-    posterior = tree.posterior.to_dataset().drop_dims("factor_bis", errors="ignore")
-    posterior = posterior.assign(aligned_variables(read, rotation)).assign_attrs(attrs)
-    if "factor_bis" in posterior.dims:
-        posterior = posterior.assign_coords(factor_bis=posterior["factor"].to_numpy())
     rotated = tree.copy()
-    rotated["posterior"], rotated.attrs = posterior, tree.attrs | attrs
+    rotated["posterior"] = _realigned(read, rotation).assign_attrs(attrs)
+    if "loadings_raw" in tree.get("prior", ()):
+        prior = _realigned(read.with_draws(tree.prior.to_dataset()), rotation)
+        rotated["prior"] = prior.drop_attrs().assign_attrs(tree.prior.attrs)
+    rotated.attrs = tree.attrs | attrs
     return rotated
+
+
+def _realigned(read: Posterior, rotation: Rotation | None) -> xr.Dataset:
+    draws = read.tree.posterior.to_dataset().drop_dims("factor_bis", errors="ignore")
+    draws = draws.assign(aligned_variables(read, rotation))
+    if "factor_bis" in draws.dims:
+        draws = draws.assign_coords(factor_bis=draws["factor"].to_numpy())
+    return draws
 
 
 def _checked(

@@ -107,11 +107,20 @@ class Classification(display.Printable):
         return display.paragraphs(self.sentences)
 
 
-def log_likelihood(parameters: Parameters, data: Any, *, ordinal: Any = "auto") -> float:
+def log_likelihood(parameters: Any, data: Any, *, ordinal: Any = "auto") -> Any:
     """ℓ with its constant. Missing cells are integrated out, and a mean of None is profiled.
 
     It is Gaussian, so ordinal columns are refused unless `ordinal=False`; see `FactorModel`.
+
+    Given a posterior in place of `Parameters`, it is each row's log density at each draw, under
+    the posterior's own model: a DataArray (chain, draw, row), as for held-out rows. They are
+    matched by column name. In groups they need the group column, and a row with none gets NaN.
     """
+    if hasattr(parameters, "children"):  # a DataTree
+        from fa_pymc.workflow.bayes.posterior import Posterior
+        from fa_pymc.workflow.bayes.rows import pointwise_log_likelihood
+
+        return pointwise_log_likelihood(Posterior.read(parameters), data).rename("log_likelihood")
     moments, point = _prepare(parameters, data, ordinal)
     return evaluate(moments.standardized.stack, point)[0] + moments.standardized.log_jacobian
 

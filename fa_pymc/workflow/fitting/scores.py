@@ -19,19 +19,23 @@ METHODS = {"regression": regression_scores, "bartlett": bartlett_scores}
 def factor_scores(fit: "Fit", rows: Any, method: str) -> pd.DataFrame:
     if method not in METHODS:
         raise ValueError(f"method must be 'regression' or 'bartlett'; got {method!r}.")
-    if not fit.moments.has_mean:
-        raise ValueError("Factor scores need the means: pass mean= to Moments.from_covariance.")
-    values, index = rows_for(rows, fit.names)
-    shared = fit.data.pooled.standardized
-    values = (values - shared.center) / shared.scale
-    membership = np.full(len(values), fit.group)
-    if fit.labels.is_grouped:
-        membership = group_numbers(rows, fit.model, fit.data.labels)
+    values, index, membership = standardized_rows(fit, rows, "Scoring")
     scores = np.full((len(values), fit.n_factors), np.nan)
     for group in np.intersect1d(fit.shown_groups, membership):
         own = METHODS[method](values[membership == group], fit.matrices.take(group), fit.correlated)
         scores[membership == group] = own * _spread_beside_first(fit, group)
     return pd.DataFrame(scores, index, list(fit.model.factors))
+
+
+def standardized_rows(fit: "Fit", rows: Any, purpose: str) -> tuple[Array, Any, Array]:
+    """New rows (n, p) on the fit's scale, their index, and each one's group; −1 if it has none."""
+    if not fit.moments.has_mean:
+        raise ValueError(f"{purpose} needs the means: pass mean= to Moments.from_covariance.")
+    values, index = rows_for(rows, fit.names)
+    shared, membership = fit.data.pooled.standardized, np.full(len(values), fit.group)
+    if fit.labels.is_grouped:
+        membership = group_numbers(rows, fit.model, fit.data.labels)
+    return (values - shared.center) / shared.scale, index, membership
 
 
 def _spread_beside_first(fit: "Fit", group: int) -> Array | float:

@@ -17,7 +17,6 @@ from fa_pymc.data.items import Coding, threshold_names
 from fa_pymc.spec.point import Point
 from fa_pymc.workflow.bayes.layout import DRAWS, by_name, dataset, merge_chains, row_labels
 from fa_pymc.workflow.bayes.posterior import Posterior
-from fa_pymc.workflow.bayes.prior_groups import prior_draws
 
 THRESHOLDS = ("ordinal", "threshold")
 
@@ -71,9 +70,9 @@ class OrdinalPosterior:
         order = [self.read.data_names.index(name) for name in self.read.names]
         return self._standardized(values[:, order]), row_labels(index)
 
-    def log_likelihood(self) -> xr.DataArray:
+    def log_likelihood(self, new_rows: Any = None) -> xr.DataArray:
         """`attrs["error"]` is the quadrature's, as a root mean square over its entries."""
-        read, (rows, labels) = self.read, self.rows_for(None)
+        read, (rows, labels) = self.read, self.rows_for(new_rows)
         limits.check_draws(read.size * len(labels), "Select fewer draws with posterior.sel.")
         values, error = row_log_likelihoods(rows, read.draws, self.cuts)
         values -= (~np.isnan(rows.values) & ~rows.is_ordinal) @ np.log(read.scale)
@@ -100,31 +99,10 @@ class OrdinalPosterior:
         """As many rows as were sampled, scored and in the data's units."""
         return self._in_units(point.simulate(len(self.rows.values), rng), cuts)
 
-    def prior_groups(
-        self, shape: tuple[int, int], labels: dict[str, Array], rng: np.random.Generator
-    ) -> tuple[xr.Dataset, xr.Dataset]:
-        """`prior` and `prior_predictive`, with the latent responses brought to variance 1."""
-        variables, (points,) = prior_draws(self.read, shape, rng)
-        is_ordinal = self.coding.is_ordinal
-        points = points._replace(mean=points.mean * ~is_ordinal)
-        unit = np.where(is_ordinal, points.variances() ** -0.5, 1.0)
-        by_chain = unit.reshape(*shape, -1)
-        multipliers = {
-            "loadings": by_chain[..., None],
-            "uniquenesses": by_chain**2,
-            "communalities": by_chain**2,
-            "mean": ~is_ordinal,
-            "factor_correlation": 1.0,
-        }
-        kept = {
-            name: (dims, values * multipliers[name])
-            for name, (dims, values) in variables.items()
-            if name in multipliers
-        }
-        cuts = prior_cuts(self.cuts[0], np.sqrt(merge_chains(kept["uniquenesses"][1])), rng)
-        thresholds = threshold_variable(self.coding, cuts.reshape(*shape, *cuts.shape[1:]))
-        prior = dataset(kept, **labels).assign(thresholds=thresholds)
-        return prior, self.replicates(points.rescaled(unit), cuts, labels, rng)
+    def prior_thresholds(self, uniquenesses: xr.DataArray, rng: np.random.Generator) -> Any:
+        """A draw for each of the prior's `uniquenesses` (chain, draw, indicator)."""
+        cuts = prior_cuts(self.cuts[0], np.sqrt(merge_chains(uniquenesses.to_numpy())), rng)
+        return threshold_variable(self.coding, cuts.reshape(*uniquenesses.shape, -1))
 
     def _factors(self, rows: Rows, points: Point, rng: np.random.Generator) -> Array:
         size = self.read.size * len(rows.values) * points.loadings.shape[-1]

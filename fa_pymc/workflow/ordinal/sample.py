@@ -8,10 +8,12 @@ import pandas as pd
 import xarray as xr
 
 from fa_pymc.core.constrained.problem import ConstrainedProblem
+from fa_pymc.core.constrained.solve import starts
 from fa_pymc.core.ordinal.gibbs import tables
 from fa_pymc.core.ordinal.gibbs.model import Draws, Rows
 from fa_pymc.core.ordinal.statistics import Statistics
 from fa_pymc.core.problem import Problem
+from fa_pymc.data.arrays import Array
 from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.display import listing
 from fa_pymc.model.sampler.chains import Settings
@@ -43,7 +45,7 @@ def sample_ordinal(
     """`sample_fitted`, from the least-squares fit. `attrs` are added to the tree's."""
     assert isinstance(reference, OrdinalFit) and seen.rows is not None
     items, statistics = check_ordinal(seen.moments, reference.model), reference.statistics
-    problem, coding = _pose(statistics, reference.model, priors), statistics.coding
+    problem = _pose(statistics, reference.model, priors)
     run = _run(reference, problem, _rows(statistics, items.values), settings, rng)
     attrs = attrs | {
         "sampler": run.sampler,
@@ -51,20 +53,50 @@ def sample_ordinal(
         "tuning_steps": settings.tune,
         "mixed_well": int(run.mixing.ok),
     }
+    return _tree(seen, reference, problem, run.theta, run.cuts, run.stats, attrs, rng)
+
+
+def ordinal_layout(
+    seen: Observations,
+    reference: Fit,
+    priors: Priors,
+    attrs: dict[str, Any],
+    rng: np.random.Generator,
+) -> xr.DataTree:
+    """A tree like that of `sample_ordinal`, whose one draw is any proper point."""
+    assert isinstance(reference, OrdinalFit)
+    problem = _pose(reference.statistics, reference.model, priors)
+    theta, cuts = next(starts(problem, rng)), reference.statistics.margins.cuts
+    return _tree(seen, reference, problem, theta[None, None], cuts[None, None], {}, attrs, rng)
+
+
+def _tree(
+    seen: Observations,
+    reference: OrdinalFit,
+    problem: ConstrainedProblem,
+    theta: Array,
+    cuts: Array,
+    stats: dict[str, Array],
+    attrs: dict[str, Any],
+    rng: np.random.Generator,
+) -> xr.DataTree:
+    assert seen.rows is not None
+    items, statistics = check_ordinal(seen.moments, reference.model), reference.statistics
+    coding = statistics.coding
     scored = pd.DataFrame(coding.scored(items.values), seen.rows.index, seen.rows.columns)
     seen = replace(seen, table=scored)
     if reference.model.is_exploratory:
-        points = problem.table.points(run.theta).take(np.s_[:, :, 0])
+        points = problem.table.points(theta).take(np.s_[:, :, 0])
         exploratory = Problem(problem.data, reference.n_factors, priors=problem.priors)
-        tree = build_tree(seen, reference, exploratory, points, run.stats, attrs, rng)
+        tree = build_tree(seen, reference, exploratory, points, stats, attrs, rng)
     else:
-        tree = build_tree(seen, reference, problem, run.theta, run.stats, attrs, rng)
+        tree = build_tree(seen, reference, problem, theta, stats, attrs, rng)
     described = {
         "coding": coding.to_json(),
         "data": describe_data(statistics),
         "variables": coding.describe(),
     }
-    posterior = tree.posterior.to_dataset().assign(thresholds=threshold_variable(coding, run.cuts))
+    posterior = tree.posterior.to_dataset().assign(thresholds=threshold_variable(coding, cuts))
     tree["posterior"], tree.attrs = posterior.assign_attrs(described), tree.attrs | described
     return tree
 

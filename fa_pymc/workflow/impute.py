@@ -1,0 +1,95 @@
+"""`impute`: the missing cells of each row, given the cells that it has."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from fa_pymc.core.gaussian.rows import terms_at
+from fa_pymc.data import limits
+from fa_pymc.data.arrays import Array, as_frame, as_names, positions
+from fa_pymc.spec.point import Point
+from fa_pymc.workflow.bayes.posterior import Posterior
+from fa_pymc.workflow.bayes.rows import MatchedRows
+from fa_pymc.workflow.fitting.result import Fit
+from fa_pymc.workflow.fitting.scores import standardized_rows
+from fa_pymc.workflow.inputs import Seed, as_rng
+from fa_pymc.workflow.ordinal.detection import not_offered
+
+
+def impute(
+    result: Any, rows: Any = None, *, draws: int | None = None, random_seed: Seed = 0
+) -> Any:
+    """Fill in each row's missing cells from its observed ones, which are kept as they are.
+
+    Parameters
+    ----------
+    result : Fit, or DataTree from `sample`
+    rows : DataFrame or array (n, p)
+        Matched by column name. For a model in groups they need its group column, and a row with
+        no group keeps its gaps. For a posterior, they default to the rows that were sampled.
+    draws : int, optional
+        For a posterior: draws per chain, evenly spaced. By default, one for each posterior draw.
+
+    Returns
+    -------
+    DataFrame or DataArray
+        From a fit, a copy of `rows`, other columns included, with conditional means in the gaps.
+        Those vary less than the true values do. From a posterior, completed tables with dims
+        (chain, draw, row, indicator), which carry all the uncertainty: use them for multiple
+        imputation.
+    """
+    if isinstance(result, Fit):
+        if rows is None or draws is not None:
+            raise ValueError(
+                "From a fit, impute takes the rows to fill and no draws: impute(fit, rows). For "
+                "draws, give a posterior from sample."
+            )
+        return _from_fit(result, as_frame(rows))
+    return _from_posterior(Posterior.read(result).thinned(draws), rows, as_rng(random_seed))
+
+
+def _from_fit(fit: Fit, rows: Any) -> pd.DataFrame:
+    if fit.ordinal:
+        raise not_offered("Imputation from a fit", fit.ordinal, "Give a posterior from sample")
+    values, _, membership = standardized_rows(fit, rows, "Imputation")
+    means, shared = np.full(values.shape, np.nan), fit.data.pooled.standardized
+    for group in np.intersect1d(fit.shown_groups, membership):
+        own = membership == group
+        means[own] = _conditional_means(values[own], fit.points.take(group))
+    means = shared.center + shared.scale * means
+
+    is_frame = isinstance(rows, pd.DataFrame)
+    filled = rows.copy() if is_frame else pd.DataFrame(np.array(rows), columns=list(fit.names))
+    for j, column in enumerate(positions(as_names(filled.columns), fit.names, "rows")):
+        if (gaps := np.isnan(values[:, j])).any():
+            given = filled.iloc[:, column].to_numpy(dtype=float, na_value=np.nan)
+            filled.isetitem(column, np.where(gaps, means[:, j], given))
+    return filled
+
+
+def _conditional_means(rows: Array, point: Point) -> Array:
+    """μ + Λ E(factors | row). A Student t row has the same as a normal one."""
+    terms = terms_at(rows, point)
+    return point.mean + np.matvec(terms.root, terms.location) @ point.loadings.T
+
+
+def _from_posterior(read: Posterior, rows: Any, rng: np.random.Generator) -> xr.DataArray:
+    read.refuse_ordinal("Imputation", "Use factor_scores")
+    matched = MatchedRows.of(read, rows, "Imputation")
+    limits.check_draws(read.size * matched.in_units.size, "Lower draws, or impute fewer rows.")
+    filled = np.tile(matched.in_units, (read.size, 1, 1))
+    with_gaps = np.flatnonzero(np.isnan(matched.in_units).any(axis=1))
+    for own in matched.take(with_gaps).by_group():
+        points, (i, j) = read.points[own.group], np.nonzero(np.isnan(own.values))
+        for terms in own.terms(points):
+            loadings, uniquenesses, mean = points.take(terms.positions)
+            factors, spreads = own.draw_factors(terms, rng)
+            noise = rng.standard_normal((len(mean), len(i))) * np.sqrt(uniquenesses[:, j])
+            cells = mean[:, j] + np.vecdot(loadings[:, j], factors[:, i]) + spreads[:, i, 0] * noise
+            if own.offsets is not None:
+                cells += own.offsets[terms.positions][:, i, j]
+            in_units = read.center[j] + read.scale[j] * cells
+            filled[terms.positions[:, None], with_gaps[own.positions][i], j] = in_units
+    return read.labelled(filled, "row", "indicator", row=matched.labels).rename("imputed")
