@@ -2,31 +2,73 @@
 
 import base64
 import io
-from collections.abc import Callable
+import math
+import warnings
 from importlib.metadata import version
 from importlib.resources import files
 from pathlib import Path
-from typing import Any
 
 import jinja2
 import matplotlib.pyplot as plt
+from markupsafe import Markup
+from rich.cells import cell_len
 
+from fa_pymc import plots
+from fa_pymc.display import Part, Table, as_html, visible
+from fa_pymc.display.tables import Column
 from fa_pymc.io.writing import replacing
-from fa_pymc.report.document import Document, cells
+from fa_pymc.report.document import Document, Figure
+
+# A table's least width, in units of its type size. These err on the wide side for any usual font.
+CHARACTER, SMALL_CHARACTER, PADDING = 0.66, 0.5, 0.9
+WRAPPED_WORDS = 10  # characters that a column of names keeps, however long they are
+MANY_POINTS = 200  # a scatter of more is drawn as pixels, which keeps the page small
 
 
 def write_page(document: Document, path: Path) -> None:
     source = (files("fa_pymc.report") / "page.html").read_text(encoding="utf-8")
-    template = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined).from_string(
-        source
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
+    parts = [part for section in document.sections for part in section.parts]
+    page = environment.from_string(source).render(
+        document=document,
+        html=lambda part: Markup(as_html([part])),
+        image=_image,
+        least_width=_least_width,
+        widths=sorted({_least_width(part) for part in parts} - {0}),
+        visible=visible,
+        version=version("fa-pymc"),
     )
-    page = template.render(document=document, cells=cells, image=_image, version=version("fa-pymc"))
     with replacing(path) as scratch:
         scratch.write_text(page, encoding="utf-8")
 
 
-def _image(draw: Callable[[], Any]) -> str:
-    figure, buffer = draw().viz["figure"].item(), io.BytesIO()
-    figure.savefig(buffer, format="png", dpi=160)
-    plt.close(figure)
-    return f"data:image/png;base64,{base64.b64encode(buffer.getvalue()).decode()}"
+def _least_width(part: Part) -> int:
+    """With less room than this, the page lays each of a table's rows out as a block."""
+    if not isinstance(part, Table):
+        return 0
+    return math.ceil(sum(_column_width(column) + PADDING for column in part.columns()))
+
+
+def _column_width(column: Column) -> float:
+    """Headings break between words, intervals go under their values, and names break anywhere."""
+    heading = max(map(cell_len, column.heading.split()), default=0)
+    text = max((cell_len(cell.text) for cell in column.cells), default=0)
+    if column.is_words:
+        text = min(text, WRAPPED_WORDS)
+    interval = max((len(cell.interval) for cell in column.cells), default=0)
+    return max(CHARACTER * max(min(heading, WRAPPED_WORDS + 2), text), SMALL_CHARACTER * interval)
+
+
+def _image(figure: Figure) -> str:
+    """As SVG whose labels stay text, so that the reader's browser draws them, in any script."""
+    buffer = io.BytesIO()
+    settings = {"svg.fonttype": "none", "svg.hashsalt": "fa_pymc", "text.usetex": False}
+    with plt.rc_context(settings), warnings.catch_warnings():
+        # Matplotlib only measures the labels here, and a missing glyph has a width too.
+        warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not")
+        drawn = figure.draw(plots).viz["figure"].item()
+        for collection in (each for ax in drawn.axes for each in ax.collections):
+            collection.set_rasterized(len(collection.get_offsets()) > MANY_POINTS)
+        drawn.savefig(buffer, format="svg", dpi=160, metadata={"Date": None})
+    plt.close(drawn)
+    return f"data:image/svg+xml;base64,{base64.b64encode(buffer.getvalue()).decode()}"

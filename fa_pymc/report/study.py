@@ -1,0 +1,121 @@
+"""Everything that a report says about one fit, each part computed once and without PyMC."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import pandas as pd
+
+from fa_pymc.data.screening.autocorrelation import Autocorrelation, dependent_rows
+from fa_pymc.display import Table
+from fa_pymc.io.files import Source
+from fa_pymc.workflow.fitting import tables
+from fa_pymc.workflow.fitting.indices import why_unsaturated
+from fa_pymc.workflow.fitting.reliability import reliability
+from fa_pymc.workflow.fitting.result import Fit
+from fa_pymc.workflow.fitting.standard_errors import StandardErrors
+from fa_pymc.workflow.identification.identify import identify
+from fa_pymc.workflow.identification.result import Identification
+from fa_pymc.workflow.selection.invariance import invariance
+from fa_pymc.workflow.selection.parallel_analysis import ParallelAnalysis, parallel_analysis
+
+# Past these sizes a part would take far longer than the fit, so the report says how to get it.
+MOST_VARIABLES = 200
+MOST_PARAMETERS = 1500
+
+
+@dataclass(frozen=True, eq=False)
+class Request:
+    """What a command was given. `name` is the file's, and `call` the command as it was typed."""
+
+    name: str
+    source: Source
+    call: str
+    seed: int
+    min_uniqueness: float = 1e-6
+    weights: str | None = None
+
+    @property
+    def data(self) -> Any:
+        """For `fit`: the rows with any columns of groups and weights, or else the moments."""
+        return self.source.moments if self.source.rows is None else self.source.table
+
+
+@dataclass(frozen=True, eq=False)
+class Study:
+    request: Request
+    fit: Fit
+    known_identification: Identification | None = None
+
+    @property
+    def is_small(self) -> bool:
+        return len(self.fit.names) <= MOST_VARIABLES
+
+    @cached_property
+    def dependence(self) -> Autocorrelation | None:
+        return dependent_rows(self.fit.data)
+
+    @cached_property
+    def errors(self) -> StandardErrors | None:
+        if self.fit.n_effective_parameters > MOST_PARAMETERS:
+            return None
+        return self.fit.standard_errors()
+
+    @cached_property
+    def identification(self) -> Identification | None:
+        if self.known_identification is None and self.is_small:
+            return identify(self.fit)
+        return self.known_identification
+
+    @cached_property
+    def parallel(self) -> ParallelAnalysis | None:
+        if not self.is_small:
+            return None
+        source = self.request.source
+        return parallel_analysis(
+            self.fit.moments if source.rows is None else source.rows[list(self.fit.names)],
+            ordinal=self.fit.ordinal,
+            random_seed=self.request.seed,
+        )
+
+    @cached_property
+    def invariance(self) -> pd.DataFrame | None:
+        if not self.fit.data.is_grouped:
+            return None
+        return invariance(
+            self.request.data,
+            self.fit.model,
+            weights=self.request.weights,
+            min_uniqueness=self.request.min_uniqueness,
+            random_seed=self.request.seed,
+        )
+
+    @cached_property
+    def reliability(self) -> Table | None:
+        if self.errors is None or not self.fit.n_factors:
+            return None
+        return tables.reliability(reliability(self.fit), self.fit.determinacy)
+
+    @cached_property
+    def residuals(self) -> Table | None:
+        if not self.is_small or len(self.fit.names) < 2 or why_unsaturated(self.fit.data):
+            return None
+        table = tables.largest_residuals(self.fit)
+        return table if len(table.frame) else None
+
+    @cached_property
+    def modifications(self) -> pd.DataFrame | None:
+        """For a confirmatory model that can be tested."""
+        is_testable = self.fit.converged and self.fit.df > 0 and self.errors is not None
+        if self.fit.model.is_exploratory or not (is_testable and self.is_small):
+            return None
+        found = self.fit.modification_indices()
+        return found if len(found) else None
+
+    def scores(self) -> pd.DataFrame:
+        """Regression scores, indexed by the file's ids."""
+        scores = self.fit.factor_scores(self.request.source.table)
+        return scores.set_axis(pd.Index(self.request.source.ids))
+
+    def with_identification(self, found: Identification) -> "Study":
+        return replace(self, known_identification=found)

@@ -1,0 +1,74 @@
+"""The top of a report: findings in a fixed order, under the worst of them as the headline."""
+
+from dataclasses import dataclass
+from enum import IntEnum, auto
+
+MOST_ADVICE = 2  # sentences: the gravest troubles must be mended first anyway
+
+
+class Gravity(IntEnum):
+    """Gravest first. Those before `POOR_MIXING` leave the estimates unfit to report."""
+
+    DEPENDENT_ROWS = auto()
+    FAILED_CHECK = auto()
+    UNIDENTIFIED = auto()
+    IMPROPER = auto()
+    SURPLUS_FACTOR = auto()
+    POOR_FIT = auto()
+    POOR_MIXING = auto()
+    SEVERAL_MODES = auto()
+    NOT_INVARIANT = auto()
+    WEAK = auto()
+    UNTESTED = auto()
+    ROUGH_FIT = auto()
+    NONE = auto()
+
+
+LEADING = (Gravity.DEPENDENT_ROWS, Gravity.FAILED_CHECK, Gravity.POOR_MIXING)
+
+
+@dataclass(frozen=True)
+class Finding:
+    """`text` goes on its `topic`'s line. A trouble has a `headline`, and `advice` on what to do."""
+
+    topic: str
+    text: str
+    gravity: Gravity = Gravity.NONE
+    headline: str = ""
+    advice: str = ""
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """`lines` has the text for each topic, in reading order."""
+
+    headline: str
+    gravity: Gravity
+    lines: dict[str, str]
+
+    @classmethod
+    def of(cls, findings: list[Finding], checks: list[Finding], if_well: Finding) -> "Verdict":
+        """The findings, what to do next, and the checks; but a failed check comes first.
+
+        `if_well` has the headline and the advice for when nothing is amiss.
+        """
+        by_gravity = sorted([if_well, *findings, *checks], key=lambda finding: finding.gravity)
+        troubles = [finding for finding in by_gravity if finding.gravity != Gravity.NONE]
+        advice = list(dict.fromkeys(finding.advice for finding in troubles if finding.advice))
+        following = Finding("Next", " ".join(advice[:MOST_ADVICE]) or if_well.advice)
+        leading = [finding for finding in troubles if finding.gravity in LEADING]
+        lines: dict[str, list[str]] = {}
+        for finding in dict.fromkeys([*leading, *findings, following, *checks]):
+            lines.setdefault(finding.topic, []).append(finding.text)
+        joined = {topic: " ".join(filter(None, texts)) for topic, texts in lines.items()}
+        return cls(by_gravity[0].headline, by_gravity[0].gravity, joined)
+
+    @property
+    def tone(self) -> str:
+        if self.gravity == Gravity.NONE:
+            return "good"
+        return "bad" if self.gravity < Gravity.POOR_MIXING else "caution"
+
+    @property
+    def sentences(self) -> list[str]:
+        return [self.headline, *(f"{topic}: {text}" for topic, text in self.lines.items())]
