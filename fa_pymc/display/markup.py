@@ -10,6 +10,7 @@ from fa_pymc.display.tables import Cell, Column, Part, Table, Verbatim
 from fa_pymc.display.words import visible
 
 NO_MATHJAX = "tex2jax_ignore mathjax_ignore"  # so that a name such as $x$ stays as it is
+LONGEST_WORD = 12  # characters: a page may break a longer one anywhere
 
 
 def as_html(parts: Iterable[Part]) -> str:
@@ -46,7 +47,7 @@ def _part(part: Part) -> str:
 
 def _table(caption: str, columns: list[Column]) -> str:
     header = "".join(
-        f'<th scope="col"{_alignment(column)}>{escape(column.heading)}</th>' for column in columns
+        f'<th scope="col"{_style(column.heading, column)}>{escape(column.heading)}</th>' for column in columns
     )
     rows = zip(*([_cell(cell, column) for cell in column.cells] for column in columns))
     return "\n".join(
@@ -63,14 +64,16 @@ def _table(caption: str, columns: list[Column]) -> str:
 def _cell(cell: Cell, column: Column) -> str:
     content = escape(cell.text)
     if column.is_label:
-        return f'<th scope="row"{_alignment(column)}>{content}</th>'
+        return f'<th scope="row"{_style(cell.text, column)}>{content}</th>'
     if cell.is_marked:
         content = f"<strong>{content}</strong>"
     if cell.interval:
         content += f" <small>{cell.interval}</small>"
     # On a narrow page, a cell carries its heading with it.
-    return f'<td data-heading="{escape(column.heading)}"{_alignment(column)}>{content}</td>'
+    return f'<td data-heading="{escape(column.heading)}"{_style(cell.text, column)}>{content}</td>'
 
 
-def _alignment(column: Column) -> str:
-    return ' class="words" style="text-align: left"' if column.is_words else ""
+def _style(text: str, column: Column) -> str:
+    is_long = any(len(word) > LONGEST_WORD for word in text.split())
+    alignment = ' style="text-align: left"' if column.is_words else ""
+    return f'{alignment} class="long"' if is_long else alignment

@@ -15,13 +15,14 @@ from rich.cells import cell_len
 
 from fa_pymc import plots
 from fa_pymc.display import Part, Table, as_html, visible
+from fa_pymc.display.markup import LONGEST_WORD
 from fa_pymc.display.tables import Column
 from fa_pymc.io.writing import replacing
 from fa_pymc.report.document import Document, Figure
 
 # A table's least width, in units of its type size. These err on the wide side for any usual font.
 CHARACTER, SMALL_CHARACTER, PADDING = 0.66, 0.5, 0.9
-WRAPPED_WORDS = 10  # characters that a column of names keeps, however long they are
+WRAPPED_NAMES = 20  # characters that a column of names needs, however long they are
 MANY_POINTS = 200  # a scatter of more is drawn as pixels, which keeps the page small
 
 
@@ -50,13 +51,13 @@ def _least_width(part: Part) -> int:
 
 
 def _column_width(column: Column) -> float:
-    """Headings break between words, intervals go under their values, and names break anywhere."""
+    """Headings break between words, intervals go under their values, and long names wrap."""
     heading = max(map(cell_len, column.heading.split()), default=0)
     text = max((cell_len(cell.text) for cell in column.cells), default=0)
     if column.is_words:
-        text = min(text, WRAPPED_WORDS)
+        text = min(text, WRAPPED_NAMES)
     interval = max((len(cell.interval) for cell in column.cells), default=0)
-    return max(CHARACTER * max(min(heading, WRAPPED_WORDS + 2), text), SMALL_CHARACTER * interval)
+    return max(CHARACTER * max(min(heading, LONGEST_WORD), text), SMALL_CHARACTER * interval)
 
 
 def _image(figure: Figure) -> str:

@@ -20,6 +20,7 @@ class Gravity(IntEnum):
     NOT_INVARIANT = auto()
     WEAK = auto()
     UNTESTED = auto()
+    UNEXAMINED = auto()
     ROUGH_FIT = auto()
     NONE = auto()
 

@@ -1,0 +1,187 @@
+"""The path diagram of a confirmatory fit. Its coordinates are inches, with y running down."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from arviz_plots import PlotCollection
+from matplotlib.patches import Ellipse, FancyArrowPatch, Rectangle
+from matplotlib.path import Path
+from rich.cells import cell_len
+
+from fa_pymc.data.arrays import Array
+from fa_pymc.display import listing
+from fa_pymc.plots.canvas import BLUE, GREY, RED, literals, panels
+from fa_pymc.spec.scales import standardized_values
+from fa_pymc.spec.syntax import COVARIANCE, LOADING
+from fa_pymc.workflow.fitting.parameter_table import term_columns
+from fa_pymc.workflow.fitting.result import Fit
+
+ROW, BOX_HEIGHT, OVAL_HEIGHT = 0.4, 0.28, 0.5
+CHARACTER = 0.085  # the width of one, in the type below
+FONT_SIZE = 9
+LEAST_ARROW, LONGEST_ARROW = 1.5, 3.0
+CURVE_BASE, CURVE_STEP = 0.3, 0.32  # how far a curve bulges, and further for each node it passes
+SHARE_ROOM = 0.5  # beside a variable, for its unique share
+
+
+@dataclass(frozen=True)
+class Node:
+    x: float
+    y: float
+    width: float
+    label: str
+
+    def side(self, direction: float) -> Array:
+        return np.array([self.x + np.sign(direction) * self.width / 2, self.y])
+
+
+def path_diagram(fit: Fit, *, group: Any = None, ax: Any = None) -> PlotCollection:
+    """A confirmatory fit's factors and variables, with its standardised estimates.
+
+    Arrows are loadings, curves are correlations, and the number beside a variable is its unique
+    share of variance. Negative paths are red and dashed. By default the `group` is the first.
+    """
+    if not isinstance(fit, Fit) or fit.model.is_exploratory:
+        raise ValueError("A path diagram needs the fit of a text or a pattern: use plots.loadings.")
+    paths = _paths(fit, group)
+    loadings = paths[paths["op"] == LOADING]
+    covariances = paths[paths["op"] == COVARIANCE]
+    variables, factors = _lay_out(fit, loadings)
+    nodes = variables | factors
+
+    collection, (ax,) = panels(ax, 1, (1, 1))
+    is_ours = ax.figure.get_size_inches().tolist() == [1, 1]
+    for node in factors.values():
+        _draw_node(ax, node, Ellipse((node.x, node.y), node.width, OVAL_HEIGHT))
+    for node in variables.values():
+        corner = node.x - node.width / 2, node.y - BOX_HEIGHT / 2
+        _draw_node(ax, node, Rectangle(corner, node.width, BOX_HEIGHT))
+    for _, arrows in loadings.groupby("rhs", sort=False):
+        for number, (factor, target, value) in enumerate(arrows[["lhs", "rhs", "value"]].to_numpy()):
+            _draw_arrow(ax, nodes[factor], nodes[target], value, number)
+    for first, second, value in covariances[["lhs", "rhs", "value"]].to_numpy():
+        if first != second:
+            _draw_curve(ax, nodes[first], nodes[second], value, list(nodes.values()))
+        elif first in variables:
+            x, y = variables[first].side(1)
+            ax.text(x + 0.08, y, f"{value:z.2f}", va="center", color=GREY, size=FONT_SIZE - 1)
+
+    (left, top), (right, bottom) = ax.dataLim.get_points() + [[-0.25, -0.1], [SHARE_ROOM, 0.1]]
+    ax.set(xlim=(left, right), ylim=(bottom, top), aspect="equal")
+    ax.set_axis_off()
+    if is_ours:
+        ax.figure.set_size_inches(right - left, bottom - top)
+    return collection
+
+
+def _paths(fit: Fit, group: Any) -> pd.DataFrame:
+    """One group's parameters with their standardised `value`, but for those fixed at zero."""
+    labels = fit.labels.groups
+    if group is not None and group not in labels:
+        known = f"its groups are {listing(labels)}" if fit.data.is_grouped else "it has none"
+        raise ValueError(f"The fit has no group {group!r}: {known}.")
+    number = fit.shown_groups[0 if group is None else labels.index(group)]
+    table = fit.stated
+    paths = term_columns(table, table.cells).assign(value=standardized_values(table, fit.values))
+    is_present = (table.is_free | (fit.values != 0)) & ~table.is_cross_loading
+    return paths[(table.cells.group == number) & is_present]
+
+
+def _lay_out(fit: Fit, loadings: pd.DataFrame) -> tuple[dict[Any, Node], dict[Any, Node]]:
+    """The variables in a column at x = 0, and the factors to the left of what they point at."""
+    targets = {factor: list(loadings["rhs"][loadings["lhs"] == factor]) for factor in fit.model.factors}
+    levels = _levels(targets)
+    # A variable sits with the first of its factors; a general factor has the last choice.
+    first_order = sorted(targets, key=lambda factor: levels[factor])
+    names = [name for factor in first_order for name in targets[factor] if name not in targets]
+    names = list(dict.fromkeys([*names, *fit.names]))
+    labels = literals(names)
+    width = CHARACTER * max(map(cell_len, labels)) + 0.3
+    variables = {
+        name: Node(0, ROW * i, width, label) for i, (name, label) in enumerate(zip(names, labels))
+    }
+
+    factor_labels = dict(zip(targets, literals(targets)))
+    oval = max(CHARACTER * 1.1 * max(map(cell_len, factor_labels.values())) + 0.35, 0.8)
+    reach = np.clip(0.2 * max(map(len, targets.values())), LEAST_ARROW, LONGEST_ARROW)
+    nodes = dict(variables)
+    for factor in first_order:
+        x = -(width + oval) / 2 - reach - max(levels[factor], 0) * (oval + LEAST_ARROW)
+        if _is_general(factor, targets):
+            x = (width + oval) / 2 + LONGEST_ARROW
+        y = np.mean([nodes[target].y for target in targets[factor]] or [0])
+        while any(node.x == x and abs(node.y - y) < 1.3 * OVAL_HEIGHT for node in nodes.values()):
+            y += ROW / 2
+        nodes[factor] = Node(x, float(y), oval, factor_labels[factor])
+    return variables, {factor: nodes[factor] for factor in targets}
+
+
+def _levels(targets: dict[Any, list[Any]]) -> dict[Any, int]:
+    """0 for a factor of variables, 1 for a factor of those or a general factor, and so on."""
+
+    def level(factor: Any) -> int:
+        below = [level(target) for target in targets[factor] if target in targets]
+        return 1 + max(below) if below else int(_is_general(factor, targets))
+
+    return {factor: level(factor) for factor in targets}
+
+
+def _is_general(factor: Any, targets: dict[Any, list[Any]]) -> bool:
+    """Whether it covers the variables of two other factors or more, as in a bifactor model."""
+    own = set(targets[factor])
+    return sum(set(others) < own for others in targets.values() if others) >= 2
+
+
+def _draw_node(ax: Any, node: Node, shape: Any) -> None:
+    shape.set(facecolor="#EAF3F9" if isinstance(shape, Ellipse) else "white", edgecolor="black")
+    ax.add_patch(shape)
+    ax.text(node.x, node.y, node.label, ha="center", va="center", color="black", size=FONT_SIZE)
+
+
+def _draw_arrow(ax: Any, source: Node, target: Node, value: float, number: int) -> None:
+    """`number` counts the earlier arrows into the target, whose labels this one keeps clear of."""
+    direction = target.x - source.x
+    start, end = source.side(direction), target.side(-direction)
+    if direction < 0:  # from the right, past the unique share
+        end = end + np.array([SHARE_ROOM, 0])
+        number = 0
+    ax.add_patch(FancyArrowPatch(start, end, arrowstyle="-|>", **_line(value, BLUE)))
+    _label(ax, end + (start - end) * min(0.4 * (1 + number) / abs(direction) * 1.6, 0.7), value)
+
+
+def _draw_curve(ax: Any, first: Node, second: Node, value: float, nodes: list[Node]) -> None:
+    """Factors' curves bulge to the left, and variables' to the right."""
+    outward = 1 if min(first.x, second.x) >= 0 else -1
+    low, high = sorted([first.y, second.y])
+    n_passed = sum(node.x == first.x and low < node.y < high for node in nodes)
+    start, end = first.side(outward), second.side(outward)
+    step = CURVE_STEP
+    if outward > 0:
+        start, end, step = start + [SHARE_ROOM, 0], end + [SHARE_ROOM, 0], CURVE_STEP / 3
+    bulge = np.array([outward * (CURVE_BASE + step * n_passed), 0])
+    codes = [Path.MOVETO, Path.CURVE4, Path.CURVE4, Path.CURVE4]
+    # A cubic's middle lies three quarters of the way to its control points.
+    curve = Path([start, start + bulge / 0.75, end + bulge / 0.75, end], codes)
+    ax.add_patch(FancyArrowPatch(path=curve, arrowstyle="<|-|>", **_line(value, GREY)))
+    middle = (start + end) / 2 + bulge
+    ax.update_datalim([middle])
+    _label(ax, middle, value)
+
+
+def _line(value: float, color: str) -> dict[str, Any]:
+    return {
+        "color": RED if value < 0 else color,
+        "linestyle": "--" if value < 0 else "-",
+        "linewidth": 0.6 + 1.2 * min(abs(np.nan_to_num(value)), 1),
+        "mutation_scale": 9,
+        "shrinkA": 0,
+        "shrinkB": 0,
+    }
+
+
+def _label(ax: Any, point: Array, value: float) -> None:
+    backing = {"facecolor": "white", "edgecolor": "none", "pad": 0.8}
+    style = {"ha": "center", "va": "center", "color": "black", "size": FONT_SIZE - 1}
+    ax.text(*point, f"{value:z.2f}", bbox=backing, **style)

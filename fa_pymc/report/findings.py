@@ -1,0 +1,229 @@
+"""What a study found, in words for a reader who did not run it."""
+
+from math import isnan
+from typing import NamedTuple
+
+from fa_pymc.core.identification.equivalents import Status
+from fa_pymc.display import count, listing, p_value
+from fa_pymc.report.study import MOST_VARIABLES, Study
+from fa_pymc.report.verdict import Finding, Gravity
+from fa_pymc.spec.syntax import describe
+from fa_pymc.workflow.fitting import printing
+from fa_pymc.workflow.fitting.indices_result import Indices
+from fa_pymc.workflow.identification import explanation
+from fa_pymc.workflow.identification.result import Identification
+
+ANALYSED, FIT, IDENTIFICATION, GROUPS = "Analysed", "Fit", "Identification", "Groups"
+REJECTED = 0.05  # the p-value of the test of exact fit
+
+
+class Limits(NamedTuple):
+    rmsea: float
+    cfi: float
+    srmr: float
+
+    def are_met_by(self, indices: Indices) -> bool:
+        test = indices.preferred_test
+        return not (test.rmsea > self.rmsea or test.cfi < self.cfi or indices.srmr > self.srmr)
+
+    def __str__(self) -> str:
+        return f"RMSEA ≤ {self.rmsea:.2f}, CFI ≥ {self.cfi:.2f} and SRMR ≤ {self.srmr:.2f}"
+
+
+GOOD = Limits(rmsea=0.06, cfi=0.95, srmr=0.08)  # Hu and Bentler (1999)
+ACCEPTABLE = Limits(rmsea=0.08, cfi=0.90, srmr=0.10)  # the customary looser ones
+
+
+def findings(study: Study) -> list[Finding]:
+    """What was analysed and how, whether the model fits, and whether it is identified."""
+    return [
+        *dependent_rows(study),
+        Finding(ANALYSED, " ".join([data_analysed(study), _method(study)])),
+        *judgements(study),
+    ]
+
+
+def judgements(study: Study) -> list[Finding]:
+    return [*_solution(study), _fit(study), *_identification(study), *_invariance(study)]
+
+
+def if_well(study: Study) -> Finding:
+    advice = "Report the standardised loadings with their intervals, the fit and the reliability."
+    if study.fit.model.is_exploratory and study.fit.n_factors:
+        advice = (
+            "Name each factor from its marked loadings, and then confirm that structure on new "
+            "rows with --model."
+        )
+    return Finding("", "", headline="The model fits well, and it is identified.", advice=advice)
+
+
+def dependent_rows(study: Study) -> list[Finding]:
+    if study.dependence is None:
+        return []
+    return [
+        Finding(
+            "Rows",
+            str(study.dependence),
+            Gravity.DEPENDENT_ROWS,
+            headline="The rows are not independent, so none of these results can be relied on.",
+            advice="Run this again on the changes from row to row, or on one row per case.",
+        )
+    ]
+
+
+def data_analysed(study: Study) -> str:
+    fit = study.fit
+    return f"{study.request.name}: {fit.describe_data()}. {fit.describe_variables()}"
+
+
+def _method(study: Study) -> str:
+    method = f"{printing.method(study.fit)}."
+    if study.errors is None:
+        return f"{method} It has too many parameters for standard errors here."
+    return f"{method} Standard errors are from {study.errors.method}."
+
+
+def _solution(study: Study) -> list[Finding]:
+    fit, found = study.fit, []
+    fewer = "Try fewer factors" if fit.model.is_exploratory else "Try a simpler model"
+    if not fit.converged:
+        text = "NOT CONVERGED: the search stopped before it reached the best fit."
+        headline = "The fit did not converge, so these numbers are not estimates."
+        advice = f"{fewer}, or a higher --min-uniqueness."
+        found.append(Finding("Convergence", text, Gravity.FAILED_CHECK, headline, advice))
+    if names := listing(fit.heywood):
+        text = f"It leaves no variance of its own to {names} (a Heywood case)."
+        headline = f"The solution is improper: it leaves no variance of its own to {names}."
+        advice = f"{fewer}, and check {names} for a near-duplicate or a factor with few variables."
+        found.append(Finding(FIT, f"The solution is improper. {text}", Gravity.IMPROPER, headline, advice))
+    for names in map(listing, fit.singular):
+        text = f"The solution is on a boundary: {names} are perfectly related."
+        headline = f"The solution is improper: the data do not tell {names} apart."
+        found.append(Finding(FIT, text, Gravity.IMPROPER, headline, f"Merge {names}, or drop one."))
+    return found
+
+
+def _fit(study: Study) -> Finding:
+    indices = study.fit.indices
+    test = indices.preferred_test
+    if isnan(test.p_value):
+        text = f"It cannot be tested: {indices.unavailable}."
+        return Finding(FIT, text, Gravity.UNTESTED, "The model's fit cannot be tested.")
+
+    is_rejected = test.p_value < REJECTED
+    figures = f"RMSEA {test.rmsea:.3f}, CFI {test.cfi:.3f}, SRMR {indices.srmr:.3f}"
+    exact = (
+        f"The {test.name} test {'rejects' if is_rejected else 'does not reject'} an exact fit "
+        f"({test.chi_square:.1f} on {indices.df} df, {p_value(test.p_value)})."
+    )
+    if GOOD.are_met_by(indices):
+        return Finding(FIT, f"Good: {figures} meet the usual limits. {exact}")
+    if not is_rejected:
+        text = f"Uncertain: {figures}, where a good fit has {GOOD}. {exact}"
+        headline = "These data are too few or too weakly related to say whether the model fits."
+        return Finding(FIT, text, Gravity.UNTESTED, headline, "Collect more rows.")
+    if ACCEPTABLE.are_met_by(indices):
+        text = f"Approximate: {figures}, where a good fit has {GOOD}. {exact}"
+        headline = "The model is identified, and fits only approximately."
+        return Finding(FIT, text, Gravity.ROUGH_FIT, headline, _to_fit_better(study))
+    text = f"Poor: {figures}, where an acceptable fit has {ACCEPTABLE}. {exact}"
+    headline = "The model does not fit these data well."
+    return Finding(FIT, text, Gravity.POOR_FIT, headline, _to_fit_better(study))
+
+
+def _to_fit_better(study: Study) -> str:
+    if study.modifications is not None:
+        best = study.modifications.iloc[0]
+        return (
+            f"Adding {describe(best['lhs'], best['op'], best['rhs'])} would help most (chi-square "
+            f"would fall by about {best['mi']:.0f}); do so only if it makes sense in theory."
+        )
+    k = study.fit.n_factors
+    advice = f"Compare numbers of factors with fa-pymc compare -k {max(k - 1, 0)}-{k + 2}."
+    if not study.fit.model.is_exploratory:
+        advice = "Reconsider which variables belong to which factor."
+    if study.residuals is None:
+        return advice
+    pair = listing(study.residuals.frame.index[0][-2:])
+    return f"{advice} The correlation that is missed by most is between {pair}."
+
+
+def _identification(study: Study) -> list[Finding]:
+    found = study.identification
+    if found is None:
+        text = f"Not examined, with over {MOST_VARIABLES} variables."
+        headline = "The model is too large for its identification to be examined here."
+        advice = "Run fa-pymc analyze, which examines it."
+        return [Finding(IDENTIFICATION, text, Gravity.UNEXAMINED, headline, advice)]
+    return [_status(found), *_support(found)]
+
+
+def _status(found: Identification) -> Finding:
+    apart = "the rotation and signs" if found.n_rotational else "the signs"
+    if found.status == Status.GLOBAL:
+        text = f"Identified: apart from {apart} of the factors, no other solution is equivalent."
+        return Finding(IDENTIFICATION, text)
+    if found.status == Status.LOCAL:
+        distant = "distant ones were not searched"
+        if found.equivalents.n_starts:
+            distant = "a search found no distant one"
+        text = f"Identified locally: no nearby solution is equivalent, and {distant}."
+        return Finding(IDENTIFICATION, text)
+    if found.status == Status.AMBIGUOUS:
+        headline = "The model is ambiguous: different solutions fit these data equally well."
+        advice = "Rely only on what the solutions share, or add variables that tell them apart."
+        text = explanation.verdict(found)
+        return Finding(IDENTIFICATION, text, Gravity.UNIDENTIFIED, headline, advice)
+
+    text = "Not identified: endlessly many solutions fit equally well."
+    if variables := listing(found.unidentified):
+        text += f" They differ in how much of {variables} the factors explain."
+    elif terms := listing(found.open_parameters, 6):
+        text += f" They differ in {terms}."
+    advice = "Use fewer factors, or add variables: each factor needs at least three of its own."
+    if found.has_pattern and found.closing_constraints:
+        advice = f"Add indicators, or fix the value of {listing(found.closing_constraints[0])}."
+    headline = "The model is not identified: other estimates fit these data just as well."
+    return Finding(IDENTIFICATION, text, Gravity.UNIDENTIFIED, headline, advice)
+
+
+def _support(found: Identification) -> list[Finding]:
+    shown, troubles = f"{found.n_supported} of the {count(found.n_factors, 'factor')}", []
+    if found.overfactored:
+        text = f"Overfactored: the data support only {shown}."
+        headline = f"The model has too many factors: the data support {found.n_supported}."
+        advice = f"Run this again with -k {found.n_supported}."
+        if found.has_pattern:
+            advice = "Merge or drop the weakest factor."
+        troubles.append(Finding(IDENTIFICATION, text, Gravity.SURPLUS_FACTOR, headline, advice))
+    elif found.too_few_rows:
+        text = f"These rows show {shown}, and are too few to confirm or rule out the rest."
+        headline = "There are too few rows to establish every factor."
+        troubles.append(Finding(IDENTIFICATION, text, Gravity.WEAK, headline, "Collect more rows."))
+    if names := listing(found.weak):
+        text = f"These data say almost nothing on how much of {names} the factors explain."
+        headline = f"The estimates for {names} are barely determined by these data."
+        advice = f"Do not interpret the loadings of {names} without more rows or variables."
+        troubles.append(Finding(IDENTIFICATION, text, Gravity.WEAK, headline, advice))
+    return troubles
+
+
+def _invariance(study: Study) -> list[Finding]:
+    ladder = study.invariance
+    if ladder is None:
+        return []
+    failing = ladder.attrs["first_failing"]
+    if failing is None:
+        steps = listing(ladder.index[1:])
+        return [Finding(GROUPS, f"No step of invariance fails: {steps} were tested.")]
+    differing, held = {
+        "metric": ("loadings", "The groups are given one pattern"),
+        "scalar": ("intercepts", "Metric invariance holds"),
+        "strict": ("residual variances", "Metric and scalar invariance hold"),
+    }[failing]
+    text = f"{held}, but {failing} invariance fails: some {differing} differ between the groups."
+    if failing == "strict" and "residuals" not in study.fit.model.equal:
+        return [Finding(GROUPS, f"{text} The factors' means can still be compared.")]
+    headline = f"The variables do not measure alike in every group: some {differing} differ."
+    advice = f"Free the {differing} that differ with --partial before comparing the groups."
+    return [Finding(GROUPS, text, Gravity.NOT_INVARIANT, headline, advice)]

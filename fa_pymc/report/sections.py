@@ -1,0 +1,179 @@
+"""The sections of a report that follow its verdict, and that need no sampling."""
+
+import platform
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fa_pymc import display
+from fa_pymc.display import Part, Table, Verbatim, count, listing
+from fa_pymc.io.files import describe_left_out
+from fa_pymc.report.document import Figure, Section
+from fa_pymc.report.study import MOST_VARIABLES, Request, Study
+from fa_pymc.spec.syntax import describe
+from fa_pymc.workflow.fitting import tables
+
+FITTING_PACKAGES = ("fa-pymc", "numpy", "scipy", "pandas")
+SAMPLING_PACKAGES = (*FITTING_PACKAGES, "pymc", "pytensor", "nutpie", "arviz")
+MOST_DIAGRAMS, MOST_IN_DIAGRAM = 4, 80  # groups, and variables
+N_MODIFICATIONS = 5
+
+
+def of_fit(study: Study) -> list[Section]:
+    """In reading order."""
+    fit = study.fit
+    correlations = [tables.factor_correlations(fit, study.errors)] if fit.is_oblique else []
+    return [
+        data(study),
+        _choice(study),
+        _loadings(study),
+        Section("Factor correlations", correlations if fit.n_factors > 1 else []),
+        Section("Variance explained", [tables.variance_explained(fit)] if fit.n_factors else []),
+        _reliability(study),
+        Section("Fit", [*fit.notes, *fit.indices.presentation(), fit.describe_objective()]),
+        _residuals(study),
+        invariance(study),
+        _parameters(study),
+        _identification(study),
+    ]
+
+
+def data(study: Study) -> Section:
+    source = study.request.source
+    parts: list[Part] = [f"{study.request.name}: {study.fit.describe_data()}.", *source.notes]
+    if source.left_out:
+        parts.append(describe_left_out(source.left_out))
+    return Section("Data", [*parts, variables_table(study)])
+
+
+def variables_table(study: Study) -> Table:
+    """Each variable as it was read, so that a code or a reversed scale shows."""
+    source, names = study.request.source, list(study.fit.names)
+    summary = source.moments.standardized
+    columns = {
+        "mean": summary.center,
+        "sd": np.sqrt(summary.variance),
+        "missing": 1 - summary.counts / summary.n_obs,
+    }
+    frame = pd.DataFrame(columns, list(source.moments.names))
+    formats = {"missing": display.percent}
+    if (ranges := source.ranges) is not None:
+        frame = ranges.join(frame)
+        if (ranges % 1 == 0).all(axis=None):
+            formats |= dict.fromkeys(ranges, display.whole)
+    if not source.moments.has_mean:
+        frame = frame[["sd"]]
+    if 0 < len(study.fit.ordinal) < len(names):
+        frame["treated as"] = np.where(frame.index.isin(study.fit.ordinal), "ordinal", "continuous")
+    caption = f"The variables as read, {display.IN_UNITS}"
+    return Table(caption, frame.loc[names], formats=formats, most=MOST_VARIABLES)
+
+
+def _choice(study: Study) -> Section:
+    model, factors = study.fit.model, count(study.fit.n_factors, "factor")
+    parts: list[Part] = [f"The analysis was asked for {factors}."]
+    if model.is_text:
+        parts = [f"The model's text sets {factors}:", Verbatim(model.definition.strip())]
+        if model.unit_variance:
+            parts.append("Each factor's variance is fixed at 1.")
+        if model.group is not None:
+            but = f", except for {listing(model.partial)}" if model.partial else ""
+            equal = listing(model.equal) or "nothing"
+            parts.append(f"Held equal across the groups of {model.group}: {equal}{but}.")
+    shown = parallel(study)
+    return Section("The number of factors", [*parts, *shown.parts], shown.figures)
+
+
+def parallel(study: Study) -> Section:
+    analysis = study.parallel
+    if analysis is None:
+        return Section("Parallel analysis", [])
+    caption = "Principal components of the data, against those of unrelated variables."
+    figure = Figure(caption, lambda plots: plots.scree(analysis))
+    return Section("Parallel analysis", analysis.presentation(), [figure])
+
+
+def _loadings(study: Study) -> Section:
+    fit, errors = study.fit, study.errors
+    parts = [tables.sorted_loadings(fit, errors), *(errors.withheld if errors else ())]
+    figures = []
+    if fit.n_factors and (fit.model.is_exploratory or len(fit.names) > MOST_IN_DIAGRAM):
+        figures = [Figure("Standardised loadings.", lambda plots: plots.loadings(fit))]
+    elif fit.n_factors:
+        figures = [_diagram(study, group) for group in fit.data.labels[:MOST_DIAGRAMS]]
+    return Section("Loadings", parts, figures)
+
+
+def _diagram(study: Study, group: Any) -> Figure:
+    where = f" in {group}" if study.fit.data.is_grouped else ""
+    return Figure(
+        f"Path diagram{where}, with standardised estimates. Curves are correlations, and the "
+        "number beside a variable is the share of its variance that is its own.",
+        lambda plots: plots.path_diagram(study.fit, group=group),
+    )
+
+
+def _reliability(study: Study) -> Section:
+    if study.reliability is None:
+        return Section("Reliability", [])
+    meaning = (
+        "Omega is the share of the sum's variance that is due to the factor. Determinacy is the "
+        "correlation between a factor and its scores, for a row with no missing cell"
+    )
+    if study.fit.ordinal:
+        meaning += "; it is for the responses behind the answers, and so an upper limit"
+    return Section("Reliability", [study.reliability, f"{meaning}."])
+
+
+def _residuals(study: Study) -> Section:
+    parts = [] if study.residuals is None else [study.residuals]
+    if study.modifications is not None:
+        best = study.modifications.head(N_MODIFICATIONS)
+        terms = pd.Index(map(describe, best["lhs"], best["op"], best["rhs"]), name="parameter")
+        best = best.set_index(["group", terms] if "group" in best else terms)
+        names = {"mi": "fall in chi-square", "epc": "expected change"}
+        caption = "The largest modification indices, with changes on the model text's own scale"
+        parts.append(Table(caption, best[list(names)].rename(columns=names)))
+    return Section("What the model misses", parts)
+
+
+def invariance(study: Study) -> Section:
+    ladder = study.invariance
+    if ladder is None:
+        return Section("Invariance across the groups", [])
+    meaning = (
+        "Configural holds nothing equal. Metric holds the loadings equal, scalar the intercepts "
+        "too, and strict the residual variances too."
+    )
+    return Section("Invariance across the groups", [meaning, *ladder.presentation()])
+
+
+def _parameters(study: Study) -> Section:
+    parts = []
+    if not study.fit.model.is_exploratory and study.errors is not None:
+        parts.append(tables.parameters(study.fit))
+    if study.fit.ordinal:
+        parts.append(tables.thresholds(study.fit))
+    return Section("All parameters" if not study.fit.model.is_exploratory else "Thresholds", parts)
+
+
+def _identification(study: Study) -> Section:
+    found = study.identification
+    if found is None:
+        return Section("Identification", [])
+    figures = []
+    if found.unidentified or found.weak:
+        caption = "How firmly the data fix each combination of uniquenesses; at 0, not at all."
+        figures.append(Figure(caption, lambda plots: plots.spectrum(found)))
+    return Section("Identification", found.presentation(), figures)
+
+
+def reproduction(request: Request, packages: tuple[str, ...] = FITTING_PACKAGES) -> Section:
+    used = ", ".join(f"{name} {number}" for name, number in versions(packages).items())
+    return Section("To reproduce this", [Verbatim(request.call), f"Seed {request.seed}; {used}."])
+
+
+def versions(packages: tuple[str, ...]) -> dict[str, str]:
+    return {name: version(name) for name in packages} | {"Python": platform.python_version()}
