@@ -12,8 +12,8 @@ File = Annotated[
     Path,
     Argument(help="A CSV, TSV, Excel, Parquet, SPSS or Stata file, one row per observation."),
 ]
-Factors = Annotated[int, Option("--factors", "-k", help="The number of factors.")]
-FactorCounts = Annotated[str, Option("--factors", "-k", help="A list or a range: 1,2,3 or 1-5.")]
+Factors = Annotated[int | None, Option("--factors", "-k", help="The number of factors.")]
+FactorCounts = Annotated[str | None, Option("--factors", "-k", help="A list or a range: 1,2,3 or 1-5.")]
 RotationName = Annotated[
     str, Option(help=f"none, {', '.join(name for name in DEFAULTS if name != 'target')}.")
 ]
@@ -26,7 +26,10 @@ Chains = Annotated[int, Option(help="The number of chains.")]
 Json = Annotated[bool, Option("--json", help="Print JSON, for scripts.")]
 Report = Annotated[Path | None, Option(help="Also write a self-contained HTML page.")]
 Export = Annotated[
-    Path | None, Option(help="Also write the standardised loadings, as .csv or .xlsx.")
+    Path | None, Option(help="Also write every table as .xlsx, or the loadings as .csv.")
+]
+Scores = Annotated[
+    Path | None, Option(help="Also write each row's id and factor scores, as .csv or .xlsx.")
 ]
 Save = Annotated[Path | None, Option(help="Also save the result as netCDF, for fa_pymc.load.")]
 Overwrite = Annotated[
@@ -40,10 +43,10 @@ def parse_rotation(name: str) -> Rotation | None:
     return None if name.lower() == "none" else as_rotation(name.lower())
 
 
-def parse_factor_counts(text: str) -> list[int]:
+def parse_factor_counts(text: str | None) -> list[int]:
     """From "1,2,3", "1-5" or a mixture."""
     counts: list[int] = []
-    for part in text.split(","):
+    for part in () if text is None else text.split(","):
         span = re.fullmatch(r"\s*(\d{1,3})(?:-(\d{1,3}))?\s*", part)
         if span is None:
             raise ValueError(

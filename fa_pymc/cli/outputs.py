@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NoReturn
@@ -13,35 +14,46 @@ from fa_pymc.cli.console import BAD_INPUT, CHECK_FAILED, DONE, print_document, p
 from fa_pymc.io.writing import check_writable
 from fa_pymc.report import export as exports
 from fa_pymc.report.document import Document
+from fa_pymc.report.study import Study
 
 PAGE_FOOTER = b"<footer>Made with fa_pymc "
 
 
 @dataclass(frozen=True)
 class Outputs:
-    """Where the loadings, the saved result and the page go, if they are wanted."""
+    """Where the tables, the scores, the saved result and the page go, if they are wanted."""
 
     export: Path | None = None
+    scores: Path | None = None
     save: Path | None = None
     report: Path | None = None
 
-    def check(self, source: Path | None, overwrite: bool) -> None:
-        """Before the work, so that none of it is lost to a bad path."""
-        wanted = [(self.export, exports.is_export), (self.save, _is_saved), (self.report, _is_page)]
-        check_distinct([path for path, _ in wanted if path is not None], source)
-        if self.export is not None and self.export.suffix.lower() not in exports.SUFFIXES:
-            raise ValueError(f"--export must end in .csv or .xlsx; got {self.export.name}.")
+    def check(self, sources: Sequence[Path], overwrite: bool, factors: Sequence[Any] = ()) -> None:
+        """Before the work, so that none of it is lost to a bad path. `sources` are the inputs."""
+        wanted = [
+            (self.export, exports.is_export),
+            (self.scores, partial(exports.is_scores, factors=factors)),
+            (self.save, _is_saved),
+            (self.report, _is_page),
+        ]
+        if self.export is not None and self.export.suffix.lower() == ".csv":
+            wanted.append((exports.correlations_path(self.export), exports.is_correlations))
+        check_distinct([path for path, _ in wanted if path is not None], sources)
+        for option, path in {"--export": self.export, "--scores": self.scores}.items():
+            if path is not None and path.suffix.lower() not in exports.SUFFIXES:
+                raise ValueError(f"{option} must end in .csv or .xlsx; got {path.name}.")
         for path, is_ours in wanted:
             if path is not None:
                 check_replaceable(path, is_ours, overwrite)
 
     def finish(
-        self, document: Document, as_json: bool, fit: Any = None, result: Any = None
+        self, document: Document, as_json: bool, study: Study | None = None, result: Any = None
     ) -> NoReturn:
         """Write the files, print the results whether or not that worked, and exit."""
         files: list[tuple[Callable[[Any, Path], None], Any, Path | None]] = [
             (fa.save, result, self.save),
-            (exports.export, fit, self.export),
+            (exports.export, study, self.export),
+            (exports.export_scores, study, self.scores),
             (_write_page, document, self.report),
         ]
         failures = []
@@ -61,13 +73,13 @@ class Outputs:
         raise typer.Exit(DONE if document.ok else CHECK_FAILED)
 
 
-def check_distinct(paths: Sequence[Path], source: Path | None) -> None:
-    """No output may be another, or the data, or lie in a folder of data."""
+def check_distinct(paths: Sequence[Path], sources: Sequence[Path]) -> None:
+    """No output may be another, or an input, or lie in a folder of data."""
     targets = [check_writable(path) for path in paths]
-    hits_data = source is not None and any(t.is_relative_to(source.resolve()) for t in targets)
+    hits_data = any(t.is_relative_to(source.resolve()) for t in targets for source in sources)
     if hits_data or len(set(targets)) < len(targets):
         raise ValueError(
-            "An output would overwrite the data or another output. Choose another name."
+            "An output would overwrite the data, a model or another output. Choose another name."
         )
 
 

@@ -1,23 +1,23 @@
 """The options for reading a file, declared once for every command that reads one."""
 
-import functools
-import inspect
-from collections.abc import Callable
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Option
 
 from fa_pymc.cli.console import Announce
+from fa_pymc.cli.grouping import with_options
 from fa_pymc.display import visible
 from fa_pymc.io.files import Source, read_source
 from fa_pymc.io.options import ReadOptions
+from fa_pymc.spec.model import FactorModel
 
 LARGE_FILE_BYTES = 2e7  # reading one takes long enough to be announced
 
 
-def _option(text: str) -> Any:
-    return Option(help=text, rich_help_panel="Reading the file", show_default=False)
+def _option(text: str, *names: str) -> Any:
+    return Option(*names, help=text, rich_help_panel="Reading the file", show_default=False)
 
 
 def _read_options(
@@ -36,6 +36,9 @@ def _read_options(
     ordinal: Annotated[
         list[str] | None,
         _option("Ordinal columns: all, none, or a,b,c. By default, items with up to four values."),
+    ] = None,
+    id_column: Annotated[
+        str | None, _option("The column of ids for --scores, if its name does not say so.", "--id")
     ] = None,
     n_obs: Annotated[
         int | None, _option("The file is a covariance or correlation matrix of this many rows.")
@@ -58,6 +61,7 @@ def _read_options(
         real=real or (),
         answers=answers or (),
         ordinal=ordinal or (),
+        id_column=id_column,
         n_obs=n_obs,
         ddof=ddof,
         encoding=encoding,
@@ -68,23 +72,23 @@ def _read_options(
     )
 
 
-def with_reading_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Show Typer the options above in place of the command's `reading: ReadOptions` parameter."""
-    shared = inspect.signature(_read_options).parameters
-    own = [p for p in inspect.signature(command).parameters.values() if p.name != "reading"]
-
-    @functools.wraps(command)
-    def run(**given: Any) -> None:
-        reading = _read_options(**{name: given.pop(name) for name in shared})
-        command(reading=reading, **given)
-
-    parameters = [*own, *shared.values()]
-    vars(run)["__signature__"] = inspect.Signature(parameters)
-    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return run
+with_reading_options = with_options("reading", _read_options)
 
 
-def read(file: Path, reading: ReadOptions, announce: Announce, keep_cells: float = 0) -> Source:
+def read(
+    file: Path,
+    reading: ReadOptions,
+    announce: Announce,
+    keep_cells: float = 0,
+    models: Iterable[FactorModel] = (),
+) -> Source:
+    """Any texts among the `models` pick the columns, so that no other column can stop the work."""
     if file.is_file() and file.stat().st_size > LARGE_FILE_BYTES:
         announce(f"Reading {visible(file.name)}")
-    return read_source(file, reading, keep_cells)
+    texts = [model for model in models if model.is_text]
+
+    def named_by_texts(header: list[str]) -> list[str]:
+        named = {name for model in texts for name in model.variables(tuple(header))}
+        return [name for name in header if name in named]
+
+    return read_source(file, reading, keep_cells, named_by_texts if texts else None)

@@ -6,10 +6,12 @@ from html import escape
 
 import pandas as pd
 
-from fa_pymc.display.tables import Cell, Column, Part, Table, Verbatim
+from fa_pymc.display.numbers import figure
+from fa_pymc.display.tables import Cell, Column, Format, Part, Table, Verbatim
 from fa_pymc.display.words import visible
 
 NO_MATHJAX = "tex2jax_ignore mathjax_ignore"  # so that a name such as $x$ stays as it is
+MOST_COLUMNS = 40  # of a captioned table; pandas abridges a wider one
 LONGEST_WORD = 12  # characters: a page may break a longer one anywhere
 
 
@@ -19,7 +21,7 @@ def as_html(parts: Iterable[Part]) -> str:
     return f'<div class="{NO_MATHJAX}">\n{body}\n</div>'
 
 
-def captioned[T: (pd.DataFrame, pd.Series)](values: T, caption: str) -> T:
+def captioned[T: (pd.DataFrame, pd.Series)](values: T, caption: str, number: Format = figure) -> T:
     """`values`, which a notebook now shows under `caption`.
 
     They stay of pandas' own type, and whatever is computed from them has no caption.
@@ -31,7 +33,10 @@ def captioned[T: (pd.DataFrame, pd.Series)](values: T, caption: str) -> T:
         if shown is None:
             return None
         frame = shown.to_frame(shown.name or "") if isinstance(shown, pd.Series) else shown
-        return as_html([Table(caption, frame, most=pd.get_option("display.max_rows"))])
+        if frame.shape[1] > MOST_COLUMNS:
+            return as_html([caption]) + (frame._repr_html_() or "")
+        most = pd.get_option("display.max_rows")
+        return as_html([Table(caption, frame, number=number, most=most)])
 
     object.__setattr__(values, "_repr_html_", show)
     return values

@@ -14,6 +14,7 @@ type Format = Callable[[float], str]
 
 STANDARDISED, IN_UNITS = "standardised", "in the data's units"  # the two scales, for captions
 NO_VALUE, OMITTED = "-", "…"
+NARROW = 0.02  # an interval in the data's units that two decimals would hide
 
 
 class Cell(NamedTuple):
@@ -49,6 +50,7 @@ class Table:
     upper: pd.DataFrame | None = None
     marked: pd.DataFrame | None = None
     blank: pd.DataFrame | None = None
+    interval_decimals: int = 2
     has_labels: bool = True  # False leaves out the frame's index
     most: int | None = 60
 
@@ -56,6 +58,15 @@ class Table:
     def unitless(cls, caption: str, frame: pd.DataFrame, **options: Any) -> "Table":
         """For standardised values, correlations and statistics, which three decimals suit."""
         return cls(caption, frame, number=decimals, **options)
+
+    def with_ends(self) -> pd.DataFrame:
+        """The frame, with the ends of each column's intervals in columns beside it."""
+        columns = {}
+        for name, values in self.frame.items():
+            columns[name] = values
+            if self.lower is not None and self.upper is not None and name in self.lower:
+                columns |= {f"{name}_lower": self.lower[name], f"{name}_upper": self.upper[name]}
+        return pd.DataFrame(columns)
 
     def columns(self) -> list[Column]:
         n = len(self.frame)
@@ -83,7 +94,7 @@ class Table:
                 return [default] * len(rows)
             return list(other[name].iloc[rows])
 
-        intervals = map(_interval, beside(self.lower, np.nan), beside(self.upper, np.nan))
+        intervals = map(self._interval, beside(self.lower, np.nan), beside(self.upper, np.nan))
         cells = [
             Cell("") if is_blank else Cell(_written(value, number), interval, bool(is_marked))
             for value, interval, is_marked, is_blank in zip(
@@ -92,6 +103,14 @@ class Table:
         ]
         is_words = name not in self.formats and all(isinstance(value, str) for value in values)
         return Column(visible(name), cells, is_words=is_words)
+
+    def _interval(self, lower: float, upper: float) -> str:
+        """Nothing for a value that is fixed, or whose error is withheld."""
+        if not lower < upper:
+            return ""
+        if self.number is not decimals and upper - lower < NARROW:
+            return f"[{figure(lower)}, {figure(upper)}]"
+        return f"[{lower:z.{self.interval_decimals}f}, {upper:z.{self.interval_decimals}f}]"
 
 
 @dataclass(frozen=True)
@@ -114,8 +133,3 @@ def _written(value: Any, number: Format) -> str:
     if isinstance(value, float | np.floating):
         return NO_VALUE if np.isnan(value) else number(float(value))
     return NO_VALUE if value is None else visible(value)
-
-
-def _interval(lower: float, upper: float) -> str:
-    """Nothing for a value that is fixed, or whose error is withheld."""
-    return f"[{lower:z.2f}, {upper:z.2f}]" if lower < upper else ""

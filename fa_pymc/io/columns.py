@@ -140,6 +140,8 @@ class ColumnReader:
 
     def _find_id(self, chunk: pd.DataFrame) -> int | None:
         """A column that is no variable and tells the rows apart: by choice, one with a name."""
+        if self.options.id_column is not None:
+            return locate([self.options.id_column], self.layout.names)[0]
         found = [
             j
             for j, name in enumerate(self.layout.names)

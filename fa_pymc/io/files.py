@@ -3,7 +3,7 @@
 import logging
 import numbers
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain, islice
@@ -31,6 +31,8 @@ from fa_pymc.io.options import ReadOptions
 from fa_pymc.io.selection import columns_option, locate
 from fa_pymc.io.survey import find_background
 
+type Chooser = Callable[[list[str]], Sequence[str]]
+
 ORDINAL_CELLS = 1e8  # their rows are needed, and are held several times over
 
 
@@ -39,7 +41,7 @@ class Source:
     """A file's moments, its rows if they were kept, and the columns left out with the reasons.
 
     With the `rows`, and on the same index, come the columns that were to be `kept` beside them and
-    the file's `ids`, if it has such a column. `notes` say what else was skipped.
+    the file's `ids`, or else the rows' numbers. `notes` say what else was skipped.
     """
 
     moments: Moments
@@ -53,6 +55,16 @@ class Source:
     @property
     def data(self) -> Any:
         return self.moments if self.rows is None else self.rows
+
+    @property
+    def ranges(self) -> pd.DataFrame | None:
+        """Each variable's least and greatest value; None for a matrix."""
+        if self.rows is not None:
+            return pd.DataFrame({"min": self.rows.min(), "max": self.rows.max()})
+        if self.moments.excerpt is None or not self.moments.excerpt.tallies:
+            return None
+        ends = [tally.values[[0, -1]] for tally in self.moments.excerpt.tallies]
+        return pd.DataFrame(ends, list(self.moments.names), ["min", "max"])
 
     @property
     def table(self) -> pd.DataFrame:
@@ -136,17 +148,21 @@ def read_table(
     return frame
 
 
-def read_source(path: Path, options: ReadOptions, keep_cells: float = 0) -> Source:
+def read_source(
+    path: Path, options: ReadOptions, keep_cells: float = 0, choose: Chooser | None = None
+) -> Source:
     """Stream a file into moments, for a command; it stops on background columns too.
 
     The rows are kept if they fit in one chunk or in `keep_cells`, or if columns are to be kept
-    or are ordinal.
+    or are ordinal. Unless the options name the columns, `choose` may pick them from the header.
     """
     with opened(path, options) as cells:
         ordinal = _ordinal_option(options.ordinal, cells.layout)
         if options.n_obs is not None:
             matrix = read_matrix(pd.concat(cells.chunks), cells.layout, options)
             return Source(matrix, None, {}, ordinal=ordinal)
+        if choose is not None and options.columns is None:
+            options = replace(options, columns=choose(cells.layout.names))
         reader = ColumnReader(cells.layout, options)
         stream = _read(cells, reader)
         parts, following = [next(stream)], list(islice(stream, 1))
@@ -171,7 +187,7 @@ def read_source(path: Path, options: ReadOptions, keep_cells: float = 0) -> Sour
         rows,
         reader.left_out,
         kept=kept.reset_index(drop=True),
-        ids=None if reader.id_position is None else pd.Series(kept.index),
+        ids=pd.Series(kept.index) if reader.id_position is not None else _row_numbers(kept),
         notes=_notes(cells),
         ordinal=ordinal,
     )
@@ -179,6 +195,11 @@ def read_source(path: Path, options: ReadOptions, keep_cells: float = 0) -> Sour
 
 def describe_left_out(left_out: dict[str, str]) -> str:
     return f"Left out: {listing((f'{name} ({why})' for name, why in left_out.items()), 50)}."
+
+
+def _row_numbers(kept: pd.DataFrame) -> pd.Series:
+    """From 1, at the first row below the header and any wording. Empty rows count."""
+    return pd.Series(kept.index + 1, name="row")
 
 
 def _ordinal_option(given: Sequence[str], layout: Layout) -> Any:

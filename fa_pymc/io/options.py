@@ -22,6 +22,8 @@ class ReadOptions:
     real: Sequence[str] = ()
     answers: Sequence[str] = ()
     ordinal: Sequence[str] = ()  # for commands: "all", "none", "auto" or columns
+    id_column: str | None = None  # by default, one that looks like it
+    ids_as_text: bool = False  # so that 007 stays 007, which slows the reading of a large file
 
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):

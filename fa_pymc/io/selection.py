@@ -13,6 +13,8 @@ def chosen(names: list[str], options: ReadOptions) -> list[int]:
     """The positions of the candidate variables, in the order asked for."""
     wanted = range(len(names)) if options.columns is None else locate(options.columns, names)
     unwanted = {*locate(options.exclude, names), *locate(options.keep, names)}
+    if options.id_column is not None:
+        unwanted.update(locate([options.id_column], names))
     return [j for j in wanted if j not in unwanted]
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 from arviz_plots import PlotCollection
 
-from fa_pymc.display import visible
+from fa_pymc.display import shortened
 
 # Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.
 BLUE, ORANGE, GREEN, PINK, SKY, RED = (
@@ -21,6 +21,7 @@ BLUE, ORANGE, GREEN, PINK, SKY, RED = (
 COLORS = BLUE, ORANGE, GREEN, PINK, SKY, RED
 MARKERS = "os^Dv<"
 GREY = "#666666"
+LONGEST_LABEL = 32  # characters
 
 
 def panels(
@@ -49,13 +50,18 @@ def panels(
 
 def literal(label: object) -> str:
     """A user's label as Matplotlib must be given it, so that `$x$` stays `$x$`."""
-    return visible(label).replace("$", r"\$")
+    return literals([label])[0]
+
+
+def literals(labels: Any) -> list[str]:
+    """`literal` for several labels, which stay distinct when long ones are shortened."""
+    return [text.replace("$", r"\$") for text in shortened(labels, LONGEST_LABEL)]
 
 
 def label_variables(ax: Any, names: Any) -> None:
     """Variable names down the y axis, thinned if there are more than can be read."""
     step = -(-len(names) // 70)
-    ax.set_yticks(range(0, len(names), step), [literal(name) for name in names[::step]])
+    ax.set_yticks(range(0, len(names), step), literals(names[::step]))
     ax.tick_params(axis="y", labelsize=10 if len(names) <= 25 else 8, length=0)
     ax.set_ylim(len(names) - 0.5, -0.5)
 

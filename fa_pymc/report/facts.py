@@ -27,7 +27,7 @@ def of_data(study: Study, verdict: Verdict) -> dict[str, Any]:
         "verdict": verdict.sentences,
         "n_obs": moments.n_obs,
         "variables": moments.names,
-        "n_missing_cells": study.fit.n_missing,
+        "n_missing_cells": _n_missing(study),
         "left_out": study.request.source.left_out,
         "ordinal": study.fit.ordinal,
         "dependent_rows": study.dependence is not None,
@@ -36,6 +36,14 @@ def of_data(study: Study, verdict: Verdict) -> dict[str, Any]:
         "call": study.request.call,
         "seed": study.request.seed,
     }
+
+
+def _n_missing(study: Study) -> int:
+    """An ordinal fit's own moments are those of its latent responses, which have no gaps."""
+    rows = study.request.source.rows
+    if study.fit.ordinal and rows is not None:
+        return int(rows[list(study.fit.names)].isna().sum(axis=None))
+    return study.fit.moments.n_missing
 
 
 def of_fit(study: Study) -> dict[str, Any]:

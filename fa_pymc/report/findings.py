@@ -1,6 +1,5 @@
 """What a study found, in words for a reader who did not run it."""
 
-from math import isnan
 from typing import NamedTuple
 
 from fa_pymc.core.identification.equivalents import Status
@@ -14,6 +13,7 @@ from fa_pymc.workflow.identification import explanation
 from fa_pymc.workflow.identification.result import Identification
 
 ANALYSED, FIT, IDENTIFICATION, GROUPS = "Analysed", "Fit", "Identification", "Groups"
+DIFFERING = {"metric": "loadings", "scalar": "intercepts", "strict": "residual variances"}
 REJECTED = 0.05  # the p-value of the test of exact fit
 
 
@@ -23,7 +23,7 @@ class Limits(NamedTuple):
     srmr: float
 
     def are_met_by(self, indices: Indices) -> bool:
-        test = indices.preferred_test
+        test = indices.tests[0]
         return not (test.rmsea > self.rmsea or test.cfi < self.cfi or indices.srmr > self.srmr)
 
     def __str__(self) -> str:
@@ -105,11 +105,11 @@ def _solution(study: Study) -> list[Finding]:
 
 def _fit(study: Study) -> Finding:
     indices = study.fit.indices
-    test = indices.preferred_test
-    if isnan(test.p_value):
+    if not indices.tests:
         text = f"It cannot be tested: {indices.unavailable}."
         return Finding(FIT, text, Gravity.UNTESTED, "The model's fit cannot be tested.")
 
+    test = indices.tests[0]
     is_rejected = test.p_value < REJECTED
     figures = f"RMSEA {test.rmsea:.3f}, CFI {test.cfi:.3f}, SRMR {indices.srmr:.3f}"
     exact = (
@@ -212,18 +212,20 @@ def _invariance(study: Study) -> list[Finding]:
     ladder = study.invariance
     if ladder is None:
         return []
-    failing = ladder.attrs["first_failing"]
+    by_test, by_cfi = ladder.attrs["first_failing"]
+    failing = next((step for step in ladder.index if step in (by_test, by_cfi)), None)
     if failing is None:
-        steps = listing(ladder.index[1:])
-        return [Finding(GROUPS, f"No step of invariance fails: {steps} were tested.")]
-    differing, held = {
-        "metric": ("loadings", "The groups are given one pattern"),
-        "scalar": ("intercepts", "Metric invariance holds"),
-        "strict": ("residual variances", "Metric and scalar invariance hold"),
-    }[failing]
-    text = f"{held}, but {failing} invariance fails: some {differing} differ between the groups."
+        return [Finding(GROUPS, f"Invariance holds at each step: {listing(ladder.index[1:])}.")]
+    differing = DIFFERING[failing]
+    text = f"{failing.capitalize()} invariance fails: some {differing} differ between the groups."
+    headline = f"The variables do not measure alike in every group: some {differing} differ."
+    if by_test != by_cfi:
+        which = "its difference test but not by CFI" if failing == by_test else "CFI alone"
+        text = f"{failing.capitalize()} invariance fails by {which}: some {differing} may differ."
+        headline = f"The variables may not measure alike in every group: {differing} may differ."
+    if (before := ladder.index[ladder.index.get_loc(failing) - 1]) != "configural":
+        text = f"{before.capitalize()} invariance holds. {text}"
     if failing == "strict" and "residuals" not in study.fit.model.equal:
         return [Finding(GROUPS, f"{text} The factors' means can still be compared.")]
-    headline = f"The variables do not measure alike in every group: some {differing} differ."
     advice = f"Free the {differing} that differ with --partial before comparing the groups."
     return [Finding(GROUPS, text, Gravity.NOT_INVARIANT, headline, advice)]

@@ -1,6 +1,7 @@
 """The sections of a report that follow its verdict, and that need no sampling."""
 
 import platform
+from dataclasses import replace
 from importlib.metadata import version
 from typing import Any
 
@@ -14,11 +15,25 @@ from fa_pymc.report.document import Figure, Section
 from fa_pymc.report.study import MOST_VARIABLES, Request, Study
 from fa_pymc.spec.syntax import describe
 from fa_pymc.workflow.fitting import tables
+from fa_pymc.workflow.selection.ranking import comparison_table
 
 FITTING_PACKAGES = ("fa-pymc", "numpy", "scipy", "pandas")
 SAMPLING_PACKAGES = (*FITTING_PACKAGES, "pymc", "pytensor", "nutpie", "arviz")
 MOST_DIAGRAMS, MOST_IN_DIAGRAM = 4, 80  # groups, and variables
 N_MODIFICATIONS = 5
+TEST_HEADINGS = {  # "{}" is where a scaled column has its suffix
+    "chi_square{}": "χ²",
+    "df": "df",
+    "p_value{}": "p",
+    "rmsea{}": "RMSEA",
+    "cfi{}": "CFI",
+    "tli{}": "TLI",
+    "nested_in": "nested in",
+    "chi_square_diff{}": "Δχ²",
+    "df_diff": "Δdf",
+    "p_diff{}": "p of Δ",
+    "cfi_diff{}": "ΔCFI",
+}
 
 
 def of_fit(study: Study) -> list[Section]:
@@ -147,7 +162,23 @@ def invariance(study: Study) -> Section:
         "Configural holds nothing equal. Metric holds the loadings equal, scalar the intercepts "
         "too, and strict the residual variances too."
     )
-    return Section("Invariance across the groups", [meaning, *ladder.presentation()])
+    parts = [meaning, *tests_of_models(ladder, "the step above"), *ladder.attrs["verdict"][1:]]
+    return Section("Invariance across the groups", parts)
+
+
+def tests_of_models(comparison: pd.DataFrame, against: str = "") -> list[Table]:
+    """The scaled tests and the normal-theory ones, where they exist. Δ is `against` a model."""
+    found = []
+    for suffix, kind in [("_scaled", "scaled for rows that are not Gaussian"), ("", "by normal theory")]:
+        if comparison.get(f"chi_square{suffix}", pd.Series()).notna().any():
+            headings = {name.format(suffix): heading for name, heading in TEST_HEADINGS.items()}
+            if "criterion" in comparison:  # ordinal items have only the scaled test
+                headings = {"chi_square_scaled": "χ²", "df": "df", "p_value": "p"} | headings
+            table = comparison_table(f"Fit, {kind}", comparison, headings)
+            if "Δχ²" in table.frame:
+                table = replace(table, caption=f"{table.caption}; Δ is against {against}")
+            found.append(table)
+    return found
 
 
 def _parameters(study: Study) -> Section:

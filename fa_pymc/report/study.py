@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from fa_pymc.data.screening.autocorrelation import Autocorrelation, dependent_rows
+from fa_pymc.data.screening.autocorrelation import Autocorrelation, dependent_rows, find_autocorrelation
 from fa_pymc.display import Table
 from fa_pymc.io.files import Source
 from fa_pymc.workflow.fitting import tables
@@ -53,6 +53,9 @@ class Study:
 
     @cached_property
     def dependence(self) -> Autocorrelation | None:
+        rows = self.request.source.rows
+        if self.fit.ordinal and rows is not None:  # such a fit keeps no rows
+            return find_autocorrelation(rows[list(self.fit.names)].to_numpy())
         return dependent_rows(self.fit.data)
 
     @cached_property

@@ -13,6 +13,7 @@ from fa_pymc.data import limits
 from fa_pymc.io.cells import MISSING, is_number, tidy
 from fa_pymc.io.layout import Cells, Grid, Layout, find_layout
 from fa_pymc.io.options import ReadOptions
+from fa_pymc.io.roles import is_identifier_name
 
 BLANKS = r"\s+"  # the delimiter of columns aligned with spaces or tabs
 SAMPLE_LINES = 300
@@ -124,6 +125,7 @@ def _chunks(
             skipinitialspace=delimiter != " ",
             skip_blank_lines=False,
             low_memory=False,
+            dtype=dict.fromkeys(_id_positions(layout, options), object),
             chunksize=max(chunk_cells // width, 100),
         )
         first_line = layout.skip + 1
@@ -132,6 +134,13 @@ def _chunks(
             _check_lengths(chunk, is_aligned, first_line)
             first_line += len(chunk)
             yield chunk
+
+
+def _id_positions(layout: Layout, options: ReadOptions) -> list[int]:
+    if not options.ids_as_text:
+        return []
+    names = enumerate(layout.names)
+    return [j for j, name in names if name == options.id_column or is_identifier_name(name)]
 
 
 def _with_true_line_numbers(chunks: Any, n_skipped: int) -> Iterator[pd.DataFrame]:

@@ -2,8 +2,25 @@
 
 from dataclasses import dataclass
 from math import isnan, nan
+from typing import NamedTuple
+
+import pandas as pd
 
 from fa_pymc import display
+from fa_pymc.display import Part, Table, p_value
+
+
+class FitTest(NamedTuple):
+    """A chi-square test, with the indices that are built on it."""
+
+    name: str
+    chi_square: float
+    p_value: float
+    rmsea: float
+    rmsea_lower: float
+    rmsea_upper: float
+    cfi: float
+    tli: float
 
 
 @dataclass(frozen=True, repr=False)
@@ -66,49 +83,71 @@ class Indices(display.Printable):
     theory: str = "normal theory"  # what `chi_square` assumes
 
     @property
-    def sentences(self) -> list[str]:
-        lines = [*self._scaled_test(), *self._unscaled_test()]
+    def tests(self) -> list[FitTest]:
+        """Those that exist. The scaled one comes first, since it assumes less."""
+        return [test for test in (self._scaled, self._unscaled) if not isnan(test.p_value)]
+
+    def presentation(self) -> list[Part]:
+        parts: list[Part] = [*self._about_tests()]
+        if self.tests:
+            parts.append(self._table())
+        elif not isnan(self.srmr):
+            parts.append(f"SRMR {self.srmr:.3f}.")
         if not isnan(self.aic):
-            lines.append(f"AIC {self.aic:.2f}, BIC {self.bic:.2f}, {self.n_parameters} parameters.")
-        if not isnan(self.srmr):
-            lines.append(f"SRMR {self.srmr:.3f}.")
+            parts.append(f"AIC {self.aic:.2f}, BIC {self.bic:.2f}, {self.n_parameters} parameters.")
         if not isnan(self.kmo):
-            lines.append(
+            parts.append(
                 f"KMO {self.kmo:.3f}. Sphericity: chi-square {self.sphericity_chi_square:.1f} on "
-                f"{self.sphericity_df:.0f} df, p = {self.sphericity_p_value:.3g}."
+                f"{self.sphericity_df:.0f} df, {p_value(self.sphericity_p_value)}."
             )
         if self.unavailable:
-            lines.append(f"No test of fit: {self.unavailable}.")
-        return lines
+            parts.append(f"No test of fit: {self.unavailable}.")
+        return parts
 
-    def _scaled_test(self) -> list[str]:
-        if isnan(self.p_value_scaled):
-            return []
-        return [
-            f"Scaled chi-square {self.chi_square_scaled:.2f} on {self.df} df, "
-            f"p = {self.p_value_scaled:.3g} (robust; scaling factor {self.scaling_factor:.3f}).",
-            f"Scaled RMSEA {self.rmsea_scaled:.3f} (90% interval {self.rmsea_scaled_lower:.3f} to "
-            f"{self.rmsea_scaled_upper:.3f}), CFI {self.cfi_scaled:.3f}, "
-            f"TLI {self.tli_scaled:.3f}.",
-        ]
+    @property
+    def _scaled(self) -> FitTest:
+        return FitTest(
+            name="scaled",
+            chi_square=self.chi_square_scaled,
+            p_value=self.p_value_scaled,
+            rmsea=self.rmsea_scaled,
+            rmsea_lower=self.rmsea_scaled_lower,
+            rmsea_upper=self.rmsea_scaled_upper,
+            cfi=self.cfi_scaled,
+            tli=self.tli_scaled,
+        )
 
-    def _unscaled_test(self) -> list[str]:
-        if isnan(self.p_value):
-            return []
-        test = f"Chi-square {self.chi_square:.2f} on {self.df} df, p = {self.p_value:.3g}"
-        if not isnan(self.chi_square_bartlett):
-            test += (
-                f" (Bartlett-corrected {self.chi_square_bartlett:.2f}, "
-                f"p = {self.p_value_bartlett:.3g})"
+    @property
+    def _unscaled(self) -> FitTest:
+        return FitTest("normal-theory", *(getattr(self, name) for name in FitTest._fields[1:]))
+
+    def _table(self) -> Table:
+        tests = pd.DataFrame(self.tests).set_index("name").rename_axis(None)
+        frame = tests[["rmsea", "cfi", "tli"]].assign(srmr=self.srmr).rename(columns=str.upper)
+        return Table.unitless(
+            "Indices of fit, with RMSEA's 90% interval",
+            frame,
+            lower=tests["rmsea_lower"].to_frame("RMSEA"),
+            upper=tests["rmsea_upper"].to_frame("RMSEA"),
+            interval_decimals=3,
+        )
+
+    def _about_tests(self) -> list[str]:
+        lines = []
+        if not isnan(self.p_value_scaled):
+            lines.append(
+                f"Scaled chi-square {self.chi_square_scaled:.2f} on {self.df} df, "
+                f"{p_value(self.p_value_scaled)} (robust; scaling factor "
+                f"{self.scaling_factor:.3f})."
             )
-        lines = [
-            f"{test}, by {self.theory}.",
-            f"RMSEA {self.rmsea:.3f} (90% interval {self.rmsea_lower:.3f} to "
-            f"{self.rmsea_upper:.3f}), CFI {self.cfi:.3f}, TLI {self.tli:.3f}.",
-        ]
-        if self.scaling_unavailable:
-            lines.append(f"No scaled test: {self.scaling_unavailable}.")
+        if not isnan(self.p_value):
+            test = f"Chi-square {self.chi_square:.2f} on {self.df} df, {p_value(self.p_value)}"
+            if not isnan(self.chi_square_bartlett):
+                test += (
+                    f" (Bartlett-corrected {self.chi_square_bartlett:.2f}, "
+                    f"{p_value(self.p_value_bartlett)})"
+                )
+            lines.append(f"{test}, by {self.theory}.")
+            if self.scaling_unavailable:
+                lines.append(f"No scaled test: {self.scaling_unavailable}.")
         return lines
-
-    def __str__(self) -> str:
-        return display.paragraphs(self.sentences)

@@ -1,17 +1,30 @@
-"""A fit in words and tables."""
+"""A fit in words, around its tables."""
 
-from typing import Any
+from typing import Any, Self
 
 from fa_pymc import display
+from fa_pymc.display import Part
 from fa_pymc.spec.priors import can_rotate
-from fa_pymc.workflow.fitting import rivals
+from fa_pymc.workflow.fitting import rivals, tables
 from fa_pymc.workflow.fitting.indices import why_unsaturated
 
 
-class Text(str, display.Printable):
-    """A string that shows itself unquoted."""
+class Summary(str):
+    """A string that shows itself unquoted, and in a notebook with its tables as HTML."""
 
-    __repr__ = str.__str__
+    parts: list[Part]
+
+    @classmethod
+    def of(cls, parts: list[Part]) -> Self:
+        summary = cls(display.as_text(parts))
+        summary.parts = parts
+        return summary
+
+    def __repr__(self) -> str:
+        return str(self)
+
+    def _repr_html_(self) -> str:
+        return display.as_html(self.parts)
 
 
 def orientation(fit: Any) -> str:
@@ -32,19 +45,14 @@ def heading(fit: Any) -> str:
     return f"{method(fit)}: {fit.describe_data()}"
 
 
-def standardized_table(fit: Any) -> Any:
-    unit = fit.standardized()
-    return unit.loadings.assign(communality=unit.communalities, uniqueness=unit.uniquenesses)
-
-
 def solution_notes(fit: Any) -> list[str]:
     """For any objective. Failure to converge always comes first."""
     found = []
     if not fit.converged:
         found.append(
             f"NOT CONVERGED: the score equations do not hold (largest scaled score "
-            f"{fit.stationarity:.1e}), so these are not estimates. Try fewer factors, a higher "
-            "min_uniqueness or priors."
+            f"{display.magnitude(fit.stationarity)}), so these are not estimates. Try fewer "
+            "factors, a higher min_uniqueness or priors."
         )
     if fit.df < 0 and not fit.stated.is_cross_loading.any():
         found.append(
@@ -55,7 +63,7 @@ def solution_notes(fit: Any) -> list[str]:
     if fit.heywood:
         found.append(
             f"Heywood case: the uniqueness of {display.listing(fit.heywood)} is on the floor, "
-            f"{fit.problem.floor:g} of the variance."
+            f"{display.figure(fit.problem.floor)} of the variance."
         )
     for names in fit.singular:
         found.append(
@@ -69,9 +77,10 @@ def notes(fit: Any) -> list[str]:
     found = solution_notes(fit)
     heights, counts = fit.optima.to_numpy().T
     if (n_tied := rivals.count_tied(heights, fit)) < len(heights):
+        gap = display.figure(heights[0] - heights[n_tied])
         found.append(
             f"{len(heights)} local optima met. {counts[0]:.0f} of {fit.n_starts} starts reached "
-            f"this one; the next is {heights[0] - heights[n_tied]:.3g} lower in log density."
+            f"this one; the next is {gap} lower in log density."
         )
     if unpaired := fit.problem.data.n_unpaired:
         found.append(
@@ -88,28 +97,24 @@ def notes(fit: Any) -> list[str]:
     return found
 
 
-def brief(fit: Any) -> str:
-    scale = "Standardised" if fit.is_standardized else "In the data's units"
-    table = display.table(fit.loadings.assign(uniqueness=fit.uniquenesses))
-    return _join(
+def brief(fit: Any) -> list[Part]:
+    return [
         heading(fit),
-        f"{scale}:\n{table}",
-        _correlations(fit),
-        display.paragraphs([fit.describe_objective(), fit.describe_variables(), *fit.notes]),
-    )
+        tables.estimates(fit),
+        *_correlations(fit),
+        fit.describe_objective(),
+        fit.describe_variables(),
+        *fit.notes,
+    ]
 
 
-def summary(fit: Any) -> Text:
-    return Text(
-        _join(
-            display.paragraphs([heading(fit), fit.describe_variables(), *fit.notes]),
-            f"Standardised loadings:\n{display.table(standardized_table(fit), most=500)}",
-            f"Variance explained:\n{display.table(fit.variance_explained.T)}" * bool(fit.n_factors),
-            _correlations(fit),
-            _thresholds(fit),
-            f"{fit.describe_objective()}\n{fit.indices}",
-        )
-    )
+def summary(fit: Any) -> Summary:
+    parts: list[Part] = [heading(fit), fit.describe_variables(), *fit.notes, tables.loadings(fit)]
+    if fit.n_factors:
+        parts += [tables.variance_explained(fit), *_correlations(fit)]
+    if fit.ordinal:
+        parts.append(tables.thresholds(fit))
+    return Summary.of([*parts, fit.describe_objective(), *fit.indices.presentation()])
 
 
 def height(fit: Any) -> str:
@@ -121,13 +126,5 @@ def height(fit: Any) -> str:
     return f"Log-likelihood {fit.log_likelihood:.4f}{bound}, {fit.df} degrees of freedom."
 
 
-def _correlations(fit: Any) -> str:
-    return f"Factor correlations:\n{display.table(fit.factor_correlation)}" * fit.is_oblique
-
-
-def _thresholds(fit: Any) -> str:
-    return f"Thresholds:\n{display.table(fit.thresholds, most=500)}" if fit.ordinal else ""
-
-
-def _join(*parts: str) -> str:
-    return "\n\n".join(filter(None, parts))
+def _correlations(fit: Any) -> list[Part]:
+    return [tables.factor_correlations(fit)] if fit.is_oblique else []

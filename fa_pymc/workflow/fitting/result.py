@@ -25,7 +25,7 @@ from fa_pymc.spec.point import Point
 from fa_pymc.spec.priors import Priors
 from fa_pymc.spec.scales import Scaling
 from fa_pymc.spec.table import Cells, ParameterTable
-from fa_pymc.workflow.fitting import indices, parameter_table, printing, scores, standard_errors
+from fa_pymc.workflow.fitting import indices, parameter_table, printing, scores, standard_errors, tables
 from fa_pymc.workflow.fitting.rivals import Rivals, find_rivals, with_unmet_rivals
 from fa_pymc.workflow.labels import Labels
 from fa_pymc.workflow.parameters import Parameters
@@ -66,32 +66,36 @@ class Fit(display.Printable, ABC):
     @property
     def loadings(self) -> pd.DataFrame:
         """Λ (p, k); with correlated factors, the pattern coefficients."""
-        return self.labels.loadings(self.shown.loadings)
+        return self._on_its_scale(self.labels.loadings(self.shown.loadings), "Loadings")
 
     @property
     def uniquenesses(self) -> pd.Series:
         """ψ (p,)."""
-        return self.labels.by_variable(self.shown.uniquenesses, "uniqueness")
+        values = self.labels.by_variable(self.shown.uniquenesses, "uniqueness")
+        return self._on_its_scale(values, "Uniquenesses")
 
     @property
     def communalities(self) -> pd.Series:
         """diag ΛΦΛᵀ (p,): the variance that the factors account for."""
-        return self.labels.by_variable(self.shown.communalities(), "communality")
+        values = self.labels.by_variable(self.shown.communalities(), "communality")
+        return self._on_its_scale(values, "Communalities")
 
     @property
     def mean(self) -> pd.Series:
         """μ (p,); zero for a covariance matrix given without means."""
-        return self.labels.by_variable(self.shown.mean(), "mean")
+        return self._on_its_scale(self.labels.by_variable(self.shown.mean(), "mean"), "Means")
 
     @property
     def factor_correlation(self) -> pd.DataFrame:
         """Φ (k, k)."""
-        return self.labels.between_factors(self.shown.disturbance_covariance)
+        values = self.labels.between_factors(self.shown.disturbance_covariance)
+        return display.captioned(values, "Factor correlations", display.decimals)
 
     @property
     def covariance(self) -> pd.DataFrame:
         """Σ (p, p)."""
-        return self.labels.between_variables(self.shown.covariance(self.correlated))
+        values = self.labels.between_variables(self.shown.covariance(self.correlated))
+        return self._on_its_scale(values, "Fitted covariances")
 
     @property
     def nu(self) -> float:
@@ -188,7 +192,7 @@ class Fit(display.Printable, ABC):
     def residuals(self) -> pd.DataFrame:
         """Observed minus fitted covariances (p, p), over the observed standard deviations."""
         by_group = np.array([indices.residuals(self, g)[0] for g in self.shown_groups])
-        return self.labels.between_variables(by_group)
+        return tables.captioned_residuals(self.labels.between_variables(by_group))
 
     @property
     def variance_explained(self) -> pd.DataFrame:
@@ -197,9 +201,14 @@ class Fit(display.Printable, ABC):
         amount = np.vecdot(unit.disturbance_covariance, unit.loadings.mT @ unit.loadings)
         share = amount / len(self.names)
         values = np.stack([amount, share, share.cumsum(axis=-1)], axis=-1)
-        return self.labels.frame(
-            values, self.model.factors, ("variance", "proportion", "cumulative")
-        )
+        columns = "variance", "proportion", "cumulative"
+        frame = self.labels.frame(values, self.model.factors, columns)
+        return display.captioned(frame, "Variance explained, standardised", display.decimals)
+
+    @property
+    def determinacy(self) -> pd.Series:
+        """Each factor's correlation with its regression scores, for a row with no missing cell."""
+        return scores.determinacy(self)
 
     @property
     def notes(self) -> list[str]:
@@ -230,7 +239,7 @@ class Fit(display.Printable, ABC):
         error that is withheld is NaN: `standard_errors` says why. Intercepts (`~1`) are listed
         with missing cells, in groups, or if the text has any.
         """
-        return parameter_table.estimates_table(self, robust, prob)
+        return tables.captioned_parameters(parameter_table.estimates_table(self, robust, prob))
 
     def modification_indices(self, equalities: bool = False) -> pd.DataFrame:
         """What freeing each fixed parameter would gain, largest first.
@@ -239,7 +248,8 @@ class Fit(display.Printable, ABC):
         on the text's scale. `equalities=True` adds what releasing each parameter from its equality
         would gain, which shows where invariance fails.
         """
-        return parameter_table.modification_table(self, equalities)
+        frame = parameter_table.modification_table(self, equalities)
+        return display.captioned(frame, "Modification indices, with epc on the model's own scale")
 
     def factor_scores(self, rows: Any, method: str = "regression") -> pd.DataFrame:
         """Scores (n, k) for rows in the data's units, by "regression" or "bartlett".
@@ -251,7 +261,7 @@ class Fit(display.Printable, ABC):
         return scores.factor_scores(self, rows, method)
 
     def summary(self) -> str:
-        """Standardised loadings, variance explained and tests of fit, as text."""
+        """Standardised loadings, variance explained and fit: text, or in a notebook HTML."""
         return printing.summary(self)
 
     @property
@@ -302,6 +312,15 @@ class Fit(display.Printable, ABC):
         if self.is_standardized:
             return matrices.standardized(self.correlated)
         return matrices.rescaled(shared.scale, shared.center, self.correlated)
+
+    @property
+    def scale(self) -> str:
+        """That of `loadings` and the tables like it, in words."""
+        if self.is_standardized:
+            return display.STANDARDISED
+        if self.ordinal:
+            return f"standardised for ordinal variables, and otherwise {display.IN_UNITS}"
+        return display.IN_UNITS
 
     @property
     def estimator(self) -> str:
@@ -395,5 +414,8 @@ class Fit(display.Printable, ABC):
     def _neighbours(self) -> dict[bool, Neighbours]:
         return {}
 
-    def __str__(self) -> str:
+    def presentation(self) -> list[display.Part]:
         return printing.brief(self)
+
+    def _on_its_scale[T: (pd.DataFrame, pd.Series)](self, values: T, what: str) -> T:
+        return display.captioned(values, f"{what}, {self.scale}")

@@ -7,6 +7,7 @@ import pandas as pd
 
 from fa_pymc.core.gaussian.scores import bartlett_scores, regression_scores
 from fa_pymc.data.arrays import Array
+from fa_pymc.spec.matrices import Reduction
 from fa_pymc.workflow.inputs import rows_for
 from fa_pymc.workflow.observations import group_numbers
 
@@ -36,6 +37,18 @@ def standardized_rows(fit: "Fit", rows: Any, purpose: str) -> tuple[Array, Any, 
     if fit.labels.is_grouped:
         membership = group_numbers(rows, fit.model, fit.data.labels)
     return (values - shared.center) / shared.scale, index, membership
+
+
+def determinacy(fit: "Fit") -> pd.Series:
+    """√diag(ΦΛᵀΣ⁻¹ΛΦ), from the factors' variance given a row, which needs no inverse of Σ."""
+    k, by_group = fit.n_factors, []
+    for group in fit.shown_groups:
+        reduction = Reduction.of(fit.matrices.take(group), fit.correlated)
+        whitened = reduction.point.loadings / np.sqrt(reduction.point.uniquenesses)[:, None]
+        given_row = np.linalg.inv(np.eye(whitened.shape[1]) + whitened.T @ whitened)[:k, :k]
+        root = reduction.effects @ reduction.disturbance_root
+        by_group.append(np.sqrt(np.maximum(1 - np.vecdot(root @ given_row, root), 0)))
+    return pd.Series(np.ravel(by_group), fit.labels.index(fit.model.factors), name="determinacy")
 
 
 def _spread_beside_first(fit: "Fit", group: int) -> Array | float:

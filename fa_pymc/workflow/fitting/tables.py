@@ -17,6 +17,15 @@ PROB = 0.95
 MAIN_LOADING = 0.3  # standardised: the customary least size of a loading that is interpreted
 MOST_ROWS = 500
 N_RESIDUALS = 5
+THRESHOLDS = "Thresholds between the answers, for standardised responses"
+
+
+def captioned_residuals(frame: pd.DataFrame) -> pd.DataFrame:
+    return display.captioned(frame, "Observed minus fitted, as correlations", display.decimals)
+
+
+def captioned_parameters(frame: pd.DataFrame) -> pd.DataFrame:
+    return display.captioned(frame, "Estimates on the model's own scale, and standardised")
 
 
 def estimates(fit: "Fit") -> Table:
@@ -91,8 +100,7 @@ def variance_explained(fit: "Fit") -> Table:
 
 
 def thresholds(fit: "Fit") -> Table:
-    caption = "Thresholds between the answers, for standardised responses"
-    return Table.unitless(caption, fit.thresholds, blank=fit.thresholds.isna(), most=MOST_ROWS)
+    return Table.unitless(THRESHOLDS, fit.thresholds, blank=fit.thresholds.isna(), most=MOST_ROWS)
 
 
 def reliability(coefficients: pd.DataFrame, determinacy: pd.Series) -> Table:

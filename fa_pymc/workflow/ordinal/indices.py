@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from fa_pymc import display
 from fa_pymc.workflow.fitting.indices import with_scaled_tests, with_tests
-from fa_pymc.workflow.fitting.indices_result import Indices
+from fa_pymc.workflow.fitting.indices_result import FitTest, Indices
 
 if TYPE_CHECKING:
     from fa_pymc.workflow.ordinal.result import OrdinalFit
@@ -18,20 +19,17 @@ class OrdinalIndices(Indices):
     """`chi_square` is (n − 1)F, which has no χ² distribution: `p_value` is the scaled test's."""
 
     @property
-    def sentences(self) -> list[str]:
-        lines = []
-        if not isnan(self.p_value):
-            lines = [
-                f"Scaled chi-square {self.chi_square_scaled:.2f} on {self.df} df, "
-                f"p = {self.p_value:.3g} (unscaled {self.chi_square:.2f}).",
-                f"Scaled RMSEA {self.rmsea_scaled:.3f} (90% interval {self.rmsea_scaled_lower:.3f} "
-                f"to {self.rmsea_scaled_upper:.3f}), CFI {self.cfi_scaled:.3f}, "
-                f"TLI {self.tli_scaled:.3f}.",
-            ]
-        lines.append(f"SRMR {self.srmr:.3f}, {self.n_parameters} parameters.")
-        if self.unavailable:
-            lines.append(f"No test of fit: {self.unavailable}.")
-        return lines
+    def tests(self) -> list[FitTest]:
+        return super().tests[:1]
+
+    def _about_tests(self) -> list[str]:
+        if isnan(self.p_value):
+            return []
+        return [
+            f"Scaled chi-square {self.chi_square_scaled:.2f} on {self.df} df, "
+            f"{display.p_value(self.p_value)} (unscaled {self.chi_square:.2f}), with "
+            f"{self.n_parameters} parameters."
+        ]
 
 
 def ordinal_indices(fit: "OrdinalFit") -> Indices:

@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from fa_pymc import display
 from fa_pymc.core.inference.sampling_error import SamplingError
 from fa_pymc.core.ordinal import inference
 from fa_pymc.core.ordinal.least_squares import LeastSquaresProblem
@@ -17,6 +18,7 @@ from fa_pymc.spec.matrices import Reduction
 from fa_pymc.spec.scales import Scaling
 from fa_pymc.spec.syntax import INTERCEPT
 from fa_pymc.spec.table import Cells
+from fa_pymc.workflow.fitting import tables
 from fa_pymc.workflow.fitting.constrained import ConstrainedFit
 from fa_pymc.workflow.fitting.exploratory import ExploratoryFit
 from fa_pymc.workflow.fitting.indices_result import Indices
@@ -43,7 +45,8 @@ class OrdinalFit(Fit):
 
     @property
     def thresholds(self) -> pd.DataFrame:
-        return thresholds.by_variable(self.statistics.coding, self.statistics.margins.thresholds)
+        frame = thresholds.by_variable(self.statistics.coding, self.statistics.margins.thresholds)
+        return display.captioned(frame, tables.THRESHOLDS, display.decimals)
 
     @property
     def categories(self) -> dict[Any, list[Any]]:
@@ -78,7 +81,8 @@ class OrdinalFit(Fit):
     def residuals(self) -> pd.DataFrame:
         residuals = self.least_squares.residuals(self.solution)
         unknown = np.isnan(self.statistics.correlations)
-        return self.labels.between_variables(np.where(unknown, np.nan, residuals)[None])
+        frame = self.labels.between_variables(np.where(unknown, np.nan, residuals)[None])
+        return tables.captioned_residuals(frame)
 
     @property
     def notes(self) -> list[str]:
@@ -88,7 +92,8 @@ class OrdinalFit(Fit):
         table = super().table(robust, prob)
         is_latent_mean = (table["op"] == INTERCEPT) & table["lhs"].isin(self.ordinal)
         table.loc[is_latent_mean, ["estimate", "se", "lower", "upper", "standardized"]] = 0.0
-        return thresholds.with_threshold_rows(table, self.statistics, prob)
+        table = thresholds.with_threshold_rows(table, self.statistics, prob)
+        return tables.captioned_parameters(table)
 
     def factor_scores(self, rows: Any, method: str = "regression") -> pd.DataFrame:
         """The mode of each row's factors (n, k), given its answers: lavaan's `EBM`."""

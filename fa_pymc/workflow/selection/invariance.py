@@ -85,13 +85,14 @@ def ladder_table(fits: dict[str, Fit]) -> Comparison:
         }
     table = Comparison(pd.DataFrame.from_dict(records, orient="index").rename_axis("step"))
     table["flags"] = [", ".join(fit_flags(fit)) for fit in fits.values()]
-    table.attrs["verdict"] = _verdict(table, fits["configural"])
+    failing = _first_failing(table)
+    table.attrs["first_failing"] = list(failing.values())
+    table.attrs["verdict"] = _verdict(table, failing, fits["configural"])
     return table
 
 
-def _verdict(table: pd.DataFrame, configural: Fit) -> list[str]:
-    model: FactorModel = configural.model
-    lines = [f"By {display.visible(model.group)}: {configural.data.describe()}."]
+def _first_failing(table: pd.DataFrame) -> dict[str, str | None]:
+    """The first step to fail, or None, by the difference tests and then by the fall in CFI."""
     kind, p_values, cfi_changes = "", table["p_diff"], table["cfi_diff"]
     if table["p_diff_scaled"][p_values.notna()].notna().all():
         kind, p_values, cfi_changes = "scaled ", table["p_diff_scaled"], table["cfi_diff_scaled"]
@@ -99,12 +100,18 @@ def _verdict(table: pd.DataFrame, configural: Fit) -> list[str]:
         f"the {kind}difference tests (p < {REJECTED:g})": p_values < REJECTED,
         f"the fall in {kind}CFI (over {CFI_DROP:g})": cfi_changes < -CFI_DROP,
     }
-    for criterion, is_rejected in criteria.items():
-        if is_rejected.any():
-            lines.append(f"By {criterion}, the first step to fail is {is_rejected.idxmax()}.")
+    return {name: fails.idxmax() if fails.any() else None for name, fails in criteria.items()}
+
+
+def _verdict(table: pd.DataFrame, failing: dict[str, str | None], configural: Fit) -> list[str]:
+    model: FactorModel = configural.model
+    lines = [f"By {display.visible(model.group)}: {configural.data.describe()}."]
+    for criterion, step in failing.items():
+        if step is not None:
+            lines.append(f"By {criterion}, the first step to fail is {step}.")
         else:
             lines.append(f"By {criterion}, no step fails.")
-    if any(is_rejected.any() for is_rejected in criteria.values()):
+    if any(failing.values()):
         lines.append(
             "modification_indices(equalities=True) on that step's fit shows which parameters "
             "differ, and partial= frees them."

@@ -1,6 +1,6 @@
 """Ranking candidate models, recommending one, and saying how far to trust that."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -18,11 +18,37 @@ IMPROPER = ("not converged", "Heywood", "singular")
 
 
 class Comparison(pd.DataFrame):
-    """A DataFrame that prints whole, and then its `attrs["verdict"]`."""
+    """A DataFrame that shows whole, and then its `attrs["verdict"]`."""
+
+    def presentation(self) -> list[display.Part]:
+        table = comparison_table("Tests and criteria for each model", self)
+        return [table, *self.attrs.get("verdict", [])]
 
     def __repr__(self) -> str:
-        table = str(self.to_string(float_format=display.figure, na_rep="-", line_width=100))
-        return "\n".join([table, display.paragraphs(self.attrs.get("verdict", []))]).rstrip()
+        return display.as_text(self.presentation())
+
+    def _repr_html_(self) -> str:
+        return display.as_html(self.presentation())
+
+
+def comparison_table(
+    caption: str, comparison: pd.DataFrame, headings: Mapping[str, str] | None = None
+) -> display.Table:
+    """All the columns; or those of `headings` that hold something, under their headings."""
+    frame = pd.DataFrame(comparison)
+    if headings is not None:
+        is_filled = (frame.notna() & (frame != "")).any()
+        frame = frame[[name for name in headings if is_filled.get(name, False)]]
+    formats = {}
+    for name in map(str, frame.columns):
+        if name.startswith(("p_value", "p_diff")):
+            formats[name] = display.p_cell
+        elif name == "df_diff":
+            formats[name] = display.whole
+    if headings is not None:
+        frame = frame.rename(columns=headings)
+        formats = {headings[name]: written for name, written in formats.items()}
+    return display.Table.unitless(caption, frame, formats=formats, most=None)
 
 
 def fit_flags(fit: Fit) -> list[str]:

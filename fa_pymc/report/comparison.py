@@ -1,0 +1,107 @@
+"""The report on a comparison of numbers of factors, or of models."""
+
+from dataclasses import replace
+
+import pandas as pd
+
+from fa_pymc.display import Part, Verbatim, count, listing
+from fa_pymc.report import facts, findings, sections
+from fa_pymc.report.document import Document, Figure, Section
+from fa_pymc.report.study import Study
+from fa_pymc.report.verdict import Finding, Gravity, Verdict
+from fa_pymc.spec.model import FactorModel
+from fa_pymc.workflow.selection.ranking import comparison_table
+
+CRITERIA = {
+    "Leave-one-out prediction (LOO), as a log density: higher is better": {
+        "elpd_loo": "LOO",
+        "elpd_diff": "behind the best",
+        "dse": "its error",
+        "p_loo": "effective parameters",
+        "bad_pareto_k": "unreliable rows",
+    },
+    "Evidence, in the data's units: higher is better": {
+        "log_evidence": "log evidence",
+        "evidence_error": "its error",
+        "probability": "probability",
+    },
+    "Information criteria: lower is better": {
+        "aic": "AIC",
+        "bic": "BIC",
+        "criterion": "scaled χ² − df log n",
+        "n_parameters": "parameters",
+        "flags": "flags",
+    },
+}
+
+
+def comparison_document(
+    study: Study, table: pd.DataFrame, models: dict[str, FactorModel] | None
+) -> Document:
+    """`study` is of the recommended model, or of the first if none is."""
+    recommended = next(iter(table.index[table["recommended"]]), None)
+    verdict = _verdict(study, table, recommended)
+    is_sampled = "elpd_loo" in table or "log_evidence" in table
+    packages = sections.SAMPLING_PACKAGES if is_sampled else sections.FITTING_PACKAGES
+    subject = "The number of factors in" if models is None else "Models of"
+    return Document(
+        f"{subject} {study.request.name}",
+        verdict,
+        [
+            sections.data(study),
+            _comparison(table),
+            sections.parallel(study),
+            _definitions(models or {}),
+            sections.invariance(study),
+            sections.reproduction(study.request, packages),
+        ],
+        facts.of_data(study, verdict) | {"recommended": recommended, "table": table},
+    )
+
+
+def _verdict(study: Study, table: pd.DataFrame, recommended: object) -> Verdict:
+    """The recommendation, with its model's own findings; a grave one takes over the headline."""
+    compared = f"Compared {listing(table.sort_index().index)} factors."
+    if table.index.name == "model":
+        compared = f"Compared {listing(table.index)}."
+    analysed = Finding(findings.ANALYSED, f"{findings.data_analysed(study)} {compared}")
+    if recommended is None:
+        none = Finding("Choice", "Every criterion assumes independent rows: none is recommended.")
+        return Verdict.of([*findings.dependent_rows(study), analysed, none], [], none)
+
+    choice = [line for line in table.attrs["verdict"] if line != study.fit.describe_variables()]
+    if study.parallel is not None:
+        found = count(study.parallel.n_factors, "principal component")
+        choice.append(f"Parallel analysis finds {found} above noise.")
+    name, option = count(study.fit.n_factors, "factor"), f"-k {study.fit.n_factors}"
+    if table.index.name == "model" and study.fit.model.is_text:
+        name, option = str(recommended), "that --model"
+    headline = f"Recommended: {name}."
+    judged = [
+        replace(finding, headline=f"{headline} {finding.headline}")
+        for finding in findings.judgements(study)
+    ]
+    if "poor mixing" in table.loc[recommended, "flags"]:
+        text = "Its chains did not mix well, so its LOO is rough."
+        doubt = Finding("Chains", text, Gravity.POOR_MIXING, f"{headline} {text}", "Raise --draws.")
+        judged.append(doubt)
+    advice = f"Run fa-pymc fit or analyze with {option}, and see whether its factors make sense."
+    if_well = Finding("", "", headline=f"{headline} It fits well, and is identified.", advice=advice)
+    return Verdict.of([analysed, Finding("Choice", " ".join(choice)), *judged], [], if_well)
+
+
+def _comparison(table: pd.DataFrame) -> Section:
+    shown = table.rename_axis("model" if table.index.name == "model" else "factors")
+    criteria = [comparison_table(caption, shown, columns) for caption, columns in CRITERIA.items()]
+    parts = [one for one in criteria if one.frame.shape[1]]
+    parts += sections.tests_of_models(shown, "the model that each is nested in")
+    figure = Figure("How far each is from the best.", lambda plots: plots.comparison(table))
+    return Section("Comparison, best first", parts, [figure])
+
+
+def _definitions(models: dict[str, FactorModel]) -> Section:
+    parts: list[Part] = []
+    for name, model in models.items():
+        if model.is_text:
+            parts += [f"{name}:", Verbatim(model.definition.strip())]
+    return Section("The models", parts)
