@@ -1,5 +1,11 @@
 """fit, analyze, demo and compare."""
 
+import math
+import shlex
+import sys
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import typer
@@ -7,19 +13,22 @@ import typer
 import fa_pymc as fa
 from fa_pymc.cli import options
 from fa_pymc.cli.console import Announce, announcing
+from fa_pymc.cli.models import ModelOptions, with_model_options
 from fa_pymc.cli.outputs import Outputs
 from fa_pymc.cli.reading import read, with_reading_options
-from fa_pymc.core.rotation.criteria import Rotation
 from fa_pymc.io.files import Source
 from fa_pymc.io.options import ReadOptions
-from fa_pymc.report.fits import comparison_document, fit_document
+from fa_pymc.report.comparison import comparison_document
+from fa_pymc.report.fits import fit_document
+from fa_pymc.report.study import Request, Study
+from fa_pymc.spec.model import FactorModel
 from fa_pymc.workflow.inputs import N_CHAINS, N_DRAWS, N_TUNE
 
 ROW_CELLS = 5e6  # past this, `analyze` streams the file and skips the checks that need its rows
 MIN_UNIQUENESS = 1e-6
 
 app = typer.Typer(
-    help="Gaussian factor analysis with PyMC. Exit status: 0 done, 1 a check failed, 2 bad input.",
+    help="Factor analysis with PyMC. Exit status: 0 done, 1 a check failed, 2 bad input.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -28,41 +37,42 @@ app = typer.Typer(
 
 @app.command()
 @with_reading_options
+@with_model_options
 def fit(
     file: options.File,
     reading: ReadOptions,
-    factors: options.Factors,
+    modelling: ModelOptions,
+    factors: options.Factors = None,
     rotation: options.RotationName = "varimax",
     min_uniqueness: options.Floor = MIN_UNIQUENESS,
     seed: options.Seed = 0,
     as_json: options.Json = False,
+    report: options.Report = None,
     export: options.Export = None,
+    scores: options.Scores = None,
     save: options.Save = None,
     overwrite: options.Overwrite = False,
 ) -> None:
-    """Fit by maximum likelihood, in about a second. Text files and Parquet are streamed."""
-    outputs = Outputs(export=export, save=save)
-    outputs.check(file, overwrite)
-    criterion = options.parse_rotation(rotation)
+    """Fit a model and judge it, without sampling. Text files and Parquet are streamed."""
+    model, criterion = modelling.one(factors), options.parse_rotation(rotation)
+    outputs = Outputs(export=export, scores=scores, save=save, report=report)
+    outputs.check([file, *modelling.files], overwrite, model.factors)
     with announcing() as announce:
-        source = read(file, reading, announce)
-        result = fa.fit(
-            source.data,
-            fa.FactorModel(factors, ordinal=source.ordinal),
-            rotation=criterion,
-            min_uniqueness=min_uniqueness,
-            random_seed=seed,
-        )
-        document = fit_document(source, result)
-    outputs.finish(document, as_json, fit=result, result=result)
+        source = _read(file, reading, modelling, [model], announce, is_scored=scores is not None)
+        request = Request(file.name, source, _call(), seed, min_uniqueness, modelling.weights)
+        study = _study(request, model, criterion)
+        document = fit_document(study)
+    outputs.finish(document, as_json, study, result=study.fit)
 
 
 @app.command()
 @with_reading_options
+@with_model_options
 def analyze(
     file: options.File,
     reading: ReadOptions,
-    factors: options.Factors,
+    modelling: ModelOptions,
+    factors: options.Factors = None,
     rotation: options.RotationName = "varimax",
     min_uniqueness: options.Floor = MIN_UNIQUENESS,
     draws: options.Draws = N_DRAWS,
@@ -72,20 +82,22 @@ def analyze(
     as_json: options.Json = False,
     report: options.Report = None,
     export: options.Export = None,
+    scores: options.Scores = None,
     save: options.Save = None,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Fit with PyMC and SciPy, check the gradients, sample the posterior, study identification."""
-    outputs = Outputs(export=export, save=save, report=report)
-    outputs.check(file, overwrite)
-    criterion = options.parse_rotation(rotation)
+    model, criterion = modelling.one(factors), options.parse_rotation(rotation)
+    if modelling.weights is not None:
+        raise ValueError("A posterior cannot take sampling weights. Use fa-pymc fit for --weights.")
+    outputs = Outputs(export=export, scores=scores, save=save, report=report)
+    outputs.check([file, *modelling.files], overwrite, model.factors)
     sampling = {"draws": draws, "tune": tune, "chains": chains}
     with announcing() as announce:
-        source = read(file, reading, announce, keep_cells=ROW_CELLS)
-        document, fitted, posterior = _analyze(
-            source, factors, criterion, min_uniqueness, seed, sampling, announce
-        )
-    outputs.finish(document, as_json, fit=fitted, result=posterior)
+        source = _read(file, reading, modelling, [model], announce, ROW_CELLS, scores is not None)
+        request = Request(file.name, source, _call(), seed, min_uniqueness)
+        document, study, posterior = _analyze(request, model, criterion, sampling, announce)
+    outputs.finish(document, as_json, study, result=posterior)
 
 
 @app.command()
@@ -98,42 +110,52 @@ def demo(
 ) -> None:
     """Run analyze on Holzinger and Swineford's nine tests, with three factors."""
     outputs = Outputs(report=report)
-    outputs.check(None, overwrite)
+    outputs.check([], overwrite)
     rows = fa.datasets.holzinger_swineford()
     source = Source(fa.Moments.from_data(rows), rows, left_out={})
-    varimax = options.parse_rotation("varimax")
+    request = Request("Holzinger and Swineford's tests", source, _call(), seed, MIN_UNIQUENESS)
     with announcing() as announce:
-        document, _, _ = _analyze(
-            source, 3, varimax, MIN_UNIQUENESS, seed, {"draws": draws}, announce
-        )
+        document, _, _ = _analyze(request, FactorModel(3), "varimax", {"draws": draws}, announce)
     outputs.finish(document, as_json)
 
 
 @app.command()
 @with_reading_options
+@with_model_options
 def compare(
     file: options.File,
     reading: ReadOptions,
-    factors: options.FactorCounts,
+    modelling: ModelOptions,
+    factors: options.FactorCounts = None,
     fast: options.Fast = False,
     draws: options.Draws = N_DRAWS,
     tune: options.Tune = N_TUNE,
     chains: options.Chains = N_CHAINS,
     seed: options.Seed = 0,
     as_json: options.Json = False,
+    report: options.Report = None,
+    overwrite: options.Overwrite = False,
 ) -> None:
-    """Compare numbers of factors by LOO, AIC, BIC and parallel analysis."""
-    counts = options.parse_factor_counts(factors)
+    """Compare numbers of factors, or models, by LOO, AIC, BIC and parallel analysis."""
+    models = modelling.several(options.parse_factor_counts(factors))
+    if modelling.weights is not None and not fast:
+        raise ValueError("LOO needs a posterior, which cannot take sampling weights. Add --fast.")
+    outputs = Outputs(report=report)
+    outputs.check([file, *modelling.files], overwrite)
     with announcing() as announce:
-        source = read(file, reading, announce, keep_cells=0 if fast else ROW_CELLS)
+        source = _read(
+            file, reading, modelling, models.values(), announce, 0 if fast else ROW_CELLS
+        )
         if source.rows is None and not fast:
             raise ValueError(
                 "LOO needs the rows in memory: this is a matrix, or too large. Add --fast."
             )
-        announce("Fitting" if fast else "Fitting and sampling each number of factors")
+        request = Request(file.name, source, _call(), seed, MIN_UNIQUENESS, modelling.weights)
+        announce("Fitting" if fast else "Fitting and sampling each model")
         table = fa.compare(
-            source.data,
-            counts,
+            request.data,
+            n_factors=None if modelling.files else list(models),
+            models=models if modelling.files else None,
             ordinal=source.ordinal,
             loo=not fast,
             draws=draws,
@@ -142,20 +164,51 @@ def compare(
             random_seed=seed,
             progressbar=False,
         )
-        parallel = fa.parallel_analysis(source.data, random_seed=seed, ordinal=source.ordinal)
-    Outputs().finish(comparison_document(source, table, parallel), as_json)
+        chosen = models[table["recommended"].idxmax()]
+        document = comparison_document(_study(request, chosen, "varimax"), table, models)
+    outputs.finish(document, as_json)
+
+
+def _read(
+    file: Path,
+    reading: ReadOptions,
+    modelling: ModelOptions,
+    models: Iterable[FactorModel],
+    announce: Announce,
+    keep_cells: float = 0,
+    is_scored: bool = False,
+) -> Source:
+    if is_scored and reading.n_obs is not None:
+        raise ValueError("--scores needs the rows, and a matrix has none.")
+    reading = replace(reading, keep=modelling.kept, ids_as_text=is_scored)
+    return read(file, reading, announce, math.inf if is_scored else keep_cells, models)
+
+
+def _call() -> str:
+    return shlex.join(["fa-pymc", *sys.argv[1:]])
+
+
+def _study(request: Request, model: FactorModel, rotation: str | None) -> Study:
+    result = fa.fit(
+        request.data,
+        replace(model, ordinal=request.source.ordinal),
+        weights=request.weights,
+        rotation=rotation,
+        min_uniqueness=request.min_uniqueness,
+        random_seed=request.seed,
+    )
+    return Study(request, result)
 
 
 def _analyze(
-    source: Source,
-    n_factors: int,
-    rotation: Rotation | None,
-    min_uniqueness: float,
-    seed: int,
+    request: Request,
+    model: FactorModel,
+    rotation: str | None,
     sampling: dict[str, Any],
     announce: Announce,
 ) -> Any:
     announce("Loading PyMC")
     from fa_pymc.report import analysis
 
-    return analysis.analyze(source, n_factors, rotation, min_uniqueness, seed, sampling, announce)
+    model = replace(model, ordinal=request.source.ordinal)
+    return analysis.analyze(request, model, rotation, sampling, announce)

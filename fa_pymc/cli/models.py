@@ -34,10 +34,12 @@ class ModelOptions:
             raise ValueError("Give either a number of factors, as in -k 3, or --model FILE.")
         return self._of_count(n_factors) if n_factors is not None else self._of_file(self.files[0])
 
-    def several(self, counts: Sequence[int]) -> dict[str, FactorModel]:
-        """By name: each file's, without its suffix unless that is all that tells them apart."""
+    def several(self, counts: Sequence[int]) -> dict[Any, FactorModel]:
+        """By number of factors; or, with any files, by name: a file's stem, if that is its own."""
         if not (counts or self.files):
             raise ValueError("Give numbers of factors, as in -k 1-5, or --model for each model.")
+        if not self.files:
+            return {k: self._of_count(k) for k in counts}
         names = [path.stem for path in self.files]
         if len(set(names)) < len(names):
             names = list(map(str, self.files))

@@ -6,14 +6,16 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from fa_pymc.core.rotation.criteria import DEFAULTS, Rotation, as_rotation
+from fa_pymc.core.rotation.criteria import DEFAULTS, Rotation
 
 File = Annotated[
     Path,
     Argument(help="A CSV, TSV, Excel, Parquet, SPSS or Stata file, one row per observation."),
 ]
 Factors = Annotated[int | None, Option("--factors", "-k", help="The number of factors.")]
-FactorCounts = Annotated[str | None, Option("--factors", "-k", help="A list or a range: 1,2,3 or 1-5.")]
+FactorCounts = Annotated[
+    str | None, Option("--factors", "-k", help="A list or a range: 1,2,3 or 1-5.")
+]
 RotationName = Annotated[
     str, Option(help=f"none, {', '.join(name for name in DEFAULTS if name != 'target')}.")
 ]
@@ -37,10 +39,10 @@ Overwrite = Annotated[
 ]
 
 
-def parse_rotation(name: str) -> Rotation | None:
+def parse_rotation(name: str) -> str | None:
     if name.lower() == "target":
         raise ValueError("A target rotation needs a matrix: use fa_pymc.rotate in Python.")
-    return None if name.lower() == "none" else as_rotation(name.lower())
+    return None if name.lower() == "none" else Rotation(name.lower()).method
 
 
 def parse_factor_counts(text: str | None) -> list[int]:

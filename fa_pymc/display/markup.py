@@ -52,7 +52,8 @@ def _part(part: Part) -> str:
 
 def _table(caption: str, columns: list[Column]) -> str:
     header = "".join(
-        f'<th scope="col"{_style(column.heading, column)}>{escape(column.heading)}</th>' for column in columns
+        f'<th scope="col"{_style(column.heading, column)}>{escape(column.heading)}</th>'
+        for column in columns
     )
     rows = zip(*([_cell(cell, column) for cell in column.cells] for column in columns))
     return "\n".join(

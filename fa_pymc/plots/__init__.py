@@ -8,6 +8,7 @@ from fa_pymc.plots.draws import orbit, ridge
 from fa_pymc.plots.equivalents import solutions
 from fa_pymc.plots.estimates import intervals, loadings
 from fa_pymc.plots.identification import profile, spectrum
+from fa_pymc.plots.paths import path_diagram
 from fa_pymc.plots.priors import prior
 
 __all__ = [
@@ -15,6 +16,7 @@ __all__ = [
     "intervals",
     "loadings",
     "orbit",
+    "path_diagram",
     "prior",
     "profile",
     "ridge",

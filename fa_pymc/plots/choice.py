@@ -50,7 +50,9 @@ def scree(analysis: ParallelAnalysis, *, ax: Any = None) -> PlotCollection:
     ax.plot(ranks, analysis.eigenvalues[shown], "o-", color=BLUE, label="data")
     ax.plot(ranks, analysis.thresholds[shown], "--", color=ORANGE, label="noise")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
-    ax.set(xlabel="principal component", ylabel="eigenvalue of the correlation matrix", ylim=(0, None))
+    ax.set(
+        xlabel="principal component", ylabel="eigenvalue of the correlation matrix", ylim=(0, None)
+    )
     ax.set_title(f"Parallel analysis: {count(analysis.n_factors, 'component')} above noise")
     ax.legend()
     return collection

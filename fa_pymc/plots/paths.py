@@ -59,7 +59,9 @@ def path_diagram(fit: Fit, *, group: Any = None, ax: Any = None) -> PlotCollecti
         corner = node.x - node.width / 2, node.y - BOX_HEIGHT / 2
         _draw_node(ax, node, Rectangle(corner, node.width, BOX_HEIGHT))
     for _, arrows in loadings.groupby("rhs", sort=False):
-        for number, (factor, target, value) in enumerate(arrows[["lhs", "rhs", "value"]].to_numpy()):
+        for number, (factor, target, value) in enumerate(
+            arrows[["lhs", "rhs", "value"]].to_numpy()
+        ):
             _draw_arrow(ax, nodes[factor], nodes[target], value, number)
     for first, second, value in covariances[["lhs", "rhs", "value"]].to_numpy():
         if first != second:
@@ -91,7 +93,9 @@ def _paths(fit: Fit, group: Any) -> pd.DataFrame:
 
 def _lay_out(fit: Fit, loadings: pd.DataFrame) -> tuple[dict[Any, Node], dict[Any, Node]]:
     """The variables in a column at x = 0, and the factors to the left of what they point at."""
-    targets = {factor: list(loadings["rhs"][loadings["lhs"] == factor]) for factor in fit.model.factors}
+    targets = {
+        factor: list(loadings["rhs"][loadings["lhs"] == factor]) for factor in fit.model.factors
+    }
     levels = _levels(targets)
     # A variable sits with the first of its factors; a general factor has the last choice.
     first_order = sorted(targets, key=lambda factor: levels[factor])

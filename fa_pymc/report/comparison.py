@@ -1,6 +1,7 @@
 """The report on a comparison of numbers of factors, or of models."""
 
 from dataclasses import replace
+from typing import Any
 
 import pandas as pd
 
@@ -36,14 +37,14 @@ CRITERIA = {
 
 
 def comparison_document(
-    study: Study, table: pd.DataFrame, models: dict[str, FactorModel] | None
+    study: Study, table: pd.DataFrame, models: dict[Any, FactorModel]
 ) -> Document:
     """`study` is of the recommended model, or of the first if none is."""
     recommended = next(iter(table.index[table["recommended"]]), None)
     verdict = _verdict(study, table, recommended)
     is_sampled = "elpd_loo" in table or "log_evidence" in table
     packages = sections.SAMPLING_PACKAGES if is_sampled else sections.FITTING_PACKAGES
-    subject = "The number of factors in" if models is None else "Models of"
+    subject = "The number of factors in" if table.index.name != "model" else "Models of"
     return Document(
         f"{subject} {study.request.name}",
         verdict,
@@ -51,7 +52,7 @@ def comparison_document(
             sections.data(study),
             _comparison(table),
             sections.parallel(study),
-            _definitions(models or {}),
+            _definitions(models),
             sections.invariance(study),
             sections.reproduction(study.request, packages),
         ],
@@ -86,7 +87,9 @@ def _verdict(study: Study, table: pd.DataFrame, recommended: object) -> Verdict:
         doubt = Finding("Chains", text, Gravity.POOR_MIXING, f"{headline} {text}", "Raise --draws.")
         judged.append(doubt)
     advice = f"Run fa-pymc fit or analyze with {option}, and see whether its factors make sense."
-    if_well = Finding("", "", headline=f"{headline} It fits well, and is identified.", advice=advice)
+    if_well = Finding(
+        "", "", headline=f"{headline} It fits well, and is identified.", advice=advice
+    )
     return Verdict.of([analysed, Finding("Choice", " ".join(choice)), *judged], [], if_well)
 
 
@@ -99,7 +102,7 @@ def _comparison(table: pd.DataFrame) -> Section:
     return Section("Comparison, best first", parts, [figure])
 
 
-def _definitions(models: dict[str, FactorModel]) -> Section:
+def _definitions(models: dict[Any, FactorModel]) -> Section:
     parts: list[Part] = []
     for name, model in models.items():
         if model.is_text:

@@ -95,7 +95,9 @@ def _solution(study: Study) -> list[Finding]:
         text = f"It leaves no variance of its own to {names} (a Heywood case)."
         headline = f"The solution is improper: it leaves no variance of its own to {names}."
         advice = f"{fewer}, and check {names} for a near-duplicate or a factor with few variables."
-        found.append(Finding(FIT, f"The solution is improper. {text}", Gravity.IMPROPER, headline, advice))
+        found.append(
+            Finding(FIT, f"The solution is improper. {text}", Gravity.IMPROPER, headline, advice)
+        )
     for names in map(listing, fit.singular):
         text = f"The solution is on a boundary: {names} are perfectly related."
         headline = f"The solution is improper: the data do not tell {names} apart."

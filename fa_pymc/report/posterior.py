@@ -2,7 +2,7 @@
 
 import warnings
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import arviz as az
@@ -10,13 +10,15 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from fa_pymc import plots
 from fa_pymc.data.arrays import Array
-from fa_pymc.display import count
+from fa_pymc.display import Part, Table, count
 from fa_pymc.model.sampler.targets import gradient_cost
-from fa_pymc.report.document import Section
+from fa_pymc.report.document import Figure, Section
+from fa_pymc.report.verdict import Finding, Gravity
+from fa_pymc.workflow.bayes.diagnose import Diagnostics, diagnose
 from fa_pymc.workflow.bayes.layout import MATRIX
 from fa_pymc.workflow.bayes.posterior import Posterior
+from fa_pymc.workflow.bayes.predictive_checks import PredictiveChecks
 from fa_pymc.workflow.bayes.sample import sample
 from fa_pymc.workflow.fitting.fit import ConvergenceWarning
 from fa_pymc.workflow.fitting.result import Fit
@@ -32,7 +34,7 @@ MOST_STEPS = 1023  # NUTS's limit for one draw
 
 def short_run_along_rotations(data: Any, fit: Fit, seed: int) -> xr.DataTree | None:
     """Chains that travel along the rotations themselves; None if there are none, or too dear."""
-    if not fit.model.is_exploratory or fit.n_factors < 2:
+    if not fit.model.is_exploratory or fit.n_factors < 2 or fit.ordinal:
         return None
     # The posterior is about 1/√n wide across the rotations, and that sets the length of a step.
     steps = min(2 * np.sqrt(fit.n_obs), MOST_STEPS)
@@ -57,10 +59,11 @@ def short_run_along_rotations(data: Any, fit: Fit, seed: int) -> xr.DataTree | N
 
 @dataclass(frozen=True, eq=False)
 class PosteriorReport:
-    """The main run, and the short run along the rotations if there was one."""
+    """The main run, and any short run along the rotations and predictive checks."""
 
     posterior: xr.DataTree
     short_run: xr.DataTree | None
+    predictive: PredictiveChecks | None
 
     @cached_property
     def read(self) -> Posterior:
@@ -88,26 +91,49 @@ class PosteriorReport:
         values = np.concatenate([loadings, _unique_shares(read)[..., None]], axis=-1)
         return _summaries(values, labels, labels.names, (*labels.factors, "uniqueness"))
 
-    def section(self, checks: list[str]) -> Section:
-        parts: list[str | pd.DataFrame] = [
-            *self._about_rotations,
-            "ArviZ's diagnostics, on the standardised scale:",
-            self.diagnostics,
-            "Aligned standardised loadings and uniquenesses: mean and 90% interval.",
-            _with_intervals(self.estimates),
-        ]
+    @cached_property
+    def mixing(self) -> Diagnostics:
+        return diagnose(self.posterior)
+
+    @property
+    def findings(self) -> list[Finding]:
+        mixing, (chains, draws) = self.mixing, self.read.shape
+        if mixing.ok:
+            run = f"{count(chains, 'chain')} of {count(draws, 'draw')}"
+            return [Finding("Chains", f"The posterior's {run} mixed well.")]
+        headline = "The chains did not mix well, so do not rely on the posterior's intervals."
+        advice = "Raise --draws and --tune."
+        return [Finding("Chains", mixing.verdict, Gravity.POOR_MIXING, headline, advice)]
+
+    def section(self) -> Section:
+        caption = "Standardised loadings and uniquenesses: posterior means and 90% intervals"
+        parts: list[Part] = [_with_intervals(caption, self.estimates)]
         if "factor_correlation" in self.posterior.posterior and self.read.model.n_factors > 1:
             labels = self._labels
             draws = self.read.by_group("factor_correlation", "factor", "factor_bis")
             correlations = _summaries(draws, labels, labels.factors, labels.factors)
-            parts += ["Factor correlations:", _with_intervals(correlations)]
-        figures = {}
-        if self.short_run is not None:
-            caption = "The short run's chains travel along the rotations, until they are aligned."
-            figures[caption] = partial(plots.orbit, self.short_run)
+            parts.append(_with_intervals("Factor correlations", correlations))
+        if self.predictive is not None:
+            parts += self.predictive.explanation
+        figures = []
         if self.read.model.n_factors:
-            figures["Aligned standardised loadings."] = partial(plots.intervals, self.posterior)
-        return Section("Posterior", [*parts, *checks], figures)
+            caption = "Standardised loadings in the posterior."
+            figures.append(Figure(caption, lambda plots: plots.intervals(self.posterior)))
+        return Section("Posterior", parts, figures)
+
+    @property
+    def details(self) -> list[Part]:
+        """Of the chains."""
+        table = Table.unitless("ArviZ's diagnostics, on the standardised scale", self.diagnostics)
+        return [self.mixing.verdict, *self._about_rotations, table]
+
+    @property
+    def figures(self) -> list[Figure]:
+        """Those that go with the `details`."""
+        if self.short_run is None:
+            return []
+        caption = "The short run's chains travel along the rotations, until they are aligned."
+        return [Figure(caption, lambda plots: plots.orbit(self.short_run))]
 
     @property
     def _labels(self) -> Labels:
@@ -178,15 +204,11 @@ def _summaries(draws: Array, labels: Labels, rows: Any, columns: Any) -> dict[st
     """Of draws (s, groups, rows, columns)."""
     lower, upper = np.quantile(draws, TAILS, axis=0)
     parts = {"mean": draws.mean(axis=0), "lower": lower, "upper": upper}
-    frames = {name: labels.frame(part, rows, columns) for name, part in parts.items()}
-    if labels.is_grouped:
-        index = [f"{row} in {group}" for group in labels.groups for row in rows]
-        frames = {name: frame.set_axis(index) for name, frame in frames.items()}
-    return frames
+    return {name: labels.frame(part, rows, columns) for name, part in parts.items()}
 
 
-def _with_intervals(summaries: dict[str, pd.DataFrame]) -> pd.DataFrame:
-    """As text. A value that the model fixes has no interval."""
-    mean, lower, upper = (frame.map("{: z.2f}".format) for frame in summaries.values())
-    is_fixed = summaries["lower"] == summaries["upper"]
-    return mean.where(is_fixed, mean + " [" + lower + "," + upper + "]")
+def _with_intervals(caption: str, summaries: dict[str, pd.DataFrame]) -> Table:
+    """The model's own zeros are left empty."""
+    mean, lower, upper = summaries["mean"], summaries["lower"], summaries["upper"]
+    is_absent = (lower == 0) & (upper == 0)
+    return Table.unitless(caption, mean, lower=lower, upper=upper, blank=is_absent, most=None)

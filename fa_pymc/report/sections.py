@@ -169,7 +169,10 @@ def invariance(study: Study) -> Section:
 def tests_of_models(comparison: pd.DataFrame, against: str = "") -> list[Table]:
     """The scaled tests and the normal-theory ones, where they exist. Δ is `against` a model."""
     found = []
-    for suffix, kind in [("_scaled", "scaled for rows that are not Gaussian"), ("", "by normal theory")]:
+    for suffix, kind in [
+        ("_scaled", "scaled for rows that are not Gaussian"),
+        ("", "by normal theory"),
+    ]:
         if comparison.get(f"chi_square{suffix}", pd.Series()).notna().any():
             headings = {name.format(suffix): heading for name, heading in TEST_HEADINGS.items()}
             if "criterion" in comparison:  # ordinal items have only the scaled test

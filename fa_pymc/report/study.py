@@ -1,12 +1,16 @@
 """Everything that a report says about one fit, each part computed once and without PyMC."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import pandas as pd
 
-from fa_pymc.data.screening.autocorrelation import Autocorrelation, dependent_rows, find_autocorrelation
+from fa_pymc.data.screening.autocorrelation import (
+    Autocorrelation,
+    dependent_rows,
+    find_autocorrelation,
+)
 from fa_pymc.display import Table
 from fa_pymc.io.files import Source
 from fa_pymc.workflow.fitting import tables
@@ -32,7 +36,7 @@ class Request:
     source: Source
     call: str
     seed: int
-    min_uniqueness: float = 1e-6
+    min_uniqueness: float
     weights: str | None = None
 
     @property
@@ -119,6 +123,3 @@ class Study:
         """Regression scores, indexed by the file's ids."""
         scores = self.fit.factor_scores(self.request.source.table)
         return scores.set_axis(pd.Index(self.request.source.ids))
-
-    def with_identification(self, found: Identification) -> "Study":
-        return replace(self, known_identification=found)

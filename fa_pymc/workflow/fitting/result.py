@@ -25,7 +25,14 @@ from fa_pymc.spec.point import Point
 from fa_pymc.spec.priors import Priors
 from fa_pymc.spec.scales import Scaling
 from fa_pymc.spec.table import Cells, ParameterTable
-from fa_pymc.workflow.fitting import indices, parameter_table, printing, scores, standard_errors, tables
+from fa_pymc.workflow.fitting import (
+    indices,
+    parameter_table,
+    printing,
+    scores,
+    standard_errors,
+    tables,
+)
 from fa_pymc.workflow.fitting.rivals import Rivals, find_rivals, with_unmet_rivals
 from fa_pymc.workflow.labels import Labels
 from fa_pymc.workflow.parameters import Parameters

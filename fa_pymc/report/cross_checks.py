@@ -1,0 +1,102 @@
+"""The engines and gradients, checked against each other: two lines of a verdict, and details."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import pandas as pd
+
+from fa_pymc.display import Part, Table, magnitude
+from fa_pymc.report.verdict import Finding, Gravity
+from fa_pymc.workflow.fitting.evaluate import Classification, classify
+from fa_pymc.workflow.fitting.result import Fit
+from fa_pymc.workflow.verification.result import GRADIENT_TOLERANCE, Verification
+
+FACTS = (
+    *("ok", "failures", "log_likelihood_gap", "covariance_gap", "uniqueness_gap"),
+    "gradient_error",
+)
+
+
+@dataclass(frozen=True, eq=False)
+class CrossChecks:
+    """`checked` is by estimator. The first is the one that is reported."""
+
+    checked: dict[str, Verification]
+
+    @property
+    def fit(self) -> Fit:
+        return next(iter(self.checked.values())).scipy
+
+    @property
+    def ok(self) -> bool:
+        return all(check.ok for check in self.checked.values())
+
+    @cached_property
+    def kind(self) -> Classification | None:
+        return None if self.fit.ordinal else classify(self.fit)
+
+    @property
+    def findings(self) -> list[Finding]:
+        checks = self.checked.items()
+        engines = [f"{name}, {text}" for name, check in checks for text in check.engine_failures]
+        formulas = [f"{name}, {text}" for name, check in checks for text in check.formula_failures]
+        agreement = "PyMC and SciPy reach the same solution, each by itself."
+        if any(check.tied for check in self.checked.values()):
+            agreement = "PyMC and SciPy reach solutions that fit equally well, each by itself."
+        return [
+            _finding("Engines", engines, agreement, "Try another --seed, or a simpler model."),
+            _finding(
+                "Gradients",
+                formulas,
+                "PyMC's gradients match those that were derived by hand.",
+                "This points to a fault in fa_pymc or its installation: please report it.",
+            ),
+        ]
+
+    @property
+    def details(self) -> list[Part]:
+        method = (
+            "Each engine starts afresh. PyTensor's gradients must match the analytic ones within "
+            f"{magnitude(GRADIENT_TOLERANCE)}, at random points and at the optimum. Every "
+            "objective must match a plain, dense formula on the data as read."
+        )
+        frame = pd.DataFrame({name: _column(check) for name, check in self.checked.items()})
+        caption = "PyMC against SciPy; errors are relative"
+        table = Table(caption, frame, formats=dict.fromkeys(frame, magnitude))
+        return [method, table, *(self.kind.sentences if self.kind else ())]
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        checks = {
+            name: {key: getattr(check, key) for key in FACTS}
+            for name, check in self.checked.items()
+        }
+        return {"kind": self.kind and str(self.kind.kind), "checks": checks}
+
+
+def _finding(topic: str, failures: list[str], if_passed: str, advice: str) -> Finding:
+    if not failures:
+        return Finding(topic, if_passed)
+    text = f"CROSS-CHECK FAILED: for {'; for '.join(failures)}."
+    headline = "A check of the computation failed, so do not rely on these numbers."
+    return Finding(topic, text, Gravity.FAILED_CHECK, headline, advice)
+
+
+def _column(check: Verification) -> pd.Series:
+    heights: dict[str, Any] = {}
+    if not check.scipy.ordinal:
+        heights = {
+            "log-likelihood, SciPy": f"{check.scipy.log_likelihood:.4f}",
+            "log-likelihood, PyMC": f"{check.pymc.log_likelihood:.4f}",
+            "gap in log-likelihood": check.log_likelihood_gap,
+        }
+    gradients = check.gradient_errors.max(axis=1)
+    rows = heights | {
+        "gap in Σ (standardised)": check.covariance_gap,
+        "gap in ψ (relative)": check.uniqueness_gap,
+        **{f"gradient error, {name}": error for name, error in gradients.items()},
+        "error against the dense formula": check.value_error,
+        "passed": "yes" if check.ok else "NO",
+    }
+    return pd.Series(rows, dtype=object)
