@@ -157,6 +157,8 @@ def compare(
             n_factors=None if modelling.files else list(models),
             models=models if modelling.files else None,
             ordinal=source.ordinal,
+            family=modelling.settings["family"],
+            weights=modelling.weights,
             loo=not fast,
             draws=draws,
             tune=tune,

@@ -23,7 +23,8 @@ CHARACTER = 0.085  # the width of one, in the type below
 FONT_SIZE = 9
 LEAST_ARROW, LONGEST_ARROW = 1.5, 3.0
 CURVE_BASE, CURVE_STEP = 0.3, 0.32  # how far a curve bulges, and further for each node it passes
-SHARE_ROOM = 0.5  # beside a variable, for its unique share
+PAST_SHARE = np.array([0.45, 0])  # from a variable's right side, past its unique share
+MARGINS = np.array([[-0.25, -0.1], [0.5, 0.1]])
 
 
 @dataclass(frozen=True)
@@ -51,8 +52,8 @@ def path_diagram(fit: Fit, *, group: Any = None, ax: Any = None) -> PlotCollecti
     variables, factors = _lay_out(fit, loadings)
     nodes = variables | factors
 
+    is_new_figure = ax is None  # then it is sized to the diagram, once that is drawn
     collection, (ax,) = panels(ax, 1, (1, 1))
-    is_ours = ax.figure.get_size_inches().tolist() == [1, 1]
     for node in factors.values():
         _draw_node(ax, node, Ellipse((node.x, node.y), node.width, OVAL_HEIGHT))
     for node in variables.values():
@@ -70,10 +71,10 @@ def path_diagram(fit: Fit, *, group: Any = None, ax: Any = None) -> PlotCollecti
             x, y = variables[first].side(1)
             ax.text(x + 0.08, y, f"{value:z.2f}", va="center", color=GREY, size=FONT_SIZE - 1)
 
-    (left, top), (right, bottom) = ax.dataLim.get_points() + [[-0.25, -0.1], [SHARE_ROOM, 0.1]]
+    (left, top), (right, bottom) = ax.dataLim.get_points() + MARGINS
     ax.set(xlim=(left, right), ylim=(bottom, top), aspect="equal")
     ax.set_axis_off()
-    if is_ours:
+    if is_new_figure:
         ax.figure.set_size_inches(right - left, bottom - top)
     return collection
 
@@ -149,7 +150,7 @@ def _draw_arrow(ax: Any, source: Node, target: Node, value: float, number: int) 
     direction = target.x - source.x
     start, end = source.side(direction), target.side(-direction)
     if direction < 0:  # from the right, past the unique share
-        end = end + np.array([SHARE_ROOM, 0])
+        end = end + PAST_SHARE
         number = 0
     ax.add_patch(FancyArrowPatch(start, end, arrowstyle="-|>", **_line(value, BLUE)))
     _label(ax, end + (start - end) * min(0.4 * (1 + number) / abs(direction) * 1.6, 0.7), value)
@@ -163,7 +164,7 @@ def _draw_curve(ax: Any, first: Node, second: Node, value: float, nodes: list[No
     start, end = first.side(outward), second.side(outward)
     step = CURVE_STEP
     if outward > 0:
-        start, end, step = start + [SHARE_ROOM, 0], end + [SHARE_ROOM, 0], CURVE_STEP / 3
+        start, end, step = start + PAST_SHARE, end + PAST_SHARE, CURVE_STEP / 3
     bulge = np.array([outward * (CURVE_BASE + step * n_passed), 0])
     codes = [Path.MOVETO, Path.CURVE4, Path.CURVE4, Path.CURVE4]
     # A cubic's middle lies three quarters of the way to its control points.

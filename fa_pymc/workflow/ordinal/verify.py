@@ -44,8 +44,12 @@ class OrdinalVerification(Verification):
         return self.scipy.n_obs * abs(self.scipy.discrepancy - self.pymc.discrepancy) / 2
 
     @property
-    def failures(self) -> list[str]:
-        found = [_reworded(failure) for failure in super().failures]
+    def engine_failures(self) -> list[str]:
+        return [_reworded(failure) for failure in super().engine_failures]
+
+    @property
+    def formula_failures(self) -> list[str]:
+        found = [_reworded(failure) for failure in super().formula_failures]
         if not self.correlation_error <= CORRELATION_TOLERANCE:
             found.append("scipy.stats contradicts the correlations")
         return found

@@ -96,17 +96,28 @@ class Verification(display.Printable):
     @property
     def failures(self) -> list[str]:
         """The checks that failed."""
+        return self.formula_failures + self.engine_failures
+
+    @property
+    def formula_failures(self) -> list[str]:
+        """Those of the values and the gradients."""
         failures = []
-        if not self.scipy.converged:
-            failures.append("the SciPy engine did not converge")
-        if not self.pymc.converged:
-            failures.append("the PyMC engine did not converge")
         if wrong := _beyond(self.gradient_errors.max(axis=1), GRADIENT_TOLERANCE):
             failures.append(f"the gradients differ for {wrong}")
         if wrong := _beyond(self.value_errors, VALUE_TOLERANCE):
             failures.append(f"the dense density contradicts {wrong}")
         if wrong := _beyond(self.sampler_errors, DIFFERENCE_TOLERANCE):
             failures.append(f"finite differences contradict the sampler's {wrong}")
+        return failures
+
+    @property
+    def engine_failures(self) -> list[str]:
+        """Those of the two searches."""
+        failures = []
+        if not self.scipy.converged:
+            failures.append("the SciPy engine did not converge")
+        if not self.pymc.converged:
+            failures.append("the PyMC engine did not converge")
         if not self.log_likelihood_gap <= LIKELIHOOD_TOLERANCE * self.scipy.n_obs:
             failures.append("the engines reached different log-likelihoods")
         if not (self.covariance_gap <= COVARIANCE_TOLERANCE or self.tied):
