@@ -208,10 +208,11 @@ class Moments(display.Printable):
             text += f", with sampling weights (worth {effective:,.0f} unweighted rows)"
         return text
 
-    def __str__(self) -> str:
+    def presentation(self) -> list[display.Part]:
         data = self.standardized
         columns = {"observed": data.counts, "mean": data.center, "sd": np.sqrt(data.variance)}
-        return f"Moments of {self.describe()}\n{display.table(pd.DataFrame(columns, self.names))}"
+        frame = pd.DataFrame(columns, list(self.names))
+        return [display.Table(f"Moments of {self.describe()}; {display.IN_UNITS}", frame)]
 
 
 def as_moments(data: Any) -> Moments:

@@ -14,7 +14,7 @@ WIDTH = 100
 GAP = "  "
 MARK = "*"
 LABEL_LENGTHS = (48, 32, 24, 16)  # tried in turn, until the table fits
-WORDS_LENGTH = 60  # of a cell that is no label
+WORDS_LENGTH = 80  # of a cell that is no label
 
 
 def as_text(parts: Iterable[Part], width: int = WIDTH, wrap: bool = True) -> str:

@@ -79,7 +79,7 @@ def _sheets(study: Study) -> dict[str, Table]:
     ladder = study.invariance
     sheets = {
         LOADINGS: _by(tables.loadings(fit), "variable"),
-        "errors": errors and _by(tables.loading_errors(errors), "variable"),
+        "errors": errors and _by(errors.standardized().loading_table(), "variable"),
         "factor correlations": _by(tables.factor_correlations(fit), "factor"),
         "fit": _by(Table("Tests and indices of fit", statistics), "statistic"),
         "reliability": study.reliability and _by(study.reliability, "factor"),

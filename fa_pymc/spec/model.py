@@ -205,7 +205,7 @@ class FactorModel(display.Printable):
     def __hash__(self) -> int:
         return hash(self.to_json())
 
-    def __str__(self) -> str:
+    def presentation(self) -> list[display.Part]:
         options = [
             f"{field.name}={getattr(self, field.name)!r}"
             for field in fields(self)[1:]
@@ -213,11 +213,11 @@ class FactorModel(display.Printable):
         ]
         heading = ", ".join([f"FactorModel of {display.count(self.n_factors, 'factor')}", *options])
         if self.is_text:
-            lines = [display.visible(line.strip()) for line in self.definition.splitlines()]
-            return "\n  ".join([heading, *filter(None, lines)])
+            lines = [line.strip() for line in self.definition.splitlines()]
+            return [heading, display.Verbatim("\n".join(filter(None, lines)))]
         if self.is_exploratory:
-            return heading
-        return f"{heading}\n{display.table(self.definition)}"
+            return [heading]
+        return [heading, display.Table("Free loadings", self.definition)]
 
 
 def no_such_column(name: str, columns: list[str], factors: Names = ()) -> str:

@@ -77,10 +77,11 @@ class Parameters(display.Printable):
         """Independent rows (n_obs, p) from N(μ, Σ)."""
         return self.point.simulate(as_integer(n_obs, "n_obs", 1), as_rng(random_seed))
 
-    def __str__(self) -> str:
+    def presentation(self) -> list[display.Part]:
         frame = pd.DataFrame(self.loadings, list(self.names), list(self.factors))
         frame = frame.assign(uniqueness=self.uniquenesses)
-        return display.table(frame if self.mean is None else frame.assign(mean=self.mean))
+        frame = frame if self.mean is None else frame.assign(mean=self.mean)
+        return [display.Table("Parameters, in the variables' own units", frame)]
 
 
 def loadings_frame(loadings: Array, names: Names) -> pd.DataFrame:

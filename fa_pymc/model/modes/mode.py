@@ -58,7 +58,7 @@ class Mode(display.Printable):
     def __getitem__(self, name: str) -> Array:
         return self.point[name]
 
-    def __str__(self) -> str:
+    def presentation(self) -> list[display.Part]:
         modes = [
             (mode.logp, mode.n_starts, len(mode.flat_directions)) for mode in (self, *self.others)
         ]
@@ -72,8 +72,8 @@ class Mode(display.Printable):
             lines.append(f"The best mode is flat along {display.listing(self._flat_entries())}.")
         if self.at_bound:
             lines.append(f"At a bound: {display.listing(self.at_bound)}.")
-        table = display.table(pd.DataFrame(modes, columns=["logp", "starts", "flat directions"]))
-        return f"Modes, best first:\n{table}\n{display.paragraphs(lines)}".rstrip()
+        frame = pd.DataFrame(modes, columns=["logp", "starts", "flat directions"])
+        return [display.Table("Modes, best first", frame), *lines]
 
     def _flat_entries(self) -> list[str]:
         """A variable's name if most of it moves; otherwise the entries that do, as `psi[x1]`."""

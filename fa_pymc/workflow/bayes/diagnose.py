@@ -41,8 +41,8 @@ class Diagnostics(display.Printable):
     verdict: str
     modes: pd.DataFrame
 
-    def __str__(self) -> str:
-        return display.paragraphs([self.verdict])
+    def presentation(self) -> list[display.Part]:
+        return [self.verdict]
 
 
 def diagnose(posterior: xr.DataTree) -> Diagnostics:

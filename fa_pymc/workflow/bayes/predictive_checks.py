@@ -105,12 +105,14 @@ class PredictiveChecks(display.Printable):
         passed = self.residuals_ok, self.kurtosis_ok
         return [sentence for sentence, ok in zip(self.explanation, passed) if not ok]
 
-    def __str__(self) -> str:
-        pairs = self.worst_pairs.map(
-            lambda cell: display.visible(cell) if isinstance(cell, str) else cell
-        )
-        text = display.paragraphs(self.explanation)
-        return f"{text}\n{display.table(pairs)}" if len(pairs) else text
+    def presentation(self) -> list[display.Part]:
+        if self.worst_pairs.empty:
+            return [*self.explanation]
+        pairs = self.worst_pairs.set_index(["first", "second"])
+        return [
+            *self.explanation,
+            display.Table.unitless("The largest residual correlations", pairs),
+        ]
 
 
 def predictive_checks(

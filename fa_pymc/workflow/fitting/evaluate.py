@@ -63,9 +63,10 @@ class Score(display.Printable):
         data = self._moments.standardized
         return score_matrix(data.stack, self._point) / np.outer(data.scale, data.scale)
 
-    def __str__(self) -> str:
+    def presentation(self) -> list[display.Part]:
         frame = loadings_frame(self.loadings, self._moments.names)
-        return "Score\n" + display.table(frame.assign(uniqueness=self.uniquenesses, mean=self.mean))
+        frame = frame.assign(uniqueness=self.uniquenesses, mean=self.mean)
+        return [display.Table(f"Score, {display.IN_UNITS}", frame)]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -97,14 +98,18 @@ class Classification(display.Printable):
     @property
     def sentences(self) -> list[str]:
         lines = [f"{self.kind.capitalize()}: {_MEANINGS[self.kind]}."]
-        bend = "" if np.isnan(self.curvature) else f", least curvature {self.curvature:.2g}"
-        lines.append(f"Largest scaled score {self.stationarity:.1e}{bend}.")
+        bend = (
+            ""
+            if np.isnan(self.curvature)
+            else f", least curvature {display.figure(self.curvature)}"
+        )
+        lines.append(f"Largest scaled score {display.magnitude(self.stationarity)}{bend}.")
         if self.on_floor:
             lines.append(f"On the floor: {display.listing(self.on_floor)}.")
         return lines
 
-    def __str__(self) -> str:
-        return display.paragraphs(self.sentences)
+    def presentation(self) -> list[display.Part]:
+        return [*self.sentences]
 
 
 def log_likelihood(parameters: Any, data: Any, *, ordinal: Any = "auto") -> Any:

@@ -85,17 +85,17 @@ class StandardErrors(display.Printable):
     @property
     def loadings(self) -> pd.DataFrame:
         """(p, k)."""
-        return self.labels.loadings(self._shown(self.errors).loadings)
+        return self._on_its_scale(self.labels.loadings(self._shown(self.errors).loadings))
 
     @property
     def uniquenesses(self) -> pd.Series:
         """(p,)."""
-        return self.labels.by_variable(self._shown(self.errors).uniquenesses)
+        return self._on_its_scale(self.labels.by_variable(self._shown(self.errors).uniquenesses))
 
     @property
     def mean(self) -> pd.Series:
         """(p,)."""
-        return self.labels.by_variable(self._shown(self.errors).mean)
+        return self._on_its_scale(self.labels.by_variable(self._shown(self.errors).mean))
 
     @property
     def factor_correlation(self) -> pd.DataFrame:
@@ -116,7 +116,8 @@ class StandardErrors(display.Printable):
             ends = np.quantile(self._listed(self.replicates), [tail, 1 - tail], axis=0)
             lower, upper = np.where(np.isnan(error), np.nan, ends)
         columns = {"estimate": estimate, "se": error, "lower": lower, "upper": upper}
-        return pd.DataFrame(columns, self._list_labels())[error != 0]
+        frame = pd.DataFrame(columns, self._list_labels())[error != 0]
+        return display.captioned(frame, f"Estimates and intervals, {self._scale}")
 
     def _listed(self, parts: Estimates) -> Array:
         """Each group's loadings, uniquenesses and factor correlations, in one last axis."""
@@ -150,13 +151,25 @@ class StandardErrors(display.Printable):
             mean=np.zeros_like(parts.mean),
         )
 
-    def __str__(self) -> str:
-        scale = "standardised" if self.is_standardized else "in the data's units"
-        parts = [f"Standard errors, {scale}, from {self.method}"]
-        parts.append(display.table(self.loadings.assign(uniqueness=self.uniquenesses)))
+    def presentation(self) -> list[display.Part]:
+        parts = [self.loading_table()]
         if self.errors.factor_correlation.any():
-            parts.append(display.table(self.factor_correlation))
-        return "\n".join([*parts, display.paragraphs(self.withheld)]).rstrip()
+            caption = "Standard errors of the factor correlations"
+            parts.append(display.Table.unitless(caption, self.factor_correlation))
+        return [*parts, *self.withheld]
+
+    def loading_table(self) -> display.Table:
+        return display.Table(
+            f"Standard errors, {self._scale}, from {self.method}",
+            self.loadings.assign(uniqueness=self.uniquenesses),
+        )
+
+    @property
+    def _scale(self) -> str:
+        return display.STANDARDISED if self.is_standardized else display.IN_UNITS
+
+    def _on_its_scale[T: (pd.DataFrame, pd.Series)](self, values: T) -> T:
+        return display.captioned(values, f"Standard errors, {self._scale}")
 
 
 def wald_interval(estimate: Array, error: Array, prob: float) -> tuple[Array, Array]:

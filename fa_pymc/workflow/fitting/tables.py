@@ -76,14 +76,6 @@ def _by_main_factor(sizes: Array, p: int) -> Array:
     return np.add.outer(np.arange(0, len(sizes), p), order).ravel()
 
 
-def loading_errors(errors: StandardErrors) -> Table:
-    unit = errors.standardized()
-    return Table.unitless(
-        f"Standard errors of the standardised loadings, from {errors.method}",
-        unit.loadings.assign(uniqueness=unit.uniquenesses),
-    )
-
-
 def factor_correlations(fit: "Fit", errors: StandardErrors | None = None) -> Table:
     frame = fit.factor_correlation
     if errors is None:

@@ -96,8 +96,8 @@ class Direction(display.Printable):
             return _two_variables(who, "not determined")
         return _many_variables(who, "not determined")
 
-    def __str__(self) -> str:
-        return display.paragraphs([f"{self.kind.capitalize()} direction. {self.advice}"])
+    def presentation(self) -> list[display.Part]:
+        return [f"{self.kind.capitalize()} direction. {self.advice}"]
 
 
 def _two_variables(who: str, verdict: str) -> str:

@@ -56,8 +56,8 @@ class ModeIdentification(display.Printable):
             *(f"One moves {display.listing(_entries(moves))}." for moves in self.directions),
         ]
 
-    def __str__(self) -> str:
-        return display.paragraphs(self.explanation)
+    def presentation(self) -> list[display.Part]:
+        return [*self.explanation]
 
 
 def identify_mode(mode: "Mode") -> ModeIdentification:

@@ -43,7 +43,7 @@ class Profile(Walk):
     prob: float
     reaches_floor: bool
 
-    def __str__(self) -> str:
+    def presentation(self) -> list[display.Part]:
         spans = [f"from {lower:.4g} to {upper:.4g}" for lower, upper in self.ranges]
         if self.reaches_floor:
             spans[0] = f"from the floor to {self.ranges[0][1]:.4g}"
@@ -58,7 +58,7 @@ class Profile(Walk):
                 f"No interval stands for {what}: solutions that fit equally well disagree on it. "
                 f"At {self.prob:.0%}, the data allow values {display.listing(spans)}."
             )
-        return display.paragraphs([sentence])
+        return [sentence]
 
 
 def profile(fit: Fit, variable: Any, *, prob: float = 0.95, steps: int = 30) -> Profile:

@@ -20,6 +20,11 @@ from fa_pymc.workflow.identification import explanation, planning
 from fa_pymc.workflow.identification.direction import Direction
 from fa_pymc.workflow.identification.points import Solution, as_parameters
 
+HEADINGS = {
+    "spread_to_prior": "spread / the prior's",
+    "spread_to_pinned": "spread / a firm estimate's",
+}
+
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Identification(display.Printable):
@@ -219,13 +224,16 @@ class Identification(display.Printable):
     def _terms(self, cells: Any) -> list[str]:
         return [self.point.scaling.stated.describe(cell) for cell in cells]
 
-    def __str__(self) -> str:
-        parts = [display.paragraphs(self.explanation)]
+    def presentation(self) -> list[display.Part]:
+        parts: list[display.Part] = [*self.explanation]
         if self.status == Status.AMBIGUOUS:
-            parts.append(display.table(self.differences().iloc[:, :6], most=16))
+            caption = f"Where the solutions differ, {display.IN_UNITS}"
+            parts.append(display.Table(caption, self.differences().iloc[:, :6], most=16))
         if not self.is_design and len(table := self.table()):
-            parts.append(display.table(table, most=12))
-        return "\n".join(parts)
+            caption = "What is left open. Information runs from 0, for none, to 1"
+            frame = table.set_index("kind").rename(columns=HEADINGS)
+            parts.append(display.Table.unitless(caption, frame, most=12))
+        return parts
 
 
 def _moved(direction: Direction) -> str:

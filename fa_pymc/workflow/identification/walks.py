@@ -52,11 +52,11 @@ class Walk(display.Printable):
     log_likelihood: Array
     parameters: tuple[Any, ...]
 
-    def __str__(self) -> str:
+    def presentation(self) -> list[display.Part]:
         frame = pd.DataFrame(
             {self.coordinate: self.positions, "log_likelihood": self.log_likelihood}
         )
-        return display.table(frame, most=12)
+        return [display.Table(f"Along the path, {display.IN_UNITS}", frame, most=12)]
 
 
 @dataclass(frozen=True, eq=False)

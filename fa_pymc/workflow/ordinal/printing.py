@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from fa_pymc.core.ordinal.correlations import FEWEST_ROWS, LARGEST
 from fa_pymc.core.ordinal.statistics import Statistics
 from fa_pymc.data.arrays import Array
-from fa_pymc.display import count, listing
+from fa_pymc.display import count, figure, listing
 from fa_pymc.workflow.fitting.printing import solution_notes
 from fa_pymc.workflow.fitting.rivals import count_tied
 
@@ -27,7 +27,7 @@ def notes(fit: "OrdinalFit") -> list[str]:
         (best, times), (following, _) = fit.found[[0, n_tied]]
         found.append(
             f"{len(fit.found)} local optima met. {times:.0f} of {fit.n_starts} starts reached this "
-            f"one; the next is {following - best:.3g} higher in F."
+            f"one; the next is {figure(following - best)} higher in F."
         )
     return found + correlation_notes(fit.statistics)
 
@@ -50,8 +50,9 @@ def correlation_notes(statistics: Statistics) -> list[str]:
         )
     if (least := statistics.least_eigenvalue) < 0:
         found.append(
-            f"The correlation matrix is indefinite (least eigenvalue {least:.3g}), as estimates "
-            "made pair by pair can be. It is fitted as it is, since least squares needs no inverse."
+            f"The correlation matrix is indefinite (least eigenvalue {figure(least)}), as "
+            "estimates made pair by pair can be. It is fitted as it is, since least squares needs "
+            "no inverse."
         )
     if len(pairs := statistics.unpaired):
         found.append(

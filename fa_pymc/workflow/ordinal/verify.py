@@ -54,12 +54,14 @@ class OrdinalVerification(Verification):
             found.append("scipy.stats contradicts the correlations")
         return found
 
-    def __str__(self) -> str:
+    def presentation(self) -> list[display.Part]:
         sentences = [
             self.scipy.describe_variables(),
-            f"Their correlations are within {self.correlation_error:.0e} of scipy.stats' own.",
+            f"Their correlations are within {display.magnitude(self.correlation_error)} of "
+            "scipy.stats' own.",
         ]
-        return f"{_reworded(super().__str__())}\n{display.paragraphs(sentences)}"
+        parts = super().presentation()
+        return [*(_reworded(one) if isinstance(one, str) else one for one in parts), *sentences]
 
 
 def verify_ordinal(

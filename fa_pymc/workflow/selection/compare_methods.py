@@ -43,9 +43,12 @@ class MethodComparison(display.Printable):
     widths: pd.DataFrame
     overview: pd.DataFrame
 
-    def __str__(self) -> str:
+    def presentation(self) -> list[display.Part]:
         uniquenesses = self.estimates.xs("uniquenesses", level="parameter").droplevel("column")
-        return f"{display.table(self.overview)}\n\nUniquenesses:\n{display.table(uniquenesses)}"
+        return [
+            display.Table(f"The methods, with widths and gaps {display.IN_UNITS}", self.overview),
+            display.Table(f"Uniquenesses, {display.IN_UNITS}", uniquenesses),
+        ]
 
 
 def compare_methods(

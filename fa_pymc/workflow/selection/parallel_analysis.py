@@ -36,13 +36,18 @@ class ParallelAnalysis(display.Printable):
     def n_factors(self) -> int:
         return int(np.cumprod(self.eigenvalues > self.thresholds).sum())
 
-    def __str__(self) -> str:
+    def presentation(self) -> list[display.Part]:
         frame = pd.DataFrame({"eigenvalue": self.eigenvalues, "noise": self.thresholds})
-        table = display.table(frame.rename(index=lambda i: i + 1).head(self.n_factors + 3))
+        shown = (
+            frame.rename(index=lambda i: i + 1).rename_axis("component").head(self.n_factors + 3)
+        )
         found = display.count(self.n_factors, "principal component")
+        lines = [
+            f"Parallel analysis finds {found} above noise, as a guide to the number of factors."
+        ]
         if self.ordinal:
-            table += f"\nThe correlations are polychoric for {display.listing(self.ordinal)}."
-        return f"Parallel analysis finds {found} above noise.\n{table}"
+            lines.append(f"The correlations are polychoric for {display.listing(self.ordinal)}.")
+        return [*lines, display.Table.unitless("Eigenvalues of the correlation matrix", shown)]
 
 
 def parallel_analysis(

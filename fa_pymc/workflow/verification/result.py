@@ -129,21 +129,21 @@ class Verification(display.Printable):
         """Whether every check passed."""
         return not self.failures
 
-    def __str__(self) -> str:
+    def presentation(self) -> list[display.Part]:
         verdict = "agree" if self.ok else f"DISAGREE: {'; '.join(self.failures)}"
         if self.tied:
             verdict += ", on optima that tie: the data do not choose between their Σ"
         sentences = [
             f"PyMC and SciPy {verdict}.",
-            f"Gaps: log-likelihood {self.log_likelihood_gap:.1e}, Σ {self.covariance_gap:.1e}, "
-            f"ψ {self.uniqueness_gap:.1e}.",
+            f"Gaps: log-likelihood {display.magnitude(self.log_likelihood_gap)}, "
+            f"Σ {display.magnitude(self.covariance_gap)}, "
+            f"ψ {display.magnitude(self.uniqueness_gap)}.",
             f"Relative errors against a dense density: {_listed(self.value_errors)}.",
         ]
         if len(self.sampler_errors):
             sentences.append(f"The sampler against differences: {_listed(self.sampler_errors)}.")
-        sentences.append("Relative errors of the symbolic gradients:")
-        table = self.gradient_errors.to_string(float_format="{:.1e}".format, na_rep="-")
-        return f"{display.paragraphs(sentences)}\n{table}"
+        caption = "Relative errors of the symbolic gradients"
+        return [*sentences, display.Table(caption, self.gradient_errors, number=display.magnitude)]
 
 
 def _beyond(errors: pd.Series, tolerance: float) -> str:
@@ -152,7 +152,7 @@ def _beyond(errors: pd.Series, tolerance: float) -> str:
 
 
 def _listed(errors: pd.Series) -> str:
-    return ", ".join(f"{name} {error:.0e}" for name, error in errors.items())
+    return ", ".join(f"{name} {display.magnitude(error)}" for name, error in errors.items())
 
 
 def _covariance_gap(first: Point, second: Point) -> float:
