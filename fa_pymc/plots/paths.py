@@ -98,10 +98,12 @@ def _lay_out(fit: Fit, loadings: pd.DataFrame) -> tuple[dict[Any, Node], dict[An
         factor: list(loadings["rhs"][loadings["lhs"] == factor]) for factor in fit.model.factors
     }
     levels = _levels(targets)
-    # A variable sits with the first of its factors; a general factor has the last choice.
-    first_order = sorted(targets, key=lambda factor: levels[factor])
-    names = [name for factor in first_order for name in targets[factor] if name not in targets]
-    names = list(dict.fromkeys([*names, *fit.names]))
+    rising = sorted(targets, key=lambda factor: levels[factor])
+    # A variable sits with the factor that it loads on most, unless that is a general one.
+    specific = loadings[loadings["lhs"].map(levels) == 0]
+    strongest = specific.sort_values("value", key=abs).drop_duplicates("rhs", keep="last")
+    homes = dict(zip(strongest["rhs"], map(rising.index, strongest["lhs"])))
+    names = sorted(fit.names, key=lambda name: homes.get(name, len(rising)))
     labels = literals(names)
     width = CHARACTER * max(map(cell_len, labels)) + 0.3
     variables = {
@@ -112,11 +114,12 @@ def _lay_out(fit: Fit, loadings: pd.DataFrame) -> tuple[dict[Any, Node], dict[An
     oval = max(CHARACTER * 1.1 * max(map(cell_len, factor_labels.values())) + 0.35, 0.8)
     reach = np.clip(0.2 * max(map(len, targets.values())), LEAST_ARROW, LONGEST_ARROW)
     nodes = dict(variables)
-    for factor in first_order:
-        x = -(width + oval) / 2 - reach - max(levels[factor], 0) * (oval + LEAST_ARROW)
+    for factor in rising:
+        x = -(width + oval) / 2 - reach - levels[factor] * (oval + LEAST_ARROW)
         if _is_general(factor, targets):
             x = (width + oval) / 2 + LONGEST_ARROW
-        y = np.mean([nodes[target].y for target in targets[factor]] or [0])
+        own = [name for name in targets[factor] if homes.get(name) == rising.index(factor)]
+        y = np.mean([nodes[target].y for target in own or targets[factor]] or [0])
         while any(node.x == x and abs(node.y - y) < 1.3 * OVAL_HEIGHT for node in nodes.values()):
             y += ROW / 2
         nodes[factor] = Node(x, float(y), oval, factor_labels[factor])

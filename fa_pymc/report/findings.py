@@ -73,7 +73,7 @@ def dependent_rows(study: Study) -> list[Finding]:
 
 def data_analysed(study: Study) -> str:
     fit = study.fit
-    return f"{study.request.name}: {fit.describe_data()}. {fit.describe_variables()}"
+    return f"{fit.describe_data()}. {fit.describe_variables()}"
 
 
 def _method(study: Study) -> str:
@@ -161,9 +161,9 @@ def _identification(study: Study) -> list[Finding]:
 
 
 def _status(found: Identification) -> Finding:
-    apart = "the rotation and signs" if found.n_rotational else "the signs"
+    apart = "rotation" if found.n_rotational else "the factors' signs"
     if found.status == Status.GLOBAL:
-        text = f"Identified: apart from {apart} of the factors, no other solution is equivalent."
+        text = f"The model is identified: no other solution is equivalent, apart from {apart}."
         return Finding(IDENTIFICATION, text)
     if found.status == Status.LOCAL:
         distant = "distant ones were not searched"

@@ -21,7 +21,7 @@ from fa_pymc.io.writing import replacing
 from fa_pymc.report.document import Document, Figure
 
 # A table's least width, in units of its type size. These err on the wide side for any usual font.
-CHARACTER, SMALL_CHARACTER, PADDING = 0.66, 0.5, 0.9
+CHARACTER, SMALL_CHARACTER, PADDING = 0.66, 0.5, 1.2
 WRAPPED_NAMES = 20  # characters that a column of names needs, however long they are
 MANY_POINTS = 200  # a scatter of more is drawn as pixels, which keeps the page small
 
