@@ -74,7 +74,9 @@ def _cross_check(request: Request, model: FactorModel, announce: Announce) -> Cr
 
 def _document(study: Study, checks: CrossChecks, drawn: PosteriorReport) -> Document:
     verdict = Verdict.of(
-        findings.findings(study), [*checks.findings, *drawn.findings], findings.if_well(study)
+        [*findings.findings(study), *drawn.findings],
+        [*checks.findings, drawn.chains],
+        findings.if_well(study),
     )
     *estimates, identification = sections.of_fit(study)
     body = [

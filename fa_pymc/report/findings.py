@@ -115,20 +115,20 @@ def _fit(study: Study) -> Finding:
     is_rejected = test.p_value < REJECTED
     figures = f"RMSEA {test.rmsea:.3f}, CFI {test.cfi:.3f}, SRMR {indices.srmr:.3f}"
     exact = (
-        f"The {test.name} test {'rejects' if is_rejected else 'does not reject'} an exact fit "
-        f"({test.chi_square:.1f} on {indices.df} df, {p_value(test.p_value)})."
+        f"The chi-square test {'rejects' if is_rejected else 'does not reject'} an exact fit "
+        f"({test.name}: {test.chi_square:.1f} on {indices.df} df, {p_value(test.p_value)})."
     )
     if GOOD.are_met_by(indices):
-        return Finding(FIT, f"Good: {figures} meet the usual limits. {exact}")
+        return Finding(FIT, f"It fits well, by the usual limits: {figures}. {exact}")
     if not is_rejected:
-        text = f"Uncertain: {figures}, where a good fit has {GOOD}. {exact}"
+        text = f"Its fit is uncertain: {figures}, where a good fit has {GOOD}. {exact}"
         headline = "These data are too few or too weakly related to say whether the model fits."
         return Finding(FIT, text, Gravity.UNTESTED, headline, "Collect more rows.")
     if ACCEPTABLE.are_met_by(indices):
-        text = f"Approximate: {figures}, where a good fit has {GOOD}. {exact}"
+        text = f"It fits approximately: {figures}, where a good fit has {GOOD}. {exact}"
         headline = "The model is identified, and fits only approximately."
         return Finding(FIT, text, Gravity.ROUGH_FIT, headline, _to_fit_better(study))
-    text = f"Poor: {figures}, where an acceptable fit has {ACCEPTABLE}. {exact}"
+    text = f"It fits poorly: {figures}, where an acceptable fit has {ACCEPTABLE}. {exact}"
     headline = "The model does not fit these data well."
     return Finding(FIT, text, Gravity.POOR_FIT, headline, _to_fit_better(study))
 
@@ -163,13 +163,13 @@ def _identification(study: Study) -> list[Finding]:
 def _status(found: Identification) -> Finding:
     apart = "rotation" if found.n_rotational else "the factors' signs"
     if found.status == Status.GLOBAL:
-        text = f"The model is identified: no other solution is equivalent, apart from {apart}."
+        text = f"It is identified: no other solution is equivalent, apart from {apart}."
         return Finding(IDENTIFICATION, text)
     if found.status == Status.LOCAL:
         distant = "distant ones were not searched"
         if found.equivalents.n_starts:
             distant = "a search found no distant one"
-        text = f"Identified locally: no nearby solution is equivalent, and {distant}."
+        text = f"It is identified locally: no nearby solution is equivalent, and {distant}."
         return Finding(IDENTIFICATION, text)
     if found.status == Status.AMBIGUOUS:
         headline = "The model is ambiguous: different solutions fit these data equally well."
@@ -177,7 +177,7 @@ def _status(found: Identification) -> Finding:
         text = explanation.verdict(found)
         return Finding(IDENTIFICATION, text, Gravity.UNIDENTIFIED, headline, advice)
 
-    text = "Not identified: endlessly many solutions fit equally well."
+    text = "It is not identified: endlessly many solutions fit equally well."
     if variables := listing(found.unidentified):
         text += f" They differ in how much of {variables} the factors explain."
     elif terms := listing(found.open_parameters, 6):

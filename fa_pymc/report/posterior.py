@@ -11,9 +11,10 @@ import pandas as pd
 import xarray as xr
 
 from fa_pymc.data.arrays import Array
-from fa_pymc.display import Part, Table, count
+from fa_pymc.display import Part, Table, count, listing
 from fa_pymc.model.sampler.targets import gradient_cost
 from fa_pymc.report.document import Figure, Section
+from fa_pymc.report.findings import FIT
 from fa_pymc.report.verdict import Finding, Gravity
 from fa_pymc.workflow.bayes.diagnose import Diagnostics, diagnose
 from fa_pymc.workflow.bayes.layout import MATRIX
@@ -25,6 +26,7 @@ from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.labels import Labels
 
 MOST_DIAGNOSED = 25  # variables, evenly spaced, that the table of diagnostics covers
+CLEARLY_TOO_NARROW = 1.1  # at this ratio of widths, a 95% interval covers about 92%
 TAILS = 0.05, 0.95
 # The short run along the rotations: its size, and the multiplications that it may cost.
 SHORT_CHAINS, SHORT_TUNE, MOST_DRAWS, LEAST_DRAWS = 2, 100, 500, 50
@@ -97,13 +99,30 @@ class PosteriorReport:
 
     @property
     def findings(self) -> list[Finding]:
+        """Of the predictive checks that fired, and that matter."""
+        checks, found = self.predictive, []
+        if checks is not None and not checks.residuals_ok and len(checks.worst_pairs):
+            pair = listing(checks.worst_pairs[["first", "second"]].iloc[0])
+            found.append(Finding(FIT, f"The posterior's check finds {pair} the worst explained."))
+        if checks is not None and checks.too_narrow >= CLEARLY_TOO_NARROW:
+            text = (
+                "The rows have heavy tails, so the posterior's intervals should be "
+                f"{checks.too_narrow:.2f} times as wide. The robust intervals allow for that."
+            )
+            headline = "The posterior's intervals are too narrow for these heavy-tailed rows."
+            advice = "Add --family student, or report the robust intervals."
+            found.append(Finding(FIT, text, Gravity.NARROW_POSTERIOR, headline, advice))
+        return found
+
+    @property
+    def chains(self) -> Finding:
         mixing, (chains, draws) = self.mixing, self.read.shape
         if mixing.ok:
             run = f"{count(chains, 'chain')} of {count(draws, 'draw')}"
-            return [Finding("Chains", f"The posterior's {run} mixed well.")]
+            return Finding("Chains", f"The posterior's {run} mixed well.")
         headline = "The chains did not mix well, so do not rely on the posterior's intervals."
         advice = "Raise --draws and --tune."
-        return [Finding("Chains", mixing.verdict, Gravity.POOR_MIXING, headline, advice)]
+        return Finding("Chains", mixing.verdict, Gravity.POOR_MIXING, headline, advice)
 
     def section(self) -> Section:
         caption = "Standardised loadings and uniquenesses: posterior means and 90% intervals"

@@ -171,7 +171,7 @@ def tests_of_models(comparison: pd.DataFrame, against: str = "") -> list[Table]:
     found = []
     for suffix, kind in [
         ("_scaled", "scaled for rows that are not Gaussian"),
-        ("", "by normal theory"),
+        ("", "unscaled"),
     ]:
         if comparison.get(f"chi_square{suffix}", pd.Series()).notna().any():
             headings = {name.format(suffix): heading for name, heading in TEST_HEADINGS.items()}

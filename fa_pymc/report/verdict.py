@@ -18,6 +18,7 @@ class Gravity(IntEnum):
     POOR_MIXING = auto()
     SEVERAL_MODES = auto()
     NOT_INVARIANT = auto()
+    NARROW_POSTERIOR = auto()
     WEAK = auto()
     UNTESTED = auto()
     UNEXAMINED = auto()
@@ -56,7 +57,8 @@ class Verdict:
         by_gravity = sorted([if_well, *findings, *checks], key=lambda finding: finding.gravity)
         troubles = [finding for finding in by_gravity if finding.gravity != Gravity.NONE]
         advice = list(dict.fromkeys(finding.advice for finding in troubles if finding.advice))
-        following = Finding("Next", " ".join(advice[:MOST_ADVICE]) or if_well.advice)
+        most = 1 if by_gravity[0].gravity < Gravity.IMPROPER else MOST_ADVICE
+        following = Finding("Next", " ".join(advice[:most]) or if_well.advice)
         leading = [finding for finding in troubles if finding.gravity in LEADING]
         lines: dict[str, list[str]] = {}
         for finding in dict.fromkeys([*leading, *findings, following, *checks]):

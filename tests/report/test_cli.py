@@ -59,7 +59,7 @@ def test_analyze_reports_everything_and_nothing_else(analysis, table):
     assert analysis.returncode == 0, analysis.stderr
     for expected in [
         *NAMES,
-        "cross-checks passed",
+        "PyMC and SciPy reach the same solution",
         "-3706.5405",
         "301 rows",
         "school (text)",
@@ -236,9 +236,9 @@ def test_an_export_with_a_sheet_added_is_no_longer_ours(run, table, tmp_path):
 
 
 def test_a_page_is_known_as_ours(analysis, table):
-    Outputs(report=table.with_suffix(".html")).check(None, overwrite=False)
+    Outputs(report=table.with_suffix(".html")).check([], overwrite=False)
     with pytest.raises(ValueError, match="--overwrite"):
-        Outputs(report=table).check(None, overwrite=False)
+        Outputs(report=table).check([], overwrite=False)
 
 
 def test_a_failed_write_loses_neither_the_results_nor_the_old_file(table, tmp_path, hs_fit):

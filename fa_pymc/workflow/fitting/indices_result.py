@@ -119,7 +119,7 @@ class Indices(display.Printable):
 
     @property
     def _unscaled(self) -> FitTest:
-        return FitTest("normal-theory", *(getattr(self, name) for name in FitTest._fields[1:]))
+        return FitTest(self.theory, *(getattr(self, name) for name in FitTest._fields[1:]))
 
     def _table(self) -> Table:
         tests = pd.DataFrame(self.tests).set_index("name").rename_axis(None)

@@ -34,6 +34,8 @@ def orientation(fit: Any) -> str:
         return "with a zero pattern"
     if not can_rotate(fit.model, fit.priors):
         return "oriented by its priors"
+    if fit.n_factors < 2:  # which have no rotations
+        return "exploratory"
     return "unrotated" if fit.rotation is None else f"{fit.rotation.method} rotation"
 
 
