@@ -53,7 +53,7 @@ class Coding:
         if (infinite := np.isinf(values).any(axis=0) & ~self.is_ordinal).any():
             named = listing(self.names[j] for j in np.flatnonzero(infinite))
             raise ValueError(f"Infinite values in {named}. Correct them.")
-        for j in np.flatnonzero(self.is_ordinal):
+        for j in np.flatnonzero(self.is_ordinal).tolist():
             values[:, j] = self._numbers_of(frame.iloc[:, j], j)
         return values, frame.index
 

@@ -157,7 +157,7 @@ def standardize(blocks: tuple[Block, ...], rows: Array) -> Standardized:
     if n_obs == 0:
         raise ValueError("data has no rows with values; give at least two.")
     missing = _missing_cells(rows)
-    counts = len(rows) - np.bincount(missing[1], minlength=rows.shape[1])
+    counts: Array = len(rows) - np.bincount(missing[1], minlength=rows.shape[1])
     for block in blocks:
         counts = counts + block.count * block.observed
     divisor = np.where(counts > 0, counts, 1)

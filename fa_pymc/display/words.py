@@ -32,7 +32,7 @@ def shortened(labels: Iterable[object], most: int) -> list[str]:
     sharing: dict[str, list[str]] = {}
     for text in dict.fromkeys(texts):
         sharing.setdefault(_without_middle(text, most), []).append(text)
-    short = {}
+    short: dict[str, str] = {}
     for cut, originals in sharing.items():
         short |= {originals[0]: cut} if len(originals) == 1 else _told_apart(originals, most)
     if len(set(short.values())) < len(short):

@@ -155,7 +155,7 @@ def _draw_arrow(ax: Any, source: Node, target: Node, value: float, number: int) 
     if direction < 0:  # from the right, past the unique share
         end = end + PAST_SHARE
         number = 0
-    ax.add_patch(FancyArrowPatch(start, end, arrowstyle="-|>", **_line(value, BLUE)))
+    ax.add_patch(FancyArrowPatch(tuple(start), tuple(end), arrowstyle="-|>", **_line(value, BLUE)))
     _label(ax, end + (start - end) * min(0.4 * (1 + number) / abs(direction) * 1.6, 0.7), value)
 
 

@@ -158,7 +158,7 @@ class Tabulated:
     def _masses(self) -> tuple[Array, Array]:
         """A grid of t (n, m) over the bulk, and the mass below, between and above its knots."""
         ends = np.outer(self.edges[[0, -1]], np.ones(len(self.lower)))
-        t = np.linspace(*ends, N_KNOTS)
+        t = np.linspace(ends[0], ends[1], N_KNOTS)
         heights, step = self._log_density_of_t(t), t[1] - t[0]
         bulk = np.where(heights > heights.max(axis=0) - NEGLIGIBLE, t, np.nan)
         t = np.linspace(np.nanmin(bulk, axis=0) - step, np.nanmax(bulk, axis=0) + step, N_KNOTS)

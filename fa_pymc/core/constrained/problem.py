@@ -111,8 +111,8 @@ class ConstrainedProblem:
         """
         table, points = self.table, self.table.points(theta)
         spreads = np.ones((len(self.stacks), table.n_variables + table.n_factors))
-        for group, spread in enumerate(spreads):
-            spread[: table.n_variables] = points.take(group).precisions() ** -0.5
+        for number, spread in enumerate(spreads):
+            spread[: table.n_variables] = points.take(number).precisions() ** -0.5
         op, group, row, column = table.cells
         units = spreads[group, row] * np.where(op == COVARIANCE, spreads[group, column], 1)
         units *= np.where(table.cells.is_variance, np.sqrt(2), 1)

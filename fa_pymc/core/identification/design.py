@@ -119,7 +119,7 @@ def leaned_on(point: ModelPoint) -> list[tuple[int, ...]]:
 
     singles = [c for c in table.first_cells if is_joining[c]]
     singles += [c for c in table.first_cells if op[c] == LOADING]
-    found = [(int(cell),) for cell in singles if is_needed(np.array([cell]))]
+    found: list[tuple[int, ...]] = [(int(cell),) for cell in singles if is_needed(np.array([cell]))]
     for factor in table.n_variables + np.arange(table.n_factors):
         for g in range(len(table.groups)):
             own = np.flatnonzero(is_joining & (group == g) & ((row == factor) | (column == factor)))

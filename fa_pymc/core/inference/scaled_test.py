@@ -29,7 +29,7 @@ def independence_trace(data: Standardized) -> Share:
 
     def share(chunk: Chunk) -> float:
         total = 0.0
-        for rows in batches(*chunk.values.shape, BATCH_VALUES):
+        for rows in batches(len(chunk.values), len(data.center), BATCH_VALUES):
             squares = ((chunk.values[rows] - data.center) / data.scale) ** 2
             by_row = np.nan_to_num((squares**2 + 1) / 2) @ (1 / data.counts)
             total += by_row.sum() if chunk.weights is None else chunk.weights[rows] ** 2 @ by_row

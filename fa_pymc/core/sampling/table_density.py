@@ -25,8 +25,9 @@ from fa_pymc.core.sampling.table_coordinates import (
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.standardized import Stack
 from fa_pymc.spec.matrices import Matrices
-from fa_pymc.spec.priors import Normal, Priors
+from fa_pymc.spec.priors import Gamma, Normal, Priors
 from fa_pymc.spec.table import ParameterTable
+from fa_pymc.spec.tabulated import Tabulated
 
 MOST_WHITENED = 2500  # parameters; with more, the eigenvectors would cost more than the sampling
 NEAR_ONE = 1.25  # as in `whitening`, but here each direction that is kept has all q entries
@@ -121,10 +122,10 @@ def _bind(
     student = [as_student_t(Normal(1.0), np.zeros(q, dtype=bool))]
     tabulated = [constrained.Tabulated(Positive(), np.zeros(0, dtype=int))]
     for prior, positions in TablePrior.of(table, priors).parts.values():
-        if hasattr(prior, "degrees_of_freedom"):
-            student.append(as_student_t(prior, np.isin(np.arange(q), positions)))
-        else:
+        if isinstance(prior, Gamma | Tabulated):
             tabulated.append(constrained.Tabulated(as_positive(prior), positions))
+        else:
+            student.append(as_student_t(prior, np.isin(np.arange(q), positions)))
     inputs = constrained.Inputs(
         coordinates=coordinates,
         groups=groups,

@@ -38,7 +38,9 @@ class StudentDensity:
 
     def locate_nu(self, nu: Array) -> Array:
         """The last coordinate of z."""
-        tails = self.compiled.inputs.tails
+        inputs = self.compiled.inputs
+        assert isinstance(inputs, student.Inputs)
+        tails = inputs.tails
         return (np.log(nu) - tails.center) / tails.scale
 
     def read(self, outputs: Array) -> StudentDraws:

@@ -1,6 +1,6 @@
 """The t likelihood as a function of a table's θ, with ν at its best value for each θ."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -49,7 +49,7 @@ class StudentProblem(ConstrainedProblem):
 
     def reweighted(self, terms: StudentTerms) -> ConstrainedProblem:
         """The Gaussian problem that has this one's gradient at the θ of `terms`."""
-        return ConstrainedProblem(**_fields_of(self) | {"stacks": terms.weighted_stacks})
+        return replace(ConstrainedProblem(**_fields_of(self)), stacks=terms.weighted_stacks)
 
     def log_likelihood(self, theta: Array) -> tuple[float, Array]:
         """With priors, ν's is part of it. Since ν is at a maximum, it adds no gradient."""

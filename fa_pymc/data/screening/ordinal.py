@@ -66,7 +66,7 @@ def has_few_values(rows: Array) -> Array:
 
 
 def are_most(chosen: Array) -> bool:
-    return 2 * np.count_nonzero(chosen) > len(chosen)
+    return 2 * int(np.count_nonzero(chosen)) > len(chosen)
 
 
 def looks_ordinal(rows: pd.DataFrame) -> bool:

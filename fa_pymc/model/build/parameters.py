@@ -42,10 +42,10 @@ def free_variables(problem: ConstrainedProblem, start: Array, as_matrix: bool) -
     """
     table, theta, direct = problem.table, pt.zeros(len(start)), {}
     parts = (problem.prior or TablePrior.of(table, DEFAULT_PRIORS)).parts
-    for kind, (prior, positions) in parts.items():
+    for kind, (part, positions) in parts.items():
         order = np.argsort(table.first_cells[positions])  # the text's
         name, positions = f"{kind}_std", positions[order]
-        prior = None if problem.priors is None else prior.take(order)
+        prior = None if problem.priors is None else part.take(order)
         if kind == "loadings" and as_matrix:
             values = _loading_matrix(name, prior, table, positions, start)
         else:

@@ -85,7 +85,7 @@ def assess_mixing(groups: list[Point], divergences: int, modes: Array | None = N
         return _assess(groups, divergences)
     labels, counts = np.unique(modes, return_counts=True)
     found = []
-    for label in labels[counts >= min(LEAST_IN_MODE, counts.max())]:
+    for label in labels[counts >= min(LEAST_IN_MODE, int(counts.max()))]:
         places = [np.flatnonzero(chain == label) for chain in modes]
         length = min(map(len, places))
         own = np.arange(len(modes))[:, None], np.array([chain[:length] for chain in places])

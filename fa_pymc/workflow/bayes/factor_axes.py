@@ -79,7 +79,7 @@ class FactorAxes:
         """With each factor axis multiplied by the `matrices` (s, groups or 1, k, k) of its draw."""
         leading = list(DRAWS)
         if matrices.shape[1] > 1:
-            if self.group_dim not in variable.dims:
+            if self.group_dim is None or self.group_dim not in variable.dims:
                 raise ValueError(
                     f"Each {self.group_dim} has an orientation of its own, so {variable.name} "
                     "cannot follow them all. If the groups share their factors, pass "

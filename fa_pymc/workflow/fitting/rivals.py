@@ -145,7 +145,7 @@ def describe_difference(point: ModelPoint, other: ModelPoint) -> str:
         names = display.listing(table.names[v] for v in np.flatnonzero(gaps > DIFFERENT))
         return f"They disagree on the uniquenesses of {names}."
     stated = point.scaling.stated
-    cells = np.flatnonzero(differing_cells([point, other]))
+    cells = np.flatnonzero(differing_cells([point, other])).tolist()
     return f"They disagree on {display.listing(map(stated.describe, cells), most=6)}."
 
 

@@ -172,7 +172,9 @@ class StandardErrors(display.Printable):
         return display.captioned(values, f"Standard errors, {self._scale}")
 
 
-def wald_interval(estimate: Array, error: Array, prob: float) -> tuple[Array, Array]:
+def wald_interval[Values: (Array, pd.DataFrame)](
+    estimate: Values, error: Values, prob: float
+) -> tuple[Values, Values]:
     from scipy.special import ndtri
 
     reach = ndtri((1 + as_probability(prob)) / 2) * error

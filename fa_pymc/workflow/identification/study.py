@@ -157,7 +157,7 @@ def _labelled(point: ModelPoint, move: Move) -> Direction:
         direction,
         loadings=(ahead.loadings - behind.loadings)[group] / (2 * STEP),
         uniquenesses=stated.arrange(cells).uniquenesses[group],
-        parameters=tuple(stated.describe(cell) for cell in np.flatnonzero(sizes > least)),
+        parameters=tuple(stated.describe(cell) for cell in np.flatnonzero(sizes > least).tolist()),
         cells=cells,
     )
 

@@ -152,7 +152,8 @@ def _walk(surface: Surface, direction: Direction, steps: int) -> Walk:
     path = surface.path(_leading_cell(point, direction, change))
     n_obs = surface.data.pooled.n_obs
     ends = path.reach(ON_RIDGE if direction.is_exact else chdtri(1, WEAK_LEVEL) / n_obs)
-    return surface.along(path, np.linspace(*surface.finite(path.cell, ends), steps + 2)[1:-1])
+    lower, upper = surface.finite(path.cell, ends)
+    return surface.along(path, np.linspace(lower, upper, steps + 2)[1:-1])
 
 
 def _change_of_cells(point: ModelPoint, direction: Direction) -> Array:

@@ -100,9 +100,9 @@ def compare_methods(
     estimates = {"ML": table["estimate"], "MAP": _oriented_like(mode, ml).loc[table.index]}
     widths = {"ML": table["upper"] - table["lower"], "MAP": np.nan}
     for name, posterior in [("Laplace", gaussian), ("NUTS", exact)]:
-        draws = _draws(posterior, ml).loc[table.index]
-        estimates[name] = draws.mean(axis=1)
-        widths[name] = draws.quantile(1 - tail, axis=1) - draws.quantile(tail, axis=1)
+        values = _draws(posterior, ml).loc[table.index]
+        estimates[name] = values.mean(axis=1)
+        widths[name] = values.quantile(1 - tail, axis=1) - values.quantile(tail, axis=1)
     values, spans = pd.DataFrame(estimates, table.index), pd.DataFrame(widths, table.index)
     overview = {
         "seconds": [ml_seconds, mode_seconds, gaussian_seconds, exact_seconds],

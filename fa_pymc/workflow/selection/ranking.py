@@ -39,7 +39,7 @@ def comparison_table(
     if headings is not None:
         is_filled = (frame.notna() & (frame != "")).any()
         frame = frame[[name for name in headings if is_filled.get(name, False)]]
-    formats = {}
+    formats: dict[str, Callable[[float], str]] = {}
     for name in map(str, frame.columns):
         if name.startswith(("p_value", "p_diff")):
             formats[name] = display.p_cell

@@ -52,6 +52,7 @@ class StudentFit(Fit):
 
     @cached_property
     def indices(self) -> Indices:
+        assert isinstance(self.whole, StudentFit)
         return indices.student_indices(self.whole)
 
     def observed_moments(self, group: int) -> tuple[Array, Array]:
@@ -189,7 +190,7 @@ class StudentFit(Fit):
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class StudentExploratoryFit(StudentFit, ExploratoryFit):  # type: ignore[misc]
+class StudentExploratoryFit(StudentFit, ExploratoryFit):
     @property
     def solution(self) -> Array:
         return self.point.ravel()

@@ -113,7 +113,7 @@ class _Weighted(Standardized):
     @classmethod
     def of(cls, data: Standardized, weighted: Stack) -> "_Weighted":
         parts = {field.name: getattr(data, field.name) for field in fields(Standardized)}
-        return cls(**parts | {"blocks": (), "rows": weighted.values}, weighted=weighted)
+        return replace(cls(**parts, weighted=weighted), blocks=(), rows=weighted.values)
 
     @property
     def stack(self) -> Stack:

@@ -1,5 +1,6 @@
 """The cross-check of an exploratory model."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from itertools import combinations
@@ -116,7 +117,7 @@ def _check_gradients(
 def _check_values(graph: pymc_engine.Graph, witness: Witness, rng: np.random.Generator) -> Findings:
     reference, points = _reference(graph.problem, witness), _random_points(graph.problem, rng)
     away = [point.ravel() for point in points]
-    densities = {
+    densities: dict[str, Callable[[Point], tuple[float, Point]]] = {
         "the SciPy engine": partial(log_density, graph.problem),
         "the PyMC engine": graph.density,
     }

@@ -34,8 +34,8 @@ class Testimony(NamedTuple):
     def error_of(self, value: float) -> float:
         return abs(value - self.value) / self.size
 
-    def plus(self, constant: float) -> "Testimony":
-        return Testimony(self.value + constant, self.size)
+    def plus(self, constant: float | Array) -> "Testimony":
+        return Testimony(self.value + float(constant), self.size)
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,7 +108,7 @@ class Witness:
         is_observed = ~np.isnan(self.rows)
         is_complete = is_observed.all(axis=1)
         positions: dict[bytes, list[int]] = {}
-        for i in np.flatnonzero(~is_complete):
+        for i in np.flatnonzero(~is_complete).tolist():
             positions.setdefault(is_observed[i].tobytes(), []).append(i)
         groups = [np.flatnonzero(is_complete), *map(np.array, positions.values())]
         return [(is_observed[group[0]], group) for group in groups if len(group)]

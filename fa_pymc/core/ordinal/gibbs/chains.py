@@ -94,7 +94,7 @@ def starting_state(
 def sharing_cores(n_tasks: int, cores: int | None, n_cells: int) -> Iterator[items.ForChains]:
     """Gives a function that calls another for 0 … n_tasks − 1, in threads if that pays."""
     workers = min(cores or os.cpu_count() or 1, n_tasks) if n_cells > CELLS_FOR_THREADS else 1
-    own, *others = np.array_split(np.arange(n_tasks), workers)
+    own, *others = (share.tolist() for share in np.array_split(np.arange(n_tasks), workers))
 
     def for_each(function: Callable[[int], object]) -> list:
         waiting = [pool.submit(list, map(function, share)) for share in others]
