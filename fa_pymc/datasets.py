@@ -22,13 +22,16 @@ def holzinger_swineford(covariates: bool = False) -> pd.DataFrame:
     return table if covariates else table.loc[:, "x1":]
 
 
-def bfi() -> pd.DataFrame:
+def bfi(covariates: bool = False) -> pd.DataFrame:
     """25 personality items on a six-point scale, from 2,800 people, with 508 missing cells.
+
+    `covariates=True` adds gender (1 for men, 2 for women), education (1 to 5) and age.
 
     Items from the International Personality Item Pool (Goldberg, 1999), collected by the SAPA
     project (Revelle, Wilt and Rosenthal, 2010). As distributed with R's psych.
     """
-    return _read("bfi.csv")
+    table = _read("bfi.csv")
+    return table if covariates else table.loc[:, :"O5"]
 
 
 def harman74() -> Moments:

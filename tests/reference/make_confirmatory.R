@@ -2,7 +2,7 @@
 #   Rscript tests/reference/make_confirmatory.R
 library(lavaan)
 tests <- read.csv("fa_pymc/data/tables/holzinger_swineford.csv")
-bfi <- read.csv("fa_pymc/data/tables/bfi.csv")
+bfi <- read.csv("fa_pymc/data/tables/bfi.csv")[, 1:25]
 gaps <- tests
 for (j in 1:9) gaps[(seq_len(301) + j * j) %% (10 + j) == 0, paste0("x", j)] <- NA
 tables <- list(tests = tests, gaps = gaps, bfi = bfi, bfi_complete = na.omit(bfi))

@@ -1,7 +1,7 @@
 # Writes ordinal.json: lavaan's WLSMV on parts of bfi. From the project's root:
 #   Rscript tests/reference/make_ordinal.R
 suppressMessages(library(lavaan))
-bfi <- read.csv("fa_pymc/data/tables/bfi.csv")
+bfi <- read.csv("fa_pymc/data/tables/bfi.csv")[, 1:25]
 two <- "A =~ A2 + A1 + A3 + A4 + A5\nC =~ C1 + C2 + C3 + C4 + C5"
 ten <- names(bfi)[1:10]
 measures <- c("chisq", "chisq.scaled", "df", "npar", "rmsea.scaled", "cfi.scaled", "tli.scaled", "srmr")
