@@ -17,7 +17,7 @@ case <- function(text, n = 2800, ordinal = ten, cut = NULL, scores = TRUE) {
        table = parameterEstimates(fit, standardized = TRUE)[c("lhs", "op", "rhs", "est", "se", "std.all")],
        indices = as.list(fitMeasures(fit, measures)),
        modifications = head(modindices(fit, sort. = TRUE), 5)[c("lhs", "op", "rhs", "mi", "epc")],
-       scores = if (scores) unname(unclass(lavPredict(fit, rows[1:5, ], method = "EBM"))[, ]))
+       scores = if (scores) unname(unclass(lavPredict(fit, method = "EBM"))[1:5, ]))
 }
 
 cases <- list(
