@@ -16,6 +16,7 @@ from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.fitting.scores import standardized_rows
 from fa_pymc.workflow.inputs import Seed, as_rng
 from fa_pymc.workflow.ordinal.detection import not_offered
+from fa_pymc.workflow.ordinal.posterior import OrdinalPosterior
 
 
 def impute(
@@ -76,7 +77,8 @@ def _conditional_means(rows: Array, point: Point) -> Array:
 
 
 def _from_posterior(read: Posterior, rows: Any, rng: np.random.Generator) -> xr.DataArray:
-    read.refuse_ordinal("Imputation", "Use factor_scores")
+    if read.coding is not None:
+        return OrdinalPosterior(read).impute(rows, rng)
     matched = MatchedRows.of(read, rows, "Imputation")
     limits.check_draws(read.size * matched.in_units.size, "Lower draws, or impute fewer rows.")
     filled = np.tile(matched.in_units, (read.size, 1, 1))

@@ -6,7 +6,10 @@ two <- "A =~ A2 + A1 + A3 + A4 + A5\nC =~ C1 + C2 + C3 + C4 + C5"
 ten <- names(bfi)[1:10]
 measures <- c("chisq", "chisq.scaled", "df", "npar", "rmsea.scaled", "cfi.scaled", "tli.scaled", "srmr")
 
-wlsmv <- function(text, rows, ordinal) suppressWarnings(cfa(text, rows, ordered = ordinal, missing = "pairwise"))
+# Without bad.marker.crit = 0, lavaan may set a factor's scale by another item than its first.
+wlsmv <- function(text, rows, ordinal) {
+  suppressWarnings(cfa(text, rows, ordered = ordinal, missing = "pairwise", bad.marker.crit = 0))
+}
 
 # An answer above its entry of `cut` becomes 1, and any other 0.
 case <- function(text, n = 2800, ordinal = ten, cut = NULL, scores = TRUE) {
@@ -28,7 +31,7 @@ cases <- list(
 )
 
 exploratory <- suppressWarnings(efa(bfi[ten], 2, ordered = TRUE, missing = "pairwise", output = "lavaan",
-                                    rotation = "oblimin"))
+                                    rotation = "oblimin", rotation.se = "delta"))
 wider <- wlsmv(paste(two, "\nC4 ~~ C5\nA1 ~~ A2"), bfi[ten], ten)
 
 jsonlite::write_json(list(

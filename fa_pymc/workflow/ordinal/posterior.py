@@ -85,6 +85,23 @@ class OrdinalPosterior:
         scores = uncorrelated @ reduction.disturbance_root.mT
         return read.labelled(scores, "row", "factor", row=labels).rename("scores")
 
+    def impute(self, new_rows: Any, rng: np.random.Generator) -> xr.DataArray:
+        """Completed tables, scored and in the data's units: each gap drawn given its row."""
+        read, (rows, labels) = self.read, self.rows_for(new_rows)
+        limits.check_draws(read.size * rows.values.size, "Lower draws, or impute fewer rows.")
+        filled = np.tile(self._scored(rows.values), (read.size, 1, 1))
+        has_gap = np.isnan(rows.values).any(axis=1)
+        if has_gap.any():
+            incomplete = Rows(rows.values[has_gap], rows.is_ordinal)
+            for draw, factors in enumerate(self._factors(incomplete, read.draws, rng)):
+                loadings, uniquenesses, mean = read.draws.take(draw)
+                noise = np.sqrt(uniquenesses) * rng.standard_normal(incomplete.values.shape)
+                drawn = self._in_units(mean + factors @ loadings.T + noise, self.cuts[draw])
+                filled[draw, has_gap] = np.where(
+                    np.isnan(incomplete.values), drawn, filled[draw, has_gap]
+                )
+        return read.labelled(filled, "row", "indicator", row=labels).rename("imputed")
+
     def replicates(
         self, points: Point, cuts: Array, labels: dict[str, Array], rng: np.random.Generator
     ) -> xr.Dataset:
@@ -115,6 +132,11 @@ class OrdinalPosterior:
         return Rows(np.where(is_ordinal, values, standardized), is_ordinal)
 
     def _in_units(self, responses: Array, cuts: Array) -> Array:
-        in_units = responses * self.read.scale + self.read.center
-        values = np.where(self.coding.is_ordinal, answers_to(responses, cuts), in_units)
-        return self.coding.scored(values)
+        return self._scored(
+            np.where(self.coding.is_ordinal, answers_to(responses, cuts), responses)
+        )
+
+    def _scored(self, values: Array) -> Array:
+        """The inverse of `_standardized`, with scores in place of category numbers."""
+        in_units = values * self.read.scale + self.read.center
+        return self.coding.scored(np.where(self.coding.is_ordinal, values, in_units))

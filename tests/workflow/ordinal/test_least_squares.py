@@ -81,7 +81,7 @@ def test_modification_indices_match_lavaan():
 def test_an_exploratory_fit_matches_lavaan():
     fit = fa.fit(TEN, fa.FactorModel(2, ordinal=True), rotation="oblimin")
     theirs = pd.DataFrame(LAVAAN["exploratory"]["table"]).query("op == '=~'")
-    theirs = theirs.pivot(index="rhs", columns="lhs").abs()
+    theirs = theirs.pivot(index="rhs", columns="lhs", values=["est.std", "se"]).abs()
     order = np.argsort(fit.loadings.loc["A3"].abs().to_numpy())
     same = np.argsort(theirs["est.std"].loc["A3"].to_numpy())
     assert_allclose(fit.loadings.abs().iloc[:, order], theirs["est.std"].iloc[:, same], atol=1e-3)
@@ -115,7 +115,10 @@ def test_a_perfect_trend_in_a_larger_table_does_not_sway_the_fit():
     assert not rows.query("q1 < 2")["q2"].any()
     fit = fa.fit(rows, 1)
     assert 0 < fit.correlations.loc["q1", "q2"] < 0.9
-    assert_allclose(fit.loadings, 0.8, atol=0.15)
+    for one, other in [("q1", "q2"), ("q2", "q1")]:
+        alone = fa.fit(rows.drop(columns=other), 1)
+        gap = fit.loadings.loc[one, "F1"] - alone.loadings.loc[one, "F1"]
+        assert abs(gap) < alone.standard_errors().loadings.loc[one, "F1"]
     assert "q1 with q2" in " ".join(fit.notes)
 
 

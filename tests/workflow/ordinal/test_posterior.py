@@ -39,7 +39,7 @@ def exact_moments(rows, free, tree, n_nodes):
     if k == 2:
         drawn.append(np.arctanh(stacked(tree, "factor_correlation")[:, 0, 1:]))
     drawn = np.hstack(drawn)
-    proposal = stats.multivariate_t(drawn.mean(axis=0), np.cov(drawn.T), df=8, seed=rng)
+    proposal = stats.multivariate_t(drawn.mean(axis=0), np.cov(drawn.T), df=4, seed=rng)
     points = proposal.rvs(size)
     slopes, stretch, rho = (
         np.sinh(points[:, :p]),
@@ -107,7 +107,7 @@ def tree(mixed):
 def on_grid(tree, rows, draw):
     """The factors (m, 2) of a fine grid, and each one's joint density with each row (n, m)."""
     at, (nodes, weights) = tree.posterior.isel(chain=0, draw=draw), grid(2, 50)
-    factors = nodes @ np.linalg.cholesky(at["factor_correlation"]).T
+    factors = nodes @ np.linalg.cholesky(at["factor_correlation"].to_numpy()).T
     joint = np.tile(weights, (len(rows), 1))
     for name, column in rows.dropna(axis=1, how="all").items():
         own, values = at.sel(indicator=name), column.dropna().astype(float)
@@ -153,7 +153,7 @@ def test_factor_scores_match_a_fine_grid(mixed, tree):
 
 def test_replicates_are_answers_like_the_data(mixed, tree):
     replicates = tree.posterior_predictive["y"]
-    assert set(np.unique(replicates.sel(indicator="q1"))) == {1, 2, 3}
+    assert set(np.unique(replicates.sel(indicator="q3"))) == {1, 2, 3}
     assert_allclose(replicates.mean(("chain", "draw", "row")), mixed.mean(), rtol=0.04)
     assert set(np.unique(tree.prior_predictive["y"].sel(indicator="q2"))) == {0, 1}
 
@@ -175,9 +175,15 @@ def test_imputed_answers_follow_the_rest_of_the_row(mixed, tree):
     filled, is_missing = fa.impute(tree).sel(indicator="q1"), mixed["q1"].isna().to_numpy()
     assert (filled[..., ~is_missing] == mixed["q1"].dropna().to_numpy()).all()
     gaps = mixed[is_missing]
-    each = [on_grid(tree, gaps.assign(q1=answer), 0)[1].sum(axis=1) for answer in (1, 2, 3)]
-    expected = np.array([1, 2, 3]) @ each / np.sum(each, axis=0)
-    assert_allclose(filled[..., is_missing].mean(("chain", "draw")), expected, atol=0.2)
+    expected = []
+    for draw in range(0, 150, 10):
+        each = [on_grid(tree, gaps.assign(q1=answer), draw)[1].sum(axis=1) for answer in (1, 2, 3)]
+        expected.append(np.array([1, 2, 3]) @ each / np.sum(each, axis=0))
+    found = filled[..., is_missing].mean(("chain", "draw"))
+    assert_allclose(found, np.mean(expected, axis=0), atol=0.12)
+    continuous = fa.impute(tree, mixed.iloc[:10, ::-1], draws=50).sel(indicator="q6")
+    assert_allclose(continuous[0, 0, 1:9], mixed["q6"][1:9])
+    assert 6 < continuous[..., 0].std() < 10  # between its residual spread and its whole one
 
 
 def test_the_pymc_model_has_this_likelihood(mixed):
@@ -187,7 +193,10 @@ def test_the_pymc_model_has_this_likelihood(mixed):
     names = ["loadings", "factor_correlation", "uniquenesses", "mean", "thresholds"]
     outputs = model.replace_rvs_by_values([model[name] for name in names])
     compiled = model.compile_fn(
-        [*outputs, model.observedlogp], inputs=model.value_vars, mode="FAST_COMPILE"
+        [*outputs, model.observedlogp],
+        inputs=model.value_vars,
+        mode="FAST_COMPILE",
+        on_unused_input="ignore",
     )
     loadings, correlation, uniquenesses, mean, thresholds, found = compiled(point)
     predictors = mean + point["factors_std"] @ np.linalg.cholesky(correlation).T @ loadings.T

@@ -62,7 +62,7 @@ def test_log_likelihood_is_scipys_after_saving_and_rotating(posterior, tmp_path)
 
 def test_replicates_and_scores_have_the_tails(posterior):
     replicates = posterior.posterior_predictive["y"].to_numpy().reshape(-1, 6)
-    assert stats.kurtosis(replicates).min() > 1
+    assert stats.kurtosis(replicates, nan_policy="omit").min() > 1
     assert not fa.predictive_checks(posterior, draws=100).concerns
     rows = GAPS.iloc[:2].copy()
     rows.iloc[:] = ROWS.mean().to_numpy() + np.outer([0, 4], [1, -1, 0, 1, -1, 0])
