@@ -1,66 +1,103 @@
-"""Simulation-based calibration of ψ and Σ under the default priors. Writes its figure to the docs.
+"""Simulation-based calibration under the default priors. Writes its figure to the docs.
 
-It calls the sampler below `sample`, on data left unstandardised: priors that follow the data's
-own scale are not priors that data can be simulated from.
+The columns are centred but not scaled: priors that follow the data's own scale are not priors that
+data can be simulated from. An argument gives the number of replicates.
 """
 
-from functools import partial
+import sys
+import warnings
+from dataclasses import replace
+from unittest.mock import patch
 
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 from scipy import stats
 
 import fa_pymc as fa
-from fa_pymc.core.gaussian.likelihood import log_density
-from fa_pymc.core.problem import Problem
-from fa_pymc.core.solvers.quasi_newton import climb, starting_point
-from fa_pymc.data.standardized import Standardized
-from fa_pymc.model.sampler.nuts import Settings, sample_posterior
+from fa_pymc.data.standardized import standardize
 from tests.benchmarks.common import header, row
 
-REPLICATES, N, P, K = 400, 60, 6, 2
-NAMES = ["ψ₁", "ψ₂", "Σ₁₁", "Σ₁₂", "Σ₃₄", "log |Σ|"]
+REPLICATES = int(sys.argv[1]) if sys.argv[1:] else 300
+N, P, K = 60, 6, 2
+COLUMNS = [f"x{j}" for j in range(1, P + 1)]
+TEXT = "f =~ x1 + x2 + x3\ng =~ x4 + x5 + x6"
+MODELS = {
+    "Two factors": fa.FactorModel(K),
+    "Confirmatory, with x1 ~~ x4": fa.FactorModel(TEXT + "\nx1 ~~ x4"),
+    "Second of two groups, equal loadings": fa.FactorModel(TEXT, group="half", equal=["loadings"]),
+}
+NAMES = ["ψ₁", "Σ₁₁", "Σ₁₂", "Σ₁₄", "Σ₃₅", "log det Σ"]
 
 
-def quantities(loadings, psi):
-    S = loadings @ loadings.mT + psi[..., None] * np.eye(P)
-    parts = (
-        psi[..., 0],
-        psi[..., 1],
-        S[..., 0, 0],
-        S[..., 0, 1],
-        S[..., 2, 3],
-        np.linalg.slogdet(S)[1],
+def centred_only(blocks, rows):
+    data = standardize(blocks, rows)
+    scale = data.scale
+    blocks = tuple(
+        replace(b, mean=b.mean * scale, covariance=b.covariance * np.outer(scale, scale))
+        for b in data.blocks
     )
-    return np.stack(parts, axis=-1)
+    return replace(data, scale=np.ones(P), blocks=blocks, rows=data.rows * scale)
 
 
-def ranks(rng):
-    scale = stats.invgamma(2, scale=0.5).rvs(random_state=rng) ** 0.5
-    truth = fa.Parameters(
-        rng.normal(0, scale, (P, K)), rng.gamma(2, 1 / 2, P), rng.normal(0, 10, P)
-    )
-    moments, one = fa.Moments.from_data(truth.simulate(N, rng)), np.ones(P)
-    data = Standardized(N, N * one, 0 * one, one, one, moments.blocks, moments.rows)
-    problem = Problem(data, K, priors=fa.Priors())
-    start = starting_point(problem, moments.covariance.diagonal() / 2)._replace(mean=moments.mean)
-    mode = climb(problem, partial(log_density, problem.for_mode()), start, 1e-6).point
-    draws = sample_posterior(problem, [mode], Settings(500, 300, 2, None, False), rng).draws
-    kept = quantities(draws.loadings, draws.uniquenesses).reshape(-1, len(NAMES))[10::10]
-    return np.sum(kept < quantities(truth.loadings, truth.uniquenesses), axis=0)
+def lkj(rng):
+    """A 2 × 2 correlation matrix from LKJ(2)."""
+    r = 2 * rng.beta(2, 2) - 1
+    return np.array([[1, r], [r, 1]])
 
 
-results = np.array([ranks(rng) for rng in np.random.default_rng(0).spawn(REPLICATES)])
-counts = [np.bincount(column // 10, minlength=10) for column in results.T]
-header("Quantity", *(name.replace("|", "&#124;") for name in NAMES))
-row("p-value of uniform ranks", *(f"{stats.chisquare(c).pvalue:.2f}" for c in counts))
-figure, axes = plt.subplots(2, 3, figsize=(9, 4.6), layout="constrained", sharex=True, sharey=True)
-for ax, name, heights in zip(axes.flat, NAMES, counts):
-    ax.axhspan(*stats.binom(REPLICATES, 0.1).interval(0.99), color="0.88")
-    ax.stairs(heights, np.arange(0, 101, 10), color="#0072B2", linewidth=2)
+def from_prior(model, rng):
+    """Each group's ψ and Σ."""
+    loadings = rng.normal(0, stats.invgamma(2, scale=0.5).rvs(random_state=rng) ** 0.5, (P, K))
+    if model.is_text:
+        loadings *= np.kron(np.eye(K), np.ones((3, 1)))
+    groups = []
+    for group in range(2 if model.group else 1):
+        psi = rng.gamma(2, 1 / 2, P)
+        residual, factors = np.diag(psi), lkj(rng) if model.is_text else np.eye(K)
+        if group:
+            sd = rng.gamma(2, 1 / 2, K) ** 0.5
+            factors *= np.outer(sd, sd)
+        if model.is_text and not model.group:
+            residual[0, 3] = residual[3, 0] = lkj(rng)[0, 1] * np.sqrt(psi[0] * psi[3])
+        groups.append((psi, loadings @ factors @ loadings.T + residual))
+    return groups
+
+
+def quantities(psi, sigma):
+    cells = sigma[..., [0, 0, 0, 2], [0, 1, 3, 4]]
+    return np.concatenate([psi[..., :1], cells, np.linalg.slogdet(sigma)[1][..., None]], axis=-1)
+
+
+def ranks(model, rng):
+    groups = from_prior(model, rng)
+    values = np.vstack([rng.multivariate_normal(np.zeros(P), sigma, N) for _, sigma in groups])
+    rows = pd.DataFrame(values, columns=COLUMNS)
+    if model.group:
+        rows["half"] = np.repeat(["a", "b"], N)
+    tree = fa.sample(rows, model, draws=500, chains=2, cores=1, progressbar=False)
+    psi, sigma = tree.posterior["uniquenesses"], fa.covariance_draws(tree)
+    if model.group:
+        psi, sigma = psi.sel(group="b"), sigma.sel(group="b")
+    kept = quantities(psi.to_numpy(), sigma.to_numpy()).reshape(-1, len(NAMES))[10::10]
+    return np.sum(kept < quantities(*groups[-1]), axis=0)
+
+
+figure, grid = plt.subplots(3, 6, figsize=(11, 5.4), layout="constrained", sharex=True, sharey=True)
+header("p-value of uniform ranks", *NAMES)
+for (title, model), axes in zip(MODELS.items(), grid):
+    with patch("fa_pymc.data.moments.standardize", centred_only), warnings.catch_warnings():
+        warnings.simplefilter("ignore", fa.ConvergenceWarning)  # such runs count too
+        results = [ranks(model, rng) for rng in np.random.default_rng(0).spawn(REPLICATES)]
+    counts = [np.bincount(column // 10, minlength=10) for column in np.transpose(results)]
+    row(title, *(f"{stats.chisquare(heights).pvalue:.2f}" for heights in counts))
+    axes[0].set_ylabel(title.replace(", ", ",\n"), fontsize=9)
+    for ax, heights in zip(axes, counts):
+        ax.axhspan(*stats.binom(REPLICATES, 0.1).interval(0.99), color="0.88")
+        ax.stairs(heights, np.arange(0, 101, 10), color="#0072B2", linewidth=2)
+for ax, name in zip(grid[0], NAMES):
     ax.set_title(name)
 figure.supxlabel("rank of the true value among 99 draws (grey: the 99% band for each bin)")
-figure.supylabel("replicates")
 figure.savefig("docs/figures/calibration.png")
 
 header("n = 100, p = 300, k = 2", "coverage of 90% intervals", "estimated / true common variance")
