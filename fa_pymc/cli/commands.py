@@ -60,7 +60,7 @@ def fit(
     with announcing() as announce:
         source = _read(file, reading, modelling, [model], announce, is_scored=scores is not None)
         request = Request(file.name, source, _call(), seed, min_uniqueness, modelling.weights)
-        study = _study(request, model, criterion)
+        study = Study(request, request.fitted(model, criterion))
         document = fit_document(study)
     outputs.finish(document, as_json, study, result=study.fit)
 
@@ -128,6 +128,7 @@ def compare(
     modelling: ModelOptions,
     factors: options.FactorCounts = None,
     fast: options.Fast = False,
+    evidence: options.Evidence = False,
     draws: options.Draws = N_DRAWS,
     tune: options.Tune = N_TUNE,
     chains: options.Chains = N_CHAINS,
@@ -151,7 +152,7 @@ def compare(
                 "LOO needs the rows in memory: this is a matrix, or too large. Add --fast."
             )
         request = Request(file.name, source, _call(), seed, MIN_UNIQUENESS, modelling.weights)
-        announce("Fitting" if fast else "Fitting and sampling each model")
+        announce("Fitting" if fast and not evidence else "Fitting and sampling each model")
         table = fa.compare(
             request.data,
             n_factors=None if modelling.files else list(models),
@@ -160,6 +161,7 @@ def compare(
             family=modelling.settings["family"],
             weights=modelling.weights,
             loo=not fast,
+            evidence=evidence,
             draws=draws,
             tune=tune,
             chains=chains,
@@ -167,7 +169,8 @@ def compare(
             progressbar=False,
         )
         chosen = models[table["recommended"].idxmax()]
-        document = comparison_document(_study(request, chosen, "varimax"), table, models)
+        study = Study(request, request.fitted(chosen, "varimax"))
+        document = comparison_document(study, table, models)
     outputs.finish(document, as_json)
 
 
@@ -188,18 +191,6 @@ def _read(
 
 def _call() -> str:
     return shlex.join(["fa-pymc", *sys.argv[1:]])
-
-
-def _study(request: Request, model: FactorModel, rotation: str | None) -> Study:
-    result = fa.fit(
-        request.data,
-        replace(model, ordinal=request.source.ordinal),
-        weights=request.weights,
-        rotation=rotation,
-        min_uniqueness=request.min_uniqueness,
-        random_seed=request.seed,
-    )
-    return Study(request, result)
 
 
 def _analyze(

@@ -20,7 +20,10 @@ RotationName = Annotated[
     str, Option(help=f"none, {', '.join(name for name in DEFAULTS if name != 'target')}.")
 ]
 Floor = Annotated[float, Option(help="The floor on uniquenesses, as a share of variance.")]
-Fast = Annotated[bool, Option("--fast", help="Skip sampling and LOO; rank by BIC.")]
+Fast = Annotated[bool, Option("--fast", help="Skip LOO, which samples; rank by BIC.")]
+Evidence = Annotated[
+    bool, Option("--evidence", help="Also sample for each model's evidence and probability.")
+]
 Seed = Annotated[int, Option(help="The random seed.")]
 Draws = Annotated[int, Option(help="Posterior draws per chain.")]
 Tune = Annotated[int, Option(help="Tuning steps per chain.")]

@@ -30,7 +30,7 @@ class Outputs:
 
     def check(self, sources: Sequence[Path], overwrite: bool, factors: Sequence[Any] = ()) -> None:
         """Before the work, so that none of it is lost to a bad path. `sources` are the inputs."""
-        wanted = [
+        wanted: list[tuple[Path | None, Callable[[Path], bool]]] = [
             (self.export, exports.is_export),
             (self.scores, partial(exports.is_scores, factors=factors)),
             (self.save, _is_saved),

@@ -55,7 +55,7 @@ def _table(caption: str, columns: list[Column]) -> str:
         f'<th scope="col"{_style(column.heading, column)}>{escape(column.heading)}</th>'
         for column in columns
     )
-    rows = zip(*([_cell(cell, column) for cell in column.cells] for column in columns))
+    rows = zip(*map(_cells, columns))
     return "\n".join(
         [
             '<table class="dataframe">',
@@ -67,14 +67,20 @@ def _table(caption: str, columns: list[Column]) -> str:
     )
 
 
-def _cell(cell: Cell, column: Column) -> str:
+def _cells(column: Column) -> list[str]:
+    interval_width = max((len(cell.interval) for cell in column.cells), default=0)
+    return [_cell(cell, column, interval_width) for cell in column.cells]
+
+
+def _cell(cell: Cell, column: Column, interval_width: int) -> str:
     content = escape(cell.text)
     if column.is_label:
         return f'<th scope="row"{_style(cell.text, column)}>{content}</th>'
     if cell.is_marked:
         content = f"<strong>{content}</strong>"
-    if cell.interval:
-        content += f" <small>{cell.interval}</small>"
+    if interval_width and cell.text:  # the same room in every row keeps the values in line
+        room = f"display: inline-block; white-space: nowrap; width: {0.8 * interval_width:.1f}ch"
+        content += f' <small style="{room}">{cell.interval}</small>'
     # On a narrow page, a cell carries its heading with it.
     return f'<td data-heading="{escape(column.heading)}"{_style(cell.text, column)}>{content}</td>'
 

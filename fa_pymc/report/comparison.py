@@ -64,7 +64,7 @@ def _verdict(study: Study, table: pd.DataFrame, recommended: object) -> Verdict:
     """The recommendation, with its model's own findings; a grave one takes over the headline."""
     compared = f"Compared {listing(table.sort_index().index)} factors."
     if table.index.name == "model":
-        compared = f"Compared {listing(table.index)}."
+        compared = f"Compared {count(len(table), 'model')}: {listing(table.index)}."
     analysed = Finding(findings.ANALYSED, f"{findings.data_analysed(study)} {compared}")
     if recommended is None:
         none = Finding("Choice", "Every criterion assumes independent rows: none is recommended.")

@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from fa_pymc.core.gaussian.stationary import Kind
 from fa_pymc.display import Part, Table, magnitude
 from fa_pymc.report.verdict import Finding, Gravity
 from fa_pymc.workflow.fitting.evaluate import Classification, classify
@@ -16,6 +17,13 @@ FACTS = (
     *("ok", "failures", "log_likelihood_gap", "covariance_gap", "uniqueness_gap"),
     "gradient_error",
 )
+NEARBY = {
+    Kind.MAXIMUM: "No small change in the estimates would improve the fit.",
+    Kind.BOUNDARY_MAXIMUM: "Only an impossible value, such as a negative variance, fits better.",
+    Kind.RIDGE: "Some changes in the estimates leave the fit exactly as it is.",
+    Kind.SADDLE: "A small change in the estimates would improve the fit.",
+    Kind.NOT_STATIONARY: "The search stopped before it reached the best fit.",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +38,15 @@ class CrossChecks:
 
     @property
     def ok(self) -> bool:
-        return all(check.ok for check in self.checked.values())
+        return all(check.ok for check in self.checked.values()) and not self._is_saddle
+
+    @property
+    def _is_saddle(self) -> bool:
+        return self.kind is not None and self.kind.kind == Kind.SADDLE
+
+    @property
+    def _is_tied(self) -> bool:
+        return any(check.tied for check in self.checked.values())
 
     @cached_property
     def kind(self) -> Classification | None:
@@ -41,8 +57,10 @@ class CrossChecks:
         checks = self.checked.items()
         engines = [f"{name}, {text}" for name, check in checks for text in check.engine_failures]
         formulas = [f"{name}, {text}" for name, check in checks for text in check.formula_failures]
+        if self._is_saddle:
+            engines.append("ML, a better fit lies next to the one that was found")
         agreement = "PyMC and SciPy reach the same solution, each by itself."
-        if any(check.tied for check in self.checked.values()):
+        if self._is_tied:
             agreement = "PyMC and SciPy reach solutions that fit equally well, each by itself."
         return [
             _finding("Engines", engines, agreement, "Try another --seed, or a simpler model."),
@@ -64,7 +82,12 @@ class CrossChecks:
         frame = pd.DataFrame({name: _column(check) for name, check in self.checked.items()})
         caption = "PyMC against SciPy; errors are relative"
         table = Table(caption, frame, formats=dict.fromkeys(frame, magnitude))
-        return [method, table, *(self.kind.sentences if self.kind else ())]
+        parts: list[Part] = [method, table]
+        if self._is_tied:
+            parts.append("The gaps are between two solutions that fit equally well.")
+        if self.kind is not None:
+            parts.append(NEARBY[self.kind.kind])
+        return parts
 
     @property
     def facts(self) -> dict[str, Any]:

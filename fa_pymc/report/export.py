@@ -77,9 +77,10 @@ def _sheets(study: Study) -> dict[str, Table]:
     statistics = pd.Series(numbers, name="value").dropna().to_frame()
     has_parameters = errors is not None and not fit.model.is_exploratory
     ladder = study.invariance
+    unit_errors = None if errors is None else errors.standardized().loading_table()
     sheets = {
         LOADINGS: _by(tables.loadings(fit), "variable"),
-        "errors": errors and _by(errors.standardized().loading_table(), "variable"),
+        "errors": unit_errors and _by(unit_errors, "variable"),
         "factor correlations": _by(tables.factor_correlations(fit), "factor"),
         "fit": _by(Table("Tests and indices of fit", statistics), "statistic"),
         "reliability": study.reliability and _by(study.reliability, "factor"),

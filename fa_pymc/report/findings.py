@@ -1,19 +1,23 @@
 """What a study found, in words for a reader who did not run it."""
 
+import shlex
 from typing import NamedTuple
+
+import pandas as pd
 
 from fa_pymc.core.identification.equivalents import Status
 from fa_pymc.display import count, listing, p_value
 from fa_pymc.report.study import MOST_VARIABLES, Study
 from fa_pymc.report.verdict import Finding, Gravity
 from fa_pymc.spec.syntax import describe
-from fa_pymc.workflow.fitting import printing
+from fa_pymc.workflow.fitting import printing, rivals
 from fa_pymc.workflow.fitting.indices_result import Indices
-from fa_pymc.workflow.identification import explanation
 from fa_pymc.workflow.identification.result import Identification
 
 ANALYSED, FIT, IDENTIFICATION, GROUPS = "Analysed", "Fit", "Identification", "Groups"
 DIFFERING = {"metric": "loadings", "scalar": "intercepts", "strict": "residual variances"}
+AMBIGUOUS = "The result is ambiguous: different solutions fit these data equally well."
+IF_AMBIGUOUS = "Rely only on what the solutions share, or collect data that tell them apart."
 REJECTED = 0.05  # the p-value of the test of exact fit
 
 
@@ -44,7 +48,7 @@ def findings(study: Study) -> list[Finding]:
 
 
 def judgements(study: Study) -> list[Finding]:
-    return [*_solution(study), _fit(study), *_identification(study), *_invariance(study)]
+    return [*_solution(study), _fit(study), *_identification(study), *_groups(study)]
 
 
 def if_well(study: Study) -> Finding:
@@ -73,7 +77,10 @@ def dependent_rows(study: Study) -> list[Finding]:
 
 def data_analysed(study: Study) -> str:
     fit = study.fit
-    return f"{fit.describe_data()}. {fit.describe_variables()}"
+    sentences = [f"{fit.describe_data()}."]
+    if fit.model.group is not None:
+        sentences.append(f"The groups are the values of {fit.model.group}.")
+    return " ".join([*sentences, fit.describe_variables()])
 
 
 def _method(study: Study) -> str:
@@ -85,7 +92,8 @@ def _method(study: Study) -> str:
 
 def _solution(study: Study) -> list[Finding]:
     fit, found = study.fit, []
-    fewer = "Try fewer factors" if fit.model.is_exploratory else "Try a simpler model"
+    has_spare = fit.model.is_exploratory and fit.n_factors > 1
+    fewer = "Try fewer factors" if has_spare else "Try a simpler model"
     if not fit.converged:
         text = "NOT CONVERGED: the search stopped before it reached the best fit."
         headline = "The fit did not converge, so these numbers are not estimates."
@@ -136,9 +144,11 @@ def _fit(study: Study) -> Finding:
 def _to_fit_better(study: Study) -> str:
     if study.modifications is not None:
         best = study.modifications.iloc[0]
+        term = describe(best["lhs"], best["op"], best["rhs"])
+        where = f" in group {best['group']}" if "group" in best else ""
         return (
-            f"Adding {describe(best['lhs'], best['op'], best['rhs'])} would help most (chi-square "
-            f"would fall by about {best['mi']:.0f}); do so only if it makes sense in theory."
+            f"The addition that would help most is {term}{where} (chi-square would fall by about "
+            f"{best['mi']:.0f}); make it only if it makes sense in theory."
         )
     k = study.fit.n_factors
     advice = f"Compare numbers of factors with fa-pymc compare -k {max(k - 1, 0)}-{k + 2}."
@@ -157,7 +167,19 @@ def _identification(study: Study) -> list[Finding]:
         headline = "The model is too large for its identification to be examined here."
         advice = "Run fa-pymc analyze, which examines it."
         return [Finding(IDENTIFICATION, text, Gravity.UNEXAMINED, headline, advice)]
-    return [_status(found), *_support(found)]
+    return [_status(found), *_ties(study, found), *_support(found)]
+
+
+def _ties(study: Study, found: Identification) -> list[Finding]:
+    """A model that is identified can still have several best fits to one sample."""
+    points = study.fit.rivals.points
+    if not points or found.status not in (Status.GLOBAL, Status.LOCAL):
+        return []
+    text = (
+        f"In this sample, though, {len(points)} different solutions fit equally well. "
+        + rivals.describe_difference(*points[:2])
+    )
+    return [Finding(IDENTIFICATION, text, Gravity.UNIDENTIFIED, AMBIGUOUS, IF_AMBIGUOUS)]
 
 
 def _status(found: Identification) -> Finding:
@@ -172,10 +194,11 @@ def _status(found: Identification) -> Finding:
         text = f"It is identified locally: no nearby solution is equivalent, and {distant}."
         return Finding(IDENTIFICATION, text)
     if found.status == Status.AMBIGUOUS:
-        headline = "The model is ambiguous: different solutions fit these data equally well."
-        advice = "Rely only on what the solutions share, or add variables that tell them apart."
-        text = explanation.verdict(found)
-        return Finding(IDENTIFICATION, text, Gravity.UNIDENTIFIED, headline, advice)
+        text = (
+            f"It is ambiguous: {len(found.points)} different solutions fit equally well, and more "
+            f"rows like these would not help. {rivals.describe_difference(*found.points[:2])}"
+        )
+        return Finding(IDENTIFICATION, text, Gravity.UNIDENTIFIED, AMBIGUOUS, IF_AMBIGUOUS)
 
     text = "It is not identified: endlessly many solutions fit equally well."
     if variables := listing(found.unidentified):
@@ -210,14 +233,21 @@ def _support(found: Identification) -> list[Finding]:
     return troubles
 
 
-def _invariance(study: Study) -> list[Finding]:
+def _groups(study: Study) -> list[Finding]:
     ladder = study.invariance
     if ladder is None:
         return []
-    by_test, by_cfi = ladder.attrs["first_failing"]
-    failing = next((step for step in ladder.index if step in (by_test, by_cfi)), None)
+    found = [_invariance(study, ladder)]
+    if flagged := listing(ladder.index[ladder["flags"] != ""]):
+        text = f"The tests that involve {flagged} rest on an improper or unconverged fit."
+        found.append(Finding(GROUPS, text))
+    return found
+
+
+def _invariance(study: Study, ladder: pd.DataFrame) -> Finding:
+    (by_test, by_cfi), failing = ladder.attrs["first_failing"], study.failing_step
     if failing is None:
-        return [Finding(GROUPS, f"Invariance holds at each step: {listing(ladder.index[1:])}.")]
+        return Finding(GROUPS, f"Invariance holds at each step: {listing(ladder.index[1:])}.")
     differing = DIFFERING[failing]
     text = f"{failing.capitalize()} invariance fails: some {differing} differ between the groups."
     headline = f"The variables do not measure alike in every group: some {differing} differ."
@@ -228,6 +258,8 @@ def _invariance(study: Study) -> list[Finding]:
     if (before := ladder.index[ladder.index.get_loc(failing) - 1]) != "configural":
         text = f"{before.capitalize()} invariance holds. {text}"
     if failing == "strict" and "residuals" not in study.fit.model.equal:
-        return [Finding(GROUPS, f"{text} The factors' means can still be compared.")]
-    advice = f"Free the {differing} that differ with --partial before comparing the groups."
-    return [Finding(GROUPS, text, Gravity.NOT_INVARIANT, headline, advice)]
+        return Finding(GROUPS, f"{text} The factors' means can still be compared.")
+    advice = f"Before comparing the groups, free the {differing} that differ, one at a time"
+    if len(study.unequal):
+        advice += f": first --partial {shlex.quote(study.unequal.index[0])}"
+    return Finding(GROUPS, text, Gravity.NOT_INVARIANT, headline, f"{advice}.")

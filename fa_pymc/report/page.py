@@ -7,6 +7,7 @@ import warnings
 from importlib.metadata import version
 from importlib.resources import files
 from pathlib import Path
+from typing import Any
 
 import jinja2
 import matplotlib.pyplot as plt
@@ -23,6 +24,7 @@ from fa_pymc.report.document import Document, Figure
 # A table's least width, in units of its type size. These err on the wide side for any usual font.
 CHARACTER, SMALL_CHARACTER, PADDING = 0.66, 0.5, 1.2
 WRAPPED_NAMES = 20  # characters that a column of names needs, however long they are
+MOST_INLINE = 2  # columns whose intervals go beside their values, and not under them
 MANY_POINTS = 200  # a scatter of more is drawn as pixels, which keeps the page small
 
 
@@ -35,6 +37,7 @@ def write_page(document: Document, path: Path) -> None:
         html=lambda part: Markup(as_html([part])),
         image=_image,
         least_width=_least_width,
+        is_crowded=_is_crowded,
         widths=sorted({_least_width(part) for part in parts} - {0}),
         visible=visible,
         version=version("fa-pymc"),
@@ -50,6 +53,10 @@ def _least_width(part: Part) -> int:
     return math.ceil(sum(_column_width(column) + PADDING for column in part.columns()))
 
 
+def _is_crowded(table: Table) -> bool:
+    return table.lower is not None and table.lower.shape[1] > MOST_INLINE
+
+
 def _column_width(column: Column) -> float:
     """Headings break between words, intervals go under their values, and long names wrap."""
     heading = max(map(cell_len, column.heading.split()), default=0)
@@ -63,7 +70,7 @@ def _column_width(column: Column) -> float:
 def _image(figure: Figure) -> str:
     """As SVG whose labels stay text, so that the reader's browser draws them, in any script."""
     buffer = io.BytesIO()
-    settings = {"svg.fonttype": "none", "svg.hashsalt": "fa_pymc", "text.usetex": False}
+    settings: Any = {"svg.fonttype": "none", "svg.hashsalt": "fa_pymc", "text.usetex": False}
     with plt.rc_context(settings), warnings.catch_warnings():
         # Matplotlib only measures the labels here, and a missing glyph has a width too.
         warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not")

@@ -11,13 +11,14 @@ import pandas as pd
 import xarray as xr
 
 from fa_pymc.data.arrays import Array
-from fa_pymc.display import Part, Table, count, listing
+from fa_pymc.display import Part, Table, count, listing, percent
 from fa_pymc.model.sampler.targets import gradient_cost
 from fa_pymc.report.document import Figure, Section
-from fa_pymc.report.findings import FIT
+from fa_pymc.report.findings import FIT, IDENTIFICATION
 from fa_pymc.report.verdict import Finding, Gravity
 from fa_pymc.workflow.bayes.diagnose import Diagnostics, diagnose
 from fa_pymc.workflow.bayes.layout import MATRIX
+from fa_pymc.workflow.bayes.modes import draws_by_mode, mode_labels
 from fa_pymc.workflow.bayes.posterior import Posterior
 from fa_pymc.workflow.bayes.predictive_checks import PredictiveChecks
 from fa_pymc.workflow.bayes.sample import sample
@@ -28,6 +29,8 @@ from fa_pymc.workflow.labels import Labels
 MOST_DIAGNOSED = 25  # variables, evenly spaced, that the table of diagnostics covers
 CLEARLY_TOO_NARROW = 1.1  # at this ratio of widths, a 95% interval covers about 92%
 TAILS = 0.05, 0.95
+DOMINANT = 0.95  # a mode of this weight leaves too little to the others to reach either tail
+MOST_MODES = 4  # that get tables of their own
 # The short run along the rotations: its size, and the multiplications that it may cost.
 SHORT_CHAINS, SHORT_TUNE, MOST_DRAWS, LEAST_DRAWS = 2, 100, 500, 50
 SHORT_WORK = 1e10  # about five seconds
@@ -88,10 +91,13 @@ class PosteriorReport:
     @cached_property
     def estimates(self) -> dict[str, pd.DataFrame]:
         """The mean, lower and upper ends of the standardised loadings and uniquenesses."""
+        return self._estimates(slice(None))
+
+    def _estimates(self, draws: Array | slice) -> dict[str, pd.DataFrame]:
         read, labels = self.read, self._labels
         loadings = read.by_group("loadings", *MATRIX) / np.sqrt(_variances(read))[..., None]
         values = np.concatenate([loadings, _unique_shares(read)[..., None]], axis=-1)
-        return _summaries(values, labels, labels.names, (*labels.factors, "uniqueness"))
+        return _summaries(values[draws], labels, labels.names, (*labels.factors, "uniqueness"))
 
     @cached_property
     def mixing(self) -> Diagnostics:
@@ -99,8 +105,8 @@ class PosteriorReport:
 
     @property
     def findings(self) -> list[Finding]:
-        """Of the predictive checks that fired, and that matter."""
-        checks, found = self.predictive, []
+        """Of any separate modes, and of the predictive checks that fired and that matter."""
+        checks, found = self.predictive, self._of_modes()
         if checks is not None and not checks.residuals_ok and len(checks.worst_pairs):
             pair = listing(checks.worst_pairs[["first", "second"]].iloc[0])
             found.append(Finding(FIT, f"The posterior's check finds {pair} the worst explained."))
@@ -114,31 +120,72 @@ class PosteriorReport:
             found.append(Finding(FIT, text, Gravity.NARROW_POSTERIOR, headline, advice))
         return found
 
+    def _of_modes(self) -> list[Finding]:
+        weights = self.mixing.modes["weight"].dropna()
+        if len(weights) < 2:
+            return []
+        text = (
+            f"The posterior is split among {len(weights)} separate solutions, with probabilities "
+            f"of {listing(map(percent, weights))}."
+        )
+        if weights.max() >= DOMINANT:
+            return [Finding(IDENTIFICATION, text)]
+        headline = "These data support several different solutions."
+        advice = "Read the posterior's table for each solution: their average may resemble none."
+        return [Finding(IDENTIFICATION, text, Gravity.SEVERAL_MODES, headline, advice)]
+
     @property
     def chains(self) -> Finding:
         mixing, (chains, draws) = self.mixing, self.read.shape
         if mixing.ok:
             run = f"{count(chains, 'chain')} of {count(draws, 'draw')}"
             return Finding("Chains", f"The posterior's {run} mixed well.")
-        headline = "The chains did not mix well, so do not rely on the posterior's intervals."
+        headline = "The sampler failed a check, so do not rely on the posterior's intervals."
         advice = "Raise --draws and --tune."
         return Finding("Chains", mixing.verdict, Gravity.POOR_MIXING, headline, advice)
 
     def section(self) -> Section:
-        caption = "Standardised loadings and uniquenesses: posterior means and 90% intervals"
-        parts: list[Part] = [_with_intervals(caption, self.estimates)]
-        if "factor_correlation" in self.posterior.posterior and self.read.model.n_factors > 1:
-            labels = self._labels
-            draws = self.read.by_group("factor_correlation", "factor", "factor_bis")
-            correlations = _summaries(draws, labels, labels.factors, labels.factors)
-            parts.append(_with_intervals("Factor correlations", correlations))
+        modes = draws_by_mode(mode_labels(self.posterior))
+        parts: list[Part] = [] if modes else [*self._tables(slice(None))]
+        for number, draws in enumerate(modes[:MOST_MODES], start=1):
+            share = percent(len(draws) / self.read.size)
+            parts += [f"Solution {number}, with {share} of the draws:", *self._tables(draws)]
+        if self.read.nu is not None:
+            lower, middle, upper = np.quantile(self.read.nu, [TAILS[0], 0.5, TAILS[1]])
+            parts.append(
+                f"The tails' degrees of freedom, ν, have a median of {middle:.1f}, and a 90% "
+                f"interval from {lower:.1f} to {upper:.1f}. The lower, the heavier the tails."
+            )
         if self.predictive is not None:
-            parts += self.predictive.explanation
+            parts += self._about_predictions(self.predictive)
         figures = []
         if self.read.model.n_factors:
-            caption = "Standardised loadings in the posterior."
+            caption = f"Standardised loadings in the posterior{', all solutions' if modes else ''}."
             figures.append(Figure(caption, lambda plots: plots.intervals(self.posterior)))
         return Section("Posterior", parts, figures)
+
+    def _about_predictions(self, checks: PredictiveChecks) -> list[str]:
+        """The checks' own words; but their remedy for the tails is a call in Python."""
+        residuals, kurtosis = checks.explanation
+        if not checks.kurtosis_ok and self.read.coding is None:
+            kurtosis = (
+                f"The rows' tails are {'heavier' if checks.kurtosis_ratio > 1 else 'lighter'} than "
+                f"the model's: their kurtosis is {checks.kurtosis_ratio:.2f} times the expected."
+            )
+            if not np.isnan(checks.too_narrow):
+                kurtosis += (
+                    f" Robust intervals are typically {checks.too_narrow:.2f} times as wide."
+                )
+        return [residuals, kurtosis]
+
+    def _tables(self, draws: Array | slice) -> list[Table]:
+        tables = [_with_intervals("Standardised loadings and uniquenesses", self._estimates(draws))]
+        if "factor_correlation" in self.posterior.posterior and self.read.model.n_factors > 1:
+            labels = self._labels
+            values = self.read.by_group("factor_correlation", "factor", "factor_bis")[draws]
+            correlations = _summaries(values, labels, labels.factors, labels.factors)
+            tables.append(_with_intervals("Factor correlations", correlations))
+        return tables
 
     @property
     def details(self) -> list[Part]:
@@ -162,14 +209,16 @@ class PosteriorReport:
     def _about_rotations(self) -> list[str]:
         if not self.read.model.is_exploratory or self.read.model.n_factors < 2:
             return []
+        if self.read.coding is not None:
+            return ["Ordinal items have a Gibbs sampler, whose draws are aligned afterward."]
         main = "The main run leaves the rotation out, which is exact and much faster."
         if self.short_run is None:
             return [f"{main} These data are too large for a short run along the rotations."]
         chains, draws = Posterior.read(self.short_run).shape
         return [
             f"{main} In a short run ({count(chains, 'chain')} of {draws} draws), NUTS itself "
-            "travels along the rotations: its raw loadings wander, with a wide spread and few "
-            "effective draws, while Σ stays put."
+            "travels along the rotations. The table sets its raw loadings, which are free to "
+            "wander, beside its Σ, which no rotation changes."
         ]
 
 
@@ -230,4 +279,5 @@ def _with_intervals(caption: str, summaries: dict[str, pd.DataFrame]) -> Table:
     """The model's own zeros are left empty."""
     mean, lower, upper = summaries["mean"], summaries["lower"], summaries["upper"]
     is_absent = (lower == 0) & (upper == 0)
+    caption += ": posterior means and 90% intervals"
     return Table.unitless(caption, mean, lower=lower, upper=upper, blank=is_absent, most=None)

@@ -9,12 +9,14 @@ import numpy as np
 import pandas as pd
 
 from fa_pymc import display
+from fa_pymc.core.identification.equivalents import Status
 from fa_pymc.display import Part, Table, Verbatim, count, listing
 from fa_pymc.io.files import describe_left_out
 from fa_pymc.report.document import Figure, Section
 from fa_pymc.report.study import MOST_VARIABLES, Request, Study
 from fa_pymc.spec.syntax import describe
-from fa_pymc.workflow.fitting import tables
+from fa_pymc.workflow.fitting import printing, tables
+from fa_pymc.workflow.selection.invariance import CFI_DROP, REJECTED
 from fa_pymc.workflow.selection.ranking import comparison_table
 
 FITTING_PACKAGES = ("fa-pymc", "numpy", "scipy", "pandas")
@@ -47,7 +49,7 @@ def of_fit(study: Study) -> list[Section]:
         Section("Factor correlations", correlations if fit.n_factors > 1 else []),
         Section("Variance explained", [tables.variance_explained(fit)] if fit.n_factors else []),
         _reliability(study),
-        Section("Fit", [*fit.notes, *fit.indices.presentation(), fit.describe_objective()]),
+        _fit(study),
         _residuals(study),
         invariance(study),
         _parameters(study),
@@ -112,7 +114,9 @@ def parallel(study: Study) -> Section:
 
 def _loadings(study: Study) -> Section:
     fit, errors = study.fit, study.errors
-    parts = [tables.sorted_loadings(fit, errors), *(errors.withheld if errors else ())]
+    parts: list[Part] = [tables.sorted_loadings(fit, errors)]
+    if errors is not None and errors.withheld:
+        parts.append(" ".join(["Some intervals are not given.", *errors.withheld]))
     figures = []
     if fit.n_factors and (fit.model.is_exploratory or len(fit.names) > MOST_IN_DIAGRAM):
         figures = [Figure("Standardised loadings.", lambda plots: plots.loadings(fit))]
@@ -142,6 +146,13 @@ def _reliability(study: Study) -> Section:
     return Section("Reliability", [study.reliability, f"{meaning}."])
 
 
+def _fit(study: Study) -> Section:
+    fit = study.fit
+    in_verdict = printing.solution_notes(fit) if study.identification is not None else []
+    notes = [note for note in fit.notes if note not in in_verdict]
+    return Section("Fit", [*fit.indices.presentation(), fit.describe_objective(), *notes])
+
+
 def _residuals(study: Study) -> Section:
     parts = [] if study.residuals is None else [study.residuals]
     if study.modifications is not None:
@@ -162,7 +173,15 @@ def invariance(study: Study) -> Section:
         "Configural holds nothing equal. Metric holds the loadings equal, scalar the intercepts "
         "too, and strict the residual variances too."
     )
-    parts = [meaning, *tests_of_models(ladder, "the step above"), *ladder.attrs["verdict"][1:]]
+    criteria = (
+        f"A step fails if its difference test has p < {REJECTED}, or if CFI falls by over "
+        f"{CFI_DROP}; scaled, where those exist."
+    )
+    parts: list[Part] = [f"{meaning} {criteria}", *tests_of_models(ladder, "the step above")]
+    if len(study.unequal):
+        caption = f"What differs most between the groups, at the {study.failing_step} step"
+        gains = study.unequal.head(N_MODIFICATIONS).to_frame("fall in chi-square if freed")
+        parts.append(Table(caption, gains))
     return Section("Invariance across the groups", parts)
 
 
@@ -201,7 +220,9 @@ def _identification(study: Study) -> Section:
     if found.unidentified or found.weak:
         caption = "How firmly the data fix each combination of uniquenesses; at 0, not at all."
         figures.append(Figure(caption, lambda plots: plots.spectrum(found)))
-    return Section("Identification", found.presentation(), figures)
+    # Of its tables, only that of the rival solutions is for a general reader.
+    parts = found.presentation() if found.status == Status.AMBIGUOUS else found.explanation
+    return Section("Identification", parts, figures)
 
 
 def reproduction(request: Request, packages: tuple[str, ...] = FITTING_PACKAGES) -> Section:

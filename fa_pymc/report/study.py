@@ -1,6 +1,6 @@
 """Everything that a report says about one fit, each part computed once and without PyMC."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -13,19 +13,23 @@ from fa_pymc.data.screening.autocorrelation import (
 )
 from fa_pymc.display import Table
 from fa_pymc.io.files import Source
+from fa_pymc.spec.model import FactorModel
+from fa_pymc.spec.syntax import COVARIANCE, INTERCEPT, LOADING, describe
 from fa_pymc.workflow.fitting import tables
+from fa_pymc.workflow.fitting.fit import fit
 from fa_pymc.workflow.fitting.indices import why_unsaturated
 from fa_pymc.workflow.fitting.reliability import reliability
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.fitting.standard_errors import StandardErrors
 from fa_pymc.workflow.identification.identify import identify
 from fa_pymc.workflow.identification.result import Identification
-from fa_pymc.workflow.selection.invariance import invariance
+from fa_pymc.workflow.selection.invariance import LADDER, invariance
 from fa_pymc.workflow.selection.parallel_analysis import ParallelAnalysis, parallel_analysis
 
 # Past these sizes a part would take far longer than the fit, so the report says how to get it.
 MOST_VARIABLES = 200
 MOST_PARAMETERS = 1500
+NEWLY_EQUAL = {"metric": LOADING, "scalar": INTERCEPT, "strict": COVARIANCE}
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +48,16 @@ class Request:
         """For `fit`: the rows with any columns of groups and weights, or else the moments."""
         return self.source.moments if self.source.rows is None else self.source.table
 
+    def fitted(self, model: FactorModel, rotation: str | None = None) -> Fit:
+        return fit(
+            self.data,
+            replace(model, ordinal=self.source.ordinal),
+            weights=self.weights,
+            rotation=rotation,
+            min_uniqueness=self.min_uniqueness,
+            random_seed=self.seed,
+        )
+
 
 @dataclass(frozen=True, eq=False)
 class Study:
@@ -54,6 +68,11 @@ class Study:
     @property
     def is_small(self) -> bool:
         return len(self.fit.names) <= MOST_VARIABLES
+
+    @property
+    def _has_modification_indices(self) -> bool:
+        model = self.fit.model
+        return self.is_small and not (model.is_exploratory or model.is_student)
 
     @cached_property
     def dependence(self) -> Autocorrelation | None:
@@ -97,6 +116,29 @@ class Study:
             random_seed=self.request.seed,
         )
 
+    @property
+    def failing_step(self) -> str | None:
+        """The first step of invariance to fail, by its difference test or by CFI."""
+        if self.invariance is None:
+            return None
+        failing = self.invariance.attrs["first_failing"]
+        return next((step for step in self.invariance.index if step in failing), None)
+
+    @cached_property
+    def unequal(self) -> pd.Series:
+        """What releasing each of that step's equalities would gain, by parameter, largest first."""
+        if self.failing_step is None or not self._has_modification_indices:
+            return pd.Series()
+        held = self.request.fitted(replace(self.fit.model, equal=LADDER[self.failing_step]))
+        if not held.converged:
+            return pd.Series()
+        term = ["lhs", "op", "rhs", "group"]
+        found = held.modification_indices(equalities=True).set_index(term)
+        found = found.drop(held.modification_indices().set_index(term).index).reset_index()
+        found = found[found["op"] == NEWLY_EQUAL[self.failing_step]].drop_duplicates(term[:3])
+        terms = map(describe, found["lhs"], found["op"], found["rhs"])
+        return pd.Series(found["mi"].to_numpy(), pd.Index(terms, name="parameter"))
+
     @cached_property
     def reliability(self) -> Table | None:
         if self.errors is None or not self.fit.n_factors:
@@ -114,7 +156,7 @@ class Study:
     def modifications(self) -> pd.DataFrame | None:
         """For a confirmatory model that can be tested."""
         is_testable = self.fit.converged and self.fit.df > 0 and self.errors is not None
-        if self.fit.model.is_exploratory or not (is_testable and self.is_small):
+        if not (is_testable and self._has_modification_indices):
             return None
         found = self.fit.modification_indices()
         return found if len(found) else None

@@ -7,6 +7,7 @@ import pandas as pd
 
 from fa_pymc.core.gaussian.scores import bartlett_scores, regression_scores
 from fa_pymc.data.arrays import Array
+from fa_pymc.display import captioned
 from fa_pymc.spec.matrices import Reduction
 from fa_pymc.workflow.inputs import rows_for
 from fa_pymc.workflow.observations import group_numbers
@@ -48,7 +49,8 @@ def determinacy(fit: "Fit") -> pd.Series:
         given_row = np.linalg.inv(np.eye(whitened.shape[1]) + whitened.T @ whitened)[:k, :k]
         root = reduction.effects @ reduction.disturbance_root
         by_group.append(np.sqrt(np.maximum(1 - np.vecdot(root @ given_row, root), 0)))
-    return pd.Series(np.ravel(by_group), fit.labels.index(fit.model.factors), name="determinacy")
+    values = pd.Series(np.ravel(by_group), fit.labels.index(fit.model.factors), name="determinacy")
+    return captioned(values, "Each factor's correlation with its scores")
 
 
 def _spread_beside_first(fit: "Fit", group: int) -> Array | float:

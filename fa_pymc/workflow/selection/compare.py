@@ -151,6 +151,7 @@ def compare(
     name_of: Any = partial(display.count, noun="factor") if models is None else display.visible
     if models is None:
         table = rank(table.rename_axis("n_factors"), name_of, dependence)
+        table.attrs["verdict"] += _if_at_the_end(table, candidates[max(wanted)].fit)
     else:
         fits = {
             label: with_items(own.fit, seen[label].moments.items)
@@ -164,6 +165,17 @@ def compare(
     if first.ordinal:
         table.attrs["verdict"].append(first.describe_variables())
     return table
+
+
+def _if_at_the_end(table: pd.DataFrame, largest: Fit) -> list[str]:
+    """A caution, if the most factors are recommended and one more could be tested."""
+    k, p = largest.n_factors, len(largest.names)
+    if len(table) < 2 or not table.loc[k, "recommended"] or largest.df <= p - k:
+        return []
+    return [
+        "No more factors were tried, and more may do better still. With many rows, though, the "
+        "criteria also reward factors that are too small to interpret."
+    ]
 
 
 def _wanted_models(n_factors: Any, models: Any) -> dict[Any, FactorModel]:

@@ -21,6 +21,7 @@ from fa_pymc.workflow.fitting.exploratory import ExploratoryFit
 from fa_pymc.workflow.fitting.indices_result import Indices
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.fitting.standard_errors import wald_interval
+from fa_pymc.workflow.fitting.tables import captioned_parameters
 from fa_pymc.workflow.student import indices
 
 
@@ -73,9 +74,8 @@ class StudentFit(Fit):
             lower, upper = np.exp(wald_interval(np.log(self.nu), np.asarray(error), prob))
         row = {"lhs": "nu", "op": "df", "rhs": "", "group": table["group"].iloc[0]}
         row |= {"estimate": self.nu, "se": self.nu * error, "lower": lower, "upper": upper}
-        return pd.concat(
-            [table, pd.DataFrame([row | {"standardized": self.nu}])], ignore_index=True
-        )
+        last = pd.DataFrame([row | {"standardized": self.nu}])
+        return captioned_parameters(pd.concat([table, last], ignore_index=True))
 
     def modification_indices(self, equalities: bool = False) -> pd.DataFrame:
         raise self.model.not_offered(
