@@ -104,10 +104,7 @@ def run_nuts(
         target_accept=settings.target_accept or TARGET_ACCEPT,
     )
     table, diverging = problem.table, tree.sample_stats["diverging"].to_numpy()
-    values = tables.with_unit_responses(table, tree.posterior[CELLS].to_numpy(), rows.is_ordinal)
-    theta, drawn = _theta_of(table, values), np.tile(cuts, (*diverging.shape, 1, 1))
-    thresholds = tree.posterior["thresholds"].to_numpy()
-    drawn[:, :, rows.is_ordinal, 1:-1] = np.nan_to_num(thresholds, nan=FAR)
+    theta, drawn = read_draws(table, rows.is_ordinal, cuts, tree.posterior)
     return OrdinalRun(
         theta=theta,
         cuts=drawn,
@@ -116,6 +113,25 @@ def run_nuts(
         sampler="NUTS (nutpie)",
         plan="every row's factors are parameters",
     )
+
+
+def read_draws(
+    table: ParameterTable, is_ordinal: Array, cuts: Array, posterior: Any
+) -> tuple[Array, Array]:
+    """`theta` and `cuts` of an `OrdinalRun`, from the PyMC model's posterior group."""
+    from fa_pymc.model.build.ordinal import CELLS
+
+    cells = posterior[CELLS].transpose("chain", "draw", ...).to_numpy()
+    thresholds = posterior["thresholds"].transpose("chain", "draw", "ordinal", "threshold")
+    shapes = (cells.shape[2:], thresholds.shape[2:])
+    if shapes != (table.index.shape, cuts[is_ordinal, 1:-1].shape):
+        raise ValueError(
+            "These draws have other parameters than this model. Give the data, model and priors "
+            "that build_model had."
+        )
+    drawn = np.tile(cuts, (*cells.shape[:2], 1, 1))
+    drawn[:, :, is_ordinal, 1:-1] = np.nan_to_num(thresholds, nan=FAR)
+    return _theta_of(table, tables.with_unit_responses(table, cells, is_ordinal)), drawn
 
 
 def _theta_of(table: ParameterTable, values: Array) -> Array:

@@ -1,5 +1,6 @@
 """`adopt`: the draws of a user's own model, in the layout of `sample`."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import xarray as xr
 from fa_pymc.core.constrained.problem import ConstrainedProblem
 from fa_pymc.core.rotation import orienting
 from fa_pymc.core.rotation.criteria import Rotation
+from fa_pymc.core.student.density import StudentDraws
 from fa_pymc.data.arrays import Array, as_names
 from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.moments import Moments, summarize_rows
@@ -20,14 +22,17 @@ from fa_pymc.workflow.bayes.build_model import THETA
 from fa_pymc.workflow.bayes.extend import add_small_groups
 from fa_pymc.workflow.bayes.implied_model import cell_values, implied_model
 from fa_pymc.workflow.bayes.layout import DRAWS, MATRIX, rotation_to_json
-from fa_pymc.workflow.bayes.own_draws import OwnDraws, posterior_group
+from fa_pymc.workflow.bayes.own_draws import OwnDraws, degrees_of_freedom, posterior_group
 from fa_pymc.workflow.bayes.posterior import ADOPTED, Posterior
 from fa_pymc.workflow.bayes.tree import build_tree
 from fa_pymc.workflow.fitting.fit import fit_model
+from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.observations import Observations, as_frame, observe, only_variables
+from fa_pymc.workflow.ordinal.sample import adopt_ordinal
 from fa_pymc.workflow.problems import as_model, pose
 
 SAME = 1e-5  # relative: values that differ by no more than rounding to single precision
+MISMATCH = "Give the data, model and priors that build_model had."
 
 
 def adopt(
@@ -38,6 +43,7 @@ def adopt(
     uniquenesses: Any = "uniquenesses",
     mean: Any = None,
     factor_correlation: Any = None,
+    nu: Any = None,
     rotation: str | Rotation | None = "varimax",
     symmetry: str | None = None,
     model: Any = None,
@@ -63,17 +69,28 @@ def adopt(
         By default a variable named "mean", or else the sample means.
     factor_correlation : (k, k), optional
         The factors' correlations or covariances. By default a variable of this name, if any.
+    nu : one value, optional
+        The degrees of freedom of `FactorStudentT`, or `np.inf` for normal rows. By default a
+        variable of this name, if it has one value in each draw.
     rotation, symmetry
         As in `align`, except that for correlated factors the default symmetry is "signs".
     model, priors : optional
         Those given to `build_model`, if the draws are its own. They keep all that a text says,
-        such as groups and residual covariances.
+        such as groups and residual covariances. Only such draws can be of ordinal items.
     """
     posterior = posterior_group(tree)
-    if model is not None and not as_model(model).is_exploratory:
-        return _from_build_model(tree, data, as_model(model), priors)
+    model, nu = None if model is None else as_model(model), degrees_of_freedom(posterior, nu)
+    if model is not None and model.is_student != (nu is not None):
+        has = "no nu" if nu is None else "a nu"
+        raise ValueError(f"The model's family is {model.family!r}, but the draws have {has}.")
+    if "thresholds" in posterior:
+        return _ordinal(tree, data, model, priors, rotation)
+    if model is not None and not model.is_exploratory:
+        return _from_build_model(tree, data, model, priors, nu)
     if {"residual_correlation", "residual_covariance"} & set(posterior):
         raise ValueError("These draws have correlated residuals: pass the model= of build_model.")
+    if THETA in posterior and "group" in posterior.dims:
+        raise ValueError("These draws are of a model in groups: pass the model= of build_model.")
     if mean is None and "mean" in posterior:
         mean = "mean"
     if factor_correlation is None and "factor_correlation" in posterior:
@@ -81,7 +98,8 @@ def adopt(
 
     data = data if isinstance(data, Moments) else _with_plain_names(as_frame(data))
     own = OwnDraws.of(posterior, loadings, _column_names(data))
-    factors = FactorModel(pd.DataFrame(True, list(own.names), list(own.factors)), ordinal=False)
+    all_free = pd.DataFrame(True, list(own.names), list(own.factors))
+    factors = FactorModel(all_free, ordinal=False)
     seen = observe(only_variables(data, own.names, None), factors)
     _check_same_data(tree, seen)
     draws = Point(own.loadings(loadings), own.uniquenesses(uniquenesses), _means(own, mean, seen))
@@ -97,9 +115,9 @@ def adopt(
         symmetry = "signs"
     symmetry = symmetry_of(draws.loadings, symmetry, rotation)
     if not draws.loadings.any(axis=0).all():
-        result = _confirmatory(tree, seen, moments, own, draws, covariance)
+        result = _confirmatory(tree, seen, moments, own, draws, covariance, nu)
     else:
-        result = _exploratory(tree, seen, moments, factors, draws, covariance, rotation)
+        result = _exploratory(tree, seen, moments, factors, draws, covariance, rotation, nu)
         if symmetry != "rotations":
             _keep_factors(result, draws.loadings, covariance, symmetry)
     if row_means is not None:
@@ -160,12 +178,14 @@ def _exploratory(
     draws: Point,
     covariance: Array,
     rotation: str | Rotation | None,
+    nu: Array | None,
 ) -> xr.DataTree:
     problem = pose(moments, model, DEFAULT_PRIORS)
     uncorrelated = draws._replace(loadings=draws.loadings @ np.linalg.cholesky(covariance))
     standardized = uncorrelated.standardize(problem.data.center, problem.data.scale)
     by_chain = Point(*(_by_chain(tree, part) for part in standardized))
-    return _laid_out(tree, seen, fit_model(moments, model, rotation=rotation), problem, by_chain)
+    reference = fit_model(moments, _in_family(model, nu), rotation=rotation)
+    return _laid_out(tree, seen, reference, problem, by_chain, nu)
 
 
 def _confirmatory(
@@ -175,6 +195,7 @@ def _confirmatory(
     own: OwnDraws,
     draws: Point,
     covariance: Array,
+    nu: Array | None,
 ) -> xr.DataTree:
     loadings, uniquenesses, mean = draws
     model = implied_model(own.names, own.factors, loadings, uniquenesses, covariance)
@@ -182,28 +203,66 @@ def _confirmatory(
     assert isinstance(problem, ConstrainedProblem)
     values = cell_values(problem.scaling.stated, loadings, uniquenesses, covariance, mean)
     theta = _by_chain(tree, problem.scaling.theta_of(values))
-    return _laid_out(tree, seen, fit_model(moments, model), problem, theta)
+    return _laid_out(tree, seen, fit_model(moments, _in_family(model, nu)), problem, theta, nu)
+
+
+def _in_family(model: FactorModel, nu: Array | None) -> FactorModel:
+    return model if nu is None else replace(model, family="student")
 
 
 def _from_build_model(
-    tree: xr.DataTree, data: Any, model: FactorModel, priors: Priors
+    tree: xr.DataTree, data: Any, model: FactorModel, priors: Priors, nu: Array | None
 ) -> xr.DataTree:
     if THETA not in tree.posterior:
         raise ValueError(
             f"model= is for the draws of build_model, which have {THETA}. For others, leave it out."
         )
-    seen, mismatch = observe(data, model), "Give the data, model and priors that build_model had."
-    problem = pose(seen.moments, model, priors)
+    seen = observe(data, model)
+    problem = pose(seen.moments, replace(model, family="normal"), priors)
     assert isinstance(problem, ConstrainedProblem)
     theta = tree.posterior[THETA].transpose(*DRAWS, ...).to_numpy()
     if theta.shape[-1] != problem.table.n_parameters:
-        raise ValueError(f"These draws have other parameters than this model. {mismatch}")
-    result = _laid_out(tree, seen, fit_model(seen.moments, model), problem, theta)
-    for name in ("uniquenesses", "loadings"):
-        ours, theirs = (abs(x.posterior[name]) for x in (result, tree))
-        if not abs(ours - theirs).max() <= SAME * ours.max():
-            raise ValueError(f"The {name} of these draws do not follow from this model. {mismatch}")
+        raise ValueError(f"These draws have other parameters than this model. {MISMATCH}")
+    result = _laid_out(tree, seen, fit_model(seen.moments, model), problem, theta, nu)
+    _check_follow(result, tree, "uniquenesses", "loadings", "mean")
     return add_small_groups(result)
+
+
+def _ordinal(
+    tree: xr.DataTree,
+    data: Any,
+    model: FactorModel | None,
+    priors: Priors,
+    rotation: str | Rotation | None,
+) -> xr.DataTree:
+    from fa_pymc.model.build.ordinal import CELLS
+
+    posterior = tree.posterior.to_dataset()
+    if CELLS not in posterior:
+        raise ValueError(
+            "These draws have thresholds, and of ordinal models only those of build_model can be "
+            "adopted. If the indicators are continuous, give that variable another name."
+        )
+    if model is None:
+        if not posterior["loadings"].any(DRAWS).all():
+            raise ValueError("These draws have fixed zeros: pass the model= of build_model.")
+        model = FactorModel(posterior.sizes["factor"], ordinal=list(posterior.indexes["ordinal"]))
+    seen = observe(data, model)
+    if seen.moments.items is None:
+        raise ValueError(f"These draws are of ordinal items, and this model has none. {MISMATCH}")
+    reference = fit_model(seen.moments, model, rotation=rotation)
+    result = _under_chains_of(tree, adopt_ordinal(seen, reference, priors, posterior, _attrs(tree)))
+    _check_follow(result, tree, "uniquenesses", "thresholds", "mean")
+    return add_small_groups(result)
+
+
+def _check_follow(result: xr.DataTree, tree: xr.DataTree, *names: str) -> None:
+    """What was worked out from the free parameters must be what the user's model recorded."""
+    for name in names:
+        ours, theirs = (abs(x.posterior[name]) for x in (result, tree))
+        gaps = abs(ours - theirs)  # where their labels agree
+        if gaps.size != theirs.size or not gaps.max() <= SAME * ours.max():
+            raise ValueError(f"The {name} of these draws do not follow from this model. {MISMATCH}")
 
 
 def _by_chain(tree: xr.DataTree, values: Array) -> Array:
@@ -211,13 +270,28 @@ def _by_chain(tree: xr.DataTree, values: Array) -> Array:
 
 
 def _laid_out(
-    tree: xr.DataTree, seen: Observations, reference: Any, problem: Any, draws: Any
+    tree: xr.DataTree,
+    seen: Observations,
+    reference: Fit,
+    problem: Any,
+    draws: Any,
+    nu: Array | None,
 ) -> xr.DataTree:
-    """As `sample` lays out its own, under the user's chains, draws and sampler statistics."""
+    if nu is not None:
+        draws = StudentDraws(draws, nu)
+    ours = build_tree(seen, reference, problem, draws, stats={}, attrs=_attrs(tree), rng=None)
+    return _under_chains_of(tree, ours)
+
+
+def _attrs(tree: xr.DataTree) -> dict[str, Any]:
     attrs = {"sampler": ADOPTED, "random_seed": 0}
     if "tuning_steps" in tree.posterior.attrs:
         attrs["tuning_steps"] = tree.posterior.attrs["tuning_steps"]
-    result = build_tree(seen, reference, problem, draws, stats={}, attrs=attrs, rng=None)
+    return attrs
+
+
+def _under_chains_of(tree: xr.DataTree, result: xr.DataTree) -> xr.DataTree:
+    """`result`, with the user's chains, draws and sampler statistics."""
     labels = {dim: tree.posterior[dim].to_numpy() for dim in DRAWS}
     result["posterior"] = result.posterior.to_dataset().assign_coords(labels)
     if "sample_stats" in tree.children:

@@ -1,5 +1,6 @@
 """The marginal likelihood of a model, from its posterior's draws."""
 
+import json
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,9 +24,9 @@ from fa_pymc.model.sampler.mixing import assess_mixing
 from fa_pymc.model.sampler.mixture import separate
 from fa_pymc.spec.point import Point
 from fa_pymc.workflow.bayes.modes import judge_modes, mode_labels, recorded_modes
-from fa_pymc.workflow.bayes.posterior import SAME_VALUE, Posterior
+from fa_pymc.workflow.bayes.posterior import Posterior
 from fa_pymc.workflow.bayes.sample import find_target
-from fa_pymc.workflow.bayes.sampled_data import sampled_data
+from fa_pymc.workflow.bayes.sampled_data import sampled_data, was_sampled
 from fa_pymc.workflow.fitting.fit import fit_model
 from fa_pymc.workflow.inputs import Seed, as_seed
 from fa_pymc.workflow.observations import observe
@@ -100,8 +101,11 @@ def evidence(posterior: xr.DataTree, data: Any = None, *, random_seed: Seed = 0)
         raise ValueError(
             "The evidence needs draws of the exact posterior: use sample, not laplace."
         )
+    sampled_names = json.loads(posterior.posterior.attrs.get("indicators", "[]"))
+    if len(read.names) < len(sampled_names) or "sample_stats" not in posterior.children:
+        raise ValueError("The evidence needs all the variables and groups that sample returned.")
     moments = sampled_data(read) if data is None else observe(data, read.model).moments
-    if moments is None or not _was_sampled(moments, read):
+    if moments is None or not was_sampled(moments, read):
         problem = (
             "The posterior does not hold all its data" if data is None else "These data differ"
         )
@@ -148,14 +152,6 @@ def _withheld(reason: str) -> Evidence:
 def _as_table(changes: prior_sensitivity.Changes) -> pd.DataFrame:
     index = pd.Index(list(changes), name="prior")
     return pd.DataFrame(list(changes.values()), index, list(prior_sensitivity.SCALINGS), float)
-
-
-def _was_sampled(data: GroupedMoments, read: Posterior) -> bool:
-    if (data.pooled.names, data.labels, data.pooled.n_obs) != (read.names, read.groups, read.n_obs):
-        return False
-    shared = data.pooled.standardized
-    gaps = np.abs([shared.center - read.center, shared.scale - read.scale])
-    return bool((gaps <= SAME_VALUE * read.scale).all())
 
 
 def _fault_of_chains(read: Posterior) -> str | None:

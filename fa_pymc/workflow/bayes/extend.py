@@ -74,9 +74,11 @@ def add_small_groups(tree: xr.DataTree) -> xr.DataTree:
 
 def _offered(read: Posterior) -> tuple[str, ...]:
     """Adopted draws come without their priors, and thresholds' priors have no closed form."""
+    if read.is_adopted:
+        return ("log_likelihood", "posterior_predictive")
     if read.coding is not None:
         return tuple(group for group in GROUPS if group != "log_prior")
-    return ("log_likelihood", "posterior_predictive") if read.is_adopted else GROUPS
+    return GROUPS
 
 
 def _as_group(variables: dict[str, xr.DataArray]) -> xr.Dataset:

@@ -22,6 +22,19 @@ def posterior_group(tree: Any) -> xr.Dataset:
     return tree.posterior.to_dataset()
 
 
+def degrees_of_freedom(posterior: xr.Dataset, given: Any) -> Array | None:
+    """(chain, draw), or None for normal rows. A vector named nu is likelier to be intercepts."""
+    if given is None and ("nu" not in posterior or _own_dims(posterior["nu"])):
+        return None
+    variable = _variable(posterior, "nu" if given is None else given, "nu")
+    if _own_dims(variable) or not (variable > 0).all():
+        raise ValueError("nu must be one positive value in each draw.")
+    if np.isinf(variable).all():
+        return None
+    draws = xr.DataArray(coords={dim: posterior[dim] for dim in DRAWS}, dims=DRAWS)
+    return variable.broadcast_like(draws).sel(draws.coords).transpose(*DRAWS).to_numpy() * 1.0
+
+
 @dataclass(frozen=True, eq=False)
 class OwnDraws:
     """A user's posterior, with the dims of its loadings told apart.

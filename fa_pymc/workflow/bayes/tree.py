@@ -34,6 +34,7 @@ from fa_pymc.workflow.bayes.layout import (
 )
 from fa_pymc.workflow.bayes.modes import draws_by_mode, mode_labels
 from fa_pymc.workflow.bayes.posterior import Posterior
+from fa_pymc.workflow.bayes.sampled_data import checksum
 from fa_pymc.workflow.bayes.table_variables import (
     parameter_labels,
     residual_pairs,
@@ -280,6 +281,7 @@ def _description(reference: Fit, problem: Problem | ConstrainedProblem) -> dict[
         "priors": json.dumps(problem.priors.to_dict()),
         "rotation": rotation_to_json(reference.rotation),
         "data": reference.data.describe(),
+        "data_checksum": checksum(reference.data),
         "n_obs": problem.data.n_obs,
         "has_mean": int(reference.data.pooled.has_mean),
     }

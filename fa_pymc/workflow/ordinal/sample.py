@@ -17,7 +17,7 @@ from fa_pymc.data.arrays import Array
 from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.display import listing
 from fa_pymc.model.sampler.chains import Settings
-from fa_pymc.model.sampler.ordinal import OrdinalRun, run_gibbs, run_nuts
+from fa_pymc.model.sampler.ordinal import OrdinalRun, read_draws, run_gibbs, run_nuts
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.priors import Priors
 from fa_pymc.workflow.bayes.tree import build_tree
@@ -70,6 +70,17 @@ def ordinal_layout(
     return _tree(seen, reference, problem, theta[None, None], cuts[None, None], {}, attrs, rng)
 
 
+def adopt_ordinal(
+    seen: Observations, reference: Fit, priors: Priors, posterior: xr.Dataset, attrs: dict[str, Any]
+) -> xr.DataTree:
+    """A tree like that of `sample_ordinal`, from the `posterior` of `build_ordinal_model`."""
+    assert isinstance(reference, OrdinalFit)
+    margins = reference.statistics.margins
+    problem = _pose(reference.statistics, reference.model, priors)
+    theta, cuts = read_draws(problem.table, margins.is_ordinal, margins.cuts, posterior)
+    return _tree(seen, reference, problem, theta, cuts, {}, attrs, rng=None)
+
+
 def _tree(
     seen: Observations,
     reference: OrdinalFit,
@@ -78,7 +89,7 @@ def _tree(
     cuts: Array,
     stats: dict[str, Array],
     attrs: dict[str, Any],
-    rng: np.random.Generator,
+    rng: np.random.Generator | None,
 ) -> xr.DataTree:
     assert seen.rows is not None
     items, statistics = check_ordinal(seen.moments, reference.model), reference.statistics
