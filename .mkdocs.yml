@@ -4,12 +4,14 @@ theme:
   highlightjs: false
 nav:
   - Getting started: index.md
+  - A whole study: study.md
   - Fitting: fitting.md
   - Confirmatory models and groups: confirmatory.md
   - Bayesian workflow: bayesian.md
   - In your own model: own-models.md
   - Identification: identification.md
-  - Files and the command line: files.md
+  - The command line and its reports: command-line.md
+  - Files and large data: files.md
   - Coming from R or scikit-learn: other-tools.md
   - Mathematics: mathematics.md
   - Benchmarks: benchmarks.md

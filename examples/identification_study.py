@@ -29,7 +29,11 @@ fa.plots.profile(profiles, ax=axes[1, 0])
 fa.plots.ridge(posterior, "x3", ax=axes[1, 1])
 figure.savefig("ridge_study.png")
 
-fa.plots.orbit(posterior, ["x1", "x3"]).savefig("orbit.png")
+# By default the sampler leaves the rotation out. Here NUTS itself travels along it, slowly.
+with warnings.catch_warnings():
+    warnings.simplefilter("ignore", fa.ConvergenceWarning)  # a short run, for the picture
+    wandering = fa.sample(data, 2, explore_rotations=True, draws=500, chains=2, progressbar=False)
+fa.plots.orbit(wandering, ["x1", "x3"]).savefig("orbit.png")
 
 # 3. A triangular constraint asks the leading variables to tell the factors apart. Holzinger and
 # Swineford's three verbal tests cannot: they measure the same one.

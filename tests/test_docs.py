@@ -1,6 +1,7 @@
 """The code in the README, the manual and the examples runs, without warnings."""
 
 import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -11,19 +12,38 @@ import fa_pymc as fa
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+STUDY = ROOT / "docs" / "study.md"
 PROGRAMS = {
     page.name: "\n".join(re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.M | re.S))
     for page in PAGES
 } | {script.name: script.read_text("utf-8") for script in sorted(ROOT.glob("examples/*.py"))}
 
 
-@pytest.mark.docs
-@pytest.mark.parametrize("name", [name for name, code in PROGRAMS.items() if code])
-def test_it_runs(name, tmp_path):
-    (script := tmp_path / "program.py").write_text(PROGRAMS[name], "utf-8")
-    done = subprocess.run([sys.executable, script], cwd=tmp_path, capture_output=True, text=True)
+def run(command, folder):
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert "Warning" not in done.stderr
+    return done.stdout
+
+
+@pytest.mark.docs
+@pytest.mark.parametrize(
+    "name", [name for name in PROGRAMS if PROGRAMS[name] and name != STUDY.name]
+)
+def test_it_runs(name, tmp_path):
+    (script := tmp_path / "program.py").write_text(PROGRAMS[name], "utf-8")
+    run([sys.executable, script], tmp_path)
+
+
+@pytest.mark.docs
+def test_the_study_ends_in_its_report(tmp_path):
+    """Its command reads the files that its Python wrote."""
+    (command,) = re.findall(r"^```sh\n(.*?)^```", STUDY.read_text("utf-8"), re.M | re.S)
+    name, *arguments = shlex.split(command.replace("\\\n", " "))
+    run([sys.executable, "-c", PROGRAMS[STUDY.name]], tmp_path)
+    printed = run([Path(sys.executable).with_name(name), *arguments], tmp_path)
+    assert "Metric invariance holds. Scalar invariance fails" in printed
+    assert "Path diagram in women" in (tmp_path / "study.html").read_text("utf-8")
 
 
 def test_every_public_name_exists_and_is_in_the_reference():

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from fa_pymc.data.arrays import Array
-from fa_pymc.display import listing
+from fa_pymc.display import captioned, listing
 from fa_pymc.spec.matrices import Matrices
 from fa_pymc.workflow.fitting import withholding
 from fa_pymc.workflow.fitting.result import Fit
@@ -35,10 +35,12 @@ def reliability(result: Any, prob: float = 0.95, robust: bool = True) -> pd.Data
         `reversed` describe the sum.
     """
     if isinstance(result, Fit):
-        return _of_fit(result, as_probability(prob), robust)
-    from fa_pymc.workflow.bayes.reliability import posterior_reliability
+        table = _of_fit(result, as_probability(prob), robust)
+    else:
+        from fa_pymc.workflow.bayes.reliability import posterior_reliability
 
-    return posterior_reliability(result, as_probability(prob))
+        table = posterior_reliability(result, as_probability(prob))
+    return captioned(table, f"Reliability of each factor's sum, with {100 * prob:g}% intervals")
 
 
 @dataclass(frozen=True, eq=False)

@@ -44,7 +44,7 @@ class Estimates(NamedTuple):
     def flatten(self) -> Array:
         """All in one last axis."""
         batch = self.mean.shape[:-2]
-        sizes = [part.size // int(np.prod(batch)) for part in self]
+        sizes = [int(np.prod(part.shape[len(batch) :])) for part in self]
         return np.concatenate([part.reshape(*batch, n) for part, n in zip(self, sizes)], axis=-1)
 
     def unflatten(self, vector: Array) -> "Estimates":
