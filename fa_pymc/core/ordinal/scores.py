@@ -59,6 +59,11 @@ class Answers:
         return value, slope / spread, curvature / spread**2
 
 
+def answers_to(responses: Array, cuts: Array) -> Array:
+    """The category (n, p) of each latent response, for `cuts` (p, C + 1)."""
+    return np.count_nonzero(responses[..., None] > cuts[:, 1:-1], axis=-1)
+
+
 def posterior_modes(answers: Answers, point: Point) -> tuple[Array, Array]:
     """The modes (n, k) of standard normal factors, and the curvature (n, k, k) at each."""
     n, (p, k) = len(answers.lower), point.loadings.shape

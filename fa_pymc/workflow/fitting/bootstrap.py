@@ -85,6 +85,7 @@ def bootstrap(
         method=f"{len(values)} bootstrap replicates",
         withheld=tuple(reasons),
         replicates=replicates,
+        units=whole.scale,
     )
 
 

@@ -123,7 +123,8 @@ class Fit(display.Printable, ABC):
     def parameters(self) -> Parameters:
         """The same μ and Σ with Φ = I: these loadings times Φ's Cholesky factor.
 
-        Each variable that has a residual covariance adds a column to carry it.
+        Each variable that has a residual covariance adds a column to carry it. They describe
+        Gaussian rows: thresholds and ν are not among them.
         """
         if self.labels.is_grouped:
             raise ValueError("Each group has its own parameters: use fit.groups[label].parameters.")

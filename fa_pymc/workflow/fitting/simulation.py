@@ -23,10 +23,12 @@ def simulation_study(
     random_seed: Seed = 0,
     executor: Executor | None = None,
 ) -> pd.DataFrame:
-    """`statistic(rows)` for each of many data sets (n_obs, p) simulated from `parameters`.
+    """`statistic(rows)` for each of many Gaussian data sets (n_obs, p) from `parameters`.
 
     It may return a number, a sequence or a dict, which becomes one row of the result.
     """
+    if not isinstance(parameters, Parameters):
+        raise ValueError("parameters must be a Parameters, such as fit.parameters.")
     rngs = as_rng(random_seed).spawn(as_integer(n_replicates, "n_replicates", 1))
     return pd.DataFrame(
         run_all(partial(_simulate, parameters, n_obs, statistic), rngs, executor, "Simulating")

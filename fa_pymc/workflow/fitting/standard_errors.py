@@ -81,6 +81,7 @@ class StandardErrors(display.Printable):
     withheld: tuple[str, ...] = ()
     replicates: Estimates | None = None
     is_standardized: bool = False
+    units: str = display.IN_UNITS  # in words, for errors that are not standardised
 
     @property
     def loadings(self) -> pd.DataFrame:
@@ -166,7 +167,7 @@ class StandardErrors(display.Printable):
 
     @property
     def _scale(self) -> str:
-        return display.STANDARDISED if self.is_standardized else display.IN_UNITS
+        return display.STANDARDISED if self.is_standardized else self.units
 
     def _on_its_scale[T: (pd.DataFrame, pd.Series)](self, values: T) -> T:
         return display.captioned(values, f"Standard errors, {self._scale}")
@@ -199,6 +200,7 @@ def from_information(fit: "Fit", robust: bool) -> StandardErrors:
         method=fit.error_method(robust),
         withheld=tuple(withheld),
         is_standardized=fit.is_standardized,
+        units=fit.scale,
     )
 
 

@@ -64,6 +64,8 @@ class Profile(Walk):
 def profile(fit: Fit, variable: Any, *, prob: float = 0.95, steps: int = 30) -> Profile:
     """The likelihood of one parameter, with all else fitted again at each of its values.
 
+    Its interval assumes Gaussian rows, as `standard_errors(robust=False)` does.
+
     Parameters
     ----------
     fit : Fit
@@ -75,6 +77,11 @@ def profile(fit: Fit, variable: Any, *, prob: float = 0.95, steps: int = 30) -> 
     """
     if not isinstance(fit, Fit) or fit.priors is not None:
         raise ValueError("profile needs a maximum-likelihood Fit: call fit without priors.")
+    if fit.data.pooled.weighting is not None:
+        raise ValueError(
+            "A profile interval is not offered with sampling weights, under which it would be too "
+            "narrow. Use standard_errors or table, which allow for them."
+        )
     surface, steps = Surface.of_fit(fit), as_integer(steps, "steps", 6)
     cell = _free_cell(fit, surface, variable)
     allowed = chdtri(1, 1 - as_probability(prob)) / fit.whole.n_obs

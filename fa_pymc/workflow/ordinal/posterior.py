@@ -9,8 +9,9 @@ import xarray as xr
 
 from fa_pymc.core.ordinal.gibbs.likelihood import row_log_likelihoods
 from fa_pymc.core.ordinal.gibbs.model import Rows
-from fa_pymc.core.ordinal.gibbs.prediction import answers_to, draw_row_factors, prior_cuts
+from fa_pymc.core.ordinal.gibbs.prediction import draw_row_factors, prior_cuts
 from fa_pymc.core.ordinal.normal import FAR
+from fa_pymc.core.ordinal.scores import answers_to
 from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.items import Coding, threshold_names

@@ -11,7 +11,7 @@ from fa_pymc import display
 from fa_pymc.core.inference.sampling_error import SamplingError
 from fa_pymc.core.ordinal import inference
 from fa_pymc.core.ordinal.least_squares import LeastSquaresProblem
-from fa_pymc.core.ordinal.scores import Answers, posterior_modes
+from fa_pymc.core.ordinal.scores import Answers, answers_to, posterior_modes
 from fa_pymc.core.ordinal.statistics import Statistics
 from fa_pymc.data.arrays import Array
 from fa_pymc.spec.matrices import Reduction
@@ -27,6 +27,8 @@ from fa_pymc.workflow.fitting.rivals import with_unmet_rivals
 from fa_pymc.workflow.ordinal import printing, thresholds
 from fa_pymc.workflow.ordinal.detection import not_offered
 from fa_pymc.workflow.ordinal.indices import ordinal_indices
+
+SIMULATED_ROWS = 20_000  # a determinacy of 0.85 then has a standard error of 0.002
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -99,13 +101,37 @@ class OrdinalFit(Fit):
         """The mode of each row's factors (n, k), given its answers: lavaan's `EBM`."""
         if method != "regression":
             raise not_offered(f"method={method!r}", self.ordinal, "Use method='regression'")
-        margins = self.statistics.margins
         values, index = self.statistics.coding.encode(rows)
-        answers = Answers.of(margins.standardize(values), margins.cuts, margins.is_ordinal)
-        reduction = Reduction.of(self.matrices.take(0), self.correlated)
-        uncorrelated = posterior_modes(answers, reduction.point)[0][:, : self.n_factors]
-        scores = uncorrelated @ reduction.disturbance_root.T
+        modes = self._modes(self.statistics.margins.standardize(values))
+        scores = modes @ self._reduction.disturbance_root.T
         return pd.DataFrame(scores, index, list(self.model.factors))
+
+    @cached_property
+    def determinacy(self) -> pd.Series:
+        """By simulation from the fit, since answers tell less than their latent responses would."""
+        reduction, margins, k = self._reduction, self.statistics.margins, self.n_factors
+        loadings, uniquenesses, mean = reduction.point
+        rng = np.random.default_rng(0)
+        factors = rng.standard_normal((SIMULATED_ROWS, loadings.shape[1]))
+        noise = np.sqrt(uniquenesses) * rng.standard_normal((SIMULATED_ROWS, len(mean)))
+        responses = mean + factors @ loadings.T + noise
+        rows = np.where(margins.is_ordinal, answers_to(responses, margins.cuts), responses)
+        root = reduction.effects @ reduction.disturbance_root
+        true, scores = factors[:, :k] @ root.T, self._modes(rows) @ root.T
+        scores -= scores.mean(axis=0)
+        sizes = np.linalg.norm(true, axis=0) * np.linalg.norm(scores, axis=0)
+        correlations = np.sum(true * scores, axis=0) / np.where(sizes > 0, sizes, 1)
+        return pd.Series(correlations, self.labels.index(self.model.factors), name="determinacy")
+
+    @property
+    def _reduction(self) -> Reduction:
+        return Reduction.of(self.matrices.take(0), self.correlated)
+
+    def _modes(self, standardized: Array) -> Array:
+        """(n, k), for the reduction's uncorrelated factors."""
+        margins = self.statistics.margins
+        answers = Answers.of(standardized, margins.cuts, margins.is_ordinal)
+        return posterior_modes(answers, self._reduction.point)[0][:, : self.n_factors]
 
     @property
     def estimator(self) -> str:

@@ -283,3 +283,22 @@ def test_comparisons_take_weights():
     assert_allclose(ladder.loc["scalar", "aic"], fa.fit(rows, SCALAR, weights="w").indices.aic)
     with pytest.raises(ValueError, match="loo=False"):
         fa.compare(SKEWED, [1], weights=rows["w"])
+
+
+def test_skewed_rows_are_not_taken_for_more_factors():
+    one, two = (
+        fa.Parameters(0.7 * np.repeat(np.eye(k), 10 // k, axis=0), np.full(10, 0.5)) for k in (1, 2)
+    )
+    n_misled = 0
+    for seed in range(6):
+        table = fa.compare(np.exp(one.simulate(500, seed)), [1, 2], loo=False)
+        assert table["recommended"][1]
+        n_misled += table["bic"].idxmin() == 2
+    assert n_misled >= 2
+    assert fa.compare(np.exp(two.simulate(500)), [1, 2, 3], loo=False)["recommended"][2]
+    assert "bic_scaled" not in fa.compare(one.simulate(500), [1, 2], loo=False)
+
+
+def test_a_weighted_fit_has_no_profile_interval():
+    with pytest.raises(ValueError, match="standard_errors"):
+        fa.profile(fa.fit(HS, 3, weights=np.linspace(1, 5, 301)), "x1")

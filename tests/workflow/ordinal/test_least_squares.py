@@ -87,7 +87,9 @@ def test_an_exploratory_fit_matches_lavaan():
     assert_allclose(fit.loadings.abs().iloc[:, order], theirs["est.std"].iloc[:, same], atol=1e-3)
     errors = fit.standard_errors().loadings
     assert_allclose(errors.iloc[:, order], theirs["se"].iloc[:, same], rtol=0.01)
-    assert_same_indices(fit.indices, LAVAAN["exploratory"]["indices"])
+    indices = LAVAAN["exploratory"]["indices"]
+    # lavaan counts the k(k − 1) parameters that the rotation fixes.
+    assert_same_indices(fit.indices, indices | {"npar": indices["npar"] - 2})
 
 
 def test_the_difference_test_matches_lavaan():
@@ -191,3 +193,14 @@ def test_verify_passes_and_catches_faults(monkeypatch):
     monkeypatch.setattr(correlations, "_maximize", lambda *given: maximize(*given) + 1e-3)
     failures = " ".join(fa.verify(rows, TWO).failures)
     assert "gradient" in failures and "correlations" in failures
+
+
+def test_determinacy_is_that_of_the_answers():
+    rng = np.random.default_rng(5)
+    factor = rng.standard_normal(20_000)
+    rows = pd.DataFrame(0.8 * factor[:, None] + 0.6 * rng.standard_normal((20_000, 5)) > 0.8)
+    fit = fa.fit(rows, 1)
+    reached = np.corrcoef(factor, fit.factor_scores(rows)["F1"])[0, 1]
+    assert reached < 0.85  # the latent responses would give 0.95
+    assert fit.determinacy["F1"] == pytest.approx(reached, abs=0.015)
+    assert "standardised for ordinal variables" in " ".join(str(fit.standard_errors()).split())

@@ -46,11 +46,6 @@ def draw_row_factors(rows: Rows, points: Point, cuts: Array, rng: np.random.Gene
     return found
 
 
-def answers_to(responses: Array, cuts: Array) -> Array:
-    """The category (n, p) of each latent response, for `cuts` (p, C + 1)."""
-    return np.count_nonzero(responses[..., None] > cuts[:, 1:-1], axis=-1)
-
-
 def prior_cuts(example: Array, spreads: Array, rng: np.random.Generator) -> Array:
     """(s, p, C + 1), as many as `example` has, for the residuals' standard deviations (s, p)."""
     drawn = CUT_SCALE * spreads[..., None] * rng.standard_normal((len(spreads), *example.shape))
