@@ -24,9 +24,6 @@ def comparison(table: pd.DataFrame, *, ax: Any = None) -> PlotCollection:
             2 * table["dse"],
             "LOO from the best, ± 2 errors",
         )
-    elif "criterion" in table:  # which ordinal items have in its place
-        heights = table["criterion"].min() - table["criterion"]
-        errors, label = None, "best criterion − criterion"
     else:
         column, name = ("criterion", "criterion") if "criterion" in table else ("bic", "BIC")
         heights, errors, label = table[column].min() - table[column], None, f"best {name} − {name}"

@@ -192,10 +192,10 @@ def tests_of_models(comparison: pd.DataFrame, against: str = "") -> list[Table]:
         ("_scaled", "scaled for rows that are not Gaussian"),
         ("", "unscaled"),
     ]:
+        if not suffix and "log_likelihood" not in comparison and "criterion" in comparison:
+            continue  # ordinal items have only the scaled test
         if comparison.get(f"chi_square{suffix}", pd.Series()).notna().any():
             headings = {name.format(suffix): heading for name, heading in TEST_HEADINGS.items()}
-            if "criterion" in comparison:  # ordinal items have only the scaled test
-                headings = {"chi_square_scaled": "χ²", "df": "df", "p_value": "p"} | headings
             table = comparison_table(f"Fit, {kind}", comparison, headings)
             if "Δχ²" in table.frame:
                 table = replace(table, caption=f"{table.caption}; Δ is against {against}")

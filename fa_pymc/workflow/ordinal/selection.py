@@ -1,7 +1,6 @@
 """Choosing among models of ordinal items, which have no likelihood to compare."""
 
 from dataclasses import replace
-from math import log
 
 import numpy as np
 
@@ -18,19 +17,14 @@ from fa_pymc.workflow.ordinal.result import OrdinalFit
 
 
 def comparison_columns(fit: Fit) -> dict[str, float]:
-    """`criterion` is T − df log n, for the scaled χ² T: lower is better.
-
-    For a likelihood-ratio statistic, that would be BIC less the saturated model's. Like BIC it
-    finds the true model as n grows, since T stays near df for every model that holds.
-    """
     indices = fit.indices
-    statistic = indices.chi_square_scaled if fit.df > 0 else indices.chi_square
     return {
-        "criterion": statistic - max(fit.df, 0) * log(fit.n_obs),
         "n_parameters": indices.n_parameters,
+        "chi_square": indices.chi_square,
         "chi_square_scaled": indices.chi_square_scaled,
         "df": indices.df,
         "p_value": indices.p_value,
+        "p_value_scaled": indices.p_value_scaled,
         "rmsea_scaled": indices.rmsea_scaled,
         "cfi_scaled": indices.cfi_scaled,
         "tli_scaled": indices.tli_scaled,

@@ -31,7 +31,7 @@ from fa_pymc.workflow.selection.probabilities import (
     require_evidence,
     with_evidence,
 )
-from fa_pymc.workflow.selection.ranking import fit_flags, rank
+from fa_pymc.workflow.selection.ranking import fit_flags, rank, with_scaled_criterion
 from fa_pymc.workflow.student.fit import pose_student
 from fa_pymc.workflow.tasks import run_all
 
@@ -100,8 +100,9 @@ def compare(
         convergence. With `models`, `nested_in` names the nearest model that contains each one,
         and `chi_square_diff`, `df_diff` and `p_diff` are the likelihood-ratio test against it.
         Columns that end in `_scaled` hold for rows that are not Gaussian, and need the rows in
-        memory. If the rows are strongly autocorrelated, the verdict says so, and nothing is
-        recommended.
+        memory. Where tails or weights inflate chi-square by more than half, `criterion` takes
+        BIC's place, as for ordinal items. If the rows are strongly autocorrelated, the verdict
+        says so, and nothing is recommended.
     """
     if isinstance(n_factors, Mapping) and models is None:
         n_factors, models = None, n_factors
@@ -306,6 +307,8 @@ def _tabulate(candidates: dict[Any, _Candidate]) -> pd.DataFrame:
         table["n_parameters"] += added
         table["aic"] += 2 * added
         table["bic"] += np.log(fits[0].n_obs) * added
+    if len({(fit.model.group, fit.model.family) for fit in fits}) == 1:
+        table = with_scaled_criterion(table, fits[0].n_obs)
     if "elpd_loo" in table:
         pointwise = np.array([candidate.pointwise for candidate in candidates.values()])
         gaps = pointwise[table["elpd_loo"].argmax()] - pointwise

@@ -13,7 +13,10 @@ from fa_pymc.workflow.fitting.result import Fit
 # A model is not clearly worse than the best within these.
 ELPD_MARGIN, ELPD_ERRORS = 4, 2  # LOO: in elpd, or in standard errors of the difference
 BIC_MARGIN = 6  # where Kass and Raftery's "strong" evidence begins
-ORDINAL_CRITERION = "the scaled chi-square less df × log n"
+SCALED_CRITERION = "the scaled chi-square less df × log n"
+# Multivariate t rows with 8 degrees of freedom inflate chi-square about this much. Up to there
+# BIC's penalty has a margin to spare; beyond, it takes the tails for more factors.
+INFLATED = 1.5
 IMPROPER = ("not converged", "Heywood", "singular")
 
 
@@ -57,6 +60,23 @@ def fit_flags(fit: Fit) -> list[str]:
     return [flag for flag, is_on in zip(IMPROPER, applies) if is_on]
 
 
+def with_scaled_criterion(table: pd.DataFrame, n_obs: int) -> pd.DataFrame:
+    """With `criterion`, if the models have no BIC or if tails or weights make it mislead.
+
+    It is T − df log n for the scaled χ² T, and lower is better. For an unscaled T that would be BIC
+    less the saturated model's. So the models must share their saturated model.
+    """
+    statistics = table["chi_square_scaled"].where(table["df"] > 0, table["chi_square"])
+    if "bic" in table:
+        inflation = (table["chi_square"] / table["chi_square_scaled"]).dropna()
+        if statistics.isna().any() or inflation.empty or inflation.median() <= INFLATED:
+            return table
+    table = table.copy()
+    criterion = statistics - table["df"].clip(lower=0) * np.log(n_obs)
+    table.insert(list(table.columns).index("n_parameters"), "criterion", criterion)
+    return table
+
+
 def rank(
     table: pd.DataFrame, name_of: Callable[[Any], str], dependence: Autocorrelation | None = None
 ) -> Comparison:
@@ -68,8 +88,8 @@ def rank(
     if "elpd_diff" in table:
         criterion, shortfall = "LOO", table["elpd_diff"]
         is_close = shortfall <= np.maximum(ELPD_ERRORS * table["dse"], ELPD_MARGIN)
-    elif "criterion" in table:  # ordinal items have no likelihood, and so no BIC
-        criterion, shortfall = ORDINAL_CRITERION, table["criterion"] - table["criterion"].min()
+    elif "criterion" in table:
+        criterion, shortfall = SCALED_CRITERION, table["criterion"] - table["criterion"].min()
         is_close = shortfall <= BIC_MARGIN
     else:
         criterion, shortfall = "BIC", table["bic"] - table["bic"].min()
@@ -90,6 +110,8 @@ def rank(
         verdict.append(f"That passes over {name_of(passed_over)}, which is flagged: {flags}.")
     elif not is_proper[chosen]:
         verdict.append(_improper_choice(ranked, is_proper, chosen, criterion, name_of))
+    if criterion == SCALED_CRITERION and "bic" in table:
+        verdict.append("BIC is not used: with these tails or weights it favours larger models.")
     verdict += _disagreement(table, chosen, name_of)
 
     result = Comparison(ranked)
@@ -122,7 +144,9 @@ def _improper_choice(
 
 
 def _disagreement(table: pd.DataFrame, chosen: Any, name_of: Callable[[Any], str]) -> list[str]:
-    columns = {"LOO": "elpd_diff", "BIC": "bic", "AIC": "aic", ORDINAL_CRITERION: "criterion"}
+    columns = {"LOO": "elpd_diff", "BIC": "bic", "AIC": "aic", SCALED_CRITERION: "criterion"}
+    if "criterion" in table:  # AIC and BIC are then absent, or known to mislead
+        del columns["BIC"], columns["AIC"]
     best = {name: table[column].idxmin() for name, column in columns.items() if column in table}
     if set(best.values()) == {chosen}:
         return []

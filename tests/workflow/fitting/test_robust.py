@@ -296,7 +296,7 @@ def test_skewed_rows_are_not_taken_for_more_factors():
         n_misled += table["bic"].idxmin() == 2
     assert n_misled >= 2
     assert fa.compare(np.exp(two.simulate(500)), [1, 2, 3], loo=False)["recommended"][2]
-    assert "bic_scaled" not in fa.compare(one.simulate(500), [1, 2], loo=False)
+    assert "criterion" not in fa.compare(one.simulate(500), [1, 2], loo=False)
 
 
 def test_a_weighted_fit_has_no_profile_interval():
