@@ -1,7 +1,7 @@
 """Random designs, and verdicts on them that share no code with the package.
 
-The local verdict is the rank of a Jacobian in exact arithmetic, modulo a large prime. The global one
-comes from SciPy's least squares, from many starts.
+The local verdict is the rank of a Jacobian in exact arithmetic, modulo a large prime. The global
+one comes from SciPy's least squares, from many starts.
 """
 
 from dataclasses import dataclass
@@ -218,7 +218,7 @@ def has_second_solution(design, theta, n_starts, rotates):
     method = "lm" if len(target) >= design.size else "trf"
     for _ in range(n_starts):
         end = least_squares(misfit, design.draw(rng), jacobian, method=method, max_nfev=60).x
-        if np.abs(misfit(end)).max() < 1e-9 and design.least_eigenvalue(end) > 0:
-            if np.abs(essence(end) - essence(theta)).max() > 0.01:
-                return True
+        is_solution = np.abs(misfit(end)).max() < 1e-9 and design.least_eigenvalue(end) > 0
+        if is_solution and np.abs(essence(end) - essence(theta)).max() > 0.01:
+            return True
     return False

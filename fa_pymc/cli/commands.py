@@ -13,6 +13,7 @@ import typer
 import fa_pymc as fa
 from fa_pymc.cli import options
 from fa_pymc.cli.console import Announce, announcing
+from fa_pymc.cli.identify import identify
 from fa_pymc.cli.models import ModelOptions, with_model_options
 from fa_pymc.cli.outputs import Outputs
 from fa_pymc.cli.reading import read, with_reading_options
@@ -172,6 +173,9 @@ def compare(
         study = Study(request, request.fitted(chosen, "varimax"))
         document = comparison_document(study, table, models)
     outputs.finish(document, as_json)
+
+
+app.command()(identify)
 
 
 def _read(

@@ -103,7 +103,8 @@ def _independent_sets(cells: Array, moves: Array, size: int) -> Iterator[tuple[i
 def leaned_on(point: ModelPoint) -> list[tuple[int, ...]]:
     """Sets of cells that must not all be zero, or the Jacobian at this point loses rank.
 
-    Each loading and covariance is tried alone, and then each factor's covariances together.
+    Each loading and covariance is tried alone, and then each factor's covariances together: in each
+    group, and in all.
     """
     table = point.table
     if point.is_exploratory or point.n_moments * len(point.theta) ** 3 > LEANING_WORK:
@@ -118,12 +119,13 @@ def leaned_on(point: ModelPoint) -> list[tuple[int, ...]]:
         return flat_directions(point.at(theta), NO_RANK).shape[1] > nullity
 
     singles = [c for c in table.first_cells if is_joining[c]]
-    singles += [c for c in table.first_cells if op[c] == LOADING]
+    singles += sorted(c for c in table.first_cells if op[c] == LOADING)
     found: list[tuple[int, ...]] = [(int(cell),) for cell in singles if is_needed(np.array([cell]))]
+    in_groups = [*(group == g for g in range(len(table.groups))), group >= 0]
     for factor in table.n_variables + np.arange(table.n_factors):
-        for g in range(len(table.groups)):
-            own = np.flatnonzero(is_joining & (group == g) & ((row == factor) | (column == factor)))
-            is_new = len(own) > 1 and not any((cell,) in found for cell in own)
+        for is_in in in_groups:
+            own = np.flatnonzero(is_joining & is_in & ((row == factor) | (column == factor)))
+            is_new = len(own) > 1 and not any(set(cells) <= set(own) for cells in found)
             if is_new and is_needed(own):
                 found.append(tuple(own.tolist()))
     return found

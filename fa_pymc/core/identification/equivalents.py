@@ -1,6 +1,6 @@
 """Is a solution the only one with its observable moments?"""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
@@ -20,6 +20,7 @@ from fa_pymc.core.identification.starts import random_starts, reflections
 from fa_pymc.data.arrays import Array
 
 DIFFERENT = 1e-3  # standardised solutions that are nearer than this would be printed alike
+MOST_IMAGES = 64  # all the solutions of seven unlinked forms
 JACOBIAN_VALUES = 2e7  # the most that are held at a time
 
 
@@ -73,7 +74,8 @@ def find_equivalents(
         return Equivalents(Status.GLOBAL, proof=proof)
     with threadpool_limits(1):
         if not can_take_rank(point, effort):
-            return _verdict(_distinct(point, _already_exact(point, leads)), n_starts=0)
+            others = _distinct(point, _already_exact(point, leads))
+            return _verdict(_with_mirror_images(point, others), n_starts=0)
         if (neighbour := ridge_neighbour(point, flat_directions(point))) is not None:
             return Equivalents(Status.UNIDENTIFIED, _distinct(point, [neighbour]))
         n_starts = min(int(effort.for_search / _step_cost(point)), effort.most_starts)
@@ -83,7 +85,7 @@ def find_equivalents(
         # The point is isolated, but a ridge may lie elsewhere.
         if any(ridge_neighbour(other, flat_directions(other)) is not None for other in others):
             return Equivalents(Status.UNIDENTIFIED, others, n_starts=n_starts)
-    return _verdict(others, n_starts)
+        return _verdict(_with_mirror_images(point, others), n_starts)
 
 
 def can_take_rank(point: ModelPoint, effort: Effort) -> bool:
@@ -105,13 +107,24 @@ def _match_in_batches(point: ModelPoint, starts: Array) -> list[Array]:
     return [end for chunk in chunks for end in match_moments(point, chunk)]
 
 
-def _already_exact(point: ModelPoint, leads: Sequence[Array]) -> list[Array]:
-    """The leads and the reflections that need no polishing, and so no Jacobian."""
-    starts = [*leads, *reflections(point)]
-    if not starts:
-        return []
+def _already_exact(point: ModelPoint, starts: Iterable[Array]) -> list[Array]:
+    """Those that need no polishing, and so no Jacobian."""
     target = point.moments(point.theta)
     return [one for one in starts if np.abs(point.moments(one) - target).max() < SAME_MOMENTS]
+
+
+def _with_mirror_images(
+    point: ModelPoint, others: tuple[ModelPoint, ...]
+) -> tuple[ModelPoint, ...]:
+    """With every reflection of each solution, and of those in turn: m forms have 2^(m − 1)."""
+    known = [point, *others]
+    for solution in known:  # which grows meanwhile
+        for image in _already_exact(solution, reflections(solution)):
+            if len(known) >= MOST_IMAGES:
+                return tuple(known[1:])
+            if all(other.distance(image) > DIFFERENT for other in known):
+                known.append(point.at(point.aligned(image)))
+    return tuple(known[1:])
 
 
 def _distinct(point: ModelPoint, ends: list[Array]) -> tuple[ModelPoint, ...]:

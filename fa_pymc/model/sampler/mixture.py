@@ -43,9 +43,9 @@ def sample_modes(
     runs = [sampler(part, settings, rng) for part in parts]
     if len(runs) == 1:
         return runs[0], None
-    draws = _pooled([run.draws for run in runs])
+    draws = pooled([run.draws for run in runs])
     names = [name for name in runs[0].stats if name not in OF_ONE_CHAIN]
-    stats = {name: _pooled([run.stats[name] for run in runs]) for name in names}
+    stats = {name: pooled([run.stats[name] for run in runs]) for name in names}
     with threadpool_limits(1), progress.task("Weighing the modes", "modes"):
         charts = [part.chart() for part in parts]
         counts = np.bincount(nearest_chart(charts, draws), minlength=len(charts))
@@ -59,7 +59,7 @@ def sample_modes(
     order = np.argsort(-modes.weights, kind="stable")
     modes = replace(modes, weights=modes.weights[order], errors=modes.errors[order])
     labels = np.argsort(order)[labels]
-    chosen, diverging = _interleave(labels, modes.weights, stats["diverging"], settings, rng)
+    chosen, diverging = interleave(labels, modes.weights, stats["diverging"], settings, rng)
     stats = {name: values[chosen] for name, values in stats.items()}
     stats |= {"diverging": diverging, "mode": labels[chosen]}
     draws = take(draws, chosen)
@@ -86,10 +86,10 @@ def separate(target: Any) -> list[Any]:
     return [part for part, mass in zip(parts, masses) if mass >= max(masses) - NEGLIGIBLE]
 
 
-def _pooled(by_run: list[Any]) -> Any:
+def pooled(by_run: list[Any]) -> Any:
     """Every chain of every run end to end, for arrays (chain, draw, ...) or records of them."""
     if isinstance(by_run[0], tuple):
-        return type(by_run[0])(*(_pooled(list(part)) for part in zip(*by_run)))
+        return type(by_run[0])(*(pooled(list(part)) for part in zip(*by_run)))
     return np.concatenate([chain for run in by_run for chain in run])
 
 
@@ -119,7 +119,7 @@ def _weigh(
     return by_mass if by_mass.errors.max() < by_count.errors.max() else by_count
 
 
-def _interleave(
+def interleave(
     labels: Array, weights: Array, diverging: Array, settings: Settings, rng: np.random.Generator
 ) -> tuple[Array, Array]:
     """Which pooled draws to keep (chain, draw), and whether each answers for a divergence.

@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 
 from fa_pymc.core.constrained import solve as constrained
+from fa_pymc.core.gaussian.likelihood import log_density
 from fa_pymc.core.inference.delta_method import CONSTANT
 from fa_pymc.core.problem import Problem, Solution
 from fa_pymc.core.rotation.alignment import align_draws
 from fa_pymc.core.rotation.criteria import Rotation
-from fa_pymc.core.solvers.solve import solve
+from fa_pymc.core.solvers.quasi_newton import climb
+from fa_pymc.core.solvers.solve import SEARCH_SCORE, solve
 from fa_pymc.data.arrays import Array, as_integer
 from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.moments import summarize_rows
@@ -109,7 +111,13 @@ def _refit_exploratory(
     whole: ExploratoryFit, data: GroupedMoments, rng: np.random.Generator
 ) -> Array | None:
     own, shared = data.pooled.standardized, whole.problem.data
-    best = solve(Problem(own, whole.n_factors, floor=whole.problem.floor), None, rng).optima[0]
+    problem = Problem(own, whole.n_factors, floor=whole.problem.floor)
+    if whole.is_proper and whole.rivals.points:  # a search would end at any of them
+        in_units = whole.points.take(0).rescaled(shared.scale, shared.center)
+        start = in_units.standardize(own.center, own.scale)
+        best = climb(problem, partial(log_density, problem), start, SEARCH_SCORE)
+    else:
+        best = solve(problem, None, rng).optima[0]
     if not best.converged:
         return None
     point = best.point.rescaled(own.scale, own.center).standardize(shared.center, shared.scale)
@@ -125,10 +133,10 @@ def _refit_exploratory(
 
 
 def _refit_constrained(whole: Fit, data: GroupedMoments, rng: np.random.Generator) -> Array | None:
-    """From the estimates; by a whole search if they had rivals, or lie on the boundary."""
+    """From the estimates; by a whole search if they lie on the boundary, or beat other optima."""
     problem = pose_constrained(data, whole.model, None, whole.problem.floor)
     best: Solution
-    if whole.is_proper and len(whole.optima) == 1:
+    if whole.is_proper and (len(whole.optima) == 1 or whole.rivals.points):
         start = problem.scaling.theta_of(whole.values)
         best = constrained.climb(problem, start, constrained.SCREENING)
     else:

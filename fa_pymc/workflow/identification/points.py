@@ -17,7 +17,7 @@ from fa_pymc.data.blocks import Block
 from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.moments import Moments
 from fa_pymc.spec.matrices import Matrices, Reduction
-from fa_pymc.spec.model import FactorModel, no_such_column
+from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.syntax import COVARIANCE, describe, parse
 from fa_pymc.spec.table import ParameterTable
 from fa_pymc.workflow.fitting.fit import fit_model
@@ -80,7 +80,7 @@ def model_for(given: Solution, model: Any, pattern: Any) -> FactorModel:
             f"{mask.shape}."
         )
     factors = first.factors if unnamed else described.factors
-    return FactorModel(pd.DataFrame(mask, list(first.names), list(factors)))
+    return replace(described, definition=pd.DataFrame(mask, list(first.names), list(factors)))
 
 
 def first_group(given: Solution) -> Parameters:
@@ -146,11 +146,16 @@ def as_forms(observed: Any, names: Names) -> Forms:
     if isinstance(observed, pd.DataFrame):
         columns = np.array(as_names(observed.columns), dtype=object)
         observed = [columns[row] for row in _as_mask(observed.to_numpy(), len(columns))]
+    if not np.iterable(observed) or not all(map(pd.api.types.is_list_like, observed)):
+        raise ValueError("observed must be a list of forms, such as [['a', 'b'], ['b', 'c']].")
     if all(np.asarray(form).dtype == bool for form in observed):
         mask = _as_mask(np.array(observed), len(names))
     else:
-        for name in {name for form in observed for name in form} - set(names):
-            raise ValueError(f"In observed, {no_such_column(str(name), [*map(str, names)])}")
+        if unknown := [name for form in observed for name in form if name not in names]:
+            raise ValueError(
+                f"A form of observed has {unknown[0]!r}, which is none of the model's variables: "
+                f"{display.listing(names)}."
+            )
         mask = np.array([[name in list(form) for name in names] for form in observed])
     if never := [name for name, seen in zip(names, mask.any(axis=0)) if not seen]:
         raise ValueError(f"No form of observed has {display.listing(never)}. Add each to one.")

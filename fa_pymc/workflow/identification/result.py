@@ -227,7 +227,8 @@ class Identification(display.Printable):
     def presentation(self) -> list[display.Part]:
         parts: list[display.Part] = [*self.explanation]
         if self.status == Status.AMBIGUOUS:
-            caption = f"Where the solutions differ, {display.IN_UNITS}"
+            scale = "at those values" if self.is_design else display.IN_UNITS
+            caption = f"Where the solutions differ, {scale}"
             parts.append(display.Table(caption, self.differences().iloc[:, :6], most=16))
         if not self.is_design and len(table := self.table()):
             caption = "What is left open. Information runs from 0, for none, to 1"

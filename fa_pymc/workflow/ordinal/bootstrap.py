@@ -22,12 +22,12 @@ def ordinal_replicates(
 
 
 def _refit(whole: OrdinalFit, items: Items, rng: np.random.Generator) -> Array | None:
-    """From the estimates; by a whole search if they had rivals, or lie on the boundary."""
+    """From the estimates; by a whole search if they lie on the boundary, or beat other optima."""
     statistics = Statistics.of(items)
     if len(statistics.unconnected):
         return None
     problem = pose_least_squares(statistics, whole.model, whole.problem.floor)
-    if whole.is_proper and len(whole.optima) == 1:
+    if whole.is_proper and (len(whole.optima) == 1 or whole.rivals.points):
         best = solve.climb(problem, whole.solution, SCREENING)
     else:
         best = solve.best_of(solve.solve(problem, whole.model.is_exploratory, None, rng))

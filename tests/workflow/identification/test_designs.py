@@ -43,6 +43,8 @@ def test_the_classical_rules_are_named(text, proof):
 def test_two_pairs_lean_on_their_correlation():
     assert "f ~~ g" in fa.identify(PAIRS).leans_on
     assert "f ~~ g or f ~~ h" in fa.identify(PAIRS + "h =~ x + y + z").leans_on
+    metric = fa.FactorModel(PAIRS, group="school", equal=["loadings"])
+    assert "f ~~ g in group 1 or f ~~ g in group 2" in fa.identify(metric).leans_on
     assert not fa.identify(THREE + "visual =~ x7\nspeed =~ x4").open_parameters
     loadings = pd.DataFrame(np.kron(np.eye(2), [[0.7], [0.6]]), list("abcd"))
     apart = fa.Parameters(loadings, np.full(4, 0.5))
@@ -82,6 +84,8 @@ def test_planned_missing_designs():
     assert fa.identify(THREE, observed=[*chain, visual + speed]).status == "global"
     with pytest.raises(ValueError, match="No form of observed has x7"):
         fa.identify(THREE, observed=chain[:1])
+    with pytest.raises(ValueError, match="must be a list of forms"):
+        fa.identify(THREE, observed=visual)
 
 
 def test_exploratory_designs_and_groups():

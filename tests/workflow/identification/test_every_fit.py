@@ -80,9 +80,9 @@ def test_other_objectives_are_identified_but_not_profiled(data, model):
     found = fa.identify(fit)
     assert (found.status, found.too_few_rows, found.overfactored) == ("global", False, False)
     assert not any("Ambiguous" in note for note in fit.notes)
-    with pytest.raises(ValueError, match="not offered.*Use identify"):
+    with pytest.raises(ValueError, match=r"not offered.*Use identify"):
         fa.profile(fit, "x1")
-    with pytest.raises(ValueError, match="not offered.*Use identify"):
+    with pytest.raises(ValueError, match=r"not offered.*Use identify"):
         fa.walk(fit, found.directions[0])
 
 

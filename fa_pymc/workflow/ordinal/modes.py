@@ -1,0 +1,116 @@
+"""The separate modes of a posterior with ordinal items.
+
+Mirror images, as of unlinked forms, have equal masses by symmetry. Each gets a run, and the same
+share of the draws. No other mode can be weighed, so a run is only checked for having reached it.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from fa_pymc.core.constrained.solve import theta_of
+from fa_pymc.core.identification.equivalents import DIFFERENT, Status
+from fa_pymc.core.ordinal.gibbs.likelihood import row_log_likelihoods
+from fa_pymc.core.ordinal.gibbs.model import Rows
+from fa_pymc.core.sampling.bridge import Estimate
+from fa_pymc.data.arrays import Array
+from fa_pymc.model.sampler.chains import Settings
+from fa_pymc.model.sampler.mixing import Modes, assess_mixing
+from fa_pymc.model.sampler.mixture import NEGLIGIBLE, interleave, pooled
+from fa_pymc.model.sampler.ordinal import OrdinalRun
+from fa_pymc.spec.matrices import Matrices, Reduction
+from fa_pymc.spec.table import ParameterTable
+from fa_pymc.workflow.fitting.rivals import count_tied
+from fa_pymc.workflow.ordinal.result import OrdinalFit
+
+LEAST_UNIQUENESS = 0.02  # at which an optimum's likelihood is taken: the quadrature needs some
+
+
+def known_solutions(fit: OrdinalFit) -> list[Matrices]:
+    """The estimate, its rivals and the poorer optima; standardised, with factors of variance 1."""
+    table = fit.least_squares.table
+    poorer = fit.search.optima[count_tied(fit.found[:, 0], fit) :] if fit.search else ()
+    found = [table.matrices(fit.solution)]
+    found += [rival.matrices for rival in fit.rivals.points[1:]]
+    found += [table.matrices(theta_of(optimum)) for optimum in poorer]
+    return [one.take(0).with_unit_factors() for one in found]
+
+
+def mirror_images(fit: OrdinalFit) -> list[Matrices]:
+    """The estimate, and the equivalent solutions that differ from it by reflections alone."""
+    own = known_solutions(fit)[0]
+    if fit.rivals.equivalents.status != Status.AMBIGUOUS:
+        return [own]
+
+    def sizes(one: Matrices) -> Array:
+        """All that the prior depends on."""
+        one = one.standardized(fit.correlated)
+        if fit.model.is_exploratory:
+            return one.uniquenesses
+        return np.append(np.abs(one.loadings), np.linalg.det(one.disturbance_covariance))
+
+    others = [one.matrices.take(0).with_unit_factors() for one in fit.rivals.equivalents.others]
+    return [own, *(one for one in others if np.abs(sizes(one) - sizes(own)).max() < DIFFERENT)]
+
+
+def in_equal_shares(
+    fit: OrdinalFit,
+    table: ParameterTable,
+    runs: list[OrdinalRun],
+    settings: Settings,
+    rng: np.random.Generator,
+) -> tuple[OrdinalRun, Modes]:
+    """One run from those of the `mirror_images`."""
+    theta, cuts = pooled([run.theta for run in runs]), pooled([run.cuts for run in runs])
+    labels = _nearest(fit, table, theta, mirror_images(fit))
+    weights = np.full(len(runs), 1 / len(runs))
+    chosen, _ = interleave(labels, weights, np.zeros(len(labels), dtype=bool), settings, rng)
+    stats = {name: pooled([run.stats[name] for run in runs])[chosen] for name in runs[0].stats}
+    points = table.points(theta[chosen]).take(np.s_[:, :, 0])
+    run = replace(
+        runs[0],
+        theta=theta[chosen],
+        cuts=cuts[chosen],
+        stats=stats | {"mode": labels[chosen]},
+        mixing=assess_mixing([points], divergences=0, modes=labels[chosen]),
+    )
+    return run, Modes(weights, errors=0 * weights, log_mass=Estimate(np.nan, np.nan))
+
+
+def count_unvisited(fit: OrdinalFit, table: ParameterTable, rows: Rows, run: OrdinalRun) -> int:
+    """How many known solutions are nearest to no draw, though about as likely as one that is."""
+    solutions = known_solutions(fit)
+    if len(solutions) == 1:
+        return 0
+    nearest = _nearest(fit, table, pooled([run.theta]), solutions)
+    is_visited = np.isin(np.arange(len(solutions)), nearest)
+    if is_visited.all():
+        return 0
+    heights = np.array([_log_likelihood(fit, rows, one) for one in solutions])
+    return int(np.sum(heights[~is_visited] > heights[is_visited].max() - NEGLIGIBLE))
+
+
+def _nearest(
+    fit: OrdinalFit, table: ParameterTable, theta: Array, solutions: list[Matrices]
+) -> Array:
+    """For each θ (s, q), the solution with the nearest ΛΦΛᵀ; and if Λ cannot rotate, |Λ| too."""
+    draws = table.matrices(theta).take(np.s_[:, 0]).with_unit_factors()
+    roots = table.points(theta).loadings[:, 0]
+    distances = []
+    for one in solutions:
+        # |AAᵀ − BBᵀ|² = |AᵀA|² − 2|AᵀB|² + |BᵀB|², and the first is the same for every solution.
+        root = Reduction.of(one, fit.correlated).point.loadings
+        distance = np.sum((root.T @ root) ** 2) - 2 * np.sum((roots.mT @ root) ** 2, axis=(1, 2))
+        if not fit.model.is_exploratory:
+            distance += np.sum((np.abs(draws.loadings) - np.abs(one.loadings)) ** 2, axis=(1, 2))
+        distances.append(distance)
+    return np.argmin(distances, axis=0)
+
+
+def _log_likelihood(fit: OrdinalFit, rows: Rows, solution: Matrices) -> float:
+    point = Reduction.of(solution, fit.correlated).point
+    point = point._replace(
+        uniquenesses=np.maximum(point.uniquenesses, LEAST_UNIQUENESS), mean=0 * point.mean
+    )
+    cuts = fit.statistics.margins.cuts
+    return float(row_log_likelihoods(rows, point.as_batch(), cuts[None])[0].sum())
