@@ -117,8 +117,8 @@ def judge_modes(tree: xr.DataTree) -> tuple[bool, str]:
     modes, labels = recorded_modes(tree), mode_labels(tree)
     if modes is None and "thresholds" in tree.posterior:
         return False, (
-            f"{found}, and the sampler for ordinal items cannot weigh them, so these draws cover "
-            "only some. Another factor often removes them: see fit().optima and identify."
+            "The posterior has separate modes, and the sampler for ordinal items cannot weigh "
+            "them, so these draws cover only some. Try another number of factors."
         )
     if modes is None or labels is None:
         return False, f"{found}, and these draws do not weigh them: use all that sample returns."

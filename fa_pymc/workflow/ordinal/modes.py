@@ -12,33 +12,57 @@ from fa_pymc.core.constrained.solve import theta_of
 from fa_pymc.core.identification.equivalents import DIFFERENT, Status
 from fa_pymc.core.ordinal.gibbs.likelihood import row_log_likelihoods
 from fa_pymc.core.ordinal.gibbs.model import Rows
+from fa_pymc.core.problem import Problem
 from fa_pymc.core.sampling.bridge import Estimate
 from fa_pymc.data.arrays import Array
+from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.model.sampler.chains import Settings
 from fa_pymc.model.sampler.mixing import Modes, assess_mixing
 from fa_pymc.model.sampler.mixture import NEGLIGIBLE, interleave, pooled
 from fa_pymc.model.sampler.ordinal import OrdinalRun
 from fa_pymc.spec.matrices import Matrices, Reduction
 from fa_pymc.spec.table import ParameterTable
-from fa_pymc.workflow.fitting.rivals import count_tied
+from fa_pymc.workflow.fitting.fit import solve
 from fa_pymc.workflow.ordinal.result import OrdinalFit
+from fa_pymc.workflow.problems import pose
 
-LEAST_UNIQUENESS = 0.02  # at which an optimum's likelihood is taken: the quadrature needs some
+LEAST_UNIQUENESS = 0.02  # of an optimum whose likelihood is taken: the quadrature needs some
 
 
 def known_solutions(fit: OrdinalFit) -> list[Matrices]:
-    """The estimate, its rivals and the poorer optima; standardised, with factors of variance 1."""
-    table = fit.least_squares.table
-    poorer = fit.search.optima[count_tied(fit.found[:, 0], fit) :] if fit.search else ()
-    found = [table.matrices(fit.solution)]
-    found += [rival.matrices for rival in fit.rivals.points[1:]]
-    found += [table.matrices(theta_of(optimum)) for optimum in poorer]
-    return [one.take(0).with_unit_factors() for one in found]
+    """The estimate, its rivals, and the optima of a normal likelihood for the latent correlations.
+
+    Least squares can have one optimum where the likelihood has several.
+    """
+    found = [_estimate(fit), *(_with_unit_factors(one.matrices) for one in fit.rivals.points[1:])]
+    correlations = fit.statistics.correlations
+    if np.isnan(correlations).any() or np.linalg.eigvalsh(correlations)[0] < LEAST_UNIQUENESS:
+        return found
+    latent = GroupedMoments.single(fit.statistics.latent_moments)
+    problem = pose(latent, fit.model, None, LEAST_UNIQUENESS)
+    optima = solve(latent, problem, None, np.random.default_rng(0)).optima
+    if isinstance(problem, Problem):
+        table, thetas = fit.least_squares.table, [one.point.ravel() for one in optima]
+    else:
+        table, thetas = problem.table, [theta_of(one) for one in optima]
+    if len(thetas) > 1:
+        others = [_with_unit_factors(table.matrices(theta)) for theta in thetas]
+        # One that rests on the floor owes its height to a uniqueness that the prior rules out.
+        found += [one for one in others if one.uniquenesses.min() > 2 * LEAST_UNIQUENESS]
+    return found
+
+
+def _estimate(fit: OrdinalFit) -> Matrices:
+    return _with_unit_factors(fit.least_squares.table.matrices(fit.solution))
+
+
+def _with_unit_factors(of_groups: Matrices) -> Matrices:
+    return of_groups.take(0).with_unit_factors()
 
 
 def mirror_images(fit: OrdinalFit) -> list[Matrices]:
     """The estimate, and the equivalent solutions that differ from it by reflections alone."""
-    own = known_solutions(fit)[0]
+    own = _estimate(fit)
     if fit.rivals.equivalents.status != Status.AMBIGUOUS:
         return [own]
 
@@ -49,7 +73,7 @@ def mirror_images(fit: OrdinalFit) -> list[Matrices]:
             return one.uniquenesses
         return np.append(np.abs(one.loadings), np.linalg.det(one.disturbance_covariance))
 
-    others = [one.matrices.take(0).with_unit_factors() for one in fit.rivals.equivalents.others]
+    others = [_with_unit_factors(one.matrices) for one in fit.rivals.equivalents.others]
     return [own, *(one for one in others if np.abs(sizes(one) - sizes(own)).max() < DIFFERENT)]
 
 

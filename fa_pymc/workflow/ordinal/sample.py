@@ -17,15 +17,18 @@ from fa_pymc.data.arrays import Array
 from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.display import listing
 from fa_pymc.model.sampler.chains import Settings
+from fa_pymc.model.sampler.mixing import Modes
 from fa_pymc.model.sampler.ordinal import OrdinalRun, read_draws, run_gibbs, run_nuts
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.priors import Priors
+from fa_pymc.workflow.bayes.modes import with_modes
 from fa_pymc.workflow.bayes.tree import build_tree
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.inputs import as_priors
 from fa_pymc.workflow.observations import Observations
 from fa_pymc.workflow.ordinal.detection import not_offered
 from fa_pymc.workflow.ordinal.fit import check_ordinal
+from fa_pymc.workflow.ordinal.modes import count_unvisited, in_equal_shares, mirror_images
 from fa_pymc.workflow.ordinal.posterior import threshold_variable
 from fa_pymc.workflow.ordinal.printing import describe_data
 from fa_pymc.workflow.ordinal.result import OrdinalFit
@@ -46,14 +49,18 @@ def sample_ordinal(
     assert isinstance(reference, OrdinalFit) and seen.rows is not None
     items, statistics = check_ordinal(seen.moments, reference.model), reference.statistics
     problem = _pose(statistics, reference.model, priors)
-    run = _run(reference, problem, _rows(statistics, items.values), settings, rng)
+    rows = _rows(statistics, items.values)
+    run, modes = _run(reference, problem, rows, settings, rng)
+    n_unvisited = count_unvisited(reference, problem.table, rows, run)
     attrs = attrs | {
         "sampler": run.sampler,
         "sampler_plan": run.plan,
         "tuning_steps": settings.tune,
-        "mixed_well": int(run.mixing.ok),
+        "mixed_well": int(run.mixing.ok and not n_unvisited),
+        "n_modes": n_unvisited + (1 if modes is None else len(modes.weights)),
     }
-    return _tree(seen, reference, problem, run.theta, run.cuts, run.stats, attrs, rng)
+    tree = _tree(seen, reference, problem, run.theta, run.cuts, run.stats, attrs, rng)
+    return tree if n_unvisited else with_modes(tree, modes)
 
 
 def ordinal_layout(
@@ -156,18 +163,25 @@ def _run(
     rows: Rows,
     settings: Settings,
     rng: np.random.Generator,
-) -> OrdinalRun:
+) -> tuple[OrdinalRun, Modes | None]:
     assert problem.priors is not None
     cuts = reference.statistics.margins.cuts
     structure = tables.structure_of(problem.table, problem.priors, reference.model.is_exploratory)
     if structure is None:
-        return run_nuts(problem, rows, cuts, settings, int(rng.integers(2**63)))
-    fitted = reference.least_squares.table.matrices(reference.solution).take(0).with_unit_factors()
-    estimate = Draws(
-        loadings=fitted.loadings,
-        factor_correlation=fitted.disturbance_covariance,
-        uniquenesses=fitted.uniquenesses,
-        mean=fitted.intercepts,
-        cuts=cuts,
-    )
-    return run_gibbs(problem.table, structure, rows, estimate, settings, rng)
+        return run_nuts(problem, rows, cuts, settings, int(rng.integers(2**63))), None
+    images = mirror_images(reference)
+    if structure.is_cross.any():  # cross-loadings may break the symmetry
+        images = images[:1]
+    runs = []
+    for image in images:
+        estimate = Draws(
+            loadings=image.loadings,
+            factor_correlation=image.disturbance_covariance,
+            uniquenesses=image.uniquenesses,
+            mean=image.intercepts,
+            cuts=cuts,
+        )
+        runs.append(run_gibbs(problem.table, structure, rows, estimate, settings, rng))
+    if len(runs) == 1:
+        return runs[0], None
+    return in_equal_shares(reference, problem.table, runs, settings, rng)

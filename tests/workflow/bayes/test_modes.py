@@ -55,7 +55,7 @@ def test_a_minor_mode_gets_its_small_share(model, seed):
 
 def test_modes_of_equal_height_are_weighed_by_their_width():
     """The two exact solutions, against importance sampling of a dense density."""
-    n, covariance, rng = 500_000, TWO_ROOTS.covariance, np.random.default_rng(0)
+    n, covariance, rng = 5_000_000, TWO_ROOTS.covariance, np.random.default_rng(0)
     priors = fa.Priors(loading_scale=1.0)
     tree = fa.sample(fa.Moments.from_covariance(covariance, n), 3, priors=priors, **SHORT)
     loadings = tree.posterior["loadings"].to_numpy().reshape(-1, 6, 3)
@@ -84,8 +84,9 @@ def test_modes_of_equal_height_are_weighed_by_their_width():
     assert_allclose(is_first.mean(), softmax(masses)[0], atol=0.03)
 
 
-@pytest.mark.parametrize("n_forms, model", [(2, TEXT), (3, 1)])
-@pytest.mark.parametrize("is_ordinal", [False, True])
+@pytest.mark.parametrize(
+    "n_forms, model, is_ordinal", [(2, TEXT, False), (3, 1, False), (2, TEXT, True), (2, 1, True)]
+)
 def test_unlinked_forms_face_each_way_equally(n_forms, model, is_ordinal):
     rows, n_modes = unlinked(n_forms), 2 ** (n_forms - 1)
     tree = fa.sample(rows.round().clip(-1, 1) if is_ordinal else rows, model, **SHORT)
@@ -103,7 +104,7 @@ def test_an_ordinal_run_that_misses_a_rival_mode_does_not_pass():
     block = standard(np.full((4, 1), 0.8)).simulate(200) > 0
     other = np.random.default_rng(0).permutation(block)
     answers = np.block([[block, other], [other, block]]).astype(int)  # the two fit equally well
-    with pytest.warns(fa.ConvergenceWarning, match="2 separate modes"):
+    with pytest.warns(fa.ConvergenceWarning, match="separate modes"):
         tree = fa.sample(answers, 1, **SHORT)
     assert not fa.diagnose(tree).ok
 
