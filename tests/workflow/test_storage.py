@@ -12,7 +12,7 @@ from fa_pymc.io import netcdf
 from fa_pymc.workflow import storage
 from tests.helpers import BIFACTOR, HS, with_gaps
 
-FORMAT_1 = Path(__file__).parents[1] / "reference"
+SAVED = Path(__file__).parents[1] / "reference"
 TARGET = fa.Rotation("target", target=np.where(np.kron(np.eye(3), np.ones((3, 1))), np.nan, 0))
 
 
@@ -43,7 +43,7 @@ def test_posteriors_round_trip_over_their_own_file(tmp_path, hs_posterior):
 
 
 def test_format_1_still_opens():
-    fit, posterior = (fa.load(FORMAT_1 / f"format_1_{kind}.nc") for kind in ("fit", "posterior"))
+    fit, posterior = (fa.load(SAVED / f"format_1_{kind}.nc") for kind in ("fit", "posterior"))
     rows = HS.mask(np.eye(301, 9, dtype=bool))
     assert_allclose(fit.loadings, fa.fit(rows, 3, rotation="oblimin").loadings, atol=1e-5)
     assert_allclose(
@@ -54,6 +54,20 @@ def test_format_1_still_opens():
         assert fa.identify(result).n_structural == 0
         assert fa.plots.intervals(fa.rotate(result, "promax")).viz["plot"].size > 1
     plt.close("all")
+
+
+def test_format_1_patterns_still_open():
+    fit, posterior = (fa.load(SAVED / f"format_1_pattern_{k}.nc") for k in ("fit", "posterior"))
+    rows, pattern = HS.mask(np.eye(301, 9, dtype=bool)), fit.loadings.to_numpy() != 0
+    again = fa.fit(rows, pattern)
+    assert pattern.sum() == 15
+    assert_allclose(fit.loadings, again.loadings, atol=1e-4)
+    assert_allclose(fit.table()["se"], again.table(robust=False)["se"], rtol=1e-3)
+    assert "normal" in fit.standard_errors().method
+    loadings, psi = (posterior.posterior[name].to_numpy() for name in ("loadings", "uniquenesses"))
+    sigma = loadings @ loadings.mT + psi[..., None] * np.eye(9)
+    assert_allclose(fa.covariance_draws(posterior), sigma)
+    assert not loadings[..., ~pattern].any()
 
 
 def test_bad_files(tmp_path, hs_fit):
