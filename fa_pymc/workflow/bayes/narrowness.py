@@ -22,7 +22,8 @@ def width_ratios(read: Posterior, kurtosis_ratio: float) -> Array:
     √r and √((3r − 1)/2), if kurtosis is r times the Gaussian's.
     """
     size = len(read.groups) * len(read.names) * (read.model.n_factors + 2)
-    if size <= MOST_PARAMETERS and not read.is_adopted and len(read.row_groups) == read.n_obs:
+    can_refit = read.row_offsets is None and len(read.row_groups) == read.n_obs
+    if size <= MOST_PARAMETERS and can_refit:
         ratios = _ratios_of_errors(read)
         if ratios.size:
             return ratios

@@ -35,7 +35,8 @@ class PredictiveChecks(display.Printable):
     Attributes
     ----------
     residual_p_value : float
-        For the largest residual correlation, given the other variables.
+        For the residual correlations, each given the other variables: the smaller of the p-values
+        of the largest and of their sum of squares. For ordinal items, that of the largest.
     worst_pairs : DataFrame
         The five pairs with the largest such residuals, and each one's z-score and group.
     kurtosis_p_value : float
@@ -138,14 +139,15 @@ def predictive_checks(
     ]
 
     largest = np.max([group.largest for group in groups], axis=0)
+    total = np.sum([group.squared_z for group in groups], axis=0)
     mean_square = np.sum([group.squared_distances for group in groups], axis=0) / len(rows)
     mean = np.sum([group.distances for group in groups], axis=0) / len(rows)
     kurtosis = mean_square / mean**2
-    heavier = np.mean(kurtosis[:, REPLICATE] >= kurtosis[:, DATA])
+    heavier = _p_value(kurtosis)
     checks = PredictiveChecks(
-        residual_p_value=float(np.mean(largest[:, REPLICATE] >= largest[:, DATA])),
+        residual_p_value=min(_p_value(largest), _p_value(total)),
         worst_pairs=_worst_pairs(read, dict(zip(present, groups))),
-        kurtosis_p_value=float(2 * min(heavier, 1 - heavier)),
+        kurtosis_p_value=2 * min(heavier, 1 - heavier),
         kurtosis_ratio=float(np.median(kurtosis[:, DATA]) / np.median(kurtosis[:, REPLICATE])),
         model=read.model,
     )
@@ -157,10 +159,15 @@ def predictive_checks(
     )
 
 
+def _p_value(measures: Array) -> float:
+    return float(np.mean(measures[:, REPLICATE] >= measures[:, DATA]))
+
+
 class _Measures(NamedTuple):
-    """Of one group. The first three are (draws, 2), for the data and for a replicate."""
+    """Of one group. The first four are (draws, 2), for the data and for a replicate."""
 
     largest: Array  # |z| among the residual correlations
+    squared_z: Array  # their sum, which shows misfit that is spread over many pairs
     distances: Array  # Σ rᵀΣ⁻¹r
     squared_distances: Array
     residuals: Array  # (pairs,): the data's, averaged over the draws
@@ -175,7 +182,7 @@ def _measure(
     observed, missingness, counts = find_patterns(seen)
     pairs = np.triu_indices(p, 1)
     n_together = np.maximum((observed.T * counts @ observed)[pairs], 1)
-    largest, distances, squares = np.empty((3, size, 2))
+    largest, squared_z, distances, squares = np.empty((4, size, 2))
     total = np.zeros(len(n_together))
     for i in range(size):
         point = points.take(i)
@@ -193,11 +200,13 @@ def _measure(
                 stack = weighted(stack, Distances.of(of_rows, values).weights(nu[i]))
             scaled = score_matrix(stack, point) * np.outer(spread, spread)
             residuals = scaled[pairs] * n / n_together
-            largest[i, j] = np.abs(residuals * np.sqrt(n_together)).max(initial=0)
+            z = residuals * np.sqrt(n_together)
+            largest[i, j], squared_z[i, j] = np.abs(z).max(initial=0), z @ z
             distances[i, j], squares[i, j] = of_rows.sum(), of_rows @ of_rows
             if j == DATA:
                 total += residuals
-    return _Measures(largest, distances, squares, total / size, total / size * np.sqrt(n_together))
+    mean = total / size
+    return _Measures(largest, squared_z, distances, squares, mean, mean * np.sqrt(n_together))
 
 
 def _worst_pairs(read: Posterior, groups: dict[int, _Measures]) -> pd.DataFrame:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from fa_pymc import display
+from fa_pymc import display, progress
 from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array, as_integer
 from fa_pymc.data.screening.autocorrelation import dependent_rows
@@ -139,8 +139,9 @@ def compare(
         _evaluate, seed=as_seed(random_seed), sampling=sampling, loo=loo, evidence=evidence
     )
     jobs = [(seen[label], model) for label, model in wanted.items()]
-    candidates = dict(zip(wanted, run_all(task, jobs, executor, "Comparing")))
-    _flag_identification(candidates)
+    with progress.silenced(when=not progressbar):
+        candidates = dict(zip(wanted, run_all(task, jobs, executor, "Comparing")))
+        _flag_identification(candidates)
     table = _tabulate(candidates)
     evidences = {label: own.evidence for label, own in candidates.items() if own.evidence}
     if evidence:

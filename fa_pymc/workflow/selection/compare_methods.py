@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from fa_pymc import display
+from fa_pymc import display, progress
 from fa_pymc.core.rotation.alignment import match
 from fa_pymc.core.rotation.criteria import Rotation
 from fa_pymc.data.arrays import Array
@@ -78,9 +78,11 @@ def compare_methods(
     if model.family == "normal":  # summarised once, so that the times are the methods' own
         data = dict(moments.groups) if moments.is_grouped else moments.pooled
     bayesian: dict[str, Any] = {"priors": priors, "rotation": rotation, "random_seed": random_seed}
-    ml, ml_seconds = _timed(lambda: fit(data, model, rotation=rotation))
-    mode, mode_seconds = _timed(lambda: fit(data, model, **bayesian))
-    gaussian, gaussian_seconds = _timed(lambda: laplace(data, model, **bayesian))
+    with progress.silenced(when=not progressbar):
+        ml, ml_seconds = _timed(lambda: fit(data, model, rotation=rotation))
+        mode, mode_seconds = _timed(lambda: fit(data, model, **bayesian))
+        gaussian, gaussian_seconds = _timed(lambda: laplace(data, model, **bayesian))
+        table = ml.standard_errors().intervals(prob)
     exact, exact_seconds = _timed(
         lambda: sample(
             data,
@@ -95,7 +97,6 @@ def compare_methods(
         )
     )
 
-    table = ml.standard_errors().intervals(prob)
     table = table[table.index.get_level_values("parameter") != "factor_correlation"]
     estimates = {"ML": table["estimate"], "MAP": _oriented_like(mode, ml).loc[table.index]}
     widths = {"ML": table["upper"] - table["lower"], "MAP": np.nan}

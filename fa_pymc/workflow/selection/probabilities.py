@@ -15,6 +15,8 @@ from fa_pymc.workflow.ordinal.detection import refuse_ordinal
 if TYPE_CHECKING:  # it brings in the sampler, which a comparison of fits does not need
     from fa_pymc.workflow.bayes.evidence import Evidence
 
+CERTAIN = 0.9995  # which would be rounded to 100%
+
 
 def require_evidence(data: GroupedMoments, model: FactorModel) -> None:
     model.require_normal("The evidence", "Compare by LOO, or use family='normal'.")
@@ -48,7 +50,7 @@ def evidence_verdict(found: dict[Any, "Evidence"], name_of: Callable[[Any], str]
     best = int(log_evidence.argmax())
     sentences = [
         f"By the evidence, the most probable is {name_of(labels[best])}, at "
-        f"{display.percent(softmax(log_evidence)[best])}."
+        f"{_chance(softmax(log_evidence)[best])}."
     ]
     # A model that lacks a prior, such as that of correlations, is unchanged by it.
     priors = dict.fromkeys(prior for one in found.values() for prior in one.sensitivity.index)
@@ -58,8 +60,9 @@ def evidence_verdict(found: dict[Any, "Evidence"], name_of: Callable[[Any], str]
     is_known = np.isfinite(changes).all(axis=0)
     if is_known.any():
         varied = softmax(log_evidence[:, None] + changes[:, is_known], axis=0)
-        low, high = display.percent(varied[best].min()), display.percent(varied[best].max())
-        sentence = f"Halving or doubling the scale of any one prior makes that {low} to {high}"
+        low, high = _chance(varied[best].min()), _chance(varied[best].max())
+        span = low if low == high else f"{low} to {high}"
+        sentence = f"Halving or doubling the scale of any one prior makes that {span}"
         if others := sorted(set(varied.argmax(axis=0)) - {best}):
             sentence += f", and can put {display.listing(name_of(labels[i]) for i in others)} first"
         sentences.append(f"{sentence}.")
@@ -68,4 +71,14 @@ def evidence_verdict(found: dict[Any, "Evidence"], name_of: Callable[[Any], str]
             f"For the prior of the {display.listing(unknown)} these draws cannot tell in full: "
             "compare again under other priors."
         )
+    # Each free mean gains log 2 when the scale of its prior is halved.
+    if "mean" in priors and np.ptp(changes[:, list(priors).index("mean"), 0]) > np.log(2) / 2:
+        sentences.append(
+            "These models differ in how many means are free, and the very wide prior of means "
+            "strongly favours fewer. Rely on LOO here, and not on the probabilities."
+        )
     return sentences
+
+
+def _chance(probability: float) -> str:
+    return "over 99.9%" if probability >= CERTAIN else display.percent(probability)

@@ -12,7 +12,7 @@ import fa_pymc as fa
 from fa_pymc.core.sampling import bridge
 from fa_pymc.workflow.bayes import evidence as module
 from tests import dense_evidence
-from tests.helpers import HS, QUIET, THREE, with_gaps
+from tests.helpers import HS, QUIET, SCHOOLS, THREE, with_gaps
 from tests.workflow.ordinal.cases import two_factors
 
 SHORT = {"draws": 500, "chains": 2, **QUIET}
@@ -159,3 +159,16 @@ def test_what_is_not_the_sampled_posterior_is_refused(hs_posterior):
         fa.compare(HS, [1], family="student", evidence=True)
     with pytest.raises(ValueError, match="not offered for ordinal"):
         fa.compare(two_factors(100, 0), [1], ordinal=True, evidence=True)
+
+
+def test_the_verdict_says_when_the_prior_of_the_means_decides():
+    text = "visual =~ x1 + x2 + x3"
+    models = {
+        "metric": fa.FactorModel(text, group="school", equal=["loadings"]),
+        "configural": fa.FactorModel(text, group="school"),
+        "scalar": dense_evidence.SCALAR,
+    }
+    for rival, is_said in [("configural", False), ("scalar", True)]:
+        pair = {name: models[name] for name in ("metric", rival)}
+        table = fa.compare(SCHOOLS, models=pair, evidence=True, loo=False, **SHORT)
+        assert ("how many means are free" in " ".join(table.attrs["verdict"])) == is_said

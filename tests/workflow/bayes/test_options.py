@@ -62,6 +62,8 @@ def test_long_runs_show_progress_unless_told_not_to(monkeypatch, capfd):
     monkeypatch.setattr(progress, "SILENT_SECONDS", 0)
     monkeypatch.setattr(chains, "POLL_SECONDS", 1e-3)
     fa.sample(HS, 1, **SHORT)
+    fa.compare(HS, [1], evidence=True, **SHORT)
+    fa.compare_methods(HS, 1, **SHORT)
     assert capfd.readouterr().err == ""
     fa.sample(HS, 1, draws=400, chains=2)
     assert "of 1,400 steps" in capfd.readouterr().err
