@@ -56,3 +56,26 @@ for ax, (title, tree) in zip(axes, [("Triangular", triangular), ("Unconstrained,
     ax.set(title=title, xlabel="loading on F2", ylabel="loading on F3", aspect="equal")
 ax.legend(markerscale=2.5)
 figure.savefig("triangular.png")
+
+# 4. Local is not global. Two forms share one variable, which cannot link two factors: either form
+# can be mirrored about it. And six variables leave three factors two exact solutions.
+on_two = [[0.7, 0.2], [0.2, 0.7], [0.6, -0.4], [0.5, 0.5], [0.7, -0.1]]
+on_two += [[0.6, 0.3], [0.1, 0.8], [0.7, 0.3], [0.3, -0.6]]
+loadings = pd.DataFrame(on_two, names)
+truth = fa.Parameters(loadings, 1 - (loadings**2).sum(axis=1))
+data = pd.DataFrame(truth.simulate(1000), columns=names)
+data.iloc[:500, 5:] = data.iloc[500:, :4] = np.nan
+linked = fa.sample(data, 2, progressbar=False)
+print(fa.identify(linked), fa.diagnose(linked), sep="\n", end="\n\n")
+
+on_three = [[-5, 7, -2], [3, -4, 6], [7, -2, 2], [-3, 6, -4], [-1, -2, 8], [-5, 2, 6]]
+loadings = pd.DataFrame(on_three, names[:6]) / 10
+truth = fa.Parameters(loadings, 1 - (loadings**2).sum(axis=1))
+exact = fa.Moments.from_covariance(pd.DataFrame(truth.covariance, columns=names[:6]), 1_000_000)
+two_roots = fa.sample(exact, 3, progressbar=False)
+print(fa.identify(two_roots), fa.diagnose(two_roots), sep="\n")
+
+figure, axes = plt.subplots(1, 2, figsize=(11, 4.6), layout="constrained")
+fa.plots.solutions(linked, ax=axes[0])
+fa.plots.solutions(two_roots, ax=axes[1])
+figure.savefig("solutions.png")

@@ -21,10 +21,10 @@ def flags(k, posterior, rows):
     found = fa.identify(
         fa.sample(fa.Moments.from_data(rows), k, **short) if posterior else fa.fit(rows, k)
     )
-    return bool(found.weak), found.weak == [0, 1], found.overfactored
+    return bool(found.weak), found.weak == [0, 1], found.overfactored, found.too_few_rows
 
 
-header("Truth", "n", "should flag", "any weak", "exactly the two", "overfactored")
+header("Truth", "n", "should flag", "any weak", "exactly the two", "overfactored", "too few rows")
 for name, truth, n, k, expected in [
     ("two-variable factor, p = 9", second_factor_on(2), 800, 2, "the two"),
     ("two-variable factor, p = 9", second_factor_on(2), 200, 2, "the two"),
@@ -32,7 +32,9 @@ for name, truth, n, k, expected in [
     ("three-variable factor, p = 9", second_factor_on(3), 800, 2, "nothing"),
     ("four-variable factor, p = 9", second_factor_on(4), 800, 2, "nothing"),
     ("3 factors of 3 variables", blocks(3, 3), 300, 3, "nothing"),
-    ("3 factors of 3 variables", blocks(3, 3), 100, 3, "nothing"),
+    ("3 factors of 3 variables", blocks(3, 3), 100, 3, "no surplus"),
+    ("3 factors of 3 variables", blocks(3, 3), 60, 3, "no surplus"),
+    ("2 factors of 5, fitted with 3", blocks(2, 5), 100, 3, "either"),
     ("2 factors of 5, fitted with 3", blocks(2, 5), 300, 3, "overfactored"),
     ("2 factors of 20, fitted with 3", blocks(2, 20), 300, 3, "overfactored"),
 ]:
