@@ -125,6 +125,13 @@ class Moments(display.Printable):
             is_correlation=has_unit_diagonal(values),
         )
 
+    @property
+    def effective_rows(self) -> float:
+        """How many rows of equal weight would be as precise (Kish, 1965)."""
+        if self.weighting is None:
+            return self.n_obs
+        return self.n_obs**2 / self.weighting.sum_of_squares
+
     def merge(self, other: "Moments") -> "Moments":
         """The moments of both tables' rows together."""
         if other.names != self.names:
@@ -204,8 +211,7 @@ class Moments(display.Printable):
         if self.n_empty_rows:
             text += f" ({display.count(self.n_empty_rows, 'empty row')} not counted)"
         if self.weighting is not None:
-            effective = self.n_obs**2 / self.weighting.sum_of_squares
-            text += f", with sampling weights (worth {effective:,.0f} unweighted rows)"
+            text += f", with sampling weights (worth {self.effective_rows:,.0f} unweighted rows)"
         return text
 
     def presentation(self) -> list[display.Part]:

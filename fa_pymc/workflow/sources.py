@@ -15,6 +15,8 @@ from fa_pymc.data.weights import as_weights, weigh
 from fa_pymc.display import count
 from fa_pymc.spec.model import no_such_column
 
+FEWEST_EFFECTIVE = 10  # rows; the sandwich cannot see the error that a dominant row brings
+
 
 def with_rows(moments: Moments, table: Any, weights: Array | None = None) -> Moments:
     """The `moments` of a table in memory, with a copy of its rows, and under any `weights`.
@@ -29,7 +31,7 @@ def with_rows(moments: Moments, table: Any, weights: Array | None = None) -> Mom
         moments = replace(moments, source=StreamedRows(partial(_slices, values, weights)))
     else:
         moments = replace(moments, source=KeptRows(Chunk(values.copy(order="K"), weights)))
-    return moments if weights is None else weigh(moments)
+    return moments if weights is None else _with_sampling_weights(moments)
 
 
 def with_own_rows(moments: Moments) -> Moments:
@@ -42,7 +44,7 @@ def with_dask_rows(moments: Moments, table: Any, weights: Any = None) -> Moments
     columns = list(moments.names) if hasattr(table, "columns") else None
     as_chunk = partial(_as_chunk, columns, weights)
     moments = replace(moments, source=DaskRows(delayed_pieces(table), as_chunk))
-    return moments if weights is None else weigh(moments)
+    return moments if weights is None else _with_sampling_weights(moments)
 
 
 def separate_weights(data: Any, weights: Any) -> tuple[Any, Array | None]:
@@ -77,6 +79,17 @@ def without_column(table: Any, weights: Any) -> Any:
         complaint = no_such_column(str(weights), [*map(str, table.columns)])
         raise ValueError(f"weights must name a column, but {complaint}")
     return table.drop(columns=weights)
+
+
+def _with_sampling_weights(moments: Moments) -> Moments:
+    weighted = weigh(moments)
+    if weighted.effective_rows < min(FEWEST_EFFECTIVE, weighted.n_obs / 2):
+        raise ValueError(
+            f"A few rows have nearly all the weight: the {weighted.n_obs:,} rows are worth only "
+            f"{weighted.effective_rows:.1f} of equal weight, too few for any estimate or error. "
+            "Check the weights for a code or a slip, or trim the largest."
+        )
+    return weighted
 
 
 def _slices(values: Array, weights: Array | None) -> Iterator[Chunk]:

@@ -115,6 +115,11 @@ class Fit(display.Printable, ABC):
         return []
 
     @property
+    def one_sided(self) -> list[Any]:
+        """The `ordinal` variables that too few rows answer differently to estimate a loading."""
+        return []
+
+    @property
     def thresholds(self) -> pd.DataFrame:
         """Where each `ordinal` variable's response is cut into its answers: t1, t2, …"""
         return pd.DataFrame(dtype=float)

@@ -23,10 +23,11 @@ class Doubts:
     on_floor: Array
     singular: Array
     unidentified: Array
+    one_sided: Array
 
     @property
     def any(self) -> Array:
-        return self.on_floor | self.unidentified
+        return self.on_floor | self.unidentified | self.one_sided
 
 
 def reason_for_none(fit: "Fit") -> str:
@@ -51,10 +52,12 @@ def find_doubts(fit: "Fit", uniqueness_errors: Array) -> Doubts:
                 unidentified[0, move.variables] = True
     in_singular = {name for names in fit.whole.singular for name in names}
     singular = np.array([name in in_singular for name in variables])
+    one_sided = fit.one_sided
     return Doubts(
         on_floor=fit.on_floor,
         singular=np.broadcast_to(singular, unidentified.shape),
         unidentified=unidentified & ~fit.on_floor,
+        one_sided=np.broadcast_to([name in one_sided for name in variables], unidentified.shape),
     )
 
 
@@ -72,6 +75,7 @@ def reasons(
         (doubts.on_floor, "Withheld for {}: on the floor, where estimates are not normal."),
         (doubts.singular, "Withheld for the correlations of {}: on the boundary."),
         (doubts.unidentified, "Withheld for {}: unidentified or nearly so; see identify."),
+        (doubts.one_sided, "Withheld for {}: nearly every row has the same answer."),
         (loose, "Withheld for loadings of {}: the orientation is unidentified."),
     ]
     found = []

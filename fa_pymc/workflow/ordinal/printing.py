@@ -23,6 +23,11 @@ def describe_data(statistics: Statistics) -> str:
 
 def notes(fit: "OrdinalFit") -> list[str]:
     found = solution_notes(fit)
+    if fit.one_sided:
+        found.append(
+            f"Nearly every row has the same answer to {listing(fit.one_sided)}. The loadings of "
+            "such an item come out too small, and get no errors: drop it, or use sample()."
+        )
     if (n_tied := count_tied(fit.found[:, 0], fit)) < len(fit.found):
         (best, times), (following, _) = fit.found[[0, n_tied]]
         found.append(

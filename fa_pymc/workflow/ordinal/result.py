@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtr
 
 from fa_pymc import display
 from fa_pymc.core.inference.sampling_error import SamplingError
@@ -28,6 +29,9 @@ from fa_pymc.workflow.ordinal import printing, thresholds
 from fa_pymc.workflow.ordinal.detection import not_offered
 from fa_pymc.workflow.ordinal.indices import ordinal_indices
 
+# With fewer rows outside an item's commonest answer, its correlations come mostly from the half
+# counts put into empty cells: a loading of 0.75 comes out as 0.42 ± 0.06 from two rows.
+FEWEST_OTHERS = 5
 SIMULATED_ROWS = 20_000  # a determinacy of 0.85 then has a standard error of 0.002
 
 
@@ -44,6 +48,15 @@ class OrdinalFit(Fit):
     @property
     def ordinal(self) -> list[Any]:
         return self.statistics.coding.ordinal
+
+    @property
+    def one_sided(self) -> list[Any]:
+        margins = self.statistics.margins
+        commonest = np.diff(ndtr(margins.cuts), axis=1).max(axis=1)
+        n_others = np.round(margins.counts * (1 - commonest))
+        return [
+            self.names[j] for j in np.flatnonzero(margins.is_ordinal & (n_others < FEWEST_OTHERS))
+        ]
 
     @property
     def thresholds(self) -> pd.DataFrame:

@@ -8,6 +8,7 @@ import pandas as pd
 
 from fa_pymc import display
 from fa_pymc.data.arrays import Array, as_integer
+from fa_pymc.data.screening.autocorrelation import dependent_rows
 from fa_pymc.data.screening.fittable import check_fittable
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.workflow.inputs import Seed, as_probability, as_rng
@@ -24,6 +25,8 @@ class ParallelAnalysis(display.Printable):
     eigenvalues, thresholds : array
     ordinal : list
         The columns that were treated as ordinal.
+    dependence : str
+        Why the result cannot be trusted, if the rows are autocorrelated; otherwise empty.
     n_factors : int
         How many in a row exceed their thresholds.
     """
@@ -31,6 +34,7 @@ class ParallelAnalysis(display.Printable):
     eigenvalues: Array
     thresholds: Array
     ordinal: list[Any] = field(default_factory=list)
+    dependence: str = ""
 
     @property
     def n_factors(self) -> int:
@@ -45,6 +49,8 @@ class ParallelAnalysis(display.Printable):
         lines = [
             f"Parallel analysis finds {found} above noise, as a guide to the number of factors."
         ]
+        if self.dependence:
+            lines = [self.dependence, f"Parallel analysis finds {found}, but is no guide here."]
         if self.ordinal:
             lines.append(f"The correlations are polychoric for {display.listing(self.ordinal)}.")
         return [*lines, display.Table.unitless("Eigenvalues of the correlation matrix", shown)]
@@ -57,6 +63,7 @@ def parallel_analysis(
     prob: float = 0.95,
     random_seed: Seed = 0,
     ordinal: Any = "auto",
+    weights: Any = None,
 ) -> ParallelAnalysis:
     """Horn's parallel analysis: eigenvalues against the `prob` quantile for independent columns.
 
@@ -64,18 +71,20 @@ def parallel_analysis(
     Missing cells are filled with their columns' means, which errs toward fewer factors.
 
     With `ordinal` columns (see `FactorModel`) the correlations are polychoric, and the noise is the
-    data themselves with each column shuffled, which keeps every item's own distribution.
+    data themselves with each column shuffled, which keeps every item's own distribution. With
+    sampling `weights`, as in `fit`, the noise is that of as many rows as they are worth.
     """
-    seen, rng = observe(data, FactorModel(0, ordinal=ordinal)).moments, as_rng(random_seed)
+    seen, rng = observe(data, FactorModel(0, ordinal=ordinal), weights).moments, as_rng(random_seed)
     size, prob = as_integer(n_replicates, "n_replicates", 1), as_probability(prob)
     moments, items = seen.pooled, seen.items
     check_fittable(moments)
+    dependence = str(dependent_rows(seen) or "")
     if items is not None:
         observed, simulated = polychoric_spectra(items, size, rng)
         return ParallelAnalysis(
-            observed, np.quantile(simulated, prob, axis=0), items.coding.ordinal
+            observed, np.quantile(simulated, prob, axis=0), items.coding.ordinal, dependence
         )
-    n, p = moments.n_obs, len(moments.names)
+    n, p = round(moments.effective_rows), len(moments.names)
     rank = min(n - 1, p)
 
     def spectrum(root: Array) -> Array:
@@ -90,4 +99,6 @@ def parallel_analysis(
         return spectrum(root)
 
     thresholds = np.quantile([noise() for _ in range(size)], prob, axis=0)
-    return ParallelAnalysis(spectrum(moments.standardized.stack.values), thresholds)
+    return ParallelAnalysis(
+        spectrum(moments.standardized.stack.values), thresholds, dependence=dependence
+    )

@@ -14,7 +14,7 @@ from fa_pymc.core.problem import Problem, Solution, from_objective
 from fa_pymc.core.rotation.criteria import Rotation
 from fa_pymc.core.solvers.search import Search, tally
 from fa_pymc.core.student.problem import StudentProblem
-from fa_pymc.core.student.tails import Distances
+from fa_pymc.core.student.tails import LEAST_NU, Distances
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.row_sources import Chunk, KeptRows
@@ -74,6 +74,12 @@ def fit_student(
     best, log_jacobian = constrained.theta_of(found.optima[0]), problem.data.log_jacobian
     heights = [from_objective(optimum.objective, problem.data) for optimum in found.optima]
     terms = problem.terms(best)
+    if terms.nu == LEAST_NU and problem.variances_on_floor(best).any():
+        raise ValueError(
+            "The Student t likelihood has no maximum for these rows: so many have the same values, "
+            "such as all zeros, that it shrinks to a spike on them. Use family='normal', whose "
+            "errors are robust; or ordinal=True, if the columns are answers on a scale."
+        )
     shared: dict[str, Any] = {
         "data": data,
         "engine": engine,

@@ -302,3 +302,23 @@ def test_skewed_rows_are_not_taken_for_more_factors():
 def test_a_weighted_fit_has_no_profile_interval():
     with pytest.raises(ValueError, match="standard_errors"):
         fa.profile(fa.fit(HS, 3, weights=np.linspace(1, 5, 301)), "x1")
+
+
+def test_one_row_with_all_the_weight_is_refused():
+    with pytest.raises(ValueError, match=r"worth only 1\.0"):
+        fa.fit(HS, 3, weights=np.r_[1e6, np.ones(300)])
+
+
+def test_parallel_analysis_allows_for_weights_and_sees_series():
+    rng = np.random.default_rng(0)
+    noise, weights = rng.standard_normal((600, 10)), rng.exponential(size=600) ** 2
+    weighted, plain = fa.parallel_analysis(noise, weights=weights), fa.parallel_analysis(noise)
+    covariance = np.cov(noise.T, aweights=weights)
+    spreads = np.sqrt(np.diag(covariance))
+    expected = np.linalg.eigvalsh(covariance / np.outer(spreads, spreads))
+    assert_allclose(weighted.eigenvalues, expected[::-1])
+    assert weighted.n_factors == 0 and weighted.eigenvalues[0] > plain.thresholds[0]
+    assert not plain.dependence
+    assert str(fa.parallel_analysis(noise.cumsum(axis=0))).startswith(
+        "The rows are not independent"
+    )

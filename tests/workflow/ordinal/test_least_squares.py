@@ -204,3 +204,12 @@ def test_determinacy_is_that_of_the_answers():
     assert reached < 0.85  # the latent responses would give 0.95
     assert fit.determinacy["F1"] == pytest.approx(reached, abs=0.015)
     assert "standardised for ordinal variables" in " ".join(str(fit.standard_errors()).split())
+
+
+def test_an_item_that_two_rows_endorse_gets_no_error():
+    responses = latent_responses(400, np.full((6, 1), 0.75), seed=0)
+    for n_endorsing, is_withheld in [(2, True), (10, False)]:
+        fit = fa.fit((responses > 0).assign(q1=responses["q1"].rank() > 400 - n_endorsing), 1)
+        assert fit.standard_errors().loadings["F1"].isna().tolist() == [is_withheld] + [False] * 5
+        assert np.isnan(fit.table()["se"][0]) == is_withheld
+        assert ("same answer to q1" in " ".join(fit.notes)) == is_withheld

@@ -163,3 +163,8 @@ def test_build_model_has_the_t_density():
 def test_what_is_not_offered_is_refused(call):
     with pytest.raises(ValueError, match="family='student'"):
         call()
+
+
+def test_a_spike_of_identical_rows_is_refused():
+    with pytest.raises(ValueError, match=r"no maximum.*family='normal'"):
+        fa.fit(ROWS.mul(np.arange(len(ROWS)) % 3 > 0, axis=0), student(1))
