@@ -68,3 +68,17 @@ def test_choosing_k():
     assert list(ax.lines[-1].get_xdata()) == [3]
     [ax] = axes_of(fa.plots.scree(fa.parallel_analysis(HS)))
     assert_allclose(ax.lines[0].get_ydata().sum(), 9)
+
+
+def test_the_orbit_says_when_its_rotations_were_not_sampled(hs_posterior):
+    raw, _ = axes_of(fa.plots.orbit(hs_posterior))
+    assert raw.get_title() == "Rotated at random after sampling"
+    assert not raw.lines
+
+
+def test_a_path_diagram_has_the_standardised_estimates():
+    text = "visual =~ x1 + x2 + x3\nverbal =~ x4 + x5 + x6\nspeed =~ x7 + x8 + x9"
+    (ax,) = axes_of(fa.plots.path_diagram(fa.fit(HS, text)))
+    labels = {label.get_text() for label in ax.texts}
+    # lavaan's std.all for visual =~ x1, x1 ~~ x1 and the factors' correlations
+    assert {*HS, "visual", "verbal", "speed", "0.77", "0.40", "0.46", "0.47", "0.28"} <= labels

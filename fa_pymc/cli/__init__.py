@@ -12,7 +12,17 @@ from fa_pymc.display import visible
 
 
 def main() -> None:
-    warnings.formatwarning = lambda message, *_, **__: f"Warning: {visible(message)}\n"
+    said: set[str] = set()
+
+    def once(message: object, *_: Any, **__: Any) -> str:
+        """A command fits the same rows several times, and each fit warns alike."""
+        line = f"Warning: {visible(message)}\n"
+        if line in said:
+            return ""
+        said.add(line)
+        return line
+
+    warnings.formatwarning = once
     sys.unraisablehook = _repeat_interrupt
     try:
         signal.signal(signal.SIGINT, signal.default_int_handler)

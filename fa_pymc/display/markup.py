@@ -26,12 +26,13 @@ def captioned[T: (pd.DataFrame, pd.Series)](values: T, caption: str, number: For
 
     They stay of pandas' own type, and whatever is computed from them has no caption.
     """
-    reference = weakref.ref(values)
+    # A strong reference would be a cycle, which delays freeing a large table. The shallow copy
+    # stands in when a temporary is already gone, as in `fit.loadings._repr_html_()`.
+    reference, as_given = weakref.ref(values), values.copy(deep=False)
 
-    def show() -> str | None:
-        shown = reference()
-        if shown is None:
-            return None
+    def show() -> str:
+        if (shown := reference()) is None:
+            shown = as_given
         frame = shown.to_frame(shown.name or "") if isinstance(shown, pd.Series) else shown
         if frame.shape[1] > MOST_COLUMNS:
             return as_html([caption]) + (frame._repr_html_() or "")

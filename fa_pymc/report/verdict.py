@@ -18,11 +18,11 @@ class Gravity(IntEnum):
     POOR_MIXING = auto()
     SEVERAL_MODES = auto()
     NOT_INVARIANT = auto()
-    NARROW_POSTERIOR = auto()
     WEAK = auto()
     UNTESTED = auto()
     UNEXAMINED = auto()
     ROUGH_FIT = auto()
+    NARROW_POSTERIOR = auto()
     NONE = auto()
 
 

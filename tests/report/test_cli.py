@@ -5,7 +5,6 @@ import shutil
 import signal
 import subprocess
 import sys
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +15,6 @@ from numpy.testing import assert_allclose
 from playwright.sync_api import sync_playwright
 
 import fa_pymc as fa
-from fa_pymc import cli
 from fa_pymc.cli.outputs import Outputs
 from fa_pymc.workflow.verification import result as verification
 from tests.helpers import BFI, HS
@@ -30,21 +28,6 @@ def table(tmp_path_factory):
     path = tmp_path_factory.mktemp("cli") / "scores.csv"
     HS.rename(columns=dict(zip(HS, NAMES))).assign(school="Pasteur").to_csv(path)
     return path
-
-
-@pytest.fixture
-def run(monkeypatch, capsys):
-    # main() sets these for the whole process.
-    monkeypatch.setattr(sys, "unraisablehook", sys.unraisablehook)
-    monkeypatch.setattr(warnings, "formatwarning", warnings.formatwarning)
-
-    def call(*arguments):
-        monkeypatch.setattr(sys, "argv", ["fa-pymc", *map(str, arguments)])
-        with pytest.raises(SystemExit) as stop:
-            cli.main()
-        return stop.value.code, *capsys.readouterr()
-
-    return call
 
 
 @pytest.fixture(scope="module")
@@ -71,6 +54,27 @@ def test_analyze_reports_everything_and_nothing_else(analysis, table):
     assert fa.diagnose(fa.load(table.with_suffix(".nc"))).ok
 
 
+def test_the_verdict_comes_in_order_and_the_rest_reads_plainly(analysis):
+    headline, *lines = analysis.stdout.split("\n\n")[1].splitlines()[1:]
+    assert headline == "The model fits well, and it is identified."
+    topics = "Analysed Fit Identification Next Engines Gradients Chains"
+    assert [line.split(":")[0] for line in lines] == topics.split()
+    assert not re.search(r"\de-\d|p = 0(\.0+)?\b(?!\.)|score is zero|spread_to", analysis.stdout)
+    assert re.search(r"fa-pymc analyze \S+ -k 3 .*\n\nSeed 0; fa-pymc .* pymc ", analysis.stdout)
+
+
+def test_the_raw_loadings_shown_come_from_chains_that_wander(analysis):
+    """Loadings that were turned at random after the run would be nearly independent draws."""
+
+    def row(name):
+        draws, _, spread, _, ess = re.search(rf"^{name}  (.*)", analysis.stdout, re.M)[1].split()
+        return float(spread), int(ess) / int(draws)
+
+    raw_spread, raw_efficiency = row("raw loadings")
+    assert raw_spread > 5 * row("aligned loadings")[0]
+    assert raw_efficiency < 0.1 < row("Σ, in the short run")[1]
+
+
 @pytest.mark.browser
 def test_the_page_in_a_browser(analysis, table):
     with sync_playwright() as playwright:
@@ -91,7 +95,11 @@ def test_the_page_in_a_browser(analysis, table):
 def test_a_failed_cross_check_exits_1(run, monkeypatch):
     monkeypatch.setattr(verification, "GRADIENT_TOLERANCE", 0)
     code, out, _ = run("demo", "--json", "--draws", 200)
-    assert (code, json.loads(out)["ok"]) == (1, False)
+    facts = json.loads(out)
+    assert (code, facts["ok"]) == (1, False)
+    assert facts["verdict"][0].startswith("A check of the computation failed")
+    assert facts["verdict"][1].startswith("Gradients: CROSS-CHECK FAILED")
+    assert facts["verdict"][2].startswith("Analysed")
 
 
 @pytest.mark.parametrize("k, columns", [(0, "x8,x9"), (1, "x9")])
@@ -108,7 +116,7 @@ def test_the_smallest_models_are_reported(run, table, tmp_path, k, columns):
     )
     code, out, _ = run("analyze", table, "-k", k, *options)
     assert code == 0
-    assert ("Too few degrees of freedom" in out) == (k == 1)
+    assert ("The model is not identified" in out) == (k == 1)
 
 
 def test_fit_as_json_and_exports(run, table, tmp_path, hs_fit):
@@ -140,12 +148,23 @@ def test_a_matrix_and_a_comparison(run, tmp_path):
         (["analyze", "FILE", "-k", 1, "--report", "absent/page.html"], "folder that exists"),
         (["fit", "FILE", "-k", 1, "--export", "FILE"], "overwrite"),
         (["compare", "FILE", "-k", "many"], "--factors"),
+        (["fit", "FILE"], "-k 3, or --model"),
+        (["fit", "FILE", "--model", "absent.txt"], "no file absent.txt"),
+        (["fit", "FILE", "-k", 1, "--group", "school"], "--group needs --model"),
+        (["fit", "FILE", "-k", 1, "--equal", "loadings"], "--group"),
+        (["analyze", "FILE", "-k", 1, "--weights", "x9"], "fa-pymc fit"),
     ],
 )
 def test_bad_input_is_one_line(run, table, arguments, message):
     code, out, err = run(*(table if argument == "FILE" else argument for argument in arguments))
     assert (code, out, err.count("\n")) == (2, "", 1)
     assert message in err
+
+
+def test_a_warning_is_printed_once(saved, three):
+    rows = saved(HS.assign(school=["a", "b"] * 150 + [None]))
+    command = [COMMAND, "fit", rows, "--model", three, "--group", "school"]
+    assert subprocess.run(command, capture_output=True, text=True).stderr.count("Warning") == 1
 
 
 def test_fit_loads_neither_pymc_nor_arviz(table):
@@ -182,9 +201,7 @@ def test_a_raw_survey_export(run, tmp_path):
             "ResponseId": [f"R_{i:x}q" for i in range(n)],
             "RecipientEmail": np.nan,
             "caseid": np.arange(n) * 3 + 61617,
-            **BFI.fillna(-99).astype(int),
-            "gender": np.arange(n) % 2 + 1,
-            "age": np.arange(n) % 50 + 18,
+            **fa.datasets.bfi(covariates=True).fillna(-99).astype(int),
         }
     )
     wording = [[f"How well does\n{name}, fit you?" for name in export]]
@@ -194,7 +211,7 @@ def test_a_raw_survey_export(run, tmp_path):
 
     code, _, err = run("analyze", path, "-k", 5)
     assert code == 2
-    assert "Duration (in seconds), Finished, caseid, gender and age." in err
+    assert "Duration (in seconds), Finished, caseid, gender, education and age." in err
     remedy = (
         re.search(r"--columns \S+", err)[0].split() + re.search(r"--missing \S+", err)[0].split()
     )
@@ -204,16 +221,30 @@ def test_a_raw_survey_export(run, tmp_path):
     code, out, _ = run("analyze", path, "-k", 5, *remedy, "--json", "--draws", 200, "--chains", 2)
     facts = json.loads(out)
     assert (code, facts["n_obs"], facts["n_missing_cells"]) == (0, 2800, 508)
-    assert_allclose(facts["log_likelihood"], fa.fit(BFI, 5).log_likelihood)
+    # lavaan's efa(psych::bfi[, 1:25], nfactors = 5, missing = "ml")
+    assert_allclose(facts["log_likelihood"], -112815.3001, rtol=0, atol=1e-3)
+    assert_allclose(facts["indices"]["chi_square"], 1748.1062, rtol=0, atol=1e-3)
     assert round(facts["indices"]["rmsea"], 3) == 0.055
     loadings = pd.DataFrame(facts["standardized_loadings"])
     loadings = loadings if len(loadings) == 25 else loadings.T
     strongest = (loadings**2).groupby(lambda item: item[0]).sum().idxmax(axis=1)
     assert strongest.nunique() == 5
+    assert_allclose(
+        pd.DataFrame(facts["posterior"]["standardized"]["mean"]).T.iloc[:, :5], loadings, atol=0.03
+    )
+
+
+@pytest.mark.parametrize("option", ["--report", "--export", "--scores", "--save"])
+def test_outputs_are_checked_before_the_file_is_read(run, tmp_path, option):
+    (taken := tmp_path / "taken.csv").write_text("mine")
+    code, _, err = run("analyze", tmp_path / "absent.csv", "-k", 1, option, taken)
+    assert (code, taken.read_text()) == (2, "mine")
+    assert "--overwrite" in err
 
 
 @pytest.mark.parametrize(
-    "option, name", [("--export", "a.csv"), ("--export", "a.xlsx"), ("--save", "a.nc")]
+    "option, name",
+    [("--export", "a.csv"), ("--export", "a.xlsx"), ("--scores", "a.csv"), ("--save", "a.nc")],
 )
 def test_only_our_own_files_are_replaced_unasked(run, table, tmp_path, option, name):
     (path := tmp_path / name).write_text("a,b\n1,2\n")
