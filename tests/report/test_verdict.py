@@ -113,7 +113,7 @@ def test_a_saddle_fails_the_check_even_if_the_engines_agree():
     checked = {"ML": fa.verify(HS, 3)}
     assert CrossChecks(checked).ok
     one = fa.fit(HS, 1).parameters
-    padded = fa.Parameters(one.loadings.assign(F2=0.0), one.uniquenesses)
+    padded = fa.Parameters(np.column_stack([one.loadings, np.zeros(9)]), one.uniquenesses)
     at_saddle = CrossChecks(checked)
     vars(at_saddle)["kind"] = fa.classify(padded, HS)
     assert not at_saddle.ok
