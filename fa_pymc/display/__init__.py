@@ -4,11 +4,12 @@ from fa_pymc.display.markup import as_html, captioned
 from fa_pymc.display.numbers import decimals, figure, magnitude, p_cell, p_value, percent, whole
 from fa_pymc.display.printable import Printable
 from fa_pymc.display.tables import IN_UNITS, STANDARDISED, Part, Table, Verbatim
-from fa_pymc.display.text import as_text, paragraphs, table
+from fa_pymc.display.text import SENTENCE_WIDTH, as_text, paragraphs, table
 from fa_pymc.display.words import count, listing, shortened, visible
 
 __all__ = [
     "IN_UNITS",
+    "SENTENCE_WIDTH",
     "STANDARDISED",
     "Part",
     "Printable",

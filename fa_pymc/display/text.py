@@ -11,6 +11,8 @@ from fa_pymc.display.tables import Cell, Column, Part, Table, Verbatim
 from fa_pymc.display.words import shortened, visible
 
 WIDTH = 100
+MARGIN = 4  # that sentences leave, and tables may use
+SENTENCE_WIDTH = WIDTH - MARGIN
 GAP = "  "
 MARK = "*"
 LABEL_LENGTHS = (48, 32, 24, 16)  # tried in turn, until the table fits
@@ -44,7 +46,9 @@ def _part(part: Part, width: int, wrap: bool) -> str:
         return "\n".join(filter(None, [caption, _table(part.columns(), width)]))
     if not wrap:
         return visible(part)
-    return textwrap.fill(visible(part), width - 4, subsequent_indent=GAP, break_on_hyphens=False)
+    return textwrap.fill(
+        visible(part), width - MARGIN, subsequent_indent=GAP, break_on_hyphens=False
+    )
 
 
 def _table(columns: list[Column], width: int) -> str:

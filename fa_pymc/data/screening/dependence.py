@@ -8,6 +8,7 @@ from fa_pymc.data.standardized import SINGULAR, Standardized
 
 CLEARLY_INDEPENDENT = 1e-4  # a share of variance, given the earlier columns
 SAME_PROJECTION = 1e-4  # copies differ by about √SINGULAR, so this is generous
+PAIR_MATRICES = 10  # held at once, with an entry for each pair of columns
 SPARE_ROWS = 10  # rows beyond the number of columns, before a dependence is believed
 
 
@@ -80,7 +81,7 @@ def _copies_with_gaps(data: Standardized) -> Array | None:
     sums = values * stack.mean_weights[:, None]
     counts = seen * stack.mean_weights[:, None] ** 2
     squares = values**2
-    for some in batches(p, p):
+    for some in batches(p, PAIR_MATRICES * p):
         # Entry (a, b) of each matrix is a sum over the rows that observe both columns.
         n = np.maximum(counts[:, some].T @ seen, 1)
         sum_a, sum_b = sums[:, some].T @ seen, seen[:, some].T @ sums

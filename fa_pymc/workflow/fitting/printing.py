@@ -47,6 +47,13 @@ def heading(fit: Any) -> str:
     return f"{method(fit)}: {fit.describe_data()}"
 
 
+def _heading_lines(fit: Any) -> list[str]:
+    """A long heading is broken between the method and the data."""
+    if len(heading(fit)) <= display.SENTENCE_WIDTH:
+        return [heading(fit)]
+    return [f"{method(fit)}:", fit.describe_data()]
+
+
 def solution_notes(fit: Any) -> list[str]:
     """For any objective. Failure to converge always comes first."""
     found = []
@@ -101,7 +108,7 @@ def notes(fit: Any) -> list[str]:
 
 def brief(fit: Any) -> list[Part]:
     return [
-        heading(fit),
+        *_heading_lines(fit),
         tables.estimates(fit),
         *_correlations(fit),
         fit.describe_objective(),
@@ -111,7 +118,8 @@ def brief(fit: Any) -> list[Part]:
 
 
 def summary(fit: Any) -> Summary:
-    parts: list[Part] = [heading(fit), fit.describe_variables(), *fit.notes, tables.loadings(fit)]
+    parts: list[Part] = [*_heading_lines(fit), fit.describe_variables(), *fit.notes]
+    parts.append(tables.loadings(fit))
     if fit.n_factors:
         parts += [tables.variance_explained(fit), *_correlations(fit)]
     if fit.ordinal:
