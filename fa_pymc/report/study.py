@@ -97,10 +97,10 @@ class Study:
     def parallel(self) -> ParallelAnalysis | None:
         if not self.is_small:
             return None
-        rows, weights = self.request.source.rows, self.request.weights
+        source, weights = self.request.source, self.request.weights
         return parallel_analysis(
-            self.fit.moments if rows is None else rows[list(self.fit.names)],
-            weights=None if rows is None or weights is None else rows[weights],
+            self.fit.moments if source.rows is None else source.rows[list(self.fit.names)],
+            weights=None if source.rows is None or weights is None else source.table[weights],
             ordinal=self.fit.ordinal,
             random_seed=self.request.seed,
         )
