@@ -71,7 +71,7 @@ def _verdict(study: Study, table: pd.DataFrame, recommended: object) -> Verdict:
         return Verdict.of([*findings.dependent_rows(study), analysed, none], [], none)
 
     choice = [line for line in table.attrs["verdict"] if line != study.fit.describe_variables()]
-    if study.parallel is not None:
+    if study.parallel is not None and not study.parallel.doubt:
         found = count(study.parallel.n_factors, "principal component")
         choice.append(f"Parallel analysis finds {found} above noise.")
     name, option = count(study.fit.n_factors, "factor"), f"-k {study.fit.n_factors}"

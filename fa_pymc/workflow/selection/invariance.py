@@ -15,7 +15,7 @@ from fa_pymc.workflow.inputs import Seed, as_rng
 from fa_pymc.workflow.observations import observe
 from fa_pymc.workflow.problems import as_model
 from fa_pymc.workflow.selection.nesting import difference_test
-from fa_pymc.workflow.selection.ranking import Comparison, fit_flags
+from fa_pymc.workflow.selection.ranking import Comparison, comparison_table, fit_flags
 
 LADDER = {
     "configural": (),
@@ -27,6 +27,19 @@ REJECTED = 0.05  # the p-value of a step's difference test
 CFI_DROP = 0.01  # the customary limit on a step's fall in CFI (Cheung and Rensvold, 2002)
 INDICES = ("chi_square", "df", "p_value", "cfi", "tli", "rmsea", "srmr", "aic", "bic")
 SCALED_INDICES = ("chi_square_scaled", "p_value_scaled", "cfi_scaled", "rmsea_scaled")
+TESTS = ("chi_square", "df", "chi_square_diff", "df_diff", "p_diff", "p_diff_scaled")
+OF_FIT = ("cfi", "cfi_diff", "rmsea", "srmr", "cfi_scaled", "rmsea_scaled", "bic", "flags")
+
+
+class Ladder(Comparison):
+    """It shows its main columns, in two tables."""
+
+    def presentation(self) -> list[display.Part]:
+        tables = [
+            comparison_table(caption, self, {name: name for name in names})
+            for caption, names in [("Each step against the one above", TESTS), ("Fit", OF_FIT)]
+        ]
+        return [*tables, *self.attrs.get("verdict", [])]
 
 
 def invariance(
@@ -83,7 +96,7 @@ def ladder_table(fits: dict[str, Fit]) -> Comparison:
             "rmsea_diff": records[step]["rmsea"] - records[above]["rmsea"],
             "cfi_diff_scaled": records[step]["cfi_scaled"] - records[above]["cfi_scaled"],
         }
-    table = Comparison(pd.DataFrame.from_dict(records, orient="index").rename_axis("step"))
+    table = Ladder(pd.DataFrame.from_dict(records, orient="index").rename_axis("step"))
     table["flags"] = [", ".join(fit_flags(fit)) for fit in fits.values()]
     failing = _first_failing(table)
     table.attrs["first_failing"] = list(failing.values())

@@ -8,6 +8,7 @@ import pandas as pd
 
 from fa_pymc import display
 from fa_pymc.data.arrays import Array, as_integer
+from fa_pymc.data.moments import Moments
 from fa_pymc.data.screening.autocorrelation import dependent_rows
 from fa_pymc.data.screening.fittable import check_fittable
 from fa_pymc.spec.model import FactorModel
@@ -25,8 +26,9 @@ class ParallelAnalysis(display.Printable):
     eigenvalues, thresholds : array
     ordinal : list
         The columns that were treated as ordinal.
-    dependence : str
-        Why the result cannot be trusted, if the rows are autocorrelated; otherwise empty.
+    doubt : str
+        Why the result is no guide, if the rows are autocorrelated or some variables are never
+        observed together; otherwise empty.
     n_factors : int
         How many in a row exceed their thresholds.
     """
@@ -34,7 +36,7 @@ class ParallelAnalysis(display.Printable):
     eigenvalues: Array
     thresholds: Array
     ordinal: list[Any] = field(default_factory=list)
-    dependence: str = ""
+    doubt: str = ""
 
     @property
     def n_factors(self) -> int:
@@ -49,8 +51,8 @@ class ParallelAnalysis(display.Printable):
         lines = [
             f"Parallel analysis finds {found} above noise, as a guide to the number of factors."
         ]
-        if self.dependence:
-            lines = [self.dependence, f"Parallel analysis finds {found}, but is no guide here."]
+        if self.doubt:
+            lines = [self.doubt, f"Parallel analysis finds {found}, but is no guide here."]
         if self.ordinal:
             lines.append(f"The correlations are polychoric for {display.listing(self.ordinal)}.")
         return [*lines, display.Table.unitless("Eigenvalues of the correlation matrix", shown)]
@@ -68,7 +70,8 @@ def parallel_analysis(
     """Horn's parallel analysis: eigenvalues against the `prob` quantile for independent columns.
 
     It counts principal components, as psych's `fa.parallel(fa="pc")` does.
-    Missing cells are filled with their columns' means, which errs toward fewer factors.
+    With missing cells, each correlation and its noise come from the rows that have both columns.
+    In a table with more columns than rows they are filled with the columns' means.
 
     With `ordinal` columns (see `FactorModel`) the correlations are polychoric, and the noise is the
     data themselves with each column shuffled, which keeps every item's own distribution. With
@@ -78,27 +81,56 @@ def parallel_analysis(
     size, prob = as_integer(n_replicates, "n_replicates", 1), as_probability(prob)
     moments, items = seen.pooled, seen.items
     check_fittable(moments)
-    dependence = str(dependent_rows(seen) or "")
+    doubt = str(dependent_rows(seen) or "")
     if items is not None:
         observed, simulated = polychoric_spectra(items, size, rng)
-        return ParallelAnalysis(
-            observed, np.quantile(simulated, prob, axis=0), items.coding.ordinal, dependence
+        thresholds = np.quantile(simulated, prob, axis=0)
+        return ParallelAnalysis(observed, thresholds, items.coding.ordinal, doubt)
+    data = moments.standardized
+    if data.is_complete or data.n_variables >= moments.effective_rows:
+        observed, simulated = _spectra(moments, size, rng)
+    else:
+        observed, simulated = _pairwise_spectra(moments, size, rng)
+    if data.n_unpaired and not doubt:
+        doubt = (
+            f"No row has both of {display.count(data.n_unpaired, 'pair')} of variables. Their "
+            "correlations are unknown, and count as zero, which adds components. Use compare."
         )
+    return ParallelAnalysis(observed, np.quantile(simulated, prob, axis=0), doubt=doubt)
+
+
+def _spectra(moments: Moments, size: int, rng: np.random.Generator) -> tuple[Array, Array]:
+    """The eigenvalues of the data and (size, ·) of noise, with no p × p matrix for wide data."""
     n, p = round(moments.effective_rows), len(moments.names)
-    rank = min(n - 1, p)
 
     def spectrum(root: Array) -> Array:
-        root = root / np.linalg.norm(root, axis=0)
         smaller_product = root @ root.T if len(root) < p else root.T @ root
-        return np.linalg.eigvalsh(smaller_product)[::-1][:rank]
+        return np.linalg.eigvalsh(smaller_product)[::-1][: min(n - 1, p)]
 
-    def noise() -> Array:
-        # Bartlett's factor of a Wishart matrix, so the cost does not grow with n.
-        root = np.triu(rng.standard_normal((rank, p)), 1)
-        np.fill_diagonal(root, np.sqrt(rng.chisquare(n - 1 - np.arange(rank))))
-        return spectrum(root)
+    values = moments.standardized.stack.values
+    noise = [spectrum(_noise_root(n, p, rng)) for _ in range(size)]
+    return spectrum(values / np.linalg.norm(values, axis=0)), np.array(noise)
 
-    thresholds = np.quantile([noise() for _ in range(size)], prob, axis=0)
-    return ParallelAnalysis(
-        spectrum(moments.standardized.stack.values), thresholds, dependence=dependence
-    )
+
+def _pairwise_spectra(moments: Moments, size: int, rng: np.random.Generator) -> tuple[Array, Array]:
+    """The same where pairs have different numbers of rows, m: noise falls as 1/√m."""
+    stack, p = moments.standardized.stack, len(moments.names)
+    n = round(moments.effective_rows)
+    paired = (stack.observed.T * stack.counts) @ stack.observed
+    per_row = np.divide(1, paired, out=np.zeros((p, p)), where=paired > 0)
+    widening = np.sqrt(moments.n_obs * per_row)
+    np.fill_diagonal(widening, 1)
+    roots = (_noise_root(n, p, rng) for _ in range(size))
+    noise = [np.linalg.eigvalsh(root.T @ root * widening)[::-1] for root in roots]
+    return np.linalg.eigvalsh(stack.values.T @ stack.values * per_row)[::-1], np.array(noise)
+
+
+def _noise_root(n: int, p: int, rng: np.random.Generator) -> Array:
+    """A, where AᵀA is the correlation matrix of n rows of noise.
+
+    It is Bartlett's factor of a Wishart matrix, so the cost does not grow with n.
+    """
+    rank = min(n - 1, p)
+    root = np.triu(rng.standard_normal((rank, p)), 1)
+    np.fill_diagonal(root, np.sqrt(rng.chisquare(n - 1 - np.arange(rank))))
+    return root / np.linalg.norm(root, axis=0)

@@ -318,7 +318,7 @@ def test_parallel_analysis_allows_for_weights_and_sees_series():
     expected = np.linalg.eigvalsh(covariance / np.outer(spreads, spreads))
     assert_allclose(weighted.eigenvalues, expected[::-1])
     assert weighted.n_factors == 0 and weighted.eigenvalues[0] > plain.thresholds[0]
-    assert not plain.dependence
+    assert not plain.doubt
     assert str(fa.parallel_analysis(noise.cumsum(axis=0))).startswith(
         "The rows are not independent"
     )

@@ -31,6 +31,18 @@ def test_without_rows_only_the_fast_form_works():
     assert_allclose(table.chi_square[[0, 3]], [918.8516, 22.8967], atol=1e-4)
 
 
+def test_parallel_analysis_takes_no_form_for_a_factor():
+    rows = fa.Parameters(np.full((12, 1), 0.7), np.full(12, 0.51)).simulate(2000)
+    rows = np.array(rows)
+    rows[:950, :6] = rows[1050:, 6:] = np.nan  # a hundred rows answer both forms
+    linked = fa.parallel_analysis(rows)
+    assert (linked.n_factors, linked.doubt) == (1, "")
+    assert "no guide" in str(fa.parallel_analysis(np.delete(rows, np.s_[950:1050], axis=0)))
+    rng = np.random.default_rng(0)
+    noise = [np.where(np.isnan(rows), np.nan, rng.normal(size=rows.shape)) for _ in range(40)]
+    assert sum(fa.parallel_analysis(x, n_replicates=50).n_factors > 0 for x in noise) <= 6
+
+
 def test_parallel_analysis():
     found = fa.parallel_analysis(HS, n_replicates=2000)
     rng = np.random.default_rng(1)
