@@ -11,7 +11,7 @@ from fa_pymc.core.identification.equivalents import DIFFERENT, Status
 from fa_pymc.core.identification.matching import flat_directions, follow_ridge
 from fa_pymc.core.identification.model_point import ModelPoint
 from fa_pymc.data.arrays import Array
-from fa_pymc.plots.canvas import COLORS, GREY, MARKERS, literal, panels
+from fa_pymc.plots.canvas import COLORS, GREY, MARKERS, literal, literals, panels
 from fa_pymc.spec.matrices import Matrices
 from fa_pymc.workflow.bayes.posterior import Posterior
 from fa_pymc.workflow.identification.identify import identify
@@ -50,7 +50,7 @@ def solutions(result: Any, *, ax: Any = None) -> PlotCollection:
         _isolated(ax, marks[[x, y]].to_numpy(), draws[[x, y]].to_numpy())
         many = f"{len(points)} solutions with the same observable moments"
         ax.set_title(many if len(points) > 1 else "No second solution was found")
-    ax.set(xlabel=literal(x), ylabel=literal(y))
+    ax.set(xlabel=x, ylabel=y)
     ax.legend(loc="best")
     return collection
 
@@ -81,23 +81,24 @@ def _ridge(point: ModelPoint) -> list[ModelPoint]:
 def _quantities(point: ModelPoint, matrices: Matrices) -> pd.DataFrame:
     """Of a batch (s, groups, ·) with unit factors: what no choice of signs or rotation changes."""
     table, columns = point.table, {}
+    names, factors = literals(table.names), literals(table.factors)
     unit = matrices.standardized(table.correlated)
     for g, group in enumerate(table.groups):
-        own, where = unit.take(np.s_[:, g]), "" if group is None else f" in {group}"
+        own, where = unit.take(np.s_[:, g]), "" if group is None else f" in {literal(group)}"
         common = own.loadings @ own.disturbance_covariance
-        for j, name in enumerate(table.names):
+        for j, name in enumerate(names):
             columns[f"standardised uniqueness of {name}{where}"] = own.uniquenesses[:, j]
         for i, j in np.argwhere(np.triu(~point.paired[g]))[:MOST_PAIRS]:
-            pair = f"{table.names[i]} and {table.names[j]}{where}"
+            pair = f"{names[i]} and {names[j]}{where}"
             columns[f"unobserved correlation of {pair}"] = np.vecdot(
                 common[:, i], own.loadings[:, j]
             )
         if not point.rotates:
             for j, f in np.argwhere(own.loadings.any(axis=0)):
-                label = f"size of the loading of {table.names[j]} on {table.factors[f]}{where}"
+                label = f"size of the loading of {names[j]} on {factors[f]}{where}"
                 columns[label] = np.abs(own.loadings[:, j, f])
             for f, h in np.argwhere(np.triu(own.disturbance_covariance.any(axis=0), 1)):
-                label = f"size of the correlation of {table.factors[f]} and {table.factors[h]}"
+                label = f"size of the correlation of {factors[f]} and {factors[h]}"
                 columns[label + where] = np.abs(own.disturbance_covariance[:, f, h])
     return pd.DataFrame(columns)
 

@@ -16,7 +16,7 @@ from fa_pymc.core.identification.matching import (
 )
 from fa_pymc.core.identification.model_point import ModelPoint
 from fa_pymc.core.identification.proofs import prove_unique
-from fa_pymc.core.identification.starts import random_starts, reflections
+from fa_pymc.core.identification.starts import random_starts, reflections, rotations_keeping_zeros
 from fa_pymc.data.arrays import Array
 
 DIFFERENT = 1e-3  # standardised solutions that are nearer than this would be printed alike
@@ -73,6 +73,7 @@ def find_equivalents(
     if proof := prove_unique(point):
         return Equivalents(Status.GLOBAL, proof=proof)
     with threadpool_limits(1):
+        leads = [*leads, *rotations_keeping_zeros(point, np.random.default_rng(0))]
         if not can_take_rank(point, effort):
             others = _distinct(point, _already_exact(point, leads))
             return _verdict(_with_mirror_images(point, others), n_starts=0)

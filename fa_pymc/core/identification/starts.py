@@ -17,6 +17,7 @@ from fa_pymc.spec.table import ParameterTable
 
 MOST_FORMS = 12  # whose overlaps are tried as mirrors
 MOST_REFLECTIONS = 16
+ROTATION_STARTS, ROTATION_STEPS = 64, 20
 IN_MIRROR = 1e-6  # loadings of this size or less, across a mirror, lie in it
 EXACT_FIT = 1e-9  # a discrepancy below this is worth polishing
 
@@ -81,6 +82,32 @@ def reflections(point: ModelPoint) -> Array:
                 reflected[:, part] -= 2 * (reflected[:, part] @ normal)[..., None] * normal
                 starts.append(_with_loadings(point, reflected))
     starts = starts[:MOST_REFLECTIONS]
+    return np.reshape(starts, (len(starts), len(point.theta)))
+
+
+def rotations_keeping_zeros(point: ModelPoint, rng: np.random.Generator) -> Array:
+    """(s, q): the point under each rotation that is found to keep a pattern's zeros.
+
+    Gauss–Newton steps on the rotation alone cost little however many variables there are. More
+    zeros than twice the rotation's dimensions seldom allow any.
+    """
+    k, (rows, columns) = point.table.n_factors, np.nonzero(~point.table.free_loadings)
+    if not point.is_pattern or point.rotates or not 0 < len(rows) <= k * (k - 1):
+        return np.empty((0, len(point.theta)))
+    loadings, identity = point.matrices.loadings[0], np.eye(k)
+    planes = np.array([np.outer(a, b) - np.outer(b, a) for a, b in combinations(identity, 2)])
+    rotations = haar(rng, (ROTATION_STARTS,), k)
+    for _ in range(ROTATION_STEPS):
+        rotated = loadings[rows] @ rotations
+        at_zeros = np.vecdot(rotated, identity[columns])
+        slopes = np.einsum("szi,aiz->sza", rotated, planes[:, :, columns])
+        angles = -np.matvec(np.linalg.pinv(slopes), at_zeros)
+        half = np.tensordot(angles, planes, axes=1) / 2
+        rotations = rotations @ np.linalg.solve(identity - half, identity + half)  # Cayley's
+    ends = loadings @ rotations
+    ends = ends[np.abs(ends[:, rows, columns]).max(axis=1) < EXACT_FIT]
+    _, distinct = np.unique(np.abs(ends).sum(axis=1).round(6), axis=0, return_index=True)
+    starts = [_with_loadings(point, end[None]) for end in ends[distinct]]
     return np.reshape(starts, (len(starts), len(point.theta)))
 
 

@@ -28,6 +28,7 @@ NEGLIGIBLE = 8  # in rough log mass below the best: such a mode is due about one
 # it is on the slope of another mode.
 LEAST_HELD = 0.05
 WANTED_ERROR = 0.02  # of each log mass, which leaves a weight an error of 0.007 at most
+COUNTING_ERROR = 0.02  # of a share of one half, in a run with an ESS of 600
 # These compare successive draws, which here are not successive transitions.
 OF_ONE_CHAIN = ("energy", "thinned_energy", "energy_change")
 
@@ -40,18 +41,26 @@ def sample_modes(
 ) -> tuple[Run, Modes | None]:
     """The `sampler`'s run if there is one mode. Otherwise a run in which each has its weight."""
     parts = separate(target)
-    runs = [sampler(part, settings, rng) for part in parts]
+    if len(parts) == 1:
+        return sampler(parts[0], settings, rng), None
+    with threadpool_limits(1):
+        charts = [part.chart() for part in parts]
+    runs, is_covered = [], np.zeros(len(parts), dtype=bool)
+    for i, part in enumerate(parts):
+        if not is_covered[i]:
+            runs.append(sampler(part, settings, rng))
+            is_covered |= _crossed_freely(charts, runs[-1], settings.chains)
     if len(runs) == 1:
         return runs[0], None
     draws = pooled([run.draws for run in runs])
     names = [name for name in runs[0].stats if name not in OF_ONE_CHAIN]
     stats = {name: pooled([run.stats[name] for run in runs]) for name in names}
     with threadpool_limits(1), progress.task("Weighing the modes", "modes"):
-        charts = [part.chart() for part in parts]
         counts = np.bincount(nearest_chart(charts, draws), minlength=len(charts))
         is_held = counts >= LEAST_HELD * settings.chains * settings.draws
         if is_held.sum() == 1:
-            return runs[int(is_held.argmax())], None
+            by_run = nearest_chart(charts, draws).reshape(len(runs), -1)
+            return runs[int(np.argmax(np.sum(by_run == is_held.argmax(), axis=1)))], None
         charts = [chart for chart, held in zip(charts, is_held) if held]
         labels = nearest_chart(charts, draws)
         modes = _weigh(charts, draws, labels, stats["n_steps"].sum() / len(runs), rng)
@@ -84,6 +93,15 @@ def separate(target: Any) -> list[Any]:
     with threadpool_limits(1):
         masses = [part.chart().rough_log_mass() for part in parts]
     return [part for part, mass in zip(parts, masses) if mass >= max(masses) - NEGLIGIBLE]
+
+
+def _crossed_freely(charts: list[Chart], run: Run, n_chains: int) -> Array:
+    """True for the modes that every chain enters, so often that counting gives their shares."""
+    labels = nearest_chart(charts, pooled([run.draws]))
+    is_in = labels[:, None] == np.arange(len(charts))
+    # A few draws may be only the tail of another mode, with a barrier still beyond them.
+    is_entered = is_in.reshape(n_chains, -1, len(charts)).mean(axis=1).min(axis=0) >= LEAST_HELD
+    return is_entered & (standard_error(1.0 * is_in) <= COUNTING_ERROR)
 
 
 def pooled(by_run: list[Any]) -> Any:

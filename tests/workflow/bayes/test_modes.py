@@ -139,3 +139,11 @@ def test_the_weights_are_saved(even, tmp_path):
 def test_laplace_says_that_it_covers_one_mode():
     with pytest.warns(fa.ConvergenceWarning, match="one of 2 separate modes"):
         fa.laplace(two_blocks(0.8), 1, draws=100)
+
+
+@pytest.mark.filterwarnings("ignore::fa_pymc.ConvergenceWarning")
+def test_peaks_that_the_chains_cross_freely_are_no_separate_modes():
+    noise = np.random.default_rng(1).normal(size=(200, 8))
+    assert len(fa.fit(noise, 2).optima) > 1
+    tree = fa.sample(noise, 2, tune=99, **QUIET)  # too short for any run to be repeated
+    assert (len(fa.diagnose(tree).modes), tree.attrs["sampler_runs"]) == (1, 1)

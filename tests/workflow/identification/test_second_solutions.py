@@ -99,9 +99,10 @@ def test_a_posterior_is_ambiguous_and_is_drawn_over_its_solutions(two_root_fit):
     assert_allclose(sorted(marks), [0.43, 0.5517], atol=0.02)
 
 
-def test_zeros_on_a_diagonal_leave_a_second_matrix_of_loadings():
-    pattern = 1 - np.eye(9, 3)
-    given = standard(np.random.default_rng(1).uniform(0.2, 0.55, (9, 3)) * pattern)
+@pytest.mark.parametrize("p", [9, 100])
+def test_zeros_on_a_diagonal_leave_a_second_matrix_of_loadings(p):
+    pattern = 1 - np.eye(p, 3)
+    given = standard(np.random.default_rng(1).uniform(0.2, 0.55, (p, 3)) * pattern)
     found = fa.identify(given, pattern=pattern)
     assert (found.status, found.anderson_rubin) == ("ambiguous", True)
     other = found.solutions[1]
