@@ -45,6 +45,10 @@ def use_every_tool(adopted, tmp_path):
     assert fa.factor_scores(adopted).notnull().all()
     assert str(fa.predictive_checks(adopted, draws=10)) and str(fa.identify(adopted))
     assert adopted.log_likelihood["y"].notnull().all() and "prior" not in adopted.children
+    rows = adopted.observed_data["y"].to_pandas() if "nu" in adopted.posterior else ANSWERS
+    assert_allclose(fa.log_likelihood(adopted, rows), adopted.log_likelihood["y"])
+    assert fa.impute(adopted, rows.mask(np.eye(*rows.shape) == 1)).notnull().all()
+    assert len(fa.reliability(adopted))
     fa.plots.loadings(adopted)
     plt.close("all")
 

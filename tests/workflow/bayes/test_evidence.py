@@ -69,6 +69,16 @@ def test_units_add_their_jacobian_and_order_nothing(hs_posterior, order, unit):
     assert found.log_evidence == pytest.approx(expected, abs=0.1)
 
 
+def test_forms_that_share_no_variable_have_the_product_of_their_evidences():
+    """Each form's sign is open, so the whole has two separate modes."""
+    first, second = HS.iloc[:150, :3], HS.iloc[150:, 3:6]
+    whole, *parts = (
+        fa.evidence(fa.sample(rows, 1, priors=fa.Priors(loading_scale=1), **SHORT)).log_evidence
+        for rows in (first.join(second, how="outer"), first, second)
+    )
+    assert whole == pytest.approx(sum(parts), abs=0.1)
+
+
 def test_sensitivity_is_what_other_priors_give():
     rows, text = HS.iloc[:60, :6], THREE.rsplit("speed")[0]
 
