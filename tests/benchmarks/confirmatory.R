@@ -5,13 +5,12 @@ answer <- function(job) {
   call <- function() suppressWarnings(suppressMessages(cfa(
     job$text, rows, std.lv = job$unit_variance, group = job$group, se = job$se, test = job$test,
     group.equal = if (length(job$equal)) unlist(job$equal) else "",
+    control = list(iter.max = job$iterations),
     missing = if (anyNA(rows)) "ml" else "listwise")))
   seconds <- Inf
   for (i in seq_len(job$repeats)) {
     began <- Sys.time()
-    setTimeLimit(cpu = job$cpu_seconds)  # a fit that does not converge can take a minute
     fit <- tryCatch(call(), error = function(error) NULL)
-    setTimeLimit()
     seconds <- min(seconds, as.numeric(Sys.time() - began, units = "secs"))
   }
   if (is.null(fit) || !lavInspect(fit, "converged")) return(list(seconds = seconds, proper = FALSE))

@@ -36,12 +36,13 @@ def lavaan(cases, **options):
 def random_case(seed):
     """A text and rows from a truth that it only roughly describes, in units of any size."""
     rng = np.random.default_rng(seed)
-    k, n = int(rng.integers(1, 5)), int(rng.choice([60, 150, 500]))
+    k, n = int(rng.integers(1, 5)), int(rng.choice([80, 200, 500]))
     owner = np.repeat(np.arange(k), rng.integers(3, 6, k) + (k == 1))
     p, names = len(owner), np.array([f"v{j}" for j in range(len(owner))])
-    loadings = np.eye(k)[owner] * (rng.uniform(0.1, 0.9, p) * rng.choice([1, 1, -1], p))[:, None]
-    loadings += rng.normal(0, rng.choice([0, 0.1, 0.3]), (p, k))
-    root = rng.normal(size=(k, k + 1)) + rng.choice([0, 1, 3]) * np.eye(k + 1)[0]
+    sizes = rng.uniform(rng.choice([0.1, 0.4]), 0.9, p) * rng.choice([1, 1, -1], p)
+    loadings = np.eye(k)[owner] * sizes[:, None]
+    loadings += rng.normal(0, rng.choice([0, 0.05, 0.15]), (p, k))
+    root = np.column_stack([np.eye(k), rng.uniform(0.3, 1.5, k)])
     root /= np.linalg.norm(root, axis=1, keepdims=True)
     truth = fa.Parameters(loadings @ root, rng.uniform(0.1, 0.8, p), rng.normal(3, 1, p))
     values = truth.simulate(n, rng) * 10 ** rng.uniform(-0.5, 0.5, p)
@@ -61,7 +62,7 @@ def random_case(seed):
     elif kind == "bifactor" and k > 2:
         lines.append("g =~ " + " + ".join(names))
         lines += [f"f{a} ~~ 0*g" + "".join(f" + 0*f{b}" for b in range(a)) for a in range(k)]
-    elif kind == "groups" and n > 60:
+    elif kind == "groups" and n > 80:
         rows["half"] = np.where(np.arange(n) % 2, "a", "b")
         options |= {"group": "half", "equal": EQUAL[: rng.integers(4)]}
     return rows, fa.FactorModel("\n".join(lines), **options)
@@ -80,7 +81,7 @@ def speed():
         "bfi, with missing cells": (BFI, fa.FactorModel(FIVE)),
     }
     header("Model", "`fit` and `table`", "`cfa()`", "ratio")
-    peers = lavaan(cases.values(), se="standard", test="standard", repeats=5, cpu_seconds=60)
+    peers = lavaan(cases.values(), se="standard", test="standard", repeats=5, iterations=10_000)
     for (name, case), peer in zip(cases.items(), peers):
         ours, theirs = timed(partial(with_errors, *case), 7)[0], peer["seconds"]
         row(name, f"{1e3 * ours:.0f} ms", f"{1e3 * theirs:,.0f} ms", f"{theirs / ours:.1f}×")
@@ -89,7 +90,8 @@ def speed():
 def optima(n_cases):
     cases = [random_case(seed) for seed in range(n_cases)]
     fits = [fa.fit(*case) for case in cases]
-    peers = lavaan(cases, se="none", test="none", repeats=1, cpu_seconds=1.5)
+    # With its default of 10,000 iterations, a fit that does not converge can take a minute.
+    peers = lavaan(cases, se="none", test="none", repeats=1, iterations=300)
     gains = np.array(
         [f.log_likelihood - p["log_likelihood"] for f, p in zip(fits, peers) if p["proper"]]
     )
