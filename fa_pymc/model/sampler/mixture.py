@@ -28,7 +28,7 @@ NEGLIGIBLE = 8  # in rough log mass below the best: such a mode is due about one
 # it is on the slope of another mode.
 LEAST_HELD = 0.05
 WANTED_ERROR = 0.02  # of each log mass, which leaves a weight an error of 0.007 at most
-COUNTING_ERROR = 0.02  # of a share of one half, in a run with an ESS of 600
+COUNTING_ERROR = 0.01  # of a share of the draws: a third of what a weight may be out by
 # These compare successive draws, which here are not successive transitions.
 OF_ONE_CHAIN = ("energy", "thinned_energy", "energy_change")
 
@@ -49,9 +49,10 @@ def sample_modes(
     for i, part in enumerate(parts):
         if not is_covered[i]:
             runs.append(sampler(part, settings, rng))
-            is_covered |= _crossed_freely(charts, runs[-1], settings.chains)
-    if len(runs) == 1:
-        return runs[0], None
+            is_crossed = _crossed_freely(charts, runs[-1], settings.chains)
+            if is_crossed.all():
+                return runs[-1], None
+            is_covered |= is_crossed
     draws = pooled([run.draws for run in runs])
     names = [name for name in runs[0].stats if name not in OF_ONE_CHAIN]
     stats = {name: pooled([run.stats[name] for run in runs]) for name in names}

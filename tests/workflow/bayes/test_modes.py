@@ -142,8 +142,7 @@ def test_laplace_says_that_it_covers_one_mode():
 
 
 @pytest.mark.filterwarnings("ignore::fa_pymc.ConvergenceWarning")
-def test_peaks_that_the_chains_cross_freely_are_no_separate_modes():
-    noise = np.random.default_rng(1).normal(size=(200, 8))
-    assert len(fa.fit(noise, 2).optima) > 1
-    tree = fa.sample(noise, 2, tune=99, **QUIET)  # too short for any run to be repeated
-    assert (len(fa.diagnose(tree).modes), tree.attrs["sampler_runs"]) == (1, 1)
+def test_modes_that_the_chains_often_cross_get_their_shares_too():
+    truth = standard(np.kron(np.eye(2), np.full((4, 1), 0.45)))
+    tree = fa.sample(fa.Moments.from_covariance(truth.covariance, 100), 1, **QUIET)
+    assert_allclose(share_of_first_block(tree), 0.5, atol=0.03)
