@@ -31,6 +31,7 @@ for name, commands in {
     "`fa-pymc demo`": [DEMO, DEMO],
 }.items():
     with TemporaryDirectory() as cache:
-        environment = os.environ | {"PYTENSOR_FLAGS": f"base_compiledir={cache}"}
+        caches = {"PYTENSOR_FLAGS": f"base_compiledir={cache}", "NUMBA_CACHE_DIR": cache}
+        environment = os.environ | caches
         run = partial(subprocess.run, check=True, capture_output=True, env=environment)
         row(name, *[*(f"{timed(partial(run, c))[0]:.0f} s" for c in commands), ""][:3])

@@ -17,10 +17,5 @@ result <- switch(arguments[1],
   errors = {
     fit <- lavaan::efa(as.data.frame(rows), nfactors = k, rotation = "oblimin", output = "lavaan")
     lapply(c(loadings = "est", se = "se"), function(what) matrix(lavaan::lavInspect(fit, what)$lambda, ncol = k))
-  },
-  mcmc = {
-    loadNamespace("MCMCpack")
-    seconds <- timed(function() draws <<- MCMCpack::MCMCfactanal(rows, k, burnin = 500, mcmc = 10000, L0 = 1, verbose = 0), 1)
-    list(seconds = seconds, draws = matrix(draws, nrow(draws)))
   })
 cat(jsonlite::toJSON(result, auto_unbox = TRUE, digits = 12))

@@ -1,16 +1,16 @@
-"""Least effective draws per second on bfi's complete rows, k = 5, with compiling left out."""
+"""Least effective draws per second on one core, with compiling left out."""
 
 from functools import partial
 
 import arviz as az
-import numpy as np
 import nutpie
 import pymc as pm
 import pytensor.tensor as pt
 
 import fa_pymc as fa
-from tests.benchmarks.common import header, in_r, row, simulated, timed
-from tests.helpers import BFI, invariants
+from tests.benchmarks.common import header, row, simulated, timed
+from tests.benchmarks.confirmatory import FIVE
+from tests.helpers import BFI, HS, THREE, invariants
 
 rows = BFI.dropna()
 Z = ((rows - rows.mean()) / rows.std(ddof=0)).to_numpy()
@@ -21,8 +21,8 @@ def least_ess(loadings, uniquenesses):
     return az.ess(invariants(loadings, uniquenesses), chain_axis=0, draw_axis=1).min()
 
 
-def ours(data, k):
-    seconds, tree = timed(partial(fa.sample, data, k, progressbar=False))
+def ours(data, model):
+    seconds, tree = timed(partial(fa.sample, data, model, cores=1, progressbar=False))
     some = tree.posterior.isel(indicator=slice(50))
     return (
         seconds,
@@ -31,21 +31,17 @@ def ours(data, k):
     )
 
 
-def free_loadings(dense, **options):
+def potential():
     with pm.Model() as model:
         L, psi = pm.Normal("L", 0, 1, shape=(p, k)), pm.Gamma("psi", 2, 2, shape=p)
-        if dense:
-            pm.MvNormal("y", np.zeros(p), L @ L.T + pt.diag(psi), observed=Z)
-        else:
-            weighted = L / psi[:, None]
-            root = pt.linalg.cholesky(pt.eye(k) + L.T @ weighted)
-            half = pt.linalg.solve_triangular(root, weighted.T, lower=True)
-            trace = pt.sum(1 / psi) - pt.sum(half @ (Z.T @ Z / n) * half)
-            pm.Potential(
-                "y", -n / 2 * (pt.log(psi).sum() + 2 * pt.log(pt.diag(root)).sum() + trace)
-            )
+        weighted = L / psi[:, None]
+        root = pt.linalg.cholesky(pt.eye(k) + L.T @ weighted)
+        half = pt.linalg.solve_triangular(root, weighted.T, lower=True)
+        trace = pt.sum(1 / psi) - pt.sum(half @ (Z.T @ Z / n) * half)
+        pm.Potential("y", -n / 2 * (pt.log(psi).sum() + 2 * pt.log(pt.diag(root)).sum() + trace))
     compiled = nutpie.compile_pymc_model(model)
-    seconds, tree = timed(partial(nutpie.sample, compiled, seed=0, progress_bar=False, **options))
+    options = {"chains": 4, "tune": 300, "cores": 1, "seed": 0, "progress_bar": False}
+    seconds, tree = timed(partial(nutpie.sample, compiled, **options))
     return (
         seconds,
         least_ess(tree.posterior["L"], tree.posterior["psi"]),
@@ -53,24 +49,23 @@ def free_loadings(dense, **options):
     )
 
 
-def gibbs():
-    peer = in_r("mcmc", Z, k)
-    draws = np.array(peer["draws"])[None]
-    return peer["seconds"], least_ess(draws[..., :-p].reshape(1, -1, p, k), draws[..., -p:]), None
+def fastest(data, model):
+    return min(ours(data, model) for _ in range(3))
 
 
-ours(rows, k)
-base = min(ours(rows, k) for _ in range(3))
+base = fastest(rows, k)
 header("Sampler", "seconds", "least ESS", "per second", "gradients per effective draw", "ratio")
-for name, run in {
-    "`sample`, 4 × 1,000": lambda: base,
-    "Free loadings in a Potential, 4 × 1,000": partial(free_loadings, False, chains=4, tune=300),
-    "`pm.MvNormal`, 2 × 100": partial(free_loadings, True, chains=2, tune=100, draws=100),
-    "`MCMCfactanal`, 1 × 10,000": gibbs,
-}.items():
-    seconds, ess, steps = run()
-    cost, ratio = f"{steps / ess:.0f}" if steps else "", base[1] / base[0] * seconds / ess
-    row(name, f"{seconds:.1f}", f"{ess:,.0f}", f"{ess / seconds:,.1f}", cost, f"{ratio:,.0f}×")
+for name, (seconds, ess, steps) in {"`sample`": base, "The Potential": potential()}.items():
+    cost, ratio = f"{steps / ess:.0f}", base[1] / base[0] * seconds / ess
+    row(name, f"{seconds:.2f}", f"{ess:,.0f}", f"{ess / seconds:,.0f}", cost, f"{ratio:,.0f}×")
+
+header("Data", "exploratory", "confirmatory", "ratio")
+for name, data, models in [
+    ("Holzinger–Swineford", HS, (3, THREE)),
+    ("bfi, all rows", BFI, (5, FIVE)),
+]:
+    free, constrained = (fastest(data, model)[0] for model in models)
+    row(name, f"{free:.2f} s", f"{constrained:.2f} s", f"{constrained / free:.1f}")
 
 header("Simulated n × p, k (from moments)", "seconds", "least ESS", "µs per gradient kept")
 for size in [(2000, 25, 5), (2_000_000, 25, 5), (2000, 200, 10)]:
