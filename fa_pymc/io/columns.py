@@ -18,10 +18,9 @@ from fa_pymc.io.layout import Layout
 from fa_pymc.io.missing import missing_codes, real_values
 from fa_pymc.io.options import ReadOptions
 from fa_pymc.io.selection import chosen, locate, split_lists
-from fa_pymc.io.survey import check_worded_answers
+from fa_pymc.io.survey import LAST_ROWS, check_worded_answers
 
 _SUMMARY = re.compile(r"(?i)(grand )?totals?:?|sum|mean|average")
-LAST_ROWS = 5  # where a row of totals would be
 STRAY_NUMBERS = 10  # a text column may have a few answers that happen to be numbers
 
 
@@ -58,6 +57,7 @@ class ColumnReader:
             if number == 0:
                 self._settle_roles(chunk, values, words)
             self._check(chunk.index, values, words)
+            self._check_labels(values)
             self.has_values |= ~np.isnan(values).all(axis=0)
             is_variable = self._has_role(roles.VARIABLE)
             names = as_names(map(self.layout.label, self.positions[is_variable]))
@@ -184,6 +184,28 @@ class ColumnReader:
                     f"{self._place(j, row)}: numbers follow where there were none. "
                     "Choose with --columns or --exclude."
                 )
+
+    def _check_labels(self, values: Array) -> None:
+        """Raise if a variable holds a value that the file itself labels as no answer."""
+        found: dict[tuple[float, str], list[str]] = {}
+        for i, j in enumerate(self.positions.tolist()):
+            for code, label in self.layout.non_answers.get(j, {}).items():
+                is_met = self.roles[j] == roles.VARIABLE and code in values[:, i]
+                if is_met and code not in self.real:
+                    found.setdefault((code, label), []).append(self.layout.label(j))
+        if not found:
+            return
+        places = [
+            f"{code:.10g} is {label!r} in {listing(names)}"
+            for (code, label), names in found.items()
+        ]
+        codes = ",".join(dict.fromkeys(f"{code:.10g}" for code, _ in found))
+        raise ValueError(
+            "The file labels values as no answer, without declaring them missing: "
+            f"{'; '.join(places)}. Pass --missing {codes} for every column or --missing "
+            f"COLUMNS={codes} for some, or --real {codes} if they are steps of the scale (missing= "
+            "and real= in Python)."
+        )
 
     def _not_a_number(self, position: int, words: pd.Series) -> str:
         place, word = self._place(position, words.index[0]), words.iloc[0]

@@ -29,7 +29,7 @@ from fa_pymc.io.missing import warn_of_unmatched
 from fa_pymc.io.opening import opened
 from fa_pymc.io.options import ReadOptions
 from fa_pymc.io.selection import columns_option, locate
-from fa_pymc.io.survey import find_background
+from fa_pymc.io.survey import check_last_rows, find_background
 
 type Chooser = Callable[[list[str]], Sequence[str]]
 
@@ -222,7 +222,9 @@ def _read(cells: Cells, reader: ColumnReader) -> Iterator[Part]:
 
 def _joined(parts: list[Part], reader: ColumnReader) -> Part:
     rows = pd.concat([part.variables for part in parts], ignore_index=True)
-    return Part(rows.drop(columns=reader.empty), pd.concat([part.kept for part in parts]))
+    rows = rows.drop(columns=reader.empty)
+    check_last_rows(rows.to_numpy())
+    return Part(rows, pd.concat([part.kept for part in parts]))
 
 
 def _beside(rows: pd.DataFrame, kept: pd.DataFrame | None) -> pd.DataFrame:

@@ -23,7 +23,8 @@ class Layout:
     """`names` has "" for an unnamed column. Values begin after `skip` rows.
 
     The last `n_wording_rows` of those come after the header. `letters` are a sheet's own names for
-    the columns, and `unusable` says why some, by position, cannot be variables.
+    the columns, and `unusable` says why some, by position, cannot be variables. `non_answers` has,
+    by position, the values whose labels in the file say "Don't know" or the like.
     """
 
     names: list[str]
@@ -33,6 +34,7 @@ class Layout:
     n_wording_rows: int = 0
     letters: list[str] | None = None
     unusable: Mapping[int, str] = field(default_factory=dict)
+    non_answers: Mapping[int, Mapping[float, str]] = field(default_factory=dict)
 
     def label(self, position: int) -> str:
         return self.names[position] or f"column {position + 1}"

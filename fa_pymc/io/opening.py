@@ -12,7 +12,7 @@ from fa_pymc.io.layout import Cells
 from fa_pymc.io.options import ReadOptions
 
 CHUNK_CELLS = 2_000_000
-UNREADABLE = (".xls", ".xlsb", ".ods", ".rds", ".rdata", ".gz", ".zip")
+UNREADABLE = (".xls", ".xlsb", ".ods", ".rds", ".rdata", ".sas7bdat", ".xpt", ".por", ".gz", ".zip")
 ZIP_SIGNATURE = b"PK\x03\x04"
 
 

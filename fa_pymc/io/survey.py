@@ -1,4 +1,4 @@
-"""What a survey export holds beside its items: background questions, and answers in words."""
+"""What a survey export holds beside its answers: background, words, and rows of totals."""
 
 import re
 from collections import Counter
@@ -8,19 +8,23 @@ import numpy as np
 import pandas as pd
 
 from fa_pymc.data.arrays import Array
-from fa_pymc.data.screening.codes import MOST_LEVELS
+from fa_pymc.data.screening.codes import MOST_CODES, MOST_LEVELS, find_codes
+from fa_pymc.data.screening.tally import tally
 from fa_pymc.display import listing
 from fa_pymc.io.roles import LONG_COUNT, is_identifier_name
 
 FEWEST_ITEMS = 3  # of a battery
 FAR_BEYOND_SCALE = 3  # times its highest answer
+LAST_ROWS = 5  # where a row of totals would be
+ROUNDED_MEAN = 0.051  # how far off a mean is at one decimal
 
 _BACKGROUND_WORDS = re.compile(
     r"age(yr|mo|years?|months?|group|grp|cat)?s?|alter|edad|leeftijd|yob|birth(year)?|byear|"
     r"sex[eo]?|gender|geschlecht|g[eé]nero|geslacht|(fe)?male|"
     r"grade|class|klasse|school|edu|educ|education|bildung|income|race|ethnicity|marital|country|"
     r"duration|dauer|elapsed|(total|test|completion)?time|timestamp|seconds|minutes|"
-    r"progress|status|finished|consent|latitude|longitude|(post|zip)code|zip|weight"
+    r"progress|status|finished|consent|latitude|longitude|(post|zip)code|zip|"
+    r"[dfps]?(weight|wgt|wght|wt)s?|gewicht"
 )
 
 
@@ -64,9 +68,13 @@ def _is_running_number(column: Array) -> bool:
     )
 
 
+def _stem(name: str) -> str:
+    return re.sub(r"\d+", "#", name)
+
+
 def _is_numbered(names: Sequence[str]) -> Array:
     """Whether each name is one of several that differ only in their numbers, as x1, x2, x3."""
-    stems = [re.sub(r"\d+", "#", name) for name in names]
+    stems = [_stem(name) for name in names]
     sizes = Counter(stems)
     return np.array(["#" in stem and sizes[stem] >= FEWEST_ITEMS for stem in stems])
 
@@ -85,17 +93,32 @@ def _against_answer_scale(values: Array) -> tuple[Array, Array]:
         return is_on_scale & (n_spanning >= FEWEST_ITEMS), nothing
     is_binary = is_scale & (high == low + 1) & (top > bottom + 2)
     is_far = is_whole & (high > FAR_BEYOND_SCALE * top) & (high > MOST_LEVELS)
+    if items := [j for j in np.flatnonzero(is_far) if _has_few_strays(values[:, j], bottom, top)]:
+        # The screen for codes has the better advice for those that it will stop.
+        for columns in find_codes([tally(column) for column in values.T]).values():
+            is_far[np.intersect1d(items, columns)] = False
     return is_on_scale & ~is_binary, is_binary | is_far
 
 
+def _has_few_strays(column: Array, bottom: float, top: float) -> bool:
+    """Whether it is on the scale but for a few codes or typing slips."""
+    strays = column[(column < bottom) | (column > top)]
+    n_observed = int(np.count_nonzero(~np.isnan(column)))
+    return 2 * len(strays) < n_observed and len(np.unique(strays)) <= MOST_CODES
+
+
 def check_worded_answers(words: Mapping[str, pd.Series], variables: Sequence[str]) -> None:
-    """Raise if text columns share a few words, and outnumber the items that are in numbers."""
+    """Raise if text columns share a few words, and seem to be items.
+
+    They do if they outnumber the `variables` that are in numbers, or are numbered as those are.
+    """
     vocabularies = {name: set(cells) for name, cells in words.items()}
     few = {name: used for name, used in vocabularies.items() if 2 <= len(used) <= MOST_LEVELS + 2}
     usage = Counter(word for used in few.values() for word in used)
     items = [name for name, used in few.items() if 2 * sum(usage[w] > 1 for w in used) > len(used)]
     n_numeric = sum(not is_background_name(name) for name in variables)
-    if len(items) < 2 or len(items) < n_numeric:
+    is_in_battery = bool(set(map(_stem, items)) & set(map(_stem, variables)))
+    if len(items) < 2 or (len(items) < n_numeric and not is_in_battery):
         return
     answers = sorted({word for name in items for word in few[name]})
     raise ValueError(
@@ -104,3 +127,29 @@ def check_worded_answers(words: Mapping[str, pd.Series], variables: Sequence[str
         "Python), and declare any that is no answer with --missing. If these columns are not "
         "items, leave them out with --exclude."
     )
+
+
+def check_last_rows(values: Array) -> None:
+    """Raise if one of the last rows (n, p) holds the sums or the means of the answers above it."""
+    n, p = values.shape
+    if p < FEWEST_ITEMS:
+        return
+    for row in range(max(n - LAST_ROWS, LONG_COUNT), n):
+        above, cells = values[:row], values[row]
+        if kind := _kind_of_summary(above, cells):
+            place = "The last row" if row == n - 1 else f"Row {n - row} from the end"
+            raise ValueError(
+                f"{place} holds each column's {kind}, so it is a summary and not an observation. "
+                "Delete it, and any others like it."
+            )
+
+
+def _kind_of_summary(above: Array, cells: Array) -> str | None:
+    """Only beneath whole numbers, where no respondent could give such a row."""
+    if not np.isfinite(cells).all() or (above[:LONG_COUNT] % 1 > 0).any():
+        return None
+    sums, counts = np.nansum(above, axis=0), np.count_nonzero(~np.isnan(above), axis=0)
+    if np.array_equal(cells, sums) and (cells > np.fmax.reduce(above)).any():
+        return "sum"
+    is_mean = (np.abs(cells * counts - sums) <= ROUNDED_MEAN * counts).all()
+    return "mean" if is_mean and (cells % 1).any() and not (above % 1 > 0).any() else None

@@ -75,6 +75,7 @@ def test_a_stream_finds_late_codes_and_late_values(saved, monkeypatch):
         ("Geschlecht", np.arange(150) % 2 + 1),
         ("education", np.arange(150) % 5 + 1),
         ("Duration (in seconds)", np.arange(150) ** 2 % 700 + 60.5),
+        ("final_wt", np.arange(150) % 7 / 4 + 0.3),
         ("v_17", np.arange(150) % 47 + 18),
         *[(name, np.arange(150) * 3 + 40) for name in ("caseid", "PID", "lfdn", "Teilnehmer")],
     ],
@@ -232,3 +233,53 @@ def test_too_many_columns_are_refused_from_the_header(saved, monkeypatch):
     with pytest.raises(ValueError, match="Too many variables: 8"):
         fa.read_table(saved(ITEMS.head(0)))
     assert fa.read_table(saved(ITEMS), columns="A1:A5").shape == (150, 5)
+
+
+@pytest.mark.parametrize("stray", [34, 55, 99])
+def test_an_item_with_a_stray_value_is_not_taken_for_background(saved, stray):
+    table = ITEMS.copy()
+    table.loc[5, "A2"] = stray
+    with pytest.raises(ValueError, match=f"^Likely missing-value codes.* {stray} in A2"):
+        read_source(saved(table), ReadOptions())
+
+
+def test_part_of_a_battery_in_words_is_not_left_out(saved):
+    path = saved(ITEMS.assign(A4=IN_WORDS.A4, A5=IN_WORDS.A5))
+    with pytest.raises(ValueError, match="A4 and A5 hold answers in words"):
+        fa.read_table(path)
+    assert_frame_equal(fa.read_table(path, answers=WORDS), ITEMS)
+
+
+@pytest.mark.parametrize(
+    "summaries, message",
+    [
+        (["sum"], "last row.* sum"),
+        (["mean"], "last row.* mean"),
+        (["mean", "std"], "Row 2 .* mean"),
+    ],
+)
+def test_rows_of_totals_without_a_label(saved, summaries, message):
+    with pytest.raises(ValueError, match=message):
+        fa.read_table(saved(pd.concat([ITEMS, ITEMS.agg(summaries).round(1)])))
+
+
+def test_a_last_row_at_the_centre_of_a_design_is_kept(saved):
+    design = pd.DataFrame([[-1, 1, -1], [1, -1, 1]] * 8 + [[0, 0, 0]], columns=list("abc"))
+    assert len(fa.read_table(saved(design))) == 17
+
+
+@pytest.mark.parametrize("label", ["Don't know", "7. DK / refused", "Keine Angabe"])
+def test_a_value_labelled_as_no_answer_next_to_the_scale(tmp_path, label):
+    labels = {name: {1: "I refuse to give up", 6: "Always", 7: label} for name in ITEMS}
+    pyreadstat.write_sav(ITEMS.fillna(7), path := tmp_path / "a.sav", variable_value_labels=labels)
+    with pytest.raises(ValueError, match=r"missing: 7 is .* in A1.*--missing 7 "):
+        fa.read_table(path)
+    assert_frame_equal(fa.read_table(path, missing=[7]), ITEMS)
+    assert_frame_equal(fa.read_table(path, real=[7]), ITEMS.fillna(7))
+
+
+def test_a_stray_value_stops_a_command_in_few_rows_too(saved):
+    table = ITEMS.head(20).copy()
+    table.loc[5, "A2"] = 34
+    with pytest.raises(ValueError, match="A2"):
+        read_source(saved(table), ReadOptions())
