@@ -16,6 +16,7 @@ from fa_pymc.data.screening.excerpt import declared_real
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.priors import Priors
 from fa_pymc.workflow.fitting.fit import fit
+from fa_pymc.workflow.inputs import rows_for
 
 
 class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
@@ -65,11 +66,9 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         rows = validate_data(
             self, _unmasked(X), ensure_all_finite="allow-nan", ensure_min_samples=2
         )
-        frame = pd.DataFrame(rows, columns=getattr(self, "feature_names_in_", None), copy=False)
-        if real := [*self.real, *declared_real(X)]:
-            frame = declare_real(frame, real)
+        self._real = [*self.real, *declared_real(X)]
         self.fit_ = fit(
-            frame,
+            self._as_table(rows, X),
             FactorModel(as_integer(self.n_factors, "n_factors", 0), ordinal=False),
             rotation=self.rotation,
             priors=self.priors,
@@ -86,12 +85,13 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
 
     def transform(self, X: Any) -> Array:
         """Factor scores (n, k)."""
-        rows = self._rows(X)
+        rows = self._as_table(self._rows(X), X)
         return self.fit_.factor_scores(rows, self.scores).to_numpy(copy=True)
 
     def score_samples(self, X: Any) -> Array:
         """Each row's log-likelihood (n,)."""
-        return terms_at(self._rows(X), self.fit_.parameters.point).log_density
+        rows, _ = rows_for(self._as_table(self._rows(X), X), self.fit_.names)
+        return terms_at(rows, self.fit_.parameters.point).log_density
 
     def score(self, X: Any, y: Any = None) -> float:
         """The mean log-likelihood per row."""
@@ -107,6 +107,12 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         return validate_data(
             self, _unmasked(X), reset=False, dtype=float, ensure_all_finite="allow-nan"
         )
+
+    def _as_table(self, rows: Array, X: Any) -> pd.DataFrame:
+        """The validated `rows` of X, under their names and with the values that are real."""
+        frame = pd.DataFrame(rows, columns=getattr(self, "feature_names_in_", None), copy=False)
+        real = [*self._real, *declared_real(X)]
+        return declare_real(frame, real) if real else frame
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -6,6 +6,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
+import fa_pymc as fa
 from fa_pymc.sklearn import FactorAnalysis
 from tests.helpers import HS, standard, with_gaps
 
@@ -52,3 +53,14 @@ def test_a_code_stops_it_unless_it_is_real():
     with pytest.raises(ValueError, match="99 in x1"):
         FactorAnalysis().fit(coded)
     assert_allclose(FactorAnalysis(real=[99]).fit(coded).mean_, coded.mean())
+
+
+@pytest.mark.parametrize("n_rows", [1, 301])
+def test_new_rows_are_screened_for_codes(n_rows):
+    coded = HS.assign(x1=HS.x1.mask(HS.index % 50 == 0, -99))
+    estimator, new = FactorAnalysis(2).fit(HS), coded.head(n_rows)
+    for score in (estimator.transform, estimator.fit_.factor_scores):
+        with pytest.raises(ValueError, match="-99 in x1"):
+            score(new)
+        assert len(score(fa.declare_real(new, [-99]))) == n_rows
+    assert np.isfinite(FactorAnalysis(2, real=[-99]).fit(coded).score(new))

@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 
 from fa_pymc.data.arrays import Array, Names, as_frame, as_integer, as_names, as_rows, positions
+from fa_pymc.data.screening.codes import check_rows
+from fa_pymc.data.screening.excerpt import declared_real
 from fa_pymc.display import listing
 from fa_pymc.spec.priors import Priors
 
@@ -48,6 +50,7 @@ def rows_for(rows: Any, names: Names) -> tuple[Array, Any]:
         raise ValueError(f"rows must have {len(names)} variables; got {values.shape[1]}.")
     if (infinite := np.isinf(values).any(axis=0)).any():
         raise ValueError(f"Infinite values in {listing(np.array(names)[infinite])}. Correct them.")
+    check_rows(values, names, declared_real(rows))
     return values, getattr(rows, "index", pd.RangeIndex(len(values)))
 
 

@@ -35,7 +35,7 @@ class Autocorrelation:
             f"The rows are not independent: {self.n_dependent} of {self.n_examined} variables "
             f"examined are strongly autocorrelated (median {self.median:.2f} at lag 1), as in a "
             "time series. Unrelated series then seem to share factors, and errors and tests are "
-            "wrong. Analyse the changes from row to row (data.diff()), or one row per case."
+            "wrong. Analyse the changes from row to row, or one row per case."
         )
 
 

@@ -27,6 +27,8 @@ FALSE_ALARM_RATE = 1e-4  # for a table whose gaps arise by chance
 BATTERY_COLUMNS = 300  # enough to show the scale that a table's items share
 CACHED_VALUES = 2**13  # three blocks of this size fit in a processor's cache
 SAMPLE_ROWS = 1000  # enough to see every level of an answer scale
+FEW_NEW_ROWS = 30  # more show their codes by themselves
+FAR_FROM_FIT = 10  # standard deviations
 
 
 def check_rows(values: Array, names: Names, real: Collection[float]) -> None:
@@ -44,7 +46,23 @@ def check_rows(values: Array, names: Names, real: Collection[float]) -> None:
 
 def check_tallies(tallies: Sequence[Tally], names: Names, real: Collection[float]) -> None:
     """As `check_rows`, from each column's tally."""
-    codes = {code: where for code, where in find_codes(tallies).items() if code not in real}
+    _refuse(find_codes(tallies), names, real)
+
+
+def check_against_fit(values: Array, scores: Array, names: Names, real: Collection[float]) -> None:
+    """For new rows that are too few to show a code by themselves, from their z-`scores`."""
+    if len(values) >= FEW_NEW_ROWS:
+        return
+    found = defaultdict(list)
+    for j, column in enumerate(values.T):
+        for value in np.unique(column[np.abs(scores[:, j]) > FAR_FROM_FIT]).tolist():
+            if abs(value) > 9 and _as_typed(value) in _CONVENTIONAL:
+                found[_as_typed(value)].append(j)
+    _refuse(found, names, real)
+
+
+def _refuse(found: dict[float, list[int]], names: Names, real: Collection[float]) -> None:
+    codes = {code: where for code, where in found.items() if code not in real}
     if not codes:
         return
     places = "; ".join(
@@ -57,7 +75,7 @@ def check_tallies(tallies: Sequence[Tally], names: Names, real: Collection[float
         f"missing, pass --missing {as_option} for every column or --missing COLUMNS={as_option} "
         f"for some (in Python: missing={as_list} in read_table, or data.replace({as_list}, "
         f"np.nan)). If they are real, pass --real {as_option} (in Python: real={as_list} in "
-        f"read_table, or fa.declare_real(data, {as_list}))."
+        f"read_table, or fa.declare_real(data, {as_list})). Correct any that is a typing slip."
     )
 
 

@@ -11,6 +11,8 @@ from fa_pymc.core.gaussian.rows import RowTerms, row_terms
 from fa_pymc.core.student.tails import Distances
 from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array
+from fa_pymc.data.screening.codes import check_against_fit
+from fa_pymc.data.screening.excerpt import declared_real
 from fa_pymc.spec.point import Point
 from fa_pymc.workflow.bayes.layout import row_labels
 from fa_pymc.workflow.bayes.posterior import Posterior
@@ -40,6 +42,8 @@ class MatchedRows:
         # Rows without names are in the order of the data, which sorting a tree does not change.
         values, index = rows_for(rows, read.data_names)
         values = values[:, [read.data_names.index(name) for name in read.names]]
+        standardized = (values - read.center) / read.scale
+        check_against_fit(values, standardized, read.names, declared_real(rows))
         membership = np.zeros(len(values), dtype=int)
         if read.group_dims:
             membership = group_numbers(rows, read.model, read.groups)

@@ -7,6 +7,8 @@ import pandas as pd
 
 from fa_pymc.core.gaussian.scores import bartlett_scores, regression_scores
 from fa_pymc.data.arrays import Array
+from fa_pymc.data.screening.codes import check_against_fit
+from fa_pymc.data.screening.excerpt import declared_real
 from fa_pymc.display import captioned
 from fa_pymc.spec.matrices import Reduction
 from fa_pymc.workflow.inputs import rows_for
@@ -37,7 +39,9 @@ def standardized_rows(fit: "Fit", rows: Any, purpose: str) -> tuple[Array, Any, 
     shared, membership = fit.data.pooled.standardized, np.full(len(values), fit.group)
     if fit.labels.is_grouped:
         membership = group_numbers(rows, fit.model, fit.data.labels)
-    return (values - shared.center) / shared.scale, index, membership
+    standardized = (values - shared.center) / shared.scale
+    check_against_fit(values, standardized, fit.names, declared_real(rows))
+    return standardized, index, membership
 
 
 def determinacy(fit: "Fit") -> pd.Series:
