@@ -17,6 +17,15 @@ from fa_pymc.report.document import Document
 from fa_pymc.report.study import Study
 
 PAGE_FOOTER = b"<footer>Made with fa_pymc "
+NOT_PAGES = (
+    ".pdf",
+    ".doc",
+    ".docx",
+    ".odt",
+    ".rtf",
+    ".xlsx",
+    ".csv",
+)  # HTML would not open as these
 
 
 @dataclass(frozen=True)
@@ -42,6 +51,11 @@ class Outputs:
         for option, path in {"--export": self.export, "--scores": self.scores}.items():
             if path is not None and path.suffix.lower() not in exports.SUFFIXES:
                 raise ValueError(f"{option} must end in .csv or .xlsx; got {path.name}.")
+        if self.report is not None and self.report.suffix.lower() in NOT_PAGES:
+            raise ValueError(
+                f"--report writes a web page, so name it {self.report.stem}.html. For a PDF, print "
+                "that page from a browser."
+            )
         for path, is_ours in wanted:
             if path is not None:
                 check_replaceable(path, is_ours, overwrite)

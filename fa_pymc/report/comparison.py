@@ -78,15 +78,17 @@ def _verdict(study: Study, table: pd.DataFrame, recommended: object) -> Verdict:
     if table.index.name == "model" and study.fit.model.is_text:
         name, option = str(recommended), "that --model"
     headline = f"Recommended: {name}."
-    judged = [
-        replace(finding, headline=f"{headline} {finding.headline}")
-        for finding in findings.judgements(study)
-    ]
+    advice = f"Run fa-pymc fit or analyze with {option}, and see whether its factors make sense."
+    judged = []
+    for finding in findings.judgements(study):
+        # A lone fit's advice on misfit is to compare, which has just been done.
+        is_misfit = finding.gravity in (Gravity.POOR_FIT, Gravity.ROUGH_FIT)
+        following = advice if is_misfit and study.fit.model.is_exploratory else finding.advice
+        judged.append(replace(finding, headline=f"{headline} {finding.headline}", advice=following))
     if "poor mixing" in table.loc[recommended, "flags"]:
         text = "Its chains did not mix well, so its LOO is rough."
         doubt = Finding("Chains", text, Gravity.POOR_MIXING, f"{headline} {text}", "Raise --draws.")
         judged.append(doubt)
-    advice = f"Run fa-pymc fit or analyze with {option}, and see whether its factors make sense."
     if_well = Finding(
         "", "", headline=f"{headline} It fits well, and is identified.", advice=advice
     )

@@ -255,6 +255,10 @@ def _invariance(study: Study, ladder: pd.DataFrame) -> Finding:
         which = "its difference test but not by CFI" if failing == by_test else "CFI alone"
         text = f"{failing.capitalize()} invariance fails by {which}: some {differing} may differ."
         headline = f"The variables may not measure alike in every group: {differing} may differ."
+        if later := (by_cfi if failing == by_test else by_test):
+            other = "CFI" if failing == by_test else "its difference test"
+            text += f" {later.capitalize()} invariance fails by {other}: "
+            text += f"some {DIFFERING[later]} may differ too."
     if (before := ladder.index[ladder.index.get_loc(failing) - 1]) != "configural":
         text = f"{before.capitalize()} invariance holds. {text}"
     if failing == "strict" and "residuals" not in study.fit.model.equal:

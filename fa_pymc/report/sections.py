@@ -126,7 +126,7 @@ def _loadings(study: Study) -> Section:
 
 
 def _diagram(study: Study, group: Any) -> Figure:
-    where = f" in {group}" if study.fit.data.is_grouped else ""
+    where = f" for group {group}" if study.fit.data.is_grouped else ""
     return Figure(
         f"Path diagram{where}, with standardised estimates. Curves are correlations, and the "
         "number beside a variable is the share of its variance that is its own.",

@@ -78,3 +78,14 @@ def test_names_and_ids_stay_text(run, saved, tmp_path, option):
     assert {cell.data_type for sheet in book for row in sheet for cell in row} <= {"s", "n"}
     guarded = [f"'{text}" for text in TEXTS[:4]] + TEXTS[4:]
     assert [row[0] for row in csv_rows(tmp_path / "out.csv")[1:10]] == guarded
+
+
+def test_scores_of_values_that_are_declared_real(facts, saved, tmp_path):
+    rows = saved(HS.assign(x1=HS.x1.mask(HS.index < 5, -99)))
+    facts("fit", rows, "-k", 2, "--real", -99, "--scores", tmp_path / "scores.csv")
+    assert len(csv_rows(tmp_path / "scores.csv")) == 1 + len(HS)
+
+
+def test_a_page_is_not_written_under_another_formats_name(run, saved, tmp_path):
+    code, _, err = run("fit", saved(HS), "-k", 2, "--report", tmp_path / "paper.pdf")
+    assert code == 2 and "paper.html" in err

@@ -42,7 +42,7 @@ def test_the_sections_of_a_model_in_groups(page_of, schools, three):
         *("Variance explained", "Reliability", "Fit", "What the model misses"),
         *("Invariance across the groups", "All parameters", "Identification", "To reproduce this"),
     ]
-    assert "Path diagram in Pasteur" in page
+    assert "Path diagram for group Pasteur" in page
     assert {"visual", "x9"} <= labels_in_figures(page)
 
 

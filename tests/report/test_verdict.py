@@ -192,3 +192,17 @@ def test_models_are_compared_by_their_evidence(facts, saved, schools, three):
     assert found["recommended"] == "three"
     assert found["table"]["three"]["probability"] > 0.99
     assert "By the evidence, the most probable is three" in line(found, "Choice")
+
+
+def test_a_comparison_does_not_advise_comparing(facts, saved):
+    found = facts("compare", saved(HS), "-k", "1-2", "--fast")
+    assert "poorly" in line(found, "Fit")
+    assert "fit or analyze with -k 2" in line(found, "Next")
+
+
+def test_a_marginal_step_of_invariance_does_not_hide_the_next(facts, saved):
+    rows = saved(fa.datasets.bfi(covariates=True).head(400))
+    text = saved("a =~ A2 + A1 + A3 + A4 + A5\nn =~ N1 + N2 + N3 + N4 + N5")
+    groups = line(facts("fit", rows, "--model", text, "--group", "gender"), "Groups")
+    assert "Metric invariance fails by its difference test" in groups
+    assert "Scalar invariance fails by CFI" in groups
