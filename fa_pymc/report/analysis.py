@@ -66,10 +66,10 @@ def _cross_check(request: Request, model: FactorModel, announce: Announce) -> Cr
         floor, seed = request.min_uniqueness, request.seed
         return verify(request.data, model, priors, min_uniqueness=floor, random_seed=seed)
 
-    first = checked("ML", None)
+    first = checked("the model", None)
     if first.scipy.ordinal:  # a least-squares fit, which has no MAP
         return CrossChecks({"WLSMV": first})
-    return CrossChecks({"ML": first, "MAP": checked("MAP", Priors())})
+    return CrossChecks({"ML": first, "MAP": checked("the posterior mode", Priors())})
 
 
 def _document(study: Study, checks: CrossChecks, drawn: PosteriorReport) -> Document:

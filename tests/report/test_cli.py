@@ -184,7 +184,7 @@ def test_fit_loads_neither_pymc_nor_arviz(table):
 def test_ctrl_c_leaves_no_traceback_and_no_file(tmp_path):
     command = [COMMAND, "demo", "--report", tmp_path / "page.html"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
-        next(line for line in process.stderr if "Fitting ML" in line)
+        next(line for line in process.stderr if "Fitting the model" in line)
         process.send_signal(signal.SIGINT)
         assert "Traceback" not in process.stderr.read()
     assert process.returncode == 130

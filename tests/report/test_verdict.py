@@ -164,10 +164,11 @@ def test_ordinal_items(facts, saved, k):
 
 def test_an_ordinal_analysis_claims_no_run_along_the_rotations(run, saved):
     answers = HS.apply(lambda scores: pd.qcut(scores, 3, labels=False))
-    code, out, _ = run("analyze", saved(answers), "-k", 2, "--draws", 100, "--tune", 100)
+    code, out, err = run("analyze", saved(answers), "-k", 2, "--draws", 100, "--tune", 100)
     assert code == 0
     assert "Gibbs" in out
     assert not re.search("raw loadings|short run|NUTS", out)
+    assert not re.search(r"\bML\b", out + err)
 
 
 def test_a_comparison_says_when_criteria_disagree(run, saved):
