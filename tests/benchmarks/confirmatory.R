@@ -5,6 +5,8 @@ answer <- function(job) {
   call <- function() suppressWarnings(suppressMessages(cfa(
     job$text, rows, std.lv = job$unit_variance, group = job$group, se = job$se, test = job$test,
     group.equal = if (length(job$equal)) unlist(job$equal) else "",
+    # Switching markers would change what a label shared between factors means.
+    bad.marker.crit = if (grepl("a*", job$text, fixed = TRUE)) 0 else lavOptions()$bad.marker.crit,
     control = list(iter.max = job$iterations),
     missing = if (anyNA(rows)) "ml" else "listwise")))
   seconds <- Inf

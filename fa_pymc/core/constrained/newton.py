@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fa_pymc.core.constrained.boundary import Boundary
 from fa_pymc.core.constrained.problem import ConstrainedProblem
 from fa_pymc.data.arrays import Array
 
@@ -13,6 +14,7 @@ MAX_BLOCKED = 3  # steps that the edge cuts short before a barrier takes over
 # The barrier's weight per row falls through these. The last is how far ℓ per row may end from
 # the edge's maximum; below it, rounding in the eigenvalues would drown the barrier's gradient.
 BARRIER_WEIGHTS = np.geomspace(1e-3, 1e-10, 6)
+MOST_HALVINGS = 10  # of a step under the barrier
 ROUNDING = 1e-13  # in the log density per row
 DOWNWARD = 1e-7  # a negative curvature beyond this, in natural units, marks a saddle
 NEARLY_STATIONARY = 1e-5  # where Newton's steps alone would settle on a saddle
@@ -98,6 +100,8 @@ def _ascend(surface: _Surface, start: Array, tolerance: float) -> tuple[Array, b
             theta = here.theta.copy()
             theta[moving] += units[moving] * (axes @ lengths)
             theta = boundary.clip(theta)
+            if surface.weight:
+                theta = _short_of_edge(boundary, here.theta, theta)
             if not boundary.contains(theta):
                 is_blocked = True
             elif _is_progress(surface, here, trial := surface.at(theta), units):
@@ -112,6 +116,19 @@ def _ascend(surface: _Surface, start: Array, tolerance: float) -> tuple[Array, b
         if n_blocked >= MAX_BLOCKED and not surface.weight:
             return here.theta, True
     return here.theta, False
+
+
+def _short_of_edge(boundary: Boundary, start: Array, end: Array) -> Array:
+    """`end`, drawn back toward `start` until it is proper.
+
+    Newton's step overshoots whenever the barrier has just been lowered. Damping would have to
+    outweigh the barrier's great curvature, and would stop every other move too.
+    """
+    for _ in range(MOST_HALVINGS):
+        if boundary.contains(end):
+            break
+        end = (start + end) / 2
+    return end
 
 
 def _is_progress(surface: _Surface, here: _Position, trial: _Position, units: Array) -> bool:

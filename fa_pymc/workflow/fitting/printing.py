@@ -1,5 +1,6 @@
 """A fit in words, around its tables."""
 
+import re
 from typing import Any, Self
 
 from fa_pymc import display
@@ -48,10 +49,10 @@ def heading(fit: Any) -> str:
 
 
 def _heading_lines(fit: Any) -> list[str]:
-    """A long heading is broken between the method and the data."""
+    """A long heading is broken between its clauses."""
     if len(heading(fit)) <= display.SENTENCE_WIDTH:
         return [heading(fit)]
-    return [f"{method(fit)}:", fit.describe_data()]
+    return [f"{method(fit)}:", *re.split("(?<=;) ", fit.describe_data())]
 
 
 def solution_notes(fit: Any) -> list[str]:

@@ -12,6 +12,7 @@ import fa_pymc as fa
 from fa_pymc.core.constrained import solve, stationary
 from fa_pymc.workflow.observations import observe
 from fa_pymc.workflow.problems import pose
+from tests.benchmarks.confirmatory import random_case
 from tests.helpers import BIFACTOR, HS, SCHOOLS, THREE, dense_rows, numeric_jacobian, with_gaps
 
 GAPS = SCHOOLS.assign(**dict(zip(HS, with_gaps(HS, 0.03).T)))
@@ -186,3 +187,8 @@ def test_curvature_without_a_hessian_is_the_same(model, monkeypatch):
     from_gradients = fa.classify(fit)
     assert from_gradients.kind == dense.kind
     assert from_gradients.curvature == pytest.approx(dense.curvature, abs=1e-6)
+
+
+def test_a_climb_converges_on_an_edge_that_presses_back_hard():
+    fit = fa.fit(*random_case(161), n_starts=1)
+    assert fit.singular and fit.stationarity < 1e-7
