@@ -16,10 +16,9 @@ from fa_pymc.core.ordinal.normal import FAR
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.blocks import find_patterns
 from fa_pymc.spec.point import Point
-from fa_pymc.spec.priors import Normal, Priors
+from fa_pymc.spec.priors import Priors
 
 CUT_SCALE = 5.0  # with a loading of 0.95, an answer that 1% give has its cut at 7.5
-CUT_PRIOR = Normal(CUT_SCALE)
 
 
 @dataclass(frozen=True, eq=False)
