@@ -45,7 +45,7 @@ def identify(
         raise ValueError("-k and --variables go together, as in -k 3 --variables 9.")
     if groups is not None and model.group is None:
         raise ValueError("--groups needs --group, with any name for the grouping.")
-    forms = form and [[name.strip() for name in one.split(",")] for one in form]
+    forms = [[name.strip() for name in one.split(",")] for one in form or ()]
     _print(fa.identify(model, observed=forms or None, variables=variables, groups=groups), as_json)
 
 
