@@ -91,7 +91,10 @@ def run_nuts(
     from fa_pymc.model.build.ordinal import CELLS, ordinal_model
 
     model = ordinal_model(problem, rows, cuts, as_matrix=False)
-    compiled = nutpie.compile_pymc_model(model, var_names=[CELLS, "thresholds"], jitter_rvs=set())
+    # nutpie refuses a start at which any slope is exactly zero, as some are where all factors are.
+    compiled = nutpie.compile_pymc_model(
+        model, var_names=[CELLS, "thresholds"], jitter_rvs={model["factors_std"]}
+    )
     tree: Any = nutpie.sample(
         compiled,
         draws=settings.draws,
