@@ -1,6 +1,7 @@
 """How results read: as sentences and tables, which become plain text or HTML."""
 
-from fa_pymc.display.markup import as_html, captioned
+from fa_pymc.display.frames import captioned
+from fa_pymc.display.markup import as_html
 from fa_pymc.display.numbers import decimals, figure, magnitude, p_cell, p_value, percent, whole
 from fa_pymc.display.printable import Printable
 from fa_pymc.display.tables import IN_UNITS, STANDARDISED, Part, Table, Verbatim

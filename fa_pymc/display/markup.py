@@ -1,17 +1,12 @@
 """Sentences and tables as HTML, for a notebook and for the report's page."""
 
-import weakref
 from collections.abc import Iterable
 from html import escape
 
-import pandas as pd
-
-from fa_pymc.display.numbers import figure
-from fa_pymc.display.tables import Cell, Column, Format, Part, Table, Verbatim
+from fa_pymc.display.tables import Cell, Column, Part, Table, Verbatim
 from fa_pymc.display.words import visible
 
 NO_MATHJAX = "tex2jax_ignore mathjax_ignore"  # so that a name such as $x$ stays as it is
-MOST_COLUMNS = 40  # of a captioned table; pandas abridges a wider one
 LONGEST_WORD = 12  # characters: a page may break a longer one anywhere
 
 
@@ -19,28 +14,6 @@ def as_html(parts: Iterable[Part]) -> str:
     """Every text is escaped. Empty sentences are skipped."""
     body = "\n".join(map(_part, filter(None, parts)))
     return f'<div class="{NO_MATHJAX}">\n{body}\n</div>'
-
-
-def captioned[T: (pd.DataFrame, pd.Series)](values: T, caption: str, number: Format = figure) -> T:
-    """`values`, which a notebook now shows under `caption`.
-
-    They stay of pandas' own type, and whatever is computed from them has no caption.
-    """
-    # A strong reference would be a cycle, which delays freeing a large table. The shallow copy
-    # stands in when a temporary is already gone, as in `fit.loadings._repr_html_()`.
-    reference, as_given = weakref.ref(values), values.copy(deep=False)
-
-    def show() -> str:
-        if (shown := reference()) is None:
-            shown = as_given
-        frame = shown.to_frame(shown.name or "") if isinstance(shown, pd.Series) else shown
-        if frame.shape[1] > MOST_COLUMNS:
-            return as_html([caption]) + (frame._repr_html_() or "")
-        most = pd.get_option("display.max_rows")
-        return as_html([Table(caption, frame, number=number, most=most)])
-
-    object.__setattr__(values, "_repr_html_", show)
-    return values
 
 
 def _part(part: Part) -> str:

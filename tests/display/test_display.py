@@ -1,6 +1,7 @@
 import re
 from html import unescape
 
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -73,3 +74,13 @@ def test_no_number_is_written_as_a_program_would(value):
 def test_small_numbers():
     assert [display.p_value(p) for p in (0, 3e-252, 0.0294)] == ["p < 0.001"] * 2 + ["p = 0.029"]
     assert (display.decimals(-2.8e-5), display.figure(-2.8e-5)) == ("0.000", "-0.000028")
+
+
+@pytest.mark.parametrize("name", ["table", "reliability"])
+def test_a_narrow_terminal_hides_no_column(hs_fit, name, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "60")
+    table = RESULTS[name](hs_fit)
+    with pd.option_context("display.max_columns", 0):
+        assert set(table.columns) <= set(str(table).split())
+        assert not set(table.columns) <= set(str(table.copy()).split())
+    assert table.to_string() == table.copy().to_string()
