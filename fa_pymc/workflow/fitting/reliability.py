@@ -23,7 +23,7 @@ def reliability(result: Any, prob: float = 0.95, robust: bool = True) -> pd.Data
     """Omega and alpha for the sum of each factor's items, from a fit or a posterior.
 
     A factor's items are those that the model lets load on it; in an exploratory model, those
-    whose main loading is on it and above 0.3. Items that load negatively are reversed first.
+    whose main loading is on it and above 0.3. Items that run against the rest are reversed.
 
     Returns
     -------
@@ -59,6 +59,8 @@ class Sums:
             largest = np.abs(loadings).max(axis=1, keepdims=True, initial=LEAST_LOADING)
             loadings = np.where(np.abs(loadings) == largest, loadings, 0)
         keys = np.sign(loadings)
+        if not is_exploratory:
+            keys = _keyed_together(keys, matrices)
         # The sum is the same whichever way round its factor is: reverse the fewer items.
         return cls(np.where(keys.sum(axis=0) < 0, -keys, keys), correlated)
 
@@ -98,6 +100,25 @@ class Sums:
         return frame.assign(
             n_items=np.tile(self.n_items, n_groups), reversed=reversed_items * n_groups
         )
+
+
+def _keyed_together(keys: Array, matrices: Matrices) -> Array:
+    """The signs with which each factor's items agree, by all that they have in common.
+
+    A loading's own sign will not do: beside a general factor, a small negative loading on a group
+    factor does not make an item a reversed one. So the signs are those of the first principal
+    component of the items' standardised ΛΦΛᵀ.
+    """
+    loadings = matrices.loadings / np.sqrt(matrices.variances())[..., None]
+    together = np.zeros_like(keys)
+    for factor in np.flatnonzero(keys.any(axis=0)):
+        items = np.flatnonzero(keys[:, factor])
+        own = loadings[:, items]
+        common = np.mean(own @ matrices.factor_covariance() @ own.mT, axis=0)
+        component = np.linalg.eigh(common).eigenvectors[:, -1]
+        signs = np.where(component < 0, -1, 1)
+        together[items, factor] = signs if signs @ keys[items, factor] >= 0 else -signs
+    return together
 
 
 def _of_fit(fit: Fit, prob: float, robust: bool) -> pd.DataFrame:

@@ -21,6 +21,17 @@ def test_omega_and_alpha_by_their_formulas_with_a_reversed_item():
     assert found["reversed"] == "A1"
 
 
+def test_a_negative_loading_on_a_group_factor_reverses_no_item():
+    loadings = np.c_[[0.6] * 7 + [-0.6], [0.5, 0.5, 0.4, -0.25, 0, 0, 0, 0]]
+    rows = pd.DataFrame(standard(loadings).simulate(2000), columns=list("abcdefgh"))
+    text = "all =~ a + b + c + d + e + f + g + h\nsome =~ a + b + c + d\nall ~~ 0*some"
+    fit = fa.fit(rows, text)
+    found = fa.reliability(fit)
+    assert fit.loadings.loc["d", "some"] < 0
+    assert found["reversed"].tolist() == ["h", ""]
+    assert_allclose(found.loc["some", "alpha"], cronbach(rows[list("abcd")]))
+
+
 def test_every_kind_of_model_has_it():
     assert_allclose(fa.reliability(fa.fit(HS, THREE))["omega"], [0.6253, 0.8852, 0.6878], atol=1e-4)
     explored = fa.reliability(fa.fit(HS, 3, rotation="oblimin"))
