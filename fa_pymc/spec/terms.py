@@ -55,6 +55,9 @@ class Text:
                     found.setdefault(name, term.line)
         return found
 
+    def is_partial(self, term: Term) -> bool:
+        return any(term.key == other.key for other in self.partial)
+
 
 def check_text(text: Text) -> None:
     """Raise a ValueError for a text that describes no factor model, whatever the data."""
@@ -150,8 +153,11 @@ def _default_values(
 ) -> tuple[float, float]:
     """A term's value in the first group and in the others, if the text gives it none."""
     if term.op == LOADING:
-        is_marker = indicators[term.lhs][0] == term.rhs and not text.unit_variance
-        return (1.0, 1.0) if is_marker else (FREE, FREE)
+        if indicators[term.lhs][0] != term.rhs or text.unit_variance:
+            return FREE, FREE
+        # A marker that `partial` names leaves the later groups' scale to the equal loadings.
+        is_released = "loadings" in text.equal and text.is_partial(term)
+        return 1.0, FREE if is_released else 1.0
     if term.line != UNSTATED:
         return FREE, FREE
     if term.op == INTERCEPT and term.lhs in indicators:
@@ -188,8 +194,7 @@ def _equality_key(
     """Cells with one key are equal. A label of the text's own overrides `equal`."""
     if term.labels and (label := _for_group(term, term.labels, group, n_groups)):
         return label
-    is_partial = any(term.key == other.key for other in text.partial)
-    if _kind(term, term.lhs in indicators) in text.equal and not is_partial:
+    if _kind(term, term.lhs in indicators) in text.equal and not text.is_partial(term):
         return term.key
     return term.key, group
 

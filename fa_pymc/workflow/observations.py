@@ -13,6 +13,8 @@ from fa_pymc.data import arrays
 from fa_pymc.data.arrays import Array, Names, as_names, as_rows, positions
 from fa_pymc.data.groups import GroupedMoments, select_variables
 from fa_pymc.data.moments import Moments, as_moments, summarize_rows
+from fa_pymc.data.screening.codes import check_labels
+from fa_pymc.data.screening.excerpt import declared_real
 from fa_pymc.data.screening.ordinal import with_ranks
 from fa_pymc.display import count, listing, visible
 from fa_pymc.spec.model import FactorModel, no_such_column
@@ -90,7 +92,9 @@ def _as_numbers(data: Any, model: FactorModel, weights: Any) -> Observations:
     if model.group is None:
         moments = with_rows(as_moments(table), table, weights)
         return Observations(GroupedMoments.single(moments), table)
-    return _split(table, group_column(frame, model), weights)
+    column = group_column(frame, model)
+    check_labels(column.dropna().tolist(), model.group, declared_real(frame))
+    return _split(table, column, weights)
 
 
 def as_frame(data: Any) -> pd.DataFrame:
@@ -127,7 +131,8 @@ def group_numbers(rows: Any, model: FactorModel, labels: Names) -> Array:
     column = group_column(as_frame(rows), model)
     if unknown := [label for label in column.dropna().unique() if label not in labels]:
         raise ValueError(f"The model has no group {listing(unknown)}; it has {listing(labels)}.")
-    return np.array([labels.index(label) if label in labels else -1 for label in column], dtype=int)
+    numbers = {label: number for number, label in enumerate(labels)}
+    return np.array([numbers.get(label, -1) for label in column], dtype=int)
 
 
 def _as_label(cell: Any) -> Any:
@@ -191,7 +196,10 @@ def _split(table: pd.DataFrame, column: pd.Series, weights: Array | None = None)
     for number, label in enumerate(labels):
         own = values[membership == number]
         own_weights = None if weights is None else weights[has_group][membership == number]
-        groups[label] = with_rows(summarize_rows(own, names), own, own_weights)
+        try:
+            groups[label] = with_rows(summarize_rows(own, names), own, own_weights)
+        except ValueError as error:
+            raise ValueError(f"In group {visible(label)}: {error}") from None
     return Observations(GroupedMoments(groups, n_ungrouped), table, membership)
 
 

@@ -49,6 +49,13 @@ def check_tallies(tallies: Sequence[Tally], names: Names, real: Collection[float
     _refuse(find_codes(tallies), names, real)
 
 
+def check_labels(labels: Sequence[object], name: object, real: Collection[float]) -> None:
+    """For each row's group. Their numbers may have gaps, so only a far, conventional one counts."""
+    if labels and all(isinstance(label, int | float) for label in labels):
+        codes = _far_conventional_values(tally(np.array(labels, dtype=float)))
+        _refuse({code: [0] for code in codes}, (name,), real)
+
+
 def check_against_fit(values: Array, scores: Array, names: Names, real: Collection[float]) -> None:
     """For new rows that are too few to show a code by themselves, from their z-`scores`."""
     if len(values) >= FEW_NEW_ROWS:

@@ -74,3 +74,33 @@ def test_scores_are_lavaans_for_factors_of_variance_1(name):
     fit, rows = fitted(name), TABLES[LAVAAN[name]["data"]].head(3)
     spreads = np.sqrt(fit.stated.arrange(fit.values).factor_covariance()[0].diagonal())
     assert_allclose(fit.factor_scores(rows) * spreads, LAVAAN[name]["scores"], atol=5e-4)
+
+
+VISUAL = "visual =~ x1 + x2 + x3 + x9"
+
+
+def test_partial_releases_a_marker_as_it_would_any_loading():
+    def ladder(text):
+        model = fa.FactorModel(text, partial=["visual =~ x1"])
+        return fa.invariance(SCHOOLS, model, "school")[["chi_square", "df"]]
+
+    assert_allclose(ladder(VISUAL), ladder("visual =~ x2 + x1 + x3 + x9"), atol=1e-5)
+
+
+@pytest.mark.parametrize("dtype", ["Int64", "boolean", "string", "category", "float"])
+def test_a_row_with_no_group_has_no_score_whatever_the_columns_type(dtype):
+    rows = SCHOOLS.assign(half=pd.Series(np.arange(301) % 2, SCHOOLS.index).astype(dtype))
+    model = fa.FactorModel(VISUAL, group="half")
+    gappy = rows.assign(half=rows["half"].mask(np.arange(301) == 0))
+    scores = fa.fit(rows, model).factor_scores(gappy)
+    assert np.flatnonzero(scores["visual"].isna()).tolist() == [0]
+
+
+def test_a_code_for_missing_is_no_group():
+    model = fa.FactorModel(VISUAL, group="site")
+    coded = SCHOOLS.assign(site=np.resize([1, 2, -99], 301))
+    with pytest.raises(ValueError, match="-99 in site"):
+        fa.fit(coded, model)
+    assert list(fa.fit(fa.declare_real(coded, -99), model).groups) == [1, 2, -99]
+    for labels in ([-1, 1], [-1, 0, 1], [1, 2, 9], [97, 98, 99], [55, 66, 77]):
+        assert list(fa.fit(SCHOOLS.assign(site=np.resize(labels, 301)), model).groups) == labels
