@@ -29,6 +29,7 @@ class GaussianFit(Fit):
         return bool(self.row_sums) or second_pass.can_read_rows(self.data)
 
     def sampling_error(self, robust: bool) -> SamplingError:
+        """The sandwich around the observed information, or else normal theory as in lavaan."""
         if robust and self.has_rows:
             return self.inverse_observed.sandwich(second_pass.sums(self, [Sum.SCORES])[0])
         if not self.problem.data.is_complete:

@@ -229,7 +229,7 @@ class Fit(display.Printable, ABC):
         return printing.notes(self)
 
     def standardized(self) -> Self:
-        """The same fit on the correlation scale of its own Σ."""
+        """The same fit on the correlation scale of its own Σ. `table` keeps the text's scale."""
         other = replace(self, is_standardized=True)
         # What does not depend on the scale shown need not be computed again.
         known = {"matrix", "matrices", "indices", "rivals", "_neighbours"} & vars(self).keys()
@@ -418,6 +418,7 @@ class Fit(display.Printable, ABC):
         return find_rivals(self) if self.view_of is None else self.view_of.rivals
 
     def neighbours(self, robust: bool) -> Neighbours:
+        """`values` a small step to each side of θ̂, which give any function of them its error."""
         if robust not in self._neighbours:
             found = self.neighbours_along(self.sampling_error(robust))
             self._neighbours[robust] = replace(found, rivals=self.rivals.values)

@@ -183,7 +183,7 @@ def wald_interval[Values: (Array, pd.DataFrame)](
 
 
 def from_information(fit: "Fit", robust: bool) -> StandardErrors:
-    """The information is the expected one for complete rows, and the observed one otherwise."""
+    """By the delta method, from the distribution of θ̂ that `fit.sampling_error` chooses."""
     estimates = Estimates.of(fit.stated, fit.values)
     if reason := withholding.reason_for_none(fit):
         errors = estimates.unflatten(np.full_like(estimates.flatten(), np.nan))
