@@ -82,6 +82,11 @@ def check_text(text: Text) -> None:
             )
         if term.op == COVARIANCE and term.lhs == term.rhs and any(v < 0 for v in term.values):
             raise mistake(term.line, f"the variance of {visible(term.lhs)} cannot be negative.")
+        is_top = term.lhs in indicators and all(term.lhs not in own for own in indicators.values())
+        if term.op == COVARIANCE and term.lhs == term.rhs and is_top and 0 in term.values:
+            raise mistake(
+                term.line, f"a variance of 0 leaves nothing of {visible(term.lhs)}. Remove it."
+            )
     known = {term.key for term in _all_terms(text, cross_loadings=False)}
     for term in text.partial:
         if term.key not in known:

@@ -64,6 +64,7 @@ def test_names_as_surveys_have_them():
         ("x1 =~ x1 + x2 + x3", "its own indicator"),
         (THREE + "visual ~~ verbel", "Line 4.*no factor.*verbal"),
         (THREE + "x1 ~~ -1*x1", "negative"),
+        (THREE + "speed ~~ 0*speed", "leaves nothing of speed"),
         ("x1 ~~ x2", "no factor"),
         ("# nothing", "empty"),
     ],
