@@ -120,3 +120,22 @@ def test_replicates_have_the_gaps_that_impute_fills():
     assert (posterior.posterior_predictive["y"].isnull() == gaps).all()
     guesses = fa.impute(posterior, draws=100).mean(("chain", "draw")).to_numpy()
     assert np.corrcoef(guesses[gaps], truth.to_numpy()[gaps])[0, 1] > 0.7
+
+
+@pytest.mark.parametrize("model", [1, 2, "a =~ x1 + x2 + x3; b =~ x4 + x5 + x6"])
+def test_a_fit_fills_no_gap_on_which_its_equivalent_solutions_disagree(model):
+    forms = TABLE[NAMES] * [1, 10, 100, 1, 10, 100]
+    forms.iloc[::2, :3] = forms.iloc[1::2, 3:] = np.nan
+    rows = forms.iloc[[1]].assign(x1=np.nan)
+    with pytest.warns(UserWarning, match="left in x4, x5 and x6"):
+        filled = fa.impute(fa.fit(forms, model), rows)
+    assert filled.isna().to_numpy().tolist() == [[False] * 3 + [True] * 3]
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_ridge_that_changes_no_prediction_leaves_no_gap():
+    forms = TABLE[NAMES].copy()
+    forms.iloc[::2, 0] = forms.iloc[1::2, 1] = np.nan
+    fit = fa.fit(forms, "a =~ NA*x1 + x2 + x3; b =~ x4 + x5 + x6")
+    assert fa.identify(fit).status == "unidentified"
+    assert fa.impute(fit, forms).notna().all(axis=None)
