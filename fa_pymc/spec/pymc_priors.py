@@ -16,6 +16,8 @@ from fa_pymc.data.arrays import Array
 from fa_pymc.spec.tabulated import DEGREE, Tabulated, bounded, tabulate
 
 UNCOMPILED = "FAST_COMPILE"  # the density is called too few times to be worth compiling
+# In log density. Chains cross a deeper one so seldom that all may stay on one side, and agree.
+DEEPEST_VALLEY = 5
 
 
 def from_distribution(distribution: Any) -> Tabulated:
@@ -49,6 +51,11 @@ def from_distribution(distribution: Any) -> Tabulated:
     prior = tabulate(log_density, size, label)
     if not prior.is_proper:
         raise ValueError(f"A prior must integrate to 1, and {label} does not. Use a proper one.")
+    if prior.deepest_valley > DEEPEST_VALLEY:
+        raise ValueError(
+            f"{label} has separate peaks, with a valley that the sampler would not cross. Widen "
+            "them until they overlap, or compare the evidence under each by itself."
+        )
     is_variable = isinstance(distribution.owner.op, MeasurableOp)  # and no function of one
     return replace(prior, source=distribution if is_variable else None)
 

@@ -130,6 +130,8 @@ class Tabulated:
             return f"{self.label} (one for each variable)"
         t, cumulative = self._distribution_function
         quantiles = np.interp([0.05, 0.5, 0.95], cumulative[:, 0], t[:, 0])
+        if cumulative[0, 0] > 0.05 or cumulative[-1, 0] < 0.95:
+            return f"{self.label} (over 5% of it too extreme to tabulate)"
         low, median, high = bounded(quantiles, *self.support)
         return f"{self.label} (median {median:.2g}, 90% from {low:.2g} to {high:.2g})"
 
@@ -173,6 +175,15 @@ class Tabulated:
     def _distribution_function(self) -> tuple[Array, Array]:
         t, masses = self._masses
         return t, np.cumsum(masses[:-1], axis=0) / masses.sum(axis=0)
+
+    @property
+    def deepest_valley(self) -> float:
+        """How far the log density of t falls between two peaks, below the lower of them."""
+        heights = self._log_density_of_t(self._masses[0])
+        heights = np.maximum(heights, heights.max(axis=0) - NEGLIGIBLE)
+        highest_before = np.maximum.accumulate(heights)
+        highest_after = np.maximum.accumulate(heights[::-1])[::-1]
+        return float(np.max(np.minimum(highest_before, highest_after) - heights))
 
     @property
     def is_proper(self) -> bool:

@@ -52,6 +52,7 @@ def test_density_derivatives_and_draws_are_scipys(case):
         (lambda: pm.Gamma.dist(2, pm.Gamma.dist(2, 2)), "must be numbers"),
         (lambda: pm.Gamma.dist(-1, 2), "Check its parameters"),
         (lambda: pm.Mixture.dist([0.5, 0.5], pm.Uniform.dist([0, 2], [1, 3])), "gap"),
+        (lambda: pm.Mixture.dist([0.5, 0.5], pm.LogNormal.dist([-0.9, -0.5], 0.02)), "peaks"),
         (lambda: pm.Gamma, "must be a PyMC distribution"),
         (lambda: stats.gamma(2), "must be a PyMC distribution"),
     ],
@@ -70,3 +71,13 @@ def test_a_prior_survives_as_numbers_and_goes_back_into_pymc():
         variable = copy.of_uniquenesses.to_pymc("psi", dims="indicator")
     logp = pm.logp(variable, VALUES).eval(mode="FAST_COMPILE")
     assert logp == pytest.approx(stats.beta(2, [1, 2, 3, 4, 5]).logpdf(VALUES), abs=1e-9)
+
+
+def test_peaks_that_overlap_are_accepted():
+    mixture = pm.Mixture.dist([0.5, 0.5], pm.LogNormal.dist([-2, 0], 0.4))
+    valley = fa.Priors(uniquenesses=mixture).of_uniquenesses.deepest_valley
+    assert valley == pytest.approx(0.5 / 0.4**2 - np.log(2), abs=1e-3)
+
+
+def test_a_vague_prior_prints_no_quantile_that_is_out_of_reach():
+    assert "median" not in repr(fa.Priors(uniquenesses=pm.InverseGamma.dist(0.001, 0.001)))
