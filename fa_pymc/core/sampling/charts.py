@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from fa_pymc import progress
 from fa_pymc.core.constrained.problem import ConstrainedProblem
 from fa_pymc.core.problem import Problem
 from fa_pymc.core.sampling import bridge
@@ -115,7 +116,11 @@ class OpenSigns:
 
 def nearest_chart(charts: list[Chart], draws: Any) -> Array:
     """For each draw, the number of the chart whose centre is the fewest standard errors away."""
-    return np.argmin([np.linalg.norm(chart.locate(draws), axis=-1) for chart in charts], axis=0)
+    distances = []
+    for chart in charts:
+        distances.append(np.linalg.norm(chart.locate(draws), axis=-1))
+        progress.tick()
+    return np.argmin(distances, axis=0)
 
 
 def take(draws: Any, index: Any) -> Any:

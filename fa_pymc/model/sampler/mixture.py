@@ -46,24 +46,28 @@ def sample_modes(
     with threadpool_limits(1):
         charts = [part.chart() for part in parts]
     runs, is_covered = [], np.zeros(len(parts), dtype=bool)
-    for i, part in enumerate(parts):
-        if not is_covered[i]:
-            runs.append(sampler(part, settings, rng))
-            is_crossed = _crossed_freely(charts, runs[-1], settings.chains)
-            if is_crossed.all():
-                return runs[-1], None
-            is_covered |= is_crossed
+    with progress.task("Separate modes", "sampled", total=len(parts)) as task:
+        for i, part in enumerate(parts):
+            if not is_covered[i]:
+                runs.append(sampler(part, settings, rng))
+                is_crossed = _crossed_freely(charts, runs[-1], settings.chains)
+                if is_crossed.all():
+                    return runs[-1], None
+                is_covered |= is_crossed
+            task.advance()
     draws = pooled([run.draws for run in runs])
     names = [name for name in runs[0].stats if name not in OF_ONE_CHAIN]
     stats = {name: pooled([run.stats[name] for run in runs]) for name in names}
-    with threadpool_limits(1), progress.task("Weighing the modes", "modes"):
-        counts = np.bincount(nearest_chart(charts, draws), minlength=len(charts))
+    with threadpool_limits(1), progress.task("Weighing the modes"):
+        labels = nearest_chart(charts, draws)
+        counts = np.bincount(labels, minlength=len(charts))
         is_held = counts >= LEAST_HELD * settings.chains * settings.draws
         if is_held.sum() == 1:
-            by_run = nearest_chart(charts, draws).reshape(len(runs), -1)
+            by_run = labels.reshape(len(runs), -1)
             return runs[int(np.argmax(np.sum(by_run == is_held.argmax(), axis=1)))], None
-        charts = [chart for chart, held in zip(charts, is_held) if held]
-        labels = nearest_chart(charts, draws)
+        if not is_held.all():
+            charts = [chart for chart, held in zip(charts, is_held) if held]
+            labels = nearest_chart(charts, draws)
         modes = _weigh(charts, draws, labels, stats["n_steps"].sum() / len(runs), rng)
 
     order = np.argsort(-modes.weights, kind="stable")

@@ -8,6 +8,7 @@ from scipy import stats
 from scipy.special import logsumexp, softmax
 
 import fa_pymc as fa
+from fa_pymc import progress
 from tests.helpers import QUIET, TWO_ROOTS, standard
 
 NAMES = [f"q{j}" for j in range(1, 9)]
@@ -146,3 +147,12 @@ def test_modes_that_the_chains_often_cross_get_their_shares_too():
     truth = standard(np.kron(np.eye(2), np.full((4, 1), 0.45)))
     tree = fa.sample(fa.Moments.from_covariance(truth.covariance, 100), 1, **QUIET)
     assert_allclose(share_of_first_block(tree), 0.5, atol=0.03)
+
+
+def test_short_runs_from_many_modes_share_one_line_of_progress(monkeypatch, capsys):
+    monkeypatch.setattr(progress, "SILENT_SECONDS", 0)
+    monkeypatch.setattr(progress, "LOG_INTERVAL", 0)
+    fa.sample(two_blocks(0.8), 1, **(SHORT | {"progressbar": True}))
+    shown = capsys.readouterr().err
+    assert "Separate modes: 1 of 2 sampled; Sampling" in shown
+    assert "Weighing the modes" in shown
