@@ -13,6 +13,7 @@ from fa_pymc.model.modes.local_minimum import MOVES, SAME_PLACE, Minimum
 from fa_pymc.model.modes.mode import Mode
 
 AGREE = 1e-3  # two converged ends of one mode agree this well, in log densities or relatively
+SAME_CORRELATION = 0.1  # of common parts: far above a climb's error, and far below a change of sign
 NUDGE = 1e-4  # in spreads: the step by which a transform is differentiated
 
 
@@ -40,7 +41,8 @@ def _is_relabelled(flat: FlatModel, first: Minimum, second: Minimum) -> bool:
 
     Then each variable holds the same numbers up to sign and order: on its own scale, or on its
     transformed one, where a share w that becomes 1 − w changes sign. Every observation is also
-    fitted alike, which tells a relabelling from a mirror image of symmetric data.
+    fitted alike, which tells a relabelling from a mirror image of symmetric data. And a factor
+    block keeps its ΛΛᵀ, which it does not if one of two unlinked forms changes sign by itself.
     """
     if not abs(first.loss - second.loss) < SAME_LOSS:
         return False
@@ -53,8 +55,18 @@ def _is_relabelled(flat: FlatModel, first: Minimum, second: Minimum) -> bool:
             continue
         if _gap_in_sizes(own[0][name], own[1][name]) > AGREE * np.abs(own[0][name]).max():
             return False
+    if not all(map(_same_covariance, flat.block_loadings(first.x), flat.block_loadings(second.x))):
+        return False
     pointwise = [flat.pointwise_log_likelihood(minimum.x) for minimum in (first, second)]
     return bool(np.allclose(pointwise[0], pointwise[1], rtol=AGREE, atol=AGREE))
+
+
+def _same_covariance(first: Array, second: Array) -> bool:
+    """Whether two Λ have the same ΛΛᵀ, each entry relative to its variables' common spreads."""
+    spread = np.linalg.norm(first, axis=-1, keepdims=True)
+    spread += AGREE * spread.max(initial=0) + np.finfo(float).eps
+    gaps = np.abs(first @ first.mT - second @ second.mT)
+    return bool((gaps <= SAME_CORRELATION * spread * spread.mT).all())
 
 
 def _gap_in_sizes(first: Array, second: Array) -> float:

@@ -12,7 +12,9 @@ from pymc.pytensorf import join_nonshared_inputs, rewrite_pregrad
 from pymc.util import is_transformed_name
 
 from fa_pymc.data.arrays import Array
+from fa_pymc.model.distributions.normal import FactorNormalRV
 from fa_pymc.model.distributions.rotation_free import RotationFree
+from fa_pymc.model.distributions.student import FactorStudentTRV
 from fa_pymc.model.modes.local_minimum import Landscape
 
 
@@ -66,6 +68,10 @@ class FlatModel:
             return np.empty(0)
         return np.concatenate([np.ravel(part) for part in self._pointwise_function(self._point(x))])
 
+    def block_loadings(self, x: Array) -> list[Array]:
+        """Λ (..., p, k) of each observed `FactorNormal` or `FactorStudentT`."""
+        return self._loadings_function(self._point(x))
+
     def entry_labels(self, name: str, shape: tuple[int, ...]) -> list[str]:
         """Such as `x1, F2` for each entry of a variable: by its coords, or else by position."""
         dims = self.model.named_vars_to_dims.get(name) or [None] * len(shape)
@@ -87,6 +93,13 @@ class FlatModel:
     @cached_property
     def _pointwise_function(self) -> Any:
         return self._uncompiled(self.model.logp(self.model.observed_RVs, sum=False))
+
+    @cached_property
+    def _loadings_function(self) -> Any:
+        nodes = [variable.owner for variable in self.model.observed_RVs]
+        blocks = [node for node in nodes if isinstance(node.op, FactorNormalRV | FactorStudentTRV)]
+        loadings = [block.op.dist_params(block)[-2] for block in blocks]  # they end in Λ and ψ
+        return self._uncompiled(self.model.replace_rvs_by_values(loadings))
 
     def _uncompiled(self, outputs: list[Any]) -> Any:
         """For what is called too seldom to repay compiling."""

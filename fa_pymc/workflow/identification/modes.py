@@ -47,7 +47,11 @@ class ModeIdentification(display.Printable):
     def explanation(self) -> list[str]:
         """The findings as sentences."""
         if self.status == Status.LOCAL:
-            return ["Locally identified: no direction is flat, and no start met a mode as high."]
+            return [
+                "Locally identified, priors included: no direction is flat, and no start met a "
+                "different mode as high.",
+                "A prior can hold what the data leave open. Flat priors judge the data alone.",
+            ]
         if self.status == Status.AMBIGUOUS:
             return [f"Ambiguous: {len(self.solutions)} different modes are equally high."]
         flat = display.count(len(self.directions), "direction")

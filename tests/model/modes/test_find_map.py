@@ -136,3 +136,17 @@ def test_flat_directions_are_named_by_coordinate():
     assert list(changes.index) == [("x", "a"), ("x", "d")]
     assert_allclose(changes["x", "a"], -2 * changes["x", "d"], 1e-4)
     assert "flat along x[a] and x[d]" in str(mode)
+
+
+def test_a_form_that_changes_sign_by_itself_is_a_rival_and_no_tie():
+    forms = ((HS - HS.mean()) / HS.std()).iloc[:, :6].copy()
+    forms.iloc[::2, :3] = forms.iloc[1::2, 3:] = np.nan
+    with pm.Model():
+        fa.FactorNormal("y", 0, pm.Normal("L", shape=(6, 1)), 0.5, observed=forms)
+        mode = fa.find_map(**FAST)
+    found = fa.identify(mode)
+    assert (found.status, len(found.solutions)) == ("ambiguous", 2)
+    assert mode.ties or mode.others[0].ties
+    for one in (mode, *mode.others):
+        for tie in one.ties:
+            assert_allclose(tie["L"], -one["L"], 1e-3)
