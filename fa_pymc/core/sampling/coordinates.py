@@ -12,6 +12,18 @@ the sampler's speed and never its target. `kernels.exploratory.Coordinates` has 
 2. **The uniquenesses are kept positive** by ψ = transition × softplus(u): see `positive.py`.
 3. **Everything is centred and scaled** by the mode and the information there. *Whitening* also
    removes the correlations among the u, and moves T to its best value for each u.
+
+With p = 4, k = 2 and both rows pinned, z has four entries for the u and one for each * below. A
+cell that is 0 has no coordinate, and is marked by a `scale` of 0.
+
+    [T, m] = * 0 *      At the mode, T = d₁ 0    where d holds the singular values of Ψ̂^(−1/2) Λ̂.
+             * * *                       0  d₂
+             * * *                       0  0
+             * * *                       0  0
+
+The factor |Tᵢᵢ|^(k−i) is that of polar coordinates: pinning row i replaces a vector in k − i + 1
+dimensions by its length. Fewer than k rows are pinned if a factor is weak, since chains would then
+meet the zero of the density at Tᵢᵢ = 0.
 """
 
 from dataclasses import dataclass
@@ -67,7 +79,7 @@ def choose_coordinates(
     triangle = _triangle(problem, mode, n_pinned)
     u_information, u_whitening = u.information, whitening.identity(p)
     directions, response = np.zeros((2, p, k + 1))
-    if whiten:
+    if whiten:  # a larger ψ leaves less for the loadings to explain, so T is made to follow u
         directions[:, :k] = triangle.factor_directions * u.log_slope[:, None]
         response[:, :k] = np.where(free[:, :k], triangle.response, 0)
         u_information, u_whitening = _whiten(problem, mode, u, triangle.factor_directions)
@@ -115,7 +127,7 @@ def locate(coordinates: Coordinates, points: Point) -> Array:
 
     both = np.concatenate([points.loadings, points.mean[..., None]], axis=-1)
     triangle = _in_basis(basis, both / coordinates.unique_sd[:, None])
-    if coordinates.n_pinned:
+    if coordinates.n_pinned:  # find the Q that makes the first k rows lower triangular
         rotation, upper = np.linalg.qr(triangle[..., :k, :k].mT)
         signs = np.copysign(1, np.linalg.diagonal(upper))
         triangle[..., :k] = triangle[..., :k] @ (rotation * signs[..., None, :])
@@ -166,6 +178,7 @@ def _triangle(problem: Problem, mode: Point, n_pinned: int) -> _Triangle:
     factor_directions = np.eye(p, k) + basis.left @ basis.right[:k].T
 
     theta = np.concatenate([1 + sizes**2, np.ones(p - k)])
+    # The information about Tⱼₐ, divided by dₐ, which may be 0.
     per_size = n * (1 + np.eye(p, k)) * sizes / np.outer(theta, theta[:k])
     # A factor without loadings has no Fisher information; its quartic term then sets the scale.
     quartic = np.sqrt(n) / theta

@@ -8,6 +8,7 @@ There are two steps, and each is an exact change of variables.
    others has the variance 1 + Σγ², so the loadings on it are multiplied by its standard
    deviation: the data determine that product, and would leave λ and γ on a hyperbola.
 2. **y is centred and whitened** by the peak of the posterior in y, and the curvature there.
+   `table_density.py` finds that peak, starting from `rough_coordinates`.
 
 No sign is restricted. The prior is a density of variances and *correlations*, so the Jacobian
 runs from z to those. A covariance that several cells share counts as its first cell's correlation.
@@ -129,9 +130,11 @@ def _unbounded(coordinates: Coordinates, theta: Array) -> Array:
         root = np.linalg.cholesky(
             entries.offset + entries.coefficient * theta[..., entries.position]
         )
-        left = np.cumsum(root[..., ::-1] ** 2, axis=-1)[..., ::-1]
+        # Of variable i's variance, what the variables before j leave unexplained. The partial
+        # correlation of i and j, given those, is root[i, j] over its square root.
+        unexplained = np.cumsum(root[..., ::-1] ** 2, axis=-1)[..., ::-1]
         y[..., entries.position[is_new]] = np.arctanh(
-            root[..., is_new] / np.sqrt(left[..., is_new])
+            root[..., is_new] / np.sqrt(unexplained[..., is_new])
         )
     return y
 
