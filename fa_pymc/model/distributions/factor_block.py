@@ -44,12 +44,10 @@ def as_parameters(mean: Any, loadings: Any, uniquenesses: Any) -> list[Tensor]:
             f"loadings must have shape (..., p, k); got {loadings.ndim} dimension(s). "
             "For one factor, use loadings[:, None]."
         )
+    uniquenesses = _one_per_variable(uniquenesses, loadings, "uniquenesses")
     require_rotation_invariance(loadings)
-    return [
-        _one_per_variable(mean, loadings, "mean"),
-        loadings,
-        _one_per_variable(uniquenesses, loadings, "uniquenesses"),
-    ]
+    require_rotation_invariance(uniquenesses[..., None])  # ψψᵀ stays the same only if ψ does
+    return [_one_per_variable(mean, loadings, "mean"), loadings, uniquenesses]
 
 
 def _one_per_variable(values: Any, loadings: Tensor, name: str) -> Tensor:

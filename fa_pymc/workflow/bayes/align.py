@@ -123,6 +123,11 @@ def symmetry_of(draws: Array, symmetry: str | None, rotation: str | Rotation | N
 
 def _rotation(axes: FactorAxes, rotation: str | Rotation | None) -> Rotation | None:
     names = tuple(axes.loadings[axes.variable_dim].to_numpy().tolist())
+    if axes.n_factors > len(names):
+        raise ValueError(
+            f"Cannot rotate {axes.n_factors} factors of only {len(names)} variables. If "
+            f"{axes.factor_dim!r} is not the factors' dim, name theirs with factor_dim=."
+        )
     return matched_target(as_rotation(rotation), names, axes.n_factors)
 
 

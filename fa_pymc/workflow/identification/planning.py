@@ -49,7 +49,9 @@ def rows_needed(found: "Identification", se: float, parameters: Any) -> float:
     if parameters is None:
         chosen = errors[_is_of_interest(fit, errors)]
     else:
-        terms = [parameters] if isinstance(parameters, str) else parameters
+        terms = [parameters] if isinstance(parameters, str) else list(parameters)
+        if not terms:
+            raise ValueError("parameters is empty. Name some, as in 'f =~ x2', or leave it out.")
         chosen = np.concatenate([errors[cells_of(term, fit.stated)] for term in terms])
     return math.inf if np.isnan(chosen).any() else math.ceil((chosen.max() / se) ** 2)
 

@@ -91,3 +91,10 @@ def test_groups(share_factors):
     else:
         with pytest.raises(ValueError, match="orientation of its own"):
             fa.align(tree, "L", also="common")
+
+
+def test_loadings_stored_factors_first_ask_for_their_dim():
+    tree = posterior({"L": ["a", "b"]}, L=(SIMPLE @ TURNS).mT)
+    with pytest.raises(ValueError, match="factor_dim"):
+        fa.align(tree, "L")
+    assert fa.align(tree, "L", factor_dim="a").posterior["L"].std(DRAWS).max() < 1e-3

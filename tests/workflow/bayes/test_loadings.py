@@ -73,6 +73,14 @@ def test_a_covariance_that_rotation_changes_is_refused(use):
         fa.FactorNormal("y", 0, use(fa.Loadings("L", ROWS, 3)), 1, observed=ROWS)
 
 
+def test_uniquenesses_may_follow_the_communalities_but_not_one_factor():
+    with pm.Model():
+        loadings = fa.Loadings("L", ROWS, 3)
+        fa.FactorNormal("y", 0, loadings, 1 / (1 + (loadings**2).sum(axis=1)))
+        with pytest.raises(ValueError, match="Rotating L changes"):
+            fa.FactorNormal("z", 0, loadings, 1 + loadings[:, 0] ** 2)
+
+
 def test_covariances_that_rotation_keeps_are_accepted():
     with pm.Model() as model:
         loadings = fa.Loadings("L", ROWS, 3, scale=pm.HalfNormal("s"), dims=("test", "factor"))

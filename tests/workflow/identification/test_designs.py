@@ -119,6 +119,8 @@ def test_expected_errors_under_planned_missingness_match_a_large_sample():
 
 def test_what_cannot_be_planned():
     assert fa.identify(standard([[0.7], [0.6]])).rows_needed(0.05) == np.inf
+    with pytest.raises(ValueError, match="parameters is empty"):
+        fa.identify(standard([[0.7]] * 4)).rows_needed(0.05, [])
     with pytest.raises(ValueError, match="a design has none"):
         fa.identify(THREE).expected_errors(100)
     with pytest.raises(ValueError, match="for normal rows"):
