@@ -51,14 +51,14 @@ class Outputs:
         for option, path in {"--export": self.export, "--scores": self.scores}.items():
             if path is not None and path.suffix.lower() not in exports.SUFFIXES:
                 raise ValueError(f"{option} must end in .csv or .xlsx; got {path.name}.")
+        for path, is_ours in wanted:
+            if path is not None:
+                check_replaceable(path, is_ours, overwrite)
         if self.report is not None and self.report.suffix.lower() in NOT_PAGES:
             raise ValueError(
                 f"--report writes a web page, so name it {self.report.stem}.html. For a PDF, print "
                 "that page from a browser."
             )
-        for path, is_ours in wanted:
-            if path is not None:
-                check_replaceable(path, is_ours, overwrite)
 
     def finish(
         self, document: Document, as_json: bool, study: Study | None = None, result: Any = None

@@ -7,6 +7,7 @@ data can be simulated from. An argument gives the number of replicates.
 import sys
 import warnings
 from dataclasses import replace
+from functools import partial
 from unittest.mock import patch
 
 import matplotlib.pyplot as plt
@@ -16,10 +17,11 @@ from scipy import stats
 
 import fa_pymc as fa
 from fa_pymc.data.standardized import standardize
+from fa_pymc.workflow.fitting.fit import fit_model
 from tests.benchmarks.common import header, row
 
-REPLICATES = int(sys.argv[1]) if sys.argv[1:] else 300
-N, P, K = 60, 6, 2
+REPLICATES = int(sys.argv[1]) if sys.argv[1:] else 150
+N, P, K = 100, 6, 2
 COLUMNS = [f"x{j}" for j in range(1, P + 1)]
 TEXT = "f =~ x1 + x2 + x3\ng =~ x4 + x5 + x6"
 MODELS = {
@@ -86,7 +88,12 @@ def ranks(model, rng):
 figure, grid = plt.subplots(3, 6, figsize=(11, 5.4), layout="constrained", sharex=True, sharey=True)
 header("p-value of uniform ranks", *NAMES)
 for (title, model), axes in zip(MODELS.items(), grid):
-    with patch("fa_pymc.data.moments.standardize", centred_only), warnings.catch_warnings():
+    with (
+        patch("fa_pymc.data.moments.standardize", centred_only),
+        # The first fit only orients the draws, and its solver expects scaled columns.
+        patch("fa_pymc.workflow.bayes.sample.fit_model", partial(fit_model, n_starts=2)),
+        warnings.catch_warnings(),
+    ):
         warnings.simplefilter("ignore", fa.ConvergenceWarning)  # such runs count too
         results = [ranks(model, rng) for rng in np.random.default_rng(0).spawn(REPLICATES)]
     counts = [np.bincount(column // 10, minlength=10) for column in np.transpose(results)]

@@ -56,11 +56,20 @@ def jacobian_by_differences(function: Callable[[Array], Array], z: Array) -> Arr
 
 
 def _slope_error(density: SamplerDensity, z: Array, rng: np.random.Generator) -> float:
-    """Along a random direction, relative to the gradient's length."""
+    """Along a random direction, relative to the gradient's length.
+
+    The differences are the witness's. Where a uniqueness is fixed at zero the sampler's own value
+    loses a few digits, which do NUTS no harm but would swamp a difference.
+    """
+
+    def after_steps(multiple: int) -> float:
+        moved = z + multiple * STEP * direction
+        return density.witness(moved).value + density.log_jacobian(moved)
+
     direction = rng.standard_normal(density.size)
     direction /= np.linalg.norm(direction)
     value, gradient = density.log_density(z)
-    slope = _five_point(lambda multiple: density.log_density(z + multiple * STEP * direction)[0])
+    slope = _five_point(after_steps)
     size = max(float(np.linalg.norm(gradient)), LEAST_SLOPE * abs(value))
     return float(abs(gradient @ direction - slope) / size)
 

@@ -14,6 +14,7 @@ from fa_pymc.core.sampling import density
 from fa_pymc.core.sampling.coordinates import choose_coordinates
 from fa_pymc.core.sampling.density import exploratory_density
 from fa_pymc.core.sampling.kernels import compiler
+from fa_pymc.core.sampling.table_density import constrained_density
 from tests.helpers import (
     BIFACTOR,
     BOUNDARY,
@@ -35,20 +36,13 @@ def invariants_of(tree, name="loadings_raw"):
 
 
 @pytest.mark.parametrize(
-    "n_pinned, whiten, share, priors, pattern",
-    [
-        (3, True, 0, fa.Priors(), None),
-        (1, False, 0.1, fa.Priors(0.5, 3, 1), None),
-        (0, True, 0, fa.Priors(), None),
-        (0, False, 0, fa.Priors(), BIFACTOR),
-    ],
+    "n_pinned, whiten, share, priors",
+    [(3, True, 0, fa.Priors()), (1, False, 0.1, fa.Priors(0.5, 3, 1)), (0, True, 0, fa.Priors())],
 )
-def test_the_charts_density_is_the_posterior_times_the_volume(
-    n_pinned, whiten, share, priors, pattern
-):
+def test_the_charts_density_is_the_posterior_times_the_volume(n_pinned, whiten, share, priors):
     """The volume is measured, not derived: that of the chart together with the rotations."""
-    fit = fa.fit(with_gaps(HS[:70], share), 3, priors=priors, pattern=pattern, n_starts=1)
-    problem = Problem(fit.problem.data, 3, priors=priors, pattern=pattern)
+    fit = fa.fit(with_gaps(HS[:70], share), 3, priors=priors, n_starts=1)
+    problem = Problem(fit.problem.data, 3, priors=priors)
     posterior = exploratory_density(problem, fit.point, n_pinned, whiten)
     gaps = []
     for z in np.random.default_rng(0).normal(size=(4, posterior.size)):
@@ -64,6 +58,18 @@ def test_the_charts_density_is_the_posterior_times_the_volume(
         numeric = numeric_jacobian(lambda v: posterior.evaluate(v).value, z)
         assert_allclose(gradient, numeric, atol=1e-5)
         assert_allclose(posterior.points(posterior.locate(point)).variances(), point.variances())
+    assert np.ptp(gaps) < 1e-6
+
+
+def test_a_patterns_density_is_the_posterior_times_the_volume():
+    fit = fa.fit(HS[:70], BIFACTOR, priors=fa.Priors(1.0), n_starts=1)
+    posterior, gaps = constrained_density(fit.problem, fit.theta), []
+    for z in np.random.default_rng(0).normal(size=(4, posterior.size)):
+        volume = np.linalg.slogdet(numeric_jacobian(posterior.thetas, z))[1]
+        value, gradient = posterior.compiled.log_density(z)
+        gaps.append(value - fit.problem.log_density(posterior.thetas(z))[0] - volume)
+        numeric = numeric_jacobian(lambda v: posterior.evaluate(v).value, z)
+        assert_allclose(gradient, numeric, atol=1e-5)
     assert np.ptp(gaps) < 1e-6
 
 

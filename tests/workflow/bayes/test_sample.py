@@ -3,6 +3,7 @@ import json
 import arviz as az
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 from numpy.testing import assert_allclose
@@ -118,7 +119,9 @@ def test_groups_against_dense_formulas():
     full = fa.extend(tree)
     replicated = full.posterior_predictive["y"].to_numpy().reshape(-1, 5)
     assert len(replicated) == 2 * 400 * 80
-    assert_allclose(np.cov(replicated.T), fa.covariance_draws(tree).mean(DRAWS), rtol=0.03, atol=1)
+    assert (np.isnan(replicated).reshape(-1, 80, 5) == np.isnan(np.asarray(rows))).all()
+    expected = fa.covariance_draws(tree).mean(DRAWS)
+    assert_allclose(pd.DataFrame(replicated).cov(), expected, rtol=0.03, atol=1)
     assert_allclose(full.prior["uniquenesses"].mean(DRAWS), 1.5 * sd**2, rtol=0.08)
 
 
