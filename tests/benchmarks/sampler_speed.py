@@ -3,6 +3,7 @@
 from functools import partial
 
 import arviz as az
+import numpy as np
 import nutpie
 import pymc as pm
 import pytensor.tensor as pt
@@ -10,7 +11,7 @@ import pytensor.tensor as pt
 import fa_pymc as fa
 from tests.benchmarks.common import header, row, simulated, timed
 from tests.benchmarks.confirmatory import FIVE
-from tests.helpers import BFI, HS, THREE, invariants
+from tests.helpers import BFI, HS, QUIET, THREE, invariants
 
 rows = BFI.dropna()
 Z = ((rows - rows.mean()) / rows.std(ddof=0)).to_numpy()
@@ -21,8 +22,8 @@ def least_ess(loadings, uniquenesses):
     return az.ess(invariants(loadings, uniquenesses), chain_axis=0, draw_axis=1).min()
 
 
-def ours(data, model):
-    seconds, tree = timed(partial(fa.sample, data, model, cores=1, progressbar=False))
+def ours(data, model, seed=0):
+    seconds, tree = timed(partial(fa.sample, data, model, cores=1, random_seed=seed, **QUIET))
     some = tree.posterior.isel(indicator=slice(50))
     return (
         seconds,
@@ -40,22 +41,26 @@ def potential():
         trace = pt.sum(1 / psi) - pt.sum(half @ (Z.T @ Z / n) * half)
         pm.Potential("y", -n / 2 * (pt.log(psi).sum() + 2 * pt.log(pt.diag(root)).sum() + trace))
     compiled = nutpie.compile_pymc_model(model)
-    options = {"chains": 4, "tune": 300, "cores": 1, "seed": 0, "progress_bar": False}
-    seconds, tree = timed(partial(nutpie.sample, compiled, **options))
-    return (
-        seconds,
-        least_ess(tree.posterior["L"], tree.posterior["psi"]),
-        int(tree.sample_stats["n_steps"].sum()),
-    )
+    options = {"chains": 4, "tune": 300, "cores": 1, "progress_bar": False}
+
+    def run(seed):
+        seconds, tree = timed(partial(nutpie.sample, compiled, seed=seed, **options))
+        ess = least_ess(tree.posterior["L"], tree.posterior["psi"])
+        return seconds, ess, int(tree.sample_stats["n_steps"].sum())
+
+    return run
 
 
 def fastest(data, model):
     return min(ours(data, model) for _ in range(3))
 
 
-base = fastest(rows, k)
+ours(rows, k)
+run_potential = potential()
+# By turns, so that a slow spell of the machine falls on both.
+base, peer = np.median([(ours(rows, k, seed), run_potential(seed)) for seed in range(5)], axis=0)
 header("Sampler", "seconds", "least ESS", "per second", "gradients per effective draw", "ratio")
-for name, (seconds, ess, steps) in {"`sample`": base, "The Potential": potential()}.items():
+for name, (seconds, ess, steps) in {"`sample`": base, "The Potential": peer}.items():
     cost, ratio = f"{steps / ess:.0f}", base[1] / base[0] * seconds / ess
     row(name, f"{seconds:.2f}", f"{ess:,.0f}", f"{ess / seconds:,.0f}", cost, f"{ratio:,.0f}×")
 

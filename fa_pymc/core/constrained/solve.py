@@ -26,7 +26,8 @@ PRECISE = 1e-9  # and the best one
 NEWTON_PARAMETERS = 1500  # beyond this many, no Hessian is formed
 CHEAP_HESSIAN = 3e5  # entries, over all patterns of missing cells, up to which every step has one
 CLEAR_LOADING = 0.3  # standardised; a factor with three such indicators is unlikely to have a rival
-FEW_STARTS, SOME_STARTS, MANY_STARTS = 4, 16, 40  # if clear, if all agree, and if not
+FEW_STARTS, SOME_STARTS, MANY_STARTS = 3, 16, 40  # if clear, if all agree, and if not
+LEAST_CONTESTED = 8  # starts, whatever they cost, if they disagree
 WORK = 1e6  # a search's budget in starts, times the cost of one
 FEW_PATTERNS = 12  # of missing cells; up to these, the data are as cheap as a stand-in
 FINALISTS = 4  # optima of the screening data that are climbed on the real data
@@ -120,7 +121,7 @@ def _starts_wanted(problem: ConstrainedProblem, found: Search) -> int:
     cost = sum(stack.values.size for stack in problem.stacks) + problem.table.n_parameters**2 / 4
     affordable = max(int(WORK / cost), 2)
     if found.counts != (found.n_starts,):
-        return min(MANY_STARTS, max(affordable, 2 * FEW_STARTS))
+        return min(MANY_STARTS, max(affordable, LEAST_CONTESTED))
     if found.n_starts < min(FEW_STARTS, affordable) or _is_clear(problem, found.optima[0]):
         return min(FEW_STARTS, affordable)
     return min(SOME_STARTS, max(affordable, FEW_STARTS))

@@ -20,6 +20,9 @@ LEAST_TUNING = 100  # with fewer tuning steps, poor mixing is no reason to run a
 WANTED_SHARE, WANTED_ESS = 0.15, 600  # of the draws, or else in all: a margin over `Mixing.ok`
 MOST_THINNING = 16
 MOST_ACCEPTANCE = 0.999
+# With many parameters the steps are short. Longer ones let the same seven go further, which gave
+# up to a third more effective draws; with few parameters they gave fewer.
+MANY_VALUES, ACCEPTANCE_IF_MANY = 100, 0.6
 MOST_WORK = 4e11  # multiplications that a repeat run may cost: a minute or two
 MOST_STORED = 1e8  # values that a thinned run may hold before thinning
 N_ORIENTATIONS = 64  # of the mode, among which chains that explore the rotations start
@@ -73,7 +76,7 @@ class Run:
 
 def sample_posterior(target: Target, settings: Settings, rng: np.random.Generator) -> Run:
     """Run chains from the target's modes; again, more carefully, if they diverge or crawl."""
-    plan: Plan | None = (FAST if target.is_regular else CAREFUL).accepting(settings.target_accept)
+    plan: Plan | None = _first_plan(target).accepting(settings.target_accept)
     n_runs = 0
     while plan is not None and n_runs < MOST_RUNS:
         density: Any = target.density(plan.careful, plan.whiten)
@@ -142,6 +145,12 @@ def _starts(centers: list[Array], spread: float) -> Callable[[int], Array]:
 
 def _seed(rng: np.random.Generator) -> int:
     return int(rng.integers(2**62))
+
+
+def _first_plan(target: Target) -> Plan:
+    if not target.is_regular:
+        return CAREFUL
+    return FAST.accepting(ACCEPTANCE_IF_MANY) if target.n_values >= MANY_VALUES else FAST
 
 
 def _next_plan(run: Run, target: Target) -> Plan | None:

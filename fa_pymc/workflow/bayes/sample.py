@@ -76,7 +76,7 @@ def sample(
     ----------
     target_accept : float, optional
         The acceptance rate that the first run tunes its steps to; a repeat never aims lower. By
-        default 0.7 where the posterior looks regular, and otherwise 0.97.
+        default 0.6 or 0.7 where the posterior looks regular, and otherwise 0.97.
     explore_rotations : bool
         For a number of factors. By default NUTS leaves the rotation out, and `loadings_raw` gets
         a uniformly random one afterward, which is exact. With True, NUTS itself travels along the
