@@ -43,7 +43,7 @@ def test_the_study_ends_in_its_report(tmp_path):
     run([sys.executable, "-c", PROGRAMS[STUDY.name]], tmp_path)
     printed = run([Path(sys.executable).with_name(name), *arguments], tmp_path)
     assert "Metric invariance holds. Scalar invariance fails" in printed
-    assert "Path diagram in women" in (tmp_path / "study.html").read_text("utf-8")
+    assert "Path diagram for group women" in (tmp_path / "study.html").read_text("utf-8")
 
 
 def test_every_public_name_exists_and_is_in_the_reference():

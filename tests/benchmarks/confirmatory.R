@@ -14,6 +14,7 @@ answer <- function(job) {
     began <- Sys.time()
     fit <- tryCatch(call(), error = function(error) NULL)
     seconds <- min(seconds, as.numeric(Sys.time() - began, units = "secs"))
+    if (seconds > 5) break
   }
   if (is.null(fit) || !lavInspect(fit, "converged")) return(list(seconds = seconds, proper = FALSE))
   list(seconds = seconds, proper = suppressWarnings(lavInspect(fit, "post.check")),
