@@ -1,5 +1,6 @@
 """The report on a comparison of numbers of factors, or of models."""
 
+import inspect
 from dataclasses import replace
 from typing import Any
 
@@ -108,5 +109,5 @@ def _definitions(models: dict[Any, FactorModel]) -> Section:
     parts: list[Part] = []
     for name, model in models.items():
         if model.is_text:
-            parts += [f"{name}:", Verbatim(model.definition.strip())]
+            parts += [f"{name}:", Verbatim(inspect.cleandoc(model.definition))]
     return Section("The models", parts)

@@ -1,5 +1,6 @@
 """The sections of a report that follow its verdict, and that need no sampling."""
 
+import inspect
 import platform
 from dataclasses import replace
 from importlib.metadata import version
@@ -92,7 +93,7 @@ def _choice(study: Study) -> Section:
     model, factors = study.fit.model, count(study.fit.n_factors, "factor")
     parts: list[Part] = [f"The analysis was asked for {factors}."]
     if model.is_text:
-        parts = [f"The model's text sets {factors}:", Verbatim(model.definition.strip())]
+        parts = [f"The model's text sets {factors}:", Verbatim(inspect.cleandoc(model.definition))]
         if model.unit_variance:
             parts.append("Each factor's variance is fixed at 1.")
         if model.group is not None:

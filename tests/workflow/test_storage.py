@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -68,6 +69,21 @@ def test_format_1_patterns_still_open():
     sigma = loadings @ loadings.mT + psi[..., None] * np.eye(9)
     assert_allclose(fa.covariance_draws(posterior), sigma)
     assert not loadings[..., ~pattern].any()
+
+
+def figures_of(result):
+    if isinstance(result, fa.Fit):
+        errors = result.standard_errors().loadings
+        parts = [result.loadings, result.uniquenesses, errors, result.indices.chi_square_scaled]
+    else:
+        parts = [fa.covariance_draws(result).mean(["chain", "draw"]), fa.reliability(result).omega]
+    return np.concatenate([np.ravel(part) for part in parts])
+
+
+@pytest.mark.parametrize("name", ["exploratory", "groups", "ordinal", "student", "posterior"])
+def test_format_2_opens_whole(name):
+    held = json.loads((SAVED / "format_2.json").read_text())[name]
+    assert_allclose(figures_of(fa.load(SAVED / f"format_2_{name}.nc")), held, rtol=1e-6, atol=1e-9)
 
 
 def test_bad_files(tmp_path, hs_fit):
