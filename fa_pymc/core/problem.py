@@ -42,18 +42,12 @@ def presses_on_bound(values: Array, gradient: Array, lower: Any, upper: Any) -> 
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """What to maximise. `pattern` (p, k) is True where a loading is free."""
+    """What to maximise, for a model whose factors can be rotated."""
 
     data: Standardized
     n_factors: int
     floor: float = 1e-6
     priors: Priors | None = None
-    pattern: Array | None = None
-
-    @cached_property
-    def free(self) -> Array:
-        shape = self.data.n_variables, self.n_factors
-        return np.ones(shape, dtype=bool) if self.pattern is None else self.pattern
 
     def for_mode(self) -> "Problem":
         """With the priors that a MAP fit uses; see `Priors.for_mode`."""
