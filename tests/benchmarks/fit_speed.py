@@ -52,8 +52,12 @@ def beside_factanal():
     header("Data, k, starts", "`fit`", "factanal", "ratio", "gain in D")
     for name, rows, k in [("Holzinger–Swineford", HS, 3), ("bfi, complete rows", BFI.dropna(), 5)]:
         for starts in (1, 10):
-            ours, (fit, _) = timed(partial(with_loadings, rows, k, n_starts=starts), 20)
-            peer = in_r("factanal", rows, k, starts)
+            call, own_times, peers = partial(with_loadings, rows, k, n_starts=starts), [], []
+            for _ in range(4):  # by turns, so that a slow spell of the machine falls on both
+                own_times.append(timed(call, 20)[0])
+                peers.append(in_r("factanal", rows, k, starts))
+            ours, fit = min(own_times), call()[0]
+            peer = min(peers, key=lambda one: one["seconds"])
             times = (f"{1e3 * t:.1f} ms" for t in (ours, peer["seconds"]))
             gain = peer["discrepancy"] - fit.discrepancy
             row(f"{name}, {k}, {starts}", *times, f"{peer['seconds'] / ours:.1f}×", f"{gain:.0e}")
