@@ -140,5 +140,9 @@ def _is_clear(problem: ConstrainedProblem, solution: Solution) -> bool:
     variances = np.concatenate([matrices.variances(), matrices.factor_covariance().diagonal()])
     sizes = np.abs(table.values(theta)) * np.sqrt(variances[column] / variances[row])
     strong = loadings[sizes[loadings] > CLEAR_LOADING]
-    n_strong = np.bincount(column[strong] - table.n_variables, minlength=table.n_factors)
-    return bool((n_strong >= 3).all())
+    n_strong, n_listed = (
+        np.bincount(column[cells] - table.n_variables, minlength=table.n_factors)
+        for cells in (strong, loadings)
+    )
+    # Two indicators that a factor leaves out could be a rival factor by themselves.
+    return bool(((n_strong >= 3) & (n_listed - n_strong < 2)).all())

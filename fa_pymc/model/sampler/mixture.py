@@ -27,6 +27,7 @@ NEGLIGIBLE = 8  # in rough log mass below the best: such a mode is due about one
 # A peak with less than this share of one run's draws, its own run's among them, holds no chain:
 # it is on the slope of another mode.
 LEAST_HELD = 0.05
+LEAST_ENTERED = 0.015  # of each chain's draws, for a peak that is not expected to hold many
 WANTED_ERROR = 0.02  # of each log mass, which leaves a weight an error of 0.007 at most
 COUNTING_ERROR = 0.01  # of a share of the draws: a third of what a weight may be out by
 # These compare successive draws, which here are not successive transitions.
@@ -105,7 +106,9 @@ def _crossed_freely(charts: list[Chart], run: Run, n_chains: int) -> Array:
     labels = nearest_chart(charts, pooled([run.draws]))
     is_in = labels[:, None] == np.arange(len(charts))
     # A few draws may be only the tail of another mode, with a barrier still beyond them.
-    is_entered = is_in.reshape(n_chains, -1, len(charts)).mean(axis=1).min(axis=0) >= LEAST_HELD
+    expected = softmax([chart.rough_log_mass() for chart in charts])
+    enough = np.clip(expected / 3, LEAST_ENTERED, LEAST_HELD)
+    is_entered = is_in.reshape(n_chains, -1, len(charts)).mean(axis=1).min(axis=0) >= enough
     return is_entered & (standard_error(1.0 * is_in) <= COUNTING_ERROR)
 
 

@@ -31,6 +31,8 @@ TOWARD_MODE = 0.02  # the share of the way to a mode that takes a θ off the bou
 MODE_TOLERANCE = 1e-6
 # Pinning a factor with less than this λᵀΨ⁻¹λ would put a zero of the density inside its bulk.
 STRONG_FACTOR = 1.5
+# So would pinning one that can move to other variables, as a factor of noise does up to here.
+STEADY_FACTOR = 4.0
 MOST_EXAMINED = 1000  # variables; with more, looking for ridges costs more than a first run
 
 
@@ -89,11 +91,12 @@ class ExploratoryTarget:
     def density(
         self, careful: bool, whiten: bool, transition: float = TRANSITION
     ) -> ExploratoryDensity:
-        """To be `careful` is to pin only the strong factors."""
+        """To be `careful` is to pin only the strong factors; unwhitened, only the steady ones."""
         mode, n_pinned = self.modes[0], self.problem.n_factors
         if careful:
             whitened = mode.loadings / np.sqrt(mode.uniquenesses)[:, None]
-            n_pinned = int(np.sum(np.linalg.svdvals(whitened) ** 2 > STRONG_FACTOR))
+            least = STRONG_FACTOR if whiten else STEADY_FACTOR
+            n_pinned = int(np.sum(np.linalg.svdvals(whitened) ** 2 > least))
         return exploratory_density(self.problem, mode, n_pinned, whiten, transition)
 
     def rotating_density(self) -> ExploratoryDensity:

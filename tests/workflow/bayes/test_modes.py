@@ -152,7 +152,18 @@ def test_modes_that_the_chains_often_cross_get_their_shares_too():
 def test_short_runs_from_many_modes_share_one_line_of_progress(monkeypatch, capsys):
     monkeypatch.setattr(progress, "SILENT_SECONDS", 0)
     monkeypatch.setattr(progress, "LOG_INTERVAL", 0)
+    monkeypatch.setattr("fa_pymc.model.sampler.chains.POLL_SECONDS", 0.001)
     fa.sample(two_blocks(0.8), 1, **(SHORT | {"progressbar": True}))
     shown = capsys.readouterr().err
     assert "Separate modes: 1 of 2 sampled; Sampling" in shown
     assert "Weighing the modes" in shown
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_factor_that_leaves_indicators_out_has_its_rival_found(seed):
+    assert len(fa.fit(two_blocks(0.7978), TEXT, random_seed=seed).optima) == 2
+
+
+def test_peaks_that_chains_cross_freely_take_one_run():
+    tree = fa.sample(np.random.default_rng(3).normal(size=(200, 8)), 2, **QUIET)
+    assert tree.attrs["n_modes"] == 1
