@@ -106,7 +106,9 @@ class Verification(display.Printable):
             failures.append(f"the gradients differ for {wrong}")
         if wrong := _beyond(self.value_errors, VALUE_TOLERANCE):
             failures.append(f"the dense density contradicts {wrong}")
-        if wrong := _beyond(self.sampler_errors, DIFFERENCE_TOLERANCE):
+        # The gradient of a wrong value is wrong too, and is no second fault.
+        has_right_value = self.value_errors.get("the sampler", 0) <= VALUE_TOLERANCE
+        if has_right_value and (wrong := _beyond(self.sampler_errors, DIFFERENCE_TOLERANCE)):
             failures.append(f"finite differences contradict the sampler's {wrong}")
         return failures
 

@@ -161,9 +161,7 @@ def test_faults_in_the_density_that_nuts_uses_are_caught(monkeypatch, model, fau
     monkeypatch.setattr(CompiledDensity, "log_density", log_density)
     if fault == "Jacobian":
         monkeypatch.setattr(CompiledDensity, "outputs", outputs)
-    # The gradient of a wrong value is wrong too.
-    also = ["finite differences contradict the sampler's gradient"] if fault == "value" else []
-    assert fa.verify(SMALL, model).failures == [failure, *also]
+    assert fa.verify(SMALL, model).failures == [failure]
 
 
 TABLE = fa.datasets.holzinger_swineford(covariates=True)
