@@ -10,7 +10,6 @@ from fa_pymc.core.constrained import solve as constrained
 from fa_pymc.core.gaussian.likelihood import log_density
 from fa_pymc.core.inference.delta_method import CONSTANT
 from fa_pymc.core.problem import Problem, Solution
-from fa_pymc.core.rotation.alignment import align_draws
 from fa_pymc.core.rotation.criteria import Rotation
 from fa_pymc.core.solvers.quasi_newton import climb
 from fa_pymc.core.solvers.solve import SEARCH_SCORE, solve
@@ -19,6 +18,7 @@ from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.moments import summarize_rows
 from fa_pymc.workflow.fitting.exploratory import ExploratoryFit
 from fa_pymc.workflow.fitting.fit import fit_model
+from fa_pymc.workflow.fitting.replicates import aligned_values
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.fitting.standard_errors import Estimates, StandardErrors, withhold
 from fa_pymc.workflow.inputs import Seed, as_rng
@@ -118,18 +118,7 @@ def _refit_exploratory(
         best = climb(problem, partial(log_density, problem), start, SEARCH_SCORE)
     else:
         best = solve(problem, None, rng).optima[0]
-    if not best.converged:
-        return None
-    point = best.point.rescaled(own.scale, own.center).standardize(shared.center, shared.scale)
-    unit, target = point.as_batch().unit_variance(), whole.standardized().shown.take(0)
-    matrices = align_draws(
-        unit.loadings,
-        unit.uniquenesses,
-        whole.rotation,
-        target.loadings,
-        target.disturbance_covariance,
-    )
-    return whole.values_at(point.as_batch(), matrices)[0]
+    return aligned_values(whole, best.point, own) if best.converged else None
 
 
 def _refit_constrained(whole: Fit, data: GroupedMoments, rng: np.random.Generator) -> Array | None:

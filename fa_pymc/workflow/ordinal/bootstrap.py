@@ -5,10 +5,10 @@ import numpy as np
 from fa_pymc.core.constrained.solve import SCREENING
 from fa_pymc.core.ordinal import solve
 from fa_pymc.core.ordinal.statistics import Statistics
-from fa_pymc.core.rotation.alignment import align_draws
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.items import Items
 from fa_pymc.workflow.fitting.exploratory import ExploratoryFit
+from fa_pymc.workflow.fitting.replicates import aligned_values
 from fa_pymc.workflow.ordinal.fit import pose_least_squares
 from fa_pymc.workflow.ordinal.result import OrdinalFit
 
@@ -35,16 +35,4 @@ def _refit(whole: OrdinalFit, items: Items, rng: np.random.Generator) -> Array |
         return None
     if not isinstance(whole, ExploratoryFit):
         return problem.scaling.stated_values(best.theta)
-
-    own, shared = problem.data, whole.problem.data
-    point = whole.point.unravel(best.theta).rescaled(own.scale, own.center)
-    points = point.standardize(shared.center, shared.scale).as_batch()
-    unit, target = points.unit_variance(), whole.standardized().shown.take(0)
-    matrices = align_draws(
-        unit.loadings,
-        unit.uniquenesses,
-        whole.rotation,
-        target.loadings,
-        target.disturbance_covariance,
-    )
-    return whole.values_at(points, matrices)[0]
+    return aligned_values(whole, whole.point.unravel(best.theta), problem.data)
