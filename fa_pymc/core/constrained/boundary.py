@@ -5,7 +5,13 @@ from itertools import combinations_with_replacement
 
 import numpy as np
 
-from fa_pymc.core.problem import BOUND_MARGIN, brought_inside, mode_bounds, presses_on_bound
+from fa_pymc.core.problem import (
+    BOUND_MARGIN,
+    FLOOR_MARGIN,
+    brought_inside,
+    mode_bounds,
+    presses_on_bound,
+)
 from fa_pymc.data.arrays import Array
 from fa_pymc.spec.syntax import COVARIANCE
 from fa_pymc.spec.table import ParameterTable
@@ -142,7 +148,7 @@ class Boundary:
 
     def on_floor(self, theta: Array) -> Array:
         """True (q,) for the variances that lie on the floor."""
-        return theta <= self.lower * (1 + 1e-3)
+        return theta <= self.lower * (1 + FLOOR_MARGIN)
 
     def on_bound(self, theta: Array) -> Array:
         return self.on_floor(theta) | (theta >= self.upper * (1 - BOUND_MARGIN))

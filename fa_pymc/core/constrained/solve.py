@@ -92,14 +92,24 @@ def search(
     problem: ConstrainedProblem, climb: Climb, n_starts: int | None, rng: np.random.Generator
 ) -> Search:
     """Run `climb` from `n_starts` starts; by default, until the best is beyond much doubt."""
+    solutions = climb_until_enough(
+        climb, starts(problem, rng), n_starts, partial(_starts_wanted, problem)
+    )
+    return tally(solutions, partial(ties.separate, problem))
+
+
+def climb_until_enough(
+    climb: Climb, starts: Iterator[Array], n_starts: int | None, wanted: Callable[[Search], int]
+) -> list[Solution]:
+    """The ends of `n_starts` climbs; by default, of as many as are `wanted` given those so far."""
     solutions: list[Solution] = []
     with progress.task("Searching", "starts") as task:
-        for start in starts(problem, rng):
+        for start in starts:
             solutions.append(climb(start))
             task.advance()
-            if len(solutions) >= (n_starts or _starts_wanted(problem, tally(solutions))):
+            if len(solutions) >= (n_starts or wanted(tally(solutions))):
                 break
-    return tally(solutions, partial(ties.separate, problem))
+    return solutions
 
 
 def starts(problem: ConstrainedProblem, rng: np.random.Generator) -> Iterator[Array]:

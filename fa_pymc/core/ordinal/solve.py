@@ -2,16 +2,15 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from fa_pymc import progress
 from fa_pymc.core.constrained import newton, quasi_newton
 from fa_pymc.core.constrained import solve as constrained
 from fa_pymc.core.constrained.problem import ConstrainedProblem, ConstrainedSolution
 from fa_pymc.core.ordinal.least_squares import LeastSquaresProblem
-from fa_pymc.core.problem import Solution
 from fa_pymc.core.solvers.search import Search, tally
 from fa_pymc.data.arrays import Array
 from fa_pymc.spec.point import Point
@@ -97,13 +96,9 @@ def _search_exploratory(
     n_starts: int | None,
     rng: np.random.Generator,
 ) -> Search:
-    solutions: list[Solution] = []
-    with progress.task("Searching", "starts") as task:
-        for start in _principal_axes(problem, rng):
-            solutions.append(screen(start))
-            task.advance()
-            if len(solutions) >= (n_starts or _starts_wanted(problem, tally(solutions))):
-                break
+    solutions = constrained.climb_until_enough(
+        screen, _principal_axes(problem, rng), n_starts, partial(_starts_wanted, problem)
+    )
     return tally(solutions)
 
 
