@@ -1,12 +1,14 @@
 """Confirmatory fits beside lavaan's `cfa()`: their speed, then their optima on random models.
 
-An argument gives the number of random models; 0 skips them.
+An argument gives the number of random cross-sectional models; 0 skips them. Each of the other
+designs has a fifth as many.
 """
 
 import json
 import subprocess
 import sys
 from functools import partial
+from itertools import combinations
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -68,6 +70,84 @@ def random_case(seed):
     return rows, fa.FactorModel("\n".join(lines), **options)
 
 
+def waves_case(rng, n):
+    """Equal loadings over two or three occasions, with a factor mean that may move far."""
+    n_waves, n_items = rng.integers(2, 4), rng.integers(3, 5)
+    names = np.array([[f"{item}{t}" for item in "abcd"[:n_items]] for t in range(n_waves)])
+    factors = rng.normal(size=(n, 1)) * rng.uniform(0.3, 1.5) + rng.normal(size=(n, n_waves))
+    factors += rng.choice([0.3, 5]) * np.arange(n_waves)
+    values = factors[..., None] * rng.uniform(0.4, 1, n_items) + rng.normal(3, 1, n_items)
+    values += rng.normal(0, 0.7, values.shape) + rng.normal(0, 0.3, (n, 1, n_items))
+    lines = [
+        f"t{t} =~ " + " + ".join(f"l{j}*{name}" for j, name in enumerate(wave))
+        for t, wave in enumerate(names)
+    ]
+    lines += [f"{a} ~~ {b}" for item in names.T for a, b in combinations(item, 2)]
+    lines += [f"{name} ~ 0*1" for name in names[:, 0]] + [f"t{t} ~ 1" for t in range(n_waves)]
+    if rng.random() < 0.5:  # equal intercepts too
+        lines += [f"{name} ~ i{j}*1" for wave in names for j, name in enumerate(wave) if j]
+    rows = pd.DataFrame(values.reshape(n, -1), columns=names.ravel())
+    return rows, fa.FactorModel("\n".join(lines))
+
+
+def twins_case(rng, n):
+    """Additive, common and unique paths to one trait. The common one may be absent."""
+    a, c, e = rng.uniform(0.4, 0.9), rng.choice([0, 0.3, 0.6]), rng.uniform(0.3, 0.7)
+    is_identical = np.arange(n) % 2 == 0
+    shared = np.where(is_identical, 1, 0.5)[:, None]
+    values = np.sqrt(a**2 * shared + c**2) * rng.normal(size=(n, 1))
+    values = values + np.sqrt(a**2 * (1 - shared) + e**2) * rng.normal(size=(n, 2))
+    rows = pd.DataFrame((values + 2) * 10 ** rng.uniform(-0.5, 0.5), columns=["y1", "y2"])
+    rows["kind"] = np.where(is_identical, "identical", "fraternal")
+    lines = [f"{f}{t} =~ c({f.lower()}, {f.lower()})*y{t}" for f in "ACE" for t in (1, 2)]
+    lines += ["A1 ~~ c(1, 0.5)*A2", "C1 ~~ c(1, 1)*C2", "E1 ~~ c(0, 0)*E2"]
+    lines += [f"{f}1 + {f}2 ~~ c(0, 0)*{g}1 + c(0, 0)*{g}2" for f, g in combinations("ACE", 2)]
+    lines += [f"y{t} ~~ c(0, 0)*y{t}\ny{t} ~ c(m, m)*1" for t in (1, 2)]
+    return rows, fa.FactorModel("\n".join(lines), group="kind", unit_variance=True)
+
+
+def growth_case(rng, n):
+    """Linear or quadratic growth, whose slopes may not vary at all."""
+    times = np.arange(rng.integers(4, 7))
+    slopes = rng.normal(rng.choice([0.2, 2]), rng.choice([0, 0.1, 0.5]), (n, 1))
+    values = rng.normal(5, 1, (n, 1)) + slopes * times + rng.normal(0, 0.7, (n, len(times)))
+    lines = [
+        f"{factor} =~ " + " + ".join(f"{t**power}*y{t}" for t in times) + f"\n{factor} ~ 1"
+        for power, factor in enumerate("isq"[: rng.choice([2, 2, 3])])
+    ]
+    lines += [f"y{t} ~ 0*1" for t in times]
+    if rng.random() < 0.5:
+        lines += [f"y{t} ~~ v*y{t}" for t in times]
+    return pd.DataFrame(values).add_prefix("y"), fa.FactorModel("\n".join(lines))
+
+
+def multitrait_case(rng, n):
+    """Three correlated traits by three methods, of which the first may be a reference."""
+    traits, methods = rng.normal(size=(2, n, 3)) + 0.6 * rng.normal(size=(2, n, 1))
+    values = traits[:, :, None] * rng.uniform(0.4, 0.9, (3, 3)) + rng.normal(0, 0.6, (n, 3, 3))
+    values += methods[:, None, :] * rng.uniform(0.2, 0.6, (3, 3))
+    names = np.array([[f"t{t}m{m}" for m in range(3)] for t in range(3)])
+    modelled = range(rng.integers(2), 3)
+    lines = [f"trait{t} =~ " + " + ".join(names[t]) for t in range(3)]
+    lines += [f"method{m} =~ " + " + ".join(names[:, m]) for m in modelled]
+    lines += [f"method{m} ~~ 0*trait0 + 0*trait1 + 0*trait2" for m in modelled]
+    rows = pd.DataFrame(values.reshape(n, -1), columns=names.ravel())
+    return rows, fa.FactorModel("\n".join(lines), unit_variance=bool(rng.random() < 0.5))
+
+
+DESIGNS = {
+    "longitudinal": waves_case,
+    "twin": twins_case,
+    "growth": growth_case,
+    "multitrait–multimethod": multitrait_case,
+}
+
+
+def design_case(design, seed):
+    rng = np.random.default_rng(seed)
+    return DESIGNS[design](rng, rng.choice([100, 300, 1000]))
+
+
 def with_errors(rows, model):
     return fa.fit(rows, model).table(robust=False)
 
@@ -88,16 +168,23 @@ def speed():
 
 
 def optima(n_cases):
-    cases = [random_case(seed) for seed in range(n_cases)]
+    header(
+        "Kind", "models", "ours converged", "lavaan proper", "ours worse", "equal", "ours better"
+    )
+    compare_optima("cross-sectional", [random_case(seed) for seed in range(n_cases)])
+    for design in DESIGNS:
+        compare_optima(design, [design_case(design, seed) for seed in range(n_cases // 5)])
+
+
+def compare_optima(kind, cases):
     fits = [fa.fit(*case) for case in cases]
     # With its default of 10,000 iterations, a fit that does not converge can take a minute.
     peers = lavaan(cases, se="none", test="none", repeats=1, iterations=300)
     gains = np.array(
         [f.log_likelihood - p["log_likelihood"] for f, p in zip(fits, peers) if p["proper"]]
     )
-    header("Models", "ours converged", "lavaan proper", "ours worse", "equal", "ours better")
     counts = [gains < -1e-4, np.abs(gains) <= 1e-4, gains > 1e-4]
-    row(n_cases, sum(fit.converged for fit in fits), len(gains), *map(np.sum, counts))
+    row(kind, len(cases), sum(fit.converged for fit in fits), len(gains), *map(np.sum, counts))
 
 
 if __name__ == "__main__":

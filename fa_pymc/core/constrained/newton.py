@@ -1,6 +1,7 @@
 """Climbing from one start to a proper maximum, by damped Newton steps in θ."""
 
 from dataclasses import dataclass
+from enum import Enum, auto
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,8 @@ from fa_pymc.core.constrained.problem import ConstrainedProblem
 from fa_pymc.data.arrays import Array
 
 MAX_STEPS = 150
+# A climb ends once θ has grown this many times over: it is on a ridge that leads to infinity.
+MOST_GROWTH = 10
 MAX_BLOCKED = 3  # steps that the edge cuts short before a barrier takes over
 # The barrier's weight per row falls through these. The last is how far ℓ per row may end from
 # the edge's maximum; below it, rounding in the eigenvalues would drown the barrier's gradient.
@@ -18,6 +21,14 @@ MOST_HALVINGS = 10  # of a step under the barrier
 ROUNDING = 1e-13  # in the log density per row
 DOWNWARD = 1e-7  # a negative curvature beyond this, in natural units, marks a saddle
 NEARLY_STATIONARY = 1e-5  # where Newton's steps alone would settle on a saddle
+
+
+class _Outcome(Enum):
+    """Why a climb ended."""
+
+    STATIONARY = auto()  # or no step is any higher
+    BLOCKED = auto()  # by the edge where a covariance matrix turns singular
+    UNFINISHED = auto()  # it ran out of steps, or off toward infinity
 
 
 class _Position(NamedTuple):
@@ -64,31 +75,38 @@ def climb(problem: ConstrainedProblem, start: Array, tolerance: float) -> Array:
     Variances stop at the floor. If the climb runs into the edge where a covariance matrix turns
     singular, it goes on under a barrier, which is then lowered step by step.
     """
-    theta, was_blocked = _ascend(_Surface(problem, 0.0), start, tolerance)
-    if not was_blocked:
+    limit = MOST_GROWTH * np.abs(start).max(initial=1)
+    theta, outcome = _ascend(_Surface(problem, 0.0), start, tolerance, limit)
+    if outcome != _Outcome.BLOCKED:
         return theta
     for weight in BARRIER_WEIGHTS:
-        theta, _ = _ascend(_Surface(problem, weight), theta, max(weight, tolerance))
+        theta, outcome = _ascend(_Surface(problem, weight), theta, max(weight, tolerance), limit)
+        if outcome == _Outcome.UNFINISHED:  # a lower barrier would only be harder to follow
+            return theta
     if problem.boundary.edges(theta):
         return theta
-    return _ascend(_Surface(problem, 0.0), theta, tolerance)[0]
+    return _ascend(_Surface(problem, 0.0), theta, tolerance, limit)[0]
 
 
-def _ascend(surface: _Surface, start: Array, tolerance: float) -> tuple[Array, bool]:
-    """The end of the climb, and whether it was the edge that ended it."""
+def _ascend(
+    surface: _Surface, start: Array, tolerance: float, limit: float
+) -> tuple[Array, _Outcome]:
+    """The end of the climb, and why it ended. It stops once any |θ| is beyond `limit`."""
     boundary, here = surface.problem.boundary, surface.at(start)
     damping, least_curvature, n_blocked = 0.5, -np.inf, 0
     for _ in range(MAX_STEPS):
         units, moving = surface.problem.natural_units(here.theta), surface.moving(here)
         slope = surface.slope(here, units)
         if not moving.any() or (slope < tolerance and least_curvature > -DOWNWARD):
+            return here.theta, _Outcome.STATIONARY
+        if np.abs(here.theta).max() > limit:
             break
         scaled = surface.curvature(here.theta) * np.outer(units, units)
         curvatures, axes = np.linalg.eigh(scaled[np.ix_(moving, moving)])
         least_curvature = curvatures[0]
         is_saddle = slope < NEARLY_STATIONARY and least_curvature < -DOWNWARD - 10 * slope
         if slope < tolerance and not is_saddle:
-            break
+            return here.theta, _Outcome.STATIONARY
 
         slopes = (here.gradient * units)[moving] @ axes
         is_blocked = False
@@ -109,13 +127,13 @@ def _ascend(surface: _Surface, start: Array, tolerance: float) -> tuple[Array, b
                 break
             damping *= 6
         else:
-            return here.theta, is_blocked
+            return here.theta, _Outcome.BLOCKED if is_blocked else _Outcome.STATIONARY
         if is_saddle:
             least_curvature = -np.inf
         n_blocked = n_blocked + 1 if is_blocked else 0
         if n_blocked >= MAX_BLOCKED and not surface.weight:
-            return here.theta, True
-    return here.theta, False
+            return here.theta, _Outcome.BLOCKED
+    return here.theta, _Outcome.UNFINISHED
 
 
 def _short_of_edge(boundary: Boundary, start: Array, end: Array) -> Array:

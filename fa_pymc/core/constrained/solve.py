@@ -1,6 +1,7 @@
 """The search for a constrained model's best optimum."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -10,8 +11,14 @@ from threadpoolctl import threadpool_limits
 from fa_pymc import progress
 from fa_pymc.core.constrained import newton, quasi_newton, ties
 from fa_pymc.core.constrained.problem import ConstrainedProblem, ConstrainedSolution
-from fa_pymc.core.constrained.starts import Composites, starting_theta
-from fa_pymc.core.problem import Solution
+from fa_pymc.core.constrained.starts import (
+    Composites,
+    can_be_rotated_to,
+    rotated_theta,
+    starting_theta,
+)
+from fa_pymc.core.problem import Problem, Solution
+from fa_pymc.core.solvers import solve as exploratory
 from fa_pymc.core.solvers.search import Search, tally
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.groups import GroupedMoments, on_scale_of
@@ -28,6 +35,7 @@ CHEAP_HESSIAN = 3e5  # entries, over all patterns of missing cells, up to which 
 CLEAR_LOADING = 0.3  # standardised; a factor with three such indicators is unlikely to have a rival
 FEW_STARTS, SOME_STARTS, MANY_STARTS = 3, 16, 40  # if clear, if all agree, and if not
 LEAST_CONTESTED = 8  # starts, whatever they cost, if they disagree
+MOST_FAILURES = 40  # climbs that break down, before a search ends with what it has
 WORK = 1e6  # a search's budget in starts, times the cost of one
 FEW_PATTERNS = 12  # of missing cells; up to these, the data are as cheap as a stand-in
 FINALISTS = 4  # optima of the screening data that are climbed on the real data
@@ -47,12 +55,10 @@ def solve(
     # NumPy and SciPy each bring a BLAS, whose idle threads spin against each other in these loops.
     with threadpool_limits(1):
         found = search(screen, lambda start: climb(screen, start, SCREENING), n_starts, rng)
+        finish = partial(climb, problem, tolerance=PRECISE)
         if screening is None:
-            best = climb(problem, theta_of(found.optima[0]), PRECISE)
-            return replace(found, optima=(best, *found.optima[1:]))
-        ends: list[Solution] = []
-        for optimum, count in zip(found.optima[:FINALISTS], found.counts):
-            ends += [climb(problem, theta_of(optimum), PRECISE)] * max(count, 1)
+            return with_best_finished(found, finish)
+        ends = climb_finalists(finish, map(theta_of, found.optima[:FINALISTS]), found.counts)
     return replace(tally(ends, partial(ties.separate, problem)), n_starts=found.n_starts)
 
 
@@ -95,20 +101,63 @@ def search(
     solutions = climb_until_enough(
         climb, starts(problem, rng), n_starts, partial(_starts_wanted, problem)
     )
+    is_unsettled = n_starts is None and not all(end.converged for end in solutions)
+    if is_unsettled and can_be_rotated_to(problem.table):
+        unrestricted = Problem(problem.data, problem.n_factors, problem.floor)
+        point = exploratory.solve(unrestricted, None, rng).optima[0].point
+        with suppress(np.linalg.LinAlgError):  # the zeros may give two factors the same direction
+            solutions += _attempt(climb, rotated_theta(problem.boundary, point, problem.stacks))
     return tally(solutions, partial(ties.separate, problem))
 
 
 def climb_until_enough(
     climb: Climb, starts: Iterator[Array], n_starts: int | None, wanted: Callable[[Search], int]
 ) -> list[Solution]:
-    """The ends of `n_starts` climbs; by default, of as many as are `wanted` given those so far."""
+    """The ends of `n_starts` climbs; by default, of as many as are `wanted` given those so far.
+
+    A start whose climb breaks down is replaced by the next.
+    """
     solutions: list[Solution] = []
     with progress.task("Searching", "starts") as task:
         for start in starts:
-            solutions.append(climb(start))
+            solutions += _attempt(climb, start)
             task.advance()
-            if len(solutions) >= (n_starts or wanted(tally(solutions))):
+            if task.done - len(solutions) >= MOST_FAILURES:
                 break
+            if solutions and len(solutions) >= (n_starts or wanted(tally(solutions))):
+                break
+    return _at_least_one(solutions)
+
+
+def climb_finalists(climb: Climb, starts: Iterable[Array], counts: Iterable[int]) -> list[Solution]:
+    """The ends of climbs from an earlier search's optima, each as often as that search met it."""
+    ends: list[Solution] = []
+    for start, count in zip(starts, counts):
+        ends += _attempt(climb, start) * max(count, 1)
+    return _at_least_one(ends)
+
+
+def with_best_finished(found: Search, finish: Climb) -> Search:
+    """The search with its best optimum climbed to full precision, if that climb succeeds."""
+    best = _attempt(finish, theta_of(found.optima[0])) or found.optima[:1]
+    return replace(found, optima=(*best, *found.optima[1:]))
+
+
+def _attempt(climb: Climb, start: Array) -> list[Solution]:
+    """The end of the climb from one start; or nothing, if it meets a singular matrix."""
+    try:
+        end = climb(start)
+    except np.linalg.LinAlgError:
+        return []
+    return [end] if np.isfinite(end.objective) else []
+
+
+def _at_least_one(solutions: list[Solution]) -> list[Solution]:
+    if not solutions:
+        raise ValueError(
+            "The model's covariance matrix is singular from every start. Look for variances that "
+            "are fixed at 0 and correlations that are fixed at 1, and free one of them."
+        )
     return solutions
 
 
@@ -130,6 +179,8 @@ def theta_of(solution: Solution) -> Array:
 def _starts_wanted(problem: ConstrainedProblem, found: Search) -> int:
     cost = sum(stack.values.size for stack in problem.stacks) + problem.table.n_parameters**2 / 4
     affordable = max(int(WORK / cost), 2)
+    if not any(found.counts) and can_be_rotated_to(problem.table):
+        return LEAST_CONTESTED  # the rotated exploratory solution is then the likelier way
     if found.counts != (found.n_starts,):
         return min(MANY_STARTS, max(affordable, LEAST_CONTESTED))
     if found.n_starts < min(FEW_STARTS, affordable) or _is_clear(problem, found.optima[0]):

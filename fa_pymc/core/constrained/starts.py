@@ -1,4 +1,4 @@
-"""Starting values for θ: one from each factor's principal component, and others at random."""
+"""Starting values for θ: from principal components, at random, and from an exploratory fit."""
 
 from dataclasses import dataclass, replace
 
@@ -7,6 +7,7 @@ import numpy as np
 from fa_pymc.core.constrained.boundary import Boundary
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.standardized import Stack
+from fa_pymc.spec.point import Point
 from fa_pymc.spec.scales import bottom_up, linked_factors, unit_of
 from fa_pymc.spec.syntax import COVARIANCE, INTERCEPT, LOADING
 from fa_pymc.spec.table import ParameterTable
@@ -15,6 +16,7 @@ SHRINKAGE = 0.8  # a principal component overstates loadings by about the invers
 LEAST_UNIQUE_SHARE = 0.2  # starts keep this far from the floor
 MARGIN = 0.02  # and their covariance blocks this far from singular, if the fixed values allow
 POWER_STEPS = 20
+NOTHING_LEFT = 1e-6  # the length of standardised columns that other factors explain in full
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +54,9 @@ class Composites:
             for other in done:  # what an uncorrelated factor has explained is not this one's
                 if not {(factor, other), (other, factor)} & covaries:
                     own = own - np.outer(scores[:, other], loadings[indicators[factor], other - p])
+            if np.linalg.norm(own) < NOTHING_LEFT:
+                # A twin's score loads on three factors. A loading of zero would be a saddle point.
+                own = scores[:, indicators[factor]] / 2
             if own.size:
                 scores[:, factor] = _leading_component(own, rng)
                 loadings[indicators[factor], factor - p] = scores[:, factor] @ own
@@ -82,9 +87,60 @@ def starting_theta(
     np.add.at(explained, (group, row), np.where(op == LOADING, values**2, 0))
     unique = np.maximum(1 - explained, LEAST_UNIQUE_SHARE)
     values = np.where(table.cells.is_variance, unique[group, row], values)
-    values = values * unit_of(table.cells, _factor_scales(table, values, rng))
-    theta = made_proper(boundary, boundary.brought_inside(table.nearest_theta(values)))
+    theta = made_proper(boundary, _theta_near(boundary, values, rng))
     return _with_best_means(table, theta, stacks)
+
+
+def rotated_theta(boundary: Boundary, exploratory: Point, stacks: tuple[Stack, ...]) -> Array:
+    """An exploratory solution, rotated obliquely toward the table's zero loadings, as a θ.
+
+    With few zeros the best solution may have factors that correlate almost perfectly. No climb
+    reaches it from the far side of a singular correlation matrix, where the loadings are infinite.
+    """
+    table = boundary.table
+    op, _, row, column = table.cells
+    p, listed = table.n_variables, table.arrange(table.is_free | (table.offset != 0)).loadings[0]
+    # Each factor takes the direction in which its zero loadings have the least sum of squares.
+    unlisted = [exploratory.loadings[~own] for own in listed.T]
+    rotation = np.column_stack([np.linalg.eigh(rows.T @ rows)[1][:, 0] for rows in unlisted])
+    covariance = np.linalg.inv(rotation.T @ rotation)
+    spread = np.sqrt(covariance.diagonal())
+    loadings = exploratory.loadings @ rotation * spread
+    correlations = covariance / np.outer(spread, spread)
+
+    values = np.zeros(len(op))
+    is_loading, between = op == LOADING, (op == COVARIANCE) & (row >= p)
+    is_unique = table.cells.is_variance & (row < p)
+    values[is_loading] = loadings[row[is_loading], column[is_loading] - p]
+    values[between] = correlations[row[between] - p, column[between] - p]
+    values[is_unique] = exploratory.uniquenesses[row[is_unique]]
+    theta = _theta_near(boundary, values, None)
+    if not boundary.contains(theta):
+        theta = made_proper(boundary, theta)
+    return _with_best_means(table, theta, stacks)
+
+
+def can_be_rotated_to(table: ParameterTable) -> bool:
+    """Whether first-order factors share indicators, and each has zeros that set its direction."""
+    listed = table.arrange(table.is_free | (table.offset != 0)).take(0)
+    (p, k), loadings = listed.loadings.shape, listed.loadings
+    if listed.higher_order.any() or not listed.disturbance_covariance.all():
+        return False
+    has_enough_zeros = ((~loadings).sum(axis=0) >= k - 1).all()
+    is_distinct = np.unique(loadings, axis=1).shape[1] == k
+    return bool(k < p and has_enough_zeros and is_distinct and (loadings.sum(axis=1) > 1).any())
+
+
+def _theta_near(boundary: Boundary, values: Array, rng: np.random.Generator | None) -> Array:
+    """The θ within the bounds that is nearest to these cells, for factors of variance 1."""
+    table = boundary.table
+    values = values * unit_of(table.cells, _factor_scales(table, values, rng))
+    # Equal loadings take the sign of the first, since opposite signs would average to zero.
+    loadings = np.flatnonzero((table.cells.op == LOADING) & table.is_free)
+    first = table.first_cells[table.index[loadings]]
+    sign = values[first] * table.coefficient[first] * table.coefficient[loadings]
+    values[loadings] = np.copysign(values[loadings], sign)
+    return boundary.brought_inside(table.nearest_theta(values))
 
 
 def _factor_scales(table: ParameterTable, values: Array, rng: np.random.Generator | None) -> Array:
@@ -93,7 +149,8 @@ def _factor_scales(table: ParameterTable, values: Array, rng: np.random.Generato
     for linked in linked_factors(table):
         current = values * unit_of(table.cells, scales)
         anchors = linked.anchors(table)
-        markers, variances = (anchors[linked.powers[anchors] == power] for power in (-1, 2))
+        markers = anchors[linked.powers[anchors] == -1]
+        variances = anchors[table.cells.is_variance[anchors]]
         if len(markers):
             ratio = np.mean(current[markers] / table.offset[markers])
             scales[linked.members] = np.copysign(max(abs(ratio), 0.3), ratio)

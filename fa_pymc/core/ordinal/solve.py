@@ -50,8 +50,8 @@ def solve(
             found = _search_exploratory(problem, screen, n_starts, rng)
         else:
             found = constrained.search(problem, screen, n_starts, rng)
-        best = climb(problem, constrained.theta_of(found.optima[0]), constrained.PRECISE, ascent)
-    return replace(found, optima=(best, *found.optima[1:]))
+        finish = partial(climb, problem, tolerance=constrained.PRECISE, ascent=ascent)
+        return constrained.with_best_finished(found, finish)
 
 
 def climb(

@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 
 from fa_pymc.core.constrained import solve as constrained
 from fa_pymc.core.constrained.problem import ConstrainedSolution
-from fa_pymc.core.problem import Problem, Solution, from_objective
+from fa_pymc.core.problem import Problem, from_objective
 from fa_pymc.core.rotation.criteria import Rotation
 from fa_pymc.core.solvers.search import Search, tally
 from fa_pymc.core.student.problem import StudentProblem
@@ -106,10 +106,8 @@ def search(
         starts, _ = _normal_optima(data, model, problem, weights, 1, rng)
         weights = problem.terms(starts[0]).weights
     starts, found = _normal_optima(data, model, problem, weights, n_starts, rng)
-    ends: list[Solution] = []
     with threadpool_limits(1):
-        for start, count in zip(starts, found.counts):
-            ends += [climb(start)] * max(count, 1)
+        ends = constrained.climb_finalists(climb, starts, found.counts)
     return replace(tally(ends), n_starts=found.n_starts)
 
 
