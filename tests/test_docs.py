@@ -42,7 +42,7 @@ def test_the_study_ends_in_its_report(tmp_path):
     name, *arguments = shlex.split(command.replace("\\\n", " "))
     run([sys.executable, "-c", PROGRAMS[STUDY.name]], tmp_path)
     printed = run([Path(sys.executable).with_name(name), *arguments], tmp_path)
-    assert "Metric invariance holds. Scalar invariance fails" in printed
+    assert "The configural model does not fit" in printed
     assert "Path diagram for group women" in (tmp_path / "study.html").read_text("utf-8")
 
 

@@ -33,6 +33,7 @@ def of_data(study: Study, verdict: Verdict) -> dict[str, Any]:
         "dependent_rows": study.dependence is not None,
         "parallel_analysis": study.parallel and study.parallel.n_factors,
         "invariance": study.invariance,
+        "invariance_verdict": study.ladder and study.ladder.table.attrs,
         "call": study.request.call,
         "seed": study.request.seed,
     }

@@ -1,9 +1,9 @@
 """What a study found, in words for a reader who did not run it."""
 
 import shlex
-from typing import NamedTuple
 
-import pandas as pd
+import numpy as np
+from scipy.special import chdtrc
 
 from fa_pymc.core.identification.equivalents import Status
 from fa_pymc.display import count, listing, p_value
@@ -11,31 +11,12 @@ from fa_pymc.report.study import MOST_VARIABLES, Study
 from fa_pymc.report.verdict import Finding, Gravity
 from fa_pymc.spec.syntax import describe
 from fa_pymc.workflow.fitting import printing, rivals
-from fa_pymc.workflow.fitting.indices_result import Indices
+from fa_pymc.workflow.fitting.indices_result import ACCEPTABLE, GOOD, REJECTED
 from fa_pymc.workflow.identification.result import Identification
 
 ANALYSED, FIT, IDENTIFICATION, GROUPS = "Analysed", "Fit", "Identification", "Groups"
-DIFFERING = {"metric": "loadings", "scalar": "intercepts", "strict": "residual variances"}
 AMBIGUOUS = "The result is ambiguous: different solutions fit these data equally well."
 IF_AMBIGUOUS = "Rely only on what the solutions share, or collect data that tell them apart."
-REJECTED = 0.05  # the p-value of the test of exact fit
-
-
-class Limits(NamedTuple):
-    rmsea: float
-    cfi: float
-    srmr: float
-
-    def are_met_by(self, indices: Indices) -> bool:
-        test = indices.tests[0]
-        return not (test.rmsea > self.rmsea or test.cfi < self.cfi or indices.srmr > self.srmr)
-
-    def __str__(self) -> str:
-        return f"RMSEA ≤ {self.rmsea:.2f}, CFI ≥ {self.cfi:.2f} and SRMR ≤ {self.srmr:.2f}"
-
-
-GOOD = Limits(rmsea=0.06, cfi=0.95, srmr=0.08)  # Hu and Bentler (1999)
-ACCEPTABLE = Limits(rmsea=0.08, cfi=0.90, srmr=0.10)  # the customary looser ones
 
 
 def findings(study: Study) -> list[Finding]:
@@ -141,8 +122,18 @@ def _fit(study: Study) -> Finding:
     return Finding(FIT, text, Gravity.POOR_FIT, headline, _to_fit_better(study))
 
 
+def _has_significant_modification(study: Study) -> bool:
+    """Allowing for the number of indices, and for the scaling of the model's own test."""
+    if study.modifications is None:
+        return False
+    scaling = np.fmax(study.fit.indices.scaling_factor, 1.0)  # NaN without the observations
+    largest = study.modifications["mi"].iloc[0] / scaling
+    return bool(chdtrc(1, largest) * len(study.modifications) < REJECTED)
+
+
 def _to_fit_better(study: Study) -> str:
-    if study.modifications is not None:
+    if _has_significant_modification(study):
+        assert study.modifications is not None
         best = study.modifications.iloc[0]
         term = describe(best["lhs"], best["op"], best["rhs"])
         where = f" in group {best['group']}" if "group" in best else ""
@@ -234,36 +225,14 @@ def _support(found: Identification) -> list[Finding]:
 
 
 def _groups(study: Study) -> list[Finding]:
-    ladder = study.invariance
-    if ladder is None:
+    if study.ladder is None:
         return []
-    found = [_invariance(study, ladder)]
-    if flagged := listing(ladder.index[ladder["flags"] != ""]):
-        text = f"The tests that involve {flagged} rest on an improper or unconverged fit."
-        found.append(Finding(GROUPS, text))
-    return found
-
-
-def _invariance(study: Study, ladder: pd.DataFrame) -> Finding:
-    (by_test, by_cfi), failing = ladder.attrs["first_failing"], study.failing_step
-    if failing is None:
-        return Finding(GROUPS, f"Invariance holds at each step: {listing(ladder.index[1:])}.")
-    differing = DIFFERING[failing]
-    text = f"{failing.capitalize()} invariance fails: some {differing} differ between the groups."
-    headline = f"The variables do not measure alike in every group: some {differing} differ."
-    if by_test != by_cfi:
-        which = "its difference test but not by CFI" if failing == by_test else "CFI alone"
-        text = f"{failing.capitalize()} invariance fails by {which}: some {differing} may differ."
-        headline = f"The variables may not measure alike in every group: {differing} may differ."
-        if later := (by_cfi if failing == by_test else by_test):
-            other = "CFI" if failing == by_test else "its difference test"
-            text += f" {later.capitalize()} invariance fails by {other}: "
-            text += f"some {DIFFERING[later]} may differ too."
-    if (before := ladder.index[ladder.index.get_loc(failing) - 1]) != "configural":
-        text = f"{before.capitalize()} invariance holds. {text}"
-    if failing == "strict" and "residuals" not in study.fit.model.equal:
-        return Finding(GROUPS, f"{text} The factors' means can still be compared.")
-    advice = f"Before comparing the groups, free the {differing} that differ, one at a time"
-    if len(study.unequal):
-        advice += f": first --partial {shlex.quote(study.unequal.index[0])}"
-    return Finding(GROUPS, text, Gravity.NOT_INVARIANT, headline, f"{advice}.")
+    verdict = study.ladder.verdict
+    text = " ".join([*verdict.sentences, *printing.label_notes(study.fit)])
+    if verdict.failing == "strict" and "residuals" not in study.fit.model.equal:
+        return [Finding(GROUPS, text)]  # no comparison of the factors needs that step
+    if not verdict.headline:
+        return [Finding(GROUPS, text)]
+    gravity = Gravity.UNTESTED if verdict.failing is None else Gravity.NOT_INVARIANT
+    advice = verdict.advice(lambda term: f"--partial {shlex.quote(term)}")
+    return [Finding(GROUPS, text, gravity, verdict.headline, advice)]

@@ -17,7 +17,6 @@ from fa_pymc.report.document import Figure, Section
 from fa_pymc.report.study import MOST_VARIABLES, Request, Study
 from fa_pymc.spec.syntax import describe
 from fa_pymc.workflow.fitting import printing, tables
-from fa_pymc.workflow.selection.invariance import CFI_DROP, REJECTED
 from fa_pymc.workflow.selection.ranking import comparison_table
 
 FITTING_PACKAGES = ("fa-pymc", "numpy", "scipy", "pandas")
@@ -98,7 +97,8 @@ def _choice(study: Study) -> Section:
             parts.append("Each factor's variance is fixed at 1.")
         if model.group is not None:
             but = f", except for {listing(model.partial)}" if model.partial else ""
-            equal = listing(model.equal) or "nothing"
+            unasked = "only what the labels tie" if printing.label_notes(study.fit) else "nothing"
+            equal = listing(model.equal) or unasked
             parts.append(f"Held equal across the groups of {model.group}: {equal}{but}.")
     shown = parallel(study)
     return Section("The number of factors", [*parts, *shown.parts], shown.figures)
@@ -139,8 +139,10 @@ def _reliability(study: Study) -> Section:
     if study.reliability is None:
         return Section("Reliability", [])
     meaning = (
-        "Omega is the share of the sum's variance that is due to the factor. Determinacy is the "
-        "correlation between a factor and its scores, for a row with no missing cell"
+        "Omega is the share of the sum's variance that is due to all the factors, and omega "
+        "hierarchical, where it differs, the share due to this one. AVE is the mean squared "
+        "standardised loading. Determinacy is the correlation between a factor and its scores, "
+        "for a row with no missing cell"
     )
     if study.fit.ordinal:
         meaning += "; it is for the responses behind the answers, and so an upper limit"
@@ -150,6 +152,7 @@ def _reliability(study: Study) -> Section:
 def _fit(study: Study) -> Section:
     fit = study.fit
     in_verdict = printing.solution_notes(fit) if study.identification is not None else []
+    in_verdict += printing.label_notes(fit)
     notes = [note for note in fit.notes if note not in in_verdict]
     return Section("Fit", [*fit.indices.presentation(), fit.describe_objective(), *notes])
 
@@ -167,22 +170,25 @@ def _residuals(study: Study) -> Section:
 
 
 def invariance(study: Study) -> Section:
-    ladder = study.invariance
+    ladder = study.ladder
     if ladder is None:
         return Section("Invariance across the groups", [])
     meaning = (
         "Configural holds nothing equal. Metric holds the loadings equal, scalar the intercepts "
         "too, and strict the residual variances too."
     )
-    criteria = (
-        f"A step fails if its difference test has p < {REJECTED}, or if CFI falls by over "
-        f"{CFI_DROP}; scaled, where those exist."
-    )
-    parts: list[Part] = [f"{meaning} {criteria}", *tests_of_models(ladder, "the step above")]
-    if len(study.unequal):
-        caption = f"What differs most between the groups, at the {study.failing_step} step"
-        gains = study.unequal.head(N_MODIFICATIONS).to_frame("fall in chi-square if freed")
-        parts.append(Table(caption, gains))
+    verdict = ladder.verdict
+    parts: list[Part] = [f"{meaning} {verdict.criteria}"]
+    parts += tests_of_models(ladder.table, "the step above")
+    by_group = tests_of_models(ladder.by_group)[:1]
+    parts += [replace(one, caption=f"{one.caption}; each group by itself") for one in by_group]
+    if verdict.differing:
+        gains = {release.term: release.mi for release in verdict.differing[:N_MODIFICATIONS]}
+        frame = pd.Series(gains).rename_axis("parameter").to_frame("fall in chi-square if freed")
+        caption = f"What differs significantly at the {verdict.failing} step (unscaled)"
+        parts += [Table(caption, frame)]
+        if len(frame) > 1:
+            parts += ["One parameter that differs can make others seem to: free one at a time."]
     return Section("Invariance across the groups", parts)
 
 

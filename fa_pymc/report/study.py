@@ -14,7 +14,6 @@ from fa_pymc.data.screening.autocorrelation import (
 from fa_pymc.display import Table
 from fa_pymc.io.files import Source
 from fa_pymc.spec.model import FactorModel
-from fa_pymc.spec.syntax import COVARIANCE, INTERCEPT, LOADING, describe
 from fa_pymc.workflow.fitting import tables
 from fa_pymc.workflow.fitting.fit import fit
 from fa_pymc.workflow.fitting.indices import why_unsaturated
@@ -23,13 +22,13 @@ from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.fitting.standard_errors import StandardErrors
 from fa_pymc.workflow.identification.identify import identify
 from fa_pymc.workflow.identification.result import Identification
-from fa_pymc.workflow.selection.invariance import LADDER, invariance
+from fa_pymc.workflow.observations import observe
+from fa_pymc.workflow.selection.invariance import Ladder, fit_ladder
 from fa_pymc.workflow.selection.parallel_analysis import ParallelAnalysis, parallel_analysis
 
 # Past these sizes a part would take far longer than the fit, so the report says how to get it.
 MOST_VARIABLES = 200
 MOST_PARAMETERS = 1500
-NEWLY_EQUAL = {"metric": LOADING, "scalar": INTERCEPT, "strict": COVARIANCE}
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,39 +105,17 @@ class Study:
         )
 
     @cached_property
-    def invariance(self) -> pd.DataFrame | None:
+    def ladder(self) -> Ladder | None:
+        """The tests of invariance, for a fit in groups."""
         if not self.fit.data.is_grouped:
             return None
-        return invariance(
-            self.request.data,
-            self.fit.model,
-            weights=self.request.weights,
-            min_uniqueness=self.request.min_uniqueness,
-            random_seed=self.request.seed,
-        )
+        request = self.request
+        moments = observe(request.data, self.fit.model, request.weights).moments
+        return fit_ladder(moments, self.fit.model, request.min_uniqueness, request.seed)
 
     @property
-    def failing_step(self) -> str | None:
-        """The first step of invariance to fail, by its difference test or by CFI."""
-        if self.invariance is None:
-            return None
-        failing = self.invariance.attrs["first_failing"]
-        return next((step for step in self.invariance.index if step in failing), None)
-
-    @cached_property
-    def unequal(self) -> pd.Series:
-        """What releasing each of that step's equalities would gain, by parameter, largest first."""
-        if self.failing_step is None or not self._has_modification_indices:
-            return pd.Series()
-        held = self.request.fitted(replace(self.fit.model, equal=LADDER[self.failing_step]))
-        if not held.converged:
-            return pd.Series()
-        term = ["lhs", "op", "rhs", "group"]
-        found = held.modification_indices(equalities=True).set_index(term)
-        found = found.drop(held.modification_indices().set_index(term).index).reset_index()
-        found = found[found["op"] == NEWLY_EQUAL[self.failing_step]].drop_duplicates(term[:3])
-        terms = map(describe, found["lhs"], found["op"], found["rhs"])
-        return pd.Series(found["mi"].to_numpy(), pd.Index(terms, name="parameter"))
+    def invariance(self) -> pd.DataFrame | None:
+        return None if self.ladder is None else self.ladder.table
 
     @cached_property
     def reliability(self) -> Table | None:

@@ -18,6 +18,8 @@ from fa_pymc.report.posterior import PosteriorReport
 from fa_pymc.report.study import Request, Study
 from fa_pymc.report.verdict import Finding, Gravity, Verdict
 from tests.helpers import HS, QUIET, standard
+from tests.workflow.selection.test_invariance import LABELLED, ONE, only
+from tests.workflow.selection.test_invariance import simulated as in_groups
 
 WELL = Finding("", "", headline="Well.")
 
@@ -202,8 +204,25 @@ def test_a_comparison_does_not_advise_comparing(facts, saved):
 
 
 def test_a_marginal_step_of_invariance_does_not_hide_the_next(facts, saved):
-    rows = saved(fa.datasets.bfi(covariates=True).head(400))
-    text = saved("a =~ A2 + A1 + A3 + A4 + A5\nn =~ N1 + N2 + N3 + N4 + N5")
-    groups = line(facts("fit", rows, "--model", text, "--group", "gender"), "Groups")
+    rows = in_groups(n=1000, loadings=only(2, -0.12), intercepts=only(4, 0.6))
+    groups = line(facts("fit", saved(rows), "--model", saved(ONE), "--group", "g"), "Groups")
     assert "Metric invariance fails by its difference test" in groups
     assert "Scalar invariance fails by CFI" in groups
+
+
+def test_the_command_names_the_marker_of_a_labelled_model(facts, saved):
+    rows = saved(in_groups(loadings=only(1, -0.4)))
+    command = "fit", rows, "--model", saved(LABELLED), "--group", "g"
+    found = facts(*command)
+    assert "first --partial 'f =~ y1'" in line(found, "Next")
+    assert "a label holds its parameters equal across the groups" in line(found, "Groups")
+    assert found["invariance_verdict"]["differing"][0]["term"] == "f =~ y1"
+    mended = line(facts(*command, "--partial", "f =~ y1"), "Groups")
+    assert "Partial scalar invariance holds, with f =~ y1 freed." in mended
+
+
+def test_the_command_says_in_which_group_the_model_does_not_fit(facts, saved):
+    found = facts("fit", saved(in_groups(split=True)), "--model", saved(ONE), "--group", "g")
+    assert "does not fit in group b," in line(found, "Groups")
+    assert "holds" not in line(found, "Groups")
+    assert found["invariance_verdict"]["by_group"]["a"]["df"] == 9

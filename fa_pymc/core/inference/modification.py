@@ -1,4 +1,4 @@
-"""Score tests for freeing one cell of a table: modification indices."""
+"""Score tests for freeing cells of a table: modification indices."""
 
 from itertools import combinations
 
@@ -56,9 +56,51 @@ def score_tests(
             shared[here[some]] = joint[n_free:, :n_free] @ jacobian
         information += jacobian.T @ joint[:n_free, :n_free] @ jacobian
 
-    units = np.maximum(information.diagonal(), np.finfo(float).tiny) ** -0.5
-    values, vectors = np.linalg.eigh(information * np.outer(units, units))
-    root = vectors[:, values > FLAT_EXPECTED] / np.sqrt(values[values > FLAT_EXPECTED])
-    left = own - np.sum((shared * units @ root) ** 2, axis=1)
+    left = own - np.sum((shared @ _inverse_root(information)) ** 2, axis=1)
     left = np.where(left > REDUNDANT * own, left, np.nan)
     return scores**2 / left, scores / left
+
+
+def joint_score_tests(
+    table: ParameterTable, by_group: list[tuple[Array, Array, Array]], hypotheses: list[Array]
+) -> list[tuple[float, float, int]]:
+    """The normal-theory statistic, the robust one and their df, for each set of new parameters.
+
+    A hypothesis (cells, m) says how m new parameters move the cells. `by_group` has, over each
+    group's cells, the score g, the expected information A and the score's covariance B. With E the
+    part of those moves that θ cannot make, the statistics are gᵀE(EᵀAE)⁻Eᵀg and gᵀE(EᵀBE)⁻Eᵀg, the
+    generalised score test (Boos, 1992).
+    """
+    from scipy.sparse import block_diag, csr_array
+
+    scores, informations, covariances = zip(*by_group)
+    order = np.argsort(table.cells.group, kind="stable")
+    score = np.concatenate(scores)
+    information = block_diag([*map(csr_array, informations)], "csr")
+    covariance = block_diag([*map(csr_array, covariances)], "csr")
+    free = np.flatnonzero(table.is_free)
+    jacobian = csr_array(
+        (table.coefficient[free], (free, table.index[free])), (len(order), table.n_parameters)
+    )[order]
+    root = _inverse_root((jacobian.T @ information @ jacobian).toarray())
+
+    tests = []
+    for hypothesis in hypotheses:
+        moves = hypothesis[order]
+        moves = moves / np.sqrt(np.sum(moves * (information @ moves), axis=0))
+        left = moves - jacobian @ (root @ (root.T @ (jacobian.T @ (information @ moves))))
+        shares, vectors = np.linalg.eigh(left.T @ (information @ left))
+        is_new = shares > REDUNDANT
+        left = left @ vectors[:, is_new] / np.sqrt(shares[is_new])  # so that EᵀAE = I
+        gain = score @ left
+        robust = gain @ np.linalg.pinv(left.T @ (covariance @ left)) @ gain
+        tests.append((float(gain @ gain), float(robust), int(is_new.sum())))
+    return tests
+
+
+def _inverse_root(information: Array) -> Array:
+    """R (q, ·) such that RRᵀ inverts the information, in the directions that have any."""
+    units = np.maximum(information.diagonal(), np.finfo(float).tiny) ** -0.5
+    values, vectors = np.linalg.eigh(information * np.outer(units, units))
+    is_known = values > FLAT_EXPECTED
+    return units[:, None] * vectors[:, is_known] / np.sqrt(values[is_known])

@@ -9,6 +9,8 @@ import pandas as pd
 from fa_pymc import display
 from fa_pymc.display import Part, Table, p_value
 
+REJECTED = 0.05  # the p-value under which a test rejects its hypothesis
+
 
 class FitTest(NamedTuple):
     """A chi-square test, with the indices that are built on it."""
@@ -151,3 +153,20 @@ class Indices(display.Printable):
             if self.scaling_unavailable:
                 lines.append(f"No scaled test: {self.scaling_unavailable}.")
         return lines
+
+
+class Limits(NamedTuple):
+    rmsea: float
+    cfi: float
+    srmr: float
+
+    def are_met_by(self, indices: Indices) -> bool:
+        test = indices.tests[0]
+        return not (test.rmsea > self.rmsea or test.cfi < self.cfi or indices.srmr > self.srmr)
+
+    def __str__(self) -> str:
+        return f"RMSEA ≤ {self.rmsea:.2f}, CFI ≥ {self.cfi:.2f} and SRMR ≤ {self.srmr:.2f}"
+
+
+GOOD = Limits(rmsea=0.06, cfi=0.95, srmr=0.08)  # Hu and Bentler (1999)
+ACCEPTABLE = Limits(rmsea=0.08, cfi=0.90, srmr=0.10)  # the customary looser ones

@@ -83,8 +83,22 @@ def solution_notes(fit: Any) -> list[str]:
     return found
 
 
+def label_notes(fit: Any) -> list[str]:
+    """That labels tie the groups together, which is easily overlooked."""
+    if not (fit.model.is_text and fit.data.is_grouped):
+        return []
+    labels = [term.labels[0] for term in fit.model.text.terms if len(term.labels) == 1]
+    if not labels:
+        return []
+    return [
+        "In this fit, as in lavaan, a label holds its parameters equal across the groups too: "
+        f"{display.listing(dict.fromkeys(labels))}. Write c(…) with a label for each group to let "
+        "them differ. In the tests of invariance, a label holds only within each group."
+    ]
+
+
 def notes(fit: Any) -> list[str]:
-    found = solution_notes(fit)
+    found = solution_notes(fit) + label_notes(fit)
     heights, counts = fit.optima.to_numpy().T
     if (n_tied := rivals.count_tied(heights, fit)) < len(heights):
         gap = display.figure(heights[0] - heights[n_tied])

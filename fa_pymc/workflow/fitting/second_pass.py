@@ -114,7 +114,7 @@ def _sum_over_groups(fit: "GaussianFit", wanted: list[Sum]) -> dict[Sum, Array]:
         if Sum.INDEPENDENCE in wanted:
             shares[Sum.INDEPENDENCE] = independence_trace(moments.standardized)
 
-        found = dict(zip(shares, _sum_over_rows(moments, list(shares.values()))))
+        found = dict(zip(shares, sum_over_rows(moments, list(shares.values()))))
         found[Sum.ROWS] = np.array(moments.n_obs)
         if Sum.SCORES in wanted:
             found[Sum.SCORES] = jacobian.T @ found[Sum.SCORES] @ jacobian
@@ -122,7 +122,7 @@ def _sum_over_groups(fit: "GaussianFit", wanted: list[Sum]) -> dict[Sum, Array]:
     return {name: np.asarray(total) for name, total in totals.items()}
 
 
-def _sum_over_rows(moments: Moments, shares: list[Callable[[Chunk], Any]]) -> list[Any]:
+def sum_over_rows(moments: Moments, shares: list[Callable[[Chunk], Any]]) -> list[Any]:
     """Each function's sum over the chunks; a ValueError if they are no longer the same rows."""
     source, data = moments.source, moments.standardized
     assert source is not None

@@ -1,45 +1,62 @@
 """The ladder of measurement invariance."""
 
+import re
 import warnings
-from dataclasses import replace
+from dataclasses import asdict, dataclass, fields, replace
 from itertools import pairwise
 from typing import Any
 
 import pandas as pd
 
 from fa_pymc import display
+from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.workflow.fitting.fit import ConvergenceWarning, fit_model
+from fa_pymc.workflow.fitting.indices_result import Indices
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.inputs import Seed, as_rng
 from fa_pymc.workflow.observations import observe
 from fa_pymc.workflow.problems import as_model
+from fa_pymc.workflow.selection.invariance_model import StepModel
+from fa_pymc.workflow.selection.invariance_verdict import (
+    STEPS,
+    InvarianceVerdict,
+    has_scaled_tests,
+    judge,
+    lacking_scaled_tests,
+)
 from fa_pymc.workflow.selection.nesting import difference_test
 from fa_pymc.workflow.selection.ranking import Comparison, comparison_table, fit_flags
 
-LADDER = {
-    "configural": (),
-    "metric": ("loadings",),
-    "scalar": ("loadings", "intercepts"),
-    "strict": ("loadings", "intercepts", "residuals"),
-}
-REJECTED = 0.05  # the p-value of a step's difference test
-CFI_DROP = 0.01  # the customary limit on a step's fall in CFI (Cheung and Rensvold, 2002)
 INDICES = ("chi_square", "df", "p_value", "cfi", "tli", "rmsea", "srmr", "aic", "bic")
 SCALED_INDICES = ("chi_square_scaled", "p_value_scaled", "cfi_scaled", "rmsea_scaled")
-TESTS = ("chi_square", "df", "chi_square_diff", "df_diff", "p_diff", "p_diff_scaled")
-OF_FIT = ("cfi", "cfi_diff", "rmsea", "srmr", "cfi_scaled", "rmsea_scaled", "bic", "flags")
+# "{}" is where a scaled column has its suffix.
+TESTS = ("chi_square{}", "df", "chi_square_diff{}", "df_diff", "p_diff{}")
+OF_FIT = ("cfi{}", "cfi_diff{}", "rmsea{}", "srmr", "bic", "flags")
 
 
-class Ladder(Comparison):
-    """It shows its main columns, in two tables."""
+class InvarianceTable(Comparison):
+    """It shows the columns that its verdict rests on, in two tables."""
 
     def presentation(self) -> list[display.Part]:
-        tables = [
-            comparison_table(caption, self, {name: name for name in names})
-            for caption, names in [("Each step against the one above", TESTS), ("Fit", OF_FIT)]
-        ]
+        suffixes = ["_scaled"] if has_scaled_tests(self) else []
+        if not suffixes or lacking_scaled_tests(self):
+            suffixes.append("")
+        tables = []
+        for suffix in suffixes:
+            for caption, columns in [("Each step against the one above", TESTS), ("Fit", OF_FIT)]:
+                names = [column.format(suffix) for column in columns]
+                tables.append(comparison_table(caption, self, {name: name for name in names}))
         return [*tables, *self.attrs.get("verdict", [])]
+
+
+@dataclass(frozen=True, eq=False)
+class Ladder:
+    """`table` has a row for each step, and `by_group` the configural model's fit in each group."""
+
+    table: InvarianceTable
+    by_group: pd.DataFrame
+    verdict: InvarianceVerdict
 
 
 def invariance(
@@ -54,7 +71,8 @@ def invariance(
     """Fit a model in groups with more and more held equal, and test each step.
 
     `model` is a text or a `FactorModel`, whose `partial` frees single parameters at every step.
-    `group` names the column, unless the model does. The other arguments are those of `fit`.
+    A label holds within each group, and not across the groups as it does in `fit`. `group` names
+    the column, unless the model does. The other arguments are those of `fit`.
 
     Returns
     -------
@@ -62,73 +80,89 @@ def invariance(
         Rows `configural` (nothing equal), `metric` (loadings), `scalar` (and intercepts) and
         `strict` (and residual variances); the last two need the means. Beside the tests and
         indices of fit, `chi_square_diff`, `df_diff`, `p_diff`, `cfi_diff` and `rmsea_diff`
-        compare each row with the one above. Columns that end in `_scaled` hold for rows that are
-        not Gaussian, and need the rows. `attrs["verdict"]` says where invariance fails, by those
-        where there are any.
+        compare each row with the one above. Columns that end in `_scaled` hold for data that are
+        not Gaussian, and need the observations; where they exist, the verdict rests on them.
+
+        Its `attrs` have the `verdict` in sentences; the steps that are `holding`; the one that is
+        `failing`, or None; the tests of the parameters that are `differing` significantly at that
+        step; and the configural model's fit `by_group`.
     """
     base = as_model(model)
     if group is None and base.group is None:
         raise ValueError("invariance needs group=, the name of the column that holds the groups.")
-    base = replace(base, group=base.group if group is None else group, equal=())
+    base = replace(base, group=base.group if group is None else group)
     moments = observe(data, base, weights).moments
-    fits = {
-        step: fit_model(
-            moments, replace(base, equal=equal), floor=min_uniqueness, rng=as_rng(random_seed)
-        )
-        for step, equal in LADDER.items()
-        if moments.pooled.has_mean or "intercepts" not in equal
-    }
+    return fit_ladder(moments, base, min_uniqueness, random_seed).table
+
+
+def fit_ladder(moments: GroupedMoments, model: FactorModel, floor: float, seed: Seed) -> Ladder:
+    """`invariance` for moments. The model's own `equal` is not used."""
+    options = {field.name: getattr(model, field.name) for field in fields(model)}
+
+    def fitted(data: GroupedMoments, **changes: Any) -> Fit:
+        return fit_model(data, StepModel(**options | changes), floor=floor, rng=as_rng(seed))
+
+    equal: tuple[str, ...] = ()
+    fits = {"configural": fitted(moments, equal=equal)}
+    for name, step in STEPS.items():
+        equal += (step.kind,)
+        if moments.pooled.has_mean or "intercepts" not in equal:
+            fits[name] = fitted(moments, equal=equal)
     if failed := [step for step, fit in fits.items() if not fit.converged]:
         message = f"The {display.listing(failed)} fit did not converge: see flags."
-        warnings.warn(message, ConvergenceWarning, stacklevel=2)
-    return ladder_table(fits)
-
-
-def ladder_table(fits: dict[str, Fit]) -> Comparison:
-    records = {
-        step: {name: getattr(fit.indices, name) for name in INDICES + SCALED_INDICES}
-        for step, fit in fits.items()
+        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+    by_group = {
+        label: fitted(GroupedMoments.single(own), group=None, equal=(), only_group=number).indices
+        for number, (label, own) in enumerate(moments.groups.items())
     }
+
+    table = _table_of_steps(fits)
+    verdict = judge(table, fits, by_group)
+    records = {label: _record(indices) for label, indices in by_group.items()}
+    table.attrs = {
+        "verdict": [
+            f"By {display.visible(model.group)}: {moments.describe()}.",
+            *_lines(verdict, model),
+        ],
+        "first_failing": list(verdict.first_failing.values()),
+        "holding": list(verdict.holding),
+        "failing": verdict.failing,
+        "differing": [asdict(release) for release in verdict.differing],
+        "by_group": records,
+    }
+    return Ladder(table, pd.DataFrame.from_dict(records, "index").rename_axis("group"), verdict)
+
+
+def _record(indices: Indices) -> dict[str, float]:
+    return {name: getattr(indices, name) for name in INDICES + SCALED_INDICES}
+
+
+def _table_of_steps(fits: dict[str, Fit]) -> InvarianceTable:
+    records = {step: _record(fit.indices) for step, fit in fits.items()}
+
+    def cfi(step: str, column: str) -> float:
+        """A model with 0 df reports no CFI, but it fits perfectly."""
+        return records[step][column] if records[step]["df"] > 0 else 1.0
+
     for above, step in pairwise(fits):
         test = difference_test(narrow=fits[step], wide=fits[above])
         records[step] |= test.columns | {
-            "cfi_diff": records[step]["cfi"] - records[above]["cfi"],
+            "cfi_diff": records[step]["cfi"] - cfi(above, "cfi"),
             "rmsea_diff": records[step]["rmsea"] - records[above]["rmsea"],
-            "cfi_diff_scaled": records[step]["cfi_scaled"] - records[above]["cfi_scaled"],
+            "cfi_diff_scaled": records[step]["cfi_scaled"] - cfi(above, "cfi_scaled"),
         }
-    table = Ladder(pd.DataFrame.from_dict(records, orient="index").rename_axis("step"))
+    table = InvarianceTable(pd.DataFrame.from_dict(records, orient="index").rename_axis("step"))
     table["flags"] = [", ".join(fit_flags(fit)) for fit in fits.values()]
-    failing = _first_failing(table)
-    table.attrs["first_failing"] = list(failing.values())
-    table.attrs["verdict"] = _verdict(table, failing, fits["configural"])
     return table
 
 
-def _first_failing(table: pd.DataFrame) -> dict[str, str | None]:
-    """The first step to fail, or None, by the difference tests and then by the fall in CFI."""
-    kind, p_values, cfi_changes = "", table["p_diff"], table["cfi_diff"]
-    if table["p_diff_scaled"][p_values.notna()].notna().all():
-        kind, p_values, cfi_changes = "scaled ", table["p_diff_scaled"], table["cfi_diff_scaled"]
-    criteria = {
-        f"the {kind}difference tests (p < {REJECTED:g})": p_values < REJECTED,
-        f"the fall in {kind}CFI (over {CFI_DROP:g})": cfi_changes < -CFI_DROP,
-    }
-    return {name: fails.idxmax() if fails.any() else None for name, fails in criteria.items()}
-
-
-def _verdict(table: pd.DataFrame, failing: dict[str, str | None], configural: Fit) -> list[str]:
-    model: FactorModel = configural.model
-    lines = [f"By {display.visible(model.group)}: {configural.data.describe()}."]
-    for criterion, step in failing.items():
-        if step is not None:
-            lines.append(f"By {criterion}, the first step to fail is {step}.")
-        else:
-            lines.append(f"By {criterion}, no step fails.")
-    if any(failing.values()):
-        lines.append(
-            "modification_indices(equalities=True) on that step's fit shows which parameters "
-            "differ, and partial= frees them."
-        )
-    if (flagged := table.index[table["flags"] != ""]).size:
-        lines.append(f"Distrust the tests that involve {display.listing(flagged)}: see flags.")
+def _lines(verdict: InvarianceVerdict, model: FactorModel) -> list[str]:
+    lines = [verdict.criteria]
+    if verdict.failing in STEPS:
+        for criterion, step in verdict.first_failing.items():
+            if step is not None:
+                lines.append(f"By {criterion}, the first step to fail is {step}.")
+    lines += verdict.sentences
+    if advice := verdict.advice(lambda term: f"partial={[*model.partial, term]}"):
+        lines += re.split("(?<=:) (?=first partial=)", advice)  # so that wrapping spares the code
     return lines

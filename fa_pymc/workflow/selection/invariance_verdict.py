@@ -1,0 +1,274 @@
+"""What the tests of invariance show, in words: for `invariance` and for the reports alike."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from math import isclose, isnan
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from fa_pymc.display import listing, p_value, visible
+from fa_pymc.spec.syntax import COVARIANCE, INTERCEPT, LOADING
+from fa_pymc.workflow.fitting.indices_result import ACCEPTABLE, REJECTED, Indices
+from fa_pymc.workflow.fitting.result import Fit
+from fa_pymc.workflow.fitting.second_pass import can_read_rows
+from fa_pymc.workflow.selection.noninvariant import Release, already_freed, releases
+
+CFI_DROP = 0.01  # the customary limit on a step's fall in CFI (Cheung and Rensvold, 2002)
+POOR_RMSEA = 0.10  # Browne and Cudeck (1993); the whole of the 90% interval must lie above it
+POOR_GROUP_CFI = 0.85  # below the limit for the whole model, since one group's CFI varies more
+SAME_TEST = 1e-4  # two statistics this close, relatively, are one test under two names
+
+
+class Step(NamedTuple):
+    """What a step newly holds equal: as `equal=` names it, as an operator, and in words."""
+
+    kind: str
+    op: str
+    parameters: str
+
+
+STEPS = {
+    "metric": Step("loadings", LOADING, "loadings"),
+    "scalar": Step("intercepts", INTERCEPT, "intercepts"),
+    "strict": Step("residuals", COVARIANCE, "residual variances"),
+}
+
+
+@dataclass(frozen=True)
+class InvarianceVerdict:
+    """The conclusions, and the grounds for them.
+
+    Attributes
+    ----------
+    criteria : str
+        When a step fails.
+    first_failing : dict
+        The first step to fail, or None, by the difference tests and then by the fall in CFI.
+    holding : tuple of str
+        The steps at which invariance holds, wholly or in part.
+    failing : str or None
+        The first step to fail by either criterion; "configural" if that model does not fit.
+    differing : tuple of Release
+        That step's parameters whose tests are significant, the most significant first.
+    headline : str
+        Empty if every step holds.
+    """
+
+    criteria: str
+    first_failing: dict[str, str | None]
+    sentences: tuple[str, ...] = ()
+    holding: tuple[str, ...] = ()
+    failing: str | None = None
+    differing: tuple[Release, ...] = ()
+    headline: str = ""
+
+    def advice(self, written: Callable[[str], str]) -> str:
+        """What to do next. `written` gives the option that frees a term."""
+        if self.failing is None:
+            return ""
+        if self.failing == "configural":
+            return "Find a model that fits in each group before comparing the groups."
+        parameters = STEPS[self.failing].parameters
+        if len(_most_significant(self.differing)) != 1:
+            return f"Do not rely on comparisons of the groups that need equal {parameters}."
+        purpose = "Before comparing the groups"
+        if self.failing == "strict":
+            purpose = "For partial strict invariance"
+        return (
+            f"{purpose}, free the {parameters} that differ, one at a time: "
+            f"first {written(self.differing[0].term)}."
+        )
+
+
+def has_scaled_tests(table: pd.DataFrame) -> bool:
+    return bool(table["p_diff_scaled"].notna().any())
+
+
+def lacking_scaled_tests(table: pd.DataFrame) -> list[str]:
+    """The steps that have only an unscaled test."""
+    return list(table.index[table["p_diff"].notna() & table["p_diff_scaled"].isna()])
+
+
+def judge(
+    table: pd.DataFrame, fits: dict[str, Fit], by_group: dict[Any, Indices]
+) -> InvarianceVerdict:
+    """From the table of the steps, their fits, and the configural model's fit in each group."""
+    verdict = _apply_criteria(table)
+    configural = fits["configural"].indices
+    if misfitting := _misfitting(configural, by_group):
+        verdict = _without_configural_fit(verdict, misfitting, by_group)
+    else:
+        verdict = _step_by_step(verdict, table, fits)
+        caveats = _configural_caveats(configural, by_group)
+        verdict = replace(verdict, sentences=(*verdict.sentences, *caveats))
+    if any(moments.is_correlation for moments in fits["configural"].data.groups.values()):
+        doubt = "Correlations have lost the groups' spreads: a valid test needs covariances."
+        verdict = replace(verdict, sentences=(doubt, *verdict.sentences))
+    if flagged := listing(table.index[table["flags"] != ""]):
+        doubt = f"The tests that involve {flagged} rest on an improper or unconverged fit."
+        verdict = replace(verdict, sentences=(*verdict.sentences, doubt))
+    return verdict
+
+
+def _apply_criteria(table: pd.DataFrame) -> InvarianceVerdict:
+    kind = "scaled " if has_scaled_tests(table) else ""
+    is_scaled = table["p_diff_scaled"].notna()
+    p_values = table["p_diff_scaled"].where(is_scaled, table["p_diff"])
+    cfi_changes = table["cfi_diff_scaled"].where(is_scaled, table["cfi_diff"])
+    failures = {
+        f"the {kind}difference tests": p_values < REJECTED,
+        f"the fall in {kind}CFI": (cfi_changes < -CFI_DROP) & p_values.notna(),
+    }
+    criteria = (
+        f"A step fails if its {kind}difference test has p < {REJECTED:g}, or if {kind}CFI falls "
+        f"by over {CFI_DROP:g}."
+    )
+    if kind and (lacking := lacking_scaled_tests(table)):
+        criteria += f" There is no scaled test for {listing(lacking)}, so the unscaled one is used."
+    first = {name: fails.idxmax() if fails.any() else None for name, fails in failures.items()}
+    return InvarianceVerdict(criteria, first)
+
+
+def _first_failure(verdict: InvarianceVerdict) -> str | None:
+    return next((step for step in STEPS if step in verdict.first_failing.values()), None)
+
+
+def _misfitting(configural: Indices, by_group: dict[Any, Indices]) -> str:
+    """Where the configural model clearly does not fit; empty if nowhere.
+
+    The test of exact fit must reject it, since chance alone gives poor indices in small samples.
+    """
+
+    def is_poor(indices: Indices, least_cfi: float) -> bool:
+        if not indices.tests:
+            return False
+        test = indices.tests[0]
+        is_rejected = test.p_value * (len(by_group) + 1) < REJECTED
+        return is_rejected and (test.cfi < least_cfi or test.rmsea_lower > POOR_RMSEA)
+
+    if poor := [label for label, own in by_group.items() if is_poor(own, POOR_GROUP_CFI)]:
+        return f"in {'group' if len(poor) == 1 else 'groups'} {listing(poor)}"
+    return "the groups taken together" if is_poor(configural, ACCEPTABLE.cfi) else ""
+
+
+def _without_configural_fit(
+    verdict: InvarianceVerdict, where: str, by_group: dict[Any, Indices]
+) -> InvarianceVerdict:
+    sentences = [
+        f"The configural model does not fit {where}, so no level of invariance is established.",
+        *(f"In {visible(label)}: {_describe_fit(own)}." for label, own in by_group.items()),
+    ]
+    if step := _first_failure(verdict):
+        sentences.append(f"Equal {STEPS[step].parameters} make the fit worse still.")
+    headline = f"The groups cannot be compared: the model does not fit {where}."
+    return replace(verdict, sentences=tuple(sentences), failing="configural", headline=headline)
+
+
+def _describe_fit(indices: Indices) -> str:
+    if not indices.tests:
+        return f"no test of fit, since {indices.unavailable}"
+    test = indices.tests[0]
+    statistic = f"chi-square {indices.chi_square:.1f} on {indices.df} df"
+    if not isnan(indices.chi_square_scaled):
+        statistic += f"; scaled, {test.chi_square:.1f}"
+    return f"{statistic}, {p_value(test.p_value)}, CFI {test.cfi:.3f}, RMSEA {test.rmsea:.3f}"
+
+
+def _configural_caveats(configural: Indices, by_group: dict[Any, Indices]) -> list[str]:
+    if not configural.tests:
+        return [f"The configural model's own fit cannot be tested: {configural.unavailable}."]
+    is_rough = configural.tests[0].p_value < REJECTED and not ACCEPTABLE.are_met_by(configural)
+    if not is_rough:
+        return []
+    figures = (
+        f"{label} (CFI {own.tests[0].cfi:.3f}, RMSEA {own.tests[0].rmsea:.3f})"
+        for label, own in by_group.items()
+        if own.tests
+    )
+    return [f"Take this with caution: the configural fit is doubtful in {listing(figures)}."]
+
+
+def _step_by_step(
+    verdict: InvarianceVerdict, table: pd.DataFrame, fits: dict[str, Fit]
+) -> InvarianceVerdict:
+    """Up the steps as far as the first that fails. Each assumes the ones before it."""
+    failing, headline = _first_failure(verdict), ""
+    sentences: list[str] = []
+    holding: list[str] = []
+    freed: list[str] = []
+    for above, step in zip(fits, list(fits)[1:]):
+        freed += already_freed(fits[step].stated, STEPS[step].op)
+        name = f"Partial {step} invariance" if freed else f"{step.capitalize()} invariance"
+        with_freed = f", with {listing(freed, len(freed))} freed" if freed else ""
+        if not (fits[above].converged and fits[step].converged):
+            sentences.append(f"{name} cannot be tested, since a fit did not converge.")
+            headline, failing = "Invariance across the groups could not be tested.", None
+            break
+        if table["df_diff"][step] <= 0:
+            sentences.append(f"{name} cannot be tested{with_freed}: its step has 0 df.")
+            headline = f"{step.capitalize()} invariance could not be tested."
+        elif step != failing:
+            sentences.append(f"{name} holds{with_freed}.")
+            holding.append(step)
+        else:
+            failure, headline = _describe_failure(verdict, step, name, with_freed)
+            differing, located = _locate_failure(fits[step], step, n_steps=len(fits) - 1)
+            verdict = replace(verdict, differing=differing)
+            sentences += [*failure, located]
+            if step == "strict" and "scalar" in holding:
+                sentences.append("The factors' means can still be compared.")
+            break
+    return replace(
+        verdict,
+        sentences=tuple(sentences),
+        holding=tuple(holding),
+        failing=failing,
+        headline=headline,
+    )
+
+
+def _describe_failure(
+    verdict: InvarianceVerdict, step: str, name: str, with_freed: str
+) -> tuple[list[str], str]:
+    """The sentences and the headline. They are less sure if the two criteria disagree."""
+    (by_test, by_cfi), parameters = verdict.first_failing.values(), STEPS[step].parameters
+    if by_test == by_cfi:
+        return (
+            [f"{name} fails{with_freed}: some {parameters} differ between the groups."],
+            f"The variables do not measure alike in every group: some {parameters} differ.",
+        )
+    which, later, other = "its difference test but not by CFI", by_cfi, "CFI"
+    if step == by_cfi:
+        which, later, other = "CFI alone", by_test, "its difference test"
+    sentences = [f"{name} fails by {which}{with_freed}: some {parameters} may differ."]
+    if later:
+        sentences.append(
+            f"{later.capitalize()} invariance fails by {other}: some {STEPS[later].parameters} "
+            "may differ too."
+        )
+    headline = f"The variables may not measure alike in every group: {parameters} may differ."
+    return sentences, headline
+
+
+def _locate_failure(fit: Fit, step: str, n_steps: int) -> tuple[tuple[Release, ...], str]:
+    """The parameters that differ significantly, and a sentence on them."""
+    if fit.model.is_student:
+        return (), "Single parameters are not tested for the Student t family."
+    tests = releases(fit, STEPS[step].op, n_steps)
+    differing = tuple(release for release in tests if release.p_value < REJECTED)
+    among = f"Of the {STEPS[step].parameters},"
+    if not differing:
+        return (), f"{among} no single one differs significantly, allowing for the number tested."
+    best, terms = differing[0], _most_significant(differing)
+    test = f"score test {best.chi_square:.1f} on {best.df} df, adjusted {p_value(best.p_value)}"
+    if can_read_rows(fit.data):
+        test = f"robust {test}"
+    if len(terms) > 1:
+        return differing, f"The data cannot tell which of {listing(terms)} differs ({test})."
+    return differing, f"{among} {visible(best.term)} differs most ({test})."
+
+
+def _most_significant(differing: tuple[Release, ...]) -> list[str]:
+    """There are several if freeing any of them gives the same model, as with two indicators."""
+    return [one.term for one in differing if isclose(one.mi, differing[0].mi, rel_tol=SAME_TEST)]
