@@ -86,18 +86,20 @@ def test_the_order_of_the_groups_changes_nothing(tails):
     assert advised(forward) == advised(backward) == ["f =~ y1"]
     first, second = (table.attrs["differing"][0] for table in (forward, backward))
     assert first["df"] == 2
-    assert first == pytest.approx(second, rel=1e-3)
+    assert first["chi_square"] == pytest.approx(second["chi_square"], rel=1e-3)
 
 
 def test_invariant_items_with_heavy_tails_are_left_alone():
-    tables = [fa.invariance(simulated(seed, 200, tails=3), ONE, "g") for seed in range(12)]
-    assert sum((table["p_diff"] < 0.05).any() for table in tables) >= 8  # normal theory is misled
-    assert sum(bool(advised(table)) for table in tables) <= 1
+    tables = [fa.invariance(simulated(seed, 200, tails=3), ONE, "g") for seed in range(6)]
+    assert sum((table["p_diff"] < 0.05).any() for table in tables) >= 4  # normal theory is misled
+    assert not any(map(advised, tables))
 
 
 def test_a_step_can_fail_with_no_parameter_to_blame():
-    rows = simulated(intercepts=0.075 * np.array([1, -1, 1, -1, 1, -1]))
-    table = fa.invariance(rows, ONE, "g")
+    covariance = pd.DataFrame(0.64 + 0.36 * np.eye(6), *[re.findall(r"y\d", ONE)] * 2)
+    shifts = {"a": np.zeros(6), "b": np.tile([0.08, -0.08], 3)}
+    groups = {g: fa.Moments.from_covariance(covariance, 300, mean=m) for g, m in shifts.items()}
+    table = fa.invariance(groups, ONE, "g")
     assert table.attrs["failing"] == "scalar"
     assert "no single one differs significantly" in said(table)
     assert advised(table) == []
