@@ -17,11 +17,12 @@ from fa_pymc.data.arrays import Array, Names, as_integer, as_names, positions
 from fa_pymc.spec.patterns import pattern_table
 from fa_pymc.spec.point import factor_names
 from fa_pymc.spec.scales import linked_factors
-from fa_pymc.spec.syntax import COVARIANCE, LOADING, Term, mistake, parse
+from fa_pymc.spec.syntax import COVARIANCE, LOADING, Term, mistake, parse, plain_spelling, respelled
 from fa_pymc.spec.table import ParameterTable, Symmetry
-from fa_pymc.spec.terms import KINDS, Text, check_text, text_table
+from fa_pymc.spec.terms import KINDS, Text, check_text, for_ordinal_items, text_table
 
 FAMILIES = ("normal", "student")
+SYNTAX_VERSION = 2  # saved with a model, so that its text keeps the meaning that it had
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -61,6 +62,8 @@ class FactorModel(display.Printable):
     ordinal: Any = "auto"
     family: str = "normal"
 
+    _syntax_version = SYNTAX_VERSION
+
     def __post_init__(self) -> None:
         object.__setattr__(self, "definition", _as_definition(self.definition))
         object.__setattr__(self, "unit_variance", bool(self.unit_variance))
@@ -81,7 +84,10 @@ class FactorModel(display.Printable):
         if self.family not in FAMILIES:
             raise ValueError(f"family must be one of {display.listing(FAMILIES)}.")
         if self.is_text:
-            check_text(self.text)
+            self._check_text()
+
+    def _check_text(self) -> None:
+        check_text(self.text)
 
     @property
     def is_text(self) -> bool:
@@ -121,7 +127,12 @@ class FactorModel(display.Printable):
 
     @cached_property
     def text(self) -> Text:
-        return self._with_options(parse(self.definition), self.unit_variance)
+        text = self._with_options(parse(self.definition), self.unit_variance)
+        if self.ordinal is True:
+            return for_ordinal_items(text, tuple(text.observed))
+        if isinstance(self.ordinal, tuple):
+            return for_ordinal_items(text, self.ordinal)
+        return text
 
     def variables(self, columns: Names | None = None) -> Names:
         """The model's variables among a table's `columns`; without them, its own names."""
@@ -133,17 +144,31 @@ class FactorModel(display.Printable):
             return tuple(self.definition.index)
         if columns is None:
             return tuple(self.text.observed)
+        self._check_factor_names(columns)
         by_text = {str(name).strip(): name for name in columns}
-        for name, line in self.text.observed.items():
+        observed = self.text.spelled_like(columns).observed
+        for name, line in observed.items():
             if name not in by_text:
                 raise mistake(line, no_such_column(name, [*by_text], self.factors))
-        return tuple(by_text[name] for name in self.text.observed)
+        return tuple(by_text[name] for name in observed)
+
+    def _check_factor_names(self, columns: Names) -> None:
+        """Refuse an indicator that could be either a column or a factor."""
+        spellings = {plain_spelling(name) for name in columns}
+        for term in self.text.terms:
+            is_factor = term.op == LOADING and term.rhs in self.text.indicators
+            if is_factor and plain_spelling(term.rhs) in spellings:
+                raise mistake(
+                    term.line,
+                    f"{display.visible(term.rhs)} is the name of both a factor and a column, so "
+                    "either could be the indicator. Give the factor another name.",
+                )
 
     def pattern(self, names: Names) -> Array:
         """True (p, k) where the model has a loading, for these variables."""
         if self.is_text:
-            indicators = self.text.indicators.values()
-            return np.array([[str(name) in own for own in indicators] for name in names])
+            indicators = self.text.spelled_like(names).indicators.values()
+            return np.array([[str(name).strip() in own for own in indicators] for name in names])
         if isinstance(self.definition, int):
             return np.ones((len(names), self.definition), dtype=bool)
         order = positions(as_names(self.definition.index), names, "pattern")
@@ -171,18 +196,23 @@ class FactorModel(display.Printable):
         options = {field.name: getattr(self, field.name) for field in fields(self)}
         if isinstance(self.definition, pd.DataFrame):
             options["definition"] = self.definition.to_dict("split")
-        return json.dumps(options)
+        return json.dumps(options | {"syntax_version": self._syntax_version})
 
     @classmethod
     def from_json(cls, text: str) -> "FactorModel":
         options = json.loads(text)
         if isinstance(options["definition"], dict):
             options["definition"] = pd.DataFrame(**options["definition"])
+        if options.pop("syntax_version", 1) < SYNTAX_VERSION:
+            from fa_pymc.spec.format_2 import model_of_format_2
+
+            return model_of_format_2(options)
         return cls(**options)
 
     def _with_options(self, terms: tuple[Term, ...], unit_variance: bool) -> Text:
         partial = parse("\n".join(self.partial)) if self.partial else ()
-        return Text(terms, unit_variance, tuple(self.equal), partial)
+        names = {name for term in terms for name in (term.lhs, term.rhs)}
+        return Text(terms, unit_variance, tuple(self.equal), respelled(partial, sorted(names)))
 
     def _pattern_as_text(self, names: Names) -> Text:
         """The same model as terms, to which the defaults for groups then apply."""

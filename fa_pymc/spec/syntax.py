@@ -2,15 +2,22 @@
 
 import math
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+import unicodedata
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 
 from fa_pymc.display import visible
 
 LOADING, COVARIANCE, INTERCEPT = "=~", "~~", "~1"
 
 _NUMBER = r"[-+]?\s*(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+# Word processors curl quotation marks, in whichever way their language has it.
+_SINGLE, _DOUBLE = "'‘’‚", '"“”„'
+_STRAIGHTENED = str.maketrans(dict.fromkeys(_SINGLE, "'") | dict.fromkeys(_DOUBLE, '"'))
 _QUOTED = r"""`[^`]*`|(?<!\w)"[^"]*"|(?<!\w)'[^']*'"""
+# R's `model <- '`, after any comments.
+_R_ASSIGNMENT = re.compile(r"""(?:\s|#.*)*+(?:(?P<name>[\w.]+)\s*(?:<-|=)\s*)?(?P<quote>['"])""")
+_AUTOMATIC_LABEL = re.compile(r".+~.+|\.p\d+\.")  # lavaan's own: f=~x2, x1~1 and .p2.
 _OPERATOR = re.compile(r"=\s*~|~\*~|~~|<~|:=|==|~|<|>|\||%|:")
 _HIDDEN = "\0"  # stands for each character of a quoted name while operators are looked for
 _OUT_OF_SCOPE = (
@@ -41,14 +48,61 @@ class Term:
             return min(self.lhs, self.rhs), self.op, max(self.lhs, self.rhs)
         return self.lhs, self.op, self.rhs
 
+    @property
+    def is_variance(self) -> bool:
+        return self.op == COVARIANCE and self.lhs == self.rhs
+
 
 def parse(text: str) -> tuple[Term, ...]:
-    """The text's terms in order, each parameter once."""
+    """The text's terms in order, each parameter once, and each name as it is first spelled."""
+    stated = statements(text)
+    first_spellings: dict[str, str] = {}
+    for term in stated:
+        for name in (term.lhs, term.rhs, *term.labels):
+            first_spellings.setdefault(plain_spelling(name), name)
+    stated = respelled(stated, first_spellings.values())
+    for term in stated:
+        _check_modifier(term)
+    _check_reversed_covariances(stated)
+    return merged(stated)
+
+
+def statements(text: str) -> tuple[Term, ...]:
+    """A term for each time that the text names a parameter, and one for each of its modifiers."""
+    return tuple(term for formula in _formulas(text) for term in _terms(formula))
+
+
+def merged(stated: Iterable[Term]) -> tuple[Term, ...]:
+    """Each parameter once, with all that the statements say of it."""
     terms: dict[tuple[str, str, str], Term] = {}
-    for formula in _formulas(text):
-        for term in _terms(formula):
-            terms[term.key] = _merged(terms[term.key], term) if term.key in terms else term
+    for term in stated:
+        terms[term.key] = _combined(terms[term.key], term) if term.key in terms else term
     return tuple(terms.values())
+
+
+def plain_spelling(name: object) -> str:
+    """The form in which names are matched: accents composed, and quotation marks straight."""
+    return unicodedata.normalize("NFC", str(name).strip()).translate(_STRAIGHTENED)
+
+
+def respelled(terms: Iterable[Term], names: Iterable[object]) -> tuple[Term, ...]:
+    """The terms, with any name that is another spelling of one of `names` replaced by that."""
+    exact = [str(name).strip() for name in names]
+    by_spelling = {plain_spelling(name): name for name in exact}
+
+    def spelled(name: str) -> str:
+        known = by_spelling.get(plain_spelling(name), name)
+        return name if known == name or name in exact else known
+
+    return tuple(
+        replace(
+            term,
+            lhs=spelled(term.lhs),
+            rhs=spelled(term.rhs),
+            labels=tuple(map(spelled, term.labels)),
+        )
+        for term in terms
+    )
 
 
 def mistake(line: int, message: str) -> ValueError:
@@ -90,8 +144,9 @@ def _formulas(text: str) -> list[_Stretch]:
     formulas: list[_Stretch] = []
     # Text copied from a PDF has a small tilde and a true minus sign.
     plain = text.replace("˜", "~").replace("∼", "~").replace("−", "-").lstrip("\ufeff")
-    for number, line in enumerate(plain.splitlines(), start=1):
-        bare = re.sub(_QUOTED, lambda match: _HIDDEN * len(match[0]), line)
+    for number, line in enumerate(_inside_r_string(plain).splitlines(), start=1):
+        straight = line.translate(_STRAIGHTENED)
+        bare = re.sub(_QUOTED, lambda match: _HIDDEN * len(match[0]), straight)
         bare = re.split("[#!]", bare)[0]
         for part in _Stretch(line, bare, number).split(";"):
             if _OPERATOR.search(part.bare):
@@ -106,6 +161,34 @@ def _formulas(text: str) -> list[_Stretch]:
     if not formulas:
         raise ValueError("The model's text is empty. Write one line a factor: f =~ x1 + x2 + x3.")
     return formulas
+
+
+def _inside_r_string(text: str) -> str:
+    """The model in R's `model <- '…'` or `'…'`, on the same lines. Any other text is unchanged."""
+    straight = text.translate(_STRAIGHTENED)
+    opening = _R_ASSIGNMENT.match(straight)
+    if opening is None:
+        return text
+    start, quote = opening.end(), opening["quote"]
+    # An apostrophe inside a word does not close the string, and nor does an escaped mark.
+    mark = re.compile(rf"(?<!\\){quote}(?!\w)")
+    closing = mark.search(text if text[start - 1] == quote else straight, start)
+    if closing is None:
+        if opening["name"]:
+            raise ValueError(f"The model's opening {quote} is never closed. Add one at its end.")
+        return text
+    end = closing.start()
+    if "~" not in text[start:end] or re.match(r"\s*(=?\s*~|\+)", text[end + 1 :]):
+        return text  # the marks only quote the first name
+    rest = re.sub("#.*", "", text[end + 1 :]).strip().lstrip(";").strip()
+    if rest:
+        raise mistake(
+            text.count("\n", 0, text.index(rest.splitlines()[0], end)) + 1,
+            f"{rest.splitlines()[0]!r} follows the model's closing quotation mark. Give only the "
+            "model here, and cfa()'s options to FactorModel.",
+        )
+    model = re.sub(r"""\\(['"])""", r"\1", text[start:end])
+    return "\n" * text.count("\n", 0, start) + model.replace(r"\n", "\n").replace(r"\t", " ")
 
 
 def _terms(formula: _Stretch) -> Iterator[Term]:
@@ -133,10 +216,8 @@ def _terms(formula: _Stretch) -> Iterator[Term]:
                 rhs="" if op == "~" else _name(name),
                 line=name.line,
             )
-            bare = term
-            for modifier in modifiers:
-                term = _merged(term, _modified(bare, modifier))
             yield term
+            yield from (_modified(term, modifier) for modifier in modifiers)
 
 
 def _name(part: _Stretch) -> str:
@@ -177,15 +258,13 @@ def _modified(term: Term, modifier: _Stretch) -> Term:
             raise mistake(
                 modifier.line,
                 f"cannot read {modifier.text!r}. Before a * goes a number, NA, a label, or c(…) "
-                "with one of these for each group. Starting values are not needed.",
+                "with one of these for each group. Starting values are not needed, and equal(…) "
+                "is written as one label on both parameters.",
             )
     # Labels alone say nothing of whether a parameter is free, so a labelled marker stays fixed.
     only_labels = any(labels) and all(map(math.isnan, values))
-    return Term(
-        lhs=term.lhs,
-        op=term.op,
-        rhs=term.rhs,
-        line=term.line,
+    return replace(
+        term,
         values=() if only_labels else tuple(values),
         labels=tuple(labels) if any(labels) else (),
     )
@@ -195,7 +274,7 @@ def _number(text: str) -> float:
     return float(re.sub(r"\s", "", text))
 
 
-def _merged(first: Term, second: Term) -> Term:
+def _combined(first: Term, second: Term) -> Term:
     """A parameter stated twice, as in `NA*x1 + a*x1`, which both frees and labels it."""
     for earlier, later in [(first.values, second.values), (first.labels, second.labels)]:
         if earlier and later and repr(earlier) != repr(later):  # repr, since NaN ≠ NaN
@@ -204,11 +283,47 @@ def _merged(first: Term, second: Term) -> Term:
                 f"{describe(first.lhs, first.op, first.rhs)} is stated twice, in different ways "
                 f"(first on line {first.line}). Keep one.",
             )
-    return Term(
-        lhs=first.lhs,
-        op=first.op,
-        rhs=first.rhs,
-        line=first.line,
-        values=first.values or second.values,
-        labels=first.labels or second.labels,
+    return replace(
+        first, values=first.values or second.values, labels=first.labels or second.labels
     )
+
+
+def _check_modifier(term: Term) -> None:
+    """Refuse a modifier that means something else in lavaan than it seems to."""
+    stated = describe(term.lhs, term.op, term.rhs)
+    if term.values and term.labels:
+        raise mistake(
+            term.line,
+            f"c(…) mixes labels and numbers for {stated}, and lavaan would take the numbers for "
+            'labels too. Give them separately, as in c(NA, 1)*x2 + c("a", "")*x2.',
+        )
+    for label in term.labels:
+        if label == "pi":
+            raise mistake(
+                term.line,
+                f"lavaan reads pi as the number 3.14159, and would fix {stated} there. Choose "
+                "another label, or write the number.",
+            )
+        if _AUTOMATIC_LABEL.fullmatch(label):
+            raise mistake(
+                term.line,
+                f"{label!r} is one of lavaan's automatic labels, which are not supported. To make "
+                "parameters equal, give them one label of your own: a*x2 + a*x3.",
+            )
+
+
+def _check_reversed_covariances(stated: Iterable[Term]) -> None:
+    """lavaan drops `b ~~ a` after `a ~~ b`, so the second must add nothing to the first."""
+    by_parameter: dict[tuple[str, str, str], list[Term]] = {}
+    for term in stated:
+        by_parameter.setdefault(term.key, []).append(term)
+    for first, *others in by_parameter.values():
+        (kept,) = merged([first, *(term for term in others if term.lhs == first.lhs)])
+        for term in others:
+            is_fixed = not all(map(math.isnan, term.values))
+            if (is_fixed and not kept.values) or (term.labels and not kept.labels):
+                raise mistake(
+                    term.line,
+                    f"{describe(term.lhs, term.op, term.rhs)} is stated twice, in both orders "
+                    f"(first on line {first.line}), and lavaan would ignore the second. Keep one.",
+                )

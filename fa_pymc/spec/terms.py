@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 from itertools import combinations
 
@@ -10,7 +11,16 @@ import numpy as np
 
 from fa_pymc.data.arrays import Names
 from fa_pymc.display import count, listing, visible
-from fa_pymc.spec.syntax import COVARIANCE, INTERCEPT, LOADING, Term, describe, mistake
+from fa_pymc.spec.syntax import (
+    COVARIANCE,
+    INTERCEPT,
+    LOADING,
+    Term,
+    describe,
+    mistake,
+    plain_spelling,
+    respelled,
+)
 from fa_pymc.spec.table import FIXED, Cells, ParameterTable
 
 # What `equal=` can hold equal across groups, under lavaan's names.
@@ -36,7 +46,7 @@ class Text:
     equal: tuple[str, ...] = ()
     partial: tuple[Term, ...] = ()
 
-    @property
+    @cached_property
     def indicators(self) -> dict[str, list[str]]:
         """Each factor's indicators, in the text's order."""
         found: dict[str, list[str]] = {}
@@ -57,6 +67,32 @@ class Text:
 
     def is_partial(self, term: Term) -> bool:
         return any(term.key == other.key for other in self.partial)
+
+    def is_only_indicator(self, name: str) -> bool:
+        """Whether this variable or factor measures just one factor, which has no other."""
+        return [names for names in self.indicators.values() if name in names] == [[name]]
+
+    def spelled_like(self, columns: Names) -> "Text":
+        """With the variables' names typed as these columns have them."""
+        return replace(
+            self, terms=respelled(self.terms, columns), partial=respelled(self.partial, columns)
+        )
+
+    def ignored_variances(self, ordinal: Names) -> list[Term]:
+        """The variances of these ordinal items to which the text gives a value or a label.
+
+        An item's latent response has the variance 1, so its loadings decide its residual
+        variance. Only a factor's single indicator needs a value, which must then be below 1.
+        """
+        items = {plain_spelling(name) for name in ordinal}
+        return [
+            term
+            for term in self.terms
+            if term.is_variance
+            and plain_spelling(term.lhs) in items
+            and (term.values or term.labels)
+            and not (self.is_only_indicator(term.lhs) and any(v < 1 for v in term.values))
+        ]
 
 
 def check_text(text: Text) -> None:
@@ -80,22 +116,51 @@ def check_text(text: Text) -> None:
                 f"the factors are {listing(indicators)}. To correlate a column with a factor, "
                 "give it a factor of its own: f =~ column.",
             )
-        if term.op == COVARIANCE and term.lhs == term.rhs and any(v < 0 for v in term.values):
+        if term.is_variance and any(v < 0 for v in term.values):
             raise mistake(term.line, f"the variance of {visible(term.lhs)} cannot be negative.")
         is_top = term.lhs in indicators and all(term.lhs not in own for own in indicators.values())
-        if term.op == COVARIANCE and term.lhs == term.rhs and is_top and 0 in term.values:
+        if term.is_variance and is_top and 0 in term.values:
             raise mistake(
                 term.line, f"a variance of 0 leaves nothing of {visible(term.lhs)}. Remove it."
             )
-    known = {term.key for term in _all_terms(text, cross_loadings=False)}
+    _check_partial(text)
+
+
+def _check_partial(text: Text) -> None:
+    known = {term.key: term for term in _all_terms(text, cross_loadings=False)}
+    order = [*text.observed, *text.indicators]
     for term in text.partial:
+        stated = describe(term.lhs, term.op, term.rhs)
         if term.key not in known:
-            stated = describe(term.lhs, term.op, term.rhs)
             raise ValueError(f"partial names {stated}, which is no parameter of the model.")
+        if term.lhs != known[term.key].lhs and order.index(term.lhs) > order.index(term.rhs):
+            raise ValueError(
+                f"partial names {stated}, which lavaan would ignore, since the model has it in "
+                f"the other order. Write {describe(term.rhs, term.op, term.lhs)}."
+            )
+
+
+def for_ordinal_items(text: Text, ordinal: Names) -> Text:
+    """The text without what it says of these items' variances, which lavaan ignores too."""
+    ignored = {term.key for term in text.ignored_variances(ordinal)}
+    labels = {label for term in text.terms if term.key in ignored for label in term.labels}
+    terms = []
+    for term in text.terms:
+        if term.key in ignored:
+            term = replace(term, values=(), labels=())
+        elif any(labels.intersection(term.labels)):
+            raise mistake(
+                term.line,
+                f"{describe(term.lhs, term.op, term.rhs)} shares a label with the variance of an "
+                "ordinal item, which is no parameter: the loadings decide it. Drop the label.",
+            )
+        terms.append(term)
+    return replace(text, terms=tuple(terms))
 
 
 def text_table(text: Text, names: Names, groups: Names, cross_loadings: bool) -> ParameterTable:
     """The table in the data's units, with its variables in the order of the columns `names`."""
+    text = text.spelled_like(names)
     indicators = text.indicators
     variables = [*(str(name).strip() for name in names), *indicators]
     number = {name: i for i, name in enumerate(variables)}
@@ -163,23 +228,24 @@ def _default_values(
         # A marker that `partial` names leaves the later groups' scale to the equal loadings.
         is_released = "loadings" in text.equal and text.is_partial(term)
         return 1.0, FREE if is_released else 1.0
+    has_unit_variance = term.is_variance and term.lhs in indicators and text.unit_variance
     if term.line != UNSTATED:
-        return FREE, FREE
+        # Naming or labelling a factor's variance does not free it, in any group; NA does.
+        return (1.0, 1.0) if has_unit_variance else (FREE, FREE)
     if term.op == INTERCEPT and term.lhs in indicators:
         # Equal intercepts identify the means of the factors that have observed indicators.
         is_measured = any(name not in indicators for name in indicators[term.lhs])
         if is_measured and "intercepts" in text.equal and "means" not in text.equal:
             return 0.0, FREE
         return 0.0, 0.0
-    if term.op == COVARIANCE and term.lhs == term.rhs:
-        if term.lhs in indicators and text.unit_variance:
-            # Equal loadings carry the first group's scale to the others.
-            scaled = "loadings" in text.equal and "lv.variances" not in text.equal
-            return 1.0, FREE if scaled else 1.0
-        measured = [names for names in indicators.values() if term.lhs in names]
-        if term.lhs not in indicators and measured == [[term.lhs]]:
-            return 0.0, 0.0  # a factor's only indicator is the factor itself
-    return FREE, FREE
+    # A factor's only indicator is the factor itself, and so has no variance of its own.
+    is_only = term.is_variance and text.is_only_indicator(term.lhs)
+    if has_unit_variance:
+        # Equal loadings carry the first group's scale to the others.
+        scaled = "loadings" in text.equal and "lv.variances" not in text.equal
+        value = 0.0 if is_only else 1.0
+        return value, FREE if scaled else value
+    return (0.0, 0.0) if is_only else (FREE, FREE)
 
 
 def _for_group[T](term: Term, entries: Sequence[T], group: int, n_groups: int) -> T:

@@ -9,7 +9,7 @@ from fa_pymc.io.netcdf import read_tree, write_sealed
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.saved_fit import fit_from_tree, fit_to_tree, from_format_1
 
-FORMAT = 2
+FORMAT = 3
 UNSEALED_FORMAT = 1  # its files have no digest
 
 

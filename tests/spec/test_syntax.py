@@ -1,3 +1,5 @@
+import unicodedata
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -19,6 +21,11 @@ def cells(text, **options):
         "f=~x1+x2+x3;g=~x4+1.5*x5;",
         "\ufeff\r\n  f =~ x1 +\r\n x2\r\n  + x3\r\n\r\n g = ~ x4 + 0.15e+1 * x5",
         "f =~ x1\nf =~ `x2` + NA*x3\ng =˜ 1*x4 + (+1.5)*x5",
+        "model <- '\n  f =~ x1 + x2 + x3 # the parents’ view\n  g =~ x4 + 1.5*x5\n'",
+        '# Tom\'s\nHS.model = "f =~ x1 + \\"x2\\" + x3 \\n g =~ x4 + 1.5*x5"; # it\'s done',
+        "model <- ‘f =~ x1 + “x2” + x3\ng =~ x4 + 1.5*x5’",
+        "' f =~ x1 + x2 + x3\ng =~ x4 + 1.5*x5 '",
+        "'f' =~ ‘x1’ + „x2“ + x3\ng =~ x4 + 1.5*'x5'",
     ],
 )
 def test_ways_of_writing_one_model(text):
@@ -30,6 +37,77 @@ def test_a_marker_can_be_freed_and_labelled():
         [0, 0, -1, 1, 2, 3, 4, 5, 6, 7, -1],
         [0, 0, -1, 0, 0, 0, 0, 0, 0, 0, 0],
     )
+
+
+TWO = "f =~ x1 + x2 + x3\ng =~ x4 + x5 + x6\n"
+METRIC = {"unit_variance": True, "group": "school", "equal": ["loadings"]}
+
+
+@pytest.mark.parametrize(
+    "lines, options, expected",  # g ~~ g in each group, from lavaan's parTable; NaN if free
+    [
+        ("g ~~ g", {"unit_variance": True}, [1]),
+        ("g ~~ v*g", {"unit_variance": True}, [1]),
+        ("g ~~ NA*g", {"unit_variance": True}, [np.nan]),
+        ("g ~~ g", {}, [np.nan]),
+        ("", METRIC, [1, np.nan]),
+        ("g ~~ c(v, w)*g", METRIC, [1, 1]),
+        ("g ~~ c(1, NA)*g", METRIC, [1, np.nan]),
+        ("h =~ g", {}, [0]),
+        ("h =~ g", {"unit_variance": True}, [0]),
+        ("h =~ g", METRIC, [0, np.nan]),
+        ("h =~ g; g ~~ g", {}, [np.nan]),
+        ("h =~ g; k =~ g + f", {}, [np.nan]),
+    ],
+)
+def test_a_factors_variance_is_lavaans(lines, options, expected):
+    model = fa.FactorModel(TWO + lines, **options)
+    table = model.table(model.variables(), tuple(range(len(expected))))
+    is_own = [term == ("g", "~~", "g") for term in table.terms(table.cells)]
+    assert_allclose(np.where(table.is_free, np.nan, table.offset)[is_own], expected)
+
+
+@pytest.mark.parametrize("lines", ["h =~ g", "x9 =~ g"])
+def test_a_factor_over_one_factor_is_that_factor(lines):
+    indices = fa.fit(HS, TWO + lines).indices
+    assert (indices.chi_square, indices.df) == (pytest.approx(24.3613, abs=1e-4), 8)  # lavaan's
+
+
+def test_a_covariance_may_be_repeated_if_that_adds_nothing():
+    assert cells(TWO + "x1 ~~ a*x4; x4 ~~ x1; x4 ~~ a*x1") == cells(TWO + "x1 ~~ a*x4")
+
+
+@pytest.mark.parametrize("ordinal", ["auto", True])
+def test_stated_variances_of_ordinal_items_are_ignored(ordinal, caplog, tmp_path):
+    answers = HS.median() < HS
+    plain = fa.fit(answers, TWO)
+    assert not caplog.text
+    lines = "x1 ~~ 1*x1; x2 ~~ a*x2; x4 ~~ a*x4"
+    fit = fa.fit(answers, fa.FactorModel(TWO + lines, ordinal=ordinal))
+    assert "variances of x1, x2 and x4 are ignored" in caplog.text
+    fa.save(fit, tmp_path / "fit.nc")
+    for found in (fit, fa.load(tmp_path / "fit.nc")):
+        assert found.indices.df == 8
+        assert_allclose(found.indices.chi_square_scaled, plain.indices.chi_square_scaled, 1e-5)
+
+
+def test_variances_that_an_ordinal_model_needs_are_kept():
+    rows = (HS.median() < HS).assign(x3=HS["x3"])
+    text = "f =~ x1 + x2 + x3; g =~ x4; x1 ~~ 1*x1; x3 ~~ 0.9*x3; x4 ~~ 0.3*x4"
+    assert_allclose(fa.fit(rows, text).uniquenesses[["x3", "x4"]], [0.9, 0.3])
+
+
+@pytest.mark.parametrize("in_data, in_text", [("NFC", "NFD"), ("NFD", "NFC")])
+def test_names_match_however_they_are_typed(in_data, in_text):
+    names = [unicodedata.normalize(in_data, name) for name in ("größe", "été", "don't", "x4")]
+    rows = SCHOOLS.rename(columns=dict(zip(HS.columns, names)))
+    text = unicodedata.normalize(in_text, "é =~ größe + été + don’t") + f"; é =~ x4 + {names[1]}"
+    options = {"group": "school", "equal": ["loadings"]}
+    fit = fa.fit(rows, fa.FactorModel(text, partial=[f"é =~ {names[0]}"], **options))
+    plain = fa.FactorModel("f =~ x1 + x2 + x3 + x4", partial=["f =~ x1"], **options)
+    assert list(fit.names) == names
+    assert fit.model.pattern(fit.names).all()
+    assert_allclose(fit.table()["estimate"], fa.fit(SCHOOLS, plain).table()["estimate"], atol=1e-6)
 
 
 def test_names_as_surveys_have_them():
@@ -67,6 +145,16 @@ def test_names_as_surveys_have_them():
         (THREE + "speed ~~ 0*speed", "leaves nothing of speed"),
         ("x1 ~~ x2", "no factor"),
         ("# nothing", "empty"),
+        ("m <-\n'f =~ x1 + x2\ng =~ x33'", "Line 3.*'x33'"),
+        ("m <- 'f =~ x1 + x2 + x3'\nfit <- cfa(m, std.lv = TRUE)", "Line 2.*cfa.*closing"),
+        ("m <- 'f =~ x1 + x2 + x3", "never closed"),
+        ('f =~ x1 + x2 + "f=~x2"*x3', "automatic label"),
+        ("f =~ x1 + x2 + .p2.*x3", "automatic label"),
+        ("f =~ x1 + pi*x2 + x3", "3.14159"),
+        ("f =~ x1 + c(a, 1)*x2 + x3", "mixes labels and numbers"),
+        (THREE + "x4 ~~ x1\nx1 ~~ 0*x4", "Line 5.*both orders"),
+        (THREE + "x1 ~~ x4\nx4 ~~ a*x1", "Line 5.*both orders"),
+        ("x4 =~ x1 + x2 + x3\ng =~ x4 + x5 + x6", "Line 2.*x4.*both a factor and a column"),
     ],
 )
 def test_mistakes_are_named(text, message):
@@ -80,6 +168,8 @@ def test_mistakes_are_named(text, message):
         (THREE, {"equal": ["loadings"]}, "group="),
         (THREE, {"group": "school", "equal": ["slopes"]}, "got slopes"),
         (THREE, {"group": "school", "partial": ["visual =~ x9"]}, "no parameter"),
+        (THREE + "x1 ~~ x4", {"group": "school", "partial": ["x4 ~~ x1"]}, "Write x1 ~~ x4"),
+        ("f =~ a*x1 + x2 + x3\nx2 ~~ a*x2", {"ordinal": ["x2"]}, "shares a label"),
         (3, {"group": "school"}, "text or a pattern"),
         (np.full((3, 2), 0.5), {}, "pattern must"),
         (2.5, {}, "integer"),

@@ -86,6 +86,15 @@ def test_format_2_opens_whole(name):
     assert_allclose(figures_of(fa.load(SAVED / f"format_2_{name}.nc")), held, rtol=1e-6, atol=1e-9)
 
 
+@pytest.mark.parametrize("name", ["fit", "ordinal", "posterior"])
+def test_format_2_keeps_the_meaning_that_its_text_had(name, tmp_path):
+    held = json.loads((SAVED / "format_2_syntax.json").read_text())[name]
+    loaded = fa.load(SAVED / f"format_2_syntax_{name}.nc")
+    fa.save(loaded, tmp_path / "again.nc")
+    for result in (loaded, fa.load(tmp_path / "again.nc")):
+        assert_allclose(figures_of(result), held, rtol=1e-6, atol=1e-9)
+
+
 def test_bad_files(tmp_path, hs_fit):
     fa.save(hs_fit, path := tmp_path / "fit.nc")
     whole = path.read_bytes()
@@ -103,9 +112,9 @@ def test_bad_files(tmp_path, hs_fit):
 
 def test_a_later_format_asks_for_an_upgrade(tmp_path, hs_fit, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(storage, "FORMAT", 3)
+        patch.setattr(storage, "FORMAT", 99)
         fa.save(hs_fit, path := tmp_path / "fit.nc")
-    with pytest.raises(ValueError, match="format version 3"):
+    with pytest.raises(ValueError, match="format version 99"):
         fa.load(path)
 
 

@@ -1,6 +1,7 @@
 """Fitting ordinal items, by diagonally weighted least squares."""
 
-from dataclasses import fields
+import logging
+from dataclasses import fields, replace
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,8 @@ from fa_pymc.workflow.problems import check_sizes, pose_constrained
 
 MAX_VARIABLES = 200  # their 20,000 correlations have a covariance matrix of 3 GB
 
+logger = logging.getLogger("fa_pymc")
+
 
 def fit_ordinal(
     data: GroupedMoments,
@@ -43,6 +46,7 @@ def fit_ordinal(
     items = check_ordinal(data, model)
     if priors is not None:
         raise not_offered("A MAP fit", items.coding.ordinal, "Use sample, or fit without priors")
+    model = _without_item_variances(model, items)
     problem = pose_least_squares(Statistics.of(items), model, as_floor(floor))
     if engine == "scipy":
         found = solve(problem, model.is_exploratory, n_starts, rng)
@@ -62,6 +66,24 @@ def check_ordinal(data: GroupedMoments, model: FactorModel) -> Items:
     if model.table(names).restricts_means:
         raise not_offered("A text with intercepts", items.coding.ordinal, "Drop its ~ 1 terms")
     return items
+
+
+def _without_item_variances(model: FactorModel, items: Items) -> FactorModel:
+    """A model that states ordinal items' variances lists those items, and so ignores the lines."""
+    if not model.is_text:
+        return model
+    ordinal = tuple(items.coding.ordinal)
+    ignored = replace(model, ordinal=False).text.ignored_variances(ordinal)
+    if not ignored:
+        return model
+    logger.warning(
+        "The stated variances of %s are ignored, as in lavaan: an ordinal item's residual "
+        "variance is 1 minus what the factors explain. To keep them, treat the items as "
+        "continuous, with %s.",
+        listing([term.lhs for term in ignored], most=6),
+        AS_CONTINUOUS,
+    )
+    return replace(model, ordinal=ordinal)
 
 
 def check_width(p: int) -> None:
