@@ -15,8 +15,6 @@ from fa_pymc.display import visible
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.priors import Priors, can_rotate
 from fa_pymc.spec.scales import Scaling
-from fa_pymc.spec.syntax import LOADING
-from fa_pymc.spec.table import ParameterTable
 from fa_pymc.workflow.inputs import as_floor, as_priors
 from fa_pymc.workflow.ordinal.detection import refuse_ordinal
 
@@ -80,7 +78,7 @@ def pose_constrained(
     shared = data.pooled.standardized
     scaling = Scaling.standardize(table, shared.center, shared.scale)
     strengths = None
-    if priors is None and _has_higher_order(table):
+    if priors is None:
         strengths = Composites.of(table, data.stacks).values
     return ConstrainedProblem(
         data=shared,
@@ -89,10 +87,6 @@ def pose_constrained(
         floor=floor,
         priors=priors,
     )
-
-
-def _has_higher_order(table: ParameterTable) -> bool:
-    return bool(((table.cells.op == LOADING) & (table.cells.row >= table.n_variables)).any())
 
 
 def check_sizes(data: GroupedMoments, model: FactorModel) -> None:

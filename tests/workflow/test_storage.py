@@ -95,6 +95,11 @@ def test_format_2_keeps_the_meaning_that_its_text_had(name, tmp_path):
         assert_allclose(figures_of(result), held, rtol=1e-6, atol=1e-9)
 
 
+def test_a_model_of_format_2_can_be_fitted_again():
+    loaded = fa.load(SAVED / "format_2_syntax_ordinal.nc")
+    assert_allclose(fa.fit(HS.median() < HS, loaded.model).uniquenesses["x1"], 0.8)
+
+
 def test_bad_files(tmp_path, hs_fit):
     fa.save(hs_fit, path := tmp_path / "fit.nc")
     whole = path.read_bytes()
