@@ -19,7 +19,9 @@ _ALWAYS_MISSING = {word.lower() for word in MISSING}
 TRUTH_VALUES = {"false": 0.0, "true": 1.0}
 UNCALCULATED = "#UNCALCULATED!"  # stands for a workbook's formula that has no stored result
 
-_PLAIN = re.compile(r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|[iI]nf(?:inity)?)")
+_PLAIN = re.compile(  # with Fortran's exponent too: 6.1D-01
+    r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|\d*\.\d+[dD][-+]\d+|[iI]nf(?:inity)?)"
+)
 _GROUPED = {  # 1,234.5 or 1.234,5, by decimal mark
     ".": re.compile(r"[-+]?[1-9]\d{0,2}(?:[,\s'’]\d{3})+(?:\.\d*)?"),
     ",": re.compile(r"[-+]?[1-9]\d{0,2}(?:[.\s'’]\d{3})+(?:,\d*)?"),
@@ -57,7 +59,7 @@ def is_missing(text: str) -> bool:
 def plain_number(text: str) -> float | None:
     """The number in an option, under either decimal mark; None for a word."""
     text = tidy(text).replace(",", ".")
-    return float(text) if _PLAIN.fullmatch(text) else None
+    return float(text.lower().replace("d", "e")) if _PLAIN.fullmatch(text) else None
 
 
 def find_decimal(cells: Iterable[Any], default: str) -> str:
@@ -92,6 +94,8 @@ def to_numbers(
 
     `answers` gives the numbers of answers in words, which are in lower case.
     """
+    if column.dtype.kind in "iuf":
+        return column.to_numpy(float, copy=True), column.iloc[:0].astype(object)
     index, distinct = pd.factorize(column.astype(object), use_na_sentinel=False)
     texts = [tidy(cell) for cell in distinct]
     values = [
@@ -111,9 +115,7 @@ def to_numbers(
 
 
 def has_ordered_words(column: pd.Series, answers: Mapping[str, float]) -> bool:
-    """Whether the column has True and False, or any of the `answers`, or is ordered by its type."""
-    if getattr(column.dtype, "ordered", False):
-        return True
+    """Whether the column has True and False, or any of the `answers`."""
     words = {tidy(cell).lower() for cell in column.unique()}
     return not words.isdisjoint([*TRUTH_VALUES, *answers])
 
@@ -123,8 +125,8 @@ def _number(text: str, decimal: str, answers: Mapping[str, float]) -> float | No
     digits, thousands = text, _OTHER_MARK[decimal]
     if _GROUPED[decimal].fullmatch(text):
         digits = re.sub(rf"[{thousands}\s'’]", "", text)
-    if thousands not in digits and _PLAIN.fullmatch(digits := digits.replace(decimal, ".")):
-        return float(digits)
+    if thousands not in digits and (number := plain_number(digits)) is not None:
+        return number
     word = text.lower()
     if word in answers:
         return answers[word]

@@ -2,18 +2,28 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array, as_names
+from fa_pymc.data.items import answer_scores
 from fa_pymc.data.screening.excerpt import REAL_VALUES
 from fa_pymc.data.screening.ordinal import ORDERED
 from fa_pymc.display import listing, visible
 from fa_pymc.io import roles
-from fa_pymc.io.cells import UNCALCULATED, has_ordered_words, tidy, to_numbers
+from fa_pymc.io.cells import (
+    NONE,
+    UNCALCULATED,
+    has_ordered_words,
+    is_missing,
+    plain_number,
+    tidy,
+    to_numbers,
+)
+from fa_pymc.io.labels import as_written, kept_column
 from fa_pymc.io.layout import Layout
 from fa_pymc.io.missing import missing_codes, real_values
 from fa_pymc.io.options import ReadOptions
@@ -25,7 +35,7 @@ STRAY_NUMBERS = 10  # a text column may have a few answers that happen to be num
 
 
 class Part(NamedTuple):
-    """A chunk's rows that have values: the `variables`, and the columns `kept` beside them."""
+    """A chunk's rows that have values: the `variables`, and the cells `kept` beside them."""
 
     variables: pd.DataFrame
     kept: pd.DataFrame
@@ -46,10 +56,13 @@ class ColumnReader:
             if j in layout.unusable and layout.names[j] not in self.named
         }
         self.positions = np.array([j for j in candidates if j not in self.roles], dtype=int)
+        self.kept_positions = locate(options.keep, layout.names)
         limits.check_variables(len(self.positions))
+        self._check_types([*self.positions.tolist(), *self.kept_positions])
         self.has_values = np.zeros(len(self.positions), dtype=bool)
         self.id_position: int | None = None
-        self.ordered: list[str] = []  # the variables of True and False, or of answers in words
+        self.ordered: list[str] = []  # the variables that are ordinal by their type or their words
+        self.ranks: dict[int, dict[Any, float]] = {}  # of ordered categories, by position
 
     def parts(self, chunks: Iterable[pd.DataFrame]) -> Iterator[Part]:
         for number, chunk in enumerate(chunks):
@@ -68,6 +81,8 @@ class ColumnReader:
             if self.ordered:
                 variables.attrs[ORDERED] = self.ordered
             yield Part(variables, self._kept(chunk)[is_filled])
+        if not self.has_values.any():
+            raise ValueError("The file has no rows of values.")
 
     @property
     def empty(self) -> list[str]:
@@ -84,6 +99,25 @@ class ColumnReader:
         }
         return reasons | dict.fromkeys(self.empty, roles.EMPTY)
 
+    def kept_columns(self, cells: pd.DataFrame) -> pd.DataFrame:
+        """The whole file's `kept` cells, as numbers or as labels."""
+        columns = {
+            self.layout.label(j): kept_column(cells[j], j, self.layout, self.options, self.codes)
+            for j in self.kept_positions
+        }
+        return pd.DataFrame(columns, cells.index)
+
+    def _check_types(self, positions: list[int]) -> None:
+        for j in positions:
+            name, kind = visible(self.layout.label(j)), self.layout.unusable.get(j)
+            if kind == roles.LISTS:
+                raise ValueError(
+                    f"Column {name} holds lists. Give each of their entries a column of its own, "
+                    "or leave it out."
+                )
+            if kind == roles.DATES and j not in self.kept_positions:
+                raise ValueError(f"Column {name} holds dates or times, not numbers. Leave it out.")
+
     def _has_role(self, role: str) -> Array:
         return np.array([self.roles[j] == role for j in self.positions.tolist()], dtype=bool)
 
@@ -96,12 +130,8 @@ class ColumnReader:
         answers = self.options.answer_values
         for i in np.flatnonzero(~is_numeric):
             j = int(positions[i])
-            if self.layout.unusable.get(j) == roles.LISTS:
-                raise ValueError(
-                    f"Column {visible(self.layout.label(j))} holds lists. Give each of their "
-                    "entries a column of its own, or leave it out."
-                )
-            values[:, i], found = to_numbers(chunk[j], self.layout.decimal, answers)
+            cells = self._ranked(chunk[j], j) if j in self.layout.ordered else chunk[j]
+            values[:, i], found = to_numbers(cells, self.layout.decimal, answers)
             for code in self.codes:
                 found = code.without_words(found, j)
             if len(found):
@@ -109,6 +139,25 @@ class ColumnReader:
         for code in self.codes:
             code.blank_numbers(values, positions)
         return values, words
+
+    def _ranked(self, cells: pd.Series, position: int) -> pd.Series:
+        """Ordered categories as numbers, unless the user's own list of answers covers them."""
+        if not isinstance(cells.dtype, pd.CategoricalDtype):
+            return cells
+        if not self.ranks.get(position):  # a later chunk may have fewer categories
+            declared = {code.text.lower() for code in self.codes if code.columns[position]}
+            words = {category: tidy(category).lower() for category in cells.cat.categories}
+            steps = [
+                category
+                for category, word in words.items()
+                if word not in declared and (word == NONE or not is_missing(word))
+            ]
+            if any(words[step] in self.options.answer_values for step in steps):
+                return cells
+            numbers = [plain_number(words[step]) for step in steps]
+            scores = answer_scores(tuple(steps if None in numbers else numbers))
+            self.ranks[position] = dict(zip(steps, scores.tolist()))
+        return cells.astype(object).replace(self.ranks[position])
 
     def _settle_roles(
         self, chunk: pd.DataFrame, values: Array, words: dict[int, pd.Series]
@@ -134,8 +183,9 @@ class ColumnReader:
         worded = chunk.select_dtypes(exclude="number").columns
         self.ordered = [
             self.layout.label(j)
-            for j in worded.intersection(variables)
-            if has_ordered_words(chunk[j], self.options.answer_values)
+            for j in variables
+            if j in self.layout.ordered
+            or (j in worded and has_ordered_words(chunk[j], self.options.answer_values))
         ]
 
     def _find_id(self, chunk: pd.DataFrame) -> int | None:
@@ -145,25 +195,17 @@ class ColumnReader:
         found = [
             j
             for j, name in enumerate(self.layout.names)
-            if self.roles.get(j) not in (roles.VARIABLE, roles.BLANK, roles.LISTS)
+            if self.roles.get(j) not in (roles.VARIABLE, roles.BLANK, roles.LISTS, roles.DATES)
             and (self.roles.get(j) == roles.ROW_NUMBERS or roles.is_identifier_name(name))
-            and chunk[j].map(tidy).nunique() > len(chunk) / 2
+            and chunk[j].nunique() > len(chunk) / 2
         ]
         return min(found, key=lambda j: not self.layout.names[j], default=None)
 
     def _kept(self, chunk: pd.DataFrame) -> pd.DataFrame:
-        """The columns asked for, as numbers or as text; the id column, as written, is the index."""
-        kept = pd.DataFrame(index=chunk.index)
-        for j in locate(self.options.keep, self.layout.names) if self.options.keep else ():
-            values, words = self._parse(chunk, np.array([j]))
-            column = pd.Series(values[:, 0], chunk.index)
-            if words:
-                text = chunk[j].map(tidy)
-                is_word = chunk.index.isin(words[j].index)
-                column = text.where(is_word | column.notna())
-            kept[self.layout.label(j)] = column
+        """The cells asked for, by position. The index has the ids as written, if there are any."""
+        kept = chunk[self.kept_positions]
         if self.id_position is not None:
-            ids = chunk[self.id_position].convert_dtypes()
+            ids = chunk[self.id_position].astype(object).map(as_written)
             kept.index = pd.Index(ids, name=self.layout.label(self.id_position))
         return kept
 

@@ -23,6 +23,7 @@ from fa_pymc.data.screening.codes import check_rows
 from fa_pymc.data.screening.ordinal import looks_ordinal
 from fa_pymc.display import count, listing
 from fa_pymc.io.columns import ColumnReader, Part
+from fa_pymc.io.labels import describe_doubtful_labels
 from fa_pymc.io.layout import Cells, Layout
 from fa_pymc.io.matrices import read_matrix
 from fa_pymc.io.missing import warn_of_unmatched
@@ -105,9 +106,11 @@ def read_table(
         The variables to use, or to leave out. "A1:O5" is a range, in the file's order.
     keep : sequence of str
         Columns of text or numbers to carry along after the variables, such as a group or weights.
+        Labels stay as written, so 01, 1 and NA are three; SPSS and Stata give their value labels.
     n_obs, ddof : int
         With `n_obs` the file is a covariance or correlation matrix, square or triangular, and
-        the result is `Moments`; see `Moments.from_covariance`.
+        the result is `Moments`; see `Moments.from_covariance`. It may be laid out as for LISREL
+        or Mplus, with means and standard deviations.
     header_row : int, optional
         The header's row, counting from 1; 0 if there is none.
     sheet : str, optional
@@ -135,14 +138,16 @@ def read_table(
         answers=_as_texts(answers),
     )
     if n_obs is not None:
-        return read_source(Path(path), options).moments
+        source = read_source(Path(path), options)
+        _log(source.notes)
+        return source.moments
     with opened(Path(path), options) as cells:
         reader = ColumnReader(cells.layout, options)
-        rows, kept = _joined(list(_read(cells, reader)), reader)
+        rows, kept = _joined(list(reader.parts(cells.chunks)), reader)
     check_rows(rows.to_numpy(), tuple(rows.columns), reader.real)
     left_out = reader.left_out
-    for note in [*_notes(cells), *([describe_left_out(left_out)] if left_out else [])]:
-        logging.getLogger("fa_pymc").warning(note)
+    _log(_notes(cells) + describe_doubtful_labels(kept))
+    _log([describe_left_out(left_out)] if left_out else [])
     frame = _beside(rows, kept.reset_index(drop=True))
     frame.attrs["left_out"] = left_out
     return frame
@@ -159,12 +164,12 @@ def read_source(
     with opened(path, options) as cells:
         ordinal = _ordinal_option(options.ordinal, cells.layout)
         if options.n_obs is not None:
-            matrix = read_matrix(pd.concat(cells.chunks), cells.layout, options)
-            return Source(matrix, None, {}, ordinal=ordinal)
+            matrix, notes = read_matrix(pd.concat(cells.chunks), cells.layout, options)
+            return Source(matrix, None, {}, notes=notes, ordinal=ordinal)
         if choose is not None and options.columns is None:
             options = replace(options, columns=choose(cells.layout.names))
         reader = ColumnReader(cells.layout, options)
-        stream = _read(cells, reader)
+        stream = reader.parts(cells.chunks)
         parts, following = [next(stream)], list(islice(stream, 1))
         if options.columns is None:
             _check_background(parts[0].variables, reader, is_whole_file=not following)
@@ -188,7 +193,7 @@ def read_source(
         reader.left_out,
         kept=kept.reset_index(drop=True),
         ids=pd.Series(kept.index) if reader.id_position is not None else _row_numbers(kept),
-        notes=_notes(cells),
+        notes=_notes(cells) + describe_doubtful_labels(kept),
         ordinal=ordinal,
     )
 
@@ -213,18 +218,19 @@ def _as_texts(value: Any) -> list[str]:
     return list(map(str, [value] if isinstance(value, str | numbers.Real) else value))
 
 
-def _read(cells: Cells, reader: ColumnReader) -> Iterator[Part]:
-    yield from reader.parts(cells.chunks)
-    if not reader.has_values.any():
-        raise ValueError("The file has no rows of values.")
-    warn_of_unmatched(reader.codes)
+def _log(notes: list[str]) -> None:
+    for note in notes:
+        logging.getLogger("fa_pymc").warning(note)
 
 
 def _joined(parts: list[Part], reader: ColumnReader) -> Part:
     rows = pd.concat([part.variables for part in parts], ignore_index=True)
     rows = rows.drop(columns=reader.empty)
     check_last_rows(rows.to_numpy())
-    return Part(rows, pd.concat([part.kept for part in parts]))
+    cells = pd.concat([part.kept for part in parts])
+    kept = reader.kept_columns(cells.reset_index(drop=True)).set_axis(cells.index)
+    warn_of_unmatched(reader.codes)
+    return Part(rows, kept)
 
 
 def _beside(rows: pd.DataFrame, kept: pd.DataFrame | None) -> pd.DataFrame:
@@ -239,6 +245,7 @@ def _summarized(parts: Iterator[Part], reader: ColumnReader) -> Moments:
 
     with progress.task("Reading", "rows") as task:
         moments = Moments.from_chunks(counted(task))
+    warn_of_unmatched(reader.codes)
     filled = np.flatnonzero(~pd.Index(moments.names).isin(reader.empty))
     return as_moments(select_variables(moments, filled))
 

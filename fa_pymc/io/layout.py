@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, NamedTuple
@@ -24,7 +24,11 @@ class Layout:
 
     The last `n_wording_rows` of those come after the header. `letters` are a sheet's own names for
     the columns, and `unusable` says why some, by position, cannot be variables. `non_answers` has,
-    by position, the values whose labels in the file say "Don't know" or the like.
+    by position, the values whose labels in the file say "Don't know" or the like, and
+    `value_labels` has all such labels. `ordered` are the columns that the file declares ordinal.
+
+    A file `has_types` if it stores text and numbers differently. It `has_bare_na` if it quotes its
+    text but never NA, as R writes a missing value.
     """
 
     names: list[str]
@@ -35,6 +39,10 @@ class Layout:
     letters: list[str] | None = None
     unusable: Mapping[int, str] = field(default_factory=dict)
     non_answers: Mapping[int, Mapping[float, str]] = field(default_factory=dict)
+    value_labels: Mapping[int, Mapping[Any, str]] = field(default_factory=dict)
+    ordered: Collection[int] = ()
+    has_types: bool = False
+    has_bare_na: bool = False
 
     def label(self, position: int) -> str:
         return self.names[position] or f"column {position + 1}"
@@ -105,7 +113,7 @@ def _names(header: list[str] | None, body: list[list[str]], options: ReadOptions
     names = [name.lstrip("\ufeff") for name in header]
     if width == len(names) + 1 and any(row[-1] for row in body if len(row) == width):
         labels = [row[0] for row in body]
-        if width == 2 or len(set(labels)) < len(labels):
+        if not options.n_obs and (width == 2 or len(set(labels)) < len(labels)):
             raise ValueError(
                 "The rows have one more field than the header. Name every column; or, if commas "
                 "are decimal marks, pass --delimiter ';' (delimiter= in Python)."
@@ -165,9 +173,10 @@ def _header_of_numbers(rows: list[_Row], first: int, is_matrix: bool) -> int:
         return first + 1
     if first and rows[first - 1].n_filled == 1 and len(cells) == 2:  # one column, split in two?
         return first
-    if is_matrix and first == 0:
+    if is_matrix and not any(row.n_filled for row in rows[:first]):
         return 0
     raise ValueError(
         f"Row {first + 1} holds numbers, so it could be values or column names. Pass --header-row 0"
         f" if there is no header, or --header-row {first + 1} if it is one (header_row= in Python)."
+        " For a covariance or correlation matrix, give its N with --n-obs."
     )

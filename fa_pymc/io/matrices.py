@@ -1,59 +1,163 @@
-"""A covariance or correlation matrix from a file: square, or one triangle."""
+"""A covariance or correlation matrix from a file, with any means and standard deviations.
+
+It is a table, square or triangular; or, as LISREL and Mplus have it, a run of numbers in which the
+rows of the matrix need not be the lines of the file.
+"""
+
+import math
+import re
+from collections.abc import Iterator
+from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from fa_pymc.data.arrays import Array
+from fa_pymc.data.covariance import PRINTED_ASYMMETRY, has_unit_diagonal
 from fa_pymc.data.moments import Moments
-from fa_pymc.display import visible
+from fa_pymc.display import count, visible
 from fa_pymc.io.cells import to_numbers
 from fa_pymc.io.layout import Layout
 from fa_pymc.io.missing import missing_codes
 from fa_pymc.io.options import ReadOptions
 from fa_pymc.io.selection import chosen
 
+MEANS, DEVIATIONS = "means", "standard deviations"
+_ROW_LABELS = {
+    MEANS: re.compile(r"(?i)m|me|means?"),
+    DEVIATIONS: re.compile(r"(?i)s\.?d\.?s?|st(an)?d(ard)?\.? ?dev(iation)?s?\.?"),
+}
 
-def read_matrix(cells: pd.DataFrame, layout: Layout, options: ReadOptions) -> Moments:
+
+class Summary(NamedTuple):
+    """The matrix (p, p), and under `MEANS` and `DEVIATIONS` those (p,) that the file gives."""
+
+    names: list[str]
+    matrix: Array
+    vectors: dict[str, Array]
+
+
+def read_matrix(
+    cells: pd.DataFrame, layout: Layout, options: ReadOptions
+) -> tuple[Moments, list[str]]:
+    """The moments, and a note on any means and standard deviations that went into them."""
     assert options.n_obs is not None
-    numbers, words = _parse(cells, layout, options)
-    table = _square_part(numbers)
-    names = [layout.names[j] or f"V{j + 1}" for j in table.columns]
-    for j, name in zip(table.columns, names):
-        for row, word in words[j].items():
-            raise ValueError(
-                f"Column {visible(name)}, row {row + 1}: {word!r} is not a number. Correct it."
-            )
-    row_labels = words[0].tolist()
-    if len(row_labels) == len(names):
-        if not layout.skip or all(name.isdigit() for name in names):
-            names = row_labels
-        elif sorted(row_labels) == sorted(names) and len(set(names)) == len(names):
-            table = table.iloc[[row_labels.index(name) for name in names]]
-    matrix, selected = table.to_numpy(), chosen(names, options)
-    matrix = np.where(np.isnan(matrix), matrix.T, matrix)[np.ix_(selected, selected)]
-    frame = pd.DataFrame(matrix, columns=[names[j] for j in selected])
-    return Moments.from_covariance(frame, options.n_obs, options.ddof)
+    numbers, row_labels = _parse(cells, layout, options)
+    summary = _as_table(numbers, row_labels, layout)
+    if (summary is None or not _is_symmetric(summary.matrix)) and row_labels.empty:
+        summary = next(_as_run_of_numbers(numbers, layout), summary)
+    if summary is None:
+        raise ValueError(
+            "With --n-obs (n_obs= in Python) the file must be a matrix with its diagonal, square "
+            "or a lower triangle, after any means and standard deviations. Its "
+            f"{count(int(numbers.count().sum()), 'number')} in {count(len(numbers), 'line')} are "
+            "not: look for one that is missing or mistyped. For observations, leave --n-obs out."
+        )
+    names, matrix, vectors = summary
+    if DEVIATIONS in vectors and has_unit_diagonal(matrix):
+        matrix = matrix * np.outer(vectors[DEVIATIONS], vectors[DEVIATIONS])
+    selected = chosen(names, options)
+    frame = pd.DataFrame(matrix[np.ix_(selected, selected)], columns=[names[j] for j in selected])
+    means = vectors[MEANS][selected] if MEANS in vectors else None
+    notes = [
+        f"Read the {count(len(vector), 'number')} that begin with {vector[0]:g} as the {kind}."
+        for kind, vector in vectors.items()
+    ]
+    return Moments.from_covariance(frame, options.n_obs, options.ddof, means), notes
 
 
 def _parse(
     cells: pd.DataFrame, layout: Layout, options: ReadOptions
-) -> tuple[pd.DataFrame, list[pd.Series]]:
-    """The numbers, and each column's cells in words."""
+) -> tuple[pd.DataFrame, pd.Series]:
+    """The rows and columns that have numbers, and the labels in front of those rows."""
     positions = np.arange(len(layout.names))
     parsed = [to_numbers(cells[j], layout.decimal, answers={}) for j in positions]
     values, words = np.column_stack([pair[0] for pair in parsed]), [pair[1] for pair in parsed]
     for code in missing_codes(options.missing, layout):
         code.blank_numbers(values, positions)
         words = [code.without_words(found, j) for j, found in enumerate(words)]
-    return pd.DataFrame(values), words
+    numbers = pd.DataFrame(values).dropna(how="all").dropna(axis=1, how="all")
+    for j in numbers.columns:
+        for row, word in words[j].items():
+            raise ValueError(
+                f"Column {visible(layout.names[j] or f'V{j + 1}')}, row {row + 1}: {word!r} is not "
+                "a number. Correct it."
+            )
+    return numbers, words[0][words[0].index.isin(numbers.index)]
 
 
-def _square_part(numbers: pd.DataFrame) -> pd.DataFrame:
-    table = numbers.dropna(how="all").dropna(axis=1, how="all")
-    if table.shape[1] == len(table) + 1:  # numbered rows
+def _as_table(table: pd.DataFrame, row_labels: pd.Series, layout: Layout) -> Summary | None:
+    """None unless it is square, but for rows that are labelled as means or standard deviations."""
+    vectors = {}
+    for (kind, pattern), (row, label) in product(_ROW_LABELS.items(), row_labels.items()):
+        if len(table) > table.shape[1] and pattern.fullmatch(label) and label not in layout.names:
+            vectors[kind] = table.loc[row].to_numpy()
+            table, row_labels = table.drop(index=row), row_labels.drop(index=row)
+    if table.shape[1] == len(table) + 1 and (table.iloc[:, 0] % 1 == 0).all():  # numbered rows
         table = table.iloc[:, 1:]
     if table.empty or table.shape[1] != len(table):
-        raise ValueError(
-            f"With --n-obs (n_obs= in Python) the file must be a matrix with its diagonal; it has "
-            f"{len(table)} rows and {table.shape[1]} columns of numbers. For rows, leave it out."
-        )
-    return table
+        return None
+    names, labels = [layout.names[j] or f"V{j + 1}" for j in table.columns], row_labels.tolist()
+    if len(labels) == len(names):
+        if not layout.skip or all(name.isdigit() for name in names):
+            names = labels
+        elif sorted(labels) == sorted(names) and len(set(names)) == len(names):
+            table = table.iloc[[labels.index(name) for name in names]]
+    matrix = table.to_numpy()
+    return Summary(names, np.where(np.isnan(matrix), matrix.T, matrix), vectors)
+
+
+def _as_run_of_numbers(lines: pd.DataFrame, layout: Layout) -> Iterator[Summary]:
+    """Each way to read the numbers, in their order, as a matrix with up to two vectors.
+
+    Mplus puts the vectors before the matrix, and LISREL after it. Each part begins a new line.
+    """
+    run = lines.to_numpy()[lines.notna().to_numpy()]
+    line_ends = {0, *lines.count(axis=1).cumsum()}
+    header = [name for name in layout.names if name] if layout.skip else []
+    sizes = [len(header)] if header else range(2, math.isqrt(2 * len(run)) + 1)
+    for p, n_vectors, are_first in product(sizes, (0, 1, 2), (True, False)):
+        n_entries = len(run) - n_vectors * p
+        if n_entries not in (p * p, p * (p + 1) // 2):
+            continue
+        split = n_vectors * p if are_first else n_entries
+        first, last = np.split(run, [split])
+        extra, entries = (first, last) if are_first else (last, first)
+        matrix = _filled(entries, p)
+        if split in line_ends and _is_symmetric(matrix) and _has_possible_correlations(matrix):
+            vectors = _named_vectors(extra.reshape(n_vectors, p), matrix)
+            if vectors is not None:
+                yield Summary(header or [f"V{j + 1}" for j in range(p)], matrix, vectors)
+
+
+def _filled(entries: Array, p: int) -> Array:
+    """The matrix (p, p) from its rows, whole or up to the diagonal."""
+    if len(entries) == p * p:
+        return entries.reshape(p, p)
+    lower = np.zeros((p, p))
+    lower[np.tril_indices(p)] = entries
+    return lower + np.tril(lower, -1).T
+
+
+def _named_vectors(vectors: Array, matrix: Array) -> dict[str, Array] | None:
+    """The means come first. A single vector is the standard deviations, if it can be."""
+    if not len(vectors):
+        return {}
+    if has_unit_diagonal(matrix):
+        ends_in_deviations = (vectors[-1] > 0).all()
+    else:
+        ends_in_deviations = np.allclose(vectors[-1] ** 2, matrix.diagonal(), rtol=0.02, atol=0)
+    if len(vectors) == 1:
+        return {DEVIATIONS if ends_in_deviations else MEANS: vectors[0]}
+    return {MEANS: vectors[0], DEVIATIONS: vectors[1]} if ends_in_deviations else None
+
+
+def _is_symmetric(matrix: Array) -> bool:
+    scale = np.sqrt(np.abs(np.outer(matrix.diagonal(), matrix.diagonal())))
+    return bool((np.abs(matrix - matrix.T) <= PRINTED_ASYMMETRY * scale).all())
+
+
+def _has_possible_correlations(matrix: Array) -> bool:
+    variances = matrix.diagonal()
+    return bool((variances > 0).all() and (matrix**2 <= np.outer(variances, variances)).all())

@@ -10,7 +10,7 @@ import pandas as pd
 
 from fa_pymc.data.arrays import Array
 from fa_pymc.display import listing
-from fa_pymc.io.cells import NONE, is_missing, plain_number
+from fa_pymc.io.cells import is_missing, plain_number
 from fa_pymc.io.layout import Layout
 from fa_pymc.io.selection import locate
 
@@ -51,7 +51,7 @@ def missing_codes(entries: Sequence[str], layout: Layout) -> list[MissingCode]:
         if where:
             columns = np.isin(np.arange(len(columns)), locate([where], layout.names))
         codes += [MissingCode(text, columns) for text in _split(listed if where else entry, layout)]
-    return [code for code in codes if code.text.lower() == NONE or not is_missing(code.text)]
+    return codes
 
 
 def real_values(entries: Sequence[str], layout: Layout) -> list[float]:

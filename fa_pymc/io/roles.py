@@ -11,8 +11,9 @@ from fa_pymc.io.cells import is_number_like
 
 VARIABLE, TEXT, ROW_NUMBERS = "variable", "text", "row numbers"
 BLANK = "blank"  # no name and no values, as after a trailing delimiter
-LISTS = "lists"
+LISTS, DATES = "lists", "dates"
 EMPTY = "empty"  # a name, but no values in the whole file
+DATE_OUT_OF_RANGE = "A date in {} lies outside the years 1 to 9999. Correct it."
 
 _ALWAYS_IDENTIFIER = re.compile(r"(?i)id|.*[\s_.]id|unnamed: ?\d+|\.\.\.\d+|")
 _IDENTIFIER_IF_UNIQUE = re.compile(

@@ -7,6 +7,7 @@ from itertools import groupby
 
 from fa_pymc.display import listing, visible
 from fa_pymc.io.options import ReadOptions
+from fa_pymc.io.roles import is_identifier_name
 
 
 def chosen(names: list[str], options: ReadOptions) -> list[int]:
@@ -16,6 +17,16 @@ def chosen(names: list[str], options: ReadOptions) -> list[int]:
     if options.id_column is not None:
         unwanted.update(locate([options.id_column], names))
     return [j for j in wanted if j not in unwanted]
+
+
+def label_positions(names: list[str], options: ReadOptions) -> list[int]:
+    """The columns that are kept or may hold the ids, whose cells a reader must leave as written."""
+    positions = [j for j in locate(options.keep, names) if names[j] != options.weights]
+    if options.id_column is not None:
+        positions += locate([options.id_column], names)
+    elif options.ids_as_text:
+        positions += [j for j, name in enumerate(names) if is_identifier_name(name)]
+    return positions
 
 
 def locate(entries: Iterable[str], names: list[str]) -> list[int]:

@@ -145,6 +145,46 @@ def test_matrices(read, text, names):
     assert_allclose(moments.covariance, CORRELATION)
 
 
+def in_lines(numbers, per_line, form="{:.6f}", gap=" "):
+    texts = [form.format(number).replace("E", "D") for number in numbers]
+    return "".join(gap.join(texts[i : i + per_line]) + "\n" for i in range(0, len(texts), per_line))
+
+
+@pytest.mark.parametrize("p", [3, 6, 8])  # six to a line, the 36 numbers of p = 8 make a square
+@pytest.mark.parametrize(
+    "given", ["R", "S", "mean S", "sd R", "mean sd R", "R mean sd", "mean full"]
+)
+@pytest.mark.parametrize("style", [(6, "{:13.6E}", ""), (5, "{:.6f}", " "), (1, "{:.6f}", " ")])
+def test_matrices_as_lisrel_and_mplus_have_them(read, p, given, style):
+    rows = HS.iloc[:, :p] * (-1) ** np.arange(p)
+    S, R, lower = rows.cov().to_numpy(), rows.corr().to_numpy(), np.tril_indices(p)
+    parts = {"mean": rows.mean(), "sd": rows.std(), "S": S[lower], "R": R[lower], "full": S.flat}
+    text = "".join(in_lines(parts[part], *style) for part in given.split())
+    moments = read(("(6D13.6)\n" if "D" in text else "") + text, n_obs=301)
+    assert_allclose(moments.covariance, R if given == "R" else S, atol=1e-5)
+    assert moments.has_mean == ("mean" in given)
+    if moments.has_mean:
+        assert_allclose(moments.mean, rows.mean(), atol=1e-5)
+
+
+def test_named_means_and_standard_deviations(read, caplog):
+    rows = HS.iloc[:, :5]
+    table = pd.concat([CORRELATION, pd.DataFrame({"SD": rows.std(), "M": rows.mean()}).T])
+    above = " ".join(rows) + "\n" + in_lines([*rows.mean(), *rows.std()], 5) + LOWER
+    for text in (table.to_csv(), above):
+        moments = read(text, n_obs=301, columns="x4,x2")
+        assert_allclose(moments.covariance, rows[["x4", "x2"]].cov(), atol=1e-4)
+        assert_allclose(moments.mean, rows[["x4", "x2"]].mean(), atol=1e-5)
+    assert "as the standard deviations" in caplog.text
+
+
+def test_a_triangle_that_lacks_any_one_number_is_refused(read):
+    entries = HS.iloc[:, :7].cov().to_numpy()[np.tril_indices(7)]
+    for gap in range(len(entries)):  # 27 numbers could be six means and their matrix
+        with pytest.raises(ValueError, match="27 numbers"):
+            read(in_lines(np.delete(entries, gap), 6), n_obs=301)
+
+
 @pytest.mark.parametrize("suffix", ["csv", "parquet"])
 def test_streaming_gives_the_same_moments(tmp_path, monkeypatch, suffix):
     monkeypatch.setattr(opening, "CHUNK_CELLS", 100)

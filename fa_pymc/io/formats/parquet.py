@@ -1,8 +1,10 @@
 """A Parquet file, or a folder of them."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 import pandas as pd
 import pyarrow as pa
@@ -12,11 +14,14 @@ from fa_pymc.display import visible
 from fa_pymc.io import roles
 from fa_pymc.io.layout import Cells, Layout
 from fa_pymc.io.options import ReadOptions
+from fa_pymc.io.selection import label_positions
+
+MISSING_KEY = "__HIVE_DEFAULT_PARTITION__"
 
 
 def open_parquet(path: Path, options: ReadOptions, chunk_cells: int) -> Cells:
     try:
-        parts = list(dataset.dataset(path, format="parquet", partitioning="hive").get_fragments())
+        parts = list(dataset.dataset(path, format="parquet").get_fragments())
         schemas = [part.physical_schema for part in parts]
     except pa.ArrowException as error:
         raise ValueError(
@@ -24,10 +29,11 @@ def open_parquet(path: Path, options: ReadOptions, chunk_cells: int) -> Cells:
         ) from error
     if not parts:
         raise ValueError(f"{visible(path)} is a folder with no Parquet files. Name a file.")
-    index = (schemas[0].pandas_metadata or {}).get("index_columns", [])
+    metadata = schemas[0].pandas_metadata or {}
+    index = metadata.get("index_columns", [])
     types = {field.name: field.type for schema in schemas for field in schema}
     stored = [name for name in types if not name.startswith("__index_level_")]
-    keys = list(dataset.get_partition_keys(parts[0].partition_expression))
+    keys = list(_folder_names(path, parts[0]))
     names = stored + [key for key in keys if key not in types]
     unusable = {}
     for j, name in enumerate(names):
@@ -37,21 +43,70 @@ def open_parquet(path: Path, options: ReadOptions, chunk_cells: int) -> Cells:
             unusable[j] = roles.ROW_NUMBERS
         elif pa.types.is_nested(types[name]):
             unusable[j] = roles.LISTS
-    layout = Layout(names, decimal=options.decimal or ".", unusable=unusable)
-    return Cells(layout, _chunks(parts, names, max(chunk_cells // max(len(names), 1), 100)))
+        elif pa.types.is_temporal(types[name]):
+            unusable[j] = roles.DATES
+    # Arrow keeps the order of words in their type. That numbers are ordered, only pandas records.
+    ordered = {name for name in stored if getattr(types[name], "ordered", False)}
+    for column in metadata.get("columns", []):
+        if (column.get("metadata") or {}).get("ordered"):
+            ordered.add(column["name"])
+    layout = Layout(
+        names,
+        decimal=options.decimal or ".",
+        unusable=unusable,
+        ordered={j for j, name in enumerate(names) if name in ordered},
+        has_types=True,
+    )
+    labels = {names[j] for j in label_positions(names, options)}
+    if options.ids_as_text:
+        labels.update(name for name in stored if name in index)
+    # One date that Python cannot hold would stop the reading, so only those in use are converted.
+    unread = {
+        name
+        for name, kind in types.items()
+        if pa.types.is_nested(kind) or (pa.types.is_temporal(kind) and name not in labels)
+    }
+    n_rows = max(chunk_cells // max(len(names), 1), 100)
+    return Cells(layout, _chunks(path, parts, names, labels - unread, unread, n_rows))
 
 
-def _chunks(parts: list[Any], names: list[str], n_rows: int) -> Iterator[pd.DataFrame]:
+def _chunks(
+    path: Path, parts: list[Any], names: list[str], labels: set[str], unread: set[str], n_rows: int
+) -> Iterator[pd.DataFrame]:
     start = 0
     for part in parts:
-        keys = dataset.get_partition_keys(part.partition_expression)
+        keys = _folder_names(path, part)
         for batch in _batches(part.path, n_rows):
-            chunk = batch.to_pandas(ignore_metadata=True).assign(**keys).reindex(columns=names)
+            present = set(batch.schema.names)
+            plain = batch.drop_columns(list(present & (labels | unread)))
+            as_stored = {name: _as_stored(batch, name) for name in present & labels}
+            chunk = plain.to_pandas(ignore_metadata=True).assign(**as_stored | keys)
+            chunk = chunk.reindex(columns=names)
             chunk.index, chunk.columns = range(start, start + len(chunk)), range(len(names))
             start += len(chunk)
             yield chunk
     if not start:
         raise ValueError("The file has no rows of values.")
+
+
+def _folder_names(path: Path, part: Any) -> dict[str, Any]:
+    """The values in folder names such as wave=2. Arrow would read 01 and 1 as the same number."""
+    values: dict[str, Any] = {}
+    for folder in Path(part.path).relative_to(path).parent.parts:
+        name, is_key, text = map(unquote, folder.partition("="))
+        if is_key and re.fullmatch(r"0|-?[1-9]\d*", text):
+            values[name] = int(text)
+        elif is_key:
+            values[name] = None if text == MISSING_KEY else text
+    return values
+
+
+def _as_stored(batch: pa.RecordBatch, name: str) -> pd.Series:
+    """As Python's objects, since a long id would lose digits as a float."""
+    try:
+        return pd.Series(batch[name].to_pylist(), dtype=object)
+    except OverflowError:
+        raise ValueError(roles.DATE_OUT_OF_RANGE.format(visible(name))) from None
 
 
 def _batches(path: str, n_rows: int) -> Iterator[pa.RecordBatch]:

@@ -7,9 +7,11 @@ from typing import Any
 
 import pyreadstat
 
-from fa_pymc.display import visible
+from fa_pymc.display import listing, visible
+from fa_pymc.io import roles
 from fa_pymc.io.layout import Cells, Layout
 from fa_pymc.io.options import ReadOptions
+from fa_pymc.io.selection import label_positions
 
 # A label that is only such phrases, perhaps after its number: "8. Don't know / refused".
 _NO_ANSWER = re.compile(
@@ -19,28 +21,44 @@ _NO_ANSWER = re.compile(
     r"missing|skipped|wei(ß|ss) nicht|keine angabe|verweigert|ne sait pas|no sabe|no contesta"
     r")\W*)+"
 )
+# The display formats of dates and times: SPSS's, and then Stata's.
+_DATE_FORMAT = re.compile(r"[AEJS]?DATE|[DM]?TIME|YMDHMS|QYR|MOYR|WKYR|%-?(t[cCdwmqh]|d)")
 
 
 def open_statistical(path: Path, options: ReadOptions) -> Cells:
+    # One date that Python cannot hold would stop the reading, so only those in use are converted.
+    frame, metadata = _read(path, options, disable_datetime_conversion=True)
+    names, formats = list(frame.columns), metadata.original_variable_types
+    dates = [j for j, name in enumerate(names) if _DATE_FORMAT.match(formats[name] or "")]
+    if kept_dates := [names[j] for j in label_positions(names, options) if j in dates]:
+        frame[kept_dates] = _read(path, options, usecols=kept_dates)[0][kept_dates]
+    labels = {j: metadata.variable_value_labels.get(name, {}) for j, name in enumerate(names)}
+    layout = Layout(
+        names,
+        decimal=options.decimal or ".",
+        unusable=dict.fromkeys(dates, roles.DATES),
+        non_answers={j: _non_answers(own) for j, own in labels.items()},
+        value_labels=labels,
+        has_types=True,
+    )
+    frame.columns = range(frame.shape[1])
+    return Cells(layout, iter([frame]))
+
+
+def _read(path: Path, options: ReadOptions, **keywords: Any) -> tuple[Any, Any]:
     is_stata = path.suffix.lower() == ".dta"
     read = pyreadstat.read_dta if is_stata else pyreadstat.read_sav
     # These files state their encoding, so only one that the user names is passed on.
     encoding = None if options.encoding == ReadOptions.encoding else options.encoding
     try:
-        frame, metadata = read(str(path), encoding=encoding, user_missing=False)
+        return read(str(path), encoding=encoding, user_missing=False, **keywords)
     except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError) as error:
         program = "Stata" if is_stata else "SPSS"
         raise ValueError(
             f"Cannot read {visible(path)} as a file of {program}: {error}. Save it again."
         ) from None
-    labels = metadata.variable_value_labels
-    layout = Layout(
-        [str(name) for name in frame.columns],
-        decimal=options.decimal or ".",
-        non_answers={j: _non_answers(labels.get(name, {})) for j, name in enumerate(frame.columns)},
-    )
-    frame.columns = range(frame.shape[1])
-    return Cells(layout, iter([frame]))
+    except OverflowError:
+        raise ValueError(roles.DATE_OUT_OF_RANGE.format(listing(keywords["usecols"]))) from None
 
 
 def _non_answers(labels: Mapping[Any, str]) -> dict[float, str]:

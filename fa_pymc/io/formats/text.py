@@ -3,6 +3,7 @@
 import csv
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Any, TextIO
@@ -13,26 +14,45 @@ from fa_pymc.data import limits
 from fa_pymc.io.cells import MISSING, is_number, tidy
 from fa_pymc.io.layout import Cells, Grid, Layout, find_layout
 from fa_pymc.io.options import ReadOptions
-from fa_pymc.io.roles import is_identifier_name
+from fa_pymc.io.selection import label_positions
 
 BLANKS = r"\s+"  # the delimiter of columns aligned with spaces or tabs
 SAMPLE_LINES = 300
 SAMPLE_CHARACTERS = 100_000  # of a wide file fewer lines are sampled,
 FEWEST_SAMPLE_LINES = 12  # but enough to get past a title and the header
+_FORTRAN_FORMAT = re.compile(r"(?i)\s*(\*|\(\d*[DEFG]\d+\.\d+\))\s*")
+_TOUCHING_MINUS = re.compile(r"(?<![\w.])(\d*\.\d+(?:[DE][-+]\d\d)?)(?=-\d*\.\d)")  # 0.5-0.3
 
 
 def open_text(path: Path, options: ReadOptions, chunk_cells: int) -> Cells:
     lines = _first_lines(path, options)
     if lines and re.fullmatch(r'"?sep=."?\s*', lines[0]):  # Excel's hint
         lines[0] = "\n"
+    if options.n_obs is not None:
+        lines = _in_free_format(lines)
     delimiter = options.delimiter or _find_delimiter(lines)
     if delimiter in " \t":
         delimiter = _kind_of_blank(lines, delimiter)
     if options.columns is None and not options.exclude and lines:
         limits.check_variables(len(_split(lines[:1], delimiter)[0]))  # before the slower steps
     has_semicolons = delimiter == ";" and any(";" in line for line in lines)
-    layout = find_layout(_split(lines, delimiter), options, "," if has_semicolons else ".")
+    grid = _split(lines, delimiter)
+    layout = find_layout(grid, options, "," if has_semicolons else ".")
+    if options.n_obs is not None:
+        padded = [row + [""] * (len(layout.names) - len(row)) for row in grid[layout.skip :]]
+        return Cells(layout, iter([pd.DataFrame(padded, dtype=object)]))
+    if options.keep and all(f'"{name}"' in lines[0] for name in layout.names if name):
+        with _open(path, options) as stream:
+            layout = replace(layout, has_bare_na=not any('"NA"' in line for line in stream))
     return Cells(layout, _chunks(path, options, delimiter, layout, chunk_cells))
+
+
+def _in_free_format(lines: list[str]) -> list[str]:
+    """A matrix without LISREL's line for its format, and with a space between any two numbers."""
+    has_decimal_points = any("." in line for line in lines[1:])  # or the format would imply them
+    if has_decimal_points and _FORTRAN_FORMAT.fullmatch(lines[0]):
+        lines = ["\n", *lines[1:]]
+    return [_TOUCHING_MINUS.sub(r"\1 ", line) for line in lines]
 
 
 def _open(path: Path, options: ReadOptions) -> TextIO:
@@ -107,10 +127,13 @@ def _chunks(
 ) -> Iterator[pd.DataFrame]:
     width = len(layout.names)
     spellings = [word for word in MISSING if word.lower() not in options.answer_values]
+    as_written = label_positions(layout.names, options)
+    if options.ids_as_text:
+        as_written.append(0)  # 001, 002, ... are ids under any name
+    na_values = {j: [""] if j in as_written else spellings for j in range(width + 1)}
     # Between aligned columns an empty cell leaves no trace, except that its row comes up short.
-    is_aligned = delimiter == BLANKS and options.n_obs is None
-    by_column = dict.fromkeys(range(width + 1), spellings)
-    by_column[width - 1] = [word for word in spellings if word]
+    if is_aligned := delimiter == BLANKS:
+        na_values[width - 1] = [word for word in na_values[width - 1] if word]
     with _open(path, options) as stream:
         for _ in islice(_reader(stream, delimiter), layout.skip):
             pass
@@ -120,12 +143,12 @@ def _chunks(
             decimal=layout.decimal,
             header=None,
             names=range(width + 1),  # one spare, or pandas may drop a surplus field in silence
-            na_values=by_column if is_aligned else spellings,
+            na_values=na_values if is_aligned or as_written else spellings,
             keep_default_na=False,
             skipinitialspace=delimiter != " ",
             skip_blank_lines=False,
             low_memory=False,
-            dtype=dict.fromkeys(_id_positions(layout, options), object),
+            dtype=dict.fromkeys(as_written, object),
             chunksize=max(chunk_cells // width, 100),
         )
         first_line = layout.skip + 1
@@ -134,13 +157,6 @@ def _chunks(
             _check_lengths(chunk, is_aligned, first_line)
             first_line += len(chunk)
             yield chunk
-
-
-def _id_positions(layout: Layout, options: ReadOptions) -> list[int]:
-    if not options.ids_as_text:
-        return []
-    names = enumerate(layout.names)
-    return [j for j, name in names if name == options.id_column or is_identifier_name(name)]
 
 
 def _with_true_line_numbers(chunks: Any, n_skipped: int) -> Iterator[pd.DataFrame]:

@@ -1,5 +1,6 @@
 """Excel workbooks. pandas would read their error cells and uncalculated formulas as missing."""
 
+import datetime
 import numbers
 from contextlib import closing
 from dataclasses import replace
@@ -12,6 +13,7 @@ import pandas as pd
 from openpyxl.utils import get_column_letter
 
 from fa_pymc.display import listing, visible
+from fa_pymc.io import roles
 from fa_pymc.io.cells import UNCALCULATED
 from fa_pymc.io.layout import Cells, find_layout
 from fa_pymc.io.options import ReadOptions
@@ -41,8 +43,20 @@ def open_workbook(path: Path, options: ReadOptions) -> Cells:
     grid = np.full((rows.max() + 1, len(used)), "", dtype=object)
     grid[rows, positions] = list(sheet.values())
     layout = find_layout(grid[:SAMPLE_ROWS].tolist(), options)
-    layout = replace(layout, letters=[get_column_letter(int(j) + 1) for j in used])
-    return Cells(layout, iter([pd.DataFrame(grid[layout.skip :], dtype=object)]))
+    body = grid[layout.skip :]
+    layout = replace(
+        layout,
+        letters=[get_column_letter(int(j) + 1) for j in used],
+        unusable={j: roles.DATES for j, column in enumerate(body.T) if _are_dates(column)},
+        has_types=True,
+    )
+    return Cells(layout, iter([pd.DataFrame(body, dtype=object)]))
+
+
+def _are_dates(cells: Any) -> bool:
+    """Among numbers, a date is a slip to be reported: Excel makes one of 1.5 in some countries."""
+    has_dates = any(isinstance(cell, datetime.date) for cell in cells)
+    return has_dates and not any(isinstance(cell, numbers.Real) for cell in cells)
 
 
 def _read_sheets(path: Path, wanted: str | None) -> dict[str, Sheet]:
