@@ -9,7 +9,7 @@ import lazy_loader
 
 if os.path.basename("".join(sys.argv[:1])) == "fa-pymc":
     # The command's imports run before `cli.main` can; until then, Ctrl-C just ends it.
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    signal.signal(signal.SIGINT, lambda number, _: os._exit(128 + number))
 
 # PyMC, ArviZ and Matplotlib take seconds to import, so each public name is loaded on first use.
 # `__init__.pyi` is the one list of them.

@@ -56,8 +56,8 @@ def fit(
 ) -> None:
     """Fit a model and judge it, without sampling. Text files and Parquet are streamed."""
     model, criterion = modelling.one(factors), options.parse_rotation(rotation)
-    outputs = Outputs(export=export, scores=scores, save=save, report=report)
-    outputs.check([file, *modelling.files], overwrite, model.factors)
+    outputs = Outputs(export=export, scores=scores, save=save, report=report, overwrite=overwrite)
+    outputs.check([file, *modelling.files])
     with announcing() as announce:
         source = _read(file, reading, modelling, [model], announce, is_scored=scores is not None)
         request = Request(file.name, source, _call(), seed, min_uniqueness, modelling.weights)
@@ -91,8 +91,8 @@ def analyze(
     model, criterion = modelling.one(factors), options.parse_rotation(rotation)
     if modelling.weights is not None:
         raise ValueError("A posterior cannot take sampling weights. Use fa-pymc fit for --weights.")
-    outputs = Outputs(export=export, scores=scores, save=save, report=report)
-    outputs.check([file, *modelling.files], overwrite, model.factors)
+    outputs = Outputs(export=export, scores=scores, save=save, report=report, overwrite=overwrite)
+    outputs.check([file, *modelling.files])
     sampling = {"draws": draws, "tune": tune, "chains": chains}
     with announcing() as announce:
         source = _read(file, reading, modelling, [model], announce, ROW_CELLS, scores is not None)
@@ -110,8 +110,8 @@ def demo(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Run analyze on Holzinger and Swineford's nine tests, with three factors."""
-    outputs = Outputs(report=report)
-    outputs.check([], overwrite)
+    outputs = Outputs(report=report, overwrite=overwrite)
+    outputs.check([])
     rows = fa.datasets.holzinger_swineford()
     source = Source(fa.Moments.from_data(rows), rows, left_out={})
     request = Request("Holzinger and Swineford's tests", source, _call(), seed, MIN_UNIQUENESS)
@@ -142,8 +142,8 @@ def compare(
     models = modelling.several(options.parse_factor_counts(factors))
     if modelling.weights is not None and not fast:
         raise ValueError("LOO needs a posterior, which cannot take sampling weights. Add --fast.")
-    outputs = Outputs(report=report)
-    outputs.check([file, *modelling.files], overwrite)
+    outputs = Outputs(report=report, overwrite=overwrite)
+    outputs.check([file, *modelling.files])
     with announcing() as announce:
         source = _read(
             file, reading, modelling, models.values(), announce, 0 if fast else ROW_CELLS
@@ -189,7 +189,9 @@ def _read(
 ) -> Source:
     if is_scored and reading.n_obs is not None:
         raise ValueError("--scores needs the rows, and a matrix has none.")
-    reading = replace(reading, keep=modelling.kept, ids_as_text=is_scored)
+    group, weights = modelling.settings["group"], modelling.weights
+    keep = [name for name in (group, weights) if name is not None]
+    reading = replace(reading, keep=keep, group=group, weights=weights, ids_as_text=is_scored)
     return read(file, reading, announce, math.inf if is_scored else keep_cells, models)
 
 

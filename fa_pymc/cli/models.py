@@ -22,11 +22,6 @@ class ModelOptions:
     settings: dict[str, Any]
     weights: str | None
 
-    @property
-    def kept(self) -> list[str]:
-        """The columns that are to be read beside the variables."""
-        return [name for name in (self.settings["group"], self.weights) if name is not None]
-
     def one(self, n_factors: int | None) -> FactorModel:
         if len(self.files) > 1:
             raise ValueError("Give one --model here. To weigh several, use fa-pymc compare.")

@@ -11,21 +11,12 @@ import typer
 
 import fa_pymc as fa
 from fa_pymc.cli.console import BAD_INPUT, CHECK_FAILED, DONE, print_document, print_error
-from fa_pymc.io.writing import check_writable
+from fa_pymc.io.writing import PAGE, check_writable, is_as_written
 from fa_pymc.report import export as exports
 from fa_pymc.report.document import Document
-from fa_pymc.report.study import Study
 
-PAGE_FOOTER = b"<footer>Made with fa_pymc "
-NOT_PAGES = (
-    ".pdf",
-    ".doc",
-    ".docx",
-    ".odt",
-    ".rtf",
-    ".xlsx",
-    ".csv",
-)  # HTML would not open as these
+SAVED = "saved result"
+NOT_PAGES = (".pdf", ".doc", ".docx", ".odt", ".rtf", ".xlsx", ".csv")  # HTML opens as none of them
 
 
 @dataclass(frozen=True)
@@ -36,24 +27,29 @@ class Outputs:
     scores: Path | None = None
     save: Path | None = None
     report: Path | None = None
+    overwrite: bool = False
 
-    def check(self, sources: Sequence[Path], overwrite: bool, factors: Sequence[Any] = ()) -> None:
-        """Before the work, so that none of it is lost to a bad path. `sources` are the inputs."""
-        wanted: list[tuple[Path | None, Callable[[Path], bool]]] = [
-            (self.export, exports.is_export),
-            (self.scores, partial(exports.is_scores, factors=factors)),
-            (self.save, _is_saved),
-            (self.report, _is_page),
+    @property
+    def _kinds(self) -> list[tuple[Path, str]]:
+        """Each file that may be written, and what it is to hold."""
+        files = [
+            (self.export, exports.LOADINGS),
+            (self.scores, exports.SCORES),
+            (self.save, SAVED),
+            (self.report, PAGE),
         ]
         if self.export is not None and self.export.suffix.lower() == ".csv":
-            wanted.append((exports.correlations_path(self.export), exports.is_correlations))
-        check_distinct([path for path, _ in wanted if path is not None], sources)
+            files.append((exports.correlations_path(self.export), exports.CORRELATIONS))
+        return [(path, kind) for path, kind in files if path is not None]
+
+    def check(self, sources: Sequence[Path]) -> None:
+        """Before the work, so that none of it is lost to a bad path. `sources` are the inputs."""
+        check_distinct([path for path, _ in self._kinds], sources)
         for option, path in {"--export": self.export, "--scores": self.scores}.items():
             if path is not None and path.suffix.lower() not in exports.SUFFIXES:
                 raise ValueError(f"{option} must end in .csv or .xlsx; got {path.name}.")
-        for path, is_ours in wanted:
-            if path is not None:
-                check_replaceable(path, is_ours, overwrite)
+        for path, kind in self._kinds:
+            check_replaceable(path, kind, self.overwrite)
         if self.report is not None and self.report.suffix.lower() in NOT_PAGES:
             raise ValueError(
                 f"--report writes a web page, so name it {self.report.stem}.html. For a PDF, print "
@@ -61,21 +57,21 @@ class Outputs:
             )
 
     def finish(
-        self, document: Document, as_json: bool, study: Study | None = None, result: Any = None
+        self, document: Document, as_json: bool, study: Any = None, result: Any = None
     ) -> NoReturn:
         """Write the files, print the results whether or not that worked, and exit."""
-        files: list[tuple[Callable[[Any, Path], None], Any, Path | None]] = [
-            (fa.save, result, self.save),
-            (exports.export, study, self.export),
-            (exports.export_scores, study, self.scores),
-            (_write_page, document, self.report),
-        ]
+        writers: dict[str, Callable[[Path], None]] = {
+            exports.LOADINGS: partial(exports.export, study),
+            exports.CORRELATIONS: partial(exports.export_correlations, study),
+            exports.SCORES: partial(exports.export_scores, study),
+            SAVED: lambda path: fa.save(result, path),
+            PAGE: partial(_write_page, document),
+        }
         failures = []
-        for write, content, path in files:
-            if path is None:
-                continue
+        for path, kind in self._kinds:
             try:
-                write(content, path)
+                check_replaceable(path, kind, self.overwrite)  # it may have been edited meanwhile
+                writers[kind](path)
             except (OSError, ValueError) as error:
                 cause = getattr(error, "strerror", None) or error
                 failures.append(f"{path} was not written: {cause}")
@@ -97,8 +93,8 @@ def check_distinct(paths: Sequence[Path], sources: Sequence[Path]) -> None:
         )
 
 
-def check_replaceable(path: Path, is_ours: Callable[[Path], bool], overwrite: bool) -> None:
-    if path.exists() and path.stat().st_size and not (overwrite or is_ours(path)):
+def check_replaceable(path: Path, kind: str, overwrite: bool) -> None:
+    if path.exists() and path.stat().st_size and not (overwrite or _is_ours(path, kind)):
         raise ValueError(
             f"{path} exists, and is not as fa-pymc wrote it. Choose another name, or add "
             "--overwrite to replace the whole file."
@@ -109,14 +105,12 @@ def check_replaceable(path: Path, is_ours: Callable[[Path], bool], overwrite: bo
         raise ValueError(f"Cannot write {path}: {error.strerror}. Choose another folder.") from None
 
 
-def _is_saved(path: Path) -> bool:
-    from fa_pymc.io.netcdf import is_as_saved
+def _is_ours(path: Path, kind: str) -> bool:
+    if kind != SAVED:
+        return is_as_written(path, kind)
+    from fa_pymc.io.netcdf import is_as_saved  # it loads xarray
 
     return is_as_saved(path)
-
-
-def _is_page(path: Path) -> bool:
-    return PAGE_FOOTER in path.read_bytes()
 
 
 def _write_page(document: Document, path: Path) -> None:

@@ -1,12 +1,44 @@
-"""Writing a file so that a failure or Ctrl-C leaves the old one, or none."""
+"""Writing files so that nothing of the user's is lost.
 
+A failure or Ctrl-C leaves the old file, or none. A table or page carries a checksum, by which a
+later run tells its own output, which it may replace, from a file that someone has edited since.
+"""
+
+import hashlib
 import os
+import re
 import shutil
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
+
+PAGE = "page"  # the kind of a report in HTML
+# A checksum follows this label, in a comment. CSV has no comments, so there it follows the last
+# significant digit of a number, as further decimals.
+CHECKSUM_LABEL = "fa_pymc checksum "
+DECIMALS_BEFORE_CHECKSUM = 20
+BLANK_CHECKSUM = "0" * 10
+_CHECKSUM = re.compile(
+    rf"(?:{CHECKSUM_LABEL}|\.\d{{{DECIMALS_BEFORE_CHECKSUM}}})(\d{{{len(BLANK_CHECKSUM)}}})".encode()
+)
+
+
+def with_checksum(content: bytes, kind: str) -> bytes:
+    """The content with its last place for a checksum filled in. `kind` says what the file holds."""
+    *_, place = None, *_CHECKSUM.finditer(content)
+    if place is None:
+        return content
+    before, after = content[: place.start(1)], content[place.end(1) :]
+    digest = int.from_bytes(hashlib.sha256(kind.encode() + before + after).digest())
+    return before + str(digest)[-len(BLANK_CHECKSUM) :].encode() + after
+
+
+def is_as_written(path: Path, kind: str) -> bool:
+    """Whether this package wrote the file as one of that `kind`, and nothing has changed since."""
+    content = path.read_bytes()
+    return bool(_CHECKSUM.search(content)) and with_checksum(content, kind) == content
 
 
 def check_writable(path: str | os.PathLike[str]) -> Path:

@@ -3,36 +3,47 @@
 import csv
 import io
 import re
-from collections.abc import Sequence
-from contextlib import closing
+import zipfile
 from dataclasses import asdict
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from fa_pymc.display import Table, visible
-from fa_pymc.io.writing import replacing
+from fa_pymc.io.writing import (
+    BLANK_CHECKSUM,
+    CHECKSUM_LABEL,
+    DECIMALS_BEFORE_CHECKSUM,
+    replacing,
+    with_checksum,
+)
 from fa_pymc.report.study import Study
 from fa_pymc.workflow.fitting import printing, tables
 
 SUFFIXES = (".csv", ".xlsx")
-LOADINGS, SCORES, ABOUT = "loadings", "scores", "about"
+LOADINGS, CORRELATIONS, SCORES, ABOUT = "loadings", "factor correlations", "scores", "about"
 FORMULA_STARTS = ("=", "+", "-", "@")
 PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,14}")  # which a spreadsheet holds as it is written
 MOST_SHEET_ROWS = 1_048_576
 COLUMN_WIDTHS = 12, 60  # in characters
+LEAST_WITH_CHECKSUM = 1e-3  # a smaller number may have significant digits where the checksum goes
 
 
 def export(study: Study, path: Path) -> None:
-    """A workbook has every table. A CSV file has the loadings, and any Φ goes in one beside it."""
-    if not _is_csv(path):
-        _write(_as_workbook(_sheets(study), study), path)
-        return
-    _write(_as_csv(_by(tables.loadings(study.fit), "variable").frame), path)
-    if study.fit.is_oblique or correlations_path(path).exists():  # an old one would mislead
+    """A workbook has every table, and a CSV file has the loadings."""
+    if _is_csv(path):
+        _write(_as_csv(_by(tables.loadings(study.fit), "variable").frame), path, LOADINGS)
+    else:
+        _write(_as_workbook(_sheets(study), study), path, LOADINGS)
+
+
+def export_correlations(study: Study, path: Path) -> None:
+    """Φ as CSV, if the factors correlate, or if an old file would mislead."""
+    if study.fit.is_oblique or path.exists():
         frame = _by(tables.factor_correlations(study.fit), "factor").frame
-        _write(_as_csv(frame), correlations_path(path))
+        _write(_as_csv(frame), path, CORRELATIONS)
 
 
 def correlations_path(path: Path) -> Path:
@@ -45,29 +56,12 @@ def export_scores(study: Study, path: Path) -> None:
     are_integers = all(map(PLAIN_INTEGER.fullmatch, ids))
     scores.index = pd.Index(map(int, ids) if are_integers else ids, name=scores.index.name)
     if _is_csv(path):
-        _write(_as_csv(scores), path)
+        _write(_as_csv(scores), path, SCORES)
     elif len(scores) >= MOST_SHEET_ROWS:
         raise ValueError("a sheet cannot hold so many rows. Name a .csv file.")
     else:
         table = Table("Regression scores, for factors of variance 1", scores)
-        _write(_as_workbook({SCORES: table}, study), path)
-
-
-def is_export(path: Path) -> bool:
-    """Whether the file holds what `export` wrote, and nothing else."""
-    header = _header(path, LOADINGS)
-    return "variable" in header[:2] and header[-2:] == ("communality", "uniqueness")
-
-
-def is_correlations(path: Path) -> bool:
-    return "factor" in _header(path, "")[:2]
-
-
-def is_scores(path: Path, factors: Sequence[Any]) -> bool:
-    """Whether `export_scores` wrote it, for these factors or for numbered ones."""
-    names = _header(path, SCORES)[1:]
-    own = {*map(visible, factors), *map(_as_text, factors)}
-    return bool(names) and all(name in own or re.fullmatch(r"F\d+", name) for name in names)
+        _write(_as_workbook({SCORES: table}, study), path, SCORES)
 
 
 def _sheets(study: Study) -> dict[str, Table]:
@@ -81,7 +75,7 @@ def _sheets(study: Study) -> dict[str, Table]:
     sheets = {
         LOADINGS: _by(tables.loadings(fit), "variable"),
         "errors": unit_errors and _by(unit_errors, "variable"),
-        "factor correlations": _by(tables.factor_correlations(fit), "factor"),
+        CORRELATIONS: _by(tables.factor_correlations(fit), "factor"),
         "fit": _by(Table("Tests and indices of fit", statistics), "statistic"),
         "reliability": study.reliability and _by(study.reliability, "factor"),
         "variance explained": _by(tables.variance_explained(fit), "factor"),
@@ -108,9 +102,20 @@ def _rows(frame: pd.DataFrame) -> list[list[Any]]:
 def _as_csv(frame: pd.DataFrame) -> bytes:
     stream = io.StringIO()
     writer = csv.writer(stream, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
-    for row in _rows(frame):
+    rows = _rows(frame)
+    _make_room_for_checksum(rows)
+    for row in rows:
         writer.writerow([_as_text(cell) if isinstance(cell, str) else cell for cell in row])
     return stream.getvalue().encode("utf-8-sig")
+
+
+def _make_room_for_checksum(rows: list[list[Any]]) -> None:
+    """Give the last number more decimals than a float has, which leaves its value as it is."""
+    for row in reversed(rows):
+        for j, cell in reversed(list(enumerate(row))):
+            if isinstance(cell, float) and LEAST_WITH_CHECKSUM <= abs(cell) < float("inf"):
+                row[j] = Decimal(f"{cell:.{DECIMALS_BEFORE_CHECKSUM}f}{BLANK_CHECKSUM}")
+                return
 
 
 def _as_text(name: Any) -> str:
@@ -131,6 +136,8 @@ def _as_workbook(sheets: dict[str, Table], study: Study) -> bytes:
         _fill(book.create_sheet(name), _rows(table.with_ends()))
     _fill(book.create_sheet(ABOUT), about)
     book.save(buffer)
+    with zipfile.ZipFile(buffer, "a") as archive:
+        archive.comment = f"{CHECKSUM_LABEL}{BLANK_CHECKSUM}".encode()
     return buffer.getvalue()
 
 
@@ -150,43 +157,10 @@ def _fill(sheet: Any, rows: list[list[Any]]) -> None:
     sheet.freeze_panes = "A2"
 
 
-def _write(content: bytes, path: Path) -> None:
+def _write(content: bytes, path: Path, kind: str) -> None:
     with replacing(path) as scratch:
-        scratch.write_bytes(content)
+        scratch.write_bytes(with_checksum(content, kind))
 
 
 def _is_csv(path: Path) -> bool:
     return path.suffix.lower() == ".csv"
-
-
-def _header(path: Path, sheet: str) -> tuple[str, ...]:
-    """That of a table of labels and numbers in this module's own style; else empty."""
-    try:
-        header, *body = _csv_rows(path) if _is_csv(path) else _workbook_rows(path, sheet)
-    except Exception:  # whatever cannot be read is not ours
-        return ()
-    n_labels = 2 if header[:1] in (["group"], ("group",)) else 1
-    numbers = [cell for row in body for cell in row[n_labels:] if cell not in ("", None)]
-    is_regular = all(len(row) == len(header) for row in body)
-    is_ours = is_regular and all(isinstance(cell, int | float) for cell in numbers)
-    return tuple(map(str, header)) if is_ours else ()
-
-
-def _csv_rows(path: Path) -> list[Sequence[Any]]:
-    """No rows unless it begins as ours do, with a byte-order mark and a quoted heading."""
-    with path.open(encoding="utf-8", newline="") as stream:
-        if stream.read(1) != "\ufeff":
-            return []
-        return list(csv.reader(stream, quoting=csv.QUOTE_NONNUMERIC))
-
-
-def _workbook_rows(path: Path, sheet: str) -> list[Sequence[Any]]:
-    """No rows, if someone has added a sheet or saved it from a spreadsheet program."""
-    import openpyxl
-
-    with path.open("rb") as stream, closing(openpyxl.load_workbook(stream, read_only=True)) as book:
-        names = book.sheetnames
-        listed = [row[0] for row in book[ABOUT].values] if ABOUT in names else [LOADINGS]
-        if not set(names) <= {*listed, ABOUT} or book.properties.lastModifiedBy:
-            return []
-        return list(book[sheet].values)

@@ -18,7 +18,7 @@ from fa_pymc import plots
 from fa_pymc.display import Part, Table, as_html, visible
 from fa_pymc.display.markup import LONGEST_WORD
 from fa_pymc.display.tables import Column
-from fa_pymc.io.writing import replacing
+from fa_pymc.io.writing import BLANK_CHECKSUM, CHECKSUM_LABEL, PAGE, replacing, with_checksum
 from fa_pymc.report.document import Document, Figure
 
 # A table's least width, in units of its type size. These err on the wide side for any usual font.
@@ -42,8 +42,9 @@ def write_page(document: Document, path: Path) -> None:
         visible=visible,
         version=version("fa-pymc"),
     )
+    page += f"\n<!-- {CHECKSUM_LABEL}{BLANK_CHECKSUM} -->\n"
     with replacing(path) as scratch:
-        scratch.write_text(page, encoding="utf-8")
+        scratch.write_bytes(with_checksum(page.encode(), PAGE))
 
 
 def _least_width(part: Part) -> int:

@@ -1,4 +1,5 @@
 import csv
+import io
 import json
 import re
 import shutil
@@ -191,6 +192,25 @@ def test_ctrl_c_leaves_no_traceback_and_no_file(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.parametrize("disguise", [SystemError, ValueError])  # as Numba and pandas make of it
+def test_ctrl_c_that_a_library_turns_into_another_error(run, table, monkeypatch, disguise):
+    def interrupted(*_):
+        try:
+            signal.raise_signal(signal.SIGINT)
+        except KeyboardInterrupt:
+            raise disguise("returned a result with an exception set") from None
+
+    monkeypatch.setattr("fa_pymc.cli.commands.fit_document", interrupted)
+    assert run("fit", table, "-k", 1) == (130, "", "")
+
+
+def test_output_is_utf8_under_a_windows_code_page(run, saved, monkeypatch):
+    monkeypatch.setattr(sys, "stdout", stream := io.TextIOWrapper(io.BytesIO(), "cp1252"))
+    assert run("fit", saved(HS.rename(columns={"x1": "âge", "x2": "視"})), "-k", 3)[0] == 0
+    printed = stream.detach().getvalue().decode("utf-8")
+    assert "âge" in printed and "視" in printed
+
+
 def test_a_raw_survey_export(run, tmp_path):
     n = len(BFI)
     export = pd.DataFrame(
@@ -267,9 +287,11 @@ def test_an_export_with_a_sheet_added_is_no_longer_ours(run, table, tmp_path):
 
 
 def test_a_page_is_known_as_ours(analysis, table):
-    Outputs(report=table.with_suffix(".html")).check([], overwrite=False)
+    Outputs(report=table.with_suffix(".html")).check([])
+    edited = table.with_name("edited.html")
+    edited.write_bytes(table.with_suffix(".html").read_bytes().replace(b"Verdict", b"My verdict"))
     with pytest.raises(ValueError, match="--overwrite"):
-        Outputs(report=table).check([], overwrite=False)
+        Outputs(report=edited).check([])
 
 
 def test_a_failed_write_loses_neither_the_results_nor_the_old_file(table, tmp_path, hs_fit):

@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import fa_pymc as fa
+from fa_pymc.report.fits import fit_document
 from tests.helpers import HS
 
 TEXTS = ["=1+1", "+a", "-b", "@c", "007", "1e3", "TRUE", "#REF!", "視覚"]
@@ -89,3 +90,51 @@ def test_scores_of_values_that_are_declared_real(facts, saved, tmp_path):
 def test_a_page_is_not_written_under_another_formats_name(run, saved, tmp_path):
     code, _, err = run("fit", saved(HS), "-k", 2, "--report", tmp_path / "paper.pdf")
     assert code == 2 and "paper.html" in err
+
+
+def edit(path):
+    """Change one number, as a script would, and leave the file's style alone."""
+    if path.suffix == ".csv":
+        path.write_bytes(path.read_bytes().replace(b"0.", b"1.", 1))
+    else:
+        book = openpyxl.load_workbook(path)
+        book.worksheets[0]["B2"] = 0.5
+        book.save(path)
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".xlsx"])
+@pytest.mark.parametrize("option, other", [("--export", "--scores"), ("--scores", "--export")])
+def test_only_unedited_output_is_replaced(run, saved, tmp_path, option, other, suffix):
+    def fit(factor, option):
+        return run("fit", saved(HS), "--model", saved(f"{factor} =~ x1 + x2 + x3"), option, path)
+
+    path = tmp_path / f"out{suffix}"
+    assert fit("old", option)[0] == fit("new", option)[0] == 0
+    assert "new" in (pd.read_csv if suffix == ".csv" else pd.read_excel)(path)
+    assert "--overwrite" in fit("new", other)[2]
+    edit(path)
+    edited = path.read_bytes()
+    assert "--overwrite" in fit("new", option)[2]
+    assert path.read_bytes() == edited
+
+
+def test_a_file_that_appears_during_the_work_is_kept(run, saved, tmp_path, monkeypatch):
+    def slow_document(study):
+        path.write_text("mine")
+        return fit_document(study)
+
+    path = tmp_path / "out.csv"
+    monkeypatch.setattr("fa_pymc.cli.commands.fit_document", slow_document)
+    code, out, err = run("fit", saved(HS), "-k", 1, "--export", path)
+    assert (code, path.read_text()) == (2, "mine")
+    assert "Verdict" in out and "--overwrite" in err
+
+
+def test_groups_and_ids_are_as_written(run, saved, tmp_path):
+    ids = ["NA", "1.10", "1.1", *(f"{number:03d}" for number in range(len(HS) - 3))]
+    rows = saved(HS.assign(id=ids, g=["1.10", "1.20"] * 150 + ["1.10"], w=["1", "1.0"] * 150 + [2]))
+    options = "--group", "g", "--weights", "w", "--scores", tmp_path / "scores.csv"
+    code, out, err = run("fit", rows, "--model", saved("f =~ x1 + x2 + x3"), *options)
+    assert code == 0, err
+    assert "1.10 (151) and 1.20 (150)" in out
+    assert [row[0] for row in csv_rows(tmp_path / "scores.csv")[1:]] == ids
