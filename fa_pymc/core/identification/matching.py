@@ -14,6 +14,7 @@ MAX_STEPS = 80
 FIRST_DAMPING, LEAST_DAMPING, HOPELESS_DAMPING = 0.3, 1e-3, 1e7  # times the misfit
 RIDGE_DAMPING = 1e-13  # keeps a step finite where the Jacobian has a null space
 STALLED = 1e-4  # a step that lowers the misfit by a smaller share has met a local minimum
+SETTLED = 0.02  # the same, where the moments are only to be approached
 RUNAWAY = 50  # standardised parameters this large are on their way to infinity
 
 FLAT = 1e-5  # a singular value of the Jacobian below this may belong to a ridge
@@ -50,6 +51,30 @@ def match_moments(point: ModelPoint, starts: Array, held: Array | None = None) -
         is_over |= np.abs(theta[going]).max(axis=1) > RUNAWAY
         going = going[~is_over]
     return [end for end in theta[misfit < SAME_MOMENTS] if point.is_admissible(end)]
+
+
+def nearest_to_moments(point: ModelPoint, target: Array) -> Array:
+    """An admissible θ near the point's, whose moments are about as near `target` as any are.
+
+    The steps are damped, so that θ does not drift along a ridge.
+    """
+    theta, damping = point.theta, FIRST_DAMPING
+    residuals = point.moments(theta) - target
+    for _ in range(MAX_STEPS):
+        misfit = np.linalg.norm(residuals)
+        if misfit < SAME_MOMENTS or damping > HOPELESS_DAMPING:
+            break
+        penalty = np.array([damping * misfit])
+        trial = theta - _damped_steps(point, theta[None], residuals[None], penalty, None)[0]
+        trial_residuals = point.moments(trial) - target
+        gain = 1 - np.linalg.norm(trial_residuals) / misfit
+        if gain <= 0 or not point.is_admissible(trial):
+            damping *= 8
+            continue
+        theta, residuals, damping = trial, trial_residuals, max(damping / 4, LEAST_DAMPING)
+        if gain < SETTLED:
+            break
+    return theta
 
 
 def _damped_steps(

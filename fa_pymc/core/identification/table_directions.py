@@ -27,6 +27,7 @@ from fa_pymc.spec.table import ParameterTable
 
 # A ridge that one estimate's sampling error has tilted gets about χ²(1) rows of information.
 ROWS_FROM_NOISE = float(chdtri(1, LEVEL))
+NEARLY_SINGULAR = 0.05  # information above this is low for want of rows, and not from a ridge
 STEP = 1e-5  # of a central difference, in standardised units
 UNMOVED = 1e-5  # a standardised cell that a unit move changes by less is determined
 
@@ -63,15 +64,21 @@ def find_table_directions(
 
     spectrum, vectors = np.linalg.eigh(profiled.information)
     is_null = spectrum < NULL
-    is_weak = ~is_null & _is_weak(spectrum, n_obs, ROWS_FROM_NOISE)
+    is_weak = ~is_null & _is_weak(spectrum, n_obs, NEVER_WEAK)
     inexact = error_of_null_vectors(spectrum[is_null])
     for kind, chosen, least_share in [("structural", is_null, inexact), ("weak", is_weak, MOVED)]:
         basis = simplest_basis(vectors[:, chosen])
         moves += [of_uniquenesses(kind, vector, least_share) for vector in basis.T]
-    rest = profiled.spectrum_of_others
-    for i in np.flatnonzero((rest >= NULL) & _is_weak(rest, n_obs, FEW_ROWS)):
-        change = of_others(profiled.axes_of_others[:, [i]])[:, 0]
-        moves.append(_move(table, "weak", change, float(rest[i])))
+
+    # A ridge may move the uniquenesses little or not at all, as that of traits and methods does.
+    active = np.union1d(uniquenesses, others)
+    listed = np.array([move.change / units for move in moves]).reshape(-1, len(units))[:, active]
+    sizes, axes = np.linalg.eigh(matrix[np.ix_(active, active)])
+    faint = axes[:, (sizes >= NULL) & _is_weak(sizes, n_obs, NEARLY_SINGULAR)]
+    for axis in without(faint, np.linalg.qr(listed.T)[0]).T:
+        steps = np.zeros(len(units))
+        steps[active] = axis
+        moves.append(_move(table, "weak", steps * units, float(steps @ matrix @ steps)))
 
     kinds = np.select([is_null, is_weak], ["structural", "weak"], "identified")
     return Directions(tuple(moves), len(idle), len(empty), np.where(is_null, 0, spectrum), kinds)
@@ -103,10 +110,11 @@ def _information_per_row(point: ModelPoint, forms: tuple[Forms, ...]) -> tuple[A
     return problem.information(point.theta, expected=True) * np.outer(units, units) / n_obs, units
 
 
-def _is_weak(information: Array, n_obs: int | None, rows: float) -> Array:
+def _is_weak(information: Array, n_obs: int | None, most: float) -> Array:
+    """Whether sampling error could give a ridge this information, up to `most`; or it is tiny."""
     if n_obs is None:
         return np.zeros(len(information), dtype=bool)
-    return information < max(min(rows / n_obs, NEVER_WEAK), FEW_ROWS / n_obs)
+    return information < max(min(ROWS_FROM_NOISE / n_obs, most), FEW_ROWS / n_obs)
 
 
 def _empty_factors(point: ModelPoint) -> list[Array]:
@@ -124,7 +132,7 @@ def _empty_factors(point: ModelPoint) -> list[Array]:
 
 
 def _move(table: ParameterTable, kind: str, change: Array, information: float = 0.0) -> Move:
-    """A move that leaves the uniquenesses alone, with the observed variables that it involves."""
+    """A move of any parameters, with the observed variables that it involves."""
     moved = np.isin(table.index, largest(change, MOVED if kind == "weak" else MOVED_AT_ALL))
     rows = np.unique(table.cells.row[moved])
     return Move(kind, change, rows[rows < table.n_variables], information)

@@ -47,7 +47,8 @@ def find_doubts(fit: "Fit", uniqueness_errors: Array) -> Doubts:
     unidentified = np.zeros_like(fit.on_floor)
     unidentified[:, :p] = is_useless(uniqueness_errors)
     if fit.model.is_exploratory and p <= limits.DENSE_VARIABLES:
-        for move in find_directions(fit.points.take(0), fit.n_obs).moves:
+        n_obs = round(fit.data.pooled.effective_rows)
+        for move in find_directions(fit.points.take(0), n_obs).moves:
             if move.kind != "rotational":
                 unidentified[0, move.variables] = True
     in_singular = {name for names in fit.whole.singular for name in names}

@@ -38,6 +38,8 @@ class Direction(display.Printable):
     information: float
     parameters: tuple[str, ...] = ()
     cells: Array | None = None  # the move of every cell of the model's table
+    defines_factor: bool = False  # whether `variables` have nearly all of some factor's loadings
+    lacks_pairs: bool = False  # whether some variable is never observed with one of them
     spread_to_prior: float = nan
     spread_to_pinned: float = nan
 
@@ -64,9 +66,7 @@ class Direction(display.Printable):
             return (
                 f"The loadings of {who} can move alone: observe more pairs, or fix more loadings."
             )
-        if self.kind == "weak":
-            return self._advice_if_weak(who)
-        return self._advice_if_exact(who)
+        return self._advice_on_uniquenesses(who)
 
     def _advice_on_parameters(self) -> str:
         which = listing(self.parameters, most=8)
@@ -76,39 +76,28 @@ class Direction(display.Printable):
             return f"{which} has no effect on anything observed. Fix it."
         return f"{which} can change together without any effect. Fix one, or add indicators."
 
-    def _advice_if_weak(self, who: str) -> str:
-        if len(self.variables) == 1:
+    def _advice_on_uniquenesses(self, who: str) -> str:
+        is_weak, size = self.kind == "weak", len(self.variables)
+        verdict = "barely determined" if is_weak else "not determined"
+        subject = f"uniqueness of {who} is" if size == 1 else f"uniquenesses of {who} are"
+        alone = f"{who} almost alone" if is_weak else f"{who} alone"
+        if self.lacks_pairs:
             return (
-                f"The uniqueness of {who} is barely determined: it almost alone defines a factor, "
-                "or is seldom observed. Add indicators or rows, or drop a factor."
+                f"The {subject} {verdict} by the pairs of variables that are observed together. "
+                "Link the forms by more shared variables, or add indicators or observations."
             )
-        if len(self.variables) == 2:
-            return _two_variables(f"{who} almost", "barely determined")
-        return _many_variables(who, "barely determined")
-
-    def _advice_if_exact(self, who: str) -> str:
-        if len(self.variables) == 1:
+        if self.defines_factor and size == 1:
             return (
-                f"{who} alone defines a factor: its variance is determined, but the split between "
-                "loading and uniqueness is not determined. Add indicators or drop a factor."
+                f"{alone} defines a factor: its variance is determined, but the split between "
+                f"loading and uniqueness is {verdict}. Add indicators or drop a factor."
             )
-        if len(self.variables) == 2:
-            return _two_variables(who, "not determined")
-        return _many_variables(who, "not determined")
+        if self.defines_factor and size == 2:
+            return (
+                f"{alone} define a factor: the product of their loadings is determined, but their "
+                f"uniquenesses are {verdict}. Add an indicator or drop a factor."
+            )
+        remedy = "Add indicators or observations" if is_weak else "Add indicators or drop a factor"
+        return f"The {subject} {verdict}: the loadings can make up for a change. {remedy}."
 
     def presentation(self) -> list[display.Part]:
         return [f"{self.kind.capitalize()} direction. {self.advice}"]
-
-
-def _two_variables(who: str, verdict: str) -> str:
-    return (
-        f"{who} alone define a factor: the product of their loadings is determined, but their "
-        f"uniquenesses are {verdict}. Add an indicator or drop a factor."
-    )
-
-
-def _many_variables(who: str, verdict: str) -> str:
-    return (
-        f"The uniquenesses of {who} are {verdict}: the loadings can make up for a joint change "
-        "in them. Add indicators or drop a factor."
-    )

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from fa_pymc.core.identification.equivalents import Status
+from fa_pymc.core.identification.support import MODEST_LOADING
 from fa_pymc.display import count, listing
 from fa_pymc.spec.syntax import COVARIANCE
 from fa_pymc.workflow.fitting.rivals import describe_difference
@@ -15,7 +16,7 @@ MOST_SETS = 4
 
 
 def sentences(found: "Identification") -> list[str]:
-    lines = [verdict(found), *_ties(found), *_rotations(found), *support(found)]
+    lines = [verdict(found), *_ties(found), *_rotations(found), *support(found), *_prior(found)]
     lines += _design(found) if found.is_design and found.has_pattern else _advice(found)
     lines.append(
         f"Degrees of freedom: {found.degrees_of_freedom} (at least 0 is necessary, not sufficient)."
@@ -27,6 +28,8 @@ def verdict(found: "Identification") -> str:
     but_for = "but for signs and rotations" if found.n_rotational else "but for signs"
     where = " at generic values" if found.is_design else ""
     if found.status == Status.GLOBAL:
+        if found.unsupported:
+            where = " only if every factor is real"
         return f"Globally identified{where}, {but_for}. Proof: {found.proof}."
     if found.status == Status.UNIDENTIFIED:
         return f"Not identified{where}: a continuum of solutions has the same observable moments."
@@ -55,6 +58,8 @@ def _ties(found: "Identification") -> list[str]:
 
 def support(found: "Identification") -> list[str]:
     shown = f"{found.n_supported} of {count(found.n_factors, 'factor')}"
+    if found.unsupported:
+        return _unsupported_factors(found, shown)
     if found.overfactored:
         return [f"Overfactored: only {shown} can be told from a surplus one. Use fewer."]
     if found.too_few_rows:
@@ -63,6 +68,32 @@ def support(found: "Identification") -> list[str]:
             "rest. That is no reason to drop a factor."
         ]
     return []
+
+
+def _unsupported_factors(found: "Identification", shown: str) -> list[str]:
+    lines = [
+        f"The data do not show {listing(found.unsupported)}: what that adds to the fit could be "
+        f"chance. They show {shown}."
+    ]
+    if found.surplus:
+        lines.append(
+            f"Overfactored: loadings of {MODEST_LOADING} on {listing(found.surplus)} would have "
+            "been seen. Use fewer factors, or better indicators."
+        )
+    if undecided := [factor for factor in found.unsupported if factor not in found.surplus]:
+        lines.append(
+            f"Too few rows to tell: these data do not rule out {listing(undecided)} either."
+        )
+    return lines
+
+
+def _prior(found: "Identification") -> list[str]:
+    if not found.is_prior_in_conflict:
+        return []
+    return [
+        "The priors hold the estimates far from what the data say, so these findings are for the "
+        "fit without priors. Widen the priors."
+    ]
 
 
 def _rotations(found: "Identification") -> list[str]:
@@ -81,8 +112,16 @@ def _advice(found: "Identification") -> list[str]:
         return ["That is the likelihood's verdict. The cross-loadings' prior holds the solution."]
     if advice or found.status != Status.GLOBAL:
         return advice[:MOST_ADVICE]
-    if found.n_obs is None or found.too_few_rows or found.tied_optima:
+    if found.unsupported:  # the proof needs loadings that are not zero
+        return ["The estimates for a factor that is not shown should not be interpreted."]
+    if found.too_few_rows or found.tied_optima or found.imprecise is None:
         return ["Every uniqueness is identified."]
+    if found.imprecise:
+        return [
+            "Every uniqueness is identified, but these data leave some uncertain. For "
+            f"{listing(found.imprecise)}, the estimate or its 95% interval reaches the lower bound "
+            "of zero, or the interval spans half of the variance."
+        ]
     return ["Every uniqueness is identified, and these data pin each one down."]
 
 

@@ -8,23 +8,34 @@ import numpy as np
 
 from fa_pymc.core.identification.design import judge_design
 from fa_pymc.core.identification.equivalents import DIFFERENT, Status, find_equivalents
-from fa_pymc.core.identification.support import Support, find_support
-from fa_pymc.core.problem import Problem, from_objective
-from fa_pymc.core.solvers.search import FEW_VARIABLES
-from fa_pymc.core.solvers.solve import solve
+from fa_pymc.core.identification.model_point import ModelPoint
+from fa_pymc.core.identification.support import gain_needed
 from fa_pymc.data import limits
 from fa_pymc.data.arrays import Names, as_integer, as_names
-from fa_pymc.data.standardized import Standardized
+from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.spec.model import FactorModel
+from fa_pymc.workflow.fitting.fit import fit_model
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.fitting.rivals import model_point
 from fa_pymc.workflow.identification.modes import identify_mode
-from fa_pymc.workflow.identification.points import as_forms, first_group, model_for, point_of
+from fa_pymc.workflow.identification.points import (
+    as_forms,
+    first_group,
+    log_likelihood_at,
+    model_for,
+    point_of,
+)
 from fa_pymc.workflow.identification.result import Identification
 from fa_pymc.workflow.identification.study import check_size, study, with_support
+from fa_pymc.workflow.identification.support import (
+    efficiency,
+    normal_data,
+    starts_for,
+    support_of_fit,
+)
 from fa_pymc.workflow.parameters import Parameters
 
-STARTS_IF_MANY_VARIABLES = 2  # for the fits with fewer factors, where only their height matters
+FAR_APART = 0.15  # standardised uniquenesses that differ by this would be read differently
 
 
 def identify(
@@ -88,6 +99,46 @@ def identify_fit(fit: Fit, log_likelihoods: Mapping[int, float] | None = None) -
     """`log_likelihoods` has the maxima already known for other numbers of factors."""
     fit = fit.whole
     check_size(len(fit.names))
+    found = _study_fit(fit)
+    if fit.priors is None:
+        support = support_of_fit(fit, found.point, log_likelihoods or {})
+        return replace(with_support(found, support), fit=fit)
+    if fit.model.is_student and not fit.problem.rows:  # a saved fit, which cannot be made again
+        return with_support(found, support_of_fit(fit, found.point, {}))
+    return by_the_data_alone(found, fit_without_priors(fit.data, fit.model))
+
+
+def fit_without_priors(data: GroupedMoments, model: FactorModel) -> Fit:
+    return fit_model(data, model, rotation=None, n_starts=starts_for(len(data.pooled.names)))
+
+
+def by_the_data_alone(found: Identification, fit: Fit) -> Identification:
+    """Add to the study of an estimate under priors what the `fit` without them shows.
+
+    A prior can shrink a real factor away, or prop up an empty one. If the data reject the
+    estimate altogether, its directions say nothing of them, and the fit is studied instead.
+    """
+    point = model_point(fit)
+    if _is_rejected(found.point, point, fit):
+        return replace(identify_fit(fit), is_prior_in_conflict=True)
+    return replace(with_support(found, support_of_fit(fit, point, {})), fit=fit)
+
+
+def _is_rejected(estimate: ModelPoint, best: ModelPoint, fit: Fit) -> bool:
+    """Whether the estimate differs from the fit's `best` one both clearly and by a lot."""
+    if estimate.table.is_cross_loading.any():  # the fit lacks these, and so is of another model
+        return False
+    own, fitted = (at.matrices.uniquenesses / at.matrices.variances() for at in (estimate, best))
+    if np.abs(own - fitted).max() < FAR_APART:
+        return False
+    data = normal_data(fit, best)
+    lower, upper = (
+        log_likelihood_at(data, at.scaling.stated, at.values) for at in (estimate, best)
+    )
+    return 2 * efficiency(fit) * (upper - lower) > gain_needed(len(estimate.theta))
+
+
+def _study_fit(fit: Fit) -> Identification:
     point, equivalents = model_point(fit), fit.rivals.equivalents
     rivals = fit.rivals.points[1:]
     if equivalents.status != Status.GLOBAL:
@@ -98,27 +149,10 @@ def identify_fit(fit: Fit, log_likelihoods: Mapping[int, float] | None = None) -
         n_obs=fit.n_obs,
         has_mean=fit.moments.has_mean,
         equivalents=equivalents,
-        efficiency=_efficiency(fit),
+        efficiency=efficiency(fit),
     )
     tied = [r for r in rivals if all(at.distance(r.theta) > DIFFERENT for at in found.points)]
-    found = replace(found, tied_optima=tuple(tied))
-    # Factors are counted by the Gaussian likelihood of the exploratory model.
-    if not (fit.model.is_exploratory and found.has_normal_rows):
-        return found
-    heights = dict(log_likelihoods or {})
-    if fit.priors is None:
-        heights[fit.n_factors] = fit.log_likelihood
-    support = support_in(fit.problem.data, fit.n_factors, fit.problem.floor, heights)
-    return with_support(found, support)
-
-
-def _efficiency(fit: Any) -> float:
-    """For ordinal items, the median ratio of a normal correlation's variance to theirs."""
-    if not fit.ordinal or not fit.statistics.n_pairs:
-        return 1.0
-    correlations, weights = fit.statistics.correlations, fit.statistics.weights
-    ratios = weights * (1 - correlations**2) ** 2
-    return float(np.nanmedian(ratios[np.triu_indices(len(ratios), 1)]))
+    return replace(found, tied_optima=tuple(tied))
 
 
 def identification_flags(fit: Fit, log_likelihoods: Mapping[int, float]) -> list[str]:
@@ -134,19 +168,6 @@ def identification_flags(fit: Fit, log_likelihoods: Mapping[int, float]) -> list
         "weak": bool(found.of_kind("weak")),
     }
     return [flag for flag, is_on in applies.items() if is_on]
-
-
-def support_in(data: Standardized, k: int, floor: float, known: Mapping[int, float]) -> Support:
-    """How many of k factors these data show. Only the maxima that are not `known` are sought."""
-    n_starts = None if data.n_variables <= FEW_VARIABLES else STARTS_IF_MANY_VARIABLES
-
-    def log_likelihood(m: int) -> float:
-        if m in known:
-            return known[m]
-        best = solve(Problem(data, m, floor=floor), n_starts, np.random.default_rng(0)).optima[0]
-        return from_objective(best.objective, data) + data.log_jacobian
-
-    return find_support(log_likelihood, data.n_variables, k, data.n_obs)
 
 
 def _of_parameters(

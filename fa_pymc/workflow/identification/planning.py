@@ -3,6 +3,7 @@
 import math
 import numbers
 from functools import partial
+from statistics import NormalDist
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -23,13 +24,17 @@ from fa_pymc.workflow.identification.points import MANY_ROWS, cells_of, exact_da
 if TYPE_CHECKING:
     from fa_pymc.workflow.identification.result import Identification
 
+Z_95 = NormalDist().inv_cdf(0.975)
+WIDE = 0.5  # an interval for a standardised uniqueness that covers half of its possible range
+MOST_PARAMETERS = 1000  # beyond this, standard errors cost far more than the rest of `identify`
+
 
 def expected_errors(found: "Identification", n_obs: int | None) -> pd.DataFrame:
     if n_obs is None:
         raise ValueError("Expected errors need a sample size: pass n_obs.")
     fit = _fit_to_exact_moments(found)
     table, values = fit.stated, fit.values
-    root = np.sqrt(as_integer(n_obs, "n_obs", 2))
+    root = np.sqrt(as_integer(n_obs, "n_obs", 2) * found.efficiency)
     errors, standardized = np.array(_errors_for_one_row(fit)) / root
     frame = term_columns(table, table.cells).assign(
         value=values,
@@ -53,7 +58,28 @@ def rows_needed(found: "Identification", se: float, parameters: Any) -> float:
         if not terms:
             raise ValueError("parameters is empty. Name some, as in 'f =~ x2', or leave it out.")
         chosen = np.concatenate([errors[cells_of(term, fit.stated)] for term in terms])
-    return math.inf if np.isnan(chosen).any() else math.ceil((chosen.max() / se) ** 2)
+    return (
+        math.inf
+        if np.isnan(chosen).any()
+        else math.ceil((chosen.max() / se) ** 2 / found.efficiency)
+    )
+
+
+def imprecise(found: "Identification") -> list[Any] | None:
+    """By the errors that the fit reports; for `Parameters`, by those to be expected."""
+    if found.n_obs is None or found.point.scaling.stated.n_parameters > MOST_PARAMETERS:
+        return None
+    if found.fit is not None:
+        fit, scale = found.fit, 1.0
+    elif found.has_normal_rows:
+        fit, scale = _fit_to_exact_moments(found), np.sqrt(MANY_ROWS / found.n_obs)
+    else:
+        return None
+    reported = fit.standard_errors()
+    margins = Z_95 * scale * reported.errors.uniquenesses
+    widths = 2 * Z_95 * scale * reported.errors.standardized_uniquenesses
+    is_precise = (margins <= reported.estimates.uniquenesses) & (widths < WIDE)  # NaN is not
+    return [fit.names[j] for j in np.flatnonzero(~is_precise.all(axis=0))]
 
 
 def _fit_to_exact_moments(found: "Identification") -> Fit:

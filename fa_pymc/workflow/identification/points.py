@@ -9,6 +9,7 @@ import pandas as pd
 
 from fa_pymc import display
 from fa_pymc.core.constrained.problem import ConstrainedProblem
+from fa_pymc.core.gaussian.likelihood import evaluate
 from fa_pymc.core.identification.equivalents import Status
 from fa_pymc.core.identification.model_point import Forms, ModelPoint
 from fa_pymc.core.problem import Problem
@@ -18,6 +19,7 @@ from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.moments import Moments
 from fa_pymc.spec.matrices import Matrices, Reduction
 from fa_pymc.spec.model import FactorModel
+from fa_pymc.spec.scales import Scaling
 from fa_pymc.spec.syntax import COVARIANCE, describe, parse
 from fa_pymc.spec.table import ParameterTable
 from fa_pymc.workflow.fitting.fit import fit_model
@@ -172,11 +174,17 @@ def _as_mask(values: Array, p: int) -> Array:
     return values.astype(bool)
 
 
-def exact_data(point: ModelPoint, n_obs: int) -> GroupedMoments:
-    """About `n_obs` rows, shared among the point's forms, with exactly its μ and Σ."""
+def exact_data(point: ModelPoint, n_obs: int, reliability: Array | None = None) -> GroupedMoments:
+    """About `n_obs` rows, shared among the point's forms, with exactly its μ and Σ.
+
+    With a `reliability` (p,), each variable keeps its variance, and the rest of that is noise.
+    """
     stated = point.scaling.stated
     matrices, total = stated.arrange(point.values), sum(own.counts.sum() for own in point.forms)
     means, covariances = matrices.mean(), matrices.covariance(stated.correlated)
+    if reliability is not None:
+        kept = np.sqrt(np.outer(reliability, reliability))
+        covariances = covariances * np.where(np.eye(len(kept), dtype=bool), 1, kept)
     groups = {}
     for label, forms, mean, covariance in zip(stated.groups, point.forms, means, covariances):
         blocks = tuple(
@@ -185,6 +193,15 @@ def exact_data(point: ModelPoint, n_obs: int) -> GroupedMoments:
         )
         groups[label] = Moments(stated.names, blocks, np.empty((0, stated.n_variables)))
     return GroupedMoments(groups)
+
+
+def log_likelihood_at(data: GroupedMoments, stated: ParameterTable, values: Array) -> float:
+    """The Gaussian one, at these cells of a table; both are in the data's units."""
+    shared = data.pooled.standardized
+    scaling = Scaling.standardize(stated, shared.center, shared.scale)
+    by_group = scaling.working.points(scaling.theta_of(values))
+    heights = [evaluate(stack, by_group.take(group))[0] for group, stack in enumerate(data.stacks)]
+    return sum(heights) + shared.log_jacobian
 
 
 def problem_for(data: GroupedMoments, model: FactorModel) -> Problem | ConstrainedProblem:

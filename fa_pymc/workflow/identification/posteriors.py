@@ -5,19 +5,25 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from fa_pymc.core.identification.equivalents import QUICK, Status, find_equivalents
+from fa_pymc.core.identification.equivalents import QUICK, Status, can_take_rank, find_equivalents
+from fa_pymc.core.identification.matching import nearest_to_moments
 from fa_pymc.core.identification.model_point import Forms, ModelPoint
 from fa_pymc.data.arrays import Array
-from fa_pymc.data.moments import Moments
+from fa_pymc.data.groups import GroupedMoments
+from fa_pymc.data.items import Items
+from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.point import Point
 from fa_pymc.workflow.bayes.layout import DRAWS
 from fa_pymc.workflow.bayes.posterior import Posterior
+from fa_pymc.workflow.bayes.sampled_data import sampled_data
 from fa_pymc.workflow.identification.direction import Direction
-from fa_pymc.workflow.identification.identify import support_in
-from fa_pymc.workflow.identification.points import FLOOR
+from fa_pymc.workflow.identification.identify import by_the_data_alone, fit_without_priors
 from fa_pymc.workflow.identification.result import Identification
 from fa_pymc.workflow.identification.study import check_size, study, with_support
+from fa_pymc.workflow.identification.support import data_like, efficiency, support_in
+from fa_pymc.workflow.sources import with_rows
 
 MOST_DRAWS = 1000
 
@@ -29,15 +35,36 @@ def identify_posterior(tree: Any) -> Identification:
     draws = _around_one_solution(read, _of_heaviest_mode(read), forms)
     point = _center(read, draws, forms)
     has_mean = bool(tree.posterior.attrs.get("has_mean", True))
-    found = study(read.model, point, read.n_obs, has_mean)
-    if read.model.is_exploratory and found.has_normal_rows:
-        common, uniquenesses = _mean_structure(read.draws.take(draws))
-        implied = Moments.from_covariance(common + np.diag(uniquenesses), read.n_obs).standardized
-        found = with_support(found, support_in(implied, read.model.n_factors, FLOOR, known={}))
+    model = replace(read.model, ordinal=read.coding.ordinal if read.coding else False)
+    if (data := _data(read, model)) is None:
+        found = study(model, point, read.n_obs, has_mean)
+        found = with_support(found, support_in(data_like(point), point))
+    else:
+        fit = fit_without_priors(data, model)
+        found = study(model, point, read.n_obs, has_mean, efficiency=efficiency(fit))
+        found = replace(by_the_data_alone(found, fit), has_mean=has_mean)
     if len(read.groups) > 1:
         return found
-    directions = tuple(_with_spread(read, point, direction) for direction in found.directions)
+    directions = tuple(_with_spread(read, found.point, direction) for direction in found.directions)
     return replace(found, directions=directions)
+
+
+def _data(read: Posterior, model: FactorModel) -> GroupedMoments | None:
+    """As a fit of this model needs them. None if the tree lacks them."""
+    data = sampled_data(read)
+    if data is None or read.rows is None:
+        return None if model.is_student or read.coding else data
+    if read.coding:
+        table = pd.DataFrame(read.rows, columns=list(read.names))
+        return replace(data, items=Items.of(table, read.coding.is_ordinal))
+    rows = read.rows
+    if read.row_offsets is not None:
+        rows = rows - read.row_offsets.mean(axis=0) * read.scale
+    groups = {
+        label: with_rows(moments, rows[read.row_groups == group])
+        for group, (label, moments) in enumerate(data.groups.items())
+    }
+    return replace(data, groups=groups)
 
 
 def _of_heaviest_mode(read: Posterior) -> Array:
@@ -93,13 +120,9 @@ def _values(read: Posterior, draws: Array) -> Array:
 
 
 def _center(read: Posterior, draws: Array, forms: tuple[Forms, ...]) -> ModelPoint:
-    """The draws' mean; in an exploratory model, with the leading part of their mean ΛΛᵀ."""
-    if read.table is not None:
-        values = read.scaling.stated_values(read.theta[draws].mean(axis=0))
-        return ModelPoint.of(read.table, values, forms, is_pattern=False)
-    if not read.model.is_exploratory:
-        values = _values(read, draws).mean(axis=0)
-        return ModelPoint.of(read.model.table(read.names), values, forms, is_pattern=True)
+    """A point with the draws' mean moments; if exploratory, the leading part of their mean ΛΛᵀ."""
+    if read.table is not None or not read.model.is_exploratory:
+        return _with_mean_moments(read, draws, forms)
     own, k = read.draws.take(draws), read.model.n_factors
     common, uniquenesses = _mean_structure(own)
     spread = np.sqrt(uniquenesses)
@@ -113,6 +136,20 @@ def _center(read: Posterior, draws: Array, forms: tuple[Forms, ...]) -> ModelPoi
         factors=read.model.factors,
         forms=forms[0],
     )
+
+
+def _with_mean_moments(read: Posterior, draws: Array, forms: tuple[Forms, ...]) -> ModelPoint:
+    """The mean of the parameters lies off a curved ridge, and so is only where to start."""
+    values = _values(read, draws)
+    if read.table is None:
+        table, mean = read.model.table(read.names), values.mean(axis=0)
+    else:
+        table, mean = read.table, read.scaling.stated_values(read.theta[draws].mean(axis=0))
+    point = ModelPoint.of(table, mean, forms, is_pattern=read.table is None)
+    if not can_take_rank(point, QUICK):
+        return point
+    target = point.moments(point.scaling.theta_of(values)).mean(axis=0)
+    return point.at(nearest_to_moments(point, target))
 
 
 def _mean_structure(draws: Point) -> tuple[Array, Array]:

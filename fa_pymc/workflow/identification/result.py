@@ -1,6 +1,6 @@
 """The result of `identify`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -15,6 +15,7 @@ from fa_pymc.core.identification.model_point import ModelPoint
 from fa_pymc.core.identification.table_directions import open_cells
 from fa_pymc.data.arrays import Array, Names
 from fa_pymc.spec.model import FactorModel
+from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.fitting.rivals import differing_cells
 from fa_pymc.workflow.identification import explanation, planning
 from fa_pymc.workflow.identification.direction import Direction
@@ -43,9 +44,12 @@ class Identification(display.Printable):
     anderson_rubin : bool
         Whether their row-deletion condition proves ψ unique. It needs every pair observed.
     n_supported : int
-        How many factors the data or the draws show; for a bare point, how many have loadings.
+        How many factors the data show, whatever the priors. For `Parameters`, how many have
+        loadings.
     n_surplus : int
         How many they rule out. Of any factors between, there are too few rows to tell.
+    unsupported, surplus : list
+        Under a text or a pattern: the factors that are not shown, and those of them ruled out.
     """
 
     model: FactorModel
@@ -59,8 +63,13 @@ class Identification(display.Printable):
     n_supported: int
     n_surplus: int
     n_obs: int | None
+    efficiency: float  # the information in an observation, over an unweighted normal one's
     has_mean: bool
     has_normal_rows: bool
+    unsupported: list[Any] = field(default_factory=list)
+    surplus: list[Any] = field(default_factory=list)
+    fit: Fit | None = None  # of the same data, without priors
+    is_prior_in_conflict: bool = False  # so that the point is that fit's, and not the result's
     is_design: bool = False  # whether the point is only a generic one
     tied_optima: tuple[ModelPoint, ...] = ()  # as high as a fit, though with other moments
 
@@ -181,6 +190,12 @@ class Identification(display.Printable):
         moved = {name for d in self.of_kind("weak") for name in d.variables}
         moved -= set(self.unidentified)
         return [name for name in self.names if name in moved]
+
+    @cached_property
+    def imprecise(self) -> list[Any] | None:
+        """The variables whose uniquenesses have a 95% interval that reaches zero, or spans half
+        of their variance. None if there are no standard errors to judge by."""
+        return planning.imprecise(self)
 
     @property
     def overfactored(self) -> bool:

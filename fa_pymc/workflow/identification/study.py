@@ -26,11 +26,13 @@ from fa_pymc.core.identification.table_directions import (
 from fa_pymc.core.rotation.freedom import degrees_of_freedom
 from fa_pymc.core.rotation.orientation import canonical
 from fa_pymc.data import limits
+from fa_pymc.data.arrays import Array
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.workflow.identification.direction import Direction
 from fa_pymc.workflow.identification.result import Identification
 
 SELDOM = 0.25  # missing cells change the directions if some pair is in under this share of rows
+NEARLY_ALL = 0.75  # of a factor's squared loadings; sampling error gives the others some
 NEARLY_NONE = 1e-12  # the information of a flat direction that leads to no other solution
 
 
@@ -48,7 +50,7 @@ def study(
 ) -> Identification:
     """`equivalents` are searched for unless they are given.
 
-    `efficiency` is the information in a row, as a share of that in a normal row.
+    `efficiency` is the information in a row, as a share of that in an unweighted normal row.
     """
     found = _find_directions(point, None if n_obs is None else max(round(efficiency * n_obs), 1))
     equivalents = _reconciled(point, equivalents or find_equivalents(point), found)
@@ -69,13 +71,22 @@ def study(
         n_supported=point.table.n_factors - found.n_empty,
         n_surplus=found.n_empty,
         n_obs=n_obs,
+        efficiency=efficiency,
         has_mean=has_mean,
         has_normal_rows=not model.is_student and model.ordinal in ("auto", False, ()),
     )
 
 
 def with_support(found: Identification, support: Support) -> Identification:
-    """For an exploratory model. Each surplus factor gets the direction that hands it to ψ."""
+    """Each surplus factor of an exploratory model gets the direction that hands it to ψ."""
+    if found.has_pattern:
+        return replace(
+            found,
+            n_supported=min(support.n_supported, found.n_supported),
+            n_surplus=max(support.n_surplus, found.n_surplus),
+            unsupported=[found.factors[i] for i in support.unsupported],
+            surplus=[found.factors[i] for i in sorted(support.surplus)],
+        )
     point = found.point.scaling.stated.points(found.point.values[: len(found.point.theta)]).take(0)
     n_surplus = max(support.n_surplus, found.n_surplus)
     axes = canonical(point.loadings, point.uniquenesses).T
@@ -144,22 +155,35 @@ def _labelled(point: ModelPoint, move: Move) -> Direction:
         p, k = stated.n_variables, stated.n_factors
         scale, psi = point.scaling.units[0, :p], move.change[p * k : p * k + p]
         loadings = move.change[: p * k].reshape(p, k) * scale[:, None]
-        return replace(direction, loadings=loadings, uniquenesses=psi * scale**2)
+        return replace(
+            direction,
+            loadings=loadings,
+            uniquenesses=psi * scale**2,
+            defines_factor=_define_a_factor(point, move.variables),
+            lacks_pairs=not point.paired[0][move.variables].all(),
+        )
 
     change = move.change / np.linalg.norm(move.change)
     cells, sizes = stated_change(point, change), np.abs(standardized_change(point, change))
     least = MOVED * sizes.max() if move.kind == "weak" else UNMOVED
-    ahead, behind = (
-        stated.arrange(point.values + step * cells).with_unit_factors() for step in (STEP, -STEP)
-    )
+    moved = point.values + np.outer([STEP, -STEP], cells)
+    moved = np.where(stated.cells.is_variance, np.maximum(moved, 0), moved)  # one may be at zero
+    ahead, behind = stated.arrange(moved).with_unit_factors().loadings
     group = stated.cells.group[sizes.argmax()]
     return replace(
         direction,
-        loadings=(ahead.loadings - behind.loadings)[group] / (2 * STEP),
+        loadings=(ahead - behind)[group] / (2 * STEP),
         uniquenesses=stated.arrange(cells).uniquenesses[group],
         parameters=tuple(stated.describe(cell) for cell in np.flatnonzero(sizes > least).tolist()),
         cells=cells,
     )
+
+
+def _define_a_factor(point: ModelPoint, variables: Array) -> bool:
+    """Whether, in some rotation, these variables have nearly all of one factor's loadings."""
+    axes = np.linalg.svd(point.matrices.loadings[0], full_matrices=False)[0]
+    shares = np.linalg.svd(axes[variables], compute_uv=False) ** 2
+    return bool(shares.max(initial=0) > NEARLY_ALL)
 
 
 def _degrees_of_freedom(point: ModelPoint) -> int:

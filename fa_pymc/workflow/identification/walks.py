@@ -10,7 +10,6 @@ from scipy.special import chdtri
 
 from fa_pymc import display
 from fa_pymc.core.constrained.problem import ConstrainedProblem
-from fa_pymc.core.gaussian.likelihood import evaluate
 from fa_pymc.core.identification.matching import follow_ridge
 from fa_pymc.core.identification.model_point import ModelPoint
 from fa_pymc.core.identification.profile import IMPOSSIBLE, ParameterPath, Path, UniquenessPath
@@ -18,7 +17,7 @@ from fa_pymc.core.identification.table_directions import STEP
 from fa_pymc.core.problem import Problem
 from fa_pymc.data.arrays import Array, as_integer
 from fa_pymc.data.groups import GroupedMoments
-from fa_pymc.spec.scales import Scaling, standard_deviations, unit_of
+from fa_pymc.spec.scales import standard_deviations, unit_of
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.fitting.rivals import model_point
 from fa_pymc.workflow.identification import points
@@ -108,13 +107,8 @@ class Surface:
 
     def through(self, coordinate: str, positions: Array, values: Array) -> Walk:
         """The walk through these cells (steps, cells)."""
-        shared = self.data.pooled.standardized
-        scaling = Scaling.standardize(self.point.scaling.stated, shared.center, shared.scale)
-        heights = np.full(len(values), shared.log_jacobian)
-        for step, own in enumerate(values):
-            by_group = scaling.working.points(scaling.theta_of(own))
-            for group, stack in enumerate(self.data.stacks):
-                heights[step] += evaluate(stack, by_group.take(group))[0]
+        stated = self.point.scaling.stated
+        heights = np.array([points.log_likelihood_at(self.data, stated, own) for own in values])
         parameters = tuple(points.as_parameters(self.point, own, self.has_mean) for own in values)
         return Walk(coordinate, positions, heights, parameters)
 

@@ -1,0 +1,169 @@
+"""Which factors of a confirmatory model the data show: each is tested by fitting without it."""
+
+from dataclasses import replace
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from fa_pymc.core.constrained.problem import ConstrainedProblem
+from fa_pymc.core.constrained.solve import SCREENING, climb
+from fa_pymc.core.gaussian.likelihood import evaluate
+from fa_pymc.core.identification.support import MODEST_LOADING, Support, gain_needed, is_ruled_out
+from fa_pymc.data.arrays import Array
+from fa_pymc.data.standardized import Stack
+from fa_pymc.spec.point import Point
+from fa_pymc.spec.syntax import LOADING
+from fa_pymc.spec.table import FIXED, ParameterTable
+
+BEYOND_DOUBT = 3  # times the gain that is needed: a factor that clears this needs no second fit
+
+
+def find_table_support(
+    problem: ConstrainedProblem, start: Array, share: float, reliability: Array
+) -> Support:
+    """Remove the factor that gains least, until each that is left gains more than noise would.
+
+    One at a time, since two factors may each stand in for the other. An observation is worth
+    `share` of an unweighted one, and `reliability` (p,) is the part of each variable's variance
+    that is not due to coarse answers.
+    """
+    p, k = problem.table.n_variables, problem.n_factors
+    doubted = [factor for factor in range(p, p + k) if not _is_plain(problem, factor, share)]
+    if not doubted:
+        return Support(k, 0)
+    unsupported, surplus = [], []
+    with threadpool_limits(1):
+        theta = climb(problem, start, SCREENING).theta
+        while doubted:
+            fits = {factor: _fit_without(problem, theta, factor) for factor in doubted}
+            height, tests = problem.log_likelihood(theta)[0], {}
+            for factor, (reduced, estimate) in fits.items():
+                gain = 2 * share * (height - reduced.log_likelihood(estimate)[0])
+                tests[factor] = gain, max(len(theta) - len(estimate), 1)
+            weakest = min(
+                tests, key=lambda factor: tests[factor][0] / gain_needed(tests[factor][1])
+            )
+            gain, df = tests[weakest]
+            if gain > gain_needed(df):
+                break
+            indicators = _indicators(problem.table, weakest)
+            problem, theta = fits[weakest]
+            expected = share * _gain_of_modest_factor(problem, theta, indicators, reliability)
+            if is_ruled_out(gain, df, expected):
+                surplus.append(weakest - p)
+            unsupported.append(weakest - p)
+            doubted.remove(weakest)
+    return Support(k - len(unsupported), len(surplus), tuple(sorted(unsupported)), tuple(surplus))
+
+
+def _is_listed(table: ParameterTable) -> Array:
+    """True for the cells that are loadings, and not fixed at zero."""
+    return (table.cells.op == LOADING) & (table.is_free | (table.offset != 0))
+
+
+def _indicators(table: ParameterTable, factor: int) -> Array:
+    """The variables and factors that load on it in any group."""
+    return np.unique(table.cells.row[_is_listed(table) & (table.cells.column == factor)])
+
+
+def _rows_per_pair(stack: Stack, variables: Array) -> Array:
+    observed = stack.observed[:, variables]
+    return observed.T * stack.counts @ observed
+
+
+def _is_plain(problem: ConstrainedProblem, factor: int, share: float) -> bool:
+    """Whether the variables that measure it alone are so correlated that it must be shown.
+
+    Without the factor they would be independent, which costs 2ℓ at least −n log|R|.
+    """
+    table = problem.table
+    elsewhere = table.cells.row[_is_listed(table) & (table.cells.column != factor)]
+    own = np.setdiff1d(_indicators(table, factor), np.union1d(elsewhere, table.correlated))
+    own = own[own < table.n_variables]
+    if len(own) < 2:
+        return False
+    gain = sum(_gain_over_independence(stack, own) for stack in problem.stacks)
+    df = table.n_parameters - _without(table, factor).n_parameters
+    return share * gain > BEYOND_DOUBT * gain_needed(max(df, 1))
+
+
+def _gain_over_independence(stack: Stack, variables: Array) -> float:
+    """−n log|R|, among the n observations that have all of these variables."""
+    is_whole = stack.observed[:, variables].all(axis=1)
+    n_obs, rows = stack.counts[is_whole].sum(), is_whole[stack.missingness]
+    if n_obs <= 2 * len(variables):  # R would be nearly singular by chance
+        return 0.0
+    values, weights = stack.values[np.ix_(rows, variables)], stack.mean_weights[rows]
+    centered = values - np.outer(weights, weights @ values / n_obs)
+    scatter = centered.T @ centered
+    if not scatter.diagonal().all():
+        return 0.0
+    return float(n_obs * (np.log(scatter.diagonal()).sum() - np.linalg.slogdet(scatter)[1]))
+
+
+def _without(table: ParameterTable, factor: int) -> ParameterTable:
+    """With the factor cut off from all else, in every group. It keeps a variance of 1."""
+    is_own = (table.cells.row == factor) | (table.cells.column == factor)
+    return replace(
+        table,
+        index=np.where(is_own, FIXED, table.index),
+        offset=np.where(is_own, 1.0 * table.cells.is_variance, table.offset),
+        coefficient=np.where(is_own, 0.0, table.coefficient),
+    ).renumbered()
+
+
+def _fit_without(
+    problem: ConstrainedProblem, theta: Array, factor: int
+) -> tuple[ConstrainedProblem, Array]:
+    """The climb starts with the variance that the factor explained handed to the uniquenesses."""
+    table = _without(problem.table, factor)
+    reduced = replace(problem, scaling=replace(problem.scaling, working=table))
+    values = table.values(table.nearest_theta(problem.table.values(theta)))
+    lost = problem.table.matrices(theta).variances() - table.arrange(values).variances()
+    cells = np.flatnonzero(table.cells.is_variance & (table.cells.row < table.n_variables))
+    values[cells] += np.maximum(lost[table.cells.group[cells], table.cells.row[cells]], 0)
+    start = table.nearest_theta(values)
+    if (table.matrices(start).variances() < problem.floor).any():  # it was all of some variable
+        return reduced, start
+    return reduced, climb(reduced, start, SCREENING).theta
+
+
+def _gain_of_modest_factor(
+    reduced: ConstrainedProblem, theta: Array, indicators: Array, reliability: Array
+) -> float:
+    """The noncentrality of the test, if a factor with modest loadings on `indicators` were real.
+
+    The other factors can mimic part of it, so the reduced model is fitted to those moments.
+    """
+    if len(indicators) < 2:  # such a factor is only a variance, and has no loadings to judge by
+        return 0.0
+    table, p = reduced.table, reduced.table.n_variables
+    stacks, saturated = [], 0.0
+    for group, stack in enumerate(reduced.stacks):
+        matrices, point = table.matrices(theta).take(group), table.points(theta).take(group)
+        effects = np.hstack([np.eye(p), matrices.loadings @ matrices.total_effects()])
+        variances = np.append(
+            reliability * point.variances(), matrices.factor_covariance().diagonal()
+        )
+        size = MODEST_LOADING / np.sqrt(1 - MODEST_LOADING**2)
+        column = size * effects[:, indicators] @ np.sqrt(variances[indicators])
+        truth = point._replace(loadings=np.column_stack([point.loadings, column]))
+        pairs = _rows_per_pair(stack, np.flatnonzero(column))
+        n_obs = pairs[np.triu_indices(len(pairs), 1)].mean() if len(pairs) > 1 else 0.0
+        stacks.append(_with_moments_of(truth, max(n_obs, 1.0)))
+        saturated += evaluate(stacks[-1], truth)[0]
+    expected = replace(reduced, stacks=tuple(stacks))
+    best = climb(expected, theta, SCREENING).theta
+    return max(2 * (saturated - expected.log_likelihood(best)[0]), 0.0)
+
+
+def _with_moments_of(point: Point, n_obs: float) -> Stack:
+    """Complete observations whose mean and covariance are exactly the point's."""
+    rows = np.vstack([point.mean, point.loadings.T, np.diag(np.sqrt(point.uniquenesses))])
+    return Stack(
+        values=np.sqrt(n_obs) * rows,
+        mean_weights=np.sqrt(n_obs) * np.eye(len(rows))[0],
+        missingness=np.zeros(len(rows), dtype=int),
+        observed=np.ones((1, rows.shape[1])),
+        counts=np.array([n_obs]),
+    )

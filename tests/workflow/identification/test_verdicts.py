@@ -1,0 +1,150 @@
+"""Each verdict on simulated data: where it should speak, and where it should not."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import fa_pymc as fa
+from tests.helpers import BOUNDARY, HS, QUIET, THREE, standard
+
+pytestmark = pytest.mark.filterwarnings("ignore::fa_pymc.ConvergenceWarning")
+
+NAMES = [f"y{j}" for j in range(1, 9)]
+TWO = "f =~ y1 + y2 + y3 + y4\ng =~ y5 + y6 + y7 + y8\n"
+SHORT = {"draws": 100, "tune": 150, "chains": 1, **QUIET}
+PINNED = "pin each one down"
+
+
+def two_factors(second, n=400, seed=0, correlation=0.35):
+    root = np.linalg.cholesky([[1, correlation], [correlation, 1]])
+    loadings = np.kron(np.diag([0.7, second]), np.ones((4, 1))) @ root
+    return pd.DataFrame(standard(loadings).simulate(n, seed), columns=NAMES)
+
+
+def with_heavy_tails(rows):
+    return rows / np.sqrt(np.random.default_rng(1).chisquare(5, (len(rows), 1)) / 5)
+
+
+KINDS = {
+    "normal": (lambda rows: rows, {}),
+    "gaps": (lambda rows: rows.mask(np.random.default_rng(1).random(rows.shape) < 0.05), {}),
+    "ordinal": (lambda rows: 1 * (rows > -0.5) + (rows > 0.5), {}),
+    "student": (with_heavy_tails, {"family": "student"}),
+    "groups": (lambda rows: rows.assign(site=rows.index % 2), {"group": "site"}),
+    "metric": (
+        lambda rows: rows.assign(site=rows.index % 2),
+        {"group": "site", "equal": ["loadings"]},
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_fit_does_not_show_a_factor_of_noise(kind):
+    observe, options = KINDS[kind]
+    model = fa.FactorModel(TWO, **options)
+    empty, real = (
+        fa.identify(fa.fit(observe(two_factors(size)), model, n_starts=2)) for size in (0, 0.6)
+    )
+    assert (empty.n_supported, empty.unsupported, empty.overfactored) == (1, ["g"], True)
+    assert "do not show g" in str(empty) and PINNED not in str(empty)
+    assert (real.n_supported, real.unsupported, real.too_few_rows) == (2, [], False)
+
+
+@pytest.mark.parametrize("kind", ["normal", "ordinal", "student", "groups"])
+def test_nor_does_a_posterior(kind):
+    observe, options = KINDS[kind]
+    found = fa.identify(fa.sample(observe(two_factors(0)), fa.FactorModel(TWO, **options), **SHORT))
+    assert (found.n_supported, found.unsupported) == (1, ["g"])
+    assert PINNED not in str(found) and not found.is_prior_in_conflict
+    if kind == "ordinal":  # which was detected, and not declared
+        with pytest.raises(ValueError, match="for normal rows"):
+            found.rows_needed(0.05)
+
+
+def test_a_small_sample_does_not_rule_out_what_it_misses():
+    found = fa.identify(fa.fit(two_factors(0, n=50), TWO, n_starts=2))
+    assert (found.unsupported, found.overfactored, found.too_few_rows) == (["g"], False, True)
+
+
+@pytest.mark.parametrize("correlation, unsupported", [(0, ["top"]), (0.4, [])])
+def test_a_second_order_factor_needs_correlated_factors(correlation, unsupported):
+    rows = two_factors(0.7, correlation=correlation)
+    found = fa.identify(fa.fit(rows, TWO + "top =~ 1*f + 1*g", n_starts=2))
+    assert found.unsupported == unsupported
+
+
+def test_only_a_precise_uniqueness_is_pinned_down():
+    assert PINNED in str(fa.identify(fa.fit(HS, THREE)))
+    on_bound = fa.identify(fa.fit(fa.Moments.from_covariance(BOUNDARY, 500), 1))
+    assert on_bound.imprecise == [0] and PINNED not in str(on_bound)
+    truth = standard([[0.9], [0.5], [0.4]])
+    few, many = (fa.fit(fa.Moments.from_covariance(truth.covariance, n), 1) for n in (300, 30_000))
+    assert few.table().query("lhs == 0 and op == '~~'").lower.item() < 0
+    assert fa.identify(few).imprecise == fa.identify(truth, n_obs=300).imprecise == [0]
+    assert PINNED not in str(fa.identify(few)) and PINNED in str(fa.identify(many))
+
+
+def traits_and_methods(of_traits, of_methods, seed):
+    traits, methods = np.kron(np.eye(3), np.ones((3, 1))), np.kron(np.ones((3, 1)), np.eye(3))
+    names, lines = np.array([f"x{j}" for j in range(9)]), []
+    for letter, pattern in ("T", traits), ("M", methods):
+        lines += [f"{letter}{i} =~ " + " + ".join(names[pattern[:, i] > 0]) for i in range(3)]
+    lines += [f"T{i} ~~ 0*M{j}" for i in range(3) for j in range(3)]
+    root = np.linalg.cholesky(0.35 + 0.65 * np.eye(3))
+    loadings = np.hstack([(traits.T * of_traits).T @ root, (methods.T * of_methods).T @ root])
+    rows = pd.DataFrame(standard(loadings).simulate(5000, seed), columns=names)
+    return fa.identify(fa.fit(rows, "\n".join(lines), n_starts=2))
+
+
+def test_the_ridge_of_traits_and_methods_is_flagged():
+    for seed in range(3):
+        found = traits_and_methods(0.7, 0.4, seed)
+        assert found.of_kind("weak") or found.status == "unidentified"
+    unequal = np.array([[8, 3, 7, 3, 8, 5, 7, 6, 3], [3, 7, 4, 7, 3, 6, 4, 5, 8]]) / 10
+    found = traits_and_methods(*unequal, seed=0)
+    assert (found.of_kind("weak"), found.n_supported) == ([], 6)
+
+
+def test_equivalent_solutions_have_the_posteriors_moments():
+    posterior = fa.sample(two_factors(0.7, n=1000), TWO + "top =~ f + g", **SHORT)
+    found = fa.identify(posterior)
+    assert found.status == "unidentified"
+    mean = fa.covariance_draws(posterior).mean(["chain", "draw"])
+    for solution in found.solutions:
+        assert_allclose(solution.covariance, mean, atol=0.005)
+
+
+def test_sampling_weights_count_for_their_effective_size():
+    for seed in range(6):
+        weights = np.random.default_rng(100 + seed).lognormal(0, 1.1, 1500)
+        one = standard([[0.7]] * 8).simulate(1500, seed)
+        assert fa.identify(fa.fit(one, 2, weights=weights, n_starts=2)).n_supported == 1
+    empty, real = (two_factors(size, 1500) for size in (0, 0.7))
+    assert fa.identify(fa.fit(empty, TWO, weights=weights, n_starts=2)).n_supported == 1
+    found = fa.identify(fa.fit(real, TWO, weights=weights))
+    assert found.n_supported == 2
+    design_effect = np.mean(weights**2) / weights.mean() ** 2
+    plain = fa.identify(found.solutions[0], TWO).rows_needed(0.02)
+    assert_allclose(found.rows_needed(0.02), design_effect * plain, rtol=0.01)
+
+
+@pytest.mark.parametrize("model", [2, TWO])
+def test_a_tight_prior_hides_no_factor(model):
+    rows, priors = two_factors(0.7, n=200), fa.Priors(loading_scale=0.03)
+    for result in (
+        fa.sample(rows, model, priors=priors, **SHORT),
+        fa.fit(rows, model, priors=priors),
+    ):
+        found = fa.identify(result)
+        assert (found.n_supported, found.overfactored, found.weak) == (2, False, [])
+        assert "Widen the priors" in str(found) and "drop" not in str(found).lower()
+
+
+@pytest.mark.parametrize("size, n", [(2, 400), (3, 60)])
+def test_unlinked_forms_are_not_told_that_two_variables_define_a_factor(size, n):
+    for seed in range(3):
+        rows = standard([[0.6]] * 2 * size).simulate(n, seed)
+        rows[: n // 2, :size] = rows[n // 2 :, size:] = np.nan
+        said = str(fa.identify(fa.fit(rows, 1, n_starts=2)))
+        assert "Link the forms" in said and "alone define" not in said
