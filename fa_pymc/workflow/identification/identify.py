@@ -115,13 +115,14 @@ def fit_without_priors(data: GroupedMoments, model: FactorModel) -> Fit:
 def by_the_data_alone(found: Identification, fit: Fit) -> Identification:
     """Add to the study of an estimate under priors what the `fit` without them shows.
 
-    A prior can shrink a real factor away, or prop up an empty one. If the data reject the
-    estimate altogether, its directions say nothing of them, and the fit is studied instead.
+    A prior can shrink a real factor away, or prop up an empty one. If it has emptied one, or
+    the data reject the estimate, its directions say nothing of them, and the fit is studied.
     """
     point = model_point(fit)
-    if _is_rejected(found.point, point, fit):
-        return replace(identify_fit(fit), is_prior_in_conflict=True)
-    return replace(with_support(found, support_of_fit(fit, point, {})), fit=fit)
+    support = support_of_fit(fit, point, {})
+    if found.n_supported < support.n_supported or _is_rejected(found.point, point, fit):
+        return replace(with_support(_study_fit(fit), support), fit=fit, is_prior_in_conflict=True)
+    return replace(with_support(found, support), fit=fit)
 
 
 def _is_rejected(estimate: ModelPoint, best: ModelPoint, fit: Fit) -> bool:
