@@ -1,105 +1,255 @@
-"""The reliability of each factor's sum score: omega and alpha."""
+"""The reliability of the sum of each factor's items, for fits and posteriors of every family."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtr
 
-from fa_pymc.data.arrays import Array
+from fa_pymc.core.ordinal.normal import bivariate_cdf, density
+from fa_pymc.data.arrays import Array, batches
+from fa_pymc.data.items import Coding
 from fa_pymc.display import captioned, listing
 from fa_pymc.spec.matrices import Matrices
+from fa_pymc.spec.table import ParameterTable
 from fa_pymc.workflow.fitting import withholding
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.fitting.standard_errors import wald_interval
+from fa_pymc.workflow.fitting.tables import MAIN_LOADING
 from fa_pymc.workflow.inputs import as_probability
 from fa_pymc.workflow.labels import Labels
+from fa_pymc.workflow.ordinal.result import OrdinalFit
 
-LEAST_LOADING = 0.3  # standardised: an exploratory factor's items have their main loading above it
+COEFFICIENTS = ("omega", "alpha", "omega_hierarchical", "ave")
+ALPHA = COEFFICIENTS.index("alpha")
+ORDINAL_DRAWS = 500  # each takes a bivariate normal integral for every pair of thresholds
+ALMOST_ONE = 1 - 1e-15  # stands for a response's correlation with itself
+ROUNDING = 1e-7  # by which that can fall short of 1; an answer's variance would magnify it
 
 
 def reliability(result: Any, prob: float = 0.95, robust: bool = True) -> pd.DataFrame:
     """Omega and alpha for the sum of each factor's items, from a fit or a posterior.
 
     A factor's items are those that the model lets load on it; in an exploratory model, those
-    whose main loading is on it and above 0.3. Items that run against the rest are reversed.
+    whose main loading is on it and above 0.3. Items that run against the rest are reversed. A sum
+    of ordinal items is that of the answers (Green and Yang, 2009). The intercept and slopes of a
+    growth model stand for no sum of items, so their rows are NaN.
 
     Returns
     -------
     DataFrame
-        By factor. `omega` is the share of the sum's variance that is due to this factor, as the
-        model has it; for a general or a second-order factor, that is omega hierarchical. `alpha`
-        is Cronbach's, from the data. Each has a `_lower` and an `_upper` end: for a fit, by the
-        delta method; for a posterior, quantiles, with alpha from each draw's Σ. `n_items` and
-        `reversed` describe the sum.
+        By factor. `omega` is the reliability of the sum: the share of its variance, as the model
+        has it, that is due to all the factors together. `omega_hierarchical` is the share that is
+        due to this factor, (Σ loadings)² Var(factor) / Var(sum). `alpha` is Cronbach's, from the
+        data. `ave`, the average variance extracted, is the mean squared standardised loading of
+        the factor's items, or for a second-order factor of its first-order factors. Each has a
+        `_lower` and an `_upper` end: for a fit, by the delta method; for a posterior, quantiles,
+        with alpha from each draw's Σ. `n_items` and `reversed` describe the sum.
     """
-    if isinstance(result, Fit):
-        table = _of_fit(result, as_probability(prob), robust)
-    else:
-        from fa_pymc.workflow.bayes.reliability import posterior_reliability
-
-        table = posterior_reliability(result, as_probability(prob))
+    prob = as_probability(prob)
+    table = _of_fit(result, prob, robust) if isinstance(result, Fit) else _of_draws(result, prob)
     return captioned(table, f"Reliability of each factor's sum, with {100 * prob:g}% intervals")
+
+
+def _of_fit(fit: Fit, prob: float, robust: bool) -> pd.DataFrame:
+    table, answers = fit.stated, None
+    if isinstance(fit, OrdinalFit):
+        answers = AnswerScores.of(fit.statistics.coding, fit.statistics.margins.cuts)
+    listed = table.arrange(np.where(table.is_cross_loading, 0, fit.values))
+    sums = Sums.of(listed, fit.correlated, None if fit.model.is_exploratory else table, answers)
+
+    estimate = sums.coefficients(table.arrange(fit.values))
+    observed = np.array([_observed_covariance(fit, group) for group in range(len(table.groups))])
+    for factor, items, keys in sums.each():
+        estimate[:, factor, ALPHA] = _alpha(observed[:, items[:, None], items], keys)
+    error = np.full_like(estimate, np.nan)
+    if not withholding.reason_for_none(fit):
+        error = fit.neighbours(robust).errors(lambda at: sums.coefficients(table.arrange(at)))
+    # Symmetric in log(1 − reliability), which keeps the interval under 1.
+    shortfall = np.maximum(1 - estimate, np.finfo(float).eps)
+    least, most = wald_interval(np.log(shortfall), error / shortfall, prob)
+    with np.errstate(over="ignore"):
+        ends = 1 - np.exp(most), 1 - np.exp(least)
+    return sums.table(fit.labels, *(part[fit.shown_groups] for part in (estimate, *ends)))
+
+
+def _of_draws(posterior: Any, prob: float) -> pd.DataFrame:
+    """Medians and equal-tailed intervals. The items, and which are reversed, are held fixed."""
+    from fa_pymc.workflow.bayes.posterior import Posterior
+    from fa_pymc.workflow.ordinal.posterior import OrdinalPosterior
+
+    read, answers = Posterior.read(posterior), None
+    if read.table is None:
+        draws = listed = read.matrices.rescaled(read.scale, read.center, read.correlated)
+    else:
+        working, values = read.scaling.working, read.scaling.working.values(read.theta)
+        draws, listed = (
+            working.arrange(cells).rescaled(read.scale, read.center, read.correlated)
+            for cells in (values, np.where(working.is_cross_loading, 0, values))
+        )
+    cost = len(read.groups) * len(read.names) ** 2
+    if read.coding is not None:
+        cuts = OrdinalPosterior(read).cuts.mean(axis=0)
+        answers, cost = AnswerScores.of(read.coding, cuts), cost * cuts.shape[1] ** 2
+        draws = draws.take(read.spacing(ORDINAL_DRAWS))
+    table = None if read.model.is_exploratory else read.model.table(read.names, read.groups)
+    center = Matrices(*(part.mean(axis=0) for part in listed))
+    sums = Sums.of(center, read.correlated, table, answers)
+
+    found = [sums.coefficients(draws.take(some)) for some in batches(len(draws.loadings), cost)]
+    summary = np.quantile(np.concatenate(found), [0.5, (1 - prob) / 2, (1 + prob) / 2], axis=0)
+    return sums.table(Labels(read.names, read.model.factors, read.groups), *summary)
 
 
 @dataclass(frozen=True, eq=False)
 class Sums:
-    """`keys` (p, k) is 1 for each factor's items, −1 for its reversed ones, and 0 otherwise."""
+    """Which items each factor's sum has, and how they are scored.
+
+    `keys` (p, k) is 1 for each factor's items, −1 for its reversed ones, and 0 otherwise.
+    `indicators` (p + k, k) is True for the items, and then the factors, that load on it directly.
+    """
 
     keys: Array
+    indicators: Array
     correlated: Array
+    answers: "AnswerScores | None"
 
     @classmethod
-    def of(cls, matrices: Matrices, correlated: Array, is_exploratory: bool) -> "Sums":
-        """From estimates (groups, ·) in which loadings that are no items' are exactly zero."""
+    def of(
+        cls,
+        matrices: Matrices,
+        correlated: Array,
+        table: ParameterTable | None,
+        answers: "AnswerScores | None",
+    ) -> "Sums":
+        """From estimates (groups, ·) in which loadings that are no items' are exactly zero.
+
+        `table` is that of a confirmatory model, and None for an exploratory one.
+        """
         spreads = np.sqrt(matrices.variances())[..., None]
         loadings = np.mean(matrices.loadings @ matrices.total_effects() / spreads, axis=0)
-        if is_exploratory:
-            largest = np.abs(loadings).max(axis=1, keepdims=True, initial=LEAST_LOADING)
-            loadings = np.where(np.abs(loadings) == largest, loadings, 0)
-        keys = np.sign(loadings)
-        if not is_exploratory:
-            keys = _keyed_together(keys, matrices)
+        indicators = (_direct_loadings(matrices) != 0).any(axis=0)
+        if table is None:
+            largest = np.abs(loadings).max(axis=1, keepdims=True, initial=MAIN_LOADING)
+            keys = np.sign(loadings) * (np.abs(loadings) == largest)
+            indicators[: len(keys)] = keys != 0
+        else:
+            keys = _keyed_together(np.sign(loadings) * ~_growth_factors(table), matrices)
         # The sum is the same whichever way round its factor is: reverse the fewer items.
-        return cls(np.where(keys.sum(axis=0) < 0, -keys, keys), correlated)
+        return cls(np.where(keys.sum(axis=0) < 0, -keys, keys), indicators, correlated, answers)
 
-    @property
-    def n_items(self) -> Array:
-        return np.count_nonzero(self.keys, axis=0)
+    def each(self) -> Iterator[tuple[int, Array, Array]]:
+        """Each factor that has a sum, with the numbers of its items and their keys."""
+        for factor, keys in enumerate(self.keys.T):
+            if keys.any():
+                yield factor, np.flatnonzero(keys), keys[keys != 0]
 
-    def omega(self, matrices: Matrices) -> Array:
-        """(Σ loadings)² Var(factor) / Var(sum), as (..., k)."""
-        total = np.sum(self.keys * (matrices.loadings @ matrices.total_effects()), axis=-2)
-        true_variance = total**2 * np.linalg.diagonal(matrices.factor_covariance())
-        loadings = self.keys.T @ matrices.loadings
-        own = self.keys[self.correlated]
-        variance = np.vecdot(loadings @ matrices.factor_covariance(), loadings)
-        variance += matrices.uniquenesses @ self.keys**2
-        variance += np.sum(own * (matrices.residual_covariance @ own), axis=-2)
-        return true_variance / np.where(self.n_items > 0, variance, np.nan)
+    def coefficients(self, matrices: Matrices) -> Array:
+        """The COEFFICIENTS that the model implies, as (..., k, 4)."""
+        covariance, of_factors = matrices.covariance(self.correlated), matrices.factor_covariance()
+        factor_variances = np.linalg.diagonal(of_factors)
+        variances = np.concatenate([np.linalg.diagonal(covariance), factor_variances], axis=-1)
+        explained = _direct_loadings(matrices) ** 2 * factor_variances[..., None, :]
+        effects = matrices.loadings @ matrices.total_effects()
 
-    def alpha(self, covariance: Array) -> Array:
-        """m/(m − 1) · (1 − Σ item variances / Var(sum)), as (..., k)."""
-        m = np.where(self.n_items > 1, self.n_items, np.nan)
-        of_items = np.linalg.diagonal(covariance) @ self.keys**2
-        of_sum = np.sum(self.keys * (covariance @ self.keys), axis=-2)
-        return m / (m - 1) * (1 - of_items / np.where(self.n_items > 1, of_sum, np.nan))
+        found = np.full((*factor_variances.shape, len(COEFFICIENTS)), np.nan)
+        for factor, items, keys in self.each():
+            loadings, effect = matrices.loadings[..., items, :], effects[..., items, factor, None]
+            total = covariance[..., items[:, None], items]
+            common = loadings @ of_factors @ loadings.mT
+            own = effect * effect.mT * factor_variances[..., factor, None, None]
+            if self.answers is not None:
+                total, common, own = self.answers.covariance(np.stack([total, common, own]), items)
+            of_sum, direct = total @ keys @ keys, self.indicators[:, factor]
+            named = {
+                "omega": common @ keys @ keys / of_sum,
+                "alpha": _alpha(total, keys),
+                "omega_hierarchical": own @ keys @ keys / of_sum,
+                "ave": np.mean(explained[..., direct, factor] / variances[..., direct], axis=-1),
+            }
+            found[..., factor, :] = np.stack([named[name] for name in COEFFICIENTS], axis=-1)
+        return found
 
-    def implied_alpha(self, matrices: Matrices) -> Array:
-        return self.alpha(matrices.covariance(self.correlated))
-
-    def table(self, labels: Labels, omega: list[Array], alpha: list[Array]) -> pd.DataFrame:
-        """Each of the two is an estimate, a lower end and an upper end (groups, k)."""
-        names = [f"{name}{end}" for name in ("omega", "alpha") for end in ("", "_lower", "_upper")]
-        frame = labels.frame(np.stack([*omega, *alpha], axis=-1), labels.factors, tuple(names))
+    def table(self, labels: Labels, estimate: Array, lower: Array, upper: Array) -> pd.DataFrame:
+        """From arrays (groups, k, 4). Values are held within [0, 1], but for a negative alpha."""
+        values = np.stack([estimate, lower, upper], axis=-1)
+        values = values.clip(np.where(estimate < 0, -np.inf, 0)[..., None], 1)
+        names = tuple(f"{name}{end}" for name in COEFFICIENTS for end in ("", "_lower", "_upper"))
+        frame = labels.frame(values.reshape(*values.shape[:2], len(names)), labels.factors, names)
         reversed_items = [
             listing(labels.names[j] for j in np.flatnonzero(keys < 0)) for keys in self.keys.T
         ]
-        n_groups = len(labels.groups)
-        return frame.assign(
-            n_items=np.tile(self.n_items, n_groups), reversed=reversed_items * n_groups
-        )
+        n_items, n_groups = np.count_nonzero(self.keys, axis=0), len(labels.groups)
+        return frame.assign(n_items=np.tile(n_items, n_groups), reversed=reversed_items * n_groups)
+
+
+@dataclass(frozen=True, eq=False)
+class AnswerScores:
+    """An ordinal answer rises by its `steps` (p, C − 1) at its thresholds, taken as known.
+
+    Users add up answers, and not latent responses, whose sum would be more reliable.
+    """
+
+    is_ordinal: Array
+    thresholds: Array
+    steps: Array
+
+    @classmethod
+    def of(cls, coding: Coding, cuts: Array) -> "AnswerScores":
+        steps = np.zeros_like(cuts[:, 1:-1])
+        for own, scores in zip(steps, coding.scores):
+            own[: max(len(scores) - 1, 0)] = np.diff(scores)
+        return cls(coding.is_ordinal, cuts[:, 1:-1], steps)
+
+    def covariance(self, latent: Array, items: Array) -> Array:
+        """The covariances (..., m, m) of these items' answers, from those of their responses."""
+        is_ordinal, steps = self.is_ordinal[items], self.steps[items]
+        thresholds = self.thresholds[items]
+        # Against a continuous variable, an answer counts as its regression on its own response.
+        slopes = np.where(is_ordinal, np.vecdot(steps, density(thresholds)), 1.0)
+        found = latent * np.outer(slopes, slopes)
+        first, second = np.nonzero(np.triu(np.outer(is_ordinal, is_ordinal)))
+        h, k = thresholds[first, :, None], thresholds[second, None, :]
+        rho = latent[..., first, second, None, None].clip(-ALMOST_ONE, ALMOST_ONE)
+        rho = np.where(rho > 1 - ROUNDING, ALMOST_ONE, rho)
+        excess = bivariate_cdf(h, k, rho) - ndtr(h) * ndtr(k)
+        of_pairs = np.vecdot(np.matvec(excess, steps[second]), steps[first])
+        found[..., first, second] = found[..., second, first] = of_pairs
+        return found
+
+
+def _alpha(covariance: Array, keys: Array) -> Array:
+    """m/(m − 1) · (1 − Σ item variances / Var(sum)), from the covariance (..., m, m) of m items."""
+    m = len(keys) if len(keys) > 1 else np.nan
+    return m / (m - 1) * (1 - np.linalg.trace(covariance) / (covariance @ keys @ keys))
+
+
+def _direct_loadings(matrices: Matrices) -> Array:
+    """The loadings (..., p + k, k) of the variables, and then of the factors."""
+    return np.concatenate([matrices.loadings, matrices.higher_order], axis=-2)
+
+
+def _growth_factors(table: ParameterTable) -> Array:
+    """True (k,) for the intercept and the slopes of a growth model.
+
+    An intercept's loadings are fixed and equal. A slope loads on none but the intercept's
+    indicators, and has time scores, which are fixed loadings of different sizes, or a free mean.
+    """
+    free, fixed = (table.arrange(1.0 * is_so) for is_so in (table.is_free, ~table.is_free))
+    is_free, is_fixed = _direct_loadings(free)[0] != 0, _direct_loadings(fixed)[0] != 0
+    sizes = np.abs(_direct_loadings(table.arrange(table.offset))[0])
+    loads = is_free | (sizes != 0)
+    is_growth = np.zeros(table.n_factors, dtype=bool)
+    for intercept, waves in enumerate(loads.T):
+        if is_free[:, intercept].any() or len(set(sizes[waves, intercept])) != 1:
+            continue
+        for slope in np.flatnonzero(~loads[~waves].any(axis=0)):
+            has_time_scores = len(set(sizes[waves & is_fixed[:, slope], slope])) > 1
+            if slope != intercept and (has_time_scores or free.factor_intercepts[0, slope]):
+                is_growth[[intercept, slope]] = True
+    return is_growth
 
 
 def _keyed_together(keys: Array, matrices: Matrices) -> Array:
@@ -121,42 +271,11 @@ def _keyed_together(keys: Array, matrices: Matrices) -> Array:
     return together
 
 
-def _of_fit(fit: Fit, prob: float, robust: bool) -> pd.DataFrame:
-    table = fit.stated
-    listed = table.arrange(np.where(table.is_cross_loading, 0, fit.values))
-    sums = Sums.of(listed, fit.correlated, fit.model.is_exploratory)
-    if fit.ordinal:
-        from fa_pymc.workflow.ordinal.reliability import sums_of_fit
-
-        sums, observed = sums_of_fit(fit, sums)
-    else:
-        implied = table.arrange(fit.values).covariance(fit.correlated)
-        observed = np.array([_covariance(fit, group, own) for group, own in enumerate(implied)])
-
-    def omega_at(values: Array) -> Array:
-        return sums.omega(table.arrange(values))
-
-    def implied_alpha_at(values: Array) -> Array:
-        return sums.implied_alpha(table.arrange(values))
-
-    def with_interval(estimate: Array, function: Callable[[Array], Array]) -> list[Array]:
-        error = np.full_like(estimate, np.nan)
-        if not withholding.reason_for_none(fit):
-            error = fit.neighbours(robust).errors(function)
-        # Symmetric in log(1 − reliability), which keeps the interval under 1.
-        shortfall = np.maximum(1 - estimate, np.finfo(float).eps)
-        lower, upper = wald_interval(np.log(shortfall), error / shortfall, prob)
-        with np.errstate(over="ignore"):
-            ends = 1 - np.exp(upper), 1 - np.exp(lower)
-        return [part[fit.shown_groups] for part in (estimate, *ends)]
-
-    omega = with_interval(omega_at(fit.values), omega_at)
-    omega[1] = np.maximum(omega[1], 0)
-    return sums.table(fit.labels, omega, with_interval(sums.alpha(observed), implied_alpha_at))
-
-
-def _covariance(fit: Fit, group: int, implied: Array) -> Array:
-    """The data's, with the model's wherever missing cells leave it undetermined."""
+def _observed_covariance(fit: Fit, group: int) -> Array:
+    """The data's, with the model's wherever missing values leave it undetermined."""
+    if isinstance(fit, OrdinalFit):
+        return fit.statistics.answer_covariance
+    implied = fit.stated.arrange(fit.values).take(group).covariance(fit.correlated)
     if fit.model.is_student:  # heavy tails leave the data's covariance erratic
         return implied
     moments = fit.data.groups[fit.data.labels[group]]

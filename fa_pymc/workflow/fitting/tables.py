@@ -97,7 +97,9 @@ def thresholds(fit: "Fit") -> Table:
 
 def reliability(coefficients: pd.DataFrame, determinacy: pd.Series) -> Table:
     """`coefficients` are the result of `reliability`."""
-    names = ["omega", "alpha"]
+    names = ["omega", "omega_hierarchical", "alpha", "ave"]
+    if np.allclose(coefficients["omega"], coefficients["omega_hierarchical"], equal_nan=True):
+        names.remove("omega_hierarchical")
     lower, upper = (
         coefficients[[f"{name}_{end}" for name in names]].set_axis(names, axis=1)
         for end in ("lower", "upper")
@@ -110,6 +112,7 @@ def reliability(coefficients: pd.DataFrame, determinacy: pd.Series) -> Table:
         frame,
         lower=lower,
         upper=upper,
+        blank=coefficients[names].isna(),
     )
 
 

@@ -4,7 +4,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import fa_pymc as fa
-from tests.helpers import BFI, BIFACTOR, HS, SCHOOLS, THREE, standard
+from tests.helpers import BFI, BIFACTOR, HS, QUIET, SCHOOLS, THREE, standard
 
 
 def cronbach(rows):
@@ -38,7 +38,7 @@ def test_every_kind_of_model_has_it():
     assert_allclose(sorted(explored["alpha"]), [0.6261, 0.6885, 0.8827], atol=1e-4)
     general = fa.fit(HS, BIFACTOR)
     hierarchical = general.loadings["F1"].sum() ** 2 / general.covariance.sum(axis=None)
-    assert_allclose(fa.reliability(general)["omega"]["F1"], hierarchical)
+    assert_allclose(fa.reliability(general)["omega_hierarchical"]["F1"], hierarchical)
     grouped = fa.reliability(fa.fit(SCHOOLS, fa.FactorModel(THREE, group="school")))
     alone = fa.reliability(fa.fit(SCHOOLS.query("school == 'Pasteur'"), THREE))
     pd.testing.assert_frame_equal(grouped.loc["Pasteur"], alone, atol=5e-3)
@@ -69,3 +69,60 @@ def test_the_bootstrap_of_a_text_in_groups_agrees_with_theory():
     assert resampled.index.equals(theory.index)
     assert (resampled["se"] / theory["se"]).median() == pytest.approx(1, abs=0.06)
     assert_allclose(resampled["se"], theory["se"], rtol=0.3)
+
+
+def test_omega_is_all_that_is_common_and_omega_hierarchical_the_factors_part():
+    """The figures are semTools' and psych's."""
+    crossed = fa.reliability(fa.fit(HS, THREE + "\nvisual =~ x9"))
+    assert_allclose(crossed["omega_hierarchical"], [0.602986, 0.885243, 0.618963], atol=1e-5)
+    assert (crossed["omega"] > crossed["omega_hierarchical"] + 0.05).tolist() == [1, 0, 1]
+    second = fa.reliability(fa.fit(HS, THREE + "\ng =~ visual + verbal + speed")).loc["g"]
+    assert second["omega"] == pytest.approx(0.845335, abs=1e-5)
+    assert second["omega_hierarchical"] == pytest.approx(0.554, abs=5e-4)
+
+
+def test_omega_after_an_oblique_rotation_is_the_reliability_of_the_sum():
+    fit = fa.fit(BFI, 5, rotation="oblimin")
+    loadings = fit.standardized().loadings
+    extraversion = loadings.loc["E2"].abs().idxmax()
+    found, own = fa.reliability(fit).loc[extraversion], loadings[extraversion]
+    keys = np.sign(own[(loadings.abs().idxmax(axis=1) == extraversion) & (own.abs() > 0.3)])
+    variance = keys @ fit.covariance.loc[keys.index, keys.index] @ keys
+    assert found["omega"] == pytest.approx(1 - fit.uniquenesses[keys.index].sum() / variance)
+    assert found["omega_hierarchical"] < 0.6 < found["alpha"] < found["omega"]
+
+
+@pytest.mark.parametrize("family", ["normal", "student"])
+def test_ave_is_the_mean_squared_standardised_loading(family):
+    fit = fa.fit(HS, fa.FactorModel(THREE + "\ng =~ visual + verbal + speed", family=family))
+    loadings = fit.table().query("op == '=~'")
+    expected = (loadings["standardized"] ** 2).groupby(loadings["lhs"], sort=False).mean()
+    assert_allclose(fa.reliability(fit)["ave"], expected)
+
+
+def test_intervals_stay_within_zero_and_one():
+    loadings = np.array([[0.95, -0.2]] * 3 + [[0, 0.25]] * 3)
+    rows = standard(loadings).simulate(60)
+    posterior = fa.sample(rows, 2, rotation="oblimin", draws=500, chains=2, **QUIET)
+    weak = fa.fit(rows, "weak =~ 1*3 + 1*4 + 1*5")
+    for result in (posterior, weak, fa.fit(rows, 2, rotation="oblimin")):
+        values = fa.reliability(result, prob=0.999).filter(regex="omega|ave").stack().dropna()
+        assert len(values) and values.between(0, 1).all()
+
+
+@pytest.mark.parametrize(
+    ("other", "is_growth"),
+    [
+        ("s =~ 0*a + 1*b + 2*c + 3*d", True),
+        ("s =~ 1*b + 2*c + 3*d", True),
+        ("s =~ 0*a + b + c + 1*d", True),
+        ("s =~ 1*b + c + d\ns ~ 1\ni ~ 1\na ~ 0*1\nb ~ 0*1\nc ~ 0*1\nd ~ 0*1", True),
+        ("", False),
+        ("s =~ 1*c + 1*d\ni ~~ 0*s", False),
+    ],
+)
+def test_growth_factors_have_no_reliability_but_equal_loadings_do(other, is_growth):
+    truth = fa.Parameters(np.c_[np.ones(4), np.arange(4) / 2], np.full(4, 0.5))
+    rows = pd.DataFrame(truth.simulate(300), columns=list("abcd"))
+    found = fa.reliability(fa.fit(rows, f"i =~ 1*a + 1*b + 1*c + 1*d\n{other}"))
+    assert (found[["omega", "omega_hierarchical", "ave"]].isna() == is_growth).all(axis=None)
