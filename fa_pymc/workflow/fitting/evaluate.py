@@ -1,6 +1,7 @@
 """The likelihood, the score and the kind of point, at parameters that the user gives."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -10,8 +11,10 @@ from fa_pymc import display
 from fa_pymc.core.constrained import stationary
 from fa_pymc.core.constrained.problem import ConstrainedProblem
 from fa_pymc.core.gaussian.likelihood import evaluate, profile_mean, score_matrix
+from fa_pymc.core.gaussian.rows import terms_at
 from fa_pymc.core.gaussian.stationary import Kind, examine
 from fa_pymc.core.problem import Problem
+from fa_pymc.core.student.tails import Distances
 from fa_pymc.data.arrays import Array, Names, positions
 from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.moments import Moments
@@ -20,9 +23,10 @@ from fa_pymc.spec.point import Point
 from fa_pymc.spec.priors import Priors, can_rotate
 from fa_pymc.workflow.fitting.constrained import ConstrainedFit, rotations_left
 from fa_pymc.workflow.fitting.result import Fit
+from fa_pymc.workflow.fitting.scores import standardized_rows
 from fa_pymc.workflow.inputs import as_floor, as_priors
-from fa_pymc.workflow.observations import observe
-from fa_pymc.workflow.ordinal.detection import refuse_ordinal
+from fa_pymc.workflow.observations import observe, only_variables
+from fa_pymc.workflow.ordinal.detection import not_offered, refuse_ordinal
 from fa_pymc.workflow.ordinal.result import OrdinalFit
 from fa_pymc.workflow.parameters import Parameters, loadings_frame
 from fa_pymc.workflow.problems import as_model, pose_constrained
@@ -113,11 +117,16 @@ class Classification(display.Printable):
 
 
 def log_likelihood(parameters: Any, data: Any, *, ordinal: Any = "auto") -> Any:
-    """ℓ with its constant. Missing cells are integrated out, and a mean of None is profiled.
+    """ℓ with its constant and missing values integrated out, for a fit, parameters or a posterior.
 
-    It is Gaussian, so ordinal columns are refused unless `ordinal=False`; see `FactorModel`.
+    For a `Fit` it is the sum over these rows, unweighted, under the fit's own family and estimates.
+    Columns are matched by name. In groups, rows need the group column, and those with no group are
+    left out. An ordinal fit is by least squares, and has no likelihood; its posterior has one.
 
-    Given a posterior in place of `Parameters`, it is each row's log density at each draw, under
+    `Parameters` describe Gaussian rows, so ordinal columns are refused unless `ordinal=False`; see
+    `FactorModel`. A mean of None is profiled.
+
+    For a posterior it is each row's log density at each draw, under
     the posterior's own model: a DataArray (chain, draw, row), as for held-out rows. They are
     matched by column name. In groups they need the group column, and a row with none gets NaN.
     """
@@ -126,12 +135,49 @@ def log_likelihood(parameters: Any, data: Any, *, ordinal: Any = "auto") -> Any:
         from fa_pymc.workflow.bayes.rows import pointwise_log_likelihood
 
         return pointwise_log_likelihood(Posterior.read(parameters), data).rename("log_likelihood")
+    if isinstance(parameters, Fit):
+        return _log_likelihood_of_fit(parameters, data)
     moments, point = _prepare(parameters, data, ordinal)
     return evaluate(moments.standardized.stack, point)[0] + moments.standardized.log_jacobian
 
 
+def _log_likelihood_of_fit(fit: Fit, data: Any) -> float:
+    if fit.ordinal:
+        raise not_offered(
+            "The likelihood of a least-squares fit", fit.ordinal, "Give a posterior from sample"
+        )
+    if isinstance(data, Mapping):
+        if unknown := [label for label in data if label not in fit.groups]:
+            raise ValueError(f"The fit has no group {display.listing(unknown)}.")
+        return sum(_log_likelihood_of_fit(fit.groups[label], part) for label, part in data.items())
+    if isinstance(data, Moments) or hasattr(data, "to_delayed") or not fit.moments.has_mean:
+        if fit.model.is_student:
+            raise ValueError("The Student t likelihood needs the rows in memory, not moments.")
+        if fit.labels.is_grouped:
+            raise ValueError(
+                "For a fit in groups, give a dict from each group's label to its data."
+            )
+        in_units = replace(fit, is_standardized=False).parameters
+        return log_likelihood(in_units, only_variables(data, fit.names, None), ordinal=False)
+
+    values, _, membership = standardized_rows(fit, data, "The log-likelihood")
+    log_scale, total = np.log(fit.data.pooled.standardized.scale), 0.0
+    for group in np.intersect1d(fit.shown_groups, membership):
+        rows, point = values[membership == group], fit.points.take(group)
+        terms = terms_at(rows, point)
+        # The distances again, as sums of squares, which stay accurate where a uniqueness is zero.
+        factors = np.matvec(terms.root, terms.location)
+        residuals = np.nan_to_num(rows - point.mean - factors @ point.loadings.T)
+        distances = residuals**2 @ (1 / point.uniquenesses) + np.vecdot(factors, factors)
+        total += np.sum(terms.log_density + (terms.distance - distances) / 2)
+        total -= np.sum(~np.isnan(rows) @ log_scale)
+        if fit.model.is_student:
+            total += Distances.of(distances, rows).log_ratio_to_normal(fit.nu).sum()
+    return float(total)
+
+
 def score(parameters: Parameters, data: Any, *, ordinal: Any = "auto") -> Score:
-    """The analytic gradient of `log_likelihood`."""
+    """The analytic gradient of the Gaussian `log_likelihood`."""
     moments, point = _prepare(parameters, data, ordinal)
     gradient = evaluate(moments.standardized.stack, point)[1].rescaled(
         1 / moments.standardized.scale
@@ -216,6 +262,11 @@ def _classify_constrained(
 
 
 def _prepare(parameters: Any, data: Any, ordinal: Any) -> tuple[Moments, Point]:
+    if isinstance(parameters, Fit) and (parameters.model.is_student or parameters.ordinal):
+        raise ValueError(
+            "This is for the Gaussian likelihood, and the fit has another family. Use "
+            "classify(fit), without data, to check its optimum."
+        )
     if not isinstance(parameters, Parameters):
         raise ValueError(
             f"parameters must be a Parameters, such as fit.parameters; got a "
