@@ -67,14 +67,19 @@ def _verdict(study: Study, table: pd.DataFrame, recommended: object) -> Verdict:
     if table.index.name == "model":
         compared = f"Compared {count(len(table), 'model')}: {listing(table.index)}."
     analysed = Finding(findings.ANALYSED, f"{findings.data_analysed(study)} {compared}")
-    if recommended is None:
+    if dependent := findings.dependent_rows(study):
         none = Finding("Choice", "Every criterion assumes independent rows: none is recommended.")
-        return Verdict.of([*findings.dependent_rows(study), analysed, none], [], none)
+        return Verdict.of([*dependent, analysed, none], [], none)
 
     choice = [line for line in table.attrs["verdict"] if line != study.fit.describe_variables()]
     if study.parallel is not None and not study.parallel.doubt:
         found = count(study.parallel.n_factors, "principal component")
         choice.append(f"Parallel analysis finds {found} above noise.")
+    if recommended is None:
+        headline = "No number of factors is recommended: the largest tried passes no test of fit."
+        advice = "Compare more factors, and see which solutions make sense."
+        none = Finding("Choice", " ".join(choice), Gravity.POOR_FIT, headline, advice)
+        return Verdict.of([analysed, none], [], none)
     name, option = count(study.fit.n_factors, "factor"), f"-k {study.fit.n_factors}"
     if table.index.name == "model" and study.fit.model.is_text:
         name, option = str(recommended), "that --model"

@@ -1,7 +1,7 @@
 """Comparing numbers of factors, or any models of the same data."""
 
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from functools import partial
@@ -31,7 +31,7 @@ from fa_pymc.workflow.selection.probabilities import (
     require_evidence,
     with_evidence,
 )
-from fa_pymc.workflow.selection.ranking import fit_flags, rank, with_scaled_criterion
+from fa_pymc.workflow.selection.ranking import REJECTED, fit_flags, rank, with_scaled_criterion
 from fa_pymc.workflow.student.fit import pose_student
 from fa_pymc.workflow.tasks import run_all
 
@@ -86,7 +86,9 @@ def compare(
 
     `ordinal` is that of `FactorModel`, for every model. A fit of ordinal items has no BIC, and in
     its place `criterion`, the scaled chi-square less df × log n. `attrs["ordinal"]` lists them.
-    So is `family`; to compare the families, give `models` one of each. `weights` are as in `fit`.
+    Models that take different columns as ordinal cannot be compared, and are refused.
+    `family` too is for every model; to compare the families, give `models` one of each. `weights`
+    are as in `fit`.
 
     Returns
     -------
@@ -102,7 +104,9 @@ def compare(
         Columns that end in `_scaled` hold for rows that are not Gaussian, and need the rows in
         memory. Where tails or weights inflate chi-square by more than half, `criterion` takes
         BIC's place, as for ordinal items. If the rows are strongly autocorrelated, the verdict
-        says so, and nothing is recommended.
+        says so, and nothing is recommended. Nor is anything if the choice falls on the largest
+        number of factors tried, unless its test of fit passes at the 5% level. The verdict also
+        says if a difference test rejects the recommended model.
     """
     if isinstance(n_factors, Mapping) and models is None:
         n_factors, models = None, n_factors
@@ -151,15 +155,17 @@ def compare(
         message = f"With {which} a fit or its chains did not converge: see flags."
         warnings.warn(message, ConvergenceWarning, stacklevel=2)
     name_of: Any = partial(display.count, noun="factor") if models is None else display.visible
-    if models is None:
-        table = rank(table.rename_axis("n_factors"), name_of, dependence)
-        table.attrs["verdict"] += _if_at_the_end(table, candidates[max(wanted)].fit)
-    else:
-        fits = {
-            label: with_items(own.fit, seen[label].moments.items)
-            for label, own in candidates.items()
-        }
-        table = rank(_with_nested_tests(table, fits).rename_axis("model"), name_of, dependence)
+    fits = {label: own.fit for label, own in candidates.items()}
+    if models is not None:
+        fits = {label: with_items(fit, seen[label].moments.items) for label, fit in fits.items()}
+        table = _with_nested_tests(table, fits)
+    table = table.rename_axis("n_factors" if models is None else "model")
+    sizes = {model.n_factors for model in wanted.values()}
+    all_exploratory = all(model.is_exploratory for model in wanted.values())
+    is_choice_of_k = models is None or (all_exploratory and len(sizes) > 1)
+    table = rank(table, name_of, dependence, fits if is_choice_of_k else None)
+    if models is not None and table["recommended"].any():
+        table.attrs["verdict"] += _rejections(table["recommended"].idxmax(), fits, name_of)
     if evidence:
         table.attrs["verdict"] += evidence_verdict(evidences, name_of)
     first = next(iter(candidates.values())).fit
@@ -167,17 +173,6 @@ def compare(
     if first.ordinal:
         table.attrs["verdict"].append(first.describe_variables())
     return table
-
-
-def _if_at_the_end(table: pd.DataFrame, largest: Fit) -> list[str]:
-    """A caution, if the most factors are recommended and one more could be tested."""
-    k, p = largest.n_factors, len(largest.names)
-    if len(table) < 2 or not table.loc[k, "recommended"] or largest.df <= p - k:
-        return []
-    return [
-        "No more factors were tried, and more may do better still. With many rows, though, the "
-        "criteria also reward factors that are too small to interpret."
-    ]
 
 
 def _wanted_models(n_factors: Any, models: Any) -> dict[Any, FactorModel]:
@@ -199,12 +194,13 @@ def _observe_alike(
     }
     seen, shared = {}, dict[Any, Observations]()
     for label, model in models.items():
-        if not model.is_text and model.group not in shared:
+        reading = model.group, model.ordinal, model.family  # all that `observe` asks of it
+        if not model.is_text and reading not in shared:
             names = next(iter(texts.values())).moments.pooled.names if texts else None
             if names is not None and np.ndim(weights) == 0 and weights is not None:
                 names = (*names, weights)
-            shared[model.group] = observe(only_variables(data, names, model.group), model, weights)
-        seen[label] = texts[label] if model.is_text else shared[model.group]
+            shared[reading] = observe(only_variables(data, names, model.group), model, weights)
+        seen[label] = texts[label] if model.is_text else shared[reading]
 
     (first, reference), *others = ((label, own.moments.pooled) for label, own in seen.items())
     for label, moments in others:
@@ -215,8 +211,13 @@ def _observe_alike(
                 f"{display.listing(sorted(differing, key=str))}. To keep a variable in a model "
                 "without a loading, give it its variance: x ~~ x."
             )
-        if _ordinal_in(seen[first]) != _ordinal_in(seen[label]):
-            raise ValueError(f"{pair} treat different columns as ordinal. Pass ordinal= for all.")
+        if differing := _ordinal_in(seen[first]) ^ _ordinal_in(seen[label]):
+            raise ValueError(
+                f"{pair} treat different columns as ordinal: "
+                f"{display.listing(sorted(differing, key=str), most=6)}. The probability of an "
+                "ordinal answer cannot be compared with the density of a continuous value. Pass "
+                "one ordinal= for all the models."
+            )
         if moments.n_obs != reference.n_obs:
             raise ValueError(f"{pair} use different rows. Drop the rows that have no group.")
     return seen
@@ -320,18 +321,43 @@ def _tabulate(candidates: dict[Any, _Candidate]) -> pd.DataFrame:
 
 def _with_nested_tests(table: pd.DataFrame, fits: dict[Any, Fit]) -> pd.DataFrame:
     """Each model against the smallest other that contains it."""
-    by_size = sorted(fits, key=lambda label: fits[label].n_effective_parameters)
     tests = pd.DataFrame(np.nan, table.index, list(DifferenceTest(np.nan, 0).columns))
     nested_in, flags = pd.Series("", table.index, dtype=object), table["flags"].copy()
     for label, narrow in fits.items():
-        for other in by_size:
-            wide = fits[other]
-            # Where the wider model has a factor to spare, the statistic is not chi-square.
-            if wide.model.is_exploratory and wide.n_factors > narrow.n_factors:
-                continue
-            if (refit := refit_to_implied(narrow, wide)) is not None:
-                nested_in[label], tests.loc[label] = other, difference_test(narrow, wide).columns
-                if narrow.is_proper and not refit.is_proper:
-                    flags[label] = ", ".join(filter(None, [flags[label], "conservative p_diff"]))
-                break
+        if (nearest := next(_containing(narrow, fits), None)) is None:
+            continue
+        other, refit = nearest
+        nested_in[label], tests.loc[label] = other, difference_test(narrow, fits[other]).columns
+        if narrow.is_proper and not refit.is_proper:
+            flags[label] = ", ".join(filter(None, [flags[label], "conservative p_diff"]))
     return table.drop(columns="flags").assign(nested_in=nested_in).join(tests).assign(flags=flags)
+
+
+def _containing(narrow: Fit, fits: dict[Any, Fit]) -> Iterator[tuple[Any, Fit]]:
+    """The models that contain `narrow`, smallest first: each one's label and `refit_to_implied`."""
+    for label, wide in sorted(fits.items(), key=lambda pair: pair[1].n_effective_parameters):
+        # Where the wider model has a factor to spare, the statistic is not chi-square.
+        if wide.model.is_exploratory and wide.n_factors > narrow.n_factors:
+            continue
+        if (refit := refit_to_implied(narrow, wide)) is not None:
+            yield label, refit
+
+
+def _rejections(chosen: Any, fits: dict[Any, Fit], name_of: Callable[[Any], str]) -> list[str]:
+    """A sentence for each model against which a difference test rejects the `chosen` one."""
+    sentences = []
+    for label, _ in _containing(fits[chosen], fits):
+        test = difference_test(fits[chosen], fits[label]).columns
+        scaled = "" if np.isnan(test["p_diff_scaled"]) else "_scaled"
+        if (p_value := test[f"p_diff{scaled}"]) < REJECTED:
+            sentences.append(
+                f"The {'scaled ' if scaled else ''}difference test rejects {name_of(chosen)} in "
+                f"favour of {name_of(label)}: chi-square {test[f'chi_square_diff{scaled}']:.2f} on "
+                f"{test['df_diff']} df, {display.p_value(p_value)}."
+            )
+    if sentences:
+        sentences.append(
+            f"So the constraints of {name_of(chosen)} do not hold exactly, and it is recommended "
+            "only for being simpler."
+        )
+    return sentences

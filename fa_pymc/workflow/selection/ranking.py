@@ -17,6 +17,8 @@ SCALED_CRITERION = "the scaled chi-square less df × log n"
 # Multivariate t rows with 8 degrees of freedom inflate chi-square about this much. Up to there
 # BIC's penalty has a margin to spare; beyond, it takes the tails for more factors.
 INFLATED = 1.5
+REJECTED = 0.05  # the p-value below which a test rejects a model
+CLOSE_FIT = 0.05  # the RMSEA up to which Browne and Cudeck (1993) call a fit close
 IMPROPER = ("not converged", "Heywood", "singular")
 
 
@@ -78,12 +80,17 @@ def with_scaled_criterion(table: pd.DataFrame, n_obs: int) -> pd.DataFrame:
 
 
 def rank(
-    table: pd.DataFrame, name_of: Callable[[Any], str], dependence: Autocorrelation | None = None
+    table: pd.DataFrame,
+    name_of: Callable[[Any], str],
+    dependence: Autocorrelation | None = None,
+    exploratory: Mapping[Any, Fit] | None = None,
 ) -> Comparison:
     """`table` best first, with `recommended` and a verdict. `name_of` words an index label.
 
     The recommendation is the model with the fewest parameters among those not clearly worse than
     the best, and a proper solution if any of them is. There is none if the rows show `dependence`.
+    Where the choice is of a number of factors, `exploratory` has the fits. The largest number is
+    then recommended only if it passes its test of fit, since a larger one may be better still.
     """
     if "elpd_diff" in table:
         criterion, shortfall = "LOO", table["elpd_diff"]
@@ -110,12 +117,14 @@ def rank(
         verdict.append(f"That passes over {name_of(passed_over)}, which is flagged: {flags}.")
     elif not is_proper[chosen]:
         verdict.append(_improper_choice(ranked, is_proper, chosen, criterion, name_of))
+    objection = _too_few_tried(exploratory, chosen, criterion, name_of) if exploratory else []
+    verdict = objection or verdict
     if criterion == SCALED_CRITERION and "bic" in table:
         verdict.append("BIC is not used: with these tails or weights it favours larger models.")
     verdict += _disagreement(table, chosen, name_of)
 
     result = Comparison(ranked)
-    result.insert(0, "recommended", result.index == chosen)
+    result.insert(0, "recommended", (result.index == chosen) & (not objection))
     if dependence is not None:
         result["recommended"] = False
         verdict = [
@@ -124,6 +133,41 @@ def rank(
         ]
     result.attrs["verdict"] = verdict
     return result
+
+
+def _too_few_tried(
+    fits: Mapping[Any, Fit], chosen: Any, criterion: str, name_of: Callable[[Any], str]
+) -> list[str]:
+    """Why not to recommend `chosen`, if it has the most factors and passes no test of fit."""
+    fit = fits[chosen]
+    if fit.n_factors < max(other.n_factors for other in fits.values()) or fit.df <= 0:
+        return []
+    failure = f"has no test of fit: {fit.indices.unavailable}"
+    if fit.indices.tests:
+        test = fit.indices.tests[0]
+        if test.p_value >= REJECTED:
+            return []
+        failure = (
+            f"fails its test of fit: {'scaled ' if test.name == 'scaled' else ''}chi-square "
+            f"{test.chi_square:.1f} on {fit.df} df, {display.p_value(test.p_value)}"
+        )
+    sentences = [
+        f"No number of factors is recommended. The choice by {criterion} is {name_of(chosen)}, "
+        f"but no more factors were tried, and that model {failure}."
+    ]
+    if fit.df > len(fit.names) - fit.n_factors:  # the degrees of freedom that one more would take
+        sentences.append("Try more factors.")
+    else:
+        sentences.append("These variables are too few to test more factors.")
+    rmsea = {label: one.indices.tests[0].rmsea for label, one in fits.items() if one.indices.tests}
+    if close := [label for label in rmsea if rmsea[label] <= CLOSE_FIT]:
+        fewest = min(close, key=lambda label: fits[label].n_factors)
+        sentences.append(
+            "With many observations, tests and criteria also find factors that are too small to "
+            f"interpret. The smallest model with an RMSEA of at most {CLOSE_FIT} is "
+            f"{name_of(fewest)} ({rmsea[fewest]:.3f}). See also parallel analysis."
+        )
+    return sentences
 
 
 def _improper_choice(

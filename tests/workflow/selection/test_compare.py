@@ -83,3 +83,24 @@ def test_methods_agree_when_the_data_are_many():
     assert found.overview["gap_from_nuts"].max() < 0.005
     assert_allclose(found.widths[["ML", "Laplace"]], found.widths[["NUTS", "NUTS"]], rtol=0.12)
     assert "Pareto k" in str(found)
+
+
+@pytest.mark.parametrize("by_name", [False, True])
+def test_the_most_factors_tried_are_recommended_only_if_they_fit(by_name):
+    rows = standard(np.kron(np.eye(3), np.full((4, 1), 0.7))).simulate(500)
+
+    def compared(ks):
+        return fa.compare(rows, {k: k for k in ks} if by_name else ks, loo=False)
+
+    too_few, enough = compared([1, 2]), compared([1, 2, 3])
+    assert not too_few["recommended"].any()
+    assert "fails its test of fit" in too_few.attrs["verdict"][0]
+    assert list(enough.index[enough["recommended"]]) == [3]
+
+
+@pytest.mark.parametrize("ordinal", [(True, False), (False, True), ("auto", False)])
+def test_a_density_is_not_compared_with_a_probability(ordinal):
+    answers = np.digitize(MODEL.simulate(200), [-0.5, 0.5])
+    models = {str(option): fa.FactorModel(2, ordinal=option) for option in ordinal}
+    with pytest.raises(ValueError, match="cannot be compared with the density"):
+        fa.compare(answers, models=models, loo=False)

@@ -78,3 +78,16 @@ def test_a_proper_solution_is_preferred_where_it_is_as_good():
     assert np.flatnonzero(table["recommended"]).tolist() == [1]
     assert "passes over 0" in repr(table)
     assert "0 by BIC and 2 by AIC" in repr(table)
+
+
+@pytest.mark.parametrize("residual_covariance", [0.0, 0.1])
+def test_the_verdict_says_if_a_difference_test_rejects_the_recommendation(residual_covariance):
+    covariance = pd.DataFrame(0.5 + 0.5 * np.eye(6), list("abcdef"), list("abcdef"))
+    covariance.loc["a", "b"] = covariance.loc["b", "a"] = 0.5 + residual_covariance
+    one = "g =~ a + b + c + d + e + f"
+    models = {"plain": one, "idle": f"{one}\nc ~~ d", "needed": f"{one}\na ~~ b"}
+    table = fa.compare(fa.Moments.from_covariance(covariance, 400), models=models, loo=False)
+    verdict = " ".join(table.attrs["verdict"])
+    assert table["recommended"]["plain"]
+    assert ("rejects plain in favour of needed" in verdict) == (residual_covariance > 0)
+    assert "in favour of idle" not in verdict
