@@ -105,8 +105,12 @@ class PosteriorReport:
 
     @property
     def findings(self) -> list[Finding]:
-        """Of any separate modes, and of the predictive checks that fired and that matter."""
+        """Of separate modes, a prior in conflict, and the predictive checks that matter."""
         checks, found = self.predictive, self._of_modes()
+        if conflict := self.mixing.prior_conflict:
+            headline = "A prior is in conflict with the data, and has moved the posterior."
+            advice = "Report the fit's estimates, or sample in Python with wider priors."
+            found.append(Finding(FIT, conflict, Gravity.NARROW_POSTERIOR, headline, advice))
         if checks is not None and not checks.residuals_ok and len(checks.worst_pairs):
             pair = listing(checks.worst_pairs[["first", "second"]].iloc[0])
             found.append(Finding(FIT, f"The posterior's check finds {pair} the worst explained."))
@@ -141,7 +145,7 @@ class PosteriorReport:
             run = f"{count(chains, 'chain')} of {count(draws, 'draw')}"
             return Finding("Chains", f"The posterior's {run} mixed well.")
         headline = "The sampler failed a check, so do not rely on the posterior's intervals."
-        advice = "Raise --draws and --tune."
+        advice = "Raise --draws and --tune." if chains > 1 else "Raise --chains."
         return Finding("Chains", mixing.verdict, Gravity.POOR_MIXING, headline, advice)
 
     def section(self) -> Section:

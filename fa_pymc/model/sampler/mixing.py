@@ -1,4 +1,4 @@
-"""Judging chains on quantities that no rotation or change of sign alters: ΛΛᵀ and ψ.
+"""Judging chains on quantities that no rotation or change of sign alters: ΛΛᵀ, ψ, μ and others.
 
 Alignment would not do, because it can make a surplus factor look steady.
 """
@@ -33,7 +33,7 @@ class Mixing:
     @property
     def agrees(self) -> bool:
         """R-hat is within 1.01; short runs, whose R-hat is noisy, are allowed up to 1.05."""
-        return not self.rhat > np.clip(1 + 40 / self.n_draws, 1.01, 1.05)
+        return bool(self.rhat <= np.clip(1 + 40 / self.n_draws, 1.01, 1.05))
 
     @property
     def ok(self) -> bool:
@@ -75,31 +75,36 @@ def _tolerance(n_draws: int) -> float:
     return max(WEIGHT_TOLERANCE, 2 * n_draws**-0.5)
 
 
-def assess_mixing(groups: list[Point], divergences: int, modes: Array | None = None) -> Mixing:
-    """For each group's draws, with leading axes (chain, draw).
+def assess_mixing(
+    groups: list[Point], divergences: int, modes: Array | None = None, others: Array | None = None
+) -> Mixing:
+    """For each group's draws, and those of any `others` (·), with leading axes (chain, draw).
 
     Given each draw's mode, it is the mixing within the mode where that is worst. Over all of them,
     the distance between modes would hide whatever went wrong inside one.
     """
+    if others is None:
+        others = np.empty((*groups[0].mean.shape[:2], 0))
     if modes is None:
-        return _assess(groups, divergences)
+        return _assess(groups, others, divergences)
     labels, counts = np.unique(modes, return_counts=True)
     found = []
     for label in labels[counts >= min(LEAST_IN_MODE, int(counts.max()))]:
         places = [np.flatnonzero(chain == label) for chain in modes]
         length = min(map(len, places))
         own = np.arange(len(modes))[:, None], np.array([chain[:length] for chain in places])
-        found.append(_assess([draws.take(own) for draws in groups], divergences))
+        found.append(_assess([draws.take(own) for draws in groups], others[own], divergences))
     return min(found, key=lambda mixing: (mixing.ok, mixing.ess / max(mixing.n_draws, 1)))
 
 
-def _assess(groups: list[Point], divergences: int) -> Mixing:
+def _assess(groups: list[Point], others: Array, divergences: int) -> Mixing:
     from arviz_stats.base import array_stats
 
     chains, length = groups[0].mean.shape[:2]
-    if length < LEAST_DRAWS:
+    is_finite = all(np.isfinite(part).all() for draws in groups for part in (*draws, others))
+    if length < LEAST_DRAWS or not is_finite:
         return Mixing(chains * length, divergences, np.nan, np.nan)
-    values = np.dstack([_slow_entries(draws) for draws in groups])
+    values = np.dstack([*map(_slow_entries, groups), *(draws.mean for draws in groups), others])
     stickiness = _stickiness(values)
     slowest = np.argsort(-stickiness)[:N_ENTRIES]
     values = values[..., slowest[stickiness[slowest] > 0]]
@@ -107,7 +112,9 @@ def _assess(groups: list[Point], divergences: int) -> Mixing:
         return Mixing(chains * length, divergences, 0.0, np.inf)
     with np.errstate(all="ignore"):
         ess = array_stats.ess(values, chain_axis=0, draw_axis=1).min()
-        rhat = array_stats.rhat(values, chain_axis=0, draw_axis=1).max() if chains > 1 else np.nan
+        if chains == 1:  # its halves can still be compared
+            values = values[0, : length // 2 * 2].reshape(2, length // 2, -1)
+        rhat = array_stats.rhat(values, chain_axis=0, draw_axis=1).max()
     return Mixing(chains * length, divergences, float(ess), float(rhat))
 
 
