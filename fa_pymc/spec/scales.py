@@ -146,12 +146,15 @@ class Scaling:
 
         A factor that loads on another has only its disturbance's variance to fix, and that may
         be zero at the maximum likelihood. Given rough loadings as `strengths` (cells,), such a
-        factor is scaled by its strongest indicator instead.
+        factor is scaled by its strongest indicator instead, and a growth factor keeps its scale:
+        if its variance is zero, its mean is infinitely many standard deviations.
         """
         table, released = self.working, []
         for linked in reversed(linked_factors(table)):
             anchors = linked.anchors(table)
             if len(set(linked.powers[anchors])) != 1 or not linked.keeps_equalities(table):
+                continue
+            if strengths is not None and (linked.members & _is_growth_factor(table)).any():
                 continue
             is_dependent = ((table.cells.op == LOADING) & (linked.powers == 1)).any()
             freed = _tie(table, anchors)
@@ -196,18 +199,31 @@ def _multiplier(ratio: Array, power: int) -> Array:
     return np.copysign(size, ratio)
 
 
+def _is_growth_factor(table: ParameterTable) -> Array:
+    """True (p + k,) for the factors with a free mean and several fixed loadings that are not 0."""
+    op, group, row, column = table.cells
+    size = table.n_variables + table.n_factors
+    has_free_mean = np.isin(np.arange(size), row[(op == INTERCEPT) & table.is_free])
+    is_fixed_loading = (op == LOADING) & (group == 0) & ~table.is_free & (table.offset != 0)
+    return has_free_mean & (np.bincount(column[is_fixed_loading], minlength=size) > 1)
+
+
 def _variable_units(table: ParameterTable, scale: Array) -> Array:
     """A rough standard deviation (p + k,) for each variable, from the values that are fixed."""
     op, _, row, column = table.cells
     units = np.concatenate([scale, np.ones(table.n_factors)])
     fixed = ~table.is_free & (table.offset != 0)
+    is_growth_factor = _is_growth_factor(table)
     for factor in bottom_up(table):
         variances = np.flatnonzero(
             fixed & (op == COVARIANCE) & (row == factor) & (column == factor)
         )
         markers = np.flatnonzero(fixed & (op == LOADING) & (column == factor))
         if len(markers):
-            units[factor] = TYPICAL_LOADING * units[row[markers[0]]] / abs(table.offset[markers[0]])
+            # The first of a growth factor's loadings may be a hundredth of its last.
+            largest = np.argmax(np.abs(table.offset[markers]))
+            marker = markers[largest if is_growth_factor[factor] else 0]
+            units[factor] = TYPICAL_LOADING * units[row[marker]] / abs(table.offset[marker])
         elif len(variances):
             units[factor] = np.sqrt(table.offset[variances[0]])
     return units

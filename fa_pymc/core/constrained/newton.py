@@ -18,6 +18,7 @@ MAX_BLOCKED = 3  # steps that the edge cuts short before a barrier takes over
 # the edge's maximum; below it, rounding in the eigenvalues would drown the barrier's gradient.
 BARRIER_WEIGHTS = np.geomspace(1e-3, 1e-10, 6)
 MOST_HALVINGS = 10  # of a step under the barrier
+SHARE_OF_WAY = 0.8  # to the edge, at most, in one such step; nearer to it, steps can only creep
 ROUNDING = 1e-13  # in the log density per row
 DOWNWARD = 1e-7  # a negative curvature beyond this, in natural units, marks a saddle
 NEARLY_STATIONARY = 1e-5  # where Newton's steps alone would settle on a saddle
@@ -137,13 +138,13 @@ def _ascend(
 
 
 def _short_of_edge(boundary: Boundary, start: Array, end: Array) -> Array:
-    """`end`, drawn back toward `start` until it is proper.
+    """`end`, drawn back toward `start` until it is well short of the edge.
 
     Newton's step overshoots whenever the barrier has just been lowered. Damping would have to
     outweigh the barrier's great curvature, and would stop every other move too.
     """
     for _ in range(MOST_HALVINGS):
-        if boundary.contains(end):
+        if boundary.contains(start + (end - start) / SHARE_OF_WAY):
             break
         end = (start + end) / 2
     return end

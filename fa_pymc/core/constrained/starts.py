@@ -152,7 +152,7 @@ def _factor_scales(table: ParameterTable, values: Array, rng: np.random.Generato
         markers = anchors[linked.powers[anchors] == -1]
         variances = anchors[table.cells.is_variance[anchors]]
         if len(markers):
-            ratio = np.mean(current[markers] / table.offset[markers])
+            ratio = current[markers] @ table.offset[markers] / np.sum(table.offset[markers] ** 2)
             scales[linked.members] = np.copysign(max(abs(ratio), 0.3), ratio)
         elif len(variances):
             scales[linked.members] = np.mean(table.offset[variances] / current[variances]) ** 0.5
