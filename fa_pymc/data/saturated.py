@@ -9,12 +9,12 @@ from itertools import islice
 from weakref import WeakKeyDictionary
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from fa_pymc import progress
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.expectation import Batch, expect, split_into_batches
 from fa_pymc.data.standardized import SINGULAR, Standardized
+from fa_pymc.data.threads import one_blas_thread
 
 LEAST_EIGENVALUE = 100 * SINGULAR  # an estimate with a smaller one has become singular
 STAND_IN_STEPS = 12  # of EM, at most. Stopping early shrinks what the data say little about.
@@ -53,7 +53,7 @@ def saturate(data: Standardized) -> Saturated | str:
 
     batches = split_into_batches(data.stack)
     # NumPy and SciPy each bring a BLAS, whose idle threads spin against each other in this loop.
-    with progress.task("Fitting the saturated model", "steps") as task, threadpool_limits(1):
+    with progress.task("Fitting the saturated model", "steps") as task, one_blas_thread():
         estimate = stand_in(data)
         for n_iterations in ROUND_LENGTHS:
             try:

@@ -6,7 +6,6 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from fa_pymc import progress
 from fa_pymc.core.constrained import newton, quasi_newton, ties
@@ -24,6 +23,7 @@ from fa_pymc.data.arrays import Array
 from fa_pymc.data.groups import GroupedMoments, on_scale_of
 from fa_pymc.data.saturated import stand_in
 from fa_pymc.data.standardized import Stack
+from fa_pymc.data.threads import one_blas_thread
 from fa_pymc.spec.syntax import LOADING
 
 type Climb = Callable[[Array], ConstrainedSolution]
@@ -53,7 +53,7 @@ def solve(
     """
     screen = problem if screening is None else replace(problem, stacks=screening)
     # NumPy and SciPy each bring a BLAS, whose idle threads spin against each other in these loops.
-    with threadpool_limits(1):
+    with one_blas_thread():
         found = search(screen, lambda start: climb(screen, start, SCREENING), n_starts, rng)
         finish = partial(climb, problem, tolerance=PRECISE)
         if screening is None:

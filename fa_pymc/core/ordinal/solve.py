@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from fa_pymc.core.constrained import newton, quasi_newton
 from fa_pymc.core.constrained import solve as constrained
@@ -13,6 +12,7 @@ from fa_pymc.core.constrained.problem import ConstrainedProblem, ConstrainedSolu
 from fa_pymc.core.ordinal.least_squares import LeastSquaresProblem
 from fa_pymc.core.solvers.search import Search, tally
 from fa_pymc.data.arrays import Array
+from fa_pymc.data.threads import one_blas_thread
 from fa_pymc.spec.point import Point
 
 type Ascent = Callable[[LeastSquaresProblem, Array, float], Array]
@@ -45,7 +45,7 @@ def solve(
     def screen(start: Array) -> ConstrainedSolution:
         return climb(problem, start, constrained.SCREENING, ascent)
 
-    with threadpool_limits(1):
+    with one_blas_thread():
         if is_exploratory:
             found = _search_exploratory(problem, screen, n_starts, rng)
         else:

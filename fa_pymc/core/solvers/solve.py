@@ -5,7 +5,6 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from fa_pymc.core.gaussian.likelihood import log_density
 from fa_pymc.core.gaussian.stationary import Kind, examine
@@ -15,6 +14,7 @@ from fa_pymc.core.solvers.quasi_newton import Density, climb, starting_point
 from fa_pymc.core.solvers.screening import Screen, SharedClimbs, choose_screen
 from fa_pymc.core.solvers.search import FEW_VARIABLES, SOME_STARTS, Search, is_clear, search, tally
 from fa_pymc.data.arrays import Array
+from fa_pymc.data.threads import one_blas_thread
 from fa_pymc.spec.point import Point
 
 SEARCH_SCORE = 1e-6  # the scaled score to which every start is climbed
@@ -78,7 +78,7 @@ def _solve_by_subspace(problem: Problem, start: Array) -> Solution:
     if can_use_newton:
         return newton.solve(problem, end.point.uniquenesses[None])[0]
     restart = starting_point(problem, end.point.uniquenesses)
-    with threadpool_limits(1):
+    with one_blas_thread():
         return climb(problem, partial(log_density, problem), restart, FINAL_SCORE)
 
 
@@ -100,7 +100,7 @@ def solve_density(
     )
     budget = _climbing_budget(problem, is_screened=screen is not None)
     # NumPy and SciPy each bring a BLAS, whose idle threads spin against each other in this loop.
-    with threadpool_limits(1):
+    with one_blas_thread():
         found = search(problem, climbs.solve, n_starts, rng, budget)
         best = finish(found.optima[0].point)
         if _may_be_saddle(problem):

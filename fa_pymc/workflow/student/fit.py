@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from fa_pymc.core.constrained import solve as constrained
 from fa_pymc.core.constrained.problem import ConstrainedSolution
@@ -18,6 +17,7 @@ from fa_pymc.core.student.tails import LEAST_NU, Distances
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.row_sources import Chunk, KeptRows
+from fa_pymc.data.threads import one_blas_thread
 from fa_pymc.data.weights import weigh
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.priors import Priors, can_rotate
@@ -106,7 +106,7 @@ def search(
         starts, _ = _normal_optima(data, model, problem, weights, 1, rng)
         weights = problem.terms(starts[0]).weights
     starts, found = _normal_optima(data, model, problem, weights, n_starts, rng)
-    with threadpool_limits(1):
+    with one_blas_thread():
         ends = constrained.climb_finalists(climb, starts, found.counts)
     return replace(tally(ends), n_starts=found.n_starts)
 

@@ -7,11 +7,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from fa_pymc.core.ordinal.gibbs import factors, items
 from fa_pymc.core.ordinal.gibbs.model import Draws, Rows, State, Structure, scaled_cuts
 from fa_pymc.data.arrays import Array
+from fa_pymc.data.threads import one_blas_thread
 
 # A step that lands on the far side of its conditional's centre cancels some of the autocorrelation
 # that Gibbs steps have (Adler, 1981). An item whose steps are often rejected takes shorter ones.
@@ -101,5 +101,5 @@ def sharing_cores(n_tasks: int, cores: int | None, n_cells: int) -> Iterator[ite
         found = [function(number) for number in own]
         return found + [result for future in waiting for result in future.result()]
 
-    with threadpool_limits(1), ThreadPoolExecutor(max(len(others), 1)) as pool:
+    with one_blas_thread(), ThreadPoolExecutor(max(len(others), 1)) as pool:
         yield for_each
