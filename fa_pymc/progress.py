@@ -6,15 +6,19 @@
             task.advance()
 
 Tasks nest, and share one line: "Bootstrap: 3 of 200 replicates; Searching: 9 starts (12 s)".
+Ctrl-C within a task always ends it with KeyboardInterrupt.
 """
 
 import shutil
+import signal
 import sys
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from time import monotonic
+from types import FrameType
 
 SILENT_SECONDS = 3.0  # work that ends sooner shows nothing
 TERMINAL_INTERVAL = 0.2  # seconds between redrawings of the line on a terminal
@@ -51,6 +55,7 @@ class _Line:
     due: float
     tasks: list[Task] = field(default_factory=list)
     width: int = 0  # of the text that now stands on the terminal
+    is_interrupted: bool = False
 
     def show(self, now: float) -> None:
         text = f"{'; '.join(map(str, self.tasks))} ({now - self.began:.0f} s)"
@@ -81,7 +86,8 @@ def task(label: str, unit: str = "", total: int | None = None) -> Iterator[Task]
     token = _line.set(line)
     line.tasks.append(Task(label, unit, total))
     try:
-        yield line.tasks[-1]
+        with _noting_interrupts(line) if len(line.tasks) == 1 else nullcontext():
+            yield line.tasks[-1]
     finally:
         line.tasks.pop()
         _line.reset(token)
@@ -89,9 +95,35 @@ def task(label: str, unit: str = "", total: int | None = None) -> Iterator[Task]
             line.erase()
 
 
+@contextmanager
+def _noting_interrupts(line: _Line) -> Iterator[None]:
+    """Remember a Ctrl-C, since Numba may discard the exception or turn it into a SystemError."""
+    is_main_thread = threading.current_thread() is threading.main_thread()
+    if not is_main_thread or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+        yield
+        return
+
+    def interrupt(number: int, frame: FrameType | None) -> None:
+        line.is_interrupted = True
+        raise KeyboardInterrupt
+
+    try:
+        signal.signal(signal.SIGINT, interrupt)
+        yield
+    except Exception:
+        if not line.is_interrupted:
+            raise
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+    if line.is_interrupted:
+        raise KeyboardInterrupt
+
+
 def tick() -> None:
     """Show the open tasks if it is time to. For inner loops that finish no unit of their own."""
     line = _line.get()
+    if line is not None and line.is_interrupted:
+        raise KeyboardInterrupt
     if line is None or _is_silenced.get() or sys.stderr is None:
         return
     now = monotonic()

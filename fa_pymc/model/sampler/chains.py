@@ -5,15 +5,15 @@ its record of a compiled model instead, which is why nutpie is pinned to a minor
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from fa_pymc import progress
 from fa_pymc.core.sampling.kernels.compiler import CompiledDensity
 from fa_pymc.data.arrays import Array
+from fa_pymc.data.threads import one_blas_thread
 
 POLL_SECONDS = 0.2  # between looks at how far the chains have come
 
@@ -51,23 +51,39 @@ def run_chains(
     `start` takes a chain's seed and gives its first z. The last output must be the log-Jacobian:
     it is taken out of `lp`, which is then the same in any coordinates.
     """
+    trace = run_nutpie(
+        _as_nutpie_model(density, start),
+        replace(settings, draws=settings.draws * steps.thin, target_accept=steps.target_accept),
+        seed,
+        adaptation=steps.adaptation,
+        return_raw_trace=True,
+    )
+    draws, statistics = trace.get_arrow_trace()
+    outputs = _outputs(draws, settings.draws, steps.thin)
+    stats = _stats(statistics, settings.draws, steps.thin)
+    stats["lp"] = stats["lp"] - outputs[..., -1]
+    return outputs, stats
+
+
+def run_nutpie(model: Any, settings: Settings, seed: int, **options: Any) -> Any:
+    """`nutpie.sample` for a compiled model, with our progress line. Ctrl-C discards every draw."""
     import nutpie
 
     tune = max(settings.tune, 1)  # nutpie needs one tuning step
-    total = settings.chains * (tune + settings.draws * steps.thin)
+    total = settings.chains * (tune + settings.draws)
 
     def count(chains: list[Any]) -> None:
         task.done = sum(chain.finished_draws for chain in chains)
 
     # The chains already fill the cores, and a fixed thread count keeps the draws reproducible.
     with (
-        threadpool_limits(1),
+        one_blas_thread(),
         progress.silenced(when=not settings.progressbar),
         progress.task("Sampling", "steps", total) as task,
     ):
         sampler = nutpie.sample(
-            _as_nutpie_model(density, start),
-            draws=settings.draws * steps.thin,
+            model,
+            draws=settings.draws,
             tune=tune,
             chains=settings.chains,
             cores=settings.cores,
@@ -75,20 +91,15 @@ def run_chains(
             progress_bar=False,  # its own bar shows nothing in a log
             progress_callback=count,
             save_warmup=False,
-            adaptation=steps.adaptation,
-            target_accept=steps.target_accept,
-            return_raw_trace=True,
+            target_accept=settings.target_accept,
             blocking=False,  # when blocking, nutpie swallows Ctrl-C and returns unfinished chains
+            **options,
         )
         try:
-            draws, statistics = _wait_for(sampler).get_arrow_trace()
+            return _wait_for(sampler)
         except KeyboardInterrupt:
             sampler.cancel()
             raise
-    outputs = _outputs(draws, settings.draws, steps.thin)
-    stats = _stats(statistics, settings.draws, steps.thin)
-    stats["lp"] = stats["lp"] - outputs[..., -1]
-    return outputs, stats
 
 
 def _wait_for(sampler: Any) -> Any:

@@ -1,6 +1,6 @@
 """Draws from the ordered-probit posterior: by the Gibbs sampler, or where it cannot go, by NUTS."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,8 +11,9 @@ from fa_pymc.core.ordinal.gibbs import tables
 from fa_pymc.core.ordinal.gibbs.chains import Sampler, sharing_cores, starting_state
 from fa_pymc.core.ordinal.gibbs.model import Draws, Rows, Structure
 from fa_pymc.core.ordinal.normal import FAR
+from fa_pymc.core.sampling.kernels.compiler import showing_compilation
 from fa_pymc.data.arrays import Array
-from fa_pymc.model.sampler.chains import Settings
+from fa_pymc.model.sampler.chains import Settings, run_nutpie
 from fa_pymc.model.sampler.mixing import Mixing, assess_mixing
 from fa_pymc.spec.table import ParameterTable
 
@@ -44,8 +45,8 @@ def run_gibbs(
     """Chains that have not mixed go on for as long again, and keep every other draw."""
     state = starting_state(estimate, rows, structure.free, settings.chains, rng)
     with sharing_cores(settings.chains, settings.cores, rows.values.size) as for_chains:
-        sampler = Sampler(rows, structure, state, for_chains, rng)
         with progress.task("Tuning", "sweeps", total=settings.tune) as task:
+            sampler = Sampler(rows, structure, state, for_chains, rng)
             for _ in range(settings.tune):
                 sampler.tune(sampler.sweep())
                 task.advance()
@@ -92,20 +93,12 @@ def run_nuts(
 
     model = ordinal_model(problem, rows, cuts, as_matrix=False)
     # nutpie refuses a start at which any slope is exactly zero, as some are where all factors are.
-    compiled = nutpie.compile_pymc_model(
-        model, var_names=[CELLS, "thresholds"], jitter_rvs={model["factors_std"]}
-    )
-    tree: Any = nutpie.sample(
-        compiled,
-        draws=settings.draws,
-        tune=max(settings.tune, 1),
-        chains=settings.chains,
-        cores=settings.cores,
-        seed=seed % 2**63,
-        progress_bar=settings.progressbar,
-        save_warmup=False,
-        target_accept=settings.target_accept or TARGET_ACCEPT,
-    )
+    with showing_compilation("Compiling the model"):
+        compiled = nutpie.compile_pymc_model(
+            model, var_names=[CELLS, "thresholds"], jitter_rvs={model["factors_std"]}
+        )
+    settings = replace(settings, target_accept=settings.target_accept or TARGET_ACCEPT)
+    tree = run_nutpie(compiled, settings, seed % 2**63)
     table, diverging = problem.table, tree.sample_stats["diverging"].to_numpy()
     theta, drawn = read_draws(table, rows.is_ordinal, cuts, tree.posterior)
     return OrdinalRun(

@@ -8,14 +8,12 @@ Compiled code may use only what is defined in this file, since the cache watches
 """
 
 import math
-from collections.abc import Callable
-from typing import Any
 
-import numba
 import numpy as np
 from numba.extending import register_jitable
 from scipy.special import ndtr
 
+from fa_pymc.core.sampling.kernels.compiler import compiled
 from fa_pymc.data.arrays import Array
 
 MISSING, CONTINUOUS = -1, -2
@@ -30,13 +28,6 @@ TAIL = 0.4  # beyond this, exponential proposals are accepted more often than no
 NARROW = 2.0  # an interval about zero that is narrower takes uniform proposals
 
 helper = register_jitable(error_model="numpy", inline="always")
-
-
-def compiled(function: Callable[..., Any]) -> Any:
-    try:
-        return numba.njit(cache=True, nogil=True, error_model="numpy")(function)
-    except RuntimeError:  # there is no folder that a cache can be written to
-        return numba.njit(nogil=True, error_model="numpy")(function)
 
 
 @helper

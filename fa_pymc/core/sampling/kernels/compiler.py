@@ -1,4 +1,4 @@
-"""Compiling a density to a C function, caching it on disk, and handing it its inputs.
+"""Compiling kernels, caching them on disk, and handing a density its inputs.
 
 A density's inputs are one nested NamedTuple of arrays and numbers, passed by address. No size or
 value is compiled in, so one compilation serves every data set and model.
@@ -6,11 +6,12 @@ value is compiled in, so one compilation serves every data set and model.
 
 import ctypes
 import hashlib
+import pickle
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial, wraps
 from importlib.resources import files
 from itertools import chain
 from typing import Any
@@ -19,6 +20,8 @@ import numba
 import numpy as np
 from numba import types
 from numba.core import event
+from numba.core.caching import FunctionCache
+from numba.core.registry import cpu_target
 from numba.extending import register_jitable
 
 from fa_pymc import progress
@@ -35,6 +38,8 @@ _DOUBLES = types.CPointer(types.float64)
 _DENSITY = (types.uint64, _DOUBLES, _DOUBLES, _DOUBLES)  # size, z, gradient, value
 _PARAMETERS = (types.uint64, types.uint64, _DOUBLES, _DOUBLES)  # size, n_outputs, z, outputs
 _COMPILING = threading.Lock()
+# The fields in which Numba holds an array, in the order that `_array_words` writes them.
+ARRAY_FIELDS = ("meminfo", "parent", "nitems", "itemsize", "data", "shape", "strides")
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,8 +105,9 @@ def compile_density(
     """Compile the two entry points, or load them from disk, and bind them to `inputs`."""
     held: list[Array] = []
     input_type, words = _lay_out(inputs, held)
+    _check_layout(input_type, len(words))
     pointer = types.CPointer(input_type)
-    with _COMPILING, _showing_progress():
+    with _COMPILING, showing_compilation("Compiling the sampler, for this and all later runs"):
         return CompiledDensity(
             density=_c_function(density, types.int64(*_DENSITY, pointer)),
             parameters=_c_function(parameters, types.int64(*_PARAMETERS, pointer)),
@@ -113,9 +119,19 @@ def compile_density(
         )
 
 
+def compiled(function: Callable) -> Callable:
+    """A function of arrays that Python calls, compiled at its first call. It holds no GIL."""
+    try:
+        dispatcher = numba.njit(cache=True, nogil=True, error_model="numpy")(function)
+    except RuntimeError:  # there is no folder that a cache can be written to
+        return numba.njit(nogil=True, error_model="numpy")(function)
+    return wraps(function)(partial(_repairing_cache, function, dispatcher))
+
+
 @contextmanager
-def _showing_progress() -> Iterator[None]:
-    with progress.task("Compiling the sampler, for this and all later runs", "functions") as task:
+def showing_compilation(label: str) -> Iterator[None]:
+    """A task that counts the functions that Numba compiles."""
+    with progress.task(label, "functions") as task:
 
         class Counter(event.Listener):
             def on_start(self, _: event.Event) -> None:
@@ -135,9 +151,22 @@ def _c_function(function: Any, signature: Any) -> Any:
     function.__qualname__ = f"{function.__name__}_{SOURCE_DIGEST}"
     try:
         # The cache is beside the source or, if that is read-only, in the user's cache folder.
-        return numba.cfunc(signature, cache=True, error_model="numpy")(function)
+        with_cache = numba.cfunc(signature, cache=True, error_model="numpy")
+        return _repairing_cache(function, with_cache, function)
     except (RuntimeError, OSError):  # neither can be written
         return numba.cfunc(signature, error_model="numpy")(function)
+
+
+def _repairing_cache(function: Callable, load: Callable, *arguments: Any) -> Any:
+    """`load(*arguments)`, which reads `function` from the cache; again if a file there is damaged.
+
+    A full disk or a power cut can leave a file cut short. Numba then compiles it anew.
+    """
+    try:
+        return load(*arguments)
+    except (EOFError, pickle.UnpicklingError):
+        FunctionCache(function).flush()
+    return load(*arguments)
 
 
 def _source_digest() -> str:
@@ -169,6 +198,18 @@ def _lay_out(value: Any, held: list[Array]) -> tuple[Any, list[int]]:
         held.append(np.array(value, dtype=dtype, order="C"))
         return types.Array(numba.from_dtype(dtype), value.ndim, "C"), _array_words(held[-1])
     return numba.from_dtype(dtype), [int(dtype(value).view(np.int64))]
+
+
+def _check_layout(input_type: Any, n_words: int) -> None:
+    """Refuse a Numba that would misread the words that `_lay_out` has written."""
+    context = cpu_target.target_context
+    array = context.data_model_manager[types.Array(types.float64, 2, "C")]
+    n_bytes = context.get_abi_sizeof(context.get_data_type(input_type))
+    if array._fields != ARRAY_FIELDS or n_bytes != 8 * n_words:
+        raise RuntimeError(
+            f"Numba {numba.__version__} lays out arrays in a way that the sampler does not know. "
+            "Use a 64-bit Python, and run `pip install --upgrade fa-pymc` for a Numba that it does."
+        )
 
 
 def _array_words(array: Array) -> list[int]:
