@@ -131,7 +131,17 @@ def _has_significant_modification(study: Study) -> bool:
     return bool(chdtrc(1, largest) * len(study.modifications) < REJECTED)
 
 
+def _holds_equal_what_differs(study: Study) -> bool:
+    """Whether the fit is as restricted as a step of invariance that fails."""
+    ladder = study.ladder
+    if ladder is None or ladder.verdict.failing in (None, "configural"):
+        return False
+    return bool(study.fit.df >= ladder.table["df"][ladder.verdict.failing])
+
+
 def _to_fit_better(study: Study) -> str:
+    if _holds_equal_what_differs(study):
+        return ""  # the advice on the groups mends that, where an addition would only hide it
     if _has_significant_modification(study):
         assert study.modifications is not None
         best = study.modifications.iloc[0]

@@ -211,10 +211,11 @@ def test_a_marginal_step_of_invariance_does_not_hide_the_next(facts, saved):
 
 
 def test_the_command_names_the_marker_of_a_labelled_model(facts, saved):
-    rows = saved(in_groups(loadings=only(1, -0.4)))
+    rows = saved(in_groups(loadings=only(1, -0.6)))
     command = "fit", rows, "--model", saved(LABELLED), "--group", "g"
     found = facts(*command)
     assert "first --partial 'f =~ y1'" in line(found, "Next")
+    assert "addition" not in line(found, "Next")
     assert "a label holds its parameters equal across the groups" in line(found, "Groups")
     assert found["invariance_verdict"]["differing"][0]["term"] == "f =~ y1"
     mended = line(facts(*command, "--partial", "f =~ y1"), "Groups")

@@ -76,12 +76,16 @@ def _with_origin_and_unit_from_first_group(text: Text, n_groups: int) -> Text:
     Equal loadings carry the unit to those groups, and equal intercepts the origin. Otherwise
     `f ~~ 1*f` would make the metric step a test of equal factor variances as well.
     """
-    terms = [
-        replace(term, values=(*term.values, *[FREE] * (n_groups - 1)))
-        if len(term.values) == 1 and _is_fixed(term) and _is_carried_over(term, text)
-        else term
-        for term in text.terms
-    ]
+    terms = []
+    for term in text.terms:
+        values = term.values
+        if not values and text.unit_variance and term.op == COVARIANCE:
+            values = (1.0,)  # as it is if this is a factor's variance, the only kind carried over
+        fixed = replace(term, values=values)
+        if len(values) == 1 and _is_fixed(fixed) and _is_carried_over(fixed, text):
+            terms.append(replace(term, values=(*values, *[FREE] * (n_groups - 1))))
+        else:
+            terms.append(term)
     return replace(text, terms=tuple(terms))
 
 

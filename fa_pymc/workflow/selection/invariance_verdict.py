@@ -15,6 +15,7 @@ from fa_pymc.workflow.fitting.second_pass import can_read_rows
 from fa_pymc.workflow.selection.noninvariant import Release, already_freed, releases
 
 CFI_DROP = 0.01  # the customary limit on a step's fall in CFI (Cheung and Rensvold, 2002)
+CLEARLY_REJECTED = 0.001  # the test of fit rejects too often in small samples and with heavy tails
 POOR_RMSEA = 0.10  # Browne and Cudeck (1993); the whole of the 90% interval must lie above it
 POOR_GROUP_CFI = 0.85  # below the limit for the whole model, since one group's CFI varies more
 SAME_TEST = 1e-4  # two statistics this close, relatively, are one test under two names
@@ -50,7 +51,7 @@ class InvarianceVerdict:
     failing : str or None
         The first step to fail by either criterion; "configural" if that model does not fit.
     differing : tuple of Release
-        That step's parameters whose tests are significant, the most significant first.
+        That step's parameters whose tests are significant, the largest `mi` first.
     headline : str
         Empty if every step holds.
     """
@@ -70,7 +71,7 @@ class InvarianceVerdict:
         if self.failing == "configural":
             return "Find a model that fits in each group before comparing the groups."
         parameters = STEPS[self.failing].parameters
-        if len(_most_significant(self.differing)) != 1:
+        if len(_differing_most(self.differing)) != 1:
             return f"Do not rely on comparisons of the groups that need equal {parameters}."
         purpose = "Before comparing the groups"
         if self.failing == "strict":
@@ -144,7 +145,7 @@ def _misfitting(configural: Indices, by_group: dict[Any, Indices]) -> str:
         if not indices.tests:
             return False
         test = indices.tests[0]
-        is_rejected = test.p_value * (len(by_group) + 1) < REJECTED
+        is_rejected = test.p_value < CLEARLY_REJECTED
         return is_rejected and (test.cfi < least_cfi or test.rmsea_lower > POOR_RMSEA)
 
     if poor := [label for label, own in by_group.items() if is_poor(own, POOR_GROUP_CFI)]:
@@ -178,15 +179,20 @@ def _describe_fit(indices: Indices) -> str:
 def _configural_caveats(configural: Indices, by_group: dict[Any, Indices]) -> list[str]:
     if not configural.tests:
         return [f"The configural model's own fit cannot be tested: {configural.unavailable}."]
-    is_rough = configural.tests[0].p_value < REJECTED and not ACCEPTABLE.are_met_by(configural)
-    if not is_rough:
-        return []
-    figures = (
+
+    def is_doubtful(indices: Indices, level: float) -> bool:
+        is_rejected = bool(indices.tests) and indices.tests[0].p_value < level
+        return is_rejected and not ACCEPTABLE.are_met_by(indices)
+
+    doubtful = [
         f"{label} (CFI {own.tests[0].cfi:.3f}, RMSEA {own.tests[0].rmsea:.3f})"
         for label, own in by_group.items()
-        if own.tests
-    )
-    return [f"Take this with caution: the configural fit is doubtful in {listing(figures)}."]
+        if is_doubtful(own, REJECTED / len(by_group))
+    ]
+    if doubtful or is_doubtful(configural, REJECTED):
+        where = listing(doubtful) or "the groups taken together"
+        return [f"Take this with caution: the configural fit is doubtful in {where}."]
+    return []
 
 
 def _step_by_step(
@@ -260,7 +266,7 @@ def _locate_failure(fit: Fit, step: str, n_steps: int) -> tuple[tuple[Release, .
     among = f"Of the {STEPS[step].parameters},"
     if not differing:
         return (), f"{among} no single one differs significantly, allowing for the number tested."
-    best, terms = differing[0], _most_significant(differing)
+    best, terms = differing[0], _differing_most(differing)
     test = f"score test {best.chi_square:.1f} on {best.df} df, adjusted {p_value(best.p_value)}"
     if can_read_rows(fit.data):
         test = f"robust {test}"
@@ -269,6 +275,6 @@ def _locate_failure(fit: Fit, step: str, n_steps: int) -> tuple[tuple[Release, .
     return differing, f"{among} {visible(best.term)} differs most ({test})."
 
 
-def _most_significant(differing: tuple[Release, ...]) -> list[str]:
+def _differing_most(differing: tuple[Release, ...]) -> list[str]:
     """There are several if freeing any of them gives the same model, as with two indicators."""
     return [one.term for one in differing if isclose(one.mi, differing[0].mi, rel_tol=SAME_TEST)]

@@ -42,7 +42,7 @@ def already_freed(table: ParameterTable, op: str) -> list[str]:
 
 
 def releases(fit: Fit, op: str, n_steps: int) -> list[Release]:
-    """A test for each parameter of this kind that is held equal, the most significant first.
+    """A test for each parameter of this kind that is held equal, the largest `mi` first.
 
     Each is taken from the model that `partial` would give, so a marker is tested like any other
     loading. The p-values allow for as many tests at each of `n_steps` steps.
@@ -68,7 +68,7 @@ def releases(fit: Fit, op: str, n_steps: int) -> list[Release]:
         for term, (mi, robust, df) in zip(directions, tests)
         if df
     ]
-    return sorted(found, key=lambda release: (release.p_value, -release.chi_square))
+    return sorted(found, key=lambda release: -release.mi)
 
 
 def _derivatives_by_group(fit: Fit, scaling: Scaling) -> list[tuple[Array, Array, Array]]:

@@ -49,6 +49,7 @@ def advised(table):
         (ONE, False),
         (ONE, True),
         (LABELLED, False),
+        (ONE + "; f ~~ v*f", True),
         (ONE.replace("y1", "1*y1"), False),
         (ONE.replace("y1", "NA*y1") + "; f ~~ 1*f; f ~ 0*1", False),
     ],
