@@ -48,12 +48,12 @@ class Source:
         return values * np.sqrt(share / (1 - share) / squares)[:, None, None]
 
     def lkj(self, k):
-        """LKJ(2), from its independent partial correlations."""
+        """LKJ(1), from its independent partial correlations."""
         root = np.zeros((len(self.normals), k, k))
         for i in range(k):
             for j in range(i):
                 left = 1 - np.sum(root[:, i] ** 2, axis=1)
-                root[:, i, j] = self.correlation(2 + (k - 2 - j) / 2) * np.sqrt(left)
+                root[:, i, j] = self.correlation(1 + (k - 2 - j) / 2) * np.sqrt(left)
             root[:, i, i] = np.sqrt(1 - np.sum(root[:, i] ** 2, axis=1))
         return root @ root.mT
 
@@ -80,7 +80,7 @@ def correlated(k, residual_pair=None):
         loadings, residuals = source.loadings(clusters(k)), source.residuals(3 * k)
         if residual_pair is not None:
             i, j = residual_pair
-            covariance = source.correlation(2) * np.sqrt(residuals[:, i, i] * residuals[:, j, j])
+            covariance = source.correlation(1) * np.sqrt(residuals[:, i, i] * residuals[:, j, j])
             residuals[:, i, j] = residuals[:, j, i] = covariance
         return [(None, loadings @ source.lkj(k) @ loadings.mT + residuals)]
 
@@ -88,9 +88,9 @@ def correlated(k, residual_pair=None):
 
 
 def last_two_uncorrelated(source):
-    """Given r₂₃ = 0, LKJ(2) has the density 1 − r₁₂² − r₁₃² on the disc."""
+    """Given r₂₃ = 0, LKJ(1) is uniform on the disc r₁₂² + r₁₃² < 1."""
     loadings = source.loadings(clusters(3))
-    radius = np.sqrt(1 - np.sqrt(source.uniform()))
+    radius = np.sqrt(source.uniform())
     angle = 2 * np.pi * (source.uniform() - 3 / 8)
     phi = np.tile(np.eye(3), (len(loadings), 1, 1))
     phi[:, 0, 1:] = phi[:, 1:, 0] = radius * np.hstack([np.cos(angle), np.sin(angle)])
@@ -105,12 +105,25 @@ def second_order(source):
 
 
 def scalar_invariance(source):
-    """One factor on three variables, whose mean and variance are free in the second group."""
+    """One factor on three variables. Each group's mean and log variance is normal about 0."""
     loadings, intercepts = source.loadings(clusters(1)), 10 * source.normal(3)
-    common, shift = loadings @ loadings.mT, 10 * source.normal() * loadings[..., 0]
+    # Half the difference of two such values is how far each lies from their average.
+    shift = source.normal() / np.sqrt(2) * loadings[..., 0]
+    variance, common = np.exp(1.5 * source.normal() / np.sqrt(2))[..., None], loadings @ loadings.mT
     return [
-        (intercepts, common + source.residuals(3)),
-        (intercepts + shift, source.gamma(2, 2)[..., None] * common + source.residuals(3)),
+        (intercepts - shift, common / variance + source.residuals(3)),
+        (intercepts + shift, common * variance + source.residuals(3)),
+    ]
+
+
+def metric_invariance(source):
+    """The same, with intercepts that differ in place of the factor's mean."""
+    loadings, intercepts = source.loadings(clusters(1)), 10 * source.normal(3)
+    shift = 0.5 * source.normal(3) / np.sqrt(2)
+    variance, common = np.exp(1.5 * source.normal() / np.sqrt(2))[..., None], loadings @ loadings.mT
+    return [
+        (intercepts - shift, common / variance + source.residuals(3)),
+        (intercepts + shift, common * variance + source.residuals(3)),
     ]
 
 
@@ -119,6 +132,7 @@ MARKERS_FIRST = ROWS.iloc[:, [3, 0, 1, 2, 4, 5, 6, 7, 8]]  # or the triangle has
 WITH_SCHOOL = ROWS.assign(school=SCHOOLS["school"])
 BY_SCHOOL = [own for _, own in ROWS[["x1", "x2", "x3"]].groupby(SCHOOLS["school"], sort=False)]
 SCALAR = FactorModel("visual =~ x1 + x2 + x3", group="school", equal=["loadings", "intercepts"])
+METRIC = FactorModel("visual =~ x1 + x2 + x3", group="school", equal=["loadings"])
 # The data and model for `sample`, and the same as `log_evidence` takes them.
 CASES = {
     "No factor": (ROWS, 0, lambda source: [(None, source.residuals(9))], [ROWS]),
@@ -128,6 +142,7 @@ CASES = {
     "With a correlation of 0": (ROWS, THREE + "verbal ~~ 0*speed", last_two_uncorrelated, [ROWS]),
     "Second order": (ROWS, THREE + "g =~ visual + verbal + speed", second_order, [ROWS]),
     "Scalar invariance over schools": (WITH_SCHOOL, SCALAR, scalar_invariance, BY_SCHOOL),
+    "Metric invariance over schools": (WITH_SCHOOL, METRIC, metric_invariance, BY_SCHOOL),
 }
 
 

@@ -21,6 +21,11 @@ MODE_SCALE = 1.0  # where a MAP holds the scale of the loadings, which it cannot
 MEAN_SCALE = 10.0  # in standard deviations: wide enough to leave the means to the data
 # Against a disturbance of variance 1, a standardised loading of 0.9 on a higher factor is 2.1.
 HIGHER_ORDER_SCALE = 2.0
+# The standard deviations of groups about their average; a difference of two has √2 times as much.
+# The evidence charges a model for each free intercept, so theirs is no wider than it must be.
+INTERCEPT_SPREAD = 0.5  # in the variable's standard deviations
+FACTOR_MEAN_SPREAD = 1.0  # in the factor's
+LOG_VARIANCE_SPREAD = 1.5  # two groups' variances are within a ratio of 64 with probability 0.95
 
 
 class Prior(Protocol):
@@ -237,23 +242,30 @@ class Priors:
         Frees the loadings that a text or a pattern leaves out, each with a Normal prior of this
         scale, such as 0.1.
     lkj_eta : float
-        Correlations of factors, and of residuals, are LKJ(`lkj_eta`). 1 is uniform.
+        Correlations of factors, and of residuals, are LKJ(`lkj_eta`). 1 is uniform; more pulls
+        high correlations down.
     uniquenesses : PyMC distribution, optional
         In place of the Gamma: any proper, continuous and positive one, such as
         `pm.InverseGamma.dist(1.1, 0.05)`. Its parameters may have an entry for each variable, in
         the model's order: that of the columns, or for a text that in which it names them.
+    exchangeable : bool
+        Whether the priors treat all groups alike, with priors of their own for the differences
+        between groups. With False they are stated for the first group's factors, so results
+        depend on the order of the groups. Results that were saved under such priors have False.
     """
 
     loading_scale: Any = None
     uniqueness_shape: float = 2
     uniqueness_rate: float = 2
     cross_loading_scale: float | None = None
-    lkj_eta: float = 2
+    lkj_eta: float = 1
     uniquenesses: Any = None
+    exchangeable: bool = True
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "loading_scale", _as_loading_scale(self.loading_scale))
         object.__setattr__(self, "uniquenesses", _as_tabulated(self.uniquenesses))
+        object.__setattr__(self, "exchangeable", bool(self.exchangeable))
         for name in ("uniqueness_shape", "uniqueness_rate", "cross_loading_scale", "lkj_eta"):
             if name != "cross_loading_scale" or self.cross_loading_scale is not None:
                 object.__setattr__(self, name, _as_positive(getattr(self, name), name))
@@ -262,6 +274,11 @@ class Priors:
             raise ValueError(
                 "Give uniquenesses, or uniqueness_shape and uniqueness_rate, but not both."
             )
+
+    @classmethod
+    def from_dict(cls, options: dict[str, Any]) -> "Priors":
+        """The inverse of `to_dict`. Priors that were saved without `exchangeable` were not so."""
+        return cls(**{"exchangeable": False} | options)
 
     def matched(self, names: Names, factors: Names) -> "Priors":
         """With whatever differs by variable or by factor labelled, and in the order of these."""
@@ -313,7 +330,7 @@ class Priors:
 
     @property
     def of_factor_variances(self) -> Gamma:
-        """For those that are free, such as a later group's. Its mean is the first group's 1."""
+        """For free variances that have no fixed one to be compared with."""
         return Gamma(2, 2)
 
     @property
@@ -328,14 +345,15 @@ class Priors:
 
         A prior that does not vanish at a bound can put the MAP on it, so the Jacobian is added.
         """
+        held = replace(self.for_mode(), lkj_eta=self.lkj_eta + (self.lkj_eta <= 1))
         if self.uniquenesses is not None:
-            return replace(self.for_mode(), uniquenesses=self.uniquenesses.of_unbounded())
+            return replace(held, uniquenesses=self.uniquenesses.of_unbounded())
         if self.uniqueness_shape <= 1:
-            return replace(self.for_mode(), uniqueness_shape=self.uniqueness_shape + 1)
-        return self.for_mode()
+            return replace(held, uniqueness_shape=self.uniqueness_shape + 1)
+        return held
 
     def to_dict(self) -> dict[str, Any]:
-        """Plain numbers and texts, for JSON. `Priors(**that)` reads them back."""
+        """Plain numbers and texts, for JSON."""
         options = {field.name: getattr(self, field.name) for field in fields(self)}
         if isinstance(self.loading_scale, pd.DataFrame):
             options["loading_scale"] = self.loading_scale.to_dict("split")

@@ -43,7 +43,7 @@ def centred_only(blocks, rows):
 
 
 def lkj(rng):
-    """A 2 × 2 correlation matrix from LKJ(2)."""
+    """A 2 × 2 correlation matrix from LKJ(1)."""
     r = 2 * rng.beta(2, 2) - 1
     return np.array([[1, r], [r, 1]])
 

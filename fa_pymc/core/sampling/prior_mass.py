@@ -19,14 +19,12 @@ N_DRAWS = 4000
 
 
 def log_prior_mass(prior: TablePrior, rng: np.random.Generator) -> Estimate:
-    """The log integral of `prior.log_density` over variances and correlations."""
-    table, blocks = prior.table, filling_order(prior.table)
-    theta = np.full((N_DRAWS, table.n_parameters), np.nan)
-    for part, positions in prior.parts.values():
-        theta[:, positions] = part.draw(rng, (N_DRAWS, len(positions)))
+    """The log integral of `prior.log_density` over u and the correlations."""
+    table, blocks = prior.table, filling_order(prior)
+    theta = prior.exchangeable.to_theta(prior.draw(rng, N_DRAWS))
     # A variance that shares its label with a loading has that one's prior, cut off at zero.
     is_valid = (theta[:, table.index[table.is_free & table.cells.is_variance]] > 0).all(axis=1)
-    log_weights = np.where(is_valid, log_correlation_units(table, blocks), -np.inf)
+    log_weights = np.where(is_valid, log_correlation_units(prior, blocks), -np.inf)
     with np.errstate(invalid="ignore", divide="ignore"):  # where no valid matrix remains
         for block in blocks:
             log_weights += _fill(block, prior.correlations.eta, theta, rng)

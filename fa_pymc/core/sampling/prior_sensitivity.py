@@ -33,9 +33,8 @@ def of_points(priors: Priors, draws: Point) -> Changes:
 
 
 def of_table(prior: TablePrior, theta: Array, rng: np.random.Generator) -> Changes:
-    changes = {
-        name: _rescaled(part, theta[:, where]) for name, (part, where) in prior.parts.items()
-    }
+    u = prior.exchangeable.from_theta(theta)
+    changes = {name: _rescaled(part, u[:, where]) for name, (part, where) in prior.parts.items()}
     if prior.blocks:
         changes["correlations"] = _with_other_etas(prior, theta, rng)
     return changes

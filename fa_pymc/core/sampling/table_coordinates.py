@@ -10,13 +10,14 @@ There are two steps, and each is an exact change of variables.
 2. **y is centred and whitened** by the peak of the posterior in y, and the curvature there.
    `table_density.py` finds that peak, starting from `rough_coordinates`.
 
-No sign is restricted. The prior is a density of variances and *correlations*, so the Jacobian
-runs from z to those. A covariance that several cells share counts as its first cell's correlation.
+No sign is restricted. The prior is a density of u (`core/constrained/exchangeable.py`) and of
+*correlations*, so the Jacobian runs from z to those.
 """
 
 import numpy as np
 
-from fa_pymc.core.constrained.boundary import CovarianceBlock, covariance_blocks
+from fa_pymc.core.constrained.boundary import CovarianceBlock
+from fa_pymc.core.constrained.prior import TablePrior
 from fa_pymc.core.constrained.problem import ConstrainedProblem
 from fa_pymc.core.sampling import whitening
 from fa_pymc.core.sampling.kernels.algebra import LowRankUpdate
@@ -35,16 +36,13 @@ LEAST_VARIANCE = 1e-8
 
 
 def rough_coordinates(
-    table: ParameterTable,
-    theta: Array,
-    errors: Array,
-    transition: float,
-    support: tuple[Array, Array],
+    prior: TablePrior, theta: Array, errors: Array, transition: float
 ) -> Coordinates:
-    """Centred on θ and not whitened, from rough standard `errors` and the prior's `support`."""
+    """Centred on θ and not whitened, from rough standard `errors`."""
+    table, support = prior.table, prior.support
     is_variance = np.zeros(len(theta), dtype=bool)
     is_variance[table.index[table.is_free & table.cells.is_variance]] = True
-    blocks = filling_order(table)
+    blocks = filling_order(prior)
     coordinates = Coordinates(
         center=np.zeros(len(theta)),
         scale=np.ones(len(theta)),
@@ -55,6 +53,7 @@ def rough_coordinates(
         blocks=blocks,
         largest_block=max(len(block.variance_powers) for block in blocks),
         dependents=_dependents(table),
+        jacobian_powers=prior.exchangeable.jacobian_powers,
         log_jacobian_constant=0.0,
     )
     center = _unbounded(coordinates, theta)
@@ -64,7 +63,7 @@ def rough_coordinates(
     scale[is_variance] /= variance_slope(
         center[is_variance], transitions, coordinates.cap[is_variance]
     )
-    return recentred(table, coordinates, center, np.minimum(scale, 1), coordinates.whitening)
+    return recentred(prior, coordinates, center, np.minimum(scale, 1), coordinates.whitening)
 
 
 def rough_errors(problem: ConstrainedProblem, theta: Array) -> Array:
@@ -73,7 +72,7 @@ def rough_errors(problem: ConstrainedProblem, theta: Array) -> Array:
 
 
 def recentred(
-    table: ParameterTable,
+    prior: TablePrior,
     coordinates: Coordinates,
     center: Array,
     scale: Array,
@@ -82,15 +81,18 @@ def recentred(
     """The same y, as another linear function of z."""
     constant = np.log(scale).sum() + whitening.log_det(decorrelation)
     constant += np.log(coordinates.transition[coordinates.transition > 0]).sum()
-    constant += log_correlation_units(table, coordinates.blocks)
+    constant += (
+        log_correlation_units(prior, coordinates.blocks) + prior.exchangeable.log_determinant
+    )
     return coordinates._replace(
         center=center, scale=scale, whitening=decorrelation, log_jacobian_constant=float(constant)
     )
 
 
-def log_correlation_units(table: ParameterTable, blocks: list[Block]) -> float:
+def log_correlation_units(prior: TablePrior, blocks: list[Block]) -> float:
     """The Jacobian from the cells that bring in the covariances to those that have their prior."""
-    total = np.log(np.abs(table.coefficient[_correlation_cells(table)])).sum()
+    cells = np.flatnonzero(prior.correlation_shares)
+    total = prior.correlation_shares[cells] @ np.log(np.abs(prior.table.coefficient[cells]))
     for block in blocks:
         total -= np.log(np.abs(block.entries.coefficient[block.is_new])).sum()
     return float(total)
@@ -139,20 +141,20 @@ def _unbounded(coordinates: Coordinates, theta: Array) -> Array:
     return y
 
 
-def filling_order(table: ParameterTable) -> list[Block]:
+def filling_order(prior: TablePrior) -> list[Block]:
     """The covariance blocks in the order in which they are filled; one of size 0 if none."""
-    is_correlation = _correlation_cells(table)
+    table = prior.table
     # A parameter that is also something other than a covariance is known before any block.
     is_known = np.zeros(table.n_parameters, dtype=bool)
     is_known[table.index[table.is_free & ~_is_covariance(table)]] = True
-    blocks, matrices = [], [_ordered_cells(block) for block in covariance_blocks(table)]
+    blocks, matrices = [], [_ordered_cells(block) for block in prior.blocks]
     for cells in matrices or [np.zeros((0, 0), dtype=int)]:
         is_new = np.zeros(cells.shape, dtype=bool)
         for i, j in zip(*np.tril_indices(len(cells), -1)):
             cell = cells[i, j]
             if cell != ABSENT and table.is_free[cell] and not is_known[table.index[cell]]:
                 is_new[i, j] = is_known[table.index[cell]] = True
-        variance_powers = np.sum((cells != ABSENT) & is_correlation[cells], axis=1) / 2
+        variance_powers = np.sum((cells != ABSENT) * prior.correlation_shares[cells], axis=1) / 2
         blocks.append(Block(entries_of(table, cells), is_new, variance_powers))
     return blocks
 
@@ -180,11 +182,6 @@ def _dependents(table: ParameterTable) -> list[Dependent]:
 
 def _is_covariance(table: ParameterTable) -> Array:
     return (table.cells.op == COVARIANCE) & ~table.cells.is_variance
-
-
-def _correlation_cells(table: ParameterTable) -> Array:
-    """True for the covariances whose correlations the prior is a density of."""
-    return _is_covariance(table) & np.isin(np.arange(len(table.index)), table.first_cells)
 
 
 def _ordered_cells(block: CovarianceBlock) -> Array:

@@ -11,6 +11,7 @@ from fa_pymc.core.sampling import laplace, whitening
 from fa_pymc.core.sampling.density import as_rows
 from fa_pymc.core.sampling.kernels import constrained
 from fa_pymc.core.sampling.kernels.compiler import CompiledDensity, compile_density
+from fa_pymc.core.sampling.kernels.exchangeable import Polynomial, Rescaling
 from fa_pymc.core.sampling.kernels.groups import Group
 from fa_pymc.core.sampling.kernels.priors import Positive, as_positive, as_student_t
 from fa_pymc.core.sampling.positive import TRANSITION
@@ -80,10 +81,10 @@ def constrained_density(
     """For a problem with priors, centred on the peak that is uphill of a proper θ."""
     table, priors = problem.table, problem.priors
     assert priors is not None
-    groups, support = _groups(table, problem.stacks), TablePrior.of(table, priors).support
-    rough = rough_coordinates(table, theta, rough_errors(problem, theta), transition, support)
+    groups, prior = _groups(table, problem.stacks), TablePrior.of(table, priors)
+    rough = rough_coordinates(prior, theta, rough_errors(problem, theta), transition)
     # Under a learned scale the peak can lie at Λ = 0, far from the posterior's mass.
-    guide = _bind(table, priors.for_mode(), rough, groups).compiled
+    guide = _bind(TablePrior.of(table, priors.for_mode()), rough, groups).compiled
     peak = laplace.climb(guide, np.zeros(len(theta)))
     if whiten and len(theta) <= MOST_WHITENED:
         curvature = np.nan_to_num(laplace.curvature(guide, peak))
@@ -93,17 +94,17 @@ def constrained_density(
         diagonal = [laplace.curvature_column(guide, peak, i)[i] for i in range(len(theta))]
         spreads, decorrelation = _spreads(np.nan_to_num(diagonal)), rough.whitening
     center = rough.center + rough.scale * peak
-    coordinates = recentred(table, rough, center, rough.scale * spreads, decorrelation)
-    return _bind(table, priors, coordinates, groups)
+    coordinates = recentred(prior, rough, center, rough.scale * spreads, decorrelation)
+    return _bind(prior, coordinates, groups)
 
 
 def prior_density(table: ParameterTable, priors: Priors, theta: Array) -> ConstrainedDensity:
     """The prior alone, in coordinates centred on a proper θ."""
-    support = TablePrior.of(table, priors).support
-    coordinates = rough_coordinates(table, theta, np.ones(len(theta)), TRANSITION, support)
+    prior = TablePrior.of(table, priors)
+    coordinates = rough_coordinates(prior, theta, np.ones(len(theta)), TRANSITION)
     p = table.n_variables
     no_rows = Stack(np.zeros((0, p)), np.zeros(0), np.arange(0), np.zeros((0, p)), np.zeros(0))
-    return _bind(table, priors, coordinates, _groups(table, (no_rows,)), has_data=False)
+    return _bind(prior, coordinates, _groups(table, (no_rows,)), has_data=False)
 
 
 def _spreads(curvatures: Array) -> Array:
@@ -111,28 +112,30 @@ def _spreads(curvatures: Array) -> Array:
 
 
 def _bind(
-    table: ParameterTable,
-    priors: Priors,
+    prior: TablePrior,
     coordinates: constrained.Coordinates,
     groups: list[Group],
     has_data: bool = True,
 ) -> ConstrainedDensity:
-    q = table.n_parameters
+    q = prior.table.n_parameters
     # The compiled code takes no empty list, so each begins with a prior on nothing.
     student = [as_student_t(Normal(1.0), np.zeros(q, dtype=bool))]
     tabulated = [constrained.Tabulated(Positive(), np.zeros(0, dtype=int))]
-    for prior, positions in TablePrior.of(table, priors).parts.values():
-        if isinstance(prior, Gamma | Tabulated):
-            tabulated.append(constrained.Tabulated(as_positive(prior), positions))
+    for part, positions in prior.parts.values():
+        if isinstance(part, Gamma | Tabulated):
+            tabulated.append(constrained.Tabulated(as_positive(part), positions))
         else:
-            student.append(as_student_t(prior, np.isin(np.arange(q), positions)))
+            student.append(as_student_t(part, np.isin(np.arange(q), positions)))
     inputs = constrained.Inputs(
         coordinates=coordinates,
         groups=groups,
         has_data=int(has_data),
+        scale=Rescaling(*prior.exchangeable.scale),
+        origin=Polynomial(*prior.exchangeable.origin),
+        contrasts=Polynomial(*prior.exchangeable.contrasts),
         student_priors=student,
         tabulated_priors=tabulated,
-        lkj_eta=float(priors.of_correlations.eta),
+        lkj_eta=float(prior.correlations.eta),
     )
     compiled = compile_density(
         constrained.density, constrained.parameters, inputs, size=q, n_outputs=q + 1

@@ -1,6 +1,7 @@
 """A table's θ as the free variables of a PyMC model, each kind with its prior.
 
-A covariance is not free itself: its correlation is, which is what the LKJ prior is on.
+The free variables are the quantities that have the priors: the u of `TablePrior` and, in place of
+each covariance, its correlation.
 """
 
 from dataclasses import dataclass
@@ -17,7 +18,7 @@ from fa_pymc.core.constrained.problem import ConstrainedProblem
 from fa_pymc.data.arrays import Array
 from fa_pymc.model.distributions.correlations import lkj_correlations
 from fa_pymc.model.distributions.started import StartedRV
-from fa_pymc.spec.priors import DEFAULT_PRIORS, Normal
+from fa_pymc.spec.priors import Normal, Priors
 from fa_pymc.spec.syntax import COVARIANCE
 from fa_pymc.spec.table import ParameterTable
 
@@ -28,9 +29,10 @@ VARIANCES = ("uniquenesses", "factor_variances")
 
 @dataclass(frozen=True, eq=False)
 class FreeVariables:
-    """θ, and by name the positions in θ of each free variable's entries."""
+    """θ, its prior, and by name the positions in u of each free variable's entries."""
 
     theta: Tensor
+    prior: TablePrior
     direct: dict[str, Array]
     correlations: dict[str, Array]
 
@@ -40,9 +42,11 @@ def free_variables(problem: ConstrainedProblem, start: Array, as_matrix: bool) -
 
     `as_matrix` lays a zero pattern's loadings out as (p, k), with unused entries at its zeros.
     """
-    table, theta, direct = problem.table, pt.zeros(len(start)), {}
-    parts = (problem.prior or TablePrior.of(table, DEFAULT_PRIORS)).parts
-    for kind, (part, positions) in parts.items():
+    table, u, direct = problem.table, pt.zeros(len(start)), {}
+    # Flat priors are flat in θ itself, whichever group comes first.
+    joint = problem.prior or TablePrior.of(table, Priors(exchangeable=False))
+    start = joint.exchangeable.from_theta(start)
+    for kind, (part, positions) in joint.parts.items():
         order = np.argsort(table.first_cells[positions])  # the text's
         name, positions = f"{kind}_std", positions[order]
         prior = None if problem.priors is None else part.take(order)
@@ -50,33 +54,17 @@ def free_variables(problem: ConstrainedProblem, start: Array, as_matrix: bool) -
             values = _loading_matrix(name, prior, table, positions, start)
         else:
             values = _vector(name, kind, prior, _dim(name, table, positions), start[positions])
-        theta, direct[name] = theta[positions].set(values), positions
+        u, direct[name] = u[positions].set(values), positions
+    theta = joint.exchangeable.to_theta(u, pt)
 
     eta = 1.0 if problem.priors is None else problem.priors.of_correlations.eta
     correlations = _correlations(table, problem.boundary.blocks, eta)
     # Variances are never covariances' parameters, so they are final by now.
     cell_values = table.values(theta)
     for variable, positions in correlations:
-        cells = table.first_cells[positions]
-        covariances = variable * products_of_sds(table, cell_values, cells)
-        theta = theta[positions].set((covariances - table.offset[cells]) / table.coefficient[cells])
+        theta = theta[positions].set(variable * joint.correlation_units(cell_values, positions, pt))
     _condition_on_constraints(table, problem.boundary.blocks, table.values(theta), eta)
-    return FreeVariables(theta, direct, {variable.name: at for variable, at in correlations})
-
-
-def products_of_sds(table: ParameterTable, values: Tensor, cells: Array) -> Tensor:
-    """For these covariance cells, what their correlations are multiplied by."""
-    first, second = variance_cells(table, cells)
-    return pt.sqrt(values[first] * values[second])
-
-
-def variance_cells(table: ParameterTable, cells: Array) -> tuple[Array, Array]:
-    """For each of these covariance cells, the cells of its two variances."""
-    _, group, row, column = table.cells
-    variances = np.flatnonzero(table.cells.is_variance)
-    cell_of = np.zeros((len(table.groups), table.n_variables + table.n_factors), dtype=int)
-    cell_of[group[variances], row[variances]] = variances
-    return cell_of[group[cells], row[cells]], cell_of[group[cells], column[cells]]
+    return FreeVariables(theta, joint, direct, {variable.name: at for variable, at in correlations})
 
 
 def block_matrix(block: CovarianceBlock, values: Tensor) -> Tensor:

@@ -18,7 +18,7 @@ from fa_pymc.core.solvers.search import Search
 from fa_pymc.data.arrays import Array
 from fa_pymc.graph.mahalanobis import held_constant
 from fa_pymc.model.build.constrained import constrained_model
-from fa_pymc.model.build.parameters import FreeVariables, block_matrix, products_of_sds
+from fa_pymc.model.build.parameters import FreeVariables, block_matrix
 from fa_pymc.model.engine.optimiser import (
     UNCOMPILED,
     best_step,
@@ -140,12 +140,12 @@ def log_density_in(
 ) -> Tensor:
     """A model's logp, with its `free` variables written in θ and any `others` as given."""
     model, values = untransformed(model), table.values(theta)
-    in_theta = {name: theta[positions] for name, positions in free.direct.items()} | others
+    u = free.prior.exchangeable.from_theta(theta, pt)
+    in_theta = {name: u[positions] for name, positions in free.direct.items()} | others
     constant = 0.0  # the normalising constants of the correlations, which fits leave out
     for name, positions in free.correlations.items():
-        cells = table.first_cells[positions]
-        in_theta[name] = values[cells] / products_of_sds(table, values, cells)
-        constant += pm.logp(model[name], np.zeros(len(cells))).sum().eval(mode=UNCOMPILED)
+        in_theta[name] = theta[positions] / free.prior.correlation_units(values, positions, pt)
+        constant += pm.logp(model[name], np.zeros(len(positions))).sum().eval(mode=UNCOMPILED)
     replacements = {}
     for name, expression in in_theta.items():
         variable = model.rvs_to_values[model[name]]

@@ -64,7 +64,7 @@ class Posterior:
         names = tuple(np.atleast_1d(group["indicator"]).tolist())
         if "groups" in group.attrs:  # a table needs all its variables, in their first order
             names = tuple(json.loads(group.attrs["indicators"]))
-        model, priors = _model_of(tree, names), Priors(**json.loads(group.attrs["priors"]))
+        model, priors = _model_of(tree, names), Priors.from_dict(json.loads(group.attrs["priors"]))
         return cls(
             tree=tree,
             names=names,

@@ -121,7 +121,8 @@ def _log_prior_of_point(read: Posterior) -> dict[str, xr.DataArray]:
 def _log_prior_of_table(read: Posterior) -> dict[str, xr.DataArray]:
     """One joint term for each kind of parameter, on the standardised scale, less LKJ's constant."""
     prior, theta = TablePrior.of(read.scaling.working, read.priors), read.theta
-    terms = {name: part.log_density(theta[:, where]) for name, (part, where) in prior.parts.items()}
+    u = prior.exchangeable.from_theta(theta)
+    terms = {name: part.log_density(u[:, where]) for name, (part, where) in prior.parts.items()}
     if prior.blocks:
         values = prior.table.values(theta)
         of_blocks = [prior.correlations.log_density(block.matrix(values)) for block in prior.blocks]
@@ -134,17 +135,17 @@ def _draw_theta(read: Posterior, size: int, rng: np.random.Generator) -> Array:
     from fa_pymc.model.sampler.nuts import sample_prior
 
     table = read.scaling.working
-    prior, theta = TablePrior.of(table, read.priors), np.empty((size, table.n_parameters))
-    for part, where in prior.parts.values():
-        theta[:, where] = part.draw(rng, (size, len(where)))
+    prior = TablePrior.of(table, read.priors)
+    u, is_ratio = prior.draw(rng, size), prior.exchangeable.contrasts_of("log variances")
     # A variance can share its label, and so its prior, with a parameter of another kind.
     variances = table.index[table.is_free & table.cells.is_variance]
-    theta[:, variances] = np.abs(theta[:, variances])
+    u[:, variances] = np.where(is_ratio[variances], u[:, variances], np.abs(u[:, variances]))
     if prior.blocks:
         cells = np.concatenate([block.cells for block in prior.blocks])
-        where = table.index[cells[table.is_free[cells]]]
-        theta[:, where] = sample_prior(table, read.priors, read.theta[0], size, rng)[:, where]
-    return theta
+        where = np.union1d(table.index[cells[table.is_free[cells]]], np.flatnonzero(is_ratio))
+        chain = sample_prior(table, read.priors, read.theta[0], size, rng)
+        u[:, where] = prior.exchangeable.from_theta(chain)[:, where]
+    return prior.exchangeable.to_theta(u)
 
 
 def _free_loadings(read: Posterior) -> Array:

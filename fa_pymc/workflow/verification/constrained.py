@@ -19,7 +19,6 @@ from fa_pymc.data.arrays import Array
 from fa_pymc.data.blocks import regroup
 from fa_pymc.data.groups import on_scale_of
 from fa_pymc.data.standardized import standardize
-from fa_pymc.model.build.parameters import variance_cells
 from fa_pymc.model.engine import constrained as pymc_engine
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.priors import DEFAULT_PRIORS
@@ -172,22 +171,22 @@ def _sampler_density(
 
     first = table.cells.take(table.first_cells)
     covariances = np.flatnonzero((first.op == COVARIANCE) & ~first.is_variance)
-    cells = table.first_cells[covariances]
+    prior = problem.prior
+    assert prior is not None
 
-    def with_correlations(z: Array) -> Array:
-        """θ with each covariance as a correlation, since that is what its prior is a density of."""
-        theta = density.thetas(z).copy()
-        values = as_sampled.table.values(theta)
-        one, other = (values[:, variances] for variances in variance_cells(table, cells))
-        theta[:, covariances] = values[:, cells] / np.sqrt(one * other)
-        return theta
+    def as_in_prior(z: Array) -> Array:
+        """u, with each covariance as a correlation, since the prior is a density of those."""
+        theta = density.thetas(z)
+        u = prior.exchangeable.from_theta(theta).copy()
+        u[:, covariances] /= prior.correlation_units(as_sampled.table.values(theta), covariances)
+        return u
 
     return SamplerDensity(
         size=density.size,
         log_density=density.compiled.log_density,
         log_jacobian=lambda z: density.evaluate(z).log_jacobian,
         witness=lambda z: _dense_log_density(as_sampled, witnesses, density.thetas(z)),
-        log_volume=lambda z: np.linalg.slogdet(jacobian_by_differences(with_correlations, z))[1],
+        log_volume=lambda z: np.linalg.slogdet(jacobian_by_differences(as_in_prior, z))[1],
     )
 
 

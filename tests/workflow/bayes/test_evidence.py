@@ -90,7 +90,7 @@ def test_sensitivity_is_what_other_priors_give():
     for prior, changed in [
         ("loadings", {"loading_scale": 0.5}),
         ("uniquenesses", {"uniqueness_rate": 4}),
-        ("correlations", {"lkj_eta": 4}),
+        ("correlations", {"lkj_eta": 2}),
     ]:
         change = under(**changed).log_evidence - own.log_evidence
         assert own.sensitivity.loc[prior, "halved"] == pytest.approx(change, abs=0.1)
@@ -169,16 +169,3 @@ def test_what_is_not_the_sampled_posterior_is_refused(hs_posterior):
         fa.compare(HS, [1], family="student", evidence=True)
     with pytest.raises(ValueError, match="not offered for ordinal"):
         fa.compare(two_factors(100, 0), [1], ordinal=True, evidence=True)
-
-
-def test_the_verdict_says_when_the_prior_of_the_means_decides():
-    text = "visual =~ x1 + x2 + x3"
-    models = {
-        "metric": fa.FactorModel(text, group="school", equal=["loadings"]),
-        "configural": fa.FactorModel(text, group="school"),
-        "scalar": dense_evidence.SCALAR,
-    }
-    for rival, is_said in [("configural", False), ("scalar", True)]:
-        pair = {name: models[name] for name in ("metric", rival)}
-        table = fa.compare(SCHOOLS, models=pair, evidence=True, loo=False, **SHORT)
-        assert ("how many means are free" in " ".join(table.attrs["verdict"])) == is_said

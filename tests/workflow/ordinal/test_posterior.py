@@ -53,7 +53,7 @@ def exact_moments(rows, free, tree, n_nodes):
     of_slopes = stats.multivariate_t(np.zeros(p), np.eye(p) / 4, df=4).pdf(slopes * hidden)
     log_weights = np.log(np.mean(of_slopes * hidden.prod(axis=-1), axis=0))
     log_weights += np.sum(stats.norm(0, 5).logpdf(cuts) + 2 * np.log(stretch), axis=1)
-    log_weights += 2 * np.log1p(-(rho**2)).sum(axis=1)  # LKJ(2), and the Jacobian of tanh
+    log_weights += np.log1p(-(rho**2)).sum(axis=1)  # the Jacobian of tanh; LKJ(1) is flat
     log_weights -= proposal.logpdf(points)
 
     nodes, weights = grid(k, n_nodes)

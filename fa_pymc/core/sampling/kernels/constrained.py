@@ -8,6 +8,14 @@ import numpy as np
 from fa_pymc.core.sampling.kernels.algebra import LowRankUpdate, multiply, to_variance
 from fa_pymc.core.sampling.kernels.compiler import SUCCESS, hand_over, kernel
 from fa_pymc.core.sampling.kernels.covariances import Block, fill_block, pull_back_block
+from fa_pymc.core.sampling.kernels.exchangeable import (
+    Polynomial,
+    Rescaling,
+    add_terms,
+    pull_back_rescaling,
+    pull_back_terms,
+    rescale,
+)
 from fa_pymc.core.sampling.kernels.groups import Group, group_log_likelihood
 from fa_pymc.core.sampling.kernels.priors import (
     Positive,
@@ -41,6 +49,7 @@ class Coordinates(NamedTuple):
     blocks: list[Block]
     largest_block: int
     dependents: list[Dependent]  # higher orders first
+    jacobian_powers: Array  # (q,): the Jacobian from θ to u has each variance to this power
     log_jacobian_constant: float
 
 
@@ -55,6 +64,9 @@ class Inputs(NamedTuple):
     coordinates: Coordinates
     groups: list[Group]
     has_data: int  # 0 leaves the likelihood out, for draws from the prior
+    scale: Rescaling  # with the next two, the map from θ to the u that has the priors
+    origin: Polynomial
+    contrasts: Polynomial
     student_priors: list[StudentT]
     tabulated_priors: list[Tabulated]
     lkj_eta: float
@@ -97,15 +109,20 @@ def parameters(size: int, n_outputs: int, z: Any, outputs: Any, inputs_pointer: 
 @kernel
 def log_prior(inputs: Inputs, theta: Array, in_theta: Array) -> float:
     """All but LKJ, adding the gradient to `in_theta`."""
-    value = 0.0
+    rescaled = rescale(inputs.scale, theta)
+    shifted = add_terms(inputs.origin, rescaled)
+    u, in_u, value = add_terms(inputs.contrasts, shifted), np.zeros(len(theta)), 0.0
     for i in range(len(inputs.student_priors)):
-        value += student_t_log_density(inputs.student_priors[i], theta, in_theta)
+        value += student_t_log_density(inputs.student_priors[i], u, in_u)
     for i in range(len(inputs.tabulated_priors)):
         prior = inputs.tabulated_priors[i]
         for j, position in enumerate(prior.positions):
-            term, slope = positive_log_density(prior.table, j, theta[position])
+            term, slope = positive_log_density(prior.table, j, u[position])
             value += term
-            in_theta[position] += slope
+            in_u[position] += slope
+    in_shifted = pull_back_terms(inputs.contrasts, shifted, in_u)
+    in_rescaled = pull_back_terms(inputs.origin, rescaled, in_shifted)
+    pull_back_rescaling(inputs.scale, theta, in_rescaled, in_theta)
     return value
 
 
@@ -123,6 +140,8 @@ def to_theta(coordinates: Coordinates, lkj_eta: float, z: Any) -> Mapped:
         if coordinates.transition[i] > 0:
             theta[i], _, log_slope, _ = _variance(coordinates, i, y[i])
             log_jacobian += log_slope
+            if coordinates.jacobian_powers[i] != 0:
+                log_jacobian += coordinates.jacobian_powers[i] * math.log(theta[i])
 
     for f in range(len(coordinates.dependents)):
         dependent = coordinates.dependents[f]
@@ -162,7 +181,9 @@ def pull_back(coordinates: Coordinates, lkj_eta: float, mapped: Mapped, in_theta
         in_y = in_theta[i]
         if coordinates.transition[i] > 0:
             _, slope, _, of_jacobian = _variance(coordinates, i, mapped.y[i])
-            in_y = in_theta[i] * slope + of_jacobian
+            if coordinates.jacobian_powers[i] != 0:
+                in_y += coordinates.jacobian_powers[i] / mapped.theta[i]
+            in_y = in_y * slope + of_jacobian
         in_whitened[i, 0] = coordinates.scale[i] * in_y
     multiply(coordinates.whitening.right, coordinates.whitening.left, in_whitened)
     return in_whitened.reshape(q)
