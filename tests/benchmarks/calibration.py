@@ -44,7 +44,7 @@ def centred_only(blocks, rows):
 
 def lkj(rng):
     """A 2 × 2 correlation matrix from LKJ(1)."""
-    r = 2 * rng.beta(2, 2) - 1
+    r = 2 * rng.beta(1, 1) - 1
     return np.array([[1, r], [r, 1]])
 
 
@@ -53,12 +53,12 @@ def from_prior(model, rng):
     loadings = rng.normal(0, stats.invgamma(2, scale=0.5).rvs(random_state=rng) ** 0.5, (P, K))
     if model.is_text:
         loadings *= np.kron(np.eye(K), np.ones((3, 1)))
-    groups = []
+    groups, log_variances = [], rng.normal(0, 1.5, (2, K))
     for group in range(2 if model.group else 1):
         psi = rng.gamma(2, 1 / 2, P)
         residual, factors = np.diag(psi), lkj(rng) if model.is_text else np.eye(K)
-        if group:
-            sd = rng.gamma(2, 1 / 2, K) ** 0.5
+        if model.group:
+            sd = np.exp((log_variances[group] - log_variances.mean(axis=0)) / 2)
             factors *= np.outer(sd, sd)
         if model.is_text and not model.group:
             residual[0, 3] = residual[3, 0] = lkj(rng)[0, 1] * np.sqrt(psi[0] * psi[3])

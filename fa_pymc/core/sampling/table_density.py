@@ -33,6 +33,8 @@ from fa_pymc.spec.tabulated import Tabulated
 MOST_WHITENED = 2500  # parameters; with more, the eigenvectors would cost more than the sampling
 NEAR_ONE = 1.25  # as in `whitening`, but here each direction that is kept has all q entries
 LEAST_CURVATURE = 1e-4  # per squared rough error, in case the peak was not reached
+# Chains start about one unit from θ, and under tied covariances a long way is seldom proper.
+PRIOR_UNIT = 0.05
 
 
 class Evaluation(NamedTuple):
@@ -101,7 +103,8 @@ def constrained_density(
 def prior_density(table: ParameterTable, priors: Priors, theta: Array) -> ConstrainedDensity:
     """The prior alone, in coordinates centred on a proper θ."""
     prior = TablePrior.of(table, priors)
-    coordinates = rough_coordinates(prior, theta, np.ones(len(theta)), TRANSITION)
+    rough = rough_coordinates(prior, theta, np.ones(len(theta)), TRANSITION)
+    coordinates = recentred(prior, rough, rough.center, PRIOR_UNIT * rough.scale, rough.whitening)
     p = table.n_variables
     no_rows = Stack(np.zeros((0, p)), np.zeros(0), np.arange(0), np.zeros((0, p)), np.zeros(0))
     return _bind(prior, coordinates, _groups(table, (no_rows,)), has_data=False)

@@ -12,7 +12,7 @@ import fa_pymc as fa
 from fa_pymc.core.sampling import bridge
 from fa_pymc.workflow.bayes import evidence as module
 from tests import dense_evidence
-from tests.helpers import HS, QUIET, SCHOOLS, THREE, with_gaps
+from tests.helpers import HS, QUIET, THREE, with_gaps
 from tests.workflow.ordinal.cases import two_factors
 
 SHORT = {"draws": 500, "chains": 2, **QUIET}
