@@ -129,9 +129,12 @@ def group_column(frame: pd.DataFrame, model: FactorModel) -> pd.Series:
 def group_numbers(rows: Any, model: FactorModel, labels: Names) -> Array:
     """The number among `labels` of each new row's group; −1 for a row that has none."""
     column = group_column(as_frame(rows), model)
-    if unknown := [label for label in column.dropna().unique() if label not in labels]:
+    # The label 1 is text in a file that also has 01, and a number in one that has not.
+    numbers = {str(label): number for number, label in enumerate(labels)}
+    numbers |= {label: number for number, label in enumerate(labels)}
+    column = column.map(lambda label: label if label in numbers else str(label), na_action="ignore")
+    if unknown := [label for label in column.dropna().unique() if label not in numbers]:
         raise ValueError(f"The model has no group {listing(unknown)}; it has {listing(labels)}.")
-    numbers = {label: number for number, label in enumerate(labels)}
     return np.array([numbers.get(label, -1) for label in column], dtype=int)
 
 

@@ -148,3 +148,10 @@ def test_a_date_out_of_range_in_a_workbook(tmp_path):
         ROWS.assign(day=pd.Timestamp("2020-01-01")).to_excel(writer, index=False)
         writer.book.active["E3"] = 9e9
     assert_frame_equal(fa.read_table(path), ROWS)
+
+
+def test_a_label_is_the_same_as_text_and_as_a_number():
+    rows = ROWS.assign(g=["01", "1"] * 60)
+    fit = fa.fit(rows, fa.FactorModel("f =~ x1 + x2 + x3", group="g"))
+    ones = rows[rows["g"] == "1"]
+    assert_frame_equal(fit.factor_scores(ones.assign(g=1.0)), fit.factor_scores(ones))
