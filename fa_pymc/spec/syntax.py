@@ -17,6 +17,7 @@ _STRAIGHTENED = str.maketrans(dict.fromkeys(_SINGLE, "'") | dict.fromkeys(_DOUBL
 _QUOTED = r"""`[^`]*`|(?<!\w)"[^"]*"|(?<!\w)'[^']*'"""
 # R's `model <- '`, after any comments.
 _R_ASSIGNMENT = re.compile(r"""(?:\s|#.*)*+(?:(?P<name>[\w.]+)\s*(?:<-|=)\s*)?(?P<quote>['"])""")
+_R_ENDING = re.compile(r"(?:[\s;]|#.*)*+")
 _AUTOMATIC_LABEL = re.compile(r".+~.+|\.p\d+\.")  # lavaan's own: f=~x2, x1~1 and .p2.
 _OPERATOR = re.compile(r"=\s*~|~\*~|~~|<~|:=|==|~|<|>|\||%|:")
 _HIDDEN = "\0"  # stands for each character of a quoted name while operators are looked for
@@ -171,21 +172,17 @@ def _inside_r_string(text: str) -> str:
         return text
     start, quote = opening.end(), opening["quote"]
     # An apostrophe inside a word does not close the string, and nor does an escaped mark.
-    mark = re.compile(rf"(?<!\\){quote}(?!\w)")
-    closing = mark.search(text if text[start - 1] == quote else straight, start)
-    if closing is None:
-        if opening["name"]:
-            raise ValueError(f"The model's opening {quote} is never closed. Add one at its end.")
-        return text
-    end = closing.start()
-    if "~" not in text[start:end] or re.match(r"\s*(=?\s*~|\+)", text[end + 1 :]):
-        return text  # the marks only quote the first name
-    rest = re.sub("#.*", "", text[end + 1 :]).strip().lstrip(";").strip()
-    if rest:
-        raise mistake(
-            text.count("\n", 0, text.index(rest.splitlines()[0], end)) + 1,
-            f"{rest.splitlines()[0]!r} follows the model's closing quotation mark. Give only the "
-            "model here, and cfa()'s options to FactorModel.",
+    marks = re.compile(rf"(?<!\\){quote}(?!\w)").finditer(straight, start)
+    ends = [mark.start() for mark in marks]
+    if not opening["name"] and (not ends or re.match(r"\s*(=?\s*~|\+)", text[ends[0] + 1 :])):
+        return text  # the mark belongs to the first name
+    if not ends:
+        raise ValueError(f"The model's opening {quote} is never closed. Add one at its end.")
+    end = next((end for end in ends if _R_ENDING.fullmatch(text, end + 1)), None)
+    if end is None:
+        raise ValueError(
+            "Something other than a comment follows the model's closing quotation mark. Give only "
+            "the model here, and cfa()'s options to FactorModel."
         )
     model = re.sub(r"""\\(['"])""", r"\1", text[start:end])
     return "\n" * text.count("\n", 0, start) + model.replace(r"\n", "\n").replace(r"\t", " ")
