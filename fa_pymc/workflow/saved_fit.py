@@ -81,7 +81,7 @@ def fit_from_tree(tree: xr.DataTree) -> Fit:
         for g, label in enumerate(settings["groups"])
     }
     data = GroupedMoments(groups, settings["n_ungrouped"])
-    priors = settings["priors"] and Priors(**settings["priors"])
+    priors = settings["priors"] and Priors.from_dict(settings["priors"])
     shared: dict[str, Any] = {
         "model": model,
         "data": data,

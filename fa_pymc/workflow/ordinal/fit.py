@@ -46,7 +46,7 @@ def fit_ordinal(
     items = check_ordinal(data, model)
     if priors is not None:
         raise not_offered("A MAP fit", items.coding.ordinal, "Use sample, or fit without priors")
-    model = _without_item_variances(model, items)
+    model = without_item_variances(model, items)
     problem = pose_least_squares(Statistics.of(items), model, as_floor(floor))
     if engine == "scipy":
         found = solve(problem, model.is_exploratory, n_starts, rng)
@@ -68,7 +68,7 @@ def check_ordinal(data: GroupedMoments, model: FactorModel) -> Items:
     return items
 
 
-def _without_item_variances(model: FactorModel, items: Items) -> FactorModel:
+def without_item_variances(model: FactorModel, items: Items) -> FactorModel:
     """A model that states ordinal items' variances lists those items, and so ignores the lines."""
     if not model.is_text:
         return model

@@ -27,7 +27,7 @@ from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.inputs import as_priors
 from fa_pymc.workflow.observations import Observations
 from fa_pymc.workflow.ordinal.detection import not_offered
-from fa_pymc.workflow.ordinal.fit import check_ordinal
+from fa_pymc.workflow.ordinal.fit import check_ordinal, without_item_variances
 from fa_pymc.workflow.ordinal.modes import count_unvisited, in_equal_shares, mirror_images
 from fa_pymc.workflow.ordinal.posterior import threshold_variable
 from fa_pymc.workflow.ordinal.printing import describe_data
@@ -125,7 +125,7 @@ def build_ordinal_model(data: GroupedMoments, model: FactorModel, priors: Priors
     items = check_ordinal(data, model)
     if priors is None:
         raise not_offered("A model without priors", items.coding.ordinal, "Give priors")
-    statistics = Statistics.of(items)
+    statistics, model = Statistics.of(items), without_item_variances(model, items)
     problem, rows = _pose(statistics, model, priors), _rows(statistics, items.values)
     return ordinal_model(problem, rows, statistics.margins.cuts, as_matrix=not model.is_text)
 
