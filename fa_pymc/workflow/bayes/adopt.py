@@ -17,6 +17,12 @@ from fa_pymc.data.moments import Moments, summarize_rows
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.point import Point
 from fa_pymc.spec.priors import DEFAULT_PRIORS, Priors
+from fa_pymc.workflow.bayes.adoption_checks import (
+    SAME,
+    check_covariance,
+    check_not_probit,
+    check_same_data,
+)
 from fa_pymc.workflow.bayes.align import symmetry_of
 from fa_pymc.workflow.bayes.build_model import THETA
 from fa_pymc.workflow.bayes.extend import add_small_groups
@@ -31,7 +37,6 @@ from fa_pymc.workflow.observations import Observations, as_frame, observe, only_
 from fa_pymc.workflow.ordinal.sample import adopt_ordinal
 from fa_pymc.workflow.problems import as_model, pose
 
-SAME = 1e-5  # relative: values that differ by no more than rounding to single precision
 MISMATCH = "Give the data, model and priors that build_model had."
 
 
@@ -55,6 +60,9 @@ def adopt(
     a constant. Its dims may have any names and order. Loadings that are zero in every draw make
     the model confirmatory; it then keeps your factors, and any values that are fixed or equal in
     every draw. The priors stay unknown, so what needs them is refused.
+
+    A probit model's draws are refused, and so are draws whose covariance matrix is nothing like
+    the data's, as when standard deviations are given for the uniquenesses.
 
     Parameters
     ----------
@@ -101,15 +109,20 @@ def adopt(
     all_free = pd.DataFrame(True, list(own.names), list(own.factors))
     factors = FactorModel(all_free, ordinal=False)
     seen = observe(only_variables(data, own.names, None), factors)
-    _check_same_data(tree, seen)
     draws = Point(own.loadings(loadings), own.uniquenesses(uniquenesses), _means(own, mean, seen))
-    k, row_means, moments = len(own.factors), None, seen.moments
+    k, row_means, rows, moments = len(own.factors), None, seen.rows, seen.moments
     covariance = own.factor_covariance(
         np.eye(k) if factor_correlation is None else factor_correlation
     )
     if draws.mean.ndim == 3:
         row_means, draws = draws.mean, draws._replace(mean=draws.mean.mean(axis=1))
-        moments = _about_row_means(seen, row_means)
+        rows = seen.rows - (row_means.mean(axis=0) - draws.mean.mean(axis=0))
+        moments = GroupedMoments.single(summarize_rows(np.asarray(rows), seen.moments.pooled.names))
+    uncorrelated = draws._replace(loadings=draws.loadings @ np.linalg.cholesky(covariance))
+    check_not_probit(tree, seen, uncorrelated)
+    check_same_data(tree, seen)
+    if rows is not None or nu is None:  # a t model without rows is refused when it is fitted
+        check_covariance(uncorrelated, moments.pooled.standardized, rows, nu)
 
     if factor_correlation is not None and symmetry is None and rotation in ("varimax", None):
         symmetry = "signs"
@@ -117,12 +130,12 @@ def adopt(
     if not draws.loadings.any(axis=0).all():
         result = _confirmatory(tree, seen, moments, own, draws, covariance, nu)
     else:
-        result = _exploratory(tree, seen, moments, factors, draws, covariance, rotation, nu)
+        result = _exploratory(tree, seen, moments, factors, uncorrelated, rotation, nu)
         if symmetry != "rotations":
             _keep_factors(result, draws.loadings, covariance, symmetry)
     if row_means is not None:
-        read, rows = Posterior.read(result), result.observed_data["row"].to_numpy()
-        result["posterior/row_mean"] = read.labelled(row_means, "row", "indicator", row=rows)
+        read, labels = Posterior.read(result), result.observed_data["row"].to_numpy()
+        result["posterior/row_mean"] = read.labelled(row_means, "row", "indicator", row=labels)
     return add_small_groups(result)
 
 
@@ -134,27 +147,6 @@ def _column_names(data: Moments | pd.DataFrame) -> tuple[Any, ...]:
     return data.names if isinstance(data, Moments) else tuple(data.columns)
 
 
-def _check_same_data(tree: xr.DataTree, seen: Observations) -> None:
-    """The usual slip is to model standardised columns, and then give the raw ones."""
-    if seen.rows is None or "observed_data" not in tree.children:
-        return
-    shape, ours = np.shape(seen.table), _sorted_values(seen.rows)
-    alike = [x for x in tree.observed_data.data_vars.values() if x.shape in (shape, shape[::-1])]
-    for theirs in map(_sorted_values, alike):
-        if len(theirs) == len(ours) and np.abs(theirs - ours).max() <= SAME * np.abs(ours).max():
-            return
-    if alike:
-        raise ValueError(
-            f"data differ from the observed {alike[0].name} in the tree. Give the rows as the "
-            "model saw them: standardised, if they were."
-        )
-
-
-def _sorted_values(table: Any) -> Array:
-    values = np.asarray(table, dtype=float)
-    return np.sort(values[~np.isnan(values)])
-
-
 def _means(own: OwnDraws, mean: Any, seen: Observations) -> Array:
     """(s, p), or (s, n, p) for the rows that have values."""
     if mean is None:
@@ -163,26 +155,17 @@ def _means(own: OwnDraws, mean: Any, seen: Observations) -> Array:
     return means if means.ndim == 2 else means[:, seen.has_values]
 
 
-def _about_row_means(seen: Observations, row_means: Array) -> GroupedMoments:
-    """Of the rows less what their own means add, on average over the draws."""
-    offsets = row_means.mean(axis=0) - row_means.mean(axis=(0, 1))
-    rows = np.asarray(seen.rows) - offsets
-    return GroupedMoments.single(summarize_rows(rows, seen.moments.pooled.names))
-
-
 def _exploratory(
     tree: xr.DataTree,
     seen: Observations,
     moments: GroupedMoments,
     model: FactorModel,
     draws: Point,
-    covariance: Array,
     rotation: str | Rotation | None,
     nu: Array | None,
 ) -> xr.DataTree:
     problem = pose(moments, model, DEFAULT_PRIORS)
-    uncorrelated = draws._replace(loadings=draws.loadings @ np.linalg.cholesky(covariance))
-    standardized = uncorrelated.standardize(problem.data.center, problem.data.scale)
+    standardized = draws.standardize(problem.data.center, problem.data.scale)
     by_chain = Point(*(_by_chain(tree, part) for part in standardized))
     reference = fit_model(moments, _in_family(model, nu), rotation=rotation)
     return _laid_out(tree, seen, reference, problem, by_chain, nu)

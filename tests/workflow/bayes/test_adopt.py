@@ -135,7 +135,8 @@ def test_a_mean_that_differs_by_row():
     replicates = adopted.posterior_predictive["y"].mean(DRAWS)
     assert np.abs((replicates - 5 - shift[kept]) / UNITS).max() < 0.7
     assert not fa.predictive_checks(adopted).concerns
-    assert fa.predictive_checks(fa.adopt(tree, rows)).concerns
+    with pytest.raises(ValueError, match="any mean"):
+        fa.adopt(tree, rows)
 
     plain = fa.adopt(tree, rows - shift, mean=MEAN.mean(axis=(0, 1)))
     scores, without = (fa.factor_scores(x).mean(DRAWS) for x in (adopted, plain))
@@ -187,3 +188,53 @@ def test_bad_input(data, options, message):
     }
     with pytest.raises(ValueError, match=message):
         fa.adopt(az.from_dict(groups), data, **options)
+
+
+@pytest.mark.parametrize(
+    "changed, message",
+    [
+        ({"uniquenesses": np.sqrt(PSI / UNITS**2)}, "standard deviations"),
+        ({"uniquenesses": UNITS**2 / PSI}, "precisions"),
+        ({"loadings": 9 * LOADINGS, "uniquenesses": 30 * PSI}, "unlike the data's"),
+        ({"loadings": LOADINGS / 30, "uniquenesses": PSI / 900}, "unlike the data's"),
+        ({"loadings": np.sort(LOADINGS / UNITS[:, None], axis=-2)}, "unlike the data's"),
+    ],
+)
+@pytest.mark.parametrize("nu", [None, 30])
+def test_a_covariance_unlike_that_of_the_data_is_refused(changed, message, nu):
+    draws = {"loadings": LOADINGS / UNITS[:, None], "uniquenesses": PSI / UNITS**2}
+    with pytest.raises(ValueError, match=message):
+        fa.adopt(own_tree(**draws | changed), ROWS / UNITS, nu=nu)
+
+
+@pytest.mark.parametrize("cuts", [[0], [-1.5, -0.5, 0.5, 1.5]])
+@pytest.mark.parametrize("has_unit_variance", [False, True])
+def test_a_probit_model_is_refused(cuts, has_unit_variance):
+    answers = pd.DataFrame(np.digitize((ROWS - 5) / UNITS, cuts), columns=ROWS.columns)
+    loadings = LOADINGS / UNITS[:, None]
+    psi = 1 - (loadings**2).sum(axis=-1) if has_unit_variance else np.ones_like(PSI)
+    groups = {"posterior": {"loadings": loadings, "uniquenesses": psi}}
+    with pytest.raises(ValueError, match="probit"):
+        fa.adopt(az.from_dict(groups | {"observed_data": {"y": answers.to_numpy()}}), answers + 1)
+
+
+def test_a_normal_model_of_categories_may_fix_its_uniquenesses():
+    answers = ((ROWS - 5) / UNITS).round().to_numpy()
+    groups = {"posterior": {"loadings": LOADINGS / UNITS[:, None]}, "observed_data": {"y": answers}}
+    assert "log_likelihood" in fa.adopt(az.from_dict(groups), answers, uniquenesses=1).children
+
+
+@pytest.mark.parametrize("rows, k", [(ROWS, 1), (ROWS[:12], 3), ((ROWS > 5).astype(int), 1)])
+def test_a_misfit_or_a_small_sample_is_no_reason_to_refuse(rows, k):
+    tree = fa.sample(rows, fa.FactorModel(k, ordinal=False), draws=60, tune=100, progressbar=False)
+    assert_allclose(fa.covariance_draws(fa.adopt(tree, rows)), fa.covariance_draws(tree))
+
+
+def test_one_uniqueness_for_variables_of_unlike_scales_is_only_a_misfit():
+    """The maximum-likelihood point of probabilistic PCA is known in closed form."""
+    rows = ROWS * np.geomspace(1, 100, 9)
+    values, vectors = np.linalg.eigh(rows.cov(ddof=0))
+    psi, rng = values[:-1].mean(), np.random.default_rng(0)
+    loadings = vectors[:, -1:] * np.sqrt(values[-1] - psi) * rng.normal(1, 0.02, (*SHAPE, 9, 1))
+    tree = own_tree(loadings=loadings, uniquenesses=psi * rng.normal(1, 0.02, SHAPE))
+    assert "log_likelihood" in fa.adopt(tree, rows).children
