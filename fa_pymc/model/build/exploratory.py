@@ -59,14 +59,12 @@ def exploratory_model(
 def _loadings(problem: Problem, rotation_free: bool) -> Any:
     prior = None if problem.priors is None else problem.priors.of_loadings
     if rotation_free:
-        # Users may add terms that rotation changes, so the rotations are sampled too.
         return rotation_free_loadings(
             "loadings_std",
             problem,
             units=np.ones(problem.data.n_variables),
             scale=None if prior is None else prior.scale_to_pymc(),
             dims=BY_LOADING,
-            explore_rotations=True,
         )
     if prior is None:
         return pm.Flat("loadings_std", dims=BY_LOADING)

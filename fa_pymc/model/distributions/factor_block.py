@@ -8,7 +8,6 @@ from pymc.distributions.shape_utils import maybe_resize, rv_size_is_none
 from pytensor.tensor import TensorVariable as Tensor
 from pytensor.tensor.random.basic import normal
 
-from fa_pymc.model.distributions.misuse import require_rotation_invariance
 from fa_pymc.model.distributions.observed import as_observed
 
 
@@ -45,8 +44,6 @@ def as_parameters(mean: Any, loadings: Any, uniquenesses: Any) -> list[Tensor]:
             "For one factor, use loadings[:, None]."
         )
     uniquenesses = _one_per_variable(uniquenesses, loadings, "uniquenesses")
-    require_rotation_invariance(loadings)
-    require_rotation_invariance(uniquenesses[..., None])  # ψψᵀ stays the same only if ψ does
     return [_one_per_variable(mean, loadings, "mean"), loadings, uniquenesses]
 
 

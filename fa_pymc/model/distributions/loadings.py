@@ -15,7 +15,6 @@ from fa_pymc.core.problem import Problem
 from fa_pymc.core.solvers.quasi_newton import climb, starting_point
 from fa_pymc.core.solvers.search import usual_start
 from fa_pymc.data.arrays import Array
-from fa_pymc.model.distributions.misuse import PinnedLoadingsRV
 from fa_pymc.model.distributions.rotation_free import RotationFree
 from fa_pymc.model.distributions.started import StartedRV
 from fa_pymc.spec.priors import DEFAULT_PRIORS
@@ -24,7 +23,7 @@ ROUGHLY = 1e-3  # the score at which a point is near enough to the mode to centr
 
 
 def rotation_free_loadings(
-    name: str, problem: Problem, units: Array, scale: Any, dims: Any, explore_rotations: bool
+    name: str, problem: Problem, units: Array, scale: Any, dims: Any
 ) -> Tensor:
     """Λ (p, k) ~ Normal(0, `scale`), or flat if that is None, in the current model.
 
@@ -44,27 +43,26 @@ def rotation_free_loadings(
     start = starting_point(problem, usual_start(problem).clip(0.05))
     with threadpool_limits(1):
         mode = climb(problem, partial(log_density, problem), start, ROUGHLY).point
-    transform = RotationFree.about(problem, mode, units, explore_rotations)
-    kind = StartedRV if explore_rotations else PinnedLoadingsRV
-    variable = kind.rv_op(distribution, transform.start)
+    transform = RotationFree.about(problem, mode, units)
+    variable = StartedRV.rv_op(distribution, transform.start)
     return model.register_rv(variable, name, dims=dims, default_transform=transform)
 
 
 def _as_scale(scale: Any, p: int, k: int) -> Tensor:
-    """One scale, or one for each variable (p, 1): those that rotation leaves unchanged."""
+    """The scale in a shape that broadcasts to (p, k). A vector of length p is by variable."""
     tensor = pt.as_tensor(scale)
     shape = tuple(tensor.shape.eval(mode="FAST_COMPILE").tolist()) if tensor.ndim else ()
     if shape == (p,) and p != k:
         tensor, shape = tensor[:, None], (p, 1)
-    if shape not in [(), (1,), (1, 1), (p, 1)]:
+    is_ambiguous = shape == (p,) and p > 1  # there are as many factors as variables
+    if is_ambiguous or shape not in [(), (1,), (k,), (1, 1), (p, 1), (1, k), (p, k)]:
         raise ValueError(
-            f"scale must be one value, or one for each variable with shape ({p}, 1); got shape "
-            f"{shape}. Rotation would change a prior with a scale for each factor or loading: "
-            "use pm.Normal for that."
+            f"scale must be one value, or have the shape ({p}, 1) for one to each variable, "
+            f"(1, {k}) for one to each factor, or ({p}, {k}); got shape {shape}."
         )
     if hasattr(tensor, "data") and not (np.isfinite(tensor.data) & (tensor.data > 0)).all():
         raise ValueError(f"scale must be positive; got {scale!r}.")
-    return pt.specify_broadcastable(tensor, tensor.ndim - 1) if shape else tensor
+    return pt.specify_shape(tensor, shape)
 
 
 def _check_dims(model: Any, dims: Any, shape: tuple[int, int]) -> None:

@@ -3,9 +3,9 @@
     Λ = D U T Q,        T = center + step × z.
 
 D is diagonal and U orthogonal, both fixed. The first rows of T are *pinned*: zero right of the
-diagonal. If the density is the same for every rotation Q, then Q can be held at I, and T has that
-density times ∏ |Tᵢᵢ|^(k−i) over the pinned rows. If Q is instead given the uniform distribution
-and sampled too, the same factor makes this a change of variables that is exact for any density.
+diagonal. Q is a rotation or a reflection, and is sampled too. With Q uniform, the Jacobian is
+∏ |Tᵢᵢ|^(k−i) over the pinned rows, whatever the model. Where the density does not depend on Q,
+NUTS meets T and Q as independent and nearly normal, in place of the curved ridge that Λ has.
 """
 
 from dataclasses import dataclass
@@ -26,12 +26,18 @@ from fa_pymc.spec.point import Point
 STRONG_FACTOR = 1.5
 # Q is a k × k matrix G made orthonormal. Any density of G that rotation leaves unchanged makes Q
 # uniform. This one, |det G|^power exp(−‖G‖²/2), keeps G from singular matrices, where Q jumps.
-DETERMINANT_POWER = 4
+# Near them Q also turns fast: with a power of 4, chains diverged there.
+DETERMINANT_POWER = 25
+# No path leads from a rotation to a reflection, so Q's last column takes the sign of one more
+# coordinate, whose density has normal peaks at ± this value. Chains then try the other sign every
+# few dozen draws. Nearer peaks would waste many steps in a model that rejects the other sign.
+SIGN_PEAK = 3.0
+SIGN_START = 0.1  # so near zero that jittered chains start with either sign
 
 
 @dataclass(frozen=True, eq=False)
 class RotationFree(Transform):
-    """z holds the free cells of T and then, if `explores`, the cells of G."""
+    """z holds the free cells of T, then the cells of G, and last the coordinate of the sign."""
 
     name = "rotationfree"  # PyMC takes an underscore for the start of the name
 
@@ -41,10 +47,9 @@ class RotationFree(Transform):
     center: Array  # (p, k)
     step: Array  # (p, k), and 0 in the pinned cells
     n_pinned: int
-    explores: bool
 
     @classmethod
-    def about(cls, problem: Problem, mode: Point, units: Array, explores: bool) -> "RotationFree":
+    def about(cls, problem: Problem, mode: Point, units: Array) -> "RotationFree":
         """Centred on a standardised `mode`, for loadings that are `units` (p,) times those."""
         strengths = np.linalg.svdvals(mode.loadings / np.sqrt(mode.uniquenesses)[:, None]) ** 2
         n_pinned = int(np.sum(strengths > STRONG_FACTOR))
@@ -56,7 +61,6 @@ class RotationFree(Transform):
             center=chosen.center[:, :-1],
             step=chosen.scale[:, :-1],
             n_pinned=n_pinned,
-            explores=explores,
         )
 
     @property
@@ -65,11 +69,11 @@ class RotationFree(Transform):
         return self._loadings(self.center)
 
     def backward(self, z: Tensor, *_: Any) -> Tensor:
-        triangle = self._triangle(z)
-        if self.explores:
-            square = self._square(z)
-            triangle = triangle @ pt.linalg.solve_triangular(_root(square), square, lower=True)
-        return pt.specify_shape(self._loadings(triangle), self.center.shape)
+        square = self._square(z)
+        rotation = pt.linalg.solve_triangular(_root(square), square, lower=True)
+        rotation = rotation[:, -1].set(pt.switch(z[-1] < 0, -1, 1) * rotation[:, -1])
+        loadings = self._loadings(self._triangle(z) @ rotation)
+        return pt.specify_shape(loadings, self.center.shape).astype(z.dtype)
 
     def forward(self, loadings: Tensor, *_: Any) -> Tensor:
         k = self.center.shape[1]
@@ -79,21 +83,18 @@ class RotationFree(Transform):
         rotation = rotation * pt.switch(pt.diagonal(upper) < 0, -1.0, 1.0)
         free = np.nonzero(self.step)
         z = (in_basis @ rotation - self.center)[free] / self.step[free]
-        if not self.explores:
-            return z
-        typical_length = np.sqrt(k + DETERMINANT_POWER)  # of a row of G
-        return pt.concatenate([z, typical_length * rotation.T.ravel()])
+        return pt.concatenate([z, rotation.T.ravel(), [SIGN_START]]).astype(loadings.dtype)
 
     def log_jac_det(self, z: Tensor, *_: Any) -> Tensor:
-        """Up to a constant."""
+        """Up to a constant, and with the densities of G and of the sign's coordinate."""
         k = self.center.shape[1]
         pinned = np.arange(min(self.n_pinned, k - 1))
-        total = pt.sum((k - 1 - pinned) * pt.log(pt.abs(self._triangle(z)[pinned, pinned])))
-        if self.explores:
-            square = self._square(z)
-            log_determinant = pt.log(pt.diagonal(_root(square))).sum()
-            total += DETERMINANT_POWER * log_determinant - pt.sum(square**2) / 2
-        return total
+        of_triangle = pt.sum((k - 1 - pinned) * pt.log(pt.abs(self._triangle(z)[pinned, pinned])))
+        square = self._square(z)
+        log_determinant = pt.log(pt.diagonal(_root(square))).sum()
+        of_square = DETERMINANT_POWER * log_determinant - pt.sum(square**2) / 2
+        of_sign = pt.logaddexp(-((z[-1] - SIGN_PEAK) ** 2) / 2, -((z[-1] + SIGN_PEAK) ** 2) / 2)
+        return of_triangle + of_square + of_sign
 
     def _triangle(self, z: Tensor) -> Tensor:
         is_free = self.step != 0
@@ -102,7 +103,7 @@ class RotationFree(Transform):
 
     def _square(self, z: Tensor) -> Tensor:
         k = self.center.shape[1]
-        return z[-k * k :].reshape((k, k))
+        return z[-k * k - 1 : -1].reshape((k, k)).astype("float64")
 
     def _loadings(self, triangle: Any) -> Any:
         return self.diagonal * (triangle + self.left @ (self.right.T @ triangle))

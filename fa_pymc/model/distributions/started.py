@@ -26,7 +26,7 @@ class StartedRV(SymbolicRandomVariable):
     @classmethod
     def rv_op(cls, distribution: Tensor, start: Array) -> Tensor:
         """`distribution` is a `.dist()` of independent real values, with the shape of `start`."""
-        inputs = [distribution, pt.as_tensor(start)]
+        inputs = [distribution, pt.as_tensor(start).astype(distribution.dtype)]
         inner = [variable.type() for variable in inputs]
         return cls(inputs=inner, outputs=[inner[0].copy()])(*inputs)
 

@@ -13,7 +13,7 @@ from fa_pymc import display
 from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array, as_integer
 from fa_pymc.model.modes.describe import describe_modes
-from fa_pymc.model.modes.flat_model import FlatModel
+from fa_pymc.model.modes.flat_model import FlatModel, with_plain_loadings
 from fa_pymc.model.modes.local_minimum import Landscape, Minimum, NoMinimum, find_minimum
 from fa_pymc.model.modes.mode import Mode
 
@@ -59,6 +59,9 @@ def find_map(
             "find_map needs free variables that are all continuous; marginalise or fix any "
             f"discrete ones: {display.listing(v.name for v in model.discrete_value_vars)}."
         )
+    model, loadings = with_plain_loadings(model)
+    given = {getattr(variable, "name", variable) for variable in initvals or {}}
+    to_rotate = [name for name in loadings if name not in given]
     initial = make_initial_point_fn(model=model, overrides=initvals)(int(rng.integers(2**30)))
     flat = FlatModel(model, initial)
     limits.require(flat.center.size, limits.DENSE_PARAMETERS, "parameters", "Use pm.find_MAP.")
@@ -67,8 +70,9 @@ def find_map(
     reached: Counter[Minimum] = Counter()
     failures: Counter[str] = Counter()
     with threadpool_limits(1), np.errstate(all="ignore"):
-        for jitter in islice(cycle(JITTERS), n_starts):
-            start = _jittered(landscape, flat.center, jitter, rng)
+        for i, jitter in enumerate(islice(cycle(JITTERS), n_starts)):
+            center = flat.rotated_center(to_rotate, reflect=i % 2 == 1, rng=rng)
+            start = _jittered(landscape, center, jitter, rng)
             try:
                 reached[find_minimum(landscape, start, max_iterations, list(reached))] += 1
             except NoMinimum as reason:

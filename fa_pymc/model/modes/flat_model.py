@@ -11,7 +11,9 @@ from pymc.blocking import DictToArrayBijection, RaveledVars
 from pymc.pytensorf import join_nonshared_inputs, rewrite_pregrad
 from pymc.util import is_transformed_name
 
+from fa_pymc.core.rotation.orientation import haar
 from fa_pymc.data.arrays import Array
+from fa_pymc.graph.precision import as_double
 from fa_pymc.model.distributions.normal import FactorNormalRV
 from fa_pymc.model.distributions.rotation_free import RotationFree
 from fa_pymc.model.distributions.student import FactorStudentTRV
@@ -23,7 +25,9 @@ class FlatModel:
 
     def __init__(self, model: Any, initial: dict[str, Array]) -> None:
         self.model = model
-        self._initial = {value.name: initial[value.name] for value in model.value_vars}
+        self._initial = {
+            value.name: initial[value.name].astype(float) for value in model.value_vars
+        }
         self._raveled = DictToArrayBijection.map(self._initial)
         self._variables = [model.values_to_rvs[value] for value in model.value_vars]
         self.center: Array = self._raveled.data
@@ -35,18 +39,26 @@ class FlatModel:
             self._initial, [model.logp(jacobian=False)], model.value_vars
         )
         cost = rewrite_pregrad(-logp)
-        function = pm.compile([vector], [cost, pt.grad(cost, vector)], **compile_kwargs)
+        function = _compile(vector, [cost, pt.grad(cost, vector)], **compile_kwargs)
 
         def loss(x: Array) -> tuple[float, Array]:
-            value, gradient = function(x.astype(vector.dtype))
+            value, gradient = function(x)
             return float(value), np.array(gradient, dtype=float)
 
         sizes = [values.size for values in self._initial.values()]
         names = [variable.name for variable in self._variables]
-        is_bounded = [
-            _has_bounds(model.rvs_to_transforms[variable]) for variable in self._variables
-        ]
+        is_bounded = [model.rvs_to_transforms[variable] is not None for variable in self._variables]
         return Landscape(loss, np.repeat(names, sizes), np.repeat(is_bounded, sizes))
+
+    def rotated_center(self, names: list[str], reflect: bool, rng: np.random.Generator) -> Array:
+        """`center`, with these loading matrices rotated at random, and reflected if asked."""
+        point = dict(self._initial)
+        for name in names:
+            rotation = haar(rng, (), point[name].shape[-1])
+            if (np.linalg.det(rotation) < 0) != reflect:
+                rotation[:, -1:] *= -1
+            point[name] = point[name] @ rotation
+        return DictToArrayBijection.map(point).data
 
     def split(self, x: Array) -> dict[str, Array]:
         """The parts of a vector like x, by free variable."""
@@ -54,23 +66,23 @@ class FlatModel:
 
     def free_values(self, x: Array) -> dict[str, Array]:
         """The free variables on their own scales."""
-        values = self._free_function(self._point(x))
+        values = self._free_function(x)
         return {variable.name: np.array(value) for variable, value in zip(self._variables, values)}
 
     def all_values(self, x: Array) -> dict[str, Array]:
         """The free variables and the Deterministics."""
         names, function = self._named_function
-        return {name: np.array(value) for name, value in zip(names, function(self._point(x)))}
+        return {name: np.array(value) for name, value in zip(names, function(x))}
 
     def pointwise_log_likelihood(self, x: Array) -> Array:
         """The log density of each observation, in one vector."""
         if not self.model.observed_RVs:
             return np.empty(0)
-        return np.concatenate([np.ravel(part) for part in self._pointwise_function(self._point(x))])
+        return np.concatenate([np.ravel(part) for part in self._pointwise_function(x)])
 
     def block_loadings(self, x: Array) -> list[Array]:
         """Λ (..., p, k) of each observed `FactorNormal` or `FactorStudentT`."""
-        return self._loadings_function(self._point(x))
+        return self._loadings_function(x)
 
     def entry_labels(self, name: str, shape: tuple[int, ...]) -> list[str]:
         """Such as `x1, F2` for each entry of a variable: by its coords, or else by position."""
@@ -103,11 +115,30 @@ class FlatModel:
 
     def _uncompiled(self, outputs: list[Any]) -> Any:
         """For what is called too seldom to repay compiling."""
-        return self.model.compile_fn(
-            outputs, inputs=self.model.value_vars, on_unused_input="ignore", mode="FAST_COMPILE"
-        )
+        outputs, vector = join_nonshared_inputs(self._initial, outputs, self.model.value_vars)
+        return _compile(vector, outputs, on_unused_input="ignore", mode="FAST_COMPILE")
 
 
-def _has_bounds(transform: Any) -> bool:
-    """The coordinates of `Loadings` are transformed too, but only for scale and orientation."""
-    return transform is not None and not isinstance(transform, RotationFree)
+def _compile(vector: Any, outputs: list[Any], **options: Any) -> Any:
+    """In double precision, whatever the model's: the curvature is taken by differences."""
+    if vector.dtype == "float32":
+        double = vector.type.clone(dtype="float64")()
+        vector, outputs = double, as_double(outputs, {vector: double})
+    return pm.compile([vector], outputs, **options)
+
+
+def with_plain_loadings(model: Any) -> tuple[Any, list[str]]:
+    """A view of the model in which each `Loadings` is untransformed, and the names of those.
+
+    Their coordinates outnumber their entries, so every mode would seem flat in them. PyMC's
+    `remove_value_transforms` cannot serve: it refuses a model that has an `initval`.
+    """
+    view = object.__new__(type(model))
+    vars(view).update(vars(model))
+    view.rvs_to_transforms = dict(model.rvs_to_transforms)
+    view.rvs_to_values, view.values_to_rvs = dict(model.rvs_to_values), dict(model.values_to_rvs)
+    loadings = [v for v in model.free_RVs if isinstance(model.rvs_to_transforms[v], RotationFree)]
+    for variable in loadings:
+        del view.values_to_rvs[model.rvs_to_values[variable]]
+        view.create_value_var(variable, transform=None, default_transform=None)
+    return view, [variable.name for variable in loadings]

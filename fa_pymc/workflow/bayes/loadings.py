@@ -17,16 +17,13 @@ def Loadings(
     *,
     scale: Any = 1.0,
     dims: tuple[str, str] | None = None,
-    explore_rotations: bool = False,
+    explore_rotations: bool = True,
 ) -> Any:
     """A loading matrix (p, k) with the prior `pm.Normal(name, 0, scale)`, that samples much faster.
 
-    It is for a model that rotation leaves unchanged: one that uses the loadings only through ΛΛᵀ,
-    or together with scores or coefficients whose priors treat all directions among the factors
-    alike. The draws then have the posterior of `pm.Normal` loadings, in one orientation, which
-    `align` can change. `FactorNormal` refuses loadings built from these in a way that rotation
-    changes. A prior or a Potential that singles out a factor cannot be detected, and would give a
-    wrong posterior.
+    The posterior is that of `pm.Normal` loadings in every model. The gain in speed is for models
+    that a rotation of the factors leaves unchanged. Their draws wander over the rotations, so use
+    `align` or `adopt` before you summarise them.
 
     Parameters
     ----------
@@ -34,16 +31,14 @@ def Loadings(
         The variables that load on the factors, in the model's order and units. They only choose
         the coordinates and the start, so they affect speed and never the posterior.
     scale : float or tensor
-        The prior's standard deviation, in the data's units: one, or one for each variable (p, 1).
-        It may be a random variable.
+        The prior's standard deviation, in the data's units: one, or one for each variable (p, 1),
+        factor (1, k) or loading (p, k). It may be a random variable.
     dims : (str, str), optional
         The dims of the variables and of the factors.
     explore_rotations : bool
-        Sample the rotation as well. The draws then wander as those of `pm.Normal` do, and the
-        posterior is right for any model, though only those above gain speed.
+        It has no effect: the rotation is always sampled.
     """
     model = FactorModel(as_integer(n_factors, "n_factors", 1), ordinal=False)
     problem = pose(observe(data, model).moments, model)
     assert isinstance(problem, Problem)
-    units = problem.data.scale
-    return rotation_free_loadings(name, problem, units, scale, dims, bool(explore_rotations))
+    return rotation_free_loadings(name, problem, problem.data.scale, scale, dims)
