@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
+import pytensor
 import pytensor.tensor as pt
 from pymc.distributions.shape_utils import change_dist_size
 from pymc.logprob.abstract import MeasurableOp
@@ -35,7 +36,7 @@ def from_distribution(distribution: Any) -> Tabulated:
             f"independent ones with an entry for each variable; got {label} with shape {shape}."
         )
     size = int(np.prod(shape))
-    values = pt.tensor("values", shape=(None, size))
+    values = pt.tensor("values", dtype="float64", shape=(None, size))
     logp = pm.logp(distribution, values, warn_rvs=False)
     if rvs_in_graph(logp):
         raise ValueError(
@@ -67,7 +68,7 @@ def as_variable(prior: Tabulated, name: str, dims: str) -> Tensor:
     transform = pm.distributions.transforms.Interval(bounds_fn=lambda *_: prior.support)
     if not prior.lower.any() and np.isinf(prior.upper).all():
         transform = pm.distributions.transforms.log
-    if prior.source is not None:
+    if prior.source is not None and prior.source.dtype == pytensor.config.floatX:
         variable = change_dist_size(prior.source, (size,))
         return model.register_rv(variable, name, dims=dims, default_transform=transform)
     return pm.CustomDist(

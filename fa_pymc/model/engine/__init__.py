@@ -5,9 +5,11 @@ import numpy as np
 from fa_pymc.core.constrained.problem import ConstrainedProblem
 from fa_pymc.core.problem import Problem
 from fa_pymc.core.solvers.search import Search
+from fa_pymc.graph.precision import double_precision
 from fa_pymc.model.engine import constrained, exploratory
 
 
+@double_precision()
 def solve(
     problem: Problem | ConstrainedProblem, n_starts: int | None, rng: np.random.Generator
 ) -> Search:

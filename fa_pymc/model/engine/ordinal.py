@@ -11,6 +11,7 @@ from fa_pymc.core.ordinal import solve as screening
 from fa_pymc.core.ordinal.least_squares import LeastSquaresProblem
 from fa_pymc.core.solvers.search import Search
 from fa_pymc.data.arrays import Array
+from fa_pymc.graph.precision import double_precision
 from fa_pymc.model.engine.constrained import Graph
 from fa_pymc.spec.table import ParameterTable
 
@@ -39,6 +40,7 @@ class Graphs:
         return graph
 
 
+@double_precision()
 def solve(
     problem: LeastSquaresProblem,
     is_exploratory: bool,

@@ -15,6 +15,7 @@ from fa_pymc.core.student.problem import StudentProblem
 from fa_pymc.core.student.tails import LEAST_NU, MOST_NU
 from fa_pymc.data.arrays import Array
 from fa_pymc.graph.mahalanobis import held_constant
+from fa_pymc.graph.precision import double_precision
 from fa_pymc.model.build.constrained import constrained_model
 from fa_pymc.model.engine.constrained import log_density_in
 from fa_pymc.model.engine.optimiser import MOST_RESTARTS, UNCOMPILED, best_step, without_units
@@ -31,6 +32,7 @@ class Graph:
     logp: Tensor
 
     @classmethod
+    @double_precision()
     def of(cls, problem: StudentProblem) -> "Graph":
         vector, data = pt.tensor("vector", shape=(problem.table.n_parameters + 1,)), problem.data
         rows = [(own - data.center) / data.scale for own in problem.rows]
@@ -44,6 +46,7 @@ class Graph:
         value, gradient = self._function(vector)
         return float(value), gradient
 
+    @double_precision()
     def climb(self, theta: Array) -> ConstrainedSolution:
         """The analytic score judges only whether the end has converged."""
         vector = np.append(theta, np.log(START_NU))

@@ -3,6 +3,7 @@
 from typing import Any
 
 from fa_pymc.core.problem import Problem
+from fa_pymc.graph.precision import double_precision
 from fa_pymc.spec.priors import Priors
 from fa_pymc.workflow.inputs import Seed, as_rng
 from fa_pymc.workflow.observations import observe
@@ -15,6 +16,7 @@ from fa_pymc.workflow.verification.exploratory import verify_exploratory
 from fa_pymc.workflow.verification.result import Verification
 
 
+@double_precision()
 def verify(
     data: Any,
     model: Any = None,
