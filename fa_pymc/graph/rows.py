@@ -7,9 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 import pytensor.tensor as pt
-from pytensor.compile import SharedVariable
-from pytensor.graph import Constant
+from pytensor.compile import SharedVariable, optdb
+from pytensor.graph import Apply, Constant, FunctionGraph, node_rewriter
+from pytensor.graph.rewriting.basic import in2out
 from pytensor.tensor import TensorVariable as Tensor
+from pytensor.tensor.basic import Nonzero
 
 from fa_pymc.data.blocks import find_patterns
 from fa_pymc.graph import mahalanobis
@@ -99,7 +101,25 @@ def _incomplete_rows(rows: Tensor) -> IncompleteRows:
             pt.constant(positions), pt.constant(patterns.astype(float)), pt.constant(missingness)
         )
     # The first row is always taken: PyTensor cannot factorise an empty batch of matrices.
-    is_first = pt.eq(pt.arange(rows.shape[0]), 0)
-    positions = pt.flatnonzero(pt.isnan(rows).any(axis=1) | is_first)
+    positions = _AtLeastTheseRows()(pt.isnan(rows).any(axis=1)[:1].set(np.True_))
     observed = 1.0 - pt.isnan(rows[positions]).astype("float64")
-    return IncompleteRows(positions, observed, missingness=pt.arange(positions.shape[0]))
+    return IncompleteRows(positions, observed, missingness=_count_along(positions))
+
+
+class _AtLeastTheseRows(Nonzero):
+    """The positions at which a vector is true, for a use in which more would only cost time."""
+
+
+@node_rewriter([_AtLeastTheseRows])
+def _take_every_row(fgraph: FunctionGraph, node: Apply) -> list[Tensor]:
+    """JAX cannot compile an array whose length depends on the values of the data."""
+    return [_count_along(node.inputs[0])]
+
+
+# This comes after constant folding, which spares the complete rows of data that are frozen.
+optdb.register("take_every_row", in2out(_take_every_row), "jax", position=100)
+
+
+def _count_along(vector: Tensor) -> Tensor:
+    """0, 1, 2, … for its entries. JAX compiles `arange` only for some forms of length."""
+    return pt.cumsum(pt.ones_like(vector, dtype="int64")) - 1
