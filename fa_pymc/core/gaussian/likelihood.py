@@ -65,6 +65,11 @@ def split_rows(
 
 def evaluate(stack: Stack, point: Point) -> tuple[float, Point]:
     """ℓ on the standardised scale, and its gradient nBΛ, (n/2) diag B, nΣ⁻¹(x̄ − μ)."""
+    if point.loadings.shape[1] > len(point.loadings):
+        # Twin models have more factors than variables, and ψ = 0. Surplus factors then cost digits.
+        rotation, root = np.linalg.qr(point.loadings.T)
+        value, gradient = evaluate(stack, point._replace(loadings=root.T))
+        return value, gradient._replace(loadings=gradient.loadings @ rotation.T)
     if len(stack.counts) >= MANY_PATTERNS and normal_equations.is_accurate(point):
         value, gradient = normal_equations.evaluate(stack, point)
         return float(value), gradient

@@ -20,6 +20,7 @@ from fa_pymc.core.sampling.kernels.student_likelihood import StudentRows, studen
 from fa_pymc.data.arrays import Array
 
 MOST_HALVINGS = 40  # of the share in D; a Θ that needs more is singular to rounding
+PADDING = 1e-12  # of Z's diagonal, so that it has a root where a correlation is fixed at 1
 
 
 class Group(NamedTuple):
@@ -41,7 +42,7 @@ def group_log_likelihood(
     """ℓ, adding its gradient to `in_theta`; with `student`, that of those rows under the t."""
     loadings, higher_order = _matrix(group.loadings, theta), _matrix(group.higher_order, theta)
     p, k, r = len(loadings), len(higher_order) - 1, len(group.correlated)
-    disturbance_root = _cholesky(_matrix(group.disturbances, theta), 0.0)
+    disturbance_root = _cholesky(_matrix(group.disturbances, theta), -PADDING)
     share, residual_root = _split_residuals(_matrix(group.residuals, theta))
     factors = _source(disturbance_root, _matrix(group.factor_intercepts, theta))
     factors = _total_effect(higher_order, group.n_orders, factors)
