@@ -92,9 +92,13 @@ class Linked:
         return np.flatnonzero((table.cells.op == LOADING) & (self.powers == -1))
 
 
-def linked_factors(table: ParameterTable) -> list[Linked]:
-    """Every factor of every group, in sets; lower orders first."""
-    op, group, _, column = table.cells
+def linked_factors(table: ParameterTable, by_means: bool = False) -> list[Linked]:
+    """Every factor of every group, in sets; lower orders first.
+
+    `by_means` also links a factor's groups if its mean is fixed in some and free in others. It
+    then has one scale for them all, even if its loadings are all fixed.
+    """
+    op, group, row, column = table.cells
     size = table.n_variables + table.n_factors
     label = np.arange(len(table.groups) * size).reshape(-1, size)
     loadings = np.flatnonzero((op == LOADING) & table.is_free)
@@ -102,6 +106,10 @@ def linked_factors(table: ParameterTable) -> list[Linked]:
     for cell, first in zip(loadings[loadings != firsts], firsts[loadings != firsts]):
         if op[first] == LOADING:
             label[label == label[group[cell], column[cell]]] = label[group[first], column[first]]
+    for factor in range(table.n_variables, size) if by_means else ():
+        is_free = table.is_free[(op == INTERCEPT) & (row == factor)]
+        if is_free.any() and not is_free.all():
+            label[np.isin(label, label[:, factor])] = label[0, factor]
     found = []
     for shared in dict.fromkeys(label[:, bottom_up(table)].T.ravel().tolist()):
         members = label == shared
@@ -141,7 +149,9 @@ class Scaling:
         working = replace(table, offset=offset, coefficient=table.coefficient * unit[first] / unit)
         return cls(table, working, units, origins)
 
-    def with_free_markers(self, strengths: Array | None = None) -> "Scaling":
+    def with_free_markers(
+        self, strengths: Array | None = None, by_means: bool = False
+    ) -> "Scaling":
         """With each factor's scale set by its variance, where the constraints allow.
 
         A factor that loads on another has only its disturbance's variance to fix, and that may
@@ -150,7 +160,7 @@ class Scaling:
         if its variance is zero, its mean is infinitely many standard deviations.
         """
         table, released = self.working, []
-        for linked in reversed(linked_factors(table)):
+        for linked in reversed(linked_factors(table, by_means)):
             anchors = linked.anchors(table)
             if len(set(linked.powers[anchors])) != 1 or not linked.keeps_equalities(table):
                 continue
