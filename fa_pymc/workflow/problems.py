@@ -83,7 +83,7 @@ def pose_constrained(
     return ConstrainedProblem(
         data=shared,
         stacks=data.stacks,
-        scaling=scaling.with_free_markers(strengths),
+        scaling=scaling.with_free_markers(strengths, by_means=bool(priors and priors.exchangeable)),
         floor=floor,
         priors=priors,
     )
