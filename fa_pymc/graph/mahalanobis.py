@@ -37,7 +37,7 @@ def low_rank(
     loadings: Tensor,
     uniquenesses: Tensor,
     observed: Tensor | None = None,
-    missingness: Tensor | None = None,
+    missingness: Tensor | slice | None = None,
 ) -> Mahalanobis:
     """At a cost linear in p. Leading axes of all arguments broadcast.
 

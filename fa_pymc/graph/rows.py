@@ -12,6 +12,7 @@ from pytensor.graph import Apply, Constant, FunctionGraph, node_rewriter
 from pytensor.graph.rewriting.basic import in2out
 from pytensor.tensor import TensorVariable as Tensor
 from pytensor.tensor.basic import Nonzero
+from pytensor.tensor.shape import Shape_i
 
 from fa_pymc.data.blocks import find_patterns
 from fa_pymc.graph import mahalanobis
@@ -32,7 +33,7 @@ class IncompleteRows(NamedTuple):
 
     positions: Tensor
     observed: Tensor
-    missingness: Tensor
+    missingness: Tensor | slice
 
 
 def row_terms(rows: Tensor, mean: Tensor, loadings: Tensor, uniquenesses: Tensor) -> RowTerms:
@@ -103,7 +104,7 @@ def _incomplete_rows(rows: Tensor) -> IncompleteRows:
     # The first row is always taken: PyTensor cannot factorise an empty batch of matrices.
     positions = _AtLeastTheseRows()(pt.isnan(rows).any(axis=1)[:1].set(np.True_))
     observed = 1.0 - pt.isnan(rows[positions]).astype("float64")
-    return IncompleteRows(positions, observed, missingness=_count_along(positions))
+    return IncompleteRows(positions, observed, missingness=slice(None))  # each has its own
 
 
 class _AtLeastTheseRows(Nonzero):
@@ -113,13 +114,8 @@ class _AtLeastTheseRows(Nonzero):
 @node_rewriter([_AtLeastTheseRows])
 def _take_every_row(fgraph: FunctionGraph, node: Apply) -> list[Tensor]:
     """JAX cannot compile an array whose length depends on the values of the data."""
-    return [_count_along(node.inputs[0])]
+    return [pt.arange(Shape_i(0)(node.inputs[0]), dtype="int64")]
 
 
 # This comes after constant folding, which spares the complete rows of data that are frozen.
 optdb.register("take_every_row", in2out(_take_every_row), "jax", position=100)
-
-
-def _count_along(vector: Tensor) -> Tensor:
-    """0, 1, 2, … for its entries. JAX compiles `arange` only for some forms of length."""
-    return pt.cumsum(pt.ones_like(vector, dtype="int64")) - 1
