@@ -9,9 +9,11 @@ import numpy as np
 from fa_pymc.core.constrained.boundary import Boundary
 from fa_pymc.core.constrained.problem import ConstrainedProblem
 from fa_pymc.data.arrays import Array
+from fa_pymc.spec.syntax import LOADING
 
 MAX_STEPS = 150
-# A climb ends once θ has grown this many times over: it is on a ridge that leads to infinity.
+# A climb ends once its loadings have grown this many times over: it is on a ridge that leads to
+# infinity. A factor's variance or mean may grow as far, if the first group's variance is small.
 MOST_GROWTH = 10
 MAX_BLOCKED = 3  # steps that the edge cuts short before a barrier takes over
 # The barrier's weight per row falls through these. The last is how far ℓ per row may end from
@@ -76,7 +78,7 @@ def climb(problem: ConstrainedProblem, start: Array, tolerance: float) -> Array:
     Variances stop at the floor. If the climb runs into the edge where a covariance matrix turns
     singular, it goes on under a barrier, which is then lowered step by step.
     """
-    limit = MOST_GROWTH * np.abs(start).max(initial=1)
+    limit = MOST_GROWTH * max(_largest_loading(problem, start), 1)
     theta, outcome = _ascend(_Surface(problem, 0.0), start, tolerance, limit)
     if outcome != _Outcome.BLOCKED:
         return theta
@@ -92,7 +94,7 @@ def climb(problem: ConstrainedProblem, start: Array, tolerance: float) -> Array:
 def _ascend(
     surface: _Surface, start: Array, tolerance: float, limit: float
 ) -> tuple[Array, _Outcome]:
-    """The end of the climb, and why it ended. It stops once any |θ| is beyond `limit`."""
+    """The end of the climb, and why it ended. It stops once a loading is beyond `limit`."""
     boundary, here = surface.problem.boundary, surface.at(start)
     damping, least_curvature, n_blocked = 0.5, -np.inf, 0
     for _ in range(MAX_STEPS):
@@ -100,7 +102,7 @@ def _ascend(
         slope = surface.slope(here, units)
         if not moving.any() or (slope < tolerance and least_curvature > -DOWNWARD):
             return here.theta, _Outcome.STATIONARY
-        if np.abs(here.theta).max() > limit:
+        if _largest_loading(surface.problem, here.theta) > limit:
             break
         scaled = surface.curvature(here.theta) * np.outer(units, units)
         curvatures, axes = np.linalg.eigh(scaled[np.ix_(moving, moving)])
@@ -135,6 +137,11 @@ def _ascend(
         if n_blocked >= MAX_BLOCKED and not surface.weight:
             return here.theta, _Outcome.BLOCKED
     return here.theta, _Outcome.UNFINISHED
+
+
+def _largest_loading(problem: ConstrainedProblem, theta: Array) -> float:
+    table = problem.table
+    return float(np.abs(theta[table.cells.op[table.first_cells] == LOADING]).max(initial=0))
 
 
 def _short_of_edge(boundary: Boundary, start: Array, end: Array) -> Array:
