@@ -31,6 +31,24 @@ def test_twin_models_reach_the_dense_maximum(seed):
     assert_allclose(fa.fit(rows, model).log_likelihood, -best.fun, atol=1e-4)
 
 
+def test_a_twin_model_is_verified_and_sampled():
+    rows, model = design_case("twin", 0)
+    assert fa.verify(rows, model).failures == []
+    tree = fa.sample(rows, model, chains=2, draws=500, progressbar=False)
+    table = fa.fit(rows, model).table().query("lhs == 'E1' and op == '=~'").iloc[0]
+    draws = tree.posterior["parameters"].sel(parameter=f"E1 =~ y1 in {table['group']}")
+    assert_allclose(draws.mean(), table["estimate"], atol=table["se"])
+    assert_allclose(draws.std(), table["se"], rtol=0.3)
+
+
+def test_a_first_group_of_small_variance_cuts_no_climb_short():
+    rng, spreads = np.random.default_rng(0), np.repeat([1, 12], 200)[:, None]
+    rows = pd.DataFrame(spreads * rng.normal(size=(400, 1)) + rng.normal(size=(400, 4)))
+    rows = rows.add_prefix("x").assign(g=spreads)
+    fit = fa.fit(rows, fa.FactorModel("f =~ x0 + x1 + x2 + x3", group="g", equal=["loadings"]))
+    assert list(fit.optima["n_starts"]) == [fit.n_starts]
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_every_start_of_a_longitudinal_model_ends_at_the_maximum(seed):
     fit = fa.fit(*design_case("longitudinal", seed), n_starts=8)

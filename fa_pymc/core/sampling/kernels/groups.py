@@ -58,10 +58,19 @@ def group_log_likelihood(
         for a in range(r):
             point.loadings[group.correlated[i], k + a] = residual_root[i, a]
 
+    # Twin models have more factors than variables, and ψ = 0. Surplus factors then cost digits.
+    evaluated = _with_fewest_factors(point) if k > p else point
     if student is None:  # known when compiling, so only one of the two is compiled
-        value, gradient = log_likelihood(group.rows, point)
+        value, gradient = log_likelihood(group.rows, evaluated)
     else:
-        value, gradient = student_log_likelihood(student, point)
+        value, gradient = student_log_likelihood(student, evaluated)
+    if k > p:
+        in_sigma = _in_covariance(gradient.loadings, evaluated.loadings)
+        in_loadings = np.dot(in_sigma, point.loadings)
+        for j in range(p):
+            for a in range(k + r):
+                in_loadings[j, a] *= 2
+        gradient = Values(in_loadings, gradient.uniquenesses, gradient.mean)
 
     in_reduced, in_variances = np.empty((p, k + 1)), np.empty((p, 1))
     for j in range(p):
@@ -86,6 +95,19 @@ def group_log_likelihood(
     _add_gradient(group.uniquenesses, in_variances, in_theta)
     _add_gradient(group.residuals, _in_covariance(in_residual_root, residual_root), in_theta)
     return value
+
+
+@kernel
+def _with_fewest_factors(point: Values) -> Values:
+    """The same μ and Σ from p factors, with uniquenesses that are a fair share of the variances."""
+    covariance = np.dot(point.loadings, point.loadings.T)
+    for j in range(len(covariance)):
+        covariance[j, j] += point.uniquenesses[j]
+    share, root = _split_residuals(covariance)
+    uniquenesses = np.empty(len(covariance))
+    for j in range(len(covariance)):
+        uniquenesses[j] = share * covariance[j, j]
+    return Values(root, uniquenesses, point.mean)
 
 
 @kernel
