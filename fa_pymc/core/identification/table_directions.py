@@ -1,6 +1,7 @@
 """The directions that the data leave open under a text or a zero pattern."""
 
 import numpy as np
+from scipy.linalg import orth
 from scipy.special import chdtri
 
 from fa_pymc.core.constrained.problem import ConstrainedProblem
@@ -22,7 +23,7 @@ from fa_pymc.core.identification.support import LEVEL
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.standardized import standardize
 from fa_pymc.spec.scales import standard_deviations, unit_of
-from fa_pymc.spec.syntax import LOADING
+from fa_pymc.spec.syntax import INTERCEPT, LOADING
 from fa_pymc.spec.table import ParameterTable
 
 # A ridge that one estimate's sampling error has tilted gets about χ²(1) rows of information.
@@ -69,19 +70,36 @@ def find_table_directions(
     for kind, chosen, least_share in [("structural", is_null, inexact), ("weak", is_weak, MOVED)]:
         basis = simplest_basis(vectors[:, chosen])
         moves += [of_uniquenesses(kind, vector, least_share) for vector in basis.T]
-
-    # A ridge may move the uniquenesses little or not at all, as that of traits and methods does.
-    active = np.union1d(uniquenesses, others)
-    listed = np.array([move.change / units for move in moves]).reshape(-1, len(units))[:, active]
-    sizes, axes = np.linalg.eigh(matrix[np.ix_(active, active)])
-    faint = axes[:, (sizes >= NULL) & _is_weak(sizes, n_obs, NEARLY_SINGULAR)]
-    for axis in without(faint, np.linalg.qr(listed.T)[0]).T:
-        steps = np.zeros(len(units))
-        steps[active] = axis
+    listed = np.array([move.change / units for move in moves]).reshape(-1, len(units)).T
+    for steps in _other_weak_steps(table, matrix, np.union1d(uniquenesses, others), listed, n_obs):
         moves.append(_move(table, "weak", steps * units, float(steps @ matrix @ steps)))
 
     kinds = np.select([is_null, is_weak], ["structural", "weak"], "identified")
     return Directions(tuple(moves), len(idle), len(empty), np.where(is_null, 0, spectrum), kinds)
+
+
+def _other_weak_steps(
+    table: ParameterTable, matrix: Array, active: Array, listed: Array, n_obs: int | None
+) -> Array:
+    """Weak moves (·, q) of the `active` parameters, beyond those `listed` (q, ·).
+
+    A ridge may move the uniquenesses little or not at all, as that of traits and methods does.
+    Intercepts are judged apart: where a factor's mean is far from zero, a small change in a
+    loading makes a large one in them, which is no sign of a ridge.
+    """
+    intercepts = np.intersect1d(active, table.index[table.cells.op == INTERCEPT])
+    rest = np.setdiff1d(active, intercepts)
+    profiled = ProfiledOut.of(matrix, rest, intercepts)
+
+    def weak_axes(sizes: Array, axes: Array) -> Array:
+        return axes[:, (sizes >= NULL) & _is_weak(sizes, n_obs, NEARLY_SINGULAR)]
+
+    of_rest = without(weak_axes(*np.linalg.eigh(profiled.information)), orth(listed[rest]))
+    of_intercepts = weak_axes(profiled.spectrum_of_others, profiled.axes_of_others)
+    steps = np.zeros((len(matrix), of_rest.shape[1] + of_intercepts.shape[1]))
+    steps[rest, : of_rest.shape[1]] = of_rest
+    steps[intercepts] = np.hstack([profiled.offsetting(of_rest), of_intercepts])
+    return steps.T
 
 
 def stated_change(point: ModelPoint, change: Array) -> Array:

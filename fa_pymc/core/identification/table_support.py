@@ -1,6 +1,7 @@
 """Which factors of a confirmatory model the data show: each is tested by fitting without it."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -12,10 +13,23 @@ from fa_pymc.core.identification.support import MODEST_LOADING, Support, gain_ne
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.standardized import Stack
 from fa_pymc.spec.point import Point
+from fa_pymc.spec.scales import linked_factors
 from fa_pymc.spec.syntax import LOADING
 from fa_pymc.spec.table import FIXED, ParameterTable
 
 BEYOND_DOUBT = 3  # times the gain that is needed: a factor that clears this needs no second fit
+
+type Factors = tuple[int, ...]  # numbered after the p variables
+
+
+class _Test(NamedTuple):
+    """Of a model against the `reduced` one, which lacks some `factors`."""
+
+    factors: Factors
+    gain: float  # in 2ℓ
+    df: int
+    reduced: ConstrainedProblem
+    estimate: Array
 
 
 def find_table_support(
@@ -28,32 +42,38 @@ def find_table_support(
     that is not due to coarse answers.
     """
     p, k = problem.table.n_variables, problem.n_factors
-    doubted = [factor for factor in range(p, p + k) if not _is_plain(problem, factor, share)]
+    doubted = [one for one in _separable(problem.table) if not _is_plain(problem, one, share)]
     if not doubted:
         return Support(k, 0)
     unsupported, surplus = [], []
     with threadpool_limits(1):
         theta = climb(problem, start, SCREENING).theta
         while doubted:
-            fits = {factor: _fit_without(problem, theta, factor) for factor in doubted}
-            height, tests = problem.log_likelihood(theta)[0], {}
-            for factor, (reduced, estimate) in fits.items():
-                gain = 2 * share * (height - reduced.log_likelihood(estimate)[0])
-                tests[factor] = gain, max(len(theta) - len(estimate), 1)
-            weakest = min(
-                tests, key=lambda factor: tests[factor][0] / gain_needed(tests[factor][1])
-            )
-            gain, df = tests[weakest]
-            if gain > gain_needed(df):
+            tests = [_test(problem, theta, factors, share) for factors in doubted]
+            weakest = min(tests, key=lambda test: test.gain / gain_needed(test.df))
+            if weakest.gain > gain_needed(weakest.df):
                 break
-            indicators = _indicators(problem.table, weakest)
-            problem, theta = fits[weakest]
-            expected = share * _gain_of_modest_factor(problem, theta, indicators, reliability)
-            if is_ruled_out(gain, df, expected):
-                surplus.append(weakest - p)
-            unsupported.append(weakest - p)
-            doubted.remove(weakest)
+            indicators = [_indicators(problem.table, factor) for factor in weakest.factors]
+            problem, theta = weakest.reduced, weakest.estimate
+            for factor, own in zip(weakest.factors, indicators):
+                unsupported.append(factor - p)
+                expected = share * _gain_of_modest_factor(problem, theta, own, reliability)
+                if is_ruled_out(weakest.gain, weakest.df, expected):
+                    surplus.append(factor - p)
+            doubted.remove(weakest.factors)
     return Support(k - len(unsupported), len(surplus), tuple(sorted(unsupported)), tuple(surplus))
+
+
+def _separable(table: ParameterTable) -> list[Factors]:
+    """Each factor alone, or with those that share its loadings and have fixed variances too."""
+    _, group, row, _ = table.cells
+    sets = [{factor} for factor in range(table.n_variables, table.n_variables + table.n_factors)]
+    for linked in linked_factors(table):
+        if not (table.is_free & table.cells.is_variance & linked.members[group, row]).any():
+            members = set(np.flatnonzero(linked.members.any(axis=0)).tolist())
+            joined = members.union(*(one for one in sets if one & members))
+            sets = [*(one for one in sets if not one & members), joined]
+    return [tuple(sorted(one)) for one in sets]
 
 
 def _is_listed(table: ParameterTable) -> Array:
@@ -71,19 +91,20 @@ def _rows_per_pair(stack: Stack, variables: Array) -> Array:
     return observed.T * stack.counts @ observed
 
 
-def _is_plain(problem: ConstrainedProblem, factor: int, share: float) -> bool:
-    """Whether the variables that measure it alone are so correlated that it must be shown.
+def _is_plain(problem: ConstrainedProblem, factors: Factors, share: float) -> bool:
+    """Whether the variables that measure these alone are so correlated that they must be shown.
 
-    Without the factor they would be independent, which costs 2ℓ at least −n log|R|.
+    Without the factors those would be independent, which costs 2ℓ at least −n log|R|.
     """
     table = problem.table
-    elsewhere = table.cells.row[_is_listed(table) & (table.cells.column != factor)]
-    own = np.setdiff1d(_indicators(table, factor), np.union1d(elsewhere, table.correlated))
+    is_listed, is_own = _is_listed(table), np.isin(table.cells.column, factors)
+    elsewhere = np.union1d(table.cells.row[is_listed & ~is_own], table.correlated)
+    own = np.setdiff1d(table.cells.row[is_listed & is_own], elsewhere)
     own = own[own < table.n_variables]
     if len(own) < 2:
         return False
     gain = sum(_gain_over_independence(stack, own) for stack in problem.stacks)
-    df = table.n_parameters - _without(table, factor).n_parameters
+    df = table.n_parameters - _without(table, factors).n_parameters
     return share * gain > BEYOND_DOUBT * gain_needed(max(df, 1))
 
 
@@ -101,9 +122,9 @@ def _gain_over_independence(stack: Stack, variables: Array) -> float:
     return float(n_obs * (np.log(scatter.diagonal()).sum() - np.linalg.slogdet(scatter)[1]))
 
 
-def _without(table: ParameterTable, factor: int) -> ParameterTable:
-    """With the factor cut off from all else, in every group. It keeps a variance of 1."""
-    is_own = (table.cells.row == factor) | (table.cells.column == factor)
+def _without(table: ParameterTable, factors: Factors) -> ParameterTable:
+    """With the factors cut off from all else, in every group. Each keeps a variance of 1."""
+    is_own = np.isin(table.cells.row, factors) | np.isin(table.cells.column, factors)
     return replace(
         table,
         index=np.where(is_own, FIXED, table.index),
@@ -112,20 +133,20 @@ def _without(table: ParameterTable, factor: int) -> ParameterTable:
     ).renumbered()
 
 
-def _fit_without(
-    problem: ConstrainedProblem, theta: Array, factor: int
-) -> tuple[ConstrainedProblem, Array]:
-    """The climb starts with the variance that the factor explained handed to the uniquenesses."""
-    table = _without(problem.table, factor)
+def _test(problem: ConstrainedProblem, theta: Array, factors: Factors, share: float) -> _Test:
+    """The climb starts with the variance that the factors explained handed to the uniquenesses."""
+    table = _without(problem.table, factors)
     reduced = replace(problem, scaling=replace(problem.scaling, working=table))
     values = table.values(table.nearest_theta(problem.table.values(theta)))
     lost = problem.table.matrices(theta).variances() - table.arrange(values).variances()
     cells = np.flatnonzero(table.cells.is_variance & (table.cells.row < table.n_variables))
     values[cells] += np.maximum(lost[table.cells.group[cells], table.cells.row[cells]], 0)
-    start = table.nearest_theta(values)
-    if (table.matrices(start).variances() < problem.floor).any():  # it was all of some variable
-        return reduced, start
-    return reduced, climb(reduced, start, SCREENING).theta
+    estimate = table.nearest_theta(values)
+    covariances = table.matrices(estimate).covariance(table.correlated)
+    if np.linalg.eigvalsh(covariances).min() > problem.floor:  # else Σ is singular without them
+        estimate = climb(reduced, estimate, SCREENING).theta
+    gain = 2 * share * (problem.log_likelihood(theta)[0] - reduced.log_likelihood(estimate)[0])
+    return _Test(factors, gain, max(len(theta) - len(estimate), 1), reduced, estimate)
 
 
 def _gain_of_modest_factor(

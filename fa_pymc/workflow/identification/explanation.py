@@ -29,7 +29,9 @@ def verdict(found: "Identification") -> str:
     where = " at generic values" if found.is_design else ""
     if found.status == Status.GLOBAL:
         if found.unsupported:
-            where = " only if every factor is real"
+            return (
+                f"Identified only if every factor is real, which the proof assumes: {found.proof}."
+            )
         return f"Globally identified{where}, {but_for}. Proof: {found.proof}."
     if found.status == Status.UNIDENTIFIED:
         return f"Not identified{where}: a continuum of solutions has the same observable moments."

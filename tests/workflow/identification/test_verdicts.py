@@ -74,6 +74,24 @@ def test_a_second_order_factor_needs_correlated_factors(correlation, unsupported
     assert found.unsupported == unsupported
 
 
+@pytest.mark.parametrize("shared, unsupported", [(0, ["C1", "C2"]), (0.35, [])])
+def test_the_factors_of_twins_are_judged_in_pairs(shared, unsupported):
+    lines = [f"{f}{i} =~ c({f.lower()}, {f.lower()})*y{i}" for f in "ACE" for i in (1, 2)]
+    lines += ["y1 ~~ 0*y1", "y2 ~~ 0*y2", "A1 ~~ c(1, 0.5)*A2", "C1 ~~ 1*C2", "E1 ~~ 0*E2"]
+    lines += [f"{f}{i} ~~ 0*{g}{j}" for f, g in ("AC", "AE", "CE") for i in "12" for j in "12"]
+    pairs = {
+        kind: fa.Moments.from_covariance(pd.DataFrame([[1, r], [r, 1]], columns=NAMES[:2]), 2000)
+        for kind, r in [("identical", 0.4 + shared), ("fraternal", 0.2 + shared)]
+    }
+    model = fa.FactorModel("\n".join(lines), group="kind", unit_variance=True)
+    assert fa.identify(fa.fit(pairs, model, n_starts=2)).unsupported == unsupported
+
+
+def test_factor_means_far_from_zero_are_no_ridge():
+    text = TWO + "y1 + y5 ~ 0*1\nf + g ~ NA*1"
+    assert fa.identify(fa.fit(two_factors(0.7) + 10, text)).of_kind("weak") == []
+
+
 def test_only_a_precise_uniqueness_is_pinned_down():
     assert PINNED in str(fa.identify(fa.fit(HS, THREE)))
     on_bound = fa.identify(fa.fit(fa.Moments.from_covariance(BOUNDARY, 500), 1))
