@@ -23,6 +23,7 @@ class Support(NamedTuple):
     n_surplus: int
     unsupported: tuple[int, ...] = ()
     surplus: tuple[int, ...] = ()
+    absent: tuple[tuple[int, int], ...] = ()  # a factor that is shown, and a group where it is not
 
 
 def find_support(log_likelihood: Callable[[int], float], p: int, k: int, n_obs: float) -> Support:

@@ -4,12 +4,19 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import chdtri
 from threadpoolctl import threadpool_limits
 
 from fa_pymc.core.constrained.problem import ConstrainedProblem
 from fa_pymc.core.constrained.solve import SCREENING, climb
 from fa_pymc.core.gaussian.likelihood import evaluate
-from fa_pymc.core.identification.support import MODEST_LOADING, Support, gain_needed, is_ruled_out
+from fa_pymc.core.identification.support import (
+    LEVEL,
+    MODEST_LOADING,
+    Support,
+    gain_needed,
+    is_ruled_out,
+)
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.standardized import Stack
 from fa_pymc.spec.point import Point
@@ -44,7 +51,7 @@ def find_table_support(
     p, k = problem.table.n_variables, problem.n_factors
     doubted = [one for one in _separable(problem.table) if not _is_plain(problem, one, share)]
     if not doubted:
-        return Support(k, 0)
+        return Support(k, 0, absent=_absent_in_groups(problem, [], share))
     unsupported, surplus = [], []
     with threadpool_limits(1):
         theta = climb(problem, start, SCREENING).theta
@@ -61,7 +68,31 @@ def find_table_support(
                 if is_ruled_out(weakest.gain, weakest.df, expected):
                     surplus.append(factor - p)
             doubted.remove(weakest.factors)
-    return Support(k - len(unsupported), len(surplus), tuple(sorted(unsupported)), tuple(surplus))
+    return Support(
+        n_supported=k - len(unsupported),
+        n_surplus=len(surplus),
+        unsupported=tuple(sorted(unsupported)),
+        surplus=tuple(surplus),
+        absent=_absent_in_groups(problem, unsupported, share),
+    )
+
+
+def _absent_in_groups(
+    problem: ConstrainedProblem, unsupported: list[int], share: float
+) -> tuple[tuple[int, int], ...]:
+    """Each other factor with each group in which its indicators may well be independent."""
+    if len(problem.stacks) == 1:
+        return ()
+    p, found = problem.table.n_variables, []
+    for factor in np.setdiff1d(np.arange(problem.n_factors), unsupported).tolist():
+        own = _indicators(problem.table, p + factor)
+        if len(own) < 2 or own.max() >= p:
+            continue
+        critical = chdtri(len(own) * (len(own) - 1) / 2, LEVEL)
+        for group, stack in enumerate(problem.stacks):
+            if share * _gain_over_independence(stack, own) < critical:
+                found.append((factor, group))
+    return tuple(found)
 
 
 def _separable(table: ParameterTable) -> list[Factors]:
@@ -103,22 +134,22 @@ def _is_plain(problem: ConstrainedProblem, factors: Factors, share: float) -> bo
     own = own[own < table.n_variables]
     if len(own) < 2:
         return False
-    gain = sum(_gain_over_independence(stack, own) for stack in problem.stacks)
+    gain = np.nansum([_gain_over_independence(stack, own) for stack in problem.stacks])
     df = table.n_parameters - _without(table, factors).n_parameters
-    return share * gain > BEYOND_DOUBT * gain_needed(max(df, 1))
+    return bool(share * gain > BEYOND_DOUBT * gain_needed(max(df, 1)))
 
 
 def _gain_over_independence(stack: Stack, variables: Array) -> float:
-    """−n log|R|, among the n observations that have all of these variables."""
+    """−n log|R|, among the n observations that have all these variables; NaN if too few do."""
     is_whole = stack.observed[:, variables].all(axis=1)
     n_obs, rows = stack.counts[is_whole].sum(), is_whole[stack.missingness]
     if n_obs <= 2 * len(variables):  # R would be nearly singular by chance
-        return 0.0
+        return np.nan
     values, weights = stack.values[np.ix_(rows, variables)], stack.mean_weights[rows]
     centered = values - np.outer(weights, weights @ values / n_obs)
     scatter = centered.T @ centered
     if not scatter.diagonal().all():
-        return 0.0
+        return np.nan
     return float(n_obs * (np.log(scatter.diagonal()).sum() - np.linalg.slogdet(scatter)[1]))
 
 

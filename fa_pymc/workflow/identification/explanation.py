@@ -16,7 +16,8 @@ MOST_SETS = 4
 
 
 def sentences(found: "Identification") -> list[str]:
-    lines = [verdict(found), *_ties(found), *_rotations(found), *support(found), *_prior(found)]
+    lines = [verdict(found), *_ties(found), *_rotations(found), *support(found)]
+    lines += [*_absent_in_groups(found), *_prior(found)]
     lines += _design(found) if found.is_design and found.has_pattern else _advice(found)
     lines.append(
         f"Degrees of freedom: {found.degrees_of_freedom} (at least 0 is necessary, not sufficient)."
@@ -89,6 +90,13 @@ def _unsupported_factors(found: "Identification", shown: str) -> list[str]:
     return lines
 
 
+def _absent_in_groups(found: "Identification") -> list[str]:
+    if not found.absent:
+        return []
+    where = listing(f"{factor} in group {group}" for factor, group in found.absent)
+    return [f"The data do not show {where}: there, the indicators' correlations could be chance."]
+
+
 def _prior(found: "Identification") -> list[str]:
     if not found.is_prior_in_conflict:
         return []
@@ -114,7 +122,7 @@ def _advice(found: "Identification") -> list[str]:
         return ["That is the likelihood's verdict. The cross-loadings' prior holds the solution."]
     if advice or found.status != Status.GLOBAL:
         return advice[:MOST_ADVICE]
-    if found.unsupported:  # the proof needs loadings that are not zero
+    if found.unsupported or found.absent:  # the proof needs loadings that are not zero
         return ["The estimates for a factor that is not shown should not be interpreted."]
     if found.too_few_rows or found.tied_optima or found.imprecise is None:
         return ["Every uniqueness is identified."]

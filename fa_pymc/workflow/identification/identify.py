@@ -109,6 +109,9 @@ def identify_fit(fit: Fit, log_likelihoods: Mapping[int, float] | None = None) -
 
 
 def fit_without_priors(data: GroupedMoments, model: FactorModel) -> Fit:
+    """With normal-theory errors, so that a saved result, which has no rows, is judged alike."""
+    if not model.is_student:
+        data = data.without_sources()
     return fit_model(data, model, rotation=None, n_starts=starts_for(len(data.pooled.names)))
 
 

@@ -57,6 +57,8 @@ def _data(read: Posterior, model: FactorModel) -> GroupedMoments | None:
     if read.coding:
         table = pd.DataFrame(read.rows, columns=list(read.names))
         return replace(data, items=Items.of(table, read.coding.is_ordinal))
+    if not model.is_student:
+        return data
     rows = read.rows
     if read.row_offsets is not None:
         rows = rows - read.row_offsets.mean(axis=0) * read.scale

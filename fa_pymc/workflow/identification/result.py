@@ -68,6 +68,7 @@ class Identification(display.Printable):
     has_normal_rows: bool
     unsupported: list[Any] = field(default_factory=list)
     surplus: list[Any] = field(default_factory=list)
+    absent: list[tuple[Any, Any]] = field(default_factory=list)  # a factor, a group without it
     fit: Fit | None = None  # of the same data, without priors
     is_prior_in_conflict: bool = False  # so that the point is that fit's, and not the result's
     is_design: bool = False  # whether the point is only a generic one

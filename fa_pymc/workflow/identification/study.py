@@ -86,6 +86,7 @@ def with_support(found: Identification, support: Support) -> Identification:
             n_surplus=max(support.n_surplus, found.n_surplus),
             unsupported=[found.factors[i] for i in support.unsupported],
             surplus=[found.factors[i] for i in sorted(support.surplus)],
+            absent=[(found.factors[i], found.point.table.groups[g]) for i, g in support.absent],
         )
     point = found.point.scaling.stated.points(found.point.values[: len(found.point.theta)]).take(0)
     n_surplus = max(support.n_surplus, found.n_surplus)

@@ -49,6 +49,7 @@ def test_a_fit_does_not_show_a_factor_of_noise(kind):
     assert (empty.n_supported, empty.unsupported, empty.overfactored) == (1, ["g"], True)
     assert "do not show g" in str(empty) and PINNED not in str(empty)
     assert (real.n_supported, real.unsupported, real.too_few_rows) == (2, [], False)
+    assert "do not show" not in str(real)
 
 
 @pytest.mark.parametrize("kind", ["normal", "ordinal", "student", "groups"])
@@ -60,6 +61,13 @@ def test_nor_does_a_posterior(kind):
     if kind == "ordinal":  # which was detected, and not declared
         with pytest.raises(ValueError, match="for normal rows"):
             found.rows_needed(0.05)
+
+
+def test_a_group_that_lacks_a_factor_is_named():
+    groups = {"a": two_factors(0.7), "b": two_factors(0, seed=1)}
+    for order in groups, dict(reversed(groups.items())):
+        found = fa.identify(fa.fit(order, fa.FactorModel(TWO, group="site"), n_starts=2))
+        assert found.n_supported == 2 and "do not show g in group b:" in " ".join(found.explanation)
 
 
 def test_a_small_sample_does_not_rule_out_what_it_misses():
@@ -116,7 +124,7 @@ def traits_and_methods(of_traits, of_methods, seed):
 
 
 def test_the_ridge_of_traits_and_methods_is_flagged():
-    for seed in range(3):
+    for seed in 3, 20:  # among thirty, those that are furthest from it
         found = traits_and_methods(0.7, 0.4, seed)
         assert found.of_kind("weak") or found.status == "unidentified"
     unequal = np.array([[8, 3, 7, 3, 8, 5, 7, 6, 3], [3, 7, 4, 7, 3, 6, 4, 5, 8]]) / 10
