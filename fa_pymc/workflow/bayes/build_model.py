@@ -25,8 +25,10 @@ def build_model(
 
     Its free variables are standardised: `loadings_std`, `uniquenesses_std`, `mean_std` and, if
     the scale is learned, `loading_variance`. A text may add others, such as `factor_correlations`,
-    and labels their entries by its terms. `loadings` (for factors of variance 1), `uniquenesses`,
-    `mean` and a constrained model's `factor_correlation` are in the data's units.
+    and labels their entries by its terms. In groups, `mean_std` is the average over the groups, and
+    contrasts such as `intercept_differences_std` set them apart. `loadings` (for factors of
+    variance 1), `uniquenesses`, `mean` and a constrained model's `factor_correlation` are in the
+    data's units.
 
     Rows are observed as the `FactorNormal` variable `y`, or in groups as `y_1`, `y_2`, …; moments
     enter as a Potential. It starts away from the saddle at Λ = 0. `priors=None` gives flat priors.
@@ -46,7 +48,11 @@ def build_model(
         return build_ordinal_model(seen.moments, model, priors)
     if model.is_student:
         pose_student(seen.moments, model)  # for its refusals
-    problem = pose(seen.moments, replace(model, family="normal"), priors)
+    # In groups even flat priors take the working table of a posterior, in which `adopt` reads θ.
+    posed_with = priors if model.group is None else priors or DEFAULT_PRIORS
+    problem = pose(seen.moments, replace(model, family="normal"), posed_with)
+    if priors is None:
+        problem = replace(problem, priors=None)
     rows = None if seen.rows is None else seen.rows.to_numpy()
     if isinstance(problem, Problem):
         names = seen.moments.pooled.names

@@ -20,10 +20,10 @@ from fa_pymc.core.sampling.charts import Chart, OpenSigns
 from fa_pymc.core.sampling.prior_mass import log_prior_mass
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.groups import GroupedMoments
-from fa_pymc.model.sampler.mixing import assess_mixing
 from fa_pymc.model.sampler.mixture import separate
 from fa_pymc.spec.point import Point
-from fa_pymc.workflow.bayes.modes import judge_modes, mode_labels, recorded_modes
+from fa_pymc.workflow.bayes.diagnose import mixing_of
+from fa_pymc.workflow.bayes.modes import judge_modes, recorded_modes
 from fa_pymc.workflow.bayes.posterior import Posterior
 from fa_pymc.workflow.bayes.sample import find_target
 from fa_pymc.workflow.bayes.sampled_data import sampled_data, was_sampled
@@ -155,9 +155,8 @@ def _as_table(changes: prior_sensitivity.Changes) -> pd.DataFrame:
 
 
 def _fault_of_chains(read: Posterior) -> str | None:
-    divergences = int(read.tree.sample_stats["diverging"].sum())
-    by_chain = [Point(*map(read.by_chain, points)) for points in read.points]
-    mixing = assess_mixing(by_chain, divergences, mode_labels(read.tree))
+    mixing = mixing_of(read)
+    divergences = mixing.divergences
     if divergences > MOST_DIVERGING * read.size:
         return (
             f"{display.count(divergences, 'draw')} diverged, so the chains may have missed part of "

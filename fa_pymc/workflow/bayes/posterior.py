@@ -188,7 +188,8 @@ class Posterior:
     def scaling(self) -> Scaling:
         """With a table: its working form, on which the priors are."""
         assert self.table is not None
-        return Scaling.standardize(self.table, self.center, self.scale).with_free_markers()
+        scaling = Scaling.standardize(self.table, self.center, self.scale)
+        return scaling.with_free_markers(by_means=self.recorded_priors.exchangeable)
 
     @cached_property
     def values(self) -> Array:

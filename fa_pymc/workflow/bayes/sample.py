@@ -20,9 +20,10 @@ from fa_pymc.model.sampler.mixture import sample_modes, separate
 from fa_pymc.model.sampler.targets import ConstrainedTarget, ExploratoryTarget
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.priors import DEFAULT_PRIORS, Priors, can_rotate
-from fa_pymc.workflow.bayes.diagnose import diagnose
+from fa_pymc.workflow.bayes.diagnose import diagnose, mixing_of
 from fa_pymc.workflow.bayes.extend import add_small_groups
 from fa_pymc.workflow.bayes.modes import known_points, known_thetas, with_modes
+from fa_pymc.workflow.bayes.posterior import Posterior
 from fa_pymc.workflow.bayes.tree import build_tree
 from fa_pymc.workflow.fitting.fit import ConvergenceWarning, fit_model, solve
 from fa_pymc.workflow.fitting.result import Fit
@@ -145,7 +146,7 @@ def sample_fitted(
         if explore_rotations:
             raise not_offered("explore_rotations", reference.ordinal, "Leave it out")
         recorded = {"random_seed": _recorded(seed)}
-        return sample_ordinal(seen, reference, priors, settings, rng, recorded)
+        return _checked(sample_ordinal(seen, reference, priors, settings, rng, recorded))
     target = find_target(reference, priors)
     sampler = nuts.explore_rotations if explore_rotations else nuts.sample_posterior
     run, modes = sample_modes(sampler, target, settings, rng)
@@ -161,7 +162,14 @@ def sample_fitted(
     }
     rotating = None if explore_rotations else rng
     tree = build_tree(seen, reference, target.problem, run.draws, run.stats, attrs, rotating)
-    return with_modes(tree, modes)
+    return _checked(with_modes(tree, modes))
+
+
+def _checked(tree: xr.DataTree) -> xr.DataTree:
+    """With `mixed_well` judged on every parameter, and not only on those that a sampler watches."""
+    mixed_well = int(tree.attrs["mixed_well"] and mixing_of(Posterior.read(tree)).ok)
+    tree.attrs["mixed_well"] = tree.posterior.attrs["mixed_well"] = mixed_well
+    return tree
 
 
 def laplace(

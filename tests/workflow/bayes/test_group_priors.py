@@ -41,6 +41,7 @@ MODELS = {
     "metric": fa.FactorModel(TWO, group="g", equal=METRIC),
     "unit variance": fa.FactorModel(TWO, group="g", equal=SCALAR, unit_variance=True),
     "partial": fa.FactorModel(TWO, group="g", equal=SCALAR, partial=["f =~ y3", "y3 ~ 1"]),
+    "fixed loadings": fa.FactorModel("f =~ 1*y1 + 1*y2\nh =~ y4", group="g", equal=SCALAR),
     "shared covariance": fa.FactorModel(TWO, group="g", equal=[*METRIC, "lv.covariances"]),
     "second order": fa.FactorModel(
         TWO + "top =~ f + h\ntop ~ c(0, NA, NA)*1\nf ~ 0*1\nh ~ 0*1", group="g", equal=SCALAR
@@ -63,7 +64,7 @@ def test_the_order_of_groups_does_not_move_the_mode(name, order):
             assert_allclose(found, expected, atol=1e-4)
 
 
-@pytest.mark.parametrize("name", ["partial", "shared covariance"])
+@pytest.mark.parametrize("name", ["partial", "fixed loadings", "shared covariance"])
 def test_the_order_of_groups_does_not_move_the_evidence(name):
     rows = simulate([1, 9, 2], [0, 1.5, -0.5], bias=0.4, correlation=0.0)
     first, other = (
