@@ -36,6 +36,11 @@ def test_a_truncated_cache_file_is_written_anew(tmp_path, monkeypatch, build, sh
     assert path.stat().st_size > 0.9 * len(whole)
 
 
+def test_a_compiled_function_takes_keywords(tmp_path, monkeypatch):
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+    assert compiler.compiled(lambda x, load: x - load)(load=1, x=3) == 2
+
+
 def test_another_layout_of_arrays_is_refused(monkeypatch):
     models = compiler.cpu_target.target_context.data_model_manager
     model = models[numba.types.Array(numba.float64, 2, "C")]

@@ -157,16 +157,16 @@ def _c_function(function: Any, signature: Any) -> Any:
         return numba.cfunc(signature, error_model="numpy")(function)
 
 
-def _repairing_cache(function: Callable, load: Callable, *arguments: Any) -> Any:
-    """`load(*arguments)`, which reads `function` from the cache; again if a file there is damaged.
+def _repairing_cache(function: Callable, load: Callable, /, *args: Any, **kwargs: Any) -> Any:
+    """Call `load`, which reads `function` from the cache; and again if a file there is damaged.
 
     A full disk or a power cut can leave a file cut short. Numba then compiles it anew.
     """
     try:
-        return load(*arguments)
+        return load(*args, **kwargs)
     except (EOFError, pickle.UnpicklingError):
         FunctionCache(function).flush()
-    return load(*arguments)
+    return load(*args, **kwargs)
 
 
 def _source_digest() -> str:
