@@ -187,6 +187,8 @@ def _status(found: Identification) -> Finding:
     apart = "rotation" if found.n_rotational else "the factors' signs"
     if found.status == Status.GLOBAL:
         text = f"It is identified: no other solution is equivalent, apart from {apart}."
+        if found.unsupported:
+            text = "It is identified only if every factor is real."
         return Finding(IDENTIFICATION, text)
     if found.status == Status.LOCAL:
         distant = "distant ones were not searched"
@@ -207,6 +209,8 @@ def _status(found: Identification) -> Finding:
     elif terms := listing(found.open_parameters, 6):
         text += f" They differ in {terms}."
     advice = "Use fewer factors, or add variables: each factor needs at least three of its own."
+    if any(direction.lacks_pairs for direction in found.of_kind("structural")):
+        advice = "Link the forms: observe more of the variables together."
     if found.has_pattern and found.closing_constraints:
         advice = f"Add indicators, or fix the value of {listing(found.closing_constraints[0])}."
     headline = "The model is not identified: other estimates fit these data just as well."
@@ -215,7 +219,16 @@ def _status(found: Identification) -> Finding:
 
 def _support(found: Identification) -> list[Finding]:
     shown, troubles = f"{found.n_supported} of the {count(found.n_factors, 'factor')}", []
-    if found.overfactored:
+    if names := listing(found.unsupported):
+        text = f"The data do not show {names}: what that adds to the fit could be chance."
+        headline = f"The data show only {shown}: they do not show {names}."
+        gravity = Gravity.WEAK
+        advice = f"Do not interpret {names} without more observations or better indicators."
+        if found.surplus:
+            gravity = Gravity.SURPLUS_FACTOR
+            advice = f"Drop {listing(found.surplus)} from the model, or find better indicators."
+        troubles.append(Finding(IDENTIFICATION, text, gravity, headline, advice))
+    elif found.overfactored:
         text = f"Overfactored: the data support only {shown}."
         headline = f"The model has too many factors: the data support {found.n_supported}."
         advice = f"Run this again with -k {found.n_supported}."

@@ -177,7 +177,6 @@ def test_a_comparison_says_when_criteria_disagree(run, saved):
     out = run("compare", saved(HS), "-k", "1-5", "--fast")[1]
     assert "Recommended: 3 factors. It fits well" in out
     assert "disagree: the very best is 3 factors by BIC and 4 factors by AIC" in out
-    assert "No more factors were tried" not in out
     assert re.search("RMSEA +CFI +TLI", out)
 
 
@@ -185,7 +184,6 @@ def test_an_improper_choice_is_in_the_headline(facts, saved):
     found = facts("compare", saved(HS), "-k", "1,4", "--fast")
     assert found["verdict"][0].startswith("Recommended: 4 factors. The solution is improper")
     assert "The best proper solution is 1 factor" in line(found, "Choice")
-    assert "No more factors were tried" in line(found, "Choice")
 
 
 def test_models_are_compared_by_their_evidence(facts, saved, schools, three):
@@ -197,10 +195,11 @@ def test_models_are_compared_by_their_evidence(facts, saved, schools, three):
     assert "By the evidence, the most probable is three" in line(found, "Choice")
 
 
-def test_a_comparison_does_not_advise_comparing(facts, saved):
+def test_too_few_factors_get_no_recommendation(facts, saved):
     found = facts("compare", saved(HS), "-k", "1-2", "--fast")
-    assert "poorly" in line(found, "Fit")
-    assert "fit or analyze with -k 2" in line(found, "Next")
+    assert found["recommended"] is None
+    assert "fails its test of fit" in line(found, "Choice")
+    assert "Compare more factors" in line(found, "Next")
 
 
 def test_a_marginal_step_of_invariance_does_not_hide_the_next(facts, saved):
@@ -227,3 +226,10 @@ def test_the_command_says_in_which_group_the_model_does_not_fit(facts, saved):
     assert "does not fit in group b," in line(found, "Groups")
     assert "holds" not in line(found, "Groups")
     assert found["invariance_verdict"]["by_group"]["a"]["df"] == 9
+
+
+def test_a_factor_of_noise_is_named(facts, saved):
+    rows = simulated(np.repeat([[0.7], [0.0]], 4, axis=0), 400)
+    text = saved("real =~ q0 + q1 + q2 + q3\nempty =~ q4 + q5 + q6 + q7")
+    found = facts("fit", saved(rows), "--model", text)
+    assert "The data do not show empty" in line(found, "Identification")
