@@ -42,9 +42,10 @@ def reliability(result: Any, prob: float = 0.95, robust: bool = True) -> pd.Data
     DataFrame
         By factor. `omega` is the reliability of the sum: the share of its variance, as the model
         has it, that is due to all the factors together. `omega_hierarchical` is the share that is
-        due to this factor, (Σ loadings)² Var(factor) / Var(sum). `alpha` is Cronbach's, from the
-        data. `ave`, the average variance extracted, is the mean squared standardised loading of
-        the factor's items, or for a second-order factor of its first-order factors. Each has a
+        due to this factor, (Σ loadings)² Var(factor) / Var(sum); it can exceed `omega` where
+        loadings on correlated factors offset each other. `alpha` is Cronbach's, from the data.
+        `ave`, the average variance extracted, is the mean squared standardised loading of the
+        factor's items, or for a second-order factor of its first-order factors. Each has a
         `_lower` and an `_upper` end: for a fit, by the delta method; for a posterior, quantiles,
         with alpha from each draw's Σ. `n_items` and `reversed` describe the sum.
     """

@@ -66,7 +66,8 @@ def evidence_verdict(found: dict[Any, "Evidence"], name_of: Callable[[Any], str]
         if others := sorted(set(varied.argmax(axis=0)) - {best}):
             sentence += f", and can put {display.listing(name_of(labels[i]) for i in others)} first"
         sentences.append(f"{sentence}.")
-    if unknown := [prior for prior, known in zip(priors, is_known.all(axis=1)) if not known]:
+    names = [prior.replace("_", " ") for prior in priors]
+    if unknown := [name for name, known in zip(names, is_known.all(axis=1)) if not known]:
         sentences.append(
             f"For the prior of the {display.listing(unknown)} these draws cannot tell in full: "
             "compare again under other priors."

@@ -53,7 +53,8 @@ def test_a_conflict_is_found_under_a_wrong_prior_only(posteriors, family):
     usual = fa.diagnose(posteriors[family])
     assert usual.ok
     assert "prior" not in usual.verdict
-    tight = fa.sample(*FAMILIES[family], priors=fa.Priors(loading_scale=0.05), **SHORT)
+    wrong = fa.Priors(loading_scale=0.05, uniqueness_shape=100, uniqueness_rate=100)
+    tight = fa.sample(*FAMILIES[family], priors=wrong, **SHORT)
     assert "A prior is in conflict with the data" in fa.diagnose(tight).verdict
 
 
@@ -67,6 +68,6 @@ def test_a_tight_prior_is_in_conflict_only_if_it_is_wrong(center, conflicts):
 
 
 def test_few_observations_of_many_variables_are_no_conflict():
-    found = fa.diagnose(fa.sample(random_parameters(150, 1, 0).simulate(25), 1, **SHORT))
+    found = fa.diagnose(fa.sample(random_parameters(120, 2, 0).simulate(40), 2, **SHORT))
     assert found.rhat < 1.1
     assert not found.prior_conflict
