@@ -249,7 +249,7 @@ def _growth_factors(table: ParameterTable) -> Array:
         for slope in np.flatnonzero(~loads[~waves].any(axis=0)):
             has_time_scores = len(set(sizes[waves & is_fixed[:, slope], slope])) > 1
             if slope != intercept and (has_time_scores or free.factor_intercepts[0, slope]):
-                is_growth[[intercept, slope]] = True
+                is_growth[intercept] = is_growth[slope] = True
     return is_growth
 
 
