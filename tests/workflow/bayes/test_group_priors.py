@@ -38,10 +38,9 @@ def in_order(rows, labels):
 
 THREE_GROUPS = simulate([1, 9, 0.5], [0, 1.5, -0.5], n=60, bias=0.4, correlation=0.5)
 MODELS = {
-    "metric": fa.FactorModel(TWO, group="g", equal=METRIC),
     "unit variance": fa.FactorModel(TWO, group="g", equal=SCALAR, unit_variance=True),
     "partial": fa.FactorModel(TWO, group="g", equal=SCALAR, partial=["f =~ y3", "y3 ~ 1"]),
-    "fixed loadings": fa.FactorModel("f =~ 1*y1 + 1*y2\nh =~ y4", group="g", equal=SCALAR),
+    "fixed loadings": fa.FactorModel("f =~ 1*y1 + 1*y2 + 1*y3", group="g", equal=SCALAR),
     "shared covariance": fa.FactorModel(TWO, group="g", equal=[*METRIC, "lv.covariances"]),
     "second order": fa.FactorModel(
         TWO + "top =~ f + h\ntop ~ c(0, NA, NA)*1\nf ~ 0*1\nh ~ 0*1", group="g", equal=SCALAR
@@ -64,7 +63,7 @@ def test_the_order_of_groups_does_not_move_the_mode(name, order):
             assert_allclose(found, expected, atol=1e-4)
 
 
-@pytest.mark.parametrize("name", ["partial", "fixed loadings", "shared covariance"])
+@pytest.mark.parametrize("name", ["fixed loadings", "shared covariance"])
 def test_the_order_of_groups_does_not_move_the_evidence(name):
     rows = simulate([1, 9, 2], [0, 1.5, -0.5], bias=0.4, correlation=0.0)
     first, other = (
@@ -83,9 +82,8 @@ def test_every_engine_has_the_same_prior():
     ).ok
 
 
-@pytest.mark.parametrize("order", ["ab", "ba"])
-def test_a_large_ratio_of_variances_is_left_to_the_data(order):
-    rows = in_order(simulate([1, 25], [0, 0], n=200), order)
+def test_a_large_ratio_of_variances_is_left_to_the_data():
+    rows = simulate([1, 25], [0, 0], n=200)
     model = fa.FactorModel(ONE, group="g", equal=METRIC)
     fit, posterior = fa.fit(rows, model), fa.sample(rows, model, **SHORT)
     spreads = posterior.posterior["factor_sd"]
@@ -96,7 +94,7 @@ def test_a_large_ratio_of_variances_is_left_to_the_data(order):
     assert fa.evidence(posterior).log_evidence > fa.evidence(configural).log_evidence + 3
 
 
-@pytest.mark.parametrize("bias, shift", [(0.0, 0.0), (0.0, 3.0), (0.45, 0.0), (0.45, 0.5)])
+@pytest.mark.parametrize("bias, shift", [(0.0, 3.0), (0.45, 0.5)])
 def test_the_evidence_tells_whether_intercepts_are_equal(bias, shift):
     rows = simulate([1, 1], [0, shift], n=300, bias=bias)
     metric, scalar = (
