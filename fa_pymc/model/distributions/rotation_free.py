@@ -25,8 +25,8 @@ from fa_pymc.spec.point import Point
 # the posterior's bulk, where chains diverge.
 STRONG_FACTOR = 1.5
 # Q is a k × k matrix G made orthonormal. Any density of G that rotation leaves unchanged makes Q
-# uniform. This one, |det G|^power exp(−‖G‖²/2), keeps G from singular matrices, where Q jumps.
-# Near them Q also turns fast: with a power of 4, chains diverged there.
+# uniform. This one, |det G|^power exp(−‖G‖²/2), keeps G from singular matrices.
+# Near them Q turns fast: with a power of 4, chains diverged there.
 DETERMINANT_POWER = 25
 # No path leads from a rotation to a reflection, so Q's last column takes the sign of one more
 # coordinate, whose density has normal peaks at ± this value. Chains then try the other sign every
@@ -71,7 +71,9 @@ class RotationFree(Transform):
     def backward(self, z: Tensor, *_: Any) -> Tensor:
         square = self._square(z)
         rotation = pt.linalg.solve_triangular(_root(square), square, lower=True)
-        rotation = rotation[:, -1].set(pt.switch(z[-1] < 0, -1, 1) * rotation[:, -1])
+        # Without this, Q would jump where det G changes sign, and stop an optimiser there.
+        rotation = rotation[-1].set(_sign(pt.linalg.det(square)) * rotation[-1])
+        rotation = rotation[:, -1].set(_sign(z[-1]) * rotation[:, -1])
         loadings = self._loadings(self._triangle(z) @ rotation)
         return pt.specify_shape(loadings, self.center.shape).astype(z.dtype)
 
@@ -83,7 +85,9 @@ class RotationFree(Transform):
         rotation = rotation * pt.switch(pt.diagonal(upper) < 0, -1.0, 1.0)
         free = np.nonzero(self.step)
         z = (in_basis @ rotation - self.center)[free] / self.step[free]
-        return pt.concatenate([z, rotation.T.ravel(), [SIGN_START]]).astype(loadings.dtype)
+        sign = _sign(pt.linalg.det(rotation))
+        square = rotation.T[:, -1].set(sign * rotation[-1])
+        return pt.concatenate([z, square.ravel(), [sign * SIGN_START]]).astype(loadings.dtype)
 
     def log_jac_det(self, z: Tensor, *_: Any) -> Tensor:
         """Up to a constant, and with the densities of G and of the sign's coordinate."""
@@ -107,6 +111,11 @@ class RotationFree(Transform):
 
     def _loadings(self, triangle: Any) -> Any:
         return self.diagonal * (triangle + self.left @ (self.right.T @ triangle))
+
+
+def _sign(value: Tensor) -> Tensor:
+    """−1 or 1, and never 0."""
+    return pt.switch(value < 0, -1, 1)
 
 
 def _root(square: Tensor) -> Tensor:

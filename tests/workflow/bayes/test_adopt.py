@@ -224,6 +224,7 @@ def test_a_normal_model_of_categories_may_fix_its_uniquenesses():
     assert "log_likelihood" in fa.adopt(az.from_dict(groups), answers, uniquenesses=1).children
 
 
+@pytest.mark.filterwarnings("ignore:The chains did not mix")
 @pytest.mark.parametrize("rows, k", [(ROWS, 1), (ROWS[:12], 3), ((ROWS > 5).astype(int), 1)])
 def test_a_misfit_or_a_small_sample_is_no_reason_to_refuse(rows, k):
     tree = fa.sample(rows, fa.FactorModel(k, ordinal=False), draws=60, tune=100, progressbar=False)

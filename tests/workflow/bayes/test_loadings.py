@@ -46,7 +46,7 @@ def test_the_density_of_the_coordinates_is_that_of_normal_loadings():
 
 def test_rotations_and_reflections_are_uniform_and_independent_of_the_rest():
     backward, logp, forward, _ = coordinates()
-    rng, rotation = np.random.default_rng(0), stats.ortho_group.rvs(3, random_state=0)
+    rng, rotation = np.random.default_rng(0), stats.special_ortho_group.rvs(3, random_state=0)
     (first, second), square = rng.normal(size=(2, 24)), rng.normal(size=(3, 3))
     at, turned = np.r_[first, square.ravel(), 1], np.r_[first, (square @ rotation).ravel(), 1]
     reflected = np.r_[first, square.ravel(), -1]
@@ -58,7 +58,11 @@ def test_rotations_and_reflections_are_uniform_and_independent_of_the_rest():
         logp(at) - logp(np.r_[second, at[24:]]),
         logp(np.r_[first, other]) - logp(np.r_[second, other]),
     )
-    assert_allclose(backward(forward(backward(at))), backward(at))
+    for z in (at, reflected):
+        assert_allclose(backward(forward(backward(z))), backward(z))
+    singular = np.array([square[0], square[1], square[0] + square[1]])
+    before, after = (np.r_[first, (singular + e * np.eye(3)).ravel(), 1] for e in (-1e-4, 1e-4))
+    assert_allclose(backward(before), backward(after), atol=0.01)
 
 
 def covariate_model(loadings, k, effect):
