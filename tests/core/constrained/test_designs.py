@@ -42,7 +42,7 @@ def test_a_twin_model_is_verified_and_sampled():
 
 
 def test_a_first_group_of_small_variance_cuts_no_climb_short():
-    rng, spreads = np.random.default_rng(0), np.repeat([1, 12], 200)[:, None]
+    rng, spreads = np.random.default_rng(0), np.repeat([0.4, 3], 200)[:, None]
     rows = pd.DataFrame(spreads * rng.normal(size=(400, 1)) + rng.normal(size=(400, 4)))
     rows = rows.add_prefix("x").assign(g=spreads)
     fit = fa.fit(rows, fa.FactorModel("f =~ x0 + x1 + x2 + x3", group="g", equal=["loadings"]))
