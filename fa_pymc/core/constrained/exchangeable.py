@@ -200,7 +200,7 @@ def _incremented(x: Any, positions: Array, amounts: Any) -> Any:
     if not isinstance(x, np.ndarray):
         return x[positions].inc(amounts)
     total = x.copy()
-    np.add.at(total, (..., positions), amounts)
+    np.add.at(total.T, positions, np.broadcast_to(amounts, (*x.shape[:-1], len(positions))).T)
     return total
 
 
@@ -256,13 +256,14 @@ def _origin_terms(table: ParameterTable, compared: list[Compared]) -> list[Term]
     }
     if not averaged:
         return []
-    terms = []
+    terms: list[Term] = []
     is_intercept = _fills_only(table, (op == INTERCEPT) & (row < table.n_variables))
     for target in np.flatnonzero(is_intercept):
         cell = table.first_cells[target]
         for factor, coefficient, loadings in _paths(table, group[cell], row[cell]):
             means = averaged.get(factor, ())
-            terms += [(target, coefficient / (len(means) + 1), (*loadings, mean)) for mean in means]
+            share = coefficient / (len(means) + 1)
+            terms += [(int(target), share, (*loadings, mean)) for mean in means]
     return terms
 
 

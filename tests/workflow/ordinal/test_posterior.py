@@ -53,7 +53,7 @@ def exact_moments(rows, free, tree, n_nodes):
     of_slopes = stats.multivariate_t(np.zeros(p), np.eye(p) / 4, df=4).pdf(slopes * hidden)
     log_weights = np.log(np.mean(of_slopes * hidden.prod(axis=-1), axis=0))
     log_weights += np.sum(stats.norm(0, 5).logpdf(cuts) + 2 * np.log(stretch), axis=1)
-    log_weights += np.log1p(-(rho**2)).sum(axis=1)  # the Jacobian of tanh; LKJ(1) is flat
+    log_weights += 2 * np.log1p(-(rho**2)).sum(axis=1)  # LKJ(2), and the Jacobian of tanh
     log_weights -= proposal.logpdf(points)
 
     nodes, weights = grid(k, n_nodes)
@@ -81,7 +81,8 @@ def test_the_posterior_is_exact(model, free, n_nodes):
     """With so few rows the priors matter, and so would a wrong Jacobian in any step."""
     responses = latent_responses(70, 0.75 * free, seed=2, correlation=0.4)
     rows = 1 * (responses > np.linspace(-0.6, 0.6, 6))
-    tree = fa.sample(rows, model, draws=200, tune=100, chains=24, **QUIET)
+    priors = fa.Priors(lkj_eta=2)  # a flat one has tails too long for `exact_moments`
+    tree = fa.sample(rows, model, priors=priors, draws=200, tune=100, chains=24, **QUIET)
     drawn = [stacked(tree, "loadings")[:, free], stacked(tree, "thresholds")[..., 0]]
     if model == TWO:
         drawn.append(stacked(tree, "factor_correlation")[:, 0, 1:])
