@@ -6,7 +6,6 @@ from enum import StrEnum
 from typing import NamedTuple
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from fa_pymc.core.identification.matching import (
     SAME_MOMENTS,
@@ -18,6 +17,7 @@ from fa_pymc.core.identification.model_point import ModelPoint
 from fa_pymc.core.identification.proofs import prove_unique
 from fa_pymc.core.identification.starts import random_starts, reflections, rotations_keeping_zeros
 from fa_pymc.data.arrays import Array
+from fa_pymc.data.threads import one_blas_thread
 
 DIFFERENT = 1e-3  # standardised solutions that are nearer than this would be printed alike
 MOST_IMAGES = 64  # all the solutions of seven unlinked forms
@@ -72,7 +72,7 @@ def find_equivalents(
     """
     if proof := prove_unique(point):
         return Equivalents(Status.GLOBAL, proof=proof)
-    with threadpool_limits(1):
+    with one_blas_thread():
         leads = [*leads, *rotations_keeping_zeros(point, np.random.default_rng(0))]
         if not can_take_rank(point, effort):
             others = _distinct(point, _already_exact(point, leads))

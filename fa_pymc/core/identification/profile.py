@@ -7,7 +7,6 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from fa_pymc.core.constrained import solve as constrained
 from fa_pymc.core.constrained.problem import ConstrainedProblem
@@ -18,6 +17,7 @@ from fa_pymc.core.problem import Problem
 from fa_pymc.core.rotation.alignment import procrustes
 from fa_pymc.core.solvers.quasi_newton import climb, starting_point
 from fa_pymc.data.arrays import Array
+from fa_pymc.data.threads import one_blas_thread
 from fa_pymc.spec.point import Point
 from fa_pymc.spec.scales import (
     Scaling,
@@ -61,7 +61,7 @@ class Path(ABC):
             possible[self.start] = self.origin
             near = possible[min(possible, key=lambda other: abs(other - value))].values.copy()
             near[self.cell] = value
-            with threadpool_limits(1):
+            with one_blas_thread():
                 self.known[value] = self._climb(near)
         return self.known[value]
 

@@ -8,7 +8,6 @@ from dataclasses import dataclass, fields
 from typing import Any, NamedTuple
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from fa_pymc import progress
 from fa_pymc.core.constrained import quasi_newton as constrained_solver
@@ -17,6 +16,7 @@ from fa_pymc.core.gaussian.likelihood import evaluate
 from fa_pymc.core.problem import Problem
 from fa_pymc.core.solvers.quasi_newton import climb
 from fa_pymc.data.arrays import Array
+from fa_pymc.data.threads import one_blas_thread
 from fa_pymc.spec.matrices import Reduction
 from fa_pymc.spec.point import Point
 
@@ -84,7 +84,7 @@ def likelihood_surface(
     found = np.empty((3, len(uniquenesses), len(variances)))
     ends: dict[tuple[int, int], Any] = {}
     order = _outward(np.abs(uniquenesses - psi), np.abs(variances - psi - communality))
-    with threadpool_limits(1), progress.task("Profiling", "points", len(order)) as task:
+    with one_blas_thread(), progress.task("Profiling", "points", len(order)) as task:
         for (i, j), neighbour in order:
             target = np.array([uniquenesses[i], variances[j]])
             penalty = _Penalty(variable, problem.n_factors, target, stiffness)

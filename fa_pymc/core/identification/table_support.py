@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.special import chdtri
-from threadpoolctl import threadpool_limits
 
 from fa_pymc.core.constrained.problem import ConstrainedProblem
 from fa_pymc.core.constrained.solve import SCREENING, climb
@@ -19,6 +18,7 @@ from fa_pymc.core.identification.support import (
 )
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.standardized import Stack
+from fa_pymc.data.threads import one_blas_thread
 from fa_pymc.spec.point import Point
 from fa_pymc.spec.scales import linked_factors
 from fa_pymc.spec.syntax import LOADING
@@ -53,7 +53,7 @@ def find_table_support(
     if not doubted:
         return Support(k, 0, absent=_absent_in_groups(problem, [], share))
     unsupported, surplus = [], []
-    with threadpool_limits(1):
+    with one_blas_thread():
         theta = climb(problem, start, SCREENING).theta
         while doubted:
             tests = [_test(problem, theta, factors, share) for factors in doubted]

@@ -8,13 +8,13 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable as Tensor
-from threadpoolctl import threadpool_limits
 
 from fa_pymc.core.gaussian.likelihood import log_density
 from fa_pymc.core.problem import Problem
 from fa_pymc.core.solvers.quasi_newton import climb, starting_point
 from fa_pymc.core.solvers.search import usual_start
 from fa_pymc.data.arrays import Array
+from fa_pymc.data.threads import one_blas_thread
 from fa_pymc.model.distributions.rotation_free import RotationFree
 from fa_pymc.model.distributions.started import StartedRV
 from fa_pymc.spec.priors import DEFAULT_PRIORS
@@ -41,7 +41,7 @@ def rotation_free_loadings(
 
     problem = replace(problem, priors=DEFAULT_PRIORS.for_mode())
     start = starting_point(problem, usual_start(problem).clip(0.05))
-    with threadpool_limits(1):
+    with one_blas_thread():
         mode = climb(problem, partial(log_density, problem), start, ROUGHLY).point
     transform = RotationFree.about(problem, mode, units)
     variable = StartedRV.rv_op(distribution, transform.start)

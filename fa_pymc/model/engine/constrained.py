@@ -10,12 +10,12 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph import graph_replace
 from pytensor.tensor import TensorVariable as Tensor
-from threadpoolctl import threadpool_limits
 
 from fa_pymc.core.constrained import solve as screening
 from fa_pymc.core.constrained.problem import ConstrainedProblem, ConstrainedSolution
 from fa_pymc.core.solvers.search import Search
 from fa_pymc.data.arrays import Array
+from fa_pymc.data.threads import one_blas_thread
 from fa_pymc.graph.mahalanobis import held_constant
 from fa_pymc.model.build.constrained import constrained_model
 from fa_pymc.model.build.parameters import FreeVariables, block_matrix
@@ -157,7 +157,7 @@ def solve(graph: Graph, n_starts: int | None, rng: np.random.Generator) -> Searc
     """Screen the starts on the graph, then let `pm.find_MAP` climb to the best."""
     problem = graph.on_graph
     # NumPy and SciPy each bring a BLAS, whose idle threads spin against each other in these loops.
-    with threadpool_limits(1):
+    with one_blas_thread():
         climb = partial(screening.climb, problem, tolerance=screening.SCREENING)
         found = screening.search(problem, climb, n_starts, rng)
         if not problem.table.n_parameters:

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import pymc as pm
 from pymc.initial_point import make_initial_point_fn
-from threadpoolctl import threadpool_limits
 
 from fa_pymc import display
 from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array, as_integer
+from fa_pymc.data.threads import one_blas_thread
 from fa_pymc.model.modes.describe import describe_modes
 from fa_pymc.model.modes.flat_model import FlatModel, with_plain_loadings
 from fa_pymc.model.modes.local_minimum import Landscape, Minimum, NoMinimum, find_minimum
@@ -69,7 +69,7 @@ def find_map(
 
     reached: Counter[Minimum] = Counter()
     failures: Counter[str] = Counter()
-    with threadpool_limits(1), np.errstate(all="ignore"):
+    with one_blas_thread(), np.errstate(all="ignore"):
         for i, jitter in enumerate(islice(cycle(JITTERS), n_starts)):
             center = flat.rotated_center(to_rotate, reflect=i % 2 == 1, rng=rng)
             start = _jittered(landscape, center, jitter, rng)

@@ -12,12 +12,12 @@ from typing import Any
 
 import numpy as np
 from scipy.special import logsumexp, softmax
-from threadpoolctl import threadpool_limits
 
 from fa_pymc import progress
 from fa_pymc.core.sampling.bridge import Estimate, standard_error
 from fa_pymc.core.sampling.charts import Chart, nearest_chart, take
 from fa_pymc.data.arrays import Array
+from fa_pymc.data.threads import one_blas_thread
 from fa_pymc.model.sampler.chains import Settings
 from fa_pymc.model.sampler.mixing import Modes, assess_mixing
 from fa_pymc.model.sampler.nuts import Run
@@ -44,7 +44,7 @@ def sample_modes(
     parts = separate(target)
     if len(parts) == 1:
         return sampler(parts[0], settings, rng), None
-    with threadpool_limits(1):
+    with one_blas_thread():
         charts = [part.chart() for part in parts]
     runs, is_covered = [], np.zeros(len(parts), dtype=bool)
     with progress.task("Separate modes", "sampled", total=len(parts)) as task:
@@ -59,7 +59,7 @@ def sample_modes(
     draws = pooled([run.draws for run in runs])
     names = [name for name in runs[0].stats if name not in OF_ONE_CHAIN]
     stats = {name: pooled([run.stats[name] for run in runs]) for name in names}
-    with threadpool_limits(1), progress.task("Weighing the modes"):
+    with one_blas_thread(), progress.task("Weighing the modes"):
         labels = nearest_chart(charts, draws)
         counts = np.bincount(labels, minlength=len(charts))
         is_held = counts >= LEAST_HELD * settings.chains * settings.draws
@@ -96,7 +96,7 @@ def separate(target: Any) -> list[Any]:
     parts = [target.with_modes(peaks) for peaks in modes]
     if len(parts) == 1:
         return parts
-    with threadpool_limits(1):
+    with one_blas_thread():
         masses = [part.chart().rough_log_mass() for part in parts]
     return [part for part, mass in zip(parts, masses) if mass >= max(masses) - NEGLIGIBLE]
 

@@ -5,7 +5,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from fa_pymc.core.constrained import solve as constrained
 from fa_pymc.core.constrained import ties as constrained_ties
@@ -22,6 +21,7 @@ from fa_pymc.core.solvers import ties
 from fa_pymc.core.solvers.quasi_newton import climb, starting_point
 from fa_pymc.core.solvers.search import Search, tally, usual_start
 from fa_pymc.data.arrays import Array
+from fa_pymc.data.threads import one_blas_thread
 from fa_pymc.spec.point import Point
 
 RIVAL = 15  # in log density below the best: no peak that is lower can be wide enough to matter
@@ -52,7 +52,7 @@ class ExploratoryTarget:
             starts.append(
                 point._replace(uniquenesses=point.uniquenesses + LIFT / point.precisions())
             )
-        with threadpool_limits(1):
+        with one_blas_thread():
             ends = [climb(held, partial(log_density, held), s, MODE_TOLERANCE) for s in starts]
         found = tally(ends, partial(ties.separate, held))
         return cls(problem, [peak.point for peak in _rivals(found, problem.data.n_obs)])
@@ -170,7 +170,7 @@ def peaks_near(
     if optima:
         best = constrained.theta_of(found.optima[0])
         starts = [theta + TOWARD_MODE * (best - theta) for theta in optima]
-        with threadpool_limits(1):
+        with one_blas_thread():
             ends = [constrained.climb(problem, start, MODE_TOLERANCE) for start in starts]
         found = tally([*found.optima, *ends], separate_ties)
     return [constrained.theta_of(peak) for peak in _rivals(found, problem.data.n_obs)]

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
-from threadpoolctl import threadpool_limits
 
 from fa_pymc import display, progress
 from fa_pymc.core.constrained.problem import ConstrainedProblem
@@ -20,6 +19,7 @@ from fa_pymc.core.sampling.charts import Chart, OpenSigns
 from fa_pymc.core.sampling.prior_mass import log_prior_mass
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.groups import GroupedMoments
+from fa_pymc.data.threads import one_blas_thread
 from fa_pymc.model.sampler.mixture import separate
 from fa_pymc.spec.point import Point
 from fa_pymc.workflow.bayes.diagnose import mixing_of
@@ -118,7 +118,7 @@ def evidence_of(read: Posterior, data: GroupedMoments, rng: np.random.Generator)
     problem = pose(data, read.model, read.priors)
     if reason := _fault_of_chains(read) or _fault_of_modes(read, data):
         return _withheld(reason)
-    with threadpool_limits(1), progress.task("Bridge sampling", "steps"):
+    with one_blas_thread(), progress.task("Bridge sampling", "steps"):
         if isinstance(problem, Problem):
             mass, of_prior = _log_mass(read, problem, read.draws, rng), Estimate(0.0, 0.0)
             changes = prior_sensitivity.of_points(read.priors, read.draws)

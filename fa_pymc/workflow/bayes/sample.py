@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from threadpoolctl import threadpool_limits
 
 from fa_pymc import progress
 from fa_pymc.core.problem import Problem
@@ -14,6 +13,7 @@ from fa_pymc.core.sampling.laplace import laplace_draws
 from fa_pymc.core.sampling.positive import ALWAYS_LOG
 from fa_pymc.data import limits
 from fa_pymc.data.arrays import as_integer
+from fa_pymc.data.threads import one_blas_thread
 from fa_pymc.model.sampler import nuts
 from fa_pymc.model.sampler.chains import Settings
 from fa_pymc.model.sampler.mixture import sample_modes, separate
@@ -201,7 +201,7 @@ def laplace(
     reference, rng = reference_fit(seen, model, rotation, priors), np.random.default_rng(seed)
     target = find_target(reference, priors)
     density = target.density(careful=False, whiten=True, transition=ALWAYS_LOG)
-    with threadpool_limits(1), progress.task("Laplace's approximation", "draws", total=size):
+    with one_blas_thread(), progress.task("Laplace's approximation", "draws", total=size):
         z, ratios = laplace_draws(density.compiled, size, rng)
     # psislw takes log-likelihoods, whose negatives are the log ratios.
     pareto_k = float(array_stats.psislw(-ratios)[1])
