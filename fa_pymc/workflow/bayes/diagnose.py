@@ -140,7 +140,7 @@ def _cause(tree: xr.DataTree, read: Posterior, rhat: float) -> str:
     if len(read.names) <= limits.DENSE_VARIABLES:
         found = identify(tree)
         if found.overfactored:
-            return f"A surplus factor is the likely cause: the draws support {found.n_supported}."
+            return f"A surplus factor is the likely cause: the data support {found.n_supported}."
         if loose := display.listing(found.unidentified + found.weak):
             return f"The likely cause is a ridge that involves {loose}: see identify."
     return "The posterior is far from Gaussian, as with few rows: raise draws, or firm the priors."

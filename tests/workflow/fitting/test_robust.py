@@ -259,7 +259,7 @@ def test_comparisons_of_models_use_the_scaled_difference():
     assert_allclose(table.loc["scalar", "chi_square_diff_scaled"], LAVAAN["difference"], rtol=1e-3)
     ladder, expected = fa.invariance(rows, free), LAVAAN["scalar"]["measures"]["chisq.scaled"]
     assert_allclose(ladder.loc["scalar", "chi_square_scaled"], expected, rtol=1e-3)
-    assert "scaled difference tests" in ladder.attrs["verdict"][1]
+    assert "scaled difference tests" in ladder.attrs["verdict"][2]
 
 
 def test_a_streamed_file_has_robust_errors_and_is_needed_no_longer(tmp_path, monkeypatch):
