@@ -1,14 +1,14 @@
 from . import datasets as datasets
 from . import plots as plots
-from .core.identification.equivalents import Status as Status
-from .core.rotation.criteria import Rotation as Rotation
 from .data.moments import Moments as Moments
 from .data.screening.declare import declare_real as declare_real
+from .identification.equivalents import Status as Status
 from .io.files import read_table as read_table
 from .model.distributions.normal import FactorNormal as FactorNormal
 from .model.distributions.student import FactorStudentT as FactorStudentT
 from .model.modes.find_map import find_map as find_map
 from .model.modes.mode import Mode as Mode
+from .rotation.criteria import Rotation as Rotation
 from .spec.priors import Priors as Priors
 from .workflow.bayes.adopt import adopt as adopt
 from .workflow.bayes.align import align as align

@@ -8,11 +8,11 @@ import pandas as pd
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from fa_pymc.core.gaussian.rows import terms_at
-from fa_pymc.core.rotation.criteria import Rotation
 from fa_pymc.data.arrays import Array, as_frame, as_integer
 from fa_pymc.data.screening.declare import declare_real
 from fa_pymc.data.screening.excerpt import declared_real
+from fa_pymc.gaussian.rows import terms_at
+from fa_pymc.rotation.criteria import Rotation
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.priors import Priors
 from fa_pymc.workflow.fitting.fit import fit

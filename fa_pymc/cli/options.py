@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from fa_pymc.core.rotation.criteria import DEFAULTS, Rotation
+from fa_pymc.rotation.criteria import DEFAULTS, Rotation
 
 File = Annotated[
     Path,

@@ -9,9 +9,9 @@ from arviz_plots import PlotCollection
 from matplotlib.patches import Circle
 from scipy.interpolate import RectBivariateSpline
 
-from fa_pymc.core.identification.surface import Surface
 from fa_pymc.data.arrays import Array
 from fa_pymc.display import listing
+from fa_pymc.identification.surface import Surface
 from fa_pymc.plots.canvas import BLUE, COLORS, GREY, MARKERS, literal, panels
 from fa_pymc.workflow.bayes.layout import MATRIX
 from fa_pymc.workflow.bayes.posterior import Posterior

@@ -7,10 +7,10 @@ import pandas as pd
 import xarray as xr
 from arviz_plots import PlotCollection
 
-from fa_pymc.core.identification.equivalents import DIFFERENT, Status
-from fa_pymc.core.identification.matching import flat_directions, follow_ridge
-from fa_pymc.core.identification.model_point import ModelPoint
 from fa_pymc.data.arrays import Array
+from fa_pymc.identification.equivalents import DIFFERENT, Status
+from fa_pymc.identification.matching import flat_directions, follow_ridge
+from fa_pymc.identification.model_point import ModelPoint
 from fa_pymc.plots.canvas import COLORS, GREY, MARKERS, literal, literals, panels
 from fa_pymc.spec.matrices import Matrices
 from fa_pymc.workflow.bayes.posterior import Posterior

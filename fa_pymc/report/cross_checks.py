@@ -6,8 +6,8 @@ from typing import Any
 
 import pandas as pd
 
-from fa_pymc.core.gaussian.stationary import Kind
 from fa_pymc.display import Part, Table, magnitude
+from fa_pymc.gaussian.stationary import Kind
 from fa_pymc.report.verdict import Finding, Gravity
 from fa_pymc.workflow.fitting.evaluate import Classification, classify
 from fa_pymc.workflow.fitting.result import Fit

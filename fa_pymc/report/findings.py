@@ -5,8 +5,8 @@ import shlex
 import numpy as np
 from scipy.special import chdtrc
 
-from fa_pymc.core.identification.equivalents import Status
 from fa_pymc.display import count, listing, p_value
+from fa_pymc.identification.equivalents import Status
 from fa_pymc.report.study import MOST_VARIABLES, Study
 from fa_pymc.report.verdict import Finding, Gravity
 from fa_pymc.spec.syntax import describe

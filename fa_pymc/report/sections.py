@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from fa_pymc import display
-from fa_pymc.core.identification.equivalents import Status
 from fa_pymc.display import Part, Table, Verbatim, count, listing
+from fa_pymc.identification.equivalents import Status
 from fa_pymc.io.files import describe_left_out
 from fa_pymc.report.document import Figure, Section
 from fa_pymc.report.study import MOST_VARIABLES, Request, Study

@@ -8,10 +8,10 @@ import pandas as pd
 import xarray as xr
 
 from fa_pymc import display
-from fa_pymc.core.gaussian.rows import terms_at
-from fa_pymc.core.identification.equivalents import DIFFERENT
 from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array, as_frame, as_names, positions
+from fa_pymc.gaussian.rows import terms_at
+from fa_pymc.identification.equivalents import DIFFERENT
 from fa_pymc.spec.point import Point
 from fa_pymc.workflow.bayes.posterior import Posterior
 from fa_pymc.workflow.bayes.rows import MatchedRows

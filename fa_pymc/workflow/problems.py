@@ -4,14 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from fa_pymc.core.constrained.problem import ConstrainedProblem
-from fa_pymc.core.constrained.starts import Composites
-from fa_pymc.core.problem import Problem
 from fa_pymc.data import limits
 from fa_pymc.data.arrays import as_integer
 from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.screening.fittable import check_fittable
 from fa_pymc.display import visible
+from fa_pymc.optimize.problem import ConstrainedProblem
+from fa_pymc.optimize.solution import Problem
+from fa_pymc.optimize.starts import Composites
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.priors import Priors, can_rotate
 from fa_pymc.spec.scales import Scaling

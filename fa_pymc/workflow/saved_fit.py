@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from fa_pymc.core.problem import Problem
 from fa_pymc.data.arrays import Array, Names
 from fa_pymc.data.blocks import Block
 from fa_pymc.data.covariance import has_unit_diagonal
 from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.moments import Moments, Weighting
+from fa_pymc.optimize.solution import Problem
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.point import Point
 from fa_pymc.spec.priors import Priors, can_rotate

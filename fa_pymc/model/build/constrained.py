@@ -7,8 +7,6 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable as Tensor
 
-from fa_pymc.core.constrained.problem import ConstrainedProblem
-from fa_pymc.core.constrained.solve import starts
 from fa_pymc.data.arrays import Array
 from fa_pymc.graph.matrices import Structure, structure_of, with_uncorrelated_factors
 from fa_pymc.model.build.likelihood import (
@@ -18,6 +16,8 @@ from fa_pymc.model.build.likelihood import (
     units_of,
 )
 from fa_pymc.model.build.parameters import FreeVariables, free_variables
+from fa_pymc.optimize.problem import ConstrainedProblem
+from fa_pymc.optimize.solve import starts
 from fa_pymc.spec.matrices import Matrices
 from fa_pymc.spec.table import ParameterTable
 

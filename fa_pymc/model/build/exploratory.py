@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 import pymc as pm
 
-from fa_pymc.core.problem import Problem
 from fa_pymc.data.arrays import Array, Names
 from fa_pymc.model.build.likelihood import (
     degrees_of_freedom,
@@ -14,6 +13,7 @@ from fa_pymc.model.build.likelihood import (
     units_of,
 )
 from fa_pymc.model.distributions.loadings import rotation_free_loadings
+from fa_pymc.optimize.solution import Problem
 from fa_pymc.spec.point import factor_names
 
 BY_LOADING = ("indicator", "factor")

@@ -8,16 +8,16 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable as Tensor
 
-from fa_pymc.core.constrained.problem import ConstrainedProblem
-from fa_pymc.core.constrained.solve import starts
-from fa_pymc.core.ordinal.gibbs.model import CUT_SCALE, Rows
-from fa_pymc.core.ordinal.normal import FAR
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.items import threshold_names
+from fa_pymc.families.ordinal.gibbs.model import CUT_SCALE, Rows
+from fa_pymc.families.ordinal.normal import FAR
 from fa_pymc.graph.matrices import with_uncorrelated_factors
 from fa_pymc.model.build.constrained import coords_of, structures_of
 from fa_pymc.model.build.parameters import free_variables
 from fa_pymc.model.distributions.started import StartedRV
+from fa_pymc.optimize.problem import ConstrainedProblem
+from fa_pymc.optimize.solve import starts
 from fa_pymc.spec.scales import fix_parameter
 from fa_pymc.spec.syntax import INTERCEPT
 

@@ -12,12 +12,12 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable as Tensor
 
-from fa_pymc.core.constrained.boundary import CovarianceBlock
-from fa_pymc.core.constrained.prior import TablePrior
-from fa_pymc.core.constrained.problem import ConstrainedProblem
 from fa_pymc.data.arrays import Array
 from fa_pymc.model.distributions.correlations import lkj_correlations
 from fa_pymc.model.distributions.started import StartedRV
+from fa_pymc.optimize.boundary import CovarianceBlock
+from fa_pymc.optimize.prior import TablePrior
+from fa_pymc.optimize.problem import ConstrainedProblem
 from fa_pymc.spec.priors import Normal, Priors
 from fa_pymc.spec.syntax import COVARIANCE
 from fa_pymc.spec.table import ParameterTable

@@ -16,9 +16,9 @@ import pytensor.tensor as pt
 from pymc.logprob.transforms import Transform
 from pytensor.tensor import TensorVariable as Tensor
 
-from fa_pymc.core.problem import Problem
-from fa_pymc.core.sampling.coordinates import choose_coordinates
 from fa_pymc.data.arrays import Array
+from fa_pymc.optimize.solution import Problem
+from fa_pymc.sampling.coordinates import choose_coordinates
 from fa_pymc.spec.point import Point
 
 # Pinning a weaker factor than this (an eigenvalue of ΛᵀΨ⁻¹Λ) would put the zero of |Tᵢᵢ| inside

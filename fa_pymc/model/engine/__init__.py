@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from fa_pymc.core.constrained.problem import ConstrainedProblem
-from fa_pymc.core.problem import Problem
-from fa_pymc.core.solvers.search import Search
+from fa_pymc.families.normal.solvers.search import Search
 from fa_pymc.graph.precision import double_precision
 from fa_pymc.model.engine import constrained, exploratory
+from fa_pymc.optimize.problem import ConstrainedProblem
+from fa_pymc.optimize.solution import Problem
 
 
 @double_precision()

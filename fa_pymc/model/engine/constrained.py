@@ -11,11 +11,9 @@ import pytensor.tensor as pt
 from pytensor.graph import graph_replace
 from pytensor.tensor import TensorVariable as Tensor
 
-from fa_pymc.core.constrained import solve as screening
-from fa_pymc.core.constrained.problem import ConstrainedProblem, ConstrainedSolution
-from fa_pymc.core.solvers.search import Search
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.threads import one_blas_thread
+from fa_pymc.families.normal.solvers.search import Search
 from fa_pymc.graph.mahalanobis import held_constant
 from fa_pymc.model.build.constrained import constrained_model
 from fa_pymc.model.build.parameters import FreeVariables, block_matrix
@@ -26,6 +24,8 @@ from fa_pymc.model.engine.optimiser import (
     untransformed,
     without_units,
 )
+from fa_pymc.optimize import solve as screening
+from fa_pymc.optimize.problem import ConstrainedProblem, ConstrainedSolution
 from fa_pymc.spec.table import ParameterTable
 
 # A singular covariance is no bound that L-BFGS-B knows. It is approached under the barrier

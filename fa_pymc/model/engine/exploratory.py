@@ -8,11 +8,9 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph import graph_replace
 
-from fa_pymc.core.problem import Problem, Solution
-from fa_pymc.core.rotation.alignment import procrustes
-from fa_pymc.core.solvers.quasi_newton import Frame, assess, starting_point
-from fa_pymc.core.solvers.search import Search, usual_start
-from fa_pymc.core.solvers.solve import solve_density
+from fa_pymc.families.normal.solvers.quasi_newton import Frame, assess, starting_point
+from fa_pymc.families.normal.solvers.search import Search, usual_start
+from fa_pymc.families.normal.solvers.solve import solve_density
 from fa_pymc.model.build.exploratory import exploratory_model
 from fa_pymc.model.engine.optimiser import (
     UNCOMPILED,
@@ -21,6 +19,8 @@ from fa_pymc.model.engine.optimiser import (
     untransformed,
     without_units,
 )
+from fa_pymc.optimize.solution import Problem, Solution
+from fa_pymc.rotation.alignment import procrustes
 from fa_pymc.spec.point import Point
 from fa_pymc.spec.priors import DEFAULT_PRIORS
 from fa_pymc.spec.tabulated import log_jacobian, unbounded

@@ -7,10 +7,10 @@ import pytensor
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable as Tensor
 
-from fa_pymc.core.ordinal import solve as screening
-from fa_pymc.core.ordinal.least_squares import LeastSquaresProblem
-from fa_pymc.core.solvers.search import Search
 from fa_pymc.data.arrays import Array
+from fa_pymc.families.normal.solvers.search import Search
+from fa_pymc.families.ordinal import solve as screening
+from fa_pymc.families.ordinal.least_squares import LeastSquaresProblem
 from fa_pymc.graph.precision import double_precision
 from fa_pymc.model.engine.constrained import Graph
 from fa_pymc.spec.table import ParameterTable

@@ -10,15 +10,15 @@ import pytensor.tensor as pt
 from pytensor.graph import graph_replace
 from pytensor.tensor import TensorVariable as Tensor
 
-from fa_pymc.core.constrained.problem import ConstrainedSolution
-from fa_pymc.core.student.problem import StudentProblem
-from fa_pymc.core.student.tails import LEAST_NU, MOST_NU
 from fa_pymc.data.arrays import Array
+from fa_pymc.families.student.problem import StudentProblem
+from fa_pymc.families.student.tails import LEAST_NU, MOST_NU
 from fa_pymc.graph.mahalanobis import held_constant
 from fa_pymc.graph.precision import double_precision
 from fa_pymc.model.build.constrained import constrained_model
 from fa_pymc.model.engine.constrained import log_density_in
 from fa_pymc.model.engine.optimiser import MOST_RESTARTS, UNCOMPILED, best_step, without_units
+from fa_pymc.optimize.problem import ConstrainedSolution
 
 START_NU = 8.0
 

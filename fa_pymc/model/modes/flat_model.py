@@ -11,13 +11,13 @@ from pymc.blocking import DictToArrayBijection, RaveledVars
 from pymc.pytensorf import join_nonshared_inputs, rewrite_pregrad
 from pymc.util import is_transformed_name
 
-from fa_pymc.core.rotation.orientation import haar
 from fa_pymc.data.arrays import Array
 from fa_pymc.graph.precision import as_double
 from fa_pymc.model.distributions.normal import FactorNormalRV
 from fa_pymc.model.distributions.rotation_free import RotationFree
 from fa_pymc.model.distributions.student import FactorStudentTRV
 from fa_pymc.model.modes.local_minimum import Landscape
+from fa_pymc.rotation.orientation import haar
 
 
 class FlatModel:

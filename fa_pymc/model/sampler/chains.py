@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from fa_pymc import progress
-from fa_pymc.core.sampling.kernels.compiler import CompiledDensity
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.threads import one_blas_thread
+from fa_pymc.sampling.kernels.compiler import CompiledDensity
 
 POLL_SECONDS = 0.2  # between looks at how far the chains have come
 

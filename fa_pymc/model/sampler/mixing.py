@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fa_pymc.core.sampling.bridge import Estimate
 from fa_pymc.data.arrays import Array
+from fa_pymc.sampling.bridge import Estimate
 from fa_pymc.spec.point import Point
 
 # ArviZ's diagnostics are dear, so a cheap screen picks the slowest variables, and then the

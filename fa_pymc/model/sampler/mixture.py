@@ -14,13 +14,13 @@ import numpy as np
 from scipy.special import logsumexp, softmax
 
 from fa_pymc import progress
-from fa_pymc.core.sampling.bridge import Estimate, standard_error
-from fa_pymc.core.sampling.charts import Chart, nearest_chart, take
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.threads import one_blas_thread
 from fa_pymc.model.sampler.chains import Settings
 from fa_pymc.model.sampler.mixing import Modes, assess_mixing
 from fa_pymc.model.sampler.nuts import Run
+from fa_pymc.sampling.bridge import Estimate, standard_error
+from fa_pymc.sampling.charts import Chart, nearest_chart, take
 
 BARRIER = 1.5  # a dip in the log density that NUTS crosses freely, and that so separates no modes
 NEGLIGIBLE = 8  # in rough log mass below the best: such a mode is due about one draw in 3,000

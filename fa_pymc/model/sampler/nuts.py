@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from fa_pymc.core.rotation.orientation import haar
-from fa_pymc.core.sampling.table_density import prior_density
 from fa_pymc.data.arrays import Array
 from fa_pymc.model.sampler.chains import Settings, Steps, run_chains
 from fa_pymc.model.sampler.mixing import SEPARATE_MODES, Mixing, assess_mixing
 from fa_pymc.model.sampler.targets import ExploratoryTarget, Target
+from fa_pymc.rotation.orientation import haar
+from fa_pymc.sampling.table_density import prior_density
 from fa_pymc.spec.priors import Priors
 from fa_pymc.spec.table import ParameterTable
 

@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 
 from fa_pymc import progress
-from fa_pymc.core.constrained.problem import ConstrainedProblem
-from fa_pymc.core.ordinal.gibbs import tables
-from fa_pymc.core.ordinal.gibbs.chains import Sampler, sharing_cores, starting_state
-from fa_pymc.core.ordinal.gibbs.model import Draws, Rows, Structure
-from fa_pymc.core.ordinal.normal import FAR
-from fa_pymc.core.sampling.kernels.compiler import showing_compilation
 from fa_pymc.data.arrays import Array
+from fa_pymc.families.ordinal.gibbs import tables
+from fa_pymc.families.ordinal.gibbs.chains import Sampler, sharing_cores, starting_state
+from fa_pymc.families.ordinal.gibbs.model import Draws, Rows, Structure
+from fa_pymc.families.ordinal.normal import FAR
 from fa_pymc.model.sampler.chains import Settings, run_nutpie
 from fa_pymc.model.sampler.mixing import Mixing, assess_mixing
+from fa_pymc.optimize.problem import ConstrainedProblem
+from fa_pymc.sampling.kernels.compiler import showing_compilation
 from fa_pymc.spec.table import ParameterTable
 
 MAX_SWEEPS = 16  # to a kept draw

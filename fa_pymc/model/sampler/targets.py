@@ -6,22 +6,22 @@ from typing import Any
 
 import numpy as np
 
-from fa_pymc.core.constrained import solve as constrained
-from fa_pymc.core.constrained import ties as constrained_ties
-from fa_pymc.core.constrained.problem import ConstrainedProblem
-from fa_pymc.core.gaussian.likelihood import log_density
-from fa_pymc.core.identification.directions import find_directions
-from fa_pymc.core.problem import Problem, Solution
-from fa_pymc.core.rotation.alignment import procrustes
-from fa_pymc.core.sampling.charts import Chart, OpenSigns
-from fa_pymc.core.sampling.density import ExploratoryDensity, exploratory_density, rotating_density
-from fa_pymc.core.sampling.positive import TRANSITION
-from fa_pymc.core.sampling.table_density import ConstrainedDensity, constrained_density
-from fa_pymc.core.solvers import ties
-from fa_pymc.core.solvers.quasi_newton import climb, starting_point
-from fa_pymc.core.solvers.search import Search, tally, usual_start
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.threads import one_blas_thread
+from fa_pymc.families.normal.solvers import ties
+from fa_pymc.families.normal.solvers.quasi_newton import climb, starting_point
+from fa_pymc.families.normal.solvers.search import Search, tally, usual_start
+from fa_pymc.gaussian.likelihood import log_density
+from fa_pymc.identification.directions import find_directions
+from fa_pymc.optimize import solve as constrained
+from fa_pymc.optimize import ties as constrained_ties
+from fa_pymc.optimize.problem import ConstrainedProblem
+from fa_pymc.optimize.solution import Problem, Solution
+from fa_pymc.rotation.alignment import procrustes
+from fa_pymc.sampling.charts import Chart, OpenSigns
+from fa_pymc.sampling.density import ExploratoryDensity, exploratory_density, rotating_density
+from fa_pymc.sampling.positive import TRANSITION
+from fa_pymc.sampling.table_density import ConstrainedDensity, constrained_density
 from fa_pymc.spec.point import Point
 
 RIVAL = 15  # in log density below the best: no peak that is lower can be wide enough to matter

@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from fa_pymc.core.constrained.problem import ConstrainedProblem
-from fa_pymc.core.rotation import orienting
-from fa_pymc.core.rotation.criteria import Rotation
-from fa_pymc.core.student.density import StudentDraws
 from fa_pymc.data.arrays import Array, as_names
 from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.moments import Moments, summarize_rows
+from fa_pymc.families.student.density import StudentDraws
+from fa_pymc.optimize.problem import ConstrainedProblem
+from fa_pymc.rotation import orienting
+from fa_pymc.rotation.criteria import Rotation
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.point import Point
 from fa_pymc.spec.priors import DEFAULT_PRIORS, Priors

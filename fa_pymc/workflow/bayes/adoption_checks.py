@@ -9,12 +9,12 @@ from collections.abc import Callable
 import numpy as np
 import xarray as xr
 
-from fa_pymc.core.gaussian.likelihood import evaluate
-from fa_pymc.core.student.likelihood import StudentTerms, stack_of_rows
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.items import MAX_CATEGORIES
 from fa_pymc.data.standardized import Standardized
 from fa_pymc.display import listing
+from fa_pymc.families.student.likelihood import StudentTerms, stack_of_rows
+from fa_pymc.gaussian.likelihood import evaluate
 from fa_pymc.spec.point import Point
 from fa_pymc.workflow.observations import Observations
 

@@ -7,11 +7,11 @@ from functools import partial
 import numpy as np
 import xarray as xr
 
-from fa_pymc.core.rotation import orienting
-from fa_pymc.core.rotation.criteria import Rotation, as_rotation
-from fa_pymc.core.rotation.orientation import factor_correlation
 from fa_pymc.data.arrays import Array
 from fa_pymc.display import listing
+from fa_pymc.rotation import orienting
+from fa_pymc.rotation.criteria import Rotation, as_rotation
+from fa_pymc.rotation.orientation import factor_correlation
 from fa_pymc.workflow.bayes.factor_axes import FactorAxes
 from fa_pymc.workflow.bayes.layout import DRAWS
 from fa_pymc.workflow.bayes.own_draws import posterior_group

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from fa_pymc.core.problem import Problem
+from fa_pymc.optimize.solution import Problem
 from fa_pymc.spec.priors import DEFAULT_PRIORS, Priors
 from fa_pymc.workflow.observations import observe
 from fa_pymc.workflow.ordinal.sample import build_ordinal_model

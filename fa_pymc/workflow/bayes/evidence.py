@@ -9,18 +9,18 @@ import pandas as pd
 import xarray as xr
 
 from fa_pymc import display, progress
-from fa_pymc.core.constrained.problem import ConstrainedProblem
-from fa_pymc.core.identification.equivalents import Status
-from fa_pymc.core.problem import Problem
-from fa_pymc.core.rotation.alignment import consensus
-from fa_pymc.core.sampling import prior_sensitivity
-from fa_pymc.core.sampling.bridge import Estimate
-from fa_pymc.core.sampling.charts import Chart, OpenSigns
-from fa_pymc.core.sampling.prior_mass import log_prior_mass
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.threads import one_blas_thread
+from fa_pymc.identification.equivalents import Status
 from fa_pymc.model.sampler.mixture import separate
+from fa_pymc.optimize.problem import ConstrainedProblem
+from fa_pymc.optimize.solution import Problem
+from fa_pymc.rotation.alignment import consensus
+from fa_pymc.sampling import prior_sensitivity
+from fa_pymc.sampling.bridge import Estimate
+from fa_pymc.sampling.charts import Chart, OpenSigns
+from fa_pymc.sampling.prior_mass import log_prior_mass
 from fa_pymc.spec.point import Point
 from fa_pymc.workflow.bayes.diagnose import mixing_of
 from fa_pymc.workflow.bayes.modes import judge_modes, recorded_modes

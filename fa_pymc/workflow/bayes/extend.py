@@ -3,10 +3,10 @@
 import numpy as np
 import xarray as xr
 
-from fa_pymc.core.student.tails import with_tails
 from fa_pymc.data import limits
 from fa_pymc.data.arrays import batches
 from fa_pymc.display import listing
+from fa_pymc.families.student.tails import with_tails
 from fa_pymc.workflow.bayes.layout import DRAWS, dataset
 from fa_pymc.workflow.bayes.posterior import Posterior
 from fa_pymc.workflow.bayes.prior_groups import log_prior, prior_as_posterior, prior_group

@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from fa_pymc.core.rotation.criteria import Rotation
 from fa_pymc.data.arrays import Array, Names
 from fa_pymc.display import listing
+from fa_pymc.rotation.criteria import Rotation
 
 DRAWS = ("chain", "draw")
 MATRIX = ("indicator", "factor")

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from fa_pymc.core.problem import Problem
 from fa_pymc.data.arrays import as_integer
 from fa_pymc.model.distributions.loadings import rotation_free_loadings
+from fa_pymc.optimize.solution import Problem
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.workflow.observations import observe
 from fa_pymc.workflow.problems import pose

@@ -7,12 +7,12 @@ import pandas as pd
 import xarray as xr
 
 from fa_pymc import display
-from fa_pymc.core.constrained.problem import ConstrainedProblem
-from fa_pymc.core.identification.model_point import ModelPoint
-from fa_pymc.core.sampling.bridge import Estimate
 from fa_pymc.data.arrays import Array
+from fa_pymc.identification.model_point import ModelPoint
 from fa_pymc.model.sampler.mixing import Modes
 from fa_pymc.model.sampler.targets import RIVAL
+from fa_pymc.optimize.problem import ConstrainedProblem
+from fa_pymc.sampling.bridge import Estimate
 from fa_pymc.spec.point import Point
 from fa_pymc.workflow.bayes.layout import DRAWS, by_name, dataset
 from fa_pymc.workflow.fitting.result import Fit

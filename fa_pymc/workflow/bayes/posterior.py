@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from fa_pymc.core.sampling.table_coordinates import LEAST_VARIANCE
 from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array, Names, as_integer
 from fa_pymc.data.items import Coding
+from fa_pymc.sampling.table_coordinates import LEAST_VARIANCE
 from fa_pymc.spec.matrices import Matrices, Reduction
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.point import Point, factor_names

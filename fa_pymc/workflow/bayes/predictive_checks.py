@@ -8,14 +8,14 @@ import pandas as pd
 import xarray as xr
 
 from fa_pymc import display
-from fa_pymc.core.gaussian.likelihood import score_matrix
-from fa_pymc.core.gaussian.rows import terms_at
-from fa_pymc.core.student.likelihood import weighted
-from fa_pymc.core.student.tails import Distances, with_tails
 from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array, as_integer
 from fa_pymc.data.blocks import find_patterns
 from fa_pymc.data.standardized import Stack
+from fa_pymc.families.student.likelihood import weighted
+from fa_pymc.families.student.tails import Distances, with_tails
+from fa_pymc.gaussian.likelihood import score_matrix
+from fa_pymc.gaussian.rows import terms_at
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.point import Point
 from fa_pymc.workflow.bayes.narrowness import student_call, width_ratios

@@ -15,9 +15,9 @@ import pandas as pd
 from scipy.special import chdtri
 
 from fa_pymc import display, progress
-from fa_pymc.core.gaussian.likelihood import evaluate
-from fa_pymc.core.ordinal.gibbs.likelihood import row_log_likelihoods
 from fa_pymc.data.arrays import Array
+from fa_pymc.families.ordinal.gibbs.likelihood import row_log_likelihoods
+from fa_pymc.gaussian.likelihood import evaluate
 from fa_pymc.spec.point import Point
 from fa_pymc.workflow.bayes.posterior import Posterior
 from fa_pymc.workflow.bayes.rows import GroupRows

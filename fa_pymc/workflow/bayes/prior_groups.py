@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from fa_pymc.core.constrained.prior import TablePrior
-from fa_pymc.core.rotation.criteria import Rotation
-from fa_pymc.core.student.tails import NU_PRIOR
 from fa_pymc.data.arrays import Array
+from fa_pymc.families.student.tails import NU_PRIOR
+from fa_pymc.optimize.prior import TablePrior
+from fa_pymc.rotation.criteria import Rotation
 from fa_pymc.spec.point import Point
 from fa_pymc.spec.scales import standard_deviations, unit_of
 from fa_pymc.spec.syntax import INTERCEPT

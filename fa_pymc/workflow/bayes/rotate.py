@@ -5,8 +5,8 @@ from typing import Any
 
 import xarray as xr
 
-from fa_pymc.core.rotation.criteria import Rotation, as_rotation
 from fa_pymc.data.arrays import Names
+from fa_pymc.rotation.criteria import Rotation, as_rotation
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.priors import Priors, can_rotate
 from fa_pymc.workflow.bayes.layout import rotation_to_json

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from fa_pymc.core.gaussian.rows import RowTerms, row_terms
-from fa_pymc.core.student.tails import Distances
 from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.screening.codes import check_against_fit
 from fa_pymc.data.screening.excerpt import declared_real
+from fa_pymc.families.student.tails import Distances
+from fa_pymc.gaussian.rows import RowTerms, row_terms
 from fa_pymc.spec.point import Point
 from fa_pymc.workflow.bayes.layout import row_labels
 from fa_pymc.workflow.bayes.posterior import Posterior

@@ -7,10 +7,6 @@ import numpy as np
 import xarray as xr
 
 from fa_pymc import progress
-from fa_pymc.core.problem import Problem
-from fa_pymc.core.rotation.criteria import Rotation
-from fa_pymc.core.sampling.laplace import laplace_draws
-from fa_pymc.core.sampling.positive import ALWAYS_LOG
 from fa_pymc.data import limits
 from fa_pymc.data.arrays import as_integer
 from fa_pymc.data.threads import one_blas_thread
@@ -18,6 +14,10 @@ from fa_pymc.model.sampler import nuts
 from fa_pymc.model.sampler.chains import Settings
 from fa_pymc.model.sampler.mixture import sample_modes, separate
 from fa_pymc.model.sampler.targets import ConstrainedTarget, ExploratoryTarget
+from fa_pymc.optimize.solution import Problem
+from fa_pymc.rotation.criteria import Rotation
+from fa_pymc.sampling.laplace import laplace_draws
+from fa_pymc.sampling.positive import ALWAYS_LOG
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.priors import DEFAULT_PRIORS, Priors, can_rotate
 from fa_pymc.workflow.bayes.diagnose import diagnose, mixing_of

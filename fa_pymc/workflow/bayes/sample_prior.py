@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from fa_pymc.core.constrained.solve import starts
-from fa_pymc.core.problem import Problem
-from fa_pymc.core.rotation.criteria import Rotation
 from fa_pymc.data import limits
 from fa_pymc.data.arrays import as_integer
+from fa_pymc.optimize.solution import Problem
+from fa_pymc.optimize.solve import starts
+from fa_pymc.rotation.criteria import Rotation
 from fa_pymc.spec.priors import DEFAULT_PRIORS, Priors
 from fa_pymc.workflow.bayes.extend import replicates
 from fa_pymc.workflow.bayes.posterior import Posterior

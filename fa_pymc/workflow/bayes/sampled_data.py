@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from fa_pymc.core.gaussian.likelihood import evaluate
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.moments import Moments, summarize_rows
+from fa_pymc.gaussian.likelihood import evaluate
 from fa_pymc.spec.point import Point
 from fa_pymc.workflow.bayes.layout import by_name
 from fa_pymc.workflow.bayes.posterior import SAME_VALUE, Posterior

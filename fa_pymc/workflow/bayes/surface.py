@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from fa_pymc.core.identification.surface import Surface, likelihood_surface
 from fa_pymc.data.arrays import Array
+from fa_pymc.identification.surface import Surface, likelihood_surface
 from fa_pymc.workflow.bayes.posterior import Posterior
 from fa_pymc.workflow.bayes.sampled_data import sampled_data
 from fa_pymc.workflow.fitting.fit import fit_model

@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fa_pymc.core.sampling.charts import OpenSigns
 from fa_pymc.data.arrays import Array
+from fa_pymc.sampling.charts import OpenSigns
 from fa_pymc.spec.scales import Scaling, linked_factors
 from fa_pymc.spec.syntax import INTERCEPT, describe
 from fa_pymc.spec.table import ParameterTable

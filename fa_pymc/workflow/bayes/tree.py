@@ -8,19 +8,19 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
-from fa_pymc.core.constrained.problem import ConstrainedProblem
-from fa_pymc.core.problem import Problem
-from fa_pymc.core.rotation.alignment import (
+from fa_pymc.data.arrays import Array
+from fa_pymc.families.student.density import StudentDraws
+from fa_pymc.optimize.problem import ConstrainedProblem
+from fa_pymc.optimize.solution import Problem
+from fa_pymc.rotation.alignment import (
     align_draws,
     consensus,
     match,
     procrustes,
     within_pattern,
 )
-from fa_pymc.core.rotation.criteria import Rotation
-from fa_pymc.core.rotation.orientation import factor_correlation, find_rotation, haar, signs
-from fa_pymc.core.student.density import StudentDraws
-from fa_pymc.data.arrays import Array
+from fa_pymc.rotation.criteria import Rotation
+from fa_pymc.rotation.orientation import factor_correlation, find_rotation, haar, signs
 from fa_pymc.spec.point import Point
 from fa_pymc.spec.priors import DEFAULT_PRIORS
 from fa_pymc.spec.scales import standardized_values

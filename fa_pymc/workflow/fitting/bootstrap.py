@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from fa_pymc.core.constrained import solve as constrained
-from fa_pymc.core.gaussian.likelihood import log_density
-from fa_pymc.core.inference.delta_method import CONSTANT
-from fa_pymc.core.problem import Problem, Solution
-from fa_pymc.core.rotation.criteria import Rotation
-from fa_pymc.core.solvers.quasi_newton import climb
-from fa_pymc.core.solvers.solve import SEARCH_SCORE, solve
 from fa_pymc.data.arrays import Array, as_integer
 from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.moments import summarize_rows
+from fa_pymc.families.normal.solvers.quasi_newton import climb
+from fa_pymc.families.normal.solvers.solve import SEARCH_SCORE, solve
+from fa_pymc.gaussian.likelihood import log_density
+from fa_pymc.inference.delta_method import CONSTANT
+from fa_pymc.optimize import solve as constrained
+from fa_pymc.optimize.solution import Problem, Solution
+from fa_pymc.rotation.criteria import Rotation
 from fa_pymc.workflow.fitting.exploratory import ExploratoryFit
 from fa_pymc.workflow.fitting.fit import fit_model
 from fa_pymc.workflow.fitting.replicates import aligned_values

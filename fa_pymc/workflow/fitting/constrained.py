@@ -5,13 +5,13 @@ from functools import cached_property
 
 import numpy as np
 
-from fa_pymc.core.constrained.derivatives import CellDerivatives
-from fa_pymc.core.constrained.problem import ConstrainedProblem
-from fa_pymc.core.inference.delta_method import Neighbours
-from fa_pymc.core.inference.sampling_error import SamplingError
-from fa_pymc.core.rotation.freedom import rotation_directions
-from fa_pymc.core.rotation.orientation import signs
 from fa_pymc.data.arrays import Array, Names
+from fa_pymc.inference.delta_method import Neighbours
+from fa_pymc.inference.sampling_error import SamplingError
+from fa_pymc.optimize.derivatives import CellDerivatives
+from fa_pymc.optimize.problem import ConstrainedProblem
+from fa_pymc.rotation.freedom import rotation_directions
+from fa_pymc.rotation.orientation import signs
 from fa_pymc.spec.matrices import Matrices, Reduction
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.point import Point

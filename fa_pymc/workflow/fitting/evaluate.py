@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 
 from fa_pymc import display
-from fa_pymc.core.constrained import stationary
-from fa_pymc.core.constrained.problem import ConstrainedProblem
-from fa_pymc.core.gaussian.likelihood import evaluate, profile_mean, score_matrix
-from fa_pymc.core.gaussian.rows import terms_at
-from fa_pymc.core.gaussian.stationary import Kind, examine
-from fa_pymc.core.problem import Problem
-from fa_pymc.core.student.tails import Distances
 from fa_pymc.data.arrays import Array, Names, positions
 from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.moments import Moments
+from fa_pymc.families.student.tails import Distances
+from fa_pymc.gaussian.likelihood import evaluate, profile_mean, score_matrix
+from fa_pymc.gaussian.rows import terms_at
+from fa_pymc.gaussian.stationary import Kind, examine
+from fa_pymc.optimize import stationary
+from fa_pymc.optimize.problem import ConstrainedProblem
+from fa_pymc.optimize.solution import Problem
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.point import Point
 from fa_pymc.spec.priors import Priors, can_rotate

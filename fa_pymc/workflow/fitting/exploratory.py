@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from fa_pymc.core.constrained.derivatives import CellDerivatives
-from fa_pymc.core.gaussian.curvature import information, natural_units
-from fa_pymc.core.inference.delta_method import Neighbours
-from fa_pymc.core.inference.rotated import rotated_neighbours
-from fa_pymc.core.inference.sampling_error import SamplingError
-from fa_pymc.core.inference.scaled_test import Share, exploratory_trace
-from fa_pymc.core.problem import Problem
-from fa_pymc.core.rotation.orientation import factor_correlation, find_rotation
 from fa_pymc.data.arrays import Array
+from fa_pymc.gaussian.curvature import information, natural_units
+from fa_pymc.inference.delta_method import Neighbours
+from fa_pymc.inference.rotated import rotated_neighbours
+from fa_pymc.inference.sampling_error import SamplingError
+from fa_pymc.inference.scaled_test import Share, exploratory_trace
+from fa_pymc.optimize.derivatives import CellDerivatives
+from fa_pymc.optimize.solution import Problem
+from fa_pymc.rotation.orientation import factor_correlation, find_rotation
 from fa_pymc.spec.matrices import Matrices, Reduction
 from fa_pymc.spec.point import Point
 from fa_pymc.spec.syntax import COVARIANCE

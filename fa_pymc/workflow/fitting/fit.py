@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from fa_pymc.core.constrained import solve as constrained
-from fa_pymc.core.constrained.problem import ConstrainedProblem
-from fa_pymc.core.gaussian.likelihood import evaluate
-from fa_pymc.core.problem import Problem, from_objective
-from fa_pymc.core.rotation.criteria import Rotation, as_rotation
-from fa_pymc.core.solvers import solve as exploratory
-from fa_pymc.core.solvers.search import Search
 from fa_pymc.data.arrays import Names, as_integer
 from fa_pymc.data.groups import GroupedMoments
+from fa_pymc.families.normal.solvers import solve as exploratory
+from fa_pymc.families.normal.solvers.search import Search
+from fa_pymc.gaussian.likelihood import evaluate
+from fa_pymc.optimize import solve as constrained
+from fa_pymc.optimize.problem import ConstrainedProblem
+from fa_pymc.optimize.solution import Problem, from_objective
+from fa_pymc.rotation.criteria import Rotation, as_rotation
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.priors import Priors, can_rotate
 from fa_pymc.workflow.fitting.constrained import ConstrainedFit

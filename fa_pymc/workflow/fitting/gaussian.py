@@ -7,11 +7,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from fa_pymc.core.constrained.derivatives import CellDerivatives
-from fa_pymc.core.inference.row_scores import correlation_correction
-from fa_pymc.core.inference.sampling_error import SamplingError
-from fa_pymc.core.inference.scaled_test import Share
 from fa_pymc.data.arrays import Array
+from fa_pymc.inference.row_scores import correlation_correction
+from fa_pymc.inference.sampling_error import SamplingError
+from fa_pymc.inference.scaled_test import Share
+from fa_pymc.optimize.derivatives import CellDerivatives
 from fa_pymc.workflow.fitting import indices, second_pass
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.fitting.second_pass import Sum

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from fa_pymc import display
-from fa_pymc.core.inference.chi_square import ChiSquareTest
-from fa_pymc.core.problem import from_objective
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.moments import Moments
+from fa_pymc.inference.chi_square import ChiSquareTest
+from fa_pymc.optimize.solution import from_objective
 from fa_pymc.workflow.fitting.indices_result import Indices
 
 if TYPE_CHECKING:

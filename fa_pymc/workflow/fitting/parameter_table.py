@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from fa_pymc.core.inference.modification import candidates
 from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array
+from fa_pymc.inference.modification import candidates
 from fa_pymc.spec.scales import Scaling, standard_deviations, standardized_values, unit_of
 from fa_pymc.spec.syntax import COVARIANCE, INTERCEPT, LOADING
 from fa_pymc.spec.table import Cells, ParameterTable

@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtr
 
-from fa_pymc.core.ordinal.normal import bivariate_cdf, density
 from fa_pymc.data.arrays import Array, batches
 from fa_pymc.data.items import Coding
 from fa_pymc.display import captioned, listing
+from fa_pymc.families.ordinal.normal import bivariate_cdf, density
 from fa_pymc.spec.matrices import Matrices
 from fa_pymc.spec.table import ParameterTable
 from fa_pymc.workflow.fitting import withholding

@@ -1,8 +1,8 @@
 """Putting a bootstrap replicate's estimates in the terms of the fit to all rows."""
 
-from fa_pymc.core.rotation.alignment import align_draws
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.standardized import Standardized
+from fa_pymc.rotation.alignment import align_draws
 from fa_pymc.spec.point import Point
 from fa_pymc.workflow.fitting.exploratory import ExploratoryFit
 

@@ -9,16 +9,16 @@ import numpy as np
 import pandas as pd
 
 from fa_pymc import display
-from fa_pymc.core.gaussian.likelihood import evaluate
-from fa_pymc.core.inference.delta_method import Neighbours
-from fa_pymc.core.inference.modification import score_tests
-from fa_pymc.core.inference.sampling_error import SamplingError
-from fa_pymc.core.problem import STATIONARY
-from fa_pymc.core.rotation.criteria import Rotation
-from fa_pymc.core.solvers.search import Search
 from fa_pymc.data.arrays import Array, Names
 from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.moments import Moments
+from fa_pymc.families.normal.solvers.search import Search
+from fa_pymc.gaussian.likelihood import evaluate
+from fa_pymc.inference.delta_method import Neighbours
+from fa_pymc.inference.modification import score_tests
+from fa_pymc.inference.sampling_error import SamplingError
+from fa_pymc.optimize.solution import STATIONARY
+from fa_pymc.rotation.criteria import Rotation
 from fa_pymc.spec.matrices import Matrices, Reduction
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.point import Point

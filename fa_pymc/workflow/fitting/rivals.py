@@ -6,22 +6,22 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from fa_pymc import display
-from fa_pymc.core.constrained.problem import ConstrainedSolution
-from fa_pymc.core.identification.equivalents import (
+from fa_pymc.data import limits
+from fa_pymc.data.arrays import Array
+from fa_pymc.families.normal.solvers.search import SAME_HEIGHT
+from fa_pymc.identification.equivalents import (
     DIFFERENT,
     QUICK,
     Equivalents,
     Status,
     find_equivalents,
 )
-from fa_pymc.core.identification.model_point import Forms, ModelPoint
-from fa_pymc.core.identification.proofs import ANDERSON_RUBIN, row_deletion_holds
-from fa_pymc.core.problem import Solution
-from fa_pymc.core.rotation.alignment import align_draws
-from fa_pymc.core.rotation.orientation import factor_correlation
-from fa_pymc.core.solvers.search import SAME_HEIGHT
-from fa_pymc.data import limits
-from fa_pymc.data.arrays import Array
+from fa_pymc.identification.model_point import Forms, ModelPoint
+from fa_pymc.identification.proofs import ANDERSON_RUBIN, row_deletion_holds
+from fa_pymc.optimize.problem import ConstrainedSolution
+from fa_pymc.optimize.solution import Solution
+from fa_pymc.rotation.alignment import align_draws
+from fa_pymc.rotation.orientation import factor_correlation
 from fa_pymc.spec.matrices import Reduction
 from fa_pymc.spec.point import Point
 from fa_pymc.spec.scales import standardized_values

@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from fa_pymc.core.gaussian.scores import bartlett_scores, regression_scores
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.screening.codes import check_against_fit
 from fa_pymc.data.screening.excerpt import declared_real
 from fa_pymc.display import captioned
+from fa_pymc.gaussian.scores import bartlett_scores, regression_scores
 from fa_pymc.spec.matrices import Reduction
 from fa_pymc.workflow.inputs import rows_for
 from fa_pymc.workflow.observations import group_numbers

@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fa_pymc.core.inference.row_scores import score_products
-from fa_pymc.core.inference.scaled_test import independence_trace, saturated_trace
 from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.moments import Moments
 from fa_pymc.data.row_sources import Chunk
+from fa_pymc.inference.row_scores import score_products
+from fa_pymc.inference.scaled_test import independence_trace, saturated_trace
 from fa_pymc.workflow.fitting import indices
 
 if TYPE_CHECKING:

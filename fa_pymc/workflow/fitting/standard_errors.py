@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from fa_pymc import display
-from fa_pymc.core.inference.delta_method import disagree
 from fa_pymc.data.arrays import Array
+from fa_pymc.inference.delta_method import disagree
 from fa_pymc.spec.table import ParameterTable
 from fa_pymc.workflow.fitting import withholding
 from fa_pymc.workflow.inputs import as_probability

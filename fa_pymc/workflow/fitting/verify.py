@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from fa_pymc.core.problem import Problem
 from fa_pymc.graph.precision import double_precision
+from fa_pymc.optimize.solution import Problem
 from fa_pymc.spec.priors import Priors
 from fa_pymc.workflow.inputs import Seed, as_rng
 from fa_pymc.workflow.observations import observe

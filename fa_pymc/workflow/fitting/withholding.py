@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from fa_pymc import display
-from fa_pymc.core.identification.directions import find_directions
 from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array
+from fa_pymc.identification.directions import find_directions
 
 if TYPE_CHECKING:
     from fa_pymc.workflow.fitting.result import Fit

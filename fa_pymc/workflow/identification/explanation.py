@@ -2,9 +2,9 @@
 
 from typing import TYPE_CHECKING
 
-from fa_pymc.core.identification.equivalents import Status
-from fa_pymc.core.identification.support import MODEST_LOADING
 from fa_pymc.display import count, listing
+from fa_pymc.identification.equivalents import Status
+from fa_pymc.identification.support import MODEST_LOADING
 from fa_pymc.spec.syntax import COVARIANCE
 from fa_pymc.workflow.fitting.rivals import describe_difference
 

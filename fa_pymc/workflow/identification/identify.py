@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from fa_pymc.core.identification.design import judge_design
-from fa_pymc.core.identification.equivalents import DIFFERENT, Status, find_equivalents
-from fa_pymc.core.identification.model_point import ModelPoint
-from fa_pymc.core.identification.support import gain_needed
 from fa_pymc.data import limits
 from fa_pymc.data.arrays import Names, as_integer, as_names
 from fa_pymc.data.groups import GroupedMoments
+from fa_pymc.identification.design import judge_design
+from fa_pymc.identification.equivalents import DIFFERENT, Status, find_equivalents
+from fa_pymc.identification.model_point import ModelPoint
+from fa_pymc.identification.support import gain_needed
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.workflow.fitting.fit import fit_model
 from fa_pymc.workflow.fitting.result import Fit

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from fa_pymc import display
-from fa_pymc.core.identification.equivalents import Status
+from fa_pymc.identification.equivalents import Status
 
 if TYPE_CHECKING:
     from fa_pymc.model.modes.mode import Mode

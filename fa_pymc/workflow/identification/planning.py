@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from fa_pymc.core.constrained.problem import ConstrainedProblem
-from fa_pymc.core.problem import Solution
-from fa_pymc.core.rotation.criteria import Rotation, as_rotation
-from fa_pymc.core.solvers.search import Search
 from fa_pymc.data.arrays import Array, as_integer
+from fa_pymc.families.normal.solvers.search import Search
+from fa_pymc.optimize.problem import ConstrainedProblem
+from fa_pymc.optimize.solution import Solution
+from fa_pymc.rotation.criteria import Rotation, as_rotation
 from fa_pymc.spec.scales import standard_deviations, standardized_values, unit_of
 from fa_pymc.spec.syntax import INTERCEPT
 from fa_pymc.workflow.fitting.fit import make_fit

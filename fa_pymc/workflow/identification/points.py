@@ -8,15 +8,15 @@ import numpy as np
 import pandas as pd
 
 from fa_pymc import display
-from fa_pymc.core.constrained.problem import ConstrainedProblem
-from fa_pymc.core.gaussian.likelihood import evaluate
-from fa_pymc.core.identification.equivalents import Status
-from fa_pymc.core.identification.model_point import Forms, ModelPoint
-from fa_pymc.core.problem import Problem
 from fa_pymc.data.arrays import Array, Names, as_names
 from fa_pymc.data.blocks import Block
 from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.moments import Moments
+from fa_pymc.gaussian.likelihood import evaluate
+from fa_pymc.identification.equivalents import Status
+from fa_pymc.identification.model_point import Forms, ModelPoint
+from fa_pymc.optimize.problem import ConstrainedProblem
+from fa_pymc.optimize.solution import Problem
 from fa_pymc.spec.matrices import Matrices, Reduction
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.scales import Scaling

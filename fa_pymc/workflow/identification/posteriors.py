@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fa_pymc.core.identification.equivalents import QUICK, Status, can_take_rank, find_equivalents
-from fa_pymc.core.identification.matching import nearest_to_moments
-from fa_pymc.core.identification.model_point import Forms, ModelPoint
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.items import Items
+from fa_pymc.identification.equivalents import QUICK, Status, can_take_rank, find_equivalents
+from fa_pymc.identification.matching import nearest_to_moments
+from fa_pymc.identification.model_point import Forms, ModelPoint
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.point import Point
 from fa_pymc.workflow.bayes.layout import DRAWS

@@ -8,11 +8,11 @@ import numpy as np
 from scipy.special import chdtri
 
 from fa_pymc import display
-from fa_pymc.core.identification.equivalents import DIFFERENT, Status
-from fa_pymc.core.identification.matching import flat_directions
-from fa_pymc.core.identification.profile import Path
-from fa_pymc.core.identification.table_directions import open_cells
 from fa_pymc.data.arrays import Array, as_integer
+from fa_pymc.identification.equivalents import DIFFERENT, Status
+from fa_pymc.identification.matching import flat_directions
+from fa_pymc.identification.profile import Path
+from fa_pymc.identification.table_directions import open_cells
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.identification.points import cells_of
 from fa_pymc.workflow.identification.walks import Surface, Walk

@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 
 from fa_pymc import display
-from fa_pymc.core.identification import design
-from fa_pymc.core.identification.equivalents import THOROUGH, Equivalents, Status, can_take_rank
-from fa_pymc.core.identification.matching import flat_directions
-from fa_pymc.core.identification.model_point import ModelPoint
-from fa_pymc.core.identification.table_directions import open_cells
 from fa_pymc.data.arrays import Array, Names
+from fa_pymc.identification import design
+from fa_pymc.identification.equivalents import THOROUGH, Equivalents, Status, can_take_rank
+from fa_pymc.identification.matching import flat_directions
+from fa_pymc.identification.model_point import ModelPoint
+from fa_pymc.identification.table_directions import open_cells
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.fitting.rivals import differing_cells

@@ -5,28 +5,28 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from fa_pymc.core.identification.directions import MOVED, Directions, Move, find_directions, largest
-from fa_pymc.core.identification.equivalents import (
+from fa_pymc.data import limits
+from fa_pymc.data.arrays import Array
+from fa_pymc.identification.directions import MOVED, Directions, Move, find_directions, largest
+from fa_pymc.identification.equivalents import (
     THOROUGH,
     Equivalents,
     Status,
     can_take_rank,
     find_equivalents,
 )
-from fa_pymc.core.identification.model_point import Forms, ModelPoint
-from fa_pymc.core.identification.proofs import row_deletion_holds
-from fa_pymc.core.identification.support import Support
-from fa_pymc.core.identification.table_directions import (
+from fa_pymc.identification.model_point import Forms, ModelPoint
+from fa_pymc.identification.proofs import row_deletion_holds
+from fa_pymc.identification.support import Support
+from fa_pymc.identification.table_directions import (
     STEP,
     UNMOVED,
     find_table_directions,
     standardized_change,
     stated_change,
 )
-from fa_pymc.core.rotation.freedom import degrees_of_freedom
-from fa_pymc.core.rotation.orientation import canonical
-from fa_pymc.data import limits
-from fa_pymc.data.arrays import Array
+from fa_pymc.rotation.freedom import degrees_of_freedom
+from fa_pymc.rotation.orientation import canonical
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.workflow.identification.direction import Direction
 from fa_pymc.workflow.identification.result import Identification

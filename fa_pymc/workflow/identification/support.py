@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from fa_pymc.core.constrained.problem import ConstrainedProblem
-from fa_pymc.core.identification.model_point import Forms, ModelPoint
-from fa_pymc.core.identification.support import Support, find_support
-from fa_pymc.core.identification.table_support import find_table_support
-from fa_pymc.core.problem import Problem, from_objective
-from fa_pymc.core.solvers.search import FEW_VARIABLES
-from fa_pymc.core.solvers.solve import solve
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.groups import GroupedMoments
+from fa_pymc.families.normal.solvers.search import FEW_VARIABLES
+from fa_pymc.families.normal.solvers.solve import solve
+from fa_pymc.identification.model_point import Forms, ModelPoint
+from fa_pymc.identification.support import Support, find_support
+from fa_pymc.identification.table_support import find_table_support
+from fa_pymc.optimize.problem import ConstrainedProblem
+from fa_pymc.optimize.solution import Problem, from_objective
 from fa_pymc.spec.scales import Scaling, standardized_values
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.identification.points import FLOOR, exact_data

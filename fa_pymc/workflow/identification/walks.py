@@ -9,14 +9,14 @@ from scipy.linalg import expm
 from scipy.special import chdtri
 
 from fa_pymc import display
-from fa_pymc.core.constrained.problem import ConstrainedProblem
-from fa_pymc.core.identification.matching import follow_ridge
-from fa_pymc.core.identification.model_point import ModelPoint
-from fa_pymc.core.identification.profile import IMPOSSIBLE, ParameterPath, Path, UniquenessPath
-from fa_pymc.core.identification.table_directions import STEP
-from fa_pymc.core.problem import Problem
 from fa_pymc.data.arrays import Array, as_integer
 from fa_pymc.data.groups import GroupedMoments
+from fa_pymc.identification.matching import follow_ridge
+from fa_pymc.identification.model_point import ModelPoint
+from fa_pymc.identification.profile import IMPOSSIBLE, ParameterPath, Path, UniquenessPath
+from fa_pymc.identification.table_directions import STEP
+from fa_pymc.optimize.problem import ConstrainedProblem
+from fa_pymc.optimize.solution import Problem
 from fa_pymc.spec.scales import standard_deviations, unit_of
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.fitting.rivals import model_point

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from fa_pymc.core.constrained.solve import SCREENING
-from fa_pymc.core.ordinal import solve
-from fa_pymc.core.ordinal.statistics import Statistics
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.items import Items
+from fa_pymc.families.ordinal import solve
+from fa_pymc.families.ordinal.statistics import Statistics
+from fa_pymc.optimize.solve import SCREENING
 from fa_pymc.workflow.fitting.exploratory import ExploratoryFit
 from fa_pymc.workflow.fitting.replicates import aligned_values
 from fa_pymc.workflow.ordinal.fit import pose_least_squares

@@ -6,18 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from fa_pymc.core.constrained.solve import theta_of
-from fa_pymc.core.ordinal.least_squares import LeastSquaresProblem
-from fa_pymc.core.ordinal.solve import best_of, solve
-from fa_pymc.core.ordinal.statistics import Statistics
-from fa_pymc.core.problem import Problem
-from fa_pymc.core.rotation.criteria import Rotation
-from fa_pymc.core.solvers.search import Search
 from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.items import Items
 from fa_pymc.display import listing
+from fa_pymc.families.normal.solvers.search import Search
+from fa_pymc.families.ordinal.least_squares import LeastSquaresProblem
+from fa_pymc.families.ordinal.solve import best_of, solve
+from fa_pymc.families.ordinal.statistics import Statistics
+from fa_pymc.optimize.solution import Problem
+from fa_pymc.optimize.solve import theta_of
+from fa_pymc.rotation.criteria import Rotation
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.point import Point
 from fa_pymc.spec.priors import Priors

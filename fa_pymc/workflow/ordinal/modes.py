@@ -8,18 +8,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from fa_pymc.core.constrained.solve import theta_of
-from fa_pymc.core.identification.equivalents import DIFFERENT, Status
-from fa_pymc.core.ordinal.gibbs.likelihood import row_log_likelihoods
-from fa_pymc.core.ordinal.gibbs.model import Rows
-from fa_pymc.core.problem import Problem
-from fa_pymc.core.sampling.bridge import Estimate
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.groups import GroupedMoments
+from fa_pymc.families.ordinal.gibbs.likelihood import row_log_likelihoods
+from fa_pymc.families.ordinal.gibbs.model import Rows
+from fa_pymc.identification.equivalents import DIFFERENT, Status
 from fa_pymc.model.sampler.chains import Settings
 from fa_pymc.model.sampler.mixing import Modes, assess_mixing
 from fa_pymc.model.sampler.mixture import NEGLIGIBLE, interleave, pooled
 from fa_pymc.model.sampler.ordinal import OrdinalRun
+from fa_pymc.optimize.solution import Problem
+from fa_pymc.optimize.solve import theta_of
+from fa_pymc.sampling.bridge import Estimate
 from fa_pymc.spec.matrices import Matrices, Reduction
 from fa_pymc.spec.table import ParameterTable
 from fa_pymc.workflow.fitting.fit import solve

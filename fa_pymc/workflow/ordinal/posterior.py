@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from fa_pymc.core.ordinal.gibbs.likelihood import row_log_likelihoods
-from fa_pymc.core.ordinal.gibbs.model import Rows
-from fa_pymc.core.ordinal.gibbs.prediction import draw_row_factors, prior_cuts
-from fa_pymc.core.ordinal.normal import FAR
-from fa_pymc.core.ordinal.scores import answers_to
 from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.items import Coding, threshold_names
+from fa_pymc.families.ordinal.gibbs.likelihood import row_log_likelihoods
+from fa_pymc.families.ordinal.gibbs.model import Rows
+from fa_pymc.families.ordinal.gibbs.prediction import draw_row_factors, prior_cuts
+from fa_pymc.families.ordinal.normal import FAR
+from fa_pymc.families.ordinal.scores import answers_to
 from fa_pymc.spec.point import Point
 from fa_pymc.workflow.bayes.layout import DRAWS, by_name, dataset, merge_chains, row_labels
 from fa_pymc.workflow.bayes.posterior import Posterior

@@ -2,10 +2,10 @@
 
 from typing import TYPE_CHECKING
 
-from fa_pymc.core.ordinal.correlations import FEWEST_ROWS, LARGEST
-from fa_pymc.core.ordinal.statistics import Statistics
 from fa_pymc.data.arrays import Array
 from fa_pymc.display import count, figure, listing
+from fa_pymc.families.ordinal.correlations import FEWEST_ROWS, LARGEST
+from fa_pymc.families.ordinal.statistics import Statistics
 from fa_pymc.workflow.fitting.printing import solution_notes
 from fa_pymc.workflow.fitting.rivals import count_tied
 

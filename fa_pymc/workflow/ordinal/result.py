@@ -9,12 +9,12 @@ import pandas as pd
 from scipy.special import ndtr
 
 from fa_pymc import display
-from fa_pymc.core.inference.sampling_error import SamplingError
-from fa_pymc.core.ordinal import inference
-from fa_pymc.core.ordinal.least_squares import LeastSquaresProblem
-from fa_pymc.core.ordinal.scores import Answers, answers_to, posterior_modes
-from fa_pymc.core.ordinal.statistics import Statistics
 from fa_pymc.data.arrays import Array
+from fa_pymc.families.ordinal import inference
+from fa_pymc.families.ordinal.least_squares import LeastSquaresProblem
+from fa_pymc.families.ordinal.scores import Answers, answers_to, posterior_modes
+from fa_pymc.families.ordinal.statistics import Statistics
+from fa_pymc.inference.sampling_error import SamplingError
 from fa_pymc.spec.matrices import Reduction
 from fa_pymc.spec.scales import Scaling
 from fa_pymc.spec.syntax import INTERCEPT

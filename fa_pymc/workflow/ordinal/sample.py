@@ -7,18 +7,18 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from fa_pymc.core.constrained.problem import ConstrainedProblem
-from fa_pymc.core.constrained.solve import starts
-from fa_pymc.core.ordinal.gibbs import tables
-from fa_pymc.core.ordinal.gibbs.model import Draws, Rows
-from fa_pymc.core.ordinal.statistics import Statistics
-from fa_pymc.core.problem import Problem
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.display import listing
+from fa_pymc.families.ordinal.gibbs import tables
+from fa_pymc.families.ordinal.gibbs.model import Draws, Rows
+from fa_pymc.families.ordinal.statistics import Statistics
 from fa_pymc.model.sampler.chains import Settings
 from fa_pymc.model.sampler.mixing import Modes
 from fa_pymc.model.sampler.ordinal import OrdinalRun, read_draws, run_gibbs, run_nuts
+from fa_pymc.optimize.problem import ConstrainedProblem
+from fa_pymc.optimize.solution import Problem
+from fa_pymc.optimize.solve import starts
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.priors import Priors
 from fa_pymc.workflow.bayes.modes import with_modes

@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 import xarray as xr
 
-from fa_pymc.core.ordinal.inference import Mixture, Sandwich
-from fa_pymc.core.ordinal.margins import Margins
-from fa_pymc.core.ordinal.statistics import Statistics
-from fa_pymc.core.rotation.criteria import Rotation
 from fa_pymc.data.items import Coding
+from fa_pymc.families.ordinal.inference import Mixture, Sandwich
+from fa_pymc.families.ordinal.margins import Margins
+from fa_pymc.families.ordinal.statistics import Statistics
+from fa_pymc.rotation.criteria import Rotation
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.workflow.ordinal.fit import fit_at, pose_least_squares
 from fa_pymc.workflow.ordinal.result import OrdinalExploratoryFit, OrdinalFit

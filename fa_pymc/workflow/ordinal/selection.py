@@ -5,12 +5,12 @@ from dataclasses import replace
 import numpy as np
 
 from fa_pymc import progress
-from fa_pymc.core.inference.sampling_error import tangent_basis
-from fa_pymc.core.ordinal.correlations import Correlations
-from fa_pymc.core.ordinal.inference import Mixture, fitted_directions, whitened_root
-from fa_pymc.core.ordinal.statistics import Statistics
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.items import Items
+from fa_pymc.families.ordinal.correlations import Correlations
+from fa_pymc.families.ordinal.inference import Mixture, fitted_directions, whitened_root
+from fa_pymc.families.ordinal.statistics import Statistics
+from fa_pymc.inference.sampling_error import tangent_basis
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.ordinal.fit import check_width
 from fa_pymc.workflow.ordinal.result import OrdinalFit

@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 
-from fa_pymc.core.ordinal.statistics import Statistics
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.items import Coding, threshold_names
+from fa_pymc.families.ordinal.statistics import Statistics
 from fa_pymc.spec.syntax import LOADING
 from fa_pymc.workflow.fitting.standard_errors import wald_interval
 

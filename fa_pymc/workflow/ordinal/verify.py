@@ -9,12 +9,12 @@ import pandas as pd
 from scipy import optimize, stats
 
 from fa_pymc import display
-from fa_pymc.core.ordinal.correlations import LARGEST
-from fa_pymc.core.ordinal.least_squares import LeastSquaresProblem
-from fa_pymc.core.ordinal.statistics import Statistics
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.items import Items
+from fa_pymc.families.ordinal.correlations import LARGEST
+from fa_pymc.families.ordinal.least_squares import LeastSquaresProblem
+from fa_pymc.families.ordinal.statistics import Statistics
 from fa_pymc.model.engine.ordinal import Graphs
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.priors import Priors

@@ -11,9 +11,9 @@ import pandas as pd
 import xarray as xr
 
 from fa_pymc import display, progress
-from fa_pymc.core.rotation.alignment import match
-from fa_pymc.core.rotation.criteria import Rotation
 from fa_pymc.data.arrays import Array
+from fa_pymc.rotation.alignment import match
+from fa_pymc.rotation.criteria import Rotation
 from fa_pymc.spec.priors import DEFAULT_PRIORS, Priors
 from fa_pymc.workflow.bayes.diagnose import diagnose
 from fa_pymc.workflow.bayes.layout import MATRIX

@@ -6,10 +6,10 @@ from functools import partial
 import numpy as np
 from scipy.special import chdtrc
 
-from fa_pymc.core.constrained.derivatives import CellDerivatives, gaussian_derivatives
-from fa_pymc.core.inference.modification import joint_score_tests
-from fa_pymc.core.inference.row_scores import score_products
 from fa_pymc.data.arrays import Array
+from fa_pymc.inference.modification import joint_score_tests
+from fa_pymc.inference.row_scores import score_products
+from fa_pymc.optimize.derivatives import CellDerivatives, gaussian_derivatives
 from fa_pymc.spec.scales import Scaling, unit_of
 from fa_pymc.spec.syntax import COVARIANCE, INTERCEPT, LOADING
 from fa_pymc.spec.table import ParameterTable

@@ -7,18 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from fa_pymc.core.constrained import solve as constrained
-from fa_pymc.core.constrained.problem import ConstrainedSolution
-from fa_pymc.core.problem import Problem, from_objective
-from fa_pymc.core.rotation.criteria import Rotation
-from fa_pymc.core.solvers.search import Search, tally
-from fa_pymc.core.student.problem import StudentProblem
-from fa_pymc.core.student.tails import LEAST_NU, Distances
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.row_sources import Chunk, KeptRows
 from fa_pymc.data.threads import one_blas_thread
 from fa_pymc.data.weights import weigh
+from fa_pymc.families.normal.solvers.search import Search, tally
+from fa_pymc.families.student.problem import StudentProblem
+from fa_pymc.families.student.tails import LEAST_NU, Distances
+from fa_pymc.optimize import solve as constrained
+from fa_pymc.optimize.problem import ConstrainedSolution
+from fa_pymc.optimize.solution import Problem, from_objective
+from fa_pymc.rotation.criteria import Rotation
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.priors import Priors, can_rotate
 from fa_pymc.workflow.fitting.fit import solve

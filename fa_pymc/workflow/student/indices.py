@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fa_pymc.core.student.unrestricted import Unrestricted, fit_unrestricted
+from fa_pymc.families.student.unrestricted import Unrestricted, fit_unrestricted
 from fa_pymc.workflow.fitting import indices
 from fa_pymc.workflow.fitting.indices_result import Indices
 

@@ -7,12 +7,12 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from fa_pymc.core.inference.sampling_error import SamplingError
-from fa_pymc.core.student.problem import Curvatures, StudentProblem
-from fa_pymc.core.student.tails import LEAST_NU, MOST_NU, NU_PRIOR
-from fa_pymc.core.student.unrestricted import Unrestricted
 from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array
+from fa_pymc.families.student.problem import Curvatures, StudentProblem
+from fa_pymc.families.student.tails import LEAST_NU, MOST_NU, NU_PRIOR
+from fa_pymc.families.student.unrestricted import Unrestricted
+from fa_pymc.inference.sampling_error import SamplingError
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.priors import can_rotate
 from fa_pymc.workflow.fitting import withholding

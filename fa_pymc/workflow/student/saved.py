@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from fa_pymc.core.student.problem import StudentProblem
+from fa_pymc.families.student.problem import StudentProblem
 from fa_pymc.workflow.fitting.exploratory import ExploratoryFit
 from fa_pymc.workflow.problems import pose_constrained
 from fa_pymc.workflow.student.result import StudentConstrainedFit, StudentExploratoryFit, StudentFit

@@ -9,15 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from fa_pymc.core.constrained import ties
-from fa_pymc.core.problem import Problem, Solution
-from fa_pymc.core.sampling.charts import Chart
-from fa_pymc.core.sampling.positive import TRANSITION
-from fa_pymc.core.student.density import StudentDensity, StudentDraws, student_density
-from fa_pymc.core.student.likelihood import StudentTerms
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.standardized import Stack, Standardized
+from fa_pymc.families.student.density import StudentDensity, StudentDraws, student_density
+from fa_pymc.families.student.likelihood import StudentTerms
 from fa_pymc.model.sampler.targets import ConstrainedTarget, ExploratoryTarget, peaks_near
+from fa_pymc.optimize import ties
+from fa_pymc.optimize.solution import Problem, Solution
+from fa_pymc.sampling.charts import Chart
+from fa_pymc.sampling.positive import TRANSITION
 from fa_pymc.spec.point import Point
 from fa_pymc.spec.priors import Priors
 from fa_pymc.workflow.bayes.modes import known_thetas

@@ -6,9 +6,9 @@ from functools import partial
 import numpy as np
 from scipy import stats
 
-from fa_pymc.core.student.problem import StudentProblem
-from fa_pymc.core.student.tails import NU_PRIOR
 from fa_pymc.data.arrays import Array
+from fa_pymc.families.student.problem import StudentProblem
+from fa_pymc.families.student.tails import NU_PRIOR
 from fa_pymc.model.engine.student import Graph
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.workflow.fitting.fit import rotation_for

@@ -11,15 +11,15 @@ from itertools import islice
 
 import numpy as np
 
-from fa_pymc.core.constrained.problem import ConstrainedProblem
-from fa_pymc.core.constrained.solve import starts
-from fa_pymc.core.sampling.table_coordinates import LEAST_VARIANCE
-from fa_pymc.core.sampling.table_density import constrained_density
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.blocks import regroup
 from fa_pymc.data.groups import on_scale_of
 from fa_pymc.data.standardized import standardize
 from fa_pymc.model.engine import constrained as pymc_engine
+from fa_pymc.optimize.problem import ConstrainedProblem
+from fa_pymc.optimize.solve import starts
+from fa_pymc.sampling.table_coordinates import LEAST_VARIANCE
+from fa_pymc.sampling.table_density import constrained_density
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.priors import DEFAULT_PRIORS
 from fa_pymc.spec.syntax import COVARIANCE, INTERCEPT, LOADING

@@ -7,14 +7,14 @@ from itertools import combinations
 
 import numpy as np
 
-from fa_pymc.core.gaussian.likelihood import log_density
-from fa_pymc.core.problem import Problem
-from fa_pymc.core.sampling.density import exploratory_density
-from fa_pymc.core.solvers.solve import solve
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.blocks import regroup
 from fa_pymc.data.standardized import standardize
+from fa_pymc.families.normal.solvers.solve import solve
+from fa_pymc.gaussian.likelihood import log_density
 from fa_pymc.model.engine import exploratory as pymc_engine
+from fa_pymc.optimize.solution import Problem
+from fa_pymc.sampling.density import exploratory_density
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.point import Point
 from fa_pymc.spec.priors import DEFAULT_PRIORS

@@ -8,13 +8,13 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import fa_pymc as fa
-from fa_pymc.core.gaussian.likelihood import log_density
-from fa_pymc.core.problem import Problem
-from fa_pymc.core.sampling import density
-from fa_pymc.core.sampling.coordinates import choose_coordinates
-from fa_pymc.core.sampling.density import exploratory_density
-from fa_pymc.core.sampling.kernels import compiler
-from fa_pymc.core.sampling.table_density import constrained_density
+from fa_pymc.gaussian.likelihood import log_density
+from fa_pymc.optimize.solution import Problem
+from fa_pymc.sampling import density
+from fa_pymc.sampling.coordinates import choose_coordinates
+from fa_pymc.sampling.density import exploratory_density
+from fa_pymc.sampling.kernels import compiler
+from fa_pymc.sampling.table_density import constrained_density
 from tests.helpers import (
     BIFACTOR,
     BOUNDARY,

@@ -10,7 +10,7 @@ import pytest
 
 import fa_pymc as fa
 from fa_pymc import progress
-from fa_pymc.core.sampling.kernels import compiler
+from fa_pymc.sampling.kernels import compiler
 from tests.helpers import HS, QUIET
 
 

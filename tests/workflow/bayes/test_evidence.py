@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 import fa_pymc as fa
-from fa_pymc.core.sampling import bridge
+from fa_pymc.sampling import bridge
 from fa_pymc.workflow.bayes import evidence as module
 from tests import dense_evidence
 from tests.helpers import HS, QUIET, THREE, with_gaps

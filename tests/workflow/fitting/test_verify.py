@@ -6,11 +6,11 @@ import pytest
 from scipy.linalg import toeplitz
 
 import fa_pymc as fa
-from fa_pymc.core.sampling.kernels.compiler import CompiledDensity
 from fa_pymc.data.standardized import Standardized
 from fa_pymc.graph.mahalanobis import held_constant
 from fa_pymc.model.build import likelihood as build
 from fa_pymc.model.distributions import normal
+from fa_pymc.sampling.kernels.compiler import CompiledDensity
 from tests.helpers import BIFACTOR, HS, published, with_gaps
 
 
@@ -65,8 +65,8 @@ def test_mirror_image_optima_are_a_tie_and_a_worse_optimum_is_a_failure():
 def test_the_pymc_engine_uses_pymcs_optimiser_and_no_analytic_score(monkeypatch):
     calls, find = [], pm.find_MAP
     monkeypatch.setattr(pm, "find_MAP", lambda **options: calls.append(1) or find(**options))
-    monkeypatch.setattr("fa_pymc.core.solvers.solve.log_density", None)
-    monkeypatch.setattr("fa_pymc.core.solvers.newton.solve", None)
+    monkeypatch.setattr("fa_pymc.families.normal.solvers.solve.log_density", None)
+    monkeypatch.setattr("fa_pymc.families.normal.solvers.newton.solve", None)
     assert fa.fit(HS, 2, engine="pymc", n_starts=1).converged
     assert calls
 

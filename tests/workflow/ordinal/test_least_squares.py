@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import fa_pymc as fa
-from fa_pymc.core.ordinal import correlations
-from fa_pymc.core.ordinal.least_squares import LeastSquaresProblem
+from fa_pymc.families.ordinal import correlations
+from fa_pymc.families.ordinal.least_squares import LeastSquaresProblem
 from tests.helpers import BFI
 from tests.workflow.ordinal.cases import TWO, easy_and_hard, latent_responses, two_factors
 

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize
 
 import fa_pymc as fa
-from fa_pymc.core.student.tails import MOST_NU, Distances
+from fa_pymc.families.student.tails import MOST_NU, Distances
 from tests.helpers import numeric_jacobian
 from tests.workflow.student.cases import GAPS, GROUPED, MODELS, ROWS, TEXT, TRUTH, dense_t, student
 

@@ -4,8 +4,8 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import fa_pymc as fa
-from fa_pymc.core.gaussian.likelihood import evaluate
-from fa_pymc.core.sampling.density import ExploratoryDensity
+from fa_pymc.gaussian.likelihood import evaluate
+from fa_pymc.sampling.density import ExploratoryDensity
 from fa_pymc.workflow.bayes.sample import find_target
 from tests.helpers import QUIET, numeric_jacobian
 from tests.workflow.student.cases import GAPS, MODELS, ROWS, TEXT, dense_t, student

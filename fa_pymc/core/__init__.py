@@ -1,1 +1,0 @@
-"""NumPy and SciPy: likelihood, solvers, curvature, rotation and alignment."""

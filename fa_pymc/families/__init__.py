@@ -1,0 +1,1 @@
+"""All that differs between normal, Student t and ordinal observations."""

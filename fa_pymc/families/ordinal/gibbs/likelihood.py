@@ -1,0 +1,108 @@
+"""Each row's likelihood under each draw, with the factors integrated out by quadrature.
+
+The nodes are placed once, about each row's posterior mode under the draws' mean. A fine rule is too
+dear for every draw, so a coarse one is used, and corrected by its mean error on a few draws.
+"""
+
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import ndtri, roots_hermitenorm
+
+from fa_pymc import progress
+from fa_pymc.data.arrays import Array, batches
+from fa_pymc.families.ordinal.gibbs.chains import sharing_cores
+from fa_pymc.families.ordinal.gibbs.kernels import integrate_rows
+from fa_pymc.families.ordinal.gibbs.model import Rows, scaled_cuts
+from fa_pymc.families.ordinal.normal import LOG_ROOT_TWO_PI
+from fa_pymc.families.ordinal.scores import Answers, posterior_modes
+from fa_pymc.rotation.alignment import consensus, procrustes
+from fa_pymc.spec.point import Point
+
+FINE_NODES, MOST_COARSE_NODES = 1024, 128
+MOST_PER_FACTOR = 41
+WORK = 5e4  # cells times nodes, for each draw: no more than a sweep of the sampler costs
+N_CHECKED = 8  # draws
+WIDENING = 1.1  # of quasi-random nodes, since a row's posterior has longer tails than a normal
+
+
+class Rule(NamedTuple):
+    """∫ g(u) du is about (2π)^(k/2) Σ exp(`log_weights`) g(`nodes`)."""
+
+    nodes: Array
+    log_weights: Array
+
+    @classmethod
+    def for_normal(cls, nodes: Array, weights: Array) -> "Rule":
+        """From a rule for expectations under the standard normal."""
+        log_weights = np.log(weights / weights.sum()) + np.vecdot(nodes, nodes) / 2
+        return cls(np.ascontiguousarray(nodes, dtype=float), log_weights)
+
+
+def row_log_likelihoods(rows: Rows, points: Point, cuts: Array) -> tuple[Array, float]:
+    """(s, n) for standardised draws, and the root mean square error of its entries."""
+    values, inverse = np.unique(np.nan_to_num(rows.values, nan=np.inf), axis=0, return_inverse=True)
+    rows = Rows(np.where(np.isinf(values), np.nan, values), rows.is_ordinal)
+    size, _, k = points.loadings.shape
+    center = consensus(points.loadings)
+    loadings = points.loadings @ procrustes(points.loadings, center)
+    typical = Point(center, points.uniquenesses.mean(axis=0), points.mean.mean(axis=0))
+    answers = Answers.of(rows.values, cuts.mean(axis=0), rows.is_ordinal)
+    modes, curvatures = posterior_modes(answers, typical)
+    roots = np.linalg.cholesky(np.linalg.inv(curvatures))
+    log_volumes = np.log(np.linalg.diagonal(roots)).sum(axis=-1)
+    is_continuous = ~np.isnan(rows.values) & ~rows.is_ordinal
+
+    def integrate(draw: int, rule: Rule) -> Array:
+        spread = np.sqrt(points.uniquenesses[draw])
+        sums = integrate_rows(
+            rows.answers,
+            rows.residuals(points.mean[draw], spread),
+            np.ascontiguousarray(loadings[draw] / spread[:, None]),
+            np.ascontiguousarray(scaled_cuts(cuts[draw], 1 / spread[:, None])),
+            modes,
+            roots,
+            *rule,
+        )
+        return sums + log_volumes - is_continuous @ (np.log(spread) + LOG_ROOT_TWO_PI)
+
+    def integrate_all(draws: Array, rule: Rule) -> Array:
+        with sharing_cores(len(draws), None, len(rule.nodes) * rows.values.size) as for_each:
+            return np.array(for_each(lambda number: integrate(draws[number], rule)))
+
+    coarse = coarse_rule(k, min(WORK / rows.values.size, MOST_COARSE_NODES))
+    found = np.empty((size, len(rows.values)))
+    with progress.task("Integrating out the factors", "draws", total=size) as task:
+        for some in batches(size, 1, 200):
+            found[some] = integrate_all(some, coarse)
+            task.advance(len(some))
+    checked = np.unique(np.linspace(0, size - 1, N_CHECKED).astype(int))
+    errors = integrate_all(checked, fine_rule(k)) - found[checked]
+    found += errors.mean(axis=0)
+    return found[:, inverse], float(np.sqrt(errors.var(axis=0)[inverse].mean()))
+
+
+def coarse_rule(k: int, n_nodes: float) -> Rule:
+    """Gauss–Hermite; or if three nodes a factor are too many, the 2k nodes that suit cubics."""
+    if k <= 3 or 3**k <= n_nodes:
+        least = {1: 11, 2: 5}.get(k, 3)
+        return _gauss_hermite(k, max(int(n_nodes ** (1 / max(k, 1))), least))
+    return Rule.for_normal(np.sqrt(k) * np.vstack([np.eye(k), -np.eye(k)]), np.ones(2 * k))
+
+
+def fine_rule(k: int) -> Rule:
+    """Gauss–Hermite for up to four factors, and beyond that Sobol's points in mirrored pairs."""
+    if k <= 4:
+        return _gauss_hermite(k, round(FINE_NODES ** (1 / max(k, 1))))
+    from scipy.stats import qmc
+
+    half = ndtri(qmc.Sobol(k, rng=0).random(FINE_NODES // 2))
+    rule = Rule.for_normal(np.vstack([half, -half]), np.ones(FINE_NODES))
+    return Rule(WIDENING * rule.nodes, rule.log_weights + k * np.log(WIDENING))
+
+
+def _gauss_hermite(k: int, per_factor: int) -> Rule:
+    nodes, weights = roots_hermitenorm(min(per_factor, MOST_PER_FACTOR))
+    grid = np.array(list(product(range(len(nodes)), repeat=k)), dtype=int)
+    return Rule.for_normal(nodes[grid], weights[grid].prod(axis=1))

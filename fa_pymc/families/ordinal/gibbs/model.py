@@ -1,0 +1,135 @@
+"""What the Gibbs sampler is given, and what it moves.
+
+The priors are those of the Gaussian model, on latent responses λᵀf + √ψ ε. An ordinal item shows
+only a = λ/√ψ, which is what the sampler holds; its ψ then matters to the prior alone. Its cuts, in
+units of √ψ too, are sorted draws from Normal(0, CUT_SCALE).
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from fa_pymc.data.arrays import Array
+from fa_pymc.data.blocks import find_patterns
+from fa_pymc.families.ordinal.gibbs.kernels import CONTINUOUS, MISSING
+from fa_pymc.families.ordinal.normal import FAR
+from fa_pymc.spec.point import Point
+from fa_pymc.spec.priors import Priors
+
+CUT_SCALE = 5.0  # with a loading of 0.95, an answer that 1% give has its cut at 7.5
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Standardised `values` (n, p), with category numbers in the ordinal columns."""
+
+    values: Array
+    is_ordinal: Array
+
+    @cached_property
+    def answers(self) -> Array:
+        """As the kernels take them."""
+        answers = np.where(self.is_ordinal, self.values, CONTINUOUS)
+        return np.ascontiguousarray(np.where(np.isnan(self.values), MISSING, answers), np.int8)
+
+    @cached_property
+    def answers_by_item(self) -> Array:
+        return np.ascontiguousarray(self.answers.T)
+
+    @cached_property
+    def patterns(self) -> tuple[Array, Array]:
+        """The distinct sets of observed cells (g, p), and each row's (n,)."""
+        return find_patterns(~np.isnan(self.values))[:2]
+
+    def residuals(self, mean: Array, spread: Array) -> Array:
+        """(x − μ)/√ψ (n, p), which the kernels read only for continuous cells."""
+        if self.is_ordinal.all():
+            return np.empty((0, 0))
+        return np.ascontiguousarray((self.values - mean) / spread)
+
+
+@dataclass(frozen=True, eq=False)
+class Structure:
+    """`free` (p, k) marks the loadings, and `is_cross` those of them that have the narrow prior.
+
+    `blocks` are the sets of factors that correlate freely; None for an exploratory model.
+    """
+
+    free: Array
+    is_cross: Array
+    blocks: list[Array] | None
+    priors: Priors
+
+    def log_prior_of(self, loadings: Array) -> Array:
+        """For λ (..., p, k), with any shared scale integrated out."""
+        listed = self.free & ~self.is_cross
+        prior = self.priors.of_loadings.take(np.flatnonzero(listed))
+        total = prior.log_density(loadings[..., listed])
+        if self.is_cross.any():
+            total += self.priors.of_cross_loadings.log_density(loadings[..., self.is_cross])
+        return total
+
+    def draw_precisions(self, loadings: Array, rng: np.random.Generator) -> Array:
+        """Each λ's prior precision (chains, p, k), with any shared scale drawn given them all."""
+        prior, shared = self.priors.of_loadings, loadings[:, self.free & ~self.is_cross]
+        precision = np.ones(loadings.shape) / prior.scale**2
+        if np.isfinite(df := prior.degrees_of_freedom):
+            squares = df * prior.scale**2 + np.vecdot(shared, shared)
+            drawn = rng.chisquare(df + shared.shape[1], len(loadings)) / squares
+            precision[:] = drawn[:, None, None]
+        return np.where(self.is_cross, self.priors.of_cross_loadings.scale**-2, precision)
+
+
+class Draws(NamedTuple):
+    """With leading axes. An ordinal item's are for its latent response, of variance 1."""
+
+    loadings: Array
+    factor_correlation: Array
+    uniquenesses: Array
+    mean: Array
+    cuts: Array
+
+    @property
+    def point(self) -> Point:
+        """With uncorrelated factors."""
+        loadings = self.loadings @ np.linalg.cholesky(self.factor_correlation)
+        return Point(loadings, self.uniquenesses, self.mean)
+
+
+@dataclass(eq=False)
+class State:
+    """Where the chains are. Every array has them on its first axis.
+
+    `slopes` (p, k) and `cuts` (p, C + 1) are in units of each variable's residual spread √ψ.
+    """
+
+    slopes: Array
+    cuts: Array
+    uniquenesses: Array
+    mean: Array
+    factor_correlation: Array
+    factors: Array
+
+    @property
+    def loadings(self) -> Array:
+        """λ, on which the prior is."""
+        return self.slopes * np.sqrt(self.uniquenesses)[..., None]
+
+    def as_draws(self, is_ordinal: Array) -> Draws:
+        explained = np.vecdot(self.slopes @ self.factor_correlation, self.slopes)
+        uniquenesses = np.where(is_ordinal, 1 / (1 + explained), self.uniquenesses)
+        spread = np.sqrt(uniquenesses)[..., None]
+        return Draws(
+            loadings=self.slopes * spread,
+            factor_correlation=self.factor_correlation.copy(),
+            uniquenesses=uniquenesses,
+            mean=self.mean.copy(),
+            cuts=scaled_cuts(self.cuts, spread),
+        )
+
+
+def scaled_cuts(cuts: Array, multiplier: Array) -> Array:
+    """With the ends, which stand for infinity, left as they are."""
+    return np.where(np.abs(cuts) < FAR, cuts * multiplier, cuts)

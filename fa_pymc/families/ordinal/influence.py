@@ -1,0 +1,84 @@
+"""The sampling covariance of the latent responses' covariances and means (Muthén, 1984).
+
+Each estimate's error is, to first order, a sum of one term per row: that row's influence. For a
+correlation it is (sᵨ − Σ A·the influence on its two variables' own estimates) / Σ sᵨ², where sᵨ is
+its score and A sums sᵨ times their scores. The covariance is the sum of their outer products.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.linalg import lapack
+
+from fa_pymc import progress
+from fa_pymc.data.arrays import Array, batches
+from fa_pymc.families.ordinal.correlations import Correlations
+from fa_pymc.families.ordinal.margins import MEAN, VARIANCE, MarginInfluence
+
+VALUES_AT_ONCE = 2**21  # rows times p²
+NO_INFORMATION = 1e-100  # keeps a flat likelihood's variance finite; its weight is still nil
+
+
+@dataclass(frozen=True, eq=False)
+class Influence:
+    """For the statistics in this order: the covariances' upper triangle row by row, then the means.
+
+    All are on the standardised scale. An ordinal variable's variance and mean have no error.
+    """
+
+    correlations: Correlations
+
+    @cached_property
+    def variances(self) -> Array:
+        """Of each statistic."""
+        return np.sum([np.einsum("ij,ij->j", part, part) for part in self._by_rows()], axis=0)
+
+    @cached_property
+    def root(self) -> Array:
+        """G, with GᵀG the statistics' covariance. It has no more rows than columns."""
+        n, size = len(self.correlations.rows), len(self.variances)
+        if n <= size:
+            return np.vstack(list(self._by_rows()))
+        covariance = np.zeros((size, size))
+        for part in self._by_rows():
+            covariance += part.T @ part
+        # The matrix is singular, so this is Cholesky's factorisation with pivots.
+        spreads = np.sqrt(np.where(self.variances > 0, self.variances, 1.0))
+        factor, pivots, rank, _ = lapack.dpstrf(covariance / np.outer(spreads, spreads))
+        return np.triu(factor[:rank])[:, np.argsort(pivots)] * spreads
+
+    def _by_rows(self) -> Iterator[Array]:
+        found, (own_information, through_margins) = self.correlations, self._coefficients
+        (n, p), margins = found.rows.shape, MarginInfluence(found.margins, found.rows)
+        first, second = np.triu_indices(p)
+        place = np.zeros((p, p), dtype=int)
+        place[first, second] = place[second, first] = np.arange(len(first))
+        for some in batches(n, p * p, VALUES_AT_ONCE):
+            progress.tick()
+            of_margins = margins.of(some)
+            halves = through_margins @ of_margins.mT
+            influence = halves[first, second] + halves[second, first]
+            for pairs, rho, information in zip(found.pairs, found.estimates, own_information):
+                scores = pairs.row_scores(rho, some)
+                influence[place[pairs.first, pairs.second]] += (scores / information).T
+            of_means = np.where(found.margins.is_ordinal[:, None], 0, of_margins[..., MEAN])
+            yield np.vstack([influence, of_means]).T
+
+    @cached_property
+    def _coefficients(self) -> tuple[list[Array], Array]:
+        """Each batch's Σ sᵨ²; and how covariance (i, j) follows i's own estimates (p, p, ·)."""
+        found, margins = self.correlations, self.correlations.margins
+        p, own_information = len(margins.counts), []
+        through_margins = np.zeros((p, p, margins.n_parameters))
+        for pairs, rho in zip(found.pairs, found.estimates):
+            information, with_first, with_second = pairs.information(rho)
+            information = np.maximum(information, NO_INFORMATION)
+            through_margins[pairs.first, pairs.second] = -with_first / information[:, None]
+            through_margins[pairs.second, pairs.first] = -with_second / information[:, None]
+            own_information.append(information)
+        # A covariance is ρ times the square roots of two variances, which are 1.
+        continuous = ~margins.is_ordinal
+        through_margins[continuous, :, VARIANCE] += np.nan_to_num(found.matrix[continuous]) / 2
+        return own_information, through_margins

@@ -1,0 +1,81 @@
+"""Factor scores for one set of estimates, from whichever cells each row has."""
+
+import numpy as np
+
+from fa_pymc.data.arrays import Array, batches
+from fa_pymc.data.blocks import find_patterns
+from fa_pymc.gaussian.likelihood import condition
+from fa_pymc.gaussian.rows import terms_at
+from fa_pymc.spec.matrices import Matrices, Reduction
+
+# A row fails to measure a factor if its score's error variance is this many times a complete
+# row's, and also large beside the factor's own variance of 1: less so if it skipped every
+# variable whose main loading is on that factor.
+LOST_PRECISION = 4
+LARGE_ERROR, LARGE_ERROR_IF_SKIPPED = 10, 1
+SINGULAR = 1e-10  # an eigenvalue of the information, scaled to a unit diagonal, that counts as none
+
+
+def regression_scores(rows: Array, matrices: Matrices, correlated: Array) -> Array:
+    """E[factors | row] (n, k)."""
+    reduction, k = Reduction.of(matrices, correlated), matrices.loadings.shape[1]
+    terms = terms_at(rows, reduction.point)
+    uncorrelated = np.matvec(terms.root, terms.location)[:, :k]
+    root = reduction.effects @ reduction.disturbance_root
+    return matrices.factor_mean() + uncorrelated @ root.T
+
+
+def bartlett_scores(rows: Array, matrices: Matrices, correlated: Array) -> Array:
+    """(ΛᵀΘ⁻¹Λ)⁻¹ΛᵀΘ⁻¹(x − μ) (n, k), for factors of variance 1.
+
+    A factor that a row does not measure is NaN there, and counts as noise for the others.
+    """
+    loadings, (p, k) = matrices.loadings, matrices.loadings.shape
+    point = Reduction.of(matrices, correlated).point
+
+    def weighted_loadings(observed: Array) -> Array:
+        """Θ⁻¹Λ (g, p, k). The point's columns after the first k carry Θ's covariances."""
+        parts = condition(point.loadings[:, k:], point.uniquenesses, observed)
+        return parts.weights[..., None] * loadings - parts.basis @ (parts.basis.mT @ loadings)
+
+    if k == 0:
+        return np.empty((len(rows), 0))
+    complete_errors = _inverse(loadings.T @ weighted_loadings(np.ones((1, p))))[1][0]
+    is_main = np.abs(loadings) == np.abs(loadings).max(axis=1, keepdims=True)
+    scores = np.empty((len(rows), k))
+    for some in batches(len(rows), p * (k + len(correlated))):
+        observed, missingness, _ = find_patterns(~np.isnan(rows[some]))
+        weighted = weighted_loadings(observed)
+        large = np.where(observed @ is_main, LARGE_ERROR, LARGE_ERROR_IF_SKIPPED)
+        limits = np.maximum(large, LOST_PRECISION * complete_errors)
+        inverse, unmeasured = _inverse_for_measured(loadings.T @ weighted, limits)
+        totals = np.vecmat(np.nan_to_num(rows[some] - point.mean), weighted[missingness])
+        estimates = np.matvec(inverse[missingness], totals)
+        scores[some] = np.where(unmeasured[missingness], np.nan, estimates)
+    return matrices.factor_mean() + scores
+
+
+def _inverse_for_measured(information: Array, limits: Array) -> tuple[Array, Array]:
+    """The inverse (g, k, k) once each unmeasured factor has its prior; and those factors (g, k).
+
+    They are given up one at a time, the least informed first, as that can rescue the rest.
+    """
+    k, own = limits.shape[1], np.linalg.diagonal(information)
+    unmeasured = np.isinf(_inverse(information)[1])
+    while True:
+        inverse, errors = _inverse(information + unmeasured[..., None] * np.eye(k))
+        failing = (errors > limits) & ~unmeasured
+        if not failing.any():
+            return inverse, unmeasured
+        unmeasured |= failing & (own == np.where(failing, own, np.inf).min(axis=1, keepdims=True))
+
+
+def _inverse(information: Array) -> tuple[Array, Array]:
+    """A generalised inverse (g, k, k), and its diagonal: infinite for what is not estimable."""
+    spread = np.sqrt(np.maximum(np.linalg.diagonal(information), SINGULAR))[..., None]
+    values, vectors = np.linalg.eigh(information / (spread * spread.mT))
+    is_null = (values < SINGULAR)[:, None, :]
+    inverse = vectors / np.where(is_null, np.inf, values[:, None, :]) @ vectors.mT
+    inverse /= spread * spread.mT
+    is_lost = np.sum(vectors**2 * is_null, axis=-1) > SINGULAR
+    return inverse, np.where(is_lost, np.inf, np.linalg.diagonal(inverse))

@@ -1,0 +1,104 @@
+"""Each row's score: the gradient of its own log density.
+
+With K = Σ⁻¹ on a row's observed variables and u = K(x − μ), its gradient is (uuᵀ − K)/2 in Σ and
+u in μ. The sandwich estimator needs the sum over the rows of the scores' outer products.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from fa_pymc import progress
+from fa_pymc.data.arrays import Array, batches
+from fa_pymc.data.blocks import find_patterns
+from fa_pymc.data.row_sources import Chunk
+from fa_pymc.data.standardized import Standardized
+from fa_pymc.optimize.derivatives import CellDerivatives, observed_precisions
+
+BATCH_VALUES = 2**19  # of scores at a time, which keeps memory flat
+LEAST_BATCH = 512  # rows: a product of fewer is slow, however many parameters there are
+
+
+class SolvedRows(NamedTuple):
+    """m rows, which have g patterns of missing cells between them."""
+
+    residuals: Array  # (m, p): x − μ, and 0 where missing
+    solved: Array  # (m, p): u
+    weights: Array  # (m,)
+    precisions: Array  # (g, p, p): K
+    pattern: Array  # (m,): which K each row has
+
+
+def solve_rows(
+    chunk: Chunk, units: Standardized, mean: Array, covariance: Array, n_scores: int
+) -> Iterator[SolvedRows]:
+    """The rows on the scale of `units`, in batches that suit `n_scores` values for each.
+
+    Rows without any value are left out.
+    """
+    p = len(mean)
+    patterns, index, counts = find_patterns(~np.isnan(chunk.values))
+    members = np.split(np.argsort(index, kind="stable"), np.cumsum(counts)[:-1])
+    batch_size = max(BATCH_VALUES // n_scores, LEAST_BATCH)
+    filled = np.flatnonzero(patterns.any(axis=1))  # consecutive, since an empty pattern sorts first
+    if not filled.size:
+        return
+    for positions in batches(len(filled), p * p):
+        some = filled[positions]
+        precisions = observed_precisions(covariance, patterns[some].astype(float))
+        alike = np.concatenate([members[g] for g in some])
+        for rows in np.split(alike, range(batch_size, len(alike), batch_size)):
+            residuals = (chunk.values[rows] - units.center) / units.scale - mean
+            residuals[~patterns[index[rows]]] = 0
+            present, starts, pattern = np.unique(
+                index[rows] - some[0], return_index=True, return_inverse=True
+            )
+            runs = np.split(residuals, starts[1:])
+            yield SolvedRows(
+                residuals=residuals,
+                solved=np.vstack([run @ precisions[g] for g, run in zip(present, runs)]),
+                weights=np.ones(len(rows)) if chunk.weights is None else chunk.weights[rows],
+                precisions=precisions[present[0] : present[-1] + 1],
+                pattern=pattern,
+            )
+            progress.tick()
+
+
+def cell_scores(rows: SolvedRows, moves: CellDerivatives) -> Array:
+    """The scores (m, cells): w (uᵀa · uᵀb − aᵀKb) + m uᵀa, in the terms of `CellDerivatives`."""
+    in_basis = moves.basis.T @ rows.solved.T
+    expected = (moves.basis.T @ rows.precisions @ moves.basis)[:, moves.a, moves.b]
+    of_a = in_basis[moves.a].T
+    scores = of_a * in_basis[moves.b].T
+    scores -= expected if len(expected) == 1 else expected[rows.pattern]
+    scores *= moves.w
+    moves_mean = np.flatnonzero(moves.m)
+    scores[:, moves_mean] += moves.m[moves_mean] * of_a[:, moves_mean]
+    return scores
+
+
+def score_products(chunk: Chunk, units: Standardized, moves: CellDerivatives) -> Array:
+    """Σᵢ wᵢ² sᵢsᵢᵀ (cells, cells), over the rows' weights w and scores s."""
+    size = len(moves.a)
+    total = np.zeros((size, size))
+    for rows in solve_rows(chunk, units, moves.mean, moves.covariance, size):
+        scores = cell_scores(rows, moves)
+        scores *= rows.weights[:, None]
+        total += scores.T @ scores
+    return total
+
+
+def correlation_correction(moves: CellDerivatives) -> Array:
+    """What one row adds to the scores' covariance (cells, cells), if S is standardised.
+
+    The score of cell c is tr(G dS), with G = K (∂Σ/∂c) K / 2. Standardising takes (DΣ + ΣD)/2 from
+    dS, where D = diag(dS)/diag(Σ), and so takes hᵀ diag(dS) from the score, with
+    h = diag(GΣ)/diag(Σ). For Gaussian rows, diag(dS) has the covariance 2 Σ∘Σ, and its covariance
+    with the score is diag(∂Σ/∂c).
+    """
+    a, b = moves.basis[:, moves.a], moves.basis[:, moves.b]
+    precision, variances = np.linalg.inv(moves.covariance), moves.covariance.diagonal()
+    taken = moves.w * ((precision @ a) * b + (precision @ b) * a) / (2 * variances[:, None])
+    shared = taken.T @ (2 * moves.w * a * b)
+    return 2 * taken.T @ moves.covariance**2 @ taken - shared - shared.T

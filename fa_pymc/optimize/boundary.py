@@ -1,0 +1,213 @@
+"""What makes a solution proper: variances, and eigenvalues of covariances, at or above a floor."""
+
+from dataclasses import dataclass, replace
+from itertools import combinations_with_replacement
+
+import numpy as np
+
+from fa_pymc.data.arrays import Array
+from fa_pymc.optimize.solution import (
+    BOUND_MARGIN,
+    FLOOR_MARGIN,
+    brought_inside,
+    mode_bounds,
+    presses_on_bound,
+)
+from fa_pymc.spec.syntax import COVARIANCE
+from fa_pymc.spec.table import ParameterTable
+
+TOUCHING = 1e-5  # an eigenvalue this near the floor is on it; a barrier stops it short of the floor
+
+
+@dataclass(frozen=True, eq=False)
+class CovarianceBlock:
+    """Factors, or residuals, of one group that covariances join to each other and to no others.
+
+    Its matrix has `cells[i]` at `[rows[i], columns[i]]` and at the mirror image.
+    """
+
+    group: int
+    variables: Array
+    cells: Array
+    rows: Array
+    columns: Array
+
+    def matrix(self, values: Array) -> Array:
+        """(..., b, b), from all the table's cell values (..., cells)."""
+        size = len(self.variables)
+        matrix = np.zeros((*values.shape[:-1], size, size))
+        matrix[..., self.rows, self.columns] = values[..., self.cells]
+        matrix[..., self.columns, self.rows] = values[..., self.cells]
+        return matrix
+
+    def jacobian(self, table: ParameterTable) -> Array:
+        """Of its cells in θ (its cells, q)."""
+        chosen = table.index[self.cells, None] == np.arange(table.n_parameters)
+        return chosen * table.coefficient[self.cells, None]
+
+    def pullback(self, table: ParameterTable, gradient: Array) -> Array:
+        """The gradient in θ (q,) of a function with this symmetric gradient in the matrix."""
+        return self._appearances * gradient[self.rows, self.columns] @ self.jacobian(table)
+
+    def trace_form(self, table: ParameterTable, first: Array, second: Array) -> Array:
+        """tr(A ∂M B ∂M) (q, q) for symmetric A and B: with both M⁻¹, the curvature of log|M|."""
+        i, j = self.rows[:, None], self.columns[:, None]
+        by_cell = first[i, i.T] * second[j, j.T] + first[j, j.T] * second[i, i.T]
+        by_cell += first[i, j.T] * second[j, i.T] + first[j, i.T] * second[i, j.T]
+        jacobian = self._appearances[:, None] / 2 * self.jacobian(table)
+        return jacobian.T @ by_cell @ jacobian
+
+    @property
+    def _appearances(self) -> Array:
+        return np.where(self.rows == self.columns, 1.0, 2.0)
+
+
+def covariance_blocks(table: ParameterTable) -> list[CovarianceBlock]:
+    """The blocks of two variables or more that have a parameter."""
+    op, group, row, column = table.cells
+    is_covariance = (op == COVARIANCE) & (table.is_free | (table.offset != 0) | (row == column))
+    blocks = []
+    for g in range(len(table.groups)):
+        label = np.arange(table.n_variables + table.n_factors)
+        joining = np.flatnonzero(is_covariance & (group == g) & (row != column))
+        for cell in joining:
+            label[label == label[row[cell]]] = label[column[cell]]
+        for shared in np.unique(label[row[joining]]):
+            variables = np.flatnonzero(label == shared)
+            cells = np.flatnonzero(is_covariance & (group == g) & (label[row] == shared))
+            if table.is_free[cells].any():
+                rows, columns = np.searchsorted(variables, [row[cells], column[cells]])
+                blocks.append(CovarianceBlock(g, variables, cells, rows, columns))
+    return blocks
+
+
+@dataclass(frozen=True, eq=False)
+class Edge:
+    """Where a block is singular: `null` (b, m) spans the combinations that have no variance."""
+
+    block: CovarianceBlock
+    null: Array
+
+    @property
+    def variables(self) -> Array:
+        """Those that the combinations involve."""
+        shares = np.linalg.norm(self.null, axis=1)
+        return self.block.variables[shares > 0.05 * shares.max()]
+
+
+@dataclass(frozen=True, eq=False)
+class Boundary:
+    """The edge of the proper solutions of a table."""
+
+    table: ParameterTable
+    floor: float
+    lower: Array  # (q,): the bound that the floor puts on each parameter that is a variance
+    blocks: list[CovarianceBlock]
+    upper: Array | float = np.inf  # only a prior sets one
+
+    @classmethod
+    def of(cls, table: ParameterTable, floor: float) -> "Boundary":
+        cells = np.flatnonzero(table.cells.is_variance & table.is_free)
+        lower = np.full(table.n_parameters, -np.inf)
+        bounds = (floor - table.offset[cells]) / table.coefficient[cells]
+        np.maximum.at(lower, table.index[cells], bounds)
+        return cls(table, floor, lower, covariance_blocks(table))
+
+    def within(self, support: tuple[Array, Array]) -> "Boundary":
+        """With the variances also kept inside the `support` of their prior."""
+        lower, upper = mode_bounds(support, self.floor)
+        lower = np.where(support[0] > 0, np.maximum(lower, self.lower), self.lower)
+        return replace(self, lower=lower, upper=upper)
+
+    def clip(self, theta: Array) -> Array:
+        return theta.clip(self.lower, self.upper)
+
+    def brought_inside(self, theta: Array) -> Array:
+        return brought_inside(theta, self.lower, self.upper)
+
+    def slack(self, theta: Array) -> list[Array]:
+        """Each block less the floor, which must be positive definite."""
+        values = self.table.values(theta)
+        return [b.matrix(values) - self.floor * np.eye(len(b.variables)) for b in self.blocks]
+
+    def contains(self, theta: Array) -> bool:
+        return all(np.linalg.eigvalsh(matrix)[0] > 0 for matrix in self.slack(theta))
+
+    def barrier(self, theta: Array) -> tuple[float, Array]:
+        """The sum of log|slack| over the blocks, which is −∞ at the edge; and its gradient."""
+        value, gradient = 0.0, np.zeros(len(theta))
+        for block, matrix in zip(self.blocks, self.slack(theta)):
+            value += np.linalg.slogdet(matrix)[1]
+            gradient += block.pullback(self.table, np.linalg.inv(matrix))
+        return value, gradient
+
+    def barrier_curvature(self, theta: Array) -> Array:
+        inverses = [np.linalg.inv(matrix) for matrix in self.slack(theta)]
+        forms = [b.trace_form(self.table, m, m) for b, m in zip(self.blocks, inverses)]
+        return np.sum(forms, axis=0)
+
+    def on_floor(self, theta: Array) -> Array:
+        """True (q,) for the variances that lie on the floor."""
+        return theta <= self.lower * (1 + FLOOR_MARGIN)
+
+    def on_bound(self, theta: Array) -> Array:
+        return self.on_floor(theta) | (theta >= self.upper * (1 - BOUND_MARGIN))
+
+    def edges(self, theta: Array) -> list[Edge]:
+        found = []
+        for block, matrix in zip(self.blocks, self.slack(theta)):
+            values, vectors = np.linalg.eigh(matrix)
+            if values[0] < TOUCHING:
+                found.append(Edge(block, vectors[:, values < TOUCHING]))
+        return found
+
+    def normals(self, theta: Array) -> Array:
+        """The gradients (m, q) of whatever the boundary holds in place at θ."""
+        held = np.flatnonzero(self.on_bound(theta))
+        normals = list(1.0 * (held[:, None] == np.arange(len(theta))))
+        for edge in self.edges(theta):
+            normals += [edge.block.pullback(self.table, pair) for pair in _pairs(edge.null)]
+        return np.reshape(normals, (len(normals), len(theta)))
+
+    def pressures(self, theta: Array, gradient: Array, units: Array) -> list[tuple[Edge, Array]]:
+        """Each edge's Lagrange multiplier (b, b): the push back that best cancels `gradient`.
+
+        An edge can push only inward, so each multiplier is positive semi-definite.
+        """
+        edges = self.edges(theta)
+        if not edges:
+            return []
+        pairs = [(edge, pair) for edge in edges for pair in _pairs(edge.null)]
+        normals = np.array([edge.block.pullback(self.table, pair) for edge, pair in pairs])
+        weights = np.where(self.on_bound(theta), 0, units)
+        sizes = np.linalg.lstsq((normals * weights).T, -gradient * weights)[0]
+        found = []
+        for edge in edges:
+            total = sum(size * pair for size, (own, pair) in zip(sizes, pairs) if own is edge)
+            values, vectors = np.linalg.eigh(total)
+            found.append((edge, vectors * values.clip(0) @ vectors.T))
+        return found
+
+    def edge_curvature(self, theta: Array, gradient: Array, units: Array) -> Array:
+        """What the bend of the edges adds to the curvature (q, q) of a function held on them.
+
+        It is 2 tr(P ∂M M⁺ ∂M), for the multiplier P and the pseudo-inverse M⁺ of each block.
+        """
+        total, values = np.zeros((len(theta), len(theta))), self.table.values(theta)
+        for edge, pressure in self.pressures(theta, gradient, units):
+            projection = edge.null @ edge.null.T
+            inverse = np.linalg.inv(edge.block.matrix(values) + projection) - projection
+            total += 2 * edge.block.trace_form(self.table, pressure, inverse)
+        return total
+
+    def unresisted(self, theta: Array, gradient: Array, units: Array) -> Array:
+        """What is left of an uphill `gradient` once the boundary has pushed back."""
+        for edge, pressure in self.pressures(theta, gradient, units):
+            gradient = gradient + edge.block.pullback(self.table, pressure)
+        return np.where(presses_on_bound(theta, gradient, self.lower, self.upper), 0, gradient)
+
+
+def _pairs(vectors: Array) -> list[Array]:
+    """A basis of the symmetric matrices whose columns lie in the span of `vectors`."""
+    pairs = combinations_with_replacement(vectors.T, 2)
+    return [(np.outer(u, v) + np.outer(v, u)) / 2 for u, v in pairs]

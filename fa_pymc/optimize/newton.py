@@ -1,0 +1,165 @@
+"""Climbing from one start to a proper maximum, by damped Newton steps in θ."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import NamedTuple
+
+import numpy as np
+
+from fa_pymc.data.arrays import Array
+from fa_pymc.optimize.boundary import Boundary
+from fa_pymc.optimize.problem import ConstrainedProblem
+from fa_pymc.spec.syntax import LOADING
+
+MAX_STEPS = 150
+# A climb ends once its loadings have grown this many times over: it is on a ridge that leads to
+# infinity. A factor's variance or mean may grow as far, if the first group's variance is small.
+MOST_GROWTH = 10
+MAX_BLOCKED = 3  # steps that the edge cuts short before a barrier takes over
+# The barrier's weight per row falls through these. The last is how far ℓ per row may end from
+# the edge's maximum; below it, rounding in the eigenvalues would drown the barrier's gradient.
+BARRIER_WEIGHTS = np.geomspace(1e-3, 1e-10, 6)
+MOST_HALVINGS = 10  # of a step under the barrier
+SHARE_OF_WAY = 0.8  # to the edge, at most, in one such step; nearer to it, steps can only creep
+ROUNDING = 1e-13  # in the log density per row
+DOWNWARD = 1e-7  # a negative curvature beyond this, in natural units, marks a saddle
+NEARLY_STATIONARY = 1e-5  # where Newton's steps alone would settle on a saddle
+
+
+class _Outcome(Enum):
+    """Why a climb ended."""
+
+    STATIONARY = auto()  # or no step is any higher
+    BLOCKED = auto()  # by the edge where a covariance matrix turns singular
+    UNFINISHED = auto()  # it ran out of steps, or off toward infinity
+
+
+class _Position(NamedTuple):
+    theta: Array
+    height: float  # per row, as is the gradient
+    gradient: Array
+
+
+@dataclass(frozen=True, eq=False)
+class _Surface:
+    """The log density per row, plus `weight` times the barrier at the edge."""
+
+    problem: ConstrainedProblem
+    weight: float
+
+    def at(self, theta: Array) -> _Position:
+        value, gradient = self.problem.log_density(theta)
+        n = self.problem.data.n_obs
+        if not self.weight:
+            return _Position(theta, value / n, gradient / n)
+        barrier, push = self.problem.boundary.barrier(theta)
+        return _Position(
+            theta, value / n + self.weight * barrier, gradient / n + self.weight * push
+        )
+
+    def curvature(self, theta: Array) -> Array:
+        curvature = self.problem.curvature(theta) / self.problem.data.n_obs
+        if not self.weight:
+            return curvature
+        return curvature + self.weight * self.problem.boundary.barrier_curvature(theta)
+
+    def moving(self, position: _Position) -> Array:
+        """False for the variances that press on a bound."""
+        theta, boundary = position.theta, self.problem.boundary
+        return np.where(position.gradient > 0, theta < boundary.upper, theta > boundary.lower)
+
+    def slope(self, position: _Position, units: Array) -> float:
+        return float(np.abs(position.gradient * units)[self.moving(position)].max(initial=0))
+
+
+def climb(problem: ConstrainedProblem, start: Array, tolerance: float) -> Array:
+    """The maximum that a proper `start` leads to, with its scaled score under `tolerance`.
+
+    Variances stop at the floor. If the climb runs into the edge where a covariance matrix turns
+    singular, it goes on under a barrier, which is then lowered step by step.
+    """
+    limit = MOST_GROWTH * max(_largest_loading(problem, start), 1)
+    theta, outcome = _ascend(_Surface(problem, 0.0), start, tolerance, limit)
+    if outcome != _Outcome.BLOCKED:
+        return theta
+    for weight in BARRIER_WEIGHTS:
+        theta, outcome = _ascend(_Surface(problem, weight), theta, max(weight, tolerance), limit)
+        if outcome == _Outcome.UNFINISHED:  # a lower barrier would only be harder to follow
+            return theta
+    if problem.boundary.edges(theta):
+        return theta
+    return _ascend(_Surface(problem, 0.0), theta, tolerance, limit)[0]
+
+
+def _ascend(
+    surface: _Surface, start: Array, tolerance: float, limit: float
+) -> tuple[Array, _Outcome]:
+    """The end of the climb, and why it ended. It stops once a loading is beyond `limit`."""
+    boundary, here = surface.problem.boundary, surface.at(start)
+    damping, least_curvature, n_blocked = 0.5, -np.inf, 0
+    for _ in range(MAX_STEPS):
+        units, moving = surface.problem.natural_units(here.theta), surface.moving(here)
+        slope = surface.slope(here, units)
+        if not moving.any() or (slope < tolerance and least_curvature > -DOWNWARD):
+            return here.theta, _Outcome.STATIONARY
+        if _largest_loading(surface.problem, here.theta) > limit:
+            break
+        scaled = surface.curvature(here.theta) * np.outer(units, units)
+        curvatures, axes = np.linalg.eigh(scaled[np.ix_(moving, moving)])
+        least_curvature = curvatures[0]
+        is_saddle = slope < NEARLY_STATIONARY and least_curvature < -DOWNWARD - 10 * slope
+        if slope < tolerance and not is_saddle:
+            return here.theta, _Outcome.STATIONARY
+
+        slopes = (here.gradient * units)[moving] @ axes
+        is_blocked = False
+        while damping < 1e6:
+            # Damping in proportion to the slope also keeps flat directions from running away.
+            lengths = slopes / (np.abs(curvatures) + damping * slope + ROUNDING)
+            if is_saddle:
+                lengths[0] = np.copysign(0.1 / max(damping, 0.5), slopes[0])
+            theta = here.theta.copy()
+            theta[moving] += units[moving] * (axes @ lengths)
+            theta = boundary.clip(theta)
+            if surface.weight:
+                theta = _short_of_edge(boundary, here.theta, theta)
+            if not boundary.contains(theta):
+                is_blocked = True
+            elif _is_progress(surface, here, trial := surface.at(theta), units):
+                here, damping = trial, max(damping / 5, 0.02)
+                break
+            damping *= 6
+        else:
+            return here.theta, _Outcome.BLOCKED if is_blocked else _Outcome.STATIONARY
+        if is_saddle:
+            least_curvature = -np.inf
+        n_blocked = n_blocked + 1 if is_blocked else 0
+        if n_blocked >= MAX_BLOCKED and not surface.weight:
+            return here.theta, _Outcome.BLOCKED
+    return here.theta, _Outcome.UNFINISHED
+
+
+def _largest_loading(problem: ConstrainedProblem, theta: Array) -> float:
+    table = problem.table
+    return float(np.abs(theta[table.cells.op[table.first_cells] == LOADING]).max(initial=0))
+
+
+def _short_of_edge(boundary: Boundary, start: Array, end: Array) -> Array:
+    """`end`, drawn back toward `start` until it is well short of the edge.
+
+    Newton's step overshoots whenever the barrier has just been lowered. Damping would have to
+    outweigh the barrier's great curvature, and would stop every other move too.
+    """
+    for _ in range(MOST_HALVINGS):
+        if boundary.contains(start + (end - start) / SHARE_OF_WAY):
+            break
+        end = (start + end) / 2
+    return end
+
+
+def _is_progress(surface: _Surface, here: _Position, trial: _Position, units: Array) -> bool:
+    """Near a maximum, rounding hides the gain in height, and the slope decides."""
+    gain, noise = trial.height - here.height, ROUNDING * max(abs(here.height), 1)
+    if abs(gain) < noise:
+        return surface.slope(trial, units) < surface.slope(here, units)
+    return gain > 0

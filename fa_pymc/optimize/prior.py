@@ -1,0 +1,169 @@
+"""The prior over a table's parameters: which prior each one gets."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fa_pymc.data.arrays import Array
+from fa_pymc.optimize.boundary import CovarianceBlock, covariance_blocks
+from fa_pymc.optimize.exchangeable import Exchangeable
+from fa_pymc.spec.priors import (
+    FACTOR_MEAN_SPREAD,
+    INTERCEPT_SPREAD,
+    LKJ,
+    LOG_VARIANCE_SPREAD,
+    Normal,
+    Prior,
+    Priors,
+)
+from fa_pymc.spec.syntax import COVARIANCE, INTERCEPT, LOADING
+from fa_pymc.spec.table import ParameterTable
+from fa_pymc.spec.tabulated import Tabulated
+
+
+@dataclass(frozen=True, eq=False)
+class TablePrior:
+    """The prior as data, from which the solvers, the sampler and the PyMC model all take it.
+
+    As in PyMC, its density is that of the quantities on which it is stated: u, and correlations.
+    The Jacobian from θ to those is left to the sampler.
+
+    Attributes
+    ----------
+    exchangeable : Exchangeable
+        The map from θ to u, which singles out no group.
+    parts : dict
+        For all but the covariances: a name, a prior, and the positions in u that have it.
+    correlations : LKJ
+        The prior on the correlations of each of `blocks`.
+    correlation_shares : array (cells,)
+        A covariance that several cells share has one correlation: the geometric mean of theirs,
+        with these weights.
+    """
+
+    table: ParameterTable
+    exchangeable: Exchangeable
+    parts: dict[str, tuple[Prior, Array]]
+    correlations: LKJ
+    blocks: list[CovarianceBlock]
+    correlation_shares: Array
+
+    @classmethod
+    def of(cls, table: ParameterTable, priors: Priors) -> "TablePrior":
+        first = table.cells.take(table.first_cells)
+        observed, is_loading = first.row < table.n_variables, first.op == LOADING
+        is_cross = table.is_cross_loading[table.first_cells]
+        exchangeable = Exchangeable.of(table, priors.exchangeable)
+        of_intercepts, of_factor_means, of_variances = map(
+            exchangeable.contrasts_of, ["intercepts", "factor means", "log variances"]
+        )
+        is_variance = first.is_variance & ~of_variances
+        is_mean = (first.op == INTERCEPT) & ~of_intercepts & ~of_factor_means
+        # An intercept that is fixed, or equal to another, can force the free ones far from zero.
+        widening = 1 + np.abs(table.offset[table.cells.op == INTERCEPT]).max()
+        assigned: dict[str, tuple[Prior, Array]] = {
+            "loadings": (priors.of_loadings, is_loading & observed & ~is_cross),
+            "cross_loadings": (priors.of_cross_loadings, is_cross),
+            "higher_order": (priors.of_higher_order, is_loading & ~observed),
+            "uniquenesses": (priors.of_uniquenesses, is_variance & observed),
+            "factor_variances": (priors.of_factor_variances, is_variance & ~observed),
+            "mean": (Normal(priors.of_means.scale * widening), is_mean),
+            "intercept_differences": (Normal(INTERCEPT_SPREAD * widening), of_intercepts),
+            "factor_mean_differences": (Normal(FACTOR_MEAN_SPREAD * widening), of_factor_means),
+            "factor_variance_ratios": (Normal(LOG_VARIANCE_SPREAD), of_variances),
+        }
+        # Where a prior differs by variable or by loading, a parameter takes its first cell's.
+        in_loadings = first.row * table.n_factors + first.column - table.n_variables
+        entry = np.where(is_loading, in_loadings, first.row)
+        parts = {
+            name: (prior.take(entry[chosen]), np.flatnonzero(chosen))
+            for name, (prior, chosen) in assigned.items()
+            if chosen.any()
+        }
+        return cls(
+            table=table,
+            exchangeable=exchangeable,
+            parts=parts,
+            correlations=priors.of_correlations,
+            blocks=covariance_blocks(table),
+            correlation_shares=_correlation_shares(table, priors.exchangeable),
+        )
+
+    @property
+    def support(self) -> tuple[Array, Array]:
+        """The ends (q,) of each variance's prior; 0 and ∞ for the other parameters."""
+        lower, upper = np.zeros(self.table.n_parameters), np.full(self.table.n_parameters, np.inf)
+        for prior, positions in self.parts.values():
+            if isinstance(prior, Tabulated):
+                lower[positions], upper[positions] = prior.support
+        return lower, upper
+
+    def draw(self, rng: np.random.Generator, size: int) -> Array:
+        """u (size, q) from `parts`, with zeros for the covariances."""
+        u = np.zeros((size, self.table.n_parameters))
+        for prior, positions in self.parts.values():
+            u[:, positions] = prior.draw(rng, (size, len(positions)))
+        return u
+
+    def correlation_units(self, values: Any, positions: Array, library: Any = np) -> Any:
+        """The covariances at these `positions` in θ over their correlations, at cell `values`."""
+        cells = np.flatnonzero(np.isin(self.table.index, positions) & (self.correlation_shares > 0))
+        _, group, row, column = self.table.cells.take(cells)
+        one, other = (values[..., self._variance_cells[group, own]] for own in (row, column))
+        logs = library.log(one * other / self.table.coefficient[cells] ** 2) / 2
+        is_own = self.table.index[cells, None] == positions
+        return library.exp(logs @ (is_own * self.correlation_shares[cells, None]))
+
+    def log_density(self, theta: Array) -> tuple[float, Array]:
+        """With its gradient in θ. LKJ's constant is left out."""
+        value, in_u = self._log_density_of_parts(self.exchangeable.from_theta(theta))
+        gradient = self.exchangeable.pullback(theta, in_u)
+        for block in self.blocks:
+            matrix = block.matrix(self.table.values(theta))
+            value += float(self.correlations.log_density(matrix))
+            gradient += block.pullback(self.table, self.correlations.gradient(matrix))
+        return value, gradient
+
+    def curvature(self, theta: Array) -> Array:
+        u, in_u = self.exchangeable.from_theta(theta), np.zeros((len(theta), len(theta)))
+        for prior, positions in self.parts.values():
+            in_u[np.ix_(positions, positions)] = prior.curvature(u[positions])
+        gradient = self._log_density_of_parts(u)[1]
+        curvature = self.exchangeable.pull_back_curvature(theta, gradient, in_u)
+        for block in self.blocks:
+            # log|R| = log|M| − Σ log Mᵢᵢ
+            matrix = block.matrix(self.table.values(theta))
+            inverse, on_diagonal = np.linalg.inv(matrix), block.rows == block.columns
+            of_logs = block.jacobian(self.table)[on_diagonal]
+            of_logs /= matrix.diagonal()[block.rows[on_diagonal], None]
+            of_log_det = block.trace_form(self.table, inverse, inverse) - of_logs.T @ of_logs
+            curvature += (self.correlations.eta - 1) * of_log_det
+        return curvature
+
+    def _log_density_of_parts(self, u: Array) -> tuple[float, Array]:
+        value, gradient = 0.0, np.zeros(len(u))
+        for prior, positions in self.parts.values():
+            value += float(prior.log_density(u[positions]))
+            gradient[positions] = prior.gradient(u[positions])
+        return value, gradient
+
+    @cached_property
+    def _variance_cells(self) -> Array:
+        """The cell of each variable's variance (groups, p + k)."""
+        table, variances = self.table, np.flatnonzero(self.table.cells.is_variance)
+        cells = np.zeros((len(table.groups), table.n_variables + table.n_factors), dtype=int)
+        cells[table.cells.group[variances], table.cells.row[variances]] = variances
+        return cells
+
+
+def _correlation_shares(table: ParameterTable, is_exchangeable: bool) -> Array:
+    """Equal among a covariance's cells, or else all its first cell's."""
+    is_covariance = (table.cells.op == COVARIANCE) & ~table.cells.is_variance
+    cells = np.flatnonzero(is_covariance & table.is_free)
+    firsts = table.first_cells[table.index[cells]]
+    cells = cells[is_covariance[firsts] if is_exchangeable else cells == firsts]
+    shares = np.zeros(len(table.index))
+    shares[cells] = 1 / np.bincount(table.index[cells])[table.index[cells]]
+    return shares

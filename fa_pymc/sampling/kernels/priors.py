@@ -1,0 +1,103 @@
+"""The two forms in which compiled code takes a prior, so that a new prior compiles nothing."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fa_pymc.data.arrays import Array
+from fa_pymc.sampling.kernels.compiler import kernel
+from fa_pymc.spec.priors import Gamma
+from fa_pymc.spec.tabulated import Tabulated
+
+
+class StudentT(NamedTuple):
+    """A prior on a vector x that is a function of q = Σ precisionᵢ xᵢ².
+
+    It is the multivariate t, log_peak − (ν + size)/2 × log(1 + q/ν), or for ν = ∞ the normal,
+    log_peak − q/2. Entries with precision 0 are not part of it.
+    """
+
+    precisions: Array
+    degrees_of_freedom: float
+    size: int
+    log_peak: float
+
+
+def as_student_t(prior: Any, included: Array) -> StudentT:
+    """A prior of `spec.priors` on those entries of a vector where `included` is True."""
+    size, precisions = int(included.sum()), np.zeros(len(included))
+    precisions[included] = np.ravel(prior.scale) ** -2.0
+    return StudentT(
+        precisions=precisions,
+        degrees_of_freedom=float(prior.degrees_of_freedom),
+        size=size,
+        log_peak=float(prior.log_density(np.zeros(size))),
+    )
+
+
+class Positive(NamedTuple):
+    """A prior on positive values: the arrays of a `spec.tabulated.Tabulated`.
+
+    Without `edges` it is the Gamma, whose log density is constant + power × log x − rate × x.
+    """
+
+    lower: Array = np.zeros(0)
+    upper: Array = np.zeros(0)
+    edges: Array = np.zeros(0)
+    coefficients: Array = np.zeros((0, 0, 0))
+    constant: float = 0.0
+    power: float = 0.0
+    rate: float = 0.0
+
+
+def as_positive(prior: Gamma | Tabulated) -> Positive:
+    if isinstance(prior, Tabulated):
+        return Positive(prior.lower, prior.upper, prior.edges, prior.coefficients)
+    constant = float(prior.log_density(np.ones(1))) + prior.rate
+    return Positive(constant=constant, power=prior.shape - 1.0, rate=float(prior.rate))
+
+
+@kernel
+def student_t_log_density(prior: StudentT, values: Array, gradient: Array) -> float:
+    """The log density at `values` (m,), adding its derivatives to `gradient`."""
+    squares = 0.0
+    for i in range(len(values)):
+        squares += prior.precisions[i] * values[i] * values[i]
+    nu = prior.degrees_of_freedom
+    if math.isinf(nu):
+        fall, weight = squares / 2, 1.0
+    else:
+        fall = (nu + prior.size) / 2 * math.log1p(squares / nu)
+        weight = (nu + prior.size) / (nu + squares)
+    for i in range(len(values)):
+        gradient[i] -= weight * prior.precisions[i] * values[i]
+    return prior.log_peak - fall
+
+
+@kernel
+def positive_log_density(prior: Positive, i: int, value: float) -> tuple[float, float]:
+    """The log density of the prior's value number i, and its derivative."""
+    if len(prior.edges) == 0:
+        log_density = prior.constant + prior.power * math.log(value) - prior.rate * value
+        return log_density, prior.power / value - prior.rate
+    own = i if len(prior.lower) > 1 else 0
+    below, above = value - prior.lower[own], prior.upper[own] - value
+    if not (below > 0 and above > 0):
+        return -math.inf, 0.0
+    t = math.log(below if math.isinf(above) else below / above)
+    piece, after = 0, len(prior.edges) - 1
+    within = min(max(t, prior.edges[piece]), prior.edges[after])
+    while after - piece > 1:
+        middle = (piece + after) // 2
+        if prior.edges[middle] < within:
+            piece = middle
+        else:
+            after = middle
+    half = (prior.edges[after] - prior.edges[piece]) / 2
+    place, log_density, slope = (within - prior.edges[piece]) / half - 1, 0.0, 0.0
+    for power in range(prior.coefficients.shape[2] - 1, -1, -1):
+        slope = slope * place + log_density
+        log_density = log_density * place + prior.coefficients[own, piece, power]
+    slope /= half
+    return log_density + slope * (t - within), slope * (1 / below + 1 / above)

@@ -1,0 +1,200 @@
+"""Coordinates z for a constrained model's θ: unbounded, and close to N(0, I).
+
+There are two steps, and each is an exact change of variables.
+
+1. **θ becomes an unbounded y.** Most loadings, and intercepts, stay as they are. Variances go
+   through softplus (`positive.py`). Covariances become the inverse tanh of partial correlations,
+   which keeps each block positive definite (`kernels/covariances.py`). A factor that loads on
+   others has the variance 1 + Σγ², so the loadings on it are multiplied by its standard
+   deviation: the data determine that product, and would leave λ and γ on a hyperbola.
+2. **y is centred and whitened** by the peak of the posterior in y, and the curvature there.
+   `table_density.py` finds that peak, starting from `rough_coordinates`.
+
+No sign is restricted. The prior is a density of u (`core/constrained/exchangeable.py`) and of
+*correlations*, so the Jacobian runs from z to those.
+"""
+
+import numpy as np
+
+from fa_pymc.data.arrays import Array
+from fa_pymc.optimize.boundary import CovarianceBlock
+from fa_pymc.optimize.prior import TablePrior
+from fa_pymc.optimize.problem import ConstrainedProblem
+from fa_pymc.sampling import whitening
+from fa_pymc.sampling.kernels.algebra import LowRankUpdate
+from fa_pymc.sampling.kernels.constrained import Coordinates, Dependent
+from fa_pymc.sampling.kernels.covariances import Block, Entries
+from fa_pymc.sampling.positive import cap_for, from_variance, variance_slope
+from fa_pymc.spec.scales import bottom_up
+from fa_pymc.spec.syntax import COVARIANCE, LOADING
+from fa_pymc.spec.table import ParameterTable
+
+ABSENT = -1  # in place of a cell's number, for an entry that the table does not list
+# The likelihood divides by a variance, so one that is fixed at 0 is computed as this. On the
+# standardised scale that moves ℓ by about as much per row, as rounding would at a smaller value.
+LEAST_VARIANCE = 1e-8
+
+
+def rough_coordinates(
+    prior: TablePrior, theta: Array, errors: Array, transition: float
+) -> Coordinates:
+    """Centred on θ and not whitened, from rough standard `errors`."""
+    table, support = prior.table, prior.support
+    is_variance = np.zeros(len(theta), dtype=bool)
+    is_variance[table.index[table.is_free & table.cells.is_variance]] = True
+    blocks = filling_order(prior)
+    coordinates = Coordinates(
+        center=np.zeros(len(theta)),
+        scale=np.ones(len(theta)),
+        whitening=whitening.identity(len(theta)),
+        transition=np.where(is_variance, transition * errors, 0),
+        lower=support[0],
+        cap=cap_for(transition * errors, *support),
+        blocks=blocks,
+        largest_block=max(len(block.variance_powers) for block in blocks),
+        dependents=_dependents(table),
+        jacobian_powers=prior.exchangeable.jacobian_powers,
+        log_jacobian_constant=0.0,
+    )
+    center = _unbounded(coordinates, theta)
+    # dy/dθ is 1/(transition × softplus′) for a variance. A y that is so near a boundary that its
+    # error comes out above 1 is held in by the Jacobian, at a scale of about 1.
+    scale, transitions = errors.copy(), coordinates.transition[is_variance]
+    scale[is_variance] /= variance_slope(
+        center[is_variance], transitions, coordinates.cap[is_variance]
+    )
+    return recentred(prior, coordinates, center, np.minimum(scale, 1), coordinates.whitening)
+
+
+def rough_errors(problem: ConstrainedProblem, theta: Array) -> Array:
+    """Each parameter's standard error, roughly, if all the others were known."""
+    return problem.natural_units(theta) * np.sqrt(len(problem.stacks) / problem.data.n_obs)
+
+
+def recentred(
+    prior: TablePrior,
+    coordinates: Coordinates,
+    center: Array,
+    scale: Array,
+    decorrelation: LowRankUpdate,
+) -> Coordinates:
+    """The same y, as another linear function of z."""
+    constant = np.log(scale).sum() + whitening.log_det(decorrelation)
+    constant += np.log(coordinates.transition[coordinates.transition > 0]).sum()
+    constant += (
+        log_correlation_units(prior, coordinates.blocks) + prior.exchangeable.log_determinant
+    )
+    return coordinates._replace(
+        center=center, scale=scale, whitening=decorrelation, log_jacobian_constant=float(constant)
+    )
+
+
+def log_correlation_units(prior: TablePrior, blocks: list[Block]) -> float:
+    """The Jacobian from the cells that bring in the covariances to those that have their prior."""
+    cells = np.flatnonzero(prior.correlation_shares)
+    total = prior.correlation_shares[cells] @ np.log(np.abs(prior.table.coefficient[cells]))
+    for block in blocks:
+        total -= np.log(np.abs(block.entries.coefficient[block.is_new])).sum()
+    return float(total)
+
+
+def locate(coordinates: Coordinates, theta: Array) -> Array:
+    """The z of each θ (..., q): the map's inverse."""
+    scaled = (_unbounded(coordinates, theta) - coordinates.center) / coordinates.scale
+    return whitening.undo(coordinates.whitening, scaled)
+
+
+def entries_of(table: ParameterTable, cells: Array) -> Entries:
+    """A matrix of cells' numbers, as the compiled code's functions of θ."""
+    offset = np.where(
+        table.cells.is_variance & ~table.is_free, table.offset.clip(LEAST_VARIANCE), table.offset
+    )
+    listed = cells != ABSENT
+    return Entries(
+        offset=np.where(listed, offset[cells], 0.0),
+        coefficient=np.where(listed, table.coefficient[cells], 0.0),
+        position=np.where(listed & table.is_free[cells], table.index[cells], 0),
+    )
+
+
+def _unbounded(coordinates: Coordinates, theta: Array) -> Array:
+    """y (..., q)."""
+    y, is_variance = theta.copy(), coordinates.transition > 0
+    y[..., is_variance] = from_variance(
+        y[..., is_variance],
+        transition=coordinates.transition[is_variance],
+        lower=coordinates.lower[is_variance],
+        cap=coordinates.cap[is_variance],
+    )
+    for on_others, on_it in coordinates.dependents:
+        y[..., on_it] *= np.sqrt(1 + np.sum(theta[..., on_others] ** 2, axis=-1, keepdims=True))
+    for entries, is_new, _ in coordinates.blocks:
+        root = np.linalg.cholesky(
+            entries.offset + entries.coefficient * theta[..., entries.position]
+        )
+        # Of variable i's variance, what the variables before j leave unexplained. The partial
+        # correlation of i and j, given those, is root[i, j] over its square root.
+        unexplained = np.cumsum(root[..., ::-1] ** 2, axis=-1)[..., ::-1]
+        y[..., entries.position[is_new]] = np.arctanh(
+            root[..., is_new] / np.sqrt(unexplained[..., is_new])
+        )
+    return y
+
+
+def filling_order(prior: TablePrior) -> list[Block]:
+    """The covariance blocks in the order in which they are filled; one of size 0 if none."""
+    table = prior.table
+    # A parameter that is also something other than a covariance is known before any block.
+    is_known = np.zeros(table.n_parameters, dtype=bool)
+    is_known[table.index[table.is_free & ~_is_covariance(table)]] = True
+    blocks, matrices = [], [_ordered_cells(block) for block in prior.blocks]
+    for cells in matrices or [np.zeros((0, 0), dtype=int)]:
+        is_new = np.zeros(cells.shape, dtype=bool)
+        for i, j in zip(*np.tril_indices(len(cells), -1)):
+            cell = cells[i, j]
+            if cell != ABSENT and table.is_free[cell] and not is_known[table.index[cell]]:
+                is_new[i, j] = is_known[table.index[cell]] = True
+        variance_powers = np.sum((cells != ABSENT) * prior.correlation_shares[cells], axis=1) / 2
+        blocks.append(Block(entries_of(table, cells), is_new, variance_powers))
+    return blocks
+
+
+def _dependents(table: ParameterTable) -> list[Dependent]:
+    """Higher orders first, after one with no loadings, since compiled code takes no empty list.
+
+    A parameter is rescaled at most once, and before anything is rescaled by it.
+    """
+    op, group, row, column = table.cells
+    is_loading = (op == LOADING) & table.is_free
+    is_taken = np.isin(np.arange(table.n_parameters), table.index[op != LOADING])
+    dependents = [Dependent(np.arange(0), np.arange(0))]
+    for factor in reversed(bottom_up(table)):
+        for g in range(len(table.groups)):
+            on_others = np.unique(table.index[is_loading & (group == g) & (row == factor)])
+            is_plain = ~np.isin(on_others, table.index[op != LOADING])
+            if len(on_others) and is_plain.all():
+                is_taken[on_others] = True
+                on_it = np.unique(table.index[is_loading & (group == g) & (column == factor)])
+                dependents.append(Dependent(on_others, on_it[~is_taken[on_it]]))
+                is_taken[on_it] = True
+    return dependents
+
+
+def _is_covariance(table: ParameterTable) -> Array:
+    return (table.cells.op == COVARIANCE) & ~table.cells.is_variance
+
+
+def _ordered_cells(block: CovarianceBlock) -> Array:
+    """The block's cells (b, b), with the variables that have the fewest covariances first.
+
+    For chains and stars of covariances the Cholesky factor is then zero wherever the block is,
+    and every y gives a valid matrix.
+    """
+    size = len(block.variables)
+    cells = np.full((size, size), ABSENT)
+    cells[block.rows, block.columns] = cells[block.columns, block.rows] = block.cells
+    order, waiting = [], list(range(size))
+    while waiting:
+        n_covariances = (cells[np.ix_(waiting, waiting)] != ABSENT).sum(axis=1)
+        order.append(waiting.pop(int(n_covariances.argmin())))
+    return cells[np.ix_(order, order)]
