@@ -3,6 +3,7 @@ from . import plots as plots
 from .data.moments import Moments as Moments
 from .data.screening.declare import declare_real as declare_real
 from .identification.equivalents import Status as Status
+from .inference.indices import Indices as Indices
 from .io.files import read_table as read_table
 from .model.distributions.normal import FactorNormal as FactorNormal
 from .model.distributions.student import FactorStudentT as FactorStudentT
@@ -34,7 +35,6 @@ from .workflow.fitting.evaluate import log_likelihood as log_likelihood
 from .workflow.fitting.evaluate import score as score
 from .workflow.fitting.fit import ConvergenceWarning as ConvergenceWarning
 from .workflow.fitting.fit import fit as fit
-from .workflow.fitting.indices_result import Indices as Indices
 from .workflow.fitting.reliability import reliability as reliability
 from .workflow.fitting.result import Fit as Fit
 from .workflow.fitting.simulation import simulation_study as simulation_study

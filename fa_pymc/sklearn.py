@@ -9,6 +9,7 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fa_pymc.data.arrays import Array, as_frame, as_integer
+from fa_pymc.data.screening.codes import rows_for
 from fa_pymc.data.screening.declare import declare_real
 from fa_pymc.data.screening.excerpt import declared_real
 from fa_pymc.gaussian.rows import terms_at
@@ -16,7 +17,6 @@ from fa_pymc.rotation.criteria import Rotation
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.priors import Priors
 from fa_pymc.workflow.fitting.fit import fit
-from fa_pymc.workflow.inputs import rows_for
 
 
 class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):

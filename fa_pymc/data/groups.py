@@ -13,6 +13,7 @@ from fa_pymc.data.moments import Moments
 from fa_pymc.data.row_sources import with_columns
 from fa_pymc.data.standardized import Stack, Standardized
 from fa_pymc.display import count, listing
+from fa_pymc.display.words import visible
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,10 +45,27 @@ class GroupedMoments:
         """As those of a file or a Dask collection can, which are read again and not kept."""
         return any(part.source and part.source.can_change for part in self.groups.values())
 
-    def without_sources(self) -> "GroupedMoments":
+    def without_rows(self) -> "GroupedMoments":
         """The moments alone, with no way back to their rows."""
-        groups = {label: replace(part, source=None) for label, part in self.groups.items()}
-        return replace(self, groups=groups)
+        groups = {
+            label: replace(part, source=None, excerpt=None) for label, part in self.groups.items()
+        }
+        return replace(self, groups=groups, items=None)
+
+    @property
+    def log_jacobians(self) -> Array:
+        """What each group's log-likelihood on the shared scale gains in the data's units."""
+        counts = np.array([part.standardized.counts for part in self.groups.values()])
+        return -counts @ np.log(self.pooled.standardized.scale)
+
+    @property
+    def why_unsaturated(self) -> str:
+        """Why some group has no saturated Gaussian model; empty if all have one."""
+        for label, moments in self.groups.items():
+            if isinstance(moments.saturated, str):
+                where = f"in group {visible(label)}, " if self.is_grouped else ""
+                return where + moments.saturated
+        return ""
 
     @cached_property
     def pooled(self) -> Moments:

@@ -133,12 +133,10 @@ class Items:
         centred = np.nan_to_num(scored - np.nanmean(scored, axis=0))
         return centred.T @ centred / np.maximum(observed.T @ observed, 1)
 
-    def resampled(self, rng: np.random.Generator) -> "Items | None":
-        """A bootstrap sample, less the categories that it lacks; None if a column is constant."""
-        values = self.values[rng.integers(len(self.values), size=len(self.values))]
-        if not (np.fmax.reduce(values) > np.fmin.reduce(values)).all():
-            return None
-        return Items.of(pd.DataFrame(values, columns=self.coding.names), self.coding.is_ordinal)
+    def take(self, rows: Array) -> "Items":
+        """These rows, coded without the categories that they lack."""
+        frame = pd.DataFrame(self.values[rows], columns=self.coding.names)
+        return Items.of(frame, self.coding.is_ordinal)
 
     def shuffled(self, rng: np.random.Generator) -> "Items":
         """With each column's values in a random order of its own, and the same cells missing."""

@@ -1,5 +1,6 @@
 """All that a Gaussian likelihood needs to know about a table."""
 
+import operator
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
@@ -13,7 +14,7 @@ from fa_pymc.data.arrays import Array, Names, as_frame, as_integer, as_rows, fro
 from fa_pymc.data.blocks import Block, regroup, summarize
 from fa_pymc.data.covariance import checked_covariance, has_unit_diagonal, refuse_matrix
 from fa_pymc.data.limits import check_table_size
-from fa_pymc.data.row_sources import RowSource, delayed_pieces, reduce_delayed
+from fa_pymc.data.row_sources import Chunk, RowSource, delayed_pieces, reduce_delayed
 from fa_pymc.data.saturated import Saturated, saturate
 from fa_pymc.data.screening.codes import check_rows, check_tallies
 from fa_pymc.data.screening.excerpt import (
@@ -203,6 +204,23 @@ class Moments(display.Printable):
         if isinstance(self.saturated, str):
             raise ValueError(f"The mean and covariance have no estimate: {self.saturated}.")
         return self.saturated
+
+    @property
+    def n_pairs(self) -> int:
+        """The number of pairs of variables that some row observes together."""
+        p = len(self.names)
+        return p * (p - 1) // 2 - self.standardized.n_unpaired
+
+    def rows_in_memory(self) -> Chunk:
+        """The rows that count, with any weights: those with a value and a weight above zero."""
+        assert self.source is not None
+        chunks = self.source.reduce(lambda chunk: [chunk], operator.add)
+        values = np.vstack([chunk.values for chunk in chunks]).astype(float, copy=False)
+        counts = ~np.isnan(values).all(axis=1)
+        if self.weighting is None:
+            return Chunk(values[counts])
+        weights = np.concatenate([chunk.weights for chunk in chunks if chunk.weights is not None])
+        return Chunk(values[counts & (weights > 0)], weights[counts & (weights > 0)])
 
     def describe(self) -> str:
         """The rows, variables and missing cells, in a phrase."""

@@ -18,7 +18,7 @@ from fa_pymc import progress
 from fa_pymc.data.arrays import Array, batches
 from fa_pymc.data.standardized import Stack
 from fa_pymc.gaussian.likelihood import condition, score_matrix, split_rows
-from fa_pymc.optimize.solution import Problem
+from fa_pymc.optimize.problem import Problem
 from fa_pymc.spec.point import Point
 
 

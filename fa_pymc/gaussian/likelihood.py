@@ -10,7 +10,7 @@ import numpy as np
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.standardized import Stack, Standardized
 from fa_pymc.gaussian import normal_equations
-from fa_pymc.optimize.solution import Problem
+from fa_pymc.optimize.problem import Problem
 from fa_pymc.spec.point import Point
 
 MANY_PATTERNS = 20  # from here on, a QR factorisation for each costs more than all the rest

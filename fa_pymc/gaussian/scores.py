@@ -79,3 +79,15 @@ def _inverse(information: Array) -> tuple[Array, Array]:
     inverse /= spread * spread.mT
     is_lost = np.sum(vectors**2 * is_null, axis=-1) > SINGULAR
     return inverse, np.where(is_lost, np.inf, np.linalg.diagonal(inverse))
+
+
+SCORE_METHODS = {"regression": regression_scores, "bartlett": bartlett_scores}
+
+
+def determinacy(matrices: Matrices, correlated: Array) -> Array:
+    """√diag(ΦΛᵀΣ⁻¹ΛΦ), from the factors' variance given a row, which needs no inverse of Σ."""
+    reduction, k = Reduction.of(matrices, correlated), matrices.loadings.shape[1]
+    whitened = reduction.point.loadings / np.sqrt(reduction.point.uniquenesses)[:, None]
+    given_row = np.linalg.inv(np.eye(whitened.shape[1]) + whitened.T @ whitened)[:k, :k]
+    root = reduction.effects @ reduction.disturbance_root
+    return np.sqrt(np.maximum(1 - np.vecdot(root @ given_row, root), 0))

@@ -11,7 +11,8 @@ from fa_pymc import progress
 from fa_pymc.data.arrays import Array
 from fa_pymc.gaussian.curvature import curvature, natural_units
 from fa_pymc.gaussian.likelihood import log_density
-from fa_pymc.optimize.solution import STATIONARY, Problem, presses_on_bound
+from fa_pymc.optimize.boundary import FLOOR_MARGIN, brought_inside, mode_bounds, presses_on_bound
+from fa_pymc.optimize.problem import STATIONARY, Problem
 from fa_pymc.rotation.freedom import rotation_directions
 from fa_pymc.spec.point import Point
 
@@ -20,6 +21,37 @@ FLAT = 1e-7  # a curvature per row, in natural units, that counts as zero at an 
 FLAT_PER_SCORE = 10  # just off a ridge, the curvature along it is of the size of the score
 DIFFERENCE_STEP = 1e-4  # in natural units, for central differences of the gradient
 LANCZOS_VECTORS = 40  # twice ARPACK's default, since the least curvatures lie close together
+
+
+def uniqueness_bounds(problem: Problem) -> tuple[Array, Array]:
+    """The floor of the uniquenesses, and any bounds that their prior sets."""
+    support = (0.0, np.inf) if problem.priors is None else problem.priors.of_uniquenesses.support
+    return mode_bounds(support, problem.floor)
+
+
+def within_bounds(problem: Problem, point: Point) -> Point:
+    uniquenesses = brought_inside(point.uniquenesses, *uniqueness_bounds(problem))
+    return point._replace(uniquenesses=uniquenesses)
+
+
+def is_on_floor(problem: Problem, point: Point) -> Array:
+    return point.uniquenesses <= problem.floor * (1 + FLOOR_MARGIN)
+
+
+def largest_score(problem: Problem, point: Point, gradient: Point) -> float:
+    """The largest score per row, in units of each variable's spread given the others.
+
+    Uniquenesses that press on a bound count as zero.
+    """
+    n, precision = problem.data.n_obs, point.precisions()
+    bounds = uniqueness_bounds(problem)
+    pressing = presses_on_bound(point.uniquenesses, gradient.uniquenesses, *bounds)
+    scaled = Point(
+        gradient.loadings / (n * np.sqrt(precision))[:, None],
+        np.where(pressing, 0, 2 * gradient.uniquenesses / (n * precision)),
+        gradient.mean / (n * np.sqrt(precision)),
+    )
+    return float(np.abs(scaled.ravel()).max())
 
 
 class Kind(StrEnum):
@@ -76,13 +108,13 @@ class _Moves:
 def examine(problem: Problem, point: Point) -> Evidence:
     """Judge a point by its score and its curvature, with the rotations projected out."""
     gradient = log_density(problem, point)[1]
-    stationarity = problem.stationarity(point, gradient)
-    on_floor = problem.on_floor(point)
+    stationarity = largest_score(problem, point, gradient)
+    on_floor = is_on_floor(problem, point)
     if not stationarity < STATIONARY:
         return Evidence(Kind.NOT_STATIONARY, stationarity, np.nan, gradient, on_floor)
 
     scaled_score = 2 * gradient.uniquenesses / (problem.data.n_obs * point.precisions())
-    held = presses_on_bound(point.uniquenesses, scaled_score, *problem.bounds)
+    held = presses_on_bound(point.uniquenesses, scaled_score, *uniqueness_bounds(problem))
     held &= np.abs(scaled_score) > STATIONARY
     moves = _Moves.at(point, held)
     if len(moves.units) <= FULL_HESSIAN:

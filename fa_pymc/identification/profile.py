@@ -10,11 +10,10 @@ import numpy as np
 
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.threads import one_blas_thread
-from fa_pymc.families.normal.solvers.quasi_newton import climb, starting_point
+from fa_pymc.exploratory.quasi_newton import climb, starting_point
 from fa_pymc.gaussian.likelihood import log_density
 from fa_pymc.optimize import solve as constrained
-from fa_pymc.optimize.problem import ConstrainedProblem
-from fa_pymc.optimize.solution import Problem
+from fa_pymc.optimize.problem import Problem
 from fa_pymc.optimize.starts import made_proper
 from fa_pymc.optimize.ties import with_signs_of
 from fa_pymc.rotation.alignment import procrustes
@@ -144,10 +143,10 @@ class UniquenessPath(Path):
 class ParameterPath(Path):
     """In a constrained model. Each point is the fit of the model with that parameter fixed."""
 
-    problem: ConstrainedProblem
+    problem: Problem
 
     @classmethod
-    def through(cls, problem: ConstrainedProblem, values: Array, cell: int) -> "ParameterPath":
+    def through(cls, problem: Problem, values: Array, cell: int) -> "ParameterPath":
         """From the maximum nearest to `values`, which may be those of a MAP."""
         stated = problem.scaling.stated
         origin = _best_climb(problem, values, [problem.scaling.theta_of(values)])
@@ -177,11 +176,11 @@ class ParameterPath(Path):
         return _best_climb(problem, near, starts) if starts else Stop(near, IMPOSSIBLE)
 
 
-def _on_or_above_floor(problem: ConstrainedProblem, values: Array) -> Array:
+def _on_or_above_floor(problem: Problem, values: Array) -> Array:
     return np.maximum(problem.scaling.theta_of(values), problem.boundary.lower)
 
 
-def _best_climb(problem: ConstrainedProblem, near: Array, starts: list[Array]) -> Stop:
+def _best_climb(problem: Problem, near: Array, starts: list[Array]) -> Stop:
     """The first start's end, unless another's is higher; with the open signs of `near`."""
     best, *others = (constrained.climb(problem, start, SCORE) for start in starts)
     for end in others:

@@ -7,9 +7,9 @@ import numpy as np
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.blocks import Block
 from fa_pymc.data.standardized import standardize
-from fa_pymc.families.normal.solvers import newton
+from fa_pymc.exploratory import newton
+from fa_pymc.gaussian.objective import exploratory_problem
 from fa_pymc.identification.model_point import ModelPoint
-from fa_pymc.optimize.solution import Problem
 from fa_pymc.rotation.orientation import haar
 from fa_pymc.spec.scales import linked_factors, unit_of
 from fa_pymc.spec.syntax import COVARIANCE, LOADING
@@ -154,7 +154,7 @@ def _exact_exploratory_fits(point: ModelPoint, n_starts: int, rng: np.random.Gen
     p, k = point.table.free_loadings.shape
     covariance = point.matrices.covariance(np.arange(0))[0]
     block = Block(np.ones(p, dtype=bool), p + 1, np.zeros(p), covariance)
-    problem = Problem(standardize((block,), np.empty((0, p))), k, floor=1e-9)
+    problem = exploratory_problem(standardize((block,), np.empty((0, p))), k, floor=1e-9)
     upper = newton.partial_variances(covariance)  # no exact solution has a larger ψ
     ends = newton.solve(problem, upper * rng.uniform(0.02, 1, (n_starts, p))) if n_starts else []
     bound = np.linalg.slogdet(covariance)[1] + p

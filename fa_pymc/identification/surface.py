@@ -4,7 +4,8 @@ A maximum of ℓ − ½ Σ stiffness × ((ψ, v) − target)² is also the maxim
 its own ψ and v. So each penalised climb gives one exact point of the surface, near its target.
 """
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,11 +13,10 @@ import numpy as np
 from fa_pymc import progress
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.threads import one_blas_thread
-from fa_pymc.families.normal.solvers.quasi_newton import climb
+from fa_pymc.exploratory.quasi_newton import climb
 from fa_pymc.gaussian.likelihood import evaluate
 from fa_pymc.optimize import quasi_newton as constrained_solver
-from fa_pymc.optimize.problem import ConstrainedProblem
-from fa_pymc.optimize.solution import Problem
+from fa_pymc.optimize.problem import Problem
 from fa_pymc.spec.matrices import Reduction
 from fa_pymc.spec.point import Point
 
@@ -50,24 +50,21 @@ class _Penalty:
         return float(self.stiffness @ gaps**2) / 2, gradient
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class _Penalised(ConstrainedProblem):
-    penalty: _Penalty
-    group: int
-
-    def log_density(self, theta: Array) -> tuple[float, Array]:
-        value, gradient = self.log_likelihood(theta)
-        table, matrices = self.table, self.table.matrices(theta)
-        reduction = Reduction.of(matrices.take(self.group), table.correlated)
-        cost, in_point = self.penalty.at(reduction.point.loadings, reduction.matrices.uniquenesses)
-        in_group = reduction.pullback(in_point)
-        unaffected = type(in_group)(*map(np.zeros_like, in_group))
-        by_group = [in_group if g == self.group else unaffected for g in range(len(self.stacks))]
-        return value - cost, gradient - table.pullback(by_group)
+def _penalised_density(
+    penalty: _Penalty, group: int, problem: Problem, theta: Array
+) -> tuple[float, Array]:
+    value, gradient = problem.value_and_gradient(theta)
+    table, matrices = problem.table, problem.table.matrices(theta)
+    reduction = Reduction.of(matrices.take(group), table.correlated)
+    cost, in_point = penalty.at(reduction.point.loadings, reduction.matrices.uniquenesses)
+    in_group = reduction.pullback(in_point)
+    unaffected = type(in_group)(*map(np.zeros_like, in_group))
+    by_group = [in_group if g == group else unaffected for g in range(len(table.groups))]
+    return value - cost, gradient - table.pullback(by_group)
 
 
 def likelihood_surface(
-    problem: Problem | ConstrainedProblem,
+    problem: Problem,
     optimum: Any,
     variable: int,
     group: int,
@@ -110,11 +107,10 @@ def _outward(
     ]
 
 
-def _climb(problem: Problem | ConstrainedProblem, penalty: _Penalty, group: int, start: Any) -> Any:
+def _climb(problem: Problem, penalty: _Penalty, group: int, start: Any) -> Any:
     tolerance = np.sqrt(2 * SHORTFALL / problem.data.n_obs) / 10
-    if isinstance(problem, ConstrainedProblem):
-        parts = {field.name: getattr(problem, field.name) for field in fields(ConstrainedProblem)}
-        penalised = _Penalised(**parts, penalty=penalty, group=group)
+    if not problem.can_rotate:
+        penalised = replace(problem, density=partial(_penalised_density, penalty, group))
         return constrained_solver.climb(penalised, start, tolerance)
 
     def density(point: Point) -> tuple[float, Point]:
@@ -125,13 +121,11 @@ def _climb(problem: Problem | ConstrainedProblem, penalty: _Penalty, group: int,
     return climb(problem, density, start, tolerance).point
 
 
-def _describe(
-    problem: Problem | ConstrainedProblem, at: Any, variable: int, group: int
-) -> tuple[float, float, float]:
+def _describe(problem: Problem, at: Any, variable: int, group: int) -> tuple[float, float, float]:
     """The variable's uniqueness and communality, and ℓ."""
-    if isinstance(problem, ConstrainedProblem):
+    if not problem.can_rotate:
         matrices = problem.table.matrices(at).take(group)
         communality = matrices.communalities()[variable]
-        return matrices.uniquenesses[variable], communality, problem.log_likelihood(at)[0]
+        return matrices.uniquenesses[variable], communality, problem.value_and_gradient(at)[0]
     row = at.loadings[variable]
     return at.uniquenesses[variable], row @ row, evaluate(problem.data.stack, at)[0]

@@ -6,6 +6,7 @@ from scipy.special import chdtri
 
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.standardized import standardize
+from fa_pymc.gaussian.objective import GaussianLikelihood
 from fa_pymc.identification.directions import (
     EMPTY_FACTOR,
     FEW_ROWS,
@@ -21,7 +22,7 @@ from fa_pymc.identification.directions import (
 from fa_pymc.identification.model_point import Forms, ModelPoint
 from fa_pymc.identification.profiling_out import NULL, ProfiledOut, simplest_basis, without
 from fa_pymc.identification.support import LEVEL
-from fa_pymc.optimize.problem import ConstrainedProblem
+from fa_pymc.optimize.problem import Problem
 from fa_pymc.spec.scales import standard_deviations, unit_of
 from fa_pymc.spec.syntax import INTERCEPT, LOADING
 from fa_pymc.spec.table import ParameterTable
@@ -123,7 +124,7 @@ def open_cells(point: ModelPoint, flat: Array) -> Array:
 def _information_per_row(point: ModelPoint, forms: tuple[Forms, ...]) -> tuple[Array, Array]:
     """The expected information in natural units, and those units."""
     no_data = standardize((), np.zeros((1, point.table.n_variables)))
-    problem = ConstrainedProblem(no_data, tuple(map(expecting, forms)), point.scaling)
+    problem = Problem(GaussianLikelihood(no_data, tuple(map(expecting, forms))), point.scaling)
     units, n_obs = problem.natural_units(point.theta), sum(own.counts.sum() for own in forms)
     return problem.information(point.theta, expected=True) * np.outer(units, units) / n_obs, units
 

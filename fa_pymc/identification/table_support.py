@@ -10,6 +10,7 @@ from fa_pymc.data.arrays import Array
 from fa_pymc.data.standardized import Stack
 from fa_pymc.data.threads import one_blas_thread
 from fa_pymc.gaussian.likelihood import evaluate
+from fa_pymc.gaussian.objective import with_stacks
 from fa_pymc.identification.support import (
     LEVEL,
     MODEST_LOADING,
@@ -17,7 +18,7 @@ from fa_pymc.identification.support import (
     gain_needed,
     is_ruled_out,
 )
-from fa_pymc.optimize.problem import ConstrainedProblem
+from fa_pymc.optimize.problem import Problem
 from fa_pymc.optimize.solve import SCREENING, climb
 from fa_pymc.spec.point import Point
 from fa_pymc.spec.scales import linked_factors
@@ -35,13 +36,11 @@ class _Test(NamedTuple):
     factors: Factors
     gain: float  # in 2ℓ
     df: int
-    reduced: ConstrainedProblem
+    reduced: Problem
     estimate: Array
 
 
-def find_table_support(
-    problem: ConstrainedProblem, start: Array, share: float, reliability: Array
-) -> Support:
+def find_table_support(problem: Problem, start: Array, share: float, reliability: Array) -> Support:
     """Remove the factor that gains least, until each that is left gains more than noise would.
 
     One at a time, since two factors may each stand in for the other. An observation is worth
@@ -78,7 +77,7 @@ def find_table_support(
 
 
 def _absent_in_groups(
-    problem: ConstrainedProblem, unsupported: list[int], share: float
+    problem: Problem, unsupported: list[int], share: float
 ) -> tuple[tuple[int, int], ...]:
     """Each other factor with each group in which its indicators may well be independent."""
     if len(problem.stacks) == 1:
@@ -122,7 +121,7 @@ def _rows_per_pair(stack: Stack, variables: Array) -> Array:
     return observed.T * stack.counts @ observed
 
 
-def _is_plain(problem: ConstrainedProblem, factors: Factors, share: float) -> bool:
+def _is_plain(problem: Problem, factors: Factors, share: float) -> bool:
     """Whether the variables that measure these alone are so correlated that they must be shown.
 
     Without the factors those would be independent, which costs 2ℓ at least −n log|R|.
@@ -164,7 +163,7 @@ def _without(table: ParameterTable, factors: Factors) -> ParameterTable:
     ).renumbered()
 
 
-def _test(problem: ConstrainedProblem, theta: Array, factors: Factors, share: float) -> _Test:
+def _test(problem: Problem, theta: Array, factors: Factors, share: float) -> _Test:
     """The climb starts with the variance that the factors explained handed to the uniquenesses."""
     table = _without(problem.table, factors)
     reduced = replace(problem, scaling=replace(problem.scaling, working=table))
@@ -176,12 +175,14 @@ def _test(problem: ConstrainedProblem, theta: Array, factors: Factors, share: fl
     covariances = table.matrices(estimate).covariance(table.correlated)
     if np.linalg.eigvalsh(covariances).min() > problem.floor:  # else Σ is singular without them
         estimate = climb(reduced, estimate, SCREENING).theta
-    gain = 2 * share * (problem.log_likelihood(theta)[0] - reduced.log_likelihood(estimate)[0])
+    gain = (
+        2 * share * (problem.value_and_gradient(theta)[0] - reduced.value_and_gradient(estimate)[0])
+    )
     return _Test(factors, gain, max(len(theta) - len(estimate), 1), reduced, estimate)
 
 
 def _gain_of_modest_factor(
-    reduced: ConstrainedProblem, theta: Array, indicators: Array, reliability: Array
+    reduced: Problem, theta: Array, indicators: Array, reliability: Array
 ) -> float:
     """The noncentrality of the test, if a factor with modest loadings on `indicators` were real.
 
@@ -204,9 +205,9 @@ def _gain_of_modest_factor(
         n_obs = pairs[np.triu_indices(len(pairs), 1)].mean() if len(pairs) > 1 else 0.0
         stacks.append(_with_moments_of(truth, max(n_obs, 1.0)))
         saturated += evaluate(stacks[-1], truth)[0]
-    expected = replace(reduced, stacks=tuple(stacks))
+    expected = with_stacks(reduced, tuple(stacks))
     best = climb(expected, theta, SCREENING).theta
-    return max(2 * (saturated - expected.log_likelihood(best)[0]), 0.0)
+    return max(2 * (saturated - expected.value_and_gradient(best)[0]), 0.0)
 
 
 def _with_moments_of(point: Point, n_obs: float) -> Stack:

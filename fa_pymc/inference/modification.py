@@ -6,8 +6,9 @@ import numpy as np
 
 from fa_pymc.data.arrays import Array, batches
 from fa_pymc.data.standardized import Stack
+from fa_pymc.gaussian.objective import gaussian_derivatives
 from fa_pymc.inference.sampling_error import FLAT_EXPECTED
-from fa_pymc.optimize.derivatives import CellDerivatives, gaussian_derivatives
+from fa_pymc.optimize.derivatives import CellDerivatives
 from fa_pymc.spec.syntax import COVARIANCE, INTERCEPT, LOADING
 from fa_pymc.spec.table import Cells, ParameterTable
 
@@ -47,7 +48,7 @@ def score_tests(
     scores, own, shared = np.zeros(size), np.zeros(size), np.zeros((size, len(theta)))
     information = np.zeros((len(theta), len(theta)))
     for group, (stack, (free, jacobian)) in enumerate(zip(stacks, table.free_cells)):
-        here, n_free = np.flatnonzero(cells.group == group), len(jacobian)
+        here, n_free = np.flatnonzero(cells.group == group), len(free.op)
         for some in batches(len(here), 1, CANDIDATES_AT_ONCE):
             joined = free.join(cells.take(here[some]))
             moves = CellDerivatives.at(matrices.take(group), table.correlated, joined)

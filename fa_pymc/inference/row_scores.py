@@ -14,7 +14,8 @@ from fa_pymc.data.arrays import Array, batches
 from fa_pymc.data.blocks import find_patterns
 from fa_pymc.data.row_sources import Chunk
 from fa_pymc.data.standardized import Standardized
-from fa_pymc.optimize.derivatives import CellDerivatives, observed_precisions
+from fa_pymc.gaussian.objective import observed_precisions
+from fa_pymc.optimize.derivatives import CellDerivatives
 
 BATCH_VALUES = 2**19  # of scores at a time, which keeps memory flat
 LEAST_BATCH = 512  # rows: a product of fewer is slow, however many parameters there are

@@ -2,21 +2,41 @@
 
 from dataclasses import dataclass, replace
 from itertools import combinations_with_replacement
+from typing import Any
 
 import numpy as np
 
 from fa_pymc.data.arrays import Array
-from fa_pymc.optimize.solution import (
-    BOUND_MARGIN,
-    FLOOR_MARGIN,
-    brought_inside,
-    mode_bounds,
-    presses_on_bound,
-)
 from fa_pymc.spec.syntax import COVARIANCE
 from fa_pymc.spec.table import ParameterTable
 
 TOUCHING = 1e-5  # an eigenvalue this near the floor is on it; a barrier stops it short of the floor
+FLOOR_MARGIN = 1e-3  # relative: a uniqueness this near the floor lies on it, but for rounding
+BOUND_MARGIN = 1e-6  # relative: a mode stays this far inside its prior's support
+RETURN_SHARE = 0.05  # of the support's width: a start above it is put this far inside
+
+
+def mode_bounds(support: tuple[Any, Any], floor: float) -> tuple[Array, Array]:
+    """The least and the greatest value at a mode, of variances whose prior has this support."""
+    lower, upper = (
+        np.maximum(support[0] * (1 + BOUND_MARGIN), floor),
+        support[1] * (1 - BOUND_MARGIN),
+    )
+    if np.any(lower >= upper):
+        raise ValueError(f"The prior allows no uniqueness above min_uniqueness, {floor:g}.")
+    return lower, upper
+
+
+def brought_inside(values: Array, lower: Any, upper: Any) -> Array:
+    """Values within the bounds stay. At an upper bound itself a prior may have a steep wall."""
+    inside = (1 - RETURN_SHARE) * upper + RETURN_SHARE * np.maximum(lower, 0)
+    return np.where(values > upper, inside, np.maximum(values, lower))
+
+
+def presses_on_bound(values: Array, gradient: Array, lower: Any, upper: Any) -> Array:
+    """True where a bound holds a value against its uphill `gradient`."""
+    downward = (values <= lower * (1 + FLOOR_MARGIN)) & (gradient < 0)
+    return downward | ((values >= upper * (1 - BOUND_MARGIN)) & (gradient > 0))
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,6 +137,12 @@ class Boundary:
         """With the variances also kept inside the `support` of their prior."""
         lower, upper = mode_bounds(support, self.floor)
         lower = np.where(support[0] > 0, np.maximum(lower, self.lower), self.lower)
+        return replace(self, lower=lower, upper=upper)
+
+    def with_family_bounds(self, least: float, greatest: float) -> "Boundary":
+        """The boundary that also keeps the family's own parameters between these values."""
+        is_own = np.arange(len(self.lower)) >= self.table.structure.n_parameters
+        lower, upper = np.where(is_own, least, self.lower), np.where(is_own, greatest, self.upper)
         return replace(self, lower=lower, upper=upper)
 
     def clip(self, theta: Array) -> Array:

@@ -11,16 +11,14 @@ one matrix [I, ΛT, ΛΦ], so each second derivative is a product of entries of 
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from fa_pymc.data.arrays import Array, batches
-from fa_pymc.data.standardized import Stack
+from fa_pymc.data.arrays import Array
 from fa_pymc.spec.matrices import Matrices
 from fa_pymc.spec.syntax import COVARIANCE, INTERCEPT, LOADING
-from fa_pymc.spec.table import Cells
-
-CACHED_VALUES = 2**16  # products of gathered entries are fastest while they fit in the cache
+from fa_pymc.spec.table import Cells, ParameterTable
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,50 +104,10 @@ class CellDerivatives:
         return np.outer(self.w, self.w / 2) * (straight.sum(axis=0) + crossed + crossed.T)
 
 
-def gaussian_derivatives(
-    stack: Stack, moves: CellDerivatives, expected: bool = False
-) -> tuple[Array, Array]:
-    """The gradient of ℓ over the cells, and minus its Hessian or that Hessian's expectation.
-
-    For the n rows that observe the same variables, let K = Σ⁻¹ on those, u = Σᵢ K rᵢ and
-    P = Σᵢ K rᵢ rᵢᵀ K. The gradients in Σ and μ are (P − nK)/2 and u, and the information is
-
-        ½ tr(K ∂Σ (2P − nK) ∂Σ) + n ∂μᵀK ∂μ + 2 ∂μᵀK ∂Σ u − `bending`,
-
-    in which P has the expectation nK, and u and the bending have the expectation zero.
-    """
-    p, size = len(moves.mean), len(moves.a)
-    residuals = stack.values - np.outer(stack.mean_weights, moves.mean)
-    order = np.argsort(stack.missingness, kind="stable")
-    members = np.split(order, np.cumsum(np.bincount(stack.missingness))[:-1])
-    a, b = moves.basis[:, moves.a], moves.basis[:, moves.b]
-    information, mixed = np.zeros((2, size, size))
-    of_covariance, total_precision, of_mean = np.zeros((p, p)), np.zeros((p, p)), np.zeros(p)
-
-    for some in batches(len(stack.counts), max(size, p) ** 2, CACHED_VALUES):
-        precisions = observed_precisions(moves.covariance, stack.observed[some])
-        weighted = [residuals[members[g]] @ precision for g, precision in zip(some, precisions)]
-        sums = np.array([stack.mean_weights[members[g]] @ rows for g, rows in zip(some, weighted)])
-        squares = np.array([rows.T @ rows for rows in weighted])
-        counted = stack.counts[some, None, None] * precisions
-        of_covariance += (squares - counted).sum(axis=0) / 2
-        of_mean += sums.sum(axis=0)
-        total_precision += counted.sum(axis=0)
-        if expected:
-            information += moves.trace_form(precisions, counted)
-            continue
-        information += moves.trace_form(precisions, 2 * squares - counted)
-        moved = (precisions @ a) * (sums @ b)[:, None] + (precisions @ b) * (sums @ a)[:, None]
-        mixed += moves.of_mean().T @ moved.sum(axis=0) * moves.w
-
-    information += moves.of_mean().T @ total_precision @ moves.of_mean()
-    if not expected:
-        information += mixed + mixed.T - moves.bending(of_covariance, of_mean)
-    return moves.gradient(of_covariance, of_mean), information
-
-
-def observed_precisions(covariance: Array, observed: Array) -> Array:
-    """Σ⁻¹ (g, p, p) on each set of `observed` variables (g, p), and zero elsewhere."""
-    both = observed[:, :, None] * observed[:, None, :]
-    filler = np.eye(len(covariance)) * (1 - observed)[:, None, :]
-    return np.linalg.inv(covariance * both + filler) * both
+def derivatives_by_group(table: ParameterTable, theta: Array) -> list[tuple[CellDerivatives, Any]]:
+    """For each group, how its free cells move μ and Σ, and their Jacobian in θ (cells, q)."""
+    matrices = table.matrices(theta)
+    return [
+        (CellDerivatives.at(matrices.take(group), table.correlated, cells), jacobian)
+        for group, (cells, jacobian) in enumerate(table.free_cells)
+    ]

@@ -8,7 +8,7 @@ import numpy as np
 
 from fa_pymc.data.arrays import Array
 from fa_pymc.optimize.boundary import Boundary
-from fa_pymc.optimize.problem import ConstrainedProblem
+from fa_pymc.optimize.problem import Problem
 from fa_pymc.spec.syntax import LOADING
 
 MAX_STEPS = 150
@@ -44,7 +44,7 @@ class _Position(NamedTuple):
 class _Surface:
     """The log density per row, plus `weight` times the barrier at the edge."""
 
-    problem: ConstrainedProblem
+    problem: Problem
     weight: float
 
     def at(self, theta: Array) -> _Position:
@@ -72,7 +72,7 @@ class _Surface:
         return float(np.abs(position.gradient * units)[self.moving(position)].max(initial=0))
 
 
-def climb(problem: ConstrainedProblem, start: Array, tolerance: float) -> Array:
+def climb(problem: Problem, start: Array, tolerance: float) -> Array:
     """The maximum that a proper `start` leads to, with its scaled score under `tolerance`.
 
     Variances stop at the floor. If the climb runs into the edge where a covariance matrix turns
@@ -139,7 +139,7 @@ def _ascend(
     return here.theta, _Outcome.UNFINISHED
 
 
-def _largest_loading(problem: ConstrainedProblem, theta: Array) -> float:
+def _largest_loading(problem: Problem, theta: Array) -> float:
     table = problem.table
     return float(np.abs(theta[table.cells.op[table.first_cells] == LOADING]).max(initial=0))
 

@@ -1,45 +1,126 @@
-"""What to maximise over a table's parameters."""
+"""What a solver maximises: a family's objective, times any prior, over a table's parameters θ."""
 
+from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.standardized import Stack, Standardized
-from fa_pymc.gaussian.likelihood import evaluate
 from fa_pymc.optimize.boundary import Boundary
-from fa_pymc.optimize.derivatives import CellDerivatives, gaussian_derivatives
 from fa_pymc.optimize.prior import TablePrior
-from fa_pymc.optimize.solution import Solution, to_objective
-from fa_pymc.spec.matrices import Reduction
+from fa_pymc.optimize.starts import Composites
 from fa_pymc.spec.point import Point
 from fa_pymc.spec.priors import Priors
 from fa_pymc.spec.scales import Scaling
-from fa_pymc.spec.syntax import COVARIANCE
 from fa_pymc.spec.table import ParameterTable
 
-
-@dataclass(frozen=True, eq=False)
-class ConstrainedSolution(Solution):
-    """Where a solver ended, as θ. `point` is the first group's."""
-
-    theta: Array
+STATIONARY = 1e-5  # the largest scaled score that counts as zero
 
 
-@dataclass(frozen=True, eq=False)
-class ConstrainedProblem:
-    """The Gaussian likelihood of each group's `stacks`, times any prior, as a function of θ.
+class Objective(ABC):
+    """The data's part of a problem: a log-likelihood, or what a family has in its place.
 
-    `data` is all the groups together, and its centre and scale are those of every stack. The
-    solvers ask only for `log_likelihood` and `information`, so another objective replaces those.
+    Attributes
+    ----------
+    data : Standardized
+        All the groups together. Its centre and scale are those of every group.
+    bounds : (float, float)
+        The range of the family's own parameters, as the working table has them.
+    prior : Prior or None
+        Their prior, in a problem that has priors.
     """
 
     data: Standardized
-    stacks: tuple[Stack, ...]
+    bounds: ClassVar[tuple[float, float]] = (-np.inf, np.inf)
+    prior: ClassVar[Any] = None
+
+    @property
+    @abstractmethod
+    def stacks(self) -> tuple[Stack, ...]:
+        """Each group's stand-in rows, from which starting values are taken."""
+
+    @abstractmethod
+    def value_and_gradient(self, table: ParameterTable, theta: Array) -> tuple[float, Array]:
+        """The objective on the standardised scale, and its gradient (q,)."""
+
+    @abstractmethod
+    def information(self, table: ParameterTable, theta: Array, expected: bool = False) -> Array:
+        """Minus the Hessian (q, q), or its expectation."""
+
+    @abstractmethod
+    def natural_units(self, table: ParameterTable, theta: Array) -> Array:
+        """The steps (q,) over which one observation's part of the objective bends by about 1."""
+
+    def constraint_normals(self, table: ParameterTable, theta: Array) -> Array:
+        """The gradients (m, q) of whatever the objective holds constant."""
+        return np.empty((0, len(theta)))
+
+    def family_start(self, table: ParameterTable, structural: Array, has_prior: bool) -> Array:
+        """Starting values for the family's own parameters, given the others."""
+        return np.empty(0)
+
+    @property
+    def log_jacobian(self) -> float:
+        """What the objective gains on returning to the data's units."""
+        return self.data.log_jacobian
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    """Where a solver ended. `point` is the first group's at `theta`.
+
+    `objective` is −2/n times the log-likelihood plus log prior, without the 2π term: for maximum
+    likelihood on complete rows, F. `stationarity` is the largest scaled score.
+    """
+
+    theta: Array
+    point: Point
+    objective: float
+    stationarity: float
+
+    @classmethod
+    def at(cls, point: Point, objective: float, stationarity: float) -> "Solution":
+        """The solution of an exploratory model, whose θ is its point."""
+        return cls(point.ravel(), point, objective, stationarity)
+
+    @property
+    def converged(self) -> bool:
+        return bool(self.stationarity < STATIONARY)
+
+
+@dataclass(frozen=True, eq=False)
+class Problem[O: Objective]:
+    """An objective and any priors, as a function of the θ of `scaling.working`.
+
+    Attributes
+    ----------
+    floor : float
+        The least that a variance may be.
+    can_rotate : bool
+        Whether rotating the factors changes neither the model nor its priors. θ then begins with
+        the entries of a `Point`.
+    density : function of the problem and θ, optional
+        It takes the place of `log_density`, so that the solvers can climb another implementation.
+    """
+
+    objective: O
     scaling: Scaling
     floor: float = 1e-6
     priors: Priors | None = None
+    can_rotate: bool = False
+    density: Callable[[Any, Array], tuple[float, Array]] | None = None
+
+    @property
+    def data(self) -> Standardized:
+        return self.objective.data
+
+    @property
+    def stacks(self) -> tuple[Stack, ...]:
+        return self.objective.stacks
 
     @property
     def table(self) -> ParameterTable:
@@ -50,79 +131,82 @@ class ConstrainedProblem:
     def n_factors(self) -> int:
         return self.table.n_factors
 
+    @property
+    def n_structural(self) -> int:
+        """The number of parameters that make μ and Σ. The family's own follow them in θ."""
+        return self.table.structure.n_parameters
+
     @cached_property
     def boundary(self) -> Boundary:
         boundary = Boundary.of(self.table, self.floor)
-        return boundary if self.prior is None else boundary.within(self.prior.support)
+        if self.prior is not None:
+            boundary = boundary.within(self.prior.support)
+        return boundary.with_family_bounds(*self.objective.bounds)
 
     @cached_property
     def prior(self) -> TablePrior | None:
+        """The prior of the parameters that make μ and Σ."""
         return None if self.priors is None else TablePrior.of(self.table, self.priors)
 
-    def for_mode(self) -> "ConstrainedProblem":
+    def for_mode(self) -> Self:
+        """The problem with the priors that a MAP fit uses; see `Priors.for_mode`."""
         return self if self.priors is None else replace(self, priors=self.priors.for_mode())
 
-    def for_center(self) -> "ConstrainedProblem":
+    def for_center(self) -> Self:
         return self if self.priors is None else replace(self, priors=self.priors.for_center())
 
-    def log_likelihood(self, theta: Array) -> tuple[float, Array]:
-        """ℓ on the standardised scale, and its gradient."""
-        matrices, total, gradients = self.table.matrices(theta), 0.0, []
-        for group, stack in enumerate(self.stacks):
-            reduction = Reduction.of(matrices.take(group), self.table.correlated)
-            value, gradient = evaluate(stack, reduction.point)
-            total += value
-            gradients.append(reduction.pullback(gradient))
-        return total, self.table.pullback(gradients)
+    def point_at(self, theta: Array) -> Point:
+        """The `Point` of a problem that `can_rotate`, without going through its table."""
+        return Point.of_vector(theta, self.data.n_variables, self.n_factors)
+
+    def completed(self, structural: Array) -> Array:
+        """The θ that has these values, and starting values for the family's own parameters."""
+        own = self.objective.family_start(self.table, structural, self.priors is not None)
+        return np.append(structural, own)
+
+    def start_at(self, structural_values: Array) -> Array:
+        """A θ to start from, for the cells that make μ and Σ as the stated table has them."""
+        boundary, size = self.boundary, self.n_structural
+        upper = np.broadcast_to(boundary.upper, len(boundary.lower))
+        theta = self.scaling.structure.theta_of(structural_values)
+        return self.completed(theta.clip(boundary.lower[:size], upper[:size]))
+
+    def value_and_gradient(self, theta: Array) -> tuple[float, Array]:
+        return self.objective.value_and_gradient(self.table, theta)
 
     def information(self, theta: Array, expected: bool = False) -> Array:
-        """Minus the Hessian of ℓ, or its expectation."""
-        total = np.zeros((len(theta), len(theta)))
-        for stack, (moves, jacobian) in zip(self.stacks, self.derivatives(theta)):
-            total += jacobian.T @ gaussian_derivatives(stack, moves, expected)[1] @ jacobian
-        return total
+        return self.objective.information(self.table, theta, expected)
 
-    def derivatives(self, theta: Array) -> list[tuple[CellDerivatives, Array]]:
-        """For each group, how its free cells move μ and Σ, and their Jacobian in θ (cells, q)."""
-        table, matrices = self.table, self.table.matrices(theta)
-        return [
-            (CellDerivatives.at(matrices.take(group), table.correlated, cells), jacobian)
-            for group, (cells, jacobian) in enumerate(table.free_cells)
-        ]
+    def natural_units(self, theta: Array) -> Array:
+        return self.objective.natural_units(self.table, theta)
 
     def log_density(self, theta: Array) -> tuple[float, Array]:
-        """`log_likelihood`, plus the log prior if there is one."""
-        value, gradient = self.log_likelihood(theta)
+        """The objective plus any log prior, and the gradient."""
+        if self.density is not None:
+            return self.density(self, theta)
+        value, gradient = self.value_and_gradient(theta)
         if self.prior is None:
             return value, gradient
-        of_prior, prior_gradient = self.prior.log_density(theta)
+        of_prior, prior_gradient = self.log_prior(theta)
         return value + of_prior, gradient + prior_gradient
+
+    def log_prior(self, theta: Array) -> tuple[float, Array]:
+        assert self.prior is not None
+        value, gradient = self.prior.log_density(theta)
+        if (of_family := self.objective.prior) is not None:
+            own = theta[self.n_structural :]
+            value += float(of_family.log_density(own))
+            gradient[self.n_structural :] = of_family.gradient(own)
+        return value, gradient
 
     def curvature(self, theta: Array) -> Array:
         """Minus the Hessian of `log_density`."""
         if self.prior is None:
             return self.information(theta)
-        return self.information(theta) + self.prior.curvature(theta)
-
-    def natural_units(self, theta: Array) -> Array:
-        """Steps (q,) over which one row's log-likelihood bends by about 1.
-
-        They follow each variable's spread given the others. A factor's spread is about 1.
-        """
-        table, points = self.table, self.table.points(theta)
-        spreads = np.ones((len(self.stacks), table.n_variables + table.n_factors))
-        for number, spread in enumerate(spreads):
-            spread[: table.n_variables] = points.take(number).precisions() ** -0.5
-        op, group, row, column = table.cells
-        units = spreads[group, row] * np.where(op == COVARIANCE, spreads[group, column], 1)
-        units *= np.where(table.cells.is_variance, np.sqrt(2), 1)
-        return table.sum_by_parameter(table.coefficient / units**2) ** -0.5
-
-    def stationarity(self, theta: Array, gradient: Array) -> float:
-        """The largest score per row in natural units, apart from what the boundary resists."""
-        units = self.natural_units(theta)
-        score = self.boundary.unresisted(theta, gradient, units) * units / self.data.n_obs
-        return float(np.abs(score).max(initial=0))
+        curvature, size = self.information(theta) + self.prior.curvature(theta), self.n_structural
+        if (of_family := self.objective.prior) is not None:
+            curvature[size:, size:] += of_family.curvature(theta[size:])
+        return curvature
 
     def variances_on_floor(self, theta: Array) -> Array:
         """True (groups, p + k) for the variables whose own free variance lies on the floor."""
@@ -138,12 +222,41 @@ class ConstrainedProblem:
                 found[edge.block.group, edge.variables] = True
         return found
 
-    def assess(self, theta: Array) -> ConstrainedSolution:
+    def stationarity(self, theta: Array, gradient: Array) -> float:
+        """The largest score per row in natural units, apart from what the boundary resists."""
+        units = self.natural_units(theta)
+        score = self.boundary.unresisted(theta, gradient, units) * units / self.data.n_obs
+        return float(np.abs(score).max(initial=0))
+
+    def assess(self, theta: Array) -> Solution:
         value, gradient = self.log_density(theta)
-        first_group: Point = self.table.points(theta).take(0)
-        return ConstrainedSolution(
-            point=first_group,
+        return Solution(
+            theta=theta,
+            point=self.table.points(theta).take(0),
             objective=to_objective(value, self.data),
             stationarity=self.stationarity(theta, gradient),
-            theta=theta,
         )
+
+
+def pose_table[O: Objective](
+    objective: O, table: ParameterTable, floor: float, priors: Priors | None, can_rotate: bool
+) -> Problem[O]:
+    """The problem for a `table` in the data's units, in the form that is best to compute with."""
+    center, scale = objective.data.center, objective.data.scale
+    if can_rotate:
+        scaling = Scaling.of_free_loadings(table, center, scale)
+        return Problem(objective, scaling, floor, priors, can_rotate)
+    strengths = Composites.of(table, objective.stacks).values if priors is None else None
+    by_means = priors is not None and priors.exchangeable
+    scaling = Scaling.standardize(table, center, scale).with_free_markers(strengths, by_means)
+    return Problem(objective, scaling, floor, priors)
+
+
+def to_objective(log_density: float, data: Standardized) -> float:
+    """A log density as a `Solution.objective`."""
+    return float(-2 * log_density - data.counts.sum() * np.log(2 * np.pi)) / data.n_obs
+
+
+def from_objective(objective: float, data: Standardized) -> float:
+    """The inverse of `to_objective`."""
+    return -0.5 * float(objective * data.n_obs + data.counts.sum() * np.log(2 * np.pi))

@@ -4,12 +4,12 @@ import numpy as np
 
 from fa_pymc import progress
 from fa_pymc.data.arrays import Array
-from fa_pymc.optimize.problem import ConstrainedProblem
+from fa_pymc.optimize.problem import Problem
 
 ROUNDS = (15, 60, 200, 800)  # iterations; each round begins with the units of its own start
 
 
-def climb(problem: ConstrainedProblem, start: Array, tolerance: float) -> Array:
+def climb(problem: Problem, start: Array, tolerance: float) -> Array:
     """Toward a maximum, with the floor as a bound. It stops short of a singular covariance."""
     theta = start
     for iterations in ROUNDS:
@@ -19,7 +19,7 @@ def climb(problem: ConstrainedProblem, start: Array, tolerance: float) -> Array:
     return theta
 
 
-def _round(problem: ConstrainedProblem, start: Array, iterations: int, tolerance: float) -> Array:
+def _round(problem: Problem, start: Array, iterations: int, tolerance: float) -> Array:
     from scipy.optimize import Bounds, minimize
 
     boundary, n, units = problem.boundary, problem.data.n_obs, problem.natural_units(start)

@@ -9,15 +9,12 @@ import numpy as np
 
 from fa_pymc import progress
 from fa_pymc.data.arrays import Array
-from fa_pymc.data.groups import GroupedMoments, on_scale_of
-from fa_pymc.data.saturated import stand_in
-from fa_pymc.data.standardized import Stack
 from fa_pymc.data.threads import one_blas_thread
-from fa_pymc.families.normal.solvers import solve as exploratory
-from fa_pymc.families.normal.solvers.search import Search, tally
+from fa_pymc.exploratory import solve as exploratory
+from fa_pymc.exploratory.search import Search, tally
+from fa_pymc.gaussian.objective import exploratory_problem
 from fa_pymc.optimize import newton, quasi_newton, ties
-from fa_pymc.optimize.problem import ConstrainedProblem, ConstrainedSolution
-from fa_pymc.optimize.solution import Problem, Solution
+from fa_pymc.optimize.problem import Problem, Solution
 from fa_pymc.optimize.starts import (
     Composites,
     can_be_rotated_to,
@@ -26,7 +23,7 @@ from fa_pymc.optimize.starts import (
 )
 from fa_pymc.spec.syntax import LOADING
 
-type Climb = Callable[[Array], ConstrainedSolution]
+type Climb = Callable[[Array], Solution]
 
 SCREENING = 1e-6  # the scaled score to which every start is climbed
 PRECISE = 1e-9  # and the best one
@@ -37,52 +34,32 @@ FEW_STARTS, SOME_STARTS, MANY_STARTS = 3, 16, 40  # if clear, if all agree, and 
 LEAST_CONTESTED = 8  # starts, whatever they cost, if they disagree
 MOST_FAILURES = 40  # climbs that break down, before a search ends with what it has
 WORK = 1e6  # a search's budget in starts, times the cost of one
-FEW_PATTERNS = 12  # of missing cells; up to these, the data are as cheap as a stand-in
 FINALISTS = 4  # optima of the screening data that are climbed on the real data
 
 
 def solve(
-    problem: ConstrainedProblem,
+    problem: Problem,
     n_starts: int | None,
     rng: np.random.Generator,
-    screening: tuple[Stack, ...] | None = None,
+    screen: Problem | None = None,
 ) -> Search:
     """The best optimum that can be found, with the others met on the way.
 
-    `screening` stands in for the data while starts are tried, if the data are dear to evaluate.
+    `screen` stands in for the problem while starts are tried, if the data are dear to evaluate.
     """
-    screen = problem if screening is None else replace(problem, stacks=screening)
+    tried = screen or problem
     # NumPy and SciPy each bring a BLAS, whose idle threads spin against each other in these loops.
     with one_blas_thread():
-        found = search(screen, lambda start: climb(screen, start, SCREENING), n_starts, rng)
+        found = search(tried, lambda start: climb(tried, start, SCREENING), n_starts, rng)
         finish = partial(climb, problem, tolerance=PRECISE)
-        if screening is None:
+        if screen is None:
             return with_best_finished(found, finish)
-        ends = climb_finalists(finish, map(theta_of, found.optima[:FINALISTS]), found.counts)
+        finalists = [optimum.theta for optimum in found.optima[:FINALISTS]]
+        ends = climb_finalists(finish, finalists, found.counts)
     return replace(tally(ends, partial(ties.separate, problem)), n_starts=found.n_starts)
 
 
-def screening_stacks(data: GroupedMoments) -> tuple[Stack, ...] | None:
-    """Complete stand-ins for groups that have many patterns of missing cells; else None."""
-    if max(len(stack.counts) for stack in data.stacks) <= FEW_PATTERNS:
-        return None
-    stacks = []
-    for moments in data.groups.values():
-        own, p = moments.standardized, len(moments.names)
-        estimate = stand_in(own)
-        root = np.vstack([estimate.mean, np.linalg.cholesky(estimate.covariance).T])
-        stack = Stack(
-            values=np.sqrt(own.n_obs) * root,
-            mean_weights=np.sqrt(own.n_obs) * np.eye(p + 1)[0],
-            missingness=np.zeros(p + 1, dtype=int),
-            observed=np.ones((1, p)),
-            counts=np.array([float(own.n_obs)]),
-        )
-        stacks.append(on_scale_of(data.pooled.standardized, own, stack))
-    return tuple(stacks)
-
-
-def climb(problem: ConstrainedProblem, start: Array, tolerance: float) -> ConstrainedSolution:
+def climb(problem: Problem, start: Array, tolerance: float) -> Solution:
     """From one start, by whichever method the problem's size allows."""
     n_patterns = sum(len(stack.counts) for stack in problem.stacks)
     size = len(start) / len(problem.stacks)
@@ -95,7 +72,7 @@ def climb(problem: ConstrainedProblem, start: Array, tolerance: float) -> Constr
 
 
 def search(
-    problem: ConstrainedProblem, climb: Climb, n_starts: int | None, rng: np.random.Generator
+    problem: Problem, climb: Climb, n_starts: int | None, rng: np.random.Generator
 ) -> Search:
     """Run `climb` from `n_starts` starts; by default, until the best is beyond much doubt."""
     solutions = climb_until_enough(
@@ -103,10 +80,11 @@ def search(
     )
     is_unsettled = n_starts is None and not all(end.converged for end in solutions)
     if is_unsettled and can_be_rotated_to(problem.table):
-        unrestricted = Problem(problem.data, problem.n_factors, problem.floor)
+        unrestricted = exploratory_problem(problem.data, problem.n_factors, problem.floor)
         point = exploratory.solve(unrestricted, None, rng).optima[0].point
         with suppress(np.linalg.LinAlgError):  # the zeros may give two factors the same direction
-            solutions += _attempt(climb, rotated_theta(problem.boundary, point, problem.stacks))
+            theta = rotated_theta(problem.boundary, point, problem.stacks)
+            solutions += _attempt(climb, problem.completed(theta[: problem.n_structural]))
     return tally(solutions, partial(ties.separate, problem))
 
 
@@ -139,7 +117,7 @@ def climb_finalists(climb: Climb, starts: Iterable[Array], counts: Iterable[int]
 
 def with_best_finished(found: Search, finish: Climb) -> Search:
     """The search with its best optimum climbed to full precision, if that climb succeeds."""
-    best = _attempt(finish, theta_of(found.optima[0])) or found.optima[:1]
+    best = _attempt(finish, found.optima[0].theta) or found.optima[:1]
     return replace(found, optima=(*best, *found.optima[1:]))
 
 
@@ -161,22 +139,21 @@ def _at_least_one(solutions: list[Solution]) -> list[Solution]:
     return solutions
 
 
-def starts(problem: ConstrainedProblem, rng: np.random.Generator) -> Iterator[Array]:
+def starts(problem: Problem, rng: np.random.Generator) -> Iterator[Array]:
     """The principal components' start, then without end random ones, near and far by turns."""
     table, boundary, stacks = problem.table, problem.boundary, problem.stacks
-    yield starting_theta(boundary, Composites.of(table, stacks), stacks)
+
+    def start_at(rough: Composites, rng: np.random.Generator | None) -> Array:
+        theta = starting_theta(boundary, rough, stacks, rng)
+        return problem.completed(theta[: problem.n_structural])
+
+    yield start_at(Composites.of(table, stacks), None)
     while True:
         for spread in (0.05, 0.05, 0.3, 0.6):
-            rough = Composites.of(table, stacks, rng).jittered(rng, spread)
-            yield starting_theta(boundary, rough, stacks, rng)
+            yield start_at(Composites.of(table, stacks, rng).jittered(rng, spread), rng)
 
 
-def theta_of(solution: Solution) -> Array:
-    assert isinstance(solution, ConstrainedSolution)
-    return solution.theta
-
-
-def _starts_wanted(problem: ConstrainedProblem, found: Search) -> int:
+def _starts_wanted(problem: Problem, found: Search) -> int:
     cost = sum(stack.values.size for stack in problem.stacks) + problem.table.n_parameters**2 / 4
     affordable = max(int(WORK / cost), 2)
     if not any(found.counts) and can_be_rotated_to(problem.table):
@@ -188,9 +165,9 @@ def _starts_wanted(problem: ConstrainedProblem, found: Search) -> int:
     return min(SOME_STARTS, max(affordable, FEW_STARTS))
 
 
-def _is_clear(problem: ConstrainedProblem, solution: Solution) -> bool:
+def _is_clear(problem: Problem, solution: Solution) -> bool:
     """Off the boundary, with each variable on one factor, and each factor well measured."""
-    table, theta = problem.table, theta_of(solution)
+    table, theta = problem.table, solution.theta
     op, group, row, column = table.cells
     loadings = np.flatnonzero(
         (op == LOADING) & (group == 0) & (table.is_free | (table.offset != 0))

@@ -11,13 +11,10 @@ from fa_pymc.gaussian.stationary import (
     least_curvature_from_gradients,
 )
 from fa_pymc.inference.sampling_error import tangent_basis
-from fa_pymc.optimize.problem import ConstrainedProblem
-from fa_pymc.optimize.solution import STATIONARY
+from fa_pymc.optimize.problem import STATIONARY, Problem
 
 
-def examine(
-    problem: ConstrainedProblem, theta: Array, rotations: Array
-) -> tuple[Kind, float, float, Array]:
+def examine(problem: Problem, theta: Array, rotations: Array) -> tuple[Kind, float, float, Array]:
     """The kind of point, its largest scaled score, its least curvature, and that direction in θ.
 
     The moves that the boundary holds are left out, and so are the rows of `rotations` (r, q).

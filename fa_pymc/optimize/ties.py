@@ -3,10 +3,9 @@
 import numpy as np
 
 from fa_pymc.data.arrays import Array
-from fa_pymc.families.normal.solvers.ties import separate_by
+from fa_pymc.exploratory.ties import separate_by
 from fa_pymc.gaussian.stationary import Kind
-from fa_pymc.optimize.problem import ConstrainedProblem, ConstrainedSolution
-from fa_pymc.optimize.solution import Solution
+from fa_pymc.optimize.problem import Problem, Solution
 from fa_pymc.optimize.stationary import examine
 from fa_pymc.spec.scales import bottom_up, unit_of
 from fa_pymc.spec.syntax import LOADING
@@ -24,19 +23,15 @@ def with_signs_of(table: ParameterTable, reference: Array, values: Array) -> Arr
     return values * unit_of(table.cells, signs)
 
 
-def separate(problem: ConstrainedProblem, tied: list[Solution]) -> list[list[Solution]]:
+def separate(problem: Problem, tied: list[Solution]) -> list[list[Solution]]:
     """Solutions of equal height, grouped by the isolated optimum that each has reached."""
 
-    def theta_of(solution: Solution) -> Array:
-        assert isinstance(solution, ConstrainedSolution)
-        return solution.theta
-
     def distance(first: Solution, second: Solution) -> float:
-        one, other = (problem.table.values(theta_of(end)) for end in (first, second))
+        one, other = (problem.table.values(end.theta) for end in (first, second))
         return float(np.abs(with_signs_of(problem.table, one, other) - one).max())
 
     def kind_and_curvature(solution: Solution) -> tuple[Kind, float]:
-        theta = theta_of(solution)
+        theta = solution.theta
         kind, _, curvature, _ = examine(problem, theta, rotations=np.empty((0, len(theta))))
         return kind, curvature
 

@@ -16,7 +16,6 @@ from fa_pymc.io.files import Source
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.workflow.fitting import tables
 from fa_pymc.workflow.fitting.fit import fit
-from fa_pymc.workflow.fitting.indices import why_unsaturated
 from fa_pymc.workflow.fitting.reliability import reliability
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.fitting.standard_errors import StandardErrors
@@ -125,7 +124,11 @@ class Study:
 
     @cached_property
     def residuals(self) -> Table | None:
-        if not self.is_small or len(self.fit.names) < 2 or why_unsaturated(self.fit.data):
+        if (
+            not self.is_small
+            or len(self.fit.names) < 2
+            or self.fit.family.why_unsaturated(self.fit.estimate)
+        ):
             return None
         table = tables.largest_residuals(self.fit)
         return table if len(table.frame) else None

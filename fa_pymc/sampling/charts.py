@@ -12,8 +12,7 @@ import numpy as np
 
 from fa_pymc import progress
 from fa_pymc.data.arrays import Array
-from fa_pymc.optimize.problem import ConstrainedProblem
-from fa_pymc.optimize.solution import Problem
+from fa_pymc.optimize.problem import Problem
 from fa_pymc.sampling import bridge
 from fa_pymc.sampling.density import exploratory_density
 from fa_pymc.sampling.table_density import constrained_density
@@ -40,8 +39,8 @@ class Chart:
     log_copies: float
 
     @classmethod
-    def around(cls, problem: Problem | ConstrainedProblem, center: Any) -> "Chart":
-        if isinstance(problem, Problem):  # with every row pinned, the Jacobian counts all copies
+    def around(cls, problem: Problem, center: Any) -> "Chart":
+        if problem.can_rotate:  # with every row pinned, the Jacobian counts all copies
             pinned = exploratory_density(problem, center)
             return cls(pinned, pinned.locate, log_copies=0.0)
         density, signs = constrained_density(problem, center), OpenSigns.of(problem.table)

@@ -33,8 +33,8 @@ import numpy as np
 from scipy.special import gammaln
 
 from fa_pymc.data.arrays import Array
-from fa_pymc.families.normal.solvers import subspace
-from fa_pymc.optimize.solution import Problem
+from fa_pymc.exploratory import subspace
+from fa_pymc.optimize.problem import Problem
 from fa_pymc.sampling import whitening
 from fa_pymc.sampling.kernels.algebra import LowRankUpdate
 from fa_pymc.sampling.kernels.exploratory import Coordinates

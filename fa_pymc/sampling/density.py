@@ -7,7 +7,7 @@ import numpy as np
 
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.standardized import Stack
-from fa_pymc.optimize.solution import Problem
+from fa_pymc.optimize.problem import Problem
 from fa_pymc.sampling.coordinates import (
     choose_coordinates,
     locate,

@@ -19,7 +19,7 @@ import numpy as np
 from fa_pymc.data.arrays import Array
 from fa_pymc.optimize.boundary import CovarianceBlock
 from fa_pymc.optimize.prior import TablePrior
-from fa_pymc.optimize.problem import ConstrainedProblem
+from fa_pymc.optimize.problem import Problem
 from fa_pymc.sampling import whitening
 from fa_pymc.sampling.kernels.algebra import LowRankUpdate
 from fa_pymc.sampling.kernels.constrained import Coordinates, Dependent
@@ -66,7 +66,7 @@ def rough_coordinates(
     return recentred(prior, coordinates, center, np.minimum(scale, 1), coordinates.whitening)
 
 
-def rough_errors(problem: ConstrainedProblem, theta: Array) -> Array:
+def rough_errors(problem: Problem, theta: Array) -> Array:
     """Each parameter's standard error, roughly, if all the others were known."""
     return problem.natural_units(theta) * np.sqrt(len(problem.stacks) / problem.data.n_obs)
 

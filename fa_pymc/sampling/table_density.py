@@ -8,7 +8,7 @@ import numpy as np
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.standardized import Stack
 from fa_pymc.optimize.prior import TablePrior
-from fa_pymc.optimize.problem import ConstrainedProblem
+from fa_pymc.optimize.problem import Problem
 from fa_pymc.sampling import laplace, whitening
 from fa_pymc.sampling.density import as_rows
 from fa_pymc.sampling.kernels import constrained
@@ -78,7 +78,7 @@ class ConstrainedDensity:
 
 
 def constrained_density(
-    problem: ConstrainedProblem, theta: Array, whiten: bool = True, transition: float = TRANSITION
+    problem: Problem, theta: Array, whiten: bool = True, transition: float = TRANSITION
 ) -> ConstrainedDensity:
     """For a problem with priors, centred on the peak that is uphill of a proper θ."""
     table, priors = problem.table, problem.priors

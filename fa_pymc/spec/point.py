@@ -19,9 +19,15 @@ class Point(NamedTuple):
 
     def unravel(self, vector: Array) -> "Point":
         """`vector` (..., pk + 2p) in this point's layout."""
-        p, k = self.loadings.shape
-        loadings, uniquenesses, mean = np.split(vector, [p * k, p * k + p], axis=-1)
-        return Point(loadings.reshape(*vector.shape[:-1], p, k), uniquenesses, mean)
+        return Point.of_vector(vector, *self.loadings.shape)
+
+    @classmethod
+    def of_vector(cls, vector: Array, p: int, k: int) -> "Point":
+        """The inverse of `ravel`, for the first pk + 2p entries of `vector` (..., ·)."""
+        loadings = vector[..., : p * k].reshape(*vector.shape[:-1], p, k)
+        return cls(
+            loadings, vector[..., p * k : p * (k + 1)], vector[..., p * (k + 1) : p * (k + 2)]
+        )
 
     def variances(self) -> Array:
         """diag Σ."""

@@ -13,7 +13,7 @@ from graphlib import TopologicalSorter
 import numpy as np
 
 from fa_pymc.data.arrays import Array
-from fa_pymc.spec.syntax import COVARIANCE, INTERCEPT, LOADING
+from fa_pymc.spec.syntax import COVARIANCE, DEGREES_OF_FREEDOM, INTERCEPT, LOADING
 from fa_pymc.spec.table import FIXED, Cells, ParameterTable
 
 TYPICAL_LOADING = (
@@ -27,9 +27,13 @@ def unit_of(cells: Cells, units: Array) -> Array:
 
     `units` is (..., groups, p + k).
     """
-    of_row, of_column = units[..., cells.group, cells.row], units[..., cells.group, cells.column]
-    of_pair = np.where(cells.op == LOADING, of_row / of_column, of_row * of_column)
-    return np.where(cells.op == INTERCEPT, of_row, of_pair)
+    op, group, row, column = cells
+    is_loading, is_covariance = op == LOADING, op == COVARIANCE
+    of_row = np.where(op == DEGREES_OF_FREEDOM, 1.0, units[..., group, row])
+    of_column = units[..., group, np.where(is_loading | is_covariance, column, row)]
+    return np.where(
+        is_loading, of_row / of_column, np.where(is_covariance, of_row * of_column, of_row)
+    )
 
 
 def standard_deviations(table: ParameterTable, values: Array) -> Array:
@@ -124,7 +128,8 @@ class Scaling:
 
     Both list the same cells. `units` (groups, p + k) and `origins` (cells,) undo the
     standardisation; `released` has the factors whose scale `working` sets in another way, each
-    with the cell that sets it in `stated`.
+    with the cell that sets it in `stated`. In place of a t distribution's ν, `working` has 1/ν, in
+    which the likelihood stays curved as the tails get lighter.
     """
 
     stated: ParameterTable
@@ -132,12 +137,18 @@ class Scaling:
     units: Array
     origins: Array
     released: tuple[tuple[Linked, int], ...] = ()
+    is_growth: Array | bool = False  # (p + k,): True for the growth factors
 
     @classmethod
-    def standardize(cls, table: ParameterTable, center: Array, scale: Array) -> "Scaling":
-        """For the variables `(x - center) / scale`, with the factors scaled as stated."""
-        cells = table.cells
-        units = np.tile(_variable_units(table, scale), (len(table.groups), 1))
+    def standardize(
+        cls, table: ParameterTable, center: Array, scale: Array, has_growth: bool = True
+    ) -> "Scaling":
+        """For the variables `(x - center) / scale`, with the factors scaled as stated.
+
+        Without `has_growth`, no factor counts as a growth factor, as in files of format 2.
+        """
+        cells, is_growth = table.cells, _is_growth_factor(table) & has_growth
+        units = np.tile(_variable_units(table, scale, is_growth), (len(table.groups), 1))
         origins = np.where(
             cells.op == INTERCEPT, np.pad(center, (0, table.n_factors))[cells.row], 0
         )
@@ -146,8 +157,33 @@ class Scaling:
         first = np.arange(len(unit))
         first[table.is_free] = table.first_cells[table.index[table.is_free]]
         offset = (table.offset + table.coefficient * origins[first] - origins) / unit
+        offset = _with_reciprocal_nu(table, offset)
         working = replace(table, offset=offset, coefficient=table.coefficient * unit[first] / unit)
-        return cls(table, working, units, origins)
+        return cls(table, working, units, origins, is_growth=is_growth)
+
+    @classmethod
+    def of_free_loadings(cls, table: ParameterTable, center: Array, scale: Array) -> "Scaling":
+        """What `standardize` gives for an exploratory model, whose table it leaves as it is."""
+        cells, k = table.cells, table.n_factors
+        origins = np.zeros(len(cells.op))
+        origins[cells.op == INTERCEPT] = center
+        working = replace(table, offset=_with_reciprocal_nu(table, table.offset))
+        return cls(table, working, np.append(scale, np.ones(k))[None], origins)
+
+    @cached_property
+    def structure(self) -> "Scaling":
+        """The same for the tables without the family's cells."""
+        size = len(self.stated.structure.index)
+        return replace(
+            self,
+            stated=self.stated.structure,
+            working=self.working.structure,
+            origins=self.origins[:size],
+            released=tuple(
+                (replace(linked, powers=linked.powers[:size]), anchor)
+                for linked, anchor in self.released
+            ),
+        )
 
     def with_free_markers(
         self, strengths: Array | None = None, by_means: bool = False
@@ -164,7 +200,7 @@ class Scaling:
             anchors = linked.anchors(table)
             if len(set(linked.powers[anchors])) != 1 or not linked.keeps_equalities(table):
                 continue
-            if strengths is not None and (linked.members & _is_growth_factor(table)).any():
+            if strengths is not None and (linked.members & self.is_growth).any():
                 continue
             is_dependent = ((table.cells.op == LOADING) & (linked.powers == 1)).any()
             freed = _tie(table, anchors)
@@ -186,6 +222,7 @@ class Scaling:
         for linked, anchor in self.released:
             ratio = values[..., [anchor]] / self.stated.offset[anchor]
             values = values * _multiplier(ratio, linked.powers[anchor]) ** linked.powers
+        values = _with_reciprocal_nu(self.stated, values)
         return np.where(self.stated.is_free, values, self.stated.offset)
 
     def theta_of(self, values: Array) -> Array:
@@ -195,12 +232,20 @@ class Scaling:
             anchor = linked.anchors(self.working)[0]
             ratio = values[..., [anchor]] / self.working.offset[anchor]
             values = values * _multiplier(ratio, linked.powers[anchor]) ** linked.powers
-        return self.working.nearest_theta(values)
+        return self.working.nearest_theta(_with_reciprocal_nu(self.stated, values))
 
     @cached_property
     def open_signs(self) -> list[Linked]:
         """The factors whose signs the stated model leaves open."""
         return [one for one in linked_factors(self.stated) if one.can_change_sign(self.stated)]
+
+
+def _with_reciprocal_nu(table: ParameterTable, values: Array) -> Array:
+    """The cells (..., cells) with 1/ν for ν, or the reverse. The zero offset of a free ν stays."""
+    is_nu = table.cells.op == DEGREES_OF_FREEDOM
+    if not is_nu.any():
+        return values
+    return np.divide(1, values, out=values.copy(), where=is_nu & (values != 0))
 
 
 def _multiplier(ratio: Array, power: int) -> Array:
@@ -218,12 +263,11 @@ def _is_growth_factor(table: ParameterTable) -> Array:
     return has_free_mean & (np.bincount(column[is_fixed_loading], minlength=size) > 1)
 
 
-def _variable_units(table: ParameterTable, scale: Array) -> Array:
+def _variable_units(table: ParameterTable, scale: Array, is_growth_factor: Array) -> Array:
     """A rough standard deviation (p + k,) for each variable, from the values that are fixed."""
     op, _, row, column = table.cells
     units = np.concatenate([scale, np.ones(table.n_factors)])
     fixed = ~table.is_free & (table.offset != 0)
-    is_growth_factor = _is_growth_factor(table)
     for factor in bottom_up(table):
         variances = np.flatnonzero(
             fixed & (op == COVARIANCE) & (row == factor) & (column == factor)

@@ -9,6 +9,8 @@ from dataclasses import dataclass, replace
 from fa_pymc.display import visible
 
 LOADING, COVARIANCE, INTERCEPT = "=~", "~~", "~1"
+# The parameters that a family adds: an ordinal item's thresholds, and the ν of a t distribution.
+THRESHOLD, DEGREES_OF_FREEDOM = "|", "df"
 
 _NUMBER = r"[-+]?\s*(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 # Word processors curl quotation marks, in whichever way their language has it.

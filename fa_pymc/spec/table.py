@@ -10,9 +10,17 @@ import numpy as np
 from fa_pymc.data.arrays import Array, Names
 from fa_pymc.spec.matrices import Matrices, Reduction
 from fa_pymc.spec.point import Point
-from fa_pymc.spec.syntax import COVARIANCE, INTERCEPT, LOADING, describe
+from fa_pymc.spec.syntax import (
+    COVARIANCE,
+    DEGREES_OF_FREEDOM,
+    INTERCEPT,
+    LOADING,
+    THRESHOLD,
+    describe,
+)
 
 FIXED = -1  # the `index` of a cell that has no parameter
+SPARSE_ENTRIES = 20_000  # of a Jacobian; a smaller one is quicker to multiply as a dense matrix
 
 
 class Symmetry(StrEnum):
@@ -27,10 +35,11 @@ class Cells(NamedTuple):
     """Places in the matrices, as parallel arrays.
 
     Variables are numbered with the p observed ones first, then the k factors. A loading is that
-    of variable `row` on factor `column`. An intercept's `column` is its `row`.
+    of variable `row` on factor `column`. An intercept's `column` is its `row`. A threshold's
+    `column` is its number among those of variable `row`, counted from 0.
     """
 
-    op: Array  # LOADING, COVARIANCE or INTERCEPT
+    op: Array  # as the model's syntax writes it
     group: Array
     row: Array
     column: Array
@@ -44,6 +53,11 @@ class Cells(NamedTuple):
     @property
     def is_variance(self) -> Array:
         return (self.op == COVARIANCE) & (self.row == self.column)
+
+    @property
+    def is_structural(self) -> Array:
+        """True for the cells that make μ and Σ. The others are the family's, such as thresholds."""
+        return (self.op == LOADING) | (self.op == COVARIANCE) | (self.op == INTERCEPT)
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,7 +98,7 @@ class ParameterTable:
 
     @cached_property
     def n_parameters(self) -> int:
-        return int(self.index.max()) + 1
+        return int(self.index.max(initial=FIXED)) + 1
 
     @cached_property
     def is_free(self) -> Array:
@@ -110,14 +124,65 @@ class ParameterTable:
         return self._coefficients.loadings[0] != 0
 
     @cached_property
-    def free_cells(self) -> list[tuple[Cells, Array]]:
-        """Each group's free cells, with their Jacobian in θ (cells, q)."""
-        found = []
+    def free_cells(self) -> list[tuple[Cells, Any]]:
+        """Each group's free structural cells, with their Jacobian in θ (cells, q)."""
+        is_chosen, found = self.is_free & self.cells.is_structural, []
         for group in range(len(self.groups)):
-            own = np.flatnonzero(self.is_free & (self.cells.group == group))
-            chosen = self.index[own, None] == np.arange(self.n_parameters)
-            found.append((self.cells.take(own), chosen * self.coefficient[own, None]))
+            own = np.flatnonzero(is_chosen & (self.cells.group == group))
+            found.append((self.cells.take(own), self.jacobian(own)))
         return found
+
+    def jacobian(self, cells: Array) -> Any:
+        """The derivatives (cells, q) of these cells in θ, as a sparse matrix if there are many."""
+        if len(cells) * self.n_parameters <= SPARSE_ENTRIES:
+            is_own = self.index[cells, None] == np.arange(self.n_parameters)
+            return is_own * self.coefficient[cells, None]
+        from scipy.sparse import csr_array
+
+        places = np.arange(len(cells)), np.maximum(self.index[cells], 0)
+        return csr_array((self.coefficient[cells], places), (len(cells), self.n_parameters))
+
+    @cached_property
+    def structure(self) -> "ParameterTable":
+        """The table without the family's cells. Those come last, and so do their parameters."""
+        is_structural = self.cells.is_structural
+        return self if is_structural.all() else self.take(is_structural)
+
+    def take(self, chosen: Array) -> "ParameterTable":
+        """The table of some of the cells."""
+        return replace(
+            self,
+            cells=self.cells.take(chosen),
+            index=self.index[chosen],
+            offset=self.offset[chosen],
+            coefficient=self.coefficient[chosen],
+            is_cross_loading=self.is_cross_loading[chosen],
+        ).renumbered()
+
+    def joined(self, other: "ParameterTable") -> "ParameterTable":
+        """The table with another's cells after its own. They share no parameter."""
+        index = np.where(other.is_free, other.index + self.n_parameters, FIXED)
+        return replace(
+            self,
+            cells=self.cells.join(other.cells),
+            index=np.append(self.index, index),
+            offset=np.append(self.offset, other.offset),
+            coefficient=np.append(self.coefficient, other.coefficient),
+            is_cross_loading=np.append(self.is_cross_loading, other.is_cross_loading),
+        )
+
+    def with_free_cells(self, cells: Cells) -> "ParameterTable":
+        """The table with these cells after its own, each with a parameter to itself."""
+        size = len(cells.op)
+        added = replace(
+            self,
+            cells=cells,
+            index=np.arange(size),
+            offset=np.zeros(size),
+            coefficient=np.ones(size),
+            is_cross_loading=np.zeros(size, dtype=bool),
+        )
+        return self.joined(added)
 
     def terms(self, cells: Cells) -> list[tuple[Any, str, Any]]:
         """Each cell's lhs, op and rhs, as a text has them."""
@@ -126,6 +191,10 @@ class ParameterTable:
         for op, row, column in zip(cells.op.tolist(), cells.row, cells.column):
             if op == LOADING:
                 terms.append((variables[column], op, variables[row]))
+            elif op == THRESHOLD:
+                terms.append((variables[row], op, f"t{column + 1}"))
+            elif op == DEGREES_OF_FREEDOM:
+                terms.append(("nu", op, ""))
             else:
                 terms.append((variables[row], op, "" if op == INTERCEPT else variables[column]))
         return terms
@@ -176,10 +245,10 @@ class ParameterTable:
         return self.sum_by_parameter(np.bincount(cells, entries[listed], len(self.index)))
 
     def renumbered(self) -> "ParameterTable":
-        """With the parameters that are left numbered from 0, in the same order."""
-        index = self.index.copy()
+        """The table with its parameters numbered from 0 in the same order, the family's last."""
+        index = self.index + np.where(self.cells.is_structural, 0, self.n_parameters)
         index[self.is_free] = np.unique(index[self.is_free], return_inverse=True)[1]
-        return replace(self, index=index)
+        return replace(self, index=np.where(self.is_free, index, FIXED))
 
     @cached_property
     def _coefficients(self) -> Matrices:
@@ -194,8 +263,8 @@ class ParameterTable:
     def _cell_of_entry(self) -> Matrices:
         """For each entry of each group's matrices, the number of its cell, or −1."""
         p, k, r = self.n_variables, self.n_factors, len(self.correlated)
-        op, group, row, column = self.cells
-        observed, variance = row < p, self.cells.is_variance
+        op, group, row, column = self.structure.cells
+        observed, variance = row < p, self.structure.cells.is_variance
         place = np.full(p + k, -1)  # among the correlated residuals
         place[self.correlated] = np.arange(r)
 

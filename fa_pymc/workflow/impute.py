@@ -10,6 +10,7 @@ import xarray as xr
 from fa_pymc import display
 from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array, as_frame, as_names, positions
+from fa_pymc.families.ordinal.refusals import not_offered
 from fa_pymc.gaussian.rows import terms_at
 from fa_pymc.identification.equivalents import DIFFERENT
 from fa_pymc.spec.point import Point
@@ -19,7 +20,6 @@ from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.fitting.rivals import model_point
 from fa_pymc.workflow.fitting.scores import standardized_rows
 from fa_pymc.workflow.inputs import Seed, as_rng
-from fa_pymc.workflow.ordinal.detection import not_offered
 from fa_pymc.workflow.ordinal.posterior import OrdinalPosterior
 
 

@@ -6,9 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fa_pymc.data.arrays import Array, Names, as_frame, as_integer, as_names, as_rows, positions
-from fa_pymc.data.screening.codes import check_rows
-from fa_pymc.data.screening.excerpt import declared_real
+from fa_pymc.data.arrays import Array, Names, as_frame, as_integer, as_names, positions
 from fa_pymc.display import listing
 from fa_pymc.spec.priors import Priors
 
@@ -38,20 +36,6 @@ def by_variable(table: Any, names: Names, what: str) -> Array:
     if isinstance(table, pd.DataFrame):
         return table.to_numpy()[positions(as_names(table.index), names, what)]
     return np.asarray(table)
-
-
-def rows_for(rows: Any, names: Names) -> tuple[Array, Any]:
-    """New rows (n, p) in the order of `names`, and their index. Other columns are ignored."""
-    rows = as_frame(rows)
-    if isinstance(rows, pd.DataFrame):
-        rows = rows.iloc[:, positions(as_names(rows.columns), names, "rows")]
-    values = as_rows(rows)[0].astype(float, copy=False)
-    if values.shape[1] != len(names):
-        raise ValueError(f"rows must have {len(names)} variables; got {values.shape[1]}.")
-    if (infinite := np.isinf(values).any(axis=0)).any():
-        raise ValueError(f"Infinite values in {listing(np.array(names)[infinite])}. Correct them.")
-    check_rows(values, names, declared_real(rows))
-    return values, getattr(rows, "index", pd.RangeIndex(len(values)))
 
 
 def as_seed(random_seed: Seed) -> int:

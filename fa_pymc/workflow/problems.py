@@ -9,14 +9,13 @@ from fa_pymc.data.arrays import as_integer
 from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.screening.fittable import check_fittable
 from fa_pymc.display import visible
-from fa_pymc.optimize.problem import ConstrainedProblem
-from fa_pymc.optimize.solution import Problem
-from fa_pymc.optimize.starts import Composites
+from fa_pymc.families.choose import family_of
+from fa_pymc.families.family import model_table
+from fa_pymc.gaussian.objective import GaussianLikelihood
+from fa_pymc.optimize.problem import Problem, pose_table
 from fa_pymc.spec.model import FactorModel
-from fa_pymc.spec.priors import Priors, can_rotate
-from fa_pymc.spec.scales import Scaling
+from fa_pymc.spec.priors import Priors
 from fa_pymc.workflow.inputs import as_floor, as_priors
-from fa_pymc.workflow.ordinal.detection import refuse_ordinal
 
 
 def as_model(model: Any, n_factors: Any = None, pattern: Any = None) -> FactorModel:
@@ -42,51 +41,31 @@ def pose(
     model: FactorModel,
     priors: Priors | None = None,
     min_uniqueness: float = 1e-6,
-) -> Problem | ConstrainedProblem:
-    """A problem that can be solved, or a ValueError that says why not.
-
-    This is where the route is chosen: if rotation leaves a model and its priors unchanged, it has
-    solvers and coordinates of its own.
-    """
+) -> Problem:
+    """A problem that can be solved, or a ValueError that says why not."""
     floor, priors = as_floor(min_uniqueness), as_priors(priors)
+    check_model(data, model, priors)
+    priors = priors and priors.matched(data.pooled.names, model.factors)
+    return family_of(data, model).pose(data, model, priors, floor)
+
+
+def check_model(data: GroupedMoments, model: FactorModel, priors: Priors | None = None) -> None:
+    """Refuse a model that cannot be estimated from these data, before any work is done."""
     if priors is not None and data.pooled.weighting is not None:
         raise ValueError(
             "Sampling weights are for maximum likelihood, since a weighted posterior is too "
             "narrow. Use fit(weights=) without priors."
         )
-    model.require_normal("This use of the Gaussian likelihood")
-    refuse_ordinal(data, "The Gaussian likelihood, which this needs,", "Use fit or sample")
     check_sizes(data, model)
-    priors = priors and priors.matched(data.pooled.names, model.factors)
-    if can_rotate(model, priors):
-        model.pattern(data.pooled.names)  # one that fixes nothing must still match the columns
-        return Problem(data.pooled.standardized, model.n_factors, floor=floor, priors=priors)
-    return pose_constrained(data, model, priors, floor)
+    family_of(data, model).check(data, model, priors)
 
 
 def pose_constrained(
     data: GroupedMoments, model: FactorModel, priors: Priors | None, floor: float
-) -> ConstrainedProblem:
-    """Without the checks of the data, for data that have passed them or are resampled."""
-    frees_cross_loadings = priors is not None and priors.cross_loading_scale is not None
-    table = model.table(data.pooled.names, data.labels, frees_cross_loadings)
-    if table.restricts_means and not data.pooled.has_mean:
-        raise ValueError(
-            "The model restricts the intercepts, so it needs the means: pass mean= to "
-            "Moments.from_covariance."
-        )
-    shared = data.pooled.standardized
-    scaling = Scaling.standardize(table, shared.center, shared.scale)
-    strengths = None
-    if priors is None:
-        strengths = Composites.of(table, data.stacks).values
-    return ConstrainedProblem(
-        data=shared,
-        stacks=data.stacks,
-        scaling=scaling.with_free_markers(strengths, by_means=bool(priors and priors.exchangeable)),
-        floor=floor,
-        priors=priors,
-    )
+) -> Problem:
+    """The Gaussian problem by way of its table, even if its factors could be rotated."""
+    table = model_table(data, model, priors)
+    return pose_table(GaussianLikelihood.of(data), table, floor, priors, can_rotate=False)
 
 
 def check_sizes(data: GroupedMoments, model: FactorModel) -> None:

@@ -1,172 +1,181 @@
 """A fit as a DataTree, and back. docs/files.md describes the layout."""
 
 import json
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
 
 from fa_pymc.data.arrays import Array, Names
 from fa_pymc.data.blocks import Block
-from fa_pymc.data.covariance import has_unit_diagonal
 from fa_pymc.data.groups import GroupedMoments
+from fa_pymc.data.items import Coding
 from fa_pymc.data.moments import Moments, Weighting
-from fa_pymc.optimize.solution import Problem
+from fa_pymc.families.choose import choose_family
+from fa_pymc.families.family import Family, model_table
+from fa_pymc.inference.estimate import Estimate
+from fa_pymc.optimize.problem import Objective, Problem, pose_table
 from fa_pymc.spec.model import FactorModel
-from fa_pymc.spec.point import Point
 from fa_pymc.spec.priors import Priors, can_rotate
-from fa_pymc.workflow.bayes.layout import MATRIX, rotation_from_json, rotation_to_json
-from fa_pymc.workflow.fitting.constrained import ConstrainedFit
-from fa_pymc.workflow.fitting.exploratory import ExploratoryFit
-from fa_pymc.workflow.fitting.gaussian import GaussianFit
+from fa_pymc.spec.scales import Linked, Scaling
+from fa_pymc.spec.table import ParameterTable
+from fa_pymc.workflow.bayes.layout import rotation_from_json, rotation_to_json
+from fa_pymc.workflow.fitting.orientation import Rotated, orient
 from fa_pymc.workflow.fitting.result import Fit
-from fa_pymc.workflow.fitting.second_pass import Sum
-from fa_pymc.workflow.ordinal.result import OrdinalFit
-from fa_pymc.workflow.ordinal.saved import ORDINAL_GROUP, ordinal_dataset, ordinal_fit_from_tree
-from fa_pymc.workflow.problems import pose_constrained
 from fa_pymc.workflow.sources import with_own_rows
-from fa_pymc.workflow.student.result import StudentFit
-from fa_pymc.workflow.student.saved import STUDENT_GROUP, as_student_fit, student_dataset
+
+MATRICES_OVER_THETA = {"score_covariance", "information"}  # among a fit's `row_sums`
 
 
 def fit_to_tree(fit: Fit) -> xr.DataTree:
     """A group's view is saved with the whole fit that it is a view of."""
-    if isinstance(fit, GaussianFit):
-        fit = fit.without_rows()
-    whole = fit.whole
+    fit = fit.without_rows()
+    estimate, orientation = fit.estimate, fit.orientation
     settings = {
         "names": fit.names,
         "groups": fit.data.labels,
         "n_ungrouped": fit.data.n_ungrouped,
-        "view": None if fit.view_of is None else fit.group,
+        "view": fit.group if fit.is_view else None,
         "priors": fit.priors and fit.priors.to_dict(),
         "floor": fit.problem.floor,
         "engine": fit.engine,
         "n_starts": fit.n_starts,
         "is_standardized": fit.is_standardized,
     }
-    variables: dict[str, Any] = {
-        "figures": ("figure", [whole.log_likelihood, fit.stationarity]),
-        "optima": (("optimum", "field"), fit.found),
-    }
-    if isinstance(fit, ExploratoryFit):
-        variables["loadings"] = (MATRIX, fit.point.loadings)
-        variables["uniquenesses"] = ("indicator", fit.point.uniquenesses)
-        variables["mean"] = ("indicator", fit.point.mean)
-        variables["rotation_matrix"] = (("factor", "factor_bis"), fit.matrix)
-    else:
-        variables["estimates"] = ("cell", fit.values)
-    if isinstance(fit, GaussianFit):
-        variables |= _row_sums_to_variables(fit)
     attrs = {
         "settings": json.dumps(settings),
         "model": fit.model.to_json(),
         "rotation": rotation_to_json(fit.rotation),
     }
-    groups = {f"group_{g}": _moments_to_dataset(m) for g, m in enumerate(fit.data.groups.values())}
-    if isinstance(fit, OrdinalFit):
-        groups = {ORDINAL_GROUP: ordinal_dataset(fit)}
-    if isinstance(fit, StudentFit):
-        groups[STUDENT_GROUP] = student_dataset(fit)
+    if fit.family.coding is not None:
+        attrs["coding"] = fit.family.coding.to_json()
+    variables: dict[str, Any] = {
+        "figures": ("figure", [estimate.value, estimate.stationarity]),
+        "optima": (("optimum", "field"), fit.found),
+    }
+    groups = {f"group_{g}": moments_to_dataset(m) for g, m in enumerate(fit.data.groups.values())}
+    variables["theta"] = ("parameter", estimate.theta)
+    if isinstance(orientation, Rotated):
+        variables["rotation_matrix"] = (("factor", "factor_bis"), orientation.matrix)
+    else:
+        variables["estimates"] = ("cell", orientation.values)
+        groups["scaling"] = scaling_to_dataset(fit.problem.scaling)
+    sums = estimate.row_sums
+    triangles = {name: lower_triangle(sums[name]) for name in MATRICES_OVER_THETA & sums.keys()}
+    groups["row_sums"] = as_dataset(sums | triangles)
+    groups["family"] = as_dataset(fit.family.saved(estimate))
     return xr.DataTree.from_dict({"/": xr.Dataset(variables, attrs=attrs), **groups})
 
 
+class SavedModel(NamedTuple):
+    """What a file says of a fit's model and data."""
+
+    model: FactorModel
+    priors: Priors | None
+    data: GroupedMoments
+    family: Family
+    objective: Objective
+    table: ParameterTable
+
+    @classmethod
+    def read(cls, tree: xr.DataTree) -> "SavedModel":
+        settings = json.loads(tree.attrs["settings"])
+        model = FactorModel.from_json(tree.attrs["model"])
+        priors = settings["priors"] and Priors.from_dict(settings["priors"])
+        groups = {
+            label: moments_from_dataset(tree[f"group_{g}"], tuple(settings["names"]))
+            for g, label in enumerate(settings["groups"])
+        }
+        data = GroupedMoments(groups, settings["n_ungrouped"])
+        coding = Coding.from_json(tree.attrs["coding"]) if "coding" in tree.attrs else None
+        family = choose_family(model, coding)
+        objective = family.restored(data, as_arrays(tree["family"]), can_rotate(model, priors))
+        table = family.with_own_cells(model_table(data, model, priors), objective)
+        return cls(model, priors, data, family, objective, table)
+
+
 def fit_from_tree(tree: xr.DataTree) -> Fit:
-    settings, model = json.loads(tree.attrs["settings"]), FactorModel.from_json(tree.attrs["model"])
-    if ORDINAL_GROUP in tree.children:
-        return ordinal_fit_from_tree(tree, model, rotation_from_json(tree.attrs["rotation"]))
-    arrays = {name: variable.to_numpy() for name, variable in tree.data_vars.items()}
-    groups = {
-        label: _moments_from_dataset(tree[f"group_{g}"], tuple(settings["names"]))
-        for g, label in enumerate(settings["groups"])
-    }
-    data = GroupedMoments(groups, settings["n_ungrouped"])
-    priors = settings["priors"] and Priors.from_dict(settings["priors"])
-    shared: dict[str, Any] = {
-        "model": model,
-        "data": data,
-        "log_likelihood": float(arrays["figures"][0]),
-        "stationarity": float(arrays["figures"][1]),
-        "found": arrays["optima"],
-        "engine": settings["engine"],
-        "n_starts": settings["n_starts"],
-        "is_standardized": settings["is_standardized"],
-        "row_sums": _row_sums_from_arrays(arrays),
-    }
-    # The saved orientation stands, even if a later release would choose it differently.
-    fit: Fit
-    if can_rotate(model, priors):
-        fit = ExploratoryFit(
-            problem=Problem(data.pooled.standardized, model.n_factors, settings["floor"], priors),
-            point=Point(arrays["loadings"], arrays["uniquenesses"], arrays["mean"]),
-            rotation=rotation_from_json(tree.attrs["rotation"]),
-            **shared,
-        )
-        vars(fit)["matrix"] = arrays["rotation_matrix"]
+    model, priors, data, family, objective, table = SavedModel.read(tree)
+    settings, rotates = json.loads(tree.attrs["settings"]), can_rotate(model, priors)
+    if rotates:
+        problem = pose_table(objective, table, settings["floor"], priors, rotates)
     else:
-        problem = pose_constrained(data, model, priors, settings["floor"])
-        theta = problem.boundary.clip(problem.scaling.theta_of(arrays["estimates"]))
-        fit = ConstrainedFit(problem=problem, theta=theta, **shared)
-        vars(fit)["values"] = arrays["estimates"]
-    if model.is_student:
-        fit = as_student_fit(fit, tree[STUDENT_GROUP])
-    return fit if settings["view"] is None else fit.groups[data.labels[settings["view"]]]
+        scaling = _scaling_from_arrays(table, as_arrays(tree["scaling"]))
+        problem = Problem(objective, scaling, settings["floor"], priors)
+
+    arrays = as_arrays(tree)
+    saved = arrays["rotation_matrix" if rotates else "estimates"]
+    theta = arrays["theta"]
+    value, stationarity = arrays["figures"].tolist()
+    row_sums = _unpacked_row_sums(as_arrays(tree["row_sums"]))
+    return Fit(
+        family=family,
+        estimate=Estimate(model, data, problem, theta, value, stationarity, row_sums),
+        orientation=orient(problem, theta, rotation_from_json(tree.attrs["rotation"]), saved),
+        engine=settings["engine"],
+        n_starts=settings["n_starts"],
+        found=arrays["optima"],
+        is_standardized=settings["is_standardized"],
+        is_view=settings["view"] is not None,
+        group=settings["view"] or 0,
+    )
 
 
-def from_format_1(old: xr.DataTree) -> xr.DataTree:
-    """Format 1 had one group, with its moments at the root, and a mask in place of a model."""
-    settings, free = json.loads(old.attrs["settings"]), old["free"].to_numpy()
-    moments = old.to_dataset()[["rows", "block_observed", "block_count", "block_moments"]]
-    moments.attrs = {
-        "n_empty_rows": settings["n_empty_rows"],
-        "has_mean": settings["has_mean"],
-        "is_correlation": not settings["has_mean"] and _was_correlation(moments),
-        "has_all_rows": False,
-    }
-    root = old.to_dataset().drop_vars([*moments.data_vars, "free"])
-    model = FactorModel(free.shape[1] if free.all() else free)
-    if not model.is_exploratory:
-        data = _moments_from_dataset(moments, tuple(settings["names"])).standardized
-        point = Point(*(old[name].to_numpy() for name in Point._fields))
-        point = point.rescaled(data.scale, data.center)
-        loadings = point.loadings @ old["rotation_matrix"].to_numpy()
-        estimates = [loadings[free], point.uniquenesses, point.mean, np.ones(free.shape[1])]
-        root["estimates"] = ("cell", np.concatenate(estimates))
-    settings |= {"groups": [None], "n_ungrouped": 0, "view": None}
-    root.attrs = old.attrs | {"settings": json.dumps(settings), "model": model.to_json()}
-    return xr.DataTree.from_dict({"/": root, "group_0": moments})
+def as_dataset(arrays: dict[str, Array]) -> xr.Dataset:
+    """A group of arrays that share no dims."""
+    return xr.Dataset(
+        {
+            str(name): ([f"{name}_{axis}" for axis in range(np.ndim(values))], values)
+            for name, values in arrays.items()
+        }
+    )
 
 
-def _was_correlation(matrix: xr.Dataset) -> bool:
-    """Format 1 did not say. A matrix with ones on its diagonal was kept times (n − ddof)/n."""
-    p, n = matrix.sizes["indicator"], matrix["block_count"].item()
-    covariance = matrix["block_moments"].to_numpy()[p:].reshape(p, p)
-    return any(has_unit_diagonal(covariance * n / (n - ddof)) for ddof in (0, 1))
+def as_arrays(group: Any) -> dict[str, Array]:
+    return {str(name): variable.to_numpy() for name, variable in group.data_vars.items()}
 
 
-def _row_sums_to_variables(fit: GaussianFit) -> dict[str, Any]:
-    """The scores' covariance is kept as its lower triangle, for the θ that loading will give."""
-    variables: dict[str, Any] = {str(name): ((), total) for name, total in fit.row_sums.items()}
-    if (covariance := fit.row_sums.get(Sum.SCORES)) is not None:
-        if isinstance(fit, ConstrainedFit):
-            loaded = fit.problem.scaling.theta_of(fit.values)
-            signs = np.where(np.isclose(loaded, fit.theta), 1, np.sign(loaded * fit.theta))
-            covariance = covariance * np.outer(signs, signs)
-        variables[str(Sum.SCORES)] = ("pair", covariance[np.tri(len(covariance), dtype=bool)])
-    return variables
+def lower_triangle(matrix: Array) -> Array:
+    return matrix[np.tri(len(matrix), dtype=bool)]
 
 
-def _row_sums_from_arrays(arrays: dict[Any, Array]) -> dict[Sum, Array]:
-    sums = {name: arrays[name] for name in Sum if name in arrays}
-    if Sum.SCORES in sums:
-        lower = np.tri(int(np.sqrt(2 * len(sums[Sum.SCORES]))), dtype=bool)
-        covariance = np.zeros(lower.shape)
-        covariance[lower] = covariance.T[lower] = sums[Sum.SCORES]
-        sums[Sum.SCORES] = covariance
+def scaling_to_dataset(scaling: Scaling) -> xr.Dataset:
+    """The working table gives θ its meaning, so a file keeps it, whatever we would choose now."""
+    working, released = scaling.working, scaling.released
+    return as_dataset(
+        {
+            "index": working.index,
+            "offset": working.offset,
+            "coefficient": working.coefficient,
+            "units": scaling.units,
+            "origins": scaling.origins,
+            "members": np.array([linked.members for linked, _ in released], dtype=bool),
+            "powers": np.array([linked.powers for linked, _ in released], dtype=int),
+            "anchors": np.array([anchor for _, anchor in released], dtype=int),
+        }
+    )
+
+
+def _scaling_from_arrays(stated: ParameterTable, saved: dict[str, Array]) -> Scaling:
+    working = replace(
+        stated, index=saved["index"], offset=saved["offset"], coefficient=saved["coefficient"]
+    )
+    linked = map(Linked, saved["members"], saved["powers"])
+    released = tuple(zip(linked, saved["anchors"].tolist()))
+    return Scaling(stated, working, saved["units"], saved["origins"], released)
+
+
+def _unpacked_row_sums(sums: dict[str, Array]) -> dict[str, Array]:
+    for name in MATRICES_OVER_THETA & sums.keys():
+        is_lower = np.tri(int(np.sqrt(2 * len(sums[name]))), dtype=bool)
+        matrix = np.zeros(is_lower.shape)
+        matrix[is_lower] = matrix.T[is_lower] = sums[name]
+        sums[name] = matrix
     return sums
 
 
-def _moments_to_dataset(moments: Moments) -> xr.Dataset:
+def moments_to_dataset(moments: Moments) -> xr.Dataset:
     blocks, p = moments.blocks, len(moments.names)
     observed = np.array([block.observed for block in blocks], dtype=bool).reshape(-1, p)
     summaries = [np.append(block.mean, block.covariance) for block in blocks]
@@ -187,7 +196,7 @@ def _moments_to_dataset(moments: Moments) -> xr.Dataset:
     return xr.Dataset(variables, attrs=attrs)
 
 
-def _moments_from_dataset(saved: Any, names: Names) -> Moments:
+def moments_from_dataset(saved: Any, names: Names) -> Moments:
     weighting = None
     if "weighting" in saved:
         n_missing, sum_of_squares = saved["weighting"].to_numpy()

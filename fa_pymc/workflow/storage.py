@@ -7,7 +7,8 @@ import xarray as xr
 
 from fa_pymc.io.netcdf import read_tree, write_sealed
 from fa_pymc.workflow.fitting.result import Fit
-from fa_pymc.workflow.saved_fit import fit_from_tree, fit_to_tree, from_format_1
+from fa_pymc.workflow.migrations import migrated
+from fa_pymc.workflow.saved_fit import fit_from_tree, fit_to_tree
 
 FORMAT = 3
 UNSEALED_FORMAT = 1  # its files have no digest
@@ -45,6 +46,6 @@ def load(path: str | os.PathLike[str]) -> Any:
     try:
         if kind == "posterior":
             return tree
-        return fit_from_tree(from_format_1(tree) if found == 1 else tree)
+        return fit_from_tree(migrated(tree, found))
     except (KeyError, TypeError, ValueError) as error:
         raise ValueError(f"{path} is damaged: a part of the fit is missing or wrong.") from error

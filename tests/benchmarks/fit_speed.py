@@ -10,9 +10,9 @@ from functools import partial
 
 import numpy as np
 from sklearn.decomposition import FactorAnalysis
-from threadpoolctl import threadpool_limits
 
 import fa_pymc as fa
+from fa_pymc.data.threads import one_blas_thread
 from tests.benchmarks.common import header, in_r, row, simulated, timed
 from tests.helpers import BFI, HS
 
@@ -93,7 +93,7 @@ def growth():
 
 
 os.environ["OPENBLAS_NUM_THREADS"] = "1"  # for R
-with threadpool_limits(1):
+with one_blas_thread():
     if sys.argv[1:] == ["growth"]:
         growth()
     else:

@@ -3,7 +3,7 @@ import json
 import pytest
 from typer.testing import CliRunner
 
-from fa_pymc.cli import app
+from fa_pymc.cli.commands import app
 
 PAIRS = "f =~ a + b\ng =~ c + d\n"
 

@@ -8,7 +8,7 @@ from scipy import linalg, optimize, stats
 import fa_pymc as fa
 from fa_pymc.gaussian import curvature, stationary
 from fa_pymc.gaussian.likelihood import log_density
-from fa_pymc.optimize.solution import Problem
+from fa_pymc.gaussian.objective import exploratory_problem
 from tests.helpers import BOUNDARY, HS, dense_rows, numeric_jacobian, random_parameters, with_gaps
 
 covariance = fa.Moments.from_covariance
@@ -146,7 +146,7 @@ def test_a_floor_that_the_score_pulls_away_from_is_no_maximum():
 @pytest.mark.parametrize("share", [0, 0.2])
 def test_curvature_is_the_derivative_of_the_score(priors, share):
     data = fa.Moments.from_data(with_gaps(HS.iloc[:60, :4], share)).standardized
-    problem, point = Problem(data, 2, priors=priors), random_parameters(4, 2, 5).point
+    problem, point = exploratory_problem(data, 2, priors=priors), random_parameters(4, 2, 5).point
     value = numeric_jacobian(lambda x: log_density(problem, point.unravel(x))[0], point.ravel())
     slope = numeric_jacobian(
         lambda x: log_density(problem, point.unravel(x))[1].ravel(), point.ravel()

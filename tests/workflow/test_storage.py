@@ -103,7 +103,7 @@ def test_a_model_of_format_2_can_be_fitted_again():
 def test_bad_files(tmp_path, hs_fit):
     fa.save(hs_fit, path := tmp_path / "fit.nc")
     whole = path.read_bytes()
-    where = whole.index(hs_fit.point.uniquenesses.tobytes())
+    where = whole.index(hs_fit.points.take(0).uniquenesses.tobytes())
     for damaged in (
         whole[: len(whole) // 2],
         b"",

@@ -6,10 +6,13 @@ in an otherwise unbroken answer scale. docs/files.md gives the rules in words.
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from fa_pymc.data.arrays import Array, Names
+from fa_pymc.data.arrays import Array, Names, as_frame, as_names, as_rows, positions
+from fa_pymc.data.screening.excerpt import declared_real
 from fa_pymc.data.screening.tally import Tally, combine, tally
 from fa_pymc.display import listing
 
@@ -236,3 +239,17 @@ def _extremes(values: Array) -> Array:
         np.fmin(least, block, out=least)
         np.fmax(greatest, block, out=greatest)
     return np.array([np.fmin.reduce(least), np.fmax.reduce(greatest)])
+
+
+def rows_for(rows: Any, names: Names) -> tuple[Array, Any]:
+    """New rows (n, p) in the order of `names`, and their index. Other columns are ignored."""
+    rows = as_frame(rows)
+    if isinstance(rows, pd.DataFrame):
+        rows = rows.iloc[:, positions(as_names(rows.columns), names, "rows")]
+    values = as_rows(rows)[0].astype(float, copy=False)
+    if values.shape[1] != len(names):
+        raise ValueError(f"rows must have {len(names)} variables; got {values.shape[1]}.")
+    if (infinite := np.isinf(values).any(axis=0)).any():
+        raise ValueError(f"Infinite values in {listing(np.array(names)[infinite])}. Correct them.")
+    check_rows(values, names, declared_real(rows))
+    return values, getattr(rows, "index", pd.RangeIndex(len(values)))

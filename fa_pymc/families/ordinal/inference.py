@@ -4,17 +4,18 @@ With Γ the statistics' covariance, the score has the covariance n²ΔᵀWΓWΔ.
 weighted sum of χ²₁ variables. The weights are the eigenvalues of nUΓ, where U = W − WΔ(ΔᵀWΔ)⁻¹ΔᵀW.
 """
 
-from dataclasses import dataclass
 from math import nan, sqrt
 from typing import NamedTuple
 
 import numpy as np
 
 from fa_pymc.data.arrays import Array, batches
-from fa_pymc.families.ordinal.least_squares import LeastSquaresProblem, statistics_jacobian
+from fa_pymc.families.ordinal.least_squares import LeastSquares, statistics_jacobian
+from fa_pymc.inference.indices import Correction
 from fa_pymc.inference.modification import REDUNDANT
-from fa_pymc.inference.sampling_error import FLAT_EXPECTED, SamplingError, tangent_basis
+from fa_pymc.inference.sampling_error import FLAT_EXPECTED, tangent_basis
 from fa_pymc.optimize.derivatives import CellDerivatives
+from fa_pymc.optimize.problem import Problem
 from fa_pymc.spec.table import Cells
 
 
@@ -33,72 +34,52 @@ class Mixture(NamedTuple):
     def scaling_factor(self, df: int) -> float:
         return sqrt(self.squares / df) if df > 0 and self.squares > 0 else nan
 
-    def scaled(self, statistic: float, df: int) -> float:
-        """Scaled and shifted to the mean and variance of χ² (Asparouhov and Muthén, 2010)."""
-        return max((statistic - self.total) / self.scaling_factor(df) + df, 0.0)
+    def correction(self, df: int) -> Correction:
+        """The scale and shift to the mean and variance of χ² (Asparouhov and Muthén, 2010)."""
+        factor = self.scaling_factor(df)
+        return Correction(factor, shift=df - self.total / factor)
 
 
-@dataclass(frozen=True, eq=False)
-class Sandwich:
-    """What a fit's errors and tests take from the rows. `baseline` is for independence."""
-
-    score_covariance: Array
-    model: Mixture
-    baseline: Mixture
-
-    @classmethod
-    def at(cls, problem: LeastSquaresProblem, theta: Array) -> "Sandwich":
-        root, n = whitened_root(problem), problem.data.n_obs
-        scores = root @ (problem.jacobian(theta) * np.sqrt(n * problem.weights)[:, None])
-        fitted = fitted_directions(problem, theta)
-        first, second = np.triu_indices(problem.table.n_variables)
-        return cls(
-            score_covariance=scores.T @ scores,
-            model=Mixture.of(root - root @ fitted @ fitted.T),
-            baseline=Mixture.of(root[:, np.flatnonzero(first != second)]),
-        )
+def row_sums(problem: Problem[LeastSquares], theta: Array) -> tuple[Array, list[Mixture]]:
+    """The score's covariance, and the mixtures of the model's test and the independence model's."""
+    objective, root = problem.objective, whitened_root(problem.objective)
+    weights = np.sqrt(problem.data.n_obs * objective.weights)
+    scores = root @ (objective.jacobian(problem.table, theta) * weights[:, None])
+    fitted = fitted_directions(problem, theta)
+    first, second = np.triu_indices(problem.table.n_variables)
+    baseline = Mixture.of(root[:, np.flatnonzero(first != second)])
+    return scores.T @ scores, [Mixture.of(root - root @ fitted @ fitted.T), baseline]
 
 
-def whitened_root(problem: LeastSquaresProblem) -> Array:
+def whitened_root(objective: LeastSquares) -> Array:
     """A root of the covariance of the statistics, once they are multiplied by √(nW)."""
-    influence = problem.statistics.influence
+    influence = objective.statistics.influence
     if influence is None:
         raise ValueError("This needs the rows, which a saved fit does not keep. Fit them again.")
-    return influence.root * np.sqrt(problem.data.n_obs * problem.weights)
+    return influence.root * np.sqrt(objective.data.n_obs * objective.weights)
 
 
-def fitted_directions(problem: LeastSquaresProblem, theta: Array) -> Array:
+def fitted_directions(problem: Problem[LeastSquares], theta: Array) -> Array:
     """An orthonormal basis of the moves that the model can make, in the statistics times √W."""
-    jacobian = problem.jacobian(theta)
-    allowed = tangent_basis(problem.constraint_normals(jacobian))
-    moves = jacobian @ allowed * np.sqrt(problem.weights)[:, None]
+    objective, table = problem.objective, problem.table
+    allowed = tangent_basis(objective.constraint_normals(table, theta))
+    moves = objective.jacobian(table, theta) @ allowed * np.sqrt(objective.weights)[:, None]
     values, vectors = np.linalg.eigh(moves.T @ moves)
     return moves @ (vectors[:, values > FLAT_EXPECTED] / np.sqrt(values[values > FLAT_EXPECTED]))
 
 
-def sampling_error(problem: LeastSquaresProblem, theta: Array, sandwich: Sandwich) -> SamplingError:
-    """The constraints, and whatever lies on the boundary, are held."""
-    constraints = problem.constraint_normals(problem.jacobian(theta))
-    naive = SamplingError.from_information(
-        problem.information(theta, expected=True),
-        units=problem.natural_units(theta),
-        held=np.vstack([constraints, problem.boundary.normals(theta)]),
-        n_obs=problem.data.n_obs,
-        is_expected=True,
-    )
-    n = problem.data.n_obs
-    return naive.sandwich(sandwich.score_covariance * n / (n - 1))  # lavaan's divisor is n − 1
-
-
-def score_tests(problem: LeastSquaresProblem, theta: Array, cells: Cells) -> tuple[Array, Array]:
+def score_tests(problem: Problem[LeastSquares], theta: Array, cells: Cells) -> tuple[Array, Array]:
     """The expected fall in nF on freeing each cell, and its change; NaN if it adds nothing.
 
     Each ordinal uniqueness is taken to follow, so that its variable's variance stays at 1.
     """
-    table, p = problem.table, problem.table.n_variables
-    weights = np.concatenate([problem.statistics.weights[np.triu_indices(p)], np.zeros(p)])
-    residuals = np.pad(problem.residuals(theta)[np.triu_indices(p)], (0, p)) * np.sqrt(weights)
-    fitted, matrices = fitted_directions(problem, theta), table.matrices(theta).take(0)
+    objective, table, p = problem.objective, problem.table, problem.table.n_variables
+    weights = np.concatenate([objective.statistics.weights[np.triu_indices(p)], np.zeros(p)])
+    residuals = np.pad(objective.residuals(table, theta)[np.triu_indices(p)], (0, p)) * np.sqrt(
+        weights
+    )
+    fitted = fitted_directions(problem, theta)[: len(weights)]
+    matrices = table.matrices(theta).take(0)
     scores, left = np.zeros((2, len(cells.op)))
     for some in batches(len(cells.op), len(weights)):
         moves = CellDerivatives.at(matrices, table.correlated, cells.take(some))

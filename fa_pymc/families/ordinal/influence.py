@@ -23,7 +23,7 @@ NO_INFORMATION = 1e-100  # keeps a flat likelihood's variance finite; its weight
 
 @dataclass(frozen=True, eq=False)
 class Influence:
-    """For the statistics in this order: the covariances' upper triangle row by row, then the means.
+    """The statistics are the covariances' upper triangle by rows, the means and the thresholds.
 
     All are on the standardised scale. An ordinal variable's variance and mean have no error.
     """
@@ -64,7 +64,8 @@ class Influence:
                 scores = pairs.row_scores(rho, some)
                 influence[place[pairs.first, pairs.second]] += (scores / information).T
             of_means = np.where(found.margins.is_ordinal[:, None], 0, of_margins[..., MEAN])
-            yield np.vstack([influence, of_means]).T
+            variable, number = found.margins.threshold_places
+            yield np.vstack([influence, of_means, of_margins[variable, :, number]]).T
 
     @cached_property
     def _coefficients(self) -> tuple[list[Array], Array]:

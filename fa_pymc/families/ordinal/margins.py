@@ -53,6 +53,11 @@ class Margins:
         inner = self.cuts[:, 1:-1]
         return np.where(inner < FAR, inner, np.nan)
 
+    @cached_property
+    def threshold_places(self) -> tuple[Array, ...]:
+        """Each threshold's variable, and its number among those of that variable."""
+        return np.nonzero(~np.isnan(self.thresholds))
+
     @property
     def threshold_errors(self) -> Array:
         """√(F(1 − F)/n) / φ(τ), where F = Φ(τ) is the share of answers below the threshold."""

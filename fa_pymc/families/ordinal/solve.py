@@ -1,6 +1,6 @@
 """The search for the least weighted sum of squares."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -8,14 +8,12 @@ import numpy as np
 
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.threads import one_blas_thread
-from fa_pymc.families.normal.solvers.search import Search, tally
-from fa_pymc.families.ordinal.least_squares import LeastSquaresProblem
+from fa_pymc.exploratory.search import Search, tally
+from fa_pymc.families.ordinal.least_squares import LeastSquares
 from fa_pymc.optimize import newton, quasi_newton
 from fa_pymc.optimize import solve as constrained
-from fa_pymc.optimize.problem import ConstrainedProblem, ConstrainedSolution
+from fa_pymc.optimize.problem import Problem, Solution
 from fa_pymc.spec.point import Point
-
-type Ascent = Callable[[LeastSquaresProblem, Array, float], Array]
 
 MAX_TIGHTENINGS = 12  # each gains a digit or more
 CHEAP_HESSIAN = 3e6  # statistics times squared parameters, up to which every step has a Hessian
@@ -27,60 +25,72 @@ SETTLED_STIFFNESS = 10.0  # enough, once the multipliers are known
 
 
 @dataclass(frozen=True, eq=False)
-class LeastSquaresSolution(ConstrainedSolution):
-    """Its `problem` has the multipliers under which θ is a maximum."""
+class LeastSquaresSolution(Solution):
+    """An optimum, with the multipliers and the stiffness under which θ is a maximum."""
 
-    problem: LeastSquaresProblem
+    multipliers: Array | float
+    stiffness: float
 
 
-def solve(
-    problem: LeastSquaresProblem,
-    is_exploratory: bool,
-    n_starts: int | None,
-    rng: np.random.Generator,
-    ascent: Ascent | None = None,
+def search(
+    problem: Problem[LeastSquares], n_starts: int | None, rng: np.random.Generator
 ) -> Search:
-    """The best optimum that can be found, with the others met on the way."""
+    """The best optimum that can be found, with the others met on the way.
 
-    def screen(start: Array) -> ConstrainedSolution:
-        return climb(problem, start, constrained.SCREENING, ascent)
+    Free thresholds are fitted exactly whatever the rest is, so the search leaves them out.
+    """
+    structural = replace(problem, scaling=problem.scaling.structure)
+
+    def screen(start: Array) -> Solution:
+        return climb(structural, start, constrained.SCREENING)
 
     with one_blas_thread():
-        if is_exploratory:
-            found = _search_exploratory(problem, screen, n_starts, rng)
+        if problem.can_rotate:
+            found = _search_exploratory(structural, screen, n_starts, rng)
         else:
-            found = constrained.search(problem, screen, n_starts, rng)
-        finish = partial(climb, problem, tolerance=constrained.PRECISE, ascent=ascent)
-        return constrained.with_best_finished(found, finish)
+            found = constrained.search(structural, screen, n_starts, rng)
+        finish = partial(climb, structural, tolerance=constrained.PRECISE)
+        found = constrained.with_best_finished(found, finish)
+    optima = [replace(end, theta=problem.completed(end.theta)) for end in found.optima]
+    return replace(found, optima=tuple(optima))
 
 
-def climb(
-    problem: LeastSquaresProblem, start: Array, tolerance: float, ascent: Ascent | None = None
-) -> LeastSquaresSolution:
+def climb(problem: Problem[LeastSquares], start: Array, tolerance: float) -> LeastSquaresSolution:
     """From one start, to an optimum at which the latent responses have the variance 1."""
-    ascent = ascent or ascend
-    theta = ascent(problem, start, tolerance)
+    objective, table, theta = problem.objective, problem.table, ascend(problem, start, tolerance)
     for _ in range(MAX_TIGHTENINGS):
-        if np.abs(problem.shortfalls(theta)).max() < 2 * tolerance:
+        if np.abs(objective.shortfalls(table, theta)).max() < 2 * tolerance:
             break
-        problem = problem.tightened(theta)
-        theta = ascent(problem, theta, tolerance)
-    settled = replace(problem.tightened(theta), stiffness=min(problem.stiffness, SETTLED_STIFFNESS))
-    return solution_of(settled, settled.assess(theta))
+        objective = objective.tightened(table, theta)
+        theta = ascend(replace(problem, objective=objective), theta, tolerance)
+    stiffness = min(objective.stiffness, SETTLED_STIFFNESS)
+    settled = replace(objective.tightened(table, theta), stiffness=stiffness)
+    problem = replace(problem, objective=settled)
+    return solution_of(problem, problem.assess(theta))
 
 
-def solution_of(problem: LeastSquaresProblem, end: ConstrainedSolution) -> LeastSquaresSolution:
+def solution_of(problem: Problem[LeastSquares], end: Solution) -> LeastSquaresSolution:
     """What the variances still lack of 1 counts against its `stationarity`."""
-    stationarity = max(end.stationarity, float(np.abs(problem.shortfalls(end.theta)).max()))
-    return LeastSquaresSolution(end.point, end.objective, stationarity, end.theta, problem)
+    objective = problem.objective
+    shortfall = float(np.abs(objective.shortfalls(problem.table, end.theta)).max())
+    return LeastSquaresSolution(
+        theta=end.theta,
+        point=end.point,
+        objective=end.objective,
+        stationarity=max(end.stationarity, shortfall),
+        multipliers=objective.multipliers,
+        stiffness=objective.stiffness,
+    )
 
 
-def best_of(found: Search) -> LeastSquaresSolution:
-    assert isinstance(found.optima[0], LeastSquaresSolution)
-    return found.optima[0]
+def settled(problem: Problem[LeastSquares], end: Solution) -> Problem[LeastSquares]:
+    """The problem with the multipliers under which `end` is a maximum."""
+    assert isinstance(end, LeastSquaresSolution)
+    objective = replace(problem.objective, multipliers=end.multipliers, stiffness=end.stiffness)
+    return replace(problem, objective=objective)
 
 
-def ascend(problem: ConstrainedProblem, start: Array, tolerance: float) -> Array:
+def ascend(problem: Problem, start: Array, tolerance: float) -> Array:
     """For one set of multipliers, by whichever method the problem's size allows."""
     cost = problem.table.n_variables**2 / 2 * len(start) ** 2
     if cost > CHEAP_HESSIAN:
@@ -91,7 +101,7 @@ def ascend(problem: ConstrainedProblem, start: Array, tolerance: float) -> Array
 
 
 def _search_exploratory(
-    problem: LeastSquaresProblem,
+    problem: Problem[LeastSquares],
     screen: constrained.Climb,
     n_starts: int | None,
     rng: np.random.Generator,
@@ -102,16 +112,16 @@ def _search_exploratory(
     return tally(solutions)
 
 
-def _starts_wanted(problem: LeastSquaresProblem, found: Search) -> int:
-    is_proper = not problem.boundary.on_floor(constrained.theta_of(found.optima[0])).any()
+def _starts_wanted(problem: Problem[LeastSquares], found: Search) -> int:
+    is_proper = not problem.boundary.on_floor(found.optima[0].theta).any()
     if is_proper and found.counts == (found.n_starts,):
         return FEW_STARTS
     return int(np.clip(WORK / problem.table.n_variables**2, FEW_STARTS, MANY_STARTS))
 
 
-def _principal_axes(problem: LeastSquaresProblem, rng: np.random.Generator) -> Iterator[Array]:
+def _principal_axes(problem: Problem[LeastSquares], rng: np.random.Generator) -> Iterator[Array]:
     """Leading eigenvectors of R − Ψ: first for a moderate Ψ, and then for random ones."""
-    correlations, k = np.nan_to_num(problem.statistics.correlations), problem.n_factors
+    correlations, k = np.nan_to_num(problem.objective.statistics.correlations), problem.n_factors
     p = len(correlations)
     uniquenesses, n_steps = np.full(p, 0.5), AXIS_STEPS
     while True:

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from fa_pymc.data.arrays import Array
+from fa_pymc.data.arrays import Array, Names
 from fa_pymc.data.blocks import Block
 from fa_pymc.data.items import Coding, Items
 from fa_pymc.data.moments import Moments
@@ -56,11 +56,7 @@ class Statistics:
 
     @cached_property
     def latent_moments(self) -> Moments:
-        """Of the latent responses, in the data's units. An unknown covariance is 0."""
-        margins, p = self.margins, len(self.correlations)
-        covariance = np.nan_to_num(self.correlations) * np.outer(margins.scale, margins.scale)
-        block = Block(np.ones(p, dtype=bool), self.n_obs, margins.center, covariance)
-        return Moments(self.coding.names, (block,), np.empty((0, p)))
+        return latent_moments(self.coding.names, self.margins, self.correlations, self.n_obs)
 
     @property
     def n_pairs(self) -> int:
@@ -86,3 +82,10 @@ class Statistics:
     def least_eigenvalue(self) -> float:
         """Negative if the pairs' correlations are those of no distribution. NaN if some lack."""
         return np.nan if len(self.unpaired) else float(np.linalg.eigvalsh(self.correlations)[0])
+
+
+def latent_moments(names: Names, margins: Margins, correlations: Array, n_obs: int) -> Moments:
+    """The moments of the latent responses, in the data's units. An unknown covariance is 0."""
+    covariance = np.nan_to_num(correlations) * np.outer(margins.scale, margins.scale)
+    block = Block(np.ones(len(names), dtype=bool), n_obs, margins.center, covariance)
+    return Moments(names, (block,), np.empty((0, len(names))))

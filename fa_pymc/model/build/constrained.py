@@ -16,7 +16,7 @@ from fa_pymc.model.build.likelihood import (
     units_of,
 )
 from fa_pymc.model.build.parameters import FreeVariables, free_variables
-from fa_pymc.optimize.problem import ConstrainedProblem
+from fa_pymc.optimize.problem import Problem
 from fa_pymc.optimize.solve import starts
 from fa_pymc.spec.matrices import Matrices
 from fa_pymc.spec.table import ParameterTable
@@ -31,7 +31,7 @@ DIMS = {
 
 
 def constrained_model(
-    problem: ConstrainedProblem,
+    problem: Problem,
     rows: list[Array] | None = None,
     as_matrix: bool = False,
     is_student: bool = False,

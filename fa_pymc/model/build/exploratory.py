@@ -13,7 +13,7 @@ from fa_pymc.model.build.likelihood import (
     units_of,
 )
 from fa_pymc.model.distributions.loadings import rotation_free_loadings
-from fa_pymc.optimize.solution import Problem
+from fa_pymc.optimize.problem import Problem
 from fa_pymc.spec.point import factor_names
 
 BY_LOADING = ("indicator", "factor")

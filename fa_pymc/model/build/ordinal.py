@@ -16,7 +16,7 @@ from fa_pymc.graph.matrices import with_uncorrelated_factors
 from fa_pymc.model.build.constrained import coords_of, structures_of
 from fa_pymc.model.build.parameters import free_variables
 from fa_pymc.model.distributions.started import StartedRV
-from fa_pymc.optimize.problem import ConstrainedProblem
+from fa_pymc.optimize.problem import Problem
 from fa_pymc.optimize.solve import starts
 from fa_pymc.spec.scales import fix_parameter
 from fa_pymc.spec.syntax import INTERCEPT
@@ -25,7 +25,7 @@ CELLS = "cells_std"  # the working table's, before the latent responses are give
 START_SPREAD = 0.7  # of a typical item's residuals, for the first cuts
 
 
-def ordinal_model(problem: ConstrainedProblem, rows: Rows, cuts: Array, as_matrix: bool) -> Any:
+def ordinal_model(problem: Problem, rows: Rows, cuts: Array, as_matrix: bool) -> Any:
     """A `pm.Model` in which each row has `factors_std`, and each observed cell is one value.
 
     The answers of the items that have C categories are `y_C`, item by item and counted from 0.
@@ -100,7 +100,7 @@ def _observe_items(
     return thresholds
 
 
-def _without_ordinal_means(problem: ConstrainedProblem, is_ordinal: Array) -> ConstrainedProblem:
+def _without_ordinal_means(problem: Problem, is_ordinal: Array) -> Problem:
     """The thresholds take their place."""
     table = problem.table
     is_mean = (table.cells.op == INTERCEPT) & np.isin(table.cells.row, np.flatnonzero(is_ordinal))

@@ -17,7 +17,7 @@ from fa_pymc.model.distributions.correlations import lkj_correlations
 from fa_pymc.model.distributions.started import StartedRV
 from fa_pymc.optimize.boundary import CovarianceBlock
 from fa_pymc.optimize.prior import TablePrior
-from fa_pymc.optimize.problem import ConstrainedProblem
+from fa_pymc.optimize.problem import Problem
 from fa_pymc.spec.priors import Normal, Priors
 from fa_pymc.spec.syntax import COVARIANCE
 from fa_pymc.spec.table import ParameterTable
@@ -37,7 +37,7 @@ class FreeVariables:
     correlations: dict[str, Array]
 
 
-def free_variables(problem: ConstrainedProblem, start: Array, as_matrix: bool) -> FreeVariables:
+def free_variables(problem: Problem, start: Array, as_matrix: bool) -> FreeVariables:
     """Add them to the current model. Without priors they are flat.
 
     `as_matrix` lays a zero pattern's loadings out as (p, k), with unused entries at its zeros.

@@ -11,12 +11,12 @@ from pytensor.tensor import TensorVariable as Tensor
 
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.threads import one_blas_thread
-from fa_pymc.families.normal.solvers.quasi_newton import climb, starting_point
-from fa_pymc.families.normal.solvers.search import usual_start
+from fa_pymc.exploratory.quasi_newton import climb, starting_point
+from fa_pymc.exploratory.search import usual_start
 from fa_pymc.gaussian.likelihood import log_density
 from fa_pymc.model.distributions.rotation_free import RotationFree
 from fa_pymc.model.distributions.started import StartedRV
-from fa_pymc.optimize.solution import Problem
+from fa_pymc.optimize.problem import Problem
 from fa_pymc.spec.priors import DEFAULT_PRIORS
 
 ROUGHLY = 1e-3  # the score at which a point is near enough to the mode to centre coordinates on

@@ -17,7 +17,7 @@ from pymc.logprob.transforms import Transform
 from pytensor.tensor import TensorVariable as Tensor
 
 from fa_pymc.data.arrays import Array
-from fa_pymc.optimize.solution import Problem
+from fa_pymc.optimize.problem import Problem
 from fa_pymc.sampling.coordinates import choose_coordinates
 from fa_pymc.spec.point import Point
 

@@ -1,6 +1,6 @@
 """The PyMC engine for constrained models: any objective that is a graph in the table's θ."""
 
-import copy
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -13,7 +13,7 @@ from pytensor.tensor import TensorVariable as Tensor
 
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.threads import one_blas_thread
-from fa_pymc.families.normal.solvers.search import Search
+from fa_pymc.exploratory.search import Search
 from fa_pymc.graph.mahalanobis import held_constant
 from fa_pymc.model.build.constrained import constrained_model
 from fa_pymc.model.build.parameters import FreeVariables, block_matrix
@@ -25,7 +25,7 @@ from fa_pymc.model.engine.optimiser import (
     without_units,
 )
 from fa_pymc.optimize import solve as screening
-from fa_pymc.optimize.problem import ConstrainedProblem, ConstrainedSolution
+from fa_pymc.optimize.problem import Problem, Solution
 from fa_pymc.spec.table import ParameterTable
 
 # A singular covariance is no bound that L-BFGS-B knows. It is approached under the barrier
@@ -38,36 +38,56 @@ RIDGE = 1e-4  # added to the curvature per row, in natural units, so that no ste
 class Graph:
     """`logp` is the problem's `log_density` as a graph in the vector `theta`.
 
-    `of` makes the Gaussian one. Another objective passes its own two tensors.
+    `of` makes the Gaussian one. Another objective passes its own two tensors and, if a solver
+    changes it as it goes, a function that brings the graph's shared variables `up_to_date`.
     """
 
-    problem: ConstrainedProblem
+    problem: Problem
     theta: Tensor
     logp: Tensor
+    function: Any
+    up_to_date: Callable[[Any], None] | None = None
 
     @classmethod
-    def of(cls, problem: ConstrainedProblem) -> "Graph":
+    def of(cls, problem: Problem) -> "Graph":
         """From the PyMC model, with each free variable written in terms of θ."""
         table, theta = problem.table, pt.tensor("theta", shape=(problem.table.n_parameters,))
-        model, free = constrained_model(replace(problem, data=without_units(problem.data)))
-        return cls(problem, theta, log_density_in(theta, table, model, free))
+        model, free = constrained_model(without_units(problem))
+        return cls.compile(problem, theta, log_density_in(theta, table, model, free))
+
+    @classmethod
+    def compile(cls, problem: Problem, theta: Tensor, logp: Tensor) -> "Graph":
+        gradient = pt.grad(logp, theta, disconnected_inputs="ignore")
+        return cls(problem, theta, logp, pm.compile([theta], [logp, gradient], mode=UNCOMPILED))
 
     def density(self, theta: Array) -> tuple[float, Array]:
-        value, gradient = self._function(theta)
+        return self._density_for(self.problem, theta)
+
+    def _density_for(self, problem: Problem, theta: Array) -> tuple[float, Array]:
+        if self.up_to_date is not None:
+            self.up_to_date(problem.objective)
+        value, gradient = self.function(theta)
         return float(value), gradient
 
     @cached_property
-    def on_graph(self) -> ConstrainedProblem:
+    def on_graph(self) -> Problem:
         """The problem with this graph as its `log_density`, so that solvers climb the graph."""
-        problem = copy.copy(self.problem)
-        vars(problem)["log_density"] = self.density
-        return problem
+        return replace(self.problem, density=self._density_for)
 
-    def climb_to(self, optimum: ConstrainedSolution) -> ConstrainedSolution:
+    def finish(self, found: Search) -> Search:
+        """A search on this graph, with its best optimum as `pm.find_MAP` reaches it."""
+        if not self.problem.table.n_parameters:
+            return found
+        with one_blas_thread():
+            best = self.climb_to(self.on_graph.assess(found.optima[0].theta))
+        counts = (max(found.counts[0], 1) if best.converged else 0, *found.counts[1:])
+        return replace(found, optima=(best, *found.optima[1:]), counts=counts)
+
+    def climb_to(self, optimum: Solution) -> Solution:
         """The end of `pm.find_MAP`'s own climb to this screened optimum, or to one as high."""
         usual = next(screening.starts(self.problem, np.random.default_rng(0)))
 
-        def start_at(distance: float) -> ConstrainedSolution:
+        def start_at(distance: float) -> Solution:
             return self.on_graph.assess(distance * usual + (1 - distance) * optimum.theta)
 
         boundary = self.problem.boundary
@@ -76,17 +96,12 @@ class Graph:
             return climb_as_high(optimum, start_at, climb)
         return climb_as_high(optimum, start_at, self._climb)
 
-    @cached_property
-    def _function(self) -> Any:
-        gradient = pt.grad(self.logp, self.theta, disconnected_inputs="ignore")
-        return pm.compile([self.theta], [self.logp, gradient], mode=UNCOMPILED)
-
-    def _climb(self, start: ConstrainedSolution) -> ConstrainedSolution:
+    def _climb(self, start: Solution) -> Solution:
         steps = np.diag(self.problem.natural_units(start.theta))
         everything = np.ones(len(steps), dtype=bool)
         return self.on_graph.assess(self._maximise(start.theta, steps, everything, weight=0))
 
-    def _climb_to_edge(self, start: ConstrainedSolution, on_floor: Array) -> ConstrainedSolution:
+    def _climb_to_edge(self, start: Solution, on_floor: Array) -> Solution:
         theta = start.theta
         for weight in BARRIER_WEIGHTS:
             steps = self._whitened_steps(theta, weight, on_floor)
@@ -151,17 +166,3 @@ def log_density_in(
         variable = model.rvs_to_values[model[name]]
         replacements[variable] = variable.type.filter_variable(expression)
     return graph_replace(model.logp(), replacements) - constant
-
-
-def solve(graph: Graph, n_starts: int | None, rng: np.random.Generator) -> Search:
-    """Screen the starts on the graph, then let `pm.find_MAP` climb to the best."""
-    problem = graph.on_graph
-    # NumPy and SciPy each bring a BLAS, whose idle threads spin against each other in these loops.
-    with one_blas_thread():
-        climb = partial(screening.climb, problem, tolerance=screening.SCREENING)
-        found = screening.search(problem, climb, n_starts, rng)
-        if not problem.table.n_parameters:
-            return found
-        best = graph.climb_to(problem.assess(screening.theta_of(found.optima[0])))
-    counts = (max(found.counts[0], 1) if best.converged else 0, *found.counts[1:])
-    return replace(found, optima=(best, *found.optima[1:]), counts=counts)

@@ -1,6 +1,6 @@
 """The PyMC engine for exploratory models."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -8,9 +8,10 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph import graph_replace
 
-from fa_pymc.families.normal.solvers.quasi_newton import Frame, assess, starting_point
-from fa_pymc.families.normal.solvers.search import Search, usual_start
-from fa_pymc.families.normal.solvers.solve import solve_density
+from fa_pymc.exploratory.quasi_newton import Frame, assess, starting_point
+from fa_pymc.exploratory.search import Search, usual_start
+from fa_pymc.exploratory.solve import solve_density
+from fa_pymc.gaussian.stationary import within_bounds
 from fa_pymc.model.build.exploratory import exploratory_model
 from fa_pymc.model.engine.optimiser import (
     UNCOMPILED,
@@ -19,7 +20,7 @@ from fa_pymc.model.engine.optimiser import (
     untransformed,
     without_units,
 )
-from fa_pymc.optimize.solution import Problem, Solution
+from fa_pymc.optimize.problem import Problem, Solution
 from fa_pymc.rotation.alignment import procrustes
 from fa_pymc.spec.point import Point
 from fa_pymc.spec.priors import DEFAULT_PRIORS
@@ -39,7 +40,7 @@ class Graph:
     @classmethod
     def of(cls, problem: Problem) -> "Graph":
         names = tuple(range(problem.data.n_variables))
-        model = exploratory_model(replace(problem, data=without_units(problem.data)), names)
+        model = exploratory_model(without_units(problem), names)
         plain = untransformed(model)
         inputs = _value_variables(plain)
         logp = plain.logp()
@@ -74,7 +75,7 @@ class Graph:
         """The end of `pm.find_MAP`'s own climb to this screened optimum, or to one as high."""
         problem = self.problem
         usual = starting_point(problem, usual_start(problem))
-        usual = problem.within_bounds(usual)
+        usual = within_bounds(problem, usual)
         facing = procrustes(usual.loadings, optimum.loadings)
         usual = usual._replace(loadings=usual.loadings @ facing)
 

@@ -16,7 +16,8 @@ from pymc.model.transform.conditioning import remove_value_transforms
 from pymc.model.transform.optimization import freeze_dims_and_data
 
 from fa_pymc.data.arrays import Array
-from fa_pymc.data.standardized import Standardized
+from fa_pymc.gaussian.objective import with_stacks
+from fa_pymc.optimize.problem import Problem
 
 # A fit needs thousands of gradients, not millions: NumPy finishes before Numba would compile.
 UNCOMPILED = "FAST_COMPILE"
@@ -39,9 +40,12 @@ class End(Protocol):
     def converged(self) -> bool: ...
 
 
-def without_units(data: Standardized) -> Standardized:
-    """As if the standardised data were the data, so that changing units costs no digits."""
-    return replace(data, center=np.zeros_like(data.center), scale=np.ones_like(data.scale))
+def without_units(problem: Problem) -> Problem:
+    """The Gaussian problem with the standardised data as the data: units then cost no digits."""
+    data = problem.data
+    unitless = replace(data, center=np.zeros_like(data.center), scale=np.ones_like(data.scale))
+    gaussian = with_stacks(problem, problem.stacks)
+    return replace(gaussian, objective=replace(gaussian.objective, data=unitless))
 
 
 def untransformed(model: Any) -> Any:

@@ -13,7 +13,7 @@ from fa_pymc.families.ordinal.gibbs.model import Draws, Rows, Structure
 from fa_pymc.families.ordinal.normal import FAR
 from fa_pymc.model.sampler.chains import Settings, run_nutpie
 from fa_pymc.model.sampler.mixing import Mixing, assess_mixing
-from fa_pymc.optimize.problem import ConstrainedProblem
+from fa_pymc.optimize.problem import Problem
 from fa_pymc.sampling.kernels.compiler import showing_compilation
 from fa_pymc.spec.table import ParameterTable
 
@@ -84,7 +84,7 @@ def _gibbs_run(table: ParameterTable, kept: list[tuple[Draws, Array]], n_sweeps:
 
 
 def run_nuts(
-    problem: ConstrainedProblem, rows: Rows, cuts: Array, settings: Settings, seed: int
+    problem: Problem, rows: Rows, cuts: Array, settings: Settings, seed: int
 ) -> OrdinalRun:
     """On the PyMC model, with every row's factors as parameters: general, but many times slower."""
     import nutpie

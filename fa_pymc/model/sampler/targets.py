@@ -8,15 +8,14 @@ import numpy as np
 
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.threads import one_blas_thread
-from fa_pymc.families.normal.solvers import ties
-from fa_pymc.families.normal.solvers.quasi_newton import climb, starting_point
-from fa_pymc.families.normal.solvers.search import Search, tally, usual_start
+from fa_pymc.exploratory import ties
+from fa_pymc.exploratory.quasi_newton import climb, starting_point
+from fa_pymc.exploratory.search import Search, tally, usual_start
 from fa_pymc.gaussian.likelihood import log_density
 from fa_pymc.identification.directions import find_directions
 from fa_pymc.optimize import solve as constrained
 from fa_pymc.optimize import ties as constrained_ties
-from fa_pymc.optimize.problem import ConstrainedProblem
-from fa_pymc.optimize.solution import Problem, Solution
+from fa_pymc.optimize.problem import Problem, Solution
 from fa_pymc.rotation.alignment import procrustes
 from fa_pymc.sampling.charts import Chart, OpenSigns
 from fa_pymc.sampling.density import ExploratoryDensity, exploratory_density, rotating_density
@@ -110,13 +109,11 @@ class ExploratoryTarget:
 class ConstrainedTarget:
     """A problem with priors, and its rival modes, best first. Its draws are θ."""
 
-    problem: ConstrainedProblem
+    problem: Problem
     modes: list[Array]
 
     @classmethod
-    def near(
-        cls, problem: ConstrainedProblem, found: Search, optima: list[Array]
-    ) -> "ConstrainedTarget":
+    def near(cls, problem: Problem, found: Search, optima: list[Array]) -> "ConstrainedTarget":
         held = problem.for_center()
         return cls(
             problem, peaks_near(held, found, optima, partial(constrained_ties.separate, held))
@@ -164,16 +161,16 @@ type Target = ExploratoryTarget | ConstrainedTarget
 
 
 def peaks_near(
-    problem: ConstrainedProblem, found: Search, optima: list[Array], separate_ties: Any
+    problem: Problem, found: Search, optima: list[Array], separate_ties: Any
 ) -> list[Array]:
     """The peaks that a search `found`, and those uphill of the likelihood's `optima`."""
     if optima:
-        best = constrained.theta_of(found.optima[0])
+        best = found.optima[0].theta
         starts = [theta + TOWARD_MODE * (best - theta) for theta in optima]
         with one_blas_thread():
             ends = [constrained.climb(problem, start, MODE_TOLERANCE) for start in starts]
         found = tally([*found.optima, *ends], separate_ties)
-    return [constrained.theta_of(peak) for peak in _rivals(found, problem.data.n_obs)]
+    return [peak.theta for peak in _rivals(found, problem.data.n_obs)]
 
 
 def _rivals(modes: Search, n_obs: int) -> list[Solution]:

@@ -11,7 +11,6 @@ from fa_pymc.data.arrays import Array, as_names
 from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.moments import Moments, summarize_rows
 from fa_pymc.families.student.density import StudentDraws
-from fa_pymc.optimize.problem import ConstrainedProblem
 from fa_pymc.rotation import orienting
 from fa_pymc.rotation.criteria import Rotation
 from fa_pymc.spec.model import FactorModel
@@ -183,7 +182,6 @@ def _confirmatory(
     loadings, uniquenesses, mean = draws
     model = implied_model(own.names, own.factors, loadings, uniquenesses, covariance)
     problem = pose(moments, model, DEFAULT_PRIORS)
-    assert isinstance(problem, ConstrainedProblem)
     values = cell_values(problem.scaling.stated, loadings, uniquenesses, covariance, mean)
     theta = _by_chain(tree, problem.scaling.theta_of(values))
     return _laid_out(tree, seen, fit_model(moments, _in_family(model, nu)), problem, theta, nu)
@@ -202,7 +200,6 @@ def _from_build_model(
         )
     seen = observe(data, model)
     problem = pose(seen.moments, replace(model, family="normal"), priors)
-    assert isinstance(problem, ConstrainedProblem)
     theta = tree.posterior[THETA].transpose(*DRAWS, ...).to_numpy()
     if theta.shape[-1] != problem.table.n_parameters:
         raise ValueError(f"These draws have other parameters than this model. {MISMATCH}")

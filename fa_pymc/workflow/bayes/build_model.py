@@ -3,12 +3,10 @@
 from dataclasses import replace
 from typing import Any
 
-from fa_pymc.optimize.solution import Problem
 from fa_pymc.spec.priors import DEFAULT_PRIORS, Priors
 from fa_pymc.workflow.observations import observe
 from fa_pymc.workflow.ordinal.sample import build_ordinal_model
 from fa_pymc.workflow.problems import as_model, pose
-from fa_pymc.workflow.student.fit import pose_student
 
 THETA = "parameters_std"  # a constrained model's free parameters as one vector, for `adopt`
 
@@ -47,14 +45,14 @@ def build_model(
     if seen.moments.items is not None:
         return build_ordinal_model(seen.moments, model, priors)
     if model.is_student:
-        pose_student(seen.moments, model)  # for its refusals
+        pose(seen.moments, model)  # for its refusals
     # In groups even flat priors take the working table of a posterior, in which `adopt` reads θ.
     posed_with = priors if model.group is None else priors or DEFAULT_PRIORS
     problem = pose(seen.moments, replace(model, family="normal"), posed_with)
     if priors is None:
         problem = replace(problem, priors=None)
     rows = None if seen.rows is None else seen.rows.to_numpy()
-    if isinstance(problem, Problem):
+    if problem.can_rotate:
         names = seen.moments.pooled.names
         return exploratory_model(
             problem, names, rows, model.factors, rotation_free=True, is_student=model.is_student

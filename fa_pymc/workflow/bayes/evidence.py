@@ -14,8 +14,7 @@ from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.threads import one_blas_thread
 from fa_pymc.identification.equivalents import Status
 from fa_pymc.model.sampler.mixture import separate
-from fa_pymc.optimize.problem import ConstrainedProblem
-from fa_pymc.optimize.solution import Problem
+from fa_pymc.optimize.problem import Problem
 from fa_pymc.rotation.alignment import consensus
 from fa_pymc.sampling import prior_sensitivity
 from fa_pymc.sampling.bridge import Estimate
@@ -119,7 +118,7 @@ def evidence_of(read: Posterior, data: GroupedMoments, rng: np.random.Generator)
     if reason := _fault_of_chains(read) or _fault_of_modes(read, data):
         return _withheld(reason)
     with one_blas_thread(), progress.task("Bridge sampling", "steps"):
-        if isinstance(problem, Problem):
+        if problem.can_rotate:
             mass, of_prior = _log_mass(read, problem, read.draws, rng), Estimate(0.0, 0.0)
             changes = prior_sensitivity.of_points(read.priors, read.draws)
         else:
@@ -187,7 +186,7 @@ def _fault_of_modes(read: Posterior, data: GroupedMoments) -> str | None:
     return None
 
 
-def _theta(read: Posterior, problem: ConstrainedProblem) -> Array:
+def _theta(read: Posterior, problem: Problem) -> Array:
     if read.table is not None:
         return read.theta
     draws = read.draws.rescaled(read.scale, read.center)
@@ -196,14 +195,12 @@ def _theta(read: Posterior, problem: ConstrainedProblem) -> Array:
     return problem.scaling.theta_of(np.hstack(cells))
 
 
-def _log_mass(
-    read: Posterior, problem: Problem | ConstrainedProblem, draws: Any, rng: np.random.Generator
-) -> Estimate:
+def _log_mass(read: Posterior, problem: Problem, draws: Any, rng: np.random.Generator) -> Estimate:
     """With separate modes, it is the sum that gave them their weights."""
     if (modes := recorded_modes(read.tree)) is not None:
         return modes.log_mass
     center: Any
-    if isinstance(problem, Problem):
+    if problem.can_rotate:
         means = draws.uniquenesses.mean(axis=0), draws.mean.mean(axis=0)
         center = Point(consensus(draws.loadings), *means)
     else:

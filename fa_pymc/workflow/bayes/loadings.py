@@ -4,7 +4,6 @@ from typing import Any
 
 from fa_pymc.data.arrays import as_integer
 from fa_pymc.model.distributions.loadings import rotation_free_loadings
-from fa_pymc.optimize.solution import Problem
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.workflow.observations import observe
 from fa_pymc.workflow.problems import pose
@@ -40,5 +39,4 @@ def Loadings(
     """
     model = FactorModel(as_integer(n_factors, "n_factors", 1), ordinal=False)
     problem = pose(observe(data, model).moments, model)
-    assert isinstance(problem, Problem)
     return rotation_free_loadings(name, problem, problem.data.scale, scale, dims)

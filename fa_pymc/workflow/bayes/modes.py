@@ -11,7 +11,7 @@ from fa_pymc.data.arrays import Array
 from fa_pymc.identification.model_point import ModelPoint
 from fa_pymc.model.sampler.mixing import Modes
 from fa_pymc.model.sampler.targets import RIVAL
-from fa_pymc.optimize.problem import ConstrainedProblem
+from fa_pymc.optimize.problem import Problem
 from fa_pymc.sampling.bridge import Estimate
 from fa_pymc.spec.point import Point
 from fa_pymc.workflow.bayes.layout import DRAWS, by_name, dataset
@@ -34,7 +34,7 @@ def known_points(fit: Fit) -> list[Point]:
     return points
 
 
-def known_thetas(fit: Fit, problem: ConstrainedProblem) -> list[Array]:
+def known_thetas(fit: Fit, problem: Problem) -> list[Array]:
     """A fit's optima and equivalent solutions as θ of `problem`; none if there is just one."""
     optima, rivals = _optima(fit), fit.rivals.points[1:]
     if len(optima) <= 1 and not rivals:
@@ -53,7 +53,7 @@ def _optima(fit: Fit) -> list[Any]:
     return [one for i, one in enumerate(optima) if i < N_BEST_OPTIMA or one.objective <= reach]
 
 
-def _as_theta(point: ModelPoint, values: Array, problem: ConstrainedProblem) -> Array:
+def _as_theta(point: ModelPoint, values: Array, problem: Problem) -> Array:
     """A prior may free cells that the fit's table does not list. They start at zero."""
     by_cell = dict(zip(zip(*point.scaling.stated.cells), values))
     wanted = [by_cell.get(cell, 0.0) for cell in zip(*problem.scaling.stated.cells)]

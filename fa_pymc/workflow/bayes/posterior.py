@@ -12,6 +12,7 @@ import xarray as xr
 from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array, Names, as_integer
 from fa_pymc.data.items import Coding
+from fa_pymc.families.ordinal.refusals import not_offered
 from fa_pymc.sampling.table_coordinates import LEAST_VARIANCE
 from fa_pymc.spec.matrices import Matrices, Reduction
 from fa_pymc.spec.model import FactorModel
@@ -28,7 +29,6 @@ from fa_pymc.workflow.bayes.layout import (
     spaced_draws,
 )
 from fa_pymc.workflow.bayes.table_variables import parameter_labels, residual_pairs, settle_signs
-from fa_pymc.workflow.ordinal.detection import not_offered
 
 DATA_GROUPS = ("constant_data", "observed_data")
 ADOPTED = "adopted from another model"  # the `sampler` attribute of what `adopt` returns

@@ -27,7 +27,6 @@ from fa_pymc.workflow.fitting.fit import fit_model
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.observations import observe
 from fa_pymc.workflow.ordinal.posterior import OrdinalPosterior
-from fa_pymc.workflow.ordinal.result import OrdinalFit
 
 LEVEL = 0.005  # strict, since every posterior is checked
 N_DRAWS = 400  # the mean deviance then has a Monte Carlo error of about √(q / 200)
@@ -52,12 +51,10 @@ def prior_conflict(read: Posterior) -> str:
         fit,
         [fit.points.take(group).as_batch() for group in range(len(read.groups))],
         None if nu is None else np.array([fit.nu]),
-        fit.statistics.margins.cuts[None] if isinstance(fit, OrdinalFit) else None,
+        fit.problem.objective.statistics.margins.cuts[None] if fit.ordinal else None,
     ).item()
 
-    n_parameters = fit.n_effective_parameters
-    if read.coding is not None:  # an item has thresholds in place of a mean and a variance
-        n_parameters += np.sum(read.coding.n_categories[read.coding.is_ordinal] - 3)
+    n_parameters = fit.family.count_parameters(fit.estimate)
     deviance = 2 * (at_fit - of_draws)
     n_determined = np.clip(n_parameters - 2 * (at_center - of_draws), 1, n_parameters)
     # As in Bartlett's correction: each variable is a regression with k + 2 parameters in a group.

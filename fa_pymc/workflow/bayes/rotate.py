@@ -1,6 +1,5 @@
 """`rotate`: a fit or a posterior of ours, under another rotation."""
 
-from dataclasses import replace
 from typing import Any
 
 import xarray as xr
@@ -23,7 +22,7 @@ def rotate(result: Any, rotation: str | Rotation | None = "varimax", **options: 
     """
     chosen = as_rotation(rotation, **options)
     if isinstance(result, Fit):
-        return replace(result, rotation=_checked(chosen, result.model, result.priors, result.names))
+        return result.rotated(_checked(chosen, result.model, result.priors, result.names))
     return _rotate_posterior(result, chosen)
 
 

@@ -9,14 +9,13 @@ import xarray as xr
 
 from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array
-from fa_pymc.data.screening.codes import check_against_fit
+from fa_pymc.data.screening.codes import check_against_fit, rows_for
 from fa_pymc.data.screening.excerpt import declared_real
 from fa_pymc.families.student.tails import Distances
 from fa_pymc.gaussian.rows import RowTerms, row_terms
 from fa_pymc.spec.point import Point
 from fa_pymc.workflow.bayes.layout import row_labels
 from fa_pymc.workflow.bayes.posterior import Posterior
-from fa_pymc.workflow.inputs import rows_for
 from fa_pymc.workflow.observations import group_numbers
 from fa_pymc.workflow.ordinal.posterior import OrdinalPosterior
 

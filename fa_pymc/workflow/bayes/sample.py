@@ -10,11 +10,11 @@ from fa_pymc import progress
 from fa_pymc.data import limits
 from fa_pymc.data.arrays import as_integer
 from fa_pymc.data.threads import one_blas_thread
+from fa_pymc.families.ordinal.refusals import not_offered
 from fa_pymc.model.sampler import nuts
 from fa_pymc.model.sampler.chains import Settings
 from fa_pymc.model.sampler.mixture import sample_modes, separate
 from fa_pymc.model.sampler.targets import ConstrainedTarget, ExploratoryTarget
-from fa_pymc.optimize.solution import Problem
 from fa_pymc.rotation.criteria import Rotation
 from fa_pymc.sampling.laplace import laplace_draws
 from fa_pymc.sampling.positive import ALWAYS_LOG
@@ -25,7 +25,7 @@ from fa_pymc.workflow.bayes.extend import add_small_groups
 from fa_pymc.workflow.bayes.modes import known_points, known_thetas, with_modes
 from fa_pymc.workflow.bayes.posterior import Posterior
 from fa_pymc.workflow.bayes.tree import build_tree
-from fa_pymc.workflow.fitting.fit import ConvergenceWarning, fit_model, solve
+from fa_pymc.workflow.fitting.fit import ConvergenceWarning, fit_model
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.inputs import (
     N_CHAINS,
@@ -37,7 +37,7 @@ from fa_pymc.workflow.inputs import (
     as_seed,
 )
 from fa_pymc.workflow.observations import Observations, observe
-from fa_pymc.workflow.ordinal.detection import not_offered, refuse_ordinal
+from fa_pymc.workflow.ordinal.detection import refuse_ordinal
 from fa_pymc.workflow.ordinal.sample import sample_ordinal
 from fa_pymc.workflow.problems import as_model, pose
 from fa_pymc.workflow.student.target import StudentTarget
@@ -249,11 +249,13 @@ def find_target(reference: Fit, priors: Priors) -> Any:
     if reference.model.is_student:
         return StudentTarget.of(reference, priors)
     problem = pose(reference.data, reference.model, priors)
-    if isinstance(problem, Problem):
+    if problem.can_rotate:
         return ExploratoryTarget.near(problem, known_points(reference))
     if not problem.table.n_parameters:
         raise ValueError("The model fixes every parameter, so there is nothing to sample.")
-    modes = solve(reference.data, problem.for_center(), None, np.random.default_rng(0))
+    modes = reference.family.search(
+        reference.data, reference.model, problem.for_center(), None, np.random.default_rng(0)
+    )
     return ConstrainedTarget.near(problem, modes, known_thetas(reference, problem))
 
 

@@ -8,7 +8,6 @@ import xarray as xr
 
 from fa_pymc.data import limits
 from fa_pymc.data.arrays import as_integer
-from fa_pymc.optimize.solution import Problem
 from fa_pymc.optimize.solve import starts
 from fa_pymc.rotation.criteria import Rotation
 from fa_pymc.spec.priors import DEFAULT_PRIORS, Priors
@@ -69,7 +68,7 @@ def _layout(
     if reference.ordinal:
         return ordinal_layout(seen, reference, priors, attrs, rng)
     problem = pose(reference.data, replace(reference.model, family="normal"), priors)
-    if isinstance(problem, Problem):
+    if problem.can_rotate:
         draw: Any = reference.points.as_batch()
     else:
         draw = next(starts(problem, rng))[None, None]

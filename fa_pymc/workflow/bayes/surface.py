@@ -23,7 +23,7 @@ def surface_around(
     if data is None or read.model.is_student or read.coding is not None:
         return None
     fit: Any = fit_model(data, read.model, rotation=None)
-    optimum = fit.point if read.model.is_exploratory else fit.theta
+    optimum = fit.points.take(0) if read.model.is_exploratory else fit.theta
     least, most = np.array([LEAST_SHARE, 1 - LEAST_SHARE]) * variances.mean()
     surface = likelihood_surface(
         fit.problem,

@@ -10,8 +10,7 @@ import xarray as xr
 
 from fa_pymc.data.arrays import Array
 from fa_pymc.families.student.density import StudentDraws
-from fa_pymc.optimize.problem import ConstrainedProblem
-from fa_pymc.optimize.solution import Problem
+from fa_pymc.optimize.problem import Problem
 from fa_pymc.rotation.alignment import (
     align_draws,
     consensus,
@@ -62,7 +61,7 @@ class _Contents(NamedTuple):
 def build_tree(
     seen: Observations,
     reference: Fit,
-    problem: Problem | ConstrainedProblem,
+    problem: Problem,
     draws: Any,
     stats: dict[str, Array],
     attrs: dict[str, Any],
@@ -76,7 +75,7 @@ def build_tree(
         tree = build_tree(seen, reference, problem, draws.normal, stats, attrs, rng)
         tree["posterior/nu"] = xr.DataArray(draws.nu, dims=DRAWS)
         return tree
-    if isinstance(problem, ConstrainedProblem) and not _is_plain_pattern(reference, problem):
+    if not problem.can_rotate and not _is_plain_pattern(reference, problem):
         contents = _table_contents(reference, problem, draws, stats.get("mode"))
         return _assemble(seen, reference, problem, contents, stats, attrs)
     tree = _assemble(
@@ -142,14 +141,14 @@ def _pattern_rotations(unit: Array, pattern: Array, target: Array) -> Array:
     )
 
 
-def _is_plain_pattern(reference: Fit, problem: ConstrainedProblem) -> bool:
+def _is_plain_pattern(reference: Fit, problem: Problem) -> bool:
     """Uncorrelated factors in one group, with zeros and no other constraint."""
     table = problem.table
     return not (reference.model.is_text or table.groups != (None,) or table.is_cross_loading.any())
 
 
 def _table_contents(
-    reference: Fit, problem: ConstrainedProblem, theta: Array, modes: Array | None = None
+    reference: Fit, problem: Problem, theta: Array, modes: Array | None = None
 ) -> _Contents:
     stated, data = problem.scaling.stated, problem.data
     standard = reference.stated.arrange(standardized_values(reference.stated, reference.values))
@@ -168,7 +167,7 @@ def _table_contents(
 
 def _point_contents(
     reference: Fit,
-    problem: Problem | ConstrainedProblem,
+    problem: Problem,
     draws: Any,
     rng: np.random.Generator | None,
 ) -> _Contents:
@@ -179,7 +178,7 @@ def _point_contents(
         "ml_loadings": (MATRIX, fitted.unit_variance().loadings),
         "ml_uniquenesses": (("indicator",), fitted.unit_variance().uniquenesses),
     }
-    if isinstance(problem, ConstrainedProblem):
+    if not problem.can_rotate:
         draws = problem.table.points(draws).take(np.s_[:, :, 0])
         constants["pattern"] = (MATRIX, pattern)
     scales = (problem.priors or DEFAULT_PRIORS).scales_within(pattern)
@@ -207,7 +206,7 @@ def _rotated_at_random(loadings: Array, scales: Array, rng: np.random.Generator)
 def _assemble(
     seen: Observations,
     reference: Fit,
-    problem: Problem | ConstrainedProblem,
+    problem: Problem,
     contents: _Contents,
     stats: dict[str, Array],
     attrs: dict[str, Any],
@@ -273,7 +272,7 @@ def _sample_moments(seen: Observations) -> dict[str, Any]:
     return {name: (dims, x[0]) for name, (dims, x) in by_group.items()}
 
 
-def _description(reference: Fit, problem: Problem | ConstrainedProblem) -> dict[str, Any]:
+def _description(reference: Fit, problem: Problem) -> dict[str, Any]:
     assert problem.priors is not None
     return _versions() | {
         "model": reference.model.to_json(),

@@ -1,31 +1,29 @@
 """The bootstrap. Every replicate has its own seed, so results do not depend on the workers."""
 
 from concurrent.futures import Executor
-from functools import partial
+from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from fa_pymc.data.arrays import Array, as_integer
+from fa_pymc.data.arrays import Array, Names, as_integer
 from fa_pymc.data.groups import GroupedMoments
+from fa_pymc.data.items import Items
 from fa_pymc.data.moments import summarize_rows
-from fa_pymc.families.normal.solvers.quasi_newton import climb
-from fa_pymc.families.normal.solvers.solve import SEARCH_SCORE, solve
-from fa_pymc.gaussian.likelihood import log_density
+from fa_pymc.data.row_sources import Chunk
+from fa_pymc.families.choose import family_of
 from fa_pymc.inference.delta_method import CONSTANT
-from fa_pymc.optimize import solve as constrained
-from fa_pymc.optimize.solution import Problem, Solution
+from fa_pymc.optimize.solve import SCREENING
 from fa_pymc.rotation.criteria import Rotation
-from fa_pymc.workflow.fitting.exploratory import ExploratoryFit
+from fa_pymc.spec.model import FactorModel
 from fa_pymc.workflow.fitting.fit import fit_model
-from fa_pymc.workflow.fitting.replicates import aligned_values
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.fitting.standard_errors import Estimates, StandardErrors, withhold
 from fa_pymc.workflow.inputs import Seed, as_rng
 from fa_pymc.workflow.observations import observe
-from fa_pymc.workflow.ordinal.bootstrap import ordinal_replicates
-from fa_pymc.workflow.ordinal.result import OrdinalFit
-from fa_pymc.workflow.problems import as_model, pose_constrained
+from fa_pymc.workflow.problems import as_model
+from fa_pymc.workflow.sources import with_rows
 from fa_pymc.workflow.tasks import run_all
 
 TASK_SIZE = 20  # replicates per task, so that the rows are not sent again for each
@@ -35,6 +33,7 @@ def bootstrap(
     data: Any,
     model: Any = None,
     *,
+    weights: Any = None,
     rotation: str | Rotation | None = "varimax",
     n_replicates: int = 500,
     min_uniqueness: float = 1e-6,
@@ -45,26 +44,18 @@ def bootstrap(
 ) -> StandardErrors:
     """Standard errors and percentile intervals from resampled rows, which need not be Gaussian.
 
-    Rows are resampled within their groups. Each replicate is fitted as `fit` would fit it,
-    rotated, and given the order and signs of the fit to all rows.
+    Rows are resampled within their groups, and keep any `weights`. Each replicate is fitted as
+    `fit` would fit it, rotated, and given the order and signs of the fit to all rows.
     """
     model = as_model(model, n_factors, pattern)
-    model.require_normal("bootstrap", "Use the robust errors of fit(...).standard_errors().")
-    seen = observe(data, model)
+    seen = observe(data, model, weights)
     if seen.rows is None:
         raise ValueError("bootstrap resamples rows, so data must be a DataFrame or an array.")
     rngs = as_rng(random_seed).spawn(as_integer(n_replicates, "n_replicates", 2))
-    # The replicates need only the estimates, so the fit that is sent to the workers has no rows.
-    whole = fit_model(
-        seen.moments.without_sources(), model, floor=min_uniqueness, rotation=rotation
-    )
-    if isinstance(whole, OrdinalFit) and seen.moments.items:
-        replicate = partial(ordinal_replicates, whole, seen.moments.items)
-    else:
-        rows = [seen.rows.to_numpy()[seen.row_groups == group] for group in whole.shown_groups]
-        replicate = partial(_replicates, whole, rows)
+    whole = fit_model(seen.moments, model, floor=min_uniqueness, rotation=rotation)
+    resampling = _Resampling.of(seen.moments, whole, min_uniqueness)
     tasks = [rngs[i : i + TASK_SIZE] for i in range(0, len(rngs), TASK_SIZE)]
-    parts = run_all(replicate, tasks, executor, "Bootstrap")
+    parts = run_all(resampling.replicates, tasks, executor, "Bootstrap")
     values = np.array([replicate for part in parts for replicate in part])
     if len(values) < max(n_replicates / 2, 2):
         raise ValueError(
@@ -72,7 +63,9 @@ def bootstrap(
         )
 
     estimates = Estimates.of(whole.stated, whole.values)
-    replicates = _with_signs_of(estimates, Estimates.of(whole.stated, values))
+    replicates = _with_signs_of(
+        estimates, Estimates.of(whole.stated, whole.orientation.aligned(values))
+    )
     spreads = replicates.flatten().std(axis=0, ddof=1)
     spreads[spreads < CONSTANT * estimates.units().flatten()] = 0
     errors, reasons = withhold(whole, estimates.unflatten(spreads))
@@ -91,46 +84,76 @@ def bootstrap(
     )
 
 
-def _replicates(whole: Fit, rows: list[Array], rngs: list[np.random.Generator]) -> list[Array]:
-    """The cells of `whole.stated` for each replicate that could be fitted."""
-    found = []
-    for rng in rngs:
-        groups = {
-            label: summarize_rows(own[rng.integers(len(own), size=len(own))], whole.names)
-            for label, own in zip(whole.data.labels, rows)
-        }
-        if all(moments.standardized.variance.all() for moments in groups.values()):
-            if isinstance(whole, ExploratoryFit):
-                found.append(_refit_exploratory(whole, GroupedMoments(groups), rng))
-            else:
-                found.append(_refit_constrained(whole, GroupedMoments(groups), rng))
-    return [values for values in found if values is not None]
+@dataclass(frozen=True, eq=False)
+class _Resampling:
+    """What a worker needs to fit replicates.
 
+    Attributes
+    ----------
+    rows : dict
+        Each group's rows and weights, by label.
+    start : array or None
+        The estimates of the cells that make μ and Σ; None if each replicate needs a whole search.
+    """
 
-def _refit_exploratory(
-    whole: ExploratoryFit, data: GroupedMoments, rng: np.random.Generator
-) -> Array | None:
-    own, shared = data.pooled.standardized, whole.problem.data
-    problem = Problem(own, whole.n_factors, floor=whole.problem.floor)
-    if whole.is_proper and whole.rivals.points:  # a search would end at any of them
-        in_units = whole.points.take(0).rescaled(shared.scale, shared.center)
-        start = in_units.standardize(own.center, own.scale)
-        best = climb(problem, partial(log_density, problem), start, SEARCH_SCORE)
-    else:
-        best = solve(problem, None, rng).optima[0]
-    return aligned_values(whole, best.point, own) if best.converged else None
+    model: FactorModel
+    names: Names
+    rows: dict[Any, Chunk]
+    items: Items | None
+    floor: float
+    start: Array | None
 
+    @classmethod
+    def of(cls, data: GroupedMoments, whole: Fit, floor: float) -> "_Resampling":
+        """Replicates start from the estimates, unless those are improper or beat other optima.
 
-def _refit_constrained(whole: Fit, data: GroupedMoments, rng: np.random.Generator) -> Array | None:
-    """From the estimates; by a whole search if they lie on the boundary, or beat other optima."""
-    problem = pose_constrained(data, whole.model, None, whole.problem.floor)
-    best: Solution
-    if whole.is_proper and (len(whole.optima) == 1 or whole.rivals.points):
-        start = problem.scaling.theta_of(whole.values)
-        best = constrained.climb(problem, start, constrained.SCREENING)
-    else:
-        best = constrained.solve(problem, None, rng, constrained.screening_stacks(data)).optima[0]
-    return problem.scaling.stated_values(constrained.theta_of(best)) if best.converged else None
+        Among solutions that fit equally well, a search would end at any.
+        """
+        rows = {label: moments.rows_in_memory() for label, moments in data.groups.items()}
+        is_sure = whole.is_proper and (len(whole.optima) == 1 or bool(whole.rivals.points))
+        if whole.family.has_quick_search(whole.problem):
+            is_sure = is_sure and bool(whole.rivals.points)
+        start = whole.problem.scaling.structure.stated_values(
+            whole.theta[: whole.problem.n_structural]
+        )
+        if not whole.problem.can_rotate:  # with the signs that are reported
+            start = whole.values[whole.stated.cells.is_structural]
+        return cls(whole.model, whole.names, rows, data.items, floor, start if is_sure else None)
+
+    def replicates(self, rngs: list[np.random.Generator]) -> list[Array]:
+        """The cells that make μ and Σ, for each replicate that could be fitted."""
+        found = []
+        for rng in rngs:
+            with suppress(ValueError):  # raised for a sample that a user could not have fitted
+                if (data := self._resampled(rng)) and (
+                    values := self._refit(data, rng)
+                ) is not None:
+                    found.append(values)
+        return found
+
+    def _resampled(self, rng: np.random.Generator) -> GroupedMoments | None:
+        """A bootstrap sample; None if one of its columns is constant."""
+        groups, items = {}, None
+        for label, (values, weights) in self.rows.items():
+            chosen = rng.integers(len(values), size=len(values))
+            own_weights = None if weights is None else weights[chosen]
+            moments = summarize_rows(values[chosen], self.names)
+            if not moments.standardized.variance.all():
+                return None
+            groups[label] = with_rows(moments, values[chosen], own_weights)
+            items = self.items and self.items.take(chosen)
+        return GroupedMoments(groups, items=items)
+
+    def _refit(self, data: GroupedMoments, rng: np.random.Generator) -> Array | None:
+        family = family_of(data, self.model)
+        problem = family.pose(data, self.model, floor=self.floor)
+        if self.start is None:
+            best = family.search(data, self.model, problem, None, rng).optima[0]
+        else:
+            best = family.climb(problem, problem.start_at(self.start), SCREENING)
+        if not best.converged:
+            return None
+        return problem.scaling.stated_values(best.theta)[problem.table.cells.is_structural]
 
 
 def _with_signs_of(estimates: Estimates, replicates: Estimates) -> Estimates:

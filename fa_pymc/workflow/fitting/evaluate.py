@@ -11,26 +11,26 @@ from fa_pymc import display
 from fa_pymc.data.arrays import Array, Names, positions
 from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.moments import Moments
+from fa_pymc.families.choose import family_of
+from fa_pymc.families.ordinal.refusals import not_offered
 from fa_pymc.families.student.tails import Distances
 from fa_pymc.gaussian.likelihood import evaluate, profile_mean, score_matrix
+from fa_pymc.gaussian.objective import ExploratoryLikelihood
 from fa_pymc.gaussian.rows import terms_at
 from fa_pymc.gaussian.stationary import Kind, examine
+from fa_pymc.inference.estimate import rotations_left
 from fa_pymc.optimize import stationary
-from fa_pymc.optimize.problem import ConstrainedProblem
-from fa_pymc.optimize.solution import Problem
+from fa_pymc.optimize.problem import Problem
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.point import Point
-from fa_pymc.spec.priors import Priors, can_rotate
-from fa_pymc.workflow.fitting.constrained import ConstrainedFit, rotations_left
+from fa_pymc.spec.priors import Priors
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.fitting.scores import standardized_rows
 from fa_pymc.workflow.inputs import as_floor, as_priors
 from fa_pymc.workflow.observations import observe, only_variables
-from fa_pymc.workflow.ordinal.detection import not_offered, refuse_ordinal
-from fa_pymc.workflow.ordinal.result import OrdinalFit
+from fa_pymc.workflow.ordinal.detection import refuse_ordinal
 from fa_pymc.workflow.parameters import Parameters, loadings_frame
-from fa_pymc.workflow.problems import as_model, pose_constrained
-from fa_pymc.workflow.student.result import StudentFit
+from fa_pymc.workflow.problems import as_model
 
 _MEANINGS = {
     Kind.MAXIMUM: "the score is zero, and the fit worsens in every direction but the rotations",
@@ -199,34 +199,24 @@ def classify(
     The options are those of `fit`. A `Fit` given alone brings its own data and options.
     """
     if isinstance(parameters, Fit) and data is None:
-        return _classify_fit(parameters.whole)
+        return _classify(parameters.problem, parameters.theta, parameters.model)
     moments, point = _prepare(parameters, data, ordinal)
     model = as_model(point.loadings.shape[1], pattern=pattern)
     free, floor, priors = model.pattern(moments.names), as_floor(min_uniqueness), as_priors(priors)
     if point.loadings[~free].any():
         raise ValueError("The loadings that pattern fixes must be zero in parameters.")
     priors = priors and priors.matched(moments.names, model.factors)
-    if can_rotate(model, priors):
-        problem = Problem(moments.standardized, model.n_factors, floor=floor, priors=priors)
-        return _classify_exploratory(problem.for_mode(), point, moments.names)
-    constrained = pose_constrained(GroupedMoments.single(moments), model, priors, floor).for_mode()
-    table = constrained.table
-    theta = np.concatenate([point.loadings[table.free_loadings], point.uniquenesses, point.mean])
-    return _classify_constrained(constrained, theta, model)
+    data = GroupedMoments.single(moments)
+    problem = family_of(data, model).pose(data, model, priors, floor).for_mode()
+    free = problem.table.free_loadings
+    theta = np.concatenate([point.loadings[free], point.uniquenesses, point.mean])
+    return _classify(problem, theta, model)
 
 
-def _classify_fit(fit: Fit) -> Classification:
-    if isinstance(fit, StudentFit):
-        if not fit.problem.rows:
-            raise ValueError(
-                "classify needs a Student t fit's rows, which are not saved: fit again."
-            )
-        return _classify_constrained(fit.problem, fit.solution, fit.model)
-    if isinstance(fit, OrdinalFit):
-        return _classify_constrained(fit.least_squares, fit.solution, fit.model)
-    if isinstance(fit, ConstrainedFit):
-        return _classify_constrained(fit.problem, fit.theta, fit.model)
-    return _classify_exploratory(fit.problem, fit.points.take(0), fit.names)
+def _classify(problem: Problem, theta: Array, model: FactorModel) -> Classification:
+    if isinstance(problem.objective, ExploratoryLikelihood):
+        return _classify_exploratory(problem, problem.point_at(theta), problem.table.names)
+    return _classify_constrained(problem, theta, model)
 
 
 def _classify_exploratory(problem: Problem, point: Point, names: Names) -> Classification:
@@ -240,9 +230,7 @@ def _classify_exploratory(problem: Problem, point: Point, names: Names) -> Class
     )
 
 
-def _classify_constrained(
-    problem: ConstrainedProblem, theta: Array, model: FactorModel
-) -> Classification:
+def _classify_constrained(problem: Problem, theta: Array, model: FactorModel) -> Classification:
     table = problem.table
     rotations = rotations_left(model, table, theta)
     if problem.priors is not None and not problem.priors.of_loadings.rotation_invariant:

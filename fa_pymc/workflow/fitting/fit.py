@@ -8,18 +8,13 @@ import numpy as np
 
 from fa_pymc.data.arrays import Names, as_integer
 from fa_pymc.data.groups import GroupedMoments
-from fa_pymc.families.normal.solvers import solve as exploratory
-from fa_pymc.families.normal.solvers.search import Search
-from fa_pymc.gaussian.likelihood import evaluate
-from fa_pymc.optimize import solve as constrained
-from fa_pymc.optimize.problem import ConstrainedProblem
-from fa_pymc.optimize.solution import Problem, from_objective
+from fa_pymc.exploratory.search import Search
+from fa_pymc.families.choose import family_of
+from fa_pymc.optimize.problem import Problem, from_objective
 from fa_pymc.rotation.criteria import Rotation, as_rotation
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.priors import Priors, can_rotate
-from fa_pymc.workflow.fitting.constrained import ConstrainedFit
-from fa_pymc.workflow.fitting.exploratory import ExploratoryFit
-from fa_pymc.workflow.fitting.gaussian import GaussianFit
+from fa_pymc.workflow.fitting.orientation import orient
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.inputs import Seed, as_rng, by_variable
 from fa_pymc.workflow.observations import observe
@@ -90,7 +85,7 @@ def fit(
     )
     if not result.converged:
         warnings.warn(result.notes[0], ConvergenceWarning, stacklevel=2)
-    if isinstance(result, GaussianFit) and result.data.has_rows_that_can_change:
+    if result.data.has_rows_that_can_change:
         return result.without_rows()
     return result
 
@@ -108,47 +103,18 @@ def fit_model(
 ) -> Fit:
     """`fit` for moments, without its warning. The default `rng` is that of `fit`."""
     rng = rng or np.random.default_rng(0)
-    if data.items is not None:
-        from fa_pymc.workflow.ordinal.fit import fit_ordinal
-
-        checked = rotation_for(model, data.pooled.names, rotation)
-        return fit_ordinal(
-            data,
-            model,
-            priors=priors,
-            floor=floor,
-            rotation=checked,
-            n_starts=n_starts,
-            rng=rng,
-            engine=engine,
-        )
-    if model.is_student:
-        from fa_pymc.workflow.student.fit import fit_student, pose_student
-
-        posed = pose_student(data, model, priors, floor).for_mode()
-        checked = rotation_for(model, data.pooled.names, rotation, priors)
-        return fit_student(data, model, posed, checked, n_starts, rng, engine)
+    family = family_of(data, model)
+    model = family.as_fitted(model)
     problem = pose(data, model, priors, floor).for_mode()
     checked = rotation_for(model, data.pooled.names, rotation, priors)
     if engine == "scipy":
-        found = solve(data, problem, n_starts, rng)
+        found = family.search(data, model, problem, n_starts, rng)
     else:
-        from fa_pymc.model import engine as pymc_engine
+        from fa_pymc.graph.precision import double_precision
 
-        found = pymc_engine.solve(problem, n_starts, rng)
+        with double_precision():
+            found = family.search_with_pymc(data, model, problem, n_starts, rng)
     return make_fit(data, model, problem, found, checked, engine)
-
-
-def solve(
-    data: GroupedMoments,
-    problem: Problem | ConstrainedProblem,
-    n_starts: int | None,
-    rng: np.random.Generator,
-) -> Search:
-    """The SciPy engine's search, by the problem's own route."""
-    if isinstance(problem, Problem):
-        return exploratory.solve(problem, n_starts, rng)
-    return constrained.solve(problem, n_starts, rng, constrained.screening_stacks(data))
 
 
 def rotation_for(
@@ -176,37 +142,21 @@ def matched_target(rotation: Rotation | None, names: Names, k: int) -> Rotation 
 def make_fit(
     data: GroupedMoments,
     model: FactorModel,
-    problem: Problem | ConstrainedProblem,
+    problem: Problem,
     found: Search,
     rotation: Rotation | None = None,
     engine: str = "scipy",
 ) -> Fit:
     """The result for the best optimum of a search."""
-    best, log_jacobian = found.optima[0], problem.data.log_jacobian
+    family = family_of(data, model)
+    estimate = family.estimate(data, model, problem, found.optima[0])
     heights = [from_objective(optimum.objective, problem.data) for optimum in found.optima]
-    shared: dict[str, Any] = {
-        "model": model,
-        "data": data,
-        "engine": engine,
-        "stationarity": best.stationarity,
-        "n_starts": found.n_starts,
-        "found": np.column_stack([np.add(heights, log_jacobian), found.counts]),
-        "search": found,
-    }
-    height = heights[0]
-    if isinstance(problem, ConstrainedProblem):
-        theta = constrained.theta_of(best)
-        if problem.priors is not None:
-            height = problem.log_likelihood(theta)[0]
-        return ConstrainedFit(
-            problem=problem, theta=theta, log_likelihood=height + log_jacobian, **shared
-        )
-    if problem.priors is not None:
-        height = evaluate(problem.data.stack, best.point)[0]
-    return ExploratoryFit(
-        problem=problem,
-        point=best.point,
-        rotation=rotation,
-        log_likelihood=height + log_jacobian,
-        **shared,
+    return Fit(
+        family=family,
+        estimate=estimate,
+        orientation=orient(estimate.problem, estimate.theta, rotation),
+        engine=engine,
+        n_starts=found.n_starts,
+        found=np.column_stack([np.add(heights, problem.objective.log_jacobian), found.counts]),
+        search=found,
     )

@@ -5,19 +5,22 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from fa_pymc import display
 from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array
+from fa_pymc.data.items import threshold_names
 from fa_pymc.inference.modification import candidates
 from fa_pymc.spec.scales import Scaling, standard_deviations, standardized_values, unit_of
-from fa_pymc.spec.syntax import COVARIANCE, INTERCEPT, LOADING
+from fa_pymc.spec.syntax import COVARIANCE, DEGREES_OF_FREEDOM, INTERCEPT, LOADING, THRESHOLD
 from fa_pymc.spec.table import Cells, ParameterTable
 from fa_pymc.workflow.fitting import withholding
-from fa_pymc.workflow.fitting.indices import has_mean_structure
 from fa_pymc.workflow.fitting.standard_errors import wald_interval
+from fa_pymc.workflow.fitting.tables import THRESHOLDS
 
 if TYPE_CHECKING:
     from fa_pymc.workflow.fitting.result import Fit
 
+ORDER = (LOADING, THRESHOLD, COVARIANCE, INTERCEPT)  # of the rows of a table, as lavaan has them
 MODIFIABLE_VARIABLES = 500  # their pairs are already 125,000 candidates
 
 
@@ -25,6 +28,10 @@ def estimates_table(fit: "Fit", robust: bool, prob: float) -> pd.DataFrame:
     table, values = fit.stated, fit.values
     errors = _cell_errors(fit, robust)
     lower, upper = wald_interval(values, errors, prob)
+    if (is_nu := table.cells.op == DEGREES_OF_FREEDOM).any():  # its interval is symmetric in log ν
+        nu = values[is_nu]
+        with np.errstate(over="ignore"):
+            lower[is_nu], upper[is_nu] = np.exp(wald_interval(np.log(nu), errors[is_nu] / nu, prob))
     frame = term_columns(table, table.cells).assign(
         estimate=values,
         se=errors,
@@ -32,14 +39,30 @@ def estimates_table(fit: "Fit", robust: bool, prob: float) -> pd.DataFrame:
         upper=upper,
         standardized=standardized_values(table, values),
     )
-    is_listed = np.isin(table.cells.group, fit.shown_groups)
-    if not (has_mean_structure(fit) or fit.ordinal):
-        is_listed &= table.cells.op != INTERCEPT
-    # Within a group: loadings factor by factor, then variances and covariances, then intercepts.
-    op, group, _, column = table.cells
-    rank = np.select([op == LOADING, op == COVARIANCE], [0, 1], 2)
-    order = np.lexsort((np.where(op == LOADING, column, 0), rank, group))
+    op, group, row, column = table.cells
+    is_latent_mean = (op == INTERCEPT) & np.isin(row, row[op == THRESHOLD])
+    frame.loc[is_latent_mean, "estimate":] = 0.0
+    frame.loc[is_nu, "group"] = frame["group"].to_numpy()[group == fit.group][0]
+    is_listed = (np.isin(group, fit.shown_groups) | is_nu) & (
+        (op != INTERCEPT) | fit.has_mean_structure
+    )
+    # Within a group: loadings factor by factor, and then the other kinds. ν is for all groups.
+    rank = np.select([op == kind for kind in ORDER], range(len(ORDER)), len(ORDER))
+    order = np.lexsort((np.where(op == LOADING, column, 0), rank, group, is_nu))
     return frame.iloc[order[is_listed[order]]].reset_index(drop=True)
+
+
+def thresholds(fit: "Fit") -> pd.DataFrame:
+    """A row for each ordinal variable, with NaN where it has no more thresholds."""
+    is_threshold = fit.stated.cells.op == THRESHOLD
+    if not is_threshold.any():
+        return pd.DataFrame(dtype=float)
+    _, group, row, number = fit.stated.cells.take(is_threshold)
+    found = np.full((len(fit.data.groups), len(fit.names), number.max() + 1), np.nan)
+    found[group, row, number] = fit.values[is_threshold]
+    shown = found[fit.shown_groups][:, np.unique(row)]
+    frame = fit.labels.frame(shown, tuple(fit.ordinal), tuple(threshold_names(found.shape[-1])))
+    return display.captioned(frame, THRESHOLDS, display.decimals)
 
 
 def term_columns(table: ParameterTable, cells: Cells) -> pd.DataFrame:
@@ -55,6 +78,7 @@ def _cell_errors(fit: "Fit", robust: bool) -> Array:
         return np.where(table.is_free, np.nan, 0.0)
     op, group, row, column = table.cells
     units = unit_of(table.cells, standard_deviations(table, fit.values))
+    units = np.where(op == DEGREES_OF_FREEDOM, fit.values, units)
     errors = fit.neighbours(robust).errors(lambda values: values, units)
     standardized = fit.neighbours(robust).errors(lambda values: standardized_values(table, values))
     doubts = withholding.find_doubts(fit, table.arrange(standardized).uniquenesses)
@@ -65,18 +89,21 @@ def _cell_errors(fit: "Fit", robust: bool) -> Array:
         & (op == COVARIANCE)
         & (doubts.singular[group, row] & doubts.singular[group, column])
     )
-    return np.where(table.is_free, np.where(invalid & (op != INTERCEPT), np.nan, errors), 0.0)
+    invalid &= (op == LOADING) | (op == COVARIANCE)
+    invalid |= ~table.cells.is_structural & (errors == 0)  # which is held at a bound
+    return np.where(table.is_free, np.where(invalid, np.nan, errors), 0.0)
 
 
 def modification_table(fit: "Fit", equalities: bool) -> pd.DataFrame:
     if fit.priors is not None or not fit.converged:
         raise ValueError("Modification indices need a maximum-likelihood fit that has converged.")
     limits.require(len(fit.names), MODIFIABLE_VARIABLES, "variables to pair", "Study a subset.")
-    table, shared = fit.stated, fit.data.pooled.standardized
+    table, shared = fit.stated.structure, fit.data.pooled.standardized
     # The tests are made with the factors scaled as the text has them, which the changes depend on.
     scaling = Scaling.standardize(table, shared.center, shared.scale)
     cells = candidates(table, equalities)
-    tests, changes = fit.score_tests(scaling, cells)
+    theta = scaling.theta_of(fit.values[: len(table.index)])
+    tests, changes = fit.family.score_tests(fit.estimate, scaling, theta, cells)
     frame = term_columns(table, cells).assign(mi=tests, epc=changes * unit_of(cells, scaling.units))
     frame = frame[np.isin(cells.group, fit.shown_groups)].dropna(subset="mi")
     if not fit.data.is_grouped:

@@ -7,7 +7,6 @@ from fa_pymc import display
 from fa_pymc.display import Part
 from fa_pymc.spec.priors import can_rotate
 from fa_pymc.workflow.fitting import rivals, tables
-from fa_pymc.workflow.fitting.indices import why_unsaturated
 
 
 class Summary(str):
@@ -41,7 +40,8 @@ def orientation(fit: Any) -> str:
 
 
 def method(fit: Any) -> str:
-    return f"{fit.estimator}, {display.count(fit.n_factors, 'factor')}, {orientation(fit)}"
+    estimator = fit.family.estimator(fit.estimate)
+    return f"{estimator}, {display.count(fit.n_factors, 'factor')}, {orientation(fit)}"
 
 
 def heading(fit: Any) -> str:
@@ -100,18 +100,15 @@ def label_notes(fit: Any) -> list[str]:
 def notes(fit: Any) -> list[str]:
     found = solution_notes(fit) + label_notes(fit)
     heights, counts = fit.optima.to_numpy().T
-    if (n_tied := rivals.count_tied(heights, fit)) < len(heights):
-        gap = display.figure(heights[0] - heights[n_tied])
+    if (n_tied := rivals.count_tied(rivals.with_unmet_rivals(fit)[:, 0], fit)) < len(heights):
+        gap = display.figure(abs(heights[0] - heights[n_tied]))
+        worse = "lower in log density" if fit.family.has_likelihood else "higher in F"
         found.append(
             f"{len(heights)} local optima met. {counts[0]:.0f} of {fit.n_starts} starts reached "
-            f"this one; the next is {gap} lower in log density."
+            f"this one; the next is {gap} {worse}."
         )
-    if unpaired := fit.problem.data.n_unpaired:
-        found.append(
-            f"{display.count(unpaired, 'pair')} of variables are never observed together. The "
-            "degrees of freedom and the residuals leave them out."
-        )
-    if reason := why_unsaturated(fit.data):
+    found += fit.family.notes(fit.estimate)
+    if reason := fit.family.why_unsaturated(fit.estimate):
         found.append(f"The discrepancy and the tests of fit are unavailable: {reason}.")
     if fit.priors is not None:
         found.append(
@@ -140,15 +137,6 @@ def summary(fit: Any) -> Summary:
     if fit.ordinal:
         parts.append(tables.thresholds(fit))
     return Summary.of([*parts, fit.describe_objective(), *fit.indices.presentation()])
-
-
-def height(fit: Any) -> str:
-    bound = (
-        ""
-        if why_unsaturated(fit.data)
-        else f", discrepancy D = {fit.discrepancy:.6f} from the saturated bound"
-    )
-    return f"Log-likelihood {fit.log_likelihood:.4f}{bound}, {fit.df} degrees of freedom."
 
 
 def _correlations(fit: Any) -> list[Part]:

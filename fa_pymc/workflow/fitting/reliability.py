@@ -20,7 +20,6 @@ from fa_pymc.workflow.fitting.standard_errors import wald_interval
 from fa_pymc.workflow.fitting.tables import MAIN_LOADING
 from fa_pymc.workflow.inputs import as_probability
 from fa_pymc.workflow.labels import Labels
-from fa_pymc.workflow.ordinal.result import OrdinalFit
 
 COEFFICIENTS = ("omega", "alpha", "omega_hierarchical", "ave")
 ALPHA = COEFFICIENTS.index("alpha")
@@ -56,8 +55,10 @@ def reliability(result: Any, prob: float = 0.95, robust: bool = True) -> pd.Data
 
 def _of_fit(fit: Fit, prob: float, robust: bool) -> pd.DataFrame:
     table, answers = fit.stated, None
-    if isinstance(fit, OrdinalFit):
-        answers = AnswerScores.of(fit.statistics.coding, fit.statistics.margins.cuts)
+    if fit.ordinal:
+        answers = AnswerScores.of(
+            fit.problem.objective.statistics.coding, fit.problem.objective.statistics.margins.cuts
+        )
     listed = table.arrange(np.where(table.is_cross_loading, 0, fit.values))
     sums = Sums.of(listed, fit.correlated, None if fit.model.is_exploratory else table, answers)
 
@@ -274,8 +275,8 @@ def _keyed_together(keys: Array, matrices: Matrices) -> Array:
 
 def _observed_covariance(fit: Fit, group: int) -> Array:
     """The data's, with the model's wherever missing values leave it undetermined."""
-    if isinstance(fit, OrdinalFit):
-        return fit.statistics.answer_covariance
+    if fit.ordinal:
+        return fit.problem.objective.statistics.answer_covariance
     implied = fit.stated.arrange(fit.values).take(group).covariance(fit.correlated)
     if fit.model.is_student:  # heavy tails leave the data's covariance erratic
         return implied

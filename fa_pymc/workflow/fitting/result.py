@@ -1,7 +1,7 @@
 """The result of `fit`. Whatever costs time is computed when it is first asked for."""
 
-from abc import ABC, abstractmethod
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -12,19 +12,19 @@ from fa_pymc import display
 from fa_pymc.data.arrays import Array, Names
 from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.moments import Moments
-from fa_pymc.families.normal.solvers.search import Search
-from fa_pymc.gaussian.likelihood import evaluate
+from fa_pymc.exploratory.search import Search
+from fa_pymc.families.family import Family
 from fa_pymc.inference.delta_method import Neighbours
-from fa_pymc.inference.modification import score_tests
-from fa_pymc.inference.sampling_error import SamplingError
-from fa_pymc.optimize.solution import STATIONARY
+from fa_pymc.inference.estimate import Estimate
+from fa_pymc.inference.indices import Indices
+from fa_pymc.optimize.problem import Problem
 from fa_pymc.rotation.criteria import Rotation
 from fa_pymc.spec.matrices import Matrices, Reduction
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.point import Point
 from fa_pymc.spec.priors import Priors
-from fa_pymc.spec.scales import Scaling
-from fa_pymc.spec.table import Cells, ParameterTable
+from fa_pymc.spec.syntax import DEGREES_OF_FREEDOM
+from fa_pymc.spec.table import ParameterTable
 from fa_pymc.workflow.fitting import (
     indices,
     parameter_table,
@@ -33,42 +33,54 @@ from fa_pymc.workflow.fitting import (
     standard_errors,
     tables,
 )
+from fa_pymc.workflow.fitting.orientation import Orientation, orient
 from fa_pymc.workflow.fitting.rivals import Rivals, find_rivals, with_unmet_rivals
 from fa_pymc.workflow.labels import Labels
 from fa_pymc.workflow.parameters import Parameters
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Fit(display.Printable, ABC):
+class Fit(display.Printable):
     """A fitted model, in the data's units and for factors of variance 1: Σ = ΛΦΛᵀ + Θ.
 
     Θ is Ψ, with any residual covariances. In groups, each table has one block of rows per group.
 
     Attributes
     ----------
-    model : FactorModel
-    rotation : Rotation or None
     engine : str
-    log_likelihood : float
-        With its constant and without any prior. `standardized` leaves it unchanged.
-    stationarity : float
-        The largest scaled score; see `classify`.
     n_starts : int
     """
 
-    model: FactorModel
-    data: GroupedMoments
-    problem: Any  # each kind of fit has its own
+    family: Family
+    estimate: Estimate
+    orientation: Orientation
     engine: str
-    log_likelihood: float
-    stationarity: float
     n_starts: int
     found: Array  # one row per optimum: its log density, and the starts that led there
     search: Search | None = None  # those optima themselves, which are not saved
-    rotation: Rotation | None = None
     is_standardized: bool = False
-    view_of: "Fit | None" = None  # for one group's view: the fit of all the groups
+    is_view: bool = False  # whether this is one group's view of the fit to all groups
     group: int = 0  # and the number of that group
+    # What has been computed so far. Views and standardised copies share it.
+    computed: dict[Any, Any] = field(default_factory=dict)
+
+    @property
+    def model(self) -> FactorModel:
+        return self.estimate.model
+
+    @property
+    def rotation(self) -> Rotation | None:
+        return self.orientation.rotation
+
+    @property
+    def log_likelihood(self) -> float:
+        """ℓ with its constant and without any prior. NaN for least squares, which has none."""
+        return self.objective_value if self.family.has_likelihood else np.nan
+
+    @property
+    def stationarity(self) -> float:
+        """The largest scaled score; see `classify`."""
+        return self.estimate.stationarity
 
     @property
     def loadings(self) -> pd.DataFrame:
@@ -107,22 +119,38 @@ class Fit(display.Printable, ABC):
     @property
     def nu(self) -> float:
         """ν, the degrees of freedom of Student t rows, whose Σ is a scale matrix; else infinite."""
-        return np.inf
+        is_nu = self.stated.cells.op == DEGREES_OF_FREEDOM
+        return float(self.values[is_nu][0]) if is_nu.any() else np.inf
 
     @property
     def ordinal(self) -> list[Any]:
         """The variables treated as ordinal. Their estimates are for responses of variance 1."""
-        return []
+        return list(self.family.categories)
+
+    @property
+    def categories(self) -> dict[Any, list[Any]]:
+        """Each ordinal variable's answers, lowest first: t1 lies between the first two."""
+        return self.family.categories
+
+    @property
+    def correlations(self) -> pd.DataFrame:
+        """The correlations (p, p) that were fitted: polychoric or polyserial for ordinal items."""
+        by_group = []
+        for group in self.shown_groups:
+            covariance = self.family.observed_moments(self.estimate, group)[1]
+            spreads = np.sqrt(covariance.diagonal())
+            by_group.append(covariance / np.outer(spreads, spreads))
+        return self.labels.between_variables(np.array(by_group))
 
     @property
     def one_sided(self) -> list[Any]:
         """The `ordinal` variables that too few rows answer differently to estimate a loading."""
-        return []
+        return self.family.unestimable(self.estimate)
 
     @property
     def thresholds(self) -> pd.DataFrame:
         """Where each `ordinal` variable's response is cut into its answers: t1, t2, …"""
-        return pd.DataFrame(dtype=float)
+        return parameter_table.thresholds(self)
 
     @property
     def parameters(self) -> Parameters:
@@ -153,17 +181,13 @@ class Fit(display.Printable, ABC):
         """
         if not self.labels.is_grouped:
             return {}
-        views, log_scale = {}, np.log(self.data.pooled.standardized.scale)
-        for group, (label, stack) in enumerate(zip(self.data.labels, self.data.stacks)):
-            own = evaluate(stack, self.points.take(group))[0]
-            own -= stack.counts @ stack.observed @ log_scale
-            views[label] = replace(self, view_of=self, group=group, log_likelihood=float(own))
-        return views
+        labels = enumerate(self.data.labels)
+        return {label: replace(self, is_view=True, group=group) for group, label in labels}
 
     @property
     def converged(self) -> bool:
         """Whether the score equations hold."""
-        return bool(self.stationarity < STATIONARY)
+        return self.estimate.converged
 
     @property
     def heywood(self) -> list[Any]:
@@ -174,7 +198,13 @@ class Fit(display.Printable, ABC):
     @property
     def singular(self) -> list[Names]:
         """Sets of factors, or of residuals, whose covariance matrix is at the edge of singular."""
-        return []
+        variables = (*self.names, *self.model.factors)
+        sets = [
+            tuple(variables[j] for j in edge.variables)
+            for edge in self.problem.boundary.edges(self.theta)
+            if len(edge.variables) > 1 and edge.block.group in self.shown_groups
+        ]
+        return list(dict.fromkeys(sets))
 
     @property
     def is_proper(self) -> bool:
@@ -187,24 +217,28 @@ class Fit(display.Printable, ABC):
 
         Different solutions of equal height have a row each, even if no start led there.
         """
-        found = with_unmet_rivals(self)
-        height = "log_likelihood" if self.priors is None else "log_posterior"
-        return pd.DataFrame({height: found[:, 0], "n_starts": found[:, 1].astype(int)})
+        heights, counts = with_unmet_rivals(self).T
+        name = "log_likelihood" if self.priors is None else "log_posterior"
+        if not self.family.has_likelihood:
+            name, heights = "discrepancy", -2 * heights / self.estimate.n_obs
+        return pd.DataFrame({name: heights, "n_starts": counts.astype(int)})
 
     @property
     def discrepancy(self) -> float:
         """D, the distance from the saturated bound. NaN if there is none: `notes` says why."""
-        return indices.discrepancy(self.data, self.whole.log_likelihood)
+        return indices.discrepancy(self.family, self.estimate)
 
-    @cached_property
-    def indices(self) -> "indices.Indices":
+    @property
+    def indices(self) -> Indices:
         """Tests and indices of fit."""
-        return indices.fit_indices(self.whole)
+        return self._once("indices", lambda: indices.fit_indices(self.family, self.estimate))
 
     @property
     def residuals(self) -> pd.DataFrame:
         """Observed minus fitted covariances (p, p), over the observed standard deviations."""
-        by_group = np.array([indices.residuals(self, g)[0] for g in self.shown_groups])
+        by_group = np.array(
+            [indices.residuals(self.family, self.estimate, g)[0] for g in self.shown_groups]
+        )
         return tables.captioned_residuals(self.labels.between_variables(by_group))
 
     @property
@@ -230,11 +264,7 @@ class Fit(display.Printable, ABC):
 
     def standardized(self) -> Self:
         """The same fit on the correlation scale of its own Σ. `table` keeps the text's scale."""
-        other = replace(self, is_standardized=True)
-        # What does not depend on the scale shown need not be computed again.
-        known = {"matrix", "matrices", "indices", "rivals", "_neighbours"} & vars(self).keys()
-        vars(other).update({name: vars(self)[name] for name in known})
-        return other
+        return replace(self, is_standardized=True)
 
     def standard_errors(self, robust: bool = True) -> "standard_errors.StandardErrors":
         """Standard errors that hold for rows that are not Gaussian, as with lavaan's MLR.
@@ -280,7 +310,7 @@ class Fit(display.Printable, ABC):
     @property
     def moments(self) -> Moments:
         """The data: all the groups together, or in a group's view that group's."""
-        if self.view_of is None:
+        if not self.is_view:
             return self.data.pooled
         return self.data.groups[self.data.labels[self.group]]
 
@@ -300,18 +330,18 @@ class Fit(display.Printable, ABC):
     def priors(self) -> Priors | None:
         return self.problem.priors
 
-    @cached_property
+    @property
     def df(self) -> int:
         """The means, variances and covariances observed, less the parameters but for rotations."""
-        return indices.count_moments(self.data) - self.n_effective_parameters
+        return self.family.df(self.estimate)
 
     @property
     def whole(self) -> "Fit":
-        return self if self.view_of is None else self.view_of
+        return replace(self, is_view=False, group=0) if self.is_view else self
 
     @property
     def shown_groups(self) -> list[int]:
-        return list(range(len(self.data.groups))) if self.view_of is None else [self.group]
+        return [self.group] if self.is_view else list(range(len(self.data.groups)))
 
     @property
     def labels(self) -> Labels:
@@ -336,97 +366,104 @@ class Fit(display.Printable, ABC):
         return display.IN_UNITS
 
     @property
-    def estimator(self) -> str:
-        return "Maximum likelihood" if self.priors is None else "MAP"
+    def objective_value(self) -> float:
+        """The objective in the data's units; in a group's view, that group's part."""
+        if self.is_view:
+            return float(self.family.values_by_group(self.estimate)[self.group])
+        return self.estimate.value
 
     def describe_data(self) -> str:
-        return (self.data if self.view_of is None else self.moments).describe()
+        return self.moments.describe() if self.is_view else self.family.describe_data(self.estimate)
 
     def describe_variables(self) -> str:
-        return "Every variable is treated as continuous."
+        return self.family.describe_variables()
 
     def describe_objective(self) -> str:
-        return printing.height(self)
+        return self.family.describe_objective(self.estimate, self.objective_value, self.discrepancy)
 
-    def observed_moments(self, group: int) -> tuple[Array, Array]:
-        """A group's mean and covariance on the shared scale, from which `residuals` are taken."""
-        moments, shared = self.data.groups[self.data.labels[group]], self.data.pooled.standardized
-        covariance = moments.covariance / np.outer(shared.scale, shared.scale)
-        return (moments.mean - shared.center) / shared.scale, covariance
-
-    def score_tests(self, scaling: Scaling, cells: Cells) -> tuple[Array, Array]:
-        """The statistic for freeing each cell, and its expected change in the working table."""
-        return score_tests(scaling.working, scaling.theta_of(self.values), self.data.stacks, cells)
-
-    # What each kind of fit supplies. All of it is for every group, on their shared scale.
+    # The rest is for every group, on their shared scale.
 
     @property
-    @abstractmethod
-    def matrices(self) -> Matrices:
-        """The estimates (groups, ·) as they are oriented for the user, with unit factors."""
+    def data(self) -> GroupedMoments:
+        return self.estimate.data
 
     @property
-    @abstractmethod
+    def problem(self) -> Problem:
+        return self.estimate.problem
+
+    @property
+    def theta(self) -> Array:
+        return self.estimate.theta
+
+    @property
     def points(self) -> Point:
-        """Each group's `Point` (groups, ·), in any orientation."""
+        return self.estimate.points
 
     @property
-    @abstractmethod
+    def on_floor(self) -> Array:
+        return self.estimate.on_floor
+
+    @property
+    def n_effective_parameters(self) -> int:
+        return self.estimate.n_effective_parameters
+
+    @property
+    def has_mean_structure(self) -> bool:
+        return self.family.has_mean_structure(self.estimate)
+
+    @property
     def correlated(self) -> Array:
         """The variables that have residual covariances."""
+        return self.problem.table.correlated
 
     @property
-    @abstractmethod
-    def is_oblique(self) -> bool:
-        """Whether the factors can correlate."""
-
-    @property
-    @abstractmethod
-    def on_floor(self) -> Array:
-        """True (groups, p + k) for the variances that lie on the floor."""
-
-    @property
-    @abstractmethod
-    def n_effective_parameters(self) -> int:
-        """With the intercepts, and without the rotations."""
-
-    @property
-    @abstractmethod
     def stated(self) -> ParameterTable:
-        """The table that is reported, in the data's units."""
+        return self.orientation.stated
 
     @property
-    @abstractmethod
     def values(self) -> Array:
-        """The estimates of its cells."""
+        return self.orientation.values
 
-    @abstractmethod
-    def sampling_error(self, robust: bool) -> SamplingError:
-        """The sampling distribution of the parameters that the solver had."""
+    @property
+    def matrices(self) -> Matrices:
+        return self.orientation.matrices
 
-    def error_method(self, robust: bool) -> str:
-        """Where that comes from, to follow "Standard errors from"."""
-        return f"the {'expected' if self.problem.data.is_complete else 'observed'} information"
+    @property
+    def is_oblique(self) -> bool:
+        return self.orientation.is_oblique
 
-    @abstractmethod
-    def neighbours_along(self, error: SamplingError) -> Neighbours:
-        """How `values` move along its directions."""
-
-    @cached_property
+    @property
     def rivals(self) -> Rivals:
         """The other solutions that fit as well as this one, by a quick search."""
-        return find_rivals(self) if self.view_of is None else self.view_of.rivals
+        return self._once("rivals", lambda: find_rivals(self.whole))
 
     def neighbours(self, robust: bool) -> Neighbours:
         """`values` a small step to each side of θ̂, which give any function of them its error."""
-        if robust not in self._neighbours:
-            found = self.neighbours_along(self.sampling_error(robust))
-            self._neighbours[robust] = replace(found, rivals=self.rivals.values)
-        return self._neighbours[robust]
 
-    @cached_property
-    def _neighbours(self) -> dict[bool, Neighbours]:
-        return {}
+        def compute() -> Neighbours:
+            found = self.orientation.neighbours(self.family.sampling_error(self.estimate, robust))
+            return replace(found, rivals=self.rivals.values)
+
+        return self._once(("neighbours", robust), compute)
+
+    def rotated(self, rotation: Rotation | None) -> Self:
+        """The same fit of an exploratory model, under another rotation."""
+        return replace(self, orientation=orient(self.problem, self.theta, rotation), computed={})
+
+    def without_rows(self) -> Self:
+        """The same fit, having computed all that it will need of the rows, and let them go."""
+        estimate = self.family.without_rows(self.estimate)
+        orientation = replace(self.orientation, problem=estimate.problem)
+        return replace(self, estimate=estimate, orientation=orientation)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle, like a saved file, holds no more rows than the moments do."""
+        return vars(self.without_rows())
+
+    def _once[T](self, key: Any, compute: Callable[[], T]) -> T:
+        if key not in self.computed:
+            self.computed[key] = compute()
+        return self.computed[key]
 
     def presentation(self) -> list[display.Part]:
         return printing.brief(self)

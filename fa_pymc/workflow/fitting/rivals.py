@@ -8,7 +8,7 @@ import numpy as np
 from fa_pymc import display
 from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array
-from fa_pymc.families.normal.solvers.search import SAME_HEIGHT
+from fa_pymc.exploratory.search import SAME_HEIGHT
 from fa_pymc.identification.equivalents import (
     DIFFERENT,
     QUICK,
@@ -16,16 +16,11 @@ from fa_pymc.identification.equivalents import (
     Status,
     find_equivalents,
 )
-from fa_pymc.identification.model_point import Forms, ModelPoint
+from fa_pymc.identification.model_point import ModelPoint
 from fa_pymc.identification.proofs import ANDERSON_RUBIN, row_deletion_holds
-from fa_pymc.optimize.problem import ConstrainedSolution
-from fa_pymc.optimize.solution import Solution
-from fa_pymc.rotation.alignment import align_draws
-from fa_pymc.rotation.orientation import factor_correlation
+from fa_pymc.optimize.problem import Solution
 from fa_pymc.spec.matrices import Reduction
-from fa_pymc.spec.point import Point
 from fa_pymc.spec.scales import standardized_values
-from fa_pymc.spec.syntax import COVARIANCE, LOADING
 
 if TYPE_CHECKING:
     from fa_pymc.workflow.fitting.result import Fit
@@ -50,10 +45,11 @@ class Rivals:
 
 def model_point(fit: "Fit") -> ModelPoint:
     """The whole fit; if it is exploratory, in the orientation of `fit.parameters`."""
-    forms = _forms(fit)
+    forms = fit.family.forms(fit.estimate)
     if not fit.model.is_exploratory:
         is_pattern = not (fit.model.is_text or fit.data.is_grouped)
-        return ModelPoint.of(fit.stated, fit.values, forms, is_pattern)
+        values = fit.values[fit.stated.cells.is_structural]
+        return ModelPoint.of(fit.stated.structure, values, forms, is_pattern)
     shared = fit.data.pooled.standardized
     point = Reduction.of(fit.matrices.take(0), fit.correlated).point
     return ModelPoint.of_loadings(
@@ -65,22 +61,10 @@ def model_point(fit: "Fit") -> ModelPoint:
     )
 
 
-def _forms(fit: "Fit") -> tuple[Forms, ...]:
-    if fit.ordinal:  # its data are the latent correlations, some of which may be unknown
-        return (Forms.covering(~np.isnan(fit.statistics.correlations), fit.n_obs),)  # type: ignore[attr-defined]
-    return tuple(Forms(stack.observed, stack.counts) for stack in fit.data.stacks)
-
-
-def _is_all_paired(fit: "Fit") -> bool:
-    if fit.ordinal:
-        return bool(_forms(fit)[0].observed.all())
-    return not fit.data.pooled.standardized.n_unpaired
-
-
 def find_rivals(fit: "Fit") -> Rivals:
     ties = _tied_optima(fit)
     # The usual case is settled without any p × p matrix.
-    is_usual = fit.model.is_exploratory and _is_all_paired(fit)
+    is_usual = fit.model.is_exploratory and fit.family.has_every_pair(fit.estimate)
     if is_usual and not ties and row_deletion_holds(fit.points.loadings[0]):
         return Rivals(Equivalents(Status.GLOBAL, proof=ANDERSON_RUBIN))
     if len(fit.names) > limits.DENSE_VARIABLES or not fit.converged:
@@ -95,7 +79,8 @@ def find_rivals(fit: "Fit") -> Rivals:
             points.append(point.at(point.aligned(theta)))
     if len(points) == 1:
         return Rivals(equivalents)
-    return Rivals(equivalents, tuple(points), _as_reported(fit, points))
+    values = fit.orientation.aligned(np.array([point.values for point in points]))
+    return Rivals(equivalents, tuple(points), values)
 
 
 def with_unmet_rivals(fit: "Fit") -> Array:
@@ -157,9 +142,7 @@ def differing_cells(points: list[ModelPoint]) -> Array:
 
 
 def count_tied(heights: Array, fit: "Fit") -> int:
-    """How many of these log densities (for ordinal items, discrepancies) equal the first."""
-    if fit.ordinal:
-        return int(np.sum(heights - heights[0] <= SAME_HEIGHT))
+    """How many of these log densities equal the first."""
     return int(np.sum(2 * (heights[0] - heights) <= SAME_HEIGHT * fit.data.pooled.n_obs))
 
 
@@ -169,29 +152,5 @@ def _tied_optima(fit: "Fit") -> tuple[Solution, ...]:
 
 def values_of(fit: "Fit", optimum: Solution) -> Array:
     """The cells of `model_point(fit)` at another optimum of its search."""
-    if isinstance(optimum, ConstrainedSolution) and not fit.model.is_exploratory:
-        return fit.problem.scaling.stated_values(optimum.theta)
-    shared = fit.data.pooled.standardized
-    in_units = optimum.point.rescaled(shared.scale, shared.center)
-    return np.append(in_units.ravel(), np.ones(fit.n_factors))
-
-
-def _as_reported(fit: "Fit", points: list[ModelPoint]) -> Array:
-    """The cells of `fit.stated` (points, cells), each point rotated as the fit is."""
-    values = np.array([point.values for point in points])
-    if not fit.model.is_exploratory:
-        return values
-    matrices = points[0].scaling.stated.arrange(values).take(np.s_[:, 0])
-    unit = Point(matrices.loadings, matrices.uniquenesses, matrices.intercepts).unit_variance()
-    own = fit.matrices.take(0).standardized(fit.correlated)
-    rotations = align_draws(
-        unit.loadings, unit.uniquenesses, fit.rotation, own.loadings, own.disturbance_covariance
-    )
-    (op, _, row, column), p = fit.stated.cells, len(fit.names)
-    is_covariance = op == COVARIANCE
-    loading, unique, between = op == LOADING, is_covariance & (row < p), is_covariance & (row >= p)
-    reported = np.tile(fit.values, (len(points), 1))
-    reported[:, loading] = (matrices.loadings @ rotations)[:, row[loading], column[loading] - p]
-    reported[:, unique] = matrices.uniquenesses[:, row[unique]]
-    reported[:, between] = factor_correlation(rotations)[:, row[between] - p, column[between] - p]
-    return reported
+    scaling = fit.problem.scaling
+    return scaling.stated_values(optimum.theta)[scaling.stated.cells.is_structural]

@@ -197,7 +197,7 @@ def from_information(fit: "Fit", robust: bool) -> StandardErrors:
         labels=fit.labels,
         estimates=estimates.take(fit.shown_groups),
         errors=errors.take(fit.shown_groups),
-        method=fit.error_method(robust),
+        method=fit.family.error_method(fit.estimate, robust),
         withheld=tuple(withheld),
         is_standardized=fit.is_standardized,
         units=fit.scale,

@@ -3,13 +3,11 @@
 from typing import Any
 
 from fa_pymc.graph.precision import double_precision
-from fa_pymc.optimize.solution import Problem
 from fa_pymc.spec.priors import Priors
 from fa_pymc.workflow.inputs import Seed, as_rng
 from fa_pymc.workflow.observations import observe
 from fa_pymc.workflow.ordinal.verify import verify_ordinal
 from fa_pymc.workflow.problems import as_model, pose
-from fa_pymc.workflow.student.fit import pose_student
 from fa_pymc.workflow.student.verify import verify_student
 from fa_pymc.workflow.verification.constrained import verify_constrained
 from fa_pymc.workflow.verification.exploratory import verify_exploratory
@@ -38,9 +36,9 @@ def verify(
     if seen.moments.items is not None:
         return verify_ordinal(seen.moments, model, priors, min_uniqueness, rng)
     if model.is_student:
-        posed = pose_student(seen.moments, model, priors, min_uniqueness).for_mode()
+        posed = pose(seen.moments, model, priors, min_uniqueness).for_mode()
         return verify_student(seen, model, posed, rng)
     problem = pose(seen.moments, model, priors, min_uniqueness)
-    if isinstance(problem, Problem):
+    if problem.can_rotate:
         return verify_exploratory(seen, model, problem, rng)
     return verify_constrained(seen, model, problem, rng)

@@ -103,7 +103,9 @@ def identify_fit(fit: Fit, log_likelihoods: Mapping[int, float] | None = None) -
     if fit.priors is None:
         support = support_of_fit(fit, found.point, log_likelihoods or {})
         return replace(with_support(found, support), fit=fit)
-    if fit.model.is_student and not fit.problem.rows:  # a saved fit, which cannot be made again
+    if (
+        fit.model.is_student and not fit.problem.objective.rows
+    ):  # a saved fit, which cannot be made again
         return with_support(found, support_of_fit(fit, found.point, {}))
     return by_the_data_alone(found, fit_without_priors(fit.data, fit.model))
 
@@ -111,7 +113,7 @@ def identify_fit(fit: Fit, log_likelihoods: Mapping[int, float] | None = None) -
 def fit_without_priors(data: GroupedMoments, model: FactorModel) -> Fit:
     """With normal-theory errors, so that a saved result, which has no rows, is judged alike."""
     if not model.is_student:
-        data = data.without_sources()
+        data = replace(data.without_rows(), items=data.items)
     return fit_model(data, model, rotation=None, n_starts=starts_for(len(data.pooled.names)))
 
 

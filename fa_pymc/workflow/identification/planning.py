@@ -10,9 +10,8 @@ import numpy as np
 import pandas as pd
 
 from fa_pymc.data.arrays import Array, as_integer
-from fa_pymc.families.normal.solvers.search import Search
-from fa_pymc.optimize.problem import ConstrainedProblem
-from fa_pymc.optimize.solution import Solution
+from fa_pymc.exploratory.search import Search
+from fa_pymc.optimize.problem import Solution
 from fa_pymc.rotation.criteria import Rotation, as_rotation
 from fa_pymc.spec.scales import standard_deviations, standardized_values, unit_of
 from fa_pymc.spec.syntax import INTERCEPT
@@ -100,11 +99,11 @@ def _fit_to_exact_moments(found: "Identification") -> Fit:
     point = found.point
     data = exact_data(point, MANY_ROWS)
     problem, rotation = problem_for(data, found.model), None
-    if isinstance(problem, ConstrainedProblem):
+    if not problem.can_rotate:
         solution: Solution = problem.assess(problem.scaling.theta_of(point.values))
     else:
         unit = point.table.points(point.theta).take(0)
-        solution = Solution(unit._replace(mean=0 * unit.mean), objective=0.0, stationarity=0.0)
+        solution = Solution.at(unit._replace(mean=0 * unit.mean), objective=0.0, stationarity=0.0)
         rotation = as_rotation(Rotation("target", oblique=False, target=unit.loadings))
     return make_fit(data, found.model, problem, Search((solution,), (1,), 1), rotation)
 

@@ -12,11 +12,11 @@ from fa_pymc.data.arrays import Array, Names, as_names
 from fa_pymc.data.blocks import Block
 from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.moments import Moments
+from fa_pymc.families.choose import family_of
 from fa_pymc.gaussian.likelihood import evaluate
 from fa_pymc.identification.equivalents import Status
 from fa_pymc.identification.model_point import Forms, ModelPoint
-from fa_pymc.optimize.problem import ConstrainedProblem
-from fa_pymc.optimize.solution import Problem
+from fa_pymc.optimize.problem import Problem
 from fa_pymc.spec.matrices import Matrices, Reduction
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.scales import Scaling
@@ -26,7 +26,7 @@ from fa_pymc.workflow.fitting.fit import fit_model
 from fa_pymc.workflow.fitting.rivals import model_point
 from fa_pymc.workflow.observations import observe
 from fa_pymc.workflow.parameters import Parameters
-from fa_pymc.workflow.problems import as_model, pose_constrained
+from fa_pymc.workflow.problems import as_model
 
 type Solution = Parameters | dict[Any, Parameters]
 
@@ -204,11 +204,9 @@ def log_likelihood_at(data: GroupedMoments, stated: ParameterTable, values: Arra
     return sum(heights) + shared.log_jacobian
 
 
-def problem_for(data: GroupedMoments, model: FactorModel) -> Problem | ConstrainedProblem:
+def problem_for(data: GroupedMoments, model: FactorModel) -> Problem:
     """For `exact_data`, which need none of the checks of real data."""
-    if model.is_exploratory:
-        return Problem(data.pooled.standardized, model.n_factors, floor=FLOOR)
-    return pose_constrained(data, model, priors=None, floor=FLOOR)
+    return family_of(data, model).pose(data, model, floor=FLOOR)
 
 
 def cells_of(term: Any, table: ParameterTable) -> Array:

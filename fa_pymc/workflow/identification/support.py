@@ -8,13 +8,13 @@ import numpy as np
 
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.groups import GroupedMoments
-from fa_pymc.families.normal.solvers.search import FEW_VARIABLES
-from fa_pymc.families.normal.solvers.solve import solve
+from fa_pymc.exploratory.search import FEW_VARIABLES
+from fa_pymc.exploratory.solve import solve
+from fa_pymc.gaussian.objective import GaussianLikelihood, exploratory_problem
 from fa_pymc.identification.model_point import Forms, ModelPoint
 from fa_pymc.identification.support import Support, find_support
 from fa_pymc.identification.table_support import find_table_support
-from fa_pymc.optimize.problem import ConstrainedProblem
-from fa_pymc.optimize.solution import Problem, from_objective
+from fa_pymc.optimize.problem import Problem, from_objective
 from fa_pymc.spec.scales import Scaling, standardized_values
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.identification.points import FLOOR, exact_data
@@ -40,9 +40,12 @@ def _reliability(fit: Any) -> Array:
 
     A normal correlation's variance, over that of a pair of items, is the product of theirs.
     """
-    if not fit.ordinal or not fit.statistics.n_pairs:
+    if not fit.ordinal or not fit.problem.objective.statistics.n_pairs:
         return np.ones(len(fit.names))
-    ratios = fit.statistics.weights * (1 - fit.statistics.correlations**2) ** 2
+    ratios = (
+        fit.problem.objective.statistics.weights
+        * (1 - fit.problem.objective.statistics.correlations**2) ** 2
+    )
     np.fill_diagonal(ratios, np.nan)
     pairs = np.ma.masked_invalid(ratios)
     typical = np.ma.median(pairs)
@@ -97,14 +100,16 @@ def support_in(
     if not point.is_exploratory:
         scaling = Scaling.standardize(stated, shared.center, shared.scale)
         scaling = scaling.with_free_markers(standardized_values(stated, point.values))
-        problem = ConstrainedProblem(shared, data.stacks, scaling, floor)
+        problem = Problem(GaussianLikelihood.of(data), scaling, floor)
         start = problem.boundary.clip(scaling.theta_of(point.values))
         return find_table_support(problem, start, share, reliability)
 
     def log_likelihood(m: int) -> float:
         if m in known:
             return share * known[m]
-        found = solve(Problem(shared, m, floor=floor), starts_for(p), np.random.default_rng(0))
+        found = solve(
+            exploratory_problem(shared, m, floor), starts_for(p), np.random.default_rng(0)
+        )
         return share * (from_objective(found.optima[0].objective, shared) + shared.log_jacobian)
 
     per_pair = point.forms[0].rows_per_pair().mean()

@@ -11,18 +11,17 @@ from scipy.special import chdtri
 from fa_pymc import display
 from fa_pymc.data.arrays import Array, as_integer
 from fa_pymc.data.groups import GroupedMoments
+from fa_pymc.families.ordinal.refusals import not_offered
 from fa_pymc.identification.matching import follow_ridge
 from fa_pymc.identification.model_point import ModelPoint
 from fa_pymc.identification.profile import IMPOSSIBLE, ParameterPath, Path, UniquenessPath
 from fa_pymc.identification.table_directions import STEP
-from fa_pymc.optimize.problem import ConstrainedProblem
-from fa_pymc.optimize.solution import Problem
+from fa_pymc.optimize.problem import Problem
 from fa_pymc.spec.scales import standard_deviations, unit_of
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.fitting.rivals import model_point
 from fa_pymc.workflow.identification import points
 from fa_pymc.workflow.identification.direction import Direction
-from fa_pymc.workflow.ordinal.detection import not_offered
 from fa_pymc.workflow.parameters import Parameters
 
 NOMINAL_ROWS = 1000  # for `Parameters`, whose weak directions are walked as if from so many rows
@@ -63,7 +62,7 @@ class Surface:
     """A Gaussian likelihood without priors, and the point on it where paths begin."""
 
     data: GroupedMoments
-    problem: Problem | ConstrainedProblem
+    problem: Problem
     point: ModelPoint
     has_mean: bool
 
@@ -79,7 +78,7 @@ class Surface:
     def path(self, cell: int, values: Array | None = None) -> Path:
         """Along one cell; from the point, or from other `values` of the cells."""
         values = self.point.values if values is None else values
-        if isinstance(self.problem, ConstrainedProblem):
+        if not self.problem.can_rotate:
             return ParameterPath.through(self.problem, values, cell)
         return UniquenessPath.through(self.problem, values, self.point.table.cells.row[cell])
 

@@ -10,10 +10,8 @@ from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.items import Items
 from fa_pymc.data.moments import Moments
 from fa_pymc.data.screening.ordinal import check_listed, choose_ordinal, has_ordered_columns
-from fa_pymc.display import listing
+from fa_pymc.families.ordinal.refusals import not_offered
 from fa_pymc.spec.model import FactorModel
-
-AS_CONTINUOUS = "FactorModel(..., ordinal=False), or --ordinal none on the command line"
 
 
 def find_items(data: Any, moments: Moments, table: Any, model: FactorModel) -> Items | None:
@@ -43,15 +41,6 @@ def find_items(data: Any, moments: Moments, table: Any, model: FactorModel) -> I
             "An analysis of moments, a matrix or a Dask table", columns, "Give the rows in memory"
         )
     return _items(table, is_ordinal)
-
-
-def not_offered(what: str, ordinal: list[Any], remedy: str, option: str = "") -> ValueError:
-    """The refusal, which always says how to treat the columns as continuous."""
-    return ValueError(
-        f"{what} is not offered for ordinal columns, which {listing(ordinal, most=6)} "
-        f"{'is' if len(ordinal) == 1 else 'are'} taken to be. {remedy}; or treat them as "
-        f"continuous, with {option or AS_CONTINUOUS}."
-    )
 
 
 def refuse_ordinal(data: GroupedMoments, what: str, remedy: str, option: str = "") -> None:

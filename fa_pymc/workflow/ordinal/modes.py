@@ -10,6 +10,7 @@ import numpy as np
 
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.groups import GroupedMoments
+from fa_pymc.families.choose import family_of
 from fa_pymc.families.ordinal.gibbs.likelihood import row_log_likelihoods
 from fa_pymc.families.ordinal.gibbs.model import Rows
 from fa_pymc.identification.equivalents import DIFFERENT, Status
@@ -17,34 +18,29 @@ from fa_pymc.model.sampler.chains import Settings
 from fa_pymc.model.sampler.mixing import Modes, assess_mixing
 from fa_pymc.model.sampler.mixture import NEGLIGIBLE, interleave, pooled
 from fa_pymc.model.sampler.ordinal import OrdinalRun
-from fa_pymc.optimize.solution import Problem
-from fa_pymc.optimize.solve import theta_of
 from fa_pymc.sampling.bridge import Estimate
 from fa_pymc.spec.matrices import Matrices, Reduction
 from fa_pymc.spec.table import ParameterTable
-from fa_pymc.workflow.fitting.fit import solve
-from fa_pymc.workflow.ordinal.result import OrdinalFit
+from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.problems import pose
 
 LEAST_UNIQUENESS = 0.02  # of an optimum whose likelihood is taken: the quadrature needs some
 
 
-def known_solutions(fit: OrdinalFit) -> list[Matrices]:
+def known_solutions(fit: Fit) -> list[Matrices]:
     """The estimate, its rivals, and the optima of a normal likelihood for the latent correlations.
 
     Least squares can have one optimum where the likelihood has several.
     """
     found = [_estimate(fit), *(_with_unit_factors(one.matrices) for one in fit.rivals.points[1:])]
-    correlations = fit.statistics.correlations
+    correlations = fit.problem.objective.statistics.correlations
     if np.isnan(correlations).any() or np.linalg.eigvalsh(correlations)[0] < LEAST_UNIQUENESS:
         return found
-    latent = GroupedMoments.single(fit.statistics.latent_moments)
+    latent = GroupedMoments.single(fit.problem.objective.statistics.latent_moments)
     problem = pose(latent, fit.model, None, LEAST_UNIQUENESS)
-    optima = solve(latent, problem, None, np.random.default_rng(0)).optima
-    if isinstance(problem, Problem):
-        table, thetas = fit.least_squares.table, [one.point.ravel() for one in optima]
-    else:
-        table, thetas = problem.table, [theta_of(one) for one in optima]
+    rng = np.random.default_rng(0)
+    optima = family_of(latent, fit.model).search(latent, fit.model, problem, None, rng).optima
+    table, thetas = problem.table, [one.theta for one in optima]
     if len(thetas) > 1:
         others = [_with_unit_factors(table.matrices(theta)) for theta in thetas]
         # One that rests on the floor owes its height to a uniqueness that the prior rules out.
@@ -52,15 +48,15 @@ def known_solutions(fit: OrdinalFit) -> list[Matrices]:
     return found
 
 
-def _estimate(fit: OrdinalFit) -> Matrices:
-    return _with_unit_factors(fit.least_squares.table.matrices(fit.solution))
+def _estimate(fit: Fit) -> Matrices:
+    return _with_unit_factors(fit.problem.table.matrices(fit.theta))
 
 
 def _with_unit_factors(of_groups: Matrices) -> Matrices:
     return of_groups.take(0).with_unit_factors()
 
 
-def mirror_images(fit: OrdinalFit) -> list[Matrices]:
+def mirror_images(fit: Fit) -> list[Matrices]:
     """The estimate, and the equivalent solutions that differ from it by reflections alone."""
     own = _estimate(fit)
     if fit.rivals.equivalents.status != Status.AMBIGUOUS:
@@ -78,7 +74,7 @@ def mirror_images(fit: OrdinalFit) -> list[Matrices]:
 
 
 def in_equal_shares(
-    fit: OrdinalFit,
+    fit: Fit,
     table: ParameterTable,
     runs: list[OrdinalRun],
     settings: Settings,
@@ -101,7 +97,7 @@ def in_equal_shares(
     return run, Modes(weights, errors=0 * weights, log_mass=Estimate(np.nan, np.nan))
 
 
-def count_unvisited(fit: OrdinalFit, table: ParameterTable, rows: Rows, run: OrdinalRun) -> int:
+def count_unvisited(fit: Fit, table: ParameterTable, rows: Rows, run: OrdinalRun) -> int:
     """How many known solutions are nearest to no draw, though about as likely as one that is."""
     solutions = known_solutions(fit)
     if len(solutions) == 1:
@@ -114,9 +110,7 @@ def count_unvisited(fit: OrdinalFit, table: ParameterTable, rows: Rows, run: Ord
     return int(np.sum(heights[~is_visited] > heights[is_visited].max() - NEGLIGIBLE))
 
 
-def _nearest(
-    fit: OrdinalFit, table: ParameterTable, theta: Array, solutions: list[Matrices]
-) -> Array:
+def _nearest(fit: Fit, table: ParameterTable, theta: Array, solutions: list[Matrices]) -> Array:
     """For each θ (s, q), the solution with the nearest ΛΦΛᵀ; and if Λ cannot rotate, |Λ| too."""
     draws = table.matrices(theta).take(np.s_[:, 0]).with_unit_factors()
     roots = table.points(theta).loadings[:, 0]
@@ -131,10 +125,10 @@ def _nearest(
     return np.argmin(distances, axis=0)
 
 
-def _log_likelihood(fit: OrdinalFit, rows: Rows, solution: Matrices) -> float:
+def _log_likelihood(fit: Fit, rows: Rows, solution: Matrices) -> float:
     point = Reduction.of(solution, fit.correlated).point
     point = point._replace(
         uniquenesses=np.maximum(point.uniquenesses, LEAST_UNIQUENESS), mean=0 * point.mean
     )
-    cuts = fit.statistics.margins.cuts
+    cuts = fit.problem.objective.statistics.margins.cuts
     return float(row_log_likelihoods(rows, point.as_batch(), cuts[None])[0].sum())

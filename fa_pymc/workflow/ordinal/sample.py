@@ -10,14 +10,16 @@ import xarray as xr
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.display import listing
+from fa_pymc.families.choose import family_of
 from fa_pymc.families.ordinal.gibbs import tables
 from fa_pymc.families.ordinal.gibbs.model import Draws, Rows
+from fa_pymc.families.ordinal.refusals import not_offered
 from fa_pymc.families.ordinal.statistics import Statistics
+from fa_pymc.gaussian.objective import exploratory_problem
 from fa_pymc.model.sampler.chains import Settings
 from fa_pymc.model.sampler.mixing import Modes
 from fa_pymc.model.sampler.ordinal import OrdinalRun, read_draws, run_gibbs, run_nuts
-from fa_pymc.optimize.problem import ConstrainedProblem
-from fa_pymc.optimize.solution import Problem
+from fa_pymc.optimize.problem import Problem
 from fa_pymc.optimize.solve import starts
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.priors import Priors
@@ -26,13 +28,9 @@ from fa_pymc.workflow.bayes.tree import build_tree
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.inputs import as_priors
 from fa_pymc.workflow.observations import Observations
-from fa_pymc.workflow.ordinal.detection import not_offered
-from fa_pymc.workflow.ordinal.fit import check_ordinal, without_item_variances
 from fa_pymc.workflow.ordinal.modes import count_unvisited, in_equal_shares, mirror_images
 from fa_pymc.workflow.ordinal.posterior import threshold_variable
-from fa_pymc.workflow.ordinal.printing import describe_data
-from fa_pymc.workflow.ordinal.result import OrdinalFit
-from fa_pymc.workflow.problems import pose_constrained
+from fa_pymc.workflow.problems import check_model, pose_constrained
 
 NO_FLOOR = 1e-6  # a posterior has none, but a problem asks for one
 
@@ -46,8 +44,9 @@ def sample_ordinal(
     attrs: dict[str, Any],
 ) -> xr.DataTree:
     """`sample_fitted`, from the least-squares fit. `attrs` are added to the tree's."""
-    assert isinstance(reference, OrdinalFit) and seen.rows is not None
-    items, statistics = check_ordinal(seen.moments, reference.model), reference.statistics
+    assert seen.rows is not None
+    items, statistics = seen.moments.items, reference.problem.objective.statistics
+    assert items is not None
     problem = _pose(statistics, reference.model, priors)
     rows = _rows(statistics, items.values)
     run, modes = _run(reference, problem, rows, settings, rng)
@@ -71,9 +70,8 @@ def ordinal_layout(
     rng: np.random.Generator,
 ) -> xr.DataTree:
     """A tree like that of `sample_ordinal`, whose one draw is any proper point."""
-    assert isinstance(reference, OrdinalFit)
-    problem = _pose(reference.statistics, reference.model, priors)
-    theta, cuts = next(starts(problem, rng)), reference.statistics.margins.cuts
+    problem = _pose(reference.problem.objective.statistics, reference.model, priors)
+    theta, cuts = next(starts(problem, rng)), reference.problem.objective.statistics.margins.cuts
     return _tree(seen, reference, problem, theta[None, None], cuts[None, None], {}, attrs, rng)
 
 
@@ -81,17 +79,16 @@ def adopt_ordinal(
     seen: Observations, reference: Fit, priors: Priors, posterior: xr.Dataset, attrs: dict[str, Any]
 ) -> xr.DataTree:
     """A tree like that of `sample_ordinal`, from the `posterior` of `build_ordinal_model`."""
-    assert isinstance(reference, OrdinalFit)
-    margins = reference.statistics.margins
-    problem = _pose(reference.statistics, reference.model, priors)
+    margins = reference.problem.objective.statistics.margins
+    problem = _pose(reference.problem.objective.statistics, reference.model, priors)
     theta, cuts = read_draws(problem.table, margins.is_ordinal, margins.cuts, posterior)
     return _tree(seen, reference, problem, theta, cuts, {}, attrs, rng=None)
 
 
 def _tree(
     seen: Observations,
-    reference: OrdinalFit,
-    problem: ConstrainedProblem,
+    reference: Fit,
+    problem: Problem,
     theta: Array,
     cuts: Array,
     stats: dict[str, Array],
@@ -99,19 +96,20 @@ def _tree(
     rng: np.random.Generator | None,
 ) -> xr.DataTree:
     assert seen.rows is not None
-    items, statistics = check_ordinal(seen.moments, reference.model), reference.statistics
+    items, statistics = seen.moments.items, reference.problem.objective.statistics
+    assert items is not None
     coding = statistics.coding
     scored = pd.DataFrame(coding.scored(items.values), seen.rows.index, seen.rows.columns)
     seen = replace(seen, table=scored)
     if reference.model.is_exploratory:
         points = problem.table.points(theta).take(np.s_[:, :, 0])
-        exploratory = Problem(problem.data, reference.n_factors, priors=problem.priors)
+        exploratory = exploratory_problem(problem.data, reference.n_factors, priors=problem.priors)
         tree = build_tree(seen, reference, exploratory, points, stats, attrs, rng)
     else:
         tree = build_tree(seen, reference, problem, theta, stats, attrs, rng)
     described = {
         "coding": coding.to_json(),
-        "data": describe_data(statistics),
+        "data": reference.describe_data(),
         "variables": coding.describe(),
     }
     posterior = tree.posterior.to_dataset().assign(thresholds=threshold_variable(coding, cuts))
@@ -122,15 +120,17 @@ def _tree(
 def build_ordinal_model(data: GroupedMoments, model: FactorModel, priors: Priors | None) -> Any:
     from fa_pymc.model.build.ordinal import ordinal_model
 
-    items = check_ordinal(data, model)
+    check_model(data, model)
+    items = data.items
+    assert items is not None
     if priors is None:
         raise not_offered("A model without priors", items.coding.ordinal, "Give priors")
-    statistics, model = Statistics.of(items), without_item_variances(model, items)
+    statistics, model = Statistics.of(items), family_of(data, model).as_fitted(model)
     problem, rows = _pose(statistics, model, priors), _rows(statistics, items.values)
     return ordinal_model(problem, rows, statistics.margins.cuts, as_matrix=not model.is_text)
 
 
-def _pose(statistics: Statistics, model: FactorModel, priors: Priors) -> ConstrainedProblem:
+def _pose(statistics: Statistics, model: FactorModel, priors: Priors) -> Problem:
     """The table and priors of the latent responses, or a refusal."""
     coding, given = statistics.coding, as_priors(priors, required=True)
     assert given is not None
@@ -158,14 +158,14 @@ def _rows(statistics: Statistics, values: Any) -> Rows:
 
 
 def _run(
-    reference: OrdinalFit,
-    problem: ConstrainedProblem,
+    reference: Fit,
+    problem: Problem,
     rows: Rows,
     settings: Settings,
     rng: np.random.Generator,
 ) -> tuple[OrdinalRun, Modes | None]:
     assert problem.priors is not None
-    cuts = reference.statistics.margins.cuts
+    cuts = reference.problem.objective.statistics.margins.cuts
     structure = tables.structure_of(problem.table, problem.priors, reference.model.is_exploratory)
     if structure is None:
         return run_nuts(problem, rows, cuts, settings, int(rng.integers(2**63))), None

@@ -9,11 +9,10 @@ from fa_pymc.data.arrays import Array
 from fa_pymc.data.items import Items
 from fa_pymc.families.ordinal.correlations import Correlations
 from fa_pymc.families.ordinal.inference import Mixture, fitted_directions, whitened_root
+from fa_pymc.families.ordinal.refusals import check_width
 from fa_pymc.families.ordinal.statistics import Statistics
 from fa_pymc.inference.sampling_error import tangent_basis
 from fa_pymc.workflow.fitting.result import Fit
-from fa_pymc.workflow.ordinal.fit import check_width
-from fa_pymc.workflow.ordinal.result import OrdinalFit
 
 
 def comparison_columns(fit: Fit) -> dict[str, float]:
@@ -37,20 +36,27 @@ def scaled_difference(narrow: Fit, wide: Fit) -> float:
 
     The rise in (n − 1)F is a mixture of χ², along the moves that only the wider model can make.
     """
-    assert isinstance(narrow, OrdinalFit) and isinstance(wide, OrdinalFit)
-    of_wide = fitted_directions(wide.least_squares, wide.solution)
-    of_narrow = fitted_directions(narrow.least_squares, narrow.solution)
+    of_wide, of_narrow = (
+        fitted_directions(
+            replace(fit.problem, scaling=fit.problem.scaling.structure),
+            fit.theta[: fit.problem.n_structural],
+        )
+        for fit in (wide, narrow)
+    )
     order = _statistics_order(np.array([narrow.names.index(name) for name in wide.names]))
-    added = of_wide @ tangent_basis(of_narrow[order].T @ of_wide)
-    mixture = Mixture.of(whitened_root(wide.least_squares) @ added)
-    return mixture.scaled(narrow.indices.chi_square - wide.indices.chi_square, narrow.df - wide.df)
+    added = of_wide @ tangent_basis(of_narrow[order].T @ of_wide[: len(order)])
+    mixture = Mixture.of(whitened_root(wide.problem.objective) @ added)
+    rise = narrow.indices.chi_square - wide.indices.chi_square
+    return mixture.correction(narrow.df - wide.df).apply(rise)
 
 
 def with_items(fit: Fit, items: Items | None) -> Fit:
     """A fit with its rows again, if it lost them on the way back from another process."""
-    if not isinstance(fit, OrdinalFit) or fit.statistics.influence or items is None:
+    if items is None or fit.problem.objective.statistics.influence:
         return fit
-    return replace(fit, least_squares=replace(fit.least_squares, statistics=Statistics.of(items)))
+    objective = replace(fit.problem.objective, statistics=Statistics.of(items))
+    problem = replace(fit.problem, objective=objective)
+    return replace(fit, estimate=replace(fit.estimate, problem=problem))
 
 
 def polychoric_spectra(items: Items, size: int, rng: np.random.Generator) -> tuple[Array, Array]:

@@ -13,12 +13,12 @@ from fa_pymc.data.arrays import Array
 from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.items import Items
 from fa_pymc.families.ordinal.correlations import LARGEST
-from fa_pymc.families.ordinal.least_squares import LeastSquaresProblem
+from fa_pymc.families.ordinal.least_squares import LeastSquares
 from fa_pymc.families.ordinal.statistics import Statistics
-from fa_pymc.model.engine.ordinal import Graphs
+from fa_pymc.optimize.problem import Problem
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.priors import Priors
-from fa_pymc.workflow.ordinal.fit import fit_ordinal
+from fa_pymc.workflow.fitting.fit import fit_model
 from fa_pymc.workflow.verification.constrained import check_gradients, check_values, theta_reference
 from fa_pymc.workflow.verification.result import Verification
 from fa_pymc.workflow.verification.witness import Testimony
@@ -71,22 +71,26 @@ def verify_ordinal(
     floor: float,
     rng: np.random.Generator,
 ) -> Verification:
-    fit_by = partial(fit_ordinal, data, model, priors=priors, floor=floor, rotation=None)
+    fit_by = partial(fit_model, data, model, priors=priors, floor=floor, rotation=None)
     for_scipy, for_pymc = rng.spawn(2)
     scipy = fit_by(n_starts=None, rng=for_scipy, engine="scipy")
     pymc = fit_by(n_starts=None, rng=for_pymc, engine="pymc")
     # Multipliers that are not zero put their part of the objective to the test too.
-    multipliers = rng.standard_normal(len(scipy.names)) * scipy.statistics.margins.is_ordinal
-    problem = replace(scipy.least_squares, multipliers=multipliers)
-    graph, reference = Graphs(problem).of(problem), theta_reference(problem, partial(_sum, problem))
-    findings = check_gradients(graph, reference, scipy.solution, rng)
+    multipliers = (
+        rng.standard_normal(len(scipy.names))
+        * scipy.problem.objective.statistics.margins.is_ordinal
+    )
+    objective = replace(scipy.problem.objective, multipliers=multipliers)
+    problem = replace(scipy.problem, objective=objective, scaling=scipy.problem.scaling.structure)
+    graph, reference = scipy.family.graph(problem), theta_reference(problem, partial(_sum, problem))
+    findings = check_gradients(graph, reference, scipy.theta[: problem.n_structural], rng)
     findings |= check_values(graph, reference, rng)
 
     assert data.items is not None
     shared = Verification.of(scipy, pymc, findings)
     return OrdinalVerification(
         **{field.name: getattr(shared, field.name) for field in fields(shared)},
-        correlation_error=_correlation_error(data.items, scipy.statistics, rng),
+        correlation_error=_correlation_error(data.items, scipy.problem.objective.statistics, rng),
     )
 
 
@@ -94,14 +98,14 @@ def _reworded(text: str) -> str:
     return text.replace("log-likelihood", "objective").replace("dense density", "plain sum")
 
 
-def _sum(problem: LeastSquaresProblem, theta: Array) -> Testimony:
-    statistics, matrices = problem.statistics, problem.table.matrices(theta).take(0)
+def _sum(problem: Problem[LeastSquares], theta: Array) -> Testimony:
+    statistics, matrices = problem.objective.statistics, problem.table.matrices(theta).take(0)
     fitted, terms = matrices.covariance(problem.table.correlated), list(matrices.mean() ** 2)
     for i, j in combinations_with_replacement(range(len(fitted)), 2):
         residual = statistics.correlations[i, j] - fitted[i, j]
         if i == j and statistics.margins.is_ordinal[j]:
-            multiplier = np.broadcast_to(problem.multipliers, len(fitted))[j]
-            terms += [problem.stiffness * residual**2, 2 * multiplier * residual]
+            multiplier = np.broadcast_to(problem.objective.multipliers, len(fitted))[j]
+            terms += [problem.objective.stiffness * residual**2, 2 * multiplier * residual]
         elif not np.isnan(residual):
             terms.append(statistics.weights[i, j] * residual**2)
     half = statistics.n_obs / 2

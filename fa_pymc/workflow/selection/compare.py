@@ -17,14 +17,12 @@ from fa_pymc.data.screening.autocorrelation import dependent_rows
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.priors import DEFAULT_PRIORS, Priors
 from fa_pymc.workflow.fitting.fit import ConvergenceWarning, fit_model
-from fa_pymc.workflow.fitting.indices import has_mean_structure
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.identification.identify import identification_flags
 from fa_pymc.workflow.inputs import N_CHAINS, N_DRAWS, N_TUNE, Seed, as_priors, as_seed
 from fa_pymc.workflow.observations import Observations, observe, only_variables
-from fa_pymc.workflow.ordinal.fit import check_ordinal
 from fa_pymc.workflow.ordinal.selection import comparison_columns, with_items
-from fa_pymc.workflow.problems import as_model, pose
+from fa_pymc.workflow.problems import as_model, check_model
 from fa_pymc.workflow.selection.nesting import DifferenceTest, difference_test, refit_to_implied
 from fa_pymc.workflow.selection.probabilities import (
     evidence_verdict,
@@ -32,7 +30,6 @@ from fa_pymc.workflow.selection.probabilities import (
     with_evidence,
 )
 from fa_pymc.workflow.selection.ranking import REJECTED, fit_flags, rank, with_scaled_criterion
-from fa_pymc.workflow.student.fit import pose_student
 from fa_pymc.workflow.tasks import run_all
 
 if TYPE_CHECKING:
@@ -126,10 +123,7 @@ def compare(
     for label, model in wanted.items():  # every refusal comes before any work
         if evidence:
             require_evidence(seen[label].moments, model)
-        if seen[label].moments.items is not None and not model.is_student:
-            check_ordinal(seen[label].moments, model)
-        else:
-            (pose_student if model.is_student else pose)(seen[label].moments, model)
+        check_model(seen[label].moments, model)
     dependence = dependent_rows(next(iter(seen.values())).moments)
     sampling = None
     if loo:
@@ -247,7 +241,7 @@ def _evaluate(
     seen, model = job
     data = seen.moments
     if data.has_rows_that_can_change:  # the scaled tests would read them once more for each model
-        data = data.without_sources()
+        data = data.without_rows()
     fit = fit_model(data, model, rotation=None)
     flags = fit_flags(fit)
     if sampling is None:
@@ -304,8 +298,8 @@ def _tabulate(candidates: dict[Any, _Candidate]) -> pd.DataFrame:
     ]
     table = pd.DataFrame(records, list(candidates))
     fits = [candidate.fit for candidate in candidates.values()]
-    if len({has_mean_structure(fit) for fit in fits}) > 1:  # then all must count their means
-        added = np.array([0 if has_mean_structure(fit) else len(fit.names) for fit in fits])
+    if len({fit.has_mean_structure for fit in fits}) > 1:  # then all must count their means
+        added = np.array([0 if fit.has_mean_structure else len(fit.names) for fit in fits])
         table["n_parameters"] += added
         table["aic"] += 2 * added
         table["bic"] += np.log(fits[0].n_obs) * added

@@ -10,9 +10,9 @@ import pandas as pd
 
 from fa_pymc import display
 from fa_pymc.data.groups import GroupedMoments
+from fa_pymc.inference.indices import Indices
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.workflow.fitting.fit import ConvergenceWarning, fit_model
-from fa_pymc.workflow.fitting.indices_result import Indices
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.inputs import Seed, as_rng
 from fa_pymc.workflow.observations import observe

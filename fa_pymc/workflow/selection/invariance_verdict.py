@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from fa_pymc.display import listing, p_value, visible
+from fa_pymc.families.normal.row_sums import can_read_rows
+from fa_pymc.inference.indices import ACCEPTABLE, Indices
 from fa_pymc.spec.syntax import COVARIANCE, INTERCEPT, LOADING
-from fa_pymc.workflow.fitting.indices_result import ACCEPTABLE, REJECTED, Indices
 from fa_pymc.workflow.fitting.result import Fit
-from fa_pymc.workflow.fitting.second_pass import can_read_rows
 from fa_pymc.workflow.selection.noninvariant import Release, already_freed, releases
+from fa_pymc.workflow.selection.ranking import REJECTED
 
 CFI_DROP = 0.01  # the customary limit on a step's fall in CFI (Cheung and Rensvold, 2002)
 CLEARLY_REJECTED = 0.001  # the test of fit rejects too often in small samples and with heavy tails

@@ -8,8 +8,8 @@ from scipy.special import chdtrc
 from fa_pymc.data.blocks import Block
 from fa_pymc.data.groups import GroupedMoments, select_variables
 from fa_pymc.data.moments import Moments
+from fa_pymc.inference.indices import scaled_difference
 from fa_pymc.workflow.fitting.fit import fit_model
-from fa_pymc.workflow.fitting.indices import scaled_difference
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.ordinal import selection as ordinal
 

@@ -7,14 +7,15 @@ import numpy as np
 from scipy.special import chdtrc
 
 from fa_pymc.data.arrays import Array
+from fa_pymc.families.normal.row_sums import can_read_rows, sum_over_rows
+from fa_pymc.gaussian.objective import gaussian_derivatives
 from fa_pymc.inference.modification import joint_score_tests
 from fa_pymc.inference.row_scores import score_products
-from fa_pymc.optimize.derivatives import CellDerivatives, gaussian_derivatives
+from fa_pymc.optimize.derivatives import CellDerivatives
 from fa_pymc.spec.scales import Scaling, unit_of
 from fa_pymc.spec.syntax import COVARIANCE, INTERCEPT, LOADING
 from fa_pymc.spec.table import ParameterTable
 from fa_pymc.workflow.fitting.result import Fit
-from fa_pymc.workflow.fitting.second_pass import can_read_rows, sum_over_rows
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ def releases(fit: Fit, op: str, n_steps: int) -> list[Release]:
     Each is taken from the model that `partial` would give, so a marker is tested like any other
     loading. The p-values allow for as many tests at each of `n_steps` steps.
     """
-    table, shared = fit.stated, fit.data.pooled.standardized
+    table, shared = fit.stated.structure, fit.data.pooled.standardized
     scaling = Scaling.standardize(table, shared.center, shared.scale)
     units = unit_of(table.cells, scaling.units)
     directions, tested = {}, set[int]()
@@ -74,7 +75,7 @@ def releases(fit: Fit, op: str, n_steps: int) -> list[Release]:
 def _derivatives_by_group(fit: Fit, scaling: Scaling) -> list[tuple[Array, Array, Array]]:
     """Over each group's cells: the score, the expected information and the score's covariance."""
     table, found = scaling.working, []
-    matrices = table.matrices(scaling.theta_of(fit.values))
+    matrices = table.matrices(scaling.theta_of(fit.values[: len(table.index)]))
     for group, (moments, stack) in enumerate(zip(fit.data.groups.values(), fit.data.stacks)):
         cells = table.cells.take(table.cells.group == group)
         moves = CellDerivatives.at(matrices.take(group), table.correlated, cells)

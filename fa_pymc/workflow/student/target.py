@@ -13,9 +13,10 @@ from fa_pymc.data.arrays import Array
 from fa_pymc.data.standardized import Stack, Standardized
 from fa_pymc.families.student.density import StudentDensity, StudentDraws, student_density
 from fa_pymc.families.student.likelihood import StudentTerms
+from fa_pymc.gaussian.objective import ExploratoryLikelihood, with_stacks
 from fa_pymc.model.sampler.targets import ConstrainedTarget, ExploratoryTarget, peaks_near
 from fa_pymc.optimize import ties
-from fa_pymc.optimize.solution import Problem, Solution
+from fa_pymc.optimize.problem import Solution
 from fa_pymc.sampling.charts import Chart
 from fa_pymc.sampling.positive import TRANSITION
 from fa_pymc.spec.point import Point
@@ -23,7 +24,6 @@ from fa_pymc.spec.priors import Priors
 from fa_pymc.workflow.bayes.modes import known_thetas
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.problems import pose
-from fa_pymc.workflow.student.fit import fit_student, pose_student
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,19 +37,30 @@ class StudentTarget:
     def of(cls, reference: Fit, priors: Priors) -> "StudentTarget":
         data, model = reference.data, reference.model
         normal = pose(data, replace(model, family="normal"), priors)
-        held = pose_student(data, model, priors).for_center()
-        found = fit_student(data, model, held, None, None, np.random.default_rng(0), "scipy").search
-        assert found is not None
+        held = pose(data, model, priors).for_center()
+        found = reference.family.search(data, model, held, None, np.random.default_rng(0))
         # Rotations put every exploratory peak on a ridge. `heights_between` tells those apart.
-        separate_ties = _one_by_one if isinstance(normal, Problem) else partial(ties.separate, held)
-        modes = peaks_near(held, found, known_thetas(reference, held), separate_ties)
-        terms = held.terms(modes[0])
-        if isinstance(normal, Problem):
-            weighted = replace(normal, data=_Weighted.of(normal.data, terms.weighted_stacks[0]))
+        separate_ties = _one_by_one if normal.can_rotate else partial(ties.separate, held)
+        modes = peaks_near(
+            held,
+            found,
+            [held.completed(theta) for theta in known_thetas(reference, normal)],
+            separate_ties,
+        )
+        terms = held.objective.terms(held.table, modes[0])
+        if normal.can_rotate:
+            weighted = replace(
+                normal,
+                objective=ExploratoryLikelihood(
+                    _Weighted.of(normal.data, terms.weighted_stacks[0])
+                ),
+            )
             points = [held.table.points(theta).take(0) for theta in modes]
             return cls(ExploratoryTarget(weighted, points), terms)
-        reweighted = replace(normal, stacks=terms.weighted_stacks)
-        return cls(ConstrainedTarget(reweighted, modes), terms)
+        reweighted = with_stacks(normal, terms.weighted_stacks)
+        return cls(
+            ConstrainedTarget(reweighted, [theta[: held.n_structural] for theta in modes]), terms
+        )
 
     @property
     def problem(self) -> Any:

@@ -15,16 +15,18 @@ from fa_pymc.data.arrays import Array
 from fa_pymc.data.blocks import regroup
 from fa_pymc.data.groups import on_scale_of
 from fa_pymc.data.standardized import standardize
+from fa_pymc.families.choose import family_of
+from fa_pymc.gaussian.objective import with_stacks
 from fa_pymc.model.engine import constrained as pymc_engine
-from fa_pymc.optimize.problem import ConstrainedProblem
+from fa_pymc.optimize.problem import Problem
 from fa_pymc.optimize.solve import starts
 from fa_pymc.sampling.table_coordinates import LEAST_VARIANCE
 from fa_pymc.sampling.table_density import constrained_density
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.priors import DEFAULT_PRIORS
-from fa_pymc.spec.syntax import COVARIANCE, INTERCEPT, LOADING
-from fa_pymc.workflow.fitting.constrained import ConstrainedFit
-from fa_pymc.workflow.fitting.fit import make_fit, solve
+from fa_pymc.spec.syntax import COVARIANCE, DEGREES_OF_FREEDOM, INTERCEPT, LOADING
+from fa_pymc.workflow.fitting.fit import make_fit, rotation_for
+from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.observations import Observations
 from fa_pymc.workflow.problems import pose_constrained
 from fa_pymc.workflow.verification.comparison import Findings, Reference
@@ -43,7 +45,7 @@ PART_ROWS = 10  # of each group, if its patterns of missing cells are too many f
 
 
 def verify_constrained(
-    seen: Observations, model: FactorModel, problem: ConstrainedProblem, rng: np.random.Generator
+    seen: Observations, model: FactorModel, problem: Problem, rng: np.random.Generator
 ) -> Verification:
     """`problem` has the priors as they were given; the modes hold a learned scale at 1."""
     graph, witnesses, data = (
@@ -51,7 +53,7 @@ def verify_constrained(
         witnesses_of(seen),
         problem.data,
     )
-    scipy, pymc = fit_with_both_engines(seen, model, graph, rng)
+    scipy, pymc = fit_with_both_engines(seen, model, graph.problem, rng)
     findings = check_gradients(graph, _reference(graph.problem, witnesses), scipy.theta, rng)
     findings |= check_factor_normal(witnesses[0], data.center, data.scale, model.n_factors, rng)
     if all(witness.is_affordable for witness in witnesses):
@@ -64,32 +66,33 @@ def verify_constrained(
     bayesian = pose_constrained(
         seen.moments, model, problem.priors or DEFAULT_PRIORS, problem.floor
     )
-    sampled = _sampler_density(replace(bayesian, stacks=problem.stacks), witnesses, rng)
+    sampled = _sampler_density(with_stacks(bayesian, problem.stacks), witnesses, rng)
     findings |= check_sampler(sampled, rng)
     return Verification.of(scipy, pymc, findings)
 
 
 def fit_with_both_engines(
-    seen: Observations, model: FactorModel, graph: pymc_engine.Graph, rng: np.random.Generator
-) -> tuple[ConstrainedFit, ConstrainedFit]:
+    seen: Observations, model: FactorModel, problem: Problem, rng: np.random.Generator
+) -> tuple[Fit, Fit]:
     """SciPy's fit and PyMC's, each from its own starts."""
-    data, problem, (for_scipy, for_pymc) = seen.moments, graph.problem, rng.spawn(2)
-    scipy = make_fit(data, model, problem, solve(data, problem, None, for_scipy))
-    pymc = make_fit(data, model, problem, pymc_engine.solve(graph, None, for_pymc), engine="pymc")
-    assert isinstance(scipy, ConstrainedFit) and isinstance(pymc, ConstrainedFit)
-    return scipy, pymc
+    data, family, (for_scipy, for_pymc) = seen.moments, family_of(seen.moments, model), rng.spawn(2)
+    rotation = rotation_for(model, data.pooled.names, "varimax", problem.priors)
+    by_scipy = family.search(data, model, problem, None, for_scipy)
+    by_pymc = family.search_with_pymc(data, model, problem, None, for_pymc)
+    return (
+        make_fit(data, model, problem, by_scipy, rotation),
+        make_fit(data, model, problem, by_pymc, rotation, "pymc"),
+    )
 
 
-def theta_reference(
-    problem: ConstrainedProblem, witness: Callable[[Array], Testimony]
-) -> Reference:
+def theta_reference(problem: Problem, witness: Callable[[Array], Testimony]) -> Reference:
     """The witness's value of `problem.log_density`, with the problem's own analytic gradient."""
     table = problem.table
     first = table.cells.take(table.first_cells)
     is_uniqueness = first.is_variance & (first.row < table.n_variables)
     kinds = np.select(
-        [first.op == LOADING, is_uniqueness, first.op == INTERCEPT],
-        ["loadings", "uniquenesses", "mean"],
+        [first.op == LOADING, is_uniqueness, first.op == INTERCEPT, first.op == DEGREES_OF_FREEDOM],
+        ["loadings", "uniquenesses", "mean", "nu"],
         default="covariances",
     )
     return Reference(
@@ -125,7 +128,7 @@ def check_values(
     )
 
 
-def random_thetas(problem: ConstrainedProblem, rng: np.random.Generator) -> list[Array]:
+def random_thetas(problem: Problem, rng: np.random.Generator) -> list[Array]:
     """Proper points away from any optimum: starts, moved at random by as much as is safe."""
     boundary, found = problem.boundary, []
     for start in islice(starts(problem, rng), N_RANDOM_POINTS):
@@ -138,13 +141,11 @@ def random_thetas(problem: ConstrainedProblem, rng: np.random.Generator) -> list
     return found
 
 
-def _reference(problem: ConstrainedProblem, witnesses: list[Witness]) -> Reference:
+def _reference(problem: Problem, witnesses: list[Witness]) -> Reference:
     return theta_reference(problem, partial(_dense_log_density, problem, witnesses))
 
 
-def _dense_log_density(
-    problem: ConstrainedProblem, witnesses: list[Witness], theta: Array
-) -> Testimony:
+def _dense_log_density(problem: Problem, witnesses: list[Witness], theta: Array) -> Testimony:
     """ℓ plus the log prior on the standardised scale, from μ = ν + Λα and Σ = ΛΦΛᵀ + Θ."""
     table, center, scale = problem.table, problem.data.center, problem.data.scale
     matrices, parts = table.matrices(theta), []
@@ -158,7 +159,7 @@ def _dense_log_density(
 
 
 def _sampler_density(
-    problem: ConstrainedProblem, witnesses: list[Witness], rng: np.random.Generator
+    problem: Problem, witnesses: list[Witness], rng: np.random.Generator
 ) -> SamplerDensity:
     """What `sample` would give NUTS."""
     table, density = problem.table, constrained_density(problem, next(starts(problem, rng)))
@@ -190,11 +191,9 @@ def _sampler_density(
     )
 
 
-def _smaller(
-    problem: ConstrainedProblem, witnesses: list[Witness]
-) -> tuple[ConstrainedProblem, list[Witness]]:
+def _smaller(problem: Problem, witnesses: list[Witness]) -> tuple[Problem, list[Witness]]:
     """The same model for a part of the rows, summarised by the code that summarised them all."""
     parts = [witness.part(PART_ROWS, problem.data.n_variables) for witness in witnesses]
     owns = [standardize(*regroup(part.blocks, part.rows)) for part in parts]
     stacks = tuple(on_scale_of(problem.data, own, own.stack) for own in owns)
-    return replace(problem, stacks=stacks), parts
+    return with_stacks(problem, stacks), parts

@@ -10,10 +10,11 @@ import numpy as np
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.blocks import regroup
 from fa_pymc.data.standardized import standardize
-from fa_pymc.families.normal.solvers.solve import solve
+from fa_pymc.exploratory.solve import solve
 from fa_pymc.gaussian.likelihood import log_density
+from fa_pymc.gaussian.objective import exploratory_problem
 from fa_pymc.model.engine import exploratory as pymc_engine
-from fa_pymc.optimize.solution import Problem
+from fa_pymc.optimize.problem import Problem
 from fa_pymc.sampling.density import exploratory_density
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.point import Point
@@ -164,4 +165,4 @@ def _smaller(problem: Problem, witness: Witness) -> tuple[Problem, Witness]:
     data = standardize(*regroup(part.blocks, part.rows))
     n_factors = min(problem.n_factors, data.n_variables)
     priors = problem.priors and problem.priors.for_first(data.n_variables, n_factors)
-    return replace(problem, data=data, n_factors=n_factors, priors=priors), part
+    return exploratory_problem(data, n_factors, problem.floor, priors), part

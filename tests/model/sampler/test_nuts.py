@@ -9,7 +9,7 @@ from scipy import stats
 
 import fa_pymc as fa
 from fa_pymc.gaussian.likelihood import log_density
-from fa_pymc.optimize.solution import Problem
+from fa_pymc.gaussian.objective import exploratory_problem
 from fa_pymc.sampling import density
 from fa_pymc.sampling.coordinates import choose_coordinates
 from fa_pymc.sampling.density import exploratory_density
@@ -42,8 +42,8 @@ def invariants_of(tree, name="loadings_raw"):
 def test_the_charts_density_is_the_posterior_times_the_volume(n_pinned, whiten, share, priors):
     """The volume is measured, not derived: that of the chart together with the rotations."""
     fit = fa.fit(with_gaps(HS[:70], share), 3, priors=priors, n_starts=1)
-    problem = Problem(fit.problem.data, 3, priors=priors)
-    posterior = exploratory_density(problem, fit.point, n_pinned, whiten)
+    problem = exploratory_problem(fit.problem.data, 3, priors=priors)
+    posterior = exploratory_density(problem, fit.points.take(0), n_pinned, whiten)
     gaps = []
     for z in np.random.default_rng(0).normal(size=(4, posterior.size)):
         point = posterior.points(z)

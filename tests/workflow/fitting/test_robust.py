@@ -13,10 +13,10 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fa_pymc as fa
+from fa_pymc.families.normal import row_sums
+from fa_pymc.inference.indices import scaled_difference
 from fa_pymc.io.files import read_source
 from fa_pymc.io.options import ReadOptions
-from fa_pymc.workflow.fitting import exploratory
-from fa_pymc.workflow.fitting.indices import scaled_difference
 from tests.helpers import HS, dense_rows, numeric_jacobian, random_parameters, with_gaps
 
 REFERENCE = Path(__file__).parents[2] / "reference"
@@ -114,7 +114,7 @@ def test_closed_form_for_many_parameters_agrees_with_the_matrices(monkeypatch):
     rows = rows.simulate(4000, random_seed=1) - rows.mean
     rows = rows * np.sqrt(8 / np.random.default_rng(2).chisquare(8, (4000, 1)))
     dense = fa.fit(rows, 2).indices.scaling_factor
-    monkeypatch.setattr(exploratory, "FEW_PARAMETERS", 0)
+    monkeypatch.setattr(row_sums, "FEW_PARAMETERS", 0)
     assert dense > 1.2
     assert_allclose(fa.fit(rows, 2).indices.scaling_factor, dense, rtol=5e-3)
 

@@ -55,7 +55,8 @@ def test_a_planted_gradient_is_caught(monkeypatch, position, name):
 def test_mirror_image_optima_are_a_tie_and_a_worse_optimum_is_a_failure():
     data = fa.Moments.from_covariance(toeplitz(0.4 ** np.arange(4)), 100)
     check = fa.verify(data, 1)
-    mirrored = replace(check.scipy, point=check.scipy.point.take(slice(None, None, -1)))
+    theta = check.scipy.points.take(np.s_[0, ::-1]).ravel()
+    mirrored = replace(check.scipy, estimate=replace(check.scipy.estimate, theta=theta))
     assert check.ok
     assert replace(check, pymc=mirrored).tied
     worse = fa.fit(data, 1, min_uniqueness=0.7)
@@ -65,8 +66,8 @@ def test_mirror_image_optima_are_a_tie_and_a_worse_optimum_is_a_failure():
 def test_the_pymc_engine_uses_pymcs_optimiser_and_no_analytic_score(monkeypatch):
     calls, find = [], pm.find_MAP
     monkeypatch.setattr(pm, "find_MAP", lambda **options: calls.append(1) or find(**options))
-    monkeypatch.setattr("fa_pymc.families.normal.solvers.solve.log_density", None)
-    monkeypatch.setattr("fa_pymc.families.normal.solvers.newton.solve", None)
+    monkeypatch.setattr("fa_pymc.exploratory.solve.log_density", None)
+    monkeypatch.setattr("fa_pymc.exploratory.newton.solve", None)
     assert fa.fit(HS, 2, engine="pymc", n_starts=1).converged
     assert calls
 

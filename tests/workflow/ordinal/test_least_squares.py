@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 
 import fa_pymc as fa
 from fa_pymc.families.ordinal import correlations
-from fa_pymc.families.ordinal.least_squares import LeastSquaresProblem
+from fa_pymc.families.ordinal.least_squares import LeastSquares
 from tests.helpers import BFI
 from tests.workflow.ordinal.cases import TWO, easy_and_hard, latent_responses, two_factors
 
@@ -176,20 +176,20 @@ def test_saving_keeps_the_errors_and_no_rows(model, tmp_path):
     pd.testing.assert_frame_equal(loaded.table(), fit.table())
     pd.testing.assert_frame_equal(loaded.factor_scores(rows), fit.factor_scores(rows))
     assert str(loaded.summary()) == str(fit.summary())
-    assert loaded.statistics.influence is None
+    assert loaded.problem.objective.statistics.influence is None
 
 
 def test_verify_passes_and_catches_faults(monkeypatch):
     rows = two_factors(200, 0).assign(q6=lambda x: x["q6"] + np.sin(np.arange(200)))
     assert fa.verify(rows, TWO).failures == []
 
-    exact, maximize = LeastSquaresProblem.log_likelihood, correlations._maximize
+    exact, maximize = LeastSquares.value_and_gradient, correlations._maximize
 
-    def with_wrong_gradient(self, theta):
-        value, gradient = exact(self, theta)
+    def with_wrong_gradient(self, table, theta):
+        value, gradient = exact(self, table, theta)
         return value, 1.01 * gradient
 
-    monkeypatch.setattr(LeastSquaresProblem, "log_likelihood", with_wrong_gradient)
+    monkeypatch.setattr(LeastSquares, "value_and_gradient", with_wrong_gradient)
     monkeypatch.setattr(correlations, "_maximize", lambda *given: maximize(*given) + 1e-3)
     failures = " ".join(fa.verify(rows, TWO).failures)
     assert "gradient" in failures and "correlations" in failures

@@ -98,7 +98,7 @@ def test_saved_and_pickled_fits_keep_everything_but_the_rows(case, tmp_path):
     fit = fa.fit(*MODELS[case])
     fa.save(fit, tmp_path / "t.nc")
     for again in (fa.load(tmp_path / "t.nc"), pickle.loads(pickle.dumps(fit))):
-        assert again.problem.rows == () and again.summary() == fit.summary()
+        assert again.problem.objective.rows == () and again.summary() == fit.summary()
         assert_allclose(again.table()["se"], fit.table()["se"], rtol=1e-6)
         assert_allclose(again.factor_scores(MODELS[case][0]), fit.factor_scores(MODELS[case][0]))
 
@@ -156,7 +156,6 @@ def test_build_model_has_the_t_density():
         lambda: fa.build_model(fa.Moments.from_data(ROWS), student(1)),
         lambda: fa.fit(ROWS, student(1), weights=np.ones(len(ROWS))),
         lambda: fa.fit(ROWS > 0, student(1)),
-        lambda: fa.bootstrap(ROWS, student(1)),
         lambda: fa.fit(ROWS, student(TEXT)).modification_indices(),
     ],
 )

@@ -32,7 +32,7 @@ def test_the_samplers_density_is_the_t_posterior(case):
     target, units = find_target(fit, fa.Priors()), fit.problem.data
     theta = drawn.ravel() if isinstance(density.normal, ExploratoryDensity) else drawn
     expected = density.normal.compiled.log_density(z[:-1])[0] + stats.gamma(2, scale=10).logpdf(nu)
-    for group, rows in enumerate(fit.problem.rows):
+    for group, rows in enumerate(fit.problem.objective.rows):
         point = fit.problem.table.points(theta).take(group)
         scale = point.loadings @ point.loadings.T + np.diag(point.uniquenesses)
         expected += dense_t((rows - units.center) / units.scale, point.mean, scale, nu).sum()

@@ -1,0 +1,160 @@
+"""Choosing starts until the best optimum is beyond reasonable doubt."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from fa_pymc import progress
+from fa_pymc.data.arrays import Array
+from fa_pymc.exploratory import newton, subspace, ties
+from fa_pymc.exploratory.completion import as_complete, stand_in_is_reliable
+from fa_pymc.optimize.problem import Problem, Solution
+from fa_pymc.spec.point import Point
+
+FEW_VARIABLES = 30  # up to this many, the usual start is never trusted alone
+SAME_HEIGHT = 1e-7  # objectives that differ by less are equal, within the solvers' precision
+CLEARLY_BETTER = 1e-5  # a difference in the objective that imprecision cannot explain
+
+# A solution is clear if its last factor stands out, and no variable is nearly a factor itself.
+CLEAR_GAP = 2  # the least ratio of the k-th eigenvalue to the next, and to 1
+CLEAR_UNIQUENESS = 0.25  # the least share that ψ is of the variance given the other variables
+
+# How many starts are enough. These were tuned on published matrices with known optima.
+SOME_STARTS, MANY_STARTS = 9, 33  # while all agree: the usual start, and 8 or 32 random ones
+CONTESTED_STARTS, STARTS_PER_OPTIMUM = 40, 5  # once they disagree
+CONFIRMATIONS = 6  # the times that a contested best optimum must be met
+SMALLEST_BATCH, LARGEST_BATCH = 8, 32  # starts between looks at the best so far
+
+LOWEST_START = 0.005  # random uniquenesses are log-uniform from here to 1
+TOWARD_FLOOR = 0.01  # multiplies a uniqueness, to make its variable a factor
+MOST_TOWARD_FLOOR = 3  # variables so treated in one start
+
+
+@dataclass(frozen=True, eq=False)
+class Search:
+    """The distinct optima met, best first, and how many starts led to each.
+
+    Separate optima of equal height have the very same `objective`; a ridge is listed once. If no
+    start converged, `optima` holds only the best point reached, with a count of 0.
+    """
+
+    optima: tuple[Solution, ...]
+    counts: tuple[int, ...]
+    n_starts: int
+
+
+def search(
+    problem: Problem,
+    solve: Callable[[Array], list[Solution]],
+    n_starts: int | None,
+    rng: np.random.Generator,
+    budget: int,
+) -> Search:
+    """Run `solve` on batches of starting uniquenesses (s, p): `n_starts`, or up to `budget`."""
+    limit = budget if n_starts is None else n_starts
+    with progress.task("Searching for the best optimum", "starts", total=n_starts) as task:
+        solutions = solve(usual_start(problem)[None])
+        task.advance()
+        while len(solutions) < limit and problem.n_factors > 0:
+            found = tally(solutions)
+            if n_starts is None and _has_enough_starts(problem, found):
+                break
+            size = min(max(len(solutions) // 2, SMALLEST_BATCH), LARGEST_BATCH)
+            left = limit - len(solutions)
+            if left < size + SMALLEST_BATCH:  # a last few starts are not worth their own batch
+                size = left
+            solutions += solve(_draw_starts(problem, found.optima[0].point, size, rng))
+            task.advance(size)
+        return tally(solutions, partial(ties.separate, problem))
+
+
+def tally(
+    solutions: list[Solution],
+    separate: Callable[[list[Solution]], list[list[Solution]]] | None = None,
+) -> Search:
+    """Group the solutions by height and, given a way to `separate` them, tell tied optima apart."""
+    optima, counts = [], []
+    for tied in _group_by_height(solutions):
+        for group in [tied] if separate is None else separate(tied):
+            # The earliest start stands for its group: the first needs no random numbers.
+            optima.append(replace(group[0], objective=tied[0].objective))
+            counts.append(len(group))
+    lowest = min(solutions, key=lambda solution: solution.objective)
+    if not optima or optima[0].objective - lowest.objective > CLEARLY_BETTER:
+        # An unfinished climb that already beats every optimum shows that none of them is the best.
+        optima, counts = [lowest, *optima], [0, *counts]
+    return Search(tuple(optima), tuple(counts), len(solutions))
+
+
+def _group_by_height(solutions: list[Solution]) -> list[list[Solution]]:
+    """The converged solutions: the best group first, and each group in the order of its starts."""
+    converged = [solution for solution in solutions if solution.converged]
+    groups: list[list[Solution]] = []
+    for solution in sorted(converged, key=lambda solution: solution.objective):
+        if not groups or solution.objective - groups[-1][0].objective > SAME_HEIGHT:
+            groups.append([])
+        groups[-1].append(solution)
+    return [sorted(group, key=solutions.index) for group in groups]
+
+
+def is_clear(point: Point, values: Array) -> bool:
+    """No uniqueness near the floor, and a wide gap after the k-th of the eigenvalues `values`."""
+    p, k = point.loadings.shape
+    if k == 0:
+        return True
+    if (p - k) ** 2 <= p + k:  # without degrees of freedom, several exact solutions are usual
+        return False
+    if values[k - 1] <= CLEAR_GAP * np.maximum(values[k], 1):
+        return False
+    return bool((point.uniquenesses * point.precisions()).min() > CLEAR_UNIQUENESS)
+
+
+def is_clear_for(problem: Problem, point: Point) -> bool:
+    """`is_clear`, with the eigenvalues of Ψ^(-1/2) R Ψ^(-1/2) at this point."""
+    data = problem.data
+    if not data.is_complete and stand_in_is_reliable(data):
+        data = as_complete(data)  # filling gaps with means would blur the factors
+    values, _ = subspace.leading(data, point.uniquenesses, problem.n_factors + 1)
+    return is_clear(point, values)
+
+
+def usual_start(problem: Problem) -> Array:
+    """Jöreskog's ψ = (1 − k/2p) / diag R⁻¹, or a half where R⁻¹ is costly or does not exist."""
+    data = problem.data
+    p = data.n_variables
+    if p > subspace.FULL_EIGENPROBLEM or data.n_obs <= p:
+        return np.full(p, max(0.5, problem.floor))
+    share = 1 - problem.n_factors / (2 * p)
+    return (share * newton.partial_variances(data.dense())).clip(problem.floor, 1)
+
+
+def _has_enough_starts(problem: Problem, found: Search) -> bool:
+    all_agree = found.counts == (found.n_starts,)
+    if not all_agree:
+        # Each optimum met suggests others not yet met, and a best one that is rarely met, a better.
+        wanted = CONTESTED_STARTS + STARTS_PER_OPTIMUM * len(found.optima)
+        return found.n_starts >= wanted and found.counts[0] >= CONFIRMATIONS
+    if problem.data.n_variables <= FEW_VARIABLES:
+        if_clear, otherwise = SOME_STARTS, MANY_STARTS
+    else:
+        if_clear, otherwise = 1, SOME_STARTS
+    if found.n_starts >= otherwise:
+        return True
+    return found.n_starts >= if_clear and is_clear_for(problem, found.optima[0].point)
+
+
+def _draw_starts(problem: Problem, best: Point, size: int, rng: np.random.Generator) -> Array:
+    """Alternately anywhere, and near the best so far with a few variables made factors.
+
+    Rival optima mostly differ in which uniquenesses lie on the floor.
+    """
+    p, k = best.loadings.shape
+    starts = np.exp(rng.uniform(np.log(LOWEST_START), 0, (size, p)))
+    lifted = np.maximum(best.uniquenesses, np.median(best.uniquenesses))
+    for start in starts[1::2]:
+        start[:] = np.where(rng.random(p) < 0.5, best.uniquenesses, lifted)
+        number = rng.integers(1, min(k, MOST_TOWARD_FLOOR) + 1)
+        start[rng.choice(p, number, replace=False)] *= TOWARD_FLOOR
+    return starts.clip(problem.floor, 1)

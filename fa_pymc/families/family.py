@@ -1,0 +1,305 @@
+"""What a family of observations must supply, and what it gets by default.
+
+Everything outside this folder works through `Family`. A family brings its objective, its own rows
+of the parameter table, its starting values, and what its errors and tests take from the rows.
+"""
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar
+
+import numpy as np
+
+from fa_pymc import display
+from fa_pymc.data.arrays import Array
+from fa_pymc.data.groups import GroupedMoments
+from fa_pymc.data.items import Coding
+from fa_pymc.data.screening.codes import check_against_fit, rows_for
+from fa_pymc.data.screening.excerpt import declared_real
+from fa_pymc.exploratory.search import Search
+from fa_pymc.gaussian.scores import SCORE_METHODS, determinacy
+from fa_pymc.identification.model_point import Forms
+from fa_pymc.inference.estimate import Estimate
+from fa_pymc.inference.indices import Correction, Indices
+from fa_pymc.inference.sampling_error import SamplingError
+from fa_pymc.optimize import solve
+from fa_pymc.optimize.problem import Objective, Problem, Solution, from_objective, pose_table
+from fa_pymc.spec.matrices import Matrices
+from fa_pymc.spec.model import FactorModel
+from fa_pymc.spec.priors import Priors, can_rotate
+from fa_pymc.spec.scales import Scaling
+from fa_pymc.spec.table import Cells, ParameterTable
+
+
+class Family[O: Objective](ABC):
+    """How observations arise from μ and Σ, and how a model for them is estimated.
+
+    Attributes
+    ----------
+    has_likelihood : bool
+        Whether the objective is a log-likelihood, so that there are an AIC and a BIC.
+    theory : str
+        What the unscaled test of fit assumes; empty if it has no χ² distribution.
+    coding : Coding or None
+        The variables' categories, if some are ordinal.
+    """
+
+    has_likelihood: ClassVar[bool] = True
+    theory: ClassVar[str]
+    coding: Coding | None = None
+
+    # Its parts beyond estimation. They are imported on first use, since some load PyMC or Numba.
+
+    @property
+    @abstractmethod
+    def distribution(self) -> Any:
+        """Its `Distribution`: the distribution of single observations, given the parameters."""
+
+    @property
+    @abstractmethod
+    def sampler(self) -> Any:
+        """Its `Sampler`: how the posterior is drawn."""
+
+    @property
+    @abstractmethod
+    def pymc(self) -> Any:
+        """Its `PyMCForm`: the model in PyMC and PyTensor."""
+
+    # The problem, and its solution.
+
+    def as_fitted(self, model: FactorModel) -> FactorModel:
+        """The model without what this family ignores in it."""
+        return model
+
+    @abstractmethod
+    def objective(self, data: GroupedMoments, can_rotate: bool) -> O:
+        """The objective for these data, or a ValueError that says why there is none."""
+
+    def with_own_cells(self, table: ParameterTable, objective: O) -> ParameterTable:
+        """A model's table, with the parameters that this family adds to it."""
+        return table
+
+    def lowest_variance(self, floor: float, objective: O) -> float:
+        """The lower bound of a standardised variance, given the user's `min_uniqueness`."""
+        return floor
+
+    def check(self, data: GroupedMoments, model: FactorModel, priors: Priors | None) -> None:
+        """Refuse what this family cannot estimate."""
+        return None
+
+    def pose(
+        self,
+        data: GroupedMoments,
+        model: FactorModel,
+        priors: Priors | None = None,
+        floor: float = 1e-6,
+    ) -> Problem[O]:
+        """The problem of a model and its priors, for data that have passed the checks."""
+        rotates = can_rotate(model, priors)
+        objective = self.objective(data, rotates)
+        table = self.with_own_cells(model_table(data, model, priors), objective)
+        return pose_table(objective, table, self.lowest_variance(floor, objective), priors, rotates)
+
+    @abstractmethod
+    def search(
+        self,
+        data: GroupedMoments,
+        model: FactorModel,
+        problem: Problem[O],
+        n_starts: int | None,
+        rng: np.random.Generator,
+    ) -> Search:
+        """The best optimum that can be found, with the others met on the way."""
+
+    def has_quick_search(self, problem: Problem[O]) -> bool:
+        """Whether a whole search costs little more than one climb."""
+        return False
+
+    def climb(self, problem: Problem[O], start: Array, tolerance: float) -> Solution:
+        """The optimum that one start leads to."""
+        return solve.climb(problem, start, tolerance)
+
+    def search_with_pymc(
+        self,
+        data: GroupedMoments,
+        model: FactorModel,
+        problem: Problem[O],
+        n_starts: int | None,
+        rng: np.random.Generator,
+    ) -> Search:
+        """`search` on PyTensor's gradient, with `pm.find_MAP` climbing to the best optimum."""
+        graph = self.graph(problem)
+        found = self.search(data, model, graph.on_graph, n_starts, rng)
+        return graph.finish(found)
+
+    @abstractmethod
+    def graph(self, problem: Problem[O]) -> Any:
+        """The problem's log density as a PyTensor graph in θ, for the PyMC engine."""
+
+    def estimate(
+        self, data: GroupedMoments, model: FactorModel, problem: Problem[O], best: Solution
+    ) -> Estimate[O]:
+        """The estimate at the end of a search."""
+        value = from_objective(best.objective, problem.data)
+        if problem.priors is not None:
+            value = problem.value_and_gradient(best.theta)[0]
+        value += problem.objective.log_jacobian
+        return Estimate(model, data, problem, best.theta, value, best.stationarity)
+
+    # Standard errors.
+
+    @abstractmethod
+    def sampling_error(self, estimate: Estimate[O], robust: bool) -> SamplingError:
+        """The sampling distribution of θ̂."""
+
+    @abstractmethod
+    def error_method(self, estimate: Estimate[O], robust: bool) -> str:
+        """Where that comes from, in words that follow "Standard errors from"."""
+
+    def unestimable(self, estimate: Estimate[O]) -> list[Any]:
+        """The variables that vary too little for their loadings to have standard errors."""
+        return []
+
+    @abstractmethod
+    def score_tests(
+        self, estimate: Estimate[O], scaling: Scaling, theta: Array, cells: Cells
+    ) -> tuple[Array, Array]:
+        """The statistic for freeing each cell, and its expected change, at θ of `scaling`."""
+
+    # Tests of fit.
+
+    def df(self, estimate: Estimate[O]) -> int:
+        """The number of statistics that are fitted, less that of the parameters."""
+        return self.count_statistics(estimate) - self.count_parameters(estimate)
+
+    def count_statistics(self, estimate: Estimate[O]) -> int:
+        """The number of parameters in the saturated model, with the means."""
+        n_means = len(estimate.data.groups) * len(estimate.data.pooled.names)
+        n_own = len(estimate.theta) - estimate.problem.n_structural
+        return 2 * n_means + self.count_pairs(estimate) + n_own
+
+    def count_parameters(self, estimate: Estimate[O]) -> int:
+        return estimate.n_effective_parameters
+
+    def count_pairs(self, estimate: Estimate[O]) -> int:
+        """The number of covariances observed: the independence model's degrees of freedom."""
+        return sum(moments.n_pairs for moments in estimate.data.groups.values())
+
+    def has_mean_structure(self, estimate: Estimate[O]) -> bool:
+        """Whether lavaan would count the means: with missing cells, in groups, or if restricted."""
+        moments = estimate.data.pooled
+        if estimate.data.is_grouped or not moments.standardized.is_complete:
+            return moments.has_mean
+        return estimate.problem.table.restricts_means
+
+    def test_size(self, estimate: Estimate[O]) -> int:
+        """What the discrepancy is multiplied by, to give the test statistic."""
+        return estimate.n_obs
+
+    @abstractmethod
+    def why_unsaturated(self, estimate: Estimate[O]) -> str:
+        """Why there is no saturated model to test against; empty if there is one."""
+
+    @abstractmethod
+    def saturated_value(self, estimate: Estimate[O]) -> float:
+        """The objective of the saturated model, in the data's units."""
+
+    @abstractmethod
+    def independence_value(self, estimate: Estimate[O]) -> float:
+        """The objective of the model of uncorrelated variables, in the data's units."""
+
+    @abstractmethod
+    def observed_moments(self, estimate: Estimate[O], group: int) -> tuple[Array, Array]:
+        """A group's saturated μ and Σ on the shared scale, with NaN for what is not fitted."""
+
+    def corrections(self, estimate: Estimate[O]) -> tuple[Correction, Correction] | str:
+        """Those of the model's test and the independence model's; or why there are none."""
+        return ""
+
+    def with_own_indices(self, estimate: Estimate[O], found: Indices) -> Indices:
+        """The indices, with any that only this family has."""
+        return found
+
+    def forms(self, estimate: Estimate[O]) -> tuple[Forms, ...]:
+        """For each group, the sets of variables that are observed together."""
+        return tuple(Forms(stack.observed, stack.counts) for stack in estimate.problem.stacks)
+
+    def has_every_pair(self, estimate: Estimate[O]) -> bool:
+        """Whether the data say something of every covariance."""
+        return not estimate.data.pooled.standardized.n_unpaired
+
+    # What a fit shows.
+
+    @property
+    def categories(self) -> dict[Any, list[Any]]:
+        """Each ordinal variable's answers, lowest first."""
+        return {}
+
+    @abstractmethod
+    def values_by_group(self, estimate: Estimate[O]) -> Array:
+        """Each group's part (groups,) of the objective, in the data's units."""
+
+    def factor_scores(
+        self, estimate: Estimate[O], matrices: Matrices, values: Array, method: str
+    ) -> Array:
+        """The scores (n, k) of standardised rows, under one group's `matrices`."""
+        return SCORE_METHODS[method](values, matrices, estimate.problem.table.correlated)
+
+    def standardized_rows(self, estimate: Estimate[O], rows: Any) -> tuple[Array, Any]:
+        """New rows (n, p) on the fit's scale, matched by name; and their index."""
+        shared, names = estimate.problem.data, estimate.data.pooled.names
+        values, index = rows_for(rows, names)
+        standardized = (values - shared.center) / shared.scale
+        check_against_fit(values, standardized, names, declared_real(rows))
+        return standardized, index
+
+    def determinacy(self, estimate: Estimate[O], matrices: Matrices) -> Array:
+        """Each factor's correlation (k,) with its regression scores, under a group's `matrices`."""
+        return determinacy(matrices, estimate.problem.table.correlated)
+
+    def estimator(self, estimate: Estimate[O]) -> str:
+        return "Maximum likelihood" if estimate.problem.priors is None else "MAP"
+
+    def describe_data(self, estimate: Estimate[O]) -> str:
+        return estimate.data.describe()
+
+    def describe_variables(self) -> str:
+        return "Every variable is treated as continuous."
+
+    @abstractmethod
+    def describe_objective(self, estimate: Estimate[O], value: float, discrepancy: float) -> str:
+        """A sentence on the objective's `value`, which may be that of one group."""
+
+    def notes(self, estimate: Estimate[O]) -> list[str]:
+        """What a reader must know about how these data were fitted."""
+        if not (n_unpaired := estimate.problem.data.n_unpaired):
+            return []
+        return [
+            f"{display.count(n_unpaired, 'pair')} of variables are never observed together. The "
+            "degrees of freedom and the residuals leave them out."
+        ]
+
+    # Saving.
+
+    @abstractmethod
+    def without_rows(self, estimate: Estimate[O]) -> Estimate[O]:
+        """The same estimate, having computed all that it will need of the rows and let them go."""
+
+    def saved(self, estimate: Estimate[O]) -> dict[str, Array]:
+        """What a file needs, beside the moments and `row_sums`, to restore the objective."""
+        return {}
+
+    def restored(self, data: GroupedMoments, saved: dict[str, Array], can_rotate: bool) -> O:
+        """The objective of a saved fit, which has no rows."""
+        return self.objective(data, can_rotate)
+
+
+def model_table(data: GroupedMoments, model: FactorModel, priors: Priors | None) -> ParameterTable:
+    """The table of the parameters that make μ and Σ, in the data's units."""
+    frees_cross_loadings = priors is not None and priors.cross_loading_scale is not None
+    table = model.table(data.pooled.names, data.labels, frees_cross_loadings)
+    if table.restricts_means and not data.pooled.has_mean:
+        raise ValueError(
+            "The model restricts the intercepts, so it needs the means: pass mean= to "
+            "Moments.from_covariance."
+        )
+    return table

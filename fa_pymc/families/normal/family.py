@@ -1,0 +1,264 @@
+"""The normal family: maximum likelihood, with robust errors and a scaled test from the rows."""
+
+from dataclasses import dataclass, replace
+from math import nan
+from typing import Any
+
+import numpy as np
+
+from fa_pymc.data.arrays import Array
+from fa_pymc.data.groups import GroupedMoments, on_scale_of
+from fa_pymc.data.moments import Moments
+from fa_pymc.data.saturated import stand_in
+from fa_pymc.data.standardized import Stack
+from fa_pymc.exploratory import solve as exploratory
+from fa_pymc.exploratory.search import Search
+from fa_pymc.families.family import Family
+from fa_pymc.families.normal import row_sums
+from fa_pymc.gaussian.likelihood import evaluate
+from fa_pymc.gaussian.objective import ExploratoryLikelihood, GaussianLikelihood, with_stacks
+from fa_pymc.inference import modification
+from fa_pymc.inference.estimate import Estimate
+from fa_pymc.inference.indices import Correction, Indices
+from fa_pymc.inference.row_scores import correlation_correction
+from fa_pymc.inference.sampling_error import SamplingError
+from fa_pymc.optimize import solve
+from fa_pymc.optimize.derivatives import derivatives_by_group
+from fa_pymc.optimize.problem import Problem, Solution, from_objective
+from fa_pymc.spec.model import FactorModel
+from fa_pymc.spec.scales import Scaling
+from fa_pymc.spec.table import Cells
+
+FEW_PATTERNS = 12  # of missing cells; up to these, the data are as cheap as a stand-in
+
+type NormalEstimate = Estimate[GaussianLikelihood]
+
+
+@dataclass(frozen=True)
+class Normal(Family[GaussianLikelihood]):
+    """Multivariate normal rows, which enter the likelihood through their moments."""
+
+    theory = "normal theory"
+
+    @property
+    def distribution(self) -> Any:
+        from fa_pymc.families.normal.distribution import NormalDistribution
+
+        return NormalDistribution()
+
+    @property
+    def sampler(self) -> Any:
+        from fa_pymc.families.normal.sampler import NormalSampler
+
+        return NormalSampler()
+
+    @property
+    def pymc(self) -> Any:
+        from fa_pymc.families.normal.pymc_form import NormalPyMCForm
+
+        return NormalPyMCForm()
+
+    def objective(self, data: GroupedMoments, can_rotate: bool) -> GaussianLikelihood:
+        return (ExploratoryLikelihood if can_rotate else GaussianLikelihood).of(data)
+
+    def search(
+        self,
+        data: GroupedMoments,
+        model: FactorModel,
+        problem: Problem,
+        n_starts: int | None,
+        rng: np.random.Generator,
+    ) -> Search:
+        """An exploratory model has solvers of its own, which profile the loadings out."""
+        if problem.can_rotate:
+            return exploratory.solve(problem, n_starts, rng)
+        stacks = screening_stacks(data) if problem.density is None else None
+        screen = None if stacks is None else with_stacks(problem, stacks)
+        return solve.solve(problem, n_starts, rng, screen)
+
+    def has_quick_search(self, problem: Problem) -> bool:
+        return problem.can_rotate
+
+    def climb(self, problem: Problem, start: Array, tolerance: float) -> Solution:
+        if problem.can_rotate:
+            return exploratory.climb_from(problem, problem.point_at(start), tolerance)
+        return super().climb(problem, start, tolerance)
+
+    def search_with_pymc(
+        self,
+        data: GroupedMoments,
+        model: FactorModel,
+        problem: Problem,
+        n_starts: int | None,
+        rng: np.random.Generator,
+    ) -> Search:
+        if not problem.can_rotate:
+            return super().search_with_pymc(data, model, problem, n_starts, rng)
+        from fa_pymc.model.engine import exploratory as engine
+
+        return engine.solve(engine.Graph.of(problem), n_starts, rng)
+
+    def graph(self, problem: Problem) -> Any:
+        from fa_pymc.model.engine.constrained import Graph
+
+        return Graph.of(problem)
+
+    def sampling_error(self, estimate: NormalEstimate, robust: bool) -> SamplingError:
+        """The sandwich around the observed information, or else normal theory as in lavaan."""
+        if robust and row_sums.has_rows(estimate):
+            (score_covariance,) = row_sums.sums(estimate, [row_sums.Sum.SCORES])
+            return estimate.inverse_observed.sandwich(score_covariance)
+        if not estimate.problem.data.is_complete:
+            return estimate.inverse_observed
+        if _is_of_correlations(estimate.data):
+            return estimate.inverse_expected.sandwich(_score_covariance_of_correlations(estimate))
+        return estimate.inverse_expected
+
+    def error_method(self, estimate: NormalEstimate, robust: bool) -> str:
+        if robust and row_sums.has_rows(estimate):
+            return "the sandwich estimator (robust)"
+        kind = "expected" if estimate.problem.data.is_complete else "observed"
+        method = f"the {kind} information (normal theory"
+        if _is_of_correlations(estimate.data):
+            return f"{method}, for a correlation matrix)"
+        if estimate.data.pooled.weighting is not None:
+            return f"{method}, which ignores the precision lost to the weights)"
+        return f"{method}; robust errors need the rows)" if robust else f"{method})"
+
+    def score_tests(
+        self, estimate: NormalEstimate, scaling: Scaling, theta: Array, cells: Cells
+    ) -> tuple[Array, Array]:
+        return modification.score_tests(scaling.working, theta, estimate.problem.stacks, cells)
+
+    def why_unsaturated(self, estimate: NormalEstimate) -> str:
+        return estimate.data.why_unsaturated
+
+    def saturated_value(self, estimate: NormalEstimate) -> float:
+        groups = estimate.data.groups.values()
+        return sum(_in_units(_saturated_objective(moments), moments) for moments in groups)
+
+    def independence_value(self, estimate: NormalEstimate) -> float:
+        groups = estimate.data.groups.values()
+        return sum(_in_units(_independence_objective(moments), moments) for moments in groups)
+
+    def observed_moments(self, estimate: NormalEstimate, group: int) -> tuple[Array, Array]:
+        moments, shared = estimate.data.groups[estimate.data.labels[group]], estimate.problem.data
+        covariance = moments.covariance / np.outer(shared.scale, shared.scale)
+        return (moments.mean - shared.center) / shared.scale, covariance
+
+    def corrections(self, estimate: NormalEstimate) -> tuple[Correction, Correction] | str:
+        """Those of Yuan and Bentler; see `inference.scaled_test`."""
+        if reason := row_sums.why_unscaled(estimate):
+            return reason
+        saturated, independence, fitted = row_sums.traces(estimate)
+        return (
+            Correction((saturated - fitted) / self.df(estimate)),
+            Correction((saturated - independence) / max(self.count_pairs(estimate), 1)),
+        )
+
+    def with_own_indices(self, estimate: NormalEstimate, found: Indices) -> Indices:
+        """The indices with Bartlett's tests and the KMO measure, which are for one group."""
+        if estimate.data.is_grouped:
+            return found
+        moments = estimate.data.pooled
+        size = moments.n_obs - 1 - (2 * len(moments.names) + 5) / 6
+        if not estimate.model.is_text:
+            discrepancy = found.chi_square / moments.n_obs
+            corrected = (size - 2 * estimate.model.n_factors / 3) * discrepancy
+            found = replace(found, chi_square_bartlett=corrected)
+        return _with_adequacy(found, moments, size)
+
+    def values_by_group(self, estimate: NormalEstimate) -> Array:
+        stacks, points = estimate.problem.stacks, estimate.points
+        values = [evaluate(stack, points.take(group))[0] for group, stack in enumerate(stacks)]
+        return values + estimate.data.log_jacobians
+
+    def describe_objective(self, estimate: NormalEstimate, value: float, discrepancy: float) -> str:
+        bound = ""
+        if not self.why_unsaturated(estimate):
+            bound = f", discrepancy D = {discrepancy:.6f} from the saturated bound"
+        return f"Log-likelihood {value:.4f}{bound}, {self.df(estimate)} degrees of freedom."
+
+    def without_rows(self, estimate: NormalEstimate) -> NormalEstimate:
+        """Moments that hold all their rows anyway are left as they are."""
+        if not any(moments.blocks for moments in estimate.data.groups.values()):
+            return estimate
+        if row_sums.can_read_rows(estimate.data):
+            row_sums.take_every_sum(estimate, self.df(estimate))
+        return replace(estimate, data=estimate.data.without_rows())
+
+
+FAMILY = Normal()
+
+
+def screening_stacks(data: GroupedMoments) -> tuple[Stack, ...] | None:
+    """Complete stand-ins for groups that have many patterns of missing cells; else None."""
+    if max(len(stack.counts) for stack in data.stacks) <= FEW_PATTERNS:
+        return None
+    stacks = []
+    for moments in data.groups.values():
+        own, p = moments.standardized, len(moments.names)
+        estimate = stand_in(own)
+        root = np.vstack([estimate.mean, np.linalg.cholesky(estimate.covariance).T])
+        stack = Stack(
+            values=np.sqrt(own.n_obs) * root,
+            mean_weights=np.sqrt(own.n_obs) * np.eye(p + 1)[0],
+            missingness=np.zeros(p + 1, dtype=int),
+            observed=np.ones((1, p)),
+            counts=np.array([float(own.n_obs)]),
+        )
+        stacks.append(on_scale_of(data.pooled.standardized, own, stack))
+    return tuple(stacks)
+
+
+def _is_of_correlations(data: GroupedMoments) -> bool:
+    return any(moments.is_correlation for moments in data.groups.values())
+
+
+def _score_covariance_of_correlations(estimate: Estimate) -> Array:
+    derivatives, total = derivatives_by_group(estimate.problem.table, estimate.theta), 0.0
+    for moments, (moves, jacobian) in zip(estimate.data.groups.values(), derivatives):
+        precision = np.linalg.inv(moves.covariance)
+        of_row = moves.trace_form(precision[None], precision[None])
+        of_row += moves.of_mean().T @ precision @ moves.of_mean()
+        if moments.is_correlation:
+            of_row += correlation_correction(moves)
+        total = total + moments.n_obs * (jacobian.T @ of_row @ jacobian)
+    return np.asarray(total)
+
+
+def _saturated_objective(moments: Moments) -> float:
+    assert not isinstance(moments.saturated, str)
+    return moments.saturated.objective
+
+
+def _independence_objective(moments: Moments) -> float:
+    """With unit variances, each observed cell adds 1 to the independence model's objective."""
+    cells_per_row = float(moments.standardized.counts.sum()) / moments.n_obs
+    return max(cells_per_row, _saturated_objective(moments))
+
+
+def _in_units(objective: float, moments: Moments) -> float:
+    """The log-likelihood, in the data's units, that a group's `objective` stands for."""
+    return from_objective(objective, moments.standardized) + moments.standardized.log_jacobian
+
+
+def _with_adequacy(found: Indices, moments: Moments, size: float) -> Indices:
+    from scipy.special import chdtrc
+
+    def squared_correlations(matrix: Array) -> float:
+        squares = np.triu(matrix, 1) ** 2 / np.outer(matrix.diagonal(), matrix.diagonal())
+        return float(squares.sum())
+
+    scale = moments.standardized.scale
+    covariance = moments.covariance / np.outer(scale, scale)
+    plain, partial = map(squared_correlations, (covariance, np.linalg.inv(covariance)))
+    statistic = size * (_independence_objective(moments) - _saturated_objective(moments))
+    df = moments.n_pairs
+    return replace(
+        found,
+        kmo=plain / (plain + partial) if plain else nan,
+        sphericity_chi_square=statistic,
+        sphericity_df=float(df),
+        sphericity_p_value=float(chdtrc(df, statistic)),
+    )

@@ -1,0 +1,150 @@
+"""The sums over the rows, at the estimates, that robust errors and the scaled test need.
+
+They are taken when first asked for, in one pass over each group's rows, and then kept.
+"""
+
+from collections.abc import Callable
+from enum import StrEnum
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from fa_pymc.data import limits
+from fa_pymc.data.arrays import Array
+from fa_pymc.data.groups import GroupedMoments
+from fa_pymc.data.moments import Moments
+from fa_pymc.data.row_sources import Chunk
+from fa_pymc.gaussian.stationary import is_on_floor
+from fa_pymc.inference.estimate import Estimate
+from fa_pymc.inference.row_scores import score_products
+from fa_pymc.inference.scaled_test import exploratory_trace, independence_trace, saturated_trace
+from fa_pymc.optimize.derivatives import derivatives_by_group
+
+UNCHANGED = 1e-6  # in standard deviations: how near a second pass's means are to the first's
+FEW_PARAMETERS = 1000  # up to these, inverting the information takes a fraction of a second
+
+
+class Sum(StrEnum):
+    """The values are also the names in a saved file."""
+
+    SCORES = "score_covariance"  # B (q, q)
+    MODEL = "model_trace"  # tr(A⁻¹B), only where it has a closed form
+    SATURATED = "saturated_trace"
+    INDEPENDENCE = "independence_trace"
+    ROWS = "n_rows_summed"  # on record even if nothing else is: the fit was made from rows
+
+
+def can_read_rows(data: GroupedMoments) -> bool:
+    return all(moments.source is not None for moments in data.groups.values())
+
+
+def has_rows(estimate: Estimate) -> bool:
+    """Whether the fit was made from rows, and not from their moments alone."""
+    return bool(estimate.row_sums) or can_read_rows(estimate.data)
+
+
+def sums(estimate: Estimate, wanted: list[Sum]) -> list[Array]:
+    if lacking := [name for name in wanted if name not in estimate.row_sums]:
+        estimate.row_sums.update(_sum_over_groups(estimate, lacking))
+    return [estimate.row_sums[name] for name in wanted]
+
+
+def take_every_sum(estimate: Estimate, df: int) -> None:
+    """Take every sum that the fit could ask for, so that it needs its rows no more."""
+    wanted = [Sum.ROWS]
+    if estimate.problem.priors is None and estimate.converged:
+        if len(estimate.theta) <= limits.DENSE_PARAMETERS:
+            wanted.append(Sum.SCORES)
+        if df > 0 and not (why_unscaled(estimate) or estimate.data.why_unsaturated):
+            wanted += _sums_for_test(estimate)
+    sums(estimate, list(dict.fromkeys(wanted)))
+
+
+def why_unscaled(estimate: Estimate) -> str:
+    """Why a fit that has a test of fit has no scaled one; empty if it has."""
+    data = estimate.problem.data
+    if not has_rows(estimate):
+        return "it needs the rows"
+    if not estimate.converged:
+        return "the fit has not converged"
+    if not data.is_complete and data.n_variables > limits.SCALED_TEST_VARIABLES:
+        return f"with missing cells it takes up to {limits.SCALED_TEST_VARIABLES} variables"
+    if not _has_closed_trace(estimate) and len(estimate.theta) > limits.SCALED_TEST_PARAMETERS:
+        return f"it takes up to {limits.SCALED_TEST_PARAMETERS:,} parameters"
+    return ""
+
+
+def traces(estimate: Estimate) -> tuple[float, float, float]:
+    """tr(A⁻¹B) of the saturated model, the independence model and the fitted one."""
+    saturated, independence, of_model = sums(estimate, _sums_for_test(estimate))
+    fitted = of_model if _has_closed_trace(estimate) else estimate.inverse_observed.trace(of_model)
+    return float(saturated), float(independence), float(fitted)
+
+
+def _has_closed_trace(estimate: Estimate) -> bool:
+    """Whether the scaled test uses `exploratory_trace`, and so forms no information matrix."""
+    problem = estimate.problem
+    return problem.can_rotate and problem.data.is_complete and len(estimate.theta) > FEW_PARAMETERS
+
+
+def _sums_for_test(estimate: Estimate) -> list[Sum]:
+    of_model = Sum.MODEL if _has_closed_trace(estimate) else Sum.SCORES
+    return [Sum.SATURATED, Sum.INDEPENDENCE, of_model]
+
+
+def _sum_over_groups(estimate: Estimate, wanted: list[Sum]) -> dict[str, Array]:
+    totals: dict[Sum, Any] = dict.fromkeys(wanted, 0.0)
+    problem = estimate.problem
+    derivatives = (
+        derivatives_by_group(problem.table, estimate.theta) if Sum.SCORES in wanted else []
+    )
+    for group, moments in enumerate(estimate.data.groups.values()):
+        shares: dict[Sum, Callable[[Chunk], Any]] = {}
+        if Sum.SCORES in wanted:
+            moves, jacobian = derivatives[group]
+            shares[Sum.SCORES] = partial(score_products, units=problem.data, moves=moves)
+        if Sum.MODEL in wanted:
+            point = estimate.points.take(0)
+            shares[Sum.MODEL] = exploratory_trace(problem.data, point, is_on_floor(problem, point))
+        if Sum.SATURATED in wanted:
+            assert not isinstance(moments.saturated, str)
+            shares[Sum.SATURATED] = saturated_trace(moments.standardized, moments.saturated)
+        if Sum.INDEPENDENCE in wanted:
+            shares[Sum.INDEPENDENCE] = independence_trace(moments.standardized)
+
+        found = dict(zip(shares, sum_over_rows(moments, list(shares.values()))))
+        found[Sum.ROWS] = np.array(moments.n_obs)
+        if Sum.SCORES in wanted:
+            found[Sum.SCORES] = jacobian.T @ found[Sum.SCORES] @ jacobian
+        totals = {name: total + found[name] for name, total in totals.items()}
+    return {name: np.asarray(total) for name, total in totals.items()}
+
+
+def sum_over_rows(moments: Moments, shares: list[Callable[[Chunk], Any]]) -> list[Any]:
+    """Each function's sum over the chunks; a ValueError if they are no longer the same rows."""
+    source, data = moments.source, moments.standardized
+    assert source is not None
+    if not shares:
+        return []
+    if not source.can_change:
+        return source.reduce(lambda chunk: [share(chunk) for share in shares], _added)
+
+    def powers(chunk: Chunk) -> Array:
+        scores = np.nan_to_num((chunk.values - data.center) / data.scale)
+        weights = np.ones(len(scores)) if chunk.weights is None else chunk.weights
+        return np.array([weights @ scores, weights @ scores**2]) / data.counts
+
+    *found, (mean, variance) = source.reduce(
+        lambda chunk: [share(chunk) for share in (*shares, powers)], _added
+    )
+    if max(np.abs(mean).max(), np.abs(variance - 1).max()) > UNCHANGED:
+        raise ValueError(
+            "The rows changed between two readings, and robust errors need both. Fit a copy that "
+            "nothing is writing to."
+        )
+    return found
+
+
+def _added(first: list[Any], second: list[Any]) -> list[Any]:
+    return [one + other for one, other in zip(first, second)]

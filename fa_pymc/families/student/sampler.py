@@ -1,0 +1,10 @@
+"""The student family: how the posterior is drawn."""
+
+from dataclasses import dataclass
+
+from fa_pymc.families.sampler import Sampler
+
+
+@dataclass(frozen=True)
+class StudentSampler(Sampler):
+    pass

@@ -1,0 +1,106 @@
+"""A problem at its optimum: all that standard errors and tests of fit are computed from."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fa_pymc.data.arrays import Array
+from fa_pymc.data.groups import GroupedMoments
+from fa_pymc.inference.sampling_error import SamplingError
+from fa_pymc.optimize.problem import STATIONARY, Objective, Problem
+from fa_pymc.rotation.freedom import rotation_directions
+from fa_pymc.spec.model import FactorModel
+from fa_pymc.spec.point import Point
+from fa_pymc.spec.table import ParameterTable
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate[O: Objective]:
+    """The estimate θ of a model, with the problem that it solves.
+
+    Attributes
+    ----------
+    data : GroupedMoments
+        For ordinal items, the moments of their latent responses.
+    value : float
+        The objective in the data's units, without any prior.
+    stationarity : float
+        The largest scaled score.
+    row_sums : dict
+        What has been computed from the rows so far. A saved fit keeps it in place of the rows.
+    """
+
+    model: FactorModel
+    data: GroupedMoments
+    problem: Problem[O]
+    theta: Array
+    value: float
+    stationarity: float
+    row_sums: dict[str, Array] = field(default_factory=dict)
+
+    @property
+    def n_obs(self) -> int:
+        return self.data.pooled.n_obs
+
+    @property
+    def converged(self) -> bool:
+        return bool(self.stationarity < STATIONARY)
+
+    @cached_property
+    def points(self) -> Point:
+        """Each group's `Point` (groups, ·), on their shared scale and in any orientation."""
+        if self.problem.can_rotate:
+            return self.problem.point_at(self.theta).as_batch()
+        return self.problem.table.points(self.theta)
+
+    @cached_property
+    def n_effective_parameters(self) -> int:
+        """The number of parameters, with the intercepts and without the rotations."""
+        k = self.problem.n_factors
+        if self.problem.can_rotate:
+            return len(self.theta) - k * (k - 1) // 2
+        generic = np.random.default_rng(0).standard_normal(len(self.theta))
+        return len(self.theta) - len(rotations_left(self.model, self.problem.table, generic))
+
+    @cached_property
+    def on_floor(self) -> Array:
+        """True (groups, p + k) for the variances that lie at their lower bound."""
+        return self.problem.variances_on_floor(self.theta)
+
+    def inverse(self, information: Array, is_expected: bool) -> SamplingError:
+        """The inverse of an information matrix, with whatever lies on a boundary held there."""
+        problem, theta = self.problem, self.theta
+        constraints = problem.objective.constraint_normals(problem.table, theta)
+        return SamplingError.from_information(
+            information,
+            units=problem.natural_units(theta),
+            held=np.vstack([constraints, problem.boundary.normals(theta)]),
+            n_obs=self.n_obs,
+            is_expected=is_expected,
+        )
+
+    @cached_property
+    def inverse_observed(self) -> SamplingError:
+        return self.inverse(self.problem.information(self.theta), is_expected=False)
+
+    @cached_property
+    def inverse_expected(self) -> SamplingError:
+        return self.inverse(self.problem.information(self.theta, expected=True), is_expected=True)
+
+    def kept(self, names: Sequence[str], compute: Callable[[], Iterable[Any]]) -> list[Array]:
+        """These entries of `row_sums`, which `compute` gives in order if they are not there yet."""
+        if not all(name in self.row_sums for name in names):
+            self.row_sums.update(zip(names, map(np.asarray, compute())))
+        return [self.row_sums[name] for name in names]
+
+
+def rotations_left(model: FactorModel, table: ParameterTable, theta: Array) -> Array:
+    """The directions (r, q) in which a zero pattern still lets the factors rotate."""
+    if model.is_text or len(table.groups) > 1:
+        return np.empty((0, len(theta)))
+    free = table.free_loadings
+    basis = rotation_directions(table.matrices(theta).loadings[0], free)[free.ravel()]
+    return np.pad(basis.T, [(0, 0), (0, len(theta) - len(basis))])

@@ -1,0 +1,287 @@
+"""Tests and indices of fit, defined as in lavaan, and the record that holds them."""
+
+from dataclasses import dataclass, replace
+from math import isnan, nan, sqrt
+from typing import NamedTuple
+
+import pandas as pd
+
+from fa_pymc import display
+from fa_pymc.display import Part, Table, p_value
+
+REJECTED = 0.05  # the p-value under which a test rejects its hypothesis
+
+
+@dataclass(frozen=True)
+class ChiSquareTest:
+    """`baseline`, below, is the independence model's statistic."""
+
+    statistic: float
+    df: float
+    n_per_group: float
+
+    @property
+    def p_value(self) -> float:
+        from scipy.special import chdtrc
+
+        return float(chdtrc(self.df, self.statistic))
+
+    @property
+    def noncentrality(self) -> float:
+        return max(self.statistic - self.df, 0)
+
+    @property
+    def rmsea(self) -> float:
+        """√(noncentrality / (n df))."""
+        return sqrt(self.noncentrality / (self.n_per_group * self.df))
+
+    def rmsea_bound(self, percentile: float) -> float:
+        """The RMSEA under which the statistic would be at this percentile; 0 if there is none."""
+        from scipy.special import chndtrinc
+
+        if 1 - self.p_value <= percentile:
+            return 0.0
+        return sqrt(chndtrinc(self.statistic, self.df, percentile) / (self.n_per_group * self.df))
+
+    def cfi(self, baseline: float, baseline_df: int) -> float:
+        """The share of the baseline's noncentrality that the model removes."""
+        if self.noncentrality == 0:
+            return 1.0
+        return 1 - self.noncentrality / max(baseline - baseline_df, self.noncentrality)
+
+    def tli(self, baseline: float, baseline_df: int) -> float:
+        """Where χ²/df lies between the baseline's (0) and a true model's (1)."""
+        baseline_ratio = baseline / baseline_df if baseline_df else nan
+        return (baseline_ratio - self.statistic / self.df) / (baseline_ratio - 1)
+
+
+class Correction(NamedTuple):
+    """What makes a statistic χ²: it is divided by `factor`, and then has any `shift` added."""
+
+    factor: float
+    shift: float | None = None
+
+    def apply(self, statistic: float) -> float:
+        return max(statistic / self.factor + (self.shift or 0.0), 0.0)
+
+
+class FitTest(NamedTuple):
+    """A chi-square test, with the indices that are built on it."""
+
+    name: str
+    chi_square: float
+    p_value: float
+    rmsea: float
+    rmsea_lower: float
+    rmsea_upper: float
+    cfi: float
+    tli: float
+
+
+@dataclass(frozen=True, repr=False)
+class Indices(display.Printable):
+    """Tests and indices of fit. Those that do not exist are NaN, and `unavailable` says why.
+
+    Attributes
+    ----------
+    chi_square, df, p_value
+        The likelihood-ratio test against the saturated model: nD.
+    chi_square_bartlett, p_value_bartlett
+        With n − 1 − (2p + 5)/6 − 2k/3 in place of n, as R's factanal reports it. Not for a text.
+    rmsea, rmsea_lower, rmsea_upper
+        With its 90% interval.
+    cfi, tli
+        Against the independence model.
+    chi_square_scaled, scaling_factor, p_value_scaled
+        The test for rows that need not be Gaussian: `chi_square` over `scaling_factor`, as in
+        lavaan's MLR. It needs the rows; where it is NaN, `scaling_unavailable` says why.
+    rmsea_scaled, rmsea_scaled_lower, rmsea_scaled_upper, cfi_scaled, tli_scaled
+        The indices built on it, which lavaan calls `rmsea.scaled` and so on.
+    srmr
+        Including the diagonal and any means that count.
+    aic, bic, n_parameters
+        The means count as parameters only with missing cells, in groups, or if a text has `~ 1`.
+    kmo
+        The Kaiser–Meyer–Olkin measure of sampling adequacy.
+    sphericity_chi_square, sphericity_df, sphericity_p_value
+        Bartlett's test that the variables are uncorrelated.
+    """
+
+    df: int
+    n_parameters: int
+    aic: float = nan
+    bic: float = nan
+    chi_square: float = nan
+    p_value: float = nan
+    chi_square_bartlett: float = nan
+    p_value_bartlett: float = nan
+    rmsea: float = nan
+    rmsea_lower: float = nan
+    rmsea_upper: float = nan
+    cfi: float = nan
+    tli: float = nan
+    srmr: float = nan
+    kmo: float = nan
+    sphericity_chi_square: float = nan
+    sphericity_df: float = nan
+    sphericity_p_value: float = nan
+    unavailable: str = ""
+    chi_square_scaled: float = nan
+    scaling_factor: float = nan
+    p_value_scaled: float = nan
+    rmsea_scaled: float = nan
+    rmsea_scaled_lower: float = nan
+    rmsea_scaled_upper: float = nan
+    cfi_scaled: float = nan
+    tli_scaled: float = nan
+    scaling_unavailable: str = ""
+    # What `chi_square` assumes. It is empty for least squares, whose statistic has no χ²
+    # distribution: `p_value` is then the scaled test's.
+    theory: str = "normal theory"
+
+    @property
+    def tests(self) -> list[FitTest]:
+        """Those that exist. The scaled one comes first, since it assumes less."""
+        tests = [self._scaled, self._unscaled] if self.theory else [self._scaled]
+        return [test for test in tests if not isnan(test.p_value)]
+
+    def presentation(self) -> list[Part]:
+        parts: list[Part] = [*self._about_tests()]
+        if self.tests:
+            parts.append(self._table())
+        elif not isnan(self.srmr):
+            parts.append(f"SRMR {self.srmr:.3f}.")
+        if not isnan(self.aic):
+            parts.append(f"AIC {self.aic:.2f}, BIC {self.bic:.2f}, {self.n_parameters} parameters.")
+        if not isnan(self.kmo):
+            parts.append(
+                f"KMO {self.kmo:.3f}. Sphericity: chi-square {self.sphericity_chi_square:.1f} on "
+                f"{self.sphericity_df:.0f} df, {p_value(self.sphericity_p_value)}."
+            )
+        if self.unavailable:
+            parts.append(f"No test of fit: {self.unavailable}.")
+        return parts
+
+    @property
+    def _scaled(self) -> FitTest:
+        return FitTest(
+            name="scaled",
+            chi_square=self.chi_square_scaled,
+            p_value=self.p_value_scaled,
+            rmsea=self.rmsea_scaled,
+            rmsea_lower=self.rmsea_scaled_lower,
+            rmsea_upper=self.rmsea_scaled_upper,
+            cfi=self.cfi_scaled,
+            tli=self.tli_scaled,
+        )
+
+    @property
+    def _unscaled(self) -> FitTest:
+        return FitTest(self.theory, *(getattr(self, name) for name in FitTest._fields[1:]))
+
+    def _table(self) -> Table:
+        tests = pd.DataFrame(self.tests).set_index("name").rename_axis(None)
+        frame = tests[["rmsea", "cfi", "tli"]].assign(srmr=self.srmr).rename(columns=str.upper)
+        return Table.unitless(
+            "Indices of fit, with RMSEA's 90% interval",
+            frame,
+            lower=tests["rmsea_lower"].to_frame("RMSEA"),
+            upper=tests["rmsea_upper"].to_frame("RMSEA"),
+            interval_decimals=3,
+        )
+
+    def _about_tests(self) -> list[str]:
+        if self.tests and not self.theory:
+            return [
+                f"Scaled chi-square {self.chi_square_scaled:.2f} on {self.df} df, "
+                f"{p_value(self.p_value)} (unscaled {self.chi_square:.2f}), with "
+                f"{self.n_parameters} parameters."
+            ]
+        lines = []
+        if not isnan(self.p_value_scaled):
+            lines.append(
+                f"Scaled chi-square {self.chi_square_scaled:.2f} on {self.df} df, "
+                f"{p_value(self.p_value_scaled)} (robust; scaling factor "
+                f"{self.scaling_factor:.3f})."
+            )
+        if not isnan(self.p_value):
+            test = f"Chi-square {self.chi_square:.2f} on {self.df} df, {p_value(self.p_value)}"
+            if not isnan(self.chi_square_bartlett):
+                test += (
+                    f" (Bartlett-corrected {self.chi_square_bartlett:.2f}, "
+                    f"{p_value(self.p_value_bartlett)})"
+                )
+            lines.append(f"{test}, by {self.theory}.")
+            if self.scaling_unavailable:
+                lines.append(f"No scaled test: {self.scaling_unavailable}.")
+        return lines
+
+
+def with_tests(found: Indices, baseline: float, baseline_df: int, n_per_group: float) -> Indices:
+    """With what follows from `chi_square`, beside the independence model's."""
+    from scipy.special import chdtrc
+
+    test = ChiSquareTest(found.chi_square, found.df, n_per_group)
+    return replace(
+        found,
+        p_value=test.p_value,
+        p_value_bartlett=float(chdtrc(found.df, found.chi_square_bartlett)),
+        rmsea=test.rmsea,
+        rmsea_lower=test.rmsea_bound(0.95),
+        rmsea_upper=test.rmsea_bound(0.05),
+        cfi=test.cfi(baseline, baseline_df),
+        tli=test.tli(baseline, baseline_df),
+    )
+
+
+def with_scaled_tests(
+    found: Indices, correction: Correction, baseline: float, baseline_df: int, n_per_group: float
+) -> Indices:
+    """The indices with the corrected test. The independence model's `baseline` is corrected too."""
+    test = ChiSquareTest(correction.apply(found.chi_square), found.df, n_per_group)
+    for_interval = test
+    if correction.shift is None:  # as in lavaan: the unscaled test, on c·df degrees of freedom
+        for_interval = ChiSquareTest(found.chi_square, correction.factor * found.df, n_per_group)
+    return replace(
+        found,
+        chi_square_scaled=test.statistic,
+        scaling_factor=correction.factor,
+        p_value=found.p_value if found.theory else test.p_value,
+        p_value_scaled=test.p_value,
+        rmsea_scaled=test.rmsea,
+        rmsea_scaled_lower=for_interval.rmsea_bound(0.95),
+        rmsea_scaled_upper=for_interval.rmsea_bound(0.05),
+        cfi_scaled=test.cfi(baseline, baseline_df),
+        tli_scaled=test.tli(baseline, baseline_df),
+    )
+
+
+def scaled_difference(restricted: Indices, general: Indices) -> float:
+    """Satorra and Bentler's (2001) test of a model against one that it is nested in.
+
+    The difference of the unscaled statistics is divided by (d₀c₀ − d₁c₁)/(d₀ − d₁), for scaling
+    factors c on d degrees of freedom. NaN if either is unscaled, or that is not positive.
+    """
+    of_general = general.df * general.scaling_factor if general.df else 0.0
+    difference = restricted.df * restricted.scaling_factor - of_general
+    if not (restricted.df > general.df and difference > 0):
+        return nan
+    factor = difference / (restricted.df - general.df)
+    return max(restricted.chi_square - general.chi_square, 0.0) / factor
+
+
+class Limits(NamedTuple):
+    rmsea: float
+    cfi: float
+    srmr: float
+
+    def are_met_by(self, indices: Indices) -> bool:
+        test = indices.tests[0]
+        return not (test.rmsea > self.rmsea or test.cfi < self.cfi or indices.srmr > self.srmr)
+
+    def __str__(self) -> str:
+        return f"RMSEA ≤ {self.rmsea:.2f}, CFI ≥ {self.cfi:.2f} and SRMR ≤ {self.srmr:.2f}"
+
+
+GOOD = Limits(rmsea=0.06, cfi=0.95, srmr=0.08)  # Hu and Bentler (1999)
+ACCEPTABLE = Limits(rmsea=0.08, cfi=0.90, srmr=0.10)  # the customary looser ones
