@@ -16,6 +16,7 @@ from fa_pymc.data.items import Coding
 from fa_pymc.data.screening.codes import check_against_fit, rows_for
 from fa_pymc.data.screening.excerpt import declared_real
 from fa_pymc.exploratory.search import Search
+from fa_pymc.families.refusals import Feature
 from fa_pymc.gaussian.scores import SCORE_METHODS, determinacy
 from fa_pymc.identification.model_point import Forms
 from fa_pymc.inference.estimate import Estimate
@@ -39,13 +40,28 @@ class Family[O: Objective](ABC):
         Whether the objective is a log-likelihood, so that there are an AIC and a BIC.
     theory : str
         What the unscaled test of fit assumes; empty if it has no χ² distribution.
+    remedies : dict
+        The features that are not offered for this family, each with what to do instead.
     coding : Coding or None
         The variables' categories, if some are ordinal.
     """
 
     has_likelihood: ClassVar[bool] = True
     theory: ClassVar[str]
+    remedies: ClassVar[dict[Feature, str]] = {}
     coding: Coding | None = None
+
+    def offers(self, feature: Feature) -> bool:
+        return feature not in self.remedies
+
+    def require(self, feature: Feature, detail: str = "") -> None:
+        """Refuse a feature that is not offered. Any `detail` says what in the call asks for it."""
+        if not self.offers(feature):
+            subject = f"{feature} ({detail})" if detail else str(feature)
+            raise ValueError(self.refusal(subject, feature))
+
+    def refusal(self, subject: str, feature: Feature) -> str:
+        return f"{subject} is not offered for this family. {self.remedies[feature]}."
 
     # Its parts beyond estimation. They are imported on first use, since some load PyMC or Numba.
 

@@ -11,6 +11,7 @@ from fa_pymc.data.screening.fittable import check_fittable
 from fa_pymc.display import visible
 from fa_pymc.families.choose import family_of
 from fa_pymc.families.family import model_table
+from fa_pymc.families.refusals import Feature, check_weights
 from fa_pymc.gaussian.objective import GaussianLikelihood
 from fa_pymc.optimize.problem import Problem, pose_table
 from fa_pymc.spec.model import FactorModel
@@ -51,11 +52,8 @@ def pose(
 
 def check_model(data: GroupedMoments, model: FactorModel, priors: Priors | None = None) -> None:
     """Refuse a model that cannot be estimated from these data, before any work is done."""
-    if priors is not None and data.pooled.weighting is not None:
-        raise ValueError(
-            "Sampling weights are for maximum likelihood, since a weighted posterior is too "
-            "narrow. Use fit(weights=) without priors."
-        )
+    if priors is not None:
+        check_weights(Feature.MAP, data.pooled.weighting)
     check_sizes(data, model)
     family_of(data, model).check(data, model, priors)
 

@@ -3,7 +3,7 @@
 import logging
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy.special import ndtr
@@ -18,9 +18,10 @@ from fa_pymc.families.ordinal import inference, solve
 from fa_pymc.families.ordinal.correlations import FEWEST_ROWS, LARGEST
 from fa_pymc.families.ordinal.least_squares import LeastSquares
 from fa_pymc.families.ordinal.margins import Margins
-from fa_pymc.families.ordinal.refusals import AS_CONTINUOUS, check_width, not_offered
+from fa_pymc.families.ordinal.refusals import AS_CONTINUOUS, check_width
 from fa_pymc.families.ordinal.scores import Answers, answers_to, posterior_modes
 from fa_pymc.families.ordinal.statistics import Statistics
+from fa_pymc.families.refusals import Feature
 from fa_pymc.identification.model_point import Forms
 from fa_pymc.inference.estimate import Estimate
 from fa_pymc.inference.indices import Correction
@@ -55,6 +56,37 @@ class Ordinal(Family[LeastSquares]):
 
     has_likelihood = False
     theory = ""
+    remedies: ClassVar = {
+        Feature.GROUPS: "Fit each group by itself",
+        Feature.WEIGHTS: "Leave out the weights",
+        Feature.OTHER_FAMILY: "Leave family at its default",
+        Feature.SUMMARIES: "Give the rows in memory",
+        Feature.INTERCEPTS: "Drop its ~ 1 terms",
+        Feature.MAP: "Use sample, or fit without priors",
+        Feature.EVIDENCE: "Compare by LOO",
+        Feature.LAPLACE: "Use sample",
+        Feature.COMPARE_METHODS: "Use fit and sample",
+        Feature.PROFILE: "Use identify, standard_errors or bootstrap",
+        Feature.WALK: "Use identify, standard_errors or bootstrap",
+        Feature.BARTLETT_SCORES: "Use method='regression'",
+        Feature.IMPUTE_FROM_FIT: "Give a posterior from sample",
+        Feature.LIKELIHOOD_OF_FIT: "Give a posterior from sample",
+        Feature.GAUSSIAN_LIKELIHOOD: "Use fit or sample",
+        Feature.EXPLORE_ROTATIONS: "Leave it out",
+        Feature.NO_PRIORS: "Give priors",
+        Feature.UNEQUAL_LOADING_SCALES: "Use lavaan's syntax with cross_loading_scale",
+        Feature.CONSTRAINED_POSTERIOR: "Free them, or use fit (in compare, loo=False)",
+    }
+
+    def refusal(self, subject: str, feature: Feature) -> str:
+        """The message also says how to treat the columns as continuous."""
+        ordinal = self.coding.ordinal
+        option = "ordinal=False" if feature is Feature.GAUSSIAN_LIKELIHOOD else AS_CONTINUOUS
+        return (
+            f"{subject} is not offered for ordinal columns, which {listing(ordinal, most=6)} "
+            f"{'is' if len(ordinal) == 1 else 'are'} taken to be. {self.remedies[feature]}; or "
+            f"treat them as continuous, with {option}."
+        )
 
     @property
     def distribution(self) -> Any:
@@ -77,9 +109,9 @@ class Ordinal(Family[LeastSquares]):
     def check(self, data: GroupedMoments, model: FactorModel, priors: Priors | None) -> None:
         check_width(len(self.coding.names))
         if model.table(self.coding.names).restricts_means:
-            raise not_offered("A text with intercepts", self.coding.ordinal, "Drop its ~ 1 terms")
+            self.require(Feature.INTERCEPTS)
         if priors is not None:
-            raise not_offered("A MAP fit", self.coding.ordinal, "Use sample, or fit without priors")
+            self.require(Feature.MAP)
 
     def as_fitted(self, model: FactorModel) -> FactorModel:
         """A model that states ordinal items' variances lists those items, and so ignores them."""
@@ -245,7 +277,7 @@ class Ordinal(Family[LeastSquares]):
     ) -> Array:
         """The mode of each row's factors given its answers: lavaan's `EBM`."""
         if method != "regression":
-            raise not_offered(f"method={method!r}", self.coding.ordinal, "Use method='regression'")
+            self.require(Feature.BARTLETT_SCORES, f"method={method!r}")
         margins, k = _statistics(estimate).margins, estimate.model.n_factors
         reduction = Reduction.of(matrices, estimate.problem.table.correlated)
         answers = Answers.of(values, margins.cuts, margins.is_ordinal)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from fa_pymc.data.weights import weigh
 from fa_pymc.exploratory.search import Search, tally
 from fa_pymc.families.family import Family
 from fa_pymc.families.normal.family import FAMILY as NORMAL
+from fa_pymc.families.refusals import Feature
 from fa_pymc.families.student.likelihood import Curvatures, StudentLikelihood, nu_at
 from fa_pymc.families.student.tails import LEAST_NU, MOST_NU, NU_PRIOR, Distances
 from fa_pymc.families.student.unrestricted import Unrestricted, fit_unrestricted
@@ -47,6 +48,16 @@ class StudentT(Family[StudentLikelihood]):
     """Multivariate t rows, whose Σ is the scale matrix. All groups share one ν."""
 
     theory = "Student t theory"
+    remedies: ClassVar = {
+        Feature.WEIGHTS: "Use the same model with family='normal'",
+        Feature.SUMMARIES: (
+            "It weighs each row anew at every step, so it needs the rows in memory: give a "
+            "DataFrame or an array, or use family='normal'"
+        ),
+    }
+
+    def refusal(self, subject: str, feature: Feature) -> str:
+        return f"{subject} is not offered for family='student'. {self.remedies[feature]}."
 
     @property
     def distribution(self) -> Any:
@@ -68,16 +79,13 @@ class StudentT(Family[StudentLikelihood]):
 
     def check(self, data: GroupedMoments, model: FactorModel, priors: Priors | None) -> None:
         if data.pooled.weighting is not None:
-            model.require_normal("A fit with sampling weights")
+            self.require(Feature.WEIGHTS)
 
     def objective(self, data: GroupedMoments, can_rotate: bool) -> StudentLikelihood:
         rows = []
         for moments in data.groups.values():
             if moments.source is None or moments.source.can_change:
-                raise ValueError(
-                    "family='student' weighs each row anew at every step, so it needs the rows in "
-                    "memory: give a DataFrame or an array, or use family='normal'."
-                )
+                self.require(Feature.SUMMARIES)
             rows.append(moments.rows_in_memory().values)
         return replace(self.restored(data, {}, can_rotate), rows=tuple(rows))
 

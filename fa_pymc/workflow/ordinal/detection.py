@@ -2,15 +2,16 @@
 
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from fa_pymc.data.arrays import Array, as_rows
 from fa_pymc.data.groups import GroupedMoments
-from fa_pymc.data.items import Items
+from fa_pymc.data.items import Coding, Items
 from fa_pymc.data.moments import Moments
 from fa_pymc.data.screening.ordinal import check_listed, choose_ordinal, has_ordered_columns
+from fa_pymc.families.choose import choose_family
 from fa_pymc.families.ordinal.refusals import not_offered
+from fa_pymc.families.refusals import Feature
 from fa_pymc.spec.model import FactorModel
 
 
@@ -29,17 +30,17 @@ def find_items(data: Any, moments: Moments, table: Any, model: FactorModel) -> I
     is_ordinal = choose_ordinal(model.ordinal, moments, table)
     if not is_ordinal.any():
         return None
-    columns = [moments.names[j] for j in np.flatnonzero(is_ordinal)]
+    # The refusals come before the answers are read, so they know only which columns are ordinal.
+    categories = tuple((0, 1) if is_item else () for is_item in is_ordinal)
+    family = choose_family(model, Coding(moments.names, categories))
     if model.group is not None:
-        raise not_offered("A model in groups", columns, "Fit each group by itself")
-    if model.family != "normal":
-        raise not_offered(f"family={model.family!r}", columns, "Leave family at its default")
+        family.require(Feature.GROUPS)
+    if model.family != FactorModel.family:
+        family.require(Feature.OTHER_FAMILY, f"family={model.family!r}")
     if moments.weighting is not None:
-        raise not_offered("A fit with sampling weights", columns, "Leave out the weights")
+        family.require(Feature.WEIGHTS)
     if table is None or hasattr(table, "to_delayed"):
-        raise not_offered(
-            "An analysis of moments, a matrix or a Dask table", columns, "Give the rows in memory"
-        )
+        family.require(Feature.SUMMARIES)
     return _items(table, is_ordinal)
 
 

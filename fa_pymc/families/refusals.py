@@ -1,0 +1,60 @@
+"""What is not offered for a family or with sampling weights, and what to do instead.
+
+Each row of the table is a `Feature`, and each column a dict of remedies: a family's `remedies`, or
+`WITH_WEIGHTS`. A feature that a column does not list is offered. The manual's list is tested
+against this table.
+"""
+
+from enum import StrEnum
+
+
+class Feature(StrEnum):
+    """What a user can ask for. Each value is the subject of its refusal."""
+
+    GROUPS = "A model in groups"
+    WEIGHTS = "A fit with sampling weights"
+    OTHER_FAMILY = "A family other than the default"
+    SUMMARIES = "An analysis of moments, a matrix or a Dask table"
+    INTERCEPTS = "A model with intercepts"
+    MAP = "A MAP fit"
+    POSTERIOR = "A posterior"
+    LOO = "LOO"
+    EVIDENCE = "The evidence"
+    LAPLACE = "Laplace's approximation"
+    COMPARE_METHODS = "A comparison with ML, MAP and Laplace"
+    PROFILE = "A profile interval"
+    WALK = "A walk"
+    BARTLETT_SCORES = "Bartlett's method for factor scores"
+    IMPUTE_FROM_FIT = "Imputation from a fit"
+    LIKELIHOOD_OF_FIT = "The likelihood of a least-squares fit"
+    GAUSSIAN_LIKELIHOOD = "The Gaussian likelihood"
+    EXPLORE_ROTATIONS = "explore_rotations"
+    NO_PRIORS = "A PyMC model without priors"
+    UNEQUAL_LOADING_SCALES = "A loading_scale that differs within a row"
+    CONSTRAINED_POSTERIOR = "A posterior with fixed or equal values"
+
+
+WITH_WEIGHTS = {
+    Feature.MAP: (
+        "Sampling weights are for maximum likelihood, since a weighted posterior is too narrow. "
+        "Use fit(weights=) without priors"
+    ),
+    Feature.POSTERIOR: (
+        "A posterior cannot take sampling weights, which would make it too narrow. Use fit, or "
+        "fa-pymc fit for --weights"
+    ),
+    Feature.LOO: (
+        "Sampling weights are for maximum likelihood, and LOO needs a posterior: pass loo=False, "
+        "or add --fast"
+    ),
+    Feature.EVIDENCE: "Sampling weights are for maximum likelihood, and give no evidence",
+    Feature.PROFILE: "It would be too narrow. Use standard_errors or table, which allow for them",
+}
+
+
+def check_weights(feature: Feature, weights: object) -> None:
+    """Refuse a feature that cannot allow for sampling weights, unless `weights` is None."""
+    if weights is not None and feature in WITH_WEIGHTS:
+        raise ValueError(
+            f"{feature} is not offered with sampling weights. {WITH_WEIGHTS[feature]}."
+        )
