@@ -16,9 +16,9 @@ from fa_pymc.identification.equivalents import DIFFERENT
 from fa_pymc.spec.point import Point
 from fa_pymc.workflow.bayes.posterior import Posterior
 from fa_pymc.workflow.bayes.rows import MatchedRows
+from fa_pymc.workflow.fitting.fitted_model import standardized_rows
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.fitting.rivals import model_point
-from fa_pymc.workflow.fitting.scores import standardized_rows
 from fa_pymc.workflow.inputs import Seed, as_rng
 from fa_pymc.workflow.ordinal.posterior import OrdinalPosterior
 

@@ -24,8 +24,8 @@ from fa_pymc.optimize.problem import Problem
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.point import Point
 from fa_pymc.spec.priors import Priors
+from fa_pymc.workflow.fitting.fitted_model import standardized_rows
 from fa_pymc.workflow.fitting.result import Fit
-from fa_pymc.workflow.fitting.scores import standardized_rows
 from fa_pymc.workflow.inputs import as_floor, as_priors
 from fa_pymc.workflow.observations import observe, only_variables
 from fa_pymc.workflow.ordinal.detection import refuse_ordinal

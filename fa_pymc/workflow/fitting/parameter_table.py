@@ -1,30 +1,28 @@
 """A fit's parameters, and those that it might gain, one to a row as lavaan lists them."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 import pandas as pd
 
-from fa_pymc import display
 from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array
-from fa_pymc.data.items import threshold_names
 from fa_pymc.inference.modification import candidates
 from fa_pymc.spec.scales import Scaling, standard_deviations, standardized_values, unit_of
 from fa_pymc.spec.syntax import COVARIANCE, DEGREES_OF_FREEDOM, INTERCEPT, LOADING, THRESHOLD
 from fa_pymc.spec.table import Cells, ParameterTable
-from fa_pymc.workflow.fitting import withholding
-from fa_pymc.workflow.fitting.standard_errors import wald_interval
-from fa_pymc.workflow.fitting.tables import THRESHOLDS
-
-if TYPE_CHECKING:
-    from fa_pymc.workflow.fitting.result import Fit
+from fa_pymc.workflow.fitting.fitted_model import FittedModel
+from fa_pymc.workflow.fitting.standard_errors import (
+    delta_method,
+    find_unreliable,
+    is_useless,
+    wald_interval,
+    why_no_errors,
+)
 
 ORDER = (LOADING, THRESHOLD, COVARIANCE, INTERCEPT)  # of the rows of a table, as lavaan has them
 MODIFIABLE_VARIABLES = 500  # their pairs are already 125,000 candidates
 
 
-def estimates_table(fit: "Fit", robust: bool, prob: float) -> pd.DataFrame:
+def estimates_table(fit: FittedModel, robust: bool, prob: float) -> pd.DataFrame:
     table, values = fit.stated, fit.values
     errors = _cell_errors(fit, robust)
     lower, upper = wald_interval(values, errors, prob)
@@ -52,19 +50,6 @@ def estimates_table(fit: "Fit", robust: bool, prob: float) -> pd.DataFrame:
     return frame.iloc[order[is_listed[order]]].reset_index(drop=True)
 
 
-def thresholds(fit: "Fit") -> pd.DataFrame:
-    """A row for each ordinal variable, with NaN where it has no more thresholds."""
-    is_threshold = fit.stated.cells.op == THRESHOLD
-    if not is_threshold.any():
-        return pd.DataFrame(dtype=float)
-    _, group, row, number = fit.stated.cells.take(is_threshold)
-    found = np.full((len(fit.data.groups), len(fit.names), number.max() + 1), np.nan)
-    found[group, row, number] = fit.values[is_threshold]
-    shown = found[fit.shown_groups][:, np.unique(row)]
-    frame = fit.labels.frame(shown, tuple(fit.ordinal), tuple(threshold_names(found.shape[-1])))
-    return display.captioned(frame, THRESHOLDS, display.decimals)
-
-
 def term_columns(table: ParameterTable, cells: Cells) -> pd.DataFrame:
     """`lhs`, `op`, `rhs` and `group`, which is 1 if there are no groups, as in lavaan."""
     labels = table.groups if len(table.groups) > 1 else (1,)
@@ -72,29 +57,31 @@ def term_columns(table: ParameterTable, cells: Cells) -> pd.DataFrame:
     return frame.assign(group=[labels[group] for group in cells.group])
 
 
-def _cell_errors(fit: "Fit", robust: bool) -> Array:
+def _cell_errors(fit: FittedModel, robust: bool) -> Array:
     table, p = fit.stated, len(fit.names)
-    if withholding.reason_for_none(fit):
+    if why_no_errors(fit):
         return np.where(table.is_free, np.nan, 0.0)
     op, group, row, column = table.cells
     units = unit_of(table.cells, standard_deviations(table, fit.values))
     units = np.where(op == DEGREES_OF_FREEDOM, fit.values, units)
-    errors = fit.neighbours(robust).errors(lambda values: values, units)
-    standardized = fit.neighbours(robust).errors(lambda values: standardized_values(table, values))
-    doubts = withholding.find_doubts(fit, table.arrange(standardized).uniquenesses)
-    invalid = withholding.is_useless(standardized) | (doubts.any[group, row] & (row < p))
-    invalid |= table.cells.is_variance & doubts.on_floor[group, row]
+    errors = delta_method(fit, robust).errors(lambda values: values, units)
+    standardized = delta_method(fit, robust).errors(
+        lambda values: standardized_values(table, values)
+    )
+    unreliable = find_unreliable(fit, table.arrange(standardized).uniquenesses)
+    invalid = is_useless(standardized) | (unreliable.any[group, row] & (row < p))
+    invalid |= table.cells.is_variance & unreliable.on_floor[group, row]
     invalid |= (
         (row != column)
         & (op == COVARIANCE)
-        & (doubts.singular[group, row] & doubts.singular[group, column])
+        & (unreliable.singular[group, row] & unreliable.singular[group, column])
     )
     invalid &= (op == LOADING) | (op == COVARIANCE)
     invalid |= ~table.cells.is_structural & (errors == 0)  # which is held at a bound
     return np.where(table.is_free, np.where(invalid, np.nan, errors), 0.0)
 
 
-def modification_table(fit: "Fit", equalities: bool) -> pd.DataFrame:
+def modification_table(fit: FittedModel, equalities: bool) -> pd.DataFrame:
     if fit.priors is not None or not fit.converged:
         raise ValueError("Modification indices need a maximum-likelihood fit that has converged.")
     limits.require(len(fit.names), MODIFIABLE_VARIABLES, "variables to pair", "Study a subset.")

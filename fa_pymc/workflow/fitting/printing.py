@@ -1,12 +1,15 @@
 """A fit in words, around its tables."""
 
 import re
-from typing import Any, Self
+from typing import Self
+
+import pandas as pd
 
 from fa_pymc import display
 from fa_pymc.display import Part
 from fa_pymc.spec.priors import can_rotate
 from fa_pymc.workflow.fitting import rivals, tables
+from fa_pymc.workflow.fitting.fitted_model import FittedModel
 
 
 class Summary(str):
@@ -27,7 +30,7 @@ class Summary(str):
         return display.as_html(self.parts)
 
 
-def orientation(fit: Any) -> str:
+def orientation(fit: FittedModel) -> str:
     if fit.model.is_text:
         return "confirmatory"
     if not fit.model.is_exploratory:
@@ -39,23 +42,23 @@ def orientation(fit: Any) -> str:
     return "unrotated" if fit.rotation is None else f"{fit.rotation.method} rotation"
 
 
-def method(fit: Any) -> str:
+def method(fit: FittedModel) -> str:
     estimator = fit.family.estimator(fit.estimate)
     return f"{estimator}, {display.count(fit.n_factors, 'factor')}, {orientation(fit)}"
 
 
-def heading(fit: Any) -> str:
+def heading(fit: FittedModel) -> str:
     return f"{method(fit)}: {fit.describe_data()}"
 
 
-def _heading_lines(fit: Any) -> list[str]:
+def _heading_lines(fit: FittedModel) -> list[str]:
     """A long heading is broken between its clauses."""
     if len(heading(fit)) <= display.SENTENCE_WIDTH:
         return [heading(fit)]
     return [f"{method(fit)}:", *re.split("(?<=;) ", fit.describe_data())]
 
 
-def solution_notes(fit: Any) -> list[str]:
+def solution_notes(fit: FittedModel) -> list[str]:
     """For any objective. Failure to converge always comes first."""
     found = []
     if not fit.converged:
@@ -83,7 +86,7 @@ def solution_notes(fit: Any) -> list[str]:
     return found
 
 
-def label_notes(fit: Any) -> list[str]:
+def label_notes(fit: FittedModel) -> list[str]:
     """That labels tie the groups together, which is easily overlooked."""
     if not (fit.model.is_text and fit.data.is_grouped):
         return []
@@ -97,9 +100,18 @@ def label_notes(fit: Any) -> list[str]:
     ]
 
 
-def notes(fit: Any) -> list[str]:
+def optima(fit: FittedModel) -> pd.DataFrame:
+    """The height of each distinct optimum, and the number of starts that led to it."""
+    heights, counts = rivals.with_unmet_rivals(fit).T
+    name = "log_likelihood" if fit.priors is None else "log_posterior"
+    if not fit.family.has_likelihood:
+        name, heights = "discrepancy", -2 * heights / fit.estimate.n_obs
+    return pd.DataFrame({name: heights, "n_starts": counts.astype(int)})
+
+
+def notes(fit: FittedModel) -> list[str]:
     found = solution_notes(fit) + label_notes(fit)
-    heights, counts = fit.optima.to_numpy().T
+    heights, counts = optima(fit).to_numpy().T
     if (n_tied := rivals.count_tied(rivals.with_unmet_rivals(fit)[:, 0], fit)) < len(heights):
         gap = display.figure(abs(heights[0] - heights[n_tied]))
         worse = "lower in log density" if fit.family.has_likelihood else "higher in F"
@@ -118,19 +130,19 @@ def notes(fit: Any) -> list[str]:
     return found
 
 
-def brief(fit: Any) -> list[Part]:
+def brief(fit: FittedModel) -> list[Part]:
     return [
         *_heading_lines(fit),
         tables.estimates(fit),
         *_correlations(fit),
         fit.describe_objective(),
         fit.describe_variables(),
-        *fit.notes,
+        *notes(fit),
     ]
 
 
-def summary(fit: Any) -> Summary:
-    parts: list[Part] = [*_heading_lines(fit), fit.describe_variables(), *fit.notes]
+def summary(fit: FittedModel) -> Summary:
+    parts: list[Part] = [*_heading_lines(fit), fit.describe_variables(), *notes(fit)]
     parts.append(tables.loadings(fit))
     if fit.n_factors:
         parts += [tables.variance_explained(fit), *_correlations(fit)]
@@ -139,5 +151,5 @@ def summary(fit: Any) -> Summary:
     return Summary.of([*parts, fit.describe_objective(), *fit.indices.presentation()])
 
 
-def _correlations(fit: Any) -> list[Part]:
+def _correlations(fit: FittedModel) -> list[Part]:
     return [tables.factor_correlations(fit)] if fit.is_oblique else []

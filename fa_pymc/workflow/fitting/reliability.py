@@ -14,9 +14,8 @@ from fa_pymc.display import captioned, listing
 from fa_pymc.families.ordinal.normal import bivariate_cdf, density
 from fa_pymc.spec.matrices import Matrices
 from fa_pymc.spec.table import ParameterTable
-from fa_pymc.workflow.fitting import withholding
 from fa_pymc.workflow.fitting.result import Fit
-from fa_pymc.workflow.fitting.standard_errors import wald_interval
+from fa_pymc.workflow.fitting.standard_errors import delta_method, wald_interval, why_no_errors
 from fa_pymc.workflow.fitting.tables import MAIN_LOADING
 from fa_pymc.workflow.inputs import as_probability
 from fa_pymc.workflow.labels import Labels
@@ -67,8 +66,8 @@ def _of_fit(fit: Fit, prob: float, robust: bool) -> pd.DataFrame:
     for factor, items, keys in sums.each():
         estimate[:, factor, ALPHA] = _alpha(observed[:, items[:, None], items], keys)
     error = np.full_like(estimate, np.nan)
-    if not withholding.reason_for_none(fit):
-        error = fit.neighbours(robust).errors(lambda at: sums.coefficients(table.arrange(at)))
+    if not why_no_errors(fit):
+        error = delta_method(fit, robust).errors(lambda at: sums.coefficients(table.arrange(at)))
     # Symmetric in log(1 − reliability), which keeps the interval under 1.
     shortfall = np.maximum(1 - estimate, np.finfo(float).eps)
     least, most = wald_interval(np.log(shortfall), error / shortfall, prob)

@@ -1,21 +1,23 @@
-"""Standard errors and intervals, laid out as a fit's estimates are."""
+"""Standard errors and intervals, laid out as a fit's estimates are, and when to withhold them."""
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from fa_pymc import display
+from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array
-from fa_pymc.inference.delta_method import disagree
+from fa_pymc.identification.directions import find_directions
+from fa_pymc.inference.delta_method import Neighbours, disagree
 from fa_pymc.spec.table import ParameterTable
-from fa_pymc.workflow.fitting import withholding
+from fa_pymc.workflow.fitting.fitted_model import FittedModel
+from fa_pymc.workflow.fitting.rivals import Rivals, find_rivals
 from fa_pymc.workflow.inputs import as_probability
 from fa_pymc.workflow.labels import Labels
 
-if TYPE_CHECKING:
-    from fa_pymc.workflow.fitting.result import Fit
+USELESS = 0.5  # a standardised error above this gives an interval wider than the possible range
 
 
 class Estimates(NamedTuple):
@@ -182,14 +184,14 @@ def wald_interval[Values: (Array, pd.DataFrame)](
     return estimate - reach, estimate + reach
 
 
-def from_information(fit: "Fit", robust: bool) -> StandardErrors:
-    """By the delta method, from the distribution of θ̂ that `fit.sampling_error` chooses."""
+def from_information(fit: FittedModel, robust: bool) -> StandardErrors:
+    """By the delta method, from the distribution of θ̂ that the fit's family gives."""
     estimates = Estimates.of(fit.stated, fit.values)
-    if reason := withholding.reason_for_none(fit):
+    if reason := why_no_errors(fit):
         errors = estimates.unflatten(np.full_like(estimates.flatten(), np.nan))
         withheld = [f"Withheld: {reason}."]
     else:
-        flat = fit.neighbours(robust).errors(
+        flat = delta_method(fit, robust).errors(
             lambda values: Estimates.of(fit.stated, values).flatten(), estimates.units().flatten()
         )
         errors, withheld = withhold(fit, estimates.unflatten(flat))
@@ -204,17 +206,17 @@ def from_information(fit: "Fit", robust: bool) -> StandardErrors:
     )
 
 
-def withhold(fit: "Fit", errors: Estimates) -> tuple[Estimates, list[str]]:
+def withhold(fit: FittedModel, errors: Estimates) -> tuple[Estimates, list[str]]:
     """`errors` with NaN for those that would mislead, and the reasons."""
     disputed = _disputed(fit, errors)
     undisputed = errors.unflatten(np.where(disputed.flatten(), 0, errors.flatten()))
     errors = errors.unflatten(np.where(disputed.flatten(), np.nan, errors.flatten()))
-    p, doubts = len(fit.names), withholding.find_doubts(fit, undisputed.standardized_uniquenesses)
-    of_variables = doubts.any[:, :p]
-    loose = withholding.is_useless(undisputed.standardized_loadings)
+    p, unreliable = len(fit.names), find_unreliable(fit, undisputed.standardized_uniquenesses)
+    of_variables = unreliable.any[:, :p]
+    loose = is_useless(undisputed.standardized_loadings)
     of_loadings = loose | of_variables[..., None]
-    loose_correlations = withholding.is_useless(undisputed.factor_correlation)
-    at_edge = doubts.singular[:, p:, None] & doubts.singular[:, None, p:]
+    loose_correlations = is_useless(undisputed.factor_correlation)
+    at_edge = unreliable.singular[:, p:, None] & unreliable.singular[:, None, p:]
 
     is_free = fit.stated.arrange(1.0 * fit.stated.is_free).loadings != 0
 
@@ -231,14 +233,102 @@ def withhold(fit: "Fit", errors: Estimates) -> tuple[Estimates, list[str]]:
             loose_correlations | at_edge, np.nan, errors.factor_correlation
         ),
     )
-    return kept, withholding.reasons(
-        fit, doubts, loose.any(axis=-1), bool(loose_correlations.any())
+    return kept, _reasons(fit, unreliable, loose.any(axis=-1), bool(loose_correlations.any()))
+
+
+def _disputed(fit: FittedModel, layout: Estimates) -> Estimates:
+    """True for the estimates on which solutions that fit equally well disagree."""
+    if rivals_of(fit).values is None:
+        return Estimates(*(np.zeros(part.shape, dtype=bool) for part in layout))
+    units = Estimates.of(fit.stated, fit.values).units().flatten()
+    return layout.unflatten(
+        disagree(Estimates.of(fit.stated, rivals_of(fit).values).flatten() / units)
     )
 
 
-def _disputed(fit: "Fit", layout: Estimates) -> Estimates:
-    """True for the estimates on which solutions that fit equally well disagree."""
-    if fit.rivals.values is None:
-        return Estimates(*(np.zeros(part.shape, dtype=bool) for part in layout))
-    units = Estimates.of(fit.stated, fit.values).units().flatten()
-    return layout.unflatten(disagree(Estimates.of(fit.stated, fit.rivals.values).flatten() / units))
+def rivals_of(fit: FittedModel) -> Rivals:
+    return fit.once("rivals", lambda: find_rivals(fit.whole))
+
+
+def delta_method(fit: FittedModel, robust: bool) -> Neighbours:
+    """`fit.values` a small step to each side of θ̂, which give any function of them its error."""
+
+    def compute() -> Neighbours:
+        found = fit.orientation.neighbours(fit.family.sampling_error(fit.estimate, robust))
+        return replace(found, rivals=rivals_of(fit).values)
+
+    return fit.once(("delta method", robust), compute)
+
+
+@dataclass(frozen=True, eq=False)
+class Unreliable:
+    """True (groups, p + k) for the variables whose errors are withheld, by reason."""
+
+    on_floor: Array
+    singular: Array
+    unidentified: Array
+    one_sided: Array
+
+    @property
+    def any(self) -> Array:
+        return self.on_floor | self.unidentified | self.one_sided
+
+
+def why_no_errors(fit: FittedModel) -> str:
+    """Why a fit has no standard errors at all; empty if it has."""
+    if not fit.converged:
+        return "not converged"
+    if fit.priors is not None:
+        return "a MAP has no standard errors; use sample"
+    n_parameters = fit.stated.n_parameters
+    limits.require(n_parameters, limits.DENSE_PARAMETERS, "parameters to invert", "Use bootstrap.")
+    return ""
+
+
+def find_unreliable(fit: FittedModel, uniqueness_errors: Array) -> Unreliable:
+    """`uniqueness_errors` (groups, p) are on the standardised scale."""
+    p, variables = len(fit.names), (*fit.names, *fit.model.factors)
+    unidentified = np.zeros_like(fit.on_floor)
+    unidentified[:, :p] = is_useless(uniqueness_errors)
+    if fit.model.is_exploratory and p <= limits.DENSE_VARIABLES:
+        n_obs = round(fit.data.pooled.effective_rows)
+        for move in find_directions(fit.points.take(0), n_obs).moves:
+            if move.kind != "rotational":
+                unidentified[0, move.variables] = True
+    in_singular = {name for names in fit.whole.singular for name in names}
+    singular = np.array([name in in_singular for name in variables])
+    one_sided = fit.one_sided
+    return Unreliable(
+        on_floor=fit.on_floor,
+        singular=np.broadcast_to(singular, unidentified.shape),
+        unidentified=unidentified & ~fit.on_floor,
+        one_sided=np.broadcast_to([name in one_sided for name in variables], unidentified.shape),
+    )
+
+
+def is_useless(standardized_errors: Array) -> Array:
+    return np.isnan(standardized_errors) | (standardized_errors > USELESS)
+
+
+def _reasons(
+    fit: FittedModel, unreliable: Unreliable, loose_loadings: Array, loose_correlations: bool
+) -> list[str]:
+    """`loose_loadings` (groups, p) marks the variables with a loading whose error is useless."""
+    variables = (*fit.names, *fit.model.factors)
+    loose = np.pad(loose_loadings, [(0, 0), (0, fit.n_factors)]) & ~unreliable.any
+    causes = [
+        (unreliable.on_floor, "Withheld for {}: on the floor, where estimates are not normal."),
+        (unreliable.singular, "Withheld for the correlations of {}: on the boundary."),
+        (unreliable.unidentified, "Withheld for {}: unidentified or nearly so; see identify."),
+        (unreliable.one_sided, "Withheld for {}: nearly every row has the same answer."),
+        (loose, "Withheld for loadings of {}: the orientation is unidentified."),
+    ]
+    found = []
+    for marked, sentence in causes:
+        if (which := np.flatnonzero(marked[fit.shown_groups].any(axis=0))).size:
+            found.append(sentence.format(display.listing(variables[j] for j in which)))
+    if rivals_of(fit).points:
+        found.insert(0, "Withheld wherever solutions that fit equally well disagree; see identify.")
+    if loose_correlations:
+        found.append("Withheld for factor correlations that are unidentified or nearly so.")
+    return found

@@ -1,48 +1,36 @@
 """A fit's tables: the one set that the terminal, the notebook, the page and the workbook show."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 import pandas as pd
 
 from fa_pymc import display
 from fa_pymc.data.arrays import Array
 from fa_pymc.display import Table
+from fa_pymc.workflow.fitting.fitted_model import THRESHOLDS, FittedModel
+from fa_pymc.workflow.fitting.parameter_table import estimates_table
 from fa_pymc.workflow.fitting.standard_errors import StandardErrors, wald_interval
-
-if TYPE_CHECKING:
-    from fa_pymc.workflow.fitting.result import Fit
 
 PROB = 0.95
 MAIN_LOADING = 0.3  # standardised: the customary least size of a loading that is interpreted
 MOST_ROWS = 500
 N_RESIDUALS = 5
-THRESHOLDS = "Thresholds between the answers, for standardised responses"
 
 
-def captioned_residuals(frame: pd.DataFrame) -> pd.DataFrame:
-    return display.captioned(frame, "Observed minus fitted, as correlations", display.decimals)
-
-
-def captioned_parameters(frame: pd.DataFrame) -> pd.DataFrame:
-    return display.captioned(frame, "Estimates on the model's own scale, and standardised")
-
-
-def estimates(fit: "Fit") -> Table:
+def estimates(fit: FittedModel) -> Table:
     """The loadings and uniquenesses on the scale that the fit shows."""
     frame = fit.loadings.assign(uniqueness=fit.uniquenesses)
     number = display.decimals if fit.is_standardized else display.figure
     return Table(f"Loadings and uniquenesses, {fit.scale}", frame, number=number)
 
 
-def loadings(fit: "Fit") -> Table:
+def loadings(fit: FittedModel) -> Table:
     """Standardised, in the variables' own order."""
     unit = fit.standardized()
     frame = unit.loadings.assign(communality=unit.communalities, uniqueness=unit.uniquenesses)
     return Table.unitless("Standardised loadings", frame, most=MOST_ROWS)
 
 
-def sorted_loadings(fit: "Fit", errors: StandardErrors | None) -> Table:
+def sorted_loadings(fit: FittedModel, errors: StandardErrors | None) -> Table:
     """Factor by factor, largest first. The model's own zeros are left empty."""
     frame, factors = loadings(fit).frame, list(fit.model.factors)
     sizes = np.abs(frame[factors].to_numpy())
@@ -76,7 +64,7 @@ def _by_main_factor(sizes: Array, p: int) -> Array:
     return np.add.outer(np.arange(0, len(sizes), p), order).ravel()
 
 
-def factor_correlations(fit: "Fit", errors: StandardErrors | None = None) -> Table:
+def factor_correlations(fit: FittedModel, errors: StandardErrors | None = None) -> Table:
     frame = fit.factor_correlation
     if errors is None:
         return Table.unitless("Factor correlations", frame)
@@ -87,11 +75,11 @@ def factor_correlations(fit: "Fit", errors: StandardErrors | None = None) -> Tab
     return Table.unitless(caption, frame, lower=np.tanh(ends[0]), upper=np.tanh(ends[1]))
 
 
-def variance_explained(fit: "Fit") -> Table:
+def variance_explained(fit: FittedModel) -> Table:
     return Table.unitless("Variance explained, standardised", fit.variance_explained)
 
 
-def thresholds(fit: "Fit") -> Table:
+def thresholds(fit: FittedModel) -> Table:
     return Table.unitless(THRESHOLDS, fit.thresholds, blank=fit.thresholds.isna(), most=MOST_ROWS)
 
 
@@ -116,9 +104,9 @@ def reliability(coefficients: pd.DataFrame, determinacy: pd.Series) -> Table:
     )
 
 
-def parameters(fit: "Fit") -> Table:
+def parameters(fit: FittedModel) -> Table:
     """`Fit.table`, with each parameter written as in the model's text."""
-    listed = fit.table(prob=PROB)
+    listed = estimates_table(fit, robust=True, prob=PROB)
     terms = listed["lhs"].astype(str) + " " + listed["op"] + " " + listed["rhs"].astype(str)
     index = [terms.str.strip().rename("parameter")]
     listed = listed.set_index(["group", *index] if fit.labels.is_grouped else index)
@@ -133,7 +121,7 @@ def parameters(fit: "Fit") -> Table:
     )
 
 
-def largest_residuals(fit: "Fit") -> Table:
+def largest_residuals(fit: FittedModel) -> Table:
     """The pairs of variables whose correlations the model misses by most."""
     p, names = len(fit.names), np.array(fit.names, dtype=object)
     first, second = np.triu_indices(p, 1)

@@ -1,0 +1,365 @@
+"""The record of a fitted model, with all that can be read straight from its estimates.
+
+Standard errors, tables, notes and rival solutions are functions of this record. `Fit` is the record
+with those functions as its methods.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from fa_pymc import display
+from fa_pymc.data.arrays import Array, Names
+from fa_pymc.data.groups import GroupedMoments
+from fa_pymc.data.items import threshold_names
+from fa_pymc.data.moments import Moments
+from fa_pymc.exploratory.search import Search
+from fa_pymc.families.family import Family
+from fa_pymc.inference.estimate import Estimate
+from fa_pymc.inference.indices import Indices
+from fa_pymc.optimize.problem import Problem
+from fa_pymc.rotation.criteria import Rotation
+from fa_pymc.spec.matrices import Matrices
+from fa_pymc.spec.model import FactorModel
+from fa_pymc.spec.point import Point
+from fa_pymc.spec.priors import Priors
+from fa_pymc.spec.syntax import THRESHOLD
+from fa_pymc.spec.table import ParameterTable
+from fa_pymc.workflow.fitting import indices
+from fa_pymc.workflow.fitting.orientation import Orientation, orient
+from fa_pymc.workflow.labels import Labels
+from fa_pymc.workflow.observations import group_numbers
+
+THRESHOLDS = "Thresholds between the answers, for standardised responses"
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class FittedModel:
+    """A family's estimate of a model, in one orientation."""
+
+    family: Family
+    estimate: Estimate
+    orientation: Orientation
+    engine: str
+    n_starts: int
+    found: Array  # one row per optimum: its log density, and the starts that led there
+    search: Search | None = None  # those optima themselves, which are not saved
+    is_standardized: bool = False
+    is_view: bool = False  # whether this is one group's view of the fit to all groups
+    group: int = 0  # and the number of that group
+    # What has been computed so far. Views and standardised copies share it.
+    computed: dict[Any, Any] = field(default_factory=dict)
+
+    @property
+    def model(self) -> FactorModel:
+        return self.estimate.model
+
+    @property
+    def rotation(self) -> Rotation | None:
+        return self.orientation.rotation
+
+    @property
+    def moments(self) -> Moments:
+        """The data: all the groups together, or in a group's view that group's."""
+        if not self.is_view:
+            return self.data.pooled
+        return self.data.groups[self.data.labels[self.group]]
+
+    @property
+    def names(self) -> Names:
+        return self.moments.names
+
+    @property
+    def n_obs(self) -> int:
+        return self.moments.n_obs
+
+    @property
+    def n_factors(self) -> int:
+        return self.model.n_factors
+
+    @property
+    def priors(self) -> Priors | None:
+        return self.problem.priors
+
+    @property
+    def df(self) -> int:
+        """The means, variances and covariances observed, less the parameters but for rotations."""
+        return self.family.df(self.estimate)
+
+    @property
+    def log_likelihood(self) -> float:
+        """ℓ with its constant and without any prior. NaN for least squares, which has none."""
+        return self.objective_value if self.family.has_likelihood else np.nan
+
+    @property
+    def stationarity(self) -> float:
+        """The largest scaled score; see `classify`."""
+        return self.estimate.stationarity
+
+    @property
+    def converged(self) -> bool:
+        """Whether the score equations hold."""
+        return self.estimate.converged
+
+    @property
+    def loadings(self) -> pd.DataFrame:
+        """Λ (p, k); with correlated factors, the pattern coefficients."""
+        return self._on_its_scale(self.labels.loadings(self.shown.loadings), "Loadings")
+
+    @property
+    def uniquenesses(self) -> pd.Series:
+        """ψ (p,)."""
+        values = self.labels.by_variable(self.shown.uniquenesses, "uniqueness")
+        return self._on_its_scale(values, "Uniquenesses")
+
+    @property
+    def communalities(self) -> pd.Series:
+        """diag ΛΦΛᵀ (p,): the variance that the factors account for."""
+        values = self.labels.by_variable(self.shown.communalities(), "communality")
+        return self._on_its_scale(values, "Communalities")
+
+    @property
+    def mean(self) -> pd.Series:
+        """μ (p,); zero for a covariance matrix given without means."""
+        return self._on_its_scale(self.labels.by_variable(self.shown.mean(), "mean"), "Means")
+
+    @property
+    def factor_correlation(self) -> pd.DataFrame:
+        """Φ (k, k)."""
+        values = self.labels.between_factors(self.shown.disturbance_covariance)
+        return display.captioned(values, "Factor correlations", display.decimals)
+
+    @property
+    def covariance(self) -> pd.DataFrame:
+        """Σ (p, p)."""
+        values = self.labels.between_variables(self.shown.covariance(self.correlated))
+        return self._on_its_scale(values, "Fitted covariances")
+
+    @property
+    def ordinal(self) -> list[Any]:
+        """The variables treated as ordinal. Their estimates are for responses of variance 1."""
+        return list(self.family.categories)
+
+    @property
+    def one_sided(self) -> list[Any]:
+        """The `ordinal` variables that too few rows answer differently to estimate a loading."""
+        return self.family.unestimable(self.estimate)
+
+    @property
+    def thresholds(self) -> pd.DataFrame:
+        """Where each `ordinal` variable's response is cut into its answers: t1, t2, …"""
+        is_threshold = self.stated.cells.op == THRESHOLD
+        if not is_threshold.any():
+            return pd.DataFrame(dtype=float)
+        _, group, row, number = self.stated.cells.take(is_threshold)
+        found = np.full((len(self.data.groups), len(self.names), number.max() + 1), np.nan)
+        found[group, row, number] = self.values[is_threshold]
+        shown = found[self.shown_groups][:, np.unique(row)]
+        frame = self.labels.frame(
+            shown, tuple(self.ordinal), tuple(threshold_names(found.shape[-1]))
+        )
+        return display.captioned(frame, THRESHOLDS, display.decimals)
+
+    @property
+    def heywood(self) -> list[Any]:
+        """The variables whose uniquenesses lie on the floor, then factors whose variances do."""
+        variables = (*self.names, *self.model.factors)
+        return [variables[j] for j in np.flatnonzero(self.on_floor[self.shown_groups].any(axis=0))]
+
+    @property
+    def singular(self) -> list[Names]:
+        """Sets of factors, or of residuals, whose covariance matrix is at the edge of singular."""
+        variables = (*self.names, *self.model.factors)
+        sets = [
+            tuple(variables[j] for j in edge.variables)
+            for edge in self.problem.boundary.edges(self.theta)
+            if len(edge.variables) > 1 and edge.block.group in self.shown_groups
+        ]
+        return list(dict.fromkeys(sets))
+
+    @property
+    def is_proper(self) -> bool:
+        """Whether the solution is off every boundary: nothing is in `heywood` or `singular`."""
+        return not (self.heywood or self.singular)
+
+    @property
+    def discrepancy(self) -> float:
+        """D, the distance from the saturated bound. NaN if there is none: `notes` says why."""
+        return indices.discrepancy(self.family, self.estimate)
+
+    @property
+    def indices(self) -> Indices:
+        """Tests and indices of fit."""
+        return self.once("indices", lambda: indices.fit_indices(self.family, self.estimate))
+
+    @property
+    def residuals(self) -> pd.DataFrame:
+        """Observed minus fitted covariances (p, p), over the observed standard deviations."""
+        by_group = np.array(
+            [indices.residuals(self.family, self.estimate, g)[0] for g in self.shown_groups]
+        )
+        frame = self.labels.between_variables(by_group)
+        return display.captioned(frame, "Observed minus fitted, as correlations", display.decimals)
+
+    @property
+    def variance_explained(self) -> pd.DataFrame:
+        """Each factor's share of the standardised variance, diag(ΦΛᵀΛ), as R's psych gives it."""
+        unit = self.matrices.take(self.shown_groups).standardized(self.correlated)
+        amount = np.vecdot(unit.disturbance_covariance, unit.loadings.mT @ unit.loadings)
+        share = amount / len(self.names)
+        values = np.stack([amount, share, share.cumsum(axis=-1)], axis=-1)
+        columns = "variance", "proportion", "cumulative"
+        frame = self.labels.frame(values, self.model.factors, columns)
+        return display.captioned(frame, "Variance explained, standardised", display.decimals)
+
+    @cached_property
+    def groups(self) -> dict[Any, Self]:
+        """Each group's view, by label, with its own rows, estimates and log-likelihood.
+
+        A view's `indices`, `df` and `optima` are still those of the whole model.
+        """
+        if not self.labels.is_grouped:
+            return {}
+        labels = enumerate(self.data.labels)
+        return {label: replace(self, is_view=True, group=group) for group, label in labels}
+
+    def standardized(self) -> Self:
+        """The same fit on the correlation scale of its own Σ. `table` keeps the text's scale."""
+        return replace(self, is_standardized=True)
+
+    # What this result shows: all the groups or one, on its own scale.
+
+    @property
+    def whole(self) -> Self:
+        return replace(self, is_view=False, group=0) if self.is_view else self
+
+    @property
+    def shown_groups(self) -> list[int]:
+        return [self.group] if self.is_view else list(range(len(self.data.groups)))
+
+    @property
+    def labels(self) -> Labels:
+        groups = tuple(self.data.labels[group] for group in self.shown_groups)
+        return Labels(self.names, self.model.factors, groups)
+
+    @cached_property
+    def shown(self) -> Matrices:
+        """`matrices` for the groups, and on the scale, that this result shows."""
+        matrices, shared = self.matrices.take(self.shown_groups), self.data.pooled.standardized
+        if self.is_standardized:
+            return matrices.standardized(self.correlated)
+        return matrices.rescaled(shared.scale, shared.center, self.correlated)
+
+    @property
+    def scale(self) -> str:
+        """That of `loadings` and the tables like it, in words."""
+        if self.is_standardized:
+            return display.STANDARDISED
+        if self.ordinal:
+            return f"standardised for ordinal variables, and otherwise {display.IN_UNITS}"
+        return display.IN_UNITS
+
+    @property
+    def objective_value(self) -> float:
+        """The objective in the data's units; in a group's view, that group's part."""
+        if self.is_view:
+            return float(self.family.values_by_group(self.estimate)[self.group])
+        return self.estimate.value
+
+    def describe_data(self) -> str:
+        return self.moments.describe() if self.is_view else self.family.describe_data(self.estimate)
+
+    def describe_variables(self) -> str:
+        return self.family.describe_variables()
+
+    def describe_objective(self) -> str:
+        return self.family.describe_objective(self.estimate, self.objective_value, self.discrepancy)
+
+    # The rest is for every group, on their shared scale.
+
+    @property
+    def data(self) -> GroupedMoments:
+        return self.estimate.data
+
+    @property
+    def problem(self) -> Problem:
+        return self.estimate.problem
+
+    @property
+    def theta(self) -> Array:
+        return self.estimate.theta
+
+    @property
+    def points(self) -> Point:
+        return self.estimate.points
+
+    @property
+    def on_floor(self) -> Array:
+        return self.estimate.on_floor
+
+    @property
+    def n_effective_parameters(self) -> int:
+        return self.estimate.n_effective_parameters
+
+    @property
+    def has_mean_structure(self) -> bool:
+        return self.family.has_mean_structure(self.estimate)
+
+    @property
+    def correlated(self) -> Array:
+        """The variables that have residual covariances."""
+        return self.problem.table.correlated
+
+    @property
+    def stated(self) -> ParameterTable:
+        return self.orientation.stated
+
+    @property
+    def values(self) -> Array:
+        return self.orientation.values
+
+    @property
+    def matrices(self) -> Matrices:
+        return self.orientation.matrices
+
+    @property
+    def is_oblique(self) -> bool:
+        return self.orientation.is_oblique
+
+    def rotated(self, rotation: Rotation | None) -> Self:
+        """The same fit of an exploratory model, under another rotation."""
+        return replace(self, orientation=orient(self.problem, self.theta, rotation), computed={})
+
+    def without_rows(self) -> Self:
+        """The same fit, having computed all that it will need of the rows, and let them go."""
+        estimate = self.family.without_rows(self.estimate)
+        orientation = replace(self.orientation, problem=estimate.problem)
+        return replace(self, estimate=estimate, orientation=orientation)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle, like a saved file, holds no more rows than the moments do."""
+        return vars(self.without_rows())
+
+    def once[T](self, key: Any, compute: Callable[[], T]) -> T:
+        """The result of `compute`, which is called only the first time for this `key`."""
+        if key not in self.computed:
+            self.computed[key] = compute()
+        return self.computed[key]
+
+    def _on_its_scale[T: (pd.DataFrame, pd.Series)](self, values: T, what: str) -> T:
+        return display.captioned(values, f"{what}, {self.scale}")
+
+
+def standardized_rows(fit: FittedModel, rows: Any, purpose: str) -> tuple[Array, Any, Array]:
+    """New rows (n, p) on the fit's scale, their index, and each one's group; −1 if it has none."""
+    if not fit.moments.has_mean:
+        raise ValueError(f"{purpose} needs the means: pass mean= to Moments.from_covariance.")
+    standardized, index = fit.family.standardized_rows(fit.estimate, rows)
+    membership = np.full(len(standardized), fit.group)
+    if fit.labels.is_grouped:
+        membership = group_numbers(rows, fit.model, fit.data.labels)
+    return standardized, index, membership
