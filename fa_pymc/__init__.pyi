@@ -5,8 +5,8 @@ from .data.screening.declare import declare_real as declare_real
 from .identification.equivalents import Status as Status
 from .inference.indices import Indices as Indices
 from .io.files import read_table as read_table
-from .model.distributions.normal import FactorNormal as FactorNormal
-from .model.distributions.student import FactorStudentT as FactorStudentT
+from .model.distributions import FactorNormal as FactorNormal
+from .model.distributions import FactorStudentT as FactorStudentT
 from .model.modes.find_map import find_map as find_map
 from .model.modes.mode import Mode as Mode
 from .rotation.criteria import Rotation as Rotation

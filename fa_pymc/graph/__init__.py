@@ -1,1 +1,1 @@
-"""PyTensor: the likelihood as a graph. Shares no code with `core`, which checks it."""
+"""The likelihood as a PyTensor graph. It shares no code with the NumPy one, which checks it."""

@@ -1,15 +1,41 @@
-"""The log-likelihood of the factor model: of each row, and of all rows from their moments."""
+"""The log-likelihood of the factor model: of each row, and of all rows from their moments.
+
+A normal or Student-t density needs only rᵀΣ⁻¹r and log|Σ|, for Σ = ΛΛᵀ + Ψ. Integrating a missing
+value out of either deletes its row and column from Σ.
+
+With weights w = 1/ψ (0 for a missing cell), the factors given a residual r have the precision
+M = I + Λᵀ diag(w) Λ and the expectation z = M⁻¹Λᵀ(w r). Only that k × k matrix is factorised:
+
+    log|Σ| = Σ log ψ + log|M|,        rᵀΣ⁻¹r = Σ w (r − Λz)² + zᵀz.
+
+The second is a sum of squares, so it does not cancel when a uniqueness is tiny.
+"""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pytensor.tensor as pt
+from pytensor.compile import SharedVariable, optdb
+from pytensor.compile.builders import OpFromGraph
+from pytensor.gradient import disconnected_grad
+from pytensor.graph import Apply, Constant, FunctionGraph, node_rewriter
+from pytensor.graph.rewriting.basic import in2out
 from pytensor.tensor import TensorVariable as Tensor
+from pytensor.tensor.basic import Nonzero
+from pytensor.tensor.shape import Shape_i
 
-from fa_pymc.graph import mahalanobis
-from fa_pymc.graph.rows import row_terms
+from fa_pymc.data.blocks import find_patterns
 
 LOG_TWO_PI = float(np.log(2 * np.pi))
+FEW_VARIABLES = 20  # up to here, factorising Σ itself takes less time than avoiding it
+
+
+class Mahalanobis(NamedTuple):
+    """For each row, rᵀΣ⁻¹r. For each pattern of observed cells, log|Σ| over those cells."""
+
+    distance: Tensor
+    log_det: Tensor
 
 
 def row_log_likelihood(
@@ -43,9 +69,9 @@ def total_log_likelihood(
     values, mean_weights, missingness, observed, counts = stack
     residuals = values - mean_weights[:, None] * mean
     if observed.type.shape[0] == 1:  # one pattern of observed cells needs no batch of matrices
-        terms = mahalanobis.low_rank(residuals, loadings, uniquenesses, observed[0])
+        terms = low_rank(residuals, loadings, uniquenesses, observed[0])
     else:
-        terms = mahalanobis.low_rank(residuals, loadings, uniquenesses, observed, missingness)
+        terms = low_rank(residuals, loadings, uniquenesses, observed, missingness)
     return _total(terms, counts, n_cells=pt.sum(counts @ observed))
 
 
@@ -54,9 +80,195 @@ def dense_total_log_likelihood(
 ) -> Tensor:
     """`total_log_likelihood` for complete rows of few variables, by factorising Σ itself."""
     values, mean_weights, _, observed, counts = stack
-    terms = mahalanobis.dense(values - mean_weights[:, None] * mean, loadings, uniquenesses)
+    terms = dense(values - mean_weights[:, None] * mean, loadings, uniquenesses)
     return _total(terms, counts, n_cells=pt.sum(counts @ observed))
 
 
-def _total(terms: mahalanobis.Mahalanobis, counts: Tensor, n_cells: Tensor) -> Tensor:
+def _total(terms: Mahalanobis, counts: Tensor, n_cells: Tensor) -> Tensor:
     return -0.5 * (n_cells * LOG_TWO_PI + pt.sum(counts * terms.log_det) + terms.distance.sum())
+
+
+class RowTerms(NamedTuple):
+    """Over each row's observed cells: rᵀΣ⁻¹r, log|Σ|, and how many they are."""
+
+    distance: Tensor
+    log_det: Tensor
+    n_observed: Tensor
+
+
+class IncompleteRows(NamedTuple):
+    """The positions (m,) of rows, their patterns of observed cells (g, p), and whose is which."""
+
+    positions: Tensor
+    observed: Tensor
+    missingness: Tensor | slice
+
+
+def row_terms(rows: Tensor, mean: Tensor, loadings: Tensor, uniquenesses: Tensor) -> RowTerms:
+    """The terms for `rows` (..., p). Leading axes of all arguments broadcast.
+
+    Constant rows are searched for NaN now, and any others each time that the graph is run.
+    """
+    few = has_few_variables(rows, loadings)
+    if isinstance(rows, Constant) and not np.isnan(rows.data).any():
+        return _complete_terms(rows - mean, loadings, uniquenesses, few)
+
+    is_missing = pt.isnan(rows)
+    residuals = pt.switch(is_missing, 0.0, rows) - mean
+    is_table = rows.ndim == residuals.ndim == 2 and not rows.type.broadcastable[0]
+    if not (is_table and _has_one_covariance(loadings, uniquenesses)):
+        observed = 1.0 - is_missing.astype("float64")
+        terms = low_rank(residuals, loadings, uniquenesses, observed)
+        return RowTerms(terms.distance, terms.log_det, n_observed=observed.sum(axis=-1))
+
+    # Complete rows share one factorisation. Only the others pay for their own.
+    positions, observed, missingness = _incomplete_rows(rows)
+    terms = low_rank(residuals[positions], loadings, uniquenesses, observed, missingness)
+    if_complete = _complete_terms(residuals, loadings, uniquenesses, few)
+
+    def by_row(for_complete: Tensor, for_incomplete: Tensor) -> Tensor:
+        return pt.full(rows.shape[:1], for_complete)[positions].set(for_incomplete)
+
+    return RowTerms(
+        distance=by_row(if_complete.distance, terms.distance),
+        log_det=by_row(if_complete.log_det, terms.log_det[missingness]),
+        n_observed=by_row(if_complete.n_observed, observed.sum(axis=-1)[missingness]),
+    )
+
+
+def has_few_variables(rows: Tensor, loadings: Tensor) -> bool:
+    """Whether p is known to be small. Only speed depends on the answer."""
+    if isinstance(rows, SharedVariable):
+        n_variables = rows.get_value(borrow=True).shape[-1]
+    else:
+        n_variables = rows.type.shape[-1] or loadings.type.shape[-2]
+    return n_variables is not None and n_variables <= FEW_VARIABLES
+
+
+def _has_one_covariance(loadings: Tensor, uniquenesses: Tensor) -> bool:
+    return loadings.ndim == 2 and uniquenesses.ndim == 1
+
+
+def _complete_terms(
+    residuals: Tensor, loadings: Tensor, uniquenesses: Tensor, few_variables: bool
+) -> RowTerms:
+    if few_variables and _has_one_covariance(loadings, uniquenesses):
+        terms = dense(residuals, loadings, uniquenesses)
+    else:
+        terms = low_rank(residuals, loadings, uniquenesses)
+    return RowTerms(terms.distance, terms.log_det, residuals.shape[-1].astype("float64"))
+
+
+def _incomplete_rows(rows: Tensor) -> IncompleteRows:
+    if isinstance(rows, Constant):
+        is_observed = ~np.isnan(rows.data)
+        positions = np.flatnonzero(~is_observed.all(axis=1))
+        patterns, missingness, _ = find_patterns(is_observed[positions])
+        return IncompleteRows(
+            pt.constant(positions), pt.constant(patterns.astype(float)), pt.constant(missingness)
+        )
+    # The first row is always taken: PyTensor cannot factorise an empty batch of matrices.
+    positions = _AtLeastTheseRows()(pt.isnan(rows).any(axis=1)[:1].set(np.True_))
+    observed = 1.0 - pt.isnan(rows[positions]).astype("float64")
+    return IncompleteRows(positions, observed, missingness=slice(None))  # each has its own
+
+
+class _AtLeastTheseRows(Nonzero):
+    """The positions at which a vector is true, for a use in which more would only cost time."""
+
+
+@node_rewriter([_AtLeastTheseRows])
+def _take_every_row(fgraph: FunctionGraph, node: Apply) -> list[Tensor]:
+    """JAX cannot compile an array whose length depends on the values of the data."""
+    return [pt.arange(Shape_i(0)(node.inputs[0]), dtype="int64")]
+
+
+# This comes after constant folding, which spares the complete rows of data that are frozen.
+optdb.register("take_every_row", in2out(_take_every_row), "jax", position=100)
+
+
+def dense(residuals: Tensor, loadings: Tensor, uniquenesses: Tensor) -> Mahalanobis:
+    """For complete rows (..., p) under one Σ, by its Cholesky factor: quicker for small p."""
+    identity = pt.eye(loadings.shape[0])
+    lower = pt.linalg.cholesky(loadings @ loadings.T + identity * uniquenesses)
+    whitening = pt.linalg.solve_triangular(lower, identity, lower=True)
+    distance = pt.sum((residuals @ whitening.T) ** 2, axis=-1)
+    return Mahalanobis(distance, log_det=2 * pt.log(pt.diagonal(lower)).sum())
+
+
+def low_rank(
+    residuals: Tensor,
+    loadings: Tensor,
+    uniquenesses: Tensor,
+    observed: Tensor | None = None,
+    missingness: Tensor | slice | None = None,
+) -> Mahalanobis:
+    """At a cost linear in p. Leading axes of all arguments broadcast.
+
+    `observed` is 0 for the cells to leave out, where `residuals` must still be finite. It has a
+    row for each residual; or, under one Σ, a row for each pattern (g, p), and `missingness` then
+    gives each residual's pattern.
+    """
+    if observed is None:
+        observed = pt.ones_like(uniquenesses)
+    weights = observed / uniquenesses
+    basis, in_basis, covariance, log_det_precision = _whiten_factors(loadings, weights)
+    log_det = log_det_precision + pt.sum(observed * pt.log(uniquenesses), axis=-1)
+    if missingness is not None:
+        weights, basis = weights[missingness], basis[missingness]
+        in_basis, covariance = in_basis[missingness], covariance[missingness]
+
+    if in_basis.ndim == 2:  # all rows share the regression of the factors on the residuals
+        factors = residuals @ ((in_basis * weights[:, None]) @ covariance)
+    else:
+        factors = _times(_times(residuals * weights, in_basis), covariance)
+    errors = residuals - _times(factors, in_basis.mT)
+    distance = pt.sum(weights * errors**2, axis=-1) + pt.sum(_times(factors, basis) ** 2, axis=-1)
+    return Mahalanobis(distance, log_det)
+
+
+class _Whitened(NamedTuple):
+    """The factors f = Bᵀu in a basis B where u, given a row, has a covariance of almost I."""
+
+    basis: Tensor
+    loadings: Tensor  # ΛBᵀ
+    covariance: Tensor  # (BMBᵀ)⁻¹
+    log_det_precision: Tensor  # log|M|
+
+
+def _whiten_factors(loadings: Tensor, weights: Tensor) -> _Whitened:
+    """With exact derivatives up to the third.
+
+    A Cholesky factor only chooses B, which is held constant. Then BMBᵀ = I + E, with E no more
+    than rounding error, and short series in E carry the derivatives:
+
+        log|I + E| = tr(E − E²/2 + E³/3 − E⁴/4),        (I + E)⁻¹ = (I − E)(I + E²).
+
+    That keeps the graph small, and restores the small eigenvalues that forming M rounds away
+    when a uniqueness is tiny. Working in this basis throughout keeps the gradient accurate too.
+    """
+    identity = pt.eye(loadings.shape[-1])
+    precision = identity + held_constant(loadings.mT @ (loadings * weights[..., None]))
+    lower = pt.linalg.cholesky(precision)
+    basis = pt.linalg.solve_triangular(lower, identity, lower=True, b_ndim=2)
+    log_det = 2 * pt.log(pt.diagonal(lower, axis1=-2, axis2=-1)).sum(axis=-1)
+
+    in_basis = loadings @ basis.mT
+    error = basis @ basis.mT + in_basis.mT @ (in_basis * weights[..., None]) - identity
+    squared = error @ error
+    series = pt.sum(error * (identity - error / 2 + squared / 3) - squared**2 / 4, axis=(-2, -1))
+    inverse = (identity - error) @ (identity + squared)
+    return _Whitened(basis, in_basis, inverse, log_det + series)
+
+
+def held_constant(x: Tensor) -> Tensor:
+    """`x` without its gradient. PyMC strips a bare `disconnected_grad` before differentiating."""
+    inner = x.type()
+    return OpFromGraph([inner], [disconnected_grad(inner)], inline=True)(x)
+
+
+def _times(rows: Tensor, matrix: Tensor) -> Tensor:
+    """Each row (..., a) times its matrix (..., a, b): one product if they share the matrix."""
+    if matrix.ndim == 2:
+        return rows @ matrix
+    return pt.sum(rows[..., None] * matrix, axis=-2)

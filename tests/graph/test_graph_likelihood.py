@@ -8,8 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import fa_pymc as fa
-from fa_pymc.graph.likelihood import row_log_likelihood, total_log_likelihood
-from fa_pymc.graph.mahalanobis import low_rank
+from fa_pymc.graph.likelihood import low_rank, row_log_likelihood, total_log_likelihood
 from tests.helpers import dense_rows, numeric_jacobian, random_parameters, with_gaps
 
 FAST = {"mode": "FAST_COMPILE"}
@@ -34,7 +33,7 @@ def test_total_and_its_gradient_for_any_shape():
 @pytest.fixture(params=["dense", "low rank"])
 def either_factorisation(request, monkeypatch):
     if request.param == "low rank":
-        monkeypatch.setattr("fa_pymc.graph.rows.FEW_VARIABLES", 0)
+        monkeypatch.setattr("fa_pymc.graph.likelihood.FEW_VARIABLES", 0)
 
 
 def test_second_derivatives_are_exact(either_factorisation):

@@ -12,7 +12,7 @@ from fa_pymc.model.build.likelihood import (
     observe_rows,
     units_of,
 )
-from fa_pymc.model.distributions.loadings import rotation_free_loadings
+from fa_pymc.model.loadings import rotation_free_loadings
 from fa_pymc.optimize.problem import Problem
 from fa_pymc.spec.point import factor_names
 

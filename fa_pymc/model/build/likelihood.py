@@ -9,8 +9,7 @@ from fa_pymc.data.arrays import Array
 from fa_pymc.data.standardized import Stack, Standardized
 from fa_pymc.families.student.tails import NU_PRIOR
 from fa_pymc.graph.likelihood import total_log_likelihood
-from fa_pymc.model.distributions.normal import FactorNormal
-from fa_pymc.model.distributions.student import FactorStudentT
+from fa_pymc.model.distributions import FactorNormal, FactorStudentT
 
 
 def units_of(data: Standardized) -> tuple[Tensor, Tensor]:

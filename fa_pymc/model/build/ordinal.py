@@ -15,7 +15,7 @@ from fa_pymc.families.ordinal.normal import FAR
 from fa_pymc.graph.matrices import with_uncorrelated_factors
 from fa_pymc.model.build.constrained import coords_of, structures_of
 from fa_pymc.model.build.parameters import free_variables
-from fa_pymc.model.distributions.started import StartedRV
+from fa_pymc.model.priors import StartedRV
 from fa_pymc.optimize.problem import Problem
 from fa_pymc.optimize.solve import starts
 from fa_pymc.spec.scales import fix_parameter

@@ -13,8 +13,7 @@ import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable as Tensor
 
 from fa_pymc.data.arrays import Array
-from fa_pymc.model.distributions.correlations import lkj_correlations
-from fa_pymc.model.distributions.started import StartedRV
+from fa_pymc.model.priors import StartedRV, lkj_correlations
 from fa_pymc.optimize.boundary import CovarianceBlock
 from fa_pymc.optimize.prior import TablePrior
 from fa_pymc.optimize.problem import Problem

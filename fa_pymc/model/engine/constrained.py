@@ -14,7 +14,7 @@ from pytensor.tensor import TensorVariable as Tensor
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.threads import one_blas_thread
 from fa_pymc.exploratory.search import Search
-from fa_pymc.graph.mahalanobis import held_constant
+from fa_pymc.graph.likelihood import held_constant
 from fa_pymc.model.build.constrained import constrained_model
 from fa_pymc.model.build.parameters import FreeVariables, block_matrix
 from fa_pymc.model.engine.optimiser import (

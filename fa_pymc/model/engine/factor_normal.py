@@ -8,7 +8,7 @@ import pytensor.tensor as pt
 from pymc.pytensorf import rewrite_pregrad
 
 from fa_pymc.data.arrays import Array
-from fa_pymc.model.distributions.normal import FactorNormal
+from fa_pymc.model.distributions import FactorNormal
 from fa_pymc.model.engine.optimiser import UNCOMPILED
 from fa_pymc.spec.point import Point
 

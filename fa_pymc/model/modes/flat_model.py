@@ -13,9 +13,8 @@ from pymc.util import is_transformed_name
 
 from fa_pymc.data.arrays import Array
 from fa_pymc.graph.precision import as_double
-from fa_pymc.model.distributions.normal import FactorNormalRV
-from fa_pymc.model.distributions.rotation_free import RotationFree
-from fa_pymc.model.distributions.student import FactorStudentTRV
+from fa_pymc.model.distributions import FactorNormalRV, FactorStudentTRV
+from fa_pymc.model.loadings import RotationFree
 from fa_pymc.model.modes.local_minimum import Landscape
 from fa_pymc.rotation.orientation import haar
 

@@ -2,25 +2,32 @@
 
 The work goes in rounds. Each runs L-BFGS-B, takes the Hessian where that stops, and then either
 accepts the point, gives up with a reason, or prepares a better-scaled round.
+
+PyMC maps a bounded variable to the whole line, by a log or a logit. A bound is then at infinity,
+and the loss levels off toward it whichever way it truly slopes there. So a far coordinate may be
+at a true optimum on the bound, stalled on its way back, or running into a pole of the density.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
+from scipy.optimize import minimize
 
 from fa_pymc.data.arrays import Array
 from fa_pymc.display import listing
-from fa_pymc.model.modes import bounds
-from fa_pymc.model.modes.bounds import SAME_LOSS
-from fa_pymc.model.modes.steps import (
-    Loss,
-    Quadratic,
-    hessian_by_differences,
-    is_finite,
-    lowest_below,
-    quasi_newton,
-)
 
+type Loss = Callable[[Array], tuple[float, Array]]
+
+REAL_GAIN = 1e-8  # a loss that falls by less has only been rounded differently
+DIFFERENCE_STEP = 1e-5  # relative: near the cube root of the machine's precision, as is best
+NO_SCALE = 1e-200  # a second derivative below this says nothing of a coordinate's scale
+# Curvatures are eigenvalues of the Hessian scaled to a unit diagonal, so 1 is typical.
+FLAT = 1e-6  # the error of a Hessian by differences: less is none
+LEAST_CURVATURE = 1e-5  # steps are never longer than if the curvature were this
+NEWTON_CURVATURE = 1e-4  # a Newton step is taken only along axes at least this curved
+CLEARLY_CURVED = 1e-3
 MOST_ROUNDS = 20
 FIRST_ROUND = 100  # iterations; each later round has three times as many
 EARLY_ROUNDS = 2  # these may end far from anywhere, so they are held to more and blamed for less
@@ -30,6 +37,109 @@ NEARLY_THERE, CONVERGED, CONVERGED_ENOUGH = 1e-3, 1e-10, 1e-6
 SADDLE_EXITS = (1, -1, 0.1, -0.1, 0.01, -0.01)  # in unit steps down the most negative curvature
 SAME_PLACE = 0.1  # in spreads
 MOVES = 1e-3  # a coordinate takes part in a unit direction if its entry is larger
+SAME_LOSS = 1e-6  # losses that differ by less are equal
+CLEARLY_WORSE = 1e-3
+# Distances from zero on the transformed scale, where a variable is about exp(−distance) from its
+# bound.
+FAR, NEAR_BOUND, AT_BOUND = 3, 6, 12
+RETURN_TO = (15, 10, 6, 3, 0)  # where a stalled coordinate is tried
+# A density like s^(−a) at s = 0 falls by the steady a per unit of log s, with no curvature.
+POLE_SLOPE, POLE_CURVATURE = 0.01, 0.1  # the least a, and the most curvature per unit of a
+
+
+@dataclass(frozen=True, eq=False)
+class Quadratic:
+    """The loss about a point, in coordinates divided by `spread` and along its principal `axes`.
+
+    A coordinate's spread is its standard deviation if the loss is minus a log density and the
+    other coordinates are held.
+    """
+
+    spread: Array
+    axes: Array
+    curvatures: Array  # rising
+    slopes: Array
+
+    @classmethod
+    def of(cls, gradient: Array, hessian: Array) -> "Quadratic":
+        diagonal = np.abs(hessian.diagonal())
+        spread = np.where(diagonal > NO_SCALE, diagonal, 1.0) ** -0.5
+        curvatures, axes = np.linalg.eigh(hessian * np.outer(spread, spread))
+        return cls(spread, axes, curvatures, slopes=(gradient * spread) @ axes)
+
+    @cached_property
+    def unit_steps(self) -> Array:
+        """A step along each axis (columns), all of which bend the loss equally."""
+        return self.spread[:, None] * self.axes / np.sqrt(self._floored)
+
+    @property
+    def is_flat(self) -> Array:
+        """By axis. Just beside a bent ridge, the curvature along it is as large as the slope."""
+        beside = np.linalg.norm(self.slopes[np.abs(self.curvatures) > CLEARLY_CURVED])
+        return np.abs(self.curvatures) < FLAT + beside
+
+    @property
+    def is_saddle(self) -> bool:
+        return bool(self.curvatures[0] < 0 and not self.is_flat[0])
+
+    @property
+    def decrement(self) -> float:
+        """Newton's decrement, squared: twice the gain that a Newton step promises."""
+        return float(np.sum(self.slopes**2 / self._floored))
+
+    @property
+    def newton_step(self) -> Array:
+        lengths = self.slopes / np.sqrt(self._floored)
+        return -self.unit_steps @ np.where(self.curvatures > NEWTON_CURVATURE, lengths, 0)
+
+    @property
+    def _floored(self) -> Array:
+        return np.maximum(np.abs(self.curvatures), LEAST_CURVATURE)
+
+
+def is_finite(value: float, array: Array) -> bool:
+    return bool(np.isfinite(value) and np.isfinite(array).all())
+
+
+def lowest_below(loss: Loss, value: float, candidates: list[Array]) -> Array | None:
+    """The candidate with the lowest loss, if that is really below `value`."""
+    lowest, best = value - REAL_GAIN, None
+    for candidate in candidates:
+        if (found := loss(candidate)[0]) < lowest:
+            lowest, best = found, candidate
+    return best
+
+
+def quasi_newton(loss: Loss, x: Array, steps: Array | None, iterations: int) -> tuple[Array, int]:
+    """L-BFGS-B from x, in multiples of the columns of `steps`; and the iterations that it took."""
+    at_start = loss(x)[0]
+    higher_than_start = at_start + abs(at_start) + 1
+
+    def moved(step: Array) -> Array:
+        return x + (step if steps is None else steps @ step)
+
+    def loss_after(step: Array) -> tuple[float, Array]:
+        value, gradient = loss(moved(step))
+        if not is_finite(value, gradient):  # L-BFGS-B backs off from a high value, but not from NaN
+            return higher_than_start, np.zeros_like(x)
+        return value, gradient if steps is None else gradient @ steps
+
+    options = {"maxiter": iterations, "ftol": 0, "gtol": 1e-8, "maxcor": 20, "maxls": 50}
+    result = minimize(loss_after, np.zeros_like(x), jac=True, method="L-BFGS-B", options=options)
+    return moved(result.x), result.nit
+
+
+def hessian_by_differences(loss: Loss, x: Array, spread: Array | None) -> Array:
+    """Central differences of the gradient, so that nothing more is compiled.
+
+    Steps follow each coordinate's size and, once that is known, a thousandth of its spread.
+    """
+    lengths = DIFFERENCE_STEP * np.maximum(np.abs(x), 0.1)
+    if spread is not None:
+        lengths = np.clip(spread / 1000, DIFFERENCE_STEP * lengths, 10 * lengths)
+    rows = np.array([loss(x + step)[1] - loss(x - step)[1] for step in np.diag(lengths)])
+    rows /= 2 * lengths[:, None]
+    return (rows + rows.T) / 2
 
 
 class NoMinimum(Exception):
@@ -85,14 +195,14 @@ def find_minimum(
 
         hessian = hessian_by_differences(loss, x, spread)
         _require_no_pole(landscape, x, value, gradient, hessian, is_early)
-        inward = bounds.returns_from_bounds(x, hessian, landscape.is_bounded)
+        inward = returns_from_bounds(x, hessian, landscape.is_bounded)
         if (lower := lowest_below(loss, value, inward)) is not None:
             x, unit_steps = lower, None
             continue
 
-        outward = bounds.way_to_infinity(loss, x, value, hessian, landscape.is_bounded)
+        outward = way_to_infinity(loss, x, value, hessian, landscape.is_bounded)
         at_infinity = np.abs(outward) > MOVES
-        quadratic = Quadratic.of(gradient, bounds.held_in_place(hessian, outward, at_infinity))
+        quadratic = Quadratic.of(gradient, held_in_place(hessian, outward, at_infinity))
         unit_steps, spread = quadratic.unit_steps, quadratic.spread
         if quadratic.decrement > NEARLY_THERE:
             continue
@@ -120,11 +230,11 @@ def _require_no_pole(
 ) -> None:
     """An early round may merely have overshot toward a bound, so it gets another chance."""
     can_go_on = is_finite(value, hessian)
-    at_pole = bounds.at_pole(x, gradient, hessian, landscape.is_bounded)
-    if at_pole.any() and not (is_early and can_go_on):
-        raise NoMinimum(f"the density is unbounded at a bound of {landscape.variables(at_pole)}")
+    is_at_pole = at_pole(x, gradient, hessian, landscape.is_bounded)
+    if is_at_pole.any() and not (is_early and can_go_on):
+        raise NoMinimum(f"the density is unbounded at a bound of {landscape.variables(is_at_pole)}")
     if not can_go_on:
-        culprits = landscape.is_bounded & (np.abs(x) > bounds.AT_BOUND)
+        culprits = landscape.is_bounded & (np.abs(x) > AT_BOUND)
         if not culprits.any():
             culprits = ~np.isfinite(hessian.diagonal())
         raise NoMinimum(
@@ -146,3 +256,49 @@ def _exit_from_saddle(loss: Loss, x: Array, value: float, quadratic: Quadratic) 
         return None
     downhill = quadratic.unit_steps[:, 0]
     return lowest_below(loss, value, [x + length * downhill for length in SADDLE_EXITS])
+
+
+def at_pole(x: Array, gradient: Array, hessian: Array, is_bounded: Array) -> Array:
+    """True for the coordinates along which the loss keeps falling toward a bound."""
+    fall = -gradient * np.sign(x)
+    is_levelling = hessian.diagonal() > POLE_CURVATURE * fall
+    return is_bounded & (np.abs(x) > AT_BOUND) & (fall > POLE_SLOPE) & ~is_levelling
+
+
+def returns_from_bounds(x: Array, hessian: Array, is_bounded: Array) -> list[Array]:
+    """Points to try in case a coordinate has stalled: each has one brought back from its bound."""
+    has_stalled = is_bounded & (np.abs(x) > NEAR_BOUND) & _is_level(hessian)
+    candidates = []
+    for i in np.flatnonzero(has_stalled):
+        for distance in RETURN_TO:
+            candidates.append(x.copy())
+            candidates[-1][i] = np.sign(x[i]) * distance
+    return candidates
+
+
+def way_to_infinity(loss: Loss, x: Array, value: float, hessian: Array, is_bounded: Array) -> Array:
+    """The unit direction in which x has run out onto a plateau, or zero if it has not.
+
+    Bounded coordinates are the likely ones, so they are asked first.
+    """
+    for among in (is_bounded, np.abs(x) > FAR):
+        curvatures, axes = np.linalg.eigh(hessian[np.ix_(among, among)])
+        level_axes, outward = axes[:, np.abs(curvatures) < FLAT], np.zeros_like(x)
+        outward[among] = level_axes @ (x[among] @ level_axes)
+        if np.linalg.norm(outward) <= FAR:
+            continue
+        is_level_beyond = loss(x + outward)[0] < value + SAME_LOSS
+        if is_level_beyond and loss(x - outward)[0] > value + SAME_LOSS + CLEARLY_WORSE:
+            return outward / np.linalg.norm(outward)
+    return np.zeros_like(x)
+
+
+def held_in_place(hessian: Array, outward: Array, is_held: Array) -> Array:
+    """The Hessian with curvature added where a bound holds x, since that is no flat direction."""
+    return (
+        hessian + np.outer(outward, outward) + np.diag(np.where(is_held & _is_level(hessian), 1, 0))
+    )
+
+
+def _is_level(hessian: Array) -> Array:
+    return np.abs(hessian.diagonal()) < CLEARLY_CURVED

@@ -3,7 +3,7 @@
 from typing import Any
 
 from fa_pymc.data.arrays import as_integer
-from fa_pymc.model.distributions.loadings import rotation_free_loadings
+from fa_pymc.model.loadings import rotation_free_loadings
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.workflow.observations import observe
 from fa_pymc.workflow.problems import pose

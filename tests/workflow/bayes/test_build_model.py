@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from scipy.special import logsumexp
 
 import fa_pymc as fa
-from fa_pymc.model.distributions.correlations import lkj_correlations
+from fa_pymc.model.priors import lkj_correlations
 from fa_pymc.spec.point import Point
 from fa_pymc.workflow.bayes.sample import find_target
 from tests.helpers import BIFACTOR, HS, QUIET, dense_rows, numeric_jacobian, with_gaps

@@ -7,9 +7,9 @@ from scipy.linalg import toeplitz
 
 import fa_pymc as fa
 from fa_pymc.data.standardized import Standardized
-from fa_pymc.graph.mahalanobis import held_constant
+from fa_pymc.graph.likelihood import held_constant
+from fa_pymc.model import distributions as normal
 from fa_pymc.model.build import likelihood as build
-from fa_pymc.model.distributions import normal
 from fa_pymc.sampling.kernels.compiler import CompiledDensity
 from tests.helpers import BIFACTOR, HS, published, with_gaps
 

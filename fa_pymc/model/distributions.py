@@ -1,0 +1,353 @@
+"""`FactorNormal` and `FactorStudentT`: the factor model as PyMC distributions.
+
+Missing values reach the densities as NaN, and are integrated out. Left to itself, PyMC would impute
+the NaN in an array, and pass a masked array on without its mask.
+"""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pytensor.tensor as pt
+from pymc.distributions.dist_math import check_parameters
+from pymc.distributions.distribution import Continuous, SymbolicRandomVariable
+from pymc.distributions.shape_utils import implicit_size_from_params, maybe_resize, rv_size_is_none
+from pymc.logprob.abstract import _logprob
+from pymc.pytensorf import normalize_rng_param
+from pytensor.compile import SharedVariable
+from pytensor.graph import Constant, Variable, ancestors, graph_inputs, graph_replace
+from pytensor.tensor import TensorType
+from pytensor.tensor import TensorVariable as Tensor
+from pytensor.tensor.random.basic import gamma, normal
+from pytensor.tensor.random.utils import normalize_size_param
+
+from fa_pymc.data.arrays import Array, as_rows
+from fa_pymc.data.blocks import regroup
+from fa_pymc.data.standardized import standardize
+from fa_pymc.graph.known_sum import with_known_sum
+from fa_pymc.graph.likelihood import (
+    FEW_VARIABLES,
+    dense_total_log_likelihood,
+    row_log_likelihood,
+    student_row_log_likelihood,
+    total_log_likelihood,
+)
+
+
+class FactorBlock(Continuous):
+    """A distribution of rows whose last three parameters are the mean, Λ and ψ."""
+
+    def __new__(cls, name: str, *args: Any, observed: Any = None, **kwargs: Any) -> Any:
+        observed = as_observed(observed, name)
+        loadings = cls.loadings_among(*args, **kwargs)
+        if observed is not None and loadings is not None:
+            _check_width(observed, pt.as_tensor(loadings))
+        return super().__new__(cls, name, *args, observed=observed, **kwargs)
+
+    @staticmethod
+    def loadings_among(*args: Any, **kwargs: Any) -> Any:
+        """The loadings among the arguments of `dist`, or None if they were left out."""
+        raise NotImplementedError
+
+
+def _check_width(observed: Tensor, loadings: Tensor) -> None:
+    if observed.ndim == 0 or loadings.ndim < 2:
+        return
+    n_columns, n_variables = observed.type.shape[-1], loadings.type.shape[-2]
+    if None not in (n_columns, n_variables) and n_columns != n_variables:
+        raise ValueError(f"observed has {n_columns} columns, but loadings has {n_variables} rows.")
+
+
+def as_parameters(mean: Any, loadings: Any, uniquenesses: Any) -> list[Tensor]:
+    """The mean (..., p), Λ (..., p, k) and ψ (..., p), as tensors of floats."""
+    loadings = pt.as_tensor(loadings).astype("float64")
+    if loadings.ndim < 2:
+        raise ValueError(
+            f"loadings must have shape (..., p, k); got {loadings.ndim} dimension(s). "
+            "For one factor, use loadings[:, None]."
+        )
+    uniquenesses = _one_per_variable(uniquenesses, loadings, "uniquenesses")
+    return [_one_per_variable(mean, loadings, "mean"), loadings, uniquenesses]
+
+
+def _one_per_variable(values: Any, loadings: Tensor, name: str) -> Tensor:
+    vector = pt.atleast_1d(pt.as_tensor(values).astype("float64"))
+    length, n_variables = vector.type.shape[-1], loadings.type.shape[-2]
+    if length == 1:
+        return vector + pt.zeros(loadings.shape[-2:-1])
+    if None not in (length, n_variables) and length != n_variables:
+        raise ValueError(
+            f"{name} must have {n_variables} entries, as loadings has rows; got {length}."
+        )
+    return vector
+
+
+def draw_residuals(
+    loadings: Tensor, uniquenesses: Tensor, size: Tensor, rng: Any
+) -> tuple[Any, Tensor]:
+    """The generator's next state, and draws (*size, p) of Λf + ε from N(0, ΛΛᵀ + Ψ)."""
+    p, k = loadings.shape[-2], loadings.shape[-1]
+    rng, factors = normal(size=(*size, k), rng=rng, return_next_rng=True)
+    rng, errors = normal(size=(*size, p), rng=rng, return_next_rng=True)
+    return rng, pt.matvec(loadings, factors) + pt.sqrt(uniquenesses) * errors
+
+
+def repeated_to_size(log_density: Tensor, size: Tensor) -> Tensor:
+    """One log density for each row of the variable, even if a single row stood for them all."""
+    if rv_size_is_none(size):
+        return log_density
+    if log_density.ndim >= size.type.shape[0] and not any(log_density.type.broadcastable):
+        return log_density
+    return maybe_resize(log_density, size)
+
+
+class FactorNormalRV(SymbolicRandomVariable):
+    name = "factor_normal"
+    extended_signature = "[rng],[size],(p),(p,k),(p)->[rng],(p)"
+    _print_name = ("FactorNormal", "\\operatorname{FactorNormal}")
+
+    @classmethod
+    def rv_op(
+        cls, mean: Any, loadings: Any, uniquenesses: Any, *, rng: Any = None, size: Any = None
+    ) -> Any:
+        parameters = mean, loadings, uniquenesses = [
+            pt.as_tensor(x) for x in (mean, loadings, uniquenesses)
+        ]
+        rng, size = normalize_rng_param(rng), normalize_size_param(size)
+        if rv_size_is_none(size):
+            size = implicit_size_from_params(*parameters, ndims_params=cls.ndims_params)
+        next_rng, residuals = draw_residuals(loadings, uniquenesses, size, rng)
+        inputs = [rng, size, *parameters]
+        return cls(inputs=inputs, outputs=[next_rng, mean + residuals])(*inputs)
+
+
+class FactorNormal(FactorBlock):
+    """Multivariate normal with covariance ΛΛᵀ + diag(ψ), at a cost linear in p.
+
+    Use it as any PyMC distribution: `FactorNormal(name, mean, loadings, uniquenesses,
+    observed=..., dims=...)` in a model, or `FactorNormal.dist(...)` outside one. Missing cells
+    (NaN or masked) are integrated out, with no parameter per cell. An observed table whose rows
+    share their parameters is reduced to its moments, so that its cost does not grow with n.
+
+    Parameters
+    ----------
+    mean : tensor_like (..., p) or scalar
+    loadings : tensor_like (..., p, k)
+    uniquenesses : tensor_like (..., p) or scalar
+        Positive variances. Leading axes of the three broadcast, so each row can have its own.
+    """
+
+    rv_type = FactorNormalRV
+    rv_op = FactorNormalRV.rv_op
+
+    @staticmethod
+    def loadings_among(mean: Any = None, loadings: Any = None, *_: Any, **__: Any) -> Any:
+        return loadings
+
+    @classmethod
+    def dist(cls, mean: Any, loadings: Any, uniquenesses: Any, **kwargs: Any) -> Any:
+        return super().dist(as_parameters(mean, loadings, uniquenesses), **kwargs)
+
+    def support_point(
+        rv: Tensor, size: Tensor, mean: Tensor, loadings: Tensor, _: Tensor
+    ) -> Tensor:
+        return pt.full((*size, loadings.shape[-2]), mean)
+
+    def logp(value: Tensor, mean: Tensor, loadings: Tensor, uniquenesses: Tensor) -> Tensor:
+        def checked(log_density: Tensor) -> Tensor:
+            return check_parameters(log_density, uniquenesses > 0, msg="uniquenesses > 0")
+
+        rows = as_value(value)
+        by_row = checked(row_log_likelihood(rows, mean, loadings, uniquenesses))
+        share_parameters = (mean.ndim, loadings.ndim, uniquenesses.ndim) == (1, 2, 1)
+        if not (share_parameters and _is_worth_summarising(rows)):
+            return by_row
+        total = checked(_total_from_moments(rows.data, mean, loadings, uniquenesses))
+        return with_known_sum(by_row, total)
+
+
+@_logprob.register(FactorNormalRV)
+def _log_density(
+    op: Any, values: list[Tensor], rng: Any, size: Tensor, *parameters: Tensor, **_: Any
+) -> Tensor:
+    # PyMC's own wrapper always broadcasts the result, which would hide its known sum.
+    [value] = values
+    return repeated_to_size(FactorNormal.logp(value, *parameters), size)
+
+
+def _is_worth_summarising(rows: Tensor) -> bool:
+    """Whether these are a fixed table with more rows than its moments would have."""
+    if not isinstance(rows, Constant) or rows.ndim != 2 or np.isinf(rows.data).any():
+        return False
+    n_rows_with_values = np.sum(~np.isnan(rows.data).all(axis=1))
+    return bool(n_rows_with_values > rows.data.shape[1] + 1)
+
+
+def _total_from_moments(
+    rows: Array, mean: Tensor, loadings: Tensor, uniquenesses: Tensor
+) -> Tensor:
+    """The sum of the rows' log densities, worked out on the standardised scale."""
+    has_values = ~np.isnan(rows).all(axis=1)
+    data = standardize(*regroup((), rows[has_values]))
+    if data.is_complete and data.n_variables <= FEW_VARIABLES:
+        log_likelihood = dense_total_log_likelihood
+    else:
+        log_likelihood = total_log_likelihood
+    standardized = log_likelihood(
+        stack=[pt.constant(part) for part in data.stack],
+        mean=(mean - data.center) / data.scale,
+        loadings=loadings / data.scale[:, None],
+        uniquenesses=uniquenesses / data.scale**2,
+    )
+    return standardized + np.float64(data.log_jacobian)
+
+
+class FactorStudentTRV(SymbolicRandomVariable):
+    name = "factor_student_t"
+    extended_signature = "[rng],[size],(),(p),(p,k),(p)->[rng],(p)"
+    _print_name = ("FactorStudentT", "\\operatorname{FactorStudentT}")
+
+    @classmethod
+    def rv_op(
+        cls,
+        nu: Any,
+        mean: Any,
+        loadings: Any,
+        uniquenesses: Any,
+        *,
+        rng: Any = None,
+        size: Any = None,
+    ) -> Any:
+        """A normal residual over √w, with one w ~ Gamma(ν/2, rate ν/2) for the whole row."""
+        parameters = nu, mean, loadings, uniquenesses = [
+            pt.as_tensor(x) for x in (nu, mean, loadings, uniquenesses)
+        ]
+        rng, size = normalize_rng_param(rng), normalize_size_param(size)
+        if rv_size_is_none(size):
+            size = implicit_size_from_params(*parameters, ndims_params=cls.ndims_params)
+        next_rng, residuals = draw_residuals(loadings, uniquenesses, size, rng)
+        next_rng, weight = gamma(
+            nu / 2, scale=2 / nu, size=size, rng=next_rng, return_next_rng=True
+        )
+        draws = mean + residuals / pt.sqrt(weight)[..., None]
+        inputs = [rng, size, *parameters]
+        return cls(inputs=inputs, outputs=[next_rng, draws])(*inputs)
+
+
+class FactorStudentT(FactorBlock):
+    """Multivariate Student-t with the scale matrix ΛΛᵀ + diag(ψ), at a cost linear in p.
+
+    It is used as `FactorNormal` is, and integrates missing cells out in the same way. For ν > 2
+    the covariance is ν / (ν − 2) times the scale matrix.
+
+    Parameters
+    ----------
+    nu : tensor_like (...) or scalar
+        Positive degrees of freedom.
+    mean : tensor_like (..., p) or scalar
+    loadings : tensor_like (..., p, k)
+    uniquenesses : tensor_like (..., p) or scalar
+        Positive. Leading axes of the four broadcast, so each row can have its own.
+    """
+
+    rv_type = FactorStudentTRV
+    rv_op = FactorStudentTRV.rv_op
+
+    @staticmethod
+    def loadings_among(
+        nu: Any = None, mean: Any = None, loadings: Any = None, *_: Any, **__: Any
+    ) -> Any:
+        return loadings
+
+    @classmethod
+    def dist(cls, nu: Any, mean: Any, loadings: Any, uniquenesses: Any, **kwargs: Any) -> Any:
+        nu = pt.as_tensor(nu).astype("float64")
+        return super().dist([nu, *as_parameters(mean, loadings, uniquenesses)], **kwargs)
+
+    def support_point(
+        rv: Tensor, size: Tensor, nu: Tensor, mean: Tensor, loadings: Tensor, _: Tensor
+    ) -> Tensor:
+        return pt.full((*size, loadings.shape[-2]), mean)
+
+    def logp(
+        value: Tensor, nu: Tensor, mean: Tensor, loadings: Tensor, uniquenesses: Tensor
+    ) -> Tensor:
+        by_row = student_row_log_likelihood(as_value(value), nu, mean, loadings, uniquenesses)
+        return check_parameters(by_row, nu > 0, uniquenesses > 0, msg="nu > 0, uniquenesses > 0")
+
+
+def as_observed(observed: Any, name: str) -> Tensor | None:
+    """`observed=` as a tensor, which PyMC passes through without imputing anything."""
+    if observed is None:
+        return None
+    if isinstance(observed, Variable):
+        _keep_masks(observed)
+        return observed
+    if isinstance(observed, pd.DataFrame):
+        observed = as_rows(observed)[0]
+    return pt.constant(_with_nan(observed), name)
+
+
+def as_value(value: Tensor) -> Tensor:
+    """The rows that a log density is asked about, as floats: a constant if they cannot change."""
+    _refuse_imputation(value)
+    _keep_masks(value)
+    sources = list(graph_inputs([value]))
+    masked = {
+        source: pt.constant(_with_nan(source.data))
+        for source in sources
+        if isinstance(source, Constant) and np.ma.isMaskedArray(source.data)
+    }
+    if value in masked:
+        return masked[value]
+    if masked:
+        value = graph_replace(value, masked, strict=False)
+    if isinstance(value, Constant):
+        return pt.constant(_with_nan(value.data))
+    if all(isinstance(source, Constant) for source in sources):
+        return pt.constant(_with_nan(value.eval(mode="FAST_COMPILE")))
+    return value.astype("float64")
+
+
+def _with_nan(values: Any) -> Array:
+    """A copy as floats, with NaN in the masked cells."""
+    return np.ma.filled(np.ma.array(values, dtype=float, copy=True), np.nan)
+
+
+class _MaskAsNan(TensorType):
+    """Makes the storage of a `pm.Data` hold NaN in the masked cells of whatever it is given."""
+
+    def filter(self, data: Any, *arguments: Any, **options: Any) -> Array:
+        if np.ma.is_masked(data):
+            if np.dtype(self.dtype).kind != "f":
+                raise ValueError(
+                    "A pm.Data of integers cannot hold missing cells. Create it from floats."
+                )
+            data = _with_nan(data).astype(self.dtype)
+        return super().filter(np.ma.getdata(data), *arguments, **options)
+
+
+def _keep_masks(value: Tensor) -> None:
+    """Have `pm.set_data` store missing cells as NaN, now and later, in the data behind `value`.
+
+    `pm.set_data` makes a masked array of any table with missing cells. Compiled code would read
+    the numbers beneath the mask.
+    """
+    for source in graph_inputs([value]):
+        if isinstance(source, SharedVariable) and isinstance(source.type, TensorType):
+            storage = source.container
+            if not isinstance(storage.type, _MaskAsNan):
+                storage.type = _MaskAsNan(source.type.dtype, source.type.shape)
+                storage.value = storage.value
+
+
+def _refuse_imputation(value: Tensor) -> None:
+    """PyMC names the parameters that it adds for the missing cells of y `y_unobserved`."""
+    for variable in ancestors([value]):
+        if variable.name and variable.name.endswith("_unobserved"):
+            raise ValueError(
+                f"PyMC is imputing the missing cells of {variable.name.removesuffix('_unobserved')}"
+                ", with a parameter for each, which biases the uniquenesses. To have them "
+                "integrated out, pass observed=pytensor.tensor.constant(rows), with NaN in the "
+                "missing cells of the NumPy array rows."
+            )

@@ -1,1 +1,0 @@
-"""PyMC distributions for users' own models."""
