@@ -1,7 +1,7 @@
 from . import datasets as datasets
 from . import plots as plots
 from .data.moments import Moments as Moments
-from .data.screening.declare import declare_real as declare_real
+from .data.moments import declare_real as declare_real
 from .identification.equivalents import Status as Status
 from .inference.indices import Indices as Indices
 from .io.files import read_table as read_table

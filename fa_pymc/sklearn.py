@@ -9,9 +9,8 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fa_pymc.data.arrays import Array, as_frame, as_integer
-from fa_pymc.data.screening.codes import rows_for
-from fa_pymc.data.screening.declare import declare_real
-from fa_pymc.data.screening.excerpt import declared_real
+from fa_pymc.data.missing_codes import declared_real, rows_for
+from fa_pymc.data.moments import declare_real
 from fa_pymc.gaussian.rows import terms_at
 from fa_pymc.rotation.criteria import Rotation
 from fa_pymc.spec.model import FactorModel

@@ -19,8 +19,7 @@ from fa_pymc.cli.outputs import Outputs
 from fa_pymc.cli.reading import read, with_reading_options
 from fa_pymc.io.files import Source
 from fa_pymc.io.options import ReadOptions
-from fa_pymc.report.comparison import comparison_document
-from fa_pymc.report.fits import fit_document
+from fa_pymc.report.fits import comparison_document, fit_document
 from fa_pymc.report.study import Request, Study
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.workflow.inputs import N_CHAINS, N_DRAWS, N_TUNE

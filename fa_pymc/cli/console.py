@@ -9,9 +9,7 @@ from rich.console import Console
 from rich.text import Text
 
 from fa_pymc.display import visible
-from fa_pymc.report.document import Document
-from fa_pymc.report.facts import plain
-from fa_pymc.report.terminal import show
+from fa_pymc.report.document import Document, plain, show
 
 type Announce = Callable[[str], None]
 

@@ -13,7 +13,7 @@ from fa_pymc.cli import options
 from fa_pymc.cli.console import PIPED_WIDTH
 from fa_pymc.cli.models import ModelOptions, with_model_options
 from fa_pymc.display import as_text
-from fa_pymc.report.facts import plain
+from fa_pymc.report.document import plain
 
 FOR_SCRIPTS = (
     *("status", "proof", "degrees_of_freedom", "n_rotational", "n_structural"),

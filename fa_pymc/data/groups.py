@@ -7,13 +7,11 @@ from typing import Any
 import numpy as np
 
 from fa_pymc.data.arrays import Array, Names
-from fa_pymc.data.blocks import Block, regroup
 from fa_pymc.data.items import Items
 from fa_pymc.data.moments import Moments
 from fa_pymc.data.row_sources import with_columns
-from fa_pymc.data.standardized import Stack, Standardized
-from fa_pymc.display import count, listing
-from fa_pymc.display.words import visible
+from fa_pymc.data.standardized import Block, Stack, Standardized, regroup
+from fa_pymc.display import count, listing, visible
 
 
 @dataclass(frozen=True, eq=False)

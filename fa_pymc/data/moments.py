@@ -11,22 +11,28 @@ import pandas as pd
 
 from fa_pymc import display
 from fa_pymc.data.arrays import Array, Names, as_frame, as_integer, as_rows, frozen
-from fa_pymc.data.blocks import Block, regroup, summarize
-from fa_pymc.data.covariance import checked_covariance, has_unit_diagonal, refuse_matrix
 from fa_pymc.data.limits import check_table_size
-from fa_pymc.data.row_sources import Chunk, RowSource, delayed_pieces, reduce_delayed
-from fa_pymc.data.saturated import Saturated, saturate
-from fa_pymc.data.screening.codes import check_rows, check_tallies
-from fa_pymc.data.screening.excerpt import (
+from fa_pymc.data.missing_codes import (
+    REAL_VALUES,
     Excerpt,
+    check_rows,
+    check_tallies,
     declared_real,
     excerpt_of_chunk,
     excerpt_of_table,
     merge_excerpts,
 )
-from fa_pymc.data.standardized import Standardized, standardize
+from fa_pymc.data.row_sources import Chunk, RowSource, delayed_pieces, reduce_delayed
+from fa_pymc.data.saturated import Saturated, saturate
+from fa_pymc.data.standardized import Block, Standardized, regroup, standardize, summarize
+from fa_pymc.display import listing
 
 GLANCE_ROWS = 200  # without a gap in this many, a table is first summed as if it were complete
+
+# All are on the scale of correlations.
+PRINTED_ASYMMETRY = 0.011  # two decimals, rounded one way above the diagonal and the other below
+COMPUTED_ASYMMETRY = 1e-6  # what single precision leaves
+LOWEST_EIGENVALUE = -1e-8  # what rounding makes of a zero eigenvalue
 
 
 class Weighting(NamedTuple):
@@ -281,3 +287,85 @@ def _summarize_with_gaps(values: Array, names: Names) -> Moments:
         values = values[~empty]
     blocks, rows = regroup((), values.astype(float, copy=False))
     return Moments(names, blocks, rows, n_empty_rows=int(empty.sum()))
+
+
+def declare_real(data: Any, values: float | Iterable[float]) -> Any:
+    """The same data, marked so that `values` are not taken for missing-value codes.
+
+    Parameters
+    ----------
+    data : DataFrame, array (n, p) or Moments
+        It is left as it is. A table comes back as a DataFrame, with the mark in its `attrs`.
+    values : number or sequence of numbers
+    """
+    try:
+        real = frozenset(float(value) for value in np.ravel(np.array(values)))
+    except (TypeError, ValueError):
+        raise ValueError(f"values must be a list of numbers; got {values!r}.") from None
+    if hasattr(data, "to_delayed"):
+        data = Moments.from_data(data)
+    if isinstance(data, Moments):
+        if data.excerpt is None:
+            return data
+        return replace(data, excerpt=replace(data.excerpt, real=data.excerpt.real | real))
+    table = as_frame(data)
+    frame = table.copy() if isinstance(table, pd.DataFrame) else pd.DataFrame(as_rows(table)[0])
+    frame.attrs[REAL_VALUES] = sorted(declared_real(frame) | real)
+    return frame
+
+
+# Recognising a covariance matrix, and checking one that a user gives
+
+
+def refuse_matrix(values: Array) -> None:
+    """Raise a ValueError if these "rows" are a symmetric matrix, or one triangle of it."""
+    n, p = values.shape
+    if n != p or p < 2 or not (values.diagonal() > 0).all():
+        return
+    values = values.astype(float, copy=False)
+    scale = np.sqrt(np.outer(values.diagonal(), values.diagonal()))
+    with np.errstate(invalid="ignore"):
+        mirrored = np.abs(values - values.T) <= PRINTED_ASYMMETRY * scale
+    one_triangle = np.isnan(values) != np.isnan(values.T)
+    if (mirrored | one_triangle).all():
+        raise ValueError(
+            "data is square and symmetric, so it is a covariance or correlation matrix, not rows."
+            " Use Moments.from_covariance(S, n_obs), or --n-obs on the command line."
+        )
+
+
+def has_unit_diagonal(matrix: Array) -> bool:
+    """Whether it is a correlation matrix, to the precision with which one is computed."""
+    return bool(np.abs(matrix.diagonal() - 1).max() < COMPUTED_ASYMMETRY)
+
+
+def checked_covariance(matrix: Array, names: Names) -> Array:
+    """The matrix, made exactly symmetric; or a ValueError that says why it is no covariance."""
+    if matrix.shape[0] != matrix.shape[1] or not matrix.size:
+        raise ValueError(
+            f"S must be square; got shape {matrix.shape}. For rows, use Moments.from_data."
+        )
+    not_finite = ~np.isfinite(matrix).all(axis=0)
+    if not_finite.any():
+        raise ValueError(
+            f"S has missing or infinite entries for {listing(np.array(names)[not_finite])}. "
+            "Fill them in, or give the rows instead."
+        )
+    scale = np.sqrt(np.where(matrix.diagonal() == 0, 1, np.abs(matrix.diagonal())))
+    scaled = matrix / np.outer(scale, scale)
+    symmetric = (matrix + matrix.T) / 2
+    asymmetry = np.abs(scaled - scaled.T)
+    if asymmetry.max() > COMPUTED_ASYMMETRY:
+        i, j = np.unravel_index(asymmetry.argmax(), matrix.shape)
+        raise ValueError(
+            f"S is not symmetric: {listing([names[i], names[j]])} have {matrix[i, j]:g} "
+            f"and {matrix[j, i]:g} (smallest eigenvalue of its symmetric part: "
+            f"{np.linalg.eigvalsh(symmetric)[0]:.4g}). Correct the entries."
+        )
+    if np.linalg.eigvalsh(scaled)[0] < LOWEST_EIGENVALUE:
+        raise ValueError(
+            f"S is not positive definite: its smallest eigenvalue is "
+            f"{np.linalg.eigvalsh(symmetric)[0]:.4g}. Check it for typing errors; if it comes "
+            "from pairwise deletion, give the rows with their missing cells instead."
+        )
+    return symmetric

@@ -13,8 +13,9 @@ import numpy as np
 from fa_pymc import progress
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.expectation import Batch, expect, split_into_batches
-from fa_pymc.data.standardized import SINGULAR, Standardized
+from fa_pymc.data.standardized import Standardized
 from fa_pymc.data.threads import one_blas_thread
+from fa_pymc.data.tolerances import SINGULAR
 
 LEAST_EIGENVALUE = 100 * SINGULAR  # an estimate with a smaller one has become singular
 STAND_IN_STEPS = 12  # of EM, at most. Stopping early shrinks what the data say little about.

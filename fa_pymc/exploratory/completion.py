@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from fa_pymc.data.blocks import Block
 from fa_pymc.data.saturated import stand_in
-from fa_pymc.data.standardized import Standardized, standardize
+from fa_pymc.data.standardized import Block, Standardized, standardize
 from fa_pymc.exploratory.subspace import FULL_EIGENPROBLEM
 
 ROWS_PER_VARIABLE = 100  # with fewer, the gaps and any prior can make optima of their own

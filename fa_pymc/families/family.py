@@ -13,8 +13,7 @@ from fa_pymc import display
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.items import Coding
-from fa_pymc.data.screening.codes import check_against_fit, rows_for
-from fa_pymc.data.screening.excerpt import declared_real
+from fa_pymc.data.missing_codes import check_against_fit, declared_real, rows_for
 from fa_pymc.exploratory.search import Search
 from fa_pymc.families.refusals import Feature
 from fa_pymc.gaussian.scores import SCORE_METHODS, determinacy

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fa_pymc.data.arrays import Array, batches
-from fa_pymc.data.blocks import find_patterns
+from fa_pymc.data.standardized import find_patterns
 from fa_pymc.gaussian.likelihood import condition
 from fa_pymc.spec.point import Point
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from fa_pymc.data.arrays import Array, batches
-from fa_pymc.data.blocks import find_patterns
+from fa_pymc.data.standardized import find_patterns
 from fa_pymc.gaussian.likelihood import condition
 from fa_pymc.gaussian.rows import terms_at
 from fa_pymc.spec.matrices import Matrices, Reduction

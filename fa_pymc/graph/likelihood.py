@@ -25,7 +25,7 @@ from pytensor.tensor import TensorVariable as Tensor
 from pytensor.tensor.basic import Nonzero
 from pytensor.tensor.shape import Shape_i
 
-from fa_pymc.data.blocks import find_patterns
+from fa_pymc.data.standardized import find_patterns
 
 LOG_TWO_PI = float(np.log(2 * np.pi))
 FEW_VARIABLES = 20  # up to here, factorising Σ itself takes less time than avoiding it

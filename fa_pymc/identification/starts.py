@@ -5,8 +5,7 @@ from itertools import combinations
 import numpy as np
 
 from fa_pymc.data.arrays import Array
-from fa_pymc.data.blocks import Block
-from fa_pymc.data.standardized import standardize
+from fa_pymc.data.standardized import Block, standardize
 from fa_pymc.exploratory import newton
 from fa_pymc.gaussian.objective import exploratory_problem
 from fa_pymc.identification.model_point import ModelPoint

@@ -11,9 +11,8 @@ import numpy as np
 
 from fa_pymc import progress
 from fa_pymc.data.arrays import Array, batches
-from fa_pymc.data.blocks import find_patterns
 from fa_pymc.data.row_sources import Chunk
-from fa_pymc.data.standardized import Standardized
+from fa_pymc.data.standardized import Standardized, find_patterns
 from fa_pymc.gaussian.objective import observed_precisions
 from fa_pymc.optimize.derivatives import CellDerivatives
 

@@ -1,7 +1,10 @@
-"""Turning chunks of cells into variables, and accounting for every column that is left out."""
+"""Turning chunks of cells into variables and labels, and accounting for each column left out."""
 
 import re
-from collections.abc import Iterable, Iterator
+import warnings
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,32 +12,46 @@ import pandas as pd
 
 from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array, as_names
-from fa_pymc.data.items import answer_scores
-from fa_pymc.data.screening.excerpt import REAL_VALUES
-from fa_pymc.data.screening.ordinal import ORDERED
+from fa_pymc.data.items import ORDERED, answer_scores
+from fa_pymc.data.missing_codes import REAL_VALUES
 from fa_pymc.display import listing, visible
-from fa_pymc.io import roles
-from fa_pymc.io.cells import (
+from fa_pymc.io.layout import (
     NONE,
     UNCALCULATED,
+    Layout,
     has_ordered_words,
     is_missing,
+    is_number,
     plain_number,
     tidy,
     to_numbers,
 )
-from fa_pymc.io.labels import as_written, kept_column
-from fa_pymc.io.layout import Layout
-from fa_pymc.io.missing import missing_codes, real_values
-from fa_pymc.io.options import ReadOptions
-from fa_pymc.io.selection import chosen, locate, split_lists
-from fa_pymc.io.survey import LAST_ROWS, check_worded_answers
+from fa_pymc.io.options import ReadOptions, chosen, locate, split_lists
+from fa_pymc.io.survey import (
+    BLANK,
+    DATES,
+    EMPTY,
+    LAST_ROWS,
+    LISTS,
+    ROW_NUMBERS,
+    TEXT,
+    VARIABLE,
+    check_worded_answers,
+    is_identifier_name,
+    is_mostly_words,
+    role_of,
+)
 
 _SUMMARY = re.compile(r"(?i)(grand )?totals?:?|sum|mean|average")
 STRAY_NUMBERS = 10  # a text column may have a few answers that happen to be numbers
 
+NEVER_LABELS = ("", ".", "#N/A", "#NULL!", "<NA>")  # only programs write these, for a missing value
+# A leading zero, or more digits than a float holds.
+_CODE = re.compile(r"[-+]?(0\d.*|\d{16,})")
+_SHORTEST_FORM = re.compile(r"-?(0|[1-9]\d*)([.,](0|\d*[1-9]))?")  # 2, 2.0 and 2.5, but not 2.50
 
-class Part(NamedTuple):
+
+class Rows(NamedTuple):
     """A chunk's rows that have values: the `variables`, and the cells `kept` beside them."""
 
     variables: pd.DataFrame
@@ -64,7 +81,7 @@ class ColumnReader:
         self.ordered: list[str] = []  # the variables that are ordinal by their type or their words
         self.ranks: dict[int, dict[Any, float]] = {}  # of ordered categories, by position
 
-    def parts(self, chunks: Iterable[pd.DataFrame]) -> Iterator[Part]:
+    def parts(self, chunks: Iterable[pd.DataFrame]) -> Iterator[Rows]:
         for number, chunk in enumerate(chunks):
             values, words = self._parse(chunk, self.positions)
             if number == 0:
@@ -72,7 +89,7 @@ class ColumnReader:
             self._check(chunk.index, values, words)
             self._check_labels(values)
             self.has_values |= ~np.isnan(values).all(axis=0)
-            is_variable = self._has_role(roles.VARIABLE)
+            is_variable = self._has_role(VARIABLE)
             names = as_names(map(self.layout.label, self.positions[is_variable]))
             is_filled = ~np.isnan(values).all(axis=1, where=is_variable)
             variables = pd.DataFrame(values[:, is_variable][is_filled], columns=names, copy=False)
@@ -80,14 +97,14 @@ class ColumnReader:
                 variables.attrs[REAL_VALUES] = self.real
             if self.ordered:
                 variables.attrs[ORDERED] = self.ordered
-            yield Part(variables, self._kept(chunk)[is_filled])
+            yield Rows(variables, self._kept(chunk)[is_filled])
         if not self.has_values.any():
             raise ValueError("The file has no rows of values.")
 
     @property
     def empty(self) -> list[str]:
         """The variables that have had no value so far, unless they were asked for by name."""
-        unfilled = self.positions[self._has_role(roles.VARIABLE) & ~self.has_values]
+        unfilled = self.positions[self._has_role(VARIABLE) & ~self.has_values]
         return [name for name in map(self.layout.label, unfilled) if name not in self.named]
 
     @property
@@ -95,9 +112,9 @@ class ColumnReader:
         reasons = {
             self.layout.label(j): role
             for j, role in sorted(self.roles.items())
-            if role not in (roles.VARIABLE, roles.BLANK)
+            if role not in (VARIABLE, BLANK)
         }
-        return reasons | dict.fromkeys(self.empty, roles.EMPTY)
+        return reasons | dict.fromkeys(self.empty, EMPTY)
 
     def kept_columns(self, cells: pd.DataFrame) -> pd.DataFrame:
         """The whole file's `kept` cells, as numbers or as labels."""
@@ -110,12 +127,12 @@ class ColumnReader:
     def _check_types(self, positions: list[int]) -> None:
         for j in positions:
             name, kind = visible(self.layout.label(j)), self.layout.unusable.get(j)
-            if kind == roles.LISTS:
+            if kind == LISTS:
                 raise ValueError(
                     f"Column {name} holds lists. Give each of their entries a column of its own, "
                     "or leave it out."
                 )
-            if kind == roles.DATES and j not in self.kept_positions:
+            if kind == DATES and j not in self.kept_positions:
                 raise ValueError(f"Column {name} holds dates or times, not numbers. Leave it out.")
 
     def _has_role(self, role: str) -> Array:
@@ -165,17 +182,13 @@ class ColumnReader:
         names = self.layout.names
         for j, column in zip(self.positions.tolist(), values.T):
             is_named = names[j] in self.named
-            self.roles[j] = (
-                roles.VARIABLE if is_named else roles.role_of(names[j], column, words.get(j))
-            )
-        is_text = {j: roles.is_text(values[:, self.positions == j], words[j]) for j in words}
-        variables = [
-            j for j in self.positions[self._has_role(roles.VARIABLE)] if not is_text.get(j)
-        ]
+            self.roles[j] = VARIABLE if is_named else role_of(names[j], column, words.get(j))
+        is_text = {j: is_mostly_words(values[:, self.positions == j], words[j]) for j in words}
+        variables = [j for j in self.positions[self._has_role(VARIABLE)] if not is_text.get(j)]
         if not self.options.answers:
             texts = {self.layout.label(j): words[j] for j in words if is_text[j]}
             check_worded_answers(texts, [names[j] for j in variables] if len(texts) > 1 else [])
-        if not self._has_role(roles.VARIABLE).any():
+        if not self._has_role(VARIABLE).any():
             raise ValueError(
                 "The file has no numeric columns to analyse. Check --delimiter and --columns."
             )
@@ -195,8 +208,8 @@ class ColumnReader:
         found = [
             j
             for j, name in enumerate(self.layout.names)
-            if self.roles.get(j) not in (roles.VARIABLE, roles.BLANK, roles.LISTS, roles.DATES)
-            and (self.roles.get(j) == roles.ROW_NUMBERS or roles.is_identifier_name(name))
+            if self.roles.get(j) not in (VARIABLE, BLANK, LISTS, DATES)
+            and (self.roles.get(j) == ROW_NUMBERS or is_identifier_name(name))
             and chunk[j].nunique() > len(chunk) / 2
         ]
         return min(found, key=lambda j: not self.layout.names[j], default=None)
@@ -214,12 +227,12 @@ class ColumnReader:
         for i, j in enumerate(self.positions.tolist()):
             role, found = self.roles[j], words.get(j)
             if found is not None:
-                if role == roles.VARIABLE:
+                if role == VARIABLE:
                     raise ValueError(self._not_a_number(j, found))
                 self._check_for_summary(j, found, index[-1])
             n_words = 0 if found is None else len(found)
-            was_text = role == roles.TEXT and counts[i] > max(STRAY_NUMBERS, n_words)
-            was_blank = role == roles.BLANK and counts[i] > 0
+            was_text = role == TEXT and counts[i] > max(STRAY_NUMBERS, n_words)
+            was_blank = role == BLANK and counts[i] > 0
             if was_text or was_blank:
                 row = index[np.isnan(values[:, i]).argmin()]
                 raise ValueError(
@@ -232,7 +245,7 @@ class ColumnReader:
         found: dict[tuple[float, str], list[str]] = {}
         for i, j in enumerate(self.positions.tolist()):
             for code, label in self.layout.non_answers.get(j, {}).items():
-                is_met = self.roles[j] == roles.VARIABLE and code in values[:, i]
+                is_met = self.roles[j] == VARIABLE and code in values[:, i]
                 if is_met and code not in self.real:
                     found.setdefault((code, label), []).append(self.layout.label(j))
         if not found:
@@ -281,3 +294,160 @@ class ColumnReader:
         if self.layout.letters is not None:
             return f"{place} (cell {self.layout.letters[position]}{line})"
         return f"{place} (line {line} of the file)" if self.layout.skip else place
+
+
+# The codes that the user declares to be missing, or to be real
+
+
+@dataclass(eq=False)
+class MissingCode:
+    """A number or a word that means missing in the `columns` that are True, and if it was met."""
+
+    text: str
+    columns: Array
+    is_matched: bool = False
+
+    def blank_numbers(self, values: Array, positions: Array) -> None:
+        """Set to NaN the cells of `values` (n, p), which has the file's columns at `positions`."""
+        number = plain_number(self.text)
+        if number is None:
+            return
+        matches = values == number
+        if number % 1:  # a file in single precision holds -99.9 as -99.900002
+            with np.errstate(over="ignore"):
+                matches = values.astype(np.float32) == np.float32(number)
+        matches &= self.columns[positions]
+        values[matches] = np.nan
+        self.is_matched |= bool(matches.any())
+
+    def without_words(self, words: pd.Series, position: int) -> pd.Series:
+        matches = (words.str.lower() == self.text.lower()) & self.columns[position]
+        self.is_matched |= bool(matches.any())
+        return words[~matches]
+
+
+def missing_codes(entries: Sequence[str], layout: Layout) -> list[MissingCode]:
+    """From entries such as "-99", "-99,999" or, for some columns only, "A1:O5=9"."""
+    codes = []
+    for entry in entries:
+        columns = np.ones(len(layout.names), dtype=bool)
+        where, _, listed = entry.rpartition("=")
+        if where:
+            columns = np.isin(np.arange(len(columns)), locate([where], layout.names))
+        codes += [MissingCode(text, columns) for text in _split(listed if where else entry, layout)]
+    return codes
+
+
+def real_values(entries: Sequence[str], layout: Layout) -> list[float]:
+    values = []
+    for text in (text for entry in entries for text in _split(entry, layout)):
+        if (number := plain_number(text)) is None:
+            raise ValueError(f"--real (real= in Python) takes numbers; got {text!r}.")
+        values.append(number)
+    return values
+
+
+def warn_of_unmatched(codes: Sequence[MissingCode]) -> None:
+    unused = [code.text for code in codes if not code.is_matched]
+    if unmatched := [repr(text) for text in unused if not is_missing(text)]:
+        warnings.warn(
+            f"No cell matches the missing-value code {listing(unmatched)}. Check its spelling.",
+            stacklevel=4,
+        )
+
+
+def _split(entry: str, layout: Layout) -> list[str]:
+    """At commas, except in a phrase ("No, sorry") or where the file too has decimal commas."""
+    parts = [part.strip() for part in entry.split(",")]
+    if layout.has_decimal_commas and re.fullmatch(r"\s*[-−]?\d+,\d\d?\s*", entry):
+        return [entry.strip()]
+    if all(plain_number(part) is not None for part in parts):
+        return parts
+    return [part.strip() for part in re.split(r",(?! )", entry)]
+
+
+# The columns that are kept beside the variables: groups, weights and ids. Whether one holds numbers
+# or labels depends on all its cells, so that is settled after the last chunk.
+
+
+def as_written(cell: Any) -> str:
+    """A cell's text. A whole number that the file stores as a float has no decimal point."""
+    if isinstance(cell, float) and cell.is_integer():
+        return str(int(cell))
+    return "" if pd.isna(cell) is True else str(cell).strip()
+
+
+def kept_column(
+    cells: pd.Series,
+    position: int,
+    layout: Layout,
+    options: ReadOptions,
+    codes: Sequence[MissingCode],
+) -> pd.Series:
+    """The column as numbers if that loses nothing, and otherwise as the labels written."""
+    name = layout.names[position]
+    numbers, words = to_numbers(cells, layout.decimal, answers={})
+    was_number = ~np.isnan(numbers)
+    for code in codes:
+        code.blank_numbers(numbers[:, None], np.array([position]))
+    if name == options.weights and words.empty:
+        return pd.Series(numbers, cells.index)
+
+    texts = cells.astype(object).map(as_written).astype("str")
+    texts = texts.mask(texts.isin([*NEVER_LABELS, "NA"] if layout.has_bare_na else NEVER_LABELS))
+    is_group, value_labels = name == options.group, layout.value_labels.get(position, {})
+    is_labelled = _uses_value_labels(cells, value_labels, is_group)
+    if is_labelled:
+        texts = cells.map(_told_apart(value_labels, cells)).astype("str").fillna(texts)
+    for code in codes:
+        texts = code.without_words(texts, position).reindex(cells.index)
+    texts = texts.mask(was_number & np.isnan(numbers)).astype("str")
+
+    values = pd.Series(numbers, cells.index).where(texts.notna())
+    if is_labelled or texts[words.index].notna().any():
+        return texts
+    return texts if _are_codes(cells[values.notna()], values, layout, is_group) else values
+
+
+def describe_doubtful_labels(kept: pd.DataFrame) -> list[str]:
+    """A note for each column of labels in which one, such as NA, may have meant a missing value."""
+    notes = []
+    for name, column in kept.select_dtypes(exclude="number").items():
+        if doubtful := [label for label in column.dropna().unique() if is_missing(label)]:
+            notes.append(
+                f"Column {visible(name)} keeps {listing(map(repr, doubtful))} among its labels. "
+                "To read a label as a missing value, name it with --missing (missing= in Python)."
+            )
+    return notes
+
+
+def _are_codes(cells: pd.Series, values: pd.Series, layout: Layout, is_group: bool) -> bool:
+    """Whether the cells say more than their `values`, as 01 does, or 1.10 beside 1.1."""
+    distinct = cells.unique()
+    texts = set(map(as_written, distinct))
+    if layout.has_types and any(isinstance(cell, str) and is_number(cell) for cell in distinct):
+        return True
+    if is_group and not all(map(_SHORTEST_FORM.fullmatch, texts)):
+        return True
+    return len(texts) > values.nunique() or any(map(_CODE.fullmatch, texts))
+
+
+def _uses_value_labels(cells: pd.Series, value_labels: Mapping[Any, str], is_group: bool) -> bool:
+    """A group shows any that it has. An age with a label for 99 alone is still a number."""
+    distinct = cells.dropna().drop_duplicates()
+    n_labelled = distinct.isin(list(value_labels)).sum()
+    return n_labelled > 0 and (is_group or 2 * n_labelled >= len(distinct))
+
+
+def _told_apart(value_labels: Mapping[Any, str], cells: pd.Series) -> dict[Any, str]:
+    """The labels in use. One that two codes share is followed by the code, so no groups merge."""
+    used = {
+        code: value_labels.get(code, "").strip() or as_written(code)
+        for code in cells.dropna().unique()
+    }
+    uses = Counter(used.values())
+    return {
+        code: label if uses[label] == 1 else f"{label} ({as_written(code)})"
+        for code, label in used.items()
+        if code in value_labels
+    }

@@ -1,9 +1,11 @@
 """Reading a file of observations or a matrix, whole or as a stream."""
 
+import csv
 import logging
 import numbers
 import os
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain, islice
@@ -17,24 +19,24 @@ from fa_pymc import progress
 from fa_pymc.data import limits
 from fa_pymc.data.arrays import Names
 from fa_pymc.data.groups import select_variables
+from fa_pymc.data.items import looks_ordinal
+from fa_pymc.data.missing_codes import check_rows
 from fa_pymc.data.moments import Moments, as_moments
 from fa_pymc.data.row_sources import Chunk, StreamedRows
-from fa_pymc.data.screening.codes import check_rows
-from fa_pymc.data.screening.ordinal import looks_ordinal
-from fa_pymc.display import count, listing
-from fa_pymc.io.columns import ColumnReader, Part
-from fa_pymc.io.labels import describe_doubtful_labels
-from fa_pymc.io.layout import Cells, Layout
+from fa_pymc.display import count, listing, visible
+from fa_pymc.io.columns import ColumnReader, Rows, describe_doubtful_labels, warn_of_unmatched
+from fa_pymc.io.layout import Layout, OpenFile
 from fa_pymc.io.matrices import read_matrix
-from fa_pymc.io.missing import warn_of_unmatched
-from fa_pymc.io.opening import opened
-from fa_pymc.io.options import ReadOptions
-from fa_pymc.io.selection import columns_option, locate
+from fa_pymc.io.options import ReadOptions, columns_option, locate
 from fa_pymc.io.survey import check_last_rows, find_background
 
 type Chooser = Callable[[list[str]], Sequence[str]]
 
 ORDINAL_CELLS = 1e8  # their rows are needed, and are held several times over
+
+CHUNK_CELLS = 2_000_000
+UNREADABLE = (".xls", ".xlsb", ".ods", ".rds", ".rdata", ".sas7bdat", ".xpt", ".por", ".gz", ".zip")
+ZIP_SIGNATURE = b"PK\x03\x04"
 
 
 @dataclass(frozen=True, eq=False)
@@ -223,21 +225,21 @@ def _log(notes: list[str]) -> None:
         logging.getLogger("fa_pymc").warning(note)
 
 
-def _joined(parts: list[Part], reader: ColumnReader) -> Part:
+def _joined(parts: list[Rows], reader: ColumnReader) -> Rows:
     rows = pd.concat([part.variables for part in parts], ignore_index=True)
     rows = rows.drop(columns=reader.empty)
     check_last_rows(rows.to_numpy())
     cells = pd.concat([part.kept for part in parts])
     kept = reader.kept_columns(cells.reset_index(drop=True)).set_axis(cells.index)
     warn_of_unmatched(reader.codes)
-    return Part(rows, kept)
+    return Rows(rows, kept)
 
 
 def _beside(rows: pd.DataFrame, kept: pd.DataFrame | None) -> pd.DataFrame:
     return rows if kept is None else rows.assign(**dict(kept.items()))
 
 
-def _summarized(parts: Iterator[Part], reader: ColumnReader) -> Moments:
+def _summarized(parts: Iterator[Rows], reader: ColumnReader) -> Moments:
     def counted(task: progress.Task) -> Iterator[pd.DataFrame]:
         for part in parts:
             yield part.variables
@@ -257,7 +259,7 @@ def _read_again(path: Path, options: ReadOptions, names: Names) -> Iterator[Chun
             yield Chunk(part.variables[list(names)].to_numpy(dtype=float))
 
 
-def _notes(cells: Cells) -> list[str]:
+def _notes(cells: OpenFile) -> list[str]:
     n_rows = cells.layout.n_wording_rows
     return [f"Skipped {count(n_rows, 'row')} of wording below the header."] if n_rows else []
 
@@ -281,3 +283,51 @@ def _check_background(first_rows: pd.DataFrame, reader: ColumnReader, is_whole_f
     except ValueError as codes:
         message = f"{message} {codes}"
     raise ValueError(message)
+
+
+# Choosing the reader for a file. Each is imported only when it is needed.
+
+
+@contextmanager
+def opened(path: Path, options: ReadOptions) -> Iterator[OpenFile]:
+    """The file's cells. Faults that are met while its chunks are read become ValueErrors too."""
+    name = visible(path)
+    try:
+        yield _open(path, options)
+    except UnicodeError:
+        raise ValueError(
+            f"{name} is not {options.encoding.removesuffix('-sig')} text. Name its encoding with "
+            "--encoding (encoding= in Python): Excel on Windows writes cp1252 or utf-16."
+        ) from None
+    except (pd.errors.ParserError, csv.Error) as error:
+        cause = " ".join(str(error).split())
+        raise ValueError(
+            f"Cannot read {name}: {cause}. Correct the file, or see --delimiter."
+        ) from None
+
+
+def _open(path: Path, options: ReadOptions) -> OpenFile:
+    suffix = path.suffix.lower()
+    if not (path.is_file() or path.is_dir()):
+        raise ValueError(f"There is no file {visible(path)}. Check the path.")
+    if path.is_dir() or suffix in (".parquet", ".pq"):
+        from fa_pymc.io.formats.parquet import open_parquet
+
+        return open_parquet(path, options, CHUNK_CELLS)
+    if suffix in UNREADABLE:
+        raise ValueError(
+            f"Cannot read {suffix} files. Save {visible(path)} as .csv, .xlsx or .parquet."
+        )
+    if suffix in (".sav", ".zsav", ".dta"):
+        from fa_pymc.io.formats.statistical import open_statistical
+
+        return open_statistical(path, options)
+    with path.open("rb") as stream:
+        is_zip = stream.read(len(ZIP_SIGNATURE)) == ZIP_SIGNATURE
+    if is_zip or suffix in (".xlsx", ".xlsm"):
+        from fa_pymc.io.formats.workbook import open_workbook
+
+        return open_workbook(path, options)
+    from fa_pymc.io.formats.text import open_text
+
+    return open_text(path, options, CHUNK_CELLS)

@@ -14,14 +14,11 @@ import numpy as np
 import pandas as pd
 
 from fa_pymc.data.arrays import Array
-from fa_pymc.data.covariance import PRINTED_ASYMMETRY, has_unit_diagonal
-from fa_pymc.data.moments import Moments
+from fa_pymc.data.moments import PRINTED_ASYMMETRY, Moments, has_unit_diagonal
 from fa_pymc.display import count, visible
-from fa_pymc.io.cells import to_numbers
-from fa_pymc.io.layout import Layout
-from fa_pymc.io.missing import missing_codes
-from fa_pymc.io.options import ReadOptions
-from fa_pymc.io.selection import chosen
+from fa_pymc.io.columns import missing_codes
+from fa_pymc.io.layout import Layout, to_numbers
+from fa_pymc.io.options import ReadOptions, chosen
 
 MEANS, DEVIATIONS = "means", "standard deviations"
 _ROW_LABELS = {

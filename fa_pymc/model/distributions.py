@@ -22,8 +22,7 @@ from pytensor.tensor.random.basic import gamma, normal
 from pytensor.tensor.random.utils import normalize_size_param
 
 from fa_pymc.data.arrays import Array, as_rows
-from fa_pymc.data.blocks import regroup
-from fa_pymc.data.standardized import standardize
+from fa_pymc.data.standardized import regroup, standardize
 from fa_pymc.graph.known_sum import with_known_sum
 from fa_pymc.graph.likelihood import (
     FEW_VARIABLES,

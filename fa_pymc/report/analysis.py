@@ -1,31 +1,53 @@
-"""The main job: fit twice, check, sample, identify, and say what was found."""
+"""The report of `analyze`: fit twice, check, sample, identify, and say what was found."""
 
 import warnings
 from collections.abc import Callable
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from typing import Any
 
+import arviz as az
+import numpy as np
+import pandas as pd
 import xarray as xr
 
 from fa_pymc.data import limits
+from fa_pymc.data.arrays import Array
+from fa_pymc.display import Part, Table, count, listing, percent
+from fa_pymc.model.sampler.targets import gradient_cost
 from fa_pymc.plots.draws import ridge_candidates
-from fa_pymc.report import facts, findings, sections
+from fa_pymc.report import findings, sections
 from fa_pymc.report.cross_checks import CrossChecks
-from fa_pymc.report.document import Document, Figure, Section
-from fa_pymc.report.fits import title
-from fa_pymc.report.posterior import PosteriorReport, short_run_along_rotations
+from fa_pymc.report.document import Document, Figure, Finding, Gravity, Section, Verdict
+from fa_pymc.report.findings import FIT, IDENTIFICATION
+from fa_pymc.report.fits import facts_of_data, facts_of_fit, title
 from fa_pymc.report.study import Request, Study
-from fa_pymc.report.verdict import Verdict
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.priors import Priors
-from fa_pymc.workflow.bayes.predictive_checks import predictive_checks
+from fa_pymc.workflow.bayes.diagnose import Diagnostics, diagnose
+from fa_pymc.workflow.bayes.layout import MATRIX
+from fa_pymc.workflow.bayes.modes import draws_by_mode, mode_labels
+from fa_pymc.workflow.bayes.posterior import Posterior
+from fa_pymc.workflow.bayes.predictive_checks import PredictiveChecks, predictive_checks
 from fa_pymc.workflow.bayes.rotate import rotate
 from fa_pymc.workflow.bayes.sample import check_sampling, sample
 from fa_pymc.workflow.fitting.fit import ConvergenceWarning, rotation_for
+from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.fitting.verify import verify
 from fa_pymc.workflow.identification.identify import identify
+from fa_pymc.workflow.labels import Labels
 
 type Announce = Callable[[str], None]
+
+MOST_DIAGNOSED = 25  # variables, evenly spaced, that the table of diagnostics covers
+CLEARLY_TOO_NARROW = 1.1  # at this ratio of widths, a 95% interval covers about 92%
+TAILS = 0.05, 0.95
+DOMINANT = 0.95  # a mode of this weight leaves too little to the others to reach either tail
+MOST_MODES = 4  # that get tables of their own
+# The short run along the rotations: its size, and the multiplications that it may cost.
+SHORT_CHAINS, SHORT_TUNE, MOST_DRAWS, LEAST_DRAWS = 2, 100, 500, 50
+SHORT_WORK = 1e10  # about five seconds
+MOST_STEPS = 1023  # NUTS's limit for one draw
 
 
 def analyze(
@@ -72,6 +94,198 @@ def _cross_check(request: Request, model: FactorModel, announce: Announce) -> Cr
     return CrossChecks({"ML": first, "MAP": checked("the posterior mode", Priors())})
 
 
+# The posterior: its diagnostics by kind of quantity, and its estimates
+
+
+def short_run_along_rotations(data: Any, fit: Fit, seed: int) -> xr.DataTree | None:
+    """Chains that travel along the rotations themselves; None if there are none, or too dear."""
+    if not fit.model.is_exploratory or fit.n_factors < 2 or fit.ordinal:
+        return None
+    # The posterior is about 1/√n wide across the rotations, and that sets the length of a step.
+    steps = min(2 * np.sqrt(fit.n_obs), MOST_STEPS)
+    cost = steps * gradient_cost(fit.data.stacks[0].values.size, fit.n_factors)
+    draws = min(int(SHORT_WORK / cost / SHORT_CHAINS) - SHORT_TUNE, MOST_DRAWS)
+    if draws < LEAST_DRAWS:
+        return None
+    with warnings.catch_warnings():  # it is not meant to have converged
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        return sample(
+            data,
+            fit.model,
+            rotation=fit.rotation,
+            explore_rotations=True,
+            draws=draws,
+            tune=SHORT_TUNE,
+            chains=SHORT_CHAINS,
+            random_seed=seed,
+            progressbar=False,
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class PosteriorReport:
+    """The main run, and any short run along the rotations and predictive checks."""
+
+    posterior: xr.DataTree
+    short_run: xr.DataTree | None
+    predictive: PredictiveChecks | None
+
+    @cached_property
+    def read(self) -> Posterior:
+        return Posterior.read(self.posterior)
+
+    @cached_property
+    def diagnostics(self) -> pd.DataFrame:
+        """Raw loadings appear only from chains that sampled them."""
+        rows = {}
+        if self.short_run is not None:
+            short = Posterior.read(self.short_run)
+            rows["raw loadings"] = _diagnose(short, _standardized(short, "loadings_raw"))
+            rows["Σ, in the short run"] = _diagnose(short, _covariances(short))
+        if self.read.model.n_factors:
+            rows["aligned loadings"] = _diagnose(self.read, _standardized(self.read, "loadings"))
+        rows["Σ"] = _diagnose(self.read, _covariances(self.read))
+        rows["ψ"] = _diagnose(self.read, _unique_shares(self.read)[..., _some(self.read)])
+        return pd.DataFrame.from_dict(rows, orient="index")
+
+    @cached_property
+    def estimates(self) -> dict[str, pd.DataFrame]:
+        """The mean, lower and upper ends of the standardised loadings and uniquenesses."""
+        return self._estimates(slice(None))
+
+    def _estimates(self, draws: Array | slice) -> dict[str, pd.DataFrame]:
+        read, labels = self.read, self._labels
+        loadings = read.by_group("loadings", *MATRIX) / np.sqrt(_variances(read))[..., None]
+        values = np.concatenate([loadings, _unique_shares(read)[..., None]], axis=-1)
+        return _summaries(values[draws], labels, labels.names, (*labels.factors, "uniqueness"))
+
+    @cached_property
+    def mixing(self) -> Diagnostics:
+        return diagnose(self.posterior)
+
+    @property
+    def findings(self) -> list[Finding]:
+        """Of separate modes, a prior in conflict, and the predictive checks that matter."""
+        checks, found = self.predictive, self._of_modes()
+        if conflict := self.mixing.prior_conflict:
+            headline = "A prior is in conflict with the data, and has moved the posterior."
+            advice = "Report the fit's estimates, or sample in Python with wider priors."
+            found.append(Finding(FIT, conflict, Gravity.NARROW_POSTERIOR, headline, advice))
+        if checks is not None and not checks.residuals_ok and len(checks.worst_pairs):
+            pair = listing(checks.worst_pairs[["first", "second"]].iloc[0])
+            found.append(Finding(FIT, f"The posterior's check finds {pair} the worst explained."))
+        if checks is not None and checks.too_narrow >= CLEARLY_TOO_NARROW:
+            text = (
+                "The rows have heavy tails, so the posterior's intervals should be "
+                f"{checks.too_narrow:.2f} times as wide. The robust intervals allow for that."
+            )
+            headline = "The posterior's intervals are too narrow for these heavy-tailed rows."
+            advice = "Add --family student, or report the robust intervals."
+            found.append(Finding(FIT, text, Gravity.NARROW_POSTERIOR, headline, advice))
+        return found
+
+    def _of_modes(self) -> list[Finding]:
+        weights = self.mixing.modes["weight"].dropna()
+        if len(weights) < 2:
+            return []
+        text = (
+            f"The posterior is split among {len(weights)} separate solutions, with probabilities "
+            f"of {listing(map(percent, weights))}."
+        )
+        if weights.max() >= DOMINANT:
+            return [Finding(IDENTIFICATION, text)]
+        headline = "These data support several different solutions."
+        advice = "Read the posterior's table for each solution: their average may resemble none."
+        return [Finding(IDENTIFICATION, text, Gravity.SEVERAL_MODES, headline, advice)]
+
+    @property
+    def chains(self) -> Finding:
+        mixing, (chains, draws) = self.mixing, self.read.shape
+        if mixing.ok:
+            run = f"{count(chains, 'chain')} of {count(draws, 'draw')}"
+            return Finding("Chains", f"The posterior's {run} mixed well.")
+        headline = "The sampler failed a check, so do not rely on the posterior's intervals."
+        advice = "Raise --draws and --tune." if chains > 1 else "Raise --chains."
+        return Finding("Chains", mixing.verdict, Gravity.POOR_MIXING, headline, advice)
+
+    def section(self) -> Section:
+        modes = draws_by_mode(mode_labels(self.posterior))
+        parts: list[Part] = [] if modes else [*self._tables(slice(None))]
+        for number, draws in enumerate(modes[:MOST_MODES], start=1):
+            share = percent(len(draws) / self.read.size)
+            parts += [f"Solution {number}, with {share} of the draws:", *self._tables(draws)]
+        if self.read.nu is not None:
+            lower, middle, upper = np.quantile(self.read.nu, [TAILS[0], 0.5, TAILS[1]])
+            parts.append(
+                f"The tails' degrees of freedom, ν, have a median of {middle:.1f}, and a 90% "
+                f"interval from {lower:.1f} to {upper:.1f}. The lower, the heavier the tails."
+            )
+        if self.predictive is not None:
+            parts += self._about_predictions(self.predictive)
+        figures = []
+        if self.read.model.n_factors:
+            caption = f"Standardised loadings in the posterior{', all solutions' if modes else ''}."
+            figures.append(Figure(caption, lambda plots: plots.intervals(self.posterior)))
+        return Section("Posterior", parts, figures)
+
+    def _about_predictions(self, checks: PredictiveChecks) -> list[str]:
+        """The checks' own words; but their remedy for the tails is a call in Python."""
+        residuals, kurtosis = checks.explanation
+        if not checks.kurtosis_ok and self.read.coding is None:
+            kurtosis = (
+                f"The rows' tails are {'heavier' if checks.kurtosis_ratio > 1 else 'lighter'} than "
+                f"the model's: their kurtosis is {checks.kurtosis_ratio:.2f} times the expected."
+            )
+            if not np.isnan(checks.too_narrow):
+                kurtosis += (
+                    f" Robust intervals are typically {checks.too_narrow:.2f} times as wide."
+                )
+        return [residuals, kurtosis]
+
+    def _tables(self, draws: Array | slice) -> list[Table]:
+        tables = [_with_intervals("Standardised loadings and uniquenesses", self._estimates(draws))]
+        if "factor_correlation" in self.posterior.posterior and self.read.model.n_factors > 1:
+            labels = self._labels
+            values = self.read.by_group("factor_correlation", "factor", "factor_bis")[draws]
+            correlations = _summaries(values, labels, labels.factors, labels.factors)
+            tables.append(_with_intervals("Factor correlations", correlations))
+        return tables
+
+    @property
+    def details(self) -> list[Part]:
+        """Of the chains."""
+        table = Table.unitless("ArviZ's diagnostics, on the standardised scale", self.diagnostics)
+        return [self.mixing.verdict, *self._about_rotations, table]
+
+    @property
+    def figures(self) -> list[Figure]:
+        """Those that go with the `details`."""
+        if self.short_run is None:
+            return []
+        caption = "The short run's chains travel along the rotations, until they are aligned."
+        return [Figure(caption, lambda plots: plots.orbit(self.short_run))]
+
+    @property
+    def _labels(self) -> Labels:
+        return Labels(self.read.names, self.read.model.factors, self.read.groups)
+
+    @property
+    def _about_rotations(self) -> list[str]:
+        if not self.read.model.is_exploratory or self.read.model.n_factors < 2:
+            return []
+        if self.read.coding is not None:
+            return ["Ordinal items have a Gibbs sampler, whose draws are aligned afterward."]
+        main = "The main run leaves the rotation out, which is exact and much faster."
+        if self.short_run is None:
+            return [f"{main} These data are too large for a short run along the rotations."]
+        chains, draws = Posterior.read(self.short_run).shape
+        return [
+            f"{main} In a short run ({count(chains, 'chain')} of {draws} draws), NUTS itself "
+            "travels along the rotations. The table sets its raw loadings, which are free to "
+            "wander, beside its Σ, which no rotation changes."
+        ]
+
+
 def _document(study: Study, checks: CrossChecks, drawn: PosteriorReport) -> Document:
     verdict = Verdict.of(
         [*findings.findings(study), *drawn.findings],
@@ -87,7 +301,7 @@ def _document(study: Study, checks: CrossChecks, drawn: PosteriorReport) -> Docu
         sections.reproduction(study.request, sections.SAMPLING_PACKAGES),
     ]
     draws = {"diagnostics": drawn.diagnostics, "standardized": drawn.estimates}
-    content = {"ok": checks.ok} | facts.of_data(study, verdict) | facts.of_fit(study)
+    content = {"ok": checks.ok} | facts_of_data(study, verdict) | facts_of_fit(study)
     content |= checks.facts | {"posterior": asdict(drawn.mixing) | draws}
     return Document(title(study), verdict, body, content, checks.ok)
 
@@ -101,3 +315,64 @@ def _with_ridge(section: Section, study: Study, posterior: xr.DataTree) -> Secti
     )
     ridge = Figure(caption, lambda plots: plots.ridge(posterior))
     return replace(section, figures=[*section.figures, ridge])
+
+
+def _some(read: Posterior) -> slice:
+    return slice(None, None, -(-len(read.names) // MOST_DIAGNOSED))
+
+
+def _variances(read: Posterior) -> Array:
+    return read.by_group("communalities", "indicator") + read.by_group("uniquenesses", "indicator")
+
+
+def _unique_shares(read: Posterior) -> Array:
+    return read.by_group("uniquenesses", "indicator") / _variances(read)
+
+
+def _standardized(read: Posterior, name: str) -> Array:
+    spreads = np.sqrt(_variances(read))[:, :, _some(read), None]
+    return read.by_group(name, *MATRIX)[:, :, _some(read)] / spreads
+
+
+def _covariances(read: Posterior) -> Array:
+    """The distinct entries of Σ among some variables, for each group."""
+    entries = []
+    for points in read.points:
+        loadings, uniquenesses = (
+            points.loadings[:, _some(read)],
+            points.uniquenesses[:, _some(read)],
+        )
+        size = uniquenesses.shape[1]
+        covariance = loadings @ loadings.mT + uniquenesses[..., None] * np.eye(size)
+        entries.append(covariance[:, *np.tril_indices(size)])
+    return np.hstack(entries)
+
+
+def _diagnose(read: Posterior, draws: Array) -> dict[str, float]:
+    """Over the quantities of `draws` (s, ...) that the model does not fix."""
+    values = read.by_chain(draws.reshape(read.size, -1))
+    varies = np.ptp(values, axis=(0, 1)) > 0
+    values = values[..., varies] if varies.any() else values
+    axes = {"chain_axis": 0, "draw_axis": 1}
+    return {
+        "draws": read.size,
+        "typical |mean|": np.abs(values.mean(axis=(0, 1))).mean(),
+        "typical sd": values.std(axis=(0, 1)).mean(),
+        "largest R-hat": az.rhat(values, **axes).max() if read.shape[0] > 1 else np.nan,
+        "least ESS": int(np.nan_to_num(az.ess(values, **axes).min())),
+    }
+
+
+def _summaries(draws: Array, labels: Labels, rows: Any, columns: Any) -> dict[str, pd.DataFrame]:
+    """Of draws (s, groups, rows, columns)."""
+    lower, upper = np.quantile(draws, TAILS, axis=0)
+    parts = {"mean": draws.mean(axis=0), "lower": lower, "upper": upper}
+    return {name: labels.frame(part, rows, columns) for name, part in parts.items()}
+
+
+def _with_intervals(caption: str, summaries: dict[str, pd.DataFrame]) -> Table:
+    """The model's own zeros are left empty."""
+    mean, lower, upper = summaries["mean"], summaries["lower"], summaries["upper"]
+    is_absent = (lower == 0) & (upper == 0)
+    caption += ": posterior means and 90% intervals"
+    return Table.unitless(caption, mean, lower=lower, upper=upper, blank=is_absent, most=None)

@@ -8,7 +8,7 @@ import pandas as pd
 
 from fa_pymc.display import Part, Table, magnitude
 from fa_pymc.gaussian.stationary import Kind
-from fa_pymc.report.verdict import Finding, Gravity
+from fa_pymc.report.document import Finding, Gravity
 from fa_pymc.workflow.fitting.evaluate import Classification, classify
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.verification.result import GRADIENT_TOLERANCE, Verification

@@ -1,11 +1,98 @@
-"""A report's content, apart from how it is shown."""
+"""A report's content, and how it is shown in a terminal and to a script."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from enum import IntEnum, auto
 from typing import Any
 
-from fa_pymc.display import Part
-from fa_pymc.report.verdict import Verdict
+import numpy as np
+import pandas as pd
+from rich.console import Console
+from rich.text import Text
+
+from fa_pymc.display import Part, as_text, visible
+
+MOST_ADVICE = 2  # sentences: the gravest troubles must be mended first anyway
+
+COLORS = {"good": "green", "caution": "yellow", "bad": "red"}
+
+
+# The verdict: findings in a fixed order, under the worst of them as the headline
+
+
+class Gravity(IntEnum):
+    """Gravest first. Those before `POOR_MIXING` leave the estimates unfit to report."""
+
+    DEPENDENT_ROWS = auto()
+    FAILED_CHECK = auto()
+    UNIDENTIFIED = auto()
+    IMPROPER = auto()
+    SURPLUS_FACTOR = auto()
+    POOR_FIT = auto()
+    POOR_MIXING = auto()
+    SEVERAL_MODES = auto()
+    NOT_INVARIANT = auto()
+    WEAK = auto()
+    UNTESTED = auto()
+    UNEXAMINED = auto()
+    ROUGH_FIT = auto()
+    NARROW_POSTERIOR = auto()
+    NONE = auto()
+
+
+LEADING = (Gravity.DEPENDENT_ROWS, Gravity.FAILED_CHECK, Gravity.POOR_MIXING)
+
+
+@dataclass(frozen=True)
+class Finding:
+    """`text` goes on its `topic`'s line. A trouble has a `headline`, and `advice` on what to do."""
+
+    topic: str
+    text: str
+    gravity: Gravity = Gravity.NONE
+    headline: str = ""
+    advice: str = ""
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """`lines` has the text for each topic, in reading order."""
+
+    headline: str
+    gravity: Gravity
+    lines: dict[str, str]
+
+    @classmethod
+    def of(cls, findings: list[Finding], checks: list[Finding], if_well: Finding) -> "Verdict":
+        """The findings, what to do next, and the checks; but a failed check comes first.
+
+        `if_well` has the headline and the advice for when nothing is amiss.
+        """
+        by_gravity = sorted([if_well, *findings, *checks], key=lambda finding: finding.gravity)
+        troubles = [finding for finding in by_gravity if finding.gravity != Gravity.NONE]
+        advice = list(dict.fromkeys(finding.advice for finding in troubles if finding.advice))
+        most = 1 if by_gravity[0].gravity < Gravity.IMPROPER else MOST_ADVICE
+        following = Finding("Next", " ".join(advice[:most]) or if_well.advice)
+        leading = [finding for finding in troubles if finding.gravity in LEADING]
+        lines: dict[str, list[str]] = {}
+        for finding in dict.fromkeys([*leading, *findings, following, *checks]):
+            lines.setdefault(finding.topic, []).append(finding.text)
+        joined = {topic: " ".join(filter(None, texts)) for topic, texts in lines.items()}
+        return cls(by_gravity[0].headline, by_gravity[0].gravity, joined)
+
+    @property
+    def tone(self) -> str:
+        if self.gravity == Gravity.NONE:
+            return "good"
+        return "bad" if self.gravity < Gravity.POOR_MIXING else "caution"
+
+    @property
+    def sentences(self) -> list[str]:
+        return [self.headline, *(f"{topic}: {text}" for topic, text in self.lines.items())]
+
+
+# The whole report
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,3 +128,38 @@ class Document:
     @property
     def filled_sections(self) -> list[Section]:
         return [section for section in self.sections if section.parts or section.figures]
+
+
+def show(document: Document, console: Console) -> None:
+    def write(parts: list[Part], style: str = "") -> None:
+        # In a pipe each sentence stays on one line, where grep can find it.
+        text = as_text(parts, console.width, wrap=console.is_terminal)
+        console.print(Text(text, style), soft_wrap=True)
+
+    def begin(title: str) -> None:
+        console.print()
+        console.print(Text(visible(title), "bold underline"), soft_wrap=True)
+
+    headline, *lines = document.verdict.sentences
+    write([document.title], "bold")
+    begin("Verdict")
+    write([headline], f"bold {COLORS[document.verdict.tone]}")
+    write([*lines])
+    for section in document.sections:
+        if section.parts:
+            begin(section.title)
+            write([*section.parts])
+
+
+def plain(value: Any) -> Any:
+    """`value` in JSON's types. Tables are keyed by any group and then by row; NaN is null."""
+    if isinstance(value, pd.DataFrame | pd.Series) and value.index.nlevels > 1:
+        value = {label: value.xs(label) for label in value.index.unique(0)}
+    if isinstance(value, pd.DataFrame):
+        value = value.to_dict("index")
+    if isinstance(value, dict | pd.Series):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | np.ndarray):
+        return [plain(item) for item in value]
+    value = value.item() if isinstance(value, np.generic) else value
+    return None if isinstance(value, float) and not math.isfinite(value) else value

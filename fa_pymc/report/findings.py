@@ -8,8 +8,8 @@ from scipy.special import chdtrc
 from fa_pymc.display import count, listing, p_value
 from fa_pymc.identification.equivalents import Status
 from fa_pymc.inference.indices import ACCEPTABLE, GOOD
+from fa_pymc.report.document import Finding, Gravity
 from fa_pymc.report.study import MOST_VARIABLES, Study
-from fa_pymc.report.verdict import Finding, Gravity
 from fa_pymc.spec.syntax import describe
 from fa_pymc.workflow.fitting import printing, rivals
 from fa_pymc.workflow.identification.result import Identification

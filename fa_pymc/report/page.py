@@ -15,9 +15,7 @@ from markupsafe import Markup
 from rich.cells import cell_len
 
 from fa_pymc import plots
-from fa_pymc.display import Part, Table, as_html, visible
-from fa_pymc.display.markup import LONGEST_WORD
-from fa_pymc.display.tables import Column
+from fa_pymc.display import LONGEST_WORD, Column, Part, Table, as_html, visible
 from fa_pymc.io.writing import BLANK_CHECKSUM, CHECKSUM_LABEL, PAGE, replacing, with_checksum
 from fa_pymc.report.document import Document, Figure
 

@@ -6,11 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from fa_pymc.data.screening.autocorrelation import (
-    Autocorrelation,
-    dependent_rows,
-    find_autocorrelation,
-)
+from fa_pymc.data.autocorrelation import Autocorrelation, dependent_rows, find_autocorrelation
 from fa_pymc.display import Table
 from fa_pymc.io.files import Source
 from fa_pymc.spec.model import FactorModel

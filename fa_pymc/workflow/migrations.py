@@ -7,8 +7,8 @@ import xarray as xr
 from scipy.linalg import block_diag
 
 from fa_pymc.data.arrays import Array
-from fa_pymc.data.covariance import has_unit_diagonal
 from fa_pymc.data.items import Coding
+from fa_pymc.data.moments import has_unit_diagonal
 from fa_pymc.families.ordinal.margins import Margins
 from fa_pymc.families.ordinal.statistics import latent_moments
 from fa_pymc.optimize.problem import Problem

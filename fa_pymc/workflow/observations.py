@@ -12,14 +12,13 @@ import pandas as pd
 from fa_pymc.data import arrays
 from fa_pymc.data.arrays import Array, Names, as_names, as_rows, positions
 from fa_pymc.data.groups import GroupedMoments, select_variables
+from fa_pymc.data.items import with_ranks
+from fa_pymc.data.missing_codes import check_labels, declared_real
 from fa_pymc.data.moments import Moments, as_moments, summarize_rows
-from fa_pymc.data.screening.codes import check_labels
-from fa_pymc.data.screening.excerpt import declared_real
-from fa_pymc.data.screening.ordinal import with_ranks
+from fa_pymc.data.weights import as_weights, with_dask_rows, with_rows
 from fa_pymc.display import count, listing, visible
 from fa_pymc.spec.model import FactorModel, no_such_column
 from fa_pymc.workflow.ordinal.detection import find_items
-from fa_pymc.workflow.sources import separate_weights, with_dask_rows, with_rows, without_column
 
 MAX_GROUPS = 200  # more labels than this are likelier to be a measurement than a grouping
 
@@ -224,3 +223,37 @@ def _from_parts(parts: Mapping[Any, Any], model: FactorModel, weights: Any) -> O
     if differing := [label for label, part in groups.items() if part.names != names]:
         raise ValueError(f"Groups need the same columns in order; {listing(differing)} differ.")
     return Observations(GroupedMoments(groups))
+
+
+def separate_weights(data: Any, weights: Any) -> tuple[Any, Array | None]:
+    """A table in memory without any column of weights, and the weights of its rows."""
+    if weights is None:
+        return data, None
+    if np.ndim(weights) == 0:
+        return without_column(data, weights), as_weights(data[weights])
+    if np.ndim(weights) != 1 or len(weights) != len(data):
+        raise ValueError(
+            f"weights must name a column, or hold one number for each of the "
+            f"{count(len(data), 'row')}; got the shape {np.shape(weights)}."
+        )
+    is_labelled = isinstance(weights, pd.Series) and isinstance(data, pd.DataFrame)
+    if is_labelled and not weights.index.equals(data.index):
+        if not (weights.index.is_unique and data.index.isin(weights.index).all()):
+            raise ValueError(
+                "weights has another index than the data. Give it the same one, or pass "
+                "weights.to_numpy() to match them by position."
+            )
+        weights = weights.loc[data.index]
+    return data, as_weights(weights)
+
+
+def without_column(table: Any, weights: Any) -> Any:
+    """A pandas or Dask DataFrame without the column that `weights` names."""
+    if np.ndim(weights) != 0:
+        raise ValueError("For Dask tables and dicts of groups, weights must name a column.")
+    if not hasattr(table, "columns"):
+        raise ValueError("An array has no column names: give weights as an array of its own.")
+    if weights not in table.columns:
+        complaint = no_such_column(str(weights), [*map(str, table.columns)])
+        raise ValueError(f"weights must name a column, but {complaint}")
+    return table.drop(columns=weights)

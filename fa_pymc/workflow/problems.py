@@ -6,8 +6,8 @@ import numpy as np
 
 from fa_pymc.data import limits
 from fa_pymc.data.arrays import as_integer
+from fa_pymc.data.fittable import check_fittable
 from fa_pymc.data.groups import GroupedMoments
-from fa_pymc.data.screening.fittable import check_fittable
 from fa_pymc.display import visible
 from fa_pymc.families.choose import family_of
 from fa_pymc.families.family import model_table

@@ -8,10 +8,11 @@ import numpy as np
 import xarray as xr
 
 from fa_pymc.data.arrays import Array, Names
-from fa_pymc.data.blocks import Block
 from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.items import Coding
 from fa_pymc.data.moments import Moments, Weighting
+from fa_pymc.data.standardized import Block
+from fa_pymc.data.weights import with_own_rows
 from fa_pymc.families.choose import choose_family
 from fa_pymc.families.family import Family, model_table
 from fa_pymc.inference.estimate import Estimate
@@ -23,7 +24,6 @@ from fa_pymc.spec.table import ParameterTable
 from fa_pymc.workflow.bayes.layout import rotation_from_json, rotation_to_json
 from fa_pymc.workflow.fitting.orientation import Rotated, orient
 from fa_pymc.workflow.fitting.result import Fit
-from fa_pymc.workflow.sources import with_own_rows
 
 MATRICES_OVER_THETA = {"score_covariance", "information"}  # among a fit's `row_sums`
 

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.signal import lfilter
 
-from fa_pymc.data.screening.autocorrelation import find_autocorrelation
+from fa_pymc.data.autocorrelation import find_autocorrelation
 
 SAMPLES = 500
 SHAPES = [(30, 4), (100, 6), (100, 20), (1000, 10)]

@@ -7,9 +7,9 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import pandas as pd
 
+from fa_pymc.data.fittable import find_totals
+from fa_pymc.data.missing_codes import check_rows
 from fa_pymc.data.moments import summarize_rows
-from fa_pymc.data.screening.codes import check_rows
-from fa_pymc.data.screening.totals import find_totals
 from fa_pymc.io.survey import find_background
 from tests.benchmarks.common import header, row
 

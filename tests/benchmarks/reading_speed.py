@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 import pandas as pd
 
 import fa_pymc as fa
-from fa_pymc.data.screening.codes import check_rows
+from fa_pymc.data.missing_codes import check_rows
 from tests.benchmarks.common import header, row, simulated, timed
 
 logging.disable()

@@ -11,7 +11,7 @@ from pandas.testing import assert_frame_equal
 from pyarrow import parquet
 
 import fa_pymc as fa
-from fa_pymc.io import opening
+from fa_pymc.io import files
 from tests.helpers import BFI, HS
 
 ROWS = HS.iloc[:120, :4].round(3)
@@ -55,7 +55,7 @@ def test_labels_stay_as_written(kept, labels, suffix):
 
 
 def test_the_last_chunk_can_show_that_numbers_are_labels(kept, monkeypatch):
-    monkeypatch.setattr(opening, "CHUNK_CELLS", 100)
+    monkeypatch.setattr(files, "CHUNK_CELLS", 100)
     labels = ["1.1"] * 11 + ["1.10"]
     assert kept(labels) == labels
 
@@ -119,7 +119,7 @@ def test_a_date_out_of_range_in_parquet(tmp_path):
     "steps", [["None", "A little", "Some", "Quite", "Much", "All"], range(1, 7), list("654321")]
 )
 def test_ordered_categories_in_parquet_are_ordinal(tmp_path, monkeypatch, steps):
-    monkeypatch.setattr(opening, "CHUNK_CELLS", 100)
+    monkeypatch.setattr(files, "CHUNK_CELLS", 100)
     items = BFI.iloc[:250, :4].astype(float).sort_values("A1", ignore_index=True)
     codes = items.fillna(0).astype(int) - 1
     table = codes.apply(lambda column: pd.Categorical.from_codes(column, steps, ordered=True))

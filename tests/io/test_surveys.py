@@ -10,7 +10,7 @@ from pandas.testing import assert_frame_equal
 
 import fa_pymc as fa
 from fa_pymc.data import limits
-from fa_pymc.io import opening
+from fa_pymc.io import files
 from fa_pymc.io.files import read_source
 from fa_pymc.io.options import ReadOptions
 from tests.helpers import BFI, HS
@@ -58,7 +58,7 @@ def test_fractional_codes(saved, tmp_path):
 
 
 def test_a_stream_finds_late_codes_and_late_values(saved, monkeypatch):
-    monkeypatch.setattr(opening, "CHUNK_CELLS", 100)
+    monkeypatch.setattr(files, "CHUNK_CELLS", 100)
     table = HS.assign(x1=HS.x1.where(HS.index > 150), unasked=np.nan)
     table.loc[290, "x5"] = -99
     with pytest.raises(ValueError, match="-99 in x5"):

@@ -3,7 +3,7 @@
 from typing import Any
 
 from fa_pymc.data import limits
-from fa_pymc.display.words import listing
+from fa_pymc.display import listing
 
 AS_CONTINUOUS = "FactorModel(..., ordinal=False), or --ordinal none on the command line"
 

@@ -6,9 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from fa_pymc.data.arrays import Array, Names
-from fa_pymc.data.blocks import Block
 from fa_pymc.data.items import Coding, Items
 from fa_pymc.data.moments import Moments
+from fa_pymc.data.standardized import Block
 from fa_pymc.families.ordinal.correlations import LARGEST, Correlations
 from fa_pymc.families.ordinal.influence import Influence
 from fa_pymc.families.ordinal.margins import Margins

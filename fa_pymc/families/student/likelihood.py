@@ -12,9 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fa_pymc.data.arrays import Array
-from fa_pymc.data.blocks import find_patterns
 from fa_pymc.data.row_sources import Chunk
-from fa_pymc.data.standardized import Stack, Standardized
+from fa_pymc.data.standardized import Stack, Standardized, find_patterns
 from fa_pymc.families.student.tails import LEAST_NU, MOST_NU, NU_PRIOR, Distances, best_nu
 from fa_pymc.gaussian.likelihood import condition, split_rows
 from fa_pymc.gaussian.objective import GaussianLikelihood

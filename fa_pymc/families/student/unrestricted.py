@@ -7,7 +7,8 @@ import numpy as np
 
 from fa_pymc import progress
 from fa_pymc.data.arrays import Array
-from fa_pymc.data.standardized import SINGULAR, Stack
+from fa_pymc.data.standardized import Stack
+from fa_pymc.data.tolerances import SINGULAR
 from fa_pymc.families.student.likelihood import StudentTerms
 from fa_pymc.gaussian.likelihood import evaluate, score_matrix
 from fa_pymc.spec.point import Point

@@ -11,15 +11,14 @@ import pyarrow as pa
 from pyarrow import dataset, parquet
 
 from fa_pymc.display import visible
-from fa_pymc.io import roles
-from fa_pymc.io.layout import Cells, Layout
-from fa_pymc.io.options import ReadOptions
-from fa_pymc.io.selection import label_positions
+from fa_pymc.io.layout import Layout, OpenFile
+from fa_pymc.io.options import ReadOptions, label_positions
+from fa_pymc.io.survey import DATE_OUT_OF_RANGE, DATES, LISTS, ROW_NUMBERS
 
 MISSING_KEY = "__HIVE_DEFAULT_PARTITION__"
 
 
-def open_parquet(path: Path, options: ReadOptions, chunk_cells: int) -> Cells:
+def open_parquet(path: Path, options: ReadOptions, chunk_cells: int) -> OpenFile:
     try:
         parts = list(dataset.dataset(path, format="parquet").get_fragments())
         schemas = [part.physical_schema for part in parts]
@@ -40,11 +39,11 @@ def open_parquet(path: Path, options: ReadOptions, chunk_cells: int) -> Cells:
         if name not in types:
             unusable[j] = "folder names"
         elif name in index:
-            unusable[j] = roles.ROW_NUMBERS
+            unusable[j] = ROW_NUMBERS
         elif pa.types.is_nested(types[name]):
-            unusable[j] = roles.LISTS
+            unusable[j] = LISTS
         elif pa.types.is_temporal(types[name]):
-            unusable[j] = roles.DATES
+            unusable[j] = DATES
     # Arrow keeps the order of words in their type. That numbers are ordered, only pandas records.
     ordered = {name for name in stored if getattr(types[name], "ordered", False)}
     for column in metadata.get("columns", []):
@@ -67,7 +66,7 @@ def open_parquet(path: Path, options: ReadOptions, chunk_cells: int) -> Cells:
         if pa.types.is_nested(kind) or (pa.types.is_temporal(kind) and name not in labels)
     }
     n_rows = max(chunk_cells // max(len(names), 1), 100)
-    return Cells(layout, _chunks(path, parts, names, labels - unread, unread, n_rows))
+    return OpenFile(layout, _chunks(path, parts, names, labels - unread, unread, n_rows))
 
 
 def _chunks(
@@ -106,7 +105,7 @@ def _as_stored(batch: pa.RecordBatch, name: str) -> pd.Series:
     try:
         return pd.Series(batch[name].to_pylist(), dtype=object)
     except OverflowError:
-        raise ValueError(roles.DATE_OUT_OF_RANGE.format(visible(name))) from None
+        raise ValueError(DATE_OUT_OF_RANGE.format(visible(name))) from None
 
 
 def _batches(path: str, n_rows: int) -> Iterator[pa.RecordBatch]:

@@ -8,10 +8,9 @@ from typing import Any
 import pyreadstat
 
 from fa_pymc.display import listing, visible
-from fa_pymc.io import roles
-from fa_pymc.io.layout import Cells, Layout
-from fa_pymc.io.options import ReadOptions
-from fa_pymc.io.selection import label_positions
+from fa_pymc.io.layout import Layout, OpenFile
+from fa_pymc.io.options import ReadOptions, label_positions
+from fa_pymc.io.survey import DATE_OUT_OF_RANGE, DATES
 
 # A label that is only such phrases, perhaps after its number: "8. Don't know / refused".
 _NO_ANSWER = re.compile(
@@ -25,7 +24,7 @@ _NO_ANSWER = re.compile(
 _DATE_FORMAT = re.compile(r"[AEJS]?DATE|[DM]?TIME|YMDHMS|QYR|MOYR|WKYR|%-?(t[cCdwmqh]|d)")
 
 
-def open_statistical(path: Path, options: ReadOptions) -> Cells:
+def open_statistical(path: Path, options: ReadOptions) -> OpenFile:
     # One date that Python cannot hold would stop the reading, so only those in use are converted.
     frame, metadata = _read(path, options, disable_datetime_conversion=True)
     names, formats = list(frame.columns), metadata.original_variable_types
@@ -36,13 +35,13 @@ def open_statistical(path: Path, options: ReadOptions) -> Cells:
     layout = Layout(
         names,
         decimal=options.decimal or ".",
-        unusable=dict.fromkeys(dates, roles.DATES),
+        unusable=dict.fromkeys(dates, DATES),
         non_answers={j: _non_answers(own) for j, own in labels.items()},
         value_labels=labels,
         has_types=True,
     )
     frame.columns = range(frame.shape[1])
-    return Cells(layout, iter([frame]))
+    return OpenFile(layout, iter([frame]))
 
 
 def _read(path: Path, options: ReadOptions, **keywords: Any) -> tuple[Any, Any]:
@@ -58,7 +57,7 @@ def _read(path: Path, options: ReadOptions, **keywords: Any) -> tuple[Any, Any]:
             f"Cannot read {visible(path)} as a file of {program}: {error}. Save it again."
         ) from None
     except OverflowError:
-        raise ValueError(roles.DATE_OUT_OF_RANGE.format(listing(keywords["usecols"]))) from None
+        raise ValueError(DATE_OUT_OF_RANGE.format(listing(keywords["usecols"]))) from None
 
 
 def _non_answers(labels: Mapping[Any, str]) -> dict[float, str]:

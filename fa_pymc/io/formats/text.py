@@ -11,10 +11,8 @@ from typing import Any, TextIO
 import pandas as pd
 
 from fa_pymc.data import limits
-from fa_pymc.io.cells import MISSING, is_number, tidy
-from fa_pymc.io.layout import Cells, Grid, Layout, find_layout
-from fa_pymc.io.options import ReadOptions
-from fa_pymc.io.selection import label_positions
+from fa_pymc.io.layout import MISSING, Grid, Layout, OpenFile, find_layout, is_number, tidy
+from fa_pymc.io.options import ReadOptions, label_positions
 
 BLANKS = r"\s+"  # the delimiter of columns aligned with spaces or tabs
 SAMPLE_LINES = 300
@@ -24,7 +22,7 @@ _FORTRAN_FORMAT = re.compile(r"(?i)\s*(\*|\(\d*[DEFG]\d+\.\d+\))\s*")
 _TOUCHING_MINUS = re.compile(r"(?<![\w.])(\d*\.\d+(?:[DE][-+]\d\d)?)(?=-\d*\.\d)")  # 0.5-0.3
 
 
-def open_text(path: Path, options: ReadOptions, chunk_cells: int) -> Cells:
+def open_text(path: Path, options: ReadOptions, chunk_cells: int) -> OpenFile:
     lines = _first_lines(path, options)
     if lines and re.fullmatch(r'"?sep=."?\s*', lines[0]):  # Excel's hint
         lines[0] = "\n"
@@ -40,11 +38,11 @@ def open_text(path: Path, options: ReadOptions, chunk_cells: int) -> Cells:
     layout = find_layout(grid, options, "," if has_semicolons else ".")
     if options.n_obs is not None:
         padded = [row + [""] * (len(layout.names) - len(row)) for row in grid[layout.skip :]]
-        return Cells(layout, iter([pd.DataFrame(padded, dtype=object)]))
+        return OpenFile(layout, iter([pd.DataFrame(padded, dtype=object)]))
     if options.keep and all(f'"{name}"' in lines[0] for name in layout.names if name):
         with _open(path, options) as stream:
             layout = replace(layout, has_bare_na=not any('"NA"' in line for line in stream))
-    return Cells(layout, _chunks(path, options, delimiter, layout, chunk_cells))
+    return OpenFile(layout, _chunks(path, options, delimiter, layout, chunk_cells))
 
 
 def _in_free_format(lines: list[str]) -> list[str]:

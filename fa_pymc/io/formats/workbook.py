@@ -13,10 +13,9 @@ import pandas as pd
 from openpyxl.utils import get_column_letter
 
 from fa_pymc.display import listing, visible
-from fa_pymc.io import roles
-from fa_pymc.io.cells import UNCALCULATED
-from fa_pymc.io.layout import Cells, find_layout
+from fa_pymc.io.layout import UNCALCULATED, OpenFile, find_layout
 from fa_pymc.io.options import ReadOptions
+from fa_pymc.io.survey import DATES
 
 type Sheet = dict[tuple[int, int], Any]  # the filled cells, by row and column from 0
 
@@ -25,7 +24,7 @@ FEW_NUMBERS = 3  # a sheet of notes may have a date or a version
 XLSXWRITER = 124519  # the calculation id of a library that stores 0 for every formula
 
 
-def open_workbook(path: Path, options: ReadOptions) -> Cells:
+def open_workbook(path: Path, options: ReadOptions) -> OpenFile:
     try:
         sheets = _read_sheets(path, options.sheet)
     except MemoryError:
@@ -47,10 +46,10 @@ def open_workbook(path: Path, options: ReadOptions) -> Cells:
     layout = replace(
         layout,
         letters=[get_column_letter(int(j) + 1) for j in used],
-        unusable={j: roles.DATES for j, column in enumerate(body.T) if _are_dates(column)},
+        unusable={j: DATES for j, column in enumerate(body.T) if _are_dates(column)},
         has_types=True,
     )
-    return Cells(layout, iter([pd.DataFrame(body, dtype=object)]))
+    return OpenFile(layout, iter([pd.DataFrame(body, dtype=object)]))
 
 
 def _are_dates(cells: Any) -> bool:

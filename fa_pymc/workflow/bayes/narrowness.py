@@ -7,10 +7,10 @@ import numpy as np
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.moments import summarize_rows
+from fa_pymc.data.weights import with_rows
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.workflow.bayes.posterior import Posterior
 from fa_pymc.workflow.fitting.fit import fit_model
-from fa_pymc.workflow.sources import with_rows
 
 MOST_PARAMETERS = 1500  # with more, the errors would take longer than the check itself
 

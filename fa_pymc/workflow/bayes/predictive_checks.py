@@ -10,8 +10,7 @@ import xarray as xr
 from fa_pymc import display
 from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array, as_integer
-from fa_pymc.data.blocks import find_patterns
-from fa_pymc.data.standardized import Stack
+from fa_pymc.data.standardized import Stack, find_patterns
 from fa_pymc.families.student.likelihood import weighted
 from fa_pymc.families.student.tails import Distances, with_tails
 from fa_pymc.gaussian.likelihood import score_matrix

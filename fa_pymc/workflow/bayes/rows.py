@@ -9,8 +9,7 @@ import xarray as xr
 
 from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array
-from fa_pymc.data.screening.codes import check_against_fit, rows_for
-from fa_pymc.data.screening.excerpt import declared_real
+from fa_pymc.data.missing_codes import check_against_fit, declared_real, rows_for
 from fa_pymc.families.student.tails import Distances
 from fa_pymc.gaussian.rows import RowTerms, row_terms
 from fa_pymc.spec.point import Point

@@ -12,6 +12,7 @@ from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.items import Items
 from fa_pymc.data.moments import summarize_rows
 from fa_pymc.data.row_sources import Chunk
+from fa_pymc.data.weights import with_rows
 from fa_pymc.families.choose import family_of
 from fa_pymc.inference.delta_method import CONSTANT
 from fa_pymc.optimize.solve import SCREENING
@@ -23,7 +24,6 @@ from fa_pymc.workflow.fitting.standard_errors import Estimates, StandardErrors, 
 from fa_pymc.workflow.inputs import Seed, as_rng
 from fa_pymc.workflow.observations import observe
 from fa_pymc.workflow.problems import as_model
-from fa_pymc.workflow.sources import with_rows
 from fa_pymc.workflow.tasks import run_all
 
 TASK_SIZE = 20  # replicates per task, so that the rows are not sent again for each

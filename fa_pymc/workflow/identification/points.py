@@ -9,9 +9,9 @@ import pandas as pd
 
 from fa_pymc import display
 from fa_pymc.data.arrays import Array, Names, as_names
-from fa_pymc.data.blocks import Block
 from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.moments import Moments
+from fa_pymc.data.standardized import Block
 from fa_pymc.families.choose import family_of
 from fa_pymc.gaussian.likelihood import evaluate
 from fa_pymc.identification.equivalents import Status

@@ -10,6 +10,7 @@ import pandas as pd
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.items import Items
+from fa_pymc.data.weights import with_rows
 from fa_pymc.identification.equivalents import QUICK, Status, can_take_rank, find_equivalents
 from fa_pymc.identification.matching import nearest_to_moments
 from fa_pymc.identification.model_point import Forms, ModelPoint
@@ -23,7 +24,6 @@ from fa_pymc.workflow.identification.identify import by_the_data_alone, fit_with
 from fa_pymc.workflow.identification.result import Identification
 from fa_pymc.workflow.identification.study import check_size, study, with_support
 from fa_pymc.workflow.identification.support import data_like, efficiency, support_in
-from fa_pymc.workflow.sources import with_rows
 
 MOST_DRAWS = 1000
 

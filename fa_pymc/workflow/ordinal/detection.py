@@ -6,9 +6,8 @@ import pandas as pd
 
 from fa_pymc.data.arrays import Array, as_rows
 from fa_pymc.data.groups import GroupedMoments
-from fa_pymc.data.items import Coding, Items
+from fa_pymc.data.items import Coding, Items, check_listed, choose_ordinal, has_ordered_columns
 from fa_pymc.data.moments import Moments
-from fa_pymc.data.screening.ordinal import check_listed, choose_ordinal, has_ordered_columns
 from fa_pymc.families.choose import choose_family
 from fa_pymc.families.ordinal.refusals import not_offered
 from fa_pymc.families.refusals import Feature

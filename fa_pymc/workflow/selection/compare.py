@@ -13,7 +13,7 @@ import pandas as pd
 from fa_pymc import display, progress
 from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array, as_integer
-from fa_pymc.data.screening.autocorrelation import dependent_rows
+from fa_pymc.data.autocorrelation import dependent_rows
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.priors import DEFAULT_PRIORS, Priors
 from fa_pymc.workflow.fitting.fit import ConvergenceWarning, fit_model

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import chdtrc
 
-from fa_pymc.data.blocks import Block
 from fa_pymc.data.groups import GroupedMoments, select_variables
 from fa_pymc.data.moments import Moments
+from fa_pymc.data.standardized import Block
 from fa_pymc.inference.indices import scaled_difference
 from fa_pymc.workflow.fitting.fit import fit_model
 from fa_pymc.workflow.fitting.result import Fit

@@ -8,9 +8,9 @@ import pandas as pd
 
 from fa_pymc import display
 from fa_pymc.data.arrays import Array, as_integer
+from fa_pymc.data.autocorrelation import dependent_rows
+from fa_pymc.data.fittable import check_fittable
 from fa_pymc.data.moments import Moments
-from fa_pymc.data.screening.autocorrelation import dependent_rows
-from fa_pymc.data.screening.fittable import check_fittable
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.workflow.inputs import Seed, as_probability, as_rng
 from fa_pymc.workflow.observations import observe

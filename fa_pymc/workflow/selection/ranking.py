@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from fa_pymc import display
-from fa_pymc.data.screening.autocorrelation import Autocorrelation
+from fa_pymc.data.autocorrelation import Autocorrelation
 from fa_pymc.workflow.fitting.result import Fit
 
 # A model is not clearly worse than the best within these.

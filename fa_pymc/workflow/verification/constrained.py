@@ -12,9 +12,8 @@ from itertools import islice
 import numpy as np
 
 from fa_pymc.data.arrays import Array
-from fa_pymc.data.blocks import regroup
 from fa_pymc.data.groups import on_scale_of
-from fa_pymc.data.standardized import standardize
+from fa_pymc.data.standardized import regroup, standardize
 from fa_pymc.families.choose import family_of
 from fa_pymc.gaussian.objective import with_stacks
 from fa_pymc.model.engine import constrained as pymc_engine

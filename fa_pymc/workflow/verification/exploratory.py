@@ -8,8 +8,7 @@ from itertools import combinations
 import numpy as np
 
 from fa_pymc.data.arrays import Array
-from fa_pymc.data.blocks import regroup
-from fa_pymc.data.standardized import standardize
+from fa_pymc.data.standardized import regroup, standardize
 from fa_pymc.exploratory.solve import solve
 from fa_pymc.gaussian.likelihood import log_density
 from fa_pymc.gaussian.objective import exploratory_problem

@@ -5,8 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from fa_pymc.data.arrays import Array
-from fa_pymc.data.blocks import find_patterns
-from fa_pymc.data.standardized import Stack
+from fa_pymc.data.standardized import Stack, find_patterns
 from fa_pymc.gaussian.likelihood import evaluate
 from fa_pymc.model.engine.factor_normal import factor_normal_density
 from fa_pymc.spec.point import Point

@@ -13,7 +13,7 @@ import numpy as np
 from scipy import linalg, stats
 
 from fa_pymc.data.arrays import Array, batches
-from fa_pymc.data.blocks import Block
+from fa_pymc.data.standardized import Block
 
 MOST_OPERATIONS = 2e10  # of the factorisations in one evaluation: about a second
 # Dense arithmetic loses as many digits as Σ is ill-conditioned, or as the means dwarf the spread.

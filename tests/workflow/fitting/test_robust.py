@@ -263,7 +263,7 @@ def test_comparisons_of_models_use_the_scaled_difference():
 
 
 def test_a_streamed_file_has_robust_errors_and_is_needed_no_longer(tmp_path, monkeypatch):
-    monkeypatch.setattr("fa_pymc.io.opening.CHUNK_CELLS", 500)
+    monkeypatch.setattr("fa_pymc.io.files.CHUNK_CELLS", 500)
     rows = SKEWED.mask(np.eye(*SKEWED.shape, dtype=bool))
     rows.to_csv(path := tmp_path / "rows.csv", index=False)
     source = read_source(path, ReadOptions())

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fa_pymc.data.arrays import Array
-from fa_pymc.data.blocks import find_patterns
+from fa_pymc.data.standardized import find_patterns
 from fa_pymc.families.ordinal.gibbs.kernels import CONTINUOUS, MISSING
 from fa_pymc.families.ordinal.normal import FAR
 from fa_pymc.spec.point import Point

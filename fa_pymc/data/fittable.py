@@ -1,18 +1,24 @@
-"""Finding columns that are the sum or the mean of others, up to their rounding.
+"""Refusing data that no factor model can be fitted to, by naming the columns at fault."""
 
-The regression of each column on the others suggests its items. Rows then decide: the column must
-match their sum or mean in every one, so columns that are merely collinear pass.
-"""
-
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from fa_pymc.data.arrays import Array
+from fa_pymc.data.arrays import Array, Names, batches
+from fa_pymc.data.moments import Moments
 from fa_pymc.data.saturated import stand_in
-from fa_pymc.data.screening.dependence import SPARE_ROWS
-from fa_pymc.data.standardized import SINGULAR, Standardized
+from fa_pymc.data.standardized import Standardized
+from fa_pymc.data.tolerances import SINGULAR
+from fa_pymc.display import count, listing, visible
+
+CALLER = 4  # the stack level of the user's call, above `pose` and a public function
+
+CLEARLY_INDEPENDENT = 1e-4  # a share of variance, given the earlier columns
+SAME_PROJECTION = 1e-4  # copies differ by about √SINGULAR, so this is generous
+PAIR_MATRICES = 10  # held at once, with an entry for each pair of columns
+SPARE_ROWS = 10  # rows beyond the number of columns, before a dependence is believed
 
 MOST_DECIMALS = 8
 ROUNDING_VARIANCE = 0.2  # in squared units of rounding: 1/12 is usual, and halves give 1/8
@@ -36,6 +42,172 @@ class Total:
     @property
     def weights(self) -> Array:
         return self.signs / len(self.items) if self.kind == "mean" else self.signs
+
+
+def check_fittable(moments: Moments) -> None:
+    """Raise a ValueError for empty, constant, copied or dependent columns."""
+    _check_rows(moments)
+    _check_variances(moments)
+    _check_independence(moments)
+    if moments.excerpt is None and (totals := suspect_totals(moments.standardized)):
+        warnings.warn(
+            f"Columns are almost linearly dependent: {_describe(totals, moments.names)}, or nearly."
+            " If a column is derived from others, drop it: it distorts the factors.",
+            stacklevel=CALLER,
+        )
+    if moments.n_empty_rows:
+        warnings.warn(
+            f"Left out {count(moments.n_empty_rows, 'row')} with every value missing.",
+            stacklevel=CALLER,
+        )
+
+
+def _check_rows(moments: Moments) -> None:
+    if moments.n_obs < 2:
+        raise ValueError(f"data has {count(moments.n_obs, 'row')} with values; give at least 2.")
+    if moments.n_obs == 2 and len(moments.names) > 1:
+        raise ValueError("data has 2 rows, so all its columns correlate perfectly; give more rows.")
+
+
+def _check_variances(moments: Moments) -> None:
+    data = moments.standardized
+    # A spread within a few roundings of the mean is what arithmetic leaves of a constant.
+    constant = np.sqrt(data.variance) <= 4 * np.finfo(float).eps * np.abs(data.center)
+    for faulty, fault in [
+        (data.counts == 0, "Empty columns, with every value missing: {}. Drop them."),
+        (~np.isfinite(data.variance), "Values too large to square in {}. Rescale them."),
+        (constant, "Constant columns, with no variance to explain: {}. Drop them."),
+    ]:
+        if faulty.any():
+            raise ValueError(fault.format(_named(np.flatnonzero(faulty), moments.names)))
+
+
+def _check_independence(moments: Moments) -> None:
+    data, names = moments.standardized, moments.names
+    if (pair := find_copies(data)) is not None:
+        raise ValueError(
+            f"Columns {_named(pair, names)} are copies or multiples of each other, which makes the "
+            "likelihood unbounded. Drop one of them."
+        )
+    dependent = find_dependent(data)
+    totals = [] if moments.excerpt is None else find_totals(data, moments.excerpt.rows)
+    if dependent is None and not totals:
+        return
+    fault = "Columns are linearly dependent up to rounding"
+    if dependent is not None:
+        fault = f"Columns {_named(dependent, names)} are linearly dependent"
+    remedy = "Drop the derived column, such as a total of the others."
+    if totals:
+        derived = listing((names[total.column] for total in totals), most=len(totals))
+        remedy = f"Drop {derived} (--exclude on the command line): {_describe(totals, names)}."
+    raise ValueError(f"{fault}, so their errors cannot be independent. {remedy}")
+
+
+def _describe(totals: list[Total], names: Names, most: int = 5) -> str:
+    return "; ".join(
+        f"{visible(names[total.column])} is the {total.kind} of {_named(total.items, names)}"
+        + (", some reversed" if (total.signs < 0).any() else "")
+        for total in totals[:most]
+    )
+
+
+def _named(columns: Array, names: Names) -> str:
+    return listing(names[j] for j in columns)
+
+
+# Exact copies and linear combinations
+
+
+def find_copies(data: Standardized) -> Array | None:
+    """A pair of perfectly correlated columns, if there is one."""
+    return _copies_in_complete_data(data) if data.is_complete else _copies_with_gaps(data)
+
+
+def find_dependent(data: Standardized) -> Array | None:
+    """The columns that take part in an exact linear dependence, if there is one."""
+    if data.n_obs <= data.n_variables:
+        return None
+    if not data.is_complete:
+        return _dependent_with_gaps(data)
+    if data.pivots.min() > CLEARLY_INDEPENDENT:
+        return None
+    return _null_space_columns(data.dense())
+
+
+def _null_space_columns(covariance: Array) -> Array | None:
+    spectrum, vectors = np.linalg.eigh(covariance)
+    if spectrum[0] >= SINGULAR:
+        return None
+    weights = np.linalg.norm(vectors[:, spectrum < SINGULAR], axis=1)
+    return np.flatnonzero(weights > 10 * np.sqrt(SINGULAR) * weights.max())
+
+
+def _dependent_with_gaps(data: Standardized) -> Array | None:
+    """EM suggests the columns, by its direction of least variance. Rows with them all decide."""
+    weights = np.abs(np.linalg.eigh(stand_in(data).covariance).eigenvectors[:, 0])
+    columns = np.flatnonzero(weights > weights.max() / 20)
+    stack = data.stack
+    has_all = stack.observed[:, columns].all(axis=1)[stack.missingness]
+    values, mean_weights = stack.values[has_all][:, columns], stack.mean_weights[has_all]
+    n = mean_weights @ mean_weights
+    if n < len(columns) + SPARE_ROWS:
+        return None
+    mean = mean_weights @ values / n
+    covariance = values.T @ values / n - np.outer(mean, mean)
+    if covariance.diagonal().min() < CLEARLY_INDEPENDENT:  # constant in these rows only
+        return None
+    dependent = _null_space_columns(covariance)
+    return None if dependent is None else columns[dependent]
+
+
+def _copies_in_complete_data(data: Standardized) -> Array | None:
+    """Copies have equal rows in ±R, so random projections of those rows sort them side by side."""
+    if data.pivots.min() > SINGULAR:
+        return None
+    directions = np.random.default_rng(0).standard_normal((data.n_variables, 4))
+    projections = np.abs(data.multiply(directions))
+    order = np.argsort(projections[:, 0])
+    projections, tolerance = projections[order], SAME_PROJECTION * projections.max()
+    for lag in range(1, data.n_variables):
+        distances = np.abs(projections[lag:] - projections[:-lag])
+        if distances[:, 0].min() > tolerance:
+            break
+        for i in np.flatnonzero(distances.max(axis=1) <= tolerance):
+            a, b = pair = np.sort(order[[i, i + lag]])
+            r = data.dense()[a, b] if data.blocks else np.mean(data.rows[:, a] * data.rows[:, b])
+            if 1 - r**2 < SINGULAR:
+                return pair
+    return None
+
+
+def _copies_with_gaps(data: Standardized) -> Array | None:
+    """A pair that is perfectly correlated wherever both are observed, if that is often enough."""
+    stack, p = data.stack, data.n_variables
+    values, seen = stack.values, stack.observed[stack.missingness]
+    sums = values * stack.mean_weights[:, None]
+    counts = seen * stack.mean_weights[:, None] ** 2
+    squares = values**2
+    for some in batches(p, PAIR_MATRICES * p):
+        # Entry (a, b) of each matrix is a sum over the rows that observe both columns.
+        n = np.maximum(counts[:, some].T @ seen, 1)
+        sum_a, sum_b = sums[:, some].T @ seen, seen[:, some].T @ sums
+        scatter_a = squares[:, some].T @ seen - sum_a**2 / n
+        scatter_b = seen[:, some].T @ squares - sum_b**2 / n
+        cross = values[:, some].T @ values - sum_a * sum_b / n
+        # Half the rows of the sparser column, but more than 3, and 20 are always enough.
+        enough = n > np.clip(np.minimum.outer(data.counts[some], data.counts) / 2, 3, 20)
+        varying = np.minimum(scatter_a, scatter_b) > SINGULAR * n
+        copies = enough & varying & (cross**2 > (1 - SINGULAR) * scatter_a * scatter_b)
+        copies[np.arange(len(some)), some] = False
+        if copies.any():
+            a, b = np.argwhere(copies)[0]
+            return np.array([some[a], b])
+    return None
+
+
+# Sums and means of other columns, up to their rounding. The regression of each column on the others
+# suggests its items. The column must then match their sum or mean in every row, so columns that are
+# merely collinear pass.
 
 
 def find_totals(data: Standardized, rows: Array) -> list[Total]:

@@ -6,15 +6,19 @@ in an otherwise unbroken answer scale. docs/files.md gives the rules in words.
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from fa_pymc.data.arrays import Array, Names, as_frame, as_names, as_rows, positions
-from fa_pymc.data.screening.excerpt import declared_real
-from fa_pymc.data.screening.tally import Tally, combine, tally
 from fa_pymc.display import listing
+
+KEPT_AT_EACH_END = 16  # more than the longest answer scale, with its codes
+
+EXCERPT_ROWS = 1000  # a rule that holds in this many rows is no accident
+REAL_VALUES = "real_values"  # the key, in a DataFrame's attrs, of the values declared to be real
 
 _REPEATED_DIGITS = [int(str(digit) * length) for digit in range(5, 10) for length in range(2, 10)]
 _NINES = [10**length - less for length in range(2, 10) for less in (2, 3, 4)]  # 98, 997, 9996
@@ -32,6 +36,87 @@ CACHED_VALUES = 2**13  # three blocks of this size fit in a processor's cache
 SAMPLE_ROWS = 1000  # enough to see every level of an answer scale
 FEW_NEW_ROWS = 30  # more show their codes by themselves
 FAR_FROM_FIT = 10  # standard deviations
+
+
+# What is kept of the rows for screening. It is never saved.
+
+
+@dataclass(frozen=True, eq=False)
+class Tally:
+    """Distinct `values`, ascending, with their `counts`, among `n_observed` cells.
+
+    Where there are many, only the lowest and the highest are kept, so a stream needs no memory.
+    """
+
+    values: Array
+    counts: Array
+    n_observed: int
+
+
+def tally(column: Array) -> Tally:
+    observed = column[~np.isnan(column)]
+    values, counts = np.unique(observed, return_counts=True)
+    return _trimmed(values.astype(float), counts, len(observed))
+
+
+def pool_tallies(*tallies: Tally) -> Tally:
+    """The tally of all these cells together."""
+    values, index = np.unique(np.concatenate([t.values for t in tallies]), return_inverse=True)
+    counts = np.bincount(index, np.concatenate([t.counts for t in tallies]))
+    return _trimmed(values, counts, sum(t.n_observed for t in tallies))
+
+
+def _trimmed(values: Array, counts: Array, n_observed: int) -> Tally:
+    if len(values) > 2 * KEPT_AT_EACH_END:
+        ends = np.arange(-KEPT_AT_EACH_END, KEPT_AT_EACH_END) % len(values)
+        ends.sort()
+        values, counts = values[ends], counts[ends]
+    return Tally(values, counts, n_observed)
+
+
+@dataclass(frozen=True, eq=False)
+class Excerpt:
+    """Some `rows`; each column's tally, unless codes are already ruled out; the `real` values."""
+
+    rows: Array
+    tallies: tuple[Tally, ...] = ()
+    real: frozenset[float] = frozenset()
+
+    def select(self, columns: Array) -> "Excerpt":
+        tallies = tuple(self.tallies[j] for j in columns) if self.tallies else ()
+        return Excerpt(self.rows[:, columns], tallies, self.real)
+
+
+def declared_real(data: object) -> frozenset[float]:
+    return frozenset(getattr(data, "attrs", {}).get(REAL_VALUES, ()))
+
+
+def excerpt_of_table(values: Array) -> Excerpt:
+    """For a whole table that has been screened for codes. One that is wide needs no rows."""
+    n, p = values.shape
+    return Excerpt(_spaced_rows(values if n > p else values[:0]))
+
+
+def excerpt_of_chunk(values: Array, real: frozenset[float]) -> Excerpt:
+    """For part of a table, since codes can be judged only once all the parts are in."""
+    return Excerpt(_spaced_rows(values), tuple(map(tally, values.T)), real)
+
+
+def merge_excerpts(first: Excerpt | None, second: Excerpt | None) -> Excerpt | None:
+    if first is None or second is None:
+        return first or second
+    tallies = first.tallies or second.tallies
+    if first.tallies and second.tallies:
+        tallies = tuple(map(pool_tallies, first.tallies, second.tallies))
+    rows = _spaced_rows(np.vstack([first.rows, second.rows]))
+    return Excerpt(rows, tallies, first.real | second.real)
+
+
+def _spaced_rows(values: Array) -> Array:
+    return values[np.linspace(0, len(values) - 1, min(len(values), EXCERPT_ROWS), dtype=int)]
+
+
+# The checks
 
 
 def check_rows(values: Array, names: Names, real: Collection[float]) -> None:
@@ -97,7 +182,7 @@ def find_codes(tallies: Sequence[Tally]) -> dict[float, list[int]]:
     for found in scales:
         if (found.values >= 0).any():
             batteries[found.values[found.values >= 0][0]].append(found)
-    pooled = [combine(*members) for members in batteries.values()]
+    pooled = [pool_tallies(*members) for members in batteries.values()]
 
     codes = {code for found in tallies for code in _far_conventional_values(found)}
     for found in scales + pooled:

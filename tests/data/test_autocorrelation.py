@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import fa_pymc as fa
-from fa_pymc.data.screening.autocorrelation import find_autocorrelation
+from fa_pymc.data.autocorrelation import find_autocorrelation
 from tests.benchmarks.dependent_rows import KINDS, share_flagged
 from tests.helpers import BFI, HS, with_gaps
 
