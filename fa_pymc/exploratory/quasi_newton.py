@@ -10,7 +10,7 @@ import numpy as np
 from fa_pymc import progress
 from fa_pymc.data.arrays import Array
 from fa_pymc.exploratory import subspace
-from fa_pymc.gaussian.stationary import largest_score, uniqueness_bounds, within_bounds
+from fa_pymc.optimize.boundary import brought_inside, mode_bounds, presses_on_bound
 from fa_pymc.optimize.problem import Problem, Solution, to_objective
 from fa_pymc.spec.point import Point
 
@@ -177,3 +177,30 @@ def _one_round(
     except _MetRounding:
         return frame.move_within_bounds(record.step), True
     return frame.move_within_bounds(result.x), result.nit < n_iterations
+
+
+def uniqueness_bounds(problem: Problem) -> tuple[Array, Array]:
+    """The floor of the uniquenesses, and any bounds that their prior sets."""
+    support = (0.0, np.inf) if problem.priors is None else problem.priors.of_uniquenesses.support
+    return mode_bounds(support, problem.floor)
+
+
+def within_bounds(problem: Problem, point: Point) -> Point:
+    uniquenesses = brought_inside(point.uniquenesses, *uniqueness_bounds(problem))
+    return point._replace(uniquenesses=uniquenesses)
+
+
+def largest_score(problem: Problem, point: Point, gradient: Point) -> float:
+    """The largest score per row, in units of each variable's spread given the others.
+
+    Uniquenesses that press on a bound count as zero.
+    """
+    n, precision = problem.data.n_obs, point.precisions()
+    bounds = uniqueness_bounds(problem)
+    pressing = presses_on_bound(point.uniquenesses, gradient.uniquenesses, *bounds)
+    scaled = Point(
+        gradient.loadings / (n * np.sqrt(precision))[:, None],
+        np.where(pressing, 0, 2 * gradient.uniquenesses / (n * precision)),
+        gradient.mean / (n * np.sqrt(precision)),
+    )
+    return float(np.abs(scaled.ravel()).max())

@@ -11,11 +11,12 @@ from functools import partial
 import numpy as np
 
 from fa_pymc.data.arrays import Array
-from fa_pymc.exploratory import lockstep, newton, ties
+from fa_pymc.exploratory import lockstep, newton
 from fa_pymc.exploratory.completion import as_complete, stand_in_is_reliable
 from fa_pymc.exploratory.quasi_newton import starting_point
 from fa_pymc.exploratory.search import is_clear_for, usual_start
 from fa_pymc.gaussian.objective import ExploratoryLikelihood
+from fa_pymc.optimize import ties
 from fa_pymc.optimize.problem import Problem, Solution
 from fa_pymc.spec.point import Point
 

@@ -1,21 +1,17 @@
 """Choosing starts until the best optimum is beyond reasonable doubt."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
-from fa_pymc import progress
 from fa_pymc.data.arrays import Array
-from fa_pymc.exploratory import newton, subspace, ties
+from fa_pymc.exploratory import newton, subspace
 from fa_pymc.exploratory.completion import as_complete, stand_in_is_reliable
 from fa_pymc.optimize.problem import Problem, Solution
+from fa_pymc.optimize.search import Search, search
 from fa_pymc.spec.point import Point
 
 FEW_VARIABLES = 30  # up to this many, the usual start is never trusted alone
-SAME_HEIGHT = 1e-7  # objectives that differ by less are equal, within the solvers' precision
-CLEARLY_BETTER = 1e-5  # a difference in the objective that imprecision cannot explain
 
 # A solution is clear if its last factor stands out, and no variable is nearly a factor itself.
 CLEAR_GAP = 2  # the least ratio of the k-th eigenvalue to the next, and to 1
@@ -32,20 +28,7 @@ TOWARD_FLOOR = 0.01  # multiplies a uniqueness, to make its variable a factor
 MOST_TOWARD_FLOOR = 3  # variables so treated in one start
 
 
-@dataclass(frozen=True, eq=False)
-class Search:
-    """The distinct optima met, best first, and how many starts led to each.
-
-    Separate optima of equal height have the very same `objective`; a ridge is listed once. If no
-    start converged, `optima` holds only the best point reached, with a count of 0.
-    """
-
-    optima: tuple[Solution, ...]
-    counts: tuple[int, ...]
-    n_starts: int
-
-
-def search(
+def search_uniquenesses(
     problem: Problem,
     solve: Callable[[Array], list[Solution]],
     n_starts: int | None,
@@ -53,50 +36,21 @@ def search(
     budget: int,
 ) -> Search:
     """Run `solve` on batches of starting uniquenesses (s, p): `n_starts`, or up to `budget`."""
-    limit = budget if n_starts is None else n_starts
-    with progress.task("Searching for the best optimum", "starts", total=n_starts) as task:
-        solutions = solve(usual_start(problem)[None])
-        task.advance()
-        while len(solutions) < limit and problem.n_factors > 0:
-            found = tally(solutions)
-            if n_starts is None and _has_enough_starts(problem, found):
-                break
-            size = min(max(len(solutions) // 2, SMALLEST_BATCH), LARGEST_BATCH)
-            left = limit - len(solutions)
-            if left < size + SMALLEST_BATCH:  # a last few starts are not worth their own batch
-                size = left
-            solutions += solve(_draw_starts(problem, found.optima[0].point, size, rng))
-            task.advance(size)
-        return tally(solutions, partial(ties.separate, problem))
+    usual = [usual_start(problem)]
 
+    def next_starts(found: Search | None) -> Array:
+        if found is None:  # the usual start, or random ones if it has broken down
+            return usual.pop()[None] if usual else _random_starts(problem, 1, rng)
+        size = min(max(found.n_starts // 2, SMALLEST_BATCH), LARGEST_BATCH)
+        left = (n_starts or budget) - found.n_starts
+        if left < size + SMALLEST_BATCH:  # a last few starts are not worth their own batch
+            size = left
+        return _starts_around(problem, found.optima[0].point, size, rng)
 
-def tally(
-    solutions: list[Solution],
-    separate: Callable[[list[Solution]], list[list[Solution]]] | None = None,
-) -> Search:
-    """Group the solutions by height and, given a way to `separate` them, tell tied optima apart."""
-    optima, counts = [], []
-    for tied in _group_by_height(solutions):
-        for group in [tied] if separate is None else separate(tied):
-            # The earliest start stands for its group: the first needs no random numbers.
-            optima.append(replace(group[0], objective=tied[0].objective))
-            counts.append(len(group))
-    lowest = min(solutions, key=lambda solution: solution.objective)
-    if not optima or optima[0].objective - lowest.objective > CLEARLY_BETTER:
-        # An unfinished climb that already beats every optimum shows that none of them is the best.
-        optima, counts = [lowest, *optima], [0, *counts]
-    return Search(tuple(optima), tuple(counts), len(solutions))
+    def is_enough(found: Search) -> bool:
+        return found.n_starts >= budget or _has_enough_starts(problem, found)
 
-
-def _group_by_height(solutions: list[Solution]) -> list[list[Solution]]:
-    """The converged solutions: the best group first, and each group in the order of its starts."""
-    converged = [solution for solution in solutions if solution.converged]
-    groups: list[list[Solution]] = []
-    for solution in sorted(converged, key=lambda solution: solution.objective):
-        if not groups or solution.objective - groups[-1][0].objective > SAME_HEIGHT:
-            groups.append([])
-        groups[-1].append(solution)
-    return [sorted(group, key=solutions.index) for group in groups]
+    return search(problem, next_starts, solve, is_enough, n_starts if problem.n_factors else 1)
 
 
 def is_clear(point: Point, values: Array) -> bool:
@@ -145,13 +99,18 @@ def _has_enough_starts(problem: Problem, found: Search) -> bool:
     return found.n_starts >= if_clear and is_clear_for(problem, found.optima[0].point)
 
 
-def _draw_starts(problem: Problem, best: Point, size: int, rng: np.random.Generator) -> Array:
+def _random_starts(problem: Problem, size: int, rng: np.random.Generator) -> Array:
+    starts = np.exp(rng.uniform(np.log(LOWEST_START), 0, (size, problem.data.n_variables)))
+    return starts.clip(problem.floor)
+
+
+def _starts_around(problem: Problem, best: Point, size: int, rng: np.random.Generator) -> Array:
     """Alternately anywhere, and near the best so far with a few variables made factors.
 
     Rival optima mostly differ in which uniquenesses lie on the floor.
     """
     p, k = best.loadings.shape
-    starts = np.exp(rng.uniform(np.log(LOWEST_START), 0, (size, p)))
+    starts = _random_starts(problem, size, rng)
     lifted = np.maximum(best.uniquenesses, np.median(best.uniquenesses))
     for start in starts[1::2]:
         start[:] = np.where(rng.random(p) < 0.5, best.uniquenesses, lifted)

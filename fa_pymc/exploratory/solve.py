@@ -1,7 +1,6 @@
 """The SciPy engine: the solver that suits each problem, under the search over starts."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -11,21 +10,14 @@ from fa_pymc.data.threads import one_blas_thread
 from fa_pymc.exploratory import newton, subspace
 from fa_pymc.exploratory.quasi_newton import Density, climb, starting_point
 from fa_pymc.exploratory.screening import Screen, SharedClimbs, choose_screen
-from fa_pymc.exploratory.search import (
-    FEW_VARIABLES,
-    SOME_STARTS,
-    Search,
-    is_clear,
-    search,
-    tally,
-)
+from fa_pymc.exploratory.search import FEW_VARIABLES, SOME_STARTS, is_clear, search_uniquenesses
 from fa_pymc.gaussian.likelihood import log_density
-from fa_pymc.gaussian.stationary import Kind, examine
+from fa_pymc.gaussian.objective import exploratory_problem
 from fa_pymc.optimize.problem import Problem, Solution
+from fa_pymc.optimize.search import PRECISE, SCREENING, Search, tally, with_best_finished
+from fa_pymc.optimize.starts import rotated_theta
+from fa_pymc.optimize.stationary import Kind, examine
 from fa_pymc.spec.point import Point
-
-SEARCH_SCORE = 1e-6  # the scaled score to which every start is climbed
-FINAL_SCORE = 1e-9  # and the best of them
 
 # The most starts that a search may take. A budget of work is divided by the cost of one start.
 NEWTON_STARTS = 600
@@ -40,7 +32,7 @@ ITERATIONS_BEFORE_NEWTON, ITERATIONS_BEFORE_CLIMBING = 40, 200
 
 SADDLE_CHECK_WORK = 5e5  # patterns × p², up to which the curvature costs less than the search
 SADDLE_EXITS = (0.2, -0.2, 0.02, -0.02)  # steps along the negative curvature, in natural units
-SADDLE_EXIT_SCORE = 1e-8  # the slope beside a saddle can be under `SEARCH_SCORE`
+SADDLE_EXIT_SCORE = 1e-8  # the slope beside a saddle can be under `SCREENING`
 LEAST_DESCENT = 1e-12  # a smaller fall in the objective is rounding
 
 
@@ -49,16 +41,26 @@ def solve(problem: Problem, n_starts: int | None, rng: np.random.Generator) -> S
     data = problem.data
     if problem.priors is not None or not data.is_complete:
         density = partial(log_density, problem)
-        finish = partial(climb, problem, density, tolerance=FINAL_SCORE)
+        finish = partial(climb, problem, density, tolerance=PRECISE)
         return solve_density(problem, density, finish, n_starts, rng, choose_screen(problem))
     if data.n_variables <= FEW_VARIABLES:
-        return search(problem, partial(newton.solve, problem), n_starts, rng, NEWTON_STARTS)
+        return search_uniquenesses(
+            problem, partial(newton.solve, problem), n_starts, rng, NEWTON_STARTS
+        )
     return _solve_many_variables(problem, n_starts, rng)
 
 
 def climb_from(problem: Problem, start: Point, tolerance: float) -> Solution:
     """The optimum that one start leads to."""
     return climb(problem, partial(log_density, problem), start, tolerance)
+
+
+def rotated_start(problem: Problem, rng: np.random.Generator) -> Array:
+    """A θ for a table that cannot rotate: the exploratory solution, rotated toward its zeros."""
+    unrestricted = exploratory_problem(problem.data, problem.n_factors, problem.floor)
+    point = solve(unrestricted, None, rng).optima[0].point
+    theta = rotated_theta(problem.boundary, point, problem.stacks)
+    return problem.completed(theta[: problem.n_structural])
 
 
 def _solve_many_variables(
@@ -76,7 +78,7 @@ def _solve_many_variables(
 
     fewest = SOME_STARTS if p < VERY_MANY_VARIABLES else VERY_FEW_STARTS
     budget = int(np.clip(SUBSPACE_WORK / p**2, fewest, SUBSPACE_STARTS))
-    return search(problem, from_starts, n_starts, rng, budget)
+    return search_uniquenesses(problem, from_starts, n_starts, rng, budget)
 
 
 def _solve_by_subspace(problem: Problem, start: Array) -> Solution:
@@ -91,7 +93,7 @@ def _solve_by_subspace(problem: Problem, start: Array) -> Solution:
         return newton.solve(problem, end.point.uniquenesses[None])[0]
     restart = starting_point(problem, end.point.uniquenesses)
     with one_blas_thread():
-        return climb(problem, partial(log_density, problem), restart, FINAL_SCORE)
+        return climb(problem, partial(log_density, problem), restart, PRECISE)
 
 
 def solve_density(
@@ -107,18 +109,18 @@ def solve_density(
     def unscreened(starts: Array) -> list[Point]:
         return [starting_point(problem, start) for start in starts]
 
+    def finish_at(theta: Array) -> Solution:
+        best = finish(problem.point_at(theta))
+        return _leave_saddles(problem, density, finish, best) if _may_be_saddle(problem) else best
+
     climbs = SharedClimbs(
-        screen=screen or unscreened, climb=partial(climb, problem, density, tolerance=SEARCH_SCORE)
+        screen=screen or unscreened, climb=partial(climb, problem, density, tolerance=SCREENING)
     )
     budget = _climbing_budget(problem, is_screened=screen is not None)
     # NumPy and SciPy each bring a BLAS, whose idle threads spin against each other in this loop.
     with one_blas_thread():
-        found = search(problem, climbs.solve, n_starts, rng, budget)
-        best = finish(found.optima[0].point)
-        if _may_be_saddle(problem):
-            best = _leave_saddles(problem, density, finish, best)
-    count = max(found.counts[0], 1) if best.converged else 0
-    return replace(found, optima=(best, *found.optima[1:]), counts=(count, *found.counts[1:]))
+        found = search_uniquenesses(problem, climbs.solve, n_starts, rng, budget)
+        return with_best_finished(found, finish_at)
 
 
 def _climbing_budget(problem: Problem, is_screened: bool) -> int:
@@ -143,12 +145,12 @@ def _leave_saddles(
 ) -> Solution:
     """Step off along the negative curvature and climb again, for as long as that helps."""
     while end.converged:
-        evidence = examine(problem, end.point)
-        if evidence.kind != Kind.SADDLE:
+        examined = examine(problem, end.theta)
+        if examined.kind != Kind.SADDLE:
             break
         exits = []
         for length in SADDLE_EXITS:
-            moved = end.point.unravel(end.point.ravel() + length * evidence.direction.ravel())
+            moved = problem.point_at(end.theta + length * examined.direction)
             moved = moved._replace(uniquenesses=moved.uniquenesses.clip(problem.floor))
             exits.append(climb(problem, density, moved, SADDLE_EXIT_SCORE))
         lower = min(exits, key=lambda solution: solution.objective)

@@ -14,7 +14,6 @@ from fa_pymc.data.arrays import Array
 from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.items import Coding
 from fa_pymc.data.missing_codes import check_against_fit, declared_real, rows_for
-from fa_pymc.exploratory.search import Search
 from fa_pymc.families.refusals import Feature
 from fa_pymc.gaussian.scores import SCORE_METHODS, determinacy
 from fa_pymc.identification.model_point import Forms
@@ -23,6 +22,7 @@ from fa_pymc.inference.indices import Correction, Indices
 from fa_pymc.inference.sampling_error import SamplingError
 from fa_pymc.optimize import solve
 from fa_pymc.optimize.problem import Objective, Problem, Solution, from_objective, pose_table
+from fa_pymc.optimize.search import Search
 from fa_pymc.spec.matrices import Matrices
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.priors import Priors, can_rotate

@@ -19,7 +19,8 @@ from fa_pymc.identification.support import (
     is_ruled_out,
 )
 from fa_pymc.optimize.problem import Problem
-from fa_pymc.optimize.solve import SCREENING, climb
+from fa_pymc.optimize.search import SCREENING
+from fa_pymc.optimize.solve import climb
 from fa_pymc.spec.point import Point
 from fa_pymc.spec.scales import linked_factors
 from fa_pymc.spec.syntax import LOADING

@@ -1,38 +1,41 @@
 """The search for a constrained model's best optimum."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from fa_pymc import progress
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.threads import one_blas_thread
-from fa_pymc.exploratory import solve as exploratory
-from fa_pymc.exploratory.search import Search, tally
-from fa_pymc.gaussian.objective import exploratory_problem
-from fa_pymc.optimize import newton, quasi_newton, ties
+from fa_pymc.optimize import newton, quasi_newton
 from fa_pymc.optimize.problem import Problem, Solution
+from fa_pymc.optimize.search import (  # noqa: F401
+    PRECISE,
+    SCREENING,
+    Climb,
+    Search,
+    climb_finalists,
+    continued,
+    one_by_one,
+    search,
+    with_best_finished,
+    with_one_more,
+)
 from fa_pymc.optimize.starts import (
     Composites,
     can_be_rotated_to,
-    rotated_theta,
     starting_theta,
 )
+from fa_pymc.optimize.stationary import FULL_HESSIAN
 from fa_pymc.spec.syntax import LOADING
 
-type Climb = Callable[[Array], Solution]
+type RotatedStart = Callable[[Problem, np.random.Generator], Array]
 
-SCREENING = 1e-6  # the scaled score to which every start is climbed
-PRECISE = 1e-9  # and the best one
-NEWTON_PARAMETERS = 1500  # beyond this many, no Hessian is formed
 CHEAP_HESSIAN = 3e5  # entries, over all patterns of missing cells, up to which every step has one
 CLEAR_LOADING = 0.3  # standardised; a factor with three such indicators is unlikely to have a rival
 FEW_STARTS, SOME_STARTS, MANY_STARTS = 3, 16, 40  # if clear, if all agree, and if not
 LEAST_CONTESTED = 8  # starts, whatever they cost, if they disagree
-MOST_FAILURES = 40  # climbs that break down, before a search ends with what it has
 WORK = 1e6  # a search's budget in starts, times the cost of one
 FINALISTS = 4  # optima of the screening data that are climbed on the real data
 
@@ -41,22 +44,21 @@ def solve(
     problem: Problem,
     n_starts: int | None,
     rng: np.random.Generator,
+    rotated_start: RotatedStart,
     screen: Problem | None = None,
 ) -> Search:
     """The best optimum that can be found, with the others met on the way.
 
     `screen` stands in for the problem while starts are tried, if the data are dear to evaluate.
     """
-    tried = screen or problem
+    tried, finish = screen or problem, partial(climb, problem, tolerance=PRECISE)
     # NumPy and SciPy each bring a BLAS, whose idle threads spin against each other in these loops.
     with one_blas_thread():
-        found = search(tried, lambda start: climb(tried, start, SCREENING), n_starts, rng)
-        finish = partial(climb, problem, tolerance=PRECISE)
+        rough = partial(climb, tried, tolerance=SCREENING)
+        found = search_table(tried, rough, n_starts, rng, rotated_start)
         if screen is None:
             return with_best_finished(found, finish)
-        finalists = [optimum.theta for optimum in found.optima[:FINALISTS]]
-        ends = climb_finalists(finish, finalists, found.counts)
-    return replace(tally(ends, partial(ties.separate, problem)), n_starts=found.n_starts)
+        return continued(problem, found, finish, [end.theta for end in found.optima[:FINALISTS]])
 
 
 def climb(problem: Problem, start: Array, tolerance: float) -> Solution:
@@ -65,78 +67,36 @@ def climb(problem: Problem, start: Array, tolerance: float) -> Solution:
     size = len(start) / len(problem.stacks)
     if n_patterns * size**2 > CHEAP_HESSIAN:
         end = problem.assess(quasi_newton.climb(problem, start, tolerance))
-        if end.stationarity < max(tolerance, SCREENING / 10) or len(start) > NEWTON_PARAMETERS:
+        if end.stationarity < max(tolerance, SCREENING / 10) or len(start) > FULL_HESSIAN:
             return end
         start = end.theta
     return problem.assess(newton.climb(problem, start, tolerance))
 
 
-def search(
-    problem: Problem, climb: Climb, n_starts: int | None, rng: np.random.Generator
+def search_table(
+    problem: Problem,
+    climb: Climb,
+    n_starts: int | None,
+    rng: np.random.Generator,
+    rotated_start: RotatedStart,
 ) -> Search:
-    """Run `climb` from `n_starts` starts; by default, until the best is beyond much doubt."""
-    solutions = climb_until_enough(
-        climb, starts(problem, rng), n_starts, partial(_starts_wanted, problem)
-    )
-    is_unsettled = n_starts is None and not all(end.converged for end in solutions)
-    if is_unsettled and can_be_rotated_to(problem.table):
-        unrestricted = exploratory_problem(problem.data, problem.n_factors, problem.floor)
-        point = exploratory.solve(unrestricted, None, rng).optima[0].point
-        with suppress(np.linalg.LinAlgError):  # the zeros may give two factors the same direction
-            theta = rotated_theta(problem.boundary, point, problem.stacks)
-            solutions += _attempt(climb, problem.completed(theta[: problem.n_structural]))
-    return tally(solutions, partial(ties.separate, problem))
+    """Run `climb` from `n_starts` starts; by default, until the best is beyond much doubt.
 
-
-def climb_until_enough(
-    climb: Climb, starts: Iterator[Array], n_starts: int | None, wanted: Callable[[Search], int]
-) -> list[Solution]:
-    """The ends of `n_starts` climbs; by default, of as many as are `wanted` given those so far.
-
-    A start whose climb breaks down is replaced by the next.
+    If some climbs do not converge, one more start is an exploratory solution, rotated to the table.
     """
-    solutions: list[Solution] = []
-    with progress.task("Searching", "starts") as task:
-        for start in starts:
-            solutions += _attempt(climb, start)
-            task.advance()
-            if task.done - len(solutions) >= MOST_FAILURES:
-                break
-            if solutions and len(solutions) >= (n_starts or wanted(tally(solutions))):
-                break
-    return _at_least_one(solutions)
-
-
-def climb_finalists(climb: Climb, starts: Iterable[Array], counts: Iterable[int]) -> list[Solution]:
-    """The ends of climbs from an earlier search's optima, each as often as that search met it."""
-    ends: list[Solution] = []
-    for start, count in zip(starts, counts):
-        ends += _attempt(climb, start) * max(count, 1)
-    return _at_least_one(ends)
-
-
-def with_best_finished(found: Search, finish: Climb) -> Search:
-    """The search with its best optimum climbed to full precision, if that climb succeeds."""
-    best = _attempt(finish, found.optima[0].theta) or found.optima[:1]
-    return replace(found, optima=(*best, *found.optima[1:]))
-
-
-def _attempt(climb: Climb, start: Array) -> list[Solution]:
-    """The end of the climb from one start; or nothing, if it meets a singular matrix."""
-    try:
-        end = climb(start)
-    except np.linalg.LinAlgError:
-        return []
-    return [end] if np.isfinite(end.objective) else []
-
-
-def _at_least_one(solutions: list[Solution]) -> list[Solution]:
-    if not solutions:
-        raise ValueError(
-            "The model's covariance matrix is singular from every start. Look for variances that "
-            "are fixed at 0 and correlations that are fixed at 1, and free one of them."
-        )
-    return solutions
+    ordinary = starts(problem, rng)
+    found = search(
+        problem,
+        next_starts=lambda found: [next(ordinary)],
+        climb_all=one_by_one(climb),
+        is_enough=lambda found: found.n_starts >= _starts_wanted(problem, found),
+        n_starts=n_starts,
+    )
+    is_unsettled = n_starts is None and sum(found.counts) < found.n_starts
+    if is_unsettled and can_be_rotated_to(problem.table):
+        with suppress(np.linalg.LinAlgError):  # the zeros may give two factors the same direction
+            return with_one_more(problem, found, climb, rotated_start(problem, rng))
+    return found
 
 
 def starts(problem: Problem, rng: np.random.Generator) -> Iterator[Array]:

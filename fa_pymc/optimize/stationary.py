@@ -1,52 +1,139 @@
 """Judging a θ: is its score zero, and if so, is it a maximum, a ridge or a saddle?"""
 
+from collections.abc import Callable
+from enum import StrEnum
+from typing import NamedTuple
+
 import numpy as np
 
+from fa_pymc import progress
 from fa_pymc.data.arrays import Array
-from fa_pymc.gaussian.stationary import (
-    DIFFERENCE_STEP,
-    FULL_HESSIAN,
-    Kind,
-    kind_of_stationary_point,
-    least_curvature_from_gradients,
-)
-from fa_pymc.inference.sampling_error import tangent_basis
 from fa_pymc.optimize.problem import STATIONARY, Problem
+from fa_pymc.rotation.freedom import rotation_directions
+
+FULL_HESSIAN = 1500  # parameters up to which the Hessian is formed; beyond, only its products
+FLAT = 1e-7  # a curvature per row, in natural units, that counts as zero at an exact optimum
+FLAT_PER_SCORE = 10  # just off a ridge, the curvature along it is of the size of the score
+DIFFERENCE_STEP = 1e-4  # in natural units, for central differences of the gradient
+LANCZOS_VECTORS = 40  # twice ARPACK's default, since the least curvatures lie close together
 
 
-def examine(problem: Problem, theta: Array, rotations: Array) -> tuple[Kind, float, float, Array]:
-    """The kind of point, its largest scaled score, its least curvature, and that direction in θ.
+class Kind(StrEnum):
+    """The kinds of point that `classify` tells apart."""
 
-    The moves that the boundary holds are left out, and so are the rows of `rotations` (r, q).
+    MAXIMUM = "maximum"
+    BOUNDARY_MAXIMUM = "boundary maximum"
+    RIDGE = "ridge"
+    SADDLE = "saddle"
+    NOT_STATIONARY = "not stationary"
+
+
+class Examination(NamedTuple):
+    """The kind of a point, its largest scaled score, and its least curvature in natural units.
+
+    `direction` is the change in θ that has this curvature. At a point that is not stationary it
+    leads uphill, and the curvature is NaN.
     """
+
+    kind: Kind
+    stationarity: float
+    curvature: float
+    direction: Array
+
+
+def examine(problem: Problem, theta: Array, rotations: Array | None = None) -> Examination:
+    """Judge θ by its score, and by its curvature along the moves that the boundary allows.
+
+    The rows of `rotations` (r, q) are left out too. By default they are all the rotations of a
+    problem that can rotate, and none for any other.
+    """
+    from scipy.linalg import orth
+
     boundary, n = problem.boundary, problem.data.n_obs
     gradient, units = problem.log_density(theta)[1], problem.natural_units(theta)
     stationarity = problem.stationarity(theta, gradient)
     if not stationarity < STATIONARY:
         uphill = boundary.unresisted(theta, gradient, units) * units**2 / n
-        return Kind.NOT_STATIONARY, stationarity, np.nan, uphill
+        return Examination(Kind.NOT_STATIONARY, stationarity, np.nan, uphill)
 
+    # A bound that the score does not press on holds nothing: a ridge may just end there.
+    is_loose = boundary.on_bound(theta) & (np.abs(gradient) * units / n <= STATIONARY)
     normals = boundary.normals(theta)
-    excluded = np.vstack([normals * units, rotations / units])
+    rotations = _all_rotations(problem, theta) if rotations is None else rotations
+    held = normals[normals[:, ~is_loose].any(axis=1)]
+    excluded = np.vstack([held * units, rotations / units])
+    excluded = orth(excluded.T / np.linalg.norm(excluded, axis=1))
+
     if len(theta) <= FULL_HESSIAN or boundary.edges(theta):
         curvature = problem.curvature(theta) + boundary.edge_curvature(theta, gradient, units)
         least, move = _least_curvature(curvature * np.outer(units, units) / n, excluded)
     else:
-        from scipy.linalg import orth
 
         def gradient_after(move: Array) -> Array:
             return problem.log_density(theta + units * move)[1] * units / n
 
-        basis = orth(excluded.T / np.linalg.norm(excluded, axis=1))
-        least, move = least_curvature_from_gradients(gradient_after, basis, DIFFERENCE_STEP)
+        # From the floor, a longer step would make a variance negative.
+        step = min(DIFFERENCE_STEP, problem.floor / 2) if is_loose.any() else DIFFERENCE_STEP
+        least, move = _least_curvature_from_gradients(gradient_after, excluded, step)
     kind = kind_of_stationary_point(least, stationarity, on_boundary=bool(len(normals)))
-    return kind, stationarity, least, units * move
+    return Examination(kind, stationarity, least, units * move)
+
+
+def kind_of_stationary_point(
+    least_curvature: float, stationarity: float, on_boundary: bool
+) -> Kind:
+    flat = FLAT + FLAT_PER_SCORE * stationarity
+    if least_curvature < -flat:
+        return Kind.SADDLE
+    if least_curvature < flat:
+        return Kind.RIDGE
+    return Kind.BOUNDARY_MAXIMUM if on_boundary else Kind.MAXIMUM
+
+
+def _all_rotations(problem: Problem, theta: Array) -> Array:
+    if not problem.can_rotate:
+        return np.empty((0, len(theta)))
+    of_loadings = rotation_directions(problem.point_at(theta).loadings).T
+    return np.pad(of_loadings, [(0, 0), (0, len(theta) - of_loadings.shape[1])])
 
 
 def _least_curvature(curvature: Array, excluded: Array) -> tuple[float, Array]:
-    """The least eigenpair among the moves at right angles to the rows of `excluded`."""
-    allowed = tangent_basis(excluded)
-    if not allowed.size:  # nothing can move
-        return 1.0, np.zeros(len(curvature))
-    values, vectors = np.linalg.eigh(allowed.T @ curvature @ allowed)
-    return float(values[0]), allowed @ vectors[:, 0]
+    """The least eigenpair of (I − E) H (I − E) + E, with E the projection on `excluded` (q, r).
+
+    Giving those moves a curvature of 1 puts them out of the way.
+    """
+    if not len(curvature):  # nothing can move
+        return 1.0, np.empty(0)
+    curvature = curvature - excluded @ (excluded.T @ curvature)
+    curvature -= (curvature @ excluded - excluded) @ excluded.T
+    values, vectors = np.linalg.eigh(curvature)
+    return float(values[0]), vectors[:, 0]
+
+
+def _least_curvature_from_gradients(
+    gradient_after: Callable[[Array], Array], excluded: Array, step: float
+) -> tuple[float, Array]:
+    """`_least_curvature`, by Lanczos iteration on differences of the gradient after a move (q,)."""
+    from scipy.sparse.linalg import LinearOperator, eigsh
+
+    def excluded_part(move: Array) -> Array:
+        return excluded @ (excluded.T @ move)
+
+    def shifted_product(move: Array) -> Array:
+        """Shifted by I, so that a relative tolerance means something at a zero eigenvalue."""
+        rest = step * (move - excluded_part(move))
+        product = (gradient_after(-rest) - gradient_after(rest)) / (2 * step)
+        task.advance()
+        return product - excluded_part(product) + excluded_part(move) + move
+
+    size = len(excluded)
+    with progress.task("Checking the curvature", "steps") as task:
+        values, vectors = eigsh(
+            LinearOperator((size, size), shifted_product, dtype=float),
+            k=1,
+            which="SA",
+            v0=np.random.default_rng(0).standard_normal(size),
+            tol=FLAT,
+            ncv=LANCZOS_VECTORS,
+        )
+    return float(values[0] - 1), vectors[:, 0]

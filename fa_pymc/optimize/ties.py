@@ -1,15 +1,42 @@
-"""Telling apart a constrained model's optima of equal height."""
+"""Telling apart optima of equal height: separate solutions, or points on one ridge?"""
 
 import numpy as np
 
 from fa_pymc.data.arrays import Array
-from fa_pymc.exploratory.ties import separate_by
-from fa_pymc.gaussian.stationary import Kind
 from fa_pymc.optimize.problem import Problem, Solution
-from fa_pymc.optimize.stationary import examine
+from fa_pymc.optimize.stationary import Kind, examine
+from fa_pymc.spec.point import Point
 from fa_pymc.spec.scales import bottom_up, unit_of
 from fa_pymc.spec.syntax import LOADING
 from fa_pymc.spec.table import ParameterTable
+
+SAME_POINT = 1e-3  # standardised estimates that differ by less would be printed alike
+ERROR_MARGIN = 10  # on score / curvature, which is about how far a solver stopped from its optimum
+
+
+def separate(problem: Problem, tied: list[Solution]) -> list[list[Solution]]:
+    """Solutions of equal height, grouped by the isolated optimum that each has reached.
+
+    If any lies on a ridge, where every start ends elsewhere, they are all one group.
+    """
+    groups = _group_within(SAME_POINT, problem, tied)
+    if len(groups) == 1:
+        return groups
+    least_curvature = np.inf
+    for group in groups:
+        found = examine(problem, group[0].theta)
+        if found.kind not in (Kind.MAXIMUM, Kind.BOUNDARY_MAXIMUM):
+            return [tied]
+        least_curvature = min(least_curvature, found.curvature)
+    error = max(solution.stationarity for solution in tied) / least_curvature
+    return _group_within(SAME_POINT + ERROR_MARGIN * error, problem, tied)
+
+
+def distance(first: Point, second: Point) -> float:
+    """The largest difference in any parameter, once the loadings are rotated to agree."""
+    left, _, right = np.linalg.svd(second.loadings.T @ first.loadings)
+    rotated = second._replace(loadings=second.loadings @ left @ right)
+    return float(np.abs(first.ravel() - rotated.ravel()).max())
 
 
 def with_signs_of(table: ParameterTable, reference: Array, values: Array) -> Array:
@@ -23,16 +50,23 @@ def with_signs_of(table: ParameterTable, reference: Array, values: Array) -> Arr
     return values * unit_of(table.cells, signs)
 
 
-def separate(problem: Problem, tied: list[Solution]) -> list[list[Solution]]:
-    """Solutions of equal height, grouped by the isolated optimum that each has reached."""
+def _group_within(
+    reach: float, problem: Problem, solutions: list[Solution]
+) -> list[list[Solution]]:
+    """Each solution joins the first group whose first member is within `reach`."""
 
-    def distance(first: Solution, second: Solution) -> float:
+    def is_near(first: Solution, second: Solution) -> bool:
+        if problem.can_rotate:
+            return distance(first.point, second.point) < reach
         one, other = (problem.table.values(end.theta) for end in (first, second))
-        return float(np.abs(with_signs_of(problem.table, one, other) - one).max())
+        return bool(np.abs(with_signs_of(problem.table, one, other) - one).max() < reach)
 
-    def kind_and_curvature(solution: Solution) -> tuple[Kind, float]:
-        theta = solution.theta
-        kind, _, curvature, _ = examine(problem, theta, rotations=np.empty((0, len(theta))))
-        return kind, curvature
-
-    return separate_by(tied, distance, kind_and_curvature)
+    groups: list[list[Solution]] = []
+    for solution in solutions:
+        for group in groups:
+            if is_near(group[0], solution):
+                group.append(solution)
+                break
+        else:
+            groups.append([solution])
+    return groups

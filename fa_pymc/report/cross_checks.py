@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from fa_pymc.display import Part, Table, magnitude
-from fa_pymc.gaussian.stationary import Kind
+from fa_pymc.optimize.stationary import Kind
 from fa_pymc.report.document import Finding, Gravity
 from fa_pymc.workflow.fitting.evaluate import Classification, classify
 from fa_pymc.workflow.fitting.result import Fit

@@ -6,9 +6,10 @@ from numpy.testing import assert_allclose
 from scipy import linalg, optimize, stats
 
 import fa_pymc as fa
-from fa_pymc.gaussian import curvature, stationary
+from fa_pymc.gaussian import curvature
 from fa_pymc.gaussian.likelihood import log_density
 from fa_pymc.gaussian.objective import exploratory_problem
+from fa_pymc.optimize import stationary
 from tests.helpers import BOUNDARY, HS, dense_rows, numeric_jacobian, random_parameters, with_gaps
 
 covariance = fa.Moments.from_covariance

@@ -170,7 +170,7 @@ def test_a_pattern_keeps_its_names_and_is_the_same_as_its_text():
 def test_the_methods_for_large_problems_reach_the_same_point(monkeypatch):
     expected = fa.fit(GAPS, EVERYTHING).table(robust=False)
     monkeypatch.setattr(solve, "CHEAP_HESSIAN", 0)
-    monkeypatch.setattr(solve, "NEWTON_PARAMETERS", 0)
+    monkeypatch.setattr(solve, "FULL_HESSIAN", 0)
     monkeypatch.setattr("fa_pymc.families.normal.family.FEW_PATTERNS", 10**6)
     pd.testing.assert_frame_equal(fa.fit(GAPS, EVERYTHING).table(robust=False), expected, atol=1e-4)
 

@@ -12,7 +12,6 @@ from fa_pymc.data.moments import Moments
 from fa_pymc.data.saturated import stand_in
 from fa_pymc.data.standardized import Stack
 from fa_pymc.exploratory import solve as exploratory
-from fa_pymc.exploratory.search import Search
 from fa_pymc.families.family import Family
 from fa_pymc.families.normal import row_sums
 from fa_pymc.gaussian.likelihood import evaluate
@@ -25,6 +24,7 @@ from fa_pymc.inference.sampling_error import SamplingError
 from fa_pymc.optimize import solve
 from fa_pymc.optimize.derivatives import derivatives_by_group
 from fa_pymc.optimize.problem import Problem, Solution, from_objective
+from fa_pymc.optimize.search import Search
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.scales import Scaling
 from fa_pymc.spec.table import Cells
@@ -74,7 +74,7 @@ class Normal(Family[GaussianLikelihood]):
             return exploratory.solve(problem, n_starts, rng)
         stacks = screening_stacks(data) if problem.density is None else None
         screen = None if stacks is None else with_stacks(problem, stacks)
-        return solve.solve(problem, n_starts, rng, screen)
+        return solve.solve(problem, n_starts, rng, exploratory.rotated_start, screen)
 
     def has_quick_search(self, problem: Problem) -> bool:
         return problem.can_rotate

@@ -15,7 +15,6 @@ from fa_pymc.data.arrays import Array
 from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.moments import Moments
 from fa_pymc.data.row_sources import Chunk
-from fa_pymc.gaussian.stationary import is_on_floor
 from fa_pymc.inference.estimate import Estimate
 from fa_pymc.inference.row_scores import score_products
 from fa_pymc.inference.scaled_test import exploratory_trace, independence_trace, saturated_trace
@@ -106,7 +105,8 @@ def _sum_over_groups(estimate: Estimate, wanted: list[Sum]) -> dict[str, Array]:
             shares[Sum.SCORES] = partial(score_products, units=problem.data, moves=moves)
         if Sum.MODEL in wanted:
             point = estimate.points.take(0)
-            shares[Sum.MODEL] = exploratory_trace(problem.data, point, is_on_floor(problem, point))
+            on_floor = problem.point_at(problem.boundary.on_floor(estimate.theta)).uniquenesses
+            shares[Sum.MODEL] = exploratory_trace(problem.data, point, on_floor)
         if Sum.SATURATED in wanted:
             assert not isinstance(moments.saturated, str)
             shares[Sum.SATURATED] = saturated_trace(moments.standardized, moments.saturated)

@@ -12,7 +12,6 @@ from fa_pymc.data.arrays import Array
 from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.items import Coding
 from fa_pymc.display import count, figure, listing
-from fa_pymc.exploratory.search import Search
 from fa_pymc.families.family import Family
 from fa_pymc.families.ordinal import inference, solve
 from fa_pymc.families.ordinal.correlations import FEWEST_ROWS, LARGEST
@@ -27,6 +26,7 @@ from fa_pymc.inference.estimate import Estimate
 from fa_pymc.inference.indices import Correction
 from fa_pymc.inference.sampling_error import SamplingError
 from fa_pymc.optimize.problem import Problem, Solution
+from fa_pymc.optimize.search import Search
 from fa_pymc.spec.matrices import Matrices, Reduction
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.priors import Priors

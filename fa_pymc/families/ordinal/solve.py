@@ -8,11 +8,19 @@ import numpy as np
 
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.threads import one_blas_thread
-from fa_pymc.exploratory.search import Search, tally
+from fa_pymc.exploratory.solve import rotated_start
 from fa_pymc.families.ordinal.least_squares import LeastSquares
 from fa_pymc.optimize import newton, quasi_newton
-from fa_pymc.optimize import solve as constrained
+from fa_pymc.optimize import search as searching
 from fa_pymc.optimize.problem import Problem, Solution
+from fa_pymc.optimize.search import (
+    PRECISE,
+    SCREENING,
+    Search,
+    one_by_one,
+    with_best_finished,
+)
+from fa_pymc.optimize.solve import search_table
 from fa_pymc.spec.point import Point
 
 MAX_TIGHTENINGS = 12  # each gains a digit or more
@@ -42,15 +50,18 @@ def search(
     structural = replace(problem, scaling=problem.scaling.structure)
 
     def screen(start: Array) -> Solution:
-        return climb(structural, start, constrained.SCREENING)
+        return climb(structural, start, SCREENING)
 
     with one_blas_thread():
         if problem.can_rotate:
-            found = _search_exploratory(structural, screen, n_starts, rng)
+            axes, is_enough = _principal_axes(problem, rng), partial(_is_enough, structural)
+            found = searching.search(
+                structural, lambda found: [next(axes)], one_by_one(screen), is_enough, n_starts
+            )
         else:
-            found = constrained.search(structural, screen, n_starts, rng)
-        finish = partial(climb, structural, tolerance=constrained.PRECISE)
-        found = constrained.with_best_finished(found, finish)
+            found = search_table(structural, screen, n_starts, rng, rotated_start)
+        finish = partial(climb, structural, tolerance=PRECISE)
+        found = with_best_finished(found, finish)
     optima = [replace(end, theta=problem.completed(end.theta)) for end in found.optima]
     return replace(found, optima=tuple(optima))
 
@@ -100,23 +111,13 @@ def ascend(problem: Problem, start: Array, tolerance: float) -> Array:
     return newton.climb(problem, start, tolerance)
 
 
-def _search_exploratory(
-    problem: Problem[LeastSquares],
-    screen: constrained.Climb,
-    n_starts: int | None,
-    rng: np.random.Generator,
-) -> Search:
-    solutions = constrained.climb_until_enough(
-        screen, _principal_axes(problem, rng), n_starts, partial(_starts_wanted, problem)
-    )
-    return tally(solutions)
-
-
-def _starts_wanted(problem: Problem[LeastSquares], found: Search) -> int:
+def _is_enough(problem: Problem[LeastSquares], found: Search) -> bool:
     is_proper = not problem.boundary.on_floor(found.optima[0].theta).any()
     if is_proper and found.counts == (found.n_starts,):
-        return FEW_STARTS
-    return int(np.clip(WORK / problem.table.n_variables**2, FEW_STARTS, MANY_STARTS))
+        return found.n_starts >= FEW_STARTS
+    return found.n_starts >= int(
+        np.clip(WORK / problem.table.n_variables**2, FEW_STARTS, MANY_STARTS)
+    )
 
 
 def _principal_axes(problem: Problem[LeastSquares], rng: np.random.Generator) -> Iterator[Array]:

@@ -12,7 +12,6 @@ from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.row_sources import Chunk, KeptRows
 from fa_pymc.data.threads import one_blas_thread
 from fa_pymc.data.weights import weigh
-from fa_pymc.exploratory.search import Search, tally
 from fa_pymc.families.family import Family
 from fa_pymc.families.normal.family import FAMILY as NORMAL
 from fa_pymc.families.refusals import Feature
@@ -24,6 +23,7 @@ from fa_pymc.inference.estimate import Estimate
 from fa_pymc.inference.sampling_error import SamplingError
 from fa_pymc.optimize import solve
 from fa_pymc.optimize.problem import Problem, Solution
+from fa_pymc.optimize.search import Search, tally
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.priors import Priors
 from fa_pymc.spec.scales import Scaling

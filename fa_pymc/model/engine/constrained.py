@@ -13,7 +13,6 @@ from pytensor.tensor import TensorVariable as Tensor
 
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.threads import one_blas_thread
-from fa_pymc.exploratory.search import Search
 from fa_pymc.graph.likelihood import held_constant
 from fa_pymc.model.build.constrained import constrained_model
 from fa_pymc.model.build.parameters import FreeVariables, block_matrix
@@ -26,6 +25,7 @@ from fa_pymc.model.engine.optimiser import (
 )
 from fa_pymc.optimize import solve as screening
 from fa_pymc.optimize.problem import Problem, Solution
+from fa_pymc.optimize.search import Search
 from fa_pymc.spec.table import ParameterTable
 
 # A singular covariance is no bound that L-BFGS-B knows. It is approached under the barrier

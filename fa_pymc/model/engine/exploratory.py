@@ -8,10 +8,9 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph import graph_replace
 
-from fa_pymc.exploratory.quasi_newton import Frame, assess, starting_point
-from fa_pymc.exploratory.search import Search, usual_start
+from fa_pymc.exploratory.quasi_newton import Frame, assess, starting_point, within_bounds
+from fa_pymc.exploratory.search import usual_start
 from fa_pymc.exploratory.solve import solve_density
-from fa_pymc.gaussian.stationary import within_bounds
 from fa_pymc.model.build.exploratory import exploratory_model
 from fa_pymc.model.engine.optimiser import (
     UNCOMPILED,
@@ -21,6 +20,7 @@ from fa_pymc.model.engine.optimiser import (
     without_units,
 )
 from fa_pymc.optimize.problem import Problem, Solution
+from fa_pymc.optimize.search import Search
 from fa_pymc.rotation.alignment import procrustes
 from fa_pymc.spec.point import Point
 from fa_pymc.spec.priors import DEFAULT_PRIORS

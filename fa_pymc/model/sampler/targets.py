@@ -8,14 +8,15 @@ import numpy as np
 
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.threads import one_blas_thread
-from fa_pymc.exploratory import ties
 from fa_pymc.exploratory.quasi_newton import climb, starting_point
-from fa_pymc.exploratory.search import Search, tally, usual_start
+from fa_pymc.exploratory.search import usual_start
 from fa_pymc.gaussian.likelihood import log_density
 from fa_pymc.identification.directions import find_directions
 from fa_pymc.optimize import solve as constrained
+from fa_pymc.optimize import ties
 from fa_pymc.optimize import ties as constrained_ties
 from fa_pymc.optimize.problem import Problem, Solution
+from fa_pymc.optimize.search import Search, tally
 from fa_pymc.rotation.alignment import procrustes
 from fa_pymc.sampling.charts import Chart, OpenSigns
 from fa_pymc.sampling.density import ExploratoryDensity, exploratory_density, rotating_density

@@ -15,7 +15,7 @@ from fa_pymc.data.row_sources import Chunk
 from fa_pymc.data.weights import with_rows
 from fa_pymc.families.choose import family_of
 from fa_pymc.inference.delta_method import CONSTANT
-from fa_pymc.optimize.solve import SCREENING
+from fa_pymc.optimize.search import SCREENING
 from fa_pymc.rotation.criteria import Rotation
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.workflow.fitting.fit import fit_model

@@ -15,12 +15,10 @@ from fa_pymc.families.choose import family_of
 from fa_pymc.families.ordinal.refusals import not_offered
 from fa_pymc.families.student.tails import Distances
 from fa_pymc.gaussian.likelihood import evaluate, profile_mean, score_matrix
-from fa_pymc.gaussian.objective import ExploratoryLikelihood
 from fa_pymc.gaussian.rows import terms_at
-from fa_pymc.gaussian.stationary import Kind, examine
 from fa_pymc.inference.estimate import rotations_left
-from fa_pymc.optimize import stationary
 from fa_pymc.optimize.problem import Problem
+from fa_pymc.optimize.stationary import Kind, examine
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.point import Point
 from fa_pymc.spec.priors import Priors
@@ -214,28 +212,11 @@ def classify(
 
 
 def _classify(problem: Problem, theta: Array, model: FactorModel) -> Classification:
-    if isinstance(problem.objective, ExploratoryLikelihood):
-        return _classify_exploratory(problem, problem.point_at(theta), problem.table.names)
-    return _classify_constrained(problem, theta, model)
-
-
-def _classify_exploratory(problem: Problem, point: Point, names: Names) -> Classification:
-    evidence = examine(problem, point)
-    return Classification(
-        kind=evidence.kind,
-        stationarity=evidence.stationarity,
-        curvature=evidence.curvature,
-        on_floor=tuple(names[j] for j in np.flatnonzero(evidence.on_floor)),
-        direction=evidence.direction.rescaled(problem.data.scale),
-    )
-
-
-def _classify_constrained(problem: Problem, theta: Array, model: FactorModel) -> Classification:
     table = problem.table
     rotations = rotations_left(model, table, theta)
     if problem.priors is not None and not problem.priors.of_loadings.rotation_invariant:
         rotations = rotations[:0]
-    kind, stationarity, curvature, move = stationary.examine(problem, theta, rotations)
+    kind, stationarity, curvature, move = examine(problem, theta, rotations)
     variables = (*table.names, *table.factors)
     on_floor = np.flatnonzero(problem.variances_on_floor(theta).any(axis=0))
     change = table.arrange(table.values(move) - table.offset).take(0)

@@ -8,9 +8,9 @@ import numpy as np
 
 from fa_pymc.data.arrays import Names, as_integer
 from fa_pymc.data.groups import GroupedMoments
-from fa_pymc.exploratory.search import Search
 from fa_pymc.families.choose import family_of
 from fa_pymc.optimize.problem import Problem, from_objective
+from fa_pymc.optimize.search import Search
 from fa_pymc.rotation.criteria import Rotation, as_rotation
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.priors import Priors, can_rotate

@@ -17,11 +17,11 @@ from fa_pymc.data.arrays import Array, Names
 from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.items import threshold_names
 from fa_pymc.data.moments import Moments
-from fa_pymc.exploratory.search import Search
 from fa_pymc.families.family import Family
 from fa_pymc.inference.estimate import Estimate
 from fa_pymc.inference.indices import Indices
 from fa_pymc.optimize.problem import Problem
+from fa_pymc.optimize.search import Search
 from fa_pymc.rotation.criteria import Rotation
 from fa_pymc.spec.matrices import Matrices
 from fa_pymc.spec.model import FactorModel

@@ -8,7 +8,6 @@ import numpy as np
 from fa_pymc import display
 from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array
-from fa_pymc.exploratory.search import SAME_HEIGHT
 from fa_pymc.identification.equivalents import (
     DIFFERENT,
     QUICK,
@@ -19,6 +18,7 @@ from fa_pymc.identification.equivalents import (
 from fa_pymc.identification.model_point import ModelPoint
 from fa_pymc.identification.proofs import ANDERSON_RUBIN, row_deletion_holds
 from fa_pymc.optimize.problem import Solution
+from fa_pymc.optimize.search import SAME_HEIGHT
 from fa_pymc.spec.matrices import Reduction
 from fa_pymc.spec.scales import standardized_values
 

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from fa_pymc.data.arrays import Array, as_integer
-from fa_pymc.exploratory.search import Search
 from fa_pymc.optimize.problem import Solution
+from fa_pymc.optimize.search import Search
 from fa_pymc.rotation.criteria import Rotation, as_rotation
 from fa_pymc.spec.scales import standard_deviations, standardized_values, unit_of
 from fa_pymc.spec.syntax import INTERCEPT
