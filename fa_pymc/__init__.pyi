@@ -23,10 +23,10 @@ from .workflow.bayes.posterior import covariance_draws as covariance_draws
 from .workflow.bayes.predictive_checks import PredictiveChecks as PredictiveChecks
 from .workflow.bayes.predictive_checks import predictive_checks as predictive_checks
 from .workflow.bayes.rotate import rotate as rotate
+from .workflow.bayes.rows import factor_scores as factor_scores
 from .workflow.bayes.sample import laplace as laplace
 from .workflow.bayes.sample import sample as sample
 from .workflow.bayes.sample_prior import sample_prior as sample_prior
-from .workflow.bayes.scores import factor_scores as factor_scores
 from .workflow.fitting.bootstrap import bootstrap as bootstrap
 from .workflow.fitting.evaluate import Classification as Classification
 from .workflow.fitting.evaluate import Score as Score

@@ -1,5 +1,168 @@
-"""The part of a family that says the distribution of single observations, given the parameters."""
+"""The distribution of single observations given the parameters, as each family supplies it.
+
+Whatever is computed from draws is written once, against `Distribution`. Its methods take one
+group's standardised rows (n, p), with NaN for missing values, and a batch of s draws.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fa_pymc.data.arrays import Array, Names
+from fa_pymc.data.items import Items
+from fa_pymc.data.missing_codes import check_against_fit, declared_real, rows_for
+from fa_pymc.data.standardized import Stack
+from fa_pymc.inference.estimate import Estimate
+from fa_pymc.spec.model import FactorModel
+from fa_pymc.spec.point import Point
+
+CHECK_LEVEL = 0.01  # a posterior predictive check fires at a p-value under this
+DATA, REPLICATE = 0, 1  # the columns of a discrepancy
 
 
-class Distribution:
-    """What each family's own `distribution.py` supplies."""
+class ParameterDraws(NamedTuple):
+    """A batch of s values of one group's parameters, on the standardised scale."""
+
+    points: Point
+    own: dict[str, Array]  # the family's own variables (s, ·), by their names in a posterior
+    offsets: Array | None = None  # (s, n, p), added to the mean if that differs by row
+
+    @property
+    def size(self) -> int:
+        return len(self.points.mean)
+
+    def take(self, chosen: Array | slice) -> "ParameterDraws":
+        own = {name: values[chosen] for name, values in self.own.items()}
+        offsets = None if self.offsets is None else self.offsets[chosen]
+        return ParameterDraws(self.points.take(chosen), own, offsets)
+
+
+class Discrepancies(NamedTuple):
+    """What predictive checks compare. The first four are (s, 2), for the data and a replicate."""
+
+    largest_z: Array  # the largest |z| among the residual correlations
+    sum_of_squared_z: Array  # which shows misfit that is spread over many pairs
+    distances: Array  # the sum of the rows' squared Mahalanobis distances
+    squared_distances: Array  # the sum of their squares
+    residuals: Array  # (pairs,): the data's residual correlations, averaged over the draws
+    z: Array  # (pairs,)
+
+
+class Kurtosis(NamedTuple):
+    """A kurtosis that failed its check, with the figures of `PredictiveChecks`."""
+
+    ratio: float
+    too_narrow: float
+    too_narrow_at_most: float
+
+
+class Distribution(ABC):
+    """The density, simulation and conditional draws of a family's observations."""
+
+    # The family's own variables, beside Λ, ψ and μ.
+
+    @property
+    def own_dims(self) -> dict[str, dict[str, list[Any]]]:
+        """The dims of each own variable after chain and draw, with their labels."""
+        return {}
+
+    def own_estimates(self, estimate: Estimate[Any]) -> dict[str, Array]:
+        """A fit's values of the own variables, as a batch of one."""
+        return {}
+
+    def draw_own_prior(self, uniquenesses: Array, rng: np.random.Generator) -> dict[str, Array]:
+        """A prior draw (..., ·) of the own variables for each of the `uniquenesses` (..., p)."""
+        return {}
+
+    def own_log_prior(self, own: dict[str, Array], uniquenesses: Array) -> dict[str, Array]:
+        """The joint log prior (s,) of each own variable, given the `uniquenesses` (s, p)."""
+        return {}
+
+    def describe_own(self, own: dict[str, Array], tails: tuple[float, float]) -> list[str]:
+        """Sentences on the draws of the own variables, with intervals between these quantiles."""
+        return []
+
+    # Observations, between the data's units and the standardised scale.
+
+    def is_latent(self, n_variables: int) -> Array:
+        """True (p,) for unobserved responses, whose mean is set to 0 and whose variance to 1."""
+        return np.zeros(n_variables, dtype=bool)
+
+    def encode(self, rows: Any, names: Names, center: Array, scale: Array) -> tuple[Array, Any]:
+        """A user's rows as numbers (n, p) in the data's units, and their index.
+
+        The columns, like `center` and `scale`, are in the order of `names`.
+        """
+        values, index = rows_for(rows, names)
+        check_against_fit(values, (values - center) / scale, names, declared_real(rows))
+        return values, index
+
+    def standardize(self, in_units: Array, center: Array, scale: Array) -> Array:
+        """Rows (n, p) in the data's units, as the methods below take them."""
+        return (in_units - center) / scale
+
+    def in_units(self, rows: Array, center: Array, scale: Array) -> Array:
+        """The inverse of `standardize`, for rows (..., n, p)."""
+        return center + scale * rows
+
+    def log_jacobian(self, rows: Array, scale: Array) -> Array:
+        """What each row's `log_density` gains (n,) in the data's units."""
+        return -((~np.isnan(rows) & ~self.is_latent(len(scale))) @ np.log(scale))
+
+    def items(self, in_units: Array) -> Items | None:
+        """The answers in these rows, if a fit of this family needs them apart from the moments."""
+        return None
+
+    # Densities and draws.
+
+    @abstractmethod
+    def log_density(self, rows: Array, draws: ParameterDraws) -> tuple[Array, float]:
+        """Each row's log density (s, n), and the root mean square error of any quadrature."""
+
+    def log_likelihood(self, stack: Stack, rows: Array | None, draws: ParameterDraws) -> Array:
+        """The log density (s,) of all the rows, whose sufficient statistics are `stack`."""
+        assert rows is not None
+        return self.log_density(rows, draws)[0].sum(axis=1)
+
+    @abstractmethod
+    def simulate(self, n_rows: int, draws: ParameterDraws, rng: np.random.Generator) -> Array:
+        """New rows (s, n, p)."""
+
+    @abstractmethod
+    def draw_factors(self, rows: Array, draws: ParameterDraws, rng: np.random.Generator) -> Array:
+        """The points' uncorrelated factors (s, n, k), given each row."""
+
+    @abstractmethod
+    def draw_missing(self, rows: Array, draws: ParameterDraws, rng: np.random.Generator) -> Array:
+        """The rows (s, n, p), with each missing value drawn given the rest of its row."""
+
+    # Posterior predictive checks.
+
+    @abstractmethod
+    def discrepancies(
+        self, rows: Array, draws: ParameterDraws, rng: np.random.Generator
+    ) -> Discrepancies:
+        """The rows against one replicate for each draw, which has the same values missing."""
+
+    def width_ratios(self, kurtosis_ratio: float, from_refit: Callable[[], Array]) -> Array:
+        """How many times wider the intervals should be for this kurtosis; NaN if that is unknown.
+
+        `from_refit` gives robust over normal-theory standard errors, and may give none.
+        """
+        return np.array([np.nan])
+
+    def describe_kurtosis(self, kurtosis: Kurtosis) -> str:
+        """What a failed check of the kurtosis means, for a reader who writes no Python."""
+        sentence = (
+            f"The rows' tails are {'heavier' if kurtosis.ratio > 1 else 'lighter'} than the "
+            f"model's: their kurtosis is {kurtosis.ratio:.2f} times the expected."
+        )
+        if np.isnan(kurtosis.too_narrow):
+            return sentence
+        return f"{sentence} Robust intervals are typically {kurtosis.too_narrow:.2f} times as wide."
+
+    def advise_on_kurtosis(self, kurtosis: Kurtosis, model: FactorModel) -> str:
+        """The same, with any call that is a remedy."""
+        return self.describe_kurtosis(kurtosis)

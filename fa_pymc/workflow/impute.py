@@ -5,22 +5,19 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 
 from fa_pymc import display
-from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array, as_frame, as_names, positions
 from fa_pymc.families.ordinal.refusals import not_offered
 from fa_pymc.gaussian.rows import terms_at
 from fa_pymc.identification.equivalents import DIFFERENT
 from fa_pymc.spec.point import Point
 from fa_pymc.workflow.bayes.posterior import Posterior
-from fa_pymc.workflow.bayes.rows import MatchedRows
+from fa_pymc.workflow.bayes.rows import completed_rows
 from fa_pymc.workflow.fitting.fitted_model import standardized_rows
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.fitting.rivals import model_point
 from fa_pymc.workflow.inputs import Seed, as_rng
-from fa_pymc.workflow.ordinal.posterior import OrdinalPosterior
 
 
 def impute(
@@ -52,7 +49,7 @@ def impute(
                 "draws, give a posterior from sample."
             )
         return _from_fit(result, as_frame(rows))
-    return _from_posterior(Posterior.read(result).thinned(draws), rows, as_rng(random_seed))
+    return completed_rows(Posterior.read(result).thinned(draws), rows, as_rng(random_seed))
 
 
 def _from_fit(fit: Fit, rows: Any) -> pd.DataFrame:
@@ -108,24 +105,3 @@ def _conditional_means(rows: Array, point: Point) -> Array:
     """μ + Λ E(factors | row). A Student t row has the same as a normal one."""
     terms = terms_at(rows, point)
     return point.mean + np.matvec(terms.root, terms.location) @ point.loadings.T
-
-
-def _from_posterior(read: Posterior, rows: Any, rng: np.random.Generator) -> xr.DataArray:
-    if read.coding is not None:
-        return OrdinalPosterior(read).impute(rows, rng)
-    matched = MatchedRows.of(read, rows, "Imputation")
-    limits.check_draws(read.size * matched.in_units.size, "Lower draws, or impute fewer rows.")
-    filled = np.tile(matched.in_units, (read.size, 1, 1))
-    with_gaps = np.flatnonzero(np.isnan(matched.in_units).any(axis=1))
-    for own in matched.take(with_gaps).by_group():
-        points, (i, j) = read.points[own.group], np.nonzero(np.isnan(own.values))
-        for terms in own.terms(points):
-            loadings, uniquenesses, mean = points.take(terms.positions)
-            factors, spreads = own.draw_factors(terms, rng)
-            noise = rng.standard_normal((len(mean), len(i))) * np.sqrt(uniquenesses[:, j])
-            cells = mean[:, j] + np.vecdot(loadings[:, j], factors[:, i]) + spreads[:, i, 0] * noise
-            if own.offsets is not None:
-                cells += own.offsets[terms.positions][:, i, j]
-            in_units = read.center[j] + read.scale[j] * cells
-            filled[terms.positions[:, None], with_gaps[own.positions][i], j] = in_units
-    return read.labelled(filled, "row", "indicator", row=matched.labels).rename("imputed")

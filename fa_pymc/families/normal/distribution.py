@@ -1,10 +1,168 @@
-"""The normal family: the distribution of single observations, given the parameters."""
+"""Single observations from the multivariate normal distribution."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, fields, replace
 
-from fa_pymc.families.distribution import Distribution
+import numpy as np
+
+from fa_pymc.data.arrays import Array
+from fa_pymc.data.standardized import Stack, find_patterns
+from fa_pymc.families.distribution import (
+    CHECK_LEVEL,
+    DATA,
+    REPLICATE,
+    Discrepancies,
+    Distribution,
+    Kurtosis,
+    ParameterDraws,
+)
+from fa_pymc.gaussian.likelihood import evaluate, score_matrix
+from fa_pymc.gaussian.rows import RowTerms, row_terms, terms_at
+from fa_pymc.spec.model import FactorModel
+
+NOTICEABLE = 1.05  # a ratio of widths under this leaves a 95% interval covering about 94%
+ROBUST_CALL = "fa.fit(data, model).standard_errors()"
+
+
+class ScaleMixture(Distribution):
+    """Rows μ + σ(Λf + √ψ ε), with normal f and ε, and a scale σ for each row.
+
+    Given its σ a row is normal, so a mixture adds only functions of the rows' squared Mahalanobis
+    `distances`. Those are the three methods below, which as they stand say that σ = 1.
+    """
+
+    def log_ratio_to_normal(self, rows: Array, distances: Array, draws: ParameterDraws) -> Array:
+        """What the log density (s, n) has beyond the normal one."""
+        return np.zeros(distances.shape)
+
+    def draw_scales(
+        self, rows: Array, distances: Array, draws: ParameterDraws, rng: np.random.Generator
+    ) -> Array:
+        """σ (s, n), given each row."""
+        return np.ones(distances.shape)
+
+    def weighted(self, stack: Stack, rows: Array, distances: Array, draw: ParameterDraws) -> Stack:
+        """The `stack` of these rows, each weighted by its expected 1/σ² under a single draw."""
+        return stack
+
+    def log_density(self, rows: Array, draws: ParameterDraws) -> tuple[Array, float]:
+        values = np.empty((draws.size, len(rows)))
+        for some, terms in _chunks(rows, draws):
+            ratio = self.log_ratio_to_normal(rows, terms.distance, some)
+            values[terms.positions] = terms.log_density + ratio
+        return values, 0.0
+
+    def simulate(self, n_rows: int, draws: ParameterDraws, rng: np.random.Generator) -> Array:
+        rows = draws.points.simulate(n_rows, rng)
+        return rows if draws.offsets is None else rows + draws.offsets
+
+    def draw_factors(self, rows: Array, draws: ParameterDraws, rng: np.random.Generator) -> Array:
+        factors = np.empty((draws.size, len(rows), draws.points.loadings.shape[-1]))
+        for some, terms in _chunks(rows, draws):
+            factors[terms.positions] = self._draw_factors_and_scales(rows, terms, some, rng)[0]
+        return factors
+
+    def draw_missing(self, rows: Array, draws: ParameterDraws, rng: np.random.Generator) -> Array:
+        filled, (i, j) = np.tile(rows, (draws.size, 1, 1)), np.nonzero(np.isnan(rows))
+        for some, terms in _chunks(rows, draws):
+            loadings, uniquenesses, mean = some.points
+            factors, scales = self._draw_factors_and_scales(rows, terms, some, rng)
+            noise = rng.standard_normal((some.size, len(i))) * np.sqrt(uniquenesses[:, j])
+            values = mean[:, j] + np.vecdot(loadings[:, j], factors[:, i]) + scales[:, i] * noise
+            if some.offsets is not None:
+                values += some.offsets[:, i, j]
+            filled[terms.positions[:, None], i, j] = values
+        return filled
+
+    def _draw_factors_and_scales(
+        self, rows: Array, terms: RowTerms, draws: ParameterDraws, rng: np.random.Generator
+    ) -> tuple[Array, Array]:
+        noise = rng.standard_normal(terms.location.shape)
+        scales = self.draw_scales(rows, terms.distance, draws, rng)
+        return np.matvec(terms.root, terms.location + scales[..., None] * noise), scales
+
+    def discrepancies(
+        self, rows: Array, draws: ParameterDraws, rng: np.random.Generator
+    ) -> Discrepancies:
+        """A pair's residual is its entry of Σ⁻¹(S − Σ)Σ⁻¹, scaled as a partial correlation."""
+        (n, p), seen = rows.shape, ~np.isnan(rows)
+        observed, missingness, counts = find_patterns(seen)
+        pairs = np.triu_indices(p, 1)
+        n_together = np.maximum((observed.T * counts @ observed)[pairs], 1)
+        largest, squared_z, sums, squares = np.empty((4, draws.size, 2))
+        total = np.zeros(len(n_together))
+        for i in range(draws.size):
+            draw, point = draws.take(slice(i, i + 1))._replace(offsets=None), draws.points.take(i)
+            spread = point.precisions() ** -0.5
+            replicate = np.where(seen, self.simulate(n, draw, rng)[0], np.nan)
+            about_one_mean = rows if draws.offsets is None else rows - draws.offsets[i]
+            for j, values in [(DATA, about_one_mean), (REPLICATE, replicate)]:
+                stack = Stack(
+                    np.nan_to_num(values), np.ones(n), missingness, 1.0 * observed, 1.0 * counts
+                )
+                distances = terms_at(values, point).distance
+                score = score_matrix(self.weighted(stack, values, distances, draw), point)
+                residuals = (score * np.outer(spread, spread))[pairs] * n / n_together
+                z = residuals * np.sqrt(n_together)
+                largest[i, j], squared_z[i, j] = np.abs(z).max(initial=0), z @ z
+                sums[i, j], squares[i, j] = distances.sum(), distances @ distances
+                if j == DATA:
+                    total += residuals
+        mean = total / draws.size
+        return Discrepancies(largest, squared_z, sums, squares, mean, mean * np.sqrt(n_together))
+
+
+def _chunks(rows: Array, draws: ParameterDraws) -> Iterator[tuple[ParameterDraws, RowTerms]]:
+    """A run of the draws at a time, with the normal distribution's terms for the rows."""
+    for terms in row_terms(rows, draws.points, draws.offsets):
+        yield draws.take(terms.positions), terms
 
 
 @dataclass(frozen=True)
-class NormalDistribution(Distribution):
-    pass
+class NormalDistribution(ScaleMixture):
+    """Rows from N(μ, Σ)."""
+
+    def log_likelihood(self, stack: Stack, rows: Array | None, draws: ParameterDraws) -> Array:
+        return np.array([evaluate(stack, draws.points.take(i))[0] for i in range(draws.size)])
+
+    def width_ratios(self, kurtosis_ratio: float, from_refit: Callable[[], Array]) -> Array:
+        """Without a refit, elliptical theory gives the ratios for a correlation and a variance.
+
+        They are √r and √((3r − 1)/2), if the kurtosis is r times the normal one.
+        """
+        ratios = from_refit()
+        if ratios.size:
+            return ratios
+        return np.sqrt([kurtosis_ratio, max(3 * kurtosis_ratio - 1, 0) / 2])
+
+    def advise_on_kurtosis(self, kurtosis: Kurtosis, model: FactorModel) -> str:
+        ratio, typical, most = kurtosis
+        width = "These intervals are about right"
+        if most >= NOTICEABLE:
+            width = (
+                f"These intervals are too narrow: they should be {typical:.2f} times as wide, and "
+                f"some {most:.2f} times"
+            )
+        elif typical <= 1 / NOTICEABLE:
+            width = f"These intervals are too wide: {typical:.2f} of their width would do"
+        remedy = f"{ROBUST_CALL} allows for light tails"
+        if ratio >= 1:
+            remedy = f"To allow for heavy tails: fa.sample(data, {_student_call(model)})"
+        return (
+            f"The rows are not Gaussian: kurtosis is {ratio:.2f} times the expected "
+            f"(p < {CHECK_LEVEL}). {width}. {remedy}."
+        )
+
+
+def _student_call(model: FactorModel) -> str:
+    """The same model in the t family, as a user would write it."""
+    definition = "text" if model.is_text else "pattern"
+    if isinstance(model.definition, int):
+        definition = str(model.definition)
+    student = replace(model, family="student")
+    options = [
+        f"{field.name}={getattr(student, field.name)!r}"
+        for field in fields(student)[1:]
+        if getattr(student, field.name) != field.default
+    ]
+    return f"fa.FactorModel({', '.join([definition, *options])})"

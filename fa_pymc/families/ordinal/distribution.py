@@ -1,11 +1,180 @@
-"""The ordinal family: the distribution of single observations, given the parameters."""
+"""Single observations with ordinal items, whose own variable is `thresholds`.
+
+On the standardised scale an answer is its category's number, and in the data's units its score.
+What runs compiled kernels is imported on first use, since a fit must not load Numba.
+"""
 
 from dataclasses import dataclass
+from typing import Any
 
-from fa_pymc.data.items import Coding
-from fa_pymc.families.distribution import Distribution
+import numpy as np
+import pandas as pd
+from scipy.special import gammaln
+
+from fa_pymc.data.arrays import Array, Names
+from fa_pymc.data.items import Coding, Items, threshold_names
+from fa_pymc.families.distribution import (
+    CHECK_LEVEL,
+    Discrepancies,
+    Distribution,
+    Kurtosis,
+    ParameterDraws,
+)
+from fa_pymc.families.ordinal.normal import FAR, LOG_ROOT_TWO_PI
+from fa_pymc.families.ordinal.scores import answers_to
+from fa_pymc.inference.estimate import Estimate
+
+LEAST_SPREAD = 1e-9  # of a pair's correlation over the replicates; it is 0 if never observed
 
 
 @dataclass(frozen=True)
 class OrdinalDistribution(Distribution):
+    """Normal responses, of which the ordinal ones are seen only as cut at their thresholds."""
+
     coding: Coding
+
+    @property
+    def own_dims(self) -> dict[str, dict[str, list[Any]]]:
+        names = threshold_names(self.coding.n_categories.max() - 1)
+        return {"thresholds": {"ordinal": self.coding.ordinal, "threshold": names}}
+
+    def thresholds(self, cuts: Array) -> Array:
+        """The thresholds (..., items, C − 1) in `cuts`, with NaN where an item has no more."""
+        inner = cuts[..., self.coding.is_ordinal, 1:-1]
+        return np.where(inner < FAR, inner, np.nan)
+
+    def cuts(self, thresholds: Array) -> Array:
+        """The inverse of `thresholds`: (..., p, C + 1), as `Margins` has them."""
+        *batch, _, most = thresholds.shape
+        cuts = np.full((*batch, len(self.coding.names), most + 2), FAR)
+        cuts[..., self.coding.is_ordinal, 1:-1] = np.nan_to_num(thresholds, nan=FAR)
+        cuts[..., 0] = -FAR
+        return cuts
+
+    def own_estimates(self, estimate: Estimate[Any]) -> dict[str, Array]:
+        cuts = estimate.problem.objective.statistics.margins.cuts
+        return {"thresholds": self.thresholds(cuts[None])}
+
+    def draw_own_prior(self, uniquenesses: Array, rng: np.random.Generator) -> dict[str, Array]:
+        """In units of √ψ, an item's thresholds are sorted draws from Normal(0, CUT_SCALE)."""
+        from fa_pymc.families.ordinal.gibbs.model import CUT_SCALE
+
+        n_categories = self.coding.n_categories[:, None]
+        number = np.arange(n_categories.max() + 1)
+        drawn = rng.standard_normal((*uniquenesses.shape, len(number)))
+        drawn *= CUT_SCALE * np.sqrt(uniquenesses)[..., None]
+        cuts = np.where(number == 0, -FAR, np.where(number < n_categories, drawn, FAR))
+        return {"thresholds": self.thresholds(np.sort(cuts))}
+
+    def own_log_prior(self, own: dict[str, Array], uniquenesses: Array) -> dict[str, Array]:
+        """The density of the thresholds in units of √ψ. Sorting m values multiplies it by m!."""
+        from fa_pymc.families.ordinal.gibbs.model import CUT_SCALE
+
+        is_ordinal = self.coding.is_ordinal
+        z = own["thresholds"] / np.sqrt(uniquenesses[:, is_ordinal, None]) / CUT_SCALE
+        unsorted = np.nansum(-(z**2) / 2 - LOG_ROOT_TWO_PI - np.log(CUT_SCALE), axis=(1, 2))
+        return {"thresholds": unsorted + gammaln(self.coding.n_categories[is_ordinal]).sum()}
+
+    def is_latent(self, n_variables: int) -> Array:
+        return self.coding.is_ordinal
+
+    def encode(self, rows: Any, names: Names, center: Array, scale: Array) -> tuple[Array, Any]:
+        coding = self.coding.in_order(names)
+        values, index = coding.encode(rows)
+        return coding.scored(values), index
+
+    def standardize(self, in_units: Array, center: Array, scale: Array) -> Array:
+        numbers = self.coding.unscored(in_units)
+        return np.where(self.coding.is_ordinal, numbers, (in_units - center) / scale)
+
+    def in_units(self, rows: Array, center: Array, scale: Array) -> Array:
+        values = np.where(self.coding.is_ordinal, rows, center + scale * rows)
+        return self.coding.scored(values.reshape(-1, len(scale))).reshape(rows.shape)
+
+    def items(self, in_units: Array) -> Items:
+        table = pd.DataFrame(in_units, columns=list(self.coding.names))
+        return Items.of(table, self.coding.is_ordinal)
+
+    def log_density(self, rows: Array, draws: ParameterDraws) -> tuple[Array, float]:
+        from fa_pymc.families.ordinal.gibbs.likelihood import row_log_likelihoods
+        from fa_pymc.families.ordinal.gibbs.model import Rows
+
+        cuts = self.cuts(draws.own["thresholds"])
+        return row_log_likelihoods(Rows(rows, self.coding.is_ordinal), draws.points, cuts)
+
+    def simulate(self, n_rows: int, draws: ParameterDraws, rng: np.random.Generator) -> Array:
+        return np.array(
+            [
+                self._observe(draws.points.take(i).simulate(n_rows, rng), cuts)
+                for i, cuts in enumerate(self.cuts(draws.own["thresholds"]))
+            ]
+        )
+
+    def draw_factors(self, rows: Array, draws: ParameterDraws, rng: np.random.Generator) -> Array:
+        from fa_pymc.families.ordinal.gibbs.model import Rows
+        from fa_pymc.families.ordinal.gibbs.prediction import draw_row_factors
+
+        cuts = self.cuts(draws.own["thresholds"])
+        return draw_row_factors(Rows(rows, self.coding.is_ordinal), draws.points, cuts, rng)
+
+    def draw_missing(self, rows: Array, draws: ParameterDraws, rng: np.random.Generator) -> Array:
+        filled, cuts = np.empty((draws.size, *rows.shape)), self.cuts(draws.own["thresholds"])
+        for i, factors in enumerate(self.draw_factors(rows, draws, rng)):
+            loadings, uniquenesses, mean = draws.points.take(i)
+            noise = np.sqrt(uniquenesses) * rng.standard_normal(rows.shape)
+            filled[i] = self._observe(mean + factors @ loadings.T + noise, cuts[i])
+        return np.where(np.isnan(rows), filled, rows)
+
+    def _observe(self, responses: Array, cuts: Array) -> Array:
+        return np.where(self.coding.is_ordinal, answers_to(responses, cuts), responses)
+
+    def discrepancies(
+        self, rows: Array, draws: ParameterDraws, rng: np.random.Generator
+    ) -> Discrepancies:
+        """A pair's residual is its scored answers' correlation, less the replicates' mean.
+
+        Only the largest is judged, so the sums of squares are left at zero.
+        """
+        summaries = []
+        for i in range(draws.size):
+            replicate = self.simulate(len(rows), draws.take(slice(i, i + 1)), rng)[0]
+            replicate[np.isnan(rows)] = np.nan
+            summaries.append(_summarize(self.coding.scored(replicate)))
+        correlations, sums, squares = map(np.array, zip(*summaries))
+        observed, observed_sum, observed_squares = _summarize(self.coding.scored(rows))
+
+        def beside(of_data: float, of_replicates: Array) -> Array:
+            return np.column_stack([np.full(draws.size, of_data), of_replicates])
+
+        expected = correlations.mean(axis=0)
+        spread = np.maximum(correlations.std(axis=0), LEAST_SPREAD)
+        z = (observed - expected) / spread
+        largest = np.abs((correlations - expected) / spread).max(axis=1, initial=0)
+        return Discrepancies(
+            largest_z=beside(np.abs(z).max(initial=0), largest),
+            sum_of_squared_z=np.zeros((draws.size, 2)),
+            distances=beside(observed_sum, sums),
+            squared_distances=beside(observed_squares, squares),
+            residuals=observed - expected,
+            z=z,
+        )
+
+    def describe_kurtosis(self, kurtosis: Kurtosis) -> str:
+        return (
+            f"The answers' multivariate kurtosis is {kurtosis.ratio:.2f} times the expected "
+            f"(p < {CHECK_LEVEL}), so the latent responses are not Gaussian. Look for careless or "
+            "extreme responders, or a mixture of populations."
+        )
+
+
+def _summarize(rows: Array) -> tuple[Array, float, float]:
+    """Each pair's correlation, and the sums of the squared Mahalanobis distances and their squares.
+
+    For the distances, missing values are set to their columns' means.
+    """
+    observed, spread = 1.0 * ~np.isnan(rows), np.nanstd(rows, axis=0)
+    scores = np.nan_to_num(rows - np.nanmean(rows, axis=0)) / np.where(spread > 0, spread, 1)
+    products = scores.T @ scores
+    correlations = products / np.maximum(observed.T @ observed, 1)
+    distances = np.vecdot(scores @ np.linalg.pinv(products, hermitian=True), scores)
+    return correlations[np.triu_indices(len(products), 1)], distances.sum(), distances @ distances

@@ -1,10 +1,63 @@
-"""The student family: the distribution of single observations, given the parameters."""
+"""Single observations from the multivariate t distribution, whose own variable is `nu`."""
 
 from dataclasses import dataclass
+from typing import Any
 
-from fa_pymc.families.distribution import Distribution
+import numpy as np
+
+from fa_pymc.data.arrays import Array
+from fa_pymc.data.standardized import Stack
+from fa_pymc.families.distribution import CHECK_LEVEL, Kurtosis, ParameterDraws
+from fa_pymc.families.normal.distribution import ROBUST_CALL, ScaleMixture
+from fa_pymc.families.student.likelihood import nu_at, weighted
+from fa_pymc.families.student.tails import NU_PRIOR, Distances, with_tails
+from fa_pymc.inference.estimate import Estimate
+from fa_pymc.spec.model import FactorModel
 
 
 @dataclass(frozen=True)
-class StudentDistribution(Distribution):
-    pass
+class StudentDistribution(ScaleMixture):
+    """Normal rows, each with a scale σ for which 1/σ² is Gamma(ν/2, rate ν/2)."""
+
+    @property
+    def own_dims(self) -> dict[str, dict[str, list[Any]]]:
+        return {"nu": {}}
+
+    def own_estimates(self, estimate: Estimate[Any]) -> dict[str, Array]:
+        return {"nu": np.array([nu_at(estimate.problem.table, estimate.theta)])}
+
+    def draw_own_prior(self, uniquenesses: Array, rng: np.random.Generator) -> dict[str, Array]:
+        return {"nu": NU_PRIOR.draw(rng, uniquenesses.shape[:-1])}
+
+    def own_log_prior(self, own: dict[str, Array], uniquenesses: Array) -> dict[str, Array]:
+        return {"nu": NU_PRIOR.log_densities(own["nu"])}
+
+    def describe_own(self, own: dict[str, Array], tails: tuple[float, float]) -> list[str]:
+        lower, middle, upper = np.quantile(own["nu"], [tails[0], 0.5, tails[1]])
+        return [
+            f"The tails' degrees of freedom, ν, have a median of {middle:.1f}, and a "
+            f"{tails[1] - tails[0]:.0%} interval from {lower:.1f} to {upper:.1f}. The lower, the "
+            "heavier the tails."
+        ]
+
+    def log_ratio_to_normal(self, rows: Array, distances: Array, draws: ParameterDraws) -> Array:
+        return Distances.of(distances, rows).log_ratio_to_normal(draws.own["nu"][:, None])
+
+    def draw_scales(
+        self, rows: Array, distances: Array, draws: ParameterDraws, rng: np.random.Generator
+    ) -> Array:
+        return Distances.of(distances, rows).draw_spreads(draws.own["nu"][:, None], rng)
+
+    def weighted(self, stack: Stack, rows: Array, distances: Array, draw: ParameterDraws) -> Stack:
+        return weighted(stack, Distances.of(distances, rows).weights(draw.own["nu"]))
+
+    def simulate(self, n_rows: int, draws: ParameterDraws, rng: np.random.Generator) -> Array:
+        points = draws.points
+        rows = with_tails(points.simulate(n_rows, rng), points.mean, draws.own["nu"], rng)
+        return rows if draws.offsets is None else rows + draws.offsets
+
+    def advise_on_kurtosis(self, kurtosis: Kurtosis, model: FactorModel) -> str:
+        return (
+            f"The rows are not Student t: kurtosis is {kurtosis.ratio:.2f} times the expected "
+            f"(p < {CHECK_LEVEL}). Compare the intervals with the robust ones of {ROBUST_CALL}."
+        )

@@ -3,16 +3,12 @@
 import numpy as np
 import xarray as xr
 
-from fa_pymc.data import limits
-from fa_pymc.data.arrays import batches
 from fa_pymc.display import listing
-from fa_pymc.families.student.tails import with_tails
-from fa_pymc.workflow.bayes.layout import DRAWS, dataset
+from fa_pymc.workflow.bayes.layout import DRAWS
 from fa_pymc.workflow.bayes.posterior import Posterior
 from fa_pymc.workflow.bayes.prior_groups import log_prior, prior_as_posterior, prior_group
-from fa_pymc.workflow.bayes.rows import MatchedRows, pointwise_log_likelihood
+from fa_pymc.workflow.bayes.rows import pointwise_log_likelihood, replicates
 from fa_pymc.workflow.inputs import Seed, as_rng
-from fa_pymc.workflow.ordinal.posterior import OrdinalPosterior
 
 GROUPS = ("log_likelihood", "log_prior", "posterior_predictive", "prior_predictive")
 SMALL_LIKELIHOOD = 5e6  # values: 40 MB
@@ -83,28 +79,6 @@ def _offered(read: Posterior) -> tuple[str, ...]:
 
 def _as_group(variables: dict[str, xr.DataArray]) -> xr.Dataset:
     return xr.Dataset(variables, attrs={"sample_dims": list(DRAWS)})
-
-
-def replicates(read: Posterior, rng: np.random.Generator) -> xr.Dataset:
-    """A new table of as many rows, in the same groups, for each draw."""
-    labels = read.labels | {dim: read.tree.posterior[dim].to_numpy() for dim in DRAWS}
-    if read.coding is not None:
-        ordinal = OrdinalPosterior(read)
-        return ordinal.replicates(read.draws, ordinal.cuts, labels, rng)
-    n, p = read.require_rows("A predictive draw").shape
-    limits.check_draws(read.size * n * p, "Lower draws.")
-    rows = np.empty((read.size, n, p))
-    for own in MatchedRows.of(read, None, "A predictive draw").by_group():
-        in_units = read.points[own.group].rescaled(read.scale, read.center)
-        for some in batches(read.size, n * p):
-            drawn = in_units.take(some).simulate(len(own.values), rng)
-            if read.nu is not None:
-                drawn = with_tails(drawn, in_units.mean[some], read.nu[some], rng)
-            rows[some[0] : some[-1] + 1, own.positions] = drawn
-    if read.row_offsets is not None:
-        rows += read.row_offsets * read.scale
-    variable = (*DRAWS, "row", "indicator"), read.by_chain(rows)
-    return dataset({"y": variable}, row=read.tree.observed_data["row"], **labels)
 
 
 def _with_gaps_of_data(group: xr.Dataset, read: Posterior) -> xr.Dataset:

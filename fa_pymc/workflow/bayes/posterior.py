@@ -11,7 +11,13 @@ import xarray as xr
 
 from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array, Names, as_integer
+from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.items import Coding
+from fa_pymc.data.moments import Moments, summarize_rows
+from fa_pymc.data.weights import with_rows
+from fa_pymc.families.choose import choose_family
+from fa_pymc.families.distribution import Distribution
+from fa_pymc.families.family import Family
 from fa_pymc.families.ordinal.refusals import not_offered
 from fa_pymc.sampling.table_coordinates import LEAST_VARIANCE
 from fa_pymc.spec.matrices import Matrices, Reduction
@@ -113,6 +119,24 @@ class Posterior:
         """If some variables are ordinal. Their draws are then those of latent responses."""
         recorded = self.tree.posterior.attrs.get("coding")
         return None if recorded is None else Coding.from_json(recorded).in_order(self.names)
+
+    @cached_property
+    def family(self) -> Family:
+        recorded = self.tree.posterior.attrs.get("coding")
+        coding = None if recorded is None else Coding.from_json(recorded).in_order(self.names)
+        return choose_family(self.model, coding)
+
+    @cached_property
+    def distribution(self) -> Distribution:
+        return self.family.distribution
+
+    @cached_property
+    def own(self) -> dict[str, Array]:
+        """The draws (s, ·) of the family's own variables, such as `nu` or `thresholds`."""
+        return {
+            name: self.variable(name, *dims, **dims)
+            for name, dims in self.distribution.own_dims.items()
+        }
 
     def refuse_ordinal(self, what: str, remedy: str = "Leave it out") -> None:
         if self.coding is not None:
@@ -280,14 +304,52 @@ class Posterior:
         return pd.Index(self.labels["group"]).get_indexer(of_rows)
 
     def require_rows(self, purpose: str) -> Array:
-        """The standardised rows, for a use that takes them all as continuous."""
-        self.refuse_ordinal(purpose)
+        """The `rows`, or a refusal if the posterior has none."""
+        if self.rows is not None:
+            return self.rows
+        raise ValueError(
+            f"{purpose} needs the individual rows, and this posterior came from moments alone, "
+            "or has lost its observed_data. Sample from the rows, and pass the whole posterior."
+        )
+
+    @property
+    def fitted_model(self) -> FactorModel:
+        """The model with its ordinal items listed, so that a fit of it has the same family."""
+        return replace(self.model, ordinal=list(self.family.categories) or False)
+
+    @cached_property
+    def data(self) -> GroupedMoments | None:
+        """The data that were sampled, as a fit takes them; None if the tree lacks them."""
         if self.rows is None:
-            raise ValueError(
-                f"{purpose} needs the individual rows, and this posterior came from moments "
-                "alone. Sample from the rows instead."
-            )
-        return (self.rows - self.center) / self.scale
+            return self._recorded_moments()
+        if len(self.rows) != self.n_obs:  # some were selected, and they have another likelihood
+            return None
+        values, groups = self.rows, {}
+        if self.row_offsets is not None:  # the likelihood is that at the rows' average means
+            values = values - self.row_offsets.mean(axis=0) * self.scale
+        for group, label in enumerate(self.groups):
+            rows = values[self.row_groups == group]
+            groups[label] = with_rows(summarize_rows(rows, self.names), rows)
+        return replace(GroupedMoments(groups), items=self.distribution.items(values))
+
+    def _recorded_moments(self) -> GroupedMoments | None:
+        if "sample_covariance" not in self.tree.constant_data:
+            return None
+
+        def by_group(name: str, *dims: str) -> Array:
+            values = self._constant(name, *self.group_dims, *dims)
+            return values if self.group_dims else values[None]
+
+        groups = {}
+        for label, size, mean, covariance in zip(
+            self.groups,
+            by_group("sample_size"),
+            by_group("sample_mean", "indicator"),
+            by_group("sample_covariance", "indicator", "indicator_bis"),
+        ):
+            moments = Moments.from_covariance(covariance, int(size), mean=mean)
+            groups[label] = replace(moments, names=self.names)
+        return GroupedMoments(groups)
 
     @cached_property
     def row_offsets(self) -> Array | None:
@@ -298,24 +360,12 @@ class Posterior:
         by_row = by_name(self.tree.posterior["row_mean"], (*DRAWS, "row", "indicator"), labels)
         return (merge_chains(by_row) - self.variable("mean", "indicator")[:, None]) / self.scale
 
-    def offsets_for(self, rows: Array, labels: Array) -> Array | None:
-        """The `row_offsets` of rows in the data's units, which must be among the sampled ones."""
-        if self.row_offsets is None or self.rows is None:
-            return None
-        found = self.tree.observed_data["y"].get_index("row").get_indexer(labels)
-        differ = np.abs(rows - self.rows[found]) > SAME_VALUE * self.scale
-        if (found < 0).any() or differ.any():
-            raise ValueError(
-                "This model's mean differs by row, and is known only for the rows that were "
-                "sampled. Give those, under their own index."
-            )
-        return self.row_offsets[:, found]
-
-    def variable(self, name: str, *dims: str) -> Array:
+    def variable(self, name: str, *dims: str, **labels: Any) -> Array:
         """A variable of the posterior group, as (s, *dims)."""
         if name not in self.tree.posterior:
             raise ValueError(f"The posterior has lost its variable {name}. Pass the whole of it.")
-        return merge_chains(by_name(self.tree.posterior[name], (*DRAWS, *dims), self.labels))
+        values = by_name(self.tree.posterior[name], (*DRAWS, *dims), self.labels | labels)
+        return merge_chains(values)
 
     def by_group(self, name: str, *dims: str) -> Array:
         """As (s, groups, *dims), even if the model has no groups."""
@@ -325,10 +375,6 @@ class Posterior:
     def spacing(self, most: int) -> slice:
         """At most this many draws, evenly spaced."""
         return slice(None, None, -(-self.size // most))
-
-    def spaced(self, most: int, group: int = 0) -> Point:
-        """A group's `points` at that `spacing`."""
-        return self.points[group].take(self.spacing(most))
 
     def by_chain(self, values: Array) -> Array:
         return values.reshape(*self.shape, *values.shape[1:])

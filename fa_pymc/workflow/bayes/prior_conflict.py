@@ -11,22 +11,16 @@ import warnings
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 from scipy.special import chdtri
 
 from fa_pymc import display, progress
 from fa_pymc.data.arrays import Array
-from fa_pymc.families.ordinal.gibbs.likelihood import row_log_likelihoods
-from fa_pymc.gaussian.likelihood import evaluate
+from fa_pymc.families.distribution import ParameterDraws
 from fa_pymc.spec.point import Point
 from fa_pymc.workflow.bayes.posterior import Posterior
-from fa_pymc.workflow.bayes.rows import GroupRows
-from fa_pymc.workflow.bayes.sampled_data import sampled_data
 from fa_pymc.workflow.bayes.table_variables import parameter_labels
 from fa_pymc.workflow.fitting.fit import fit_model
 from fa_pymc.workflow.fitting.result import Fit
-from fa_pymc.workflow.observations import observe
-from fa_pymc.workflow.ordinal.posterior import OrdinalPosterior
 
 LEVEL = 0.005  # strict, since every posterior is checked
 N_DRAWS = 400  # the mean deviance then has a Monte Carlo error of about √(q / 200)
@@ -37,22 +31,13 @@ def prior_conflict(read: Posterior) -> str:
     if read.is_adopted or (fit := _fit_without_priors(read)) is None:
         return ""
     read = read.thinned(-(-N_DRAWS // read.shape[0]))
-    nu, cuts = read.nu, None if read.coding is None else OrdinalPosterior(read).cuts
-    of_draws = _log_likelihoods(read, fit, read.points, nu, cuts).mean()
-    at_center = _log_likelihoods(
-        read,
-        fit,
-        [_center(points).as_batch() for points in read.points],
-        None if nu is None else nu.mean(keepdims=True),
-        None if cuts is None else cuts.mean(axis=0, keepdims=True),
-    ).item()
-    at_fit = _log_likelihoods(
-        read,
-        fit,
-        [fit.points.take(group).as_batch() for group in range(len(read.groups))],
-        None if nu is None else np.array([fit.nu]),
-        fit.problem.objective.statistics.margins.cuts[None] if fit.ordinal else None,
-    ).item()
+    at_mean = {name: values.mean(axis=0, keepdims=True) for name, values in read.own.items()}
+    centers = [_center(points).as_batch() for points in read.points]
+    estimates = [fit.points.take(group).as_batch() for group in range(len(read.groups))]
+    own_estimates = read.distribution.own_estimates(fit.estimate)
+    of_draws = _mean_log_likelihood(read, fit, read.points, read.own)
+    at_center = _mean_log_likelihood(read, fit, centers, at_mean)
+    at_fit = _mean_log_likelihood(read, fit, estimates, own_estimates)
 
     n_parameters = fit.family.count_parameters(fit.estimate)
     deviance = 2 * (at_fit - of_draws)
@@ -71,20 +56,12 @@ def prior_conflict(read: Posterior) -> str:
 
 def _fit_without_priors(read: Posterior) -> Fit | None:
     """The model's fit to the data that were sampled; None if the tree no longer has those."""
-    model = replace(read.model, ordinal=False if read.coding is None else read.coding.ordinal)
+    model = read.fitted_model
     if read.priors.cross_loading_scale and not (read.group_dims or len(read.correlated)):
         model = replace(model, definition=model.n_factors)  # every loading is free
     with warnings.catch_warnings(), progress.silenced():
         warnings.simplefilter("ignore")  # sampling has said all that there is to say of the data
-        data = sampled_data(read)
-        if data is not None and (model.is_student or read.coding is not None):  # they need rows
-            rows = pd.DataFrame(read.rows, columns=list(read.names))
-            if read.group_dims:
-                rows[model.group] = [read.groups[group] for group in read.row_groups]
-            data = observe(rows, model).moments
-        if data is None or (data.pooled.names, data.labels) != (read.names, read.groups):
-            return None
-        return fit_model(data, model, rotation=None)
+        return None if read.data is None else fit_model(read.data, model, rotation=None)
 
 
 def _center(draws: Point) -> Point:
@@ -97,20 +74,17 @@ def _center(draws: Point) -> Point:
     return Point(loadings, uniquenesses, draws.mean.mean(axis=0))
 
 
-def _log_likelihoods(
-    read: Posterior, fit: Fit, points: list[Point], nu: Array | None, cuts: Array | None
-) -> Array:
-    """Of all the data (s,) on the standardised scale, for a batch of points in each group."""
-    if cuts is not None:
-        return row_log_likelihoods(OrdinalPosterior(read).rows, points[0], cuts)[0].sum(axis=1)
-    total = np.zeros(len(points[0].mean))
-    for group, own in enumerate(points):
-        if nu is None:
-            total += [evaluate(fit.data.stacks[group], own.take(i))[0] for i in range(len(total))]
-        else:
-            rows = read.require_rows("The t likelihood")[read.row_groups == group]
-            for terms in GroupRows(group, slice(None), rows, None, nu).terms(own):
-                total[terms.positions] += terms.log_density.sum(axis=1)
+def _mean_log_likelihood(
+    read: Posterior, fit: Fit, points: list[Point], own: dict[str, Array]
+) -> float:
+    """The standardised data's log-likelihood, averaged over a batch of each group's points."""
+    distribution, total = read.distribution, 0.0
+    for group, stack in enumerate(fit.data.stacks):
+        rows = None
+        if read.rows is not None:
+            in_units = read.rows[read.row_groups == group]
+            rows = distribution.standardize(in_units, read.center, read.scale)
+        total += distribution.log_likelihood(stack, rows, ParameterDraws(points[group], own)).mean()
     return total
 
 

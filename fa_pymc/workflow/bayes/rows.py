@@ -1,4 +1,4 @@
-"""Rows set beside a posterior, sampled or new, and their density at each draw."""
+"""What a posterior says of single observations: their density, factors and missing values."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -8,20 +8,17 @@ import numpy as np
 import xarray as xr
 
 from fa_pymc.data import limits
-from fa_pymc.data.arrays import Array
-from fa_pymc.data.missing_codes import check_against_fit, declared_real, rows_for
-from fa_pymc.families.student.tails import Distances
-from fa_pymc.gaussian.rows import RowTerms, row_terms
-from fa_pymc.spec.point import Point
-from fa_pymc.workflow.bayes.layout import row_labels
-from fa_pymc.workflow.bayes.posterior import Posterior
+from fa_pymc.data.arrays import Array, batches
+from fa_pymc.families.distribution import ParameterDraws
+from fa_pymc.workflow.bayes.layout import DRAWS, dataset, row_labels
+from fa_pymc.workflow.bayes.posterior import SAME_VALUE, Posterior
+from fa_pymc.workflow.inputs import Seed, as_rng
 from fa_pymc.workflow.observations import group_numbers
-from fa_pymc.workflow.ordinal.posterior import OrdinalPosterior
 
 
 @dataclass(frozen=True, eq=False)
 class MatchedRows:
-    """Continuous rows, with their columns in the order of `read.names`."""
+    """Rows, sampled or new, with their columns in the order of `read.names`."""
 
     read: Posterior
     in_units: Array  # (n, p)
@@ -30,79 +27,119 @@ class MatchedRows:
 
     @classmethod
     def of(cls, read: Posterior, rows: Any, purpose: str) -> "MatchedRows":
-        """For `rows` of None, those that were sampled."""
+        """The user's `rows`; or for None, those that were sampled."""
         if rows is None:
-            read.require_rows(purpose)
-            assert read.rows is not None
-            return cls(read, read.rows, read.tree.observed_data["row"].to_numpy(), read.row_groups)
+            values = read.require_rows(purpose)
+            return cls(read, values, read.tree.observed_data["row"].to_numpy(), read.row_groups)
         if not read.tree.posterior.attrs["has_mean"]:
             raise ValueError(f"{purpose} needs the means: pass mean= to Moments.from_covariance.")
         # Rows without names are in the order of the data, which sorting a tree does not change.
-        values, index = rows_for(rows, read.data_names)
-        values = values[:, [read.data_names.index(name) for name in read.names]]
-        standardized = (values - read.center) / read.scale
-        check_against_fit(values, standardized, read.names, declared_real(rows))
+        order = [read.names.index(name) for name in read.data_names]
+        center, scale = read.center[order], read.scale[order]
+        values, index = read.distribution.encode(rows, read.data_names, center, scale)
         membership = np.zeros(len(values), dtype=int)
         if read.group_dims:
             membership = group_numbers(rows, read.model, read.groups)
-        return cls(read, values, row_labels(index), membership)
+        return cls(read, values[:, np.argsort(order)], row_labels(index), membership)
 
     def take(self, chosen: Array) -> "MatchedRows":
         return MatchedRows(
             self.read, self.in_units[chosen], self.labels[chosen], self.membership[chosen]
         )
 
-    def by_group(self) -> Iterator["GroupRows"]:
+    def by_group(self) -> Iterator[tuple[int, Array | slice, Array, ParameterDraws]]:
+        """Each group's number, its rows' positions, those rows standardised, and its draws."""
         read = self.read
-        standardized = (self.in_units - read.center) / read.scale
-        offsets = read.offsets_for(self.in_units, self.labels)
+        standardized = read.distribution.standardize(self.in_units, read.center, read.scale)
+        offsets = self._offsets()
         for group in np.intersect1d(self.membership, range(len(read.groups))):
             # A slice is much quicker to index with.
             own = np.flatnonzero(self.membership == group) if read.group_dims else slice(None)
             own_offsets = None if offsets is None else offsets[:, own]
-            yield GroupRows(group, own, standardized[own], own_offsets, read.nu)
+            draws = ParameterDraws(read.points[group], read.own, own_offsets)
+            yield group, own, standardized[own], draws
 
-
-@dataclass(frozen=True, eq=False)
-class GroupRows:
-    """One group's standardised rows, which are at `positions` among all the rows."""
-
-    group: int
-    positions: Array | slice
-    values: Array
-    offsets: Array | None  # (s, n, p), if the mean differs by row
-    nu: Array | None  # (s,), for the Student t family
-
-    def terms(self, points: Point) -> Iterator[RowTerms]:
-        """For a chunk of the draws at a time, with the log density of the posterior's family."""
-        for terms in row_terms(self.values, points, self.offsets):
-            if self.nu is not None:
-                ratio = self._distances(terms).log_ratio_to_normal(self.nu[terms.positions, None])
-                terms = terms._replace(log_density=terms.log_density + ratio)
-            yield terms
-
-    def draw_factors(self, terms: RowTerms, rng: np.random.Generator) -> tuple[Array, Array]:
-        """The points' factors (c, n, k) given each row, and the spread (c, n, 1) of its noise."""
-        noise = rng.standard_normal(terms.location.shape)
-        spreads = np.ones((*terms.distance.shape, 1))
-        if self.nu is not None:
-            nu = self.nu[terms.positions, None]
-            spreads = self._distances(terms).draw_spreads(nu, rng)[..., None]
-        return np.matvec(terms.root, terms.location + spreads * noise), spreads
-
-    def _distances(self, terms: RowTerms) -> Distances:
-        return Distances.of(terms.distance, self.values)
+    def _offsets(self) -> Array | None:
+        """The `row_offsets` of these rows, which must then be among the sampled ones."""
+        read = self.read
+        if read.row_offsets is None or read.rows is None:
+            return None
+        found = read.tree.observed_data["y"].get_index("row").get_indexer(self.labels)
+        differ = np.abs(self.in_units - read.rows[found]) > SAME_VALUE * read.scale
+        if (found < 0).any() or differ.any():
+            raise ValueError(
+                "This model's mean differs by row, and is known only for the rows that were "
+                "sampled. Give those, under their own index."
+            )
+        return read.row_offsets[:, found]
 
 
 def pointwise_log_likelihood(read: Posterior, rows: Any = None) -> xr.DataArray:
-    """(chain, draw, row), in the data's units and with missing cells integrated out."""
-    if read.coding is not None:
-        return OrdinalPosterior(read).log_likelihood(rows)
+    """Each row's log density (chain, draw, row) in the data's units, missing values integrated out.
+
+    `attrs["error"]` is the root mean square error of any quadrature.
+    """
     matched = MatchedRows.of(read, rows, "The pointwise log-likelihood, and so LOO,")
     limits.check_draws(read.size * len(matched.labels), "Select fewer draws with posterior.sel.")
-    values = np.full((read.size, len(matched.labels)), np.nan)
-    for own in matched.by_group():
-        for terms in own.terms(read.points[own.group]):
-            values[terms.positions[0] : terms.positions[-1] + 1, own.positions] = terms.log_density
-    values -= ~np.isnan(matched.in_units) @ np.log(read.scale)  # back to the data's units
-    return read.labelled(values, "row", row=matched.labels)
+    values, largest_error = np.full((read.size, len(matched.labels)), np.nan), 0.0
+    for _, own, standardized, draws in matched.by_group():
+        values[:, own], error = read.distribution.log_density(standardized, draws)
+        values[:, own] += read.distribution.log_jacobian(standardized, read.scale)
+        largest_error = max(largest_error, error)
+    return read.labelled(values, "row", row=matched.labels).assign_attrs(error=largest_error)
+
+
+def factor_scores(
+    posterior: xr.DataTree, rows: Any = None, *, random_seed: Seed = 0
+) -> xr.DataArray:
+    """One draw of each row's factors for each posterior draw, in the aligned orientation.
+
+    `rows` defaults to the rows that were sampled. New ones are matched by column name and may
+    have missing cells; for a model in groups, they need its group column. The factors have
+    variance 1 in the first group. The result has dims (chain, draw, row, factor).
+    """
+    read, rng = Posterior.read(posterior), as_rng(random_seed)
+    matched, k = MatchedRows.of(read, rows, "Scoring"), read.model.n_factors
+    size = read.size * len(matched.labels) * (k + len(read.correlated))
+    limits.check_draws(size, "Score fewer rows, or select fewer draws.")
+    scores = np.full((read.size, len(matched.labels), k), np.nan)
+    for group, own, standardized, draws in matched.by_group():
+        # With Φ = CCᵀ, the reduced point's first k factors are uncorrelated, and C takes them back.
+        reduction = read.reduction(group)
+        aligned = draws._replace(points=reduction.point)
+        uncorrelated = read.distribution.draw_factors(standardized, aligned, rng)[..., :k]
+        factors = uncorrelated @ reduction.disturbance_root.mT
+        if "factor_mean" in read.tree.posterior:
+            factors *= read.by_group("factor_sd", "factor")[:, group, None]
+            factors += read.by_group("factor_mean", "factor")[:, group, None]
+        scores[:, own] = factors
+    return read.labelled(scores, "row", "factor", row=matched.labels).rename("scores")
+
+
+def completed_rows(read: Posterior, rows: Any, rng: np.random.Generator) -> xr.DataArray:
+    """The rows (chain, draw, row, indicator), with each missing value drawn given its row."""
+    matched = MatchedRows.of(read, rows, "Imputation")
+    limits.check_draws(read.size * matched.in_units.size, "Lower draws, or impute fewer rows.")
+    filled, is_missing = np.tile(matched.in_units, (read.size, 1, 1)), np.isnan(matched.in_units)
+    incomplete = np.flatnonzero(is_missing.any(axis=1))
+    for _, own, standardized, draws in matched.take(incomplete).by_group():
+        drawn = read.distribution.draw_missing(standardized, draws, rng)
+        i, j = np.nonzero(np.isnan(standardized))
+        in_units = read.distribution.in_units(drawn, read.center, read.scale)
+        filled[:, incomplete[own][i], j] = in_units[:, i, j]
+    return read.labelled(filled, "row", "indicator", row=matched.labels).rename("imputed")
+
+
+def replicates(read: Posterior, rng: np.random.Generator) -> xr.Dataset:
+    """A predictive group: for each draw a new table of as many rows, in the same groups."""
+    matched = MatchedRows.of(read, None, "A predictive draw")
+    limits.check_draws(read.size * matched.in_units.size, "Lower draws.")
+    rows = np.empty((read.size, *matched.in_units.shape))
+    for _, own, standardized, draws in matched.by_group():
+        for some in batches(read.size, matched.in_units.size):
+            drawn = read.distribution.simulate(len(standardized), draws.take(some), rng)
+            in_units = read.distribution.in_units(drawn, read.center, read.scale)
+            rows[some[0] : some[-1] + 1, own] = in_units
+    labels = read.labels | {dim: read.tree.posterior[dim].to_numpy() for dim in DRAWS}
+    variable = (*DRAWS, "row", "indicator"), read.by_chain(rows)
+    return dataset({"y": variable}, row=matched.labels, **labels)

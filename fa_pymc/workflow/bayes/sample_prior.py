@@ -11,9 +11,9 @@ from fa_pymc.data.arrays import as_integer
 from fa_pymc.optimize.solve import starts
 from fa_pymc.rotation.criteria import Rotation
 from fa_pymc.spec.priors import DEFAULT_PRIORS, Priors
-from fa_pymc.workflow.bayes.extend import replicates
 from fa_pymc.workflow.bayes.posterior import Posterior
 from fa_pymc.workflow.bayes.prior_groups import prior_as_posterior, prior_group
+from fa_pymc.workflow.bayes.rows import replicates
 from fa_pymc.workflow.bayes.sample import COPIES, reference_fit
 from fa_pymc.workflow.bayes.tree import build_tree
 from fa_pymc.workflow.fitting.result import Fit

@@ -6,8 +6,7 @@ from fa_pymc import progress
 from fa_pymc.data.arrays import Array
 from fa_pymc.families.ordinal.gibbs.chains import sharing_cores
 from fa_pymc.families.ordinal.gibbs.factors import draw_factors
-from fa_pymc.families.ordinal.gibbs.model import CUT_SCALE, Rows, State, scaled_cuts
-from fa_pymc.families.ordinal.normal import FAR
+from fa_pymc.families.ordinal.gibbs.model import Rows, State, scaled_cuts
 from fa_pymc.spec.point import Point
 
 N_STREAMS = 8  # runs of consecutive draws, which are worked through side by side
@@ -44,9 +43,3 @@ def draw_row_factors(rows: Rows, points: Point, cuts: Array, rng: np.random.Gene
             found[draws] = factors
             task.advance()
     return found
-
-
-def prior_cuts(example: Array, spreads: Array, rng: np.random.Generator) -> Array:
-    """(s, p, C + 1), as many as `example` has, for the residuals' standard deviations (s, p)."""
-    drawn = CUT_SCALE * spreads[..., None] * rng.standard_normal((len(spreads), *example.shape))
-    return np.sort(np.where(np.abs(example) < FAR, drawn, example))
