@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from fa_pymc.cli.commands import app
-from fa_pymc.cli.console import BAD_INPUT, INTERRUPTED, print_error
+from fa_pymc.cli.outputs import BAD_INPUT, INTERRUPTED, print_error
 from fa_pymc.display import visible
 
 

@@ -1,108 +1,129 @@
-"""The files that a command writes: checked before the work, and never at its results' cost."""
+"""What the commands print, and their files: checked before the work, and never at its cost."""
 
-from collections.abc import Callable, Sequence
+import json
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, NoReturn
+from typing import Annotated, Any, NoReturn
 
 import typer
+from rich.console import Console
+from rich.text import Text
+from typer import Option
 
 import fa_pymc as fa
-from fa_pymc.cli.console import BAD_INPUT, CHECK_FAILED, DONE, print_document, print_error
+from fa_pymc.cli.options import Json
+from fa_pymc.display import Part, as_text, visible
 from fa_pymc.io.writing import PAGE, check_writable, is_as_written
-from fa_pymc.report import export as exports
-from fa_pymc.report.document import Document
+from fa_pymc.report.document import Document, plain
+from fa_pymc.report.export import CORRELATIONS, LOADINGS, SCORES, SUFFIXES, export
+from fa_pymc.report.study import Announce, Study
 
+DONE, CHECK_FAILED, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
+PIPED_WIDTH = 120
+COLORS = {"good": "green", "caution": "yellow", "bad": "red"}
 SAVED = "saved result"
 NOT_PAGES = (".pdf", ".doc", ".docx", ".odt", ".rtf", ".xlsx", ".csv")  # HTML opens as none of them
 
 
 @dataclass(frozen=True)
 class Outputs:
-    """Where the tables, the scores, the saved result and the page go, if they are wanted."""
+    """The options for what every report can become."""
 
-    export: Path | None = None
-    scores: Path | None = None
-    save: Path | None = None
-    report: Path | None = None
-    overwrite: bool = False
+    as_json: Json = False
+    report: Annotated[Path | None, Option(help="Also write a self-contained HTML page.")] = None
+    overwrite: Annotated[
+        bool, Option("--overwrite", help="Let an output replace a file that fa-pymc did not write.")
+    ] = False
 
     @property
-    def _kinds(self) -> list[tuple[Path, str]]:
-        """Each file that may be written, and what it is to hold."""
-        files = [
-            (self.export, exports.LOADINGS),
-            (self.scores, exports.SCORES),
-            (self.save, SAVED),
-            (self.report, PAGE),
-        ]
-        if self.export is not None and self.export.suffix.lower() == ".csv":
-            files.append((exports.correlations_path(self.export), exports.CORRELATIONS))
-        return [(path, kind) for path, kind in files if path is not None]
+    def files(self) -> dict[str, Path]:
+        """Each file that may be written, by what it is to hold."""
+        return {} if self.report is None else {PAGE: self.report}
 
     def check(self, sources: Sequence[Path]) -> None:
-        """Before the work, so that none of it is lost to a bad path. `sources` are the inputs."""
-        check_distinct([path for path, _ in self._kinds], sources)
-        for option, path in {"--export": self.export, "--scores": self.scores}.items():
-            if path is not None and path.suffix.lower() not in exports.SUFFIXES:
+        """Refuse a bad path before the work, so that none is lost. `sources` are the inputs."""
+        targets = [check_writable(path) for path in self.files.values()]
+        hits_data = any(t.is_relative_to(source.resolve()) for t in targets for source in sources)
+        if hits_data or len(set(targets)) < len(targets):
+            raise ValueError(
+                "An output would overwrite the data, a model or another output. Choose another "
+                "name."
+            )
+        for option, kind in {"--export": LOADINGS, "--scores": SCORES}.items():
+            if (path := self.files.get(kind)) and path.suffix.lower() not in SUFFIXES:
                 raise ValueError(f"{option} must end in .csv or .xlsx; got {path.name}.")
-        for path, kind in self._kinds:
-            check_replaceable(path, kind, self.overwrite)
+        for kind, path in self.files.items():
+            self._check_replaceable(path, kind)
         if self.report is not None and self.report.suffix.lower() in NOT_PAGES:
             raise ValueError(
                 f"--report writes a web page, so name it {self.report.stem}.html. For a PDF, print "
                 "that page from a browser."
             )
 
-    def finish(
-        self, document: Document, as_json: bool, study: Any = None, result: Any = None
-    ) -> NoReturn:
+    def finish(self, document: Document, study: Study, result: Any = None) -> NoReturn:
         """Write the files, print the results whether or not that worked, and exit."""
-        writers: dict[str, Callable[[Path], None]] = {
-            exports.LOADINGS: partial(exports.export, study),
-            exports.CORRELATIONS: partial(exports.export_correlations, study),
-            exports.SCORES: partial(exports.export_scores, study),
-            SAVED: lambda path: fa.save(result, path),
-            PAGE: partial(_write_page, document),
-        }
         failures = []
-        for path, kind in self._kinds:
+        for kind, path in self.files.items():
             try:
-                check_replaceable(path, kind, self.overwrite)  # it may have been edited meanwhile
-                writers[kind](path)
+                self._check_replaceable(path, kind)  # it may have been edited meanwhile
+                if kind == PAGE:
+                    from fa_pymc.report.page import write_page  # it loads Matplotlib
+
+                    write_page(document, path)
+                elif kind == SAVED:
+                    fa.save(result, path)
+                else:
+                    export(study, kind, path)
             except (OSError, ValueError) as error:
                 cause = getattr(error, "strerror", None) or error
                 failures.append(f"{path} was not written: {cause}")
-        print_document(document, as_json)
+        if self.as_json:
+            print_json(document.facts)
+        else:
+            print_document(document)
         for failure in failures:
             print_error(failure)
         if failures:
             raise typer.Exit(BAD_INPUT)
         raise typer.Exit(DONE if document.ok else CHECK_FAILED)
 
+    def _check_replaceable(self, path: Path, kind: str) -> None:
+        if path.exists() and path.stat().st_size and not (self.overwrite or _is_ours(path, kind)):
+            raise ValueError(
+                f"{path} exists, and is not as fa-pymc wrote it. Choose another name, or add "
+                "--overwrite to replace the whole file."
+            )
+        try:  # permissions do not tell everything
+            TemporaryDirectory(dir=path.resolve().parent, prefix=".writing-").cleanup()
+        except OSError as error:
+            message = f"Cannot write {path}: {error.strerror}. Choose another folder."
+            raise ValueError(message) from None
 
-def check_distinct(paths: Sequence[Path], sources: Sequence[Path]) -> None:
-    """No output may be another, or an input, or lie in a folder of data."""
-    targets = [check_writable(path) for path in paths]
-    hits_data = any(t.is_relative_to(source.resolve()) for t in targets for source in sources)
-    if hits_data or len(set(targets)) < len(targets):
-        raise ValueError(
-            "An output would overwrite the data, a model or another output. Choose another name."
-        )
 
+@dataclass(frozen=True)
+class FitOutputs(Outputs):
+    """With the options that need one fit."""
 
-def check_replaceable(path: Path, kind: str, overwrite: bool) -> None:
-    if path.exists() and path.stat().st_size and not (overwrite or _is_ours(path, kind)):
-        raise ValueError(
-            f"{path} exists, and is not as fa-pymc wrote it. Choose another name, or add "
-            "--overwrite to replace the whole file."
-        )
-    try:  # permissions do not tell everything
-        TemporaryDirectory(dir=path.resolve().parent, prefix=".writing-").cleanup()
-    except OSError as error:
-        raise ValueError(f"Cannot write {path}: {error.strerror}. Choose another folder.") from None
+    export: Annotated[
+        Path | None, Option(help="Also write every table as .xlsx, or the loadings as .csv.")
+    ] = None
+    scores: Annotated[
+        Path | None, Option(help="Also write each row's id and factor scores, as .csv or .xlsx.")
+    ] = None
+    save: Annotated[
+        Path | None, Option(help="Also save the result as netCDF, for fa_pymc.load.")
+    ] = None
+
+    @property
+    def files(self) -> dict[str, Path]:
+        paths = {LOADINGS: self.export, SCORES: self.scores, SAVED: self.save, PAGE: self.report}
+        if self.export is not None and self.export.suffix.lower() == ".csv":
+            paths[CORRELATIONS] = self.export.with_stem(f"{self.export.stem}_factor_correlations")
+        return {kind: path for kind, path in paths.items() if path is not None}
 
 
 def _is_ours(path: Path, kind: str) -> bool:
@@ -113,7 +134,45 @@ def _is_ours(path: Path, kind: str) -> bool:
     return is_as_saved(path)
 
 
-def _write_page(document: Document, path: Path) -> None:
-    from fa_pymc.report.page import write_page  # it loads Matplotlib
+@contextmanager
+def announcing() -> Iterator[Announce]:
+    """A way to name the current step: a spinner in a terminal, and one line each elsewhere."""
+    console = Console(stderr=True)
+    with console.status("") as status:
 
-    write_page(document, path)
+        def announce(step: str) -> None:
+            if console.is_terminal:
+                status.update(Text(step))
+            else:
+                print(step, file=sys.stderr, flush=True)
+
+        yield announce
+
+
+def print_document(document: Document) -> None:
+    headline, *lines = document.verdict.sentences
+    print_parts([document.title], "bold")
+    print()
+    print_parts(["Verdict"], "bold underline")
+    print_parts([headline], f"bold {COLORS[document.verdict.tone]}")
+    print_parts(lines)
+    for section in document.sections:
+        if section.parts:
+            print()
+            print_parts([section.title], "bold underline")
+            print_parts(section.parts)
+
+
+def print_parts(parts: Sequence[Part], style: str = "") -> None:
+    """Names are never read as markup. In a pipe a sentence stays on one line, for grep to find."""
+    console = Console(width=None if sys.stdout.isatty() else PIPED_WIDTH)
+    text = as_text(parts, console.width, wrap=console.is_terminal)
+    console.print(Text(text, style), soft_wrap=True)
+
+
+def print_json(facts: dict[str, Any]) -> None:
+    print(json.dumps(plain(facts), indent=2))
+
+
+def print_error(error: object) -> None:
+    print(f"Error: {visible(error)}", file=sys.stderr)

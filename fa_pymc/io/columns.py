@@ -404,7 +404,9 @@ def kept_column(
     texts = texts.mask(was_number & np.isnan(numbers)).astype("str")
 
     values = pd.Series(numbers, cells.index).where(texts.notna())
-    if is_labelled or texts[words.index].notna().any():
+    # N/A and its like are missing values only among numbers.
+    written = texts[words.index] if was_number.any() else texts
+    if is_labelled or written.notna().any():
         return texts
     return texts if _are_codes(cells[values.notna()], values, layout, is_group) else values
 

@@ -25,6 +25,11 @@ _CHECKSUM = re.compile(
 )
 
 
+def write_with_checksum(path: Path, content: bytes, kind: str) -> None:
+    with replacing(path) as scratch:
+        scratch.write_bytes(with_checksum(content, kind))
+
+
 def with_checksum(content: bytes, kind: str) -> bytes:
     """The content with its last place for a checksum filled in. `kind` says what the file holds."""
     *_, place = None, *_CHECKSUM.finditer(content)

@@ -1,7 +1,6 @@
 """The report of `analyze`: fit twice, check, sample, identify, and say what was found."""
 
 import warnings
-from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -21,7 +20,7 @@ from fa_pymc.report.cross_checks import CrossChecks
 from fa_pymc.report.document import Document, Figure, Finding, Gravity, Section, Verdict
 from fa_pymc.report.findings import FIT, IDENTIFICATION
 from fa_pymc.report.fits import facts_of_data, facts_of_fit, title
-from fa_pymc.report.study import Request, Study
+from fa_pymc.report.study import Announce, Request, Study
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.priors import Priors
 from fa_pymc.workflow.bayes.diagnose import Diagnostics, diagnose
@@ -36,8 +35,6 @@ from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.fitting.verify import verify
 from fa_pymc.workflow.identification.identify import identify
 from fa_pymc.workflow.labels import Labels
-
-type Announce = Callable[[str], None]
 
 MOST_DIAGNOSED = 25  # variables, evenly spaced, that the table of diagnostics covers
 CLEARLY_TOO_NARROW = 1.1  # at this ratio of widths, a 95% interval covers about 92%

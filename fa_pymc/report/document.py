@@ -1,4 +1,4 @@
-"""A report's content, and how it is shown in a terminal and to a script."""
+"""A report's content, apart from how it is shown."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -8,14 +8,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from rich.console import Console
-from rich.text import Text
 
-from fa_pymc.display import Part, as_text, visible
+from fa_pymc.display import Part
 
 MOST_ADVICE = 2  # sentences: the gravest troubles must be mended first anyway
-
-COLORS = {"good": "green", "caution": "yellow", "bad": "red"}
 
 
 # The verdict: findings in a fixed order, under the worst of them as the headline
@@ -128,27 +124,6 @@ class Document:
     @property
     def filled_sections(self) -> list[Section]:
         return [section for section in self.sections if section.parts or section.figures]
-
-
-def show(document: Document, console: Console) -> None:
-    def write(parts: list[Part], style: str = "") -> None:
-        # In a pipe each sentence stays on one line, where grep can find it.
-        text = as_text(parts, console.width, wrap=console.is_terminal)
-        console.print(Text(text, style), soft_wrap=True)
-
-    def begin(title: str) -> None:
-        console.print()
-        console.print(Text(visible(title), "bold underline"), soft_wrap=True)
-
-    headline, *lines = document.verdict.sentences
-    write([document.title], "bold")
-    begin("Verdict")
-    write([headline], f"bold {COLORS[document.verdict.tone]}")
-    write([*lines])
-    for section in document.sections:
-        if section.parts:
-            begin(section.title)
-            write([*section.parts])
 
 
 def plain(value: Any) -> Any:

@@ -16,8 +16,7 @@ from fa_pymc.io.writing import (
     BLANK_CHECKSUM,
     CHECKSUM_LABEL,
     DECIMALS_BEFORE_CHECKSUM,
-    replacing,
-    with_checksum,
+    write_with_checksum,
 )
 from fa_pymc.report.study import Study
 from fa_pymc.workflow.fitting import printing, tables
@@ -31,37 +30,34 @@ COLUMN_WIDTHS = 12, 60  # in characters
 LEAST_WITH_CHECKSUM = 1e-3  # a smaller number may have significant digits where the checksum goes
 
 
-def export(study: Study, path: Path) -> None:
-    """A workbook has every table, and a CSV file has the loadings."""
-    if _is_csv(path):
-        _write(_as_csv(_by(tables.loadings(study.fit), "variable").frame), path, LOADINGS)
+def export(study: Study, kind: str, path: Path) -> None:
+    """Write one `kind` of table. A workbook of the loadings has every other table too."""
+    fit = study.fit
+    if kind == CORRELATIONS and not (fit.is_oblique or path.exists()):  # an old file would mislead
+        return
+    if kind == SCORES:
+        table = _scores(study)
+    elif kind == CORRELATIONS:
+        table = _by(tables.factor_correlations(fit), "factor")
     else:
-        _write(_as_workbook(_sheets(study), study), path, LOADINGS)
-
-
-def export_correlations(study: Study, path: Path) -> None:
-    """Φ as CSV, if the factors correlate, or if an old file would mislead."""
-    if study.fit.is_oblique or path.exists():
-        frame = _by(tables.factor_correlations(study.fit), "factor").frame
-        _write(_as_csv(frame), path, CORRELATIONS)
-
-
-def correlations_path(path: Path) -> Path:
-    return path.with_stem(f"{path.stem}_factor_correlations")
-
-
-def export_scores(study: Study, path: Path) -> None:
-    scores = study.scores()
-    ids = ["" if pd.isna(label) else str(label) for label in scores.index]
-    are_integers = all(map(PLAIN_INTEGER.fullmatch, ids))
-    scores.index = pd.Index(map(int, ids) if are_integers else ids, name=scores.index.name)
-    if _is_csv(path):
-        _write(_as_csv(scores), path, SCORES)
-    elif len(scores) >= MOST_SHEET_ROWS:
+        table = _by(tables.loadings(fit), "variable")
+    if path.suffix.lower() == ".csv":
+        content = _as_csv(table.frame)
+    elif len(table.frame) >= MOST_SHEET_ROWS:
         raise ValueError("a sheet cannot hold so many rows. Name a .csv file.")
     else:
-        table = Table("Regression scores, for factors of variance 1", scores)
-        _write(_as_workbook({SCORES: table}, study), path, SCORES)
+        content = _as_workbook({kind: table} if kind == SCORES else _sheets(study), study)
+    write_with_checksum(path, content, kind)
+
+
+def _scores(study: Study) -> Table:
+    source = study.request.source
+    assert source.ids is not None
+    ids = ["" if pd.isna(label) else str(label) for label in source.ids]
+    are_integers = all(map(PLAIN_INTEGER.fullmatch, ids))
+    index = pd.Index(map(int, ids) if are_integers else ids, name=source.ids.name)
+    scores = study.fit.factor_scores(source.table).set_axis(index)
+    return Table("Regression scores, for factors of variance 1", scores)
 
 
 def _sheets(study: Study) -> dict[str, Table]:
@@ -155,12 +151,3 @@ def _fill(sheet: Any, rows: list[list[Any]]) -> None:
         least, most = COLUMN_WIDTHS
         sheet.column_dimensions[heading.column_letter].width = min(max(longest, least), most)
     sheet.freeze_panes = "A2"
-
-
-def _write(content: bytes, path: Path, kind: str) -> None:
-    with replacing(path) as scratch:
-        scratch.write_bytes(with_checksum(content, kind))
-
-
-def _is_csv(path: Path) -> bool:
-    return path.suffix.lower() == ".csv"

@@ -16,7 +16,12 @@ from rich.cells import cell_len
 
 from fa_pymc import plots
 from fa_pymc.display import LONGEST_WORD, Column, Part, Table, as_html, visible
-from fa_pymc.io.writing import BLANK_CHECKSUM, CHECKSUM_LABEL, PAGE, replacing, with_checksum
+from fa_pymc.io.writing import (
+    BLANK_CHECKSUM,
+    CHECKSUM_LABEL,
+    PAGE,
+    write_with_checksum,
+)
 from fa_pymc.report.document import Document, Figure
 
 # A table's least width, in units of its type size. These err on the wide side for any usual font.
@@ -41,8 +46,7 @@ def write_page(document: Document, path: Path) -> None:
         version=version("fa-pymc"),
     )
     page += f"\n<!-- {CHECKSUM_LABEL}{BLANK_CHECKSUM} -->\n"
-    with replacing(path) as scratch:
-        scratch.write_bytes(with_checksum(page.encode(), PAGE))
+    write_with_checksum(path, page.encode(), PAGE)
 
 
 def _least_width(part: Part) -> int:

@@ -1,5 +1,6 @@
 """Everything that a report says about one fit, each part computed once and without PyMC."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -20,6 +21,8 @@ from fa_pymc.workflow.identification.result import Identification
 from fa_pymc.workflow.observations import observe
 from fa_pymc.workflow.selection.invariance import Ladder, fit_ladder
 from fa_pymc.workflow.selection.parallel_analysis import ParallelAnalysis, parallel_analysis
+
+type Announce = Callable[[str], None]  # names the step that a command has reached
 
 # Past these sizes a part would take far longer than the fit, so the report says how to get it.
 MOST_VARIABLES = 200
@@ -137,8 +140,3 @@ class Study:
             return None
         found = self.fit.modification_indices()
         return found if len(found) else None
-
-    def scores(self) -> pd.DataFrame:
-        """Regression scores, indexed by the file's ids."""
-        scores = self.fit.factor_scores(self.request.source.table)
-        return scores.set_axis(pd.Index(self.request.source.ids))
