@@ -26,7 +26,7 @@ from .workflow.bayes.rotate import rotate as rotate
 from .workflow.bayes.rows import factor_scores as factor_scores
 from .workflow.bayes.sample import laplace as laplace
 from .workflow.bayes.sample import sample as sample
-from .workflow.bayes.sample_prior import sample_prior as sample_prior
+from .workflow.bayes.sample import sample_prior as sample_prior
 from .workflow.fitting.bootstrap import bootstrap as bootstrap
 from .workflow.fitting.evaluate import Classification as Classification
 from .workflow.fitting.evaluate import Score as Score

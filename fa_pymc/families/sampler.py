@@ -1,5 +1,159 @@
-"""The part of a family that says how the posterior is drawn."""
+"""The part of a family that says how its posterior is drawn.
+
+By default that is NUTS, on the compiled density that the family supplies, from every mode that
+matters. `sample`, `laplace`, `sample_prior` and `evidence` know a family only through this.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fa_pymc.data.arrays import Array
+from fa_pymc.data.groups import GroupedMoments
+from fa_pymc.data.threads import one_blas_thread
+from fa_pymc.families.choose import family_of
+from fa_pymc.families.refusals import Feature, check_weights
+from fa_pymc.identification.equivalents import Equivalents
+from fa_pymc.identification.model_point import ModelPoint
+from fa_pymc.inference.estimate import Estimate
+from fa_pymc.model.sampler import nuts
+from fa_pymc.model.sampler.chains import Settings
+from fa_pymc.model.sampler.mixing import Assess, Run
+from fa_pymc.model.sampler.mixture import sample_modes
+from fa_pymc.model.sampler.targets import Target
+from fa_pymc.optimize import solve, ties
+from fa_pymc.optimize.problem import Problem, Solution
+from fa_pymc.optimize.search import Search, tally
+from fa_pymc.sampling.density import USUAL, Density, Parameterization
+from fa_pymc.spec.model import FactorModel
+from fa_pymc.spec.priors import Prior, Priors
+
+RIVAL = 15  # in log density below the best: no peak that is lower can be wide enough to matter
+# The likelihood's best optima are followed however low they are: a higher one may rest on a
+# uniqueness near zero, which the prior rules out.
+N_BEST_OPTIMA = 4
+TOWARD_MODE = 0.02  # the share of the way to a mode that takes a θ off the boundary
+MODE_TOLERANCE = 1e-6
+
+
+@dataclass(frozen=True, eq=False)
+class KnownSolutions:
+    """What a fit has found, which says where to look for the posterior's modes.
+
+    Attributes
+    ----------
+    data : GroupedMoments
+        The data that were fitted.
+    optima : tuple of Solution
+        The optima of the fit's search, best first.
+    rivals : tuple of ModelPoint
+        The other isolated solutions that fit as well as the `estimate`.
+    """
+
+    data: GroupedMoments
+    estimate: Estimate
+    optima: tuple[Solution, ...]
+    rivals: tuple[ModelPoint, ...]
+    equivalents: Equivalents
+
+    @property
+    def best_thetas(self) -> list[Array]:
+        """θ of the fit's problem at the optima that are worth following."""
+        if not self.optima:
+            return [self.estimate.theta]
+        n_followed = max(N_BEST_OPTIMA, len(highest_peaks(self.optima, self.estimate.problem)))
+        return [optimum.theta for optimum in self.optima[:n_followed]]
+
+    def starts_for(self, problem: Problem) -> list[Array]:
+        """The best optima and the rivals as θ of `problem`; none if there is just one solution."""
+        scaling, size = self.estimate.problem.scaling.structure, self.estimate.problem.n_structural
+        found = [(scaling.stated, scaling.stated_values(x[:size])) for x in self.best_thetas]
+        found += [(rival.scaling.stated, rival.values) for rival in self.rivals]
+        wanted, starts = problem.scaling.structure, []
+        for table, values in found if len(found) > 1 else ():
+            # A prior may free cells that the fit's table does not list. They start at zero.
+            by_cell = dict(zip(zip(*table.cells), values))
+            cells = np.array([by_cell.get(cell, 0.0) for cell in zip(*wanted.stated.cells)])
+            starts.append(problem.completed(wanted.theta_of(cells)))
+        return starts
 
 
 class Sampler:
-    """What each family's own `sampler.py` supplies."""
+    """How a family's posterior is drawn. Draws are θ, with the family's own parameters last."""
+
+    def pose(self, data: GroupedMoments, model: FactorModel, priors: Priors) -> Problem:
+        """The posterior's problem, for data that a fit has accepted; or a refusal."""
+        check_weights(Feature.POSTERIOR, data.pooled.weighting)
+        priors = priors.matched(data.pooled.names, model.factors)
+        return family_of(data, model).pose(data, model, priors)
+
+    def draw(
+        self,
+        problem: Problem,
+        known: KnownSolutions,
+        settings: Settings,
+        assess: Assess,
+        rng: np.random.Generator,
+        explore_rotations: bool = False,
+    ) -> Run:
+        """Draws from the posterior. The run goes on until `assess` is satisfied, if it can."""
+        sampler = nuts.explore_rotations if explore_rotations else nuts.sample_posterior
+        return sample_modes(sampler, self.target(problem, known), settings, assess, rng)
+
+    def target(self, problem: Problem, known: KnownSolutions) -> Target:
+        """The posterior with its peaks, for NUTS and for Laplace's approximation."""
+        if not problem.table.n_parameters:
+            raise ValueError("The model fixes every parameter, so there is nothing to sample.")
+        with one_blas_thread():
+            found = self.search(problem.for_center(), known)
+        peaks = [peak.theta for peak in highest_peaks(found.optima, problem)]
+        return Target(problem, peaks, self.density_at)
+
+    def search(self, problem: Problem, known: KnownSolutions) -> Search:
+        """The peaks that the family's search finds, and those uphill of the `known` solutions."""
+        data, model = known.data, known.estimate.model
+        found = family_of(data, model).search(data, model, problem, None, np.random.default_rng(0))
+        if not (starts := known.starts_for(problem)):
+            return found
+        best = found.optima[0].theta
+        ends = [solve.climb(problem, x + TOWARD_MODE * (best - x), MODE_TOLERANCE) for x in starts]
+        return tally([*found.optima, *ends], partial(ties.separate, problem))
+
+    def density_at(self, problem: Problem, theta: Array, how: Parameterization = USUAL) -> Density:
+        """The compiled posterior density, in coordinates that are centred on a proper θ."""
+        raise NotImplementedError("A family that has no density must `draw` in its own way.")
+
+    # The family's own parameters, under the names and in the layout that the tree has.
+
+    def own_variables(self, problem: Problem, theta: Array) -> dict[str, Array]:
+        """Their values at θ (..., q)."""
+        return {}
+
+    def completed(self, problem: Problem, structural: Array, own: dict[str, Array]) -> Array:
+        """The θ (s, q) that has these `own_variables`."""
+        return structural
+
+    def own_priors(self, problem: Problem) -> dict[str, Prior]:
+        """The priors of those that are free, for the evidence's sensitivity."""
+        return {}
+
+    # What a tree records of the data.
+
+    def observed(self, data: GroupedMoments, rows: pd.DataFrame) -> Array:
+        """The numbers (n, p) that stand for the `rows` in `observed_data`."""
+        return rows.to_numpy(copy=True)
+
+    @property
+    def attrs(self) -> dict[str, Any]:
+        """What a tree needs, beside its model, to say which family it has."""
+        return {}
+
+
+def highest_peaks(optima: tuple[Solution, ...], problem: Problem) -> list[Solution]:
+    """The `optima`, which come best first, that are high enough to matter."""
+    # The objective is −2/n times the log density.
+    reach = optima[0].objective + 2 * RIVAL / problem.data.n_obs
+    return [optimum for optimum in optima if optimum.objective <= reach]

@@ -13,7 +13,6 @@ import xarray as xr
 from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array
 from fa_pymc.display import Part, Table, count, listing, percent
-from fa_pymc.model.sampler.targets import gradient_cost
 from fa_pymc.plots.draws import ridge_candidates
 from fa_pymc.report import findings, sections
 from fa_pymc.report.cross_checks import CrossChecks
@@ -21,6 +20,7 @@ from fa_pymc.report.document import Document, Figure, Finding, Gravity, Section,
 from fa_pymc.report.findings import FIT, IDENTIFICATION
 from fa_pymc.report.fits import facts_of_data, facts_of_fit, title
 from fa_pymc.report.study import Announce, Request, Study
+from fa_pymc.sampling.density import gradient_cost
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.priors import Priors
 from fa_pymc.workflow.bayes.diagnose import Diagnostics, diagnose

@@ -1,66 +1,130 @@
-"""The exploratory posterior in the sampler's coordinates: the very function that NUTS calls."""
+"""A posterior in the sampler's coordinates z: the very function that NUTS calls."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.standardized import Stack
+from fa_pymc.optimize.prior import TablePrior
 from fa_pymc.optimize.problem import Problem
+from fa_pymc.sampling import laplace, table_coordinates, whitening
 from fa_pymc.sampling.coordinates import (
     choose_coordinates,
     locate,
     n_coordinates,
     symmetric_coordinates,
 )
-from fa_pymc.sampling.kernels import exploratory
+from fa_pymc.sampling.kernels import constrained, exploratory
 from fa_pymc.sampling.kernels.compiler import CompiledDensity, compile_density
+from fa_pymc.sampling.kernels.exchangeable import Polynomial, Rescaling
+from fa_pymc.sampling.kernels.groups import Group
 from fa_pymc.sampling.kernels.likelihood import Rows
-from fa_pymc.sampling.kernels.priors import as_positive, as_student_t
+from fa_pymc.sampling.kernels.priors import Positive, as_positive, as_student_t
 from fa_pymc.sampling.positive import TRANSITION
+from fa_pymc.sampling.table_coordinates import (
+    ABSENT,
+    entries_of,
+    recentred,
+    rough_coordinates,
+    rough_errors,
+)
+from fa_pymc.spec.matrices import Matrices
 from fa_pymc.spec.point import Point
+from fa_pymc.spec.priors import Gamma, Normal, Priors
+from fa_pymc.spec.table import ParameterTable
+from fa_pymc.spec.tabulated import Tabulated
+
+MOST_WHITENED = 2500  # parameters; with more, the eigenvectors would cost more than the sampling
+NEAR_ONE = 1.25  # as in `whitening`, but here each direction that is kept has all q entries
+LEAST_CURVATURE = 1e-4  # per squared rough error, in case the peak was not reached
+# Chains start about one unit from θ, and under tied covariances a long way is seldom proper.
+PRIOR_UNIT = 0.05
+# Pinning a factor with less than this λᵀΨ⁻¹λ would put a zero of the density inside its bulk.
+STRONG_FACTOR = 1.5
+# So would pinning one that can move to other variables, as a factor of noise does up to here.
+STEADY_FACTOR = 4.0
+
+
+@dataclass(frozen=True)
+class Parameterization:
+    """A choice of coordinates. It affects the sampler's speed, and never the posterior.
+
+    Attributes
+    ----------
+    careful : bool
+        Whether an exploratory model pins only its strong factors; unwhitened, only its steady ones.
+    whiten : bool
+        Whether the correlations at the mode are undone.
+    transition : float
+        Where a variance's coordinate turns from logarithmic to linear; see `positive.py`.
+    keeps_rotation : bool
+        Whether all of an exploratory Λ is free, so that a sampler must travel along the rotations.
+    """
+
+    careful: bool = False
+    whiten: bool = True
+    transition: float = TRANSITION
+    keeps_rotation: bool = False
+
+
+USUAL = Parameterization()
 
 
 class Evaluation(NamedTuple):
-    """At one z. `value` is ℓ + log prior + `log_jacobian`, on the standardised scale."""
+    """The density at one z. `value` is the problem's `log_density` at θ, plus `log_jacobian`."""
 
     value: float
     gradient: Array
-    point: Point
+    theta: Array
     log_jacobian: float
 
 
 @dataclass(frozen=True, eq=False)
-class ExploratoryDensity:
-    """No constant is dropped: over the z whose pinned Tᵢᵢ are positive, as `locate` gives them,
-    the density integrates to the marginal likelihood of the standardised data.
+class Density:
+    """A compiled log density, whose outputs are θ and then the log-Jacobian.
+
+    Attributes
+    ----------
+    locate : function
+        The z (..., size) of each θ; where the rotation is left out, the z with the same Σ and μ.
+    cost : float
+        The `gradient_cost` of one evaluation.
     """
 
-    coordinates: exploratory.Coordinates
     compiled: CompiledDensity
+    locate: Callable[[Array], Array]
+    cost: float
+    points: Any = None
 
     @property
     def size(self) -> int:
         return self.compiled.size
 
     def evaluate(self, z: Array) -> Evaluation:
-        value, gradient = self.compiled.log_density(z)
         outputs = self.compiled.outputs(z)
-        return Evaluation(value, gradient, self.read(outputs), float(outputs[-1]))
+        return Evaluation(*self.compiled.log_density(z), outputs[:-1], float(outputs[-1]))
 
-    def points(self, z: Array) -> Point:
-        """The points at z (..., size)."""
-        return self.read(self.compiled.outputs(z))
+    def thetas(self, z: Array) -> Array:
+        """θ at z (..., size)."""
+        return self.compiled.outputs(z)[..., :-1]
 
-    def locate(self, points: Point) -> Array:
-        """The z (..., size) with the same Σ and μ as `points`."""
-        return locate(self.coordinates, points)
 
-    def read(self, outputs: Array) -> Point:
-        """The points in the compiled function's `outputs` (..., n_outputs)."""
-        layout = Point(self.coordinates.center[:, :-1], np.empty(0), np.empty(0))
-        return layout.unravel(outputs[..., :-1])
+def gaussian_density(problem: Problem, theta: Array, how: Parameterization = USUAL) -> Density:
+    """The posterior of a Gaussian problem with priors, in coordinates centred on a proper θ."""
+    if not problem.can_rotate:
+        return constrained_density(problem, theta, how.whiten, how.transition)
+    mode, n_pinned = problem.point_at(theta), problem.n_factors
+    if how.keeps_rotation:
+        return _bind_point(problem, symmetric_coordinates(problem, mode))
+    if how.careful:
+        whitened = mode.loadings / np.sqrt(mode.uniquenesses)[:, None]
+        least = STRONG_FACTOR if how.whiten else STEADY_FACTOR
+        n_pinned = int(np.sum(np.linalg.svdvals(whitened) ** 2 > least))
+    return exploratory_density(problem, mode, n_pinned, how.whiten, how.transition)
 
 
 def exploratory_density(
@@ -69,18 +133,17 @@ def exploratory_density(
     n_pinned: int | None = None,
     whiten: bool = True,
     transition: float = TRANSITION,
-) -> ExploratoryDensity:
-    """For a problem with priors, centred on `mode`. By default all k rows are pinned."""
+) -> Density:
+    """The posterior without its rotation, centred on `mode`. By default all k rows are pinned.
+
+    No constant is dropped: over the z whose pinned Tᵢᵢ are positive, as `locate` gives them, the
+    density integrates to the marginal likelihood of the standardised data.
+    """
     n_pinned = problem.n_factors if n_pinned is None else n_pinned
-    return _bind(problem, choose_coordinates(problem, mode, n_pinned, whiten, transition))
+    return _bind_point(problem, choose_coordinates(problem, mode, n_pinned, whiten, transition))
 
 
-def rotating_density(problem: Problem, mode: Point) -> ExploratoryDensity:
-    """The same posterior with all of Λ free, so that a sampler must travel along the rotations."""
-    return _bind(problem, symmetric_coordinates(problem, mode))
-
-
-def _bind(problem: Problem, coordinates: exploratory.Coordinates) -> ExploratoryDensity:
+def _bind_point(problem: Problem, coordinates: exploratory.Coordinates) -> Density:
     priors, p, k = problem.priors, problem.data.n_variables, problem.n_factors
     assert priors is not None
     inputs = exploratory.Inputs(
@@ -97,7 +160,119 @@ def _bind(problem: Problem, coordinates: exploratory.Coordinates) -> Exploratory
         size=n_coordinates(coordinates),
         n_outputs=p * (k + 2) + 1,
     )
-    return ExploratoryDensity(coordinates, compiled)
+
+    def locate_theta(theta: Array) -> Array:
+        return locate(coordinates, problem.point_at(theta))
+
+    cost = gradient_cost(inputs.rows.values.size, k)
+    return Density(compiled, locate_theta, cost, lambda z: problem.point_at(compiled.outputs(z)))
+
+
+def constrained_density(
+    problem: Problem, theta: Array, whiten: bool = True, transition: float = TRANSITION
+) -> Density:
+    """The posterior of any table, centred on the peak that is uphill of a proper θ.
+
+    Only LKJ's constant is dropped: `prior_density` integrates to it. Apart from that, the integral
+    over all z, and so all signs, is the marginal likelihood of the standardised data.
+    """
+    table, priors = problem.table, problem.priors
+    assert priors is not None
+    groups, prior = _groups(table, problem.stacks), TablePrior.of(table, priors)
+    rough = rough_coordinates(prior, theta, rough_errors(problem, theta), transition)
+    # Under a learned scale the peak can lie at Λ = 0, far from the posterior's mass.
+    guide = _bind_table(TablePrior.of(table, priors.for_mode()), rough, groups).compiled
+    peak = laplace.climb(guide, np.zeros(len(theta)))
+    if whiten and len(theta) <= MOST_WHITENED:
+        curvature = np.nan_to_num(laplace.curvature(guide, peak))
+        spreads = _spreads(curvature.diagonal())
+        decorrelation = whitening.inverse_root(curvature * np.outer(spreads, spreads), NEAR_ONE)
+    else:
+        diagonal = [laplace.curvature_column(guide, peak, i)[i] for i in range(len(theta))]
+        spreads, decorrelation = _spreads(np.nan_to_num(diagonal)), rough.whitening
+    center = rough.center + rough.scale * peak
+    coordinates = recentred(prior, rough, center, rough.scale * spreads, decorrelation)
+    return _bind_table(prior, coordinates, groups)
+
+
+def prior_density(table: ParameterTable, priors: Priors, theta: Array) -> Density:
+    """The prior alone, in coordinates centred on a proper θ."""
+    prior = TablePrior.of(table, priors)
+    rough = rough_coordinates(prior, theta, np.ones(len(theta)), TRANSITION)
+    coordinates = recentred(prior, rough, rough.center, PRIOR_UNIT * rough.scale, rough.whitening)
+    p = table.n_variables
+    no_rows = Stack(np.zeros((0, p)), np.zeros(0), np.arange(0), np.zeros((0, p)), np.zeros(0))
+    return _bind_table(prior, coordinates, _groups(table, (no_rows,)), has_data=False)
+
+
+def _spreads(curvatures: Array) -> Array:
+    return np.maximum(np.abs(curvatures), LEAST_CURVATURE) ** -0.5
+
+
+def _bind_table(
+    prior: TablePrior,
+    coordinates: constrained.Coordinates,
+    groups: list[Group],
+    has_data: bool = True,
+) -> Density:
+    q = prior.table.n_parameters
+    # The compiled code takes no empty list, so each begins with a prior on nothing.
+    student = [as_student_t(Normal(1.0), np.zeros(q, dtype=bool))]
+    tabulated = [constrained.Tabulated(Positive(), np.zeros(0, dtype=int))]
+    for part, positions in prior.parts.values():
+        if isinstance(part, Gamma | Tabulated):
+            tabulated.append(constrained.Tabulated(as_positive(part), positions))
+        else:
+            student.append(as_student_t(part, np.isin(np.arange(q), positions)))
+    inputs = constrained.Inputs(
+        coordinates=coordinates,
+        groups=groups,
+        has_data=int(has_data),
+        scale=Rescaling(*prior.exchangeable.scale),
+        origin=Polynomial(*prior.exchangeable.origin),
+        contrasts=Polynomial(*prior.exchangeable.contrasts),
+        student_priors=student,
+        tabulated_priors=tabulated,
+        lkj_eta=float(prior.correlations.eta),
+    )
+    compiled = compile_density(
+        constrained.density, constrained.parameters, inputs, size=q, n_outputs=q + 1
+    )
+    n_columns = prior.table.n_factors + len(prior.table.correlated)
+    cost = sum(gradient_cost(group.rows.values.size, n_columns) for group in groups)
+    return Density(compiled, partial(table_coordinates.locate, coordinates), cost)
+
+
+def _groups(table: ParameterTable, stacks: tuple[Stack, ...]) -> list[Group]:
+    """Each group's rows, and where its matrices' entries are in θ."""
+    # `arrange` leaves 0 where no cell is listed, so the cells are counted from 1 on the way in.
+    numbers = Matrices(*(part - 1 for part in table.arrange(np.arange(len(table.index)) + 1)))
+    groups = []
+    for g, stack in enumerate(stacks):
+        cells = numbers.take(g)
+        residuals = cells.residual_covariance.copy()
+        np.fill_diagonal(residuals, cells.uniquenesses[table.correlated])
+        higher_order = np.pad(cells.higher_order, (0, 1), constant_values=ABSENT)
+        group = Group(
+            rows=as_rows(stack),
+            loadings=entries_of(table, np.column_stack([cells.loadings, cells.intercepts])),
+            higher_order=entries_of(table, higher_order),
+            n_orders=_longest_chain(cells.higher_order != ABSENT),
+            disturbances=entries_of(table, cells.disturbance_covariance),
+            factor_intercepts=entries_of(table, cells.factor_intercepts[:, None]),
+            uniquenesses=entries_of(table, cells.uniquenesses[:, None]),
+            residuals=entries_of(table, residuals),
+            correlated=table.correlated.astype(int),
+        )
+        groups.append(group)
+    return groups
+
+
+def _longest_chain(loads_on: Array) -> int:
+    length, reaches = 0, loads_on
+    while reaches.any():
+        length, reaches = length + 1, reaches @ loads_on
+    return length
 
 
 def as_rows(stack: Stack) -> Rows:
@@ -117,3 +292,8 @@ def as_rows(stack: Stack) -> Rows:
         scatter=scattered.T @ scattered if len(scattered) else np.zeros((0, 0)),
         n_scatter_rows=len(scattered),
     )
+
+
+def gradient_cost(n_cells: int, n_factors: int) -> float:
+    """The multiplications in one gradient, roughly, allowing for small problems' fixed costs."""
+    return (n_cells + 2000) * (n_factors + 8)

@@ -29,19 +29,19 @@ def of_points(priors: Priors, draws: Point) -> Changes:
         "uniquenesses": (priors.of_uniquenesses, draws.uniquenesses),
         "mean": (priors.of_means, draws.mean),
     }
-    return {name: _rescaled(*part) for name, part in parts.items() if part[1].size}
+    return {name: rescaled(*part) for name, part in parts.items() if part[1].size}
 
 
 def of_table(prior: TablePrior, theta: Array, rng: np.random.Generator) -> Changes:
     u = prior.exchangeable.from_theta(theta)
-    changes = {name: _rescaled(part, u[:, where]) for name, (part, where) in prior.parts.items()}
+    changes = {name: rescaled(part, u[:, where]) for name, (part, where) in prior.parts.items()}
     if prior.blocks:
         changes["correlations"] = _with_other_etas(prior, theta, rng)
     return changes
 
 
-def _rescaled(prior: Any, values: Array) -> list[float]:
-    """The prior of c × the values has the density p(values / c) / cᵐ."""
+def rescaled(prior: Any, values: Array) -> list[float]:
+    """The changes for one prior of the draws (s, m). Scaled by c, it is p(values / c) / cᵐ."""
     ends = getattr(prior, "support", UNBOUNDED)
     if any(np.any(end != unbounded) for end, unbounded in zip(ends, UNBOUNDED)):
         return [np.nan] * len(SCALINGS)  # it would allow values that no draw can have

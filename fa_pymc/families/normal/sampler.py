@@ -1,10 +1,37 @@
-"""The normal family: how the posterior is drawn."""
+"""The normal family's posterior: NUTS, with a quick search for an exploratory model's peaks."""
 
 from dataclasses import dataclass
+from functools import partial
 
-from fa_pymc.families.sampler import Sampler
+from fa_pymc.data.arrays import Array
+from fa_pymc.exploratory.quasi_newton import climb, starting_point
+from fa_pymc.exploratory.search import usual_start
+from fa_pymc.families.sampler import MODE_TOLERANCE, KnownSolutions, Sampler
+from fa_pymc.gaussian.likelihood import log_density
+from fa_pymc.optimize import ties
+from fa_pymc.optimize.problem import Problem
+from fa_pymc.optimize.search import Search, tally
+from fa_pymc.sampling.density import USUAL, Density, Parameterization, gaussian_density
+from fa_pymc.spec.point import Point
+
+LIFT = 0.05  # added to a known solution's ψ, as a share of the variance given the other variables
 
 
 @dataclass(frozen=True)
 class NormalSampler(Sampler):
-    pass
+    def density_at(self, problem: Problem, theta: Array, how: Parameterization = USUAL) -> Density:
+        return gaussian_density(problem, theta, how)
+
+    def search(self, problem: Problem, known: KnownSolutions) -> Search:
+        """An exploratory model climbs only from the usual start and from the known solutions."""
+        if not problem.can_rotate:
+            return super().search(problem, known)
+        points = [problem.point_at(theta) for theta in known.best_thetas]
+        for rival in known.rivals:
+            own = rival.scaling.stated.arrange(rival.values).take(0)
+            in_units = Point(own.loadings, own.uniquenesses, own.intercepts)
+            points.append(in_units.standardize(problem.data.center, problem.data.scale))
+        starts = [starting_point(problem, usual_start(problem))]
+        starts += [x._replace(uniquenesses=x.uniquenesses + LIFT / x.precisions()) for x in points]
+        ends = [climb(problem, partial(log_density, problem), x, MODE_TOLERANCE) for x in starts]
+        return tally(ends, partial(ties.separate, problem))

@@ -3,7 +3,9 @@
 Alignment would not do, because it can make a surplus factor look steady.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -46,7 +48,7 @@ class Mixing:
 class Modes:
     """The weights of a posterior's separate modes, heaviest first, with their errors.
 
-    `log_mass` is the integral of likelihood × prior over them all, as a `Chart` gives it.
+    `log_mass` is the integral of likelihood × prior over them all, as a `Target` gives it.
     """
 
     weights: Array
@@ -68,6 +70,43 @@ class Modes:
 
     def ok(self, labels: Array) -> bool:
         return self.are_weighed(labels.size) and self.are_represented(labels)
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """Draws of θ (chain, draw, q) on the standardised scale, from any sampler.
+
+    Attributes
+    ----------
+    stats : dict
+        PyMC's sample statistics (chain, draw), and with separate modes each draw's "mode".
+    attrs : dict
+        What the tree records of how the draws were made.
+    modes : Modes or None
+        The weights of the separate modes among the draws, if there are several.
+    n_unvisited : int
+        The number of modes that are known to matter, and have no draws.
+    """
+
+    theta: Array
+    stats: dict[str, Array]
+    mixing: Mixing
+    attrs: dict[str, Any]
+    modes: Modes | None = None
+    n_unvisited: int = 0
+
+    @property
+    def n_modes(self) -> int:
+        return self.n_unvisited + (1 if self.modes is None else len(self.modes.weights))
+
+    @property
+    def ok(self) -> bool:
+        has_weights = self.modes is None or self.modes.ok(self.stats["mode"])
+        return self.mixing.ok and has_weights and not self.n_unvisited
+
+
+# Judges a run's θ and statistics as `diagnose` will. Every sampler goes on until that is satisfied.
+type Assess = Callable[[Array, dict[str, Array]], Mixing]
 
 
 def _tolerance(n_draws: int) -> float:

@@ -2,19 +2,19 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from fa_pymc.data.arrays import Array
 from fa_pymc.model.sampler.chains import Settings, Steps, run_chains
-from fa_pymc.model.sampler.mixing import SEPARATE_MODES, Mixing, assess_mixing
-from fa_pymc.model.sampler.targets import ExploratoryTarget, Target
+from fa_pymc.model.sampler.mixing import SEPARATE_MODES, Assess, Mixing, Run
+from fa_pymc.model.sampler.targets import Target
 from fa_pymc.rotation.orientation import haar
-from fa_pymc.sampling.table_density import prior_density
+from fa_pymc.sampling.density import Density, Parameterization, prior_density
 from fa_pymc.spec.priors import Priors
 from fa_pymc.spec.table import ParameterTable
 
+NUTS = "NUTS (nutpie)"  # as a tree records its sampler
 MOST_RUNS = 5
 LEAST_TUNING = 100  # with fewer tuning steps, poor mixing is no reason to run again
 WANTED_SHARE, WANTED_ESS = 0.15, 600  # of the draws, or else in all: a margin over `Mixing.ok`
@@ -32,7 +32,7 @@ N_ORIENTATIONS = 64  # of the mode, among which chains that explore the rotation
 class Plan:
     """One way to run the chains. All sample the same posterior.
 
-    `careful` and `whiten` choose the coordinates; see the targets' `density`.
+    `careful` and `whiten` choose the coordinates; see `Parameterization`.
     """
 
     careful: bool
@@ -63,42 +63,33 @@ EXPLORING = Plan(careful=True, whiten=False, steps=Steps(target_accept=0.9, adap
 OF_PRIOR = Plan(careful=True, whiten=False, steps=Steps(0.9, adaptation="draw_diag", thin=4))
 
 
-@dataclass(frozen=True, eq=False)
-class Run:
-    """A target's draws (chain, draw, ...) on the standardised scale, with their statistics."""
-
-    draws: Any
-    stats: dict[str, Array]
-    mixing: Mixing
-    plan: Plan
-    n_runs: int = 1
-
-
-def sample_posterior(target: Target, settings: Settings, rng: np.random.Generator) -> Run:
-    """Run chains from the target's modes; again, more carefully, if they diverge or crawl."""
-    plan: Plan | None = _first_plan(target).accepting(settings.target_accept)
-    n_runs = 0
-    while plan is not None and n_runs < MOST_RUNS:
-        density: Any = target.density(plan.careful, plan.whiten)
-        centers = [density.locate(mode) for mode in target.modes]
-        run = _run(target, density, centers, plan, settings, rng)
-        n_runs += 1
-        plan = _next_plan(run, target) if settings.tune >= LEAST_TUNING else None
-    return replace(run, n_runs=n_runs)
+def sample_posterior(
+    target: Target, settings: Settings, assess: Assess, rng: np.random.Generator
+) -> Run:
+    """Run chains from the target's peaks; again, more carefully, if they diverge or crawl."""
+    plan = _first_plan(target).accepting(settings.target_accept)
+    for n_runs in range(1, MOST_RUNS + 1):
+        density = target.density(Parameterization(plan.careful, plan.whiten))
+        run = _run(density, target.peaks, plan, settings, assess, rng, n_runs)
+        proposed = _next_plan(run.mixing, plan) if settings.tune >= LEAST_TUNING else plan
+        if proposed == plan or not _is_affordable(proposed, plan, run, density):
+            break
+        plan = proposed
+    return run
 
 
 def explore_rotations(
-    target: ExploratoryTarget, settings: Settings, rng: np.random.Generator
+    target: Target, settings: Settings, assess: Assess, rng: np.random.Generator
 ) -> Run:
     """One run with all of Λ free. Each chain starts from an orientation of its own."""
-    density = target.rotating_density()
+    density = target.density(Parameterization(keeps_rotation=True))
     centers = [
-        density.locate(mode._replace(loadings=mode.loadings @ rotation))
-        for mode in target.modes
+        target.rotated(peak, rotation)
+        for peak in target.peaks
         for rotation in haar(rng, (N_ORIENTATIONS,), target.problem.n_factors)
     ]
     return _run(
-        target, density, centers, EXPLORING.accepting(settings.target_accept), settings, rng
+        density, centers, EXPLORING.accepting(settings.target_accept), settings, assess, rng
     )
 
 
@@ -110,22 +101,23 @@ def sample_prior(
     settings = Settings(draws=size, tune=2 * LEAST_TUNING, chains=1, cores=1, progressbar=False)
     start = _starts([density.locate(theta)], OF_PRIOR.start_spread)
     outputs, _ = run_chains(density.compiled, start, OF_PRIOR.steps, settings, _seed(rng))
-    return density.read(outputs[0])
+    return outputs[0, :, :-1]
 
 
 def _run(
-    target: Any,
-    density: Any,
+    density: Density,
     centers: list[Array],
     plan: Plan,
     settings: Settings,
+    assess: Assess,
     rng: np.random.Generator,
+    n_runs: int = 1,
 ) -> Run:
-    start = _starts(centers, plan.start_spread)
+    start = _starts([density.locate(theta) for theta in centers], plan.start_spread)
     outputs, stats = run_chains(density.compiled, start, plan.steps, settings, _seed(rng))
-    draws = density.read(outputs)
-    mixing = assess_mixing(target.by_group(draws), int(stats["diverging"].sum()))
-    return Run(draws, stats, mixing, plan)
+    theta = outputs[..., :-1]
+    attrs = {"sampler": NUTS, "sampler_plan": str(plan), "sampler_runs": n_runs}
+    return Run(theta, stats, assess(theta, stats), attrs)
 
 
 def _starts(centers: list[Array], spread: float) -> Callable[[int], Array]:
@@ -150,32 +142,30 @@ def _seed(rng: np.random.Generator) -> int:
 def _first_plan(target: Target) -> Plan:
     if not target.is_regular:
         return CAREFUL
-    return FAST.accepting(ACCEPTANCE_IF_MANY) if target.n_values >= MANY_VALUES else FAST
+    return FAST.accepting(ACCEPTANCE_IF_MANY) if len(target.peaks[0]) >= MANY_VALUES else FAST
 
 
-def _next_plan(run: Run, target: Target) -> Plan | None:
-    """What to try after this run; None if it will do, or if nothing affordable would help."""
-    mixing, plan, steps = run.mixing, run.plan, run.plan.steps
+def _next_plan(mixing: Mixing, plan: Plan) -> Plan:
+    """What to try after a run of `plan`; the same one if that will do, or if nothing would help."""
+    steps = plan.steps
     shortfall = min(WANTED_SHARE * mixing.n_draws, WANTED_ESS) / max(mixing.ess, 1)
     if not (mixing.divergences or shortfall > 1 or not mixing.agrees):
-        return None
+        return plan
     if not plan.careful:
-        proposed = CAREFUL.accepting(max(steps.target_accept, CAREFUL.steps.target_accept))
-    elif mixing.divergences:
+        return CAREFUL.accepting(max(steps.target_accept, CAREFUL.steps.target_accept))
+    if mixing.divergences:
         accept = min(round(1 - (1 - steps.target_accept) / 4, 4), MOST_ACCEPTANCE)
         accept = max(accept, steps.target_accept, CAREFUL.steps.target_accept)
         shorter = replace(steps, target_accept=accept, thin=max(steps.thin, 2))
-        proposed = replace(plan, whiten=False, steps=shorter)
-    elif mixing.rhat > SEPARATE_MODES and steps.thin > 1:
-        return None  # no longer run will join them
-    else:
-        thin = min(steps.thin * int(np.ceil(max(1.5 * shortfall, 2))), MOST_THINNING)
-        proposed = replace(plan, steps=replace(steps, thin=thin))
-    return proposed if proposed != plan and _is_affordable(proposed, run, target) else None
+        return replace(plan, whiten=False, steps=shorter)
+    if mixing.rhat > SEPARATE_MODES and steps.thin > 1:
+        return plan  # no longer run will join them
+    thin = min(steps.thin * int(np.ceil(max(1.5 * shortfall, 2))), MOST_THINNING)
+    return replace(plan, steps=replace(steps, thin=thin))
 
 
-def _is_affordable(plan: Plan, last: Run, target: Target) -> bool:
+def _is_affordable(plan: Plan, last_plan: Plan, last: Run, density: Density) -> bool:
     """Allowing twice as many gradients for each transition as the last run took."""
-    n_gradients = 2 * last.stats["n_steps"].sum() * plan.steps.thin / last.plan.steps.thin
-    n_stored = plan.steps.thin * last.mixing.n_draws * target.n_values
-    return bool(n_gradients * target.gradient_cost <= MOST_WORK and n_stored <= MOST_STORED)
+    n_gradients = 2 * last.stats["n_steps"].sum() * plan.steps.thin / last_plan.steps.thin
+    n_stored = plan.steps.thin * last.theta.size
+    return bool(n_gradients * density.cost <= MOST_WORK and n_stored <= MOST_STORED)

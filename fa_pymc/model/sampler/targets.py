@@ -1,185 +1,109 @@
-"""The two kinds of posterior, behind the few things that NUTS and Laplace's method ask of one."""
+"""The distribution that NUTS targets: a problem's posterior, with the peaks that are known.
 
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any
+Rotations and changes of sign make many copies of each peak, all of the same mass. To integrate the
+posterior, or to say how far a draw is from a peak, each draw is taken to the nearest copy.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from fa_pymc.data.arrays import Array
-from fa_pymc.data.threads import one_blas_thread
-from fa_pymc.exploratory.quasi_newton import climb, starting_point
-from fa_pymc.exploratory.search import usual_start
-from fa_pymc.gaussian.likelihood import log_density
 from fa_pymc.identification.directions import find_directions
-from fa_pymc.optimize import solve as constrained
-from fa_pymc.optimize import ties
-from fa_pymc.optimize import ties as constrained_ties
-from fa_pymc.optimize.problem import Problem, Solution
-from fa_pymc.optimize.search import Search, tally
+from fa_pymc.optimize.problem import Problem
 from fa_pymc.rotation.alignment import procrustes
-from fa_pymc.sampling.charts import Chart, OpenSigns
-from fa_pymc.sampling.density import ExploratoryDensity, exploratory_density, rotating_density
-from fa_pymc.sampling.positive import TRANSITION
-from fa_pymc.sampling.table_density import ConstrainedDensity, constrained_density
-from fa_pymc.spec.point import Point
+from fa_pymc.sampling import bridge
+from fa_pymc.sampling.density import USUAL, Density, Parameterization
+from fa_pymc.spec.signs import OpenSigns
 
-RIVAL = 15  # in log density below the best: no peak that is lower can be wide enough to matter
 ON_THE_WAY = np.linspace(0, 1, 9)  # where the dip between two peaks is sought
-LIFT = 0.05  # added to such an optimum's ψ, as a share of the variance given the other variables
-TOWARD_MODE = 0.02  # the share of the way to a mode that takes a θ off the boundary
-MODE_TOLERANCE = 1e-6
-# Pinning a factor with less than this λᵀΨ⁻¹λ would put a zero of the density inside its bulk.
-STRONG_FACTOR = 1.5
-# So would pinning one that can move to other variables, as a factor of noise does up to here.
-STEADY_FACTOR = 4.0
 MOST_EXAMINED = 1000  # variables; with more, looking for ridges costs more than a first run
+SAME_Z = 1e-3  # a z that comes back within this, and not with a factor reversed, is its own copy
 
 
 @dataclass(frozen=True, eq=False)
-class ExploratoryTarget:
-    """A problem with priors, and its rival modes, best first. Its draws are `Point`s."""
+class Target:
+    """A problem with priors, the θ of its `peaks`, best first, and its family's `density_at`."""
 
     problem: Problem
-    modes: list[Point]
+    peaks: list[Array]
+    density_at: Callable[[Problem, Array, Parameterization], Density]
 
-    @classmethod
-    def near(cls, problem: Problem, optima: list[Point]) -> "ExploratoryTarget":
-        """With the modes that are uphill of the usual start and of the likelihood's `optima`."""
-        held = problem.for_center()
-        starts = [starting_point(held, usual_start(held))]
-        for point in optima:
-            starts.append(
-                point._replace(uniquenesses=point.uniquenesses + LIFT / point.precisions())
-            )
-        with one_blas_thread():
-            ends = [climb(held, partial(log_density, held), s, MODE_TOLERANCE) for s in starts]
-        found = tally(ends, partial(ties.separate, held))
-        return cls(problem, [peak.point for peak in _rivals(found, problem.data.n_obs)])
-
-    def with_modes(self, modes: list[Point]) -> "ExploratoryTarget":
-        return replace(self, modes=modes)
-
-    def chart(self) -> Chart:
-        return Chart.around(self.problem, self.modes[0])
-
-    def heights_between(self, first: Point, second: Point) -> list[float]:
-        """The log density along the line to the nearest rotation of `second`."""
-        rotated = second.loadings @ procrustes(second.loadings, first.loadings)
-        start, end = first.ravel(), second._replace(loadings=rotated).ravel()
-        way = [first.unravel(start + share * (end - start)) for share in ON_THE_WAY]
-        return [log_density(self.problem.for_center(), point)[0] for point in way]
-
-    @property
-    def n_values(self) -> int:
-        return self.modes[0].ravel().size
-
-    @property
-    def gradient_cost(self) -> float:
-        return gradient_cost(self.problem.data.stack.values.size, self.problem.n_factors)
+    def density(self, how: Parameterization = USUAL) -> Density:
+        """The posterior in coordinates that are centred on the best peak."""
+        return self.density_at(self.problem, self.peaks[0], how)
 
     @property
     def is_regular(self) -> bool:
-        """One mode, whose curvature shows no ridge and no surplus factor."""
-        if len(self.modes) > 1:
+        """Whether there is one peak, whose curvature shows no ridge and no surplus factor."""
+        problem = self.problem
+        if len(self.peaks) > 1:
             return False
-        if self.problem.data.n_variables > MOST_EXAMINED:
+        if not problem.can_rotate or problem.data.n_variables > MOST_EXAMINED:
             return True
-        moves = find_directions(self.modes[0], self.problem.data.n_obs).moves
+        moves = find_directions(problem.point_at(self.peaks[0]), problem.data.n_obs).moves
         return all(move.kind == "rotational" for move in moves)
 
-    def density(
-        self, careful: bool, whiten: bool, transition: float = TRANSITION
-    ) -> ExploratoryDensity:
-        """To be `careful` is to pin only the strong factors; unwhitened, only the steady ones."""
-        mode, n_pinned = self.modes[0], self.problem.n_factors
-        if careful:
-            whitened = mode.loadings / np.sqrt(mode.uniquenesses)[:, None]
-            least = STRONG_FACTOR if whiten else STEADY_FACTOR
-            n_pinned = int(np.sum(np.linalg.svdvals(whitened) ** 2 > least))
-        return exploratory_density(self.problem, mode, n_pinned, whiten, transition)
-
-    def rotating_density(self) -> ExploratoryDensity:
-        return rotating_density(self.problem, self.modes[0])
-
-    def by_group(self, draws: Point) -> list[Point]:
-        return [draws]
-
-
-@dataclass(frozen=True, eq=False)
-class ConstrainedTarget:
-    """A problem with priors, and its rival modes, best first. Its draws are θ."""
-
-    problem: Problem
-    modes: list[Array]
-
-    @classmethod
-    def near(cls, problem: Problem, found: Search, optima: list[Array]) -> "ConstrainedTarget":
-        held = problem.for_center()
-        return cls(
-            problem, peaks_near(held, found, optima, partial(constrained_ties.separate, held))
-        )
-
-    def with_modes(self, modes: list[Array]) -> "ConstrainedTarget":
-        return replace(self, modes=modes)
-
-    def chart(self) -> Chart:
-        return Chart.around(self.problem, self.modes[0])
+    def rotated(self, theta: Array, rotation: Array) -> Array:
+        """The θ of a problem that can rotate, with Λ multiplied by `rotation`."""
+        loadings = self.problem.point_at(theta).loadings @ rotation
+        return np.append(loadings, theta[loadings.size :])
 
     def heights_between(self, first: Array, second: Array) -> list[float]:
-        """The log density along the line to `second`, with its factors facing the same way."""
-        held, end = (
-            self.problem.for_center(),
-            OpenSigns.of(self.problem.table).facing(first, second),
-        )
+        """The log density along the line from `first` to the nearest copy of `second`."""
+        held = self.problem.for_center()
+        if held.can_rotate:
+            loadings = (held.point_at(theta).loadings for theta in (second, first))
+            end = self.rotated(second, procrustes(*loadings))
+        else:
+            end = self._signs.align_to(second, first)
         return [held.log_density(first + share * (end - first))[0] for share in ON_THE_WAY]
 
-    @property
-    def n_values(self) -> int:
-        return len(self.modes[0])
+    def locate(self, theta: Array) -> Array:
+        """The z (s, size) of each draw's nearest copy: its standard errors from the best peak."""
+        return self._usual.locate(self._signs.align_to(theta, self.peaks[0]))
+
+    def rough_log_mass(self) -> float:
+        """`log_mass`, as if the posterior were standard normal in z."""
+        size = self._usual.size
+        at_center = self._usual.compiled.log_density(np.zeros(size))[0]
+        return float(at_center + size / 2 * np.log(2 * np.pi) + self._log_copies)
+
+    def log_mass(
+        self,
+        theta: Array,
+        rng: np.random.Generator,
+        wanted_error: float,
+        most_gradients: float,
+        belongs: Callable[[Array], Array] | None = None,
+    ) -> bridge.Estimate:
+        """The log integral of likelihood × prior, from draws (s, q). LKJ's constant is left out.
+
+        `belongs` is True for the θ in a part of the posterior, if the draws are of that part.
+        """
+        density = self._usual
+
+        def is_inside(z: Array) -> Array:
+            proposed = density.thetas(z)
+            is_chosen_copy = np.abs(self.locate(proposed) - z).max(axis=1) < SAME_Z
+            return is_chosen_copy if belongs is None else is_chosen_copy & belongs(proposed)
+
+        log_densities, z = density.compiled.log_densities, self.locate(theta)
+        found = bridge.log_integral(log_densities, is_inside, z, rng, wanted_error, most_gradients)
+        return found._replace(value=found.value + self._log_copies)
+
+    @cached_property
+    def _usual(self) -> Density:
+        return self.density()
+
+    @cached_property
+    def _signs(self) -> OpenSigns:
+        """The changes of sign that the coordinates keep. Those without the rotation keep none."""
+        table = self.problem.table
+        return OpenSigns(table, []) if self.problem.can_rotate else OpenSigns.of(table)
 
     @property
-    def gradient_cost(self) -> float:
-        n_columns = self.problem.n_factors + len(self.problem.table.correlated)
-        return sum(gradient_cost(stack.values.size, n_columns) for stack in self.problem.stacks)
-
-    @property
-    def is_regular(self) -> bool:
-        return len(self.modes) == 1
-
-    def density(
-        self, careful: bool, whiten: bool, transition: float = TRANSITION
-    ) -> ConstrainedDensity:
-        return constrained_density(self.problem, self.modes[0], whiten, transition)
-
-    def by_group(self, draws: Array) -> list[Point]:
-        """Each group's points, for θ (chain, draw, q)."""
-        points = self.problem.table.points(draws)
-        return [points.take(np.s_[:, :, g]) for g in range(len(self.problem.stacks))]
-
-
-type Target = ExploratoryTarget | ConstrainedTarget
-
-
-def peaks_near(
-    problem: Problem, found: Search, optima: list[Array], separate_ties: Any
-) -> list[Array]:
-    """The peaks that a search `found`, and those uphill of the likelihood's `optima`."""
-    if optima:
-        best = found.optima[0].theta
-        starts = [theta + TOWARD_MODE * (best - theta) for theta in optima]
-        with one_blas_thread():
-            ends = [constrained.climb(problem, start, MODE_TOLERANCE) for start in starts]
-        found = tally([*found.optima, *ends], separate_ties)
-    return [peak.theta for peak in _rivals(found, problem.data.n_obs)]
-
-
-def _rivals(modes: Search, n_obs: int) -> list[Solution]:
-    # The objective is −2/n times the log density.
-    reach = modes.optima[0].objective + 2 * RIVAL / n_obs
-    return [mode for mode in modes.optima if mode.objective <= reach]
-
-
-def gradient_cost(n_cells: int, n_factors: int) -> float:
-    """In multiplications, roughly, with an allowance for the fixed costs of small problems."""
-    return (n_cells + 2000) * (n_factors + 8)
+    def _log_copies(self) -> float:
+        return len(self._signs.reversals) * np.log(2)

@@ -10,7 +10,6 @@ import xarray as xr
 from fa_pymc.data.arrays import Array, as_names
 from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.moments import Moments, summarize_rows
-from fa_pymc.families.student.density import StudentDraws
 from fa_pymc.rotation import orienting
 from fa_pymc.rotation.criteria import Rotation
 from fa_pymc.spec.model import FactorModel
@@ -29,7 +28,7 @@ from fa_pymc.workflow.bayes.implied_model import cell_values, implied_model
 from fa_pymc.workflow.bayes.layout import DRAWS, MATRIX, rotation_to_json
 from fa_pymc.workflow.bayes.own_draws import OwnDraws, degrees_of_freedom, posterior_group
 from fa_pymc.workflow.bayes.posterior import ADOPTED, Posterior
-from fa_pymc.workflow.bayes.tree import build_tree
+from fa_pymc.workflow.bayes.tree import StudentDraws, build_tree
 from fa_pymc.workflow.fitting.fit import fit_model
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.observations import Observations, as_frame, observe, only_variables

@@ -12,24 +12,25 @@ from fa_pymc import display, progress
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.threads import one_blas_thread
+from fa_pymc.families.refusals import Feature
 from fa_pymc.identification.equivalents import Status
 from fa_pymc.model.sampler.mixture import separate
+from fa_pymc.model.sampler.targets import Target
+from fa_pymc.optimize.prior import TablePrior
 from fa_pymc.optimize.problem import Problem
 from fa_pymc.rotation.alignment import consensus
 from fa_pymc.sampling import prior_sensitivity
 from fa_pymc.sampling.bridge import Estimate
-from fa_pymc.sampling.charts import Chart, OpenSigns
 from fa_pymc.sampling.prior_mass import log_prior_mass
-from fa_pymc.spec.point import Point
+from fa_pymc.spec.signs import OpenSigns
 from fa_pymc.workflow.bayes.diagnose import mixing_of
 from fa_pymc.workflow.bayes.modes import judge_modes, recorded_modes
 from fa_pymc.workflow.bayes.posterior import Posterior
-from fa_pymc.workflow.bayes.sample import find_target
+from fa_pymc.workflow.bayes.sample import known_solutions
 from fa_pymc.workflow.bayes.sampled_data import sampled_data, was_sampled
 from fa_pymc.workflow.fitting.fit import fit_model
 from fa_pymc.workflow.inputs import Seed, as_seed
 from fa_pymc.workflow.observations import observe
-from fa_pymc.workflow.problems import pose
 
 WANTED_ERROR, LARGEST_ERROR = 0.08, 0.2  # above these it anneals, and withholds
 LEAST_GRADIENTS = 3e5  # that annealing may take; or as many as the sampling took, if that is more
@@ -78,7 +79,7 @@ def evidence(posterior: xr.DataTree, data: Any = None, *, random_seed: Seed = 0)
     """The log marginal likelihood of a posterior's model, by bridge sampling.
 
     It counts every rotation, change of sign and known mode. It is withheld, with the reason, if
-    the chains or the bridge cannot be trusted. It is offered for the normal family.
+    the chains or the bridge cannot be trusted. It is not offered for ordinal items.
 
     Parameters
     ----------
@@ -89,8 +90,7 @@ def evidence(posterior: xr.DataTree, data: Any = None, *, random_seed: Seed = 0)
         their covariance, as when it came from moments with missing cells.
     """
     read = Posterior.read(posterior)
-    read.refuse_ordinal("The evidence", "Compare by LOO")
-    read.model.require_normal("The evidence", "Compare by LOO, or use family='normal'.")
+    read.family.require(Feature.EVIDENCE)
     if read.is_adopted:
         raise ValueError(
             "The evidence needs the priors, and those of adopted draws are unknown. Use sample, or "
@@ -114,21 +114,22 @@ def evidence(posterior: xr.DataTree, data: Any = None, *, random_seed: Seed = 0)
 
 def evidence_of(read: Posterior, data: GroupedMoments, rng: np.random.Generator) -> Evidence:
     """`evidence`, for a posterior and data that are known to suit it."""
-    problem = pose(data, read.model, read.priors)
-    if reason := _fault_of_chains(read) or _fault_of_modes(read, data):
+    sampler = read.family.sampler
+    problem = sampler.pose(data, read.model, read.priors)
+    if reason := _fault_of_chains(read) or _fault_of_modes(read, data, problem):
         return _withheld(reason)
     with one_blas_thread(), progress.task("Bridge sampling", "steps"):
+        structural = _structural_theta(read, problem)
+        mass = _log_mass(read, problem, sampler.completed(problem, structural, read.own), rng)
         if problem.can_rotate:
-            mass, of_prior = _log_mass(read, problem, read.draws, rng), Estimate(0.0, 0.0)
+            of_prior = Estimate(0.0, 0.0)
             changes = prior_sensitivity.of_points(read.priors, read.draws)
         else:
-            assert problem.prior is not None
-            theta = _theta(read, problem)
-            mass, of_prior = (
-                _log_mass(read, problem, theta, rng),
-                log_prior_mass(problem.prior, rng),
-            )
-            changes = prior_sensitivity.of_table(problem.prior, theta, rng)
+            prior = TablePrior.of(problem.table.structure, problem.priors)
+            of_prior = log_prior_mass(prior, rng)
+            changes = prior_sensitivity.of_table(prior, structural, rng)
+        for name, own_prior in sampler.own_priors(problem).items():
+            changes[name] = prior_sensitivity.rescaled(own_prior, read.own[name][:, None])
     if not of_prior.error <= LARGEST_ERROR:
         return _withheld(
             "The prior could not be normalised under the constraints on the covariances. Fix or "
@@ -168,13 +169,13 @@ def _fault_of_chains(read: Posterior) -> str | None:
     return None
 
 
-def _fault_of_modes(read: Posterior, data: GroupedMoments) -> str | None:
+def _fault_of_modes(read: Posterior, data: GroupedMoments, problem: Problem) -> str | None:
     has_all_modes, sentence = judge_modes(read.tree)
     if not has_all_modes:
         return sentence
     if "n_modes" not in read.tree.posterior.attrs:  # format 1
-        target = find_target(fit_model(data, read.model, rotation=None), read.priors)
-        if len(separate(target)) > 1:
+        known = known_solutions(data, fit_model(data, read.model, rotation=None))
+        if len(separate(read.family.sampler.target(problem, known))) > 1:
             return "The posterior has separate modes, which this run did not weigh. Sample again."
     if read.model.is_exploratory and data.pooled.standardized.n_unpaired:
         fit = fit_model(data, read.model, rotation=None)
@@ -186,24 +187,30 @@ def _fault_of_modes(read: Posterior, data: GroupedMoments) -> str | None:
     return None
 
 
-def _theta(read: Posterior, problem: Problem) -> Array:
+def _structural_theta(read: Posterior, problem: Problem) -> Array:
+    """The draws (s, ·) of the parameters that make μ and Σ."""
     if read.table is not None:
         return read.theta
+    if problem.can_rotate:
+        loadings, uniquenesses, mean = read.draws
+        return np.hstack([loadings.reshape(read.size, -1), uniquenesses, mean])
     draws = read.draws.rescaled(read.scale, read.center)
     variances = np.ones((read.size, problem.n_factors))
     cells = [draws.loadings[:, read.pattern], draws.uniquenesses, draws.mean, variances]
-    return problem.scaling.theta_of(np.hstack(cells))
+    return problem.scaling.structure.theta_of(np.hstack(cells))
 
 
-def _log_mass(read: Posterior, problem: Problem, draws: Any, rng: np.random.Generator) -> Estimate:
+def _log_mass(
+    read: Posterior, problem: Problem, theta: Array, rng: np.random.Generator
+) -> Estimate:
     """With separate modes, it is the sum that gave them their weights."""
     if (modes := recorded_modes(read.tree)) is not None:
         return modes.log_mass
-    center: Any
     if problem.can_rotate:
-        means = draws.uniquenesses.mean(axis=0), draws.mean.mean(axis=0)
-        center = Point(consensus(draws.loadings), *means)
+        loadings = consensus(problem.point_at(theta).loadings)
+        center = np.append(loadings, theta[:, loadings.size :].mean(axis=0))
     else:
-        center = OpenSigns.of(problem.table).mean(draws)
+        center = OpenSigns.of(problem.table).mean(theta)
+    target = Target(problem, [center], read.family.sampler.density_at)
     most_gradients = max(LEAST_GRADIENTS, float(read.tree.sample_stats["n_steps"].sum()))
-    return Chart.around(problem, center).log_mass(draws, rng, WANTED_ERROR, most_gradients)
+    return target.log_mass(theta, rng, WANTED_ERROR, most_gradients)

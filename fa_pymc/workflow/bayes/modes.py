@@ -1,6 +1,4 @@
-"""A posterior's separate modes: where to look for them, and how a tree records them."""
-
-from typing import Any
+"""A posterior's separate modes: how a tree records them, and whether its draws weigh them."""
 
 import numpy as np
 import pandas as pd
@@ -8,69 +6,20 @@ import xarray as xr
 
 from fa_pymc import display
 from fa_pymc.data.arrays import Array
-from fa_pymc.identification.model_point import ModelPoint
 from fa_pymc.model.sampler.mixing import Modes
-from fa_pymc.model.sampler.targets import RIVAL
-from fa_pymc.optimize.problem import Problem
 from fa_pymc.sampling.bridge import Estimate
-from fa_pymc.spec.point import Point
 from fa_pymc.workflow.bayes.layout import DRAWS, by_name, dataset
-from fa_pymc.workflow.fitting.result import Fit
-from fa_pymc.workflow.fitting.rivals import model_point, values_of
-
-# The likelihood's best optima are followed however low they are: a higher one may rest on a
-# uniqueness near zero, which the prior rules out.
-N_BEST_OPTIMA = 4
 
 
-def known_points(fit: Fit) -> list[Point]:
-    """An exploratory fit's optima and equivalent solutions, standardised."""
-    points = [optimum.point for optimum in _optima(fit)] or [fit.points.take(0)]
-    shared = fit.data.pooled.standardized
-    for rival in fit.rivals.points[1:]:
-        own = rival.scaling.stated.arrange(rival.values).take(0)
-        in_units = Point(own.loadings, own.uniquenesses, own.intercepts)
-        points.append(in_units.standardize(shared.center, shared.scale))
-    return points
-
-
-def known_thetas(fit: Fit, problem: Problem) -> list[Array]:
-    """A fit's optima and equivalent solutions as θ of `problem`; none if there is just one."""
-    optima, rivals = _optima(fit), fit.rivals.points[1:]
-    if len(optima) <= 1 and not rivals:
-        return []
-    own = model_point(fit)
-    solutions = [values_of(fit, optimum) for optimum in optima] or [own.values]
-    solutions += [rival.values for rival in rivals]
-    return [_as_theta(own, values, problem) for values in solutions]
-
-
-def _optima(fit: Fit) -> list[Any]:
-    if fit.search is None:
-        return []
-    optima = fit.search.optima
-    reach = optima[0].objective + 2 * RIVAL / fit.data.pooled.n_obs
-    return [one for i, one in enumerate(optima) if i < N_BEST_OPTIMA or one.objective <= reach]
-
-
-def _as_theta(point: ModelPoint, values: Array, problem: Problem) -> Array:
-    """A prior may free cells that the fit's table does not list. They start at zero."""
-    by_cell = dict(zip(zip(*point.scaling.stated.cells), values))
-    wanted = [by_cell.get(cell, 0.0) for cell in zip(*problem.scaling.stated.cells)]
-    return problem.scaling.theta_of(np.array(wanted))
-
-
-def with_modes(tree: xr.DataTree, modes: Modes | None) -> xr.DataTree:
-    """The tree, whose `constant_data` now has the weights of the `modes`, if there are several."""
-    if modes is not None:
-        recorded = {
-            "mode_weight": (("mode",), modes.weights),
-            "mode_weight_error": (("mode",), modes.errors),
-            "log_mass": ((), np.array(modes.log_mass.value)),
-            "log_mass_error": ((), np.array(modes.log_mass.error)),
-        }
-        tree["constant_data"] = tree.constant_data.to_dataset().assign(dataset(recorded))
-    return tree
+def mode_constants(modes: Modes) -> xr.Dataset:
+    """What `constant_data` gains in a posterior with separate modes."""
+    recorded = {
+        "mode_weight": (("mode",), modes.weights),
+        "mode_weight_error": (("mode",), modes.errors),
+        "log_mass": ((), np.array(modes.log_mass.value)),
+        "log_mass_error": ((), np.array(modes.log_mass.error)),
+    }
+    return dataset(recorded)
 
 
 def recorded_modes(tree: xr.DataTree) -> Modes | None:

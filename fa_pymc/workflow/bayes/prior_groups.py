@@ -12,12 +12,12 @@ from fa_pymc.optimize.prior import TablePrior
 from fa_pymc.rotation.criteria import Rotation
 from fa_pymc.spec.point import Point
 from fa_pymc.spec.scales import standard_deviations, unit_of
+from fa_pymc.spec.signs import OpenSigns
 from fa_pymc.spec.syntax import INTERCEPT
 from fa_pymc.workflow.bayes.layout import DRAWS, MATRIX, dataset, rotation_from_json
 from fa_pymc.workflow.bayes.posterior import Posterior
-from fa_pymc.workflow.bayes.table_variables import settle_signs, table_variables
+from fa_pymc.workflow.bayes.table_variables import table_variables
 from fa_pymc.workflow.bayes.tree import aligned_variables
-from fa_pymc.workflow.ordinal.posterior import OrdinalPosterior
 
 
 def log_prior(read: Posterior) -> dict[str, xr.DataArray]:
@@ -35,12 +35,11 @@ def prior_as_posterior(read: Posterior, draws: Array, rng: np.random.Generator) 
         variables = _point_variables(read, shape, rng)
     else:
         variables = _table_variables(read, shape, rng)
-    if read.model.is_student:
-        variables["nu"] = (DRAWS, NU_PRIOR.draw(rng, shape))
+    own_dims, labels = read.distribution.own_dims, read.labels
+    for name, values in read.distribution.draw_own_prior(variables["uniquenesses"][1], rng).items():
+        variables[name], labels = ((*DRAWS, *own_dims[name]), values), labels | own_dims[name]
     chains = read.tree.posterior["chain"].to_numpy()
-    group = dataset(variables, chain=chains, draw=draws, **read.labels)
-    if read.coding is not None:
-        group["thresholds"] = OrdinalPosterior(read).prior_thresholds(group["uniquenesses"], rng)
+    group = dataset(variables, chain=chains, draw=draws, **labels)
     if read.table is None:
         group = xr.Dataset(aligned_variables(read.with_draws(group), _rotation(read)) | dict(group))
     return read.with_draws(group)
@@ -58,7 +57,7 @@ def _point_variables(
     loadings = np.zeros((*shape, *free.shape))
     of_free = priors.of_loadings.take(np.flatnonzero(free))
     loadings[..., free] = of_free.draw(rng, (*shape, int(free.sum())))
-    is_latent = _is_latent(read)
+    is_latent = read.distribution.is_latent(len(read.names))
     points = Point(
         loadings=loadings,
         uniquenesses=priors.of_uniquenesses.draw(rng, (*shape, len(free))),
@@ -79,22 +78,18 @@ def _table_variables(
     read: Posterior, shape: tuple[int, int], rng: np.random.Generator
 ) -> dict[str, Any]:
     table, theta = read.scaling.working, _draw_theta(read, shape[0] * shape[1], rng)
-    if (is_latent := np.pad(_is_latent(read), (0, table.n_factors))).any():
+    if (
+        is_latent := np.pad(read.distribution.is_latent(len(read.names)), (0, table.n_factors))
+    ).any():
         values = table.values(theta)
         values *= unit_of(
             table.cells, np.where(is_latent, 1 / standard_deviations(table, values), 1)
         )
         values[:, (table.cells.op == INTERCEPT) & is_latent[table.cells.row]] = 0
         theta = table.nearest_theta(values)
-    theta, typical = theta.reshape(*shape, -1), table.matrices(read.theta.mean(axis=0))
-    reference = np.concatenate([typical.loadings, typical.higher_order], axis=1)
-    settled = settle_signs(table, theta, reference)
+    theta = theta.reshape(*shape, -1)
+    settled = OpenSigns.of(table).align_to(theta, read.theta.mean(axis=0))
     return table_variables(read.scaling, read.center, read.scale, settled, theta)
-
-
-def _is_latent(read: Posterior) -> Array:
-    """True for the responses behind ordinal items, which are shown with mean 0 and variance 1."""
-    return np.zeros(len(read.names), dtype=bool) if read.coding is None else read.coding.is_ordinal
 
 
 def _rotation(read: Posterior) -> Rotation | None:

@@ -1,4 +1,4 @@
-"""The posterior, by NUTS or by Laplace's approximation."""
+"""Draws from a model's posterior, from Laplace's approximation to it, and from its prior."""
 
 import warnings
 from typing import Any
@@ -8,23 +8,29 @@ import xarray as xr
 
 from fa_pymc import progress
 from fa_pymc.data import limits
-from fa_pymc.data.arrays import as_integer
+from fa_pymc.data.arrays import Array, as_integer
+from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.threads import one_blas_thread
-from fa_pymc.families.ordinal.refusals import not_offered
-from fa_pymc.model.sampler import nuts
+from fa_pymc.families.choose import family_of
+from fa_pymc.families.refusals import Feature
+from fa_pymc.families.sampler import KnownSolutions
 from fa_pymc.model.sampler.chains import Settings
-from fa_pymc.model.sampler.mixture import sample_modes, separate
-from fa_pymc.model.sampler.targets import ConstrainedTarget, ExploratoryTarget
+from fa_pymc.model.sampler.mixing import Mixing
+from fa_pymc.model.sampler.mixture import separate
+from fa_pymc.optimize.solve import starts
 from fa_pymc.rotation.criteria import Rotation
+from fa_pymc.sampling.density import Parameterization
 from fa_pymc.sampling.laplace import laplace_draws
 from fa_pymc.sampling.positive import ALWAYS_LOG
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.priors import DEFAULT_PRIORS, Priors, can_rotate
 from fa_pymc.workflow.bayes.diagnose import diagnose, mixing_of
 from fa_pymc.workflow.bayes.extend import add_small_groups
-from fa_pymc.workflow.bayes.modes import known_points, known_thetas, with_modes
+from fa_pymc.workflow.bayes.modes import mode_constants
 from fa_pymc.workflow.bayes.posterior import Posterior
-from fa_pymc.workflow.bayes.tree import build_tree
+from fa_pymc.workflow.bayes.prior_groups import prior_as_posterior, prior_group
+from fa_pymc.workflow.bayes.rows import replicates
+from fa_pymc.workflow.bayes.tree import posterior_tree
 from fa_pymc.workflow.fitting.fit import ConvergenceWarning, fit_model
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.inputs import (
@@ -34,16 +40,15 @@ from fa_pymc.workflow.inputs import (
     Seed,
     as_priors,
     as_probability,
+    as_rng,
     as_seed,
 )
 from fa_pymc.workflow.observations import Observations, observe
-from fa_pymc.workflow.ordinal.detection import refuse_ordinal
-from fa_pymc.workflow.ordinal.sample import sample_ordinal
-from fa_pymc.workflow.problems import as_model, pose
-from fa_pymc.workflow.student.target import StudentTarget
+from fa_pymc.workflow.problems import as_model
 
 RELIABLE_PARETO_K = 0.7
 LEAST_LAPLACE_DRAWS = 100  # for a Pareto k
+MOST_PREDICTIVE = 1e7  # values in a prior predictive group: 80 MB
 COPIES = 6  # each kept draw is held about this many times over while it is rotated and aligned
 
 
@@ -102,8 +107,7 @@ def sample(
         )
     with progress.silenced(when=not progressbar):
         seen = observe(data, model)
-        n_variables = len(seen.moments.pooled.names) * len(seen.moments.groups)
-        check_sampling(n_variables, model.n_factors, draws, tune, chains, cores, target_accept)
+        check_sampling(_width(seen), model.n_factors, draws, tune, chains, cores, target_accept)
         tree = sample_fitted(
             seen,
             reference_fit(seen, model, rotation, priors),
@@ -137,38 +141,32 @@ def sample_fitted(
     explore_rotations: bool = False,
 ) -> xr.DataTree:
     """`sample` from the model's maximum-likelihood fit, without the warning or optional groups."""
-    n_variables = len(reference.names) * len(seen.moments.groups)
-    check_sampling(n_variables, reference.n_factors, draws, tune, chains, cores, target_accept)
+    check_sampling(_width(seen), reference.n_factors, draws, tune, chains, cores, target_accept)
     settings = Settings(int(draws), int(tune), int(chains), cores, bool(progressbar), target_accept)
-    seed = as_seed(random_seed)
+    seed, sampler = as_seed(random_seed), reference.family.sampler
     rng = np.random.default_rng(seed)
-    if reference.ordinal:
-        if explore_rotations:
-            raise not_offered("explore_rotations", reference.ordinal, "Leave it out")
-        recorded = {"random_seed": _recorded(seed)}
-        return _checked(sample_ordinal(seen, reference, priors, settings, rng, recorded))
-    target = find_target(reference, priors)
-    sampler = nuts.explore_rotations if explore_rotations else nuts.sample_posterior
-    run, modes = sample_modes(sampler, target, settings, rng)
-    is_sound = run.mixing.ok and (modes is None or modes.ok(run.stats["mode"]))
-    attrs = {
-        "sampler": "NUTS (nutpie)",
-        "sampler_plan": str(run.plan),
-        "sampler_runs": run.n_runs,
+    if explore_rotations:
+        reference.family.require(Feature.EXPLORE_ROTATIONS)
+    problem = sampler.pose(reference.data, reference.model, priors)
+
+    def tree_of(theta: Array, stats: dict, attrs: dict, **options: Any) -> xr.DataTree:
+        own = sampler.own_variables(problem, theta)
+        return posterior_tree(seen, reference, problem, theta, own, stats, attrs, **options)
+
+    def assess(theta: Array, stats: dict[str, Array]) -> Mixing:
+        return mixing_of(Posterior.read(tree_of(theta, stats, {}, align=False)))
+
+    known = known_solutions(seen.moments, reference)
+    run = sampler.draw(problem, known, settings, assess, rng, explore_rotations)
+    attrs = run.attrs | {
         "tuning_steps": settings.tune,
-        "mixed_well": int(is_sound),
-        "n_modes": 1 if modes is None else len(modes.weights),
+        "mixed_well": int(run.ok),
+        "n_modes": run.n_modes,
         "random_seed": _recorded(seed),
     }
-    rotating = None if explore_rotations else rng
-    tree = build_tree(seen, reference, target.problem, run.draws, run.stats, attrs, rotating)
-    return _checked(with_modes(tree, modes))
-
-
-def _checked(tree: xr.DataTree) -> xr.DataTree:
-    """With `mixed_well` judged on every parameter, and not only on those that a sampler watches."""
-    mixed_well = int(tree.attrs["mixed_well"] and mixing_of(Posterior.read(tree)).ok)
-    tree.attrs["mixed_well"] = tree.posterior.attrs["mixed_well"] = mixed_well
+    tree = tree_of(run.theta, run.stats, attrs, rng=None if explore_rotations else rng)
+    if run.modes is not None and not run.n_unvisited:
+        tree["constant_data"] = tree.constant_data.to_dataset().assign(mode_constants(run.modes))
     return tree
 
 
@@ -194,13 +192,15 @@ def laplace(
     model, seed = as_model(model, n_factors, pattern), as_seed(random_seed)
     size, seen = as_integer(draws, "draws", LEAST_LAPLACE_DRAWS), observe(data, model)
     as_priors(priors, required=True)
-    refuse_ordinal(seen.moments, "Laplace's approximation", "Use sample")
-    n_values = len(seen.moments.pooled.names) * len(seen.moments.groups) * (model.n_factors + 2)
+    family = family_of(seen.moments, model)
+    family.require(Feature.LAPLACE)
+    n_values = _width(seen) * (model.n_factors + 2)
     limits.require(n_values, limits.DENSE_PARAMETERS, "parameters to invert", "Use sample.")
     limits.check_draws(COPIES * size * n_values, "Lower draws.")
     reference, rng = reference_fit(seen, model, rotation, priors), np.random.default_rng(seed)
-    target = find_target(reference, priors)
-    density = target.density(careful=False, whiten=True, transition=ALWAYS_LOG)
+    problem = family.sampler.pose(reference.data, reference.model, priors)
+    target = family.sampler.target(problem, known_solutions(seen.moments, reference))
+    density = target.density(Parameterization(transition=ALWAYS_LOG))
     with one_blas_thread(), progress.task("Laplace's approximation", "draws", total=size):
         z, ratios = laplace_draws(density.compiled, size, rng)
     # psislw takes log-likelihoods, whose negatives are the log ratios.
@@ -219,10 +219,50 @@ def laplace(
             ConvergenceWarning,
             stacklevel=2,
         )
-    chain, stats = density.read(density.compiled.outputs(z[None])), {"log_ratio": ratios[None]}
+    theta, stats = density.thetas(z[None]), {"log_ratio": ratios[None]}
+    own = family.sampler.own_variables(problem, theta)
     attrs = {"sampler": "Laplace", "pareto_k": pareto_k, "random_seed": _recorded(seed)}
     attrs["n_modes"] = n_modes
-    return add_small_groups(build_tree(seen, reference, target.problem, chain, stats, attrs, rng))
+    return add_small_groups(posterior_tree(seen, reference, problem, theta, own, stats, attrs, rng))
+
+
+def sample_prior(
+    data: Any,
+    model: Any = None,
+    *,
+    priors: Priors = DEFAULT_PRIORS,
+    rotation: str | Rotation | None = "varimax",
+    draws: int = N_DRAWS,
+    random_seed: Seed = 0,
+    n_factors: int | None = None,
+    pattern: Any = None,
+) -> xr.DataTree:
+    """Draw from the prior of `sample`, whose arguments these are. `plots.prior` shows the result.
+
+    The data give only the variables, their units, and the order and signs of the factors.
+
+    Returns
+    -------
+    DataTree
+        `prior` has the variables of `sample`'s posterior, aligned in the same way, as one chain.
+        From rows, and up to 10 million values, `prior_predictive` has a table for each draw.
+    """
+    model, rng = as_model(model, n_factors, pattern), as_rng(random_seed)
+    size, seen = as_integer(draws, "draws", 1), observe(data, model)
+    as_priors(priors, required=True)
+    limits.check_draws(COPIES * size * _width(seen) * (model.n_factors + 2), "Lower draws.")
+    reference = reference_fit(seen, model, rotation, priors)
+    problem = reference.family.sampler.pose(reference.data, reference.model, priors)
+    # The prior takes its layout from a posterior, whose one draw is any proper point.
+    theta = reference.theta if problem.can_rotate else next(starts(problem, rng))
+    attrs = {"sampler": "prior"}
+    layout = posterior_tree(seen, reference, problem, theta[None, None], {}, {}, attrs, rng)
+    prior = prior_as_posterior(Posterior.read(layout), np.arange(size), rng)
+    tree = layout.drop_nodes(["posterior", "sample_stats"])
+    tree["prior"] = prior_group(prior)
+    if prior.rows is not None and size * prior.rows.size <= MOST_PREDICTIVE:
+        tree["prior_predictive"] = replicates(prior, rng)
+    return tree
 
 
 def check_sampling(
@@ -244,19 +284,10 @@ def check_sampling(
         as_probability(target_accept, "target_accept")
 
 
-def find_target(reference: Fit, priors: Priors) -> Any:
-    """The posterior of a maximum-likelihood fit's model and data, with its modes."""
-    if reference.model.is_student:
-        return StudentTarget.of(reference, priors)
-    problem = pose(reference.data, reference.model, priors)
-    if problem.can_rotate:
-        return ExploratoryTarget.near(problem, known_points(reference))
-    if not problem.table.n_parameters:
-        raise ValueError("The model fixes every parameter, so there is nothing to sample.")
-    modes = reference.family.search(
-        reference.data, reference.model, problem.for_center(), None, np.random.default_rng(0)
-    )
-    return ConstrainedTarget.near(problem, modes, known_thetas(reference, problem))
+def known_solutions(data: GroupedMoments, fit: Fit) -> KnownSolutions:
+    """What a fit to these data says of where the posterior's modes are."""
+    optima, rivals = () if fit.search is None else fit.search.optima, fit.rivals
+    return KnownSolutions(data, fit.estimate, optima, rivals.points[1:], rivals.equivalents)
 
 
 def reference_fit(
@@ -268,6 +299,11 @@ def reference_fit(
     """
     is_oriented = not (model.is_text or priors.of_loadings.rotation_invariant)
     return fit_model(seen.moments, model, priors=priors if is_oriented else None, rotation=rotation)
+
+
+def _width(seen: Observations) -> int:
+    """The number of variables, counting each group's apart."""
+    return len(seen.moments.pooled.names) * len(seen.moments.groups)
 
 
 def _recorded(seed: int) -> int | str:

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fa_pymc.data.arrays import Array
-from fa_pymc.sampling.charts import OpenSigns
-from fa_pymc.spec.scales import Scaling, linked_factors
-from fa_pymc.spec.syntax import INTERCEPT, describe
+from fa_pymc.spec.scales import Scaling
+from fa_pymc.spec.signs import OpenSigns
+from fa_pymc.spec.syntax import INTERCEPT, LOADING, describe
 from fa_pymc.spec.table import ParameterTable
 from fa_pymc.workflow.bayes.layout import DRAWS, MATRIX
 
@@ -33,32 +33,12 @@ def residual_pairs(table: ParameterTable) -> Pairs:
 
 
 def settle_signs(table: ParameterTable, theta: Array, reference: Array) -> Array:
-    """θ (..., q) with each factor whose sign is open facing the same way as in `reference`.
-
-    `reference` (groups, p + k, k) has the loadings of the variables, and then of the factors.
-    A factor is reversed if its loadings, as a vector, point away from the reference's. That leaves
-    μ, Σ and the prior as they were, and cuts off no single loading at zero.
-    """
-    for linked in linked_factors(table):
-        if not linked.can_change_sign(table):
-            continue
-        own = linked.own_loadings(table)
-        _, group, row, column = table.cells.take(own)
-        agreement = (
-            table.values(theta)[..., own] @ reference[group, row, column - table.n_variables]
-        )
-        changes_sign = linked.powers[table.first_cells] % 2 == 1
-        theta = np.where((agreement < 0)[..., None] & changes_sign, -theta, theta)
-    return theta
-
-
-def settle_signs_together(table: ParameterTable, theta: Array, reference: Array) -> Array:
-    """As `settle_signs`, for the draws (s, q) of one mode, which all face the same way.
-
-    Only their mean is compared with `reference`, which may lie in another mode, at right angles.
-    """
-    signs = OpenSigns.of(table)
-    return signs.facing(settle_signs(table, signs.mean(theta), reference), theta)
+    """θ (..., q) with its open signs as in the loadings `reference` (groups, p + k, k)."""
+    op, group, row, column = table.cells
+    cells, is_loading = np.zeros(len(op)), op == LOADING
+    place = group[is_loading], row[is_loading], column[is_loading] - table.n_variables
+    cells[is_loading] = reference[place]
+    return OpenSigns.of(table).align(theta, cells)
 
 
 def table_variables(

@@ -1,6 +1,7 @@
 """Building a posterior's DataTree from draws."""
 
 import json
+from dataclasses import replace
 from functools import cache
 from importlib.metadata import version
 from typing import Any, NamedTuple
@@ -9,7 +10,6 @@ import numpy as np
 import xarray as xr
 
 from fa_pymc.data.arrays import Array
-from fa_pymc.families.student.density import StudentDraws
 from fa_pymc.optimize.problem import Problem
 from fa_pymc.rotation.alignment import (
     align_draws,
@@ -21,8 +21,9 @@ from fa_pymc.rotation.alignment import (
 from fa_pymc.rotation.criteria import Rotation
 from fa_pymc.rotation.orientation import factor_correlation, find_rotation, haar, signs
 from fa_pymc.spec.point import Point
-from fa_pymc.spec.priors import DEFAULT_PRIORS
+from fa_pymc.spec.priors import DEFAULT_PRIORS, can_rotate
 from fa_pymc.spec.scales import standardized_values
+from fa_pymc.spec.signs import OpenSigns
 from fa_pymc.workflow.bayes.layout import (
     DRAWS,
     MATRIX,
@@ -38,7 +39,6 @@ from fa_pymc.workflow.bayes.table_variables import (
     parameter_labels,
     residual_pairs,
     settle_signs,
-    settle_signs_together,
     table_variables,
 )
 from fa_pymc.workflow.fitting.result import Fit
@@ -58,6 +58,51 @@ class _Contents(NamedTuple):
     attrs: dict[str, Any]
 
 
+def posterior_tree(
+    seen: Observations,
+    reference: Fit,
+    problem: Problem,
+    theta: Array,
+    own: dict[str, Array],
+    stats: dict[str, Array],
+    attrs: dict[str, Any],
+    rng: np.random.Generator | None = None,
+    align: bool = True,
+) -> xr.DataTree:
+    """Label draws of the problem's θ (chain, draw, q), oriented as the `reference` fit is.
+
+    Parameters
+    ----------
+    own : dict
+        The draws of the family's own variables. Any entries for them in θ are not read.
+    rng : Generator, optional
+        If given, the draws lack the rotation, and each gets a random one for `loadings_raw`.
+    align : bool
+        False leaves out the rotated `loadings`, which are slow to find.
+    """
+    theta = theta[..., : problem.n_structural]
+    problem = replace(problem, scaling=problem.scaling.structure)
+    is_point = problem.can_rotate or _is_plain_pattern(reference, problem)
+    if is_point:
+        contents = _point_contents(reference, problem, theta, rng)
+    else:
+        contents = _table_contents(reference, problem, theta, stats.get("mode"))
+    own_dims = reference.family.distribution.own_dims
+    for name, values in own.items():
+        contents.variables[name] = (*DRAWS, *own_dims[name]), values
+        contents.coords.update(own_dims[name])
+    tree = _assemble(seen, reference, problem, contents, stats, attrs)
+    if is_point and align:
+        aligned, group = aligned_variables(Posterior.read(tree), reference.rotation), tree.posterior
+        tree["posterior"] = xr.Dataset(aligned | dict(group.data_vars), attrs=group.attrs)
+    return tree
+
+
+class StudentDraws(NamedTuple):
+    normal: Any
+    nu: Array
+
+
 def build_tree(
     seen: Observations,
     reference: Fit,
@@ -67,23 +112,13 @@ def build_tree(
     attrs: dict[str, Any],
     rng: np.random.Generator | None,
 ) -> xr.DataTree:
-    """Label the problem's `draws` (chain, draw, ...), oriented as the `reference` fit is.
-
-    With `rng`, the draws lack the rotation, and each is given a random one for `loadings_raw`.
-    """
-    if isinstance(draws, StudentDraws):
-        tree = build_tree(seen, reference, problem, draws.normal, stats, attrs, rng)
-        tree["posterior/nu"] = xr.DataArray(draws.nu, dims=DRAWS)
-        return tree
-    if not problem.can_rotate and not _is_plain_pattern(reference, problem):
-        contents = _table_contents(reference, problem, draws, stats.get("mode"))
-        return _assemble(seen, reference, problem, contents, stats, attrs)
-    tree = _assemble(
-        seen, reference, problem, _point_contents(reference, problem, draws, rng), stats, attrs
+    """`posterior_tree`, as `adopt` calls it."""
+    draws, own = (
+        (draws.normal, {"nu": draws.nu}) if isinstance(draws, StudentDraws) else (draws, {})
     )
-    aligned, group = aligned_variables(Posterior.read(tree), reference.rotation), tree.posterior
-    tree["posterior"] = xr.Dataset(aligned | dict(group.data_vars), attrs=group.attrs)
-    return tree
+    if isinstance(draws, Point):
+        draws = np.dstack([draws.loadings.reshape(*draws.mean.shape[:2], -1), *draws[1:]])
+    return posterior_tree(seen, reference, problem, draws, own, stats, attrs, rng)
 
 
 def aligned_variables(posterior: Posterior, rotation: Rotation | None) -> dict[str, xr.DataArray]:
@@ -154,9 +189,11 @@ def _table_contents(
     standard = reference.stated.arrange(standardized_values(reference.stated, reference.values))
     on_factors = np.concatenate([standard.loadings, standard.higher_order], axis=1)
     settled = settle_signs(problem.table, theta, on_factors)
+    # The fit may lie in another mode, at right angles. So only a mode's mean is compared with it.
     for own in draws_by_mode(modes):
-        places = np.unravel_index(own, theta.shape[:2])
-        settled[places] = settle_signs_together(problem.table, theta[places], on_factors)
+        places, open_signs = np.unravel_index(own, theta.shape[:2]), OpenSigns.of(problem.table)
+        center = settle_signs(problem.table, open_signs.mean(theta[places]), on_factors)
+        settled[places] = open_signs.align_to(theta[places], center)
     return _Contents(
         variables=table_variables(problem.scaling, data.center, data.scale, settled, theta),
         constants={},
@@ -166,10 +203,7 @@ def _table_contents(
 
 
 def _point_contents(
-    reference: Fit,
-    problem: Problem,
-    draws: Any,
-    rng: np.random.Generator | None,
+    reference: Fit, problem: Problem, theta: Array, rng: np.random.Generator | None
 ) -> _Contents:
     """All but the aligned loadings. The fit is kept, so that `rotate` needs no data."""
     center, scale = problem.data.center, problem.data.scale
@@ -178,8 +212,11 @@ def _point_contents(
         "ml_loadings": (MATRIX, fitted.unit_variance().loadings),
         "ml_uniquenesses": (("indicator",), fitted.unit_variance().uniquenesses),
     }
-    if not problem.can_rotate:
-        draws = problem.table.points(draws).take(np.s_[:, :, 0])
+    if problem.can_rotate:
+        draws = problem.point_at(theta)
+    else:
+        draws = problem.table.points(theta).take(np.s_[:, :, 0])
+    if not can_rotate(reference.model, problem.priors):
         constants["pattern"] = (MATRIX, pattern)
     scales = (problem.priors or DEFAULT_PRIORS).scales_within(pattern)
     raw = draws.loadings.copy() if rng is None else _rotated_at_random(draws.loadings, scales, rng)
@@ -211,7 +248,8 @@ def _assemble(
     stats: dict[str, Array],
     attrs: dict[str, Any],
 ) -> xr.DataTree:
-    attrs = attrs | _description(reference, problem) | contents.attrs
+    sampler = reference.family.sampler
+    attrs = attrs | _description(reference, problem) | contents.attrs | sampler.attrs
     factors, labels = list(reference.model.factors), group_labels(seen.moments.labels)
     coords: dict[str, Any] = {
         "indicator": list(reference.names),
@@ -233,7 +271,7 @@ def _assemble(
         coords["indicator_bis"] = coords["indicator"]
     else:
         coords["row"] = row_labels(seen.rows.index)
-        observed = {"y": (("row", "indicator"), seen.rows.to_numpy(copy=True))}
+        observed = {"y": (("row", "indicator"), sampler.observed(seen.moments, seen.rows))}
         groups["observed_data"] = dataset(observed, **coords)
         if seen.moments.is_grouped:
             constants["row_group"] = (("row",), np.array(labels)[seen.row_groups])
@@ -279,7 +317,7 @@ def _description(reference: Fit, problem: Problem) -> dict[str, Any]:
         "indicators": json.dumps(reference.names),
         "priors": json.dumps(problem.priors.to_dict()),
         "rotation": rotation_to_json(reference.rotation),
-        "data": reference.data.describe(),
+        "data": reference.family.describe_data(reference.estimate),
         "data_checksum": checksum(reference.data),
         "n_obs": problem.data.n_obs,
         "has_mean": int(reference.data.pooled.has_mean),

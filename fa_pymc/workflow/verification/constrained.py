@@ -19,8 +19,8 @@ from fa_pymc.gaussian.objective import with_stacks
 from fa_pymc.model.engine import constrained as pymc_engine
 from fa_pymc.optimize.problem import Problem
 from fa_pymc.optimize.solve import starts
+from fa_pymc.sampling.density import constrained_density
 from fa_pymc.sampling.table_coordinates import LEAST_VARIANCE
-from fa_pymc.sampling.table_density import constrained_density
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.priors import DEFAULT_PRIORS
 from fa_pymc.spec.syntax import COVARIANCE, DEGREES_OF_FREEDOM, INTERCEPT, LOADING

@@ -12,9 +12,8 @@ from fa_pymc.gaussian.likelihood import log_density
 from fa_pymc.gaussian.objective import exploratory_problem
 from fa_pymc.sampling import density
 from fa_pymc.sampling.coordinates import choose_coordinates
-from fa_pymc.sampling.density import exploratory_density
+from fa_pymc.sampling.density import constrained_density, exploratory_density
 from fa_pymc.sampling.kernels import compiler
-from fa_pymc.sampling.table_density import constrained_density
 from tests.helpers import (
     BIFACTOR,
     BOUNDARY,
@@ -46,8 +45,8 @@ def test_the_charts_density_is_the_posterior_times_the_volume(n_pinned, whiten, 
     posterior = exploratory_density(problem, fit.points.take(0), n_pinned, whiten)
     gaps = []
     for z in np.random.default_rng(0).normal(size=(4, posterior.size)):
-        point = posterior.points(z)
-        tangents = list(numeric_jacobian(lambda v: posterior.points(v).ravel(), z))
+        point = problem.point_at(posterior.thetas(z))
+        tangents = list(numeric_jacobian(posterior.thetas, z))
         for a, b in zip(*np.triu_indices(n_pinned, 1, 3)):
             turn = np.zeros((3, 3))
             turn[a, b], turn[b, a] = 1, -1
@@ -57,7 +56,8 @@ def test_the_charts_density_is_the_posterior_times_the_volume(n_pinned, whiten, 
         gaps.append(value - log_density(problem, point)[0] - volume)
         numeric = numeric_jacobian(lambda v: posterior.evaluate(v).value, z)
         assert_allclose(gradient, numeric, atol=1e-5)
-        assert_allclose(posterior.points(posterior.locate(point)).variances(), point.variances())
+        back = problem.point_at(posterior.thetas(posterior.locate(point.ravel())))
+        assert_allclose(back.variances(), point.variances())
     assert np.ptp(gaps) < 1e-6
 
 

@@ -10,8 +10,8 @@ from scipy.special import logsumexp
 import fa_pymc as fa
 from fa_pymc.model.priors import lkj_correlations
 from fa_pymc.spec.point import Point
-from fa_pymc.workflow.bayes.sample import find_target
 from tests.helpers import BIFACTOR, HS, QUIET, dense_rows, numeric_jacobian, with_gaps
+from tests.posteriors import target_of
 
 FAST = {"mode": "FAST_COMPILE"}
 TABLE = fa.datasets.holzinger_swineford(covariates=True)
@@ -81,7 +81,7 @@ def log_posterior(logp, point):
 )
 def test_sample_has_the_density_of_build_model(data, description, priors):
     model, rng = fa.build_model(data, description, priors), np.random.default_rng(0)
-    density = find_target(fa.fit(data, description), priors).density(careful=False, whiten=True)
+    density = target_of(fa.fit(data, description), priors).density()
     names = ["parameters_std"] if "parameters_std" in model else [f"{x}_std" for x in Point._fields]
     outputs = model.replace_rvs_by_values([model[name] for name in names])
     values = model.compile_fn(outputs, inputs=model.value_vars, on_unused_input="ignore", **FAST)
@@ -91,7 +91,7 @@ def test_sample_has_the_density_of_build_model(data, description, priors):
         if isinstance(description, fa.FactorModel) and not description.is_text:
             point["loadings_std"] *= BIFACTOR  # the unused entries have a prior of their own
         found = values(point)
-        z = density.locate(found[0][None] if len(found) == 1 else Point(*found).as_batch())[0]
+        z = density.locate(np.concatenate([part.ravel() for part in found]))
         of_sample = density.compiled.log_density(z)[0] - density.evaluate(z).log_jacobian
         gaps.append(of_sample - log_posterior(logp, point))
     assert np.ptp(gaps) < 1e-6

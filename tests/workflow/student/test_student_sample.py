@@ -4,10 +4,11 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import fa_pymc as fa
+from fa_pymc.families.student.sampler import _reweighted
 from fa_pymc.gaussian.likelihood import evaluate
-from fa_pymc.sampling.density import ExploratoryDensity
-from fa_pymc.workflow.bayes.sample import find_target
+from fa_pymc.sampling.density import gaussian_density
 from tests.helpers import QUIET, numeric_jacobian
+from tests.posteriors import target_of
 from tests.workflow.student.cases import GAPS, MODELS, ROWS, TEXT, dense_t, student
 
 SHORT = {"draws": 400, "tune": 200, "chains": 2} | QUIET
@@ -21,23 +22,24 @@ def posterior():
 @pytest.mark.parametrize("case", MODELS)
 def test_the_samplers_density_is_the_t_posterior(case):
     fit = fa.fit(*MODELS[case])
-    density = find_target(fit, fa.Priors()).density(careful=False, whiten=True)
+    target = target_of(fit, fa.Priors())
+    density, problem, peak = target.density(), target.problem, target.peaks[0]
     z = np.random.default_rng(0).standard_normal(density.size)
     value, gradient = density.compiled.log_density(z)
     slopes = numeric_jacobian(lambda y: density.compiled.log_density(y)[0], z, 1e-4)
     assert_allclose(gradient, slopes, atol=1e-6)
 
     # The Gaussian density has the same priors and coordinates, so only the likelihoods differ.
-    drawn, nu = density.read(density.compiled.outputs(z))
-    target, units = find_target(fit, fa.Priors()), fit.problem.data
-    theta = drawn.ravel() if isinstance(density.normal, ExploratoryDensity) else drawn
-    expected = density.normal.compiled.log_density(z[:-1])[0] + stats.gamma(2, scale=10).logpdf(nu)
+    theta, units = density.thetas(z), fit.problem.data
+    nu, weighted = 1 / theta[-1], _reweighted(problem, problem.objective.terms(problem.table, peak))
+    expected = gaussian_density(weighted, peak[:-1]).compiled.log_density(z[:-1])[0]
+    expected += stats.gamma(2, scale=10).logpdf(nu)
     for group, rows in enumerate(fit.problem.objective.rows):
         point = fit.problem.table.points(theta).take(group)
         scale = point.loadings @ point.loadings.T + np.diag(point.uniquenesses)
         expected += dense_t((rows - units.center) / units.scale, point.mean, scale, nu).sum()
-        expected -= evaluate(target.at_mode.weighted_stacks[group], point)[0]
-    slope = numeric_jacobian(lambda y: density.read(density.compiled.outputs(y)).nu, z)[-1]
+        expected -= evaluate(weighted.stacks[group], point)[0]
+    slope = numeric_jacobian(lambda y: 1 / density.thetas(y)[-1], z)[-1]
     assert_allclose(value, expected + np.log(slope), rtol=1e-9)
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from fa_pymc import progress
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.threads import one_blas_thread
 from fa_pymc.families.ordinal.gibbs import factors, items
@@ -67,9 +68,15 @@ class Sampler:
         boldness = np.exp(TUNING_RATE * (chances.mean(axis=0) - TARGET_ACCEPTANCE))
         self.persistence = (1 - (1 - self.persistence) * boldness).clip(OVERSHOOT, CAUTIOUS)
 
-    @property
-    def draw(self) -> Draws:
-        return self.state.as_draws(self.rows.is_ordinal)
+    def draws(self, length: int, n_sweeps: int) -> list[tuple[Draws, Array]]:
+        """Draws `n_sweeps` apart, each with the chains' mean chance of accepting an item's step."""
+        found, is_ordinal = [], self.rows.is_ordinal
+        with progress.task("Sampling", "draws", total=length) as task:
+            for _ in range(length):
+                chances = np.mean([self.sweep() for _ in range(n_sweeps)], axis=0)
+                found.append((self.state.as_draws(is_ordinal), chances[:, is_ordinal].mean(axis=1)))
+                task.advance()
+        return found
 
 
 def starting_state(

@@ -15,7 +15,6 @@ from fa_pymc.data.arrays import Array
 from fa_pymc.data.standardized import find_patterns
 from fa_pymc.families.ordinal.gibbs.kernels import CONTINUOUS, MISSING
 from fa_pymc.families.ordinal.normal import FAR
-from fa_pymc.spec.point import Point
 from fa_pymc.spec.priors import Priors
 
 CUT_SCALE = 5.0  # with a loading of 0.95, an answer that 1% give has its cut at 7.5
@@ -90,12 +89,6 @@ class Draws(NamedTuple):
     uniquenesses: Array
     mean: Array
     cuts: Array
-
-    @property
-    def point(self) -> Point:
-        """With uncorrelated factors."""
-        loadings = self.loadings @ np.linalg.cholesky(self.factor_correlation)
-        return Point(loadings, self.uniquenesses, self.mean)
 
 
 @dataclass(eq=False)
