@@ -5,6 +5,7 @@ of the parameter table, its starting values, and what its errors and tests take 
 """
 
 from abc import ABC, abstractmethod
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -15,19 +16,31 @@ from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.items import Coding
 from fa_pymc.data.missing_codes import check_against_fit, declared_real, rows_for
 from fa_pymc.families.refusals import Feature
+from fa_pymc.gaussian.objective import gaussian_derivatives
 from fa_pymc.gaussian.scores import SCORE_METHODS, determinacy
 from fa_pymc.identification.model_point import Forms
 from fa_pymc.inference.estimate import Estimate
-from fa_pymc.inference.indices import Correction, Indices
+from fa_pymc.inference.indices import Correction, Indices, scaled_difference
+from fa_pymc.inference.modification import joint_score_tests, single_score_tests
+from fa_pymc.inference.row_scores import (
+    SolvedRows,
+    can_read_rows,
+    cell_scores,
+    score_products,
+    sum_over_rows,
+)
 from fa_pymc.inference.sampling_error import SamplingError
 from fa_pymc.optimize import solve
+from fa_pymc.optimize.derivatives import CellDerivatives
 from fa_pymc.optimize.problem import Objective, Problem, Solution, from_objective, pose_table
 from fa_pymc.optimize.search import Search
 from fa_pymc.spec.matrices import Matrices
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.priors import Priors, can_rotate
 from fa_pymc.spec.scales import Scaling
-from fa_pymc.spec.table import Cells, ParameterTable
+from fa_pymc.spec.syntax import Term, mistake
+from fa_pymc.spec.table import Cells, ParameterTable, is_nested_in_family_cells
+from fa_pymc.spec.terms import with_family_cells
 
 
 class Family[O: Objective](ABC):
@@ -41,6 +54,8 @@ class Family[O: Objective](ABC):
         What the unscaled test of fit assumes; empty if it has no χ² distribution.
     remedies : dict
         The features that are not offered for this family, each with what to do instead.
+    comparison_columns : tuple of str
+        The `Indices` that `compare` shows.
     coding : Coding or None
         The variables' categories, if some are ordinal.
     """
@@ -48,6 +63,10 @@ class Family[O: Objective](ABC):
     has_likelihood: ClassVar[bool] = True
     theory: ClassVar[str]
     remedies: ClassVar[dict[Feature, str]] = {}
+    comparison_columns: ClassVar[tuple[str, ...]] = (
+        *("aic", "bic", "n_parameters", "chi_square", "df", "p_value", "rmsea", "cfi", "tli"),
+        *("chi_square_scaled", "p_value_scaled"),
+    )
     coding: Coding | None = None
 
     def offers(self, feature: Feature) -> bool:
@@ -89,9 +108,16 @@ class Family[O: Objective](ABC):
     def objective(self, data: GroupedMoments, can_rotate: bool) -> O:
         """The objective for these data, or a ValueError that says why there is none."""
 
-    def with_own_cells(self, table: ParameterTable, objective: O) -> ParameterTable:
-        """A model's table, with the parameters that this family adds to it."""
-        return table
+    def own_cells(self, model: FactorModel, objective: O) -> Cells | None:
+        """The parameters that this family adds to a model's table."""
+        return None
+
+    def table(
+        self, data: GroupedMoments, model: FactorModel, priors: Priors | None, objective: O
+    ) -> ParameterTable:
+        """The whole table, in which the family's cells are free unless the model restricts them."""
+        table, cells = model_table(data, model, priors), self.own_cells(model, objective)
+        return table if cells is None else with_family_cells(table, cells, model.family_terms)
 
     def lowest_variance(self, floor: float, objective: O) -> float:
         """The lower bound of a standardised variance, given the user's `min_uniqueness`."""
@@ -100,6 +126,15 @@ class Family[O: Objective](ABC):
     def check(self, data: GroupedMoments, model: FactorModel, priors: Priors | None) -> None:
         """Refuse what this family cannot estimate."""
         return None
+
+    def check_nu(self, term: Term) -> None:
+        """Refuse a stated ν that this family cannot take."""
+        raise mistake(term.line, "only a t distribution has nu. Pass family='student'.")
+
+    def check_posterior(self, model: FactorModel) -> None:
+        """Refuse a model that restricts the family's own parameters, which samplers keep free."""
+        if stated := [term for term in model.family_terms if term.is_restriction]:
+            self.require(Feature.FIXED_OWN_PARAMETERS, display.listing(map(str, stated), most=6))
 
     def pose(
         self,
@@ -111,7 +146,7 @@ class Family[O: Objective](ABC):
         """The problem of a model and its priors, for data that have passed the checks."""
         rotates = can_rotate(model, priors)
         objective = self.objective(data, rotates)
-        table = self.with_own_cells(model_table(data, model, priors), objective)
+        table = self.table(data, model, priors, objective)
         return pose_table(objective, table, self.lowest_variance(floor, objective), priors, rotates)
 
     @abstractmethod
@@ -174,11 +209,49 @@ class Family[O: Objective](ABC):
         """The variables that vary too little for their loadings to have standard errors."""
         return []
 
-    @abstractmethod
+    # Score tests. `scaling` and θ leave out the family's own parameters.
+
     def score_tests(
         self, estimate: Estimate[O], scaling: Scaling, theta: Array, cells: Cells
     ) -> tuple[Array, Array]:
-        """The statistic for freeing each cell, and its expected change, at θ of `scaling`."""
+        """The statistic for freeing each cell, and its expected change."""
+        derivatives = partial(self.cell_derivatives, estimate)
+        return single_score_tests(scaling.working, theta, derivatives, cells)
+
+    def joint_score_tests(
+        self, estimate: Estimate[O], scaling: Scaling, theta: Array, hypotheses: list[Array]
+    ) -> list[tuple[float, float, int]]:
+        """Each hypothesis's statistic, its robust form if the rows are at hand, and their df."""
+        table, by_group = scaling.working, []
+        matrices = table.matrices(theta)
+        for group, moments in enumerate(estimate.data.groups.values()):
+            cells = table.cells.take(table.cells.group == group)
+            moves = CellDerivatives.at(matrices.take(group), table.correlated, cells)
+            score, information = self.cell_derivatives(estimate, group, moves)
+            covariance = information
+            if can_read_rows(estimate.data):
+                products = partial(
+                    score_products,
+                    units=estimate.problem.data,
+                    moves=moves,
+                    row_scores=partial(self.row_scores, estimate),
+                )
+                (covariance,) = sum_over_rows(moments, [products])
+            by_group.append((score, information, covariance))
+        return joint_score_tests(table, by_group, hypotheses)
+
+    def cell_derivatives(
+        self, estimate: Estimate[O], group: int, moves: CellDerivatives
+    ) -> tuple[Array, Array]:
+        """A group's score and expected information, over some cells and then its own parameters.
+
+        These are the Gaussian ones, which any other likelihood must replace, with `row_scores`.
+        """
+        return gaussian_derivatives(estimate.problem.stacks[group], moves, expected=True)
+
+    def row_scores(self, estimate: Estimate[O], rows: SolvedRows, moves: CellDerivatives) -> Array:
+        """Each row's part of the score in `cell_derivatives`, before any sampling weights."""
+        return cell_scores(rows, moves)
 
     # Tests of fit.
 
@@ -242,12 +315,75 @@ class Family[O: Objective](ABC):
         """Whether the data say something of every covariance."""
         return not estimate.data.pooled.standardized.n_unpaired
 
+    # Comparing models.
+
+    def difference_test(
+        self, narrow: Estimate[O], wide: Estimate[O], of_narrow: Indices, of_wide: Indices
+    ) -> tuple[float, int, float]:
+        """The statistic for a model nested in another, its df, and its scaled form or NaN."""
+        return (
+            max(2 * (wide.value - narrow.value), 0.0),
+            wide.n_effective_parameters - narrow.n_effective_parameters,
+            self.scaled_difference(narrow, wide, of_narrow, of_wide),
+        )
+
+    def scaled_difference(
+        self, narrow: Estimate[O], wide: Estimate[O], of_narrow: Indices, of_wide: Indices
+    ) -> float:
+        """Satorra and Bentler's statistic, which needs one saturated model for both; or NaN."""
+        is_same = narrow.data.labels == wide.data.labels
+        is_same &= self.count_statistics(narrow) == self.count_statistics(wide)
+        return scaled_difference(of_narrow, of_wide) if is_same else np.nan
+
+    def has_nested_own_parameters(self, narrow: Estimate[O], wide: Estimate[O]) -> bool:
+        """Whether the family's own parameters can do in `wide` all that they can in `narrow`."""
+        return is_nested_in_family_cells(narrow.problem.scaling.stated, wide.problem.scaling.stated)
+
+    def with_rows(self, estimate: Estimate[O], data: GroupedMoments) -> Estimate[O]:
+        """The estimate with what `difference_test` needs of the rows, if it has let that go."""
+        return estimate
+
+    def spectra(
+        self, data: GroupedMoments, size: int, rng: np.random.Generator
+    ) -> tuple[Array, Array] | None:
+        """For parallel analysis, the eigenvalues (p,) of the data and (size, p) of noise.
+
+        None if they are those of Pearson's correlations.
+        """
+        return None
+
+    # What `identify` needs. It judges every family's data as normal data that tell as much.
+
+    def normal_data(self, estimate: Estimate[O]) -> GroupedMoments | None:
+        """The data, if they are taken for normal; otherwise the fitted moments stand for them."""
+        return estimate.data
+
+    def efficiency(self, estimate: Estimate[O]) -> float:
+        """The information in one observation, as a share of that in an unweighted normal one."""
+        return estimate.data.pooled.effective_rows / estimate.n_obs
+
+    def reliability(self, estimate: Estimate[O]) -> Array:
+        """The share (p,) of each variable's variance that is not due to coarse answers."""
+        return np.ones(estimate.problem.data.n_variables)
+
+    def can_fit(self, data: GroupedMoments) -> bool:
+        """Whether these data, which may have lost their rows, still suffice for a fit."""
+        return True
+
+    def with_answers(self, data: GroupedMoments, rows: Array) -> GroupedMoments:
+        """The moments of these rows (n, p), with whatever else a fit takes from them."""
+        return data
+
     # What a fit shows.
 
     @property
     def categories(self) -> dict[Any, list[Any]]:
         """Each ordinal variable's answers, lowest first."""
         return {}
+
+    def cuts(self, estimate: Estimate[O]) -> Array | None:
+        """The fitted thresholds of any ordinal variables, laid out as `Margins.cuts`."""
+        return None
 
     @abstractmethod
     def values_by_group(self, estimate: Estimate[O]) -> Array:

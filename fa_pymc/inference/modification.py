@@ -1,5 +1,6 @@
 """Score tests for freeing cells of a table: modification indices."""
 
+from collections.abc import Callable
 from itertools import combinations
 
 import numpy as np
@@ -40,26 +41,41 @@ def candidates(table: ParameterTable, equalities: bool) -> Cells:
 def score_tests(
     table: ParameterTable, theta: Array, stacks: tuple[Stack, ...], cells: Cells
 ) -> tuple[Array, Array]:
+    return single_score_tests(
+        table, theta, lambda group, moves: gaussian_derivatives(stacks[group], moves, True), cells
+    )
+
+
+def single_score_tests(
+    table: ParameterTable,
+    theta: Array,
+    derivatives: Callable[[int, CellDerivatives], tuple[Array, Array]],
+    cells: Cells,
+) -> tuple[Array, Array]:
     """Each cell's statistic g²/v and its expected change g/v; NaN if it adds no information.
 
     g is its score, and v its expected information less what the parameters account for.
+    `derivatives` gives a group's score and expected information over some cells, and after them
+    over any parameters of the family's own.
     """
-    size, matrices = len(cells.op), table.matrices(theta)
-    scores, own, shared = np.zeros(size), np.zeros(size), np.zeros((size, len(theta)))
-    information = np.zeros((len(theta), len(theta)))
-    for group, (stack, (free, jacobian)) in enumerate(zip(stacks, table.free_cells)):
+    matrices, information, parts = table.matrices(theta), np.zeros(()), []
+    for group, (free, jacobian) in enumerate(table.free_cells):
         here, n_free = np.flatnonzero(cells.group == group), len(free.op)
-        for some in batches(len(here), 1, CANDIDATES_AT_ONCE):
+        for some in list(batches(len(here), 1, CANDIDATES_AT_ONCE)) or [here]:
             joined = free.join(cells.take(here[some]))
             moves = CellDerivatives.at(matrices.take(group), table.correlated, joined)
-            gradient, joint = gaussian_derivatives(stack, moves, expected=True)
-            scores[here[some]], own[here[some]] = gradient[n_free:], joint.diagonal()[n_free:]
-            shared[here[some]] = joint[n_free:, :n_free] @ jacobian
-        information += jacobian.T @ joint[:n_free, :n_free] @ jacobian
+            score, joint = derivatives(group, moves)
+            new, of_family = slice(n_free, len(joined.op)), slice(len(joined.op), None)
+            by_parameter = np.hstack([joint[:, :n_free] @ jacobian, joint[:, of_family]])
+            parts.append((here[some], score[new], joint.diagonal()[new], by_parameter[new]))
+        in_group = np.vstack([jacobian.T @ by_parameter[:n_free], by_parameter[of_family]])
+        information = information + in_group
 
+    positions, scores, own, shared = map(np.concatenate, zip(*parts))
     left = own - np.sum((shared @ _inverse_root(information)) ** 2, axis=1)
     left = np.where(left > REDUNDANT * own, left, np.nan)
-    return scores**2 / left, scores / left
+    order = np.argsort(positions)
+    return (scores**2 / left)[order], (scores / left)[order]
 
 
 def joint_score_tests(
@@ -68,26 +84,30 @@ def joint_score_tests(
     """The normal-theory statistic, the robust one and their df, for each set of new parameters.
 
     A hypothesis (cells, m) says how m new parameters move the cells. `by_group` has, over each
-    group's cells, the score g, the expected information A and the score's covariance B. With E the
-    part of those moves that θ cannot make, the statistics are gᵀE(EᵀAE)⁻Eᵀg and gᵀE(EᵀBE)⁻Eᵀg, the
-    generalised score test (Boos, 1992).
+    group's cells and then any parameters of the family's own, the score g, the expected information
+    A and the score's covariance B. With E the part of those moves that θ cannot make, the
+    statistics are gᵀE(EᵀAE)⁻Eᵀg and gᵀE(EᵀBE)⁻Eᵀg, the generalised score test (Boos, 1992).
     """
     from scipy.sparse import block_diag, csr_array
 
     scores, informations, covariances = zip(*by_group)
-    order = np.argsort(table.cells.group, kind="stable")
+    n_cells, n_own = len(table.index), len(scores[0]) - np.sum(table.cells.group == 0)
+    order = np.concatenate(
+        [
+            np.append(np.flatnonzero(table.cells.group == group), n_cells + np.arange(n_own))
+            for group in range(len(table.groups))
+        ]
+    )
     score = np.concatenate(scores)
     information = block_diag([*map(csr_array, informations)], "csr")
     covariance = block_diag([*map(csr_array, covariances)], "csr")
-    free = np.flatnonzero(table.is_free)
-    jacobian = csr_array(
-        (table.coefficient[free], (free, table.index[free])), (len(order), table.n_parameters)
-    )[order]
+    of_cells = csr_array(table.jacobian(np.arange(n_cells)))
+    jacobian = block_diag([of_cells, csr_array(np.eye(n_own))], "csr")[order]
     root = _inverse_root((jacobian.T @ information @ jacobian).toarray())
 
     tests = []
     for hypothesis in hypotheses:
-        moves = hypothesis[order]
+        moves = np.pad(hypothesis, [(0, n_own), (0, 0)])[order]
         moves = moves / np.sqrt(np.sum(moves * (information @ moves), axis=0))
         left = moves - jacobian @ (root @ (root.T @ (jacobian.T @ (information @ moves))))
         shares, vectors = np.linalg.eigh(left.T @ (information @ left))

@@ -1,16 +1,19 @@
-"""Each row's score: the gradient of its own log density.
+"""Each row's score, the gradient of its own log density; and sums over the rows.
 
-With K = Σ⁻¹ on a row's observed variables and u = K(x − μ), its gradient is (uuᵀ − K)/2 in Σ and
-u in μ. The sandwich estimator needs the sum over the rows of the scores' outer products.
+With K = Σ⁻¹ on a row's observed variables and u = K(x − μ), its Gaussian score is (uuᵀ − K)/2 in Σ
+and u in μ. Robust standard errors need the covariance of the scores' sum. `score_products` gives it
+for every family with a likelihood, and is where the rows are taken to be independent.
 """
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fa_pymc import progress
 from fa_pymc.data.arrays import Array, batches
+from fa_pymc.data.groups import GroupedMoments
+from fa_pymc.data.moments import Moments
 from fa_pymc.data.row_sources import Chunk
 from fa_pymc.data.standardized import Standardized, find_patterns
 from fa_pymc.gaussian.objective import observed_precisions
@@ -18,6 +21,7 @@ from fa_pymc.optimize.derivatives import CellDerivatives
 
 BATCH_VALUES = 2**19  # of scores at a time, which keeps memory flat
 LEAST_BATCH = 512  # rows: a product of fewer is slow, however many parameters there are
+UNCHANGED = 1e-6  # in standard deviations: how near a second pass's means are to the first's
 
 
 class SolvedRows(NamedTuple):
@@ -78,15 +82,52 @@ def cell_scores(rows: SolvedRows, moves: CellDerivatives) -> Array:
     return scores
 
 
-def score_products(chunk: Chunk, units: Standardized, moves: CellDerivatives) -> Array:
-    """Σᵢ wᵢ² sᵢsᵢᵀ (cells, cells), over the rows' weights w and scores s."""
-    size = len(moves.a)
-    total = np.zeros((size, size))
-    for rows in solve_rows(chunk, units, moves.mean, moves.covariance, size):
-        scores = cell_scores(rows, moves)
+def score_products(
+    chunk: Chunk,
+    units: Standardized,
+    moves: CellDerivatives,
+    row_scores: Callable[[SolvedRows, CellDerivatives], Array] = cell_scores,
+) -> Array:
+    """Σᵢ wᵢ² sᵢsᵢᵀ, over the rows' sampling weights w and their scores s."""
+    total = np.zeros(())
+    for rows in solve_rows(chunk, units, moves.mean, moves.covariance, len(moves.a)):
+        scores = row_scores(rows, moves)
         scores *= rows.weights[:, None]
-        total += scores.T @ scores
+        total = total + scores.T @ scores
     return total
+
+
+def can_read_rows(data: GroupedMoments) -> bool:
+    return all(moments.source is not None for moments in data.groups.values())
+
+
+def sum_over_rows(moments: Moments, shares: list[Callable[[Chunk], Any]]) -> list[Any]:
+    """Each function's sum over the chunks; a ValueError if they are no longer the same rows."""
+    source, data = moments.source, moments.standardized
+    assert source is not None
+    if not shares:
+        return []
+    if not source.can_change:
+        return source.reduce(lambda chunk: [share(chunk) for share in shares], _added)
+
+    def powers(chunk: Chunk) -> Array:
+        scores = np.nan_to_num((chunk.values - data.center) / data.scale)
+        weights = np.ones(len(scores)) if chunk.weights is None else chunk.weights
+        return np.array([weights @ scores, weights @ scores**2]) / data.counts
+
+    *found, (mean, variance) = source.reduce(
+        lambda chunk: [share(chunk) for share in (*shares, powers)], _added
+    )
+    if max(np.abs(mean).max(), np.abs(variance - 1).max()) > UNCHANGED:
+        raise ValueError(
+            "The rows changed between two readings, and robust errors need both. Fit a copy that "
+            "nothing is writing to."
+        )
+    return found
+
+
+def _added(first: list[Any], second: list[Any]) -> list[Any]:
+    return [one + other for one, other in zip(first, second)]
 
 
 def correlation_correction(moves: CellDerivatives) -> Array:

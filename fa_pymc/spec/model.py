@@ -17,7 +17,16 @@ from fa_pymc.data.arrays import Array, Names, as_integer, as_names, positions
 from fa_pymc.spec.patterns import pattern_table
 from fa_pymc.spec.point import factor_names
 from fa_pymc.spec.scales import linked_factors
-from fa_pymc.spec.syntax import COVARIANCE, LOADING, Term, mistake, parse, plain_spelling, respelled
+from fa_pymc.spec.syntax import (
+    COVARIANCE,
+    LOADING,
+    STRUCTURAL,
+    Term,
+    mistake,
+    parse,
+    plain_spelling,
+    respelled,
+)
 from fa_pymc.spec.table import ParameterTable, Symmetry
 from fa_pymc.spec.terms import KINDS, Text, check_text, for_ordinal_items, text_table
 
@@ -50,7 +59,8 @@ class FactorModel(display.Printable):
         columns are such.
     family : {"normal", "student"}
         "student" takes the rows to be multivariate t, for heavy tails. Σ is then their scale
-        matrix, and their degrees of freedom ν are estimated, one value for all groups.
+        matrix, and their degrees of freedom ν are estimated, one value for all groups, unless a
+        line such as `nu == 4` fixes it.
     """
 
     definition: Any
@@ -134,6 +144,11 @@ class FactorModel(display.Printable):
             return for_ordinal_items(text, self.ordinal)
         return text
 
+    @property
+    def family_terms(self) -> tuple[Term, ...]:
+        """What the model states of thresholds, scale factors and ν."""
+        return self.text.family_terms if self.is_text else ()
+
     def variables(self, columns: Names | None = None) -> Names:
         """The model's variables among a table's `columns`; without them, its own names."""
         if not self.is_text:
@@ -212,7 +227,13 @@ class FactorModel(display.Printable):
     def _with_options(self, terms: tuple[Term, ...], unit_variance: bool) -> Text:
         partial = parse("\n".join(self.partial)) if self.partial else ()
         names = {name for term in terms for name in (term.lhs, term.rhs)}
-        return Text(terms, unit_variance, tuple(self.equal), respelled(partial, sorted(names)))
+        return Text(
+            terms=tuple(term for term in terms if term.op in STRUCTURAL),
+            unit_variance=unit_variance,
+            equal=tuple(self.equal),
+            partial=respelled(partial, sorted(names)),
+            family_terms=tuple(term for term in terms if term.op not in STRUCTURAL),
+        )
 
     def _pattern_as_text(self, names: Names) -> Text:
         """The same model as terms, to which the defaults for groups then apply."""

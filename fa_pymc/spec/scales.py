@@ -13,7 +13,7 @@ from graphlib import TopologicalSorter
 import numpy as np
 
 from fa_pymc.data.arrays import Array
-from fa_pymc.spec.syntax import COVARIANCE, DEGREES_OF_FREEDOM, INTERCEPT, LOADING
+from fa_pymc.spec.syntax import COVARIANCE, DEGREES_OF_FREEDOM, INTERCEPT, LOADING, SCALE
 from fa_pymc.spec.table import FIXED, Cells, ParameterTable
 
 TYPICAL_LOADING = (
@@ -30,6 +30,7 @@ def unit_of(cells: Cells, units: Array) -> Array:
     op, group, row, column = cells
     is_loading, is_covariance = op == LOADING, op == COVARIANCE
     of_row = np.where(op == DEGREES_OF_FREEDOM, 1.0, units[..., group, row])
+    of_row = np.where(op == SCALE, 1 / of_row, of_row)
     of_column = units[..., group, np.where(is_loading | is_covariance, column, row)]
     return np.where(
         is_loading, of_row / of_column, np.where(is_covariance, of_row * of_column, of_row)

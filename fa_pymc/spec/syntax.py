@@ -9,8 +9,10 @@ from dataclasses import dataclass, replace
 from fa_pymc.display import visible
 
 LOADING, COVARIANCE, INTERCEPT = "=~", "~~", "~1"
-# The parameters that a family adds: an ordinal item's thresholds, and the ν of a t distribution.
-THRESHOLD, DEGREES_OF_FREEDOM = "|", "df"
+# The parameters that a family adds: an ordinal item's thresholds and scale factor, and a t's ν.
+THRESHOLD, SCALE, DEGREES_OF_FREEDOM = "|", "~*~", "df"
+STRUCTURAL = (LOADING, COVARIANCE, INTERCEPT)  # the parameters that make μ and Σ
+NU = "nu"
 
 _NUMBER = r"[-+]?\s*(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 # Word processors curl quotation marks, in whichever way their language has it.
@@ -24,8 +26,8 @@ _AUTOMATIC_LABEL = re.compile(r".+~.+|\.p\d+\.")  # lavaan's own: f=~x2, x1~1 an
 _OPERATOR = re.compile(r"=\s*~|~\*~|~~|<~|:=|==|~|<|>|\||%|:")
 _HIDDEN = "\0"  # stands for each character of a quoted name while operators are looked for
 _OUT_OF_SCOPE = (
-    "A factor model has only =~, ~~ and ~ 1. For regressions and other structure, put "
-    "FactorNormal in a PyMC model of your own."
+    "A factor model has only =~, ~~ and ~ 1, with | and ~*~ for ordinal items. For regressions "
+    "and other structure, put FactorNormal in a PyMC model of your own."
 )
 
 
@@ -54,6 +56,14 @@ class Term:
     @property
     def is_variance(self) -> bool:
         return self.op == COVARIANCE and self.lhs == self.rhs
+
+    @property
+    def is_restriction(self) -> bool:
+        """Whether a family's term changes the model. A threshold that is only named does not."""
+        return self.op == SCALE or bool(self.labels) or not all(map(math.isnan, self.values))
+
+    def __str__(self) -> str:
+        return describe(self.lhs, self.op, self.rhs)
 
 
 def parse(text: str) -> tuple[Term, ...]:
@@ -114,6 +124,8 @@ def mistake(line: int, message: str) -> ValueError:
 
 def describe(lhs: object, op: str, rhs: object) -> str:
     """A parameter as the text would write it: `f =~ x1`, or `x1 ~ 1`."""
+    if op == DEGREES_OF_FREEDOM:
+        return NU
     return visible(f"{lhs} ~ 1" if op == INTERCEPT else f"{lhs} {op} {rhs}")
 
 
@@ -176,7 +188,7 @@ def _inside_r_string(text: str) -> str:
     # An apostrophe inside a word does not close the string, and nor does an escaped mark.
     marks = re.compile(rf"(?<!\\){quote}(?!\w)").finditer(straight, start)
     ends = [mark.start() for mark in marks]
-    if not opening["name"] and (not ends or re.match(r"\s*(=?\s*~|\+)", text[ends[0] + 1 :])):
+    if not opening["name"] and (not ends or re.match(r"\s*(=?\s*~|[+|])", text[ends[0] + 1 :])):
         return text  # the mark belongs to the first name
     if not ends:
         raise ValueError(f"The model's opening {quote} is never closed. Add one at its end.")
@@ -193,7 +205,10 @@ def _inside_r_string(text: str) -> str:
 def _terms(formula: _Stretch) -> Iterator[Term]:
     first, *others = _OPERATOR.finditer(formula.bare)
     op = re.sub(r"\s", "", first[0])
-    if op not in (LOADING, COVARIANCE, "~"):
+    if op == "==" and formula.cut(0, first.start()).text == NU:
+        yield _fixed_nu(formula.cut(first.end()))
+        return
+    if op not in (LOADING, COVARIANCE, "~", THRESHOLD, SCALE):
         hint = " To make parameters equal, give them one label: a*x2 + a*x3." if op == "==" else ""
         raise mistake(formula.line, f"{op} is not supported.{hint} {_OUT_OF_SCOPE}")
     if others:
@@ -217,6 +232,12 @@ def _terms(formula: _Stretch) -> Iterator[Term]:
             )
             yield term
             yield from (_modified(term, modifier) for modifier in modifiers)
+
+
+def _fixed_nu(value: _Stretch) -> Term:
+    if not re.fullmatch(_NUMBER, value.bare):
+        raise mistake(value.line, f"cannot read {value.text!r}. Give a number, as in nu == 4.")
+    return Term(NU, DEGREES_OF_FREEDOM, "", value.line, values=(_number(value.text),))
 
 
 def _name(part: _Stretch) -> str:
@@ -279,7 +300,7 @@ def _combined(first: Term, second: Term) -> Term:
         if earlier and later and repr(earlier) != repr(later):  # repr, since NaN ≠ NaN
             raise mistake(
                 second.line,
-                f"{describe(first.lhs, first.op, first.rhs)} is stated twice, in different ways "
+                f"{first} is stated twice, in different ways "
                 f"(first on line {first.line}). Keep one.",
             )
     return replace(
@@ -323,6 +344,6 @@ def _check_reversed_covariances(stated: Iterable[Term]) -> None:
             if (is_fixed and not kept.values) or (term.labels and not kept.labels):
                 raise mistake(
                     term.line,
-                    f"{describe(term.lhs, term.op, term.rhs)} is stated twice, in both orders "
+                    f"{term} is stated twice, in both orders "
                     f"(first on line {first.line}), and lavaan would ignore the second. Keep one.",
                 )

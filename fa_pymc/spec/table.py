@@ -15,6 +15,7 @@ from fa_pymc.spec.syntax import (
     DEGREES_OF_FREEDOM,
     INTERCEPT,
     LOADING,
+    NU,
     THRESHOLD,
     describe,
 )
@@ -35,8 +36,8 @@ class Cells(NamedTuple):
     """Places in the matrices, as parallel arrays.
 
     Variables are numbered with the p observed ones first, then the k factors. A loading is that
-    of variable `row` on factor `column`. An intercept's `column` is its `row`. A threshold's
-    `column` is its number among those of variable `row`, counted from 0.
+    of variable `row` on factor `column`. An intercept's or a scale factor's `column` is its `row`.
+    A threshold's `column` is its number among those of variable `row`, counted from 0.
     """
 
     op: Array  # as the model's syntax writes it
@@ -194,7 +195,7 @@ class ParameterTable:
             elif op == THRESHOLD:
                 terms.append((variables[row], op, f"t{column + 1}"))
             elif op == DEGREES_OF_FREEDOM:
-                terms.append(("nu", op, ""))
+                terms.append((NU, op, ""))
             else:
                 terms.append((variables[row], op, "" if op == INTERCEPT else variables[column]))
         return terms
@@ -286,3 +287,26 @@ class ParameterTable:
             intercepts=lay_out(intercept & observed, (p,), row),
             factor_intercepts=lay_out(intercept & ~observed, (k,), row - p),
         )
+
+
+def is_nested_in_family_cells(narrow: ParameterTable, wide: ParameterTable) -> bool:
+    """Whether every restriction on the family's cells in `wide` holds in `narrow` too."""
+
+    def values_by_term(table: ParameterTable) -> dict[Any, Any]:
+        """A fixed cell's value, or a free one's parameter in a tuple."""
+        own = np.flatnonzero(~table.cells.is_structural)
+        values = [
+            (table.index[cell],) if table.is_free[cell] else float(table.offset[cell])
+            for cell in own
+        ]
+        return dict(zip(table.terms(table.cells.take(own)), values))
+
+    in_narrow, in_wide = values_by_term(narrow), values_by_term(wide)
+    taken: dict[Any, Any] = {}  # what each parameter of `wide` must be
+    for term in in_narrow.keys() | in_wide.keys():
+        wanted, given = in_narrow.get(term, 1.0), in_wide.get(term, 1.0)  # an unlisted scale is 1
+        if isinstance(given, tuple):
+            given = taken.setdefault(given, wanted)
+        if given != wanted:
+            return False
+    return True

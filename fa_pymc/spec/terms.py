@@ -13,8 +13,10 @@ from fa_pymc.data.arrays import Names
 from fa_pymc.display import count, listing, visible
 from fa_pymc.spec.syntax import (
     COVARIANCE,
+    DEGREES_OF_FREEDOM,
     INTERCEPT,
     LOADING,
+    SCALE,
     Term,
     describe,
     mistake,
@@ -39,12 +41,16 @@ UNSTATED = 0  # the line of a term that the defaults supply
 
 @dataclass(frozen=True)
 class Text:
-    """A text's terms, with the options that decide what it leaves unsaid."""
+    """A model's terms, with the options that decide what it leaves unsaid.
+
+    `terms` make μ and Σ. `family_terms` are those for thresholds, scale factors and ν.
+    """
 
     terms: tuple[Term, ...]
     unit_variance: bool = False
     equal: tuple[str, ...] = ()
     partial: tuple[Term, ...] = ()
+    family_terms: tuple[Term, ...] = ()
 
     @cached_property
     def indicators(self) -> dict[str, list[str]]:
@@ -67,6 +73,20 @@ class Text:
 
     def is_partial(self, term: Term) -> bool:
         return any(term.key == other.key for other in self.partial)
+
+    def kind(self, term: Term) -> str:
+        """The name under which `equal` would hold this parameter equal across groups."""
+        of_factor = term.lhs in self.indicators
+        if term.op == LOADING:
+            return "loadings"
+        if term.op == INTERCEPT:
+            return "means" if of_factor else "intercepts"
+        if term.lhs == term.rhs:
+            return "lv.variances" if of_factor else "residuals"
+        return "lv.covariances" if of_factor else "residual.covariances"
+
+    def is_held_equal(self, term: Term) -> bool:
+        return self.kind(term) in self.equal and not self.is_partial(term)
 
     def is_only_indicator(self, name: str) -> bool:
         """Whether this variable or factor measures just one factor, which has no other."""
@@ -112,7 +132,7 @@ def check_text(text: Text) -> None:
         if term.op == COVARIANCE and (term.lhs in indicators) != (term.rhs in indicators):
             raise mistake(
                 term.line,
-                f"{describe(term.lhs, term.op, term.rhs)} joins a factor to what is no factor; "
+                f"{term} joins a factor to what is no factor; "
                 f"the factors are {listing(indicators)}. To correlate a column with a factor, "
                 "give it a factor of its own: f =~ column.",
             )
@@ -123,7 +143,25 @@ def check_text(text: Text) -> None:
             raise mistake(
                 term.line, f"a variance of 0 leaves nothing of {visible(term.lhs)}. Remove it."
             )
+    _check_family_terms(text)
     _check_partial(text)
+
+
+def _check_family_terms(text: Text) -> None:
+    labels = {label for term in text.terms for label in term.labels if label}
+    for term in text.family_terms:
+        if term.op != DEGREES_OF_FREEDOM and term.lhs not in text.observed:
+            raise mistake(term.line, f"{term} is about no observed variable of the model.")
+        if term.op == SCALE and term.lhs != term.rhs:
+            raise mistake(term.line, f"{term} names two variables. A scale factor is x ~*~ x.")
+        if term.op == SCALE and any(value <= 0 for value in term.values):
+            raise mistake(term.line, f"the scale factor {term} must be positive.")
+        if labels.intersection(term.labels):
+            raise mistake(
+                term.line,
+                f"{term} shares a label with a loading, a covariance or an intercept. It can be "
+                "equal only to thresholds and scale factors.",
+            )
 
 
 def _check_partial(text: Text) -> None:
@@ -151,7 +189,7 @@ def for_ordinal_items(text: Text, ordinal: Names) -> Text:
         elif any(labels.intersection(term.labels)):
             raise mistake(
                 term.line,
-                f"{describe(term.lhs, term.op, term.rhs)} shares a label with the variance of an "
+                f"{term} shares a label with the variance of an "
                 "ordinal item, which is no parameter: the loadings decide it. Drop the label.",
             )
         terms.append(term)
@@ -177,7 +215,7 @@ def text_table(text: Text, names: Names, groups: Names, cross_loadings: bool) ->
                 row, column = column, row
             places.append((term.op, group, row, column))
             values.append(value)
-            keys.append(_equality_key(text, term, indicators, group, len(groups)))
+            keys.append(_equality_key(text, term, group, len(groups)))
             stated.append(term)
     index, offset = _share_parameters(keys, values, stated)
     says_means = any(term.op == INTERCEPT for term in text.terms)
@@ -192,6 +230,35 @@ def text_table(text: Text, names: Names, groups: Names, cross_loadings: bool) ->
         is_cross_loading=np.array([t.op == LOADING and t.line == UNSTATED for t in stated]),
         restricts_means=says_means or "intercepts" in text.equal,
     )
+
+
+def with_family_cells(
+    table: ParameterTable, cells: Cells, stated: Sequence[Term]
+) -> ParameterTable:
+    """The table with a family's cells after its own: free, but for what is `stated` of them."""
+    terms = {
+        (plain_spelling(lhs), op, plain_spelling(rhs)): Term(str(lhs), op, str(rhs), UNSTATED)
+        for lhs, op, rhs in table.terms(cells)
+    }
+    for term in stated:
+        key = plain_spelling(term.lhs), term.op, plain_spelling(term.rhs)
+        if key not in terms:
+            known = [own.rhs for name, own in terms.items() if name[:2] == key[:2]]
+            raise mistake(term.line, f"there is no {term}: that variable has {listing(known)}.")
+        terms[key] = term
+    ordered = list(terms.values())
+    values = [_for_group(term, term.values or (FREE,), 0, 1) for term in ordered]
+    keys: list[object] = [_for_group(t, t.labels or ("",), 0, 1) or t.key for t in ordered]
+    index, offset = map(np.array, _share_parameters(keys, values, ordered))
+    added = replace(
+        table,
+        cells=cells,
+        index=index,
+        offset=offset,
+        coefficient=np.where(index == FIXED, 0.0, 1.0),
+        is_cross_loading=np.zeros(len(index), dtype=bool),
+    )
+    return table.joined(added)
 
 
 def _all_terms(text: Text, cross_loadings: bool) -> list[Term]:
@@ -252,32 +319,20 @@ def _for_group[T](term: Term, entries: Sequence[T], group: int, n_groups: int) -
     if len(entries) not in (1, n_groups):
         raise mistake(
             term.line,
-            f"c(…) has {len(entries)} entries for {describe(term.lhs, term.op, term.rhs)}, but the "
+            f"c(…) has {len(entries)} entries for {term}, but the "
             f"data have {count(n_groups, 'group')}. Give one for each, and name their column "
             "with group=.",
         )
     return entries[group if len(entries) > 1 else 0]
 
 
-def _equality_key(
-    text: Text, term: Term, indicators: dict[str, list[str]], group: int, n_groups: int
-) -> object:
+def _equality_key(text: Text, term: Term, group: int, n_groups: int) -> object:
     """Cells with one key are equal. A label of the text's own overrides `equal`."""
     if term.labels and (label := _for_group(term, term.labels, group, n_groups)):
         return label
-    if _kind(term, term.lhs in indicators) in text.equal and not text.is_partial(term):
+    if text.is_held_equal(term):
         return term.key
     return term.key, group
-
-
-def _kind(term: Term, of_factor: bool) -> str:
-    if term.op == LOADING:
-        return "loadings"
-    if term.op == INTERCEPT:
-        return "means" if of_factor else "intercepts"
-    if term.lhs == term.rhs:
-        return "lv.variances" if of_factor else "residuals"
-    return "lv.covariances" if of_factor else "residual.covariances"
 
 
 def _share_parameters(
@@ -289,9 +344,13 @@ def _share_parameters(
         if not math.isnan(value) and fixed.setdefault(key, value) != value:
             raise mistake(
                 term.line,
-                f"{describe(term.lhs, term.op, term.rhs)} is fixed at {value:g}, and also equal "
+                f"{term} is fixed at {value:g}, and also equal "
                 f"to a parameter fixed at {fixed[key]:g}. Drop the equality or one of the values.",
             )
     numbers: dict[object, int] = {}
     index = [FIXED if key in fixed else numbers.setdefault(key, len(numbers)) for key in keys]
     return index, [fixed.get(key, 0.0) for key in keys]
+
+
+def _kind(term: Term, of_factor: bool) -> str:
+    return Text((Term(term.lhs, LOADING, "", 0),) if of_factor else ()).kind(term)

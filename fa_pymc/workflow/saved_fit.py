@@ -14,7 +14,7 @@ from fa_pymc.data.moments import Moments, Weighting
 from fa_pymc.data.standardized import Block
 from fa_pymc.data.weights import with_own_rows
 from fa_pymc.families.choose import choose_family
-from fa_pymc.families.family import Family, model_table
+from fa_pymc.families.family import Family
 from fa_pymc.inference.estimate import Estimate
 from fa_pymc.optimize.problem import Objective, Problem, pose_table
 from fa_pymc.spec.model import FactorModel
@@ -91,7 +91,7 @@ class SavedModel(NamedTuple):
         coding = Coding.from_json(tree.attrs["coding"]) if "coding" in tree.attrs else None
         family = choose_family(model, coding)
         objective = family.restored(data, as_arrays(tree["family"]), can_rotate(model, priors))
-        table = family.with_own_cells(model_table(data, model, priors), objective)
+        table = family.table(data, model, priors, objective)
         return cls(model, priors, data, family, objective, table)
 
 

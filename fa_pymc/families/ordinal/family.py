@@ -6,16 +6,18 @@ from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
+import pandas as pd
 from scipy.special import ndtr
 
+from fa_pymc import progress
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.groups import GroupedMoments
-from fa_pymc.data.items import Coding
+from fa_pymc.data.items import Coding, Items
 from fa_pymc.display import count, figure, listing
 from fa_pymc.families.family import Family
 from fa_pymc.families.ordinal import inference, solve
-from fa_pymc.families.ordinal.correlations import FEWEST_ROWS, LARGEST
-from fa_pymc.families.ordinal.least_squares import LeastSquares
+from fa_pymc.families.ordinal.correlations import FEWEST_ROWS, LARGEST, Correlations
+from fa_pymc.families.ordinal.least_squares import LeastSquares, searched
 from fa_pymc.families.ordinal.margins import Margins
 from fa_pymc.families.ordinal.refusals import AS_CONTINUOUS, check_width
 from fa_pymc.families.ordinal.scores import Answers, answers_to, posterior_modes
@@ -23,7 +25,7 @@ from fa_pymc.families.ordinal.statistics import Statistics
 from fa_pymc.families.refusals import Feature
 from fa_pymc.identification.model_point import Forms
 from fa_pymc.inference.estimate import Estimate
-from fa_pymc.inference.indices import Correction
+from fa_pymc.inference.indices import Correction, Indices
 from fa_pymc.inference.sampling_error import SamplingError
 from fa_pymc.optimize.problem import Problem, Solution
 from fa_pymc.optimize.search import Search
@@ -31,8 +33,8 @@ from fa_pymc.spec.matrices import Matrices, Reduction
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.priors import Priors
 from fa_pymc.spec.scales import Scaling
-from fa_pymc.spec.syntax import THRESHOLD
-from fa_pymc.spec.table import Cells, ParameterTable
+from fa_pymc.spec.syntax import SCALE, THRESHOLD, plain_spelling
+from fa_pymc.spec.table import Cells
 
 # With fewer rows outside an item's commonest answer, its correlations come mostly from the half
 # counts put into empty cells: a loading of 0.75 comes out as 0.42 ± 0.06 from two rows.
@@ -76,7 +78,12 @@ class Ordinal(Family[LeastSquares]):
         Feature.NO_PRIORS: "Give priors",
         Feature.UNEQUAL_LOADING_SCALES: "Use lavaan's syntax with cross_loading_scale",
         Feature.CONSTRAINED_POSTERIOR: "Free them, or use fit (in compare, loo=False)",
+        Feature.FIXED_OWN_PARAMETERS: "Drop those terms, or use fit (in compare, loo=False)",
     }
+    comparison_columns = (
+        *("n_parameters", "chi_square", "chi_square_scaled", "df", "p_value", "p_value_scaled"),
+        *("rmsea_scaled", "cfi_scaled", "tli_scaled", "srmr"),
+    )
 
     def refusal(self, subject: str, feature: Feature) -> str:
         """The message also says how to treat the columns as continuous."""
@@ -140,10 +147,31 @@ class Ordinal(Family[LeastSquares]):
             )
         return LeastSquares.of(statistics)
 
-    def with_own_cells(self, table: ParameterTable, objective: LeastSquares) -> ParameterTable:
+    def own_cells(self, model: FactorModel, objective: LeastSquares) -> Cells:
+        """Every threshold, and then the scale factors that the model states."""
         variable, number = objective.statistics.margins.threshold_places
-        cells = Cells(np.full(len(number), THRESHOLD), np.zeros_like(number), variable, number)
-        return table.with_free_cells(cells)
+        stated = [plain_spelling(term.lhs) for term in model.family_terms if term.op == SCALE]
+        scaled = np.flatnonzero([plain_spelling(name) in stated for name in self.coding.names])
+        op = np.repeat([THRESHOLD, SCALE], [len(number), len(scaled)])
+        row, column = np.append(variable, scaled), np.append(number, scaled)
+        return Cells(op, np.zeros_like(row), row, column)
+
+    def pose(
+        self,
+        data: GroupedMoments,
+        model: FactorModel,
+        priors: Priors | None = None,
+        floor: float = 1e-6,
+    ) -> Problem[LeastSquares]:
+        problem = super().pose(data, model, priors, floor)
+        generic = np.random.default_rng(0).uniform(0.5, 1, problem.table.n_parameters)
+        if len(cells := inference.open_scales(problem, generic)):
+            raise ValueError(
+                f"The model does not identify {listing(map(problem.table.describe, cells))}. A "
+                "free scale factor needs its item's loading or thresholds to be fixed, or equal "
+                "to those of an item whose scale is known."
+            )
+        return problem
 
     def search(
         self,
@@ -156,8 +184,8 @@ class Ordinal(Family[LeastSquares]):
         return solve.search(problem, n_starts, rng)
 
     def climb(self, problem: Problem[LeastSquares], start: Array, tolerance: float) -> Solution:
-        structural = replace(problem, scaling=problem.scaling.structure)
-        end = solve.climb(structural, start[: problem.n_structural], tolerance)
+        part = searched(problem)
+        end = solve.climb(part, start[: part.table.n_parameters], tolerance)
         return replace(end, theta=problem.completed(end.theta))
 
     def search_with_pymc(
@@ -168,7 +196,7 @@ class Ordinal(Family[LeastSquares]):
         n_starts: int | None,
         rng: np.random.Generator,
     ) -> Search:
-        graph = self.graph(replace(problem, scaling=problem.scaling.structure))
+        graph = self.graph(searched(problem))
         found = solve.search(graph.on_graph, n_starts, rng)
         graph = replace(graph, problem=solve.settled(graph.problem, found.optima[0]))
         found = graph.finish(found)
@@ -189,6 +217,12 @@ class Ordinal(Family[LeastSquares]):
         best: Solution,
     ) -> OrdinalEstimate:
         objective = problem.objective
+        is_crossed = (np.diff(_fitted_cuts(problem, best.theta)) < 0).any(axis=1)
+        if is_crossed.any():
+            items = listing(self.coding.names[j] for j in np.flatnonzero(is_crossed))
+            raise ValueError(
+                f"The model puts the thresholds of {items} out of order. Free some, or change their values."
+            )
         return Estimate(
             model=model,
             data=GroupedMoments.single(objective.statistics.latent_moments),
@@ -216,7 +250,49 @@ class Ordinal(Family[LeastSquares]):
     def score_tests(
         self, estimate: OrdinalEstimate, scaling: Scaling, theta: Array, cells: Cells
     ) -> tuple[Array, Array]:
-        return inference.score_tests(replace(estimate.problem, scaling=scaling), theta, cells)
+        problem, shared = estimate.problem, estimate.problem.data
+        whole = Scaling.standardize(problem.scaling.stated, shared.center, shared.scale)
+        theta = np.append(theta, estimate.theta[problem.n_structural :])
+        return inference.score_tests(replace(problem, scaling=whole), theta, cells)
+
+    def difference_test(
+        self, narrow: OrdinalEstimate, wide: OrdinalEstimate, of_narrow: Indices, of_wide: Indices
+    ) -> tuple[float, int, float]:
+        """The rise in (n − 1)F has no χ² distribution, so the one statistic is the scaled one."""
+        statistic = self.scaled_difference(narrow, wide, of_narrow, of_wide)
+        return statistic, of_narrow.df - of_wide.df, np.nan
+
+    def scaled_difference(
+        self, narrow: OrdinalEstimate, wide: OrdinalEstimate, of_narrow: Indices, of_wide: Indices
+    ) -> float:
+        """Satorra's (2000) statistic, scaled and shifted as in lavaan's `anova`."""
+        correction = inference.difference_mixture(narrow, wide).correction(
+            of_narrow.df - of_wide.df
+        )
+        return correction.apply(of_narrow.chi_square - of_wide.chi_square)
+
+    def with_rows(self, estimate: OrdinalEstimate, data: GroupedMoments) -> OrdinalEstimate:
+        if data.items is None or _statistics(estimate).influence:
+            return estimate
+        objective = replace(estimate.problem.objective, statistics=Statistics.of(data.items))
+        return replace(estimate, problem=replace(estimate.problem, objective=objective))
+
+    def spectra(
+        self, data: GroupedMoments, size: int, rng: np.random.Generator
+    ) -> tuple[Array, Array]:
+        """Those of the latent correlations, an unknown one being 0. Noise is shuffled columns."""
+
+        def spectrum(items: Items) -> Array:
+            return np.linalg.eigvalsh(np.nan_to_num(Correlations.of(items).matrix))[::-1]
+
+        assert data.items is not None
+        check_width(len(self.coding.names))
+        simulated = []
+        with progress.task("Parallel analysis", "replicates", total=size) as task:
+            for _ in range(size):
+                simulated.append(spectrum(data.items.shuffled(rng)))
+                task.advance()
+        return spectrum(data.items), np.array(simulated)
 
     def count_statistics(self, estimate: OrdinalEstimate) -> int:
         """The correlations, the thresholds, and the continuous variables' means and variances."""
@@ -248,7 +324,9 @@ class Ordinal(Family[LeastSquares]):
         return -estimate.n_obs * float(np.nansum(squares)) / 2
 
     def observed_moments(self, estimate: OrdinalEstimate, group: int) -> tuple[Array, Array]:
-        return np.full(len(self.coding.names), np.nan), _statistics(estimate).correlations
+        scales = estimate.problem.objective.scales(estimate.problem.table, estimate.theta)
+        covariance = _statistics(estimate).correlations / np.outer(scales, scales)
+        return np.full(len(scales), np.nan), covariance
 
     def corrections(self, estimate: OrdinalEstimate) -> tuple[Correction, Correction]:
         model, baseline = (inference.Mixture(*sums) for sums in _row_sums(estimate)[1].tolist())
@@ -257,6 +335,33 @@ class Ordinal(Family[LeastSquares]):
     def forms(self, estimate: OrdinalEstimate) -> tuple[Forms, ...]:
         return (Forms.covering(~np.isnan(_statistics(estimate).correlations), estimate.n_obs),)
 
+    def normal_data(self, estimate: OrdinalEstimate) -> None:
+        return None
+
+    def efficiency(self, estimate: OrdinalEstimate) -> float:
+        return float(np.median(self.reliability(estimate)) ** 2)
+
+    def reliability(self, estimate: OrdinalEstimate) -> Array:
+        """An item tells about as much as its latent response would with this reliability.
+
+        A normal correlation's variance, over that of a pair of items, is the product of theirs.
+        """
+        statistics = estimate.problem.objective.statistics
+        if not statistics.n_pairs:
+            return super().reliability(estimate)
+        ratios = statistics.weights * (1 - statistics.correlations**2) ** 2
+        np.fill_diagonal(ratios, np.nan)
+        pairs = np.ma.masked_invalid(ratios)
+        typical = np.ma.median(pairs)
+        return np.minimum(np.ma.median(pairs, axis=1).filled(typical) / np.sqrt(typical), 1)
+
+    def can_fit(self, data: GroupedMoments) -> bool:
+        return data.items is not None
+
+    def with_answers(self, data: GroupedMoments, rows: Array) -> GroupedMoments:
+        table = pd.DataFrame(rows, columns=list(data.pooled.names))
+        return replace(data, items=Items.of(table, self.coding.is_ordinal))
+
     def has_every_pair(self, estimate: OrdinalEstimate) -> bool:
         return not len(_statistics(estimate).unpaired)
 
@@ -264,6 +369,9 @@ class Ordinal(Family[LeastSquares]):
     def categories(self) -> dict[Any, list[Any]]:
         coding = self.coding
         return {name: list(own) for name, own in zip(coding.names, coding.categories) if own}
+
+    def cuts(self, estimate: OrdinalEstimate) -> Array:
+        return _fitted_cuts(estimate.problem, estimate.theta)
 
     def values_by_group(self, estimate: OrdinalEstimate) -> Array:
         return np.array([estimate.value])
@@ -280,7 +388,7 @@ class Ordinal(Family[LeastSquares]):
             self.require(Feature.BARTLETT_SCORES, f"method={method!r}")
         margins, k = _statistics(estimate).margins, estimate.model.n_factors
         reduction = Reduction.of(matrices, estimate.problem.table.correlated)
-        answers = Answers.of(values, margins.cuts, margins.is_ordinal)
+        answers = Answers.of(values, self.cuts(estimate), margins.is_ordinal)
         return posterior_modes(answers, reduction.point)[0][:, :k] @ reduction.disturbance_root.T
 
     def determinacy(self, estimate: OrdinalEstimate, matrices: Matrices) -> Array:
@@ -291,7 +399,7 @@ class Ordinal(Family[LeastSquares]):
         factors = rng.standard_normal((SIMULATED_ROWS, loadings.shape[1]))
         noise = np.sqrt(uniquenesses) * rng.standard_normal((SIMULATED_ROWS, len(mean)))
         responses = mean + factors @ loadings.T + noise
-        rows = np.where(margins.is_ordinal, answers_to(responses, margins.cuts), responses)
+        rows = np.where(margins.is_ordinal, answers_to(responses, self.cuts(estimate)), responses)
         true = factors[:, : estimate.model.n_factors] @ reduction.disturbance_root.T
         scores = self.factor_scores(estimate, matrices, rows, "regression")
         scores -= scores.mean(axis=0)
@@ -366,6 +474,13 @@ class Ordinal(Family[LeastSquares]):
 
 def _statistics(estimate: OrdinalEstimate) -> Statistics:
     return estimate.problem.objective.statistics
+
+
+def _fitted_cuts(problem: Problem[LeastSquares], theta: Array) -> Array:
+    table, cuts = problem.table, problem.objective.statistics.margins.cuts.copy()
+    own = table.cells.op == THRESHOLD
+    cuts[table.cells.row[own], table.cells.column[own] + 1] = table.values(theta)[own]
+    return cuts
 
 
 def _row_sums(estimate: OrdinalEstimate) -> list[Array]:

@@ -10,12 +10,14 @@ from typing import NamedTuple
 import numpy as np
 
 from fa_pymc.data.arrays import Array, batches
-from fa_pymc.families.ordinal.least_squares import LeastSquares, statistics_jacobian
+from fa_pymc.families.ordinal.least_squares import LeastSquares
+from fa_pymc.inference.estimate import Estimate
 from fa_pymc.inference.indices import Correction
 from fa_pymc.inference.modification import REDUNDANT
 from fa_pymc.inference.sampling_error import FLAT_EXPECTED, tangent_basis
 from fa_pymc.optimize.derivatives import CellDerivatives
 from fa_pymc.optimize.problem import Problem
+from fa_pymc.spec.syntax import SCALE
 from fa_pymc.spec.table import Cells
 
 
@@ -73,19 +75,51 @@ def score_tests(problem: Problem[LeastSquares], theta: Array, cells: Cells) -> t
 
     Each ordinal uniqueness is taken to follow, so that its variable's variance stays at 1.
     """
-    objective, table, p = problem.objective, problem.table, problem.table.n_variables
-    weights = np.concatenate([objective.statistics.weights[np.triu_indices(p)], np.zeros(p)])
-    residuals = np.pad(objective.residuals(table, theta)[np.triu_indices(p)], (0, p)) * np.sqrt(
-        weights
-    )
-    fitted = fitted_directions(problem, theta)[: len(weights)]
+    objective, table = problem.objective, problem.table
+    first, second = np.triu_indices(table.n_variables)
+    roots, scales = np.sqrt(objective.statistics.weights), objective.scales(table, theta)
+    residuals = (objective.residuals(table, theta) * roots)[first, second]
+    weights = (roots * np.outer(scales, scales))[first, second, None]
+    fitted = fitted_directions(problem, theta)[: len(first)]
     matrices = table.matrices(theta).take(0)
     scores, left = np.zeros((2, len(cells.op)))
-    for some in batches(len(cells.op), len(weights)):
+    for some in batches(len(cells.op), len(first)):
         moves = CellDerivatives.at(matrices, table.correlated, cells.take(some))
-        added = statistics_jacobian(moves) * np.sqrt(weights)[:, None]
+        added = moves.of_covariance(first, second) * weights
         own = np.sum(added**2, axis=0)
         unexplained = own - np.sum((fitted.T @ added) ** 2, axis=0)
         scores[some] = residuals @ added
         left[some] = np.where(unexplained > REDUNDANT * own, unexplained, np.nan)
     return problem.data.n_obs * scores**2 / left, scores / left
+
+
+def difference_mixture(narrow: Estimate[LeastSquares], wide: Estimate[LeastSquares]) -> Mixture:
+    """The distribution of the rise in nF, along the moves that only the wider model can make."""
+    of_narrow, of_wide = (fitted_directions(own.problem, own.theta) for own in (narrow, wide))
+    names = narrow.problem.table.names
+    variables = np.array([names.index(name) for name in wide.problem.table.names])
+    # The narrow model's statistics are put in the wider one's order of variables.
+    p = len(names)
+    first, second = np.triu_indices(p)
+    place = np.zeros((p, p), dtype=int)
+    place[first, second] = place[second, first] = np.arange(len(first))
+    has_threshold = narrow.problem.objective.statistics.margins.threshold_places[0]
+    order = np.concatenate(
+        [
+            place[variables[first], variables[second]],
+            len(first) + variables,
+            len(first) + p + np.argsort(np.argsort(variables)[has_threshold], kind="stable"),
+        ]
+    )
+    added = of_wide @ tangent_basis(of_narrow[order].T @ of_wide)
+    return Mixture.of(whitened_root(wide.problem.objective) @ added)
+
+
+def open_scales(problem: Problem[LeastSquares], theta: Array) -> Array:
+    """The cells of the scale factors that can move without changing any fitted statistic."""
+    table = problem.table
+    cells = np.flatnonzero((table.cells.op == SCALE) & table.is_free)
+    if not len(cells):
+        return cells
+    flat = tangent_basis(problem.objective.jacobian(table, theta))
+    return cells[np.sum(flat[table.index[cells]] ** 2, axis=1) > REDUNDANT]

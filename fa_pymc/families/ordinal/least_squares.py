@@ -3,19 +3,23 @@
 An ordinal variable's latent response has the variance 1: the delta parameterisation. Its
 uniqueness stays in θ, so that the floor applies to it, and Σⱼⱼ = 1 is a constraint. That is held by
 the method of multipliers, which has nothing to do unless the uniqueness is fixed or on the floor.
+
+A model may give an item a scale factor s, one over the standard deviation of its latent response.
+Then sᵢsⱼΣᵢⱼ stands for Σᵢⱼ in all of this, and sⱼτ for a threshold τ.
 """
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.standardized import Stack, Standardized
 from fa_pymc.families.ordinal.statistics import Statistics
-from fa_pymc.optimize.derivatives import CellDerivatives, derivatives_by_group
-from fa_pymc.optimize.problem import Objective
-from fa_pymc.spec.syntax import THRESHOLD
+from fa_pymc.optimize.derivatives import derivatives_by_group
+from fa_pymc.optimize.problem import Objective, Problem
+from fa_pymc.spec.syntax import SCALE, THRESHOLD
 from fa_pymc.spec.table import ParameterTable
 
 STIFFENING = 10  # of the constraints' weight, each time that they are found not to hold
@@ -34,6 +38,8 @@ class LeastSquares(Objective):
     statistics: Statistics
     multipliers: Array | float = 0.0
     stiffness: float = 1.0
+
+    name = "objective"
 
     @classmethod
     def of(cls, statistics: Statistics) -> "LeastSquares":
@@ -55,7 +61,18 @@ class LeastSquares(Objective):
 
     def residuals(self, table: ParameterTable, theta: Array) -> Array:
         """The observed minus the fitted covariances (p, p)."""
-        return self._observed - table.matrices(theta).take(0).covariance(table.correlated)
+        scales = self.scales(table, theta)
+        covariance = table.matrices(theta).take(0).covariance(table.correlated)
+        return self._observed - covariance * np.outer(scales, scales)
+
+    def scales(self, table: ParameterTable, theta: Any) -> Any:
+        """Each variable's scale factor (p,), which is 1 if the table has none. Also for tensors."""
+        cells = np.flatnonzero(table.cells.op == SCALE)
+        if not len(cells):
+            return np.ones(table.n_variables)
+        return (
+            1 + (table.values(theta)[cells] - 1) @ np.eye(table.n_variables)[table.cells.row[cells]]
+        )
 
     def shortfalls(self, table: ParameterTable, theta: Array) -> Array:
         """d (p,), and 0 for a continuous variable."""
@@ -71,25 +88,40 @@ class LeastSquares(Objective):
         )
 
     def family_start(self, table: ParameterTable, structural: Array, has_prior: bool) -> Array:
-        """The observed thresholds."""
+        """Scale factors that give the variance 1, and the thresholds that are best for those."""
         if len(structural) == table.n_parameters:
             return np.empty(0)
-        values = np.append(table.structure.values(structural), self._thresholds)
-        return table.nearest_theta(values)[len(structural) :]
+        op, _, row, _ = table.cells
+        values = np.pad(
+            table.structure.values(structural), (0, len(op) - len(table.structure.index))
+        )
+        values[op == SCALE] = (
+            table.structure.matrices(structural).variances()[0, row[op == SCALE]] ** -0.5
+        )
+        scales = self.scales(table, table.nearest_theta(values))[row[op == THRESHOLD]]
+        values[op == THRESHOLD] = self._thresholds / scales
+        weights = np.ones(len(op))
+        weights[op == THRESHOLD] = self._threshold_weights * scales**2
+        means = table.sum_by_parameter(weights * values) / table.sum_by_parameter(weights)
+        return means[len(structural) :]
 
     def value_and_gradient(self, table: ParameterTable, theta: Array) -> tuple[float, Array]:
         ((moves, jacobian),) = derivatives_by_group(table, theta)
-        residuals, of_thresholds = (
-            self._observed - moves.covariance,
-            self._threshold_residuals(table, theta),
-        )
+        scales = self.scales(table, theta)
+        products = np.outer(scales, scales)
+        residuals = self._observed - moves.covariance * products
+        of_thresholds = self._threshold_residuals(table, theta)
         total = np.triu(self._weights * residuals**2).sum() + moves.mean @ moves.mean
         total += 2 * np.sum(self.multipliers * residuals.diagonal())
         total += self._threshold_weights @ of_thresholds**2
-        gradient = moves.gradient(*self._slopes(moves)) @ jacobian
-        slopes = self.data.n_obs * self._threshold_weights * of_thresholds
-        gradient += slopes @ self._threshold_jacobian(table)
-        return -self.data.n_obs * float(total) / 2, gradient
+
+        n, slopes = self.data.n_obs, self._slopes(residuals)
+        gradient = moves.gradient(slopes * products, -n * moves.mean) @ jacobian
+        if table is not table.structure:
+            gradient += 2 * (slopes * moves.covariance) @ scales @ _scale_jacobian(table)
+            of_thresholds = n * self._threshold_weights * of_thresholds
+            gradient += of_thresholds @ self._threshold_jacobian(table, theta)
+        return -n * float(total) / 2, gradient
 
     def information(self, table: ParameterTable, theta: Array, expected: bool = False) -> Array:
         """nΔᵀWΔ, for the Jacobian Δ; unless `expected`, less what the residuals add by bending."""
@@ -97,7 +129,24 @@ class LeastSquares(Objective):
         if expected:
             return weighted.T @ weighted
         ((moves, jacobian),) = derivatives_by_group(table, theta)
-        return weighted.T @ weighted - jacobian.T @ moves.bending(*self._slopes(moves)) @ jacobian
+        n, scales = self.data.n_obs, self.scales(table, theta)
+        slopes = self._slopes(self.residuals(table, theta))
+        of_cells = moves.bending(slopes * np.outer(scales, scales), -n * moves.mean)
+        information = weighted.T @ weighted - jacobian.T @ of_cells @ jacobian
+        if not (table.cells.op == SCALE).any():
+            return information
+
+        # A scale factor multiplies covariances, other scale factors and thresholds.
+        of_scales, own = _scale_jacobian(table), np.flatnonzero(table.cells.op == THRESHOLD)
+        a, b, scaled = moves.basis[:, moves.a], moves.basis[:, moves.b], slopes * scales
+        mixed = 2 * moves.w * (a * (scaled @ b) + b * (scaled @ a)) @ jacobian
+        mixed += (slopes * moves.covariance) @ of_scales
+        of_thresholds = n * self._threshold_weights * self._threshold_residuals(table, theta)
+        mixed += (np.eye(len(scales))[:, table.cells.row[own]] * of_thresholds) @ table.jacobian(
+            own
+        )
+        half = of_scales.T @ mixed
+        return information - half - half.T
 
     def natural_units(self, table: ParameterTable, theta: Array) -> Array:
         """F bends about as much in every standardised cell, however small a uniqueness is."""
@@ -112,16 +161,29 @@ class LeastSquares(Objective):
 
     def jacobian(self, table: ParameterTable, theta: Array) -> Array:
         """Δ (statistics, q)."""
-        ((moves, jacobian),) = derivatives_by_group(table, theta)
-        return np.vstack([statistics_jacobian(moves) @ jacobian, self._threshold_jacobian(table)])
+        moments = self._moment_jacobian(table, theta, *np.triu_indices(table.n_variables))
+        return np.vstack([*moments, self._threshold_jacobian(table, theta)])
 
     def constraint_normals(self, table: ParameterTable, theta: Array) -> Array:
         """The gradients of the ordinal variables' variances and means, which cannot move."""
-        ((moves, jacobian),) = derivatives_by_group(table, theta)
         ordinal = np.flatnonzero(self.statistics.margins.is_ordinal)
-        return (
-            np.vstack([moves.of_covariance(ordinal, ordinal), moves.of_mean()[ordinal]]) @ jacobian
-        )
+        of_variances, of_means = self._moment_jacobian(table, theta, ordinal, ordinal)
+        return np.vstack([of_variances, of_means[ordinal]])
+
+    def _moment_jacobian(
+        self, table: ParameterTable, theta: Array, first: Array, second: Array
+    ) -> tuple[Array, Array]:
+        """The derivatives in θ of the scaled covariances [first, second], and of the means."""
+        ((moves, jacobian),) = derivatives_by_group(table, theta)
+        of_covariances = moves.of_covariance(first, second) @ jacobian
+        if (table.cells.op == SCALE).any():
+            scales = self.scales(table, theta)
+            of_logs = _scale_jacobian(table) / scales[:, None]
+            of_covariances += moves.covariance[first, second, None] * (
+                of_logs[first] + of_logs[second]
+            )
+            of_covariances *= (scales[first] * scales[second])[:, None]
+        return of_covariances, moves.of_mean() @ jacobian
 
     @cached_property
     def _observed(self) -> Array:
@@ -145,21 +207,38 @@ class LeastSquares(Objective):
     def _threshold_residuals(self, table: ParameterTable, theta: Array) -> Array:
         if table is table.structure:
             return np.zeros(len(self._thresholds))
-        return self._thresholds - table.values(theta)[table.cells.op == THRESHOLD]
+        own = table.cells.op == THRESHOLD
+        return (
+            self._thresholds
+            - table.values(theta)[own] * self.scales(table, theta)[table.cells.row[own]]
+        )
 
-    def _threshold_jacobian(self, table: ParameterTable) -> Array:
-        size = len(self._thresholds)
+    def _threshold_jacobian(self, table: ParameterTable, theta: Array) -> Array:
         if table is table.structure:
-            return np.zeros((size, table.n_parameters))
-        return np.eye(size) @ table.jacobian(np.flatnonzero(table.cells.op == THRESHOLD))
+            return np.zeros((len(self._thresholds), table.n_parameters))
+        own = np.flatnonzero(table.cells.op == THRESHOLD)
+        variables = table.cells.row[own]
+        of_thresholds = np.diag(self.scales(table, theta)[variables]) @ table.jacobian(own)
+        return of_thresholds + table.values(theta)[own, None] * _scale_jacobian(table)[variables]
 
-    def _slopes(self, moves: CellDerivatives) -> tuple[Array, Array]:
-        """The gradients in Σ and μ. A pair's weight is shared between its two entries."""
-        weighted = self._weights * (self._observed - moves.covariance)
-        of_covariance = (weighted + np.diag(weighted.diagonal() + 2 * self.multipliers)) / 2
-        return self.data.n_obs * of_covariance, -self.data.n_obs * moves.mean
+    def _slopes(self, residuals: Array) -> Array:
+        """The gradient in the scaled Σ. A pair's weight is shared between its two entries."""
+        weighted = self._weights * residuals
+        return (
+            self.data.n_obs * (weighted + np.diag(weighted.diagonal() + 2 * self.multipliers)) / 2
+        )
 
 
-def statistics_jacobian(moves: CellDerivatives) -> Array:
-    """How the covariances' upper triangle, and then the means, move with each cell."""
-    return np.vstack([moves.of_covariance(*np.triu_indices(len(moves.mean))), moves.of_mean()])
+def searched(problem: Problem[LeastSquares]) -> Problem[LeastSquares]:
+    """The problem to climb. Without scale factors, the best thresholds are known beforehand."""
+    if (problem.table.cells.op == SCALE).any():
+        return problem
+    return replace(problem, scaling=problem.scaling.structure)
+
+
+def _scale_jacobian(table: ParameterTable) -> Array:
+    """The derivatives (p, q) of the scale factors in θ."""
+    cells = np.flatnonzero((table.cells.op == SCALE) & table.is_free)
+    jacobian = np.zeros((table.n_variables, table.n_parameters))
+    jacobian[table.cells.row[cells], table.index[cells]] = table.coefficient[cells]
+    return jacobian

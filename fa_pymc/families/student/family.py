@@ -15,20 +15,26 @@ from fa_pymc.data.weights import weigh
 from fa_pymc.families.family import Family
 from fa_pymc.families.normal.family import FAMILY as NORMAL
 from fa_pymc.families.refusals import Feature
-from fa_pymc.families.student.likelihood import Curvatures, StudentLikelihood, nu_at
+from fa_pymc.families.student.likelihood import StudentLikelihood, nu_at, row_scores
 from fa_pymc.families.student.tails import LEAST_NU, MOST_NU, NU_PRIOR, Distances
-from fa_pymc.families.student.unrestricted import Unrestricted, fit_unrestricted
+from fa_pymc.families.student.unrestricted import (
+    Unrestricted,
+    fit_unrestricted,
+    terms_at,
+    unrestricted_trace,
+)
 from fa_pymc.gaussian.objective import GaussianLikelihood
 from fa_pymc.inference.estimate import Estimate
+from fa_pymc.inference.indices import Correction
+from fa_pymc.inference.row_scores import SolvedRows
 from fa_pymc.inference.sampling_error import SamplingError
 from fa_pymc.optimize import solve
+from fa_pymc.optimize.derivatives import CellDerivatives
 from fa_pymc.optimize.problem import Problem, Solution
 from fa_pymc.optimize.search import Search, tally
 from fa_pymc.spec.model import FactorModel
-from fa_pymc.spec.priors import Priors
-from fa_pymc.spec.scales import Scaling
-from fa_pymc.spec.syntax import DEGREES_OF_FREEDOM
-from fa_pymc.spec.table import Cells, ParameterTable
+from fa_pymc.spec.syntax import DEGREES_OF_FREEDOM, Term, mistake
+from fa_pymc.spec.table import Cells
 
 ROUGH_NU = 4.0  # for the first weights
 N_REWEIGHTINGS = 2  # quick fits that improve the weights before the search
@@ -38,6 +44,7 @@ START_FLOOR = 1e-4  # as a share of the weighted variance, which keeps a start o
 # floor is lowered so as to allow for no more swelling than this.
 MOST_SWELLING = 100
 MOST_WORK = 2e8  # patterns of missing cells × p³, which each step of the saturated fit costs
+MOST_TRACE_WORK = 1e9  # patterns × the saturated model's parameters², for the scaled test
 NOT_FITTED = Unrestricted(np.nan, np.empty(0), np.empty(0))
 
 type StudentEstimate = Estimate[StudentLikelihood]
@@ -49,7 +56,7 @@ class StudentT(Family[StudentLikelihood]):
 
     theory = "Student t theory"
     remedies: ClassVar = {
-        Feature.WEIGHTS: "Use the same model with family='normal'",
+        Feature.FIXED_OWN_PARAMETERS: "Drop that line, or use fit (in compare, loo=False)",
         Feature.SUMMARIES: (
             "It weighs each row anew at every step, so it needs the rows in memory: give a "
             "DataFrame or an array, or use family='normal'"
@@ -77,21 +84,24 @@ class StudentT(Family[StudentLikelihood]):
 
         return StudentPyMCForm()
 
-    def check(self, data: GroupedMoments, model: FactorModel, priors: Priors | None) -> None:
-        if data.pooled.weighting is not None:
-            self.require(Feature.WEIGHTS)
+    def check_nu(self, term: Term) -> None:
+        if not LEAST_NU <= term.values[0] <= MOST_NU:
+            raise mistake(term.line, f"nu must be between {LEAST_NU} and {MOST_NU:,.0f}.")
 
     def objective(self, data: GroupedMoments, can_rotate: bool) -> StudentLikelihood:
-        rows = []
+        rows, row_weights = [], []
         for moments in data.groups.values():
             if moments.source is None or moments.source.can_change:
                 self.require(Feature.SUMMARIES)
-            rows.append(moments.rows_in_memory().values)
-        return replace(self.restored(data, {}, can_rotate), rows=tuple(rows))
+            values, weights = moments.rows_in_memory()
+            rows.append(values)
+            row_weights.append(np.ones(len(values)) if weights is None else weights)
+        without_rows = self.restored(data, {}, can_rotate)
+        return replace(without_rows, rows=tuple(rows), row_weights=tuple(row_weights))
 
-    def with_own_cells(self, table: ParameterTable, objective: StudentLikelihood) -> ParameterTable:
+    def own_cells(self, model: FactorModel, objective: StudentLikelihood) -> Cells:
         first = np.zeros(1, dtype=int)
-        return table.with_free_cells(Cells(np.array([DEGREES_OF_FREEDOM]), first, first, first))
+        return Cells(np.array([DEGREES_OF_FREEDOM]), first, first, first)
 
     def lowest_variance(self, floor: float, objective: StudentLikelihood) -> float:
         scale = objective.data.scale
@@ -131,7 +141,8 @@ class StudentT(Family[StudentLikelihood]):
         best: Solution,
     ) -> StudentEstimate:
         is_heaviest = nu_at(problem.table, best.theta) == LEAST_NU
-        if is_heaviest and problem.variances_on_floor(best.theta).any():
+        on_floor = problem.variances_on_floor(best.theta)[:, : problem.table.n_variables]
+        if (is_heaviest and on_floor.any()) or on_floor.all(axis=1).any():
             raise ValueError(
                 "The Student t likelihood has no maximum for these rows: so many have the same "
                 "values, such as all zeros, that it shrinks to a spike on them. Use "
@@ -149,11 +160,30 @@ class StudentT(Family[StudentLikelihood]):
         source = "the sandwich estimator (robust)" if robust else "the observed information"
         return f"{source} of the Student t likelihood"
 
-    def score_tests(
-        self, estimate: StudentEstimate, scaling: Scaling, theta: Array, cells: Cells
+    def cell_derivatives(
+        self, estimate: StudentEstimate, group: int, moves: CellDerivatives
     ) -> tuple[Array, Array]:
-        raise estimate.model.not_offered(
-            "modification_indices", "See fit.residuals, and compare models that free a parameter."
+        objective, size = estimate.problem.objective, len(moves.a) + _is_nu_estimated(estimate)
+        terms = objective.terms(estimate.problem.table, estimate.theta)
+        score, information = objective.expected_derivatives(terms, group, moves)
+        return score[:size], information[:size, :size]
+
+    def row_scores(
+        self, estimate: StudentEstimate, rows: SolvedRows, moves: CellDerivatives
+    ) -> Array:
+        scores = row_scores(nu_at(estimate.problem.table, estimate.theta), rows, moves)
+        return scores[:, : len(moves.a) + _is_nu_estimated(estimate)]
+
+    def corrections(self, estimate: StudentEstimate) -> tuple[Correction, Correction] | str:
+        """Those of Yuan and Bentler (see `inference.scaled_test`), for sampling weights alone."""
+        if estimate.data.pooled.weighting is None:
+            return ""
+        if reason := _why_unscaled(estimate):
+            return reason
+        saturated, independence, fitted = estimate.kept(["traces"], lambda: [_traces(estimate)])[0]
+        return (
+            Correction(float(saturated - fitted) / self.df(estimate)),
+            Correction(float(saturated - independence) / max(self.count_pairs(estimate), 1)),
         )
 
     def why_unsaturated(self, estimate: StudentEstimate) -> str:
@@ -176,6 +206,16 @@ class StudentT(Family[StudentLikelihood]):
         saturated = _saturated(estimate)
         return saturated.means[group], np.where(unpaired, np.nan, saturated.scales[group])
 
+    def normal_data(self, estimate: StudentEstimate) -> None:
+        return None
+
+    def efficiency(self, estimate: StudentEstimate) -> float:
+        nu, p = nu_at(estimate.problem.table, estimate.theta), estimate.problem.data.n_variables
+        return super().efficiency(estimate) * (1 - 2 / (nu + p + 2))
+
+    def can_fit(self, data: GroupedMoments) -> bool:
+        return all(moments.source is not None for moments in data.groups.values())
+
     def values_by_group(self, estimate: StudentEstimate) -> Array:
         def compute() -> list[Array]:
             terms = estimate.problem.objective.terms(estimate.problem.table, estimate.theta)
@@ -191,12 +231,15 @@ class StudentT(Family[StudentLikelihood]):
     ) -> str:
         nu = nu_at(estimate.problem.table, estimate.theta)
         height = f"Log-likelihood {value:.4f}, {self.df(estimate)} degrees of freedom."
-        if nu == MOST_NU:
+        is_free = estimate.problem.table.is_free[-1]
+        if is_free and nu == MOST_NU:
             return f"{height} ν is at its limit, {MOST_NU:,.0f}: the normal family will do."
         tails = f"The tails have ν = {nu:.3g}"
-        if nu == LEAST_NU:
+        if not is_free:
+            tails += ", as the model fixes it"
+        elif nu == LEAST_NU:
             tails += ", its lower limit"
-        if estimate.problem.priors is not None:
+        if is_free and estimate.problem.priors is not None:
             tails += f", under the prior {NU_PRIOR}"
         covariance = "the rows have no finite covariance"
         if nu > 2:
@@ -210,9 +253,11 @@ class StudentT(Family[StudentLikelihood]):
         self.values_by_group(estimate)
         if not self.why_unsaturated(estimate) and problem.priors is None:
             _diagonal(estimate)
+            if self.df(estimate) > 0:
+                self.corrections(estimate)
         if problem.priors is None and len(estimate.theta) <= limits.DENSE_PARAMETERS:
             _curvatures(estimate)
-        bare = replace(problem, objective=replace(problem.objective, rows=()))
+        bare = replace(problem, objective=replace(problem.objective, rows=(), row_weights=()))
         return replace(estimate, data=estimate.data.without_rows(), problem=bare)
 
     def restored(
@@ -233,9 +278,11 @@ def _normal_optima(
     rng: np.random.Generator,
 ) -> tuple[list[Array], Search]:
     """The Gaussian search on rows with these weights, and its best optima as the problem's θ."""
+    objective = problem.objective
+    chunks = map(Chunk, objective.rows, map(np.multiply, objective.row_weights, weights))
     groups = {
-        label: weigh(replace(moments, source=KeptRows(Chunk(rows, own))))
-        for (label, moments), rows, own in zip(data.groups.items(), problem.objective.rows, weights)
+        label: weigh(replace(moments, source=KeptRows(chunk)))
+        for (label, moments), chunk in zip(data.groups.items(), chunks)
     }
     weighted, shared = GroupedMoments(groups), problem.data
     shrinkage = (shared.variance / weighted.pooled.standardized.variance).max()
@@ -263,10 +310,59 @@ def _rough_weights(rows: Array, scale: Array) -> Array:
     return Distances.of(np.nansum(scores**2, axis=1), rows).weights(ROUGH_NU)
 
 
-def _curvatures(estimate: StudentEstimate) -> Curvatures:
-    problem = estimate.problem
-    compute = partial(problem.objective.curvatures, problem.table, estimate.theta)
-    return Curvatures(*estimate.kept(Curvatures._fields, compute))
+def _curvatures(estimate: StudentEstimate) -> list[Array]:
+    """The observed information, and the covariance of the score."""
+    problem, theta = estimate.problem, estimate.theta
+
+    def compute() -> list[Array]:
+        return [
+            problem.information(theta),
+            problem.objective.score_covariance(problem.table, theta),
+        ]
+
+    return estimate.kept(["information", "score_covariance"], compute)
+
+
+def _fixed_nu(estimate: StudentEstimate) -> float | None:
+    table = estimate.problem.table
+    return None if table.is_free[-1] else nu_at(table, estimate.theta)
+
+
+def _is_nu_estimated(estimate: StudentEstimate) -> bool:
+    """Whether ν is neither fixed nor held at one of its limits."""
+    table = estimate.problem.table
+    return bool(table.is_free[-1]) and LEAST_NU < nu_at(table, estimate.theta) < MOST_NU
+
+
+def _why_unscaled(estimate: StudentEstimate) -> str:
+    if not estimate.converged:
+        return "the fit has not converged"
+    p, stacks = estimate.problem.data.n_variables, estimate.problem.stacks
+    size, n_patterns = p * (p + 3) // 2, sum(len(stack.counts) for stack in stacks)
+    if len(stacks) * size > limits.SCALED_TEST_PARAMETERS or n_patterns * size**2 > MOST_TRACE_WORK:
+        return "the information of the saturated t model is too large to compute"
+    if not np.isfinite(_diagonal(estimate).log_likelihood):
+        return "the t model of uncorrelated variables has no maximum that could be reached"
+    return ""
+
+
+def _traces(estimate: StudentEstimate) -> list[float]:
+    """tr(A⁻¹B) of the saturated model, the independence model and the fitted one.
+
+    ν counts in all three or in none, since the degrees of freedom leave it out.
+    """
+    objective, size = estimate.problem.objective, estimate.problem.n_structural
+    models = _saturated(estimate), _diagonal(estimate)
+    terms = [terms_at(objective.row_stacks, found, _fixed_nu(estimate)) for found in models]
+    has_nu = _is_nu_estimated(estimate) and all(LEAST_NU < own.nu < MOST_NU for own in terms)
+    information, score_covariance = _curvatures(estimate)
+    if not has_nu:
+        information = np.pad(information[:size, :size], (0, len(information) - size))
+    return [
+        unrestricted_trace(objective, terms[0], models[0], diagonal=False, has_nu=has_nu),
+        unrestricted_trace(objective, terms[1], models[1], diagonal=True, has_nu=has_nu),
+        estimate.inverse(information, is_expected=False).trace(score_covariance),
+    ]
 
 
 def _saturated(estimate: StudentEstimate) -> Unrestricted:
@@ -281,7 +377,8 @@ def _unrestricted(estimate: StudentEstimate, name: str, is_diagonal: bool) -> Un
     def compute() -> Unrestricted:
         if _why_not_tried(estimate):
             return NOT_FITTED
-        return fit_unrestricted(estimate.problem.objective.row_stacks, estimate.points, is_diagonal)
+        stacks = estimate.problem.objective.row_stacks
+        return fit_unrestricted(stacks, estimate.points, is_diagonal, _fixed_nu(estimate))
 
     names = [f"{name}_{part}" for part in Unrestricted._fields]
     log_likelihood, means, scales = estimate.kept(names, compute)

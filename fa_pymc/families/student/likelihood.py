@@ -6,40 +6,47 @@ its weight. So the Gaussian code does the work, on such a weighted `Stack`.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import NamedTuple
+from functools import cached_property, partial
 
 import numpy as np
+from scipy.special import polygamma
 
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.row_sources import Chunk
 from fa_pymc.data.standardized import Stack, Standardized, find_patterns
 from fa_pymc.families.student.tails import LEAST_NU, MOST_NU, NU_PRIOR, Distances, best_nu
 from fa_pymc.gaussian.likelihood import condition, split_rows
-from fa_pymc.gaussian.objective import GaussianLikelihood
-from fa_pymc.inference.row_scores import cell_scores, solve_rows
-from fa_pymc.optimize.derivatives import derivatives_by_group
+from fa_pymc.gaussian.objective import GaussianLikelihood, gaussian_derivatives, observed_precisions
+from fa_pymc.inference.row_scores import SolvedRows, cell_scores, score_products, solve_rows
+from fa_pymc.optimize.derivatives import CellDerivatives, derivatives_by_group
 from fa_pymc.optimize.problem import Objective
 from fa_pymc.spec.point import Point
 from fa_pymc.spec.priors import Gamma
 from fa_pymc.spec.table import ParameterTable
 
 
-def stack_of_rows(rows: Array, units: Standardized) -> Stack:
-    """Rows (n, p) with NaN on the scale of `units`, each standing for itself."""
-    observed, missingness, counts = find_patterns(~np.isnan(rows))
+def stack_of_rows(rows: Array, units: Standardized, counts: Array | None = None) -> Stack:
+    """Rows (n, p) with NaN on the scale of `units`, each standing for itself so many times."""
+    counts = np.ones(len(rows)) if counts is None else counts
+    observed, missingness, _ = find_patterns(~np.isnan(rows))
     values = np.nan_to_num((rows - units.center) / units.scale)
-    return Stack(values, np.ones(len(rows)), missingness, 1.0 * observed, 1.0 * counts)
+    totals = np.bincount(missingness, counts)
+    return weighted(Stack(values, np.ones(len(rows)), missingness, 1.0 * observed, totals), counts)
 
 
 def weighted(stack: Stack, weights: Array) -> Stack:
     roots = np.sqrt(weights)
-    return stack._replace(values=stack.values * roots[:, None], mean_weights=roots)
+    return stack._replace(
+        values=stack.values * roots[:, None], mean_weights=stack.mean_weights * roots
+    )
 
 
 @dataclass(frozen=True, eq=False)
 class StudentTerms:
-    """Each group's rows at its own μ and Σ. `log_dets` are the sums over them of log|Σ|."""
+    """Each group's rows at its own μ and Σ. `log_dets` are the sums over them of log|Σ|.
+
+    A row counts as often as the square of its `mean_weights` says: that is its sampling weight.
+    """
 
     stacks: Sequence[Stack]
     distances: list[Distances]
@@ -60,22 +67,28 @@ class StudentTerms:
             parts = condition(point.loadings, point.uniquenesses, stack.observed)
             residuals = stack.residuals(point.mean)
             squared = split_rows(residuals, point.loadings, parts, stack.missingness)[2]
+            squared /= stack.mean_weights**2
             distances.append(Distances(squared, stack.observed.sum(axis=1)[stack.missingness]))
             log_dets.append(float(stack.counts @ parts.log_det))
         if nu is None:
-            nu = best_nu(Distances(*map(np.concatenate, zip(*distances))), has_prior)
+            counts = np.concatenate([stack.mean_weights**2 for stack in stacks])
+            nu = best_nu(Distances(*map(np.concatenate, zip(*distances))), has_prior, counts)
         return cls(stacks, distances, log_dets, nu)
 
     @property
     def log_likelihoods(self) -> Array:
         """(groups,)."""
-        of_rows = [own.log_density(self.nu).sum() for own in self.distances]
+        of_rows = [
+            stack.mean_weights**2 @ own.log_density(self.nu)
+            for stack, own in zip(self.stacks, self.distances)
+        ]
         return np.array(of_rows) - np.array(self.log_dets) / 2
 
     @property
     def slope(self) -> float:
         """The derivative of ℓ in log ν."""
-        return float(sum(own.slopes(self.nu).sum() for own in self.distances))
+        groups = zip(self.stacks, self.distances)
+        return float(sum(stack.mean_weights**2 @ own.slopes(self.nu) for stack, own in groups))
 
     @cached_property
     def weights(self) -> list[Array]:
@@ -84,13 +97,6 @@ class StudentTerms:
     @property
     def weighted_stacks(self) -> tuple[Stack, ...]:
         return tuple(map(weighted, self.stacks, self.weights))
-
-
-class Curvatures(NamedTuple):
-    """Minus the Hessian (q, q) of ℓ, and Σᵢ sᵢsᵢᵀ over the rows' scores s."""
-
-    information: Array
-    score_covariance: Array
 
 
 @dataclass(frozen=True)
@@ -115,12 +121,14 @@ class ReciprocalPrior:
 class StudentLikelihood(Objective):
     """The t likelihood of each group's `rows`, which are in the data's units.
 
-    The table's last cell is 1/ν. A saved fit has no rows, but only the moments in `gaussian`.
+    `row_weights` are their sampling weights, or ones. The table's last cell is 1/ν.
+    A saved fit has no rows, but only the moments in `gaussian`.
     """
 
     data: Standardized
     gaussian: GaussianLikelihood
     rows: tuple[Array, ...]
+    row_weights: tuple[Array, ...] = ()
 
     bounds = (1 / MOST_NU, 1 / LEAST_NU)
     prior = ReciprocalPrior(NU_PRIOR)
@@ -133,7 +141,9 @@ class StudentLikelihood(Objective):
     def row_stacks(self) -> tuple[Stack, ...]:
         if not self.rows:
             raise ValueError("This needs a Student t fit's rows, which are not saved: fit again.")
-        return tuple(stack_of_rows(rows, self.data) for rows in self.rows)
+        return tuple(
+            stack_of_rows(rows, self.data, own) for rows, own in zip(self.rows, self.row_weights)
+        )
 
     def terms(self, table: ParameterTable, theta: Array) -> StudentTerms:
         return StudentTerms.at(self.row_stacks, _by_group(table, theta), nu_at(table, theta))
@@ -147,13 +157,18 @@ class StudentLikelihood(Objective):
     def value_and_gradient(self, table: ParameterTable, theta: Array) -> tuple[float, Array]:
         terms = self.terms(table, theta)
         gradient = self._reweighted(terms).value_and_gradient(table, theta)[1]
-        gradient += terms.slope * _gradient_of_log_nu(table, terms.nu)
+        gradient += terms.slope * _gradient_of_log_nu(table, theta)
         return float(terms.log_likelihoods.sum()), gradient
 
     def information(self, table: ParameterTable, theta: Array, expected: bool = False) -> Array:
         """The `expected` one is the Gaussian's, which is fit only for sizing steps."""
         if not expected:
-            return self.curvatures(table, theta).information
+            terms, of_log_nu = self.terms(table, theta), _gradient_of_log_nu(table, theta)
+            # The first term is there because log ν is not linear in 1/ν.
+            information = -terms.slope * np.outer(of_log_nu, of_log_nu)
+            for group, (moves, jacobian) in enumerate(_moves_by_group(table, theta)):
+                information += jacobian.T @ self.cell_information(terms, group, moves) @ jacobian
+            return information
         information, size = (
             self.gaussian.information(table, theta, True),
             table.structure.n_parameters,
@@ -167,39 +182,65 @@ class StudentLikelihood(Objective):
         units[size:] = theta[size:] + 1 / self.data.n_variables
         return units
 
-    def curvatures(self, table: ParameterTable, theta: Array) -> Curvatures:
-        """With e = −½ ∂d/∂θ, a row with the weight w has the score we − ½ ∂log|Σ|/∂θ.
+    def score_covariance(self, table: ParameterTable, theta: Array) -> Array:
+        """The covariance (q, q) of the score, as the rows show it."""
+        nu, total = nu_at(table, theta), np.zeros((len(theta), len(theta)))
+        for group, (moves, jacobian) in enumerate(_moves_by_group(table, theta)):
+            total += jacobian.T @ self.cell_score_covariance(nu, group, moves) @ jacobian
+        return total
+
+    # The next three are for one group, over some cells and then log ν.
+
+    def cell_score_covariance(self, nu: float, group: int, moves: CellDerivatives) -> Array:
+        return score_products(self._chunk(group), self.data, moves, partial(row_scores, nu))
+
+    def cell_information(self, terms: StudentTerms, group: int, moves: CellDerivatives) -> Array:
+        """The observed information, in the terms of `row_scores`.
 
         Holding w still gives the Gaussian information. As w moves, it takes 2w eeᵀ/(ν + d) from
-        that, and ν (d − q) e/(ν + d)² from the entries between θ and log ν.
+        that, and ν (d − q) e/(ν + d)² from the entries between the cells and log ν.
         """
-        terms = self.terms(table, theta)
-        nu, of_log_nu = terms.nu, _gradient_of_log_nu(table, terms.nu)
-        information = self._reweighted(terms).information(table, theta)
-        information -= terms.slope * np.outer(of_log_nu, of_log_nu)  # log ν is not linear in 1/ν
-        score_covariance = np.zeros_like(information)
-        for rows, (moves, jacobian) in zip(self.rows, derivatives_by_group(table, theta)):
-            size, of_mean = len(moves.a), moves.of_mean()
-            taken, products = np.zeros((2, size + 1, size + 1))
-            for some in solve_rows(Chunk(rows), self.data, moves.mean, moves.covariance, size + 1):
-                n_observed = np.count_nonzero(np.linalg.diagonal(some.precisions), axis=1)
-                own = Distances(np.vecdot(some.residuals, some.solved), n_observed[some.pattern])
-                (d, q), w = own, own.weights(nu)
-                pulls = cell_scores(some._replace(precisions=0 * some.precisions[:1]), moves)  # e
-                of_cells = cell_scores(some, moves) + (w - 1)[:, None] * pulls
-                scores = np.column_stack([of_cells, own.slopes(nu)])
-                products += scores.T @ scores
-                taken[:-1, :-1] += (pulls.T * (2 * w / (nu + d))) @ pulls
-                # The Gaussian information about μ counts the rows, and here must weigh them.
-                excess = np.bincount(some.pattern, w - 1, len(some.precisions))
-                taken[:-1, :-1] -= of_mean.T @ np.tensordot(excess, some.precisions, 1) @ of_mean
-                taken[-1, :-1] += (nu * (d - q) / (nu + d) ** 2) @ pulls
-                taken[-1, -1] += own.second_derivatives(nu).sum()
-            taken[:-1, -1] = taken[-1, :-1]
-            joint = np.vstack([np.eye(size) @ jacobian, of_log_nu])
-            information -= joint.T @ taken @ joint
-            score_covariance += joint.T @ products @ joint
-        return Curvatures(information, score_covariance)
+        nu, size, of_mean = terms.nu, len(moves.a), moves.of_mean()
+        information = np.pad(gaussian_derivatives(terms.weighted_stacks[group], moves)[1], (0, 1))
+        for rows in solve_rows(self._chunk(group), self.data, moves.mean, moves.covariance, size):
+            distances, e = _distances(rows), _distance_gradients(rows, moves)
+            (d, q), w = distances, distances.weights(nu)
+            information[:-1, :-1] -= (e.T * (2 * rows.weights * w / (nu + d))) @ e
+            # The Gaussian information about μ counts the rows, and here must weigh them.
+            excess = np.bincount(rows.pattern, rows.weights * (w - 1), len(rows.precisions))
+            information[:-1, :-1] += of_mean.T @ np.tensordot(excess, rows.precisions, 1) @ of_mean
+            information[-1, :-1] -= (rows.weights * nu * (d - q) / (nu + d) ** 2) @ e
+            information[-1, -1] -= rows.weights @ distances.second_derivatives(nu)
+        information[:-1, -1] = information[-1, :-1]
+        return information
+
+    def expected_derivatives(
+        self, terms: StudentTerms, group: int, moves: CellDerivatives
+    ) -> tuple[Array, Array]:
+        """The score, and the expected information of Lange, Little and Taylor (1989).
+
+        With t = tr(K ∂Σ), a row that has q values gives (ν + q)/(ν + q + 2) of the Gaussian
+        information less ttᵀ/2(ν + q + 2), and −νt/(ν + q)(ν + q + 2) between the cells and log ν.
+        """
+        nu, stack = terms.nu, terms.stacks[group]
+        of_cells = gaussian_derivatives(terms.weighted_stacks[group], moves, expected=True)[0]
+        of_nu = stack.mean_weights**2 @ terms.distances[group].slopes(nu)
+
+        q, no_mean = stack.observed.sum(axis=1), np.zeros(len(moves.mean))
+        shares = stack.counts / (nu + q + 2)
+        shrunk = stack._replace(counts=shares * (nu + q))
+        information = np.pad(gaussian_derivatives(shrunk, moves, expected=True)[1], (0, 1))
+        precisions = observed_precisions(moves.covariance, stack.observed)
+        traces = np.array([moves.gradient(precision, no_mean) for precision in precisions])
+        information[:-1, :-1] -= (traces.T * shares / 2) @ traces
+        information[-1, :-1] = information[:-1, -1] = -(shares * nu / (nu + q)) @ traces
+        of_constant = (polygamma(1, nu / 2) - polygamma(1, (nu + q) / 2)) / 4
+        of_distance = q * (nu + q + 4) / (2 * nu * (nu + q) * (nu + q + 2))
+        information[-1, -1] = nu**2 * stack.counts @ (of_constant - of_distance)
+        return np.append(of_cells, of_nu), information
+
+    def _chunk(self, group: int) -> Chunk:
+        return Chunk(self.rows[group], self.row_weights[group])
 
     def _reweighted(self, terms: StudentTerms) -> GaussianLikelihood:
         """The Gaussian likelihood that has this one's gradient in μ and Σ, where `terms` are."""
@@ -210,9 +251,37 @@ def nu_at(table: ParameterTable, theta: Array) -> float:
     return float(1 / table.values(theta)[-1])
 
 
-def _gradient_of_log_nu(table: ParameterTable, nu: float) -> Array:
+def row_scores(nu: float, rows: SolvedRows, moves: CellDerivatives) -> Array:
+    """The scores (m, cells + 1), with that of log ν last.
+
+    With e = −½ ∂d/∂c, a row with the weight w has the score we − ½ ∂log|Σ|/∂c.
+    """
+    distances = _distances(rows)
+    excess = (distances.weights(nu) - 1)[:, None] * _distance_gradients(rows, moves)
+    return np.column_stack([cell_scores(rows, moves) + excess, distances.slopes(nu)])
+
+
+def _distances(rows: SolvedRows) -> Distances:
+    n_observed = np.count_nonzero(np.linalg.diagonal(rows.precisions), axis=1)
+    return Distances(np.vecdot(rows.residuals, rows.solved), n_observed[rows.pattern])
+
+
+def _distance_gradients(rows: SolvedRows, moves: CellDerivatives) -> Array:
+    """e (m, cells): the Gaussian scores without their term in log|Σ|."""
+    return cell_scores(rows._replace(precisions=0 * rows.precisions[:1]), moves)
+
+
+def _moves_by_group(table: ParameterTable, theta: Array) -> list[tuple[CellDerivatives, Array]]:
+    """Each group's free cells, with the Jacobian in θ of those and then of log ν."""
+    return [
+        (moves, np.vstack([np.eye(len(moves.a)) @ jacobian, _gradient_of_log_nu(table, theta)]))
+        for moves, jacobian in derivatives_by_group(table, theta)
+    ]
+
+
+def _gradient_of_log_nu(table: ParameterTable, theta: Array) -> Array:
     is_own = np.arange(table.n_parameters) == table.index[-1]
-    return -nu * table.coefficient[-1] * is_own
+    return -nu_at(table, theta) * table.coefficient[-1] * is_own
 
 
 def _by_group(table: ParameterTable, theta: Array) -> list[Point]:

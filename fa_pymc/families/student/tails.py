@@ -62,14 +62,14 @@ class Distances(NamedTuple):
         return rng.gamma((nu + self.n_observed) / 2, 2 / (nu + self.squared)) ** -0.5
 
 
-def best_nu(distances: Distances, has_prior: bool = False) -> float:
-    """The ν at which these rows' log density, plus that of any prior, is highest."""
+def best_nu(distances: Distances, has_prior: bool = False, counts: Array | float = 1.0) -> float:
+    """The ν that maximises the log density of rows that count so many times, and any prior."""
     from scipy.optimize import brentq
 
     def slope(log_nu: float) -> float:
         nu = np.exp(log_nu)
         of_prior = nu * NU_PRIOR.gradient(np.array([nu]))[0] if has_prior else 0.0
-        return float(distances.slopes(nu).sum() + of_prior)
+        return float(np.sum(counts * distances.slopes(nu)) + of_prior)
 
     lowest, highest = np.log([LEAST_NU, MOST_NU])
     if not slope(lowest) > 0:

@@ -2,9 +2,10 @@
 
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from fa_pymc.data.arrays import Array, as_rows
+from fa_pymc.data.arrays import Array, Names, as_rows
 from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.items import Coding, Items, check_listed, choose_ordinal, has_ordered_columns
 from fa_pymc.data.moments import Moments
@@ -12,6 +13,7 @@ from fa_pymc.families.choose import choose_family
 from fa_pymc.families.ordinal.refusals import not_offered
 from fa_pymc.families.refusals import Feature
 from fa_pymc.spec.model import FactorModel
+from fa_pymc.spec.syntax import DEGREES_OF_FREEDOM, THRESHOLD, mistake, plain_spelling
 
 
 def find_items(data: Any, moments: Moments, table: Any, model: FactorModel) -> Items | None:
@@ -27,6 +29,7 @@ def find_items(data: Any, moments: Moments, table: Any, model: FactorModel) -> I
         by_name = {str(name): name for name in data.columns}
         table = data[[by_name[str(name)] for name in moments.names]]  # with their own types
     is_ordinal = choose_ordinal(model.ordinal, moments, table)
+    is_ordinal = _with_stated_items(is_ordinal, moments.names, model)
     if not is_ordinal.any():
         return None
     # The refusals come before the answers are read, so they know only which columns are ordinal.
@@ -47,6 +50,23 @@ def refuse_ordinal(data: GroupedMoments, what: str, remedy: str, option: str = "
     """For whatever needs the Gaussian likelihood."""
     if data.items is not None:
         raise not_offered(what, data.items.coding.ordinal, remedy, option)
+
+
+def _with_stated_items(is_ordinal: Array, names: Names, model: FactorModel) -> Array:
+    """A variable with stated thresholds is ordinal, as in lavaan, unless `ordinal` says otherwise.
+
+    Terms that belong to another family are refused here, so that they are never ignored.
+    """
+    spellings = np.array([plain_spelling(name) for name in names])
+    if model.ordinal == "auto":
+        stated = [plain_spelling(term.lhs) for term in model.family_terms if term.op == THRESHOLD]
+        is_ordinal = is_ordinal | np.isin(spellings, stated)
+    for term in model.family_terms:
+        if term.op == DEGREES_OF_FREEDOM:
+            choose_family(model, None).check_nu(term)
+        elif plain_spelling(term.lhs) not in spellings[is_ordinal]:
+            raise mistake(term.line, f"{term} needs an ordinal variable. List it in ordinal=.")
+    return is_ordinal
 
 
 def _items(table: Any, is_ordinal: Array) -> Items:
