@@ -60,6 +60,7 @@ def from_format_1(old: xr.DataTree) -> xr.DataTree:
         point = point.rescaled(data.scale, data.center)
         loadings = point.loadings @ old["rotation_matrix"].to_numpy()
         estimates = [loadings[free], point.uniquenesses, point.mean, np.ones(free.shape[1])]
+        root = root.drop_vars(Point._fields)
         root["estimates"] = ("cell", np.concatenate(estimates))
     settings |= {"groups": [None], "n_ungrouped": 0, "view": None}
     root.attrs = old.attrs | {"settings": json.dumps(settings), "model": model.to_json()}

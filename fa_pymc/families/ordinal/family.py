@@ -221,7 +221,8 @@ class Ordinal(Family[LeastSquares]):
         if is_crossed.any():
             items = listing(self.coding.names[j] for j in np.flatnonzero(is_crossed))
             raise ValueError(
-                f"The model puts the thresholds of {items} out of order. Free some, or change their values."
+                f"The model puts the thresholds of {items} out of order. Free some, or "
+                "change their values."
             )
         return Estimate(
             model=model,

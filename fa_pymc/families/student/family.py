@@ -1,5 +1,6 @@
 """The Student t family: maximum likelihood, from starts that reweighted Gaussian fits give."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, ClassVar
@@ -28,10 +29,9 @@ from fa_pymc.inference.estimate import Estimate
 from fa_pymc.inference.indices import Correction
 from fa_pymc.inference.row_scores import SolvedRows
 from fa_pymc.inference.sampling_error import SamplingError
-from fa_pymc.optimize import solve
 from fa_pymc.optimize.derivatives import CellDerivatives
 from fa_pymc.optimize.problem import Problem, Solution
-from fa_pymc.optimize.search import Search, tally
+from fa_pymc.optimize.search import PRECISE, Search, continued
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.syntax import DEGREES_OF_FREEDOM, Term, mistake
 from fa_pymc.spec.table import Cells
@@ -115,18 +115,19 @@ class StudentT(Family[StudentLikelihood]):
         problem: Problem[StudentLikelihood],
         n_starts: int | None,
         rng: np.random.Generator,
+        normal_search: Callable[..., Search] = NORMAL.search,
     ) -> Search:
         """The optima that are uphill of those of a Gaussian search on reweighted rows."""
         objective = problem.objective
         weights = [_rough_weights(rows, problem.data.scale) for rows in objective.rows]
         for _ in range(N_REWEIGHTINGS):
-            starts, _ = _normal_optima(data, model, problem, weights, 1, rng)
+            starts, _ = _normal_optima(data, model, problem, weights, 1, rng, normal_search)
             weights = objective.terms(problem.table, starts[0]).weights
-        starts, found = _normal_optima(data, model, problem, weights, n_starts, rng)
-        climb = partial(self.climb, problem, tolerance=solve.PRECISE)
+        starts, found = _normal_optima(data, model, problem, weights, n_starts, rng, normal_search)
         with one_blas_thread():
-            ends = solve.climb_finalists(climb, starts, found.counts)
-        return replace(tally(ends), n_starts=found.n_starts)
+            return continued(
+                problem, found, partial(self.climb, problem, tolerance=PRECISE), starts
+            )
 
     def graph(self, problem: Problem[StudentLikelihood]) -> Any:
         from fa_pymc.model.engine.student import student_graph
@@ -276,6 +277,7 @@ def _normal_optima(
     weights: list[Array],
     n_starts: int | None,
     rng: np.random.Generator,
+    normal_search: Callable[..., Search],
 ) -> tuple[list[Array], Search]:
     """The Gaussian search on rows with these weights, and its best optima as the problem's θ."""
     objective = problem.objective
@@ -290,7 +292,7 @@ def _normal_optima(
     normal = NORMAL.pose(weighted, model, problem.priors, floor)
     if problem.can_rotate:  # whose solvers are much quicker without priors
         normal = replace(normal, priors=None)
-    found = NORMAL.search(weighted, model, normal, n_starts, rng)
+    found = normal_search(weighted, model, normal, n_starts, rng)
     starts = [
         problem.start_at(normal.scaling.stated_values(optimum.theta))
         for optimum in found.optima[:N_FINALISTS]

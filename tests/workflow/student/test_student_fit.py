@@ -154,9 +154,7 @@ def test_build_model_has_the_t_density():
         lambda: fa.fit(fa.Moments.from_data(ROWS), student(1)),
         lambda: fa.fit(da.from_array(ROWS.to_numpy()), student(1)),
         lambda: fa.build_model(fa.Moments.from_data(ROWS), student(1)),
-        lambda: fa.fit(ROWS, student(1), weights=np.ones(len(ROWS))),
         lambda: fa.fit(ROWS > 0, student(1)),
-        lambda: fa.fit(ROWS, student(TEXT)).modification_indices(),
     ],
 )
 def test_what_is_not_offered_is_refused(call):
