@@ -62,6 +62,12 @@ def as_frame(data: Any) -> Any:
     return data
 
 
+def as_dataframe(data: Any) -> pd.DataFrame:
+    """Any table or array as a DataFrame, with the columns that are not numbers kept."""
+    data = as_frame(data)
+    return data if isinstance(data, pd.DataFrame) else pd.DataFrame(as_rows(data)[0])
+
+
 def as_rows(data: Any) -> tuple[Array, Names]:
     """A real (n, p) array with NaN for missing cells, and its labels. May share memory."""
     data = as_frame(data)
@@ -96,6 +102,16 @@ def _frame_values(frame: pd.DataFrame) -> Array:
     return frame.astype("Float64").to_numpy(dtype=float, na_value=np.nan)
 
 
+def check_finite(values: Array, names: Names) -> None:
+    """Refuse rows (n, p) with an infinite value. NaN is a missing one."""
+    if (infinite := np.isinf(values).any(axis=0)).any():
+        named = listing(names[j] for j in np.flatnonzero(infinite))
+        raise ValueError(
+            f"Infinite values in {named}. Correct them, or set them to NaN to treat them as "
+            "missing."
+        )
+
+
 def as_integer(value: Any, name: str, least: int) -> int:
     """`value` as an int of at least `least`, or a ValueError that names the argument."""
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
@@ -114,3 +130,8 @@ def batches(n_items: int, values_each: int, budget: int = 2**20) -> list[Array]:
     """The positions 0 … n_items − 1, in runs that hold about `budget` values."""
     step = max(budget // max(values_each, 1), 1)
     return np.split(np.arange(n_items), range(step, n_items, step))
+
+
+def members_of(index: Array) -> list[Array]:
+    """For each of the numbers 0, 1, 2, ... in `index` (n,), the positions that have it."""
+    return np.split(np.argsort(index, kind="stable"), np.cumsum(np.bincount(index))[:-1])

@@ -1,7 +1,7 @@
 """Moments in groups, on one shared scale."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from fa_pymc.data.arrays import Array, Names
 from fa_pymc.data.items import Items
 from fa_pymc.data.moments import Moments
-from fa_pymc.data.row_sources import with_columns
+from fa_pymc.data.row_sources import Chunk
 from fa_pymc.data.standardized import Block, Stack, Standardized, regroup
 from fa_pymc.display import count, listing, visible
 
@@ -124,5 +124,9 @@ def select_variables(moments: Moments, columns: Array) -> Moments:
         rows=rows,
         n_empty_rows=moments.n_empty_rows + n_emptied,
         excerpt=moments.excerpt and moments.excerpt.select(columns),
-        source=moments.source and with_columns(moments.source, columns),
+        source=moments.source and moments.source.then(partial(_select, columns)),
     )
+
+
+def _select(columns: Array, chunk: Chunk) -> Chunk:
+    return chunk._replace(values=chunk.values[:, columns])

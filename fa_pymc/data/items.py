@@ -9,7 +9,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fa_pymc.data.arrays import Array, Names, as_frame, as_names, as_rows, positions
+from fa_pymc.data.arrays import (
+    Array,
+    Names,
+    as_dataframe,
+    as_names,
+    as_rows,
+    check_finite,
+    positions,
+)
 from fa_pymc.data.moments import Moments
 from fa_pymc.display import listing, visible
 
@@ -50,15 +58,11 @@ class Coding:
 
     def encode(self, rows: Any) -> tuple[Array, pd.Index]:
         """New rows (n, p) as `Items.values` has them, and their index. Matched by name."""
-        frame = as_frame(rows)
-        if not isinstance(frame, pd.DataFrame):
-            frame = pd.DataFrame(as_rows(frame)[0])
+        frame = as_dataframe(rows)
         frame = frame.iloc[:, positions(as_names(frame.columns), self.names, "rows")]
-        values = np.empty(frame.shape)
+        values = np.zeros(frame.shape)
         values[:, ~self.is_ordinal] = as_rows(frame.iloc[:, ~self.is_ordinal])[0]
-        if (infinite := np.isinf(values).any(axis=0) & ~self.is_ordinal).any():
-            named = listing(self.names[j] for j in np.flatnonzero(infinite))
-            raise ValueError(f"Infinite values in {named}. Correct them.")
+        check_finite(values, self.names)
         for j in np.flatnonzero(self.is_ordinal).tolist():
             values[:, j] = self._numbers_of(frame.iloc[:, j], j)
         return values, frame.index

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fa_pymc.data.arrays import Array, Names, as_frame, as_names, as_rows, positions
+from fa_pymc.data.arrays import Array, Names, as_frame, as_names, as_rows, check_finite, positions
 from fa_pymc.display import listing
 
 KEPT_AT_EACH_END = 16  # more than the longest answer scale, with its codes
@@ -334,7 +334,6 @@ def rows_for(rows: Any, names: Names) -> tuple[Array, Any]:
     values = as_rows(rows)[0].astype(float, copy=False)
     if values.shape[1] != len(names):
         raise ValueError(f"rows must have {len(names)} variables; got {values.shape[1]}.")
-    if (infinite := np.isinf(values).any(axis=0)).any():
-        raise ValueError(f"Infinite values in {listing(np.array(names)[infinite])}. Correct them.")
+    check_finite(values, names)
     check_rows(values, names, declared_real(rows))
     return values, getattr(rows, "index", pd.RangeIndex(len(values)))

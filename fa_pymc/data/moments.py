@@ -10,7 +10,16 @@ import numpy as np
 import pandas as pd
 
 from fa_pymc import display
-from fa_pymc.data.arrays import Array, Names, as_frame, as_integer, as_rows, frozen
+from fa_pymc.data.arrays import (
+    Array,
+    Names,
+    as_dataframe,
+    as_frame,
+    as_integer,
+    as_rows,
+    check_finite,
+    frozen,
+)
 from fa_pymc.data.limits import check_table_size
 from fa_pymc.data.missing_codes import (
     REAL_VALUES,
@@ -22,17 +31,15 @@ from fa_pymc.data.missing_codes import (
     excerpt_of_table,
     merge_excerpts,
 )
-from fa_pymc.data.row_sources import Chunk, RowSource, delayed_pieces, reduce_delayed
+from fa_pymc.data.row_sources import Chunk, DaskRows, RowSource
 from fa_pymc.data.saturated import Saturated, saturate
 from fa_pymc.data.standardized import Block, Standardized, regroup, standardize, summarize
+from fa_pymc.data.tolerances import NEGATIVE_BY_ROUNDING, SINGLE_PRECISION
 from fa_pymc.display import listing
 
 GLANCE_ROWS = 200  # without a gap in this many, a table is first summed as if it were complete
 
-# All are on the scale of correlations.
-PRINTED_ASYMMETRY = 0.011  # two decimals, rounded one way above the diagonal and the other below
-COMPUTED_ASYMMETRY = 1e-6  # what single precision leaves
-LOWEST_EIGENVALUE = -1e-8  # what rounding makes of a zero eigenvalue
+PRINTED_ASYMMETRY = 0.011  # of correlations with two decimals, rounded up on one side only
 
 
 class Weighting(NamedTuple):
@@ -79,7 +86,7 @@ class Moments(display.Printable):
         in Dask collections it is an error once the moments are used for a model.
         """
         if hasattr(rows, "to_delayed"):
-            return reduce_delayed(delayed_pieces(rows), _from_chunk, Moments.merge)
+            return DaskRows.of(rows).reduce(_from_chunk, Moments.merge)
         values, names = as_rows(rows)
         refuse_matrix(values)
         moments = summarize_rows(values, names)
@@ -272,16 +279,7 @@ def summarize_rows(values: Array, names: Names | None = None) -> Moments:
             return Moments(names, (block,), np.empty((0, p)))
     elif n <= p and np.isfinite(values).all():
         return Moments(names, (), frozen(values))
-    return _summarize_with_gaps(values, names)
-
-
-def _summarize_with_gaps(values: Array, names: Names) -> Moments:
-    infinite = np.isinf(values).any(axis=0)
-    if infinite.any():
-        raise ValueError(
-            f"Infinite values in {display.listing(np.array(names)[infinite])}. "
-            "Correct them, or set them to NaN to treat them as missing."
-        )
+    check_finite(values, names)
     empty = np.isnan(values).all(axis=1)
     if empty.any():
         values = values[~empty]
@@ -308,8 +306,7 @@ def declare_real(data: Any, values: float | Iterable[float]) -> Any:
         if data.excerpt is None:
             return data
         return replace(data, excerpt=replace(data.excerpt, real=data.excerpt.real | real))
-    table = as_frame(data)
-    frame = table.copy() if isinstance(table, pd.DataFrame) else pd.DataFrame(as_rows(table)[0])
+    frame = as_dataframe(data).copy()
     frame.attrs[REAL_VALUES] = sorted(declared_real(frame) | real)
     return frame
 
@@ -323,20 +320,24 @@ def refuse_matrix(values: Array) -> None:
     if n != p or p < 2 or not (values.diagonal() > 0).all():
         return
     values = values.astype(float, copy=False)
-    scale = np.sqrt(np.outer(values.diagonal(), values.diagonal()))
-    with np.errstate(invalid="ignore"):
-        mirrored = np.abs(values - values.T) <= PRINTED_ASYMMETRY * scale
     one_triangle = np.isnan(values) != np.isnan(values.T)
-    if (mirrored | one_triangle).all():
+    if (is_mirrored(values) | one_triangle).all():
         raise ValueError(
             "data is square and symmetric, so it is a covariance or correlation matrix, not rows."
             " Use Moments.from_covariance(S, n_obs), or --n-obs on the command line."
         )
 
 
+def is_mirrored(matrix: Array) -> Array:
+    """True (p, p) where an entry equals its mirror image, to the precision of a printed table."""
+    scale = np.sqrt(np.abs(np.outer(matrix.diagonal(), matrix.diagonal())))
+    with np.errstate(invalid="ignore"):
+        return np.abs(matrix - matrix.T) <= PRINTED_ASYMMETRY * scale
+
+
 def has_unit_diagonal(matrix: Array) -> bool:
     """Whether it is a correlation matrix, to the precision with which one is computed."""
-    return bool(np.abs(matrix.diagonal() - 1).max() < COMPUTED_ASYMMETRY)
+    return bool(np.abs(matrix.diagonal() - 1).max() < SINGLE_PRECISION)
 
 
 def checked_covariance(matrix: Array, names: Names) -> Array:
@@ -355,14 +356,14 @@ def checked_covariance(matrix: Array, names: Names) -> Array:
     scaled = matrix / np.outer(scale, scale)
     symmetric = (matrix + matrix.T) / 2
     asymmetry = np.abs(scaled - scaled.T)
-    if asymmetry.max() > COMPUTED_ASYMMETRY:
+    if asymmetry.max() > SINGLE_PRECISION:
         i, j = np.unravel_index(asymmetry.argmax(), matrix.shape)
         raise ValueError(
             f"S is not symmetric: {listing([names[i], names[j]])} have {matrix[i, j]:g} "
             f"and {matrix[j, i]:g} (smallest eigenvalue of its symmetric part: "
             f"{np.linalg.eigvalsh(symmetric)[0]:.4g}). Correct the entries."
         )
-    if np.linalg.eigvalsh(scaled)[0] < LOWEST_EIGENVALUE:
+    if np.linalg.eigvalsh(scaled)[0] < -NEGATIVE_BY_ROUNDING:
         raise ValueError(
             f"S is not positive definite: its smallest eigenvalue is "
             f"{np.linalg.eigvalsh(symmetric)[0]:.4g}. Check it for typing errors; if it comes "

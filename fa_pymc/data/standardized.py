@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fa_pymc.data.arrays import Array, batches
+from fa_pymc.data.arrays import Array, batches, members_of
 
 PROBE_ROWS = 15  # enough that their median is no outlier
 CACHED_VALUES = 2**16  # half a megabyte, which stays in the processor's cache
@@ -39,7 +39,8 @@ def summarize(rows: Array, observed: Array) -> Block:
     # A typical value of each column, taken from the data so that constants cancel exactly.
     probe = np.sort(rows[:: max(n // PROBE_ROWS, 1)].astype(float), axis=0)
     shift = probe[len(probe) // 2]
-    step = _rows_per_chunk(n, p)
+    # As many rows as the cache holds; for wide tables more, but never a copy of the whole.
+    step = min(max(CACHED_VALUES // p, min(ROWS_PER_COLUMN * p, n // 2)), n)
     buffer = np.empty((step, p), order="F" if rows.flags.f_contiguous else "C")
     ones, total, scatter = np.ones(step), np.zeros(p), np.zeros((p, p))
     with np.errstate(invalid="ignore", over="ignore"):
@@ -52,13 +53,6 @@ def summarize(rows: Array, observed: Array) -> Block:
         scatter /= n
         scatter -= np.outer(offset, offset)
         return Block(observed, n, shift + offset, scatter)
-
-
-def _rows_per_chunk(n: int, p: int) -> int:
-    """As many as the cache holds; for wide tables more, but never a copy of the whole."""
-    cached = CACHED_VALUES // p
-    for_speed = min(ROWS_PER_COLUMN * p, n // 2)
-    return min(max(cached, for_speed), n)
 
 
 def pool(first: Block, second: Block) -> Block:
@@ -92,10 +86,10 @@ def regroup(blocks: Iterable[Block], rows: Array) -> tuple[tuple[Block, ...], Ar
     for g in np.flatnonzero(is_summed):
         members = order[ends[g] - counts[g] : ends[g]]
         blocks.append(summarize(rows[np.ix_(members, patterns[g])], patterns[g]))
-    return _pool_alike(blocks), rows[~is_summed[pattern_of_row]]
+    return pool_alike(blocks), rows[~is_summed[pattern_of_row]]
 
 
-def _pool_alike(blocks: list[Block]) -> tuple[Block, ...]:
+def pool_alike(blocks: Iterable[Block]) -> tuple[Block, ...]:
     """One block for each pattern, in an order that does not depend on how the rows arrived."""
     pooled: dict[bytes, Block] = {}
     for block in blocks:
@@ -130,8 +124,7 @@ class Stack(NamedTuple):
 
     def rows_by_pattern(self) -> list[Array]:
         """For each of the g patterns, the positions of the stand-in rows that have it."""
-        ends = np.cumsum(np.bincount(self.missingness))
-        return np.split(np.argsort(self.missingness, kind="stable"), ends[:-1])
+        return members_of(self.missingness)
 
 
 @dataclass(frozen=True, eq=False)
@@ -172,13 +165,12 @@ class Standardized:
         missingness = [np.full(len(rows), g) for g, rows in enumerate(of_blocks)]
         seen = ~np.isnan(self.rows)
         patterns, pattern_of_row, counts = find_patterns(seen)
+        observed = np.vstack([*(block.observed for block in self.blocks), patterns])
         return Stack(
             values=np.vstack([*of_blocks, np.where(seen, self.rows, 0)]),
             mean_weights=np.concatenate([*mean_weights, np.ones(len(self.rows))]),
             missingness=np.concatenate([*missingness, pattern_of_row + len(self.blocks)]),
-            observed=np.vstack([*(block.observed for block in self.blocks), patterns]).astype(
-                float
-            ),
+            observed=observed.astype(float),
             counts=np.concatenate([[block.count for block in self.blocks], counts], dtype=float),
         )
 
@@ -251,7 +243,8 @@ def standardize(blocks: tuple[Block, ...], rows: Array) -> Standardized:
     n_obs = len(rows) + round(sum(block.count for block in blocks))
     if n_obs == 0:
         raise ValueError("data has no rows with values; give at least two.")
-    missing = _missing_cells(rows)
+    is_missing = np.isnan(rows)
+    missing = np.nonzero(is_missing if is_missing.any() else is_missing[:0])  # `any` is faster
     counts: Array = len(rows) - np.bincount(missing[1], minlength=rows.shape[1])
     for block in blocks:
         counts = counts + block.count * block.observed
@@ -262,12 +255,18 @@ def standardize(blocks: tuple[Block, ...], rows: Array) -> Standardized:
     blocks = tuple(_shifted(block, shift) for block in blocks)
     centred = rows - shift
     centred[missing] = 0
-    offset = _column_sums(blocks, centred) / divisor
+    sums = np.ones(len(rows)) @ centred
+    for block in blocks:
+        sums[block.observed] += block.count * block.mean
+    offset = sums / divisor
     blocks = tuple(_shifted(block, offset) for block in blocks)
     centred -= offset
     centred[missing] = 0
 
-    variance = np.maximum(_column_sums_of_squares(blocks, centred) / divisor, 0)
+    squares = np.einsum("ij,ij->j", centred, centred)
+    for block in blocks:
+        squares[block.observed] += block.count * (block.covariance.diagonal() + block.mean**2)
+    variance = np.maximum(squares / divisor, 0)
     scale = np.where((variance > 0) & np.isfinite(variance), np.sqrt(variance), 1.0)
     centred *= 1 / scale
     centred[missing] = np.nan
@@ -282,12 +281,6 @@ def standardize(blocks: tuple[Block, ...], rows: Array) -> Standardized:
     )
 
 
-def _missing_cells(rows: Array) -> tuple[Array, ...]:
-    """Their row and column numbers."""
-    missing = np.isnan(rows)
-    return np.nonzero(missing if missing.any() else missing[:0])  # `any` is much the faster
-
-
 def _some_value(blocks: tuple[Block, ...], rows: Array) -> Array:
     """For each column, an observed value or a block's mean; 0 if there is neither."""
     if len(rows) == 0:
@@ -299,20 +292,6 @@ def _some_value(blocks: tuple[Block, ...], rows: Array) -> Array:
     for block in blocks:
         values[block.observed] = block.mean
     return values
-
-
-def _column_sums(blocks: tuple[Block, ...], rows: Array) -> Array:
-    sums = np.ones(len(rows)) @ rows
-    for block in blocks:
-        sums[block.observed] += block.count * block.mean
-    return sums
-
-
-def _column_sums_of_squares(blocks: tuple[Block, ...], rows: Array) -> Array:
-    sums = np.einsum("ij,ij->j", rows, rows)
-    for block in blocks:
-        sums[block.observed] += block.count * (block.covariance.diagonal() + block.mean**2)
-    return sums
 
 
 def _shifted(block: Block, shift: Array) -> Block:

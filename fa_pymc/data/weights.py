@@ -9,17 +9,15 @@ import numpy as np
 import pandas as pd
 
 from fa_pymc.data import limits
-from fa_pymc.data.arrays import Array, as_rows, batches
+from fa_pymc.data.arrays import Array, as_rows, batches, members_of
 from fa_pymc.data.moments import Moments, Weighting
 from fa_pymc.data.row_sources import (
     Chunk,
     DaskRows,
     KeptRows,
-    MappedRows,
     StreamedRows,
-    delayed_pieces,
 )
-from fa_pymc.data.standardized import Block, find_patterns, pool
+from fa_pymc.data.standardized import Block, find_patterns, pool_alike
 from fa_pymc.display import count
 
 FEWEST_EFFECTIVE = 10  # rows; the sandwich cannot see the error that a dominant row brings
@@ -50,7 +48,7 @@ def with_dask_rows(moments: Moments, table: Any, weights: Any = None) -> Moments
     """`table` is the Dask collection behind `moments`, and `weights` one of its other columns."""
     columns = list(moments.names) if hasattr(table, "columns") else None
     as_chunk = partial(_as_chunk, columns, weights)
-    moments = replace(moments, source=DaskRows(delayed_pieces(table), as_chunk))
+    moments = replace(moments, source=DaskRows.of(table).then(as_chunk))
     return moments if weights is None else _with_sampling_weights(moments)
 
 
@@ -84,7 +82,7 @@ def _as_chunk(columns: list[Any] | None, weights: Any, piece: Any) -> Chunk:
 class _Totals(NamedTuple):
     """Over the rows that have values and a positive weight; `blocks` are by pattern."""
 
-    blocks: dict[bytes, Block]
+    blocks: tuple[Block, ...]
     n_rows: int
     n_missing: int
     sum_of_squares: float
@@ -113,18 +111,15 @@ def weigh(moments: Moments) -> Moments:
     totals = moments.source.reduce(_totals, _combined)
     if totals.n_rows < 2:
         raise ValueError("weights must be positive for at least two rows that have values.")
-    total = sum(block.count for block in totals.blocks.values())
-    blocks = [
-        replace(block, count=totals.n_rows * (block.count / total))
-        for _, block in sorted(totals.blocks.items())
-    ]
+    total = sum(block.count for block in totals.blocks)
+    blocks = [replace(one, count=totals.n_rows * (one.count / total)) for one in totals.blocks]
     scale = totals.n_rows / total
     return replace(
         moments,
         blocks=tuple(blocks),
         rows=np.empty((0, len(moments.names))),
         weighting=Weighting(totals.n_missing, totals.sum_of_squares * scale**2),
-        source=MappedRows(moments.source, partial(_rescaled, scale)),
+        source=moments.source.then(partial(_rescaled, scale)),
     )
 
 
@@ -137,18 +132,18 @@ def _totals(chunk: Chunk) -> _Totals:
     assert chunk.weights is not None
     observed = ~np.isnan(chunk.values)
     used = np.flatnonzero((chunk.weights > 0) & observed.any(axis=1))
-    patterns, index, counts = find_patterns(observed[used])
+    patterns, index, _ = find_patterns(observed[used])
     limits.require(
         8e-6 * len(patterns) * observed.shape[1] ** 2,
         limits.WEIGHTED_MEGABYTES,
         "megabytes of weighted moments, which take a matrix for each pattern of missing cells",
         "Select fewer columns.",
     )
-    members = np.split(used[np.argsort(index, kind="stable")], np.cumsum(counts)[:-1])
-    blocks = {
-        pattern.tobytes(): _block(pattern, chunk.values[np.ix_(rows, pattern)], chunk.weights[rows])
+    members = [used[positions] for positions in members_of(index)]
+    blocks = pool_alike(
+        _block(pattern, chunk.values[np.ix_(rows, pattern)], chunk.weights[rows])
         for pattern, rows in zip(patterns, members)
-    }
+    )
     return _Totals(
         blocks=blocks,
         n_rows=len(used),
@@ -166,11 +161,8 @@ def _block(observed: Array, rows: Array, weights: Array) -> Block:
 
 
 def _combined(first: _Totals, second: _Totals) -> _Totals:
-    blocks = dict(first.blocks)
-    for key, block in second.blocks.items():
-        blocks[key] = pool(blocks[key], block) if key in blocks else block
     return _Totals(
-        blocks=blocks,
+        blocks=pool_alike(first.blocks + second.blocks),
         n_rows=first.n_rows + second.n_rows,
         n_missing=first.n_missing + second.n_missing,
         sum_of_squares=first.sum_of_squares + second.sum_of_squares,

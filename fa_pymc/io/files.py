@@ -44,7 +44,7 @@ class Source:
     """A file's moments, its rows if they were kept, and the columns left out with the reasons.
 
     With the `rows`, and on the same index, come the columns that were to be `kept` beside them and
-    the file's `ids`, or else the rows' numbers. `notes` say what else was skipped.
+    the file's `ids`, or else the rows' numbers. `notes` say what was skipped.
     """
 
     moments: Moments
@@ -139,20 +139,20 @@ def read_table(
         real=_as_texts(real),
         answers=_as_texts(answers),
     )
+    result: Any
     if n_obs is not None:
         source = read_source(Path(path), options)
-        _log(source.notes)
-        return source.moments
-    with opened(Path(path), options) as cells:
-        reader = ColumnReader(cells.layout, options)
-        rows, kept = _joined(list(reader.parts(cells.chunks)), reader)
-    check_rows(rows.to_numpy(), tuple(rows.columns), reader.real)
-    left_out = reader.left_out
-    _log(_notes(cells) + describe_doubtful_labels(kept))
-    _log([describe_left_out(left_out)] if left_out else [])
-    frame = _beside(rows, kept.reset_index(drop=True))
-    frame.attrs["left_out"] = left_out
-    return frame
+        result, notes = source.moments, source.notes
+    else:
+        with opened(Path(path), options) as cells:
+            reader = ColumnReader(cells.layout, options)
+            rows, kept = _joined(list(reader.parts(cells.chunks)), reader)
+        check_rows(rows.to_numpy(), tuple(rows.columns), reader.real)
+        result, notes = _beside(rows, kept.reset_index(drop=True)), _notes(reader, kept)
+        result.attrs["left_out"] = reader.left_out
+    for note in notes:
+        logging.getLogger("fa_pymc").warning(note)
+    return result
 
 
 def read_source(
@@ -187,26 +187,20 @@ def read_source(
                 moments = _summarized(chain(parts, stream), reader)
                 again = StreamedRows(partial(_read_again, path.absolute(), options, moments.names))
                 moments = replace(moments, source=again)
-                return Source(moments, None, reader.left_out, notes=_notes(cells), ordinal=ordinal)
+                return Source(moments, None, reader.left_out, notes=_notes(reader), ordinal=ordinal)
     rows, kept = _joined(parts, reader)
+    ids = pd.Series(kept.index)
+    if reader.id_position is None:  # rows count from 1, below any wording, the empty ones too
+        ids = (ids + 1).rename("row")
     return Source(
         Moments.from_data(rows),
         rows,
         reader.left_out,
         kept=kept.reset_index(drop=True),
-        ids=pd.Series(kept.index) if reader.id_position is not None else _row_numbers(kept),
-        notes=_notes(cells) + describe_doubtful_labels(kept),
+        ids=ids,
+        notes=_notes(reader, kept),
         ordinal=ordinal,
     )
-
-
-def describe_left_out(left_out: dict[str, str]) -> str:
-    return f"Left out: {listing((f'{name} ({why})' for name, why in left_out.items()), 50)}."
-
-
-def _row_numbers(kept: pd.DataFrame) -> pd.Series:
-    """From 1, at the first row below the header and any wording. Empty rows count."""
-    return pd.Series(kept.index + 1, name="row")
 
 
 def _ordinal_option(given: Sequence[str], layout: Layout) -> Any:
@@ -218,11 +212,6 @@ def _ordinal_option(given: Sequence[str], layout: Layout) -> Any:
 
 def _as_texts(value: Any) -> list[str]:
     return list(map(str, [value] if isinstance(value, str | numbers.Real) else value))
-
-
-def _log(notes: list[str]) -> None:
-    for note in notes:
-        logging.getLogger("fa_pymc").warning(note)
 
 
 def _joined(parts: list[Rows], reader: ColumnReader) -> Rows:
@@ -259,9 +248,16 @@ def _read_again(path: Path, options: ReadOptions, names: Names) -> Iterator[Chun
             yield Chunk(part.variables[list(names)].to_numpy(dtype=float))
 
 
-def _notes(cells: OpenFile) -> list[str]:
-    n_rows = cells.layout.n_wording_rows
-    return [f"Skipped {count(n_rows, 'row')} of wording below the header."] if n_rows else []
+def _notes(reader: ColumnReader, kept: pd.DataFrame | None = None) -> list[str]:
+    """Sentences on what was skipped, and on labels that may have meant a missing value."""
+    n_rows, notes = reader.layout.n_wording_rows, []
+    if n_rows:
+        notes.append(f"Skipped {count(n_rows, 'row')} of wording below the header.")
+    if kept is not None:
+        notes += describe_doubtful_labels(kept)
+    if columns := [f"{name} ({why})" for name, why in reader.left_out.items()]:
+        notes.append(f"Left out: {listing(columns, 50)}.")
+    return notes
 
 
 def _check_background(first_rows: pd.DataFrame, reader: ColumnReader, is_whole_file: bool) -> None:

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from fa_pymc.data.arrays import Array
-from fa_pymc.data.moments import PRINTED_ASYMMETRY, Moments, has_unit_diagonal
+from fa_pymc.data.moments import Moments, has_unit_diagonal, is_mirrored
 from fa_pymc.display import count, visible
 from fa_pymc.io.columns import missing_codes
 from fa_pymc.io.layout import Layout, to_numbers
@@ -42,7 +42,7 @@ def read_matrix(
     assert options.n_obs is not None
     numbers, row_labels = _parse(cells, layout, options)
     summary = _as_table(numbers, row_labels, layout)
-    if (summary is None or not _is_symmetric(summary.matrix)) and row_labels.empty:
+    if (summary is None or not is_mirrored(summary.matrix).all()) and row_labels.empty:
         summary = next(_as_run_of_numbers(numbers, layout), summary)
     if summary is None:
         raise ValueError(
@@ -122,7 +122,9 @@ def _as_run_of_numbers(lines: pd.DataFrame, layout: Layout) -> Iterator[Summary]
         first, last = np.split(run, [split])
         extra, entries = (first, last) if are_first else (last, first)
         matrix = _filled(entries, p)
-        if split in line_ends and _is_symmetric(matrix) and _has_possible_correlations(matrix):
+        variances = matrix.diagonal()
+        is_possible = (variances > 0).all() and (matrix**2 <= np.outer(variances, variances)).all()
+        if split in line_ends and is_possible and is_mirrored(matrix).all():
             vectors = _named_vectors(extra.reshape(n_vectors, p), matrix)
             if vectors is not None:
                 yield Summary(header or [f"V{j + 1}" for j in range(p)], matrix, vectors)
@@ -148,13 +150,3 @@ def _named_vectors(vectors: Array, matrix: Array) -> dict[str, Array] | None:
     if len(vectors) == 1:
         return {DEVIATIONS if ends_in_deviations else MEANS: vectors[0]}
     return {MEANS: vectors[0], DEVIATIONS: vectors[1]} if ends_in_deviations else None
-
-
-def _is_symmetric(matrix: Array) -> bool:
-    scale = np.sqrt(np.abs(np.outer(matrix.diagonal(), matrix.diagonal())))
-    return bool((np.abs(matrix - matrix.T) <= PRINTED_ASYMMETRY * scale).all())
-
-
-def _has_possible_correlations(matrix: Array) -> bool:
-    variances = matrix.diagonal()
-    return bool((variances > 0).all() and (matrix**2 <= np.outer(variances, variances)).all())

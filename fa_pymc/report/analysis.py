@@ -2,7 +2,7 @@
 
 import warnings
 from dataclasses import asdict, dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import arviz as az
@@ -13,10 +13,11 @@ import xarray as xr
 from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array
 from fa_pymc.display import Part, Table, count, listing, percent
+from fa_pymc.families.refusals import Feature
 from fa_pymc.plots.draws import ridge_candidates
 from fa_pymc.report import findings, sections
 from fa_pymc.report.cross_checks import CrossChecks
-from fa_pymc.report.document import Document, Figure, Finding, Gravity, Section, Verdict
+from fa_pymc.report.document import Document, Figure, Finding, Gravity, Section
 from fa_pymc.report.findings import FIT, IDENTIFICATION
 from fa_pymc.report.fits import facts_of_data, facts_of_fit, title
 from fa_pymc.report.study import Announce, Request, Study
@@ -63,17 +64,20 @@ def analyze(
     fit = rotate(checks.fit, criterion) if model.is_exploratory else checks.fit
 
     announce("Sampling the posterior")
-    data, seed = request.data, request.seed
-    with warnings.catch_warnings():  # the verdict says it
+    run = partial(
+        sample, request.data, model, rotation=criterion, random_seed=request.seed, progressbar=False
+    )
+    with warnings.catch_warnings():  # the verdict says it, and the short run need not converge
         warnings.simplefilter("ignore", ConvergenceWarning)
-        posterior = sample(
-            data, model, rotation=criterion, random_seed=seed, progressbar=False, **sampling
-        )
-    short_run = short_run_along_rotations(data, fit, seed)
+        posterior, short_run = run(**sampling), None
+        if draws := _draws_along_rotations(fit):
+            short_run = run(
+                explore_rotations=True, draws=draws, tune=SHORT_TUNE, chains=SHORT_CHAINS
+            )
 
     announce("Studying identification and checking the posterior")
     has_rows = request.source.rows is not None
-    predictive = predictive_checks(posterior, random_seed=seed) if has_rows else None
+    predictive = predictive_checks(posterior, random_seed=request.seed) if has_rows else None
     study = Study(request, fit, known_identification=identify(posterior))
     drawn = PosteriorReport(posterior, short_run, predictive)
     return _document(study, checks, drawn), study, posterior
@@ -86,37 +90,27 @@ def _cross_check(request: Request, model: FactorModel, announce: Announce) -> Cr
         return verify(request.data, model, priors, min_uniqueness=floor, random_seed=seed)
 
     first = checked("the model", None)
-    if first.scipy.ordinal:  # a least-squares fit, which has no MAP
-        return CrossChecks({"WLSMV": first})
-    return CrossChecks({"ML": first, "MAP": checked("the posterior mode", Priors())})
+    family = first.scipy.family
+    by_estimator = {"ML" if family.has_likelihood else "WLSMV": first}
+    if family.offers(Feature.MAP):
+        by_estimator["MAP"] = checked("the posterior mode", Priors())
+    return CrossChecks(by_estimator)
 
 
 # The posterior: its diagnostics by kind of quantity, and its estimates
 
 
-def short_run_along_rotations(data: Any, fit: Fit, seed: int) -> xr.DataTree | None:
-    """Chains that travel along the rotations themselves; None if there are none, or too dear."""
-    if not fit.model.is_exploratory or fit.n_factors < 2 or fit.ordinal:
-        return None
+def _draws_along_rotations(fit: Fit) -> int:
+    """The draws of a short run along the rotations; 0 if there are none, or it is too dear."""
+    if not fit.model.is_exploratory or fit.n_factors < 2:
+        return 0
+    if not fit.family.offers(Feature.EXPLORE_ROTATIONS):
+        return 0
     # The posterior is about 1/√n wide across the rotations, and that sets the length of a step.
     steps = min(2 * np.sqrt(fit.n_obs), MOST_STEPS)
     cost = steps * gradient_cost(fit.data.stacks[0].values.size, fit.n_factors)
     draws = min(int(SHORT_WORK / cost / SHORT_CHAINS) - SHORT_TUNE, MOST_DRAWS)
-    if draws < LEAST_DRAWS:
-        return None
-    with warnings.catch_warnings():  # it is not meant to have converged
-        warnings.simplefilter("ignore", ConvergenceWarning)
-        return sample(
-            data,
-            fit.model,
-            rotation=fit.rotation,
-            explore_rotations=True,
-            draws=draws,
-            tune=SHORT_TUNE,
-            chains=SHORT_CHAINS,
-            random_seed=seed,
-            progressbar=False,
-        )
+    return draws if draws >= LEAST_DRAWS else 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -145,12 +139,8 @@ class PosteriorReport:
         rows["ψ"] = _diagnose(self.read, _unique_shares(self.read)[..., _some(self.read)])
         return pd.DataFrame.from_dict(rows, orient="index")
 
-    @cached_property
-    def estimates(self) -> dict[str, pd.DataFrame]:
+    def estimates(self, draws: Array | slice) -> dict[str, pd.DataFrame]:
         """The mean, lower and upper ends of the standardised loadings and uniquenesses."""
-        return self._estimates(slice(None))
-
-    def _estimates(self, draws: Array | slice) -> dict[str, pd.DataFrame]:
         read, labels = self.read, self._labels
         loadings = read.by_group("loadings", *MATRIX) / np.sqrt(_variances(read))[..., None]
         values = np.concatenate([loadings, _unique_shares(read)[..., None]], axis=-1)
@@ -211,36 +201,17 @@ class PosteriorReport:
         for number, draws in enumerate(modes[:MOST_MODES], start=1):
             share = percent(len(draws) / self.read.size)
             parts += [f"Solution {number}, with {share} of the draws:", *self._tables(draws)]
-        if self.read.nu is not None:
-            lower, middle, upper = np.quantile(self.read.nu, [TAILS[0], 0.5, TAILS[1]])
-            parts.append(
-                f"The tails' degrees of freedom, ν, have a median of {middle:.1f}, and a 90% "
-                f"interval from {lower:.1f} to {upper:.1f}. The lower, the heavier the tails."
-            )
+        parts += self.read.distribution.describe_own(self.read.own, TAILS)
         if self.predictive is not None:
-            parts += self._about_predictions(self.predictive)
+            parts += self.predictive.plain_explanation
         figures = []
         if self.read.model.n_factors:
             caption = f"Standardised loadings in the posterior{', all solutions' if modes else ''}."
             figures.append(Figure(caption, lambda plots: plots.intervals(self.posterior)))
         return Section("Posterior", parts, figures)
 
-    def _about_predictions(self, checks: PredictiveChecks) -> list[str]:
-        """The checks' own words; but their remedy for the tails is a call in Python."""
-        residuals, kurtosis = checks.explanation
-        if not checks.kurtosis_ok and self.read.coding is None:
-            kurtosis = (
-                f"The rows' tails are {'heavier' if checks.kurtosis_ratio > 1 else 'lighter'} than "
-                f"the model's: their kurtosis is {checks.kurtosis_ratio:.2f} times the expected."
-            )
-            if not np.isnan(checks.too_narrow):
-                kurtosis += (
-                    f" Robust intervals are typically {checks.too_narrow:.2f} times as wide."
-                )
-        return [residuals, kurtosis]
-
     def _tables(self, draws: Array | slice) -> list[Table]:
-        tables = [_with_intervals("Standardised loadings and uniquenesses", self._estimates(draws))]
+        tables = [_with_intervals("Standardised loadings and uniquenesses", self.estimates(draws))]
         if "factor_correlation" in self.posterior.posterior and self.read.model.n_factors > 1:
             labels = self._labels
             values = self.read.by_group("factor_correlation", "factor", "factor_bis")[draws]
@@ -248,19 +219,14 @@ class PosteriorReport:
             tables.append(_with_intervals("Factor correlations", correlations))
         return tables
 
-    @property
-    def details(self) -> list[Part]:
-        """Of the chains."""
+    def computation(self, cross_checks: list[Part]) -> Section:
+        """The section that has the details of the cross-checks, and then those of the chains."""
         table = Table.unitless("ArviZ's diagnostics, on the standardised scale", self.diagnostics)
-        return [self.mixing.verdict, *self._about_rotations, table]
-
-    @property
-    def figures(self) -> list[Figure]:
-        """Those that go with the `details`."""
-        if self.short_run is None:
-            return []
+        parts = [*cross_checks, self.mixing.verdict, *self._about_rotations, table]
         caption = "The short run's chains travel along the rotations, until they are aligned."
-        return [Figure(caption, lambda plots: plots.orbit(self.short_run))]
+        orbit = Figure(caption, lambda plots: plots.orbit(self.short_run))
+        figures = [] if self.short_run is None else [orbit]
+        return Section("Checks of the computation", parts, figures)
 
     @property
     def _labels(self) -> Labels:
@@ -270,7 +236,7 @@ class PosteriorReport:
     def _about_rotations(self) -> list[str]:
         if not self.read.model.is_exploratory or self.read.model.n_factors < 2:
             return []
-        if self.read.coding is not None:
+        if not self.read.family.offers(Feature.EXPLORE_ROTATIONS):
             return ["Ordinal items have a Gibbs sampler, whose draws are aligned afterward."]
         main = "The main run leaves the rotation out, which is exact and much faster."
         if self.short_run is None:
@@ -284,34 +250,27 @@ class PosteriorReport:
 
 
 def _document(study: Study, checks: CrossChecks, drawn: PosteriorReport) -> Document:
-    verdict = Verdict.of(
-        [*findings.findings(study), *drawn.findings],
-        [*checks.findings, drawn.chains],
-        findings.if_well(study),
-    )
+    verdict = findings.verdict(study, drawn.findings, [*checks.findings, drawn.chains])
     *estimates, identification = sections.of_fit(study)
+    if study.fit.family.has_likelihood and len(ridge_candidates(drawn.posterior)):
+        caption = (
+            "The likelihood and the posterior's draws, for the variable whose uniqueness is least "
+            "certain. A small patch means that the data determine it; a long ridge, that they do "
+            "not."
+        )
+        ridge = Figure(caption, lambda plots: plots.ridge(drawn.posterior))
+        identification = replace(identification, figures=[*identification.figures, ridge])
     body = [
         *estimates,
-        _with_ridge(identification, study, drawn.posterior),
+        identification,
         drawn.section(),
-        Section("Checks of the computation", [*checks.details, *drawn.details], drawn.figures),
+        drawn.computation(checks.details),
         sections.reproduction(study.request, sections.SAMPLING_PACKAGES),
     ]
-    draws = {"diagnostics": drawn.diagnostics, "standardized": drawn.estimates}
+    draws = {"diagnostics": drawn.diagnostics, "standardized": drawn.estimates(slice(None))}
     content = {"ok": checks.ok} | facts_of_data(study, verdict) | facts_of_fit(study)
     content |= checks.facts | {"posterior": asdict(drawn.mixing) | draws}
     return Document(title(study), verdict, body, content, checks.ok)
-
-
-def _with_ridge(section: Section, study: Study, posterior: xr.DataTree) -> Section:
-    if study.fit.ordinal or not len(ridge_candidates(posterior)):
-        return section
-    caption = (
-        "The likelihood and the posterior's draws, for the variable whose uniqueness is least "
-        "certain. A small patch means that the data determine it; a long ridge, that they do not."
-    )
-    ridge = Figure(caption, lambda plots: plots.ridge(posterior))
-    return replace(section, figures=[*section.figures, ridge])
 
 
 def _some(read: Posterior) -> slice:
@@ -335,10 +294,8 @@ def _covariances(read: Posterior) -> Array:
     """The distinct entries of Σ among some variables, for each group."""
     entries = []
     for points in read.points:
-        loadings, uniquenesses = (
-            points.loadings[:, _some(read)],
-            points.uniquenesses[:, _some(read)],
-        )
+        loadings = points.loadings[:, _some(read)]
+        uniquenesses = points.uniquenesses[:, _some(read)]
         size = uniquenesses.shape[1]
         covariance = loadings @ loadings.mT + uniquenesses[..., None] * np.eye(size)
         entries.append(covariance[:, *np.tril_indices(size)])

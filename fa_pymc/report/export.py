@@ -65,7 +65,6 @@ def _sheets(study: Study) -> dict[str, Table]:
     indices = {"log_likelihood": fit.log_likelihood} | asdict(fit.indices)
     numbers = {name: value for name, value in indices.items() if not isinstance(value, str)}
     statistics = pd.Series(numbers, name="value").dropna().to_frame()
-    has_parameters = errors is not None and not fit.model.is_exploratory
     ladder = study.invariance
     unit_errors = None if errors is None else errors.standardized().loading_table()
     sheets = {
@@ -75,7 +74,7 @@ def _sheets(study: Study) -> dict[str, Table]:
         "fit": _by(Table("Tests and indices of fit", statistics), "statistic"),
         "reliability": study.reliability and _by(study.reliability, "factor"),
         "variance explained": _by(tables.variance_explained(fit), "factor"),
-        "parameters": tables.parameters(fit) if has_parameters else None,
+        "parameters": tables.parameters(fit) if study.has_parameter_table else None,
         "thresholds": _by(tables.thresholds(fit), "variable") if fit.ordinal else None,
         "invariance": None if ladder is None else Table("Invariance, step by step", ladder),
     }

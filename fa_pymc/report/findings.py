@@ -1,6 +1,7 @@
 """What a study found, in words for a reader who did not run it."""
 
 import shlex
+from collections.abc import Sequence
 
 import numpy as np
 from scipy.special import chdtrc
@@ -8,7 +9,7 @@ from scipy.special import chdtrc
 from fa_pymc.display import count, listing, p_value
 from fa_pymc.identification.equivalents import Status
 from fa_pymc.inference.indices import ACCEPTABLE, GOOD
-from fa_pymc.report.document import Finding, Gravity
+from fa_pymc.report.document import Finding, Gravity, Verdict
 from fa_pymc.report.study import MOST_VARIABLES, Study
 from fa_pymc.spec.syntax import describe
 from fa_pymc.workflow.fitting import printing, rivals
@@ -20,41 +21,33 @@ AMBIGUOUS = "The result is ambiguous: different solutions fit these data equally
 IF_AMBIGUOUS = "Rely only on what the solutions share, or collect data that tell them apart."
 
 
-def findings(study: Study) -> list[Finding]:
+def verdict(study: Study, more: Sequence[Finding] = (), checks: Sequence[Finding] = ()) -> Verdict:
     """What was analysed and how, whether the model fits, and whether it is identified."""
-    return [
-        *dependent_rows(study),
-        Finding(ANALYSED, " ".join([data_analysed(study), _method(study)])),
-        *judgements(study),
-    ]
-
-
-def judgements(study: Study) -> list[Finding]:
-    return [*_solution(study), _fit(study), *_identification(study), *_groups(study)]
-
-
-def if_well(study: Study) -> Finding:
+    errors = "It has too many parameters for standard errors here."
+    if study.errors is not None:
+        errors = f"Standard errors are from {study.errors.method}."
+    analysed = Finding(ANALYSED, f"{data_analysed(study)} {printing.method(study.fit)}. {errors}")
     advice = "Report the standardised loadings with their intervals, the fit and the reliability."
     if study.fit.model.is_exploratory and study.fit.n_factors:
         advice = (
             "Name each factor from its marked loadings, and then confirm that structure on new "
             "rows with --model."
         )
-    return Finding("", "", headline="The model fits well, and it is identified.", advice=advice)
+    if_well = Finding("", "", headline="The model fits well, and it is identified.", advice=advice)
+    found = [*dependence(study), analysed, *judgements(study), *more]
+    return Verdict.of(found, [*checks], if_well)
 
 
-def dependent_rows(study: Study) -> list[Finding]:
+def judgements(study: Study) -> list[Finding]:
+    return [*_solution(study), _fit(study), *_identification(study), *_groups(study)]
+
+
+def dependence(study: Study) -> list[Finding]:
     if study.dependence is None:
         return []
-    return [
-        Finding(
-            "Rows",
-            str(study.dependence),
-            Gravity.DEPENDENT_ROWS,
-            headline="The rows are not independent, so none of these results can be relied on.",
-            advice="Run this again on the changes from row to row, or on one row per case.",
-        )
-    ]
+    headline = "The rows are not independent, so none of these results can be relied on."
+    advice = "Run this again on the changes from row to row, or on one row per case."
+    return [Finding("Rows", str(study.dependence), Gravity.DEPENDENT_ROWS, headline, advice)]
 
 
 def data_analysed(study: Study) -> str:
@@ -63,13 +56,6 @@ def data_analysed(study: Study) -> str:
     if fit.model.group is not None:
         sentences.append(f"The groups are the values of {fit.model.group}.")
     return " ".join([*sentences, fit.describe_variables()])
-
-
-def _method(study: Study) -> str:
-    method = f"{printing.method(study.fit)}."
-    if study.errors is None:
-        return f"{method} It has too many parameters for standard errors here."
-    return f"{method} Standard errors are from {study.errors.method}."
 
 
 def _solution(study: Study) -> list[Finding]:

@@ -47,7 +47,7 @@ CRITERIA = {
 
 
 def fit_document(study: Study) -> Document:
-    verdict = Verdict.of(findings.findings(study), [], findings.if_well(study))
+    verdict = findings.verdict(study)
     return Document(
         title(study),
         verdict,
@@ -72,7 +72,7 @@ def facts_of_data(study: Study, verdict: Verdict) -> dict[str, Any]:
         "verdict": verdict.sentences,
         "n_obs": moments.n_obs,
         "variables": moments.names,
-        "n_missing_cells": _n_missing(study),
+        "n_missing_cells": study.observed.pooled.n_missing,
         "left_out": study.request.source.left_out,
         "ordinal": study.fit.ordinal,
         "dependent_rows": study.dependence is not None,
@@ -84,25 +84,16 @@ def facts_of_data(study: Study, verdict: Verdict) -> dict[str, Any]:
     }
 
 
-def _n_missing(study: Study) -> int:
-    """An ordinal fit's own moments are those of its latent responses, which have no gaps."""
-    rows = study.request.source.rows
-    if study.fit.ordinal and rows is not None:
-        return int(rows[list(study.fit.names)].isna().sum(axis=None))
-    return study.fit.moments.n_missing
-
-
 def facts_of_fit(study: Study) -> dict[str, Any]:
     fit, unit = study.fit, study.fit.standardized()
     found, errors = study.identification, study.errors
-    has_parameters = errors is not None and not fit.model.is_exploratory
     return {key: getattr(fit, key) for key in OF_FIT} | {
         "rotation": fit.rotation and fit.rotation.method,
         "standardized_loadings": unit.loadings,
         "standardized_uniquenesses": unit.uniquenesses,
         "standardized_loading_errors": errors and errors.standardized().loadings,
         "error_method": errors and errors.method,
-        "parameters": fit.table().to_dict("records") if has_parameters else None,
+        "parameters": fit.table().to_dict("records") if study.has_parameter_table else None,
         "reliability": study.reliability and study.reliability.with_ends(),
         "indices": asdict(fit.indices),
         "optima": fit.optima.to_dict("records"),
@@ -143,7 +134,7 @@ def _verdict(study: Study, table: pd.DataFrame, recommended: object) -> Verdict:
     if table.index.name == "model":
         compared = f"Compared {count(len(table), 'model')}: {listing(table.index)}."
     analysed = Finding(findings.ANALYSED, f"{findings.data_analysed(study)} {compared}")
-    if dependent := findings.dependent_rows(study):
+    if dependent := findings.dependence(study):
         none = Finding("Choice", "Every criterion assumes independent rows: none is recommended.")
         return Verdict.of([*dependent, analysed, none], [], none)
 

@@ -12,7 +12,6 @@ import pandas as pd
 from fa_pymc import display
 from fa_pymc.display import Part, Table, Verbatim, count, listing
 from fa_pymc.identification.equivalents import Status
-from fa_pymc.io.files import describe_left_out
 from fa_pymc.report.document import Figure, Section
 from fa_pymc.report.study import MOST_VARIABLES, Request, Study
 from fa_pymc.spec.syntax import describe
@@ -58,14 +57,6 @@ def of_fit(study: Study) -> list[Section]:
 
 
 def data(study: Study) -> Section:
-    source = study.request.source
-    parts: list[Part] = [f"{study.request.name}: {study.fit.describe_data()}.", *source.notes]
-    if source.left_out:
-        parts.append(describe_left_out(source.left_out))
-    return Section("Data", [*parts, variables_table(study)])
-
-
-def variables_table(study: Study) -> Table:
     """Each variable as it was read, so that a code or a reversed scale shows."""
     source, names = study.request.source, list(study.fit.names)
     summary = source.moments.standardized
@@ -85,7 +76,9 @@ def variables_table(study: Study) -> Table:
     if 0 < len(study.fit.ordinal) < len(names):
         frame["treated as"] = np.where(frame.index.isin(study.fit.ordinal), "ordinal", "continuous")
     caption = f"The variables as read, {display.IN_UNITS}"
-    return Table(caption, frame.loc[names], formats=formats, most=MOST_VARIABLES)
+    table = Table(caption, frame.loc[names], formats=formats, most=MOST_VARIABLES)
+    described = f"{study.request.name}: {study.fit.describe_data()}."
+    return Section("Data", [described, *source.notes, table])
 
 
 def _choice(study: Study) -> Section:
@@ -195,10 +188,10 @@ def invariance(study: Study) -> Section:
 def tests_of_models(comparison: pd.DataFrame, against: str = "") -> list[Table]:
     """The scaled tests and the normal-theory ones, where they exist. Δ is `against` a model."""
     found = []
-    for suffix, kind in [
-        ("_scaled", "scaled for rows that are not Gaussian"),
-        ("", "unscaled"),
-    ]:
+    for suffix, kind in {
+        "_scaled": "scaled for rows that are not Gaussian",
+        "": "unscaled",
+    }.items():
         if not suffix and "log_likelihood" not in comparison and "criterion" in comparison:
             continue  # ordinal items have only the scaled test
         if comparison.get(f"chi_square{suffix}", pd.Series()).notna().any():
@@ -211,9 +204,7 @@ def tests_of_models(comparison: pd.DataFrame, against: str = "") -> list[Table]:
 
 
 def _parameters(study: Study) -> Section:
-    parts = []
-    if not study.fit.model.is_exploratory and study.errors is not None:
-        parts.append(tables.parameters(study.fit))
+    parts = [tables.parameters(study.fit)] if study.has_parameter_table else []
     if study.fit.ordinal:
         parts.append(tables.thresholds(study.fit))
     return Section("All parameters" if not study.fit.model.is_exploratory else "Thresholds", parts)
@@ -233,9 +224,6 @@ def _identification(study: Study) -> Section:
 
 
 def reproduction(request: Request, packages: tuple[str, ...] = FITTING_PACKAGES) -> Section:
-    used = ", ".join(f"{name} {number}" for name, number in versions(packages).items())
+    versions = [f"{name} {version(name)}" for name in packages]
+    used = ", ".join([*versions, f"Python {platform.python_version()}"])
     return Section("To reproduce this", [Verbatim(request.call), f"Seed {request.seed}; {used}."])
-
-
-def versions(packages: tuple[str, ...]) -> dict[str, str]:
-    return {name: version(name) for name in packages} | {"Python": platform.python_version()}

@@ -1,5 +1,6 @@
 """Everything that a report says about one fit, each part computed once and without PyMC."""
 
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -7,7 +8,8 @@ from typing import Any
 
 import pandas as pd
 
-from fa_pymc.data.autocorrelation import Autocorrelation, dependent_rows, find_autocorrelation
+from fa_pymc.data.autocorrelation import Autocorrelation, dependent_rows
+from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.display import Table
 from fa_pymc.io.files import Source
 from fa_pymc.spec.model import FactorModel
@@ -72,11 +74,14 @@ class Study:
         return self.is_small and not (model.is_exploratory or model.is_student)
 
     @cached_property
+    def observed(self) -> GroupedMoments:
+        """The moments with their rows, which the fit may have let go or turned into others."""
+        with warnings.catch_warnings(action="ignore"):  # the fit has given them
+            return observe(self.request.data, self.fit.model, self.request.weights).moments
+
+    @cached_property
     def dependence(self) -> Autocorrelation | None:
-        rows = self.request.source.rows
-        if self.fit.ordinal and rows is not None:  # such a fit keeps no rows
-            return find_autocorrelation(rows[list(self.fit.names)].to_numpy())
-        return dependent_rows(self.fit.data)
+        return dependent_rows(self.fit.data if self.request.source.rows is None else self.observed)
 
     @cached_property
     def errors(self) -> StandardErrors | None:
@@ -108,12 +113,15 @@ class Study:
         if not self.fit.data.is_grouped:
             return None
         request = self.request
-        moments = observe(request.data, self.fit.model, request.weights).moments
-        return fit_ladder(moments, self.fit.model, request.min_uniqueness, request.seed)
+        return fit_ladder(self.observed, self.fit.model, request.min_uniqueness, request.seed)
 
     @property
     def invariance(self) -> pd.DataFrame | None:
         return None if self.ladder is None else self.ladder.table
+
+    @property
+    def has_parameter_table(self) -> bool:
+        return self.errors is not None and not self.fit.model.is_exploratory
 
     @cached_property
     def reliability(self) -> Table | None:
@@ -123,11 +131,9 @@ class Study:
 
     @cached_property
     def residuals(self) -> Table | None:
-        if (
-            not self.is_small
-            or len(self.fit.names) < 2
-            or self.fit.family.why_unsaturated(self.fit.estimate)
-        ):
+        if not self.is_small or len(self.fit.names) < 2:
+            return None
+        if self.fit.family.why_unsaturated(self.fit.estimate):
             return None
         table = tables.largest_residuals(self.fit)
         return table if len(table.frame) else None

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from fa_pymc.data import arrays
-from fa_pymc.data.arrays import Array, Names, as_names, as_rows, positions
+from fa_pymc.data.arrays import Array, Names, as_dataframe, as_names, as_rows, positions
 from fa_pymc.data.groups import GroupedMoments, select_variables
 from fa_pymc.data.items import with_ranks
 from fa_pymc.data.missing_codes import check_labels, declared_real
@@ -86,7 +86,7 @@ def _as_numbers(data: Any, model: FactorModel, weights: Any) -> Observations:
     data, weights = separate_weights(data, weights)
     if not model.is_text and model.group is None:
         return Observations(GroupedMoments.single(with_rows(as_moments(data), data, weights)), data)
-    frame = as_frame(data)
+    frame = as_dataframe(data)
     table = _model_columns(frame, model)
     if model.group is None:
         moments = with_rows(as_moments(table), table, weights)
@@ -113,7 +113,7 @@ def only_variables(data: Any, names: Names | None, group: Any) -> Any:
         return {label: only_variables(part, names, None) for label, part in data.items()}
     if isinstance(data, Moments):
         return select_variables(data, positions(data.names, names, "data"))
-    frame = data if hasattr(data, "to_delayed") else as_frame(data)
+    frame = data if hasattr(data, "to_delayed") else as_dataframe(data)
     return frame[list(names) if group is None else [*names, group]]
 
 
@@ -127,7 +127,7 @@ def group_column(frame: pd.DataFrame, model: FactorModel) -> pd.Series:
 
 def group_numbers(rows: Any, model: FactorModel, labels: Names) -> Array:
     """The number among `labels` of each new row's group; −1 for a row that has none."""
-    column = group_column(as_frame(rows), model)
+    column = group_column(as_dataframe(rows), model)
     # The label 1 is text in a file that also has 01, and a number in one that has not.
     numbers = {str(label): number for number, label in enumerate(labels)}
     numbers |= {label: number for number, label in enumerate(labels)}
