@@ -17,6 +17,7 @@ from fa_pymc.data.standardized import Stack
 from fa_pymc.inference.estimate import Estimate
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.point import Point
+from fa_pymc.spec.priors import Priors
 
 CHECK_LEVEL = 0.01  # a posterior predictive check fires at a p-value under this
 DATA, REPLICATE = 0, 1  # the columns of a discrepancy
@@ -37,6 +38,15 @@ class ParameterDraws(NamedTuple):
         own = {name: values[chosen] for name, values in self.own.items()}
         offsets = None if self.offsets is None else self.offsets[chosen]
         return ParameterDraws(self.points.take(chosen), own, offsets)
+
+
+class Measurement(NamedTuple):
+    """The first group's Λ, ψ and μ (s, ·) on the scale of their `priors`."""
+
+    points: Point  # whose factors may be correlated
+    is_free: Array  # (p, k): the free loadings
+    is_cross: Array  # (p, k): those of them that have the cross-loadings' prior
+    priors: Priors
 
 
 class Discrepancies(NamedTuple):
@@ -76,9 +86,11 @@ class Distribution(ABC):
         """A prior draw (..., ·) of the own variables for each of the `uniquenesses` (..., p)."""
         return {}
 
-    def own_log_prior(self, own: dict[str, Array], uniquenesses: Array) -> dict[str, Array]:
-        """The joint log prior (s,) of each own variable, given the `uniquenesses` (s, p)."""
-        return {}
+    def log_prior(
+        self, terms: dict[str, Array], own: dict[str, Array], measurement: Measurement
+    ) -> dict[str, Array]:
+        """The log prior's terms (s, ·), given the `terms` of the parameters that make μ and Σ."""
+        return terms
 
     def describe_own(self, own: dict[str, Array], tails: tuple[float, float]) -> list[str]:
         """Sentences on the draws of the own variables, with intervals between these quantiles."""

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import gammaln
 
 from fa_pymc.data.arrays import Array, Names
 from fa_pymc.data.items import Coding, Items, threshold_names
@@ -18,9 +17,10 @@ from fa_pymc.families.distribution import (
     Discrepancies,
     Distribution,
     Kurtosis,
+    Measurement,
     ParameterDraws,
 )
-from fa_pymc.families.ordinal.normal import FAR, LOG_ROOT_TWO_PI
+from fa_pymc.families.ordinal.normal import FAR
 from fa_pymc.families.ordinal.scores import answers_to
 from fa_pymc.inference.estimate import Estimate
 
@@ -66,14 +66,23 @@ class OrdinalDistribution(Distribution):
         cuts = np.where(number == 0, -FAR, np.where(number < n_categories, drawn, FAR))
         return {"thresholds": self.thresholds(np.sort(cuts))}
 
-    def own_log_prior(self, own: dict[str, Array], uniquenesses: Array) -> dict[str, Array]:
-        """The density of the thresholds in units of √ψ. Sorting m values multiplies it by m!."""
-        from fa_pymc.families.ordinal.gibbs.model import CUT_SCALE
+    def log_prior(
+        self, terms: dict[str, Array], own: dict[str, Array], measurement: Measurement
+    ) -> dict[str, Array]:
+        """An item has no ψ or μ of its own: its loadings and thresholds are in units of √ψ."""
+        from fa_pymc.families.ordinal.log_prior import of_loadings, of_thresholds
 
-        is_ordinal = self.coding.is_ordinal
-        z = own["thresholds"] / np.sqrt(uniquenesses[:, is_ordinal, None]) / CUT_SCALE
-        unsorted = np.nansum(-(z**2) / 2 - LOG_ROOT_TWO_PI - np.log(CUT_SCALE), axis=(1, 2))
-        return {"thresholds": unsorted + gammaln(self.coding.n_categories[is_ordinal]).sum()}
+        (_, uniquenesses, mean), priors = measurement.points, measurement.priors
+        is_ordinal, continuous = self.coding.is_ordinal, np.flatnonzero(~self.coding.is_ordinal)
+        replaced = ("loadings", "cross_loadings", "uniquenesses", "mean")
+        terms = {name: term for name, term in terms.items() if name not in replaced}
+        terms["loadings"] = of_loadings(measurement, is_ordinal)
+        terms["thresholds"] = of_thresholds(own["thresholds"], uniquenesses[:, is_ordinal])
+        if len(continuous):
+            of_uniquenesses = priors.of_uniquenesses.take(continuous)
+            terms["uniquenesses"] = of_uniquenesses.log_density(uniquenesses[:, continuous])
+            terms["mean"] = priors.of_means.log_density(mean[:, continuous])
+        return terms
 
     def is_latent(self, n_variables: int) -> Array:
         return self.coding.is_ordinal

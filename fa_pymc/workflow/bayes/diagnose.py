@@ -1,23 +1,31 @@
 """Whether a posterior's chains can be trusted, and whether its priors conflict with the data."""
 
-from dataclasses import dataclass
+import warnings
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 import xarray as xr
+from scipy.special import chdtri
 
-from fa_pymc import display
+from fa_pymc import display, progress
 from fa_pymc.data import limits
+from fa_pymc.data.arrays import Array
+from fa_pymc.families.distribution import ParameterDraws
 from fa_pymc.model.sampler.mixing import SEPARATE_MODES, Mixing, assess_mixing
 from fa_pymc.spec.point import Point
 from fa_pymc.workflow.bayes.layout import DRAWS
 from fa_pymc.workflow.bayes.modes import judge_modes, mode_labels, mode_table
 from fa_pymc.workflow.bayes.posterior import Posterior
-from fa_pymc.workflow.bayes.prior_conflict import prior_conflict
+from fa_pymc.workflow.bayes.table_variables import parameter_labels
+from fa_pymc.workflow.fitting.fit import fit_model
+from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.identification.identify import identify
 
 SHORT_RUN, SHORT_TUNING = 400, 100  # draws in all, and tuning steps, too few to judge a model by
 ROUGHLY_AGREED = 1.1  # with a larger R-hat, draws may be far from the fit for want of mixing
+CONFLICT_LEVEL = 0.005  # strict, since every posterior is checked
+N_DRAWS = 400  # the mean deviance then has a Monte Carlo error of about √(q / 200)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -75,7 +83,7 @@ def diagnose(posterior: xr.DataTree) -> Diagnostics:
             f"{posterior.posterior.attrs['pareto_k']:.2f}, or use sample."
         )
     elif not mixing.ok:
-        verdict = f"The chains did not mix well: {figures}. {_cause(posterior, read, mixing.rhat)}"
+        verdict = f"The chains did not mix well: {figures}. {_cause(read, mixing.rhat)}"
     elif is_compared:
         verdict = f"The chains mixed well: {figures}."
     else:
@@ -118,29 +126,122 @@ def mixing_of(read: Posterior) -> Mixing:
     )
 
 
-def _cause(tree: xr.DataTree, read: Posterior, rhat: float) -> str:
-    tuning = tree.posterior.attrs.get("tuning_steps", SHORT_TUNING)
+def _cause(read: Posterior, rhat: float) -> str:
+    """A sentence on why the chains did not mix, and on what to do."""
+    tuning = read.tree.posterior.attrs.get("tuning_steps", SHORT_TUNING)
     if read.size < SHORT_RUN or tuning < SHORT_TUNING:
         return "The run is short: raise draws and tune."
     if np.isnan(rhat):
         return "Some draws are not finite, or do not vary, so there is no R-hat."
-    if read.model.is_text:
-        return (
-            "The model is probably not identified, or has rival solutions: see identify and "
-            "fit().optima."
-        )
-    if read.pattern is not None and read.model.is_exploratory:
+    if read.model.is_exploratory and read.pattern is not None:
         return (
             "The loadings' scales hold the rotation only weakly: widen their contrast, or use one."
         )
-    if read.pattern is not None:
-        return "The zero pattern probably splits or bends the posterior: compare without it."
-    if rhat > SEPARATE_MODES:
+    if read.model.is_exploratory and rhat > SEPARATE_MODES:
         return "They sit in modes that the fit did not find, as when there are too few factors."
     if len(read.names) <= limits.DENSE_VARIABLES:
-        found = identify(tree)
+        found = identify(read.tree)
         if found.overfactored:
             return f"A surplus factor is the likely cause: the data support {found.n_supported}."
+        if not read.model.is_exploratory and found.open_parameters:
+            open_parameters = display.listing(found.open_parameters, most=6)
+            return f"The model is not identified in {open_parameters}: see identify."
         if loose := display.listing(found.unidentified + found.weak):
             return f"The likely cause is a ridge that involves {loose}: see identify."
-    return "The posterior is far from Gaussian, as with few rows: raise draws, or firm the priors."
+    if rhat > SEPARATE_MODES:
+        return "They disagree: raise draws and tune, and look for rival solutions in fit().optima."
+    return "They move slowly, as they can with few observations: raise draws, or firm the priors."
+
+
+def prior_conflict(read: Posterior) -> str:
+    """Sentences on a conflict; empty if there is none, or if the priors or the data are unknown.
+
+    The deviance of a draw is twice its shortfall in log-likelihood from the maximum. Its posterior
+    mean is the deviance at the posterior's centre, plus the effective number of parameters
+    (Spiegelhalter et al., 2002). Of the model's q parameters, the priors determine the other m. If
+    the priors agree with the data, the deviance at the centre is at most about chi-square on m
+    degrees of freedom, however tight they are. So the mean deviance exceeds q by no more than that
+    chi-square exceeds m.
+    """
+    if read.is_adopted or (fit := _fit_without_priors(read)) is None:
+        return ""
+    read = read.thinned(-(-N_DRAWS // read.shape[0]))
+    at_mean = {name: values.mean(axis=0, keepdims=True) for name, values in read.own.items()}
+    centers = [_center(points).as_batch() for points in read.points]
+    estimates = [fit.points.take(group).as_batch() for group in range(len(read.groups))]
+    own_estimates = read.distribution.own_estimates(fit.estimate)
+    of_draws = _mean_log_likelihood(read, fit, read.points, read.own)
+    at_center = _mean_log_likelihood(read, fit, centers, at_mean)
+    at_fit = _mean_log_likelihood(read, fit, estimates, own_estimates)
+
+    n_parameters = fit.family.count_parameters(fit.estimate)
+    deviance = 2 * (at_fit - of_draws)
+    n_determined = np.clip(n_parameters - 2 * (at_center - of_draws), 1, n_parameters)
+    # As in Bartlett's correction: each variable is a regression with k + 2 parameters in a group.
+    size = read.n_obs / len(read.groups)
+    expected = n_parameters * size / max(size - read.model.n_factors - 2, 1)
+    if deviance - expected <= chdtri(n_determined, CONFLICT_LEVEL) - n_determined:
+        return ""
+    return (
+        f"A prior is in conflict with the data: the draws' deviance from the fit without priors "
+        f"averages {deviance:.0f}, where about {expected:.0f} is expected. "
+        f"{_largest_shift(read, fit)} Widen the priors, or report that the result depends on them."
+    )
+
+
+def _fit_without_priors(read: Posterior) -> Fit | None:
+    """The model's fit to the data that were sampled; None if the tree no longer has those."""
+    model = read.fitted_model
+    if read.priors.cross_loading_scale and not (read.group_dims or len(read.correlated)):
+        model = replace(model, definition=model.n_factors)  # every loading is free
+    with warnings.catch_warnings(), progress.silenced():
+        warnings.simplefilter("ignore")  # sampling has said all that there is to say of the data
+        return None if read.data is None else fit_model(read.data, model, rotation=None)
+
+
+def _center(draws: Point) -> Point:
+    """A point with as many factors whose μ and Σ are near the draws' means, in any orientation."""
+    size, p, k = draws.loadings.shape
+    side_by_side = draws.loadings.transpose(1, 0, 2).reshape(p, size * k) / np.sqrt(size)
+    axes, lengths, _ = np.linalg.svd(side_by_side, full_matrices=False)
+    loadings = (axes * lengths)[:, :k]
+    uniquenesses = draws.variances().mean(axis=0) - np.vecdot(loadings, loadings)
+    return Point(loadings, uniquenesses, draws.mean.mean(axis=0))
+
+
+def _mean_log_likelihood(
+    read: Posterior, fit: Fit, points: list[Point], own: dict[str, Array]
+) -> float:
+    """The standardised data's log-likelihood, averaged over a batch of each group's points."""
+    distribution, total = read.distribution, 0.0
+    for group, stack in enumerate(fit.data.stacks):
+        rows = None
+        if read.rows is not None:
+            in_units = read.rows[read.row_groups == group]
+            rows = distribution.standardize(in_units, read.center, read.scale)
+        total += distribution.log_likelihood(stack, rows, ParameterDraws(points[group], own)).mean()
+    return total
+
+
+def _largest_shift(read: Posterior, fit: Fit) -> str:
+    """A sentence on the quantity that is the most posterior standard deviations from the fit's."""
+    if read.model.is_text and read.table is not None and not read.table.is_cross_loading.any():
+        names, estimates = parameter_labels(read.table), fit.values[fit.stated.first_cells]
+        draws = read.variable("parameters", "parameter")
+    else:  # what no rotation changes
+        places = [f" in {group}" if read.group_dims else "" for group in read.groups]
+        names = [
+            f"the {quantity} of {name}{place}"
+            for quantity in ("communality", "uniqueness")
+            for place in places
+            for name in read.names
+        ]
+        estimates = np.concatenate([fit.communalities, fit.uniquenesses])
+        parts = [read.by_group(name, "indicator") for name in ("communalities", "uniquenesses")]
+        draws = np.hstack(parts).reshape(read.size, -1)
+    medians, spreads = np.median(draws, axis=0), draws.std(axis=0)
+    worst = np.argmax(np.abs(medians - estimates) / np.where(spreads > 0, spreads, np.inf))
+    return (
+        f"The largest shift is in {display.visible(names[worst])}, from {estimates[worst]:.3g} "
+        f"without priors to {medians[worst]:.3g}."
+    )

@@ -3,10 +3,14 @@
 import numpy as np
 import xarray as xr
 
+from fa_pymc.data.arrays import Array
 from fa_pymc.display import listing
+from fa_pymc.families.distribution import Measurement
+from fa_pymc.optimize.prior import TablePrior
+from fa_pymc.spec.point import Point
 from fa_pymc.workflow.bayes.layout import DRAWS
 from fa_pymc.workflow.bayes.posterior import Posterior
-from fa_pymc.workflow.bayes.prior_groups import log_prior, prior_as_posterior, prior_group
+from fa_pymc.workflow.bayes.prior_groups import prior_as_posterior, prior_group
 from fa_pymc.workflow.bayes.rows import pointwise_log_likelihood, replicates
 from fa_pymc.workflow.inputs import Seed, as_rng
 
@@ -42,7 +46,7 @@ def extend(
         if group == "log_likelihood":
             tree[group] = _as_group({"y": pointwise_log_likelihood(read)})
         elif group == "log_prior":
-            tree[group] = _as_group(log_prior(read))
+            tree[group] = _as_group(_log_prior(read))
         elif group == "posterior_predictive":
             tree[group] = _with_gaps_of_data(replicates(thinned, rng), read)
         else:
@@ -69,12 +73,8 @@ def add_small_groups(tree: xr.DataTree) -> xr.DataTree:
 
 
 def _offered(read: Posterior) -> tuple[str, ...]:
-    """Adopted draws come without their priors, and thresholds' priors have no closed form."""
-    if read.is_adopted:
-        return ("log_likelihood", "posterior_predictive")
-    if read.coding is not None:
-        return tuple(group for group in GROUPS if group != "log_prior")
-    return GROUPS
+    """The groups that can be added. Adopted draws come without their priors."""
+    return ("log_likelihood", "posterior_predictive") if read.is_adopted else GROUPS
 
 
 def _as_group(variables: dict[str, xr.DataArray]) -> xr.Dataset:
@@ -86,3 +86,40 @@ def _with_gaps_of_data(group: xr.Dataset, read: Posterior) -> xr.Dataset:
     assert read.rows is not None
     group["y"].to_numpy()[..., np.isnan(read.rows)] = np.nan
     return group.assign_attrs(note=NO_IMPUTATION)
+
+
+def _log_prior(read: Posterior) -> dict[str, xr.DataArray]:
+    terms, measurement = _prior_of_points(read) if read.table is None else _prior_of_table(read)
+    terms = read.distribution.log_prior(terms, read.own, measurement)
+    return {
+        name: read.labelled(term, "indicator") if term.ndim == 2 else read.labelled(term)
+        for name, term in terms.items()
+    }
+
+
+def _prior_of_points(read: Posterior) -> tuple[dict[str, Array], Measurement]:
+    """Densities in the data's units; the loadings have one joint term, as their scale is shared."""
+    priors, draws, log_scale = read.priors, read.draws, np.log(read.scale)
+    free = np.ones(draws.loadings.shape[1:], dtype=bool) if read.pattern is None else read.pattern
+    loadings = priors.of_loadings.take(np.flatnonzero(free)).log_density(draws.loadings[:, free])
+    terms = {
+        "loadings": loadings - free.sum(axis=1) @ log_scale,
+        "uniquenesses": priors.of_uniquenesses.log_densities(draws.uniquenesses) - 2 * log_scale,
+        "mean": priors.of_means.log_density(draws.mean[..., None]) - log_scale,
+    }
+    return terms, Measurement(draws, free, np.zeros_like(free), priors)
+
+
+def _prior_of_table(read: Posterior) -> tuple[dict[str, Array], Measurement]:
+    """One joint term for each kind of parameter, on the standardised scale, less LKJ's constant."""
+    table, theta = read.scaling.working, read.theta
+    prior, values = TablePrior.of(table, read.priors), table.values(theta)
+    u = prior.exchangeable.from_theta(theta)
+    terms = {name: part.log_density(u[:, where]) for name, (part, where) in prior.parts.items()}
+    if prior.blocks:
+        of_blocks = [prior.correlations.log_density(block.matrix(values)) for block in prior.blocks]
+        terms["correlations"] = np.sum(of_blocks, axis=0)
+    first = table.arrange(values).take(np.s_[:, 0])
+    points = Point(first.loadings, first.uniquenesses, first.intercepts)
+    is_cross = table.arrange(1.0 * table.is_cross_loading).loadings[0] > 0
+    return terms, Measurement(points, table.free_loadings, is_cross, read.priors)

@@ -1,3 +1,5 @@
+import warnings
+
 import numpy as np
 import pytest
 
@@ -71,3 +73,21 @@ def test_few_observations_of_many_variables_are_no_conflict():
     found = fa.diagnose(fa.sample(random_parameters(120, 2, 0).simulate(40), 2, **SHORT))
     assert found.rhat < 1.1
     assert not found.prior_conflict
+
+
+def slowed(tree):
+    """With each draw repeated, as from chains that seldom move."""
+    draws = tree.posterior["draw"].to_numpy()
+    slow = tree.posterior.to_dataset().isel(draw=draws // 20 * 20).assign_coords(draw=draws)
+    tree = tree.copy()
+    tree["posterior"] = slow
+    return tree
+
+
+def test_slow_chains_are_blamed_on_identification_only_if_a_direction_is_open(posteriors):
+    verdict = fa.diagnose(slowed(posteriors["text"])).verdict
+    assert "raise draws" in verdict
+    assert "identif" not in verdict
+    with warnings.catch_warnings(action="ignore"):
+        tree = fa.sample(HS, "f =~ x1 + x3\ng =~ x4 + x5 + x6\nf ~~ 0*g", **SHORT)
+    assert "The model is not identified in" in fa.diagnose(slowed(tree)).verdict
