@@ -140,10 +140,7 @@ class OrdinalDistribution(Distribution):
     def discrepancies(
         self, rows: Array, draws: ParameterDraws, rng: np.random.Generator
     ) -> Discrepancies:
-        """A pair's residual is its scored answers' correlation, less the replicates' mean.
-
-        Only the largest is judged, so the sums of squares are left at zero.
-        """
+        """A pair's residual is its scored answers' correlation, less the replicates' mean."""
         summaries = []
         for i in range(draws.size):
             replicate = self.simulate(len(rows), draws.take(slice(i, i + 1)), rng)[0]
@@ -158,10 +155,10 @@ class OrdinalDistribution(Distribution):
         expected = correlations.mean(axis=0)
         spread = np.maximum(correlations.std(axis=0), LEAST_SPREAD)
         z = (observed - expected) / spread
-        largest = np.abs((correlations - expected) / spread).max(axis=1, initial=0)
+        replicated_z = (correlations - expected) / spread
         return Discrepancies(
-            largest_z=beside(np.abs(z).max(initial=0), largest),
-            sum_of_squared_z=np.zeros((draws.size, 2)),
+            largest_z=beside(np.abs(z).max(initial=0), np.abs(replicated_z).max(axis=1, initial=0)),
+            sum_of_squared_z=beside(z @ z, np.vecdot(replicated_z, replicated_z)),
             distances=beside(observed_sum, sums),
             squared_distances=beside(observed_squares, squares),
             residuals=observed - expected,

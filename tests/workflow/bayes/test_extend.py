@@ -66,6 +66,7 @@ def test_an_ordinal_log_prior_matches_a_dense_formula(case):
     assert_allclose(terms["uniquenesses"], of_last, atol=1e-6)
 
 
+@pytest.mark.filterwarnings("ignore:DataTree.ds is deprecated")
 def test_power_scaling_flags_a_tight_prior_on_ordinal_loadings():
     def sensitivity(scale):
         options = SHORT | {"draws": 300, "priors": fa.Priors(loading_scale=scale)}
