@@ -16,7 +16,7 @@ from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.items import Coding
 from fa_pymc.data.missing_codes import check_against_fit, declared_real, rows_for
 from fa_pymc.families.refusals import Feature
-from fa_pymc.gaussian.objective import gaussian_derivatives
+from fa_pymc.gaussian.information import gaussian_derivatives
 from fa_pymc.gaussian.scores import SCORE_METHODS, determinacy
 from fa_pymc.identification.model_point import Forms
 from fa_pymc.inference.estimate import Estimate

@@ -5,12 +5,11 @@ from typing import Self
 
 import numpy as np
 
-from fa_pymc.data.arrays import Array, batches
+from fa_pymc.data.arrays import Array
 from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.standardized import Stack, Standardized
-from fa_pymc.gaussian import curvature
+from fa_pymc.gaussian.information import natural_units, table_information
 from fa_pymc.gaussian.likelihood import evaluate
-from fa_pymc.optimize.derivatives import CellDerivatives, derivatives_by_group
 from fa_pymc.optimize.problem import Objective, Problem, pose_table
 from fa_pymc.spec.matrices import Reduction
 from fa_pymc.spec.model import FactorModel
@@ -18,8 +17,6 @@ from fa_pymc.spec.point import Point
 from fa_pymc.spec.priors import Priors
 from fa_pymc.spec.syntax import COVARIANCE
 from fa_pymc.spec.table import ParameterTable
-
-CACHED_VALUES = 2**16  # products of gathered entries are fastest while they fit in the cache
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,10 +44,7 @@ class GaussianLikelihood(Objective):
         return total, table.pullback(gradients)
 
     def information(self, table: ParameterTable, theta: Array, expected: bool = False) -> Array:
-        total = np.zeros((len(theta), len(theta)))
-        for stack, (moves, jacobian) in zip(self.stacks, derivatives_by_group(table, theta)):
-            total += jacobian.T @ gaussian_derivatives(stack, moves, expected)[1] @ jacobian
-        return total
+        return table_information(self.stacks, table, theta, expected)
 
     def natural_units(self, table: ParameterTable, theta: Array) -> Array:
         """They follow each variable's spread given the others. A factor's spread is about 1."""
@@ -66,17 +60,14 @@ class GaussianLikelihood(Objective):
 
 @dataclass(frozen=True, eq=False)
 class ExploratoryLikelihood(GaussianLikelihood):
-    """The same for a table whose θ is a `Point`, which takes less time and memory."""
+    """The same for a table whose θ is a `Point`, whose gradient then needs no table."""
 
     def value_and_gradient(self, table: ParameterTable, theta: Array) -> tuple[float, Array]:
         value, gradient = evaluate(self.stacks[0], _point(table, theta))
         return value, gradient.ravel()
 
-    def information(self, table: ParameterTable, theta: Array, expected: bool = False) -> Array:
-        return curvature.information(self.stacks[0], _point(table, theta), expected)
-
     def natural_units(self, table: ParameterTable, theta: Array) -> Array:
-        return curvature.natural_units(_point(table, theta))
+        return natural_units(_point(table, theta))
 
 
 def exploratory_problem(
@@ -95,52 +86,3 @@ def with_stacks(problem: Problem, stacks: tuple[Stack, ...]) -> Problem[Gaussian
 
 def _point(table: ParameterTable, theta: Array) -> Point:
     return Point.of_vector(theta, table.n_variables, table.n_factors)
-
-
-def gaussian_derivatives(
-    stack: Stack, moves: CellDerivatives, expected: bool = False
-) -> tuple[Array, Array]:
-    """The gradient of ℓ over the cells, and minus its Hessian or that Hessian's expectation.
-
-    For the n rows that observe the same variables, let K = Σ⁻¹ on those, u = Σᵢ K rᵢ and
-    P = Σᵢ K rᵢ rᵢᵀ K. The gradients in Σ and μ are (P − nK)/2 and u, and the information is
-
-        ½ tr(K ∂Σ (2P − nK) ∂Σ) + n ∂μᵀK ∂μ + 2 ∂μᵀK ∂Σ u − `bending`,
-
-    in which P has the expectation nK, and u and the bending have the expectation zero.
-    """
-    p, size = len(moves.mean), len(moves.a)
-    residuals = stack.values - np.outer(stack.mean_weights, moves.mean)
-    order = np.argsort(stack.missingness, kind="stable")
-    members = np.split(order, np.cumsum(np.bincount(stack.missingness))[:-1])
-    a, b = moves.basis[:, moves.a], moves.basis[:, moves.b]
-    information, mixed = np.zeros((2, size, size))
-    of_covariance, total_precision, of_mean = np.zeros((p, p)), np.zeros((p, p)), np.zeros(p)
-
-    for some in batches(len(stack.counts), max(size, p) ** 2, CACHED_VALUES):
-        precisions = observed_precisions(moves.covariance, stack.observed[some])
-        weighted = [residuals[members[g]] @ precision for g, precision in zip(some, precisions)]
-        sums = np.array([stack.mean_weights[members[g]] @ rows for g, rows in zip(some, weighted)])
-        squares = np.array([rows.T @ rows for rows in weighted])
-        counted = stack.counts[some, None, None] * precisions
-        of_covariance += (squares - counted).sum(axis=0) / 2
-        of_mean += sums.sum(axis=0)
-        total_precision += counted.sum(axis=0)
-        if expected:
-            information += moves.trace_form(precisions, counted)
-            continue
-        information += moves.trace_form(precisions, 2 * squares - counted)
-        moved = (precisions @ a) * (sums @ b)[:, None] + (precisions @ b) * (sums @ a)[:, None]
-        mixed += moves.of_mean().T @ moved.sum(axis=0) * moves.w
-
-    information += moves.of_mean().T @ total_precision @ moves.of_mean()
-    if not expected:
-        information += mixed + mixed.T - moves.bending(of_covariance, of_mean)
-    return moves.gradient(of_covariance, of_mean), information
-
-
-def observed_precisions(covariance: Array, observed: Array) -> Array:
-    """Σ⁻¹ (g, p, p) on each set of `observed` variables (g, p), and zero elsewhere."""
-    both = observed[:, :, None] * observed[:, None, :]
-    filler = np.eye(len(covariance)) * (1 - observed)[:, None, :]
-    return np.linalg.inv(covariance * both + filler) * both

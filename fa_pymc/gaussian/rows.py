@@ -10,6 +10,8 @@ from fa_pymc.data.standardized import find_patterns
 from fa_pymc.gaussian.likelihood import condition
 from fa_pymc.spec.point import Point
 
+SMALL_UNIQUENESS = 1e-4  # above it, an expanded square keeps twelve digits
+
 
 class RowTerms(NamedTuple):
     """For c points and n rows. Given its row, the factors are root @ N(location, I)."""
@@ -26,7 +28,7 @@ def row_terms(rows: Array, points: Point, offsets: Array | None = None) -> Itera
 
     `offsets` (s, n, p) are added to each point's mean, if it differs by row.
     The square is expanded so that a whole chunk is a few matrix products. That loses digits in
-    proportion to 1/ψ: ten are left at the default floor.
+    proportion to 1/ψ, so where ψ is small the distance is taken again as a sum of squares.
     """
     if offsets is not None:
         for i, offset in enumerate(offsets):
@@ -50,6 +52,10 @@ def row_terms(rows: Array, points: Point, offsets: Array | None = None) -> Itera
         drawn -= ((pull * mean[:, None]) @ observed.T)[..., missingness]
         location = root[:, 0].mT @ drawn if len(observed) == 1 else np.vecmat(drawn.mT, root).mT
         distance -= np.einsum("ckn,ckn->cn", location, location)
+        for i in np.flatnonzero(uniquenesses.min(axis=1) < SMALL_UNIQUENESS):
+            factors = np.matvec(root[i], location[i].T)
+            errors = np.nan_to_num(rows - center - mean[i] - factors @ loadings[i].T)
+            distance[i] = errors**2 @ weights[i] + np.vecdot(factors, factors)
         density = -0.5 * ((constant + parts.log_det)[:, missingness] + distance)
         yield RowTerms(some, density, distance, location.mT, root)
 

@@ -13,7 +13,7 @@ from scipy.special import chdtri
 
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.standardized import Stack
-from fa_pymc.gaussian.curvature import information, natural_units
+from fa_pymc.gaussian.information import information, natural_units
 from fa_pymc.identification.model_point import Forms
 from fa_pymc.identification.profiling_out import NULL, ProfiledOut, simplest_basis, without
 from fa_pymc.identification.support import LEVEL

@@ -7,7 +7,7 @@ import numpy as np
 
 from fa_pymc.data.arrays import Array, batches
 from fa_pymc.data.standardized import Stack
-from fa_pymc.gaussian.objective import gaussian_derivatives
+from fa_pymc.gaussian.information import gaussian_derivatives
 from fa_pymc.inference.sampling_error import FLAT_EXPECTED
 from fa_pymc.optimize.derivatives import CellDerivatives
 from fa_pymc.spec.syntax import COVARIANCE, INTERCEPT, LOADING

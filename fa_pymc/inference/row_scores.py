@@ -16,7 +16,7 @@ from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.moments import Moments
 from fa_pymc.data.row_sources import Chunk
 from fa_pymc.data.standardized import Standardized, find_patterns
-from fa_pymc.gaussian.objective import observed_precisions
+from fa_pymc.gaussian.information import observed_precisions
 from fa_pymc.optimize.derivatives import CellDerivatives
 
 BATCH_VALUES = 2**19  # of scores at a time, which keeps memory flat

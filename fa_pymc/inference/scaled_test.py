@@ -17,7 +17,7 @@ from fa_pymc.data.arrays import Array, batches
 from fa_pymc.data.row_sources import Chunk
 from fa_pymc.data.saturated import Saturated
 from fa_pymc.data.standardized import Stack, Standardized
-from fa_pymc.gaussian.objective import observed_precisions
+from fa_pymc.gaussian.information import observed_precisions
 from fa_pymc.inference.row_scores import BATCH_VALUES, solve_rows
 from fa_pymc.spec.point import Point
 

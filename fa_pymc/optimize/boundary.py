@@ -1,6 +1,6 @@
 """What makes a solution proper: variances, and eigenvalues of covariances, at or above a floor."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import combinations_with_replacement
 from typing import Any
 
@@ -14,29 +14,6 @@ TOUCHING = 1e-5  # an eigenvalue this near the floor is on it; a barrier stops i
 FLOOR_MARGIN = 1e-3  # relative: a uniqueness this near the floor lies on it, but for rounding
 BOUND_MARGIN = 1e-6  # relative: a mode stays this far inside its prior's support
 RETURN_SHARE = 0.05  # of the support's width: a start above it is put this far inside
-
-
-def mode_bounds(support: tuple[Any, Any], floor: float) -> tuple[Array, Array]:
-    """The least and the greatest value at a mode, of variances whose prior has this support."""
-    lower, upper = (
-        np.maximum(support[0] * (1 + BOUND_MARGIN), floor),
-        support[1] * (1 - BOUND_MARGIN),
-    )
-    if np.any(lower >= upper):
-        raise ValueError(f"The prior allows no uniqueness above min_uniqueness, {floor:g}.")
-    return lower, upper
-
-
-def brought_inside(values: Array, lower: Any, upper: Any) -> Array:
-    """Values within the bounds stay. At an upper bound itself a prior may have a steep wall."""
-    inside = (1 - RETURN_SHARE) * upper + RETURN_SHARE * np.maximum(lower, 0)
-    return np.where(values > upper, inside, np.maximum(values, lower))
-
-
-def presses_on_bound(values: Array, gradient: Array, lower: Any, upper: Any) -> Array:
-    """True where a bound holds a value against its uphill `gradient`."""
-    downward = (values <= lower * (1 + FLOOR_MARGIN)) & (gradient < 0)
-    return downward | ((values >= upper * (1 - BOUND_MARGIN)) & (gradient > 0))
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,21 +37,17 @@ class CovarianceBlock:
         matrix[..., self.columns, self.rows] = values[..., self.cells]
         return matrix
 
-    def jacobian(self, table: ParameterTable) -> Array:
-        """Of its cells in θ (its cells, q)."""
-        chosen = table.index[self.cells, None] == np.arange(table.n_parameters)
-        return chosen * table.coefficient[self.cells, None]
-
     def pullback(self, table: ParameterTable, gradient: Array) -> Array:
         """The gradient in θ (q,) of a function with this symmetric gradient in the matrix."""
-        return self._appearances * gradient[self.rows, self.columns] @ self.jacobian(table)
+        return self._appearances * gradient[self.rows, self.columns] @ table.jacobian(self.cells)
 
     def trace_form(self, table: ParameterTable, first: Array, second: Array) -> Array:
         """tr(A ∂M B ∂M) (q, q) for symmetric A and B: with both M⁻¹, the curvature of log|M|."""
         i, j = self.rows[:, None], self.columns[:, None]
         by_cell = first[i, i.T] * second[j, j.T] + first[j, j.T] * second[i, i.T]
         by_cell += first[i, j.T] * second[j, i.T] + first[j, i.T] * second[i, j.T]
-        jacobian = self._appearances[:, None] / 2 * self.jacobian(table)
+        by_cell *= np.outer(self._appearances, self._appearances) / 4
+        jacobian = table.jacobian(self.cells)
         return jacobian.T @ by_cell @ jacobian
 
     @property
@@ -123,37 +96,42 @@ class Boundary:
     floor: float
     lower: Array  # (q,): the bound that the floor puts on each parameter that is a variance
     blocks: list[CovarianceBlock]
-    upper: Array | float = np.inf  # only a prior sets one
+    upper: Any = np.inf  # (q,): only a prior or a family sets one
 
     @classmethod
-    def of(cls, table: ParameterTable, floor: float) -> "Boundary":
+    def of(
+        cls,
+        table: ParameterTable,
+        floor: float,
+        support: tuple[Array, Array] | None = None,
+        family_bounds: tuple[float, float] = (-np.inf, np.inf),
+    ) -> "Boundary":
+        """The variances also stay inside any `support` (q,) of their priors."""
         cells = np.flatnonzero(table.cells.is_variance & table.is_free)
-        lower = np.full(table.n_parameters, -np.inf)
+        lower, upper = np.full(table.n_parameters, -np.inf), np.full(table.n_parameters, np.inf)
         bounds = (floor - table.offset[cells]) / table.coefficient[cells]
         np.maximum.at(lower, table.index[cells], bounds)
-        return cls(table, floor, lower, covariance_blocks(table))
-
-    def within(self, support: tuple[Array, Array]) -> "Boundary":
-        """With the variances also kept inside the `support` of their prior."""
-        lower, upper = mode_bounds(support, self.floor)
-        lower = np.where(support[0] > 0, np.maximum(lower, self.lower), self.lower)
-        return replace(self, lower=lower, upper=upper)
-
-    def with_family_bounds(self, least: float, greatest: float) -> "Boundary":
-        """The boundary that also keeps the family's own parameters between these values."""
-        is_own = np.arange(len(self.lower)) >= self.table.structure.n_parameters
-        lower, upper = np.where(is_own, least, self.lower), np.where(is_own, greatest, self.upper)
-        return replace(self, lower=lower, upper=upper)
+        if support is not None:
+            least = np.maximum(support[0] * (1 + BOUND_MARGIN), floor)
+            upper = support[1] * (1 - BOUND_MARGIN)
+            if np.any(least >= upper):
+                raise ValueError(f"The prior allows no uniqueness above min_uniqueness, {floor:g}.")
+            lower = np.where(support[0] > 0, np.maximum(least, lower), lower)
+        of_family = slice(table.structure.n_parameters, None)
+        lower[of_family], upper[of_family] = family_bounds
+        return cls(table, floor, lower, covariance_blocks(table), upper)
 
     def clip(self, theta: Array) -> Array:
         return theta.clip(self.lower, self.upper)
 
     def brought_inside(self, theta: Array) -> Array:
-        return brought_inside(theta, self.lower, self.upper)
+        """Values within the bounds stay. At an upper bound itself a prior may have a steep wall."""
+        inside = (1 - RETURN_SHARE) * self.upper + RETURN_SHARE * np.maximum(self.lower, 0)
+        return np.where(theta > self.upper, inside, np.maximum(theta, self.lower))
 
     def slack(self, theta: Array) -> list[Array]:
         """Each block less the floor, which must be positive definite."""
-        values = self.table.values(theta)
+        values = self.table.values(theta) if self.blocks else theta
         return [b.matrix(values) - self.floor * np.eye(len(b.variables)) for b in self.blocks]
 
     def contains(self, theta: Array) -> bool:
@@ -177,7 +155,10 @@ class Boundary:
         return theta <= self.lower * (1 + FLOOR_MARGIN)
 
     def on_bound(self, theta: Array) -> Array:
-        return self.on_floor(theta) | (theta >= self.upper * (1 - BOUND_MARGIN))
+        return self.on_floor(theta) | self._on_upper_bound(theta)
+
+    def _on_upper_bound(self, theta: Array) -> Array:
+        return theta >= self.upper * (1 - BOUND_MARGIN)
 
     def edges(self, theta: Array) -> list[Edge]:
         found = []
@@ -195,7 +176,7 @@ class Boundary:
             normals += [edge.block.pullback(self.table, pair) for pair in _pairs(edge.null)]
         return np.reshape(normals, (len(normals), len(theta)))
 
-    def pressures(self, theta: Array, gradient: Array, units: Array) -> list[tuple[Edge, Array]]:
+    def multipliers(self, theta: Array, gradient: Array, units: Array) -> list[tuple[Edge, Array]]:
         """Each edge's Lagrange multiplier (b, b): the push back that best cancels `gradient`.
 
         An edge can push only inward, so each multiplier is positive semi-definite.
@@ -220,17 +201,18 @@ class Boundary:
         It is 2 tr(P ∂M M⁺ ∂M), for the multiplier P and the pseudo-inverse M⁺ of each block.
         """
         total, values = np.zeros((len(theta), len(theta))), self.table.values(theta)
-        for edge, pressure in self.pressures(theta, gradient, units):
+        for edge, multiplier in self.multipliers(theta, gradient, units):
             projection = edge.null @ edge.null.T
             inverse = np.linalg.inv(edge.block.matrix(values) + projection) - projection
-            total += 2 * edge.block.trace_form(self.table, pressure, inverse)
+            total += 2 * edge.block.trace_form(self.table, multiplier, inverse)
         return total
 
     def unresisted(self, theta: Array, gradient: Array, units: Array) -> Array:
         """What is left of an uphill `gradient` once the boundary has pushed back."""
-        for edge, pressure in self.pressures(theta, gradient, units):
-            gradient = gradient + edge.block.pullback(self.table, pressure)
-        return np.where(presses_on_bound(theta, gradient, self.lower, self.upper), 0, gradient)
+        for edge, multiplier in self.multipliers(theta, gradient, units):
+            gradient = gradient + edge.block.pullback(self.table, multiplier)
+        is_held = np.where(gradient < 0, self.on_floor(theta), self._on_upper_bound(theta))
+        return np.where(is_held, 0, gradient)
 
 
 def _pairs(vectors: Array) -> list[Array]:

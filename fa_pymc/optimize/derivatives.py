@@ -15,10 +15,16 @@ from typing import Any
 
 import numpy as np
 
-from fa_pymc.data.arrays import Array
+from fa_pymc.data.arrays import Array, batches
 from fa_pymc.spec.matrices import Matrices
 from fa_pymc.spec.syntax import COVARIANCE, INTERCEPT, LOADING
 from fa_pymc.spec.table import Cells, ParameterTable
+
+CACHED_VALUES = 2**16  # products of gathered entries are fastest while they fit in the cache
+# Matrix products over a grid of cells take as long as gathering this many entries: for each pair
+# of the grid's cells, and once.
+GRID_COST, GRID_OVERHEAD = 4, 50_000
+LARGEST_GRID = 2**24  # pairs of cells, unless the result itself is larger
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,27 +87,89 @@ class CellDerivatives:
         observed = np.zeros((len(self.effects), p))
         effects = np.hstack([observed, self.effects])[factor]
         covariances = np.hstack([observed, self.factor_covariance])[factor]
-        through_row = effects[:, cells.row]
-        # Two loadings meet in this term once, and it is added to its transpose below.
-        through_column = np.where(
-            cells.op == COVARIANCE, effects[:, cells.column], covariances[:, cells.column] / 2
-        )
-        in_basis = (self.basis.T @ of_covariance @ self.basis)[a]
-        terms = through_row * in_basis[:, self.b] + through_column * in_basis[:, self.a]
+        in_basis = self._in_basis(of_covariance[None])[0, a]
         half = np.zeros((len(self.a), len(self.a)))
-        half[loading] = 2 * self.w * terms
-        half[loading] += (of_mean @ self.basis)[a, None] * through_row * self.m
+        # Two loadings meet in this term once, and it is added to its transpose below.
+        by_column = np.hstack([effects, covariances / 2])
+        column = cells.column + effects.shape[1] * (cells.op != COVARIANCE)
+        half[loading] = 2 * self.w * by_column.take(column, 1) * in_basis.take(self.a, 1)
+        of_factor = np.flatnonzero(cells.row >= p)
+        terms = 2 * self.w[of_factor] * in_basis[:, self.b[of_factor]]
+        terms += np.outer((of_mean @ self.basis)[a], self.m[of_factor])
+        half[np.ix_(loading, of_factor)] += effects[:, cells.row[of_factor]] * terms
         return half + half.T
 
+    def between(self, matrices: Array, vectors: Array) -> Array:
+        """Σ_g A_g ∂Σ/∂c v_g (p, cells), for symmetric A (g, p, p) and v (g, p)."""
+        a, b = self.basis[:, self.a], self.basis[:, self.b]
+        if len(vectors) == 1:  # which needs no array of p³ entries
+            return self.w * (matrices[0] @ (a * (vectors @ b) + b * (vectors @ a)))
+        products = np.tensordot(matrices, vectors @ self.basis, (0, 0))
+        products = self.basis.T @ products
+        return self.w * (products[:, self.a, self.b] + products[:, self.b, self.a])
+
     def trace_form(self, first: Array, second: Array) -> Array:
-        """½ Σ_g tr(A_g ∂Σ/∂c B_g ∂Σ/∂d) (cells, cells), for symmetric A and B (g, p, p)."""
-        first, second = (self.basis.T @ part @ self.basis for part in (first, second))
-        first_a, first_b = first[:, self.a], first[:, self.b]
-        second_a, second_b = second[:, self.a], second[:, self.b]
-        crossed = (first_a[..., self.b] * second_b[..., self.a]).sum(axis=0)
-        straight = first_a[..., self.a] * second_b[..., self.b]
-        straight += first_b[..., self.b] * second_a[..., self.a]
-        return np.outer(self.w, self.w / 2) * (straight.sum(axis=0) + crossed + crossed.T)
+        """½ Σ_g tr(A_g ∂Σ/∂c B_g ∂Σ/∂d) (cells, cells), for symmetric A and B (g, p, p).
+
+        Each term is a product of an entry of A and one of B, in the basis. A few are gathered one
+        by one. Many are summed by matrix products, for a whole grid of cells at once.
+        """
+        first, second = self._in_basis(first), self._in_basis(second)
+        is_in_grid = (self.w != 0) & (self.a != self.b)
+        n_in_grid = len(set(self.a[is_in_grid].tolist())) * len(set(self.b[is_in_grid].tolist()))
+        n_entries = len(self.a) ** 2
+        is_affordable = n_in_grid**2 <= max(n_entries, LARGEST_GRID)
+        if is_affordable and len(first) * n_entries > GRID_COST * n_in_grid**2 + GRID_OVERHEAD:
+            form = self._traces_on_grid(first, second, is_in_grid)
+        else:
+            form = np.zeros((len(self.a), len(self.a)))
+            for some in batches(len(first), n_entries, CACHED_VALUES):
+                form += self._gathered_traces(first[some], second[some])
+        form *= np.outer(self.w, self.w / 2)
+        return form
+
+    def _in_basis(self, matrices: Array) -> Array:
+        """basisᵀ A basis, for symmetric A (g, p, p). The basis begins with I, which costs nothing."""
+        p, size = self.basis.shape
+        rest, result = self.basis[:, p:], np.empty((len(matrices), size, size))
+        images = matrices @ rest
+        result[:, :p, :p], result[:, :p, p:] = matrices, images
+        result[:, p:, :p], result[:, p:, p:] = images.mT, rest.T @ images
+        return result
+
+    def _gathered_traces(self, first: Array, second: Array) -> Array:
+        def summed(one: Array, columns: Array, other: Array, other_columns: Array) -> Array:
+            return np.einsum("gcd,gcd->cd", one.take(columns, 2), other.take(other_columns, 2))
+
+        a, b = self.a, self.b
+        first_a, first_b, second_a, second_b = first[:, a], first[:, b], second[:, a], second[:, b]
+        crossed = summed(first_a, b, second_b, a)
+        traces = summed(first_a, a, second_b, b) + summed(first_b, b, second_a, a)
+        return traces + crossed + crossed.T
+
+    def _traces_on_grid(self, first: Array, second: Array, is_in_grid: Array) -> Array:
+        """The grid pairs every a that occurs with every b. The variances, where a is b, follow it.
+
+        The subscripts are g for patterns, i and j for a's, k and l for b's, and v for variances.
+        """
+        a, b = np.unique(self.a[is_in_grid]), np.unique(self.b[is_in_grid])
+        size = len(a) * len(b)
+
+        def summed(subscripts: str, one: Array, other: Array) -> Array:
+            return np.einsum(subscripts, one, other, optimize=True)
+
+        among, with_variances = 0.0, 0.0
+        for one, other in [(first, second), (second, first)]:
+            one_a, other_b = one[:, a], other[:, b]
+            among = among + summed("gij,gkl->ikjl", one_a[..., a], other_b[..., b])
+            among += summed("gil,gkj->ikjl", one_a[..., b], other_b[..., a])
+            with_variances = with_variances + 2 * summed("giv,gkv->ikv", one_a, other_b)
+        mixed = np.reshape(with_variances, (size, first.shape[-1]))
+        of_variances = 4 * np.einsum("guv,guv->uv", first, second)
+        traces = np.block([[np.reshape(among, (size, size)), mixed], [mixed.T, of_variances]])
+        in_grid = np.searchsorted(a, self.a) * len(b) + np.searchsorted(b, self.b)
+        position = np.where(is_in_grid, in_grid, size + self.a)
+        return traces[np.ix_(position, position)]
 
 
 def derivatives_by_group(table: ParameterTable, theta: Array) -> list[tuple[CellDerivatives, Any]]:

@@ -136,8 +136,8 @@ class TablePrior:
             # log|R| = log|M| − Σ log Mᵢᵢ
             matrix = block.matrix(self.table.values(theta))
             inverse, on_diagonal = np.linalg.inv(matrix), block.rows == block.columns
-            of_logs = block.jacobian(self.table)[on_diagonal]
-            of_logs /= matrix.diagonal()[block.rows[on_diagonal], None]
+            variances = matrix.diagonal()[block.rows[on_diagonal]]
+            of_logs = np.diag(1 / variances) @ self.table.jacobian(block.cells[on_diagonal])
             of_log_det = block.trace_form(self.table, inverse, inverse) - of_logs.T @ of_logs
             curvature += (self.correlations.eta - 1) * of_log_det
         return curvature

@@ -28,6 +28,8 @@ class Objective(ABC):
     ----------
     data : Standardized
         All the groups together. Its centre and scale are those of every group.
+    name : str
+        What messages call it.
     bounds : (float, float)
         The range of the family's own parameters, as the working table has them.
     prior : Prior or None
@@ -35,6 +37,7 @@ class Objective(ABC):
     """
 
     data: Standardized
+    name: ClassVar[str] = "log-likelihood"
     bounds: ClassVar[tuple[float, float]] = (-np.inf, np.inf)
     prior: ClassVar[Any] = None
 
@@ -138,10 +141,8 @@ class Problem[O: Objective]:
 
     @cached_property
     def boundary(self) -> Boundary:
-        boundary = Boundary.of(self.table, self.floor)
-        if self.prior is not None:
-            boundary = boundary.within(self.prior.support)
-        return boundary.with_family_bounds(*self.objective.bounds)
+        support = None if self.prior is None else self.prior.support
+        return Boundary.of(self.table, self.floor, support, self.objective.bounds)
 
     @cached_property
     def prior(self) -> TablePrior | None:
@@ -167,9 +168,8 @@ class Problem[O: Objective]:
     def start_at(self, structural_values: Array) -> Array:
         """A θ to start from, for the cells that make μ and Σ as the stated table has them."""
         boundary, size = self.boundary, self.n_structural
-        upper = np.broadcast_to(boundary.upper, len(boundary.lower))
         theta = self.scaling.structure.theta_of(structural_values)
-        return self.completed(theta.clip(boundary.lower[:size], upper[:size]))
+        return self.completed(theta.clip(boundary.lower[:size], boundary.upper[:size]))
 
     def value_and_gradient(self, theta: Array) -> tuple[float, Array]:
         return self.objective.value_and_gradient(self.table, theta)
@@ -229,10 +229,13 @@ class Problem[O: Objective]:
         return float(np.abs(score).max(initial=0))
 
     def assess(self, theta: Array) -> Solution:
-        value, gradient = self.log_density(theta)
+        return self.solution(theta, *self.log_density(theta))
+
+    def solution(self, theta: Array, value: float, gradient: Array) -> Solution:
+        """The solution at a θ where the log density has this value and gradient."""
         return Solution(
             theta=theta,
-            point=self.table.points(theta).take(0),
+            point=self.point_at(theta) if self.can_rotate else self.table.points(theta).take(0),
             objective=to_objective(value, self.data),
             stationarity=self.stationarity(theta, gradient),
         )

@@ -6,7 +6,6 @@ from numpy.testing import assert_allclose
 from scipy import linalg, optimize, stats
 
 import fa_pymc as fa
-from fa_pymc.gaussian import curvature
 from fa_pymc.gaussian.likelihood import log_density
 from fa_pymc.gaussian.objective import exploratory_problem
 from fa_pymc.optimize import stationary
@@ -153,7 +152,7 @@ def test_curvature_is_the_derivative_of_the_score(priors, share):
         lambda x: log_density(problem, point.unravel(x))[1].ravel(), point.ravel()
     )
     assert_allclose(log_density(problem, point)[1].ravel(), value, atol=1e-5)
-    assert_allclose(curvature.curvature(problem, point), -slope, atol=1e-5)
+    assert_allclose(problem.curvature(point.ravel()), -slope, atol=1e-5)
 
 
 def test_matrix_free_curvature_agrees_with_the_dense(hs_fit, monkeypatch):
