@@ -11,7 +11,8 @@ import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable as Tensor
 
 from fa_pymc.data.arrays import Array
-from fa_pymc.spec.matrices import LEAST_VARIANCE, Matrices
+from fa_pymc.data.tolerances import LEAST_VARIANCE
+from fa_pymc.spec.matrices import Matrices
 
 
 class Structure(NamedTuple):

@@ -13,11 +13,10 @@ from fa_pymc.optimize.ties import with_signs_of
 from fa_pymc.rotation.alignment import procrustes
 from fa_pymc.rotation.freedom import rotation_directions
 from fa_pymc.spec.matrices import Matrices
-from fa_pymc.spec.patterns import pattern_table
 from fa_pymc.spec.point import Point
 from fa_pymc.spec.scales import Scaling, standardized_values
 from fa_pymc.spec.syntax import LOADING
-from fa_pymc.spec.table import ParameterTable
+from fa_pymc.spec.table import ParameterTable, pattern_table
 
 ROUNDING = 1e-8  # a standardised variance or eigenvalue may be this far below zero
 

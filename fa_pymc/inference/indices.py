@@ -5,6 +5,7 @@ from math import isnan, nan, sqrt
 from typing import NamedTuple
 
 import pandas as pd
+from scipy.special import chdtrc, chndtrinc
 
 from fa_pymc import display
 from fa_pymc.display import Part, Table, p_value
@@ -22,8 +23,6 @@ class ChiSquareTest:
 
     @property
     def p_value(self) -> float:
-        from scipy.special import chdtrc
-
         return float(chdtrc(self.df, self.statistic))
 
     @property
@@ -37,8 +36,6 @@ class ChiSquareTest:
 
     def rmsea_bound(self, percentile: float) -> float:
         """The RMSEA under which the statistic would be at this percentile; 0 if there is none."""
-        from scipy.special import chndtrinc
-
         if 1 - self.p_value <= percentile:
             return 0.0
         return sqrt(chndtrinc(self.statistic, self.df, percentile) / (self.n_per_group * self.df))
@@ -219,8 +216,6 @@ class Indices(display.Printable):
 
 def with_tests(found: Indices, baseline: float, baseline_df: int, n_per_group: float) -> Indices:
     """With what follows from `chi_square`, beside the independence model's."""
-    from scipy.special import chdtrc
-
     test = ChiSquareTest(found.chi_square, found.df, n_per_group)
     return replace(
         found,

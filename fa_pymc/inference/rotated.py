@@ -11,8 +11,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from fa_pymc.data.arrays import Array, batches
-from fa_pymc.inference.delta_method import CHUNK_VALUES, STEP, Neighbours
-from fa_pymc.inference.sampling_error import SamplingError
+from fa_pymc.data.tolerances import DIFFERENCE_STEP
+from fa_pymc.inference.sampling_error import CHUNK_VALUES, Neighbours, SamplingError
 from fa_pymc.rotation.criteria import Rotation
 from fa_pymc.rotation.gradient_projection import complete, row_weights, slope
 from fa_pymc.rotation.orientation import find_rotation
@@ -93,9 +93,11 @@ def rotated_neighbours(
     changes = np.vstack([error.directions, np.zeros((n_undecided, size))])
     angles = np.vstack([following, left[:, ~decided].T])
     return Neighbours(
-        ahead=_in_chunks(lambda *move: values_at(*rotated.solutions(*move)), changes, angles, STEP),
+        ahead=_in_chunks(
+            lambda *move: values_at(*rotated.solutions(*move)), changes, angles, DIFFERENCE_STEP
+        ),
         behind=_in_chunks(
-            lambda *move: values_at(*rotated.solutions(*move)), changes, angles, -STEP
+            lambda *move: values_at(*rotated.solutions(*move)), changes, angles, -DIFFERENCE_STEP
         ),
         spreads=np.concatenate([error.spreads, np.full(n_undecided, np.inf)]),
     )
@@ -116,8 +118,10 @@ def _axes(point: Point, rotation: Rotation | None, matrix: Array) -> Array:
 def _slopes(function: Callable[[Array, Array], Array], changes: Array, angles: Array) -> Array:
     if not angles.shape[1]:
         return angles
-    ahead, behind = (_in_chunks(function, changes, angles, step) for step in (STEP, -STEP))
-    return (ahead - behind) / (2 * STEP)
+    ahead, behind = (
+        _in_chunks(function, changes, angles, step) for step in (DIFFERENCE_STEP, -DIFFERENCE_STEP)
+    )
+    return (ahead - behind) / (2 * DIFFERENCE_STEP)
 
 
 def _in_chunks(

@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fa_pymc.data.arrays import Array
+from fa_pymc.data.tolerances import LEAST_VARIANCE
 from fa_pymc.spec.point import Point
 
 # A variance that the model fixes at zero is computed as this, since the likelihoods divide by it.
 # On the standardised scale that moves ℓ by about as much per row.
-LEAST_VARIANCE = 1e-12
 
 
 class Matrices(NamedTuple):

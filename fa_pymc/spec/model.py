@@ -4,7 +4,7 @@ import difflib
 import json
 import numbers
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass, fields
+from dataclasses import KW_ONLY, dataclass, fields, replace
 from functools import cached_property
 from itertools import combinations
 from typing import Any
@@ -14,7 +14,6 @@ import pandas as pd
 
 from fa_pymc import display
 from fa_pymc.data.arrays import Array, Names, as_integer, as_names, positions
-from fa_pymc.spec.patterns import pattern_table
 from fa_pymc.spec.point import factor_names
 from fa_pymc.spec.scales import linked_factors
 from fa_pymc.spec.syntax import (
@@ -22,13 +21,15 @@ from fa_pymc.spec.syntax import (
     LOADING,
     STRUCTURAL,
     Term,
+    merged,
     mistake,
     parse,
     plain_spelling,
     respelled,
+    statements,
 )
-from fa_pymc.spec.table import ParameterTable, Symmetry
-from fa_pymc.spec.terms import KINDS, Text, check_text, for_ordinal_items, text_table
+from fa_pymc.spec.table import ParameterTable, Symmetry, pattern_table
+from fa_pymc.spec.terms import FREE, KINDS, Text, check_text, for_ordinal_items, text_table
 
 FAMILIES = ("normal", "student")
 SYNTAX_VERSION = 2  # saved with a model, so that its text keeps the meaning that it had
@@ -219,8 +220,6 @@ class FactorModel(display.Printable):
         if isinstance(options["definition"], dict):
             options["definition"] = pd.DataFrame(**options["definition"])
         if options.pop("syntax_version", 1) < SYNTAX_VERSION:
-            from fa_pymc.spec.format_2 import model_of_format_2
-
             return model_of_format_2(options)
         return cls(**options)
 
@@ -320,3 +319,57 @@ def _as_words(words: Any, name: str) -> tuple[str, ...]:
     if not np.iterable(words) or not all(isinstance(word, str) for word in words):
         raise ValueError(f"{name} must be a list of texts; got {words!r}.")
     return tuple(words)
+
+
+def model_of_format_2(options: dict[str, Any]) -> FactorModel:
+    """A model as format 2 read it: an ordinary `FactorModel`, unless its meaning may have changed.
+
+    A saved result's estimates belong to the table of the time, so its model must give that again.
+    """
+    try:
+        model = FactorModel(**options)
+    except ValueError:
+        return Format2Model(**options)
+    if not model.is_text:
+        return model
+    states_variances = any(term.is_variance for term in model.text.terms)
+    if states_variances or any(map(model.text.is_only_indicator, model.factors)):
+        return Format2Model(**options)
+    return model
+
+
+class Format2Text(Text):
+    """A factor kept its disturbance, even as another factor's only indicator."""
+
+    def is_only_indicator(self, name: str) -> bool:
+        return name not in self.indicators and super().is_only_indicator(name)
+
+    def ignored_variances(self, ordinal: Names) -> list[Term]:
+        return []
+
+
+class Format2Model(FactorModel):
+    """Naming a variance freed it, and an ordinal item's stated variance was enforced.
+
+    The text passed the checks of its time, so today's are not made.
+    """
+
+    _syntax_version = 1
+
+    @cached_property
+    def text(self) -> Text:
+        terms = tuple(
+            replace(term, values=(FREE,)) if term.is_variance and not term.values else term
+            for term in merged(statements(self.definition))
+        )
+        partial = merged(statements("\n".join(self.partial))) if self.partial else ()
+        return Format2Text(terms, self.unit_variance, tuple(self.equal), partial)
+
+    def _check_text(self) -> None:
+        pass
+
+    def _check_factor_names(self, columns: Names) -> None:
+        pass
+
+    def presentation(self) -> list[display.Part]:
+        return [*super().presentation(), "The text is read as by the release that saved it."]

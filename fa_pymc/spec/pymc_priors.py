@@ -1,20 +1,18 @@
-"""From a PyMC distribution to a `Tabulated` prior, and back to a variable of a PyMC model."""
+"""From a PyMC distribution to a `Tabulated` prior."""
 
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pymc as pm
-import pytensor
 import pytensor.tensor as pt
-from pymc.distributions.shape_utils import change_dist_size
 from pymc.logprob.abstract import MeasurableOp
 from pymc.printing import str_for_dist
 from pymc.pytensorf import rvs_in_graph
 from pytensor.tensor import TensorVariable as Tensor
 
 from fa_pymc.data.arrays import Array
-from fa_pymc.spec.tabulated import DEGREE, Tabulated, bounded, tabulate
+from fa_pymc.spec.tabulated import Tabulated, tabulate
 
 UNCOMPILED = "FAST_COMPILE"  # the density is called too few times to be worth compiling
 # In log density. Chains cross a deeper one so seldom that all may stay on one side, and agree.
@@ -59,43 +57,6 @@ def from_distribution(distribution: Any) -> Tabulated:
         )
     is_variable = isinstance(distribution.owner.op, MeasurableOp)  # and no function of one
     return replace(prior, source=distribution if is_variable else None)
-
-
-def as_variable(prior: Tabulated, name: str, dims: str) -> Tensor:
-    """In the current model: the user's own distribution if it is at hand, or else its pieces."""
-    model = pm.modelcontext(None)
-    size = len(model.coords[dims])
-    transform = pm.distributions.transforms.Interval(bounds_fn=lambda *_: prior.support)
-    if not prior.lower.any() and np.isinf(prior.upper).all():
-        transform = pm.distributions.transforms.log
-    if prior.source is not None and prior.source.dtype == pytensor.config.floatX:
-        variable = change_dist_size(prior.source, (size,))
-        return model.register_rv(variable, name, dims=dims, default_transform=transform)
-    return pm.CustomDist(
-        name,
-        logp=lambda value: _log_density(prior, value),
-        random=lambda rng, size: prior.draw(rng, tuple(size)),
-        support_point=lambda rv, size: pt.full(size, bounded(0.0, *prior.support)),
-        dims=dims,
-        default_transform=transform,
-    )
-
-
-def _log_density(prior: Tabulated, values: Tensor) -> Tensor:
-    """`Tabulated.log_densities` as a graph."""
-    lower, upper, edges = prior.lower, prior.upper, pt.as_tensor(prior.edges)
-    is_open = np.isinf(upper)
-    t = pt.log(values - lower) - pt.log(pt.where(is_open, 1, np.where(is_open, 0, upper) - values))
-    within = pt.clip(t, prior.edges[0], prior.edges[-1])
-    piece = pt.sum(within[..., None] > prior.edges[1:-1], axis=-1)
-    half = (edges[piece + 1] - edges[piece]) / 2
-    place = (within - edges[piece]) / half - 1
-    coefficients = pt.as_tensor(prior.coefficients)[np.arange(len(lower)), piece]
-    value, slope = pt.zeros_like(t), pt.zeros_like(t)
-    for power in range(DEGREE, -1, -1):
-        value, slope = value * place + coefficients[..., power], slope * place + value
-    value += slope / half * (t - within)
-    return pt.where((values > lower) & (values < upper), value, -np.inf)
 
 
 def _label(distribution: Tensor) -> str:

@@ -13,13 +13,13 @@ from graphlib import TopologicalSorter
 import numpy as np
 
 from fa_pymc.data.arrays import Array
+from fa_pymc.data.tolerances import LEAST_VARIANCE
 from fa_pymc.spec.syntax import COVARIANCE, DEGREES_OF_FREEDOM, INTERCEPT, LOADING, SCALE
 from fa_pymc.spec.table import FIXED, Cells, ParameterTable
 
 TYPICAL_LOADING = (
     0.7  # where a factor is scaled by its best indicator, this keeps its variance near 1
 )
-LEAST_SCALE = 1e-12  # a marker loading of exactly zero would leave its factor no scale at all
 
 
 def unit_of(cells: Cells, units: Array) -> Array:
@@ -251,7 +251,7 @@ def _with_reciprocal_nu(table: ParameterTable, values: Array) -> Array:
 
 def _multiplier(ratio: Array, power: int) -> Array:
     """The d for which `ratio * d ** power` is 1."""
-    size = np.maximum(np.abs(ratio), LEAST_SCALE) ** (-1 / power)
+    size = np.maximum(np.abs(ratio), LEAST_VARIANCE) ** (-1 / power)
     return np.copysign(size, ratio)
 
 

@@ -108,9 +108,7 @@ class Tabulated:
         return replace(self, coefficients=coefficients, source=None)
 
     def to_pymc(self, name: str, **options: Any) -> Any:
-        from fa_pymc.spec.pymc_priors import as_variable
-
-        return as_variable(self, name, **options)
+        return _as_variable(self, name, **options)
 
     def to_dict(self) -> dict[str, Any]:
         arrays = {name: getattr(self, name).tolist() for name in ARRAYS}
@@ -267,3 +265,47 @@ def _fit_pieces(
     allowed = TOLERANCE + ROUNDING * (values / np.minimum(values - lower, upper - values))
     is_close = errors.reshape(values.shape).max(axis=0) < allowed.max(axis=0)
     return coefficients.reshape(DEGREE + 1, *values.shape[1:]).T, is_close.all(axis=1)
+
+
+def _as_variable(prior: Tabulated, name: str, dims: str) -> Any:
+    """In the current model: the user's own distribution if it is at hand, or else its pieces."""
+    import pymc as pm
+    import pytensor
+    import pytensor.tensor as pt
+    from pymc.distributions.shape_utils import change_dist_size
+
+    model = pm.modelcontext(None)
+    size = len(model.coords[dims])
+    transform = pm.distributions.transforms.Interval(bounds_fn=lambda *_: prior.support)
+    if not prior.lower.any() and np.isinf(prior.upper).all():
+        transform = pm.distributions.transforms.log
+    if prior.source is not None and prior.source.dtype == pytensor.config.floatX:
+        variable = change_dist_size(prior.source, (size,))
+        return model.register_rv(variable, name, dims=dims, default_transform=transform)
+    return pm.CustomDist(
+        name,
+        logp=lambda value: _graph_of_log_density(prior, value),
+        random=lambda rng, size: prior.draw(rng, tuple(size)),
+        support_point=lambda rv, size: pt.full(size, bounded(0.0, *prior.support)),
+        dims=dims,
+        default_transform=transform,
+    )
+
+
+def _graph_of_log_density(prior: Tabulated, values: Any) -> Any:
+    """`Tabulated.log_densities` as a graph."""
+    import pytensor.tensor as pt
+
+    lower, upper, edges = prior.lower, prior.upper, pt.as_tensor(prior.edges)
+    is_open = np.isinf(upper)
+    t = pt.log(values - lower) - pt.log(pt.where(is_open, 1, np.where(is_open, 0, upper) - values))
+    within = pt.clip(t, prior.edges[0], prior.edges[-1])
+    piece = pt.sum(within[..., None] > prior.edges[1:-1], axis=-1)
+    half = (edges[piece + 1] - edges[piece]) / 2
+    place = (within - edges[piece]) / half - 1
+    coefficients = pt.as_tensor(prior.coefficients)[np.arange(len(lower)), piece]
+    value, slope = pt.zeros_like(t), pt.zeros_like(t)
+    for power in range(DEGREE, -1, -1):
+        value, slope = value * place + coefficients[..., power], slope * place + value
+    value += slope / half * (t - within)
+    return pt.where((values > lower) & (values < upper), value, -np.inf)

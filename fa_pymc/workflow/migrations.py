@@ -5,12 +5,11 @@ import json
 import numpy as np
 import xarray as xr
 from scipy.linalg import block_diag
+from scipy.special import ndtr
 
-from fa_pymc.data.arrays import Array
-from fa_pymc.data.items import Coding
-from fa_pymc.data.moments import has_unit_diagonal
-from fa_pymc.families.ordinal.margins import Margins
-from fa_pymc.families.ordinal.statistics import latent_moments
+from fa_pymc.data.arrays import Array, Names
+from fa_pymc.data.moments import Moments, has_unit_diagonal
+from fa_pymc.data.standardized import Block
 from fa_pymc.optimize.problem import Problem
 from fa_pymc.optimize.starts import Composites
 from fa_pymc.spec.model import FactorModel
@@ -27,6 +26,7 @@ from fa_pymc.workflow.saved_fit import (
     scaling_to_dataset,
 )
 
+INFINITE_THRESHOLD = 1e3  # what format 2 had before and after each variable's thresholds
 ROOT_SUMS = (
     "score_covariance",
     "model_trace",
@@ -90,13 +90,10 @@ def from_format_2(old: xr.DataTree) -> xr.DataTree:
         saved = groups.pop("ordinal")
         of_family = as_arrays(saved) | {"stiffness": np.array(saved.attrs["stiffness"])}
         attrs["coding"], n_obs = saved.attrs["coding"], int(saved.attrs["n_obs"])
-        coding = Coding.from_json(attrs["coding"])
-        of_margins = (of_family[name] for name in ("cuts", "center", "scale", "counts"))
-        margins = Margins(coding.is_ordinal, *of_margins)
-        moments = latent_moments(coding.names, margins, of_family["correlations"], n_obs)
-        groups["group_0"] = moments_to_dataset(moments)
-        stated = working = margins.thresholds[margins.threshold_places]
-        sums = _with_threshold_scores(of_family, margins)
+        names = tuple(json.loads(attrs["settings"])["names"])
+        groups["group_0"] = _latent_moments(of_family, names, n_obs)
+        stated, sums = _thresholds_with_sums(of_family)
+        working = stated
         arrays["theta"] = np.append(of_family.pop("theta"), working)
         arrays["optima"] = arrays["optima"] * [-n_obs / 2, 1]  # they were F
         arrays["figures"] = np.array([arrays["optima"][0, 0], arrays["figures"][1]])
@@ -139,11 +136,21 @@ def _to_reciprocal_nu(sums: dict[str, Array], nu: float) -> None:
             sums[name] = lower_triangle(matrix * np.outer(slopes, slopes))
 
 
-def _with_threshold_scores(of_family: dict[str, Array], margins: Margins) -> dict[str, Array]:
+def _latent_moments(of_family: dict[str, Array], names: Names, n_obs: int) -> xr.Dataset:
+    scale = of_family["scale"]
+    covariance = np.nan_to_num(of_family["correlations"]) * np.outer(scale, scale)
+    block = Block(np.ones(len(names), dtype=bool), n_obs, of_family["center"], covariance)
+    return moments_to_dataset(Moments(names, (block,), np.empty((0, len(names)))))
+
+
+def _thresholds_with_sums(of_family: dict[str, Array]) -> tuple[Array, dict[str, Array]]:
     """The thresholds' covariances with other estimates were not kept, and no result uses them."""
-    of_thresholds = np.diag(margins.threshold_errors[margins.threshold_places] ** -2)
-    score_covariance = block_diag(of_family.pop("score_covariance"), of_thresholds)
-    return {
+    variable, number = np.nonzero(np.abs(of_family["cuts"]) < INFINITE_THRESHOLD)
+    thresholds = of_family["cuts"][variable, number]
+    densities, below = np.exp(-(thresholds**2) / 2) / np.sqrt(2 * np.pi), ndtr(thresholds)
+    information = of_family["counts"][variable] * densities**2 / (below * (1 - below))
+    score_covariance = block_diag(of_family.pop("score_covariance"), np.diag(information))
+    return thresholds, {
         "score_covariance": lower_triangle(score_covariance),
         "mixtures": of_family.pop("mixtures"),
     }

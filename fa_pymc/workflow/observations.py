@@ -17,8 +17,8 @@ from fa_pymc.data.missing_codes import check_labels, declared_real
 from fa_pymc.data.moments import Moments, as_moments, summarize_rows
 from fa_pymc.data.weights import as_weights, with_dask_rows, with_rows
 from fa_pymc.display import count, listing, visible
+from fa_pymc.families.choose import find_items
 from fa_pymc.spec.model import FactorModel, no_such_column
-from fa_pymc.workflow.ordinal.detection import find_items
 
 MAX_GROUPS = 200  # more labels than this are likelier to be a measurement than a grouping
 

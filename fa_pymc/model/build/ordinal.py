@@ -11,7 +11,7 @@ from pytensor.tensor import TensorVariable as Tensor
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.items import threshold_names
 from fa_pymc.families.ordinal.gibbs.model import CUT_SCALE, Rows
-from fa_pymc.families.ordinal.normal import FAR
+from fa_pymc.families.ordinal.margins import FAR
 from fa_pymc.graph.matrices import with_uncorrelated_factors
 from fa_pymc.model.build.constrained import coords_of, structures_of
 from fa_pymc.model.build.parameters import free_variables

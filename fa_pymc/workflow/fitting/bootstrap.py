@@ -14,7 +14,7 @@ from fa_pymc.data.moments import summarize_rows
 from fa_pymc.data.row_sources import Chunk
 from fa_pymc.data.weights import with_rows
 from fa_pymc.families.choose import family_of
-from fa_pymc.inference.delta_method import CONSTANT
+from fa_pymc.inference.sampling_error import CONSTANT
 from fa_pymc.optimize.search import SCREENING
 from fa_pymc.rotation.criteria import Rotation
 from fa_pymc.spec.model import FactorModel

@@ -11,7 +11,7 @@ from scipy.special import ndtr
 from fa_pymc.data.arrays import Array, batches
 from fa_pymc.data.items import Coding
 from fa_pymc.display import captioned, listing
-from fa_pymc.families.ordinal.normal import bivariate_cdf, density
+from fa_pymc.families.ordinal.margins import bivariate_cdf, density
 from fa_pymc.spec.matrices import Matrices
 from fa_pymc.spec.table import ParameterTable
 from fa_pymc.workflow.fitting.result import Fit

@@ -9,7 +9,7 @@ import pandas as pd
 from fa_pymc import display
 from fa_pymc.data.arrays import Array
 from fa_pymc.gaussian.scores import SCORE_METHODS
-from fa_pymc.inference.delta_method import Neighbours
+from fa_pymc.inference.sampling_error import Neighbours
 from fa_pymc.spec.matrices import Reduction
 from fa_pymc.spec.syntax import DEGREES_OF_FREEDOM
 from fa_pymc.workflow.fitting import (

@@ -10,7 +10,7 @@ from fa_pymc import display
 from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array
 from fa_pymc.identification.directions import find_directions
-from fa_pymc.inference.delta_method import Neighbours, disagree
+from fa_pymc.inference.sampling_error import Neighbours, disagree
 from fa_pymc.spec.table import ParameterTable
 from fa_pymc.workflow.fitting.fitted_model import FittedModel
 from fa_pymc.workflow.fitting.rivals import Rivals, find_rivals

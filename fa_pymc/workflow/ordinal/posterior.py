@@ -9,7 +9,7 @@ import xarray as xr
 
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.items import Coding, threshold_names
-from fa_pymc.families.ordinal.normal import FAR
+from fa_pymc.families.ordinal.margins import FAR
 from fa_pymc.workflow.bayes.layout import DRAWS, by_name, merge_chains
 from fa_pymc.workflow.bayes.posterior import Posterior
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from fa_pymc import display
-from fa_pymc.spec.matrices import LEAST_VARIANCE
+from fa_pymc.data.tolerances import LEAST_VARIANCE
 from fa_pymc.spec.point import Point
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.verification.comparison import Findings

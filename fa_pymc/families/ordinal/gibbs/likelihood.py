@@ -15,7 +15,7 @@ from fa_pymc.data.arrays import Array, batches
 from fa_pymc.families.ordinal.gibbs.chains import sharing_cores
 from fa_pymc.families.ordinal.gibbs.kernels import integrate_rows
 from fa_pymc.families.ordinal.gibbs.model import Rows, scaled_cuts
-from fa_pymc.families.ordinal.normal import LOG_ROOT_TWO_PI
+from fa_pymc.families.ordinal.margins import LOG_ROOT_TWO_PI
 from fa_pymc.families.ordinal.scores import Answers, posterior_modes
 from fa_pymc.rotation.alignment import consensus, procrustes
 from fa_pymc.spec.point import Point
