@@ -32,7 +32,7 @@ class Feature(StrEnum):
     NO_PRIORS = "A PyMC model without priors"
     UNEQUAL_LOADING_SCALES = "A loading_scale that differs within a row"
     CONSTRAINED_POSTERIOR = "A posterior with fixed or equal values"
-    FIXED_OWN_PARAMETERS = "A posterior with stated thresholds, scale factors or ν"
+    FIXED_OWN_PARAMETERS = "A posterior with stated thresholds or scale factors"
 
 
 WITH_WEIGHTS = {

@@ -56,7 +56,6 @@ class StudentT(Family[StudentLikelihood]):
 
     theory = "Student t theory"
     remedies: ClassVar = {
-        Feature.FIXED_OWN_PARAMETERS: "Drop that line, or use fit (in compare, loo=False)",
         Feature.SUMMARIES: (
             "It weighs each row anew at every step, so it needs the rows in memory: give a "
             "DataFrame or an array, or use family='normal'"
