@@ -9,7 +9,7 @@ import numpy as np
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.threads import one_blas_thread
 from fa_pymc.exploratory.solve import rotated_start
-from fa_pymc.families.ordinal.least_squares import LeastSquares
+from fa_pymc.families.ordinal.least_squares import LeastSquares, searched
 from fa_pymc.optimize import newton, quasi_newton
 from fa_pymc.optimize import search as searching
 from fa_pymc.optimize.problem import Problem, Solution
@@ -47,7 +47,7 @@ def search(
 
     Free thresholds are fitted exactly whatever the rest is, so the search leaves them out.
     """
-    structural = replace(problem, scaling=problem.scaling.structure)
+    structural = searched(problem)
 
     def screen(start: Array) -> Solution:
         return climb(structural, start, SCREENING)
