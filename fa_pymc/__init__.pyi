@@ -39,7 +39,6 @@ from .workflow.fitting.reliability import reliability as reliability
 from .workflow.fitting.result import Fit as Fit
 from .workflow.fitting.simulation import simulation_study as simulation_study
 from .workflow.fitting.standard_errors import StandardErrors as StandardErrors
-from .workflow.fitting.verify import verify as verify
 from .workflow.identification.direction import Direction as Direction
 from .workflow.identification.identify import identify as identify
 from .workflow.identification.modes import ModeIdentification as ModeIdentification
@@ -57,7 +56,8 @@ from .workflow.selection.parallel_analysis import ParallelAnalysis as ParallelAn
 from .workflow.selection.parallel_analysis import parallel_analysis as parallel_analysis
 from .workflow.storage import load as load
 from .workflow.storage import save as save
-from .workflow.verification.result import Verification as Verification
+from .workflow.verification import Verification as Verification
+from .workflow.verification import verify as verify
 
 __version__: str
 from .spec.model import FactorModel as FactorModel

@@ -33,9 +33,9 @@ from fa_pymc.workflow.bayes.rotate import rotate
 from fa_pymc.workflow.bayes.sample import check_sampling, sample
 from fa_pymc.workflow.fitting.fit import ConvergenceWarning, rotation_for
 from fa_pymc.workflow.fitting.result import Fit
-from fa_pymc.workflow.fitting.verify import verify
 from fa_pymc.workflow.identification.identify import identify
 from fa_pymc.workflow.labels import Labels
+from fa_pymc.workflow.verification import verify
 
 MOST_DIAGNOSED = 25  # variables, evenly spaced, that the table of diagnostics covers
 CLEARLY_TOO_NARROW = 1.1  # at this ratio of widths, a 95% interval covers about 92%

@@ -7,11 +7,12 @@ from typing import Any
 import pandas as pd
 
 from fa_pymc.display import Part, Table, magnitude
+from fa_pymc.families.refusals import Feature
 from fa_pymc.optimize.stationary import Kind
 from fa_pymc.report.document import Finding, Gravity
 from fa_pymc.workflow.fitting.evaluate import Classification, classify
 from fa_pymc.workflow.fitting.result import Fit
-from fa_pymc.workflow.verification.result import GRADIENT_TOLERANCE, Verification
+from fa_pymc.workflow.verification import GRADIENT_TOLERANCE, Verification
 
 FACTS = (
     *("ok", "failures", "log_likelihood_gap", "covariance_gap", "uniqueness_gap"),
@@ -50,7 +51,7 @@ class CrossChecks:
 
     @cached_property
     def kind(self) -> Classification | None:
-        return None if self.fit.ordinal else classify(self.fit)
+        return classify(self.fit) if self.fit.family.offers(Feature.LIKELIHOOD_OF_FIT) else None
 
     @property
     def findings(self) -> list[Finding]:
@@ -75,9 +76,10 @@ class CrossChecks:
     @property
     def details(self) -> list[Part]:
         method = (
-            "Each engine starts afresh. PyTensor's gradients must match the analytic ones within "
+            f"{next(iter(self.checked.values())).shared} "
+            "PyTensor's gradients must match the analytic ones within "
             f"{magnitude(GRADIENT_TOLERANCE)}, at random points and at the optimum. Every "
-            "objective must match a plain, dense formula on the data as read."
+            "objective, and the sampler, must match a plain, dense formula on the data as read."
         )
         frame = pd.DataFrame({name: _column(check) for name, check in self.checked.items()})
         caption = "PyMC against SciPy; errors are relative"
@@ -107,15 +109,11 @@ def _finding(topic: str, failures: list[str], if_passed: str, advice: str) -> Fi
 
 
 def _column(check: Verification) -> pd.Series:
-    heights: dict[str, Any] = {}
-    if not check.scipy.ordinal:
-        heights = {
-            "log-likelihood, SciPy": f"{check.scipy.log_likelihood:.4f}",
-            "log-likelihood, PyMC": f"{check.pymc.log_likelihood:.4f}",
-            "gap in log-likelihood": check.log_likelihood_gap,
-        }
-    gradients = check.gradient_errors.max(axis=1)
-    rows = heights | {
+    objective, gradients = check.objective_name, check.gradient_errors.max(axis=1)
+    rows = {
+        f"{objective}, SciPy": f"{check.scipy.estimate.value:.4f}",
+        f"{objective}, PyMC": f"{check.pymc.estimate.value:.4f}",
+        f"gap in {objective}": check.log_likelihood_gap,
         "gap in Σ (standardised)": check.covariance_gap,
         "gap in ψ (relative)": check.uniqueness_gap,
         **{f"gradient error, {name}": error for name, error in gradients.items()},

@@ -17,7 +17,7 @@ from playwright.sync_api import sync_playwright
 
 import fa_pymc as fa
 from fa_pymc.cli.outputs import Outputs
-from fa_pymc.workflow.verification import result as verification
+from fa_pymc.workflow import verification
 from tests.helpers import BFI, HS
 
 COMMAND = str(Path(sys.executable).with_name("fa-pymc"))

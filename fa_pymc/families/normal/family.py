@@ -94,12 +94,12 @@ class Normal(Family[GaussianLikelihood]):
     ) -> Search:
         if not problem.can_rotate:
             return super().search_with_pymc(data, model, problem, n_starts, rng)
-        from fa_pymc.model.engine import exploratory as engine
+        from fa_pymc.model import former_engine as engine
 
         return engine.solve(engine.Graph.of(problem), n_starts, rng)
 
     def graph(self, problem: Problem) -> Any:
-        from fa_pymc.model.engine.constrained import Graph
+        from fa_pymc.model.former_engine import Graph
 
         return Graph.of(problem)
 

@@ -205,7 +205,7 @@ class Ordinal(Family[LeastSquares]):
         return replace(found, optima=tuple(optima))
 
     def graph(self, problem: Problem[LeastSquares]) -> Any:
-        from fa_pymc.model.engine.ordinal import least_squares_graph
+        from fa_pymc.model.former_engine import least_squares_graph
 
         return least_squares_graph(problem)
 

@@ -150,7 +150,7 @@ class OrdinalSampler(Sampler):
         """NUTS on the PyMC model, with every row's factors as parameters: general, but slow."""
         import nutpie
 
-        from fa_pymc.model.build.ordinal import CELLS, ordinal_model
+        from fa_pymc.families.ordinal.probit_model import CELLS, ordinal_model
 
         model = ordinal_model(problem, rows, cuts, as_matrix=False)
         # nutpie refuses a start at which any slope is exactly zero, as some are if all factors are.
@@ -167,7 +167,7 @@ class OrdinalSampler(Sampler):
 
     def read_pymc_draws(self, problem: Problem, posterior: xr.Dataset) -> Array:
         """θ (chain, draw, q), from the posterior group of the family's PyMC model."""
-        from fa_pymc.model.build.ordinal import CELLS
+        from fa_pymc.families.ordinal.probit_model import CELLS
 
         table, cells = problem.table, posterior[CELLS].transpose("chain", "draw", ...).to_numpy()
         thresholds = posterior["thresholds"].transpose("chain", "draw", "ordinal", "threshold")

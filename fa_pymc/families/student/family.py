@@ -129,7 +129,7 @@ class StudentT(Family[StudentLikelihood]):
             )
 
     def graph(self, problem: Problem[StudentLikelihood]) -> Any:
-        from fa_pymc.model.engine.student import student_graph
+        from fa_pymc.model.former_engine import student_graph
 
         return student_graph(problem)
 

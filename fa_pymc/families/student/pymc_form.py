@@ -1,10 +1,116 @@
-"""The student family: the model in PyMC and PyTensor."""
+"""The Student t family in PyMC: `FactorStudentT`, with one ν for all groups."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, cast
 
-from fa_pymc.families.pymc_form import PyMCForm
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from scipy import linalg, stats
+
+from fa_pymc.data.arrays import Array
+from fa_pymc.data.groups import GroupedMoments
+from fa_pymc.families.choose import family_of
+from fa_pymc.families.normal.pymc_form import NormalPyMCForm
+from fa_pymc.families.pymc_form import LikelihoodForm
+from fa_pymc.families.reference import RawData, RowDensity
+from fa_pymc.families.student.tails import NU_PRIOR
+from fa_pymc.model.build import GroupParameters, observed_as
+from fa_pymc.model.distributions import FactorStudentT
+from fa_pymc.model.engine import Graph, table_log_density
+from fa_pymc.optimize.problem import Problem
+from fa_pymc.optimize.search import Search
+from fa_pymc.spec.model import FactorModel
+
+TRIED_NU = (2.0, 30.0)  # the range of ν at the random points
 
 
 @dataclass(frozen=True)
-class StudentPyMCForm(PyMCForm):
-    pass
+class StudentPyMCForm(LikelihoodForm):
+    shared_by_engines = (
+        f"{LikelihoodForm.shared_by_engines} Each starts from its own Gaussian fits of reweighted "
+        "rows, and they share the rule for those weights."
+    )
+
+    def observe(
+        self, problem: Problem, rows: list[Array] | None, groups: list[GroupParameters]
+    ) -> None:
+        """Rows with sampling weights are no random variable, so they enter as a Potential."""
+        table, objective = problem.table, problem.objective
+        if not table.is_free[-1]:
+            nu = 1 / table.offset[-1]
+        else:
+            nu = pm.HalfFlat("nu") if problem.priors is None else NU_PRIOR.to_pymc("nu")
+        for own, weights, group in zip(rows or objective.rows, objective.row_weights, groups):
+            mean, loadings, uniquenesses, suffix = group
+            parameters = {
+                "nu": nu,
+                "mean": mean,
+                "loadings": loadings,
+                "uniquenesses": uniquenesses,
+            }
+            if (weights == 1).all():
+                FactorStudentT(**parameters, **observed_as(own, suffix))
+            else:
+                by_row = pm.logp(FactorStudentT.dist(**parameters), pt.constant(own))
+                pm.Potential(f"likelihood{suffix}", pt.sum(weights * by_row))
+
+    def graph(self, problem: Problem) -> Graph:
+        table, data = problem.table, problem.data
+        theta = pt.tensor("theta", shape=(table.n_parameters,))
+        rows = [(own - data.center) / data.scale for own in problem.objective.rows]
+        own = {"nu": 1 / table.values(theta)[-1]} if table.is_free[-1] else {}
+        observe = partial(self.observe, problem, rows)
+        return Graph(problem, theta, table_log_density(problem, theta, observe, **own))
+
+    def search(
+        self,
+        data: GroupedMoments,
+        model: FactorModel,
+        problem: Problem,
+        n_starts: int | None,
+        rng: np.random.Generator,
+    ) -> Search:
+        """The Gaussian fits that give the starts are this engine's own, too."""
+        graph, family = self.graph(problem), cast(Any, family_of(data, model))
+        found = family.search(data, model, graph.on_graph, n_starts, rng, NormalPyMCForm().search)
+        return graph.finish(found)
+
+    def raw_data(self, data: GroupedMoments, rows: list[Array] | None) -> list[RawData]:
+        """Moments are of no use here, but these have kept their rows, with any weights."""
+        if rows is not None:
+            return super().raw_data(data, rows)
+        kept = [moments.rows_in_memory() for moments in data.groups.values()]
+        return [
+            RawData.of(values) if weights is None else RawData(values, weights)
+            for values, weights in kept
+        ]
+
+    def random_thetas(self, problem: Problem, rng: np.random.Generator) -> list[Array]:
+        thetas = super().random_thetas(problem, rng)
+        for theta in thetas:
+            theta[problem.n_structural :] = np.exp(-rng.uniform(*np.log(TRIED_NU)))
+        return thetas
+
+    def row_density(self, problem: Problem, theta: Array) -> RowDensity:
+        return partial(_log_density, 1 / problem.table.values(theta)[-1])
+
+    def shown_density(self, fit: Any) -> RowDensity:
+        return partial(_log_density, fit.nu)
+
+    def with_rows(self, problem: Problem, raw: list[RawData]) -> Problem:
+        rows, weights = tuple(own.rows for own in raw), tuple(own.weights for own in raw)
+        objective = replace(problem.objective, rows=rows, row_weights=weights)
+        return replace(problem, objective=objective)
+
+    def as_in_prior(self, own: Array) -> Array:
+        """θ has 1/ν, and the prior is a density of ν."""
+        return 1 / own
+
+
+def _log_density(nu: float, rows: Array, mean: Array, lower: Array) -> Array:
+    """`scipy.stats.multivariate_t` is given whitened rows, since it would judge Σ's rank."""
+    whitened = linalg.solve_triangular(lower, (rows - mean).T, lower=True).T
+    spherical = stats.multivariate_t(shape=np.eye(len(mean)), df=nu)
+    return spherical.logpdf(whitened) - np.log(lower.diagonal()).sum()

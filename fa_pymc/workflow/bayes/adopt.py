@@ -10,6 +10,7 @@ import xarray as xr
 from fa_pymc.data.arrays import Array, as_names
 from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.moments import Moments, summarize_rows
+from fa_pymc.model.build import THETA
 from fa_pymc.rotation import orienting
 from fa_pymc.rotation.criteria import Rotation
 from fa_pymc.spec.model import FactorModel
@@ -22,7 +23,6 @@ from fa_pymc.workflow.bayes.adoption_checks import (
     check_same_data,
 )
 from fa_pymc.workflow.bayes.align import symmetry_of
-from fa_pymc.workflow.bayes.build_model import THETA
 from fa_pymc.workflow.bayes.extend import add_small_groups
 from fa_pymc.workflow.bayes.implied_model import cell_values, implied_model
 from fa_pymc.workflow.bayes.layout import DRAWS, MATRIX, rotation_to_json
@@ -214,7 +214,7 @@ def _ordinal(
     priors: Priors,
     rotation: str | Rotation | None,
 ) -> xr.DataTree:
-    from fa_pymc.model.build.ordinal import CELLS
+    from fa_pymc.families.ordinal.probit_model import CELLS
 
     posterior = tree.posterior.to_dataset()
     if CELLS not in posterior:

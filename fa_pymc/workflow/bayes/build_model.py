@@ -3,12 +3,16 @@
 from dataclasses import replace
 from typing import Any
 
+from fa_pymc.data.arrays import Array
+from fa_pymc.data.groups import GroupedMoments
+from fa_pymc.families.choose import family_of
+from fa_pymc.families.refusals import Feature
+from fa_pymc.optimize.problem import Problem
+from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.priors import DEFAULT_PRIORS, Priors
-from fa_pymc.workflow.observations import observe
-from fa_pymc.workflow.ordinal.sample import build_ordinal_model
-from fa_pymc.workflow.problems import as_model, pose
-
-THETA = "parameters_std"  # a constrained model's free parameters as one vector, for `adopt`
+from fa_pymc.workflow.inputs import as_priors
+from fa_pymc.workflow.observations import Observations, observe
+from fa_pymc.workflow.problems import as_model, check_model, pose
 
 
 def build_model(
@@ -35,35 +39,32 @@ def build_model(
     With ordinal columns each row has `factors_std`, and the answers of the items with C categories
     are the `pm.OrderedProbit` variable `y_C`. `thresholds` is for latent responses of variance 1.
     """
-    import pymc as pm
-
-    from fa_pymc.model.build.constrained import constrained_model
-    from fa_pymc.model.build.exploratory import exploratory_model
-
     model = as_model(model, n_factors, pattern)
     seen = observe(data, model)
-    if seen.moments.items is not None:
-        return build_ordinal_model(seen.moments, model, priors)
-    if model.is_student:
-        pose(seen.moments, model)  # for its refusals
-    # In groups even flat priors take the working table of a posterior, in which `adopt` reads θ.
-    posed_with = priors if model.group is None else priors or DEFAULT_PRIORS
-    problem = pose(seen.moments, replace(model, family="normal"), posed_with)
-    if priors is None:
-        problem = replace(problem, priors=None)
-    rows = None if seen.rows is None else seen.rows.to_numpy()
-    if problem.can_rotate:
-        names = seen.moments.pooled.names
-        return exploratory_model(
-            problem, names, rows, model.factors, rotation_free=True, is_student=model.is_student
-        )
-    by_group = None
-    if rows is not None:
-        by_group = [rows[seen.row_groups == group] for group in range(len(problem.stacks))]
-    is_plain_pattern = not model.is_text and model.group is None
-    built, free = constrained_model(
-        problem, by_group, as_matrix=is_plain_pattern, is_student=model.is_student
-    )
-    with built:
-        pm.Deterministic(THETA, free.theta)
-    return built
+    family = family_of(seen.moments, model)
+    model = family.as_fitted(model)
+    if priors is not None:
+        problem = pose_posterior(seen.moments, model, priors)
+    else:
+        family.require(Feature.NO_PRIORS)
+        family.check_posterior(model)
+        # In groups even flat priors take a posterior's working table, in which `adopt` reads θ.
+        posed_with = None if model.group is None else DEFAULT_PRIORS
+        problem = replace(pose(seen.moments, model, posed_with), priors=None)
+    return family.pymc.model(seen.moments, model, problem, rows_by_group(seen))
+
+
+def pose_posterior(data: GroupedMoments, model: FactorModel, priors: Priors) -> Problem:
+    """The problem that `sample` would draw from, or its refusal."""
+    family = family_of(data, model)
+    check_model(data, model)
+    family.check_posterior(model)
+    return family.sampler.pose(data, model, as_priors(priors))
+
+
+def rows_by_group(seen: Observations) -> list[Array] | None:
+    """Each group's rows, or None if only moments were given."""
+    if seen.rows is None:
+        return None
+    rows, n_groups = seen.rows.to_numpy(), len(seen.moments.groups)
+    return [rows] if n_groups == 1 else [rows[seen.row_groups == g] for g in range(n_groups)]

@@ -15,7 +15,7 @@ from fa_pymc.workflow.problems import check_model
 
 
 def build_ordinal_model(data: GroupedMoments, model: FactorModel, priors: Priors | None) -> Any:
-    from fa_pymc.model.build.ordinal import ordinal_model
+    from fa_pymc.families.ordinal.probit_model import ordinal_model
 
     check_model(data, model)
     family = family_of(data, model)

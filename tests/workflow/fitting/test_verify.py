@@ -7,9 +7,9 @@ from scipy.linalg import toeplitz
 
 import fa_pymc as fa
 from fa_pymc.data.standardized import Standardized
+from fa_pymc.families.normal import pymc_form as build
 from fa_pymc.graph.likelihood import held_constant
 from fa_pymc.model import distributions as normal
-from fa_pymc.model.build import likelihood as build
 from fa_pymc.sampling.kernels.compiler import CompiledDensity
 from tests.helpers import BIFACTOR, HS, published, with_gaps
 
@@ -110,8 +110,8 @@ def test_a_corrupted_stack_fools_both_engines_but_not_the_witness(corrupted_stac
 
 
 def test_data_too_large_for_the_witness_are_checked_in_part(monkeypatch, request):
-    monkeypatch.setattr("fa_pymc.workflow.verification.witness.MOST_OPERATIONS", 0)
-    monkeypatch.setattr("fa_pymc.workflow.verification.exploratory.PART_COLUMNS", 3)
+    monkeypatch.setattr("fa_pymc.families.reference.MOST_OPERATIONS", 0)
+    monkeypatch.setattr("fa_pymc.families.normal.pymc_form.EXPLORATORY_COLUMNS", 3)
     rows = with_gaps(SMALL, 0.05)
     assert fa.verify(rows, 1).ok
     request.getfixturevalue("corrupted_stack")

@@ -1,11 +1,13 @@
-"""A table's θ as the free variables of a PyMC model, each kind with its prior.
+"""Factor models as plain PyMC: what `build_model` returns, and what the PyMC engine maximises.
 
-The free variables are the quantities that have the priors: the u of `TablePrior` and, in place of
-each covariance, its correlation.
+The models here have the priors, and the parameters in the data's units. A family adds the
+observations. A table's free variables are the quantities that have the priors: the u of
+`TablePrior` and, in place of each covariance, its correlation.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pymc as pm
@@ -13,17 +15,165 @@ import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable as Tensor
 
 from fa_pymc.data.arrays import Array
+from fa_pymc.data.standardized import Standardized
+from fa_pymc.graph.matrices import Structure, structure_of, with_uncorrelated_factors
+from fa_pymc.model.loadings import rotation_free_loadings
 from fa_pymc.model.priors import StartedRV, lkj_correlations
 from fa_pymc.optimize.boundary import CovarianceBlock
 from fa_pymc.optimize.prior import TablePrior
 from fa_pymc.optimize.problem import Problem
+from fa_pymc.optimize.solve import starts
+from fa_pymc.spec.matrices import Matrices
 from fa_pymc.spec.priors import Normal, Priors
 from fa_pymc.spec.syntax import COVARIANCE
 from fa_pymc.spec.table import ParameterTable
 
+THETA = "parameters_std"  # a constrained model's free parameters as one vector, for `adopt`
+DIMS = {
+    "mean": ("indicator",),
+    "loadings": ("indicator", "factor"),
+    "factor_correlation": ("factor", "factor_bis"),
+    "uniquenesses": ("indicator",),
+    "residual_correlation": ("correlated", "correlated_bis"),
+}
 # The parts of `TablePrior` that must not start at zero, and those that are positive.
 LOADINGS = ("loadings", "higher_order")
 VARIANCES = ("uniquenesses", "factor_variances")
+
+
+class GroupParameters(NamedTuple):
+    """A group's μ, Λ and ψ for uncorrelated factors. `suffix` ends the names of its variables."""
+
+    mean: Tensor
+    loadings: Tensor
+    uniquenesses: Tensor
+    suffix: str = ""
+
+
+type Observe = Callable[[list[GroupParameters]], None]
+
+
+def exploratory_model(problem: Problem, observe: Observe, rotation_free: bool = False) -> Any:
+    """A `pm.Model` with free loadings, to which `observe` adds the observations.
+
+    The free variables are standardised; `loadings`, `uniquenesses` and `mean` are in the data's
+    units. With no priors they are flat, so that the mode is the maximum-likelihood point.
+    `rotation_free` gives the loadings the sampler's coordinates and a start off the saddle.
+    """
+    priors = problem.priors
+    coords = {"indicator": list(problem.table.names), "factor": list(problem.table.factors)}
+    with pm.Model(coords=coords, model=None) as model:
+        loadings = _loadings(problem, rotation_free)
+        if priors is None:
+            uniquenesses = pm.HalfFlat("uniquenesses_std", dims="indicator")
+            mean = pm.Flat("mean_std", dims="indicator")
+        else:
+            uniquenesses = priors.of_uniquenesses.to_pymc("uniquenesses_std", dims="indicator")
+            mean = priors.of_means.to_pymc("mean_std", dims="indicator")
+
+        center, scale = _units(problem.data)
+        mean = pm.Deterministic("mean", center + scale * mean, dims="indicator")
+        loadings = pm.Deterministic("loadings", scale[:, None] * loadings, dims=DIMS["loadings"])
+        uniquenesses = pm.Deterministic("uniquenesses", scale**2 * uniquenesses, dims="indicator")
+        observe([GroupParameters(mean, loadings, uniquenesses)])
+    return model
+
+
+def _units(data: Standardized) -> tuple[Tensor, Tensor]:
+    """The columns' centres and scales, as data of the current model."""
+    center = pm.Data("center", data.center, dims="indicator")
+    return center, pm.Data("scale", data.scale, dims="indicator")
+
+
+def _loadings(problem: Problem, rotation_free: bool) -> Any:
+    prior = None if problem.priors is None else problem.priors.of_loadings
+    if rotation_free:
+        return rotation_free_loadings(
+            "loadings_std",
+            problem,
+            units=np.ones(problem.data.n_variables),
+            scale=None if prior is None else prior.scale_to_pymc(),
+            dims=DIMS["loadings"],
+        )
+    if prior is None:
+        return pm.Flat("loadings_std", dims=DIMS["loadings"])
+    return prior.to_pymc("loadings_std", dims=DIMS["loadings"])
+
+
+def constrained_model(
+    problem: Problem, observe: Observe, as_matrix: bool = False
+) -> tuple[Any, "FreeVariables"]:
+    """A `pm.Model` of the working table's θ, to which `observe` adds the observations.
+
+    The fields of `Structure` are Deterministics, in the data's units and for factors of variance
+    1, with a leading dim if there are groups.
+    """
+    table = problem.table
+    with pm.Model(coords=coords_of(table), model=None) as model:
+        usual_start = next(starts(problem, np.random.default_rng(0)))
+        free = free_variables(problem, usual_start, as_matrix)
+        structures = _in_units(structures_of(table, free.theta), *_units(problem.data))
+        groups = []
+        for number, structure in enumerate(_recorded(structures), start=1):
+            loadings, uniquenesses = with_uncorrelated_factors(structure, table.correlated)
+            # Groups are numbered, since a label may not be fit for a variable's name.
+            suffix = f"_{number}" if len(structures) > 1 else ""
+            groups.append(GroupParameters(structure.mean, loadings, uniquenesses, suffix))
+        observe(groups)
+    return model, free
+
+
+def observed_as(rows: Array, suffix: str) -> dict[str, Any]:
+    """The `name`, `observed` and `dims` of the variable for a group's rows."""
+    pm.modelcontext(None).add_coord(f"row{suffix}", range(len(rows)))
+    return {"name": f"y{suffix}", "observed": rows, "dims": (f"row{suffix}", "indicator")}
+
+
+def coords_of(table: ParameterTable) -> dict[str, list[Any]]:
+    factors = list(table.factors)
+    coords = {"indicator": list(table.names), "factor": factors, "factor_bis": factors}
+    if len(table.correlated):
+        coords["correlated"] = coords["correlated_bis"] = [table.names[j] for j in table.correlated]
+    if len(table.groups) > 1:
+        coords["group"] = list(table.groups)
+    return coords
+
+
+def structures_of(table: ParameterTable, theta: Tensor) -> list[Structure]:
+    matrices: Matrices = table.matrices(theta)
+    is_used = table.arrange(table.is_free | (table.offset != 0)).higher_order.any(axis=0)
+    depth, reached = 0, is_used
+    while reached.any():
+        depth, reached = depth + 1, reached @ is_used
+    return [
+        structure_of(matrices.take(group), table.correlated, depth)
+        for group in range(len(table.groups))
+    ]
+
+
+def _in_units(structures: list[Structure], center: Tensor, scale: Tensor) -> list[Structure]:
+    return [
+        structure._replace(
+            mean=center + scale * structure.mean,
+            loadings=scale[:, None] * structure.loadings,
+            uniquenesses=scale**2 * structure.uniquenesses,
+        )
+        for structure in structures
+    ]
+
+
+def _recorded(structures: list[Structure]) -> list[Structure]:
+    """The same, read back from Deterministics, so that `pm.do` on one reaches the likelihood."""
+    by_field: list[list[Tensor | None]] = []
+    for name, by_group in zip(Structure._fields, zip(*structures)):
+        if by_group[0] is None:
+            by_field.append(list(by_group))
+        elif len(by_group) == 1:
+            by_field.append([pm.Deterministic(name, by_group[0], dims=DIMS[name])])
+        else:
+            stacked = pm.Deterministic(name, pt.stack(by_group), dims=("group", *DIMS[name]))
+            by_field.append([stacked[group] for group in range(len(by_group))])
+    return [Structure(*fields) for fields in zip(*by_field)]
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,15 +1,28 @@
-"""The result of `verify`, and the tolerances that it judges by."""
+"""`verify`: each engine checked against the other, and every objective against a dense formula."""
 
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from fa_pymc import display
-from fa_pymc.data.tolerances import LEAST_VARIANCE
+from fa_pymc.data.groups import GroupedMoments
+from fa_pymc.families.choose import family_of
+from fa_pymc.families.pymc_form import PyMCForm
+from fa_pymc.families.reference import AnalyticScore, Check, Errors, RawData, worst
+from fa_pymc.graph.precision import double_precision
+from fa_pymc.spec.matrices import LEAST_VARIANCE
+from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.point import Point
+from fa_pymc.spec.priors import DEFAULT_PRIORS, Priors
+from fa_pymc.workflow.bayes.build_model import pose_posterior, rows_by_group
+from fa_pymc.workflow.fitting.fit import fit_model
 from fa_pymc.workflow.fitting.result import Fit
-from fa_pymc.workflow.verification.comparison import Findings
+from fa_pymc.workflow.inputs import Seed, as_rng
+from fa_pymc.workflow.observations import observe
+from fa_pymc.workflow.problems import as_model
 
 # Two formulas for one number differ by rounding alone, which stays far below these.
 GRADIENT_TOLERANCE = 1e-9
@@ -20,6 +33,88 @@ COVARIANCE_TOLERANCE = 1e-4
 LIKELIHOOD_TOLERANCE = 1e-6  # per row
 # Optima tie if they are this clearly apart in Σ, and yet of one height per row up to rounding.
 CLEARLY_APART, SAME_HEIGHT = 10 * COVARIANCE_TOLERANCE, 1e-11
+
+
+@double_precision()
+def verify(
+    data: Any,
+    model: Any = None,
+    priors: Priors | None = None,
+    *,
+    min_uniqueness: float = 1e-6,
+    random_seed: Seed = 0,
+    n_factors: int | None = None,
+    pattern: Any = None,
+) -> "Verification":
+    """Fit with both engines, and check every likelihood, its gradient and the sampler.
+
+    The arguments are those of `fit`. Neither engine sees the other's answer. Values are held to a
+    dense `scipy.stats` density on the rows themselves, so give rows where you have them: given
+    `Moments`, it can check only what is done with those.
+    """
+    model = as_model(model, n_factors, pattern)
+    seen, (for_scipy, for_pymc, rng) = observe(data, model), as_rng(random_seed).spawn(3)
+    model = family_of(seen.moments, model).as_fitted(model)
+    fit_by = partial(fit_model, seen.moments, model, priors=priors, floor=min_uniqueness)
+    scipy, pymc = fit_by(rng=for_scipy, engine="scipy"), fit_by(rng=for_pymc, engine="pymc")
+
+    form = scipy.family.pymc
+    raw = form.raw_data(seen.moments, rows_by_group(seen))
+    errors = _check_objective(form, scipy, raw, rng)
+    errors |= form.check_fits(seen.moments, [scipy, pymc], raw, rng)
+    errors |= _check_sampler(form, seen.moments, model, priors or DEFAULT_PRIORS, raw, rng)
+    return Verification(
+        scipy=scipy,
+        pymc=pymc,
+        gradient_errors=pd.concat(errors.gradients, axis=1, sort=False),
+        value_errors=pd.Series(errors.values, dtype=float),
+        sampler_errors=pd.Series(errors.differences, dtype=float),
+        checks=errors.checks,
+    )
+
+
+def _check_objective(
+    form: PyMCForm, fit: Fit, raw: list[RawData], rng: np.random.Generator
+) -> Errors:
+    """PyTensor's gradient against the analytic score, and both values against the reference."""
+    problem = form.problem_to_check(fit.problem, rng)
+    graph, score = form.graph(problem), AnalyticScore.of(problem)
+    gradients = {
+        "random points": score.errors_of(graph.density, form.random_thetas(problem, rng)),
+        "optimum": score.errors_of(graph.density, [fit.theta]),
+    }
+    part, raw = form.affordable_part(problem, raw)
+    if part is not problem:
+        graph = form.graph(part)
+    expected = [(at, form.reference_value(part, raw, at)) for at in form.random_thetas(part, rng)]
+    densities = {"the SciPy engine": part.log_density, "the PyMC engine": graph.density}
+    values = {
+        name: worst([reference.error_of(density(theta)[0]) for theta, reference in expected])
+        for name, density in densities.items()
+    }
+    return Errors(values=values, gradients=gradients)
+
+
+def _check_sampler(
+    form: PyMCForm,
+    data: GroupedMoments,
+    model: FactorModel,
+    priors: Priors,
+    raw: list[RawData],
+    rng: np.random.Generator,
+) -> Errors:
+    """The checks of what `sample` would run. A sampler that breaks down has failed them."""
+    try:
+        problem = pose_posterior(data, model, priors)
+    except ValueError as refusal:
+        return Errors(checks=(Check(f"There is no sampler to check. {refusal}"),))
+    try:
+        return form.check_sampler(data, model, problem, raw, rng)
+    except Exception as error:
+        failed = Check(
+            f"The sampler raised {error!r}.", f"the sampler raised {type(error).__name__}"
+        )
+        return Errors(checks=(failed,))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -37,9 +132,12 @@ class Verification(display.Printable):
         the largest entry of the gradient or, where that vanishes, to the terms that cancel in it.
     value_errors : Series
         Each likelihood's largest relative difference from a dense `scipy.stats` density on the
-        data as given.
+        data as given. For least squares, the reference is its sum written out term by term.
     sampler_errors : Series
         The gradient and the Jacobian of the density that `sample` uses, against finite differences.
+    checks : tuple
+        Any others, each with a `summary`, and a `failure` that is empty if it passed. For ordinal
+        items they are of the correlations and of the Gibbs sampler's draws.
     """
 
     scipy: Fit
@@ -47,16 +145,16 @@ class Verification(display.Printable):
     gradient_errors: pd.DataFrame
     value_errors: pd.Series
     sampler_errors: pd.Series
+    checks: tuple[Check, ...]
 
-    @classmethod
-    def of(cls, scipy: Fit, pymc: Fit, findings: Findings) -> "Verification":
-        return cls(
-            scipy=scipy,
-            pymc=pymc,
-            gradient_errors=pd.concat(findings.gradients, axis=1, sort=False),
-            value_errors=pd.Series(findings.values, dtype=float),
-            sampler_errors=pd.Series(findings.derivatives, dtype=float),
-        )
+    @property
+    def shared(self) -> str:
+        """What the two engines have in common, and so cannot check in each other."""
+        return self.scipy.family.pymc.shared_by_engines
+
+    @property
+    def objective_name(self) -> str:
+        return self.scipy.problem.objective.name
 
     @property
     def gradient_error(self) -> float:
@@ -70,8 +168,8 @@ class Verification(display.Printable):
 
     @property
     def log_likelihood_gap(self) -> float:
-        """The absolute difference between the engines."""
-        return abs(self.scipy.log_likelihood - self.pymc.log_likelihood)
+        """The absolute difference between the engines; for least squares, in −nF/2."""
+        return abs(self.scipy.estimate.value - self.pymc.estimate.value)
 
     @property
     def covariance_gap(self) -> float:
@@ -100,17 +198,17 @@ class Verification(display.Printable):
 
     @property
     def formula_failures(self) -> list[str]:
-        """Those of the values and the gradients."""
+        """Those of the values, the gradients and the sampler."""
         failures = []
         if wrong := _beyond(self.gradient_errors.max(axis=1), GRADIENT_TOLERANCE):
             failures.append(f"the gradients differ for {wrong}")
         if wrong := _beyond(self.value_errors, VALUE_TOLERANCE):
-            failures.append(f"the dense density contradicts {wrong}")
+            failures.append(f"the {self.scipy.family.pymc.reference_name} contradicts {wrong}")
         # The gradient of a wrong value is wrong too, and is no second fault.
         has_right_value = self.value_errors.get("the sampler", 0) <= VALUE_TOLERANCE
         if has_right_value and (wrong := _beyond(self.sampler_errors, DIFFERENCE_TOLERANCE)):
             failures.append(f"finite differences contradict the sampler's {wrong}")
-        return failures
+        return failures + [check.failure for check in self.checks if check.failure]
 
     @property
     def engine_failures(self) -> list[str]:
@@ -121,7 +219,7 @@ class Verification(display.Printable):
         if not self.pymc.converged:
             failures.append("the PyMC engine did not converge")
         if not self.log_likelihood_gap <= LIKELIHOOD_TOLERANCE * self.scipy.n_obs:
-            failures.append("the engines reached different log-likelihoods")
+            failures.append(f"the engines reached different {self.objective_name}s")
         if not (self.covariance_gap <= COVARIANCE_TOLERANCE or self.tied):
             failures.append("the engines reached different Σ")
         return failures
@@ -137,13 +235,15 @@ class Verification(display.Printable):
             verdict += ", on optima that tie: the data do not choose between their Σ"
         sentences = [
             f"PyMC and SciPy {verdict}.",
-            f"Gaps: log-likelihood {display.magnitude(self.log_likelihood_gap)}, "
+            f"Gaps: {self.objective_name} {display.magnitude(self.log_likelihood_gap)}, "
             f"Σ {display.magnitude(self.covariance_gap)}, "
             f"ψ {display.magnitude(self.uniqueness_gap)}.",
-            f"Relative errors against a dense density: {_listed(self.value_errors)}.",
+            f"Relative errors against a {self.scipy.family.pymc.reference_name}: "
+            f"{_listed(self.value_errors)}.",
         ]
         if len(self.sampler_errors):
             sentences.append(f"The sampler against differences: {_listed(self.sampler_errors)}.")
+        sentences += [*(check.summary for check in self.checks), self.shared]
         caption = "Relative errors of the symbolic gradients"
         return [*sentences, display.Table(caption, self.gradient_errors, number=display.magnitude)]
 

@@ -13,8 +13,7 @@ from fa_pymc.data.items import threshold_names
 from fa_pymc.families.ordinal.gibbs.model import CUT_SCALE, Rows
 from fa_pymc.families.ordinal.margins import FAR
 from fa_pymc.graph.matrices import with_uncorrelated_factors
-from fa_pymc.model.build.constrained import coords_of, structures_of
-from fa_pymc.model.build.parameters import free_variables
+from fa_pymc.model.build import coords_of, free_variables, structures_of
 from fa_pymc.model.priors import StartedRV
 from fa_pymc.optimize.problem import Problem
 from fa_pymc.optimize.solve import starts

@@ -1,1 +1,0 @@
-"""Factor models as plain PyMC: what `build_model` returns, and what the PyMC engine maximises."""

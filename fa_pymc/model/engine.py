@@ -1,0 +1,266 @@
+"""The PyMC engine: an objective as a PyTensor graph in θ, and `pm.find_MAP` climbing it.
+
+`pm.find_MAP` rebuilds its graph on every call, which costs more than a whole climb. So the many
+starts of a search are screened on one compiled function. That tells how high the best optimum is
+and where to start, but the point reported is always one that `pm.find_MAP` reached.
+"""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.model.transform.conditioning import remove_value_transforms
+from pymc.model.transform.optimization import freeze_dims_and_data
+from pytensor.graph import graph_replace
+from pytensor.tensor import TensorVariable as Tensor
+
+from fa_pymc.data.arrays import Array
+from fa_pymc.data.threads import one_blas_thread
+from fa_pymc.exploratory.quasi_newton import Frame, assess, starting_point, within_bounds
+from fa_pymc.exploratory.search import usual_start
+from fa_pymc.gaussian.objective import with_stacks
+from fa_pymc.graph.likelihood import held_constant
+from fa_pymc.model.build import Observe, block_matrix, constrained_model
+from fa_pymc.optimize.problem import Problem, Solution
+from fa_pymc.optimize.search import Search
+from fa_pymc.optimize.solve import starts
+from fa_pymc.rotation.alignment import procrustes
+from fa_pymc.spec.point import Point
+
+# A fit needs thousands of gradients, not millions: NumPy finishes before Numba would compile.
+UNCOMPILED = "FAST_COMPILE"
+# L-BFGS-B stops only on the gradient, or when rounding ends all progress.
+OPTIONS = {"ftol": 0.0, "gtol": 1e-10, "maxcor": 20, "maxls": 40, "maxiter": 3000}
+MOST_RESTARTS = 4  # each is in steps scaled anew to where the last one ended
+# Starts, as shares of the way from the screened optimum back to a start that knows nothing of it.
+# The nearer ones serve only if the farther lead to a lower optimum.
+START_DISTANCES = (1.0, 0.3, 0.1, 0.01)
+AS_HIGH = 1e-8  # in the objective, which is per row: what a converged climb may still lack
+# A singular covariance is no bound that L-BFGS-B knows. It is approached under the barrier
+# weight × log|covariance − floor|. The last weight is how far ℓ per row may end from the edge's.
+BARRIER_WEIGHTS = (1e-3, 1e-5, 1e-7, 1e-9)
+RIDGE = 1e-4  # added to the curvature per row, in natural units, so that no step is endless
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """A problem's `log_density` as the graph `logp` of the vector `theta`.
+
+    If a solver changes the objective as it goes, `follow` takes the current one, and sets the
+    graph's shared variables to it.
+    """
+
+    problem: Problem
+    theta: Tensor
+    logp: Tensor
+    follow: Callable[[Any], None] | None = None
+
+    def density(self, theta: Array) -> tuple[float, Array]:
+        """The value, and PyTensor's gradient."""
+        return self._density_for(self.problem, theta)
+
+    @cached_property
+    def on_graph(self) -> Problem:
+        """The problem with this graph as its `log_density`, so that solvers climb the graph."""
+        return replace(self.problem, density=self._density_for)
+
+    def finish(self, found: Search) -> Search:
+        """A search on this graph, with its best optimum as `pm.find_MAP` reaches it."""
+        if not self.problem.table.n_parameters:
+            return found
+        with one_blas_thread():
+            best = self.climb_to(found.optima[0].theta)
+        counts = (max(found.counts[0], 1) if best.converged else 0, *found.counts[1:])
+        return replace(found, optima=(best, *found.optima[1:]), counts=counts)
+
+    def climb_to(self, optimum: Array) -> Solution:
+        """The end of the first of `pm.find_MAP`'s climbs that gets as high as a screened optimum.
+
+        If none does, the best is returned with an infinite `stationarity`: it has not converged.
+        """
+        screened, usual, ends = self._assess(optimum), self._usual_start(optimum), []
+        for distance in START_DISTANCES:
+            end = self._assess(distance * usual + (1 - distance) * optimum)
+            for _ in range(MOST_RESTARTS):
+                before, end = end, self._assess(self._climb(end.theta, optimum))
+                if end.converged or not end.objective < before.objective:
+                    break
+            if end.converged and end.objective <= screened.objective + AS_HIGH:
+                return end
+            ends.append(end)
+        best = min(ends, key=lambda end: end.objective)
+        return replace(best, stationarity=np.inf) if best.converged else best
+
+    @cached_property
+    def _function(self) -> Callable[[Array], tuple[float, Array]]:
+        return with_gradient(self.theta, self.logp)
+
+    def _density_for(self, problem: Problem, theta: Array) -> tuple[float, Array]:
+        if self.follow is not None:
+            self.follow(problem.objective)
+        return self._function(theta)
+
+    def _per_row(self, theta: Tensor) -> Tensor:
+        replacement = {self.theta: self.theta.type.filter_variable(theta)}
+        return graph_replace(self.logp, replacement) / self.problem.data.n_obs
+
+    def _assess(self, theta: Array) -> Solution:
+        return self.on_graph.assess(theta)
+
+    def _usual_start(self, optimum: Array) -> Array:
+        return next(starts(self.problem, np.random.default_rng(0)))
+
+    def _climb(self, theta: Array, optimum: Array) -> Array:
+        """Where `pm.find_MAP` ends: under ever weaker barriers, if the optimum is on an edge."""
+        boundary = self.problem.boundary
+        if not boundary.edges(optimum):
+            steps = np.diag(self.problem.natural_units(theta))
+            return self._maximise(theta, steps, np.ones(len(theta), dtype=bool), weight=0)
+        is_bounded = boundary.on_bound(optimum)
+        for weight in BARRIER_WEIGHTS:
+            steps = self._whitened_steps(theta, weight, is_bounded)
+            theta = self._maximise(theta, steps, is_bounded, weight)
+        return theta
+
+    def _whitened_steps(self, theta: Array, weight: float, is_bounded: Array) -> Array:
+        """Steps (q, q) of equal curvature under the barrier. Bounded parameters step alone."""
+        problem, units = self.problem, self.problem.natural_units(theta)
+        curvature = problem.information(theta, expected=True) / problem.data.n_obs
+        curvature += weight * problem.boundary.barrier_curvature(theta)
+        others = np.ix_(~is_bounded, ~is_bounded)
+        values, vectors = np.linalg.eigh((curvature * np.outer(units, units))[others])
+        steps = np.eye(len(theta))
+        steps[others] = vectors / np.sqrt(np.abs(values) + RIDGE)
+        return units[:, None] * steps
+
+    def _maximise(self, start: Array, steps: Array, is_bounded: Array, weight: float) -> Array:
+        """One call to `pm.find_MAP`, over θ = start + steps × step."""
+        lower, upper = self.problem.boundary.lower, self.problem.boundary.upper
+        least, greatest = np.full(len(start), -np.inf), np.full(len(start), np.inf)
+        least[is_bounded] = (lower - start)[is_bounded] / steps.diagonal()[is_bounded]
+        greatest[is_bounded] = (upper - start)[is_bounded] / steps.diagonal()[is_bounded]
+
+        def objective(step: Tensor) -> Tensor:
+            # L-BFGS-B backs off from a low value but not from NaN. So an improper θ is evaluated
+            # at the start instead, and scores lower than that.
+            proposed = start + steps @ step
+            is_proper = pt.isfinite(self._barrier(held_constant(proposed)))
+            is_proper &= pt.all(((proposed > lower) & (proposed < upper)) | is_bounded)
+            theta = pt.switch(is_proper, proposed, start)
+            value = self._per_row(theta)
+            if weight:
+                value += weight * self._barrier(theta)
+            return value - pt.switch(is_proper, 0.0, 1.0)
+
+        return self.problem.boundary.clip(start + steps @ _best_step(objective, least, greatest))
+
+    def _barrier(self, theta: Tensor) -> Tensor:
+        """The sum of log|block − floor| over the covariance blocks; NaN beyond the edge."""
+        boundary, values = self.problem.boundary, self.problem.table.values(theta)
+        total = pt.zeros(())
+        for block in boundary.blocks:
+            slack = block_matrix(block, values) - boundary.floor * np.eye(len(block.variables))
+            total += 2 * pt.log(pt.diagonal(pt.linalg.cholesky(slack))).sum()
+        return total
+
+
+class ExploratoryGraph(Graph):
+    """A graph whose θ is a `Point`. It takes steps that cost no more than the loadings do."""
+
+    def point_density(self, point: Point) -> tuple[float, Point]:
+        value, gradient = self.density(point.ravel())
+        return value, point.unravel(gradient)
+
+    def _assess(self, theta: Array) -> Solution:
+        return assess(self.problem, self.point_density, self.problem.point_at(theta))
+
+    def _usual_start(self, optimum: Array) -> Array:
+        """The usual start, rotated to face the optimum."""
+        problem = self.problem
+        usual = within_bounds(problem, starting_point(problem, usual_start(problem)))
+        facing = procrustes(usual.loadings, problem.point_at(optimum).loadings)
+        return usual._replace(loadings=usual.loadings @ facing).ravel()
+
+    def _climb(self, theta: Array, optimum: Array) -> Array:
+        frame = Frame.at(self.problem, self.problem.point_at(theta))
+
+        def objective(step: Tensor) -> Tensor:
+            return self._per_row(pt.concatenate([part.ravel() for part in frame.move(step)]))
+
+        return frame.move_within_bounds(_best_step(objective, *frame.bounds)).ravel()
+
+
+def _best_step(log_density: Callable[[Any], Any], lower: Array, upper: Array) -> Array:
+    """The step at which `pm.find_MAP`, starting from no step, finds `log_density` highest."""
+    with pm.Model(model=None), warnings.catch_warnings():
+        # Convergence is judged by the score, and not by the optimiser's flag.
+        warnings.filterwarnings("ignore", "The optimizer did not converge")
+        pm.Potential("density", log_density(pm.Flat("step", shape=len(lower))))
+        result = pm.find_MAP(
+            bounds=list(zip(lower, upper)),
+            jitter=False,
+            random_seed=0,
+            progressbar=False,
+            return_inferencedata=True,
+            compile_kwargs={"mode": UNCOMPILED},
+            **OPTIONS,
+        )
+    return result.posterior["step"].to_numpy().ravel()
+
+
+def with_gradient(theta: Tensor, logp: Tensor) -> Callable[[Array], tuple[float, Array]]:
+    """A graph of one vector, as a NumPy function that gives its value and its gradient."""
+    outputs = [logp, pt.grad(logp, theta, disconnected_inputs="ignore")]
+    function = pm.compile([theta], outputs, mode=UNCOMPILED)
+
+    def density(values: Array) -> tuple[float, Array]:
+        value, gradient = function(values)
+        return float(value), gradient
+
+    return density
+
+
+def without_units(problem: Problem) -> Problem:
+    """The Gaussian problem with the standardised data as the data: units then cost no digits."""
+    data = problem.data
+    unitless = replace(data, center=np.zeros_like(data.center), scale=np.ones_like(data.scale))
+    gaussian = with_stacks(problem, problem.stacks)
+    return replace(gaussian, objective=replace(gaussian.objective, data=unitless))
+
+
+def symbolic_point(p: int, k: int) -> tuple[Tensor, Point]:
+    """A vector, and the `Point` of tensors that ravels to it."""
+    theta = pt.tensor("theta", shape=(p * (k + 2),))
+    return theta, Point(theta[: p * k].reshape((p, k)), theta[p * k : -p], theta[-p:])
+
+
+def log_density_at(model: Any, values: dict[str, Tensor], transformed: bool = False) -> Tensor:
+    """A model's logp, with these tensors for its free variables or their `transformed` values."""
+    if not transformed:
+        model = remove_value_transforms(freeze_dims_and_data(model, data=[]))
+    replacements = {}
+    for name, expression in values.items():
+        variable = model.rvs_to_values[model[name]]
+        replacements[variable] = variable.type.filter_variable(expression)
+    return graph_replace(model.logp(), replacements)
+
+
+def table_log_density(problem: Problem, theta: Tensor, observe: Observe, **own: Tensor) -> Tensor:
+    """The logp of a problem's PyMC model on the standardised scale, as a graph in θ.
+
+    `own` has the values of any free variables that `observe` adds.
+    """
+    gaussian, theta = without_units(problem), theta[: problem.n_structural]
+    model, free = constrained_model(gaussian, observe)
+    u, cells = free.prior.exchangeable.from_theta(theta, pt), gaussian.table.values(theta)
+    values = {name: u[positions] for name, positions in free.direct.items()}
+    constant = 0.0  # the normalising constants of the correlations, which fits leave out
+    for name, positions in free.correlations.items():
+        values[name] = theta[positions] / free.prior.correlation_units(cells, positions, pt)
+        constant += pm.logp(model[name], np.zeros(len(positions))).sum().eval(mode=UNCOMPILED)
+    return log_density_at(model, values | own) - constant

@@ -1,1 +1,0 @@
-"""The PyMC engine: a model's own log density and PyTensor's gradient, under `pm.find_MAP`."""
