@@ -9,11 +9,11 @@ import pandas as pd
 
 from fa_pymc import display
 from fa_pymc.data.groups import GroupedMoments
+from fa_pymc.data.tolerances import LEAST_VARIANCE
 from fa_pymc.families.choose import family_of
 from fa_pymc.families.pymc_form import PyMCForm
 from fa_pymc.families.reference import AnalyticScore, Check, Errors, RawData, worst
 from fa_pymc.graph.precision import double_precision
-from fa_pymc.spec.matrices import LEAST_VARIANCE
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.point import Point
 from fa_pymc.spec.priors import DEFAULT_PRIORS, Priors
@@ -154,7 +154,7 @@ class Verification(display.Printable):
 
     @property
     def objective_name(self) -> str:
-        return self.scipy.problem.objective.name
+        return getattr(self.scipy.problem.objective, "name", "log-likelihood")
 
     @property
     def gradient_error(self) -> float:

@@ -22,7 +22,7 @@ from fa_pymc.families.ordinal.gibbs import tables
 from fa_pymc.families.ordinal.gibbs.chains import Sampler, sharing_cores
 from fa_pymc.families.ordinal.gibbs.kernels import item_likelihood
 from fa_pymc.families.ordinal.gibbs.model import CUT_SCALE, Draws, Rows, State, Structure
-from fa_pymc.families.ordinal.normal import FAR
+from fa_pymc.families.ordinal.margins import FAR
 from fa_pymc.families.ordinal.probit_model import CELLS, ordinal_model
 from fa_pymc.families.reference import N_POINTS, Check, Errors, worst
 from fa_pymc.graph.matrices import with_uncorrelated_factors
