@@ -44,7 +44,8 @@ def test_the_fit_is_lavaans(model, tmp_path):
         assert_allclose(table.loc[term, ["estimate", "se"]].astype(float), numbers, atol=1e-4)
     as_in_lavaan = fit.modification_indices()["mi"] * (399 / 400) ** 2  # it has n − 1 in the score
     assert_allclose(as_in_lavaan.max(), expected["largest_mi"], atol=1e-3)
-    assert_allclose(fit.factor_scores(ANSWERS).iloc[0], expected["scores"], atol=1e-4)
+    spreads = np.sqrt(table.loc[[("f", "~~", "f"), ("h", "~~", "h")], "estimate"].to_numpy())
+    assert_allclose(fit.factor_scores(ANSWERS).iloc[0] * spreads, expected["scores"], atol=1e-4)
     fa.save(fit, tmp_path / "fit.nc")
     assert fa.load(tmp_path / "fit.nc").table().equals(fit.table())
 
