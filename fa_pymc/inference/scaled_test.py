@@ -12,12 +12,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fa_pymc import progress
 from fa_pymc.data.arrays import Array, batches
 from fa_pymc.data.row_sources import Chunk
 from fa_pymc.data.saturated import Saturated
-from fa_pymc.data.standardized import Stack, Standardized
-from fa_pymc.gaussian.information import observed_precisions
+from fa_pymc.data.standardized import Standardized
+from fa_pymc.gaussian.information import saturated_information
 from fa_pymc.inference.row_scores import BATCH_VALUES, solve_rows
 from fa_pymc.spec.point import Point
 
@@ -90,7 +89,9 @@ def _saturated_trace_with_gaps(data: Standardized, estimate: Saturated) -> Share
 
     first, second = np.nonzero(np.tril(~data.unpaired()))
     halves = np.where(first == second, 0.5, 1.0)
-    information = _saturated_information(data.stack, estimate, first, second)
+    information = saturated_information(
+        data.stack, estimate.mean, estimate.covariance, first, second
+    )
     try:
         root = cholesky(information, lower=True, overwrite_a=True)
     except np.linalg.LinAlgError:
@@ -106,38 +107,3 @@ def _saturated_trace_with_gaps(data: Standardized, estimate: Saturated) -> Share
         return total
 
     return share
-
-
-def _saturated_information(stack: Stack, estimate: Saturated, first: Array, second: Array) -> Array:
-    """The observed information of Σ[first, second] and μ; `gaussian.curvature` has the formulas.
-
-    The sums over patterns of K[i, j] V[k, l] are one matrix product, which is then rearranged.
-    """
-    p, size = len(estimate.mean), len(first)
-    halves = np.where(first == second, 0.5, 1.0)
-    position = np.full((p, p), size)  # pairs never observed point to a last entry, which is zero
-    position[first, second] = position[second, first] = np.arange(size)
-    residuals, members = stack.residuals(estimate.mean), stack.rows_by_pattern()
-    products, mixed = np.zeros((size + 1, size + 1)), np.zeros((p, p, p))
-    of_means = np.zeros((p, p))
-    for some in batches(len(members), p * p, 8 * BATCH_VALUES):
-        precisions = observed_precisions(estimate.covariance, stack.observed[some])
-        solved = [residuals[members[g]] @ precision for g, precision in zip(some, precisions)]
-        totals = np.array([stack.mean_weights[members[g]] @ u for g, u in zip(some, solved)])
-        counted = stack.counts[some, None, None] * precisions
-        scatter = 2 * np.array([u.T @ u for u in solved]) - counted  # V
-        products[:size, :size] += precisions[:, first, second].T @ scatter[:, first, second]
-        mixed += np.tensordot(totals, precisions, (0, 0))
-        of_means += counted.sum(axis=0)
-        progress.tick()
-    products += products.T
-
-    information = np.zeros((size + p, size + p))
-    for entry, (i, j) in enumerate(zip(first, second)):
-        straight = products[position[i, first], position[j, second]]
-        crossed = products[position[i, second], position[j, first]]
-        information[entry, :size] = halves[entry] * halves * (straight + crossed) / 2
-    information[:size, size:] = halves[:, None] * (mixed[first, second] + mixed[second, first])
-    information[size:, :size] = information[:size, size:].T
-    information[size:, size:] = of_means
-    return information
