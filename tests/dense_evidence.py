@@ -158,7 +158,25 @@ def log_likelihood(rows, mean, covariance):
     return -(within + between + np.linalg.slogdet(2 * np.pi * spread)[1]) / 2
 
 
-def log_evidence(model, groups, n_draws=20_000):
+def t_log_likelihood(rows, mean, scale, nu):
+    p, gaps, nu = rows.shape[1], rows - mean[:, None], np.reshape(nu, (-1, 1))
+    distances = np.vecdot(gaps @ np.linalg.inv(scale), gaps)
+    heights = special.gammaln((nu + p) / 2) - special.gammaln(nu / 2) - p / 2 * np.log(nu * np.pi)
+    heights = heights - (nu + p) / 2 * np.log1p(distances / nu)
+    return heights.sum(axis=1) - len(rows) / 2 * np.linalg.slogdet(scale)[1]
+
+
+def with_tails(model, p, nu=None):
+    """The t model with the Σ of a normal `model`. By default ν has its Gamma(2, 0.1) prior."""
+
+    def t_model(source):
+        [(_, scale)] = model(source)
+        return [(10 * source.normal(p), scale, source.gamma(2, 0.1) if nu is None else nu)]
+
+    return t_model
+
+
+def log_evidence(model, groups, n_draws=20_000, log_likelihood=log_likelihood):
     """With its standard error. The proposal is a t around the mode, fitted anew to its draws."""
     rng, counted = np.random.default_rng(0), Source(np.zeros((1, MOST_PARAMETERS)))
     model(counted)

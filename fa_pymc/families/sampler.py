@@ -87,8 +87,9 @@ class Sampler:
     def pose(self, data: GroupedMoments, model: FactorModel, priors: Priors) -> Problem:
         """The posterior's problem, for data that a fit has accepted; or a refusal."""
         check_weights(Feature.POSTERIOR, data.pooled.weighting)
-        priors = priors.matched(data.pooled.names, model.factors)
-        return family_of(data, model).pose(data, model, priors)
+        family = family_of(data, model)
+        family.check_posterior(model)
+        return family.pose(data, model, priors.matched(data.pooled.names, model.factors))
 
     def draw(
         self,
@@ -135,6 +136,10 @@ class Sampler:
     def completed(self, problem: Problem, structural: Array, own: dict[str, Array]) -> Array:
         """The θ (s, q) that has these `own_variables`."""
         return structural
+
+    def fixed_variables(self, model: FactorModel) -> dict[str, float]:
+        """The values of those that the model fixes, which have no prior."""
+        return {}
 
     def own_priors(self, problem: Problem) -> dict[str, Prior]:
         """The priors of those that are free, for the evidence's sensitivity."""

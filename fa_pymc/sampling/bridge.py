@@ -30,14 +30,14 @@ STEP_SIZES = (0.4, 0.25, 0.15, 0.08, 0.04, 0.02)  # the first turns a Gaussian b
 LEAST_ACCEPTANCE, N_TRIAL_MOVES = 0.7, 100
 
 
-class Estimate(NamedTuple):
-    """A logarithm, and its Monte Carlo standard error."""
+class LogIntegral(NamedTuple):
+    """The logarithm of an integral, and its Monte Carlo standard error."""
 
     value: float
     error: float
 
 
-NO_ESTIMATE = Estimate(np.nan, np.inf)
+NO_ESTIMATE = LogIntegral(np.nan, np.inf)
 
 
 class _State(NamedTuple):
@@ -98,7 +98,7 @@ def log_integral(
     rng: np.random.Generator,
     wanted_error: float,
     most_gradients: float,
-) -> Estimate:
+) -> LogIntegral:
     """Of the density over a region, from its `draws` (s, size) there, in the order of sampling.
 
     `is_inside` is True for each z (s, size) of the region. Annealing is added, and lengthened,
@@ -134,13 +134,13 @@ def standard_error(series: Array) -> Array:
     return np.maximum(between, series.std(axis=0) / np.sqrt(len(series)))
 
 
-def _mean(halves: list[Estimate]) -> Estimate:
+def _mean(halves: list[LogIntegral]) -> LogIntegral:
     """Halves that differ by more than their errors allow have the larger error that shows."""
     first, second = halves
     if not np.isfinite(first.error + second.error):
         return NO_ESTIMATE
     error = max(np.hypot(first.error, second.error) / 2, abs(first.value - second.value) / 4)
-    return Estimate((first.value + second.value) / 2, float(error))
+    return LogIntegral((first.value + second.value) / 2, float(error))
 
 
 def _bridge(
@@ -149,7 +149,7 @@ def _bridge(
     is_inside: Callable[[Array], Array],
     n_stages: int,
     rng: np.random.Generator,
-) -> Estimate:
+) -> LogIntegral:
     if n_stages:
         draws = _spaced(draws, MOST_PATHS)
     proposals = gaussian.at(rng.standard_normal(draws.u.shape))
@@ -165,7 +165,7 @@ def _bridge(
     return _solve(forward, backward)
 
 
-def _solve(forward: Array, backward: Array) -> Estimate:
+def _solve(forward: Array, backward: Array) -> LogIntegral:
     """The r at which expit(forward − r) and expit(r − backward) have the same mean."""
     from scipy.optimize import brentq
 
@@ -182,7 +182,7 @@ def _solve(forward: Array, backward: Array) -> Estimate:
     if not (overlap := of_draws.mean()) > 0:
         return NO_ESTIMATE
     error = np.hypot(of_proposals.std() / np.sqrt(len(forward)), standard_error(of_draws))
-    return Estimate(float(root), float(error / overlap))
+    return LogIntegral(float(root), float(error / overlap))
 
 
 def _anneal(

@@ -4,9 +4,9 @@ import numpy as np
 
 from fa_pymc import progress
 from fa_pymc.data.arrays import Array
+from fa_pymc.data.tolerances import HESSIAN_STEP
 from fa_pymc.sampling.kernels.compiler import CompiledDensity
 
-DIFFERENCE = 1e-4  # the step for differences of the gradient; z is in standard deviations
 AT_PEAK = 1e-4  # the squared distance to the peak, in standard deviations, that counts as none
 NEWTON_STEPS = 20
 
@@ -30,8 +30,10 @@ def curvature_column(density: CompiledDensity, z: Array, i: int) -> Array:
     """Column i of minus the Hessian, by central differences of the exact gradient."""
     progress.tick()
     step = np.zeros(len(z))
-    step[i] = DIFFERENCE
-    return (density.log_density(z - step)[1] - density.log_density(z + step)[1]) / (2 * DIFFERENCE)
+    step[i] = HESSIAN_STEP
+    return (density.log_density(z - step)[1] - density.log_density(z + step)[1]) / (
+        2 * HESSIAN_STEP
+    )
 
 
 def curvature(density: CompiledDensity, z: Array) -> Array:

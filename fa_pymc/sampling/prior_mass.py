@@ -11,14 +11,14 @@ from scipy.special import betaln
 
 from fa_pymc.data.arrays import Array
 from fa_pymc.optimize.prior import TablePrior
-from fa_pymc.sampling.bridge import NO_ESTIMATE, Estimate
+from fa_pymc.sampling.bridge import NO_ESTIMATE, LogIntegral
 from fa_pymc.sampling.kernels.covariances import Block
 from fa_pymc.sampling.table_coordinates import filling_order, log_correlation_units
 
 N_DRAWS = 4000
 
 
-def log_prior_mass(prior: TablePrior, rng: np.random.Generator) -> Estimate:
+def log_prior_mass(prior: TablePrior, rng: np.random.Generator) -> LogIntegral:
     """The log integral of `prior.log_density` over u and the correlations."""
     table, blocks = prior.table, filling_order(prior)
     theta = prior.exchangeable.to_theta(prior.draw(rng, N_DRAWS))
@@ -33,7 +33,7 @@ def log_prior_mass(prior: TablePrior, rng: np.random.Generator) -> Estimate:
     largest = np.nanmax(log_weights)
     weights = np.nan_to_num(np.exp(log_weights - largest))
     error = weights.std() / weights.mean() / np.sqrt(N_DRAWS)
-    return Estimate(float(largest + np.log(weights.mean())), float(error))
+    return LogIntegral(float(largest + np.log(weights.mean())), float(error))
 
 
 def _fill(block: Block, eta: float, theta: Array, rng: np.random.Generator) -> Array:

@@ -8,9 +8,9 @@ There are two steps, and each is an exact change of variables.
    others has the variance 1 + Σγ², so the loadings on it are multiplied by its standard
    deviation: the data determine that product, and would leave λ and γ on a hyperbola.
 2. **y is centred and whitened** by the peak of the posterior in y, and the curvature there.
-   `table_density.py` finds that peak, starting from `rough_coordinates`.
+   `density.py` finds that peak, starting from `rough_coordinates`.
 
-No sign is restricted. The prior is a density of u (`core/constrained/exchangeable.py`) and of
+No sign is restricted. The prior is a density of u (`optimize/exchangeable.py`) and of
 *correlations*, so the Jacobian runs from z to those.
 """
 

@@ -36,7 +36,7 @@ from fa_pymc.model.sampler.mixing import Assess, Modes, Run
 from fa_pymc.model.sampler.mixture import NEGLIGIBLE, combine, pooled
 from fa_pymc.model.sampler.nuts import NUTS
 from fa_pymc.optimize.problem import Problem, pose_table
-from fa_pymc.sampling import bridge
+from fa_pymc.sampling.bridge import LogIntegral
 from fa_pymc.sampling.kernels.compiler import showing_compilation
 from fa_pymc.spec.matrices import Matrices, Reduction
 from fa_pymc.spec.model import FactorModel
@@ -57,6 +57,7 @@ class OrdinalSampler(Sampler):
     def pose(self, data: GroupedMoments, model: FactorModel, priors: Priors) -> Problem:
         """The table and priors of the latent responses. `data` may be their moments already."""
         family = choose_family(model, self.coding)
+        family.check_posterior(model)
         priors = priors.matched(self.coding.names, model.factors)
         if model.is_exploratory and not priors.of_loadings.rotation_invariant:
             family.require(Feature.UNEQUAL_LOADING_SCALES)
@@ -102,7 +103,7 @@ class OrdinalSampler(Sampler):
             if len(runs) > 1:
                 labels = _nearest(known, table, pooled([run.theta for run in runs]), images)
                 weights = np.full(len(runs), 1 / len(runs))
-                modes = Modes(weights, errors=0 * weights, log_mass=bridge.Estimate(np.nan, np.nan))
+                modes = Modes(weights, errors=0 * weights, log_mass=LogIntegral(np.nan, np.nan))
                 run = combine(runs, labels, modes, settings, assess, rng)
         return replace(run, n_unvisited=_count_unvisited(known, table, rows, cuts, run))
 

@@ -14,7 +14,9 @@ from fa_pymc.gaussian.objective import with_stacks
 from fa_pymc.optimize.problem import Problem
 from fa_pymc.sampling.density import USUAL, Density, Parameterization, as_rows, gaussian_density
 from fa_pymc.sampling.kernels.compiler import compile_density
+from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.priors import Prior
+from fa_pymc.spec.syntax import DEGREES_OF_FREEDOM
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,11 @@ class StudentSampler(Sampler):
         if problem.table.is_free[-1]:
             return np.column_stack([structural, 1 / own["nu"]])
         return structural
+
+    def fixed_variables(self, model: FactorModel) -> dict[str, float]:
+        return {
+            "nu": term.values[0] for term in model.family_terms if term.op == DEGREES_OF_FREEDOM
+        }
 
     def own_priors(self, problem: Problem) -> dict[str, Prior]:
         return {"nu": NU_PRIOR} if problem.table.is_free[-1] else {}

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from fa_pymc.data.arrays import Array
-from fa_pymc.sampling.bridge import Estimate
+from fa_pymc.sampling.bridge import LogIntegral
 from fa_pymc.spec.point import Point
 
 # ArviZ's diagnostics are dear, so a cheap screen picks the slowest variables, and then the
@@ -53,7 +53,7 @@ class Modes:
 
     weights: Array
     errors: Array
-    log_mass: Estimate
+    log_mass: LogIntegral
 
     def shares(self, labels: Array) -> Array:
         """Of draws whose modes are `labels` (chain, draw)."""

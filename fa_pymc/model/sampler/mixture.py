@@ -19,7 +19,7 @@ from fa_pymc.data.threads import one_blas_thread
 from fa_pymc.model.sampler.chains import Settings
 from fa_pymc.model.sampler.mixing import Assess, Modes, Run
 from fa_pymc.model.sampler.targets import Target
-from fa_pymc.sampling.bridge import Estimate, standard_error
+from fa_pymc.sampling.bridge import LogIntegral, standard_error
 
 BARRIER = 1.5  # a dip in the log density that NUTS crosses freely, and that so separates no modes
 NEGLIGIBLE = 8  # in rough log mass below the best: such a mode is due about one draw in 3,000
@@ -157,7 +157,7 @@ def _weigh(
         masses.append(part.log_mass(own, rng, WANTED_ERROR, most_gradients, partial(belongs, mode)))
     values, errors = np.transpose(masses)
     weights = softmax(values)
-    total = Estimate(float(logsumexp(values)), float(np.linalg.norm(weights * errors)))
+    total = LogIntegral(float(logsumexp(values)), float(np.linalg.norm(weights * errors)))
     # ∂wᵢ/∂ log massⱼ = wᵢ (δᵢⱼ − wⱼ)
     slopes = np.diag(weights) - np.outer(weights, weights)
     by_mass = Modes(weights, np.linalg.norm(slopes * errors, axis=1), total)

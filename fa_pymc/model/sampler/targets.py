@@ -78,7 +78,7 @@ class Target:
         wanted_error: float,
         most_gradients: float,
         belongs: Callable[[Array], Array] | None = None,
-    ) -> bridge.Estimate:
+    ) -> bridge.LogIntegral:
         """The log integral of likelihood × prior, from draws (s, q). LKJ's constant is left out.
 
         `belongs` is True for the θ in a part of the posterior, if the draws are of that part.

@@ -20,7 +20,7 @@ from fa_pymc.optimize.prior import TablePrior
 from fa_pymc.optimize.problem import Problem
 from fa_pymc.rotation.alignment import consensus
 from fa_pymc.sampling import prior_sensitivity
-from fa_pymc.sampling.bridge import Estimate
+from fa_pymc.sampling.bridge import LogIntegral
 from fa_pymc.sampling.prior_mass import log_prior_mass
 from fa_pymc.spec.signs import OpenSigns
 from fa_pymc.workflow.bayes.diagnose import mixing_of
@@ -122,7 +122,7 @@ def evidence_of(read: Posterior, data: GroupedMoments, rng: np.random.Generator)
         structural = _structural_theta(read, problem)
         mass = _log_mass(read, problem, sampler.completed(problem, structural, read.own), rng)
         if problem.can_rotate:
-            of_prior = Estimate(0.0, 0.0)
+            of_prior = LogIntegral(0.0, 0.0)
             changes = prior_sensitivity.of_points(read.priors, read.draws)
         else:
             prior = TablePrior.of(problem.table.structure, problem.priors)
@@ -202,7 +202,7 @@ def _structural_theta(read: Posterior, problem: Problem) -> Array:
 
 def _log_mass(
     read: Posterior, problem: Problem, theta: Array, rng: np.random.Generator
-) -> Estimate:
+) -> LogIntegral:
     """With separate modes, it is the sum that gave them their weights."""
     if (modes := recorded_modes(read.tree)) is not None:
         return modes.log_mass

@@ -7,7 +7,7 @@ import xarray as xr
 from fa_pymc import display
 from fa_pymc.data.arrays import Array
 from fa_pymc.model.sampler.mixing import Modes
-from fa_pymc.sampling.bridge import Estimate
+from fa_pymc.sampling.bridge import LogIntegral
 from fa_pymc.workflow.bayes.layout import DRAWS, by_name, dataset
 
 
@@ -29,7 +29,7 @@ def recorded_modes(tree: xr.DataTree) -> Modes | None:
     return Modes(
         weights=constants["mode_weight"].to_numpy(),
         errors=constants["mode_weight_error"].to_numpy(),
-        log_mass=Estimate(float(constants["log_mass"]), float(constants["log_mass_error"])),
+        log_mass=LogIntegral(float(constants["log_mass"]), float(constants["log_mass_error"])),
     )
 
 

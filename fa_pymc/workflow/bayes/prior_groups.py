@@ -1,4 +1,4 @@
-"""A posterior's prior: its density at each draw, and draws from it."""
+"""Draws from a posterior's prior, laid out as the posterior's own are."""
 
 from dataclasses import replace
 from typing import Any
@@ -7,7 +7,6 @@ import numpy as np
 import xarray as xr
 
 from fa_pymc.data.arrays import Array
-from fa_pymc.families.student.tails import NU_PRIOR
 from fa_pymc.optimize.prior import TablePrior
 from fa_pymc.rotation.criteria import Rotation
 from fa_pymc.spec.point import Point
@@ -20,14 +19,6 @@ from fa_pymc.workflow.bayes.table_variables import table_variables
 from fa_pymc.workflow.bayes.tree import aligned_variables
 
 
-def log_prior(read: Posterior) -> dict[str, xr.DataArray]:
-    read.refuse_ordinal("The log prior", "Sample again with other priors to see what they change")
-    terms = _log_prior_of_point(read) if read.table is None else _log_prior_of_table(read)
-    if read.nu is not None:
-        terms["nu"] = read.labelled(NU_PRIOR.log_density(read.nu[:, None]))
-    return terms
-
-
 def prior_as_posterior(read: Posterior, draws: Array, rng: np.random.Generator) -> Posterior:
     """Draws from the prior, under these labels in each chain, in place of the posterior's."""
     shape = read.shape[0], len(draws)
@@ -35,9 +26,13 @@ def prior_as_posterior(read: Posterior, draws: Array, rng: np.random.Generator) 
         variables = _point_variables(read, shape, rng)
     else:
         variables = _table_variables(read, shape, rng)
-    own_dims, labels = read.distribution.own_dims, read.labels
-    for name, values in read.distribution.draw_own_prior(variables["uniquenesses"][1], rng).items():
-        variables[name], labels = ((*DRAWS, *own_dims[name]), values), labels | own_dims[name]
+    own = read.distribution.draw_own_prior(variables["uniquenesses"][1], rng)
+    for name, value in read.family.sampler.fixed_variables(read.model).items():
+        own[name] = np.full(shape, value)
+    labels = dict(read.labels)
+    for name, dims in read.distribution.own_dims.items():
+        variables[name] = (*DRAWS, *dims), own[name]
+        labels |= dims
     chains = read.tree.posterior["chain"].to_numpy()
     group = dataset(variables, chain=chains, draw=draws, **labels)
     if read.table is None:
@@ -98,31 +93,6 @@ def _rotation(read: Posterior) -> Rotation | None:
     if rotation is None or rotation.target is None:
         return rotation
     return replace(rotation, target=rotation.target[[*map(read.data_names.index, read.names)]])
-
-
-def _log_prior_of_point(read: Posterior) -> dict[str, xr.DataArray]:
-    """Densities in the data's units; the loadings have one joint term, as their scale is shared."""
-    free, priors, draws = _free_loadings(read), read.priors, read.draws
-    loadings = priors.of_loadings.take(np.flatnonzero(free)).log_density(draws.loadings[:, free])
-    uniquenesses = priors.of_uniquenesses.log_densities(draws.uniquenesses)
-    mean, log_scale = priors.of_means.log_density(draws.mean[..., None]), np.log(read.scale)
-    return {
-        "loadings": read.labelled(loadings - free.sum(axis=1) @ log_scale),
-        "uniquenesses": read.labelled(uniquenesses - 2 * log_scale, "indicator"),
-        "mean": read.labelled(mean - log_scale, "indicator"),
-    }
-
-
-def _log_prior_of_table(read: Posterior) -> dict[str, xr.DataArray]:
-    """One joint term for each kind of parameter, on the standardised scale, less LKJ's constant."""
-    prior, theta = TablePrior.of(read.scaling.working, read.priors), read.theta
-    u = prior.exchangeable.from_theta(theta)
-    terms = {name: part.log_density(u[:, where]) for name, (part, where) in prior.parts.items()}
-    if prior.blocks:
-        values = prior.table.values(theta)
-        of_blocks = [prior.correlations.log_density(block.matrix(values)) for block in prior.blocks]
-        terms["correlations"] = np.sum(of_blocks, axis=0)
-    return {name: read.labelled(term) for name, term in terms.items()}
 
 
 def _draw_theta(read: Posterior, size: int, rng: np.random.Generator) -> Array:

@@ -165,7 +165,5 @@ def test_what_is_not_the_sampled_posterior_is_refused(hs_posterior):
     ]:
         with pytest.raises(ValueError, match=message):
             fa.evidence(*arguments)
-    with pytest.raises(ValueError, match="Compare by LOO"):
-        fa.compare(HS, [1], family="student", evidence=True)
     with pytest.raises(ValueError, match="not offered for ordinal"):
         fa.compare(two_factors(100, 0), [1], ordinal=True, evidence=True)

@@ -1,0 +1,86 @@
+"""What the samplers of the t and ordinal families add to the one route to a posterior."""
+
+import arviz as az
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from pymc.initial_point import make_initial_point_fn
+
+import fa_pymc as fa
+from fa_pymc.families.ordinal import sampler as ordinal_sampler
+from tests import dense_evidence as dense
+from tests.workflow.ordinal.cases import TWO, two_factors
+from tests.workflow.student.cases import ROWS, TEXT, student
+
+SHORT = {"draws": 500, "tune": 300, "chains": 2, "cores": 1, "progressbar": False}
+HEAVY = ROWS.head(120).apply(lambda column: (column - column.mean()) / column.std(ddof=0))
+
+
+@pytest.mark.parametrize(
+    ("p", "model", "normal", "nu"),
+    [
+        (3, 1, dense.exploratory(3, 1), None),
+        (6, TEXT, dense.correlated(2), None),
+        (6, TEXT + "\nnu == 30", dense.correlated(2), 30),
+    ],
+)
+def test_the_t_evidence_against_importance_sampling(p, model, normal, nu):
+    rows = HEAVY.iloc[:, :p]
+    found = fa.evidence(fa.sample(rows, student(model), **SHORT))
+    expected, error = dense.log_evidence(
+        dense.with_tails(normal, p, nu), [rows], 6000, dense.t_log_likelihood
+    )
+    assert found.error < 0.05 and error < 0.05
+    assert found.log_evidence == pytest.approx(expected, abs=0.15)
+    assert ("nu" in found.sensitivity.index) == (nu is None)
+
+
+@pytest.mark.filterwarnings("ignore:The Laplace approximation is unreliable")
+def test_a_fixed_nu_has_its_value_in_every_kind_of_draw():
+    model = student(TEXT + "\nnu == 4")
+    tree = fa.sample(HEAVY, model, **SHORT)
+    others = fa.laplace(HEAVY, model).posterior, fa.sample_prior(HEAVY, model, draws=5).prior
+    for draws in (tree.posterior, tree.prior, *others):
+        assert_allclose(draws["nu"], 4)
+    assert fa.diagnose(tree).ok
+
+
+@pytest.mark.parametrize("seed", [0])
+def test_gibbs_goes_on_until_diagnose_is_satisfied(seed):
+    tree = fa.sample(
+        two_factors(100, 0), fa.FactorModel(TWO, ordinal=True), random_seed=seed, **SHORT
+    )
+    assert tree.attrs["sampler_plan"] != "sweeps to a draw: 1"
+    assert fa.diagnose(tree).ok
+
+
+@pytest.mark.filterwarnings("ignore::fa_pymc.ConvergenceWarning")
+def test_ordinal_nuts_reports_the_model_that_it_sampled(monkeypatch):
+    """A residual covariance is beyond the Gibbs sampler, so the PyMC model is sampled.
+
+    Compiling for nutpie would take a minute, so a few scattered points stand in for its draws.
+    """
+    sampled = {}
+
+    def run_nutpie(model, settings, seed):
+        scattered = make_initial_point_fn(model=model, jitter_rvs=set(model.free_RVs))
+        outputs = model.replace_rvs_by_values(model.deterministics)
+        values = model.compile_fn(
+            outputs, inputs=model.value_vars, on_unused_input="ignore", mode="FAST_COMPILE"
+        )
+        draws = [values(scattered(i)) for i in range(4)]
+        for variable, own in zip(model.deterministics, zip(*draws)):
+            sampled[variable.name] = np.array([own])
+        stats = {"diverging": np.array([[False, True, False, False]]), "n_steps": np.ones((1, 4))}
+        groups = {"posterior": sampled, "sample_stats": stats}
+        return az.from_dict(groups, dims={"thresholds": ["ordinal", "threshold"]})
+
+    monkeypatch.setattr("nutpie.compile_pymc_model", lambda model, **_: model)
+    monkeypatch.setattr(ordinal_sampler, "run_nutpie", run_nutpie)
+    model = fa.FactorModel(TWO + "\nq1 ~~ q4", ordinal=True)
+    tree = fa.sample(two_factors(100, 0), model, **SHORT)
+    draws = tree.posterior
+    assert tree.attrs["sampler"] == "NUTS (nutpie)" and fa.diagnose(tree).divergences == 1
+    assert_allclose(np.linalg.diagonal(fa.covariance_draws(tree).values), 1)
+    for name in ("thresholds", "uniquenesses", "loadings", "factor_correlation"):
+        assert_allclose(abs(draws[name]), abs(sampled[name]), err_msg=name)
