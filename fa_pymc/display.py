@@ -85,7 +85,7 @@ def _without_middle(text: str, most: int) -> str:
 
 
 def _told_apart(texts: list[str], most: int) -> dict[str, str]:
-    """Each from the word where they begin to differ, as with questions that share a stem."""
+    """Each text from the word where they begin to differ, as for questions with one stem."""
     differs = (i for i, letters in enumerate(zip_longest(*texts)) if len(set(letters)) > 1)
     n_shared = next(differs)
     start = max(texts[0].rfind(" ", 0, n_shared) + 1, n_shared - most // 4)
@@ -101,7 +101,7 @@ def decimals(value: float) -> str:
 
 
 def figure(value: float) -> str:
-    """For any units: three decimals, or two significant digits where those would hide the value."""
+    """A number in any units: three decimals, or two significant digits if those would hide it."""
     if value == 0 or not abs(value) < LEAST_SHOWN:
         return decimals(value)
     if abs(value) < LEAST_WRITTEN_OUT:
@@ -177,7 +177,7 @@ class Table:
 
     @classmethod
     def unitless(cls, caption: str, frame: pd.DataFrame, **options: Any) -> "Table":
-        """For standardised values, correlations and statistics, which three decimals suit."""
+        """A table of standardised values, correlations or statistics, with three decimals."""
         return cls(caption, frame, number=decimals, **options)
 
     def with_ends(self) -> pd.DataFrame:
@@ -226,7 +226,7 @@ class Table:
         return Column(visible(name), cells, is_words=is_words)
 
     def _interval(self, lower: float, upper: float) -> str:
-        """Nothing for a value that is fixed, or whose error is withheld."""
+        """An interval's text; empty for a value that is fixed, or whose error is withheld."""
         if not lower < upper:
             return ""
         if self.number is not decimals and upper - lower < NARROW:

@@ -120,7 +120,7 @@ class ModelOptions:
         return self._of_count(n_factors) if n_factors is not None else self._of_file(self.files[0])
 
     def several(self, counts: Sequence[int]) -> dict[Any, FactorModel]:
-        """By number of factors; or, with any files, by name: a file's stem, if that is its own."""
+        """The models by number of factors or, if there are files, by a name that is unique."""
         if not (counts or self.files):
             raise ValueError("Give numbers of factors, as in -k 1-5, or --model for each model.")
         if not self.files:
@@ -196,7 +196,7 @@ class FileOptions:
 
 
 def read_model_text(path: Path) -> str:
-    """UTF-8, or the UTF-16 that Windows' shell writes."""
+    """A model's syntax from a file in UTF-8, or in the UTF-16 that Windows' shell writes."""
     if not path.exists() or path.is_dir():
         raise ValueError(f"There is no file {visible(path)}. Put the model's text in a file.")
     if path.stat().st_size > LONGEST_TEXT:
@@ -210,7 +210,7 @@ def read_model_text(path: Path) -> str:
 
 
 def parse_factor_counts(text: str | None) -> list[int]:
-    """From "1,2,3", "1-5" or a mixture."""
+    """The numbers of factors in "1,2,3", "1-5" or a mixture."""
     counts: list[int] = []
     for part in () if text is None else text.split(","):
         span = re.fullmatch(r"\s*(\d{1,3})(?:-(\d{1,3}))?\s*", part)

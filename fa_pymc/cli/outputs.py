@@ -106,7 +106,7 @@ class Outputs:
 
 @dataclass(frozen=True)
 class FitOutputs(Outputs):
-    """With the options that need one fit."""
+    """The outputs of a command that has one fit."""
 
     export: Annotated[
         Path | None, Option(help="Also write every table as .xlsx, or the loadings as .csv.")

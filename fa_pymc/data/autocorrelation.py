@@ -48,7 +48,7 @@ def dependent_rows(data: GroupedMoments) -> Autocorrelation | None:
 
 
 def find_autocorrelation(values: Array) -> Autocorrelation | None:
-    """For rows (n, p) in their given order, with NaN; None if they pass for independent."""
+    """The autocorrelation of rows (n, p) in their given order; None if they seem independent."""
     rows = values[:MOST_ROWS, :: -(-values.shape[1] // MOST_COLUMNS)].astype(float)
     if len(rows) < LEAST_ROWS or _is_sorted_by_answers(rows):
         return None
@@ -90,7 +90,7 @@ def _sign_test(rows: Array) -> Array:
 
 
 def _is_sorted_by_answers(rows: Array) -> bool:
-    """By the first column, its many ties by the second, and so on, as tables of items often are."""
+    """Whether the rows are sorted by the first column, its many ties by the second, and so on."""
     steps = np.nan_to_num(np.diff(rows, axis=0))
     first_change = steps[np.arange(len(steps)), np.argmax(steps != 0, axis=1)]
     is_sorted = (first_change >= 0).all() or (first_change <= 0).all()

@@ -46,30 +46,10 @@ class Total:
 
 def check_fittable(moments: Moments) -> None:
     """Raise a ValueError for empty, constant, copied or dependent columns."""
-    _check_rows(moments)
-    _check_variances(moments)
-    _check_independence(moments)
-    if moments.excerpt is None and (totals := suspect_totals(moments.standardized)):
-        warnings.warn(
-            f"Columns are almost linearly dependent: {_describe(totals, moments.names)}, or nearly."
-            " If a column is derived from others, drop it: it distorts the factors.",
-            stacklevel=CALLER,
-        )
-    if moments.n_empty_rows:
-        warnings.warn(
-            f"Left out {count(moments.n_empty_rows, 'row')} with every value missing.",
-            stacklevel=CALLER,
-        )
-
-
-def _check_rows(moments: Moments) -> None:
     if moments.n_obs < 2:
         raise ValueError(f"data has {count(moments.n_obs, 'row')} with values; give at least 2.")
     if moments.n_obs == 2 and len(moments.names) > 1:
         raise ValueError("data has 2 rows, so all its columns correlate perfectly; give more rows.")
-
-
-def _check_variances(moments: Moments) -> None:
     data = moments.standardized
     # A spread within a few roundings of the mean is what arithmetic leaves of a constant.
     constant = np.sqrt(data.variance) <= 4 * np.finfo(float).eps * np.abs(data.center)
@@ -80,6 +60,18 @@ def _check_variances(moments: Moments) -> None:
     ]:
         if faulty.any():
             raise ValueError(fault.format(_named(np.flatnonzero(faulty), moments.names)))
+    _check_independence(moments)
+    if moments.excerpt is None and (totals := suspect_totals(data)):
+        warnings.warn(
+            f"Columns are almost linearly dependent: {_describe(totals, moments.names)}, or nearly."
+            " If a column is derived from others, drop it: it distorts the factors.",
+            stacklevel=CALLER,
+        )
+    if moments.n_empty_rows:
+        warnings.warn(
+            f"Left out {count(moments.n_empty_rows, 'row')} with every value missing.",
+            stacklevel=CALLER,
+        )
 
 
 def _check_independence(moments: Moments) -> None:
@@ -296,7 +288,7 @@ def _nearest_totals(weights: Array) -> Iterator[tuple[str, Array]]:
 
 
 def _nearest_runs(weights: Array, own: int) -> list[Array]:
-    """Likewise for the mean of neighbouring columns, which shows even where weights are noisy."""
+    """The runs of neighbouring columns whose mean is nearest, which shows through noisy weights."""
     others = np.delete(np.arange(len(weights)), own)
     sums = np.cumulative_sum(weights[others], include_initial=True)
     runs = []
@@ -350,7 +342,7 @@ def _rounding_units(rows: Array) -> Array:
 
 
 def _is_rounded(rows: Array, decimals: int) -> Array:
-    """For each column (p,), in double or in single precision."""
+    """True (p,) for the columns that are rounded to `decimals`, in double or single precision."""
     with np.errstate(over="ignore", invalid="ignore"):
         rounded = np.round(rows.astype(float), decimals)
         matches = (rounded == rows) | (rounded.astype(np.float32) == rows)

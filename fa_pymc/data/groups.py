@@ -18,8 +18,8 @@ from fa_pymc.display import count, listing, visible
 class GroupedMoments:
     """Each group's moments by label; one group without a label is `{None: moments}`.
 
-    `n_ungrouped` counts the rows that were left out for having no label. `items` has the rows
-    if some columns are ordinal, and the moments then serve only to screen them.
+    `n_ungrouped` counts the rows that were left out for having no label. With ordinal columns,
+    `items` has the rows, and the moments serve only to screen them.
     """
 
     groups: dict[Any, Moments]
@@ -40,7 +40,7 @@ class GroupedMoments:
 
     @property
     def has_rows_that_can_change(self) -> bool:
-        """As those of a file or a Dask collection can, which are read again and not kept."""
+        """Whether some rows are read again and not kept, as those of a file or of Dask are."""
         return any(part.source and part.source.can_change for part in self.groups.values())
 
     def without_rows(self) -> "GroupedMoments":

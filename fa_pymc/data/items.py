@@ -84,7 +84,7 @@ class Coding:
         return values
 
     def in_order(self, names: Names) -> "Coding":
-        """For these variables. Labels that are all new are taken by position."""
+        """The coding of these variables. Labels that are all new are taken by position."""
         of_name = dict(zip(self.names, self.categories))
         if of_name.keys().isdisjoint(names):
             return Coding(names, self.categories)
@@ -127,7 +127,7 @@ class Items:
 
     @classmethod
     def of(cls, frame: pd.DataFrame, is_ordinal: Array) -> "Items":
-        """From a table whose columns are numbers, booleans or ordered Categoricals."""
+        """The items of a table whose columns are numbers, booleans or ordered Categoricals."""
         categories = [
             _categories_of(name, column) if chosen else ()
             for (name, column), chosen in zip(frame.items(), is_ordinal)
@@ -137,7 +137,7 @@ class Items:
         return cls(coding, values[~np.isnan(values).all(axis=1)])
 
     def answer_covariance(self) -> Array:
-        """Of the answers as they are scored (p, p), each pair over the rows that have both."""
+        """The covariance (p, p) of the scored answers, each pair over the rows that have both."""
         scored = self.coding.scored(self.values)
         observed = (~np.isnan(scored)).astype(float)
         centred = np.nan_to_num(scored - np.nanmean(scored, axis=0))
@@ -149,7 +149,7 @@ class Items:
         return Items.of(frame, self.coding.is_ordinal)
 
     def shuffled(self, rng: np.random.Generator) -> "Items":
-        """With each column's values in a random order of its own, and the same cells missing."""
+        """The items with each column in a random order of its own, and the same values missing."""
         values = self.values.copy()
         for column in values.T:
             is_observed = ~np.isnan(column)

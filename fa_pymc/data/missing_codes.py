@@ -92,13 +92,13 @@ def declared_real(data: object) -> frozenset[float]:
 
 
 def excerpt_of_table(values: Array) -> Excerpt:
-    """For a whole table that has been screened for codes. One that is wide needs no rows."""
+    """The excerpt of a whole table that has been screened for codes. A wide one needs no rows."""
     n, p = values.shape
     return Excerpt(_spaced_rows(values if n > p else values[:0]))
 
 
 def excerpt_of_chunk(values: Array, real: frozenset[float]) -> Excerpt:
-    """For part of a table, since codes can be judged only once all the parts are in."""
+    """The excerpt of part of a table, with tallies: codes are judged once all the parts are in."""
     return Excerpt(_spaced_rows(values), tuple(map(tally, values.T)), real)
 
 
@@ -133,19 +133,19 @@ def check_rows(values: Array, names: Names, real: Collection[float]) -> None:
 
 
 def check_tallies(tallies: Sequence[Tally], names: Names, real: Collection[float]) -> None:
-    """As `check_rows`, from each column's tally."""
+    """Refuse a likely code that is not among `real`, given each column's tally."""
     _refuse(find_codes(tallies), names, real)
 
 
 def check_labels(labels: Sequence[object], name: object, real: Collection[float]) -> None:
-    """For each row's group. Their numbers may have gaps, so only a far, conventional one counts."""
+    """Refuse a code among group labels. They may have gaps, so only a far, usual one counts."""
     if labels and all(isinstance(label, int | float) for label in labels):
         codes = _far_conventional_values(tally(np.array(labels, dtype=float)))
         _refuse({code: [0] for code in codes}, (name,), real)
 
 
 def check_against_fit(values: Array, scores: Array, names: Names, real: Collection[float]) -> None:
-    """For new rows that are too few to show a code by themselves, from their z-`scores`."""
+    """Refuse a code in new rows that are too few to show it, if its z-score is extreme."""
     if len(values) >= FEW_NEW_ROWS:
         return
     found = defaultdict(list)

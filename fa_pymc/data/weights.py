@@ -40,7 +40,7 @@ def with_rows(moments: Moments, table: Any, weights: Array | None = None) -> Mom
 
 
 def with_own_rows(moments: Moments) -> Moments:
-    """For moments that have summarised nothing, as with wide data, and so hold every row."""
+    """Moments that summarise nothing, as with wide data, with their own rows as the source."""
     return replace(moments, source=KeptRows(Chunk(moments.rows)))
 
 
@@ -80,7 +80,7 @@ def _as_chunk(columns: list[Any] | None, weights: Any, piece: Any) -> Chunk:
 
 
 class _Totals(NamedTuple):
-    """Over the rows that have values and a positive weight; `blocks` are by pattern."""
+    """Sums over the rows that have values and a positive weight; `blocks` are by pattern."""
 
     blocks: tuple[Block, ...]
     n_rows: int

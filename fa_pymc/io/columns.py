@@ -327,7 +327,7 @@ class MissingCode:
 
 
 def missing_codes(entries: Sequence[str], layout: Layout) -> list[MissingCode]:
-    """From entries such as "-99", "-99,999" or, for some columns only, "A1:O5=9"."""
+    """The codes in entries such as "-99", "-99,999" or, for some columns only, "A1:O5=9"."""
     codes = []
     for entry in entries:
         columns = np.ones(len(layout.names), dtype=bool)
@@ -357,7 +357,7 @@ def warn_of_unmatched(codes: Sequence[MissingCode]) -> None:
 
 
 def _split(entry: str, layout: Layout) -> list[str]:
-    """At commas, except in a phrase ("No, sorry") or where the file too has decimal commas."""
+    """An entry split at its commas, but for those in a phrase ("No, sorry") and decimal commas."""
     parts = [part.strip() for part in entry.split(",")]
     if layout.has_decimal_commas and re.fullmatch(r"\s*[-−]?\d+,\d\d?\s*", entry):
         return [entry.strip()]

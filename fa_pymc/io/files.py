@@ -242,7 +242,7 @@ def _summarized(parts: Iterator[Rows], reader: ColumnReader) -> Moments:
 
 
 def _read_again(path: Path, options: ReadOptions, names: Names) -> Iterator[Chunk]:
-    """For what the moments cannot tell, such as robust errors."""
+    """The file's rows once more, for what the moments cannot tell, such as robust errors."""
     with opened(path, options) as cells:
         for part in ColumnReader(cells.layout, options).parts(cells.chunks):
             yield Chunk(part.variables[list(names)].to_numpy(dtype=float))

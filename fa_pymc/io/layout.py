@@ -48,7 +48,7 @@ def tidy(cell: Any) -> str:
 
 
 def is_number(text: str) -> bool:
-    """Under either decimal mark."""
+    """Whether the text is a number, under either decimal mark."""
     if _PLAIN.fullmatch(text.replace(",", ".")):
         return True
     return any(grouped.fullmatch(text) for grouped in _GROUPED.values())
@@ -123,7 +123,7 @@ def has_ordered_words(column: pd.Series, answers: Mapping[str, float]) -> bool:
 
 
 def _number(text: str, decimal: str, answers: Mapping[str, float]) -> float | None:
-    """NaN for a missing value, and None for a word."""
+    """A cell's number: NaN for a missing value, and None for a word."""
     digits, thousands = text, _OTHER_MARK[decimal]
     if _GROUPED[decimal].fullmatch(text):
         digits = re.sub(rf"[{thousands}\s'’]", "", text)
@@ -185,7 +185,7 @@ class _Row(NamedTuple):
 
 
 def find_layout(grid: Grid, options: ReadOptions, default_decimal: str = ".") -> Layout:
-    """From the first rows of a sheet or a text file."""
+    """The layout that the first rows of a sheet or a text file show."""
     rows = _classified(grid, options)
     if not any(row.n_filled for row in rows):
         raise ValueError("The file is empty.")

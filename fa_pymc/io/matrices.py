@@ -85,7 +85,7 @@ def _parse(
 
 
 def _as_table(table: pd.DataFrame, row_labels: pd.Series, layout: Layout) -> Summary | None:
-    """None unless it is square, but for rows that are labelled as means or standard deviations."""
+    """The matrix in a square table, beside any labelled means and standard deviations; or None."""
     vectors = {}
     for (kind, pattern), (row, label) in product(_ROW_LABELS.items(), row_labels.items()):
         if len(table) > table.shape[1] and pattern.fullmatch(label) and label not in layout.names:
@@ -121,22 +121,17 @@ def _as_run_of_numbers(lines: pd.DataFrame, layout: Layout) -> Iterator[Summary]
         split = n_vectors * p if are_first else n_entries
         first, last = np.split(run, [split])
         extra, entries = (first, last) if are_first else (last, first)
-        matrix = _filled(entries, p)
+        if n_entries == p * p:
+            matrix = entries.reshape(p, p)
+        else:
+            matrix, (i, j) = np.zeros((p, p)), np.tril_indices(p)
+            matrix[i, j] = matrix[j, i] = entries
         variances = matrix.diagonal()
         is_possible = (variances > 0).all() and (matrix**2 <= np.outer(variances, variances)).all()
         if split in line_ends and is_possible and is_mirrored(matrix).all():
             vectors = _named_vectors(extra.reshape(n_vectors, p), matrix)
             if vectors is not None:
                 yield Summary(header or [f"V{j + 1}" for j in range(p)], matrix, vectors)
-
-
-def _filled(entries: Array, p: int) -> Array:
-    """The matrix (p, p) from its rows, whole or up to the diagonal."""
-    if len(entries) == p * p:
-        return entries.reshape(p, p)
-    lower = np.zeros((p, p))
-    lower[np.tril_indices(p)] = entries
-    return lower + np.tril(lower, -1).T
 
 
 def _named_vectors(vectors: Array, matrix: Array) -> dict[str, Array] | None:

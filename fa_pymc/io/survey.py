@@ -53,7 +53,7 @@ _BACKGROUND_WORDS = re.compile(
 
 
 def role_of(name: str, values: Array, words: pd.Series | None) -> str:
-    """From a column's first chunk: its numbers (n,), NaN elsewhere, and its cells in words."""
+    """A column's role, from its first chunk: its numbers (n,), NaN elsewhere, and its words."""
     if _may_be_row_numbers(name, values) and _is_row_numbers(name, values[~np.isnan(values)]):
         return ROW_NUMBERS
     if words is not None and is_mostly_words(values, words):
@@ -211,7 +211,7 @@ def check_last_rows(values: Array) -> None:
 
 
 def _kind_of_summary(above: Array, cells: Array) -> str | None:
-    """Only beneath whole numbers, where no respondent could give such a row."""
+    """The row's kind, "sum" or "mean", if it lies beneath whole numbers and is no one's answers."""
     if not np.isfinite(cells).all() or (above[:LONG_COUNT] % 1 > 0).any():
         return None
     sums, counts = np.nansum(above, axis=0), np.count_nonzero(~np.isnan(above), axis=0)

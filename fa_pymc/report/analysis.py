@@ -14,6 +14,7 @@ from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array
 from fa_pymc.display import Part, Table, count, listing, percent
 from fa_pymc.families.refusals import Feature
+from fa_pymc.model.sampler.nuts import NUTS
 from fa_pymc.plots.draws import ridge_candidates
 from fa_pymc.report import findings, sections
 from fa_pymc.report.cross_checks import CrossChecks
@@ -152,7 +153,7 @@ class PosteriorReport:
 
     @property
     def findings(self) -> list[Finding]:
-        """Of separate modes, a prior in conflict, and the predictive checks that matter."""
+        """The findings on separate modes, a prior in conflict, and the predictive checks."""
         checks, found = self.predictive, self._of_modes()
         if conflict := self.mixing.prior_conflict:
             headline = "A prior is in conflict with the data, and has moved the posterior."
@@ -236,7 +237,7 @@ class PosteriorReport:
     def _about_rotations(self) -> list[str]:
         if not self.read.model.is_exploratory or self.read.model.n_factors < 2:
             return []
-        if not self.read.family.offers(Feature.EXPLORE_ROTATIONS):
+        if self.posterior.posterior.attrs["sampler"] != NUTS:
             return ["Ordinal items have a Gibbs sampler, whose draws are aligned afterward."]
         main = "The main run leaves the rotation out, which is exact and much faster."
         if self.short_run is None:
@@ -303,7 +304,7 @@ def _covariances(read: Posterior) -> Array:
 
 
 def _diagnose(read: Posterior, draws: Array) -> dict[str, float]:
-    """Over the quantities of `draws` (s, ...) that the model does not fix."""
+    """The diagnostics of the quantities in `draws` (s, ...) that the model does not fix."""
     values = read.by_chain(draws.reshape(read.size, -1))
     varies = np.ptp(values, axis=(0, 1)) > 0
     values = values[..., varies] if varies.any() else values
@@ -318,7 +319,7 @@ def _diagnose(read: Posterior, draws: Array) -> dict[str, float]:
 
 
 def _summaries(draws: Array, labels: Labels, rows: Any, columns: Any) -> dict[str, pd.DataFrame]:
-    """Of draws (s, groups, rows, columns)."""
+    """The means and the intervals' ends of draws (s, groups, rows, columns)."""
     lower, upper = np.quantile(draws, TAILS, axis=0)
     parts = {"mean": draws.mean(axis=0), "lower": lower, "upper": upper}
     return {name: labels.frame(part, rows, columns) for name, part in parts.items()}

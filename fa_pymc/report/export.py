@@ -82,7 +82,7 @@ def _sheets(study: Study) -> dict[str, Table]:
 
 
 def _by(table: Table, label: str) -> Table:
-    """With the column of labels named, after that of any groups."""
+    """The table with its column of labels named, after that of any groups."""
     names = [*table.frame.index.names[:-1], label]
     return Table(table.caption, table.with_ends().rename_axis(names))
 

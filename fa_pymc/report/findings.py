@@ -110,7 +110,7 @@ def _fit(study: Study) -> Finding:
 
 
 def _has_significant_modification(study: Study) -> bool:
-    """Allowing for the number of indices, and for the scaling of the model's own test."""
+    """Whether the largest index is significant, given their number and the test's scaling."""
     if study.modifications is None:
         return False
     scaling = np.fmax(study.fit.indices.scaling_factor, 1.0)  # NaN without the observations

@@ -50,14 +50,10 @@ def write_page(document: Document, path: Path) -> None:
 
 
 def _least_width(part: Part) -> int:
-    """With less room than this, the page lays each of a table's rows out as a block."""
+    """The width below which the page lays each of a table's rows out as a block."""
     if not isinstance(part, Table):
         return 0
     return math.ceil(sum(_column_width(column) + PADDING for column in part.columns()))
-
-
-def _is_crowded(table: Table) -> bool:
-    return table.lower is not None and table.lower.shape[1] > MOST_INLINE
 
 
 def _column_width(column: Column) -> float:
@@ -71,7 +67,7 @@ def _column_width(column: Column) -> float:
 
 
 def _image(figure: Figure) -> str:
-    """As SVG whose labels stay text, so that the reader's browser draws them, in any script."""
+    """A figure as SVG whose labels stay text, so that the browser draws them, in any script."""
     buffer = io.BytesIO()
     settings: Any = {"svg.fonttype": "none", "svg.hashsalt": "fa_pymc", "text.usetex": False}
     with plt.rc_context(settings), warnings.catch_warnings():
@@ -83,3 +79,7 @@ def _image(figure: Figure) -> str:
         drawn.savefig(buffer, format="svg", dpi=160, metadata={"Date": None})
     plt.close(drawn)
     return f"data:image/svg+xml;base64,{base64.b64encode(buffer.getvalue()).decode()}"
+
+
+def _is_crowded(table: Table) -> bool:
+    return table.lower is not None and table.lower.shape[1] > MOST_INLINE

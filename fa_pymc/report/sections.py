@@ -38,7 +38,7 @@ TEST_HEADINGS = {  # "{}" is where a scaled column has its suffix
 
 
 def of_fit(study: Study) -> list[Section]:
-    """In reading order."""
+    """The sections on a fit, in reading order."""
     fit = study.fit
     correlations = [tables.factor_correlations(fit, study.errors)] if fit.is_oblique else []
     return [

@@ -44,7 +44,7 @@ class Request:
 
     @property
     def data(self) -> Any:
-        """For `fit`: the rows with any columns of groups and weights, or else the moments."""
+        """What `fit` is given: the rows with any groups and weights, or else the moments."""
         return self.source.moments if self.source.rows is None else self.source.table
 
     def fitted(self, model: FactorModel, rotation: str | None = None) -> Fit:
@@ -67,11 +67,6 @@ class Study:
     @property
     def is_small(self) -> bool:
         return len(self.fit.names) <= MOST_VARIABLES
-
-    @property
-    def _has_modification_indices(self) -> bool:
-        model = self.fit.model
-        return self.is_small and not (model.is_exploratory or model.is_student)
 
     @cached_property
     def observed(self) -> GroupedMoments:
@@ -140,9 +135,9 @@ class Study:
 
     @cached_property
     def modifications(self) -> pd.DataFrame | None:
-        """For a confirmatory model that can be tested."""
-        is_testable = self.fit.converged and self.fit.df > 0 and self.errors is not None
-        if not (is_testable and self._has_modification_indices):
+        """The modification indices, if the model is confirmatory and can be tested."""
+        is_testable = self.fit.converged and self.fit.df > 0
+        if not (is_testable and self.is_small and self.has_parameter_table):
             return None
         found = self.fit.modification_indices()
         return found if len(found) else None

@@ -62,7 +62,7 @@ class Observations:
 
 
 def observe(data: Any, model: FactorModel, weights: Any = None) -> Observations:
-    """From a table, `Moments`, or for a model in groups a dict of either by label.
+    """The model's observations in a table, in `Moments`, or in a dict of either by group.
 
     `weights` are those of `fit`. They go into the moments, and not into `rows`.
     """
@@ -148,7 +148,7 @@ def _as_label(cell: Any) -> Any:
 
 
 def _model_columns(frame: Any, model: FactorModel) -> Any:
-    """For a pandas or Dask DataFrame. Columns that the model does not name are never read."""
+    """The model's columns of a pandas or Dask DataFrame. The others are never read."""
     columns = tuple(frame.columns)
     wanted = model.variables(columns)
     if model.group in wanted:

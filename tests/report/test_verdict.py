@@ -157,6 +157,18 @@ def test_the_method_is_named(facts, schools, three, options, method):
     assert method in line(facts("fit", schools, "--model", three, *options), "Analysed")
 
 
+@pytest.mark.parametrize("weights", [[], ["--weights", "w"]])
+def test_a_t_model_is_told_which_covariance_it_lacks(facts, saved, weights):
+    rng = np.random.default_rng(0)
+    rows = simulated(np.column_stack([np.full(6, 0.6), [0.6, 0.6, 0, 0, 0, 0]]), 500)
+    rows /= np.sqrt(rng.chisquare(5, (500, 1)) / 5)
+    file = saved(rows.assign(w=rng.uniform(0.5, 2, 500)))
+    model = saved(f"f =~ {' + '.join(rows)}")
+    found = facts("fit", file, "--model", model, "--family", "student", *weights)
+    assert "would help most is q0 ~~ q1" in line(found, "Next")
+    assert ("sampling weights" in line(found, "Analysed")) == bool(weights)
+
+
 @pytest.mark.parametrize("k", [0, 1])
 def test_ordinal_items(facts, saved, k):
     found = facts("fit", saved((simulated(np.full((6, 1), 0.8), 500) > 0) * 1), "-k", k)

@@ -101,7 +101,7 @@ def _folder_names(path: Path, part: Any) -> dict[str, Any]:
 
 
 def _as_stored(batch: pa.RecordBatch, name: str) -> pd.Series:
-    """As Python's objects, since a long id would lose digits as a float."""
+    """A column as Python's objects, since a long id would lose digits as a float."""
     try:
         return pd.Series(batch[name].to_pylist(), dtype=object)
     except OverflowError:

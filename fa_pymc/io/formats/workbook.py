@@ -53,7 +53,7 @@ def open_workbook(path: Path, options: ReadOptions) -> OpenFile:
 
 
 def _are_dates(cells: Any) -> bool:
-    """Among numbers, a date is a slip to be reported: Excel makes one of 1.5 in some countries."""
+    """Whether there are dates and no numbers. Among numbers, a date is a slip, as for 1.5."""
     has_dates = any(isinstance(cell, datetime.date) for cell in cells)
     return has_dates and not any(isinstance(cell, numbers.Real) for cell in cells)
 

@@ -1,0 +1,1 @@
+from tests.report.conftest import facts, run, saved, schools, three  # noqa: F401
