@@ -40,13 +40,15 @@ from .workflow.fitting.result import Fit as Fit
 from .workflow.fitting.simulation import simulation_study as simulation_study
 from .workflow.fitting.standard_errors import StandardErrors as StandardErrors
 from .workflow.identification.direction import Direction as Direction
+from .workflow.fitting.verify import verify as verify
 from .workflow.identification.identify import identify as identify
 from .workflow.identification.modes import ModeIdentification as ModeIdentification
 from .workflow.identification.profiles import Profile as Profile
+from .workflow.identification.profiles import Walk as Walk
 from .workflow.identification.profiles import profile as profile
+from .workflow.identification.profiles import walk as walk
+from .workflow.identification.result import Direction as Direction
 from .workflow.identification.result import Identification as Identification
-from .workflow.identification.walks import Walk as Walk
-from .workflow.identification.walks import walk as walk
 from .workflow.impute import impute as impute
 from .workflow.parameters import Parameters as Parameters
 from .workflow.selection.compare import compare as compare

@@ -6,17 +6,17 @@ from itertools import islice
 import numpy as np
 
 from fa_pymc.data.arrays import Array
+from fa_pymc.identification.directions import UNMOVED, standardized_change
 from fa_pymc.identification.equivalents import (
     THOROUGH,
     Equivalents,
     Status,
     can_take_rank,
     find_equivalents,
+    flat_directions,
+    generic_theta,
 )
-from fa_pymc.identification.matching import flat_directions
 from fa_pymc.identification.model_point import Forms, ModelPoint
-from fa_pymc.identification.starts import generic_theta
-from fa_pymc.identification.table_directions import UNMOVED, standardized_change
 from fa_pymc.optimize.boundary import Boundary
 from fa_pymc.optimize.starts import made_proper
 from fa_pymc.spec.scales import Scaling
@@ -27,7 +27,7 @@ from fa_pymc.spec.table import ParameterTable
 # their shares of negative loadings and covariances.
 REVERSED_SHARES = (0.0, 0.0, 0.2, 0.2, 0.5, 0.5, 0.5, 0.5)
 FOR_EACH_VALUE = THOROUGH._replace(for_search=1e8, most_starts=32)
-LEAST_VARIANCE = 0.01  # of a generic value
+LEAST_GENERIC_VARIANCE = 0.01
 NO_RANK = 1e-9  # at exact values, a singular value of the Jacobian below this is rounding
 MOST_SETS = 50
 LEANING_WORK = 2e10  # multiplications: one Jacobian's rank for each parameter
@@ -56,7 +56,7 @@ def _generic_points(
 ) -> Iterator[ModelPoint]:
     p, rng = stated.n_variables, np.random.default_rng(0)
     scaling = Scaling.standardize(stated, np.zeros(p), np.ones(p)).with_free_markers()
-    boundary = Boundary.of(scaling.working, LEAST_VARIANCE)
+    boundary = Boundary.of(scaling.working, LEAST_GENERIC_VARIANCE)
     blocks_only = Boundary(boundary.table, 0.0, boundary.lower, boundary.blocks)
     for share in REVERSED_SHARES:
         theta = np.maximum(generic_theta(scaling.working, rng, share), boundary.lower)

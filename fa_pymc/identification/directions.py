@@ -1,7 +1,8 @@
-"""The directions in which an exploratory model's Σ does not move, or too little to tell.
+"""The directions in which the observable moments do not move, or too little to tell.
 
-Nothing here forms the Jacobian of Σ. Once the loadings have absorbed what they can of a change in
-ψ, what is left has a p × p information matrix, whose null space is the structural directions.
+They are the small eigenvectors of the information about ψ, once the other parameters have absorbed
+what they can of a change in it. For an exploratory model that p × p matrix has a closed form, so
+the Jacobian of Σ is never formed. Under a text or a pattern it comes from the information in θ.
 """
 
 from collections.abc import Callable
@@ -9,6 +10,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import orth
 from scipy.special import chdtri
 
 from fa_pymc.data.arrays import Array
@@ -16,16 +18,82 @@ from fa_pymc.data.standardized import Stack
 from fa_pymc.gaussian.information import information, natural_units
 from fa_pymc.identification.model_point import Forms
 from fa_pymc.identification.profiling_out import NULL, ProfiledOut, simplest_basis, without
+from fa_pymc.data.standardized import Stack, standardize
+from fa_pymc.data.tolerances import DIFFERENCE_STEP, SINGULAR
+from fa_pymc.gaussian.curvature import information, natural_units
+from fa_pymc.gaussian.objective import GaussianLikelihood
+from fa_pymc.identification.model_point import Forms, ModelPoint
 from fa_pymc.identification.support import LEVEL
+from fa_pymc.optimize.problem import Problem
 from fa_pymc.rotation.freedom import rotation_directions
 from fa_pymc.spec.point import Point
+from fa_pymc.spec.scales import standard_deviations, standardized_values, unit_of
+from fa_pymc.spec.syntax import INTERCEPT, LOADING
+from fa_pymc.spec.table import ParameterTable
 
 EMPTY_FACTOR = 1e-7  # ΛᵀΨ⁻¹Λ below this in some direction makes Λ rank-deficient
 FEW_ROWS = 4  # information worth fewer rows than this is weak, whatever its source
 NEVER_WEAK = 0.5  # and with this share of a pinned-down uniqueness's, it is not due to noise
 MOVED = 0.2  # a weak direction names the variables that move by this share of the most
 MOVED_AT_ALL = 1e-6  # and an exact one, those that move by this share
-ROUNDING = 1e-16  # in an eigenvalue of the information
+EIGENVALUE_ROUNDING = 1e-16  # in an eigenvalue of the information
+
+# A ridge that one estimate's sampling error has tilted gets about χ²(1) rows of information.
+ROWS_FROM_NOISE = float(chdtri(1, LEVEL))
+NEARLY_SINGULAR = 0.05  # information above this is low for want of rows, and not from a ridge
+SCALE_ALLOWANCE = 4  # a move with this many times too much information is weak on no scale
+UNMOVED = 1e-5  # a standardised cell that a unit move changes by less is determined
+
+
+@dataclass(frozen=True, eq=False)
+class ProfiledOut:
+    """For the blocks [[A, C], [Cᵀ, B]] of an information matrix, the Schur complement A − CB⁺Cᵀ."""
+
+    information: Array  # (a, a)
+    spectrum_of_others: Array  # B's eigenvalues, rising
+    axes_of_others: Array
+    inverse_root: Array  # R, with RRᵀ = B⁺
+    coupling: Array  # RᵀCᵀ
+
+    @classmethod
+    def of(cls, matrix: Array, kept: Array, others: Array) -> "ProfiledOut":
+        values, vectors = np.linalg.eigh(matrix[np.ix_(others, others)])
+        root = vectors[:, values >= SINGULAR] / np.sqrt(values[values >= SINGULAR])
+        coupling = root.T @ matrix[np.ix_(others, kept)]
+        return cls(
+            information=matrix[np.ix_(kept, kept)] - coupling.T @ coupling,
+            spectrum_of_others=values,
+            axes_of_others=vectors,
+            inverse_root=root,
+            coupling=coupling,
+        )
+
+    @property
+    def flat(self) -> Array:
+        """The moves of the others alone (b, ·) about which there is no information."""
+        return self.axes_of_others[:, self.spectrum_of_others < SINGULAR]
+
+    def offsetting(self, change: Array) -> Array:
+        """−B⁺Cᵀ `change`: the move of the others that best offsets it."""
+        return -self.inverse_root @ (self.coupling @ change)
+
+
+def without(vectors: Array, removed: Array) -> Array:
+    """An orthonormal basis of what `vectors` span beyond the orthonormal vectors `removed`."""
+    basis = np.linalg.qr(vectors)[0]
+    rest, sizes, _ = np.linalg.svd(basis - removed @ (removed.T @ basis), full_matrices=False)
+    return rest[:, sizes > 0.5]  # each size is 0 or 1, but for rounding
+
+
+def simplest_basis(vectors: Array) -> Array:
+    """Unit vectors with the same span, each of which leaves the others' lead entries alone."""
+    from scipy.linalg import qr
+
+    if not vectors.size:
+        return vectors
+    leads = np.sort(qr(vectors.T, pivoting=True, mode="r")[1][: vectors.shape[1]])
+    simple = vectors @ np.linalg.inv(vectors[leads])
+    return simple / np.linalg.norm(simple, axis=0)
 
 
 class Move(NamedTuple):
@@ -96,7 +164,7 @@ def find_directions(point: Point, n_obs: int | None, forms: Forms | None = None)
         moves += [_of_loadings("structural", m.reshape(p, k)) for m in about.loadings_alone.T]
 
     spectrum, vectors = np.linalg.eigh(about.information)
-    is_null, is_weak = spectrum < NULL, np.zeros(p, dtype=bool)
+    is_null, is_weak = spectrum < SINGULAR, np.zeros(p, dtype=bool)
     precisions = point.precisions()
     if n_obs is not None and rank < p:
         for i in np.flatnonzero(~is_null & (spectrum < NEVER_WEAK)):
@@ -122,7 +190,7 @@ def largest(change: Array, least_share: float) -> Array:
 
 def error_of_null_vectors(eigenvalues: Array) -> float:
     """Some multiple of the root of what rounding has left of their eigenvalues."""
-    return 30 * float(np.sqrt(np.abs(eigenvalues).max(initial=ROUNDING)))
+    return 30 * float(np.sqrt(np.abs(eigenvalues).max(initial=EIGENVALUE_ROUNDING)))
 
 
 def expecting(forms: Forms) -> Stack:
@@ -188,3 +256,141 @@ def _for_forms(point: Point, span: _Span, forms: Forms, rotations: Array) -> _Ab
         loading_error=np.einsum("iam,ij,jbm->ab", roots, span.outside, roots, optimize=True),
         loadings_alone=without(profiled.flat * loading_units, rotations),
     )
+
+
+def find_table_directions(
+    point: ModelPoint, n_obs: int | None, forms: tuple[Forms, ...]
+) -> Directions:
+    """As `find_directions`, with the expected information in θ under each group's `forms`."""
+    table, (matrix, units) = point.table, _information_per_row(point, forms)
+    is_uniqueness = table.is_free & table.cells.is_variance & (table.cells.row < table.n_variables)
+    uniquenesses = np.unique(table.index[is_uniqueness])
+    empty = _empty_factors(point)
+    idle = np.concatenate([np.arange(0), *(table.index[cells] for cells in empty)])
+    others = np.setdiff1d(np.arange(len(units)), np.union1d(uniquenesses, idle))
+    profiled = ProfiledOut.of(matrix, uniquenesses, others)
+
+    def of_others(vectors: Array) -> Array:
+        changes = np.zeros((len(units), vectors.shape[1]))
+        changes[others] = vectors * units[others, None]
+        return changes
+
+    def of_uniquenesses(kind: str, vector: Array, least_share: float) -> Move:
+        steps = np.zeros(len(units))
+        steps[uniquenesses], steps[others] = vector, profiled.offsetting(vector)
+        moved = np.isin(table.index, uniquenesses[largest(vector, least_share)]) & is_uniqueness
+        known = float(vector @ profiled.information @ vector) if kind == "weak" else 0.0
+        return Move(kind, steps * units, np.unique(table.cells.row[moved]), known)
+
+    moves = [_move(table, "rotational", change) for change in point.rotations.T]
+    for cells in empty:
+        moves.append(_move(table, "singular", np.isin(range(len(units)), table.index[cells]) * 1.0))
+    alone = simplest_basis(without(of_others(profiled.flat), point.rotations))
+    moves += [_move(table, "structural", change) for change in alone.T]
+
+    spectrum, vectors = np.linalg.eigh(profiled.information)
+    is_null = spectrum < SINGULAR
+    is_weak = ~is_null & _is_weak(spectrum, n_obs, NEVER_WEAK)
+    inexact = error_of_null_vectors(spectrum[is_null])
+    for kind, chosen, least_share in [("structural", is_null, inexact), ("weak", is_weak, MOVED)]:
+        basis = simplest_basis(vectors[:, chosen])
+        moves += [of_uniquenesses(kind, vector, least_share) for vector in basis.T]
+    listed = np.array([move.change / units for move in moves]).reshape(-1, len(units)).T
+    active = np.union1d(uniquenesses, others)
+    for steps in _other_weak_steps(point, matrix, units, active, listed, n_obs):
+        moves.append(_move(table, "weak", steps * units, float(steps @ matrix @ steps)))
+
+    kinds = np.select([is_null, is_weak], ["structural", "weak"], "identified")
+    return Directions(tuple(moves), len(idle), len(empty), np.where(is_null, 0, spectrum), kinds)
+
+
+def _other_weak_steps(
+    point: ModelPoint, matrix: Array, units: Array, active: Array, listed: Array, n_obs: int | None
+) -> Array:
+    """Weak moves (·, q) of the `active` parameters, beyond those `listed` (q, ·).
+
+    A ridge may move the uniquenesses little or not at all, as that of traits and methods does.
+    A move is measured by the standardised loadings, variances and correlations, which do not
+    depend on the group or the indicator that sets a factor's scale. Intercepts are profiled out:
+    that they trade off against factor means is no sign of a ridge.
+    """
+    table = point.table
+    intercepts = np.intersect1d(active, table.index[table.cells.op == INTERCEPT])
+    rest = np.setdiff1d(active, intercepts)
+    profiled = ProfiledOut.of(matrix, rest, intercepts)
+    sizes, axes = np.linalg.eigh(profiled.information)
+    is_low = (sizes >= SINGULAR) & _is_weak(sizes / SCALE_ALLOWANCE, n_obs, NEARLY_SINGULAR)
+    if not is_low.any():
+        return np.empty((0, len(matrix)))
+    errors = axes[:, is_low] / np.sqrt(sizes[is_low])  # independent, and each of one row's size
+
+    def completed(of_rest: Array) -> Array:
+        steps = np.zeros((of_rest.shape[1], len(matrix)))
+        steps[:, rest], steps[:, intercepts] = of_rest.T, profiled.offsetting(of_rest).T
+        return steps
+
+    lengths = np.linalg.norm(errors, axis=0)[:, None]
+    nudges = DIFFERENCE_STEP * completed(errors) / lengths * units
+    ahead, behind = (
+        standardized_values(table, table.values(point.theta + side * nudges)) for side in (1, -1)
+    )
+    changes = ((ahead - behind) / (2 * DIFFERENCE_STEP) * lengths)[:, table.cells.op != INTERCEPT]
+    variances, combinations = np.linalg.eigh(changes @ changes.T)
+    is_weak = _is_weak(1 / variances.clip(SINGULAR), n_obs, NEARLY_SINGULAR)
+    return completed(without(errors @ combinations[:, is_weak], orth(listed[rest])))
+
+
+def stated_change(point: ModelPoint, change: Array) -> Array:
+    """How the cells in the user's terms (..., cells) move with a `change` (..., q) in θ."""
+    ahead, behind = (
+        point.values_at(point.theta + step * change) for step in (DIFFERENCE_STEP, -DIFFERENCE_STEP)
+    )
+    return (ahead - behind) / (2 * DIFFERENCE_STEP)
+
+
+def standardized_change(point: ModelPoint, change: Array) -> Array:
+    """`stated_change`, with each cell in the standard deviations of its variables."""
+    stated = point.scaling.stated
+    units = unit_of(stated.cells, standard_deviations(stated, point.values))
+    return stated_change(point, change) / units
+
+
+def open_cells(point: ModelPoint, flat: Array) -> Array:
+    """True for the cells in the user's terms that any of the unit vectors `flat` (q, d) moves."""
+    return np.linalg.norm(standardized_change(point, flat.T), axis=0) > UNMOVED
+
+
+def _information_per_row(point: ModelPoint, forms: tuple[Forms, ...]) -> tuple[Array, Array]:
+    """The expected information in natural units, and those units."""
+    no_data = standardize((), np.zeros((1, point.table.n_variables)))
+    problem = Problem(GaussianLikelihood(no_data, tuple(map(expecting, forms))), point.scaling)
+    units, n_obs = problem.natural_units(point.theta), sum(own.counts.sum() for own in forms)
+    return problem.information(point.theta, expected=True) * np.outer(units, units) / n_obs, units
+
+
+def _is_weak(information: Array, n_obs: int | None, most: float) -> Array:
+    """Whether sampling error could give a ridge this information, up to `most`; or it is tiny."""
+    if n_obs is None:
+        return np.zeros(len(information), dtype=bool)
+    return information < max(min(ROWS_FROM_NOISE / n_obs, most), FEW_ROWS / n_obs)
+
+
+def _empty_factors(point: ModelPoint) -> list[Array]:
+    """The free loadings' cells, for each factor whose loadings are all zero.
+
+    The rank of Λ says nothing here: zeros can identify factors whose loadings are dependent.
+    """
+    table, values = point.table, point.table.values(point.theta)
+    found = []
+    for factor in table.n_variables + np.arange(table.n_factors):
+        own = (table.cells.op == LOADING) & (table.cells.column == factor)
+        if np.sum(values[own] ** 2) < EMPTY_FACTOR:
+            found.append(np.flatnonzero(own & table.is_free))
+    return found
+
+
+def _move(table: ParameterTable, kind: str, change: Array, information: float = 0.0) -> Move:
+    """A move of any parameters, with the observed variables that it involves."""
+    moved = np.isin(table.index, largest(change, MOVED if kind == "weak" else MOVED_AT_ALL))
+    rows = np.unique(table.cells.row[moved])
+    return Move(kind, change, rows[rows < table.n_variables], information)

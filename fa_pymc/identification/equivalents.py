@@ -1,27 +1,52 @@
-"""Is a solution the only one with its observable moments?"""
+"""Is a solution the only one with its observable moments?
+
+Without a proof, that is a search: for the parameters that have given moments, from many starts.
+"""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
 
+from fa_pymc import progress
 from fa_pymc.data.arrays import Array
+from fa_pymc.data.standardized import Block, standardize
 from fa_pymc.data.threads import one_blas_thread
-from fa_pymc.identification.matching import (
-    SAME_MOMENTS,
-    flat_directions,
-    match_moments,
-    ridge_neighbour,
-)
+from fa_pymc.data.tolerances import NEGLIGIBLE_LOADING
+from fa_pymc.exploratory import newton
+from fa_pymc.gaussian.objective import exploratory_problem
 from fa_pymc.identification.model_point import ModelPoint
 from fa_pymc.identification.proofs import prove_unique
-from fa_pymc.identification.starts import random_starts, reflections, rotations_keeping_zeros
+from fa_pymc.rotation.orientation import haar
+from fa_pymc.spec.scales import linked_factors, unit_of
+from fa_pymc.spec.syntax import COVARIANCE, LOADING
+from fa_pymc.spec.table import ParameterTable
 
 DIFFERENT = 1e-3  # standardised solutions that are nearer than this would be printed alike
 MOST_IMAGES = 64  # all the solutions of seven unlinked forms
 JACOBIAN_VALUES = 2e7  # the most that are held at a time
+
+# Lengths of the vector of differences in the standardised moments.
+SOLVED = 1e-12  # where iteration stops
+SAME_MOMENTS = 1e-7  # what counts as none; a fit is not more exact than this on a ridge
+
+MAX_STEPS = 80
+FIRST_DAMPING, LEAST_DAMPING, HOPELESS_DAMPING = 0.3, 1e-3, 1e7  # times the misfit
+RIDGE_DAMPING = 1e-13  # keeps a step finite where the Jacobian has a null space
+STALLED = 1e-4  # a step that lowers the misfit by a smaller share has met a local minimum
+SETTLED = 0.02  # the same, where the moments are only to be approached
+RUNAWAY = 50  # standardised parameters this large are on their way to infinity
+
+FLAT = 1e-5  # a singular value of the Jacobian below this may belong to a ridge
+RIDGE_STEPS = (0.05, -0.05, 0.01, -0.01)  # the short ones are for a ridge that soon ends
+
+MOST_FORMS = 12  # whose overlaps are tried as mirrors
+MOST_REFLECTIONS = 16
+ROTATION_STARTS, ROTATION_STEPS = 64, 20
+EXACT_FIT = 1e-9  # a discrepancy below this is worth polishing
 
 
 class Status(StrEnum):
@@ -135,3 +160,247 @@ def _distinct(point: ModelPoint, ends: list[Array]) -> tuple[ModelPoint, ...]:
         if all(other.distance(end) > DIFFERENT for other in known):
             known.append(point.at(point.aligned(end)))
     return tuple(known[1:])
+
+
+def match_moments(point: ModelPoint, starts: Array, held: Array | None = None) -> list[Array]:
+    """The admissible θ with the moments of `point` that `starts` (s, q) lead to.
+
+    This is Levenberg and Marquardt's method, on all starts at once. No step has a component
+    along the unit vector `held`.
+    """
+    target, theta = point.moments(point.theta), starts.copy()
+    residuals = point.moments(theta) - target
+    misfit, damping = np.linalg.norm(residuals, axis=1), np.full(len(theta), FIRST_DAMPING)
+    going = np.flatnonzero(misfit > SOLVED)
+    for _ in range(MAX_STEPS):
+        if not len(going):
+            break
+        progress.tick()
+        penalty = damping[going] * misfit[going] + RIDGE_DAMPING
+        trial = theta[going] - _damped_steps(point, theta[going], residuals[going], penalty, held)
+        trial_residuals = point.moments(trial) - target
+        gain = 1 - np.linalg.norm(trial_residuals, axis=1) / misfit[going]
+        is_better = gain > 0
+        better = going[is_better]
+        theta[better], residuals[better] = trial[is_better], trial_residuals[is_better]
+        misfit[going] = np.linalg.norm(residuals[going], axis=1)
+        damping[going] *= np.where(is_better, 1 / 4, 8)
+        damping = np.maximum(damping, LEAST_DAMPING)
+
+        is_over = (misfit[going] < SOLVED) | (is_better & (gain < STALLED))
+        is_over |= damping[going] > HOPELESS_DAMPING
+        is_over |= np.abs(theta[going]).max(axis=1) > RUNAWAY
+        going = going[~is_over]
+    return [end for end in theta[misfit < SAME_MOMENTS] if point.is_admissible(end)]
+
+
+def nearest_to_moments(point: ModelPoint, target: Array) -> Array:
+    """An admissible θ near the point's, whose moments are about as near `target` as any are.
+
+    The steps are damped, so that θ does not drift along a ridge.
+    """
+    theta, damping = point.theta, FIRST_DAMPING
+    residuals = point.moments(theta) - target
+    for _ in range(MAX_STEPS):
+        misfit = np.linalg.norm(residuals)
+        if misfit < SAME_MOMENTS or damping > HOPELESS_DAMPING:
+            break
+        penalty = np.array([damping * misfit])
+        trial = theta - _damped_steps(point, theta[None], residuals[None], penalty, None)[0]
+        trial_residuals = point.moments(trial) - target
+        gain = 1 - np.linalg.norm(trial_residuals) / misfit
+        if gain <= 0 or not point.is_admissible(trial):
+            damping *= 8
+            continue
+        theta, residuals, damping = trial, trial_residuals, max(damping / 4, LEAST_DAMPING)
+        if gain < SETTLED:
+            break
+    return theta
+
+
+def _damped_steps(
+    point: ModelPoint, theta: Array, residuals: Array, penalty: Array, held: Array | None
+) -> Array:
+    """(JᵀJ + penalty I)⁻¹ Jᵀr for each θ."""
+    jacobian = point.jacobian(theta)
+    if held is not None:
+        jacobian = jacobian - (jacobian @ held)[..., None] * held
+    gram = jacobian.mT @ jacobian
+    sizes = np.maximum(np.linalg.diagonal(gram).max(axis=1), 1)
+    gram += np.maximum(penalty, RIDGE_DAMPING * sizes)[:, None, None] * np.eye(theta.shape[1])
+    steps = np.linalg.solve(gram, jacobian.mT @ residuals[..., None])[..., 0]
+    return steps if held is None else steps - np.outer(steps @ held, held)
+
+
+def flat_directions(point: ModelPoint, tolerance: float = FLAT) -> Array:
+    """An orthonormal basis (q, d) of the Jacobian's null space, without the rotations."""
+    rows = np.vstack([point.jacobian(point.theta[None])[0], point.rotations.T])
+    _, sizes, vectors = np.linalg.svd(np.linalg.qr(rows, mode="r"))
+    return vectors[np.sum(sizes > tolerance) :].T
+
+
+def ridge_neighbour(point: ModelPoint, flat: Array) -> Array | None:
+    """A nearby θ with the same moments, if the `flat` directions (q, d) lead to any.
+
+    A null direction alone shows no ridge. Where two solutions merge into one, or a ridge leads
+    only to negative variances, the point is isolated all the same.
+    """
+    for direction in flat.T:
+        starts = point.theta + np.outer(RIDGE_STEPS, direction)
+        for end in match_moments(point, starts, held=direction):
+            if point.distance(end) > abs(RIDGE_STEPS[-1] * direction).max() / 2:
+                return end
+    return None
+
+
+def follow_ridge(point: ModelPoint, direction: Array, step: float, n_steps: int) -> list[Array]:
+    """Up to `n_steps` values of θ with the same moments, each `step` on from the last."""
+    path = [point.theta]
+    for _ in range(n_steps):
+        direction = direction / np.linalg.norm(direction)
+        ends = match_moments(point, (path[-1] + step * direction)[None], held=direction)
+        if not ends:
+            break
+        direction = ends[0] - path[-1]
+        path.append(ends[0])
+    return path[1:]
+
+
+def generic_theta(table: ParameterTable, rng: np.random.Generator, reversed_share: float) -> Array:
+    """Values of a usual size and in no special relation, for a working table.
+
+    `reversed_share` is the chance that a loading or a covariance is negative.
+    """
+    op, group, row, _ = table.cells
+    size, shape = len(op), (len(table.groups), table.n_variables + table.n_factors)
+    is_joining = (op == COVARIANCE) & ~table.cells.is_variance
+    n_loadings = np.zeros(shape)
+    np.add.at(n_loadings, (group, row), (op == LOADING) & (table.is_free | (table.offset != 0)))
+    loadings = rng.uniform(0.35, 0.95, size) / np.sqrt(np.maximum(n_loadings[group, row], 1))
+    variances = np.where(n_loadings[group, row] > 0, 0.5, 1) * rng.uniform(0.6, 1.4, size)
+    covariances = np.where(row < table.n_variables, 0.3, 1) * rng.uniform(0.15, 0.5, size)
+    signs = np.where(rng.random(size) < reversed_share, -1, 1)
+    values = np.select(
+        [op == LOADING, table.cells.is_variance, is_joining],
+        [signs * loadings, variances, signs * covariances],
+        default=rng.uniform(-0.5, 0.5, size),
+    )
+    return table.nearest_theta(values)
+
+
+def random_starts(point: ModelPoint, n_starts: int, rng: np.random.Generator) -> Array:
+    """(s, q): by turns anywhere, a rotation of the point, and the point with some signs changed."""
+    if point.is_exploratory and point.paired[0].all():
+        return _exact_exploratory_fits(point, n_starts, rng)
+    table, starts = point.table, []
+    for i in range(n_starts):
+        if i % 4 < 2:
+            starts.append(_with_signs_of(point, generic_theta(table, rng, 0.5 * (i % 4))))
+        elif i % 4 == 2:
+            rotation = haar(rng, (len(table.groups),), table.n_factors)
+            jitter = 0.1 * rng.standard_normal(len(point.theta))
+            starts.append(_with_loadings(point, point.matrices.loadings @ rotation) + jitter)
+        else:
+            scales = np.ones((len(table.groups), table.n_variables + table.n_factors))
+            for linked in linked_factors(table):
+                scales[linked.members] = rng.choice([-1, 1]) * rng.lognormal(0, 0.5)
+            values = table.values(point.theta) * unit_of(table.cells, scales)
+            jitter = 0.3 * rng.standard_normal(len(point.theta))
+            starts.append(table.nearest_theta(values) + jitter)
+    return np.reshape(starts, (n_starts, len(point.theta)))
+
+
+def reflections(point: ModelPoint) -> Array:
+    """(s, q): the point with one form's loadings reflected about those that it shares.
+
+    If the shared loadings have rank below k, that changes only covariances never observed.
+    """
+    starts = []
+    for group, paired in enumerate(point.paired):
+        if paired.all():
+            continue
+        for shared, part in _separations(paired):
+            loadings = point.matrices.loadings[group]
+            for normal in _mirror_normals(loadings[shared]):
+                reflected = point.matrices.loadings.copy()
+                reflected[:, part] -= 2 * (reflected[:, part] @ normal)[..., None] * normal
+                starts.append(_with_loadings(point, reflected))
+    starts = starts[:MOST_REFLECTIONS]
+    return np.reshape(starts, (len(starts), len(point.theta)))
+
+
+def rotations_keeping_zeros(point: ModelPoint, rng: np.random.Generator) -> Array:
+    """(s, q): the point under each rotation that is found to keep a pattern's zeros.
+
+    Gauss–Newton steps on the rotation alone cost little however many variables there are. More
+    zeros than twice the rotation's dimensions seldom allow any.
+    """
+    k, (rows, columns) = point.table.n_factors, np.nonzero(~point.table.free_loadings)
+    if not point.is_pattern or point.rotates or not 0 < len(rows) <= k * (k - 1):
+        return np.empty((0, len(point.theta)))
+    loadings, identity = point.matrices.loadings[0], np.eye(k)
+    planes = np.array([np.outer(a, b) - np.outer(b, a) for a, b in combinations(identity, 2)])
+    rotations = haar(rng, (ROTATION_STARTS,), k)
+    for _ in range(ROTATION_STEPS):
+        rotated = loadings[rows] @ rotations
+        at_zeros = np.vecdot(rotated, identity[columns])
+        slopes = np.einsum("szi,aiz->sza", rotated, planes[:, :, columns])
+        angles = -np.matvec(np.linalg.pinv(slopes), at_zeros)
+        half = np.tensordot(angles, planes, axes=1) / 2
+        rotations = rotations @ np.linalg.solve(identity - half, identity + half)  # Cayley's
+    ends = loadings @ rotations
+    ends = ends[np.abs(ends[:, rows, columns]).max(axis=1) < EXACT_FIT]
+    _, distinct = np.unique(np.abs(ends).sum(axis=1).round(6), axis=0, return_index=True)
+    starts = [_with_loadings(point, end[None]) for end in ends[distinct]]
+    return np.reshape(starts, (len(starts), len(point.theta)))
+
+
+def _separations(paired: Array) -> list[tuple[Array, Array]]:
+    """Masks of some shared variables, and of a part that only those link to the rest."""
+    from scipy.sparse.csgraph import connected_components
+
+    forms = np.unique(paired, axis=0)
+    forms = forms[np.argsort(forms.sum(axis=1), kind="stable")[:MOST_FORMS]]
+    overlaps = [np.zeros(len(paired), dtype=bool), *(a & b for a, b in combinations(forms, 2))]
+    found = []
+    for shared in np.unique(overlaps, axis=0):
+        _, labels = connected_components(paired & np.outer(~shared, ~shared), directed=False)
+        found += [(shared, labels == label) for label in np.unique(labels[~shared])[1:]]
+    return found
+
+
+def _mirror_normals(shared_loadings: Array) -> Array:
+    """Unit vectors at right angles to these rows: the factors' own axes, if any are."""
+    k = shared_loadings.shape[1]
+    is_unused = (np.abs(shared_loadings) < NEGLIGIBLE_LOADING).all(axis=0)
+    if is_unused.any():
+        return np.eye(k)[is_unused]
+    _, sizes, vectors = np.linalg.svd(shared_loadings)
+    return vectors[np.sum(sizes > NEGLIGIBLE_LOADING) :]
+
+
+def _with_loadings(point: ModelPoint, loadings: Array) -> Array:
+    """The θ nearest to the point's with these loadings (groups, p, k)."""
+    table, values = point.table, point.table.values(point.theta)
+    op, group, row, column = table.cells
+    cells = np.flatnonzero((op == LOADING) & (row < table.n_variables))
+    values[cells] = loadings[group[cells], row[cells], column[cells] - table.n_variables]
+    return table.nearest_theta(values)
+
+
+def _with_signs_of(point: ModelPoint, theta: Array) -> Array:
+    """θ with its signs taken as relative to the point's, so that reversed items stay reversed."""
+    return np.where(point.theta < 0, -theta, theta)
+
+
+def _exact_exploratory_fits(point: ModelPoint, n_starts: int, rng: np.random.Generator) -> Array:
+    """The ends of the exploratory solver that reproduce Σ. It tries only admissible ψ."""
+    p, k = point.table.free_loadings.shape
+    covariance = point.matrices.covariance(np.arange(0))[0]
+    block = Block(np.ones(p, dtype=bool), p + 1, np.zeros(p), covariance)
+    problem = exploratory_problem(standardize((block,), np.empty((0, p))), k, floor=1e-9)
+    upper = newton.partial_variances(covariance)  # no exact solution has a larger ψ
+    ends = newton.solve(problem, upper * rng.uniform(0.02, 1, (n_starts, p))) if n_starts else []
+    bound = np.linalg.slogdet(covariance)[1] + p
+    exact = [end.point.ravel() for end in ends if end.objective - bound < EXACT_FIT]
+    return np.reshape(exact, (len(exact), len(point.theta)))

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fa_pymc.data.arrays import Array, Names
+from fa_pymc.data.tolerances import NEGATIVE_BY_ROUNDING
 from fa_pymc.optimize.boundary import Boundary
 from fa_pymc.optimize.derivatives import CellDerivatives
 from fa_pymc.optimize.ties import with_signs_of
@@ -17,8 +18,6 @@ from fa_pymc.spec.point import Point
 from fa_pymc.spec.scales import Scaling, standardized_values
 from fa_pymc.spec.syntax import LOADING
 from fa_pymc.spec.table import ParameterTable, pattern_table
-
-ROUNDING = 1e-8  # a standardised variance or eigenvalue may be this far below zero
 
 
 class Forms(NamedTuple):
@@ -139,7 +138,10 @@ class ModelPoint:
             means = np.pad(own.factor_mean(), [(0, 0), (p, 0)])
             m = np.where(moves.cells.op == LOADING, means[:, moves.cells.column], moves.m)
             of_covariance = a[:, first] * b[:, second] + b[:, first] * a[:, second]
-            parts += [of_covariance @ of_cells, (a[:, seen] * m[:, None]) @ of_cells]
+            by_cell = np.concatenate([of_covariance, a[:, seen] * m[:, None]], axis=1)
+            # `of_cells` may be sparse, and then multiplies only a matrix.
+            stacked = by_cell.reshape(len(theta) * by_cell.shape[1], -1) @ of_cells
+            parts.append(stacked.reshape(*by_cell.shape[:2], theta.shape[1]))
         return np.concatenate(parts, axis=1)
 
     def is_admissible(self, theta: Array) -> bool:
@@ -160,7 +162,9 @@ class ModelPoint:
         """θ with this point's signs and rotation, as far as the model allows."""
         values = self._aligned_values(theta)
         nearest = self.table.nearest_theta(values)
-        is_allowed = np.allclose(self.table.values(nearest), values, rtol=0, atol=ROUNDING)
+        is_allowed = np.allclose(
+            self.table.values(nearest), values, rtol=0, atol=NEGATIVE_BY_ROUNDING
+        )
         return nearest if is_allowed else theta
 
     def distance(self, theta: Array) -> float:
@@ -188,7 +192,7 @@ class ModelPoint:
 
     @cached_property
     def _boundary(self) -> Boundary:
-        return Boundary.of(self.table, floor=-ROUNDING)
+        return Boundary.of(self.table, floor=-NEGATIVE_BY_ROUNDING)
 
     @cached_property
     def _observable(self) -> list[tuple[Array, ...]]:

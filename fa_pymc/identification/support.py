@@ -1,14 +1,38 @@
-"""How many factors the data support, and whether the rest are surplus or only unproven."""
+"""Which factors the data show, and whether the rest are surplus or only unproven.
+
+Each factor is tested by fitting the model without it.
+"""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import chdtri, chndtr
 
+from fa_pymc.data.arrays import Array
+from fa_pymc.data.standardized import Stack
+from fa_pymc.data.threads import one_blas_thread
+from fa_pymc.data.tolerances import LEAST_VARIANCE
+from fa_pymc.gaussian.likelihood import evaluate
+from fa_pymc.gaussian.objective import with_stacks
+from fa_pymc.optimize.problem import Problem
+from fa_pymc.optimize.search import SCREENING
+from fa_pymc.optimize.solve import climb
+from fa_pymc.spec.point import Point
+from fa_pymc.spec.scales import linked_factors
+from fa_pymc.spec.syntax import LOADING
+from fa_pymc.spec.table import FIXED, ParameterTable
+
 LEVEL = 0.001  # of the test for a factor
 MODEST_LOADING = 0.5  # standardised: a factor that is worth keeping has some of at least this size
 RULED_OUT = 0.05  # the level at which a modest factor is rejected
+
+BEYOND_DOUBT = 3  # times the gain that is needed: a factor that clears this needs no second fit
+
+HIGHLY_CORRELATED = 0.6  # two factors that correlate so much are tested for being one
+
+type Factors = tuple[int, ...]  # numbered after the p variables
 
 
 class Support(NamedTuple):
@@ -24,19 +48,18 @@ class Support(NamedTuple):
     unsupported: tuple[int, ...] = ()
     surplus: tuple[int, ...] = ()
     absent: tuple[tuple[int, int], ...] = ()  # a factor that is shown, and a group where it is not
+    merged: tuple[tuple[int, int], ...] = ()  # an unsupported factor, and one that does its work
 
 
-def find_support(log_likelihood: Callable[[int], float], p: int, k: int, n_obs: float) -> Support:
-    """From the highest log-likelihood for each number of factors, asked for from k downward."""
-    n_surplus, upper = 0, log_likelihood(k)
+def find_support(gain_of: Callable[[int], float], p: int, k: int, n_obs: float) -> Support:
+    """Test an exploratory model's factors from the k-th downward, by what each adds to 2ℓ."""
+    n_surplus = 0
     for m in range(k, 0, -1):
-        lower = log_likelihood(m - 1)
-        gain, df = 2 * (upper - lower), p - m + 1
+        gain, df = gain_of(m), p - m + 1
         if gain > gain_needed(df):
             return Support(m, n_surplus)
         if n_surplus == k - m and is_ruled_out(gain, df, _gain_of_modest_factor(p, m, n_obs)):
             n_surplus += 1
-        upper = lower
     return Support(0, n_surplus)
 
 
@@ -63,3 +86,250 @@ def _gain_of_modest_factor(p: int, m: int, n_obs: float) -> float:
     """
     size, r = max(3, p / m / 2), MODEST_LOADING**2
     return float(-n_obs * (np.log(1 + (size - 1) * r) + (size - 1) * np.log(1 - r)))
+
+
+class _Test(NamedTuple):
+    """A likelihood-ratio test of a model against the `reduced` one, which lacks some `factors`."""
+
+    factors: Factors
+    heir: int | None  # the factor that takes over their indicators, if one does
+    gain: float  # in 2ℓ
+    df: int
+    reduced: Problem
+    estimate: Array
+
+
+def find_table_support(problem: Problem, start: Array, share: float, reliability: Array) -> Support:
+    """Remove the factor that gains least, until each that is left gains more than noise would.
+
+    One goes at a time, since two factors may each stand in for the other. An observation is worth
+    `share` of an unweighted normal one, and `reliability` (p,) is the part of each variable's
+    variance that is not due to coarse answers.
+    """
+    p, k = problem.table.n_variables, problem.n_factors
+    doubted = [one for one in _separable(problem.table) if not _is_plain(problem, one, share)]
+    unsupported, surplus, merged = [], [], []
+    with one_blas_thread():
+        theta = start
+        if doubted or _mergers(problem.table, start):
+            theta = climb(problem, start, SCREENING).theta
+        while options := [*((one, None) for one in doubted), *_mergers(problem.table, theta)]:
+            tests = [_test(problem, theta, factors, heir, share) for factors, heir in options]
+            failed = [test for test in tests if test.gain <= gain_needed(test.df)]
+            if not failed:
+                break
+            # A factor of noise has no meaningful correlations, so removals come before mergers.
+            weakest = min(failed, key=lambda t: (t.heir is not None, t.gain / gain_needed(t.df)))
+            indicators = [_indicators(problem.table, factor) for factor in weakest.factors]
+            problem, theta = weakest.reduced, weakest.estimate
+            for factor, own in zip(weakest.factors, indicators):
+                unsupported.append(factor - p)
+                if weakest.heir is not None:
+                    merged.append((factor - p, weakest.heir - p))
+                expected = share * _gain_of_modest_indicators(problem, theta, own, reliability)
+                if is_ruled_out(weakest.gain, weakest.df, expected):
+                    surplus.append(factor - p)
+            doubted = [one for one in doubted if one != weakest.factors]
+    return Support(
+        n_supported=k - len(unsupported),
+        n_surplus=len(surplus),
+        unsupported=tuple(sorted(unsupported)),
+        surplus=tuple(sorted(surplus)),
+        absent=_absent_in_groups(problem, unsupported, share),
+        merged=tuple(merged),
+    )
+
+
+def _mergers(table: ParameterTable, theta: Array) -> list[tuple[Factors, int]]:
+    """Each factor that might be the same as a stronger one, with that one.
+
+    Their correlation must be free, and high in every group. The weaker one's loadings must be free
+    and its own, which those of occasions and of growth factors are not.
+    """
+    p, (op, _, row, column) = table.n_variables, table.cells
+    matrices = table.matrices(theta)
+    covariance = matrices.factor_covariance()
+    variances = np.linalg.diagonal(covariance)
+    squares = covariance**2 / (variances[:, :, None] * variances[:, None]).clip(LEAST_VARIANCE)
+    is_free = table.arrange(1.0 * table.is_free).disturbance_covariance != 0
+    correlations = np.sqrt(squares * is_free).min(axis=0)
+    explained = (matrices.loadings**2 / matrices.variances()[..., None]).sum(axis=1) * variances
+    ranks = explained.sum(axis=0).argsort(kind="stable").argsort()
+    is_listed, found = _is_listed(table), []
+    for factor in range(table.n_factors):
+        own = is_listed & (column == p + factor)
+        is_shared = np.isin(table.index[own], table.index[(op == LOADING) & ~own])
+        is_indicator = (is_listed & (row == p + factor)).any()
+        if is_indicator or is_shared.any() or not table.is_free[own].all():
+            continue
+        with_stronger = np.where(ranks > ranks[factor], correlations[:, factor], 0)
+        if with_stronger.max() > HIGHLY_CORRELATED:
+            found.append(((p + factor,), p + int(with_stronger.argmax())))
+    return found
+
+
+def _absent_in_groups(
+    problem: Problem, unsupported: list[int], share: float
+) -> tuple[tuple[int, int], ...]:
+    """Each other factor with each group in which its indicators may well be independent."""
+    if len(problem.stacks) == 1:
+        return ()
+    p, found = problem.table.n_variables, []
+    for factor in np.setdiff1d(np.arange(problem.n_factors), unsupported).tolist():
+        own = _indicators(problem.table, p + factor)
+        if len(own) < 2 or own.max() >= p:
+            continue
+        for group, stack in enumerate(problem.stacks):
+            statistic, df = _test_of_independence(stack, own)
+            if df and share * statistic < chdtri(df, LEVEL):
+                found.append((factor, group))
+    return tuple(found)
+
+
+def _separable(table: ParameterTable) -> list[Factors]:
+    """Each factor alone, or with those that share its loadings and have fixed variances too."""
+    _, group, row, _ = table.cells
+    sets = [{factor} for factor in range(table.n_variables, table.n_variables + table.n_factors)]
+    for linked in linked_factors(table):
+        if not (table.is_free & table.cells.is_variance & linked.members[group, row]).any():
+            members = set(np.flatnonzero(linked.members.any(axis=0)).tolist())
+            joined = members.union(*(one for one in sets if one & members))
+            sets = [*(one for one in sets if not one & members), joined]
+    return [tuple(sorted(one)) for one in sets]
+
+
+def _is_listed(table: ParameterTable) -> Array:
+    """True for the cells that are loadings, and not fixed at zero."""
+    return (table.cells.op == LOADING) & (table.is_free | (table.offset != 0))
+
+
+def _indicators(table: ParameterTable, factor: int) -> Array:
+    """The variables and factors that load on it in any group."""
+    return np.unique(table.cells.row[_is_listed(table) & (table.cells.column == factor)])
+
+
+def _rows_per_pair(stack: Stack, variables: Array) -> Array:
+    observed = stack.observed[:, variables]
+    return observed.T * stack.counts @ observed
+
+
+def _is_plain(problem: Problem, factors: Factors, share: float) -> bool:
+    """Whether the variables that measure these alone are so correlated that they must be shown.
+
+    Without the factors those would be independent.
+    """
+    table = problem.table
+    is_listed, is_own = _is_listed(table), np.isin(table.cells.column, factors)
+    elsewhere = np.union1d(table.cells.row[is_listed & ~is_own], table.correlated)
+    own = np.setdiff1d(table.cells.row[is_listed & is_own], elsewhere)
+    own = own[own < table.n_variables]
+    if len(own) < 2:
+        return False
+    tests = [_test_of_independence(stack, own) for stack in problem.stacks]
+    gain = sum(statistic - n_pairs for statistic, n_pairs in tests)
+    df = table.n_parameters - _without(table, factors).n_parameters
+    return bool(share * gain > BEYOND_DOUBT * gain_needed(max(df, 1)))
+
+
+def _test_of_independence(stack: Stack, variables: Array) -> tuple[float, int]:
+    """The sum of Bartlett's statistics for each pair of these variables, and its df.
+
+    Each pair has all the observations that have both, since few may have every variable.
+    """
+    values, seen = stack.values[:, variables], stack.observed[:, variables][stack.missingness]
+    counts = _rows_per_pair(stack, variables)
+    sums = values.T * stack.mean_weights @ seen  # of one variable, where the other is observed
+    squares = (values**2).T @ seen - sums**2 / counts.clip(1)
+    products = values.T @ values - sums * sums.T / counts.clip(1)
+    varies = np.minimum(squares, squares.T) > LEAST_VARIANCE * counts
+    pairs = np.triu(varies & (counts > 3), 1)
+    unexplained = 1 - products[pairs] ** 2 / (squares * squares.T)[pairs]
+    statistics = -(counts[pairs] - 2.5) * np.log(unexplained.clip(LEAST_VARIANCE))
+    return float(statistics.sum()), len(statistics)
+
+
+def _without(table: ParameterTable, factors: Factors) -> ParameterTable:
+    """With the factors cut off from all else, in every group. Each keeps a variance of 1."""
+    is_own = np.isin(table.cells.row, factors) | np.isin(table.cells.column, factors)
+    return replace(
+        table,
+        index=np.where(is_own, FIXED, table.index),
+        offset=np.where(is_own, 1.0 * table.cells.is_variance, table.offset),
+        coefficient=np.where(is_own, 0.0, table.coefficient),
+    ).renumbered()
+
+
+def _handed_over(
+    table: ParameterTable, values: Array, factor: int, heir: int
+) -> tuple[ParameterTable, Array]:
+    """The table and its cells, with the factor's indicators loading on the `heir` in its place."""
+    p, (_, group, row, column) = table.n_variables, table.cells
+    covariance = table.arrange(values).factor_covariance()
+    slopes = covariance[:, factor - p, heir - p] / covariance[:, heir - p, heir - p]
+    has_cell = np.isin(row, row[(table.cells.op == LOADING) & (column == heir)])
+    moves = _is_listed(table) & (column == factor) & ~has_cell
+    cells = table.cells._replace(column=np.where(moves, heir, column))
+    return replace(table, cells=cells), np.where(moves, slopes[group] * values, values)
+
+
+def _test(
+    problem: Problem, theta: Array, factors: Factors, heir: int | None, share: float
+) -> _Test:
+    """The climb starts with the variance that the factors explained handed to the uniquenesses."""
+    table, values = problem.table, problem.table.values(theta)
+    if heir is not None:
+        table, values = _handed_over(table, values, factors[0], heir)
+    table = _without(table, factors)
+    reduced = replace(problem, scaling=replace(problem.scaling, working=table))
+    values = table.values(table.nearest_theta(values))
+    lost = problem.table.matrices(theta).variances() - table.arrange(values).variances()
+    cells = np.flatnonzero(table.cells.is_variance & (table.cells.row < table.n_variables))
+    values[cells] += np.maximum(lost[table.cells.group[cells], table.cells.row[cells]], 0)
+    estimate, gain = table.nearest_theta(values), np.inf
+    covariances = table.matrices(estimate).covariance(table.correlated)
+    if np.linalg.eigvalsh(covariances).min() > problem.floor:  # else Σ is singular without them
+        estimate = climb(reduced, estimate, SCREENING).theta
+        fall = problem.value_and_gradient(theta)[0] - reduced.value_and_gradient(estimate)[0]
+        gain = 2 * share * fall
+    return _Test(factors, heir, gain, max(len(theta) - len(estimate), 1), reduced, estimate)
+
+
+def _gain_of_modest_indicators(
+    reduced: Problem, theta: Array, indicators: Array, reliability: Array
+) -> float:
+    """The noncentrality of the test, if a factor with modest loadings on `indicators` were real.
+
+    The other factors can mimic part of it, so the reduced model is fitted to those moments.
+    """
+    if len(indicators) < 2:  # such a factor is only a variance, and has no loadings to judge by
+        return 0.0
+    table, p = reduced.table, reduced.table.n_variables
+    stacks, saturated = [], 0.0
+    for group, stack in enumerate(reduced.stacks):
+        matrices, point = table.matrices(theta).take(group), table.points(theta).take(group)
+        effects = np.hstack([np.eye(p), matrices.loadings @ matrices.total_effects()])
+        variances = np.append(
+            reliability * point.variances(), matrices.factor_covariance().diagonal()
+        )
+        size = MODEST_LOADING / np.sqrt(1 - MODEST_LOADING**2)
+        column = size * effects[:, indicators] @ np.sqrt(variances[indicators])
+        truth = point._replace(loadings=np.column_stack([point.loadings, column]))
+        pairs = _rows_per_pair(stack, np.flatnonzero(column))
+        n_obs = pairs[np.triu_indices(len(pairs), 1)].mean() if len(pairs) > 1 else 0.0
+        stacks.append(_with_moments_of(truth, max(n_obs, 1.0)))
+        saturated += evaluate(stacks[-1], truth)[0]
+    expected = with_stacks(reduced, tuple(stacks))
+    best = climb(expected, theta, SCREENING).theta
+    return max(2 * (saturated - expected.value_and_gradient(best)[0]), 0.0)
+
+
+def _with_moments_of(point: Point, n_obs: float) -> Stack:
+    """Complete observations whose mean and covariance are exactly the point's."""
+    rows = np.vstack([point.mean, point.loadings.T, np.diag(np.sqrt(point.uniquenesses))])
+    return Stack(
+        values=np.sqrt(n_obs) * rows,
+        mean_weights=np.sqrt(n_obs) * np.eye(len(rows))[0],
+        missingness=np.zeros(len(rows), dtype=int),
+        observed=np.ones((1, rows.shape[1])),
+        counts=np.array([n_obs]),
+    )

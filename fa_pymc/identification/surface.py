@@ -13,8 +13,6 @@ import numpy as np
 from fa_pymc import progress
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.threads import one_blas_thread
-from fa_pymc.exploratory.quasi_newton import climb
-from fa_pymc.gaussian.likelihood import evaluate
 from fa_pymc.optimize import quasi_newton as constrained_solver
 from fa_pymc.optimize.problem import Problem
 from fa_pymc.spec.matrices import Reduction
@@ -77,15 +75,20 @@ def likelihood_surface(
     """
     steps = np.array([np.diff(uniquenesses).mean(), np.diff(variances).mean()])
     stiffness = STIFFNESS * len(uniquenesses) * len(variances) / steps**2
+    optimum = optimum.ravel()
+    tolerance = np.sqrt(2 * SHORTFALL / problem.data.n_obs) / 10
     psi, communality, _ = _describe(problem, optimum, variable, group)
     found = np.empty((3, len(uniquenesses), len(variances)))
-    ends: dict[tuple[int, int], Any] = {}
+    ends: dict[tuple[int, int], Array] = {}
     order = _outward(np.abs(uniquenesses - psi), np.abs(variances - psi - communality))
     with one_blas_thread(), progress.task("Profiling", "points", len(order)) as task:
         for (i, j), neighbour in order:
             target = np.array([uniquenesses[i], variances[j]])
             penalty = _Penalty(variable, problem.n_factors, target, stiffness)
-            ends[i, j] = _climb(problem, penalty, group, ends.get(neighbour, optimum))
+            penalised = replace(problem, density=partial(_penalised_density, penalty, group))
+            ends[i, j] = constrained_solver.climb(
+                penalised, ends.get(neighbour, optimum), tolerance
+            )
             found[:, i, j] = _describe(problem, ends[i, j], variable, group)
             task.advance()
     return Surface(*found)
@@ -107,25 +110,10 @@ def _outward(
     ]
 
 
-def _climb(problem: Problem, penalty: _Penalty, group: int, start: Any) -> Any:
-    tolerance = np.sqrt(2 * SHORTFALL / problem.data.n_obs) / 10
-    if not problem.can_rotate:
-        penalised = replace(problem, density=partial(_penalised_density, penalty, group))
-        return constrained_solver.climb(penalised, start, tolerance)
-
-    def density(point: Point) -> tuple[float, Point]:
-        value, gradient = evaluate(problem.data.stack, point)
-        cost, in_point = penalty.at(point.loadings, point.uniquenesses)
-        return value - cost, Point(*map(np.subtract, gradient, in_point))
-
-    return climb(problem, density, start, tolerance).point
-
-
-def _describe(problem: Problem, at: Any, variable: int, group: int) -> tuple[float, float, float]:
+def _describe(
+    problem: Problem, theta: Array, variable: int, group: int
+) -> tuple[float, float, float]:
     """The variable's uniqueness and communality, and ℓ."""
-    if not problem.can_rotate:
-        matrices = problem.table.matrices(at).take(group)
-        communality = matrices.communalities()[variable]
-        return matrices.uniquenesses[variable], communality, problem.value_and_gradient(at)[0]
-    row = at.loadings[variable]
-    return at.uniquenesses[variable], row @ row, evaluate(problem.data.stack, at)[0]
+    matrices = problem.table.matrices(theta).take(group)
+    communality = matrices.communalities()[variable]
+    return matrices.uniquenesses[variable], communality, problem.value_and_gradient(theta)[0]

@@ -8,8 +8,7 @@ import xarray as xr
 from arviz_plots import PlotCollection
 
 from fa_pymc.data.arrays import Array
-from fa_pymc.identification.equivalents import DIFFERENT, Status
-from fa_pymc.identification.matching import flat_directions, follow_ridge
+from fa_pymc.identification.equivalents import DIFFERENT, Status, flat_directions, follow_ridge
 from fa_pymc.identification.model_point import ModelPoint
 from fa_pymc.plots.canvas import COLORS, GREY, MARKERS, literal, literals, panels
 from fa_pymc.spec.matrices import Matrices

@@ -1,7 +1,6 @@
 """The other solutions that fit as well as a fit does, and what to say of them."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -21,9 +20,7 @@ from fa_pymc.optimize.problem import Solution
 from fa_pymc.optimize.search import SAME_HEIGHT
 from fa_pymc.spec.matrices import Reduction
 from fa_pymc.spec.scales import standardized_values
-
-if TYPE_CHECKING:
-    from fa_pymc.workflow.fitting.result import Fit
+from fa_pymc.workflow.fitting.fitted_model import FittedModel
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +40,7 @@ class Rivals:
     values: Array | None = None
 
 
-def model_point(fit: "Fit") -> ModelPoint:
+def model_point(fit: FittedModel) -> ModelPoint:
     """The whole fit; if it is exploratory, in the orientation of `fit.parameters`."""
     forms = fit.family.forms(fit.estimate)
     if not fit.model.is_exploratory:
@@ -61,7 +58,12 @@ def model_point(fit: "Fit") -> ModelPoint:
     )
 
 
-def find_rivals(fit: "Fit") -> Rivals:
+def rivals_of(fit: FittedModel) -> Rivals:
+    """The whole fit's rivals, which are searched for once."""
+    return fit.once("rivals", lambda: find_rivals(fit.whole))
+
+
+def find_rivals(fit: FittedModel) -> Rivals:
     ties = _tied_optima(fit)
     # The usual case is settled without any p × p matrix.
     is_usual = fit.model.is_exploratory and fit.family.has_every_pair(fit.estimate)
@@ -83,21 +85,21 @@ def find_rivals(fit: "Fit") -> Rivals:
     return Rivals(equivalents, tuple(points), values)
 
 
-def with_unmet_rivals(fit: "Fit") -> Array:
+def with_unmet_rivals(fit: FittedModel) -> Array:
     """`fit.found`, with a row for each rival that no start led to."""
     n_met = count_tied(fit.found[:, 0], fit)
-    n_unmet = len(fit.rivals.points) - n_met
+    n_unmet = len(rivals_of(fit).points) - n_met
     if fit.priors is not None or n_unmet <= 0:  # priors give equivalent solutions other heights
         return fit.found
     return np.insert(fit.found, n_met, np.tile([fit.found[0, 0], 0], (n_unmet, 1)), axis=0)
 
 
-def notes(fit: "Fit") -> list[str]:
+def notes(fit: FittedModel) -> list[str]:
     """Whether the fit is on a ridge, or one of several solutions."""
     leans_on_priors = fit.priors is not None and fit.priors.cross_loading_scale is not None
     if leans_on_priors or not fit.converged:
         return []
-    rivals = fit.rivals
+    rivals = rivals_of(fit)
     if rivals.equivalents.status == Status.UNIDENTIFIED:
         return [
             "Not identified: the fit is on a ridge, along which other estimates fit exactly as "
@@ -141,16 +143,16 @@ def differing_cells(points: list[ModelPoint]) -> Array:
     return (np.ptp(standardized, axis=0) > DIFFERENT) & stated.is_free
 
 
-def count_tied(heights: Array, fit: "Fit") -> int:
+def count_tied(heights: Array, fit: FittedModel) -> int:
     """How many of these log densities equal the first."""
     return int(np.sum(2 * (heights[0] - heights) <= SAME_HEIGHT * fit.data.pooled.n_obs))
 
 
-def _tied_optima(fit: "Fit") -> tuple[Solution, ...]:
+def _tied_optima(fit: FittedModel) -> tuple[Solution, ...]:
     return () if fit.search is None else fit.search.optima[1 : count_tied(fit.found[:, 0], fit)]
 
 
-def values_of(fit: "Fit", optimum: Solution) -> Array:
+def values_of(fit: FittedModel, optimum: Solution) -> Array:
     """The cells of `model_point(fit)` at another optimum of its search."""
     scaling = fit.problem.scaling
     return scaling.stated_values(optimum.theta)[scaling.stated.cells.is_structural]

@@ -8,34 +8,24 @@ import numpy as np
 
 from fa_pymc.data import limits
 from fa_pymc.data.arrays import Names, as_integer, as_names
-from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.identification.design import judge_design
-from fa_pymc.identification.equivalents import DIFFERENT, Status, find_equivalents
-from fa_pymc.identification.model_point import ModelPoint
-from fa_pymc.identification.support import gain_needed
+from fa_pymc.identification.equivalents import Status
 from fa_pymc.spec.model import FactorModel
-from fa_pymc.workflow.fitting.fit import fit_model
 from fa_pymc.workflow.fitting.result import Fit
-from fa_pymc.workflow.fitting.rivals import model_point
 from fa_pymc.workflow.identification.modes import identify_mode
 from fa_pymc.workflow.identification.points import (
     as_forms,
     first_group,
-    log_likelihood_at,
     model_for,
     point_of,
 )
 from fa_pymc.workflow.identification.result import Identification
-from fa_pymc.workflow.identification.study import check_size, study, with_support
-from fa_pymc.workflow.identification.support import (
-    efficiency,
-    normal_data,
-    starts_for,
-    support_of_fit,
+from fa_pymc.workflow.identification.study import (
+    check_size,
+    identify_fit,
+    study,
 )
 from fa_pymc.workflow.parameters import Parameters
-
-FAR_APART = 0.15  # standardised uniquenesses that differ by this would be read differently
 
 
 def identify(
@@ -90,75 +80,9 @@ def identify(
         return identify_fit(result)
     if hasattr(result, "flat_directions"):  # a Mode, whose class would load PyMC
         return identify_mode(result)
-    from fa_pymc.workflow.identification.posteriors import identify_posterior
+    from fa_pymc.workflow.identification.posteriors import identify_posterior  # loads xarray
 
     return identify_posterior(result)
-
-
-def identify_fit(fit: Fit, log_likelihoods: Mapping[int, float] | None = None) -> Identification:
-    """`log_likelihoods` has the maxima already known for other numbers of factors."""
-    fit = fit.whole
-    check_size(len(fit.names))
-    found = _study_fit(fit)
-    if fit.priors is None:
-        support = support_of_fit(fit, found.point, log_likelihoods or {})
-        return replace(with_support(found, support), fit=fit)
-    if (
-        fit.model.is_student and not fit.problem.objective.rows
-    ):  # a saved fit, which cannot be made again
-        return with_support(found, support_of_fit(fit, found.point, {}))
-    return by_the_data_alone(found, fit_without_priors(fit.data, fit.model))
-
-
-def fit_without_priors(data: GroupedMoments, model: FactorModel) -> Fit:
-    """With normal-theory errors, so that a saved result, which has no rows, is judged alike."""
-    if not model.is_student:
-        data = replace(data.without_rows(), items=data.items)
-    return fit_model(data, model, rotation=None, n_starts=starts_for(len(data.pooled.names)))
-
-
-def by_the_data_alone(found: Identification, fit: Fit) -> Identification:
-    """Add to the study of an estimate under priors what the `fit` without them shows.
-
-    A prior can shrink a real factor away, or prop up an empty one. If it has emptied one, or
-    the data reject the estimate, its directions say nothing of them, and the fit is studied.
-    """
-    point = model_point(fit)
-    support = support_of_fit(fit, point, {})
-    if found.n_supported < support.n_supported or _is_rejected(found.point, point, fit):
-        return replace(with_support(_study_fit(fit), support), fit=fit, is_prior_in_conflict=True)
-    return replace(with_support(found, support), fit=fit)
-
-
-def _is_rejected(estimate: ModelPoint, best: ModelPoint, fit: Fit) -> bool:
-    """Whether the estimate differs from the fit's `best` one both clearly and by a lot."""
-    if estimate.table.is_cross_loading.any():  # the fit lacks these, and so is of another model
-        return False
-    own, fitted = (at.matrices.uniquenesses / at.matrices.variances() for at in (estimate, best))
-    if np.abs(own - fitted).max() < FAR_APART:
-        return False
-    data = normal_data(fit, best)
-    lower, upper = (
-        log_likelihood_at(data, at.scaling.stated, at.values) for at in (estimate, best)
-    )
-    return 2 * efficiency(fit) * (upper - lower) > gain_needed(len(estimate.theta))
-
-
-def _study_fit(fit: Fit) -> Identification:
-    point, equivalents = model_point(fit), fit.rivals.equivalents
-    rivals = fit.rivals.points[1:]
-    if equivalents.status != Status.GLOBAL:
-        equivalents = find_equivalents(point, leads=[rival.theta for rival in rivals])
-    found = study(
-        model=replace(fit.model, ordinal=fit.ordinal) if fit.ordinal else fit.model,
-        point=point,
-        n_obs=fit.n_obs,
-        has_mean=fit.moments.has_mean,
-        equivalents=equivalents,
-        efficiency=efficiency(fit),
-    )
-    tied = [r for r in rivals if all(at.distance(r.theta) > DIFFERENT for at in found.points)]
-    return replace(found, tied_optima=tuple(tied))
 
 
 def identification_flags(fit: Fit, log_likelihoods: Mapping[int, float]) -> list[str]:

@@ -12,6 +12,7 @@ from fa_pymc.data.arrays import Array, Names, as_names
 from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.moments import Moments
 from fa_pymc.data.standardized import Block
+from fa_pymc.data.tolerances import LOWEST_FLOOR, PERFECT_FIT
 from fa_pymc.families.choose import family_of
 from fa_pymc.gaussian.likelihood import evaluate
 from fa_pymc.identification.equivalents import Status
@@ -28,14 +29,12 @@ from fa_pymc.workflow.observations import observe
 from fa_pymc.workflow.parameters import Parameters
 from fa_pymc.workflow.problems import as_model
 
-type Solution = Parameters | dict[Any, Parameters]
+type ByGroup = Parameters | dict[Any, Parameters]
 
-FLOOR = 1e-6
 MANY_ROWS = 10**6  # where only the shape of the likelihood matters
-REPRODUCED = 1e-8  # a discrepancy under this is a perfect fit, but for rounding
 
 
-def as_parameters(point: ModelPoint, values: Array, has_mean: bool) -> Solution:
+def as_parameters(point: ModelPoint, values: Array, has_mean: bool) -> ByGroup:
     """Cells of the point's table, in the form of `Fit.parameters`."""
     stated, scale = point.scaling.stated, point.scaling.units[0, : point.table.n_variables]
     correlated = stated.correlated
@@ -61,7 +60,7 @@ def _off_the_edge(matrices: Matrices) -> Matrices:
     return matrices._replace(disturbance_covariance=lifted)
 
 
-def model_for(given: Solution, model: Any, pattern: Any) -> FactorModel:
+def model_for(given: ByGroup, model: Any, pattern: Any) -> FactorModel:
     """By default, the exploratory model with the parameters' own factors."""
     first = first_group(given)
     if pattern is not None and model is not None:
@@ -85,11 +84,11 @@ def model_for(given: Solution, model: Any, pattern: Any) -> FactorModel:
     return replace(described, definition=pd.DataFrame(mask, list(first.names), list(factors)))
 
 
-def first_group(given: Solution) -> Parameters:
+def first_group(given: ByGroup) -> Parameters:
     return given if isinstance(given, Parameters) else next(iter(given.values()))
 
 
-def point_of(given: Solution, model: FactorModel) -> ModelPoint:
+def point_of(given: ByGroup, model: FactorModel) -> ModelPoint:
     """The model's point with these parameters' μ and Σ, and every pair observed."""
     if model.is_text or model.group is not None:
         return _reproduce(given, model)
@@ -102,7 +101,7 @@ def point_of(given: Solution, model: FactorModel) -> ModelPoint:
     return ModelPoint.of_loadings(given.point, pattern, given.names, model.factors, forms)
 
 
-def _reproduce(given: Solution, model: FactorModel) -> ModelPoint:
+def _reproduce(given: ByGroup, model: FactorModel) -> ModelPoint:
     """Fit the model to the parameters' own moments. Of several solutions, take the nearest."""
 
     def moments(one: Parameters) -> Moments:
@@ -116,9 +115,9 @@ def _reproduce(given: Solution, model: FactorModel) -> ModelPoint:
     model = replace(model, ordinal=False, family="normal")  # each has the same μ and Σ
     exact = observe(data, model).moments
     fit = fit_model(exact, model, n_starts=1)
-    if not fit.discrepancy < REPRODUCED:
+    if not fit.discrepancy < PERFECT_FIT:
         fit = fit_model(exact, model)
-    if not fit.discrepancy < REPRODUCED:
+    if not fit.discrepancy < PERFECT_FIT:
         raise ValueError(
             f"The model cannot reproduce these parameters' moments (discrepancy "
             f"{fit.discrepancy:.2g}). For factors with correlations Φ, give the loadings times "
@@ -206,7 +205,7 @@ def log_likelihood_at(data: GroupedMoments, stated: ParameterTable, values: Arra
 
 def problem_for(data: GroupedMoments, model: FactorModel) -> Problem:
     """For `exact_data`, which need none of the checks of real data."""
-    return family_of(data, model).pose(data, model, floor=FLOOR)
+    return family_of(data, model).pose(data, model, floor=LOWEST_FLOOR)
 
 
 def cells_of(term: Any, table: ParameterTable) -> Array:

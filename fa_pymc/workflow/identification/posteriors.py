@@ -5,25 +5,29 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from fa_pymc.data.arrays import Array
-from fa_pymc.data.groups import GroupedMoments
-from fa_pymc.data.items import Items
-from fa_pymc.data.weights import with_rows
-from fa_pymc.identification.equivalents import QUICK, Status, can_take_rank, find_equivalents
-from fa_pymc.identification.matching import nearest_to_moments
+from fa_pymc.identification.equivalents import (
+    QUICK,
+    Status,
+    can_take_rank,
+    find_equivalents,
+    nearest_to_moments,
+)
 from fa_pymc.identification.model_point import Forms, ModelPoint
-from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.point import Point
 from fa_pymc.workflow.bayes.layout import DRAWS
 from fa_pymc.workflow.bayes.posterior import Posterior
-from fa_pymc.workflow.bayes.sampled_data import sampled_data
-from fa_pymc.workflow.identification.direction import Direction
-from fa_pymc.workflow.identification.identify import by_the_data_alone, fit_without_priors
-from fa_pymc.workflow.identification.result import Identification
-from fa_pymc.workflow.identification.study import check_size, study, with_support
-from fa_pymc.workflow.identification.support import data_like, efficiency, support_in
+from fa_pymc.workflow.identification.result import Direction, Identification
+from fa_pymc.workflow.identification.study import (
+    by_the_data_alone,
+    check_size,
+    data_like,
+    fit_without_priors,
+    study,
+    support_in,
+    with_support,
+)
 
 MOST_DRAWS = 1000
 
@@ -35,38 +39,20 @@ def identify_posterior(tree: Any) -> Identification:
     draws = _around_one_solution(read, _of_heaviest_mode(read), forms)
     point = _center(read, draws, forms)
     has_mean = bool(tree.posterior.attrs.get("has_mean", True))
-    model = replace(read.model, ordinal=read.coding.ordinal if read.coding else False)
-    if (data := _data(read, model)) is None:
+    model, family, data = read.fitted_model, read.family, read.data
+    if data is None or not family.can_fit(data):
         found = study(model, point, read.n_obs, has_mean)
         found = with_support(found, support_in(data_like(point), point))
     else:
         fit = fit_without_priors(data, model)
-        found = study(model, point, read.n_obs, has_mean, efficiency=efficiency(fit))
+        found = study(
+            model, point, read.n_obs, has_mean, efficiency=family.efficiency(fit.estimate)
+        )
         found = replace(by_the_data_alone(found, fit), has_mean=has_mean)
     if len(read.groups) > 1:
         return found
     directions = tuple(_with_spread(read, found.point, direction) for direction in found.directions)
     return replace(found, directions=directions)
-
-
-def _data(read: Posterior, model: FactorModel) -> GroupedMoments | None:
-    """As a fit of this model needs them. None if the tree lacks them."""
-    data = sampled_data(read)
-    if data is None or read.rows is None:
-        return None if model.is_student or read.coding else data
-    if read.coding:
-        table = pd.DataFrame(read.rows, columns=list(read.names))
-        return replace(data, items=Items.of(table, read.coding.is_ordinal))
-    if not model.is_student:
-        return data
-    rows = read.rows
-    if read.row_offsets is not None:
-        rows = rows - read.row_offsets.mean(axis=0) * read.scale
-    groups = {
-        label: with_rows(moments, rows[read.row_groups == group])
-        for group, (label, moments) in enumerate(data.groups.items())
-    }
-    return replace(data, groups=groups)
 
 
 def _of_heaviest_mode(read: Posterior) -> Array:

@@ -1,24 +1,219 @@
-"""The profile likelihood of one parameter."""
+"""`profile` and `walk`: the likelihood along a parameter, or along an open direction."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import nan
 from typing import Any
 
 import numpy as np
+import pandas as pd
+from scipy.linalg import expm
 from scipy.special import chdtri
 
 from fa_pymc import display
 from fa_pymc.data.arrays import Array, as_integer
-from fa_pymc.identification.equivalents import DIFFERENT, Status
-from fa_pymc.identification.matching import flat_directions
-from fa_pymc.identification.profile import Path
-from fa_pymc.identification.table_directions import open_cells
+from fa_pymc.data.tolerances import DIFFERENCE_STEP
+from fa_pymc.families.choose import family_of
+from fa_pymc.families.refusals import Feature, check_weights
+from fa_pymc.identification.directions import open_cells
+from fa_pymc.identification.equivalents import DIFFERENT, Status, flat_directions, follow_ridge
+from fa_pymc.identification.model_point import ModelPoint
+from fa_pymc.identification.profile import IMPOSSIBLE, Climb, Path
+from fa_pymc.optimize.problem import Problem
+from fa_pymc.spec.scales import standard_deviations, unit_of
+from fa_pymc.spec.syntax import DEGREES_OF_FREEDOM, INTERCEPT, LOADING
 from fa_pymc.workflow.fitting.result import Fit
-from fa_pymc.workflow.identification.points import cells_of
-from fa_pymc.workflow.identification.walks import Surface, Walk
+from fa_pymc.workflow.fitting.rivals import model_point
+from fa_pymc.workflow.identification.points import (
+    as_parameters,
+    cells_of,
+    exact_data,
+    first_group,
+    model_for,
+    point_of,
+    problem_for,
+)
+from fa_pymc.workflow.identification.result import Direction
 from fa_pymc.workflow.inputs import as_probability
+from fa_pymc.workflow.parameters import Parameters
+
+NOMINAL_ROWS = 1000  # for `Parameters`, whose weak directions are walked as if from so many rows
+ON_RIDGE = 1e-10  # the rise in the objective that rounding can leave along an exact ridge
+WEAK_LEVEL = 0.05
+RIDGE_STEP, RIDGE_STEPS = 0.025, 40  # a ridge that moves no uniqueness may have no end
+ZERO_KEPT = 1e-9  # a loading that a rotation leaves smaller than this is still zero
+NU = "nu"  # the name under which ν is profiled
 
 MARGIN = 0.25  # of an interval's width: how far beyond its ends the curve is drawn
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Walk(display.Printable):
+    """Points along a path, and the log-likelihood at each.
+
+    Attributes
+    ----------
+    coordinate : str
+        What `positions` measures: an angle, a distance, or one parameter in the data's units.
+    positions, log_likelihood : array (steps,)
+    parameters : tuple of Parameters
+        In groups, each is a dict by label.
+    """
+
+    coordinate: str
+    positions: Array
+    log_likelihood: Array
+    parameters: tuple[Any, ...]
+
+    def presentation(self) -> list[display.Part]:
+        frame = pd.DataFrame(
+            {self.coordinate: self.positions, "log_likelihood": self.log_likelihood}
+        )
+        return [display.Table(f"Along the path, {display.IN_UNITS}", frame, most=12)]
+
+
+@dataclass(frozen=True, eq=False)
+class _Likelihood:
+    """A likelihood without priors, and the point on it where paths begin.
+
+    `values` are the point's cells, followed by the family's own.
+    """
+
+    problem: Problem
+    climb: Climb
+    point: ModelPoint
+    values: Array
+    has_mean: bool
+
+    @classmethod
+    def of_fit(cls, fit: Fit) -> "_Likelihood":
+        if not fit.family.can_fit(fit.data):
+            raise ValueError("This needs the fit's rows, which are not saved: fit again.")
+        point = model_point(fit.whole)
+        values = np.append(point.values, fit.values[~fit.stated.cells.is_structural])
+        objective = fit.family.objective(fit.data, can_rotate=False)  # paths hold a cell fixed
+        problem = replace(fit.problem, objective=objective, priors=None)
+        return cls(problem, fit.family.climb, point, values, fit.moments.has_mean)
+
+    def completed(self, structural: Array) -> Array:
+        """These cells of the point's table, with the family's own as they are at the point."""
+        return np.append(structural, self.values[len(structural) :])
+
+    def path(self, cell: int, values: Array) -> Path:
+        return Path.through(self.problem, self.climb, values, cell)
+
+    def along(self, path: Path, positions: Array) -> Walk:
+        """The walk along a path. Positions that no proper solution has are left out."""
+        stops, table = path.along(positions), self.problem.scaling.stated
+        is_possible = np.array([stop.objective < IMPOSSIBLE for stop in stops])
+        row, coordinate = table.cells.row[path.cell], table.describe(path.cell)
+        if table.cells.op[path.cell] == DEGREES_OF_FREEDOM:
+            coordinate = NU
+        elif table.cells.is_variance[path.cell] and row < table.n_variables:
+            coordinate = f"uniqueness of {table.names[row]}"
+            if len(table.groups) > 1:
+                coordinate += f" in {table.groups[table.cells.group[path.cell]]}"
+        values = np.array([stop.values for stop in stops])
+        return self.through(coordinate, positions[is_possible], values[is_possible])
+
+    def through(self, coordinate: str, positions: Array, values: Array) -> Walk:
+        """The walk through these cells (steps, cells)."""
+        problem, size = self.problem, len(self.point.values)
+        thetas = [problem.scaling.theta_of(self.completed(own)) for own in values]
+        heights = np.array([problem.value_and_gradient(theta)[0] for theta in thetas])
+        parameters = tuple(as_parameters(self.point, own[:size], self.has_mean) for own in values)
+        return Walk(coordinate, positions, heights + problem.objective.log_jacobian, parameters)
+
+
+def walk(
+    result: Any, direction: Direction, *, steps: int = 25, model: Any = None, pattern: Any = None
+) -> Walk:
+    """Follow one of `identify`'s directions from a fit or `Parameters`, bending with it.
+
+    A rotation is followed for a full turn, an exact ridge from end to end, and a weak one across
+    its 95% interval. For `Parameters`, which may have a `model` or a `pattern`, the
+    log-likelihood is that expected of one row drawn from them.
+    """
+    steps = as_integer(steps, "steps", 2)
+    if isinstance(result, Fit):
+        result.family.require(Feature.WALK)
+        return _walk(_Likelihood.of_fit(result), direction, steps)
+    if not isinstance(result, Parameters | dict):
+        raise ValueError(f"result must be a Fit or Parameters; got a {type(result).__name__}.")
+    described = replace(model_for(result, model, pattern), ordinal=False, family="normal")
+    point = point_of(result, described)
+    data = exact_data(point, NOMINAL_ROWS)
+    has_mean = first_group(result).mean is not None
+    family = family_of(data, described)
+    objective = family.objective(data, can_rotate=False)
+    problem = replace(problem_for(data, described), objective=objective)
+    likelihood = _Likelihood(problem, family.climb, point, point.values, has_mean)
+    found = _walk(likelihood, direction, steps)
+    return replace(found, log_likelihood=found.log_likelihood / data.pooled.n_obs)
+
+
+def _walk(likelihood: _Likelihood, direction: Direction, steps: int) -> Walk:
+    point = likelihood.point
+    change = _change_of_cells(point, direction)
+    if direction.kind == "rotational" and (orbit := _orbit(likelihood, direction, steps)):
+        return orbit
+    if direction.is_exact and direction.kind != "singular" and not direction.uniquenesses.any():
+        return _along_ridge(likelihood, change, steps)
+    path = likelihood.path(_leading_cell(point, direction, change), likelihood.values)
+    n_obs = likelihood.problem.data.n_obs
+    ends = path.reach(ON_RIDGE if direction.is_exact else chdtri(1, WEAK_LEVEL) / n_obs)
+    lower, upper = path.finite(ends)
+    return likelihood.along(path, np.linspace(lower, upper, steps + 2)[1:-1])
+
+
+def _change_of_cells(point: ModelPoint, direction: Direction) -> Array:
+    change = direction.cells
+    if change is None:  # an exploratory model's cells are Λ, ψ, μ and the factors' variances
+        change = np.append(direction.loadings, direction.uniquenesses)
+        change = np.pad(change, (0, sum(direction.loadings.shape)))
+    if len(change) != len(point.table.index):
+        raise ValueError("direction belongs to another model: take it from identify on this one.")
+    return change
+
+
+def _leading_cell(point: ModelPoint, direction: Direction, change: Array) -> int:
+    """The uniqueness that moves most; or, if none moves, the cell that does."""
+    stated = point.scaling.stated
+    sizes = np.abs(change) / unit_of(stated.cells, standard_deviations(stated, point.values))
+    is_uniqueness = stated.cells.is_variance & (stated.cells.row < stated.n_variables)
+    if sizes[is_uniqueness].any():
+        return int(np.where(is_uniqueness, sizes, 0).argmax())
+    if direction.kind == "singular":  # an empty factor can take over any of its variables' ψ
+        return int(cells_of(direction.variables[0], stated)[0])
+    return int(sizes.argmax())
+
+
+def _orbit(likelihood: _Likelihood, direction: Direction, steps: int) -> Walk | None:
+    """Λ exp(aA), for the direction ΛA with A skew; None if that would fill in a pattern's zeros."""
+    point = likelihood.point
+    free, scale = point.table.free_loadings, point.scaling.units[0, : len(direction.loadings), None]
+    loadings = point.matrices.loadings[0]
+    generator = np.linalg.lstsq(loadings, direction.loadings / scale)[0]
+    generator = (generator - generator.T) / np.linalg.norm(generator - generator.T, 2)
+    angles = np.linspace(0, 2 * np.pi, steps)
+    rotated = np.array([loadings @ expm(angle * generator) for angle in angles])
+    if np.abs(rotated[:, ~free]).max(initial=0) > ZERO_KEPT:
+        return None
+    values = np.tile(point.values, (steps, 1))
+    values[:, : free.sum()] = (rotated * scale)[:, free]
+    return likelihood.through("angle", angles, values)
+
+
+def _along_ridge(likelihood: _Likelihood, change: Array, steps: int) -> Walk:
+    """To either side of the point, for one standardised unit or until the ridge ends."""
+    point = likelihood.point
+    heading = point.scaling.theta_of(point.values + DIFFERENCE_STEP * change) - point.theta
+    n_steps = max(RIDGE_STEPS, steps)
+    size = RIDGE_STEP * RIDGE_STEPS / n_steps
+    behind, ahead = (follow_ridge(point, side * heading, size, n_steps) for side in (-1, 1))
+    path = np.array([*reversed(behind), point.theta, *ahead])
+    chosen = np.linspace(0, len(path) - 1, steps).round().astype(int)
+    distances = size * (chosen - len(behind))
+    return likelihood.through("distance", distances, point.values_at(path[chosen]))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -64,7 +259,7 @@ class Profile(Walk):
 def profile(fit: Fit, variable: Any, *, prob: float = 0.95, steps: int = 30) -> Profile:
     """The likelihood of one parameter, with all else fitted again at each of its values.
 
-    Its interval assumes Gaussian rows, as `standard_errors(robust=False)` does.
+    Like `standard_errors(robust=False)`, its interval takes the model's family to be the true one.
 
     Parameters
     ----------
@@ -73,23 +268,20 @@ def profile(fit: Fit, variable: Any, *, prob: float = 0.95, steps: int = 30) -> 
         `fit.groups[label]`.
     variable : name or str
         A variable, for its uniqueness. Under a text or a pattern, also any free parameter, such
-        as "f =~ x2", "f ~~ g" or "x1 ~ 1", on the text's scale.
+        as "f =~ x2", "f ~~ g" or "x1 ~ 1", on the text's scale. In a t model, also "nu".
     """
     if not isinstance(fit, Fit) or fit.priors is not None:
         raise ValueError("profile needs a maximum-likelihood Fit: call fit without priors.")
-    if fit.data.pooled.weighting is not None:
-        raise ValueError(
-            "A profile interval is not offered with sampling weights, under which it would be too "
-            "narrow. Use standard_errors or table, which allow for them."
-        )
-    surface, steps = Surface.of_fit(fit), as_integer(steps, "steps", 6)
-    cell = _free_cell(fit, surface, variable)
+    fit.family.require(Feature.PROFILE)
+    check_weights(Feature.PROFILE, fit.data.pooled.weighting)
+    likelihood, steps = _Likelihood.of_fit(fit), as_integer(steps, "steps", 6)
+    cell = _free_cell(fit, variable)
     allowed = chdtri(1, 1 - as_probability(prob)) / fit.whole.n_obs
-    paths = [surface.path(cell, values) for values in _solutions(fit, surface, cell)]
+    paths = _paths(fit, likelihood, cell)
     reaches = [path.reach(allowed) for path in paths]
-    positions = _positions(surface, paths, reaches, steps)
-    found = _highest(surface, paths, positions)
-    is_open = len(paths) > 1 or _is_on_ridge(fit, surface, cell)
+    positions = _positions(paths, reaches, steps)
+    found = _highest(likelihood, paths, positions)
+    is_open = len(paths) > 1 or _is_on_ridge(fit, likelihood, cell)
     return Profile(
         coordinate=found.coordinate,
         positions=found.positions,
@@ -103,13 +295,15 @@ def profile(fit: Fit, variable: Any, *, prob: float = 0.95, steps: int = 30) -> 
     )
 
 
-def _free_cell(fit: Fit, surface: Surface, variable: Any) -> int:
-    table = surface.point.scaling.stated
-    cells = cells_of(variable, table)
+def _free_cell(fit: Fit, variable: Any) -> int:
+    table = fit.stated
+    cells = np.flatnonzero(table.cells.op == DEGREES_OF_FREEDOM)
+    if variable != NU or NU in table.names or not len(cells):
+        cells = cells_of(variable, table)
     cell = int(cells[fit.group if len(cells) > 1 else 0])
     if not table.is_free[cell]:
         raise ValueError(f"{table.describe(cell)} is fixed by the model, so it has no profile.")
-    if fit.model.is_exploratory and not table.cells.is_variance[cell]:
+    if fit.model.is_exploratory and table.cells.op[cell] in (LOADING, INTERCEPT):
         raise ValueError(
             "In an exploratory model only uniquenesses have profiles: loadings change with the "
             "rotation. State the model as a text, or use standard_errors."
@@ -117,42 +311,41 @@ def _free_cell(fit: Fit, surface: Surface, variable: Any) -> int:
     return cell
 
 
-def _solutions(fit: Fit, surface: Surface, cell: int) -> list[Array]:
-    """The fit's cells, and those of each rival that has another value of this one."""
-    found = [surface.point.values]
+def _paths(fit: Fit, likelihood: _Likelihood, cell: int) -> list[Path]:
+    """The path through the fit, and one through each rival that has another value of the cell."""
+    paths = [likelihood.path(cell, likelihood.values)]
     for rival in fit.rivals.points[1:]:
-        gaps = [abs(rival.values[cell] - known[cell]) for known in found]
-        if min(gaps) > DIFFERENT * surface.unit(cell):
-            found.append(rival.values)
-    return found
+        values = likelihood.completed(rival.values)
+        if min(abs(values[cell] - path.start) for path in paths) > DIFFERENT * paths[0].unit:
+            paths.append(likelihood.path(cell, values))
+    return paths
 
 
-def _is_on_ridge(fit: Fit, surface: Surface, cell: int) -> bool:
-    if fit.rivals.equivalents.status != Status.UNIDENTIFIED:
+def _is_on_ridge(fit: Fit, likelihood: _Likelihood, cell: int) -> bool:
+    if fit.rivals.equivalents.status != Status.UNIDENTIFIED or cell >= len(likelihood.point.values):
         return False
-    return bool(open_cells(surface.point, flat_directions(surface.point))[cell])
+    return bool(open_cells(likelihood.point, flat_directions(likelihood.point))[cell])
 
 
-def _positions(
-    surface: Surface, paths: list[Path], reaches: list[tuple[float, float]], steps: int
-) -> Array:
+def _positions(paths: list[Path], reaches: list[tuple[float, float]], steps: int) -> Array:
     """Half of them near the solutions; half over the whole range, from the floor if it has one."""
     lowest, near = paths[0].lowest, []
     for path, ends in zip(paths, reaches):
-        lower, upper = surface.finite(path.cell, ends)
+        lower, upper = path.finite(ends)
         margin = MARGIN * (upper - lower)
         size = max((steps - steps // 2) // len(paths) - 1, 2)
-        near += [path.start, *np.linspace(max(lower - margin, lowest), upper + margin, size)]
+        lower, upper = max(lower - margin, lowest), min(upper + margin, path.highest)
+        near += [path.start, *np.linspace(lower, upper, size)]
     first = lowest if np.isfinite(lowest) else min(near)
     return np.unique([*np.linspace(first, max(near), steps // 2), *near])
 
 
-def _highest(surface: Surface, paths: list[Path], positions: Array) -> Walk:
+def _highest(likelihood: _Likelihood, paths: list[Path], positions: Array) -> Walk:
     """At each position, the best that any of the paths reaches."""
     for stops in zip(positions, *(path.along(positions) for path in paths)):
         position, *options = stops
         paths[0].known[position] = min(options, key=lambda stop: stop.objective)
-    return surface.along(paths[0], positions)
+    return likelihood.along(paths[0], positions)
 
 
 def _merged(intervals: list[tuple[float, float]]) -> tuple[tuple[float, float], ...]:

@@ -1,30 +1,156 @@
-"""The result of `identify`."""
+"""The result of `identify`: its findings, in numbers and in words."""
 
-from dataclasses import dataclass, field
-from functools import cached_property
+import math
+import numbers
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from math import nan
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from fa_pymc import display
-from fa_pymc.data.arrays import Array, Names
-from fa_pymc.identification import design
-from fa_pymc.identification.equivalents import THOROUGH, Equivalents, Status, can_take_rank
-from fa_pymc.identification.matching import flat_directions
+from fa_pymc.data.arrays import Array, Names, as_integer
+from fa_pymc.display import count, listing
+from fa_pymc.identification.design import closing_sets, leaned_on
+from fa_pymc.identification.directions import open_cells
+from fa_pymc.identification.equivalents import (
+    THOROUGH,
+    Equivalents,
+    Status,
+    can_take_rank,
+    flat_directions,
+)
 from fa_pymc.identification.model_point import ModelPoint
-from fa_pymc.identification.table_directions import open_cells
+from fa_pymc.identification.support import MODEST_LOADING
+from fa_pymc.optimize.problem import Solution
+from fa_pymc.optimize.search import Search
+from fa_pymc.rotation.criteria import Rotation, as_rotation
 from fa_pymc.spec.model import FactorModel
+from fa_pymc.spec.scales import standard_deviations, standardized_values, unit_of
+from fa_pymc.spec.syntax import COVARIANCE, INTERCEPT
+from fa_pymc.workflow.fitting.fit import make_fit
+from fa_pymc.workflow.fitting.parameter_table import term_columns
 from fa_pymc.workflow.fitting.result import Fit
-from fa_pymc.workflow.fitting.rivals import differing_cells
-from fa_pymc.workflow.identification import explanation, planning
-from fa_pymc.workflow.identification.direction import Direction
-from fa_pymc.workflow.identification.points import Solution, as_parameters
+from fa_pymc.workflow.fitting.rivals import describe_difference, differing_cells
+from fa_pymc.workflow.fitting.standard_errors import delta_method
+from fa_pymc.workflow.identification.points import (
+    MANY_ROWS,
+    ByGroup,
+    as_parameters,
+    cells_of,
+    exact_data,
+    problem_for,
+)
 
 HEADINGS = {
     "spread_to_prior": "spread / the prior's",
     "spread_to_pinned": "spread / a firm estimate's",
 }
+
+Z_95 = NormalDist().inv_cdf(0.975)
+WIDE = 0.5  # an interval for a standardised uniqueness that covers half of its possible range
+MOST_PARAMETERS = 1000  # beyond this, standard errors cost far more than the rest of `identify`
+
+MOST_ADVICE = 5
+MOST_SETS = 4
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Direction(display.Printable):
+    """One way to move the parameters that changes the observable moments little or not at all.
+
+    Attributes
+    ----------
+    kind : str
+        "rotational", "structural", "singular" or "weak".
+    variables : tuple
+        The variables that it moves.
+    loadings : array (p, k)
+    uniquenesses : array (p,)
+        The move, in the data's units and for factors of variance 1; in the group that moves most.
+    parameters : tuple of str
+        Under a text or a pattern, the parameters that it moves, as in "f =~ x1".
+    information : float
+        As a share of that about a uniqueness with everything else known. NaN for a factor
+        that is surplus in the light of the data, though not empty.
+    spread_to_prior, spread_to_pinned : float
+        From a posterior: its standard deviation along this direction, over the prior's and over
+        that of such a pinned-down uniqueness at this n.
+    """
+
+    kind: str
+    variables: Names
+    loadings: Array
+    uniquenesses: Array
+    information: float
+    parameters: tuple[str, ...] = ()
+    cells: Array | None = None  # the move of every cell of the model's table
+    defines_factor: bool = False  # whether `variables` have nearly all of some factor's loadings
+    lacks_pairs: bool = False  # whether some variable is never observed with one of them
+    spread_to_prior: float = nan
+    spread_to_pinned: float = nan
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether Σ does not change at all."""
+        return self.information == 0
+
+    @property
+    def advice(self) -> str:
+        """What this direction means, and what to do about it."""
+        who = listing(self.variables)
+        if self.kind == "rotational":
+            return (
+                "Rotating the factors changes nothing; a rotation criterion picks one orientation."
+            )
+        if self.kind == "singular" and not self.is_exact:
+            return f"A surplus factor, mostly on {who}, fits no more than noise would. Drop it."
+        if self.kind == "singular":
+            return "A surplus factor has no loadings, and could take over any uniqueness. Drop it."
+        if self.parameters:
+            return self._advice_on_parameters()
+        if not self.uniquenesses.any():
+            return (
+                f"The loadings of {who} can move alone: observe more pairs, or fix more loadings."
+            )
+        return self._advice_on_uniquenesses(who)
+
+    def _advice_on_parameters(self) -> str:
+        which = listing(self.parameters, most=8)
+        if self.kind == "weak":
+            return f"These data barely determine {which}. Add indicators or rows, or fix one."
+        if len(self.parameters) == 1:
+            return f"{which} has no effect on anything observed. Fix it."
+        return f"{which} can change together without any effect. Fix one, or add indicators."
+
+    def _advice_on_uniquenesses(self, who: str) -> str:
+        is_weak, size = self.kind == "weak", len(self.variables)
+        verdict = "barely determined" if is_weak else "not determined"
+        subject = f"uniqueness of {who} is" if size == 1 else f"uniquenesses of {who} are"
+        alone = f"{who} almost alone" if is_weak else f"{who} alone"
+        if self.lacks_pairs:
+            return (
+                f"The {subject} {verdict} by the pairs of variables that are observed together. "
+                "Link the forms by more shared variables, or add indicators or observations."
+            )
+        if self.defines_factor and size == 1:
+            return (
+                f"{alone} defines a factor: its variance is determined, but the split between "
+                f"loading and uniqueness is {verdict}. Add indicators or drop a factor."
+            )
+        if self.defines_factor and size == 2:
+            return (
+                f"{alone} define a factor: the product of their loadings is determined, but their "
+                f"uniquenesses are {verdict}. Add an indicator or drop a factor."
+            )
+        remedy = "Add indicators or observations" if is_weak else "Add indicators or drop a factor"
+        return f"The {subject} {verdict}: the loadings can make up for a change. {remedy}."
+
+    def presentation(self) -> list[display.Part]:
+        return [f"{self.kind.capitalize()} direction. {self.advice}"]
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -65,10 +191,10 @@ class Identification(display.Printable):
     n_obs: int | None
     efficiency: float  # the information in an observation, over an unweighted normal one's
     has_mean: bool
-    has_normal_rows: bool
     unsupported: list[Any] = field(default_factory=list)
     surplus: list[Any] = field(default_factory=list)
     absent: list[tuple[Any, Any]] = field(default_factory=list)  # a factor, a group without it
+    merged: list[tuple[Any, Any]] = field(default_factory=list)  # a factor, one that does its work
     fit: Fit | None = None  # of the same data, without priors
     is_prior_in_conflict: bool = False  # so that the point is that fit's, and not the result's
     is_design: bool = False  # whether the point is only a generic one
@@ -86,7 +212,7 @@ class Identification(display.Printable):
         return self.equivalents.proof
 
     @cached_property
-    def solutions(self) -> tuple[Solution, ...]:
+    def solutions(self) -> tuple[ByGroup, ...]:
         """`Parameters` with the same observable moments, the given ones first.
 
         Of a continuum, these are a sample. In groups, each is a dict from label to `Parameters`.
@@ -122,7 +248,7 @@ class Identification(display.Printable):
 
         A value of zero may open another direction, so identify the new model again.
         """
-        sets = design.closing_sets(self.point, self._flat)
+        sets = closing_sets(self.point, self._flat)
         return [tuple(self._terms(cells)) for cells in sets]
 
     @cached_property
@@ -133,7 +259,7 @@ class Identification(display.Printable):
         """
         if self.status == Status.UNIDENTIFIED:
             return []
-        return [" or ".join(self._terms(cells)) for cells in design.leaned_on(self.point)]
+        return [" or ".join(self._terms(cells)) for cells in leaned_on(self.point)]
 
     def expected_errors(self, n_obs: int | None = None) -> pd.DataFrame:
         """The standard errors to expect from normal rows, if these values are the true ones.
@@ -141,14 +267,40 @@ class Identification(display.Printable):
         The columns are `lhs`, `op`, `rhs`, `group`, `value`, `se`, `standardized` and
         `standardized_se`. An error is NaN for an open parameter.
         """
-        return planning.expected_errors(self, self.n_obs if n_obs is None else n_obs)
+        n_obs = self.n_obs if n_obs is None else n_obs
+        if n_obs is None:
+            raise ValueError("Expected errors need a sample size: pass n_obs.")
+        fit = _fit_to_exact_moments(self)
+        table, values = fit.stated, fit.values
+        root = np.sqrt(as_integer(n_obs, "n_obs", 2) * self.efficiency)
+        errors, standardized = np.array(_errors_for_one_row(fit)) / root
+        frame = term_columns(table, table.cells).assign(
+            value=values,
+            se=errors,
+            standardized=standardized_values(table, values),
+            standardized_se=standardized,
+        )
+        return frame[_is_of_interest(fit, standardized)].reset_index(drop=True)
 
     def rows_needed(self, se: float, parameters: Any = None) -> float:
         """The rows at which every standardised error is at most `se`; infinite if one is open.
 
         `parameters` restricts this to some terms, such as `["f ~~ g"]`.
         """
-        return planning.rows_needed(self, se, parameters)
+        if not isinstance(se, numbers.Real) or not 0 < se < math.inf:
+            raise ValueError(f"se must be a positive standardised error, such as 0.05; got {se!r}.")
+        fit = _fit_to_exact_moments(self)
+        _, errors = _errors_for_one_row(fit)
+        if parameters is None:
+            chosen = errors[_is_of_interest(fit, errors)]
+        else:
+            terms = [parameters] if isinstance(parameters, str) else list(parameters)
+            if not terms:
+                raise ValueError("parameters is empty. Name some, as in 'f =~ x2', or omit it.")
+            chosen = np.concatenate([errors[cells_of(term, fit.stated)] for term in terms])
+        if np.isnan(chosen).any():
+            return math.inf
+        return math.ceil((chosen.max() / se) ** 2 / self.efficiency)  # errors fall as 1/√n
 
     @property
     def names(self) -> Names:
@@ -166,6 +318,12 @@ class Identification(display.Printable):
     def has_pattern(self) -> bool:
         """Whether the model is a text or a zero pattern."""
         return not self.point.is_exploratory
+
+    @property
+    def has_normal_rows(self) -> bool:
+        """Whether the model is that of normal data, for which errors can be worked out ahead."""
+        stated = replace(self.model, ordinal=self.model.ordinal or "auto")
+        return (stated.family, stated.ordinal) == ("normal", "auto")
 
     @property
     def n_rotational(self) -> int:
@@ -196,7 +354,19 @@ class Identification(display.Printable):
     def imprecise(self) -> list[Any] | None:
         """The variables whose uniquenesses have a 95% interval that reaches zero, or spans half
         of their variance. None if there are no standard errors to judge by."""
-        return planning.imprecise(self)
+        if self.n_obs is None or self.point.scaling.stated.n_parameters > MOST_PARAMETERS:
+            return None
+        if self.fit is not None:
+            fit, scale = self.fit, 1.0
+        elif self.has_normal_rows:
+            fit, scale = _fit_to_exact_moments(self), np.sqrt(MANY_ROWS / self.n_obs)
+        else:
+            return None
+        reported = fit.standard_errors()
+        margins = Z_95 * scale * reported.errors.uniquenesses
+        widths = 2 * Z_95 * scale * reported.errors.standardized_uniquenesses
+        is_precise = (margins <= reported.estimates.uniquenesses) & (widths < WIDE)  # NaN is not
+        return [fit.names[j] for j in np.flatnonzero(~is_precise.all(axis=0))]
 
     @property
     def overfactored(self) -> bool:
@@ -225,7 +395,13 @@ class Identification(display.Printable):
     @property
     def explanation(self) -> list[str]:
         """The findings as sentences."""
-        return explanation.sentences(self)
+        lines = [_verdict(self), *_ties(self), *_rotations(self), *_support(self)]
+        lines += [*_absent_in_groups(self), *_prior(self)]
+        lines += _design(self) if self.is_design and self.has_pattern else _advice(self)
+        lines.append(
+            f"Degrees of freedom: {self.degrees_of_freedom} (at least 0 is necessary, not sufficient)."
+        )
+        return lines
 
     @property
     def points(self) -> list[ModelPoint]:
@@ -254,4 +430,183 @@ class Identification(display.Printable):
 
 
 def _moved(direction: Direction) -> str:
-    return display.listing(direction.variables or direction.parameters, 6)
+    return listing(direction.variables or direction.parameters, 6)
+
+
+def _fit_to_exact_moments(found: Identification) -> Fit:
+    """The fit that a sample with exactly the point's moments would give.
+
+    An exploratory one is rotated toward the point's own loadings.
+    """
+    if found.is_design:
+        raise ValueError(
+            "Errors depend on the parameters' values, and a design has none. Use "
+            "identify(parameters, model=model, n_obs=n)."
+        )
+    if not found.has_normal_rows:
+        raise ValueError(
+            "Expected errors are for normal rows, and other rows give larger ones. Simulate such "
+            "rows and fit them, or use standard_errors on a pilot's fit."
+        )
+    point = found.point
+    data = exact_data(point, MANY_ROWS)
+    problem, rotation = problem_for(data, found.model), None
+    if not problem.can_rotate:
+        solution: Solution = problem.assess(problem.scaling.theta_of(point.values))
+    else:
+        unit = point.table.points(point.theta).take(0)
+        solution = Solution.at(unit._replace(mean=0 * unit.mean), objective=0.0, stationarity=0.0)
+        rotation = as_rotation(Rotation("target", oblique=False, target=unit.loadings))
+    return make_fit(data, found.model, problem, Search((solution,), (1,), 1), rotation)
+
+
+def _errors_for_one_row(fit: Fit) -> tuple[Array, Array]:
+    """√n times the standard errors of the cells, and of the standardised cells."""
+    table, delta = fit.stated, delta_method(fit, robust=False)
+    units = unit_of(table.cells, standard_deviations(table, fit.values))
+    root = np.sqrt(fit.n_obs)
+    return (
+        root * delta.errors(lambda values: values, units),
+        root * delta.errors(partial(standardized_values, table)),
+    )
+
+
+def _is_of_interest(fit: Fit, standardized_errors: Array) -> Array:
+    """The cells that vary on either scale; but intercepts only if the model restricts them."""
+    table = fit.stated
+    varies = table.is_free | (standardized_errors != 0)
+    return varies if table.restricts_means else varies & (table.cells.op != INTERCEPT)
+
+
+def _verdict(found: Identification) -> str:
+    but_for = "but for signs and rotations" if found.n_rotational else "but for signs"
+    where = " at generic values" if found.is_design else ""
+    if found.status == Status.GLOBAL:
+        if found.unsupported:
+            return (
+                f"Identified only if every factor is real, which the proof assumes: {found.proof}."
+            )
+        return f"Globally identified{where}, {but_for}. Proof: {found.proof}."
+    if found.status == Status.UNIDENTIFIED:
+        return f"Not identified{where}: a continuum of solutions has the same observable moments."
+    if found.status == Status.AMBIGUOUS:
+        where = " at some values, such as these" if found.is_design else ""
+        return (
+            f"Ambiguous{where}: {len(found.points)} separate solutions were found with the same "
+            "observable moments, so more such rows cannot choose between them. "
+            + describe_difference(*found.points[:2])
+        )
+    search = "the model is too large to search for distant solutions"
+    if n_starts := found.equivalents.n_starts:
+        search = f"a search from {count(n_starts, 'start')} found no second solution"
+    return f"Locally identified{where}, {but_for}. No proof of uniqueness applies, and {search}."
+
+
+def _ties(found: Identification) -> list[str]:
+    if not found.tied_optima:
+        return []
+    others = count(len(found.tied_optima), "other solution")
+    return [
+        f"In this sample, though, {others} with different moments fit equally well. "
+        + describe_difference(found.point, found.tied_optima[0])
+    ]
+
+
+def _support(found: Identification) -> list[str]:
+    shown = f"{found.n_supported} of {count(found.n_factors, 'factor')}"
+    if found.unsupported:
+        return _unsupported_factors(found, shown)
+    if found.overfactored:
+        return [f"Overfactored: only {shown} can be told from a surplus one. Use fewer."]
+    if found.too_few_rows:
+        return [
+            f"Too few rows to tell: these data show {shown}, and neither show nor rule out the "
+            "rest. That is no reason to drop a factor."
+        ]
+    return []
+
+
+def _unsupported_factors(found: Identification, shown: str) -> list[str]:
+    lines = [
+        f"The data do not show {listing(found.unsupported)}: what that adds to the fit could be "
+        f"chance. They show {shown}."
+    ]
+    heirs = dict(found.merged)
+    for factor, heir in found.merged:
+        lines.append(f"The indicators of {factor} fit about as well on {heir}: the two may be one.")
+    if empty := [factor for factor in found.surplus if factor not in heirs]:
+        lines.append(
+            f"Overfactored: loadings of {MODEST_LOADING} on {listing(empty)} would have been "
+            "seen. Use fewer factors, or better indicators."
+        )
+    if undecided := [factor for factor in found.unsupported if factor not in found.surplus]:
+        lines.append(
+            f"Too few rows to tell: these data do not rule out {listing(undecided)} either."
+        )
+    return lines
+
+
+def _absent_in_groups(found: Identification) -> list[str]:
+    if not found.absent:
+        return []
+    where = listing(f"{factor} in group {group}" for factor, group in found.absent)
+    return [f"The data do not show {where}: there, the indicators' correlations could be chance."]
+
+
+def _prior(found: Identification) -> list[str]:
+    if not found.is_prior_in_conflict:
+        return []
+    return [
+        "The priors hold the estimates far from what the data say, so these findings are for the "
+        "fit without priors. Widen the priors."
+    ]
+
+
+def _rotations(found: Identification) -> list[str]:
+    rotations = count(found.n_rotational, "rotational direction")
+    if not found.has_pattern:
+        return [f"{rotations}, as expected."] if found.n_rotational else []
+    if found.n_rotational:
+        return [f"The pattern leaves {rotations}: fix more loadings to settle the orientation."]
+    return []
+
+
+def _advice(found: Identification) -> list[str]:
+    kinds = "structural", "singular", "weak"
+    advice = list(dict.fromkeys(d.advice for kind in kinds for d in found.of_kind(kind)))
+    if found.point.table.is_cross_loading.any():
+        return ["That is the likelihood's verdict. The cross-loadings' prior holds the solution."]
+    if advice or found.status != Status.GLOBAL:
+        return advice[:MOST_ADVICE]
+    if found.unsupported or found.absent:  # the proof needs loadings that are not zero
+        return ["The estimates for a factor that is not shown should not be interpreted."]
+    if found.too_few_rows or found.tied_optima or found.imprecise is None:
+        return ["Every uniqueness is identified."]
+    if found.imprecise:
+        return [
+            "Every uniqueness is identified, but these data leave some uncertain. For "
+            f"{listing(found.imprecise)}, the estimate or its 95% interval reaches the lower bound "
+            "of zero, or the interval spans half of the variance."
+        ]
+    return ["Every uniqueness is identified, and these data pin each one down."]
+
+
+def _design(found: Identification) -> list[str]:
+    """What would close an open design, or what a closed one leans on."""
+    lines = []
+    if found.status == Status.UNIDENTIFIED:
+        lines.append(f"Open parameters: {listing(found.open_parameters, most=24)}.")
+    if sets := found.closing_constraints:
+        choices = "; or ".join(listing(terms) for terms in sets[:MOST_SETS])
+        more = "; closing_constraints has more" if len(sets) > MOST_SETS else ""
+        needed = count(len(sets[0]), "more constraint")
+        lines.append(f"It needs {needed}, or more indicators. Fix {choices}{more}.")
+    covariances = [term for term in found.leans_on if f" {COVARIANCE} " in term]
+    if covariances:
+        lines.append(
+            f"It is identified only while these correlate: {'; '.join(covariances)}. Near zero, "
+            "the estimates will be unstable."
+        )
+    if loadings := [term for term in found.leans_on if term not in covariances]:
+        lines.append(f"It needs each of these to differ from zero: {listing(loadings)}.")
+    return lines

@@ -1,14 +1,33 @@
-"""The study of one point: its open directions, its equivalents, and its surplus factors."""
+"""The study of one point or fit: its open directions, its equivalents, and the factors shown."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import cache
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array
-from fa_pymc.identification.directions import MOVED, Directions, Move, find_directions, largest
+from fa_pymc.data.groups import GroupedMoments
+from fa_pymc.data.tolerances import DIFFERENCE_STEP, LOWEST_FLOOR
+from fa_pymc.exploratory.search import FEW_VARIABLES
+from fa_pymc.exploratory.solve import solve
+from fa_pymc.gaussian.objective import GaussianLikelihood, exploratory_problem
+from fa_pymc.identification.directions import (
+    MOVED,
+    UNMOVED,
+    Directions,
+    Move,
+    find_directions,
+    find_table_directions,
+    largest,
+    standardized_change,
+    stated_change,
+)
 from fa_pymc.identification.equivalents import (
+    DIFFERENT,
     THOROUGH,
     Equivalents,
     Status,
@@ -17,23 +36,26 @@ from fa_pymc.identification.equivalents import (
 )
 from fa_pymc.identification.model_point import Forms, ModelPoint
 from fa_pymc.identification.proofs import row_deletion_holds
-from fa_pymc.identification.support import Support
-from fa_pymc.identification.table_directions import (
-    STEP,
-    UNMOVED,
-    find_table_directions,
-    standardized_change,
-    stated_change,
-)
+from fa_pymc.identification.support import Support, find_support, find_table_support, gain_needed
+from fa_pymc.optimize.problem import Problem, from_objective
 from fa_pymc.rotation.freedom import degrees_of_freedom
 from fa_pymc.rotation.orientation import canonical
 from fa_pymc.spec.model import FactorModel
-from fa_pymc.workflow.identification.direction import Direction
-from fa_pymc.workflow.identification.result import Identification
+from fa_pymc.spec.scales import Scaling, standardized_values
+from fa_pymc.workflow.fitting.fit import fit_model
+from fa_pymc.workflow.fitting.result import Fit
+from fa_pymc.workflow.fitting.rivals import model_point
+from fa_pymc.workflow.identification.points import exact_data, log_likelihood_at
+from fa_pymc.workflow.identification.result import Direction, Identification
 
+FAR_APART = 0.15  # standardised uniquenesses that differ by this would be read differently
 SELDOM = 0.25  # missing cells change the directions if some pair is in under this share of rows
 NEARLY_ALL = 0.75  # of a factor's squared loadings; sampling error gives the others some
 NEARLY_NONE = 1e-12  # the information of a flat direction that leads to no other solution
+
+MOST_COVARIANCES = 1e5  # over all patterns of missing values, each of which takes a matrix
+HEAVY_TAILS = 1.2  # covariances that vary this many times too much may owe a factor to outliers
+STARTS_IF_MANY_VARIABLES = 2  # for fits of which only the height matters
 
 
 def check_size(p: int) -> None:
@@ -73,7 +95,6 @@ def study(
         n_obs=n_obs,
         efficiency=efficiency,
         has_mean=has_mean,
-        has_normal_rows=not model.is_student and model.ordinal in ("auto", False, ()),
     )
 
 
@@ -85,7 +106,8 @@ def with_support(found: Identification, support: Support) -> Identification:
             n_supported=min(support.n_supported, found.n_supported),
             n_surplus=max(support.n_surplus, found.n_surplus),
             unsupported=[found.factors[i] for i in support.unsupported],
-            surplus=[found.factors[i] for i in sorted(support.surplus)],
+            surplus=[found.factors[i] for i in support.surplus],
+            merged=[(found.factors[i], found.factors[j]) for i, j in support.merged],
             absent=[(found.factors[i], found.point.table.groups[g]) for i, g in support.absent],
         )
     point = found.point.scaling.stated.points(found.point.values[: len(found.point.theta)]).take(0)
@@ -167,13 +189,13 @@ def _labelled(point: ModelPoint, move: Move) -> Direction:
     change = move.change / np.linalg.norm(move.change)
     cells, sizes = stated_change(point, change), np.abs(standardized_change(point, change))
     least = MOVED * sizes.max() if move.kind == "weak" else UNMOVED
-    moved = point.values + np.outer([STEP, -STEP], cells)
+    moved = point.values + np.outer([DIFFERENCE_STEP, -DIFFERENCE_STEP], cells)
     moved = np.where(stated.cells.is_variance, np.maximum(moved, 0), moved)  # one may be at zero
     ahead, behind = stated.arrange(moved).with_unit_factors().loadings
     group = stated.cells.group[sizes.argmax()]
     return replace(
         direction,
-        loadings=(ahead - behind)[group] / (2 * STEP),
+        loadings=(ahead - behind)[group] / (2 * DIFFERENCE_STEP),
         uniquenesses=stated.arrange(cells).uniquenesses[group],
         parameters=tuple(stated.describe(cell) for cell in np.flatnonzero(sizes > least).tolist()),
         cells=cells,
@@ -197,3 +219,169 @@ def _degrees_of_freedom(point: ModelPoint) -> int:
 def _row_deletion_proves(point: ModelPoint) -> bool:
     loadings = point.table.points(point.theta).loadings
     return all(paired.all() for paired in point.paired) and all(map(row_deletion_holds, loadings))
+
+
+def identify_fit(fit: Fit, log_likelihoods: Mapping[int, float] | None = None) -> Identification:
+    """`log_likelihoods` has the maxima already known for other numbers of factors."""
+    fit = fit.whole
+    check_size(len(fit.names))
+    found = _study_fit(fit)
+    if fit.priors is None:
+        support = support_of_fit(fit, found.point, log_likelihoods or {})
+        return replace(with_support(found, support), fit=fit)
+    if not fit.family.can_fit(fit.data):  # a saved fit, which has lost the rows that it needs
+        return with_support(found, support_of_fit(fit, found.point, {}))
+    return by_the_data_alone(found, fit_without_priors(fit.data, fit.model))
+
+
+def by_the_data_alone(found: Identification, fit: Fit) -> Identification:
+    """Add to the study of an estimate under priors what the `fit` without them shows.
+
+    A prior can shrink a real factor away, or prop up an empty one. If it has emptied one, or
+    the data reject the estimate, its directions say nothing of them, and the fit is studied.
+    """
+    point = model_point(fit)
+    support = support_of_fit(fit, point, {})
+    if found.n_supported < support.n_supported or _is_rejected(found.point, point, fit):
+        return replace(with_support(_study_fit(fit), support), fit=fit, is_prior_in_conflict=True)
+    return replace(with_support(found, support), fit=fit)
+
+
+def _is_rejected(estimate: ModelPoint, best: ModelPoint, fit: Fit) -> bool:
+    """Whether the estimate differs from the fit's `best` one both clearly and by a lot."""
+    if estimate.table.is_cross_loading.any():  # the fit lacks these, and so is of another model
+        return False
+    own, fitted = (at.matrices.uniquenesses / at.matrices.variances() for at in (estimate, best))
+    if np.abs(own - fitted).max() < FAR_APART:
+        return False
+    data = fit.family.normal_data(fit.estimate) or data_like(best)
+    lower, upper = (
+        log_likelihood_at(data, at.scaling.stated, at.values) for at in (estimate, best)
+    )
+    return 2 * fit.family.efficiency(fit.estimate) * (upper - lower) > gain_needed(
+        len(estimate.theta)
+    )
+
+
+def _study_fit(fit: Fit) -> Identification:
+    point, equivalents = model_point(fit), fit.rivals.equivalents
+    rivals = fit.rivals.points[1:]
+    if equivalents.status != Status.GLOBAL:
+        equivalents = find_equivalents(point, leads=[rival.theta for rival in rivals])
+    found = study(
+        model=replace(fit.model, ordinal=list(fit.family.categories) or False),
+        point=point,
+        n_obs=fit.n_obs,
+        has_mean=fit.moments.has_mean,
+        equivalents=equivalents,
+        efficiency=fit.family.efficiency(fit.estimate),
+    )
+    tied = [r for r in rivals if all(at.distance(r.theta) > DIFFERENT for at in found.points)]
+    return replace(found, tied_optima=tuple(tied))
+
+
+def starts_for(p: int) -> int | None:
+    return None if p <= FEW_VARIABLES else STARTS_IF_MANY_VARIABLES
+
+
+def support_of_fit(fit: Fit, point: ModelPoint, log_likelihoods: Mapping[int, float]) -> Support:
+    """`log_likelihoods` has the fit's maxima that are known for other numbers of factors."""
+    family, estimate = fit.family, fit.estimate
+    share, reliability = family.efficiency(estimate), family.reliability(estimate)
+    if (data := family.normal_data(estimate)) is None:
+        share /= float(np.median(reliability) ** 2)  # the noise in the stand-in accounts for this
+        return support_in(data_like(point, reliability), point, share, reliability)
+    # The independence model's scaling factor is about Mardia's kurtosis over the normal one.
+    inflation = _scaling_factors(fit)[1]
+    known = {**log_likelihoods, fit.n_factors: fit.log_likelihood}
+    of_factor = _inflation_by_factor(fit) if inflation > HEAVY_TAILS else None
+    share = min(share, 1 / inflation)
+    return support_in(data, point, share, reliability, fit.problem.floor, known, of_factor)
+
+
+def _scaling_factors(fit: Fit) -> tuple[float, float]:
+    """Those of the fit's scaled test and of the independence model's; 1 where there is none."""
+    if fit.df <= 0 or fit.family.why_unsaturated(fit.estimate):
+        return 1.0, 1.0
+    corrections = fit.family.corrections(fit.estimate)
+    if isinstance(corrections, str):
+        return 1.0, 1.0
+    return corrections[0].factor, max(corrections[1].factor, 1.0)
+
+
+def _inflation_by_factor(fit: Fit) -> Callable[[int], float]:
+    """Satorra and Bentler's scaling factor for the test of the m-th exploratory factor.
+
+    One outlier can make a factor of its own, and then inflates that test far more than the others.
+    """
+
+    @cache
+    def expected_statistic(m: int) -> float:
+        model = replace(fit.model, definition=m)
+        own = fit if m == fit.n_factors else fit_without_priors(fit.data, model)
+        return own.df * _scaling_factors(own)[0]
+
+    return lambda m: (expected_statistic(m - 1) - expected_statistic(m)) / (len(fit.names) - m + 1)
+
+
+def unsupported_factors(fit: Fit) -> list[tuple[Any, Any]]:
+    """Each group's label with each factor of a confirmatory fit that its data do not show."""
+    support, factors = support_of_fit(fit.whole, model_point(fit.whole), {}), fit.model.factors
+    labels = fit.data.labels
+    in_all = [(label, factors[i]) for i in support.unsupported for label in labels]
+    return in_all + [(labels[group], factors[i]) for i, group in support.absent]
+
+
+def data_like(point: ModelPoint, reliability: Array | None = None) -> GroupedMoments:
+    """`exact_data` of the point's own size. Very many patterns are merged into a few."""
+    forms = []
+    for own, paired in zip(point.forms, point.paired):
+        if len(own.counts) * paired.size > MOST_COVARIANCES:
+            few = Forms.covering(paired, 1.0)
+            n_obs = own.rows_per_pair().sum() / few.rows_per_pair().sum()
+            forms.append(few._replace(counts=n_obs * few.counts))
+        else:
+            forms.append(own)
+    total = round(sum(own.counts.sum() for own in forms))
+    return exact_data(replace(point, forms=tuple(forms)), total, reliability)
+
+
+def support_in(
+    data: GroupedMoments,
+    point: ModelPoint,
+    share: float = 1.0,
+    reliability: Array | None = None,
+    floor: float = LOWEST_FLOOR,
+    known: Mapping[int, float] | None = None,
+    inflation_of: Callable[[int], float] | None = None,
+) -> Support:
+    """Which of the point's factors these normal data show. See `find_table_support`."""
+    shared, stated = data.pooled.standardized, point.scaling.stated
+    p, known = stated.n_variables, known or {}
+    reliability = np.ones(p) if reliability is None else reliability
+    if not point.is_exploratory:
+        scaling = Scaling.standardize(stated, shared.center, shared.scale)
+        scaling = scaling.with_free_markers(standardized_values(stated, point.values))
+        problem = Problem(GaussianLikelihood.of(data), scaling, floor)
+        start = problem.boundary.clip(scaling.theta_of(point.values))
+        return find_table_support(problem, start, share, reliability)
+
+    @cache
+    def log_likelihood(m: int) -> float:
+        if m in known:
+            return known[m]
+        problem = exploratory_problem(shared, m, floor)
+        best = solve(problem, starts_for(p), np.random.default_rng(0)).optima[0]
+        return from_objective(best.objective, shared) + shared.log_jacobian
+
+    def gain_of(m: int) -> float:
+        inflation = max(1 / share, inflation_of(m) if inflation_of else 1)
+        return 2 * (log_likelihood(m) - log_likelihood(m - 1)) / inflation
+
+    per_pair = point.forms[0].rows_per_pair().mean()
+    worth = share * per_pair * np.median(reliability) ** 2
+    return find_support(gain_of, p, stated.n_factors, worth)
+
+
+def fit_without_priors(data: GroupedMoments, model: FactorModel) -> Fit:
+    return fit_model(data, model, rotation=None, n_starts=starts_for(len(data.pooled.names)))

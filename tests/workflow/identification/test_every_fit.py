@@ -6,9 +6,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy.optimize import minimize
+from scipy.stats import multivariate_t
 
 import fa_pymc as fa
-from tests.helpers import BIFACTOR, HS, QUIET, SCHOOLS, THREE, with_gaps
+from tests.helpers import BIFACTOR, HS, QUIET, SCHOOLS, THREE, standard, with_gaps
 
 OPEN = "visual =~ x1 + x2 + x3\npair =~ x4 + x5\nvisual ~~ 0*pair"
 GAPS = pd.DataFrame(with_gaps(HS, 0.03), columns=HS.columns)
@@ -75,15 +77,59 @@ def test_the_ends_of_a_profile_interval_are_rejected_at_its_level(data, options,
 
 
 @pytest.mark.parametrize("data, model", [(ANSWERS, 2), (HS, fa.FactorModel(2, family="student"))])
-def test_other_objectives_are_identified_but_not_profiled(data, model):
+def test_other_families_are_identified(data, model):
     fit = fa.fit(data, model)
     found = fa.identify(fit)
     assert (found.status, found.too_few_rows, found.overfactored) == ("global", False, False)
     assert not any("Ambiguous" in note for note in fit.notes)
+
+
+def test_a_least_squares_fit_is_not_profiled():
+    fit = fa.fit(ANSWERS, 2)
     with pytest.raises(ValueError, match=r"not offered.*Use identify"):
         fa.profile(fit, "x1")
     with pytest.raises(ValueError, match=r"not offered.*Use identify"):
-        fa.walk(fit, found.directions[0])
+        fa.walk(fit, fa.identify(fit).directions[0])
+
+
+def heavy_tailed(loadings):
+    rows = standard(loadings).simulate(200, 0)
+    rows /= np.sqrt(np.random.default_rng(1).chisquare(4, (200, 1)) / 4)
+    return pd.DataFrame(3 * rows + 1, columns=HS.columns[: len(loadings)])
+
+
+@pytest.mark.parametrize(
+    "model, term, position", [(1, "nu", 12), (1, "x2", 5), ("f =~ x1 + x2 + x3 + x4", "nu", 12)]
+)
+def test_a_t_profile_against_a_dense_likelihood(model, term, position):
+    rows = heavy_tailed([[0.8], [0.7], [0.6], [0.7]])
+    fit = fa.fit(rows, fa.FactorModel(model, family="student"))
+    found = fa.profile(fit, term, steps=6)
+    assert_allclose(found.log_likelihood.max(), fit.log_likelihood, atol=1e-6)
+
+    def loss(free, held):  # of Λ, log ψ, μ and log ν
+        x = np.insert(free, position, np.log(held))
+        scale = np.outer(x[:4], x[:4]) + np.diag(np.exp(x[4:8]))
+        return -multivariate_t.logpdf(rows.to_numpy(), x[8:12], scale, np.exp(x[12])).sum()
+
+    for end in found.interval:
+        lowest = minimize(loss, np.full(12, 1.5), args=(end,), method="L-BFGS-B").fun
+        assert_allclose(2 * (fit.log_likelihood + lowest), 3.8415, atol=1e-3)
+
+
+def test_normal_rows_give_nu_no_upper_limit():
+    rows = np.random.default_rng(0).uniform(size=(200, 4)) + np.linspace(0, 1, 200)[:, None]
+    lower, upper = fa.profile(fa.fit(rows, fa.FactorModel(1, family="student")), "nu").interval
+    assert 10 < lower < 1000 and upper == np.inf
+
+
+def test_a_t_fit_can_be_walked_along_a_ridge_and_a_rotation():
+    rows = heavy_tailed(np.kron(0.7 * np.eye(2), np.ones((3, 1))))
+    for model, kind in (OPEN, "structural"), (2, "rotational"):
+        fit = fa.fit(rows, fa.FactorModel(model, family="student"), n_starts=1)
+        path = fa.walk(fit, fa.identify(fit).of_kind(kind)[0], steps=3)
+        assert_allclose(path.log_likelihood, fit.log_likelihood, atol=1e-4)
+        assert np.ptp(path.positions) > 0.1
 
 
 @pytest.mark.filterwarnings("ignore::fa_pymc.ConvergenceWarning")

@@ -70,6 +70,38 @@ def test_a_group_that_lacks_a_factor_is_named():
         assert found.n_supported == 2 and "do not show g in group b:" in " ".join(found.explanation)
 
 
+def test_a_group_with_few_complete_rows_still_shows_its_factors():
+    rows = two_factors(0.7, n=150)
+    gaps = rows.mask(np.arange(8) % 4 == np.arange(150)[:, None] % 4)  # no scale is ever complete
+    model = fa.FactorModel(TWO, group="site")
+    found = fa.identify(fa.fit({"a": gaps, "b": two_factors(0.7, seed=1)}, model, n_starts=1))
+    assert "do not show" not in str(found)
+
+
+@pytest.mark.parametrize("sizes", [(60, 300), (300, 60), (100, 5000)])
+def test_invariant_groups_have_no_weak_direction_in_either_order(sizes):
+    groups = {i: two_factors(0.7, n, seed=i) + i / 2 for i, n in enumerate(sizes)}
+    model = fa.FactorModel(TWO, group="site", equal=["loadings", "intercepts"])
+    assert fa.identify(fa.fit(groups, model, n_starts=1)).directions == ()
+
+
+def test_heavy_tails_neither_invent_a_factor_nor_hide_one():
+    for seed in range(8):
+        scales = np.sqrt(np.random.default_rng(100 + seed).chisquare(4, (400, 1)) / 4)
+        for correlation, n_factors in (1 - 1e-9, 1), (0.35, 2):
+            rows = two_factors(0.7, seed=seed, correlation=correlation) / scales
+            assert fa.identify(fa.fit(rows, 2, n_starts=2)).n_supported == n_factors
+
+
+def test_a_factor_that_another_could_replace_is_not_shown():
+    stray = pd.DataFrame(standard([[0.7]] * 5 + [[0]] * 3).simulate(400, 0), columns=NAMES)
+    found = fa.identify(fa.fit(stray, TWO, n_starts=2))
+    assert found.unsupported == ["g"] and "fit about as well on f" in " ".join(found.explanation)
+    for correlation, n_factors in (1 - 1e-9, 1), (0.8, 2):
+        rows = two_factors(0.7, correlation=correlation)
+        assert fa.identify(fa.fit(rows, TWO, n_starts=1)).n_supported == n_factors
+
+
 def test_a_small_sample_does_not_rule_out_what_it_misses():
     found = fa.identify(fa.fit(two_factors(0, n=50), TWO, n_starts=2))
     assert (found.unsupported, found.overfactored, found.too_few_rows) == (["g"], False, True)
@@ -92,7 +124,9 @@ def test_the_factors_of_twins_are_judged_in_pairs(shared, unsupported):
         for kind, r in [("identical", 0.4 + shared), ("fraternal", 0.2 + shared)]
     }
     model = fa.FactorModel("\n".join(lines), group="kind", unit_variance=True)
-    assert fa.identify(fa.fit(pairs, model, n_starts=2)).unsupported == unsupported
+    for priors in None, fa.Priors():
+        found = fa.identify(fa.fit(pairs, model, priors=priors, n_starts=2))
+        assert found.unsupported == unsupported
 
 
 def test_factor_means_far_from_zero_are_no_ridge():
