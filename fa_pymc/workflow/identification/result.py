@@ -398,10 +398,8 @@ class Identification(display.Printable):
         lines = [_verdict(self), *_ties(self), *_rotations(self), *_support(self)]
         lines += [*_absent_in_groups(self), *_prior(self)]
         lines += _design(self) if self.is_design and self.has_pattern else _advice(self)
-        lines.append(
-            f"Degrees of freedom: {self.degrees_of_freedom} (at least 0 is necessary, not sufficient)."
-        )
-        return lines
+        df = self.degrees_of_freedom
+        return [*lines, f"Degrees of freedom: {df} (at least 0 is necessary, not sufficient)."]
 
     @property
     def points(self) -> list[ModelPoint]:
