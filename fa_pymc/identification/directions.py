@@ -14,13 +14,9 @@ from scipy.linalg import orth
 from scipy.special import chdtri
 
 from fa_pymc.data.arrays import Array
-from fa_pymc.data.standardized import Stack
-from fa_pymc.gaussian.information import information, natural_units
-from fa_pymc.identification.model_point import Forms
-from fa_pymc.identification.profiling_out import NULL, ProfiledOut, simplest_basis, without
 from fa_pymc.data.standardized import Stack, standardize
 from fa_pymc.data.tolerances import DIFFERENCE_STEP, SINGULAR
-from fa_pymc.gaussian.curvature import information, natural_units
+from fa_pymc.gaussian.information import information, natural_units
 from fa_pymc.gaussian.objective import GaussianLikelihood
 from fa_pymc.identification.model_point import Forms, ModelPoint
 from fa_pymc.identification.support import LEVEL

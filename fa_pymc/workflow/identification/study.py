@@ -1,6 +1,6 @@
 """The study of one point or fit: its open directions, its equivalents, and the factors shown."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -11,10 +11,13 @@ import pandas as pd
 from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.groups import GroupedMoments
+from fa_pymc.data.moments import Moments
+from fa_pymc.data.row_sources import Chunk
 from fa_pymc.data.tolerances import DIFFERENCE_STEP, LOWEST_FLOOR
 from fa_pymc.exploratory.search import FEW_VARIABLES
 from fa_pymc.exploratory.solve import solve
 from fa_pymc.gaussian.objective import GaussianLikelihood, exploratory_problem
+from fa_pymc.gaussian.rows import terms_at
 from fa_pymc.identification.directions import (
     MOVED,
     UNMOVED,
@@ -37,10 +40,11 @@ from fa_pymc.identification.equivalents import (
 from fa_pymc.identification.model_point import Forms, ModelPoint
 from fa_pymc.identification.proofs import row_deletion_holds
 from fa_pymc.identification.support import Support, find_support, find_table_support, gain_needed
-from fa_pymc.optimize.problem import Problem, from_objective
+from fa_pymc.optimize.problem import Problem, Solution, from_objective
 from fa_pymc.rotation.freedom import degrees_of_freedom
 from fa_pymc.rotation.orientation import canonical
 from fa_pymc.spec.model import FactorModel
+from fa_pymc.spec.point import Point
 from fa_pymc.spec.scales import Scaling, standardized_values
 from fa_pymc.workflow.fitting.fit import fit_model
 from fa_pymc.workflow.fitting.result import Fit
@@ -55,6 +59,7 @@ NEARLY_NONE = 1e-12  # the information of a flat direction that leads to no othe
 
 MOST_COVARIANCES = 1e5  # over all patterns of missing values, each of which takes a matrix
 HEAVY_TAILS = 1.2  # covariances that vary this many times too much may owe a factor to outliers
+N_OUTLIERS = 2  # with such tails, a factor must be shown without its best so many observations
 STARTS_IF_MANY_VARIABLES = 2  # for fits of which only the height matters
 
 
@@ -291,37 +296,38 @@ def support_of_fit(fit: Fit, point: ModelPoint, log_likelihoods: Mapping[int, fl
     if (data := family.normal_data(estimate)) is None:
         share /= float(np.median(reliability) ** 2)  # the noise in the stand-in accounts for this
         return support_in(data_like(point, reliability), point, share, reliability)
-    # The independence model's scaling factor is about Mardia's kurtosis over the normal one.
-    inflation = _scaling_factors(fit)[1]
-    known = {**log_likelihoods, fit.n_factors: fit.log_likelihood}
-    of_factor = _inflation_by_factor(fit) if inflation > HEAVY_TAILS else None
-    share = min(share, 1 / inflation)
-    return support_in(data, point, share, reliability, fit.problem.floor, known, of_factor)
+    known, ratio = {**log_likelihoods, fit.n_factors: fit.log_likelihood}, _kurtosis_ratio(fit)
+    has_outliers = ratio * share > HEAVY_TAILS and data.pooled.source is not None
+    share = min(share, 1 / ratio)  # the ratio includes the effect of any weights
+    return support_in(data, point, share, reliability, fit.problem.floor, known, has_outliers)
 
 
-def _scaling_factors(fit: Fit) -> tuple[float, float]:
-    """Those of the fit's scaled test and of the independence model's; 1 where there is none."""
-    if fit.df <= 0 or fit.family.why_unsaturated(fit.estimate):
-        return 1.0, 1.0
-    corrections = fit.family.corrections(fit.estimate)
-    if isinstance(corrections, str):
-        return 1.0, 1.0
-    return corrections[0].factor, max(corrections[1].factor, 1.0)
+def _kurtosis_ratio(fit: Fit) -> float:
+    """How many times more the covariances vary than those of as many normal observations.
 
-
-def _inflation_by_factor(fit: Fit) -> Callable[[int], float]:
-    """Satorra and Bentler's scaling factor for the test of the m-th exploratory factor.
-
-    One outlier can make a factor of its own, and then inflates that test far more than the others.
+    That is the scaling factor of the independence model's test, which is about Mardia's kurtosis
+    over the normal one. The fitted model's would miss what a spurious factor has absorbed.
     """
+    if fit.df <= 0 or fit.family.why_unsaturated(fit.estimate):
+        return 1.0
+    corrections = fit.family.corrections(fit.estimate)
+    return 1.0 if isinstance(corrections, str) else max(corrections[1].factor, 1.0)
 
-    @cache
-    def expected_statistic(m: int) -> float:
-        model = replace(fit.model, definition=m)
-        own = fit if m == fit.n_factors else fit_without_priors(fit.data, model)
-        return own.df * _scaling_factors(own)[0]
 
-    return lambda m: (expected_statistic(m - 1) - expected_statistic(m)) / (len(fit.names) - m + 1)
+def _gain_from_outliers(moments: Moments, larger: Point, smaller: Point) -> float:
+    """What the few observations that most favour the `larger` model add to its gain in 2ℓ.
+
+    One outlier can make a factor of its own, with a gain that no scaling of the test takes back.
+    """
+    assert moments.source is not None
+    shared = moments.standardized
+
+    def largest_gains(chunk: Chunk) -> Array:
+        rows = (chunk.values - shared.center) / shared.scale
+        gains = 2 * (terms_at(rows, larger).log_density - terms_at(rows, smaller).log_density)
+        return np.sort(gains)[-N_OUTLIERS:]
+
+    return float(np.sort(moments.source.reduce(largest_gains, np.append))[-N_OUTLIERS:].sum())
 
 
 def unsupported_factors(fit: Fit) -> list[tuple[Any, Any]]:
@@ -353,7 +359,7 @@ def support_in(
     reliability: Array | None = None,
     floor: float = LOWEST_FLOOR,
     known: Mapping[int, float] | None = None,
-    inflation_of: Callable[[int], float] | None = None,
+    has_outliers: bool = False,
 ) -> Support:
     """Which of the point's factors these normal data show. See `find_table_support`."""
     shared, stated = data.pooled.standardized, point.scaling.stated
@@ -367,16 +373,20 @@ def support_in(
         return find_table_support(problem, start, share, reliability)
 
     @cache
+    def best(m: int) -> Solution:
+        problem = exploratory_problem(shared, m, floor)
+        return solve(problem, starts_for(p), np.random.default_rng(0)).optima[0]
+
     def log_likelihood(m: int) -> float:
         if m in known:
             return known[m]
-        problem = exploratory_problem(shared, m, floor)
-        best = solve(problem, starts_for(p), np.random.default_rng(0)).optima[0]
-        return from_objective(best.objective, shared) + shared.log_jacobian
+        return from_objective(best(m).objective, shared) + shared.log_jacobian
 
     def gain_of(m: int) -> float:
-        inflation = max(1 / share, inflation_of(m) if inflation_of else 1)
-        return 2 * (log_likelihood(m) - log_likelihood(m - 1)) / inflation
+        gain = 2 * (log_likelihood(m) - log_likelihood(m - 1))
+        if has_outliers:
+            gain -= _gain_from_outliers(data.pooled, best(m).point, best(m - 1).point)
+        return share * gain
 
     per_pair = point.forms[0].rows_per_pair().mean()
     worth = share * per_pair * np.median(reliability) ** 2
