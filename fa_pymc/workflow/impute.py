@@ -8,7 +8,7 @@ import pandas as pd
 
 from fa_pymc import display
 from fa_pymc.data.arrays import Array, as_frame, as_names, positions
-from fa_pymc.families.ordinal.refusals import not_offered
+from fa_pymc.families.refusals import Feature
 from fa_pymc.gaussian.rows import terms_at
 from fa_pymc.identification.equivalents import DIFFERENT
 from fa_pymc.spec.point import Point
@@ -53,8 +53,7 @@ def impute(
 
 
 def _from_fit(fit: Fit, rows: Any) -> pd.DataFrame:
-    if fit.ordinal:
-        raise not_offered("Imputation from a fit", fit.ordinal, "Give a posterior from sample")
+    fit.family.require(Feature.IMPUTE_FROM_FIT)
     values, _, membership = standardized_rows(fit, rows, "Imputation")
     means, shared = np.full(values.shape, np.nan), fit.data.pooled.standardized
     is_open, open_pairs = np.zeros(values.shape, dtype=bool), _open_covariances(fit)

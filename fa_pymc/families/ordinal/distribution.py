@@ -120,8 +120,8 @@ class OrdinalDistribution(Distribution):
         )
 
     def draw_factors(self, rows: Array, draws: ParameterDraws, rng: np.random.Generator) -> Array:
+        from fa_pymc.families.ordinal.gibbs.likelihood import draw_row_factors
         from fa_pymc.families.ordinal.gibbs.model import Rows
-        from fa_pymc.families.ordinal.gibbs.prediction import draw_row_factors
 
         cuts = self.cuts(draws.own["thresholds"])
         return draw_row_factors(Rows(rows, self.coding.is_ordinal), draws.points, cuts, rng)

@@ -1,5 +1,6 @@
-"""Reading the draws of a user's own model, whatever its variables and dims are called."""
+"""Reading the draws of a user's own model, and refusing those that cannot be of the data given."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,10 +9,24 @@ import pandas as pd
 import xarray as xr
 
 from fa_pymc.data.arrays import Array, Names, as_names, is_named, positions
+from fa_pymc.data.items import MAX_CATEGORIES
+from fa_pymc.data.standardized import Standardized
 from fa_pymc.display import listing
-from fa_pymc.spec.point import factor_names
+from fa_pymc.families.distribution import Distribution, ParameterDraws
+from fa_pymc.spec.point import Point, factor_names
 from fa_pymc.workflow.bayes.factor_axes import SYMMETRIC
 from fa_pymc.workflow.bayes.layout import DRAWS
+from fa_pymc.workflow.bayes.posterior import SAME_VALUE
+from fa_pymc.workflow.observations import Observations
+
+N_COMPARED = 20  # draws over which a gain in log-likelihood is averaged
+WRONG_SCALE = 10  # a Σ is refused if it fits far better when multiplied or divided by this
+# A prior whose log density has the slope g in log ψ costs a variable about g²/N in log-likelihood.
+# This allows for a slope that is steep for a weakly informative prior.
+PRIOR_SLOPE = 10
+CHANCE_GAIN = 10  # in log-likelihood, beyond the one unit that is allowed for each parameter
+
+type Changed = Callable[[Point], Point]
 
 
 def posterior_group(tree: Any) -> xr.Dataset:
@@ -22,17 +37,21 @@ def posterior_group(tree: Any) -> xr.Dataset:
     return tree.posterior.to_dataset()
 
 
-def degrees_of_freedom(posterior: xr.Dataset, given: Any) -> Array | None:
-    """(chain, draw), or None for normal rows. A vector named nu is likelier to be intercepts."""
-    if given is None and ("nu" not in posterior or _own_dims(posterior["nu"])):
-        return None
-    variable = _variable(posterior, "nu" if given is None else given, "nu")
+def family_of_draws(posterior: xr.Dataset, nu: Any) -> tuple[str, dict[str, Array]]:
+    """The family's name as `FactorModel` has it, and its own variables (s,).
+
+    Unless `nu` is given, only a scalar of that name counts: a vector is likelier to be intercepts.
+    """
+    if nu is None and ("nu" not in posterior or _own_dims(posterior["nu"])):
+        return "normal", {}
+    variable = _variable(posterior, "nu" if nu is None else nu, "nu")
     if _own_dims(variable) or not (variable > 0).all():
         raise ValueError("nu must be one positive value in each draw.")
     if np.isinf(variable).all():
-        return None
+        return "normal", {}
     draws = xr.DataArray(coords={dim: posterior[dim] for dim in DRAWS}, dims=DRAWS)
-    return variable.broadcast_like(draws).sel(draws.coords).transpose(*DRAWS).to_numpy() * 1.0
+    values = variable.broadcast_like(draws).sel(draws.coords).transpose(*DRAWS).to_numpy()
+    return "student", {"nu": values.ravel().astype(float)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -187,3 +206,131 @@ def _dim_of_variables(
             f"number: it has {dict(variable.sizes)}. Give the columns that the model observed."
         )
     return known if known in fitting else fitting[0]
+
+
+def check_same_data(tree: xr.DataTree, seen: Observations) -> None:
+    """The usual slip is to model standardised columns, and then give the raw ones."""
+    if seen.rows is None:
+        return
+    alike, ours = _observed_tables(tree, seen), _sorted_values(seen.rows)
+    for theirs in map(_sorted_values, alike):
+        if (
+            len(theirs) == len(ours)
+            and np.abs(theirs - ours).max() <= SAME_VALUE * np.abs(ours).max()
+        ):
+            return
+    if alike:
+        raise ValueError(
+            f"data differ from the observed {alike[0].name} in the tree. Give the rows as the "
+            "model saw them: standardised, if they were."
+        )
+
+
+def check_not_probit(tree: xr.DataTree, seen: Observations, draws: Point) -> None:
+    """A probit model is known by its latent responses, whose ψ or variance is 1 in every draw.
+
+    PyMC records what a continuous distribution observed as floats, which shows that a normal
+    model with such a constraint is no probit model.
+    """
+    if seen.rows is None or any(table.dtype.kind == "f" for table in _observed_tables(tree, seen)):
+        return
+    is_categorical = (seen.rows.nunique() <= MAX_CATEGORIES) & ~(seen.rows % 1 > 0).any()
+    has_unit_scale = (np.abs(draws.uniquenesses - 1) <= SAME_VALUE).all(axis=0)
+    has_unit_scale |= (np.abs(draws.variances() - 1) <= SAME_VALUE).all(axis=0)
+    if len(items := seen.rows.columns[is_categorical & has_unit_scale]):
+        raise ValueError(
+            f"These look like the draws of a probit model: the data of {listing(items, most=6)} "
+            "are categories, and the uniqueness or variance is 1 in every draw. adopt would give "
+            "them a normal likelihood. Of ordinal models it takes only those of build_model, with "
+            "all their variables; sample fits such a model too."
+        )
+
+
+def check_covariance(
+    draws: Point,
+    own: dict[str, Array],
+    distribution: Distribution,
+    data: Standardized,
+    rows: pd.DataFrame | None,
+) -> None:
+    """Raise if the Σ of `draws`, which are in the data's units, is nothing like the data's.
+
+    A model that misfits is no reason to refuse. Its posterior still lies where its own likelihood
+    is high, so draws are refused only if a simple change that their model allows fits far better.
+    """
+    n_draws, p, k = draws.loadings.shape
+    chosen = np.unique(np.linspace(0, n_draws - 1, N_COMPARED).astype(int))
+    compared = ParameterDraws(draws.standardize(data.center, data.scale), own).take(chosen)
+    values = None if rows is None else (rows.to_numpy() - data.center) / data.scale
+
+    def log_likelihood(change: Changed) -> float:
+        changed = compared._replace(points=change(compared.points))
+        return float(distribution.log_likelihood(data.stack, values, changed).mean())
+
+    to_beat = log_likelihood(lambda point: point) + CHANCE_GAIN + p * PRIOR_SLOPE**2 / data.n_obs
+    is_free = _varies(draws.uniquenesses)
+
+    def with_power(power: float) -> Changed:
+        def change(point: Point) -> Point:
+            psi = point.uniquenesses * data.scale**2
+            return point._replace(uniquenesses=np.where(is_free, psi**power, psi) / data.scale**2)
+
+        return change
+
+    def uncorrelated(point: Point) -> Point:
+        return Point(np.zeros_like(point.loadings), 1 + point.mean**2, point.mean)
+
+    alternatives: list[tuple[str, Changed, int]] = [
+        ("if the uniquenesses are squared, as if they were standard deviations", with_power(2), p),
+        ("if the uniquenesses are inverted, as if they were precisions", with_power(-1), p),
+        (f"if Σ is multiplied by {WRONG_SCALE}", _scaled(WRONG_SCALE), 1),
+        (f"if Σ is divided by {WRONG_SCALE}", _scaled(1 / WRONG_SCALE), 1),
+    ]
+    if _allows_independence(draws):
+        alternatives.append(("as uncorrelated variables", uncorrelated, p * (k + 1)))
+    heights = {
+        description: log_likelihood(change) - n_parameters
+        for description, change, n_parameters in alternatives
+    }
+    best = max(heights, key=heights.__getitem__)
+    if heights[best] > to_beat:
+        raise ValueError(
+            "The covariance matrix of these draws is unlike the data's: the data are far likelier "
+            f"{best}. The uniquenesses must be variances, the data must have the units and the "
+            "order of columns that the model saw, and any mean, factor_correlation and nu must be "
+            "given. If all that holds, the model is not one of normal or t variables, or its "
+            "priors overrule the data."
+        )
+
+
+def _scaled(factor: float) -> Changed:
+    return lambda point: Point(
+        np.sqrt(factor) * point.loadings, factor * point.uniquenesses, point.mean
+    )
+
+
+def _varies(draws: Array) -> Array:
+    return np.ptp(draws, axis=0) > SAME_VALUE * np.abs(draws).max(axis=0)
+
+
+def _allows_independence(draws: Point) -> bool:
+    """Whether no common or total variance is fixed, and no uniqueness is fixed or tied."""
+    common = np.vecdot(draws.loadings, draws.loadings)
+    if not (_varies(draws.variances()) & (_varies(common) | ~common.any(axis=0))).all():
+        return False
+    logs = np.log(draws.uniquenesses)
+    rank = np.linalg.matrix_rank(logs - logs.mean(axis=0), tol=SAME_VALUE * np.sqrt(len(logs)))
+    return bool(rank == logs.shape[1])
+
+
+def _observed_tables(tree: xr.DataTree, seen: Observations) -> list[xr.DataArray]:
+    """The tree's observed variables that have the shape of the data."""
+    if "observed_data" not in tree.children:
+        return []
+    shape = np.shape(seen.table)
+    return [x for x in tree.observed_data.data_vars.values() if x.shape in (shape, shape[::-1])]
+
+
+def _sorted_values(table: xr.DataArray | Array) -> Array:
+    values = np.asarray(table, dtype=float)
+    return np.sort(values[~np.isnan(values)])

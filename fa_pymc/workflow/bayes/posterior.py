@@ -19,12 +19,14 @@ from fa_pymc.families.choose import choose_family
 from fa_pymc.families.distribution import Distribution
 from fa_pymc.families.family import Family
 from fa_pymc.families.ordinal.refusals import not_offered
+from fa_pymc.gaussian.likelihood import evaluate
 from fa_pymc.sampling.table_coordinates import LEAST_VARIANCE
 from fa_pymc.spec.matrices import Matrices, Reduction
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.point import Point, factor_names
 from fa_pymc.spec.priors import Priors, can_rotate
 from fa_pymc.spec.scales import Scaling
+from fa_pymc.spec.signs import OpenSigns
 from fa_pymc.spec.table import ParameterTable
 from fa_pymc.workflow.bayes.layout import (
     DRAWS,
@@ -34,11 +36,12 @@ from fa_pymc.workflow.bayes.layout import (
     merge_chains,
     spaced_draws,
 )
-from fa_pymc.workflow.bayes.table_variables import parameter_labels, residual_pairs, settle_signs
+from fa_pymc.workflow.bayes.table_variables import parameter_labels, residual_pairs
 
 DATA_GROUPS = ("constant_data", "observed_data")
 ADOPTED = "adopted from another model"  # the `sampler` attribute of what `adopt` returns
-SAME_VALUE = 1e-5  # in standard deviations: rounding to single precision changes less
+SAME_VALUE = 1e-5  # relative to a value's size or spread: rounding to single precision changes less
+SAME_CHECKSUM = 0.01  # a log-likelihood that moves by less is that of the same data, rounded
 
 
 @dataclass(frozen=True, eq=False)
@@ -225,9 +228,7 @@ class Posterior:
     def theta(self) -> Array:
         """With a table: θ (s, q) of its working form, with the same signs in every draw."""
         working, theta = self.scaling.working, self.scaling.theta_of(self.values)
-        first = working.matrices(theta[0])
-        reference = np.concatenate([first.loadings, first.higher_order], axis=1)
-        return settle_signs(working, theta, reference)
+        return OpenSigns.of(working).align_to(theta, theta[0])
 
     @property
     def correlated(self) -> Array:
@@ -421,3 +422,21 @@ def covariance_draws(posterior: xr.DataTree) -> xr.DataArray:
     matrices = read.matrices.covariance(read.correlated)
     matrices *= np.outer(read.scale, read.scale)
     return read.labelled_by_group(matrices, "indicator", "indicator_bis").rename("covariance")
+
+
+def checksum(data: GroupedMoments) -> float:
+    """The log-likelihood at an arbitrary point, which changes if the correlations do."""
+    p = len(data.pooled.names)
+    point = Point(np.full((p, 1), 0.5), np.full(p, 0.75), np.zeros(p))
+    return sum(evaluate(stack, point)[0] for stack in data.stacks)
+
+
+def was_sampled(data: GroupedMoments, read: Posterior) -> bool:
+    if (data.pooled.names, data.labels, data.pooled.n_obs) != (read.names, read.groups, read.n_obs):
+        return False
+    shared = data.pooled.standardized
+    gaps = np.abs([shared.center - read.center, shared.scale - read.scale])
+    if (gaps > SAME_VALUE * read.scale).any():
+        return False
+    recorded = read.tree.posterior.attrs.get("data_checksum")  # format 1 has none
+    return recorded is None or abs(checksum(data) - recorded) <= SAME_CHECKSUM

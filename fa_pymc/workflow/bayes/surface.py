@@ -1,13 +1,14 @@
 """The likelihood around a posterior's draws of one variable."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from fa_pymc.data.arrays import Array
+from fa_pymc.gaussian.objective import ExploratoryLikelihood
 from fa_pymc.identification.surface import Surface, likelihood_surface
 from fa_pymc.workflow.bayes.posterior import Posterior
-from fa_pymc.workflow.bayes.sampled_data import sampled_data
 from fa_pymc.workflow.fitting.fit import fit_model
 
 N_UNIQUENESSES, N_VARIANCES = 13, 5  # the grid; ℓ is nearly quadratic in the variance
@@ -18,15 +19,16 @@ LEAST_SHARE = 0.01  # of the variance: the grid keeps this far from no ψ and fr
 def surface_around(
     read: Posterior, variable: int, group: int, uniquenesses: Array, variances: Array
 ) -> Surface | None:
-    """ℓ less its maximum, on a grid that covers these draws. None without Gaussian data."""
-    data = sampled_data(read)
-    if data is None or read.model.is_student or read.coding is not None:
+    """ℓ less its maximum, on a grid that covers these draws. None if there is no likelihood."""
+    if not read.family.has_likelihood or read.data is None:
         return None
-    fit: Any = fit_model(data, read.model, rotation=None)
-    optimum = fit.points.take(0) if read.model.is_exploratory else fit.theta
+    fit: Any = fit_model(read.data, read.model, rotation=None)
+    problem, optimum = replace(fit.problem, can_rotate=False), fit.theta
+    if isinstance(fit.problem.objective, ExploratoryLikelihood):  # which has a faster solver
+        problem, optimum = fit.problem, fit.points.take(0)
     least, most = np.array([LEAST_SHARE, 1 - LEAST_SHARE]) * variances.mean()
     surface = likelihood_surface(
-        fit.problem,
+        problem,
         optimum,
         variable,
         group,

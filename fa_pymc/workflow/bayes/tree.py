@@ -33,8 +33,7 @@ from fa_pymc.workflow.bayes.layout import (
     row_labels,
 )
 from fa_pymc.workflow.bayes.modes import draws_by_mode, mode_labels
-from fa_pymc.workflow.bayes.posterior import Posterior
-from fa_pymc.workflow.bayes.sampled_data import checksum
+from fa_pymc.workflow.bayes.posterior import Posterior, checksum
 from fa_pymc.workflow.bayes.table_variables import (
     parameter_labels,
     residual_pairs,

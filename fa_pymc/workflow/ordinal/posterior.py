@@ -2,10 +2,8 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
-import xarray as xr
 
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.items import Coding, threshold_names
@@ -14,13 +12,6 @@ from fa_pymc.workflow.bayes.layout import DRAWS, by_name, merge_chains
 from fa_pymc.workflow.bayes.posterior import Posterior
 
 THRESHOLDS = ("ordinal", "threshold")
-
-
-def threshold_variable(coding: Coding, cuts: Array) -> xr.DataArray:
-    """From `cuts` (chain, draw, p, C + 1), with NaN where an item has no more."""
-    inner = cuts[:, :, coding.is_ordinal, 1:-1]
-    coords = {"ordinal": coding.ordinal, "threshold": threshold_names(inner.shape[-1])}
-    return xr.DataArray(np.where(inner < FAR, inner, np.nan), coords, (*DRAWS, *THRESHOLDS))
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,9 +40,3 @@ class OrdinalPosterior:
         cuts[:, coding.is_ordinal, 1:-1] = np.nan_to_num(thresholds, nan=FAR)
         cuts[..., 0] = -FAR
         return cuts
-
-    def prior_thresholds(self, uniquenesses: xr.DataArray, rng: np.random.Generator) -> Any:
-        """A draw for each of the prior's `uniquenesses` (chain, draw, indicator)."""
-        family = self.read.distribution
-        drawn = family.draw_own_prior(uniquenesses.to_numpy(), rng)["thresholds"]
-        return threshold_variable(self.coding, family.cuts(drawn))
