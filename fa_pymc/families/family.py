@@ -177,13 +177,7 @@ class Family[O: Objective](ABC):
         rng: np.random.Generator,
     ) -> Search:
         """`search` on PyTensor's gradient, with `pm.find_MAP` climbing to the best optimum."""
-        graph = self.graph(problem)
-        found = self.search(data, model, graph.on_graph, n_starts, rng)
-        return graph.finish(found)
-
-    @abstractmethod
-    def graph(self, problem: Problem[O]) -> Any:
-        """The problem's log density as a PyTensor graph in θ, for the PyMC engine."""
+        return self.pymc.search(data, model, problem, n_starts, rng)
 
     def estimate(
         self, data: GroupedMoments, model: FactorModel, problem: Problem[O], best: Solution

@@ -188,27 +188,6 @@ class Ordinal(Family[LeastSquares]):
         end = solve.climb(part, start[: part.table.n_parameters], tolerance)
         return replace(end, theta=problem.completed(end.theta))
 
-    def search_with_pymc(
-        self,
-        data: GroupedMoments,
-        model: FactorModel,
-        problem: Problem[LeastSquares],
-        n_starts: int | None,
-        rng: np.random.Generator,
-    ) -> Search:
-        graph = self.graph(searched(problem))
-        found = solve.search(graph.on_graph, n_starts, rng)
-        graph = replace(graph, problem=solve.settled(graph.problem, found.optima[0]))
-        found = graph.finish(found)
-        ends = solve.solution_of(graph.problem, found.optima[0]), *found.optima[1:]
-        optima = [replace(end, theta=problem.completed(end.theta)) for end in ends]
-        return replace(found, optima=tuple(optima))
-
-    def graph(self, problem: Problem[LeastSquares]) -> Any:
-        from fa_pymc.model.former_engine import least_squares_graph
-
-        return least_squares_graph(problem)
-
     def estimate(
         self,
         data: GroupedMoments,

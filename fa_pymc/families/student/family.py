@@ -128,11 +128,6 @@ class StudentT(Family[StudentLikelihood]):
                 problem, found, partial(self.climb, problem, tolerance=PRECISE), starts
             )
 
-    def graph(self, problem: Problem[StudentLikelihood]) -> Any:
-        from fa_pymc.model.former_engine import student_graph
-
-        return student_graph(problem)
-
     def estimate(
         self,
         data: GroupedMoments,
