@@ -15,11 +15,11 @@ import numpy as np
 
 from fa_pymc import progress
 from fa_pymc.data.arrays import Array
+from fa_pymc.data.tolerances import FINAL_SCORE
 from fa_pymc.optimize.problem import Problem, Solution
 from fa_pymc.spec.point import Point
 
 OFFSET_SHARE = 0.1  # of each variable's variance given the others
-TARGET_SCORE = 1e-9
 ROUNDING_SCORE = 1e-7  # a step that fails below this score has met rounding, and ends the descent
 LONGEST_STEP = 4  # in log(ψ + offset)
 
@@ -32,7 +32,7 @@ SADDLE_CURVATURE, SADDLE_GRADIENT = -1e-7, 1e-6  # a point below both is a saddl
 SADDLE_STEP = 1 / 3  # along the negative curvature; shorter after each failure
 
 # Rounding in F: a constant, plus a multiple of the largest θ while `eigh` is used.
-ROUNDING, ROUNDING_PER_EIGENVALUE = 1e-13, 2e-15
+OBJECTIVE_ROUNDING, ROUNDING_PER_EIGENVALUE = 1e-13, 2e-15
 SMALLEST_FOR_EIGH = 1e-7  # with a smaller ψ, `eigh` would lose the tail beside so large a head
 SMALLEST_GAP = 1e-8  # where θₖ = θₖ₊₁, the profile has a kink and no finite curvature
 REGULARISER = 1e-7  # lets a singular R be inverted
@@ -64,7 +64,7 @@ def solve(problem: Problem, starts: Array, max_iterations: int = 200) -> list[So
     ends: dict[int, Solution] = {}
     for _ in range(max_iterations):
         step, at_saddle = _step(state, offset, damping, problem.n_factors)
-        going = at_saddle | ((state.stationarity > TARGET_SCORE) & ~stalled)
+        going = at_saddle | ((state.stationarity > FINAL_SCORE) & ~stalled)
         going &= damping < HOPELESS_DAMPING
         if not going.all():
             if not going.any():
@@ -187,7 +187,7 @@ def _diagonals(matrices: Array) -> Array:
 def _is_better(trial: _State, state: _State) -> Array:
     """By the objective; or by the score near an optimum, where rounding hides its changes."""
     largest = np.minimum(trial.values[:, 0], 1 / SMALLEST_FOR_EIGH)
-    noise = ROUNDING + ROUNDING_PER_EIGENVALUE * largest
+    noise = OBJECTIVE_ROUNDING + ROUNDING_PER_EIGENVALUE * largest
     change = trial.objective - state.objective
     return (change < -noise) | ((change < noise) & (trial.stationarity < state.stationarity))
 

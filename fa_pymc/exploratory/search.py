@@ -1,12 +1,16 @@
-"""Choosing starts until the best optimum is beyond reasonable doubt."""
+"""The starts of an exploratory search, and how many are enough.
+
+Where values are missing, complete data with about the same moments may stand in for them.
+"""
 
 from collections.abc import Callable
 
 import numpy as np
 
 from fa_pymc.data.arrays import Array
+from fa_pymc.data.saturated import stand_in
+from fa_pymc.data.standardized import Block, Standardized, standardize
 from fa_pymc.exploratory import newton, subspace
-from fa_pymc.exploratory.completion import as_complete, stand_in_is_reliable
 from fa_pymc.optimize.problem import Problem, Solution
 from fa_pymc.optimize.search import Search, search
 from fa_pymc.spec.point import Point
@@ -26,6 +30,9 @@ SMALLEST_BATCH, LARGEST_BATCH = 8, 32  # starts between looks at the best so far
 LOWEST_START = 0.005  # random uniquenesses are log-uniform from here to 1
 TOWARD_FLOOR = 0.01  # multiplies a uniqueness, to make its variable a factor
 MOST_TOWARD_FLOOR = 3  # variables so treated in one start
+
+ROWS_PER_VARIABLE = 100  # with fewer, the gaps and any prior can make optima of their own
+ROWS_PER_PAIR = 10  # a few rows can lie on a line by chance, and make a peak of the likelihood
 
 
 def search_uniquenesses(
@@ -117,3 +124,18 @@ def _starts_around(problem: Problem, best: Point, size: int, rng: np.random.Gene
         number = rng.integers(1, min(k, MOST_TOWARD_FLOOR) + 1)
         start[rng.choice(p, number, replace=False)] *= TOWARD_FLOOR
     return starts.clip(problem.floor, 1)
+
+
+def stand_in_is_reliable(data: Standardized) -> bool:
+    """Whether a p × p stand-in is affordable, and every part of it rests on enough rows."""
+    p = data.n_variables
+    if p > subspace.FULL_EIGENPROBLEM or data.n_obs <= p or data.counts.min() < ROWS_PER_VARIABLE:
+        return False
+    return data.fewest_paired_rows >= ROWS_PER_PAIR
+
+
+def as_complete(data: Standardized) -> Standardized:
+    """Complete rows with the moments of `stand_in`. Their "units" are the scale of `data`."""
+    p, estimate = data.n_variables, stand_in(data)
+    block = Block(np.ones(p, dtype=bool), data.n_obs, estimate.mean, estimate.covariance)
+    return standardize((block,), np.empty((0, p)))

@@ -7,6 +7,7 @@ import numpy as np
 
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.threads import one_blas_thread
+from fa_pymc.data.tolerances import FINAL_SCORE, SEARCH_SCORE
 from fa_pymc.exploratory import newton, subspace
 from fa_pymc.exploratory.quasi_newton import Density, climb, starting_point
 from fa_pymc.exploratory.screening import Screen, SharedClimbs, choose_screen
@@ -14,7 +15,7 @@ from fa_pymc.exploratory.search import FEW_VARIABLES, SOME_STARTS, is_clear, sea
 from fa_pymc.gaussian.likelihood import log_density
 from fa_pymc.gaussian.objective import exploratory_problem
 from fa_pymc.optimize.problem import Problem, Solution
-from fa_pymc.optimize.search import PRECISE, SCREENING, Search, tally, with_best_finished
+from fa_pymc.optimize.search import Search, tally, with_best_finished
 from fa_pymc.optimize.starts import rotated_theta
 from fa_pymc.optimize.stationary import Kind, examine
 from fa_pymc.spec.point import Point
@@ -32,7 +33,7 @@ ITERATIONS_BEFORE_NEWTON, ITERATIONS_BEFORE_CLIMBING = 40, 200
 
 SADDLE_CHECK_WORK = 5e5  # patterns × p², up to which the curvature costs less than the search
 SADDLE_EXITS = (0.2, -0.2, 0.02, -0.02)  # steps along the negative curvature, in natural units
-SADDLE_EXIT_SCORE = 1e-8  # the slope beside a saddle can be under `SCREENING`
+SADDLE_EXIT_SCORE = 1e-8  # the slope beside a saddle can be under `SEARCH_SCORE`
 LEAST_DESCENT = 1e-12  # a smaller fall in the objective is rounding
 
 
@@ -41,7 +42,7 @@ def solve(problem: Problem, n_starts: int | None, rng: np.random.Generator) -> S
     data = problem.data
     if problem.priors is not None or not data.is_complete:
         density = partial(log_density, problem)
-        finish = partial(climb, problem, density, tolerance=PRECISE)
+        finish = partial(climb, problem, density, tolerance=FINAL_SCORE)
         return solve_density(problem, density, finish, n_starts, rng, choose_screen(problem))
     if data.n_variables <= FEW_VARIABLES:
         return search_uniquenesses(
@@ -93,7 +94,7 @@ def _solve_by_subspace(problem: Problem, start: Array) -> Solution:
         return newton.solve(problem, end.point.uniquenesses[None])[0]
     restart = starting_point(problem, end.point.uniquenesses)
     with one_blas_thread():
-        return climb(problem, partial(log_density, problem), restart, PRECISE)
+        return climb(problem, partial(log_density, problem), restart, FINAL_SCORE)
 
 
 def solve_density(
@@ -114,7 +115,7 @@ def solve_density(
         return _leave_saddles(problem, density, finish, best) if _may_be_saddle(problem) else best
 
     climbs = SharedClimbs(
-        screen=screen or unscreened, climb=partial(climb, problem, density, tolerance=SCREENING)
+        screen=screen or unscreened, climb=partial(climb, problem, density, tolerance=SEARCH_SCORE)
     )
     budget = _climbing_budget(problem, is_screened=screen is not None)
     # NumPy and SciPy each bring a BLAS, whose idle threads spin against each other in this loop.

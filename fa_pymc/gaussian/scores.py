@@ -4,6 +4,7 @@ import numpy as np
 
 from fa_pymc.data.arrays import Array, batches
 from fa_pymc.data.standardized import find_patterns
+from fa_pymc.data.tolerances import SINGULAR
 from fa_pymc.gaussian.likelihood import condition
 from fa_pymc.gaussian.rows import terms_at
 from fa_pymc.spec.matrices import Matrices, Reduction
@@ -13,7 +14,6 @@ from fa_pymc.spec.matrices import Matrices, Reduction
 # variable whose main loading is on that factor.
 LOST_PRECISION = 4
 LARGE_ERROR, LARGE_ERROR_IF_SKIPPED = 10, 1
-SINGULAR = 1e-10  # an eigenvalue of the information, scaled to a unit diagonal, that counts as none
 
 
 def regression_scores(rows: Array, matrices: Matrices, correlated: Array) -> Array:

@@ -9,8 +9,9 @@ import numpy as np
 
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.groups import GroupedMoments
+from fa_pymc.data.tolerances import STATIONARY
 from fa_pymc.inference.sampling_error import SamplingError
-from fa_pymc.optimize.problem import STATIONARY, Objective, Problem
+from fa_pymc.optimize.problem import Objective, Problem
 from fa_pymc.rotation.freedom import rotation_directions
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.point import Point

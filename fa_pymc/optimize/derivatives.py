@@ -129,7 +129,7 @@ class CellDerivatives:
         return form
 
     def _in_basis(self, matrices: Array) -> Array:
-        """basisᵀ A basis, for symmetric A (g, p, p). The basis begins with I, which costs nothing."""
+        """basisᵀ A basis, for symmetric A (g, p, p). Its first p columns, I, cost nothing."""
         p, size = self.basis.shape
         rest, result = self.basis[:, p:], np.empty((len(matrices), size, size))
         images = matrices @ rest

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fa_pymc.data.arrays import Array
+from fa_pymc.data.tolerances import FLAT_CURVATURE, STATIONARY
 from fa_pymc.optimize.boundary import Boundary
 from fa_pymc.optimize.problem import Problem
 from fa_pymc.spec.syntax import LOADING
@@ -21,9 +22,7 @@ MAX_BLOCKED = 3  # steps that the edge cuts short before a barrier takes over
 BARRIER_WEIGHTS = np.geomspace(1e-3, 1e-10, 6)
 MOST_HALVINGS = 10  # of a step under the barrier
 SHARE_OF_WAY = 0.8  # to the edge, at most, in one such step; nearer to it, steps can only creep
-ROUNDING = 1e-13  # in the log density per row
-DOWNWARD = 1e-7  # a negative curvature beyond this, in natural units, marks a saddle
-NEARLY_STATIONARY = 1e-5  # where Newton's steps alone would settle on a saddle
+HEIGHT_ROUNDING = 1e-13  # in the log density per row
 
 
 class _Outcome(Enum):
@@ -41,7 +40,7 @@ class _Position(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class _Surface:
+class _BarrierProblem:
     """The log density per row, plus `weight` times the barrier at the edge."""
 
     problem: Problem
@@ -78,36 +77,39 @@ def climb(problem: Problem, start: Array, tolerance: float) -> Array:
     Variances stop at the floor. If the climb runs into the edge where a covariance matrix turns
     singular, it goes on under a barrier, which is then lowered step by step.
     """
-    limit = MOST_GROWTH * max(_largest_loading(problem, start), 1)
-    theta, outcome = _ascend(_Surface(problem, 0.0), start, tolerance, limit)
+    is_loading = problem.table.cells.op[problem.table.first_cells] == LOADING
+    limit = np.where(is_loading, MOST_GROWTH * np.abs(start[is_loading]).max(initial=1), np.inf)
+    theta, outcome = _ascend(_BarrierProblem(problem, 0.0), start, tolerance, limit)
     if outcome != _Outcome.BLOCKED:
         return theta
     for weight in BARRIER_WEIGHTS:
-        theta, outcome = _ascend(_Surface(problem, weight), theta, max(weight, tolerance), limit)
+        theta, outcome = _ascend(
+            _BarrierProblem(problem, weight), theta, max(weight, tolerance), limit
+        )
         if outcome == _Outcome.UNFINISHED:  # a lower barrier would only be harder to follow
             return theta
     if problem.boundary.edges(theta):
         return theta
-    return _ascend(_Surface(problem, 0.0), theta, tolerance, limit)[0]
+    return _ascend(_BarrierProblem(problem, 0.0), theta, tolerance, limit)[0]
 
 
 def _ascend(
-    surface: _Surface, start: Array, tolerance: float, limit: float
+    function: _BarrierProblem, start: Array, tolerance: float, limit: Array
 ) -> tuple[Array, _Outcome]:
-    """The end of the climb, and why it ended. It stops once a loading is beyond `limit`."""
-    boundary, here = surface.problem.boundary, surface.at(start)
+    """The end of the climb, and why it ended. It stops once a parameter is beyond its `limit`."""
+    boundary, here = function.problem.boundary, function.at(start)
     damping, least_curvature, n_blocked = 0.5, -np.inf, 0
     for _ in range(MAX_STEPS):
-        units, moving = surface.problem.natural_units(here.theta), surface.moving(here)
-        slope = surface.slope(here, units)
-        if not moving.any() or (slope < tolerance and least_curvature > -DOWNWARD):
+        units, moving = function.problem.natural_units(here.theta), function.moving(here)
+        slope = function.slope(here, units)
+        if not moving.any() or (slope < tolerance and least_curvature > -FLAT_CURVATURE):
             return here.theta, _Outcome.STATIONARY
-        if _largest_loading(surface.problem, here.theta) > limit:
+        if (np.abs(here.theta) > limit).any():
             break
-        scaled = surface.curvature(here.theta) * np.outer(units, units)
+        scaled = function.curvature(here.theta) * np.outer(units, units)
         curvatures, axes = np.linalg.eigh(scaled[np.ix_(moving, moving)])
         least_curvature = curvatures[0]
-        is_saddle = slope < NEARLY_STATIONARY and least_curvature < -DOWNWARD - 10 * slope
+        is_saddle = slope < STATIONARY and least_curvature < -FLAT_CURVATURE - 10 * slope
         if slope < tolerance and not is_saddle:
             return here.theta, _Outcome.STATIONARY
 
@@ -115,17 +117,17 @@ def _ascend(
         is_blocked = False
         while damping < 1e6:
             # Damping in proportion to the slope also keeps flat directions from running away.
-            lengths = slopes / (np.abs(curvatures) + damping * slope + ROUNDING)
+            lengths = slopes / (np.abs(curvatures) + damping * slope + HEIGHT_ROUNDING)
             if is_saddle:
                 lengths[0] = np.copysign(0.1 / max(damping, 0.5), slopes[0])
             theta = here.theta.copy()
             theta[moving] += units[moving] * (axes @ lengths)
             theta = boundary.clip(theta)
-            if surface.weight:
+            if function.weight:
                 theta = _short_of_edge(boundary, here.theta, theta)
             if not boundary.contains(theta):
                 is_blocked = True
-            elif _is_progress(surface, here, trial := surface.at(theta), units):
+            elif _is_progress(function, here, trial := function.at(theta), units):
                 here, damping = trial, max(damping / 5, 0.02)
                 break
             damping *= 6
@@ -134,14 +136,9 @@ def _ascend(
         if is_saddle:
             least_curvature = -np.inf
         n_blocked = n_blocked + 1 if is_blocked else 0
-        if n_blocked >= MAX_BLOCKED and not surface.weight:
+        if n_blocked >= MAX_BLOCKED and not function.weight:
             return here.theta, _Outcome.BLOCKED
     return here.theta, _Outcome.UNFINISHED
-
-
-def _largest_loading(problem: Problem, theta: Array) -> float:
-    table = problem.table
-    return float(np.abs(theta[table.cells.op[table.first_cells] == LOADING]).max(initial=0))
 
 
 def _short_of_edge(boundary: Boundary, start: Array, end: Array) -> Array:
@@ -157,9 +154,11 @@ def _short_of_edge(boundary: Boundary, start: Array, end: Array) -> Array:
     return end
 
 
-def _is_progress(surface: _Surface, here: _Position, trial: _Position, units: Array) -> bool:
+def _is_progress(
+    function: _BarrierProblem, here: _Position, trial: _Position, units: Array
+) -> bool:
     """Near a maximum, rounding hides the gain in height, and the slope decides."""
-    gain, noise = trial.height - here.height, ROUNDING * max(abs(here.height), 1)
+    gain, noise = trial.height - here.height, HEIGHT_ROUNDING * max(abs(here.height), 1)
     if abs(gain) < noise:
-        return surface.slope(trial, units) < surface.slope(here, units)
+        return function.slope(trial, units) < function.slope(here, units)
     return gain > 0

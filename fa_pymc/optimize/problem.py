@@ -10,6 +10,7 @@ import numpy as np
 
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.standardized import Stack, Standardized
+from fa_pymc.data.tolerances import STATIONARY
 from fa_pymc.optimize.boundary import Boundary
 from fa_pymc.optimize.prior import TablePrior
 from fa_pymc.optimize.starts import Composites
@@ -17,8 +18,6 @@ from fa_pymc.spec.point import Point
 from fa_pymc.spec.priors import Priors
 from fa_pymc.spec.scales import Scaling
 from fa_pymc.spec.table import ParameterTable
-
-STATIONARY = 1e-5  # the largest scaled score that counts as zero
 
 
 class Objective(ABC):

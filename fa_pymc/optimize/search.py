@@ -9,14 +9,14 @@ import numpy as np
 
 from fa_pymc import progress
 from fa_pymc.data.arrays import Array
+from fa_pymc.data.tolerances import FINAL_SCORE, SEARCH_SCORE
 from fa_pymc.optimize import ties
 from fa_pymc.optimize.problem import Problem, Solution
 
 type Climb = Callable[[Array], Solution]
 type Starts = Array | Sequence[Array]  # one in each row
 
-SCREENING = 1e-6  # the scaled score to which every start is climbed
-PRECISE = 1e-9  # and the best one
+SCREENING, PRECISE = SEARCH_SCORE, FINAL_SCORE
 SAME_HEIGHT = 1e-7  # objectives that differ by less are equal, within the solvers' precision
 CLEARLY_BETTER = 1e-5  # a difference in the objective that imprecision cannot explain
 MOST_FAILURES = 40  # climbs that break down, before a search ends with what it has
@@ -66,18 +66,14 @@ def one_by_one(climb: Climb) -> Callable[[Starts], list[Solution]]:
     return lambda starts: [climb(start) for start in starts]
 
 
-def climb_finalists(climb: Climb, starts: Iterable[Array], counts: Iterable[int]) -> list[Solution]:
-    """The ends of climbs from an earlier search's optima, each as often as that search met it."""
-    ends: list[Solution] = []
-    for start, count in zip(starts, counts):
-        ends += _attempt(one_by_one(climb), [start]) * max(count, 1)
-    return _at_least_one(ends)
-
-
 def continued(problem: Problem, found: Search, climb: Climb, starts: Iterable[Array]) -> Search:
     """The search that `found` becomes on another problem, from `starts` at its best optima."""
-    ends = climb_finalists(climb, starts, found.counts)
-    return replace(tally(ends, partial(ties.separate, problem)), n_starts=found.n_starts)
+    ends: list[Solution] = []
+    for start, count in zip(starts, found.counts):
+        ends += _attempt(one_by_one(climb), [start]) * max(count, 1)
+    return replace(
+        tally(_at_least_one(ends), partial(ties.separate, problem)), n_starts=found.n_starts
+    )
 
 
 def with_one_more(problem: Problem, found: Search, climb: Climb, start: Array) -> Search:

@@ -8,14 +8,12 @@ import numpy as np
 
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.threads import one_blas_thread
+from fa_pymc.data.tolerances import FINAL_SCORE, SEARCH_SCORE
 from fa_pymc.optimize import newton, quasi_newton
 from fa_pymc.optimize.problem import Problem, Solution
-from fa_pymc.optimize.search import (  # noqa: F401
-    PRECISE,
-    SCREENING,
+from fa_pymc.optimize.search import (
     Climb,
     Search,
-    climb_finalists,
     continued,
     one_by_one,
     search,
@@ -51,10 +49,10 @@ def solve(
 
     `screen` stands in for the problem while starts are tried, if the data are dear to evaluate.
     """
-    tried, finish = screen or problem, partial(climb, problem, tolerance=PRECISE)
+    tried, finish = screen or problem, partial(climb, problem, tolerance=FINAL_SCORE)
     # NumPy and SciPy each bring a BLAS, whose idle threads spin against each other in these loops.
     with one_blas_thread():
-        rough = partial(climb, tried, tolerance=SCREENING)
+        rough = partial(climb, tried, tolerance=SEARCH_SCORE)
         found = search_table(tried, rough, n_starts, rng, rotated_start)
         if screen is None:
             return with_best_finished(found, finish)
@@ -67,7 +65,7 @@ def climb(problem: Problem, start: Array, tolerance: float) -> Solution:
     size = len(start) / len(problem.stacks)
     if n_patterns * size**2 > CHEAP_HESSIAN:
         end = problem.assess(quasi_newton.climb(problem, start, tolerance))
-        if end.stationarity < max(tolerance, SCREENING / 10) or len(start) > FULL_HESSIAN:
+        if end.stationarity < max(tolerance, SEARCH_SCORE / 10) or len(start) > FULL_HESSIAN:
             return end
         start = end.theta
     return problem.assess(newton.climb(problem, start, tolerance))

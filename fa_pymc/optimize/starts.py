@@ -6,6 +6,7 @@ import numpy as np
 
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.standardized import Stack
+from fa_pymc.data.tolerances import NEGLIGIBLE_LOADING
 from fa_pymc.optimize.boundary import Boundary
 from fa_pymc.spec.point import Point
 from fa_pymc.spec.scales import bottom_up, linked_factors, unit_of
@@ -16,7 +17,6 @@ SHRINKAGE = 0.8  # a principal component overstates loadings by about the invers
 LEAST_UNIQUE_SHARE = 0.2  # starts keep this far from the floor
 MARGIN = 0.02  # and their covariance blocks this far from singular, if the fixed values allow
 POWER_STEPS = 20
-NOTHING_LEFT = 1e-6  # the length of standardised columns that other factors explain in full
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +54,7 @@ class Composites:
             for other in done:  # what an uncorrelated factor has explained is not this one's
                 if not {(factor, other), (other, factor)} & covaries:
                     own = own - np.outer(scores[:, other], loadings[indicators[factor], other - p])
-            if np.linalg.norm(own) < NOTHING_LEFT:
+            if np.linalg.norm(own) < NEGLIGIBLE_LOADING:
                 # A twin's score loads on three factors. A loading of zero would be a saddle point.
                 own = scores[:, indicators[factor]] / 2
             if own.size:

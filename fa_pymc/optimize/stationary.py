@@ -8,13 +8,12 @@ import numpy as np
 
 from fa_pymc import progress
 from fa_pymc.data.arrays import Array
-from fa_pymc.optimize.problem import STATIONARY, Problem
+from fa_pymc.data.tolerances import FLAT_CURVATURE, HESSIAN_STEP, STATIONARY
+from fa_pymc.optimize.problem import Problem
 from fa_pymc.rotation.freedom import rotation_directions
 
 FULL_HESSIAN = 1500  # parameters up to which the Hessian is formed; beyond, only its products
-FLAT = 1e-7  # a curvature per row, in natural units, that counts as zero at an exact optimum
 FLAT_PER_SCORE = 10  # just off a ridge, the curvature along it is of the size of the score
-DIFFERENCE_STEP = 1e-4  # in natural units, for central differences of the gradient
 LANCZOS_VECTORS = 40  # twice ARPACK's default, since the least curvatures lie close together
 
 
@@ -73,7 +72,7 @@ def examine(problem: Problem, theta: Array, rotations: Array | None = None) -> E
             return problem.log_density(theta + units * move)[1] * units / n
 
         # From the floor, a longer step would make a variance negative.
-        step = min(DIFFERENCE_STEP, problem.floor / 2) if is_loose.any() else DIFFERENCE_STEP
+        step = min(HESSIAN_STEP, problem.floor / 2) if is_loose.any() else HESSIAN_STEP
         least, move = _least_curvature_from_gradients(gradient_after, excluded, step)
     kind = kind_of_stationary_point(least, stationarity, on_boundary=bool(len(normals)))
     return Examination(kind, stationarity, least, units * move)
@@ -82,7 +81,7 @@ def examine(problem: Problem, theta: Array, rotations: Array | None = None) -> E
 def kind_of_stationary_point(
     least_curvature: float, stationarity: float, on_boundary: bool
 ) -> Kind:
-    flat = FLAT + FLAT_PER_SCORE * stationarity
+    flat = FLAT_CURVATURE + FLAT_PER_SCORE * stationarity
     if least_curvature < -flat:
         return Kind.SADDLE
     if least_curvature < flat:
@@ -133,7 +132,7 @@ def _least_curvature_from_gradients(
             k=1,
             which="SA",
             v0=np.random.default_rng(0).standard_normal(size),
-            tol=FLAT,
+            tol=FLAT_CURVATURE,
             ncv=LANCZOS_VECTORS,
         )
     return float(values[0] - 1), vectors[:, 0]

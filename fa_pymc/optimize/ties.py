@@ -3,6 +3,7 @@
 import numpy as np
 
 from fa_pymc.data.arrays import Array
+from fa_pymc.data.tolerances import SAME_ESTIMATE
 from fa_pymc.optimize.problem import Problem, Solution
 from fa_pymc.optimize.stationary import Kind, examine
 from fa_pymc.spec.point import Point
@@ -10,7 +11,6 @@ from fa_pymc.spec.scales import bottom_up, unit_of
 from fa_pymc.spec.syntax import LOADING
 from fa_pymc.spec.table import ParameterTable
 
-SAME_POINT = 1e-3  # standardised estimates that differ by less would be printed alike
 ERROR_MARGIN = 10  # on score / curvature, which is about how far a solver stopped from its optimum
 
 
@@ -19,7 +19,7 @@ def separate(problem: Problem, tied: list[Solution]) -> list[list[Solution]]:
 
     If any lies on a ridge, where every start ends elsewhere, they are all one group.
     """
-    groups = _group_within(SAME_POINT, problem, tied)
+    groups = _group_within(SAME_ESTIMATE, problem, tied)
     if len(groups) == 1:
         return groups
     least_curvature = np.inf
@@ -29,7 +29,7 @@ def separate(problem: Problem, tied: list[Solution]) -> list[list[Solution]]:
             return [tied]
         least_curvature = min(least_curvature, found.curvature)
     error = max(solution.stationarity for solution in tied) / least_curvature
-    return _group_within(SAME_POINT + ERROR_MARGIN * error, problem, tied)
+    return _group_within(SAME_ESTIMATE + ERROR_MARGIN * error, problem, tied)
 
 
 def distance(first: Point, second: Point) -> float:

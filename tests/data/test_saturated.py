@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 
 import fa_pymc as fa
 from fa_pymc.data import saturated
-from fa_pymc.data.expectation import expect, split_into_batches
+from fa_pymc.data.saturated import expect, split_into_batches
 from tests.helpers import dense_rows, numeric_jacobian, random_parameters, with_gaps
 
 

@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose
 
 import fa_pymc as fa
 from fa_pymc.exploratory import solve
-from fa_pymc.gaussian import normal_equations
+from fa_pymc.gaussian.likelihood import evaluate_by_normal_equations
 from fa_pymc.spec.point import Point
 from tests.helpers import HS, dense_rows, numeric_jacobian, random_parameters, with_gaps
 
@@ -14,7 +14,9 @@ def test_the_normal_equations_match_dense_formulas_for_a_batch_of_points():
     data = fa.Moments.from_data(rows).standardized
     rows = (rows - data.center) / data.scale
     points = [random_parameters(5, 2, seed).point for seed in (1, 2)]
-    values, gradients = normal_equations.evaluate(data.stack, Point(*map(np.array, zip(*points))))
+    values, gradients = evaluate_by_normal_equations(
+        data.stack, Point(*map(np.array, zip(*points)))
+    )
 
     def dense(vector):
         at = fa.Parameters(*points[0].unravel(vector))

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize, stats
 
 import fa_pymc as fa
-from fa_pymc.optimize import solve, stationary
+from fa_pymc.optimize import derivatives, solve, stationary
 from fa_pymc.workflow.observations import observe
 from fa_pymc.workflow.problems import pose
 from tests.benchmarks.confirmatory import random_case
@@ -35,6 +35,18 @@ def test_the_derivatives_are_those_of_the_density(priors):
     slopes = numeric_jacobian(lambda x: np.append(*problem.log_density(x)), theta)
     assert_allclose(problem.log_density(theta)[1], slopes[:, 0], atol=1e-5)
     assert_allclose(problem.curvature(theta), -slopes[:, 1:], atol=1e-5)
+
+
+@pytest.mark.parametrize("grid_cost", [0, np.inf])
+def test_the_information_is_the_derivative_with_many_patterns(grid_cost, monkeypatch):
+    monkeypatch.setattr(derivatives, "GRID_COST", grid_cost)
+    rows = SCHOOLS.assign(**dict(zip(HS, with_gaps(HS, 0.08).T)))
+    problem = pose(observe(rows, EVERYTHING).moments, EVERYTHING, None)
+    rng = np.random.default_rng(0)
+    theta = next(solve.starts(problem, rng)) + 0.02
+    step = 1e-6 * rng.normal(size=len(theta))
+    change = problem.log_density(theta - step)[1] - problem.log_density(theta + step)[1]
+    assert_allclose(problem.curvature(theta) @ step * 1e6, change * 1e6 / 2, atol=1e-4)
 
 
 def test_each_groups_view_has_the_dense_likelihood_and_scores():

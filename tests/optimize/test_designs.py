@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize, stats
 
 import fa_pymc as fa
+from fa_pymc.exploratory import newton as profile
 from fa_pymc.optimize import newton
 from tests.benchmarks.confirmatory import design_case
 from tests.helpers import HS, THREE
@@ -118,3 +119,27 @@ def test_a_search_whose_starts_all_break_down_says_so(monkeypatch):
     monkeypatch.setattr(newton, "climb", lambda *_: np.linalg.inv(np.zeros((2, 2))))
     with pytest.raises(ValueError, match="singular from every start"):
         fa.fit(HS, THREE)
+
+
+def test_an_exploratory_search_survives_starts_that_break_down(monkeypatch):
+    expected, solve, batches = fa.fit(HS, 3), profile.solve, count()
+
+    def failing_for_the_usual_start_and_a_batch(problem, starts):
+        if next(batches) in (0, 2, 3):
+            raise np.linalg.LinAlgError("Singular matrix")
+        return solve(problem, starts)
+
+    monkeypatch.setattr(profile, "solve", failing_for_the_usual_start_and_a_batch)
+    fit = fa.fit(HS, 3, n_starts=12)
+    assert fit.optima["n_starts"].sum() == 12
+    assert_allclose(fit.uniquenesses, expected.uniquenesses, atol=1e-6)
+
+
+@pytest.mark.parametrize("ratio", [18, 1 / 18, 100])
+def test_every_start_converges_however_the_groups_variances_differ(ratio):
+    rng = np.random.default_rng(0)
+    factor = rng.normal(size=400) * np.repeat([1, np.sqrt(ratio)], 200)
+    rows = pd.DataFrame(factor[:, None] + rng.normal(size=(400, 4)), columns=[*"abcd"])
+    model = fa.FactorModel("f =~ a + b + c + d", group="g", equal=["loadings"])
+    fit = fa.fit(rows.assign(g=np.repeat([0, 1], 200)), model, n_starts=3)
+    assert fit.optima["n_starts"].tolist() == [3]

@@ -16,18 +16,15 @@ from fa_pymc.families.family import Family
 from fa_pymc.families.normal import row_sums
 from fa_pymc.gaussian.likelihood import evaluate
 from fa_pymc.gaussian.objective import ExploratoryLikelihood, GaussianLikelihood, with_stacks
-from fa_pymc.inference import modification
 from fa_pymc.inference.estimate import Estimate
 from fa_pymc.inference.indices import Correction, Indices
-from fa_pymc.inference.row_scores import correlation_correction
+from fa_pymc.inference.row_scores import can_read_rows, correlation_correction
 from fa_pymc.inference.sampling_error import SamplingError
 from fa_pymc.optimize import solve
 from fa_pymc.optimize.derivatives import derivatives_by_group
 from fa_pymc.optimize.problem import Problem, Solution, from_objective
 from fa_pymc.optimize.search import Search
 from fa_pymc.spec.model import FactorModel
-from fa_pymc.spec.scales import Scaling
-from fa_pymc.spec.table import Cells
 
 FEW_PATTERNS = 12  # of missing cells; up to these, the data are as cheap as a stand-in
 
@@ -125,11 +122,6 @@ class Normal(Family[GaussianLikelihood]):
             return f"{method}, which ignores the precision lost to the weights)"
         return f"{method}; robust errors need the rows)" if robust else f"{method})"
 
-    def score_tests(
-        self, estimate: NormalEstimate, scaling: Scaling, theta: Array, cells: Cells
-    ) -> tuple[Array, Array]:
-        return modification.score_tests(scaling.working, theta, estimate.problem.stacks, cells)
-
     def why_unsaturated(self, estimate: NormalEstimate) -> str:
         return estimate.data.why_unsaturated
 
@@ -183,7 +175,7 @@ class Normal(Family[GaussianLikelihood]):
         """Moments that hold all their rows anyway are left as they are."""
         if not any(moments.blocks for moments in estimate.data.groups.values()):
             return estimate
-        if row_sums.can_read_rows(estimate.data):
+        if can_read_rows(estimate.data):
             row_sums.take_every_sum(estimate, self.df(estimate))
         return replace(estimate, data=estimate.data.without_rows())
 

@@ -12,15 +12,12 @@ import numpy as np
 
 from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array
-from fa_pymc.data.groups import GroupedMoments
-from fa_pymc.data.moments import Moments
 from fa_pymc.data.row_sources import Chunk
 from fa_pymc.inference.estimate import Estimate
-from fa_pymc.inference.row_scores import score_products
+from fa_pymc.inference.row_scores import can_read_rows, score_products, sum_over_rows
 from fa_pymc.inference.scaled_test import exploratory_trace, independence_trace, saturated_trace
 from fa_pymc.optimize.derivatives import derivatives_by_group
 
-UNCHANGED = 1e-6  # in standard deviations: how near a second pass's means are to the first's
 FEW_PARAMETERS = 1000  # up to these, inverting the information takes a fraction of a second
 
 
@@ -32,10 +29,6 @@ class Sum(StrEnum):
     SATURATED = "saturated_trace"
     INDEPENDENCE = "independence_trace"
     ROWS = "n_rows_summed"  # on record even if nothing else is: the fit was made from rows
-
-
-def can_read_rows(data: GroupedMoments) -> bool:
-    return all(moments.source is not None for moments in data.groups.values())
 
 
 def has_rows(estimate: Estimate) -> bool:
@@ -119,32 +112,3 @@ def _sum_over_groups(estimate: Estimate, wanted: list[Sum]) -> dict[str, Array]:
             found[Sum.SCORES] = jacobian.T @ found[Sum.SCORES] @ jacobian
         totals = {name: total + found[name] for name, total in totals.items()}
     return {name: np.asarray(total) for name, total in totals.items()}
-
-
-def sum_over_rows(moments: Moments, shares: list[Callable[[Chunk], Any]]) -> list[Any]:
-    """Each function's sum over the chunks; a ValueError if they are no longer the same rows."""
-    source, data = moments.source, moments.standardized
-    assert source is not None
-    if not shares:
-        return []
-    if not source.can_change:
-        return source.reduce(lambda chunk: [share(chunk) for share in shares], _added)
-
-    def powers(chunk: Chunk) -> Array:
-        scores = np.nan_to_num((chunk.values - data.center) / data.scale)
-        weights = np.ones(len(scores)) if chunk.weights is None else chunk.weights
-        return np.array([weights @ scores, weights @ scores**2]) / data.counts
-
-    *found, (mean, variance) = source.reduce(
-        lambda chunk: [share(chunk) for share in (*shares, powers)], _added
-    )
-    if max(np.abs(mean).max(), np.abs(variance - 1).max()) > UNCHANGED:
-        raise ValueError(
-            "The rows changed between two readings, and robust errors need both. Fit a copy that "
-            "nothing is writing to."
-        )
-    return found
-
-
-def _added(first: list[Any], second: list[Any]) -> list[Any]:
-    return [one + other for one, other in zip(first, second)]

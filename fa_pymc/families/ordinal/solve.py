@@ -8,18 +8,13 @@ import numpy as np
 
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.threads import one_blas_thread
+from fa_pymc.data.tolerances import FINAL_SCORE, SEARCH_SCORE
 from fa_pymc.exploratory.solve import rotated_start
 from fa_pymc.families.ordinal.least_squares import LeastSquares, searched
 from fa_pymc.optimize import newton, quasi_newton
 from fa_pymc.optimize import search as searching
 from fa_pymc.optimize.problem import Problem, Solution
-from fa_pymc.optimize.search import (
-    PRECISE,
-    SCREENING,
-    Search,
-    one_by_one,
-    with_best_finished,
-)
+from fa_pymc.optimize.search import Search, one_by_one, with_best_finished
 from fa_pymc.optimize.solve import search_table
 from fa_pymc.spec.point import Point
 
@@ -50,7 +45,7 @@ def search(
     structural = searched(problem)
 
     def screen(start: Array) -> Solution:
-        return climb(structural, start, SCREENING)
+        return climb(structural, start, SEARCH_SCORE)
 
     with one_blas_thread():
         if problem.can_rotate:
@@ -60,7 +55,7 @@ def search(
             )
         else:
             found = search_table(structural, screen, n_starts, rng, rotated_start)
-        finish = partial(climb, structural, tolerance=PRECISE)
+        finish = partial(climb, structural, tolerance=FINAL_SCORE)
         found = with_best_finished(found, finish)
     optima = [replace(end, theta=problem.completed(end.theta)) for end in found.optima]
     return replace(found, optima=tuple(optima))

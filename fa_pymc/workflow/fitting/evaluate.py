@@ -12,10 +12,9 @@ from fa_pymc.data.arrays import Array, Names, positions
 from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.moments import Moments
 from fa_pymc.families.choose import family_of
-from fa_pymc.families.ordinal.refusals import not_offered
-from fa_pymc.families.student.tails import Distances
+from fa_pymc.families.distribution import ParameterDraws
+from fa_pymc.families.refusals import Feature
 from fa_pymc.gaussian.likelihood import evaluate, profile_mean, score_matrix
-from fa_pymc.gaussian.rows import terms_at
 from fa_pymc.inference.estimate import rotations_left
 from fa_pymc.optimize.problem import Problem
 from fa_pymc.optimize.stationary import Kind, examine
@@ -26,7 +25,6 @@ from fa_pymc.workflow.fitting.fitted_model import standardized_rows
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.inputs import as_floor, as_priors
 from fa_pymc.workflow.observations import observe, only_variables
-from fa_pymc.workflow.ordinal.detection import refuse_ordinal
 from fa_pymc.workflow.parameters import Parameters, loadings_frame
 from fa_pymc.workflow.problems import as_model
 
@@ -140,17 +138,13 @@ def log_likelihood(parameters: Any, data: Any, *, ordinal: Any = "auto") -> Any:
 
 
 def _log_likelihood_of_fit(fit: Fit, data: Any) -> float:
-    if fit.ordinal:
-        raise not_offered(
-            "The likelihood of a least-squares fit", fit.ordinal, "Give a posterior from sample"
-        )
+    fit.family.require(Feature.LIKELIHOOD_OF_FIT)
     if isinstance(data, Mapping):
         if unknown := [label for label in data if label not in fit.groups]:
             raise ValueError(f"The fit has no group {display.listing(unknown)}.")
         return sum(_log_likelihood_of_fit(fit.groups[label], part) for label, part in data.items())
     if isinstance(data, Moments) or hasattr(data, "to_delayed") or not fit.moments.has_mean:
-        if fit.model.is_student:
-            raise ValueError("The Student t likelihood needs the rows in memory, not moments.")
+        fit.family.require(Feature.SUMMARIES)
         if fit.labels.is_grouped:
             raise ValueError(
                 "For a fit in groups, give a dict from each group's label to its data."
@@ -159,18 +153,12 @@ def _log_likelihood_of_fit(fit: Fit, data: Any) -> float:
         return log_likelihood(in_units, only_variables(data, fit.names, None), ordinal=False)
 
     values, _, membership = standardized_rows(fit, data, "The log-likelihood")
-    log_scale, total = np.log(fit.data.pooled.standardized.scale), 0.0
+    distribution, total = fit.family.distribution, 0.0
     for group in np.intersect1d(fit.shown_groups, membership):
         rows, point = values[membership == group], fit.points.take(group)
-        terms = terms_at(rows, point)
-        # The distances again, as sums of squares, which stay accurate where a uniqueness is zero.
-        factors = np.matvec(terms.root, terms.location)
-        residuals = np.nan_to_num(rows - point.mean - factors @ point.loadings.T)
-        distances = residuals**2 @ (1 / point.uniquenesses) + np.vecdot(factors, factors)
-        total += np.sum(terms.log_density + (terms.distance - distances) / 2)
-        total -= np.sum(~np.isnan(rows) @ log_scale)
-        if fit.model.is_student:
-            total += Distances.of(distances, rows).log_ratio_to_normal(fit.nu).sum()
+        estimates = ParameterDraws(point.as_batch(), distribution.own_estimates(fit.estimate))
+        total += distribution.log_density(rows, estimates)[0].sum()
+        total += distribution.log_jacobian(rows, fit.problem.data.scale).sum()
     return float(total)
 
 
@@ -231,18 +219,20 @@ def _classify(problem: Problem, theta: Array, model: FactorModel) -> Classificat
 
 
 def _prepare(parameters: Any, data: Any, ordinal: Any) -> tuple[Moments, Point]:
-    if isinstance(parameters, Fit) and (parameters.model.is_student or parameters.ordinal):
+    if isinstance(parameters, Fit):
         raise ValueError(
-            "This is for the Gaussian likelihood, and the fit has another family. Use "
-            "classify(fit), without data, to check its optimum."
+            "parameters must be a Parameters, such as fit.parameters; got a Fit. This is for the "
+            "Gaussian likelihood, and a fit may have another family. Use classify(fit), without "
+            "data, to check its optimum."
         )
     if not isinstance(parameters, Parameters):
         raise ValueError(
             f"parameters must be a Parameters, such as fit.parameters; got a "
             f"{type(parameters).__name__}."
         )
-    seen = observe(data, FactorModel(0, ordinal=ordinal)).moments
-    refuse_ordinal(seen, "The Gaussian likelihood", "Use fit or sample", option="ordinal=False")
+    model = FactorModel(0, ordinal=ordinal)
+    seen = observe(data, model).moments
+    family_of(seen, model).require(Feature.GAUSSIAN_LIKELIHOOD)
     moments = seen.pooled
     if len(parameters.names) != len(moments.names):
         raise ValueError(

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from fa_pymc.display import listing, p_value, visible
-from fa_pymc.families.normal.row_sums import can_read_rows
 from fa_pymc.inference.indices import ACCEPTABLE, Indices
+from fa_pymc.inference.row_scores import can_read_rows
 from fa_pymc.spec.syntax import COVARIANCE, INTERCEPT, LOADING
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.selection.noninvariant import Release, already_freed, releases

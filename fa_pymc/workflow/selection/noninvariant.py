@@ -7,10 +7,9 @@ import numpy as np
 from scipy.special import chdtrc
 
 from fa_pymc.data.arrays import Array
-from fa_pymc.families.normal.row_sums import can_read_rows, sum_over_rows
 from fa_pymc.gaussian.information import gaussian_derivatives
 from fa_pymc.inference.modification import joint_score_tests
-from fa_pymc.inference.row_scores import score_products
+from fa_pymc.inference.row_scores import can_read_rows, score_products, sum_over_rows
 from fa_pymc.optimize.derivatives import CellDerivatives
 from fa_pymc.spec.scales import Scaling, unit_of
 from fa_pymc.spec.syntax import COVARIANCE, INTERCEPT, LOADING
