@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -98,7 +98,6 @@ class Density:
     compiled: CompiledDensity
     locate: Callable[[Array], Array]
     cost: float
-    points: Any = None
 
     @property
     def size(self) -> int:
@@ -165,7 +164,7 @@ def _bind_point(problem: Problem, coordinates: exploratory.Coordinates) -> Densi
         return locate(coordinates, problem.point_at(theta))
 
     cost = gradient_cost(inputs.rows.values.size, k)
-    return Density(compiled, locate_theta, cost, lambda z: problem.point_at(compiled.outputs(z)))
+    return Density(compiled, locate_theta, cost)
 
 
 def constrained_density(

@@ -8,8 +8,9 @@ from pymc.initial_point import make_initial_point_fn
 
 import fa_pymc as fa
 from fa_pymc.families.ordinal import sampler as ordinal_sampler
+from fa_pymc.families.ordinal.gibbs.model import State
 from tests import dense_evidence as dense
-from tests.workflow.ordinal.cases import TWO, two_factors
+from tests.workflow.ordinal.cases import TWO, latent_responses, two_factors
 from tests.workflow.student.cases import ROWS, TEXT, student
 
 SHORT = {"draws": 500, "tune": 300, "chains": 2, "cores": 1, "progressbar": False}
@@ -45,13 +46,22 @@ def test_a_fixed_nu_has_its_value_in_every_kind_of_draw():
     assert fa.diagnose(tree).ok
 
 
-@pytest.mark.parametrize("seed", [0])
-def test_gibbs_goes_on_until_diagnose_is_satisfied(seed):
-    tree = fa.sample(
-        two_factors(100, 0), fa.FactorModel(TWO, ordinal=True), random_seed=seed, **SHORT
-    )
-    assert tree.attrs["sampler_plan"] != "sweeps to a draw: 1"
-    assert fa.diagnose(tree).ok
+@pytest.mark.filterwarnings("ignore::fa_pymc.ConvergenceWarning")
+@pytest.mark.parametrize(("gap", "n_sweeps"), [(0, 1), (0.2, 2)])
+def test_gibbs_goes_on_if_only_the_thresholds_disagree(gap, n_sweeps, monkeypatch):
+    as_draws = State.as_draws
+
+    def with_one_chain_apart(state, is_ordinal):
+        draws = as_draws(state, is_ordinal)
+        draws.cuts[0, 0, 1] -= gap
+        return draws
+
+    monkeypatch.setattr(State, "as_draws", with_one_chain_apart)
+    monkeypatch.setattr(ordinal_sampler, "MOST_SWEEPS", 2)
+    answers = latent_responses(150, np.full((5, 1), 0.6), 0).map(np.round).clip(-1, 1)
+    tree = fa.sample(answers, fa.FactorModel(1, ordinal=True), **SHORT | {"draws": 300, "tune": 50})
+    assert tree.attrs["sampler_plan"] == f"sweeps to a draw: {n_sweeps}"
+    assert fa.diagnose(tree).ok == (gap == 0)
 
 
 @pytest.mark.filterwarnings("ignore::fa_pymc.ConvergenceWarning")

@@ -60,9 +60,8 @@ class StudentSampler(Sampler):
         return structural
 
     def fixed_variables(self, model: FactorModel) -> dict[str, float]:
-        return {
-            "nu": term.values[0] for term in model.family_terms if term.op == DEGREES_OF_FREEDOM
-        }
+        stated = [term.values[0] for term in model.family_terms if term.op == DEGREES_OF_FREEDOM]
+        return {"nu": stated[0]} if stated else {}
 
     def own_priors(self, problem: Problem) -> dict[str, Prior]:
         return {"nu": NU_PRIOR} if problem.table.is_free[-1] else {}

@@ -2,28 +2,10 @@
 
 from typing import Any
 
-from fa_pymc.data.groups import GroupedMoments
-from fa_pymc.families.choose import family_of
-from fa_pymc.families.refusals import Feature
-from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.priors import Priors
 from fa_pymc.workflow.bayes.tree import posterior_tree
 from fa_pymc.workflow.fitting.result import Fit
-from fa_pymc.workflow.inputs import as_priors
 from fa_pymc.workflow.observations import Observations
-from fa_pymc.workflow.problems import check_model
-
-
-def build_ordinal_model(data: GroupedMoments, model: FactorModel, priors: Priors | None) -> Any:
-    from fa_pymc.families.ordinal.probit_model import ordinal_model
-
-    check_model(data, model)
-    family = family_of(data, model)
-    if as_priors(priors) is None:
-        family.require(Feature.NO_PRIORS)
-    model = family.as_fitted(model)
-    problem = family.sampler.pose(data, model, priors)
-    return ordinal_model(problem, *family.sampler.rows(data), as_matrix=not model.is_text)
 
 
 def adopt_ordinal(
