@@ -12,6 +12,7 @@ from fa_pymc.data.arrays import Array
 from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.row_sources import Chunk, KeptRows
 from fa_pymc.data.threads import one_blas_thread
+from fa_pymc.data.tolerances import FINAL_SCORE
 from fa_pymc.data.weights import weigh
 from fa_pymc.families.family import Family
 from fa_pymc.families.normal.family import FAMILY as NORMAL
@@ -31,7 +32,7 @@ from fa_pymc.inference.row_scores import SolvedRows
 from fa_pymc.inference.sampling_error import SamplingError
 from fa_pymc.optimize.derivatives import CellDerivatives
 from fa_pymc.optimize.problem import Problem, Solution
-from fa_pymc.optimize.search import PRECISE, Search, continued
+from fa_pymc.optimize.search import Search, continued
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.syntax import DEGREES_OF_FREEDOM, Term, mistake
 from fa_pymc.spec.table import Cells
@@ -125,7 +126,7 @@ class StudentT(Family[StudentLikelihood]):
         starts, found = _normal_optima(data, model, problem, weights, n_starts, rng, normal_search)
         with one_blas_thread():
             return continued(
-                problem, found, partial(self.climb, problem, tolerance=PRECISE), starts
+                problem, found, partial(self.climb, problem, tolerance=FINAL_SCORE), starts
             )
 
     def estimate(
