@@ -27,7 +27,6 @@ from fa_pymc.workflow.bayes.diagnose import mixing_of
 from fa_pymc.workflow.bayes.modes import judge_modes, recorded_modes
 from fa_pymc.workflow.bayes.posterior import Posterior, was_sampled
 from fa_pymc.workflow.bayes.sample import known_solutions
-from fa_pymc.workflow.bayes.sampled_data import sampled_data
 from fa_pymc.workflow.fitting.fit import fit_model
 from fa_pymc.workflow.inputs import Seed, as_seed
 from fa_pymc.workflow.observations import observe
@@ -103,7 +102,7 @@ def evidence(posterior: xr.DataTree, data: Any = None, *, random_seed: Seed = 0)
     sampled_names = json.loads(posterior.posterior.attrs.get("indicators", "[]"))
     if len(read.names) < len(sampled_names) or "sample_stats" not in posterior.children:
         raise ValueError("The evidence needs all the variables and groups that sample returned.")
-    moments = sampled_data(read) if data is None else observe(data, read.model).moments
+    moments = read.data if data is None else observe(data, read.model).moments
     if moments is None or not was_sampled(moments, read):
         problem = (
             "The posterior does not hold all its data" if data is None else "These data differ"

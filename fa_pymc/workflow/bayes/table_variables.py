@@ -1,4 +1,4 @@
-"""From draws of a table's θ to the variables that users see, with the factors' signs settled."""
+"""From draws of a table's θ to the variables that users see."""
 
 from typing import Any, NamedTuple
 
@@ -6,8 +6,7 @@ import numpy as np
 
 from fa_pymc.data.arrays import Array
 from fa_pymc.spec.scales import Scaling
-from fa_pymc.spec.signs import OpenSigns
-from fa_pymc.spec.syntax import INTERCEPT, LOADING, describe
+from fa_pymc.spec.syntax import INTERCEPT, describe
 from fa_pymc.spec.table import ParameterTable
 from fa_pymc.workflow.bayes.layout import DRAWS, MATRIX
 
@@ -30,15 +29,6 @@ def residual_pairs(table: ParameterTable) -> Pairs:
     first, second = np.nonzero(np.triu(is_listed.any(axis=0)))
     names = [table.names[j] for j in table.correlated]
     return Pairs(first, second, [describe(names[i], "~~", names[j]) for i, j in zip(first, second)])
-
-
-def settle_signs(table: ParameterTable, theta: Array, reference: Array) -> Array:
-    """θ (..., q) with its open signs as in the loadings `reference` (groups, p + k, k)."""
-    op, group, row, column = table.cells
-    cells, is_loading = np.zeros(len(op)), op == LOADING
-    place = group[is_loading], row[is_loading], column[is_loading] - table.n_variables
-    cells[is_loading] = reference[place]
-    return OpenSigns.of(table).align(theta, cells)
 
 
 def table_variables(

@@ -24,6 +24,7 @@ from fa_pymc.spec.point import Point
 from fa_pymc.spec.priors import DEFAULT_PRIORS, can_rotate
 from fa_pymc.spec.scales import standardized_values
 from fa_pymc.spec.signs import OpenSigns
+from fa_pymc.spec.syntax import LOADING
 from fa_pymc.workflow.bayes.layout import (
     DRAWS,
     MATRIX,
@@ -37,7 +38,6 @@ from fa_pymc.workflow.bayes.posterior import Posterior, checksum
 from fa_pymc.workflow.bayes.table_variables import (
     parameter_labels,
     residual_pairs,
-    settle_signs,
     table_variables,
 )
 from fa_pymc.workflow.fitting.result import Fit
@@ -95,29 +95,6 @@ def posterior_tree(
         aligned, group = aligned_variables(Posterior.read(tree), reference.rotation), tree.posterior
         tree["posterior"] = xr.Dataset(aligned | dict(group.data_vars), attrs=group.attrs)
     return tree
-
-
-class StudentDraws(NamedTuple):
-    normal: Any
-    nu: Array
-
-
-def build_tree(
-    seen: Observations,
-    reference: Fit,
-    problem: Problem,
-    draws: Any,
-    stats: dict[str, Array],
-    attrs: dict[str, Any],
-    rng: np.random.Generator | None,
-) -> xr.DataTree:
-    """`posterior_tree`, as `adopt` calls it."""
-    draws, own = (
-        (draws.normal, {"nu": draws.nu}) if isinstance(draws, StudentDraws) else (draws, {})
-    )
-    if isinstance(draws, Point):
-        draws = np.dstack([draws.loadings.reshape(*draws.mean.shape[:2], -1), *draws[1:]])
-    return posterior_tree(seen, reference, problem, draws, own, stats, attrs, rng)
 
 
 def aligned_variables(posterior: Posterior, rotation: Rotation | None) -> dict[str, xr.DataArray]:
@@ -182,16 +159,23 @@ def _is_plain_pattern(reference: Fit, problem: Problem) -> bool:
 
 
 def _table_contents(
-    reference: Fit, problem: Problem, theta: Array, modes: Array | None = None
+    reference: Fit, problem: Problem, theta: Array, modes: Array | None
 ) -> _Contents:
+    """The table's variables, with each factor whose sign is open facing as it does in the fit."""
     stated, data = problem.scaling.stated, problem.data
     standard = reference.stated.arrange(standardized_values(reference.stated, reference.values))
     on_factors = np.concatenate([standard.loadings, standard.higher_order], axis=1)
-    settled = settle_signs(problem.table, theta, on_factors)
+    op, group, row, column = problem.table.cells
+    fitted, is_loading = np.zeros(len(op)), op == LOADING
+    factor = column[is_loading] - problem.table.n_variables
+    fitted[is_loading] = on_factors[group[is_loading], row[is_loading], factor]
+
+    open_signs = OpenSigns.of(problem.table)
+    settled = open_signs.align(theta, fitted)
     # The fit may lie in another mode, at right angles. So only a mode's mean is compared with it.
     for own in draws_by_mode(modes):
-        places, open_signs = np.unravel_index(own, theta.shape[:2]), OpenSigns.of(problem.table)
-        center = settle_signs(problem.table, open_signs.mean(theta[places]), on_factors)
+        places = np.unravel_index(own, theta.shape[:2])
+        center = open_signs.align(open_signs.mean(theta[places]), fitted)
         settled[places] = open_signs.align_to(theta[places], center)
     return _Contents(
         variables=table_variables(problem.scaling, data.center, data.scale, settled, theta),
