@@ -1,6 +1,7 @@
 """A design before any data: its generic values, what would close it, and what it leans on."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import islice
 
 import numpy as np
@@ -57,7 +58,7 @@ def _generic_points(
     p, rng = stated.n_variables, np.random.default_rng(0)
     scaling = Scaling.standardize(stated, np.zeros(p), np.ones(p)).with_free_markers()
     boundary = Boundary.of(scaling.working, LEAST_GENERIC_VARIANCE)
-    blocks_only = Boundary(boundary.table, 0.0, boundary.lower, boundary.blocks)
+    blocks_only = replace(boundary, floor=0.0)
     for share in REVERSED_SHARES:
         theta = np.maximum(generic_theta(scaling.working, rng, share), boundary.lower)
         values = scaling.stated_values(made_proper(blocks_only, theta))

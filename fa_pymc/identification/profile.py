@@ -9,6 +9,7 @@ import numpy as np
 
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.threads import one_blas_thread
+from fa_pymc.exploratory.quasi_newton import starting_point
 from fa_pymc.optimize import solve as constrained
 from fa_pymc.optimize.problem import Problem, Solution
 from fa_pymc.optimize.starts import made_proper
@@ -133,7 +134,7 @@ class Path:
             theta = problem.boundary.clip(scaling.theta_of(near))
             starts.append(made_proper(problem.boundary, theta))
         with suppress(ValueError):
-            starts.append(next(constrained.starts(problem, np.random.default_rng(0))))
+            starts.append(self._fresh_start(problem, near))
         if not starts:
             return Stop(near, IMPOSSIBLE)
         stop = _best_climb(problem, self.climb, near, starts)
@@ -142,6 +143,16 @@ class Path:
             rotation = procrustes(own / data.scale[:, None], target / data.scale[:, None])
             stop.values[stated.cells.op == LOADING] = (own @ rotation).ravel()
         return stop
+
+    def _fresh_start(self, held: Problem, near: Array) -> Array:
+        """The usual first start; if the loadings are all free, the best for these uniquenesses."""
+        if not self.problem.can_rotate:
+            return next(constrained.starts(held, np.random.default_rng(0)))
+        scaling = self.problem.scaling
+        theta = scaling.theta_of(near)
+        point = starting_point(self.problem, self.problem.point_at(theta).uniquenesses)
+        theta[: point.loadings.size] = point.loadings.ravel()
+        return held.boundary.clip(held.scaling.theta_of(scaling.stated_values(theta)))
 
 
 def _best_climb(problem: Problem, climb: Climb, near: Array, starts: list[Array]) -> Stop:

@@ -13,11 +13,10 @@ from scipy.special import chdtri, chndtr
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.standardized import Stack
 from fa_pymc.data.threads import one_blas_thread
-from fa_pymc.data.tolerances import LEAST_VARIANCE
+from fa_pymc.data.tolerances import LEAST_VARIANCE, SEARCH_SCORE
 from fa_pymc.gaussian.likelihood import evaluate
 from fa_pymc.gaussian.objective import with_stacks
 from fa_pymc.optimize.problem import Problem
-from fa_pymc.optimize.search import SCREENING
 from fa_pymc.optimize.solve import climb
 from fa_pymc.spec.point import Point
 from fa_pymc.spec.scales import linked_factors
@@ -112,7 +111,7 @@ def find_table_support(problem: Problem, start: Array, share: float, reliability
     with one_blas_thread():
         theta = start
         if doubted or _mergers(problem.table, start):
-            theta = climb(problem, start, SCREENING).theta
+            theta = climb(problem, start, SEARCH_SCORE).theta
         while options := [*((one, None) for one in doubted), *_mergers(problem.table, theta)]:
             tests = [_test(problem, theta, factors, heir, share) for factors, heir in options]
             failed = [test for test in tests if test.gain <= gain_needed(test.df)]
@@ -288,7 +287,7 @@ def _test(
     estimate, gain = table.nearest_theta(values), np.inf
     covariances = table.matrices(estimate).covariance(table.correlated)
     if np.linalg.eigvalsh(covariances).min() > problem.floor:  # else Σ is singular without them
-        estimate = climb(reduced, estimate, SCREENING).theta
+        estimate = climb(reduced, estimate, SEARCH_SCORE).theta
         fall = problem.value_and_gradient(theta)[0] - reduced.value_and_gradient(estimate)[0]
         gain = 2 * share * fall
     return _Test(factors, heir, gain, max(len(theta) - len(estimate), 1), reduced, estimate)
@@ -319,7 +318,7 @@ def _gain_of_modest_indicators(
         stacks.append(_with_moments_of(truth, max(n_obs, 1.0)))
         saturated += evaluate(stacks[-1], truth)[0]
     expected = with_stacks(reduced, tuple(stacks))
-    best = climb(expected, theta, SCREENING).theta
+    best = climb(expected, theta, SEARCH_SCORE).theta
     return max(2 * (saturated - expected.value_and_gradient(best)[0]), 0.0)
 
 
