@@ -124,7 +124,7 @@ class Verification(display.Printable):
     Attributes
     ----------
     scipy, pymc : Fit
-        Each engine's own answer, from its own starts.
+        Each engine's own answer, from its own starts. `shared` says what they have in common.
     gradient_errors : DataFrame
         PyTensor's gradients against the analytic score: the largest error by kind of parameter.
         The columns are for the PyMC engine (at random points, at the optimum and, for a number of

@@ -35,7 +35,7 @@ from fa_pymc.spec.tabulated import bounded, log_jacobian, unbounded
 # categories that none is empty.
 N_SIMULATED, SHARE_MISSING = 40, 0.1
 SIMULATED_CUTS = {0: [FAR, FAR], 2: [0.4, FAR], 3: [-0.6, 0.7]}  # by the number of categories
-SIMULATED_SLOPE = 0.8
+SIMULATED_SLOPE = 1.2  # a loading of 0.77; with weaker ones, faults in the factors' step hide
 N_CHAINS, N_DISCARDED, N_KEPT = 40, 40, 40
 # The chains are independent, so a mean over its standard error is about a t on 39 degrees of
 # freedom. That exceeds this once in ten million.

@@ -102,14 +102,14 @@ def corrupted_stack(monkeypatch):
         (fa.Moments.from_covariance(SMALL.cov(), 301), fa.Priors()),
     ],
 )
-def test_a_corrupted_stack_fools_both_engines_but_not_the_witness(corrupted_stack, data, priors):
+def test_a_corrupted_stack_fools_both_engines_but_not_the_dense_density(corrupted_stack, data, priors):
     check = fa.verify(data, 1, priors)
     assert check.covariance_gap < 1e-4
     assert check.value_errors[["the reported fits", "the SciPy engine"]].min() > 1e-3
     assert "the dense density contradicts" in check.failures[-1]
 
 
-def test_data_too_large_for_the_witness_are_checked_in_part(monkeypatch, request):
+def test_data_too_large_for_a_dense_density_are_checked_in_part(monkeypatch, request):
     monkeypatch.setattr("fa_pymc.families.reference.MOST_OPERATIONS", 0)
     monkeypatch.setattr("fa_pymc.families.normal.pymc_form.EXPLORATORY_COLUMNS", 3)
     rows = with_gaps(SMALL, 0.05)
