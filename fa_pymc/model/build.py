@@ -29,6 +29,7 @@ from fa_pymc.spec.syntax import COVARIANCE
 from fa_pymc.spec.table import ParameterTable
 
 THETA = "parameters_std"  # a constrained model's free parameters as one vector, for `adopt`
+CELLS = "cells_std"  # the cells of a model whose latent responses have yet to get the variance 1
 DIMS = {
     "mean": ("indicator",),
     "loadings": ("indicator", "factor"),

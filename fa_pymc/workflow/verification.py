@@ -154,7 +154,7 @@ class Verification(display.Printable):
 
     @property
     def objective_name(self) -> str:
-        return getattr(self.scipy.problem.objective, "name", "log-likelihood")
+        return self.scipy.problem.objective.name
 
     @property
     def gradient_error(self) -> float:

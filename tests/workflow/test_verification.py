@@ -102,7 +102,9 @@ def corrupted_stack(monkeypatch):
         (fa.Moments.from_covariance(SMALL.cov(), 301), fa.Priors()),
     ],
 )
-def test_a_corrupted_stack_fools_both_engines_but_not_the_dense_density(corrupted_stack, data, priors):
+def test_a_corrupted_stack_fools_both_engines_but_not_the_dense_density(
+    corrupted_stack, data, priors
+):
     check = fa.verify(data, 1, priors)
     assert check.covariance_gap < 1e-4
     assert check.value_errors[["the reported fits", "the SciPy engine"]].min() > 1e-3

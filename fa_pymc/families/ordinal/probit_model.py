@@ -13,14 +13,13 @@ from fa_pymc.data.items import threshold_names
 from fa_pymc.families.ordinal.gibbs.model import CUT_SCALE, Rows
 from fa_pymc.families.ordinal.margins import FAR
 from fa_pymc.graph.matrices import with_uncorrelated_factors
-from fa_pymc.model.build import coords_of, free_variables, structures_of
+from fa_pymc.model.build import CELLS, coords_of, free_variables, structures_of
 from fa_pymc.model.priors import StartedRV
 from fa_pymc.optimize.problem import Problem
 from fa_pymc.optimize.solve import starts
 from fa_pymc.spec.scales import fix_parameter
 from fa_pymc.spec.syntax import INTERCEPT
 
-CELLS = "cells_std"  # the working table's, before the latent responses are given the variance 1
 START_SPREAD = 0.7  # of a typical item's residuals, for the first cuts
 
 

@@ -151,7 +151,8 @@ class OrdinalSampler(Sampler):
         """NUTS on the PyMC model, with every row's factors as parameters: general, but slow."""
         import nutpie
 
-        from fa_pymc.families.ordinal.probit_model import CELLS, ordinal_model
+        from fa_pymc.families.ordinal.probit_model import ordinal_model
+        from fa_pymc.model.build import CELLS
 
         model = ordinal_model(problem, rows, cuts, as_matrix=False)
         # nutpie refuses a start at which any slope is exactly zero, as some are if all factors are.
@@ -168,7 +169,7 @@ class OrdinalSampler(Sampler):
 
     def read_pymc_draws(self, problem: Problem, posterior: xr.Dataset) -> Array:
         """θ (chain, draw, q), from the posterior group of the family's PyMC model."""
-        from fa_pymc.families.ordinal.probit_model import CELLS
+        from fa_pymc.model.build import CELLS
 
         table, cells = problem.table, posterior[CELLS].transpose("chain", "draw", ...).to_numpy()
         thresholds = posterior["thresholds"].transpose("chain", "draw", "ordinal", "threshold")

@@ -23,10 +23,10 @@ from fa_pymc.families.ordinal.gibbs.chains import Sampler, sharing_cores
 from fa_pymc.families.ordinal.gibbs.kernels import item_likelihood
 from fa_pymc.families.ordinal.gibbs.model import CUT_SCALE, Draws, Rows, State, Structure
 from fa_pymc.families.ordinal.margins import FAR
-from fa_pymc.families.ordinal.probit_model import CELLS, ordinal_model
+from fa_pymc.families.ordinal.probit_model import ordinal_model
 from fa_pymc.families.reference import N_POINTS, Check, Errors, worst
 from fa_pymc.graph.matrices import with_uncorrelated_factors
-from fa_pymc.model.build import structures_of
+from fa_pymc.model.build import CELLS, structures_of
 from fa_pymc.model.engine import UNCOMPILED
 from fa_pymc.optimize.problem import Problem
 from fa_pymc.spec.tabulated import bounded, log_jacobian, unbounded
@@ -113,7 +113,7 @@ def _simulate(
     uniquenesses = np.median(priors.of_uniquenesses.draw(rng, (100, p)), axis=0)
     spread, listed = np.sqrt(uniquenesses), structure.free & ~structure.is_cross
     slopes = SIMULATED_SLOPE / np.sqrt(listed.sum(axis=1, keepdims=True).clip(1))
-    slopes = np.minimum(slopes, priors.of_loadings.scale / spread[:, None])
+    slopes = np.minimum(slopes, 2 * priors.of_loadings.scale / spread[:, None])
     slopes = slopes * listed * rng.choice([-1, 1], (p, k))
     cuts = np.array([[-FAR, *SIMULATED_CUTS[min(size, 3)], FAR] for size in n_categories.tolist()])
 

@@ -190,7 +190,7 @@ def _from_ordinal_model(
     priors: Priors,
     rotation: str | Rotation | None,
 ) -> xr.DataTree:
-    from fa_pymc.families.ordinal.probit_model import CELLS
+    from fa_pymc.model.build import CELLS
 
     posterior = tree.posterior.to_dataset()
     if CELLS not in posterior:
