@@ -11,7 +11,7 @@ from fa_pymc.families.ordinal import sampler as ordinal_sampler
 from fa_pymc.families.ordinal.gibbs.model import State
 from tests import dense_evidence as dense
 from tests.workflow.ordinal.cases import TWO, latent_responses, two_factors
-from tests.workflow.student.cases import ROWS, TEXT, student
+from tests.workflow.student.cases import MODELS, ROWS, TEXT, student
 
 SHORT = {"draws": 500, "tune": 300, "chains": 2, "cores": 1, "progressbar": False}
 HEAVY = ROWS.head(120).apply(lambda column: (column - column.mean()) / column.std(ddof=0))
@@ -94,3 +94,8 @@ def test_ordinal_nuts_reports_the_model_that_it_sampled(monkeypatch):
     assert_allclose(np.linalg.diagonal(fa.covariance_draws(tree).values), 1)
     for name in ("thresholds", "uniquenesses", "loadings", "factor_correlation"):
         assert_allclose(abs(draws[name]), abs(sampled[name]), err_msg=name)
+
+
+def test_groups_share_one_prior_draw_of_nu():
+    prior = fa.sample_prior(*MODELS["groups"], draws=5).prior
+    assert prior["nu"].dims == ("chain", "draw")

@@ -26,7 +26,9 @@ def prior_as_posterior(read: Posterior, draws: Array, rng: np.random.Generator) 
         variables = _point_variables(read, shape, rng)
     else:
         variables = _table_variables(read, shape, rng)
-    own = read.distribution.draw_own_prior(variables["uniquenesses"][1], rng)
+    # The groups share the family's own variables.
+    by_group = variables["uniquenesses"][1].reshape(*shape, len(read.groups), -1)
+    own = read.distribution.draw_own_prior(by_group[:, :, 0], rng)
     for name, value in read.family.sampler.fixed_variables(read.model).items():
         own[name] = np.full(shape, value)
     labels = dict(read.labels)
