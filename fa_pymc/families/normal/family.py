@@ -81,25 +81,6 @@ class Normal(Family[GaussianLikelihood]):
             return exploratory.climb_from(problem, problem.point_at(start), tolerance)
         return super().climb(problem, start, tolerance)
 
-    def search_with_pymc(
-        self,
-        data: GroupedMoments,
-        model: FactorModel,
-        problem: Problem,
-        n_starts: int | None,
-        rng: np.random.Generator,
-    ) -> Search:
-        if not problem.can_rotate:
-            return super().search_with_pymc(data, model, problem, n_starts, rng)
-        from fa_pymc.model import former_engine as engine
-
-        return engine.solve(engine.Graph.of(problem), n_starts, rng)
-
-    def graph(self, problem: Problem) -> Any:
-        from fa_pymc.model.former_engine import Graph
-
-        return Graph.of(problem)
-
     def sampling_error(self, estimate: NormalEstimate, robust: bool) -> SamplingError:
         """The sandwich around the observed information, or else normal theory as in lavaan."""
         if robust and row_sums.has_rows(estimate):
