@@ -15,7 +15,7 @@ from fa_pymc import progress
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.standardized import Block, standardize
 from fa_pymc.data.threads import one_blas_thread
-from fa_pymc.data.tolerances import NEGLIGIBLE_LOADING
+from fa_pymc.data.tolerances import NEGLIGIBLE_LOADING, SAME_ESTIMATE
 from fa_pymc.exploratory import newton
 from fa_pymc.gaussian.objective import exploratory_problem
 from fa_pymc.identification.model_point import ModelPoint
@@ -25,7 +25,7 @@ from fa_pymc.spec.scales import linked_factors, unit_of
 from fa_pymc.spec.syntax import COVARIANCE, LOADING
 from fa_pymc.spec.table import ParameterTable
 
-DIFFERENT = 1e-3  # standardised solutions that are nearer than this would be printed alike
+DIFFERENT = SAME_ESTIMATE
 MOST_IMAGES = 64  # all the solutions of seven unlinked forms
 JACOBIAN_VALUES = 2e7  # the most that are held at a time
 
@@ -148,7 +148,7 @@ def _with_mirror_images(
         for image in _already_exact(solution, reflections(solution)):
             if len(known) >= MOST_IMAGES:
                 return tuple(known[1:])
-            if all(other.distance(image) > DIFFERENT for other in known):
+            if all(other.distance(image) > SAME_ESTIMATE for other in known):
                 known.append(point.at(point.aligned(image)))
     return tuple(known[1:])
 
@@ -157,7 +157,7 @@ def _distinct(point: ModelPoint, ends: list[Array]) -> tuple[ModelPoint, ...]:
     """Each end that differs from the point and from the ends before it."""
     known = [point]
     for end in ends:
-        if all(other.distance(end) > DIFFERENT for other in known):
+        if all(other.distance(end) > SAME_ESTIMATE for other in known):
             known.append(point.at(point.aligned(end)))
     return tuple(known[1:])
 
@@ -253,17 +253,24 @@ def ridge_neighbour(point: ModelPoint, flat: Array) -> Array | None:
     return None
 
 
-def follow_ridge(point: ModelPoint, direction: Array, step: float, n_steps: int) -> list[Array]:
-    """Up to `n_steps` values of θ with the same moments, each `step` on from the last."""
-    path = [point.theta]
-    for _ in range(n_steps):
-        direction = direction / np.linalg.norm(direction)
-        ends = match_moments(point, (path[-1] + step * direction)[None], held=direction)
-        if not ends:
-            break
-        direction = ends[0] - path[-1]
-        path.append(ends[0])
-    return path[1:]
+def follow_ridge(
+    point: ModelPoint, direction: Array, step: float, n_steps: int
+) -> dict[int, Array]:
+    """Values of θ with the same moments, up to `n_steps` to either side of the point.
+
+    They are in order, and each is listed under its signed number of steps.
+    """
+    path = {0: point.theta}
+    for side in (-1, 1):
+        last, heading = point.theta, side * direction
+        for number in range(1, n_steps + 1):
+            heading = heading / np.linalg.norm(heading)
+            ends = match_moments(point, (last + step * heading)[None], held=heading)
+            if not ends:
+                break
+            last, heading = ends[0], ends[0] - last
+            path[side * number] = last
+    return dict(sorted(path.items()))
 
 
 def generic_theta(table: ParameterTable, rng: np.random.Generator, reversed_share: float) -> Array:

@@ -8,7 +8,8 @@ import xarray as xr
 from arviz_plots import PlotCollection
 
 from fa_pymc.data.arrays import Array
-from fa_pymc.identification.equivalents import DIFFERENT, Status, flat_directions, follow_ridge
+from fa_pymc.data.tolerances import SAME_ESTIMATE
+from fa_pymc.identification.equivalents import Status, flat_directions, follow_ridge
 from fa_pymc.identification.model_point import ModelPoint
 from fa_pymc.plots.canvas import COLORS, GREY, MARKERS, literal, literals, panels
 from fa_pymc.spec.matrices import Matrices
@@ -69,11 +70,9 @@ def _isolated(ax: Any, marks: Array, draws: Array) -> None:
 def _ridge(point: ModelPoint) -> list[ModelPoint]:
     """To either side of the point, along the first flat direction that leads anywhere."""
     for direction in flat_directions(point).T:
-        behind, ahead = (
-            follow_ridge(point, side * direction, RIDGE_STEP, RIDGE_STEPS) for side in (-1, 1)
-        )
-        if behind or ahead:
-            return [point.at(theta) for theta in (*reversed(behind), point.theta, *ahead)]
+        path = follow_ridge(point, direction, RIDGE_STEP, RIDGE_STEPS)
+        if len(path) > 1:
+            return [point.at(theta) for theta in path.values()]
     return [point]
 
 
@@ -107,5 +106,5 @@ def _most_different(marks: pd.DataFrame, draws: pd.DataFrame) -> list[str]:
     if marks.shape[1] < 2:
         raise ValueError("A model of one variable has too few quantities to plot.")
     gaps = marks.max() - marks.min()
-    order = pd.DataFrame({"gap": gaps.where(gaps > DIFFERENT, 0), "spread": draws.std()})
+    order = pd.DataFrame({"gap": gaps.where(gaps > SAME_ESTIMATE, 0), "spread": draws.std()})
     return list(order.sort_values(["gap", "spread"], ascending=False).index[:2])

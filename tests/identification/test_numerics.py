@@ -25,7 +25,7 @@ def test_the_jacobian_of_the_moments_against_differences():
 def test_a_ridge_keeps_the_moments():
     point = fa.identify("f =~ a + b").point
     (direction,) = flat_directions(point).T
-    end = follow_ridge(point, direction, 0.02, 5)[-1]
+    end = follow_ridge(point, direction, 0.02, 5)[5]
     assert point.distance(end) > 0.03
     assert_allclose(point.moments(end), point.moments(point.theta), atol=1e-7)
 

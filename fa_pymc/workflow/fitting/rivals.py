@@ -7,13 +7,8 @@ import numpy as np
 from fa_pymc import display
 from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array
-from fa_pymc.identification.equivalents import (
-    DIFFERENT,
-    QUICK,
-    Equivalents,
-    Status,
-    find_equivalents,
-)
+from fa_pymc.data.tolerances import SAME_ESTIMATE
+from fa_pymc.identification.equivalents import QUICK, Equivalents, Status, find_equivalents
 from fa_pymc.identification.model_point import ModelPoint
 from fa_pymc.identification.proofs import ANDERSON_RUBIN, row_deletion_holds
 from fa_pymc.optimize.problem import Solution
@@ -77,7 +72,7 @@ def find_rivals(fit: FittedModel) -> Rivals:
     if equivalents.status == Status.AMBIGUOUS:
         points += equivalents.others
     for theta in leads:
-        if all(known.distance(theta) > DIFFERENT for known in points):
+        if all(known.distance(theta) > SAME_ESTIMATE for known in points):
             points.append(point.at(point.aligned(theta)))
     if len(points) == 1:
         return Rivals(equivalents)
@@ -119,7 +114,7 @@ def describe_difference(point: ModelPoint, other: ModelPoint) -> str:
     """One sentence on where two solutions disagree."""
     table = point.table
     own, others = (at.matrices.covariance(table.correlated) for at in (point, other))
-    unobserved = (np.abs(own - others) > DIFFERENT) & ~np.array(point.paired)
+    unobserved = (np.abs(own - others) > SAME_ESTIMATE) & ~np.array(point.paired)
     if unobserved.any():
         group, i, j = np.argwhere(unobserved)[0]
         near, far = np.flatnonzero(unobserved[group, j]), np.flatnonzero(unobserved[group, i])
@@ -128,8 +123,8 @@ def describe_difference(point: ModelPoint, other: ModelPoint) -> str:
             return f"The sign of {second} against {first} is open: no row observes them together."
         return f"They disagree on how {second} covary with {first}, which no row observes."
     gaps = np.abs(point.matrices.uniquenesses - other.matrices.uniquenesses).max(axis=0)
-    if (gaps > DIFFERENT).any():
-        names = display.listing(table.names[v] for v in np.flatnonzero(gaps > DIFFERENT))
+    if (gaps > SAME_ESTIMATE).any():
+        names = display.listing(table.names[v] for v in np.flatnonzero(gaps > SAME_ESTIMATE))
         return f"They disagree on the uniquenesses of {names}."
     stated = point.scaling.stated
     cells = np.flatnonzero(differing_cells([point, other])).tolist()
@@ -140,7 +135,7 @@ def differing_cells(points: list[ModelPoint]) -> Array:
     """True for the free cells, in the user's terms, on which these solutions disagree."""
     stated = points[0].scaling.stated
     standardized = standardized_values(stated, np.array([point.values for point in points]))
-    return (np.ptp(standardized, axis=0) > DIFFERENT) & stated.is_free
+    return (np.ptp(standardized, axis=0) > SAME_ESTIMATE) & stated.is_free
 
 
 def count_tied(heights: Array, fit: FittedModel) -> int:

@@ -11,11 +11,11 @@ from scipy.special import chdtri
 
 from fa_pymc import display
 from fa_pymc.data.arrays import Array, as_integer
-from fa_pymc.data.tolerances import DIFFERENCE_STEP
+from fa_pymc.data.tolerances import DIFFERENCE_STEP, SAME_ESTIMATE
 from fa_pymc.families.choose import family_of
 from fa_pymc.families.refusals import Feature, check_weights
 from fa_pymc.identification.directions import open_cells
-from fa_pymc.identification.equivalents import DIFFERENT, Status, flat_directions, follow_ridge
+from fa_pymc.identification.equivalents import Status, flat_directions, follow_ridge
 from fa_pymc.identification.model_point import ModelPoint
 from fa_pymc.identification.profile import IMPOSSIBLE, Climb, Path
 from fa_pymc.optimize.problem import Problem
@@ -209,11 +209,10 @@ def _along_ridge(likelihood: _Likelihood, change: Array, steps: int) -> Walk:
     heading = point.scaling.theta_of(point.values + DIFFERENCE_STEP * change) - point.theta
     n_steps = max(RIDGE_STEPS, steps)
     size = RIDGE_STEP * RIDGE_STEPS / n_steps
-    behind, ahead = (follow_ridge(point, side * heading, size, n_steps) for side in (-1, 1))
-    path = np.array([*reversed(behind), point.theta, *ahead])
-    chosen = np.linspace(0, len(path) - 1, steps).round().astype(int)
-    distances = size * (chosen - len(behind))
-    return likelihood.through("distance", distances, point.values_at(path[chosen]))
+    path = follow_ridge(point, heading, size, n_steps)
+    chosen = np.linspace(min(path), max(path), steps).round().astype(int)
+    thetas = np.array([path[number] for number in chosen])
+    return likelihood.through("distance", size * chosen, point.values_at(thetas))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -244,9 +243,9 @@ class Profile(Walk):
             spans[0] = f"from the floor to {self.ranges[0][1]:.4g}"
         what = display.visible(self.coordinate)
         what = f"the {what}" if what.startswith("uniqueness of") else what
+        subject = "The estimate of ν" if what == NU else f"In the data's units, {what}"
         sentence = (
-            f"In the data's units, {what} is {self.estimate:.4g}, with a {self.prob:.0%} profile "
-            f"interval {spans[0]}."
+            f"{subject} is {self.estimate:.4g}, with a {self.prob:.0%} profile interval {spans[0]}."
         )
         if np.isnan(self.interval[0]):
             sentence = (
@@ -316,7 +315,7 @@ def _paths(fit: Fit, likelihood: _Likelihood, cell: int) -> list[Path]:
     paths = [likelihood.path(cell, likelihood.values)]
     for rival in fit.rivals.points[1:]:
         values = likelihood.completed(rival.values)
-        if min(abs(values[cell] - path.start) for path in paths) > DIFFERENT * paths[0].unit:
+        if min(abs(values[cell] - path.start) for path in paths) > SAME_ESTIMATE * paths[0].unit:
             paths.append(likelihood.path(cell, values))
     return paths
 
@@ -333,7 +332,8 @@ def _positions(paths: list[Path], reaches: list[tuple[float, float]], steps: int
     for path, ends in zip(paths, reaches):
         lower, upper = path.finite(ends)
         margin = MARGIN * (upper - lower)
-        size = max((steps - steps // 2) // len(paths) - 1, 2)
+        size = max((steps - steps // 2) // len(paths) - 3, 2)
+        near += [end for end in ends if np.isfinite(end)]
         lower, upper = max(lower - margin, lowest), min(upper + margin, path.highest)
         near += [path.start, *np.linspace(lower, upper, size)]
     first = lowest if np.isfinite(lowest) else min(near)

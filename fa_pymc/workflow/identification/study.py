@@ -13,7 +13,7 @@ from fa_pymc.data.arrays import Array
 from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.moments import Moments
 from fa_pymc.data.row_sources import Chunk
-from fa_pymc.data.tolerances import DIFFERENCE_STEP, LOWEST_FLOOR
+from fa_pymc.data.tolerances import DIFFERENCE_STEP, LOWEST_FLOOR, SAME_ESTIMATE
 from fa_pymc.exploratory.search import FEW_VARIABLES
 from fa_pymc.exploratory.solve import solve
 from fa_pymc.gaussian.objective import GaussianLikelihood, exploratory_problem
@@ -30,7 +30,6 @@ from fa_pymc.identification.directions import (
     stated_change,
 )
 from fa_pymc.identification.equivalents import (
-    DIFFERENT,
     THOROUGH,
     Equivalents,
     Status,
@@ -281,7 +280,7 @@ def _study_fit(fit: Fit) -> Identification:
         equivalents=equivalents,
         efficiency=fit.family.efficiency(fit.estimate),
     )
-    tied = [r for r in rivals if all(at.distance(r.theta) > DIFFERENT for at in found.points)]
+    tied = [r for r in rivals if all(at.distance(r.theta) > SAME_ESTIMATE for at in found.points)]
     return replace(found, tied_optima=tuple(tied))
 
 
