@@ -15,6 +15,7 @@ from fa_pymc.rotation.gradient_projection import (
     minimize,
     row_weights,
 )
+from fa_pymc.spec.signs import signs
 
 # Geomin and partial targets have narrow best minima; the quartic criteria seldom do.
 RANDOM_STARTS, RANDOM_STARTS_IF_NARROW = 10, 100
@@ -22,7 +23,6 @@ MANY_LOADINGS = 2000  # beyond, the random starts thin out in proportion, to a f
 SEARCH_GRADIENT = 1e-4  # the relative gradient to which every start descends
 FINAL_GRADIENT = 1e-9  # and the best of them
 SAME_VALUE = 1e-7  # relative: criteria this near are tied, and rounding must not choose
-ZERO_SUM = 1e-7  # of a column of loadings: its sign would hang on rounding
 MERGED = 1e6  # the condition number of axes of which two have run together
 
 
@@ -38,9 +38,7 @@ def find_rotation(loadings: Array, uniquenesses: Array, rotation: Rotation | Non
 
     if rotation.target is not None:
         matrix = matrix @ _best_rotation(unrotated, rotation)
-        rotated = loadings @ matrix
-        agreement = np.nansum(rotated * rotation.target, axis=0)
-        return matrix * np.where(agreement == 0, signs(rotated), np.sign(agreement))
+        return matrix * signs(loadings @ matrix, np.nan_to_num(rotation.target))
 
     # A factor without loadings is left alone: an oblique rotation could not tell it from any other.
     used = np.count_nonzero(lengths(unrotated, 0) > NEGLIGIBLE)
@@ -65,15 +63,6 @@ def factor_correlation(matrix: Array) -> Array:
 def explained(loadings: Array, correlation: Array) -> Array:
     """Each factor's share (k,) of the summed communalities: diag(ΦΛᵀΛ)."""
     return np.vecdot(correlation, loadings.T @ loadings)
-
-
-def signs(loadings: Array) -> Array:
-    """±1 to make each column's sum positive; its sum of cubes, if the sum is zero."""
-    sums = loadings.sum(axis=0)
-    tied = np.abs(sums) < ZERO_SUM
-    if tied.any():
-        sums = np.where(tied, (loadings**3).sum(axis=0), sums)
-    return np.copysign(1, sums)
 
 
 def convention(loadings: Array, correlation: Array) -> Array:

@@ -1,12 +1,57 @@
-"""Choosing the signs of a table's factors, where the model leaves them open."""
+"""Choosing each factor's sign. Reversing a factor changes neither μ nor Σ."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
 
 import numpy as np
 
 from fa_pymc.data.arrays import Array
-from fa_pymc.spec.scales import linked_factors
+from fa_pymc.spec.scales import bottom_up, unit_of
+from fa_pymc.spec.syntax import LOADING
 from fa_pymc.spec.table import ParameterTable
+
+ZERO_SUM = 1e-7  # a smaller sum of standardised loadings would get its sign from rounding
+
+
+def signs(loadings: Array, reference: Array | None = None) -> Array:
+    """±1 (..., k) that turns each column of `loadings` (..., p, k) toward that of `reference`.
+
+    Where there is no reference, or it leaves the sign open, the column's sum becomes positive; or
+    its sum of cubes, if the sum is zero.
+    """
+    agreement = np.zeros(()) if reference is None else np.sum(loadings * reference, axis=-2)
+    if reference is None or not agreement.all():
+        sums = loadings.sum(axis=-2)
+        if (is_tied := np.abs(sums) < ZERO_SUM).any():
+            sums = np.where(is_tied, (loadings**3).sum(axis=-2), sums)
+        agreement = np.where(agreement == 0, sums, agreement)
+    return np.where(agreement < 0, -1.0, 1.0)
+
+
+def cell_signs(
+    table: ParameterTable,
+    values: Array,
+    reference: Array | None = None,
+    reversible: Iterable[Array] | None = None,
+) -> Array:
+    """±1 (..., cells) that gives the factors of `values` (..., cells) their `signs`.
+
+    `values` and `reference` (cells,) should be standardised. By default each factor of each group
+    is reversed by itself, whatever the table fixes. Otherwise only the `reversible` sets of
+    factors are: each is True (groups, p + k) for its members, and lower orders come first.
+    """
+    op, group, row, column = table.cells
+    shape = len(table.groups), table.n_variables + table.n_factors
+    if reversible is None:
+        places = np.arange(shape[0] * shape[1]).reshape(shape)
+        reversible = (places == place for place in places[:, bottom_up(table)].T.ravel())
+    chosen, loadings = np.ones((*values.shape[:-1], *shape)), np.flatnonzero(op == LOADING)
+    for members in reversible:
+        own = loadings[members[group[loadings], column[loadings]]]
+        own = own[~members[group[own], row[own]]]
+        current = values[..., own] * chosen[..., group[own], row[own]]
+        target = None if reference is None else reference[own, None]
+        chosen[..., members] = signs(current[..., None], target)
+    return unit_of(table.cells, chosen)
 
 
 @dataclass(frozen=True, eq=False)

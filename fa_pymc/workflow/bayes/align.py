@@ -2,14 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import xarray as xr
 
 from fa_pymc.data.arrays import Array
 from fa_pymc.display import listing
-from fa_pymc.rotation import orienting
+from fa_pymc.rotation.alignment import SYMMETRIES, groups_turn_apart, orient_draws
 from fa_pymc.rotation.criteria import Rotation, as_rotation
 from fa_pymc.rotation.orientation import factor_correlation
 from fa_pymc.workflow.bayes.factor_axes import FactorAxes
@@ -17,7 +16,6 @@ from fa_pymc.workflow.bayes.layout import DRAWS
 from fa_pymc.workflow.bayes.own_draws import posterior_group
 from fa_pymc.workflow.fitting.fit import matched_target
 
-SYMMETRIES = ("rotations", "permutations", "signs")
 CORRELATION = "factor_correlation"
 
 
@@ -136,19 +134,14 @@ def _orient(
 ) -> Array:
     """M (s, groups, k, k) for `draws` (s, groups, p, k); (s, 1, k, k) if groups turn together."""
     n_draws, n_groups, p, k = draws.shape
-
-    def method(rotation: Rotation | None) -> orienting.Orient:
-        if symmetry == "rotations":
-            return partial(orienting.by_rotation, rotation=rotation)
-        return orienting.by_sign if symmetry == "signs" else orienting.by_permutation
-
     if per_group is None:
-        per_group = n_groups > 1 and orienting.groups_turn_apart(draws, method(None))
+        per_group = n_groups > 1 and groups_turn_apart(draws, symmetry)
     if per_group:  # as further draws, so that the groups agree in order and signs
-        return method(rotation)(draws.reshape(-1, p, k)).reshape(n_draws, n_groups, k, k)
+        matrices = orient_draws(draws.reshape(-1, p, k), symmetry, rotation)
+        return matrices.reshape(n_draws, n_groups, k, k)
     if rotation is not None and rotation.target is not None:
         rotation = replace(rotation, target=np.tile(rotation.target, (n_groups, 1)))
-    return method(rotation)(draws.reshape(n_draws, -1, k))[:, None]
+    return orient_draws(draws.reshape(n_draws, -1, k), symmetry, rotation)[:, None]
 
 
 def _factor_covariance(posterior: xr.Dataset, axes: FactorAxes, also: list[str]) -> Array | None:

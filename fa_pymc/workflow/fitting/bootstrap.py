@@ -18,6 +18,8 @@ from fa_pymc.inference.sampling_error import CONSTANT
 from fa_pymc.optimize.search import SCREENING
 from fa_pymc.rotation.criteria import Rotation
 from fa_pymc.spec.model import FactorModel
+from fa_pymc.spec.scales import standardized_values
+from fa_pymc.spec.signs import cell_signs
 from fa_pymc.workflow.fitting.fit import fit_model
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.fitting.standard_errors import Estimates, StandardErrors, withhold
@@ -62,10 +64,10 @@ def bootstrap(
             f"Only {len(values)} of {n_replicates} replicates could be fitted; use more rows."
         )
 
-    estimates = Estimates.of(whole.stated, whole.values)
-    replicates = _with_signs_of(
-        estimates, Estimates.of(whole.stated, whole.orientation.aligned(values))
-    )
+    table, values = whole.stated, whole.orientation.aligned(values)
+    # A weak first indicator changes sign between replicates, and would reverse its factor.
+    values *= cell_signs(table, *(standardized_values(table, at) for at in (values, whole.values)))
+    estimates, replicates = Estimates.of(table, whole.values), Estimates.of(table, values)
     spreads = replicates.flatten().std(axis=0, ddof=1)
     spreads[spreads < CONSTANT * estimates.units().flatten()] = 0
     errors, reasons = withhold(whole, estimates.unflatten(spreads))
@@ -154,14 +156,3 @@ class _Resampling:
         if not best.converged:
             return None
         return problem.scaling.stated_values(best.theta)[problem.table.cells.is_structural]
-
-
-def _with_signs_of(estimates: Estimates, replicates: Estimates) -> Estimates:
-    """A weak first indicator changes sign between replicates, and would reverse its factor."""
-    agreement = np.sum(replicates.standardized_loadings * estimates.standardized_loadings, axis=-2)
-    signs = np.where(agreement < 0, -1.0, 1.0)[..., None, :]
-    return replicates._replace(
-        loadings=replicates.loadings * signs,
-        standardized_loadings=replicates.standardized_loadings * signs,
-        factor_correlation=replicates.factor_correlation * signs * signs.mT,
-    )

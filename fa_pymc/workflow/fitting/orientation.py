@@ -17,10 +17,11 @@ from fa_pymc.inference.sampling_error import Neighbours, SamplingError
 from fa_pymc.optimize.problem import Problem
 from fa_pymc.rotation.alignment import align_draws
 from fa_pymc.rotation.criteria import Rotation
-from fa_pymc.rotation.orientation import factor_correlation, find_rotation, signs
+from fa_pymc.rotation.orientation import factor_correlation, find_rotation
 from fa_pymc.spec.matrices import Matrices
 from fa_pymc.spec.point import Point
 from fa_pymc.spec.scales import standardized_values
+from fa_pymc.spec.signs import cell_signs
 from fa_pymc.spec.syntax import COVARIANCE
 from fa_pymc.spec.table import Cells, ParameterTable
 
@@ -215,15 +216,13 @@ class Signed(Orientation):
         return self.problem.scaling.stated_values(theta) * self._signs
 
     @cached_property
-    def _signs(self) -> Array:
+    def _signs(self) -> Array | float:
         """±1 (cells,), to give a positive sum of loadings to each factor whose sign is open."""
-        scaling, chosen = self.problem.scaling, np.ones(len(self.stated.index))
-        if scaling.open_signs:
-            unit = standardized_values(self.stated, scaling.stated_values(self.theta))
-            for linked in scaling.open_signs:
-                loadings = (unit * chosen)[linked.own_loadings(self.stated)]
-                chosen = chosen * signs(loadings[:, None])[0] ** linked.powers
-        return chosen
+        scaling = self.problem.scaling
+        if not (reversible := [linked.members for linked in scaling.open_signs]):
+            return 1.0
+        unit = standardized_values(self.stated, scaling.stated_values(self.theta))
+        return cell_signs(self.stated, unit, reversible=reversible)
 
 
 def orient(

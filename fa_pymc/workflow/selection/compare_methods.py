@@ -12,7 +12,7 @@ import xarray as xr
 
 from fa_pymc import display, progress
 from fa_pymc.data.arrays import Array
-from fa_pymc.rotation.alignment import match
+from fa_pymc.rotation.alignment import match, reflect
 from fa_pymc.rotation.criteria import Rotation
 from fa_pymc.spec.priors import DEFAULT_PRIORS, Priors
 from fa_pymc.workflow.bayes.diagnose import diagnose
@@ -124,11 +124,7 @@ def _timed[T](call: Callable[[], T]) -> tuple[T, float]:
 def _oriented_like(mode: Fit, ml: Fit) -> pd.Series:
     """The MAP estimates, with the signs of the ML factors, and their order if that is open."""
     ours, theirs = mode.matrices.loadings, ml.matrices.loadings
-    if ml.model.is_exploratory:
-        matrices = match(ours, theirs[0])
-    else:
-        agreement = np.sum(ours * theirs, axis=1, keepdims=True)
-        matrices = np.where(agreement < 0, -1, 1) * np.eye(ml.n_factors)
+    matrices = match(ours, theirs[0]) if ml.model.is_exploratory else reflect(ours, theirs)
     return _listed(ml, (mode.shown.loadings @ matrices)[None], mode.shown.uniquenesses[None])[0]
 
 
