@@ -8,13 +8,12 @@ from scipy.special import chdtrc
 
 from fa_pymc.display import count, listing, p_value
 from fa_pymc.identification.equivalents import Status
-from fa_pymc.inference.indices import ACCEPTABLE, GOOD
+from fa_pymc.inference.indices import ACCEPTABLE, GOOD, REJECTED
 from fa_pymc.report.document import Finding, Gravity, Verdict
 from fa_pymc.report.study import MOST_VARIABLES, Study
 from fa_pymc.spec.syntax import describe
 from fa_pymc.workflow.fitting import printing, rivals
 from fa_pymc.workflow.identification.result import Identification
-from fa_pymc.workflow.selection.ranking import REJECTED
 
 ANALYSED, FIT, IDENTIFICATION, GROUPS = "Analysed", "Fit", "Identification", "Groups"
 AMBIGUOUS = "The result is ambiguous: different solutions fit these data equally well."

@@ -1,11 +1,12 @@
 """Choosing each factor's sign. Reversing a factor changes neither μ nor Σ."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 
 import numpy as np
 
 from fa_pymc.data.arrays import Array
-from fa_pymc.spec.scales import bottom_up, unit_of
+from fa_pymc.spec.scales import bottom_up, linked_factors, unit_of
 from fa_pymc.spec.syntax import LOADING
 from fa_pymc.spec.table import ParameterTable
 

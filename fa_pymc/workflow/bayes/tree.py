@@ -23,9 +23,8 @@ from fa_pymc.rotation.orientation import factor_correlation, find_rotation, haar
 from fa_pymc.spec.point import Point
 from fa_pymc.spec.priors import DEFAULT_PRIORS, can_rotate
 from fa_pymc.spec.scales import standardized_values
-from fa_pymc.spec.signs import OpenSigns
+from fa_pymc.spec.signs import OpenSigns, signs
 from fa_pymc.spec.syntax import LOADING
-from fa_pymc.spec.signs import signs
 from fa_pymc.workflow.bayes.layout import (
     DRAWS,
     MATRIX,

@@ -1,7 +1,7 @@
 """The bootstrap. Every replicate has its own seed, so results do not depend on the workers."""
 
+from collections import Counter
 from concurrent.futures import Executor
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,10 +12,10 @@ from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.items import Items
 from fa_pymc.data.moments import summarize_rows
 from fa_pymc.data.row_sources import Chunk
+from fa_pymc.data.tolerances import SEARCH_SCORE
 from fa_pymc.data.weights import with_rows
 from fa_pymc.families.choose import family_of
 from fa_pymc.inference.sampling_error import CONSTANT
-from fa_pymc.optimize.search import SCREENING
 from fa_pymc.rotation.criteria import Rotation
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.scales import standardized_values
@@ -58,10 +58,13 @@ def bootstrap(
     resampling = _Resampling.of(seen.moments, whole, min_uniqueness)
     tasks = [rngs[i : i + TASK_SIZE] for i in range(0, len(rngs), TASK_SIZE)]
     parts = run_all(resampling.replicates, tasks, executor, "Bootstrap")
-    values = np.array([replicate for part in parts for replicate in part])
+    results = [result for part in parts for result in part]
+    values = np.array([result for result in results if not isinstance(result, str)])
+    causes = Counter(result for result in results if isinstance(result, str))
+    why = "".join(f" The commonest reason: {cause}" for cause, _ in causes.most_common(1))
     if len(values) < max(n_replicates / 2, 2):
         raise ValueError(
-            f"Only {len(values)} of {n_replicates} replicates could be fitted; use more rows."
+            f"Only {len(values)} of {n_replicates} replicates could be fitted; use more rows.{why}"
         )
 
     table, values = whole.stated, whole.orientation.aligned(values)
@@ -72,9 +75,7 @@ def bootstrap(
     spreads[spreads < CONSTANT * estimates.units().flatten()] = 0
     errors, reasons = withhold(whole, estimates.unflatten(spreads))
     if lost := n_replicates - len(values):
-        reasons.append(
-            f"{lost} replicates had a constant column or did not converge, and are left out."
-        )
+        reasons.append(f"{lost} replicates could not be fitted, and are left out.{why}")
     return StandardErrors(
         labels=whole.labels,
         estimates=estimates,
@@ -122,16 +123,9 @@ class _Resampling:
             start = whole.values[whole.stated.cells.is_structural]
         return cls(whole.model, whole.names, rows, data.items, floor, start if is_sure else None)
 
-    def replicates(self, rngs: list[np.random.Generator]) -> list[Array]:
-        """The cells that make μ and Σ, for each replicate that could be fitted."""
-        found = []
-        for rng in rngs:
-            with suppress(ValueError):  # raised for a sample that a user could not have fitted
-                if (data := self._resampled(rng)) and (
-                    values := self._refit(data, rng)
-                ) is not None:
-                    found.append(values)
-        return found
+    def replicates(self, rngs: list[np.random.Generator]) -> list[Array | str]:
+        """For each replicate, the cells that make μ and Σ; or why it is left out."""
+        return [self._replicate(rng) for rng in rngs]
 
     def _resampled(self, rng: np.random.Generator) -> GroupedMoments | None:
         """A bootstrap sample; None if one of its columns is constant."""
@@ -146,13 +140,18 @@ class _Resampling:
             items = self.items and self.items.take(chosen)
         return GroupedMoments(groups, items=items)
 
-    def _refit(self, data: GroupedMoments, rng: np.random.Generator) -> Array | None:
-        family = family_of(data, self.model)
-        problem = family.pose(data, self.model, floor=self.floor)
+    def _replicate(self, rng: np.random.Generator) -> Array | str:
+        try:  # a sample that `fit` would refuse is left out; a failure in the search is raised
+            if (data := self._resampled(rng)) is None:
+                return "A column was constant."
+            family = family_of(data, self.model)
+            problem = family.pose(data, self.model, floor=self.floor)
+        except ValueError as refusal:
+            return str(refusal)
         if self.start is None:
             best = family.search(data, self.model, problem, None, rng).optima[0]
         else:
-            best = family.climb(problem, problem.start_at(self.start), SCREENING)
+            best = family.climb(problem, problem.start_at(self.start), SEARCH_SCORE)
         if not best.converged:
-            return None
+            return "The fit did not converge."
         return problem.scaling.stated_values(best.theta)[problem.table.cells.is_structural]

@@ -113,7 +113,7 @@ def fit_model(
         from fa_pymc.graph.precision import double_precision
 
         with double_precision():
-            found = family.search_with_pymc(data, model, problem, n_starts, rng)
+            found = family.pymc.search(data, model, problem, n_starts, rng)
     return make_fit(data, model, problem, found, checked, engine)
 
 

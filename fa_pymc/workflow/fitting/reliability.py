@@ -6,12 +6,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtr
 
 from fa_pymc.data.arrays import Array, batches
-from fa_pymc.data.items import Coding
 from fa_pymc.display import captioned, listing
-from fa_pymc.families.ordinal.margins import bivariate_cdf, density
+from fa_pymc.families.ordinal.sums import AnswerScores
 from fa_pymc.spec.matrices import Matrices
 from fa_pymc.spec.table import ParameterTable
 from fa_pymc.workflow.fitting.result import Fit
@@ -23,8 +21,6 @@ from fa_pymc.workflow.labels import Labels
 COEFFICIENTS = ("omega", "alpha", "omega_hierarchical", "ave")
 ALPHA = COEFFICIENTS.index("alpha")
 ORDINAL_DRAWS = 500  # each takes a bivariate normal integral for every pair of thresholds
-ALMOST_ONE = 1 - 1e-15  # stands for a response's correlation with itself
-ROUNDING = 1e-7  # by which that can fall short of 1; an answer's variance would magnify it
 
 
 def reliability(result: Any, prob: float = 0.95, robust: bool = True) -> pd.DataFrame:
@@ -33,7 +29,8 @@ def reliability(result: Any, prob: float = 0.95, robust: bool = True) -> pd.Data
     A factor's items are those that the model lets load on it; in an exploratory model, those
     whose main loading is on it and above 0.3. Items that run against the rest are reversed. A sum
     of ordinal items is that of the answers (Green and Yang, 2009). The intercept and slopes of a
-    growth model stand for no sum of items, so their rows are NaN.
+    growth model stand for no sum of items, so their rows are NaN. So is that of a factor with a
+    single item whose residual variance is fixed, since its reliability is an assumption.
 
     Returns
     -------
@@ -54,10 +51,9 @@ def reliability(result: Any, prob: float = 0.95, robust: bool = True) -> pd.Data
 
 def _of_fit(fit: Fit, prob: float, robust: bool) -> pd.DataFrame:
     table, answers = fit.stated, None
-    if fit.ordinal:
-        answers = AnswerScores.of(
-            fit.problem.objective.statistics.coding, fit.problem.objective.statistics.margins.cuts
-        )
+    if (cuts := fit.family.cuts(fit.estimate)) is not None:
+        spreads = np.sqrt(table.arrange(fit.values).variances()[0])
+        answers = AnswerScores.of(fit.family.coding, cuts / spreads[:, None])
     listed = table.arrange(np.where(table.is_cross_loading, 0, fit.values))
     sums = Sums.of(listed, fit.correlated, None if fit.model.is_exploratory else table, answers)
 
@@ -79,7 +75,6 @@ def _of_fit(fit: Fit, prob: float, robust: bool) -> pd.DataFrame:
 def _of_draws(posterior: Any, prob: float) -> pd.DataFrame:
     """Medians and equal-tailed intervals. The items, and which are reversed, are held fixed."""
     from fa_pymc.workflow.bayes.posterior import Posterior
-    from fa_pymc.workflow.ordinal.posterior import OrdinalPosterior
 
     read, answers = Posterior.read(posterior), None
     if read.table is None:
@@ -91,9 +86,9 @@ def _of_draws(posterior: Any, prob: float) -> pd.DataFrame:
             for cells in (values, np.where(working.is_cross_loading, 0, values))
         )
     cost = len(read.groups) * len(read.names) ** 2
-    if read.coding is not None:
-        cuts = OrdinalPosterior(read).cuts.mean(axis=0)
-        answers, cost = AnswerScores.of(read.coding, cuts), cost * cuts.shape[1] ** 2
+    if "thresholds" in read.own:
+        cuts = read.distribution.cuts(read.own["thresholds"]).mean(axis=0)
+        answers, cost = AnswerScores.of(read.family.coding, cuts), cost * cuts.shape[1] ** 2
         draws = draws.take(read.spacing(ORDINAL_DRAWS))
     table = None if read.model.is_exploratory else read.model.table(read.names, read.groups)
     center = Matrices(*(part.mean(axis=0) for part in listed))
@@ -115,7 +110,7 @@ class Sums:
     keys: Array
     indicators: Array
     correlated: Array
-    answers: "AnswerScores | None"
+    answers: AnswerScores | None
 
     @classmethod
     def of(
@@ -123,7 +118,7 @@ class Sums:
         matrices: Matrices,
         correlated: Array,
         table: ParameterTable | None,
-        answers: "AnswerScores | None",
+        answers: AnswerScores | None,
     ) -> "Sums":
         """From estimates (groups, ·) in which loadings that are no items' are exactly zero.
 
@@ -138,6 +133,8 @@ class Sums:
             indicators[: len(keys)] = keys != 0
         else:
             keys = _keyed_together(np.sign(loadings) * ~_growth_factors(table), matrices)
+            # What a single indicator shares with its factor is assumed, and not estimated.
+            keys[:, _has_assumed_reliability(table, keys)] = 0
         # The sum is the same whichever way round its factor is: reverse the fewer items.
         return cls(np.where(keys.sum(axis=0) < 0, -keys, keys), indicators, correlated, answers)
 
@@ -186,41 +183,6 @@ class Sums:
         return frame.assign(n_items=np.tile(n_items, n_groups), reversed=reversed_items * n_groups)
 
 
-@dataclass(frozen=True, eq=False)
-class AnswerScores:
-    """An ordinal answer rises by its `steps` (p, C − 1) at its thresholds, taken as known.
-
-    Users add up answers, and not latent responses, whose sum would be more reliable.
-    """
-
-    is_ordinal: Array
-    thresholds: Array
-    steps: Array
-
-    @classmethod
-    def of(cls, coding: Coding, cuts: Array) -> "AnswerScores":
-        steps = np.zeros_like(cuts[:, 1:-1])
-        for own, scores in zip(steps, coding.scores):
-            own[: max(len(scores) - 1, 0)] = np.diff(scores)
-        return cls(coding.is_ordinal, cuts[:, 1:-1], steps)
-
-    def covariance(self, latent: Array, items: Array) -> Array:
-        """The covariances (..., m, m) of these items' answers, from those of their responses."""
-        is_ordinal, steps = self.is_ordinal[items], self.steps[items]
-        thresholds = self.thresholds[items]
-        # Against a continuous variable, an answer counts as its regression on its own response.
-        slopes = np.where(is_ordinal, np.vecdot(steps, density(thresholds)), 1.0)
-        found = latent * np.outer(slopes, slopes)
-        first, second = np.nonzero(np.triu(np.outer(is_ordinal, is_ordinal)))
-        h, k = thresholds[first, :, None], thresholds[second, None, :]
-        rho = latent[..., first, second, None, None].clip(-ALMOST_ONE, ALMOST_ONE)
-        rho = np.where(rho > 1 - ROUNDING, ALMOST_ONE, rho)
-        excess = bivariate_cdf(h, k, rho) - ndtr(h) * ndtr(k)
-        of_pairs = np.vecdot(np.matvec(excess, steps[second]), steps[first])
-        found[..., first, second] = found[..., second, first] = of_pairs
-        return found
-
-
 def _alpha(covariance: Array, keys: Array) -> Array:
     """m/(m − 1) · (1 − Σ item variances / Var(sum)), from the covariance (..., m, m) of m items."""
     m = len(keys) if len(keys) > 1 else np.nan
@@ -253,6 +215,12 @@ def _growth_factors(table: ParameterTable) -> Array:
     return is_growth
 
 
+def _has_assumed_reliability(table: ParameterTable, keys: Array) -> Array:
+    """True (k,) for the factors of a single item whose residual variance is fixed."""
+    is_fixed = (table.arrange(1.0 * table.is_free).uniquenesses == 0).all(axis=0)
+    return (np.count_nonzero(keys, axis=0) == 1) & keys[is_fixed].any(axis=0)
+
+
 def _keyed_together(keys: Array, matrices: Matrices) -> Array:
     """The signs with which each factor's items agree, by all that they have in common.
 
@@ -277,7 +245,9 @@ def _observed_covariance(fit: Fit, group: int) -> Array:
     if fit.ordinal:
         return fit.problem.objective.statistics.answer_covariance
     implied = fit.stated.arrange(fit.values).take(group).covariance(fit.correlated)
-    if fit.model.is_student:  # heavy tails leave the data's covariance erratic
+    if (
+        fit.family.normal_data(fit.estimate) is None
+    ):  # heavy tails leave the data's covariance erratic
         return implied
     moments = fit.data.groups[fit.data.labels[group]]
     if not moments.standardized.is_complete and isinstance(moments.saturated, str):

@@ -9,7 +9,6 @@ import pandas as pd
 from fa_pymc import display
 from fa_pymc.data.arrays import Array
 from fa_pymc.gaussian.scores import SCORE_METHODS
-from fa_pymc.inference.sampling_error import Neighbours
 from fa_pymc.spec.matrices import Reduction
 from fa_pymc.spec.syntax import DEGREES_OF_FREEDOM
 from fa_pymc.workflow.fitting import (
@@ -18,8 +17,7 @@ from fa_pymc.workflow.fitting import (
     standard_errors,
 )
 from fa_pymc.workflow.fitting.fitted_model import FittedModel, standardized_rows
-from fa_pymc.workflow.fitting.rivals import Rivals
-from fa_pymc.workflow.fitting.standard_errors import rivals_of
+from fa_pymc.workflow.fitting.rivals import Rivals, rivals_of
 from fa_pymc.workflow.parameters import Parameters
 
 
@@ -155,9 +153,6 @@ class Fit(FittedModel, display.Printable):
     @property
     def rivals(self) -> Rivals:
         return rivals_of(self)
-
-    def neighbours(self, robust: bool) -> Neighbours:
-        return standard_errors.delta_method(self, robust)
 
     def presentation(self) -> list[display.Part]:
         return printing.brief(self)

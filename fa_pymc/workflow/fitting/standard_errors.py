@@ -13,7 +13,7 @@ from fa_pymc.identification.directions import find_directions
 from fa_pymc.inference.sampling_error import Neighbours, disagree
 from fa_pymc.spec.table import ParameterTable
 from fa_pymc.workflow.fitting.fitted_model import FittedModel
-from fa_pymc.workflow.fitting.rivals import Rivals, find_rivals
+from fa_pymc.workflow.fitting.rivals import rivals_of
 from fa_pymc.workflow.inputs import as_probability
 from fa_pymc.workflow.labels import Labels
 
@@ -244,10 +244,6 @@ def _disputed(fit: FittedModel, layout: Estimates) -> Estimates:
     return layout.unflatten(
         disagree(Estimates.of(fit.stated, rivals_of(fit).values).flatten() / units)
     )
-
-
-def rivals_of(fit: FittedModel) -> Rivals:
-    return fit.once("rivals", lambda: find_rivals(fit.whole))
 
 
 def delta_method(fit: FittedModel, robust: bool) -> Neighbours:

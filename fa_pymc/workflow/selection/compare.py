@@ -14,6 +14,9 @@ from fa_pymc import display, progress
 from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array, as_integer
 from fa_pymc.data.autocorrelation import dependent_rows
+from fa_pymc.families.choose import family_of
+from fa_pymc.families.refusals import Feature, check_weights
+from fa_pymc.inference.indices import REJECTED
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.priors import DEFAULT_PRIORS, Priors
 from fa_pymc.workflow.fitting.fit import ConvergenceWarning, fit_model
@@ -21,22 +24,18 @@ from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.identification.identify import identification_flags
 from fa_pymc.workflow.inputs import N_CHAINS, N_DRAWS, N_TUNE, Seed, as_priors, as_seed
 from fa_pymc.workflow.observations import Observations, observe, only_variables
-from fa_pymc.workflow.ordinal.selection import comparison_columns, with_items
 from fa_pymc.workflow.problems import as_model, check_model
 from fa_pymc.workflow.selection.nesting import DifferenceTest, difference_test, refit_to_implied
 from fa_pymc.workflow.selection.probabilities import (
     evidence_verdict,
-    require_evidence,
     with_evidence,
 )
-from fa_pymc.workflow.selection.ranking import REJECTED, fit_flags, rank, with_scaled_criterion
+from fa_pymc.workflow.selection.ranking import fit_flags, misfit, rank, with_scaled_criterion
 from fa_pymc.workflow.tasks import run_all
 
 if TYPE_CHECKING:
     from fa_pymc.workflow.bayes.evidence import Evidence
 
-INDICES = ("aic", "bic", "n_parameters", "chi_square", "df", "p_value", "rmsea", "cfi", "tli")
-SCALED_INDICES = ("chi_square_scaled", "p_value_scaled")
 LOO_COPIES = 4  # of the pointwise log-likelihood, which ArviZ holds while it smooths
 
 
@@ -103,7 +102,7 @@ def compare(
         BIC's place, as for ordinal items. If the rows are strongly autocorrelated, the verdict
         says so, and nothing is recommended. Nor is anything if the choice falls on the largest
         number of factors tried, unless its test of fit passes at the 5% level. The verdict also
-        says if a difference test rejects the recommended model.
+        says if the recommended model clearly does not fit, or if a difference test rejects it.
     """
     if isinstance(n_factors, Mapping) and models is None:
         n_factors, models = None, n_factors
@@ -112,17 +111,15 @@ def compare(
         wanted = {label: replace(model, ordinal=ordinal) for label, model in wanted.items()}
     if family is not None:
         wanted = {label: replace(model, family=family) for label, model in wanted.items()}
-    if weights is not None and loo:
-        raise ValueError(
-            "Sampling weights are for maximum likelihood, and not LOO: pass loo=False."
-        )
-    if weights is not None and evidence:
-        raise ValueError("Sampling weights are for maximum likelihood, and give no evidence.")
+    if loo:
+        check_weights(Feature.LOO, weights)
+    if evidence:
+        check_weights(Feature.EVIDENCE, weights)
     seen = _observe_alike(data, wanted, weights)
     as_priors(priors, required=True)
     for label, model in wanted.items():  # every refusal comes before any work
         if evidence:
-            require_evidence(seen[label].moments, model)
+            family_of(seen[label].moments, model).require(Feature.EVIDENCE)
         check_model(seen[label].moments, model)
     dependence = dependent_rows(next(iter(seen.values())).moments)
     sampling = None
@@ -151,15 +148,23 @@ def compare(
     name_of: Any = partial(display.count, noun="factor") if models is None else display.visible
     fits = {label: own.fit for label, own in candidates.items()}
     if models is not None:
-        fits = {label: with_items(fit, seen[label].moments.items) for label, fit in fits.items()}
+        for label, fit in fits.items():  # another process has sent them back without their rows
+            fits[label] = replace(
+                fit, estimate=fit.family.with_rows(fit.estimate, seen[label].moments)
+            )
         table = _with_nested_tests(table, fits)
     table = table.rename_axis("n_factors" if models is None else "model")
     sizes = {model.n_factors for model in wanted.values()}
     all_exploratory = all(model.is_exploratory for model in wanted.values())
     is_choice_of_k = models is None or (all_exploratory and len(sizes) > 1)
     table = rank(table, name_of, dependence, fits if is_choice_of_k else None)
-    if models is not None and table["recommended"].any():
-        table.attrs["verdict"] += _rejections(table["recommended"].idxmax(), fits, name_of)
+    if table["recommended"].any():
+        chosen = table["recommended"].idxmax()
+        table.attrs["verdict"] += misfit(fits[chosen].indices, name_of(chosen))
+        if is_choice_of_k:
+            table.attrs["verdict"] += _too_many_tried(fits[chosen], table["flags"][chosen], sizes)
+        if models is not None:
+            table.attrs["verdict"] += _rejections(chosen, fits, name_of)
     if evidence:
         table.attrs["verdict"] += evidence_verdict(evidences, name_of)
     first = next(iter(candidates.values())).fit
@@ -277,18 +282,19 @@ def _evaluate(
 def _flag_identification(candidates: dict[Any, _Candidate]) -> None:
     """Each number of factors is judged against the fits already made with fewer."""
     fits = [candidate.fit for candidate in candidates.values()]
-    normal = [fit for fit in fits if fit.model.is_exploratory and not fit.model.is_student]
+    normal = [
+        fit
+        for fit in fits
+        if fit.model.is_exploratory and fit.family.normal_data(fit.estimate) is not None
+    ]
     heights = {fit.n_factors: fit.log_likelihood for fit in normal}
     for candidate in candidates.values():
         candidate.flags.extend(identification_flags(candidate.fit, heights))
 
 
 def _fit_columns(fit: Fit) -> dict[str, float]:
-    if fit.ordinal:
-        return comparison_columns(fit)
-    return {"log_likelihood": fit.log_likelihood} | {
-        name: getattr(fit.indices, name) for name in INDICES + SCALED_INDICES
-    }
+    columns = {"log_likelihood": fit.log_likelihood} if fit.family.has_likelihood else {}
+    return columns | {name: getattr(fit.indices, name) for name in fit.family.comparison_columns}
 
 
 def _tabulate(candidates: dict[Any, _Candidate]) -> pd.DataFrame:
@@ -335,6 +341,13 @@ def _containing(narrow: Fit, fits: dict[Any, Fit]) -> Iterator[tuple[Any, Fit]]:
             continue
         if (refit := refit_to_implied(narrow, wide)) is not None:
             yield label, refit
+
+
+def _too_many_tried(chosen: Fit, flags: str, sizes: set[int]) -> list[str]:
+    """Advice if the `chosen` model has a factor to spare, and one fewer was not tried."""
+    if "overfactored" not in flags or chosen.n_factors - 1 in sizes:
+        return []
+    return ["The data do not show all of that model's factors. Try fewer factors."]
 
 
 def _rejections(chosen: Any, fits: dict[Any, Fit], name_of: Callable[[Any], str]) -> list[str]:

@@ -12,6 +12,8 @@ import xarray as xr
 
 from fa_pymc import display, progress
 from fa_pymc.data.arrays import Array
+from fa_pymc.families.choose import family_of
+from fa_pymc.families.refusals import Feature
 from fa_pymc.rotation.alignment import match, reflect
 from fa_pymc.rotation.criteria import Rotation
 from fa_pymc.spec.priors import DEFAULT_PRIORS, Priors
@@ -23,7 +25,6 @@ from fa_pymc.workflow.fitting.fit import ConvergenceWarning, fit
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.inputs import N_CHAINS, N_DRAWS, N_TUNE, Seed, as_probability
 from fa_pymc.workflow.observations import observe
-from fa_pymc.workflow.ordinal.detection import refuse_ordinal
 from fa_pymc.workflow.problems import as_model
 
 
@@ -74,7 +75,7 @@ def compare_methods(
     """
     model, tail = as_model(model, n_factors, pattern), (1 - as_probability(prob)) / 2
     moments = observe(data, model).moments
-    refuse_ordinal(moments, "A comparison with ML, MAP and Laplace", "Use fit and sample")
+    family_of(moments, model).require(Feature.COMPARE_METHODS)
     if model.family == "normal":  # summarised once, so that the times are the methods' own
         data = dict(moments.groups) if moments.is_grouped else moments.pooled
     bayesian: dict[str, Any] = {"priors": priors, "rotation": rotation, "random_seed": random_seed}

@@ -11,7 +11,7 @@ from fa_pymc.data.arrays import Names
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.syntax import COVARIANCE, INTERCEPT, LOADING, Term
 from fa_pymc.spec.table import ParameterTable
-from fa_pymc.spec.terms import FREE, Text, _kind, text_table
+from fa_pymc.spec.terms import FREE, Text, text_table
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -54,7 +54,7 @@ def _with_labels_within_groups(text: Text, n_groups: int) -> Text:
     held = {
         label
         for term in text.terms
-        if _kind(term, term.lhs in text.indicators) in text.equal
+        if text.kind(term) in text.equal
         for label in term.labels
         if label not in freed
     }

@@ -2,22 +2,26 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from math import isclose, isnan
+from math import isclose
 from typing import Any, NamedTuple
 
 import pandas as pd
 
 from fa_pymc.display import listing, p_value, visible
-from fa_pymc.inference.indices import ACCEPTABLE, Indices
+from fa_pymc.inference.indices import ACCEPTABLE, REJECTED, Indices
 from fa_pymc.inference.row_scores import can_read_rows
 from fa_pymc.spec.syntax import COVARIANCE, INTERCEPT, LOADING
 from fa_pymc.workflow.fitting.result import Fit
-from fa_pymc.workflow.selection.noninvariant import Release, already_freed, releases
-from fa_pymc.workflow.selection.ranking import REJECTED
+from fa_pymc.workflow.identification.study import unsupported_factors
+from fa_pymc.workflow.selection.noninvariant import (
+    Release,
+    already_freed,
+    releases,
+    untested_factors,
+)
+from fa_pymc.workflow.selection.ranking import describe_fit, fits_poorly
 
 CFI_DROP = 0.01  # the customary limit on a step's fall in CFI (Cheung and Rensvold, 2002)
-CLEARLY_REJECTED = 0.001  # the test of fit rejects too often in small samples and with heavy tails
-POOR_RMSEA = 0.10  # Browne and Cudeck (1993); the whole of the 90% interval must lie above it
 POOR_GROUP_CFI = 0.85  # below the limit for the whole model, since one group's CFI varies more
 SAME_TEST = 1e-4  # two statistics this close, relatively, are one test under two names
 
@@ -50,7 +54,8 @@ class InvarianceVerdict:
     holding : tuple of str
         The steps at which invariance holds, wholly or in part.
     failing : str or None
-        The first step to fail by either criterion; "configural" if that model does not fit.
+        The first step to fail by either criterion; "configural" if that model does not fit, or
+        has a factor that the data do not show.
     differing : tuple of Release
         That step's parameters whose tests are significant, the largest `mi` first.
     headline : str
@@ -100,6 +105,10 @@ def judge(
     configural = fits["configural"].indices
     if misfitting := _misfitting(configural, by_group):
         verdict = _without_configural_fit(verdict, misfitting, by_group)
+    elif absent := _absent_factors(fits["configural"]):
+        sentence = f"The data do not show {absent}, so no level of invariance is established."
+        headline = f"The groups cannot be compared: the data do not show {absent}."
+        verdict = replace(verdict, sentences=(sentence,), failing="configural", headline=headline)
     else:
         verdict = _step_by_step(verdict, table, fits)
         caveats = _configural_caveats(configural, by_group)
@@ -137,21 +146,18 @@ def _first_failure(verdict: InvarianceVerdict) -> str | None:
 
 
 def _misfitting(configural: Indices, by_group: dict[Any, Indices]) -> str:
-    """Where the configural model clearly does not fit; empty if nowhere.
-
-    The test of exact fit must reject it, since chance alone gives poor indices in small samples.
-    """
-
-    def is_poor(indices: Indices, least_cfi: float) -> bool:
-        if not indices.tests:
-            return False
-        test = indices.tests[0]
-        is_rejected = test.p_value < CLEARLY_REJECTED
-        return is_rejected and (test.cfi < least_cfi or test.rmsea_lower > POOR_RMSEA)
-
-    if poor := [label for label, own in by_group.items() if is_poor(own, POOR_GROUP_CFI)]:
+    """Where the configural model clearly does not fit; empty if nowhere."""
+    if poor := [label for label, own in by_group.items() if fits_poorly(own, POOR_GROUP_CFI)]:
         return f"in {'group' if len(poor) == 1 else 'groups'} {listing(poor)}"
-    return "the groups taken together" if is_poor(configural, ACCEPTABLE.cfi) else ""
+    return "the groups taken together" if fits_poorly(configural) else ""
+
+
+def _absent_factors(configural: Fit) -> str:
+    """The factors that some group's data do not show. Any loadings fit those equally well."""
+    if not configural.converged:
+        return ""
+    absent = unsupported_factors(configural)
+    return listing(f"{factor} in group {group}" for group, factor in absent)
 
 
 def _without_configural_fit(
@@ -159,22 +165,12 @@ def _without_configural_fit(
 ) -> InvarianceVerdict:
     sentences = [
         f"The configural model does not fit {where}, so no level of invariance is established.",
-        *(f"In {visible(label)}: {_describe_fit(own)}." for label, own in by_group.items()),
+        *(f"In {visible(label)}: {describe_fit(own)}." for label, own in by_group.items()),
     ]
     if step := _first_failure(verdict):
         sentences.append(f"Equal {STEPS[step].parameters} make the fit worse still.")
     headline = f"The groups cannot be compared: the model does not fit {where}."
     return replace(verdict, sentences=tuple(sentences), failing="configural", headline=headline)
-
-
-def _describe_fit(indices: Indices) -> str:
-    if not indices.tests:
-        return f"no test of fit, since {indices.unavailable}"
-    test = indices.tests[0]
-    statistic = f"chi-square {indices.chi_square:.1f} on {indices.df} df"
-    if not isnan(indices.chi_square_scaled):
-        statistic += f"; scaled, {test.chi_square:.1f}"
-    return f"{statistic}, {p_value(test.p_value)}, CFI {test.cfi:.3f}, RMSEA {test.rmsea:.3f}"
 
 
 def _configural_caveats(configural: Indices, by_group: dict[Any, Indices]) -> list[str]:
@@ -204,6 +200,8 @@ def _step_by_step(
     sentences: list[str] = []
     holding: list[str] = []
     freed: list[str] = []
+    untested: list[Any] = []  # factors, at this step or an earlier one
+    skipped = ""  # the first step that could not be tested at all
     for above, step in zip(fits, list(fits)[1:]):
         freed += already_freed(fits[step].stated, STEPS[step].op)
         name = f"Partial {step} invariance" if freed else f"{step.capitalize()} invariance"
@@ -215,8 +213,22 @@ def _step_by_step(
         if table["df_diff"][step] <= 0:
             sentences.append(f"{name} cannot be tested{with_freed}: its step has 0 df.")
             headline = f"{step.capitalize()} invariance could not be tested."
+            skipped = skipped or step
+        elif step != failing and skipped:
+            sentences.append(
+                f"Equal {STEPS[step].parameters} are not rejected, but {name.lower()} is not "
+                f"established, since it assumes {skipped} invariance."
+            )
         elif step != failing:
-            sentences.append(f"{name} holds{with_freed}.")
+            newly = untested_factors(fits[step].stated, STEPS[step].op) if freed else []
+            untested += [factor for factor in newly if factor not in untested]
+            but_for = f", except that it is not established for {listing(untested)}"
+            sentences.append(f"{name} holds{with_freed}{but_for if untested else ''}.")
+            if newly:
+                sentences.append(
+                    f"A test for {listing(newly)} needs at least two {STEPS[step].parameters} that "
+                    "are held equal."
+                )
             holding.append(step)
         else:
             failure, headline = _describe_failure(verdict, step, name, with_freed)
@@ -260,8 +272,6 @@ def _describe_failure(
 
 def _locate_failure(fit: Fit, step: str, n_steps: int) -> tuple[tuple[Release, ...], str]:
     """The parameters that differ significantly, and a sentence on them."""
-    if fit.model.is_student:
-        return (), "Single parameters are not tested for the Student t family."
     tests = releases(fit, STEPS[step].op, n_steps)
     differing = tuple(release for release in tests if release.p_value < REJECTED)
     among = f"Of the {STEPS[step].parameters},"

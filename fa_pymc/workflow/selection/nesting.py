@@ -8,12 +8,9 @@ from scipy.special import chdtrc
 from fa_pymc.data.groups import GroupedMoments, select_variables
 from fa_pymc.data.moments import Moments
 from fa_pymc.data.standardized import Block
-from fa_pymc.inference.indices import scaled_difference
+from fa_pymc.data.tolerances import PERFECT_FIT
 from fa_pymc.workflow.fitting.fit import fit_model
 from fa_pymc.workflow.fitting.result import Fit
-from fa_pymc.workflow.ordinal import selection as ordinal
-
-REPRODUCED = 1e-8  # a discrepancy under this is a perfect fit, but for the floor and rounding
 
 
 @dataclass(frozen=True)
@@ -41,18 +38,11 @@ class DifferenceTest:
 
 
 def difference_test(narrow: Fit, wide: Fit) -> DifferenceTest:
-    """Twice the gain in ℓ, on as many degrees of freedom as the wider model adds parameters."""
-    if narrow.ordinal:
-        return DifferenceTest(ordinal.scaled_difference(narrow, wide), narrow.df - wide.df)
-    return DifferenceTest(
-        chi_square=max(2 * (wide.log_likelihood - narrow.log_likelihood), 0.0),
-        df=wide.n_effective_parameters - narrow.n_effective_parameters,
-        chi_square_scaled=(
-            scaled_difference(narrow.indices, wide.indices)
-            if narrow.data.labels == wide.data.labels  # only then is the saturated model the same
-            else np.nan
-        ),
+    """The family's test of a model against a wider one that contains it."""
+    found = wide.family.difference_test(
+        narrow.estimate, wide.estimate, narrow.indices, wide.indices
     )
+    return DifferenceTest(*found)
 
 
 def refit_to_implied(narrow: Fit, wide: Fit) -> Fit | None:
@@ -64,6 +54,8 @@ def refit_to_implied(narrow: Fit, wide: Fit) -> Fit | None:
     if wide.n_effective_parameters <= narrow.n_effective_parameters:
         return None
     if narrow.model.family != wide.model.family:  # the normal is a t only in the limit
+        return None
+    if not wide.family.has_nested_own_parameters(narrow.estimate, wide.estimate):
         return None
     if narrow.data.is_grouped and narrow.model.group != wide.model.group:
         return None
@@ -82,4 +74,4 @@ def refit_to_implied(narrow: Fit, wide: Fit) -> Fit | None:
     refit = fit_model(
         GroupedMoments(implied), replace(wide.model, family="normal"), floor=wide.problem.floor
     )
-    return refit if refit.discrepancy < REPRODUCED else None
+    return refit if refit.discrepancy < PERFECT_FIT else None

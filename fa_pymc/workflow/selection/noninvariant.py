@@ -1,16 +1,11 @@
 """Which parameters differ between the groups: those already freed, and those that should be."""
 
 from dataclasses import dataclass, replace
-from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy.special import chdtrc
 
-from fa_pymc.data.arrays import Array
-from fa_pymc.gaussian.information import gaussian_derivatives
-from fa_pymc.inference.modification import joint_score_tests
-from fa_pymc.inference.row_scores import can_read_rows, score_products, sum_over_rows
-from fa_pymc.optimize.derivatives import CellDerivatives
 from fa_pymc.spec.scales import Scaling, unit_of
 from fa_pymc.spec.syntax import COVARIANCE, INTERCEPT, LOADING
 from fa_pymc.spec.table import ParameterTable
@@ -41,6 +36,28 @@ def already_freed(table: ParameterTable, op: str) -> list[str]:
     ]
 
 
+def untested_factors(table: ParameterTable, op: str) -> list[Any]:
+    """The factors with only one loading, or intercept, left equal once the others are freed.
+
+    That one only carries the factor's unit, or origin, to the other groups.
+    """
+    if op == COVARIANCE:
+        return []
+    _, _, row, column = table.cells
+    freed, by_term = already_freed(table, op), _cells_by_term(table, op)
+    firsts = np.array([cells[0] for cells in by_term.values()], dtype=int)
+    is_equal = np.array([term not in freed for term in by_term], dtype=bool)
+    is_loading = (table.cells.op == LOADING) & (table.is_free | (table.offset != 0))
+    found = []
+    for number, factor in enumerate(table.factors, table.n_variables):
+        is_own = np.isin(row[firsts], row[is_loading & (column == number)])
+        if op == LOADING:
+            is_own &= column[firsts] == number
+        if (is_own & ~is_equal).any() and np.count_nonzero(is_own & is_equal) < 2:
+            found.append(factor)
+    return found
+
+
 def releases(fit: Fit, op: str, n_steps: int) -> list[Release]:
     """A test for each parameter of this kind that is held equal, the largest `mi` first.
 
@@ -53,38 +70,21 @@ def releases(fit: Fit, op: str, n_steps: int) -> list[Release]:
     directions, tested = {}, set[int]()
     for term, cells in _cells_by_term(table, op).items():
         wider = replace(fit.model, partial=(*fit.model.partial, term))
-        freed = wider.table(fit.names, table.groups)
+        freed = wider.table(fit.names, table.groups).structure
         if freed.n_parameters > table.n_parameters and cells[-1] not in tested:
             parameters = np.unique(freed.index[cells][freed.is_free[cells]])
             fills = freed.index[:, None] == parameters
             directions[term] = fills / units[:, None]
             tested.update(np.flatnonzero(fills.any(axis=1)))  # with any that share its label
 
-    tests = joint_score_tests(
-        scaling.working, _derivatives_by_group(fit, scaling), list(directions.values())
-    )
+    theta = scaling.theta_of(fit.values[: len(table.index)])
+    tests = fit.family.joint_score_tests(fit.estimate, scaling, theta, list(directions.values()))
     found = [
         Release(term, mi, df, robust, min(float(chdtrc(df, robust)) * len(tests) * n_steps, 1.0))
         for term, (mi, robust, df) in zip(directions, tests)
         if df
     ]
     return sorted(found, key=lambda release: -release.mi)
-
-
-def _derivatives_by_group(fit: Fit, scaling: Scaling) -> list[tuple[Array, Array, Array]]:
-    """Over each group's cells: the score, the expected information and the score's covariance."""
-    table, found = scaling.working, []
-    matrices = table.matrices(scaling.theta_of(fit.values[: len(table.index)]))
-    for group, (moments, stack) in enumerate(zip(fit.data.groups.values(), fit.data.stacks)):
-        cells = table.cells.take(table.cells.group == group)
-        moves = CellDerivatives.at(matrices.take(group), table.correlated, cells)
-        score, information = gaussian_derivatives(stack, moves, expected=True)
-        covariance = information
-        if can_read_rows(fit.data):
-            products = partial(score_products, units=fit.data.pooled.standardized, moves=moves)
-            (covariance,) = sum_over_rows(moments, [products])
-        found.append((score, information, covariance))
-    return found
 
 
 def _cells_by_term(table: ParameterTable, op: str) -> dict[str, list[int]]:

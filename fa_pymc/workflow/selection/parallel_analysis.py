@@ -11,10 +11,10 @@ from fa_pymc.data.arrays import Array, as_integer
 from fa_pymc.data.autocorrelation import dependent_rows
 from fa_pymc.data.fittable import check_fittable
 from fa_pymc.data.moments import Moments
+from fa_pymc.families.choose import family_of
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.workflow.inputs import Seed, as_probability, as_rng
 from fa_pymc.workflow.observations import observe
-from fa_pymc.workflow.ordinal.selection import polychoric_spectra
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -77,15 +77,16 @@ def parallel_analysis(
     data themselves with each column shuffled, which keeps every item's own distribution. With
     sampling `weights`, as in `fit`, the noise is that of as many rows as they are worth.
     """
-    seen, rng = observe(data, FactorModel(0, ordinal=ordinal), weights).moments, as_rng(random_seed)
+    model = FactorModel(0, ordinal=ordinal)
+    seen, rng = observe(data, model, weights).moments, as_rng(random_seed)
     size, prob = as_integer(n_replicates, "n_replicates", 1), as_probability(prob)
-    moments, items = seen.pooled, seen.items
+    moments, family = seen.pooled, family_of(seen, model)
     check_fittable(moments)
     doubt = str(dependent_rows(seen) or "")
-    if items is not None:
-        observed, simulated = polychoric_spectra(items, size, rng)
+    if (spectra := family.spectra(seen, size, rng)) is not None:
+        observed, simulated = spectra
         thresholds = np.quantile(simulated, prob, axis=0)
-        return ParallelAnalysis(observed, thresholds, items.coding.ordinal, doubt)
+        return ParallelAnalysis(observed, thresholds, list(family.categories), doubt)
     data = moments.standardized
     if data.is_complete or data.n_variables >= moments.effective_rows:
         observed, simulated = _spectra(moments, size, rng)

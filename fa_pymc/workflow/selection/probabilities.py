@@ -8,19 +8,11 @@ import pandas as pd
 from scipy.special import softmax
 
 from fa_pymc import display
-from fa_pymc.data.groups import GroupedMoments
-from fa_pymc.spec.model import FactorModel
-from fa_pymc.workflow.ordinal.detection import refuse_ordinal
 
 if TYPE_CHECKING:  # it brings in the sampler, which a comparison of fits does not need
     from fa_pymc.workflow.bayes.evidence import Evidence
 
 CERTAIN = 0.9995  # which would be rounded to 100%
-
-
-def require_evidence(data: GroupedMoments, model: FactorModel) -> None:
-    model.require_normal("The evidence", "Compare by LOO, or use family='normal'.")
-    refuse_ordinal(data, "The evidence", "Compare by LOO")
 
 
 def with_evidence(table: pd.DataFrame, found: dict[Any, "Evidence"]) -> pd.DataFrame:

@@ -8,6 +8,7 @@ import pandas as pd
 
 from fa_pymc import display
 from fa_pymc.data.autocorrelation import Autocorrelation
+from fa_pymc.inference.indices import ACCEPTABLE, REJECTED, Indices
 from fa_pymc.workflow.fitting.result import Fit
 
 # A model is not clearly worse than the best within these.
@@ -17,8 +18,9 @@ SCALED_CRITERION = "the scaled chi-square less df × log n"
 # Multivariate t rows with 8 degrees of freedom inflate chi-square about this much. Up to there
 # BIC's penalty has a margin to spare; beyond, it takes the tails for more factors.
 INFLATED = 1.5
-REJECTED = 0.05  # the p-value below which a test rejects a model
 CLOSE_FIT = 0.05  # the RMSEA up to which Browne and Cudeck (1993) call a fit close
+CLEARLY_REJECTED = 0.001  # the test of fit rejects too often in small samples and with heavy tails
+POOR_RMSEA = 0.10  # Browne and Cudeck (1993); the whole of the 90% interval must lie above it
 IMPROPER = ("not converged", "Heywood", "singular")
 
 
@@ -60,6 +62,40 @@ def fit_flags(fit: Fit) -> list[str]:
     """Those of IMPROPER that apply."""
     applies = (not fit.converged, bool(fit.heywood), bool(fit.singular))
     return [flag for flag, is_on in zip(IMPROPER, applies) if is_on]
+
+
+def fits_poorly(indices: Indices, least_cfi: float = ACCEPTABLE.cfi) -> bool:
+    """Whether a model clearly does not fit.
+
+    The test of exact fit must reject it, since chance alone gives poor indices in small samples.
+    """
+    if not indices.tests:
+        return False
+    test = indices.tests[0]
+    is_rejected = test.p_value < CLEARLY_REJECTED
+    return is_rejected and (test.cfi < least_cfi or test.rmsea_lower > POOR_RMSEA)
+
+
+def describe_fit(indices: Indices) -> str:
+    if not indices.tests:
+        return f"no test of fit, since {indices.unavailable}"
+    test = indices.tests[0]
+    statistic = f"chi-square {indices.chi_square:.1f} on {indices.df} df"
+    if not np.isnan(indices.chi_square_scaled):
+        statistic += f"; scaled, {test.chi_square:.1f}"
+    return (
+        f"{statistic}, {display.p_value(test.p_value)}, CFI {test.cfi:.3f}, RMSEA {test.rmsea:.3f}"
+    )
+
+
+def misfit(indices: Indices, name: str) -> list[str]:
+    """A warning if the recommended model, which has this `name`, clearly does not fit."""
+    if not fits_poorly(indices):
+        return []
+    return [
+        f"But {name} does not fit the data: {describe_fit(indices)}. It is only the best of those "
+        "tried, so look for a better model before relying on it."
+    ]
 
 
 def with_scaled_criterion(table: pd.DataFrame, n_obs: int) -> pd.DataFrame:
