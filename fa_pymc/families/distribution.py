@@ -121,7 +121,7 @@ class Distribution(ABC):
 
     def log_jacobian(self, rows: Array, scale: Array) -> Array:
         """What each row's `log_density` gains (n,) in the data's units."""
-        return -((~np.isnan(rows) & ~self.is_latent(len(scale))) @ np.log(scale))
+        return ~np.isnan(rows) @ np.where(self.is_latent(len(scale)), 0.0, -np.log(scale))
 
     def items(self, in_units: Array) -> Items | None:
         """The answers in these rows, if a fit of this family needs them apart from the moments."""

@@ -122,6 +122,7 @@ def adopt(
     row_means, rows, moments = None, seen.rows, seen.moments
     if draws.mean.ndim == 3:
         row_means, draws = draws.mean, draws._replace(mean=draws.mean.mean(axis=1))
+        assert seen.rows is not None
         rows = seen.rows - (row_means.mean(axis=0) - draws.mean.mean(axis=0))
         moments = GroupedMoments.single(summarize_rows(np.asarray(rows), moments.pooled.names))
     uncorrelated = draws._replace(loadings=draws.loadings @ np.linalg.cholesky(covariance))

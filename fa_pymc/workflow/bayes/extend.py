@@ -91,9 +91,11 @@ def _with_gaps_of_data(group: xr.Dataset, read: Posterior) -> xr.Dataset:
 def _log_prior(read: Posterior) -> dict[str, xr.DataArray]:
     terms, measurement = _prior_of_points(read) if read.table is None else _prior_of_table(read)
     terms = read.distribution.log_prior(terms, read.own, measurement)
+    fixed = read.family.sampler.fixed_variables(read.model)
     return {
         name: read.labelled(term, "indicator") if term.ndim == 2 else read.labelled(term)
         for name, term in terms.items()
+        if name not in fixed
     }
 
 

@@ -18,7 +18,6 @@ from fa_pymc.data.weights import with_rows
 from fa_pymc.families.choose import choose_family
 from fa_pymc.families.distribution import Distribution
 from fa_pymc.families.family import Family
-from fa_pymc.families.ordinal.refusals import not_offered
 from fa_pymc.gaussian.likelihood import evaluate
 from fa_pymc.sampling.table_coordinates import LEAST_VARIANCE
 from fa_pymc.spec.matrices import Matrices, Reduction
@@ -140,10 +139,6 @@ class Posterior:
             name: self.variable(name, *dims, **dims)
             for name, dims in self.distribution.own_dims.items()
         }
-
-    def refuse_ordinal(self, what: str, remedy: str = "Leave it out") -> None:
-        if self.coding is not None:
-            raise not_offered(what, self.coding.ordinal, remedy)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -271,11 +266,6 @@ class Posterior:
             )
             return [in_units.standardize(self.center, self.scale)]
         return [self.reduction(g).point for g in range(len(self.groups))]
-
-    @cached_property
-    def nu(self) -> Array | None:
-        """(s,) for the Student t family, and None for the normal."""
-        return self.variable("nu") if self.model.is_student else None
 
     @property
     def draws(self) -> Point:

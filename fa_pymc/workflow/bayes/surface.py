@@ -1,12 +1,8 @@
 """The likelihood around a posterior's draws of one variable."""
 
-from dataclasses import replace
-from typing import Any
-
 import numpy as np
 
 from fa_pymc.data.arrays import Array
-from fa_pymc.gaussian.objective import ExploratoryLikelihood
 from fa_pymc.identification.surface import Surface, likelihood_surface
 from fa_pymc.workflow.bayes.posterior import Posterior
 from fa_pymc.workflow.fitting.fit import fit_model
@@ -22,14 +18,11 @@ def surface_around(
     """ℓ less its maximum, on a grid that covers these draws. None if there is no likelihood."""
     if not read.family.has_likelihood or read.data is None:
         return None
-    fit: Any = fit_model(read.data, read.model, rotation=None)
-    problem, optimum = replace(fit.problem, can_rotate=False), fit.theta
-    if isinstance(fit.problem.objective, ExploratoryLikelihood):  # which has a faster solver
-        problem, optimum = fit.problem, fit.points.take(0)
+    fit = fit_model(read.data, read.model, rotation=None)
     least, most = np.array([LEAST_SHARE, 1 - LEAST_SHARE]) * variances.mean()
     surface = likelihood_surface(
-        problem,
-        optimum,
+        fit.problem,
+        fit.theta,
         variable,
         group,
         uniquenesses=_grid(uniquenesses, least, most, N_UNIQUENESSES),
