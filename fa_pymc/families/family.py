@@ -168,17 +168,6 @@ class Family[O: Objective](ABC):
         """The optimum that one start leads to."""
         return solve.climb(problem, start, tolerance)
 
-    def search_with_pymc(
-        self,
-        data: GroupedMoments,
-        model: FactorModel,
-        problem: Problem[O],
-        n_starts: int | None,
-        rng: np.random.Generator,
-    ) -> Search:
-        """`search` on PyTensor's gradient, with `pm.find_MAP` climbing to the best optimum."""
-        return self.pymc.search(data, model, problem, n_starts, rng)
-
     def estimate(
         self, data: GroupedMoments, model: FactorModel, problem: Problem[O], best: Solution
     ) -> Estimate[O]:
@@ -363,10 +352,6 @@ class Family[O: Objective](ABC):
     def can_fit(self, data: GroupedMoments) -> bool:
         """Whether these data, which may have lost their rows, still suffice for a fit."""
         return True
-
-    def with_answers(self, data: GroupedMoments, rows: Array) -> GroupedMoments:
-        """The moments of these rows (n, p), with whatever else a fit takes from them."""
-        return data
 
     # What a fit shows.
 

@@ -6,8 +6,6 @@ from itertools import combinations
 import numpy as np
 
 from fa_pymc.data.arrays import Array, batches
-from fa_pymc.data.standardized import Stack
-from fa_pymc.gaussian.information import gaussian_derivatives
 from fa_pymc.inference.sampling_error import FLAT_EXPECTED
 from fa_pymc.optimize.derivatives import CellDerivatives
 from fa_pymc.spec.syntax import COVARIANCE, INTERCEPT, LOADING
@@ -36,14 +34,6 @@ def candidates(table: ParameterTable, equalities: bool) -> Cells:
     ]
     found = table.cells.take(is_open)
     return found.join(Cells(*map(np.array, zip(*unlisted)))) if unlisted else found
-
-
-def score_tests(
-    table: ParameterTable, theta: Array, stacks: tuple[Stack, ...], cells: Cells
-) -> tuple[Array, Array]:
-    return single_score_tests(
-        table, theta, lambda group, moves: gaussian_derivatives(stacks[group], moves, True), cells
-    )
 
 
 def single_score_tests(

@@ -112,18 +112,6 @@ class FactorModel(display.Printable):
         return not self.is_text
 
     @property
-    def is_student(self) -> bool:
-        return self.family == "student"
-
-    def require_normal(self, purpose: str, remedy: str = "") -> None:
-        """Refuse the Student t family, for what is offered only under the normal one."""
-        if self.is_student:
-            raise self.not_offered(purpose, remedy or "Use the same model with family='normal'.")
-
-    def not_offered(self, purpose: str, remedy: str) -> ValueError:
-        return ValueError(f"{purpose} is not offered for family={self.family!r}. {remedy}")
-
-    @property
     def factors(self) -> Names:
         """The factors' names: the user's, or F1, F2, …"""
         if isinstance(self.definition, pd.DataFrame):

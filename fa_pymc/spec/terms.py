@@ -350,7 +350,3 @@ def _share_parameters(
     numbers: dict[object, int] = {}
     index = [FIXED if key in fixed else numbers.setdefault(key, len(numbers)) for key in keys]
     return index, [fixed.get(key, 0.0) for key in keys]
-
-
-def _kind(term: Term, of_factor: bool) -> str:
-    return Text((Term(term.lhs, LOADING, "", 0),) if of_factor else ()).kind(term)

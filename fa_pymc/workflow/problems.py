@@ -10,10 +10,8 @@ from fa_pymc.data.fittable import check_fittable
 from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.display import visible
 from fa_pymc.families.choose import family_of
-from fa_pymc.families.family import model_table
 from fa_pymc.families.refusals import Feature, check_weights
-from fa_pymc.gaussian.objective import GaussianLikelihood
-from fa_pymc.optimize.problem import Problem, pose_table
+from fa_pymc.optimize.problem import Problem
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.priors import Priors
 from fa_pymc.workflow.inputs import as_floor, as_priors
@@ -56,14 +54,6 @@ def check_model(data: GroupedMoments, model: FactorModel, priors: Priors | None 
         check_weights(Feature.MAP, data.pooled.weighting)
     check_sizes(data, model)
     family_of(data, model).check(data, model, priors)
-
-
-def pose_constrained(
-    data: GroupedMoments, model: FactorModel, priors: Priors | None, floor: float
-) -> Problem:
-    """The Gaussian problem by way of its table, even if its factors could be rotated."""
-    table = model_table(data, model, priors)
-    return pose_table(GaussianLikelihood.of(data), table, floor, priors, can_rotate=False)
 
 
 def check_sizes(data: GroupedMoments, model: FactorModel) -> None:

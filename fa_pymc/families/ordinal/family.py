@@ -6,10 +6,10 @@ from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
-import pandas as pd
 from scipy.special import ndtr
 
 from fa_pymc import progress
+from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.items import Coding, Items
@@ -19,7 +19,6 @@ from fa_pymc.families.ordinal import inference, solve
 from fa_pymc.families.ordinal.correlations import FEWEST_ROWS, LARGEST, Correlations
 from fa_pymc.families.ordinal.least_squares import LeastSquares, searched
 from fa_pymc.families.ordinal.margins import Margins
-from fa_pymc.families.ordinal.refusals import AS_CONTINUOUS, check_width
 from fa_pymc.families.ordinal.scores import Answers, answers_to, posterior_modes
 from fa_pymc.families.ordinal.statistics import Statistics
 from fa_pymc.families.refusals import Feature
@@ -41,6 +40,8 @@ from fa_pymc.spec.table import Cells
 FEWEST_OTHERS = 5
 SIMULATED_ROWS = 20_000  # a determinacy of 0.85 then has a standard error of 0.002
 PAIRS_NAMED = 4
+MAX_VARIABLES = 200  # their 20,000 correlations have a covariance matrix of 3 GB
+AS_CONTINUOUS = "FactorModel(..., ordinal=False), or --ordinal none on the command line"
 
 logger = logging.getLogger("fa_pymc")
 
@@ -338,10 +339,6 @@ class Ordinal(Family[LeastSquares]):
     def can_fit(self, data: GroupedMoments) -> bool:
         return data.items is not None
 
-    def with_answers(self, data: GroupedMoments, rows: Array) -> GroupedMoments:
-        table = pd.DataFrame(rows, columns=list(data.pooled.names))
-        return replace(data, items=Items.of(table, self.coding.is_ordinal))
-
     def has_every_pair(self, estimate: OrdinalEstimate) -> bool:
         return not len(_statistics(estimate).unpaired)
 
@@ -501,3 +498,8 @@ def correlation_notes(statistics: Statistics) -> list[str]:
             "cells are missing completely at random. sample() needs only missing at random."
         )
     return found
+
+
+def check_width(p: int) -> None:
+    remedy = f"Select fewer, or treat them as continuous, with {AS_CONTINUOUS}."
+    limits.require(p, MAX_VARIABLES, "variables for an ordinal model", remedy)
