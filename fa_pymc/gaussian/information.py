@@ -59,6 +59,8 @@ def observed_precisions(covariance: Array, observed: Array) -> Array:
     """
     g, p = observed.shape
     most_missing = int(p - observed.sum(axis=1).min(initial=p))
+    if most_missing == 0:
+        return np.repeat(np.linalg.inv(covariance)[None], g, axis=0)
     is_quicker = g >= MANY_PATTERNS and most_missing < p / 2
     if not is_quicker or np.linalg.cond(covariance) > WELL_CONDITIONED:
         both = observed[:, :, None] * observed[:, None, :]
@@ -86,7 +88,7 @@ def gaussian_derivatives(
     for precisions, counted, squares, totals in _sums_by_pattern(
         stack, moves.mean, moves.covariance
     ):
-        of_covariance += (squares.sum(axis=0) - counted.sum(axis=0)) / 2
+        of_covariance += squares.sum(axis=0) / 2
         of_mean += totals.sum(axis=0)
         total_precision += counted.sum(axis=0)
         if expected:
@@ -95,9 +97,10 @@ def gaussian_derivatives(
             information += moves.trace_form(precisions, 2 * squares - counted)
             mixed += moves.between(precisions, totals)
 
+    of_covariance -= total_precision / 2
     shifting = np.flatnonzero(moves.m)  # the cells that move μ
     shifts = moves.of_mean()[:, shifting]
-    information[np.ix_(shifting, shifting)] += shifts.T @ total_precision @ shifts
+    information[shifting[:, None], shifting] += shifts.T @ total_precision @ shifts
     if not expected:
         with_mean = shifts.T @ mixed
         information[shifting] += with_mean

@@ -75,8 +75,8 @@ def evaluate(stack: Stack, point: Point) -> tuple[float, Point]:
         len(stack.counts) >= MANY_PATTERNS
         and (point.variances() < MOST_SIGNAL * point.uniquenesses).all()
     ):
-        value, gradient = evaluate_by_normal_equations(stack, point)
-        return float(value), gradient
+        height, gradient = evaluate_by_normal_equations(stack, point)
+        return float(height), gradient
 
     loadings, counts = point.loadings, stack.counts
     parts = condition(loadings, point.uniquenesses, stack.observed)

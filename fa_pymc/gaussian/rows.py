@@ -52,7 +52,7 @@ def row_terms(rows: Array, points: Point, offsets: Array | None = None) -> Itera
         drawn -= ((pull * mean[:, None]) @ observed.T)[..., missingness]
         location = root[:, 0].mT @ drawn if len(observed) == 1 else np.vecmat(drawn.mT, root).mT
         distance -= np.einsum("ckn,ckn->cn", location, location)
-        for i in np.flatnonzero(uniquenesses.min(axis=1) < SMALL_UNIQUENESS):
+        for i in np.flatnonzero(uniquenesses.min(axis=1) < SMALL_UNIQUENESS).tolist():
             factors = np.matvec(root[i], location[i].T)
             errors = np.nan_to_num(rows - center - mean[i] - factors @ loadings[i].T)
             distance[i] = errors**2 @ weights[i] + np.vecdot(factors, factors)

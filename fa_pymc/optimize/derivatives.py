@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from fa_pymc.data.arrays import Array, batches
+from fa_pymc.data.arrays import Array
 from fa_pymc.spec.matrices import Matrices
 from fa_pymc.spec.syntax import COVARIANCE, INTERCEPT, LOADING
 from fa_pymc.spec.table import Cells, ParameterTable
@@ -24,6 +24,7 @@ CACHED_VALUES = 2**16  # products of gathered entries are fastest while they fit
 # Matrix products over a grid of cells take as long as gathering this many entries: for each pair
 # of the grid's cells, and once.
 GRID_COST, GRID_OVERHEAD = 4, 50_000
+MANY_VARIABLES = 20  # from here on, a product with I costs more than copying a matrix
 LARGEST_GRID = 2**24  # pairs of cells, unless the result itself is larger
 
 
@@ -87,7 +88,7 @@ class CellDerivatives:
         observed = np.zeros((len(self.effects), p))
         effects = np.hstack([observed, self.effects])[factor]
         covariances = np.hstack([observed, self.factor_covariance])[factor]
-        in_basis = self._in_basis(of_covariance[None])[0, a]
+        in_basis = self.basis.T[a] @ (of_covariance @ self.basis)
         half = np.zeros((len(self.a), len(self.a)))
         # Two loadings meet in this term once, and it is added to its transpose below.
         by_column = np.hstack([effects, covariances / 2])
@@ -96,13 +97,13 @@ class CellDerivatives:
         of_factor = np.flatnonzero(cells.row >= p)
         terms = 2 * self.w[of_factor] * in_basis[:, self.b[of_factor]]
         terms += np.outer((of_mean @ self.basis)[a], self.m[of_factor])
-        half[np.ix_(loading, of_factor)] += effects[:, cells.row[of_factor]] * terms
+        half[loading[:, None], of_factor] += effects[:, cells.row[of_factor]] * terms
         return half + half.T
 
     def between(self, matrices: Array, vectors: Array) -> Array:
         """Σ_g A_g ∂Σ/∂c v_g (p, cells), for symmetric A (g, p, p) and v (g, p)."""
-        a, b = self.basis[:, self.a], self.basis[:, self.b]
         if len(vectors) == 1:  # which needs no array of p³ entries
+            a, b = self.basis[:, self.a], self.basis[:, self.b]
             return self.w * (matrices[0] @ (a * (vectors @ b) + b * (vectors @ a)))
         products = np.tensordot(matrices, vectors @ self.basis, (0, 0))
         products = self.basis.T @ products
@@ -115,22 +116,22 @@ class CellDerivatives:
         by one. Many are summed by matrix products, for a whole grid of cells at once.
         """
         first, second = self._in_basis(first), self._in_basis(second)
-        is_in_grid = (self.w != 0) & (self.a != self.b)
-        n_in_grid = len(set(self.a[is_in_grid].tolist())) * len(set(self.b[is_in_grid].tolist()))
         n_entries = len(self.a) ** 2
-        is_affordable = n_in_grid**2 <= max(n_entries, LARGEST_GRID)
-        if is_affordable and len(first) * n_entries > GRID_COST * n_in_grid**2 + GRID_OVERHEAD:
-            form = self._traces_on_grid(first, second, is_in_grid)
+        if self._is_grid_quicker(len(first)):
+            form = self._traces_on_grid(first, second)
         else:
-            form = np.zeros((len(self.a), len(self.a)))
-            for some in batches(len(first), n_entries, CACHED_VALUES):
-                form += self._gathered_traces(first[some], second[some])
+            step = max(CACHED_VALUES // max(n_entries, 1), 1)
+            form = self._gathered_traces(first[:step], second[:step])
+            for at in range(step, len(first), step):
+                form += self._gathered_traces(first[at : at + step], second[at : at + step])
         form *= np.outer(self.w, self.w / 2)
         return form
 
     def _in_basis(self, matrices: Array) -> Array:
         """basisᵀ A basis, for symmetric A (g, p, p). Its first p columns, I, cost nothing."""
         p, size = self.basis.shape
+        if p < MANY_VARIABLES:
+            return self.basis.T @ matrices @ self.basis
         rest, result = self.basis[:, p:], np.empty((len(matrices), size, size))
         images = matrices @ rest
         result[:, :p, :p], result[:, :p, p:] = matrices, images
@@ -147,26 +148,40 @@ class CellDerivatives:
         traces = summed(first_a, a, second_b, b) + summed(first_b, b, second_a, a)
         return traces + crossed + crossed.T
 
-    def _traces_on_grid(self, first: Array, second: Array, is_in_grid: Array) -> Array:
+    @property
+    def _is_in_grid(self) -> Array:
+        return (self.w != 0) & (self.a != self.b)
+
+    def _is_grid_quicker(self, n_patterns: int) -> bool:
+        n_entries = len(self.a) ** 2
+        if n_patterns * n_entries < GRID_OVERHEAD:
+            return False
+        size = len(np.unique(self.a[self._is_in_grid])) * len(np.unique(self.b[self._is_in_grid]))
+        is_affordable = size**2 <= max(n_entries, LARGEST_GRID)
+        return is_affordable and n_patterns * n_entries > GRID_COST * size**2 + GRID_OVERHEAD
+
+    def _traces_on_grid(self, first: Array, second: Array) -> Array:
         """The grid pairs every a that occurs with every b. The variances, where a is b, follow it.
 
         The subscripts are g for patterns, i and j for a's, k and l for b's, and v for variances.
         """
+        is_in_grid = self._is_in_grid
         a, b = np.unique(self.a[is_in_grid]), np.unique(self.b[is_in_grid])
         size = len(a) * len(b)
 
         def summed(subscripts: str, one: Array, other: Array) -> Array:
             return np.einsum(subscripts, one, other, optimize=True)
 
-        among, with_variances = 0.0, 0.0
+        among = np.zeros((len(a), len(b), len(a), len(b)))
+        with_variances = np.zeros((len(a), len(b), first.shape[-1]))
         for one, other in [(first, second), (second, first)]:
             one_a, other_b = one[:, a], other[:, b]
-            among = among + summed("gij,gkl->ikjl", one_a[..., a], other_b[..., b])
+            among += summed("gij,gkl->ikjl", one_a[..., a], other_b[..., b])
             among += summed("gil,gkj->ikjl", one_a[..., b], other_b[..., a])
-            with_variances = with_variances + 2 * summed("giv,gkv->ikv", one_a, other_b)
-        mixed = np.reshape(with_variances, (size, first.shape[-1]))
+            with_variances += 2 * summed("giv,gkv->ikv", one_a, other_b)
+        mixed = with_variances.reshape(size, first.shape[-1])
         of_variances = 4 * np.einsum("guv,guv->uv", first, second)
-        traces = np.block([[np.reshape(among, (size, size)), mixed], [mixed.T, of_variances]])
+        traces = np.block([[among.reshape(size, size), mixed], [mixed.T, of_variances]])
         in_grid = np.searchsorted(a, self.a) * len(b) + np.searchsorted(b, self.b)
         position = np.where(is_in_grid, in_grid, size + self.a)
         return traces[np.ix_(position, position)]

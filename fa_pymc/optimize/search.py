@@ -9,14 +9,12 @@ import numpy as np
 
 from fa_pymc import progress
 from fa_pymc.data.arrays import Array
-from fa_pymc.data.tolerances import FINAL_SCORE, SEARCH_SCORE
 from fa_pymc.optimize import ties
 from fa_pymc.optimize.problem import Problem, Solution
 
 type Climb = Callable[[Array], Solution]
 type Starts = Array | Sequence[Array]  # one in each row
 
-SCREENING, PRECISE = SEARCH_SCORE, FINAL_SCORE
 SAME_HEIGHT = 1e-7  # objectives that differ by less are equal, within the solvers' precision
 CLEARLY_BETTER = 1e-5  # a difference in the objective that imprecision cannot explain
 MOST_FAILURES = 40  # climbs that break down, before a search ends with what it has
