@@ -154,7 +154,8 @@ def _mergers(table: ParameterTable, theta: Array) -> list[tuple[Factors, int]]:
     correlations = np.sqrt(squares * is_free).min(axis=0)
     explained = (matrices.loadings**2 / matrices.variances()[..., None]).sum(axis=1) * variances
     ranks = explained.sum(axis=0).argsort(kind="stable").argsort()
-    is_listed, found = _is_listed(table), []
+    is_listed = _is_listed(table)
+    found: list[tuple[Factors, int]] = []
     for factor in range(table.n_factors):
         own = is_listed & (column == p + factor)
         is_shared = np.isin(table.index[own], table.index[(op == LOADING) & ~own])

@@ -72,7 +72,8 @@ def test_a_group_that_lacks_a_factor_is_named():
 
 def test_a_group_with_few_complete_rows_still_shows_its_factors():
     rows = two_factors(0.7, n=150)
-    gaps = rows.mask(np.arange(8) % 4 == np.arange(150)[:, None] % 4)  # no scale is ever complete
+    gaps = rows.mask(np.arange(8) % 4 == np.arange(150)[:, None] % 4)
+    gaps[:9] = rows[:9]  # the only complete ones
     model = fa.FactorModel(TWO, group="site")
     found = fa.identify(fa.fit({"a": gaps, "b": two_factors(0.7, seed=1)}, model, n_starts=1))
     assert "do not show" not in str(found)
