@@ -8,9 +8,9 @@ import pandas as pd
 
 from fa_pymc import display
 from fa_pymc.data.arrays import Array, as_frame, as_names, positions
+from fa_pymc.data.tolerances import SAME_ESTIMATE
 from fa_pymc.families.refusals import Feature
 from fa_pymc.gaussian.rows import terms_at
-from fa_pymc.identification.equivalents import DIFFERENT
 from fa_pymc.spec.point import Point
 from fa_pymc.workflow.bayes.posterior import Posterior
 from fa_pymc.workflow.bayes.rows import completed_rows
@@ -90,7 +90,7 @@ def _open_covariances(fit: Fit) -> Array | None:
         return None
     solutions = [model_point(fit), *fit.rivals.equivalents.others]
     covariances = [one.matrices.covariance(one.table.correlated) for one in solutions]
-    return np.ptp(covariances, axis=0) > DIFFERENT
+    return np.ptp(covariances, axis=0) > SAME_ESTIMATE
 
 
 def _open_gaps(is_observed: Array, open_pairs: Array) -> Array:

@@ -13,7 +13,7 @@ from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.moments import Moments, summarize_rows
 from fa_pymc.data.tolerances import SINGLE_PRECISION
 from fa_pymc.families.choose import family_of
-from fa_pymc.model.build import THETA
+from fa_pymc.model.build import CELLS, THETA
 from fa_pymc.optimize.problem import Problem
 from fa_pymc.rotation import orienting
 from fa_pymc.rotation.criteria import Rotation
@@ -191,8 +191,6 @@ def _from_ordinal_model(
     priors: Priors,
     rotation: str | Rotation | None,
 ) -> xr.DataTree:
-    from fa_pymc.model.build import CELLS
-
     posterior = tree.posterior.to_dataset()
     if CELLS not in posterior:
         raise ValueError(

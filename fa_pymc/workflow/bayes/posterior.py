@@ -117,12 +117,6 @@ class Posterior:
         return self.recorded_priors
 
     @cached_property
-    def coding(self) -> Coding | None:
-        """If some variables are ordinal. Their draws are then those of latent responses."""
-        recorded = self.tree.posterior.attrs.get("coding")
-        return None if recorded is None else Coding.from_json(recorded).in_order(self.names)
-
-    @cached_property
     def family(self) -> Family:
         recorded = self.tree.posterior.attrs.get("coding")
         coding = None if recorded is None else Coding.from_json(recorded).in_order(self.names)
