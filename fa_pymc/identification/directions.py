@@ -21,7 +21,7 @@ from fa_pymc.gaussian.objective import GaussianLikelihood
 from fa_pymc.identification.model_point import Forms, ModelPoint
 from fa_pymc.identification.support import LEVEL
 from fa_pymc.optimize.problem import Problem
-from fa_pymc.rotation.freedom import rotation_directions
+from fa_pymc.spec.freedom import rotation_directions
 from fa_pymc.spec.point import Point
 from fa_pymc.spec.scales import standard_deviations, standardized_values, unit_of
 from fa_pymc.spec.syntax import INTERCEPT, LOADING

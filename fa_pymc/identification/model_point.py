@@ -12,7 +12,7 @@ from fa_pymc.optimize.boundary import Boundary
 from fa_pymc.optimize.derivatives import CellDerivatives
 from fa_pymc.optimize.ties import with_signs_of
 from fa_pymc.rotation.alignment import procrustes
-from fa_pymc.rotation.freedom import rotation_directions
+from fa_pymc.spec.freedom import rotation_directions
 from fa_pymc.spec.matrices import Matrices
 from fa_pymc.spec.point import Point
 from fa_pymc.spec.scales import Scaling, standardized_values

@@ -12,7 +12,7 @@ from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.tolerances import STATIONARY
 from fa_pymc.inference.sampling_error import SamplingError
 from fa_pymc.optimize.problem import Objective, Problem
-from fa_pymc.rotation.freedom import rotation_directions
+from fa_pymc.spec.freedom import rotation_directions
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.point import Point
 from fa_pymc.spec.table import ParameterTable

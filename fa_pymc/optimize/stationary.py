@@ -10,7 +10,7 @@ from fa_pymc import progress
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.tolerances import FLAT_CURVATURE, HESSIAN_STEP, STATIONARY
 from fa_pymc.optimize.problem import Problem
-from fa_pymc.rotation.freedom import rotation_directions
+from fa_pymc.spec.freedom import rotation_directions
 
 FULL_HESSIAN = 1500  # parameters up to which the Hessian is formed; beyond, only its products
 FLAT_PER_SCORE = 10  # just off a ridge, the curvature along it is of the size of the score

@@ -1,6 +1,6 @@
 """A point of the model, in the data's units."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
@@ -59,9 +59,8 @@ class Parameters(display.Printable):
         factors = tuple(factor_names(matrix.shape[1]))
         if isinstance(loadings, pd.DataFrame) and loadings.columns.inferred_type == "string":
             factors = tuple(loadings.columns)
-        vars(self).update(
-            loadings=matrix, uniquenesses=variances, mean=center, names=names, factors=factors
-        )
+        for field, value in zip(fields(self), (matrix, variances, center, names, factors)):
+            object.__setattr__(self, field.name, value)
 
     @property
     def covariance(self) -> Array:
@@ -82,7 +81,3 @@ class Parameters(display.Printable):
         frame = frame.assign(uniqueness=self.uniquenesses)
         frame = frame if self.mean is None else frame.assign(mean=self.mean)
         return [display.Table("Parameters, in the variables' own units", frame)]
-
-
-def loadings_frame(loadings: Array, names: Names) -> pd.DataFrame:
-    return pd.DataFrame(loadings, list(names), factor_names(loadings.shape[1]), copy=True)

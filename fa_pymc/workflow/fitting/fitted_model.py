@@ -34,7 +34,7 @@ from fa_pymc.workflow.fitting.orientation import Orientation, orient
 from fa_pymc.workflow.labels import Labels
 from fa_pymc.workflow.observations import group_numbers
 
-THRESHOLDS = "Thresholds between the answers, for standardised responses"
+THRESHOLDS = "Thresholds between the answers, for responses of variance 1 unless scaled by ~*~"
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

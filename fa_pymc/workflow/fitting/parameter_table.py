@@ -7,7 +7,7 @@ from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array
 from fa_pymc.inference.modification import candidates
 from fa_pymc.spec.scales import Scaling, standard_deviations, standardized_values, unit_of
-from fa_pymc.spec.syntax import COVARIANCE, DEGREES_OF_FREEDOM, INTERCEPT, LOADING, THRESHOLD
+from fa_pymc.spec.syntax import COVARIANCE, DEGREES_OF_FREEDOM, INTERCEPT, LOADING, SCALE, THRESHOLD
 from fa_pymc.spec.table import Cells, ParameterTable
 from fa_pymc.workflow.fitting.fitted_model import FittedModel
 from fa_pymc.workflow.fitting.standard_errors import (
@@ -18,7 +18,7 @@ from fa_pymc.workflow.fitting.standard_errors import (
     why_no_errors,
 )
 
-ORDER = (LOADING, THRESHOLD, COVARIANCE, INTERCEPT)  # of the rows of a table, as lavaan has them
+ORDER = (LOADING, THRESHOLD, COVARIANCE, SCALE, INTERCEPT)  # of a table's rows, as in lavaan
 MODIFIABLE_VARIABLES = 500  # their pairs are already 125,000 candidates
 
 

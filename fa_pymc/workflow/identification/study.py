@@ -40,8 +40,8 @@ from fa_pymc.identification.model_point import Forms, ModelPoint
 from fa_pymc.identification.proofs import row_deletion_holds
 from fa_pymc.identification.support import Support, find_support, find_table_support, gain_needed
 from fa_pymc.optimize.problem import Problem, Solution, from_objective
-from fa_pymc.rotation.freedom import degrees_of_freedom
 from fa_pymc.rotation.orientation import canonical
+from fa_pymc.spec.freedom import degrees_of_freedom
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.point import Point
 from fa_pymc.spec.scales import Scaling, standardized_values
