@@ -81,3 +81,7 @@ class Parameters(display.Printable):
         frame = frame.assign(uniqueness=self.uniquenesses)
         frame = frame if self.mean is None else frame.assign(mean=self.mean)
         return [display.Table("Parameters, in the variables' own units", frame)]
+
+
+def loadings_frame(loadings: Array, names: Names) -> pd.DataFrame:
+    return pd.DataFrame(loadings, list(names), factor_names(loadings.shape[1]), copy=True)
