@@ -15,7 +15,7 @@ from fa_pymc.data.tolerances import SINGLE_PRECISION
 from fa_pymc.families.choose import family_of
 from fa_pymc.model.build import CELLS, THETA
 from fa_pymc.optimize.problem import Problem
-from fa_pymc.rotation import orienting
+from fa_pymc.rotation.alignment import orient_draws
 from fa_pymc.rotation.criteria import Rotation
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.point import Point
@@ -251,8 +251,8 @@ def _keep_factors(result: xr.DataTree, loadings: Array, covariance: Array, symme
     """Put the user's own factors, with variance 1, in the place of rotated ones."""
     read, spread = Posterior.read(result), np.sqrt(np.linalg.diagonal(covariance))[:, None]
     loadings, correlation = loadings * spread, covariance / (spread * spread.mT)
-    orient = orienting.by_sign if symmetry == "signs" else orienting.by_permutation
-    matrices = orient(loadings / read.scale[:, None])
+    among = "signs" if symmetry == "signs" else "permutations"
+    matrices = orient_draws(loadings / read.scale[:, None], among)
     variables = {"loadings": read.labelled(loadings @ matrices, *MATRIX)}
     if not np.allclose(correlation, np.eye(correlation.shape[-1])):
         correlation = matrices.mT @ correlation @ matrices
