@@ -196,6 +196,7 @@ class Identification(display.Printable):
     absent: list[tuple[Any, Any]] = field(default_factory=list)  # a factor, a group without it
     merged: list[tuple[Any, Any]] = field(default_factory=list)  # a factor, one that does its work
     fit: Fit | None = None  # of the same data, without priors
+    is_refit: bool = False  # then its errors are not robust, since a saved result may lack the rows
     is_prior_in_conflict: bool = False  # so that the point is that fit's, and not the result's
     is_design: bool = False  # whether the point is only a generic one
     tied_optima: tuple[ModelPoint, ...] = ()  # as high as a fit, though with other moments
@@ -362,7 +363,7 @@ class Identification(display.Printable):
             fit, scale = _fit_to_exact_moments(self), np.sqrt(MANY_ROWS / self.n_obs)
         else:
             return None
-        reported = fit.standard_errors()
+        reported = fit.standard_errors(robust=not self.is_refit)
         margins = Z_95 * scale * reported.errors.uniquenesses
         widths = 2 * Z_95 * scale * reported.errors.standardized_uniquenesses
         is_precise = (margins <= reported.estimates.uniquenesses) & (widths < WIDE)  # NaN is not

@@ -247,8 +247,8 @@ def by_the_data_alone(found: Identification, fit: Fit) -> Identification:
     point = model_point(fit)
     support = support_of_fit(fit, point, {})
     if found.n_supported < support.n_supported or _is_rejected(found.point, point, fit):
-        return replace(with_support(_study_fit(fit), support), fit=fit, is_prior_in_conflict=True)
-    return replace(with_support(found, support), fit=fit)
+        found = replace(_study_fit(fit), is_prior_in_conflict=True)
+    return replace(with_support(found, support), fit=fit, is_refit=True)
 
 
 def _is_rejected(estimate: ModelPoint, best: ModelPoint, fit: Fit) -> bool:
