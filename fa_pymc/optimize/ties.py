@@ -7,8 +7,7 @@ from fa_pymc.data.tolerances import SAME_ESTIMATE
 from fa_pymc.optimize.problem import Problem, Solution
 from fa_pymc.optimize.stationary import Kind, examine
 from fa_pymc.spec.point import Point
-from fa_pymc.spec.scales import bottom_up, unit_of
-from fa_pymc.spec.syntax import LOADING
+from fa_pymc.spec.signs import cell_signs
 from fa_pymc.spec.table import ParameterTable
 
 ERROR_MARGIN = 10  # on score / curvature, which is about how far a solver stopped from its optimum
@@ -41,13 +40,7 @@ def distance(first: Point, second: Point) -> float:
 
 def with_signs_of(table: ParameterTable, reference: Array, values: Array) -> Array:
     """The cells `values`, with each factor's sign the one that agrees best with `reference`."""
-    op, group, row, column = table.cells
-    signs = np.ones((len(table.groups), table.n_variables + table.n_factors))
-    products = np.where(op == LOADING, values * reference, 0)
-    for factor in bottom_up(table):
-        agreement = np.where(column == factor, products * signs[group, row], 0)
-        signs[:, factor] = np.where(np.bincount(group, agreement) < 0, -1, 1)
-    return values * unit_of(table.cells, signs)
+    return values * cell_signs(table, values, reference)
 
 
 def _group_within(

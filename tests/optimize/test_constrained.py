@@ -37,9 +37,9 @@ def test_the_derivatives_are_those_of_the_density(priors):
     assert_allclose(problem.curvature(theta), -slopes[:, 1:], atol=1e-5)
 
 
-@pytest.mark.parametrize("grid_cost", [0, np.inf])
-def test_the_information_is_the_derivative_with_many_patterns(grid_cost, monkeypatch):
-    monkeypatch.setattr(derivatives, "GRID_COST", grid_cost)
+@pytest.mark.parametrize("on_grid", [True, False])
+def test_the_information_is_the_derivative_with_many_patterns(on_grid, monkeypatch):
+    monkeypatch.setattr(derivatives.CellDerivatives, "_is_grid_quicker", lambda *_: on_grid)
     rows = SCHOOLS.assign(**dict(zip(HS, with_gaps(HS, 0.08).T)))
     problem = pose(observe(rows, EVERYTHING).moments, EVERYTHING, None)
     rng = np.random.default_rng(0)
