@@ -25,7 +25,6 @@ from fa_pymc.spec.scales import linked_factors, unit_of
 from fa_pymc.spec.syntax import COVARIANCE, LOADING
 from fa_pymc.spec.table import ParameterTable
 
-DIFFERENT = SAME_ESTIMATE
 MOST_IMAGES = 64  # all the solutions of seven unlinked forms
 JACOBIAN_VALUES = 2e7  # the most that are held at a time
 

@@ -6,7 +6,7 @@ its own ψ and v. So each penalised climb gives one exact point of the surface, 
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -63,19 +63,18 @@ def _penalised_density(
 
 def likelihood_surface(
     problem: Problem,
-    optimum: Any,
+    optimum: Array,
     variable: int,
     group: int,
     uniquenesses: Array,
     variances: Array,
 ) -> Surface:
-    """Near each pair of these increasing, evenly spaced values. `optimum` is a Point, or θ.
+    """Near each pair of these increasing, evenly spaced values. `optimum` is θ at the maximum.
 
     The climbs go outward from the optimum, each from the end of its neighbour.
     """
     steps = np.array([np.diff(uniquenesses).mean(), np.diff(variances).mean()])
     stiffness = STIFFNESS * len(uniquenesses) * len(variances) / steps**2
-    optimum = optimum.ravel()
     tolerance = np.sqrt(2 * SHORTFALL / problem.data.n_obs) / 10
     psi, communality, _ = _describe(problem, optimum, variable, group)
     found = np.empty((3, len(uniquenesses), len(variances)))
