@@ -70,8 +70,9 @@ def check_gibbs_densities(
 
         cells = tables.cell_values(table, Draws(loadings, np.eye(k), np.ones(p), np.zeros(p), cuts))
         by_kind = _log_priors(problem, cells)
-        expected = by_kind.get("loadings", 0) + by_kind.get("cross_loadings", 0)
-        prior_errors.append(abs(structure.log_prior_of(loadings) - expected) / (1 + abs(expected)))
+        of_loadings = by_kind.get("loadings", 0) + by_kind.get("cross_loadings", 0)
+        gap = structure.log_prior_of(loadings) - of_loadings
+        prior_errors.append(abs(gap) / (1 + abs(of_loadings)))
     return Errors(
         values={"the sampler": worst(likelihood_errors), "the sampler's prior": worst(prior_errors)}
     )
