@@ -287,7 +287,7 @@ def _normal_optima(
     normal = NORMAL.pose(weighted, model, problem.priors, floor)
     if problem.can_rotate:  # whose solvers are much quicker without priors
         normal = replace(normal, priors=None)
-    found = normal_search(weighted, model, normal, n_starts, rng)
+    found = normal_search(weighted, replace(model, family="normal"), normal, n_starts, rng)
     starts = [
         problem.start_at(normal.scaling.stated_values(optimum.theta))
         for optimum in found.optima[:N_FINALISTS]
