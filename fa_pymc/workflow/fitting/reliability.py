@@ -51,9 +51,10 @@ def reliability(result: Any, prob: float = 0.95, robust: bool = True) -> pd.Data
 
 def _of_fit(fit: Fit, prob: float, robust: bool) -> pd.DataFrame:
     table, answers = fit.stated, None
-    if (cuts := fit.family.cuts(fit.estimate)) is not None:
+    coding, cuts = fit.family.coding, fit.family.cuts(fit.estimate)
+    if coding is not None and cuts is not None:
         spreads = np.sqrt(table.arrange(fit.values).variances()[0])
-        answers = AnswerScores.of(fit.family.coding, cuts / spreads[:, None])
+        answers = AnswerScores.of(coding, cuts / spreads[:, None])
     listed = table.arrange(np.where(table.is_cross_loading, 0, fit.values))
     sums = Sums.of(listed, fit.correlated, None if fit.model.is_exploratory else table, answers)
 
@@ -86,9 +87,10 @@ def _of_draws(posterior: Any, prob: float) -> pd.DataFrame:
             for cells in (values, np.where(working.is_cross_loading, 0, values))
         )
     cost = len(read.groups) * len(read.names) ** 2
-    if "thresholds" in read.own:
-        cuts = read.distribution.cuts(read.own["thresholds"]).mean(axis=0)
-        answers, cost = AnswerScores.of(read.family.coding, cuts), cost * cuts.shape[1] ** 2
+    if (coding := read.family.coding) is not None:
+        distribution: Any = read.distribution
+        cuts = distribution.cuts(read.own["thresholds"]).mean(axis=0)
+        answers, cost = AnswerScores.of(coding, cuts), cost * cuts.shape[1] ** 2
         draws = draws.take(read.spacing(ORDINAL_DRAWS))
     table = None if read.model.is_exploratory else read.model.table(read.names, read.groups)
     center = Matrices(*(part.mean(axis=0) for part in listed))

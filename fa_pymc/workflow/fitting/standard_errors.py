@@ -238,12 +238,10 @@ def withhold(fit: FittedModel, errors: Estimates) -> tuple[Estimates, list[str]]
 
 def _disputed(fit: FittedModel, layout: Estimates) -> Estimates:
     """True for the estimates on which solutions that fit equally well disagree."""
-    if rivals_of(fit).values is None:
+    if (rivals := rivals_of(fit).values) is None:
         return Estimates(*(np.zeros(part.shape, dtype=bool) for part in layout))
     units = Estimates.of(fit.stated, fit.values).units().flatten()
-    return layout.unflatten(
-        disagree(Estimates.of(fit.stated, rivals_of(fit).values).flatten() / units)
-    )
+    return layout.unflatten(disagree(Estimates.of(fit.stated, rivals).flatten() / units))
 
 
 def delta_method(fit: FittedModel, robust: bool) -> Neighbours:
