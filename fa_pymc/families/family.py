@@ -303,20 +303,17 @@ class Family[O: Objective](ABC):
     def difference_test(
         self, narrow: Estimate[O], wide: Estimate[O], of_narrow: Indices, of_wide: Indices
     ) -> tuple[float, int, float]:
-        """The statistic for a model nested in another, its df, and its scaled form or NaN."""
+        """The statistic for a model nested in another, its df, and its scaled form.
+
+        That is NaN unless both have one saturated model.
+        """
+        is_same = narrow.data.labels == wide.data.labels
+        is_same &= self.count_statistics(narrow) == self.count_statistics(wide)
         return (
             max(2 * (wide.value - narrow.value), 0.0),
             wide.n_effective_parameters - narrow.n_effective_parameters,
-            self.scaled_difference(narrow, wide, of_narrow, of_wide),
+            scaled_difference(of_narrow, of_wide) if is_same else np.nan,
         )
-
-    def scaled_difference(
-        self, narrow: Estimate[O], wide: Estimate[O], of_narrow: Indices, of_wide: Indices
-    ) -> float:
-        """Satorra and Bentler's statistic, which needs one saturated model for both; or NaN."""
-        is_same = narrow.data.labels == wide.data.labels
-        is_same &= self.count_statistics(narrow) == self.count_statistics(wide)
-        return scaled_difference(of_narrow, of_wide) if is_same else np.nan
 
     def has_nested_own_parameters(self, narrow: Estimate[O], wide: Estimate[O]) -> bool:
         """Whether the family's own parameters can do in `wide` all that they can in `narrow`."""
@@ -413,6 +410,11 @@ class Family[O: Objective](ABC):
     @abstractmethod
     def without_rows(self, estimate: Estimate[O]) -> Estimate[O]:
         """The same estimate, having computed all that it will need of the rows and let them go."""
+
+    @property
+    def attrs(self) -> dict[str, str]:
+        """What a file needs, beside the model, to choose this family again."""
+        return {}
 
     def saved(self, estimate: Estimate[O]) -> dict[str, Array]:
         """What a file needs, beside the moments and `row_sums`, to restore the objective."""

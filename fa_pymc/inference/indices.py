@@ -139,7 +139,8 @@ class Indices(display.Printable):
     @property
     def tests(self) -> list[FitTest]:
         """Those that exist. The scaled one comes first, since it assumes less."""
-        tests = [self._scaled, self._unscaled] if self.theory else [self._scaled]
+        unscaled = FitTest(self.theory, *(getattr(self, name) for name in FitTest._fields[1:]))
+        tests = [self._scaled, unscaled] if self.theory else [self._scaled]
         return [test for test in tests if not isnan(test.p_value)]
 
     def presentation(self) -> list[Part]:
@@ -171,10 +172,6 @@ class Indices(display.Printable):
             cfi=self.cfi_scaled,
             tli=self.tli_scaled,
         )
-
-    @property
-    def _unscaled(self) -> FitTest:
-        return FitTest(self.theory, *(getattr(self, name) for name in FitTest._fields[1:]))
 
     def _table(self) -> Table:
         tests = pd.DataFrame(self.tests).set_index("name").rename_axis(None)

@@ -16,9 +16,6 @@ from fa_pymc.data.arrays import Array
 from fa_pymc.data.tolerances import LEAST_VARIANCE
 from fa_pymc.spec.point import Point
 
-# A variance that the model fixes at zero is computed as this, since the likelihoods divide by it.
-# On the standardised scale that moves ℓ by about as much per row.
-
 
 class Matrices(NamedTuple):
     """One group's matrices, or a gradient in the same layout. Leading axes are batch axes.
@@ -122,7 +119,10 @@ class Reduction:
 
     @classmethod
     def of(cls, matrices: Matrices, correlated: Array) -> "Reduction":
-        """Raises `LinAlgError` unless Z and Θ are covariance matrices. Takes batches."""
+        """Raises `LinAlgError` unless Z and Θ are covariance matrices. Takes batches.
+
+        A variance that is fixed at zero counts as LEAST_VARIANCE, since likelihoods divide by it.
+        """
         effects = matrices.total_effects()
         padding = LEAST_VARIANCE * np.eye(effects.shape[-1])
         disturbance_root = np.linalg.cholesky(matrices.disturbance_covariance + padding)

@@ -107,8 +107,29 @@ class Tabulated:
         coefficients, _ = _fit_pieces(of_t, self.edges, *self.support)
         return replace(self, coefficients=coefficients, source=None)
 
-    def to_pymc(self, name: str, **options: Any) -> Any:
-        return _as_variable(self, name, **options)
+    def to_pymc(self, name: str, dims: str) -> Any:
+        """A variable of the current model: the user's distribution if at hand, or its pieces."""
+        import pymc as pm
+        import pytensor
+        import pytensor.tensor as pt
+        from pymc.distributions.shape_utils import change_dist_size
+
+        model = pm.modelcontext(None)
+        size = len(model.coords[dims])
+        transform = pm.distributions.transforms.Interval(bounds_fn=lambda *_: self.support)
+        if not self.lower.any() and np.isinf(self.upper).all():
+            transform = pm.distributions.transforms.log
+        if self.source is not None and self.source.dtype == pytensor.config.floatX:
+            variable = change_dist_size(self.source, (size,))
+            return model.register_rv(variable, name, dims=dims, default_transform=transform)
+        return pm.CustomDist(
+            name,
+            logp=lambda value: _graph_of_log_density(self, value),
+            random=lambda rng, size: self.draw(rng, tuple(size)),
+            support_point=lambda rv, size: pt.full(size, bounded(0.0, *self.support)),
+            dims=dims,
+            default_transform=transform,
+        )
 
     def to_dict(self) -> dict[str, Any]:
         arrays = {name: getattr(self, name).tolist() for name in ARRAYS}
@@ -265,31 +286,6 @@ def _fit_pieces(
     allowed = TOLERANCE + ROUNDING * (values / np.minimum(values - lower, upper - values))
     is_close = errors.reshape(values.shape).max(axis=0) < allowed.max(axis=0)
     return coefficients.reshape(DEGREE + 1, *values.shape[1:]).T, is_close.all(axis=1)
-
-
-def _as_variable(prior: Tabulated, name: str, dims: str) -> Any:
-    """In the current model: the user's own distribution if it is at hand, or else its pieces."""
-    import pymc as pm
-    import pytensor
-    import pytensor.tensor as pt
-    from pymc.distributions.shape_utils import change_dist_size
-
-    model = pm.modelcontext(None)
-    size = len(model.coords[dims])
-    transform = pm.distributions.transforms.Interval(bounds_fn=lambda *_: prior.support)
-    if not prior.lower.any() and np.isinf(prior.upper).all():
-        transform = pm.distributions.transforms.log
-    if prior.source is not None and prior.source.dtype == pytensor.config.floatX:
-        variable = change_dist_size(prior.source, (size,))
-        return model.register_rv(variable, name, dims=dims, default_transform=transform)
-    return pm.CustomDist(
-        name,
-        logp=lambda value: _graph_of_log_density(prior, value),
-        random=lambda rng, size: prior.draw(rng, tuple(size)),
-        support_point=lambda rv, size: pt.full(size, bounded(0.0, *prior.support)),
-        dims=dims,
-        default_transform=transform,
-    )
 
 
 def _graph_of_log_density(prior: Tabulated, values: Any) -> Any:

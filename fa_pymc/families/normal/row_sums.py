@@ -14,8 +14,14 @@ from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.row_sources import Chunk
 from fa_pymc.inference.estimate import Estimate
-from fa_pymc.inference.row_scores import can_read_rows, score_products, sum_over_rows
-from fa_pymc.inference.scaled_test import exploratory_trace, independence_trace, saturated_trace
+from fa_pymc.inference.row_scores import (
+    can_read_rows,
+    exploratory_trace,
+    independence_trace,
+    saturated_trace,
+    score_products,
+    sum_over_rows,
+)
 from fa_pymc.optimize.derivatives import derivatives_by_group
 
 FEW_PARAMETERS = 1000  # up to these, inverting the information takes a fraction of a second

@@ -20,7 +20,7 @@ from fa_pymc.families.distribution import (
     Measurement,
     ParameterDraws,
 )
-from fa_pymc.families.ordinal.margins import FAR
+from fa_pymc.families.ordinal.correlations import FAR
 from fa_pymc.families.ordinal.scores import answers_to
 from fa_pymc.inference.estimate import Estimate
 

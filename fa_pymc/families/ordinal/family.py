@@ -15,10 +15,9 @@ from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.items import Coding, Items
 from fa_pymc.display import count, figure, listing
 from fa_pymc.families.family import Family
-from fa_pymc.families.ordinal import inference, solve
-from fa_pymc.families.ordinal.correlations import FEWEST_ROWS, LARGEST, Correlations
+from fa_pymc.families.ordinal import least_squares, solve
+from fa_pymc.families.ordinal.correlations import FEWEST_ROWS, LARGEST, Correlations, Margins
 from fa_pymc.families.ordinal.least_squares import LeastSquares, searched
-from fa_pymc.families.ordinal.margins import Margins
 from fa_pymc.families.ordinal.scores import Answers, answers_to, posterior_modes
 from fa_pymc.families.ordinal.statistics import Statistics
 from fa_pymc.families.refusals import Feature
@@ -40,6 +39,8 @@ from fa_pymc.spec.table import Cells
 FEWEST_OTHERS = 5
 SIMULATED_ROWS = 20_000  # a determinacy of 0.85 then has a standard error of 0.002
 PAIRS_NAMED = 4
+SAVED_MARGINS = ("cuts", "center", "scale", "counts")
+SAVED_STATISTICS = ("correlations", "weights", "answer_covariance", "corrected")
 MAX_VARIABLES = 200  # their 20,000 correlations have a covariance matrix of 3 GB
 AS_CONTINUOUS = "FactorModel(..., ordinal=False), or --ordinal none on the command line"
 
@@ -166,7 +167,7 @@ class Ordinal(Family[LeastSquares]):
     ) -> Problem[LeastSquares]:
         problem = super().pose(data, model, priors, floor)
         generic = np.random.default_rng(0).uniform(0.5, 1, problem.table.n_parameters)
-        if len(cells := inference.open_scales(problem, generic)):
+        if len(cells := least_squares.open_scales(problem, generic)):
             raise ValueError(
                 f"The model does not identify {listing(map(problem.table.describe, cells))}. A "
                 "free scale factor needs its item's loading or thresholds to be fixed, or equal "
@@ -197,7 +198,7 @@ class Ordinal(Family[LeastSquares]):
         best: Solution,
     ) -> OrdinalEstimate:
         objective = problem.objective
-        is_crossed = (np.diff(_fitted_cuts(problem, best.theta)) < 0).any(axis=1)
+        is_crossed = (np.diff(least_squares.fitted_cuts(problem, best.theta)) < 0).any(axis=1)
         if is_crossed.any():
             items = listing(self.coding.names[j] for j in np.flatnonzero(is_crossed))
             raise ValueError(
@@ -234,23 +235,15 @@ class Ordinal(Family[LeastSquares]):
         problem, shared = estimate.problem, estimate.problem.data
         whole = Scaling.standardize(problem.scaling.stated, shared.center, shared.scale)
         theta = np.append(theta, estimate.theta[problem.n_structural :])
-        return inference.score_tests(replace(problem, scaling=whole), theta, cells)
+        return least_squares.score_tests(replace(problem, scaling=whole), theta, cells)
 
     def difference_test(
         self, narrow: OrdinalEstimate, wide: OrdinalEstimate, of_narrow: Indices, of_wide: Indices
     ) -> tuple[float, int, float]:
-        """The rise in (n − 1)F has no χ² distribution, so the one statistic is the scaled one."""
-        statistic = self.scaled_difference(narrow, wide, of_narrow, of_wide)
-        return statistic, of_narrow.df - of_wide.df, np.nan
-
-    def scaled_difference(
-        self, narrow: OrdinalEstimate, wide: OrdinalEstimate, of_narrow: Indices, of_wide: Indices
-    ) -> float:
-        """Satorra's (2000) statistic, scaled and shifted as in lavaan's `anova`."""
-        correction = inference.difference_mixture(narrow, wide).correction(
-            of_narrow.df - of_wide.df
-        )
-        return correction.apply(of_narrow.chi_square - of_wide.chi_square)
+        """Satorra's (2000) statistic, as in lavaan's `anova`. The unscaled one is no χ²."""
+        df = of_narrow.df - of_wide.df
+        correction = least_squares.difference_mixture(narrow, wide).correction(df)
+        return correction.apply(of_narrow.chi_square - of_wide.chi_square), df, np.nan
 
     def with_rows(self, estimate: OrdinalEstimate, data: GroupedMoments) -> OrdinalEstimate:
         if data.items is None or _statistics(estimate).influence:
@@ -310,7 +303,7 @@ class Ordinal(Family[LeastSquares]):
         return np.full(len(scales), np.nan), covariance
 
     def corrections(self, estimate: OrdinalEstimate) -> tuple[Correction, Correction]:
-        model, baseline = (inference.Mixture(*sums) for sums in _row_sums(estimate)[1].tolist())
+        model, baseline = (least_squares.Mixture(*sums) for sums in _row_sums(estimate)[1].tolist())
         return model.correction(self.df(estimate)), baseline.correction(self.count_pairs(estimate))
 
     def forms(self, estimate: OrdinalEstimate) -> tuple[Forms, ...]:
@@ -348,7 +341,7 @@ class Ordinal(Family[LeastSquares]):
         return {name: list(own) for name, own in zip(coding.names, coding.categories) if own}
 
     def cuts(self, estimate: OrdinalEstimate) -> Array:
-        return _fitted_cuts(estimate.problem, estimate.theta)
+        return least_squares.fitted_cuts(estimate.problem, estimate.theta)
 
     def values_by_group(self, estimate: OrdinalEstimate) -> Array:
         return np.array([estimate.value])
@@ -415,53 +408,35 @@ class Ordinal(Family[LeastSquares]):
         objective = replace(estimate.problem.objective, statistics=statistics)
         return replace(estimate, problem=replace(estimate.problem, objective=objective))
 
+    @property
+    def attrs(self) -> dict[str, str]:
+        return {"coding": self.coding.to_json()}
+
     def saved(self, estimate: OrdinalEstimate) -> dict[str, Array]:
         objective, statistics = estimate.problem.objective, _statistics(estimate)
         return {
             "multipliers": objective.multipliers + np.zeros(len(self.coding.names)),
             "stiffness": np.array(objective.stiffness),
-            "cuts": statistics.margins.cuts,
-            "center": statistics.margins.center,
-            "scale": statistics.margins.scale,
-            "counts": statistics.margins.counts,
-            "correlations": statistics.correlations,
-            "weights": statistics.weights,
-            "answer_covariance": statistics.answer_covariance,
-            "corrected": statistics.corrected,
+            **{name: getattr(statistics.margins, name) for name in SAVED_MARGINS},
+            **{name: getattr(statistics, name) for name in SAVED_STATISTICS},
         }
 
     def restored(
         self, data: GroupedMoments, saved: dict[str, Array], can_rotate: bool
     ) -> LeastSquares:
-        of_margins = (saved[name] for name in ("cuts", "center", "scale", "counts"))
-        statistics = Statistics(
-            coding=self.coding,
-            margins=Margins(self.coding.is_ordinal, *of_margins),
-            n_obs=data.pooled.n_obs,
-            correlations=saved["correlations"],
-            weights=saved["weights"],
-            answer_covariance=saved["answer_covariance"],
-            corrected=saved["corrected"],
-        )
-        objective = LeastSquares.of(statistics)
-        return replace(
-            objective, multipliers=saved["multipliers"], stiffness=float(saved["stiffness"])
-        )
+        margins = Margins(self.coding.is_ordinal, **{name: saved[name] for name in SAVED_MARGINS})
+        arrays: dict[str, Any] = {name: saved[name] for name in SAVED_STATISTICS}
+        statistics = Statistics(self.coding, margins, data.pooled.n_obs, **arrays)
+        latent = statistics.latent_moments.standardized
+        return LeastSquares(latent, statistics, saved["multipliers"], float(saved["stiffness"]))
 
 
 def _statistics(estimate: OrdinalEstimate) -> Statistics:
     return estimate.problem.objective.statistics
 
 
-def _fitted_cuts(problem: Problem[LeastSquares], theta: Array) -> Array:
-    table, cuts = problem.table, problem.objective.statistics.margins.cuts.copy()
-    own = table.cells.op == THRESHOLD
-    cuts[table.cells.row[own], table.cells.column[own] + 1] = table.values(theta)[own]
-    return cuts
-
-
 def _row_sums(estimate: OrdinalEstimate) -> list[Array]:
-    compute = partial(inference.row_sums, estimate.problem, estimate.theta)
+    compute = partial(least_squares.row_sums, estimate.problem, estimate.theta)
     return estimate.kept(["score_covariance", "mixtures"], compute)
 
 

@@ -6,21 +6,30 @@ the method of multipliers, which has nothing to do unless the uniqueness is fixe
 
 A model may give an item a scale factor s, one over the standard deviation of its latent response.
 Then sᵢsⱼΣᵢⱼ stands for Σᵢⱼ in all of this, and sⱼτ for a threshold τ.
+
+The weights W are only the diagonal of the right ones. With Γ the statistics' covariance, the score
+has the covariance n²ΔᵀWΓWΔ. Under the model, nF is a weighted sum of χ²₁ variables, whose weights
+are the eigenvalues of nUΓ, where U = W − WΔ(ΔᵀWΔ)⁻¹ΔᵀW.
 """
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from math import nan, sqrt
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fa_pymc.data.arrays import Array
+from fa_pymc.data.arrays import Array, batches
 from fa_pymc.data.standardized import Stack, Standardized
 from fa_pymc.families.ordinal.statistics import Statistics
-from fa_pymc.optimize.derivatives import derivatives_by_group
+from fa_pymc.inference.estimate import Estimate
+from fa_pymc.inference.indices import Correction
+from fa_pymc.inference.modification import REDUNDANT
+from fa_pymc.inference.sampling_error import FLAT_EXPECTED, tangent_basis
+from fa_pymc.optimize.derivatives import CellDerivatives, derivatives_by_group
 from fa_pymc.optimize.problem import Objective, Problem
 from fa_pymc.spec.syntax import SCALE, THRESHOLD
-from fa_pymc.spec.table import ParameterTable
+from fa_pymc.spec.table import Cells, ParameterTable
 
 STIFFENING = 10  # of the constraints' weight, each time that they are found not to hold
 MAX_STIFFNESS = 1e3  # beyond this, the valley along them is too narrow to climb
@@ -242,3 +251,114 @@ def _scale_jacobian(table: ParameterTable) -> Array:
     jacobian = np.zeros((table.n_variables, table.n_parameters))
     jacobian[table.cells.row[cells], table.index[cells]] = table.coefficient[cells]
     return jacobian
+
+
+class Mixture(NamedTuple):
+    """A weighted sum of χ²₁ variables, by the sums of its weights and of their squares."""
+
+    total: float
+    squares: float
+
+    @classmethod
+    def of(cls, root: Array) -> "Mixture":
+        """The weights are the eigenvalues of `root` `root`ᵀ."""
+        product = root @ root.T if len(root) <= root.shape[1] else root.T @ root
+        return cls(float(np.trace(product)), float(np.vdot(product, product)))
+
+    def scaling_factor(self, df: int) -> float:
+        return sqrt(self.squares / df) if df > 0 and self.squares > 0 else nan
+
+    def correction(self, df: int) -> Correction:
+        """The scale and shift to the mean and variance of χ² (Asparouhov and Muthén, 2010)."""
+        factor = self.scaling_factor(df)
+        return Correction(factor, shift=df - self.total / factor)
+
+
+def row_sums(problem: Problem[LeastSquares], theta: Array) -> tuple[Array, list[Mixture]]:
+    """The score's covariance, and the mixtures of the model's test and the independence model's."""
+    objective, root = problem.objective, whitened_root(problem.objective)
+    weights = np.sqrt(problem.data.n_obs * objective.weights)
+    scores = root @ (objective.jacobian(problem.table, theta) * weights[:, None])
+    fitted = fitted_directions(problem, theta)
+    first, second = np.triu_indices(problem.table.n_variables)
+    baseline = Mixture.of(root[:, np.flatnonzero(first != second)])
+    return scores.T @ scores, [Mixture.of(root - root @ fitted @ fitted.T), baseline]
+
+
+def whitened_root(objective: LeastSquares) -> Array:
+    """A root of the covariance of the statistics, once they are multiplied by √(nW)."""
+    influence = objective.statistics.influence
+    if influence is None:
+        raise ValueError("This needs the rows, which a saved fit does not keep. Fit them again.")
+    return influence.root * np.sqrt(objective.data.n_obs * objective.weights)
+
+
+def fitted_directions(problem: Problem[LeastSquares], theta: Array) -> Array:
+    """An orthonormal basis of the moves that the model can make, in the statistics times √W."""
+    objective, table = problem.objective, problem.table
+    allowed = tangent_basis(objective.constraint_normals(table, theta))
+    moves = objective.jacobian(table, theta) @ allowed * np.sqrt(objective.weights)[:, None]
+    values, vectors = np.linalg.eigh(moves.T @ moves)
+    return moves @ (vectors[:, values > FLAT_EXPECTED] / np.sqrt(values[values > FLAT_EXPECTED]))
+
+
+def score_tests(problem: Problem[LeastSquares], theta: Array, cells: Cells) -> tuple[Array, Array]:
+    """The expected fall in nF on freeing each cell, and its change; NaN if it adds nothing.
+
+    Each ordinal uniqueness is taken to follow, so that its variable's variance stays at 1.
+    """
+    objective, table = problem.objective, problem.table
+    first, second = np.triu_indices(table.n_variables)
+    roots, scales = np.sqrt(objective.statistics.weights), objective.scales(table, theta)
+    residuals = (objective.residuals(table, theta) * roots)[first, second]
+    weights = (roots * np.outer(scales, scales))[first, second, None]
+    fitted = fitted_directions(problem, theta)[: len(first)]
+    matrices = table.matrices(theta).take(0)
+    scores, left = np.zeros((2, len(cells.op)))
+    for some in batches(len(cells.op), len(first)):
+        moves = CellDerivatives.at(matrices, table.correlated, cells.take(some))
+        added = moves.of_covariance(first, second) * weights
+        own = np.sum(added**2, axis=0)
+        unexplained = own - np.sum((fitted.T @ added) ** 2, axis=0)
+        scores[some] = residuals @ added
+        left[some] = np.where(unexplained > REDUNDANT * own, unexplained, np.nan)
+    return problem.data.n_obs * scores**2 / left, scores / left
+
+
+def difference_mixture(narrow: Estimate[LeastSquares], wide: Estimate[LeastSquares]) -> Mixture:
+    """The distribution of the rise in nF, along the moves that only the wider model can make."""
+    of_narrow, of_wide = (fitted_directions(own.problem, own.theta) for own in (narrow, wide))
+    names = narrow.problem.table.names
+    variables = np.array([names.index(name) for name in wide.problem.table.names])
+    # The narrow model's statistics are put in the wider one's order of variables.
+    p = len(names)
+    first, second = np.triu_indices(p)
+    place = np.zeros((p, p), dtype=int)
+    place[first, second] = place[second, first] = np.arange(len(first))
+    has_threshold = narrow.problem.objective.statistics.margins.threshold_places[0]
+    order = np.concatenate(
+        [
+            place[variables[first], variables[second]],
+            len(first) + variables,
+            len(first) + p + np.argsort(np.argsort(variables)[has_threshold], kind="stable"),
+        ]
+    )
+    added = of_wide @ tangent_basis(of_narrow[order].T @ of_wide)
+    return Mixture.of(whitened_root(wide.problem.objective) @ added)
+
+
+def open_scales(problem: Problem[LeastSquares], theta: Array) -> Array:
+    """The cells of the scale factors that can move without changing any fitted statistic."""
+    table = problem.table
+    cells = np.flatnonzero((table.cells.op == SCALE) & table.is_free)
+    if not len(cells):
+        return cells
+    flat = tangent_basis(problem.objective.jacobian(table, theta))
+    return cells[np.sum(flat[table.index[cells]] ** 2, axis=1) > REDUNDANT]
+
+
+def fitted_cuts(problem: Problem[LeastSquares], theta: Array) -> Array:
+    table, cuts = problem.table, problem.objective.statistics.margins.cuts.copy()
+    own = table.cells.op == THRESHOLD
+    cuts[table.cells.row[own], table.cells.column[own] + 1] = table.values(theta)[own]
+    return cuts

@@ -21,10 +21,10 @@ from fa_pymc.data.tolerances import LOWEST_FLOOR, SAME_ESTIMATE
 from fa_pymc.display import listing
 from fa_pymc.families.choose import choose_family
 from fa_pymc.families.family import model_table
+from fa_pymc.families.ordinal.correlations import Margins
 from fa_pymc.families.ordinal.gibbs import chains, tables
 from fa_pymc.families.ordinal.gibbs.likelihood import row_log_likelihoods
 from fa_pymc.families.ordinal.gibbs.model import Draws, Rows, Structure
-from fa_pymc.families.ordinal.margins import Margins
 from fa_pymc.families.ordinal.statistics import Statistics
 from fa_pymc.families.refusals import Feature
 from fa_pymc.families.sampler import KnownSolutions, Sampler

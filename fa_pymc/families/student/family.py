@@ -17,14 +17,16 @@ from fa_pymc.data.weights import weigh
 from fa_pymc.families.family import Family
 from fa_pymc.families.normal.family import FAMILY as NORMAL
 from fa_pymc.families.refusals import Feature
-from fa_pymc.families.student.likelihood import StudentLikelihood, nu_at, row_scores
-from fa_pymc.families.student.tails import LEAST_NU, MOST_NU, NU_PRIOR, Distances
-from fa_pymc.families.student.unrestricted import (
+from fa_pymc.families.student.likelihood import (
+    StudentLikelihood,
     Unrestricted,
     fit_unrestricted,
+    nu_at,
+    row_scores,
     terms_at,
     unrestricted_trace,
 )
+from fa_pymc.families.student.tails import LEAST_NU, MOST_NU, NU_PRIOR, Distances
 from fa_pymc.gaussian.objective import GaussianLikelihood
 from fa_pymc.inference.estimate import Estimate
 from fa_pymc.inference.indices import Correction
@@ -171,7 +173,7 @@ class StudentT(Family[StudentLikelihood]):
         return scores[:, : len(moves.a) + _is_nu_estimated(estimate)]
 
     def corrections(self, estimate: StudentEstimate) -> tuple[Correction, Correction] | str:
-        """Those of Yuan and Bentler (see `inference.scaled_test`), for sampling weights alone."""
+        """Those of Yuan and Bentler (see `inference.row_scores`), for sampling weights alone."""
         if estimate.data.pooled.weighting is None:
             return ""
         if reason := _why_unscaled(estimate):
@@ -183,23 +185,29 @@ class StudentT(Family[StudentLikelihood]):
         )
 
     def why_unsaturated(self, estimate: StudentEstimate) -> str:
-        if np.isfinite(_saturated(estimate).log_likelihood):
+        if np.isfinite(_unrestricted(estimate, "saturated").log_likelihood):
             return ""
         unreached = "the saturated t model has no maximum that could be reached"
         return _why_not_tried(estimate) or unreached
 
     def saturated_value(self, estimate: StudentEstimate) -> float:
-        return float(_saturated(estimate).log_likelihood) + estimate.problem.data.log_jacobian
+        return (
+            float(_unrestricted(estimate, "saturated").log_likelihood)
+            + estimate.problem.data.log_jacobian
+        )
 
     def independence_value(self, estimate: StudentEstimate) -> float:
-        return float(_diagonal(estimate).log_likelihood) + estimate.problem.data.log_jacobian
+        return (
+            float(_unrestricted(estimate, "diagonal").log_likelihood)
+            + estimate.problem.data.log_jacobian
+        )
 
     def observed_moments(self, estimate: StudentEstimate, group: int) -> tuple[Array, Array]:
         """The location and the scale matrix of the saturated t model."""
         if reason := self.why_unsaturated(estimate):
             raise ValueError(f"There are no residuals: {reason}.")
         unpaired = estimate.data.groups[estimate.data.labels[group]].standardized.unpaired()
-        saturated = _saturated(estimate)
+        saturated = _unrestricted(estimate, "saturated")
         return saturated.means[group], np.where(unpaired, np.nan, saturated.scales[group])
 
     def normal_data(self, estimate: StudentEstimate) -> None:
@@ -248,7 +256,7 @@ class StudentT(Family[StudentLikelihood]):
             return estimate
         self.values_by_group(estimate)
         if not self.why_unsaturated(estimate) and problem.priors is None:
-            _diagonal(estimate)
+            _unrestricted(estimate, "diagonal")
             if self.df(estimate) > 0:
                 self.corrections(estimate)
         if problem.priors is None and len(estimate.theta) <= limits.DENSE_PARAMETERS:
@@ -338,7 +346,7 @@ def _why_unscaled(estimate: StudentEstimate) -> str:
     size, n_patterns = p * (p + 3) // 2, sum(len(stack.counts) for stack in stacks)
     if len(stacks) * size > limits.SCALED_TEST_PARAMETERS or n_patterns * size**2 > MOST_TRACE_WORK:
         return "the information of the saturated t model is too large to compute"
-    if not np.isfinite(_diagonal(estimate).log_likelihood):
+    if not np.isfinite(_unrestricted(estimate, "diagonal").log_likelihood):
         return "the t model of uncorrelated variables has no maximum that could be reached"
     return ""
 
@@ -349,7 +357,7 @@ def _traces(estimate: StudentEstimate) -> list[float]:
     ν counts in all three or in none, since the degrees of freedom leave it out.
     """
     objective, size = estimate.problem.objective, estimate.problem.n_structural
-    models = _saturated(estimate), _diagonal(estimate)
+    models = _unrestricted(estimate, "saturated"), _unrestricted(estimate, "diagonal")
     terms = [terms_at(objective.row_stacks, found, _fixed_nu(estimate)) for found in models]
     has_nu = _is_nu_estimated(estimate) and all(LEAST_NU < own.nu < MOST_NU for own in terms)
     information, score_covariance = _curvatures(estimate)
@@ -362,20 +370,14 @@ def _traces(estimate: StudentEstimate) -> list[float]:
     ]
 
 
-def _saturated(estimate: StudentEstimate) -> Unrestricted:
-    return _unrestricted(estimate, "saturated", is_diagonal=False)
+def _unrestricted(estimate: StudentEstimate, name: str) -> Unrestricted:
+    """The "saturated" t model, or the "diagonal" one."""
 
-
-def _diagonal(estimate: StudentEstimate) -> Unrestricted:
-    return _unrestricted(estimate, "diagonal", is_diagonal=True)
-
-
-def _unrestricted(estimate: StudentEstimate, name: str, is_diagonal: bool) -> Unrestricted:
     def compute() -> Unrestricted:
         if _why_not_tried(estimate):
             return NOT_FITTED
         stacks = estimate.problem.objective.row_stacks
-        return fit_unrestricted(stacks, estimate.points, is_diagonal, _fixed_nu(estimate))
+        return fit_unrestricted(stacks, estimate.points, name == "diagonal", _fixed_nu(estimate))
 
     names = [f"{name}_{part}" for part in Unrestricted._fields]
     log_likelihood, means, scales = estimate.kept(names, compute)

@@ -2,28 +2,39 @@
 
 Its gradient in μ and Σ is the Gaussian one, once each row's residual is multiplied by the root of
 its weight. So the Gaussian code does the work, on such a weighted `Stack`.
+
+Last come the t models that a fit is tested against: with any scale matrix, or a diagonal one.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import block_diag
 from scipy.special import polygamma
 
+from fa_pymc import progress
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.row_sources import Chunk
 from fa_pymc.data.standardized import Stack, Standardized, find_patterns
+from fa_pymc.data.tolerances import SINGULAR
 from fa_pymc.families.student.tails import LEAST_NU, MOST_NU, NU_PRIOR, Distances, best_nu
 from fa_pymc.gaussian.information import gaussian_derivatives, observed_precisions
-from fa_pymc.gaussian.likelihood import condition, split_rows
+from fa_pymc.gaussian.likelihood import condition, evaluate, score_matrix, split_rows
 from fa_pymc.gaussian.objective import GaussianLikelihood
 from fa_pymc.inference.row_scores import SolvedRows, cell_scores, score_products, solve_rows
 from fa_pymc.optimize.derivatives import CellDerivatives, derivatives_by_group
 from fa_pymc.optimize.problem import Objective
+from fa_pymc.spec.matrices import Matrices
 from fa_pymc.spec.point import Point
 from fa_pymc.spec.priors import Gamma
-from fa_pymc.spec.table import ParameterTable
+from fa_pymc.spec.syntax import COVARIANCE, INTERCEPT
+from fa_pymc.spec.table import Cells, ParameterTable
+
+MOST_STEPS = 1000
+LEVEL = 1e-10  # a step that gains less than this in ℓ per row is the last
 
 
 def stack_of_rows(rows: Array, units: Standardized, counts: Array | None = None) -> Stack:
@@ -288,3 +299,99 @@ def _gradient_of_log_nu(table: ParameterTable, theta: Array) -> Array:
 def _by_group(table: ParameterTable, theta: Array) -> list[Point]:
     points = table.points(theta)
     return [points.take(group) for group in range(len(table.groups))]
+
+
+class Unrestricted(NamedTuple):
+    """On the standardised scale. ℓ is NaN if no maximum was reached."""
+
+    log_likelihood: float
+    means: Array  # (groups, p)
+    scales: Array  # (groups, p, p)
+
+
+def fit_unrestricted(
+    stacks: Sequence[Stack], starts: Point, diagonal: bool, nu: float | None
+) -> Unrestricted:
+    """The maximum by EM from each group's point in `starts`; without `nu`, at the best ν.
+
+    Dividing Σ by the mean weight, which is 1 at the maximum, makes it several times faster (Kent,
+    Tyler and Vardi, 1994).
+    """
+    means, p = starts.mean.copy(), starts.mean.shape[1]
+    kept = np.eye(p) if diagonal else np.ones((p, p))
+    scales = kept * (
+        starts.loadings @ starts.loadings.mT + starts.uniquenesses[:, None] * np.eye(p)
+    )
+    n_obs, height = sum(len(stack.values) for stack in stacks), -np.inf
+    for _ in range(MOST_STEPS):
+        points = [_as_point(mean, scale) for mean, scale in zip(means, scales)]
+        if min((point.uniquenesses / point.variances()).min() for point in points) < SINGULAR:
+            break
+        terms = StudentTerms.at(stacks, points, nu)
+        before, height = height, float(terms.log_likelihoods.sum())
+        if height - before < LEVEL * n_obs:
+            return Unrestricted(height, means, scales)
+        for group, (stack, point) in enumerate(zip(terms.weighted_stacks, points)):
+            scale, weights = scales[group], stack.mean_weights**2
+            means[group] += scale @ evaluate(stack, point)[1].mean / weights.sum()
+            updated = scale + kept * (scale @ score_matrix(stack, point) @ scale)
+            scales[group] = (updated + updated.T) / (2 * weights.sum() / stack.counts.sum())
+        progress.tick()
+    return Unrestricted(np.nan, means, scales)
+
+
+def unrestricted_trace(
+    objective: StudentLikelihood,
+    terms: StudentTerms,
+    found: Unrestricted,
+    diagonal: bool,
+    has_nu: bool,
+) -> float:
+    """tr(A⁻¹B), for the observed information A and the score's covariance B, where `terms` are."""
+    p, parts = found.means.shape[1], []
+    for group, (mean, scale) in enumerate(zip(found.means, found.scales)):
+        observed = terms.stacks[group].observed
+        is_free = np.eye(p) if diagonal else np.triu(observed.T @ observed)
+        moves = _moments_as_cells(mean, scale, *np.nonzero(is_free))
+        information = objective.cell_information(terms, group, moves)
+        parts.append((information, objective.cell_score_covariance(terms.nu, group, moves)))
+
+    def with_shared_nu(blocks: Sequence[Array]) -> Array:
+        of_cells = block_diag(*(block[:-1, :-1] for block in blocks))
+        if not has_nu:
+            return of_cells
+        border = np.concatenate([block[-1, :-1] for block in blocks])
+        return np.block([[of_cells, border[:, None]], [border, sum(b[-1, -1] for b in blocks)]])
+
+    information, covariance = map(with_shared_nu, zip(*parts))
+    return float(np.trace(np.linalg.solve(information, covariance)))
+
+
+def terms_at(stacks: Sequence[Stack], found: Unrestricted, nu: float | None) -> StudentTerms:
+    return StudentTerms.at(stacks, list(map(_as_point, found.means, found.scales)), nu)
+
+
+def _moments_as_cells(mean: Array, scale: Array, first: Array, second: Array) -> CellDerivatives:
+    """The derivatives of a model without factors, whose cells are Σ[first, second] and μ."""
+    p = len(mean)
+    row, column = np.append(first, np.arange(p)), np.append(second, np.arange(p))
+    op = np.repeat([COVARIANCE, INTERCEPT], [len(first), p])
+    matrices = Matrices(
+        loadings=np.empty((p, 0)),
+        higher_order=np.empty((0, 0)),
+        disturbance_covariance=np.empty((0, 0)),
+        uniquenesses=scale.diagonal(),
+        residual_covariance=scale - np.diag(scale.diagonal()),
+        intercepts=mean,
+        factor_intercepts=np.empty(0),
+    )
+    return CellDerivatives.at(matrices, np.arange(p), Cells(op, np.zeros_like(row), row, column))
+
+
+def _as_point(mean: Array, scale: Array) -> Point:
+    """Any Σ as p factors, with half of the least eigenvalue of its correlations left for ψ."""
+    spread = np.sqrt(scale.diagonal())
+    values, vectors = np.linalg.eigh(scale / np.outer(spread, spread))
+    share = max(values[0] / 2, 0)
+    loadings = spread[:, None] * vectors * np.sqrt(np.maximum(values - share, 0))
+    return Point(loadings, share * spread**2, mean.copy())

@@ -12,8 +12,7 @@ import numpy as np
 
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.tolerances import DIFFERENCE_STEP as STEP
-from fa_pymc.inference.rotated import rotated_neighbours
-from fa_pymc.inference.sampling_error import Neighbours, SamplingError
+from fa_pymc.inference.sampling_error import Neighbours, SamplingError, rotated_neighbours
 from fa_pymc.optimize.problem import Problem
 from fa_pymc.rotation.alignment import align_draws
 from fa_pymc.rotation.criteria import Rotation

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fa_pymc.data.arrays import Array
+from fa_pymc.families.ordinal.correlations import FAR
 from fa_pymc.families.ordinal.gibbs.kernels import item_likelihood
 from fa_pymc.families.ordinal.gibbs.model import CUT_SCALE, Rows, State, Structure
-from fa_pymc.families.ordinal.margins import FAR
 from fa_pymc.spec.priors import MEAN_SCALE
 
 type ForChains = Callable[[Callable[[int], object]], list]

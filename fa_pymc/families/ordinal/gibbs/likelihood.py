@@ -12,11 +12,11 @@ from scipy.special import ndtri, roots_hermitenorm
 
 from fa_pymc import progress
 from fa_pymc.data.arrays import Array, batches
+from fa_pymc.families.ordinal.correlations import LOG_ROOT_TWO_PI
 from fa_pymc.families.ordinal.gibbs.chains import sharing_cores
 from fa_pymc.families.ordinal.gibbs.factors import draw_factors
 from fa_pymc.families.ordinal.gibbs.kernels import integrate_rows
 from fa_pymc.families.ordinal.gibbs.model import Rows, State, scaled_cuts
-from fa_pymc.families.ordinal.margins import LOG_ROOT_TWO_PI
 from fa_pymc.families.ordinal.scores import Answers, posterior_modes
 from fa_pymc.rotation.alignment import consensus, procrustes
 from fa_pymc.spec.point import Point

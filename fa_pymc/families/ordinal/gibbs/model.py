@@ -13,8 +13,8 @@ import numpy as np
 
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.standardized import find_patterns
+from fa_pymc.families.ordinal.correlations import FAR
 from fa_pymc.families.ordinal.gibbs.kernels import CONTINUOUS, MISSING
-from fa_pymc.families.ordinal.margins import FAR
 from fa_pymc.spec.priors import Priors
 
 CUT_SCALE = 5.0  # with a loading of 0.95, an answer that 1% give has its cut at 7.5
