@@ -67,7 +67,7 @@ def lkj_correlations(name: str, size: int, eta: float, dim: str) -> Tensor:
 
 
 @_logprob.register(CorrelationsRV)
-def _log_density(op: Any, values: list[Tensor], cholesky_factor: Tensor, **_: Any) -> Tensor:
+def _lkj_log_density(op: Any, values: list[Tensor], cholesky_factor: Tensor, **_: Any) -> Tensor:
     """That of C, less the log Jacobian of C → R, which is Σ (size − i) log Cᵢᵢ."""
     [correlations] = values
     size = _size_for(op.inner_outputs[0].type.shape[0])
