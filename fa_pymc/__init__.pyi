@@ -61,5 +61,5 @@ from .workflow.verification import verify as verify
 
 __version__: str
 from .spec.model import FactorModel as FactorModel
-from .workflow.bayes.loadings import Loadings as Loadings
+from .workflow.bayes.build_model import Loadings as Loadings
 from .workflow.selection.invariance import invariance as invariance

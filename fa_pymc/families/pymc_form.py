@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import combinations, islice
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pymc as pm
@@ -44,6 +44,14 @@ PART_ROWS = 10  # of each group, if its patterns of missing values are too many 
 # the tolerance, a gradient counts as being at least this share of the value.
 LEAST_SLOPE = 1e-5
 MOST_COORDINATES = 600  # with more, the sampler's Jacobian is too large to take by differences
+
+
+class Case(NamedTuple):
+    """What `verify` was given. `raw` has each group's data for the dense formulas."""
+
+    data: GroupedMoments
+    model: FactorModel
+    raw: list[RawData]
 
 
 class PyMCForm(ABC):
@@ -124,20 +132,11 @@ class PyMCForm(ABC):
         """The problem's `log_density` by a slow and obvious route, which shares no other's code."""
 
     @abstractmethod
-    def check_fits(
-        self, data: GroupedMoments, fits: list[Any], raw: list[RawData], rng: np.random.Generator
-    ) -> Errors:
+    def check_fits(self, case: Case, fits: list[Any], rng: np.random.Generator) -> Errors:
         """The checks that only this family has, given each engine's `Fit`."""
 
     @abstractmethod
-    def check_sampler(
-        self,
-        data: GroupedMoments,
-        model: FactorModel,
-        problem: Problem,
-        raw: list[RawData],
-        rng: np.random.Generator,
-    ) -> Errors:
+    def check_sampler(self, case: Case, problem: Problem, rng: np.random.Generator) -> Errors:
         """The checks of what `sample` would run, for a posterior's problem."""
 
 
@@ -212,37 +211,28 @@ class LikelihoodForm(PyMCForm):
         total = ReferenceValue.total(parts)
         return total if problem.priors is None else total.plus(problem.log_prior(theta)[0])
 
-    def check_fits(
-        self, data: GroupedMoments, fits: list[Any], raw: list[RawData], rng: np.random.Generator
-    ) -> Errors:
+    def check_fits(self, case: Case, fits: list[Any], rng: np.random.Generator) -> Errors:
         """Each fit's log-likelihood, against that of the μ and Σ that it shows its user."""
-        if not all(own.is_affordable for own in raw):
+        if not all(own.is_affordable for own in case.raw):
             return Errors()
         errors = []
         for fit in fits:
             density = self.shown_density(fit)
             parts = [
                 own.log_likelihood(view.mean.to_numpy(), view.covariance.to_numpy(), density)
-                for view, own in zip(list(fit.groups.values()) or [fit], raw)
+                for view, own in zip(list(fit.groups.values()) or [fit], case.raw)
             ]
             errors.append(ReferenceValue.total(parts).error_of(fit.log_likelihood))
         return Errors(values={"the reported fits": worst(errors)})
 
-    def check_sampler(
-        self,
-        data: GroupedMoments,
-        model: FactorModel,
-        problem: Problem,
-        raw: list[RawData],
-        rng: np.random.Generator,
-    ) -> Errors:
+    def check_sampler(self, case: Case, problem: Problem, rng: np.random.Generator) -> Errors:
         """The density that NUTS is given must be the reference value plus a log Jacobian.
 
         There is no second formula for its gradient or that Jacobian, so differences stand in.
         """
-        problem, raw = self.affordable_part(problem, raw)
+        problem, raw = self.affordable_part(problem, case.raw)
         center = self.random_thetas(problem, rng)[0]
-        density = family_of(data, model).sampler.density_at(problem, center)
+        density = family_of(case.data, case.model).sampler.density_at(problem, center)
         problem = _with_least_variances(problem)
 
         def expected(z: Array) -> ReferenceValue:

@@ -9,6 +9,9 @@ M = I + Λᵀ diag(w) Λ and the expectation z = M⁻¹Λᵀ(w r). Only that k �
     log|Σ| = Σ log ψ + log|M|,        rᵀΣ⁻¹r = Σ w (r − Λz)² + zᵀz.
 
 The second is a sum of squares, so it does not cancel when a uniqueness is tiny.
+
+A group's model is Σ = ΛΦΛᵀ + Θ, where Φ = (I − B)⁻¹ Z (I − B)⁻ᵀ. It is first reduced to
+uncorrelated factors. Only its layout is shared with `spec.matrices`, so `verify` can compare them.
 """
 
 from collections.abc import Sequence
@@ -25,7 +28,10 @@ from pytensor.tensor import TensorVariable as Tensor
 from pytensor.tensor.basic import Nonzero
 from pytensor.tensor.shape import Shape_i
 
+from fa_pymc.data.arrays import Array
 from fa_pymc.data.standardized import find_patterns
+from fa_pymc.data.tolerances import LEAST_VARIANCE
+from fa_pymc.spec.matrices import Matrices
 
 LOG_TWO_PI = float(np.log(2 * np.pi))
 FEW_VARIABLES = 20  # up to here, factorising Σ itself takes less time than avoiding it
@@ -272,3 +278,64 @@ def _times(rows: Tensor, matrix: Tensor) -> Tensor:
     if matrix.ndim == 2:
         return rows @ matrix
     return pt.sum(rows[..., None] * matrix, axis=-2)
+
+
+class Structure(NamedTuple):
+    """A group's model for factors of variance 1. `residual_correlation` is (r, r), or None."""
+
+    mean: Tensor
+    loadings: Tensor
+    factor_correlation: Tensor
+    uniquenesses: Tensor
+    residual_correlation: Tensor | None
+
+
+def structure_of(matrices: Matrices, correlated: Array, depth: int) -> Structure:
+    """`depth` is the longest chain of factors that load on factors: 1 for a second order.
+
+    B has no cycles, so (I − B)⁻¹ = I + B + … + B^depth.
+    """
+    identity = pt.eye(matrices.higher_order.shape[-1])
+    covariance = matrices.disturbance_covariance + LEAST_VARIANCE * identity
+    factor_mean = matrices.factor_intercepts
+    if depth:
+        effects = identity
+        for _ in range(depth):
+            effects = identity + matrices.higher_order @ effects
+        covariance, factor_mean = effects @ covariance @ effects.T, effects @ factor_mean
+    factor_sd = pt.sqrt(pt.diagonal(covariance))
+
+    uniquenesses = pt.maximum(matrices.uniquenesses, LEAST_VARIANCE)
+    residual_correlation = None
+    if len(correlated):
+        sd = pt.sqrt(uniquenesses[correlated])
+        residual_correlation = np.eye(len(correlated)) + matrices.residual_covariance / pt.outer(
+            sd, sd
+        )
+    return Structure(
+        mean=matrices.intercepts + matrices.loadings @ factor_mean,
+        loadings=matrices.loadings * factor_sd,
+        factor_correlation=covariance / pt.outer(factor_sd, factor_sd),
+        uniquenesses=uniquenesses,
+        residual_correlation=residual_correlation,
+    )
+
+
+def with_uncorrelated_factors(structure: Structure, correlated: Array) -> tuple[Tensor, Tensor]:
+    """Loadings (p, k + r) and uniquenesses with the same Σ. NaN if Φ or Θ is not positive definite.
+
+    The first k columns are Λ chol(Φ). The others carry the residuals' correlations R, as
+    R = sI + LLᵀ. Any share s below R's least eigenvalue will do, and 1 / tr R⁻¹ is below it.
+    """
+    loadings = structure.loadings @ pt.linalg.cholesky(structure.factor_correlation)
+    uniquenesses, correlation = structure.uniquenesses, structure.residual_correlation
+    if correlation is None:
+        return loadings, uniquenesses
+    share = 0.5 / pt.trace(pt.linalg.inv(correlation))
+    variances = uniquenesses[correlated]
+    root = pt.linalg.cholesky(correlation - share * np.eye(len(correlated)))
+    columns = pt.zeros((loadings.shape[0], len(correlated)))
+    columns = columns[correlated].set(pt.sqrt(variances)[:, None] * root)
+    return pt.concatenate([loadings, columns], axis=1), uniquenesses[correlated].set(
+        share * variances
+    )

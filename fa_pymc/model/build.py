@@ -16,9 +16,8 @@ from pytensor.tensor import TensorVariable as Tensor
 
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.standardized import Standardized
-from fa_pymc.graph.matrices import Structure, structure_of, with_uncorrelated_factors
-from fa_pymc.model.loadings import rotation_free_loadings
-from fa_pymc.model.priors import StartedRV, lkj_correlations
+from fa_pymc.graph.likelihood import Structure, structure_of, with_uncorrelated_factors
+from fa_pymc.model.priors import StartedRV, lkj_correlations, rotation_free_loadings
 from fa_pymc.optimize.boundary import CovarianceBlock
 from fa_pymc.optimize.prior import TablePrior
 from fa_pymc.optimize.problem import Problem

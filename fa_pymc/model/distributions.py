@@ -2,8 +2,13 @@
 
 Missing values reach the densities as NaN, and are integrated out. Left to itself, PyMC would impute
 the NaN in an array, and pass a masked array on without its mask.
+
+A PyMC distribution must give the log density of each row, which LOO needs. Samplers and
+optimisers use only the sum, and rows that share a mean give that from their moments. So the graph
+carries both, and two rewrites keep whichever is used.
 """
 
+import inspect
 from typing import Any
 
 import numpy as np
@@ -15,15 +20,27 @@ from pymc.distributions.shape_utils import implicit_size_from_params, maybe_resi
 from pymc.logprob.abstract import _logprob
 from pymc.pytensorf import normalize_rng_param
 from pytensor.compile import SharedVariable
-from pytensor.graph import Constant, Variable, ancestors, graph_inputs, graph_replace
+from pytensor.gradient import disconnected_type
+from pytensor.graph import (
+    Apply,
+    Constant,
+    FunctionGraph,
+    Op,
+    Variable,
+    ancestors,
+    graph_inputs,
+    graph_replace,
+    node_rewriter,
+)
 from pytensor.tensor import TensorType
 from pytensor.tensor import TensorVariable as Tensor
+from pytensor.tensor.math import Sum
 from pytensor.tensor.random.basic import gamma, normal
 from pytensor.tensor.random.utils import normalize_size_param
+from pytensor.tensor.rewriting.basic import register_canonicalize, register_specialize
 
 from fa_pymc.data.arrays import Array, as_rows
 from fa_pymc.data.standardized import regroup, standardize
-from fa_pymc.graph.known_sum import with_known_sum
 from fa_pymc.graph.likelihood import (
     FEW_VARIABLES,
     dense_total_log_likelihood,
@@ -38,15 +55,11 @@ class FactorBlock(Continuous):
 
     def __new__(cls, name: str, *args: Any, observed: Any = None, **kwargs: Any) -> Any:
         observed = as_observed(observed, name)
-        loadings = cls.loadings_among(*args, **kwargs)
+        names = inspect.signature(cls.dist).parameters
+        loadings = (dict(zip(names, args)) | kwargs).get("loadings")
         if observed is not None and loadings is not None:
             _check_width(observed, pt.as_tensor(loadings))
         return super().__new__(cls, name, *args, observed=observed, **kwargs)
-
-    @staticmethod
-    def loadings_among(*args: Any, **kwargs: Any) -> Any:
-        """The loadings among the arguments of `dist`, or None if they were left out."""
-        raise NotImplementedError
 
 
 def _check_width(observed: Tensor, loadings: Tensor) -> None:
@@ -138,10 +151,6 @@ class FactorNormal(FactorBlock):
 
     rv_type = FactorNormalRV
     rv_op = FactorNormalRV.rv_op
-
-    @staticmethod
-    def loadings_among(mean: Any = None, loadings: Any = None, *_: Any, **__: Any) -> Any:
-        return loadings
 
     @classmethod
     def dist(cls, mean: Any, loadings: Any, uniquenesses: Any, **kwargs: Any) -> Any:
@@ -252,12 +261,6 @@ class FactorStudentT(FactorBlock):
     rv_type = FactorStudentTRV
     rv_op = FactorStudentTRV.rv_op
 
-    @staticmethod
-    def loadings_among(
-        nu: Any = None, mean: Any = None, loadings: Any = None, *_: Any, **__: Any
-    ) -> Any:
-        return loadings
-
     @classmethod
     def dist(cls, nu: Any, mean: Any, loadings: Any, uniquenesses: Any, **kwargs: Any) -> Any:
         nu = pt.as_tensor(nu).astype("float64")
@@ -350,3 +353,45 @@ def _refuse_imputation(value: Tensor) -> None:
                 "integrated out, pass observed=pytensor.tensor.constant(rows), with NaN in the "
                 "missing cells of the NumPy array rows."
             )
+
+
+class WithKnownSum(Op):
+    """A vector whose sum has a cheaper formula: (entries, total) → entries."""
+
+    __props__ = ()
+    view_map = {0: [0]}  # noqa: RUF012
+
+    def make_node(self, entries: Tensor, total: Tensor) -> Apply:
+        return Apply(self, [pt.as_tensor(entries), pt.as_tensor(total)], [entries.type()])
+
+    def perform(self, node: Apply, inputs: list[Any], output_storage: list[Any]) -> None:
+        output_storage[0][0] = inputs[0]
+
+    def infer_shape(self, node: Apply, input_shapes: list[Any]) -> list[Any]:
+        return [input_shapes[0]]
+
+    def connection_pattern(self, node: Apply) -> list[list[bool]]:
+        return [[True], [False]]
+
+    def pullback(self, inputs: Any, outputs: Any, cotangents: list[Tensor]) -> list[Any]:
+        return [cotangents[0], disconnected_type()]
+
+
+with_known_sum = WithKnownSum()
+
+
+@register_canonicalize("fast_compile")
+@node_rewriter([Sum])
+def use_known_sum(fgraph: FunctionGraph, node: Apply) -> list[Tensor] | None:
+    """PyMC runs this stage before it differentiates, so the gradient is the cheap one too."""
+    source = node.inputs[0].owner
+    if source is None or source.op != with_known_sum or node.outputs[0].ndim > 0:
+        return None
+    return [source.inputs[1].astype(node.outputs[0].dtype)]
+
+
+@register_specialize("fast_compile")
+@node_rewriter([WithKnownSum])
+def use_entries(fgraph: FunctionGraph, node: Apply) -> list[Tensor]:
+    """Whatever is left after `use_known_sum` needs the entries."""
+    return [node.inputs[0]]

@@ -1,4 +1,4 @@
-"""Two priors that PyMC lacks: one with a chosen start, and LKJ as a vector of correlations.
+"""Priors that PyMC lacks: loadings in the sampler's coordinates, a chosen start, LKJ as a vector.
 
 Zero-mean loadings would start at Λ = 0, a saddle that optimisers do not leave. PyMC's `initval=`
 moves the start, but a model that has one raises under `copy`, `pm.do`, `pm.observe` and
@@ -6,8 +6,19 @@ moves the start, but a model that has one raises under `copy`, `pm.do`, `pm.obse
 
 `pm.LKJCorr` is a distribution of the matrix's Cholesky factor. That has the same draws, but
 another mode than `fit` finds, whose prior is on the correlations themselves.
+
+The sampler's coordinates for the loadings are
+
+    Λ = D U T Q,        T = center + step × z.
+
+D is diagonal and U orthogonal, both fixed. The first rows of T are *pinned*: zero right of the
+diagonal. Q is a rotation or a reflection, and is sampled too. With Q uniform, the Jacobian is
+∏ |Tᵢᵢ|^(k−i) over the pinned rows, whatever the model. Where the density does not depend on Q,
+NUTS meets T and Q as independent and nearly normal, in place of the curved ridge that Λ has.
 """
 
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,6 +30,177 @@ from pymc.logprob.transforms import Transform
 from pytensor.tensor import TensorVariable as Tensor
 
 from fa_pymc.data.arrays import Array
+from fa_pymc.data.threads import one_blas_thread
+from fa_pymc.exploratory.quasi_newton import climb, starting_point
+from fa_pymc.exploratory.search import usual_start
+from fa_pymc.gaussian.likelihood import log_density
+from fa_pymc.optimize.problem import Problem
+from fa_pymc.sampling.coordinates import choose_coordinates
+from fa_pymc.spec.point import Point
+from fa_pymc.spec.priors import DEFAULT_PRIORS
+
+ROUGHLY = 1e-3  # the score at which a point is near enough to the mode to centre coordinates on
+# Pinning a weaker factor than this (an eigenvalue of ΛᵀΨ⁻¹Λ) would put the zero of |Tᵢᵢ| inside
+# the posterior's bulk, where chains diverge.
+STRONG_FACTOR = 1.5
+# Q is a k × k matrix G made orthonormal. Any density of G that rotation leaves unchanged makes Q
+# uniform. This one, |det G|^power exp(−‖G‖²/2), keeps G from singular matrices.
+# Near them Q turns fast: with a power of 4, chains diverged there.
+DETERMINANT_POWER = 25
+# No path leads from a rotation to a reflection, so Q's last column takes the sign of one more
+# coordinate, whose density has normal peaks at ± this value. Chains then try the other sign every
+# few dozen draws. Nearer peaks would waste many steps in a model that rejects the other sign.
+SIGN_PEAK = 3.0
+SIGN_START = 0.1  # so near zero that jittered chains start with either sign
+
+
+def rotation_free_loadings(
+    name: str, problem: Problem, units: Array, scale: Any, dims: Any
+) -> Tensor:
+    """Λ (p, k) ~ Normal(0, `scale`), or flat if that is None, in the current model.
+
+    `problem` only chooses the coordinates, for loadings that are `units` times its own.
+    """
+    shape = problem.data.n_variables, problem.n_factors
+    if scale is None:
+        distribution = pm.Flat.dist(shape=shape)
+    else:
+        distribution = pm.Normal.dist(0, _as_scale(scale, *shape), shape=shape)
+    model = pm.modelcontext(None)
+    _check_dims(model, dims, shape)
+    if problem.n_factors == 0:
+        return model.register_rv(distribution, name, dims=dims)
+
+    problem = replace(problem, priors=DEFAULT_PRIORS.for_mode())
+    start = starting_point(problem, usual_start(problem).clip(0.05))
+    with one_blas_thread():
+        mode = climb(problem, partial(log_density, problem), start, ROUGHLY).point
+    transform = RotationFree.about(problem, mode, units)
+    variable = StartedRV.rv_op(distribution, transform.start)
+    return model.register_rv(variable, name, dims=dims, default_transform=transform)
+
+
+def _as_scale(scale: Any, p: int, k: int) -> Tensor:
+    """The scale in a shape that broadcasts to (p, k). A vector of length p is by variable."""
+    tensor = pt.as_tensor(scale)
+    shape = tuple(tensor.shape.eval(mode="FAST_COMPILE").tolist()) if tensor.ndim else ()
+    if shape == (p,) and p != k:
+        tensor, shape = tensor[:, None], (p, 1)
+    is_ambiguous = shape == (p,) and p > 1  # there are as many factors as variables
+    if is_ambiguous or shape not in [(), (1,), (k,), (1, 1), (p, 1), (1, k), (p, k)]:
+        raise ValueError(
+            f"scale must be one value, or have the shape ({p}, 1) for one to each variable, "
+            f"(1, {k}) for one to each factor, or ({p}, {k}); got shape {shape}."
+        )
+    if hasattr(tensor, "data") and not (np.isfinite(tensor.data) & (tensor.data > 0)).all():
+        raise ValueError(f"scale must be positive; got {scale!r}.")
+    return pt.specify_shape(tensor, shape)
+
+
+def _check_dims(model: Any, dims: Any, shape: tuple[int, int]) -> None:
+    """Dims that the model lacks are added, as PyMC's distributions add them."""
+    if dims is None:
+        return
+    if isinstance(dims, str) or len(dims) != 2:
+        raise ValueError(f"dims must name the variables, then the factors; got {dims!r}.")
+    for dim, size in zip(dims, shape):
+        if dim is None:
+            continue
+        if dim not in model.dim_lengths:
+            model.add_coord(dim, length=size)
+        elif (length := int(model.dim_lengths[dim].eval(mode="FAST_COMPILE"))) != size:
+            raise ValueError(
+                f"The loadings have shape {shape}, from data and n_factors, but the dim {dim!r} "
+                f"has length {length}. Give dims in the order (variables, factors)."
+            )
+
+
+@dataclass(frozen=True, eq=False)
+class RotationFree(Transform):
+    """z holds the free cells of T, then the cells of G, and last the coordinate of the sign."""
+
+    name = "rotationfree"  # PyMC takes an underscore for the start of the name
+
+    diagonal: Array  # D (p, 1)
+    left: Array  # U = I + left rightᵀ
+    right: Array
+    center: Array  # (p, k)
+    step: Array  # (p, k), and 0 in the pinned cells
+    n_pinned: int
+
+    @classmethod
+    def about(cls, problem: Problem, mode: Point, units: Array) -> "RotationFree":
+        """Centred on a standardised `mode`, for loadings that are `units` (p,) times those."""
+        strengths = np.linalg.svdvals(mode.loadings / np.sqrt(mode.uniquenesses)[:, None]) ** 2
+        n_pinned = int(np.sum(strengths > STRONG_FACTOR))
+        chosen = choose_coordinates(problem, mode, n_pinned, whiten=False)
+        return cls(
+            diagonal=(units * chosen.unique_sd)[:, None],
+            left=chosen.basis.left,
+            right=chosen.basis.right,
+            center=chosen.center[:, :-1],
+            step=chosen.scale[:, :-1],
+            n_pinned=n_pinned,
+        )
+
+    @property
+    def start(self) -> Array:
+        """Λ at the centre."""
+        return self._loadings(self.center)
+
+    def backward(self, z: Tensor, *_: Any) -> Tensor:
+        square = self._square(z)
+        rotation = pt.linalg.solve_triangular(_root(square), square, lower=True)
+        # Without this, Q would jump where det G changes sign, and stop an optimiser there.
+        rotation = rotation[-1].set(_sign(pt.linalg.det(square)) * rotation[-1])
+        rotation = rotation[:, -1].set(_sign(z[-1]) * rotation[:, -1])
+        loadings = self._loadings(self._triangle(z) @ rotation)
+        return pt.specify_shape(loadings, self.center.shape).astype(z.dtype)
+
+    def forward(self, loadings: Tensor, *_: Any) -> Tensor:
+        k = self.center.shape[1]
+        scaled = loadings / self.diagonal
+        in_basis = scaled + self.right @ (self.left.T @ scaled)
+        rotation, upper = pt.linalg.qr(in_basis[:k].T)
+        rotation = rotation * pt.switch(pt.diagonal(upper) < 0, -1.0, 1.0)
+        free = np.nonzero(self.step)
+        z = (in_basis @ rotation - self.center)[free] / self.step[free]
+        sign = _sign(pt.linalg.det(rotation))
+        square = rotation.T[:, -1].set(sign * rotation[-1])
+        return pt.concatenate([z, square.ravel(), [sign * SIGN_START]]).astype(loadings.dtype)
+
+    def log_jac_det(self, z: Tensor, *_: Any) -> Tensor:
+        """Up to a constant, and with the densities of G and of the sign's coordinate."""
+        k = self.center.shape[1]
+        pinned = np.arange(min(self.n_pinned, k - 1))
+        of_triangle = pt.sum((k - 1 - pinned) * pt.log(pt.abs(self._triangle(z)[pinned, pinned])))
+        square = self._square(z)
+        log_determinant = pt.log(pt.diagonal(_root(square))).sum()
+        of_square = DETERMINANT_POWER * log_determinant - pt.sum(square**2) / 2
+        of_sign = pt.logaddexp(-((z[-1] - SIGN_PEAK) ** 2) / 2, -((z[-1] + SIGN_PEAK) ** 2) / 2)
+        return of_triangle + of_square + of_sign
+
+    def _triangle(self, z: Tensor) -> Tensor:
+        is_free = self.step != 0
+        entry_of_z = np.where(is_free, np.cumsum(is_free).reshape(is_free.shape) - 1, 0)
+        return self.center + self.step * z[entry_of_z.ravel()].reshape(is_free.shape)
+
+    def _square(self, z: Tensor) -> Tensor:
+        k = self.center.shape[1]
+        return z[-k * k - 1 : -1].reshape((k, k)).astype("float64")
+
+    def _loadings(self, triangle: Any) -> Any:
+        return self.diagonal * (triangle + self.left @ (self.right.T @ triangle))
+
+
+def _sign(value: Tensor) -> Tensor:
+    """−1 or 1, and never 0."""
+    return pt.switch(value < 0, -1, 1)
+
+
+def _root(square: Tensor) -> Tensor:
+    """The lower-triangular L with G = LQ."""
+    return pt.linalg.cholesky(square @ square.T)
 
 
 class StartedRV(SymbolicRandomVariable):
@@ -70,7 +252,7 @@ def lkj_correlations(name: str, size: int, eta: float, dim: str) -> Tensor:
 def _lkj_log_density(op: Any, values: list[Tensor], cholesky_factor: Tensor, **_: Any) -> Tensor:
     """That of C, less the log Jacobian of C → R, which is Σ (size − i) log Cᵢᵢ."""
     [correlations] = values
-    size = _size_for(op.inner_outputs[0].type.shape[0])
+    size = int(np.ceil(np.sqrt(2 * op.inner_outputs[0].type.shape[0])))
     lower = _cholesky_factor(correlations, size)
     log_jacobian = pt.sum(np.arange(size)[::-1] * pt.log(pt.diagonal(lower)))
     return pm.logp(cholesky_factor, lower) - log_jacobian
@@ -110,7 +292,3 @@ class _UnitRows(Transform):
 def _cholesky_factor(correlations: Tensor, size: int) -> Tensor:
     below = pt.zeros((size, size))[np.tril_indices(size, -1)].set(correlations)
     return pt.linalg.cholesky(below + below.T + np.eye(size))
-
-
-def _size_for(n_correlations: int) -> int:
-    return int(np.ceil(np.sqrt(2 * n_correlations)))

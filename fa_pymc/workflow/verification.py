@@ -8,13 +8,11 @@ import numpy as np
 import pandas as pd
 
 from fa_pymc import display
-from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.tolerances import LEAST_VARIANCE
 from fa_pymc.families.choose import family_of
-from fa_pymc.families.pymc_form import PyMCForm
+from fa_pymc.families.pymc_form import Case, PyMCForm
 from fa_pymc.families.reference import AnalyticScore, Check, Errors, RawData, worst
 from fa_pymc.graph.precision import double_precision
-from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.point import Point
 from fa_pymc.spec.priors import DEFAULT_PRIORS, Priors
 from fa_pymc.workflow.bayes.build_model import pose_posterior, rows_by_group
@@ -59,10 +57,10 @@ def verify(
     scipy, pymc = fit_by(rng=for_scipy, engine="scipy"), fit_by(rng=for_pymc, engine="pymc")
 
     form = scipy.family.pymc
-    raw = form.raw_data(seen.moments, rows_by_group(seen))
-    errors = _check_objective(form, scipy, raw, rng)
-    errors |= form.check_fits(seen.moments, [scipy, pymc], raw, rng)
-    errors |= _check_sampler(form, seen.moments, model, priors or DEFAULT_PRIORS, raw, rng)
+    case = Case(seen.moments, model, form.raw_data(seen.moments, rows_by_group(seen)))
+    errors = _check_objective(form, scipy, case.raw, rng)
+    errors |= form.check_fits(case, [scipy, pymc], rng)
+    errors |= _check_sampler(form, case, priors or DEFAULT_PRIORS, rng)
     return Verification(
         scipy=scipy,
         pymc=pymc,
@@ -95,21 +93,14 @@ def _check_objective(
     return Errors(values=values, gradients=gradients)
 
 
-def _check_sampler(
-    form: PyMCForm,
-    data: GroupedMoments,
-    model: FactorModel,
-    priors: Priors,
-    raw: list[RawData],
-    rng: np.random.Generator,
-) -> Errors:
+def _check_sampler(form: PyMCForm, case: Case, priors: Priors, rng: np.random.Generator) -> Errors:
     """The checks of what `sample` would run. A sampler that breaks down has failed them."""
     try:
-        problem = pose_posterior(data, model, priors)
+        problem = pose_posterior(case.data, case.model, priors)
     except ValueError as refusal:
         return Errors(checks=(Check(f"There is no sampler to check. {refusal}"),))
     try:
-        return form.check_sampler(data, model, problem, raw, rng)
+        return form.check_sampler(case, problem, rng)
     except Exception as error:
         failed = Check(
             f"The sampler raised {error!r}.", f"the sampler raised {type(error).__name__}"
@@ -136,8 +127,8 @@ class Verification(display.Printable):
     sampler_errors : Series
         The gradient and the Jacobian of the density that `sample` uses, against finite differences.
     checks : tuple
-        Any others, each with a `summary`, and a `failure` that is empty if it passed. For ordinal
-        items they are of the correlations and of the Gibbs sampler's draws.
+        Any others, each with a `summary`, and a `failure` that is empty on passing. They are
+        of the polychoric correlations and of the Gibbs sampler's draws.
     """
 
     scipy: Fit

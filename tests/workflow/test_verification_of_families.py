@@ -12,6 +12,7 @@ from fa_pymc.families.ordinal import probit_model, sampler_checks
 from fa_pymc.families.ordinal.gibbs import factors, items
 from fa_pymc.families.ordinal.gibbs.chains import Sampler
 from fa_pymc.families.ordinal.gibbs.model import Structure
+from fa_pymc.families.pymc_form import Case
 from fa_pymc.families.student import sampler as student_sampler
 from fa_pymc.spec.priors import Gamma
 from fa_pymc.workflow.bayes.build_model import pose_posterior, rows_by_group
@@ -32,7 +33,7 @@ def sampler_errors(data, model):
         pose_posterior(seen.moments, model, fa.Priors()),
     )
     raw = form.raw_data(seen.moments, rows_by_group(seen))
-    return form.check_sampler(seen.moments, model, problem, raw, np.random.default_rng(0))
+    return form.check_sampler(Case(seen.moments, model, raw), problem, np.random.default_rng(0))
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ from fa_pymc.data.arrays import Array
 from fa_pymc.data.groups import GroupedMoments, on_scale_of
 from fa_pymc.data.standardized import Stack, find_patterns, regroup, standardize
 from fa_pymc.exploratory.solve import solve_density
-from fa_pymc.families.pymc_form import LikelihoodForm
+from fa_pymc.families.pymc_form import Case, LikelihoodForm
 from fa_pymc.families.reference import (
     N_POINTS,
     AnalyticScore,
@@ -71,7 +71,7 @@ class NormalPyMCForm(LikelihoodForm):
 
     def graph(self, problem: Problem) -> Graph:
         if problem.can_rotate:
-            return self._exploratory_graph(problem)
+            return ExploratoryGraph(problem, *self._exploratory_logp(problem, transformed=False))
         theta = pt.tensor("theta", shape=(problem.table.n_parameters,))
         observe = partial(self.observe, without_units(problem), None)
         return Graph(problem, theta, table_log_density(problem, theta, observe))
@@ -87,7 +87,7 @@ class NormalPyMCForm(LikelihoodForm):
         """An exploratory model is searched without the solvers that profile the loadings out."""
         if not problem.can_rotate:
             return super().search(data, model, problem, n_starts, rng)
-        graph = self._exploratory_graph(problem)
+        graph = ExploratoryGraph(problem, *self._exploratory_logp(problem, transformed=False))
 
         def finish(optimum: Point) -> Solution:
             return graph.climb_to(optimum.ravel())
@@ -114,16 +114,14 @@ class NormalPyMCForm(LikelihoodForm):
         priors = problem.priors and problem.priors.for_first(data.n_variables, n_factors)
         return exploratory_problem(data, n_factors, problem.floor, priors), [part]
 
-    def check_fits(
-        self, data: GroupedMoments, fits: list[Any], raw: list[RawData], rng: np.random.Generator
-    ) -> Errors:
+    def check_fits(self, case: Case, fits: list[Any], rng: np.random.Generator) -> Errors:
         """The reported fits, the logp that PyMC's samplers see, and `FactorNormal`."""
-        problem, errors = fits[0].problem, super().check_fits(data, fits, raw, rng)
+        problem, errors = fits[0].problem, super().check_fits(case, fits, rng)
         if problem.can_rotate:
             density, away = self._transformed_density(problem), self.random_thetas(problem, rng)
             found = AnalyticScore.of(problem).errors_of(density, away)
             errors |= Errors(gradients={"transformed": found})
-        return errors | _check_factor_normal(problem, raw[0], rng)
+        return errors | _check_factor_normal(problem, case.raw[0], rng)
 
     def _exploratory_logp(self, problem: Problem, transformed: bool) -> tuple[Tensor, Tensor]:
         """A vector of Λ, ψ and μ, or of their `transformed` values; and the model's logp there."""
@@ -132,9 +130,6 @@ class NormalPyMCForm(LikelihoodForm):
         theta, point = symbolic_point(problem.data.n_variables, problem.n_factors)
         values = {f"{name}_std": part for name, part in point._asdict().items()}
         return theta, log_density_at(model, values, transformed)
-
-    def _exploratory_graph(self, problem: Problem) -> ExploratoryGraph:
-        return ExploratoryGraph(problem, *self._exploratory_logp(problem, transformed=False))
 
     def _transformed_density(self, problem: Problem) -> ValueAndGradient:
         """The log density in θ, by way of the logp in t = log ψ, which has the Jacobian added.

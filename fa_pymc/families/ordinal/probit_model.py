@@ -12,7 +12,7 @@ from fa_pymc.data.arrays import Array
 from fa_pymc.data.items import threshold_names
 from fa_pymc.families.ordinal.correlations import FAR
 from fa_pymc.families.ordinal.gibbs.model import CUT_SCALE, Rows
-from fa_pymc.graph.matrices import with_uncorrelated_factors
+from fa_pymc.graph.likelihood import with_uncorrelated_factors
 from fa_pymc.model.build import CELLS, coords_of, free_variables, structures_of
 from fa_pymc.model.priors import StartedRV
 from fa_pymc.optimize.problem import Problem

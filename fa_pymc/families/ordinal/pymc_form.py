@@ -28,7 +28,7 @@ from fa_pymc.families.ordinal.sampler_checks import (
     check_pymc_model,
 )
 from fa_pymc.families.ordinal.statistics import Statistics
-from fa_pymc.families.pymc_form import PyMCForm
+from fa_pymc.families.pymc_form import Case, PyMCForm
 from fa_pymc.families.reference import Check, Errors, RawData, ReferenceValue
 from fa_pymc.model.engine import Graph
 from fa_pymc.optimize.problem import Problem
@@ -133,12 +133,10 @@ class OrdinalPyMCForm(PyMCForm):
         half = statistics.n_obs / 2
         return ReferenceValue(-half * float(np.sum(terms)), half * float(np.sum(np.abs(terms))))
 
-    def check_fits(
-        self, data: GroupedMoments, fits: list[Any], raw: list[RawData], rng: np.random.Generator
-    ) -> Errors:
+    def check_fits(self, case: Case, fits: list[Any], rng: np.random.Generator) -> Errors:
         """Some correlations, found afresh from the rows with `scipy.stats` and an optimiser."""
-        assert data.items is not None
-        error = _correlation_error(data.items, fits[0].problem.objective.statistics, rng)
+        assert case.data.items is not None
+        error = _correlation_error(case.data.items, fits[0].problem.objective.statistics, rng)
         summary = (
             f"{self.coding.describe()} Their correlations are within {magnitude(error)} of "
             "scipy.stats' own."
@@ -147,18 +145,11 @@ class OrdinalPyMCForm(PyMCForm):
             return Errors(checks=(Check(summary),))
         return Errors(checks=(Check(summary, "scipy.stats contradicts the correlations"),))
 
-    def check_sampler(
-        self,
-        data: GroupedMoments,
-        model: FactorModel,
-        problem: Problem,
-        raw: list[RawData],
-        rng: np.random.Generator,
-    ) -> Errors:
+    def check_sampler(self, case: Case, problem: Problem, rng: np.random.Generator) -> Errors:
         """The Gibbs sampler is checked or, where that cannot go, the model that NUTS is given."""
         assert problem.priors is not None
-        rows, cuts = family_of(data, model).sampler.rows(data)
-        structure = tables.structure_of(problem.table, problem.priors, model.is_exploratory)
+        rows, cuts = family_of(case.data, case.model).sampler.rows(case.data)
+        structure = tables.structure_of(problem.table, problem.priors, case.model.is_exploratory)
         if structure is None:
             return check_pymc_model(problem, rows, cuts, rng)
         densities = check_gibbs_densities(problem, structure, rows, cuts, rng)

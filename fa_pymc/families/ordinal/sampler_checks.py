@@ -25,7 +25,7 @@ from fa_pymc.families.ordinal.gibbs.kernels import item_likelihood
 from fa_pymc.families.ordinal.gibbs.model import CUT_SCALE, Draws, Rows, State, Structure
 from fa_pymc.families.ordinal.probit_model import ordinal_model
 from fa_pymc.families.reference import N_POINTS, Check, Errors, worst
-from fa_pymc.graph.matrices import with_uncorrelated_factors
+from fa_pymc.graph.likelihood import with_uncorrelated_factors
 from fa_pymc.model.build import CELLS, structures_of
 from fa_pymc.model.engine import UNCOMPILED
 from fa_pymc.optimize.problem import Problem

@@ -16,12 +16,12 @@ import numpy as np
 from scipy.optimize import minimize
 
 from fa_pymc.data.arrays import Array
+from fa_pymc.data.tolerances import DIFFERENCE_STEP
 from fa_pymc.display import listing
 
 type Loss = Callable[[Array], tuple[float, Array]]
 
 REAL_GAIN = 1e-8  # a loss that falls by less has only been rounded differently
-DIFFERENCE_STEP = 1e-5  # relative: near the cube root of the machine's precision, as is best
 NO_SCALE = 1e-200  # a second derivative below this says nothing of a coordinate's scale
 # Curvatures are eigenvalues of the Hessian scaled to a unit diagonal, so 1 is typical.
 FLAT = 1e-6  # the error of a Hessian by differences: less is none

@@ -1,12 +1,13 @@
-"""The plain PyMC model behind `sample`."""
+"""For models of one's own: the plain PyMC model behind `sample`, and its coordinates for Λ."""
 
 from dataclasses import replace
 from typing import Any
 
-from fa_pymc.data.arrays import Array
+from fa_pymc.data.arrays import Array, as_integer
 from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.families.choose import family_of
 from fa_pymc.families.refusals import Feature
+from fa_pymc.model.priors import rotation_free_loadings
 from fa_pymc.optimize.problem import Problem
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.priors import DEFAULT_PRIORS, Priors
@@ -68,3 +69,36 @@ def rows_by_group(seen: Observations) -> list[Array] | None:
         return None
     rows, n_groups = seen.rows.to_numpy(), len(seen.moments.groups)
     return [rows] if n_groups == 1 else [rows[seen.row_groups == g] for g in range(n_groups)]
+
+
+def Loadings(
+    name: str,
+    data: Any,
+    n_factors: int,
+    *,
+    scale: Any = 1.0,
+    dims: tuple[str, str] | None = None,
+    explore_rotations: bool = True,
+) -> Any:
+    """A loading matrix (p, k) with the prior `pm.Normal(name, 0, scale)`, that samples much faster.
+
+    The posterior is that of `pm.Normal` loadings in every model. The gain in speed is for models
+    that a rotation of the factors leaves unchanged. Their draws wander over the rotations, so use
+    `align` or `adopt` before you summarise them.
+
+    Parameters
+    ----------
+    data : DataFrame, array (n, p) or Moments
+        The variables that load on the factors, in the model's order and units. They only choose
+        the coordinates and the start, so they affect speed and never the posterior.
+    scale : float or tensor
+        The prior's standard deviation, in the data's units: one, or one for each variable (p, 1),
+        factor (1, k) or loading (p, k). It may be a random variable.
+    dims : (str, str), optional
+        The dims of the variables and of the factors.
+    explore_rotations : bool
+        It has no effect: the rotation is always sampled.
+    """
+    model = FactorModel(as_integer(n_factors, "n_factors", 1), ordinal=False)
+    problem = pose(observe(data, model).moments, model)
+    return rotation_free_loadings(name, problem, problem.data.scale, scale, dims)
