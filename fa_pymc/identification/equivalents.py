@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fa_pymc import progress
-from fa_pymc.data.arrays import Array
+from fa_pymc.data.arrays import Array, batches
 from fa_pymc.data.standardized import Block, standardize
 from fa_pymc.data.threads import one_blas_thread
 from fa_pymc.data.tolerances import NEGLIGIBLE_LOADING, SAME_ESTIMATE
@@ -26,7 +26,7 @@ from fa_pymc.spec.syntax import COVARIANCE, LOADING
 from fa_pymc.spec.table import ParameterTable
 
 MOST_IMAGES = 64  # all the solutions of seven unlinked forms
-JACOBIAN_VALUES = 2e7  # the most that are held at a time
+JACOBIAN_VALUES, BATCH_VALUES = 2e7, 2_000_000  # the most in one Jacobian, and in several at a time
 
 # Lengths of the vector of differences in the standardised moments.
 SOLVED = 1e-12  # where iteration stops
@@ -99,18 +99,23 @@ def find_equivalents(
     with one_blas_thread():
         leads = [*leads, *rotations_keeping_zeros(point, np.random.default_rng(0))]
         if not can_take_rank(point, effort):
-            others = _distinct(point, _already_exact(point, leads))
-            return _verdict(_with_mirror_images(point, others), n_starts=0)
-        if (neighbour := ridge_neighbour(point, flat_directions(point))) is not None:
+            others, n_starts = _distinct(point, _already_exact(point, leads)), 0
+        elif (neighbour := ridge_neighbour(point, flat_directions(point))) is not None:
             return Equivalents(Status.UNIDENTIFIED, _distinct(point, [neighbour]))
-        n_starts = min(int(effort.for_search / _step_cost(point)), effort.most_starts)
-        rng = np.random.default_rng(0)
-        starts = np.vstack([*leads, reflections(point), random_starts(point, n_starts, rng)])
-        others = _distinct(point, _match_in_batches(point, starts))
-        # The point is isolated, but a ridge may lie elsewhere.
-        if any(ridge_neighbour(other, flat_directions(other)) is not None for other in others):
-            return Equivalents(Status.UNIDENTIFIED, others, n_starts=n_starts)
-        return _verdict(_with_mirror_images(point, others), n_starts)
+        else:
+            n_starts = min(int(effort.for_search / _step_cost(point)), effort.most_starts)
+            rng = np.random.default_rng(0)
+            starts = np.vstack([*leads, reflections(point), random_starts(point, n_starts, rng)])
+            chunks = batches(len(starts), point.n_moments * max(len(point.theta), 1), BATCH_VALUES)
+            ends = [
+                end for some in chunks if len(some) for end in match_moments(point, starts[some])
+            ]
+            others = _distinct(point, ends)
+            # The point is isolated, but a ridge may lie elsewhere.
+            if any(ridge_neighbour(other, flat_directions(other)) is not None for other in others):
+                return Equivalents(Status.UNIDENTIFIED, others, n_starts=n_starts)
+        others = _with_mirror_images(point, others)
+    return Equivalents(Status.AMBIGUOUS if others else Status.LOCAL, others, n_starts=n_starts)
 
 
 def can_take_rank(point: ModelPoint, effort: Effort) -> bool:
@@ -120,16 +125,6 @@ def can_take_rank(point: ModelPoint, effort: Effort) -> bool:
 
 def _step_cost(point: ModelPoint) -> float:
     return float(max(point.n_moments, len(point.theta))) * max(len(point.theta), 1) ** 2
-
-
-def _verdict(others: tuple[ModelPoint, ...], n_starts: int) -> Equivalents:
-    return Equivalents(Status.AMBIGUOUS if others else Status.LOCAL, others, n_starts=n_starts)
-
-
-def _match_in_batches(point: ModelPoint, starts: Array) -> list[Array]:
-    size = max(int(JACOBIAN_VALUES / 10 / (point.n_moments * max(len(point.theta), 1))), 1)
-    chunks = [starts[i : i + size] for i in range(0, len(starts), size)]
-    return [end for chunk in chunks for end in match_moments(point, chunk)]
 
 
 def _already_exact(point: ModelPoint, starts: Iterable[Array]) -> list[Array]:
@@ -301,7 +296,8 @@ def random_starts(point: ModelPoint, n_starts: int, rng: np.random.Generator) ->
     table, starts = point.table, []
     for i in range(n_starts):
         if i % 4 < 2:
-            starts.append(_with_signs_of(point, generic_theta(table, rng, 0.5 * (i % 4))))
+            theta = generic_theta(table, rng, 0.5 * (i % 4))
+            starts.append(np.where(point.theta < 0, -theta, theta))  # reversed items stay reversed
         elif i % 4 == 2:
             rotation = haar(rng, (len(table.groups),), table.n_factors)
             jitter = 0.1 * rng.standard_normal(len(point.theta))
@@ -392,11 +388,6 @@ def _with_loadings(point: ModelPoint, loadings: Array) -> Array:
     cells = np.flatnonzero((op == LOADING) & (row < table.n_variables))
     values[cells] = loadings[group[cells], row[cells], column[cells] - table.n_variables]
     return table.nearest_theta(values)
-
-
-def _with_signs_of(point: ModelPoint, theta: Array) -> Array:
-    """θ with its signs taken as relative to the point's, so that reversed items stay reversed."""
-    return np.where(point.theta < 0, -theta, theta)
 
 
 def _exact_exploratory_fits(point: ModelPoint, n_starts: int, rng: np.random.Generator) -> Array:

@@ -1,19 +1,24 @@
-"""The likelihood along one parameter, with everything else fitted again at each of its values."""
+"""Profile likelihoods: along one parameter, and over a variable's uniqueness and variance."""
 
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
+from fa_pymc import progress
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.threads import one_blas_thread
 from fa_pymc.exploratory.quasi_newton import starting_point
+from fa_pymc.optimize import quasi_newton
 from fa_pymc.optimize import solve as constrained
 from fa_pymc.optimize.problem import Problem, Solution
 from fa_pymc.optimize.starts import made_proper
 from fa_pymc.rotation.alignment import procrustes
+from fa_pymc.spec.matrices import Reduction
+from fa_pymc.spec.point import Point
 from fa_pymc.spec.scales import (
     Scaling,
     fix_parameter,
@@ -32,6 +37,9 @@ IMPOSSIBLE = 1e6  # the objective where no proper solution has the held value
 WITHOUT_END = 3.0  # standardised units that stand for an end which a path does not have
 
 type Climb = Callable[[Problem, Array, float], Solution]  # a family's
+
+STIFFNESS = 0.5  # per squared step of the grid, times its size: enough to get close to a target
+SHORTFALL = 1e-3  # about the log-likelihood that a climb may leave unclimbed, in each parameter
 
 
 class Stop(NamedTuple):
@@ -164,3 +172,79 @@ def _best_climb(problem: Problem, climb: Climb, near: Array, starts: list[Array]
     stated, values = problem.scaling.stated, problem.scaling.stated_values(best.theta)
     signed = OpenSigns.of(stated).align(stated.nearest_theta(values), near)
     return Stop(stated.values(signed), best.objective)
+
+
+class Surface(NamedTuple):
+    """On the standardised scale, each (uniquenesses, variances)."""
+
+    uniqueness: Array
+    communality: Array
+    log_likelihood: Array
+
+
+def _penalised_density(
+    variable: int, group: int, target: Array, stiffness: Array, problem: Problem, theta: Array
+) -> tuple[float, Array]:
+    """ℓ less the penalty on the distance of ψ and v from their `target`, and its gradient."""
+    value, gradient = problem.value_and_gradient(theta)
+    table, k = problem.table, problem.n_factors
+    reduction = Reduction.of(table.matrices(theta).take(group), table.correlated)
+    # Columns after the first k are no part of the communality.
+    row, psi = reduction.point.loadings[variable, :k], reduction.matrices.uniquenesses[variable]
+    gaps = np.array([psi, psi + row @ row]) - target
+    in_psi, in_variance = stiffness * gaps
+    in_point = Point(*map(np.zeros_like, reduction.point))
+    in_point.loadings[variable, :k] = 2 * in_variance * row
+    in_point.uniquenesses[variable] = in_psi + in_variance
+    in_group = reduction.pullback(in_point)
+    unaffected = type(in_group)(*map(np.zeros_like, in_group))
+    by_group = [in_group if g == group else unaffected for g in range(len(table.groups))]
+    return value - stiffness @ gaps**2 / 2, gradient - table.pullback(by_group)
+
+
+def likelihood_surface(
+    problem: Problem,
+    optimum: Array,
+    variable: int,
+    group: int,
+    uniquenesses: Array,
+    variances: Array,
+) -> Surface:
+    """The likelihood over one variable's uniqueness ψ and variance v, maximised over all the rest.
+
+    A maximum of ℓ − ½ Σ stiffness × ((ψ, v) − target)² is also the maximum of ℓ among all points
+    with its own ψ and v. So each penalised climb gives one exact point of the surface, near one
+    pair of these increasing, evenly spaced values. The climbs go outward from θ at the `optimum`,
+    each from the end of its neighbour.
+    """
+    shape = len(uniquenesses), len(variances)
+    steps = np.array([np.diff(uniquenesses).mean(), np.diff(variances).mean()])
+    stiffness = STIFFNESS * np.prod(shape) / steps**2
+    tolerance = np.sqrt(2 * SHORTFALL / problem.data.n_obs) / 10
+    psi, communality, _ = _describe(problem, optimum, variable, group)
+    row, column = (
+        np.abs(uniquenesses - psi).argmin(),
+        np.abs(variances - psi - communality).argmin(),
+    )
+    outward = sorted(np.ndindex(shape), key=lambda at: abs(at[0] - row) + abs(at[1] - column))
+    found, ends = np.empty((3, *shape)), {(row, column): optimum}
+    with one_blas_thread(), progress.task("Profiling", "points", len(outward)) as task:
+        for i, j in outward:
+            inner = (i - np.sign(i - row), j) if j == column else (i, j - np.sign(j - column))
+            target = np.array([uniquenesses[i], variances[j]])
+            density = partial(_penalised_density, variable, group, target, stiffness)
+            ends[i, j] = quasi_newton.climb(
+                replace(problem, density=density), ends[inner], tolerance
+            )
+            found[:, i, j] = _describe(problem, ends[i, j], variable, group)
+            task.advance()
+    return Surface(*found)
+
+
+def _describe(
+    problem: Problem, theta: Array, variable: int, group: int
+) -> tuple[float, float, float]:
+    """The variable's uniqueness and communality, and ℓ."""
+    matrices = problem.table.matrices(theta).take(group)
+    communality = matrices.communalities()[variable]
+    return matrices.uniquenesses[variable], communality, problem.value_and_gradient(theta)[0]

@@ -16,6 +16,7 @@ from fa_pymc.data.threads import one_blas_thread
 from fa_pymc.data.tolerances import LEAST_VARIANCE, SEARCH_SCORE
 from fa_pymc.gaussian.likelihood import evaluate
 from fa_pymc.gaussian.objective import with_stacks
+from fa_pymc.identification.model_point import Forms
 from fa_pymc.optimize.problem import Problem
 from fa_pymc.optimize.solve import climb
 from fa_pymc.spec.point import Point
@@ -208,11 +209,6 @@ def _indicators(table: ParameterTable, factor: int) -> Array:
     return np.unique(table.cells.row[_is_listed(table) & (table.cells.column == factor)])
 
 
-def _rows_per_pair(stack: Stack, variables: Array) -> Array:
-    observed = stack.observed[:, variables]
-    return observed.T * stack.counts @ observed
-
-
 def _is_plain(problem: Problem, factors: Factors, share: float) -> bool:
     """Whether the variables that measure these alone are so correlated that they must be shown.
 
@@ -237,7 +233,7 @@ def _test_of_independence(stack: Stack, variables: Array) -> tuple[float, int]:
     Each pair has all the observations that have both, since few may have every variable.
     """
     values, seen = stack.values[:, variables], stack.observed[:, variables][stack.missingness]
-    counts = _rows_per_pair(stack, variables)
+    counts = Forms(stack.observed[:, variables], stack.counts).rows_per_pair()
     sums = values.T * stack.mean_weights @ seen  # of one variable, where the other is observed
     squares = (values**2).T @ seen - sums**2 / counts.clip(1)
     products = values.T @ values - sums * sums.T / counts.clip(1)
@@ -314,7 +310,7 @@ def _gain_of_modest_indicators(
         size = MODEST_LOADING / np.sqrt(1 - MODEST_LOADING**2)
         column = size * effects[:, indicators] @ np.sqrt(variances[indicators])
         truth = point._replace(loadings=np.column_stack([point.loadings, column]))
-        pairs = _rows_per_pair(stack, np.flatnonzero(column))
+        pairs = Forms(stack.observed[:, column != 0], stack.counts).rows_per_pair()
         n_obs = pairs[np.triu_indices(len(pairs), 1)].mean() if len(pairs) > 1 else 0.0
         stacks.append(_with_moments_of(truth, max(n_obs, 1.0)))
         saturated += evaluate(stacks[-1], truth)[0]

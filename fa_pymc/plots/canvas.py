@@ -7,18 +7,12 @@ import numpy as np
 import xarray as xr
 from arviz_plots import PlotCollection
 
-from fa_pymc.display import shortened
+from fa_pymc.data.arrays import Names
+from fa_pymc.display import listing, shortened
 
 # Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.
-BLUE, ORANGE, GREEN, PINK, SKY, RED = (
-    "#0072B2",
-    "#E69F00",
-    "#009E73",
-    "#CC79A7",
-    "#56B4E9",
-    "#D55E00",
-)
-COLORS = BLUE, ORANGE, GREEN, PINK, SKY, RED
+COLORS = "#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00"
+BLUE, ORANGE, GREEN, PINK, SKY, RED = COLORS
 MARKERS = "os^Dv<"
 GREY = "#666666"
 LONGEST_LABEL = 32  # characters
@@ -58,13 +52,9 @@ def literals(labels: Any) -> list[str]:
     return [text.replace("$", r"\$") for text in shortened(labels, LONGEST_LABEL)]
 
 
-def label_variables(ax: Any, names: Any) -> None:
-    """Variable names down the y axis, thinned if there are more than can be read."""
-    step = -(-len(names) // 70)
-    ax.set_yticks(range(0, len(names), step), literals(names[::step]))
-    ax.tick_params(axis="y", labelsize=10 if len(names) <= 25 else 8, length=0)
-    ax.set_ylim(len(names) - 0.5, -0.5)
-
-
-def height_for(p: int) -> float:
-    return 1.4 + min(0.3 * p, 4.5 + 0.09 * p, 11)
+def group_number(group: Any, groups: Names, owner: str) -> int:
+    """The position of a `group=` among the groups of a fit or posterior; by default, the first."""
+    if group is not None and group not in groups:
+        known = "it has none" if groups == (None,) else f"its groups are {listing(groups)}"
+        raise ValueError(f"The {owner} has no group {group!r}: {known}.")
+    return 0 if group is None else groups.index(group)

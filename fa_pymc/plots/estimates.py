@@ -1,22 +1,30 @@
-"""Loadings and their uncertainty, on the standardised scale."""
+"""Figures of loadings, of what a prior implies, and for choosing the number of factors."""
 
 from typing import Any
 
 import numpy as np
+import pandas as pd
+import xarray as xr
 from arviz_plots import PlotCollection
+from matplotlib.ticker import MaxNLocator
 from scipy.special import ndtri
 
 from fa_pymc.data.arrays import Array
-from fa_pymc.plots.canvas import COLORS, GREY, MARKERS, height_for, label_variables, literal, panels
+from fa_pymc.display import count
+from fa_pymc.plots.canvas import BLUE, COLORS, GREY, MARKERS, ORANGE, literal, literals, panels
 from fa_pymc.workflow.bayes.layout import MATRIX
 from fa_pymc.workflow.bayes.posterior import Posterior
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.inputs import as_probability
 from fa_pymc.workflow.labels import Labels
+from fa_pymc.workflow.selection.parallel_analysis import ParallelAnalysis
 
 MOST_NUMBERED = 60, 15  # variables and factors up to which a heat map's cells show their values
 MOST_IN_LARGE_TYPE = 25  # variables
 MOST_COLUMNS = 5  # of panels
+
+PRIOR_DRAWS, MOST_VARIABLES = 1000, 40  # evenly spaced ones stand for the rest
+N_BINS = 25
 
 
 def loadings(result: Any, *, ax: Any = None) -> PlotCollection:
@@ -32,7 +40,7 @@ def loadings(result: Any, *, ax: Any = None) -> PlotCollection:
         values = draws.mean(axis=0)
     n_groups, p, k = values.shape
     columns = min(n_groups, MOST_COLUMNS)
-    size = min(2.8 + 0.6 * k * columns, 14), height_for(p) * -(-n_groups // columns)
+    size = min(2.8 + 0.6 * k * columns, 14), _height_for(p) * -(-n_groups // columns)
     collection, axes = panels(ax, n_groups, size, columns, sharey=True)
     limit = max(np.abs(values).max(), 1)
     for panel, own, group in zip(axes, values, labels.groups):
@@ -54,7 +62,7 @@ def _heat_map(ax: Any, values: Array, labels: Labels, limit: float) -> Any:
             color = "white" if abs(value) > 0.6 * limit else "black"
             if value != 0:  # which only the model's own zeros are
                 ax.text(j, i, f"{value:z.2f}", ha="center", va="center", color=color, fontsize=size)
-    label_variables(ax, labels.names)
+    _label_variables(ax, labels.names)
     names = [literal(factor) for factor in labels.factors]
     are_long = max(map(len, names)) > 6
     ax.set_xticks(
@@ -83,7 +91,7 @@ def intervals(result: Any, *, prob: float = 0.9, ax: Any = None) -> PlotCollecti
     middle = np.where(middle == 0, np.nan, middle)
     n_groups, p, k = middle.shape
     columns = min(k, MOST_COLUMNS)
-    size = 1.5 + 2.1 * columns, height_for(p) * -(-k // columns)
+    size = 1.5 + 2.1 * columns, _height_for(p) * -(-k // columns)
     collection, axes = panels(ax, k, size, columns, sharex=True, sharey=True)
     for j, (panel, factor) in enumerate(zip(axes, labels.factors)):
         panel.axvline(0, color=GREY, linewidth=0.8)
@@ -95,10 +103,22 @@ def intervals(result: Any, *, prob: float = 0.9, ax: Any = None) -> PlotCollecti
             panel.plot(middle[g, :, j], heights, marker, color=color, ms=dots, label=literal(group))
         panel.grid(axis="y", color="0.92")
         panel.set(title=literal(factor), xlabel=f"loading, {prob:.0%} interval", axisbelow=True)
-        label_variables(panel, labels.names)
+        _label_variables(panel, labels.names)
     if labels.is_grouped:
         axes[0].legend(loc="best", fontsize="small")
     return collection
+
+
+def _label_variables(ax: Any, names: Any) -> None:
+    """Variable names down the y axis, thinned if there are more than can be read."""
+    step = -(-len(names) // 70)
+    ax.set_yticks(range(0, len(names), step), literals(names[::step]))
+    ax.tick_params(axis="y", labelsize=10 if len(names) <= 25 else 8, length=0)
+    ax.set_ylim(len(names) - 0.5, -0.5)
+
+
+def _height_for(p: int) -> float:
+    return 1.4 + min(0.3 * p, 4.5 + 0.09 * p, 11)
 
 
 def _standardized_draws(posterior: Any) -> tuple[Labels, Array]:
@@ -119,3 +139,89 @@ def _checked(labels: Labels) -> Labels:
     if not labels.factors:
         raise ValueError("A model with no factors has no loadings to plot.")
     return labels
+
+
+def prior(tree: xr.DataTree, *, ax: Any = None) -> PlotCollection:
+    """The communalities and correlations that a prior implies, over all variables and groups.
+
+    `tree` is from `sample_prior`, or is a posterior with a `prior` group, whose own values are
+    then drawn on top. A third panel has the factors' correlations, if there are any.
+    """
+    implied = _implied(Posterior.read_prior(tree))
+    learned = _implied(Posterior.read(tree)) if "posterior" in tree.children else None
+    collection, axes = panels(ax, len(implied), (3.6 * len(implied), 3.3))
+    for one, (name, (values, least)) in zip(axes, implied.items()):
+        bins = np.linspace(least, 1, N_BINS + 1)
+        one.hist(values, bins, density=True, color=BLUE, alpha=0.55, label="prior")
+        if learned is not None:
+            style = {"histtype": "step", "color": ORANGE, "linewidth": 2}
+            one.hist(learned[name][0], bins, density=True, label="posterior", **style)
+        low, high = np.quantile(values, [0.05, 0.95])
+        one.set_title(f"Prior: 90% from {low:.2f} to {high:.2f}", fontsize=10)
+        one.set(xlabel=name, xlim=(least, 1), yticks=[])
+    axes[0].set_ylabel("Density")
+    if learned is not None:
+        axes[0].legend(frameon=False)
+    return collection
+
+
+def _implied(read: Posterior) -> dict[str, tuple[Array, float]]:
+    """For each panel, its values and the least that they could be."""
+    matrices = read.matrices.take(read.spacing(PRIOR_DRAWS)).standardized(read.correlated)
+    found = {"Communality, as a share of variance": (matrices.communalities().ravel(), 0.0)}
+
+    shown = np.arange(0, len(read.names), -(-len(read.names) // MOST_VARIABLES))
+    points = [own.take(read.spacing(PRIOR_DRAWS)).unit_variance() for own in read.points]
+    loadings = np.concatenate([own.loadings[:, shown] for own in points])
+    if len(shown) > 1:
+        found["Correlation of two variables"] = (_off_diagonal(loadings @ loadings.mT), -1.0)
+    if (of_factors := _off_diagonal(matrices.disturbance_covariance)).any():
+        found["Correlation of two factors"] = (of_factors, -1.0)
+    return found
+
+
+def _off_diagonal(matrices: Array) -> Array:
+    return matrices[..., *np.triu_indices(matrices.shape[-1], 1)].ravel()
+
+
+def comparison(table: pd.DataFrame, *, ax: Any = None) -> PlotCollection:
+    """A table from `compare`: each model's distance from the best, by LOO or else by BIC."""
+    is_by_name = table.index.name == "model"
+    table = table.sort_values("n_parameters") if is_by_name else table.sort_index()
+    places = np.arange(len(table)) if is_by_name else table.index.to_numpy()
+    collection, (ax,) = panels(ax, 1, (6, 4))
+    if "elpd_diff" in table:
+        heights, errors, label = (
+            -table["elpd_diff"],
+            2 * table["dse"],
+            "LOO from the best, ± 2 errors",
+        )
+    else:
+        column, name = ("criterion", "criterion") if "criterion" in table else ("bic", "BIC")
+        heights, errors, label = table[column].min() - table[column], None, f"best {name} − {name}"
+    ax.axhline(0, color=GREY, linewidth=0.8)
+    ax.errorbar(places, heights, errors, fmt="o" if is_by_name else "o-", color=BLUE, capsize=3)
+    pick = table["recommended"].to_numpy()
+    ring = {"markersize": 15, "markerfacecolor": "none", "markeredgewidth": 2, "color": ORANGE}
+    ax.plot(places[pick], heights[pick], "o", label="recommended", **ring)
+    ax.set(xlabel="" if is_by_name else "number of factors", ylabel=label, title="Higher is better")
+    ax.set_xticks(places, literals(table.index))
+    ax.margins(0.08)
+    ax.legend(loc="lower right", borderpad=0.8)
+    return collection
+
+
+def scree(analysis: ParallelAnalysis, *, ax: Any = None) -> PlotCollection:
+    """The eigenvalues of `parallel_analysis`, against those of noise."""
+    collection, (ax,) = panels(ax, 1, (6, 4))
+    shown = slice(max(20, analysis.n_factors + 5))
+    ranks = np.arange(len(analysis.eigenvalues))[shown] + 1
+    ax.plot(ranks, analysis.eigenvalues[shown], "o-", color=BLUE, label="data")
+    ax.plot(ranks, analysis.thresholds[shown], "--", color=ORANGE, label="noise")
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    ax.set(
+        xlabel="principal component", ylabel="eigenvalue of the correlation matrix", ylim=(0, None)
+    )
+    ax.set_title(f"Parallel analysis: {count(analysis.n_factors, 'component')} above noise")
+    ax.legend()
+    return collection

@@ -11,8 +11,7 @@ from matplotlib.path import Path
 from rich.cells import cell_len
 
 from fa_pymc.data.arrays import Array
-from fa_pymc.display import listing
-from fa_pymc.plots.canvas import BLUE, GREY, RED, literals, panels
+from fa_pymc.plots.canvas import BLUE, GREY, RED, group_number, literals, panels
 from fa_pymc.spec.scales import standardized_values
 from fa_pymc.spec.syntax import COVARIANCE, LOADING
 from fa_pymc.workflow.fitting.parameter_table import term_columns
@@ -81,11 +80,7 @@ def path_diagram(fit: Fit, *, group: Any = None, ax: Any = None) -> PlotCollecti
 
 def _paths(fit: Fit, group: Any) -> pd.DataFrame:
     """One group's parameters with their standardised `value`, but for those fixed at zero."""
-    labels = fit.labels.groups
-    if group is not None and group not in labels:
-        known = f"its groups are {listing(labels)}" if fit.data.is_grouped else "it has none"
-        raise ValueError(f"The fit has no group {group!r}: {known}.")
-    number = fit.shown_groups[0 if group is None else labels.index(group)]
+    number = fit.shown_groups[group_number(group, fit.labels.groups, "fit")]
     table = fit.stated
     paths = term_columns(table, table.cells).assign(value=standardized_values(table, fit.values))
     is_present = (table.is_free | (fit.values != 0)) & ~table.is_cross_loading

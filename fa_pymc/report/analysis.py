@@ -15,7 +15,7 @@ from fa_pymc.data.arrays import Array
 from fa_pymc.display import Part, Table, count, listing, percent
 from fa_pymc.families.refusals import Feature
 from fa_pymc.model.sampler.nuts import NUTS
-from fa_pymc.plots.draws import ridge_candidates
+from fa_pymc.plots.identification import ridge_candidates
 from fa_pymc.report import findings, sections
 from fa_pymc.report.cross_checks import CrossChecks
 from fa_pymc.report.document import Document, Figure, Finding, Gravity, Section

@@ -9,9 +9,9 @@ from scipy.stats import multivariate_normal
 import fa_pymc as fa
 from fa_pymc.identification.directions import ProfiledOut
 from fa_pymc.identification.equivalents import flat_directions, follow_ridge
+from fa_pymc.identification.profile import likelihood_surface
 from fa_pymc.identification.proofs import row_deletion_holds
 from fa_pymc.identification.support import _test_of_independence
-from fa_pymc.identification.surface import likelihood_surface
 from tests.helpers import HS, THREE, standard, with_gaps
 
 

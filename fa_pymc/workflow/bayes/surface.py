@@ -3,7 +3,7 @@
 import numpy as np
 
 from fa_pymc.data.arrays import Array
-from fa_pymc.identification.surface import Surface, likelihood_surface
+from fa_pymc.identification.profile import Surface, likelihood_surface
 from fa_pymc.workflow.bayes.posterior import Posterior
 from fa_pymc.workflow.fitting.fit import fit_model
 

@@ -112,7 +112,8 @@ def _center(read: Posterior, draws: Array, forms: tuple[Forms, ...]) -> ModelPoi
     if read.table is not None or not read.model.is_exploratory:
         return _with_mean_moments(read, draws, forms)
     own, k = read.draws.take(draws), read.model.n_factors
-    common, uniquenesses = _mean_structure(own)
+    side_by_side, uniquenesses = np.hstack(list(own.loadings)), own.uniquenesses.mean(axis=0)
+    common = side_by_side @ side_by_side.T / len(draws)
     spread = np.sqrt(uniquenesses)
     eigenvalues, vectors = np.linalg.eigh(common / np.outer(spread, spread))
     loadings = (spread[:, None] * vectors * np.sqrt(eigenvalues.clip(0)))[:, ::-1][:, :k]
@@ -138,12 +139,6 @@ def _with_mean_moments(read: Posterior, draws: Array, forms: tuple[Forms, ...]) 
         return point
     target = point.moments(point.scaling.theta_of(values)).mean(axis=0)
     return point.at(nearest_to_moments(point, target))
-
-
-def _mean_structure(draws: Point) -> tuple[Array, Array]:
-    """The means of ΛΛᵀ and of ψ."""
-    side_by_side = np.hstack(list(draws.loadings))
-    return side_by_side @ side_by_side.T / len(draws.loadings), draws.uniquenesses.mean(axis=0)
 
 
 def _with_spread(read: Posterior, point: ModelPoint, direction: Direction) -> Direction:

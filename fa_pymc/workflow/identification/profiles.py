@@ -86,20 +86,18 @@ class _Likelihood:
 
     @classmethod
     def of_fit(cls, fit: Fit) -> "_Likelihood":
-        if not fit.family.can_fit(fit.data):
+        family = fit.family
+        if not family.can_fit(fit.data):
             raise ValueError("This needs the fit's rows, which are not saved: fit again.")
         point = model_point(fit.whole)
         values = np.append(point.values, fit.values[~fit.stated.cells.is_structural])
-        objective = fit.family.objective(fit.data, can_rotate=False)  # paths hold a cell fixed
+        objective = family.objective(fit.data, can_rotate=False)  # paths hold a cell fixed
         problem = replace(fit.problem, objective=objective, priors=None)
-        return cls(problem, fit.family.climb, point, values, fit.moments.has_mean)
+        return cls(problem, family.climb, point, values, fit.moments.has_mean)
 
     def completed(self, structural: Array) -> Array:
         """These cells of the point's table, with the family's own as they are at the point."""
         return np.append(structural, self.values[len(structural) :])
-
-    def path(self, cell: int, values: Array) -> Path:
-        return Path.through(self.problem, self.climb, values, cell)
 
     def along(self, path: Path, positions: Array) -> Walk:
         """The walk along a path. Positions that no proper solution has are left out."""
@@ -158,7 +156,12 @@ def _walk(likelihood: _Likelihood, direction: Direction, steps: int) -> Walk:
         return orbit
     if direction.is_exact and direction.kind != "singular" and not direction.uniquenesses.any():
         return _along_ridge(likelihood, change, steps)
-    path = likelihood.path(_leading_cell(point, direction, change), likelihood.values)
+    path = Path.through(
+        likelihood.problem,
+        likelihood.climb,
+        likelihood.values,
+        _leading_cell(point, direction, change),
+    )
     n_obs = likelihood.problem.data.n_obs
     ends = path.reach(ON_RIDGE if direction.is_exact else chdtri(1, WEAK_LEVEL) / n_obs)
     lower, upper = path.finite(ends)
@@ -279,13 +282,12 @@ def profile(fit: Fit, variable: Any, *, prob: float = 0.95, steps: int = 30) -> 
     paths = _paths(fit, likelihood, cell)
     reaches = [path.reach(allowed) for path in paths]
     positions = _positions(paths, reaches, steps)
-    found = _highest(likelihood, paths, positions)
+    for position, *stops in zip(positions, *(path.along(positions) for path in paths)):
+        paths[0].known[position] = min(stops, key=lambda stop: stop.objective)  # the highest
+    found = likelihood.along(paths[0], positions)
     is_open = len(paths) > 1 or _is_on_ridge(fit, likelihood, cell)
     return Profile(
-        coordinate=found.coordinate,
-        positions=found.positions,
-        log_likelihood=found.log_likelihood,
-        parameters=found.parameters,
+        **vars(found),
         estimate=paths[0].start,
         interval=(nan, nan) if is_open else reaches[0],
         ranges=_merged(reaches),
@@ -312,11 +314,11 @@ def _free_cell(fit: Fit, variable: Any) -> int:
 
 def _paths(fit: Fit, likelihood: _Likelihood, cell: int) -> list[Path]:
     """The path through the fit, and one through each rival that has another value of the cell."""
-    paths = [likelihood.path(cell, likelihood.values)]
+    paths = [Path.through(likelihood.problem, likelihood.climb, likelihood.values, cell)]
     for rival in fit.rivals.points[1:]:
         values = likelihood.completed(rival.values)
         if min(abs(values[cell] - path.start) for path in paths) > SAME_ESTIMATE * paths[0].unit:
-            paths.append(likelihood.path(cell, values))
+            paths.append(Path.through(likelihood.problem, likelihood.climb, values, cell))
     return paths
 
 
@@ -338,14 +340,6 @@ def _positions(paths: list[Path], reaches: list[tuple[float, float]], steps: int
         near += [path.start, *np.linspace(lower, upper, size)]
     first = lowest if np.isfinite(lowest) else min(near)
     return np.unique([*np.linspace(first, max(near), steps // 2), *near])
-
-
-def _highest(likelihood: _Likelihood, paths: list[Path], positions: Array) -> Walk:
-    """At each position, the best that any of the paths reaches."""
-    for stops in zip(positions, *(path.along(positions) for path in paths)):
-        position, *options = stops
-        paths[0].known[position] = min(options, key=lambda stop: stop.objective)
-    return likelihood.along(paths[0], positions)
 
 
 def _merged(intervals: list[tuple[float, float]]) -> tuple[tuple[float, float], ...]:

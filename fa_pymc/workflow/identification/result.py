@@ -396,8 +396,29 @@ class Identification(display.Printable):
     @property
     def explanation(self) -> list[str]:
         """The findings as sentences."""
-        lines = [_verdict(self), *_ties(self), *_rotations(self), *_support(self)]
-        lines += [*_absent_in_groups(self), *_prior(self)]
+        lines = [_verdict(self)]
+        if self.tied_optima:
+            others = count(len(self.tied_optima), "other solution")
+            lines.append(
+                f"In this sample, though, {others} with different moments fit equally well. "
+                + describe_difference(self.point, self.tied_optima[0])
+            )
+        if self.n_rotational:
+            rotations = count(self.n_rotational, "rotational direction")
+            left = f"The pattern leaves {rotations}: fix more loadings to settle the orientation."
+            lines.append(left if self.has_pattern else f"{rotations}, as expected.")
+        lines += _support(self)
+        if self.absent:
+            where = listing(f"{factor} in group {group}" for factor, group in self.absent)
+            lines.append(
+                f"The data do not show {where}: there, the indicators' correlations could be "
+                "chance."
+            )
+        if self.is_prior_in_conflict:
+            lines.append(
+                "The priors hold the estimates far from what the data say, so these findings are "
+                "for the fit without priors. Widen the priors."
+            )
         lines += _design(self) if self.is_design and self.has_pattern else _advice(self)
         df = self.degrees_of_freedom
         return [*lines, f"Degrees of freedom: {df} (at least 0 is necessary, not sufficient)."]
@@ -501,16 +522,6 @@ def _verdict(found: Identification) -> str:
     return f"Locally identified{where}, {but_for}. No proof of uniqueness applies, and {search}."
 
 
-def _ties(found: Identification) -> list[str]:
-    if not found.tied_optima:
-        return []
-    others = count(len(found.tied_optima), "other solution")
-    return [
-        f"In this sample, though, {others} with different moments fit equally well. "
-        + describe_difference(found.point, found.tied_optima[0])
-    ]
-
-
 def _support(found: Identification) -> list[str]:
     shown = f"{found.n_supported} of {count(found.n_factors, 'factor')}"
     if found.unsupported:
@@ -543,31 +554,6 @@ def _unsupported_factors(found: Identification, shown: str) -> list[str]:
             f"Too few rows to tell: these data do not rule out {listing(undecided)} either."
         )
     return lines
-
-
-def _absent_in_groups(found: Identification) -> list[str]:
-    if not found.absent:
-        return []
-    where = listing(f"{factor} in group {group}" for factor, group in found.absent)
-    return [f"The data do not show {where}: there, the indicators' correlations could be chance."]
-
-
-def _prior(found: Identification) -> list[str]:
-    if not found.is_prior_in_conflict:
-        return []
-    return [
-        "The priors hold the estimates far from what the data say, so these findings are for the "
-        "fit without priors. Widen the priors."
-    ]
-
-
-def _rotations(found: Identification) -> list[str]:
-    rotations = count(found.n_rotational, "rotational direction")
-    if not found.has_pattern:
-        return [f"{rotations}, as expected."] if found.n_rotational else []
-    if found.n_rotational:
-        return [f"The pattern leaves {rotations}: fix more loadings to settle the orientation."]
-    return []
 
 
 def _advice(found: Identification) -> list[str]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -79,10 +79,16 @@ def study(
     `efficiency` is the information in a row, as a share of that in an unweighted normal row.
     """
     found = _find_directions(point, None if n_obs is None else max(round(efficiency * n_obs), 1))
-    equivalents = _reconciled(point, equivalents or find_equivalents(point), found)
+    equivalents = equivalents or find_equivalents(point)
+    # A flat direction is taken for a ridge where the model is too large to follow it.
+    is_flat = any(move.kind in ("structural", "singular") for move in found.moves)
+    is_unchecked = equivalents.status != Status.GLOBAL and not can_take_rank(point, THOROUGH)
+    if found.n_empty or (is_flat and is_unchecked):
+        equivalents = replace(equivalents, status=Status.UNIDENTIFIED, proof=None)
     moves, kinds = list(found.moves), found.kinds
     if equivalents.status != Status.UNIDENTIFIED:  # then a flat direction is no ridge
-        moves = [_as_weak(move) if move.kind == "structural" else move for move in moves]
+        as_weak = partial(Move._replace, kind="weak", information=NEARLY_NONE)
+        moves = [as_weak(move) if move.kind == "structural" else move for move in moves]
         kinds = np.where(kinds == "structural", "weak", kinds)
     is_diagonal = not len(point.table.correlated)
     return Identification(
@@ -155,19 +161,6 @@ def _is_uneven(forms: Forms) -> bool:
     return bool(forms.rows_per_pair().min() < SELDOM * forms.counts.sum())
 
 
-def _reconciled(point: ModelPoint, equivalents: Equivalents, found: Directions) -> Equivalents:
-    """A flat direction is taken for a ridge where the model is too large to follow it."""
-    is_flat = any(move.kind in ("structural", "singular") for move in found.moves)
-    is_unchecked = equivalents.status != Status.GLOBAL and not can_take_rank(point, THOROUGH)
-    if found.n_empty or (is_flat and is_unchecked):
-        return replace(equivalents, status=Status.UNIDENTIFIED, proof=None)
-    return equivalents
-
-
-def _as_weak(move: Move) -> Move:
-    return move._replace(kind="weak", information=NEARLY_NONE)
-
-
 def _labelled(point: ModelPoint, move: Move) -> Direction:
     """With names, and in the user's units."""
     stated = point.scaling.stated
@@ -230,12 +223,11 @@ def identify_fit(fit: Fit, log_likelihoods: Mapping[int, float] | None = None) -
     fit = fit.whole
     check_size(len(fit.names))
     found = _study_fit(fit)
-    if fit.priors is None:
-        support = support_of_fit(fit, found.point, log_likelihoods or {})
-        return replace(with_support(found, support), fit=fit)
-    if not fit.family.can_fit(fit.data):  # a saved fit, which has lost the rows that it needs
-        return with_support(found, support_of_fit(fit, found.point, {}))
-    return by_the_data_alone(found, fit_without_priors(fit.data, fit.model))
+    can_refit = fit.family.can_fit(fit.data)  # a saved fit may have lost the rows that it needs
+    if fit.priors is not None and can_refit:
+        return by_the_data_alone(found, fit_without_priors(fit.data, fit.model))
+    support = support_of_fit(fit, found.point, log_likelihoods or {})
+    return replace(with_support(found, support), fit=fit if fit.priors is None else None)
 
 
 def by_the_data_alone(found: Identification, fit: Fit) -> Identification:
@@ -307,9 +299,10 @@ def _kurtosis_ratio(fit: Fit) -> float:
     That is the scaling factor of the independence model's test, which is about Mardia's kurtosis
     over the normal one. The fitted model's would miss what a spurious factor has absorbed.
     """
-    if fit.df <= 0 or fit.family.why_unsaturated(fit.estimate):
+    family, estimate = fit.family, fit.estimate
+    if fit.df <= 0 or family.why_unsaturated(estimate):
         return 1.0
-    corrections = fit.family.corrections(fit.estimate)
+    corrections = family.corrections(estimate)
     return 1.0 if isinstance(corrections, str) else max(corrections[1].factor, 1.0)
 
 
