@@ -37,7 +37,6 @@ from .workflow.fitting.fit import ConvergenceWarning as ConvergenceWarning
 from .workflow.fitting.fit import fit as fit
 from .workflow.fitting.reliability import reliability as reliability
 from .workflow.fitting.result import Fit as Fit
-from .workflow.fitting.simulation import simulation_study as simulation_study
 from .workflow.fitting.standard_errors import StandardErrors as StandardErrors
 from .workflow.identification.identify import ModeIdentification as ModeIdentification
 from .workflow.identification.identify import identify as identify
@@ -49,6 +48,7 @@ from .workflow.identification.result import Direction as Direction
 from .workflow.identification.result import Identification as Identification
 from .workflow.impute import impute as impute
 from .workflow.parameters import Parameters as Parameters
+from .workflow.parameters import simulation_study as simulation_study
 from .workflow.selection.compare import compare as compare
 from .workflow.selection.compare_methods import MethodComparison as MethodComparison
 from .workflow.selection.compare_methods import compare_methods as compare_methods

@@ -11,7 +11,7 @@ from fa_pymc.data.tolerances import NEGATIVE_BY_ROUNDING
 from fa_pymc.optimize.boundary import Boundary
 from fa_pymc.optimize.derivatives import CellDerivatives
 from fa_pymc.optimize.ties import with_signs_of
-from fa_pymc.rotation.alignment import procrustes
+from fa_pymc.rotation.orientation import procrustes
 from fa_pymc.spec.freedom import rotation_directions
 from fa_pymc.spec.matrices import Matrices
 from fa_pymc.spec.point import Point

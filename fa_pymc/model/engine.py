@@ -29,7 +29,7 @@ from fa_pymc.model.build import Observe, block_matrix, constrained_model
 from fa_pymc.optimize.problem import Problem, Solution
 from fa_pymc.optimize.search import Search
 from fa_pymc.optimize.solve import starts
-from fa_pymc.rotation.alignment import procrustes
+from fa_pymc.rotation.orientation import procrustes
 from fa_pymc.spec.point import Point
 
 # A fit needs thousands of gradients, not millions: NumPy finishes before Numba would compile.

@@ -14,8 +14,8 @@ from fa_pymc.data.arrays import Array
 from fa_pymc.plots.canvas import BLUE, GREY, RED, group_number, literals, panels
 from fa_pymc.spec.scales import standardized_values
 from fa_pymc.spec.syntax import COVARIANCE, LOADING
-from fa_pymc.workflow.fitting.parameter_table import term_columns
 from fa_pymc.workflow.fitting.result import Fit
+from fa_pymc.workflow.fitting.tables import term_columns
 
 ROW, BOX_HEIGHT, OVAL_HEIGHT = 0.4, 0.28, 0.5
 CHARACTER = 0.085  # the width of one, in the type below

@@ -12,17 +12,15 @@ import numpy as np
 
 from fa_pymc import progress
 from fa_pymc.data.arrays import Array
+from fa_pymc.data.tolerances import NEGLIGIBLE_LOADING, RELATIVE_ROUNDING, SUFFICIENT_DECREASE
 from fa_pymc.rotation.criteria import Rotation
 
 # The values and projected gradients at some axes (s, k, k), given which starts (s,) these are.
 type Slope = Callable[[Array, Array], tuple[Array, Array]]
 
-NEGLIGIBLE = 1e-6  # a row or column of standardised loadings this short has no direction
 MAX_ITERATIONS = 3000
 LONGEST_STEP = 0.5  # about 30°, within which the criteria are roughly quadratic
 SHORTEST_LENGTH = 1e-12  # relative to the first: a descent that needs less has met rounding
-SUFFICIENT_DECREASE = 1e-4  # Armijo's condition, with its customary constant
-ROUNDING = 1e-14  # relative, in a criterion's value
 MEMORY = 0.7  # the weight of the past in the running average that a step must improve on
 
 
@@ -36,7 +34,7 @@ def row_weights(loadings: Array, rotation: Rotation) -> Array:
     if not rotation.normalize:
         return np.ones((*loadings.shape[:-1], 1))
     of_rows = lengths(loadings, -1)[..., None]
-    return np.where(of_rows > NEGLIGIBLE, of_rows, 1.0)
+    return np.where(of_rows > NEGLIGIBLE_LOADING, of_rows, 1.0)
 
 
 def complete(loadings: Array, axes: Array, rotation: Rotation) -> Array:
@@ -126,7 +124,7 @@ def minimize(
     """
     ends, starts = axes.copy(), np.arange(len(axes))
     values, gradient = slope_at(axes, starts)
-    first_length = np.full(len(axes), 1 / max(scale, NEGLIGIBLE))
+    first_length = np.full(len(axes), 1 / max(scale, NEGLIGIBLE_LOADING))
     now = _Descents(starts, axes, gradient, average=values.copy(), length=first_length)
     for _ in range(max_iterations):
         squares = _inner(now.gradient, now.gradient)
@@ -138,7 +136,7 @@ def minimize(
         length = np.minimum(now.length, LONGEST_STEP / np.sqrt(squares))
         trial = _retract(now.axes, length[:, None, None] * now.gradient, oblique)
         value, gradient = slope_at(trial, now.starts)
-        needed = SUFFICIENT_DECREASE * length * squares - ROUNDING * np.abs(now.average)
+        needed = SUFFICIENT_DECREASE * length * squares - RELATIVE_ROUNDING * np.abs(now.average)
         taken = value <= now.average - needed
         secant = _secant_length(trial - now.axes, gradient - now.gradient)
         now = _Descents(

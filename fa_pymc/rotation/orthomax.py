@@ -12,7 +12,8 @@ from itertools import combinations
 import numpy as np
 
 from fa_pymc.data.arrays import Array
-from fa_pymc.rotation.gradient_projection import NEGLIGIBLE, cayley, lengths
+from fa_pymc.data.tolerances import NEGLIGIBLE_LOADING
+from fa_pymc.rotation.gradient_projection import cayley, lengths
 
 MOST_FACTORS = 12  # beyond, the k⁴ moments cost more than the loadings themselves
 CLASSICAL_ITERATIONS, CLASSICAL_GAIN = 15, 0.002  # enough to come within reach of Newton's method
@@ -122,7 +123,7 @@ def plain_structure(loadings: Array, criterion: Orthomax) -> Array | None:
     axes = criterion.refine(criterion.approach(), PLAIN_CURVATURE)
     if axes is None:
         return None
-    directions = loadings / np.maximum(lengths(loadings, 1), NEGLIGIBLE)[:, None]
+    directions = loadings / np.maximum(lengths(loadings, 1), NEGLIGIBLE_LOADING)[:, None]
     off_axes = directions[((directions @ axes) ** 2).max(axis=1) < OFF_AXIS]
     rival = criterion.terms(off_axes.T).max(initial=0)
     return axes if rival < PLAIN_RIVAL * criterion.terms(axes).min() else None

@@ -1,6 +1,9 @@
-"""A point of the model, in the data's units."""
+"""A point of the model in the data's units, and simulation studies from it."""
 
+from collections.abc import Callable
+from concurrent.futures import Executor
 from dataclasses import dataclass, fields
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +13,7 @@ from fa_pymc import display
 from fa_pymc.data.arrays import Array, Names, as_integer, as_names, frozen, positions
 from fa_pymc.spec.point import Point, factor_names
 from fa_pymc.workflow.inputs import Seed, as_rng
+from fa_pymc.workflow.tasks import run_all
 
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)
@@ -85,3 +89,31 @@ class Parameters(display.Printable):
 
 def loadings_frame(loadings: Array, names: Names) -> pd.DataFrame:
     return pd.DataFrame(loadings, list(names), factor_names(loadings.shape[1]), copy=True)
+
+
+def simulation_study(
+    parameters: Parameters,
+    n_obs: int,
+    statistic: Callable[[Array], Any],
+    *,
+    n_replicates: int = 500,
+    random_seed: Seed = 0,
+    executor: Executor | None = None,
+) -> pd.DataFrame:
+    """`statistic(rows)` for each of many Gaussian data sets (n_obs, p) from `parameters`.
+
+    It may return a number, a sequence or a dict, which becomes one row of the result. Every
+    replicate has its own seed, so workers do not change the results.
+    """
+    if not isinstance(parameters, Parameters):
+        raise ValueError("parameters must be a Parameters, such as fit.parameters.")
+    rngs = as_rng(random_seed).spawn(as_integer(n_replicates, "n_replicates", 1))
+    return pd.DataFrame(
+        run_all(partial(_simulate, parameters, n_obs, statistic), rngs, executor, "Simulating")
+    )
+
+
+def _simulate(
+    parameters: Parameters, n_obs: int, statistic: Callable[[Array], Any], rng: np.random.Generator
+) -> Any:
+    return statistic(parameters.simulate(n_obs, rng))

@@ -13,7 +13,7 @@ import numpy as np
 from fa_pymc.data.arrays import Array
 from fa_pymc.identification.directions import find_directions
 from fa_pymc.optimize.problem import Problem
-from fa_pymc.rotation.alignment import procrustes
+from fa_pymc.rotation.orientation import procrustes
 from fa_pymc.sampling import bridge
 from fa_pymc.sampling.density import USUAL, Density, Parameterization
 from fa_pymc.spec.signs import OpenSigns

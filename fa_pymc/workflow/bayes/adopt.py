@@ -15,8 +15,8 @@ from fa_pymc.data.tolerances import SINGLE_PRECISION
 from fa_pymc.families.choose import family_of
 from fa_pymc.model.build import CELLS, THETA
 from fa_pymc.optimize.problem import Problem
-from fa_pymc.rotation.alignment import orient_draws
 from fa_pymc.rotation.criteria import Rotation
+from fa_pymc.rotation.orientation import orient_draws
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.point import Point
 from fa_pymc.spec.priors import DEFAULT_PRIORS, Priors

@@ -8,9 +8,13 @@ import xarray as xr
 
 from fa_pymc.data.arrays import Array
 from fa_pymc.display import listing
-from fa_pymc.rotation.alignment import SYMMETRIES, groups_turn_apart, orient_draws
 from fa_pymc.rotation.criteria import Rotation, as_rotation
-from fa_pymc.rotation.orientation import factor_correlation
+from fa_pymc.rotation.orientation import (
+    SYMMETRIES,
+    factor_correlation,
+    groups_turn_apart,
+    orient_draws,
+)
 from fa_pymc.workflow.bayes.factor_axes import FactorAxes
 from fa_pymc.workflow.bayes.layout import DRAWS
 from fa_pymc.workflow.bayes.own_draws import posterior_group

@@ -18,7 +18,7 @@ from fa_pymc.model.sampler.mixture import separate
 from fa_pymc.model.sampler.targets import Target
 from fa_pymc.optimize.prior import TablePrior
 from fa_pymc.optimize.problem import Problem
-from fa_pymc.rotation.alignment import consensus
+from fa_pymc.rotation.orientation import consensus
 from fa_pymc.sampling import prior_sensitivity
 from fa_pymc.sampling.bridge import LogIntegral
 from fa_pymc.sampling.prior_mass import log_prior_mass

@@ -11,15 +11,17 @@ import xarray as xr
 
 from fa_pymc.data.arrays import Array
 from fa_pymc.optimize.problem import Problem
-from fa_pymc.rotation.alignment import (
+from fa_pymc.rotation.criteria import Rotation
+from fa_pymc.rotation.orientation import (
     align_draws,
     consensus,
+    factor_correlation,
+    find_rotation,
+    haar,
     match,
     procrustes,
     within_pattern,
 )
-from fa_pymc.rotation.criteria import Rotation
-from fa_pymc.rotation.orientation import factor_correlation, find_rotation, haar
 from fa_pymc.spec.point import Point
 from fa_pymc.spec.priors import DEFAULT_PRIORS, can_rotate
 from fa_pymc.spec.scales import standardized_values

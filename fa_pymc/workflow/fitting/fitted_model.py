@@ -7,6 +7,7 @@ with those functions as its methods.
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from math import log, nan, sqrt
 from typing import Any, Self
 
 import numpy as np
@@ -19,7 +20,7 @@ from fa_pymc.data.items import threshold_names
 from fa_pymc.data.moments import Moments
 from fa_pymc.families.family import Family
 from fa_pymc.inference.estimate import Estimate
-from fa_pymc.inference.indices import Indices
+from fa_pymc.inference.indices import Indices, with_scaled_tests, with_tests
 from fa_pymc.optimize.problem import Problem
 from fa_pymc.optimize.search import Search
 from fa_pymc.rotation.criteria import Rotation
@@ -29,7 +30,6 @@ from fa_pymc.spec.point import Point
 from fa_pymc.spec.priors import Priors
 from fa_pymc.spec.syntax import THRESHOLD
 from fa_pymc.spec.table import ParameterTable
-from fa_pymc.workflow.fitting import indices
 from fa_pymc.workflow.fitting.orientation import Orientation, orient
 from fa_pymc.workflow.labels import Labels
 from fa_pymc.workflow.observations import group_numbers
@@ -189,18 +189,18 @@ class FittedModel:
     @property
     def discrepancy(self) -> float:
         """D, the distance from the saturated bound. NaN if there is none: `notes` says why."""
-        return indices.discrepancy(self.family, self.estimate)
+        return _discrepancy(self.family, self.estimate)
 
     @property
     def indices(self) -> Indices:
         """Tests and indices of fit."""
-        return self.once("indices", lambda: indices.fit_indices(self.family, self.estimate))
+        return self.once("indices", lambda: _fit_indices(self.family, self.estimate))
 
     @property
     def residuals(self) -> pd.DataFrame:
         """Observed minus fitted covariances (p, p), over the observed standard deviations."""
         by_group = np.array(
-            [indices.residuals(self.family, self.estimate, g)[0] for g in self.shown_groups]
+            [_residuals(self.family, self.estimate, g)[0] for g in self.shown_groups]
         )
         frame = self.labels.between_variables(by_group)
         return display.captioned(frame, "Observed minus fitted, as correlations", display.decimals)
@@ -363,3 +363,73 @@ def standardized_rows(fit: FittedModel, rows: Any, purpose: str) -> tuple[Array,
     if fit.labels.is_grouped:
         membership = group_numbers(rows, fit.model, fit.data.labels)
     return standardized, index, membership
+
+
+# Tests and indices, from the family's saturated model and independence model.
+
+
+def _discrepancy(family: Family, estimate: Estimate) -> float:
+    """The distance from the saturated model, as −2/n times the objective; NaN if there is none."""
+    if family.why_unsaturated(estimate):
+        return nan
+    return max(2 * (family.saturated_value(estimate) - estimate.value) / estimate.n_obs, 0.0)
+
+
+def _residuals(family: Family, estimate: Estimate, group: int) -> tuple[Array, Array]:
+    """A group's observed minus fitted covariances and means, over the observed spreads."""
+    (mean, observed), point = family.observed_moments(estimate, group), estimate.points.take(group)
+    fitted = point.loadings @ point.loadings.T + np.diag(point.uniquenesses)
+    spread = np.sqrt(observed.diagonal())
+    return (observed - fitted) / np.outer(spread, spread), (mean - point.mean) / spread
+
+
+def _fit_indices(family: Family, estimate: Estimate) -> Indices:
+    found, size = _information_criteria(family, estimate), family.test_size(estimate)
+    if reason := family.why_unsaturated(estimate):
+        return replace(found, unavailable=reason)
+    found = replace(found, srmr=_srmr(family, estimate))
+    if estimate.problem.priors is not None:
+        found = replace(found, unavailable="it needs the maximum-likelihood fit, not a MAP")
+        return family.with_own_indices(estimate, found)
+    found = replace(found, chi_square=size * _discrepancy(family, estimate))
+    found = family.with_own_indices(estimate, found)
+    if found.df <= 0:
+        return replace(found, unavailable="the model leaves no degrees of freedom")
+
+    shortfall = family.saturated_value(estimate) - family.independence_value(estimate)
+    baseline, baseline_df = 2 * shortfall * size / estimate.n_obs, family.count_pairs(estimate)
+    n_per_group = size / len(estimate.data.groups)
+    found = with_tests(found, baseline, baseline_df, n_per_group)
+    corrections = family.corrections(estimate)
+    if isinstance(corrections, str):
+        return replace(found, scaling_unavailable=corrections)
+    of_model, of_baseline = corrections
+    if not (of_model.factor > 0 and of_baseline.factor > 0):
+        return replace(found, scaling_unavailable="its scaling factor is not positive")
+    return with_scaled_tests(found, of_model, of_baseline.apply(baseline), baseline_df, n_per_group)
+
+
+def _information_criteria(family: Family, estimate: Estimate) -> Indices:
+    df = family.df(estimate)
+    n_parameters = family.count_statistics(estimate) - max(df, 0)
+    if not family.has_mean_structure(estimate):
+        n_parameters -= estimate.points.mean.size
+    found = Indices(df=df, n_parameters=n_parameters, theory=family.theory)
+    if estimate.problem.priors is not None or not family.has_likelihood:
+        return found
+    deviance = -2 * estimate.value
+    return replace(
+        found, aic=deviance + 2 * n_parameters, bic=deviance + log(estimate.n_obs) * n_parameters
+    )
+
+
+def _srmr(family: Family, estimate: Estimate) -> float:
+    """The mean of the groups' SRMRs, weighted by their sizes."""
+    total = 0.0
+    for group, moments in enumerate(estimate.data.groups.values()):
+        of_covariances, of_means = _residuals(family, estimate, group)
+        terms = of_covariances[np.tril_indices(len(of_means))]
+        if family.has_mean_structure(estimate):
+            terms = np.concatenate([terms, of_means])
+        total += moments.n_obs * sqrt(np.nanmean(terms**2))
+    return total / estimate.n_obs

@@ -14,9 +14,8 @@ from fa_pymc.data.arrays import Array
 from fa_pymc.data.tolerances import DIFFERENCE_STEP as STEP
 from fa_pymc.inference.sampling_error import Neighbours, SamplingError, rotated_neighbours
 from fa_pymc.optimize.problem import Problem
-from fa_pymc.rotation.alignment import align_draws
 from fa_pymc.rotation.criteria import Rotation
-from fa_pymc.rotation.orientation import factor_correlation, find_rotation
+from fa_pymc.rotation.orientation import align_draws, factor_correlation, find_rotation
 from fa_pymc.spec.matrices import Matrices
 from fa_pymc.spec.point import Point
 from fa_pymc.spec.scales import standardized_values

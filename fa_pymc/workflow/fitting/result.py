@@ -7,14 +7,13 @@ import numpy as np
 import pandas as pd
 
 from fa_pymc import display
-from fa_pymc.data.arrays import Array
 from fa_pymc.gaussian.scores import SCORE_METHODS
 from fa_pymc.spec.matrices import Reduction
 from fa_pymc.spec.syntax import DEGREES_OF_FREEDOM
 from fa_pymc.workflow.fitting import (
-    parameter_table,
     printing,
     standard_errors,
+    tables,
 )
 from fa_pymc.workflow.fitting.fitted_model import FittedModel, standardized_rows
 from fa_pymc.workflow.fitting.rivals import Rivals, rivals_of
@@ -115,7 +114,7 @@ class Fit(FittedModel, display.Printable):
         error that is withheld is NaN: `standard_errors` says why. Intercepts (`~1`) are listed
         with missing cells, in groups, or if the text has any.
         """
-        frame = parameter_table.estimates_table(self, robust, prob)
+        frame = tables.estimates_table(self, robust, prob)
         return display.captioned(frame, "Estimates on the model's own scale, and standardised")
 
     def modification_indices(self, equalities: bool = False) -> pd.DataFrame:
@@ -125,7 +124,7 @@ class Fit(FittedModel, display.Printable):
         on the text's scale. `equalities=True` adds what releasing each parameter from its equality
         would gain, which shows where invariance fails.
         """
-        frame = parameter_table.modification_table(self, equalities)
+        frame = tables.modification_table(self, equalities)
         return display.captioned(frame, "Modification indices, with epc on the model's own scale")
 
     def factor_scores(self, rows: Any, method: str = "regression") -> pd.DataFrame:
@@ -139,11 +138,14 @@ class Fit(FittedModel, display.Printable):
             raise ValueError(f"method must be 'regression' or 'bartlett'; got {method!r}.")
         values, index, membership = standardized_rows(self, rows, "Scoring")
         scores = np.full((len(values), self.n_factors), np.nan)
+        variances = np.linalg.diagonal(self.stated.arrange(self.values).factor_covariance())
         for group in np.intersect1d(self.shown_groups, membership):
             own = self.family.factor_scores(
                 self.estimate, self.matrices.take(group), values[membership == group], method
             )
-            scores[membership == group] = own * self._spread_beside_first(group)
+            scores[membership == group] = (
+                own * np.sqrt(variances[group] / variances[0]) if group else own
+            )
         return pd.DataFrame(scores, index, list(self.model.factors))
 
     def summary(self) -> str:
@@ -156,10 +158,3 @@ class Fit(FittedModel, display.Printable):
 
     def presentation(self) -> list[display.Part]:
         return printing.brief(self)
-
-    def _spread_beside_first(self, group: int) -> Array | float:
-        """Each factor's standard deviation in this group, over that in the first."""
-        if group == 0:
-            return 1.0
-        variances = np.linalg.diagonal(self.stated.arrange(self.values).factor_covariance())
-        return np.sqrt(variances[group] / variances[0])

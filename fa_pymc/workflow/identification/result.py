@@ -32,10 +32,10 @@ from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.scales import standard_deviations, standardized_values, unit_of
 from fa_pymc.spec.syntax import COVARIANCE, INTERCEPT
 from fa_pymc.workflow.fitting.fit import make_fit
-from fa_pymc.workflow.fitting.parameter_table import term_columns
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.fitting.rivals import describe_difference, differing_cells
 from fa_pymc.workflow.fitting.standard_errors import delta_method
+from fa_pymc.workflow.fitting.tables import term_columns
 from fa_pymc.workflow.identification.points import (
     MANY_ROWS,
     ByGroup,

@@ -14,8 +14,8 @@ from fa_pymc import display, progress
 from fa_pymc.data.arrays import Array
 from fa_pymc.families.choose import family_of
 from fa_pymc.families.refusals import Feature
-from fa_pymc.rotation.alignment import match, reflect
 from fa_pymc.rotation.criteria import Rotation
+from fa_pymc.rotation.orientation import match, reflect
 from fa_pymc.spec.priors import DEFAULT_PRIORS, Priors
 from fa_pymc.workflow.bayes.diagnose import diagnose
 from fa_pymc.workflow.bayes.layout import MATRIX

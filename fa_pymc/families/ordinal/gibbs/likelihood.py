@@ -18,7 +18,7 @@ from fa_pymc.families.ordinal.gibbs.factors import draw_factors
 from fa_pymc.families.ordinal.gibbs.kernels import integrate_rows
 from fa_pymc.families.ordinal.gibbs.model import Rows, State, scaled_cuts
 from fa_pymc.families.ordinal.scores import Answers, posterior_modes
-from fa_pymc.rotation.alignment import consensus, procrustes
+from fa_pymc.rotation.orientation import consensus, procrustes
 from fa_pymc.spec.point import Point
 
 FINE_NODES, MOST_COARSE_NODES = 1024, 128
