@@ -7,17 +7,24 @@ import numpy as np
 
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.threads import one_blas_thread
-from fa_pymc.data.tolerances import FINAL_SCORE, SEARCH_SCORE
+from fa_pymc.data.tolerances import FINAL_SCORE, SAME_ESTIMATE, SEARCH_SCORE
 from fa_pymc.exploratory import newton, subspace
 from fa_pymc.exploratory.quasi_newton import Density, climb, starting_point
-from fa_pymc.exploratory.screening import Screen, SharedClimbs, choose_screen
-from fa_pymc.exploratory.search import FEW_VARIABLES, SOME_STARTS, is_clear, search_uniquenesses
+from fa_pymc.exploratory.search import (
+    FEW_VARIABLES,
+    SOME_STARTS,
+    Screen,
+    choose_screen,
+    is_clear,
+    search_uniquenesses,
+)
 from fa_pymc.gaussian.likelihood import log_density
 from fa_pymc.gaussian.objective import exploratory_problem
 from fa_pymc.optimize.problem import Problem, Solution
 from fa_pymc.optimize.search import Search, tally, with_best_finished
-from fa_pymc.optimize.starts import rotated_theta
+from fa_pymc.optimize.solve import rotated_theta
 from fa_pymc.optimize.stationary import Kind, examine
+from fa_pymc.optimize.ties import distance
 from fa_pymc.spec.point import Point
 
 # The most starts that a search may take. A budget of work is divided by the cost of one start.
@@ -51,17 +58,10 @@ def solve(problem: Problem, n_starts: int | None, rng: np.random.Generator) -> S
     return _solve_many_variables(problem, n_starts, rng)
 
 
-def climb_from(problem: Problem, start: Point, tolerance: float) -> Solution:
-    """The optimum that one start leads to."""
-    return climb(problem, partial(log_density, problem), start, tolerance)
-
-
 def rotated_start(problem: Problem, rng: np.random.Generator) -> Array:
     """A θ for a table that cannot rotate: the exploratory solution, rotated toward its zeros."""
     unrestricted = exploratory_problem(problem.data, problem.n_factors, problem.floor)
-    point = solve(unrestricted, None, rng).optima[0].point
-    theta = rotated_theta(problem.boundary, point, problem.stacks)
-    return problem.completed(theta[: problem.n_structural])
+    return rotated_theta(problem, solve(unrestricted, None, rng).optima[0].point)
 
 
 def _solve_many_variables(
@@ -105,22 +105,35 @@ def solve_density(
     rng: np.random.Generator,
     screen: Screen | None = None,
 ) -> Search:
-    """Search by climbing `density`; `finish` takes the best end point to full precision."""
+    """Search by climbing `density`; `finish` takes the best end point to full precision.
 
-    def unscreened(starts: Array) -> list[Point]:
-        return [starting_point(problem, start) for start in starts]
+    Starts that the `screen` takes to the same point share one climb of `density`, which alone
+    decides heights and convergence.
+    """
 
     def finish_at(theta: Array) -> Solution:
         best = finish(problem.point_at(theta))
         return _leave_saddles(problem, density, finish, best) if _may_be_saddle(problem) else best
 
-    climbs = SharedClimbs(
-        screen=screen or unscreened, climb=partial(climb, problem, density, tolerance=SEARCH_SCORE)
-    )
+    known: list[tuple[Point, Solution]] = []
+
+    def climb_once(end: Point) -> Solution:
+        for earlier, solution in known:
+            # Comparing ψ first spares most pairs the rotation that `distance` needs.
+            alike = np.abs(earlier.uniquenesses - end.uniquenesses).max() < SAME_ESTIMATE
+            if alike and distance(earlier, end) < SAME_ESTIMATE:
+                return solution
+        known.append((end, climb(problem, density, end, SEARCH_SCORE)))
+        return known[-1][1]
+
+    def climb_all(starts: Array) -> list[Solution]:
+        ends = screen(starts) if screen else [starting_point(problem, start) for start in starts]
+        return [climb_once(end) for end in ends]
+
     budget = _climbing_budget(problem, is_screened=screen is not None)
     # NumPy and SciPy each bring a BLAS, whose idle threads spin against each other in this loop.
     with one_blas_thread():
-        found = search_uniquenesses(problem, climbs.solve, n_starts, rng, budget)
+        found = search_uniquenesses(problem, climb_all, n_starts, rng, budget)
         return with_best_finished(found, finish_at)
 
 

@@ -16,8 +16,8 @@ from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.items import Coding
 from fa_pymc.data.missing_codes import check_against_fit, declared_real, rows_for
 from fa_pymc.families.refusals import Feature
-from fa_pymc.gaussian.information import gaussian_derivatives
-from fa_pymc.gaussian.scores import SCORE_METHODS, determinacy
+from fa_pymc.gaussian.objective import gaussian_derivatives
+from fa_pymc.gaussian.rows import SCORE_METHODS, determinacy
 from fa_pymc.identification.model_point import Forms
 from fa_pymc.inference.estimate import Estimate
 from fa_pymc.inference.indices import Correction, Indices, scaled_difference
@@ -32,8 +32,9 @@ from fa_pymc.inference.row_scores import (
 from fa_pymc.inference.sampling_error import SamplingError
 from fa_pymc.optimize import solve
 from fa_pymc.optimize.derivatives import CellDerivatives
-from fa_pymc.optimize.problem import Objective, Problem, Solution, from_objective, pose_table
+from fa_pymc.optimize.problem import Objective, Problem, Solution, from_objective
 from fa_pymc.optimize.search import Search
+from fa_pymc.optimize.solve import pose_table
 from fa_pymc.spec.matrices import Matrices
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.priors import Priors, can_rotate

@@ -107,21 +107,9 @@ def _refined(
 
 
 def log_density(problem: Problem, point: Point) -> tuple[float, Point]:
-    """`evaluate`, plus the log prior if the problem has one."""
-    value, gradient = evaluate(problem.data.stack, point)
-    if (priors := problem.priors) is None:
-        return value, gradient
-    loadings = point.loadings.ravel()
-    value += float(
-        priors.of_loadings.log_density(loadings)
-        + priors.of_uniquenesses.log_density(point.uniquenesses)
-        + priors.of_means.log_density(point.mean)
-    )
-    return value, Point(
-        gradient.loadings + priors.of_loadings.gradient(loadings).reshape(point.loadings.shape),
-        gradient.uniquenesses + priors.of_uniquenesses.gradient(point.uniquenesses),
-        gradient.mean + priors.of_means.gradient(point.mean),
-    )
+    """`Problem.log_density`, for a problem whose θ is a `Point`."""
+    value, gradient = problem.log_density(point.ravel())
+    return value, point.unravel(gradient)
 
 
 def score_matrix(stack: Stack, point: Point) -> Array:

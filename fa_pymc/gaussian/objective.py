@@ -1,22 +1,41 @@
-"""The Gaussian log-likelihood as a function of a table's θ, with its first two derivatives."""
+"""The Gaussian log-likelihood as a function of a table's θ, with its first two derivatives.
 
+The information is minus the second derivatives.
+Take the n rows that share a pattern of missing values. Let K = Σ⁻¹ on their observed variables and
+zero elsewhere, and u = K(x − μ) for each row. The gradients in Σ and μ are (∑uuᵀ − nK)/2 and ∑u.
+Between two changes of the parameters, 1 and 2, the information is
+
+    Σ with Σ:   ½ tr(K dΣ₁ V dΣ₂)      V = 2 ∑uuᵀ − nK
+    Σ with μ:   (∑u)ᵀ dΣ₁ K dμ₂
+    μ with μ:   n dμ₁ᵀ K dμ₂
+
+less the gradients times the second derivatives of Σ and μ. In expectation V = nK, and the
+gradients vanish.
+"""
+
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from fa_pymc.data.arrays import Array
+from fa_pymc import progress
+from fa_pymc.data.arrays import Array, batches
 from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.standardized import Stack, Standardized
-from fa_pymc.gaussian.information import natural_units, table_information
-from fa_pymc.gaussian.likelihood import evaluate
-from fa_pymc.optimize.problem import Objective, Problem, pose_table
+from fa_pymc.gaussian.likelihood import MANY_PATTERNS, evaluate
+from fa_pymc.optimize.derivatives import CellDerivatives, derivatives_by_group
+from fa_pymc.optimize.problem import Objective, Problem
+from fa_pymc.optimize.solve import pose_table
 from fa_pymc.spec.matrices import Reduction
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.point import Point
 from fa_pymc.spec.priors import Priors
 from fa_pymc.spec.syntax import COVARIANCE
 from fa_pymc.spec.table import ParameterTable
+
+BATCH_ENTRIES = 2**20  # of the patterns' p × p matrices, enough for matrix products to be quick
+WELL_CONDITIONED = 1e4  # a difference between parts of so conditioned a Σ⁻¹ keeps twelve digits
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +63,7 @@ class GaussianLikelihood(Objective):
         return total, table.pullback(gradients)
 
     def information(self, table: ParameterTable, theta: Array, expected: bool = False) -> Array:
-        return table_information(self.stacks, table, theta, expected)
+        return _table_information(self.stacks, table, theta, expected)
 
     def natural_units(self, table: ParameterTable, theta: Array) -> Array:
         """They follow each variable's spread given the others. A factor's spread is about 1."""
@@ -63,11 +82,13 @@ class ExploratoryLikelihood(GaussianLikelihood):
     """The same for a table whose θ is a `Point`, whose gradient then needs no table."""
 
     def value_and_gradient(self, table: ParameterTable, theta: Array) -> tuple[float, Array]:
-        value, gradient = evaluate(self.stacks[0], _point(table, theta))
+        value, gradient = evaluate(
+            self.stacks[0], Point.of_vector(theta, table.n_variables, table.n_factors)
+        )
         return value, gradient.ravel()
 
     def natural_units(self, table: ParameterTable, theta: Array) -> Array:
-        return natural_units(_point(table, theta))
+        return natural_units(Point.of_vector(theta, table.n_variables, table.n_factors))
 
 
 def exploratory_problem(
@@ -84,5 +105,143 @@ def with_stacks(problem: Problem, stacks: tuple[Stack, ...]) -> Problem[Gaussian
     return replace(problem, objective=kind(problem.data, stacks), scaling=problem.scaling.structure)
 
 
-def _point(table: ParameterTable, theta: Array) -> Point:
-    return Point.of_vector(theta, table.n_variables, table.n_factors)
+# The information.
+
+
+class _PatternSums(NamedTuple):
+    """Sums over the rows of each of g patterns."""
+
+    precisions: Array  # K (g, p, p)
+    counted: Array  # nK (g, p, p)
+    squares: Array  # ∑uuᵀ (g, p, p)
+    totals: Array  # ∑u (g, p)
+
+
+def _sums_by_pattern(stack: Stack, mean: Array, covariance: Array) -> Iterator[_PatternSums]:
+    residuals, members = stack.residuals(mean), stack.rows_by_pattern()
+    for some in batches(len(stack.counts), len(mean) ** 2, BATCH_ENTRIES):
+        precisions = observed_precisions(covariance, stack.observed[some])
+        squares, totals = np.empty_like(precisions), np.empty(precisions.shape[:2])
+        for i, pattern in enumerate(some):
+            solved = residuals[members[pattern]] @ precisions[i]
+            np.matmul(solved.T, solved, out=squares[i])
+            totals[i] = stack.mean_weights[members[pattern]] @ solved
+        yield _PatternSums(precisions, stack.counts[some, None, None] * precisions, squares, totals)
+        progress.tick()
+
+
+def observed_precisions(covariance: Array, observed: Array) -> Array:
+    """Σ⁻¹ (g, p, p) on each set of `observed` variables (g, p), and zero elsewhere.
+
+    Where few variables m are missing, that is P − P[:, m] P[m, m]⁻¹ P[m, :] for P = Σ⁻¹.
+    """
+    g, p = observed.shape
+    most_missing = int(p - observed.sum(axis=1).min(initial=p))
+    if most_missing == 0:
+        return np.repeat(np.linalg.inv(covariance)[None], g, axis=0)
+    is_quicker = g >= MANY_PATTERNS and most_missing < p / 2
+    if not is_quicker or np.linalg.cond(covariance) > WELL_CONDITIONED:
+        both = observed[:, :, None] * observed[:, None, :]
+        return np.linalg.inv(covariance * both + np.eye(p) * (1 - observed)[:, None, :]) * both
+    precision = np.linalg.inv(covariance)
+    missing = np.argsort(observed, axis=1, kind="stable")[:, :most_missing]  # then observed ones
+    is_missing = 1.0 - np.take_along_axis(observed, missing, axis=1)
+    rows = precision[missing] * is_missing[:, :, None]
+    blocks = np.take_along_axis(rows, missing[:, None, :], axis=2) * is_missing[:, None, :]
+    blocks += np.eye(most_missing) * (1 - is_missing[:, None, :])
+    precisions = rows.mT @ (np.linalg.inv(blocks) @ -rows)
+    precisions += precision
+    patterns, variables = np.nonzero(observed == 0)
+    precisions[patterns, variables] = precisions[patterns, :, variables] = 0
+    return precisions
+
+
+def gaussian_derivatives(
+    stack: Stack, moves: CellDerivatives, expected: bool = False
+) -> tuple[Array, Array]:
+    """The gradient of ℓ over the cells, and minus its Hessian or that Hessian's expectation."""
+    p, size = len(moves.mean), len(moves.a)
+    of_covariance, of_mean, total_precision = np.zeros((p, p)), np.zeros(p), np.zeros((p, p))
+    information, mixed = np.zeros((size, size)), np.zeros((p, size))
+    for precisions, counted, squares, totals in _sums_by_pattern(
+        stack, moves.mean, moves.covariance
+    ):
+        of_covariance += squares.sum(axis=0) / 2
+        of_mean += totals.sum(axis=0)
+        total_precision += counted.sum(axis=0)
+        if expected:
+            information += moves.trace_form(precisions, counted)
+        else:
+            information += moves.trace_form(precisions, 2 * squares - counted)
+            mixed += moves.between(precisions, totals)
+
+    of_covariance -= total_precision / 2
+    shifting = np.flatnonzero(moves.m)  # the cells that move μ
+    shifts = moves.of_mean()[:, shifting]
+    information[shifting[:, None], shifting] += shifts.T @ total_precision @ shifts
+    if not expected:
+        with_mean = shifts.T @ mixed
+        information[shifting] += with_mean
+        information[:, shifting] += with_mean.T
+        information -= moves.bending(of_covariance, of_mean)
+    return moves.gradient(of_covariance, of_mean), information
+
+
+def saturated_information(
+    stack: Stack, mean: Array, covariance: Array, first: Array, second: Array
+) -> Array:
+    """The observed information of the entries Σ[first, second], and then of μ.
+
+    With every entry a parameter, the symmetry of K and V makes their products over the patterns
+    one matrix product, a sixteenth of the work of `CellDerivatives.trace_form`.
+    """
+    p, size = len(mean), len(first)
+    halves = np.where(first == second, 0.5, 1.0)
+    position = np.full((p, p), size)  # pairs never observed point to a last entry, which is zero
+    position[first, second] = position[second, first] = np.arange(size)
+    products, mixed = np.zeros((size + 1, size + 1)), np.zeros((p, p, p))
+    information = np.zeros((size + p, size + p))
+    for precisions, counted, squares, totals in _sums_by_pattern(stack, mean, covariance):
+        scatter = (2 * squares - counted)[:, first, second]  # V
+        products[:size, :size] += precisions[:, first, second].T @ scatter
+        mixed += np.tensordot(totals, precisions, (0, 0))
+        information[size:, size:] += counted.sum(axis=0)
+    products += products.T
+
+    for entry, (i, j) in enumerate(zip(first, second)):
+        straight = products[position[i, first], position[j, second]]
+        crossed = products[position[i, second], position[j, first]]
+        information[entry, :size] = halves[entry] * halves * (straight + crossed) / 2
+    information[:size, size:] = halves[:, None] * (mixed[first, second] + mixed[second, first])
+    information[size:, :size] = information[:size, size:].T
+    return information
+
+
+def natural_units(point: Point) -> Array:
+    """Steps (pk + 2p,) over which one row's log-likelihood bends by about 1.
+
+    With s each variable's standard deviation given the others: s for Λ and μ, and √2 s² for ψ.
+    """
+    spread = point.precisions() ** -0.5
+    return Point(
+        loadings=np.repeat(spread, point.loadings.shape[1]),
+        uniquenesses=np.sqrt(2) * spread**2,
+        mean=spread,
+    ).ravel()
+
+
+def _table_information(
+    stacks: tuple[Stack, ...], table: ParameterTable, theta: Array, expected: bool = False
+) -> Array:
+    """Minus the Hessian of ℓ in θ (q, q), or its expectation, for each group's stand-in rows."""
+    total = np.zeros((len(theta), len(theta)))
+    for stack, (moves, jacobian) in zip(stacks, derivatives_by_group(table, theta)):
+        total += jacobian.T @ gaussian_derivatives(stack, moves, expected)[1] @ jacobian
+    return total
+
+
+def information(stack: Stack, point: Point, expected: bool = False) -> Array:
+    """Minus the Hessian of ℓ over `point.ravel()`, or its expectation."""
+    p, k = point.loadings.shape
+    table = FactorModel(k).table(tuple(range(p)))
+    return _table_information((stack,), table, point.ravel(), expected)

@@ -1,4 +1,4 @@
-"""Row by row, for many points at once: densities and factor scores."""
+"""Row by row, from whichever values each has: densities at many points, and factor scores."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -7,10 +7,18 @@ import numpy as np
 
 from fa_pymc.data.arrays import Array, batches
 from fa_pymc.data.standardized import find_patterns
+from fa_pymc.data.tolerances import SINGULAR
 from fa_pymc.gaussian.likelihood import condition
+from fa_pymc.spec.matrices import Matrices, Reduction
 from fa_pymc.spec.point import Point
 
 SMALL_UNIQUENESS = 1e-4  # above it, an expanded square keeps twelve digits
+
+# A row fails to measure a factor if its score's error variance is this many times a complete
+# row's, and also large beside the factor's own variance of 1: less so if it skipped every
+# variable whose main loading is on that factor.
+LOST_PRECISION = 4
+LARGE_ERROR, LARGE_ERROR_IF_SKIPPED = 10, 1
 
 
 class RowTerms(NamedTuple):
@@ -63,3 +71,83 @@ def row_terms(rows: Array, points: Point, offsets: Array | None = None) -> Itera
 def terms_at(rows: Array, point: Point) -> RowTerms:
     """`row_terms` for one point, without the leading axis."""
     return RowTerms(*(part[0] for part in next(row_terms(rows, point.as_batch()))))
+
+
+# Factor scores, for one set of estimates.
+
+
+def regression_scores(rows: Array, matrices: Matrices, correlated: Array) -> Array:
+    """E[factors | row] (n, k)."""
+    reduction, k = Reduction.of(matrices, correlated), matrices.loadings.shape[1]
+    terms = terms_at(rows, reduction.point)
+    uncorrelated = np.matvec(terms.root, terms.location)[:, :k]
+    root = reduction.effects @ reduction.disturbance_root
+    return matrices.factor_mean() + uncorrelated @ root.T
+
+
+def bartlett_scores(rows: Array, matrices: Matrices, correlated: Array) -> Array:
+    """(ΛᵀΘ⁻¹Λ)⁻¹ΛᵀΘ⁻¹(x − μ) (n, k), for factors of variance 1.
+
+    A factor that a row does not measure is NaN there, and counts as noise for the others.
+    """
+    loadings, (p, k) = matrices.loadings, matrices.loadings.shape
+    point = Reduction.of(matrices, correlated).point
+
+    def weighted_loadings(observed: Array) -> Array:
+        """Θ⁻¹Λ (g, p, k). The point's columns after the first k carry Θ's covariances."""
+        parts = condition(point.loadings[:, k:], point.uniquenesses, observed)
+        return parts.weights[..., None] * loadings - parts.basis @ (parts.basis.mT @ loadings)
+
+    if k == 0:
+        return np.empty((len(rows), 0))
+    complete_errors = _inverse(loadings.T @ weighted_loadings(np.ones((1, p))))[1][0]
+    is_main = np.abs(loadings) == np.abs(loadings).max(axis=1, keepdims=True)
+    scores = np.empty((len(rows), k))
+    for some in batches(len(rows), p * (k + len(correlated))):
+        observed, missingness, _ = find_patterns(~np.isnan(rows[some]))
+        weighted = weighted_loadings(observed)
+        large = np.where(observed @ is_main, LARGE_ERROR, LARGE_ERROR_IF_SKIPPED)
+        limits = np.maximum(large, LOST_PRECISION * complete_errors)
+        inverse, unmeasured = _inverse_for_measured(loadings.T @ weighted, limits)
+        totals = np.vecmat(np.nan_to_num(rows[some] - point.mean), weighted[missingness])
+        estimates = np.matvec(inverse[missingness], totals)
+        scores[some] = np.where(unmeasured[missingness], np.nan, estimates)
+    return matrices.factor_mean() + scores
+
+
+def _inverse_for_measured(information: Array, limits: Array) -> tuple[Array, Array]:
+    """The inverse (g, k, k) once each unmeasured factor has its prior; and those factors (g, k).
+
+    They are given up one at a time, the least informed first, as that can rescue the rest.
+    """
+    k, own = limits.shape[1], np.linalg.diagonal(information)
+    unmeasured = np.isinf(_inverse(information)[1])
+    while True:
+        inverse, errors = _inverse(information + unmeasured[..., None] * np.eye(k))
+        failing = (errors > limits) & ~unmeasured
+        if not failing.any():
+            return inverse, unmeasured
+        unmeasured |= failing & (own == np.where(failing, own, np.inf).min(axis=1, keepdims=True))
+
+
+def _inverse(information: Array) -> tuple[Array, Array]:
+    """A generalised inverse (g, k, k), and its diagonal: infinite for what is not estimable."""
+    spread = np.sqrt(np.maximum(np.linalg.diagonal(information), SINGULAR))[..., None]
+    values, vectors = np.linalg.eigh(information / (spread * spread.mT))
+    is_null = (values < SINGULAR)[:, None, :]
+    inverse = vectors / np.where(is_null, np.inf, values[:, None, :]) @ vectors.mT
+    inverse /= spread * spread.mT
+    is_lost = np.sum(vectors**2 * is_null, axis=-1) > SINGULAR
+    return inverse, np.where(is_lost, np.inf, np.linalg.diagonal(inverse))
+
+
+SCORE_METHODS = {"regression": regression_scores, "bartlett": bartlett_scores}
+
+
+def determinacy(matrices: Matrices, correlated: Array) -> Array:
+    """√diag(ΦΛᵀΣ⁻¹ΛΦ), from the factors' variance given a row, which needs no inverse of Σ."""
+    reduction, k = Reduction.of(matrices, correlated), matrices.loadings.shape[1]
+    whitened = reduction.point.loadings / np.sqrt(reduction.point.uniquenesses)[:, None]
+    given_row = np.linalg.inv(np.eye(whitened.shape[1]) + whitened.T @ whitened)[:k, :k]
+    root = reduction.effects @ reduction.disturbance_root
+    return np.sqrt(np.maximum(1 - np.vecdot(root @ given_row, root), 0))

@@ -19,7 +19,7 @@ from fa_pymc.identification.equivalents import (
 )
 from fa_pymc.identification.model_point import Forms, ModelPoint
 from fa_pymc.optimize.boundary import Boundary
-from fa_pymc.optimize.starts import made_proper
+from fa_pymc.optimize.solve import made_proper
 from fa_pymc.spec.scales import Scaling
 from fa_pymc.spec.syntax import COVARIANCE, LOADING
 from fa_pymc.spec.table import ParameterTable

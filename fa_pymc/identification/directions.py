@@ -16,8 +16,7 @@ from scipy.special import chdtri
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.standardized import Stack, standardize
 from fa_pymc.data.tolerances import DIFFERENCE_STEP, SINGULAR
-from fa_pymc.gaussian.information import information, natural_units
-from fa_pymc.gaussian.objective import GaussianLikelihood
+from fa_pymc.gaussian.objective import GaussianLikelihood, information, natural_units
 from fa_pymc.identification.model_point import Forms, ModelPoint
 from fa_pymc.identification.support import LEVEL
 from fa_pymc.optimize.problem import Problem

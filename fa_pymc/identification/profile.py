@@ -15,7 +15,7 @@ from fa_pymc.exploratory.quasi_newton import starting_point
 from fa_pymc.optimize import quasi_newton
 from fa_pymc.optimize import solve as constrained
 from fa_pymc.optimize.problem import Problem, Solution
-from fa_pymc.optimize.starts import made_proper
+from fa_pymc.optimize.solve import made_proper
 from fa_pymc.rotation.orientation import procrustes
 from fa_pymc.spec.matrices import Reduction
 from fa_pymc.spec.point import Point

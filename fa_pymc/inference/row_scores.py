@@ -23,7 +23,7 @@ from fa_pymc.data.moments import Moments
 from fa_pymc.data.row_sources import Chunk
 from fa_pymc.data.saturated import Saturated
 from fa_pymc.data.standardized import Standardized, find_patterns
-from fa_pymc.gaussian.information import observed_precisions, saturated_information
+from fa_pymc.gaussian.objective import observed_precisions, saturated_information
 from fa_pymc.optimize.derivatives import CellDerivatives
 from fa_pymc.spec.point import Point
 

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from itertools import combinations_with_replacement
-from typing import Any
 
 import numpy as np
 
@@ -96,7 +95,7 @@ class Boundary:
     floor: float
     lower: Array  # (q,): the bound that the floor puts on each parameter that is a variance
     blocks: list[CovarianceBlock]
-    upper: Any = np.inf  # (q,): only a prior or a family sets one
+    upper: Array  # (q,): only a prior or a family sets one
 
     @classmethod
     def of(

@@ -13,7 +13,6 @@ from fa_pymc.data.standardized import Stack, Standardized
 from fa_pymc.data.tolerances import STATIONARY
 from fa_pymc.optimize.boundary import Boundary
 from fa_pymc.optimize.prior import TablePrior
-from fa_pymc.optimize.starts import Composites
 from fa_pymc.spec.point import Point
 from fa_pymc.spec.priors import Priors
 from fa_pymc.spec.scales import Scaling
@@ -238,20 +237,6 @@ class Problem[O: Objective]:
             objective=to_objective(value, self.data),
             stationarity=self.stationarity(theta, gradient),
         )
-
-
-def pose_table[O: Objective](
-    objective: O, table: ParameterTable, floor: float, priors: Priors | None, can_rotate: bool
-) -> Problem[O]:
-    """The problem for a `table` in the data's units, in the form that is best to compute with."""
-    center, scale = objective.data.center, objective.data.scale
-    if can_rotate:
-        scaling = Scaling.of_free_loadings(table, center, scale)
-        return Problem(objective, scaling, floor, priors, can_rotate)
-    strengths = Composites.of(table, objective.stacks).values if priors is None else None
-    by_means = priors is not None and priors.exchangeable
-    scaling = Scaling.standardize(table, center, scale).with_free_markers(strengths, by_means)
-    return Problem(objective, scaling, floor, priors)
 
 
 def to_objective(log_density: float, data: Standardized) -> float:

@@ -56,7 +56,7 @@ def search(
                 found = tally(ends)
                 if is_enough(found) if n_starts is None else len(ends) >= n_starts:
                     break
-    return tally(_at_least_one(ends), partial(ties.separate, problem))
+    return _result(problem, ends, len(ends))
 
 
 def one_by_one(climb: Climb) -> Callable[[Starts], list[Solution]]:
@@ -69,17 +69,14 @@ def continued(problem: Problem, found: Search, climb: Climb, starts: Iterable[Ar
     ends: list[Solution] = []
     for start, count in zip(starts, found.counts):
         ends += _attempt(one_by_one(climb), [start]) * max(count, 1)
-    return replace(
-        tally(_at_least_one(ends), partial(ties.separate, problem)), n_starts=found.n_starts
-    )
+    return _result(problem, ends, found.n_starts)
 
 
 def with_one_more(problem: Problem, found: Search, climb: Climb, start: Array) -> Search:
     """The search with the climb from one more start."""
     ends = [end for end, count in zip(found.optima, found.counts) for _ in range(max(count, 1))]
     last = _attempt(one_by_one(climb), [start])
-    n_starts = found.n_starts + len(last)
-    return replace(tally(ends + last, partial(ties.separate, problem)), n_starts=n_starts)
+    return _result(problem, ends + last, found.n_starts + len(last))
 
 
 def with_best_finished(found: Search, finish: Climb) -> Search:
@@ -129,10 +126,10 @@ def _attempt(climb_all: Callable[[Any], list[Solution]], starts: Starts) -> list
         return [end for i in range(len(starts)) for end in _attempt(climb_all, starts[i : i + 1])]
 
 
-def _at_least_one(solutions: list[Solution]) -> list[Solution]:
-    if not solutions:
+def _result(problem: Problem, ends: list[Solution], n_starts: int) -> Search:
+    if not ends:
         raise ValueError(
             "The model's covariance matrix is singular from every start. Look for variances that "
             "are fixed at 0 and correlations that are fixed at 1, and free one of them."
         )
-    return solutions
+    return replace(tally(ends, partial(ties.separate, problem)), n_starts=n_starts)

@@ -1,16 +1,22 @@
-"""The search for a constrained model's best optimum."""
+"""The search for the best optimum of any table, and its starting values.
+
+Those come from principal components, at random, and from an exploratory fit.
+"""
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
 from fa_pymc.data.arrays import Array
+from fa_pymc.data.standardized import Stack
 from fa_pymc.data.threads import one_blas_thread
-from fa_pymc.data.tolerances import FINAL_SCORE, SEARCH_SCORE
+from fa_pymc.data.tolerances import FINAL_SCORE, NEGLIGIBLE_LOADING, SEARCH_SCORE
 from fa_pymc.optimize import newton, quasi_newton
-from fa_pymc.optimize.problem import Problem, Solution
+from fa_pymc.optimize.boundary import Boundary
+from fa_pymc.optimize.problem import Objective, Problem, Solution
 from fa_pymc.optimize.search import (
     Climb,
     Search,
@@ -20,13 +26,12 @@ from fa_pymc.optimize.search import (
     with_best_finished,
     with_one_more,
 )
-from fa_pymc.optimize.starts import (
-    Composites,
-    can_be_rotated_to,
-    starting_theta,
-)
 from fa_pymc.optimize.stationary import FULL_HESSIAN
-from fa_pymc.spec.syntax import LOADING
+from fa_pymc.spec.point import Point
+from fa_pymc.spec.priors import Priors
+from fa_pymc.spec.scales import Scaling, bottom_up, linked_factors, unit_of
+from fa_pymc.spec.syntax import COVARIANCE, INTERCEPT, LOADING
+from fa_pymc.spec.table import ParameterTable
 
 type RotatedStart = Callable[[Problem, np.random.Generator], Array]
 
@@ -36,6 +41,11 @@ FEW_STARTS, SOME_STARTS, MANY_STARTS = 3, 16, 40  # if clear, if all agree, and 
 LEAST_CONTESTED = 8  # starts, whatever they cost, if they disagree
 WORK = 1e6  # a search's budget in starts, times the cost of one
 FINALISTS = 4  # optima of the screening data that are climbed on the real data
+
+SHRINKAGE = 0.8  # a principal component overstates loadings by about the inverse of this
+LEAST_UNIQUE_SHARE = 0.2  # starts keep this far from the floor
+MARGIN = 0.02  # and their covariance blocks this far from singular, if the fixed values allow
+POWER_STEPS = 20
 
 
 def solve(
@@ -99,16 +109,11 @@ def search_table(
 
 def starts(problem: Problem, rng: np.random.Generator) -> Iterator[Array]:
     """The principal components' start, then without end random ones, near and far by turns."""
-    table, boundary, stacks = problem.table, problem.boundary, problem.stacks
-
-    def start_at(rough: Composites, rng: np.random.Generator | None) -> Array:
-        theta = starting_theta(boundary, rough, stacks, rng)
-        return problem.completed(theta[: problem.n_structural])
-
-    yield start_at(Composites.of(table, stacks), None)
+    table, stacks = problem.table, problem.stacks
+    yield _start_near(problem, Composites.of(table, stacks), None)
     while True:
         for spread in (0.05, 0.05, 0.3, 0.6):
-            yield start_at(Composites.of(table, stacks, rng).jittered(rng, spread), rng)
+            yield _start_near(problem, Composites.of(table, stacks, rng).jittered(rng, spread), rng)
 
 
 def _starts_wanted(problem: Problem, found: Search) -> int:
@@ -142,3 +147,250 @@ def _is_clear(problem: Problem, solution: Solution) -> bool:
     )
     # Two indicators that a factor leaves out could be a rival factor by themselves.
     return bool(((n_strong >= 3) & (n_listed - n_strong < 2)).all())
+
+
+def pose_table[O: Objective](
+    objective: O, table: ParameterTable, floor: float, priors: Priors | None, can_rotate: bool
+) -> Problem[O]:
+    """The problem for a `table` in the data's units, in the form that is best to compute with."""
+    center, scale = objective.data.center, objective.data.scale
+    if can_rotate:
+        scaling = Scaling.of_free_loadings(table, center, scale)
+        return Problem(objective, scaling, floor, priors, can_rotate)
+    strengths = Composites.of(table, objective.stacks).values if priors is None else None
+    by_means = priors is not None and priors.exchangeable
+    scaling = Scaling.standardize(table, center, scale).with_free_markers(strengths, by_means)
+    return Problem(objective, scaling, floor, priors)
+
+
+# Starting values.
+
+
+@dataclass(frozen=True, eq=False)
+class Composites:
+    """Rough values for a table's cells, from a weighted sum of each factor's indicators.
+
+    `values` (cells,) has the loadings and factor correlations for factors of variance 1.
+    """
+
+    table: ParameterTable
+    values: Array
+
+    @classmethod
+    def of(
+        cls,
+        table: ParameterTable,
+        stacks: tuple[Stack, ...],
+        rng: np.random.Generator | None = None,
+    ) -> "Composites":
+        """From principal components; or with `rng`, from sums that lean on one indicator each."""
+        op, _, row, column = table.cells
+        p, size = table.n_variables, table.n_variables + table.n_factors
+        is_listed = (table.is_free | (table.offset != 0)) & ~table.is_cross_loading
+        scores = np.pad(_within_groups(stacks), [(0, 0), (0, table.n_factors)])
+        loadings = np.zeros((size, size - p))
+        indicators = {
+            factor: np.unique(row[(op == LOADING) & (column == factor) & is_listed])
+            for factor in bottom_up(table)
+        }
+        covaries = {(a, b) for a, b in zip(row, column, strict=True) if min(a, b) >= p}
+        covaries &= {*zip(row[is_listed], column[is_listed])}
+        done: list[int] = []
+        for factor in _broad_factors_first(indicators, p):
+            own = scores[:, indicators[factor]]
+            for other in done:  # what an uncorrelated factor has explained is not this one's
+                if not {(factor, other), (other, factor)} & covaries:
+                    own = own - np.outer(scores[:, other], loadings[indicators[factor], other - p])
+            if np.linalg.norm(own) < NEGLIGIBLE_LOADING:
+                # A twin's score loads on three factors. A loading of zero would be a saddle point.
+                own = scores[:, indicators[factor]] / 2
+            if own.size:
+                scores[:, factor] = _leading_component(own, rng)
+                loadings[indicators[factor], factor - p] = scores[:, factor] @ own
+            done.append(factor)
+        correlations = scores[:, p:].T @ scores[:, p:]
+        values = np.zeros(len(op))
+        is_loading, between = op == LOADING, (op == COVARIANCE) & (row >= p) & (row != column)
+        values[is_loading] = loadings[row[is_loading], column[is_loading] - p]
+        values[between] = correlations[row[between] - p, column[between] - p]
+        return cls(table, SHRINKAGE * values)
+
+    def jittered(self, rng: np.random.Generator, spread: float) -> "Composites":
+        is_loading = (self.table.cells.op == LOADING) & ~self.table.is_cross_loading
+        noise = spread * rng.standard_normal(len(self.values)) * is_loading
+        return replace(self, values=(self.values + noise).clip(-0.95, 0.95))
+
+
+def _start_near(problem: Problem, composites: Composites, rng: np.random.Generator | None) -> Array:
+    """A proper θ near these rough values. With `rng`, the factors' open signs are random."""
+    table, boundary, values = problem.table, problem.boundary, composites.values
+    op, group, row, _ = table.cells
+    explained = np.zeros((len(table.groups), table.n_variables + table.n_factors))
+    np.add.at(explained, (group, row), np.where(op == LOADING, values**2, 0))
+    unique = np.maximum(1 - explained, LEAST_UNIQUE_SHARE)
+    values = np.where(table.cells.is_variance, unique[group, row], values)
+    theta = made_proper(boundary, _theta_near(boundary, values, rng))
+    return problem.completed(_with_best_means(table, theta, problem.stacks)[: problem.n_structural])
+
+
+def rotated_theta(problem: Problem, exploratory: Point) -> Array:
+    """An exploratory solution, rotated obliquely toward the table's zero loadings, as a θ.
+
+    With few zeros the best solution may have factors that correlate almost perfectly. No climb
+    reaches it from the far side of a singular correlation matrix, where the loadings are infinite.
+    """
+    table, boundary = problem.table, problem.boundary
+    op, _, row, column = table.cells
+    p, listed = table.n_variables, table.arrange(table.is_free | (table.offset != 0)).loadings[0]
+    # Each factor takes the direction in which its zero loadings have the least sum of squares.
+    unlisted = [exploratory.loadings[~own] for own in listed.T]
+    rotation = np.column_stack([np.linalg.eigh(rows.T @ rows)[1][:, 0] for rows in unlisted])
+    covariance = np.linalg.inv(rotation.T @ rotation)
+    spread = np.sqrt(covariance.diagonal())
+    loadings = exploratory.loadings @ rotation * spread
+    correlations = covariance / np.outer(spread, spread)
+
+    values = np.zeros(len(op))
+    is_loading, between = op == LOADING, (op == COVARIANCE) & (row >= p)
+    is_unique = table.cells.is_variance & (row < p)
+    values[is_loading] = loadings[row[is_loading], column[is_loading] - p]
+    values[between] = correlations[row[between] - p, column[between] - p]
+    values[is_unique] = exploratory.uniquenesses[row[is_unique]]
+    theta = _theta_near(boundary, values, None)
+    if not boundary.contains(theta):
+        theta = made_proper(boundary, theta)
+    return problem.completed(_with_best_means(table, theta, problem.stacks)[: problem.n_structural])
+
+
+def can_be_rotated_to(table: ParameterTable) -> bool:
+    """Whether first-order factors share indicators, and each has zeros that set its direction."""
+    listed = table.arrange(table.is_free | (table.offset != 0)).take(0)
+    (p, k), loadings = listed.loadings.shape, listed.loadings
+    if listed.higher_order.any() or not listed.disturbance_covariance.all():
+        return False
+    has_enough_zeros = ((~loadings).sum(axis=0) >= k - 1).all()
+    is_distinct = np.unique(loadings, axis=1).shape[1] == k
+    return bool(k < p and has_enough_zeros and is_distinct and (loadings.sum(axis=1) > 1).any())
+
+
+def _theta_near(boundary: Boundary, values: Array, rng: np.random.Generator | None) -> Array:
+    """The θ within the bounds that is nearest to these cells, for factors of variance 1."""
+    table = boundary.table
+    values = values * unit_of(table.cells, _factor_scales(table, values, rng))
+    # Equal loadings take the sign of the first, since opposite signs would average to zero.
+    loadings = np.flatnonzero((table.cells.op == LOADING) & table.is_free)
+    first = table.first_cells[table.index[loadings]]
+    sign = values[first] * table.coefficient[first] * table.coefficient[loadings]
+    values[loadings] = np.copysign(values[loadings], sign)
+    return boundary.brought_inside(table.nearest_theta(values))
+
+
+def _factor_scales(table: ParameterTable, values: Array, rng: np.random.Generator | None) -> Array:
+    """Multipliers (groups, p + k) that make rough values agree with what the table fixes."""
+    scales = np.ones((len(table.groups), table.n_variables + table.n_factors))
+    for linked in linked_factors(table):
+        current = values * unit_of(table.cells, scales)
+        anchors = linked.anchors(table)
+        markers = anchors[linked.powers[anchors] == -1]
+        variances = anchors[table.cells.is_variance[anchors]]
+        if len(markers):
+            ratio = current[markers] @ table.offset[markers] / np.sum(table.offset[markers] ** 2)
+            scales[linked.members] = np.copysign(max(abs(ratio), 0.3), ratio)
+        elif len(variances):
+            scales[linked.members] = np.mean(table.offset[variances] / current[variances]) ** 0.5
+    # Equal loadings on different factors make their relative signs matter.
+    loadings = np.flatnonzero((table.cells.op == LOADING) & table.is_free)
+    for factor in bottom_up(table):
+        current = (values * unit_of(table.cells, scales))[loadings] / table.coefficient[loadings]
+        own, index = table.cells.column[loadings] == factor, table.index[loadings]
+        earlier = table.cells.column[loadings] < factor
+        agreed = np.bincount(index[earlier], current[earlier], table.n_parameters)
+        agreement = current[own] @ agreed[index[own]]
+        if agreement < 0 or (agreement > 0 and rng is not None and rng.random() < 0.25):
+            scales[:, factor] *= -1
+    return scales
+
+
+def made_proper(boundary: Boundary, theta: Array) -> Array:
+    """θ with its covariance blocks lifted away from singular, as far as the fixed values let."""
+
+    def shortfall(theta: Array, margin: float) -> tuple[float, Array]:
+        total, gradient = 0.0, np.zeros(len(theta))
+        for block, matrix in zip(boundary.blocks, boundary.slack(theta)):
+            values, vectors = np.linalg.eigh(matrix)
+            lacking = np.minimum(values - margin, 0)
+            total += lacking @ lacking / margin**2
+            gradient += block.pullback(boundary.table, vectors * lacking @ vectors.T)
+        return total, 2 * gradient / margin**2
+
+    if shortfall(theta, MARGIN)[0] == 0:
+        return theta
+    from scipy.optimize import Bounds, minimize
+
+    for margin in (5 * MARGIN, MARGIN / 100):
+        bounds = Bounds(boundary.lower, boundary.upper)
+        theta = minimize(shortfall, theta, args=(margin,), jac=True, bounds=bounds).x
+        if boundary.contains(theta):
+            return theta
+    table = boundary.table
+    least = [np.linalg.eigvalsh(matrix)[0] for matrix in boundary.slack(theta)]
+    culprit = boundary.blocks[int(np.argmin(least))]
+    fixed = [table.describe(cell) for cell in culprit.cells if not table.is_free[cell]]
+    raise ValueError(
+        f"The values fixed for {', '.join(fixed)} leave no positive-definite covariance matrix. "
+        "Free one of them; to say that two factors correlate perfectly, merge them into one."
+    )
+
+
+def _with_best_means(table: ParameterTable, theta: Array, stacks: tuple[Stack, ...]) -> Array:
+    """θ with the intercepts that bring μ nearest to the observed means. μ is linear in them."""
+    observed = np.array([_observed_means(stack) for stack in stacks])
+    op, group, row, _ = table.cells
+    intercepts = np.flatnonzero((op == INTERCEPT) & table.is_free)
+    theta = theta.copy()
+    if not table.restricts_means:
+        theta[table.index[intercepts]] = observed[group[intercepts], row[intercepts]]
+        return theta
+    positions = np.unique(table.index[intercepts])
+    means = table.matrices(theta).mean().ravel()
+    nudged = table.matrices(theta + np.eye(len(theta))[positions]).mean()
+    design = nudged.reshape(len(positions), len(means)) - means
+    theta[positions] += np.linalg.lstsq(design.T, observed.ravel() - means)[0]
+    return theta
+
+
+def _observed_means(stack: Stack) -> Array:
+    return stack.mean_weights @ stack.values / np.maximum(stack.counts @ stack.observed, 1)
+
+
+def _within_groups(stacks: tuple[Stack, ...]) -> Array:
+    """Stand-in rows about their groups' means, in columns of length 1."""
+    rows = np.vstack(
+        [
+            stack.values
+            - np.outer(stack.mean_weights, _observed_means(stack))
+            * stack.observed[stack.missingness]
+            for stack in stacks
+        ]
+    )
+    return rows / np.linalg.norm(rows, axis=0)
+
+
+def _broad_factors_first(indicators: dict[int, Array], p: int) -> list[int]:
+    """First-order factors from the most indicators to the fewest, then the others in order."""
+    first_order = [factor for factor, own in indicators.items() if (own < p).all()]
+    first_order.sort(key=lambda factor: -len(indicators[factor]))
+    return first_order + [factor for factor in indicators if factor not in first_order]
+
+
+def _leading_component(columns: Array, rng: np.random.Generator | None) -> Array:
+    """A combination of length 1: near the first principal component, or near a random column."""
+    if rng is not None:
+        component = columns @ (columns[:, rng.integers(columns.shape[1])] @ columns) ** 3
+    else:
+        # Any generic weights will do; equal ones can be orthogonal to it, with reversed items.
+        component = columns @ np.sqrt(np.arange(1, columns.shape[1] + 1))
+        for _ in range(POWER_STEPS):
+            component = columns @ (component @ columns)
+            component /= max(np.linalg.norm(component), np.finfo(float).tiny)
+    return component / max(np.linalg.norm(component), np.finfo(float).tiny)

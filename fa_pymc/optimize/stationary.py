@@ -74,19 +74,12 @@ def examine(problem: Problem, theta: Array, rotations: Array | None = None) -> E
         # From the floor, a longer step would make a variance negative.
         step = min(HESSIAN_STEP, problem.floor / 2) if is_loose.any() else HESSIAN_STEP
         least, move = _least_curvature_from_gradients(gradient_after, excluded, step)
-    kind = kind_of_stationary_point(least, stationarity, on_boundary=bool(len(normals)))
-    return Examination(kind, stationarity, least, units * move)
-
-
-def kind_of_stationary_point(
-    least_curvature: float, stationarity: float, on_boundary: bool
-) -> Kind:
     flat = FLAT_CURVATURE + FLAT_PER_SCORE * stationarity
-    if least_curvature < -flat:
-        return Kind.SADDLE
-    if least_curvature < flat:
-        return Kind.RIDGE
-    return Kind.BOUNDARY_MAXIMUM if on_boundary else Kind.MAXIMUM
+    if least < flat:
+        kind = Kind.SADDLE if least < -flat else Kind.RIDGE
+    else:
+        kind = Kind.BOUNDARY_MAXIMUM if len(normals) else Kind.MAXIMUM
+    return Examination(kind, stationarity, least, units * move)
 
 
 def _all_rotations(problem: Problem, theta: Array) -> Array:

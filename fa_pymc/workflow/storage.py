@@ -23,8 +23,8 @@ from fa_pymc.families.choose import choose_family
 from fa_pymc.families.family import Family
 from fa_pymc.inference.estimate import Estimate
 from fa_pymc.io.netcdf import read_tree, write_sealed
-from fa_pymc.optimize.problem import Objective, Problem, pose_table
-from fa_pymc.optimize.starts import Composites
+from fa_pymc.optimize.problem import Objective, Problem
+from fa_pymc.optimize.solve import Composites, pose_table
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.point import Point
 from fa_pymc.spec.priors import Priors, can_rotate

@@ -1,6 +1,7 @@
 """The normal family: maximum likelihood, with robust errors and a scaled test from the rows."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from math import nan
 from typing import Any
 
@@ -12,9 +13,10 @@ from fa_pymc.data.moments import Moments
 from fa_pymc.data.saturated import stand_in
 from fa_pymc.data.standardized import Stack
 from fa_pymc.exploratory import solve as exploratory
+from fa_pymc.exploratory.quasi_newton import climb
 from fa_pymc.families.family import Family
 from fa_pymc.families.normal import row_sums
-from fa_pymc.gaussian.likelihood import evaluate
+from fa_pymc.gaussian.likelihood import evaluate, log_density
 from fa_pymc.gaussian.objective import ExploratoryLikelihood, GaussianLikelihood, with_stacks
 from fa_pymc.inference.estimate import Estimate
 from fa_pymc.inference.indices import Correction, Indices
@@ -78,7 +80,7 @@ class Normal(Family[GaussianLikelihood]):
 
     def climb(self, problem: Problem, start: Array, tolerance: float) -> Solution:
         if problem.can_rotate:
-            return exploratory.climb_from(problem, problem.point_at(start), tolerance)
+            return climb(problem, partial(log_density, problem), problem.point_at(start), tolerance)
         return super().climb(problem, start, tolerance)
 
     def sampling_error(self, estimate: NormalEstimate, robust: bool) -> SamplingError:
@@ -120,7 +122,7 @@ class Normal(Family[GaussianLikelihood]):
         return (moments.mean - shared.center) / shared.scale, covariance
 
     def corrections(self, estimate: NormalEstimate) -> tuple[Correction, Correction] | str:
-        """Those of Yuan and Bentler; see `inference.scaled_test`."""
+        """Those of Yuan and Bentler; see `inference.row_scores`."""
         if reason := row_sums.why_unscaled(estimate):
             return reason
         saturated, independence, fitted = row_sums.traces(estimate)

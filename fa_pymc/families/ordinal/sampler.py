@@ -35,7 +35,8 @@ from fa_pymc.model.sampler.chains import Settings, run_nutpie
 from fa_pymc.model.sampler.mixing import Assess, Modes, Run
 from fa_pymc.model.sampler.mixture import NEGLIGIBLE, combine, pooled
 from fa_pymc.model.sampler.nuts import NUTS
-from fa_pymc.optimize.problem import Problem, pose_table
+from fa_pymc.optimize.problem import Problem
+from fa_pymc.optimize.solve import pose_table
 from fa_pymc.sampling.bridge import LogIntegral
 from fa_pymc.sampling.kernels.compiler import showing_compilation
 from fa_pymc.spec.matrices import Matrices, Reduction

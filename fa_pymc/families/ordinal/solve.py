@@ -110,9 +110,8 @@ def _is_enough(problem: Problem[LeastSquares], found: Search) -> bool:
     is_proper = not problem.boundary.on_floor(found.optima[0].theta).any()
     if is_proper and found.counts == (found.n_starts,):
         return found.n_starts >= FEW_STARTS
-    return found.n_starts >= int(
-        np.clip(WORK / problem.table.n_variables**2, FEW_STARTS, MANY_STARTS)
-    )
+    affordable = WORK // problem.table.n_variables**2
+    return found.n_starts >= min(max(affordable, FEW_STARTS), MANY_STARTS)
 
 
 def _principal_axes(problem: Problem[LeastSquares], rng: np.random.Generator) -> Iterator[Array]:

@@ -21,9 +21,8 @@ from fa_pymc.data.row_sources import Chunk
 from fa_pymc.data.standardized import Stack, Standardized, find_patterns
 from fa_pymc.data.tolerances import SINGULAR
 from fa_pymc.families.student.tails import LEAST_NU, MOST_NU, NU_PRIOR, Distances, best_nu
-from fa_pymc.gaussian.information import gaussian_derivatives, observed_precisions
 from fa_pymc.gaussian.likelihood import condition, evaluate, score_matrix, split_rows
-from fa_pymc.gaussian.objective import GaussianLikelihood
+from fa_pymc.gaussian.objective import GaussianLikelihood, gaussian_derivatives, observed_precisions
 from fa_pymc.inference.row_scores import SolvedRows, cell_scores, score_products, solve_rows
 from fa_pymc.optimize.derivatives import CellDerivatives, derivatives_by_group
 from fa_pymc.optimize.problem import Objective

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from fa_pymc import display
-from fa_pymc.gaussian.scores import SCORE_METHODS
+from fa_pymc.gaussian.rows import SCORE_METHODS
 from fa_pymc.spec.matrices import Reduction
 from fa_pymc.spec.syntax import DEGREES_OF_FREEDOM
 from fa_pymc.workflow.fitting import (
