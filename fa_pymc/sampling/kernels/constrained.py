@@ -18,6 +18,7 @@ from fa_pymc.sampling.kernels.exchangeable import (
     rescale,
 )
 from fa_pymc.sampling.kernels.groups import Group, group_log_likelihood
+from fa_pymc.sampling.kernels.likelihood import log_likelihood
 from fa_pymc.sampling.kernels.priors import (
     Positive,
     StudentT,
@@ -90,7 +91,8 @@ def density(size: int, z: Any, gradient_out: Any, value_out: Any, inputs_pointer
     value = mapped.log_jacobian + mapped.log_lkj
     if inputs.has_data:
         for g in range(len(inputs.groups)):
-            value += group_log_likelihood(inputs.groups[g], theta, in_theta, None)
+            group = inputs.groups[g]
+            value += group_log_likelihood(group, theta, in_theta, log_likelihood, group.rows)
     value += log_prior(inputs, theta, in_theta)
     in_z = pull_back(inputs.coordinates, inputs.lkj_eta, mapped, in_theta)
     return hand_over(value, in_z, value_out, gradient_out)

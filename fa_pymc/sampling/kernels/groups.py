@@ -9,15 +9,14 @@ among their variables Θ = D + LLᵀ, where D is a share of Θ's diagonal.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fa_pymc.data.arrays import Array
 from fa_pymc.sampling.kernels.compiler import kernel
 from fa_pymc.sampling.kernels.covariances import Entries
-from fa_pymc.sampling.kernels.likelihood import Rows, Values, log_likelihood
-from fa_pymc.sampling.kernels.student_likelihood import StudentRows, student_log_likelihood
+from fa_pymc.sampling.kernels.likelihood import Rows, Values
 
 MOST_HALVINGS = 40  # of the share in D; a Θ that needs more is singular to rounding
 PADDING = 1e-12  # of Z's diagonal, so that it has a root where a correlation is fixed at 1
@@ -37,9 +36,9 @@ class Group(NamedTuple):
 
 @kernel
 def group_log_likelihood(
-    group: Group, theta: Array, in_theta: Array, student: StudentRows | None
+    group: Group, theta: Array, in_theta: Array, log_likelihood: Any, rows: Any
 ) -> float:
-    """ℓ, adding its gradient to `in_theta`; with `student`, that of those rows under the t."""
+    """A family's `log_likelihood` kernel of its `rows`, adding the gradient to `in_theta`."""
     loadings, higher_order = _matrix(group.loadings, theta), _matrix(group.higher_order, theta)
     p, k, r = len(loadings), len(higher_order) - 1, len(group.correlated)
     disturbance_root = _cholesky(_matrix(group.disturbances, theta), -PADDING)
@@ -60,10 +59,7 @@ def group_log_likelihood(
 
     # Twin models have more factors than variables, and ψ = 0. Surplus factors then cost digits.
     evaluated = _with_fewest_factors(point) if k > p else point
-    if student is None:  # known when compiling, so only one of the two is compiled
-        value, gradient = log_likelihood(group.rows, evaluated)
-    else:
-        value, gradient = student_log_likelihood(student, evaluated)
+    value, gradient = log_likelihood(rows, evaluated)
     if k > p:
         in_sigma = _in_covariance(gradient.loadings, evaluated.loadings)
         in_loadings = np.dot(in_sigma, point.loadings)
