@@ -20,10 +20,8 @@ from fa_pymc.identification.equivalents import Equivalents
 from fa_pymc.identification.model_point import ModelPoint
 from fa_pymc.inference.estimate import Estimate
 from fa_pymc.model.sampler import nuts
-from fa_pymc.model.sampler.chains import Settings
-from fa_pymc.model.sampler.mixing import Assess, Run
-from fa_pymc.model.sampler.mixture import sample_modes
-from fa_pymc.model.sampler.targets import Target
+from fa_pymc.model.sampler.mixing import Assess, Run, Settings
+from fa_pymc.model.sampler.modes import Target, sample_modes
 from fa_pymc.optimize import solve, ties
 from fa_pymc.optimize.problem import Problem, Solution
 from fa_pymc.optimize.search import Search, tally

@@ -9,7 +9,7 @@ the sampler's speed and never its target. `kernels.exploratory.Coordinates` has 
    has the posterior's density at Q = I times ∏ |Tᵢᵢ|^(k−i) over the pinned rows. The first
    columns of U are the factors' directions at the mode, so there T is diagonal, and so is the
    Fisher information about T. The mean is written in the same basis: μ = Ψ̂^(1/2) U m.
-2. **The uniquenesses are kept positive** by ψ = transition × softplus(u): see `positive.py`.
+2. **The uniquenesses are kept positive** by ψ = transition × softplus(u): see `transforms.py`.
 3. **Everything is centred and scaled** by the mode and the information there. *Whitening* also
    removes the correlations among the u, and moves T to its best value for each u.
 
@@ -35,10 +35,18 @@ from scipy.special import gammaln
 from fa_pymc.data.arrays import Array
 from fa_pymc.exploratory import subspace
 from fa_pymc.optimize.problem import Problem
-from fa_pymc.sampling import whitening
-from fa_pymc.sampling.kernels.algebra import LowRankUpdate
+from fa_pymc.sampling.kernels.common import LowRankUpdate
 from fa_pymc.sampling.kernels.exploratory import Coordinates
-from fa_pymc.sampling.positive import TRANSITION, cap_for, from_variance, variance_slope
+from fa_pymc.sampling.transforms import (
+    TRANSITION,
+    cap_for,
+    from_variance,
+    inverse_root,
+    log_det,
+    no_whitening,
+    unwhiten,
+    variance_slope,
+)
 from fa_pymc.spec.point import Point
 
 MOST_WHITENED = 300  # with more variables, the correlations among the u are too small to matter
@@ -77,7 +85,7 @@ def choose_coordinates(
     free = np.ones((p, k + 1), dtype=bool)
     free[:n_pinned, :k] = np.tri(n_pinned, k, dtype=bool)
     triangle = _triangle(problem, mode, n_pinned)
-    u_information, u_whitening = u.information, whitening.identity(p)
+    u_information, u_whitening = u.information, no_whitening(p)
     directions, response = np.zeros((2, p, k + 1))
     if whiten:  # a larger ψ leaves less for the loadings to explain, so T is made to follow u
         directions[:, :k] = triangle.factor_directions * u.log_slope[:, None]
@@ -123,7 +131,7 @@ def locate(coordinates: Coordinates, points: Point) -> Array:
         points.uniquenesses, coordinates.transition, coordinates.lower, coordinates.cap
     )
     delta = u - coordinates.u_center
-    of_u = whitening.undo(coordinates.u_whitening, delta / coordinates.u_scale)
+    of_u = unwhiten(coordinates.u_whitening, delta / coordinates.u_scale)
 
     both = np.concatenate([points.loadings, points.mean[..., None]], axis=-1)
     triangle = _in_basis(basis, both / coordinates.unique_sd[:, None])
@@ -227,11 +235,11 @@ def _whiten(
     conditional = (mode.uniquenesses * mode.precisions()) ** 2
     information = u.information + weights**2 * (marginal - conditional)
     if p > MOST_WHITENED:
-        return information, whitening.identity(p)
+        return information, no_whitening(p)
     weights = weights / np.sqrt(information)
     correlation = np.outer(weights, weights) * (factor_directions @ factor_directions.T) ** 2
     np.fill_diagonal(correlation, 1)
-    return information, whitening.inverse_root(correlation)
+    return information, inverse_root(correlation)
 
 
 def _log_jacobian_constant(coordinates: Coordinates) -> float:
@@ -243,7 +251,7 @@ def _log_jacobian_constant(coordinates: Coordinates) -> float:
     dimensions = k - np.arange(coordinates.n_pinned)
     log_sphere_areas = np.log(2) + dimensions / 2 * np.log(np.pi) - gammaln(dimensions / 2)
     return float(
-        whitening.log_det(coordinates.u_whitening)
+        log_det(coordinates.u_whitening)
         + np.log(coordinates.u_scale * coordinates.transition).sum()
         + np.log(coordinates.scale[coordinates.scale != 0]).sum()
         + (k + 1) * np.log(coordinates.unique_sd).sum()

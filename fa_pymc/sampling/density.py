@@ -1,4 +1,8 @@
-"""A posterior in the sampler's coordinates z: the very function that NUTS calls."""
+"""A posterior in the sampler's coordinates z: the very function that NUTS calls.
+
+The Gaussian that matches it at its peak gives a table its coordinates, and is Laplace's
+approximation.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,11 +11,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fa_pymc import progress
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.standardized import Stack
+from fa_pymc.data.tolerances import HESSIAN_STEP
 from fa_pymc.optimize.prior import TablePrior
 from fa_pymc.optimize.problem import Problem
-from fa_pymc.sampling import laplace, table_coordinates, whitening
+from fa_pymc.sampling import table_coordinates
 from fa_pymc.sampling.coordinates import (
     choose_coordinates,
     locate,
@@ -19,12 +25,10 @@ from fa_pymc.sampling.coordinates import (
     symmetric_coordinates,
 )
 from fa_pymc.sampling.kernels import constrained, exploratory
+from fa_pymc.sampling.kernels.common import Positive, as_positive, as_student_t
 from fa_pymc.sampling.kernels.compiler import CompiledDensity, compile_density
-from fa_pymc.sampling.kernels.exchangeable import Polynomial, Rescaling
-from fa_pymc.sampling.kernels.groups import Group
+from fa_pymc.sampling.kernels.constrained import Group, Polynomial, Rescaling
 from fa_pymc.sampling.kernels.likelihood import Rows
-from fa_pymc.sampling.kernels.priors import Positive, as_positive, as_student_t
-from fa_pymc.sampling.positive import TRANSITION
 from fa_pymc.sampling.table_coordinates import (
     ABSENT,
     entries_of,
@@ -32,6 +36,7 @@ from fa_pymc.sampling.table_coordinates import (
     rough_coordinates,
     rough_errors,
 )
+from fa_pymc.sampling.transforms import TRANSITION, inverse_root
 from fa_pymc.spec.matrices import Matrices
 from fa_pymc.spec.point import Point
 from fa_pymc.spec.priors import Gamma, Normal, Priors
@@ -39,7 +44,7 @@ from fa_pymc.spec.table import ParameterTable
 from fa_pymc.spec.tabulated import Tabulated
 
 MOST_WHITENED = 2500  # parameters; with more, the eigenvectors would cost more than the sampling
-NEAR_ONE = 1.25  # as in `whitening`, but here each direction that is kept has all q entries
+NEAR_ONE = 1.25  # as in `transforms`, but here each direction that is kept has all q entries
 LEAST_CURVATURE = 1e-4  # per squared rough error, in case the peak was not reached
 # Chains start about one unit from θ, and under tied covariances a long way is seldom proper.
 PRIOR_UNIT = 0.05
@@ -47,6 +52,9 @@ PRIOR_UNIT = 0.05
 STRONG_FACTOR = 1.5
 # So would pinning one that can move to other variables, as a factor of noise does up to here.
 STEADY_FACTOR = 4.0
+
+AT_PEAK = 1e-4  # the squared distance to the peak, in standard deviations, that counts as none
+NEWTON_STEPS = 20
 
 
 @dataclass(frozen=True)
@@ -60,7 +68,7 @@ class Parameterization:
     whiten : bool
         Whether the correlations at the mode are undone.
     transition : float
-        Where a variance's coordinate turns from logarithmic to linear; see `positive.py`.
+        Where a variance's coordinate turns from logarithmic to linear; see `transforms.py`.
     keeps_rotation : bool
         Whether all of an exploratory Λ is free, so that a sampler must travel along the rotations.
     """
@@ -181,13 +189,13 @@ def constrained_density(
     rough = rough_coordinates(prior, theta, rough_errors(problem, theta), transition)
     # Under a learned scale the peak can lie at Λ = 0, far from the posterior's mass.
     guide = _bind_table(TablePrior.of(table, priors.for_mode()), rough, groups).compiled
-    peak = laplace.climb(guide, np.zeros(len(theta)))
+    peak = _climb(guide, np.zeros(len(theta)))
     if whiten and len(theta) <= MOST_WHITENED:
-        curvature = np.nan_to_num(laplace.curvature(guide, peak))
+        curvature = np.nan_to_num(_curvature(guide, peak))
         spreads = _spreads(curvature.diagonal())
-        decorrelation = whitening.inverse_root(curvature * np.outer(spreads, spreads), NEAR_ONE)
+        decorrelation = inverse_root(curvature * np.outer(spreads, spreads), NEAR_ONE)
     else:
-        diagonal = [laplace.curvature_column(guide, peak, i)[i] for i in range(len(theta))]
+        diagonal = [_curvature_column(guide, peak, i)[i] for i in range(len(theta))]
         spreads, decorrelation = _spreads(np.nan_to_num(diagonal)), rough.whitening
     center = rough.center + rough.scale * peak
     coordinates = recentred(prior, rough, center, rough.scale * spreads, decorrelation)
@@ -296,3 +304,62 @@ def as_rows(stack: Stack) -> Rows:
 def gradient_cost(n_cells: int, n_factors: int) -> float:
     """The multiplications in one gradient, roughly, allowing for small problems' fixed costs."""
     return (n_cells + 2000) * (n_factors + 8)
+
+
+def _climb(density: CompiledDensity, start: Array) -> Array:
+    """A z near the peak, by L-BFGS."""
+    from scipy.optimize import minimize
+
+    at_start = density.log_density(start)[0]
+
+    def loss(z: Array) -> tuple[float, Array]:
+        value, gradient = density.log_density(z)
+        if value == -np.inf:  # L-BFGS backs off from a high value, but not from an infinite one
+            return 1.0, np.zeros(len(z))
+        return at_start - value, -gradient
+
+    return minimize(loss, start, jac=True, method="L-BFGS-B", options={"gtol": 1e-4}).x
+
+
+def _curvature_column(density: CompiledDensity, z: Array, i: int) -> Array:
+    """Column i of minus the Hessian, by central differences of the exact gradient."""
+    progress.tick()
+    step = np.zeros(len(z))
+    step[i] = HESSIAN_STEP
+    return (density.log_density(z - step)[1] - density.log_density(z + step)[1]) / (
+        2 * HESSIAN_STEP
+    )
+
+
+def _curvature(density: CompiledDensity, z: Array) -> Array:
+    """Minus the Hessian."""
+    columns = np.array([_curvature_column(density, z, i) for i in range(len(z))])
+    return (columns + columns.T) / 2
+
+
+def laplace_draws(
+    density: CompiledDensity, size: int, rng: np.random.Generator
+) -> tuple[Array, Array]:
+    """Draws of z from the Gaussian at the peak nearest 0, and their log importance ratios."""
+    peak, values, axes = _peak(density)
+    noise = rng.standard_normal((size, len(peak)))
+    draws = peak + noise / np.sqrt(values) @ axes.T
+    log_gaussian = (np.log(values / (2 * np.pi)).sum() - np.vecdot(noise, noise)) / 2
+    return draws, np.array([density.log_density(z)[0] for z in draws]) - log_gaussian
+
+
+def _peak(density: CompiledDensity) -> tuple[Array, Array, Array]:
+    """The peak, and the eigenvalues and eigenvectors of the curvature there."""
+    z = _climb(density, np.zeros(density.size))
+    for _ in range(NEWTON_STEPS):
+        matrix = _curvature(density, z)
+        if not np.isfinite(matrix).all():
+            break
+        values, axes = np.linalg.eigh(matrix)
+        if values[0] <= 0:
+            break
+        slopes = density.log_density(z)[1] @ axes
+        if np.sum(slopes**2 / values) < AT_PEAK:
+            return z, values, axes
+        z = z + axes @ (slopes / values)
+    raise ValueError("The posterior has no peak for a Laplace approximation; use sample.")

@@ -1,21 +1,32 @@
-"""The constant that LKJ's density leaves out, which depends on the model.
+"""What the evidence needs of a prior: its normalising constant, and the effect of its scale.
 
+LKJ's density leaves out a constant, which depends on the model.
 Correlations that a model fixes or ties are conditioned on, so the prior is divided by its integral
 over the matrices that remain. That integral is taken by importance sampling, row by row through
-the Cholesky factor as in `kernels/covariances.py`. Each partial correlation is proposed from the
+the Cholesky factor as in `kernels/constrained.py`. Each partial correlation is proposed from the
 Beta law that LKJ gives it in a full matrix: for one, all weights are equal and the answer is exact.
 """
 
+from dataclasses import replace
+from typing import Any
+
 import numpy as np
-from scipy.special import betaln
+from scipy.special import betaln, logsumexp, softmax
 
 from fa_pymc.data.arrays import Array
 from fa_pymc.optimize.prior import TablePrior
 from fa_pymc.sampling.bridge import NO_ESTIMATE, LogIntegral
-from fa_pymc.sampling.kernels.covariances import Block
+from fa_pymc.sampling.kernels.constrained import Block
 from fa_pymc.sampling.table_coordinates import filling_order, log_correlation_units
+from fa_pymc.spec.priors import LKJ
 
 N_DRAWS = 4000
+
+SCALINGS = {"halved": 0.5, "doubled": 2.0}
+LEAST_EFFECTIVE_DRAWS = 40  # after reweighting; with fewer, the other posterior lies elsewhere
+UNBOUNDED = (0.0, np.inf)
+
+type Changes = dict[str, list[float]]  # for each prior, one for each of SCALINGS
 
 
 def log_prior_mass(prior: TablePrior, rng: np.random.Generator) -> LogIntegral:
@@ -65,3 +76,51 @@ def _fill(block: Block, eta: float, theta: Array, rng: np.random.Generator) -> A
         log_weights += (eta - 1) * np.log(left / variance)
         log_weights -= block.variance_powers[i] * np.log(variance)
     return log_weights
+
+
+def sensitivity(prior: TablePrior, theta: Array, rng: np.random.Generator) -> Changes:
+    """The change in the log evidence under wider or narrower priors, from the draws (s, q).
+
+    The ratio of two priors' evidences is the posterior mean, under one, of the ratio of the priors.
+    """
+    u = prior.exchangeable.from_theta(theta)
+    changes = {
+        name: scale_sensitivity(part, u[:, where]) for name, (part, where) in prior.parts.items()
+    }
+    if prior.blocks:
+        changes["correlations"] = _with_other_etas(prior, theta, rng)
+    return changes
+
+
+def scale_sensitivity(prior: Any, values: Array) -> list[float]:
+    """The changes for one prior of the draws (s, m). Scaled by c, it is p(values / c) / cᵐ."""
+    ends = getattr(prior, "support", UNBOUNDED)
+    if any(np.any(end != unbounded) for end, unbounded in zip(ends, UNBOUNDED)):
+        return [np.nan] * len(SCALINGS)  # it would allow values that no draw can have
+    own, size = prior.log_density(values), values.shape[1]
+    return [
+        _log_mean(prior.log_density(values / scaling) - size * np.log(scaling) - own)
+        for scaling in SCALINGS.values()
+    ]
+
+
+def _with_other_etas(prior: TablePrior, theta: Array, rng: np.random.Generator) -> list[float]:
+    """Correlations have no scale, so η is divided in its place."""
+    values = prior.table.values(theta)
+
+    def log_density(eta: float) -> Array:
+        other = replace(prior, correlations=LKJ(eta))
+        of_blocks = [other.correlations.log_density(block.matrix(values)) for block in prior.blocks]
+        return np.sum(of_blocks, axis=0) - log_prior_mass(other, rng).value
+
+    eta = prior.correlations.eta
+    own = log_density(eta)
+    return [_log_mean(log_density(eta / scaling) - own) for scaling in SCALINGS.values()]
+
+
+def _log_mean(log_ratios: Array) -> float:
+    if not np.isfinite(log_ratios.max()):
+        return np.nan
+    if 1 / np.sum(softmax(log_ratios) ** 2) < LEAST_EFFECTIVE_DRAWS:
+        return np.nan
+    return float(logsumexp(log_ratios) - np.log(len(log_ratios)))

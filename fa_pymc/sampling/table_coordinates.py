@@ -3,8 +3,8 @@
 There are two steps, and each is an exact change of variables.
 
 1. **θ becomes an unbounded y.** Most loadings, and intercepts, stay as they are. Variances go
-   through softplus (`positive.py`). Covariances become the inverse tanh of partial correlations,
-   which keeps each block positive definite (`kernels/covariances.py`). A factor that loads on
+   through softplus (`transforms.py`). Covariances become the inverse tanh of partial correlations,
+   which keeps each block positive definite (`kernels/constrained.py`). A factor that loads on
    others has the variance 1 + Σγ², so the loadings on it are multiplied by its standard
    deviation: the data determine that product, and would leave λ and γ on a hyperbola.
 2. **y is centred and whitened** by the peak of the posterior in y, and the curvature there.
@@ -20,11 +20,16 @@ from fa_pymc.data.arrays import Array
 from fa_pymc.optimize.boundary import CovarianceBlock
 from fa_pymc.optimize.prior import TablePrior
 from fa_pymc.optimize.problem import Problem
-from fa_pymc.sampling import whitening
-from fa_pymc.sampling.kernels.algebra import LowRankUpdate
-from fa_pymc.sampling.kernels.constrained import Coordinates, Dependent
-from fa_pymc.sampling.kernels.covariances import Block, Entries
-from fa_pymc.sampling.positive import cap_for, from_variance, variance_slope
+from fa_pymc.sampling.kernels.common import LowRankUpdate
+from fa_pymc.sampling.kernels.constrained import Block, Coordinates, Dependent, Entries
+from fa_pymc.sampling.transforms import (
+    cap_for,
+    from_variance,
+    log_det,
+    no_whitening,
+    unwhiten,
+    variance_slope,
+)
 from fa_pymc.spec.scales import bottom_up
 from fa_pymc.spec.syntax import COVARIANCE, LOADING
 from fa_pymc.spec.table import ParameterTable
@@ -46,7 +51,7 @@ def rough_coordinates(
     coordinates = Coordinates(
         center=np.zeros(len(theta)),
         scale=np.ones(len(theta)),
-        whitening=whitening.identity(len(theta)),
+        whitening=no_whitening(len(theta)),
         transition=np.where(is_variance, transition * errors, 0),
         lower=support[0],
         cap=cap_for(transition * errors, *support),
@@ -79,7 +84,7 @@ def recentred(
     decorrelation: LowRankUpdate,
 ) -> Coordinates:
     """The same y, as another linear function of z."""
-    constant = np.log(scale).sum() + whitening.log_det(decorrelation)
+    constant = np.log(scale).sum() + log_det(decorrelation)
     constant += np.log(coordinates.transition[coordinates.transition > 0]).sum()
     constant += (
         log_correlation_units(prior, coordinates.blocks) + prior.exchangeable.log_determinant
@@ -101,7 +106,7 @@ def log_correlation_units(prior: TablePrior, blocks: list[Block]) -> float:
 def locate(coordinates: Coordinates, theta: Array) -> Array:
     """The z of each θ (..., q): the map's inverse."""
     scaled = (_unbounded(coordinates, theta) - coordinates.center) / coordinates.scale
-    return whitening.undo(coordinates.whitening, scaled)
+    return unwhiten(coordinates.whitening, scaled)
 
 
 def entries_of(table: ParameterTable, cells: Array) -> Entries:

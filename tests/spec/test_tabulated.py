@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 import fa_pymc as fa
-from fa_pymc.sampling.kernels.priors import as_positive, positive_log_density
+from fa_pymc.sampling.kernels.common import as_positive, positive_log_density
 
 VALUES = np.array([0.0101, 0.2, 0.31, 0.77, 0.999])
 CASES = {

@@ -31,10 +31,9 @@ from fa_pymc.families.sampler import KnownSolutions, Sampler
 from fa_pymc.gaussian.objective import GaussianLikelihood
 from fa_pymc.identification.equivalents import Status
 from fa_pymc.inference.estimate import Estimate
-from fa_pymc.model.sampler.chains import Settings, run_nutpie
-from fa_pymc.model.sampler.mixing import Assess, Modes, Run
-from fa_pymc.model.sampler.mixture import NEGLIGIBLE, combine, pooled
-from fa_pymc.model.sampler.nuts import NUTS
+from fa_pymc.model.sampler.mixing import Assess, Modes, Run, Settings
+from fa_pymc.model.sampler.modes import NEGLIGIBLE, combine, pooled
+from fa_pymc.model.sampler.nuts import NUTS, run_nutpie
 from fa_pymc.optimize.problem import Problem
 from fa_pymc.optimize.solve import pose_table
 from fa_pymc.sampling.bridge import LogIntegral

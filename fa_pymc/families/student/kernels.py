@@ -12,7 +12,6 @@ import numpy as np
 from fa_pymc.data.arrays import Array
 from fa_pymc.sampling.kernels import constrained, exploratory
 from fa_pymc.sampling.kernels.compiler import SUCCESS, hand_over, kernel
-from fa_pymc.sampling.kernels.groups import group_log_likelihood
 from fa_pymc.sampling.kernels.likelihood import (
     Rows,
     Values,
@@ -79,7 +78,7 @@ def constrained_density(
     value = mapped.log_jacobian + mapped.log_lkj
     for g in range(len(normal.groups)):
         student = StudentRows(inputs.rows[g], nu, in_log_nu)
-        value += group_log_likelihood(
+        value += constrained.group_log_likelihood(
             normal.groups[g], theta, in_theta, student_log_likelihood, student
         )
     value += constrained.log_prior(normal, theta, in_theta)

@@ -72,6 +72,18 @@ class Modes:
         return self.are_weighed(labels.size) and self.are_represented(labels)
 
 
+@dataclass(frozen=True)
+class Settings:
+    """What the user chose for a run."""
+
+    draws: int
+    tune: int
+    chains: int
+    cores: int | None
+    progressbar: bool
+    target_accept: float | None = None
+
+
 @dataclass(frozen=True, eq=False)
 class Run:
     """Draws of θ (chain, draw, q) on the standardised scale, from any sampler.

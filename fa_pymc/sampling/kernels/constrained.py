@@ -1,4 +1,13 @@
-"""A constrained model's posterior as a function of z. `table_coordinates.py` explains z."""
+"""A table's posterior as a function of z. `table_coordinates.py` explains z.
+
+A group's log-likelihood goes by way of `spec.matrices.Reduction`, written here for compiled code.
+The intercepts ride along as a last column of the loadings. With T = (I − B)⁻¹ and Z = CCᵀ,
+
+    [ΛTC, μ] = [Λ, ν] F,    where F = [[TC, Tα], [0, 1]] solves F = B̃F + R,
+
+for B̃ = [[B, 0], [0, 0]] and R = [[C, α], [0, 1]]. Residual covariances become further factors:
+among their variables Θ = D + LLᵀ, where D is a share of Θ's diagonal.
+"""
 
 import math
 from typing import Any, NamedTuple
@@ -6,25 +15,72 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fa_pymc.data.arrays import Array
-from fa_pymc.sampling.kernels.algebra import LowRankUpdate, multiply, to_variance
-from fa_pymc.sampling.kernels.compiler import SUCCESS, hand_over, kernel
-from fa_pymc.sampling.kernels.covariances import Block, fill_block, pull_back_block
-from fa_pymc.sampling.kernels.exchangeable import (
-    Polynomial,
-    Rescaling,
-    add_terms,
-    pull_back_rescaling,
-    pull_back_terms,
-    rescale,
-)
-from fa_pymc.sampling.kernels.groups import Group, group_log_likelihood
-from fa_pymc.sampling.kernels.likelihood import log_likelihood
-from fa_pymc.sampling.kernels.priors import (
+from fa_pymc.sampling.kernels.common import (
+    LowRankUpdate,
     Positive,
     StudentT,
+    multiply,
     positive_log_density,
     student_t_log_density,
+    to_variance,
 )
+from fa_pymc.sampling.kernels.compiler import SUCCESS, hand_over, kernel
+from fa_pymc.sampling.kernels.likelihood import Rows, Values, log_likelihood
+
+MOST_HALVINGS = 40  # of the share in D; a Θ that needs more is singular to rounding
+PADDING = 1e-12  # of Z's diagonal, so that it has a root where a correlation is fixed at 1
+
+
+class Entries(NamedTuple):
+    """A matrix with the entries `offset + coefficient * θ[position]`."""
+
+    offset: Array
+    coefficient: Array
+    position: Array
+
+
+class Block(NamedTuple):
+    """Factors, or residuals, that covariances join. All matrices are (b, b).
+
+    Take a block M = LLᵀ whose variances are known. In row i, with the earlier columns done, let
+    sᵢⱼ² = Mᵢᵢ − Σ_{a<j} Lᵢₐ² be the variance that is left. Then
+
+        Mᵢⱼ = Σ_{a<j} LᵢₐLⱼₐ + LᵢⱼLⱼⱼ,        Lᵢⱼ = πᵢⱼ sᵢⱼ,        Lᵢᵢ = sᵢᵢ,
+
+    where πᵢⱼ is a partial correlation. M is positive definite exactly if every π lies in (−1, 1). A
+    cell that brings a new parameter takes π = tanh(y), and the equation gives the parameter. For a
+    cell that is fixed, or equal to an earlier one, the equation gives Lᵢⱼ instead; if that leaves
+    no variance, the log density is NaN, and NUTS rejects the point.
+    """
+
+    entries: Entries
+    is_new: Array  # 1 below the diagonal where a parameter is met for the first time
+    variance_powers: Array  # (b,): the prior's Jacobian has Mᵢᵢ to minus this power
+
+
+class Rescaling(NamedTuple):
+    """This and `Polynomial` are the steps of `Exchangeable`, the map from θ to u."""
+
+    variances: Array
+    powers: Array
+
+
+class Polynomial(NamedTuple):
+    targets: Array
+    coefficients: Array
+    positions: Array  # negative where unused
+
+
+class Group(NamedTuple):
+    rows: Rows
+    loadings: Entries  # (p, k + 1): [Λ, ν]
+    higher_order: Entries  # (k + 1, k + 1): B̃
+    n_orders: int  # the longest chain of factors that load on factors
+    disturbances: Entries  # (k, k): Z
+    factor_intercepts: Entries  # (k, 1): α
+    uniquenesses: Entries  # (p, 1)
+    residuals: Entries  # (r, r): Θ among the `correlated` variables
+    correlated: Array  # (r,)
 
 
 class Dependent(NamedTuple):
@@ -45,7 +101,7 @@ class Coordinates(NamedTuple):
     scale: Array  # (q,)
     whitening: LowRankUpdate  # symmetric
     transition: Array  # (q,): 0 for what is no variance
-    lower: Array  # (q,): with `cap`, a variance's bounds, as in `positive.py`
+    lower: Array  # (q,): with `cap`, a variance's bounds, as in `transforms.py`
     cap: Array
     blocks: list[Block]
     largest_block: int
@@ -203,3 +259,302 @@ def _spread(dependent: Dependent, theta: Array) -> float:
     for position in dependent.on_others:
         variance += theta[position] * theta[position]
     return math.sqrt(variance)
+
+
+@kernel
+def entry(entries: Entries, theta: Array, i: int, j: int) -> float:
+    return entries.offset[i, j] + entries.coefficient[i, j] * theta[entries.position[i, j]]
+
+
+@kernel
+def fill_block(
+    block: Block, eta: float, y: Array, theta: Array, root: Array
+) -> tuple[float, float]:
+    """Write the new parameters to `theta`, and L to `root`. Gives the log prior and log-Jacobian.
+
+    The LKJ(η) prior is (η − 1) Σᵢ log(Lᵢᵢ²/Mᵢᵢ). A new cell has ∂Mᵢⱼ/∂y = (1 − π²) sᵢⱼ Lⱼⱼ.
+    """
+    entries, size = block.entries, len(block.variance_powers)
+    log_prior, log_jacobian = 0.0, 0.0
+    for i in range(size):
+        variance = left = entry(entries, theta, i, i)
+        for j in range(i):
+            shared = 0.0
+            for c in range(j):
+                shared += root[i, c] * root[j, c]
+            if block.is_new[i, j]:
+                position = entries.position[i, j]
+                partial, spread = math.tanh(y[position]), math.sqrt(left)
+                root[i, j] = partial * spread
+                covariance = shared + root[i, j] * root[j, j]
+                theta[position] = (covariance - entries.offset[i, j]) / entries.coefficient[i, j]
+                log_jacobian += math.log((1 - partial * partial) * spread * root[j, j])
+            else:
+                root[i, j] = (entry(entries, theta, i, j) - shared) / root[j, j]
+            left -= root[i, j] * root[i, j]
+        root[i, i] = math.sqrt(left)
+        log_prior += (eta - 1) * math.log(left / variance)
+        log_jacobian -= block.variance_powers[i] * math.log(variance)
+    return log_prior, log_jacobian
+
+
+@kernel
+def pull_back_block(
+    block: Block, eta: float, y: Array, theta: Array, root: Array, in_theta: Array
+) -> None:
+    """The chain rule through `fill_block`, last step first, with the gradient of its two logs.
+
+    In `in_theta`, each new parameter's entry becomes the gradient in its y, and passes its share
+    on to the parameters that came before it.
+    """
+    entries, size = block.entries, len(block.variance_powers)
+    in_root = np.zeros((size, size))
+    for i in range(size - 1, -1, -1):
+        left = root[i, i] * root[i, i]
+        in_left = in_root[i, i] / (2 * root[i, i]) + (eta - 1) / left
+        for j in range(i - 1, -1, -1):
+            left += root[i, j] * root[i, j]
+            in_cell, position = in_root[i, j] - 2 * root[i, j] * in_left, entries.position[i, j]
+            if block.is_new[i, j]:
+                partial = math.tanh(y[position])
+                in_shared = in_theta[position] / entries.coefficient[i, j]
+                in_cell += in_shared * root[j, j]
+                in_root[j, j] += in_shared * root[i, j] + 1 / root[j, j]
+                in_partial = in_cell * math.sqrt(left)
+                in_theta[position] = in_partial * (1 - partial * partial) - 2 * partial
+                in_left += (in_cell * root[i, j] + 1) / (2 * left)
+            else:
+                in_shared = -in_cell / root[j, j]
+                in_root[j, j] += in_shared * root[i, j]
+                in_theta[position] -= in_shared * entries.coefficient[i, j]
+            for c in range(j):
+                in_root[i, c] += in_shared * root[j, c]
+                in_root[j, c] += in_shared * root[i, c]
+        in_variance = in_left - (eta - 1 + block.variance_powers[i]) / entry(entries, theta, i, i)
+        in_theta[entries.position[i, i]] += in_variance * entries.coefficient[i, i]
+
+
+@kernel
+def rescale(step: Rescaling, x: Array) -> Array:
+    result = _multipliers(step, x)
+    for i in range(len(x)):
+        result[i] *= x[i]
+    for position in step.variances:
+        result[position] = math.log(x[position])
+    return result
+
+
+@kernel
+def pull_back_rescaling(step: Rescaling, x: Array, in_result: Array, in_x: Array) -> None:
+    """Add the gradient in x to `in_x`."""
+    pulled = _multipliers(step, x)
+    for i in range(len(x)):
+        pulled[i] *= in_result[i]
+    for v in range(len(step.variances)):
+        position = step.variances[v]
+        for i in range(len(x)):
+            pulled[position] += step.powers[i, v] * pulled[i] * x[i]
+        pulled[position] /= x[position]
+    for i in range(len(x)):
+        in_x[i] += pulled[i]
+
+
+@kernel
+def add_terms(step: Polynomial, x: Array) -> Array:
+    result = x.copy()
+    for t in range(len(step.targets)):
+        term = step.coefficients[t]
+        for a in range(step.positions.shape[1]):
+            if step.positions[t, a] >= 0:
+                term *= x[step.positions[t, a]]
+        result[step.targets[t]] += term
+    return result
+
+
+@kernel
+def pull_back_terms(step: Polynomial, x: Array, in_result: Array) -> Array:
+    in_x, degree = in_result.copy(), step.positions.shape[1]
+    for t in range(len(step.targets)):
+        for a in range(degree):
+            if step.positions[t, a] >= 0:
+                slope = step.coefficients[t] * in_result[step.targets[t]]
+                for b in range(degree):
+                    if b != a and step.positions[t, b] >= 0:
+                        slope *= x[step.positions[t, b]]
+                in_x[step.positions[t, a]] += slope
+    return in_x
+
+
+@kernel
+def _multipliers(step: Rescaling, x: Array) -> Array:
+    multipliers = np.zeros(len(x))
+    for v in range(len(step.variances)):
+        log_variance = math.log(x[step.variances[v]])
+        for i in range(len(x)):
+            multipliers[i] += step.powers[i, v] * log_variance
+    for i in range(len(x)):
+        multipliers[i] = math.exp(multipliers[i]) if multipliers[i] != 0 else 1.0
+    return multipliers
+
+
+@kernel
+def group_log_likelihood(
+    group: Group, theta: Array, in_theta: Array, log_likelihood: Any, rows: Any
+) -> float:
+    """A family's `log_likelihood` kernel of its `rows`, adding the gradient to `in_theta`."""
+    loadings, higher_order = _matrix(group.loadings, theta), _matrix(group.higher_order, theta)
+    p, k, r = len(loadings), len(higher_order) - 1, len(group.correlated)
+    disturbance_root = _cholesky(_matrix(group.disturbances, theta), -PADDING)
+    share, residual_root = _split_residuals(_matrix(group.residuals, theta))
+    factors = _source(disturbance_root, _matrix(group.factor_intercepts, theta))
+    factors = _total_effect(higher_order, group.n_orders, factors)
+    reduced, variances = np.dot(loadings, factors), _matrix(group.uniquenesses, theta)
+
+    point = Values(np.zeros((p, k + r)), np.empty(p), np.empty(p))
+    for j in range(p):
+        for a in range(k):
+            point.loadings[j, a] = reduced[j, a]
+        point.uniquenesses[j], point.mean[j] = variances[j, 0], reduced[j, k]
+    for i in range(r):
+        point.uniquenesses[group.correlated[i]] *= share
+        for a in range(r):
+            point.loadings[group.correlated[i], k + a] = residual_root[i, a]
+
+    # Twin models have more factors than variables, and ψ = 0. Surplus factors then cost digits.
+    evaluated = _with_fewest_factors(point) if k > p else point
+    value, gradient = log_likelihood(rows, evaluated)
+    if k > p:
+        in_sigma = _in_covariance(gradient.loadings, evaluated.loadings)
+        in_loadings = np.dot(in_sigma, point.loadings)
+        for j in range(p):
+            for a in range(k + r):
+                in_loadings[j, a] *= 2
+        gradient = Values(in_loadings, gradient.uniquenesses, gradient.mean)
+
+    in_reduced, in_variances = np.empty((p, k + 1)), np.empty((p, 1))
+    for j in range(p):
+        for a in range(k):
+            in_reduced[j, a] = gradient.loadings[j, a]
+        in_variances[j, 0], in_reduced[j, k] = gradient.uniquenesses[j], gradient.mean[j]
+    in_residual_root = np.empty((r, r))
+    for i in range(r):
+        in_variances[group.correlated[i], 0] = 0  # it is counted in Θ
+        for a in range(r):
+            in_residual_root[i, a] = gradient.loadings[group.correlated[i], k + a]
+    in_source = np.dot(loadings.T, in_reduced)
+    in_source = _total_effect(_transposed(higher_order), group.n_orders, in_source)
+    in_intercepts = np.empty((k, 1))
+    for a in range(k):
+        in_intercepts[a, 0] = in_source[a, k]
+
+    _add_gradient(group.loadings, np.dot(in_reduced, factors.T), in_theta)
+    _add_gradient(group.higher_order, np.dot(in_source, factors.T), in_theta)
+    _add_gradient(group.disturbances, _in_covariance(in_source, disturbance_root), in_theta)
+    _add_gradient(group.factor_intercepts, in_intercepts, in_theta)
+    _add_gradient(group.uniquenesses, in_variances, in_theta)
+    _add_gradient(group.residuals, _in_covariance(in_residual_root, residual_root), in_theta)
+    return value
+
+
+@kernel
+def _with_fewest_factors(point: Values) -> Values:
+    """The same μ and Σ from p factors, with uniquenesses that are a fair share of the variances."""
+    covariance = np.dot(point.loadings, point.loadings.T)
+    for j in range(len(covariance)):
+        covariance[j, j] += point.uniquenesses[j]
+    share, root = _split_residuals(covariance)
+    uniquenesses = np.empty(len(covariance))
+    for j in range(len(covariance)):
+        uniquenesses[j] = share * covariance[j, j]
+    return Values(root, uniquenesses, point.mean)
+
+
+@kernel
+def _matrix(entries: Entries, theta: Array) -> Array:
+    matrix = np.empty((entries.offset.shape[0], entries.offset.shape[1]))
+    for i in range(matrix.shape[0]):
+        for j in range(matrix.shape[1]):
+            parameter = theta[entries.position[i, j]]
+            matrix[i, j] = entries.offset[i, j] + entries.coefficient[i, j] * parameter
+    return matrix
+
+
+@kernel
+def _add_gradient(entries: Entries, in_matrix: Array, in_theta: Array) -> None:
+    for i in range(entries.offset.shape[0]):
+        for j in range(entries.offset.shape[1]):
+            if entries.coefficient[i, j] != 0:
+                in_theta[entries.position[i, j]] += entries.coefficient[i, j] * in_matrix[i, j]
+
+
+@kernel
+def _source(disturbance_root: Array, factor_intercepts: Array) -> Array:
+    """R = [[C, α], [0, 1]]."""
+    k = len(disturbance_root)
+    source = np.zeros((k + 1, k + 1))
+    for a in range(k):
+        for b in range(k):
+            source[a, b] = disturbance_root[a, b]
+        source[a, k] = factor_intercepts[a, 0]
+    source[k, k] = 1
+    return source
+
+
+@kernel
+def _total_effect(direct: Array, n_orders: int, source: Array) -> Array:
+    """(I − B)⁻¹R = R + BR + B²R + …, which ends since no factor loads on itself."""
+    total = source
+    for _ in range(n_orders):
+        total = np.dot(direct, total)
+        for a in range(len(total)):
+            for b in range(len(total)):
+                total[a, b] += source[a, b]
+    return total
+
+
+@kernel
+def _transposed(matrix: Array) -> Array:
+    result = np.empty((len(matrix), len(matrix)))
+    for a in range(len(matrix)):
+        for b in range(len(matrix)):
+            result[a, b] = matrix[b, a]
+    return result
+
+
+@kernel
+def _cholesky(matrix: Array, share: float) -> Array:
+    """The root of `matrix` less this share of its diagonal. If there is none, it ends in NaN."""
+    size = len(matrix)
+    root = np.zeros((size, size))
+    for i in range(size):
+        for j in range(i + 1):
+            rest = matrix[i, j]
+            for c in range(j):
+                rest -= root[i, c] * root[j, c]
+            root[i, j] = rest / root[j, j] if j < i else math.sqrt(rest - share * matrix[i, i])
+    return root
+
+
+@kernel
+def _split_residuals(covariance: Array) -> tuple[float, Array]:
+    """A share for D that could be doubled, so that L is well away from singular; and L."""
+    share, last = 0.25, len(covariance) - 1
+    for _ in range(MOST_HALVINGS):
+        if last < 0 or _cholesky(covariance, 2 * share)[last, last] > 0:
+            break
+        share /= 2
+    return share, _cholesky(covariance, share)
+
+
+@kernel
+def _in_covariance(in_root: Array, root: Array) -> Array:
+    """The symmetric gradient G in LLᵀ, from that in all the entries of L, which is 2GL."""
+    size = len(root)
+    gradient = np.empty((size, size))
+    for i in range(size):
+        for j in range(size - 1, -1, -1):
+            rest = in_root[i, j] / 2
+            for c in range(j + 1, size):
+                rest -= gradient[i, c] * root[c, j]
+            gradient[i, j] = rest / root[j, j]
+    return gradient

@@ -6,22 +6,24 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fa_pymc.data.arrays import Array
-from fa_pymc.sampling.kernels.algebra import LowRankUpdate, multiply, to_variance
-from fa_pymc.sampling.kernels.compiler import SUCCESS, hand_over, kernel
-from fa_pymc.sampling.kernels.likelihood import Rows, Values, log_likelihood
-from fa_pymc.sampling.kernels.priors import (
+from fa_pymc.sampling.kernels.common import (
+    LowRankUpdate,
     Positive,
     StudentT,
+    multiply,
     positive_log_density,
     student_t_log_density,
+    to_variance,
 )
+from fa_pymc.sampling.kernels.compiler import SUCCESS, hand_over, kernel
+from fa_pymc.sampling.kernels.likelihood import Rows, Values, log_likelihood
 
 
 class Coordinates(NamedTuple):
     """The constants of the map from z to (Λ, ψ, μ). With ∘ the product cell by cell:
 
         δ      = u_scale ∘ (u_whitening z[:p])
-        ψ      = transition ∘ softplus(u_center + δ), or as in `positive.py` between bounds
+        ψ      = transition ∘ softplus(u_center + δ), or as in `transforms.py` between bounds
         [T, m] = center + scale ∘ Z − response ∘ Uᵀ diag(δ) directions
         [Λ, μ] = diag(unique_sd) U [T, m]
 

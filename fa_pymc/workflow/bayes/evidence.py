@@ -14,14 +14,18 @@ from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.threads import one_blas_thread
 from fa_pymc.families.refusals import Feature
 from fa_pymc.identification.equivalents import Status
-from fa_pymc.model.sampler.mixture import separate
-from fa_pymc.model.sampler.targets import Target
+from fa_pymc.model.sampler.modes import Target, separate
 from fa_pymc.optimize.prior import TablePrior
 from fa_pymc.optimize.problem import Problem
 from fa_pymc.rotation.orientation import consensus
-from fa_pymc.sampling import prior_sensitivity
 from fa_pymc.sampling.bridge import LogIntegral
-from fa_pymc.sampling.prior_mass import log_prior_mass
+from fa_pymc.sampling.prior_mass import (
+    SCALINGS,
+    Changes,
+    log_prior_mass,
+    scale_sensitivity,
+    sensitivity,
+)
 from fa_pymc.spec.signs import OpenSigns
 from fa_pymc.workflow.bayes.diagnose import mixing_of
 from fa_pymc.workflow.bayes.modes import judge_modes, recorded_modes
@@ -120,15 +124,10 @@ def evidence_of(read: Posterior, data: GroupedMoments, rng: np.random.Generator)
     with one_blas_thread(), progress.task("Bridge sampling", "steps"):
         structural = _structural_theta(read, problem)
         mass = _log_mass(read, problem, sampler.completed(problem, structural, read.own), rng)
-        if problem.can_rotate:
-            of_prior = LogIntegral(0.0, 0.0)
-            changes = prior_sensitivity.of_points(read.priors, read.draws)
-        else:
-            prior = TablePrior.of(problem.table.structure, problem.priors)
-            of_prior = log_prior_mass(prior, rng)
-            changes = prior_sensitivity.of_table(prior, structural, rng)
+        prior = TablePrior.of(problem.table.structure, problem.priors)
+        of_prior, changes = log_prior_mass(prior, rng), sensitivity(prior, structural, rng)
         for name, own_prior in sampler.own_priors(problem).items():
-            changes[name] = prior_sensitivity.rescaled(own_prior, read.own[name][:, None])
+            changes[name] = scale_sensitivity(own_prior, read.own[name][:, None])
     if not of_prior.error <= LARGEST_ERROR:
         return _withheld(
             "The prior could not be normalised under the constraints on the covariances. Fix or "
@@ -148,9 +147,9 @@ def _withheld(reason: str) -> Evidence:
     return Evidence(np.nan, np.nan, reason, _as_table({}))
 
 
-def _as_table(changes: prior_sensitivity.Changes) -> pd.DataFrame:
+def _as_table(changes: Changes) -> pd.DataFrame:
     index = pd.Index(list(changes), name="prior")
-    return pd.DataFrame(list(changes.values()), index, list(prior_sensitivity.SCALINGS), float)
+    return pd.DataFrame(list(changes.values()), index, list(SCALINGS), float)
 
 
 def _fault_of_chains(read: Posterior) -> str | None:

@@ -10,8 +10,8 @@ from fa_pymc.optimize.prior import TablePrior
 from fa_pymc.spec.point import Point
 from fa_pymc.workflow.bayes.layout import DRAWS
 from fa_pymc.workflow.bayes.posterior import Posterior
-from fa_pymc.workflow.bayes.prior_groups import prior_as_posterior, prior_group
 from fa_pymc.workflow.bayes.rows import pointwise_log_likelihood, replicates
+from fa_pymc.workflow.bayes.tree import prior_as_posterior, prior_group
 from fa_pymc.workflow.inputs import Seed, as_rng
 
 GROUPS = ("log_likelihood", "log_prior", "posterior_predictive", "prior_predictive")

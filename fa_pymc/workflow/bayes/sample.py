@@ -14,23 +14,20 @@ from fa_pymc.data.threads import one_blas_thread
 from fa_pymc.families.choose import family_of
 from fa_pymc.families.refusals import Feature
 from fa_pymc.families.sampler import KnownSolutions
-from fa_pymc.model.sampler.chains import Settings
-from fa_pymc.model.sampler.mixing import Mixing
-from fa_pymc.model.sampler.mixture import separate
+from fa_pymc.model.sampler.mixing import Mixing, Settings
+from fa_pymc.model.sampler.modes import separate
 from fa_pymc.optimize.solve import starts
 from fa_pymc.rotation.criteria import Rotation
-from fa_pymc.sampling.density import Parameterization
-from fa_pymc.sampling.laplace import laplace_draws
-from fa_pymc.sampling.positive import ALWAYS_LOG
+from fa_pymc.sampling.density import Parameterization, laplace_draws
+from fa_pymc.sampling.transforms import ALWAYS_LOG
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.priors import DEFAULT_PRIORS, Priors, can_rotate
 from fa_pymc.workflow.bayes.diagnose import diagnose, mixing_of
 from fa_pymc.workflow.bayes.extend import add_small_groups
 from fa_pymc.workflow.bayes.modes import mode_constants
 from fa_pymc.workflow.bayes.posterior import Posterior
-from fa_pymc.workflow.bayes.prior_groups import prior_as_posterior, prior_group
 from fa_pymc.workflow.bayes.rows import replicates
-from fa_pymc.workflow.bayes.tree import posterior_tree
+from fa_pymc.workflow.bayes.tree import posterior_tree, prior_as_posterior, prior_group
 from fa_pymc.workflow.fitting.fit import ConvergenceWarning, fit_model
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.inputs import (
@@ -107,20 +104,11 @@ def sample(
         )
     with progress.silenced(when=not progressbar):
         seen = observe(data, model)
-        check_sampling(_width(seen), model.n_factors, draws, tune, chains, cores, target_accept)
-        tree = sample_fitted(
-            seen,
-            reference_fit(seen, model, rotation, priors),
-            priors=priors,
-            random_seed=seed,
-            progressbar=progressbar,
-            draws=draws,
-            tune=tune,
-            chains=chains,
-            cores=cores,
-            target_accept=target_accept,
-            explore_rotations=explore_rotations,
-        )
+        options: dict[str, Any] = {"draws": draws, "tune": tune, "chains": chains, "cores": cores}
+        options |= {"target_accept": target_accept, "progressbar": progressbar}
+        check_sampling(_width(seen), model.n_factors, **options)
+        reference = reference_fit(seen, model, rotation, priors)
+        tree = sample_fitted(seen, reference, priors, seed, explore_rotations, **options)
         if not tree.attrs["mixed_well"]:
             warnings.warn(diagnose(tree).verdict, ConvergenceWarning, stacklevel=2)
         return add_small_groups(tree)
@@ -129,20 +117,13 @@ def sample(
 def sample_fitted(
     seen: Observations,
     reference: Fit,
-    *,
     priors: Priors = DEFAULT_PRIORS,
     random_seed: Seed = 0,
-    progressbar: bool = True,
-    draws: int = N_DRAWS,
-    tune: int = N_TUNE,
-    chains: int = N_CHAINS,
-    cores: int | None = None,
-    target_accept: float | None = None,
     explore_rotations: bool = False,
+    **options: Any,
 ) -> xr.DataTree:
     """`sample` from the model's maximum-likelihood fit, without the warning or optional groups."""
-    check_sampling(_width(seen), reference.n_factors, draws, tune, chains, cores, target_accept)
-    settings = Settings(int(draws), int(tune), int(chains), cores, bool(progressbar), target_accept)
+    settings = check_sampling(_width(seen), reference.n_factors, **options)
     seed, sampler = as_seed(random_seed), reference.family.sampler
     rng = np.random.default_rng(seed)
     if explore_rotations:
@@ -205,20 +186,14 @@ def laplace(
         z, ratios = laplace_draws(density.compiled, size, rng)
     # psislw takes log-likelihoods, whose negatives are the log ratios.
     pareto_k = float(array_stats.psislw(-ratios)[1])
-    if (n_modes := len(separate(target))) > 1:
-        warnings.warn(
-            f"The Laplace approximation is unreliable here: it covers one of {n_modes} separate "
-            "modes. Use sample.",
-            ConvergenceWarning,
-            stacklevel=2,
-        )
-    elif not pareto_k <= RELIABLE_PARETO_K:
-        warnings.warn(
-            f"The Laplace approximation is unreliable here (Pareto k = {pareto_k:.2f}, above "
-            f"{RELIABLE_PARETO_K}): the posterior is not near Gaussian. Use sample.",
-            ConvergenceWarning,
-            stacklevel=2,
-        )
+    n_modes = len(separate(target))
+    if n_modes > 1 or not pareto_k <= RELIABLE_PARETO_K:
+        reason = f": it covers one of {n_modes} separate modes"
+        if n_modes == 1:
+            figure = f"Pareto k = {pareto_k:.2f}, above {RELIABLE_PARETO_K}"
+            reason = f" ({figure}): the posterior is not near Gaussian"
+        message = f"The Laplace approximation is unreliable here{reason}. Use sample."
+        warnings.warn(message, ConvergenceWarning, stacklevel=2)
     theta, stats = density.thetas(z[None]), {"log_ratio": ratios[None]}
     own = family.sampler.own_variables(problem, theta)
     attrs = {"sampler": "Laplace", "pareto_k": pareto_k, "random_seed": _recorded(seed)}
@@ -273,7 +248,8 @@ def check_sampling(
     chains: int = N_CHAINS,
     cores: int | None = None,
     target_accept: float | None = None,
-) -> None:
+    progressbar: bool = True,
+) -> Settings:
     """Refuse bad options, and a run that would not fit in memory, before any work is done."""
     per_chain = COPIES * as_integer(draws, "draws", 1) + 2 * as_integer(tune, "tune", 0)
     n_values = as_integer(chains, "chains", 1) * per_chain * p * (k + 2)
@@ -282,6 +258,7 @@ def check_sampling(
         as_integer(cores, "cores", 1)
     if target_accept is not None:
         as_probability(target_accept, "target_accept")
+    return Settings(int(draws), int(tune), int(chains), cores, bool(progressbar), target_accept)
 
 
 def known_solutions(data: GroupedMoments, fit: Fit) -> KnownSolutions:

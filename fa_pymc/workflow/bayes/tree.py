@@ -1,4 +1,4 @@
-"""Building a posterior's DataTree from draws."""
+"""Laying draws out as a DataTree: those of a posterior, and those of its prior."""
 
 import json
 from dataclasses import replace
@@ -10,6 +10,7 @@ import numpy as np
 import xarray as xr
 
 from fa_pymc.data.arrays import Array
+from fa_pymc.optimize.prior import TablePrior
 from fa_pymc.optimize.problem import Problem
 from fa_pymc.rotation.criteria import Rotation
 from fa_pymc.rotation.orientation import (
@@ -24,24 +25,21 @@ from fa_pymc.rotation.orientation import (
 )
 from fa_pymc.spec.point import Point
 from fa_pymc.spec.priors import DEFAULT_PRIORS, can_rotate
-from fa_pymc.spec.scales import standardized_values
+from fa_pymc.spec.scales import standard_deviations, standardized_values, unit_of
 from fa_pymc.spec.signs import OpenSigns, signs
-from fa_pymc.spec.syntax import LOADING
+from fa_pymc.spec.syntax import INTERCEPT, LOADING
 from fa_pymc.workflow.bayes.layout import (
     DRAWS,
     MATRIX,
     dataset,
     group_labels,
+    rotation_from_json,
     rotation_to_json,
     row_labels,
 )
 from fa_pymc.workflow.bayes.modes import draws_by_mode, mode_labels
 from fa_pymc.workflow.bayes.posterior import Posterior, checksum
-from fa_pymc.workflow.bayes.table_variables import (
-    parameter_labels,
-    residual_pairs,
-    table_variables,
-)
+from fa_pymc.workflow.bayes.table_variables import parameter_labels, residual_pairs, table_variables
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.observations import Observations
 
@@ -83,7 +81,12 @@ def posterior_tree(
     """
     theta = theta[..., : problem.n_structural]
     problem = replace(problem, scaling=problem.scaling.structure)
-    is_point = problem.can_rotate or _is_plain_pattern(reference, problem)
+    # Uncorrelated factors in one group, with zeros and no other constraint, are all in Λ, ψ and μ.
+    is_point = problem.can_rotate or not (
+        reference.model.is_text
+        or problem.table.groups != (None,)
+        or problem.table.is_cross_loading.any()
+    )
     if is_point:
         contents = _point_contents(reference, problem, theta, rng)
     else:
@@ -154,12 +157,6 @@ def _pattern_rotations(unit: Array, pattern: Array, target: Array) -> Array:
     )
 
 
-def _is_plain_pattern(reference: Fit, problem: Problem) -> bool:
-    """Uncorrelated factors in one group, with zeros and no other constraint."""
-    table = problem.table
-    return not (reference.model.is_text or table.groups != (None,) or table.is_cross_loading.any())
-
-
 def _table_contents(
     reference: Fit, problem: Problem, theta: Array, modes: Array | None
 ) -> _Contents:
@@ -204,25 +201,24 @@ def _point_contents(
     if not can_rotate(reference.model, problem.priors):
         constants["pattern"] = (MATRIX, pattern)
     scales = (problem.priors or DEFAULT_PRIORS).scales_within(pattern)
-    raw = draws.loadings.copy() if rng is None else _rotated_at_random(draws.loadings, scales, rng)
-    raw *= scale[:, None]
-    vector = (*DRAWS, "indicator")
-    variables = {
-        "uniquenesses": (vector, draws.uniquenesses * scale**2),
-        "communalities": (vector, np.vecdot(raw, raw)),
-        "mean": (vector, draws.mean * scale + center),
-        "loadings_raw": ((*DRAWS, *MATRIX), raw),
-    }
+    if rng is not None:  # each draw gets a uniform one of the rotations that keep the prior
+        chains, length, _, k = draws.loadings.shape
+        size = chains * length
+        rotations = within_pattern(scales, size, lambda alike: haar(rng, (size,), len(alike)))
+        draws = draws._replace(loadings=draws.loadings @ rotations.reshape(chains, length, k, k))
+    variables = _point_variables(draws.rescaled(scale, center))
     attrs = {"raw_loadings": AS_SAMPLED if rng is None else ROTATED_AT_RANDOM}
     return _Contents(variables, constants, coords={}, attrs=attrs)
 
 
-def _rotated_at_random(loadings: Array, scales: Array, rng: np.random.Generator) -> Array:
-    """Each draw (chain, draw, p, k) under a uniform one of the rotations that keep `scales`."""
-    chains, length, _, k = loadings.shape
-    size = chains * length
-    rotations = within_pattern(scales, size, lambda alike: haar(rng, (size,), len(alike)))
-    return loadings @ rotations.reshape(chains, length, k, k)
+def _point_variables(draws: Point) -> dict[str, Any]:
+    vector = (*DRAWS, "indicator")
+    return {
+        "uniquenesses": (vector, draws.uniquenesses),
+        "communalities": (vector, np.vecdot(draws.loadings, draws.loadings)),
+        "mean": (vector, draws.mean),
+        "loadings_raw": ((*DRAWS, *MATRIX), draws.loadings),
+    }
 
 
 def _assemble(
@@ -313,3 +309,93 @@ def _description(reference: Fit, problem: Problem) -> dict[str, Any]:
 def _versions() -> dict[str, str]:
     packages = "fa_pymc", "pymc", "pytensor", "nutpie", "numba", "arviz"
     return {f"{name}_version": version(name) for name in packages}
+
+
+def prior_as_posterior(read: Posterior, draws: Array, rng: np.random.Generator) -> Posterior:
+    """Draws from the prior, under these labels in each chain, in place of the posterior's."""
+    shape = read.shape[0], len(draws)
+    if read.table is None:
+        variables = _prior_points(read, shape, rng)
+    else:
+        variables = _prior_table(read, shape, rng)
+    # The groups share the family's own variables.
+    by_group = variables["uniquenesses"][1].reshape(*shape, len(read.groups), -1)
+    own = read.distribution.draw_own_prior(by_group[:, :, 0], rng)
+    for name, value in read.family.sampler.fixed_variables(read.model).items():
+        own[name] = np.full(shape, value)
+    labels = dict(read.labels)
+    for name, dims in read.distribution.own_dims.items():
+        variables[name] = (*DRAWS, *dims), own[name]
+        labels |= dims
+    chains = read.tree.posterior["chain"].to_numpy()
+    group = dataset(variables, chain=chains, draw=draws, **labels)
+    if read.table is None:
+        group = xr.Dataset(aligned_variables(read.with_draws(group), _rotation(read)) | dict(group))
+    return read.with_draws(group)
+
+
+def prior_group(prior: Posterior) -> xr.Dataset:
+    """Without the description of the model, which the tree has already."""
+    return prior.tree.posterior.to_dataset().drop_attrs().assign_attrs(sample_dims=list(DRAWS))
+
+
+def _prior_points(
+    read: Posterior, shape: tuple[int, int], rng: np.random.Generator
+) -> dict[str, Any]:
+    free, priors = read.pattern, read.priors
+    if free is None:
+        free = np.ones((len(read.names), read.model.n_factors), dtype=bool)
+    loadings = np.zeros((*shape, *free.shape))
+    of_free = priors.of_loadings.take(np.flatnonzero(free))
+    loadings[..., free] = of_free.draw(rng, (*shape, int(free.sum())))
+    is_latent = read.distribution.is_latent(len(read.names))
+    points = Point(
+        loadings=loadings,
+        uniquenesses=priors.of_uniquenesses.draw(rng, (*shape, len(free))),
+        mean=priors.of_means.draw(rng, (*shape, len(free))) * ~is_latent,
+    )
+    points = points.rescaled(np.where(is_latent, points.variances() ** -0.5, 1))
+    return _point_variables(points.rescaled(read.scale, read.center))
+
+
+def _prior_table(
+    read: Posterior, shape: tuple[int, int], rng: np.random.Generator
+) -> dict[str, Any]:
+    table, theta = read.scaling.working, _draw_theta(read, shape[0] * shape[1], rng)
+    is_latent = np.pad(read.distribution.is_latent(len(read.names)), (0, table.n_factors))
+    if is_latent.any():
+        values = table.values(theta)
+        values *= unit_of(
+            table.cells, np.where(is_latent, 1 / standard_deviations(table, values), 1)
+        )
+        values[:, (table.cells.op == INTERCEPT) & is_latent[table.cells.row]] = 0
+        theta = table.nearest_theta(values)
+    theta = theta.reshape(*shape, -1)
+    settled = OpenSigns.of(table).align_to(theta, read.theta.mean(axis=0))
+    return table_variables(read.scaling, read.center, read.scale, settled, theta)
+
+
+def _rotation(read: Posterior) -> Rotation | None:
+    """The posterior's. Its target is recorded in the data's order, which the tree may have lost."""
+    rotation = rotation_from_json(read.tree.posterior.attrs["rotation"])
+    if rotation is None or rotation.target is None:
+        return rotation
+    return replace(rotation, target=rotation.target[[*map(read.data_names.index, read.names)]])
+
+
+def _draw_theta(read: Posterior, size: int, rng: np.random.Generator) -> Array:
+    """LKJ, given what the model fixes or ties, has no direct draws, so a chain supplies those."""
+    from fa_pymc.model.sampler.nuts import sample_prior
+
+    table = read.scaling.working
+    prior = TablePrior.of(table, read.priors)
+    u, is_ratio = prior.draw(rng, size), prior.exchangeable.contrasts_of("log variances")
+    # A variance can share its label, and so its prior, with a parameter of another kind.
+    variances = table.index[table.is_free & table.cells.is_variance]
+    u[:, variances] = np.where(is_ratio[variances], u[:, variances], np.abs(u[:, variances]))
+    if prior.blocks:
+        cells = np.concatenate([block.cells for block in prior.blocks])
+        where = np.union1d(table.index[cells[table.is_free[cells]]], np.flatnonzero(is_ratio))
+        chain = sample_prior(table, read.priors, read.theta[0], size, rng)
+        u[:, where] = prior.exchangeable.from_theta(chain)[:, where]
+    return prior.exchangeable.to_theta(u)

@@ -152,7 +152,7 @@ def test_modes_that_the_chains_often_cross_get_their_shares_too():
 def test_short_runs_from_many_modes_share_one_line_of_progress(monkeypatch, capsys):
     monkeypatch.setattr(progress, "SILENT_SECONDS", 0)
     monkeypatch.setattr(progress, "LOG_INTERVAL", 0)
-    monkeypatch.setattr("fa_pymc.model.sampler.chains.POLL_SECONDS", 0.001)
+    monkeypatch.setattr("fa_pymc.model.sampler.nuts.POLL_SECONDS", 0.001)
     fa.sample(two_blocks(0.8), 1, **(SHORT | {"progressbar": True}))
     shown = capsys.readouterr().err
     assert "Separate modes: 1 of 2 sampled; Sampling" in shown

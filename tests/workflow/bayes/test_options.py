@@ -9,7 +9,7 @@ from scipy import stats
 
 import fa_pymc as fa
 from fa_pymc import progress
-from fa_pymc.model.sampler import chains, nuts
+from fa_pymc.model.sampler import nuts
 from tests.helpers import HS, QUIET
 
 SHORT = {"draws": 400, "chains": 2, "progressbar": False}
@@ -28,7 +28,7 @@ def test_functions_that_sample_take_the_same_options(name, monkeypatch):
     options = {"draws": 70, "tune": 60, "chains": 3, "cores": 1, "target_accept": 0.83}
     with pytest.raises(InterruptedError) as caught:
         getattr(fa, name)(HS, [1] if name == "compare" else 1, **options, **QUIET)
-    assert caught.value.args == (0.83, chains.Settings(progressbar=False, **options))
+    assert caught.value.args == (0.83, nuts.Settings(progressbar=False, **options))
 
 
 def test_target_accept_sets_the_acceptance_rate():
@@ -41,7 +41,7 @@ def test_target_accept_sets_the_acceptance_rate():
 
 @pytest.mark.parametrize("thin", [1, 3])
 def test_lp_is_the_joint_density_and_energy_is_of_successive_transitions(thin, monkeypatch):
-    plan = nuts.Plan(careful=False, whiten=True, steps=chains.Steps(0.8, "diag", thin))
+    plan = nuts.Plan(careful=False, whiten=True, steps=nuts.Steps(0.8, "diag", thin))
     monkeypatch.setattr(nuts, "FAST", plan)
     tree = fa.sample(HS[["x4", "x5", "x6", "x1"]], 1, **SHORT)
     joint = tree.log_likelihood["y"].sum("row")
@@ -60,7 +60,7 @@ def test_lp_is_the_joint_density_and_energy_is_of_successive_transitions(thin, m
 
 def test_long_runs_show_progress_unless_told_not_to(monkeypatch, capfd):
     monkeypatch.setattr(progress, "SILENT_SECONDS", 0)
-    monkeypatch.setattr(chains, "POLL_SECONDS", 1e-3)
+    monkeypatch.setattr(nuts, "POLL_SECONDS", 1e-3)
     fa.sample(HS, 1, **SHORT)
     fa.compare(HS, [1], evidence=True, **SHORT)
     fa.compare_methods(HS, 1, **SHORT)
