@@ -11,14 +11,17 @@ from scipy import linalg, stats
 
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.groups import GroupedMoments
+from fa_pymc.exploratory.quasi_newton import assess
+from fa_pymc.exploratory.solve import solve_density
 from fa_pymc.families.choose import family_of
+from fa_pymc.families.normal.family import FAMILY as NORMAL
 from fa_pymc.families.normal.pymc_form import NormalPyMCForm
 from fa_pymc.families.pymc_form import LikelihoodForm
 from fa_pymc.families.reference import RawData, RowDensity
 from fa_pymc.families.student.tails import NU_PRIOR
 from fa_pymc.model.build import GroupParameters, observed_as
 from fa_pymc.model.distributions import FactorStudentT
-from fa_pymc.model.engine import Graph, table_log_density
+from fa_pymc.model.engine import ExploratoryGraph, Graph, table_log_density
 from fa_pymc.optimize.problem import Problem
 from fa_pymc.optimize.search import Search
 from fa_pymc.spec.model import FactorModel
@@ -74,7 +77,7 @@ class StudentPyMCForm(LikelihoodForm):
     ) -> Search:
         """The Gaussian fits that give the starts are this engine's own, too."""
         graph, family = self.graph(problem), cast(Any, family_of(data, model))
-        found = family.search(data, model, graph.on_graph, n_starts, rng, NormalPyMCForm().search)
+        found = family.search(data, model, graph.on_graph, n_starts, rng, _normal_search)
         return graph.finish(found)
 
     def raw_data(self, data: GroupedMoments, rows: list[Array] | None) -> list[RawData]:
@@ -107,6 +110,21 @@ class StudentPyMCForm(LikelihoodForm):
     def as_in_prior(self, own: Array) -> Array:
         """θ has 1/ν, and the prior is a density of ν."""
         return 1 / own
+
+
+def _normal_search(
+    data: GroupedMoments,
+    model: FactorModel,
+    problem: Problem,
+    n_starts: int | None,
+    rng: np.random.Generator,
+) -> Search:
+    """The Gaussian search on PyTensor's gradient. It gives only starts, so it needs no find_MAP."""
+    graph = NormalPyMCForm().graph(problem)
+    if not isinstance(graph, ExploratoryGraph):
+        return NORMAL.search(data, model, graph.on_graph, n_starts, rng)
+    as_screened = partial(assess, problem, graph.point_density)
+    return solve_density(problem, graph.point_density, as_screened, n_starts, rng)
 
 
 def _log_density(nu: float, rows: Array, mean: Array, lower: Array) -> Array:
