@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.groups import GroupedMoments
@@ -35,6 +36,10 @@ RIVAL = 15  # in log density below the best: no peak that is lower can be wide e
 N_BEST_OPTIMA = 4
 TOWARD_MODE = 0.02  # the share of the way to a mode that takes a θ off the boundary
 MODE_TOLERANCE = 1e-6
+OTHER_PARAMETERS = (
+    "These draws have other parameters than this model. Give the data, model and priors that "
+    "build_model had."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,6 +129,18 @@ class Sampler:
     def density_at(self, problem: Problem, theta: Array, how: Parameterization = USUAL) -> Density:
         """The compiled posterior density, in coordinates that are centred on a proper θ."""
         raise NotImplementedError("A family that has no density must `draw` in its own way.")
+
+    def read_pymc_draws(self, problem: Problem, posterior: xr.Dataset) -> Array:
+        """θ (chain, draw, ·), from the posterior group of the family's PyMC model.
+
+        It leaves out those of the family's own parameters that the group has as they are.
+        """
+        from fa_pymc.model.build import THETA
+
+        theta = posterior[THETA].transpose("chain", "draw", ...).to_numpy()
+        if theta.shape[-1] != problem.n_structural:
+            raise ValueError(OTHER_PARAMETERS)
+        return theta
 
     # The family's own parameters, under the names and in the layout that the tree has.
 

@@ -27,7 +27,7 @@ from fa_pymc.families.ordinal.gibbs.likelihood import row_log_likelihoods
 from fa_pymc.families.ordinal.gibbs.model import Draws, Rows, Structure
 from fa_pymc.families.ordinal.statistics import Statistics
 from fa_pymc.families.refusals import Feature
-from fa_pymc.families.sampler import KnownSolutions, Sampler
+from fa_pymc.families.sampler import OTHER_PARAMETERS, KnownSolutions, Sampler
 from fa_pymc.gaussian.objective import GaussianLikelihood
 from fa_pymc.identification.equivalents import Status
 from fa_pymc.inference.estimate import Estimate
@@ -174,10 +174,7 @@ class OrdinalSampler(Sampler):
         table, cells = problem.table, posterior[CELLS].transpose("chain", "draw", ...).to_numpy()
         thresholds = posterior["thresholds"].transpose("chain", "draw", "ordinal", "threshold")
         if (cells.shape[2:], thresholds.shape[2:]) != (table.index.shape, self._places.shape):
-            raise ValueError(
-                "These draws have other parameters than this model. Give the data, model and "
-                "priors that build_model had."
-            )
+            raise ValueError(OTHER_PARAMETERS)
         cells = tables.with_unit_responses(table, cells, self.coding.is_ordinal)
         return self._theta_of(table, cells, thresholds.to_numpy())
 
