@@ -22,7 +22,7 @@ from pytensor.tensor import TensorVariable as Tensor
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.threads import one_blas_thread
 from fa_pymc.exploratory.quasi_newton import Frame, assess, starting_point, within_bounds
-from fa_pymc.exploratory.search import usual_start
+from fa_pymc.exploratory.solve import usual_start
 from fa_pymc.gaussian.objective import with_stacks
 from fa_pymc.graph.likelihood import held_constant
 from fa_pymc.model.build import Observe, block_matrix, constrained_model

@@ -14,8 +14,7 @@ from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.moments import Moments
 from fa_pymc.data.row_sources import Chunk
 from fa_pymc.data.tolerances import DIFFERENCE_STEP, LOWEST_FLOOR, SAME_ESTIMATE
-from fa_pymc.exploratory.search import FEW_VARIABLES
-from fa_pymc.exploratory.solve import solve
+from fa_pymc.exploratory.solve import FEW_VARIABLES, solve
 from fa_pymc.gaussian.objective import GaussianLikelihood, exploratory_problem
 from fa_pymc.gaussian.rows import terms_at
 from fa_pymc.identification.directions import (
