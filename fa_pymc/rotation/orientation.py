@@ -70,14 +70,10 @@ def factor_correlation(matrix: Array) -> Array:
     return inverse @ inverse.mT
 
 
-def explained(loadings: Array, correlation: Array) -> Array:
-    """Each factor's share (k,) of the summed communalities: diag(ΦΛᵀΛ)."""
-    return np.vecdot(correlation, loadings.T @ loadings)
-
-
 def convention(loadings: Array, correlation: Array) -> Array:
     """The signed permutation (k, k) into falling explained variance and positive sums."""
-    order = (-explained(loadings, correlation)).argsort(kind="stable")
+    explained = np.vecdot(correlation, loadings.T @ loadings)  # diag(ΦΛᵀΛ)
+    order = (-explained).argsort(kind="stable")
     return np.diag(signs(loadings))[:, order]
 
 
@@ -98,7 +94,7 @@ def _best_rotation(loadings: Array, rotation: Rotation) -> Array:
 
 def _best_axes(loadings: Array, rotation: Rotation) -> Array:
     ends, values = descend(loadings, _starts(loadings, rotation), rotation, SEARCH_GRADIENT)
-    axes = _descend_fully(loadings, ends[_first_best(values)], rotation)
+    axes = descend(loadings, ends[[_first_best(values)]], rotation, FINAL_GRADIENT)[0][0]
     if np.linalg.cond(axes) > MERGED:
         raise ValueError(
             f"The {rotation.method} rotation merges two factors here. Use an orthogonal "
@@ -123,7 +119,7 @@ def _best_orthomax_axes(loadings: Array, rotation: Rotation) -> Array:
     best = ends[_first_best(values)]
     if (axes := criterion.refine(best, orthomax.FLAT)) is not None:
         return axes
-    return _descend_fully(loadings, best, rotation)
+    return descend(loadings, best[None], rotation, FINAL_GRADIENT)[0][0]
 
 
 def _starts(loadings: Array, rotation: Rotation) -> Array:
@@ -143,11 +139,6 @@ def _starts(loadings: Array, rotation: Rotation) -> Array:
 def _first_best(values: Array) -> int:
     least = values.min()
     return int(np.argmax(values <= least + SAME_VALUE * (1 + abs(least))))
-
-
-def _descend_fully(loadings: Array, axes: Array, rotation: Rotation) -> Array:
-    ends, _ = descend(loadings, axes[None], rotation, FINAL_GRADIENT)
-    return ends[0]
 
 
 # Bringing draws into one orientation.
@@ -223,37 +214,25 @@ def align_draws(
     return matrices
 
 
-def orient_draws(
-    draws: Array,
-    symmetry: str,
-    rotation: Rotation | None = None,
-    uniquenesses: Array | None = None,
-    like: Array | None = None,
-) -> Array:
+def orient_draws(draws: Array, symmetry: str, rotation: Rotation | None = None) -> Array:
     """M (s, k, k) that aligns `draws` with their own consensus, as far as the `symmetry` allows.
 
-    The consensus is rotated, ordered and signed as a fit would be, or else takes the order and
-    signs of `like` (p, k). Standardised draws come with their `uniquenesses` (s, p). Without
-    those or a rotation, each draw goes as near to the consensus as it can.
+    The consensus is rotated, ordered and signed as a fit would be. Without a rotation, each draw
+    goes as near to it as it can.
     """
     s, p, k = draws.shape
-    has_target = rotation is not None and rotation.target is not None
-    if symmetry == "rotations" and uniquenesses is None and not has_target:
+    if symmetry == "rotations" and (rotation is None or rotation.target is None):
         # Without ψ there is no standardised scale; one common factor keeps tolerances meaningful.
         draws = draws / np.sqrt(k * np.mean(draws**2))
-    variances = np.ones((s, p)) if uniquenesses is None else uniquenesses
     center = consensus(draws, symmetry)
     if symmetry == "rotations":
-        matrix = find_rotation(center, variances.mean(axis=0), rotation)
+        matrix = find_rotation(center, np.ones(p), rotation)
     else:
         matrix = np.diag(signs(center)) if symmetry == "signs" else convention(center, np.eye(k))
-    if like is not None:
-        arrange = reflect if symmetry == "signs" else match
-        matrix = matrix @ arrange((center @ matrix)[None], like)[0]
-
-    if rotation is not None or uniquenesses is not None:
-        return align_draws(draws, variances, rotation, center @ matrix, factor_correlation(matrix))
-    matrices = SYMMETRIES[symmetry](draws, center @ matrix)
+    reference = center @ matrix
+    if rotation is not None:
+        return align_draws(draws, np.ones((s, p)), rotation, reference, factor_correlation(matrix))
+    matrices = SYMMETRIES[symmetry](draws, reference)
     if symmetry == "signs" and s > 1:  # a factor with a loading fixed off zero keeps its sign
         is_fixed = ((draws == draws[0]).all(axis=0) & (draws[0] != 0)).any(axis=0)
         matrices[:, is_fixed] = np.eye(k)[is_fixed]

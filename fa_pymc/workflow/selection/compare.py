@@ -206,6 +206,9 @@ def _observe_alike(
             shared[reading] = observe(only_variables(data, names, model.group), model, weights)
         seen[label] = texts[label] if model.is_text else shared[reading]
 
+    ordinal = {
+        label: set(family_of(seen[label].moments, models[label]).categories) for label in seen
+    }
     (first, reference), *others = ((label, own.moments.pooled) for label, own in seen.items())
     for label, moments in others:
         pair = display.listing([first, label])
@@ -215,7 +218,7 @@ def _observe_alike(
                 f"{display.listing(sorted(differing, key=str))}. To keep a variable in a model "
                 "without a loading, give it its variance: x ~~ x."
             )
-        if differing := _ordinal_in(seen[first]) ^ _ordinal_in(seen[label]):
+        if differing := ordinal[first] ^ ordinal[label]:
             raise ValueError(
                 f"{pair} treat different columns as ordinal: "
                 f"{display.listing(sorted(differing, key=str), most=6)}. The probability of an "
@@ -225,10 +228,6 @@ def _observe_alike(
         if moments.n_obs != reference.n_obs:
             raise ValueError(f"{pair} use different rows. Drop the rows that have no group.")
     return seen
-
-
-def _ordinal_in(seen: Observations) -> set[Any]:
-    return set() if seen.moments.items is None else set(seen.moments.items.coding.ordinal)
 
 
 def _check_loo(seen: Observations, n_draws: int) -> None:

@@ -102,7 +102,9 @@ def compare_methods(
     estimates = {"ML": table["estimate"], "MAP": _oriented_like(mode, ml).loc[table.index]}
     widths = {"ML": table["upper"] - table["lower"], "MAP": np.nan}
     for name, posterior in [("Laplace", gaussian), ("NUTS", exact)]:
-        values = _draws(posterior, ml).loc[table.index]
+        read = Posterior.read(posterior)
+        draws_of = read.by_group("loadings", *MATRIX), read.by_group("uniquenesses", "indicator")
+        values = _listed(ml, *draws_of).loc[table.index]
         estimates[name] = values.mean(axis=1)
         widths[name] = values.quantile(1 - tail, axis=1) - values.quantile(tail, axis=1)
     values, spans = pd.DataFrame(estimates, table.index), pd.DataFrame(widths, table.index)
@@ -127,12 +129,6 @@ def _oriented_like(mode: Fit, ml: Fit) -> pd.Series:
     ours, theirs = mode.matrices.loadings, ml.matrices.loadings
     matrices = match(ours, theirs[0]) if ml.model.is_exploratory else reflect(ours, theirs)
     return _listed(ml, (mode.shown.loadings @ matrices)[None], mode.shown.uniquenesses[None])[0]
-
-
-def _draws(posterior: xr.DataTree, ml: Fit) -> pd.DataFrame:
-    read = Posterior.read(posterior)
-    loadings = read.by_group("loadings", *MATRIX)
-    return _listed(ml, loadings, read.by_group("uniquenesses", "indicator"))
 
 
 def _listed(ml: Fit, loadings: Array, uniquenesses: Array) -> pd.DataFrame:
