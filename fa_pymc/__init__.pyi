@@ -1,7 +1,6 @@
 from . import datasets as datasets
 from . import plots as plots
 from .data.moments import Moments as Moments
-from .data.moments import declare_real as declare_real
 from .identification.equivalents import Status as Status
 from .inference.indices import Indices as Indices
 from .io.files import read_table as read_table
@@ -47,6 +46,7 @@ from .workflow.identification.profiles import walk as walk
 from .workflow.identification.result import Direction as Direction
 from .workflow.identification.result import Identification as Identification
 from .workflow.impute import impute as impute
+from .workflow.observations import declare_real as declare_real
 from .workflow.parameters import Parameters as Parameters
 from .workflow.parameters import simulation_study as simulation_study
 from .workflow.selection.compare import compare as compare

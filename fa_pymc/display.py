@@ -151,6 +151,7 @@ class Column(NamedTuple):
     cells: list[Cell]
     is_label: bool = False
     is_words: bool = False
+    interval_width: int = 0  # of the longest interval
 
 
 @dataclass(frozen=True, eq=False)
@@ -191,20 +192,17 @@ class Table:
 
     def columns(self) -> list[Column]:
         n = len(self.frame)
-        if self.most is None or n <= self.most:
-            return self._columns(np.arange(n))
-        half = self.most // 2
-        columns = self._columns(np.r_[:half, n - half : n])
-        for column in columns:
-            column.cells.insert(half, Cell(OMITTED))
-        return columns
-
-    def _columns(self, rows: np.ndarray) -> list[Column]:
-        index, labels = self.frame.index[rows], []
+        half = None if self.most is None or n <= self.most else self.most // 2
+        rows = np.arange(n) if half is None else np.r_[:half, n - half : n]
+        index, columns = self.frame.index[rows], []
         for level, name in enumerate(index.names if self.has_labels else ()):
             cells = [Cell(visible(label)) for label in index.get_level_values(level)]
-            labels.append(Column(visible(name or ""), cells, is_label=True, is_words=True))
-        return labels + [self._column(j, rows) for j in range(self.frame.shape[1])]
+            columns.append(Column(visible(name or ""), cells, is_label=True, is_words=True))
+        columns += [self._column(j, rows) for j in range(self.frame.shape[1])]
+        if half is not None:
+            for column in columns:
+                column.cells.insert(half, Cell(OMITTED))
+        return columns
 
     def _column(self, position: int, rows: np.ndarray) -> Column:
         name, values = self.frame.columns[position], self.frame.iloc[rows, position]
@@ -223,7 +221,8 @@ class Table:
             )
         ]
         is_words = name not in self.formats and all(isinstance(value, str) for value in values)
-        return Column(visible(name), cells, is_words=is_words)
+        width = max((len(cell.interval) for cell in cells), default=0)
+        return Column(visible(name), cells, is_words=is_words, interval_width=width)
 
     def _interval(self, lower: float, upper: float) -> str:
         """An interval's text; empty for a value that is fixed, or whose error is withheld."""
@@ -318,11 +317,6 @@ def as_text(parts: Iterable[Part], width: int = WIDTH, wrap: bool = True) -> str
     return "\n\n".join(blocks)
 
 
-def table(frame: pd.DataFrame, most: int = 60) -> str:
-    """A frame as aligned text, without its middle rows if it has more than `most`."""
-    return as_text([Table("", frame, most=most)])
-
-
 def _part_as_text(part: Part, width: int, wrap: bool) -> str:
     if isinstance(part, Verbatim):
         return "\n".join(GAP + line for line in part.lines)
@@ -357,15 +351,14 @@ def _aligned(column: Column, length: int, is_stacked: bool) -> list[str]:
     texts = [cell.text for cell in column.cells]
     if column.is_words:
         texts = shortened(texts, length if column.is_label else max(length, WORDS_LENGTH))
-    has_marks = any(cell.is_marked for cell in column.cells)
-    interval_width = max((len(cell.interval) for cell in column.cells), default=0)
+    has_marks, room = any(cell.is_marked for cell in column.cells), column.interval_width
 
     def lines_of(cell: Cell, text: str) -> list[str]:
         if has_marks:
             text += MARK if cell.is_marked else " "
         if is_stacked:
             return [text, cell.interval]
-        return [f"{text} {cell.interval:>{interval_width}}" if interval_width else text]
+        return [f"{text} {cell.interval:>{room}}" if room else text]
 
     lines = [column.heading if column.is_words else shortened([column.heading], 2 * length)[0]]
     for cell, text in zip(column.cells, texts):
@@ -405,7 +398,7 @@ def _table_as_html(caption: str, columns: list[Column]) -> str:
         f'<th scope="col"{_style(column.heading, column)}>{escape(column.heading)}</th>'
         for column in columns
     )
-    rows = zip(*map(_cells, columns))
+    rows = zip(*([_cell(cell, column) for cell in column.cells] for column in columns))
     return "\n".join(
         [
             '<table class="dataframe">',
@@ -417,13 +410,8 @@ def _table_as_html(caption: str, columns: list[Column]) -> str:
     )
 
 
-def _cells(column: Column) -> list[str]:
-    interval_width = max((len(cell.interval) for cell in column.cells), default=0)
-    return [_cell(cell, column, interval_width) for cell in column.cells]
-
-
-def _cell(cell: Cell, column: Column, interval_width: int) -> str:
-    content = escape(cell.text)
+def _cell(cell: Cell, column: Column) -> str:
+    content, interval_width = escape(cell.text), column.interval_width
     if column.is_label:
         return f'<th scope="row"{_style(cell.text, column)}>{content}</th>'
     if cell.is_marked:

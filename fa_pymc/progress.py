@@ -18,7 +18,6 @@ from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from time import monotonic
-from types import FrameType
 
 SILENT_SECONDS = 3.0  # work that ends sooner shows nothing
 TERMINAL_INTERVAL = 0.2  # seconds between redrawings of the line on a terminal
@@ -47,6 +46,27 @@ class Task:
         return f"{self.label}: {self.done:,} of {self.total:,} {self.unit}"
 
 
+class Interruptible:
+    """A context that ends in KeyboardInterrupt after Ctrl-C, whatever a library has made of it.
+
+    Numba may discard the exception or turn it into a SystemError, and pandas into a ValueError.
+    """
+
+    is_interrupted = False
+
+    def __enter__(self) -> None:
+        self._previous = signal.signal(signal.SIGINT, self._interrupt)
+
+    def _interrupt(self, *_: object) -> None:
+        self.is_interrupted = True
+        raise KeyboardInterrupt
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        signal.signal(signal.SIGINT, self._previous)
+        if self.is_interrupted and kind is not KeyboardInterrupt:
+            raise KeyboardInterrupt from None
+
+
 @dataclass(eq=False)
 class _Line:
     """The open tasks, outermost first, and when to show them next."""
@@ -55,7 +75,7 @@ class _Line:
     due: float
     tasks: list[Task] = field(default_factory=list)
     width: int = 0  # of the text that now stands on the terminal
-    is_interrupted: bool = False
+    watch: Interruptible = field(default_factory=Interruptible)
 
     def show(self, now: float) -> None:
         text = f"{'; '.join(map(str, self.tasks))} ({now - self.began:.0f} s)"
@@ -86,7 +106,10 @@ def task(label: str, unit: str = "", total: int | None = None) -> Iterator[Task]
     token = _line.set(line)
     line.tasks.append(Task(label, unit, total))
     try:
-        with _noting_interrupts(line) if len(line.tasks) == 1 else nullcontext():
+        # A handler that the program has set is left in place, and so is an outer task's.
+        is_main = threading.current_thread() is threading.main_thread()
+        is_default = is_main and signal.getsignal(signal.SIGINT) is signal.default_int_handler
+        with line.watch if is_default else nullcontext():
             yield line.tasks[-1]
     finally:
         line.tasks.pop()
@@ -95,34 +118,10 @@ def task(label: str, unit: str = "", total: int | None = None) -> Iterator[Task]
             line.erase()
 
 
-@contextmanager
-def _noting_interrupts(line: _Line) -> Iterator[None]:
-    """Remember a Ctrl-C, since Numba may discard the exception or turn it into a SystemError."""
-    is_main_thread = threading.current_thread() is threading.main_thread()
-    if not is_main_thread or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
-        yield
-        return
-
-    def interrupt(number: int, frame: FrameType | None) -> None:
-        line.is_interrupted = True
-        raise KeyboardInterrupt
-
-    try:
-        signal.signal(signal.SIGINT, interrupt)
-        yield
-    except Exception:
-        if not line.is_interrupted:
-            raise
-    finally:
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-    if line.is_interrupted:
-        raise KeyboardInterrupt
-
-
 def tick() -> None:
     """Show the open tasks if it is time to. For inner loops that finish no unit of their own."""
     line = _line.get()
-    if line is not None and line.is_interrupted:
+    if line is not None and line.watch.is_interrupted:
         raise KeyboardInterrupt
     if line is None or _is_silenced.get() or sys.stderr is None:
         return

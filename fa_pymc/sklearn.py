@@ -10,12 +10,12 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fa_pymc.data.arrays import Array, as_frame, as_integer
 from fa_pymc.data.missing_codes import declared_real, rows_for
-from fa_pymc.data.moments import declare_real
 from fa_pymc.gaussian.rows import terms_at
 from fa_pymc.rotation.criteria import Rotation
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.priors import Priors
 from fa_pymc.workflow.fitting.fit import fit
+from fa_pymc.workflow.observations import declare_real
 
 
 class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):

@@ -5,13 +5,12 @@ import signal
 import sys
 import threading
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 from fa_pymc.cli.commands import app
 from fa_pymc.cli.outputs import BAD_INPUT, INTERRUPTED, print_error
 from fa_pymc.display import visible
+from fa_pymc.progress import Interruptible
 
 
 def main() -> None:
@@ -29,34 +28,15 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # a code page may lack χ², or a user's own names
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+    sys.unraisablehook = _repeat_interrupt
     try:
-        with _ending_on_interrupt():
+        with Interruptible():
             app()
+    except KeyboardInterrupt:
+        sys.exit(INTERRUPTED)
     except (ValueError, OSError) as error:
         print_error(error)
         sys.exit(BAD_INPUT)
-
-
-@contextmanager
-def _ending_on_interrupt() -> Iterator[None]:
-    """After Ctrl-C the command ends quietly, whatever error a library has made of it."""
-    was_interrupted = False
-
-    def interrupt(*_: Any) -> None:
-        nonlocal was_interrupted
-        was_interrupted = True
-        raise KeyboardInterrupt
-
-    sys.unraisablehook = _repeat_interrupt
-    previous = signal.signal(signal.SIGINT, interrupt)
-    try:
-        yield
-    except KeyboardInterrupt:
-        was_interrupted = True
-    finally:
-        signal.signal(signal.SIGINT, previous)
-        if was_interrupted:
-            sys.exit(INTERRUPTED)
 
 
 def _repeat_interrupt(lost: Any) -> None:

@@ -1,40 +1,32 @@
-"""The commands: fit, analyze, demo, compare and identify."""
+"""The commands, fit, analyze, demo, compare and identify, and their options."""
 
+import functools
+import inspect
 import math
+import re
 import shlex
 import sys
-from collections.abc import Iterable
-from dataclasses import asdict, replace
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import asdict, dataclass, is_dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from typer import Option
+from typer import Argument, Option
 
 import fa_pymc as fa
-from fa_pymc.cli.options import (
-    Draws,
-    Entries,
-    Factors,
-    File,
-    FileOptions,
-    FitOptions,
-    Json,
-    ModelOptions,
-    SamplingOptions,
-    Seed,
-    parse_factor_counts,
-    with_option_groups,
-)
-from fa_pymc.cli.outputs import FitOutputs, Outputs, announcing, print_json, print_parts
-from fa_pymc.display import visible
+from fa_pymc.cli.outputs import FitOutputs, Json, Outputs, announcing, print_json, print_parts
+from fa_pymc.data.tolerances import LOWEST_FLOOR
+from fa_pymc.display import count, visible
 from fa_pymc.families.refusals import Feature, check_weights
 from fa_pymc.io.files import Source, read_source
+from fa_pymc.io.options import ReadOptions
 from fa_pymc.report.document import Document
 from fa_pymc.report.fits import comparison_document, fit_document
 from fa_pymc.report.study import Announce, Request, Study
+from fa_pymc.rotation.criteria import DEFAULTS, Rotation
 from fa_pymc.spec.model import FactorModel
-from fa_pymc.workflow.inputs import N_DRAWS
+from fa_pymc.workflow.inputs import N_CHAINS, N_DRAWS, N_TUNE
 
 ROW_CELLS = 5e6  # past this, `analyze` streams the file and skips the checks that need its rows
 LARGE_FILE_BYTES = 2e7  # reading one takes long enough to be announced
@@ -42,6 +34,217 @@ OF_DESIGN = (  # what `identify --json` prints
     *("status", "proof", "degrees_of_freedom", "n_rotational", "n_structural"),
     *("open_parameters", "closing_constraints", "leans_on", "explanation"),
 )
+LONGEST_TEXT = 1e7  # bytes: a larger file is data, and not a model's syntax
+ROTATIONS = ", ".join(["none", *(name for name in DEFAULTS if name != "target")])
+
+File = Annotated[
+    Path,
+    Argument(help="A CSV, TSV, Excel, Parquet, SPSS or Stata file, one row per observation."),
+]
+Factors = Annotated[int | None, Option("--factors", "-k", help="The number of factors.")]
+Seed = Annotated[int, Option(help="The random seed.")]
+Draws = Annotated[int, Option(help="Posterior draws per chain.")]
+Entries = list[str] | None  # of an option that may be repeated
+
+
+# The options. Those that belong together are the fields of a dataclass.
+
+
+def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Show Typer the fields of each dataclass among a command's parameters, in its place."""
+    groups: dict[str, Any] = {}
+    shown: list[inspect.Parameter] = []
+    for name, parameter in inspect.signature(command).parameters.items():
+        if is_dataclass(parameter.annotation):
+            groups[name] = parameter.annotation
+            shown += inspect.signature(groups[name]).parameters.values()
+        else:
+            shown.append(parameter)
+
+    @functools.wraps(command)
+    def run(**given: Any) -> None:
+        for name, group in groups.items():
+            given[name] = group(**{key: given.pop(key) for key in group.__dataclass_fields__})
+        command(**given)
+
+    keywords = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in shown]
+    run.__signature__ = inspect.Signature(keywords)  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in shown}
+    return run
+
+
+@dataclass(frozen=True)
+class FitOptions:
+    factors: Factors = None
+    rotation: Annotated[str, Option(help=f"{ROTATIONS}.")] = "varimax"
+    min_uniqueness: Annotated[
+        float, Option(help="The floor on uniquenesses, as a share of variance.")
+    ] = LOWEST_FLOOR
+    seed: Seed = 0
+
+    @property
+    def criterion(self) -> str | None:
+        name = self.rotation.lower()
+        if name == "target":
+            raise ValueError("A target rotation needs a matrix: use fa_pymc.rotate in Python.")
+        return None if name == "none" else Rotation(name).method
+
+    def request(self, name: str, source: Source, weights: str | None = None) -> Request:
+        call = shlex.join(["fa-pymc", *sys.argv[1:]])
+        return Request(name, source, call, self.seed, self.min_uniqueness, weights)
+
+
+@dataclass(frozen=True)
+class SamplingOptions:
+    draws: Draws = N_DRAWS
+    tune: Annotated[int, Option(help="Tuning steps per chain.")] = N_TUNE
+    chains: Annotated[int, Option(help="The number of chains.")] = N_CHAINS
+
+
+def _model(text: str, *names: str) -> Any:
+    return Option(*names, help=text, rich_help_panel="The model", show_default=False)
+
+
+@dataclass(frozen=True)
+class ModelOptions:
+    model: Annotated[
+        list[Path] | None,
+        _model("A file with a model in lavaan's syntax, in place of -k. compare takes several."),
+    ] = None
+    unit_variance: Annotated[
+        bool, _model("Fix each factor's variance at 1, not its first loading.", "--unit-variance")
+    ] = False
+    group: Annotated[str | None, _model("The column that holds each row's group.")] = None
+    equal: Annotated[
+        Entries, _model("What is equal across groups: loadings,intercepts,residuals.")
+    ] = None
+    partial: Annotated[
+        Entries, _model("A parameter that --equal leaves free, such as 'x3 ~ 1'.")
+    ] = None
+    family: Annotated[str, _model("normal, or student for rows with heavy tails.")] = "normal"
+    weights: Annotated[str | None, _model("The column that holds sampling weights.")] = None
+
+    def __post_init__(self) -> None:
+        if (self.equal or self.partial) and self.group is None:
+            raise ValueError(
+                "--equal and --partial are about groups: name their column with --group."
+            )
+
+    @property
+    def files(self) -> list[Path]:
+        return self.model or []
+
+    def one(self, n_factors: int | None) -> FactorModel:
+        if len(self.files) > 1:
+            raise ValueError("Give one --model here. To weigh several, use fa-pymc compare.")
+        if (n_factors is None) == (not self.files):
+            raise ValueError("Give either a number of factors, as in -k 3, or --model FILE.")
+        return self._of_count(n_factors) if n_factors is not None else self._of_file(self.files[0])
+
+    def several(self, counts: Sequence[int]) -> dict[Any, FactorModel]:
+        """The models by number of factors or, if there are files, by a name that is unique."""
+        if not (counts or self.files):
+            raise ValueError("Give numbers of factors, as in -k 1-5, or --model for each model.")
+        if not self.files:
+            return {k: self._of_count(k) for k in counts}
+        names = [path.stem for path in self.files]
+        if len(set(names)) < len(names):
+            names = list(map(str, self.files))
+        models = {name: self._of_file(path) for name, path in zip(names, self.files)}
+        return models | {count(k, "factor"): self._of_count(k) for k in counts}
+
+    def _of_count(self, n_factors: int) -> FactorModel:
+        if self.group is not None:
+            raise ValueError("--group needs --model, whose text says what the groups share.")
+        return FactorModel(n_factors, **self._settings)
+
+    def _of_file(self, path: Path) -> FactorModel:
+        text = read_model_text(path)
+        try:
+            return FactorModel(text, **self._settings)
+        except ValueError as error:
+            raise ValueError(f"{visible(path)}: {error}") from None
+
+    @property
+    def _settings(self) -> dict[str, Any]:
+        return {
+            "unit_variance": self.unit_variance,
+            "group": self.group,
+            "equal": [kind.strip() for entry in self.equal or () for kind in entry.split(",")],
+            "partial": self.partial or (),
+            "family": self.family.lower(),
+        }
+
+
+def _file(text: str, *names: str) -> Any:
+    return Option(*names, help=text, rich_help_panel="Reading the file", show_default=False)
+
+
+@dataclass(frozen=True)
+class FileOptions:
+    columns: Annotated[Entries, _file("Use only these columns: a,b,c or A1:O5.")] = None
+    exclude: Annotated[Entries, _file("Leave out these columns: a,b,c or a:c.")] = None
+    missing: Annotated[
+        Entries, _file("Codes for missing: -99,999; or for some columns, A1:O5=9.")
+    ] = None
+    real: Annotated[Entries, _file("Values that look like such codes but are real: 99,999.")] = None
+    answers: Annotated[Entries, _file("Answers in words, lowest first: Never,Sometimes,Often.")] = (
+        None
+    )
+    ordinal: Annotated[
+        Entries,
+        _file("Ordinal columns: all, none, or a,b,c. By default, items with up to four values."),
+    ] = None
+    id_column: Annotated[
+        str | None, _file("The column of ids for --scores, if its name does not say so.", "--id")
+    ] = None
+    n_obs: Annotated[
+        int | None, _file("The file is a covariance or correlation matrix of this many rows.")
+    ] = None
+    ddof: Annotated[int, _file("1 if that matrix has divisor n - 1, as R's cov gives.")] = 0
+    encoding: Annotated[str, _file("The text encoding, if not UTF-8: cp1252, utf-16, ...")] = (
+        ReadOptions.encoding
+    )
+    delimiter: Annotated[str | None, _file("The character between fields, or 'tab'.")] = None
+    decimal: Annotated[str | None, _file("The decimal mark: '.' or ','.")] = None
+    header_row: Annotated[int | None, _file("The header's row, from 1; 0 if there is none.")] = None
+    sheet: Annotated[str | None, _file("The workbook's sheet.")] = None
+
+    def for_reader(self, **settings: Any) -> ReadOptions:
+        given = {name: value for name, value in asdict(self).items() if value not in (None, [])}
+        if self.delimiter in ("tab", r"\t"):
+            given["delimiter"] = "\t"
+        return ReadOptions(**given, **settings)
+
+
+def read_model_text(path: Path) -> str:
+    """A model's syntax from a file in UTF-8, or in the UTF-16 that Windows' shell writes."""
+    if not path.exists() or path.is_dir():
+        raise ValueError(f"There is no file {visible(path)}. Put the model's text in a file.")
+    if path.stat().st_size > LONGEST_TEXT:
+        raise ValueError(f"{visible(path)} is too large to be a model's text.")
+    content = path.read_bytes()
+    is_wide = content.startswith((b"\xff\xfe", b"\xfe\xff"))
+    try:
+        return content.decode("utf-16" if is_wide else "utf-8-sig")
+    except UnicodeError:
+        raise ValueError(f"{visible(path)} is not UTF-8 text. Save the model as UTF-8.") from None
+
+
+def parse_factor_counts(text: str | None) -> list[int]:
+    """The numbers of factors in "1,2,3", "1-5" or a mixture."""
+    counts: list[int] = []
+    for part in () if text is None else text.split(","):
+        span = re.fullmatch(r"\s*(\d{1,3})(?:-(\d{1,3}))?\s*", part)
+        if span is None:
+            raise ValueError(
+                f"--factors must be a list or a range, such as 1,2,3 or 1-5; got {text!r}."
+            )
+        counts += range(int(span[1]), int(span[2] or span[1]) + 1)
+    return counts
+
+
+# The commands
 
 app = typer.Typer(
     help="Factor analysis with PyMC. Exit status: 0 done, 1 a check failed, 2 bad input.",
@@ -60,8 +263,8 @@ def fit(
     model, criterion = models.one(fitting.factors), fitting.criterion
     outputs.check([file, *models.files])
     with announcing() as announce:
-        source = _read(file, reading, models, [model], announce, 0, outputs.scores is not None)
-        request = _request(file.name, source, fitting, models.weights)
+        is_scored = outputs.scores is not None
+        request = _read(file, reading, models, [model], fitting, announce, 0, is_scored)
         study = Study(request, request.fitted(model, criterion))
         document = fit_document(study)
     outputs.finish(document, study, study.fit)
@@ -83,8 +286,7 @@ def analyze(
     outputs.check([file, *models.files])
     with announcing() as announce:
         is_scored = outputs.scores is not None
-        source = _read(file, reading, models, [model], announce, ROW_CELLS, is_scored)
-        request = _request(file.name, source, fitting)
+        request = _read(file, reading, models, [model], fitting, announce, ROW_CELLS, is_scored)
         results = _analyze(request, model, criterion, sampling, announce)
     outputs.finish(*results)
 
@@ -96,7 +298,7 @@ def demo(*, draws: Draws = N_DRAWS, seed: Seed = 0, outputs: Outputs) -> None:
     outputs.check([])
     rows = fa.datasets.holzinger_swineford()
     source = Source(fa.Moments.from_data(rows), rows, left_out={})
-    request = _request("Holzinger and Swineford's tests", source, FitOptions(seed=seed))
+    request = FitOptions(seed=seed).request("Holzinger and Swineford's tests", source)
     with announcing() as announce:
         results = _analyze(request, FactorModel(3), "varimax", SamplingOptions(draws), announce)
     outputs.finish(*results)
@@ -126,18 +328,18 @@ def compare(
         check_weights(Feature.LOO, models.weights)
     outputs.check([file, *models.files])
     with announcing() as announce:
-        source = _read(file, reading, models, compared.values(), announce, 0 if fast else ROW_CELLS)
-        if source.rows is None and not fast:
+        fitting, keep_cells = FitOptions(seed=seed), 0 if fast else ROW_CELLS
+        request = _read(file, reading, models, compared.values(), fitting, announce, keep_cells)
+        if request.source.rows is None and not fast:
             raise ValueError(
                 "LOO needs the rows in memory: this is a matrix, or too large. Add --fast."
             )
-        request = _request(file.name, source, FitOptions(seed=seed), models.weights)
         announce("Fitting" if fast and not evidence else "Fitting and sampling each model")
         table = fa.compare(
-            request.data,
+            request.source.data,
             n_factors=None if models.files else list(compared),
             models=compared if models.files else None,
-            ordinal=source.ordinal,
+            ordinal=request.source.ordinal,
             family=models.family.lower(),
             weights=models.weights,
             loo=not fast,
@@ -190,10 +392,11 @@ def _read(
     reading: FileOptions,
     options: ModelOptions,
     models: Iterable[FactorModel],
+    fitting: FitOptions,
     announce: Announce,
     keep_cells: float,
     is_scored: bool = False,
-) -> Source:
+) -> Request:
     """Any syntax among the `models` picks the columns, so that no other column stops the work."""
     if is_scored and reading.n_obs is not None:
         raise ValueError("--scores needs the rows, and a matrix has none.")
@@ -209,12 +412,8 @@ def _read(
         return [name for name in header if name in named]
 
     keep_cells = math.inf if is_scored else keep_cells
-    return read_source(file, settings, keep_cells, indicators if written else None)
-
-
-def _request(name: str, source: Source, fitting: FitOptions, weights: str | None = None) -> Request:
-    call = shlex.join(["fa-pymc", *sys.argv[1:]])
-    return Request(name, source, call, fitting.seed, fitting.min_uniqueness, weights)
+    source = read_source(file, settings, keep_cells, indicators if written else None)
+    return fitting.request(file.name, source, weights)
 
 
 def _analyze(

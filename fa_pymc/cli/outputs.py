@@ -15,7 +15,6 @@ from rich.text import Text
 from typer import Option
 
 import fa_pymc as fa
-from fa_pymc.cli.options import Json
 from fa_pymc.display import Part, as_text, visible
 from fa_pymc.io.writing import PAGE, check_writable, is_as_written
 from fa_pymc.report.document import Document, plain
@@ -27,6 +26,8 @@ PIPED_WIDTH = 120
 COLORS = {"good": "green", "caution": "yellow", "bad": "red"}
 SAVED = "saved result"
 NOT_PAGES = (".pdf", ".doc", ".docx", ".odt", ".rtf", ".xlsx", ".csv")  # HTML opens as none of them
+
+Json = Annotated[bool, Option("--json", help="Print JSON, for scripts.")]
 
 
 @dataclass(frozen=True)

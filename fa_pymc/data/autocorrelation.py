@@ -6,8 +6,6 @@ dependent if its lag-1 autocorrelation is strong, and a sign test finds it furth
 LAG rows on than from the next.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from fa_pymc.data.arrays import Array
@@ -21,22 +19,7 @@ CHANCE = 3.0  # standard errors, 1/√n each, that it must also exceed
 SIGN_TEST = 2.5  # the z-score that the sign test must exceed
 SHARE_OF_COLUMNS = 1 / 3  # this many, and at least two, must be dependent
 
-
-@dataclass(frozen=True)
-class Autocorrelation:
-    """`median` is the lag-1 autocorrelation of the `n_dependent` among the `n_examined` columns."""
-
-    n_dependent: int
-    n_examined: int
-    median: float
-
-    def __str__(self) -> str:
-        return (
-            f"The rows are not independent: {self.n_dependent} of {self.n_examined} variables "
-            f"examined are strongly autocorrelated (median {self.median:.2f} at lag 1), as in a "
-            "time series. Unrelated series then seem to share factors, and errors and tests are "
-            "wrong. Analyse the changes from row to row, or one row per case."
-        )
+type Autocorrelation = str  # the finding, in sentences
 
 
 def dependent_rows(data: GroupedMoments) -> Autocorrelation | None:
@@ -62,10 +45,12 @@ def find_autocorrelation(values: Array) -> Autocorrelation | None:
         is_dependent &= ~is_monotone
     if is_dependent.sum() < max(2, SHARE_OF_COLUMNS * rows.shape[1]):
         return None
-    return Autocorrelation(
-        n_dependent=int(is_dependent.sum()),
-        n_examined=rows.shape[1],
-        median=float(np.median(correlation[is_dependent])),
+    median = np.median(correlation[is_dependent])
+    return (
+        f"The rows are not independent: {is_dependent.sum()} of {rows.shape[1]} variables "
+        f"examined are strongly autocorrelated (median {median:.2f} at lag 1), as in a "
+        "time series. Unrelated series then seem to share factors, and errors and tests are "
+        "wrong. Analyse the changes from row to row, or one row per case."
     )
 
 

@@ -76,7 +76,8 @@ def check_fittable(moments: Moments) -> None:
 
 def _check_independence(moments: Moments) -> None:
     data, names = moments.standardized, moments.names
-    if (pair := find_copies(data)) is not None:
+    pair = _copies_in_complete_data(data) if data.is_complete else _copies_with_gaps(data)
+    if pair is not None:
         raise ValueError(
             f"Columns {_named(pair, names)} are copies or multiples of each other, which makes the "
             "likelihood unbounded. Drop one of them."
@@ -108,11 +109,6 @@ def _named(columns: Array, names: Names) -> str:
 
 
 # Exact copies and linear combinations
-
-
-def find_copies(data: Standardized) -> Array | None:
-    """A pair of perfectly correlated columns, if there is one."""
-    return _copies_in_complete_data(data) if data.is_complete else _copies_with_gaps(data)
 
 
 def find_dependent(data: Standardized) -> Array | None:
@@ -230,19 +226,15 @@ def find_totals(data: Standardized, rows: Array) -> list[Total]:
 
 def suspect_totals(data: Standardized) -> list[Total]:
     """What look like totals in a covariance matrix, where there are no rows to decide."""
-    p = data.n_variables
-    if (
-        not data.is_complete
-        or data.n_obs <= 2 * p
-        or data.pivots.min() > p * UNEXPLAINED_WITHOUT_ROWS
-    ):
+    p, limit = data.n_variables, UNEXPLAINED_WITHOUT_ROWS
+    if not data.is_complete or data.n_obs <= 2 * p or data.pivots.min() > p * limit:
         return []
     found: dict[int, Total] = {}
-    for total in _suggestions(data, np.arange(p), np.full(p, UNEXPLAINED_WITHOUT_ROWS)):
+    for total in _suggestions(data, np.arange(p), np.full(p, limit)):
         columns = np.append(total.items, total.column)
         contrast = np.append(total.weights, -1) * data.scale[columns] / data.scale[total.column]
         unexplained = contrast @ data.dense()[np.ix_(columns, columns)] @ contrast
-        if unexplained < UNEXPLAINED_WITHOUT_ROWS and not _restates(total, found):
+        if unexplained < limit and not _restates(total, found):
             found.setdefault(total.column, total)
     return list(found.values())
 

@@ -20,10 +20,5 @@ def check_variables(p: int) -> None:
     require(p, VARIABLES, "variables", "Select fewer columns, or check that rows are observations.")
 
 
-def check_table_size(n: int, p: int) -> None:
-    check_variables(p)
-    require(min(n, p), SQUARE, "variables for this many rows", "Select fewer columns.")
-
-
 def check_draws(n_values: float, remedy: str) -> None:
     require(8 * n_values / 1e6, DRAW_BYTES / 1e6, "megabytes of draws", remedy)

@@ -5,9 +5,9 @@ in an otherwise unbroken answer scale. docs/files.md gives the rules in words.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -68,8 +68,7 @@ def pool_tallies(*tallies: Tally) -> Tally:
 
 def _trimmed(values: Array, counts: Array, n_observed: int) -> Tally:
     if len(values) > 2 * KEPT_AT_EACH_END:
-        ends = np.arange(-KEPT_AT_EACH_END, KEPT_AT_EACH_END) % len(values)
-        ends.sort()
+        ends = np.r_[:KEPT_AT_EACH_END, -KEPT_AT_EACH_END:0]
         values, counts = values[ends], counts[ends]
     return Tally(values, counts, n_observed)
 
@@ -82,6 +81,18 @@ class Excerpt:
     tallies: tuple[Tally, ...] = ()
     real: frozenset[float] = frozenset()
 
+    @classmethod
+    def of(cls, values: Array, tallies: Iterable[Tally] = (), real: Iterable[float] = ()) -> Self:
+        """An excerpt with evenly spaced rows of `values` (n, p)."""
+        spaced = np.linspace(0, len(values) - 1, min(len(values), EXCERPT_ROWS), dtype=int)
+        return cls(values[spaced], tuple(tallies), frozenset(real))
+
+    def merge(self, other: "Excerpt") -> "Excerpt":
+        tallies = self.tallies or other.tallies
+        if self.tallies and other.tallies:
+            tallies = tuple(map(pool_tallies, self.tallies, other.tallies))
+        return Excerpt.of(np.vstack([self.rows, other.rows]), tallies, self.real | other.real)
+
     def select(self, columns: Array) -> "Excerpt":
         tallies = tuple(self.tallies[j] for j in columns) if self.tallies else ()
         return Excerpt(self.rows[:, columns], tallies, self.real)
@@ -89,31 +100,6 @@ class Excerpt:
 
 def declared_real(data: object) -> frozenset[float]:
     return frozenset(getattr(data, "attrs", {}).get(REAL_VALUES, ()))
-
-
-def excerpt_of_table(values: Array) -> Excerpt:
-    """The excerpt of a whole table that has been screened for codes. A wide one needs no rows."""
-    n, p = values.shape
-    return Excerpt(_spaced_rows(values if n > p else values[:0]))
-
-
-def excerpt_of_chunk(values: Array, real: frozenset[float]) -> Excerpt:
-    """The excerpt of part of a table, with tallies: codes are judged once all the parts are in."""
-    return Excerpt(_spaced_rows(values), tuple(map(tally, values.T)), real)
-
-
-def merge_excerpts(first: Excerpt | None, second: Excerpt | None) -> Excerpt | None:
-    if first is None or second is None:
-        return first or second
-    tallies = first.tallies or second.tallies
-    if first.tallies and second.tallies:
-        tallies = tuple(map(pool_tallies, first.tallies, second.tallies))
-    rows = _spaced_rows(np.vstack([first.rows, second.rows]))
-    return Excerpt(rows, tallies, first.real | second.real)
-
-
-def _spaced_rows(values: Array) -> Array:
-    return values[np.linspace(0, len(values) - 1, min(len(values), EXCERPT_ROWS), dtype=int)]
 
 
 # The checks

@@ -10,27 +10,9 @@ import numpy as np
 import pandas as pd
 
 from fa_pymc import display
-from fa_pymc.data.arrays import (
-    Array,
-    Names,
-    as_dataframe,
-    as_frame,
-    as_integer,
-    as_rows,
-    check_finite,
-    frozen,
-)
-from fa_pymc.data.limits import check_table_size
-from fa_pymc.data.missing_codes import (
-    REAL_VALUES,
-    Excerpt,
-    check_rows,
-    check_tallies,
-    declared_real,
-    excerpt_of_chunk,
-    excerpt_of_table,
-    merge_excerpts,
-)
+from fa_pymc.data import limits
+from fa_pymc.data.arrays import Array, Names, as_frame, as_integer, as_rows, check_finite, frozen
+from fa_pymc.data.missing_codes import Excerpt, check_rows, check_tallies, declared_real, tally
 from fa_pymc.data.row_sources import Chunk, DaskRows, RowSource
 from fa_pymc.data.saturated import Saturated, saturate
 from fa_pymc.data.standardized import Block, Standardized, regroup, standardize, summarize
@@ -91,7 +73,8 @@ class Moments(display.Printable):
         refuse_matrix(values)
         moments = summarize_rows(values, names)
         check_rows(values, names, declared_real(rows))
-        return replace(moments, excerpt=excerpt_of_table(values))
+        is_wide = len(values) <= len(names)  # then the moments hold the rows already
+        return replace(moments, excerpt=Excerpt.of(values[:0] if is_wide else values))
 
     @classmethod
     def from_chunks(cls, chunks: Iterable[Any]) -> "Moments":
@@ -151,13 +134,14 @@ class Moments(display.Printable):
         if other.names != self.names:
             raise ValueError(
                 f"Moments merge only with the same columns in the same order: expected "
-                f"{display.listing(self.names)}; got {display.listing(other.names)}."
+                f"{listing(self.names)}; got {listing(other.names)}."
             )
         if not (self.has_mean and other.has_mean):
             raise ValueError("Moments merge only with their means: pass mean= to from_covariance.")
         blocks, rows = regroup(self.blocks + other.blocks, np.vstack([self.rows, other.rows]))
         n_empty_rows = self.n_empty_rows + other.n_empty_rows
-        excerpt = merge_excerpts(self.excerpt, other.excerpt)
+        excerpts = [part.excerpt for part in (self, other) if part.excerpt is not None]
+        excerpt = reduce(Excerpt.merge, excerpts) if excerpts else None
         merged = Moments(self.names, blocks, rows, n_empty_rows, excerpt=excerpt)
         if self.weighting is None and other.weighting is None:
             return merged
@@ -261,9 +245,10 @@ def as_moments(data: Any) -> Moments:
 
 
 def _from_chunk(chunk: Any) -> Moments:
+    """Part of a table keeps its tallies: codes are judged once all the parts are in."""
     values, names = as_rows(chunk)
     moments = summarize_rows(values, names)
-    return replace(moments, excerpt=excerpt_of_chunk(values, declared_real(chunk)))
+    return replace(moments, excerpt=Excerpt.of(values, map(tally, values.T), declared_real(chunk)))
 
 
 def summarize_rows(values: Array, names: Names | None = None) -> Moments:
@@ -272,7 +257,9 @@ def summarize_rows(values: Array, names: Names | None = None) -> Moments:
     names = tuple(range(p)) if names is None else names
     if p == 0:
         raise ValueError("data has no columns; give at least one numeric variable.")
-    check_table_size(n, p)
+    limits.check_variables(p)
+    remedy = "Select fewer columns."
+    limits.require(min(n, p), limits.SQUARE, "variables for this many rows", remedy)
     if n > p and not np.isnan(values[:: max(n // GLANCE_ROWS, 1)]).any():
         block = summarize(values, np.ones(p, dtype=bool))
         if np.isfinite(block.covariance.diagonal()).all():
@@ -285,30 +272,6 @@ def summarize_rows(values: Array, names: Names | None = None) -> Moments:
         values = values[~empty]
     blocks, rows = regroup((), values.astype(float, copy=False))
     return Moments(names, blocks, rows, n_empty_rows=int(empty.sum()))
-
-
-def declare_real(data: Any, values: float | Iterable[float]) -> Any:
-    """The same data, marked so that `values` are not taken for missing-value codes.
-
-    Parameters
-    ----------
-    data : DataFrame, array (n, p) or Moments
-        It is left as it is. A table comes back as a DataFrame, with the mark in its `attrs`.
-    values : number or sequence of numbers
-    """
-    try:
-        real = frozenset(float(value) for value in np.ravel(np.array(values)))
-    except (TypeError, ValueError):
-        raise ValueError(f"values must be a list of numbers; got {values!r}.") from None
-    if hasattr(data, "to_delayed"):
-        data = Moments.from_data(data)
-    if isinstance(data, Moments):
-        if data.excerpt is None:
-            return data
-        return replace(data, excerpt=replace(data.excerpt, real=data.excerpt.real | real))
-    frame = as_dataframe(data).copy()
-    frame.attrs[REAL_VALUES] = sorted(declared_real(frame) | real)
-    return frame
 
 
 # Recognising a covariance matrix, and checking one that a user gives

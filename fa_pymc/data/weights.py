@@ -1,5 +1,6 @@
 """Giving moments their rows, so that a fit can have robust errors and sampling weights."""
 
+import operator
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -11,49 +12,33 @@ import pandas as pd
 from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array, as_rows, batches, members_of
 from fa_pymc.data.moments import Moments, Weighting
-from fa_pymc.data.row_sources import (
-    Chunk,
-    DaskRows,
-    KeptRows,
-    StreamedRows,
-)
+from fa_pymc.data.row_sources import Chunk, DaskRows, KeptRows, RowSource, StreamedRows
 from fa_pymc.data.standardized import Block, find_patterns, pool_alike
 from fa_pymc.display import count
 
 FEWEST_EFFECTIVE = 10  # rows; the sandwich cannot see the error that a dominant row brings
 
 
-def with_rows(moments: Moments, table: Any, weights: Array | None = None) -> Moments:
-    """The `moments` of a table in memory, with a copy of its rows, and under any `weights`.
+def with_rows(moments: Moments, table: Any, weights: Any = None) -> Moments:
+    """The `moments` of a table, with a way back to its rows, and under any `weights`.
 
-    Copying costs less than the moments did, and far less than robust errors, which therefore wait
-    until they are asked for. A memory-mapped array may not fit in memory, and is not copied.
+    A table in memory is copied. That costs less than the moments did, and far less than robust
+    errors, which therefore wait until they are asked for. A memory-mapped array may not fit in
+    memory, and is not copied. For a Dask collection, `weights` names one of its other columns.
     """
-    if weights is None and not moments.blocks:
+    source: RowSource
+    if hasattr(table, "to_delayed"):
+        columns = list(moments.names) if hasattr(table, "columns") else None
+        source = DaskRows.of(table).then(partial(_as_chunk, columns, weights))
+    elif weights is None and not moments.blocks:
         return with_own_rows(moments)
-    values = as_rows(table)[0]
-    if isinstance(table, np.memmap):
-        moments = replace(moments, source=StreamedRows(partial(_slices, values, weights)))
+    elif isinstance(table, np.memmap):
+        source = StreamedRows(partial(_slices, as_rows(table)[0], weights))
     else:
-        moments = replace(moments, source=KeptRows(Chunk(values.copy(order="K"), weights)))
-    return moments if weights is None else _with_sampling_weights(moments)
-
-
-def with_own_rows(moments: Moments) -> Moments:
-    """Moments that summarise nothing, as with wide data, with their own rows as the source."""
-    return replace(moments, source=KeptRows(Chunk(moments.rows)))
-
-
-def with_dask_rows(moments: Moments, table: Any, weights: Any = None) -> Moments:
-    """`table` is the Dask collection behind `moments`, and `weights` one of its other columns."""
-    columns = list(moments.names) if hasattr(table, "columns") else None
-    as_chunk = partial(_as_chunk, columns, weights)
-    moments = replace(moments, source=DaskRows.of(table).then(as_chunk))
-    return moments if weights is None else _with_sampling_weights(moments)
-
-
-def _with_sampling_weights(moments: Moments) -> Moments:
-    weighted = weigh(moments)
+        source = KeptRows(Chunk(as_rows(table)[0].copy(order="K"), weights))
+    if weights is None:
+        return replace(moments, source=source)
+    weighted = weigh(replace(moments, source=source))
     if weighted.effective_rows < min(FEWEST_EFFECTIVE, weighted.n_obs / 2):
         raise ValueError(
             f"A few rows have nearly all the weight: the {weighted.n_obs:,} rows are worth only "
@@ -61,6 +46,11 @@ def _with_sampling_weights(moments: Moments) -> Moments:
             "Check the weights for a code or a slip, or trim the largest."
         )
     return weighted
+
+
+def with_own_rows(moments: Moments) -> Moments:
+    """Moments that summarise nothing, as with wide data, with their own rows as the source."""
+    return replace(moments, source=KeptRows(Chunk(moments.rows)))
 
 
 def _slices(values: Array, weights: Array | None) -> Iterator[Chunk]:
@@ -87,6 +77,10 @@ class _Totals(NamedTuple):
     n_missing: int
     sum_of_squares: float
 
+    def merge(self, other: "_Totals") -> "_Totals":
+        sums = map(operator.add, self[1:], other[1:])
+        return _Totals(pool_alike(self.blocks + other.blocks), *sums)
+
 
 def as_weights(weights: Any) -> Array:
     """A float copy (n,), or a ValueError."""
@@ -108,7 +102,7 @@ def weigh(moments: Moments) -> Moments:
     A row with a weight of 0 is left out, and not counted.
     """
     assert moments.source is not None
-    totals = moments.source.reduce(_totals, _combined)
+    totals = moments.source.reduce(_totals, _Totals.merge)
     if totals.n_rows < 2:
         raise ValueError("weights must be positive for at least two rows that have values.")
     total = sum(block.count for block in totals.blocks)
@@ -144,12 +138,8 @@ def _totals(chunk: Chunk) -> _Totals:
         _block(pattern, chunk.values[np.ix_(rows, pattern)], chunk.weights[rows])
         for pattern, rows in zip(patterns, members)
     )
-    return _Totals(
-        blocks=blocks,
-        n_rows=len(used),
-        n_missing=int(np.sum(~observed[used])),
-        sum_of_squares=float(np.sum(chunk.weights[used] ** 2)),
-    )
+    n_missing = int(np.sum(~observed[used]))
+    return _Totals(blocks, len(used), n_missing, float(np.sum(chunk.weights[used] ** 2)))
 
 
 def _block(observed: Array, rows: Array, weights: Array) -> Block:
@@ -158,12 +148,3 @@ def _block(observed: Array, rows: Array, weights: Array) -> Block:
     mean = first + shares @ (rows - first)
     scaled = (rows - mean) * np.sqrt(shares)[:, None]
     return Block(observed, float(weights.sum()), mean, scaled.T @ scaled)
-
-
-def _combined(first: _Totals, second: _Totals) -> _Totals:
-    return _Totals(
-        blocks=pool_alike(first.blocks + second.blocks),
-        n_rows=first.n_rows + second.n_rows,
-        n_missing=first.n_missing + second.n_missing,
-        sum_of_squares=first.sum_of_squares + second.sum_of_squares,
-    )

@@ -4,7 +4,6 @@ import re
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +13,7 @@ from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array, as_names
 from fa_pymc.data.items import ORDERED, answer_scores
 from fa_pymc.data.missing_codes import REAL_VALUES
-from fa_pymc.display import listing, visible
+from fa_pymc.display import count, listing, visible
 from fa_pymc.io.layout import (
     NONE,
     UNCALCULATED,
@@ -36,6 +35,7 @@ from fa_pymc.io.survey import (
     ROW_NUMBERS,
     TEXT,
     VARIABLE,
+    check_last_rows,
     check_worded_answers,
     is_identifier_name,
     is_mostly_words,
@@ -63,7 +63,7 @@ class ColumnReader:
 
     def __init__(self, layout: Layout, options: ReadOptions) -> None:
         self.layout, self.options = layout, options
-        self.codes = missing_codes(options.missing, layout)
+        self.missing = MissingCodes(options.missing, layout)
         self.real = real_values(options.real, layout)
         self.named = set(split_lists(options.columns or (), layout.names))
         candidates = chosen(layout.names, options)
@@ -89,10 +89,10 @@ class ColumnReader:
             self._check(chunk.index, values, words)
             self._check_labels(values)
             self.has_values |= ~np.isnan(values).all(axis=0)
-            is_variable = self._has_role(VARIABLE)
-            names = as_names(map(self.layout.label, self.positions[is_variable]))
-            is_filled = ~np.isnan(values).all(axis=1, where=is_variable)
-            variables = pd.DataFrame(values[:, is_variable][is_filled], columns=names, copy=False)
+            names = as_names(map(self.layout.label, self.positions[self.is_variable]))
+            is_filled = ~np.isnan(values).all(axis=1, where=self.is_variable)
+            filled = values[:, self.is_variable][is_filled]
+            variables = pd.DataFrame(filled, columns=names, copy=False)
             if self.real:
                 variables.attrs[REAL_VALUES] = self.real
             if self.ordered:
@@ -104,7 +104,7 @@ class ColumnReader:
     @property
     def empty(self) -> list[str]:
         """The variables that have had no value so far, unless they were asked for by name."""
-        unfilled = self.positions[self._has_role(VARIABLE) & ~self.has_values]
+        unfilled = self.positions[self.is_variable & ~self.has_values]
         return [name for name in map(self.layout.label, unfilled) if name not in self.named]
 
     @property
@@ -116,13 +116,55 @@ class ColumnReader:
         }
         return reasons | dict.fromkeys(self.empty, EMPTY)
 
-    def kept_columns(self, cells: pd.DataFrame) -> pd.DataFrame:
-        """The whole file's `kept` cells, as numbers or as labels."""
-        columns = {
-            self.layout.label(j): kept_column(cells[j], j, self.layout, self.options, self.codes)
-            for j in self.kept_positions
-        }
-        return pd.DataFrame(columns, cells.index)
+    def joined(self, parts: list[Rows]) -> Rows:
+        """The whole file's rows, with the kept cells as numbers or as labels."""
+        rows = pd.concat([part.variables for part in parts], ignore_index=True)
+        rows = rows.drop(columns=self.empty)
+        check_last_rows(rows.to_numpy())
+        cells = pd.concat([part.kept for part in parts])
+        ids, cells = cells.index, cells.reset_index(drop=True)
+        kept = {self.layout.label(j): self._kept_column(cells[j], j) for j in self.kept_positions}
+        self.missing.warn_of_unmatched()
+        return Rows(rows, pd.DataFrame(kept, cells.index).set_axis(ids))
+
+    def notes(self, kept: pd.DataFrame | None = None) -> list[str]:
+        """Sentences on what was skipped, and on labels, such as NA, that may have meant missing."""
+        n_rows, notes = self.layout.n_wording_rows, []
+        if n_rows:
+            notes.append(f"Skipped {count(n_rows, 'row')} of wording below the header.")
+        for name, column in () if kept is None else kept.select_dtypes(exclude="number").items():
+            if doubtful := listing(map(repr, filter(is_missing, column.dropna().unique()))):
+                notes.append(
+                    f"Column {visible(name)} keeps {doubtful} among its labels. To read a label "
+                    "as a missing value, name it with --missing (missing= in Python)."
+                )
+        if columns := [f"{name} ({why})" for name, why in self.left_out.items()]:
+            notes.append(f"Left out: {listing(columns, 50)}.")
+        return notes
+
+    def _kept_column(self, cells: pd.Series, position: int) -> pd.Series:
+        """The column as numbers if that loses nothing, and otherwise as the labels written."""
+        layout, name = self.layout, self.layout.names[position]
+        numbers, words = to_numbers(cells, layout.decimal, answers={})
+        was_number = ~np.isnan(numbers)
+        self.missing.blank_numbers(numbers[:, None], np.array([position]))
+        if name == self.options.weights and words.empty:
+            return pd.Series(numbers, cells.index)
+
+        texts = cells.astype(object).map(as_written).astype("str")
+        blanks = [*NEVER_LABELS, "NA"] if layout.has_bare_na else NEVER_LABELS
+        texts, is_group = texts.mask(texts.isin(blanks)), name == self.options.group
+        if labels := _labels_in_use(cells, layout.value_labels.get(position, {}), is_group):
+            texts = cells.map(labels).astype("str").fillna(texts)
+        texts = self.missing.without_words(texts, position).reindex(cells.index)
+        texts = texts.mask(was_number & np.isnan(numbers)).astype("str")
+
+        values = pd.Series(numbers, cells.index).where(texts.notna())
+        # N/A and its like are missing values only among numbers.
+        written = texts[words.index] if was_number.any() else texts
+        if labels or written.notna().any():
+            return texts
+        return texts if _are_codes(cells[values.notna()], values, layout, is_group) else values
 
     def _check_types(self, positions: list[int]) -> None:
         for j in positions:
@@ -135,9 +177,6 @@ class ColumnReader:
             if kind == DATES and j not in self.kept_positions:
                 raise ValueError(f"Column {name} holds dates or times, not numbers. Leave it out.")
 
-    def _has_role(self, role: str) -> Array:
-        return np.array([self.roles[j] == role for j in self.positions.tolist()], dtype=bool)
-
     def _parse(self, chunk: pd.DataFrame, positions: Array) -> tuple[Array, dict[int, pd.Series]]:
         """These columns' numbers (n, p), and their cells in words, by position in the file."""
         is_numeric = np.array([dtype.kind in "biuf" for dtype in chunk.dtypes])[positions]
@@ -149,12 +188,9 @@ class ColumnReader:
             j = int(positions[i])
             cells = self._ranked(chunk[j], j) if j in self.layout.ordered else chunk[j]
             values[:, i], found = to_numbers(cells, self.layout.decimal, answers)
-            for code in self.codes:
-                found = code.without_words(found, j)
-            if len(found):
+            if len(found := self.missing.without_words(found, j)):
                 words[j] = found
-        for code in self.codes:
-            code.blank_numbers(values, positions)
+        self.missing.blank_numbers(values, positions)
         return values, words
 
     def _ranked(self, cells: pd.Series, position: int) -> pd.Series:
@@ -162,7 +198,7 @@ class ColumnReader:
         if not isinstance(cells.dtype, pd.CategoricalDtype):
             return cells
         if not self.ranks.get(position):  # a later chunk may have fewer categories
-            declared = {code.text.lower() for code in self.codes if code.columns[position]}
+            declared = {text.lower() for text, columns in self.missing.codes if columns[position]}
             words = {category: tidy(category).lower() for category in cells.cat.categories}
             steps = [
                 category
@@ -183,12 +219,13 @@ class ColumnReader:
         for j, column in zip(self.positions.tolist(), values.T):
             is_named = names[j] in self.named
             self.roles[j] = VARIABLE if is_named else role_of(names[j], column, words.get(j))
+        self.is_variable = np.array([self.roles[j] == VARIABLE for j in self.positions], dtype=bool)
         is_text = {j: is_mostly_words(values[:, self.positions == j], words[j]) for j in words}
-        variables = [j for j in self.positions[self._has_role(VARIABLE)] if not is_text.get(j)]
+        variables = [j for j in self.positions[self.is_variable] if not is_text.get(j)]
         if not self.options.answers:
             texts = {self.layout.label(j): words[j] for j in words if is_text[j]}
             check_worded_answers(texts, [names[j] for j in variables] if len(texts) > 1 else [])
-        if not self._has_role(VARIABLE).any():
+        if not self.is_variable.any():
             raise ValueError(
                 "The file has no numeric columns to analyse. Check --delimiter and --columns."
             )
@@ -299,43 +336,45 @@ class ColumnReader:
 # The codes that the user declares to be missing, or to be real
 
 
-@dataclass(eq=False)
-class MissingCode:
-    """A number or a word that means missing in the `columns` that are True, and if it was met."""
+class MissingCodes:
+    """The numbers and words that mean missing: "-99", "-99,999" or, for some columns, "A1:O5=9"."""
 
-    text: str
-    columns: Array
-    is_matched: bool = False
+    def __init__(self, entries: Sequence[str], layout: Layout) -> None:
+        self.codes: list[tuple[str, Array]] = []  # each text, and True for its columns
+        self.matched: set[int] = set()  # the places in `codes` of those that a cell has had
+        for entry in entries:
+            columns = np.ones(len(layout.names), dtype=bool)
+            where, _, listed = entry.rpartition("=")
+            if where:
+                columns = np.isin(np.arange(len(columns)), locate([where], layout.names))
+            self.codes += [(text, columns) for text in _split(listed if where else entry, layout)]
 
     def blank_numbers(self, values: Array, positions: Array) -> None:
         """Set to NaN the cells of `values` (n, p), which has the file's columns at `positions`."""
-        number = plain_number(self.text)
-        if number is None:
-            return
-        matches = values == number
-        if number % 1:  # a file in single precision holds -99.9 as -99.900002
-            with np.errstate(over="ignore"):
-                matches = values.astype(np.float32) == np.float32(number)
-        matches &= self.columns[positions]
-        values[matches] = np.nan
-        self.is_matched |= bool(matches.any())
+        for i, (text, columns) in enumerate(self.codes):
+            if (number := plain_number(text)) is None:
+                continue
+            matches = values == number
+            if number % 1:  # a file in single precision holds -99.9 as -99.900002
+                with np.errstate(over="ignore"):
+                    matches = values.astype(np.float32) == np.float32(number)
+            matches &= columns[positions]
+            if matches.any():
+                values[matches] = np.nan
+                self.matched.add(i)
 
     def without_words(self, words: pd.Series, position: int) -> pd.Series:
-        matches = (words.str.lower() == self.text.lower()) & self.columns[position]
-        self.is_matched |= bool(matches.any())
-        return words[~matches]
+        for i, (text, columns) in enumerate(self.codes):
+            if columns[position] and (matches := words.str.lower() == text.lower()).any():
+                words = words[~matches]
+                self.matched.add(i)
+        return words
 
-
-def missing_codes(entries: Sequence[str], layout: Layout) -> list[MissingCode]:
-    """The codes in entries such as "-99", "-99,999" or, for some columns only, "A1:O5=9"."""
-    codes = []
-    for entry in entries:
-        columns = np.ones(len(layout.names), dtype=bool)
-        where, _, listed = entry.rpartition("=")
-        if where:
-            columns = np.isin(np.arange(len(columns)), locate([where], layout.names))
-        codes += [MissingCode(text, columns) for text in _split(listed if where else entry, layout)]
-    return codes
+    def warn_of_unmatched(self) -> None:
+        unused = [text for i, (text, _) in enumerate(self.codes) if i not in self.matched]
+        if unmatched := listing(repr(text) for text in unused if not is_missing(text)):
+            message = f"No cell matches the missing-value code {unmatched}. Check its spelling."
+            warnings.warn(message, stacklevel=4)
 
 
 def real_values(entries: Sequence[str], layout: Layout) -> list[float]:
@@ -345,15 +384,6 @@ def real_values(entries: Sequence[str], layout: Layout) -> list[float]:
             raise ValueError(f"--real (real= in Python) takes numbers; got {text!r}.")
         values.append(number)
     return values
-
-
-def warn_of_unmatched(codes: Sequence[MissingCode]) -> None:
-    unused = [code.text for code in codes if not code.is_matched]
-    if unmatched := [repr(text) for text in unused if not is_missing(text)]:
-        warnings.warn(
-            f"No cell matches the missing-value code {listing(unmatched)}. Check its spelling.",
-            stacklevel=4,
-        )
 
 
 def _split(entry: str, layout: Layout) -> list[str]:
@@ -377,52 +407,6 @@ def as_written(cell: Any) -> str:
     return "" if pd.isna(cell) is True else str(cell).strip()
 
 
-def kept_column(
-    cells: pd.Series,
-    position: int,
-    layout: Layout,
-    options: ReadOptions,
-    codes: Sequence[MissingCode],
-) -> pd.Series:
-    """The column as numbers if that loses nothing, and otherwise as the labels written."""
-    name = layout.names[position]
-    numbers, words = to_numbers(cells, layout.decimal, answers={})
-    was_number = ~np.isnan(numbers)
-    for code in codes:
-        code.blank_numbers(numbers[:, None], np.array([position]))
-    if name == options.weights and words.empty:
-        return pd.Series(numbers, cells.index)
-
-    texts = cells.astype(object).map(as_written).astype("str")
-    texts = texts.mask(texts.isin([*NEVER_LABELS, "NA"] if layout.has_bare_na else NEVER_LABELS))
-    is_group, value_labels = name == options.group, layout.value_labels.get(position, {})
-    is_labelled = _uses_value_labels(cells, value_labels, is_group)
-    if is_labelled:
-        texts = cells.map(_told_apart(value_labels, cells)).astype("str").fillna(texts)
-    for code in codes:
-        texts = code.without_words(texts, position).reindex(cells.index)
-    texts = texts.mask(was_number & np.isnan(numbers)).astype("str")
-
-    values = pd.Series(numbers, cells.index).where(texts.notna())
-    # N/A and its like are missing values only among numbers.
-    written = texts[words.index] if was_number.any() else texts
-    if is_labelled or written.notna().any():
-        return texts
-    return texts if _are_codes(cells[values.notna()], values, layout, is_group) else values
-
-
-def describe_doubtful_labels(kept: pd.DataFrame) -> list[str]:
-    """A note for each column of labels in which one, such as NA, may have meant a missing value."""
-    notes = []
-    for name, column in kept.select_dtypes(exclude="number").items():
-        if doubtful := [label for label in column.dropna().unique() if is_missing(label)]:
-            notes.append(
-                f"Column {visible(name)} keeps {listing(map(repr, doubtful))} among its labels. "
-                "To read a label as a missing value, name it with --missing (missing= in Python)."
-            )
-    return notes
-
-
 def _are_codes(cells: pd.Series, values: pd.Series, layout: Layout, is_group: bool) -> bool:
     """Whether the cells say more than their `values`, as 01 does, or 1.10 beside 1.1."""
     distinct = cells.unique()
@@ -434,22 +418,18 @@ def _are_codes(cells: pd.Series, values: pd.Series, layout: Layout, is_group: bo
     return len(texts) > values.nunique() or any(map(_CODE.fullmatch, texts))
 
 
-def _uses_value_labels(cells: pd.Series, value_labels: Mapping[Any, str], is_group: bool) -> bool:
-    """A group shows any that it has. An age with a label for 99 alone is still a number."""
-    distinct = cells.dropna().drop_duplicates()
-    n_labelled = distinct.isin(list(value_labels)).sum()
-    return n_labelled > 0 and (is_group or 2 * n_labelled >= len(distinct))
+def _labels_in_use(cells: pd.Series, labels: Mapping[Any, str], is_group: bool) -> dict[Any, str]:
+    """The file's value `labels` that are to stand for these cells' codes.
 
-
-def _told_apart(value_labels: Mapping[Any, str], cells: pd.Series) -> dict[Any, str]:
-    """The labels in use. One that two codes share is followed by the code, so no groups merge."""
-    used = {
-        code: value_labels.get(code, "").strip() or as_written(code)
-        for code in cells.dropna().unique()
-    }
+    A group shows any that it has, but an age with a label for 99 alone is still a number. A label
+    that two codes share is followed by the code, so that no groups merge.
+    """
+    codes = cells.dropna().unique() if labels else ()
+    used = {code: labels.get(code, "").strip() or as_written(code) for code in codes}
     uses = Counter(used.values())
-    return {
+    shown = {
         code: label if uses[label] == 1 else f"{label} ({as_written(code)})"
         for code, label in used.items()
-        if code in value_labels
+        if code in labels
     }
+    return shown if is_group or 2 * len(shown) >= len(used) else {}

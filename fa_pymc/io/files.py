@@ -23,20 +23,19 @@ from fa_pymc.data.items import looks_ordinal
 from fa_pymc.data.missing_codes import check_rows
 from fa_pymc.data.moments import Moments, as_moments
 from fa_pymc.data.row_sources import Chunk, StreamedRows
-from fa_pymc.display import count, listing, visible
-from fa_pymc.io.columns import ColumnReader, Rows, describe_doubtful_labels, warn_of_unmatched
+from fa_pymc.display import listing, visible
+from fa_pymc.io.columns import ColumnReader, Rows
+from fa_pymc.io.formats import open_file
 from fa_pymc.io.layout import Layout, OpenFile
 from fa_pymc.io.matrices import read_matrix
 from fa_pymc.io.options import ReadOptions, columns_option, locate
-from fa_pymc.io.survey import check_last_rows, find_background
+from fa_pymc.io.survey import find_background
 
 type Chooser = Callable[[list[str]], Sequence[str]]
 
 ORDINAL_CELLS = 1e8  # their rows are needed, and are held several times over
 
 CHUNK_CELLS = 2_000_000
-UNREADABLE = (".xls", ".xlsb", ".ods", ".rds", ".rdata", ".sas7bdat", ".xpt", ".por", ".gz", ".zip")
-ZIP_SIGNATURE = b"PK\x03\x04"
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +56,10 @@ class Source:
 
     @property
     def data(self) -> Any:
-        return self.moments if self.rows is None else self.rows
+        """What `fit` is given: the rows with the kept columns after them, or else the moments."""
+        if self.rows is None:
+            return self.moments
+        return self.rows if self.kept is None else self.rows.assign(**dict(self.kept.items()))
 
     @property
     def ranges(self) -> pd.DataFrame | None:
@@ -68,15 +70,6 @@ class Source:
             return None
         ends = [tally.values[[0, -1]] for tally in self.moments.excerpt.tallies]
         return pd.DataFrame(ends, list(self.moments.names), ["min", "max"])
-
-    @property
-    def table(self) -> pd.DataFrame:
-        """The rows, with the kept columns after the variables."""
-        if self.rows is None:
-            raise ValueError(
-                "This needs the rows in memory, but the file is a matrix or too large."
-            )
-        return _beside(self.rows, self.kept)
 
 
 def read_table(
@@ -144,11 +137,12 @@ def read_table(
         source = read_source(Path(path), options)
         result, notes = source.moments, source.notes
     else:
-        with opened(Path(path), options) as cells:
-            reader = ColumnReader(cells.layout, options)
-            rows, kept = _joined(list(reader.parts(cells.chunks)), reader)
+        with opened(Path(path), options) as (layout, chunks):
+            reader = ColumnReader(layout, options)
+            rows, kept = reader.joined(list(reader.parts(chunks)))
         check_rows(rows.to_numpy(), tuple(rows.columns), reader.real)
-        result, notes = _beside(rows, kept.reset_index(drop=True)), _notes(reader, kept)
+        result = rows.assign(**dict(kept.reset_index(drop=True).items()))
+        notes = reader.notes(kept)
         result.attrs["left_out"] = reader.left_out
     for note in notes:
         logging.getLogger("fa_pymc").warning(note)
@@ -163,15 +157,15 @@ def read_source(
     The rows are kept if they fit in one chunk or in `keep_cells`, or if columns are to be kept
     or are ordinal. Unless the options name the columns, `choose` may pick them from the header.
     """
-    with opened(path, options) as cells:
-        ordinal = _ordinal_option(options.ordinal, cells.layout)
+    with opened(path, options) as (layout, chunks):
+        ordinal = _ordinal_option(options.ordinal, layout)
         if options.n_obs is not None:
-            matrix, notes = read_matrix(pd.concat(cells.chunks), cells.layout, options)
+            matrix, notes = read_matrix(pd.concat(chunks), layout, options)
             return Source(matrix, None, {}, notes=notes, ordinal=ordinal)
         if choose is not None and options.columns is None:
-            options = replace(options, columns=choose(cells.layout.names))
-        reader = ColumnReader(cells.layout, options)
-        stream = reader.parts(cells.chunks)
+            options = replace(options, columns=choose(layout.names))
+        reader = ColumnReader(layout, options)
+        stream = reader.parts(chunks)
         parts, following = [next(stream)], list(islice(stream, 1))
         if options.columns is None:
             _check_background(parts[0].variables, reader, is_whole_file=not following)
@@ -187,20 +181,13 @@ def read_source(
                 moments = _summarized(chain(parts, stream), reader)
                 again = StreamedRows(partial(_read_again, path.absolute(), options, moments.names))
                 moments = replace(moments, source=again)
-                return Source(moments, None, reader.left_out, notes=_notes(reader), ordinal=ordinal)
-    rows, kept = _joined(parts, reader)
+                return Source(moments, None, reader.left_out, notes=reader.notes(), ordinal=ordinal)
+    rows, kept = reader.joined(parts)
     ids = pd.Series(kept.index)
     if reader.id_position is None:  # rows count from 1, below any wording, the empty ones too
         ids = (ids + 1).rename("row")
-    return Source(
-        Moments.from_data(rows),
-        rows,
-        reader.left_out,
-        kept=kept.reset_index(drop=True),
-        ids=ids,
-        notes=_notes(reader, kept),
-        ordinal=ordinal,
-    )
+    moments, kept = Moments.from_data(rows), kept.reset_index(drop=True)
+    return Source(moments, rows, reader.left_out, kept, ids, reader.notes(kept), ordinal)
 
 
 def _ordinal_option(given: Sequence[str], layout: Layout) -> Any:
@@ -214,20 +201,6 @@ def _as_texts(value: Any) -> list[str]:
     return list(map(str, [value] if isinstance(value, str | numbers.Real) else value))
 
 
-def _joined(parts: list[Rows], reader: ColumnReader) -> Rows:
-    rows = pd.concat([part.variables for part in parts], ignore_index=True)
-    rows = rows.drop(columns=reader.empty)
-    check_last_rows(rows.to_numpy())
-    cells = pd.concat([part.kept for part in parts])
-    kept = reader.kept_columns(cells.reset_index(drop=True)).set_axis(cells.index)
-    warn_of_unmatched(reader.codes)
-    return Rows(rows, kept)
-
-
-def _beside(rows: pd.DataFrame, kept: pd.DataFrame | None) -> pd.DataFrame:
-    return rows if kept is None else rows.assign(**dict(kept.items()))
-
-
 def _summarized(parts: Iterator[Rows], reader: ColumnReader) -> Moments:
     def counted(task: progress.Task) -> Iterator[pd.DataFrame]:
         for part in parts:
@@ -236,28 +209,16 @@ def _summarized(parts: Iterator[Rows], reader: ColumnReader) -> Moments:
 
     with progress.task("Reading", "rows") as task:
         moments = Moments.from_chunks(counted(task))
-    warn_of_unmatched(reader.codes)
+    reader.missing.warn_of_unmatched()
     filled = np.flatnonzero(~pd.Index(moments.names).isin(reader.empty))
     return as_moments(select_variables(moments, filled))
 
 
 def _read_again(path: Path, options: ReadOptions, names: Names) -> Iterator[Chunk]:
     """The file's rows once more, for what the moments cannot tell, such as robust errors."""
-    with opened(path, options) as cells:
-        for part in ColumnReader(cells.layout, options).parts(cells.chunks):
+    with opened(path, options) as (layout, chunks):
+        for part in ColumnReader(layout, options).parts(chunks):
             yield Chunk(part.variables[list(names)].to_numpy(dtype=float))
-
-
-def _notes(reader: ColumnReader, kept: pd.DataFrame | None = None) -> list[str]:
-    """Sentences on what was skipped, and on labels that may have meant a missing value."""
-    n_rows, notes = reader.layout.n_wording_rows, []
-    if n_rows:
-        notes.append(f"Skipped {count(n_rows, 'row')} of wording below the header.")
-    if kept is not None:
-        notes += describe_doubtful_labels(kept)
-    if columns := [f"{name} ({why})" for name, why in reader.left_out.items()]:
-        notes.append(f"Left out: {listing(columns, 50)}.")
-    return notes
 
 
 def _check_background(first_rows: pd.DataFrame, reader: ColumnReader, is_whole_file: bool) -> None:
@@ -281,15 +242,12 @@ def _check_background(first_rows: pd.DataFrame, reader: ColumnReader, is_whole_f
     raise ValueError(message)
 
 
-# Choosing the reader for a file. Each is imported only when it is needed.
-
-
 @contextmanager
 def opened(path: Path, options: ReadOptions) -> Iterator[OpenFile]:
     """The file's cells. Faults that are met while its chunks are read become ValueErrors too."""
     name = visible(path)
     try:
-        yield _open(path, options)
+        yield open_file(path, options, CHUNK_CELLS)
     except UnicodeError:
         raise ValueError(
             f"{name} is not {options.encoding.removesuffix('-sig')} text. Name its encoding with "
@@ -300,30 +258,3 @@ def opened(path: Path, options: ReadOptions) -> Iterator[OpenFile]:
         raise ValueError(
             f"Cannot read {name}: {cause}. Correct the file, or see --delimiter."
         ) from None
-
-
-def _open(path: Path, options: ReadOptions) -> OpenFile:
-    suffix = path.suffix.lower()
-    if not (path.is_file() or path.is_dir()):
-        raise ValueError(f"There is no file {visible(path)}. Check the path.")
-    if path.is_dir() or suffix in (".parquet", ".pq"):
-        from fa_pymc.io.formats.parquet import open_parquet
-
-        return open_parquet(path, options, CHUNK_CELLS)
-    if suffix in UNREADABLE:
-        raise ValueError(
-            f"Cannot read {suffix} files. Save {visible(path)} as .csv, .xlsx or .parquet."
-        )
-    if suffix in (".sav", ".zsav", ".dta"):
-        from fa_pymc.io.formats.statistical import open_statistical
-
-        return open_statistical(path, options)
-    with path.open("rb") as stream:
-        is_zip = stream.read(len(ZIP_SIGNATURE)) == ZIP_SIGNATURE
-    if is_zip or suffix in (".xlsx", ".xlsm"):
-        from fa_pymc.io.formats.workbook import open_workbook
-
-        return open_workbook(path, options)
-    from fa_pymc.io.formats.text import open_text
-
-    return open_text(path, options, CHUNK_CELLS)

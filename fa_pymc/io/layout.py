@@ -168,11 +168,8 @@ class Layout:
         return self.names[position] or f"column {position + 1}"
 
 
-class OpenFile(NamedTuple):
-    """An open file. Its chunks number their columns, and their rows from the first with values."""
-
-    layout: Layout
-    chunks: Iterator[pd.DataFrame]
+# An open file. Its chunks number their columns, and their rows from the first with values.
+type OpenFile = tuple[Layout, Iterator[pd.DataFrame]]
 
 
 class _Row(NamedTuple):

@@ -16,7 +16,7 @@ import pandas as pd
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.moments import Moments, has_unit_diagonal, is_mirrored
 from fa_pymc.display import count, visible
-from fa_pymc.io.columns import missing_codes
+from fa_pymc.io.columns import MissingCodes
 from fa_pymc.io.layout import Layout, to_numbers
 from fa_pymc.io.options import ReadOptions, chosen
 
@@ -70,10 +70,10 @@ def _parse(
     """The rows and columns that have numbers, and the labels in front of those rows."""
     positions = np.arange(len(layout.names))
     parsed = [to_numbers(cells[j], layout.decimal, answers={}) for j in positions]
-    values, words = np.column_stack([pair[0] for pair in parsed]), [pair[1] for pair in parsed]
-    for code in missing_codes(options.missing, layout):
-        code.blank_numbers(values, positions)
-        words = [code.without_words(found, j) for j, found in enumerate(words)]
+    missing = MissingCodes(options.missing, layout)
+    values = np.column_stack([column for column, _ in parsed])
+    missing.blank_numbers(values, positions)
+    words = [missing.without_words(found, j) for j, (_, found) in enumerate(parsed)]
     numbers = pd.DataFrame(values).dropna(how="all").dropna(axis=1, how="all")
     for j in numbers.columns:
         for row, word in words[j].items():

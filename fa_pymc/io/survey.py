@@ -54,7 +54,7 @@ _BACKGROUND_WORDS = re.compile(
 
 def role_of(name: str, values: Array, words: pd.Series | None) -> str:
     """A column's role, from its first chunk: its numbers (n,), NaN elsewhere, and its words."""
-    if _may_be_row_numbers(name, values) and _is_row_numbers(name, values[~np.isnan(values)]):
+    if _is_row_numbers(name, values):
         return ROW_NUMBERS
     if words is not None and is_mostly_words(values, words):
         return TEXT
@@ -66,20 +66,18 @@ def is_identifier_name(name: str) -> bool:
     return any(pattern.fullmatch(name) for pattern in patterns)
 
 
-def _may_be_row_numbers(name: str, values: Array) -> bool:
-    """A quick test, which spares most columns of a wide table the full one."""
-    if _ALWAYS_IDENTIFIER.fullmatch(name) or _IDENTIFIER_IF_UNIQUE.fullmatch(name):
-        return True
-    start = values[:3].tolist()
-    return start in ([0, 1, 2], [1, 2, 3]) or any(map(math.isnan, start))
-
-
-def _is_row_numbers(name: str, numbers: Array) -> bool:
+def _is_row_numbers(name: str, values: Array) -> bool:
+    is_always, if_unique = _ALWAYS_IDENTIFIER.fullmatch(name), _IDENTIFIER_IF_UNIQUE.fullmatch(name)
+    start = values[:3].tolist()  # a quick test, which spares most columns of a wide table the rest
+    may_count = start in ([0, 1, 2], [1, 2, 3]) or any(map(math.isnan, start))
+    if not (is_always or if_unique or may_count):
+        return False
+    numbers = values[~np.isnan(values)]
     if len(numbers) < 3 or not np.isfinite(numbers).all() or (numbers % 1).any():
         return False
-    if _ALWAYS_IDENTIFIER.fullmatch(name):  # stacked tables repeat their numbers
+    if is_always:  # stacked tables repeat their numbers
         return True
-    if _IDENTIFIER_IF_UNIQUE.fullmatch(name):
+    if if_unique:
         return len(np.unique(numbers)) == len(numbers)
     return len(numbers) >= LONG_COUNT and numbers[0] in (0, 1) and (np.diff(numbers) == 1).all()
 

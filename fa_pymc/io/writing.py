@@ -11,8 +11,10 @@ import shutil
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
+from decimal import Decimal
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 PAGE = "page"  # the kind of a report in HTML
 # A checksum follows this label, in a comment. CSV has no comments, so there it follows the last
@@ -20,6 +22,8 @@ PAGE = "page"  # the kind of a report in HTML
 CHECKSUM_LABEL = "fa_pymc checksum "
 DECIMALS_BEFORE_CHECKSUM = 20
 BLANK_CHECKSUM = "0" * 10
+CHECKSUM_COMMENT = CHECKSUM_LABEL + BLANK_CHECKSUM
+LEAST_WITH_CHECKSUM = 1e-3  # a smaller number may have significant digits where the checksum goes
 _CHECKSUM = re.compile(
     rf"(?:{CHECKSUM_LABEL}|\.\d{{{DECIMALS_BEFORE_CHECKSUM}}})(\d{{{len(BLANK_CHECKSUM)}}})".encode()
 )
@@ -28,6 +32,15 @@ _CHECKSUM = re.compile(
 def write_with_checksum(path: Path, content: bytes, kind: str) -> None:
     with replacing(path) as scratch:
         scratch.write_bytes(with_checksum(content, kind))
+
+
+def make_room_for_checksum(rows: list[list[Any]]) -> None:
+    """Give the last number more decimals than a float has, which leaves its value as it is."""
+    for row in reversed(rows):
+        for j, cell in reversed(list(enumerate(row))):
+            if isinstance(cell, float) and LEAST_WITH_CHECKSUM <= abs(cell) < float("inf"):
+                row[j] = Decimal(f"{cell:.{DECIMALS_BEFORE_CHECKSUM}f}{BLANK_CHECKSUM}")
+                return
 
 
 def with_checksum(content: bytes, kind: str) -> bytes:

@@ -16,11 +16,14 @@ from fa_pymc.display import Part, Table, count, listing, percent
 from fa_pymc.families.refusals import Feature
 from fa_pymc.model.sampler.nuts import NUTS
 from fa_pymc.plots.identification import ridge_candidates
-from fa_pymc.report import findings, sections
 from fa_pymc.report.cross_checks import CrossChecks
 from fa_pymc.report.document import Document, Figure, Finding, Gravity, Section
 from fa_pymc.report.findings import FIT, IDENTIFICATION
-from fa_pymc.report.fits import facts_of_data, facts_of_fit, title
+from fa_pymc.report.fits import (
+    SAMPLING_PACKAGES,
+    fit_document,
+    reproduction,
+)
 from fa_pymc.report.study import Announce, Request, Study
 from fa_pymc.sampling.density import gradient_cost
 from fa_pymc.spec.model import FactorModel
@@ -66,7 +69,12 @@ def analyze(
 
     announce("Sampling the posterior")
     run = partial(
-        sample, request.data, model, rotation=criterion, random_seed=request.seed, progressbar=False
+        sample,
+        request.source.data,
+        model,
+        rotation=criterion,
+        random_seed=request.seed,
+        progressbar=False,
     )
     with warnings.catch_warnings():  # the verdict says it, and the short run need not converge
         warnings.simplefilter("ignore", ConvergenceWarning)
@@ -88,7 +96,7 @@ def _cross_check(request: Request, model: FactorModel, announce: Announce) -> Cr
     def checked(name: str, priors: Priors | None) -> Any:
         announce(f"Fitting {name} with SciPy and with PyMC, and checking the gradients")
         floor, seed = request.min_uniqueness, request.seed
-        return verify(request.data, model, priors, min_uniqueness=floor, random_seed=seed)
+        return verify(request.source.data, model, priors, min_uniqueness=floor, random_seed=seed)
 
     first = checked("the model", None)
     family = first.scipy.family
@@ -251,8 +259,9 @@ class PosteriorReport:
 
 
 def _document(study: Study, checks: CrossChecks, drawn: PosteriorReport) -> Document:
-    verdict = findings.verdict(study, drawn.findings, [*checks.findings, drawn.chains])
-    *estimates, identification = sections.of_fit(study)
+    """The fit's own report, with the posterior and the checks before its last section."""
+    of_fit = fit_document(study, drawn.findings, [*checks.findings, drawn.chains])
+    *estimates, identification, _ = of_fit.sections
     if study.fit.family.has_likelihood and len(ridge_candidates(drawn.posterior)):
         caption = (
             "The likelihood and the posterior's draws, for the variable whose uniqueness is least "
@@ -266,12 +275,12 @@ def _document(study: Study, checks: CrossChecks, drawn: PosteriorReport) -> Docu
         identification,
         drawn.section(),
         drawn.computation(checks.details),
-        sections.reproduction(study.request, sections.SAMPLING_PACKAGES),
+        reproduction(study.request, SAMPLING_PACKAGES),
     ]
     draws = {"diagnostics": drawn.diagnostics, "standardized": drawn.estimates(slice(None))}
-    content = {"ok": checks.ok} | facts_of_data(study, verdict) | facts_of_fit(study)
-    content |= checks.facts | {"posterior": asdict(drawn.mixing) | draws}
-    return Document(title(study), verdict, body, content, checks.ok)
+    facts = {"ok": checks.ok} | of_fit.facts | checks.facts
+    facts["posterior"] = asdict(drawn.mixing) | draws
+    return replace(of_fit, sections=body, facts=facts, ok=checks.ok)
 
 
 def _some(read: Posterior) -> slice:

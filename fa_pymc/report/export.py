@@ -5,19 +5,13 @@ import io
 import re
 import zipfile
 from dataclasses import asdict
-from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from fa_pymc.display import Table, visible
-from fa_pymc.io.writing import (
-    BLANK_CHECKSUM,
-    CHECKSUM_LABEL,
-    DECIMALS_BEFORE_CHECKSUM,
-    write_with_checksum,
-)
+from fa_pymc.io.writing import CHECKSUM_COMMENT, make_room_for_checksum, write_with_checksum
 from fa_pymc.report.study import Study
 from fa_pymc.workflow.fitting import printing, tables
 
@@ -27,7 +21,6 @@ FORMULA_STARTS = ("=", "+", "-", "@")
 PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,14}")  # which a spreadsheet holds as it is written
 MOST_SHEET_ROWS = 1_048_576
 COLUMN_WIDTHS = 12, 60  # in characters
-LEAST_WITH_CHECKSUM = 1e-3  # a smaller number may have significant digits where the checksum goes
 
 
 def export(study: Study, kind: str, path: Path) -> None:
@@ -56,7 +49,7 @@ def _scores(study: Study) -> Table:
     ids = ["" if pd.isna(label) else str(label) for label in source.ids]
     are_integers = all(map(PLAIN_INTEGER.fullmatch, ids))
     index = pd.Index(map(int, ids) if are_integers else ids, name=source.ids.name)
-    scores = study.fit.factor_scores(source.table).set_axis(index)
+    scores = study.fit.factor_scores(source.data).set_axis(index)
     return Table("Regression scores, for factors of variance 1", scores)
 
 
@@ -65,7 +58,6 @@ def _sheets(study: Study) -> dict[str, Table]:
     indices = {"log_likelihood": fit.log_likelihood} | asdict(fit.indices)
     numbers = {name: value for name, value in indices.items() if not isinstance(value, str)}
     statistics = pd.Series(numbers, name="value").dropna().to_frame()
-    ladder = study.invariance
     unit_errors = None if errors is None else errors.standardized().loading_table()
     sheets = {
         LOADINGS: _by(tables.loadings(fit), "variable"),
@@ -76,7 +68,7 @@ def _sheets(study: Study) -> dict[str, Table]:
         "variance explained": _by(tables.variance_explained(fit), "factor"),
         "parameters": tables.parameters(fit) if study.has_parameter_table else None,
         "thresholds": _by(tables.thresholds(fit), "variable") if fit.ordinal else None,
-        "invariance": None if ladder is None else Table("Invariance, step by step", ladder),
+        "invariance": study.ladder and Table("Invariance, step by step", study.ladder.table),
     }
     return {name: table for name, table in sheets.items() if table is not None}
 
@@ -98,19 +90,10 @@ def _as_csv(frame: pd.DataFrame) -> bytes:
     stream = io.StringIO()
     writer = csv.writer(stream, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
     rows = _rows(frame)
-    _make_room_for_checksum(rows)
+    make_room_for_checksum(rows)
     for row in rows:
         writer.writerow([_as_text(cell) if isinstance(cell, str) else cell for cell in row])
     return stream.getvalue().encode("utf-8-sig")
-
-
-def _make_room_for_checksum(rows: list[list[Any]]) -> None:
-    """Give the last number more decimals than a float has, which leaves its value as it is."""
-    for row in reversed(rows):
-        for j, cell in reversed(list(enumerate(row))):
-            if isinstance(cell, float) and LEAST_WITH_CHECKSUM <= abs(cell) < float("inf"):
-                row[j] = Decimal(f"{cell:.{DECIMALS_BEFORE_CHECKSUM}f}{BLANK_CHECKSUM}")
-                return
 
 
 def _as_text(name: Any) -> str:
@@ -132,7 +115,7 @@ def _as_workbook(sheets: dict[str, Table], study: Study) -> bytes:
     _fill(book.create_sheet(ABOUT), about)
     book.save(buffer)
     with zipfile.ZipFile(buffer, "a") as archive:
-        archive.comment = f"{CHECKSUM_LABEL}{BLANK_CHECKSUM}".encode()
+        archive.comment = CHECKSUM_COMMENT.encode()
     return buffer.getvalue()
 
 

@@ -20,7 +20,7 @@ AMBIGUOUS = "The result is ambiguous: different solutions fit these data equally
 IF_AMBIGUOUS = "Rely only on what the solutions share, or collect data that tell them apart."
 
 
-def verdict(study: Study, more: Sequence[Finding] = (), checks: Sequence[Finding] = ()) -> Verdict:
+def verdict(study: Study, more: Sequence[Finding], checks: Sequence[Finding]) -> Verdict:
     """What was analysed and how, whether the model fits, and whether it is identified."""
     errors = "It has too many parameters for standard errors here."
     if study.errors is not None:
@@ -46,7 +46,7 @@ def dependence(study: Study) -> list[Finding]:
         return []
     headline = "The rows are not independent, so none of these results can be relied on."
     advice = "Run this again on the changes from row to row, or on one row per case."
-    return [Finding("Rows", str(study.dependence), Gravity.DEPENDENT_ROWS, headline, advice)]
+    return [Finding("Rows", study.dependence, Gravity.DEPENDENT_ROWS, headline, advice)]
 
 
 def data_analysed(study: Study) -> str:

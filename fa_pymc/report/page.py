@@ -16,12 +16,7 @@ from rich.cells import cell_len
 
 from fa_pymc import plots
 from fa_pymc.display import LONGEST_WORD, Column, Part, Table, as_html, visible
-from fa_pymc.io.writing import (
-    BLANK_CHECKSUM,
-    CHECKSUM_LABEL,
-    PAGE,
-    write_with_checksum,
-)
+from fa_pymc.io.writing import CHECKSUM_COMMENT, PAGE, write_with_checksum
 from fa_pymc.report.document import Document, Figure
 
 # A table's least width, in units of its type size. These err on the wide side for any usual font.
@@ -45,7 +40,7 @@ def write_page(document: Document, path: Path) -> None:
         visible=visible,
         version=version("fa-pymc"),
     )
-    page += f"\n<!-- {CHECKSUM_LABEL}{BLANK_CHECKSUM} -->\n"
+    page += f"\n<!-- {CHECKSUM_COMMENT} -->\n"
     write_with_checksum(path, page.encode(), PAGE)
 
 
@@ -62,8 +57,8 @@ def _column_width(column: Column) -> float:
     text = max((cell_len(cell.text) for cell in column.cells), default=0)
     if column.is_words:
         text = min(text, WRAPPED_NAMES)
-    interval = max((len(cell.interval) for cell in column.cells), default=0)
-    return max(CHARACTER * max(min(heading, LONGEST_WORD), text), SMALL_CHARACTER * interval)
+    characters = max(min(heading, LONGEST_WORD), text)
+    return max(CHARACTER * characters, SMALL_CHARACTER * column.interval_width)
 
 
 def _image(figure: Figure) -> str:

@@ -4,7 +4,6 @@ import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import pandas as pd
 
@@ -42,14 +41,9 @@ class Request:
     min_uniqueness: float
     weights: str | None = None
 
-    @property
-    def data(self) -> Any:
-        """What `fit` is given: the rows with any groups and weights, or else the moments."""
-        return self.source.moments if self.source.rows is None else self.source.table
-
     def fitted(self, model: FactorModel, rotation: str | None = None) -> Fit:
         return fit(
-            self.data,
+            self.source.data,
             replace(model, ordinal=self.source.ordinal),
             weights=self.weights,
             rotation=rotation,
@@ -72,7 +66,7 @@ class Study:
     def observed(self) -> GroupedMoments:
         """The moments with their rows, which the fit may have let go or turned into others."""
         with warnings.catch_warnings(action="ignore"):  # the fit has given them
-            return observe(self.request.data, self.fit.model, self.request.weights).moments
+            return observe(self.request.source.data, self.fit.model, self.request.weights).moments
 
     @cached_property
     def dependence(self) -> Autocorrelation | None:
@@ -97,7 +91,7 @@ class Study:
         source, weights = self.request.source, self.request.weights
         return parallel_analysis(
             self.fit.moments if source.rows is None else source.rows[list(self.fit.names)],
-            weights=None if source.rows is None or weights is None else source.table[weights],
+            weights=None if source.rows is None or weights is None else source.data[weights],
             ordinal=self.fit.ordinal,
             random_seed=self.request.seed,
         )
@@ -109,10 +103,6 @@ class Study:
             return None
         request = self.request
         return fit_ladder(self.observed, self.fit.model, request.min_uniqueness, request.seed)
-
-    @property
-    def invariance(self) -> pd.DataFrame | None:
-        return None if self.ladder is None else self.ladder.table
 
     @property
     def has_parameter_table(self) -> bool:

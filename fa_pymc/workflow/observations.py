@@ -1,7 +1,7 @@
 """The part of a user's data that a model is about: its columns, in its groups."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -13,9 +13,9 @@ from fa_pymc.data import arrays
 from fa_pymc.data.arrays import Array, Names, as_dataframe, as_names, as_rows, positions
 from fa_pymc.data.groups import GroupedMoments, select_variables
 from fa_pymc.data.items import with_ranks
-from fa_pymc.data.missing_codes import check_labels, declared_real
+from fa_pymc.data.missing_codes import REAL_VALUES, check_labels, declared_real
 from fa_pymc.data.moments import Moments, as_moments, summarize_rows
-from fa_pymc.data.weights import as_weights, with_dask_rows, with_rows
+from fa_pymc.data.weights import as_weights, with_rows
 from fa_pymc.display import count, listing, visible
 from fa_pymc.families.choose import find_items
 from fa_pymc.spec.model import FactorModel, no_such_column
@@ -59,6 +59,30 @@ class Observations:
     def has_values(self) -> Array:
         """True for the rows of `table` that are among `rows`."""
         return self._all_rows.notna().any(axis=1).to_numpy()
+
+
+def declare_real(data: Any, values: float | Iterable[float]) -> Any:
+    """The same data, marked so that `values` are not taken for missing-value codes.
+
+    Parameters
+    ----------
+    data : DataFrame, array (n, p) or Moments
+        It is left as it is. A table comes back as a DataFrame, with the mark in its `attrs`.
+    values : number or sequence of numbers
+    """
+    try:
+        real = frozenset(float(value) for value in np.ravel(np.array(values)))
+    except (TypeError, ValueError):
+        raise ValueError(f"values must be a list of numbers; got {values!r}.") from None
+    if hasattr(data, "to_delayed"):
+        data = Moments.from_data(data)
+    if isinstance(data, Moments):
+        if data.excerpt is None:
+            return data
+        return replace(data, excerpt=replace(data.excerpt, real=data.excerpt.real | real))
+    frame = as_dataframe(data).copy()
+    frame.attrs[REAL_VALUES] = sorted(declared_real(frame) | real)
+    return frame
 
 
 def observe(data: Any, model: FactorModel, weights: Any = None) -> Observations:
@@ -167,7 +191,7 @@ def _summarized(data: Any, model: FactorModel, weights: Any) -> Moments:
         table = _model_columns(table, model)
     moments = Moments.from_data(table)
     if hasattr(data, "to_delayed"):
-        moments = with_dask_rows(moments, data, weights)
+        moments = with_rows(moments, data, weights)
     else:
         moments = with_rows(moments, table, separate_weights(data, weights)[1])
     return _model_moments(moments, model)

@@ -4,8 +4,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import fa_pymc as fa
-from fa_pymc.io import files
-from fa_pymc.io.formats import text as text_format
+from fa_pymc.io import files, formats
 from fa_pymc.io.options import ReadOptions
 from tests.helpers import HS
 
@@ -198,7 +197,7 @@ def test_streaming_gives_the_same_moments(tmp_path, monkeypatch, suffix):
 @pytest.mark.parametrize("bad", ["1,2,3,4,5,6,7,8,oops", "1,2,3,4,5,6,7,8,9,10,11"])
 def test_a_fault_in_a_later_chunk_is_found(read, monkeypatch, row, bad):
     monkeypatch.setattr(files, "CHUNK_CELLS", 100)
-    monkeypatch.setattr(text_format, "SAMPLE_LINES", 50)
+    monkeypatch.setattr(formats, "SAMPLE_LINES", 50)
     lines = HS.to_csv(index=False).splitlines()
     lines[row] = bad
     with pytest.raises(ValueError, match=f"line {row + 1}"):

@@ -116,7 +116,7 @@ def test_kept_columns_and_ids_stay_with_their_rows(saved):
     source = read_source(saved(table), ReadOptions(keep=["school,w"]))
     assert source.ids.tolist() == expected["id"].tolist()
     assert source.moments.names == tuple(ITEMS)
-    for read in (source.table, fa.read_table(saved(table), keep=["school", "w"])):
+    for read in (source.data, fa.read_table(saved(table), keep=["school", "w"])):
         assert_frame_equal(read, expected.drop(columns="id"))
 
 
