@@ -14,15 +14,16 @@ from .workflow.bayes.adopt import adopt as adopt
 from .workflow.bayes.align import align as align
 from .workflow.bayes.build_model import build_model as build_model
 from .workflow.bayes.diagnose import Diagnostics as Diagnostics
+from .workflow.bayes.diagnose import PredictiveChecks as PredictiveChecks
 from .workflow.bayes.diagnose import diagnose as diagnose
+from .workflow.bayes.diagnose import predictive_checks as predictive_checks
 from .workflow.bayes.evidence import Evidence as Evidence
 from .workflow.bayes.evidence import evidence as evidence
 from .workflow.bayes.extend import extend as extend
 from .workflow.bayes.posterior import covariance_draws as covariance_draws
-from .workflow.bayes.predictive_checks import PredictiveChecks as PredictiveChecks
-from .workflow.bayes.predictive_checks import predictive_checks as predictive_checks
 from .workflow.bayes.rotate import rotate as rotate
 from .workflow.bayes.rows import factor_scores as factor_scores
+from .workflow.bayes.rows import impute as impute
 from .workflow.bayes.sample import laplace as laplace
 from .workflow.bayes.sample import sample as sample
 from .workflow.bayes.sample import sample_prior as sample_prior
@@ -45,7 +46,6 @@ from .workflow.identification.profiles import profile as profile
 from .workflow.identification.profiles import walk as walk
 from .workflow.identification.result import Direction as Direction
 from .workflow.identification.result import Identification as Identification
-from .workflow.impute import impute as impute
 from .workflow.observations import declare_real as declare_real
 from .workflow.parameters import Parameters as Parameters
 from .workflow.parameters import simulation_study as simulation_study

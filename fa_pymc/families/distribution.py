@@ -50,22 +50,23 @@ class Measurement(NamedTuple):
 
 
 class Discrepancies(NamedTuple):
-    """What predictive checks compare. The first four are (s, 2), for the data and a replicate."""
+    """What predictive checks compare, in each draw for the `DATA` and for a `REPLICATE`."""
 
-    largest_z: Array  # the largest |z| among the residual correlations
-    sum_of_squared_z: Array  # which shows misfit that is spread over many pairs
-    distances: Array  # the sum of the rows' squared Mahalanobis distances
-    squared_distances: Array  # the sum of their squares
+    largest_z: Array  # (s, 2): the largest |z| among the residual correlations
+    # (3, s, 2): the sum of z², which shows misfit that is spread over many pairs; that of the rows'
+    # squared Mahalanobis distances; and that of their squares.
+    sums: Array
     residuals: Array  # (pairs,): the data's residual correlations, averaged over the draws
     z: Array  # (pairs,)
 
 
 class Kurtosis(NamedTuple):
-    """A kurtosis that failed its check, with the figures of `PredictiveChecks`."""
+    """What a failed check of the kurtosis means, with the figures of `PredictiveChecks`."""
 
-    ratio: float
-    too_narrow: float
-    too_narrow_at_most: float
+    description: str  # for a reader who writes no Python
+    advice: str = ""  # the same with a call that is a remedy, if there is one
+    too_narrow: float = np.nan
+    too_narrow_at_most: float = np.nan
 
 
 class Distribution(ABC):
@@ -158,23 +159,11 @@ class Distribution(ABC):
     ) -> Discrepancies:
         """The rows against one replicate for each draw, which has the same values missing."""
 
-    def width_ratios(self, kurtosis_ratio: float, from_refit: Callable[[], Array]) -> Array:
-        """How many times wider the intervals should be for this kurtosis; NaN if that is unknown.
+    @abstractmethod
+    def explain_kurtosis(
+        self, ratio: float, model: FactorModel, from_refit: Callable[[], Array]
+    ) -> Kurtosis:
+        """For a kurtosis that is `ratio` times the expected.
 
         `from_refit` gives robust over normal-theory standard errors, and may give none.
         """
-        return np.array([np.nan])
-
-    def describe_kurtosis(self, kurtosis: Kurtosis) -> str:
-        """What a failed check of the kurtosis means, for a reader who writes no Python."""
-        sentence = (
-            f"The rows' tails are {'heavier' if kurtosis.ratio > 1 else 'lighter'} than the "
-            f"model's: their kurtosis is {kurtosis.ratio:.2f} times the expected."
-        )
-        if np.isnan(kurtosis.too_narrow):
-            return sentence
-        return f"{sentence} Robust intervals are typically {kurtosis.too_narrow:.2f} times as wide."
-
-    def advise_on_kurtosis(self, kurtosis: Kurtosis, model: FactorModel) -> str:
-        """The same, with any call that is a remedy."""
-        return self.describe_kurtosis(kurtosis)

@@ -28,11 +28,15 @@ from fa_pymc.report.study import Announce, Request, Study
 from fa_pymc.sampling.density import gradient_cost
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.priors import Priors
-from fa_pymc.workflow.bayes.diagnose import Diagnostics, diagnose
+from fa_pymc.workflow.bayes.diagnose import (
+    Diagnostics,
+    PredictiveChecks,
+    diagnose,
+    predictive_checks,
+)
 from fa_pymc.workflow.bayes.layout import MATRIX
 from fa_pymc.workflow.bayes.modes import draws_by_mode, mode_labels
 from fa_pymc.workflow.bayes.posterior import Posterior
-from fa_pymc.workflow.bayes.predictive_checks import PredictiveChecks, predictive_checks
 from fa_pymc.workflow.bayes.rotate import rotate
 from fa_pymc.workflow.bayes.sample import check_sampling, sample
 from fa_pymc.workflow.fitting.fit import ConvergenceWarning, rotation_for

@@ -89,7 +89,7 @@ class ScaleMixture(Distribution):
         observed, missingness, counts = find_patterns(seen)
         pairs = np.triu_indices(p, 1)
         n_together = np.maximum((observed.T * counts @ observed)[pairs], 1)
-        largest, squared_z, sums, squares = np.empty((4, draws.size, 2))
+        largest, sums = np.empty((draws.size, 2)), np.empty((3, draws.size, 2))
         total = np.zeros(len(n_together))
         for i in range(draws.size):
             draw, point = draws.take(slice(i, i + 1))._replace(offsets=None), draws.points.take(i)
@@ -104,12 +104,12 @@ class ScaleMixture(Distribution):
                 score = score_matrix(self.weighted(stack, values, distances, draw), point)
                 residuals = (score * np.outer(spread, spread))[pairs] * n / n_together
                 z = residuals * np.sqrt(n_together)
-                largest[i, j], squared_z[i, j] = np.abs(z).max(initial=0), z @ z
-                sums[i, j], squares[i, j] = distances.sum(), distances @ distances
+                largest[i, j] = np.abs(z).max(initial=0)
+                sums[:, i, j] = z @ z, distances.sum(), distances @ distances
                 if j == DATA:
                     total += residuals
         mean = total / draws.size
-        return Discrepancies(largest, squared_z, sums, squares, mean, mean * np.sqrt(n_together))
+        return Discrepancies(largest, sums, mean, mean * np.sqrt(n_together))
 
 
 def _chunks(rows: Array, draws: ParameterDraws) -> Iterator[tuple[ParameterDraws, RowTerms]]:
@@ -125,18 +125,13 @@ class NormalDistribution(ScaleMixture):
     def log_likelihood(self, stack: Stack, rows: Array | None, draws: ParameterDraws) -> Array:
         return np.array([evaluate(stack, draws.points.take(i))[0] for i in range(draws.size)])
 
-    def width_ratios(self, kurtosis_ratio: float, from_refit: Callable[[], Array]) -> Array:
-        """Without a refit, elliptical theory gives the ratios for a correlation and a variance.
-
-        They are √r and √((3r − 1)/2), if the kurtosis is r times the normal one.
-        """
-        ratios = from_refit()
-        if ratios.size:
-            return ratios
-        return np.sqrt([kurtosis_ratio, max(3 * kurtosis_ratio - 1, 0) / 2])
-
-    def advise_on_kurtosis(self, kurtosis: Kurtosis, model: FactorModel) -> str:
-        ratio, typical, most = kurtosis
+    def explain_kurtosis(
+        self, ratio: float, model: FactorModel, from_refit: Callable[[], Array]
+    ) -> Kurtosis:
+        widths = from_refit()
+        if not widths.size:  # elliptical theory gives the ratios for a correlation and a variance
+            widths = np.sqrt([ratio, max(3 * ratio - 1, 0) / 2])
+        typical, most = float(np.median(widths)), float(widths.max())
         width = "These intervals are about right"
         if most >= NOTICEABLE:
             width = (
@@ -148,10 +143,20 @@ class NormalDistribution(ScaleMixture):
         remedy = f"{ROBUST_CALL} allows for light tails"
         if ratio >= 1:
             remedy = f"To allow for heavy tails: fa.sample(data, {_student_call(model)})"
-        return (
+        return Kurtosis(
+            f"{describe_tails(ratio)} Robust intervals are typically {typical:.2f} times as wide.",
             f"The rows are not Gaussian: kurtosis is {ratio:.2f} times the expected "
-            f"(p < {CHECK_LEVEL}). {width}. {remedy}."
+            f"(p < {CHECK_LEVEL}). {width}. {remedy}.",
+            typical,
+            most,
         )
+
+
+def describe_tails(ratio: float) -> str:
+    return (
+        f"The rows' tails are {'heavier' if ratio > 1 else 'lighter'} than the model's: their "
+        f"kurtosis is {ratio:.2f} times the expected."
+    )
 
 
 def _student_call(model: FactorModel) -> str:

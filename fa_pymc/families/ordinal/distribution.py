@@ -1,14 +1,16 @@
 """Single observations with ordinal items, whose own variable is `thresholds`.
 
 On the standardised scale an answer is its category's number, and in the data's units its score.
-What runs compiled kernels is imported on first use, since a fit must not load Numba.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.interpolate import CubicSpline
+from scipy.special import gammaln, logsumexp
 
 from fa_pymc.data.arrays import Array, Names
 from fa_pymc.data.items import Coding, Items, threshold_names
@@ -21,10 +23,20 @@ from fa_pymc.families.distribution import (
     ParameterDraws,
 )
 from fa_pymc.families.ordinal.correlations import FAR
+from fa_pymc.families.ordinal.gibbs.likelihood import draw_row_factors, row_log_likelihoods
+from fa_pymc.families.ordinal.gibbs.model import CUT_SCALE, Rows
 from fa_pymc.families.ordinal.scores import answers_to
 from fa_pymc.inference.estimate import Estimate
+from fa_pymc.spec.model import FactorModel
+from fa_pymc.spec.priors import Gamma, Normal
+from fa_pymc.spec.tabulated import Tabulated, bounded, log_jacobian
 
 LEAST_SPREAD = 1e-9  # of a pair's correlation over the replicates; it is 0 if never observed
+LOG_SQUARES = np.arange(-25, 20, 0.1)  # the knots in log q; the spline's error is about 1e-7
+LOG_UNIQUENESSES = np.arange(-35, 35, 0.005)  # fine enough for a prior that holds ψ to 1%
+WIDEST_STEP = 0.15  # in log ψ, which is enough unless the prior is narrower than twice this
+LOG_PRECISIONS = (-12, 7)  # the range of the shared 1/s², relative to its prior mean
+UNDERFLOW = 700  # a fall in log density beyond which a node adds nothing
 
 
 @dataclass(frozen=True)
@@ -57,8 +69,6 @@ class OrdinalDistribution(Distribution):
 
     def draw_own_prior(self, uniquenesses: Array, rng: np.random.Generator) -> dict[str, Array]:
         """In units of √ψ, an item's thresholds are sorted draws from Normal(0, CUT_SCALE)."""
-        from fa_pymc.families.ordinal.gibbs.model import CUT_SCALE
-
         n_categories = self.coding.n_categories[:, None]
         number = np.arange(n_categories.max() + 1)
         drawn = rng.standard_normal((*uniquenesses.shape, len(number)))
@@ -70,14 +80,14 @@ class OrdinalDistribution(Distribution):
         self, terms: dict[str, Array], own: dict[str, Array], measurement: Measurement
     ) -> dict[str, Array]:
         """An item has no ψ or μ of its own: its loadings and thresholds are in units of √ψ."""
-        from fa_pymc.families.ordinal.log_prior import of_loadings, of_thresholds
-
         (_, uniquenesses, mean), priors = measurement.points, measurement.priors
         is_ordinal, continuous = self.coding.is_ordinal, np.flatnonzero(~self.coding.is_ordinal)
         replaced = ("loadings", "cross_loadings", "uniquenesses", "mean")
         terms = {name: term for name, term in terms.items() if name not in replaced}
-        terms["loadings"] = of_loadings(measurement, is_ordinal)
-        terms["thresholds"] = of_thresholds(own["thresholds"], uniquenesses[:, is_ordinal])
+        terms["loadings"] = _log_prior_of_loadings(measurement, is_ordinal)
+        terms["thresholds"] = _log_prior_of_thresholds(
+            own["thresholds"], uniquenesses[:, is_ordinal]
+        )
         if len(continuous):
             of_uniquenesses = priors.of_uniquenesses.take(continuous)
             terms["uniquenesses"] = of_uniquenesses.log_density(uniquenesses[:, continuous])
@@ -105,9 +115,6 @@ class OrdinalDistribution(Distribution):
         return Items.of(table, self.coding.is_ordinal)
 
     def log_density(self, rows: Array, draws: ParameterDraws) -> tuple[Array, float]:
-        from fa_pymc.families.ordinal.gibbs.likelihood import row_log_likelihoods
-        from fa_pymc.families.ordinal.gibbs.model import Rows
-
         cuts = self.cuts(draws.own["thresholds"])
         return row_log_likelihoods(Rows(rows, self.coding.is_ordinal), draws.points, cuts)
 
@@ -120,9 +127,6 @@ class OrdinalDistribution(Distribution):
         )
 
     def draw_factors(self, rows: Array, draws: ParameterDraws, rng: np.random.Generator) -> Array:
-        from fa_pymc.families.ordinal.gibbs.likelihood import draw_row_factors
-        from fa_pymc.families.ordinal.gibbs.model import Rows
-
         cuts = self.cuts(draws.own["thresholds"])
         return draw_row_factors(Rows(rows, self.coding.is_ordinal), draws.points, cuts, rng)
 
@@ -141,33 +145,28 @@ class OrdinalDistribution(Distribution):
         self, rows: Array, draws: ParameterDraws, rng: np.random.Generator
     ) -> Discrepancies:
         """A pair's residual is its scored answers' correlation, less the replicates' mean."""
-        summaries = []
+        summaries = [_summarize(self.coding.scored(rows))]  # and then those of the replicates
         for i in range(draws.size):
             replicate = self.simulate(len(rows), draws.take(slice(i, i + 1)), rng)[0]
             replicate[np.isnan(rows)] = np.nan
             summaries.append(_summarize(self.coding.scored(replicate)))
-        correlations, sums, squares = map(np.array, zip(*summaries))
-        observed, observed_sum, observed_squares = _summarize(self.coding.scored(rows))
-
-        def beside(of_data: float, of_replicates: Array) -> Array:
-            return np.column_stack([np.full(draws.size, of_data), of_replicates])
-
-        expected = correlations.mean(axis=0)
-        spread = np.maximum(correlations.std(axis=0), LEAST_SPREAD)
-        z = (observed - expected) / spread
-        replicated_z = (correlations - expected) / spread
-        return Discrepancies(
-            largest_z=beside(np.abs(z).max(initial=0), np.abs(replicated_z).max(axis=1, initial=0)),
-            sum_of_squared_z=beside(z @ z, np.vecdot(replicated_z, replicated_z)),
-            distances=beside(observed_sum, sums),
-            squared_distances=beside(observed_squares, squares),
-            residuals=observed - expected,
-            z=z,
+        correlations, distances, squares = map(np.array, zip(*summaries))
+        residuals = correlations - correlations[1:].mean(axis=0)
+        z = residuals / np.maximum(correlations[1:].std(axis=0), LEAST_SPREAD)
+        largest, sums = (
+            np.abs(z).max(axis=1, initial=0),
+            np.array([np.vecdot(z, z), distances, squares]),
         )
+        compared = np.array(
+            [(0, i + 1) for i in range(draws.size)]
+        )  # the data, beside each replicate
+        return Discrepancies(largest[compared], sums[:, compared], residuals[0], z[0])
 
-    def describe_kurtosis(self, kurtosis: Kurtosis) -> str:
-        return (
-            f"The answers' multivariate kurtosis is {kurtosis.ratio:.2f} times the expected "
+    def explain_kurtosis(
+        self, ratio: float, model: FactorModel, from_refit: Callable[[], Array]
+    ) -> Kurtosis:
+        return Kurtosis(
+            f"The answers' multivariate kurtosis is {ratio:.2f} times the expected "
             f"(p < {CHECK_LEVEL}), so the latent responses are not Gaussian. Look for careless or "
             "extreme responders, or a mixture of populations."
         )
@@ -184,3 +183,67 @@ def _summarize(rows: Array) -> tuple[Array, float, float]:
     correlations = products / np.maximum(observed.T @ observed, 1)
     distances = np.vecdot(scores @ np.linalg.pinv(products, hermitian=True), scores)
     return correlations[np.triu_indices(len(products), 1)], distances.sum(), distances @ distances
+
+
+def _log_prior_of_thresholds(thresholds: Array, uniquenesses: Array) -> Array:
+    """The log density (s,) of `thresholds` (s, items, C − 1) over √ψ, with NaN for none.
+
+    They are sorted draws from Normal(0, CUT_SCALE), and sorting m values multiplies it by m!.
+    """
+    is_used = ~np.isnan(thresholds[0])
+    values = (thresholds / np.sqrt(uniquenesses)[..., None])[:, is_used]
+    return Normal(CUT_SCALE).log_density(values) + gammaln(is_used.sum(axis=1) + 1).sum()
+
+
+def _log_prior_of_loadings(measurement: Measurement, is_ordinal: Array) -> Array:
+    """The joint log density (s,) of the items' λ/√ψ and the continuous variables' λ.
+
+    The priors are stated for an item's λ and ψ, but its answers depend on a = λ/√ψ alone, and a
+    posterior keeps no more. So ψ is integrated out. For m loadings with prior variances v,
+
+        p(a) = Π (2πv)^(−1/2) · E[ψ^(m/2) exp(−ψq/2)],  where q = Σ a²/v.
+
+    If the loadings share a learned scale, that is integrated out as well. Both integrands are
+    smooth and fall quickly on a log scale, where the trapezoid rule converges geometrically.
+    """
+    (loadings, uniquenesses, _), is_free, is_cross, priors = measurement
+    is_listed = is_free & ~is_cross
+    variances = np.where(is_cross, priors.of_cross_loadings.scale, priors.of_loadings.scale) ** 2
+    squares = loadings**2 / variances / np.where(is_ordinal, uniquenesses, 1)[..., None]
+    listed, cross = np.sum(squares * is_listed, axis=-1), np.sum(squares * is_cross, axis=-1)
+
+    n_listed = int(is_listed.sum())
+    precisions, log_weights = _shared_precisions(priors.of_loadings.degrees_of_freedom, n_listed)
+    total = np.tile(log_weights + n_listed / 2 * np.log(precisions), (len(loadings), 1))
+    for j in np.flatnonzero(is_free.any(axis=1)):
+        q = np.outer(listed[:, j], precisions) + cross[:, j, None]
+        if is_ordinal[j]:
+            expectation = _log_expectation(priors.of_uniquenesses.take(j[None]), is_free[j].sum())
+            total += expectation(np.log(q.clip(*np.exp(LOG_SQUARES[[0, -1]]))))
+        else:
+            total -= q / 2
+    return logsumexp(total, axis=1) - np.log(2 * np.pi * variances[is_free]).sum() / 2
+
+
+def _shared_precisions(degrees_of_freedom: float, n_loadings: int) -> tuple[Array, Array]:
+    """Nodes and log weights for the Gamma factor by which a multivariate t scales its precision."""
+    if np.isinf(degrees_of_freedom):
+        return np.ones(1), np.zeros(1)
+    # This is under the standard deviation of its log, given the loadings.
+    step = (degrees_of_freedom + n_loadings) ** -0.5
+    nodes, half = np.exp(np.arange(*LOG_PRECISIONS, step)), degrees_of_freedom / 2
+    return nodes, Gamma(half, half).log_densities(nodes) + np.log(step * nodes)
+
+
+def _log_expectation(prior: Gamma | Tabulated, n_loadings: int) -> CubicSpline:
+    """log E[ψ^(m/2) exp(−ψq/2)] under one item's `prior`, as a function of log q."""
+    t, (lower, upper) = LOG_UNIQUENESSES, map(np.asarray, prior.support)
+    values = bounded(t, lower, upper)
+    log_densities = prior.log_densities(values[:, None])[:, 0] + log_jacobian(t, lower, upper)
+    spread = np.sqrt(np.cov(t, aweights=np.exp(log_densities), ddof=0))
+    stride = max(int(min(WIDEST_STEP, spread / 2) / (t[1] - t[0])), 1)
+    nodes = np.flatnonzero(log_densities > log_densities.max() - UNDERFLOW)[::stride]
+    log_weights = log_densities[nodes] + np.log(stride * (t[1] - t[0]))
+    log_weights += n_loadings / 2 * np.log(values[nodes])
+    exponents = log_weights - np.outer(np.exp(LOG_SQUARES), values[nodes]) / 2
+    return CubicSpline(LOG_SQUARES, logsumexp(exponents, axis=1))

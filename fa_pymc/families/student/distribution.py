@@ -1,5 +1,6 @@
 """Single observations from the multivariate t distribution, whose own variable is `nu`."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.standardized import Stack
 from fa_pymc.families.distribution import CHECK_LEVEL, Kurtosis, Measurement, ParameterDraws
-from fa_pymc.families.normal.distribution import ROBUST_CALL, ScaleMixture
+from fa_pymc.families.normal.distribution import ROBUST_CALL, ScaleMixture, describe_tails
 from fa_pymc.families.student.likelihood import nu_at, weighted
 from fa_pymc.families.student.tails import NU_PRIOR, Distances, with_tails
 from fa_pymc.inference.estimate import Estimate
@@ -58,8 +59,11 @@ class StudentDistribution(ScaleMixture):
         rows = with_tails(points.simulate(n_rows, rng), points.mean, draws.own["nu"], rng)
         return rows if draws.offsets is None else rows + draws.offsets
 
-    def advise_on_kurtosis(self, kurtosis: Kurtosis, model: FactorModel) -> str:
-        return (
-            f"The rows are not Student t: kurtosis is {kurtosis.ratio:.2f} times the expected "
-            f"(p < {CHECK_LEVEL}). Compare the intervals with the robust ones of {ROBUST_CALL}."
+    def explain_kurtosis(
+        self, ratio: float, model: FactorModel, from_refit: Callable[[], Array]
+    ) -> Kurtosis:
+        return Kurtosis(
+            describe_tails(ratio),
+            f"The rows are not Student t: kurtosis is {ratio:.2f} times the expected "
+            f"(p < {CHECK_LEVEL}). Compare the intervals with the robust ones of {ROBUST_CALL}.",
         )

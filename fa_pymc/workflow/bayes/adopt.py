@@ -1,6 +1,7 @@
-"""`adopt`: the draws of a user's own model, in the layout of `sample`."""
+"""`adopt`: the draws of a user's own model, checked and put in the layout of `sample`."""
 
 from collections import Counter
+from collections.abc import Container
 from dataclasses import replace
 from typing import Any
 
@@ -8,39 +9,49 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from fa_pymc.data.arrays import Array, as_names
+from fa_pymc.data.arrays import Array, Names, as_dataframe, as_names, is_named, positions
 from fa_pymc.data.groups import GroupedMoments
+from fa_pymc.data.items import MAX_CATEGORIES
 from fa_pymc.data.moments import Moments, summarize_rows
+from fa_pymc.data.standardized import Standardized
 from fa_pymc.data.tolerances import SINGLE_PRECISION
-from fa_pymc.families.choose import family_of
+from fa_pymc.display import listing
+from fa_pymc.families.choose import choose_family, family_of
+from fa_pymc.families.distribution import Distribution, ParameterDraws
 from fa_pymc.model.build import CELLS, THETA
 from fa_pymc.optimize.problem import Problem
 from fa_pymc.rotation.criteria import Rotation
 from fa_pymc.rotation.orientation import orient_draws
 from fa_pymc.spec.model import FactorModel
-from fa_pymc.spec.point import Point
+from fa_pymc.spec.point import Point, factor_names
 from fa_pymc.spec.priors import DEFAULT_PRIORS, Priors
 from fa_pymc.spec.syntax import COVARIANCE, LOADING
 from fa_pymc.spec.table import ParameterTable
 from fa_pymc.workflow.bayes.align import symmetry_of
 from fa_pymc.workflow.bayes.extend import add_small_groups
-from fa_pymc.workflow.bayes.layout import DRAWS, MATRIX, merge_chains, rotation_to_json
-from fa_pymc.workflow.bayes.own_draws import (
-    OwnDraws,
-    check_covariance,
-    check_not_probit,
-    check_same_data,
-    family_of_draws,
+from fa_pymc.workflow.bayes.factor_axes import SYMMETRIC
+from fa_pymc.workflow.bayes.layout import (
+    DRAWS,
+    MATRIX,
+    merge_chains,
     posterior_group,
+    rotation_to_json,
 )
 from fa_pymc.workflow.bayes.posterior import ADOPTED, SAME_VALUE, Posterior
 from fa_pymc.workflow.bayes.tree import posterior_tree
 from fa_pymc.workflow.fitting.fit import fit_model
 from fa_pymc.workflow.fitting.result import Fit
-from fa_pymc.workflow.observations import Observations, as_frame, observe, only_variables
+from fa_pymc.workflow.inputs import as_priors
+from fa_pymc.workflow.observations import Observations, observe, only_variables
 from fa_pymc.workflow.problems import as_model, pose
 
 MISMATCH = "Give the data, model and priors that build_model had."
+N_COMPARED = 20  # draws over which a gain in log-likelihood is averaged
+WRONG_SCALE = 10  # a Σ is refused if it fits far better when multiplied or divided by this
+# A prior whose log density has the slope g in log ψ costs a variable about g²/N in log-likelihood.
+# This allows for a slope that is steep for a weakly informative prior.
+PRIOR_SLOPE = 10
+CHANCE_GAIN = 10  # in log-likelihood, beyond the one unit that is allowed for each parameter
 
 
 def adopt(
@@ -90,31 +101,42 @@ def adopt(
         such as groups and residual covariances. Only such draws can be of ordinal items.
     """
     posterior, model = posterior_group(tree), None if model is None else as_model(model)
-    family, own = family_of_draws(posterior, nu)
-    if model is not None and model.family != family:
+    # Unless nu is given, only a scalar of that name counts: a vector is likelier to be intercepts.
+    scalars = [name for name in posterior if not _own_dims(posterior[name])]
+    own = _tails(posterior, _given_or_recorded(nu, "nu", scalars, np.inf))
+    if model is not None and own.keys() != choose_family(model, None).distribution.own_dims.keys():
         has = "a nu" if own else "no nu"
         raise ValueError(f"The model's family is {model.family!r}, but the draws have {has}.")
     if "thresholds" in posterior:
-        return _from_ordinal_model(tree, data, model, priors, rotation)
+        model = _model_with_thresholds(posterior, model)
+        return _from_build_model(tree, data, model, priors, {}, rotation=rotation)
     if model is not None and not model.is_exploratory:
+        if THETA not in posterior:
+            raise ValueError(
+                f"model= is for the draws of build_model, which have {THETA}. For others, leave it "
+                "out."
+            )
         return _from_build_model(tree, data, model, priors, own)
     if {"residual_correlation", "residual_covariance"} & set(posterior):
         raise ValueError("These draws have correlated residuals: pass the model= of build_model.")
     if THETA in posterior and "group" in posterior.dims:
         raise ValueError("These draws are of a model in groups: pass the model= of build_model.")
-    if mean is None and "mean" in posterior:
-        mean = "mean"
-    if factor_correlation is None and "factor_correlation" in posterior:
-        factor_correlation = "factor_correlation"
 
-    data = data if isinstance(data, Moments) else _with_plain_names(as_frame(data))
+    if not isinstance(data, Moments):
+        data = as_dataframe(data)
+        data = data.set_axis(list(as_names(data.columns)), axis=1)
     columns = data.names if isinstance(data, Moments) else tuple(data.columns)
-    given = OwnDraws.of(posterior, loadings, columns)
+    given = OwnDraws(posterior, loadings, columns)
     all_free = pd.DataFrame(True, list(given.names), list(given.factors))
-    model = FactorModel(all_free, family=family, ordinal=False)
+    family_name = "student" if own else "normal"
+    model = FactorModel(all_free, family=family_name, ordinal=False)
     seen = observe(only_variables(data, given.names, None), model)
+    mean = _given_or_recorded(mean, "mean", posterior, seen.moments.pooled.standardized.center)
     draws = Point(
-        given.loadings(loadings), given.uniquenesses(uniquenesses), _means(given, mean, seen)
+        given.loadings(loadings), given.uniquenesses(uniquenesses), given.means(mean, seen)
+    )
+    factor_correlation = _given_or_recorded(
+        factor_correlation, "factor_correlation", posterior, None
     )
     covariance = given.factor_covariance(
         np.eye(len(given.factors)) if factor_correlation is None else factor_correlation
@@ -126,17 +148,17 @@ def adopt(
         rows = seen.rows - (row_means.mean(axis=0) - draws.mean.mean(axis=0))
         moments = GroupedMoments.single(summarize_rows(np.asarray(rows), moments.pooled.names))
     uncorrelated = draws._replace(loadings=draws.loadings @ np.linalg.cholesky(covariance))
-    check_not_probit(tree, seen, uncorrelated)
-    check_same_data(tree, seen)
-    family_of(moments, model).objective(moments, False)  # refuses moments if it needs the rows
-    distribution = family_of(moments, model).distribution
-    check_covariance(uncorrelated, own, distribution, moments.pooled.standardized, rows)
+    _check_rows(tree, seen, uncorrelated)
+    family, shared = family_of(moments, model), moments.pooled.standardized
+    family.objective(moments, False)  # refuses moments if it needs the rows
+    _check_covariance(ParameterDraws(uncorrelated, own), family.distribution, shared, rows)
 
     if factor_correlation is not None and symmetry is None and rotation in ("varimax", None):
         symmetry = "signs"
     symmetry = symmetry_of(draws.loadings, symmetry, rotation)
     if not draws.loadings.any(axis=0).all():
-        model = replace(_implied_model(given, draws, covariance), family=family)
+        implied = _implied_model(given.names, given.factors, draws, covariance)
+        model = replace(implied, family=family_name)
         problem = pose(moments, model, DEFAULT_PRIORS)
         scaling = problem.scaling.structure
         theta = scaling.theta_of(_cell_values(scaling.stated, draws, covariance))
@@ -150,76 +172,58 @@ def adopt(
         if symmetry != "rotations":
             _keep_factors(result, draws.loadings, covariance, symmetry)
     if row_means is not None:
-        read, labels = Posterior.read(result), result.observed_data["row"].to_numpy()
-        result["posterior/row_mean"] = read.labelled(row_means, "row", "indicator", row=labels)
+        read = Posterior.read(result)
+        result["posterior/row_mean"] = read.labelled(row_means, "row", "indicator")
     return add_small_groups(result)
 
 
-def _with_plain_names(frame: pd.DataFrame) -> pd.DataFrame:
-    return frame.set_axis(list(as_names(frame.columns)), axis=1)
+def _given_or_recorded(given: Any, name: str, recorded: Container[Any], default: Any) -> Any:
+    """An optional part of the model: as given, or else the variable of that name if it exists."""
+    if given is not None:
+        return given
+    return name if name in recorded else default
 
 
-def _means(given: OwnDraws, mean: Any, seen: Observations) -> Array:
-    """(s, p), or (s, n, p) for the rows that have values."""
-    if mean is None:
-        mean = seen.moments.pooled.standardized.center
-    means = given.means(mean, None if seen.table is None else seen.table.index)
-    return means if means.ndim == 2 else means[:, seen.has_values]
-
-
-def _from_build_model(
-    tree: xr.DataTree, data: Any, model: FactorModel, priors: Priors, own: dict[str, Array]
-) -> xr.DataTree:
-    if THETA not in tree.posterior:
-        raise ValueError(
-            f"model= is for the draws of build_model, which have {THETA}. For others, leave it out."
-        )
-    seen = observe(data, model)
-    problem = pose(seen.moments, model, priors)
-    theta = merge_chains(tree.posterior[THETA].transpose(*DRAWS, ...).to_numpy())
-    if theta.shape[-1] != problem.n_structural:
-        raise ValueError(f"These draws have other parameters than this model. {MISMATCH}")
-    result = _laid_out(tree, seen, fit_model(seen.moments, model), problem, theta, own)
-    _check_follow(result, tree, "uniquenesses", "loadings", "mean")
-    return add_small_groups(result)
-
-
-def _from_ordinal_model(
-    tree: xr.DataTree,
-    data: Any,
-    model: FactorModel | None,
-    priors: Priors,
-    rotation: str | Rotation | None,
-) -> xr.DataTree:
-    posterior = tree.posterior.to_dataset()
+def _model_with_thresholds(posterior: xr.Dataset, model: FactorModel | None) -> FactorModel:
+    """The model of `build_model`'s draws with thresholds. An exploratory one need not be given."""
     if CELLS not in posterior:
         raise ValueError(
             "These draws have thresholds, and of ordinal models only those of build_model can be "
             "adopted. If the indicators are continuous, give that variable another name."
         )
-    if model is None:
-        if not posterior["loadings"].any(DRAWS).all():
-            raise ValueError("These draws have fixed zeros: pass the model= of build_model.")
-        model = FactorModel(posterior.sizes["factor"], ordinal=list(posterior.indexes["ordinal"]))
-    seen = observe(data, model)
-    reference = fit_model(seen.moments, model, rotation=rotation)
-    if not reference.ordinal:
+    if model is not None:
+        return model
+    if not posterior["loadings"].any(DRAWS).all():
+        raise ValueError("These draws have fixed zeros: pass the model= of build_model.")
+    return FactorModel(posterior.sizes["factor"], ordinal=list(posterior.indexes["ordinal"]))
+
+
+def _from_build_model(
+    tree: xr.DataTree,
+    data: Any,
+    model: FactorModel,
+    priors: Priors,
+    own: dict[str, Array],
+    **fit_options: Any,
+) -> xr.DataTree:
+    """A tree worked out from the free parameters, which must give what the model recorded."""
+    posterior, seen = tree.posterior.to_dataset(), observe(data, model)
+    reference = fit_model(seen.moments, model, **fit_options)
+    sampler, expected = reference.family.sampler, set(reference.family.distribution.own_dims)
+    if "thresholds" in set(posterior) - expected:
         raise ValueError(f"These draws are of ordinal items, and this model has none. {MISMATCH}")
-    sampler = reference.family.sampler
-    problem = sampler.pose(reference.data, reference.model, priors)
+    if expected - {*posterior, *own}:
+        raise ValueError(f"These draws have other parameters than this model. {MISMATCH}")
+    problem = sampler.pose(reference.data, reference.model, as_priors(priors))
     theta = merge_chains(sampler.read_pymc_draws(problem, posterior))
-    result = _laid_out(tree, seen, reference, problem, theta, sampler.own_variables(problem, theta))
-    _check_follow(result, tree, "uniquenesses", "thresholds", "mean")
-    return add_small_groups(result)
-
-
-def _check_follow(result: xr.DataTree, tree: xr.DataTree, *names: str) -> None:
-    """What was worked out from the free parameters must be what the user's model recorded."""
-    for name in names:
-        ours, theirs = (abs(x.posterior[name]) for x in (result, tree))
+    own = own or sampler.own_variables(problem, theta)
+    result = _laid_out(tree, seen, reference, problem, theta, own)
+    for name in ("uniquenesses", "thresholds" if "thresholds" in own else "loadings", "mean"):
+        ours, theirs = abs(result.posterior[name]), abs(posterior[name])
         gaps = abs(ours - theirs)  # where their labels agree
         if gaps.size != theirs.size or not gaps.max() <= SAME_VALUE * ours.max():
             raise ValueError(f"The {name} of these draws do not follow from this model. {MISMATCH}")
+    return add_small_groups(result)
 
 
 def _laid_out(
@@ -232,15 +236,12 @@ def _laid_out(
 ) -> xr.DataTree:
     """A tree of θ (s, q) and `own`, with the user's chains, draws and sampler statistics."""
     labels = {dim: tree.posterior[dim].to_numpy() for dim in DRAWS}
-
-    def by_chain(values: Array) -> Array:
-        return values.reshape(*map(len, labels.values()), *values.shape[1:])
-
+    shape = tuple(map(len, labels.values()))
     attrs = {"sampler": ADOPTED, "random_seed": 0}
     if "tuning_steps" in tree.posterior.attrs:
         attrs["tuning_steps"] = tree.posterior.attrs["tuning_steps"]
-    own = {name: by_chain(values) for name, values in own.items()}
-    result = posterior_tree(seen, reference, problem, by_chain(theta), own, {}, attrs)
+    own = {name: values.reshape(shape + values.shape[1:]) for name, values in own.items()}
+    result = posterior_tree(seen, reference, problem, theta.reshape(*shape, -1), own, {}, attrs)
     result["posterior"] = result.posterior.to_dataset().assign_coords(labels)
     if "sample_stats" in tree.children:
         result["sample_stats"] = tree.sample_stats.to_dataset()
@@ -262,12 +263,15 @@ def _keep_factors(result: xr.DataTree, loadings: Array, covariance: Array, symme
     result.attrs |= attrs
 
 
-def _implied_model(given: OwnDraws, draws: Point, covariance: Array) -> FactorModel:
+# The model that draws with fixed zeros imply.
+
+
+def _implied_model(names: Names, factors: Names, draws: Point, covariance: Array) -> FactorModel:
     """The constraints that draws with zeros in Λ obey, where the factors have this `covariance`.
 
     An entry that is the same in every draw is fixed, and entries that always agree are equal.
     """
-    names, factors, (loadings, uniquenesses, _) = given.names, given.factors, draws
+    loadings, uniquenesses, _ = draws
     pattern = loadings.any(axis=0)
     terms = [
         (factor, LOADING, names[j], loadings[:, j, m])
@@ -320,3 +324,261 @@ def _modifiers(entries: list[Array]) -> list[str]:
         else:
             modifiers.append("NA*")
     return modifiers
+
+
+class OwnDraws:
+    """A user's posterior, with the dims of its loadings told apart.
+
+    Its methods take a variable's name, a DataArray or a constant, and give arrays with one leading
+    axis for all the draws. `names` are the variables, in the order of the data's columns.
+    """
+
+    def __init__(self, posterior: xr.Dataset, loadings: Any, columns: Names) -> None:
+        variable = _variable(posterior, loadings, "loadings")
+        dims = _own_dims(variable)
+        if len(dims) != 2:
+            raise ValueError(
+                f"loadings must have one dim of variables and one of factors; got {dims}. For one "
+                "factor, add its dim with expand_dims. For groups, adopt each with its own rows: "
+                "tree.sel(group=...)."
+            )
+        variable_dim = _dim_of_variables(variable, dims, columns)
+        [factor_dim] = [dim for dim in dims if dim != variable_dim]
+        labels, factors = _labels(variable, variable_dim), _labels(variable, factor_dim)
+        has_names = is_named(columns) and set(labels) <= set(columns) and is_named(labels)
+        self.posterior, self.variable_dim, self.factor_dim = posterior, variable_dim, factor_dim
+        self.names = tuple(name for name in columns if name in labels) if has_names else columns
+        self.factors = tuple(map(str, factors) if is_named(factors) else factor_names(len(factors)))
+
+    def loadings(self, given: Any) -> Array:
+        """(s, p, k)."""
+        variable = _variable(self.posterior, given, "loadings")
+        return self._in_column_order(variable, "loadings", self.variable_dim, self.factor_dim)
+
+    def uniquenesses(self, given: Any) -> Array:
+        """(s, p), also from one value for all the variables."""
+        values = self._by_variable(_variable(self.posterior, given, "uniquenesses"), "uniquenesses")
+        if (values < 0).any():
+            raise ValueError("uniquenesses must be variances, but some draws are negative.")
+        return values
+
+    def factor_covariance(self, given: Any) -> Array:
+        """(s, k, k)."""
+        variable, k = _variable(self.posterior, given, "factor_correlation"), len(self.factors)
+        dims = _own_dims(variable)
+        if [variable.sizes[dim] for dim in dims] != [k, k]:
+            raise ValueError(
+                f"factor_correlation must be a {k} × {k} matrix in each draw; got the dims "
+                f"{dict(variable.sizes)}. Record the matrix with pm.Deterministic."
+            )
+        for dim in dims:
+            labels = [*map(str, _labels(variable, dim))]
+            if set(labels) == set(self.factors):
+                variable = variable.isel({dim: [labels.index(name) for name in self.factors]})
+        values = _values(self.posterior, variable, *dims)
+        is_symmetric = np.abs(values - values.mT).max() <= SYMMETRIC * np.abs(values).max()
+        if not (is_symmetric and np.linalg.eigvalsh(values).min() > 0):
+            raise ValueError(
+                "factor_correlation must be symmetric and positive definite. For a Cholesky "
+                "factor C, record C @ C.T."
+            )
+        return (values + values.mT) / 2
+
+    def means(self, given: Any, seen: Observations) -> Array:
+        """(s, p); or (s, n, p) if they differ by row, for the rows that have values."""
+        variable = _variable(self.posterior, given, "mean")
+        dims = _own_dims(variable)
+        if len(dims) < 2:
+            return self._by_variable(variable, "mean")
+        if seen.table is None:
+            raise ValueError("A mean that differs by row needs the rows as data, not Moments.")
+        index = seen.table.index
+        of_variables = _dim_of_variables(variable, dims[::-1], self.names, self.variable_dim)
+        of_rows = [dim for dim in dims if dim != of_variables]
+        if len(of_rows) > 1 or variable.sizes[of_rows[0]] != len(index):
+            raise ValueError(
+                f"mean must have a value for each variable, or for each variable in each of the "
+                f"data's {len(index)} rows; got the dims {dict(variable.sizes)}."
+            )
+        labels = variable.get_index(of_rows[0])
+        is_numbered = labels.equals(pd.RangeIndex(len(index)))  # as PyMC does, given no coords
+        if not is_numbered and labels.is_unique and set(labels) == set(index):
+            variable = variable.sel({of_rows[0]: index.to_numpy()})
+        return self._in_column_order(variable, "mean", of_variables, of_rows[0]).mT[
+            :, seen.has_values
+        ]
+
+    def _by_variable(self, variable: xr.DataArray, what: str) -> Array:
+        dims = [dim for dim in _own_dims(variable) if variable.sizes[dim] > 1]
+        if len(dims) > 1:
+            raise ValueError(f"{what} must have one value for each variable; got the dims {dims}.")
+        variable = variable.squeeze([dim for dim in _own_dims(variable) if dim not in dims])
+        if not dims:
+            return np.repeat(_values(self.posterior, variable)[:, None], len(self.names), axis=1)
+        return self._in_column_order(variable, what, dims[0])
+
+    def _in_column_order(self, variable: xr.DataArray, what: str, dim: str, *others: str) -> Array:
+        """(s, p, *others): by name if the labels of `dim` are the data's, and else by position."""
+        labels = _labels(variable, dim)
+        if set(labels).isdisjoint(self.names):
+            labels = tuple(range(len(labels)))
+        variable = variable.isel({dim: positions(labels, self.names, what)})
+        return _values(self.posterior, variable, dim, *others)
+
+
+def _tails(posterior: xr.Dataset, nu: Any) -> dict[str, Array]:
+    """The draws (s,) of ν under its name; nothing if the rows are normal."""
+    variable = _variable(posterior, nu, "nu")
+    if _own_dims(variable) or not (variable > 0).all():
+        raise ValueError("nu must be one positive value in each draw.")
+    return {} if np.isinf(variable).all() else {"nu": _values(posterior, variable)}
+
+
+def _variable(posterior: xr.Dataset, given: Any, what: str) -> xr.DataArray:
+    if not isinstance(given, str):
+        return xr.DataArray(given, name=what)
+    if given not in posterior:
+        raise ValueError(
+            f"The posterior has no {given!r}; it has {listing(posterior)}. Give {what}= the name "
+            "of a variable, or a DataArray computed from them."
+        )
+    return posterior[given]
+
+
+def _values(posterior: xr.Dataset, variable: xr.DataArray, *dims: str) -> Array:
+    """(s, *dims), for the posterior's own chains and draws. A constant is repeated."""
+    draws = {dim: posterior[dim].to_numpy() for dim in DRAWS}
+    variable = variable.expand_dims({d: x for d, x in draws.items() if d not in variable.dims})
+    if not all(np.array_equal(variable[dim], labels) for dim, labels in draws.items()):
+        variable = variable.sel(draws)
+    values = variable.transpose(*DRAWS, *dims).to_numpy().astype(float)
+    if not np.isfinite(values).all():
+        raise ValueError(f"Some draws of {variable.name} are not finite.")
+    return merge_chains(values)
+
+
+def _own_dims(variable: xr.DataArray) -> list[str]:
+    return [str(dim) for dim in variable.dims if dim not in DRAWS]
+
+
+def _labels(variable: xr.DataArray, dim: str) -> Names:
+    return as_names(variable.get_index(dim))
+
+
+def _dim_of_variables(
+    variable: xr.DataArray, dims: list[str], columns: Names, known: str = "indicator"
+) -> str:
+    """By its labels, or else its length. Of several that fit, `known` or else the first."""
+    labels = {dim: _labels(variable, dim) for dim in dims}
+    fitting = [d for d in dims if is_named(labels[d]) and set(labels[d]) <= set(columns)]
+    fitting = fitting or [dim for dim in dims if len(labels[dim]) == len(columns)]
+    if not fitting:
+        raise ValueError(
+            f"No dim of {variable.name} matches the data's {len(columns)} columns, by name or in "
+            f"number: it has {dict(variable.sizes)}. Give the columns that the model observed."
+        )
+    return known if known in fitting else fitting[0]
+
+
+# Refusing draws that cannot be of the data given.
+
+
+def _check_rows(tree: xr.DataTree, seen: Observations, draws: Point) -> None:
+    """Refuse the draws of a probit model, and rows other than those that the tree has observed."""
+    if seen.rows is None:
+        return
+    shape = np.shape(seen.table)
+    observed = tree.observed_data.data_vars.values() if "observed_data" in tree.children else []
+    alike = [table for table in observed if table.shape in (shape, shape[::-1])]
+
+    # A probit model is known by its latent responses, whose ψ or variance is 1 in every draw. PyMC
+    # records what a continuous distribution observed as floats, which shows that a normal model
+    # with such a constraint is no probit model.
+    is_categorical = (seen.rows.nunique() <= MAX_CATEGORIES) & ~(seen.rows % 1 > 0).any()
+    has_unit_scale = (np.abs(draws.uniquenesses - 1) <= SAME_VALUE).all(axis=0)
+    has_unit_scale |= (np.abs(draws.variances() - 1) <= SAME_VALUE).all(axis=0)
+    items = seen.rows.columns[is_categorical & has_unit_scale]
+    if len(items) and not any(table.dtype.kind == "f" for table in alike):
+        raise ValueError(
+            f"These look like the draws of a probit model: the data of {listing(items, most=6)} "
+            "are categories, and the uniqueness or variance is 1 in every draw. adopt would give "
+            "them a normal likelihood. Of ordinal models it takes only those of build_model, with "
+            "all their variables; sample fits such a model too."
+        )
+
+    # The usual slip is to model standardised columns, and then give the raw ones.
+    if alike and not any(_has_same_values(seen.rows, table) for table in alike):
+        raise ValueError(
+            f"data differ from the observed {alike[0].name} in the tree. Give the rows as the "
+            "model saw them: standardised, if they were."
+        )
+
+
+def _has_same_values(rows: pd.DataFrame, table: xr.DataArray) -> bool:
+    """In any order, and leaving out missing values."""
+    ours, theirs = (
+        np.sort(x[~np.isnan(x)]) for x in (np.array(rows, float), np.array(table, float))
+    )
+    tolerance = SAME_VALUE * np.abs(ours).max()
+    return len(ours) == len(theirs) and np.abs(theirs - ours).max() <= tolerance
+
+
+def _check_covariance(
+    draws: ParameterDraws, distribution: Distribution, data: Standardized, rows: pd.DataFrame | None
+) -> None:
+    """Raise if the Σ of `draws`, which are in the data's units, is nothing like the data's.
+
+    A model that misfits is no reason to refuse. Its posterior still lies where its own likelihood
+    is high, so draws are refused only if a simple change that their model allows fits far better.
+    """
+    _, p, k = draws.points.loadings.shape
+    compared = draws.take(np.unique(np.linspace(0, draws.size - 1, N_COMPARED).astype(int)))
+    values = None if rows is None else (rows.to_numpy() - data.center) / data.scale
+
+    def log_likelihood(loadings: Array, uniquenesses: Array) -> float:
+        points = Point(loadings, uniquenesses, mean).standardize(data.center, data.scale)
+        changed = compared._replace(points=points)
+        return float(distribution.log_likelihood(data.stack, values, changed).mean())
+
+    # The log-likelihood under each change, less the number of parameters that it stands for.
+    (loadings, psi, mean), is_free = compared.points, _varies(draws.points.uniquenesses)
+    heights = {}
+    for power, change in [
+        (2, "squared, as if they were standard deviations"),
+        (-1, "inverted, as if they were precisions"),
+    ]:
+        height = log_likelihood(loadings, np.where(is_free, psi**power, psi))
+        heights[f"if the uniquenesses are {change}"] = height - p
+    for factor, change in [(WRONG_SCALE, "multiplied"), (1 / WRONG_SCALE, "divided")]:
+        height = log_likelihood(np.sqrt(factor) * loadings, factor * psi)
+        heights[f"if Σ is {change} by {WRONG_SCALE}"] = height - 1
+    if _allows_independence(draws.points):
+        height = log_likelihood(0 * loadings, data.scale**2 + (mean - data.center) ** 2)
+        heights["as uncorrelated variables"] = height - p * (k + 1)
+
+    best = max(heights, key=heights.__getitem__)
+    if (
+        heights[best]
+        > log_likelihood(loadings, psi) + CHANCE_GAIN + p * PRIOR_SLOPE**2 / data.n_obs
+    ):
+        raise ValueError(
+            "The covariance matrix of these draws is unlike the data's: the data are far likelier "
+            f"{best}. The uniquenesses must be variances, the data must have the units and the "
+            "order of columns that the model saw, and any mean, factor_correlation and nu must be "
+            "given. If all that holds, the model is not one of normal or t variables, or its "
+            "priors overrule the data."
+        )
+
+
+def _varies(draws: Array) -> Array:
+    return np.ptp(draws, axis=0) > SAME_VALUE * np.abs(draws).max(axis=0)
+
+
+def _allows_independence(draws: Point) -> bool:
+    """Whether no common or total variance is fixed, and no uniqueness is fixed or tied."""
+    common = np.vecdot(draws.loadings, draws.loadings)
+    if not (_varies(draws.variances()) & (_varies(common) | ~common.any(axis=0))).all():
+        return False
+    logs = np.log(draws.uniquenesses)
+    rank = np.linalg.matrix_rank(logs - logs.mean(axis=0), tol=SAME_VALUE * np.sqrt(len(logs)))
+    return bool(rank == logs.shape[1])

@@ -16,8 +16,7 @@ from fa_pymc.rotation.orientation import (
     orient_draws,
 )
 from fa_pymc.workflow.bayes.factor_axes import FactorAxes
-from fa_pymc.workflow.bayes.layout import DRAWS
-from fa_pymc.workflow.bayes.own_draws import posterior_group
+from fa_pymc.workflow.bayes.layout import DRAWS, posterior_group
 from fa_pymc.workflow.fitting.fit import matched_target
 
 CORRELATION = "factor_correlation"

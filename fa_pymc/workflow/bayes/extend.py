@@ -8,7 +8,7 @@ from fa_pymc.display import listing
 from fa_pymc.families.distribution import Measurement
 from fa_pymc.optimize.prior import TablePrior
 from fa_pymc.spec.point import Point
-from fa_pymc.workflow.bayes.layout import DRAWS
+from fa_pymc.workflow.bayes.layout import draws_group
 from fa_pymc.workflow.bayes.posterior import Posterior
 from fa_pymc.workflow.bayes.rows import pointwise_log_likelihood, replicates
 from fa_pymc.workflow.bayes.tree import prior_as_posterior, prior_group
@@ -44,11 +44,14 @@ def extend(
     thinned = read.thinned(draws)
     for group in groups or _offered(read):
         if group == "log_likelihood":
-            tree[group] = _as_group({"y": pointwise_log_likelihood(read)})
+            tree[group] = draws_group({"y": pointwise_log_likelihood(read)})
         elif group == "log_prior":
-            tree[group] = _as_group(_log_prior(read))
+            tree[group] = draws_group(_log_prior(read))
         elif group == "posterior_predictive":
-            tree[group] = _with_gaps_of_data(replicates(thinned, rng), read)
+            # A replicate knows nothing of its row's other values, so in a gap it would mislead.
+            new = replicates(thinned, rng)
+            new["y"].to_numpy()[..., np.isnan(np.asarray(read.rows))] = np.nan
+            tree[group] = new.assign_attrs(note=NO_IMPUTATION)
         else:
             prior = prior_as_posterior(read, thinned.tree.posterior["draw"].to_numpy(), rng)
             tree[group], tree["prior"] = replicates(prior, rng), prior_group(prior)
@@ -75,17 +78,6 @@ def add_small_groups(tree: xr.DataTree) -> xr.DataTree:
 def _offered(read: Posterior) -> tuple[str, ...]:
     """The groups that can be added. Adopted draws come without their priors."""
     return ("log_likelihood", "posterior_predictive") if read.is_adopted else GROUPS
-
-
-def _as_group(variables: dict[str, xr.DataArray]) -> xr.Dataset:
-    return xr.Dataset(variables, attrs={"sample_dims": list(DRAWS)})
-
-
-def _with_gaps_of_data(group: xr.Dataset, read: Posterior) -> xr.Dataset:
-    """A replicate knows nothing of its row's other cells, so in a gap it would be a false guess."""
-    assert read.rows is not None
-    group["y"].to_numpy()[..., np.isnan(read.rows)] = np.nan
-    return group.assign_attrs(note=NO_IMPUTATION)
 
 
 def _log_prior(read: Posterior) -> dict[str, xr.DataArray]:

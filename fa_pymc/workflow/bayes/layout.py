@@ -21,12 +21,6 @@ def merge_chains(values: Array) -> Array:
     return values.reshape(values.shape[0] * values.shape[1], *values.shape[2:])
 
 
-def spaced_draws(length: int, most: int) -> Array:
-    """The positions of at most this many of a chain's draws, evenly spaced."""
-    count = min(most, length)
-    return np.arange(count) * length // count
-
-
 def dataset(variables: dict[str, Any], **coords: Any) -> xr.Dataset:
     """A group in ArviZ's conventions; dimensions without labels are numbered."""
     sizes = {dim: n for dims, values in variables.values() for dim, n in zip(dims, values.shape)}
@@ -89,3 +83,16 @@ def rotation_from_json(text: str) -> Rotation | None:
     if rotation.target is None:
         return rotation
     return replace(rotation, target=np.array(rotation.target))
+
+
+def posterior_group(tree: Any) -> xr.Dataset:
+    if not isinstance(tree, xr.DataTree) or "posterior" not in tree.children:
+        raise ValueError("tree must be a DataTree with a posterior group, as pm.sample returns.")
+    if not set(DRAWS) <= set(tree.posterior.dims):
+        raise ValueError("The posterior lacks its chain or draw dim. Select with a list: [0].")
+    return tree.posterior.to_dataset()
+
+
+def draws_group(variables: dict[str, xr.DataArray]) -> xr.Dataset:
+    """A group in ArviZ's conventions, from labelled draws."""
+    return xr.Dataset(variables, attrs={"sample_dims": list(DRAWS)})

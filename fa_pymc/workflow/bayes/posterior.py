@@ -33,7 +33,6 @@ from fa_pymc.workflow.bayes.layout import (
     by_name,
     group_labels,
     merge_chains,
-    spaced_draws,
 )
 from fa_pymc.workflow.bayes.table_variables import parameter_labels, residual_pairs
 
@@ -100,7 +99,8 @@ class Posterior:
         """With at most this many draws of each chain, evenly spaced."""
         if most is None:
             return self
-        kept = spaced_draws(self.shape[1], as_integer(most, "draws", 1))
+        count = min(as_integer(most, "draws", 1), self.shape[1])
+        kept = np.arange(count) * self.shape[1] // count
         return self.with_draws(self.tree.posterior.to_dataset().isel(draw=kept))
 
     @property
@@ -162,6 +162,8 @@ class Posterior:
         names, factors = list(self.names), list(self.model.factors)
         labels = {"indicator": names, "indicator_bis": names, "group": group_labels(self.groups)}
         labels |= {"factor": factors, "factor_bis": factors}
+        if "observed_data" in self.tree.children:
+            labels["row"] = self.tree.observed_data["row"].to_numpy()
         if self.table is not None:
             labels["parameter"] = parameter_labels(self.table)
             labels["pair"] = residual_pairs(self.table).labels
@@ -229,10 +231,8 @@ class Posterior:
         """(s, groups, ·), standardised, for the aligned factors with mean 0 and variance 1."""
         loadings, k = self.by_group("loadings", *MATRIX), self.model.n_factors
         batch, r = loadings.shape[:2], len(self.correlated)
-        correlation, residuals = (
-            np.broadcast_to(np.eye(k), (*batch, k, k)),
-            np.zeros((*batch, r, r)),
-        )
+        correlation = np.broadcast_to(np.eye(k), (*batch, k, k))
+        residuals = np.zeros((*batch, r, r))
         if "factor_correlation" in self.tree.posterior:
             correlation = self.by_group("factor_correlation", "factor", "factor_bis")
         if self.table is not None and r:
@@ -277,25 +277,16 @@ class Posterior:
         """In the data's units, and in the order of `observed_data`."""
         if "observed_data" not in self.tree.children:
             return None
-        return by_name(self.tree.observed_data["y"], ("row", "indicator"), self.labels)
+        return by_name(
+            self.tree.observed_data["y"], ("row", "indicator"), {"indicator": self.names}
+        )
 
     @cached_property
     def row_groups(self) -> Array:
         """The number of each row's group."""
-        labels = self.tree.observed_data["row"].to_numpy()
         if not self.group_dims:
-            return np.zeros(len(labels), dtype=int)
-        of_rows = by_name(self.tree.constant_data["row_group"], ("row",), {"row": labels})
-        return pd.Index(self.labels["group"]).get_indexer(of_rows)
-
-    def require_rows(self, purpose: str) -> Array:
-        """The `rows`, or a refusal if the posterior has none."""
-        if self.rows is not None:
-            return self.rows
-        raise ValueError(
-            f"{purpose} needs the individual rows, and this posterior came from moments alone, "
-            "or has lost its observed_data. Sample from the rows, and pass the whole posterior."
-        )
+            return np.zeros(len(self.labels["row"]), dtype=int)
+        return pd.Index(self.labels["group"]).get_indexer(self._constant("row_group", "row"))
 
     @property
     def fitted_model(self) -> FactorModel:
@@ -320,19 +311,13 @@ class Posterior:
     def _recorded_moments(self) -> GroupedMoments | None:
         if "sample_covariance" not in self.tree.constant_data:
             return None
-
-        def by_group(name: str, *dims: str) -> Array:
-            values = self._constant(name, *self.group_dims, *dims)
-            return values if self.group_dims else values[None]
-
+        p, by_group = len(self.names), self.group_dims
+        sizes = self._constant("sample_size", *by_group).reshape(-1)
+        means = self._constant("sample_mean", *by_group, "indicator").reshape(-1, p)
+        covariances = self._constant("sample_covariance", *by_group, "indicator", "indicator_bis")
         groups = {}
-        for label, size, mean, covariance in zip(
-            self.groups,
-            by_group("sample_size"),
-            by_group("sample_mean", "indicator"),
-            by_group("sample_covariance", "indicator", "indicator_bis"),
-        ):
-            moments = Moments.from_covariance(covariance, int(size), mean=mean)
+        for label, n, mean, matrix in zip(self.groups, sizes, means, covariances.reshape(-1, p, p)):
+            moments = Moments.from_covariance(matrix, int(n), mean=mean)
             groups[label] = replace(moments, names=self.names)
         return GroupedMoments(groups)
 
@@ -341,9 +326,8 @@ class Posterior:
         """If the mean differs by row: each row's (s, n, p), less that of `points`; standardised."""
         if "row_mean" not in self.tree.posterior:
             return None
-        labels = self.labels | {"row": self.tree.observed_data["row"].to_numpy()}
-        by_row = by_name(self.tree.posterior["row_mean"], (*DRAWS, "row", "indicator"), labels)
-        return (merge_chains(by_row) - self.variable("mean", "indicator")[:, None]) / self.scale
+        by_row = self.variable("row_mean", "row", "indicator")
+        return (by_row - self.variable("mean", "indicator")[:, None]) / self.scale
 
     def variable(self, name: str, *dims: str, **labels: Any) -> Array:
         """A variable of the posterior group, as (s, *dims)."""
@@ -369,10 +353,6 @@ class Posterior:
         known = {dim: self.tree.posterior[dim].to_numpy() for dim in DRAWS} | self.labels | labels
         coords = {dim: known[dim] for dim in (*DRAWS, *dims)}
         return xr.DataArray(self.by_chain(values), coords, (*DRAWS, *dims))
-
-    def labelled_by_group(self, values: Array, *dims: str) -> xr.DataArray:
-        """From (s, groups, *dims)."""
-        return self.labelled(values if self.group_dims else values[:, 0], *self.group_dims, *dims)
 
     def _constant(self, name: str, *dims: str) -> Array:
         return by_name(self.tree.constant_data[name], dims, self.labels)
@@ -405,7 +385,10 @@ def covariance_draws(posterior: xr.DataTree) -> xr.DataArray:
     limits.check_draws(n_values, "Select fewer draws with posterior.sel.")
     matrices = read.matrices.covariance(read.correlated)
     matrices *= np.outer(read.scale, read.scale)
-    return read.labelled_by_group(matrices, "indicator", "indicator_bis").rename("covariance")
+    dims = *read.group_dims, "indicator", "indicator_bis"
+    return read.labelled(matrices if read.group_dims else matrices[:, 0], *dims).rename(
+        "covariance"
+    )
 
 
 def checksum(data: GroupedMoments) -> float:

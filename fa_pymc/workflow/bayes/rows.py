@@ -1,17 +1,29 @@
-"""What a posterior says of single observations: their density, factors and missing values."""
+"""Single observations under a posterior: their density, factors, replicates and missing values.
 
+`impute` also fills in missing values from a fit.
+"""
+
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
+from fa_pymc import display
 from fa_pymc.data import limits
-from fa_pymc.data.arrays import Array, batches
+from fa_pymc.data.arrays import Array, as_frame, as_names, batches, positions
+from fa_pymc.data.tolerances import SAME_ESTIMATE
 from fa_pymc.families.distribution import ParameterDraws
-from fa_pymc.workflow.bayes.layout import DRAWS, dataset, row_labels
+from fa_pymc.families.refusals import Feature
+from fa_pymc.gaussian.rows import terms_at
+from fa_pymc.workflow.bayes.layout import draws_group, row_labels
 from fa_pymc.workflow.bayes.posterior import SAME_VALUE, Posterior
+from fa_pymc.workflow.fitting.fitted_model import standardized_rows
+from fa_pymc.workflow.fitting.result import Fit
+from fa_pymc.workflow.fitting.rivals import model_point
 from fa_pymc.workflow.inputs import Seed, as_rng
 from fa_pymc.workflow.observations import group_numbers
 
@@ -29,8 +41,13 @@ class MatchedRows:
     def of(cls, read: Posterior, rows: Any, purpose: str) -> "MatchedRows":
         """The user's `rows`; or for None, those that were sampled."""
         if rows is None:
-            values = read.require_rows(purpose)
-            return cls(read, values, read.tree.observed_data["row"].to_numpy(), read.row_groups)
+            if read.rows is None:
+                raise ValueError(
+                    f"{purpose} needs the individual rows, and this posterior came from moments "
+                    "alone, or has lost its observed_data. Sample from the rows, and pass the "
+                    "whole posterior."
+                )
+            return cls(read, read.rows, read.labels["row"], read.row_groups)
         if not read.tree.posterior.attrs["has_mean"]:
             raise ValueError(f"{purpose} needs the means: pass mean= to Moments.from_covariance.")
         # Rows without names are in the order of the data, which sorting a tree does not change.
@@ -41,11 +58,6 @@ class MatchedRows:
         if read.group_dims:
             membership = group_numbers(rows, read.model, read.groups)
         return cls(read, values[:, np.argsort(order)], row_labels(index), membership)
-
-    def take(self, chosen: Array) -> "MatchedRows":
-        return MatchedRows(
-            self.read, self.in_units[chosen], self.labels[chosen], self.membership[chosen]
-        )
 
     def by_group(self) -> Iterator[tuple[int, Array | slice, Array, ParameterDraws]]:
         """Each group's number, its rows' positions, those rows standardised, and its draws."""
@@ -64,7 +76,7 @@ class MatchedRows:
         read = self.read
         if read.row_offsets is None or read.rows is None:
             return None
-        found = read.tree.observed_data["y"].get_index("row").get_indexer(self.labels)
+        found = pd.Index(read.labels["row"]).get_indexer(self.labels)
         differ = np.abs(self.in_units - read.rows[found]) > SAME_VALUE * read.scale
         if (found < 0).any() or differ.any():
             raise ValueError(
@@ -116,20 +128,6 @@ def factor_scores(
     return read.labelled(scores, "row", "factor", row=matched.labels).rename("scores")
 
 
-def completed_rows(read: Posterior, rows: Any, rng: np.random.Generator) -> xr.DataArray:
-    """The rows (chain, draw, row, indicator), with each missing value drawn given its row."""
-    matched = MatchedRows.of(read, rows, "Imputation")
-    limits.check_draws(read.size * matched.in_units.size, "Lower draws, or impute fewer rows.")
-    filled, is_missing = np.tile(matched.in_units, (read.size, 1, 1)), np.isnan(matched.in_units)
-    incomplete = np.flatnonzero(is_missing.any(axis=1))
-    for _, own, standardized, draws in matched.take(incomplete).by_group():
-        drawn = read.distribution.draw_missing(standardized, draws, rng)
-        i, j = np.nonzero(np.isnan(standardized))
-        in_units = read.distribution.in_units(drawn, read.center, read.scale)
-        filled[:, incomplete[own][i], j] = in_units[:, i, j]
-    return read.labelled(filled, "row", "indicator", row=matched.labels).rename("imputed")
-
-
 def replicates(read: Posterior, rng: np.random.Generator) -> xr.Dataset:
     """A predictive group: for each draw a new table of as many rows, in the same groups."""
     matched = MatchedRows.of(read, None, "A predictive draw")
@@ -140,6 +138,101 @@ def replicates(read: Posterior, rng: np.random.Generator) -> xr.Dataset:
             drawn = read.distribution.simulate(len(standardized), draws.take(some), rng)
             in_units = read.distribution.in_units(drawn, read.center, read.scale)
             rows[some[0] : some[-1] + 1, own] = in_units
-    labels = read.labels | {dim: read.tree.posterior[dim].to_numpy() for dim in DRAWS}
-    variable = (*DRAWS, "row", "indicator"), read.by_chain(rows)
-    return dataset({"y": variable}, row=matched.labels, **labels)
+    return draws_group({"y": read.labelled(rows, "row", "indicator")})
+
+
+def impute(
+    result: Any, rows: Any = None, *, draws: int | None = None, random_seed: Seed = 0
+) -> Any:
+    """Fill in each row's missing cells from its observed ones, which are kept as they are.
+
+    Parameters
+    ----------
+    result : Fit, or DataTree from `sample`
+    rows : DataFrame or array (n, p)
+        Matched by column name. For a model in groups they need its group column, and a row with
+        no group keeps its gaps. For a posterior, they default to the rows that were sampled.
+    draws : int, optional
+        For a posterior: draws per chain, evenly spaced. By default, one for each posterior draw.
+
+    Returns
+    -------
+    DataFrame or DataArray
+        From a fit, a copy of `rows`, other columns included, with conditional means in the gaps.
+        Those vary less than the true values do. A gap stays, with a warning, where solutions that
+        fit equally well disagree on it. From a posterior, completed tables with dims (chain, draw,
+        row, indicator), which carry all the uncertainty: use them for multiple imputation.
+    """
+    if isinstance(result, Fit):
+        if rows is None or draws is not None:
+            raise ValueError(
+                "From a fit, impute takes the rows to fill and no draws: impute(fit, rows). For "
+                "draws, give a posterior from sample."
+            )
+        return _from_fit(result, as_frame(rows))
+    return _from_posterior(Posterior.read(result).thinned(draws), rows, as_rng(random_seed))
+
+
+def _from_posterior(read: Posterior, rows: Any, rng: np.random.Generator) -> xr.DataArray:
+    """The rows (chain, draw, row, indicator), with each missing value drawn given its row."""
+    matched = MatchedRows.of(read, rows, "Imputation")
+    limits.check_draws(read.size * matched.in_units.size, "Lower draws, or impute fewer rows.")
+    filled = np.tile(matched.in_units, (read.size, 1, 1))
+    incomplete = np.flatnonzero(np.isnan(matched.in_units).any(axis=1))
+    parts = (part[incomplete] for part in (matched.in_units, matched.labels, matched.membership))
+    for _, own, standardized, draws in MatchedRows(read, *parts).by_group():
+        drawn = read.distribution.draw_missing(standardized, draws, rng)
+        i, j = np.nonzero(np.isnan(standardized))
+        in_units = read.distribution.in_units(drawn, read.center, read.scale)
+        filled[:, incomplete[own][i], j] = in_units[:, i, j]
+    return read.labelled(filled, "row", "indicator", row=matched.labels).rename("imputed")
+
+
+def _from_fit(fit: Fit, rows: Any) -> pd.DataFrame:
+    fit.family.require(Feature.IMPUTE_FROM_FIT)
+    values, _, membership = standardized_rows(fit, rows, "Imputation")
+    means, shared = np.full(values.shape, np.nan), fit.data.pooled.standardized
+    is_open, open_pairs = np.zeros(values.shape, dtype=bool), _open_covariances(fit)
+    for group in np.intersect1d(fit.shown_groups, membership):
+        # The conditional mean is μ + Λ E(factors | row), for a t row as for a normal one.
+        own, point = membership == group, fit.points.take(group)
+        terms = terms_at(values[own], point)
+        means[own] = point.mean + np.matvec(terms.root, terms.location) @ point.loadings.T
+        if open_pairs is not None:
+            is_open[own] = _open_gaps(~np.isnan(values[own]), open_pairs[group])
+    if is_open.any():
+        names = display.listing(np.compress(is_open.any(axis=0), fit.names))
+        warnings.warn(
+            f"Gaps are left in {names}: solutions that fit equally well disagree on them (see "
+            "identify). Impute from a posterior, whose draws cover all the solutions.",
+            stacklevel=3,
+        )
+    means = np.where(is_open, np.nan, shared.center + shared.scale * means)
+
+    is_frame = isinstance(rows, pd.DataFrame)
+    filled = rows.copy() if is_frame else pd.DataFrame(np.array(rows), columns=list(fit.names))
+    for j, column in enumerate(positions(as_names(filled.columns), fit.names, "rows")):
+        if (gaps := np.isnan(values[:, j])).any():
+            given = filled.iloc[:, column].to_numpy(dtype=float, na_value=np.nan)
+            filled.isetitem(column, np.where(gaps, means[:, j], given))
+    return filled
+
+
+def _open_covariances(fit: Fit) -> Array | None:
+    """True (groups, p, p) where equivalent solutions disagree on Σ; None if they cannot.
+
+    They share the observable moments, so they can differ only in pairs that no row observes.
+    """
+    has_unpaired = any(group.standardized.n_unpaired for group in fit.data.groups.values())
+    if not has_unpaired or not fit.rivals.equivalents.others:
+        return None
+    solutions = [model_point(fit), *fit.rivals.equivalents.others]
+    covariances = [one.matrices.covariance(one.table.correlated) for one in solutions]
+    return np.ptp(covariances, axis=0) > SAME_ESTIMATE
+
+
+def _open_gaps(is_observed: Array, open_pairs: Array) -> Array:
+    """A gap's regression needs its covariances with the observed cells, and those among them."""
+    meets_observed = is_observed @ open_pairs
+    among_observed = (meets_observed & is_observed).any(axis=1, keepdims=True)
+    return ~is_observed & (meets_observed | among_observed)
