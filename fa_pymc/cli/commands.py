@@ -20,7 +20,7 @@ from fa_pymc.data.tolerances import LOWEST_FLOOR
 from fa_pymc.display import count, visible
 from fa_pymc.families.refusals import Feature, check_weights
 from fa_pymc.io.files import Source, read_source
-from fa_pymc.io.options import ReadOptions
+from fa_pymc.io.layout import ReadOptions
 from fa_pymc.report.document import Document
 from fa_pymc.report.fits import comparison_document, fit_document
 from fa_pymc.report.study import Announce, Request, Study
@@ -139,41 +139,37 @@ class ModelOptions:
             raise ValueError("Give one --model here. To weigh several, use fa-pymc compare.")
         if (n_factors is None) == (not self.files):
             raise ValueError("Give either a number of factors, as in -k 3, or --model FILE.")
-        return self._of_count(n_factors) if n_factors is not None else self._of_file(self.files[0])
+        return self._built(self.files[0] if n_factors is None else n_factors)
 
     def several(self, counts: Sequence[int]) -> dict[Any, FactorModel]:
         """The models by number of factors or, if there are files, by a name that is unique."""
         if not (counts or self.files):
             raise ValueError("Give numbers of factors, as in -k 1-5, or --model for each model.")
         if not self.files:
-            return {k: self._of_count(k) for k in counts}
+            return {k: self._built(k) for k in counts}
         names = [path.stem for path in self.files]
         if len(set(names)) < len(names):
             names = list(map(str, self.files))
-        models = {name: self._of_file(path) for name, path in zip(names, self.files)}
-        return models | {count(k, "factor"): self._of_count(k) for k in counts}
+        models = {name: self._built(path) for name, path in zip(names, self.files)}
+        return models | {count(k, "factor"): self._built(k) for k in counts}
 
-    def _of_count(self, n_factors: int) -> FactorModel:
-        if self.group is not None:
+    def _built(self, given: int | Path) -> FactorModel:
+        """The model with this many factors, or with the syntax in this file."""
+        if isinstance(given, int) and self.group is not None:
             raise ValueError("--group needs --model, whose text says what the groups share.")
-        return FactorModel(n_factors, **self._settings)
-
-    def _of_file(self, path: Path) -> FactorModel:
-        text = read_model_text(path)
+        definition = read_model_text(given) if isinstance(given, Path) else given
         try:
-            return FactorModel(text, **self._settings)
+            return FactorModel(
+                definition,
+                unit_variance=self.unit_variance,
+                group=self.group,
+                equal=[kind.strip() for entry in self.equal or () for kind in entry.split(",")],
+                partial=self.partial or (),
+                family=self.family.lower(),
+            )
         except ValueError as error:
-            raise ValueError(f"{visible(path)}: {error}") from None
-
-    @property
-    def _settings(self) -> dict[str, Any]:
-        return {
-            "unit_variance": self.unit_variance,
-            "group": self.group,
-            "equal": [kind.strip() for entry in self.equal or () for kind in entry.split(",")],
-            "partial": self.partial or (),
-            "family": self.family.lower(),
-        }
+            where = f"{visible(given)}: " if isinstance(given, Path) else ""
+            raise ValueError(f"{where}{error}") from None
 
 
 def _file(text: str, *names: str) -> Any:

@@ -18,14 +18,17 @@ from fa_pymc.io.layout import (
     NONE,
     UNCALCULATED,
     Layout,
+    ReadOptions,
+    chosen,
     has_ordered_words,
     is_missing,
     is_number,
+    locate,
     plain_number,
+    split_lists,
     tidy,
     to_numbers,
 )
-from fa_pymc.io.options import ReadOptions, chosen, locate, split_lists
 from fa_pymc.io.survey import (
     BLANK,
     DATES,

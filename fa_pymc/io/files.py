@@ -26,9 +26,8 @@ from fa_pymc.data.row_sources import Chunk, StreamedRows
 from fa_pymc.display import listing, visible
 from fa_pymc.io.columns import ColumnReader, Rows
 from fa_pymc.io.formats import open_file
-from fa_pymc.io.layout import Layout, OpenFile
+from fa_pymc.io.layout import Layout, OpenFile, ReadOptions, columns_option, locate
 from fa_pymc.io.matrices import read_matrix
-from fa_pymc.io.options import ReadOptions, columns_option, locate
 from fa_pymc.io.survey import find_background
 
 type Chooser = Callable[[list[str]], Sequence[str]]

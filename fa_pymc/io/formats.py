@@ -26,11 +26,12 @@ from fa_pymc.io.layout import (
     UNCALCULATED,
     Layout,
     OpenFile,
+    ReadOptions,
     find_layout,
     is_number,
+    label_positions,
     tidy,
 )
-from fa_pymc.io.options import ReadOptions, label_positions
 from fa_pymc.io.survey import DATE_OUT_OF_RANGE, DATES, LISTS, ROW_NUMBERS
 
 UNREADABLE = (".xls", ".xlsb", ".ods", ".rds", ".rdata", ".sas7bdat", ".xpt", ".por", ".gz", ".zip")

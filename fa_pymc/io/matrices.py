@@ -17,8 +17,7 @@ from fa_pymc.data.arrays import Array
 from fa_pymc.data.moments import Moments, has_unit_diagonal, is_mirrored
 from fa_pymc.display import count, visible
 from fa_pymc.io.columns import MissingCodes
-from fa_pymc.io.layout import Layout, to_numbers
-from fa_pymc.io.options import ReadOptions, chosen
+from fa_pymc.io.layout import Layout, ReadOptions, chosen, to_numbers
 
 MEANS, DEVIATIONS = "means", "standard deviations"
 _ROW_LABELS = {

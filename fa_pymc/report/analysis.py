@@ -18,13 +18,12 @@ from fa_pymc.model.sampler.nuts import NUTS
 from fa_pymc.plots.identification import ridge_candidates
 from fa_pymc.report.cross_checks import CrossChecks
 from fa_pymc.report.document import Document, Figure, Finding, Gravity, Section
-from fa_pymc.report.findings import FIT, IDENTIFICATION
 from fa_pymc.report.fits import (
     SAMPLING_PACKAGES,
     fit_document,
     reproduction,
 )
-from fa_pymc.report.study import Announce, Request, Study
+from fa_pymc.report.study import FIT, IDENTIFICATION, Announce, Request, Study
 from fa_pymc.sampling.density import gradient_cost
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.priors import Priors
@@ -154,10 +153,17 @@ class PosteriorReport:
 
     def estimates(self, draws: Array | slice) -> dict[str, pd.DataFrame]:
         """The mean, lower and upper ends of the standardised loadings and uniquenesses."""
-        read, labels = self.read, self._labels
+        read = self.read
         loadings = read.by_group("loadings", *MATRIX) / np.sqrt(_variances(read))[..., None]
         values = np.concatenate([loadings, _unique_shares(read)[..., None]], axis=-1)
-        return _summaries(values[draws], labels, labels.names, (*labels.factors, "uniqueness"))
+        return self._summaries(values[draws], read.names, (*read.model.factors, "uniqueness"))
+
+    def _summaries(self, draws: Array, rows: Any, columns: Any) -> dict[str, pd.DataFrame]:
+        """The means and the intervals' ends of draws (s, groups, rows, columns)."""
+        labels = Labels(self.read.names, self.read.model.factors, self.read.groups)
+        lower, upper = np.quantile(draws, TAILS, axis=0)
+        parts = {"mean": draws.mean(axis=0), "lower": lower, "upper": upper}
+        return {name: labels.frame(part, rows, columns) for name, part in parts.items()}
 
     @cached_property
     def mixing(self) -> Diagnostics:
@@ -226,9 +232,8 @@ class PosteriorReport:
     def _tables(self, draws: Array | slice) -> list[Table]:
         tables = [_with_intervals("Standardised loadings and uniquenesses", self.estimates(draws))]
         if "factor_correlation" in self.posterior.posterior and self.read.model.n_factors > 1:
-            labels = self._labels
             values = self.read.by_group("factor_correlation", "factor", "factor_bis")[draws]
-            correlations = _summaries(values, labels, labels.factors, labels.factors)
+            correlations = self._summaries(values, self.read.model.factors, self.read.model.factors)
             tables.append(_with_intervals("Factor correlations", correlations))
         return tables
 
@@ -240,10 +245,6 @@ class PosteriorReport:
         orbit = Figure(caption, lambda plots: plots.orbit(self.short_run))
         figures = [] if self.short_run is None else [orbit]
         return Section("Checks of the computation", parts, figures)
-
-    @property
-    def _labels(self) -> Labels:
-        return Labels(self.read.names, self.read.model.factors, self.read.groups)
 
     @property
     def _about_rotations(self) -> list[str]:
@@ -329,13 +330,6 @@ def _diagnose(read: Posterior, draws: Array) -> dict[str, float]:
         "largest R-hat": az.rhat(values, **axes).max() if read.shape[0] > 1 else np.nan,
         "least ESS": int(np.nan_to_num(az.ess(values, **axes).min())),
     }
-
-
-def _summaries(draws: Array, labels: Labels, rows: Any, columns: Any) -> dict[str, pd.DataFrame]:
-    """The means and the intervals' ends of draws (s, groups, rows, columns)."""
-    lower, upper = np.quantile(draws, TAILS, axis=0)
-    parts = {"mean": draws.mean(axis=0), "lower": lower, "upper": upper}
-    return {name: labels.frame(part, rows, columns) for name, part in parts.items()}
 
 
 def _with_intervals(caption: str, summaries: dict[str, pd.DataFrame]) -> Table:

@@ -121,10 +121,6 @@ class Document:
     facts: dict[str, Any]
     ok: bool = True
 
-    @property
-    def filled_sections(self) -> list[Section]:
-        return [section for section in self.sections if section.parts or section.figures]
-
 
 def plain(value: Any) -> Any:
     """`value` in JSON's types. Tables are keyed by any group and then by row; NaN is null."""

@@ -13,9 +13,17 @@ import pandas as pd
 from fa_pymc import display
 from fa_pymc.display import Part, Table, Verbatim, count, listing
 from fa_pymc.identification.equivalents import Status
-from fa_pymc.report import findings
 from fa_pymc.report.document import Document, Figure, Finding, Gravity, Section, Verdict
-from fa_pymc.report.study import MOST_VARIABLES, Request, Study
+from fa_pymc.report.study import (
+    ANALYSED,
+    MOST_VARIABLES,
+    Request,
+    Study,
+    data_analysed,
+    dependence,
+    judgements,
+    verdict_on,
+)
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.syntax import describe
 from fa_pymc.workflow.fitting import printing, tables
@@ -74,7 +82,7 @@ def fit_document(
     study: Study, more: Sequence[Finding] = (), checks: Sequence[Finding] = ()
 ) -> Document:
     """The report on one fit, whose verdict has any `more` findings and `checks` too."""
-    fit, verdict = study.fit, findings.verdict(study, more, checks)
+    fit, verdict = study.fit, verdict_on(study, more, checks)
     factors = count(fit.n_factors, "factor")
     title = f"Factor analysis of {study.request.name}: {factors}, {printing.orientation(fit)}"
     correlations = [tables.factor_correlations(fit, study.errors)] if fit.is_oblique else []
@@ -343,8 +351,8 @@ def _verdict(study: Study, table: pd.DataFrame, recommended: object) -> Verdict:
     compared = f"Compared {listing(table.sort_index().index)} factors."
     if table.index.name == "model":
         compared = f"Compared {count(len(table), 'model')}: {listing(table.index)}."
-    analysed = Finding(findings.ANALYSED, f"{findings.data_analysed(study)} {compared}")
-    if dependent := findings.dependence(study):
+    analysed = Finding(ANALYSED, f"{data_analysed(study)} {compared}")
+    if dependent := dependence(study):
         none = Finding("Choice", "Every criterion assumes independent rows: none is recommended.")
         return Verdict.of([*dependent, analysed, none], [], none)
 
@@ -363,7 +371,7 @@ def _verdict(study: Study, table: pd.DataFrame, recommended: object) -> Verdict:
     headline = f"Recommended: {name}."
     advice = f"Run fa-pymc fit or analyze with {option}, and see whether its factors make sense."
     judged = []
-    for finding in findings.judgements(study):
+    for finding in judgements(study):
         # A lone fit's advice on misfit is to compare, which has just been done.
         is_misfit = finding.gravity in (Gravity.POOR_FIT, Gravity.ROUGH_FIT)
         following = advice if is_misfit and study.fit.model.is_exploratory else finding.advice

@@ -1,18 +1,25 @@
-"""Everything that a report says about one fit, each part computed once and without PyMC."""
+"""What a report says about one fit, each part computed once and without PyMC, and its verdict."""
 
+import shlex
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import numpy as np
 import pandas as pd
+from scipy.special import chdtrc
 
 from fa_pymc.data.autocorrelation import Autocorrelation, dependent_rows
 from fa_pymc.data.groups import GroupedMoments
-from fa_pymc.display import Table
+from fa_pymc.display import Table, count, listing, p_value
+from fa_pymc.identification.equivalents import Status
+from fa_pymc.inference.indices import ACCEPTABLE, GOOD, REJECTED
 from fa_pymc.io.files import Source
+from fa_pymc.report.document import Finding, Gravity, Verdict
 from fa_pymc.spec.model import FactorModel
-from fa_pymc.workflow.fitting import tables
+from fa_pymc.spec.syntax import describe
+from fa_pymc.workflow.fitting import printing, rivals, tables
 from fa_pymc.workflow.fitting.fit import fit
 from fa_pymc.workflow.fitting.reliability import reliability
 from fa_pymc.workflow.fitting.result import Fit
@@ -28,6 +35,9 @@ type Announce = Callable[[str], None]  # names the step that a command has reach
 # Past these sizes a part would take far longer than the fit, so the report says how to get it.
 MOST_VARIABLES = 200
 MOST_PARAMETERS = 1500
+ANALYSED, FIT, IDENTIFICATION, GROUPS = "Analysed", "Fit", "Identification", "Groups"
+AMBIGUOUS = "The result is ambiguous: different solutions fit these data equally well."
+IF_AMBIGUOUS = "Rely only on what the solutions share, or collect data that tell them apart."
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,3 +141,233 @@ class Study:
             return None
         found = self.fit.modification_indices()
         return found if len(found) else None
+
+
+# What a study found, in words for a reader who did not run it
+
+
+def verdict_on(study: Study, more: Sequence[Finding], checks: Sequence[Finding]) -> Verdict:
+    """What was analysed and how, whether the model fits, and whether it is identified."""
+    errors = "It has too many parameters for standard errors here."
+    if study.errors is not None:
+        errors = f"Standard errors are from {study.errors.method}."
+    analysed = Finding(ANALYSED, f"{data_analysed(study)} {printing.method(study.fit)}. {errors}")
+    advice = "Report the standardised loadings with their intervals, the fit and the reliability."
+    if study.fit.model.is_exploratory and study.fit.n_factors:
+        advice = (
+            "Name each factor from its marked loadings, and then confirm that structure on new "
+            "rows with --model."
+        )
+    if_well = Finding("", "", headline="The model fits well, and it is identified.", advice=advice)
+    found = [*dependence(study), analysed, *judgements(study), *more]
+    return Verdict.of(found, [*checks], if_well)
+
+
+def judgements(study: Study) -> list[Finding]:
+    return [*_solution(study), _fit(study), *_identification(study), *_groups(study)]
+
+
+def dependence(study: Study) -> list[Finding]:
+    if study.dependence is None:
+        return []
+    headline = "The rows are not independent, so none of these results can be relied on."
+    advice = "Run this again on the changes from row to row, or on one row per case."
+    return [Finding("Rows", study.dependence, Gravity.DEPENDENT_ROWS, headline, advice)]
+
+
+def data_analysed(study: Study) -> str:
+    fit = study.fit
+    sentences = [f"{fit.describe_data()}."]
+    if fit.model.group is not None:
+        sentences.append(f"The groups are the values of {fit.model.group}.")
+    return " ".join([*sentences, fit.describe_variables()])
+
+
+def _solution(study: Study) -> list[Finding]:
+    fit, found = study.fit, []
+    has_spare = fit.model.is_exploratory and fit.n_factors > 1
+    fewer = "Try fewer factors" if has_spare else "Try a simpler model"
+    if not fit.converged:
+        text = "NOT CONVERGED: the search stopped before it reached the best fit."
+        headline = "The fit did not converge, so these numbers are not estimates."
+        advice = f"{fewer}, or a higher --min-uniqueness."
+        found.append(Finding("Convergence", text, Gravity.FAILED_CHECK, headline, advice))
+    if names := listing(fit.heywood):
+        text = f"It leaves no variance of its own to {names} (a Heywood case)."
+        headline = f"The solution is improper: it leaves no variance of its own to {names}."
+        advice = f"{fewer}, and check {names} for a near-duplicate or a factor with few variables."
+        found.append(
+            Finding(FIT, f"The solution is improper. {text}", Gravity.IMPROPER, headline, advice)
+        )
+    for names in map(listing, fit.singular):
+        text = f"The solution is on a boundary: {names} are perfectly related."
+        headline = f"The solution is improper: the data do not tell {names} apart."
+        found.append(Finding(FIT, text, Gravity.IMPROPER, headline, f"Merge {names}, or drop one."))
+    return found
+
+
+def _fit(study: Study) -> Finding:
+    indices = study.fit.indices
+    if not indices.tests:
+        text = f"It cannot be tested: {indices.unavailable}."
+        return Finding(FIT, text, Gravity.UNTESTED, "The model's fit cannot be tested.")
+
+    test = indices.tests[0]
+    is_rejected = test.p_value < REJECTED
+    figures = f"RMSEA {test.rmsea:.3f}, CFI {test.cfi:.3f}, SRMR {indices.srmr:.3f}"
+    exact = (
+        f"The chi-square test {'rejects' if is_rejected else 'does not reject'} an exact fit "
+        f"({test.name}: {test.chi_square:.1f} on {indices.df} df, {p_value(test.p_value)})."
+    )
+    if GOOD.are_met_by(indices):
+        return Finding(FIT, f"It fits well, by the usual limits: {figures}. {exact}")
+    if not is_rejected:
+        text = f"Its fit is uncertain: {figures}, where a good fit has {GOOD}. {exact}"
+        headline = "These data are too few or too weakly related to say whether the model fits."
+        return Finding(FIT, text, Gravity.UNTESTED, headline, "Collect more rows.")
+    if ACCEPTABLE.are_met_by(indices):
+        text = f"It fits approximately: {figures}, where a good fit has {GOOD}. {exact}"
+        headline = "The model is identified, and fits only approximately."
+        return Finding(FIT, text, Gravity.ROUGH_FIT, headline, _to_fit_better(study))
+    text = f"It fits poorly: {figures}, where an acceptable fit has {ACCEPTABLE}. {exact}"
+    headline = "The model does not fit these data well."
+    return Finding(FIT, text, Gravity.POOR_FIT, headline, _to_fit_better(study))
+
+
+def _has_significant_modification(study: Study) -> bool:
+    """Whether the largest index is significant, given their number and the test's scaling."""
+    if study.modifications is None:
+        return False
+    scaling = np.fmax(study.fit.indices.scaling_factor, 1.0)  # NaN without the observations
+    largest = study.modifications["mi"].iloc[0] / scaling
+    return bool(chdtrc(1, largest) * len(study.modifications) < REJECTED)
+
+
+def _holds_equal_what_differs(study: Study) -> bool:
+    """Whether the fit is as restricted as a step of invariance that fails."""
+    ladder = study.ladder
+    if ladder is None or ladder.verdict.failing in (None, "configural"):
+        return False
+    return bool(study.fit.df >= ladder.table["df"][ladder.verdict.failing])
+
+
+def _to_fit_better(study: Study) -> str:
+    if _holds_equal_what_differs(study):
+        return ""  # the advice on the groups mends that, where an addition would only hide it
+    if _has_significant_modification(study):
+        assert study.modifications is not None
+        best = study.modifications.iloc[0]
+        term = describe(best["lhs"], best["op"], best["rhs"])
+        where = f" in group {best['group']}" if "group" in best else ""
+        return (
+            f"The addition that would help most is {term}{where} (chi-square would fall by about "
+            f"{best['mi']:.0f}); make it only if it makes sense in theory."
+        )
+    k = study.fit.n_factors
+    advice = f"Compare numbers of factors with fa-pymc compare -k {max(k - 1, 0)}-{k + 2}."
+    if not study.fit.model.is_exploratory:
+        advice = "Reconsider which variables belong to which factor."
+    if study.residuals is None:
+        return advice
+    pair = listing(study.residuals.frame.index[0][-2:])
+    return f"{advice} The correlation that is missed by most is between {pair}."
+
+
+def _identification(study: Study) -> list[Finding]:
+    found = study.identification
+    if found is None:
+        text = f"Not examined, with over {MOST_VARIABLES} variables."
+        headline = "The model is too large for its identification to be examined here."
+        advice = "Run fa-pymc analyze, which examines it."
+        return [Finding(IDENTIFICATION, text, Gravity.UNEXAMINED, headline, advice)]
+    return [_status(found), *_ties(study, found), *_support(found)]
+
+
+def _ties(study: Study, found: Identification) -> list[Finding]:
+    """A model that is identified can still have several best fits to one sample."""
+    points = study.fit.rivals.points
+    if not points or found.status not in (Status.GLOBAL, Status.LOCAL):
+        return []
+    text = (
+        f"In this sample, though, {len(points)} different solutions fit equally well. "
+        + rivals.describe_difference(*points[:2])
+    )
+    return [Finding(IDENTIFICATION, text, Gravity.UNIDENTIFIED, AMBIGUOUS, IF_AMBIGUOUS)]
+
+
+def _status(found: Identification) -> Finding:
+    apart = "rotation" if found.n_rotational else "the factors' signs"
+    if found.status == Status.GLOBAL:
+        text = f"It is identified: no other solution is equivalent, apart from {apart}."
+        if found.unsupported:
+            text = "It is identified only if every factor is real."
+        return Finding(IDENTIFICATION, text)
+    if found.status == Status.LOCAL:
+        distant = "distant ones were not searched"
+        if found.equivalents.n_starts:
+            distant = "a search found no distant one"
+        text = f"It is identified locally: no nearby solution is equivalent, and {distant}."
+        return Finding(IDENTIFICATION, text)
+    if found.status == Status.AMBIGUOUS:
+        text = (
+            f"It is ambiguous: {len(found.points)} different solutions fit equally well, and more "
+            f"rows like these would not help. {rivals.describe_difference(*found.points[:2])}"
+        )
+        return Finding(IDENTIFICATION, text, Gravity.UNIDENTIFIED, AMBIGUOUS, IF_AMBIGUOUS)
+
+    text = "It is not identified: endlessly many solutions fit equally well."
+    if variables := listing(found.unidentified):
+        text += f" They differ in how much of {variables} the factors explain."
+    elif terms := listing(found.open_parameters, 6):
+        text += f" They differ in {terms}."
+    advice = "Use fewer factors, or add variables: each factor needs at least three of its own."
+    if any(direction.lacks_pairs for direction in found.of_kind("structural")):
+        advice = "Link the forms: observe more of the variables together."
+    if found.has_pattern and found.closing_constraints:
+        advice = f"Add indicators, or fix the value of {listing(found.closing_constraints[0])}."
+    headline = "The model is not identified: other estimates fit these data just as well."
+    return Finding(IDENTIFICATION, text, Gravity.UNIDENTIFIED, headline, advice)
+
+
+def _support(found: Identification) -> list[Finding]:
+    shown, troubles = f"{found.n_supported} of the {count(found.n_factors, 'factor')}", []
+    if names := listing(found.unsupported):
+        text = f"The data do not show {names}: what that adds to the fit could be chance."
+        headline = f"The data show only {shown}: they do not show {names}."
+        gravity = Gravity.WEAK
+        advice = f"Do not interpret {names} without more observations or better indicators."
+        if found.surplus:
+            gravity = Gravity.SURPLUS_FACTOR
+            advice = f"Drop {listing(found.surplus)} from the model, or find better indicators."
+        troubles.append(Finding(IDENTIFICATION, text, gravity, headline, advice))
+    elif found.overfactored:
+        text = f"Overfactored: the data support only {shown}."
+        headline = f"The model has too many factors: the data support {found.n_supported}."
+        advice = f"Run this again with -k {found.n_supported}."
+        if found.has_pattern:
+            advice = "Merge or drop the weakest factor."
+        troubles.append(Finding(IDENTIFICATION, text, Gravity.SURPLUS_FACTOR, headline, advice))
+    elif found.too_few_rows:
+        text = f"These rows show {shown}, and are too few to confirm or rule out the rest."
+        headline = "There are too few rows to establish every factor."
+        troubles.append(Finding(IDENTIFICATION, text, Gravity.WEAK, headline, "Collect more rows."))
+    if names := listing(found.weak):
+        text = f"These data say almost nothing on how much of {names} the factors explain."
+        headline = f"The estimates for {names} are barely determined by these data."
+        advice = f"Do not interpret the loadings of {names} without more rows or variables."
+        troubles.append(Finding(IDENTIFICATION, text, Gravity.WEAK, headline, advice))
+    return troubles
+
+
+def _groups(study: Study) -> list[Finding]:
+    if study.ladder is None:
+        return []
+    verdict = study.ladder.verdict
+    text = " ".join([*verdict.sentences, *printing.label_notes(study.fit)])
+    if verdict.failing == "strict" and "residuals" not in study.fit.model.equal:
+        return [Finding(GROUPS, text)]  # no comparison of the factors needs that step
+    if not verdict.headline:
+        return [Finding(GROUPS, text)]
+    gravity = Gravity.UNTESTED if verdict.failing is None else Gravity.NOT_INVARIANT
+    advice = verdict.advice(lambda term: f"--partial {shlex.quote(term)}")
+    return [Finding(GROUPS, text, gravity, verdict.headline, advice)]

@@ -185,19 +185,16 @@ def _summarized(data: Any, model: FactorModel, weights: Any) -> Moments:
     if isinstance(data, Moments):
         if weights is not None:
             raise ValueError("weights belong to rows, and Moments have none: give the rows.")
-        return _model_moments(data, model)
-    table = data if weights is None else without_column(data, weights)
-    if hasattr(table, "columns"):
-        table = _model_columns(table, model)
-    moments = Moments.from_data(table)
-    if hasattr(data, "to_delayed"):
-        moments = with_rows(moments, data, weights)
+        moments = data
     else:
-        moments = with_rows(moments, table, separate_weights(data, weights)[1])
-    return _model_moments(moments, model)
-
-
-def _model_moments(moments: Moments, model: FactorModel) -> Moments:
+        table = data if weights is None else without_column(data, weights)
+        if hasattr(table, "columns"):
+            table = _model_columns(table, model)
+        moments = Moments.from_data(table)
+        if hasattr(data, "to_delayed"):
+            moments = with_rows(moments, data, weights)
+        else:
+            moments = with_rows(moments, table, separate_weights(data, weights)[1])
     columns = pd.Index(moments.names).get_indexer(pd.Index(model.variables(moments.names)))
     return as_moments(select_variables(moments, columns))
 

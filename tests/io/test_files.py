@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose
 
 import fa_pymc as fa
 from fa_pymc.io import files, formats
-from fa_pymc.io.options import ReadOptions
+from fa_pymc.io.layout import ReadOptions
 from tests.helpers import HS
 
 CLEAN = (HS.iloc[:40, :4] - 3).round(3).rename(columns={"x1": "âge ü"})

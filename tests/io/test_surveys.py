@@ -12,7 +12,7 @@ import fa_pymc as fa
 from fa_pymc.data import limits
 from fa_pymc.io import files
 from fa_pymc.io.files import read_source
-from fa_pymc.io.options import ReadOptions
+from fa_pymc.io.layout import ReadOptions
 from tests.helpers import BFI, HS
 
 ITEMS = BFI.iloc[:150, :8].astype(float)

@@ -15,8 +15,7 @@ from fa_pymc.io.files import Source
 from fa_pymc.report.analysis import PosteriorReport
 from fa_pymc.report.cross_checks import CrossChecks
 from fa_pymc.report.document import Finding, Gravity, Verdict
-from fa_pymc.report.findings import judgements
-from fa_pymc.report.study import Request, Study
+from fa_pymc.report.study import Request, Study, judgements
 from tests.helpers import HS, QUIET, standard
 from tests.workflow.selection.test_invariance import LABELLED, ONE, only
 from tests.workflow.selection.test_invariance import simulated as in_groups

@@ -16,7 +16,7 @@ import fa_pymc as fa
 from fa_pymc.families.normal import row_sums
 from fa_pymc.inference.indices import scaled_difference
 from fa_pymc.io.files import read_source
-from fa_pymc.io.options import ReadOptions
+from fa_pymc.io.layout import ReadOptions
 from tests.helpers import HS, dense_rows, numeric_jacobian, random_parameters, with_gaps
 
 REFERENCE = Path(__file__).parents[2] / "reference"
