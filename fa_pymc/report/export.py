@@ -54,7 +54,7 @@ def _scores(study: Study) -> Table:
 
 
 def _sheets(study: Study) -> dict[str, Table]:
-    fit, errors = study.fit, study.errors
+    fit, errors, ladder = study.fit, study.errors, study.ladder
     indices = {"log_likelihood": fit.log_likelihood} | asdict(fit.indices)
     numbers = {name: value for name, value in indices.items() if not isinstance(value, str)}
     statistics = pd.Series(numbers, name="value").dropna().to_frame()
@@ -68,7 +68,7 @@ def _sheets(study: Study) -> dict[str, Table]:
         "variance explained": _by(tables.variance_explained(fit), "factor"),
         "parameters": tables.parameters(fit) if study.has_parameter_table else None,
         "thresholds": _by(tables.thresholds(fit), "variable") if fit.ordinal else None,
-        "invariance": study.ladder and Table("Invariance, step by step", study.ladder.table),
+        "invariance": None if ladder is None else Table("Invariance, step by step", ladder.table),
     }
     return {name: table for name, table in sheets.items() if table is not None}
 
