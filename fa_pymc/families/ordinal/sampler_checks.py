@@ -70,7 +70,7 @@ def check_gibbs_densities(
 
         cells = tables.cell_values(table, Draws(loadings, np.eye(k), np.ones(p), np.zeros(p), cuts))
         by_kind = _log_priors(problem, cells)
-        of_loadings = by_kind.get("loadings", 0) + by_kind.get("cross_loadings", 0)
+        of_loadings = float(by_kind.get("loadings", 0) + by_kind.get("cross_loadings", 0))
         gap = structure.log_prior_of(loadings) - of_loadings
         prior_errors.append(abs(gap) / (1 + abs(of_loadings)))
     return Errors(
