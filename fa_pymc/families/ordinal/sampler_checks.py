@@ -66,12 +66,12 @@ def check_gibbs_densities(
         free = structure.free & rows.is_ordinal[:, None]
         found = item_likelihood(rows.answers_by_item, factors, loadings, cuts, free)[0].sum()
         expected = _log_likelihood(answers, factors @ loadings.T, np.ones(p), cuts)
-        likelihood_errors.append(abs(found / expected - 1))
+        likelihood_errors.append(float(abs(found / expected - 1)))
 
         cells = tables.cell_values(table, Draws(loadings, np.eye(k), np.ones(p), np.zeros(p), cuts))
         by_kind = _log_priors(problem, cells)
         of_loadings = float(by_kind.get("loadings", 0) + by_kind.get("cross_loadings", 0))
-        gap = structure.log_prior_of(loadings) - of_loadings
+        gap = float(structure.log_prior_of(loadings)) - of_loadings
         prior_errors.append(abs(gap) / (1 + abs(of_loadings)))
     return Errors(
         values={"the sampler": worst(likelihood_errors), "the sampler's prior": worst(prior_errors)}
