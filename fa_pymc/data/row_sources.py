@@ -89,7 +89,7 @@ class DaskRows:
         return DaskRows(tuple(map(dask.delayed(change), self.pieces)))
 
     def reduce[T](self, function: Callable[[Chunk], T], combine: Callable[[T, T], T]) -> T:
-        """Neighbours are combined in pairs, so that few results are in memory at a time."""
+        """FiniteDifferences are combined in pairs, so that few results are in memory at a time."""
         import dask
 
         parts, of_pair = list(self.then(function).pieces), dask.delayed(combine)

@@ -5,6 +5,7 @@ of the parameter table, its starting values, and what its errors and tests take 
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from functools import partial
 from typing import Any, ClassVar
 
@@ -42,6 +43,9 @@ from fa_pymc.spec.scales import Scaling
 from fa_pymc.spec.syntax import Term, mistake
 from fa_pymc.spec.table import Cells, ParameterTable, is_nested_in_family_cells
 from fa_pymc.spec.terms import with_family_cells
+
+# Given the covariances of some items' latent responses and the items' numbers, those of answers.
+type AnswerCovariances = Callable[[Array, Array], Array]
 
 
 class Family[O: Objective](ABC):
@@ -360,6 +364,14 @@ class Family[O: Objective](ABC):
 
     def cuts(self, estimate: Estimate[O]) -> Array | None:
         """The fitted thresholds of any ordinal variables, laid out as `Margins.cuts`."""
+        return None
+
+    def answer_covariances(self, cuts: Array) -> AnswerCovariances | None:
+        """How answers covary, given `cuts` for responses of variance 1; None if none is cut."""
+        return None
+
+    def sample_answer_covariance(self, estimate: Estimate[O], group: int) -> Array | None:
+        """The covariance of a group's answers as they are scored; None if none is cut."""
         return None
 
     @abstractmethod

@@ -16,6 +16,7 @@ import pymc as pm
 
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.groups import GroupedMoments
+from fa_pymc.data.tolerances import LEAST_VARIANCE
 from fa_pymc.families.choose import family_of
 from fa_pymc.families.reference import (
     N_POINTS,
@@ -33,7 +34,6 @@ from fa_pymc.model.engine import Graph
 from fa_pymc.optimize.problem import Problem
 from fa_pymc.optimize.search import Search
 from fa_pymc.optimize.solve import starts
-from fa_pymc.sampling.table_coordinates import LEAST_VARIANCE
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.syntax import COVARIANCE
 from fa_pymc.spec.tabulated import bounded

@@ -19,7 +19,7 @@ from fa_pymc.identification.equivalents import (
 )
 from fa_pymc.identification.model_point import Forms, ModelPoint
 from fa_pymc.optimize.boundary import Boundary
-from fa_pymc.optimize.solve import made_proper
+from fa_pymc.optimize.solve import with_positive_definite_blocks
 from fa_pymc.spec.scales import Scaling
 from fa_pymc.spec.syntax import COVARIANCE, LOADING
 from fa_pymc.spec.table import ParameterTable
@@ -61,7 +61,7 @@ def _generic_points(
     blocks_only = replace(boundary, floor=0.0)
     for share in REVERSED_SHARES:
         theta = np.maximum(generic_theta(scaling.working, rng, share), boundary.lower)
-        values = scaling.stated_values(made_proper(blocks_only, theta))
+        values = scaling.stated_values(with_positive_definite_blocks(blocks_only, theta))
         yield ModelPoint.of(stated, values, forms, is_pattern)
 
 

@@ -15,7 +15,7 @@ from fa_pymc.exploratory.quasi_newton import starting_point
 from fa_pymc.optimize import quasi_newton
 from fa_pymc.optimize import solve as constrained
 from fa_pymc.optimize.problem import Problem, Solution
-from fa_pymc.optimize.solve import made_proper
+from fa_pymc.optimize.solve import with_positive_definite_blocks
 from fa_pymc.rotation.orientation import procrustes
 from fa_pymc.spec.matrices import Reduction
 from fa_pymc.spec.point import Point
@@ -140,7 +140,7 @@ class Path:
         problem, starts = replace(self.problem, scaling=scaling, can_rotate=False), []
         with suppress(ValueError):  # raised if the fixed values leave no proper solution
             theta = problem.boundary.clip(scaling.theta_of(near))
-            starts.append(made_proper(problem.boundary, theta))
+            starts.append(with_positive_definite_blocks(problem.boundary, theta))
         with suppress(ValueError):
             starts.append(self._fresh_start(problem, near))
         if not starts:

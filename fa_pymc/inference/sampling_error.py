@@ -83,7 +83,7 @@ def tangent_basis(normals: Array) -> Array:
 
 
 @dataclass(frozen=True, eq=False)
-class Neighbours:
+class FiniteDifferences:
     """The reported values (m, cells) one small step `ahead` and `behind` along each direction.
 
     `rivals` (solutions, cells) has the values of all that fit equally well, if several do.
@@ -97,7 +97,7 @@ class Neighbours:
     @classmethod
     def of(
         cls, values_at: Callable[[Array], Array], theta: Array, error: SamplingError
-    ) -> "Neighbours":
+    ) -> "FiniteDifferences":
         steps = DIFFERENCE_STEP * error.directions
         return cls(values_at(theta + steps), values_at(theta - steps), error.spreads)
 
@@ -176,13 +176,13 @@ class _Rotated:
         return points, complete(points.unit_variance().loadings, axes, self.rotation)
 
 
-def rotated_neighbours(
+def rotated_differences(
     point: Point,
     rotation: Rotation | None,
     matrix: Array,
     error: SamplingError,
     values_at: Callable[[Point, Array], Array],
-) -> Neighbours:
+) -> FiniteDifferences:
     """`matrix` is the rotation's M at `point`, and `values_at` reports batches of both."""
     rotated = _Rotated(point, rotation, _axes(point, rotation, matrix))
     n_angles, (n_directions, size) = len(rotated.angles[0]), error.directions.shape
@@ -197,7 +197,7 @@ def rotated_neighbours(
     changes = np.vstack([error.directions, np.zeros((n_undecided, size))])
     angles = np.vstack([following, left[:, ~decided].T])
     ahead, behind = _either_way(lambda *move: values_at(*rotated.solutions(*move)), changes, angles)
-    return Neighbours(ahead, behind, np.append(error.spreads, np.full(n_undecided, np.inf)))
+    return FiniteDifferences(ahead, behind, np.append(error.spreads, np.full(n_undecided, np.inf)))
 
 
 def _axes(point: Point, rotation: Rotation | None, matrix: Array) -> Array:

@@ -229,7 +229,7 @@ def _start_near(problem: Problem, composites: Composites, rng: np.random.Generat
     np.add.at(explained, (group, row), np.where(op == LOADING, values**2, 0))
     unique = np.maximum(1 - explained, LEAST_UNIQUE_SHARE)
     values = np.where(table.cells.is_variance, unique[group, row], values)
-    theta = made_proper(boundary, _theta_near(boundary, values, rng))
+    theta = with_positive_definite_blocks(boundary, _theta_near(boundary, values, rng))
     return problem.completed(_with_best_means(table, theta, problem.stacks)[: problem.n_structural])
 
 
@@ -258,7 +258,7 @@ def rotated_theta(problem: Problem, exploratory: Point) -> Array:
     values[is_unique] = exploratory.uniquenesses[row[is_unique]]
     theta = _theta_near(boundary, values, None)
     if not boundary.contains(theta):
-        theta = made_proper(boundary, theta)
+        theta = with_positive_definite_blocks(boundary, theta)
     return problem.completed(_with_best_means(table, theta, problem.stacks)[: problem.n_structural])
 
 
@@ -311,7 +311,7 @@ def _factor_scales(table: ParameterTable, values: Array, rng: np.random.Generato
     return scales
 
 
-def made_proper(boundary: Boundary, theta: Array) -> Array:
+def with_positive_definite_blocks(boundary: Boundary, theta: Array) -> Array:
     """θ with its covariance blocks lifted away from singular, as far as the fixed values let."""
 
     def shortfall(theta: Array, margin: float) -> tuple[float, Array]:

@@ -12,11 +12,11 @@ from scipy.special import ndtri
 from fa_pymc.data.arrays import Array
 from fa_pymc.display import count
 from fa_pymc.plots.canvas import BLUE, COLORS, GREY, MARKERS, ORANGE, literal, literals, panels
-from fa_pymc.workflow.bayes.layout import MATRIX
-from fa_pymc.workflow.bayes.posterior import Posterior
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.inputs import as_probability
 from fa_pymc.workflow.labels import Labels
+from fa_pymc.workflow.posterior.layout import MATRIX
+from fa_pymc.workflow.posterior.reader import Posterior
 from fa_pymc.workflow.selection.parallel_analysis import ParallelAnalysis
 
 MOST_NUMBERED = 60, 15  # variables and factors up to which a heat map's cells show their values

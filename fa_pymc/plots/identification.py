@@ -32,14 +32,14 @@ from fa_pymc.plots.canvas import (
     panels,
 )
 from fa_pymc.spec.matrices import Matrices
-from fa_pymc.workflow.bayes.layout import MATRIX
-from fa_pymc.workflow.bayes.posterior import Posterior
 from fa_pymc.workflow.bayes.surface import surface_around
 from fa_pymc.workflow.bayes.tree import AS_SAMPLED
 from fa_pymc.workflow.identification.identify import identify
 from fa_pymc.workflow.identification.profiles import Profile
 from fa_pymc.workflow.identification.result import Identification
 from fa_pymc.workflow.inputs import position_of
+from fa_pymc.workflow.posterior.layout import MATRIX
+from fa_pymc.workflow.posterior.reader import Posterior
 
 SOLUTION_DRAWS = 2000
 MOST_PAIRS = 200  # of the variables never observed together, whose correlations are considered

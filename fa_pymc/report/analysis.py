@@ -33,15 +33,15 @@ from fa_pymc.workflow.bayes.diagnose import (
     diagnose,
     predictive_checks,
 )
-from fa_pymc.workflow.bayes.layout import MATRIX
 from fa_pymc.workflow.bayes.modes import draws_by_mode, mode_labels
-from fa_pymc.workflow.bayes.posterior import Posterior
 from fa_pymc.workflow.bayes.rotate import rotate
 from fa_pymc.workflow.bayes.sample import check_sampling, sample
 from fa_pymc.workflow.fitting.fit import ConvergenceWarning, rotation_for
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.identification.identify import identify
 from fa_pymc.workflow.labels import Labels
+from fa_pymc.workflow.posterior.layout import MATRIX
+from fa_pymc.workflow.posterior.reader import Posterior
 from fa_pymc.workflow.verification import verify
 
 MOST_DIAGNOSED = 25  # variables, evenly spaced, that the table of diagnostics covers

@@ -10,7 +10,7 @@ from fa_pymc.display import Part, Table, magnitude
 from fa_pymc.families.refusals import Feature
 from fa_pymc.optimize.stationary import Kind
 from fa_pymc.report.document import Finding, Gravity
-from fa_pymc.workflow.fitting.evaluate import Classification, classify
+from fa_pymc.workflow.evaluate import Classification, classify
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.verification import GRADIENT_TOLERANCE, Verification
 

@@ -37,7 +37,7 @@ from fa_pymc.spec.table import ParameterTable
 ABSENT = -1  # in place of a cell's number, for an entry that the table does not list
 # The likelihood divides by a variance, so one that is fixed at 0 is computed as this. On the
 # standardised scale that moves ℓ by about as much per row, as rounding would at a smaller value.
-LEAST_VARIANCE = 1e-8
+VARIANCE_FOR_ZERO = 1e-8
 
 
 def rough_coordinates(
@@ -112,7 +112,7 @@ def locate(coordinates: Coordinates, theta: Array) -> Array:
 def entries_of(table: ParameterTable, cells: Array) -> Entries:
     """A matrix of cells' numbers, as the compiled code's functions of θ."""
     offset = np.where(
-        table.cells.is_variance & ~table.is_free, table.offset.clip(LEAST_VARIANCE), table.offset
+        table.cells.is_variance & ~table.is_free, table.offset.clip(VARIANCE_FOR_ZERO), table.offset
     )
     listed = cells != ABSENT
     return Entries(

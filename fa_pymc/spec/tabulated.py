@@ -107,7 +107,7 @@ class Tabulated:
         coefficients, _ = _fit_pieces(of_t, self.edges, *self.support)
         return replace(self, coefficients=coefficients, source=None)
 
-    def to_pymc(self, name: str, dims: str) -> Any:
+    def to_pymc(self, name: str, **options: Any) -> Any:
         """A variable of the current model: the user's distribution if at hand, or its pieces."""
         import pymc as pm
         import pytensor
@@ -115,19 +115,19 @@ class Tabulated:
         from pymc.distributions.shape_utils import change_dist_size
 
         model = pm.modelcontext(None)
-        size = len(model.coords[dims])
+        size = len(model.coords[options["dims"]])
         transform = pm.distributions.transforms.Interval(bounds_fn=lambda *_: self.support)
         if not self.lower.any() and np.isinf(self.upper).all():
             transform = pm.distributions.transforms.log
         if self.source is not None and self.source.dtype == pytensor.config.floatX:
             variable = change_dist_size(self.source, (size,))
-            return model.register_rv(variable, name, dims=dims, default_transform=transform)
+            return model.register_rv(variable, name, **options, default_transform=transform)
         return pm.CustomDist(
             name,
             logp=lambda value: _graph_of_log_density(self, value),
             random=lambda rng, size: self.draw(rng, tuple(size)),
             support_point=lambda rv, size: pt.full(size, bounded(0.0, *self.support)),
-            dims=dims,
+            **options,
             default_transform=transform,
         )
 

@@ -120,15 +120,6 @@ def _as_numbers(data: Any, model: FactorModel, weights: Any) -> Observations:
     return _split(table, column, weights)
 
 
-def as_frame(data: Any) -> pd.DataFrame:
-    """Any table as a DataFrame, with the columns that are not numbers kept."""
-    data = arrays.as_frame(data)
-    if isinstance(data, pd.DataFrame):
-        return data
-    values, names = as_rows(data)
-    return pd.DataFrame(values, columns=list(names))
-
-
 def only_variables(data: Any, names: Names | None, group: Any) -> Any:
     """The data with only these variables, and any group's column; all of them for None."""
     if names is None:

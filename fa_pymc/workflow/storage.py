@@ -31,9 +31,9 @@ from fa_pymc.spec.priors import Priors, can_rotate
 from fa_pymc.spec.scales import Linked, Scaling
 from fa_pymc.spec.syntax import LOADING
 from fa_pymc.spec.table import ParameterTable
-from fa_pymc.workflow.bayes.layout import rotation_from_json, rotation_to_json
 from fa_pymc.workflow.fitting.orientation import Rotated, orient
 from fa_pymc.workflow.fitting.result import Fit
+from fa_pymc.workflow.posterior.layout import rotation_from_json, rotation_to_json
 
 FORMAT = 3
 UNSEALED_FORMAT = 1  # its files have no digest

@@ -9,7 +9,7 @@ import fa_pymc as fa
 from fa_pymc.data.row_sources import Chunk
 from fa_pymc.inference.indices import ChiSquareTest, Indices, scaled_difference
 from fa_pymc.inference.row_scores import score_products
-from fa_pymc.inference.sampling_error import Neighbours, SamplingError
+from fa_pymc.inference.sampling_error import FiniteDifferences, SamplingError
 from fa_pymc.optimize.derivatives import derivatives_by_group
 
 rng = np.random.default_rng(0)
@@ -35,7 +35,7 @@ def test_a_held_parameter_is_conditioned_on():
 
 def test_the_delta_method_withholds_only_what_a_flat_direction_moves():
     error = SamplingError.from_information(np.pad(A[:3, :3], (0, 1)), UNITS, NONE_HELD, 50, True)
-    steps = Neighbours.of(lambda theta: theta, np.array([2.0, 3, 1, 1]), error)
+    steps = FiniteDifferences.of(lambda theta: theta, np.array([2.0, 3, 1, 1]), error)
     errors = steps.errors(lambda values: values[:, :1] * values[:, 1::2])
     gradient = np.array([3.0, 2, 0])
     assert_allclose(errors, [np.sqrt(gradient @ np.linalg.solve(A[:3, :3], gradient)), np.nan])

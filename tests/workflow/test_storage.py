@@ -81,9 +81,11 @@ def figures_of(result):
 
 
 @pytest.mark.parametrize("name", ["exploratory", "groups", "ordinal", "student", "posterior"])
-def test_format_2_opens_whole(name):
-    held = json.loads((SAVED / "format_2.json").read_text())[name]
-    assert_allclose(figures_of(fa.load(SAVED / f"format_2_{name}.nc")), held, rtol=1e-6, atol=1e-9)
+@pytest.mark.parametrize("version", [2, 3])
+def test_each_format_opens_whole(version, name):
+    held = json.loads((SAVED / f"format_{version}.json").read_text())[name]
+    loaded = fa.load(SAVED / f"format_{version}_{name}.nc")
+    assert_allclose(figures_of(loaded), held, rtol=1e-6, atol=1e-9)
 
 
 @pytest.mark.parametrize("name", ["fit", "ordinal", "posterior"])

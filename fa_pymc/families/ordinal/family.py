@@ -14,12 +14,13 @@ from fa_pymc.data.arrays import Array
 from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.items import Coding, Items
 from fa_pymc.display import count, figure, listing
-from fa_pymc.families.family import Family
+from fa_pymc.families.family import AnswerCovariances, Family
 from fa_pymc.families.ordinal import least_squares, solve
 from fa_pymc.families.ordinal.correlations import FEWEST_ROWS, LARGEST, Correlations, Margins
 from fa_pymc.families.ordinal.least_squares import LeastSquares, searched
 from fa_pymc.families.ordinal.scores import Answers, answers_to, posterior_modes
 from fa_pymc.families.ordinal.statistics import Statistics
+from fa_pymc.families.ordinal.sums import AnswerScores
 from fa_pymc.families.refusals import Feature
 from fa_pymc.identification.model_point import Forms
 from fa_pymc.inference.estimate import Estimate
@@ -342,6 +343,12 @@ class Ordinal(Family[LeastSquares]):
 
     def cuts(self, estimate: OrdinalEstimate) -> Array:
         return least_squares.fitted_cuts(estimate.problem, estimate.theta)
+
+    def answer_covariances(self, cuts: Array) -> AnswerCovariances:
+        return AnswerScores.of(self.coding, cuts).covariance
+
+    def sample_answer_covariance(self, estimate: OrdinalEstimate, group: int) -> Array:
+        return _statistics(estimate).answer_covariance
 
     def values_by_group(self, estimate: OrdinalEstimate) -> Array:
         return np.array([estimate.value])

@@ -30,19 +30,19 @@ from fa_pymc.spec.table import ParameterTable
 from fa_pymc.workflow.bayes.align import symmetry_of
 from fa_pymc.workflow.bayes.extend import add_small_groups
 from fa_pymc.workflow.bayes.factor_axes import SYMMETRIC
-from fa_pymc.workflow.bayes.layout import (
+from fa_pymc.workflow.bayes.tree import posterior_tree
+from fa_pymc.workflow.fitting.fit import fit_model
+from fa_pymc.workflow.fitting.result import Fit
+from fa_pymc.workflow.inputs import as_priors
+from fa_pymc.workflow.observations import Observations, observe, only_variables
+from fa_pymc.workflow.posterior.layout import (
     DRAWS,
     MATRIX,
     merge_chains,
     posterior_group,
     rotation_to_json,
 )
-from fa_pymc.workflow.bayes.posterior import ADOPTED, SAME_VALUE, Posterior
-from fa_pymc.workflow.bayes.tree import posterior_tree
-from fa_pymc.workflow.fitting.fit import fit_model
-from fa_pymc.workflow.fitting.result import Fit
-from fa_pymc.workflow.inputs import as_priors
-from fa_pymc.workflow.observations import Observations, observe, only_variables
+from fa_pymc.workflow.posterior.reader import ADOPTED, SAME_VALUE, Posterior
 from fa_pymc.workflow.problems import as_model, pose
 
 MISMATCH = "Give the data, model and priors that build_model had."

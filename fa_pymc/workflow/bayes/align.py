@@ -16,8 +16,8 @@ from fa_pymc.rotation.orientation import (
     orient_draws,
 )
 from fa_pymc.workflow.bayes.factor_axes import FactorAxes
-from fa_pymc.workflow.bayes.layout import DRAWS, posterior_group
 from fa_pymc.workflow.fitting.fit import matched_target
+from fa_pymc.workflow.posterior.layout import DRAWS, posterior_group
 
 CORRELATION = "factor_correlation"
 

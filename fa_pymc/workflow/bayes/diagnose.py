@@ -22,15 +22,15 @@ from fa_pymc.families.distribution import (
 )
 from fa_pymc.model.sampler.mixing import SEPARATE_MODES, Mixing, assess_mixing
 from fa_pymc.spec.point import Point
-from fa_pymc.workflow.bayes.layout import DRAWS
 from fa_pymc.workflow.bayes.modes import judge_modes, mode_labels, mode_table
-from fa_pymc.workflow.bayes.posterior import Posterior
 from fa_pymc.workflow.bayes.rows import MatchedRows
-from fa_pymc.workflow.bayes.table_variables import parameter_labels
 from fa_pymc.workflow.fitting.fit import fit_model
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.identification.identify import identify
 from fa_pymc.workflow.inputs import Seed, as_rng
+from fa_pymc.workflow.posterior.layout import DRAWS
+from fa_pymc.workflow.posterior.reader import Posterior
+from fa_pymc.workflow.posterior.table_variables import parameter_labels
 
 SHORT_RUN, SHORT_TUNING = 400, 100  # draws in all, and tuning steps, too few to judge a model by
 ROUGHLY_AGREED = 1.1  # with a larger R-hat, draws may be far from the fit for want of mixing

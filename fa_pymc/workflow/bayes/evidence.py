@@ -29,11 +29,11 @@ from fa_pymc.sampling.prior_mass import (
 from fa_pymc.spec.signs import OpenSigns
 from fa_pymc.workflow.bayes.diagnose import mixing_of
 from fa_pymc.workflow.bayes.modes import judge_modes, recorded_modes
-from fa_pymc.workflow.bayes.posterior import Posterior, was_sampled
 from fa_pymc.workflow.bayes.sample import known_solutions
 from fa_pymc.workflow.fitting.fit import fit_model
 from fa_pymc.workflow.inputs import Seed, as_seed
 from fa_pymc.workflow.observations import observe
+from fa_pymc.workflow.posterior.reader import Posterior, was_sampled
 
 WANTED_ERROR, LARGEST_ERROR = 0.08, 0.2  # above these it anneals, and withholds
 LEAST_GRADIENTS = 3e5  # that annealing may take; or as many as the sampling took, if that is more

@@ -8,11 +8,11 @@ from fa_pymc.display import listing
 from fa_pymc.families.distribution import Measurement
 from fa_pymc.optimize.prior import TablePrior
 from fa_pymc.spec.point import Point
-from fa_pymc.workflow.bayes.layout import draws_group
-from fa_pymc.workflow.bayes.posterior import Posterior
 from fa_pymc.workflow.bayes.rows import pointwise_log_likelihood, replicates
 from fa_pymc.workflow.bayes.tree import prior_as_posterior, prior_group
 from fa_pymc.workflow.inputs import Seed, as_rng
+from fa_pymc.workflow.posterior.layout import draws_group
+from fa_pymc.workflow.posterior.reader import Posterior
 
 GROUPS = ("log_likelihood", "log_prior", "posterior_predictive", "prior_predictive")
 SMALL_LIKELIHOOD = 5e6  # values: 40 MB

@@ -10,7 +10,7 @@ import numpy as np
 import xarray as xr
 
 from fa_pymc.data.arrays import Array
-from fa_pymc.workflow.bayes.layout import DRAWS
+from fa_pymc.workflow.posterior.layout import DRAWS
 
 SYMMETRIC = 1e-6  # relative: what rounding, even to single precision, leaves of a symmetric matrix
 

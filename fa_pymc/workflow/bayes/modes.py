@@ -8,7 +8,7 @@ from fa_pymc import display
 from fa_pymc.data.arrays import Array
 from fa_pymc.model.sampler.mixing import Modes
 from fa_pymc.sampling.bridge import LogIntegral
-from fa_pymc.workflow.bayes.layout import DRAWS, by_name, dataset
+from fa_pymc.workflow.posterior.layout import DRAWS, by_name, dataset
 
 
 def mode_constants(modes: Modes) -> xr.Dataset:

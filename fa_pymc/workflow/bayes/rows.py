@@ -19,13 +19,13 @@ from fa_pymc.data.tolerances import SAME_ESTIMATE
 from fa_pymc.families.distribution import ParameterDraws
 from fa_pymc.families.refusals import Feature
 from fa_pymc.gaussian.rows import terms_at
-from fa_pymc.workflow.bayes.layout import draws_group, row_labels
-from fa_pymc.workflow.bayes.posterior import SAME_VALUE, Posterior
 from fa_pymc.workflow.fitting.fitted_model import standardized_rows
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.fitting.rivals import model_point
 from fa_pymc.workflow.inputs import Seed, as_rng
 from fa_pymc.workflow.observations import group_numbers
+from fa_pymc.workflow.posterior.layout import draws_group, row_labels
+from fa_pymc.workflow.posterior.reader import SAME_VALUE, Posterior
 
 
 @dataclass(frozen=True, eq=False)

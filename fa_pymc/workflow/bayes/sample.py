@@ -25,7 +25,6 @@ from fa_pymc.spec.priors import DEFAULT_PRIORS, Priors, can_rotate
 from fa_pymc.workflow.bayes.diagnose import diagnose, mixing_of
 from fa_pymc.workflow.bayes.extend import add_small_groups
 from fa_pymc.workflow.bayes.modes import mode_constants
-from fa_pymc.workflow.bayes.posterior import Posterior
 from fa_pymc.workflow.bayes.rows import replicates
 from fa_pymc.workflow.bayes.tree import posterior_tree, prior_as_posterior, prior_group
 from fa_pymc.workflow.fitting.fit import ConvergenceWarning, fit_model
@@ -41,6 +40,7 @@ from fa_pymc.workflow.inputs import (
     as_seed,
 )
 from fa_pymc.workflow.observations import Observations, observe
+from fa_pymc.workflow.posterior.reader import Posterior
 from fa_pymc.workflow.problems import as_model
 
 RELIABLE_PARETO_K = 0.7

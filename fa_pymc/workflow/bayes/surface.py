@@ -4,8 +4,8 @@ import numpy as np
 
 from fa_pymc.data.arrays import Array
 from fa_pymc.identification.profile import Surface, likelihood_surface
-from fa_pymc.workflow.bayes.posterior import Posterior
 from fa_pymc.workflow.fitting.fit import fit_model
+from fa_pymc.workflow.posterior.reader import Posterior
 
 N_UNIQUENESSES, N_VARIANCES = 13, 5  # the grid; ℓ is nearly quadratic in the variance
 REACH = 5.0  # of the grid, in posterior standard deviations from the mean

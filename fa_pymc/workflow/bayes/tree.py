@@ -28,7 +28,10 @@ from fa_pymc.spec.priors import DEFAULT_PRIORS, can_rotate
 from fa_pymc.spec.scales import standard_deviations, standardized_values, unit_of
 from fa_pymc.spec.signs import OpenSigns, signs
 from fa_pymc.spec.syntax import INTERCEPT, LOADING
-from fa_pymc.workflow.bayes.layout import (
+from fa_pymc.workflow.bayes.modes import draws_by_mode, mode_labels
+from fa_pymc.workflow.fitting.result import Fit
+from fa_pymc.workflow.observations import Observations
+from fa_pymc.workflow.posterior.layout import (
     DRAWS,
     MATRIX,
     dataset,
@@ -37,11 +40,12 @@ from fa_pymc.workflow.bayes.layout import (
     rotation_to_json,
     row_labels,
 )
-from fa_pymc.workflow.bayes.modes import draws_by_mode, mode_labels
-from fa_pymc.workflow.bayes.posterior import Posterior, checksum
-from fa_pymc.workflow.bayes.table_variables import parameter_labels, residual_pairs, table_variables
-from fa_pymc.workflow.fitting.result import Fit
-from fa_pymc.workflow.observations import Observations
+from fa_pymc.workflow.posterior.reader import Posterior, checksum
+from fa_pymc.workflow.posterior.table_variables import (
+    parameter_labels,
+    residual_pairs,
+    table_variables,
+)
 
 # What `attrs["raw_loadings"]` says of the variable `loadings_raw`.
 AS_SAMPLED, ROTATED_AT_RANDOM = "as sampled", "rotated at random after sampling"

@@ -12,7 +12,7 @@ import numpy as np
 
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.tolerances import DIFFERENCE_STEP as STEP
-from fa_pymc.inference.sampling_error import Neighbours, SamplingError, rotated_neighbours
+from fa_pymc.inference.sampling_error import FiniteDifferences, SamplingError, rotated_differences
 from fa_pymc.optimize.problem import Problem
 from fa_pymc.rotation.criteria import Rotation
 from fa_pymc.rotation.orientation import align_draws, factor_correlation, find_rotation
@@ -54,7 +54,7 @@ class Orientation(ABC):
         """Whether the factors can correlate."""
 
     @abstractmethod
-    def neighbours(self, error: SamplingError) -> Neighbours:
+    def neighbours(self, error: SamplingError) -> FiniteDifferences:
         """How `values` move along the directions of θ̂'s sampling error."""
 
     @abstractmethod
@@ -121,9 +121,9 @@ class Rotated(Orientation):
             factor_intercepts=np.zeros((1, k)),
         )
 
-    def neighbours(self, error: SamplingError) -> Neighbours:
+    def neighbours(self, error: SamplingError) -> FiniteDifferences:
         of_point = replace(error, directions=error.directions[:, : self.problem.n_structural])
-        found = rotated_neighbours(
+        found = rotated_differences(
             self.point, self.rotation, self.matrix, of_point, self._structural_values
         )
         # The directions after those of `error` only turn the factors.
@@ -203,8 +203,8 @@ class Signed(Orientation):
         joins_factors = (row >= table.n_variables) & (row != column)
         return bool((joins_factors & (table.is_free | (table.offset != 0))).any())
 
-    def neighbours(self, error: SamplingError) -> Neighbours:
-        return Neighbours.of(self._values_at, self.theta, error)
+    def neighbours(self, error: SamplingError) -> FiniteDifferences:
+        return FiniteDifferences.of(self._values_at, self.theta, error)
 
     def aligned(self, structural_values: Array) -> Array:
         return self._with_family_cells(structural_values)

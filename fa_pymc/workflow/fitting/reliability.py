@@ -9,7 +9,7 @@ import pandas as pd
 
 from fa_pymc.data.arrays import Array, batches
 from fa_pymc.display import captioned, listing
-from fa_pymc.families.ordinal.sums import AnswerScores
+from fa_pymc.families.family import AnswerCovariances
 from fa_pymc.spec.matrices import Matrices
 from fa_pymc.spec.table import ParameterTable
 from fa_pymc.workflow.fitting.result import Fit
@@ -51,10 +51,9 @@ def reliability(result: Any, prob: float = 0.95, robust: bool = True) -> pd.Data
 
 def _of_fit(fit: Fit, prob: float, robust: bool) -> pd.DataFrame:
     table, answers = fit.stated, None
-    coding, cuts = fit.family.coding, fit.family.cuts(fit.estimate)
-    if coding is not None and cuts is not None:
+    if (cuts := fit.family.cuts(fit.estimate)) is not None:
         spreads = np.sqrt(table.arrange(fit.values).variances()[0])
-        answers = AnswerScores.of(coding, cuts / spreads[:, None])
+        answers = fit.family.answer_covariances(cuts / spreads[:, None])
     listed = table.arrange(np.where(table.is_cross_loading, 0, fit.values))
     sums = Sums.of(listed, fit.correlated, None if fit.model.is_exploratory else table, answers)
 
@@ -75,7 +74,7 @@ def _of_fit(fit: Fit, prob: float, robust: bool) -> pd.DataFrame:
 
 def _of_draws(posterior: Any, prob: float) -> pd.DataFrame:
     """Medians and equal-tailed intervals. The items, and which are reversed, are held fixed."""
-    from fa_pymc.workflow.bayes.posterior import Posterior
+    from fa_pymc.workflow.posterior.reader import Posterior
 
     read, answers = Posterior.read(posterior), None
     if read.table is None:
@@ -87,10 +86,10 @@ def _of_draws(posterior: Any, prob: float) -> pd.DataFrame:
             for cells in (values, np.where(working.is_cross_loading, 0, values))
         )
     cost = len(read.groups) * len(read.names) ** 2
-    if (coding := read.family.coding) is not None:
+    if "thresholds" in read.own:
         distribution: Any = read.distribution
         cuts = distribution.cuts(read.own["thresholds"]).mean(axis=0)
-        answers, cost = AnswerScores.of(coding, cuts), cost * cuts.shape[1] ** 2
+        answers, cost = read.family.answer_covariances(cuts), cost * cuts.shape[1] ** 2
         draws = draws.take(read.spacing(ORDINAL_DRAWS))
     table = None if read.model.is_exploratory else read.model.table(read.names, read.groups)
     center = Matrices(*(part.mean(axis=0) for part in listed))
@@ -112,7 +111,7 @@ class Sums:
     keys: Array
     indicators: Array
     correlated: Array
-    answers: AnswerScores | None
+    answers: AnswerCovariances | None
 
     @classmethod
     def of(
@@ -120,7 +119,7 @@ class Sums:
         matrices: Matrices,
         correlated: Array,
         table: ParameterTable | None,
-        answers: AnswerScores | None,
+        answers: AnswerCovariances | None,
     ) -> "Sums":
         """From estimates (groups, ·) in which loadings that are no items' are exactly zero.
 
@@ -161,7 +160,7 @@ class Sums:
             common = loadings @ of_factors @ loadings.mT
             own = effect * effect.mT * factor_variances[..., factor, None, None]
             if self.answers is not None:
-                total, common, own = self.answers.covariance(np.stack([total, common, own]), items)
+                total, common, own = self.answers(np.stack([total, common, own]), items)
             of_sum, direct = total @ keys @ keys, self.indicators[:, factor]
             named = {
                 "omega": common @ keys @ keys / of_sum,
@@ -244,13 +243,11 @@ def _keyed_together(keys: Array, matrices: Matrices) -> Array:
 
 def _observed_covariance(fit: Fit, group: int) -> Array:
     """The data's, with the model's wherever missing values leave it undetermined."""
-    if fit.ordinal:
-        return fit.problem.objective.statistics.answer_covariance
+    if (of_answers := fit.family.sample_answer_covariance(fit.estimate, group)) is not None:
+        return of_answers
     implied = fit.stated.arrange(fit.values).take(group).covariance(fit.correlated)
-    if (
-        fit.family.normal_data(fit.estimate) is None
-    ):  # heavy tails leave the data's covariance erratic
-        return implied
+    if fit.family.normal_data(fit.estimate) is None:
+        return implied  # heavy tails leave the data's covariance erratic
     moments = fit.data.groups[fit.data.labels[group]]
     if not moments.standardized.is_complete and isinstance(moments.saturated, str):
         return implied

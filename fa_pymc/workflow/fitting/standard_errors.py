@@ -10,7 +10,7 @@ from fa_pymc import display
 from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array
 from fa_pymc.identification.directions import find_directions
-from fa_pymc.inference.sampling_error import Neighbours, disagree
+from fa_pymc.inference.sampling_error import FiniteDifferences, disagree
 from fa_pymc.spec.table import ParameterTable
 from fa_pymc.workflow.fitting.fitted_model import FittedModel
 from fa_pymc.workflow.fitting.rivals import rivals_of
@@ -244,10 +244,10 @@ def _disputed(fit: FittedModel, layout: Estimates) -> Estimates:
     return layout.unflatten(disagree(Estimates.of(fit.stated, rivals).flatten() / units))
 
 
-def delta_method(fit: FittedModel, robust: bool) -> Neighbours:
+def delta_method(fit: FittedModel, robust: bool) -> FiniteDifferences:
     """`fit.values` a small step to each side of θ̂, which give any function of them its error."""
 
-    def compute() -> Neighbours:
+    def compute() -> FiniteDifferences:
         found = fit.orientation.neighbours(fit.family.sampling_error(fit.estimate, robust))
         return replace(found, rivals=rivals_of(fit).values)
 

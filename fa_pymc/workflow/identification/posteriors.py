@@ -16,8 +16,6 @@ from fa_pymc.identification.equivalents import (
 )
 from fa_pymc.identification.model_point import Forms, ModelPoint
 from fa_pymc.spec.point import Point
-from fa_pymc.workflow.bayes.layout import DRAWS
-from fa_pymc.workflow.bayes.posterior import Posterior
 from fa_pymc.workflow.identification.result import Direction, Identification
 from fa_pymc.workflow.identification.study import (
     by_the_data_alone,
@@ -28,6 +26,8 @@ from fa_pymc.workflow.identification.study import (
     support_in,
     with_support,
 )
+from fa_pymc.workflow.posterior.layout import DRAWS
+from fa_pymc.workflow.posterior.reader import Posterior
 
 MOST_DRAWS = 1000
 

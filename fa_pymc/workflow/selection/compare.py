@@ -260,8 +260,8 @@ def _evaluate(
 
     from fa_pymc.workflow.bayes.evidence import evidence_of
     from fa_pymc.workflow.bayes.extend import extend
-    from fa_pymc.workflow.bayes.posterior import Posterior
     from fa_pymc.workflow.bayes.sample import sample_fitted
+    from fa_pymc.workflow.posterior.reader import Posterior
 
     tree = sample_fitted(seen, fit, random_seed=seed, **sampling)
     if not tree.attrs["mixed_well"]:

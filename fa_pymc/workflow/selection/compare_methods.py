@@ -18,13 +18,13 @@ from fa_pymc.rotation.criteria import Rotation
 from fa_pymc.rotation.orientation import match, reflect
 from fa_pymc.spec.priors import DEFAULT_PRIORS, Priors
 from fa_pymc.workflow.bayes.diagnose import diagnose
-from fa_pymc.workflow.bayes.layout import MATRIX
-from fa_pymc.workflow.bayes.posterior import Posterior
 from fa_pymc.workflow.bayes.sample import RELIABLE_PARETO_K, laplace, sample
 from fa_pymc.workflow.fitting.fit import ConvergenceWarning, fit
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.inputs import N_CHAINS, N_DRAWS, N_TUNE, Seed, as_probability
 from fa_pymc.workflow.observations import observe
+from fa_pymc.workflow.posterior.layout import MATRIX
+from fa_pymc.workflow.posterior.reader import Posterior
 from fa_pymc.workflow.problems import as_model
 
 

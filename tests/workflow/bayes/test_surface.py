@@ -3,8 +3,8 @@ from numpy.testing import assert_allclose
 from scipy import optimize, stats
 
 import fa_pymc as fa
-from fa_pymc.workflow.bayes.posterior import Posterior
 from fa_pymc.workflow.bayes.surface import surface_around
+from fa_pymc.workflow.posterior.reader import Posterior
 from tests.helpers import QUIET, standard
 
 

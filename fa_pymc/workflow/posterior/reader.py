@@ -14,12 +14,12 @@ from fa_pymc.data.arrays import Array, Names, as_integer
 from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.items import Coding
 from fa_pymc.data.moments import Moments, summarize_rows
+from fa_pymc.data.tolerances import LEAST_VARIANCE
 from fa_pymc.data.weights import with_rows
 from fa_pymc.families.choose import choose_family
 from fa_pymc.families.distribution import Distribution
 from fa_pymc.families.family import Family
 from fa_pymc.gaussian.likelihood import evaluate
-from fa_pymc.sampling.table_coordinates import LEAST_VARIANCE
 from fa_pymc.spec.matrices import Matrices, Reduction
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.point import Point, factor_names
@@ -27,14 +27,14 @@ from fa_pymc.spec.priors import Priors, can_rotate
 from fa_pymc.spec.scales import Scaling
 from fa_pymc.spec.signs import OpenSigns
 from fa_pymc.spec.table import ParameterTable
-from fa_pymc.workflow.bayes.layout import (
+from fa_pymc.workflow.posterior.layout import (
     DRAWS,
     MATRIX,
     by_name,
     group_labels,
     merge_chains,
 )
-from fa_pymc.workflow.bayes.table_variables import parameter_labels, residual_pairs
+from fa_pymc.workflow.posterior.table_variables import parameter_labels, residual_pairs
 
 DATA_GROUPS = ("constant_data", "observed_data")
 ADOPTED = "adopted from another model"  # the `sampler` attribute of what `adopt` returns

@@ -127,8 +127,8 @@ def log_likelihood(parameters: Any, data: Any, *, ordinal: Any = "auto") -> Any:
     matched by column name. In groups they need the group column, and a row with none gets NaN.
     """
     if hasattr(parameters, "children"):  # a DataTree
-        from fa_pymc.workflow.bayes.posterior import Posterior
         from fa_pymc.workflow.bayes.rows import pointwise_log_likelihood
+        from fa_pymc.workflow.posterior.reader import Posterior
 
         return pointwise_log_likelihood(Posterior.read(parameters), data).rename("log_likelihood")
     if isinstance(parameters, Fit):

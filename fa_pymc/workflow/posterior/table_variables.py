@@ -8,7 +8,7 @@ from fa_pymc.data.arrays import Array
 from fa_pymc.spec.scales import Scaling
 from fa_pymc.spec.syntax import INTERCEPT, describe
 from fa_pymc.spec.table import ParameterTable
-from fa_pymc.workflow.bayes.layout import DRAWS, MATRIX
+from fa_pymc.workflow.posterior.layout import DRAWS, MATRIX
 
 
 class Pairs(NamedTuple):

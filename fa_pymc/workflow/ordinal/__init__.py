@@ -1,1 +1,0 @@
-"""Fits, comparisons and posteriors for ordinal items."""

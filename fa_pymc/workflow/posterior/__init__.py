@@ -1,0 +1,1 @@
+"""The layout of a DataTree of draws, and its one reader."""

@@ -1,1 +1,0 @@
-"""Fitting, verifying and sampling the Student t family."""
