@@ -50,6 +50,16 @@ class GroupedMoments:
         }
         return replace(self, groups=groups, items=None)
 
+    def moments_of(self, columns: tuple[int, ...]) -> tuple[Array, Array]:
+        """Each group's means (groups, q) and covariances (groups, q, q) of complete columns."""
+        means, covariances = [], []
+        for part in self.groups.values():
+            own = part.standardized
+            scaled = own.stack.values[:, columns] * own.scale[list(columns)]
+            means.append(own.center[list(columns)])
+            covariances.append(scaled.T @ scaled / own.n_obs)
+        return np.array(means), np.array(covariances)
+
     @property
     def log_jacobians(self) -> Array:
         """What each group's log-likelihood on the shared scale gains in the data's units."""

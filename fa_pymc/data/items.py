@@ -190,18 +190,22 @@ def _as_label(answer: Any) -> Any:
 # Deciding which columns are ordinal
 
 
-def choose_ordinal(ordinal: Any, moments: Moments, table: Any) -> Array:
+def choose_ordinal(ordinal: Any, moments: Moments, table: Any, covariates: Names = ()) -> Array:
     """True (p,) for the ordinal columns, by a model's `ordinal` option.
 
-    `table` has the variables of `moments`, or is None where only those were given.
+    `table` has the variables of `moments`, or is None where only those were given. `covariates`
+    are never ordinal, whatever their values, since no model is assumed for them.
     """
     names = moments.names
+    modelled = ~np.isin([str(name).strip() for name in names], covariates)
     if isinstance(ordinal, bool):
-        return np.full(len(names), ordinal)
+        return modelled & ordinal
     if ordinal != "auto":
         wanted = {str(name).strip() for name in ordinal}
-        return np.array([str(name).strip() in wanted for name in names])
-    return _ordered_by_type(table, len(names)) | _in_short_battery(moments, table)
+        return modelled & np.array([str(name).strip() in wanted for name in names])
+    return modelled & (
+        _ordered_by_type(table, len(names)) | _in_short_battery(moments, table, modelled)
+    )
 
 
 def check_listed(listed: Names, columns: Names) -> None:
@@ -248,12 +252,12 @@ def looks_ordinal(rows: pd.DataFrame) -> bool:
     return bool(rows.attrs.get(ORDERED)) or are_most(has_few_values(rows.to_numpy()))
 
 
-def _in_short_battery(moments: Moments, table: Any) -> Array:
-    """The columns with few values, if most columns are such."""
+def _in_short_battery(moments: Moments, table: Any, counted: Array) -> Array:
+    """The columns with few values, if most of the `counted` columns are such."""
     excerpt, none = moments.excerpt, np.zeros(len(moments.names), dtype=bool)
     if excerpt is not None:
         some = excerpt.rows if len(excerpt.rows) else moments.rows
-        if not all(are_most(_count_values(some[:size]) <= FEW_VALUES) for size in GLANCES):
+        if not all(are_most(_count_values(some[:size])[counted] <= FEW_VALUES) for size in GLANCES):
             return none
     if table is not None and not hasattr(table, "to_delayed"):
         few = has_few_values(as_rows(with_ranks(table))[0])
@@ -265,7 +269,7 @@ def _in_short_battery(moments: Moments, table: Any) -> Array:
         )
     else:
         few = has_few_values(some)
-    return few if are_most(few) else none
+    return few if are_most(few[counted]) else none
 
 
 def _count_values(rows: Array) -> Array:

@@ -4,6 +4,7 @@ Everything outside this folder works through `Family`. A family brings its objec
 of the parameter table, its starting values, and what its errors and tests take from the rows.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import partial
@@ -20,6 +21,7 @@ from fa_pymc.families.refusals import Feature
 from fa_pymc.gaussian.objective import gaussian_derivatives
 from fa_pymc.gaussian.rows import SCORE_METHODS, determinacy
 from fa_pymc.identification.model_point import Forms
+from fa_pymc.inference.covariates import check_covariates
 from fa_pymc.inference.estimate import Estimate
 from fa_pymc.inference.indices import Correction, Indices, scaled_difference
 from fa_pymc.inference.modification import joint_score_tests, single_score_tests
@@ -251,14 +253,16 @@ class Family[O: Objective](ABC):
         """The number of parameters in the saturated model, with the means."""
         n_means = len(estimate.data.groups) * len(estimate.data.pooled.names)
         n_own = len(estimate.theta) - estimate.problem.n_structural
-        return 2 * n_means + self.count_pairs(estimate) + n_own
+        n_given = len(estimate.data.groups) * len(estimate.problem.table.covariates)
+        return 2 * (n_means - n_given) + self.count_pairs(estimate) + n_own
 
     def count_parameters(self, estimate: Estimate[O]) -> int:
         return estimate.n_effective_parameters
 
     def count_pairs(self, estimate: Estimate[O]) -> int:
         """The number of covariances observed: the independence model's degrees of freedom."""
-        return sum(moments.n_pairs for moments in estimate.data.groups.values())
+        n_given = math.comb(len(estimate.problem.table.covariates), 2)
+        return sum(moments.n_pairs - n_given for moments in estimate.data.groups.values())
 
     def has_mean_structure(self, estimate: Estimate[O]) -> bool:
         """Whether lavaan would count the means: with missing cells, in groups, or if restricted."""
@@ -447,4 +451,7 @@ def model_table(data: GroupedMoments, model: FactorModel, priors: Priors | None)
             "The model restricts the intercepts, so it needs the means: pass mean= to "
             "Moments.from_covariance."
         )
-    return table
+    if not table.covariates:
+        return table
+    check_covariates(data, table.covariates)
+    return table.given(*data.moments_of(table.covariates))

@@ -10,6 +10,7 @@ import numpy as np
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.tolerances import STATIONARY
+from fa_pymc.inference.covariates import covariate_log_likelihoods
 from fa_pymc.inference.sampling_error import SamplingError
 from fa_pymc.optimize.problem import Objective, Problem
 from fa_pymc.spec.freedom import rotation_directions
@@ -27,7 +28,8 @@ class Estimate[O: Objective]:
     data : GroupedMoments
         For ordinal items, the moments of their latent responses.
     value : float
-        The objective in the data's units, without any prior.
+        The objective in the data's units, without any prior. It is that of all the columns,
+        covariates too.
     stationarity : float
         The largest scaled score.
     row_sums : dict
@@ -49,6 +51,11 @@ class Estimate[O: Objective]:
     @property
     def converged(self) -> bool:
         return bool(self.stationarity < STATIONARY)
+
+    @cached_property
+    def covariate_values(self) -> Array:
+        """The part (groups,) of `value` that is the covariates' own, and that we do not report."""
+        return covariate_log_likelihoods(self.data, self.problem.table.covariates)
 
     @cached_property
     def points(self) -> Point:

@@ -18,11 +18,18 @@ REDUNDANT = 1e-8  # the share of its information that a cell must add to the par
 def candidates(table: ParameterTable, equalities: bool) -> Cells:
     """The cells without a parameter, listed or not; with `equalities`, those that share one too."""
     p, size = table.n_variables, table.n_variables + table.n_factors
-    places = [(LOADING, i, factor) for factor in range(p, size) for i in range(p)]
-    places += [(COVARIANCE, i, j) for i, j in combinations(range(p), 2)]
-    places += [(COVARIANCE, i, j) for i, j in combinations(range(p, size), 2)]
+    columns = [i for i in range(p) if i not in table.structural_columns]
+    modelled = [i for i in range(p, size) if i not in table.factors_of(table.covariates)]
+    places = [(LOADING, i, factor) for factor in range(p, size) for i in columns]
+    if table.regressions:
+        places += [
+            (LOADING, i, factor) for factor in range(p, size) for i in modelled if i != factor
+        ]
+    places += [(COVARIANCE, i, j) for i, j in combinations(columns, 2)]
+    places += [(COVARIANCE, i, j) for i, j in combinations(modelled, 2)]
     uses = np.bincount(table.index[table.is_free], minlength=table.n_parameters + 1)
     is_open = ~table.is_free | (equalities & (uses[table.index] > 1))
+    is_open &= ~table.is_implicit & ~table.is_given
     if not table.restricts_means:
         is_open &= table.cells.op != INTERCEPT
     listed = set(zip(*(part.tolist() for part in table.cells)))
@@ -30,7 +37,8 @@ def candidates(table: ParameterTable, equalities: bool) -> Cells:
         (kind, group, i, j)
         for group in range(len(table.groups))
         for kind, i, j in places
-        if not {(kind, group, i, j), (kind, group, j, i)} & listed
+        if (kind, group, i, j) not in listed
+        and not (kind == COVARIANCE and (kind, group, j, i) in listed)
     ]
     found = table.cells.take(is_open)
     return found.join(Cells(*map(np.array, zip(*unlisted)))) if unlisted else found

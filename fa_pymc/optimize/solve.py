@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import product
 
 import numpy as np
 
@@ -190,11 +191,13 @@ class Composites:
         scores = np.pad(_within_groups(stacks), [(0, 0), (0, table.n_factors)])
         loadings = np.zeros((size, size - p))
         indicators = {
-            factor: np.unique(row[(op == LOADING) & (column == factor) & is_listed])
+            factor: np.unique(row[table.is_measurement & (column == factor) & is_listed])
             for factor in bottom_up(table)
         }
         covaries = {(a, b) for a, b in zip(row, column, strict=True) if min(a, b) >= p}
         covaries &= {*zip(row[is_listed], column[is_listed])}
+        if table.regressions:  # paths make factors covary in many ways
+            covaries = {*product(range(p, size), repeat=2)}
         done: list[int] = []
         for factor in _broad_factors_first(indicators, p):
             own = scores[:, indicators[factor]]
@@ -204,7 +207,9 @@ class Composites:
             if np.linalg.norm(own) < NEGLIGIBLE_LOADING:
                 # A twin's score loads on three factors. A loading of zero would be a saddle point.
                 own = scores[:, indicators[factor]] / 2
-            if own.size:
+            if factor >= p + table.n_latent:  # a structural column's factor is that column
+                scores[:, factor] = scores[:, indicators[factor][0]]
+            elif own.size:
                 scores[:, factor] = _leading_component(own, rng)
                 loadings[indicators[factor], factor - p] = scores[:, factor] @ own
             done.append(factor)
@@ -213,10 +218,17 @@ class Composites:
         is_loading, between = op == LOADING, (op == COVARIANCE) & (row >= p) & (row != column)
         values[is_loading] = loadings[row[is_loading], column[is_loading] - p]
         values[between] = correlations[row[between] - p, column[between] - p]
-        return cls(table, SHRINKAGE * values)
+        outcomes = row[table.is_regression]
+        values[between & (np.isin(row, outcomes) | np.isin(column, outcomes))] = 0
+        for outcome in np.unique(outcomes):
+            cells = np.flatnonzero(table.is_regression & (row == outcome))
+            predictors, places = np.unique(column[cells], return_inverse=True)
+            values[cells] = np.linalg.lstsq(scores[:, predictors], scores[:, outcome])[0][places]
+        return cls(table, np.where(table.is_implicit, table.offset, SHRINKAGE * values))
 
     def jittered(self, rng: np.random.Generator, spread: float) -> "Composites":
         is_loading = (self.table.cells.op == LOADING) & ~self.table.is_cross_loading
+        is_loading &= ~self.table.is_implicit
         noise = spread * rng.standard_normal(len(self.values)) * is_loading
         return replace(self, values=(self.values + noise).clip(-0.95, 0.95))
 
@@ -289,9 +301,11 @@ def _factor_scales(table: ParameterTable, values: Array, rng: np.random.Generato
     """Multipliers (groups, p + k) that make rough values agree with what the table fixes."""
     scales = np.ones((len(table.groups), table.n_variables + table.n_factors))
     for linked in linked_factors(table):
+        if linked.members[:, table.n_variables + table.n_latent :].any():
+            continue  # a structural column's factor has that column's scale
         current = values * unit_of(table.cells, scales)
         anchors = linked.anchors(table)
-        markers = anchors[linked.powers[anchors] == -1]
+        markers = np.intersect1d(anchors, linked.own_loadings(table))
         variances = anchors[table.cells.is_variance[anchors]]
         if len(markers):
             ratio = current[markers] @ table.offset[markers] / np.sum(table.offset[markers] ** 2)
@@ -348,7 +362,7 @@ def _with_best_means(table: ParameterTable, theta: Array, stacks: tuple[Stack, .
     op, group, row, _ = table.cells
     intercepts = np.flatnonzero((op == INTERCEPT) & table.is_free)
     theta = theta.copy()
-    if not table.restricts_means:
+    if not (table.restricts_means or table.structural_columns):
         theta[table.index[intercepts]] = observed[group[intercepts], row[intercepts]]
         return theta
     positions = np.unique(table.index[intercepts])

@@ -18,8 +18,13 @@ from fa_pymc.spec.point import factor_names
 from fa_pymc.spec.scales import linked_factors
 from fa_pymc.spec.syntax import (
     COVARIANCE,
+    DEFINITION,
+    DEGREES_OF_FREEDOM,
+    EQUALITY,
     LOADING,
+    SCALE,
     STRUCTURAL,
+    THRESHOLD,
     Term,
     merged,
     mistake,
@@ -47,11 +52,13 @@ class FactorModel(display.Printable):
         factors of variance 1; a DataFrame's labels name the variables and the factors.
     unit_variance : bool
         For a text: fix each factor's variance at 1, and not its first loading. This is `std.lv`.
+    orthogonal : bool
+        For a text: fix at 0 the covariances of factors that it does not state.
     group : str, optional
         The column that splits the rows into groups, which are taken in order of appearance.
     equal : sequence of str
         What is equal across the groups: "loadings", "intercepts", "residuals", or lavaan's
-        "residual.covariances", "lv.variances", "lv.covariances" and "means".
+        "residual.covariances", "lv.variances", "lv.covariances", "means" and "regressions".
     partial : sequence of str
         Parameters that `equal` leaves free, such as "visual =~ x2" or "x3 ~ 1".
     ordinal : "auto", bool or list of columns
@@ -67,6 +74,7 @@ class FactorModel(display.Printable):
     definition: Any
     _: KW_ONLY
     unit_variance: bool = False
+    orthogonal: bool = False
     group: Any = None
     equal: Sequence[str] = ()
     partial: Sequence[str] = ()
@@ -78,6 +86,7 @@ class FactorModel(display.Printable):
     def __post_init__(self) -> None:
         object.__setattr__(self, "definition", _as_definition(self.definition))
         object.__setattr__(self, "unit_variance", bool(self.unit_variance))
+        object.__setattr__(self, "orthogonal", bool(self.orthogonal))
         object.__setattr__(self, "equal", _as_words(self.equal, "equal"))
         object.__setattr__(self, "partial", _as_words(self.partial, "partial"))
         object.__setattr__(self, "ordinal", _as_ordinal(self.ordinal))
@@ -113,12 +122,22 @@ class FactorModel(display.Printable):
 
     @property
     def factors(self) -> Names:
-        """The factors' names: the user's, or F1, F2, …"""
+        """The factors' names: the user's, or F1, F2, … Any `structural_columns` follow them."""
         if isinstance(self.definition, pd.DataFrame):
             return tuple(self.definition.columns)
         if self.is_text:
-            return tuple(self.text.indicators)
+            return (*self.text.indicators, *self.text.structural_columns)
         return tuple(factor_names(self.definition))
+
+    @property
+    def structural_columns(self) -> Names:
+        """The columns that are represented among the factors; see `Text.structural_columns`."""
+        return tuple(self.text.structural_columns) if self.is_text else ()
+
+    @property
+    def covariates(self) -> Names:
+        """The exogenous columns, which are taken as given."""
+        return tuple(self.text.covariates) if self.is_text else ()
 
     @property
     def n_factors(self) -> int:
@@ -171,7 +190,8 @@ class FactorModel(display.Printable):
     def pattern(self, names: Names) -> Array:
         """True (p, k) where the model has a loading, for these variables."""
         if self.is_text:
-            indicators = self.text.spelled_like(names).indicators.values()
+            text = self.text.spelled_like(names)
+            indicators = [*text.indicators.values(), *([name] for name in text.structural_columns)]
             return np.array([[str(name).strip() in own for own in indicators] for name in names])
         if isinstance(self.definition, int):
             return np.ones((len(names), self.definition), dtype=bool)
@@ -219,7 +239,11 @@ class FactorModel(display.Printable):
             unit_variance=unit_variance,
             equal=tuple(self.equal),
             partial=respelled(partial, sorted(names)),
-            family_terms=tuple(term for term in terms if term.op not in STRUCTURAL),
+            family_terms=tuple(
+                term for term in terms if term.op in (THRESHOLD, SCALE, DEGREES_OF_FREEDOM)
+            ),
+            label_terms=tuple(term for term in terms if term.op in (DEFINITION, EQUALITY)),
+            orthogonal=self.orthogonal,
         )
 
     def _pattern_as_text(self, names: Names) -> Text:

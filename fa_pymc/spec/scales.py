@@ -61,10 +61,10 @@ def standardized_values(table: ParameterTable, values: Array) -> Array:
 
 def bottom_up(table: ParameterTable) -> list[int]:
     """The factors' numbers (from p), each after the factors that are its indicators."""
-    op, _, row, column = table.cells
+    _, _, row, column = table.cells
     p = table.n_variables
     below: dict[int, set[int]] = {p + i: set() for i in range(table.n_factors)}
-    for cell in np.flatnonzero((op == LOADING) & (row >= p)):
+    for cell in np.flatnonzero(table.is_measurement & (row >= p)):
         below[int(column[cell])].add(int(row[cell]))
     return list(TopologicalSorter(below).static_order())
 
@@ -94,7 +94,7 @@ class Linked:
 
     def own_loadings(self, table: ParameterTable) -> Array:
         """The cells of the loadings on these factors."""
-        return np.flatnonzero((table.cells.op == LOADING) & (self.powers == -1))
+        return np.flatnonzero(table.is_measurement & (self.powers == -1))
 
 
 def linked_factors(table: ParameterTable, by_means: bool = False) -> list[Linked]:
@@ -106,10 +106,10 @@ def linked_factors(table: ParameterTable, by_means: bool = False) -> list[Linked
     op, group, row, column = table.cells
     size = table.n_variables + table.n_factors
     label = np.arange(len(table.groups) * size).reshape(-1, size)
-    loadings = np.flatnonzero((op == LOADING) & table.is_free)
+    loadings = np.flatnonzero(table.is_measurement & table.is_free)
     firsts = table.first_cells[table.index[loadings]]
     for cell, first in zip(loadings[loadings != firsts], firsts[loadings != firsts]):
-        if op[first] == LOADING:
+        if table.is_measurement[first]:
             label[label == label[group[cell], column[cell]]] = label[group[first], column[first]]
     for factor in range(table.n_variables, size) if by_means else ():
         is_free = table.is_free[(op == INTERCEPT) & (row == factor)]
@@ -130,7 +130,8 @@ class Scaling:
     Both list the same cells. `units` (groups, p + k) and `origins` (cells,) undo the
     standardisation; `released` has the factors whose scale `working` sets in another way, each
     with the cell that sets it in `stated`. In place of a t distribution's ν, `working` has 1/ν, in
-    which the likelihood stays curved as the tails get lighter.
+    which the likelihood stays curved as the tails get lighter. `centers` (k,) are subtracted from
+    the structural columns' factors in `working`, if the free intercepts can make up for that.
     """
 
     stated: ParameterTable
@@ -139,6 +140,7 @@ class Scaling:
     origins: Array
     released: tuple[tuple[Linked, int], ...] = ()
     is_growth: Array | bool = False  # (p + k,): True for the growth factors
+    centers: Array | None = None
 
     @classmethod
     def standardize(
@@ -153,14 +155,18 @@ class Scaling:
         origins = np.where(
             cells.op == INTERCEPT, np.pad(center, (0, table.n_factors))[cells.row], 0
         )
-        unit = unit_of(cells, units)
+        unit, centers = unit_of(cells, units), _centers(table, center)
+        if centers is not None:  # each such column is now its centre plus its factor
+            origins[table.is_implicit] = 0
+            is_mean = (cells.op == INTERCEPT) & table.is_given & ~table.is_free
+            origins[is_mean] = centers[cells.row[is_mean] - table.n_variables]
         # Each parameter becomes the standardised value of its first cell.
         first = np.arange(len(unit))
         first[table.is_free] = table.first_cells[table.index[table.is_free]]
         offset = (table.offset + table.coefficient * origins[first] - origins) / unit
         offset = _with_reciprocal_nu(table, offset)
         working = replace(table, offset=offset, coefficient=table.coefficient * unit[first] / unit)
-        return cls(table, working, units, origins, is_growth=is_growth)
+        return cls(table, working, units, origins, is_growth=is_growth, centers=centers)
 
     @classmethod
     def of_free_loadings(cls, table: ParameterTable, center: Array, scale: Array) -> "Scaling":
@@ -201,6 +207,8 @@ class Scaling:
             anchors = linked.anchors(table)
             if len(set(linked.powers[anchors])) != 1 or not linked.keeps_equalities(table):
                 continue
+            if linked.members[:, table.n_variables + table.n_latent :].any():
+                continue  # a structural column keeps its own scale
             if strengths is not None and (linked.members & self.is_growth).any():
                 continue
             is_dependent = ((table.cells.op == LOADING) & (linked.powers == 1)).any()
@@ -224,16 +232,35 @@ class Scaling:
             ratio = values[..., [anchor]] / self.stated.offset[anchor]
             values = values * _multiplier(ratio, linked.powers[anchor]) ** linked.powers
         values = _with_reciprocal_nu(self.stated, values)
-        return np.where(self.stated.is_free, values, self.stated.offset)
+        values = np.where(self.stated.is_free, values, self.stated.offset)
+        return values if self.centers is None else values + self._shift_of_intercepts(values)
 
     def theta_of(self, values: Array) -> Array:
         """The inverse of `stated_values`, for cells (cells,) or (s, cells)."""
+        if self.centers is not None:
+            values = values - self._shift_of_intercepts(values)
         values = (values - self.origins) / unit_of(self.stated.cells, self.units)
         for linked, _ in self.released:
             anchor = linked.anchors(self.working)[0]
             ratio = values[..., [anchor]] / self.working.offset[anchor]
             values = values * _multiplier(ratio, linked.powers[anchor]) ** linked.powers
         return self.working.nearest_theta(_with_reciprocal_nu(self.stated, values))
+
+    def _shift_of_intercepts(self, values: Array) -> Array:
+        """What each intercept (..., cells) gains once the structural columns are not centred.
+
+        A variable's origin moves with those of its predictors, unless its own intercept takes that
+        up. With δ the factors' moves and B their paths, a free intercept gains its own δ less Bδ.
+        """
+        table, (op, group, row, _) = self.stated, self.stated.cells
+        matrices, p = table.arrange(values), table.n_variables
+        follows = ~_has_own_intercept(table)[:, p:, None]
+        moves = np.matvec(
+            np.linalg.inv(np.eye(table.n_factors) - follows * matrices.higher_order), self.centers
+        )
+        of_factors = moves - np.matvec(matrices.higher_order, moves)
+        gains = np.concatenate([-np.matvec(matrices.loadings, moves), of_factors], axis=-1)
+        return np.where((op == INTERCEPT) & table.is_free, gains[..., group, row], 0)
 
     @cached_property
     def open_signs(self) -> list[Linked]:
@@ -249,6 +276,42 @@ def _with_reciprocal_nu(table: ParameterTable, values: Array) -> Array:
     return np.divide(1, values, out=values.copy(), where=is_nu & (values != 0))
 
 
+def _has_own_intercept(table: ParameterTable) -> Array:
+    """True (groups, p + k) where an intercept is free and equals no other, or is a covariate's."""
+    op, group, row, _ = table.cells
+    is_own = table.is_free & (np.bincount(table.index + 1)[table.index + 1] == 1)
+    chosen = (op == INTERCEPT) & (is_own | table.is_given | table.is_implicit)
+    found = np.zeros((len(table.groups), table.n_variables + table.n_factors), dtype=bool)
+    found[group[chosen], row[chosen]] = True
+    return found
+
+
+def _centers(table: ParameterTable, center: Array) -> Array | None:
+    """The factors' `Scaling.centers`; None if there are none, or centring would change the model.
+
+    A covariate such as the year has a mean of many standard deviations. Uncentred, its slope and
+    the intercepts would be almost collinear, and the intercepts' prior would bear on the slope.
+    """
+    if not table.structural_columns:
+        return None
+    p, has_own = table.n_variables, _has_own_intercept(table)
+    paths = table.arrange(table.is_free | (table.offset != 0))
+    moves = np.tile(np.arange(table.n_factors) >= table.n_latent, (len(table.groups), 1))
+    if not has_own[:, p:][moves].all():
+        return None
+    for _ in range(table.n_factors):
+        moves |= np.matvec(paths.higher_order, moves) & ~has_own[:, p:]
+    is_shared_mean = (
+        (table.cells.op == INTERCEPT) & table.is_free & ~has_own[table.cells.group, table.cells.row]
+    )
+    is_moved = np.hstack([np.matvec(paths.loadings, moves), moves])
+    if (is_moved & ~has_own)[:, :p].any() or is_moved[table.cells.group, table.cells.row][
+        is_shared_mean
+    ].any():
+        return None
+    return np.append(np.zeros(table.n_latent), center[list(table.structural_columns)])
+
+
 def _multiplier(ratio: Array, power: int) -> Array:
     """The d for which `ratio * d ** power` is 1."""
     size = np.maximum(np.abs(ratio), LEAST_VARIANCE) ** (-1 / power)
@@ -260,7 +323,7 @@ def _is_growth_factor(table: ParameterTable) -> Array:
     op, group, row, column = table.cells
     size = table.n_variables + table.n_factors
     has_free_mean = np.isin(np.arange(size), row[(op == INTERCEPT) & table.is_free])
-    is_fixed_loading = (op == LOADING) & (group == 0) & ~table.is_free & (table.offset != 0)
+    is_fixed_loading = table.is_measurement & (group == 0) & ~table.is_free & (table.offset != 0)
     return has_free_mean & (np.bincount(column[is_fixed_loading], minlength=size) > 1)
 
 
@@ -273,8 +336,10 @@ def _variable_units(table: ParameterTable, scale: Array, is_growth_factor: Array
         variances = np.flatnonzero(
             fixed & (op == COVARIANCE) & (row == factor) & (column == factor)
         )
-        markers = np.flatnonzero(fixed & (op == LOADING) & (column == factor))
-        if len(markers):
+        markers = np.flatnonzero(fixed & table.is_measurement & (column == factor))
+        if factor >= table.n_variables + table.n_latent:  # a structural column's factor
+            units[factor] = units[row[markers[0]]]
+        elif len(markers):
             # The first of a growth factor's loadings may be a hundredth of its last.
             largest = np.argmax(np.abs(table.offset[markers]))
             marker = markers[largest if is_growth_factor[factor] else 0]

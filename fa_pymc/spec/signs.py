@@ -7,7 +7,6 @@ import numpy as np
 
 from fa_pymc.data.arrays import Array
 from fa_pymc.spec.scales import bottom_up, linked_factors, unit_of
-from fa_pymc.spec.syntax import LOADING
 from fa_pymc.spec.table import ParameterTable
 
 ZERO_SUM = 1e-7  # a smaller sum of standardised loadings would get its sign from rounding
@@ -40,12 +39,12 @@ def cell_signs(
     is reversed by itself, whatever the table fixes. Otherwise only the `reversible` sets of
     factors are: each is True (groups, p + k) for its members, and lower orders come first.
     """
-    op, group, row, column = table.cells
+    _, group, row, column = table.cells
     shape = len(table.groups), table.n_variables + table.n_factors
     if reversible is None:
         places = np.arange(shape[0] * shape[1]).reshape(shape)
         reversible = (places == place for place in places[:, bottom_up(table)].T.ravel())
-    chosen, loadings = np.ones((*values.shape[:-1], *shape)), np.flatnonzero(op == LOADING)
+    chosen, loadings = np.ones((*values.shape[:-1], *shape)), np.flatnonzero(table.is_measurement)
     for members in reversible:
         own = loadings[members[group[loadings], column[loadings]]]
         own = own[~members[group[own], row[own]]]

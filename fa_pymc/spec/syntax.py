@@ -4,14 +4,19 @@ import math
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from fa_pymc.display import visible
+from fa_pymc.spec.expressions import Expression, parse_expression
 
 LOADING, COVARIANCE, INTERCEPT = "=~", "~~", "~1"
 # The parameters that a family adds: an ordinal item's thresholds and scale factor, and a t's ν.
 THRESHOLD, SCALE, DEGREES_OF_FREEDOM = "|", "~*~", "df"
-STRUCTURAL = (LOADING, COVARIANCE, INTERCEPT)  # the parameters that make μ and Σ
+REGRESSION = "~"  # in a table it is a loading, of the outcome on the predictor
+STRUCTURAL = (LOADING, REGRESSION, COVARIANCE, INTERCEPT)  # the parameters that make μ and Σ
+# Statements about labels. Their right side, and an equality's left, is an expression.
+DEFINITION, EQUALITY = ":=", "=="
 NU = "nu"
 
 _NUMBER = r"[-+]?\s*(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
@@ -22,13 +27,20 @@ _QUOTED = r"""`[^`]*`|(?<!\w)"[^"]*"|(?<!\w)'[^']*'"""
 # R's `model <- '`, after any comments.
 _R_ASSIGNMENT = re.compile(r"""(?:\s|#.*)*+(?:(?P<name>[\w.]+)\s*(?:<-|=)\s*)?(?P<quote>['"])""")
 _R_ENDING = re.compile(r"(?:[\s;]|#.*)*+")
-_AUTOMATIC_LABEL = re.compile(r".+~.+|\.p\d+\.")  # lavaan's own: f=~x2, x1~1 and .p2.
+_NUMBERED_LABEL = re.compile(r"\.p\d+\.")  # lavaan's own, such as .p2.
 _OPERATOR = re.compile(r"=\s*~|~\*~|~~|<~|:=|==|~|<|>|\||%|:")
 _HIDDEN = "\0"  # stands for each character of a quoted name while operators are looked for
-_OUT_OF_SCOPE = (
-    "A factor model has only =~, ~~ and ~ 1, with | and ~*~ for ordinal items. For regressions "
-    "and other structure, put FactorNormal in a PyMC model of your own."
+_IN_PYMC = "Write the model in PyMC, with FactorNormal as its likelihood"
+_INEQUALITY = (
+    "inequality constraints are not supported. Variances are kept positive without them; for any "
+    "other parameter, fit without the constraint, and fix it at its bound if it lies beyond."
 )
+_REFUSED_OPERATORS = {
+    "<": _INEQUALITY,
+    ">": _INEQUALITY,
+    "<~": "composites (<~) are not supported. Add up the columns first, or regress on them with ~.",
+    "%": f"lavaan's % operator is not supported. {_IN_PYMC}.",
+}
 
 
 @dataclass(frozen=True)
@@ -205,39 +217,70 @@ def _inside_r_string(text: str) -> str:
 def _terms(formula: _Stretch) -> Iterator[Term]:
     first, *others = _OPERATOR.finditer(formula.bare)
     op = re.sub(r"\s", "", first[0])
-    if op == "==" and formula.cut(0, first.start()).text == NU:
-        yield _fixed_nu(formula.cut(first.end()))
+    left_side, right_side = formula.cut(0, first.start()), formula.cut(first.end())
+    _refuse_unsupported(formula, op, left_side, others)
+    if op == EQUALITY and left_side.text == NU:
+        yield _fixed_nu(right_side)
         return
-    if op not in (LOADING, COVARIANCE, "~", THRESHOLD, SCALE):
-        hint = " To make parameters equal, give them one label: a*x2 + a*x3." if op == "==" else ""
-        raise mistake(formula.line, f"{op} is not supported.{hint} {_OUT_OF_SCOPE}")
-    if others:
-        raise mistake(
-            formula.cut(others[0].start()).line,
-            f"{others[0][0]} follows {op}. Give each formula its own line, and put a name that "
-            "has such a sign in `backticks`.",
-        )
-    # A plus sign separates terms, unless it is the sign of an exponent: 1e+3*x.
-    plus = r"(?<![\d.][eE])\+|\+(?!\d+\s*\*)"
-    for left in formula.cut(0, first.start()).split(plus):
-        for right in formula.cut(first.end()).split(plus):
-            *modifiers, name = right.split(r"\*")
-            if op == "~" and name.text != "1":
-                raise mistake(name.line, f"{formula.text!r} is a regression. {_OUT_OF_SCOPE}")
-            term = Term(
-                lhs=_name(left),
-                op=INTERCEPT if op == "~" else op,
-                rhs="" if op == "~" else _name(name),
-                line=name.line,
-            )
+    if op in (DEFINITION, EQUALITY):
+        for side in (left_side, right_side):
+            expression_in(side.text, side.line)
+        yield Term(left_side.text, op, " ".join(right_side.text.split()), formula.line)
+        return
+    # Plus signs separate terms, unless one is the sign of an exponent: 1e+3*x.
+    plus = r"(?:(?<![\d.][eE])\+|\+(?!\d+\s*\*))(?:\s*\+)*"
+    for left in left_side.split(plus):
+        for right in right_side.split(plus):
+            # What stands before a ? is a starting value, which the search does not need.
+            *modifiers, name = right.split(r"\?")[-1].split(r"\*")
+            term = Term(_name(left), op, _name(name), name.line)
+            if op == REGRESSION and name.text in ("0", "1"):
+                term = Term(term.lhs, INTERCEPT, "", name.line, (0.0,) if name.text == "0" else ())
             yield term
             yield from (_modified(term, modifier) for modifier in modifiers)
+
+
+def _refuse_unsupported(
+    formula: _Stretch, op: str, left_side: _Stretch, later_operators: list[re.Match[str]]
+) -> None:
+    """Raise, with its own reason, for whatever lavaan has and we do not."""
+    if op == ":" and left_side.text.casefold() == "level":
+        reason = f"multilevel models (level:) are not supported. {_IN_PYMC}."
+    elif op == ":" and left_side.text.casefold() in ("group", "block"):
+        reason = "group: blocks are not supported. Write one model, with c(…) where groups differ."
+    elif ":" in [op, *(later[0] for later in later_operators)]:
+        reason = (
+            "interactions (a:b) are not supported. For two columns, add their product to the data "
+            "as a column; a product with a factor is not a linear model."
+        )
+    elif re.search(r"\befa\s*\(", formula.bare):
+        reason = (
+            "efa() blocks are not supported. To explore, give a number of factors as the model."
+        )
+    elif op in _REFUSED_OPERATORS:
+        reason = _REFUSED_OPERATORS[op]
+    elif later_operators:
+        raise mistake(
+            formula.cut(later_operators[0].start()).line,
+            f"{later_operators[0][0]} follows {op}. Give each formula its own line, and put a name "
+            "that has such a sign in `backticks`.",
+        )
+    else:
+        return
+    raise mistake(formula.line, reason)
+
+
+def expression_in(text: str, line: int) -> Expression:
+    try:
+        return parse_expression(text)
+    except ValueError as error:
+        raise mistake(line, str(error)) from None
 
 
 def _fixed_nu(value: _Stretch) -> Term:
     if not re.fullmatch(_NUMBER, value.bare):
         raise mistake(value.line, f"cannot read {value.text!r}. Give a number, as in nu == 4.")
-    return Term(NU, DEGREES_OF_FREEDOM, "", value.line, values=(_number(value.text),))
+    return Term(NU, DEGREES_OF_FREEDOM, "", value.line, values=(_value(value, value),))
 
 
 def _name(part: _Stretch) -> str:
@@ -260,27 +303,20 @@ def _unquoted(part: _Stretch) -> str:
 
 def _modified(term: Term, modifier: _Stretch) -> Term:
     """The term with what stands before one `*`: a number, NA, a label, or c(…) of them."""
+    if re.match(r"start\s*\(", modifier.bare):  # the search chooses its own starting values
+        return term
+    if re.match(r"(lower|upper)\s*\(", modifier.bare):
+        raise mistake(modifier.line, _INEQUALITY)
     entries = [modifier]
-    if call := re.fullmatch(r"(?:c|label|)\s*\((.*)\)", modifier.bare, re.DOTALL):
-        entries = modifier.cut(call.start(1), call.end(1)).split(",")
+    for function in ("label|equal", "c"):
+        if call := re.fullmatch(rf"(?:{function})\s*\((.*)\)", entries[0].bare, re.DOTALL):
+            entries = entries[0].cut(call.start(1), call.end(1)).split(",")
     values, labels = [], []
     for entry in entries:
-        if re.fullmatch(_NUMBER, entry.bare) and math.isfinite(_number(entry.text)):
-            values.append(_number(entry.text))
-            labels.append("")
-        elif entry.bare == "NA":
-            values.append(math.nan)
-            labels.append("")
-        elif re.fullmatch(rf"(?!\d)[\w.]+|{_HIDDEN}+", entry.bare):
-            values.append(math.nan)
-            labels.append(_unquoted(entry))
-        else:
-            raise mistake(
-                modifier.line,
-                f"cannot read {modifier.text!r}. Before a * goes a number, NA, a label, or c(…) "
-                "with one of these for each group. Starting values are not needed, and equal(…) "
-                "is written as one label on both parameters.",
-            )
+        is_label = entry.bare != "NA" and re.fullmatch(rf"(?!\.?\d)[\w.]+|{_HIDDEN}+", entry.bare)
+        label = _unquoted(entry) if is_label else ""
+        labels.append(re.sub(r"\s", "", label) if "~" in label else label)
+        values.append(math.nan if is_label or entry.bare == "NA" else _value(entry, modifier))
     # Labels alone say nothing of whether a parameter is free, so a labelled marker stays fixed.
     only_labels = any(labels) and all(map(math.isnan, values))
     return replace(
@@ -290,8 +326,17 @@ def _modified(term: Term, modifier: _Stretch) -> Term:
     )
 
 
-def _number(text: str) -> float:
-    return float(re.sub(r"\s", "", text))
+def _value(entry: _Stretch, modifier: _Stretch) -> float:
+    """A number, or arithmetic on numbers."""
+    with suppress(ValueError):
+        expression = parse_expression(entry.text)
+        if not expression.labels and math.isfinite(value := float(expression.evaluate({}))):
+            return value
+    raise mistake(
+        modifier.line,
+        f"cannot read {modifier.text!r}. Before a * goes a number or arithmetic on numbers, NA, a "
+        "label, equal(…), start(…), or c(…) with a number or a label for each group.",
+    )
 
 
 def _combined(first: Term, second: Term) -> Term:
@@ -324,10 +369,10 @@ def _check_modifier(term: Term) -> None:
                 f"lavaan reads pi as the number 3.14159, and would fix {stated} there. Choose "
                 "another label, or write the number.",
             )
-        if _AUTOMATIC_LABEL.fullmatch(label):
+        if _NUMBERED_LABEL.fullmatch(label):
             raise mistake(
                 term.line,
-                f"{label!r} is one of lavaan's automatic labels, which are not supported. To make "
+                f"{label!r} is one of lavaan's numbered labels, which are not supported. To make "
                 "parameters equal, give them one label of your own: a*x2 + a*x3.",
             )
 

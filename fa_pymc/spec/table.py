@@ -1,6 +1,7 @@
 """The parameter table: every cell of a model's matrices, as a function of one vector θ."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -16,6 +17,7 @@ from fa_pymc.spec.syntax import (
     INTERCEPT,
     LOADING,
     NU,
+    REGRESSION,
     THRESHOLD,
     describe,
 )
@@ -77,6 +79,15 @@ class ParameterTable:
         Marks loadings that the model leaves out, and that a narrow prior frees.
     restricts_means : bool
         Whether the model says anything of the means. If not, its intercepts are all free.
+    regressions : set
+        The (row, column) of the loadings that the model writes as regressions.
+    structural_columns : tuple
+        The observed variables that the last factors represent, one each. Such a variable is its
+        factor, with a loading of 1 and no residual, and the factor has its parameters.
+    covariates : tuple
+        Those of them that are exogenous, and taken as given.
+    labels : dict
+        The labels that the model gives to cells, by (op, group, row, column).
     """
 
     names: Names
@@ -88,6 +99,10 @@ class ParameterTable:
     coefficient: Array
     is_cross_loading: Array
     restricts_means: bool = False
+    regressions: frozenset[tuple[int, int]] = frozenset()
+    structural_columns: tuple[int, ...] = ()
+    covariates: tuple[int, ...] = ()
+    labels: Mapping[tuple, str] = field(default_factory=dict)
 
     @property
     def n_variables(self) -> int:
@@ -96,6 +111,58 @@ class ParameterTable:
     @property
     def n_factors(self) -> int:
         return len(self.factors)
+
+    @property
+    def n_latent(self) -> int:
+        """The number of factors that represent no column. They come first."""
+        return len(self.factors) - len(self.structural_columns)
+
+    @cached_property
+    def is_regression(self) -> Array:
+        op, _, row, column = self.cells
+        found = np.zeros(len(op), dtype=bool)
+        for outcome, predictor in self.regressions:
+            found |= (op == LOADING) & (row == outcome) & (column == predictor)
+        return found
+
+    @cached_property
+    def is_measurement(self) -> Array:
+        """True for the loadings that are no regressions."""
+        return (self.cells.op == LOADING) & ~self.is_regression
+
+    @cached_property
+    def is_implicit(self) -> Array:
+        """True for the fixed cells that make a structural column equal to its factor."""
+        return np.isin(self.cells.row, self.structural_columns) & self.cells.is_structural
+
+    @cached_property
+    def is_given(self) -> Array:
+        """True for the covariates' means, variances and covariances."""
+        return np.isin(self.cells.row, self.factors_of(self.covariates))
+
+    @cached_property
+    def cell_labels(self) -> list[str]:
+        """Each cell's label, which is empty if it has none."""
+        places = zip(*(part.tolist() for part in self.cells))
+        return [self.labels.get(place, "") for place in places]
+
+    def factors_of(self, columns: tuple[int, ...]) -> Array:
+        """The numbers (from p) of the factors that represent these structural columns."""
+        first = self.n_variables + self.n_latent
+        return np.array([first + self.structural_columns.index(j) for j in columns], dtype=int)
+
+    def given(self, means: Array, covariances: Array) -> "ParameterTable":
+        """The table with the covariates' means (groups, q) and covariances (groups, q, q) fixed."""
+        place = np.zeros(self.n_variables + self.n_factors, dtype=int)
+        place[self.factors_of(self.covariates)] = range(len(self.covariates))
+        op, group, row, column = self.cells.take(self.is_given)
+        offset = self.offset.copy()
+        offset[self.is_given] = np.where(
+            op == INTERCEPT, means[group, place[row]], covariances[group, place[row], place[column]]
+        )
+        index = np.where(self.is_given, FIXED, self.index)
+        coefficient = np.where(self.is_given, 0.0, self.coefficient)
+        return replace(self, index=index, offset=offset, coefficient=coefficient).renumbered()
 
     @cached_property
     def n_parameters(self) -> int:
@@ -190,7 +257,9 @@ class ParameterTable:
         variables = (*self.names, *self.factors)
         terms = []
         for op, row, column in zip(cells.op.tolist(), cells.row, cells.column):
-            if op == LOADING:
+            if op == LOADING and (row, column) in self.regressions:
+                terms.append((variables[row], REGRESSION, variables[column]))
+            elif op == LOADING:
                 terms.append((variables[column], op, variables[row]))
             elif op == THRESHOLD:
                 terms.append((variables[row], op, f"t{column + 1}"))

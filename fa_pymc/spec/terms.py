@@ -1,6 +1,7 @@
 """From a text's terms to a parameter table, with the defaults of lavaan's `cfa()`."""
 
 import math
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -9,16 +10,21 @@ from itertools import combinations
 
 import numpy as np
 
-from fa_pymc.data.arrays import Names
+from fa_pymc.data.arrays import Array, Names
 from fa_pymc.display import count, listing, visible
+from fa_pymc.spec.expressions import Expression
 from fa_pymc.spec.syntax import (
     COVARIANCE,
+    DEFINITION,
     DEGREES_OF_FREEDOM,
+    EQUALITY,
     INTERCEPT,
     LOADING,
+    REGRESSION,
     SCALE,
     Term,
     describe,
+    expression_in,
     mistake,
     plain_spelling,
     respelled,
@@ -34,6 +40,7 @@ KINDS = (
     "lv.variances",
     "lv.covariances",
     "means",
+    "regressions",
 )
 FREE = math.nan
 UNSTATED = 0  # the line of a term that the defaults supply
@@ -44,6 +51,7 @@ class Text:
     """A model's terms, with the options that decide what it leaves unsaid.
 
     `terms` make μ and Σ. `family_terms` are those for thresholds, scale factors and ν.
+    `label_terms` are the defined parameters and the equalities between labels.
     """
 
     terms: tuple[Term, ...]
@@ -51,6 +59,8 @@ class Text:
     equal: tuple[str, ...] = ()
     partial: tuple[Term, ...] = ()
     family_terms: tuple[Term, ...] = ()
+    label_terms: tuple[Term, ...] = ()
+    orthogonal: bool = False
 
     @cached_property
     def indicators(self) -> dict[str, list[str]]:
@@ -65,11 +75,53 @@ class Text:
     def observed(self) -> dict[str, int]:
         """The observed variables in the text's order, each with the line that first names it."""
         factors, found = self.indicators, dict[str, int]()
-        for term in sorted(self.terms, key=lambda term: term.op != LOADING):
-            for name in (term.lhs, term.rhs):
-                if name and name not in factors:
-                    found.setdefault(name, term.line)
+        named = [(term.rhs, term) for term in self.terms if term.op == LOADING]
+        named += [(term.lhs, term) for term in self.regressions]
+        named += [(name, term) for term in self.terms for name in (term.lhs, term.rhs)]
+        for name, term in named:
+            if name and name not in factors:
+                found.setdefault(name, term.line)
         return found
+
+    @cached_property
+    def regressions(self) -> list[Term]:
+        return [term for term in self.terms if term.op == REGRESSION]
+
+    @cached_property
+    def covariates(self) -> list[str]:
+        """The exogenous columns, which are taken as given: those that only predict."""
+        modelled = {term.lhs for term in self.terms}
+        modelled |= {term.rhs for term in self.terms if term.op != REGRESSION}
+        predictors = dict.fromkeys(term.rhs for term in self.regressions)
+        return [name for name in predictors if name not in modelled]
+
+    @cached_property
+    def covarying_outcomes(self) -> list[str]:
+        """The outcomes that predict and measure nothing. Their residuals covary by default."""
+        used = {term.rhs for term in self.terms if term.op in (LOADING, REGRESSION)}
+        outcomes = {term.lhs for term in self.regressions} - used
+        return [name for name in (*self.indicators, *self.observed) if name in outcomes]
+
+    @cached_property
+    def structural_columns(self) -> list[str]:
+        """The columns that predict something, or that covary with a factor or with such a column.
+
+        As in lavaan, each is represented among the factors by one that it measures without error.
+        """
+        found = {term.rhs for term in self.regressions} | {*self.indicators}
+        pairs = [{term.lhs, term.rhs} for term in self.terms if term.op == COVARIANCE]
+        pairs.append({*self.covarying_outcomes})
+        while joining := [pair for pair in pairs if pair & found and pair - found]:
+            found = found.union(*joining)
+        return [name for name in self.observed if name in found]
+
+    @cached_property
+    def definitions(self) -> dict[str, Expression]:
+        """The defined parameters by name, each after those that it uses."""
+        terms = [term for term in self.label_terms if term.op == DEFINITION]
+        found = {term.lhs: expression_in(term.rhs, term.line) for term in terms}
+        order = TopologicalSorter({name: own.labels for name, own in found.items()}).static_order()
+        return {name: found[name] for name in order if name in found}
 
     def is_partial(self, term: Term) -> bool:
         return any(term.key == other.key for other in self.partial)
@@ -79,11 +131,19 @@ class Text:
         of_factor = term.lhs in self.indicators
         if term.op == LOADING:
             return "loadings"
+        if term.op == REGRESSION:
+            return "regressions"
+        if term.lhs in self.covariates:
+            return "covariates"  # which `equal` cannot name
         if term.op == INTERCEPT:
             return "means" if of_factor else "intercepts"
         if term.lhs == term.rhs:
             return "lv.variances" if of_factor else "residuals"
-        return "lv.covariances" if of_factor else "residual.covariances"
+        return (
+            "lv.covariances"
+            if of_factor and term.rhs in self.indicators
+            else "residual.covariances"
+        )
 
     def is_held_equal(self, term: Term) -> bool:
         return self.kind(term) in self.equal and not self.is_partial(term)
@@ -118,7 +178,7 @@ class Text:
 def check_text(text: Text) -> None:
     """Raise a ValueError for a text that describes no factor model, whatever the data."""
     indicators = text.indicators
-    if not indicators:
+    if not (indicators or text.regressions):
         raise ValueError("The model's text defines no factor. Write one: f =~ x1 + x2 + x3.")
     try:
         TopologicalSorter(indicators).prepare()
@@ -129,22 +189,82 @@ def check_text(text: Text) -> None:
             line, f"{visible(factor)} is its own indicator. Give each factor a name of its own."
         ) from None
     for term in text.terms:
-        if term.op == COVARIANCE and (term.lhs in indicators) != (term.rhs in indicators):
-            raise mistake(
-                term.line,
-                f"{term} joins a factor to what is no factor; "
-                f"the factors are {listing(indicators)}. To correlate a column with a factor, "
-                "give it a factor of its own: f =~ column.",
-            )
+        if term.op == REGRESSION and term.lhs == term.rhs:
+            raise mistake(term.line, f"{term} regresses {visible(term.lhs)} on itself.")
+        if term.op == REGRESSION and term.lhs in indicators.get(term.rhs, ()):
+            raise mistake(term.line, f"{term} is already a loading. Keep one of the two.")
         if term.is_variance and any(v < 0 for v in term.values):
             raise mistake(term.line, f"the variance of {visible(term.lhs)} cannot be negative.")
         is_top = term.lhs in indicators and all(term.lhs not in own for own in indicators.values())
+        is_top = is_top and all(term.lhs != other.lhs for other in text.regressions)
         if term.is_variance and is_top and 0 in term.values:
             raise mistake(
                 term.line, f"a variance of 0 leaves nothing of {visible(term.lhs)}. Remove it."
             )
     _check_family_terms(text)
     _check_partial(text)
+    _check_label_terms(text)
+
+
+def _check_label_terms(text: Text) -> None:
+    labels = {label for term in (*text.terms, *text.family_terms) for label in term.labels}
+    defined: list[str] = []
+    for term in text.label_terms:
+        if term.op == DEFINITION:
+            if (
+                term.lhs in (*labels, *defined)
+                or expression_in(term.lhs, term.line).operation != "label"
+            ):
+                raise mistake(term.line, f"{visible(term.lhs)} must be a new name, to be defined.")
+            defined.append(term.lhs)
+    for term in text.label_terms:
+        used = [
+            name for side in (term.lhs, term.rhs) for name in expression_in(side, term.line).labels
+        ]
+        if unknown := [name for name in used if name not in (*labels, *defined)]:
+            raise mistake(
+                term.line,
+                f"no parameter has the label {listing(unknown)}. A label goes before a *: a*x2.",
+            )
+    try:
+        _ = text.definitions
+    except CycleError as error:
+        raise ValueError(f"{visible(error.args[1][0])} is defined in terms of itself.") from None
+    _equalities(text)
+
+
+def _equalities(text: Text) -> tuple[dict[str, str], dict[str, float]]:
+    """What `==` says: for each label, one that stands for all equal to it; and fixed values."""
+    same: dict[str, str] = {}
+    fixed: list[tuple[str, float]] = []
+    for term in text.label_terms:
+        if term.op != EQUALITY:
+            continue
+        linear = expression_in(f"{term.lhs} - ({term.rhs})", term.line).as_linear()
+        if linear is None or linear[0].keys() & text.definitions.keys():
+            raise mistake(
+                term.line,
+                "nonlinear constraints, and those on defined parameters, are not supported. To "
+                "test one, define its difference with := and read that row of the table.",
+            )
+        coefficients, constant = linear
+        names, sizes = [*coefficients], [*coefficients.values()]
+        if len(names) == 1 and sizes[0]:
+            fixed.append((names[0], -constant / sizes[0]))
+        elif len(names) == 2 and sizes[0] == -sizes[1] and not constant:
+            old, new = (same.get(name, name) for name in names)
+            same = {name: new if own == old else own for name, own in same.items()} | {old: new}
+        else:
+            raise mistake(term.line, "a constraint must make two labels equal, or fix one.")
+    return same, {same.get(name, name): value for name, value in fixed}
+
+
+def defined_values(text: Text, table: ParameterTable, values: Array) -> Array:
+    """The defined parameters (..., definitions), from the values (..., cells) of the table."""
+    known = {label: values[..., cell] for cell, label in enumerate(table.cell_labels) if label}
+    for name, expression in text.definitions.items():
+        known[name] = np.broadcast_to(expression.evaluate(known), values.shape[:-1])
+    return np.stack([known[name] for name in text.definitions], axis=-1)
 
 
 def _check_family_terms(text: Text) -> None:
@@ -197,14 +317,20 @@ def for_ordinal_items(text: Text, ordinal: Names) -> Text:
 
 
 def text_table(text: Text, names: Names, groups: Names, cross_loadings: bool) -> ParameterTable:
-    """The table in the data's units, with its variables in the order of the columns `names`."""
+    """The table in the data's units, with its variables in the order of the columns `names`.
+
+    The covariates' moments are free here; `ParameterTable.given` fixes them at those of some data.
+    """
     text = text.spelled_like(names)
-    indicators = text.indicators
-    variables = [*(str(name).strip() for name in names), *indicators]
-    number = {name: i for i, name in enumerate(variables)}
+    indicators, columns = text.indicators, [str(name).strip() for name in names]
+    factors = (*indicators, *text.structural_columns)
+    number = {name: i for i, name in enumerate([*columns, *factors])}  # a factor's, if it has both
     terms = _all_terms(text, cross_loadings)
     defaults = [_default_values(text, term, indicators) for term in terms]
-    places, values, keys, stated = [], [], [], []
+    stated_labels = {label for term in terms for label in term.labels}
+    same, fixed_labels = _equalities(text)
+
+    places, values, keys, stated, labels = [], [], [], [], {}
     for group in range(len(groups)):
         for term, (in_first, in_others) in zip(terms, defaults):
             value = in_others if group else in_first
@@ -213,15 +339,33 @@ def text_table(text: Text, names: Names, groups: Names, cross_loadings: bool) ->
             row, column = number[term.lhs], number[term.rhs or term.lhs]
             if term.op == LOADING:
                 row, column = column, row
-            places.append((term.op, group, row, column))
-            values.append(value)
-            keys.append(_equality_key(text, term, group, len(groups)))
+            places.append((LOADING if term.op == REGRESSION else term.op, group, row, column))
+            label = _label(term, group, len(groups), stated_labels)
+            if label:
+                labels[places[-1]] = label
+            # Cells with one key are equal. A label of the text's own overrides `equal`.
+            key = same.get(label, label) or (term.key, 0 if text.is_held_equal(term) else group)
+            values.append(fixed_labels.get(str(key), value) if math.isnan(value) else value)
+            keys.append(key)
             stated.append(term)
+        for name in text.structural_columns:  # each is its factor, and nothing more
+            own = columns.index(name)
+            for op, column, value in [
+                (LOADING, number[name], 1),
+                (COVARIANCE, own, 0),
+                (INTERCEPT, own, 0),
+            ]:
+                places.append((op, group, own, column))
+                values.append(float(value))
+                keys.append(places[-1])
+                stated.append(Term(name, op, name, text.observed[name]))
+    _check_automatic_labels(terms)
+
     index, offset = _share_parameters(keys, values, stated)
     says_means = any(term.op == INTERCEPT for term in text.terms)
     return ParameterTable(
         names=names,
-        factors=tuple(indicators),
+        factors=factors,
         groups=groups,
         cells=Cells(*map(np.array, zip(*places))),
         index=np.array(index),
@@ -229,6 +373,10 @@ def text_table(text: Text, names: Names, groups: Names, cross_loadings: bool) ->
         coefficient=np.where(np.array(index) == FIXED, 0.0, 1.0),
         is_cross_loading=np.array([t.op == LOADING and t.line == UNSTATED for t in stated]),
         restricts_means=says_means or "intercepts" in text.equal,
+        regressions=frozenset((number[term.lhs], number[term.rhs]) for term in text.regressions),
+        structural_columns=tuple(map(columns.index, text.structural_columns)),
+        covariates=tuple(map(columns.index, text.covariates)),
+        labels=labels,
     )
 
 
@@ -258,7 +406,9 @@ def with_family_cells(
         coefficient=np.where(index == FIXED, 0.0, 1.0),
         is_cross_loading=np.zeros(len(index), dtype=bool),
     )
-    return table.joined(added)
+    places = zip(*(part.tolist() for part in cells))
+    labels = {place: term.labels[0] for place, term in zip(places, ordered) if term.labels}
+    return replace(table.joined(added), labels={**table.labels, **labels})
 
 
 def _all_terms(text: Text, cross_loadings: bool) -> list[Term]:
@@ -279,8 +429,10 @@ def _unstated(text: Text, cross_loadings: bool) -> Iterator[tuple[str, str, str]
                 yield from ((factor, LOADING, name) for name in observed if name in measures)
     for name in [*observed, *indicators]:
         yield name, COVARIANCE, name
-    for first, second in combinations([f for f in indicators if f not in measures], 2):
-        yield first, COVARIANCE, second
+    outcomes = {term.lhs for term in text.regressions}
+    exogenous = [factor for factor in indicators if factor not in measures | outcomes]
+    for covarying in (exogenous, text.covarying_outcomes, text.covariates):
+        yield from ((first, COVARIANCE, second) for first, second in combinations(covarying, 2))
     for name in [*observed, *indicators]:
         yield name, INTERCEPT, ""
 
@@ -299,6 +451,8 @@ def _default_values(
     if term.line != UNSTATED:
         # Naming or labelling a factor's variance does not free it, in any group; NA does.
         return (1.0, 1.0) if has_unit_variance else (FREE, FREE)
+    if text.orthogonal and text.kind(term) == "lv.covariances":
+        return 0.0, 0.0
     if term.op == INTERCEPT and term.lhs in indicators:
         # Equal intercepts identify the means of the factors that have observed indicators.
         is_measured = any(name not in indicators for name in indicators[term.lhs])
@@ -326,13 +480,29 @@ def _for_group[T](term: Term, entries: Sequence[T], group: int, n_groups: int) -
     return entries[group if len(entries) > 1 else 0]
 
 
-def _equality_key(text: Text, term: Term, group: int, n_groups: int) -> object:
-    """Cells with one key are equal. A label of the text's own overrides `equal`."""
+def _label(term: Term, group: int, n_groups: int, stated_labels: set[str]) -> str:
+    """The term's own label; or lavaan's for it, such as f=~x2, if another term uses that."""
     if term.labels and (label := _for_group(term, term.labels, group, n_groups)):
         return label
-    if text.is_held_equal(term):
-        return term.key
-    return term.key, group
+    automatic = re.sub(r"\s", "", term.lhs + term.op + term.rhs) + (
+        f".g{group + 1}" if group else ""
+    )
+    return automatic if automatic in stated_labels else ""
+
+
+def _check_automatic_labels(terms: list[Term]) -> None:
+    """lavaan would take a mistyped one for a new label, and hold nothing equal."""
+    automatic = {
+        re.sub(r"\s", "", term.lhs + term.op + term.rhs) for term in terms if not term.labels
+    }
+    for term in terms:
+        for label in term.labels:
+            if "~" in label and re.sub(r"\.g\d+$", "", label) not in automatic:
+                raise mistake(
+                    term.line,
+                    f"{label!r} names no parameter that is without a label of its own. To make "
+                    "parameters equal, give them one label: a*x2 + a*x3.",
+                )
 
 
 def _share_parameters(

@@ -19,6 +19,7 @@ from fa_pymc.data.weights import as_weights, with_rows
 from fa_pymc.display import count, listing, visible
 from fa_pymc.families.choose import find_items
 from fa_pymc.spec.model import FactorModel, no_such_column
+from fa_pymc.spec.syntax import plain_spelling
 
 MAX_GROUPS = 200  # more labels than this are likelier to be a measurement than a grouping
 
@@ -112,12 +113,38 @@ def _as_numbers(data: Any, model: FactorModel, weights: Any) -> Observations:
         return Observations(GroupedMoments.single(with_rows(as_moments(data), data, weights)), data)
     frame = as_dataframe(data)
     table = _model_columns(frame, model)
+    if model.covariates:
+        kept = _has_covariates(table, model.covariates)
+        frame, table, weights = frame[kept], table[kept], None if weights is None else weights[kept]
     if model.group is None:
         moments = with_rows(as_moments(table), table, weights)
         return Observations(GroupedMoments.single(moments), table)
     column = group_column(frame, model)
     check_labels(column.dropna().tolist(), model.group, declared_real(frame))
     return _split(table, column, weights)
+
+
+def _has_covariates(table: pd.DataFrame, covariates: Names) -> Array:
+    """True for the rows that have every covariate. Any others are left out, with a warning."""
+    spellings = {plain_spelling(name) for name in covariates}
+    given = table[[name for name in table.columns if plain_spelling(name) in spellings]]
+    for name, column in given.items():
+        if not pd.api.types.is_numeric_dtype(column.dropna().infer_objects()):
+            raise ValueError(
+                f"The covariate {visible(name)} holds text or categories. Code it as dummies, "
+                f"with pd.get_dummies(data, columns=[{name!r}], drop_first=True), and regress on "
+                "those."
+            )
+    is_missing = given.isna()
+    if n_left_out := int(is_missing.any(axis=1).sum()):
+        lacking = list(given.columns[is_missing.any()])
+        warnings.warn(
+            f"Left out {count(n_left_out, 'row')} with no value of {listing(lacking)}, since the "
+            f"model is conditional on its covariates. To keep them, add "
+            f"{lacking[0]} ~~ {lacking[0]} and state its covariances with the other predictors.",
+            stacklevel=5,
+        )
+    return ~is_missing.any(axis=1).to_numpy()
 
 
 def only_variables(data: Any, names: Names | None, group: Any) -> Any:

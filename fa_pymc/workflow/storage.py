@@ -210,6 +210,7 @@ def scaling_to_dataset(scaling: Scaling) -> xr.Dataset:
             "coefficient": working.coefficient,
             "units": scaling.units,
             "origins": scaling.origins,
+            **({} if scaling.centers is None else {"centers": scaling.centers}),
             "members": np.array([linked.members for linked, _ in released], dtype=bool),
             "powers": np.array([linked.powers for linked, _ in released], dtype=int),
             "anchors": np.array([anchor for _, anchor in released], dtype=int),
@@ -223,7 +224,9 @@ def _scaling_from_arrays(stated: ParameterTable, saved: dict[str, Array]) -> Sca
     )
     linked = map(Linked, saved["members"], saved["powers"])
     released = tuple(zip(linked, saved["anchors"].tolist()))
-    return Scaling(stated, working, saved["units"], saved["origins"], released)
+    return Scaling(
+        stated, working, saved["units"], saved["origins"], released, centers=saved.get("centers")
+    )
 
 
 def from_lower_triangle(entries: Array) -> Array:

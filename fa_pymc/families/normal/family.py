@@ -18,6 +18,7 @@ from fa_pymc.families.family import Family
 from fa_pymc.families.normal import row_sums
 from fa_pymc.gaussian.likelihood import evaluate, log_density
 from fa_pymc.gaussian.objective import ExploratoryLikelihood, GaussianLikelihood, with_stacks
+from fa_pymc.inference.covariates import covariate_log_likelihoods
 from fa_pymc.inference.estimate import Estimate
 from fa_pymc.inference.indices import Correction, Indices
 from fa_pymc.inference.row_scores import can_read_rows, correlation_correction
@@ -114,7 +115,11 @@ class Normal(Family[GaussianLikelihood]):
 
     def independence_value(self, estimate: NormalEstimate) -> float:
         groups = estimate.data.groups.values()
-        return sum(_in_units(_independence_objective(moments), moments) for moments in groups)
+        apart = sum(_in_units(_independence_objective(moments), moments) for moments in groups)
+        # Covariates keep their covariances with each other.
+        columns = estimate.problem.table.covariates
+        of_covariates = covariate_log_likelihoods(estimate.data, columns, independent=True)
+        return apart + float(np.sum(estimate.covariate_values - of_covariates))
 
     def observed_moments(self, estimate: NormalEstimate, group: int) -> tuple[Array, Array]:
         moments, shared = estimate.data.groups[estimate.data.labels[group]], estimate.problem.data

@@ -13,6 +13,7 @@ import numpy as np
 from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.row_sources import Chunk
+from fa_pymc.inference.covariates import covariate_traces
 from fa_pymc.inference.estimate import Estimate
 from fa_pymc.inference.row_scores import (
     can_read_rows,
@@ -34,6 +35,7 @@ class Sum(StrEnum):
     MODEL = "model_trace"  # tr(A⁻¹B), only where it has a closed form
     SATURATED = "saturated_trace"
     INDEPENDENCE = "independence_trace"
+    COVARIATES = "covariate_traces"  # their parts of the last two
     ROWS = "n_rows_summed"  # on record even if nothing else is: the fit was made from rows
 
 
@@ -75,7 +77,9 @@ def why_unscaled(estimate: Estimate) -> str:
 
 def traces(estimate: Estimate) -> tuple[float, float, float]:
     """tr(A⁻¹B) of the saturated model, the independence model and the fitted one."""
-    saturated, independence, of_model = sums(estimate, _sums_for_test(estimate))
+    saturated, independence, of_model, *of_covariates = sums(estimate, _sums_for_test(estimate))
+    if of_covariates:
+        saturated, independence = np.array([saturated, independence]) - of_covariates[0]
     fitted = of_model if _has_closed_trace(estimate) else estimate.inverse_observed.trace(of_model)
     return float(saturated), float(independence), float(fitted)
 
@@ -88,7 +92,8 @@ def _has_closed_trace(estimate: Estimate) -> bool:
 
 def _sums_for_test(estimate: Estimate) -> list[Sum]:
     of_model = Sum.MODEL if _has_closed_trace(estimate) else Sum.SCORES
-    return [Sum.SATURATED, Sum.INDEPENDENCE, of_model]
+    of_covariates = [Sum.COVARIATES] if estimate.problem.table.covariates else []
+    return [Sum.SATURATED, Sum.INDEPENDENCE, of_model, *of_covariates]
 
 
 def _sum_over_groups(estimate: Estimate, wanted: list[Sum]) -> dict[str, Array]:
@@ -111,6 +116,10 @@ def _sum_over_groups(estimate: Estimate, wanted: list[Sum]) -> dict[str, Array]:
             shares[Sum.SATURATED] = saturated_trace(moments.standardized, moments.saturated)
         if Sum.INDEPENDENCE in wanted:
             shares[Sum.INDEPENDENCE] = independence_trace(moments.standardized)
+        if Sum.COVARIATES in wanted:
+            shares[Sum.COVARIATES] = covariate_traces(
+                estimate.data, group, problem.table.covariates
+            )
 
         found = dict(zip(shares, sum_over_rows(moments, list(shares.values()))))
         found[Sum.ROWS] = np.array(moments.n_obs)

@@ -66,6 +66,7 @@ class Ordinal(Family[LeastSquares]):
         Feature.WEIGHTS: "Leave out the weights",
         Feature.OTHER_FAMILY: "Leave family at its default",
         Feature.SUMMARIES: "Give the rows in memory",
+        Feature.PREDICTING_COLUMNS: "Keep to regressions on factors",
         Feature.INTERCEPTS: "Drop its ~ 1 terms",
         Feature.MAP: "Use sample, or fit without priors",
         Feature.EVIDENCE: "Compare by LOO",
@@ -118,6 +119,8 @@ class Ordinal(Family[LeastSquares]):
 
     def check(self, data: GroupedMoments, model: FactorModel, priors: Priors | None) -> None:
         check_width(len(self.coding.names))
+        if model.structural_columns:
+            self.require(Feature.PREDICTING_COLUMNS, listing(model.structural_columns))
         if model.table(self.coding.names).restricts_means:
             self.require(Feature.INTERCEPTS)
         if priors is not None:

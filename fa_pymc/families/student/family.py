@@ -14,6 +14,7 @@ from fa_pymc.data.row_sources import Chunk, KeptRows
 from fa_pymc.data.threads import one_blas_thread
 from fa_pymc.data.tolerances import FINAL_SCORE
 from fa_pymc.data.weights import weigh
+from fa_pymc.display import listing
 from fa_pymc.families.family import Family
 from fa_pymc.families.normal.family import FAMILY as NORMAL
 from fa_pymc.families.refusals import Feature
@@ -36,6 +37,7 @@ from fa_pymc.optimize.derivatives import CellDerivatives
 from fa_pymc.optimize.problem import Problem, Solution
 from fa_pymc.optimize.search import Search, continued
 from fa_pymc.spec.model import FactorModel
+from fa_pymc.spec.priors import Priors
 from fa_pymc.spec.syntax import DEGREES_OF_FREEDOM, Term, mistake
 from fa_pymc.spec.table import Cells
 
@@ -59,6 +61,10 @@ class StudentT(Family[StudentLikelihood]):
 
     theory = "Student t theory"
     remedies: ClassVar = {
+        Feature.COVARIATES: (
+            "To take a covariate x as t distributed with the other columns, add x ~~ x; or use "
+            "family='normal', whose errors are robust"
+        ),
         Feature.SUMMARIES: (
             "It weighs each row anew at every step, so it needs the rows in memory: give a "
             "DataFrame or an array, or use family='normal'"
@@ -85,6 +91,10 @@ class StudentT(Family[StudentLikelihood]):
         from fa_pymc.families.student.pymc_form import StudentPyMCForm
 
         return StudentPyMCForm()
+
+    def check(self, data: GroupedMoments, model: FactorModel, priors: Priors | None) -> None:
+        if model.covariates:
+            self.require(Feature.COVARIATES, listing(model.covariates))
 
     def check_nu(self, term: Term) -> None:
         if not LEAST_NU <= term.values[0] <= MOST_NU:

@@ -92,7 +92,7 @@ class FittedModel:
 
     @property
     def log_likelihood(self) -> float:
-        """ℓ with its constant and without any prior. NaN for least squares, which has none."""
+        """ℓ, given any covariates, with its constant and no prior. NaN for least squares."""
         return self.objective_value if self.family.has_likelihood else np.nan
 
     @property
@@ -266,9 +266,10 @@ class FittedModel:
     @property
     def objective_value(self) -> float:
         """The objective in the data's units; in a group's view, that group's part."""
+        of_covariates = float(self.estimate.covariate_values[self.shown_groups].sum())
         if self.is_view:
-            return float(self.family.values_by_group(self.estimate)[self.group])
-        return self.estimate.value
+            return float(self.family.values_by_group(self.estimate)[self.group]) - of_covariates
+        return self.estimate.value - of_covariates
 
     def describe_data(self) -> str:
         return self.moments.describe() if self.is_view else self.family.describe_data(self.estimate)
@@ -413,11 +414,11 @@ def _information_criteria(family: Family, estimate: Estimate) -> Indices:
     df = family.df(estimate)
     n_parameters = family.count_statistics(estimate) - max(df, 0)
     if not family.has_mean_structure(estimate):
-        n_parameters -= estimate.points.mean.size
+        n_parameters -= estimate.points.mean.size - len(estimate.problem.table.covariates)
     found = Indices(df=df, n_parameters=n_parameters, theory=family.theory)
     if estimate.problem.priors is not None or not family.has_likelihood:
         return found
-    deviance = -2 * estimate.value
+    deviance = -2 * (estimate.value - float(estimate.covariate_values.sum()))
     return replace(
         found, aic=deviance + 2 * n_parameters, bic=deviance + log(estimate.n_obs) * n_parameters
     )

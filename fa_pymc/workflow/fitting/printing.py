@@ -103,6 +103,7 @@ def label_notes(fit: FittedModel) -> list[str]:
 def optima(fit: FittedModel) -> pd.DataFrame:
     """The height of each distinct optimum, and the number of starts that led to it."""
     heights, counts = rivals.with_unmet_rivals(fit).T
+    heights = heights - fit.estimate.covariate_values.sum()
     name = "log_likelihood" if fit.priors is None else "log_posterior"
     if not fit.family.has_likelihood:
         name, heights = "discrepancy", -2 * heights / fit.estimate.n_obs

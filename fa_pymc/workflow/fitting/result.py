@@ -109,13 +109,19 @@ class Fit(FittedModel, display.Printable):
     def table(self, robust: bool = True, prob: float = 0.95) -> pd.DataFrame:
         """One row per parameter, on the text's own scale, as in lavaan's `parameterEstimates`.
 
-        The columns are `lhs`, `op`, `rhs`, `group`, `estimate`, `se`, `lower`, `upper` and
-        `standardized`, which is lavaan's `std.all`. A fixed parameter has an error of 0, and an
-        error that is withheld is NaN: `standard_errors` says why. Intercepts (`~1`) are listed
-        with missing cells, in groups, or if the text has any.
+        The columns are `lhs`, `op`, `rhs`, `group`, `estimate`, `se`, `lower`, `upper`,
+        `standardized`, which is lavaan's `std.all`, `label`, and Wald's `z` and `p_value`. A fixed
+        parameter has an error of 0, and an error that is withheld is NaN: `standard_errors` says
+        why. Intercepts (`~1`) are listed with missing cells, in groups, or if the text has any.
+        Defined parameters (`:=`) come last, in the group 0.
         """
         frame = tables.estimates_table(self, robust, prob)
         return display.captioned(frame, "Estimates on the model's own scale, and standardised")
+
+    @property
+    def r_squared(self) -> pd.Series:
+        """The share of each indicator's and each outcome's variance that the model explains."""
+        return tables.r_squared(self)
 
     def modification_indices(self, equalities: bool = False) -> pd.DataFrame:
         """What freeing each fixed parameter would gain, largest first.

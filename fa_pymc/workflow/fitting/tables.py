@@ -1,5 +1,8 @@
 """A fit's tables: its parameters as lavaan lists them, and those that every report shows."""
 
+from dataclasses import replace
+from functools import partial
+
 import numpy as np
 import pandas as pd
 
@@ -9,8 +12,18 @@ from fa_pymc.data.arrays import Array
 from fa_pymc.display import Table
 from fa_pymc.inference.modification import candidates
 from fa_pymc.spec.scales import Scaling, standard_deviations, standardized_values, unit_of
-from fa_pymc.spec.syntax import COVARIANCE, DEGREES_OF_FREEDOM, INTERCEPT, LOADING, SCALE, THRESHOLD
+from fa_pymc.spec.syntax import (
+    COVARIANCE,
+    DEFINITION,
+    DEGREES_OF_FREEDOM,
+    INTERCEPT,
+    LOADING,
+    REGRESSION,
+    SCALE,
+    THRESHOLD,
+)
 from fa_pymc.spec.table import Cells, ParameterTable
+from fa_pymc.spec.terms import defined_values
 from fa_pymc.workflow.fitting.fitted_model import THRESHOLDS, FittedModel
 from fa_pymc.workflow.fitting.standard_errors import (
     StandardErrors,
@@ -25,7 +38,14 @@ PROB = 0.95
 MAIN_LOADING = 0.3  # standardised: the customary least size of a loading that is interpreted
 MOST_ROWS = 500
 N_RESIDUALS = 5
-ORDER = (LOADING, THRESHOLD, COVARIANCE, SCALE, INTERCEPT)  # of a table's rows, as in lavaan
+ORDER = (
+    LOADING,
+    REGRESSION,
+    THRESHOLD,
+    COVARIANCE,
+    SCALE,
+    INTERCEPT,
+)  # of a table's rows, as in lavaan
 MODIFIABLE_VARIABLES = 500  # their pairs are already 125,000 candidates
 
 
@@ -51,10 +71,62 @@ def estimates_table(fit: FittedModel, robust: bool, prob: float) -> pd.DataFrame
     is_listed = (np.isin(group, fit.shown_groups) | is_nu) & (
         (op != INTERCEPT) | fit.has_mean_structure
     )
+    is_listed &= ~table.is_implicit
     # Within a group: loadings factor by factor, and then the other kinds. ν is for all groups.
-    rank = np.select([op == kind for kind in ORDER], range(len(ORDER)), len(ORDER))
-    order = np.lexsort((np.where(op == LOADING, column, 0), rank, group, is_nu))
-    return frame.iloc[order[is_listed[order]]].reset_index(drop=True)
+    rank = np.select([frame["op"] == kind for kind in ORDER], range(len(ORDER)), len(ORDER))
+    order = np.lexsort((np.where(table.is_measurement, column, 0), rank, group, is_nu))
+    frame = frame.assign(label=table.cell_labels).iloc[order[is_listed[order]]]
+    if fit.model.is_text and fit.model.text.definitions:
+        frame = pd.concat([frame, _defined_rows(fit, robust, prob)])
+    return _with_tests(frame).reset_index(drop=True)
+
+
+def _defined_rows(fit: FittedModel, robust: bool, prob: float) -> pd.DataFrame:
+    """A row for each `:=`. As in lavaan, it is standardised by using the standardised labels."""
+    table, text = fit.stated, fit.model.text
+    defined = partial(defined_values, text, table)
+    estimates, errors = defined(fit.values), np.full(len(text.definitions), np.nan)
+    if not why_no_errors(fit):
+        # A parameter's unit is its value over its standardised value, and so is a product's.
+        units = np.abs(defined(unit_of(table.cells, standard_deviations(table, fit.values))))
+        units = np.fmax(np.where(np.isfinite(units), units, 0), np.abs(estimates))
+        errors = delta_method(fit, robust).errors(defined, np.where(units > 0, units, 1))
+        withheld = np.isnan(_cell_errors(fit, robust))
+        errors[np.isnan(defined(np.where(withheld, np.nan, fit.values)))] = np.nan
+    lower, upper = wald_interval(estimates, errors, prob)
+    written = {term.lhs: term.rhs for term in text.label_terms if term.op == DEFINITION}
+    columns = {"lhs": list(text.definitions), "op": DEFINITION}
+    columns |= {"rhs": [written[name] for name in text.definitions], "group": 0}
+    return pd.DataFrame(columns).assign(
+        estimate=estimates,
+        se=errors,
+        lower=lower,
+        upper=upper,
+        standardized=defined(standardized_values(table, fit.values)),
+        label=list(text.definitions),
+    )
+
+
+def _with_tests(frame: pd.DataFrame) -> pd.DataFrame:
+    """With Wald's test that each free parameter is zero; but for ν, which cannot be."""
+    from scipy.special import ndtr
+
+    z = frame["estimate"] / frame["se"].where(
+        (frame["se"] > 0) & (frame["op"] != DEGREES_OF_FREEDOM)
+    )
+    return frame.assign(z=z, p_value=2 * ndtr(-z.abs()))
+
+
+def r_squared(fit: FittedModel) -> pd.Series:
+    """The share of the variance of each indicator and outcome that is not its own residual's."""
+    table, (_, group, row, _) = fit.stated, fit.stated.cells
+    has_causes = (table.cells.op == LOADING) & (table.is_free | (table.offset != 0))
+    chosen = table.cells.is_variance & np.isin(row, row[has_causes]) & ~table.is_implicit
+    chosen &= np.isin(group, fit.shown_groups)
+    named = term_columns(table, table.cells.take(chosen)).rename(columns={"lhs": "variable"})
+    named["r_squared"] = 1 - standardized_values(table, fit.values)[chosen]
+    found = named.set_index(["group", "variable"] if fit.labels.is_grouped else "variable")
+    return display.captioned(found["r_squared"], "R²", display.decimals)
 
 
 def term_columns(table: ParameterTable, cells: Cells) -> pd.DataFrame:
@@ -98,7 +170,14 @@ def modification_table(fit: FittedModel, equalities: bool) -> pd.DataFrame:
     cells = candidates(table, equalities)
     theta = scaling.theta_of(fit.values[: len(table.index)])
     tests, changes = fit.family.score_tests(fit.estimate, scaling, theta, cells)
-    frame = term_columns(table, cells).assign(mi=tests, epc=changes * unit_of(cells, scaling.units))
+    # A new path from a column, or to a factor, is written as a regression.
+    p, measured = table.n_variables, table.cells.take(table.is_measurement)
+    is_path = (cells.op == LOADING) & ((cells.row >= p) | (cells.column >= p + table.n_latent))
+    paths = {*zip(cells.row[is_path], cells.column[is_path])} - {
+        *zip(measured.row, measured.column)
+    }
+    named = replace(table, regressions=table.regressions | paths)
+    frame = term_columns(named, cells).assign(mi=tests, epc=changes * unit_of(cells, scaling.units))
     frame = frame[np.isin(cells.group, fit.shown_groups)].dropna(subset="mi")
     if not fit.data.is_grouped:
         frame = frame.drop(columns="group")
