@@ -29,6 +29,7 @@ class ParameterDraws(NamedTuple):
     points: Point
     own: dict[str, Array]  # the family's own variables (s, ·), by their names in a posterior
     offsets: Array | None = None  # (s, n, p), added to the mean if that differs by row
+    covariates: tuple[int, ...] = ()  # the variables that are taken as given
 
     @property
     def size(self) -> int:
@@ -37,7 +38,11 @@ class ParameterDraws(NamedTuple):
     def take(self, chosen: Array | slice) -> "ParameterDraws":
         own = {name: values[chosen] for name, values in self.own.items()}
         offsets = None if self.offsets is None else self.offsets[chosen]
-        return ParameterDraws(self.points.take(chosen), own, offsets)
+        return self._replace(points=self.points.take(chosen), own=own, offsets=offsets)
+
+    def only_covariates(self, rows: Array) -> Array:
+        """The rows (n, p), with every other variable missing."""
+        return np.where(np.isin(np.arange(rows.shape[1]), self.covariates), rows, np.nan)
 
 
 class Measurement(NamedTuple):
@@ -142,6 +147,12 @@ class Distribution(ABC):
     @abstractmethod
     def simulate(self, n_rows: int, draws: ParameterDraws, rng: np.random.Generator) -> Array:
         """New rows (s, n, p)."""
+
+    def replicate(self, rows: Array, draws: ParameterDraws, rng: np.random.Generator) -> Array:
+        """New rows (s, n, p) in place of these, with the same covariates."""
+        if not draws.covariates:
+            return self.simulate(len(rows), draws, rng)
+        return self.draw_missing(draws.only_covariates(rows), draws, rng)
 
     @abstractmethod
     def draw_factors(self, rows: Array, draws: ParameterDraws, rng: np.random.Generator) -> Array:

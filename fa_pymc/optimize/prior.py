@@ -280,15 +280,19 @@ def _origin_terms(table: ParameterTable, compared: list[Compared]) -> list[Term]
     return terms
 
 
-def _paths(table: ParameterTable, in_group: int, variable: int) -> Iterator[Term]:
-    """Each chain of loadings up from a variable: the factor at its end, and their product."""
+def _paths(table: ParameterTable, in_group: int, variable: int, *passed: int) -> Iterator[Term]:
+    """Each chain of loadings up from a variable: the factor at its end, and their product.
+
+    A chain does not return to a factor that it has `passed`.
+    """
     op, group, row, column = table.cells
-    for cell in np.flatnonzero((op == LOADING) & (group == in_group) & (row == variable)):
+    is_step = (op == LOADING) & (group == in_group) & (row == variable) & ~np.isin(column, passed)
+    for cell in np.flatnonzero(is_step):
         value, own = table.offset[cell], tuple[int, ...]()
         if table.is_free[cell]:
             value, own = table.coefficient[cell], (table.index[cell],)
         yield column[cell], value, own
-        for factor, higher, others in _paths(table, in_group, column[cell]):
+        for factor, higher, others in _paths(table, in_group, column[cell], variable, *passed):
             yield factor, value * higher, (*own, *others)
 
 
@@ -333,7 +337,10 @@ class TablePrior:
     @classmethod
     def of(cls, table: ParameterTable, priors: Priors) -> "TablePrior":
         first = table.cells.take(table.first_cells)
-        observed, is_loading = first.row < table.n_variables, first.op == LOADING
+        observed, is_loading = (
+            first.row < table.n_variables,
+            table.is_measurement[table.first_cells],
+        )
         is_cross = table.is_cross_loading[table.first_cells]
         exchangeable = Exchangeable.of(table, priors.exchangeable)
         of_intercepts, of_factor_means, of_variances = map(
@@ -347,6 +354,7 @@ class TablePrior:
             "loadings": (priors.of_loadings, is_loading & observed & ~is_cross),
             "cross_loadings": (priors.of_cross_loadings, is_cross),
             "higher_order": (priors.of_higher_order, is_loading & ~observed),
+            "regressions": (priors.of_regressions, table.is_regression[table.first_cells]),
             "uniquenesses": (priors.of_uniquenesses, is_variance & observed),
             "factor_variances": (priors.of_factor_variances, is_variance & ~observed),
             "mean": (Normal(priors.of_means.scale * widening), is_mean),

@@ -174,6 +174,8 @@ def _dependents(table: ParameterTable) -> list[Dependent]:
     is_taken = np.isin(np.arange(table.n_parameters), table.index[op != LOADING])
     dependents = [Dependent(np.arange(0), np.arange(0))]
     for factor in reversed(bottom_up(table)):
+        if factor >= table.n_variables + table.n_latent:
+            continue  # a structural column has its own scale
         for g in range(len(table.groups)):
             on_others = np.unique(table.index[is_loading & (group == g) & (row == factor)])
             is_plain = ~np.isin(on_others, table.index[op != LOADING])

@@ -21,6 +21,7 @@ MODE_SCALE = 1.0  # where a MAP holds the scale of the loadings, which it cannot
 MEAN_SCALE = 10.0  # in standard deviations: wide enough to leave the means to the data
 # Against a disturbance of variance 1, a standardised loading of 0.9 on a higher factor is 2.1.
 HIGHER_ORDER_SCALE = 2.0
+REGRESSION_SCALE = 2.0  # likewise; columns have variance 1
 # The standard deviations of groups about their average; a difference of two has √2 times as much.
 # The evidence charges a model for each free intercept, so theirs is no wider than it must be.
 INTERCEPT_SPREAD = 0.5  # in the variable's standard deviations
@@ -225,7 +226,8 @@ class Priors:
     """Priors on the standardised scale, so they follow the data's units.
 
     Loadings are Normal(0, `loading_scale`), uniquenesses are Gamma(`uniqueness_shape`,
-    `uniqueness_rate`) and means are Normal(sample mean, 10).
+    `uniqueness_rate`) and means are Normal(sample mean, 10). Regressions are Normal(0, 2), where
+    columns, and factors or their disturbances, have variance 1.
 
     Parameters
     ----------
@@ -327,6 +329,10 @@ class Priors:
     @property
     def of_higher_order(self) -> Normal:
         return Normal(HIGHER_ORDER_SCALE)
+
+    @property
+    def of_regressions(self) -> Normal:
+        return Normal(REGRESSION_SCALE)
 
     @property
     def of_factor_variances(self) -> Gamma:

@@ -94,7 +94,7 @@ class ScaleMixture(Distribution):
         for i in range(draws.size):
             draw, point = draws.take(slice(i, i + 1))._replace(offsets=None), draws.points.take(i)
             spread = point.precisions() ** -0.5
-            replicate = np.where(seen, self.simulate(n, draw, rng)[0], np.nan)
+            replicate = np.where(seen, self.replicate(rows, draw, rng)[0], np.nan)
             about_one_mean = rows if draws.offsets is None else rows - draws.offsets[i]
             for j, values in [(DATA, about_one_mean), (REPLICATE, replicate)]:
                 stack = Stack(

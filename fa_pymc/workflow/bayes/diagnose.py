@@ -30,7 +30,7 @@ from fa_pymc.workflow.identification.identify import identify
 from fa_pymc.workflow.inputs import Seed, as_rng
 from fa_pymc.workflow.posterior.layout import DRAWS
 from fa_pymc.workflow.posterior.reader import Posterior
-from fa_pymc.workflow.posterior.table_variables import parameter_labels
+from fa_pymc.workflow.posterior.table_variables import defined_names, parameter_labels
 
 SHORT_RUN, SHORT_TUNING = 400, 100  # draws in all, and tuning steps, too few to judge a model by
 ROUGHLY_AGREED = 1.1  # with a larger R-hat, draws may be far from the fit for want of mixing
@@ -124,6 +124,8 @@ def mixing_of(read: Posterior) -> Mixing:
     left_out = ["loadings", "loadings_raw", "communalities", "uniquenesses", "mean"]
     if read.model.is_exploratory:
         left_out += ["factor_correlation", "factor_mean", "factor_sd", "parameters"]
+    elif defined := defined_names(read.model):  # which may be constant, or undefined in places
+        draws = draws.drop_sel(parameter=defined, errors="ignore")
     others = [np.empty((*read.shape, 0))]
     for variable in draws.drop_vars(left_out, errors="ignore").values():
         if set(DRAWS) <= set(variable.dims):
@@ -204,7 +206,8 @@ def prior_conflict(read: Posterior) -> str:
 def _fit_without_priors(read: Posterior) -> Fit | None:
     """The model's fit to the data that were sampled; None if the tree no longer has those."""
     model = read.fitted_model
-    if read.priors.cross_loading_scale and not (read.group_dims or len(read.correlated)):
+    has_more = read.group_dims or len(read.correlated) or model.structural_columns
+    if read.priors.cross_loading_scale and not has_more:
         model = replace(model, definition=model.n_factors)  # every loading is free
     with warnings.catch_warnings(), progress.silenced():
         warnings.simplefilter("ignore")  # sampling has said all that there is to say of the data
@@ -239,7 +242,7 @@ def _largest_shift(read: Posterior, fit: Fit) -> str:
     """A sentence on the quantity that is the most posterior standard deviations from the fit's."""
     if read.model.is_text and read.table is not None and not read.table.is_cross_loading.any():
         names, estimates = parameter_labels(read.table), fit.values[fit.stated.first_cells]
-        draws = read.variable("parameters", "parameter")
+        draws = read.parameters
     else:  # what no rotation changes
         places = [f" in {group}" if read.group_dims else "" for group in read.groups]
         names = [

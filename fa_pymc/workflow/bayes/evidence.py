@@ -14,6 +14,7 @@ from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.threads import one_blas_thread
 from fa_pymc.families.refusals import Feature
 from fa_pymc.identification.equivalents import Status
+from fa_pymc.inference.covariates import covariate_log_likelihoods
 from fa_pymc.model.sampler.modes import Target, separate
 from fa_pymc.optimize.prior import TablePrior
 from fa_pymc.optimize.problem import Problem
@@ -48,7 +49,7 @@ class Evidence(display.Printable):
     Attributes
     ----------
     log_evidence : float
-        In the data's units, as `Fit.log_likelihood` is. NaN if it is withheld.
+        In the data's units and given any covariates, as `Fit.log_likelihood` is. NaN if withheld.
     error : float
         Its Monte Carlo standard error.
     withheld : str or None
@@ -140,6 +141,7 @@ def evidence_of(read: Posterior, data: GroupedMoments, rng: np.random.Generator)
             "draws, or use fewer factors."
         )
     value = mass.value - of_prior.value + problem.data.log_jacobian
+    value -= covariate_log_likelihoods(data, read.covariates).sum()
     return Evidence(float(value), error, None, _as_table(changes))
 
 

@@ -68,7 +68,7 @@ class MatchedRows:
             # A slice is much quicker to index with.
             own = np.flatnonzero(self.membership == group) if read.group_dims else slice(None)
             own_offsets = None if offsets is None else offsets[:, own]
-            draws = ParameterDraws(read.points[group], read.own, own_offsets)
+            draws = ParameterDraws(read.points[group], read.own, own_offsets, read.covariates)
             yield group, own, standardized[own], draws
 
     def _offsets(self) -> Array | None:
@@ -89,7 +89,8 @@ class MatchedRows:
 def pointwise_log_likelihood(read: Posterior, rows: Any = None) -> xr.DataArray:
     """Each row's log density (chain, draw, row) in the data's units, missing values integrated out.
 
-    `attrs["error"]` is the root mean square error of any quadrature.
+    It is conditional on any covariates. `attrs["error"]` is the root mean square error of any
+    quadrature.
     """
     matched = MatchedRows.of(read, rows, "The pointwise log-likelihood, and so LOO,")
     limits.check_draws(read.size * len(matched.labels), "Select fewer draws with posterior.sel.")
@@ -97,6 +98,10 @@ def pointwise_log_likelihood(read: Posterior, rows: Any = None) -> xr.DataArray:
     for _, own, standardized, draws in matched.by_group():
         values[:, own], error = read.distribution.log_density(standardized, draws)
         values[:, own] += read.distribution.log_jacobian(standardized, read.scale)
+        if read.covariates:  # their moments are the same in every draw
+            given = draws.only_covariates(standardized)
+            values[:, own] -= read.distribution.log_density(given, draws.take(slice(1)))[0]
+            values[:, own] -= read.distribution.log_jacobian(given, read.scale)
         largest_error = max(largest_error, error)
     return read.labelled(values, "row", row=matched.labels).assign_attrs(error=largest_error)
 
@@ -112,6 +117,9 @@ def factor_scores(
     """
     read, rng = Posterior.read(posterior), as_rng(random_seed)
     matched, k = MatchedRows.of(read, rows, "Scoring"), read.model.n_factors
+    latent = list(read.model.factors[: k - len(read.model.structural_columns)])
+    if not latent:
+        raise ValueError("This model has only regressions among columns, so no factors to score.")
     size = read.size * len(matched.labels) * (k + len(read.correlated))
     limits.check_draws(size, "Score fewer rows, or select fewer draws.")
     scores = np.full((read.size, len(matched.labels), k), np.nan)
@@ -125,17 +133,21 @@ def factor_scores(
             factors *= read.by_group("factor_sd", "factor")[:, group, None]
             factors += read.by_group("factor_mean", "factor")[:, group, None]
         scores[:, own] = factors
-    return read.labelled(scores, "row", "factor", row=matched.labels).rename("scores")
+    return (
+        read.labelled(scores, "row", "factor", row=matched.labels)
+        .sel(factor=latent)
+        .rename("scores")
+    )
 
 
 def replicates(read: Posterior, rng: np.random.Generator) -> xr.Dataset:
-    """A predictive group: for each draw a new table of as many rows, in the same groups."""
+    """A predictive group: for each draw as many new rows, with their groups and covariates."""
     matched = MatchedRows.of(read, None, "A predictive draw")
     limits.check_draws(read.size * matched.in_units.size, "Lower draws.")
     rows = np.empty((read.size, *matched.in_units.shape))
     for _, own, standardized, draws in matched.by_group():
         for some in batches(read.size, matched.in_units.size):
-            drawn = read.distribution.simulate(len(standardized), draws.take(some), rng)
+            drawn = read.distribution.replicate(standardized, draws.take(some), rng)
             in_units = read.distribution.in_units(drawn, read.center, read.scale)
             rows[some[0] : some[-1] + 1, own] = in_units
     return draws_group({"y": read.labelled(rows, "row", "indicator")})

@@ -94,6 +94,9 @@ def sample(
         `residual_covariance`. Groups add a `group` dim, `factor_mean` and `factor_sd`. Ordinal
         items add `thresholds`. The Student t family adds `nu`, whose prior is Gamma(2, 0.1). See
         `extend` for the other groups of the tree.
+
+        `parameters` includes regressions (`"f ~ age"`), and defined parameters under their names.
+        A column that predicts is also listed as a `factor`, after the latent ones.
     """
     model, seed = as_model(model, n_factors, pattern), as_seed(random_seed)
     as_priors(priors, required=True)

@@ -42,6 +42,7 @@ from fa_pymc.workflow.posterior.layout import (
 )
 from fa_pymc.workflow.posterior.reader import Posterior, checksum
 from fa_pymc.workflow.posterior.table_variables import (
+    defined_names,
     parameter_labels,
     residual_pairs,
     table_variables,
@@ -180,11 +181,18 @@ def _table_contents(
         places = np.unravel_index(own, theta.shape[:2])
         center = open_signs.align(open_signs.mean(theta[places]), fitted)
         settled[places] = open_signs.align_to(theta[places], center)
+    attrs = {"groups": json.dumps(stated.groups), "raw_loadings": AS_SAMPLED}
+    if stated.covariates:
+        moments = reference.data.moments_of(stated.covariates)
+        attrs["covariate_moments"] = json.dumps([part.tolist() for part in moments])
+    labels = parameter_labels(stated) + defined_names(reference.model)
     return _Contents(
-        variables=table_variables(problem.scaling, data.center, data.scale, settled, theta),
+        variables=table_variables(
+            reference.model, problem.scaling, data.center, data.scale, settled, theta
+        ),
         constants={},
-        coords={"parameter": parameter_labels(stated), "pair": residual_pairs(stated).labels},
-        attrs={"groups": json.dumps(stated.groups), "raw_loadings": AS_SAMPLED},
+        coords={"parameter": labels, "pair": residual_pairs(stated).labels},
+        attrs=attrs,
     )
 
 
@@ -376,7 +384,7 @@ def _prior_table(
         theta = table.nearest_theta(values)
     theta = theta.reshape(*shape, -1)
     settled = OpenSigns.of(table).align_to(theta, read.theta.mean(axis=0))
-    return table_variables(read.scaling, read.center, read.scale, settled, theta)
+    return table_variables(read.model, read.scaling, read.center, read.scale, settled, theta)
 
 
 def _rotation(read: Posterior) -> Rotation | None:

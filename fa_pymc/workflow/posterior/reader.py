@@ -20,6 +20,7 @@ from fa_pymc.families.choose import choose_family
 from fa_pymc.families.distribution import Distribution
 from fa_pymc.families.family import Family
 from fa_pymc.gaussian.likelihood import evaluate
+from fa_pymc.sampling.table_coordinates import VARIANCE_FOR_ZERO
 from fa_pymc.spec.matrices import Matrices, Reduction
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.point import Point, factor_names
@@ -34,7 +35,11 @@ from fa_pymc.workflow.posterior.layout import (
     group_labels,
     merge_chains,
 )
-from fa_pymc.workflow.posterior.table_variables import parameter_labels, residual_pairs
+from fa_pymc.workflow.posterior.table_variables import (
+    defined_names,
+    parameter_labels,
+    residual_pairs,
+)
 
 DATA_GROUPS = ("constant_data", "observed_data")
 ADOPTED = "adopted from another model"  # the `sampler` attribute of what `adopt` returns
@@ -165,7 +170,7 @@ class Posterior:
         if "observed_data" in self.tree.children:
             labels["row"] = self.tree.observed_data["row"].to_numpy()
         if self.table is not None:
-            labels["parameter"] = parameter_labels(self.table)
+            labels["parameter"] = parameter_labels(self.table) + defined_names(self.model)
             labels["pair"] = residual_pairs(self.table).labels
         return labels
 
@@ -200,7 +205,22 @@ class Posterior:
         if "groups" not in self.tree.posterior.attrs:
             return None
         has_cross_loadings = self.recorded_priors.cross_loading_scale is not None
-        return self.model.table(self.names, self.groups, has_cross_loadings)
+        table = self.model.table(self.names, self.groups, has_cross_loadings)
+        if not table.covariates:
+            return table
+        means, covariances = json.loads(self.tree.posterior.attrs["covariate_moments"])
+        return table.given(np.array(means), np.array(covariances))
+
+    @property
+    def covariates(self) -> tuple[int, ...]:
+        """The variables that are taken as given."""
+        return () if self.table is None else self.table.covariates
+
+    @cached_property
+    def parameters(self) -> Array:
+        """With a table: its θ (s, q), which is `parameters` without the defined ones."""
+        assert self.table is not None
+        return self.variable("parameters", "parameter", parameter=parameter_labels(self.table))
 
     @cached_property
     def scaling(self) -> Scaling:
@@ -213,7 +233,7 @@ class Posterior:
     def values(self) -> Array:
         """With a table: its cells (s, cells)."""
         assert self.table is not None
-        return self.table.values(self.variable("parameters", "parameter"))
+        return self.table.values(self.parameters)
 
     @cached_property
     def theta(self) -> Array:
@@ -270,6 +290,8 @@ class Posterior:
         """Of one group's `matrices`. A uniqueness of zero is raised as the sampler raises it."""
         matrices = self.matrices.take(np.s_[:, group])
         raised = np.where(matrices.uniquenesses > 0, matrices.uniquenesses, LEAST_VARIANCE)
+        if self.table is not None:  # a smaller one would cost the other columns' densities digits
+            raised[:, list(self.table.structural_columns)] = VARIANCE_FOR_ZERO
         return Reduction.of(matrices._replace(uniquenesses=raised), self.correlated)
 
     @cached_property

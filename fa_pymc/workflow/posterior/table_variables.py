@@ -5,9 +5,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fa_pymc.data.arrays import Array
+from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.scales import Scaling
 from fa_pymc.spec.syntax import INTERCEPT, describe
 from fa_pymc.spec.table import ParameterTable
+from fa_pymc.spec.terms import defined_values
 from fa_pymc.workflow.posterior.layout import DRAWS, MATRIX
 
 
@@ -24,6 +26,11 @@ def parameter_labels(table: ParameterTable) -> list[str]:
     return [table.describe(cell) for cell in table.first_cells]
 
 
+def defined_names(model: FactorModel) -> list[str]:
+    """The defined parameters, which follow the table's in the variable `parameters`."""
+    return list(model.text.definitions) if model.is_text else []
+
+
 def residual_pairs(table: ParameterTable) -> Pairs:
     is_listed = table.arrange(1.0 * (table.is_free | (table.offset != 0))).residual_covariance
     first, second = np.nonzero(np.triu(is_listed.any(axis=0)))
@@ -32,7 +39,12 @@ def residual_pairs(table: ParameterTable) -> Pairs:
 
 
 def table_variables(
-    scaling: Scaling, center: Array, scale: Array, theta: Array, as_sampled: Array | None = None
+    model: FactorModel,
+    scaling: Scaling,
+    center: Array,
+    scale: Array,
+    theta: Array,
+    as_sampled: Array | None = None,
 ) -> dict[str, Any]:
     """The variables at θ (chain, draw, q), in the data's units, as (dims, values)."""
     table, stated = scaling.working, scaling.stated
@@ -61,7 +73,10 @@ def table_variables(
         variables = {name: ((*DRAWS, *dims), x[:, :, 0]) for name, (dims, x) in by_group.items()}
     else:
         variables = {name: ((*DRAWS, "group", *dims), x) for name, (dims, x) in by_group.items()}
-    return variables | {"parameters": ((*DRAWS, "parameter"), values[..., stated.first_cells])}
+    parameters = values[..., stated.first_cells]
+    if defined_names(model):
+        parameters = np.dstack([parameters, defined_values(model.text, stated, values)])
+    return variables | {"parameters": ((*DRAWS, "parameter"), parameters)}
 
 
 def _has_factor_means(table: ParameterTable) -> bool:
