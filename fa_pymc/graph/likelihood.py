@@ -290,18 +290,13 @@ class Structure(NamedTuple):
     residual_correlation: Tensor | None
 
 
-def structure_of(matrices: Matrices, correlated: Array, depth: int) -> Structure:
-    """`depth` is the longest chain of factors that load on factors: 1 for a second order.
-
-    B has no cycles, so (I − B)⁻¹ = I + B + … + B^depth.
-    """
+def structure_of(matrices: Matrices, correlated: Array, has_paths: bool) -> Structure:
+    """`has_paths` is whether any factor loads or is regressed on another. They may form loops."""
     identity = pt.eye(matrices.higher_order.shape[-1])
     covariance = matrices.disturbance_covariance + LEAST_VARIANCE * identity
     factor_mean = matrices.factor_intercepts
-    if depth:
-        effects = identity
-        for _ in range(depth):
-            effects = identity + matrices.higher_order @ effects
+    if has_paths:
+        effects = pt.linalg.inv(identity - matrices.higher_order)
         covariance, factor_mean = effects @ covariance @ effects.T, effects @ factor_mean
     factor_sd = pt.sqrt(pt.diagonal(covariance))
 

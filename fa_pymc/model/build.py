@@ -141,12 +141,9 @@ def coords_of(table: ParameterTable) -> dict[str, list[Any]]:
 
 def structures_of(table: ParameterTable, theta: Tensor) -> list[Structure]:
     matrices: Matrices = table.matrices(theta)
-    is_used = table.arrange(table.is_free | (table.offset != 0)).higher_order.any(axis=0)
-    depth, reached = 0, is_used
-    while reached.any():
-        depth, reached = depth + 1, reached @ is_used
+    has_paths = bool(table.arrange(table.is_free | (table.offset != 0)).higher_order.any())
     return [
-        structure_of(matrices.take(group), table.correlated, depth)
+        structure_of(matrices.take(group), table.correlated, has_paths)
         for group in range(len(table.groups))
     ]
 

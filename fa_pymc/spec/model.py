@@ -172,7 +172,7 @@ class FactorModel(display.Printable):
         observed = self.text.spelled_like(columns).observed
         for name, line in observed.items():
             if name not in by_text:
-                raise mistake(line, no_such_column(name, [*by_text], self.factors))
+                raise mistake(line, no_such_column(name, [*by_text], (*self.text.indicators,)))
         return tuple(by_text[name] for name in observed)
 
     def _check_factor_names(self, columns: Names) -> None:

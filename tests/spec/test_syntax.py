@@ -1,3 +1,4 @@
+import json
 import unicodedata
 
 import numpy as np
@@ -6,6 +7,8 @@ from numpy.testing import assert_allclose
 
 import fa_pymc as fa
 from tests.helpers import HS, SCHOOLS, THREE
+
+LABELLED = "f =~ x1 + a*x2 + b*x3 + c*x4\n"
 
 
 def cells(text, **options):
@@ -126,10 +129,23 @@ def test_names_as_surveys_have_them():
 @pytest.mark.parametrize(
     "text, message",
     [
-        (THREE + "speed ~ visual", "Line 4.*regression.*FactorNormal"),
-        (THREE + "d := 1", "Line 4.*:= is not supported.*FactorNormal"),
-        (THREE + "a == b", "one label"),
-        ("f <~ x1 + x2", "<~ is not supported"),
+        (THREE + "speed ~ speed", "Line 4.*on itself"),
+        (THREE + "x1 ~ visual", "Line 4.*already a loading"),
+        (THREE + "speed ~ x1:x2", "Line 4.*interactions"),
+        (THREE + "a == b", "Line 4.*no parameter has the label a and b"),
+        (LABELLED + "a := b", "new name"),
+        (LABELLED + "d := a\nd := b", "new name"),
+        (LABELLED + "d := e\ne := d + a", "in terms of itself"),
+        (LABELLED + "d := a +", "ends where"),
+        (LABELLED + "a == b^2", "nonlinear"),
+        (LABELLED + "d := a - b\nd == 0", "defined parameters"),
+        (LABELLED + "a > 0", "inequality"),
+        ("f =~ x1 + lower(0)*x2 + x3", "inequality"),
+        ("level: 1\n" + THREE, "multilevel"),
+        ("group: 1\n" + THREE, "group: blocks"),
+        ('efa("e")*f + efa("e")*g =~ x1 + x2 + x3', "number of factors"),
+        ("f =~ x1 + (1/0)*x2 + x3", "cannot read"),
+        ("f <~ x1 + x2", "composites"),
         ("f =~ x1 + x2 +\n  x33", "Line 2.*'x33'.*nearest name is 'x3'"),
         ("f =~ X1 + x2 + x3", "nearest name is 'x1'"),
         ("f =~ x1 x2 + x3", r"\+ missing"),
@@ -141,7 +157,7 @@ def test_names_as_surveys_have_them():
         ("f =~ x1 + c(1, 2)*x2 + x3", "2 entries.*1 group"),
         ("f =~ a*x1 + a*2*x2 + x3", "fixed at 2"),
         ("x1 =~ x1 + x2 + x3", "its own indicator"),
-        (THREE + "visual ~~ verbel", "Line 4.*no factor.*verbal"),
+        (THREE + "visual ~~ verbel", "Line 4.*no column.*nearest name is 'verbal'"),
         (THREE + "x1 ~~ -1*x1", "negative"),
         (THREE + "speed ~~ 0*speed", "leaves nothing of speed"),
         ("x1 ~~ x2", "no factor"),
@@ -149,8 +165,8 @@ def test_names_as_surveys_have_them():
         ("m <-\n'f =~ x1 + x2\ng =~ x33'", "Line 3.*'x33'"),
         ("m <- 'f =~ x1 + x2 + x3'\nfit <- cfa(m, std.lv = TRUE)", "follows the model's closing"),
         ("m <- 'f =~ x1 + x2 + x3", "never closed"),
-        ('f =~ x1 + x2 + "f=~x2"*x3', "automatic label"),
-        ("f =~ x1 + x2 + .p2.*x3", "automatic label"),
+        ('f =~ x1 + x2 + equal("f=~x9")*x3', "names no parameter"),
+        ("f =~ x1 + x2 + .p2.*x3", "numbered labels"),
         ("f =~ x1 + pi*x2 + x3", "3.14159"),
         ("f =~ x1 + c(a, 1)*x2 + x3", "mixes labels and numbers"),
         (THREE + "x4 ~~ x1\nx1 ~~ 0*x4", "Line 5.*both orders"),
@@ -188,3 +204,45 @@ def test_a_model_is_a_value(definition):
     assert model != fa.FactorModel(1)
     with pytest.raises(AttributeError):
         model.group = "school"
+
+
+@pytest.mark.parametrize(
+    "text, plain",
+    [
+        (LABELLED + "a == b", "f =~ x1 + a*x2 + a*x3 + x4"),
+        (LABELLED + "c == b\n0 == a - c", "f =~ x1 + a*x2 + a*x3 + a*x4"),
+        (LABELLED + "2*a == 1\nb == a", "f =~ x1 + 0.5*x2 + 0.5*x3 + x4"),
+        ('f =~ x1 + x2 + equal("f =~ x2")*x3', "f =~ x1 + a*x2 + a*x3"),
+        ("f =~ x1 + start(0.8)*x2 + 0.5?x3", "f =~ x1 + x2 + x3"),
+        ("f =~ x1 + ((1 - 0.5)*3)*x2 + sqrt(4)*x3", "f =~ x1 + 1.5*x2 + 2*x3"),
+        ("f =~ x1 + x2 +\n + x3", "f =~ x1 + x2 + x3"),
+        (LABELLED + "d := a*b", LABELLED),
+        (THREE + "speed + verbal ~ visual", THREE + "speed ~ visual\nverbal ~ visual"),
+    ],
+)
+def test_two_texts_of_one_model(text, plain):
+    assert cells(text) == cells(plain)
+
+
+def test_orthogonal_fixes_only_the_covariances_that_are_not_stated():
+    found = cells(THREE + "visual ~~ speed", orthogonal=True)
+    assert found == cells(THREE + "visual ~~ speed + 0*verbal\nverbal ~~ 0*speed")
+
+
+def test_orthogonal_is_part_of_the_model(tmp_path):
+    model = fa.FactorModel(THREE, orthogonal=True)
+    assert model != fa.FactorModel(THREE)
+    assert "orthogonal=True" in repr(model)
+    fa.fit(HS, model).save(tmp_path / "fit.nc")
+    loaded = fa.load(tmp_path / "fit.nc")
+    assert loaded.model == model
+    assert_allclose(loaded.factor_correlation, np.eye(3), atol=1e-12)
+
+
+def test_a_text_of_format_2_keeps_its_meaning():
+    saved = {"definition": "f =~ x1 + a*x2 + a*x3\nf ~~ f\nx1 ~ 0*1", "unit_variance": True}
+    model = fa.FactorModel.from_json(json.dumps(saved))
+    table = model.table(model.variables())
+    then = cells("f =~ x1 + a*x2 + a*x3\nf ~~ NA*f\nx1 ~ 0*1", unit_variance=True)
+    assert (table.terms(table.cells), table.index.tolist(), table.offset.tolist()) == then
+    assert fa.FactorModel.from_json(model.to_json()) == model
