@@ -1,0 +1,145 @@
+"""Regressions, covariates and defined parameters, against lavaan's `sem()`."""
+
+import json
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+
+import fa_pymc as fa
+
+ROOT = Path(__file__).parents[2]
+LAVAAN = json.loads((ROOT / "tests/reference/regressions.json").read_text())
+CASES = LAVAAN["cases"]
+TESTS = pd.read_csv(ROOT / "fa_pymc/data/tables/holzinger_swineford.csv")
+TESTS["born"] = 1939 - TESTS["ageyr"]
+GAPS = TESTS.assign(
+    **{
+        f"x{j}": TESTS[f"x{j}"].mask((np.arange(1, 302) + j * j) % (10 + j) == 0)
+        for j in range(1, 10)
+    }
+)
+TABLES = {"tests": TESTS, "gaps": GAPS}
+TABLES |= {name: pd.DataFrame(columns) for name, columns in LAVAAN["tables"].items()}
+MIMIC, MEDIATION = CASES["mimic"]["text"], CASES["mediation"]["text"]
+every_case = pytest.mark.parametrize("name", CASES)
+
+
+@cache
+def fitted(name):
+    case = CASES[name]
+    options = {
+        key: case[key] for key in ("unit_variance", "orthogonal", "group", "equal") if key in case
+    }
+    return fa.fit(TABLES[case["data"]], fa.FactorModel(case["text"], **options))
+
+
+def by_term(frame):
+    """Indexed so that neither a covariance's order nor a group's label matters."""
+    frame = pd.DataFrame(frame)
+    groups = frame.get("group", pd.Series(1, frame.index)).replace({"Pasteur": 1, "Grant-White": 2})
+    keys = [
+        " ".join(
+            [*(sorted([lhs, rhs]) if op == "~~" else [lhs, rhs * (op != ":=")]), op, str(group)]
+        )
+        for lhs, op, rhs, group in zip(frame["lhs"], frame["op"], frame["rhs"], groups)
+    ]
+    return frame.set_axis(keys)
+
+
+@every_case
+def test_estimates_and_errors_are_lavaans(name):
+    theirs = by_term(CASES[name]["estimates"])
+    ours, robust = (by_term(fitted(name).table(robust=robust)) for robust in (False, True))
+    assert sorted(ours.index) == sorted(theirs.index)
+    ours, robust = ours.loc[theirs.index], robust.loc[theirs.index]
+    assert_allclose(ours["estimate"], theirs["est"], rtol=1e-3, atol=1e-3)
+    assert_allclose(ours["standardized"], theirs["std.all"], rtol=1e-3, atol=1e-3)
+    assert_allclose(ours["se"], theirs["se"], rtol=0.01)
+    assert_allclose(robust["se"], theirs["robust_se"], rtol=0.01)
+
+
+@every_case
+def test_indices_are_lavaans(name):
+    fit, theirs = fitted(name), CASES[name]["fit"]
+    names = {"chisq": "chi_square", "npar": "n_parameters"}
+    names |= {"chisq.scaled": "chi_square_scaled", "cfi.scaled": "cfi_scaled"}
+    ours = {key: getattr(fit.indices, names.get(key, key)) for key in theirs if key != "logl"}
+    assert ours | {"logl": fit.log_likelihood} == pytest.approx(theirs, abs=5e-3)
+    assert fit.optima["log_likelihood"][0] == pytest.approx(fit.log_likelihood)
+
+
+@every_case
+def test_modification_indices_and_r_squared_are_lavaans(name):
+    fit, case = fitted(name), CASES[name]
+    theirs = by_term(case["modifications"])["mi"]
+    # We offer no path from a column that the model does not already use as a predictor.
+    ours, theirs = by_term(fit.modification_indices())["mi"].align(theirs, join="inner")
+    assert len(ours) >= 3
+    assert_allclose(ours, theirs, rtol=0.01)
+    if case["r_squared"]:
+        assert fit.r_squared.to_dict() == pytest.approx(case["r_squared"], abs=1e-3)
+
+
+def test_bollens_published_chi_square():
+    assert fitted("democracy").indices.chi_square == pytest.approx(38.125, abs=1e-3)
+    assert fitted("democracy").df == 35
+
+
+@settings(max_examples=5, deadline=None, derandomize=True)
+@given(st.floats(-1e4, 1e4), st.floats(1e-3, 1e3))
+def test_a_covariates_origin_and_unit_change_only_its_slope(origin, unit):
+    moved = fa.fit(TESTS.assign(born=origin + unit * TESTS["born"]), MIMIC)
+    assert moved.log_likelihood == pytest.approx(fitted("mimic").log_likelihood)
+    assert_allclose(moved.table()["z"], fitted("mimic").table()["z"], atol=1e-3)
+
+
+@pytest.mark.parametrize("name", ["mimic", "mediation", "growth", "equal_paths", "orthogonal"])
+def test_a_saved_fit_is_whole(name, tmp_path):
+    fa.save(fitted(name), tmp_path / "fit.nc")
+    loaded = fa.load(tmp_path / "fit.nc")
+    pd.testing.assert_frame_equal(loaded.table(), fitted(name).table())
+    assert loaded.summary() == fitted(name).summary()
+
+
+def test_rows_without_a_covariate_are_left_out_aloud():
+    rows = TESTS.assign(sex=TESTS["sex"].mask(TESTS.index < 7))
+    with pytest.warns(UserWarning, match="Left out 7 rows with no value of sex"):
+        fit = fa.fit(rows, MIMIC)
+    assert fit.log_likelihood == pytest.approx(fa.fit(TESTS[7:], MIMIC).log_likelihood)
+    assert fa.fit(rows, MIMIC + "\nsex ~~ sex + born").n_obs == 301
+    with pytest.raises(ValueError, match="covariate sex has missing values"):
+        fa.fit(fa.Moments.from_data(rows.drop(columns=["school", "ageyr"])), MIMIC)
+
+
+def test_a_covariate_of_true_and_false_is_a_dummy():
+    fit = fa.fit(TESTS.assign(sex=TESTS["sex"] == 2), MIMIC)
+    assert not fit.ordinal
+    assert fit.log_likelihood == pytest.approx(fitted("mimic").log_likelihood)
+
+
+@pytest.mark.parametrize("kind", [object, "category"])
+def test_a_covariate_of_text_is_refused_with_the_remedy(kind):
+    with pytest.raises(ValueError, match="get_dummies"):
+        fa.fit(TESTS.assign(sex=TESTS["school"].astype(kind)), MIMIC)
+
+
+@pytest.mark.parametrize("options", [{"family": "student"}, {"ordinal": True}])
+def test_a_saturated_structure_fits_as_correlated_factors_do(options):
+    rows = TESTS.filter(like="x").drop(columns="sex")
+    rows = rows > rows.median() if "ordinal" in options else rows
+    paths, free = (
+        fa.fit(rows, fa.FactorModel(text, **options))
+        for text in (MEDIATION, CASES["orthogonal"]["text"])
+    )
+    assert paths.df == free.df
+    assert_allclose(paths.covariance, free.covariance, atol=1e-4)
+    with pytest.raises(ValueError, match="not offered"):
+        fa.fit(
+            rows.assign(age=TESTS["ageyr"]), fa.FactorModel(MEDIATION + "\nspeed ~ age", **options)
+        )
