@@ -7,6 +7,7 @@ nav:
   - A whole study: study.md
   - Fitting: fitting.md
   - Confirmatory models and groups: confirmatory.md
+  - Regressions and covariates: regressions.md
   - Rows that are not Gaussian: non-gaussian.md
   - Bayesian workflow: bayesian.md
   - In your own model: own-models.md

@@ -29,3 +29,38 @@ cases <- list(
   feedback = case(paste(two, "visual ~ verbal + x9\nverbal ~ visual + ageyr\nvisual ~~ verbal")),
   growth = case("i =~ 1*t1 + 1*t2 + 1*t3 + 1*t4\ns =~ 0*t1 + 1*t2 + 2*t3 + 3*t4
                  t1 + t2 + t3 + t4 ~ 0*1\ni + s ~ 1\ni + s ~ x1\nt2 ~ c2", "growth"),
+  orthogonal = case(three, orthogonal = TRUE),
+  missing = case(paste(two, "visual + verbal ~ sex + ageyr"), "gaps"),
+  groups = case(paste(two, "visual + verbal ~ sex + ageyr"), group = "school"),
+  equal_paths = case(paste(two, "verbal ~ visual + ageyr"), group = "school",
+                     equal = c("loadings", "intercepts", "regressions"))
+)
+
+answer <- function(one) {
+  data <- tables[[one$data]]
+  fitted <- function(estimator) {
+    sem(one$text, data, std.lv = isTRUE(one$unit_variance), group = one$group,
+        orthogonal = isTRUE(one$orthogonal), estimator = estimator, bad.marker.crit = 0,
+        group.equal = if (is.null(one$equal)) "" else one$equal,
+        missing = if (anyNA(data)) "ml" else "listwise")
+  }
+  fit <- fitted("ML")
+  robust <- fitted("MLR")
+  with_group <- function(table, columns) {
+    if (is.null(table$group)) table$group <- ifelse(table$op == ":=", 0, 1)
+    as.list(as.data.frame(table)[c("lhs", "op", "rhs", "group", columns)])
+  }
+  estimates <- parameterEstimates(fit, standardized = TRUE)
+  estimates$robust_se <- parameterEstimates(robust)$se
+  measures <- c("logl", "chisq", "df", "npar", "cfi", "tli", "rmsea", "srmr", "aic", "bic")
+  scaled <- fitMeasures(robust, c("chisq.scaled", "cfi.scaled"))
+  c(one, list(
+    fit = as.list(c(fitMeasures(fit, measures), scaled)),
+    estimates = with_group(estimates, c("est", "se", "robust_se", "std.all")),
+    modifications = with_group(modindices(fit, sort. = TRUE, maximum.number = 20), "mi"),
+    r_squared = if (is.null(one$group)) as.list(lavInspect(fit, "r2"))
+  ))
+}
+answers <- list(cases = lapply(cases, answer), tables = lapply(of_lavaan, as.list))
+jsonlite::write_json(answers, "tests/reference/regressions.json",
+                     auto_unbox = TRUE, digits = I(8), null = "null")

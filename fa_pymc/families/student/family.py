@@ -62,7 +62,8 @@ class StudentT(Family[StudentLikelihood]):
     theory = "Student t theory"
     remedies: ClassVar = {
         Feature.COVARIATES: (
-            "To take a covariate x as t distributed with the other columns, add x ~~ x; or use "
+            "To take covariates x and z as t distributed with the other columns, state their "
+            "variances and covariances, as in x ~~ x + z; or use "
             "family='normal', whose errors are robust"
         ),
         Feature.SUMMARIES: (
