@@ -218,10 +218,13 @@ class LikelihoodForm(PyMCForm):
         errors = []
         for fit in fits:
             density = self.shown_density(fit)
-            parts = [
-                own.log_likelihood(view.mean.to_numpy(), view.covariance.to_numpy(), density)
-                for view, own in zip(list(fit.groups.values()) or [fit], case.raw)
-            ]
+            given, parts = list(fit.stated.covariates), []
+            for view, own in zip(list(fit.groups.values()) or [fit], case.raw):
+                mean, covariance = view.mean.to_numpy(), view.covariance.to_numpy()
+                parts.append(own.log_likelihood(mean, covariance, density))
+                if given:  # the likelihood that is shown is conditional on the covariates
+                    theirs = mean[given], covariance[np.ix_(given, given)]
+                    parts[-1] = parts[-1].plus(-own.of_columns(given).log_likelihood(*theirs).value)
             errors.append(ReferenceValue.total(parts).error_of(fit.log_likelihood))
         return Errors(values={"the reported fits": worst(errors)})
 

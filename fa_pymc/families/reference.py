@@ -121,6 +121,15 @@ class RawData:
         has_values = ~np.isnan(rows).all(axis=1)
         return RawData(rows[has_values], self.weights[::spacing][has_values], tuple(blocks))
 
+    def of_columns(self, columns: list[int]) -> "RawData":
+        """The data of these columns, which have no missing values."""
+        blocks = []
+        for block in self.blocks:
+            at = np.cumsum(block.observed)[columns] - 1
+            moments = block.mean[at], block.covariance[np.ix_(at, at)]
+            blocks.append(Block(block.observed[columns], block.count, *moments))
+        return RawData(self.rows[:, columns], self.weights, tuple(blocks))
+
     def log_likelihood(
         self, mean: Array, covariance: Array, log_density: RowDensity = normal_log_density
     ) -> ReferenceValue:

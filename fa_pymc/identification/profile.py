@@ -27,7 +27,7 @@ from fa_pymc.spec.scales import (
     unit_of,
 )
 from fa_pymc.spec.signs import OpenSigns
-from fa_pymc.spec.syntax import LOADING
+from fa_pymc.spec.syntax import COVARIANCE, LOADING
 
 SCORE = 1e-8  # the scaled score to which each point is climbed
 HIGHER = 1e-11  # a smaller gain in the objective is rounding
@@ -67,6 +67,14 @@ class Path:
     def through(cls, problem: Problem, climb: Climb, values: Array, cell: int) -> "Path":
         """The path from the maximum nearest to `values`, which may be those of a MAP."""
         scaling, stated = problem.scaling, problem.scaling.stated
+        is_residual = (
+            stated.cells.row[cell] < stated.n_variables and stated.cells.op[cell] == COVARIANCE
+        )
+        if stated.codings and stated.cells.is_structural[cell] and not is_residual:
+            raise ValueError(
+                "Under effects coding only residual variances and covariances can be profiled. "
+                "Scale the factor by a loading or by its variance instead."
+            )
         origin = _best_climb(problem, climb, values, [scaling.theta_of(values)])
         unit = unit_of(stated.cells, standard_deviations(stated, origin.values))[cell]
         step, lowest, highest = unit, -np.inf, np.inf

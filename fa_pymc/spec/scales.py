@@ -6,6 +6,7 @@ the same model with standardised variables and, wherever the constraints allow i
 variance 1. Results go back to the text's scale afterward.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from graphlib import TopologicalSorter
@@ -15,7 +16,7 @@ import numpy as np
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.tolerances import LEAST_VARIANCE
 from fa_pymc.spec.syntax import COVARIANCE, DEGREES_OF_FREEDOM, INTERCEPT, LOADING, SCALE
-from fa_pymc.spec.table import FIXED, Cells, ParameterTable
+from fa_pymc.spec.table import FIXED, Cells, Coding, ParameterTable
 
 TYPICAL_LOADING = (
     0.7  # where a factor is scaled by its best indicator, this keeps its variance near 1
@@ -82,6 +83,8 @@ class Linked:
     def keeps_equalities(self, table: ParameterTable, only_sign: bool = False) -> bool:
         powers = self.powers % 2 if only_sign else self.powers
         free = table.is_free
+        if (powers[free & (table.offset != 0)] != 0).any():  # as in a == b + 1
+            return False
         return bool((powers[free] == powers[table.first_cells][table.index[free]]).all())
 
     def anchors(self, table: ParameterTable) -> Array:
@@ -233,10 +236,13 @@ class Scaling:
             values = values * _multiplier(ratio, linked.powers[anchor]) ** linked.powers
         values = _with_reciprocal_nu(self.stated, values)
         values = np.where(self.stated.is_free, values, self.stated.offset)
-        return values if self.centers is None else values + self._shift_of_intercepts(values)
+        if self.centers is not None:
+            values = values + self._shift_of_intercepts(values)
+        return _recoded(self.stated, values, self.stated.codings)
 
     def theta_of(self, values: Array) -> Array:
         """The inverse of `stated_values`, for cells (cells,) or (s, cells)."""
+        values = _recoded(self.stated, values, _codings_as_held(self.stated))
         if self.centers is not None:
             values = values - self._shift_of_intercepts(values)
         values = (values - self.origins) / unit_of(self.stated.cells, self.units)
@@ -252,20 +258,68 @@ class Scaling:
         A variable's origin moves with those of its predictors, unless its own intercept takes that
         up. With δ the factors' moves and B their paths, a free intercept gains its own δ less Bδ.
         """
-        table, (op, group, row, _) = self.stated, self.stated.cells
+        table = self.stated
         matrices, p = table.arrange(values), table.n_variables
         follows = ~_has_own_intercept(table)[:, p:, None]
         moves = np.matvec(
             np.linalg.inv(np.eye(table.n_factors) - follows * matrices.higher_order), self.centers
         )
-        of_factors = moves - np.matvec(matrices.higher_order, moves)
-        gains = np.concatenate([-np.matvec(matrices.loadings, moves), of_factors], axis=-1)
-        return np.where((op == INTERCEPT) & table.is_free, gains[..., group, row], 0)
+        return np.where(table.is_free, _intercept_gains(table, values, moves), 0)
 
     @cached_property
     def open_signs(self) -> list[Linked]:
         """The factors whose signs the stated model leaves open."""
         return [one for one in linked_factors(self.stated) if one.can_change_sign(self.stated)]
+
+
+def _intercept_gains(table: ParameterTable, values: Array, moves: Array) -> Array:
+    """What each cell (..., cells) gains if the factors' means gain `moves`, and μ stays."""
+    (op, group, row, _), matrices = table.cells, table.arrange(values)
+    of_factors = moves - np.matvec(matrices.higher_order, moves)
+    gains = np.concatenate([-np.matvec(matrices.loadings, moves), of_factors], axis=-1)
+    return np.where(op == INTERCEPT, gains[..., group, row], 0)
+
+
+def coding_units(table: ParameterTable, values: Array) -> Array:
+    """What the table's codings have multiplied each factor by (groups, p + k), at these cells."""
+    units = np.ones((len(table.groups), table.n_variables + table.n_factors))
+    for coding in table.codings:
+        if not coding.sets_origin:
+            cell = coding.held[0]
+            units[coding.members] = (
+                table.offset[cell] * unit_of(table.cells, units)[cell] / values[cell]
+            )
+    return units
+
+
+def _recoded(table: ParameterTable, values: Array, codings: Sequence[Coding]) -> Array:
+    """The cells (..., cells) with the same μ and Σ at which these equalities hold."""
+    for coding in codings:
+        if not coding.sets_origin:
+            ratio = coding.sum_at(values)[..., None, None] / coding.total
+            values = values * unit_of(table.cells, np.where(coding.members, ratio, 1.0))
+    if not (origins := [coding for coding in codings if coding.sets_origin]):
+        return values
+    gains, slopes = origin_slopes(table, values, origins)
+    gaps = np.stack([coding.total - coding.sum_at(values) for coding in origins], axis=-1)
+    return values + np.vecmat(np.linalg.solve(slopes, gaps[..., None])[..., 0], gains)
+
+
+def origin_slopes(
+    table: ParameterTable, values: Array, codings: Sequence[Coding]
+) -> tuple[Array, Array]:
+    """What the cells (..., n, cells) and the n sums (..., n, n) gain as each origin moves."""
+    moves = [1.0 * coding.members[:, table.n_variables :] for coding in codings]
+    gains = np.stack([_intercept_gains(table, values, move) for move in moves], axis=-2)
+    return gains, np.stack([coding.sum_at(gains) for coding in codings], axis=-2)
+
+
+def _codings_as_held(table: ParameterTable) -> list[Coding]:
+    """The equalities that undo the table's codings."""
+    return [
+        one._replace(cells=one.held[:1], weights=np.ones(1), total=table.offset[one.held[0]])
+        for one in table.codings
+    ]
 
 
 def _with_reciprocal_nu(table: ParameterTable, values: Array) -> Array:

@@ -63,13 +63,32 @@ class Cells(NamedTuple):
         return (self.op == LOADING) | (self.op == COVARIANCE) | (self.op == INTERCEPT)
 
 
+class Coding(NamedTuple):
+    """An equality, `weights @ values[cells] == total`, that only sets a factor's scale or origin.
+
+    Effects coding is one. The table has the same model with the cells `held` fixed instead, and
+    `Scaling.stated_values` moves the factor until the equality is true.
+    """
+
+    members: Array  # True (groups, p + k) for the factor, in the groups where it moves
+    cells: Array
+    weights: Array
+    total: float
+    held: Array
+    sets_origin: bool
+
+    def sum_at(self, values: Array) -> Array:
+        return values[..., self.cells] @ self.weights
+
+
 @dataclass(frozen=True, eq=False)
 class ParameterTable:
     """Cell c has the value `offset[c] + coefficient[c] * θ[index[c]]`; unlisted cells are zero.
 
     A fixed cell has the index FIXED and the coefficient 0, and an equality is a repeated index.
-    In the data's units a free cell is just θ[index]. Offsets and coefficients keep equalities
-    true in those units while the work is done on the standardised scale.
+    In the data's units a free cell is just θ[index], unless a constraint such as a == 2*b + 1
+    says otherwise. Offsets and coefficients also keep equalities true in those units
+    while the work is done on the standardised scale.
 
     Attributes
     ----------
@@ -88,6 +107,8 @@ class ParameterTable:
         Those of them that are exogenous, and taken as given.
     labels : dict
         The labels that the model gives to cells, by (op, group, row, column).
+    codings : tuple
+        The equalities that set factors' scales, lower orders first, and then their origins.
     """
 
     names: Names
@@ -103,6 +124,7 @@ class ParameterTable:
     structural_columns: tuple[int, ...] = ()
     covariates: tuple[int, ...] = ()
     labels: Mapping[tuple, str] = field(default_factory=dict)
+    codings: tuple[Coding, ...] = ()
 
     @property
     def n_variables(self) -> int:
@@ -171,6 +193,14 @@ class ParameterTable:
     @cached_property
     def is_free(self) -> Array:
         return self.index != FIXED
+
+    @cached_property
+    def is_estimated(self) -> Array:
+        """True for the free cells, and for those that are fixed only in place of a `Coding`."""
+        found = self.is_free.copy()
+        for coding in self.codings:
+            found[coding.held] = True
+        return found
 
     @cached_property
     def first_cells(self) -> Array:

@@ -12,6 +12,7 @@ import numpy as np
 
 from fa_pymc.data.arrays import Array, Names
 from fa_pymc.display import count, listing, visible
+from fa_pymc.spec.constraints import Equality, constrained
 from fa_pymc.spec.expressions import Expression
 from fa_pymc.spec.syntax import (
     COVARIANCE,
@@ -233,10 +234,9 @@ def _check_label_terms(text: Text) -> None:
     _equalities(text)
 
 
-def _equalities(text: Text) -> tuple[dict[str, str], dict[str, float]]:
-    """What `==` says: for each label, one that stands for all equal to it; and fixed values."""
-    same: dict[str, str] = {}
-    fixed: list[tuple[str, float]] = []
+def _equalities(text: Text) -> list[Equality]:
+    """What the `==` lines say."""
+    found, of_family = [], {label for term in text.family_terms for label in term.labels}
     for term in text.label_terms:
         if term.op != EQUALITY:
             continue
@@ -247,16 +247,17 @@ def _equalities(text: Text) -> tuple[dict[str, str], dict[str, float]]:
                 "nonlinear constraints, and those on defined parameters, are not supported. To "
                 "test one, define its difference with := and read that row of the table.",
             )
-        coefficients, constant = linear
-        names, sizes = [*coefficients], [*coefficients.values()]
-        if len(names) == 1 and sizes[0]:
-            fixed.append((names[0], -constant / sizes[0]))
-        elif len(names) == 2 and sizes[0] == -sizes[1] and not constant:
-            old, new = (same.get(name, name) for name in names)
-            same = {name: new if own == old else own for name, own in same.items()} | {old: new}
-        else:
-            raise mistake(term.line, "a constraint must make two labels equal, or fix one.")
-    return same, {same.get(name, name): value for name, value in fixed}
+        weights, constant = linear
+        if not np.isfinite([*weights.values(), constant]).all():
+            raise mistake(term.line, "this constraint has a number that is not finite.")
+        if weights.keys() & of_family:
+            raise mistake(
+                term.line,
+                "== is not supported for thresholds and scale factors. Give them one label to "
+                "make them equal, or a number to fix them: x1 | 0.5*t1.",
+            )
+        found.append(Equality(weights, -constant, term.line))
+    return found
 
 
 def defined_values(text: Text, table: ParameterTable, values: Array) -> Array:
@@ -328,7 +329,6 @@ def text_table(text: Text, names: Names, groups: Names, cross_loadings: bool) ->
     terms = _all_terms(text, cross_loadings)
     defaults = [_default_values(text, term, indicators) for term in terms]
     stated_labels = {label for term in terms for label in term.labels}
-    same, fixed_labels = _equalities(text)
 
     places, values, keys, stated, labels = [], [], [], [], {}
     for group in range(len(groups)):
@@ -344,8 +344,8 @@ def text_table(text: Text, names: Names, groups: Names, cross_loadings: bool) ->
             if label:
                 labels[places[-1]] = label
             # Cells with one key are equal. A label of the text's own overrides `equal`.
-            key = same.get(label, label) or (term.key, 0 if text.is_held_equal(term) else group)
-            values.append(fixed_labels.get(str(key), value) if math.isnan(value) else value)
+            key = label or (term.key, 0 if text.is_held_equal(term) else group)
+            values.append(value)
             keys.append(key)
             stated.append(term)
         for name in text.structural_columns:  # each is its factor, and nothing more
@@ -363,7 +363,7 @@ def text_table(text: Text, names: Names, groups: Names, cross_loadings: bool) ->
 
     index, offset = _share_parameters(keys, values, stated)
     says_means = any(term.op == INTERCEPT for term in text.terms)
-    return ParameterTable(
+    table = ParameterTable(
         names=names,
         factors=factors,
         groups=groups,
@@ -378,6 +378,7 @@ def text_table(text: Text, names: Names, groups: Names, cross_loadings: bool) ->
         covariates=tuple(map(columns.index, text.covariates)),
         labels=labels,
     )
+    return constrained(table, _equalities(text))
 
 
 def with_family_cells(

@@ -11,7 +11,13 @@ from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array
 from fa_pymc.display import Table
 from fa_pymc.inference.modification import candidates
-from fa_pymc.spec.scales import Scaling, standard_deviations, standardized_values, unit_of
+from fa_pymc.spec.scales import (
+    Scaling,
+    coding_units,
+    standard_deviations,
+    standardized_values,
+    unit_of,
+)
 from fa_pymc.spec.syntax import (
     COVARIANCE,
     DEFINITION,
@@ -139,7 +145,7 @@ def term_columns(table: ParameterTable, cells: Cells) -> pd.DataFrame:
 def _cell_errors(fit: FittedModel, robust: bool) -> Array:
     table, p = fit.stated, len(fit.names)
     if why_no_errors(fit):
-        return np.where(table.is_free, np.nan, 0.0)
+        return np.where(table.is_estimated, np.nan, 0.0)
     op, group, row, column = table.cells
     units = unit_of(table.cells, standard_deviations(table, fit.values))
     units = np.where(op == DEGREES_OF_FREEDOM, fit.values, units)
@@ -157,7 +163,7 @@ def _cell_errors(fit: FittedModel, robust: bool) -> Array:
     )
     invalid &= (op == LOADING) | (op == COVARIANCE)
     invalid |= ~table.cells.is_structural & (errors == 0)  # which is held at a bound
-    return np.where(table.is_free, np.where(invalid, np.nan, errors), 0.0)
+    return np.where(table.is_estimated, np.where(invalid, np.nan, errors), 0.0)
 
 
 def modification_table(fit: FittedModel, equalities: bool) -> pd.DataFrame:
@@ -177,7 +183,11 @@ def modification_table(fit: FittedModel, equalities: bool) -> pd.DataFrame:
         *zip(measured.row, measured.column)
     }
     named = replace(table, regressions=table.regressions | paths)
-    frame = term_columns(named, cells).assign(mi=tests, epc=changes * unit_of(cells, scaling.units))
+    frame = term_columns(named, cells).assign(
+        mi=tests,
+        epc=changes
+        * unit_of(cells, scaling.units * coding_units(table, fit.values[: len(table.index)])),
+    )
     frame = frame[np.isin(cells.group, fit.shown_groups)].dropna(subset="mi")
     if not fit.data.is_grouped:
         frame = frame.drop(columns="group")
