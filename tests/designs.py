@@ -31,7 +31,7 @@ class Part:
 
 @dataclass(frozen=True)
 class Design:
-    """Σ = Λ(I + B)Φ(I + B)ᵀΛᵀ + Θ in each group, seen through `forms`."""
+    """Σ = ΛTΦTᵀΛᵀ + Θ in each group, with T = (I − B)⁻¹, seen through `forms`."""
 
     kind: str
     model: fa.FactorModel
@@ -50,7 +50,7 @@ class Design:
 
     def structure(self, theta):
         """Λ, the factors' covariance, and Θ."""
-        total = self.higher.at(theta) + np.eye(self.higher.index.shape[-1], dtype=int)
+        total = _total_effects(self.higher.at(theta))
         between = total @ self.factors.at(theta) @ total.mT
         return self.loadings.at(theta), between, self.residuals.at(theta)
 
@@ -92,7 +92,67 @@ class Design:
                 return theta
 
     def least_eigenvalue(self, theta):
-        return min(np.linalg.eigvalsh(p.at(theta)).min() for p in (self.factors, self.residuals))
+        is_exact = np.diag(self.residuals.index[0].diagonal() == NONE)  # a column without error
+        matrices = self.factors.at(theta), self.residuals.at(theta) + is_exact
+        return min(np.linalg.eigvalsh(matrix).min() for matrix in matrices)
+
+
+def _total_effects(paths):
+    """(I − B)⁻¹; for whole numbers, modulo the prime's square, which keeps first derivatives."""
+    identity = np.eye(paths.shape[-1], dtype=int)
+    if paths.dtype != object:
+        return np.linalg.inv(identity - paths)
+    rows = np.concatenate([identity - paths, identity + 0 * paths], axis=-1)
+    reciprocal = np.frompyfunc(lambda number: pow(number, -1, PRIME**2), 1, 1)
+    for j in range(len(identity)):
+        pivot = rows[..., [j], :] * reciprocal(rows[..., [j], :][..., [j]])
+        rows = (rows - (rows[..., [j]] - identity[:, [j]]) * pivot) % PRIME**2
+    return rows[..., len(identity) :]
+
+
+def random_structural_design(seed):
+    """Paths among factors and columns, from up to two covariates. Every third may have loops."""
+    rng = np.random.default_rng(seed)
+    n_covariates = rng.integers(0, 3)
+    sizes = np.append(np.ones(n_covariates, int), rng.choice([1, 1, 2, 3], rng.integers(2, 5)))
+    k, mask = len(sizes), np.repeat(np.eye(len(sizes), dtype=bool), sizes, axis=0)
+    names, is_modelled = [f"x{j}" for j in range(len(mask))], np.arange(k) >= n_covariates
+    nodes = [f"f{i}" if sizes[i] > 1 else names[mask[:, i].argmax()] for i in range(k)]
+    possible = (~np.eye(k, dtype=bool) if seed % 3 == 0 else np.tri(k, k, -1)) * is_modelled[
+        :, None
+    ]
+    paths = np.zeros((k, k), dtype=bool)
+    while not (paths | paths.T).any(axis=0).all():
+        paths = possible * rng.random((k, k)) > 0.5
+    is_outcome, predicts = paths.any(axis=1), paths.any(axis=0)
+    joined = np.tril(rng.random((k, k)) < 0.3, -1) & np.outer(is_modelled, is_modelled)
+
+    lines = [
+        f"{nodes[i]} =~ {' + '.join(np.array(names)[mask[:, i]])}"
+        for i in np.flatnonzero(sizes > 1)
+    ]
+    lines += [f"{nodes[i]} ~ {nodes[j]}" for i, j in np.argwhere(paths)]
+    for j, i in combinations(range(n_covariates, k), 2):
+        pair = [i, j]
+        if joined[i, j] or not is_outcome[pair].any() or not predicts[pair].any():
+            lines.append(f"{nodes[j]} ~~ {'' if joined[i, j] else '0*'}{nodes[i]}")
+    lines += [f"{nodes[i]} ~~ {nodes[i]}" for i in range(n_covariates, k)]
+    joined[:n_covariates, :n_covariates] = np.tri(n_covariates)
+    numbers, marker = count(), mask & (mask.cumsum(axis=0) == 1)
+
+    def part(free, fixed=False, symmetric=False):
+        index = np.full((1, *free.shape), NONE)
+        index[0, free] = [next(numbers) for _ in range(free.sum())]
+        return Part(np.maximum(index, index.mT) if symmetric else index, 0 * free + fixed)
+
+    parts = (
+        part(mask & ~marker, marker),
+        part(paths),
+        part(joined | np.eye(k, dtype=bool), symmetric=True),
+        part(np.diag(mask @ sizes > 1)),
+    )
+    model, forms = fa.FactorModel("\n".join(lines)), np.ones((1, len(names)), dtype=bool)
+    return Design("paths", model, names, forms, *parts, size=next(numbers))
 
 
 def random_design(seed):
@@ -176,7 +236,7 @@ def _text(mask, higher, joined, pairs):
 def exact_nullities(design):
     """Of the Jacobian at random whole numbers: the rotations' dimensions, and the others."""
     theta = np.random.default_rng(0).integers(1, PRIME, design.size).astype(object)
-    # For a polynomial with whole coefficients, (f(θ + P e) − f(θ)) / P is f′(θ) modulo P.
+    # For a rational function with whole coefficients, (f(θ + P e) − f(θ)) / P is f′(θ) modulo P.
     moved = theta + PRIME * np.eye(design.size, dtype=int).astype(object)
 
     def rank(function):

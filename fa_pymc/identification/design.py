@@ -21,7 +21,7 @@ from fa_pymc.identification.model_point import Forms, ModelPoint
 from fa_pymc.optimize.boundary import Boundary
 from fa_pymc.optimize.solve import with_positive_definite_blocks
 from fa_pymc.spec.scales import Scaling
-from fa_pymc.spec.syntax import COVARIANCE, LOADING
+from fa_pymc.spec.syntax import COVARIANCE, INTERCEPT, LOADING
 from fa_pymc.spec.table import ParameterTable
 
 # Whether a second solution is admissible depends on the values, so several are tried. These are
@@ -80,6 +80,8 @@ def closing_sets(point: ModelPoint, flat: Array) -> list[tuple[int, ...]]:
         [(op == COVARIANCE) & ~is_variance, op == LOADING, of_factor], [0, 1, 2], 3
     )
     cells = cells[np.argsort(preference, kind="stable")]
+    if not stated.restricts_means:  # an outcome's intercept only follows its slopes
+        cells = cells[stated.cells.op[cells] != INTERCEPT]
     if not flat.size:
         return []
     return list(islice(_independent_sets(cells, moves[cells], flat.shape[1]), MOST_SETS))

@@ -9,10 +9,13 @@ from fa_pymc.identification.model_point import ModelPoint
 from fa_pymc.spec.matrices import Matrices
 from fa_pymc.spec.scales import linked_factors
 from fa_pymc.spec.syntax import INTERCEPT
+from fa_pymc.spec.table import ParameterTable
 
 ANDERSON_RUBIN = "Anderson–Rubin row deletion"
 LINKED = ", within variables that are observed together and link all the others"
 ZEROS = ", with zeros that fix the rotation"
+RECURSIVE = "the recursive rule"
+INSTRUMENTS = "the rank condition for instruments"
 INDICATOR_RULES = {
     3: "the three-indicator rule",
     2: "the two-indicator rule",
@@ -36,7 +39,7 @@ def prove_unique(point: ModelPoint) -> str | None:
     free = table.arrange(1.0 * table.is_free)
     for group, paired in enumerate(point.paired):
         own = _Group(point.matrices.take(group), allowed.take(group), free.take(group), paired)
-        proofs.append(_by_indicators(own, table.correlated) or _by_row_deletion(own))
+        proofs.append(_by_indicators(own, table) or _by_row_deletion(own))
     if not all(proofs):
         return None
     return " and ".join(dict.fromkeys(map(str, proofs)))
@@ -113,9 +116,9 @@ def _by_row_deletion(group: _Group) -> str | None:
     return ANDERSON_RUBIN + ZEROS if is_fixed.all() else None
 
 
-def _by_indicators(group: _Group, correlated: Array) -> str | None:
-    """The classical rules; then the same again, for any factors of the factors."""
-    matrices, allowed = group.matrices, group.allowed
+def _by_indicators(group: _Group, table: ParameterTable) -> str | None:
+    """The classical rules; then those for paths, or the same again for factors of the factors."""
+    matrices, allowed, correlated = group.matrices, group.allowed, table.correlated
     covariance, lower = matrices.factor_covariance(), allowed.loadings.any(axis=0)
     has_covariance = np.zeros_like(group.paired)
     has_covariance[np.ix_(correlated, correlated)] = allowed.residual_covariance != 0
@@ -127,7 +130,12 @@ def _by_indicators(group: _Group, correlated: Array) -> str | None:
         factor_covariance=covariance[np.ix_(lower, lower)],
         usable=group.paired & ~has_covariance,
         has_known_error=group.free.uniquenesses == 0,
+        n_latent=int(lower[: table.n_latent].sum()),
     )
+    if fewest and table.regressions and lower.all():
+        if (of_paths := _by_equations(group)) is None or not table.n_latent:
+            return of_paths
+        return f"{INDICATOR_RULES[fewest]}, then {of_paths}"
     if fewest and allowed.higher_order.any():
         upper, joined = ~lower, allowed.disturbance_covariance != 0
         above_each_other = allowed.higher_order[upper].any() or allowed.higher_order[:, lower].any()
@@ -139,6 +147,7 @@ def _by_indicators(group: _Group, correlated: Array) -> str | None:
             factor_covariance=covariance[np.ix_(upper, upper)],
             usable=~joined[np.ix_(lower, lower)],
             has_known_error=np.zeros(lower.sum(), dtype=bool),
+            n_latent=int(upper.sum()),
         )
         fewest = min(fewest, of_factors)
     elif not lower.all():
@@ -146,14 +155,46 @@ def _by_indicators(group: _Group, correlated: Array) -> str | None:
     return INDICATOR_RULES.get(fewest)
 
 
+def _by_equations(group: _Group) -> str | None:
+    """B and Z from Φ, one equation at a time.
+
+    Once an equation is known, so are its disturbance's covariances with all the factors. It is then
+    an instrument for any equation whose disturbance is uncorrelated with it. That equation is known
+    in turn if its instruments' covariances with its predictors have full rank.
+    """
+    matrices, paths = group.matrices, group.allowed.higher_order != 0
+    joined = group.allowed.disturbance_covariance != 0
+    with_factors = matrices.disturbance_covariance @ matrices.total_effects().T
+    known = ~paths.any(axis=1)
+    is_recursive = True
+    while not known.all():
+        solved = [
+            i
+            for i in np.flatnonzero(~known)
+            if _rank(with_factors[np.ix_(known & ~joined[i], paths[i])]) == paths[i].sum()
+        ]
+        if not solved:
+            return None
+        plain = [i for i in solved if (known & ~joined[i])[paths[i]].all()]
+        is_recursive &= bool(plain)
+        known[plain or solved] = True
+    return RECURSIVE if is_recursive else INSTRUMENTS
+
+
 def _fewest_indicators(
-    loadings: Array, allowed: Array, factor_covariance: Array, usable: Array, has_known_error: Array
+    loadings: Array,
+    allowed: Array,
+    factor_covariance: Array,
+    usable: Array,
+    has_known_error: Array,
+    n_latent: int,
 ) -> int:
     """The indicators that the worst-measured factor leans on: 3, 2 or 1; 0 if the rules fail.
 
     `usable` (p, p) marks the pairs whose covariance is observed, and due to the factors alone.
     Each factor needs indicators of its own whose loadings are known. Their covariances give Φ,
-    and then any other variable's covariances with them give its loadings.
+    and then any other variable's covariances with them give its loadings. Factors after the first
+    `n_latent` are columns, and do not count.
     """
     k = loadings.shape[1]
     if _rank(factor_covariance) < k:
@@ -166,7 +207,9 @@ def _fewest_indicators(
         first, number = _first_known_loading(own, informative, has_known_error)
         if not number:
             return 0
-        known[first, factor], fewest = True, min(fewest, number)
+        known[first, factor] = True
+        if factor < n_latent:
+            fewest = min(fewest, number)
         while (new := own & ~known[:, factor] & usable[known[:, factor]].any(axis=0)).any():
             known[new, factor] = True
     meets = usable @ known  # (p, k): whether a variable is paired with a known indicator
@@ -193,7 +236,9 @@ def _scales_are_set(point: ModelPoint) -> bool:
     table = point.table
     values = table.values(point.theta)
     for linked in linked_factors(table):
-        if not np.isin(linked.powers[linked.anchors(table)], (MARKER, VARIANCE)).any():
+        anchors = linked.anchors(table)
+        anchors = anchors[~table.is_regression[anchors]]  # a path ties one scale only to another
+        if not np.isin(linked.powers[anchors], (MARKER, VARIANCE)).any():
             return False
         if linked.members.sum() > 1 and np.abs(values[linked.own_loadings(table)]).min() < NONZERO:
             return False

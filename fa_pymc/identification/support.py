@@ -106,7 +106,7 @@ def find_table_support(problem: Problem, start: Array, share: float, reliability
     `share` of an unweighted normal one, and `reliability` (p,) is the part of each variable's
     variance that is not due to coarse answers.
     """
-    p, k = problem.table.n_variables, problem.n_factors
+    p, k = problem.table.n_variables, problem.table.n_latent
     doubted = [one for one in _separable(problem.table) if not _is_plain(problem, one, share)]
     unsupported, surplus, merged = [], [], []
     with one_blas_thread():
@@ -155,9 +155,10 @@ def _mergers(table: ParameterTable, theta: Array) -> list[tuple[Factors, int]]:
     correlations = np.sqrt(squares * is_free).min(axis=0)
     explained = (matrices.loadings**2 / matrices.variances()[..., None]).sum(axis=1) * variances
     ranks = explained.sum(axis=0).argsort(kind="stable").argsort()
+    ranks[table.n_latent :] = -1  # a column takes over no indicators
     is_listed = _is_listed(table)
     found: list[tuple[Factors, int]] = []
-    for factor in range(table.n_factors):
+    for factor in range(table.n_latent):
         own = is_listed & (column == p + factor)
         is_shared = np.isin(table.index[own], table.index[(op == LOADING) & ~own])
         is_indicator = (is_listed & (row == p + factor)).any()
@@ -176,7 +177,7 @@ def _absent_in_groups(
     if len(problem.stacks) == 1:
         return ()
     p, found = problem.table.n_variables, []
-    for factor in np.setdiff1d(np.arange(problem.n_factors), unsupported).tolist():
+    for factor in np.setdiff1d(np.arange(problem.table.n_latent), unsupported).tolist():
         own = _indicators(problem.table, p + factor)
         if len(own) < 2 or own.max() >= p:
             continue
@@ -196,7 +197,7 @@ def _separable(table: ParameterTable) -> list[Factors]:
             members = set(np.flatnonzero(linked.members.any(axis=0)).tolist())
             joined = members.union(*(one for one in sets if one & members))
             sets = [*(one for one in sets if not one & members), joined]
-    return [tuple(sorted(one)) for one in sets]
+    return [tuple(sorted(one)) for one in sets if max(one) < table.n_variables + table.n_latent]
 
 
 def _is_listed(table: ParameterTable) -> Array:
@@ -206,7 +207,8 @@ def _is_listed(table: ParameterTable) -> Array:
 
 def _indicators(table: ParameterTable, factor: int) -> Array:
     """The variables and factors that load on it in any group."""
-    return np.unique(table.cells.row[_is_listed(table) & (table.cells.column == factor)])
+    is_own = _is_listed(table) & table.is_measurement & (table.cells.column == factor)
+    return np.unique(table.cells.row[is_own])
 
 
 def _is_plain(problem: Problem, factors: Factors, share: float) -> bool:
@@ -263,7 +265,7 @@ def _handed_over(
     covariance = table.arrange(values).factor_covariance()
     slopes = covariance[:, factor - p, heir - p] / covariance[:, heir - p, heir - p]
     has_cell = np.isin(row, row[(table.cells.op == LOADING) & (column == heir)])
-    moves = _is_listed(table) & (column == factor) & ~has_cell
+    moves = _is_listed(table) & (column == factor) & ~has_cell & (row != heir)
     cells = table.cells._replace(column=np.where(moves, heir, column))
     return replace(table, cells=cells), np.where(moves, slopes[group] * values, values)
 

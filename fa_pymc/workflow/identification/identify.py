@@ -124,6 +124,11 @@ def _of_design(model: FactorModel, observed: Any, variables: Any, groups: Any) -
     check_size(len(names))
     table = model.table(names, _groups_of(model, groups))
     forms = (as_forms(observed, names),) * len(table.groups)
+    if not forms[0].observed[:, table.covariates].all():
+        raise ValueError(
+            "Every form of observed needs the covariates, since rows without them are left out. "
+            "To model a covariate x, and so let it be missing, add x ~~ x."
+        )
     is_pattern = not model.is_text and model.group is None
     point, equivalents = judge_design(table, forms, is_pattern)
     found = study(model, point, None, has_mean=table.restricts_means, equivalents=equivalents)

@@ -211,14 +211,16 @@ def problem_for(data: GroupedMoments, model: FactorModel) -> Problem:
 def cells_of(term: Any, table: ParameterTable) -> Array:
     """A term's cell in each group, or in the one that it names. A variable stands for its ψ."""
     if term in table.names:
-        is_own = table.cells.is_variance & (table.cells.row == table.names.index(term))
-        return np.flatnonzero(is_own)
+        row = table.names.index(term)
+        if row in table.structural_columns:
+            (row,) = table.factors_of((row,))
+        return np.flatnonzero(table.cells.is_variance & (table.cells.row == row))
     if not isinstance(term, str) or "~" not in term:
         raise ValueError(
             f"variable must be one of {display.listing(table.names)}, or a term such as "
             f"'f =~ x2'; got {term!r}."
         )
-    cells = range(len(table.index))
+    cells = np.flatnonzero(~table.is_implicit).tolist()
     if described := [cell for cell in cells if table.describe(cell) == term]:
         return np.array(described)
     wanted, *more = parse(term)
@@ -226,6 +228,7 @@ def cells_of(term: Any, table: ParameterTable) -> Array:
     if wanted.op == COVARIANCE:
         spellings.add(describe(wanted.rhs, wanted.op, wanted.lhs))
     found = np.flatnonzero([describe(*own) in spellings for own in table.terms(table.cells)])
+    found = found[~table.is_implicit[found]]
     if more or not len(found):
         raise ValueError(f"{term!r} is not one parameter of the model; table() lists them.")
     return found

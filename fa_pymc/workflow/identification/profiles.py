@@ -18,6 +18,7 @@ from fa_pymc.identification.directions import open_cells
 from fa_pymc.identification.equivalents import Status, flat_directions, follow_ridge
 from fa_pymc.identification.model_point import ModelPoint
 from fa_pymc.identification.profile import IMPOSSIBLE, Climb, Path
+from fa_pymc.inference.covariates import covariate_log_likelihoods
 from fa_pymc.optimize.problem import Problem
 from fa_pymc.spec.scales import standard_deviations, unit_of
 from fa_pymc.spec.syntax import DEGREES_OF_FREEDOM, INTERCEPT, LOADING
@@ -83,6 +84,7 @@ class _Likelihood:
     point: ModelPoint
     values: Array
     has_mean: bool
+    of_covariates: float  # their own part of the log-likelihood, which is not reported
 
     @classmethod
     def of_fit(cls, fit: Fit) -> "_Likelihood":
@@ -93,7 +95,8 @@ class _Likelihood:
         values = np.append(point.values, fit.values[~fit.stated.cells.is_structural])
         objective = family.objective(fit.data, can_rotate=False)  # paths hold a cell fixed
         problem = replace(fit.problem, objective=objective, priors=None)
-        return cls(problem, family.climb, point, values, fit.moments.has_mean)
+        of_covariates = float(fit.estimate.covariate_values.sum())
+        return cls(problem, family.climb, point, values, fit.moments.has_mean, of_covariates)
 
     def completed(self, structural: Array) -> Array:
         """These cells of the point's table, with the family's own as they are at the point."""
@@ -119,7 +122,8 @@ class _Likelihood:
         thetas = [problem.scaling.theta_of(self.completed(own)) for own in values]
         heights = np.array([problem.value_and_gradient(theta)[0] for theta in thetas])
         parameters = tuple(as_parameters(self.point, own[:size], self.has_mean) for own in values)
-        return Walk(coordinate, positions, heights + problem.objective.log_jacobian, parameters)
+        heights = heights + problem.objective.log_jacobian - self.of_covariates
+        return Walk(coordinate, positions, heights, parameters)
 
 
 def walk(
@@ -144,7 +148,8 @@ def walk(
     family = family_of(data, described)
     objective = family.objective(data, can_rotate=False)
     problem = replace(problem_for(data, described), objective=objective)
-    likelihood = _Likelihood(problem, family.climb, point, point.values, has_mean)
+    of_covariates = float(covariate_log_likelihoods(data, point.table.covariates).sum())
+    likelihood = _Likelihood(problem, family.climb, point, point.values, has_mean, of_covariates)
     found = _walk(likelihood, direction, steps)
     return replace(found, log_likelihood=found.log_likelihood / data.pooled.n_obs)
 
@@ -270,7 +275,7 @@ def profile(fit: Fit, variable: Any, *, prob: float = 0.95, steps: int = 30) -> 
         `fit.groups[label]`.
     variable : name or str
         A variable, for its uniqueness. Under a text or a pattern, also any free parameter, such
-        as "f =~ x2", "f ~~ g" or "x1 ~ 1", on the text's scale. In a t model, also "nu".
+        as "f =~ x2", "g ~ f", "f ~~ g" or "x1 ~ 1", on the text's scale. In a t model, also "nu".
     """
     if not isinstance(fit, Fit) or fit.priors is not None:
         raise ValueError("profile needs a maximum-likelihood Fit: call fit without priors.")

@@ -56,6 +56,7 @@ MOST_PARAMETERS = 1000  # beyond this, standard errors cost far more than the re
 
 MOST_ADVICE = 5
 MOST_SETS = 4
+INSTRUMENT = "an instrument: a cause of the predictor that has no path of its own to the outcome"
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -89,6 +90,7 @@ class Direction(display.Printable):
     parameters: tuple[str, ...] = ()
     cells: Array | None = None  # the move of every cell of the model's table
     defines_factor: bool = False  # whether `variables` have nearly all of some factor's loadings
+    moves_paths: bool = False  # whether it moves regressions, and no loading
     lacks_pairs: bool = False  # whether some variable is never observed with one of them
     spread_to_prior: float = nan
     spread_to_pinned: float = nan
@@ -120,11 +122,14 @@ class Direction(display.Printable):
 
     def _advice_on_parameters(self) -> str:
         which = listing(self.parameters, most=8)
+        if self.kind == "weak" and self.moves_paths:
+            return f"These data barely determine {which}. Add rows, fix one, or add {INSTRUMENT}."
         if self.kind == "weak":
             return f"These data barely determine {which}. Add indicators or rows, or fix one."
         if len(self.parameters) == 1:
             return f"{which} has no effect on anything observed. Fix it."
-        return f"{which} can change together without any effect. Fix one, or add indicators."
+        remedy = INSTRUMENT if self.moves_paths else "indicators"
+        return f"{which} can change together without any effect. Fix one, or add {remedy}."
 
     def _advice_on_uniquenesses(self, who: str) -> str:
         is_weak, size = self.kind == "weak", len(self.variables)
@@ -309,7 +314,7 @@ class Identification(display.Printable):
 
     @property
     def factors(self) -> Names:
-        return self.point.table.factors
+        return self.point.table.factors[: self.point.table.n_latent]
 
     @property
     def n_factors(self) -> int:
@@ -367,7 +372,10 @@ class Identification(display.Printable):
         margins = Z_95 * scale * reported.errors.uniquenesses
         widths = 2 * Z_95 * scale * reported.errors.standardized_uniquenesses
         is_precise = (margins <= reported.estimates.uniquenesses) & (widths < WIDE)  # NaN is not
-        return [fit.names[j] for j in np.flatnonzero(~is_precise.all(axis=0))]
+        doubted = np.setdiff1d(
+            np.flatnonzero(~is_precise.all(axis=0)), fit.stated.structural_columns
+        )
+        return [fit.names[j] for j in doubted]
 
     @property
     def overfactored(self) -> bool:
@@ -494,7 +502,7 @@ def _errors_for_one_row(fit: Fit) -> tuple[Array, Array]:
 def _is_of_interest(fit: Fit, standardized_errors: Array) -> Array:
     """The cells that vary on either scale; but intercepts only if the model restricts them."""
     table = fit.stated
-    varies = table.is_free | (standardized_errors != 0)
+    varies = (table.is_free | (standardized_errors != 0)) & ~table.is_implicit & ~table.is_given
     return varies if table.restricts_means else varies & (table.cells.op != INTERCEPT)
 
 
@@ -585,7 +593,11 @@ def _design(found: Identification) -> list[str]:
         choices = "; or ".join(listing(terms) for terms in sets[:MOST_SETS])
         more = "; closing_constraints has more" if len(sets) > MOST_SETS else ""
         needed = count(len(sets[0]), "more constraint")
-        lines.append(f"It needs {needed}, or more indicators. Fix {choices}{more}.")
+        of_paths = [direction.moves_paths for direction in found.of_kind("structural")]
+        remedy = "instruments" if of_paths and all(of_paths) else "indicators"
+        lines.append(f"It needs {needed}, or more {remedy}. Fix {choices}{more}.")
+        if any(of_paths):
+            lines.append(f"An open path can be closed by {INSTRUMENT}.")
     covariances = [term for term in found.leans_on if f" {COVARIANCE} " in term]
     if covariances:
         lines.append(

@@ -44,6 +44,7 @@ from fa_pymc.spec.freedom import degrees_of_freedom
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.point import Point
 from fa_pymc.spec.scales import Scaling, standardized_values
+from fa_pymc.spec.table import ParameterTable
 from fa_pymc.workflow.fitting.fit import fit_model
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.fitting.rivals import model_point
@@ -99,7 +100,7 @@ def study(
         spectrum=pd.Series(found.spectrum, kinds),
         degrees_of_freedom=_degrees_of_freedom(point),
         anderson_rubin=is_diagonal and _row_deletion_proves(point),
-        n_supported=point.table.n_factors - found.n_empty,
+        n_supported=point.table.n_latent - found.n_empty,
         n_surplus=found.n_empty,
         n_obs=n_obs,
         efficiency=efficiency,
@@ -195,7 +196,13 @@ def _labelled(point: ModelPoint, move: Move) -> Direction:
         uniquenesses=stated.arrange(cells).uniquenesses[group],
         parameters=tuple(stated.describe(cell) for cell in np.flatnonzero(sizes > least).tolist()),
         cells=cells,
+        moves_paths=_are_paths_alone(stated, sizes > least),
     )
+
+
+def _are_paths_alone(table: ParameterTable, is_moved: Array) -> bool:
+    """Whether these cells include regressions and no loading, so that indicators are no remedy."""
+    return bool(table.is_regression[is_moved].any() and not table.is_measurement[is_moved].any())
 
 
 def _define_a_factor(point: ModelPoint, variables: Array) -> bool:
@@ -207,7 +214,8 @@ def _define_a_factor(point: ModelPoint, variables: Array) -> bool:
 
 def _degrees_of_freedom(point: ModelPoint) -> int:
     if not point.is_pattern:
-        return point.n_moments - len(point.theta)
+        n_given = int(np.sum(point.table.is_given & ~point.table.is_free))
+        return point.n_moments - n_given - len(point.theta)
     n_unpaired = int(np.sum(~point.paired[0])) // 2
     return degrees_of_freedom(point.table.free_loadings) - n_unpaired
 

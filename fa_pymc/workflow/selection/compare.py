@@ -78,8 +78,8 @@ def compare(
     """Compare numbers of factors, or `models` by name, in a table with the best first.
 
     The order is that of LOO; or of BIC with `loo=False`, which skips sampling and takes moments
-    too. All `models` must be about the same variables. An `executor` runs each as one task. Other
-    arguments are those of `sample`.
+    too. All `models` must be about the same variables, and have the same covariates. An
+    `executor` runs each as one task. Other arguments are those of `sample`.
 
     `evidence=True` samples too, with or without LOO, and adds each model's `log_evidence`, its
     `evidence_error`, and its `probability` if all were equally probable beforehand. The verdict
@@ -212,6 +212,12 @@ def _observe_alike(
     (first, reference), *others = ((label, own.moments.pooled) for label, own in seen.items())
     for label, moments in others:
         pair = display.listing([first, label])
+        if differing := set(models[first].covariates) ^ set(models[label].covariates):
+            raise ValueError(
+                f"Likelihoods compare only given the same covariates, and {pair} differ in "
+                f"{display.listing(sorted(differing, key=str))}. To keep a covariate without an "
+                "effect, fix its path: y ~ 0*x. If one model explains it, add x ~~ x to the other."
+            )
         if differing := set(reference.names) ^ set(moments.names):
             raise ValueError(
                 f"Likelihoods compare only on the same variables, and {pair} differ in "
@@ -309,7 +315,8 @@ def _tabulate(candidates: dict[Any, _Candidate]) -> pd.DataFrame:
     table = pd.DataFrame(records, list(candidates))
     fits = [candidate.fit for candidate in candidates.values()]
     if len({fit.has_mean_structure for fit in fits}) > 1:  # then all must count their means
-        added = np.array([0 if fit.has_mean_structure else len(fit.names) for fit in fits])
+        n_means = len(fits[0].names) - len(fits[0].model.covariates)
+        added = np.array([0 if fit.has_mean_structure else n_means for fit in fits])
         table["n_parameters"] += added
         table["aic"] += 2 * added
         table["bic"] += np.log(fits[0].n_obs) * added

@@ -80,7 +80,8 @@ def invariance(
 
     `model` is a text or a `FactorModel`, whose `partial` frees single parameters at every step.
     A label holds within each group, and not across the groups as it does in `fit`. `group` names
-    the column, unless the model does. The other arguments are those of `fit`.
+    the column, unless the model does. The other arguments are those of `fit`. Regressions of the
+    factors or their indicators stay free in each group; any other observed outcome is refused.
 
     Returns
     -------
@@ -103,8 +104,25 @@ def invariance(
     return fit_ladder(moments, base, min_uniqueness, random_seed).table
 
 
+def beyond_measurement(model: FactorModel) -> list[str]:
+    """The columns whose intercepts and variances the steps would wrongly take for indicators'."""
+    if not model.is_text:
+        return []
+    text = model.text
+    measures = {name for names in text.indicators.values() for name in names}
+    outcomes = {term.lhs for term in text.regressions} - measures
+    others = (outcomes | {*text.structural_columns}) - {*text.covariates}
+    return [name for name in text.observed if name in others]
+
+
 def fit_ladder(moments: GroupedMoments, model: FactorModel, floor: float, seed: Seed) -> Ladder:
     """`invariance` for moments. The model's own `equal` is not used."""
+    if others := beyond_measurement(model):
+        raise ValueError(
+            "Invariance is tested for factors, their indicators and exogenous covariates, but the "
+            f"model has more in {display.listing(others)}. Test its measurement part alone, or "
+            "compare models with different equal=."
+        )
     options = {field.name: getattr(model, field.name) for field in fields(model)}
 
     def fitted(data: GroupedMoments, **changes: Any) -> Fit:

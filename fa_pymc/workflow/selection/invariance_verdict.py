@@ -59,9 +59,9 @@ def untested_factors(table: ParameterTable, op: str) -> list[Any]:
     freed, by_term = already_freed(table, op), _cells_by_term(table, op)
     firsts = np.array([cells[0] for cells in by_term.values()], dtype=int)
     is_equal = np.array([term not in freed for term in by_term], dtype=bool)
-    is_loading = (table.cells.op == LOADING) & (table.is_free | (table.offset != 0))
+    is_loading = table.is_measurement & (table.is_free | (table.offset != 0))
     found = []
-    for number, factor in enumerate(table.factors, table.n_variables):
+    for number, factor in enumerate(table.factors[: table.n_latent], table.n_variables):
         is_own = np.isin(row[firsts], row[is_loading & (column == number)])
         if op == LOADING:
             is_own &= column[firsts] == number
@@ -83,6 +83,8 @@ def releases(fit: Fit, op: str, n_steps: int) -> list[Release]:
     for term, cells in _cells_by_term(table, op).items():
         wider = replace(fit.model, partial=(*fit.model.partial, term))
         freed = wider.table(fit.names, table.groups).structure
+        if table.covariates:
+            freed = freed.given(*fit.data.moments_of(table.covariates))
         if freed.n_parameters > table.n_parameters and cells[-1] not in tested:
             parameters = np.unique(freed.index[cells][freed.is_free[cells]])
             fills = freed.index[:, None] == parameters
@@ -101,7 +103,7 @@ def releases(fit: Fit, op: str, n_steps: int) -> list[Release]:
 
 def _cells_by_term(table: ParameterTable, op: str) -> dict[str, list[int]]:
     """The cells of each loading, intercept or residual variance, under a name that parses."""
-    is_chosen = table.cells.op == op
+    is_chosen = (table.cells.op == op) & ~table.is_regression & ~table.is_implicit
     if op != LOADING:
         is_chosen &= table.cells.row < table.n_variables
     if op == COVARIANCE:
