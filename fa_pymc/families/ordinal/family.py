@@ -174,8 +174,8 @@ class Ordinal(Family[LeastSquares]):
         if len(cells := least_squares.open_scales(problem, generic)):
             raise ValueError(
                 f"The model does not identify {listing(map(problem.table.describe, cells))}. A "
-                "free scale factor needs its item's loading or thresholds to be fixed, or equal "
-                "to those of an item whose scale is known."
+                "free scale factor needs its item's loading or thresholds to be fixed, not at 0, "
+                "or equal to those of an item whose scale is known."
             )
         return problem
 
