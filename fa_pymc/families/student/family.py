@@ -30,7 +30,7 @@ from fa_pymc.families.student.likelihood import (
 from fa_pymc.families.student.tails import LEAST_NU, MOST_NU, NU_PRIOR, Distances
 from fa_pymc.gaussian.objective import GaussianLikelihood
 from fa_pymc.inference.estimate import Estimate
-from fa_pymc.inference.indices import Correction
+from fa_pymc.inference.indices import Correction, Indices
 from fa_pymc.inference.row_scores import SolvedRows
 from fa_pymc.inference.sampling_error import SamplingError
 from fa_pymc.optimize.derivatives import CellDerivatives
@@ -152,6 +152,13 @@ class StudentT(Family[StudentLikelihood]):
         is_heaviest = nu_at(problem.table, best.theta) == LEAST_NU
         on_floor = problem.variances_on_floor(best.theta)[:, : problem.table.n_variables]
         if (is_heaviest and on_floor.any()) or on_floor.all(axis=1).any():
+            if data.pooled.weighting is not None:
+                raise ValueError(
+                    "The Student t likelihood has no maximum for these rows: so much of the "
+                    "sampling weight is on one row, or on rows with the same values, that it "
+                    "shrinks to a spike on them. Trim the largest weights, or use "
+                    "family='normal', whose errors are robust."
+                )
             raise ValueError(
                 "The Student t likelihood has no maximum for these rows: so many have the same "
                 "values, such as all zeros, that it shrinks to a spike on them. Use "
@@ -194,6 +201,19 @@ class StudentT(Family[StudentLikelihood]):
             Correction(float(saturated - fitted) / self.df(estimate)),
             Correction(float(saturated - independence) / max(self.count_pairs(estimate), 1)),
         )
+
+    def difference_test(
+        self, narrow: StudentEstimate, wide: StudentEstimate, of_narrow: Indices, of_wide: Indices
+    ) -> tuple[float, int, float]:
+        """A fixed ν has its own saturated model, so its test is scaled by the fits' own traces."""
+        statistic, df, scaled = super().difference_test(narrow, wide, of_narrow, of_wide)
+        if _fixed_nu(narrow) == _fixed_nu(wide):
+            return statistic, df, scaled
+        is_weighted = wide.data.pooled.weighting is not None
+        if not is_weighted or not _is_nu_estimated(wide) or _why_unscaled(wide):
+            return statistic, df, np.nan
+        added = _fitted_trace(wide, has_nu=True) - _fitted_trace(narrow, has_nu=False)
+        return statistic, df, statistic * df / added if added > 0 else np.nan
 
     def why_unsaturated(self, estimate: StudentEstimate) -> str:
         if np.isfinite(_unrestricted(estimate, "saturated").log_likelihood):
@@ -367,18 +387,23 @@ def _traces(estimate: StudentEstimate) -> list[float]:
 
     ν counts in all three or in none, since the degrees of freedom leave it out.
     """
-    objective, size = estimate.problem.objective, estimate.problem.n_structural
+    objective = estimate.problem.objective
     models = _unrestricted(estimate, "saturated"), _unrestricted(estimate, "diagonal")
     terms = [terms_at(objective.row_stacks, found, _fixed_nu(estimate)) for found in models]
     has_nu = _is_nu_estimated(estimate) and all(LEAST_NU < own.nu < MOST_NU for own in terms)
-    information, score_covariance = _curvatures(estimate)
-    if not has_nu:
-        information = np.pad(information[:size, :size], (0, len(information) - size))
     return [
         unrestricted_trace(objective, terms[0], models[0], diagonal=False, has_nu=has_nu),
         unrestricted_trace(objective, terms[1], models[1], diagonal=True, has_nu=has_nu),
-        estimate.inverse(information, is_expected=False).trace(score_covariance),
+        _fitted_trace(estimate, has_nu),
     ]
+
+
+def _fitted_trace(estimate: StudentEstimate, has_nu: bool) -> float:
+    information, score_covariance = _curvatures(estimate)
+    if not has_nu:
+        size = estimate.problem.n_structural
+        information = np.pad(information[:size, :size], (0, len(information) - size))
+    return estimate.inverse(information, is_expected=False).trace(score_covariance)
 
 
 def _unrestricted(estimate: StudentEstimate, name: str) -> Unrestricted:

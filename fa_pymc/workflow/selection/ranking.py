@@ -25,6 +25,7 @@ SCALED_CRITERION = "the scaled chi-square less df × log n"
 # Multivariate t rows with 8 degrees of freedom inflate chi-square about this much. Up to there
 # BIC's penalty has a margin to spare; beyond, it takes the tails for more factors.
 INFLATED = 1.5
+SAME_SATURATED = 0.1  # log-likelihoods this close cannot change a ranking by much
 CLOSE_FIT = 0.05  # the RMSEA up to which Browne and Cudeck (1993) call a fit close
 CLEARLY_REJECTED = 0.001  # the test of fit rejects too often in small samples and with heavy tails
 POOR_RMSEA = 0.10  # Browne and Cudeck (1993); the whole of the 90% interval must lie above it
@@ -115,6 +116,9 @@ def with_scaled_criterion(table: pd.DataFrame, n_obs: int) -> pd.DataFrame:
     if "bic" in table:
         inflation = (table["chi_square"] / table["chi_square_scaled"]).dropna()
         if statistics.isna().any() or inflation.empty or inflation.median() <= INFLATED:
+            return table
+        saturated = (table["log_likelihood"] + table["chi_square"] / 2)[table["df"] > 0]
+        if np.ptp(saturated) > SAME_SATURATED:  # as where they fix ν differently
             return table
     table = table.copy()
     criterion = statistics - table["df"].clip(lower=0) * np.log(n_obs)

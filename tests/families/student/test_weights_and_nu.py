@@ -110,3 +110,39 @@ def test_nu_can_be_fixed(tmp_path):
 def test_a_mistaken_nu_is_refused(line, family, message):
     with pytest.raises(ValueError, match=f"Line 3.*{message}"):
         fa.fit(ROWS, fa.FactorModel(f"{TEXT}\n{line}", family=family))
+
+
+def weighted_t_rows():
+    """With ν = 4, and weights that inflate chi-square by more than half."""
+    rng = np.random.default_rng(1)
+    rows = 0.7 * rng.standard_normal((1000, 1)) + 0.7 * rng.standard_normal((1000, 5))
+    rows /= np.sqrt(rng.chisquare(4, (1000, 1)) / 4)
+    return pd.DataFrame(rows, columns=[*"abcde"]), rng.lognormal(0, 1, 1000)
+
+
+ONE = "f =~ a + b + c + d + e"
+
+
+def test_unequal_weights_do_not_hide_a_wrong_nu():
+    rows, weights = weighted_t_rows()
+    models = {"free": student(ONE), "wrong": student(f"{ONE}; nu == 30")}
+    table = fa.compare(rows, models=models, weights=weights, loo=False)
+    assert table["recommended"].idxmax() == "free" and "criterion" not in table
+    models["wrong"] = student(f"{ONE}; a ~~ b")
+    assert "criterion" in fa.compare(rows, models=models, weights=weights, loo=False)
+
+
+def test_the_test_of_a_fixed_nu_allows_for_the_weights():
+    rows, weights = weighted_t_rows()
+    models = {"free": student(ONE), "fixed": student(f"{ONE}; nu == 4")}
+    test = fa.compare(rows, models=models, weights=weights, loo=False).loc["fixed"]
+    free = fa.fit(rows, models["free"], weights=weights)
+    robust, plain = (free.table(robust=is_robust)["se"].iloc[-1] for is_robust in (True, False))
+    factor = test["chi_square_diff"] / test["chi_square_diff_scaled"]
+    assert_allclose(factor, (robust / plain) ** 2, rtol=0.15)
+
+
+def test_a_spike_on_one_heavy_row_is_blamed_on_its_weight():
+    rows, _ = weighted_t_rows()
+    with pytest.raises(ValueError, match="Trim the largest weights"):
+        fa.fit(rows, student(ONE), weights=np.append(400, np.ones(999)))
