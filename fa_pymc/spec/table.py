@@ -209,6 +209,19 @@ class ParameterTable:
         return free[np.unique(self.index[free], return_index=True)[1]]
 
     @cached_property
+    def reported_cells(self) -> Array:
+        """The cells that give all the others: `first_cells`, and then one for each `Coding`."""
+        return np.array([*self.first_cells, *(one.held[0] for one in self.codings)], dtype=int)
+
+    def values_from_reported(self, reported: Array) -> Array:
+        """Every cell's value (..., cells) on the text's scale, from those of `reported_cells`."""
+        values = self.values(reported[..., : self.n_parameters])
+        for position, coding in enumerate(self.codings, start=self.n_parameters):
+            own, held = reported[..., [position]], self.offset[coding.held]
+            values[..., coding.held] = held + own if coding.sets_origin else held * own
+        return values
+
+    @cached_property
     def correlated(self) -> Array:
         """The observed variables that have a residual covariance with another, in any group."""
         op, _, row, column = self.cells

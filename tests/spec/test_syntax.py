@@ -225,15 +225,16 @@ def test_two_texts_of_one_model(text, plain):
 
 
 def test_orthogonal_fixes_only_the_covariances_that_are_not_stated():
-    found = cells(THREE + "visual ~~ speed", orthogonal=True)
-    assert found == cells(THREE + "visual ~~ speed + 0*verbal\nverbal ~~ 0*speed")
+    terms, index, offset = cells(THREE + "visual ~~ speed", orthogonal=True)
+    fixed = {term: value for term, i, value in zip(terms, index, offset) if i < 0 and "~~" in term}
+    assert fixed == {("visual", "~~", "verbal"): 0, ("verbal", "~~", "speed"): 0}
 
 
 def test_orthogonal_is_part_of_the_model(tmp_path):
     model = fa.FactorModel(THREE, orthogonal=True)
     assert model != fa.FactorModel(THREE)
     assert "orthogonal=True" in repr(model)
-    fa.fit(HS, model).save(tmp_path / "fit.nc")
+    fa.save(fa.fit(HS, model), tmp_path / "fit.nc")
     loaded = fa.load(tmp_path / "fit.nc")
     assert loaded.model == model
     assert_allclose(loaded.factor_correlation, np.eye(3), atol=1e-12)

@@ -35,6 +35,8 @@ def build_model(
 
     Rows are observed as the `FactorNormal` variable `y`, or in groups as `y_1`, `y_2`, …; moments
     enter as a Potential. It starts away from the saddle at Λ = 0. `priors=None` gives flat priors.
+    A column that predicts is one more factor. `y` includes any covariates, whose moments are fixed,
+    so its density is the conditional one plus a constant.
     With `family="student"`, `y` is a `FactorStudentT`, and `nu` is one more free variable.
 
     With ordinal columns each row has `factors_std`, and the answers of the items with C categories
