@@ -177,6 +177,12 @@ class Ordinal(Family[LeastSquares]):
                 "free scale factor needs its item's loading or thresholds to be fixed, not at 0, "
                 "or equal to those of an item whose scale is known."
             )
+        if len(cells := least_squares.negative_scales(problem, generic)):
+            raise ValueError(
+                f"{listing(map(problem.table.describe, cells))} would have to be negative: the "
+                "item's thresholds lie on the other side of 0 from those that the model gives "
+                "them. Free those thresholds, or check the item's coding."
+            )
         return problem
 
     def search(

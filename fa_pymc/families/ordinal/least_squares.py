@@ -347,14 +347,36 @@ def difference_mixture(narrow: Estimate[LeastSquares], wide: Estimate[LeastSquar
     return Mixture.of(whitened_root(wide.problem.objective) @ added)
 
 
-def open_scales(problem: Problem[LeastSquares], theta: Array) -> Array:
-    """The cells of the scale factors that can move without changing any fitted statistic."""
+def open_scales(problem: Problem[LeastSquares], theta: Array, by_thresholds: bool = True) -> Array:
+    """The cells of the scale factors that can move without changing any fitted statistic.
+
+    The thresholds count among the statistics only if `by_thresholds`.
+    """
     table = problem.table
     cells = np.flatnonzero((table.cells.op == SCALE) & table.is_free)
     if not len(cells):
         return cells
-    flat = tangent_basis(problem.objective.jacobian(table, theta))
+    jacobian = problem.objective.jacobian(table, theta)
+    if not by_thresholds:
+        jacobian = jacobian[: -np.count_nonzero(table.cells.op == THRESHOLD)]
+    flat = tangent_basis(jacobian)
     return cells[np.sum(flat[table.index[cells]] ** 2, axis=1) > REDUNDANT]
+
+
+def negative_scales(problem: Problem[LeastSquares], theta: Array) -> Array:
+    """The cells of the scale factors that only thresholds determine, and those as negative.
+
+    Such a threshold is fixed at, or equal to, one on the other side of zero from the sample's.
+    """
+    table, cells = problem.table, open_scales(problem, theta, by_thresholds=False)
+    own = table.take(table.cells.op == THRESHOLD)
+    _, _, row, column = own.cells
+    sample = problem.objective.statistics.margins.cuts[row, column + 1]
+    is_known = ~np.isin(row, table.cells.row[cells])
+    is_equal = (own.index[:, None] == own.index) & is_known
+    wanted = np.where(own.is_free, is_equal @ sample, own.offset)
+    agreement = np.bincount(row, sample * wanted, minlength=table.n_variables)
+    return cells[agreement[table.cells.row[cells]] < 0]
 
 
 def fitted_cuts(problem: Problem[LeastSquares], theta: Array) -> Array:
