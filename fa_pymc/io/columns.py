@@ -314,10 +314,12 @@ class ColumnReader:
                 f"{place}: {word!r} is not among the answers {listing(self.options.answer_values)}."
                 " Add it to --answers, or declare it with --missing."
             )
+        is_named_text = self.layout.names[position] in self.named and len(words) > STRAY_NUMBERS
+        dummies = " For a covariate, code its categories as columns of 0 and 1." * is_named_text
         return (
             f"{place}: {word!r} is not a number. Correct it, declare it with --missing, or leave "
             "the column out with --exclude; if the table was misread, see --decimal and "
-            "--header-row."
+            f"--header-row.{dummies}"
         )
 
     def _check_for_summary(self, position: int, words: pd.Series, last_row: int) -> None:

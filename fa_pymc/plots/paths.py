@@ -13,7 +13,7 @@ from rich.cells import cell_len
 from fa_pymc.data.arrays import Array
 from fa_pymc.plots.canvas import BLUE, GREY, RED, group_number, literals, panels
 from fa_pymc.spec.scales import standardized_values
-from fa_pymc.spec.syntax import COVARIANCE, LOADING
+from fa_pymc.spec.syntax import COVARIANCE, LOADING, REGRESSION
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.fitting.tables import term_columns
 
@@ -23,6 +23,8 @@ FONT_SIZE = 9
 LEAST_ARROW, LONGEST_ARROW = 1.5, 3.0
 CURVE_BASE, CURVE_STEP = 0.3, 0.32  # how far a curve bulges, and further for each node it passes
 PAST_SHARE = np.array([0.45, 0])  # from a variable's right side, past its unique share
+BEND = 0.2  # as a share of its length: of a correlation, or of each arrow of a feedback loop
+STYLES = {REGRESSION: ("-|>", "black"), COVARIANCE: ("<|-|>", GREY)}
 MARGINS = np.array([[-0.25, -0.1], [0.5, 0.1]])
 
 
@@ -40,32 +42,44 @@ class Node:
 def path_diagram(fit: Fit, *, group: Any = None, ax: Any = None) -> PlotCollection:
     """A confirmatory fit's factors and variables, with its standardised estimates.
 
-    Arrows are loadings, curves are correlations, and the number beside a variable is its unique
-    share of variance. Negative paths are red and dashed. By default the `group` is the first.
+    Blue arrows are loadings, black ones regressions, and grey curves correlations. The number
+    beside a variable is its unique share of variance. Negative paths are red and dashed. Those
+    among covariates are not drawn. By default the `group` is the first.
     """
     if not isinstance(fit, Fit) or fit.model.is_exploratory:
         raise ValueError("A path diagram needs the fit of a text or a pattern: use plots.loadings.")
     paths = _paths(fit, group)
-    loadings = paths[paths["op"] == LOADING]
+    directed = paths[paths["op"].isin([LOADING, REGRESSION])]
     covariances = paths[paths["op"] == COVARIANCE]
-    variables, factors = _lay_out(fit, loadings)
-    nodes = variables | factors
+    variables, sources = _lay_out(fit, directed)
+    nodes = variables | sources
 
     is_new_figure = ax is None  # then it is sized to the diagram, once that is drawn
     collection, (ax,) = panels(ax, 1, (1, 1))
-    for node in factors.values():
-        _draw_node(ax, node, Ellipse((node.x, node.y), node.width, OVAL_HEIGHT))
-    for node in variables.values():
-        corner = node.x - node.width / 2, node.y - BOX_HEIGHT / 2
-        _draw_node(ax, node, Rectangle(corner, node.width, BOX_HEIGHT))
-    for _, arrows in loadings.groupby("rhs", sort=False):
-        for number, (factor, target, value) in enumerate(
-            arrows[["lhs", "rhs", "value"]].to_numpy()
+    for name, node in nodes.items():
+        if name in fit.factors:
+            _draw_node(ax, node, Ellipse((node.x, node.y), node.width, OVAL_HEIGHT))
+        else:
+            corner = node.x - node.width / 2, node.y - BOX_HEIGHT / 2
+            _draw_node(ax, node, Rectangle(corner, node.width, BOX_HEIGHT))
+    pairs = {*zip(directed["lhs"], directed["rhs"])}
+    for _, arrows in directed.groupby("rhs", sort=False):
+        for number, (source, op, target, value) in enumerate(
+            arrows[["lhs", "op", "rhs", "value"]].to_numpy()
         ):
-            _draw_arrow(ax, nodes[factor], nodes[target], value, number)
+            start, end = nodes[source], nodes[target]
+            if op == LOADING:
+                _draw_arrow(ax, start, end, value, number)
+            elif start.x == end.x:
+                _draw_curve(ax, start, end, value, list(nodes.values()), op)
+            else:
+                _draw_link(ax, start, end, value, BEND * ((target, source) in pairs), op)
     for first, second, value in covariances[["lhs", "rhs", "value"]].to_numpy():
         if first != second:
-            _draw_curve(ax, nodes[first], nodes[second], value, list(nodes.values()))
+            if (first in variables) == (second in variables):
+                _draw_curve(ax, nodes[first], nodes[second], value, list(nodes.values()))
+            else:
+                _draw_link(ax, nodes[first], nodes[second], value, BEND, COVARIANCE)
         elif first in variables:
             x, y = variables[first].side(1)
             ax.text(x + 0.08, y, f"{value:z.2f}", va="center", color=GREY, size=FONT_SIZE - 1)
@@ -79,56 +93,100 @@ def path_diagram(fit: Fit, *, group: Any = None, ax: Any = None) -> PlotCollecti
 
 
 def _paths(fit: Fit, group: Any) -> pd.DataFrame:
-    """One group's parameters with their standardised `value`, but for those fixed at zero."""
+    """One group's parameters with their standardised `value`, but for those fixed at zero.
+
+    A regression is turned round, so that every arrow runs from `lhs` to `rhs`.
+    """
     number = fit.shown_groups[group_number(group, fit.labels.groups, "fit")]
     table = fit.stated
     paths = term_columns(table, table.cells).assign(value=standardized_values(table, fit.values))
     is_present = (table.is_free | (fit.values != 0)) & ~table.is_cross_loading
+    is_present &= ~(table.is_implicit | table.is_given)
+    paths.loc[table.is_regression, ["lhs", "rhs"]] = paths.loc[
+        table.is_regression, ["rhs", "lhs"]
+    ].to_numpy()
     return paths[(table.cells.group == number) & is_present]
 
 
-def _lay_out(fit: Fit, loadings: pd.DataFrame) -> tuple[dict[Any, Node], dict[Any, Node]]:
-    """The variables in a column at x = 0, and the factors to the left of what they point at."""
+def _lay_out(fit: Fit, arrows: pd.DataFrame) -> tuple[dict[Any, Node], dict[Any, Node]]:
+    """Indicators and outcomes in a column at x = 0; and the rest, left of what they point at."""
+    loadings = arrows[arrows["op"] == LOADING]
+    structural = [fit.names[j] for j in fit.stated.structural_columns]
+    predictors = [
+        name for name in structural if name not in fit.measured and name in set(arrows["lhs"])
+    ]
     targets = {
-        factor: list(loadings["rhs"][loadings["lhs"] == factor]) for factor in fit.model.factors
+        name: list(arrows["rhs"][arrows["lhs"] == name]) for name in (*fit.factors, *predictors)
     }
-    levels = _levels(targets)
+    indicators = {name: list(loadings["rhs"][loadings["lhs"] == name]) for name in targets}
+    levels = _levels(targets, indicators)
     rising = sorted(targets, key=lambda factor: levels[factor])
     # A variable sits with the factor that it loads on most, unless that is a general one.
-    specific = loadings[loadings["lhs"].map(levels) == 0]
+    specific = loadings[loadings["lhs"].map(_levels(indicators, indicators)) == 0]
     strongest = specific.sort_values("value", key=abs).drop_duplicates("rhs", keep="last")
     homes = dict(zip(strongest["rhs"], map(rising.index, strongest["lhs"])))
-    names = sorted(fit.names, key=lambda name: homes.get(name, len(rising)))
+    # An outcome sits with its first predictor.
+    homes = {
+        name: rising.index(source)
+        for source in rising[::-1]
+        for name in targets[source]
+        if name not in fit.measured
+    } | homes
+    names = [name for name in fit.names if name not in predictors]
+    names.sort(key=lambda name: homes.get(name, len(rising)))
     labels = literals(names)
-    width = CHARACTER * max(map(cell_len, labels)) + 0.3
+    width = CHARACTER * max(map(cell_len, labels), default=0) + 0.3
     variables = {
         name: Node(0, ROW * i, width, label) for i, (name, label) in enumerate(zip(names, labels))
     }
 
     factor_labels = dict(zip(targets, literals(targets)))
-    oval = max(CHARACTER * 1.1 * max(map(cell_len, factor_labels.values())) + 0.35, 0.8)
-    reach = np.clip(0.2 * max(map(len, targets.values())), LEAST_ARROW, LONGEST_ARROW)
+    oval = max(CHARACTER * 1.1 * max(map(cell_len, factor_labels.values()), default=0) + 0.35, 0.8)
+    reach = np.clip(0.2 * max(map(len, targets.values()), default=0), LEAST_ARROW, LONGEST_ARROW)
     nodes = dict(variables)
     for factor in rising:
         x = -(width + oval) / 2 - reach - levels[factor] * (oval + LEAST_ARROW)
-        if _is_general(factor, targets):
+        if _is_general(factor, indicators):
             x = (width + oval) / 2 + LONGEST_ARROW
         own = [name for name in targets[factor] if homes.get(name) == rising.index(factor)]
-        y = np.mean([nodes[target].y for target in own or targets[factor]] or [0])
+        placed = [name for name in targets[factor] if name in nodes]
+        y = np.mean([nodes[target].y for target in own or placed] or [0])
+        if outcomes := [nodes[name] for name in placed if name not in indicators[factor]]:
+            y = _clear_height(Node(x, float(y), oval, ""), outcomes, list(nodes.values()))
         while any(node.x == x and abs(node.y - y) < 1.3 * OVAL_HEIGHT for node in nodes.values()):
             y += ROW / 2
         nodes[factor] = Node(x, float(y), oval, factor_labels[factor])
     return variables, {factor: nodes[factor] for factor in targets}
 
 
-def _levels(targets: dict[Any, list[Any]]) -> dict[Any, int]:
-    """0 for a factor of variables, 1 for a factor of those or a general factor, and so on."""
+def _clear_height(source: Node, targets: list[Node], nodes: list[Node]) -> float:
+    """The height near the source's at which its arrows to `targets` cross the fewest nodes."""
 
-    def level(factor: Any) -> int:
-        below = [level(target) for target in targets[factor] if target in targets]
-        return 1 + max(below) if below else int(_is_general(factor, targets))
+    def crossings(y: float) -> int:
+        return sum(
+            abs(np.interp(node.x + shift, [source.x, end.x], [y, end.y]) - node.y)
+            < 0.8 * OVAL_HEIGHT
+            for end in targets
+            for node in nodes
+            for shift in (-node.width / 2, node.width / 2)
+            if source.x < node.x < end.x
+        )
 
-    return {factor: level(factor) for factor in targets}
+    return min((source.y + step * ROW for step in sorted(range(-5, 6), key=abs)), key=crossings)
+
+
+def _levels(targets: dict[Any, list[Any]], indicators: dict[Any, list[Any]]) -> dict[Any, int]:
+    """0 for what points only at variables, 1 for what points at those or is general, and so on."""
+    levels: dict[Any, int] = {}
+
+    def level(name: Any) -> int:
+        if name not in levels:
+            levels[name] = -1  # which ends a feedback loop
+            below = [level(target) for target in targets[name] if target in targets]
+            levels[name] = 1 + max(below) if below else int(_is_general(name, indicators))
+        return levels[name]
+
+    return {name: level(name) for name in targets}
 
 
 def _is_general(factor: Any, targets: dict[Any, list[Any]]) -> bool:
@@ -154,7 +212,21 @@ def _draw_arrow(ax: Any, source: Node, target: Node, value: float, number: int) 
     _label(ax, end + (start - end) * min(0.4 * (1 + number) / abs(direction) * 1.6, 0.7), value)
 
 
-def _draw_curve(ax: Any, first: Node, second: Node, value: float, nodes: list[Node]) -> None:
+def _draw_link(ax: Any, source: Node, target: Node, value: float, bend: float, op: str) -> None:
+    """A regression or a correlation, from one column of the diagram to another."""
+    direction, (heads, color) = target.x - source.x, STYLES[op]
+    start, end = source.side(direction), target.side(-direction)
+    if direction < 0 and target.x == 0:  # from the right, past the unique share
+        end = end + PAST_SHARE
+    control = (start + end) / 2 + bend * (end - start)[::-1] * [1, -1]
+    curve = Path([start, control, end], [Path.MOVETO, Path.CURVE3, Path.CURVE3])
+    ax.add_patch(FancyArrowPatch(path=curve, arrowstyle=heads, **_line(value, color)))
+    _label(ax, 0.36 * start + 0.48 * control + 0.16 * end, value)  # two fifths of the way
+
+
+def _draw_curve(
+    ax: Any, first: Node, second: Node, value: float, nodes: list[Node], op: str = COVARIANCE
+) -> None:
     """Factors' curves bulge to the left, and variables' to the right."""
     outward = 1 if min(first.x, second.x) >= 0 else -1
     low, high = sorted([first.y, second.y])
@@ -167,7 +239,8 @@ def _draw_curve(ax: Any, first: Node, second: Node, value: float, nodes: list[No
     codes = [Path.MOVETO, Path.CURVE4, Path.CURVE4, Path.CURVE4]
     # A cubic's middle lies three quarters of the way to its control points.
     curve = Path([start, start + bulge / 0.75, end + bulge / 0.75, end], codes)
-    ax.add_patch(FancyArrowPatch(path=curve, arrowstyle="<|-|>", **_line(value, GREY)))
+    heads, color = STYLES[op]
+    ax.add_patch(FancyArrowPatch(path=curve, arrowstyle=heads, **_line(value, color)))
     middle = (start + end) / 2 + bulge
     ax.update_datalim([middle])
     _label(ax, middle, value)

@@ -28,12 +28,16 @@ def export(study: Study, kind: str, path: Path) -> None:
     fit = study.fit
     if kind == CORRELATIONS and not (fit.is_oblique or path.exists()):  # an old file would mislead
         return
+    if kind == SCORES and fit.has_paths and not fit.n_factors:
+        raise ValueError("a path model has no factors to score. Leave out --scores.")
     if kind == SCORES:
         table = _scores(study)
     elif kind == CORRELATIONS:
         table = _by(tables.factor_correlations(fit), "factor")
-    else:
+    elif fit.measured:
         table = _by(tables.loadings(fit), "variable")
+    else:  # a path model has no loadings
+        table = tables.parameters(fit)
     if path.suffix.lower() == ".csv":
         content = _as_csv(table.frame)
     elif len(table.frame) >= MOST_SHEET_ROWS:
@@ -67,9 +71,12 @@ def _sheets(study: Study) -> dict[str, Table]:
         "reliability": study.reliability and _by(study.reliability, "factor"),
         "variance explained": _by(tables.variance_explained(fit), "factor"),
         "parameters": tables.parameters(fit) if study.has_parameter_table else None,
+        "R squared": Table("R²", fit.r_squared.to_frame()) if fit.has_paths else None,
         "thresholds": _by(tables.thresholds(fit), "variable") if fit.ordinal else None,
         "invariance": None if ladder is None else Table("Invariance, step by step", ladder.table),
     }
+    if not fit.measured:
+        sheets = {name: sheets[name] for name in ("parameters", "R squared", "fit", "invariance")}
     return {name: table for name, table in sheets.items() if table is not None}
 
 

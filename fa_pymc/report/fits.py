@@ -90,6 +90,7 @@ def fit_document(
         _data(study),
         _choice(study),
         _loadings(study),
+        _paths(study),
         Section("Factor correlations", correlations if fit.n_factors > 1 else []),
         Section("Variance explained", [tables.variance_explained(fit)] if fit.n_factors else []),
         _reliability(study),
@@ -159,15 +160,28 @@ def _parallel(study: Study) -> Section:
 
 def _loadings(study: Study) -> Section:
     fit, errors = study.fit, study.errors
+    if not fit.measured:
+        return Section("Loadings", [])
     parts: list[Part] = [tables.sorted_loadings(fit, errors)]
     if errors is not None and errors.withheld:
         parts.append(" ".join(["Some intervals are not given.", *errors.withheld]))
     figures = []
     if fit.n_factors and (fit.model.is_exploratory or len(fit.names) > MOST_IN_DIAGRAM):
         figures = [Figure("Standardised loadings.", lambda plots: plots.loadings(fit))]
-    elif fit.n_factors:
-        figures = [_diagram(study, group) for group in fit.data.labels[:MOST_DIAGRAMS]]
+    elif fit.n_factors and not fit.has_paths:
+        figures = _diagrams(study)
     return Section("Loadings", parts, figures)
+
+
+def _paths(study: Study) -> Section:
+    fit = study.fit
+    figures = _diagrams(study) if fit.has_paths and len(fit.names) <= MOST_IN_DIAGRAM else []
+    parts: list[Part] = [*tables.paths(fit)] if study.has_parameter_table else []
+    return Section("Paths" if fit.has_paths else "Defined parameters", parts, figures)
+
+
+def _diagrams(study: Study) -> list[Figure]:
+    return [_diagram(study, group) for group in study.fit.data.labels[:MOST_DIAGRAMS]]
 
 
 def _diagram(study: Study, group: Any) -> Figure:
@@ -312,6 +326,7 @@ def _facts_of_fit(study: Study) -> dict[str, Any]:
         "standardized_loading_errors": errors and errors.standardized().loadings,
         "error_method": errors and errors.method,
         "parameters": fit.table().to_dict("records") if study.has_parameter_table else None,
+        **({"r_squared": fit.r_squared} if fit.has_paths else {}),
         "reliability": study.reliability and study.reliability.with_ends(),
         "indices": asdict(fit.indices),
         "optima": fit.optima.to_dict("records"),

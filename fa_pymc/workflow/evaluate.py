@@ -1,5 +1,6 @@
 """The likelihood, the score and the kind of point, at parameters that the user gives."""
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -15,6 +16,7 @@ from fa_pymc.families.choose import family_of
 from fa_pymc.families.distribution import ParameterDraws
 from fa_pymc.families.refusals import Feature
 from fa_pymc.gaussian.likelihood import evaluate, profile_mean, score_matrix
+from fa_pymc.inference.covariates import check_covariates
 from fa_pymc.inference.estimate import rotations_left
 from fa_pymc.optimize.problem import Problem
 from fa_pymc.optimize.stationary import Kind, examine
@@ -117,7 +119,8 @@ def log_likelihood(parameters: Any, data: Any, *, ordinal: Any = "auto") -> Any:
 
     For a `Fit` it is the sum over these rows, unweighted, under the fit's own family and estimates.
     Columns are matched by name. In groups, rows need the group column, and those with no group are
-    left out. An ordinal fit is by least squares, and has no likelihood; its posterior has one.
+    left out. It is conditional on any covariates, and rows that lack one are left out with a
+    warning. An ordinal fit is by least squares, and has no likelihood; its posterior has one.
 
     `Parameters` describe Gaussian rows, so ordinal columns are refused unless `ordinal=False`; see
     `FactorModel`. A mean of None is profiled.
@@ -134,6 +137,10 @@ def log_likelihood(parameters: Any, data: Any, *, ordinal: Any = "auto") -> Any:
     if isinstance(parameters, Fit):
         return _log_likelihood_of_fit(parameters, data)
     moments, point = _prepare(parameters, data, ordinal)
+    return _log_likelihood_at(moments, point)
+
+
+def _log_likelihood_at(moments: Moments, point: Point) -> float:
     return evaluate(moments.standardized.stack, point)[0] + moments.standardized.log_jacobian
 
 
@@ -143,6 +150,7 @@ def _log_likelihood_of_fit(fit: Fit, data: Any) -> float:
         if unknown := [label for label in data if label not in fit.groups]:
             raise ValueError(f"The fit has no group {display.listing(unknown)}.")
         return sum(_log_likelihood_of_fit(fit.groups[label], part) for label, part in data.items())
+    covariates = list(fit.stated.covariates)
     if isinstance(data, Moments) or hasattr(data, "to_delayed") or not fit.moments.has_mean:
         fit.family.require(Feature.SUMMARIES)
         if fit.labels.is_grouped:
@@ -150,15 +158,32 @@ def _log_likelihood_of_fit(fit: Fit, data: Any) -> float:
                 "For a fit in groups, give a dict from each group's label to its data."
             )
         in_units = replace(fit, is_standardized=False).parameters
-        return log_likelihood(in_units, only_variables(data, fit.names, None), ordinal=False)
+        moments, point = _prepare(in_units, only_variables(data, fit.names, None), False)
+        given = [moments.names.index(fit.names[j]) for j in covariates]
+        check_covariates(GroupedMoments.single(moments), tuple(given))
+        total = _log_likelihood_at(moments, point)
+        if given:
+            marginal = only_variables(moments, tuple(moments.names[j] for j in given), None)
+            total -= _log_likelihood_at(marginal, point.take(given))
+        return total
 
     values, _, membership = standardized_rows(fit, data, "The log-likelihood")
-    distribution, total = fit.family.distribution, 0.0
+    if (is_lacking := np.isnan(values[:, covariates]).any(axis=1)).any():
+        left_out = display.count(int(is_lacking.sum()), "row")
+        warnings.warn(f"Left out {left_out} with a missing covariate.", stacklevel=3)
+        values, membership = values[~is_lacking], membership[~is_lacking]
+    distribution, scale, total = fit.family.distribution, fit.problem.data.scale, 0.0
+
+    def summed(rows: Array, point: Point, scale: Array) -> float:
+        estimates = ParameterDraws(point.as_batch(), distribution.own_estimates(fit.estimate))
+        density = distribution.log_density(rows, estimates)[0].sum()
+        return density + distribution.log_jacobian(rows, scale).sum()
+
     for group in np.intersect1d(fit.shown_groups, membership):
         rows, point = values[membership == group], fit.points.take(group)
-        estimates = ParameterDraws(point.as_batch(), distribution.own_estimates(fit.estimate))
-        total += distribution.log_density(rows, estimates)[0].sum()
-        total += distribution.log_jacobian(rows, fit.problem.data.scale).sum()
+        total += summed(rows, point, scale)
+        if covariates:
+            total -= summed(rows[:, covariates], point.take(covariates), scale[covariates])
     return float(total)
 
 

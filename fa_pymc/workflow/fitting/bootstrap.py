@@ -21,8 +21,9 @@ from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.scales import standardized_values
 from fa_pymc.spec.signs import cell_signs
 from fa_pymc.workflow.fitting.fit import fit_model
+from fa_pymc.workflow.fitting.measurement import Estimates
 from fa_pymc.workflow.fitting.result import Fit
-from fa_pymc.workflow.fitting.standard_errors import Estimates, StandardErrors, withhold
+from fa_pymc.workflow.fitting.standard_errors import StandardErrors, paths_of, withhold
 from fa_pymc.workflow.inputs import Seed, as_rng
 from fa_pymc.workflow.observations import observe
 from fa_pymc.workflow.problems import as_model
@@ -47,7 +48,8 @@ def bootstrap(
     """Standard errors and percentile intervals from resampled rows, which need not be Gaussian.
 
     Rows are resampled within their groups, and keep any `weights`. Each replicate is fitted as
-    `fit` would fit it, rotated, and given the order and signs of the fit to all rows.
+    `fit` would fit it, rotated, and given the order and signs of the fit to all rows. The result's
+    `intervals` include those of any regressions and defined parameters.
     """
     model = as_model(model, n_factors, pattern)
     seen = observe(data, model, weights)
@@ -68,8 +70,12 @@ def bootstrap(
         )
 
     table, values = whole.stated, whole.orientation.aligned(values)
+    unit, reference = (standardized_values(table, at) for at in (values, whole.values))
+    # Paths are on the text's own scale, so only the signs that it leaves open are matched.
+    reversible = [linked.members for linked in whole.problem.scaling.open_signs]
+    paths = paths_of(whole, False, values * cell_signs(table, unit, reference, reversible))
     # A weak first indicator changes sign between replicates, and would reverse its factor.
-    values *= cell_signs(table, *(standardized_values(table, at) for at in (values, whole.values)))
+    values *= cell_signs(table, unit, reference)
     estimates, replicates = Estimates.of(table, whole.values), Estimates.of(table, values)
     spreads = replicates.flatten().std(axis=0, ddof=1)
     spreads[spreads < CONSTANT * estimates.units().flatten()] = 0
@@ -84,6 +90,7 @@ def bootstrap(
         withheld=tuple(reasons),
         replicates=replicates,
         units=whole.scale,
+        paths=paths,
     )
 
 

@@ -7,6 +7,7 @@ with those functions as its methods.
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import compress
 from math import log, nan, sqrt
 from typing import Any, Self
 
@@ -30,6 +31,7 @@ from fa_pymc.spec.point import Point
 from fa_pymc.spec.priors import Priors
 from fa_pymc.spec.syntax import THRESHOLD
 from fa_pymc.spec.table import ParameterTable
+from fa_pymc.workflow.fitting.measurement import Estimates, are_measured
 from fa_pymc.workflow.fitting.orientation import Orientation, orient
 from fa_pymc.workflow.labels import Labels
 from fa_pymc.workflow.observations import group_numbers
@@ -79,7 +81,27 @@ class FittedModel:
 
     @property
     def n_factors(self) -> int:
-        return self.model.n_factors
+        return len(self.factors)
+
+    @property
+    def factors(self) -> Names:
+        """The latent factors, without the columns that the model represents among them."""
+        return self.model.factors[: self.problem.table.n_latent]
+
+    @cached_property
+    def measured(self) -> Names:
+        """The variables, but for predictors and outcomes that are no factor's indicators."""
+        return tuple(compress(self.names, are_measured(self.stated)))
+
+    @property
+    def has_paths(self) -> bool:
+        """Whether the model has a regression, or a column that covaries with a factor."""
+        return bool(self.problem.table.regressions or self.problem.table.structural_columns)
+
+    @property
+    def definitions(self) -> Names:
+        """The names of the defined parameters."""
+        return tuple(self.model.text.definitions) if self.model.is_text else ()
 
     @property
     def priors(self) -> Priors | None:
@@ -108,18 +130,20 @@ class FittedModel:
     @property
     def loadings(self) -> pd.DataFrame:
         """Λ (p, k); with correlated factors, the pattern coefficients."""
-        return self._on_its_scale(self.labels.loadings(self.shown.loadings), "Loadings")
+        return self._on_its_scale(self.labels.loadings(self.measurement.loadings), "Loadings")
 
     @property
     def uniquenesses(self) -> pd.Series:
         """ψ (p,)."""
-        values = self.labels.by_variable(self.shown.uniquenesses, "uniqueness")
+        values = self.labels.by_variable(self.measurement.uniquenesses, "uniqueness")
         return self._on_its_scale(values, "Uniquenesses")
 
     @property
     def communalities(self) -> pd.Series:
-        """diag ΛΦΛᵀ (p,): the variance that the factors account for."""
-        values = self.labels.by_variable(self.shown.communalities(), "communality")
+        """diag ΛΦΛᵀ (p,): the variance that the factors, and any predictors, account for."""
+        explained, columns = self.shown.communalities(), list(self.stated.structural_columns)
+        explained[:, columns] -= self.measurement.uniquenesses[:, columns]
+        values = self.labels.by_variable(explained, "communality")
         return self._on_its_scale(values, "Communalities")
 
     @property
@@ -130,7 +154,7 @@ class FittedModel:
     @property
     def factor_correlation(self) -> pd.DataFrame:
         """Φ (k, k)."""
-        values = self.labels.between_factors(self.shown.disturbance_covariance)
+        values = self.labels.between_factors(self.measurement.factor_correlation)
         return display.captioned(values, "Factor correlations", display.decimals)
 
     @property
@@ -208,12 +232,12 @@ class FittedModel:
     @property
     def variance_explained(self) -> pd.DataFrame:
         """Each factor's share of the standardised variance, diag(ΦΛᵀΛ), as R's psych gives it."""
-        unit = self.matrices.take(self.shown_groups).standardized(self.correlated)
-        amount = np.vecdot(unit.disturbance_covariance, unit.loadings.mT @ unit.loadings)
-        share = amount / len(self.names)
+        loadings = self.measurement.standardized_loadings
+        amount = np.vecdot(self.measurement.factor_correlation, loadings.mT @ loadings)
+        share = amount / max(len(self.measured), 1)
         values = np.stack([amount, share, share.cumsum(axis=-1)], axis=-1)
         columns = "variance", "proportion", "cumulative"
-        frame = self.labels.frame(values, self.model.factors, columns)
+        frame = self.labels.frame(values, self.factors, columns)
         return display.captioned(frame, "Variance explained, standardised", display.decimals)
 
     @cached_property
@@ -244,7 +268,7 @@ class FittedModel:
     @property
     def labels(self) -> Labels:
         groups = tuple(self.data.labels[group] for group in self.shown_groups)
-        return Labels(self.names, self.model.factors, groups)
+        return Labels(self.names, self.factors, groups)
 
     @cached_property
     def shown(self) -> Matrices:
@@ -253,6 +277,12 @@ class FittedModel:
         if self.is_standardized:
             return matrices.standardized(self.correlated)
         return matrices.rescaled(shared.scale, shared.center, self.correlated)
+
+    @cached_property
+    def measurement(self) -> Estimates:
+        """The measurement part, for the groups and on the scale that this result shows."""
+        estimates = Estimates.of(self.stated, self.values).take(self.shown_groups)
+        return estimates.standardized() if self.is_standardized else estimates
 
     @property
     def scale(self) -> str:
@@ -329,7 +359,7 @@ class FittedModel:
 
     @property
     def is_oblique(self) -> bool:
-        return self.orientation.is_oblique
+        return self.orientation.is_oblique and (self.n_factors > 1 or not self.has_paths)
 
     def rotated(self, rotation: Rotation | None) -> Self:
         """The same fit of an exploratory model, under another rotation."""

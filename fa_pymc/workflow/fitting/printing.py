@@ -31,6 +31,8 @@ class Summary(str):
 
 
 def orientation(fit: FittedModel) -> str:
+    if fit.stated.regressions:
+        return "with regressions" if fit.n_factors else "a path model"
     if fit.model.is_text:
         return "confirmatory"
     if not fit.model.is_exploratory:
@@ -134,8 +136,9 @@ def notes(fit: FittedModel) -> list[str]:
 def brief(fit: FittedModel) -> list[Part]:
     return [
         *_heading_lines(fit),
-        tables.estimates(fit),
+        *([tables.estimates(fit)] if fit.measured else []),
         *_correlations(fit),
+        *tables.paths(fit),
         fit.describe_objective(),
         fit.describe_variables(),
         *notes(fit),
@@ -144,9 +147,11 @@ def brief(fit: FittedModel) -> list[Part]:
 
 def summary(fit: FittedModel) -> Summary:
     parts: list[Part] = [*_heading_lines(fit), fit.describe_variables(), *notes(fit)]
-    parts.append(tables.loadings(fit))
+    if fit.measured:
+        parts.append(tables.loadings(fit))
     if fit.n_factors:
         parts += [tables.variance_explained(fit), *_correlations(fit)]
+    parts += tables.paths(fit)
     if fit.ordinal:
         parts.append(tables.thresholds(fit))
     return Summary.of([*parts, fit.describe_objective(), *fit.indices.presentation()])

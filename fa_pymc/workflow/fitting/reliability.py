@@ -12,6 +12,7 @@ from fa_pymc.display import captioned, listing
 from fa_pymc.families.family import AnswerCovariances
 from fa_pymc.spec.matrices import Matrices
 from fa_pymc.spec.table import ParameterTable
+from fa_pymc.workflow.fitting.measurement import latent_loadings, without_regressions
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.fitting.standard_errors import delta_method, wald_interval, why_no_errors
 from fa_pymc.workflow.fitting.tables import MAIN_LOADING
@@ -106,12 +107,14 @@ class Sums:
 
     `keys` (p, k) is 1 for each factor's items, −1 for its reversed ones, and 0 otherwise.
     `indicators` (p + k, k) is True for the items, and then the factors, that load on it directly.
+    `stated` is the table of a confirmatory model, which tells its regressions from its loadings.
     """
 
     keys: Array
     indicators: Array
     correlated: Array
     answers: AnswerCovariances | None
+    stated: ParameterTable | None
 
     @classmethod
     def of(
@@ -126,6 +129,7 @@ class Sums:
         `table` is that of a confirmatory model, and None for an exploratory one.
         """
         spreads = np.sqrt(matrices.variances())[..., None]
+        matrices = matrices if table is None else without_regressions(table, matrices)
         loadings = np.mean(matrices.loadings @ matrices.total_effects() / spreads, axis=0)
         indicators = (_direct_loadings(matrices) != 0).any(axis=0)
         if table is None:
@@ -133,11 +137,14 @@ class Sums:
             keys = np.sign(loadings) * (np.abs(loadings) == largest)
             indicators[: len(keys)] = keys != 0
         else:
-            keys = _keyed_together(np.sign(loadings) * ~_growth_factors(table), matrices)
+            is_growth = _growth_factors(table.take(~table.is_regression))
+            keys = _keyed_together(np.sign(loadings) * ~is_growth, matrices)
             # What a single indicator shares with its factor is assumed, and not estimated.
             keys[:, _has_assumed_reliability(table, keys)] = 0
         # The sum is the same whichever way round its factor is: reverse the fewer items.
-        return cls(np.where(keys.sum(axis=0) < 0, -keys, keys), indicators, correlated, answers)
+        return cls(
+            np.where(keys.sum(axis=0) < 0, -keys, keys), indicators, correlated, answers, table
+        )
 
     def each(self) -> Iterator[tuple[int, Array, Array]]:
         """Each factor that has a sum, with the numbers of its items and their keys."""
@@ -151,13 +158,17 @@ class Sums:
         factor_variances = np.linalg.diagonal(of_factors)
         variances = np.concatenate([np.linalg.diagonal(covariance), factor_variances], axis=-1)
         explained = _direct_loadings(matrices) ** 2 * factor_variances[..., None, :]
-        effects = matrices.loadings @ matrices.total_effects()
+        direct, of_items = matrices, matrices.loadings
+        if self.stated is not None:
+            direct = without_regressions(self.stated, matrices)
+            of_items = latent_loadings(self.stated, matrices)
+        effects, k = direct.loadings @ direct.total_effects(), of_items.shape[-1]
 
         found = np.full((*factor_variances.shape, len(COEFFICIENTS)), np.nan)
         for factor, items, keys in self.each():
-            loadings, effect = matrices.loadings[..., items, :], effects[..., items, factor, None]
+            loadings, effect = of_items[..., items, :], effects[..., items, factor, None]
             total = covariance[..., items[:, None], items]
-            common = loadings @ of_factors @ loadings.mT
+            common = loadings @ of_factors[..., :k, :k] @ loadings.mT
             own = effect * effect.mT * factor_variances[..., factor, None, None]
             if self.answers is not None:
                 total, common, own = self.answers(np.stack([total, common, own]), items)
@@ -175,12 +186,14 @@ class Sums:
         """From arrays (groups, k, 4). Values are held within [0, 1], but for a negative alpha."""
         values = np.stack([estimate, lower, upper], axis=-1)
         values = values.clip(np.where(estimate < 0, -np.inf, 0)[..., None], 1)
+        k = len(labels.factors) if self.stated is None else self.stated.n_latent
+        values, factors, of_latent = values[:, :k], labels.factors[:k], self.keys[:, :k]
         names = tuple(f"{name}{end}" for name in COEFFICIENTS for end in ("", "_lower", "_upper"))
-        frame = labels.frame(values.reshape(*values.shape[:2], len(names)), labels.factors, names)
+        frame = labels.frame(values.reshape(*values.shape[:2], len(names)), factors, names)
         reversed_items = [
-            listing(labels.names[j] for j in np.flatnonzero(keys < 0)) for keys in self.keys.T
+            listing(labels.names[j] for j in np.flatnonzero(keys < 0)) for keys in of_latent.T
         ]
-        n_items, n_groups = np.count_nonzero(self.keys, axis=0), len(labels.groups)
+        n_items, n_groups = np.count_nonzero(of_latent, axis=0), len(labels.groups)
         return frame.assign(n_items=np.tile(n_items, n_groups), reversed=reversed_items * n_groups)
 
 

@@ -16,6 +16,7 @@ from fa_pymc.workflow.fitting import (
     tables,
 )
 from fa_pymc.workflow.fitting.fitted_model import FittedModel, standardized_rows
+from fa_pymc.workflow.fitting.measurement import has_plain_indicators
 from fa_pymc.workflow.fitting.rivals import Rivals, rivals_of
 from fa_pymc.workflow.parameters import Parameters
 
@@ -25,6 +26,7 @@ class Fit(FittedModel, display.Printable):
     """A fitted model, in the data's units and for factors of variance 1: Σ = ΛΦΛᵀ + Θ.
 
     Θ is Ψ, with any residual covariances. In groups, each table has one block of rows per group.
+    With regressions, Λ and Φ are the measurement part alone, and `table` has the paths.
 
     Attributes
     ----------
@@ -88,9 +90,8 @@ class Fit(FittedModel, display.Printable):
         by_group = [
             self.family.determinacy(self.estimate, self.matrices.take(g)) for g in self.shown_groups
         ]
-        values = pd.Series(
-            np.ravel(by_group), self.labels.index(self.model.factors), name="determinacy"
-        )
+        latent = np.array(by_group)[:, : self.n_factors]
+        values = pd.Series(latent.ravel(), self.labels.index(self.factors), name="determinacy")
         return display.captioned(values, "Each factor's correlation with its scores")
 
     @property
@@ -139,11 +140,17 @@ class Fit(FittedModel, display.Printable):
         Columns are matched by name, the index is kept, and missing cells are integrated out. A
         Bartlett score is NaN for a factor that the row's cells do not measure. In groups, rows
         need the group's column, and scores are in the units of the first group's factors.
+        Regression scores use any predictors and outcomes too.
         """
         if method not in SCORE_METHODS:
             raise ValueError(f"method must be 'regression' or 'bartlett'; got {method!r}.")
+        if method == "bartlett" and not has_plain_indicators(self.stated):
+            raise ValueError(
+                "Bartlett scores are not available when a column is an outcome, or an indicator "
+                'is also a predictor. Use method="regression".'
+            )
         values, index, membership = standardized_rows(self, rows, "Scoring")
-        scores = np.full((len(values), self.n_factors), np.nan)
+        scores = np.full((len(values), self.model.n_factors), np.nan)
         variances = np.linalg.diagonal(self.stated.arrange(self.values).factor_covariance())
         for group in np.intersect1d(self.shown_groups, membership):
             own = self.family.factor_scores(
@@ -152,10 +159,10 @@ class Fit(FittedModel, display.Printable):
             scores[membership == group] = (
                 own * np.sqrt(variances[group] / variances[0]) if group else own
             )
-        return pd.DataFrame(scores, index, list(self.model.factors))
+        return pd.DataFrame(scores[:, : self.n_factors], index, list(self.factors))
 
     def summary(self) -> str:
-        """Standardised loadings, variance explained and fit: text, or in a notebook HTML."""
+        """Standardised loadings, any regressions, and the fit: text, or in a notebook HTML."""
         return printing.summary(self)
 
     @property

@@ -1,7 +1,7 @@
 """Standard errors and intervals, laid out as a fit's estimates are, and when to withhold them."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -11,8 +11,11 @@ from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array
 from fa_pymc.identification.directions import find_directions
 from fa_pymc.inference.sampling_error import FiniteDifferences, disagree
-from fa_pymc.spec.table import ParameterTable
+from fa_pymc.spec.scales import standard_deviations, standardized_values, unit_of
+from fa_pymc.spec.syntax import COVARIANCE, DEGREES_OF_FREEDOM, LOADING
+from fa_pymc.spec.terms import defined_values
 from fa_pymc.workflow.fitting.fitted_model import FittedModel
+from fa_pymc.workflow.fitting.measurement import Estimates, latent_loadings
 from fa_pymc.workflow.fitting.rivals import rivals_of
 from fa_pymc.workflow.inputs import as_probability
 from fa_pymc.workflow.labels import Labels
@@ -20,49 +23,14 @@ from fa_pymc.workflow.labels import Labels
 USELESS = 0.5  # a standardised error above this gives an interval wider than the possible range
 
 
-class Estimates(NamedTuple):
-    """Everything that gets a standard error (..., groups, ·), or those errors."""
+@dataclass(frozen=True, eq=False)
+class Paths:
+    """The regressions and defined parameters (..., 2, m): on the text's scale, and standardised."""
 
-    loadings: Array
-    uniquenesses: Array
-    mean: Array
-    factor_correlation: Array
-    standardized_loadings: Array
-    standardized_uniquenesses: Array
-
-    @classmethod
-    def of(cls, table: ParameterTable, values: Array) -> "Estimates":
-        matrices = table.arrange(values).with_unit_factors()
-        variances = matrices.variances()
-        return cls(
-            loadings=matrices.loadings,
-            uniquenesses=matrices.uniquenesses,
-            mean=matrices.mean(),
-            factor_correlation=matrices.disturbance_covariance,
-            standardized_loadings=matrices.loadings / np.sqrt(variances)[..., None],
-            standardized_uniquenesses=matrices.uniquenesses / variances,
-        )
-
-    def flatten(self) -> Array:
-        """All in one last axis."""
-        batch = self.mean.shape[:-2]
-        sizes = [int(np.prod(part.shape[len(batch) :])) for part in self]
-        return np.concatenate([part.reshape(*batch, n) for part, n in zip(self, sizes)], axis=-1)
-
-    def unflatten(self, vector: Array) -> "Estimates":
-        pieces = np.split(vector, np.cumsum([part.size for part in self])[:-1])
-        return Estimates(*(piece.reshape(part.shape) for piece, part in zip(pieces, self)))
-
-    def units(self) -> "Estimates":
-        """The size of each entry's unit, from the variables' standard deviations."""
-        common = np.vecdot(self.loadings @ self.factor_correlation, self.loadings)
-        spread = np.sqrt(common + self.uniquenesses)
-        ones = Estimates(*map(np.ones_like, self))
-        loadings = ones.loadings * spread[..., None]
-        return ones._replace(loadings=loadings, uniquenesses=spread**2, mean=spread)
-
-    def take(self, groups: list[int]) -> "Estimates":
-        return Estimates(*(part[groups] for part in self))
+    index: pd.MultiIndex
+    estimates: Array
+    errors: Array
+    replicates: Array | None = None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -84,6 +52,7 @@ class StandardErrors(display.Printable):
     replicates: Estimates | None = None
     is_standardized: bool = False
     units: str = display.IN_UNITS  # in words, for errors that are not standardised
+    paths: Paths | None = None
 
     @property
     def loadings(self) -> pd.DataFrame:
@@ -110,17 +79,23 @@ class StandardErrors(display.Printable):
         return replace(self, is_standardized=True)
 
     def intervals(self, prob: float = 0.95) -> pd.DataFrame:
-        """One row per free estimate, with Wald intervals or a bootstrap's percentile ones."""
+        """One row per free estimate, with Wald intervals or a bootstrap's percentile ones.
+
+        Any regressions and defined parameters come last, on the text's own scale or standardised.
+        """
+        replicates = None if self.replicates is None else self._listed(self.replicates)
         estimate, error = self._listed(self.estimates), self._listed(self.errors)
-        if self.replicates is None:
-            lower, upper = wald_interval(estimate, error, prob)
-        else:
-            tail = (1 - as_probability(prob)) / 2
-            ends = np.quantile(self._listed(self.replicates), [tail, 1 - tail], axis=0)
-            lower, upper = np.where(np.isnan(error), np.nan, ends)
-        columns = {"estimate": estimate, "se": error, "lower": lower, "upper": upper}
-        frame = pd.DataFrame(columns, self._list_labels())[error != 0]
+        frame = _intervals(self._list_labels(), estimate, error, replicates, prob)
+        if self.paths is not None:
+            frame = pd.concat([frame, self._path_intervals(self.paths, prob)])
         return display.captioned(frame, f"Estimates and intervals, {self._scale}")
+
+    def _path_intervals(self, paths: Paths, prob: float) -> pd.DataFrame:
+        scale = int(self.is_standardized)
+        replicates = None if paths.replicates is None else paths.replicates[:, scale]
+        return _intervals(
+            paths.index, paths.estimates[scale], paths.errors[scale], replicates, prob
+        )
 
     def _listed(self, parts: Estimates) -> Array:
         """Each group's loadings, uniquenesses and factor correlations, in one last axis."""
@@ -146,19 +121,17 @@ class StandardErrors(display.Printable):
         return pd.MultiIndex.from_tuples(grouped, names=["group", *levels])
 
     def _shown(self, parts: Estimates) -> Estimates:
-        if not self.is_standardized:
-            return parts
-        return parts._replace(
-            loadings=parts.standardized_loadings,
-            uniquenesses=parts.standardized_uniquenesses,
-            mean=np.zeros_like(parts.mean),
-        )
+        return parts.standardized() if self.is_standardized else parts
 
     def presentation(self) -> list[display.Part]:
-        parts = [self.loading_table()]
+        parts = [self.loading_table()] if self.labels.factors or not self.paths else []
         if self.errors.factor_correlation.any():
             caption = "Standard errors of the factor correlations"
             parts.append(display.Table.unitless(caption, self.factor_correlation))
+        if self.paths is not None:
+            scale = self._scale if self.is_standardized else "on the model text's own scale"
+            caption = f"Estimates {scale}, with errors and 95% intervals from {self.method}"
+            parts.append(display.Table(caption, self._path_intervals(self.paths, 0.95)))
         return [*parts, *self.withheld]
 
     def loading_table(self) -> display.Table:
@@ -173,6 +146,19 @@ class StandardErrors(display.Printable):
 
     def _on_its_scale[T: (pd.DataFrame, pd.Series)](self, values: T) -> T:
         return display.captioned(values, f"Standard errors, {self._scale}")
+
+
+def _intervals(
+    index: pd.Index, estimate: Array, error: Array, replicates: Array | None, prob: float
+) -> pd.DataFrame:
+    if replicates is None:
+        lower, upper = wald_interval(estimate, error, prob)
+    else:
+        tail = (1 - as_probability(prob)) / 2
+        ends = np.quantile(replicates, [tail, 1 - tail], axis=0)
+        lower, upper = np.where(np.isnan(error), np.nan, ends)
+    columns = {"estimate": estimate, "se": error, "lower": lower, "upper": upper}
+    return pd.DataFrame(columns, index)[error != 0]
 
 
 def wald_interval[Values: (Array, pd.DataFrame)](
@@ -203,7 +189,84 @@ def from_information(fit: FittedModel, robust: bool) -> StandardErrors:
         withheld=tuple(withheld),
         is_standardized=fit.is_standardized,
         units=fit.scale,
+        paths=paths_of(fit, robust),
     )
+
+
+def paths_of(fit: FittedModel, robust: bool, replicates: Array | None = None) -> Paths | None:
+    """With errors by the delta method, or from a bootstrap's `replicates` (s, cells)."""
+    table = fit.stated
+    cells = np.flatnonzero(table.is_regression & np.isin(table.cells.group, fit.shown_groups))
+    if not (len(cells) or fit.definitions):
+        return None
+
+    def listed(values: Array) -> Array:
+        defined = [defined_values(fit.model.text, table, values)] if fit.definitions else []
+        return np.concatenate([values[..., cells], *defined], axis=-1)
+
+    def standardized(values: Array) -> Array:
+        return listed(standardized_values(table, values))
+
+    errors = np.append(cell_errors(fit, robust)[cells], defined_errors(fit, robust))
+    if replicates is not None:
+        replicates = np.stack([listed(replicates), standardized(replicates)], axis=1)
+        both = replicates.std(axis=0, ddof=1)
+        both[0, errors == 0] = 0
+    elif why_no_errors(fit):
+        both = np.array([errors, np.full_like(errors, np.nan)])
+    else:
+        both = np.array([errors, delta_method(fit, robust).errors(standardized)])
+    terms = zip(table.cells.group[cells], table.terms(table.cells.take(cells)))
+    rows = [(table.groups[group], "regressions", lhs, rhs) for group, (lhs, _, rhs) in terms]
+    rows += [("", "defined", name, "") for name in fit.definitions]
+    index = pd.MultiIndex.from_tuples(rows, names=["group", "parameter", "row", "column"])
+    return Paths(
+        index=index if fit.labels.is_grouped else index.droplevel("group"),
+        estimates=np.array([listed(fit.values), standardized(fit.values)]),
+        errors=np.where(np.isnan(errors), np.nan, both),
+        replicates=replicates,
+    )
+
+
+def cell_errors(fit: FittedModel, robust: bool) -> Array:
+    """The error of each of `fit.values`: 0 if it is fixed, and NaN if it is withheld."""
+    table, p = fit.stated, len(fit.names)
+    if why_no_errors(fit):
+        return np.where(table.is_estimated, np.nan, 0.0)
+    op, group, row, column = table.cells
+    units = unit_of(table.cells, standard_deviations(table, fit.values))
+    units = np.where(op == DEGREES_OF_FREEDOM, fit.values, units)
+    errors = delta_method(fit, robust).errors(lambda values: values, units)
+    standardized = delta_method(fit, robust).errors(
+        lambda values: standardized_values(table, values)
+    )
+    unreliable = find_unreliable(fit, table.arrange(standardized).uniquenesses)
+    # A standardised regression has no bounds, so a large error still says something.
+    invalid = np.where(table.is_regression, np.isnan(standardized), is_useless(standardized))
+    invalid |= unreliable.any[group, row] & (row < p)
+    invalid |= table.cells.is_variance & unreliable.on_floor[group, row]
+    invalid |= (
+        (row != column)
+        & (op == COVARIANCE)
+        & (unreliable.singular[group, row] & unreliable.singular[group, column])
+    )
+    invalid &= (op == LOADING) | (op == COVARIANCE)
+    invalid |= ~table.cells.is_structural & (errors == 0)  # which is held at a bound
+    return np.where(table.is_estimated, np.where(invalid, np.nan, errors), 0.0)
+
+
+def defined_errors(fit: FittedModel, robust: bool) -> Array:
+    """The defined parameters' errors: NaN for one that uses a parameter whose error is withheld."""
+    if not fit.definitions or why_no_errors(fit):
+        return np.full(len(fit.definitions), np.nan)
+    table = fit.stated
+    defined = partial(defined_values, fit.model.text, table)
+    # A parameter's unit is its value over its standardised value, and so is a product's.
+    units = np.abs(defined(unit_of(table.cells, standard_deviations(table, fit.values))))
+    units = np.fmax(np.where(np.isfinite(units), units, 0), np.abs(defined(fit.values)))
+    errors = delta_method(fit, robust).errors(defined, np.where(units > 0, units, 1))
+    withheld = np.isnan(cell_errors(fit, robust))
+    return np.where(np.isnan(defined(np.where(withheld, np.nan, fit.values))), np.nan, errors)
 
 
 def withhold(fit: FittedModel, errors: Estimates) -> tuple[Estimates, list[str]]:
@@ -212,13 +275,15 @@ def withhold(fit: FittedModel, errors: Estimates) -> tuple[Estimates, list[str]]
     undisputed = errors.unflatten(np.where(disputed.flatten(), 0, errors.flatten()))
     errors = errors.unflatten(np.where(disputed.flatten(), np.nan, errors.flatten()))
     p, unreliable = len(fit.names), find_unreliable(fit, undisputed.standardized_uniquenesses)
+    table, latent = fit.stated, slice(p, p + fit.n_factors)
     of_variables = unreliable.any[:, :p]
+    of_variables[:, list(table.structural_columns)] |= unreliable.any[:, latent.stop :]
     loose = is_useless(undisputed.standardized_loadings)
     of_loadings = loose | of_variables[..., None]
     loose_correlations = is_useless(undisputed.factor_correlation)
-    at_edge = unreliable.singular[:, p:, None] & unreliable.singular[:, None, p:]
+    at_edge = unreliable.singular[:, latent, None] & unreliable.singular[:, None, latent]
 
-    is_free = fit.stated.arrange(1.0 * fit.stated.is_free).loadings != 0
+    is_free = latent_loadings(table, table.arrange(1.0 * table.is_free)) != 0
 
     def without(part: Array, invalid: Array) -> Array:
         return np.where(invalid & (is_free | (part != 0)), np.nan, part)
@@ -309,7 +374,7 @@ def _reasons(
 ) -> list[str]:
     """`loose_loadings` (groups, p) marks the variables with a loading whose error is useless."""
     variables = (*fit.names, *fit.model.factors)
-    loose = np.pad(loose_loadings, [(0, 0), (0, fit.n_factors)]) & ~unreliable.any
+    loose = np.pad(loose_loadings, [(0, 0), (0, fit.model.n_factors)]) & ~unreliable.any
     causes = [
         (unreliable.on_floor, "Withheld for {}: on the floor, where estimates are not normal."),
         (unreliable.singular, "Withheld for the correlations of {}: on the boundary."),

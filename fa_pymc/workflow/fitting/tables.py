@@ -11,13 +11,7 @@ from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array
 from fa_pymc.display import Table
 from fa_pymc.inference.modification import candidates
-from fa_pymc.spec.scales import (
-    Scaling,
-    coding_units,
-    standard_deviations,
-    standardized_values,
-    unit_of,
-)
+from fa_pymc.spec.scales import Scaling, coding_units, standardized_values, unit_of
 from fa_pymc.spec.syntax import (
     COVARIANCE,
     DEFINITION,
@@ -33,11 +27,9 @@ from fa_pymc.spec.terms import defined_values
 from fa_pymc.workflow.fitting.fitted_model import THRESHOLDS, FittedModel
 from fa_pymc.workflow.fitting.standard_errors import (
     StandardErrors,
-    delta_method,
-    find_unreliable,
-    is_useless,
+    cell_errors,
+    defined_errors,
     wald_interval,
-    why_no_errors,
 )
 
 PROB = 0.95
@@ -57,7 +49,7 @@ MODIFIABLE_VARIABLES = 500  # their pairs are already 125,000 candidates
 
 def estimates_table(fit: FittedModel, robust: bool, prob: float) -> pd.DataFrame:
     table, values = fit.stated, fit.values
-    errors = _cell_errors(fit, robust)
+    errors = cell_errors(fit, robust)
     lower, upper = wald_interval(values, errors, prob)
     if (is_nu := table.cells.op == DEGREES_OF_FREEDOM).any():  # its interval is symmetric in log ν
         nu = values[is_nu]
@@ -91,14 +83,7 @@ def _defined_rows(fit: FittedModel, robust: bool, prob: float) -> pd.DataFrame:
     """A row for each `:=`. As in lavaan, it is standardised by using the standardised labels."""
     table, text = fit.stated, fit.model.text
     defined = partial(defined_values, text, table)
-    estimates, errors = defined(fit.values), np.full(len(text.definitions), np.nan)
-    if not why_no_errors(fit):
-        # A parameter's unit is its value over its standardised value, and so is a product's.
-        units = np.abs(defined(unit_of(table.cells, standard_deviations(table, fit.values))))
-        units = np.fmax(np.where(np.isfinite(units), units, 0), np.abs(estimates))
-        errors = delta_method(fit, robust).errors(defined, np.where(units > 0, units, 1))
-        withheld = np.isnan(_cell_errors(fit, robust))
-        errors[np.isnan(defined(np.where(withheld, np.nan, fit.values)))] = np.nan
+    estimates, errors = defined(fit.values), defined_errors(fit, robust)
     lower, upper = wald_interval(estimates, errors, prob)
     written = {term.lhs: term.rhs for term in text.label_terms if term.op == DEFINITION}
     columns = {"lhs": list(text.definitions), "op": DEFINITION}
@@ -142,30 +127,6 @@ def term_columns(table: ParameterTable, cells: Cells) -> pd.DataFrame:
     return frame.assign(group=[labels[group] for group in cells.group])
 
 
-def _cell_errors(fit: FittedModel, robust: bool) -> Array:
-    table, p = fit.stated, len(fit.names)
-    if why_no_errors(fit):
-        return np.where(table.is_estimated, np.nan, 0.0)
-    op, group, row, column = table.cells
-    units = unit_of(table.cells, standard_deviations(table, fit.values))
-    units = np.where(op == DEGREES_OF_FREEDOM, fit.values, units)
-    errors = delta_method(fit, robust).errors(lambda values: values, units)
-    standardized = delta_method(fit, robust).errors(
-        lambda values: standardized_values(table, values)
-    )
-    unreliable = find_unreliable(fit, table.arrange(standardized).uniquenesses)
-    invalid = is_useless(standardized) | (unreliable.any[group, row] & (row < p))
-    invalid |= table.cells.is_variance & unreliable.on_floor[group, row]
-    invalid |= (
-        (row != column)
-        & (op == COVARIANCE)
-        & (unreliable.singular[group, row] & unreliable.singular[group, column])
-    )
-    invalid &= (op == LOADING) | (op == COVARIANCE)
-    invalid |= ~table.cells.is_structural & (errors == 0)  # which is held at a bound
-    return np.where(table.is_estimated, np.where(invalid, np.nan, errors), 0.0)
-
-
 def modification_table(fit: FittedModel, equalities: bool) -> pd.DataFrame:
     if fit.priors is not None or not fit.converged:
         raise ValueError("Modification indices need a maximum-likelihood fit that has converged.")
@@ -194,9 +155,14 @@ def modification_table(fit: FittedModel, equalities: bool) -> pd.DataFrame:
     return frame.sort_values("mi", ascending=False, kind="stable", ignore_index=True)
 
 
+def of_measured(fit: FittedModel, by_variable: pd.DataFrame) -> pd.DataFrame:
+    """The rows of the variables that belong in a table of loadings."""
+    return by_variable[by_variable.index.isin(fit.measured, level=-1)]
+
+
 def estimates(fit: FittedModel) -> Table:
     """The loadings and uniquenesses on the scale that the fit shows."""
-    frame = fit.loadings.assign(uniqueness=fit.uniquenesses)
+    frame = of_measured(fit, fit.loadings.assign(uniqueness=fit.uniquenesses))
     number = display.decimals if fit.is_standardized else display.figure
     return Table(f"Loadings and uniquenesses, {fit.scale}", frame, number=number)
 
@@ -205,20 +171,20 @@ def loadings(fit: FittedModel) -> Table:
     """Standardised, in the variables' own order."""
     unit = fit.standardized()
     frame = unit.loadings.assign(communality=unit.communalities, uniqueness=unit.uniquenesses)
-    return Table.unitless("Standardised loadings", frame, most=MOST_ROWS)
+    return Table.unitless("Standardised loadings", of_measured(fit, frame), most=MOST_ROWS)
 
 
 def sorted_loadings(fit: FittedModel, errors: StandardErrors | None) -> Table:
     """Factor by factor, largest first. The model's own zeros are left empty."""
-    frame, factors = loadings(fit).frame, list(fit.model.factors)
+    frame, factors = loadings(fit).frame, list(fit.factors)
     sizes = np.abs(frame[factors].to_numpy())
     is_main = (sizes == sizes.max(axis=1, keepdims=True, initial=0)) & (sizes >= MAIN_LOADING)
-    rows = _by_main_factor(sizes, len(fit.names))
+    rows = _by_main_factor(sizes, len(fit.measured))
     marked = pd.DataFrame(is_main, frame.index, factors).iloc[rows]
     lower = upper = None
     caption = "Standardised loadings, sorted"
     if errors is not None:
-        ends = wald_interval(frame[factors], errors.standardized().loadings, PROB)
+        ends = wald_interval(frame[factors], of_measured(fit, errors.standardized().loadings), PROB)
         lower, upper = (end.iloc[rows] for end in ends)
         caption += f", with {PROB:.0%} intervals"
     is_absent = (frame[factors] == 0).iloc[rows] & (not fit.model.is_exploratory)
@@ -284,12 +250,39 @@ def reliability(coefficients: pd.DataFrame, determinacy: pd.Series) -> Table:
 
 def parameters(fit: FittedModel) -> Table:
     """`Fit.table`, with each parameter written as in the model's text."""
+    return _as_terms(fit, estimates_table(fit, robust=True, prob=PROB), "Estimates")
+
+
+def paths(fit: FittedModel) -> list[Table]:
+    """The regressions, the outcomes' R² and the defined parameters, if the model has any."""
+    if not (fit.has_paths or fit.definitions):
+        return []
     listed = estimates_table(fit, robust=True, prob=PROB)
+    op, lhs, rhs = listed["op"], listed["lhs"], listed["rhs"]
+    columns = [name for name in fit.names if name not in fit.measured]
+    of_columns = (lhs.isin(columns) | rhs.isin(columns)) & (lhs != rhs) & (listed["se"] != 0)
+    kinds = {
+        "Regressions": op == REGRESSION,
+        "Covariances": (op == COVARIANCE) & of_columns,
+        "Defined parameters": op == DEFINITION,
+    }
+    found = [_as_terms(fit, listed[rows], kind) for kind, rows in kinds.items() if rows.any()]
+    shares = r_squared(fit)
+    shares = shares[shares.index.isin(lhs[op == REGRESSION], level=-1)]
+    caption = "The share of each outcome's variance that is explained"
+    return [*found, Table.unitless(caption, shares.to_frame("R²"))] if len(shares) else found
+
+
+def _as_terms(fit: FittedModel, listed: pd.DataFrame, kind: str) -> Table:
+    """Some rows of `estimates_table`. A defined parameter belongs to no group."""
+    listed = listed.assign(
+        group=listed["group"].astype(object).mask(listed["op"] == DEFINITION, "")
+    )
     terms = listed["lhs"].astype(str) + " " + listed["op"] + " " + listed["rhs"].astype(str)
     index = [terms.str.strip().rename("parameter")]
     listed = listed.set_index(["group", *index] if fit.labels.is_grouped else index)
     return Table(
-        f"Estimates on the model text's own scale, with {PROB:.0%} intervals; and standardised",
+        f"{kind} on the model text's own scale, with {PROB:.0%} intervals; and standardised",
         listed[["estimate", "se", "standardized"]].rename(columns={"standardized": "standardised"}),
         formats={"standardised": display.decimals},
         lower=listed["lower"].to_frame("estimate"),
