@@ -230,6 +230,12 @@ class ParameterTable:
         return np.union1d(row[chosen], column[chosen])
 
     @cached_property
+    def has_feedback(self) -> bool:
+        """Whether, in any group, paths lead from a factor back to itself."""
+        paths = self.arrange(self.is_free | (self.offset != 0)).higher_order
+        return bool(np.linalg.matrix_power(paths, self.n_factors).any())
+
+    @cached_property
     def free_loadings(self) -> Array:
         """True (p, k) where the first group's Λ has a parameter."""
         return self._coefficients.loadings[0] != 0

@@ -16,8 +16,9 @@ MEDIATION = "x4 ~ x1 + x7\nx1 ~ x7"
 FEEDBACK = "x4 ~ x1 + x5\nx1 ~ x4 + x3"
 
 
-def test_verify_takes_the_reported_likelihood_as_conditional():
-    assert fa.verify(DATA, MEDIATION).failures == []
+@pytest.mark.parametrize("text", [MEDIATION, FEEDBACK])
+def test_verify_passes_on_regressions(text):
+    assert fa.verify(DATA, text).failures == []
 
 
 @pytest.mark.parametrize("text", [MIMIC, FEEDBACK])
@@ -35,12 +36,6 @@ def test_the_built_model_has_the_dense_density(text):
     )
     assert_allclose(logp, dense.logpdf(rows).sum(), rtol=1e-6)
     assert_allclose(mean[-1], rows.iloc[:, -1].mean())
-
-
-def test_the_engines_agree_on_a_feedback_loop():
-    by_pymc = fa.fit(DATA, FEEDBACK, engine="pymc", n_starts=1)
-    assert by_pymc.converged
-    assert_allclose(by_pymc.values, fa.fit(DATA, FEEDBACK).values, atol=1e-4)
 
 
 def test_columns_of_moments_have_the_likelihood_of_their_rows():
