@@ -34,6 +34,7 @@ class Feature(StrEnum):
     NO_PRIORS = "A PyMC model without priors"
     UNEQUAL_LOADING_SCALES = "A loading_scale that differs within a row"
     CONSTRAINED_POSTERIOR = "A posterior with fixed or equal values"
+    REGRESSED_COLUMNS = "A posterior with a regression of a column"
     FIXED_OWN_PARAMETERS = "A posterior with stated thresholds or scale factors"
 
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fa_pymc import progress
-from fa_pymc.data.arrays import Array, Names
+from fa_pymc.data.arrays import Array
 from fa_pymc.data.standardized import Stack
 from fa_pymc.data.tolerances import HESSIAN_STEP
 from fa_pymc.display import listing
@@ -255,7 +255,7 @@ def _groups(table: ParameterTable, stacks: tuple[Stack, ...]) -> list[Group]:
     """Each group's rows, and where its matrices' entries are in θ."""
     # `arrange` leaves 0 where no cell is listed, so the cells are counted from 1 on the way in.
     numbers = Matrices(*(part - 1 for part in table.arrange(np.arange(len(table.index)) + 1)))
-    paths, groups = table.arrange(table.is_free | (table.offset != 0)).higher_order, []
+    groups = []
     for g, stack in enumerate(stacks):
         cells = numbers.take(g)
         residuals = cells.residual_covariance.copy()
@@ -265,7 +265,7 @@ def _groups(table: ParameterTable, stacks: tuple[Stack, ...]) -> list[Group]:
             rows=as_rows(stack),
             loadings=entries_of(table, np.column_stack([cells.loadings, cells.intercepts])),
             higher_order=entries_of(table, higher_order),
-            n_orders=_longest_chain(paths[g], table.factors),
+            n_orders=longest_chain(table, g),
             disturbances=entries_of(table, cells.disturbance_covariance),
             factor_intercepts=entries_of(table, cells.factor_intercepts[:, None]),
             uniquenesses=entries_of(table, cells.uniquenesses[:, None]),
@@ -276,12 +276,13 @@ def _groups(table: ParameterTable, stacks: tuple[Stack, ...]) -> list[Group]:
     return groups
 
 
-def _longest_chain(loads_on: Array, factors: Names) -> int:
-    """The compiled code sums the effects along chains, so it cannot take one that has no end."""
+def longest_chain(table: ParameterTable, group: int) -> int:
+    """Among a group's factors. Samplers sum the effects along chains, so a loop is refused."""
+    loads_on = table.arrange(table.is_free | (table.offset != 0)).higher_order[group]
     length, reaches = 0, loads_on
     while reaches.any():
         if reaches.diagonal().any():
-            loop = listing(factors[i] for i in np.flatnonzero(reaches.diagonal()))
+            loop = listing(table.factors[i] for i in np.flatnonzero(reaches.diagonal()))
             raise ValueError(
                 f"A posterior is not offered for a feedback loop, as among {loop}. Use fit, with "
                 "bootstrap for intervals, or drop one of the loop's paths."
