@@ -37,7 +37,7 @@ DIMS = {
     "residual_correlation": ("correlated", "correlated_bis"),
 }
 # The parts of `TablePrior` that must not start at zero, and those that are positive.
-LOADINGS = ("loadings", "higher_order")
+LOADINGS = ("loadings", "higher_order", "regressions")
 VARIANCES = ("uniquenesses", "factor_variances")
 
 
