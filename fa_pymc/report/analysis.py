@@ -11,7 +11,7 @@ import pandas as pd
 import xarray as xr
 
 from fa_pymc.data import limits
-from fa_pymc.data.arrays import Array
+from fa_pymc.data.arrays import Array, Names
 from fa_pymc.display import Part, Table, count, listing, percent
 from fa_pymc.families.refusals import Feature
 from fa_pymc.model.sampler.nuts import NUTS
@@ -27,6 +27,8 @@ from fa_pymc.report.study import FIT, IDENTIFICATION, Announce, Request, Study
 from fa_pymc.sampling.density import gradient_cost
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.priors import Priors
+from fa_pymc.spec.scales import standardized_values
+from fa_pymc.spec.terms import defined_values
 from fa_pymc.workflow.bayes.diagnose import (
     Diagnostics,
     PredictiveChecks,
@@ -37,6 +39,7 @@ from fa_pymc.workflow.bayes.modes import draws_by_mode, mode_labels
 from fa_pymc.workflow.bayes.rotate import rotate
 from fa_pymc.workflow.bayes.sample import check_sampling, sample
 from fa_pymc.workflow.fitting.fit import ConvergenceWarning, rotation_for
+from fa_pymc.workflow.fitting.measurement import Estimates, are_measured
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.identification.identify import identify
 from fa_pymc.workflow.labels import Labels
@@ -137,6 +140,11 @@ class PosteriorReport:
     def read(self) -> Posterior:
         return Posterior.read(self.posterior)
 
+    @property
+    def factors(self) -> Names:
+        """The latent factors."""
+        return self.read.model.factors[: self.read.table and self.read.table.n_latent]
+
     @cached_property
     def diagnostics(self) -> pd.DataFrame:
         """Raw loadings appear only from chains that sampled them."""
@@ -153,10 +161,15 @@ class PosteriorReport:
 
     def estimates(self, draws: Array | slice) -> dict[str, pd.DataFrame]:
         """The mean, lower and upper ends of the standardised loadings and uniquenesses."""
-        read = self.read
+        read, columns = self.read, (*self.factors, "uniqueness")
+        if read.table is not None:
+            unit = Estimates.of(read.table, read.values[draws]).standardized()
+            values = np.concatenate([unit.loadings, unit.uniquenesses[..., None]], axis=-1)
+            rows = np.flatnonzero(are_measured(read.table))
+            return self._summaries(values[:, :, rows], [read.names[j] for j in rows], columns)
         loadings = read.by_group("loadings", *MATRIX) / np.sqrt(_variances(read))[..., None]
         values = np.concatenate([loadings, _unique_shares(read)[..., None]], axis=-1)
-        return self._summaries(values[draws], read.names, (*read.model.factors, "uniqueness"))
+        return self._summaries(values[draws], read.names, columns)
 
     def _summaries(self, draws: Array, rows: Any, columns: Any) -> dict[str, pd.DataFrame]:
         """The means and the intervals' ends of draws (s, groups, rows, columns)."""
@@ -224,18 +237,35 @@ class PosteriorReport:
         if self.predictive is not None:
             parts += self.predictive.plain_explanation
         figures = []
-        if self.read.model.n_factors:
+        if self.factors:
             caption = f"Standardised loadings in the posterior{', all solutions' if modes else ''}."
             figures.append(Figure(caption, lambda plots: plots.intervals(self.posterior)))
         return Section("Posterior", parts, figures)
 
     def _tables(self, draws: Array | slice) -> list[Table]:
         tables = [_with_intervals("Standardised loadings and uniquenesses", self.estimates(draws))]
-        if "factor_correlation" in self.posterior.posterior and self.read.model.n_factors > 1:
+        if "factor_correlation" in self.posterior.posterior and (k := len(self.factors)) > 1:
             values = self.read.by_group("factor_correlation", "factor", "factor_bis")[draws]
-            correlations = self._summaries(values, self.read.model.factors, self.read.model.factors)
+            correlations = self._summaries(values[..., :k, :k], self.factors, self.factors)
             tables.append(_with_intervals("Factor correlations", correlations))
-        return tables
+        return [table for table in (*tables, *self._paths(draws)) if len(table.frame)]
+
+    def _paths(self, draws: Array | slice) -> list[Table]:
+        """The regressions and the defined parameters."""
+        table, model = self.read.table, self.read.model
+        if table is None or not model.is_text:
+            return []
+        cells, stated = np.flatnonzero(table.is_regression), self.read.values[draws]
+        names = [*map(table.describe, cells), *model.text.definitions]
+        if not names:
+            return []
+        scales = np.stack([stated, standardized_values(table, stated)], axis=1)
+        defined = [defined_values(model.text, table, scales)] if model.text.definitions else []
+        values = np.concatenate([scales[..., cells], *defined], axis=-1).mT
+        parts = values.mean(axis=0), *np.quantile(values, TAILS, axis=0)
+        frames = (pd.DataFrame(part, names, ["estimate", "standardised"]) for part in parts)
+        summaries = dict(zip(("mean", "lower", "upper"), frames))
+        return [_with_intervals("Regressions and defined parameters", summaries)]
 
     def computation(self, cross_checks: list[Part]) -> Section:
         """The section that has the details of the cross-checks, and then those of the chains."""
