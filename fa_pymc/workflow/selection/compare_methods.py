@@ -74,6 +74,11 @@ def compare_methods(
     The options of the chains are those of `sample`.
     """
     model, tail = as_model(model, n_factors, pattern), (1 - as_probability(prob)) / 2
+    if model.is_text and (model.text.regressions or model.structural_columns):
+        raise ValueError(
+            "compare_methods compares loadings, and takes no regressions or covariates. Set "
+            "fit(...).table() beside the posterior's parameters from sample(...)."
+        )
     moments = observe(data, model).moments
     family_of(moments, model).require(Feature.COMPARE_METHODS)
     if model.family == "normal":  # summarised once, so that the times are the methods' own
@@ -98,7 +103,7 @@ def compare_methods(
         )
     )
 
-    table = table[table.index.get_level_values("parameter") != "factor_correlation"]
+    table = table[table.index.isin(["loadings", "uniquenesses"], level="parameter")]
     estimates = {"ML": table["estimate"], "MAP": _oriented_like(mode, ml).loc[table.index]}
     widths = {"ML": table["upper"] - table["lower"], "MAP": np.nan}
     for name, posterior in [("Laplace", gaussian), ("NUTS", exact)]:
