@@ -29,6 +29,7 @@ from fa_pymc.spec.table import ParameterTable
 REVERSED_SHARES = (0.0, 0.0, 0.2, 0.2, 0.5, 0.5, 0.5, 0.5)
 FOR_EACH_VALUE = THOROUGH._replace(for_search=1e8, most_starts=32)
 LEAST_GENERIC_VARIANCE = 0.01
+MOST_FEEDBACK = 0.7  # the spectral radius of generic paths; at 1, a loop has no equilibrium
 NO_RANK = 1e-9  # at exact values, a singular value of the Jacobian below this is rounding
 MOST_SETS = 50
 LEANING_WORK = 2e10  # multiplications: one Jacobian's rank for each parameter
@@ -57,10 +58,14 @@ def _generic_points(
 ) -> Iterator[ModelPoint]:
     p, rng = stated.n_variables, np.random.default_rng(0)
     scaling = Scaling.standardize(stated, np.zeros(p), np.ones(p)).with_free_markers()
-    boundary = Boundary.of(scaling.working, LEAST_GENERIC_VARIANCE)
+    table = scaling.working
+    boundary = Boundary.of(table, LEAST_GENERIC_VARIANCE)
     blocks_only = replace(boundary, floor=0.0)
     for share in REVERSED_SHARES:
-        theta = np.maximum(generic_theta(scaling.working, rng, share), boundary.lower)
+        theta = np.maximum(generic_theta(table, rng, share), boundary.lower)
+        feedback = np.abs(np.linalg.eigvals(table.matrices(theta).higher_order)).max(initial=0)
+        if feedback > MOST_FEEDBACK:
+            theta[table.index[table.is_regression & table.is_free]] *= MOST_FEEDBACK / feedback
         values = scaling.stated_values(with_positive_definite_blocks(blocks_only, theta))
         yield ModelPoint.of(stated, values, forms, is_pattern)
 

@@ -143,8 +143,9 @@ def find_table_support(problem: Problem, start: Array, share: float, reliability
 def _mergers(table: ParameterTable, theta: Array) -> list[tuple[Factors, int]]:
     """Each factor that might be the same as a stronger one, with that one.
 
-    Their correlation must be free, and high in every group. The weaker one's loadings must be free
-    and its own, which those of occasions and of growth factors are not.
+    Their correlation, or a path between them, must be free, and the correlation high in every
+    group. The weaker one's loadings must be free and its own, which those of occasions and of
+    growth factors are not.
     """
     p, (op, _, row, column) = table.n_variables, table.cells
     matrices = table.matrices(theta)
@@ -152,6 +153,8 @@ def _mergers(table: ParameterTable, theta: Array) -> list[tuple[Factors, int]]:
     variances = np.linalg.diagonal(covariance)
     squares = covariance**2 / (variances[:, :, None] * variances[:, None]).clip(LEAST_VARIANCE)
     is_free = table.arrange(1.0 * table.is_free).disturbance_covariance != 0
+    paths = table.arrange(1.0 * (table.is_free & table.is_regression)).higher_order != 0
+    is_free |= paths | paths.mT
     correlations = np.sqrt(squares * is_free).min(axis=0)
     explained = (matrices.loadings**2 / matrices.variances()[..., None]).sum(axis=1) * variances
     ranks = explained.sum(axis=0).argsort(kind="stable").argsort()
@@ -160,9 +163,10 @@ def _mergers(table: ParameterTable, theta: Array) -> list[tuple[Factors, int]]:
     found: list[tuple[Factors, int]] = []
     for factor in range(table.n_latent):
         own = is_listed & (column == p + factor)
-        is_shared = np.isin(table.index[own], table.index[(op == LOADING) & ~own])
-        is_indicator = (is_listed & (row == p + factor)).any()
-        if is_indicator or is_shared.any() or not table.is_free[own].all():
+        is_shared = np.isin(table.index[own & table.is_free], table.index[(op == LOADING) & ~own])
+        is_indicator = (is_listed & table.is_measurement & (row == p + factor)).any()
+        n_markers = int((table.is_regression & (row == p + factor)).any())  # an outcome keeps one
+        if is_indicator or is_shared.any() or len({*row[own & ~table.is_free]}) > n_markers:
             continue
         with_stronger = np.where(ranks > ranks[factor], correlations[:, factor], 0)
         if with_stronger.max() > HIGHLY_CORRELATED:
@@ -260,14 +264,28 @@ def _without(table: ParameterTable, factors: Factors) -> ParameterTable:
 def _handed_over(
     table: ParameterTable, values: Array, factor: int, heir: int
 ) -> tuple[ParameterTable, Array]:
-    """The table and its cells, with the factor's indicators loading on the `heir` in its place."""
+    """The table and its cells, with the `heir` given the factor's indicators and paths."""
     p, (_, group, row, column) = table.n_variables, table.cells
     covariance = table.arrange(values).factor_covariance()
     slopes = covariance[:, factor - p, heir - p] / covariance[:, heir - p, heir - p]
     has_cell = np.isin(row, row[(table.cells.op == LOADING) & (column == heir)])
     moves = _is_listed(table) & (column == factor) & ~has_cell & (row != heir)
-    cells = table.cells._replace(column=np.where(moves, heir, column))
-    return replace(table, cells=cells), np.where(moves, slopes[group] * values, values)
+    has_path = np.isin(column, [heir, *column[(table.cells.op == LOADING) & (row == heir)]])
+    is_cause = table.is_regression & (row == factor) & ~has_path
+    cells = table.cells._replace(
+        row=np.where(is_cause, heir, row), column=np.where(moves, heir, column)
+    )
+    paths = cells.take(table.is_regression)
+    is_marker = moves & ~table.is_free  # the heir has a scale of its own
+    handed = replace(
+        table,
+        cells=cells,
+        regressions=frozenset(zip(paths.row.tolist(), paths.column.tolist())),
+        index=np.where(is_marker, table.n_parameters + is_marker.cumsum() - 1, table.index),
+        offset=np.where(is_marker, 0.0, table.offset),
+        coefficient=np.where(is_marker, 1.0, table.coefficient),
+    )
+    return handed, np.where(moves, slopes[group] * values, values)
 
 
 def _test(

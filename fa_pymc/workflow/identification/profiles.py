@@ -303,6 +303,10 @@ def profile(fit: Fit, variable: Any, *, prob: float = 0.95, steps: int = 30) -> 
 
 def _free_cell(fit: Fit, variable: Any) -> int:
     table = fit.stated
+    if fit.model.is_text and variable in [*fit.model.text.definitions]:
+        raise ValueError(
+            f"{variable} is a defined parameter, which has no profile. table() has its interval."
+        )
     cells = np.flatnonzero(table.cells.op == DEGREES_OF_FREEDOM)
     if variable != NU or NU in table.names or not len(cells):
         cells = cells_of(variable, table)

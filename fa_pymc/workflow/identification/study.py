@@ -44,6 +44,7 @@ from fa_pymc.spec.freedom import degrees_of_freedom
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.point import Point
 from fa_pymc.spec.scales import Scaling, standardized_values
+from fa_pymc.spec.syntax import INTERCEPT
 from fa_pymc.spec.table import ParameterTable
 from fa_pymc.workflow.fitting.fit import fit_model
 from fa_pymc.workflow.fitting.result import Fit
@@ -185,6 +186,8 @@ def _labelled(point: ModelPoint, move: Move) -> Direction:
 
     change = move.change / np.linalg.norm(move.change)
     cells, sizes = stated_change(point, change), np.abs(standardized_change(point, change))
+    if not stated.restricts_means:  # intercepts only follow the slopes, by the covariates' means
+        sizes[stated.cells.op == INTERCEPT] = 0
     least = MOVED * sizes.max() if move.kind == "weak" else UNMOVED
     moved = point.values + np.outer([DIFFERENCE_STEP, -DIFFERENCE_STEP], cells)
     moved = np.where(stated.cells.is_variance, np.maximum(moved, 0), moved)  # one may be at zero

@@ -1,6 +1,7 @@
 """The identification of models with regressions."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy.stats import chi2
@@ -13,7 +14,7 @@ TWO = "f =~ x1 + x2 + x3\ng =~ x4 + x5 + x6\n"
 LOOP = TWO + "f ~ g\ng ~ f\n"
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", [*range(12), 42])
 def test_random_paths_against_exact_ranks_and_many_starts(seed):
     design = random_structural_design(seed)
     found, (_, n_open) = fa.identify(design.model), exact_nullities(design)
@@ -74,3 +75,14 @@ def test_a_walk_around_a_loop_keeps_the_likelihood():
     fit = fa.fit(DATA, LOOP + "f + g ~ ageyr", n_starts=1)
     (direction,) = fa.identify(fit).of_kind("structural")
     assert_allclose(fa.walk(fit, direction, steps=3).log_likelihood, fit.log_likelihood)
+
+
+@pytest.mark.parametrize("paths", ["f + g ~ z", "f ~ z\ng ~ f", "g ~ z\nf ~ g"])
+def test_two_halves_of_one_factor_are_found_to_be_one(paths):
+    rng = np.random.default_rng(1)
+    z = rng.normal(size=(400, 1))
+    items = 0.4 * z + rng.normal(size=(400, 1)) + 0.7 * rng.normal(size=(400, 7))
+    rows = pd.DataFrame(np.hstack([z, items]), columns=["z", *(f"x{j}" for j in range(7))])
+    text = f"f =~ x0 + x1 + x2 + x3\ng =~ x4 + x5 + x6\n{paths}"
+    found = fa.identify(fa.fit(rows, text, n_starts=1))
+    assert (found.merged, found.n_supported) == ([("g", "f")], 1)
