@@ -241,7 +241,7 @@ def _mean_log_likelihood(
 def _largest_shift(read: Posterior, fit: Fit) -> str:
     """A sentence on the quantity that is the most posterior standard deviations from the fit's."""
     if read.model.is_text and read.table is not None and not read.table.is_cross_loading.any():
-        names, estimates = parameter_labels(read.table), fit.values[fit.stated.first_cells]
+        names, estimates = parameter_labels(read.table), fit.values[fit.stated.reported_cells]
         draws = read.parameters
     else:  # what no rotation changes
         places = [f" in {group}" if read.group_dims else "" for group in read.groups]

@@ -218,7 +218,7 @@ class Posterior:
 
     @cached_property
     def parameters(self) -> Array:
-        """With a table: its θ (s, q), which is `parameters` without the defined ones."""
+        """With a table: its `reported_cells` (s, ·): `parameters` without the defined ones."""
         assert self.table is not None
         return self.variable("parameters", "parameter", parameter=parameter_labels(self.table))
 
@@ -233,7 +233,7 @@ class Posterior:
     def values(self) -> Array:
         """With a table: its cells (s, cells)."""
         assert self.table is not None
-        return self.table.values(self.parameters)
+        return self.table.values_from_reported(self.parameters)
 
     @cached_property
     def theta(self) -> Array:

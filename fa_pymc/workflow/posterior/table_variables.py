@@ -23,7 +23,7 @@ class Pairs(NamedTuple):
 
 def parameter_labels(table: ParameterTable) -> list[str]:
     """Each parameter as the text has its first cell: `visual =~ x2`."""
-    return [table.describe(cell) for cell in table.first_cells]
+    return [table.describe(cell) for cell in table.reported_cells]
 
 
 def defined_names(model: FactorModel) -> list[str]:
@@ -73,7 +73,7 @@ def table_variables(
         variables = {name: ((*DRAWS, *dims), x[:, :, 0]) for name, (dims, x) in by_group.items()}
     else:
         variables = {name: ((*DRAWS, "group", *dims), x) for name, (dims, x) in by_group.items()}
-    parameters = values[..., stated.first_cells]
+    parameters = values[..., stated.reported_cells]
     if defined_names(model):
         parameters = np.dstack([parameters, defined_values(model.text, stated, values)])
     return variables | {"parameters": ((*DRAWS, "parameter"), parameters)}
