@@ -27,7 +27,7 @@ from fa_pymc.workflow.fitting.standard_errors import StandardErrors
 from fa_pymc.workflow.identification.identify import identify
 from fa_pymc.workflow.identification.result import Identification
 from fa_pymc.workflow.observations import observe
-from fa_pymc.workflow.selection.invariance import Ladder, beyond_measurement, fit_ladder
+from fa_pymc.workflow.selection.invariance import Ladder, fit_ladder, why_untestable
 from fa_pymc.workflow.selection.parallel_analysis import ParallelAnalysis, parallel_analysis
 
 type Announce = Callable[[str], None]  # names the step that a command has reached
@@ -109,7 +109,7 @@ class Study:
     @cached_property
     def ladder(self) -> Ladder | None:
         """The tests of invariance, for a fit in groups."""
-        if not self.fit.data.is_grouped or beyond_measurement(self.fit.model):
+        if not self.fit.data.is_grouped or why_untestable(self.fit.model):
             return None
         request = self.request
         return fit_ladder(self.observed, self.fit.model, request.min_uniqueness, request.seed)

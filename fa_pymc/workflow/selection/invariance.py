@@ -14,7 +14,7 @@ from fa_pymc.data.arrays import Names
 from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.inference.indices import Indices
 from fa_pymc.spec.model import FactorModel
-from fa_pymc.spec.syntax import COVARIANCE, INTERCEPT, LOADING, Term
+from fa_pymc.spec.syntax import COVARIANCE, EQUALITY, INTERCEPT, LOADING, Term
 from fa_pymc.spec.table import ParameterTable
 from fa_pymc.spec.terms import FREE, Text, text_table
 from fa_pymc.workflow.fitting.fit import ConvergenceWarning, fit_model
@@ -104,25 +104,33 @@ def invariance(
     return fit_ladder(moments, base, min_uniqueness, random_seed).table
 
 
-def beyond_measurement(model: FactorModel) -> list[str]:
-    """The columns whose intercepts and variances the steps would wrongly take for indicators'."""
+def why_untestable(model: FactorModel) -> str:
+    """Why the steps do not apply to this model; empty if they do."""
     if not model.is_text:
-        return []
+        return ""
     text = model.text
+    if any(term.op == EQUALITY for term in text.label_terms):
+        return (
+            "invariance sets the scales and the equalities itself, so it takes no == between "
+            "labels. Give equal parameters one label, or fit each step with equal=."
+        )
+    # The steps would take these columns' intercepts and variances for indicators'.
     measures = {name for names in text.indicators.values() for name in names}
     outcomes = {term.lhs for term in text.regressions} - measures
     others = (outcomes | {*text.structural_columns}) - {*text.covariates}
-    return [name for name in text.observed if name in others]
+    if not others:
+        return ""
+    return (
+        "Invariance is tested for factors, their indicators and exogenous covariates, but the "
+        f"model has more in {display.listing(sorted(others))}. Test its measurement part alone, or "
+        "compare models with different equal=."
+    )
 
 
 def fit_ladder(moments: GroupedMoments, model: FactorModel, floor: float, seed: Seed) -> Ladder:
     """`invariance` for moments. The model's own `equal` is not used."""
-    if others := beyond_measurement(model):
-        raise ValueError(
-            "Invariance is tested for factors, their indicators and exogenous covariates, but the "
-            f"model has more in {display.listing(others)}. Test its measurement part alone, or "
-            "compare models with different equal=."
-        )
+    if refusal := why_untestable(model):
+        raise ValueError(refusal)
     options = {field.name: getattr(model, field.name) for field in fields(model)}
 
     def fitted(data: GroupedMoments, **changes: Any) -> Fit:
