@@ -1,10 +1,11 @@
 """Linear equalities. The figures are those of lavaan's `cfa()`."""
 
+import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
 import fa_pymc as fa
-from tests.helpers import HS
+from tests.helpers import HS, SCHOOLS
 
 MARKED = "f =~ x1 + a*x2 + b*x3\ng =~ x4 + x5 + x6\n"
 UNSCALED = "f =~ NA*x1 + a*x1 + b*x2 + c*x3\ng =~ x4 + x5 + x6\n"
@@ -40,6 +41,14 @@ def test_expected_changes_are_on_the_coded_scale():
     assert on_f[0] == pytest.approx(1.3234 * on_f[1], rel=1e-3)
 
 
+def test_every_draw_meets_the_coding():
+    posterior = fa.sample(HS, CODED, random_seed=0).posterior
+    draws = posterior["parameters"].isel(chain=0).to_pandas()
+    assert_allclose(draws[["f =~ x1", "f =~ x2", "f =~ x3"]].sum(axis=1), 3)
+    assert_allclose(draws[["x1 ~ 1", "x2 ~ 1", "x3 ~ 1"]].sum(axis=1), 0, atol=1e-10)
+    assert abs(draws["f ~ 1"].mean() - np.mean(HS[["x1", "x2", "x3"]].to_numpy())) < 0.05
+
+
 @pytest.mark.parametrize(
     "text, message",
     [
@@ -63,3 +72,5 @@ def test_other_equalities_are_refused(text, message):
 def test_what_cannot_follow_a_coding_says_so():
     with pytest.raises(ValueError, match="effects coding"):
         fa.profile(fa.fit(HS, CODED), "f =~ x2")
+    with pytest.raises(ValueError, match="takes no =="):
+        fa.invariance(SCHOOLS, CODED, group="school")
