@@ -116,7 +116,7 @@ def why_untestable(model: FactorModel) -> str:
         )
     # The steps would take these columns' intercepts and variances for indicators'.
     measures = {name for names in text.indicators.values() for name in names}
-    outcomes = {term.lhs for term in text.regressions} - measures
+    outcomes = {term.lhs for term in text.regressions} - measures - {*text.indicators}
     others = (outcomes | {*text.structural_columns}) - {*text.covariates}
     if not others:
         return ""
