@@ -130,7 +130,7 @@ def _lay_out(fit: Fit, arrows: pd.DataFrame) -> tuple[dict[Any, Node], dict[Any,
         name: rising.index(source)
         for source in rising[::-1]
         for name in targets[source]
-        if name not in fit.measured
+        if name not in fit.measured and name not in targets
     } | homes
     names = [name for name in fit.names if name not in predictors]
     names.sort(key=lambda name: homes.get(name, len(rising)))

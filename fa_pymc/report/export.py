@@ -37,7 +37,7 @@ def export(study: Study, kind: str, path: Path) -> None:
     elif fit.measured:
         table = _by(tables.loadings(fit), "variable")
     else:  # a path model has no loadings
-        table = tables.parameters(fit)
+        table = _by(tables.parameters(fit), "parameter")
     if path.suffix.lower() == ".csv":
         content = _as_csv(table.frame)
     elif len(table.frame) >= MOST_SHEET_ROWS:

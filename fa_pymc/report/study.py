@@ -96,7 +96,7 @@ class Study:
 
     @cached_property
     def parallel(self) -> ParallelAnalysis | None:
-        if not self.is_small:
+        if not self.is_small or self.fit.has_paths:  # covariates would count as indicators
             return None
         source, weights = self.request.source, self.request.weights
         return parallel_analysis(
@@ -153,6 +153,8 @@ def verdict_on(study: Study, more: Sequence[Finding], checks: Sequence[Finding])
         errors = f"Standard errors are from {study.errors.method}."
     analysed = Finding(ANALYSED, f"{data_analysed(study)} {printing.method(study.fit)}. {errors}")
     advice = "Report the standardised loadings with their intervals, the fit and the reliability."
+    if study.fit.stated.regressions:
+        advice = "Report the regressions with their intervals, any loadings, and the fit."
     if study.fit.model.is_exploratory and study.fit.n_factors:
         advice = (
             "Name each factor from its marked loadings, and then confirm that structure on new "
@@ -267,6 +269,8 @@ def _to_fit_better(study: Study) -> str:
     advice = f"Compare numbers of factors with fa-pymc compare -k {max(k - 1, 0)}-{k + 2}."
     if not study.fit.model.is_exploratory:
         advice = "Reconsider which variables belong to which factor."
+    if study.fit.stated.regressions:
+        advice = "Reconsider which paths the model leaves out."
     if study.residuals is None:
         return advice
     pair = listing(study.residuals.frame.index[0][-2:])
@@ -280,7 +284,7 @@ def _identification(study: Study) -> list[Finding]:
         headline = "The model is too large for its identification to be examined here."
         advice = "Run fa-pymc analyze, which examines it."
         return [Finding(IDENTIFICATION, text, Gravity.UNEXAMINED, headline, advice)]
-    return [_status(found), *_ties(study, found), *_support(found)]
+    return [_status(found, bool(study.fit.measured)), *_ties(study, found), *_support(found)]
 
 
 def _ties(study: Study, found: Identification) -> list[Finding]:
@@ -295,10 +299,11 @@ def _ties(study: Study, found: Identification) -> list[Finding]:
     return [Finding(IDENTIFICATION, text, Gravity.UNIDENTIFIED, AMBIGUOUS, IF_AMBIGUOUS)]
 
 
-def _status(found: Identification) -> Finding:
-    apart = "rotation" if found.n_rotational else "the factors' signs"
+def _status(found: Identification, has_loadings: bool) -> Finding:
+    open_choice = "rotation" if found.n_rotational else "the factors' signs"
+    apart = f", apart from {open_choice}" if has_loadings else ""
     if found.status == Status.GLOBAL:
-        text = f"It is identified: no other solution is equivalent, apart from {apart}."
+        text = f"It is identified: no other solution is equivalent{apart}."
         if found.unsupported:
             text = "It is identified only if every factor is real."
         return Finding(IDENTIFICATION, text)

@@ -83,16 +83,17 @@ def test_the_bootstrap_covers_regressions_and_defined_parameters(rows):
         assert found.loc[term, "lower"] < wald.loc[term, "estimate"] < found.loc[term, "upper"]
 
 
-def test_the_diagram_has_boxes_for_columns_and_a_label_for_each_path(rows):
+@pytest.mark.parametrize("text", [MEDIATION, MEASUREMENT + "f ~ age + 0.1*g\ng ~ f"])
+def test_the_diagram_has_boxes_for_columns_and_a_label_for_each_path(rows, text):
     from matplotlib.figure import Figure
     from matplotlib.patches import Ellipse, Rectangle
 
-    fit, ax = fa.fit(rows, MEDIATION), Figure().subplots()
+    fit, ax = fa.fit(rows, text), Figure().subplots()
     fa.plots.path_diagram(fit, ax=ax)
     shapes = [type(patch) for patch in ax.patches]
     assert (shapes.count(Ellipse), shapes.count(Rectangle)) == (2, 7)
     paths = fit.table().query("op == '~'")["standardized"]
-    assert {f"{value:z.2f}" for value in paths} <= {text.get_text() for text in ax.texts}
+    assert {f"{value:z.2f}" for value in paths} <= {label.get_text() for label in ax.texts}
 
 
 def test_compare_methods_refuses_regressions(rows):
