@@ -5,13 +5,14 @@ normal likelihood factorises, so that of the other columns, given the covariates
 the covariates' own, which no parameter moves.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.row_sources import Chunk
 from fa_pymc.display import listing
-from fa_pymc.inference.row_scores import Share
 
 
 def covariate_log_likelihoods(
@@ -28,7 +29,9 @@ def covariate_log_likelihoods(
     return -sizes * per_row / 2
 
 
-def covariate_traces(data: GroupedMoments, group: int, columns: tuple[int, ...]) -> Share:
+def covariate_traces(
+    data: GroupedMoments, group: int, columns: tuple[int, ...]
+) -> Callable[[Chunk], Array]:
     """The covariates' parts (2,) of `saturated_trace` and of `independence_trace`."""
     mean, covariance = (part[group] for part in data.moments_of(columns))
     n_obs, spreads = data.groups[data.labels[group]].n_obs, np.sqrt(covariance.diagonal())

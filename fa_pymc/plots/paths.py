@@ -164,7 +164,7 @@ def _clear_height(source: Node, targets: list[Node], nodes: list[Node]) -> float
 
     def crossings(y: float) -> int:
         return sum(
-            abs(np.interp(node.x + shift, [source.x, end.x], [y, end.y]) - node.y)
+            abs(float(np.interp(node.x + shift, [source.x, end.x], [y, end.y])) - node.y)
             < 0.8 * OVAL_HEIGHT
             for end in targets
             for node in nodes

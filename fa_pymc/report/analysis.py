@@ -143,7 +143,8 @@ class PosteriorReport:
     @property
     def factors(self) -> Names:
         """The latent factors."""
-        return self.read.model.factors[: self.read.table and self.read.table.n_latent]
+        model = self.read.model
+        return model.factors[: len(model.factors) - len(model.structural_columns)]
 
     @cached_property
     def diagnostics(self) -> pd.DataFrame:

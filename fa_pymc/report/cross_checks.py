@@ -111,8 +111,8 @@ def _finding(topic: str, failures: list[str], if_passed: str, advice: str) -> Fi
 def _column(check: Verification) -> pd.Series:
     objective, gradients = check.objective_name, check.gradient_errors.max(axis=1)
     rows = {
-        f"{objective}, SciPy": f"{check.scipy.estimate.value:.4f}",
-        f"{objective}, PyMC": f"{check.pymc.estimate.value:.4f}",
+        f"{objective}, SciPy": f"{check.scipy.objective_value:.4f}",
+        f"{objective}, PyMC": f"{check.pymc.objective_value:.4f}",
         f"gap in {objective}": check.log_likelihood_gap,
         "gap in Σ (standardised)": check.covariance_gap,
         "gap in ψ (relative)": check.uniqueness_gap,

@@ -47,13 +47,6 @@ class Equality(NamedTuple):
 
 def constrained(table: ParameterTable, equalities: Sequence[Equality]) -> ParameterTable:
     """The table in which the equalities hold, or a ValueError for one that no table can hold."""
-    for equality in equalities:
-        if not equality.weights.keys() <= {*table.labels.values()}:  # each group has its own copy
-            raise mistake(
-                equality.line,
-                "invariance sets the scales and the equalities itself, so it takes no == between "
-                "labels. Give equal parameters one label, or fit each step with equal=.",
-            )
     left = list(equalities)
     while short := [one for one in left if np.count_nonzero(one.in_theta(table)[0]) <= 2]:
         table = _without_a_parameter(table, short[0])
@@ -124,7 +117,7 @@ def _origin_set_by(equality: Equality, table: ParameterTable, earlier: list[Codi
         for groups in (group[mean], slice(None)):
             members = np.zeros((len(table.groups), p + table.n_factors), dtype=bool)
             members[groups, row[mean]] = True
-            coding = equality.as_coding(table, members, mean)
+            coding = equality.as_coding(table, members, int(mean))
             gains, slopes = origin_slopes(table, generic, [*earlier, coding])
             moved = generic + gains[-1]
             can_move = np.allclose(table.values(table.nearest_theta(moved)), moved)

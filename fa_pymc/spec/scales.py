@@ -258,6 +258,7 @@ class Scaling:
         A variable's origin moves with those of its predictors, unless its own intercept takes that
         up. With δ the factors' moves and B their paths, a free intercept gains its own δ less Bδ.
         """
+        assert self.centers is not None
         table = self.stated
         matrices, p = table.arrange(values), table.n_variables
         follows = ~_has_own_intercept(table)[:, p:, None]

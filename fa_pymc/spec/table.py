@@ -318,7 +318,7 @@ class ParameterTable:
                 terms.append((variables[row], op, "" if op == INTERCEPT else variables[column]))
         return terms
 
-    def describe(self, cell: int) -> str:
+    def describe(self, cell: int | np.integer) -> str:
         """`f =~ x1`, with its group if there are several."""
         text = describe(*self.terms(self.cells.take([cell]))[0])
         if len(self.groups) == 1:

@@ -330,7 +330,8 @@ def text_table(text: Text, names: Names, groups: Names, cross_loadings: bool) ->
     defaults = [_default_values(text, term, indicators) for term in terms]
     stated_labels = {label for term in terms for label in term.labels}
 
-    places, values, keys, stated, labels = [], [], [], [], {}
+    places, values, stated, labels = [], [], [], {}
+    keys: list[object] = []
     for group in range(len(groups)):
         for term, (in_first, in_others) in zip(terms, defaults):
             value = in_others if group else in_first

@@ -164,7 +164,7 @@ def _log_likelihood_of_fit(fit: Fit, data: Any) -> float:
         total = _log_likelihood_at(moments, point)
         if given:
             marginal = only_variables(moments, tuple(moments.names[j] for j in given), None)
-            total -= _log_likelihood_at(marginal, point.take(given))
+            total -= _log_likelihood_at(marginal, point.take(np.array(given)))
         return total
 
     values, _, membership = standardized_rows(fit, data, "The log-likelihood")
@@ -183,7 +183,9 @@ def _log_likelihood_of_fit(fit: Fit, data: Any) -> float:
         rows, point = values[membership == group], fit.points.take(group)
         total += summed(rows, point, scale)
         if covariates:
-            total -= summed(rows[:, covariates], point.take(covariates), scale[covariates])
+            total -= summed(
+                rows[:, covariates], point.take(np.array(covariates)), scale[covariates]
+            )
     return float(total)
 
 

@@ -169,14 +169,14 @@ class Sums:
             loadings, effect = of_items[..., items, :], effects[..., items, factor, None]
             total = covariance[..., items[:, None], items]
             common = loadings @ of_factors[..., :k, :k] @ loadings.mT
-            own = effect * effect.mT * factor_variances[..., factor, None, None]
+            of_factor = effect * effect.mT * factor_variances[..., factor, None, None]
             if self.answers is not None:
-                total, common, own = self.answers(np.stack([total, common, own]), items)
+                total, common, of_factor = self.answers(np.stack([total, common, of_factor]), items)
             of_sum, direct = total @ keys @ keys, self.indicators[:, factor]
             named = {
                 "omega": common @ keys @ keys / of_sum,
                 "alpha": _alpha(total, keys),
-                "omega_hierarchical": own @ keys @ keys / of_sum,
+                "omega_hierarchical": of_factor @ keys @ keys / of_sum,
                 "ave": np.mean(explained[..., direct, factor] / variances[..., direct], axis=-1),
             }
             found[..., factor, :] = np.stack([named[name] for name in COEFFICIENTS], axis=-1)

@@ -86,9 +86,10 @@ def _defined_rows(fit: FittedModel, robust: bool, prob: float) -> pd.DataFrame:
     estimates, errors = defined(fit.values), defined_errors(fit, robust)
     lower, upper = wald_interval(estimates, errors, prob)
     written = {term.lhs: term.rhs for term in text.label_terms if term.op == DEFINITION}
-    columns = {"lhs": list(text.definitions), "op": DEFINITION}
-    columns |= {"rhs": [written[name] for name in text.definitions], "group": 0}
-    return pd.DataFrame(columns).assign(
+    return pd.DataFrame({"lhs": list(text.definitions)}).assign(
+        op=DEFINITION,
+        rhs=[written[name] for name in text.definitions],
+        group=0,
         estimate=estimates,
         se=errors,
         lower=lower,
