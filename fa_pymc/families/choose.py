@@ -42,7 +42,10 @@ def find_items(data: Any, moments: Moments, table: Any, model: FactorModel) -> I
     if hasattr(data, "columns") and (table is None or has_ordered_columns(data)):
         by_name = {str(name): name for name in data.columns}
         table = data[[by_name[str(name)] for name in moments.names]]  # with their own types
-    is_ordinal = choose_ordinal(model.ordinal, moments, table, model.covariates)
+    continuous = model.covariates
+    if model.is_text and model.ordinal == "auto":
+        continuous = tuple(model.text.unexplained_predictors)
+    is_ordinal = choose_ordinal(model.ordinal, moments, table, continuous)
     if model.family_terms:
         is_ordinal = _with_stated_items(is_ordinal, moments.names, model)
     if not is_ordinal.any():

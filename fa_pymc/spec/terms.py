@@ -97,6 +97,14 @@ class Text:
         return [name for name in predictors if name not in modelled]
 
     @cached_property
+    def unexplained_predictors(self) -> list[str]:
+        """The covariates, and the columns that would be if their moments were not stated."""
+        explained = {term.lhs for term in self.terms if term.op in (LOADING, REGRESSION)}
+        explained |= {term.rhs for term in self.terms if term.op == LOADING}
+        predictors = dict.fromkeys(term.rhs for term in self.regressions)
+        return [name for name in predictors if name not in explained]
+
+    @cached_property
     def covarying_outcomes(self) -> list[str]:
         """The outcomes that predict and measure nothing. Their residuals covary by default."""
         used = {term.rhs for term in self.terms if term.op in (LOADING, REGRESSION)}

@@ -14,7 +14,7 @@ from fa_pymc.data.arrays import Array, Names, as_dataframe, as_names, as_rows, p
 from fa_pymc.data.groups import GroupedMoments, select_variables
 from fa_pymc.data.items import with_ranks
 from fa_pymc.data.missing_codes import REAL_VALUES, check_labels, declared_real
-from fa_pymc.data.moments import Moments, as_moments, summarize_rows
+from fa_pymc.data.moments import Moments, as_moments, refuse_matrix, summarize_rows
 from fa_pymc.data.weights import as_weights, with_rows
 from fa_pymc.display import count, listing, visible
 from fa_pymc.families.choose import find_items
@@ -113,8 +113,12 @@ def _as_numbers(data: Any, model: FactorModel, weights: Any) -> Observations:
         return Observations(GroupedMoments.single(with_rows(as_moments(data), data, weights)), data)
     frame = as_dataframe(data)
     table = _model_columns(frame, model)
+    if model.is_text and model.text.regressions:
+        _refuse_labelled_matrix(frame, table.columns)
     if model.covariates:
         kept = _has_covariates(table, model.covariates)
+        if model.group is not None:
+            _check_groups_remain(group_column(frame, model), kept)
         frame, table, weights = frame[kept], table[kept], None if weights is None else weights[kept]
     if model.group is None:
         moments = with_rows(as_moments(table), table, weights)
@@ -122,6 +126,21 @@ def _as_numbers(data: Any, model: FactorModel, weights: Any) -> Observations:
     column = group_column(frame, model)
     check_labels(column.dropna().tolist(), model.group, declared_real(frame))
     return _split(table, column, weights)
+
+
+def _refuse_labelled_matrix(frame: pd.DataFrame, names: pd.Index) -> None:
+    """Refuse a covariance matrix, which is no longer symmetric once its columns are chosen."""
+    if frame.index.equals(frame.columns):
+        refuse_matrix(as_rows(frame.loc[names, names])[0])
+
+
+def _check_groups_remain(column: pd.Series, kept: Array) -> None:
+    remaining = set(column[kept])
+    if lost := [label for label in column.dropna().unique() if label not in remaining]:
+        raise ValueError(
+            f"No row has every covariate where {visible(column.name)} is {listing(lost)}. Drop "
+            "those rows, or take the missing covariate out of the model."
+        )
 
 
 def _has_covariates(table: pd.DataFrame, covariates: Names) -> Array:
@@ -256,6 +275,10 @@ def _from_parts(parts: Mapping[Any, Any], model: FactorModel, weights: Any) -> O
             for label, part in parts.items()
         ]
         frame = pd.concat(labelled)
+        if model.covariates:
+            kept = _has_covariates(frame, model.covariates)
+            _check_groups_remain(frame[str(model.group)], kept)
+            frame = frame[kept]
         return _split(frame.drop(columns=str(model.group)), frame[str(model.group)])
     groups = {_as_label(label): _summarized(part, model, weights) for label, part in parts.items()}
     names: Names = next(iter(groups.values())).names

@@ -117,6 +117,34 @@ def test_rows_without_a_covariate_are_left_out_aloud():
         fa.fit(fa.Moments.from_data(rows.drop(columns=["school", "ageyr"])), MIMIC)
 
 
+def test_a_dict_of_groups_leaves_out_rows_without_a_covariate():
+    rows = TESTS.assign(sex=TESTS["sex"].mask(TESTS.index < 7))
+    model = fa.FactorModel("f =~ x1 + x2 + x3; f ~ sex", group="school")
+    with pytest.warns(UserWarning, match="Left out 7 rows with no value of sex"):
+        fit = fa.fit(dict(list(rows.groupby("school"))), model)
+    assert fit.log_likelihood == pytest.approx(fa.fit(TESTS[7:], model).log_likelihood)
+
+
+@pytest.mark.parametrize("as_dict", [False, True])
+def test_a_group_without_a_covariate_is_refused_by_name(as_dict):
+    rows = TESTS.assign(wave=TESTS.index % 3, sex=TESTS["sex"].mask(TESTS.index % 3 == 2))
+    data = dict(list(rows.groupby("wave"))) if as_dict else rows
+    with pytest.warns(UserWarning), pytest.raises(ValueError, match="where wave is 2"):
+        fa.fit(data, fa.FactorModel(MIMIC, group="wave"))
+
+
+def test_a_covariance_matrix_is_not_taken_for_rows():
+    with pytest.raises(ValueError, match="from_covariance"):
+        fa.fit(TESTS.cov(numeric_only=True), MIMIC)
+
+
+def test_a_modelled_covariate_of_true_and_false_is_not_ordinal():
+    text = MIMIC + "\nsex ~~ sex + born"
+    fit = fa.fit(TESTS.assign(sex=TESTS["sex"] == 2), text)
+    assert not fit.ordinal
+    assert fit.log_likelihood == pytest.approx(fa.fit(TESTS, text).log_likelihood)
+
+
 def test_a_covariate_of_true_and_false_is_a_dummy():
     fit = fa.fit(TESTS.assign(sex=TESTS["sex"] == 2), MIMIC)
     assert not fit.ordinal
