@@ -158,11 +158,11 @@ class Sums:
         factor_variances = np.linalg.diagonal(of_factors)
         variances = np.concatenate([np.linalg.diagonal(covariance), factor_variances], axis=-1)
         explained = _direct_loadings(matrices) ** 2 * factor_variances[..., None, :]
-        direct, of_items = matrices, matrices.loadings
+        measurement, of_items = matrices, matrices.loadings
         if self.stated is not None:
-            direct = without_regressions(self.stated, matrices)
+            measurement = without_regressions(self.stated, matrices)
             of_items = latent_loadings(self.stated, matrices)
-        effects, k = direct.loadings @ direct.total_effects(), of_items.shape[-1]
+        effects, k = measurement.loadings @ measurement.total_effects(), of_items.shape[-1]
 
         found = np.full((*factor_variances.shape, len(COEFFICIENTS)), np.nan)
         for factor, items, keys in self.each():
