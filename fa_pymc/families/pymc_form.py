@@ -261,8 +261,9 @@ class LikelihoodForm(PyMCForm):
         covariances = np.flatnonzero((first.op == COVARIANCE) & ~first.is_variance)
 
         def after_steps(step: float) -> Array:
-            structural, own = np.hsplit(density.thetas(z + step * np.eye(len(z))), [size])
-            u = prior.exchangeable.from_theta(structural).copy()
+            thetas = density.thetas(z + step * np.eye(len(z)))
+            structural, own = np.hsplit(thetas, [size])
+            u = prior.exchangeable.from_theta(thetas)[:, :size].copy()
             u[:, covariances] /= prior.correlation_units(table.values(structural), covariances)
             return np.hstack([u, self.as_in_prior(own)])
 

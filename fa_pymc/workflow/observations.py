@@ -113,8 +113,7 @@ def _as_numbers(data: Any, model: FactorModel, weights: Any) -> Observations:
         return Observations(GroupedMoments.single(with_rows(as_moments(data), data, weights)), data)
     frame = as_dataframe(data)
     table = _model_columns(frame, model)
-    if model.is_text and model.text.regressions:
-        _refuse_labelled_matrix(frame, table.columns)
+    _refuse_labelled_matrix(frame, table.columns)
     if model.covariates:
         kept = _has_covariates(table, model.covariates)
         if model.group is not None:

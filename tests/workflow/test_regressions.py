@@ -171,3 +171,14 @@ def test_a_saturated_structure_fits_as_correlated_factors_do(options):
         fa.fit(
             rows.assign(age=TESTS["ageyr"]), fa.FactorModel(MEDIATION + "\nspeed ~ age", **options)
         )
+
+
+def test_a_factor_and_a_covariate_taken_as_uncorrelated_are_pointed_out():
+    assert "add visual ~~ ageyr; verbal ~~ ageyr." in " ".join(fitted("unit_variance").notes)
+    for name in ("mimic", "mediation", "covarying_column", "columns_only"):
+        assert "uncorrelated" not in " ".join(fitted(name).notes)
+
+
+def test_a_labelled_matrix_is_no_rows_for_a_measurement_model_either():
+    with pytest.raises(ValueError, match="from_covariance"):
+        fa.fit(TESTS.loc[:, "x1":"x9"].corr(), "f =~ x1 + x2 + x3; g =~ x4 + x5 + x6")

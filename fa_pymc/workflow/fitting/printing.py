@@ -1,6 +1,7 @@
 """A fit in words, around its tables."""
 
 import re
+from itertools import product
 from typing import Self
 
 import pandas as pd
@@ -102,6 +103,27 @@ def label_notes(fit: FittedModel) -> list[str]:
     ]
 
 
+def predictor_notes(fit: FittedModel) -> list[str]:
+    """That a covariate is taken as uncorrelated with a factor, which can bias both paths."""
+    if not fit.model.covariates:
+        return []
+    text = fit.model.text
+    indicators = {name for names in text.indicators.values() for name in names}
+    exogenous = {*text.indicators} - indicators - {term.lhs for term in text.regressions}
+    pairs = dict.fromkeys(
+        f"{factor.rhs} ~~ {column.rhs}"
+        for factor, column in product(text.regressions, repeat=2)
+        if factor.lhs == column.lhs and factor.rhs in exogenous and column.rhs in text.covariates
+    )
+    if not pairs:
+        return []
+    return [
+        "As in lavaan, a covariate is taken to be uncorrelated with a factor that nothing "
+        "predicts, so neither's path is adjusted for the other. Unless they are uncorrelated by "
+        f"design, add {'; '.join(pairs)}."
+    ]
+
+
 def optima(fit: FittedModel) -> pd.DataFrame:
     """The height of each distinct optimum, and the number of starts that led to it."""
     heights, counts = rivals.with_unmet_rivals(fit).T
@@ -113,7 +135,7 @@ def optima(fit: FittedModel) -> pd.DataFrame:
 
 
 def notes(fit: FittedModel) -> list[str]:
-    found = solution_notes(fit) + label_notes(fit)
+    found = solution_notes(fit) + label_notes(fit) + predictor_notes(fit)
     heights, counts = optima(fit).to_numpy().T
     if (n_tied := rivals.count_tied(rivals.with_unmet_rivals(fit)[:, 0], fit)) < len(heights):
         gap = display.figure(abs(heights[0] - heights[n_tied]))
