@@ -353,6 +353,8 @@ def model_of_format_2(options: dict[str, Any]) -> FactorModel:
 class Format2Text(Text):
     """A factor kept its disturbance, even as another factor's only indicator."""
 
+    has_automatic_labels = False
+
     def is_only_indicator(self, name: str) -> bool:
         return name not in self.indicators and super().is_only_indicator(name)
 

@@ -63,6 +63,8 @@ class Text:
     label_terms: tuple[Term, ...] = ()
     orthogonal: bool = False
 
+    has_automatic_labels = True  # whether the label "f=~x2" stands for that parameter
+
     @cached_property
     def indicators(self) -> dict[str, list[str]]:
         """Each factor's indicators, in the text's order."""
@@ -349,7 +351,9 @@ def text_table(text: Text, names: Names, groups: Names, cross_loadings: bool) ->
             if term.op == LOADING:
                 row, column = column, row
             places.append((LOADING if term.op == REGRESSION else term.op, group, row, column))
-            label = _label(term, group, len(groups), stated_labels)
+            label = _label(
+                term, group, len(groups), stated_labels if text.has_automatic_labels else set()
+            )
             if label:
                 labels[places[-1]] = label
             # Cells with one key are equal. A label of the text's own overrides `equal`.
@@ -368,7 +372,8 @@ def text_table(text: Text, names: Names, groups: Names, cross_loadings: bool) ->
                 values.append(float(value))
                 keys.append(places[-1])
                 stated.append(Term(name, op, name, text.observed[name]))
-    _check_automatic_labels(terms)
+    if text.has_automatic_labels:
+        _check_automatic_labels(terms)
 
     index, offset = _share_parameters(keys, values, stated)
     says_means = any(term.op == INTERCEPT for term in text.terms)
