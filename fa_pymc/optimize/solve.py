@@ -130,12 +130,16 @@ def _starts_wanted(problem: Problem, found: Search) -> int:
 
 
 def _is_clear(problem: Problem, solution: Solution) -> bool:
-    """Off the boundary, with each variable on one factor, and each factor well measured."""
+    """Off the boundary, with each variable on one factor, and each factor well measured.
+
+    Regressions without feedback are not held against it.
+    """
     table, theta = problem.table, solution.theta
-    op, group, row, column = table.cells
-    loadings = np.flatnonzero(
-        (op == LOADING) & (group == 0) & (table.is_free | (table.offset != 0))
-    )
+    _, group, row, column = table.cells
+    is_listed = table.is_measurement & ~table.is_implicit & (table.is_free | (table.offset != 0))
+    loadings = np.flatnonzero(is_listed & (group == 0))
+    if table.has_feedback:
+        return False
     if len(problem.boundary.normals(theta)) or len(set(row[loadings])) < len(loadings):
         return False
     matrices = table.matrices(theta).take(0)
@@ -143,7 +147,7 @@ def _is_clear(problem: Problem, solution: Solution) -> bool:
     sizes = np.abs(table.values(theta)) * np.sqrt(variances[column] / variances[row])
     strong = loadings[sizes[loadings] > CLEAR_LOADING]
     n_strong, n_listed = (
-        np.bincount(column[cells] - table.n_variables, minlength=table.n_factors)
+        np.bincount(column[cells] - table.n_variables, minlength=table.n_latent)
         for cells in (strong, loadings)
     )
     # Two indicators that a factor leaves out could be a rival factor by themselves.
