@@ -276,7 +276,7 @@ def generic_theta(table: ParameterTable, rng: np.random.Generator, reversed_shar
     size, shape = len(op), (len(table.groups), table.n_variables + table.n_factors)
     is_joining = (op == COVARIANCE) & ~table.cells.is_variance
     n_loadings = np.zeros(shape)
-    np.add.at(n_loadings, (group, row), (op == LOADING) & (table.is_free | (table.offset != 0)))
+    np.add.at(n_loadings, (group, row), (op == LOADING) & table.is_nonzero)
     loadings = rng.uniform(0.35, 0.95, size) / np.sqrt(np.maximum(n_loadings[group, row], 1))
     variances = np.where(n_loadings[group, row] > 0, 0.5, 1) * rng.uniform(0.6, 1.4, size)
     covariances = np.where(row < table.n_variables, 0.3, 1) * rng.uniform(0.15, 0.5, size)

@@ -35,7 +35,7 @@ def prove_unique(point: ModelPoint) -> str | None:
     if not (_scales_are_set(point) and _means_are_determined(point)):
         return None
     table, proofs = point.table, []
-    allowed = table.arrange(1.0 * (table.is_free | (table.offset != 0)))
+    allowed = table.arrange(1.0 * table.is_nonzero)
     free = table.arrange(1.0 * table.is_free)
     for group, paired in enumerate(point.paired):
         own = _Group(point.matrices.take(group), allowed.take(group), free.take(group), paired)

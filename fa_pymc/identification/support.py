@@ -206,7 +206,7 @@ def _separable(table: ParameterTable) -> list[Factors]:
 
 def _is_listed(table: ParameterTable) -> Array:
     """True for the cells that are loadings, and not fixed at zero."""
-    return (table.cells.op == LOADING) & (table.is_free | (table.offset != 0))
+    return (table.cells.op == LOADING) & table.is_nonzero
 
 
 def _indicators(table: ParameterTable, factor: int) -> Array:

@@ -141,7 +141,7 @@ def coords_of(table: ParameterTable) -> dict[str, list[Any]]:
 
 def structures_of(table: ParameterTable, theta: Tensor) -> list[Structure]:
     matrices: Matrices = table.matrices(theta)
-    has_paths = bool(table.arrange(table.is_free | (table.offset != 0)).higher_order.any())
+    has_paths = bool(table.arrange(table.is_nonzero).higher_order.any())
     return [
         structure_of(matrices.take(group), table.correlated, has_paths)
         for group in range(len(table.groups))

@@ -57,7 +57,7 @@ class CovarianceBlock:
 def covariance_blocks(table: ParameterTable) -> list[CovarianceBlock]:
     """The blocks of two variables or more that have a parameter."""
     op, group, row, column = table.cells
-    is_covariance = (op == COVARIANCE) & (table.is_free | (table.offset != 0) | (row == column))
+    is_covariance = (op == COVARIANCE) & (table.is_nonzero | (row == column))
     blocks = []
     for g in range(len(table.groups)):
         label = np.arange(table.n_variables + table.n_factors)

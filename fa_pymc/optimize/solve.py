@@ -136,7 +136,7 @@ def _is_clear(problem: Problem, solution: Solution) -> bool:
     """
     table, theta = problem.table, solution.theta
     _, group, row, column = table.cells
-    is_listed = table.is_measurement & ~table.is_implicit & (table.is_free | (table.offset != 0))
+    is_listed = table.is_measurement & ~table.is_implicit & table.is_nonzero
     loadings = np.flatnonzero(is_listed & (group == 0))
     if table.has_feedback:
         return False
@@ -191,7 +191,7 @@ class Composites:
         """From principal components; or with `rng`, from sums that lean on one indicator each."""
         op, _, row, column = table.cells
         p, size = table.n_variables, table.n_variables + table.n_factors
-        is_listed = (table.is_free | (table.offset != 0)) & ~table.is_cross_loading
+        is_listed = table.is_nonzero & ~table.is_cross_loading
         scores = np.pad(_within_groups(stacks), [(0, 0), (0, table.n_factors)])
         loadings = np.zeros((size, size - p))
         indicators = {
@@ -257,7 +257,7 @@ def rotated_theta(problem: Problem, exploratory: Point) -> Array:
     """
     table, boundary = problem.table, problem.boundary
     op, _, row, column = table.cells
-    p, listed = table.n_variables, table.arrange(table.is_free | (table.offset != 0)).loadings[0]
+    p, listed = table.n_variables, table.arrange(table.is_nonzero).loadings[0]
     # Each factor takes the direction in which its zero loadings have the least sum of squares.
     unlisted = [exploratory.loadings[~own] for own in listed.T]
     rotation = np.column_stack([np.linalg.eigh(rows.T @ rows)[1][:, 0] for rows in unlisted])
@@ -280,7 +280,7 @@ def rotated_theta(problem: Problem, exploratory: Point) -> Array:
 
 def can_be_rotated_to(table: ParameterTable) -> bool:
     """Whether first-order factors share indicators, and each has zeros that set its direction."""
-    listed = table.arrange(table.is_free | (table.offset != 0)).take(0)
+    listed = table.arrange(table.is_nonzero).take(0)
     (p, k), loadings = listed.loadings.shape, listed.loadings
     if listed.higher_order.any() or not listed.disturbance_covariance.all():
         return False

@@ -278,7 +278,7 @@ def _groups(table: ParameterTable, stacks: tuple[Stack, ...]) -> list[Group]:
 
 def longest_chain(table: ParameterTable, group: int) -> int:
     """Among a group's factors. Samplers sum the effects along chains, so a loop is refused."""
-    loads_on = table.arrange(table.is_free | (table.offset != 0)).higher_order[group]
+    loads_on = table.arrange(table.is_nonzero).higher_order[group]
     length, reaches = 0, loads_on
     while reaches.any():
         if reaches.diagonal().any():

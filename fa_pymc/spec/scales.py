@@ -350,7 +350,7 @@ def _centers(table: ParameterTable, center: Array) -> Array | None:
     if not table.structural_columns:
         return None
     p, has_own = table.n_variables, _has_own_intercept(table)
-    paths = table.arrange(table.is_free | (table.offset != 0))
+    paths = table.arrange(table.is_nonzero)
     moves = np.tile(np.arange(table.n_factors) >= table.n_latent, (len(table.groups), 1))
     if not has_own[:, p:][moves].all():
         return None

@@ -139,6 +139,11 @@ class ParameterTable:
         """The number of factors that represent no column. They come first."""
         return len(self.factors) - len(self.structural_columns)
 
+    @property
+    def is_nonzero(self) -> Array:
+        """True for the cells that are free, or fixed at anything but zero."""
+        return self.is_free | (self.offset != 0)
+
     @cached_property
     def is_regression(self) -> Array:
         op, _, row, column = self.cells
@@ -226,13 +231,13 @@ class ParameterTable:
         """The observed variables that have a residual covariance with another, in any group."""
         op, _, row, column = self.cells
         chosen = (op == COVARIANCE) & (row != column) & (row < self.n_variables)
-        chosen &= self.is_free | (self.offset != 0)
+        chosen &= self.is_nonzero
         return np.union1d(row[chosen], column[chosen])
 
     @cached_property
     def has_feedback(self) -> bool:
         """Whether, in any group, paths lead from a factor back to itself."""
-        paths = self.arrange(self.is_free | (self.offset != 0)).higher_order
+        paths = self.arrange(self.is_nonzero).higher_order
         return bool(np.linalg.matrix_power(paths, self.n_factors).any())
 
     @cached_property

@@ -90,6 +90,17 @@ class Text:
     def regressions(self) -> list[Term]:
         return [term for term in self.terms if term.op == REGRESSION]
 
+    @property
+    def all_indicators(self) -> set[str]:
+        """The columns and the factors that measure some factor."""
+        return {name for names in self.indicators.values() for name in names}
+
+    @property
+    def exogenous_factors(self) -> list[str]:
+        """The factors that nothing predicts, and that measure no other. They covary by default."""
+        explained = self.all_indicators | {term.lhs for term in self.regressions}
+        return [factor for factor in self.indicators if factor not in explained]
+
     @cached_property
     def covariates(self) -> list[str]:
         """The exogenous columns, which are taken as given: those that only predict."""
@@ -437,16 +448,14 @@ def _all_terms(text: Text, cross_loadings: bool) -> list[Term]:
 
 def _unstated(text: Text, cross_loadings: bool) -> Iterator[tuple[str, str, str]]:
     indicators, observed = text.indicators, text.observed
-    measures = {name for names in indicators.values() for name in names}
+    measures = text.all_indicators
     if cross_loadings:
         for factor, names in indicators.items():
             if any(name in observed for name in names):
                 yield from ((factor, LOADING, name) for name in observed if name in measures)
     for name in [*observed, *indicators]:
         yield name, COVARIANCE, name
-    outcomes = {term.lhs for term in text.regressions}
-    exogenous = [factor for factor in indicators if factor not in measures | outcomes]
-    for covarying in (exogenous, text.covarying_outcomes, text.covariates):
+    for covarying in (text.exogenous_factors, text.covarying_outcomes, text.covariates):
         yield from ((first, COVARIANCE, second) for first, second in combinations(covarying, 2))
     for name in [*observed, *indicators]:
         yield name, INTERCEPT, ""

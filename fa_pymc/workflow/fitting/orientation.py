@@ -201,7 +201,7 @@ class Signed(Orientation):
         table = self.stated
         _, _, row, column = table.cells
         joins_factors = (row >= table.n_variables) & (row != column)
-        return bool((joins_factors & (table.is_free | (table.offset != 0))).any())
+        return bool((joins_factors & table.is_nonzero).any())
 
     def neighbours(self, error: SamplingError) -> FiniteDifferences:
         return FiniteDifferences.of(self._values_at, self.theta, error)

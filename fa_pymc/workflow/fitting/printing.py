@@ -108,8 +108,7 @@ def predictor_notes(fit: FittedModel) -> list[str]:
     if not fit.model.covariates:
         return []
     text = fit.model.text
-    indicators = {name for names in text.indicators.values() for name in names}
-    exogenous = {*text.indicators} - indicators - {term.lhs for term in text.regressions}
+    exogenous = text.exogenous_factors
     pairs = dict.fromkeys(
         f"{factor.rhs} ~~ {column.rhs}"
         for factor, column in product(text.regressions, repeat=2)

@@ -112,7 +112,7 @@ def _with_tests(frame: pd.DataFrame) -> pd.DataFrame:
 def r_squared(fit: FittedModel) -> pd.Series:
     """The share of the variance of each indicator and outcome that is not its own residual's."""
     table, (_, group, row, _) = fit.stated, fit.stated.cells
-    has_causes = (table.cells.op == LOADING) & (table.is_free | (table.offset != 0))
+    has_causes = (table.cells.op == LOADING) & table.is_nonzero
     chosen = table.cells.is_variance & np.isin(row, row[has_causes]) & ~table.is_implicit
     chosen &= np.isin(group, fit.shown_groups)
     named = term_columns(table, table.cells.take(chosen)).rename(columns={"lhs": "variable"})

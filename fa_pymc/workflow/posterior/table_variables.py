@@ -32,7 +32,7 @@ def defined_names(model: FactorModel) -> list[str]:
 
 
 def residual_pairs(table: ParameterTable) -> Pairs:
-    is_listed = table.arrange(1.0 * (table.is_free | (table.offset != 0))).residual_covariance
+    is_listed = table.arrange(1.0 * table.is_nonzero).residual_covariance
     first, second = np.nonzero(np.triu(is_listed.any(axis=0)))
     names = [table.names[j] for j in table.correlated]
     return Pairs(first, second, [describe(names[i], "~~", names[j]) for i, j in zip(first, second)])
@@ -81,7 +81,7 @@ def table_variables(
 
 def _has_factor_means(table: ParameterTable) -> bool:
     of_factors = (table.cells.op == INTERCEPT) & (table.cells.row >= table.n_variables)
-    return bool((of_factors & (table.is_free | (table.offset != 0))).any())
+    return bool((of_factors & table.is_nonzero).any())
 
 
 def _relative_spreads(table: ParameterTable, values: Array) -> Array:

@@ -115,8 +115,7 @@ def why_untestable(model: FactorModel) -> str:
             "labels. Give equal parameters one label, or fit each step with equal=."
         )
     # The steps would take these columns' intercepts and variances for indicators'.
-    measures = {name for names in text.indicators.values() for name in names}
-    outcomes = {term.lhs for term in text.regressions} - measures - {*text.indicators}
+    outcomes = {term.lhs for term in text.regressions} - text.all_indicators - {*text.indicators}
     others = (outcomes | {*text.structural_columns}) - {*text.covariates}
     if not others:
         return ""

@@ -59,7 +59,7 @@ def untested_factors(table: ParameterTable, op: str) -> list[Any]:
     freed, by_term = already_freed(table, op), _cells_by_term(table, op)
     firsts = np.array([cells[0] for cells in by_term.values()], dtype=int)
     is_equal = np.array([term not in freed for term in by_term], dtype=bool)
-    is_loading = table.is_measurement & (table.is_free | (table.offset != 0))
+    is_loading = table.is_measurement & table.is_nonzero
     found = []
     for number, factor in enumerate(table.factors[: table.n_latent], table.n_variables):
         is_own = np.isin(row[firsts], row[is_loading & (column == number)])

@@ -27,7 +27,7 @@ def structure_of(table: ParameterTable, priors: Priors, is_exploratory: bool) ->
     It takes factors of variance 1, in sets that correlate freely, and independent residuals.
     """
     p, (op, _, row, _) = table.n_variables, table.cells
-    of_factors, is_used = row >= p, table.is_free | (table.offset != 0)
+    of_factors, is_used = row >= p, table.is_nonzero
     is_variance = of_factors & table.cells.is_variance
     is_correlation = of_factors & (op == COVARIANCE) & ~is_variance
     is_plain = (is_variance & ~table.is_free & (table.offset == 1)) | (
