@@ -18,13 +18,15 @@ from fa_pymc.display import count, listing, visible
 class GroupedMoments:
     """Each group's moments by label; one group without a label is `{None: moments}`.
 
-    `n_ungrouped` counts the rows that were left out for having no label. With ordinal columns,
-    `items` has the rows, and the moments serve only to screen them.
+    `n_ungrouped` counts the rows that were left out for having no label, and
+    `n_without_covariates` those for a missing covariate. With ordinal columns, `items` has the
+    rows, and the moments serve only to screen them.
     """
 
     groups: dict[Any, Moments]
     n_ungrouped: int = 0
     items: Items | None = None
+    n_without_covariates: int = 0
 
     @classmethod
     def single(cls, moments: Moments) -> "GroupedMoments":
@@ -100,6 +102,9 @@ class GroupedMoments:
             text += f", in {count(len(self.groups), 'group')}: {listing(sizes)}"
         if self.n_ungrouped:
             text += f"; {count(self.n_ungrouped, 'row')} with no group left out"
+        if self.n_without_covariates:
+            left_out = count(self.n_without_covariates, "observation")
+            text += f"; {left_out} with a missing covariate left out"
         return text
 
 

@@ -197,7 +197,7 @@ def choose_ordinal(ordinal: Any, moments: Moments, table: Any, covariates: Names
     are never ordinal, whatever their values, since no model is assumed for them.
     """
     names = moments.names
-    modelled = ~np.isin([str(name).strip() for name in names], covariates)
+    modelled = np.array([name not in covariates for name in names], dtype=bool)
     if isinstance(ordinal, bool):
         return modelled & ordinal
     if ordinal != "auto":

@@ -45,7 +45,9 @@ def find_items(data: Any, moments: Moments, table: Any, model: FactorModel) -> I
     continuous = model.covariates
     if model.is_text and model.ordinal == "auto":
         continuous = tuple(model.text.unexplained_predictors)
-    is_ordinal = choose_ordinal(model.ordinal, moments, table, continuous)
+    spellings = {plain_spelling(name) for name in continuous}
+    columns = tuple(name for name in moments.names if plain_spelling(name) in spellings)
+    is_ordinal = choose_ordinal(model.ordinal, moments, table, columns)
     if model.family_terms:
         is_ordinal = _with_stated_items(is_ordinal, moments.names, model)
     if not is_ordinal.any():

@@ -11,6 +11,7 @@ from fa_pymc.data.tolerances import FLAT_CURVATURE, STATIONARY
 from fa_pymc.optimize.boundary import Boundary
 from fa_pymc.optimize.problem import Problem
 from fa_pymc.spec.syntax import LOADING
+from fa_pymc.spec.table import ParameterTable
 
 MAX_STEPS = 150
 # A climb ends once its loadings have grown this many times over: it is on a ridge that leads to
@@ -77,8 +78,7 @@ def climb(problem: Problem, start: Array, tolerance: float) -> Array:
     Variances stop at the floor. If the climb runs into the edge where a covariance matrix turns
     singular, it goes on under a barrier, which is then lowered step by step.
     """
-    is_loading = problem.table.cells.op[problem.table.first_cells] == LOADING
-    limit = np.where(is_loading, MOST_GROWTH * np.abs(start[is_loading]).max(initial=1), np.inf)
+    limit = MOST_GROWTH * _sizes(problem.table, start)
     theta, outcome = _ascend(_BarrierProblem(problem, 0.0), start, tolerance, limit)
     if outcome != _Outcome.BLOCKED:
         return theta
@@ -93,10 +93,21 @@ def climb(problem: Problem, start: Array, tolerance: float) -> Array:
     return _ascend(_BarrierProblem(problem, 0.0), theta, tolerance, limit)[0]
 
 
+def _sizes(table: ParameterTable, theta: Array) -> Array:
+    """The largest loading and the largest gain of a feedback loop, which is infinite if I − B is
+    singular. Each counts as at least 1.
+    """
+    gains = np.ones(1)
+    if table.has_feedback:
+        gains = np.linalg.diagonal(table.matrices(theta).total_effects())
+    loadings = theta[table.cells.op[table.first_cells] == LOADING]
+    return np.array([np.abs(part).max(initial=1) for part in (loadings, gains)])
+
+
 def _ascend(
     function: _BarrierProblem, start: Array, tolerance: float, limit: Array
 ) -> tuple[Array, _Outcome]:
-    """The end of the climb, and why it ended. It stops once a parameter is beyond its `limit`."""
+    """The end of the climb, and why it ended. It stops once its `_sizes` are beyond `limit`."""
     boundary, here = function.problem.boundary, function.at(start)
     damping, least_curvature, n_blocked = 0.5, -np.inf, 0
     for _ in range(MAX_STEPS):
@@ -104,7 +115,7 @@ def _ascend(
         slope = function.slope(here, units)
         if not moving.any() or (slope < tolerance and least_curvature > -FLAT_CURVATURE):
             return here.theta, _Outcome.STATIONARY
-        if (np.abs(here.theta) > limit).any():
+        if (_sizes(function.problem.table, here.theta) > limit).any():
             break
         scaled = function.curvature(here.theta) * np.outer(units, units)
         curvatures, axes = np.linalg.eigh(scaled[np.ix_(moving, moving)])

@@ -28,6 +28,7 @@ from fa_pymc.optimize.search import (
     with_one_more,
 )
 from fa_pymc.optimize.stationary import FULL_HESSIAN
+from fa_pymc.spec.matrices import Matrices
 from fa_pymc.spec.point import Point
 from fa_pymc.spec.priors import Priors
 from fa_pymc.spec.scales import Scaling, bottom_up, linked_factors, unit_of
@@ -47,6 +48,7 @@ SHRINKAGE = 0.8  # a principal component overstates loadings by about the invers
 LEAST_UNIQUE_SHARE = 0.2  # starts keep this far from the floor
 MARGIN = 0.02  # and their covariance blocks this far from singular, if the fixed values allow
 POWER_STEPS = 20
+EM_STEPS = 50  # toward the factors' unrestricted covariances
 
 
 def solve(
@@ -71,7 +73,19 @@ def solve(
 
 
 def climb(problem: Problem, start: Array, tolerance: float) -> Solution:
-    """From one start, by whichever method the problem's size allows."""
+    """From one start. With feedback, a climb that stalls is tried again from `_by_instruments`."""
+    end = _climb_once(problem, start, tolerance)
+    if end.converged or not problem.table.has_feedback:
+        return end
+    with suppress(ValueError):  # a singular matrix, or no proper point nearby
+        again = _climb_once(problem, _by_instruments(problem, end.theta), tolerance)
+        if again.objective < end.objective:
+            return again
+    return end
+
+
+def _climb_once(problem: Problem, start: Array, tolerance: float) -> Solution:
+    """By whichever method the problem's size allows."""
     n_patterns = sum(len(stack.counts) for stack in problem.stacks)
     size = len(start) / len(problem.stacks)
     if n_patterns * size**2 > CHEAP_HESSIAN:
@@ -122,6 +136,8 @@ def _starts_wanted(problem: Problem, found: Search) -> int:
     affordable = max(int(WORK / cost), 2)
     if not any(found.counts) and can_be_rotated_to(problem.table):
         return LEAST_CONTESTED  # the rotated exploratory solution is then the likelier way
+    if problem.table.has_feedback and len(found.optima) == 1:  # a stalled climb shows no rival
+        return LEAST_CONTESTED if found.counts[0] > LEAST_CONTESTED / 2 else SOME_STARTS
     if found.counts != (found.n_starts,):
         return min(MANY_STARTS, max(affordable, LEAST_CONTESTED))
     if found.n_starts < min(FEW_STARTS, affordable) or _is_clear(problem, found.optima[0]):
@@ -247,6 +263,52 @@ def _start_near(problem: Problem, composites: Composites, rng: np.random.Generat
     values = np.where(table.cells.is_variance, unique[group, row], values)
     theta = with_positive_definite_blocks(boundary, _theta_near(boundary, values, rng))
     return problem.completed(_with_best_means(table, theta, problem.stacks)[: problem.n_structural])
+
+
+def _by_instruments(problem: Problem, theta: Array) -> Array:
+    """θ with its measurement part kept, and the factors' paths by two-stage least squares.
+
+    The best paths of a feedback loop may lie beyond a singular I − B, or have the other sign at
+    the far side of infinity. No climb crosses either, but the factors' covariances do so smoothly.
+    """
+    table, p = problem.table, problem.table.n_variables
+    (op, group, row, column), values = table.cells, table.values(theta)
+    listed, identity = table.arrange(1.0 * table.is_nonzero), np.eye(table.n_factors)
+    reach = np.linalg.matrix_power(identity + listed.higher_order, table.n_factors)
+    is_instrument = reach @ (identity + listed.disturbance_covariance) == 0  # of each column
+    for g, stack in enumerate(problem.stacks):
+        matrices = table.matrices(theta).take(g)
+        covariance = _unrestricted_covariance(matrices, table.correlated, stack)
+        equations = identity - matrices.higher_order
+        is_own = (group == g) & (row >= p) & table.is_free
+        for outcome in np.unique(row[is_own & table.is_regression]):
+            cells = np.flatnonzero(is_own & table.is_regression & (row == outcome))
+            chosen, predictors = is_instrument[g, :, outcome - p], column[cells] - p
+            root = np.linalg.cholesky(covariance[np.ix_(chosen, chosen)])
+            projected = np.linalg.solve(root, covariance[chosen])
+            change = np.linalg.lstsq(projected[:, predictors], projected @ equations[outcome - p])[
+                0
+            ]
+            values[cells] += change
+            equations[outcome - p, predictors] -= change
+        cells = np.flatnonzero(is_own & (op == COVARIANCE))
+        values[cells] = (equations @ covariance @ equations.T)[row[cells] - p, column[cells] - p]
+    theta = problem.boundary.brought_inside(table.nearest_theta(values))
+    if not problem.boundary.contains(theta):
+        theta = with_positive_definite_blocks(problem.boundary, theta)
+    return _with_best_means(table, theta, problem.stacks)
+
+
+def _unrestricted_covariance(matrices: Matrices, correlated: Array, stack: Stack) -> Array:
+    """The Φ that suits a group's observations best, given Λ and Θ; by the EM algorithm."""
+    rows = _about_means(stack) / np.sqrt(np.maximum(stack.counts @ stack.observed, 1))
+    observed, loadings, covariance = rows.T @ rows, matrices.loadings, matrices.factor_covariance()
+    residual = matrices._replace(loadings=0 * loadings).covariance(correlated)
+    for _ in range(EM_STEPS):
+        fitted = loadings @ covariance @ loadings.T + residual
+        weights = np.linalg.solve(fitted, loadings @ covariance)
+        covariance = covariance + weights.T @ (observed - fitted) @ weights
+    return covariance
 
 
 def rotated_theta(problem: Problem, exploratory: Point) -> Array:
@@ -381,16 +443,14 @@ def _observed_means(stack: Stack) -> Array:
     return stack.mean_weights @ stack.values / np.maximum(stack.counts @ stack.observed, 1)
 
 
+def _about_means(stack: Stack) -> Array:
+    means = np.outer(stack.mean_weights, _observed_means(stack))
+    return stack.values - means * stack.observed[stack.missingness]
+
+
 def _within_groups(stacks: tuple[Stack, ...]) -> Array:
     """Stand-in rows about their groups' means, in columns of length 1."""
-    rows = np.vstack(
-        [
-            stack.values
-            - np.outer(stack.mean_weights, _observed_means(stack))
-            * stack.observed[stack.missingness]
-            for stack in stacks
-        ]
-    )
+    rows = np.vstack([_about_means(stack) for stack in stacks])
     return rows / np.linalg.norm(rows, axis=0)
 
 

@@ -1,16 +1,16 @@
 """The likelihood, the score and the kind of point, at parameters that the user gives."""
 
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from fa_pymc import display
-from fa_pymc.data.arrays import Array, Names, positions
-from fa_pymc.data.groups import GroupedMoments
+from fa_pymc.data.arrays import Array, Names, as_frame, positions
+from fa_pymc.data.groups import GroupedMoments, select_variables
 from fa_pymc.data.moments import Moments
 from fa_pymc.families.choose import family_of
 from fa_pymc.families.distribution import ParameterDraws
@@ -26,7 +26,7 @@ from fa_pymc.spec.priors import Priors
 from fa_pymc.workflow.fitting.fitted_model import standardized_rows
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.inputs import as_floor, as_priors
-from fa_pymc.workflow.observations import observe, only_variables
+from fa_pymc.workflow.observations import has_covariates, observe, only_variables
 from fa_pymc.workflow.parameters import Parameters, loadings_frame
 from fa_pymc.workflow.problems import as_model
 
@@ -123,7 +123,7 @@ def log_likelihood(parameters: Any, data: Any, *, ordinal: Any = "auto") -> Any:
     warning. An ordinal fit is by least squares, and has no likelihood; its posterior has one.
 
     `Parameters` describe Gaussian rows, so ordinal columns are refused unless `ordinal=False`; see
-    `FactorModel`. A mean of None is profiled.
+    `FactorModel`. A mean of None is profiled. It is conditional on their `covariates`.
 
     For a posterior it is each row's log density at each draw, under
     the posterior's own model: a DataArray (chain, draw, row), as for held-out rows. They are
@@ -136,8 +136,21 @@ def log_likelihood(parameters: Any, data: Any, *, ordinal: Any = "auto") -> Any:
         return pointwise_log_likelihood(Posterior.read(parameters), data).rename("log_likelihood")
     if isinstance(parameters, Fit):
         return _log_likelihood_of_fit(parameters, data)
+    return _log_likelihood_of_parameters(parameters, data, ordinal)
+
+
+def _log_likelihood_of_parameters(parameters: Parameters, data: Any, ordinal: Any) -> float:
+    covariates = getattr(parameters, "covariates", ())
+    if covariates and isinstance(data := as_frame(data), pd.DataFrame):
+        data = data[has_covariates(data, covariates)]
     moments, point = _prepare(parameters, data, ordinal)
-    return _log_likelihood_at(moments, point)
+    total = _log_likelihood_at(moments, point)
+    if not covariates:
+        return total
+    order = positions(parameters.names, moments.names, "parameters")
+    given = np.flatnonzero([parameters.names[j] in covariates for j in order])
+    check_covariates(GroupedMoments.single(moments), tuple(given))
+    return total - _log_likelihood_at(select_variables(moments, given), point.take(given))
 
 
 def _log_likelihood_at(moments: Moments, point: Point) -> float:
@@ -158,20 +171,11 @@ def _log_likelihood_of_fit(fit: Fit, data: Any) -> float:
                 "For a fit in groups, give a dict from each group's label to its data."
             )
         in_units = replace(fit, is_standardized=False).parameters
-        moments, point = _prepare(in_units, only_variables(data, fit.names, None), False)
-        given = [moments.names.index(fit.names[j]) for j in covariates]
-        check_covariates(GroupedMoments.single(moments), tuple(given))
-        total = _log_likelihood_at(moments, point)
-        if given:
-            marginal = only_variables(moments, tuple(moments.names[j] for j in given), None)
-            total -= _log_likelihood_at(marginal, point.take(np.array(given)))
-        return total
+        return _log_likelihood_of_parameters(in_units, only_variables(data, fit.names, None), False)
 
     values, _, membership = standardized_rows(fit, data, "The log-likelihood")
-    if (is_lacking := np.isnan(values[:, covariates]).any(axis=1)).any():
-        left_out = display.count(int(is_lacking.sum()), "row")
-        warnings.warn(f"Left out {left_out} with a missing covariate.", stacklevel=3)
-        values, membership = values[~is_lacking], membership[~is_lacking]
+    kept = has_covariates(pd.DataFrame(values, columns=list(fit.names)), fit.model.covariates)
+    values, membership = values[kept], membership[kept]
     distribution, scale, total = fit.family.distribution, fit.problem.data.scale, 0.0
 
     def summed(rows: Array, point: Point, scale: Array) -> float:
@@ -192,6 +196,11 @@ def _log_likelihood_of_fit(fit: Fit, data: Any) -> float:
 def score(parameters: Parameters, data: Any, *, ordinal: Any = "auto") -> Score:
     """The analytic gradient of the Gaussian `log_likelihood`."""
     moments, point = _prepare(parameters, data, ordinal)
+    if parameters.covariates:
+        raise ValueError(
+            "score is not offered for parameters with covariates. Use classify(fit) to check the "
+            "score equations of a fit."
+        )
     gradient = evaluate(moments.standardized.stack, point)[1].rescaled(
         1 / moments.standardized.scale
     )
@@ -213,6 +222,12 @@ def classify(
     """
     if isinstance(parameters, Fit) and data is None:
         return _classify(parameters.problem, parameters.theta, parameters.model)
+    if isinstance(parameters, Parameters) and (parameters.is_restricted or parameters.covariates):
+        raise ValueError(
+            "These parameters have their model's means and covariances, but not its paths and "
+            "restrictions, so they cannot show whether it is at a maximum. Use classify(fit), "
+            "without data."
+        )
     moments, point = _prepare(parameters, data, ordinal)
     model = as_model(point.loadings.shape[1], pattern=pattern)
     free, floor, priors = model.pattern(moments.names), as_floor(min_uniqueness), as_priors(priors)

@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -114,17 +115,29 @@ def _as_numbers(data: Any, model: FactorModel, weights: Any) -> Observations:
     frame = as_dataframe(data)
     table = _model_columns(frame, model)
     _refuse_labelled_matrix(frame, table.columns)
-    if model.covariates:
-        kept = _has_covariates(table, model.covariates)
-        if model.group is not None:
-            _check_groups_remain(group_column(frame, model), kept)
-        frame, table, weights = frame[kept], table[kept], None if weights is None else weights[kept]
     if model.group is None:
-        moments = with_rows(as_moments(table), table, weights)
-        return Observations(GroupedMoments.single(moments), table)
+        return _with_covariates(table, None, weights, model)
     column = group_column(frame, model)
     check_labels(column.dropna().tolist(), model.group, declared_real(frame))
-    return _split(table, column, weights)
+    return _with_covariates(table, column, weights, model)
+
+
+def _with_covariates(
+    table: pd.DataFrame, column: pd.Series | None, weights: Array | None, model: FactorModel
+) -> Observations:
+    """The observations that have every covariate, in the groups of any `column` of labels."""
+    kept = has_covariates(table, model.covariates)
+    if n_left_out := int(np.sum(~kept)):
+        if column is not None:
+            _check_groups_remain(column, kept)
+            column = column[kept]
+        table, weights = table[kept], None if weights is None else weights[kept]
+    if column is None:
+        moments = with_rows(as_moments(table), table, weights)
+        seen = Observations(GroupedMoments.single(moments), table)
+    else:
+        seen = _split(table, column, weights)
+    return replace(seen, moments=replace(seen.moments, n_without_covariates=n_left_out))
 
 
 def _refuse_labelled_matrix(frame: pd.DataFrame, names: pd.Index) -> None:
@@ -142,12 +155,18 @@ def _check_groups_remain(column: pd.Series, kept: Array) -> None:
         )
 
 
-def _has_covariates(table: pd.DataFrame, covariates: Names) -> Array:
+def has_covariates(table: pd.DataFrame, covariates: Names) -> Array:
     """True for the rows that have every covariate. Any others are left out, with a warning."""
     spellings = {plain_spelling(name) for name in covariates}
     given = table[[name for name in table.columns if plain_spelling(name) in spellings]]
     for name, column in given.items():
-        if not pd.api.types.is_numeric_dtype(column.dropna().infer_objects()):
+        present = column.dropna().infer_objects()
+        if pd.api.types.infer_dtype(present).startswith(("date", "time", "period")):
+            raise ValueError(
+                f"The covariate {visible(name)} holds dates or times. Turn it into a number, such "
+                "as the days since the study began, and regress on that."
+            )
+        if len(present) and not pd.api.types.is_numeric_dtype(present):
             raise ValueError(
                 f"The covariate {visible(name)} holds text or categories. Code it as dummies, "
                 f"with pd.get_dummies(data, columns=[{name!r}], drop_first=True), and regress on "
@@ -160,7 +179,7 @@ def _has_covariates(table: pd.DataFrame, covariates: Names) -> Array:
             f"Left out {count(n_left_out, 'row')} with no value of {listing(lacking)}, since the "
             f"model is conditional on its covariates. To keep them, add "
             f"{lacking[0]} ~~ {lacking[0]} and state its covariances with the other predictors.",
-            stacklevel=5,
+            skip_file_prefixes=(str(Path(__file__).parents[1]),),
         )
     return ~is_missing.any(axis=1).to_numpy()
 
@@ -212,7 +231,14 @@ def _model_columns(frame: Any, model: FactorModel) -> Any:
     columns = tuple(frame.columns)
     wanted = model.variables(columns)
     if model.group in wanted:
-        raise ValueError(f"{visible(model.group)} cannot be both the group and an indicator.")
+        if plain_spelling(model.group) in map(plain_spelling, model.covariates):
+            raise ValueError(
+                f"{visible(model.group)} cannot be both the group and a covariate, since it does "
+                "not vary within a group. Drop group=, or its regressions."
+            )
+        raise ValueError(
+            f"{visible(model.group)} cannot be both the group and a variable of the model."
+        )
     as_names(name for name in columns if name in wanted)  # refuses duplicates
     return frame[list(wanted)]
 
@@ -268,17 +294,16 @@ def _from_parts(parts: Mapping[Any, Any], model: FactorModel, weights: Any) -> O
             "A dict of data is for a FactorModel with group=, and needs two groups or more. For "
             "one table, pass a DataFrame."
         )
-    if weights is None and all(isinstance(part, pd.DataFrame) for part in parts.values()):
-        labelled = [
-            _model_columns(part, model).assign(**{str(model.group): label})
-            for label, part in parts.items()
+    if all(isinstance(part, pd.DataFrame) for part in parts.values()):
+        tables = [
+            part if weights is None else without_column(part, weights) for part in parts.values()
         ]
-        frame = pd.concat(labelled)
-        if model.covariates:
-            kept = _has_covariates(frame, model.covariates)
-            _check_groups_remain(frame[str(model.group)], kept)
-            frame = frame[kept]
-        return _split(frame.drop(columns=str(model.group)), frame[str(model.group)])
+        table = pd.concat([_model_columns(part, model) for part in tables])
+        labels = [label for label, part in parts.items() for _ in range(len(part))]
+        if weights is not None:
+            weights = np.concatenate([as_weights(part[weights]) for part in parts.values()])
+        column = pd.Series(labels, table.index, name=str(model.group))
+        return _with_covariates(table, column, weights, model)
     groups = {_as_label(label): _summarized(part, model, weights) for label, part in parts.items()}
     names: Names = next(iter(groups.values())).names
     if differing := [label for label, part in groups.items() if part.names != names]:

@@ -28,6 +28,11 @@ class Parameters(display.Printable):
         Positive variances.
     mean : array (p,), optional
         None profiles the mean out of a likelihood, and simulates about zero.
+    covariates : names, optional
+        The variables on which `log_likelihood` is conditional.
+    is_restricted : bool
+        Whether they stand for a model that no pattern of zeros describes, which `classify` then
+        refuses to judge from them.
     """
 
     loadings: Array
@@ -35,8 +40,18 @@ class Parameters(display.Printable):
     mean: Array | None
     names: Names
     factors: Names
+    covariates: Names
+    is_restricted: bool
 
-    def __init__(self, loadings: Any, uniquenesses: Any, mean: Any = None) -> None:
+    def __init__(
+        self,
+        loadings: Any,
+        uniquenesses: Any,
+        mean: Any = None,
+        *,
+        covariates: Names = (),
+        is_restricted: bool = False,
+    ) -> None:
         matrix = frozen(loadings)
         matrix = matrix.reshape(-1, 1) if matrix.ndim < 2 else matrix
         if matrix.ndim != 2 or not len(matrix) or not np.isfinite(matrix).all():
@@ -63,7 +78,10 @@ class Parameters(display.Printable):
         factors = tuple(factor_names(matrix.shape[1]))
         if isinstance(loadings, pd.DataFrame) and loadings.columns.inferred_type == "string":
             factors = tuple(loadings.columns)
-        for field, value in zip(fields(self), (matrix, variances, center, names, factors)):
+        if unknown := [name for name in covariates if name not in names]:
+            raise ValueError(f"covariates names {display.listing(unknown)}, which loadings lacks.")
+        values = matrix, variances, center, names, factors, tuple(covariates), is_restricted
+        for field, value in zip(fields(self), values):
             object.__setattr__(self, field.name, value)
 
     @property

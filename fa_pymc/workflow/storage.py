@@ -95,6 +95,7 @@ def fit_to_tree(fit: Fit) -> xr.DataTree:
         "names": fit.names,
         "groups": fit.data.labels,
         "n_ungrouped": fit.data.n_ungrouped,
+        "n_without_covariates": fit.data.n_without_covariates,
         "view": fit.group if fit.is_view else None,
         "priors": fit.priors and fit.priors.to_dict(),
         "floor": fit.problem.floor,
@@ -145,7 +146,11 @@ class SavedModel(NamedTuple):
             label: moments_from_dataset(tree[f"group_{g}"], tuple(settings["names"]))
             for g, label in enumerate(settings["groups"])
         }
-        data = GroupedMoments(groups, settings["n_ungrouped"])
+        data = GroupedMoments(
+            groups,
+            settings["n_ungrouped"],
+            n_without_covariates=settings.get("n_without_covariates", 0),
+        )
         coding = Coding.from_json(tree.attrs["coding"]) if "coding" in tree.attrs else None
         family = choose_family(model, coding)
         objective = family.restored(data, as_arrays(tree["family"]), can_rotate(model, priors))

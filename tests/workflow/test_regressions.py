@@ -182,3 +182,43 @@ def test_a_factor_and_a_covariate_taken_as_uncorrelated_are_pointed_out():
 def test_a_labelled_matrix_is_no_rows_for_a_measurement_model_either():
     with pytest.raises(ValueError, match="from_covariance"):
         fa.fit(TESTS.loc[:, "x1":"x9"].corr(), "f =~ x1 + x2 + x3; g =~ x4 + x5 + x6")
+
+
+def test_a_loop_reaches_the_maximum_beyond_infinite_paths():
+    """The structure is saturated, so it must fit as well as its reduced form. lavaan diverges."""
+    measurement = "f =~ x1 + x2 + x3; g =~ x4 + x5 + x6; "
+    fit = fa.fit(TESTS, measurement + "f ~ g + ageyr; g ~ f + x9; f ~~ g")
+    reduced = fa.fit(TESTS, measurement + "f + g ~ ageyr + x9")
+    assert fit.converged and fit.n_starts <= 16
+    assert fit.log_likelihood == pytest.approx(reduced.log_likelihood, abs=1e-5)
+
+
+def test_a_fit_keeps_the_count_of_observations_left_out(tmp_path):
+    rows = TESTS.assign(sex=TESTS["sex"].mask(TESTS.index < 7))
+    with pytest.warns(UserWarning, match="Left out 7"):
+        fit = fa.fit(rows, MIMIC)
+    with pytest.warns(UserWarning, match="Left out 7"):
+        assert fa.log_likelihood(fit, rows) == pytest.approx(fit.log_likelihood)
+    fa.save(fit, tmp_path / "fit.nc")
+    for shown in (fit, fit.summary(), fa.load(tmp_path / "fit.nc")):
+        assert "7 observations with a missing covariate left out" in str(shown)
+
+
+def test_a_weighted_dict_of_groups_leaves_out_rows_without_a_covariate():
+    rows = TESTS.assign(sex=TESTS["sex"].mask(TESTS.index < 7), w=1 + TESTS.index % 3)
+    model = fa.FactorModel("f =~ x1 + x2 + x3; f ~ sex", group="school")
+    with pytest.warns(UserWarning, match="Left out 7"):
+        fit = fa.fit(dict(list(rows.groupby("school"))), model, weights="w")
+    assert fit.log_likelihood == pytest.approx(fa.fit(rows[7:], model, weights="w").log_likelihood)
+
+
+def test_covariates_that_cannot_serve_are_told_why():
+    with pytest.raises(ValueError, match="born holds dates"):
+        fa.fit(TESTS.assign(born=pd.date_range("1925", periods=301)), MIMIC)
+    with pytest.raises(ValueError, match="both the group and a covariate"):
+        fa.fit(TESTS, fa.FactorModel(MIMIC, group="sex"))
+
+
+def test_a_covariate_is_not_ordinal_however_its_accent_is_typed():
+    rows = TESTS.assign(**{"e\u0301cole": pd.Categorical(TESTS["sex"], ordered=True)})
+    assert not fa.fit(rows, "f =~ x1 + x2 + x3; f ~ \u00e9cole").ordinal

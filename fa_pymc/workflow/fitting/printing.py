@@ -65,10 +65,15 @@ def solution_notes(fit: FittedModel) -> list[str]:
     """For any objective. Failure to converge always comes first."""
     found = []
     if not fit.converged:
+        remedy = "Try fewer factors, a higher min_uniqueness or priors."
+        if fit.stated.has_feedback:
+            remedy = (
+                "A feedback loop may have no maximum at finite paths if its instruments are weak. "
+                "Give each variable in it a strong predictor of its own, or drop one of its paths."
+            )
         found.append(
             f"NOT CONVERGED: the score equations do not hold (largest scaled score "
-            f"{display.magnitude(fit.stationarity)}), so these are not estimates. Try fewer "
-            "factors, a higher min_uniqueness or priors."
+            f"{display.magnitude(fit.stationarity)}), so these are not estimates. {remedy}"
         )
     if fit.df < 0 and not fit.stated.is_cross_loading.any():
         found.append(

@@ -230,6 +230,10 @@ def paths_of(fit: FittedModel, robust: bool, replicates: Array | None = None) ->
 
 def cell_errors(fit: FittedModel, robust: bool) -> Array:
     """The error of each of `fit.values`: 0 if it is fixed, and NaN if it is withheld."""
+    return fit.once(("cell errors", robust), partial(_cell_errors, fit, robust))
+
+
+def _cell_errors(fit: FittedModel, robust: bool) -> Array:
     table, p = fit.stated, len(fit.names)
     if why_no_errors(fit):
         return np.where(table.is_estimated, np.nan, 0.0)
