@@ -206,7 +206,7 @@ class LikelihoodForm(PyMCForm):
         for group, own in enumerate(raw):
             mean = center + scale * matrices.take(group).mean()
             covariance = matrices.take(group).covariance(table.correlated) * np.outer(scale, scale)
-            in_units = own.log_likelihood(mean, covariance, density)
+            in_units = own.log_likelihood(mean, covariance, density, table.covariates)
             parts.append(in_units.plus(own.counts @ np.log(scale)))
         total = ReferenceValue.total(parts)
         return total if problem.priors is None else total.plus(problem.log_prior(theta)[0])
@@ -221,7 +221,7 @@ class LikelihoodForm(PyMCForm):
             given, parts = list(fit.stated.covariates), []
             for view, own in zip(list(fit.groups.values()) or [fit], case.raw):
                 mean, covariance = view.mean.to_numpy(), view.covariance.to_numpy()
-                parts.append(own.log_likelihood(mean, covariance, density))
+                parts.append(own.log_likelihood(mean, covariance, density, fit.stated.covariates))
                 if given:  # the likelihood that is shown is conditional on the covariates
                     theirs = mean[given], covariance[np.ix_(given, given)]
                     parts[-1] = parts[-1].plus(-own.of_columns(given).log_likelihood(*theirs).value)

@@ -131,28 +131,41 @@ class RawData:
         return RawData(self.rows[:, columns], self.weights, tuple(blocks))
 
     def log_likelihood(
-        self, mean: Array, covariance: Array, log_density: RowDensity = normal_log_density
+        self,
+        mean: Array,
+        covariance: Array,
+        log_density: RowDensity = normal_log_density,
+        covariates: tuple[int, ...] = (),
     ) -> ReferenceValue:
-        """ℓ in the data's units. Any blocks are taken to be normal."""
+        """ℓ in the data's units. Blocks and covariates are normal; `log_density` is given those."""
         value = size = 0.0
-        for observed, n_rows, part, lower in self._parts(mean, covariance, log_density):
+        for observed, n_rows, part, lower in self._parts(mean, covariance, log_density, covariates):
             spread = np.sqrt(covariance.diagonal()[observed])
             ratio = max(
                 np.max(spread / lower.diagonal()) ** 2, np.max(abs(mean[observed]) / spread)
             )
             value += part
-            size += max(abs(part), n_rows * observed.sum()) * max(1, ratio / HARMLESS_RATIO)
+            size += max(abs(part), n_rows * len(lower)) * max(1, ratio / HARMLESS_RATIO)
         return ReferenceValue(value, size)
 
     def _parts(
-        self, mean: Array, covariance: Array, log_density: RowDensity
+        self, mean: Array, covariance: Array, log_density: RowDensity, covariates: tuple[int, ...]
     ) -> Iterator[tuple[Array, float, float, Array]]:
         """Each pattern's columns, its number of rows, their ℓ and its Σ's Cholesky factor."""
-        for observed, positions in self._rows_by_pattern:
+        q = len(covariates)
+        for is_observed, positions in self._rows_by_pattern:
+            observed = np.array(
+                [*covariates, *np.setdiff1d(np.flatnonzero(is_observed), covariates)], dtype=int
+            )
             lower, total = np.linalg.cholesky(covariance[np.ix_(observed, observed)]), 0.0
             for some in batches(len(positions), len(mean)):
                 rows, weights = self.rows[positions[some]], self.weights[positions[some]]
-                total += np.sum(weights * log_density(rows[:, observed], mean[observed], lower))
+                x, y = np.hsplit(rows[:, observed] - mean[observed], [q])
+                if x.size:
+                    total += np.sum(weights * normal_log_density(x, np.zeros(q), lower[:q, :q]))
+                    y = y - x @ np.linalg.solve(lower[:q, :q].T, lower[q:, :q].T)
+                if y.size:
+                    total += np.sum(weights * log_density(y, np.zeros(y.shape[1]), lower[q:, q:]))
             yield observed, len(positions), total, lower
         for block in self.blocks:
             # Rows with mean x̄ and covariance S have ℓ = n [log N(x̄; μ, Σ) − ½ tr(Σ⁻¹S)].

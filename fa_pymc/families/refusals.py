@@ -16,7 +16,6 @@ class Feature(StrEnum):
     OTHER_FAMILY = "A family other than the default"
     SUMMARIES = "An analysis of moments, a matrix or a Dask table"
     INTERCEPTS = "A model with intercepts"
-    COVARIATES = "A model with exogenous covariates"
     PREDICTING_COLUMNS = "A model in which a column predicts, or covaries with a factor"
     MAP = "A MAP fit"
     POSTERIOR = "A posterior"

@@ -123,10 +123,10 @@ def constrained_model(
     return model, free
 
 
-def observed_as(rows: Array, suffix: str) -> dict[str, Any]:
+def observed_as(rows: Array, suffix: str, columns: str = "indicator") -> dict[str, Any]:
     """The `name`, `observed` and `dims` of the variable for a group's rows."""
     pm.modelcontext(None).add_coord(f"row{suffix}", range(len(rows)))
-    return {"name": f"y{suffix}", "observed": rows, "dims": (f"row{suffix}", "indicator")}
+    return {"name": f"y{suffix}", "observed": rows, "dims": (f"row{suffix}", columns)}
 
 
 def coords_of(table: ParameterTable) -> dict[str, list[Any]]:

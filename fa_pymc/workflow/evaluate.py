@@ -177,19 +177,18 @@ def _log_likelihood_of_fit(fit: Fit, data: Any) -> float:
     kept = has_covariates(pd.DataFrame(values, columns=list(fit.names)), fit.model.covariates)
     values, membership = values[kept], membership[kept]
     distribution, scale, total = fit.family.distribution, fit.problem.data.scale, 0.0
+    own = distribution.own_estimates(fit.estimate)
 
-    def summed(rows: Array, point: Point, scale: Array) -> float:
-        estimates = ParameterDraws(point.as_batch(), distribution.own_estimates(fit.estimate))
+    def summed(rows: Array, estimates: ParameterDraws) -> float:
         density = distribution.log_density(rows, estimates)[0].sum()
         return density + distribution.log_jacobian(rows, scale).sum()
 
     for group in np.intersect1d(fit.shown_groups, membership):
         rows, point = values[membership == group], fit.points.take(group)
-        total += summed(rows, point, scale)
+        estimates = ParameterDraws(point.as_batch(), own, covariates=fit.stated.covariates)
+        total += summed(rows, estimates)
         if covariates:
-            total -= summed(
-                rows[:, covariates], point.take(np.array(covariates)), scale[covariates]
-            )
+            total -= summed(estimates.only_covariates(rows), estimates)
     return float(total)
 
 

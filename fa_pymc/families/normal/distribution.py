@@ -28,7 +28,8 @@ class ScaleMixture(Distribution):
     """Rows μ + σ(Λf + √ψ ε), with normal f and ε, and a scale σ for each row.
 
     Given its σ a row is normal, so a mixture adds only functions of the rows' squared Mahalanobis
-    `distances`. Those are the three methods below, which as they stand say that σ = 1.
+    `distances`. Those are the three methods below, which as they stand say that σ = 1. Covariates
+    have no σ: the distances are those of the other variables, given them.
     """
 
     def log_ratio_to_normal(self, rows: Array, distances: Array, draws: ParameterDraws) -> Array:
@@ -90,7 +91,7 @@ class ScaleMixture(Distribution):
         pairs = np.triu_indices(p, 1)
         n_together = np.maximum((observed.T * counts @ observed)[pairs], 1)
         largest, sums = np.empty((draws.size, 2)), np.empty((3, draws.size, 2))
-        total = np.zeros(len(n_together))
+        total, of_covariates = np.zeros(len(n_together)), _covariate_distances(rows, draws)
         for i in range(draws.size):
             draw, point = draws.take(slice(i, i + 1))._replace(offsets=None), draws.points.take(i)
             spread = point.precisions() ** -0.5
@@ -100,7 +101,7 @@ class ScaleMixture(Distribution):
                 stack = Stack(
                     np.nan_to_num(values), np.ones(n), missingness, 1.0 * observed, 1.0 * counts
                 )
-                distances = terms_at(values, point).distance
+                distances = terms_at(values, point).distance - of_covariates
                 score = score_matrix(self.weighted(stack, values, distances, draw), point)
                 residuals = (score * np.outer(spread, spread))[pairs] * n / n_together
                 z = residuals * np.sqrt(n_together)
@@ -114,8 +115,16 @@ class ScaleMixture(Distribution):
 
 def _chunks(rows: Array, draws: ParameterDraws) -> Iterator[tuple[ParameterDraws, RowTerms]]:
     """A run of the draws at a time, with the normal distribution's terms for the rows."""
+    of_covariates = _covariate_distances(rows, draws)
     for terms in row_terms(rows, draws.points, draws.offsets):
-        yield draws.take(terms.positions), terms
+        yield draws.take(terms.positions), terms._replace(distance=terms.distance - of_covariates)
+
+
+def _covariate_distances(rows: Array, draws: ParameterDraws) -> Array | float:
+    """The covariates' part (n,) of the distances. Their moments are the same in every draw."""
+    if not draws.covariates:
+        return 0.0
+    return terms_at(draws.only_covariates(rows), draws.points.take(0)).distance
 
 
 @dataclass(frozen=True)

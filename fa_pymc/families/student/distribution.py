@@ -44,15 +44,15 @@ class StudentDistribution(ScaleMixture):
         ]
 
     def log_ratio_to_normal(self, rows: Array, distances: Array, draws: ParameterDraws) -> Array:
-        return Distances.of(distances, rows).log_ratio_to_normal(draws.own["nu"][:, None])
+        return _distances(rows, distances, draws).log_ratio_to_normal(draws.own["nu"][:, None])
 
     def draw_scales(
         self, rows: Array, distances: Array, draws: ParameterDraws, rng: np.random.Generator
     ) -> Array:
-        return Distances.of(distances, rows).draw_spreads(draws.own["nu"][:, None], rng)
+        return _distances(rows, distances, draws).draw_spreads(draws.own["nu"][:, None], rng)
 
     def weighted(self, stack: Stack, rows: Array, distances: Array, draw: ParameterDraws) -> Stack:
-        return weighted(stack, Distances.of(distances, rows).weights(draw.own["nu"]))
+        return weighted(stack, _distances(rows, distances, draw).weights(draw.own["nu"]))
 
     def simulate(self, n_rows: int, draws: ParameterDraws, rng: np.random.Generator) -> Array:
         points = draws.points
@@ -67,3 +67,7 @@ class StudentDistribution(ScaleMixture):
             f"The rows are not Student t: kurtosis is {ratio:.2f} times the expected "
             f"(p < {CHECK_LEVEL}). Compare the intervals with the robust ones of {ROBUST_CALL}.",
         )
+
+
+def _distances(rows: Array, distances: Array, draws: ParameterDraws) -> Distances:
+    return Distances.of(distances, np.delete(rows, draws.covariates, axis=1))

@@ -14,7 +14,6 @@ from fa_pymc.data.row_sources import Chunk, KeptRows
 from fa_pymc.data.threads import one_blas_thread
 from fa_pymc.data.tolerances import FINAL_SCORE
 from fa_pymc.data.weights import weigh
-from fa_pymc.display import listing
 from fa_pymc.families.family import Family
 from fa_pymc.families.normal.family import FAMILY as NORMAL
 from fa_pymc.families.refusals import Feature
@@ -37,7 +36,6 @@ from fa_pymc.optimize.derivatives import CellDerivatives
 from fa_pymc.optimize.problem import Problem, Solution
 from fa_pymc.optimize.search import Search, continued
 from fa_pymc.spec.model import FactorModel
-from fa_pymc.spec.priors import Priors
 from fa_pymc.spec.syntax import DEGREES_OF_FREEDOM, Term, mistake
 from fa_pymc.spec.table import Cells
 
@@ -57,15 +55,10 @@ type StudentEstimate = Estimate[StudentLikelihood]
 
 @dataclass(frozen=True)
 class StudentT(Family[StudentLikelihood]):
-    """Multivariate t rows, whose Σ is the scale matrix. All groups share one ν."""
+    """Multivariate t rows given any covariates, with the scale matrix Σ. Groups share one ν."""
 
     theory = "Student t theory"
     remedies: ClassVar = {
-        Feature.COVARIATES: (
-            "To take covariates x and z as t distributed with the other columns, state their "
-            "variances and covariances, as in x ~~ x + z; or use "
-            "family='normal', whose errors are robust"
-        ),
         Feature.SUMMARIES: (
             "It weighs each row anew at every step, so it needs the rows in memory: give a "
             "DataFrame or an array, or use family='normal'"
@@ -92,10 +85,6 @@ class StudentT(Family[StudentLikelihood]):
         from fa_pymc.families.student.pymc_form import StudentPyMCForm
 
         return StudentPyMCForm()
-
-    def check(self, data: GroupedMoments, model: FactorModel, priors: Priors | None) -> None:
-        if model.covariates:
-            self.require(Feature.COVARIATES, listing(model.covariates))
 
     def check_nu(self, term: Term) -> None:
         if not LEAST_NU <= term.values[0] <= MOST_NU:
@@ -132,7 +121,9 @@ class StudentT(Family[StudentLikelihood]):
     ) -> Search:
         """The optima that are uphill of those of a Gaussian search on reweighted rows."""
         objective = problem.objective
-        weights = [_rough_weights(rows, problem.data.scale) for rows in objective.rows]
+        outcomes = np.setdiff1d(np.arange(problem.data.n_variables), problem.table.covariates)
+        scale = problem.data.scale[outcomes]
+        weights = [_rough_weights(rows[:, outcomes], scale) for rows in objective.rows]
         for _ in range(N_REWEIGHTINGS):
             starts, _ = _normal_optima(data, model, problem, weights, 1, rng, normal_search)
             weights = objective.terms(problem.table, starts[0]).weights
@@ -149,8 +140,11 @@ class StudentT(Family[StudentLikelihood]):
         problem: Problem[StudentLikelihood],
         best: Solution,
     ) -> StudentEstimate:
-        is_heaviest = nu_at(problem.table, best.theta) == LEAST_NU
-        on_floor = problem.variances_on_floor(best.theta)[:, : problem.table.n_variables]
+        table = problem.table
+        is_heaviest = nu_at(table, best.theta) == LEAST_NU
+        residuals = np.arange(table.n_variables)  # a structural column's is that of its factor
+        residuals[list(table.structural_columns)] = table.factors_of(table.structural_columns)
+        on_floor = problem.variances_on_floor(best.theta)[:, np.delete(residuals, table.covariates)]
         if (is_heaviest and on_floor.any()) or on_floor.all(axis=1).any():
             if data.pooled.weighting is not None:
                 raise ValueError(
@@ -187,7 +181,8 @@ class StudentT(Family[StudentLikelihood]):
     def row_scores(
         self, estimate: StudentEstimate, rows: SolvedRows, moves: CellDerivatives
     ) -> Array:
-        scores = row_scores(nu_at(estimate.problem.table, estimate.theta), rows, moves)
+        table = estimate.problem.table
+        scores = row_scores(nu_at(table, estimate.theta), table.covariates, rows, moves)
         return scores[:, : len(moves.a) + _is_nu_estimated(estimate)]
 
     def corrections(self, estimate: StudentEstimate) -> tuple[Correction, Correction] | str:
@@ -245,7 +240,8 @@ class StudentT(Family[StudentLikelihood]):
         return None
 
     def efficiency(self, estimate: StudentEstimate) -> float:
-        nu, p = nu_at(estimate.problem.table, estimate.theta), estimate.problem.data.n_variables
+        table = estimate.problem.table
+        nu, p = nu_at(table, estimate.theta), table.n_variables - len(table.covariates)
         return super().efficiency(estimate) * (1 - 2 / (nu + p + 2))
 
     def can_fit(self, data: GroupedMoments) -> bool:
@@ -279,7 +275,8 @@ class StudentT(Family[StudentLikelihood]):
         covariance = "the rows have no finite covariance"
         if nu > 2:
             covariance = f"the covariance is {nu / (nu - 2):.3g} times that"
-        return f"{height} {tails}. The estimates are of the scale matrix Σ; {covariance}."
+        given = " given the covariates" if estimate.problem.table.covariates else ""
+        return f"{height} {tails}. The estimates are of the scale matrix Σ{given}; {covariance}."
 
     def without_rows(self, estimate: StudentEstimate) -> StudentEstimate:
         problem = estimate.problem
@@ -387,9 +384,11 @@ def _traces(estimate: StudentEstimate) -> list[float]:
 
     ν counts in all three or in none, since the degrees of freedom leave it out.
     """
-    objective = estimate.problem.objective
+    objective, covariates = estimate.problem.objective, estimate.problem.table.covariates
     models = _unrestricted(estimate, "saturated"), _unrestricted(estimate, "diagonal")
-    terms = [terms_at(objective.row_stacks, found, _fixed_nu(estimate)) for found in models]
+    terms = [
+        terms_at(objective.row_stacks, found, covariates, _fixed_nu(estimate)) for found in models
+    ]
     has_nu = _is_nu_estimated(estimate) and all(LEAST_NU < own.nu < MOST_NU for own in terms)
     return [
         unrestricted_trace(objective, terms[0], models[0], diagonal=False, has_nu=has_nu),
@@ -412,8 +411,13 @@ def _unrestricted(estimate: StudentEstimate, name: str) -> Unrestricted:
     def compute() -> Unrestricted:
         if _why_not_tried(estimate):
             return NOT_FITTED
-        stacks = estimate.problem.objective.row_stacks
-        return fit_unrestricted(stacks, estimate.points, name == "diagonal", _fixed_nu(estimate))
+        stacks, covariates = (
+            estimate.problem.objective.row_stacks,
+            estimate.problem.table.covariates,
+        )
+        return fit_unrestricted(
+            stacks, estimate.points, covariates, name == "diagonal", _fixed_nu(estimate)
+        )
 
     names = [f"{name}_{part}" for part in Unrestricted._fields]
     log_likelihood, means, scales = estimate.kept(names, compute)

@@ -39,17 +39,25 @@ class Tails(NamedTuple):
     rate: float
 
 
-class StudentRows(NamedTuple):
-    """Rows that each stand for themselves, with ν and a sum (1,) for the gradient in log ν."""
+class Group(NamedTuple):
+    """Rows that each stand for themselves, and the covariates' part (n,) of their distances."""
 
     rows: Rows
+    n_covariates: int
+    covariate_distances: Array
+
+
+class StudentRows(NamedTuple):
+    """A group's rows, with ν and a sum (1,) for the gradient in log ν."""
+
+    group: Group
     nu: float
     in_log_nu: Array
 
 
 class Inputs(NamedTuple):
     normal: Any  # the Gaussian density's own; its rows go unused
-    rows: list[Rows]  # of each group
+    groups: list[Group]
     tails: Tails
 
 
@@ -58,7 +66,7 @@ def exploratory_density(
 ) -> int:
     inputs = inputs_pointer[0]
     normal, n_normal = inputs.normal, np.int64(size) - inputs.tails.n_free
-    student = StudentRows(inputs.rows[0], _nu(inputs.tails, z, size), np.zeros(1))
+    student = StudentRows(inputs.groups[0], _nu(inputs.tails, z, size), np.zeros(1))
     mapped = exploratory.to_point(normal.coordinates, z)
     value, gradient = student_log_likelihood(student, mapped.point)
     value += exploratory.log_prior(normal, mapped.point, gradient) + mapped.log_jacobian
@@ -77,7 +85,7 @@ def constrained_density(
     theta, in_theta = mapped.theta, np.zeros(len(mapped.theta))
     value = mapped.log_jacobian + mapped.log_lkj
     for g in range(len(normal.groups)):
-        student = StudentRows(inputs.rows[g], nu, in_log_nu)
+        student = StudentRows(inputs.groups[g], nu, in_log_nu)
         value += constrained.group_log_likelihood(
             normal.groups[g], theta, in_theta, student_log_likelihood, student
         )
@@ -140,10 +148,11 @@ def _insert_nu(tails: Tails, nu: float, outputs: Any, n_outputs: int) -> int:
 @kernel
 def student_log_likelihood(student: StudentRows, point: Values) -> tuple[float, Values]:
     """The Gaussian ℓ of the weighted rows has the right gradient; its value is then corrected."""
-    rows, nu = student.rows, student.nu
+    (rows, n_covariates, of_covariates), nu = student.group, student.nu
     n, p = rows.values.shape
     n_observed, correction, slope = np.zeros(len(rows.counts)), 0.0, 0.0
     for g in range(len(rows.counts)):
+        n_observed[g] -= n_covariates
         for j in range(p):
             n_observed[g] += rows.observed[g, j]
         half, power = nu / 2, (nu + n_observed[g]) / 2
@@ -153,9 +162,9 @@ def student_log_likelihood(student: StudentRows, point: Values) -> tuple[float, 
 
     distances, values, roots = _distances(rows, point), np.empty((n, p)), np.empty(n)
     for i in range(n):
-        d, q = distances[i], n_observed[rows.missingness[i]]
+        d, q = distances[i] - of_covariates[i], n_observed[rows.missingness[i]]
         weight, log_term = (nu + q) / (nu + d), math.log1p(d / nu)
-        correction += (weight * d - (nu + q) * log_term) / 2
+        correction += (weight * distances[i] - of_covariates[i] - (nu + q) * log_term) / 2
         slope += (d - q) / (nu + d) - log_term
         roots[i] = math.sqrt(weight)
         for j in range(p):

@@ -3,6 +3,10 @@
 Its gradient in μ and Σ is the Gaussian one, once each row's residual is multiplied by the root of
 its weight. So the Gaussian code does the work, on such a weighted `Stack`.
 
+Given any covariates, the other variables are t, and the covariates count as normal at their fixed
+moments (see `inference.covariates`). A row's distance is then the whole one less that of its
+covariates, which no parameter moves. So only d and q change, and none of the derivatives of d.
+
 Last come the t models that a fit is tested against: with any scale matrix, or a diagonal one.
 """
 
@@ -57,41 +61,50 @@ class StudentTerms:
     """Each group's rows at its own μ and Σ. `log_dets` are the sums over them of log|Σ|.
 
     A row counts as often as the square of its `mean_weights` says: that is its sampling weight.
+    The `distances` are given the `covariates`, whose own are the `covariate_distances`.
     """
 
     stacks: Sequence[Stack]
     distances: list[Distances]
     log_dets: list[float]
     nu: float
+    covariates: tuple[int, ...]
+    covariate_distances: list[Array]
 
     @classmethod
     def at(
         cls,
         stacks: Sequence[Stack],
         points: Sequence[Point],
+        covariates: tuple[int, ...],
         nu: float | None = None,
         has_prior: bool = False,
     ) -> "StudentTerms":
         """By default at the ν that is best for these points."""
-        distances, log_dets = [], []
+        distances, log_dets, of_covariates = [], [], []
         for stack, point in zip(stacks, points):
             parts = condition(point.loadings, point.uniquenesses, stack.observed)
             residuals = stack.residuals(point.mean)
             squared = split_rows(residuals, point.loadings, parts, stack.missingness)[2]
-            squared /= stack.mean_weights**2
-            distances.append(Distances(squared, stack.observed.sum(axis=1)[stack.missingness]))
+            given = point.take(np.array(covariates, dtype=int))
+            covariance = given.loadings @ given.loadings.T + np.diag(given.uniquenesses)
+            own = _squared_distances(residuals[:, covariates], covariance)
+            n_outcomes = stack.observed.sum(axis=1)[stack.missingness] - len(covariates)
+            distances.append(Distances((squared - own) / stack.mean_weights**2, n_outcomes))
+            of_covariates.append(own / stack.mean_weights**2)
             log_dets.append(float(stack.counts @ parts.log_det))
         if nu is None:
             counts = np.concatenate([stack.mean_weights**2 for stack in stacks])
             nu = best_nu(Distances(*map(np.concatenate, zip(*distances))), has_prior, counts)
-        return cls(stacks, distances, log_dets, nu)
+        return cls(stacks, distances, log_dets, nu, covariates, of_covariates)
 
     @property
     def log_likelihoods(self) -> Array:
         """(groups,)."""
+        constant = len(self.covariates) * np.log(2 * np.pi)
         of_rows = [
-            stack.mean_weights**2 @ own.log_density(self.nu)
-            for stack, own in zip(self.stacks, self.distances)
+            stack.mean_weights**2 @ (own.log_density(self.nu) - (given + constant) / 2)
+            for stack, own, given in zip(self.stacks, self.distances, self.covariate_distances)
         ]
         return np.array(of_rows) - np.array(self.log_dets) / 2
 
@@ -157,12 +170,13 @@ class StudentLikelihood(Objective):
         )
 
     def terms(self, table: ParameterTable, theta: Array) -> StudentTerms:
-        return StudentTerms.at(self.row_stacks, _by_group(table, theta), nu_at(table, theta))
+        points = _by_group(table, theta)
+        return StudentTerms.at(self.row_stacks, points, table.covariates, nu_at(table, theta))
 
     def family_start(self, table: ParameterTable, structural: Array, has_prior: bool) -> Array:
         """The ν that is best for these values, if it is free."""
         points = _by_group(table.structure, structural)
-        best = StudentTerms.at(self.row_stacks, points, has_prior=has_prior).nu
+        best = StudentTerms.at(self.row_stacks, points, table.covariates, has_prior=has_prior).nu
         return np.full(table.n_parameters - len(structural), 1 / best)
 
     def value_and_gradient(self, table: ParameterTable, theta: Array) -> tuple[float, Array]:
@@ -195,15 +209,18 @@ class StudentLikelihood(Objective):
 
     def score_covariance(self, table: ParameterTable, theta: Array) -> Array:
         """The covariance (q, q) of the score, as the rows show it."""
-        nu, total = nu_at(table, theta), np.zeros((len(theta), len(theta)))
+        terms, total = self.terms(table, theta), np.zeros((len(theta), len(theta)))
         for group, (moves, jacobian) in enumerate(_moves_by_group(table, theta)):
-            total += jacobian.T @ self.cell_score_covariance(nu, group, moves) @ jacobian
+            total += jacobian.T @ self.cell_score_covariance(terms, group, moves) @ jacobian
         return total
 
     # The next three are for one group, over some cells and then log ν.
 
-    def cell_score_covariance(self, nu: float, group: int, moves: CellDerivatives) -> Array:
-        return score_products(self._chunk(group), self.data, moves, partial(row_scores, nu))
+    def cell_score_covariance(
+        self, terms: StudentTerms, group: int, moves: CellDerivatives
+    ) -> Array:
+        scores = partial(row_scores, terms.nu, terms.covariates)
+        return score_products(self._chunk(group), self.data, moves, scores)
 
     def cell_information(self, terms: StudentTerms, group: int, moves: CellDerivatives) -> Array:
         """The observed information, in the terms of `row_scores`.
@@ -214,7 +231,8 @@ class StudentLikelihood(Objective):
         nu, size, of_mean = terms.nu, len(moves.a), moves.of_mean()
         information = np.pad(gaussian_derivatives(terms.weighted_stacks[group], moves)[1], (0, 1))
         for rows in solve_rows(self._chunk(group), self.data, moves.mean, moves.covariance, size):
-            distances, e = _distances(rows), _distance_gradients(rows, moves)
+            distances = _distances(rows, moves, terms.covariates)
+            e = _distance_gradients(rows, moves)
             (d, q), w = distances, distances.weights(nu)
             information[:-1, :-1] -= (e.T * (2 * rows.weights * w / (nu + d))) @ e
             # The Gaussian information about μ counts the rows, and here must weigh them.
@@ -237,7 +255,7 @@ class StudentLikelihood(Objective):
         of_cells = gaussian_derivatives(terms.weighted_stacks[group], moves, expected=True)[0]
         of_nu = stack.mean_weights**2 @ terms.distances[group].slopes(nu)
 
-        q, no_mean = stack.observed.sum(axis=1), np.zeros(len(moves.mean))
+        q, no_mean = stack.observed.sum(axis=1) - len(terms.covariates), np.zeros(len(moves.mean))
         shares = stack.counts / (nu + q + 2)
         shrunk = stack._replace(counts=shares * (nu + q))
         information = np.pad(gaussian_derivatives(shrunk, moves, expected=True)[1], (0, 1))
@@ -262,19 +280,27 @@ def nu_at(table: ParameterTable, theta: Array) -> float:
     return float(1 / table.values(theta)[-1])
 
 
-def row_scores(nu: float, rows: SolvedRows, moves: CellDerivatives) -> Array:
+def row_scores(
+    nu: float, covariates: tuple[int, ...], rows: SolvedRows, moves: CellDerivatives
+) -> Array:
     """The scores (m, cells + 1), with that of log ν last.
 
     With e = −½ ∂d/∂c, a row with the weight w has the score we − ½ ∂log|Σ|/∂c.
     """
-    distances = _distances(rows)
+    distances = _distances(rows, moves, covariates)
     excess = (distances.weights(nu) - 1)[:, None] * _distance_gradients(rows, moves)
     return np.column_stack([cell_scores(rows, moves) + excess, distances.slopes(nu)])
 
 
-def _distances(rows: SolvedRows) -> Distances:
-    n_observed = np.count_nonzero(np.linalg.diagonal(rows.precisions), axis=1)
-    return Distances(np.vecdot(rows.residuals, rows.solved), n_observed[rows.pattern])
+def _distances(rows: SolvedRows, moves: CellDerivatives, covariates: tuple[int, ...]) -> Distances:
+    n_outcomes = np.count_nonzero(np.linalg.diagonal(rows.precisions), axis=1) - len(covariates)
+    covariance = moves.covariance[np.ix_(covariates, covariates)]
+    given = _squared_distances(rows.residuals[:, covariates], covariance)
+    return Distances(np.vecdot(rows.residuals, rows.solved) - given, n_outcomes[rows.pattern])
+
+
+def _squared_distances(residuals: Array, covariance: Array) -> Array:
+    return np.vecdot(residuals @ np.linalg.inv(covariance), residuals)
 
 
 def _distance_gradients(rows: SolvedRows, moves: CellDerivatives) -> Array:
@@ -309,15 +335,23 @@ class Unrestricted(NamedTuple):
 
 
 def fit_unrestricted(
-    stacks: Sequence[Stack], starts: Point, diagonal: bool, nu: float | None
+    stacks: Sequence[Stack],
+    starts: Point,
+    covariates: tuple[int, ...],
+    diagonal: bool,
+    nu: float | None,
 ) -> Unrestricted:
     """The maximum by EM from each group's point in `starts`; without `nu`, at the best ν.
 
     Dividing Σ by the mean weight, which is 1 at the maximum, makes it several times faster (Kent,
-    Tyler and Vardi, 1994).
+    Tyler and Vardi, 1994). The covariates keep the moments that they have in `starts`.
     """
     means, p = starts.mean.copy(), starts.mean.shape[1]
-    kept = np.eye(p) if diagonal else np.ones((p, p))
+    kept, among_covariates = (
+        np.eye(p) if diagonal else np.ones((p, p)),
+        np.ix_(covariates, covariates),
+    )
+    kept[among_covariates] = 1
     scales = kept * (
         starts.loadings @ starts.loadings.mT + starts.uniquenesses[:, None] * np.eye(p)
     )
@@ -326,15 +360,20 @@ def fit_unrestricted(
         points = [_as_point(mean, scale) for mean, scale in zip(means, scales)]
         if min((point.uniquenesses / point.variances()).min() for point in points) < SINGULAR:
             break
-        terms = StudentTerms.at(stacks, points, nu)
+        terms = StudentTerms.at(stacks, points, covariates, nu)
         before, height = height, float(terms.log_likelihoods.sum())
         if height - before < LEVEL * n_obs:
             return Unrestricted(height, means, scales)
         for group, (stack, point) in enumerate(zip(terms.weighted_stacks, points)):
             scale, weights = scales[group], stack.mean_weights**2
-            means[group] += scale @ evaluate(stack, point)[1].mean / weights.sum()
+            step = scale @ evaluate(stack, point)[1].mean / weights.sum()
             updated = scale + kept * (scale @ score_matrix(stack, point) @ scale)
-            scales[group] = (updated + updated.T) / (2 * weights.sum() / stack.counts.sum())
+            updated *= stack.counts.sum() / weights.sum()
+            # That has moved the covariates' moments too. They go back, along the new regressions.
+            slopes = np.linalg.solve(updated[among_covariates], updated[covariates, :])
+            updated += slopes.T @ (scale - updated)[among_covariates] @ slopes
+            means[group] += step - step[list(covariates)] @ slopes
+            scales[group] = (updated + updated.T) / 2
         progress.tick()
     return Unrestricted(np.nan, means, scales)
 
@@ -348,12 +387,14 @@ def unrestricted_trace(
 ) -> float:
     """tr(A⁻¹B), for the observed information A and the score's covariance B, where `terms` are."""
     p, parts = found.means.shape[1], []
+    outcomes = np.setdiff1d(np.arange(p), terms.covariates)
     for group, (mean, scale) in enumerate(zip(found.means, found.scales)):
         observed = terms.stacks[group].observed
         is_free = np.eye(p) if diagonal else np.triu(observed.T @ observed)
-        moves = _moments_as_cells(mean, scale, *np.nonzero(is_free))
+        is_free[np.ix_(terms.covariates, terms.covariates)] = 0
+        moves = _moments_as_cells(mean, scale, outcomes, *np.nonzero(is_free))
         information = objective.cell_information(terms, group, moves)
-        parts.append((information, objective.cell_score_covariance(terms.nu, group, moves)))
+        parts.append((information, objective.cell_score_covariance(terms, group, moves)))
 
     def with_shared_nu(blocks: Sequence[Array]) -> Array:
         of_cells = block_diag(*(block[:-1, :-1] for block in blocks))
@@ -366,15 +407,19 @@ def unrestricted_trace(
     return float(np.trace(np.linalg.solve(information, covariance)))
 
 
-def terms_at(stacks: Sequence[Stack], found: Unrestricted, nu: float | None) -> StudentTerms:
-    return StudentTerms.at(stacks, list(map(_as_point, found.means, found.scales)), nu)
+def terms_at(
+    stacks: Sequence[Stack], found: Unrestricted, covariates: tuple[int, ...], nu: float | None
+) -> StudentTerms:
+    return StudentTerms.at(stacks, list(map(_as_point, found.means, found.scales)), covariates, nu)
 
 
-def _moments_as_cells(mean: Array, scale: Array, first: Array, second: Array) -> CellDerivatives:
-    """The derivatives of a model without factors, whose cells are Σ[first, second] and μ."""
+def _moments_as_cells(
+    mean: Array, scale: Array, outcomes: Array, first: Array, second: Array
+) -> CellDerivatives:
+    """The derivatives of a model without factors, in Σ[first, second] and μ[outcomes]."""
     p = len(mean)
-    row, column = np.append(first, np.arange(p)), np.append(second, np.arange(p))
-    op = np.repeat([COVARIANCE, INTERCEPT], [len(first), p])
+    row, column = np.append(first, outcomes), np.append(second, outcomes)
+    op = np.repeat([COVARIANCE, INTERCEPT], [len(first), len(outcomes)])
     matrices = Matrices(
         loadings=np.empty((p, 0)),
         higher_order=np.empty((0, 0)),

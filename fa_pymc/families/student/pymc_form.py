@@ -45,7 +45,14 @@ class StudentPyMCForm(LikelihoodForm):
             nu = 1 / table.offset[-1]
         else:
             nu = pm.HalfFlat("nu") if problem.priors is None else NU_PRIOR.to_pymc("nu")
+        columns = "indicator"
+        if table.covariates:
+            columns = "outcome"
+            names = [name for j, name in enumerate(table.names) if j not in table.covariates]
+            pm.modelcontext(None).add_coord(columns, names)
         for own, weights, group in zip(rows or objective.rows, objective.row_weights, groups):
+            if table.covariates:
+                own, group = _given_covariates(list(table.covariates), own, group)
             mean, loadings, uniquenesses, suffix = group
             parameters = {
                 "nu": nu,
@@ -54,7 +61,7 @@ class StudentPyMCForm(LikelihoodForm):
                 "uniquenesses": uniquenesses,
             }
             if (weights == 1).all():
-                FactorStudentT(**parameters, **observed_as(own, suffix))
+                FactorStudentT(**parameters, **observed_as(own, suffix, columns))
             else:
                 by_row = pm.logp(FactorStudentT.dist(**parameters), pt.constant(own))
                 pm.Potential(f"likelihood{suffix}", pt.sum(weights * by_row))
@@ -65,7 +72,13 @@ class StudentPyMCForm(LikelihoodForm):
         rows = [(own - data.center) / data.scale for own in problem.objective.rows]
         own = {"nu": 1 / table.values(theta)[-1]} if table.is_free[-1] else {}
         observe = partial(self.observe, problem, rows)
-        return Graph(problem, theta, table_log_density(problem, theta, observe, **own))
+        logp = table_log_density(problem, theta, observe, **own)
+        if table.covariates:  # the objective counts them as normal, at their own moments
+            for values, weights in zip(rows, problem.objective.row_weights):
+                covariance = np.cov(values[:, table.covariates].T, aweights=weights, ddof=0)
+                log_det = np.linalg.slogdet(2 * np.pi * np.e * np.atleast_2d(covariance)).logabsdet
+                logp -= weights.sum() * log_det / 2
+        return Graph(problem, theta, logp)
 
     def search(
         self,
@@ -110,6 +123,23 @@ class StudentPyMCForm(LikelihoodForm):
     def as_in_prior(self, own: Array) -> Array:
         """θ has 1/ν, and the prior is a density of ν."""
         return 1 / own
+
+
+def _given_covariates(
+    covariates: list[int], rows: Array, group: GroupParameters
+) -> tuple[Array, GroupParameters]:
+    """The other columns, and their parameters given the covariates, with a mean for each row.
+
+    Covariates have no residuals, so they fix the factors in as many directions.
+    """
+    outcomes = np.setdiff1d(np.arange(rows.shape[1]), covariates)
+    of_covariates, of_outcomes = group.loadings[covariates], group.loadings[outcomes]
+    slopes = pt.linalg.solve(of_covariates @ of_covariates.T, of_covariates @ of_outcomes.T)
+    return rows[:, outcomes], group._replace(
+        mean=group.mean[outcomes] + (rows[:, covariates] - group.mean[covariates]) @ slopes,
+        loadings=of_outcomes - slopes.T @ of_covariates,
+        uniquenesses=group.uniquenesses[outcomes],
+    )
 
 
 def _normal_search(

@@ -38,7 +38,11 @@ class StudentSampler(Sampler):
         density, parameters = kernels.constrained_density, kernels.constrained_parameters
         if problem.can_rotate:
             density, parameters = kernels.exploratory_density, kernels.exploratory_parameters
-        inputs = kernels.Inputs(normal.compiled.inputs, list(map(as_rows, terms.stacks)), tails)
+        groups = [
+            kernels.Group(as_rows(stack), len(terms.covariates), distances)
+            for stack, distances in zip(terms.stacks, terms.covariate_distances)
+        ]
+        inputs = kernels.Inputs(normal.compiled.inputs, groups, tails)
         compiled = compile_density(
             density, parameters, inputs, normal.size + tails.n_free, n_outputs=len(theta) + 1
         )

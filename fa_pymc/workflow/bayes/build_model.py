@@ -37,7 +37,8 @@ def build_model(
     enter as a Potential. It starts away from the saddle at Λ = 0. `priors=None` gives flat priors.
     A column that predicts is one more factor. `y` includes any covariates, whose moments are fixed,
     so its density is the conditional one plus a constant.
-    With `family="student"`, `y` is a `FactorStudentT`, and `nu` is one more free variable.
+    With `family="student"`, `y` is a `FactorStudentT`, and `nu` is one more free variable. It
+    leaves out any covariates, which enter its mean, and its columns are then the dim `outcome`.
 
     With ordinal columns each row has `factors_std`, and the answers of the items with C categories
     are the `pm.OrderedProbit` variable `y_C`. `thresholds` is for latent responses of variance 1.

@@ -234,7 +234,8 @@ def _mean_log_likelihood(
         if read.rows is not None:
             in_units = read.rows[read.row_groups == group]
             rows = distribution.standardize(in_units, read.center, read.scale)
-        total += distribution.log_likelihood(stack, rows, ParameterDraws(points[group], own)).mean()
+        draws = ParameterDraws(points[group], own, covariates=read.covariates)
+        total += distribution.log_likelihood(stack, rows, draws).mean()
     return total
 
 
