@@ -118,7 +118,7 @@ def leaned_on(point: ModelPoint) -> list[tuple[int, ...]]:
     if point.is_exploratory or point.n_moments * len(point.theta) ** 3 > LEANING_WORK:
         return []
     op, group, row, column = table.cells
-    is_joining = (op == COVARIANCE) & (row != column) & table.is_free
+    is_joining = (op == COVARIANCE) & (row != column) & table.is_free & ~table.is_dependent
     nullity = flat_directions(point, NO_RANK).shape[1]
 
     def is_needed(cells: Array) -> bool:

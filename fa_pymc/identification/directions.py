@@ -386,6 +386,7 @@ def _empty_factors(point: ModelPoint) -> list[Array]:
 
 def _move(table: ParameterTable, kind: str, change: Array, information: float = 0.0) -> Move:
     """A move of any parameters, with the observed variables that it involves."""
-    moved = np.isin(table.index, largest(change, MOVED if kind == "weak" else MOVED_AT_ALL))
+    parameters = np.asarray(largest(change, MOVED if kind == "weak" else MOVED_AT_ALL))
+    moved = table.slopes(parameters).any(axis=0)
     rows = np.unique(table.cells.row[moved])
     return Move(kind, change, rows[rows < table.n_variables], information)

@@ -240,7 +240,10 @@ def _scales_are_set(point: ModelPoint) -> bool:
         anchors = anchors[~table.is_regression[anchors]]  # a path ties one scale only to another
         if not np.isin(linked.powers[anchors], (MARKER, VARIANCE)).any():
             return False
-        if linked.members.sum() > 1 and np.abs(values[linked.own_loadings(table)]).min() < NONZERO:
+        own = linked.own_loadings(table)  # one sum of loadings cannot carry a scale to many
+        if linked.members.sum() > 1 and (
+            np.abs(values[own]).min() < NONZERO or table.is_dependent[own].any()
+        ):
             return False
     return True
 
@@ -251,9 +254,9 @@ def _means_are_determined(point: ModelPoint) -> bool:
     if not table.restricts_means:
         return True
     is_intercept = (table.cells.op == INTERCEPT) & table.is_free
-    parameters = np.unique(table.index[is_intercept])
+    parameters = np.unique(table.index[is_intercept & ~table.is_dependent])
     values = table.values(point.theta)
-    nudges = is_intercept * table.coefficient * (table.index == parameters[:, None])
+    nudges = is_intercept * table.slopes(parameters)
     changes = table.arrange(values + nudges).mean() - point.matrices.mean()
     return not len(parameters) or _rank(changes.reshape(len(parameters), -1)) == len(parameters)
 

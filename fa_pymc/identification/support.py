@@ -20,7 +20,7 @@ from fa_pymc.identification.model_point import Forms
 from fa_pymc.optimize.problem import Problem
 from fa_pymc.optimize.solve import climb
 from fa_pymc.spec.point import Point
-from fa_pymc.spec.scales import linked_factors
+from fa_pymc.spec.scales import fix_parameter, linked_factors
 from fa_pymc.spec.syntax import LOADING
 from fa_pymc.spec.table import FIXED, ParameterTable
 
@@ -164,6 +164,7 @@ def _mergers(table: ParameterTable, theta: Array) -> list[tuple[Factors, int]]:
     for factor in range(table.n_latent):
         own = is_listed & (column == p + factor)
         is_shared = np.isin(table.index[own & table.is_free], table.index[(op == LOADING) & ~own])
+        is_shared |= table.is_in_sum[own & table.is_free]
         is_indicator = (is_listed & table.is_measurement & (row == p + factor)).any()
         n_markers = int((table.is_regression & (row == p + factor)).any())  # an outcome keeps one
         if is_indicator or is_shared.any() or len({*row[own & ~table.is_free]}) > n_markers:
@@ -253,6 +254,8 @@ def _test_of_independence(stack: Stack, variables: Array) -> tuple[float, int]:
 def _without(table: ParameterTable, factors: Factors) -> ParameterTable:
     """With the factors cut off from all else, in every group. Each keeps a variance of 1."""
     is_own = np.isin(table.cells.row, factors) | np.isin(table.cells.column, factors)
+    while (cells := np.flatnonzero(is_own & table.is_in_sum)).size:
+        table = fix_parameter(table, cells[0], 1.0 * table.cells.is_variance[cells[0]])
     return replace(
         table,
         index=np.where(is_own, FIXED, table.index),

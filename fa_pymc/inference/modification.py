@@ -27,8 +27,7 @@ def candidates(table: ParameterTable, equalities: bool) -> Cells:
         ]
     places += [(COVARIANCE, i, j) for i, j in combinations(columns, 2)]
     places += [(COVARIANCE, i, j) for i, j in combinations(modelled, 2)]
-    uses = np.bincount(table.index[table.is_free], minlength=table.n_parameters + 1)
-    is_open = ~table.is_free | (equalities & (uses[table.index] > 1))
+    is_open = ~table.is_free | (equalities & table.is_tied)
     is_open &= ~table.is_implicit & ~table.is_given
     if not table.restricts_means:
         is_open &= table.cells.op != INTERCEPT

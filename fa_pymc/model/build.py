@@ -290,8 +290,8 @@ def _is_unconstrained(table: ParameterTable, block: CovarianceBlock) -> bool:
     size, cells = len(block.variables), block.cells[block.rows != block.columns]
     if block.variables[0] < table.n_variables or len(cells) < size * (size - 1) // 2:
         return False
-    n_uses = np.bincount(table.index[table.is_free])
-    return bool(table.is_free[cells].all() and (n_uses[table.index[cells]] == 1).all())
+    is_own = table.is_free & ~table.is_tied
+    return bool(is_own[cells].all() and not table.is_dependent[block.cells].any())
 
 
 def _condition_on_constraints(

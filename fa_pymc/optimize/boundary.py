@@ -55,7 +55,10 @@ class CovarianceBlock:
 
 
 def covariance_blocks(table: ParameterTable) -> list[CovarianceBlock]:
-    """The blocks of two variables or more that have a parameter."""
+    """The blocks of two variables or more that have a parameter.
+
+    No bound on a parameter keeps a dependent variance positive, so it is a block even by itself.
+    """
     op, group, row, column = table.cells
     is_covariance = (op == COVARIANCE) & (table.is_nonzero | (row == column))
     blocks = []
@@ -64,7 +67,8 @@ def covariance_blocks(table: ParameterTable) -> list[CovarianceBlock]:
         joining = np.flatnonzero(is_covariance & (group == g) & (row != column))
         for cell in joining:
             label[label == label[row[cell]]] = label[column[cell]]
-        for shared in np.unique(label[row[joining]]):
+        dependent = np.flatnonzero(is_covariance & (group == g) & table.is_dependent)
+        for shared in np.union1d(label[row[joining]], label[row[dependent]]):
             variables = np.flatnonzero(label == shared)
             cells = np.flatnonzero(is_covariance & (group == g) & (label[row] == shared))
             if table.is_free[cells].any():
@@ -106,7 +110,7 @@ class Boundary:
         family_bounds: tuple[float, float] = (-np.inf, np.inf),
     ) -> "Boundary":
         """The variances also stay inside any `support` (q,) of their priors."""
-        cells = np.flatnonzero(table.cells.is_variance & table.is_free)
+        cells = np.flatnonzero(table.cells.is_variance & table.is_free & ~table.is_dependent)
         lower, upper = np.full(table.n_parameters, -np.inf), np.full(table.n_parameters, np.inf)
         bounds = (floor - table.offset[cells]) / table.coefficient[cells]
         np.maximum.at(lower, table.index[cells], bounds)

@@ -11,6 +11,7 @@ import numpy as np
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.standardized import Stack, Standardized
 from fa_pymc.data.tolerances import STATIONARY
+from fa_pymc.display import listing
 from fa_pymc.optimize.boundary import Boundary
 from fa_pymc.optimize.prior import TablePrior
 from fa_pymc.spec.point import Point
@@ -145,7 +146,16 @@ class Problem[O: Objective]:
     @cached_property
     def prior(self) -> TablePrior | None:
         """The prior of the parameters that make μ and Σ."""
-        return None if self.priors is None else TablePrior.of(self.table, self.priors)
+        if self.priors is None:
+            return None
+        if dependent := [*map(self.table.describe, np.flatnonzero(self.table.is_dependent))]:
+            raise ValueError(
+                f"Priors, and so a posterior, are not offered where == gives {listing(dependent)} "
+                "from other parameters: the prior would depend on which of them is left without "
+                "one. Use fit by maximum likelihood, with bootstrap for intervals; or drop the "
+                "constraint, and define its difference with := to see its posterior."
+            )
+        return TablePrior.of(self.table, self.priors)
 
     def for_mode(self) -> Self:
         """The problem with the priors that a MAP fit uses; see `Priors.for_mode`."""
@@ -209,7 +219,7 @@ class Problem[O: Objective]:
     def variances_on_floor(self, theta: Array) -> Array:
         """True (groups, p + k) for the variables whose own free variance lies on the floor."""
         table = self.table
-        cells = np.flatnonzero(table.cells.is_variance & table.is_free)
+        cells = np.flatnonzero(table.cells.is_variance & table.is_free & ~table.is_dependent)
         cells = cells[self.boundary.on_floor(theta)[table.index[cells]]]
         if self.prior is not None:  # the prior's own lower end is no floor
             cells = cells[self.prior.support[0][table.index[cells]] < self.floor]

@@ -356,7 +356,7 @@ def _theta_near(boundary: Boundary, values: Array, rng: np.random.Generator | No
     table = boundary.table
     values = values * unit_of(table.cells, _factor_scales(table, values, rng))
     # Equal loadings take the sign of the first, since opposite signs would average to zero.
-    loadings = np.flatnonzero((table.cells.op == LOADING) & table.is_free)
+    loadings = np.flatnonzero((table.cells.op == LOADING) & table.is_free & ~table.is_dependent)
     first = table.first_cells[table.index[loadings]]
     sign = values[first] * table.coefficient[first] * table.coefficient[loadings]
     values[loadings] = np.copysign(values[loadings], sign)
@@ -379,7 +379,7 @@ def _factor_scales(table: ParameterTable, values: Array, rng: np.random.Generato
         elif len(variances):
             scales[linked.members] = np.mean(table.offset[variances] / current[variances]) ** 0.5
     # Equal loadings on different factors make their relative signs matter.
-    loadings = np.flatnonzero((table.cells.op == LOADING) & table.is_free)
+    loadings = np.flatnonzero((table.cells.op == LOADING) & table.is_free & ~table.is_dependent)
     for factor in bottom_up(table):
         current = (values * unit_of(table.cells, scales))[loadings] / table.coefficient[loadings]
         own, index = table.cells.column[loadings] == factor, table.index[loadings]
@@ -415,6 +415,11 @@ def with_positive_definite_blocks(boundary: Boundary, theta: Array) -> Array:
     table = boundary.table
     least = [np.linalg.eigvalsh(matrix)[0] for matrix in boundary.slack(theta)]
     culprit = boundary.blocks[int(np.argmin(least))]
+    if dependent := [table.describe(cell) for cell in culprit.cells if table.is_dependent[cell]]:
+        raise ValueError(
+            f"What == says of {', '.join(dependent)} leaves a variance negative, or a covariance "
+            "matrix that is not positive definite. Drop or change that constraint."
+        )
     fixed = [table.describe(cell) for cell in culprit.cells if not table.is_free[cell]]
     raise ValueError(
         f"The values fixed for {', '.join(fixed)} leave no positive-definite covariance matrix. "
@@ -426,7 +431,7 @@ def _with_best_means(table: ParameterTable, theta: Array, stacks: tuple[Stack, .
     """θ with the intercepts that bring μ nearest to the observed means. μ is linear in them."""
     observed = np.array([_observed_means(stack) for stack in stacks])
     op, group, row, _ = table.cells
-    intercepts = np.flatnonzero((op == INTERCEPT) & table.is_free)
+    intercepts = np.flatnonzero((op == INTERCEPT) & table.is_free & ~table.is_dependent)
     theta = theta.copy()
     if not (table.restricts_means or table.structural_columns):
         theta[table.index[intercepts]] = observed[group[intercepts], row[intercepts]]

@@ -17,6 +17,8 @@ from fa_pymc.display import listing
 LONGEST = 2000  # characters; a sum of a hundred products of labels is shorter
 DEEPEST = 30  # brackets, signs and powers inside each other
 
+type Linear = tuple[dict[str, float], float]  # each label's coefficient, and the constant
+
 # Under R's names.
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     "abs": np.abs,
@@ -62,7 +64,20 @@ class Expression:
                 return _OF_ONE[self.operation](first)
             return reduce(_OF_SEVERAL[self.operation], others, first)
 
-    def as_linear(self) -> tuple[dict[str, float], float] | None:
+    def as_linear(self, defined: Mapping[str, "Linear | None"] | None = None) -> "Linear | None":
+        """In terms of labels alone, given the same of each `defined` parameter; or None."""
+        if (own := self._as_linear()) is None:
+            return None
+        weights, constant = dict[str, float](), own[1]
+        for name, weight in own[0].items():
+            if (inner := (defined or {}).get(name, ({name: 1.0}, 0.0))) is None:
+                return None
+            constant += weight * inner[1]
+            for label, share in inner[0].items():
+                weights[label] = weights.get(label, 0.0) + weight * share
+        return weights, constant
+
+    def _as_linear(self) -> "Linear | None":
         """Each label's coefficient, and the constant; None if the expression is not linear."""
         if not self._is_linear():
             return None

@@ -16,8 +16,9 @@ import numpy as np
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.tolerances import LEAST_VARIANCE
 from fa_pymc.spec.syntax import COVARIANCE, DEGREES_OF_FREEDOM, INTERCEPT, LOADING, SCALE
-from fa_pymc.spec.table import FIXED, Cells, Coding, ParameterTable
+from fa_pymc.spec.table import FIXED, Cells, Coding, ParameterTable, Summands
 
+ROUNDING = 1e-10  # relative to the terms of a sum, below which they have cancelled
 TYPICAL_LOADING = (
     0.7  # where a factor is scaled by its best indicator, this keeps its variance near 1
 )
@@ -85,7 +86,8 @@ class Linked:
         free = table.is_free
         if (powers[free & (table.offset != 0)] != 0).any():  # as in a == b + 1
             return False
-        return bool((powers[free] == powers[table.first_cells][table.index[free]]).all())
+        cells, firsts = _equal_cells(table)
+        return bool((powers[cells] == powers[firsts]).all())
 
     def anchors(self, table: ParameterTable) -> Array:
         """The fixed cells that a change of their scale would change."""
@@ -100,6 +102,12 @@ class Linked:
         return np.flatnonzero(table.is_measurement & (self.powers == -1))
 
 
+def _equal_cells(table: ParameterTable) -> tuple[Array, Array]:
+    """Each free cell beside its parameter's first cell; a dependent one, once for each summand."""
+    cells = np.append(np.flatnonzero(table.is_free), table.summands.cell)
+    return cells, table.first_cells[np.append(table.index[table.is_free], table.summands.parameter)]
+
+
 def linked_factors(table: ParameterTable, by_means: bool = False) -> list[Linked]:
     """Every factor of every group, in sets; lower orders first.
 
@@ -109,10 +117,9 @@ def linked_factors(table: ParameterTable, by_means: bool = False) -> list[Linked
     op, group, row, column = table.cells
     size = table.n_variables + table.n_factors
     label = np.arange(len(table.groups) * size).reshape(-1, size)
-    loadings = np.flatnonzero(table.is_measurement & table.is_free)
-    firsts = table.first_cells[table.index[loadings]]
-    for cell, first in zip(loadings[loadings != firsts], firsts[loadings != firsts]):
-        if table.is_measurement[first]:
+    cells, firsts = _equal_cells(table)
+    for cell, first in zip(cells[cells != firsts], firsts[cells != firsts]):
+        if table.is_measurement[cell] and table.is_measurement[first]:
             label[label == label[group[cell], column[cell]]] = label[group[first], column[first]]
     for factor in range(table.n_variables, size) if by_means else ():
         is_free = table.is_free[(op == INTERCEPT) & (row == factor)]
@@ -166,9 +173,17 @@ class Scaling:
         # Each parameter becomes the standardised value of its first cell.
         first = np.arange(len(unit))
         first[table.is_free] = table.first_cells[table.index[table.is_free]]
-        offset = (table.offset + table.coefficient * origins[first] - origins) / unit
+        offset = (table.values(origins[table.first_cells]) - origins) / unit
         offset = _with_reciprocal_nu(table, offset)
-        working = replace(table, offset=offset, coefficient=table.coefficient * unit[first] / unit)
+        cell, parameter, weight = table.summands
+        working = replace(
+            table,
+            offset=offset,
+            coefficient=table.coefficient * unit[first] / unit,
+            summands=Summands(
+                cell, parameter, weight * unit[table.first_cells[parameter]] / unit[cell]
+            ),
+        )
         return cls(table, working, units, origins, is_growth=is_growth, centers=centers)
 
     @classmethod
@@ -334,7 +349,7 @@ def _with_reciprocal_nu(table: ParameterTable, values: Array) -> Array:
 def _has_own_intercept(table: ParameterTable) -> Array:
     """True (groups, p + k) where an intercept is free and equals no other, or is a covariate's."""
     op, group, row, _ = table.cells
-    is_own = table.is_free & (np.bincount(table.index + 1)[table.index + 1] == 1)
+    is_own = table.is_free & ~table.is_tied
     chosen = (op == INTERCEPT) & (is_own | table.is_given | table.is_implicit)
     found = np.zeros((len(table.groups), table.n_variables + table.n_factors), dtype=bool)
     found[group[chosen], row[chosen]] = True
@@ -386,12 +401,13 @@ def _variable_units(table: ParameterTable, scale: Array, is_growth_factor: Array
     """A rough standard deviation (p + k,) for each variable, from the values that are fixed."""
     op, _, row, column = table.cells
     units = np.concatenate([scale, np.ones(table.n_factors)])
-    fixed = ~table.is_free & (table.offset != 0)
+    fixed = (~table.is_free | table.is_dependent) & (table.offset != 0)  # as in a + b + c == 3
     for factor in bottom_up(table):
         variances = np.flatnonzero(
             fixed & (op == COVARIANCE) & (row == factor) & (column == factor)
         )
         markers = np.flatnonzero(fixed & table.is_measurement & (column == factor))
+        markers = markers[np.argsort(table.is_free[markers], kind="stable")]
         if factor >= table.n_variables + table.n_latent:  # a structural column's factor
             units[factor] = units[row[markers[0]]]
         elif len(markers):
@@ -400,7 +416,7 @@ def _variable_units(table: ParameterTable, scale: Array, is_growth_factor: Array
             marker = markers[largest if is_growth_factor[factor] else 0]
             units[factor] = TYPICAL_LOADING * units[row[marker]] / abs(table.offset[marker])
         elif len(variances):
-            units[factor] = np.sqrt(table.offset[variances[0]])
+            units[factor] = np.sqrt(abs(table.offset[variances[0]]))
     return units
 
 
@@ -413,12 +429,34 @@ def _tie(table: ParameterTable, cells: Array) -> ParameterTable:
 
 
 def fix_parameter(table: ParameterTable, cell: int, value: float) -> ParameterTable:
-    """With the parameter of this cell held where the cell has `value`."""
-    held = table.index == table.index[cell]
-    parameter = (value - table.offset[cell]) / table.coefficient[cell]
+    """With this cell held at `value`, and so any that share its parameter."""
+    is_own = 1.0 * (np.arange(len(table.index)) == cell)
+    return with_equality(table, table.sum_by_parameter(is_own), value - table.offset[cell])
+
+
+def with_equality(table: ParameterTable, weights: Array, total: float) -> ParameterTable:
+    """The table in which `weights @ θ == total`. The others then give one of the parameters."""
+    # The last one goes; but variances stay if they can, since a parameter's bound is the simplest.
+    used = np.flatnonzero(weights)
+    gone = max(used, key=lambda one: (one not in table.index[table.cells.is_variance], one))
+    cells = np.flatnonzero((table.index == gone) | table.is_dependent)
+    parameters = np.union1d(used, table.summands.parameter)
+    before = table.slopes(parameters)[:, cells].T
+    shares = before[:, parameters == gone] / weights[gone]
+    slopes = before - shares * weights[parameters]
+    slopes[np.abs(slopes) <= ROUNDING * np.abs(before)] = 0
+
+    index, offset, coefficient = table.index.copy(), table.offset.copy(), table.coefficient.copy()
+    offset[cells] += shares[:, 0] * total
+    n_summands, largest = np.count_nonzero(slopes, axis=1), np.abs(slopes).argmax(axis=1)
+    index[cells] = np.where(n_summands, parameters[largest], FIXED)
+    # Bounds and priors take a variance or covariance for a positive multiple of its parameter.
+    is_multiple = (offset[cells] == 0) & (slopes.sum(axis=1) > 0)
+    has_covariance = np.isin(index[cells], index[table.cells.op == COVARIANCE])
+    is_dependent = (n_summands > 1) | (has_covariance & ~is_multiple)
+    coefficient[cells] = np.where(is_dependent, 0, slopes.sum(axis=1))
+    rows, columns = np.nonzero(slopes * is_dependent[:, None])
+    summands = Summands(cells[rows], parameters[columns], slopes[rows, columns])
     return replace(
-        table,
-        index=np.where(held, FIXED, table.index),
-        offset=np.where(held, table.offset + table.coefficient * parameter, table.offset),
-        coefficient=np.where(held, 0.0, table.coefficient),
+        table, index=index, offset=offset, coefficient=coefficient, summands=summands
     ).renumbered()

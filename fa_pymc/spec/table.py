@@ -81,6 +81,20 @@ class Coding(NamedTuple):
         return values[..., self.cells] @ self.weights
 
 
+class Summands(NamedTuple):
+    """Parallel arrays: cell `cell` gains `weight * θ[parameter]`."""
+
+    cell: Array = np.arange(0)
+    parameter: Array = np.arange(0)
+    weight: Array = np.zeros(0)
+
+    def take(self, index: Any) -> "Summands":
+        return Summands(*(part[index] for part in self))
+
+
+NO_SUMMANDS = Summands()
+
+
 @dataclass(frozen=True, eq=False)
 class ParameterTable:
     """Cell c has the value `offset[c] + coefficient[c] * θ[index[c]]`; unlisted cells are zero.
@@ -89,6 +103,10 @@ class ParameterTable:
     In the data's units a free cell is just θ[index], unless a constraint such as a == 2*b + 1
     says otherwise. Offsets and coefficients also keep equalities true in those units
     while the work is done on the standardised scale.
+
+    An equality such as a + b == c makes a cell *dependent*: it is its offset plus its `summands`.
+    It is free, with the coefficient 0 and the index of one of their parameters. Every parameter
+    also fills a cell that is not dependent.
 
     Attributes
     ----------
@@ -125,6 +143,7 @@ class ParameterTable:
     covariates: tuple[int, ...] = ()
     labels: Mapping[tuple, str] = field(default_factory=dict)
     codings: tuple[Coding, ...] = ()
+    summands: Summands = NO_SUMMANDS
 
     @property
     def n_variables(self) -> int:
@@ -200,6 +219,21 @@ class ParameterTable:
         return self.index != FIXED
 
     @cached_property
+    def is_dependent(self) -> Array:
+        return self.is_free & (self.coefficient == 0)
+
+    @cached_property
+    def is_in_sum(self) -> Array:
+        """True for the dependent cells, and for those on whose parameters they depend."""
+        return np.isin(self.index, self.summands.parameter)
+
+    @cached_property
+    def is_tied(self) -> Array:
+        """True for the free cells that have no parameter to themselves."""
+        is_repeated = np.bincount(self.index + 1)[self.index + 1] > 1
+        return (self.is_free & is_repeated) | self.is_in_sum
+
+    @cached_property
     def is_estimated(self) -> Array:
         """True for the free cells, and for those that are fixed only in place of a `Coding`."""
         found = self.is_free.copy()
@@ -209,8 +243,8 @@ class ParameterTable:
 
     @cached_property
     def first_cells(self) -> Array:
-        """For each parameter, the first cell that it fills."""
-        free = np.flatnonzero(self.is_free)
+        """For each parameter, the first cell that it fills by itself."""
+        free = np.flatnonzero(self.is_free & ~self.is_dependent)
         return free[np.unique(self.index[free], return_index=True)[1]]
 
     @cached_property
@@ -243,7 +277,7 @@ class ParameterTable:
     @cached_property
     def free_loadings(self) -> Array:
         """True (p, k) where the first group's Λ has a parameter."""
-        return self._coefficients.loadings[0] != 0
+        return self.arrange(self.is_free).loadings[0]
 
     @cached_property
     def free_cells(self) -> list[tuple[Cells, Any]]:
@@ -256,13 +290,23 @@ class ParameterTable:
 
     def jacobian(self, cells: Array) -> Any:
         """The derivatives (cells, q) of these cells in θ, as a sparse matrix if there are many."""
+        rows, own = np.nonzero(np.asarray(cells)[:, None] == self.summands.cell)
+        rows = np.append(np.arange(len(cells)), rows)
+        columns = np.append(self.index[cells], self.summands.parameter[own])
+        weights = np.append(self.coefficient[cells], self.summands.weight[own])
+        used, shape = weights != 0, (len(cells), self.n_parameters)
         if len(cells) * self.n_parameters <= SPARSE_ENTRIES:
-            is_own = self.index[cells, None] == np.arange(self.n_parameters)
-            return is_own * self.coefficient[cells, None]
+            jacobian = np.zeros(shape)
+            jacobian[rows[used], columns[used]] = weights[used]
+            return jacobian
         from scipy.sparse import csr_array
 
-        places = np.arange(len(cells)), np.maximum(self.index[cells], 0)
-        return csr_array((self.coefficient[cells], places), (len(cells), self.n_parameters))
+        return csr_array((weights[used], (rows[used], columns[used])), shape)
+
+    def slopes(self, parameters: Array) -> Array:
+        """The derivatives (n, cells) of every cell in n of the parameters."""
+        steps = 1.0 * (parameters[:, None] == np.arange(self.n_parameters))
+        return replace(self, offset=np.zeros(len(self.index))).values(steps)
 
     @cached_property
     def structure(self) -> "ParameterTable":
@@ -271,7 +315,8 @@ class ParameterTable:
         return self if is_structural.all() else self.take(is_structural)
 
     def take(self, chosen: Array) -> "ParameterTable":
-        """The table of some of the cells."""
+        """The table of the cells where `chosen` is True."""
+        summands = self.summands.take(chosen[self.summands.cell])
         return replace(
             self,
             cells=self.cells.take(chosen),
@@ -279,6 +324,7 @@ class ParameterTable:
             offset=self.offset[chosen],
             coefficient=self.coefficient[chosen],
             is_cross_loading=self.is_cross_loading[chosen],
+            summands=summands._replace(cell=np.cumsum(chosen)[summands.cell] - 1),
         ).renumbered()
 
     def joined(self, other: "ParameterTable") -> "ParameterTable":
@@ -334,18 +380,28 @@ class ParameterTable:
         """Every cell's value (..., cells) at θ (..., q), an array or a tensor."""
         if not self.n_parameters:
             return self.offset + theta.sum(axis=-1, keepdims=True)
-        return self.offset + self.coefficient * theta[..., np.maximum(self.index, 0)]
+        values = self.offset + self.coefficient * theta[..., np.maximum(self.index, 0)]
+        if len(self.summands.cell):
+            values = values + theta[..., self.summands.parameter] @ self._summand_weights
+        return values
 
     def nearest_theta(self, values: Array) -> Array:
         """The θ whose cells are nearest to `values`, by least squares."""
         totals = self.sum_by_parameter((values - self.offset).T).T
-        return totals / self.sum_by_parameter(self.coefficient)
+        squares = self.sum_by_parameter(self.coefficient)
+        theta, shared = totals / squares, np.unique(self.summands.parameter)
+        if len(shared):
+            slopes = self.slopes(shared)
+            theta[..., shared] = totals[..., shared] @ np.linalg.inv(slopes @ slopes.T)
+        return theta
 
     def sum_by_parameter(self, by_cell: Array) -> Array:
         """Jᵀ `by_cell` (q, ...), where J is the Jacobian of `values`."""
         free = self.is_free
         totals = np.zeros((self.n_parameters, *by_cell.shape[1:]))
         np.add.at(totals, self.index[free], (by_cell[free].T * self.coefficient[free]).T)
+        cell, parameter, weight = self.summands
+        np.add.at(totals, parameter, (by_cell[cell].T * weight).T)
         return totals
 
     def arrange(self, values: Any) -> Matrices:
@@ -371,12 +427,15 @@ class ParameterTable:
     def renumbered(self) -> "ParameterTable":
         """The table with its parameters numbered from 0 in the same order, the family's last."""
         index = self.index + np.where(self.cells.is_structural, 0, self.n_parameters)
-        index[self.is_free] = np.unique(index[self.is_free], return_inverse=True)[1]
-        return replace(self, index=np.where(self.is_free, index, FIXED))
+        kept, index[self.is_free] = np.unique(index[self.is_free], return_inverse=True)
+        summands = self.summands._replace(parameter=kept.searchsorted(self.summands.parameter))
+        return replace(self, index=np.where(self.is_free, index, FIXED), summands=summands)
 
     @cached_property
-    def _coefficients(self) -> Matrices:
-        return self.arrange(self.coefficient)
+    def _summand_weights(self) -> Array:
+        """(summands, cells): each one's weight, at its cell."""
+        cell, _, weight = self.summands
+        return weight[:, None] * (cell[:, None] == np.arange(len(self.index)))
 
     @cached_property
     def _listed_entries(self) -> tuple[Array, Array]:

@@ -13,7 +13,7 @@ import numpy as np
 from fa_pymc.data.arrays import Array, Names
 from fa_pymc.display import count, listing, visible
 from fa_pymc.spec.constraints import Equality, constrained
-from fa_pymc.spec.expressions import Expression
+from fa_pymc.spec.expressions import Expression, Linear
 from fa_pymc.spec.syntax import (
     COVARIANCE,
     DEFINITION,
@@ -219,9 +219,13 @@ def check_text(text: Text) -> None:
             raise mistake(term.line, f"the variance of {visible(term.lhs)} cannot be negative.")
         is_top = term.lhs in indicators and all(term.lhs not in own for own in indicators.values())
         is_top = is_top and all(term.lhs != other.lhs for other in text.regressions)
-        if term.is_variance and is_top and 0 in term.values:
+        # A constant still has a part in the means, as the slope of a growth curve may.
+        has_mean = any(other.key == (term.lhs, INTERCEPT, "") for other in text.terms)
+        if term.is_variance and is_top and 0 in term.values and not has_mean:
             raise mistake(
-                term.line, f"a variance of 0 leaves nothing of {visible(term.lhs)}. Remove it."
+                term.line,
+                f"a variance of 0 leaves nothing of {visible(term.lhs)}, which has no mean. "
+                f"Remove it, or free its mean: {describe(term.lhs, INTERCEPT, '')}.",
             )
     _check_family_terms(text)
     _check_partial(text)
@@ -252,21 +256,24 @@ def _check_label_terms(text: Text) -> None:
         _ = text.definitions
     except CycleError as error:
         raise ValueError(f"{visible(error.args[1][0])} is defined in terms of itself.") from None
-    _equalities(text)
+    equalities_of(text)
 
 
-def _equalities(text: Text) -> list[Equality]:
+def equalities_of(text: Text) -> list[Equality]:
     """What the `==` lines say."""
     found, of_family = [], {label for term in text.family_terms for label in term.labels}
+    defined: dict[str, Linear | None] = {}
+    for name, expression in text.definitions.items():
+        defined[name] = expression.as_linear(defined)
     for term in text.label_terms:
         if term.op != EQUALITY:
             continue
-        linear = expression_in(f"{term.lhs} - ({term.rhs})", term.line).as_linear()
-        if linear is None or linear[0].keys() & text.definitions.keys():
+        linear = expression_in(f"{term.lhs} - ({term.rhs})", term.line).as_linear(defined)
+        if linear is None:
             raise mistake(
                 term.line,
-                "nonlinear constraints, and those on defined parameters, are not supported. To "
-                "test one, define its difference with := and read that row of the table.",
+                "nonlinear constraints are not supported. To test one, define its difference with "
+                ":= and read that row of the table.",
             )
         weights, constant = linear
         if not np.isfinite([*weights.values(), constant]).all():
@@ -286,7 +293,8 @@ def defined_values(text: Text, table: ParameterTable, values: Array) -> Array:
     known = {label: values[..., cell] for cell, label in enumerate(table.cell_labels) if label}
     for name, expression in text.definitions.items():
         known[name] = np.broadcast_to(expression.evaluate(known), values.shape[:-1])
-    return np.stack([known[name] for name in text.definitions], axis=-1)
+    found = np.stack([known[name] for name in text.definitions], axis=-1)
+    return np.where(np.isfinite(found), found, np.nan)  # as after a division by zero
 
 
 def _check_family_terms(text: Text) -> None:
@@ -338,10 +346,17 @@ def for_ordinal_items(text: Text, ordinal: Names) -> Text:
     return replace(text, terms=tuple(terms))
 
 
-def text_table(text: Text, names: Names, groups: Names, cross_loadings: bool) -> ParameterTable:
+def text_table(
+    text: Text,
+    names: Names,
+    groups: Names,
+    cross_loadings: bool,
+    equalities: Sequence[Equality] | None = None,
+) -> ParameterTable:
     """The table in the data's units, with its variables in the order of the columns `names`.
 
     The covariates' moments are free here; `ParameterTable.given` fixes them at those of some data.
+    Any `equalities` take the place of the text's own.
     """
     text = text.spelled_like(names)
     indicators, columns = text.indicators, [str(name).strip() for name in names]
@@ -403,7 +418,23 @@ def text_table(text: Text, names: Names, groups: Names, cross_loadings: bool) ->
         covariates=tuple(map(columns.index, text.covariates)),
         labels=labels,
     )
-    return constrained(table, _equalities(text))
+    table = constrained(table, equalities_of(text) if equalities is None else equalities)
+    _check_constant_factors(table)
+    return table
+
+
+def _check_constant_factors(table: ParameterTable) -> None:
+    """A factor, or a disturbance, whose variance is fixed at 0 can have no covariance."""
+    op, group, row, column = table.cells
+    is_zero = table.cells.is_variance & ~table.is_nonzero & (row >= table.n_variables)
+    for cell in np.flatnonzero(is_zero):
+        is_own = (group == group[cell]) & ((row == row[cell]) | (column == row[cell]))
+        if (own := is_own & (op == COVARIANCE) & table.is_nonzero).any():
+            zeros = "; ".join(f"{a} ~~ 0*{b}" for a, _, b in table.terms(table.cells.take(own)))
+            raise ValueError(
+                f"{table.describe(cell)} is fixed at 0, so any covariance of that factor would be "
+                f"improper. Add {visible(zeros)}."
+            )
 
 
 def with_family_cells(

@@ -30,7 +30,7 @@ from fa_pymc.spec.point import Point
 from fa_pymc.spec.priors import Priors, can_rotate
 from fa_pymc.spec.scales import Linked, Scaling
 from fa_pymc.spec.syntax import LOADING
-from fa_pymc.spec.table import ParameterTable
+from fa_pymc.spec.table import ParameterTable, Summands
 from fa_pymc.workflow.fitting.orientation import Rotated, orient
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.posterior.layout import rotation_from_json, rotation_to_json
@@ -213,6 +213,7 @@ def scaling_to_dataset(scaling: Scaling) -> xr.Dataset:
             "index": working.index,
             "offset": working.offset,
             "coefficient": working.coefficient,
+            **({"summands": np.array(working.summands)} if working.is_dependent.any() else {}),
             "units": scaling.units,
             "origins": scaling.origins,
             **({} if scaling.centers is None else {"centers": scaling.centers}),
@@ -227,6 +228,8 @@ def _scaling_from_arrays(stated: ParameterTable, saved: dict[str, Array]) -> Sca
     working = replace(
         stated, index=saved["index"], offset=saved["offset"], coefficient=saved["coefficient"]
     )
+    cell, parameter, weight = saved.get("summands", Summands())
+    working = replace(working, summands=Summands(cell.astype(int), parameter.astype(int), weight))
     linked = map(Linked, saved["members"], saved["powers"])
     released = tuple(zip(linked, saved["anchors"].tolist()))
     return Scaling(

@@ -1,6 +1,10 @@
 """Linear equalities. The figures are those of lavaan's `cfa()`."""
 
+import json
+from pathlib import Path
+
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
@@ -11,6 +15,83 @@ MARKED = "f =~ x1 + a*x2 + b*x3\ng =~ x4 + x5 + x6\n"
 UNSCALED = "f =~ NA*x1 + a*x1 + b*x2 + c*x3\ng =~ x4 + x5 + x6\n"
 INTERCEPTS = "x1 ~ i*1\nx2 ~ j*1\nx3 ~ k*1\n"
 CODED = UNSCALED + "a + b + c == 3\n" + INTERCEPTS + "f ~ m*1\ni + j + k == 0\n"
+LAVAAN = json.loads((Path(__file__).parents[1] / "reference/equalities.json").read_text())
+ITEMS = HS.loc[:, "x1":"x6"].apply(np.digitize, bins=[2.5, 4.5])
+
+
+def fitted(name, **options):
+    case = LAVAAN[name]
+    settings = {key: case[key] for key in ("unit_variance", "group", "ordinal") if key in case}
+    data = ITEMS if "ordinal" in case else SCHOOLS
+    return fa.fit(data, fa.FactorModel(case["text"], **settings), **options)
+
+
+@pytest.mark.parametrize("name", LAVAAN)
+def test_estimates_errors_and_tests_are_those_of_lavaan(name):
+    fit, case = fitted(name), LAVAAN[name]
+    assert fit.converged and fit.df == case["df"]
+    assert fit.indices.chi_square == pytest.approx(case["chisq"], abs=2e-3)
+    table, key = fit.table(robust="ordinal" in case), ["lhs", "op", "rhs", "group"]
+    table["group"] = pd.factorize(table["group"])[0] + 1
+    both = pd.DataFrame(case["table"]).merge(table, "left", key, suffixes=("_lavaan", ""))
+    assert_allclose(both["estimate"], both["est"], atol=1e-3)
+    assert_allclose(both["se"], both["se_lavaan"], rtol=0.01)
+
+
+def test_a_sum_survives_saving_and_resampling(tmp_path):
+    fit = fitted("paths")
+    fa.save(fit, tmp_path / "fit.nc")
+    pd.testing.assert_frame_equal(fa.load(tmp_path / "fit.nc").table(False), fit.table(False))
+    assert fa.identify(fit).status in ("global", "local")
+
+
+def test_a_variance_that_others_give_stays_positive():
+    text = MARKED + "x1 ~~ u*x1\nx2 ~~ v*x2\nx4 ~~ w*x4\n"
+    fit = fa.fit(HS, text + "w == u - v - 3")
+    held = fa.fit(HS, text + "w == 0\nu == v + 3")
+    assert labelled(fit, "uvw")["estimate"].min() > 0
+    assert fit.converged and fit.log_likelihood >= held.log_likelihood - 0.01
+
+
+def test_a_sum_holds_in_any_units_and_for_heavy_tails():
+    text = "f =~ x1 + a*x2 + b*x3 + c*x9\n"
+    fit = fa.fit(HS, fa.FactorModel(text + "a + b == c + 1", family="student"))
+    rescaled = HS.assign(x2=1000 * HS["x2"], x9=-HS["x9"] / 50)
+    other = fa.fit(rescaled, fa.FactorModel(text + "a/1000 + b == 1 - 50*c", family="student"))
+    found = labelled(fit, "abc")["estimate"]
+    assert found @ [1, 1, -1] == pytest.approx(1)
+    assert_allclose(labelled(other, "abc")["estimate"], found * [1000, 1, -1 / 50], rtol=1e-4)
+
+
+@pytest.mark.parametrize("partial", [[], ["f =~ x1", "x1 ~ 1"]])
+def test_effects_coding_changes_no_step_of_invariance(partial):
+    coded, marked = (
+        fa.invariance(SCHOOLS, fa.FactorModel(text, partial=partial), "school")
+        for text in (CODED, "f =~ x1 + x2 + x3\ng =~ x4 + x5 + x6")
+    )
+    assert_allclose(coded[["chi_square", "df"]], marked[["chi_square", "df"]], atol=1e-4)
+    assert coded.attrs["verdict"] == marked.attrs["verdict"]
+
+
+def test_an_equality_holds_within_each_group_at_each_step():
+    stated, shared = (
+        fa.invariance(SCHOOLS, fa.FactorModel(text, partial=["f =~ x2"]), "school")
+        for text in (MARKED + "a == b", MARKED.replace("b*", "a*"))
+    )
+    assert_allclose(stated[["chi_square", "df"]], shared[["chi_square", "df"]], atol=1e-4)
+    with pytest.raises(ValueError, match="labels of different groups"):
+        fa.invariance(SCHOOLS, LAVAAN["groups"]["text"], "school")
+
+
+def test_a_definition_that_divides_by_zero_has_no_value():
+    assert labelled(fa.fit(HS, MARKED + "d := a/(b - b)"), "d").isna().all(axis=None)
+
+
+def test_the_observations_needed_for_a_label_or_a_definition():
+    found = fa.identify(fa.fit(HS, MARKED + "same := a\ntwice := 2*a"))
+    needed = found.rows_needed(0.05, "f =~ x2")
+    assert found.rows_needed(0.05, "a") == found.rows_needed(0.05, "same") == needed
+    assert found.rows_needed(0.1, ["twice", "a"]) == needed
 
 
 def labelled(fit, labels):
@@ -56,12 +137,10 @@ def test_every_draw_meets_the_coding():
         ("f =~ a*x1 + x2 + x3\na == 2", "contradicts.*NA"),
         (MARKED + "a == 1/0", "not finite"),
         (MARKED + "x1 ~~ v*x1\nv == -1", "negative"),
-        (MARKED + "x1 ~~ v*x1\nx2 ~~ w*x2\nv + w == 1", "positive multiple"),
+        (MARKED + "x1 ~~ v*x1\nx2 ~~ w*x2\nv + w == -1", "negative"),
+        (MARKED + "d := a*b\nd == 1", "nonlinear"),
+        (MARKED + "g ~ 1\ng ~~ 0*g", r"Add f ~~ 0\*g"),
         (MARKED + "x1 | s*t1\nx2 | t*t1\ns == t", "thresholds"),
-        (UNSCALED + "a + b == c", "only as effects coding"),
-        (UNSCALED + "f ~~ 1*f\na + b + c == 3", "only as effects coding"),
-        (UNSCALED + "a + b + c == 3\na + 2*b + 3*c == 5", "Line 4.*only as effects coding"),
-        (MARKED + INTERCEPTS + "i + j + k == 0", "only as effects coding"),
     ],
 )
 def test_other_equalities_are_refused(text, message):
@@ -69,8 +148,8 @@ def test_other_equalities_are_refused(text, message):
         fa.fit(HS, text)
 
 
-def test_what_cannot_follow_a_coding_says_so():
+def test_what_cannot_follow_an_equality_says_so():
     with pytest.raises(ValueError, match="effects coding"):
         fa.profile(fa.fit(HS, CODED), "f =~ x2")
-    with pytest.raises(ValueError, match="takes no =="):
-        fa.invariance(SCHOOLS, CODED, group="school")
+    with pytest.raises(ValueError, match="posterior, are not offered where == gives f =~ x9"):
+        fa.sample(HS, LAVAAN["marker"]["text"])

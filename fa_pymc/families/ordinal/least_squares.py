@@ -111,8 +111,8 @@ class LeastSquares(Objective):
         values[op == THRESHOLD] = self._thresholds / scales
         weights = np.ones(len(op))
         weights[op == THRESHOLD] = self._threshold_weights * scales**2
-        means = table.sum_by_parameter(weights * values) / table.sum_by_parameter(weights)
-        return means[len(structural) :]
+        own = slice(len(structural), None)
+        return table.sum_by_parameter(weights * values)[own] / table.sum_by_parameter(weights)[own]
 
     def value_and_gradient(self, table: ParameterTable, theta: Array) -> tuple[float, Array]:
         ((moves, jacobian),) = derivatives_by_group(table, theta)

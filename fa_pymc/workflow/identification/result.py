@@ -31,6 +31,7 @@ from fa_pymc.rotation.criteria import Rotation, as_rotation
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.scales import standard_deviations, standardized_values, unit_of
 from fa_pymc.spec.syntax import COVARIANCE, INTERCEPT
+from fa_pymc.spec.terms import defined_values
 from fa_pymc.workflow.fitting.fit import make_fit
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.fitting.rivals import describe_difference, differing_cells
@@ -291,7 +292,8 @@ class Identification(display.Printable):
     def rows_needed(self, se: float, parameters: Any = None) -> float:
         """The rows at which every standardised error is at most `se`; infinite if one is open.
 
-        `parameters` restricts this to some terms, such as `["f ~~ g"]`.
+        `parameters` restricts this to some terms, such as `["f ~~ g"]`, or to labels and defined
+        parameters, such as an indirect effect.
         """
         if not isinstance(se, numbers.Real) or not 0 < se < math.inf:
             raise ValueError(f"se must be a positive standardised error, such as 0.05; got {se!r}.")
@@ -303,7 +305,10 @@ class Identification(display.Printable):
             terms = [parameters] if isinstance(parameters, str) else list(parameters)
             if not terms:
                 raise ValueError("parameters is empty. Name some, as in 'f =~ x2', or omit it.")
-            chosen = np.concatenate([errors[cells_of(term, fit.stated)] for term in terms])
+            named = _errors_by_label(fit, errors)
+            chosen = np.concatenate(
+                [named[one] if one in named else errors[cells_of(one, fit.stated)] for one in terms]
+            )
         if np.isnan(chosen).any():
             return math.inf
         return math.ceil((chosen.max() / se) ** 2 / self.efficiency)  # errors fall as 1/√n
@@ -497,6 +502,18 @@ def _errors_for_one_row(fit: Fit) -> tuple[Array, Array]:
         root * delta.errors(lambda values: values, units),
         root * delta.errors(partial(standardized_values, table)),
     )
+
+
+def _errors_by_label(fit: Fit, errors: Array) -> dict[str, Array]:
+    """The standardised `errors` of each label's cells, and the same for each defined parameter."""
+    table, labels = fit.stated, np.array(fit.stated.cell_labels)
+    found = {label: errors[labels == label] for label in table.labels.values() if label}
+    if fit.definitions:
+        of_defined = delta_method(fit, robust=False).errors(
+            lambda values: defined_values(fit.model.text, table, standardized_values(table, values))
+        )
+        found |= dict(zip(fit.definitions, np.sqrt(fit.n_obs) * of_defined[:, None]))
+    return found
 
 
 def _is_of_interest(fit: Fit, standardized_errors: Array) -> Array:

@@ -13,10 +13,11 @@ from fa_pymc import display
 from fa_pymc.data.arrays import Names
 from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.inference.indices import Indices
+from fa_pymc.spec.constraints import Equality
 from fa_pymc.spec.model import FactorModel
-from fa_pymc.spec.syntax import COVARIANCE, EQUALITY, INTERCEPT, LOADING, Term
+from fa_pymc.spec.syntax import COVARIANCE, INTERCEPT, LOADING, Term
 from fa_pymc.spec.table import ParameterTable
-from fa_pymc.spec.terms import FREE, Text, text_table
+from fa_pymc.spec.terms import FREE, Text, equalities_of, text_table
 from fa_pymc.workflow.fitting.fit import ConvergenceWarning, fit_model
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.inputs import Seed, as_rng
@@ -79,7 +80,7 @@ def invariance(
     """Fit a model in groups with more and more held equal, and test each step.
 
     `model` is a text or a `FactorModel`, whose `partial` frees single parameters at every step.
-    A label holds within each group, and not across the groups as it does in `fit`. `group` names
+    A label or `==` holds within each group, and not across them as it does in `fit`. `group` names
     the column, unless the model does. The other arguments are those of `fit`. Regressions of the
     factors or their indicators stay free in each group; any other observed outcome is refused.
 
@@ -109,11 +110,13 @@ def why_untestable(model: FactorModel) -> str:
     if not model.is_text:
         return ""
     text = model.text
-    if any(term.op == EQUALITY for term in text.label_terms):
-        return (
-            "invariance sets the scales and the equalities itself, so it takes no == between "
-            "labels. Give equal parameters one label, or fit each step with equal=."
-        )
+    for equality in equalities_of(text):
+        if not any(equality.weights.keys() <= own for own in _labels_by_group(text)):
+            return (
+                f"invariance decides itself what is equal across the groups, but the == on line "
+                f"{equality.line} joins labels of different groups. Drop it, or fit each step "
+                "with equal=."
+            )
     # The steps would take these columns' intercepts and variances for indicators'.
     outcomes = {term.lhs for term in text.regressions} - text.all_indicators - {*text.indicators}
     others = (outcomes | {*text.structural_columns}) - {*text.covariates}
@@ -220,28 +223,47 @@ class StepModel(FactorModel):
         if not self.is_text:
             return super().table(names, groups, cross_loadings)
         if self.only_group is not None:
-            text = _of_one_group(self.text, self.only_group)
-        else:
-            text = _with_labels_within_groups(self.text, len(groups))
-            text = _with_origin_and_unit_from_first_group(text, len(groups))
-        return text_table(text, names, groups, cross_loadings)
+            text, equalities = _of_one_group(self.text, self.only_group)
+            return text_table(text, names, groups, cross_loadings, equalities)
+        first, equalities = _of_one_group(self.text, 0)
+        alone = text_table(replace(first, equal=()), names, (None,), False, equalities)
+        codings = [{alone.cell_labels[cell] for cell in one.cells} for one in alone.codings]
+        text, equalities = _with_labels_within_groups(self.text, len(groups), codings)
+        text = _with_origin_and_unit_from_first_group(text, len(groups))
+        return text_table(text, names, groups, cross_loadings, equalities)
 
 
-def _of_one_group(text: Text, group: int) -> Text:
+def _labels_by_group(text: Text, n_groups: int = 1) -> list[set[str]]:
+    n_groups = max(n_groups, *(len(term.labels) for term in text.terms))
+    labelled = [term.labels for term in text.terms if term.labels]
+    return [{labels[group % len(labels)] for labels in labelled} for group in range(n_groups)]
+
+
+def _of_one_group(text: Text, group: int) -> tuple[Text, list[Equality]]:
     def own[T](entries: tuple[T, ...]) -> tuple[T, ...]:
         return (entries[group],) if len(entries) > 1 else entries
 
     terms = [replace(term, values=own(term.values), labels=own(term.labels)) for term in text.terms]
-    return replace(text, terms=tuple(terms))
+    labels = _labels_by_group(text, group + 1)[group]
+    equalities = [one for one in equalities_of(text) if one.weights.keys() <= labels]
+    return replace(text, terms=tuple(terms)), equalities
 
 
-def _with_labels_within_groups(text: Text, n_groups: int) -> Text:
+def _with_labels_within_groups(
+    text: Text, n_groups: int, codings: list[set[str]]
+) -> tuple[Text, list[Equality]]:
     """Each group gets its own copy of a label, unless `equal` holds its parameters equal.
 
     Parameters that share a label are one parameter, so `partial` frees them all by naming one.
+    So it does with those that `==` joins, unless they are the labels of one of the `codings`.
+    Once any of those is held equal, the coding of the first group sets the scale or origin of all.
     """
     named = [term for term in text.terms if text.is_partial(term)]
     freed = {label for term in named for label in term.labels if label}
+    stated = equalities_of(text)
+    joined = [{*one.weights} for one in stated if {*one.weights} not in codings]
+    while joining := [labels for labels in joined if labels & freed and labels - freed]:
+        freed = freed.union(*joining)
     held = {
         label
         for term in text.terms
@@ -249,16 +271,23 @@ def _with_labels_within_groups(text: Text, n_groups: int) -> Text:
         for label in term.labels
         if label not in freed
     }
+
+    def in_group(label: str, group: int) -> str:
+        return f"{label} in group {group}" if label and label not in held else label
+
     terms = []
     for term in text.terms:
         labels = term.labels * n_groups if len(term.labels) == 1 else term.labels
-        own = [
-            f"{label} in group {group}" if label and label not in held else label
-            for group, label in enumerate(labels)
-        ]
-        terms.append(replace(term, labels=tuple(own)))
+        terms.append(replace(term, labels=tuple(map(in_group, labels, range(len(labels))))))
+    equalities = [
+        one._replace(weights={in_group(label, group): w for label, w in one.weights.items()})
+        for group, labels in enumerate(_labels_by_group(text, n_groups))
+        for one in stated
+        if one.weights.keys() <= labels
+        and not (group and {*one.weights} in codings and held & one.weights.keys())
+    ]
     also_partial = [term for term in text.terms if freed.intersection(term.labels)]
-    return replace(text, terms=tuple(terms), partial=(*text.partial, *also_partial))
+    return replace(text, terms=tuple(terms), partial=(*text.partial, *also_partial)), equalities
 
 
 def _with_origin_and_unit_from_first_group(text: Text, n_groups: int) -> Text:

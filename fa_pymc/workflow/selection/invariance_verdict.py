@@ -86,8 +86,8 @@ def releases(fit: Fit, op: str, n_steps: int) -> list[Release]:
         if table.covariates:
             freed = freed.given(*fit.data.moments_of(table.covariates))
         if freed.n_parameters > table.n_parameters and cells[-1] not in tested:
-            parameters = np.unique(freed.index[cells][freed.is_free[cells]])
-            fills = freed.index[:, None] == parameters
+            parameters = np.flatnonzero(abs(freed.jacobian(np.array(cells))).sum(axis=0))
+            fills = freed.slopes(parameters).T
             directions[term] = fills / units[:, None]
             tested.update(np.flatnonzero(fills.any(axis=1)))  # with any that share its label
 
@@ -386,4 +386,5 @@ def _locate_failure(fit: Fit, step: str, n_steps: int) -> tuple[tuple[Release, .
 
 def _differing_most(differing: tuple[Release, ...]) -> list[str]:
     """There are several if freeing any of them gives the same model, as with two indicators."""
-    return [one.term for one in differing if isclose(one.mi, differing[0].mi, rel_tol=SAME_TEST)]
+    largest = differing[0].mi
+    return sorted(one.term for one in differing if isclose(one.mi, largest, rel_tol=SAME_TEST))

@@ -35,8 +35,3 @@ def test_invariance_given_a_covariate_is_lavaans():
 def test_invariance_refuses_an_observed_outcome():
     with pytest.raises(ValueError, match="has more in x9"):
         fa.invariance(DATA, TWO + "x9 ~ f", "school")
-
-
-def test_invariance_refuses_equalities_between_labels():
-    with pytest.raises(ValueError, match="takes no =="):
-        fa.invariance(DATA, "f =~ x1 + a*x2 + b*x3\na == b", "school")

@@ -18,7 +18,7 @@ def constraints_on_variables(table: ParameterTable) -> Array:
     of variance 1.
     """
     is_fixed = ~table.is_free & ((table.offset != 0) | table.cells.is_variance)
-    return np.flatnonzero((table.cells.row < table.n_variables) & (is_fixed | _is_tied(table)))
+    return np.flatnonzero((table.cells.row < table.n_variables) & (is_fixed | table.is_tied))
 
 
 def structure_of(table: ParameterTable, priors: Priors, is_exploratory: bool) -> Structure | None:
@@ -31,7 +31,7 @@ def structure_of(table: ParameterTable, priors: Priors, is_exploratory: bool) ->
     is_variance = of_factors & table.cells.is_variance
     is_correlation = of_factors & (op == COVARIANCE) & ~is_variance
     is_plain = (is_variance & ~table.is_free & (table.offset == 1)) | (
-        is_correlation & table.is_free & ~_is_tied(table)
+        is_correlation & table.is_free & ~table.is_tied
     )
     if len(table.correlated) or (of_factors & (is_used | is_variance) & ~is_plain).any():
         return None
@@ -68,10 +68,3 @@ def with_unit_responses(table: ParameterTable, values: Array, is_ordinal: Array)
     is_rescaled = np.pad(is_ordinal, (0, table.n_factors))
     units = np.where(is_rescaled, standard_deviations(table, values), 1.0)
     return values / unit_of(table.cells, units)
-
-
-def _is_tied(table: ParameterTable) -> Array:
-    is_tied = np.zeros(len(table.index), dtype=bool)
-    indices = table.index[table.is_free]
-    is_tied[table.is_free] = np.bincount(indices)[indices] > 1
-    return is_tied
