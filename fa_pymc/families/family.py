@@ -204,9 +204,20 @@ class Family[O: Objective](ABC):
     def score_tests(
         self, estimate: Estimate[O], scaling: Scaling, theta: Array, cells: Cells
     ) -> tuple[Array, Array]:
-        """The statistic for freeing each cell, and its expected change."""
-        derivatives = partial(self.cell_derivatives, estimate)
-        return single_score_tests(scaling.working, theta, derivatives, cells)
+        """The statistic for freeing each cell, and its expected change.
+
+        With sampling weights the statistic is the robust one. If the rows are not at hand, it is
+        scaled by the effective sample size instead.
+        """
+        shared, pooled = estimate.problem.data, estimate.data.pooled
+        derivatives, zeros = partial(self.cell_derivatives, estimate), -shared.center / shared.scale
+        tests = partial(single_score_tests, scaling.working, theta, derivatives, cells, zeros)
+        if pooled.weighting is None:
+            return tests()
+        if not can_read_rows(estimate.data):
+            statistics, changes = tests()
+            return statistics * pooled.effective_rows / estimate.n_obs, changes
+        return tests(partial(self.score_covariance, estimate))
 
     def joint_score_tests(
         self, estimate: Estimate[O], scaling: Scaling, theta: Array, hypotheses: list[Array]
@@ -214,21 +225,25 @@ class Family[O: Objective](ABC):
         """Each hypothesis's statistic, its robust form if the rows are at hand, and their df."""
         table, by_group = scaling.working, []
         matrices = table.matrices(theta)
-        for group, moments in enumerate(estimate.data.groups.values()):
+        for group in range(len(table.groups)):
             cells = table.cells.take(table.cells.group == group)
             moves = CellDerivatives.at(matrices.take(group), table.correlated, cells)
             score, information = self.cell_derivatives(estimate, group, moves)
             covariance = information
             if can_read_rows(estimate.data):
-                products = partial(
-                    score_products,
-                    units=estimate.problem.data,
-                    moves=moves,
-                    row_scores=partial(self.row_scores, estimate),
-                )
-                (covariance,) = sum_over_rows(moments, [products])
+                covariance = self.score_covariance(estimate, group, moves)
             by_group.append((score, information, covariance))
         return joint_score_tests(table, by_group, hypotheses)
+
+    def score_covariance(self, estimate: Estimate[O], group: int, moves: CellDerivatives) -> Array:
+        """The covariance of the score in `cell_derivatives`, from the group's rows."""
+        products = partial(
+            score_products,
+            units=estimate.problem.data,
+            moves=moves,
+            row_scores=partial(self.row_scores, estimate),
+        )
+        return sum_over_rows(estimate.data.groups[estimate.data.labels[group]], [products])[0]
 
     def cell_derivatives(
         self, estimate: Estimate[O], group: int, moves: CellDerivatives

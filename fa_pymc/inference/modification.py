@@ -1,13 +1,15 @@
 """Score tests for freeing cells of a table: modification indices."""
 
 from collections.abc import Callable
-from itertools import combinations
+from dataclasses import replace
+from itertools import combinations, permutations
 
 import numpy as np
 
 from fa_pymc.data.arrays import Array, batches
 from fa_pymc.inference.sampling_error import FLAT_EXPECTED
 from fa_pymc.optimize.derivatives import CellDerivatives
+from fa_pymc.spec.scales import has_own_intercept
 from fa_pymc.spec.syntax import COVARIANCE, INTERCEPT, LOADING
 from fa_pymc.spec.table import Cells, ParameterTable
 
@@ -15,18 +17,31 @@ CANDIDATES_AT_ONCE = 200  # only the diagonal of their information is needed, so
 REDUNDANT = 1e-8  # the share of its information that a cell must add to the parameters'
 
 
-def candidates(table: ParameterTable, equalities: bool) -> Cells:
-    """The cells without a parameter, listed or not; with `equalities`, those that share one too."""
+def candidates(table: ParameterTable, equalities: bool, columns_predict: bool = False) -> Cells:
+    """The cells without a parameter, listed or not; with `equalities`, those that share one too.
+
+    As in lavaan, there are paths both ways between all the variables of the regressions; from
+    columns that now predict nothing, only if `columns_predict`. Unlike lavaan's, none leads to a
+    covariate, since the likelihood is conditional on those.
+    """
     p, size = table.n_variables, table.n_variables + table.n_factors
     columns = [i for i in range(p) if i not in table.structural_columns]
-    modelled = [i for i in range(p, size) if i not in table.factors_of(table.covariates)]
-    places = [(LOADING, i, factor) for factor in range(p, size) for i in columns]
+    given = table.factors_of(table.covariates).tolist()
+    modelled = [i for i in range(p, size) if i not in given]
+    structural = [i for i in modelled if i >= p + table.n_latent]
+    paths = [(i, factor) for factor in range(p, size) for i in columns]
+    paths += [(i, factor) for factor in range(p, p + table.n_latent) for i in structural]
     if table.regressions:
-        places += [
-            (LOADING, i, factor) for factor in range(p, size) for i in modelled if i != factor
+        paths += [(i, factor) for factor in range(p, size) for i in modelled if i != factor]
+        paths += [
+            (i, j)
+            for i, j in permutations(sorted(_in_regressions(table)), 2)
+            if (j >= p or columns_predict) and i not in given
         ]
+    places = [(LOADING, i, j) for i, j in dict.fromkeys(paths)]
     places += [(COVARIANCE, i, j) for i, j in combinations(columns, 2)]
     places += [(COVARIANCE, i, j) for i, j in combinations(modelled, 2)]
+    places += [(COVARIANCE, i, j) for i in structural for j in columns]
     is_open = ~table.is_free | (equalities & table.is_tied)
     is_open &= ~table.is_implicit & ~table.is_given
     if not table.restricts_means:
@@ -43,36 +58,85 @@ def candidates(table: ParameterTable, equalities: bool) -> Cells:
     return found.join(Cells(*map(np.array, zip(*unlisted)))) if unlisted else found
 
 
+def _in_regressions(table: ParameterTable) -> set[int]:
+    return {variable for path in table.regressions for variable in path}
+
+
+def naming(table: ParameterTable, cells: Cells) -> ParameterTable:
+    """The table that writes these new cells as a text would: as regressions, or as loadings."""
+    p, first_column = table.n_variables, table.n_variables + table.n_latent
+    measured, related = table.cells.take(table.is_measurement), _in_regressions(table)
+    paths = {
+        (i, j)
+        for i, j in zip(cells.row[cells.op == LOADING], cells.column[cells.op == LOADING])
+        if p <= i < first_column or not p <= j < first_column or {i, j} <= related
+    }
+    return replace(
+        table, regressions=table.regressions | paths - {*zip(measured.row, measured.column)}
+    )
+
+
 def single_score_tests(
     table: ParameterTable,
     theta: Array,
     derivatives: Callable[[int, CellDerivatives], tuple[Array, Array]],
     cells: Cells,
+    zeros: Array,
+    score_covariance: Callable[[int, CellDerivatives], Array] | None = None,
 ) -> tuple[Array, Array]:
     """Each cell's statistic g²/v and its expected change g/v; NaN if it adds no information.
 
     g is its score, and v its expected information less what the parameters account for.
     `derivatives` gives a group's score and expected information over some cells, and after them
-    over any parameters of the family's own.
+    over any parameters of the family's own. Given the `score_covariance` over those too, the
+    statistic has the variance of that same part of g in place of v: see `joint_score_tests`.
+    `zeros` (p,) has where each column's own zero lies on the standardised scale.
     """
-    matrices, information, parts = table.matrices(theta), np.zeros(()), []
+    matrices, totals, parts = table.matrices(theta), np.zeros(()), []
     for group, (free, jacobian) in enumerate(table.free_cells):
         here, n_free = np.flatnonzero(cells.group == group), len(free.op)
         for some in list(batches(len(here), 1, CANDIDATES_AT_ONCE)) or [here]:
             joined = free.join(cells.take(here[some]))
             moves = CellDerivatives.at(matrices.take(group), table.correlated, joined)
-            score, joint = derivatives(group, moves)
             new, of_family = slice(n_free, len(joined.op)), slice(len(joined.op), None)
-            by_parameter = np.hstack([joint[:, :n_free] @ jacobian, joint[:, of_family]])
-            parts.append((here[some], score[new], joint.diagonal()[new], by_parameter[new]))
-        in_group = np.vstack([jacobian.T @ by_parameter[:n_free], by_parameter[of_family]])
-        information = information + in_group
+            moves.m[new] = _mean_shifts(table, joined.take(new), moves.m[new], moves.mean - zeros)
+            score, information = derivatives(group, moves)
+            both = [information] + ([score_covariance(group, moves)] if score_covariance else [])
+            by_parameter = np.array(
+                [np.hstack([one[:, :n_free] @ jacobian, one[:, of_family]]) for one in both]
+            )
+            diagonals = np.column_stack([one.diagonal()[new] for one in both])
+            parts.append((here[some], score[new], diagonals, by_parameter[:, new].swapaxes(0, 1)))
+        totals = totals + np.array(
+            [np.vstack([jacobian.T @ one[:n_free], one[of_family]]) for one in by_parameter]
+        )
 
     positions, scores, own, shared = map(np.concatenate, zip(*parts))
-    left = own - np.sum((shared @ _inverse_root(information)) ** 2, axis=1)
-    left = np.where(left > REDUNDANT * own, left, np.nan)
+    root = _inverse_root(totals[0])
+    explained = shared[:, 0] @ root
+    left = own[:, 0] - np.sum(explained**2, axis=1)
+    variance = left = np.where(left > REDUNDANT * own[:, 0], left, np.nan)
+    if score_covariance:
+        slopes = explained @ root.T
+        variance = own[:, 1] + np.vecdot(slopes @ totals[1] - 2 * shared[:, 1], slopes)
+        variance = np.where(np.isfinite(left) & (variance > 0), variance, np.nan)
     order = np.argsort(positions)
-    return (scores**2 / left)[order], (scores / left)[order]
+    return (scores**2 / variance)[order], (scores / left)[order]
+
+
+def _mean_shifts(table: ParameterTable, cells: Cells, shifts: Array, means: Array) -> Array:
+    """How far each new cell moves its outcome's mean, given the columns' uncentred `means` (p,).
+
+    A path from a column acts from that column's own zero, unless a free intercept takes up the
+    difference.
+    """
+    of_predictors = np.concatenate(
+        [means, np.zeros(table.n_latent), means[list(table.structural_columns)]]
+    )
+    is_path, latent = cells.op == LOADING, table.n_variables + np.arange(table.n_latent)
+    is_from_column = is_path & ~np.isin(cells.column, latent)
+    shifts = np.where(is_from_column, of_predictors[cells.column], shifts)
+    return np.where(is_path & has_own_intercept(table)[cells.group, cells.row], 0, shifts)
 
 
 def joint_score_tests(

@@ -8,6 +8,9 @@ Here a is the total effect on x of the cell's row variable. For a covariance, b 
 column variable, w is 1 (½ for a variance) and m is 0. For a loading on factor f, b is Cov(x, f), w
 is 1 and m is the mean of f. For an intercept, w is 0 and m is 1. Every a and b is a column of the
 one matrix [I, ΛT, ΛΦ], so each second derivative is a product of entries of small matrices.
+
+A modification index may also ask of a path from an observed variable, which no table has. Its b is
+that variable's column of Σ, so Σ then joins the matrix. Such a cell has no `bending`.
 """
 
 from dataclasses import dataclass
@@ -37,7 +40,7 @@ class CellDerivatives:
     factor_covariance: Array  # Φ
     mean: Array
     covariance: Array
-    basis: Array  # (p, p + 2k)
+    basis: Array  # (p, p + 2k), or with Σ (p, 2p + 2k)
     a: Array
     b: Array
     w: Array
@@ -48,16 +51,20 @@ class CellDerivatives:
         loadings, effects = matrices.loadings, matrices.total_effects()
         factor_covariance, (p, k) = matrices.factor_covariance(), loadings.shape
         is_loading, is_intercept = cells.op == LOADING, cells.op == INTERCEPT
-        means = np.concatenate([np.zeros(p), matrices.factor_mean()])
+        mean, covariance = matrices.mean(), matrices.covariance(correlated)
+        means = np.concatenate([mean, matrices.factor_mean()])
+        basis = [np.eye(p), loadings @ effects, loadings @ factor_covariance]
+        if (is_from_column := is_loading & (cells.column < p)).any():
+            basis.append(covariance)
         return cls(
             cells=cells,
             effects=effects,
             factor_covariance=factor_covariance,
-            mean=matrices.mean(),
-            covariance=matrices.covariance(correlated),
-            basis=np.hstack([np.eye(p), loadings @ effects, loadings @ factor_covariance]),
+            mean=mean,
+            covariance=covariance,
+            basis=np.hstack(basis),
             a=cells.row,
-            b=np.where(is_loading, cells.column + k, cells.column),
+            b=cells.column + k * is_loading + (p + k) * is_from_column,
             w=np.where(is_intercept, 0.0, np.where(cells.is_variance, 0.5, 1.0)),
             m=np.where(is_loading, means[cells.column], is_intercept),
         )

@@ -276,7 +276,7 @@ class Scaling:
         assert self.centers is not None
         table = self.stated
         matrices, p = table.arrange(values), table.n_variables
-        follows = ~_has_own_intercept(table)[:, p:, None]
+        follows = ~has_own_intercept(table)[:, p:, None]
         moves = np.matvec(
             np.linalg.inv(np.eye(table.n_factors) - follows * matrices.higher_order), self.centers
         )
@@ -346,7 +346,7 @@ def _with_reciprocal_nu(table: ParameterTable, values: Array) -> Array:
     return np.divide(1, values, out=values.copy(), where=is_nu & (values != 0))
 
 
-def _has_own_intercept(table: ParameterTable) -> Array:
+def has_own_intercept(table: ParameterTable) -> Array:
     """True (groups, p + k) where an intercept is free and equals no other, or is a covariate's."""
     op, group, row, _ = table.cells
     is_own = table.is_free & ~table.is_tied
@@ -364,7 +364,7 @@ def _centers(table: ParameterTable, center: Array) -> Array | None:
     """
     if not table.structural_columns:
         return None
-    p, has_own = table.n_variables, _has_own_intercept(table)
+    p, has_own = table.n_variables, has_own_intercept(table)
     paths = table.arrange(table.is_nonzero)
     moves = np.tile(np.arange(table.n_factors) >= table.n_latent, (len(table.groups), 1))
     if not has_own[:, p:][moves].all():

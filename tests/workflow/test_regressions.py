@@ -77,9 +77,9 @@ def test_indices_are_lavaans(name):
 @every_case
 def test_modification_indices_and_r_squared_are_lavaans(name):
     fit, case = fitted(name), CASES[name]
-    theirs = by_term(case["modifications"])["mi"]
-    # We offer no path from a column that the model does not already use as a predictor.
-    ours, theirs = by_term(fit.modification_indices())["mi"].align(theirs, join="inner")
+    theirs = by_term(case["modifications"])
+    theirs = theirs[(theirs["op"] != "~") | ~theirs["lhs"].isin(fit.model.covariates)]["mi"]
+    ours = by_term(fit.modification_indices())["mi"].loc[theirs.index]
     assert len(ours) >= 3
     assert_allclose(ours, theirs, rtol=0.01)
     if case["r_squared"]:
@@ -222,3 +222,22 @@ def test_covariates_that_cannot_serve_are_told_why():
 def test_a_covariate_is_not_ordinal_however_its_accent_is_typed():
     rows = TESTS.assign(**{"e\u0301cole": pd.Categorical(TESTS["sex"], ordered=True)})
     assert not fa.fit(rows, "f =~ x1 + x2 + x3; f ~ \u00e9cole").ordinal
+
+
+def test_the_parameters_of_a_regression_keep_its_likelihood_and_are_not_classified():
+    fit = fitted("mimic")
+    rows = TESTS[list(fit.names)]
+    assert fa.log_likelihood(fit.parameters, rows) == pytest.approx(fit.log_likelihood)
+    for name in ("mimic", "mediation"):
+        with pytest.raises(ValueError, match=r"Use classify\(fit\)"):
+            fa.classify(fitted(name).parameters, TESTS[list(fitted(name).names)])
+
+
+def test_modification_indices_of_a_true_model_average_one_under_weights(tmp_path):
+    """Each is chi-square on 1 df. Ignoring these weights would make them about twice as large."""
+    rng, names = np.random.default_rng(0), [f"y{j}" for j in range(16)]
+    rows = pd.DataFrame(rng.normal(size=(2000, 1)) + rng.normal(size=(2000, 16)), columns=names)
+    fit = fa.fit(rows, "f =~ " + " + ".join(names), weights=rng.exponential(size=2000))
+    fa.save(fit, tmp_path / "fit.nc")
+    for own in (fit, fa.load(tmp_path / "fit.nc")):
+        assert 0.7 < own.modification_indices()["mi"].mean() < 1.3

@@ -73,7 +73,11 @@ class Fit(FittedModel, display.Printable):
         columns = [*self.model.factors, *(f"residual {self.names[j]}" for j in self.correlated)]
         loadings = pd.DataFrame(point.loadings, list(self.names), columns)
         return Parameters(
-            loadings, point.uniquenesses, point.mean if self.moments.has_mean else None
+            loadings,
+            point.uniquenesses,
+            point.mean if self.moments.has_mean else None,
+            covariates=tuple(self.names[j] for j in self.stated.covariates),
+            is_restricted=bool(self.stated.regressions or self.stated.structural_columns),
         )
 
     @property

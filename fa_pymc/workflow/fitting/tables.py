@@ -1,6 +1,5 @@
 """A fit's tables: its parameters as lavaan lists them, and those that every report shows."""
 
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -10,7 +9,7 @@ from fa_pymc import display
 from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array
 from fa_pymc.display import Table
-from fa_pymc.inference.modification import candidates
+from fa_pymc.inference.modification import candidates, naming
 from fa_pymc.spec.scales import Scaling, coding_units, standardized_values, unit_of
 from fa_pymc.spec.syntax import (
     COVARIANCE,
@@ -135,17 +134,10 @@ def modification_table(fit: FittedModel, equalities: bool) -> pd.DataFrame:
     table, shared = fit.stated.structure, fit.data.pooled.standardized
     # The tests are made with the factors scaled as the text has them, which the changes depend on.
     scaling = Scaling.standardize(table, shared.center, shared.scale)
-    cells = candidates(table, equalities)
+    cells = candidates(table, equalities, columns_predict=fit.data.items is None)
     theta = scaling.theta_of(fit.values[: len(table.index)])
     tests, changes = fit.family.score_tests(fit.estimate, scaling, theta, cells)
-    # A new path from a column, or to a factor, is written as a regression.
-    p, measured = table.n_variables, table.cells.take(table.is_measurement)
-    is_path = (cells.op == LOADING) & ((cells.row >= p) | (cells.column >= p + table.n_latent))
-    paths = {*zip(cells.row[is_path], cells.column[is_path])} - {
-        *zip(measured.row, measured.column)
-    }
-    named = replace(table, regressions=table.regressions | paths)
-    frame = term_columns(named, cells).assign(
+    frame = term_columns(naming(table, cells), cells).assign(
         mi=tests,
         epc=changes
         * unit_of(cells, scaling.units * coding_units(table, fit.values[: len(table.index)])),

@@ -1,0 +1,145 @@
+"""Regressions: likelihoods and times against lavaan's, and verdicts against exact ranks.
+
+Name some of `likelihoods`, `ranks` and `times` to run only those.
+"""
+
+import json
+import subprocess
+import sys
+import warnings
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import pandas as pd
+
+import fa_pymc as fa
+from tests.benchmarks.common import header, row, timed
+from tests.designs import exact_nullities, random_structural_design
+
+N_MODELS = 80
+SAME = 1e-3  # log-likelihoods that differ by less are equal
+REPEATS = 7
+THREE = "visual =~ x1 + x2 + x3; verbal =~ x4 + x5 + x6; speed =~ x7 + x8 + x9"
+MIMIC = THREE + "; visual + verbal + speed ~ sex + ageyr"
+MEDIATION = THREE + "; visual ~ verbal; speed ~ visual + verbal"
+
+
+def random_model(seed):
+    """Data, a text and its kind. Two to four factors or columns, with covariates in odd units.
+
+    In every other model the first two are a feedback loop, whose instruments may be weak. The
+    text leaves out some of the true paths.
+    """
+    rng, has_loop = np.random.default_rng(seed), seed % 2
+    k, q, n = rng.integers(2, 5), rng.integers(2 * has_loop, 4), rng.choice([80, 200, 600])
+    paths = rng.uniform(-0.6, 0.6, (k, k + q)) * (rng.random((k, k + q)) < 0.7)
+    paths[:, :k] = np.tril(paths[:, :k], -1)
+    paths[np.arange(1, k), np.arange(k - 1)] = rng.uniform(0.2, 0.6, k - 1)
+    is_stated = (paths != 0) & ((rng.random(paths.shape) < 0.85) | np.eye(k, k + q, -1, dtype=bool))
+    covariates, disturbances = rng.standard_normal((n, q)), rng.standard_normal((n, k))
+    is_joined = has_loop and rng.random() < 0.7
+    if has_loop:
+        paths[0, 1], paths[:2, k : k + 2] = rng.uniform(-0.6, 0.6), np.diag(rng.uniform(0, 0.6, 2))
+        is_stated[0, 1], is_stated[:2, k : k + 2] = True, np.eye(2)
+        disturbances[:, 1] += is_joined * rng.uniform(-0.5, 0.5) * disturbances[:, 0]
+    causes = covariates @ paths[:, k:].T + disturbances
+    scores = np.linalg.solve(np.eye(k) - paths[:, :k], causes.T)
+
+    columns = {f"c{j}": 10 ** rng.uniform(-1, 1) * (covariates[:, j] + 20) for j in range(q)}
+    names, lines = [*(f"f{i}" for i in range(k)), *columns], []
+    for name, score in zip(names, scores):
+        items = [f"{name}_{j}" for j in range(rng.choice([0, 3, 3, 4]))]
+        columns |= {item: rng.uniform(0.6, 1.3) * score + rng.standard_normal(n) for item in items}
+        if items:
+            lines.append(f"{name} =~ {' + '.join(items)}")
+        else:
+            columns[name] = score
+    lines += [f"{names[i]} ~ {names[j]}" for i, j in np.argwhere(is_stated)]
+    lines += ["f0 ~~ f1"] * int(is_joined)
+    return pd.DataFrame(columns), "\n".join(lines), "feedback" if has_loop else "recursive"
+
+
+def in_lavaan(models, repeats=1):
+    """What regressions.R finds for each model, which begins with its data and its text."""
+    with TemporaryDirectory() as folder:
+        for number, (rows, *_) in enumerate(models, start=1):
+            rows.to_csv(Path(folder, f"{number}.csv"), index=False)
+        Path(folder, "models.json").write_text(json.dumps([model[1] for model in models]))
+        command = ["Rscript", Path(__file__).with_suffix(".R"), folder, str(repeats)]
+        return json.loads(subprocess.run(command, check=True, capture_output=True).stdout)
+
+
+def likelihoods(n_models=N_MODELS):
+    models, records = [random_model(seed) for seed in range(n_models)], []
+    for (rows, text, kind), theirs in zip(models, in_lavaan(models)):
+        with warnings.catch_warnings(action="ignore"):
+            seconds, fit = timed(partial(fa.fit, rows, text))
+        gain = fit.log_likelihood - theirs["log_likelihood"] if theirs["proper"] else np.nan
+        records.append(
+            {
+                "kind": kind,
+                "Models": 1,
+                "Ours converged": fit.converged,
+                "lavaan's proper": theirs["proper"],
+                "Same df": theirs["proper"] and theirs["df"] == fit.df,
+                "Ours equal": abs(gain) <= SAME,
+                "Ours better": gain > SAME,
+                "Ours worse": gain < -SAME,
+                "seconds": seconds,
+            }
+        )
+    frame = pd.DataFrame(records)
+    counted = frame.columns[1:-1]
+    header("Kind", *counted, "Our longest")
+    for kind, own in frame.groupby("kind", sort=False):
+        row(kind, *own[counted].sum(), f"{own['seconds'].max():.1f} s")
+    return frame
+
+
+def ranks(n_designs=N_MODELS):
+    header("Designs", "Unidentified", "Agree with the exact rank")
+    n_unidentified = n_right = 0
+    for design in map(random_structural_design, range(n_designs)):
+        n_open, found = exact_nullities(design)[1], fa.identify(design.model, **design.options)
+        n_unidentified += n_open > 0
+        n_right += (found.n_structural, found.status == "unidentified") == (n_open, n_open > 0)
+    row(n_designs, n_unidentified, n_right)
+
+
+def times():
+    reference = json.loads((Path(__file__).parents[1] / "reference/regressions.json").read_text())
+    democracy = reference["cases"]["democracy"]
+    tests, bfi = fa.datasets.holzinger_swineford(covariates=True), fa.datasets.bfi(covariates=True)
+    traits = [f"{t} =~ {' + '.join(f'{t}{j}' for j in range(1, 6))}" for t in "ACENO"]
+    models = {
+        "Political democracy": (
+            pd.DataFrame(reference["tables"][democracy["data"]]),
+            democracy["text"],
+        ),
+        "Holzinger–Swineford's three factors on two covariates": (tests, MIMIC),
+        "bfi's five factors on three covariates, complete rows": (
+            bfi.dropna(),
+            "; ".join([*traits, "A + C + E + N + O ~ gender + education + age"]),
+        ),
+    }
+
+    def table(rows, text):
+        return fa.fit(rows, fa.FactorModel(text, ordinal=False)).table(robust=False)
+
+    header("Model", "`fit` and `table`", "`sem()`", "ratio")
+    for (name, model), theirs in zip(models.items(), in_lavaan([*models.values()], REPEATS)):
+        ours, peer = timed(partial(table, *model), REPEATS)[0], theirs["seconds"]
+        row(name, f"{1000 * ours:.0f} ms", f"{1000 * peer:.0f} ms", f"{peer / ours:.1f}×")
+
+    header("Model", "`sample`, over its time for the measurement model")
+    alone = timed(partial(fa.sample, tests, THREE), 3)[0]
+    for name, text in {"Two covariates": MIMIC, "Mediation": MEDIATION}.items():
+        row(name, f"{timed(partial(fa.sample, tests, text), 3)[0] / alone:.1f}")
+
+
+if __name__ == "__main__":
+    for part in (likelihoods, ranks, times):
+        if part.__name__ in sys.argv or len(sys.argv) == 1:
+            part()
