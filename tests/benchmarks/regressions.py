@@ -18,7 +18,7 @@ import fa_pymc as fa
 from tests.benchmarks.common import header, row, timed
 from tests.designs import exact_nullities, random_structural_design
 
-N_MODELS = 80
+N_MODELS = 200
 SAME = 1e-3  # log-likelihoods that differ by less are equal
 REPEATS = 7
 THREE = "visual =~ x1 + x2 + x3; verbal =~ x4 + x5 + x6; speed =~ x7 + x8 + x9"
