@@ -90,6 +90,7 @@ class ScaleMixture(Distribution):
         observed, missingness, counts = find_patterns(seen)
         pairs = np.triu_indices(p, 1)
         n_together = np.maximum((observed.T * counts @ observed)[pairs], 1)
+        is_modelled = ~np.isin(pairs, draws.covariates).all(axis=0)  # two covariates are given
         largest, sums = np.empty((draws.size, 2)), np.empty((3, draws.size, 2))
         total, of_covariates = np.zeros(len(n_together)), _covariate_distances(rows, draws)
         for i in range(draws.size):
@@ -103,7 +104,7 @@ class ScaleMixture(Distribution):
                 )
                 distances = terms_at(values, point).distance - of_covariates
                 score = score_matrix(self.weighted(stack, values, distances, draw), point)
-                residuals = (score * np.outer(spread, spread))[pairs] * n / n_together
+                residuals = (score * np.outer(spread, spread))[pairs] * is_modelled * n / n_together
                 z = residuals * np.sqrt(n_together)
                 largest[i, j] = np.abs(z).max(initial=0)
                 sums[:, i, j] = z @ z, distances.sum(), distances @ distances

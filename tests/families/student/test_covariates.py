@@ -148,6 +148,7 @@ def test_replicates_keep_the_covariates_which_do_not_widen_them():
     posterior = fa.sample(data(), MODEL, draws=200, chains=2, **QUIET)
     fit, checks = fa.fit(data(), MODEL), fa.predictive_checks(posterior, draws=100)
     assert checks.concerns == []
+    assert not checks.worst_pairs[["first", "second"]].isin(X).all(axis=1).any()
     drawn = fa.extend(posterior, "posterior_predictive").posterior_predictive["y"]
     assert_allclose(drawn.sel(indicator=X) - data()[X].to_numpy(), 0, atol=1e-9)
     spread = (
