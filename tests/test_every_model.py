@@ -28,7 +28,9 @@ KINDS = {
     "exploratory": {"definition": 2},
     "confirmatory": {"definition": TEXT},
     "groups": {"definition": TEXT, "group": "g", "equal": ["loadings", "intercepts"]},
+    "regression": {"definition": TEXT + "\nf ~ p*x\nh ~ q*f + x\nindirect := p*q"},
 }
+SLOPES = LOADINGS @ [0.4, 0.3]  # on the covariate x, a dummy of variance 1
 FAMILIES = ["normal", "weighted", "student", "weighted student", "ordinal"]
 SAMPLING_ERROR = 0.15  # about three standard errors of a correlation, in a group of binary items
 RUN = {"draws": 300, "chains": 2, **QUIET}
@@ -45,12 +47,16 @@ class Case:
     @cached_property
     def data(self):
         rng = np.random.default_rng(3)
-        rows = rng.multivariate_normal(np.zeros(6), SIGMA, N)
+        slopes, x = SLOPES * (self.kind == "regression"), np.arange(N) % 2 * 2.0
+        rows = rng.multivariate_normal(np.zeros(6), SIGMA - np.outer(slopes, slopes), N)
         if "student" in self.family:
             rows /= np.sqrt(rng.chisquare(NU, (N, 1)) / NU)
+        rows += np.outer(x, slopes)
         if self.family == "ordinal":
             rows = np.digitize(rows, [-0.5, 0.5])
         frame = pd.DataFrame(rows, columns=NAMES)
+        if self.kind == "regression":
+            return frame.assign(x=x)
         return frame.assign(g=np.arange(N) % 2) if self.kind == "groups" else frame
 
     @cached_property
@@ -89,10 +95,7 @@ class Case:
 
     def dense(self, view, rows):
         """Each row's log density under a fit of one group."""
-        mean, sigma = view.mean.to_numpy(), view.covariance.to_numpy()
-        if np.isinf(view.nu):
-            return stats.multivariate_normal(mean, sigma).logpdf(rows[NAMES])
-        return stats.multivariate_t(mean, sigma, df=view.nu).logpdf(rows[NAMES])
+        return dense(rows[view.mean.index], view.mean, view.covariance, view.nu)
 
     def dense_by_row(self):
         densities = np.zeros(N)
@@ -116,20 +119,33 @@ def check(*functions, refused_as=None, has_weights=True):
     return register
 
 
+def dense(rows, mean, sigma, nu):
+    """The log density of each row's six indicators, given any further columns."""
+    residuals, sigma = np.asarray(rows) - np.asarray(mean), np.asarray(sigma)
+    slopes = np.linalg.solve(sigma[6:, 6:], sigma[6:, :6])
+    residuals = residuals[:, :6] - residuals[:, 6:] @ slopes
+    sigma = sigma[:6, :6] - sigma[:6, 6:] @ slopes
+    if np.isinf(nu):
+        return stats.multivariate_normal(cov=sigma).logpdf(residuals)
+    return stats.multivariate_t(shape=sigma, df=nu).logpdf(residuals)
+
+
 def correlations(sigma):
     spreads = np.sqrt(np.diag(sigma))
     return np.asarray(sigma) / np.outer(spreads, spreads)
 
 
 def assert_near_truth(sigma):
-    assert_allclose(correlations(np.asarray(sigma)), SIGMA, atol=SAMPLING_ERROR)
+    assert_allclose(correlations(np.asarray(sigma))[:6, :6], SIGMA, atol=SAMPLING_ERROR)
 
 
 @check("fit")
 def estimates(case):
     fit = case.fit
     assert fit.converged and fit.is_proper and fit.indices.tests[0].p_value > 0.001
-    assert fit.df == {"exploratory": 4, "confirmatory": 8, "groups": 24}[case.kind]
+    assert (
+        fit.df == {"exploratory": 4, "confirmatory": 8, "groups": 24, "regression": 12}[case.kind]
+    )
     assert_near_truth(case.first.covariance)
     if case.family == "ordinal":
         shares = [(case.data < answer).mean() for answer in (1, 2)]
@@ -162,7 +178,8 @@ def modification_indices(case):
         found = found[found["group"] == 0]
     best = found.iloc[0]
     freeing = "c(NA, 0)*" if case.kind == "groups" else ""
-    wider = replace(case.model, definition=f"{TEXT}\n{best.lhs} ~~ {freeing}{best.rhs}")
+    text = f"{case.model.definition}\n{best.lhs} ~~ {freeing}{best.rhs}"
+    wider = replace(case.model, definition=text)
     refit = fa.fit(case.data, wider, weights=case.weights)
     assert_allclose(best.mi, case.fit.indices.chi_square - refit.indices.chi_square, rtol=0.25)
 
@@ -177,9 +194,15 @@ def regression_scores(case):
 @check("fit", refused_as=Feature.BARTLETT_SCORES)
 def bartlett_scores(case):
     scores, view = case.first.factor_scores(case.first_rows, "bartlett"), case.first
-    weighted = view.loadings.div(view.uniquenesses, axis=0).to_numpy()
-    centred = (case.first_rows[NAMES] - view.mean).to_numpy()
-    expected = np.linalg.solve(view.loadings.to_numpy().T @ weighted, weighted.T @ centred.T).T
+    loadings = view.loadings.loc[NAMES].to_numpy()
+    weighted = loadings / view.uniquenesses[NAMES].to_numpy()[:, None]
+    centred = (case.first_rows[NAMES] - view.mean[NAMES]).to_numpy()
+    expected = np.linalg.solve(loadings.T @ weighted, weighted.T @ centred.T).T
+    if case.kind == "regression":  # whose factors have the means that x gives them
+        paths = case.fit.table().set_index(["lhs", "op", "rhs"])["estimate"]
+        of_f = paths["f", "~", "x"] * view.mean["x"]
+        of_h = paths["h", "~", "f"] * of_f + paths["h", "~", "x"] * view.mean["x"]
+        expected += [of_f, of_h] / loadings[[0, 3], [0, 1]]  # from the markers' scale to variance 1
     assert_allclose(scores, expected, atol=1e-8)
 
 
@@ -192,7 +215,7 @@ def likelihood_of_fit(case):
 def imputation_from_fit(case):
     rows, view = case.first_rows.head(5), case.first
     filled = fa.impute(case.fit, rows.assign(a=np.nan))
-    sigma, rest = view.covariance, NAMES[1:]
+    sigma, rest = view.covariance, view.mean.index[1:]
     slopes = np.linalg.solve(sigma.loc[rest, rest], sigma.loc[rest, "a"])
     assert_allclose(filled["a"], view.mean["a"] + (rows[rest] - view.mean[rest]) @ slopes)
 
@@ -216,6 +239,8 @@ def walk(case):
     open_model = replace(case.model, definition=TEXT + "\nall =~ f + h")
     if case.kind == "exploratory":
         open_model = case.model
+    if case.kind == "regression":
+        open_model = replace(case.model, definition=case.model.definition + "\nf ~~ h")
     fit = fa.fit(case.data, open_model, weights=case.weights)
     path = fa.walk(fit, fa.identify(fit).directions[0], steps=4)
     assert_allclose(path.log_likelihood, fit.log_likelihood, atol=1e-3)
@@ -251,6 +276,8 @@ def saving(case, folder):
 @check("compare")
 def comparison(case):
     narrow = 1 if case.kind == "exploratory" else TEXT + "\nf ~~ 0*h"
+    if case.kind == "regression":
+        narrow += "\nf ~ x"
     models = {"narrow": replace(case.model, definition=narrow), "true": case.model}
     table = fa.compare(case.data, models=models, loo=False, weights=case.weights)
     assert table["recommended"].to_dict() == {"narrow": False, "true": True}
@@ -263,7 +290,7 @@ def procedures(case):
         assert steps["df"].tolist() == [16, 20, 24, 30]
         assert_allclose(steps.loc["scalar", "chi_square"], case.fit.indices.chi_square, rtol=1e-6)
     else:
-        found = fa.parallel_analysis(case.data, weights=case.weights, n_replicates=20)
+        found = fa.parallel_analysis(case.data[NAMES], weights=case.weights, n_replicates=20)
         assert found.n_factors == 2
 
 
@@ -292,10 +319,8 @@ def likelihood_of_draws(case):
     mean = case.of_first(draw["mean"]).to_numpy()
     if case.family == "ordinal":
         expected = by_quadrature(rows.to_numpy(), sigma, draw["uniquenesses"], draw["thresholds"])
-    elif case.family == "student":
-        expected = stats.multivariate_t(mean, sigma, df=float(draw["nu"])).logpdf(rows[NAMES])
     else:
-        expected = stats.multivariate_normal(mean, sigma).logpdf(rows[NAMES])
+        expected = dense(rows[case.first.mean.index], mean, sigma, float(draw.get("nu", np.inf)))
     assert_allclose(found, expected, atol=0.01)
     assert np.isfinite(fa.extend(tree, "log_prior").log_prior.to_dataset().to_dataarray()).all()
 
@@ -325,7 +350,7 @@ def conditional_draws(case):
 @check("sample_prior", has_weights=False)
 def prior(case):
     draws = fa.sample_prior(case.data, case.model, draws=100).prior
-    uniquenesses = case.of_first(draws["uniquenesses"]).to_numpy()[0]
+    uniquenesses = case.of_first(draws["uniquenesses"]).sel(indicator=NAMES).to_numpy()[0]
     if case.family == "ordinal":  # whose responses have the variance 1
         assert_allclose(uniquenesses + draws["communalities"][0], 1)
     else:
@@ -356,15 +381,21 @@ def methods(case):
 def pymc_model(case):
     built = fa.build_model(case.data, case.model)
     observed = [built.rvs_to_values[variable].eval() for variable in built.observed_RVs]
-    assert_allclose(np.sort(np.concatenate(observed, axis=None)), np.sort(case.data[NAMES], None))
+    columns = NAMES if case.family == "student" else case.first.covariance.columns
+    assert_allclose(np.sort(np.concatenate(observed, axis=None)), np.sort(case.data[columns], None))
 
 
+REFUSED = {
+    ("ordinal", "groups"): Feature.GROUPS,
+    ("ordinal", "regression"): Feature.PREDICTING_COLUMNS,
+}
 CELLS = [
     (family, kind, name)
     for family in FAMILIES
     for kind in KINDS
     for name, (_, _, _, has_weights) in CHECKS.items()
-    if (has_weights or "weighted" not in family) and (family, kind) != ("ordinal", "groups")
+    if (has_weights or "weighted" not in family) and (family, kind) not in REFUSED
+    if (kind, name) != ("regression", "methods")
 ]
 
 
@@ -379,10 +410,11 @@ def test_cell(family, kind, name, tmp_path):
         function(*arguments)
 
 
-def test_ordinal_items_in_groups_are_a_listed_refusal():
-    assert case_of("ordinal", "confirmatory").refuses(Feature.GROUPS)
-    with pytest.raises(ValueError, match=Feature.GROUPS):
-        _ = case_of("ordinal", "groups").fit
+@pytest.mark.parametrize("family, kind", REFUSED)
+def test_a_kind_that_is_left_out_is_a_listed_refusal(family, kind):
+    assert case_of(family, "confirmatory").refuses(REFUSED[family, kind])
+    with pytest.raises(ValueError, match=REFUSED[family, kind]):
+        _ = case_of(family, kind).fit
 
 
 def test_no_public_function_is_left_out():
