@@ -151,9 +151,10 @@ class Problem[O: Objective]:
         if dependent := [*map(self.table.describe, np.flatnonzero(self.table.is_dependent))]:
             raise ValueError(
                 f"Priors, and so a posterior, are not offered where == gives {listing(dependent)} "
-                "from other parameters: the prior would depend on which of them is left without "
-                "one. Use fit by maximum likelihood, with bootstrap for intervals; or drop the "
-                "constraint, and define its difference with := to see its posterior."
+                "from other parameters: each prior is stated for one parameter, so the result "
+                "would depend on which is left without one. Use fit by maximum likelihood, with "
+                "bootstrap for intervals; or drop the constraint, and define its difference with "
+                ":= to see its posterior."
             )
         return TablePrior.of(self.table, self.priors)
 

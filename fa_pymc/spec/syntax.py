@@ -224,7 +224,8 @@ def _terms(formula: _Stretch) -> Iterator[Term]:
         return
     if op in (DEFINITION, EQUALITY):
         for side in (left_side, right_side):
-            expression_in(side.text, side.line)
+            for label in expression_in(side.text, side.line).labels:
+                _refuse_numbered_label(label, side.line)
         yield Term(left_side.text, op, " ".join(right_side.text.split()), formula.line)
         return
     # Plus signs separate terms, unless one is the sign of an exponent: 1e+3*x.
@@ -236,8 +237,14 @@ def _terms(formula: _Stretch) -> Iterator[Term]:
             term = Term(_name(left), op, _name(name), name.line)
             if op == REGRESSION and name.text in ("0", "1"):
                 term = Term(term.lhs, INTERCEPT, "", name.line, (0.0,) if name.text == "0" else ())
-            yield term
-            yield from (_modified(term, modifier) for modifier in modifiers)
+            modified = [_modified(term, modifier) for modifier in modifiers]
+            if sum(not all(map(math.isnan, one.values)) for one in modified) > 1:
+                raise mistake(
+                    name.line,
+                    f"{term} has several numbers before it, and lavaan would keep only the last. "
+                    "Put their product in brackets, as in (0.2*1.35)*x.",
+                )
+            yield from (term, *modified)
 
 
 def _refuse_unsupported(
@@ -369,12 +376,16 @@ def _check_modifier(term: Term) -> None:
                 f"lavaan reads pi as the number 3.14159, and would fix {stated} there. Choose "
                 "another label, or write the number.",
             )
-        if _NUMBERED_LABEL.fullmatch(label):
-            raise mistake(
-                term.line,
-                f"{label!r} is one of lavaan's numbered labels, which are not supported. To make "
-                "parameters equal, give them one label of your own: a*x2 + a*x3.",
-            )
+        _refuse_numbered_label(label, term.line)
+
+
+def _refuse_numbered_label(label: str, line: int) -> None:
+    if _NUMBERED_LABEL.fullmatch(label):
+        raise mistake(
+            line,
+            f"{label!r} is one of lavaan's numbered labels, which are not supported. To make "
+            "parameters equal, give them one label of your own: a*x2 + a*x3.",
+        )
 
 
 def _check_reversed_covariances(stated: Iterable[Term]) -> None:

@@ -45,6 +45,11 @@ def test_a_sum_survives_saving_and_resampling(tmp_path):
     assert fa.identify(fit).status in ("global", "local")
 
 
+def test_releasing_any_term_of_a_sum_has_lavaans_score_test():
+    found = fitted("marker").modification_indices(equalities=True)
+    assert_allclose(found.loc[found["op"] == "=~", "mi"], [0.656] * 4, atol=1e-3)
+
+
 def test_a_variance_that_others_give_stays_positive():
     text = MARKED + "x1 ~~ u*x1\nx2 ~~ v*x2\nx4 ~~ w*x4\n"
     fit = fa.fit(HS, text + "w == u - v - 3")

@@ -63,7 +63,9 @@ def pose_posterior(data: GroupedMoments, model: FactorModel, priors: Priors) -> 
     family = family_of(data, model)
     check_model(data, model)
     family.check_posterior(model)
-    return family.sampler.pose(data, model, as_priors(priors))
+    problem = family.sampler.pose(data, model, as_priors(priors))
+    _ = problem.prior  # a table may refuse priors
+    return problem
 
 
 def rows_by_group(seen: Observations) -> list[Array] | None:
