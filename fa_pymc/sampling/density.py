@@ -15,7 +15,6 @@ from fa_pymc import progress
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.standardized import Stack
 from fa_pymc.data.tolerances import HESSIAN_STEP
-from fa_pymc.display import listing
 from fa_pymc.optimize.prior import TablePrior
 from fa_pymc.optimize.problem import Problem
 from fa_pymc.sampling import table_coordinates
@@ -265,7 +264,6 @@ def _groups(table: ParameterTable, stacks: tuple[Stack, ...]) -> list[Group]:
             rows=as_rows(stack),
             loadings=entries_of(table, np.column_stack([cells.loadings, cells.intercepts])),
             higher_order=entries_of(table, higher_order),
-            n_orders=longest_chain(table, g),
             disturbances=entries_of(table, cells.disturbance_covariance),
             factor_intercepts=entries_of(table, cells.factor_intercepts[:, None]),
             uniquenesses=entries_of(table, cells.uniquenesses[:, None]),
@@ -274,21 +272,6 @@ def _groups(table: ParameterTable, stacks: tuple[Stack, ...]) -> list[Group]:
         )
         groups.append(group)
     return groups
-
-
-def longest_chain(table: ParameterTable, group: int) -> int:
-    """Among a group's factors. Samplers sum the effects along chains, so a loop is refused."""
-    loads_on = table.arrange(table.is_nonzero).higher_order[group]
-    length, reaches = 0, loads_on
-    while reaches.any():
-        if reaches.diagonal().any():
-            loop = listing(table.factors[i] for i in np.flatnonzero(reaches.diagonal()))
-            raise ValueError(
-                f"A posterior is not offered for a feedback loop, as among {loop}. Use fit, with "
-                "bootstrap for intervals, or drop one of the loop's paths."
-            )
-        length, reaches = length + 1, reaches @ loads_on
-    return length
 
 
 def as_rows(stack: Stack) -> Rows:

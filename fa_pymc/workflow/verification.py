@@ -99,8 +99,6 @@ def _check_sampler(form: PyMCForm, case: Case, priors: Priors, rng: np.random.Ge
         problem = pose_posterior(case.data, case.model, priors)
     except ValueError as refusal:
         return Errors(checks=(Check(f"There is no sampler to check. {refusal}"),))
-    if problem.table.has_feedback:
-        return Errors(checks=(Check("There is no sampler to check: none takes a feedback loop."),))
     try:
         return form.check_sampler(case, problem, rng)
     except Exception as error:

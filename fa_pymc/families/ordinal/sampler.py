@@ -37,7 +37,6 @@ from fa_pymc.model.sampler.nuts import NUTS, run_nutpie
 from fa_pymc.optimize.problem import Problem
 from fa_pymc.optimize.solve import pose_table
 from fa_pymc.sampling.bridge import LogIntegral
-from fa_pymc.sampling.density import longest_chain
 from fa_pymc.sampling.kernels.compiler import showing_compilation
 from fa_pymc.spec.matrices import Matrices, Reduction
 from fa_pymc.spec.model import FactorModel
@@ -65,7 +64,8 @@ class OrdinalSampler(Sampler):
         if data.items is not None:
             data = GroupedMoments.single(Statistics.of(data.items).latent_moments)
         table = model_table(data, model, priors)
-        longest_chain(table, 0)  # refuses a feedback loop
+        if table.has_feedback:
+            family.require(Feature.FEEDBACK_POSTERIOR)
         if len(cells := np.flatnonzero(table.is_regression & (table.cells.row < len(table.names)))):
             family.require(Feature.REGRESSED_COLUMNS, listing(map(table.describe, cells)))
         problem = pose_table(GaussianLikelihood.of(data), table, LOWEST_FLOOR, priors, False)

@@ -75,7 +75,6 @@ class Group(NamedTuple):
     rows: Rows
     loadings: Entries  # (p, k + 1): [Λ, ν]
     higher_order: Entries  # (k + 1, k + 1): B̃
-    n_orders: int  # the longest chain of factors that load on factors
     disturbances: Entries  # (k, k): Z
     factor_intercepts: Entries  # (k, 1): α
     uniquenesses: Entries  # (p, 1)
@@ -407,7 +406,7 @@ def group_log_likelihood(
     disturbance_root = _cholesky(_matrix(group.disturbances, theta), -PADDING)
     share, residual_root = _split_residuals(_matrix(group.residuals, theta))
     factors = _source(disturbance_root, _matrix(group.factor_intercepts, theta))
-    factors = _total_effect(higher_order, group.n_orders, factors)
+    factors = _total_effect(higher_order, factors)
     reduced, variances = np.dot(loadings, factors), _matrix(group.uniquenesses, theta)
 
     point = Values(np.zeros((p, k + r)), np.empty(p), np.empty(p))
@@ -442,7 +441,7 @@ def group_log_likelihood(
         for a in range(r):
             in_residual_root[i, a] = gradient.loadings[group.correlated[i], k + a]
     in_source = np.dot(loadings.T, in_reduced)
-    in_source = _total_effect(_transposed(higher_order), group.n_orders, in_source)
+    in_source = _total_effect(_transposed(higher_order), in_source)
     in_intercepts = np.empty((k, 1))
     for a in range(k):
         in_intercepts[a, 0] = in_source[a, k]
@@ -501,14 +500,36 @@ def _source(disturbance_root: Array, factor_intercepts: Array) -> Array:
 
 
 @kernel
-def _total_effect(direct: Array, n_orders: int, source: Array) -> Array:
-    """(I − B)⁻¹R = R + BR + B²R + …, which ends since no factor loads on itself."""
-    total = source
-    for _ in range(n_orders):
-        total = np.dot(direct, total)
-        for a in range(len(total)):
-            for b in range(len(total)):
-                total[a, b] += source[a, b]
+def _total_effect(direct: Array, source: Array) -> Array:
+    """(I − B)⁻¹R, by Gauss–Jordan elimination with pivoting. It is not finite if I − B is singular.
+
+    Zeros are passed over, so a model with few paths costs little.
+    """
+    size = len(direct)
+    system, total = np.empty((size, size)), source.copy()
+    for a in range(size):
+        for b in range(size):
+            system[a, b] = -direct[a, b]
+        system[a, a] += 1
+    for c in range(size):
+        pivot = c
+        for a in range(c + 1, size):
+            if abs(system[a, c]) > abs(system[pivot, c]):
+                pivot = a
+        if pivot != c:
+            for b in range(size):
+                system[c, b], system[pivot, b] = system[pivot, b], system[c, b]
+                total[c, b], total[pivot, b] = total[pivot, b], total[c, b]
+        for a in range(size):
+            if a != c and system[a, c] != 0:
+                multiple = system[a, c] / system[c, c]
+                for b in range(size):
+                    system[a, b] -= multiple * system[c, b]
+                    total[a, b] -= multiple * total[c, b]
+    for a in range(size):
+        if system[a, a] != 1:
+            for b in range(size):
+                total[a, b] /= system[a, a]
     return total
 
 
