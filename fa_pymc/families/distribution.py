@@ -88,6 +88,10 @@ class Distribution(ABC):
         """A fit's values of the own variables, as a batch of one."""
         return {}
 
+    def own_terms(self, own: dict[str, Array]) -> dict[str, Array]:
+        """The draws (s,) of each own parameter, standardised, under its name in a fit's table."""
+        return own
+
     def draw_own_prior(self, uniquenesses: Array, rng: np.random.Generator) -> dict[str, Array]:
         """A prior draw (..., ·) of the own variables for each of the `uniquenesses` (..., p)."""
         return {}

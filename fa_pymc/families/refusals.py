@@ -34,6 +34,7 @@ class Feature(StrEnum):
     UNEQUAL_LOADING_SCALES = "A loading_scale that differs within a row"
     CONSTRAINED_POSTERIOR = "A posterior with fixed or equal values"
     REGRESSED_COLUMNS = "A posterior with a regression of a column"
+    FEEDBACK_POSTERIOR = "A posterior with a feedback loop"
     FIXED_OWN_PARAMETERS = "A posterior with stated thresholds or scale factors"
 
 

@@ -12,7 +12,7 @@ from scipy.special import ndtri
 from fa_pymc.data.arrays import Array
 from fa_pymc.display import count
 from fa_pymc.plots.canvas import BLUE, COLORS, GREY, MARKERS, ORANGE, literal, literals, panels
-from fa_pymc.workflow.fitting.measurement import Estimates
+from fa_pymc.spec.measurement import Estimates
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.inputs import as_probability
 from fa_pymc.workflow.labels import Labels
@@ -125,10 +125,9 @@ def _height_for(p: int) -> float:
 def _standardized_draws(posterior: Any) -> tuple[Labels, Array]:
     """The labels, and the loadings (s, groups, p, k)."""
     read = Posterior.read(posterior)
+    labels = _checked(read.shown)
     if read.table is not None:
-        labels = Labels(read.names, read.model.factors[: read.table.n_latent], read.groups)
-        return _checked(labels), Estimates.of(read.table, read.values).standardized_loadings
-    labels = _checked(Labels(read.names, read.model.factors, read.groups))
+        return labels, Estimates.of(read.table, read.values).standardized_loadings
     variances = read.by_group("communalities", "indicator") + read.by_group(
         "uniquenesses", "indicator"
     )

@@ -212,7 +212,7 @@ def orbit(
     factors, and the `group` is the first.
     """
     read = Posterior.read(posterior)
-    if read.model.n_factors == 0:
+    if not read.shown.factors:
         raise ValueError("A model with no factors has no orbit to plot.")
     g = group_number(group, read.groups, "posterior")
     uniquenesses = read.by_group("uniquenesses", "indicator")[:, g]
@@ -242,7 +242,7 @@ def _orbit_panel(
     ax: Any, read: Posterior, loadings: Array, uniquenesses: Array, with_path: bool
 ) -> list[Any]:
     """For some variables' standardised draws (s, variables, ·). Gives the legend's handles."""
-    factors, shown = read.model.factors, slice(None, None, max(read.size // ORBIT_DRAWS, 1))
+    factors, shown = read.shown.factors, slice(None, None, max(read.size // ORBIT_DRAWS, 1))
     handles = []
     for i in range(loadings.shape[1]):
         color, marker = COLORS[i % len(COLORS)], MARKERS[i % len(MARKERS)]
@@ -321,6 +321,8 @@ def ridge_candidates(posterior: xr.DataTree, group: int = 0) -> Array:
     communalities = read.by_group("communalities", "indicator")[:, group]
     order = np.argsort(-uniquenesses.std(axis=0) / read.scale**2, kind="stable")
     both_vary = (np.ptp(uniquenesses, axis=0) > 0) & (np.ptp(communalities, axis=0) > 0)
+    if read.table is not None:  # the likelihood has no uniqueness for a structural column
+        both_vary[list(read.table.structural_columns)] = False
     return order[both_vary[order]]
 
 

@@ -25,6 +25,7 @@ from fa_pymc.report.fits import (
 )
 from fa_pymc.report.study import FIT, IDENTIFICATION, Announce, Request, Study
 from fa_pymc.sampling.density import gradient_cost
+from fa_pymc.spec.measurement import Estimates, are_measured, are_residual_variances
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.priors import Priors
 from fa_pymc.spec.scales import standardized_values
@@ -39,10 +40,8 @@ from fa_pymc.workflow.bayes.modes import draws_by_mode, mode_labels
 from fa_pymc.workflow.bayes.rotate import rotate
 from fa_pymc.workflow.bayes.sample import check_sampling, sample
 from fa_pymc.workflow.fitting.fit import ConvergenceWarning, rotation_for
-from fa_pymc.workflow.fitting.measurement import Estimates, are_measured
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.identification.identify import identify
-from fa_pymc.workflow.labels import Labels
 from fa_pymc.workflow.posterior.layout import MATRIX
 from fa_pymc.workflow.posterior.reader import Posterior
 from fa_pymc.workflow.verification import verify
@@ -143,8 +142,7 @@ class PosteriorReport:
     @property
     def factors(self) -> Names:
         """The latent factors."""
-        model = self.read.model
-        return model.factors[: len(model.factors) - len(model.structural_columns)]
+        return self.read.shown.factors
 
     @cached_property
     def diagnostics(self) -> pd.DataFrame:
@@ -154,7 +152,7 @@ class PosteriorReport:
             short = Posterior.read(self.short_run)
             rows["raw loadings"] = _diagnose(short, _standardized(short, "loadings_raw"))
             rows["Σ, in the short run"] = _diagnose(short, _covariances(short))
-        if self.read.model.n_factors:
+        if self.factors:
             rows["aligned loadings"] = _diagnose(self.read, _standardized(self.read, "loadings"))
         rows["Σ"] = _diagnose(self.read, _covariances(self.read))
         rows["ψ"] = _diagnose(self.read, _unique_shares(self.read)[..., _some(self.read)])
@@ -174,10 +172,9 @@ class PosteriorReport:
 
     def _summaries(self, draws: Array, rows: Any, columns: Any) -> dict[str, pd.DataFrame]:
         """The means and the intervals' ends of draws (s, groups, rows, columns)."""
-        labels = Labels(self.read.names, self.read.model.factors, self.read.groups)
         lower, upper = np.quantile(draws, TAILS, axis=0)
         parts = {"mean": draws.mean(axis=0), "lower": lower, "upper": upper}
-        return {name: labels.frame(part, rows, columns) for name, part in parts.items()}
+        return {name: self.read.shown.frame(part, rows, columns) for name, part in parts.items()}
 
     @cached_property
     def mixing(self) -> Diagnostics:
@@ -245,14 +242,14 @@ class PosteriorReport:
 
     def _tables(self, draws: Array | slice) -> list[Table]:
         tables = [_with_intervals("Standardised loadings and uniquenesses", self.estimates(draws))]
-        if "factor_correlation" in self.posterior.posterior and (k := len(self.factors)) > 1:
+        if "factor_correlation" in self.posterior.posterior and len(self.factors) > 1:
             values = self.read.by_group("factor_correlation", "factor", "factor_bis")[draws]
-            correlations = self._summaries(values[..., :k, :k], self.factors, self.factors)
+            correlations = self._summaries(values, self.factors, self.factors)
             tables.append(_with_intervals("Factor correlations", correlations))
         return [table for table in (*tables, *self._paths(draws)) if len(table.frame)]
 
     def _paths(self, draws: Array | slice) -> list[Table]:
-        """The regressions and the defined parameters."""
+        """The regressions, the defined parameters and the outcomes' R²."""
         table, model = self.read.table, self.read.model
         if table is None or not model.is_text:
             return []
@@ -266,7 +263,16 @@ class PosteriorReport:
         parts = values.mean(axis=0), *np.quantile(values, TAILS, axis=0)
         frames = (pd.DataFrame(part, names, ["estimate", "standardised"]) for part in parts)
         summaries = dict(zip(("mean", "lower", "upper"), frames))
-        return [_with_intervals("Regressions and defined parameters", summaries)]
+        tables = [_with_intervals("Regressions and defined parameters", summaries)]
+        group, row = table.cells.group, table.cells.row
+        is_outcome = are_residual_variances(table) & np.isin(row, row[cells])
+        outcomes = [(*table.names, *table.factors)[j] for j in row[is_outcome & (group == 0)]]
+        shares = 1 - scales[:, 1, is_outcome].reshape(len(stated), len(table.groups), len(outcomes))
+        caption = "The share of each outcome's variance that is explained"
+        return [
+            *tables,
+            _with_intervals(caption, self._summaries(shares[..., None], outcomes, ["R²"])),
+        ]
 
     def computation(self, cross_checks: list[Part]) -> Section:
         """The section that has the details of the cross-checks, and then those of the chains."""

@@ -130,6 +130,11 @@ class FactorModel(display.Printable):
         return tuple(factor_names(self.definition))
 
     @property
+    def latent_factors(self) -> Names:
+        """`factors` without the structural columns: those that results list."""
+        return tuple(self.text.indicators) if self.is_text else self.factors
+
+    @property
     def structural_columns(self) -> Names:
         """The columns that are represented among the factors; see `Text.structural_columns`."""
         return tuple(self.text.structural_columns) if self.is_text else ()

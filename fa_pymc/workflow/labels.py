@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
 
 from fa_pymc.data.arrays import Array, Names
@@ -18,6 +19,10 @@ class Labels:
     @property
     def is_grouped(self) -> bool:
         return len(self.groups) > 1
+
+    def latent(self, values: Array, axis: int = -1) -> Array:
+        """Without the structural columns, which follow `factors` among a table's factors."""
+        return values.take(np.arange(len(self.factors)), axis=axis)
 
     def index(self, rows: Names) -> pd.Index:
         if self.is_grouped:

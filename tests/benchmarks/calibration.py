@@ -1,7 +1,8 @@
 """Simulation-based calibration under the default priors. Writes its figure to the docs.
 
 The columns are centred but not scaled: priors that follow the data's own scale are not priors that
-data can be simulated from. An argument gives the number of replicates.
+data can be simulated from. An argument gives the number of replicates, and a second one, `paths`,
+stops after the structural model.
 """
 
 import sys
@@ -30,6 +31,8 @@ MODELS = {
     "Second of two groups, equal loadings": fa.FactorModel(TEXT, group="half", equal=["loadings"]),
 }
 NAMES = ["ψ₁", "Σ₁₁", "Σ₁₂", "Σ₁₄", "Σ₃₅", "log det Σ"]
+PATHS = TEXT + "\nf ~ a*age\ng ~ b*f\nx2 ~ age\nindirect := a*b"
+PATH_NAMES = ["f ~ age", "g ~ f", "x2 ~ age", "indirect", "f ~ age, standardised", "R² of g"]
 
 
 def centred_only(blocks, rows):
@@ -39,7 +42,7 @@ def centred_only(blocks, rows):
         replace(b, mean=b.mean * scale, covariance=b.covariance * np.outer(scale, scale))
         for b in data.blocks
     )
-    return replace(data, scale=np.ones(P), blocks=blocks, rows=data.rows * scale)
+    return replace(data, scale=np.ones(len(scale)), blocks=blocks, rows=data.rows * scale)
 
 
 def lkj(rng):
@@ -85,9 +88,34 @@ def ranks(model, rng):
     return np.sum(kept < quantities(*groups[-1]), axis=0)
 
 
-figure, grid = plt.subplots(3, 6, figsize=(11, 5.4), layout="constrained", sharex=True, sharey=True)
-header("p-value of uniform ranks", *NAMES)
-for (title, model), axes in zip(MODELS.items(), grid):
+def ranks_of_paths(rng):
+    """The disturbances have variance 1 under the prior, and the text's scale is the markers'."""
+    scale = stats.invgamma(2, scale=0.5).rvs(random_state=rng) ** 0.5
+    loadings, psi, (a, b, direct) = (
+        rng.normal(0, scale, P),
+        rng.gamma(2, 1 / 2, P),
+        rng.normal(0, 2, 3),
+    )
+    age = stats.zscore(rng.standard_normal(N))
+    f = a * age + rng.standard_normal(N)
+    g = b * f + rng.standard_normal(N)
+    values = np.repeat([f, g], 3, axis=0).T * loadings + rng.normal(0, np.sqrt(psi), (N, P))
+    values[:, 1] += direct * age
+    rows = pd.DataFrame(values, columns=COLUMNS).assign(age=age)
+    draws = fa.sample(
+        rows, PATHS, draws=250, tune=300, chains=2, cores=1, progressbar=False
+    ).posterior
+    stated = draws["parameters"].sel(parameter=["f ~ age", "g ~ f", "x2 ~ age", "indirect"])
+    unit, share = draws["standardized"].sel(term="f ~ age"), draws["r_squared"].sel(outcome="g")
+    kept = np.dstack([stated, unit, share]).reshape(-1, len(PATH_NAMES))[5::5]
+    of_f, of_g, explained = loadings[0], loadings[3], b**2 * (1 + a**2)
+    truth = [a * of_f, b * of_g / of_f, direct, a * b * of_g]
+    truth += [np.sign(of_f) * a / np.hypot(1, a), explained / (1 + explained)]
+    return np.sum(kept < truth, axis=0)
+
+
+def histograms(title, ranks_of):
+    """Each quantity's counts in ten bins of ranks. It prints their p-values."""
     with (
         patch("fa_pymc.data.moments.standardize", centred_only),
         # The first fit only orients the draws, and its solver expects scaled columns.
@@ -95,9 +123,21 @@ for (title, model), axes in zip(MODELS.items(), grid):
         warnings.catch_warnings(),
     ):
         warnings.simplefilter("ignore", fa.ConvergenceWarning)  # such runs count too
-        results = [ranks(model, rng) for rng in np.random.default_rng(0).spawn(REPLICATES)]
+        results = [ranks_of(rng) for rng in np.random.default_rng(0).spawn(REPLICATES)]
     counts = [np.bincount(column // 10, minlength=10) for column in np.transpose(results)]
     row(title, *(f"{stats.chisquare(heights).pvalue:.2f}" for heights in counts))
+    return counts
+
+
+header("p-value of uniform ranks", *PATH_NAMES)
+histograms("Structural model", ranks_of_paths)
+if "paths" in sys.argv:
+    sys.exit()
+
+figure, grid = plt.subplots(3, 6, figsize=(11, 5.4), layout="constrained", sharex=True, sharey=True)
+header("p-value of uniform ranks", *NAMES)
+for (title, model), axes in zip(MODELS.items(), grid):
+    counts = histograms(title, partial(ranks, model))
     axes[0].set_ylabel(title.replace(", ", ",\n"), fontsize=9)
     for ax, heights in zip(axes, counts):
         ax.axhspan(*stats.binom(REPLICATES, 0.1).interval(0.99), color="0.88")

@@ -29,6 +29,7 @@ from fa_pymc.families.ordinal.scores import answers_to
 from fa_pymc.inference.estimate import Estimate
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.priors import Gamma, Normal
+from fa_pymc.spec.syntax import THRESHOLD, describe
 from fa_pymc.spec.tabulated import Tabulated, bounded, log_jacobian
 
 LEAST_SPREAD = 1e-9  # of a pair's correlation over the replicates; it is 0 if never observed
@@ -49,6 +50,13 @@ class OrdinalDistribution(Distribution):
     def own_dims(self) -> dict[str, dict[str, list[Any]]]:
         names = threshold_names(self.coding.n_categories.max() - 1)
         return {"thresholds": {"ordinal": self.coding.ordinal, "threshold": names}}
+
+    def own_terms(self, own: dict[str, Array]) -> dict[str, Array]:
+        items, names = self.own_dims["thresholds"].values()
+        return {
+            describe(items[i], THRESHOLD, names[j]): own["thresholds"][:, i, j]
+            for i, j in np.argwhere(~np.isnan(own["thresholds"][0]))
+        }
 
     def thresholds(self, cuts: Array) -> Array:
         """The thresholds (..., items, C − 1) in `cuts`, with NaN where an item has no more."""

@@ -83,6 +83,7 @@ class Ordinal(Family[LeastSquares]):
         Feature.UNEQUAL_LOADING_SCALES: "Use lavaan's syntax with cross_loading_scale",
         Feature.CONSTRAINED_POSTERIOR: "Free them, or use fit (in compare, loo=False)",
         Feature.REGRESSED_COLUMNS: "Write y ~ f as the loading f =~ y, or use fit",
+        Feature.FEEDBACK_POSTERIOR: "Drop one of the loop's paths, or use fit",
         Feature.FIXED_OWN_PARAMETERS: "Drop those terms, or use fit (in compare, loo=False)",
     }
     comparison_columns = (

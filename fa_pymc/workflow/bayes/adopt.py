@@ -218,12 +218,26 @@ def _from_build_model(
     theta = merge_chains(sampler.read_pymc_draws(problem, posterior))
     own = own or sampler.own_variables(problem, theta)
     result = _laid_out(tree, seen, reference, problem, theta, own)
+    shown = _as_built(Posterior.read(result))
     for name in ("uniquenesses", "thresholds" if "thresholds" in own else "loadings", "mean"):
-        ours, theirs = abs(result.posterior[name]), abs(posterior[name])
+        ours, theirs = abs(shown[name]), abs(posterior[name])
         gaps = abs(ours - theirs)  # where their labels agree
         if gaps.size != theirs.size or not gaps.max() <= SAME_VALUE * ours.max():
             raise ValueError(f"The {name} of these draws do not follow from this model. {MISMATCH}")
     return add_small_groups(result)
+
+
+def _as_built(read: Posterior) -> dict[Any, xr.DataArray]:
+    """The posterior's variables as `build_model` has them, with paths among the loadings."""
+    variables = dict(read.tree.posterior.to_dataset())
+    if read.has_paths:
+        matrices = read.matrices.rescaled(read.scale, read.center, read.correlated)
+        loadings, uniquenesses = matrices.loadings, matrices.uniquenesses
+        groups, dims = np.s_[:] if read.group_dims else 0, (*read.group_dims, "indicator")
+        factors = list(read.model.factors)
+        variables["loadings"] = read.labelled(loadings[:, groups], *dims, "factor", factor=factors)
+        variables["uniquenesses"] = read.labelled(uniquenesses[:, groups], *dims)
+    return variables
 
 
 def _laid_out(

@@ -16,6 +16,7 @@ from fa_pymc.rotation.orientation import (
     orient_draws,
 )
 from fa_pymc.workflow.bayes.factor_axes import FactorAxes
+from fa_pymc.workflow.bayes.standardized import without_standardized
 from fa_pymc.workflow.fitting.fit import matched_target
 from fa_pymc.workflow.posterior.layout import DRAWS, posterior_group
 
@@ -94,6 +95,8 @@ def align(
         posterior[name] = axes.multiplied(posterior[name], inverses)
     if is_oblique and covariance is None:
         posterior[CORRELATION] = _correlation_draws(axes, matrices)
+    if "priors" in posterior.attrs and symmetry != "signs":  # those of `sample` would be stale
+        posterior = without_standardized(posterior)
     result = tree.copy()
     result["posterior"] = posterior
     return result

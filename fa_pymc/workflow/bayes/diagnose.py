@@ -122,13 +122,14 @@ def mixing_of(read: Posterior) -> Mixing:
     draws, stats = read.tree.posterior.to_dataset(), read.tree.sample_stats
     # The points stand for the first five. In an exploratory model the others are not identified.
     left_out = ["loadings", "loadings_raw", "communalities", "uniquenesses", "mean"]
+    left_out += ["standardized", "r_squared"]  # which follow from the others
     if read.model.is_exploratory:
         left_out += ["factor_correlation", "factor_mean", "factor_sd", "parameters"]
     elif defined := defined_names(read.model):  # which may be constant, or undefined in places
         draws = draws.drop_sel(parameter=defined, errors="ignore")
     others = [np.empty((*read.shape, 0))]
     for variable in draws.drop_vars(left_out, errors="ignore").values():
-        if set(DRAWS) <= set(variable.dims):
+        if set(DRAWS) <= set(variable.dims) and variable.size:
             values = variable.transpose(*DRAWS, ...).to_numpy().reshape(*read.shape, -1)
             is_padding = np.isnan(values).all(axis=(0, 1))  # where an item has fewer thresholds
             others.append(values[..., ~is_padding])

@@ -9,12 +9,13 @@ from fa_pymc.families.distribution import Measurement
 from fa_pymc.optimize.prior import TablePrior
 from fa_pymc.spec.point import Point
 from fa_pymc.workflow.bayes.rows import pointwise_log_likelihood, replicates
+from fa_pymc.workflow.bayes.standardized import is_cheap_to_standardize, with_standardized
 from fa_pymc.workflow.bayes.tree import prior_as_posterior, prior_group
 from fa_pymc.workflow.inputs import Seed, as_rng
 from fa_pymc.workflow.posterior.layout import draws_group
 from fa_pymc.workflow.posterior.reader import Posterior
 
-GROUPS = ("log_likelihood", "log_prior", "posterior_predictive", "prior_predictive")
+GROUPS = ("standardized", "log_likelihood", "log_prior", "posterior_predictive", "prior_predictive")
 SMALL_LIKELIHOOD = 5e6  # values: 40 MB
 SMALL_PREDICTIVE = 1e6
 PREDICTIVE_DRAWS = 100
@@ -26,8 +27,8 @@ def extend(
 ) -> xr.DataTree:
     """A copy of a posterior with more of ArviZ's groups.
 
-    `sample` adds by itself the log prior, the log-likelihood up to 5 million values, and 100
-    predictive draws of each kind up to a million values.
+    `sample` adds by itself the log prior, the log-likelihood up to 5 million values, 100
+    predictive draws of each kind up to a million values, and `standardized` up to 10 million.
 
     Parameters
     ----------
@@ -35,6 +36,7 @@ def extend(
         "log_likelihood" (per row, with missing cells integrated out), "log_prior",
         "posterior_predictive" or "prior_predictive" (which adds "prior" too). By default, all.
         Posterior predictive draws are new rows, with NaN where the data have it: see `impute`.
+        "standardized" adds that variable and `r_squared` to the posterior group.
     draws : int, optional
         Predictive draws per chain, evenly spaced. By default, one for each posterior draw.
     """
@@ -43,7 +45,9 @@ def extend(
     read, rng, tree = Posterior.read(posterior), as_rng(random_seed), posterior.copy()
     thinned = read.thinned(draws)
     for group in groups or _offered(read):
-        if group == "log_likelihood":
+        if group == "standardized":
+            tree["posterior"] = with_standardized(read)
+        elif group == "log_likelihood":
             tree[group] = draws_group({"y": pointwise_log_likelihood(read)})
         elif group == "log_prior":
             tree[group] = draws_group(_log_prior(read))
@@ -61,14 +65,16 @@ def extend(
 def add_small_groups(tree: xr.DataTree) -> xr.DataTree:
     """With the groups that take little time and memory."""
     groups, sizes = ["log_prior"], tree.posterior.sizes
+    read = Posterior.read(tree)
+    if is_cheap_to_standardize(read):
+        groups.append("standardized")
     if "observed_data" in tree.children:
         n, p = tree.observed_data["y"].shape
         if n * sizes["chain"] * sizes["draw"] <= SMALL_LIKELIHOOD:
             groups.append("log_likelihood")
         if n * p * PREDICTIVE_DRAWS <= SMALL_PREDICTIVE:
             groups += ["posterior_predictive", "prior_predictive"]
-    offered = _offered(Posterior.read(tree))
-    groups = [group for group in groups if group in offered]
+    groups = [group for group in groups if group in _offered(read)]
     if not groups:
         return tree
     seed = np.random.default_rng([int(tree.attrs["random_seed"]), 1])
@@ -77,7 +83,7 @@ def add_small_groups(tree: xr.DataTree) -> xr.DataTree:
 
 def _offered(read: Posterior) -> tuple[str, ...]:
     """The groups that can be added. Adopted draws come without their priors."""
-    return ("log_likelihood", "posterior_predictive") if read.is_adopted else GROUPS
+    return tuple(group for group in GROUPS if not (read.is_adopted and "prior" in group))
 
 
 def _log_prior(read: Posterior) -> dict[str, xr.DataArray]:

@@ -8,6 +8,7 @@ from fa_pymc.data.arrays import Names
 from fa_pymc.rotation.criteria import Rotation, as_rotation
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.priors import Priors, can_rotate
+from fa_pymc.workflow.bayes.standardized import with_standardized
 from fa_pymc.workflow.bayes.tree import aligned_variables
 from fa_pymc.workflow.fitting.fit import matched_target
 from fa_pymc.workflow.fitting.result import Fit
@@ -44,7 +45,7 @@ def _realigned(read: Posterior, rotation: Rotation | None) -> xr.Dataset:
     draws = draws.assign(aligned_variables(read, rotation))
     if "factor_bis" in draws.dims:
         draws = draws.assign_coords(factor_bis=draws["factor"].to_numpy())
-    return draws
+    return with_standardized(read.with_draws(draws)) if "standardized" in draws else draws
 
 
 def _checked(

@@ -117,27 +117,22 @@ def factor_scores(
     """
     read, rng = Posterior.read(posterior), as_rng(random_seed)
     matched, k = MatchedRows.of(read, rows, "Scoring"), read.model.n_factors
-    latent = list(read.model.factors[: k - len(read.model.structural_columns)])
-    if not latent:
+    if not read.shown.factors:
         raise ValueError("This model has only regressions among columns, so no factors to score.")
     size = read.size * len(matched.labels) * (k + len(read.correlated))
     limits.check_draws(size, "Score fewer rows, or select fewer draws.")
-    scores = np.full((read.size, len(matched.labels), k), np.nan)
+    scores = np.full((read.size, len(matched.labels), len(read.shown.factors)), np.nan)
     for group, own, standardized, draws in matched.by_group():
         # With Φ = CCᵀ, the reduced point's first k factors are uncorrelated, and C takes them back.
         reduction = read.reduction(group)
         aligned = draws._replace(points=reduction.point)
         uncorrelated = read.distribution.draw_factors(standardized, aligned, rng)[..., :k]
-        factors = uncorrelated @ reduction.disturbance_root.mT
+        factors = read.shown.latent(uncorrelated @ reduction.disturbance_root.mT)
         if "factor_mean" in read.tree.posterior:
             factors *= read.by_group("factor_sd", "factor")[:, group, None]
             factors += read.by_group("factor_mean", "factor")[:, group, None]
         scores[:, own] = factors
-    return (
-        read.labelled(scores, "row", "factor", row=matched.labels)
-        .sel(factor=latent)
-        .rename("scores")
-    )
+    return read.labelled(scores, "row", "factor", row=matched.labels).rename("scores")
 
 
 def replicates(read: Posterior, rng: np.random.Generator) -> xr.Dataset:

@@ -96,7 +96,8 @@ def sample(
         `extend` for the other groups of the tree.
 
         `parameters` includes regressions (`"f ~ age"`), and defined parameters under their names.
-        A column that predicts is also listed as a `factor`, after the latent ones.
+        `standardized` has each `term` of `Fit.table` whose standardised value varies, and
+        `r_squared` each `outcome` of `Fit.r_squared`. With over 10 million values, see `extend`.
     """
     model, seed = as_model(model, n_factors, pattern), as_seed(random_seed)
     as_priors(priors, required=True)

@@ -29,6 +29,7 @@ from fa_pymc.spec.scales import standard_deviations, standardized_values, unit_o
 from fa_pymc.spec.signs import OpenSigns, signs
 from fa_pymc.spec.syntax import INTERCEPT, LOADING
 from fa_pymc.workflow.bayes.modes import draws_by_mode, mode_labels
+from fa_pymc.workflow.bayes.standardized import is_cheap_to_standardize, with_standardized
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.observations import Observations
 from fa_pymc.workflow.posterior.layout import (
@@ -243,7 +244,7 @@ def _assemble(
 ) -> xr.DataTree:
     sampler = reference.family.sampler
     attrs = attrs | _description(reference, problem) | contents.attrs | sampler.attrs
-    factors, labels = list(reference.model.factors), group_labels(seen.moments.labels)
+    factors, labels = list(reference.model.latent_factors), group_labels(seen.moments.labels)
     coords: dict[str, Any] = {
         "indicator": list(reference.names),
         "factor": factors,
@@ -314,6 +315,7 @@ def _description(reference: Fit, problem: Problem) -> dict[str, Any]:
         "data_checksum": checksum(reference.data),
         "n_obs": problem.data.n_obs,
         "has_mean": int(reference.data.pooled.has_mean),
+        "has_mean_structure": int(reference.has_mean_structure),
     }
 
 
@@ -348,7 +350,10 @@ def prior_as_posterior(read: Posterior, draws: Array, rng: np.random.Generator) 
 
 def prior_group(prior: Posterior) -> xr.Dataset:
     """Without the description of the model, which the tree has already."""
-    return prior.tree.posterior.to_dataset().drop_attrs().assign_attrs(sample_dims=list(DRAWS))
+    draws = prior.tree.posterior.to_dataset()
+    if is_cheap_to_standardize(prior):
+        draws = with_standardized(prior)
+    return draws.drop_attrs().assign_attrs(sample_dims=list(DRAWS))
 
 
 def _prior_points(

@@ -17,11 +17,11 @@ from fa_pymc.data.weights import with_rows
 from fa_pymc.families.choose import family_of
 from fa_pymc.inference.sampling_error import CONSTANT
 from fa_pymc.rotation.criteria import Rotation
+from fa_pymc.spec.measurement import Estimates
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.scales import standardized_values
 from fa_pymc.spec.signs import cell_signs
 from fa_pymc.workflow.fitting.fit import fit_model
-from fa_pymc.workflow.fitting.measurement import Estimates
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.fitting.standard_errors import StandardErrors, paths_of, withhold
 from fa_pymc.workflow.inputs import Seed, as_rng

@@ -26,12 +26,12 @@ from fa_pymc.optimize.problem import Problem
 from fa_pymc.optimize.search import Search
 from fa_pymc.rotation.criteria import Rotation
 from fa_pymc.spec.matrices import Matrices
+from fa_pymc.spec.measurement import Estimates, are_measured
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.point import Point
 from fa_pymc.spec.priors import Priors
 from fa_pymc.spec.syntax import THRESHOLD
 from fa_pymc.spec.table import ParameterTable
-from fa_pymc.workflow.fitting.measurement import Estimates, are_measured
 from fa_pymc.workflow.fitting.orientation import Orientation, orient
 from fa_pymc.workflow.labels import Labels
 from fa_pymc.workflow.observations import group_numbers
@@ -86,7 +86,7 @@ class FittedModel:
     @property
     def factors(self) -> Names:
         """The latent factors, without the columns that the model represents among them."""
-        return self.model.factors[: self.problem.table.n_latent]
+        return self.model.latent_factors
 
     @cached_property
     def measured(self) -> Names:

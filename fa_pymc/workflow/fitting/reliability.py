@@ -11,8 +11,8 @@ from fa_pymc.data.arrays import Array, batches
 from fa_pymc.display import captioned, listing
 from fa_pymc.families.family import AnswerCovariances
 from fa_pymc.spec.matrices import Matrices
+from fa_pymc.spec.measurement import latent_loadings, without_regressions
 from fa_pymc.spec.table import ParameterTable
-from fa_pymc.workflow.fitting.measurement import latent_loadings, without_regressions
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.fitting.standard_errors import delta_method, wald_interval, why_no_errors
 from fa_pymc.workflow.fitting.tables import MAIN_LOADING
@@ -98,7 +98,7 @@ def _of_draws(posterior: Any, prob: float) -> pd.DataFrame:
 
     found = [sums.coefficients(draws.take(some)) for some in batches(len(draws.loadings), cost)]
     summary = np.quantile(np.concatenate(found), [0.5, (1 - prob) / 2, (1 + prob) / 2], axis=0)
-    return sums.table(Labels(read.names, read.model.factors, read.groups), *summary)
+    return sums.table(read.shown, *summary)
 
 
 @dataclass(frozen=True, eq=False)
@@ -186,10 +186,9 @@ class Sums:
         """From arrays (groups, k, 4). Values are held within [0, 1], but for a negative alpha."""
         values = np.stack([estimate, lower, upper], axis=-1)
         values = values.clip(np.where(estimate < 0, -np.inf, 0)[..., None], 1)
-        k = len(labels.factors) if self.stated is None else self.stated.n_latent
-        values, factors, of_latent = values[:, :k], labels.factors[:k], self.keys[:, :k]
+        values, of_latent = labels.latent(values, axis=1), labels.latent(self.keys)
         names = tuple(f"{name}{end}" for name in COEFFICIENTS for end in ("", "_lower", "_upper"))
-        frame = labels.frame(values.reshape(*values.shape[:2], len(names)), factors, names)
+        frame = labels.frame(values.reshape(*values.shape[:2], len(names)), labels.factors, names)
         reversed_items = [
             listing(labels.names[j] for j in np.flatnonzero(keys < 0)) for keys in of_latent.T
         ]

@@ -9,6 +9,7 @@ import pandas as pd
 from fa_pymc import display
 from fa_pymc.gaussian.rows import SCORE_METHODS
 from fa_pymc.spec.matrices import Reduction
+from fa_pymc.spec.measurement import has_plain_indicators
 from fa_pymc.spec.syntax import DEGREES_OF_FREEDOM
 from fa_pymc.workflow.fitting import (
     printing,
@@ -16,7 +17,6 @@ from fa_pymc.workflow.fitting import (
     tables,
 )
 from fa_pymc.workflow.fitting.fitted_model import FittedModel, standardized_rows
-from fa_pymc.workflow.fitting.measurement import has_plain_indicators
 from fa_pymc.workflow.fitting.rivals import Rivals, rivals_of
 from fa_pymc.workflow.parameters import Parameters
 
@@ -94,7 +94,7 @@ class Fit(FittedModel, display.Printable):
         by_group = [
             self.family.determinacy(self.estimate, self.matrices.take(g)) for g in self.shown_groups
         ]
-        latent = np.array(by_group)[:, : self.n_factors]
+        latent = self.labels.latent(np.array(by_group))
         values = pd.Series(latent.ravel(), self.labels.index(self.factors), name="determinacy")
         return display.captioned(values, "Each factor's correlation with its scores")
 
@@ -163,7 +163,7 @@ class Fit(FittedModel, display.Printable):
             scores[membership == group] = (
                 own * np.sqrt(variances[group] / variances[0]) if group else own
             )
-        return pd.DataFrame(scores[:, : self.n_factors], index, list(self.factors))
+        return pd.DataFrame(self.labels.latent(scores), index, list(self.factors))
 
     def summary(self) -> str:
         """Standardised loadings, any regressions, and the fit: text, or in a notebook HTML."""

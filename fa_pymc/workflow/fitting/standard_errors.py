@@ -11,11 +11,11 @@ from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array
 from fa_pymc.identification.directions import find_directions
 from fa_pymc.inference.sampling_error import FiniteDifferences, disagree
+from fa_pymc.spec.measurement import Estimates, latent_loadings
 from fa_pymc.spec.scales import standard_deviations, standardized_values, unit_of
 from fa_pymc.spec.syntax import COVARIANCE, DEGREES_OF_FREEDOM, LOADING
 from fa_pymc.spec.terms import defined_values
 from fa_pymc.workflow.fitting.fitted_model import FittedModel
-from fa_pymc.workflow.fitting.measurement import Estimates, latent_loadings
 from fa_pymc.workflow.fitting.rivals import rivals_of
 from fa_pymc.workflow.inputs import as_probability
 from fa_pymc.workflow.labels import Labels

@@ -10,6 +10,7 @@ from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array
 from fa_pymc.display import Table
 from fa_pymc.inference.modification import candidates, naming
+from fa_pymc.spec.measurement import are_residual_variances
 from fa_pymc.spec.scales import Scaling, coding_units, standardized_values, unit_of
 from fa_pymc.spec.syntax import (
     COVARIANCE,
@@ -61,21 +62,29 @@ def estimates_table(fit: FittedModel, robust: bool, prob: float) -> pd.DataFrame
         upper=upper,
         standardized=standardized_values(table, values),
     )
-    op, group, row, column = table.cells
+    op, group, row, _ = table.cells
     is_latent_mean = (op == INTERCEPT) & np.isin(row, row[op == THRESHOLD])
     frame.loc[is_latent_mean, "estimate":] = 0.0
     frame.loc[is_nu, "group"] = frame["group"].to_numpy()[group == fit.group][0]
     is_listed = (np.isin(group, fit.shown_groups) | is_nu) & (
         (op != INTERCEPT) | fit.has_mean_structure
     )
-    is_listed &= ~table.is_implicit
-    # Within a group: loadings factor by factor, and then the other kinds. ν is for all groups.
-    rank = np.select([frame["op"] == kind for kind in ORDER], range(len(ORDER)), len(ORDER))
-    order = np.lexsort((np.where(table.is_measurement, column, 0), rank, group, is_nu))
+    order = listing_order(table)
     frame = frame.assign(label=table.cell_labels).iloc[order[is_listed[order]]]
     if fit.model.is_text and fit.model.text.definitions:
         frame = pd.concat([frame, _defined_rows(fit, robust, prob)])
     return _with_tests(frame).reset_index(drop=True)
+
+
+def listing_order(table: ParameterTable) -> Array:
+    """The cells to list. In each group: loadings factor by factor, then the rest. ν is last."""
+    op, group, _, column = table.cells
+    kinds = np.where(table.is_regression, REGRESSION, op)
+    rank = np.select([kinds == kind for kind in ORDER], range(len(ORDER)), len(ORDER))
+    order = np.lexsort(
+        (np.where(table.is_measurement, column, 0), rank, group, op == DEGREES_OF_FREEDOM)
+    )
+    return order[~table.is_implicit[order]]
 
 
 def _defined_rows(fit: FittedModel, robust: bool, prob: float) -> pd.DataFrame:
@@ -110,10 +119,8 @@ def _with_tests(frame: pd.DataFrame) -> pd.DataFrame:
 
 def r_squared(fit: FittedModel) -> pd.Series:
     """The share of the variance of each indicator and outcome that is not its own residual's."""
-    table, (_, group, row, _) = fit.stated, fit.stated.cells
-    has_causes = (table.cells.op == LOADING) & table.is_nonzero
-    chosen = table.cells.is_variance & np.isin(row, row[has_causes]) & ~table.is_implicit
-    chosen &= np.isin(group, fit.shown_groups)
+    table = fit.stated
+    chosen = are_residual_variances(table) & np.isin(table.cells.group, fit.shown_groups)
     named = term_columns(table, table.cells.take(chosen)).rename(columns={"lhs": "variable"})
     named["r_squared"] = 1 - standardized_values(table, fit.values)[chosen]
     found = named.set_index(["group", "variable"] if fit.labels.is_grouped else "variable")

@@ -22,12 +22,14 @@ from fa_pymc.families.family import Family
 from fa_pymc.gaussian.likelihood import evaluate
 from fa_pymc.sampling.table_coordinates import VARIANCE_FOR_ZERO
 from fa_pymc.spec.matrices import Matrices, Reduction
+from fa_pymc.spec.measurement import unit_loadings
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.point import Point, factor_names
 from fa_pymc.spec.priors import Priors, can_rotate
 from fa_pymc.spec.scales import Scaling
-from fa_pymc.spec.signs import OpenSigns
+from fa_pymc.spec.signs import OpenSigns, signs
 from fa_pymc.spec.table import ParameterTable
+from fa_pymc.workflow.labels import Labels
 from fa_pymc.workflow.posterior.layout import (
     DRAWS,
     MATRIX,
@@ -164,7 +166,7 @@ class Posterior:
     @cached_property
     def labels(self) -> dict[str, Any]:
         """Of each dim, in the order of this record's arrays."""
-        names, factors = list(self.names), list(self.model.factors)
+        names, factors = list(self.names), list(self.model.latent_factors)
         labels = {"indicator": names, "indicator_bis": names, "group": group_labels(self.groups)}
         labels |= {"factor": factors, "factor_bis": factors}
         if "observed_data" in self.tree.children:
@@ -173,6 +175,11 @@ class Posterior:
             labels["parameter"] = parameter_labels(self.table) + defined_names(self.model)
             labels["pair"] = residual_pairs(self.table).labels
         return labels
+
+    @property
+    def shown(self) -> Labels:
+        """For tables of the variables and the latent factors."""
+        return Labels(self.names, self.model.latent_factors, self.groups)
 
     @cached_property
     def center(self) -> Array:
@@ -249,6 +256,35 @@ class Posterior:
     @cached_property
     def matrices(self) -> Matrices:
         """(s, groups, ·), standardised, for the aligned factors with mean 0 and variance 1."""
+        in_units = self._with_paths() if self.has_paths else self._as_shown()
+        return in_units.rescaled(1 / self.scale, -self.center / self.scale, self.correlated)
+
+    @property
+    def has_paths(self) -> bool:
+        """Whether the model has regressions or structural columns, which `loadings` leaves out."""
+        table = self.table
+        return table is not None and bool(table.regressions or table.structural_columns)
+
+    def _with_paths(self) -> Matrices:
+        """`matrices` in the data's units, from `parameters`, with the signs of `loadings`."""
+        assert self.table is not None
+        stated, k = self.table.arrange(self.values), self.table.n_latent
+        unit = stated.with_unit_factors()
+        # The columns' covariances with a factor change sign with it, whatever its order.
+        ours = unit_loadings(self.table, stated) @ unit.disturbance_covariance[..., :k, :k]
+        correlation = self.by_group("factor_correlation", "factor", "factor_bis")
+        turns = np.ones(unit.factor_intercepts.shape)
+        turns[..., :k] = signs(ours, self.by_group("loadings", *MATRIX) @ correlation)
+        turns = turns[..., None, :]
+        return unit._replace(
+            loadings=unit.loadings * turns,
+            disturbance_covariance=unit.disturbance_covariance * turns * turns.mT,
+            intercepts=unit.mean(),
+            factor_intercepts=np.zeros_like(unit.factor_intercepts),
+        )
+
+    def _as_shown(self) -> Matrices:
+        """`matrices` in the data's units, from the variables of the same names."""
         loadings, k = self.by_group("loadings", *MATRIX), self.model.n_factors
         batch, r = loadings.shape[:2], len(self.correlated)
         correlation = np.broadcast_to(np.eye(k), (*batch, k, k))
@@ -258,7 +294,7 @@ class Posterior:
         if self.table is not None and r:
             first, second, _ = residual_pairs(self.table)
             residuals[..., first, second] = self.by_group("residual_covariance", "pair")
-        in_units = Matrices(
+        return Matrices(
             loadings=loadings,
             higher_order=np.broadcast_to(0.0, (*batch, k, k)),
             disturbance_covariance=correlation,
@@ -267,7 +303,6 @@ class Posterior:
             intercepts=self.by_group("mean", "indicator"),
             factor_intercepts=np.zeros((*batch, k)),
         )
-        return in_units.rescaled(1 / self.scale, -self.center / self.scale, self.correlated)
 
     @cached_property
     def points(self) -> list[Point]:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fa_pymc.data.arrays import Array
+from fa_pymc.spec.measurement import residual_variances, unit_loadings
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.scales import Scaling
 from fa_pymc.spec.syntax import INTERCEPT, describe
@@ -50,11 +51,13 @@ def table_variables(
     table, stated = scaling.working, scaling.stated
     working = table.matrices(theta)
     shown = working.with_unit_factors().rescaled(scale, center, table.correlated)
+    uniquenesses, k = residual_variances(table, working) * scale**2, table.n_latent
+    of_columns = uniquenesses - shown.uniquenesses  # structural columns' residuals
     by_group = {
-        "loadings": (MATRIX, shown.loadings),
-        "factor_correlation": (("factor", "factor_bis"), shown.disturbance_covariance),
-        "uniquenesses": (("indicator",), shown.uniquenesses),
-        "communalities": (("indicator",), shown.communalities()),
+        "loadings": (MATRIX, unit_loadings(table, working) * scale[:, None]),
+        "factor_correlation": (("factor", "factor_bis"), shown.disturbance_covariance[..., :k, :k]),
+        "uniquenesses": (("indicator",), uniquenesses),
+        "communalities": (("indicator",), shown.communalities() - of_columns),
         "mean": (("indicator",), shown.mean()),
     }
     if len(table.correlated):
@@ -62,11 +65,11 @@ def table_variables(
         by_group["residual_covariance"] = (("pair",), shown.residual_covariance[..., first, second])
     values = scaling.stated_values(theta)
     if table.groups != (None,) or _has_factor_means(stated):
-        relative = _relative_spreads(stated, values)
-        by_group["factor_mean"] = (("factor",), shown.factor_intercepts * relative)
+        relative = _relative_spreads(stated, values)[..., :k]
+        by_group["factor_mean"] = (("factor",), shown.factor_intercepts[..., :k] * relative)
         by_group["factor_sd"] = (("factor",), relative)
     if as_sampled is not None:
-        raw = table.matrices(as_sampled).with_unit_factors().loadings
+        raw = unit_loadings(table, table.matrices(as_sampled))
         by_group["loadings_raw"] = (MATRIX, raw * scale[:, None])
 
     if table.groups == (None,):
@@ -81,6 +84,7 @@ def table_variables(
 
 def _has_factor_means(table: ParameterTable) -> bool:
     of_factors = (table.cells.op == INTERCEPT) & (table.cells.row >= table.n_variables)
+    of_factors &= table.cells.row < table.n_variables + table.n_latent
     return bool((of_factors & table.is_nonzero).any())
 
 

@@ -15,8 +15,13 @@ from fa_pymc.data.arrays import Array
 from fa_pymc.families.choose import family_of
 from fa_pymc.families.refusals import Feature
 from fa_pymc.rotation.criteria import Rotation
-from fa_pymc.rotation.orientation import match, reflect
+from fa_pymc.rotation.orientation import match
+from fa_pymc.spec.measurement import Estimates
 from fa_pymc.spec.priors import DEFAULT_PRIORS, Priors
+from fa_pymc.spec.scales import standardized_values
+from fa_pymc.spec.signs import cell_signs
+from fa_pymc.spec.table import ParameterTable
+from fa_pymc.spec.terms import defined_values
 from fa_pymc.workflow.bayes.diagnose import diagnose
 from fa_pymc.workflow.bayes.sample import RELIABLE_PARETO_K, laplace, sample
 from fa_pymc.workflow.fitting.fit import ConvergenceWarning, fit
@@ -32,6 +37,8 @@ from fa_pymc.workflow.problems import as_model
 class MethodComparison(display.Printable):
     """Loadings and uniquenesses by four methods, in one orientation and the data's units.
 
+    Any regressions and defined parameters follow them, on the text's own scale.
+
     Attributes
     ----------
     estimates, widths : DataFrame
@@ -46,10 +53,16 @@ class MethodComparison(display.Printable):
 
     def presentation(self) -> list[display.Part]:
         uniquenesses = self.estimates.xs("uniquenesses", level="parameter").droplevel("column")
-        return [
+        kinds = self.estimates.index.get_level_values("parameter")
+        paths = self.estimates[kinds.isin(["regressions", "defined"])]
+        tables: list[display.Part] = [
             display.Table(f"The methods, with widths and gaps {display.IN_UNITS}", self.overview),
             display.Table(f"Uniquenesses, {display.IN_UNITS}", uniquenesses),
         ]
+        if len(paths):
+            caption = "Regressions and defined parameters, on the model text's own scale"
+            tables.append(display.Table(caption, paths.droplevel("parameter")))
+        return tables
 
 
 def compare_methods(
@@ -74,11 +87,6 @@ def compare_methods(
     The options of the chains are those of `sample`.
     """
     model, tail = as_model(model, n_factors, pattern), (1 - as_probability(prob)) / 2
-    if model.is_text and (model.text.regressions or model.structural_columns):
-        raise ValueError(
-            "compare_methods compares loadings, and takes no regressions or covariates. Set "
-            "fit(...).table() beside the posterior's parameters from sample(...)."
-        )
     moments = observe(data, model).moments
     family_of(moments, model).require(Feature.COMPARE_METHODS)
     if model.family == "normal":  # summarised once, so that the times are the methods' own
@@ -103,13 +111,16 @@ def compare_methods(
         )
     )
 
-    table = table[table.index.isin(["loadings", "uniquenesses"], level="parameter")]
+    table = table[~table.index.isin(["factor_correlation"], level="parameter")]
     estimates = {"ML": table["estimate"], "MAP": _oriented_like(mode, ml).loc[table.index]}
     widths = {"ML": table["upper"] - table["lower"], "MAP": np.nan}
     for name, posterior in [("Laplace", gaussian), ("NUTS", exact)]:
         read = Posterior.read(posterior)
         draws_of = read.by_group("loadings", *MATRIX), read.by_group("uniquenesses", "indicator")
-        values = _listed(ml, *draws_of).loc[table.index]
+        values = _listed(ml, *draws_of)
+        if read.table is not None:
+            values = _with_paths(values, ml, read.table, read.values)
+        values = values.loc[table.index]
         estimates[name] = values.mean(axis=1)
         widths[name] = values.quantile(1 - tail, axis=1) - values.quantile(tail, axis=1)
     values, spans = pd.DataFrame(estimates, table.index), pd.DataFrame(widths, table.index)
@@ -131,9 +142,32 @@ def _timed[T](call: Callable[[], T]) -> tuple[T, float]:
 
 def _oriented_like(mode: Fit, ml: Fit) -> pd.Series:
     """The MAP estimates, with the signs of the ML factors, and their order if that is open."""
-    ours, theirs = mode.matrices.loadings, ml.matrices.loadings
-    matrices = match(ours, theirs[0]) if ml.model.is_exploratory else reflect(ours, theirs)
-    return _listed(ml, (mode.shown.loadings @ matrices)[None], mode.shown.uniquenesses[None])[0]
+    shown, scale = mode.measurement, ml.data.pooled.standardized.scale[:, None]
+    if ml.model.is_exploratory:
+        matrices = match(shown.loadings / scale, ml.measurement.loadings[0] / scale)
+        return _listed(ml, (shown.loadings @ matrices)[None], shown.uniquenesses[None])[0]
+    # A prior may free cells that the ML fit does not list.
+    table, by_cell = (
+        mode.stated,
+        dict(zip(zip(*ml.stated.cells), standardized_values(ml.stated, ml.values))),
+    )
+    reference = np.array([by_cell.get(cell, 0.0) for cell in zip(*table.cells)])
+    reversible = [linked.members for linked in mode.problem.scaling.open_signs]
+    unit = standardized_values(table, mode.values)
+    values = (mode.values * cell_signs(table, unit, reference, reversible))[None]
+    shown = Estimates.of(table, values)
+    return _with_paths(_listed(ml, shown.loadings, shown.uniquenesses), ml, table, values)[0]
+
+
+def _with_paths(
+    listed: pd.DataFrame, ml: Fit, table: ParameterTable, values: Array
+) -> pd.DataFrame:
+    """With rows for any regressions and defined parameters, from the cells (s, cells)."""
+    if (paths := ml.standard_errors().paths) is None:
+        return listed
+    defined = [defined_values(ml.model.text, table, values)] if ml.definitions else []
+    draws = np.hstack([values[:, table.is_regression], *defined])
+    return pd.concat([listed, pd.DataFrame(draws.T, paths.index)])
 
 
 def _listed(ml: Fit, loadings: Array, uniquenesses: Array) -> pd.DataFrame:

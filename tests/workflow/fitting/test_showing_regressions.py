@@ -94,8 +94,3 @@ def test_the_diagram_has_boxes_for_columns_and_a_label_for_each_path(rows, text)
     assert (shapes.count(Ellipse), shapes.count(Rectangle)) == (2, 7)
     paths = fit.table().query("op == '~'")["standardized"]
     assert {f"{value:z.2f}" for value in paths} <= {label.get_text() for label in ax.texts}
-
-
-def test_compare_methods_refuses_regressions(rows):
-    with pytest.raises(ValueError, match="takes no regressions"):
-        fa.compare_methods(rows, MEDIATION)

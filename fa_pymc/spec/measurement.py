@@ -31,6 +31,12 @@ def latent_loadings(table: ParameterTable, matrices: Matrices) -> Array:
     return loadings
 
 
+def unit_loadings(table: ParameterTable, matrices: Matrices) -> Array:
+    """`latent_loadings`, for factors of variance 1."""
+    spreads = np.sqrt(np.linalg.diagonal(matrices.factor_covariance()))
+    return latent_loadings(table, matrices) * spreads[..., None, : table.n_latent]
+
+
 def residual_variances(table: ParameterTable, matrices: Matrices) -> Array:
     """Each column's (..., groups, p). That of a structural column is its factor's disturbance."""
     variances = matrices.uniquenesses.copy()
@@ -45,6 +51,12 @@ def are_measured(table: ParameterTable) -> Array:
     found = latent_loadings(table, table.arrange(1.0 * is_indicator)).any(axis=(0, 2))
     in_paths = [*table.structural_columns, *table.cells.row[table.is_regression]]
     return found | ~np.isin(np.arange(table.n_variables), in_paths)
+
+
+def are_residual_variances(table: ParameterTable) -> Array:
+    """True for the variance cells of the indicators and outcomes, which each have an R²."""
+    has_causes, row = (table.cells.op == LOADING) & table.is_nonzero, table.cells.row
+    return table.cells.is_variance & np.isin(row, row[has_causes]) & ~table.is_implicit
 
 
 def has_plain_indicators(table: ParameterTable) -> bool:
@@ -68,9 +80,7 @@ class Estimates(NamedTuple):
     @classmethod
     def of(cls, table: ParameterTable, values: Array) -> "Estimates":
         matrices, k = table.arrange(values), table.n_latent
-        unit = matrices.with_unit_factors()
-        spreads = np.sqrt(np.linalg.diagonal(matrices.factor_covariance()))
-        loadings = latent_loadings(table, matrices) * spreads[..., None, :k]
+        unit, loadings = matrices.with_unit_factors(), unit_loadings(table, matrices)
         uniquenesses, variances = residual_variances(table, matrices), unit.variances()
         return cls(
             loadings=loadings,
