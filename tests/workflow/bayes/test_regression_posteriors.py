@@ -133,7 +133,7 @@ def test_an_old_posterior_can_be_standardized(name):
 
 
 def test_the_measurement_part_is_that_of_the_fit(data):
-    text = "f =~ y1 + y2 + y3\nf ~ year\nout ~ f + y1"  # y1 is an indicator that predicts
+    text = "f =~ y1 + y2 + y3\nf ~ treated\nout ~ f + y1"  # y1 is an indicator that predicts
     fit, tree = fa.fit(data, text), fa.sample(data, text, **QUICK)
     means = tree.posterior.to_dataset().mean(["chain", "draw"])
     assert list(means["factor"].to_numpy()) == ["f"]
