@@ -289,6 +289,11 @@ class FactorModel(display.Printable):
 
 def no_such_column(name: str, columns: list[str], factors: Names = ()) -> str:
     """The complaint, with the nearest name that there is."""
+    if name == "0" and factors:
+        return (
+            "the data have no column '0', and a factor without indicators (=~ 0) is not "
+            "supported. For a function of other parameters, use := instead."
+        )
     known = {str(other).casefold(): other for other in (*factors, *columns)}
     nearest = difflib.get_close_matches(name.casefold(), known, n=1, cutoff=0)
     words = name.split()

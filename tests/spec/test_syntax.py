@@ -155,6 +155,7 @@ def test_names_as_surveys_have_them():
         ("f =~ x1 + __import__('os').getpid()*x2", "cannot read"),
         ("f =~ x1 + 1*x2 + 2*x2", "stated twice"),
         (THREE + "x4 ~~ (1 - 0.8)*1.35*x4", "product in brackets"),
+        (THREE + "phantom =~ 0", "without indicators"),
         (THREE + ".p2. == .p3.", "numbered labels"),
         ("f =~ x1 + c(1, 2)*x2 + x3", "2 entries.*1 group"),
         ("f =~ a*x1 + a*2*x2 + x3", "fixed at 2"),
