@@ -84,6 +84,7 @@ def table_variables(
 
 def _has_factor_means(table: ParameterTable) -> bool:
     of_factors = (table.cells.op == INTERCEPT) & (table.cells.row >= table.n_variables)
+    of_factors &= table.cells.row < table.n_variables + table.n_latent
     return bool((of_factors & table.is_nonzero).any())
 
 
