@@ -386,5 +386,5 @@ def _locate_failure(fit: Fit, step: str, n_steps: int) -> tuple[tuple[Release, .
 
 def _differing_most(differing: tuple[Release, ...]) -> list[str]:
     """There are several if freeing any of them gives the same model, as with two indicators."""
-    largest = differing[0].mi
+    largest = max((one.mi for one in differing), default=0.0)
     return sorted(one.term for one in differing if isclose(one.mi, largest, rel_tol=SAME_TEST))
