@@ -59,6 +59,9 @@ def split_rows(
     else:
         weights, root = parts.weights[missingness], parts.root[missingness]
         factors = np.matvec(root, np.vecmat((residuals * weights) @ loadings, root))
+        if parts.weights.max() > 1 / TINY_UNIQUENESS:  # one step of iterative refinement
+            lacking = ((residuals - factors @ loadings.T) * weights) @ loadings - factors
+            factors += np.matvec(root, np.vecmat(lacking, root))
     errors = residuals - factors @ loadings.T
     solved = errors * weights
     return factors, solved, np.vecdot(errors, solved) + np.vecdot(factors, factors)

@@ -15,6 +15,7 @@ import numpy as np
 
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.tolerances import LEAST_VARIANCE
+from fa_pymc.spec.matrices import Matrices
 from fa_pymc.spec.syntax import COVARIANCE, DEGREES_OF_FREEDOM, INTERCEPT, LOADING, SCALE
 from fa_pymc.spec.table import FIXED, Cells, Coding, ParameterTable, Summands
 
@@ -267,19 +268,34 @@ class Scaling:
             values = values * _multiplier(ratio, linked.powers[anchor]) ** linked.powers
         return self.working.nearest_theta(_with_reciprocal_nu(self.stated, values))
 
-    def _shift_of_intercepts(self, values: Array) -> Array:
-        """What each intercept (..., cells) gains once the structural columns are not centred.
+    def centred_matrices(self, values: Array) -> Matrices:
+        """The same μ and Σ, without the means that factors get from their predictors' centres."""
+        matrices = self.stated.arrange(values)
+        if self.centers is None:
+            return matrices
+        moves = self._moves_of_origins(matrices)
+        return matrices._replace(
+            intercepts=matrices.intercepts + np.matvec(matrices.loadings, moves),
+            factor_intercepts=matrices.factor_intercepts
+            - moves
+            + np.matvec(matrices.higher_order, moves),
+        )
 
-        A variable's origin moves with those of its predictors, unless its own intercept takes that
-        up. With δ the factors' moves and B their paths, a free intercept gains its own δ less Bδ.
+    def _moves_of_origins(self, matrices: Matrices) -> Array:
+        """What each factor's mean (..., groups, k) gains once the columns are not centred.
+
+        A factor moves with its predictors, unless its own intercept takes that up.
         """
         assert self.centers is not None
         table = self.stated
-        matrices, p = table.arrange(values), table.n_variables
-        follows = ~has_own_intercept(table)[:, p:, None]
-        moves = np.matvec(
-            np.linalg.inv(np.eye(table.n_factors) - follows * matrices.higher_order), self.centers
-        )
+        follows = ~has_own_intercept(table)[:, table.n_variables :, None]
+        effects = np.linalg.inv(np.eye(table.n_factors) - follows * matrices.higher_order)
+        return np.matvec(effects, self.centers)
+
+    def _shift_of_intercepts(self, values: Array) -> Array:
+        """What each intercept (..., cells) gains by those moves δ: its own δ, less Bδ."""
+        table = self.stated
+        moves = self._moves_of_origins(table.arrange(values))
         return np.where(table.is_free, _intercept_gains(table, values, moves), 0)
 
     @cached_property

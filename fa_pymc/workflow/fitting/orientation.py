@@ -193,7 +193,7 @@ class Signed(Orientation):
     @cached_property
     def matrices(self) -> Matrices:
         shared, correlated = self.problem.data, self.stated.correlated
-        in_units = self.stated.arrange(self.values).with_unit_factors()
+        in_units = self.problem.scaling.centred_matrices(self.values).with_unit_factors()
         return in_units.rescaled(1 / shared.scale, -shared.center / shared.scale, correlated)
 
     @property

@@ -132,17 +132,12 @@ def test_an_old_posterior_can_be_standardized(name):
     np.testing.assert_allclose(found, shares, rtol=1e-6)
 
 
-STALLS = pytest.mark.xfail(
-    raises=fa.ConvergenceWarning, reason="The fit stalls at a scaled score just over 1e-5."
-)
-
-
 @pytest.mark.parametrize(
     "text",
     [
         "f =~ y1 + y2 + y3\nf ~ treated\nout ~ f",
         # y1 is an indicator that predicts.
-        pytest.param("f =~ y1 + y2 + y3\nf ~ treated\nout ~ f + y1", marks=STALLS),
+        "f =~ y1 + y2 + y3\nf ~ treated\nout ~ f + y1",
     ],
 )
 def test_the_measurement_part_is_that_of_the_fit(data, text):
@@ -152,8 +147,7 @@ def test_the_measurement_part_is_that_of_the_fit(data, text):
     for name in ("loadings", "uniquenesses", "communalities", "factor_correlation"):
         np.testing.assert_allclose(means[name], getattr(fit, name), rtol=0.02, atol=1e-9)
     scores = fa.factor_scores(tree, data[:100]).mean(["chain", "draw"])
-    expected = fit.factor_scores(data)  # these include the mean that the covariate gives
-    np.testing.assert_allclose(scores, (expected - expected.mean())[:100], atol=0.1)
+    np.testing.assert_allclose(scores, fit.factor_scores(data[:100]), atol=0.1)
 
 
 def test_compare_methods_has_the_paths(data):
