@@ -395,7 +395,6 @@ CELLS = [
     for kind in KINDS
     for name, (_, _, _, has_weights) in CHECKS.items()
     if (has_weights or "weighted" not in family) and (family, kind) not in REFUSED
-    if (kind, name) != ("regression", "methods")
 ]
 
 

@@ -25,7 +25,8 @@ INDICATOR_RULES = {
 NONZERO = 1e-5  # a proof leans on no standardised loading, covariance or singular value below this
 FULL_RANK = 1e-7  # the least singular value of [Λ, DΛ], which falls quickly as k grows
 INDISPENSABLE = 1 - 1e-11  # the leverage of a row without which the rank would fall
-MARKER, VARIANCE = -1, 2  # the powers of a factor's scale in its loadings, and in its variance
+# Multiplying a factor by d multiplies its loadings by d ** -1, and its variance by d ** 2.
+LOADING_EXPONENT, VARIANCE_EXPONENT = -1, 2
 
 
 def prove_unique(point: ModelPoint) -> str | None:
@@ -117,14 +118,28 @@ def _by_row_deletion(group: _Group) -> str | None:
 
 
 def _by_indicators(group: _Group, table: ParameterTable) -> str | None:
-    """The classical rules; then those for paths, or the same again for factors of the factors."""
+    """The two-step rule: first Λ and Φ from the indicators, then what explains Φ, if anything."""
+    if not (fewest := _first_order_indicators(group, table)):
+        return None
+    all_have_indicators = group.allowed.loadings.any(axis=0).all()
+    if table.regressions and all_have_indicators:
+        if (of_paths := _by_equations(group)) is None or not table.n_latent:
+            return of_paths
+        return f"{INDICATOR_RULES[fewest]}, then {of_paths}"
+    if group.allowed.higher_order.any():
+        return INDICATOR_RULES.get(min(fewest, _higher_order_indicators(group)))
+    return INDICATOR_RULES[fewest] if all_have_indicators else None
+
+
+def _first_order_indicators(group: _Group, table: ParameterTable) -> int:
+    """`_fewest_indicators` for the factors that have observed indicators."""
     matrices, allowed, correlated = group.matrices, group.allowed, table.correlated
     covariance, lower = matrices.factor_covariance(), allowed.loadings.any(axis=0)
     has_covariance = np.zeros_like(group.paired)
     has_covariance[np.ix_(correlated, correlated)] = allowed.residual_covariance != 0
     if (has_covariance & ~group.paired).any() or not group.paired.diagonal().all():
-        return None
-    fewest = _fewest_indicators(
+        return 0
+    return _fewest_indicators(
         loadings=matrices.loadings[:, lower],
         allowed=allowed.loadings[:, lower] != 0,
         factor_covariance=covariance[np.ix_(lower, lower)],
@@ -132,27 +147,24 @@ def _by_indicators(group: _Group, table: ParameterTable) -> str | None:
         has_known_error=group.free.uniquenesses == 0,
         n_latent=int(lower[: table.n_latent].sum()),
     )
-    if fewest and table.regressions and lower.all():
-        if (of_paths := _by_equations(group)) is None or not table.n_latent:
-            return of_paths
-        return f"{INDICATOR_RULES[fewest]}, then {of_paths}"
-    if fewest and allowed.higher_order.any():
-        upper, joined = ~lower, allowed.disturbance_covariance != 0
-        above_each_other = allowed.higher_order[upper].any() or allowed.higher_order[:, lower].any()
-        if above_each_other or joined[np.ix_(lower, upper)].any():
-            return None
-        of_factors = _fewest_indicators(
-            loadings=matrices.higher_order[np.ix_(lower, upper)],
-            allowed=allowed.higher_order[np.ix_(lower, upper)] != 0,
-            factor_covariance=covariance[np.ix_(upper, upper)],
-            usable=~joined[np.ix_(lower, lower)],
-            has_known_error=np.zeros(lower.sum(), dtype=bool),
-            n_latent=int(upper.sum()),
-        )
-        fewest = min(fewest, of_factors)
-    elif not lower.all():
-        return None
-    return INDICATOR_RULES.get(fewest)
+
+
+def _higher_order_indicators(group: _Group) -> int:
+    """The same count for factors of factors, whose indicators are the first-order factors."""
+    matrices, allowed = group.matrices, group.allowed
+    lower = allowed.loadings.any(axis=0)
+    upper, joined = ~lower, allowed.disturbance_covariance != 0
+    above_each_other = allowed.higher_order[upper].any() or allowed.higher_order[:, lower].any()
+    if above_each_other or joined[np.ix_(lower, upper)].any():
+        return 0
+    return _fewest_indicators(
+        loadings=matrices.higher_order[np.ix_(lower, upper)],
+        allowed=allowed.higher_order[np.ix_(lower, upper)] != 0,
+        factor_covariance=matrices.factor_covariance()[np.ix_(upper, upper)],
+        usable=~joined[np.ix_(lower, lower)],
+        has_known_error=np.zeros(lower.sum(), dtype=bool),
+        n_latent=int(upper.sum()),
+    )
 
 
 def _by_equations(group: _Group) -> str | None:
@@ -238,7 +250,7 @@ def _scales_are_set(point: ModelPoint) -> bool:
     for linked in linked_factors(table):
         anchors = linked.anchors(table)
         anchors = anchors[~table.is_regression[anchors]]  # a path ties one scale only to another
-        if not np.isin(linked.powers[anchors], (MARKER, VARIANCE)).any():
+        if not np.isin(linked.powers[anchors], (LOADING_EXPONENT, VARIANCE_EXPONENT)).any():
             return False
         own = linked.own_loadings(table)  # one sum of loadings cannot carry a scale to many
         if linked.members.sum() > 1 and (

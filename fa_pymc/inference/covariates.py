@@ -32,7 +32,12 @@ def covariate_log_likelihoods(
 def covariate_traces(
     data: GroupedMoments, group: int, columns: tuple[int, ...]
 ) -> Callable[[Chunk], Array]:
-    """The covariates' parts (2,) of `saturated_trace` and of `independence_trace`."""
+    """A function that gives what some rows add, through the covariates, to two traces (2,).
+
+    These are `saturated_trace` and `independence_trace`, for the q covariates alone. A row at the
+    squared Mahalanobis distance d² adds (d⁴ + q)/2n to the first. With the standardised values z,
+    it adds (Σz⁴ + q)/2n to the second. Both are multiplied by the square of its sampling weight.
+    """
     mean, covariance = (part[group] for part in data.moments_of(columns))
     n_obs, spreads = data.groups[data.labels[group]].n_obs, np.sqrt(covariance.diagonal())
     precision = np.linalg.inv(covariance / np.outer(spreads, spreads))

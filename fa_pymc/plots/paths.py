@@ -24,7 +24,7 @@ LEAST_ARROW, LONGEST_ARROW = 1.5, 3.0
 CURVE_BASE, CURVE_STEP = 0.3, 0.32  # how far a curve bulges, and further for each node it passes
 PAST_SHARE = np.array([0.45, 0])  # from a variable's right side, past its unique share
 BEND = 0.2  # as a share of its length: of a correlation, or of each arrow of a feedback loop
-STYLES = {REGRESSION: ("-|>", "black"), COVARIANCE: ("<|-|>", GREY)}
+COLORS = {LOADING: BLUE, REGRESSION: "black"}
 MARGINS = np.array([[-0.25, -0.1], [0.5, 0.1]])
 
 
@@ -42,9 +42,10 @@ class Node:
 def path_diagram(fit: Fit, *, group: Any = None, ax: Any = None) -> PlotCollection:
     """A confirmatory fit's factors and variables, with its standardised estimates.
 
-    Blue arrows are loadings, black ones regressions, and grey curves correlations. The number
-    beside a variable is its unique share of variance. Negative paths are red and dashed. Those
-    among covariates are not drawn. By default the `group` is the first.
+    Blue arrows are loadings, black ones regressions, and red ones negative. Dotted grey curves are
+    correlations: of the residuals, for whatever an arrow points at. Those among covariates are not
+    drawn. The number beside a variable is its unique share of variance, and a factor that is
+    regressed has its R². By default the `group` is the first.
     """
     if not isinstance(fit, Fit) or fit.model.is_exploratory:
         raise ValueError("A path diagram needs the fit of a text or a pattern: use plots.loadings.")
@@ -74,6 +75,7 @@ def path_diagram(fit: Fit, *, group: Any = None, ax: Any = None) -> PlotCollecti
                 _draw_curve(ax, start, end, value, list(nodes.values()), op)
             else:
                 _draw_link(ax, start, end, value, BEND * ((target, source) in pairs), op)
+    outcomes = set(directed["rhs"][directed["op"] == REGRESSION])
     for first, second, value in covariances[["lhs", "rhs", "value"]].to_numpy():
         if first != second:
             if (first in variables) == (second in variables):
@@ -83,6 +85,11 @@ def path_diagram(fit: Fit, *, group: Any = None, ax: Any = None) -> PlotCollecti
         elif first in variables:
             x, y = variables[first].side(1)
             ax.text(x + 0.08, y, f"{value:z.2f}", va="center", color=GREY, size=FONT_SIZE - 1)
+        elif first in outcomes:
+            x, y = nodes[first].x, nodes[first].y + OVAL_HEIGHT / 2 + 0.04
+            share = f"R² = {1 - value:z.2f}"
+            ax.text(x, y, share, ha="center", va="top", color=GREY, size=FONT_SIZE - 1)
+            ax.update_datalim([(x, y + 0.1)])
 
     (left, top), (right, bottom) = ax.dataLim.get_points() + MARGINS
     ax.set(xlim=(left, right), ylim=(bottom, top), aspect="equal")
@@ -153,7 +160,7 @@ def _lay_out(fit: Fit, arrows: pd.DataFrame) -> tuple[dict[Any, Node], dict[Any,
         y = np.mean([nodes[target].y for target in own or placed] or [0])
         if outcomes := [nodes[name] for name in placed if name not in indicators[factor]]:
             y = _clear_height(Node(x, float(y), oval, ""), outcomes, list(nodes.values()))
-        while any(node.x == x and abs(node.y - y) < 1.3 * OVAL_HEIGHT for node in nodes.values()):
+        while any(node.x == x and abs(node.y - y) < 1.5 * OVAL_HEIGHT for node in nodes.values()):
             y += ROW / 2
         nodes[factor] = Node(x, float(y), oval, factor_labels[factor])
     return variables, {factor: nodes[factor] for factor in targets}
@@ -208,19 +215,19 @@ def _draw_arrow(ax: Any, source: Node, target: Node, value: float, number: int) 
     if direction < 0:  # from the right, past the unique share
         end = end + PAST_SHARE
         number = 0
-    ax.add_patch(FancyArrowPatch(tuple(start), tuple(end), arrowstyle="-|>", **_line(value, BLUE)))
+    ax.add_patch(FancyArrowPatch(tuple(start), tuple(end), **_line(value, LOADING)))
     _label(ax, end + (start - end) * min(0.4 * (1 + number) / abs(direction) * 1.6, 0.7), value)
 
 
 def _draw_link(ax: Any, source: Node, target: Node, value: float, bend: float, op: str) -> None:
     """A regression or a correlation, from one column of the diagram to another."""
-    direction, (heads, color) = target.x - source.x, STYLES[op]
+    direction = target.x - source.x
     start, end = source.side(direction), target.side(-direction)
     if direction < 0 and target.x == 0:  # from the right, past the unique share
         end = end + PAST_SHARE
     control = (start + end) / 2 + bend * (end - start)[::-1] * [1, -1]
     curve = Path([start, control, end], [Path.MOVETO, Path.CURVE3, Path.CURVE3])
-    ax.add_patch(FancyArrowPatch(path=curve, arrowstyle=heads, **_line(value, color)))
+    ax.add_patch(FancyArrowPatch(path=curve, **_line(value, op)))
     _label(ax, 0.36 * start + 0.48 * control + 0.16 * end, value)  # two fifths of the way
 
 
@@ -239,17 +246,19 @@ def _draw_curve(
     codes = [Path.MOVETO, Path.CURVE4, Path.CURVE4, Path.CURVE4]
     # A cubic's middle lies three quarters of the way to its control points.
     curve = Path([start, start + bulge / 0.75, end + bulge / 0.75, end], codes)
-    heads, color = STYLES[op]
-    ax.add_patch(FancyArrowPatch(path=curve, arrowstyle=heads, **_line(value, color)))
+    ax.add_patch(FancyArrowPatch(path=curve, **_line(value, op)))
     middle = (start + end) / 2 + bulge
     ax.update_datalim([middle])
     _label(ax, middle, value)
 
 
-def _line(value: float, color: str) -> dict[str, Any]:
+def _line(value: float, op: str) -> dict[str, Any]:
+    """No line is dashed, since a dash beside a number reads as a minus sign."""
+    is_correlation = op == COVARIANCE
     return {
-        "color": RED if value < 0 else color,
-        "linestyle": "--" if value < 0 else "-",
+        "arrowstyle": "<|-|>" if is_correlation else "-|>",
+        "color": GREY if is_correlation else RED if value < 0 else COLORS[op],
+        "linestyle": ":" if is_correlation else "-",
         "linewidth": 0.6 + 1.2 * min(abs(np.nan_to_num(value)), 1),
         "mutation_scale": 9,
         "shrinkA": 0,
@@ -258,6 +267,6 @@ def _line(value: float, color: str) -> dict[str, Any]:
 
 
 def _label(ax: Any, point: Array, value: float) -> None:
-    backing = {"facecolor": "white", "edgecolor": "none", "pad": 0.8}
+    backing = {"facecolor": "white", "edgecolor": "none", "pad": 1.5}
     style = {"ha": "center", "va": "center", "color": "black", "size": FONT_SIZE - 1}
-    ax.text(*point, f"{value:z.2f}", bbox=backing, **style)
+    ax.text(*point, f"{value:z.2f}".replace("-", "−"), bbox=backing, **style)

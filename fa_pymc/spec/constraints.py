@@ -43,18 +43,24 @@ class Equality(NamedTuple):
         return found, 0.0 if has_cancelled else float(rest)
 
     def as_coding(self, table: ParameterTable, members: Array, cell: int) -> Coding:
-        """As the coding of these factors, in whose place this loading or mean is held."""
+        """As the coding of the factors that `members` marks. `cell` is fixed in its place."""
         held, weights = np.flatnonzero(table.index == table.index[cell]), [*self.weights.values()]
         sets_origin = bool(table.cells.op[cell] == INTERCEPT)
         return Coding(members, self.cells(table), np.array(weights), self.total, held, sets_origin)
 
 
 def constrained(table: ParameterTable, equalities: Sequence[Equality]) -> ParameterTable:
-    """The table in which the equalities hold, or a ValueError for one that no table can hold."""
+    """The table in which the equalities hold, or a ValueError for one that no table can hold.
+
+    Equalities of one or two parameters are applied first, since they can fix or link the factors'
+    scales. Any that do more than set a scale or an origin come next, and each removes a parameter.
+    The rest become codings: in place of each, a loading is fixed at 1 or a factor's mean at 0
+    while the model is fitted, and the factor is rescaled or shifted afterwards to satisfy it.
+    """
     left = list(equalities)
     while left:
-        short = [one for one in left if np.count_nonzero(one.in_theta(table)[0]) <= 2]
-        codings, others = ([], short) if short else _codings_among(left, table)
+        simple = [one for one in left if np.count_nonzero(one.in_theta(table)[0]) <= 2]
+        codings, others = ([], simple) if simple else _codings_among(left, table)
         if not others:
             for coding in codings:
                 table = fix_parameter(table, coding.held[0], 0.0 if coding.sets_origin else 1.0)
@@ -104,7 +110,13 @@ def _codings_among(
 def _origin_set_by(
     equality: Equality, table: ParameterTable, earlier: list[Coding]
 ) -> Coding | None:
-    """Seeks a factor whose origin is free to move, in one group or in all, and so to meet it."""
+    """The equality as a coding, if shifting a factor can satisfy it without changing the fit.
+
+    Each free factor mean is tried, in its own group and then in all. Shifting the factor changes
+    its mean and its indicators' intercepts. Those changes must keep every fixed value and
+    equality, and must move this equality's sum independently of the `earlier` codings' sums.
+    Both are tested at arbitrary values of the parameters.
+    """
     (op, group, row, _), p = table.cells, table.n_variables
     generic = table.values(np.random.default_rng(0).uniform(1, 2, table.n_parameters))
     is_mean = (op == INTERCEPT) & (row >= p) & (row < p + table.n_latent) & table.is_free
@@ -113,11 +125,11 @@ def _origin_set_by(
         is_mean[other.held] = False
     for mean in np.flatnonzero(is_mean):
         for groups in (group[mean], slice(None)):
-            members = np.zeros((len(table.groups), p + table.n_factors), dtype=bool)
-            members[groups, row[mean]] = True
-            coding = equality.as_coding(table, members, int(mean))
-            gains, slopes = origin_slopes(table, generic, [*earlier, coding])
-            moved = generic + gains[-1]
+            is_shifted = np.zeros((len(table.groups), p + table.n_factors), dtype=bool)
+            is_shifted[groups, row[mean]] = True
+            coding = equality.as_coding(table, is_shifted, int(mean))
+            changes, slopes = origin_slopes(table, generic, [*earlier, coding])
+            moved = generic + changes[-1]
             can_move = np.allclose(table.values(table.nearest_theta(moved)), moved)
             if can_move and np.linalg.matrix_rank(slopes, tol=ROUNDING) == len(slopes):
                 return coding

@@ -66,7 +66,7 @@ class Expression:
 
     def as_linear(self, defined: Mapping[str, "Linear | None"] | None = None) -> "Linear | None":
         """In terms of labels alone, given the same of each `defined` parameter; or None."""
-        if (own := self._as_linear()) is None:
+        if (own := self._own_coefficients()) is None:
             return None
         weights, constant = dict[str, float](), own[1]
         for name, weight in own[0].items():
@@ -77,7 +77,7 @@ class Expression:
                 weights[label] = weights.get(label, 0.0) + weight * share
         return weights, constant
 
-    def _as_linear(self) -> "Linear | None":
+    def _own_coefficients(self) -> "Linear | None":
         """Each label's coefficient, and the constant; None if the expression is not linear."""
         if not self._is_linear():
             return None

@@ -289,8 +289,14 @@ def equalities_of(text: Text) -> list[Equality]:
 
 
 def defined_values(text: Text, table: ParameterTable, values: Array) -> Array:
-    """The defined parameters (..., definitions), from the values (..., cells) of the table."""
-    known = {label: values[..., cell] for cell, label in enumerate(table.cell_labels) if label}
+    """The defined parameters (..., definitions), from the values (..., cells) of the table.
+
+    Cells that share a label differ once standardised. As in lavaan, the first group's counts.
+    """
+    known: dict[str, Array] = {}
+    for cell in np.argsort(table.cells.group, kind="stable"):
+        if label := table.cell_labels[cell]:
+            known.setdefault(label, values[..., cell])
     for name, expression in text.definitions.items():
         known[name] = np.broadcast_to(expression.evaluate(known), values.shape[:-1])
     found = np.stack([known[name] for name in text.definitions], axis=-1)
