@@ -18,6 +18,7 @@ from fa_pymc.inference.estimate import Estimate
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.point import Point
 from fa_pymc.spec.priors import Priors
+from fa_pymc.spec.table import ParameterTable
 
 CHECK_LEVEL = 0.01  # a posterior predictive check fires at a p-value under this
 DATA, REPLICATE = 0, 1  # the columns of a discrepancy
@@ -87,6 +88,12 @@ class Distribution(ABC):
     def own_estimates(self, estimate: Estimate[Any]) -> dict[str, Array]:
         """A fit's values of the own variables, as a batch of one."""
         return {}
+
+    def with_own_cells(
+        self, table: ParameterTable, values: Array, own: dict[str, Array]
+    ) -> tuple[ParameterTable, Array]:
+        """A table and its draws (s, cells), then any own cells on which standardising depends."""
+        return table, values
 
     def own_terms(self, own: dict[str, Array]) -> dict[str, Array]:
         """The draws (s,) of each own parameter, standardised, under its name in a fit's table."""

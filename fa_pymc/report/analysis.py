@@ -28,7 +28,6 @@ from fa_pymc.sampling.density import gradient_cost
 from fa_pymc.spec.measurement import Estimates, are_measured, are_residual_variances
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.priors import Priors
-from fa_pymc.spec.scales import standardized_values
 from fa_pymc.spec.terms import defined_values
 from fa_pymc.workflow.bayes.diagnose import (
     Diagnostics,
@@ -39,6 +38,7 @@ from fa_pymc.workflow.bayes.diagnose import (
 from fa_pymc.workflow.bayes.modes import draws_by_mode, mode_labels
 from fa_pymc.workflow.bayes.rotate import rotate
 from fa_pymc.workflow.bayes.sample import check_sampling, sample
+from fa_pymc.workflow.bayes.standardized import standardized_draws
 from fa_pymc.workflow.fitting.fit import ConvergenceWarning, rotation_for
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.identification.identify import identify
@@ -257,7 +257,8 @@ class PosteriorReport:
         names = [*map(table.describe, cells), *model.text.definitions]
         if not names:
             return []
-        scales = np.stack([stated, standardized_values(table, stated)], axis=1)
+        unit = standardized_draws(self.read, table, self.read.values, draws)
+        scales = np.stack([stated, unit], axis=1)
         defined = [defined_values(model.text, table, scales)] if model.text.definitions else []
         values = np.concatenate([scales[..., cells], *defined], axis=-1).mT
         parts = values.mean(axis=0), *np.quantile(values, TAILS, axis=0)

@@ -20,6 +20,7 @@ from fa_pymc.spec.syntax import COVARIANCE, DEGREES_OF_FREEDOM, INTERCEPT, LOADI
 from fa_pymc.spec.table import FIXED, Cells, Coding, ParameterTable, Summands
 
 ROUNDING = 1e-10  # relative to the terms of a sum, below which they have cancelled
+LEAST_SCALE_SHARE = 1e-12  # of a variance: it stands for the zero share of an infinite one
 TYPICAL_LOADING = (
     0.7  # where a factor is scaled by its best indicator, this keeps its variance near 1
 )
@@ -48,9 +49,23 @@ def standard_deviations(table: ParameterTable, values: Array) -> Array:
     return np.sqrt(np.where(variances > 0, variances, 1.0))
 
 
+def _with_variances(table: ParameterTable, values: Array) -> Array:
+    """The cells with variances in place of a t's scales, which are smaller by (ν − 2)/ν.
+
+    That matters only beside covariates, which have variances already. If ν ≤ 2 the others are
+    infinite, and the covariates explain none of them.
+    """
+    is_nu = table.cells.op == DEGREES_OF_FREEDOM
+    if not (table.covariates and is_nu.any()):
+        return values
+    share = np.maximum(1 - 2 / np.maximum(values[..., is_nu], 2), LEAST_SCALE_SHARE)
+    return np.where((table.cells.op == COVARIANCE) & ~table.is_given, values / share, values)
+
+
 def standardized_values(table: ParameterTable, values: Array) -> Array:
     """The cells with every variance 1, and each covariance as the correlation of its own kind."""
     op, group, row, column = table.cells
+    values = _with_variances(table, values)
     spreads = standard_deviations(table, values)
     own = np.zeros_like(spreads)  # of residuals and disturbances
     variance = table.cells.is_variance

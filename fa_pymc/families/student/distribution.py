@@ -14,6 +14,8 @@ from fa_pymc.families.student.likelihood import nu_at, weighted
 from fa_pymc.families.student.tails import NU_PRIOR, Distances, with_tails
 from fa_pymc.inference.estimate import Estimate
 from fa_pymc.spec.model import FactorModel
+from fa_pymc.spec.syntax import DEGREES_OF_FREEDOM
+from fa_pymc.spec.table import Cells, ParameterTable
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,13 @@ class StudentDistribution(ScaleMixture):
 
     def own_estimates(self, estimate: Estimate[Any]) -> dict[str, Array]:
         return {"nu": np.array([nu_at(estimate.problem.table, estimate.theta)])}
+
+    def with_own_cells(
+        self, table: ParameterTable, values: Array, own: dict[str, Array]
+    ) -> tuple[ParameterTable, Array]:
+        first = np.zeros(1, dtype=int)
+        nu = Cells(np.array([DEGREES_OF_FREEDOM]), first, first, first)
+        return table.with_free_cells(nu), np.column_stack([values, own["nu"]])
 
     def draw_own_prior(self, uniquenesses: Array, rng: np.random.Generator) -> dict[str, Array]:
         return {"nu": NU_PRIOR.draw(rng, uniquenesses.shape[:-1])}

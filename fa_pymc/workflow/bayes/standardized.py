@@ -31,7 +31,7 @@ def with_standardized(read: Posterior) -> xr.Dataset:
     limits.check_draws(2 * values.size, "Select fewer draws with posterior.sel.")
     unit = np.empty_like(values)
     for some in batches(read.size, len(read.groups) * len(read.names) * (table.n_factors + 2)):
-        unit[some] = standardized_values(table, values[some])
+        unit[some] = standardized_draws(read, table, values, some)
 
     has_means = draws.attrs.get("has_mean_structure", draws.attrs["has_mean"])
     cells = listing_order(table)
@@ -52,6 +52,15 @@ def with_standardized(read: Posterior) -> xr.Dataset:
         standardized=read.labelled(varying, "term", term=list(terms)),
         r_squared=read.labelled(shares, *read.group_dims, "outcome", outcome=outcomes),
     )
+
+
+def standardized_draws(
+    read: Posterior, table: ParameterTable, values: Array, chosen: Array | slice
+) -> Array:
+    """The `chosen` draws of the table's cells (s, cells), standardised as a fit's are."""
+    own = {name: draws[chosen] for name, draws in read.own.items()}
+    whole = read.distribution.with_own_cells(table, values[chosen], own)
+    return standardized_values(*whole)[:, : len(table.index)]
 
 
 def without_standardized(draws: xr.Dataset) -> xr.Dataset:

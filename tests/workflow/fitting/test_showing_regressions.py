@@ -93,4 +93,30 @@ def test_the_diagram_has_boxes_for_columns_and_a_label_for_each_path(rows, text)
     shapes = [type(patch) for patch in ax.patches]
     assert (shapes.count(Ellipse), shapes.count(Rectangle)) == (2, 7)
     paths = fit.table().query("op == '~'")["standardized"]
-    assert {f"{value:z.2f}" for value in paths} <= {label.get_text() for label in ax.texts}
+    assert {f"{value:z.2f}" for value in paths} <= {
+        one.get_text().replace("−", "-") for one in ax.texts
+    }
+
+
+def t_rows(nu):
+    rng = np.random.default_rng(0)
+    x, *noise = rng.normal(size=(6, 3000))
+    noise = noise * np.sqrt(nu / rng.chisquare(nu, len(x)))
+    factor = 0.6 * x + 0.8 * noise[0]
+    return pd.DataFrame({f"y{i}": factor + 0.6 * noise[i] for i in range(1, 5)}).assign(x=x)
+
+
+@pytest.mark.parametrize("nu, truth", [(4, 0.36 / (0.36 + 0.64 * 2)), (1.5, 0)])
+def test_a_t_fit_has_the_share_of_variance_that_a_covariate_explains(nu, truth):
+    fit = fa.fit(t_rows(nu), fa.FactorModel("f =~ y1 + y2 + y3 + y4; f ~ x", family="student"))
+    assert fit.r_squared["f"] == pytest.approx(truth, abs=0.04)
+    path = fit.table().query("op == '~'")["standardized"].item()
+    assert path**2 == pytest.approx(fit.r_squared["f"], abs=1e-9)
+
+
+def test_a_label_that_groups_share_is_standardised_in_the_first():
+    data = t_rows(30).assign(g=np.repeat(["a", "b"], 1500))
+    data.loc[data["g"] == "b", "x"] *= 2
+    table = fa.fit(data, fa.FactorModel("y1 ~ c(b, b)*x; twice := 2*b", group="g")).table()
+    first, second, twice = table.query("op in ['~', ':=']")["standardized"]
+    assert twice == pytest.approx(2 * first) and abs(first - second) > 0.1
