@@ -187,7 +187,8 @@ def _diagrams(study: Study) -> list[Figure]:
 def _diagram(study: Study, group: Any) -> Figure:
     where = f" for group {group}" if study.fit.data.is_grouped else ""
     return Figure(
-        f"Path diagram{where}, with standardised estimates. Curves are correlations, and the "
+        f"Path diagram{where}, with standardised estimates. Dotted curves are correlations: of "
+        "the residuals, for whatever an arrow points at. Red paths are negative. The "
         "number beside a variable is the share of its variance that is its own.",
         lambda plots: plots.path_diagram(study.fit, group=group),
     )
