@@ -16,6 +16,7 @@ from fa_pymc.display import Table, count, listing, p_value
 from fa_pymc.identification.equivalents import Status
 from fa_pymc.inference.indices import ACCEPTABLE, GOOD, REJECTED
 from fa_pymc.io.files import Source
+from fa_pymc.report import regressions
 from fa_pymc.report.document import Finding, Gravity, Verdict
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.syntax import describe
@@ -35,6 +36,8 @@ type Announce = Callable[[str], None]  # names the step that a command has reach
 # Past these sizes a part would take far longer than the fit, so the report says how to get it.
 MOST_VARIABLES = 200
 MOST_PARAMETERS = 1500
+# An omitted path matters if its index per row, about its squared partial correlation, reaches this.
+NOTABLE_PATH = 0.1**2
 ANALYSED, FIT, IDENTIFICATION, GROUPS = "Analysed", "Fit", "Identification", "Groups"
 AMBIGUOUS = "The result is ambiguous: different solutions fit these data equally well."
 IF_AMBIGUOUS = "Rely only on what the solutions share, or collect data that tell them apart."
@@ -166,7 +169,12 @@ def verdict_on(study: Study, more: Sequence[Finding], checks: Sequence[Finding])
 
 
 def judgements(study: Study) -> list[Finding]:
-    return [*_solution(study), _fit(study), *_identification(study), *_groups(study)]
+    paths = [
+        *_omitted_path(study),
+        *regressions.unstable_loops(study.fit),
+        *regressions.dominant_values(study.fit, study.request.source.rows),
+    ]
+    return [*_solution(study), _fit(study), *paths, *_identification(study), *_groups(study)]
 
 
 def dependence(study: Study) -> list[Finding]:
@@ -236,13 +244,32 @@ def _fit(study: Study) -> Finding:
     return Finding(FIT, text, Gravity.POOR_FIT, headline, _to_fit_better(study))
 
 
-def _has_significant_modification(study: Study) -> bool:
+def _omitted_path(study: Study) -> list[Finding]:
+    """The structural part by itself, since many well-fitting indicators can hide its misfit."""
+    if study.modifications is None or not study.fit.stated.regressions:
+        return []
+    omitted = regressions.structural(study.fit, study.modifications)
+    if _holds_equal_what_differs(study) or not _is_significant(study, omitted):
+        return []
+    if omitted["mi"].iloc[0] < NOTABLE_PATH * study.fit.n_obs:
+        return []
+    best = regressions.best_addition(study.fit, omitted)
+    text = (
+        "Tested by themselves, the paths are rejected: the data show a relation that they leave "
+        f"out, such as {describe(best['lhs'], best['op'], best['rhs'])}."
+    )
+    headline = "The model leaves out a path that the data call for, which can bias the others."
+    advice = "" if _fit(study).gravity == Gravity.POOR_FIT else _to_add(best)
+    return [Finding(regressions.PATHS, text, Gravity.POOR_FIT, headline, advice)]
+
+
+def _is_significant(study: Study, modifications: pd.DataFrame) -> bool:
     """Whether the largest index is significant, given their number and the test's scaling."""
-    if study.modifications is None:
+    if modifications.empty:
         return False
     scaling = np.fmax(study.fit.indices.scaling_factor, 1.0)  # NaN without the observations
-    largest = study.modifications["mi"].iloc[0] / scaling
-    return bool(chdtrc(1, largest) * len(study.modifications) < REJECTED)
+    largest = modifications["mi"].iloc[0] / scaling
+    return bool(chdtrc(1, largest) * len(modifications) < REJECTED)
 
 
 def _holds_equal_what_differs(study: Study) -> bool:
@@ -253,18 +280,22 @@ def _holds_equal_what_differs(study: Study) -> bool:
     return bool(study.fit.df >= ladder.table["df"][ladder.verdict.failing])
 
 
+def _to_add(best: pd.Series) -> str:
+    term = describe(best["lhs"], best["op"], best["rhs"])
+    where = f" in group {best['group']}" if "group" in best else ""
+    return (
+        f"The addition that would help most is {term}{where} (chi-square would fall by about "
+        f"{best['mi']:.0f}); make it only if it makes sense in theory."
+    )
+
+
 def _to_fit_better(study: Study) -> str:
     if _holds_equal_what_differs(study):
         return ""  # the advice on the groups mends that, where an addition would only hide it
-    if _has_significant_modification(study):
-        assert study.modifications is not None
-        best = study.modifications.iloc[0]
-        term = describe(best["lhs"], best["op"], best["rhs"])
-        where = f" in group {best['group']}" if "group" in best else ""
-        return (
-            f"The addition that would help most is {term}{where} (chi-square would fall by about "
-            f"{best['mi']:.0f}); make it only if it makes sense in theory."
-        )
+    if study.modifications is not None and _is_significant(study, study.modifications):
+        if not study.fit.stated.regressions:
+            return _to_add(study.modifications.iloc[0])
+        return _to_add(regressions.best_addition(study.fit, study.modifications))
     k = study.fit.n_factors
     advice = f"Compare numbers of factors with fa-pymc compare -k {max(k - 1, 0)}-{k + 2}."
     if not study.fit.model.is_exploratory:
@@ -284,6 +315,11 @@ def _identification(study: Study) -> list[Finding]:
         headline = "The model is too large for its identification to be examined here."
         advice = "Run fa-pymc analyze, which examines it."
         return [Finding(IDENTIFICATION, text, Gravity.UNEXAMINED, headline, advice)]
+    if found.open_parameters and (names := listing(regressions.collinear_covariates(study.fit))):
+        text = f"The covariates {names} are almost perfectly collinear."
+        headline = f"The data cannot tell the effects of {names} apart."
+        advice = f"Drop one of {names}; or, if one is a power or a product, centre its parts first."
+        return [Finding(IDENTIFICATION, text, Gravity.UNIDENTIFIED, headline, advice)]
     return [_status(found, bool(study.fit.measured)), *_ties(study, found), *_support(found)]
 
 

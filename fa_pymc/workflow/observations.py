@@ -175,10 +175,16 @@ def has_covariates(table: pd.DataFrame, covariates: Names) -> Array:
     is_missing = given.isna()
     if n_left_out := int(is_missing.any(axis=1).sum()):
         lacking = list(given.columns[is_missing.any()])
+        # Regressing each on all before it leaves every covariance among the predictors free.
+        order = [*given.columns.drop(lacking), *lacking]
+        lines = [
+            f"{name} ~ {' + '.join(map(str, order[:i]))}" if i else f"{name} ~~ {name}"
+            for i, name in enumerate(order)
+            if name in lacking
+        ]
         warnings.warn(
             f"Left out {count(n_left_out, 'row')} with no value of {listing(lacking)}, since the "
-            f"model is conditional on its covariates. To keep them, add "
-            f"{lacking[0]} ~~ {lacking[0]} and state its covariances with the other predictors.",
+            f"model is conditional on its covariates. To keep them, add {'; '.join(lines)}.",
             skip_file_prefixes=(str(Path(__file__).parents[1]),),
         )
     return ~is_missing.any(axis=1).to_numpy()

@@ -270,6 +270,8 @@ def paths(fit: FittedModel) -> list[Table]:
     shares = r_squared(fit)
     shares = shares[shares.index.isin(lhs[op == REGRESSION], level=-1)]
     caption = "The share of each outcome's variance that is explained"
+    if fit.stated.has_feedback:
+        caption += ". Inside a feedback loop R² is no such share, and can be negative"
     return [*found, Table.unitless(caption, shares.to_frame("R²"))] if len(shares) else found
 
 

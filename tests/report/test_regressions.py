@@ -1,0 +1,68 @@
+"""The verdict on regressions speaks where a fault is planted, and not without it."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import fa_pymc as fa
+from fa_pymc.io.files import Source
+from fa_pymc.report.study import Request, Study, verdict_on
+
+MEDIATION = "M =~ m1 + m2 + m3 + m4 + m5 + m6; Y =~ y1 + y2 + y3 + y4 + y5 + y6; Y ~ M; M ~ x"
+
+
+def study_of(rows, text):
+    fit = fa.fit(rows, text, random_seed=0)
+    return Study(Request("rows", Source(fit.moments, rows, {}), "", 0, 0.005), fit)
+
+
+def said(rows, text):
+    return " ".join(verdict_on(study_of(rows, text), [], []).sentences)
+
+
+def mediated(direct, seed=7, n=400):
+    rng = np.random.default_rng(seed)
+    x, z, u, v = rng.normal(size=(4, n))
+    m = 0.5 * x + 0.87 * u
+    factors = {"m": m, "y": 0.2 * m + direct * x + 0.9 * v}
+    items = {
+        f"{name}{i}": 0.8 * factor + 0.6 * rng.normal(size=n)
+        for name, factor in factors.items()
+        for i in range(1, 7)
+    }
+    return pd.DataFrame(items | {"x": x, "z": z})
+
+
+def test_an_omitted_direct_path_is_named():
+    assert "such as Y ~ x" in said(mediated(0.3), MEDIATION)
+    assert "Report the regressions" in said(mediated(0.0), MEDIATION)
+
+
+def test_a_dominant_value_is_named():
+    rows = mediated(0.0)
+    rows.loc[0, "x"] = 15
+    assert "One value of x, 15," in said(rows, MEDIATION)
+
+
+def test_collinear_covariates_are_named():
+    rows = mediated(0.0).eval("w = x + 0.003 * z")
+    assert "Drop one of x and w" in said(rows, MEDIATION + " + w")
+
+
+@pytest.mark.parametrize("path", [0.5, 1.4])
+def test_only_an_explosive_loop_is_called_unstable(path):
+    x, z, u, v = np.random.default_rng(0).normal(size=(4, 500))
+    a, b = np.linalg.solve([[1, -path], [path, 1]], [x + u, z + v])
+    rows = pd.DataFrame({"a": a, "b": b, "x": x, "z": z})
+    assert ("no stable equilibrium" in said(rows, "a ~ b + x; b ~ a + z")) == (path > 1)
+
+
+def test_the_advice_on_missing_covariates_keeps_the_rows_and_the_fit():
+    rows = mediated(0.0).eval("z = z + x").eval("w = z + x ** 2")
+    rows.loc[:20, "x"] = rows.loc[30:40, "w"] = np.nan
+    text = MEDIATION + " + z + w"
+    with pytest.warns(UserWarning, match="To keep them") as caught:
+        conditional = fa.fit(rows, text)
+    advised = str(caught[0].message).split("add ")[1].rstrip(".")
+    kept = fa.fit(rows, f"{text}; {advised}")
+    assert (kept.n_obs, kept.df) == (len(rows), conditional.df)
