@@ -23,8 +23,8 @@ from fa_pymc.families.distribution import (
     ParameterDraws,
 )
 from fa_pymc.families.ordinal.correlations import FAR
-from fa_pymc.families.ordinal.gibbs.likelihood import draw_row_factors, row_log_likelihoods
-from fa_pymc.families.ordinal.gibbs.model import CUT_SCALE, Rows
+from fa_pymc.families.ordinal.quadrature import draw_row_factors, row_log_likelihoods
+from fa_pymc.families.ordinal.rows import CUT_SCALE, Rows
 from fa_pymc.families.ordinal.scores import answers_to
 from fa_pymc.inference.estimate import Estimate
 from fa_pymc.spec.model import FactorModel

@@ -11,7 +11,7 @@ from pytensor.tensor import TensorVariable as Tensor
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.items import threshold_names
 from fa_pymc.families.ordinal.correlations import FAR
-from fa_pymc.families.ordinal.gibbs.model import CUT_SCALE, Rows
+from fa_pymc.families.ordinal.rows import CUT_SCALE, Rows
 from fa_pymc.graph.likelihood import with_uncorrelated_factors
 from fa_pymc.model.build import CELLS, coords_of, free_variables, structures_of
 from fa_pymc.model.priors import StartedRV

@@ -17,14 +17,16 @@ from fa_pymc import progress
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.items import Coding
+from fa_pymc.data.threads import sharing_cores
 from fa_pymc.data.tolerances import LOWEST_FLOOR, SAME_ESTIMATE
 from fa_pymc.display import listing
 from fa_pymc.families.choose import choose_family
 from fa_pymc.families.family import model_table
 from fa_pymc.families.ordinal.correlations import Margins
 from fa_pymc.families.ordinal.gibbs import chains, tables
-from fa_pymc.families.ordinal.gibbs.likelihood import row_log_likelihoods
-from fa_pymc.families.ordinal.gibbs.model import Draws, Rows, Structure
+from fa_pymc.families.ordinal.gibbs.model import Draws, Structure
+from fa_pymc.families.ordinal.quadrature import row_log_likelihoods
+from fa_pymc.families.ordinal.rows import Rows
 from fa_pymc.families.ordinal.statistics import Statistics
 from fa_pymc.families.refusals import Feature
 from fa_pymc.families.sampler import OTHER_PARAMETERS, KnownSolutions, Sampler
@@ -123,7 +125,7 @@ class OrdinalSampler(Sampler):
     ) -> Run:
         """Chains that have not mixed go on for as long again, and keep every other draw."""
         state = chains.starting_state(start, rows, structure.free, settings.chains, rng)
-        with chains.sharing_cores(settings.chains, settings.cores, rows.values.size) as for_chains:
+        with sharing_cores(settings.chains, settings.cores, rows.values.size) as for_chains:
             with progress.task("Tuning", "sweeps", total=settings.tune) as task:
                 gibbs = chains.Sampler(rows, structure, state, for_chains, rng)
                 for _ in range(settings.tune):

@@ -16,14 +16,16 @@ from scipy import stats
 from scipy.special import ndtr
 
 from fa_pymc.data.arrays import Array
+from fa_pymc.data.threads import sharing_cores
 from fa_pymc.data.tolerances import DIFFERENCE_STEP
 from fa_pymc.display import listing
 from fa_pymc.families.ordinal.correlations import FAR
 from fa_pymc.families.ordinal.gibbs import tables
-from fa_pymc.families.ordinal.gibbs.chains import Sampler, sharing_cores
-from fa_pymc.families.ordinal.gibbs.kernels import item_likelihood
-from fa_pymc.families.ordinal.gibbs.model import CUT_SCALE, Draws, Rows, State, Structure
+from fa_pymc.families.ordinal.gibbs.chains import Sampler
+from fa_pymc.families.ordinal.gibbs.model import Draws, State, Structure
+from fa_pymc.families.ordinal.kernels import item_likelihood
 from fa_pymc.families.ordinal.probit_model import ordinal_model
+from fa_pymc.families.ordinal.rows import CUT_SCALE, Rows
 from fa_pymc.families.reference import N_POINTS, Check, Errors, worst
 from fa_pymc.graph.likelihood import with_uncorrelated_factors
 from fa_pymc.model.build import CELLS, structures_of

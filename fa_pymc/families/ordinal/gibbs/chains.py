@@ -1,18 +1,14 @@
 """Running the Gibbs sampler: its start, its sweep and its tuning."""
 
-import os
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from fa_pymc import progress
 from fa_pymc.data.arrays import Array
-from fa_pymc.data.threads import one_blas_thread
 from fa_pymc.families.ordinal.gibbs import factors, items
-from fa_pymc.families.ordinal.gibbs.model import Draws, Rows, State, Structure, scaled_cuts
+from fa_pymc.families.ordinal.gibbs.model import Draws, State, Structure
+from fa_pymc.families.ordinal.rows import Rows, scaled_cuts
 
 # A step that lands on the far side of its conditional's centre cancels some of the autocorrelation
 # that Gibbs steps have (Adler, 1981). An item whose steps are often rejected takes shorter ones.
@@ -23,7 +19,6 @@ SHARE_CAUTIOUS, HALFWAY = 0.05, 0.8  # steps with this persistence lead out of a
 LEAST_START_UNIQUENESS = 0.1
 START_SPREAD = 2.0  # of the chains' first loadings, times √n: about twice the posterior's
 SETTLING_STEPS = 10  # for the factors, before any parameter is drawn given them
-CELLS_FOR_THREADS = 5000  # below this many, handing over the work costs more than it saves
 
 
 @dataclass(eq=False)
@@ -95,18 +90,3 @@ def starting_state(
         factor_correlation=np.tile(correlation, (chains, 1, 1)),
         factors=np.zeros((chains, n, k)),
     )
-
-
-@contextmanager
-def sharing_cores(n_tasks: int, cores: int | None, n_cells: int) -> Iterator[items.ForChains]:
-    """Gives a function that calls another for 0 … n_tasks − 1, in threads if that pays."""
-    workers = min(cores or os.cpu_count() or 1, n_tasks) if n_cells > CELLS_FOR_THREADS else 1
-    own, *others = (share.tolist() for share in np.array_split(np.arange(n_tasks), workers))
-
-    def for_each(function: Callable[[int], object]) -> list:
-        waiting = [pool.submit(list, map(function, share)) for share in others]
-        found = [function(number) for number in own]
-        return found + [result for future in waiting for result in future.result()]
-
-    with one_blas_thread(), ThreadPoolExecutor(max(len(others), 1)) as pool:
-        yield for_each

@@ -11,8 +11,9 @@ import numpy as np
 
 from fa_pymc.data.arrays import Array
 from fa_pymc.families.ordinal.correlations import FAR
-from fa_pymc.families.ordinal.gibbs.kernels import item_likelihood
-from fa_pymc.families.ordinal.gibbs.model import CUT_SCALE, Rows, State, Structure
+from fa_pymc.families.ordinal.gibbs.model import State, Structure
+from fa_pymc.families.ordinal.kernels import item_likelihood
+from fa_pymc.families.ordinal.rows import CUT_SCALE, Rows
 from fa_pymc.spec.priors import MEAN_SCALE
 
 type ForChains = Callable[[Callable[[int], object]], list]

@@ -4,6 +4,7 @@ The quadrature's nodes are placed once, about each row's posterior mode under th
 fine rule is too dear for every draw, so a coarse one is corrected by its mean error on a few draws.
 """
 
+from functools import partial
 from itertools import product
 from typing import NamedTuple
 
@@ -12,11 +13,10 @@ from scipy.special import ndtri, roots_hermitenorm
 
 from fa_pymc import progress
 from fa_pymc.data.arrays import Array, batches
+from fa_pymc.data.threads import sharing_cores
 from fa_pymc.families.ordinal.correlations import LOG_ROOT_TWO_PI
-from fa_pymc.families.ordinal.gibbs.chains import sharing_cores
-from fa_pymc.families.ordinal.gibbs.factors import draw_factors
-from fa_pymc.families.ordinal.gibbs.kernels import integrate_rows
-from fa_pymc.families.ordinal.gibbs.model import Rows, State, scaled_cuts
+from fa_pymc.families.ordinal.kernels import integrate_rows, redraw_factors
+from fa_pymc.families.ordinal.rows import Rows, scaled_cuts
 from fa_pymc.families.ordinal.scores import Answers, posterior_modes
 from fa_pymc.rotation.orientation import consensus, procrustes
 from fa_pymc.spec.point import Point
@@ -113,31 +113,46 @@ def _gauss_hermite(k: int, per_factor: int) -> Rule:
 
 
 def draw_row_factors(rows: Rows, points: Point, cuts: Array, rng: np.random.Generator) -> Array:
-    """(s, n, k): each row's factors given each of the `points`, which must be aligned.
+    """(s, n, k): each row's factors given each of the `points`.
 
-    They have no direct draw, so a few Gibbs steps are taken from those for the draw before. That
-    start is nearly a draw already, since the parameters are much surer than any row's factors.
+    They have no direct draw, so a few Gibbs steps are taken from those for the draw before. Once
+    the draws are turned alike that start is nearly a draw already, since the parameters are much
+    surer than any row's factors.
     """
     (size, _, k), n = points.loadings.shape, len(rows.values)
-    found, n_streams = np.zeros((size, n, k)), min(N_STREAMS, size)
-    length, rngs = -(-size // n_streams), rng.spawn(n_streams)
-    factors, spreads = np.zeros((n_streams, n, k)), np.sqrt(points.uniquenesses)[..., None]
+    found, (observed, missingness) = np.zeros((size, n, k)), rows.patterns
+    if not k:
+        return found
+    turns = procrustes(points.loadings, consensus(points.loadings))
+    streams = np.array_split(np.arange(size), min(N_STREAMS, size))
+    rngs = rng.spawn(len(streams))
+
+    def advance(stream: int, step: int) -> None:
+        if step >= len(streams[stream]):
+            return
+        draw = streams[stream][step]
+        spread = np.sqrt(points.uniquenesses[draw])
+        slopes = np.ascontiguousarray(points.loadings[draw] @ turns[draw] / spread[:, None])
+        information = np.eye(k) + (slopes.T * observed[:, None, :]) @ slopes
+        given = (
+            rows.answers,
+            rows.residuals(points.mean[draw], spread),
+            slopes,
+            np.ascontiguousarray(scaled_cuts(cuts[draw], 1 / spread[:, None])),
+            np.ascontiguousarray(np.linalg.inv(np.linalg.cholesky(information)).mT),
+            missingness,
+        )
+        if step:
+            found[draw] = found[draw - 1]
+        # The first step keeps nothing of the start, which may contradict a covariate.
+        for persistence in [0.0] + [OVERSHOOT] * ((STEPS if step else FIRST_STEPS) - 1):
+            redraw_factors(*given, persistence, found[draw], rngs[stream])
+
     with (
-        sharing_cores(n_streams, None, rows.values.size) as for_streams,
-        progress.task("Drawing factors", "steps", total=length) as task,
+        sharing_cores(len(streams), None, rows.values.size) as for_streams,
+        progress.task("Drawing factors", "steps", total=len(streams[0])) as task,
     ):
-        for step in range(length if k else 0):
-            draws = np.minimum(np.arange(n_streams) * length + step, size - 1)
-            state = State(
-                slopes=np.ascontiguousarray(points.loadings[draws] / spreads[draws]),
-                cuts=np.ascontiguousarray(scaled_cuts(cuts[draws], 1 / spreads[draws])),
-                uniquenesses=points.uniquenesses[draws],
-                mean=points.mean[draws],
-                factor_correlation=np.tile(np.eye(k), (n_streams, 1, 1)),
-                factors=factors,
-            )
-            for _ in range(STEPS if step else FIRST_STEPS):
-                draw_factors(state, rows, OVERSHOOT, for_streams, rngs)
-            found[draws] = factors
+        for step in range(len(streams[0])):
+            for_streams(partial(advance, step=step))
             task.advance()
-    return found
+    return found @ turns.mT
