@@ -116,11 +116,14 @@ class ModelOptions:
     ] = False
     group: Annotated[str | None, _model("The column that holds each row's group.")] = None
     equal: Annotated[
-        Entries, _model("What is equal across groups: loadings,intercepts,residuals.")
+        Entries, _model("What is equal across groups: loadings,thresholds,intercepts,residuals.")
     ] = None
     partial: Annotated[
         Entries, _model("A parameter that --equal leaves free, such as 'x3 ~ 1'.")
     ] = None
+    parameterization: Annotated[
+        str, _model("For ordinal items: delta, or theta for residual variances of 1.")
+    ] = "delta"
     family: Annotated[str, _model("normal, or student for rows with heavy tails.")] = "normal"
     weights: Annotated[str | None, _model("The column that holds sampling weights.")] = None
 
@@ -165,6 +168,7 @@ class ModelOptions:
                 group=self.group,
                 equal=[kind.strip() for entry in self.equal or () for kind in entry.split(",")],
                 partial=self.partial or (),
+                parameterization=self.parameterization.lower(),
                 family=self.family.lower(),
             )
         except ValueError as error:

@@ -6,7 +6,7 @@ of the parameter table, its starting values, and what its errors and tests take 
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, ClassVar
 
@@ -115,7 +115,7 @@ class Family[O: Objective](ABC):
     def objective(self, data: GroupedMoments, can_rotate: bool) -> O:
         """The objective for these data, or a ValueError that says why there is none."""
 
-    def own_cells(self, model: FactorModel, objective: O) -> Cells | None:
+    def own_cells(self, table: ParameterTable) -> Cells | None:
         """The parameters that this family adds to a model's table."""
         return None
 
@@ -123,8 +123,11 @@ class Family[O: Objective](ABC):
         self, data: GroupedMoments, model: FactorModel, priors: Priors | None, objective: O
     ) -> ParameterTable:
         """The whole table, in which the family's cells are free unless the model restricts them."""
-        table, cells = model_table(data, model, priors), self.own_cells(model, objective)
-        return table if cells is None else with_family_cells(table, cells, model.family_terms)
+        n_categories = () if self.coding is None else self.coding.n_categories
+        table = model_table(data, model, priors, n_categories)
+        if (cells := self.own_cells(table)) is None:
+            return table
+        return with_family_cells(table, cells, model.as_text(table.names, n_categories))
 
     def lowest_variance(self, floor: float, objective: O) -> float:
         """The lower bound of a standardised variance, given the user's `min_uniqueness`."""
@@ -457,10 +460,15 @@ class Family[O: Objective](ABC):
         return self.objective(data, can_rotate)
 
 
-def model_table(data: GroupedMoments, model: FactorModel, priors: Priors | None) -> ParameterTable:
+def model_table(
+    data: GroupedMoments,
+    model: FactorModel,
+    priors: Priors | None,
+    n_categories: Iterable[int] = (),
+) -> ParameterTable:
     """The table of the parameters that make μ and Σ, in the data's units."""
     frees_cross_loadings = priors is not None and priors.cross_loading_scale is not None
-    table = model.table(data.pooled.names, data.labels, frees_cross_loadings)
+    table = model.table(data.pooled.names, data.labels, frees_cross_loadings, n_categories)
     if table.restricts_means and not data.pooled.has_mean:
         raise ValueError(
             "The model restricts the intercepts, so it needs the means: pass mean= to "

@@ -3,7 +3,7 @@
 import difflib
 import json
 import numbers
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass, fields, replace
 from functools import cached_property
 from itertools import combinations
@@ -21,6 +21,7 @@ from fa_pymc.spec.syntax import (
     DEFINITION,
     DEGREES_OF_FREEDOM,
     EQUALITY,
+    INTERCEPT,
     LOADING,
     SCALE,
     STRUCTURAL,
@@ -34,7 +35,17 @@ from fa_pymc.spec.syntax import (
     statements,
 )
 from fa_pymc.spec.table import ParameterTable, Symmetry, pattern_table
-from fa_pymc.spec.terms import FREE, KINDS, Text, check_text, for_ordinal_items, text_table
+from fa_pymc.spec.terms import (
+    DELTA,
+    FREE,
+    KINDS,
+    PARAMETERIZATIONS,
+    THETA,
+    Text,
+    check_text,
+    for_ordinal_items,
+    text_table,
+)
 
 FAMILIES = ("normal", "student")
 SYNTAX_VERSION = 2  # saved with a model, so that its text keeps the meaning that it had
@@ -57,14 +68,18 @@ class FactorModel(display.Printable):
     group : str, optional
         The column that splits the rows into groups, which are taken in order of appearance.
     equal : sequence of str
-        What is equal across the groups: "loadings", "intercepts", "residuals", or lavaan's
-        "residual.covariances", "lv.variances", "lv.covariances", "means" and "regressions".
+        What is equal across the groups: "loadings", "thresholds", "intercepts", "residuals", or
+        lavaan's "residual.covariances", "lv.variances", "lv.covariances", "means" and
+        "regressions".
     partial : sequence of str
-        Parameters that `equal` leaves free, such as "visual =~ x2" or "x3 ~ 1".
+        Parameters that `equal` leaves free, such as "visual =~ x2", "x3 ~ 1" or "x4 | t1".
     ordinal : "auto", bool or list of columns
         Which variables are answers in ordered categories, cut from a Gaussian response. "auto"
         takes booleans and ordered Categoricals; and columns with at most four values, if most
         columns are such.
+    parameterization : {"delta", "theta"}
+        What gives an ordinal item's latent response its unit, as in lavaan: a variance of 1, or a
+        residual variance of 1. Only "theta" can hold such residual variances equal.
     family : {"normal", "student"}
         "student" takes the rows to be multivariate t, for heavy tails. Σ is then their scale
         matrix, and their degrees of freedom ν are estimated, one value for all groups, unless a
@@ -79,6 +94,7 @@ class FactorModel(display.Printable):
     equal: Sequence[str] = ()
     partial: Sequence[str] = ()
     ordinal: Any = "auto"
+    parameterization: str = DELTA
     family: str = "normal"
 
     _syntax_version = SYNTAX_VERSION
@@ -100,6 +116,15 @@ class FactorModel(display.Printable):
             raise ValueError(
                 "Groups need a text or a pattern, which says what their factors share. To explore, "
                 "fit each group by itself."
+            )
+        if self.parameterization not in PARAMETERIZATIONS:
+            raise ValueError(
+                f"parameterization must be 'delta' or 'theta'; got {self.parameterization!r}."
+            )
+        if self.parameterization == THETA and not self.is_text and self.group is None:
+            raise ValueError(
+                "The theta parameterisation needs a text, or groups. The loadings of any other "
+                "model are for responses of variance 1."
             )
         if self.family not in FAMILIES:
             raise ValueError(f"family must be one of {display.listing(FAMILIES)}.")
@@ -204,14 +229,37 @@ class FactorModel(display.Printable):
         return self.definition.to_numpy()[order]
 
     def table(
-        self, names: Names, groups: Names = (None,), cross_loadings: bool = False
+        self,
+        names: Names,
+        groups: Names = (None,),
+        cross_loadings: bool = False,
+        n_categories: Iterable[int] = (),
     ) -> ParameterTable:
-        """The parameter table for these `variables` and groups, in the data's units."""
-        if self.is_text:
-            return text_table(self.text, names, groups, cross_loadings)
-        if self.group is None:
+        """The parameter table for these `variables` and groups, in the data's units.
+
+        `n_categories` has each variable's number of answers, or 0 if it is continuous.
+        """
+        if not self.is_text and self.group is None:
             return pattern_table(self.pattern(names), names, self.factors, cross_loadings)
-        return text_table(self._pattern_as_text(names), names, groups, cross_loadings)
+        return text_table(self.as_text(names, n_categories), names, groups, cross_loadings)
+
+    @property
+    def has_standard_responses(self) -> bool:
+        """Whether any ordinal items' latent responses are standard, with their thresholds free."""
+        if self.group is not None or self.parameterization == THETA:
+            return False
+        states_means = self.is_text and any(term.op == INTERCEPT for term in self.text.terms)
+        return not (states_means or any(term.is_restriction for term in self.family_terms))
+
+    def as_text(self, names: Names, n_categories: Iterable[int] = ()) -> Text:
+        """The terms for these variables. Without groups, a pattern needs none."""
+        if not self.is_text and self.group is None:
+            return Text(())
+        items = {plain_spelling(name): int(n) for name, n in zip(names, n_categories) if n}
+        text = self.text if self.is_text else self._pattern_as_text(names, items)
+        return (
+            text if self.has_standard_responses or not items else replace(text, n_categories=items)
+        )
 
     def symmetry(self, names: Names, groups: Names = (None,)) -> Symmetry:
         if self.is_exploratory:
@@ -249,9 +297,10 @@ class FactorModel(display.Printable):
             ),
             label_terms=tuple(term for term in terms if term.op in (DEFINITION, EQUALITY)),
             orthogonal=self.orthogonal,
+            parameterization=self.parameterization,
         )
 
-    def _pattern_as_text(self, names: Names) -> Text:
+    def _pattern_as_text(self, names: Names, items: dict[str, int]) -> Text:
         """The same model as terms, to which the defaults for groups then apply."""
         pattern, factors, line = self.pattern(names), self.factors, 1
         if not pattern.any(axis=0).all():
@@ -262,7 +311,11 @@ class FactorModel(display.Printable):
             for name, is_free in zip(names, column)
             if is_free
         ]
-        terms += [Term(str(name).strip(), COVARIANCE, str(name).strip(), line) for name in names]
+        terms += [
+            Term(str(name).strip(), COVARIANCE, str(name).strip(), line)
+            for name in names
+            if self.parameterization == DELTA or plain_spelling(name) not in items
+        ]
         terms += [Term(a, COVARIANCE, b, line, values=(0.0,)) for a, b in combinations(factors, 2)]
         return self._with_options(tuple(terms), unit_variance=True)
 

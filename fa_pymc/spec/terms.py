@@ -2,8 +2,8 @@
 
 import math
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 from itertools import combinations
@@ -23,6 +23,7 @@ from fa_pymc.spec.syntax import (
     LOADING,
     REGRESSION,
     SCALE,
+    THRESHOLD,
     Term,
     describe,
     expression_in,
@@ -35,6 +36,7 @@ from fa_pymc.spec.table import FIXED, Cells, ParameterTable
 # What `equal=` can hold equal across groups, under lavaan's names.
 KINDS = (
     "loadings",
+    "thresholds",
     "intercepts",
     "residuals",
     "residual.covariances",
@@ -43,6 +45,8 @@ KINDS = (
     "means",
     "regressions",
 )
+# An ordinal item's latent response gets its unit from its variance, or from its residual variance.
+DELTA, THETA = PARAMETERIZATIONS = "delta", "theta"
 FREE = math.nan
 UNSTATED = 0  # the line of a term that the defaults supply
 
@@ -53,6 +57,8 @@ class Text:
 
     `terms` make μ and Σ. `family_terms` are those for thresholds, scale factors and ν.
     `label_terms` are the defined parameters and the equalities between labels.
+    `n_categories` has those of the ordinal items, by the plain spelling of their names, if their
+    latent responses can have other means than 0 or other variances than 1.
     """
 
     terms: tuple[Term, ...]
@@ -62,6 +68,8 @@ class Text:
     family_terms: tuple[Term, ...] = ()
     label_terms: tuple[Term, ...] = ()
     orthogonal: bool = False
+    parameterization: str = DELTA
+    n_categories: Mapping[str, int] = field(default_factory=dict)
 
     has_automatic_labels = True  # whether the label "f=~x2" stands for that parameter
 
@@ -155,6 +163,11 @@ class Text:
             return "loadings"
         if term.op == REGRESSION:
             return "regressions"
+        if term.op == THRESHOLD:
+            return "thresholds"
+        is_item = plain_spelling(term.lhs) in self.n_categories
+        if term.op == SCALE or (term.is_variance and is_item and self.parameterization == DELTA):
+            return "scales"  # which `equal` cannot name
         if term.lhs in self.covariates:
             return "covariates"  # which `equal` cannot name
         if term.op == INTERCEPT:
@@ -183,9 +196,11 @@ class Text:
     def ignored_variances(self, ordinal: Names) -> list[Term]:
         """The variances of these ordinal items to which the text gives a value or a label.
 
-        An item's latent response has the variance 1, so its loadings decide its residual
+        Under the delta parameterisation, an item's loadings and scale factor decide its residual
         variance. Only a factor's single indicator needs a value, which must then be below 1.
         """
+        if self.parameterization == THETA:
+            return []
         items = {plain_spelling(name) for name in ordinal}
         return [
             term
@@ -310,6 +325,12 @@ def _check_family_terms(text: Text) -> None:
             raise mistake(term.line, f"{term} is about no observed variable of the model.")
         if term.op == SCALE and term.lhs != term.rhs:
             raise mistake(term.line, f"{term} names two variables. A scale factor is x ~*~ x.")
+        if term.op == SCALE and text.parameterization == THETA:
+            raise mistake(
+                term.line,
+                f"{term} is no parameter under the theta parameterisation. State the residual "
+                f"variance instead: {describe(term.lhs, COVARIANCE, term.lhs)}.",
+            )
         if term.op == SCALE and any(value <= 0 for value in term.values):
             raise mistake(term.line, f"the scale factor {term} must be positive.")
         if labels.intersection(term.labels):
@@ -325,6 +346,8 @@ def _check_partial(text: Text) -> None:
     order = [*text.observed, *text.indicators]
     for term in text.partial:
         stated = describe(term.lhs, term.op, term.rhs)
+        if term.op == THRESHOLD and term.lhs in text.observed:
+            continue  # how many it has depends on the data
         if term.key not in known:
             raise ValueError(f"partial names {stated}, which is no parameter of the model.")
         if term.lhs != known[term.key].lhs and order.index(term.lhs) > order.index(term.rhs):
@@ -418,7 +441,7 @@ def text_table(
         offset=np.array(offset),
         coefficient=np.where(np.array(index) == FIXED, 0.0, 1.0),
         is_cross_loading=np.array([t.op == LOADING and t.line == UNSTATED for t in stated]),
-        restricts_means=says_means or "intercepts" in text.equal,
+        restricts_means=says_means or "intercepts" in text.equal or bool(text.n_categories),
         regressions=frozenset((number[term.lhs], number[term.rhs]) for term in text.regressions),
         structural_columns=tuple(map(columns.index, text.structural_columns)),
         covariates=tuple(map(columns.index, text.covariates)),
@@ -443,23 +466,33 @@ def _check_constant_factors(table: ParameterTable) -> None:
             )
 
 
-def with_family_cells(
-    table: ParameterTable, cells: Cells, stated: Sequence[Term]
-) -> ParameterTable:
-    """The table with a family's cells after its own: free, but for what is `stated` of them."""
-    terms = {
-        (plain_spelling(lhs), op, plain_spelling(rhs)): Term(str(lhs), op, str(rhs), UNSTATED)
+def with_family_cells(table: ParameterTable, cells: Cells, text: Text) -> ParameterTable:
+    """The table with a family's cells after its own, as the text and its defaults have them."""
+    text, n_groups = text.spelled_like(table.names), len(table.groups)
+    unstated = [
+        Term(str(lhs).strip(), op, str(rhs).strip(), UNSTATED)
         for lhs, op, rhs in table.terms(cells)
-    }
-    for term in stated:
-        key = plain_spelling(term.lhs), term.op, plain_spelling(term.rhs)
-        if key not in terms:
+    ]
+    terms = {_plain_key(term): term for term in unstated}
+    for term in (*text.family_terms, *(one for one in text.partial if one.op == THRESHOLD)):
+        if (key := _plain_key(term)) not in terms:
             known = [own.rhs for name, own in terms.items() if name[:2] == key[:2]]
-            raise mistake(term.line, f"there is no {term}: that variable has {listing(known)}.")
-        terms[key] = term
-    ordered = list(terms.values())
-    values = [_for_group(term, term.values or (FREE,), 0, 1) for term in ordered]
-    keys: list[object] = [_for_group(t, t.labels or ("",), 0, 1) or t.key for t in ordered]
+            problem = f"there is no {term}: that variable has {listing(known) or 'none'}."
+            if term in text.family_terms:
+                raise mistake(term.line, problem)
+            raise ValueError(f"In partial, {problem}")
+        if term in text.family_terms:
+            terms[key] = replace(term, lhs=terms[key].lhs, rhs=terms[key].rhs)
+
+    ordered, values, labels = [terms[_plain_key(term)] for term in unstated], [], {}
+    keys: list[object] = []
+    for term, place in zip(ordered, zip(*(part.tolist() for part in cells))):
+        group = place[1]
+        default = _default_values(text, term, text.indicators)[group > 0]
+        values.append(_for_group(term, term.values or (default,), group, n_groups))
+        if label := _for_group(term, term.labels or ("",), group, n_groups):
+            labels[place] = label
+        keys.append(label or (term.key, 0 if text.is_held_equal(term) else group))
     index, offset = map(np.array, _share_parameters(keys, values, ordered))
     added = replace(
         table,
@@ -469,9 +502,11 @@ def with_family_cells(
         coefficient=np.where(index == FIXED, 0.0, 1.0),
         is_cross_loading=np.zeros(len(index), dtype=bool),
     )
-    places = zip(*(part.tolist() for part in cells))
-    labels = {place: term.labels[0] for place, term in zip(places, ordered) if term.labels}
     return replace(table.joined(added), labels={**table.labels, **labels})
+
+
+def _plain_key(term: Term) -> tuple[str, str, str]:
+    return plain_spelling(term.lhs), term.op, plain_spelling(term.rhs)
 
 
 def _all_terms(text: Text, cross_loadings: bool) -> list[Term]:
@@ -512,6 +547,13 @@ def _default_values(
     if term.line != UNSTATED:
         # Naming or labelling a factor's variance does not free it, in any group; NA does.
         return (1.0, 1.0) if has_unit_variance else (FREE, FREE)
+    if n_categories := text.n_categories.get(plain_spelling(term.lhs)):
+        # One equal threshold carries the first group's origin to the others, and two its unit.
+        n_equal = n_categories - 1 if "thresholds" in text.equal else 0
+        if term.op == INTERCEPT:
+            return 0.0, FREE if n_equal else 0.0
+        if term.is_variance if text.parameterization == THETA else term.op == SCALE:
+            return 1.0, FREE if n_equal > 1 else 1.0
     if text.orthogonal and text.kind(term) == "lv.covariances":
         return 0.0, 0.0
     if term.op == INTERCEPT and term.lhs in indicators:

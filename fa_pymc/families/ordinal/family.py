@@ -16,6 +16,7 @@ from fa_pymc.data.items import Coding, Items
 from fa_pymc.display import count, figure, listing
 from fa_pymc.families.family import AnswerCovariances, Family
 from fa_pymc.families.ordinal import least_squares, solve
+from fa_pymc.families.ordinal.cells import family_cells
 from fa_pymc.families.ordinal.correlations import FEWEST_ROWS, LARGEST, Correlations, Margins
 from fa_pymc.families.ordinal.least_squares import LeastSquares, searched
 from fa_pymc.families.ordinal.scores import Answers, answers_to, posterior_modes
@@ -32,8 +33,7 @@ from fa_pymc.spec.matrices import Matrices, Reduction
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.priors import Priors
 from fa_pymc.spec.scales import Scaling
-from fa_pymc.spec.syntax import SCALE, THRESHOLD, plain_spelling
-from fa_pymc.spec.table import Cells
+from fa_pymc.spec.table import Cells, ParameterTable
 
 # With fewer rows outside an item's commonest answer, its correlations come mostly from the half
 # counts put into empty cells: a loading of 0.75 comes out as 0.42 ± 0.06 from two rows.
@@ -155,14 +155,8 @@ class Ordinal(Family[LeastSquares]):
             )
         return LeastSquares.of(statistics)
 
-    def own_cells(self, model: FactorModel, objective: LeastSquares) -> Cells:
-        """Every threshold, and then the scale factors that the model states."""
-        variable, number = objective.statistics.margins.threshold_places
-        stated = [plain_spelling(term.lhs) for term in model.family_terms if term.op == SCALE]
-        scaled = np.flatnonzero([plain_spelling(name) in stated for name in self.coding.names])
-        op = np.repeat([THRESHOLD, SCALE], [len(number), len(scaled)])
-        row, column = np.append(variable, scaled), np.append(number, scaled)
-        return Cells(op, np.zeros_like(row), row, column)
+    def own_cells(self, table: ParameterTable) -> Cells:
+        return family_cells(table, self.coding)
 
     def pose(
         self,

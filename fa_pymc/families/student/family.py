@@ -37,7 +37,7 @@ from fa_pymc.optimize.problem import Problem, Solution
 from fa_pymc.optimize.search import Search, continued
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.syntax import DEGREES_OF_FREEDOM, Term, mistake
-from fa_pymc.spec.table import Cells
+from fa_pymc.spec.table import Cells, ParameterTable
 
 ROUGH_NU = 4.0  # for the first weights
 N_REWEIGHTINGS = 2  # quick fits that improve the weights before the search
@@ -101,7 +101,7 @@ class StudentT(Family[StudentLikelihood]):
         without_rows = self.restored(data, {}, can_rotate)
         return replace(without_rows, rows=tuple(rows), row_weights=tuple(row_weights))
 
-    def own_cells(self, model: FactorModel, objective: StudentLikelihood) -> Cells:
+    def own_cells(self, table: ParameterTable) -> Cells:
         first = np.zeros(1, dtype=int)
         return Cells(np.array([DEGREES_OF_FREEDOM]), first, first, first)
 
