@@ -58,5 +58,6 @@ def check_covariates(data: GroupedMoments, columns: tuple[int, ...]) -> None:
         if lacking := [moments.names[j] for j, is_whole in zip(columns, observed) if not is_whole]:
             raise ValueError(
                 f"The covariate {listing(lacking)} has missing values. Leave those observations "
-                f"out, or keep them by modelling it: add {lacking[0]} ~~ {lacking[0]}."
+                f"out, or keep them by modelling it: regress {lacking[0]} on the other covariates, "
+                f"or add {lacking[0]} ~~ {lacking[0]} if there are none."
             )
