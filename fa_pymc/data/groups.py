@@ -139,6 +139,8 @@ def select_variables(moments: Moments, columns: Array) -> Moments:
         rows=rows,
         n_empty_rows=moments.n_empty_rows + n_emptied,
         excerpt=moments.excerpt and moments.excerpt.select(columns),
+        clustering=moments.clustering
+        and moments.clustering._replace(intraclass=moments.clustering.intraclass[columns]),
         source=moments.source and moments.source.then(partial(_select, columns)),
     )
 

@@ -119,22 +119,32 @@ class Coding:
 class Items:
     """`values` (n, p) has each ordinal answer's category, counted from 0, and NaN where missing.
 
-    Every category is used by some row, and every row has some value.
+    Every category is used by some row, and every row has some value. Any sampling `weights` (n,)
+    are positive, on the user's own scale, and any `clusters` (n,) are codes that all groups share.
     """
 
     coding: Coding
     values: Array
+    weights: Array | None = None
+    clusters: Array | None = None
 
     @classmethod
-    def of(cls, frame: pd.DataFrame, is_ordinal: Array) -> "Items":
+    def of(
+        cls,
+        frame: pd.DataFrame,
+        is_ordinal: Array,
+        weights: Array | None = None,
+        clusters: Array | None = None,
+    ) -> "Items":
         """The items of a table whose columns are numbers, booleans or ordered Categoricals."""
+        counts = frame.notna().any(axis=1).to_numpy() & (True if weights is None else weights > 0)
+        frame, of_rows = frame[counts], _of_rows(counts, weights, clusters)
         categories = [
             _categories_of(name, column) if chosen else ()
             for (name, column), chosen in zip(frame.items(), is_ordinal)
         ]
         coding = Coding(as_names(frame.columns), tuple(categories))
-        values = coding.encode(frame)[0]
-        return cls(coding, values[~np.isnan(values).all(axis=1)])
+        return cls(coding, coding.encode(frame)[0], *of_rows)
 
     def answer_covariance(self) -> Array:
         """The covariance (p, p) of the scored answers, each pair over the rows that have both."""
@@ -146,7 +156,7 @@ class Items:
     def take(self, rows: Array) -> "Items":
         """These rows, coded without the categories that they lack."""
         frame = pd.DataFrame(self.values[rows], columns=self.coding.names)
-        return Items.of(frame, self.coding.is_ordinal)
+        return Items.of(frame, self.coding.is_ordinal, *_of_rows(rows, self.weights, self.clusters))
 
     def shuffled(self, rng: np.random.Generator) -> "Items":
         """The items with each column in a random order of its own, and the same values missing."""
@@ -155,6 +165,10 @@ class Items:
             is_observed = ~np.isnan(column)
             column[is_observed] = rng.permutation(column[is_observed])
         return replace(self, values=values)
+
+
+def _of_rows(rows: Array, *columns: Array | None) -> list[Array | None]:
+    return [None if column is None else column[rows] for column in columns]
 
 
 def answer_scores(categories: Names) -> Array:
@@ -235,6 +249,16 @@ def with_ranks(table: Any, but: Sequence[Any] = ()) -> Any:
             scores = answer_scores(tuple(column.cat.categories))
             ranked.isetitem(j, np.append(scores, np.nan)[column.cat.codes])
     return ranked
+
+
+def without_ranks(table: pd.DataFrame, original: pd.DataFrame) -> pd.DataFrame:
+    """Some rows and columns of `with_ranks(original)`, with its ordered Categoricals again."""
+    table, dtypes = table.copy(deep=False), dict(original.dtypes.items())
+    for name in table.columns:
+        if _is_ordered(dtype := dtypes[name]):
+            codes = pd.Index(answer_scores(tuple(dtype.categories))).get_indexer(table[name])
+            table[name] = pd.Categorical.from_codes(codes, dtype=dtype)
+    return table
 
 
 def has_few_values(rows: Array) -> Array:

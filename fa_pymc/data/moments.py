@@ -12,6 +12,7 @@ import pandas as pd
 from fa_pymc import display
 from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array, Names, as_frame, as_integer, as_rows, check_finite, frozen
+from fa_pymc.data.clusters import Clustering
 from fa_pymc.data.missing_codes import Excerpt, check_rows, check_tallies, declared_real, tally
 from fa_pymc.data.row_sources import Chunk, DaskRows, RowSource
 from fa_pymc.data.saturated import Saturated, saturate
@@ -59,6 +60,7 @@ class Moments(display.Printable):
     is_correlation: bool = False
     weighting: Weighting | None = None
     source: RowSource | None = None  # the rows themselves, which only a fit's own moments have
+    clustering: Clustering | None = None
 
     @classmethod
     def from_data(cls, rows: Any) -> "Moments":
@@ -123,7 +125,17 @@ class Moments(display.Printable):
         )
 
     @property
+    def is_simple_sample(self) -> bool:
+        """Whether the rows are independent and of equal weight, as a likelihood takes them."""
+        return self.weighting is None and self.clustering is None
+
+    @property
     def effective_rows(self) -> float:
+        """How many independent rows of equal weight would give correlations as precise."""
+        return self.unweighted_rows / (self.clustering.design_effect if self.clustering else 1)
+
+    @property
+    def unweighted_rows(self) -> float:
         """How many rows of equal weight would be as precise (Kish, 1965)."""
         if self.weighting is None:
             return self.n_obs
@@ -143,6 +155,8 @@ class Moments(display.Printable):
         excerpts = [part.excerpt for part in (self, other) if part.excerpt is not None]
         excerpt = reduce(Excerpt.merge, excerpts) if excerpts else None
         merged = Moments(self.names, blocks, rows, n_empty_rows, excerpt=excerpt)
+        if self.clustering and other.clustering:
+            merged = replace(merged, clustering=self.clustering.merge(other.clustering))
         if self.weighting is None and other.weighting is None:
             return merged
         if self.weighting is None or other.weighting is None:
@@ -211,13 +225,9 @@ class Moments(display.Printable):
     def rows_in_memory(self) -> Chunk:
         """The rows that count, with any weights: those with a value and a weight above zero."""
         assert self.source is not None
-        chunks = self.source.reduce(lambda chunk: [chunk], operator.add)
-        values = np.vstack([chunk.values for chunk in chunks]).astype(float, copy=False)
-        counts = ~np.isnan(values).all(axis=1)
-        if self.weighting is None:
-            return Chunk(values[counts])
-        weights = np.concatenate([chunk.weights for chunk in chunks if chunk.weights is not None])
-        return Chunk(values[counts & (weights > 0)], weights[counts & (weights > 0)])
+        rows = Chunk.joined(self.source.reduce(lambda chunk: [chunk], operator.add))
+        counts = ~np.isnan(rows.values).all(axis=1)
+        return rows.take(counts if rows.weights is None else counts & (rows.weights > 0))
 
     def describe(self) -> str:
         """The rows, variables and missing cells, in a phrase."""
@@ -226,7 +236,9 @@ class Moments(display.Printable):
         if self.n_empty_rows:
             text += f" ({display.count(self.n_empty_rows, 'empty row')} not counted)"
         if self.weighting is not None:
-            text += f", with sampling weights (worth {self.effective_rows:,.0f} unweighted rows)"
+            text += f", with sampling weights (worth {self.unweighted_rows:,.0f} unweighted rows)"
+        if self.clustering is not None:
+            text += f", from {display.count(self.clustering.n_clusters, 'cluster')}"
         return text
 
     def presentation(self) -> list[display.Part]:

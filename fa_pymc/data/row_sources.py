@@ -20,10 +20,20 @@ type RowSource = KeptRows | StreamedRows | DaskRows
 
 
 class Chunk(NamedTuple):
-    """Consecutive rows (m, p) in the data's units, with NaN, and any sampling weights (m,)."""
+    """Rows (m, p) in the data's units, with NaN; any sampling weights and clusters' codes (m,)."""
 
     values: Array
     weights: Array | None = None
+    clusters: Array | None = None
+
+    def take(self, rows: Array) -> "Chunk":
+        return Chunk(self.values[rows], *(None if own is None else own[rows] for own in self[1:]))
+
+    @classmethod
+    def joined(cls, chunks: Iterable["Chunk"]) -> "Chunk":
+        values, *others = zip(*chunks)
+        of_rows = (None if own[0] is None else np.concatenate(own) for own in others)
+        return cls(np.vstack(values, dtype=float), *of_rows)
 
 
 @dataclass(frozen=True, eq=False)

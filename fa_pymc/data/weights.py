@@ -1,4 +1,4 @@
-"""Giving moments their rows, so that a fit can have robust errors and sampling weights."""
+"""Giving moments their rows, so that a fit can have robust errors, weights and clusters."""
 
 import operator
 from collections.abc import Iterator
@@ -11,6 +11,7 @@ import pandas as pd
 
 from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array, as_rows, batches, members_of
+from fa_pymc.data.clusters import Clustering
 from fa_pymc.data.moments import Moments, Weighting
 from fa_pymc.data.row_sources import Chunk, DaskRows, KeptRows, RowSource, StreamedRows
 from fa_pymc.data.standardized import Block, find_patterns, pool_alike
@@ -19,33 +20,36 @@ from fa_pymc.display import count
 FEWEST_EFFECTIVE = 10  # rows; the sandwich cannot see the error that a dominant row brings
 
 
-def with_rows(moments: Moments, table: Any, weights: Any = None) -> Moments:
-    """The `moments` of a table, with a way back to its rows, and under any `weights`.
+def with_rows(moments: Moments, table: Any, weights: Any = None, clusters: Any = None) -> Moments:
+    """The `moments` of a table, with a way back to its rows, under any `weights` and `clusters`.
 
     A table in memory is copied. That costs less than the moments did, and far less than robust
     errors, which therefore wait until they are asked for. A memory-mapped array may not fit in
-    memory, and is not copied. For a Dask collection, `weights` names one of its other columns.
+    memory, and is not copied. For a Dask collection, the weights and the clusters' codes are given
+    by the names of their columns.
     """
     source: RowSource
     if hasattr(table, "to_delayed"):
         columns = list(moments.names) if hasattr(table, "columns") else None
-        source = DaskRows.of(table).then(partial(_as_chunk, columns, weights))
-    elif weights is None and not moments.blocks:
+        source = DaskRows.of(table).then(partial(_as_chunk, columns, weights, clusters))
+    elif weights is None and clusters is None and not moments.blocks:
         return with_own_rows(moments)
     elif isinstance(table, np.memmap):
-        source = StreamedRows(partial(_slices, as_rows(table)[0], weights))
+        source = StreamedRows(partial(_slices, Chunk(as_rows(table)[0], weights, clusters)))
     else:
-        source = KeptRows(Chunk(as_rows(table)[0].copy(order="K"), weights))
-    if weights is None:
-        return replace(moments, source=source)
-    weighted = weigh(replace(moments, source=source))
-    if weighted.effective_rows < min(FEWEST_EFFECTIVE, weighted.n_obs / 2):
-        raise ValueError(
-            f"A few rows have nearly all the weight: the {weighted.n_obs:,} rows are worth only "
-            f"{weighted.effective_rows:.1f} of equal weight, too few for any estimate or error. "
-            "Check the weights for a code or a slip, or trim the largest."
-        )
-    return weighted
+        source = KeptRows(Chunk(as_rows(table)[0].copy(order="K"), weights, clusters))
+    moments = replace(moments, source=source)
+    if weights is not None:
+        moments = weigh(moments)
+        if moments.unweighted_rows < min(FEWEST_EFFECTIVE, moments.n_obs / 2):
+            raise ValueError(
+                f"A few rows have nearly all the weight: the {moments.n_obs:,} rows are worth only "
+                f"{moments.unweighted_rows:.1f} of equal weight, too few for any estimate or "
+                "error. Check the weights for a code or a slip, or trim the largest."
+            )
+    if clusters is None:
+        return moments
+    return replace(moments, clustering=Clustering.of(source, moments.standardized))
 
 
 def with_own_rows(moments: Moments) -> Moments:
@@ -53,17 +57,19 @@ def with_own_rows(moments: Moments) -> Moments:
     return replace(moments, source=KeptRows(Chunk(moments.rows)))
 
 
-def _slices(values: Array, weights: Array | None) -> Iterator[Chunk]:
-    for rows in batches(*values.shape):
-        yield Chunk(values[rows], None if weights is None else weights[rows])
+def _slices(whole: Chunk) -> Iterator[Chunk]:
+    return map(whole.take, batches(*whole.values.shape))
 
 
-def _as_chunk(columns: list[Any] | None, weights: Any, piece: Any) -> Chunk:
+def _as_chunk(columns: list[Any] | None, weights: Any, clusters: Any, piece: Any) -> Chunk:
     if columns is None:
         return Chunk(as_rows(piece)[0])
     by_name = {str(name): name for name in piece.columns}
-    values = as_rows(piece[[by_name[str(name)] for name in columns]])[0]
-    return Chunk(values, None if weights is None else as_weights(piece[weights]))
+    return Chunk(
+        as_rows(piece[[by_name[str(name)] for name in columns]])[0],
+        None if weights is None else as_weights(piece[weights]),
+        None if clusters is None else piece[clusters].to_numpy(dtype=int),
+    )
 
 
 # Sampling weights: each row counts in proportion to its weight

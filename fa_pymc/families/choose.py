@@ -8,7 +8,14 @@ import pandas as pd
 
 from fa_pymc.data.arrays import Array, Names, as_rows
 from fa_pymc.data.groups import GroupedMoments
-from fa_pymc.data.items import Coding, Items, check_listed, choose_ordinal, has_ordered_columns
+from fa_pymc.data.items import (
+    Coding,
+    Items,
+    check_listed,
+    choose_ordinal,
+    has_ordered_columns,
+    without_ranks,
+)
 from fa_pymc.data.moments import Moments
 from fa_pymc.families.family import Family
 from fa_pymc.families.refusals import Feature
@@ -30,16 +37,26 @@ def family_of(data: GroupedMoments, model: FactorModel) -> Family:
     return choose_family(model, None if data.items is None else data.items.coding)
 
 
-def find_items(data: Any, moments: Moments, table: Any, model: FactorModel) -> Items | None:
+def find_items(
+    data: Any,
+    moments: Moments,
+    table: Any,
+    model: FactorModel,
+    weights: Array | None = None,
+    clusters: Array | None = None,
+) -> Items | None:
     """The model's rows if it takes some of their columns as ordinal, and otherwise None.
 
-    `data` are as the user gave them. `moments` and any `table` have the model's variables.
+    `data` are as the user gave them. `moments` and any `table` have the model's variables, and
+    the `weights` and `clusters` are those of that table's rows.
     """
     if isinstance(model.ordinal, tuple):
         check_listed(
             model.ordinal, (*getattr(data, "columns", getattr(data, "names", ())), *moments.names)
         )
-    if hasattr(data, "columns") and (table is None or has_ordered_columns(data)):
+    if table is not None and has_ordered_columns(data):
+        table = without_ranks(table, data)
+    elif table is None and hasattr(data, "columns"):
         by_name = {str(name): name for name in data.columns}
         table = data[[by_name[str(name)] for name in moments.names]]  # with their own types
     continuous = model.covariates
@@ -64,7 +81,7 @@ def find_items(data: Any, moments: Moments, table: Any, model: FactorModel) -> I
     if table is None or hasattr(table, "to_delayed"):
         family.require(Feature.SUMMARIES)
     frame = table if isinstance(table, pd.DataFrame) else pd.DataFrame(as_rows(table)[0])
-    return Items.of(frame, is_ordinal)
+    return Items.of(frame, is_ordinal, weights, clusters)
 
 
 def _with_stated_items(is_ordinal: Array, names: Names, model: FactorModel) -> Array:

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -16,11 +16,12 @@ from fa_pymc.data.groups import GroupedMoments, select_variables
 from fa_pymc.data.items import with_ranks
 from fa_pymc.data.missing_codes import REAL_VALUES, check_labels, declared_real
 from fa_pymc.data.moments import Moments, as_moments, refuse_matrix, summarize_rows
-from fa_pymc.data.weights import as_weights, with_rows
+from fa_pymc.data.weights import with_rows
 from fa_pymc.display import count, listing, visible
 from fa_pymc.families.choose import find_items
 from fa_pymc.spec.model import FactorModel, no_such_column
 from fa_pymc.spec.syntax import plain_spelling
+from fa_pymc.workflow.design import Design
 
 MAX_GROUPS = 200  # more labels than this are likelier to be a measurement than a grouping
 
@@ -29,13 +30,14 @@ MAX_GROUPS = 200  # more labels than this are likelier to be a measurement than 
 class Observations:
     """`table` holds the model's columns, and is None if only moments were given.
 
-    `membership` has the number of each of its rows' group. The table may share memory with the
-    user's, so a result keeps `moments`, or a copy of `rows`.
+    `membership` has the number of each of its rows' group, and `design` their weights and clusters.
+    The table may share memory with the user's, so a result keeps `moments`, or a copy of `rows`.
     """
 
     moments: GroupedMoments
     table: Any = None
     membership: Array | None = None
+    design: Design = field(default_factory=Design)
 
     @cached_property
     def rows(self) -> pd.DataFrame | None:
@@ -87,43 +89,52 @@ def declare_real(data: Any, values: float | Iterable[float]) -> Any:
     return frame
 
 
-def observe(data: Any, model: FactorModel, weights: Any = None) -> Observations:
+def observe(
+    data: Any, model: FactorModel, weights: Any = None, cluster: Any = None
+) -> Observations:
     """The model's observations in a table, in `Moments`, or in a dict of either by group.
 
-    `weights` are those of `fit`. They go into the moments, and not into `rows`.
+    `weights` and `cluster` are those of `fit`. They go into the moments, and not into `rows`.
     """
-    data = arrays.as_frame(data)
-    ranked = with_ranks(data, but=[model.group, weights])
-    seen = _as_numbers(ranked, model, weights)
-    items = find_items(data, seen.moments.pooled, seen.table, model)
+    data, design = arrays.as_frame(data), Design(weights, cluster)
+    design.check(model, data)
+    ranked = with_ranks(data, but=[model.group, *design.columns])
+    seen = _as_numbers(ranked, model, design)
+    items = find_items(data, seen.moments.pooled, seen.table, model, *seen.design)
     return seen if items is None else replace(seen, moments=replace(seen.moments, items=items))
 
 
-def _as_numbers(data: Any, model: FactorModel, weights: Any) -> Observations:
+def _as_numbers(data: Any, model: FactorModel, design: Design) -> Observations:
     if isinstance(data, Mapping):
-        return _from_parts(data, model, weights)
+        return _from_parts(data, model, design)
     if isinstance(data, Moments) or hasattr(data, "to_delayed"):
         if model.group is not None:
             raise ValueError(
                 f"Moments and Dask tables cannot be split by {visible(model.group)}. Give a dict "
                 "from each group's label to its data."
             )
-        return Observations(GroupedMoments.single(_summarized(data, model, weights)))
-    data, weights = separate_weights(data, weights)
+        (moments,) = _summarized([data], model, design)
+        return Observations(GroupedMoments.single(moments))
+    data, design = design.variables(data, model), design.of_rows(data)
     if not model.is_text and model.group is None:
-        return Observations(GroupedMoments.single(with_rows(as_moments(data), data, weights)), data)
+        return _as_one_group(data, design)
     frame = as_dataframe(data)
     table = _model_columns(frame, model)
     _refuse_labelled_matrix(frame, table.columns)
     if model.group is None:
-        return _with_covariates(table, None, weights, model)
+        return _with_covariates(table, None, design, model)
     column = group_column(frame, model)
     check_labels(column.dropna().tolist(), model.group, declared_real(frame))
-    return _with_covariates(table, column, weights, model)
+    return _with_covariates(table, column, design, model)
+
+
+def _as_one_group(table: Any, design: Design) -> Observations:
+    moments = with_rows(as_moments(table), table, *design)
+    return Observations(GroupedMoments.single(moments), table, design=design)
 
 
 def _with_covariates(
-    table: pd.DataFrame, column: pd.Series | None, weights: Array | None, model: FactorModel
+    table: pd.DataFrame, column: pd.Series | None, design: Design, model: FactorModel
 ) -> Observations:
     """The observations that have every covariate, in the groups of any `column` of labels."""
     kept = has_covariates(table, model.covariates)
@@ -131,12 +142,8 @@ def _with_covariates(
         if column is not None:
             _check_groups_remain(column, kept)
             column = column[kept]
-        table, weights = table[kept], None if weights is None else weights[kept]
-    if column is None:
-        moments = with_rows(as_moments(table), table, weights)
-        seen = Observations(GroupedMoments.single(moments), table)
-    else:
-        seen = _split(table, column, weights)
+        table, design = table[kept], design.take(kept)
+    seen = _as_one_group(table, design) if column is None else _split(table, column, design)
     return replace(seen, moments=replace(seen.moments, n_without_covariates=n_left_out))
 
 
@@ -249,32 +256,36 @@ def _model_columns(frame: Any, model: FactorModel) -> Any:
     return frame[list(wanted)]
 
 
-def _summarized(data: Any, model: FactorModel, weights: Any) -> Moments:
-    if isinstance(data, Moments):
-        if weights is not None:
-            raise ValueError("weights belong to rows, and Moments have none: give the rows.")
-        moments = data
-    else:
-        table = data if weights is None else without_column(data, weights)
-        if hasattr(table, "columns"):
-            table = _model_columns(table, model)
-        moments = Moments.from_data(table)
-        if hasattr(data, "to_delayed"):
-            moments = with_rows(moments, data, weights)
-        else:
-            moments = with_rows(moments, table, separate_weights(data, weights)[1])
-    columns = pd.Index(moments.names).get_indexer(pd.Index(model.variables(moments.names)))
-    return as_moments(select_variables(moments, columns))
+def _summarized(parts: list[Any], model: FactorModel, design: Design) -> list[Moments]:
+    """The model's columns of each of some Moments, Dask tables or tables in memory."""
+    if design.given and any(isinstance(part, Moments) for part in parts):
+        subject = "weights belong" if design.cluster is None else "clusters belong"
+        raise ValueError(f"{subject} to rows, and Moments have none: give the rows.")
+    found = []
+    for part in design.with_shared_codes(parts):
+        moments = part
+        if not isinstance(part, Moments):
+            table = design.variables(part, model)
+            if hasattr(table, "columns"):
+                table = _model_columns(table, model)
+            moments = Moments.from_data(table)
+            if hasattr(part, "to_delayed"):
+                moments = with_rows(moments, part, *design)
+            else:
+                moments = with_rows(moments, table, *design.of_rows(part, is_coded=True))
+        columns = pd.Index(moments.names).get_indexer(pd.Index(model.variables(moments.names)))
+        found.append(as_moments(select_variables(moments, columns)))
+    return found
 
 
-def _split(table: pd.DataFrame, column: pd.Series, weights: Array | None = None) -> Observations:
+def _split(table: pd.DataFrame, column: pd.Series, design: Design) -> Observations:
     has_group = column.notna().to_numpy()
     if n_ungrouped := int(np.sum(~has_group)):
         warnings.warn(
             f"Left out {count(n_ungrouped, 'row')} with no value of {visible(column.name)}.",
             stacklevel=4,
         )
-    table = table[has_group]
+    table, design = table[has_group], design.take(has_group)
     membership = pd.factorize(column[has_group])[0]
     labels = [_as_label(label) for label in column[has_group].drop_duplicates()]
     if not 2 <= len(labels) <= MAX_GROUPS:
@@ -286,66 +297,29 @@ def _split(table: pd.DataFrame, column: pd.Series, weights: Array | None = None)
     groups = {}
     for number, label in enumerate(labels):
         own = values[membership == number]
-        own_weights = None if weights is None else weights[has_group][membership == number]
+        own_design = design.take(membership == number)
         try:
-            groups[label] = with_rows(summarize_rows(own, names), own, own_weights)
+            groups[label] = with_rows(summarize_rows(own, names), own, *own_design)
         except ValueError as error:
             raise ValueError(f"In group {visible(label)}: {error}") from None
-    return Observations(GroupedMoments(groups, n_ungrouped), table, membership)
+    return Observations(GroupedMoments(groups, n_ungrouped), table, membership, design)
 
 
-def _from_parts(parts: Mapping[Any, Any], model: FactorModel, weights: Any) -> Observations:
+def _from_parts(parts: Mapping[Any, Any], model: FactorModel, design: Design) -> Observations:
     if model.group is None or len(parts) < 2:
         raise ValueError(
             "A dict of data is for a FactorModel with group=, and needs two groups or more. For "
             "one table, pass a DataFrame."
         )
     if all(isinstance(part, pd.DataFrame) for part in parts.values()):
-        tables = [
-            part if weights is None else without_column(part, weights) for part in parts.values()
-        ]
-        table = pd.concat([_model_columns(part, model) for part in tables])
+        tables = design.with_shared_codes(list(parts.values()))
+        table = pd.concat([_model_columns(design.variables(one, model), model) for one in tables])
         labels = [label for label, part in parts.items() for _ in range(len(part))]
-        if weights is not None:
-            weights = np.concatenate([as_weights(part[weights]) for part in parts.values()])
+        design = design.of_rows(pd.concat([one[design.columns] for one in tables]), is_coded=True)
         column = pd.Series(labels, table.index, name=str(model.group))
-        return _with_covariates(table, column, weights, model)
-    groups = {_as_label(label): _summarized(part, model, weights) for label, part in parts.items()}
+        return _with_covariates(table, column, design, model)
+    groups = dict(zip(map(_as_label, parts), _summarized(list(parts.values()), model, design)))
     names: Names = next(iter(groups.values())).names
     if differing := [label for label, part in groups.items() if part.names != names]:
         raise ValueError(f"Groups need the same columns in order; {listing(differing)} differ.")
     return Observations(GroupedMoments(groups))
-
-
-def separate_weights(data: Any, weights: Any) -> tuple[Any, Array | None]:
-    """A table in memory without any column of weights, and the weights of its rows."""
-    if weights is None:
-        return data, None
-    if np.ndim(weights) == 0:
-        return without_column(data, weights), as_weights(data[weights])
-    if np.ndim(weights) != 1 or len(weights) != len(data):
-        raise ValueError(
-            f"weights must name a column, or hold one number for each of the "
-            f"{count(len(data), 'row')}; got the shape {np.shape(weights)}."
-        )
-    is_labelled = isinstance(weights, pd.Series) and isinstance(data, pd.DataFrame)
-    if is_labelled and not weights.index.equals(data.index):
-        if not (weights.index.is_unique and data.index.isin(weights.index).all()):
-            raise ValueError(
-                "weights has another index than the data. Give it the same one, or pass "
-                "weights.to_numpy() to match them by position."
-            )
-        weights = weights.loc[data.index]
-    return data, as_weights(weights)
-
-
-def without_column(table: Any, weights: Any) -> Any:
-    """A pandas or Dask DataFrame without the column that `weights` names."""
-    if np.ndim(weights) != 0:
-        raise ValueError("For Dask tables and dicts of groups, weights must name a column.")
-    if not hasattr(table, "columns"):
-        raise ValueError("An array has no column names: give weights as an array of its own.")
-    if weights not in table.columns:
-        complaint = no_such_column(str(weights), [*map(str, table.columns)])
-        raise ValueError(f"weights must name a column, but {complaint}")
-    return table.drop(columns=weights)

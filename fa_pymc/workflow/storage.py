@@ -14,6 +14,7 @@ from scipy.linalg import block_diag
 from scipy.special import ndtr
 
 from fa_pymc.data.arrays import Array, Names
+from fa_pymc.data.clusters import Clustering
 from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.items import Coding
 from fa_pymc.data.moments import Moments, Weighting, has_unit_diagonal
@@ -256,6 +257,9 @@ def moments_to_dataset(moments: Moments) -> xr.Dataset:
     }
     if moments.weighting is not None:
         variables["weighting"] = ("total", np.array(moments.weighting, dtype=float))
+    if moments.clustering is not None:
+        variables["cluster_sizes"] = ("cluster", moments.clustering.sizes)
+        variables["intraclass"] = ("indicator", moments.clustering.intraclass)
     attrs = {
         "n_empty_rows": moments.n_empty_rows,
         "has_mean": int(moments.has_mean),
@@ -266,7 +270,9 @@ def moments_to_dataset(moments: Moments) -> xr.Dataset:
 
 
 def moments_from_dataset(saved: Any, names: Names) -> Moments:
-    weighting = None
+    weighting = clustering = None
+    if "cluster_sizes" in saved:
+        clustering = Clustering(saved["cluster_sizes"].to_numpy(), saved["intraclass"].to_numpy())
     if "weighting" in saved:
         n_missing, sum_of_squares = saved["weighting"].to_numpy()
         weighting = Weighting(int(n_missing), float(sum_of_squares))
@@ -284,6 +290,7 @@ def moments_from_dataset(saved: Any, names: Names) -> Moments:
         has_mean=bool(saved.attrs["has_mean"]),
         is_correlation=bool(saved.attrs["is_correlation"]),
         weighting=weighting,
+        clustering=clustering,
     )
     return with_own_rows(moments) if saved.attrs["has_all_rows"] else moments
 

@@ -160,8 +160,9 @@ class Normal(Family[GaussianLikelihood]):
         return f"Log-likelihood {value:.4f}{bound}, {self.df(estimate)} degrees of freedom."
 
     def without_rows(self, estimate: NormalEstimate) -> NormalEstimate:
-        """Moments that hold all their rows anyway are left as they are."""
-        if not any(moments.blocks for moments in estimate.data.groups.values()):
+        """Moments that hold all their rows anyway, and need no clusters, are left as they are."""
+        is_summarized = any(moments.blocks for moments in estimate.data.groups.values())
+        if not is_summarized and estimate.data.pooled.clustering is None:
             return estimate
         if can_read_rows(estimate.data):
             row_sums.take_every_sum(estimate, self.df(estimate))

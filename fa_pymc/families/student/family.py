@@ -95,7 +95,7 @@ class StudentT(Family[StudentLikelihood]):
         for moments in data.groups.values():
             if moments.source is None or moments.source.can_change:
                 self.require(Feature.SUMMARIES)
-            values, weights = moments.rows_in_memory()
+            values, weights, _ = moments.rows_in_memory()
             rows.append(values)
             row_weights.append(np.ones(len(values)) if weights is None else weights)
         without_rows = self.restored(data, {}, can_rotate)

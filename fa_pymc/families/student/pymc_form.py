@@ -100,7 +100,7 @@ class StudentPyMCForm(LikelihoodForm):
         kept = [moments.rows_in_memory() for moments in data.groups.values()]
         return [
             RawData.of(values) if weights is None else RawData(values, weights)
-            for values, weights in kept
+            for values, weights, _ in kept
         ]
 
     def random_thetas(self, problem: Problem, rng: np.random.Generator) -> list[Array]:

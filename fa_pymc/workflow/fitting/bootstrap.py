@@ -137,7 +137,7 @@ class _Resampling:
     def _resampled(self, rng: np.random.Generator) -> GroupedMoments | None:
         """A bootstrap sample; None if one of its columns is constant."""
         groups, items = {}, None
-        for label, (values, weights) in self.rows.items():
+        for label, (values, weights, _) in self.rows.items():
             chosen = rng.integers(len(values), size=len(values))
             own_weights = None if weights is None else weights[chosen]
             moments = summarize_rows(values[chosen], self.names)

@@ -30,6 +30,7 @@ def fit(
     model: Any = None,
     *,
     weights: Any = None,
+    cluster: Any = None,
     engine: str = "scipy",
     priors: Priors | None = None,
     rotation: str | Rotation | None = "varimax",
@@ -54,6 +55,9 @@ def fit(
     weights : column name or array (n,), optional
         Sampling weights, as lavaan's `sampling.weights`: they are scaled to a mean of 1 in each
         group, and robust errors allow for them. A row with a weight of 0 is left out.
+    cluster : column name or array (n,), optional
+        Each row's cluster, such as its school, as lavaan's `cluster`. Robust errors and scaled
+        tests then allow for any dependence within clusters. A cluster may span groups.
     engine : {"scipy", "pymc"}
         "pymc" optimises the PyMC model with PyTensor's gradients. It is slower, and independent.
     priors : Priors, optional
@@ -74,7 +78,7 @@ def fit(
         raise ValueError(f"engine must be 'scipy' or 'pymc'; got {engine!r}.")
     model = as_model(model, n_factors, pattern)
     result = fit_model(
-        observe(data, model, weights).moments,
+        observe(data, model, weights, cluster).moments,
         model,
         priors=priors,
         floor=min_uniqueness,
