@@ -386,7 +386,6 @@ def pymc_model(case):
 
 
 REFUSED = {
-    ("ordinal", "groups"): Feature.GROUPS,
     ("ordinal", "regression"): Feature.PREDICTING_COLUMNS,
 }
 CELLS = [

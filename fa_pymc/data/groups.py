@@ -96,7 +96,11 @@ class GroupedMoments:
         )
 
     def describe(self) -> str:
-        text = self.pooled.describe()
+        return self.pooled.describe() + self.describe_groups()
+
+    def describe_groups(self) -> str:
+        """What follows a description of the pooled rows: their groups, and those left out."""
+        text = ""
         if self.is_grouped:
             sizes = (f"{label} ({part.n_obs:,})" for label, part in self.groups.items())
             text += f", in {count(len(self.groups), 'group')}: {listing(sizes)}"

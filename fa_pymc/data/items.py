@@ -119,14 +119,16 @@ class Coding:
 class Items:
     """`values` (n, p) has each ordinal answer's category, counted from 0, and NaN where missing.
 
-    Every category is used by some row, and every row has some value. Any sampling `weights` (n,)
-    are positive, on the user's own scale, and any `clusters` (n,) are codes that all groups share.
+    Every category is used by some row, though not always in each group, and every row has some
+    value. Any sampling `weights` (n,) are positive, on the user's own scale, any `clusters` (n,)
+    are codes that all groups share, and any `groups` (n,) has the number of each row's group.
     """
 
     coding: Coding
     values: Array
     weights: Array | None = None
     clusters: Array | None = None
+    groups: Array | None = None
 
     @classmethod
     def of(
@@ -135,16 +137,39 @@ class Items:
         is_ordinal: Array,
         weights: Array | None = None,
         clusters: Array | None = None,
+        groups: Array | None = None,
     ) -> "Items":
         """The items of a table whose columns are numbers, booleans or ordered Categoricals."""
         counts = frame.notna().any(axis=1).to_numpy() & (True if weights is None else weights > 0)
-        frame, of_rows = frame[counts], _of_rows(counts, weights, clusters)
+        frame, of_rows = frame[counts], _of_rows(counts, weights, clusters, groups)
         categories = [
             _categories_of(name, column) if chosen else ()
             for (name, column), chosen in zip(frame.items(), is_ordinal)
         ]
         coding = Coding(as_names(frame.columns), tuple(categories))
         return cls(coding, coding.encode(frame)[0], *of_rows)
+
+    @property
+    def by_group(self) -> tuple["Items", ...]:
+        """Each group's rows, with the same coding."""
+        return (self,) if self.groups is None else self._groups
+
+    def of_group(self, group: int) -> "Items":
+        return self.by_group[group]
+
+    @cached_property
+    def _groups(self) -> tuple["Items", ...]:
+        assert self.groups is not None
+        found = []
+        for group in range(self.groups.max() + 1):
+            rows = self.groups == group
+            weights, clusters = _of_rows(rows, self.weights, self.clusters)
+            found.append(
+                replace(
+                    self, values=self.values[rows], weights=weights, clusters=clusters, groups=None
+                )
+            )
+        return tuple(found)
 
     def answer_covariance(self) -> Array:
         """The covariance (p, p) of the scored answers, each pair over the rows that have both."""
@@ -156,7 +181,8 @@ class Items:
     def take(self, rows: Array) -> "Items":
         """These rows, coded without the categories that they lack."""
         frame = pd.DataFrame(self.values[rows], columns=self.coding.names)
-        return Items.of(frame, self.coding.is_ordinal, *_of_rows(rows, self.weights, self.clusters))
+        of_rows = _of_rows(rows, self.weights, self.clusters, self.groups)
+        return Items.of(frame, self.coding.is_ordinal, *of_rows)
 
     def shuffled(self, rng: np.random.Generator) -> "Items":
         """The items with each column in a random order of its own, and the same values missing."""

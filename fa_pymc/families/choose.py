@@ -44,11 +44,12 @@ def find_items(
     model: FactorModel,
     weights: Array | None = None,
     clusters: Array | None = None,
+    groups: Array | None = None,
 ) -> Items | None:
     """The model's rows if it takes some of their columns as ordinal, and otherwise None.
 
     `data` are as the user gave them. `moments` and any `table` have the model's variables, and
-    the `weights` and `clusters` are those of that table's rows.
+    the `weights`, `clusters` and `groups` are those of that table's rows.
     """
     if isinstance(model.ordinal, tuple):
         check_listed(
@@ -72,8 +73,6 @@ def find_items(
     # The refusals come before the answers are read, so they know only which columns are ordinal.
     categories = tuple((0, 1) if is_item else () for is_item in is_ordinal)
     family = choose_family(model, Coding(moments.names, categories))
-    if model.group is not None:
-        family.require(Feature.GROUPS)
     if model.family != FactorModel.family:
         family.require(Feature.OTHER_FAMILY, f"family={model.family!r}")
     if moments.weighting is not None:
@@ -81,7 +80,7 @@ def find_items(
     if table is None or hasattr(table, "to_delayed"):
         family.require(Feature.SUMMARIES)
     frame = table if isinstance(table, pd.DataFrame) else pd.DataFrame(as_rows(table)[0])
-    return Items.of(frame, is_ordinal, weights, clusters)
+    return Items.of(frame, is_ordinal, weights, clusters, groups)
 
 
 def _with_stated_items(is_ordinal: Array, names: Names, model: FactorModel) -> Array:

@@ -120,7 +120,7 @@ class Family[O: Objective](ABC):
         return None
 
     def table(
-        self, data: GroupedMoments, model: FactorModel, priors: Priors | None, objective: O
+        self, data: GroupedMoments, model: FactorModel, priors: Priors | None, objective: O | None
     ) -> ParameterTable:
         """The whole table, in which the family's cells are free unless the model restricts them."""
         n_categories = () if self.coding is None else self.coding.n_categories
@@ -385,11 +385,11 @@ class Family[O: Objective](ABC):
         return {}
 
     def cuts(self, estimate: Estimate[O]) -> Array | None:
-        """The fitted thresholds of any ordinal variables, laid out as `Margins.cuts`."""
+        """The fitted thresholds (groups, p, C + 1) of any ordinal variables, as `Margins.cuts`."""
         return None
 
     def answer_covariances(self, cuts: Array) -> AnswerCovariances | None:
-        """How answers covary, given `cuts` for responses of variance 1; None if none is cut."""
+        """How answers covary, given `cuts` for standard responses; None if none is cut."""
         return None
 
     def sample_answer_covariance(self, estimate: Estimate[O], group: int) -> Array | None:
@@ -401,7 +401,7 @@ class Family[O: Objective](ABC):
         """Each group's part (groups,) of the objective, in the data's units."""
 
     def factor_scores(
-        self, estimate: Estimate[O], matrices: Matrices, values: Array, method: str
+        self, estimate: Estimate[O], group: int, matrices: Matrices, values: Array, method: str
     ) -> Array:
         """The scores (n, k) of standardised rows, under one group's `matrices`."""
         return SCORE_METHODS[method](values, matrices, estimate.problem.table.correlated)
@@ -414,7 +414,7 @@ class Family[O: Objective](ABC):
         check_against_fit(values, standardized, names, declared_real(rows))
         return standardized, index
 
-    def determinacy(self, estimate: Estimate[O], matrices: Matrices) -> Array:
+    def determinacy(self, estimate: Estimate[O], group: int, matrices: Matrices) -> Array:
         """Each factor's correlation (k,) with its regression scores, under a group's `matrices`."""
         return determinacy(matrices, estimate.problem.table.correlated)
 

@@ -11,11 +11,9 @@ from enum import StrEnum
 class Feature(StrEnum):
     """What a user can ask for. Each value is the subject of its refusal."""
 
-    GROUPS = "A model in groups"
     WEIGHTS = "A fit with sampling weights"
     OTHER_FAMILY = "A family other than the default"
     SUMMARIES = "An analysis of moments, a matrix or a Dask table"
-    INTERCEPTS = "A model with intercepts"
     PREDICTING_COLUMNS = "A model in which a column predicts, or covaries with a factor"
     MAP = "A MAP fit"
     POSTERIOR = "A posterior"

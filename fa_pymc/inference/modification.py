@@ -10,7 +10,7 @@ from fa_pymc.data.arrays import Array, batches
 from fa_pymc.inference.sampling_error import FLAT_EXPECTED
 from fa_pymc.optimize.derivatives import CellDerivatives
 from fa_pymc.spec.scales import has_own_intercept
-from fa_pymc.spec.syntax import COVARIANCE, INTERCEPT, LOADING
+from fa_pymc.spec.syntax import COVARIANCE, DEGREES_OF_FREEDOM, INTERCEPT, LOADING
 from fa_pymc.spec.table import Cells, ParameterTable
 
 CANDIDATES_AT_ONCE = 200  # only the diagonal of their information is needed, so few go together
@@ -43,7 +43,7 @@ def candidates(table: ParameterTable, equalities: bool, columns_predict: bool = 
     places += [(COVARIANCE, i, j) for i, j in combinations(modelled, 2)]
     places += [(COVARIANCE, i, j) for i in structural for j in columns]
     is_open = ~table.is_free | (equalities & table.is_tied)
-    is_open &= ~table.is_implicit & ~table.is_given
+    is_open &= ~table.is_implicit & ~table.is_given & (table.cells.op != DEGREES_OF_FREEDOM)
     if not table.restricts_means:
         is_open &= table.cells.op != INTERCEPT
     listed = set(zip(*(part.tolist() for part in table.cells)))

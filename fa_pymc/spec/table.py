@@ -282,7 +282,15 @@ class ParameterTable:
     @cached_property
     def free_cells(self) -> list[tuple[Cells, Any]]:
         """Each group's free structural cells, with their Jacobian in θ (cells, q)."""
-        is_chosen, found = self.is_free & self.cells.is_structural, []
+        return self._by_group(self.is_free & self.cells.is_structural)
+
+    @cached_property
+    def all_free_cells(self) -> list[tuple[Cells, Any]]:
+        """The same with the family's cells, which follow the others."""
+        return self._by_group(self.is_free)
+
+    def _by_group(self, is_chosen: Array) -> list[tuple[Cells, Any]]:
+        found = []
         for group in range(len(self.groups)):
             own = np.flatnonzero(is_chosen & (self.cells.group == group))
             found.append((self.cells.take(own), self.jacobian(own)))

@@ -100,7 +100,7 @@ def observe(
     design.check(model, data)
     ranked = with_ranks(data, but=[model.group, *design.columns])
     seen = _as_numbers(ranked, model, design)
-    items = find_items(data, seen.moments.pooled, seen.table, model, *seen.design)
+    items = find_items(data, seen.moments.pooled, seen.table, model, *seen.design, seen.membership)
     return seen if items is None else replace(seen, moments=replace(seen.moments, items=items))
 
 

@@ -1,8 +1,8 @@
 """The ordinal family: answers cut from Gaussian responses, fitted as lavaan's WLSMV fits them."""
 
 import logging
+import math
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -13,12 +13,16 @@ from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.items import Coding, Items
-from fa_pymc.display import count, figure, listing
+from fa_pymc.display import count, figure, listing, visible
 from fa_pymc.families.family import AnswerCovariances, Family
-from fa_pymc.families.ordinal import least_squares, solve
-from fa_pymc.families.ordinal.cells import family_cells
-from fa_pymc.families.ordinal.correlations import FEWEST_ROWS, LARGEST, Correlations, Margins
-from fa_pymc.families.ordinal.least_squares import LeastSquares, searched
+from fa_pymc.families.ordinal import solve
+from fa_pymc.families.ordinal.asymptotics import Linearized, Mixture
+from fa_pymc.families.ordinal.cells import cuts_of, family_cells, scales_of
+from fa_pymc.families.ordinal.correlations import FAR, FEWEST_ROWS, LARGEST, Correlations, Margins
+from fa_pymc.families.ordinal.implied import own_scale
+from fa_pymc.families.ordinal.least_squares import LeastSquares, is_held, searched
+from fa_pymc.families.ordinal.origins import check_origins_and_units, without_unknown
+from fa_pymc.families.ordinal.samples import Sample, coding_of, samples_of
 from fa_pymc.families.ordinal.scores import Answers, answers_to, posterior_modes
 from fa_pymc.families.ordinal.statistics import Statistics
 from fa_pymc.families.ordinal.sums import AnswerScores
@@ -34,6 +38,7 @@ from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.priors import Priors
 from fa_pymc.spec.scales import Scaling
 from fa_pymc.spec.table import Cells, ParameterTable
+from fa_pymc.spec.terms import THETA
 
 # With fewer rows outside an item's commonest answer, its correlations come mostly from the half
 # counts put into empty cells: a loading of 0.75 comes out as 0.42 ± 0.06 from two rows.
@@ -54,7 +59,8 @@ type OrdinalEstimate = Estimate[LeastSquares]
 class Ordinal(Family[LeastSquares]):
     """Rows in which the variables that have a `coding` are answers in ordered categories.
 
-    Such a variable's estimates are for its latent response, of mean 0 and variance 1.
+    Such a variable's estimates are for its latent response. That has the mean 0 and the
+    variance 1, unless the model says otherwise.
     """
 
     coding: Coding = field()  # which has no default here
@@ -62,12 +68,10 @@ class Ordinal(Family[LeastSquares]):
     has_likelihood = False
     theory = ""
     remedies: ClassVar = {
-        Feature.GROUPS: "Fit each group by itself",
         Feature.WEIGHTS: "Leave out the weights",
         Feature.OTHER_FAMILY: "Leave family at its default",
         Feature.SUMMARIES: "Give the rows in memory",
         Feature.PREDICTING_COLUMNS: "Keep to regressions on factors",
-        Feature.INTERCEPTS: "Drop its ~ 1 terms",
         Feature.MAP: "Use sample, or fit without priors",
         Feature.EVIDENCE: "Compare by LOO",
         Feature.LAPLACE: "Use sample",
@@ -123,13 +127,17 @@ class Ordinal(Family[LeastSquares]):
         check_width(len(self.coding.names))
         if model.structural_columns:
             self.require(Feature.PREDICTING_COLUMNS, listing(model.structural_columns))
-        if model.table(self.coding.names).restricts_means:
-            self.require(Feature.INTERCEPTS)
         if priors is not None:
             self.require(Feature.MAP)
 
     def as_fitted(self, model: FactorModel) -> FactorModel:
         """A model that states ordinal items' variances lists those items, and so ignores them."""
+        if "residuals" in model.equal and model.parameterization != THETA:
+            logger.warning(
+                "As in lavaan, equal='residuals' leaves out the ordinal items: under the delta "
+                "parameterisation their residual variances are no parameters. To hold those equal, "
+                "pass parameterization='theta'."
+            )
         if not model.is_text:
             return model
         ordinal = tuple(self.coding.ordinal)
@@ -138,8 +146,8 @@ class Ordinal(Family[LeastSquares]):
             return model
         logger.warning(
             "The stated variances of %s are ignored, as in lavaan: an ordinal item's residual "
-            "variance is 1 minus what the factors explain. To keep them, treat the items as "
-            "continuous, with %s.",
+            "variance is 1 minus what the factors explain. To keep them, pass "
+            "parameterization='theta', or treat the items as continuous, with %s.",
             listing([term.lhs for term in ignored], most=6),
             AS_CONTINUOUS,
         )
@@ -147,13 +155,27 @@ class Ordinal(Family[LeastSquares]):
 
     def objective(self, data: GroupedMoments, can_rotate: bool) -> LeastSquares:
         assert data.items is not None
-        statistics = Statistics.of(data.items)
-        if len(alone := statistics.unconnected):
-            raise ValueError(
-                f"{listing(self.coding.names[j] for j in alone)}: too few rows observe them "
-                "together with any other column to give a correlation. Drop them."
-            )
-        return LeastSquares.of(statistics)
+        objective = LeastSquares.of(data.labels, samples_of(data.items))
+        for label, sample in zip(data.labels, objective.samples):
+            if len(alone := sample.layout.variables[sample.statistics.unconnected]):
+                raise ValueError(
+                    f"{_where(label)}{listing(self.coding.names[j] for j in alone)}: too few rows "
+                    "observe them together with any other column to give a correlation. Drop them."
+                )
+        return objective
+
+    def table(
+        self,
+        data: GroupedMoments,
+        model: FactorModel,
+        priors: Priors | None,
+        objective: LeastSquares | None,
+    ) -> ParameterTable:
+        """Without an objective, it keeps the thresholds that have no statistic."""
+        table = super().table(data, model, priors, objective)
+        if objective is None:
+            return table
+        return without_unknown(table, objective, model.parameterization == THETA)
 
     def own_cells(self, table: ParameterTable) -> Cells:
         return family_cells(table, self.coding)
@@ -166,19 +188,7 @@ class Ordinal(Family[LeastSquares]):
         floor: float = 1e-6,
     ) -> Problem[LeastSquares]:
         problem = super().pose(data, model, priors, floor)
-        generic = np.random.default_rng(0).uniform(0.5, 1, problem.table.n_parameters)
-        if len(cells := least_squares.open_scales(problem, generic)):
-            raise ValueError(
-                f"The model does not identify {listing(map(problem.table.describe, cells))}. A "
-                "free scale factor needs its item's loading or thresholds to be fixed, not at 0, "
-                "or equal to those of an item whose scale is known."
-            )
-        if len(cells := least_squares.negative_scales(problem, generic)):
-            raise ValueError(
-                f"{listing(map(problem.table.describe, cells))} would have to be negative: the "
-                "item's thresholds lie on the other side of 0 from those that the model gives "
-                "them. Free those thresholds, or check the item's coding."
-            )
+        check_origins_and_units(problem, model.parameterization == THETA)
         return problem
 
     def search(
@@ -203,9 +213,9 @@ class Ordinal(Family[LeastSquares]):
         problem: Problem[LeastSquares],
         best: Solution,
     ) -> OrdinalEstimate:
-        objective = problem.objective
-        is_crossed = (np.diff(least_squares.fitted_cuts(problem, best.theta)) < 0).any(axis=1)
-        if is_crossed.any():
+        objective, table = problem.objective, problem.table
+        cuts = cuts_of(table, table.values(best.theta), self.coding)
+        if (is_crossed := (np.diff(cuts) < 0).any(axis=(0, 2))).any():
             items = listing(self.coding.names[j] for j in np.flatnonzero(is_crossed))
             raise ValueError(
                 f"The model puts the thresholds of {items} out of order. Free some, or "
@@ -213,49 +223,52 @@ class Ordinal(Family[LeastSquares]):
             )
         return Estimate(
             model=model,
-            data=GroupedMoments.single(objective.statistics.latent_moments),
+            data=replace(data, groups=objective.latent.groups, items=None),
             problem=solve.settled(problem, best),
             theta=best.theta,
-            value=-problem.data.n_obs * objective.discrepancy(problem.table, best.theta) / 2,
+            value=float(objective.values_by_group(table, best.theta).sum()),
             stationarity=best.stationarity,
         )
 
     def sampling_error(self, estimate: OrdinalEstimate, robust: bool) -> SamplingError:
         """Always the sandwich: the weights are not the inverse of the statistics' covariance."""
-        n, (score_covariance, _) = estimate.n_obs, _row_sums(estimate)
-        return estimate.inverse_expected.sandwich(score_covariance * n / (n - 1))  # as in lavaan
+        inflation = estimate.n_obs / self.test_size(estimate)  # as in lavaan
+        return estimate.inverse_expected.sandwich(inflation * _row_sums(estimate)[0])
 
     def error_method(self, estimate: OrdinalEstimate, robust: bool) -> str:
         return "the sandwich, with the sampling covariance of the polychoric correlations"
 
     def unestimable(self, estimate: OrdinalEstimate) -> list[Any]:
-        margins = _statistics(estimate).margins
-        commonest = np.diff(ndtr(margins.cuts), axis=1).max(axis=1)
-        n_others = np.round(margins.counts * (1 - commonest))
-        is_one_sided = margins.is_ordinal & (n_others < FEWEST_OTHERS)
+        is_one_sided = np.zeros(len(self.coding.names), dtype=bool)
+        for sample in _samples(estimate):
+            margins = sample.statistics.margins
+            commonest = np.diff(ndtr(margins.cuts), axis=1).max(axis=1)
+            is_rare = np.round(margins.counts * (1 - commonest)) < FEWEST_OTHERS
+            is_one_sided[sample.layout.variables] |= margins.is_ordinal & is_rare
         return [self.coding.names[j] for j in np.flatnonzero(is_one_sided)]
 
     def score_tests(
         self, estimate: OrdinalEstimate, scaling: Scaling, theta: Array, cells: Cells
     ) -> tuple[Array, Array]:
-        problem, shared = estimate.problem, estimate.problem.data
-        whole = Scaling.standardize(problem.scaling.stated, shared.center, shared.scale)
-        theta = np.append(theta, estimate.theta[problem.n_structural :])
-        return least_squares.score_tests(replace(problem, scaling=whole), theta, cells)
+        return _as_scaled(estimate, scaling, theta).score_tests(cells)
+
+    def joint_score_tests(
+        self, estimate: OrdinalEstimate, scaling: Scaling, theta: Array, hypotheses: list[Array]
+    ) -> list[tuple[float, float, int]]:
+        return _as_scaled(estimate, scaling, theta).joint_score_tests(hypotheses)
 
     def difference_test(
         self, narrow: OrdinalEstimate, wide: OrdinalEstimate, of_narrow: Indices, of_wide: Indices
     ) -> tuple[float, int, float]:
         """Satorra's (2000) statistic, as in lavaan's `anova`. The unscaled one is no χ²."""
         df = of_narrow.df - of_wide.df
-        correction = least_squares.difference_mixture(narrow, wide).correction(df)
+        correction = _linearized(wide).difference_from(_linearized(narrow)).correction(df)
         return correction.apply(of_narrow.chi_square - of_wide.chi_square), df, np.nan
 
     def with_rows(self, estimate: OrdinalEstimate, data: GroupedMoments) -> OrdinalEstimate:
-        if data.items is None or _statistics(estimate).influence:
+        if data.items is None or _samples(estimate)[0].statistics.influence:
             return estimate
-        objective = replace(estimate.problem.objective, statistics=Statistics.of(data.items))
-        return replace(estimate, problem=replace(estimate.problem, objective=objective))
+        return _with_samples(estimate, samples_of(data.items))
 
     def spectra(
         self, data: GroupedMoments, size: int, rng: np.random.Generator
@@ -276,21 +289,24 @@ class Ordinal(Family[LeastSquares]):
 
     def count_statistics(self, estimate: OrdinalEstimate) -> int:
         """The correlations, the thresholds, and the continuous variables' means and variances."""
-        categories = self.coding.n_categories
-        return self.count_pairs(estimate) + int(np.where(categories, categories - 1, 2).sum())
+        return self.count_pairs(estimate) + sum(
+            len(sample.layout.cut) + 2 * len(sample.statistics.coding.continuous)
+            for sample in _samples(estimate)
+        )
 
     def count_parameters(self, estimate: OrdinalEstimate) -> int:
-        """An ordinal variable's intercept and uniqueness follow from the other parameters."""
-        return estimate.n_effective_parameters - 2 * len(self.coding.ordinal)
+        """Each constraint on an item's latent response takes up one of θ."""
+        n_held = sum(int(is_held(one, estimate.problem.table).sum()) for one in _samples(estimate))
+        return estimate.n_effective_parameters - n_held
 
     def count_pairs(self, estimate: OrdinalEstimate) -> int:
-        return _statistics(estimate).n_pairs
+        return sum(sample.statistics.n_pairs for sample in _samples(estimate))
 
     def has_mean_structure(self, estimate: OrdinalEstimate) -> bool:
         return True
 
     def test_size(self, estimate: OrdinalEstimate) -> int:
-        return estimate.n_obs - 1
+        return estimate.n_obs - len(estimate.data.groups)
 
     def why_unsaturated(self, estimate: OrdinalEstimate) -> str:
         return ""
@@ -299,21 +315,27 @@ class Ordinal(Family[LeastSquares]):
         return 0.0
 
     def independence_value(self, estimate: OrdinalEstimate) -> float:
-        statistics = _statistics(estimate)
-        squares = np.triu(statistics.weights * statistics.correlations**2, 1)
-        return -estimate.n_obs * float(np.nansum(squares)) / 2
+        squares = [(one.weights * one.observed**2)[one.is_pair].sum() for one in _samples(estimate)]
+        return -float(estimate.problem.objective.sizes @ squares) / 2
 
     def observed_moments(self, estimate: OrdinalEstimate, group: int) -> tuple[Array, Array]:
-        scales = estimate.problem.objective.scales(estimate.problem.table, estimate.theta)
-        covariance = _statistics(estimate).correlations / np.outer(scales, scales)
-        return np.full(len(scales), np.nan), covariance
+        table, sample = estimate.problem.table, _samples(estimate)[group]
+        units = own_scale(sample, estimate.problem.data)[0]
+        units = units * scales_of(table, table.values(estimate.theta))[group]
+        covariance = sample.among_all(sample.statistics.correlations) / np.outer(units, units)
+        return np.full(len(units), np.nan), covariance
 
     def corrections(self, estimate: OrdinalEstimate) -> tuple[Correction, Correction]:
-        model, baseline = (least_squares.Mixture(*sums) for sums in _row_sums(estimate)[1].tolist())
+        model, baseline = (Mixture(*sums) for sums in _row_sums(estimate)[1].tolist())
         return model.correction(self.df(estimate)), baseline.correction(self.count_pairs(estimate))
 
     def forms(self, estimate: OrdinalEstimate) -> tuple[Forms, ...]:
-        return (Forms.covering(~np.isnan(_statistics(estimate).correlations), estimate.n_obs),)
+        return tuple(
+            Forms.covering(
+                ~np.isnan(one.among_all(one.statistics.correlations)), one.statistics.n_obs
+            )
+            for one in _samples(estimate)
+        )
 
     def normal_data(self, estimate: OrdinalEstimate) -> None:
         return None
@@ -326,12 +348,14 @@ class Ordinal(Family[LeastSquares]):
 
         A normal correlation's variance, over that of a pair of items, is the product of theirs.
         """
-        statistics = estimate.problem.objective.statistics
-        if not statistics.n_pairs:
+        if not self.count_pairs(estimate):
             return super().reliability(estimate)
-        ratios = statistics.weights * (1 - statistics.correlations**2) ** 2
-        np.fill_diagonal(ratios, np.nan)
-        pairs = np.ma.masked_invalid(ratios)
+        by_group = []
+        for sample in _samples(estimate):
+            ratios = sample.statistics.weights * (1 - sample.statistics.correlations**2) ** 2
+            np.fill_diagonal(ratios, np.nan)
+            by_group.append(sample.among_all(ratios))
+        pairs = np.ma.masked_invalid(np.hstack(by_group))
         typical = np.ma.median(pairs)
         return np.minimum(np.ma.median(pairs, axis=1).filled(typical) / np.sqrt(typical), 1)
 
@@ -339,7 +363,9 @@ class Ordinal(Family[LeastSquares]):
         return data.items is not None
 
     def has_every_pair(self, estimate: OrdinalEstimate) -> bool:
-        return not len(_statistics(estimate).unpaired)
+        return self.count_pairs(estimate) == len(_samples(estimate)) * math.comb(
+            len(self.coding.names), 2
+        )
 
     @property
     def categories(self) -> dict[Any, list[Any]]:
@@ -347,43 +373,52 @@ class Ordinal(Family[LeastSquares]):
         return {name: list(own) for name, own in zip(coding.names, coding.categories) if own}
 
     def cuts(self, estimate: OrdinalEstimate) -> Array:
-        return least_squares.fitted_cuts(estimate.problem, estimate.theta)
+        table = estimate.problem.table
+        return cuts_of(table, table.values(estimate.theta), self.coding)
 
     def answer_covariances(self, cuts: Array) -> AnswerCovariances:
         return AnswerScores.of(self.coding, cuts).covariance
 
     def sample_answer_covariance(self, estimate: OrdinalEstimate, group: int) -> Array:
-        return _statistics(estimate).answer_covariance
+        sample = _samples(estimate)[group]
+        return sample.among_all(sample.statistics.answer_covariance)
 
     def values_by_group(self, estimate: OrdinalEstimate) -> Array:
-        return np.array([estimate.value])
+        return estimate.problem.objective.values_by_group(estimate.problem.table, estimate.theta)
 
     def standardized_rows(self, estimate: OrdinalEstimate, rows: Any) -> tuple[Array, Any]:
-        values, index = self.coding.encode(rows)
-        return _statistics(estimate).margins.standardize(values), index
+        (values, index), shared = self.coding.encode(rows), estimate.problem.data
+        standardized = (values - shared.center) / shared.scale
+        return np.where(self.coding.is_ordinal, values, standardized), index
 
     def factor_scores(
-        self, estimate: OrdinalEstimate, matrices: Matrices, values: Array, method: str
+        self, estimate: OrdinalEstimate, group: int, matrices: Matrices, values: Array, method: str
     ) -> Array:
-        """The mode of each row's factors given its answers: lavaan's `EBM`."""
+        """The mode of each row's factors given its answers: lavaan's `EBM`.
+
+        An answer beyond all those of its group counts as the nearest of them.
+        """
         if method != "regression":
             self.require(Feature.BARTLETT_SCORES, f"method={method!r}")
-        margins, k = _statistics(estimate).margins, estimate.model.n_factors
+        cuts, is_ordinal = self.cuts(estimate)[group], self.coding.is_ordinal
+        ends = np.sum(cuts <= -FAR, axis=1) - 1, np.sum(cuts < FAR, axis=1) - 1
+        answers = Answers.of(np.where(is_ordinal, values.clip(*ends), values), cuts, is_ordinal)
         reduction = Reduction.of(matrices, estimate.problem.table.correlated)
-        answers = Answers.of(values, self.cuts(estimate), margins.is_ordinal)
-        return posterior_modes(answers, reduction.point)[0][:, :k] @ reduction.disturbance_root.T
+        modes = posterior_modes(answers, reduction.point)[0][:, : estimate.model.n_factors]
+        return matrices.factor_mean() + modes @ reduction.disturbance_root.T
 
-    def determinacy(self, estimate: OrdinalEstimate, matrices: Matrices) -> Array:
+    def determinacy(self, estimate: OrdinalEstimate, group: int, matrices: Matrices) -> Array:
         """By simulation from the fit, since answers tell less than their latent responses would."""
-        margins, rng = _statistics(estimate).margins, np.random.default_rng(0)
+        rng = np.random.default_rng(0)
         reduction = Reduction.of(matrices, estimate.problem.table.correlated)
         loadings, uniquenesses, mean = reduction.point
         factors = rng.standard_normal((SIMULATED_ROWS, loadings.shape[1]))
         noise = np.sqrt(uniquenesses) * rng.standard_normal((SIMULATED_ROWS, len(mean)))
         responses = mean + factors @ loadings.T + noise
-        rows = np.where(margins.is_ordinal, answers_to(responses, self.cuts(estimate)), responses)
+        answers = answers_to(responses, self.cuts(estimate)[group])
+        rows = np.where(self.coding.is_ordinal, answers, responses)
         true = factors[:, : estimate.model.n_factors] @ reduction.disturbance_root.T
-        scores = self.factor_scores(estimate, matrices, rows, "regression")
+        scores = self.factor_scores(estimate, group, matrices, rows, "regression")
         scores -= scores.mean(axis=0)
         sizes = np.linalg.norm(true, axis=0) * np.linalg.norm(scores, axis=0)
         return np.sum(true * scores, axis=0) / np.where(sizes > 0, sizes, 1)
@@ -393,8 +428,11 @@ class Ordinal(Family[LeastSquares]):
 
     def describe_data(self, estimate: OrdinalEstimate) -> str:
         n, p = estimate.n_obs, len(self.coding.names)
-        n_missing = int(n * p - _statistics(estimate).margins.counts.sum())
-        return f"{count(n, 'row')}, {count(p, 'variable')}, {count(n_missing, 'missing cell')}"
+        n_missing = int(
+            n * p - sum(one.statistics.margins.counts.sum() for one in _samples(estimate))
+        )
+        cells = f"{count(n, 'row')}, {count(p, 'variable')}, {count(n_missing, 'missing cell')}"
+        return cells + estimate.data.describe_groups()
 
     def describe_variables(self) -> str:
         return self.coding.describe()
@@ -412,44 +450,105 @@ class Ordinal(Family[LeastSquares]):
                 f"Nearly every row has the same answer to {listing(one_sided)}. The loadings of "
                 "such an item come out too small, and get no errors: drop it, or use sample()."
             )
-        return found + correlation_notes(_statistics(estimate))
+        for label, sample in zip(estimate.data.labels, _samples(estimate)):
+            notes = answer_notes(sample) + correlation_notes(sample.statistics)
+            found += [_where(label) + note for note in notes]
+        if any(
+            (one.statistics.margins.counts < one.statistics.n_obs).any()
+            for one in _samples(estimate)
+        ):
+            found.append(
+                "Each correlation uses the rows that have both its variables, which is unbiased if "
+                "cells are missing completely at random. sample() needs only missing at random."
+            )
+        return found
 
     def without_rows(self, estimate: OrdinalEstimate) -> OrdinalEstimate:
         _row_sums(estimate)
-        statistics = replace(_statistics(estimate), influence=None)
-        objective = replace(estimate.problem.objective, statistics=statistics)
-        return replace(estimate, problem=replace(estimate.problem, objective=objective))
+        samples = (
+            replace(sample, statistics=replace(sample.statistics, influence=None))
+            for sample in _samples(estimate)
+        )
+        return _with_samples(estimate, tuple(samples))
 
     @property
     def attrs(self) -> dict[str, str]:
         return {"coding": self.coding.to_json()}
 
     def saved(self, estimate: OrdinalEstimate) -> dict[str, Array]:
-        objective, statistics = estimate.problem.objective, _statistics(estimate)
-        return {
-            "multipliers": objective.multipliers + np.zeros(len(self.coding.names)),
-            "stiffness": np.array(objective.stiffness),
-            **{name: getattr(statistics.margins, name) for name in SAVED_MARGINS},
-            **{name: getattr(statistics, name) for name in SAVED_STATISTICS},
-        }
+        objective = estimate.problem.objective
+        saved = {"multipliers": objective.multipliers, "stiffness": np.array(objective.stiffness)}
+        for group, sample in enumerate(objective.samples):
+            own = {name: getattr(sample.statistics.margins, name) for name in SAVED_MARGINS}
+            own |= {name: getattr(sample.statistics, name) for name in SAVED_STATISTICS}
+            own["is_used"] = sample.is_used
+            saved |= {_saved_as(name, group): array for name, array in own.items()}
+        return saved
 
     def restored(
         self, data: GroupedMoments, saved: dict[str, Array], can_rotate: bool
     ) -> LeastSquares:
-        margins = Margins(self.coding.is_ordinal, **{name: saved[name] for name in SAVED_MARGINS})
-        arrays: dict[str, Any] = {name: saved[name] for name in SAVED_STATISTICS}
-        statistics = Statistics(self.coding, margins, data.pooled.n_obs, **arrays)
-        latent = statistics.latent_moments.standardized
-        return LeastSquares(latent, statistics, saved["multipliers"], float(saved["stiffness"]))
+        n_answers, samples = self.coding.n_categories.clip(1), []
+        all_used = np.arange(n_answers.max()) < n_answers[:, None]
+        for group, moments in enumerate(data.groups.values()):
+            of_margins, of_statistics = (
+                {name: saved[_saved_as(name, group)] for name in names}
+                for names in (SAVED_MARGINS, SAVED_STATISTICS)
+            )
+            is_used = saved.get(_saved_as("is_used", group), all_used)
+            coding = coding_of(self.coding, is_used)
+            margins = Margins(coding.is_ordinal, **of_margins)
+            statistics = Statistics(coding, margins, moments.n_obs, **of_statistics)
+            samples.append(Sample(self.coding, is_used, statistics))
+        return replace(
+            LeastSquares.of(data.labels, tuple(samples)),
+            multipliers=np.atleast_2d(saved["multipliers"]),
+            stiffness=float(saved["stiffness"]),
+        )
 
 
-def _statistics(estimate: OrdinalEstimate) -> Statistics:
-    return estimate.problem.objective.statistics
+def _saved_as(name: str, group: int) -> str:
+    return f"{name}_of_group_{group}" if group else name
+
+
+def _samples(estimate: OrdinalEstimate) -> tuple[Sample, ...]:
+    return estimate.problem.objective.samples
+
+
+def _with_samples(estimate: OrdinalEstimate, samples: tuple[Sample, ...]) -> OrdinalEstimate:
+    objective = replace(estimate.problem.objective, samples=samples)
+    return replace(estimate, problem=replace(estimate.problem, objective=objective))
+
+
+def _linearized(estimate: OrdinalEstimate) -> Linearized:
+    return Linearized(estimate.problem.objective, estimate.problem.table, estimate.theta)
+
+
+def _as_scaled(estimate: OrdinalEstimate, scaling: Scaling, theta: Array) -> Linearized:
+    """With the factors scaled as `scaling` and θ have them. The family's cells stay."""
+    problem, structure = estimate.problem, scaling.working.structure
+    table = structure.joined(problem.table.take(~problem.table.cells.is_structural))
+    theta = np.append(theta[: structure.n_parameters], estimate.theta[problem.n_structural :])
+    return Linearized(problem.objective, table, theta)
 
 
 def _row_sums(estimate: OrdinalEstimate) -> list[Array]:
-    compute = partial(least_squares.row_sums, estimate.problem, estimate.theta)
-    return estimate.kept(["score_covariance", "mixtures"], compute)
+    return estimate.kept(["score_covariance", "mixtures"], _linearized(estimate).row_sums)
+
+
+def _where(label: Any) -> str:
+    return "" if label is None else f"In group {visible(label)}: "
+
+
+def answer_notes(sample: Sample) -> list[str]:
+    names, categories = sample.coding.names, sample.coding.categories
+    if not sample.unused:
+        return []
+    unused = (f"{categories[j][answer]} to {names[j]}" for j, answer in sample.unused)
+    return [
+        f"No row answers {listing(unused, PAIRS_NAMED)}. No answers were merged: each such answer "
+        "leaves one threshold without a statistic, which is estimated only if it equals another."
+    ]
 
 
 def correlation_notes(statistics: Statistics) -> list[str]:
@@ -478,11 +577,6 @@ def correlation_notes(statistics: Statistics) -> list[str]:
         found.append(
             f"Fewer than {FEWEST_ROWS} rows observe {named(pairs)}. The fit and its degrees of "
             "freedom leave out such pairs."
-        )
-    if (statistics.margins.counts < statistics.n_obs).any():
-        found.append(
-            "Each correlation uses the rows that have both its variables, which is unbiased if "
-            "cells are missing completely at random. sample() needs only missing at random."
         )
     return found
 

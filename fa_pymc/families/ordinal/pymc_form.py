@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import combinations, combinations_with_replacement
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ from fa_pymc.families.choose import family_of
 from fa_pymc.families.ordinal import solve
 from fa_pymc.families.ordinal.correlations import LARGEST
 from fa_pymc.families.ordinal.gibbs import tables
+from fa_pymc.families.ordinal.implied import own_scale
 from fa_pymc.families.ordinal.least_squares import LeastSquares, searched
 from fa_pymc.families.ordinal.probit_model import ordinal_model
 from fa_pymc.families.ordinal.sampler_checks import (
@@ -27,7 +28,7 @@ from fa_pymc.families.ordinal.sampler_checks import (
     check_gibbs_draws,
     check_pymc_model,
 )
-from fa_pymc.families.ordinal.statistics import Statistics
+from fa_pymc.families.ordinal.samples import Sample
 from fa_pymc.families.pymc_form import Case, PyMCForm
 from fa_pymc.families.reference import Check, Errors, RawData, ReferenceValue
 from fa_pymc.model.engine import Graph
@@ -62,29 +63,38 @@ class OrdinalPyMCForm(PyMCForm):
 
     def graph(self, problem: Problem[LeastSquares]) -> Graph:
         """One graph serves each objective that the method of multipliers makes of the first."""
-        table, statistics = problem.table, problem.objective.statistics
-        margins, (op, _, row, column) = statistics.margins, table.cells
-        multipliers = pytensor.shared(np.zeros(table.n_variables))
+        table, objective = problem.table, problem.objective
+        op, group, row, number = table.cells
+        multipliers = pytensor.shared(np.zeros(objective.multipliers.shape))
         stiffness = pytensor.shared(np.float64(1))
 
         def follow(objective: LeastSquares) -> None:
-            multipliers.set_value(objective.multipliers + np.zeros(table.n_variables))
+            multipliers.set_value(objective.multipliers)
             stiffness.set_value(np.float64(objective.stiffness))
 
         theta = pt.tensor("theta", shape=(table.n_parameters,))
-        values, (mean, covariance) = table.values(theta), _moments(table, theta)
-        stated = np.flatnonzero(op == SCALE)
-        scales = pt.ones(table.n_variables)[row[stated]].set(values[stated])
-        residuals = np.nan_to_num(statistics.correlations) - pt.outer(scales, scales) * covariance
-        shortfalls = pt.diagonal(residuals) * margins.is_ordinal
-        total = pt.sum(np.triu(statistics.weights) * residuals**2) + pt.sum(mean**2)
-        total += pt.sum(stiffness * shortfalls**2 + 2 * multipliers * shortfalls)
-
-        cells = np.flatnonzero(op == THRESHOLD)
-        places = row[cells], column[cells]
-        gaps = margins.thresholds[places] - scales[row[cells]] * values[cells]
-        of_thresholds = pt.sum((gaps / margins.threshold_errors[places]) ** 2)
-        return Graph(problem, theta, -(statistics.n_obs * total + of_thresholds) / 2, follow)
+        values, total = table.values(theta), 0
+        for g, (sample, size) in enumerate(zip(objective.samples, objective.sizes)):
+            (mean, covariance), layout = _moments(table, theta, g), sample.layout
+            scaled, cut = (np.flatnonzero((op == of) & (group == g)) for of in (SCALE, THRESHOLD))
+            units, origins = own_scale(sample, objective.data)
+            units = pt.as_tensor(units)[row[scaled]].set(values[scaled])
+            thresholds = pt.as_tensor(sample.by_threshold(sample.observed))
+            thresholds = thresholds[row[cut], number[cut]].set(values[cut])
+            implied = [
+                (pt.outer(units, units) * covariance)[layout.first, layout.second],
+                (units * (mean - origins))[layout.variables],
+                (units[:, None] * (thresholds - mean[:, None]))[layout.cut, layout.number],
+            ]
+            residuals, unit = (
+                sample.observed - pt.concatenate(implied),
+                np.flatnonzero(sample.is_unit),
+            )
+            weights = sample.weights + sample.is_origin * (not table.restricts_means)
+            pull = 2 * multipliers[g][layout.first[unit]]
+            of_constraints = pt.sum((stiffness * residuals[unit] + pull) * residuals[unit])
+            total += size * (pt.sum(weights * residuals**2) + of_constraints)
+        return Graph(problem, theta, -total / 2, follow)
 
     def search(
         self,
@@ -105,38 +115,53 @@ class OrdinalPyMCForm(PyMCForm):
 
     def problem_to_check(self, problem: Problem[LeastSquares], rng: np.random.Generator) -> Problem:
         """Multipliers that are not zero put their part of the objective to the test too."""
-        multipliers = rng.standard_normal(len(self.coding.names)) * self.coding.is_ordinal
+        multipliers = rng.standard_normal(problem.objective.multipliers.shape)
         return replace(problem, objective=replace(problem.objective, multipliers=multipliers))
 
     def reference_value(
         self, problem: Problem[LeastSquares], raw: list[RawData], theta: Array
     ) -> ReferenceValue:
-        table, objective = problem.table, problem.objective
-        statistics, margins = objective.statistics, objective.statistics.margins
-        cells = list(zip(table.cells.op, table.cells.row, table.cells.column, table.values(theta)))
-        scales = {j: value for op, j, _, value in cells if op == SCALE}
-        matrices = table.matrices(theta).take(0)
-        fitted, terms = matrices.covariance(table.correlated), list(matrices.mean() ** 2)
-        for i, j in combinations_with_replacement(range(len(fitted)), 2):
-            scaled = scales.get(i, 1) * fitted[i, j] * scales.get(j, 1)
-            residual = statistics.correlations[i, j] - scaled
-            if i == j and margins.is_ordinal[j]:
-                multiplier = np.broadcast_to(objective.multipliers, len(fitted))[j]
-                terms += [objective.stiffness * residual**2, 2 * multiplier * residual]
-            elif not np.isnan(residual):
-                terms.append(statistics.weights[i, j] * residual**2)
-        observed, errors = margins.thresholds, margins.threshold_errors
-        for op, j, number, value in cells:
-            if op == THRESHOLD:
-                residual = observed[j, number] - scales.get(j, 1) * value
-                terms.append((residual / errors[j, number]) ** 2 / statistics.n_obs)
-        half = statistics.n_obs / 2
-        return ReferenceValue(-half * float(np.sum(terms)), half * float(np.sum(np.abs(terms))))
+        table, objective, shared = problem.table, problem.objective, problem.data
+        cells, terms = dict(zip(zip(*table.cells), table.values(theta))), []
+        for g, (sample, size) in enumerate(zip(objective.samples, objective.sizes)):
+            matrices = (
+                table.matrices(theta)
+                .take(g)
+                .rescaled(shared.scale, shared.center, table.correlated)
+            )
+            margins, layout = sample.statistics.margins, sample.layout
+            mean = matrices.mean() - sample.among_all(margins.center)
+            covariance = matrices.covariance(table.correlated)
+            scales = [cells.get((SCALE, g, j, j), 1) for j in range(len(mean))]
+            scales /= sample.among_all(margins.scale)
+            seen = sample.by_threshold(sample.observed)
+            implied = [
+                *(
+                    scales[i] * covariance[i, j] * scales[j]
+                    for i, j in zip(layout.first, layout.second)
+                ),
+                *(scales[j] * mean[j] for j in layout.variables),
+                *(
+                    scales[j] * (cells.get((THRESHOLD, g, j, c), seen[j, c]) - mean[j])
+                    for j, c in zip(layout.cut, layout.number)
+                ),
+            ]
+            for i, residual in enumerate(sample.observed - implied):
+                if sample.is_unit[i]:
+                    multiplier = objective.multipliers[g, layout.first[i]]
+                    own = [objective.stiffness * residual**2, 2 * multiplier * residual]
+                elif sample.is_origin[i]:
+                    own = [0 if table.restricts_means else residual**2]
+                else:
+                    own = [sample.weights[i] * residual**2]
+                terms += [size * term / 2 for term in own]
+        return ReferenceValue(-float(np.sum(terms)), float(np.sum(np.abs(terms))))
 
     def check_fits(self, case: Case, fits: list[Any], rng: np.random.Generator) -> Errors:
         """Some correlations, found afresh from the rows with `scipy.stats` and an optimiser."""
         assert case.data.items is not None
-        error = _correlation_error(case.data.items, fits[0].problem.objective.statistics, rng)
+        groups = zip(case.data.items.by_group, fits[0].problem.objective.samples)
+        error = max(_correlation_error(items, sample, rng) for items, sample in groups)
         summary = (
             f"{self.coding.describe()} Their correlations are within {magnitude(error)} of "
             "scipy.stats' own."
@@ -156,30 +181,30 @@ class OrdinalPyMCForm(PyMCForm):
         return densities | check_gibbs_draws(problem, structure, self.coding.n_categories, rng)
 
 
-def _moments(table: ParameterTable, theta: Tensor) -> tuple[Tensor, Tensor]:
-    """μ = ν and Σ = ΛTZTᵀΛᵀ + Θ, where T = (I − B)⁻¹. Such a model's factors have no means."""
-    matrices, correlated = table.matrices(theta).take(0), table.correlated
-    covariance = pt.diag(matrices.uniquenesses)
+def _moments(table: ParameterTable, theta: Tensor, group: int) -> tuple[Tensor, Tensor]:
+    """μ = ν + ΛTα and Σ = ΛTZTᵀΛᵀ + Θ, where T = (I − B)⁻¹."""
+    matrices, correlated = table.matrices(theta).take(group), table.correlated
+    mean, covariance = matrices.intercepts, pt.diag(matrices.uniquenesses)
     if table.n_factors:
         effects = pt.linalg.inv(np.eye(table.n_factors) - matrices.higher_order)
         loadings = matrices.loadings @ effects
+        mean += loadings @ matrices.factor_intercepts
         covariance += loadings @ matrices.disturbance_covariance @ loadings.T
     if len(correlated):
         covariance = covariance[correlated[:, None], correlated].inc(matrices.residual_covariance)
-    return matrices.intercepts, covariance
+    return mean, covariance
 
 
-def _correlation_error(items: Items, statistics: Statistics, rng: np.random.Generator) -> float:
+def _correlation_error(items: Items, sample: Sample, rng: np.random.Generator) -> float:
     """Over pairs whose estimate is a plain maximum: without a filled cell, and off the limit."""
+    statistics, variables = sample.statistics, sample.layout.variables
     special = [*statistics.corrected.tolist(), *statistics.at_limit.tolist()]
     special += statistics.unpaired.tolist()
-    pairs = [
-        pair for pair in combinations(range(items.values.shape[1]), 2) if [*pair] not in special
-    ]
+    pairs = [pair for pair in combinations(range(len(variables)), 2) if [*pair] not in special]
     gaps = [0.0]
     for i, j in rng.permutation(np.reshape(pairs, (-1, 2)))[:N_PAIRS]:
         found = optimize.minimize_scalar(
-            partial(_pair_deviance, _pair_cases(items, i, j)),
+            partial(_pair_deviance, _pair_cases(items, variables[i], variables[j])),
             bounds=(-LARGEST, LARGEST),
             options={"xatol": 1e-9},
         )

@@ -252,7 +252,7 @@ def _normal_optima(estimate: Estimate) -> list[Matrices]:
 
     Least squares can have one optimum where the likelihood has more.
     """
-    correlations = estimate.problem.objective.statistics.correlations
+    correlations = estimate.problem.objective.samples[0].statistics.correlations
     if np.isnan(correlations).any() or np.linalg.eigvalsh(correlations)[0] < LEAST_UNIQUENESS:
         return []
     latent, model, normal = estimate.data, estimate.model, choose_family(estimate.model, None)

@@ -31,7 +31,7 @@ SETTLED_STIFFNESS = 10.0  # enough, once the multipliers are known
 class LeastSquaresSolution(Solution):
     """An optimum, with the multipliers and the stiffness under which θ is a maximum."""
 
-    multipliers: Array | float
+    multipliers: Array
     stiffness: float
 
 
@@ -116,8 +116,8 @@ def _is_enough(problem: Problem[LeastSquares], found: Search) -> bool:
 
 def _principal_axes(problem: Problem[LeastSquares], rng: np.random.Generator) -> Iterator[Array]:
     """Leading eigenvectors of R − Ψ: first for a moderate Ψ, and then for random ones."""
-    correlations, k = np.nan_to_num(problem.objective.statistics.correlations), problem.n_factors
-    p = len(correlations)
+    correlations = np.nan_to_num(problem.objective.samples[0].statistics.correlations)
+    p, k = len(correlations), problem.n_factors
     uniquenesses, n_steps = np.full(p, 0.5), AXIS_STEPS
     while True:
         for _ in range(n_steps):

@@ -26,11 +26,11 @@ class AnswerScores:
 
     @classmethod
     def of(cls, coding: Coding, cuts: Array) -> "AnswerScores":
-        """From `cuts` (p, C + 1) for responses of variance 1."""
-        steps = np.zeros_like(cuts[:, 1:-1])
+        """From `cuts` (p, C + 1), or (groups, p, C + 1), for standard responses."""
+        steps = np.zeros(cuts[..., 1:-1].shape[-2:])
         for own, scores in zip(steps, coding.scores):
             own[: max(len(scores) - 1, 0)] = np.diff(scores)
-        return cls(coding.is_ordinal, cuts[:, 1:-1], steps)
+        return cls(coding.is_ordinal, cuts[..., 1:-1], steps)
 
     def covariance(self, latent: Array, items: Array) -> Array:
         """The covariances (..., m, m) of these items' answers, from those of their responses.
@@ -38,14 +38,14 @@ class AnswerScores:
         `latent[0]` is the responses' whole covariance, and the rest are parts of it.
         """
         is_ordinal, steps = self.is_ordinal[items], self.steps[items]
-        thresholds = self.thresholds[items]
+        thresholds = self.thresholds[..., items, :]
         spreads = np.where(is_ordinal, np.sqrt(np.linalg.diagonal(latent[0])), 1)
         latent = latent / (spreads[..., :, None] * spreads[..., None, :])
         # Against a continuous variable, an answer counts as its regression on its own response.
         slopes = np.where(is_ordinal, np.vecdot(steps, density(thresholds)), 1.0)
-        found = latent * np.outer(slopes, slopes)
+        found = latent * slopes[..., :, None] * slopes[..., None, :]
         first, second = np.nonzero(np.triu(np.outer(is_ordinal, is_ordinal)))
-        h, k = thresholds[first, :, None], thresholds[second, None, :]
+        h, k = thresholds[..., first, :, None], thresholds[..., second, None, :]
         rho = latent[..., first, second, None, None].clip(-ALMOST_ONE, ALMOST_ONE)
         rho = np.where(rho > 1 - NEARLY_ONE, ALMOST_ONE, rho)
         excess = bivariate_cdf(h, k, rho) - ndtr(h) * ndtr(k)

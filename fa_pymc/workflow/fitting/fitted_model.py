@@ -36,7 +36,7 @@ from fa_pymc.workflow.fitting.orientation import Orientation, orient
 from fa_pymc.workflow.labels import Labels
 from fa_pymc.workflow.observations import group_numbers
 
-THRESHOLDS = "Thresholds between the answers, for responses of variance 1 unless scaled by ~*~"
+THRESHOLDS = "Thresholds between the answers, on the scale of the latent responses"
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -165,7 +165,7 @@ class FittedModel:
 
     @property
     def ordinal(self) -> list[Any]:
-        """The variables treated as ordinal. Their estimates are for responses of variance 1."""
+        """The variables treated as ordinal. Their estimates are for their latent responses."""
         return list(self.family.categories)
 
     @property
@@ -289,6 +289,8 @@ class FittedModel:
         """That of `loadings` and the tables like it, in words."""
         if self.is_standardized:
             return display.STANDARDISED
+        if self.ordinal and self.stated.restricts_means:
+            return f"on the latent scale for ordinal variables, and otherwise {display.IN_UNITS}"
         if self.ordinal:
             return f"standardised for ordinal variables, and otherwise {display.IN_UNITS}"
         return display.IN_UNITS

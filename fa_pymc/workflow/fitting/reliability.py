@@ -53,8 +53,10 @@ def reliability(result: Any, prob: float = 0.95, robust: bool = True) -> pd.Data
 def _of_fit(fit: Fit, prob: float, robust: bool) -> pd.DataFrame:
     table, answers = fit.stated, None
     if (cuts := fit.family.cuts(fit.estimate)) is not None:
-        spreads = np.sqrt(table.arrange(fit.values).variances()[0])
-        answers = fit.family.answer_covariances(cuts / spreads[:, None])
+        matrices = table.arrange(fit.values)
+        means, spreads = matrices.mean()[..., None], np.sqrt(matrices.variances())[..., None]
+        is_cut = np.isin(fit.names, fit.ordinal)[:, None]
+        answers = fit.family.answer_covariances(np.where(is_cut, (cuts - means) / spreads, cuts))
     listed = table.arrange(np.where(table.is_cross_loading, 0, fit.values))
     sums = Sums.of(listed, fit.correlated, None if fit.model.is_exploratory else table, answers)
 

@@ -92,7 +92,8 @@ class Fit(FittedModel, display.Printable):
     def determinacy(self) -> pd.Series:
         """Each factor's correlation with its regression scores, for a row with no missing cell."""
         by_group = [
-            self.family.determinacy(self.estimate, self.matrices.take(g)) for g in self.shown_groups
+            self.family.determinacy(self.estimate, g, self.matrices.take(g))
+            for g in self.shown_groups
         ]
         latent = self.labels.latent(np.array(by_group))
         values = pd.Series(latent.ravel(), self.labels.index(self.factors), name="determinacy")
@@ -158,7 +159,7 @@ class Fit(FittedModel, display.Printable):
         variances = np.linalg.diagonal(self.stated.arrange(self.values).factor_covariance())
         for group in np.intersect1d(self.shown_groups, membership):
             own = self.family.factor_scores(
-                self.estimate, self.matrices.take(group), values[membership == group], method
+                self.estimate, group, self.matrices.take(group), values[membership == group], method
             )
             scores[membership == group] = (
                 own * np.sqrt(variances[group] / variances[0]) if group else own

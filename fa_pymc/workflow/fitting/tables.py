@@ -64,7 +64,7 @@ def estimates_table(fit: FittedModel, robust: bool, prob: float) -> pd.DataFrame
     )
     op, group, row, _ = table.cells
     is_latent_mean = (op == INTERCEPT) & np.isin(row, row[op == THRESHOLD])
-    frame.loc[is_latent_mean, "estimate":] = 0.0
+    frame.loc[is_latent_mean & (not table.restricts_means), "estimate":] = 0.0
     frame.loc[is_nu, "group"] = frame["group"].to_numpy()[group == fit.group][0]
     is_listed = (np.isin(group, fit.shown_groups) | is_nu) & (
         (op != INTERCEPT) | fit.has_mean_structure
@@ -141,7 +141,7 @@ def modification_table(fit: FittedModel, equalities: bool) -> pd.DataFrame:
     table, shared = fit.stated.structure, fit.data.pooled.standardized
     # The tests are made with the factors scaled as the text has them, which the changes depend on.
     scaling = Scaling.standardize(table, shared.center, shared.scale)
-    cells = candidates(table, equalities, columns_predict=fit.data.items is None)
+    cells = candidates(fit.stated, equalities, columns_predict=fit.data.items is None)
     theta = scaling.theta_of(fit.values[: len(table.index)])
     tests, changes = fit.family.score_tests(fit.estimate, scaling, theta, cells)
     frame = term_columns(naming(table, cells), cells).assign(

@@ -176,7 +176,7 @@ def test_saving_keeps_the_errors_and_no_rows(model, tmp_path):
     pd.testing.assert_frame_equal(loaded.table(), fit.table())
     pd.testing.assert_frame_equal(loaded.factor_scores(rows), fit.factor_scores(rows))
     assert str(loaded.summary()) == str(fit.summary())
-    assert loaded.problem.objective.statistics.influence is None
+    assert loaded.problem.objective.samples[0].statistics.influence is None
 
 
 def test_verify_passes_and_catches_faults(monkeypatch):

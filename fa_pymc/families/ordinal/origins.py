@@ -1,0 +1,109 @@
+"""Whether the data give each item's latent response an origin and a unit, in each group."""
+
+import numpy as np
+
+from fa_pymc.data.arrays import Array
+from fa_pymc.display import listing
+from fa_pymc.families.ordinal.least_squares import LeastSquares
+from fa_pymc.inference.modification import REDUNDANT
+from fa_pymc.inference.sampling_error import FLAT_EXPECTED
+from fa_pymc.optimize.problem import Problem
+from fa_pymc.spec.scales import fix_parameter
+from fa_pymc.spec.syntax import COVARIANCE, INTERCEPT, SCALE, THRESHOLD
+from fa_pymc.spec.table import ParameterTable
+
+
+def without_unknown(
+    table: ParameterTable, objective: LeastSquares, is_theta: bool
+) -> ParameterTable:
+    """The table without what only the answers that a group never gave could tell.
+
+    Such a threshold is left out, unless it equals one that is known. If its item's origin or unit
+    is then open in some group, it is fixed as in a first group.
+    """
+    (op, group, row, number), samples = table.cells, objective.samples
+    is_known = np.array([sample.by_threshold(sample.weights) > 0 for sample in samples])
+    is_lost = op == THRESHOLD
+    is_lost[is_lost] = ~is_known[group[is_lost], row[is_lost], number[is_lost]]
+    if not is_lost.any():
+        return table
+    items = np.unique(row[is_lost])
+    table = table.take(~is_lost | ~table.is_free | np.isin(table.index, table.index[~is_lost]))
+    op, _, row, column = table.cells
+    for kind in (COVARIANCE, SCALE, INTERCEPT) if is_theta else (SCALE, COVARIANCE, INTERCEPT):
+        for cell in np.flatnonzero((op == kind) & np.isin(row, items) & (row == column)):
+            if table.is_free[cell] and cell in _open_cells(objective, table, row == row[cell]):
+                table = fix_parameter(table, cell, float(kind != INTERCEPT))
+    return table
+
+
+def check_origins_and_units(problem: Problem[LeastSquares], is_theta: bool) -> None:
+    """Refuse a model that frees a mean or a scale factor of which its statistics say nothing."""
+    objective, table, op = problem.objective, problem.table, problem.table.cells.op
+    if not table.restricts_means:
+        return
+    cells = _open_cells(objective, table, (op == INTERCEPT) | (op == THRESHOLD))
+    is_cut = np.isin(table.cells.row[cells], table.cells.row[op == THRESHOLD])
+    if is_cut.any() and len(cells := cells[op[cells] == INTERCEPT]):
+        raise ValueError(
+            f"The model does not identify {listing(map(table.describe, cells), most=6)}. Means "
+            "behind ordinal items need thresholds that are fixed or equal: in groups, put both "
+            "'thresholds' and 'intercepts' in equal; over time, share labels, as in x1 | a*t1."
+        )
+    if is_theta or not (table.is_free & (op == SCALE)).any():
+        return  # under theta, a scale factor is open only if a loading is, which `identify` shows
+    cells = _open_cells(objective, table, table.is_free)
+    if len(cells := cells[op[cells] == SCALE]):
+        raise ValueError(
+            f"The model does not identify {listing(map(table.describe, cells), most=6)}. A free "
+            "scale factor needs its item's loading or thresholds to be fixed, not at 0, or equal "
+            "to those of an item whose scale is known."
+        )
+    if len(cells := _negative_scales(objective, table)):
+        raise ValueError(
+            f"{listing(map(table.describe, cells))} would have to be negative: the item's "
+            "thresholds lie on the other side of 0 from those that the model gives them. Free "
+            "those thresholds, or check the item's coding."
+        )
+
+
+def _open_cells(
+    objective: LeastSquares, table: ParameterTable, moving: Array, by_thresholds: bool = True
+) -> Array:
+    """Those of the `moving` cells that can change, with the others, and leave every statistic.
+
+    The thresholds count among the statistics only if `by_thresholds`.
+    """
+    cells = np.flatnonzero(moving & table.is_free)
+    parameters, places = np.unique(table.index[cells], return_inverse=True)
+    generic = np.random.default_rng(0).uniform(0.5, 1, table.n_parameters)
+    information = np.zeros((len(parameters), len(parameters)))
+    for one in objective.implied(table, generic):
+        jacobian = one.jacobian(one.cells) @ one.in_theta[:, parameters]
+        is_counted = (one.sample.weights > 0) | one.sample.is_unit
+        one.sample.layout.split(is_counted)[2][:] = by_thresholds
+        information += jacobian[is_counted].T @ jacobian[is_counted]
+    values, vectors = np.linalg.eigh(information)
+    return cells[np.sum(vectors[places][:, values < FLAT_EXPECTED] ** 2, axis=1) > REDUNDANT]
+
+
+def _negative_scales(objective: LeastSquares, table: ParameterTable) -> Array:
+    """The cells of the scale factors that only thresholds determine, and those as negative.
+
+    Such a threshold is fixed at, or equal to, one on the other side of zero from the sample's.
+    That shows only where no latent response can have a mean.
+    """
+    op, group, row, _ = table.cells
+    is_latent = (row >= table.n_variables) | np.isin(row, row[op == THRESHOLD])
+    if (table.is_nonzero & (op == INTERCEPT) & is_latent).any():
+        return np.arange(0)
+    cells = _open_cells(objective, table, table.is_free, by_thresholds=False)
+    cells, own = cells[op[cells] == SCALE], table.take(op == THRESHOLD)
+    observed = np.array([one.by_threshold(one.observed) for one in objective.samples])[
+        own.cells[1:]
+    ]
+    item = group * table.n_variables + row
+    is_equal = (own.index[:, None] == own.index) & ~np.isin(item[op == THRESHOLD], item[cells])
+    wanted = np.where(own.is_free, is_equal @ observed, own.offset)
+    agreement = np.bincount(item[op == THRESHOLD], observed * wanted, item.max() + 1)
+    return cells[agreement[item[cells]] < 0]
