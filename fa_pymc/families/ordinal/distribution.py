@@ -16,16 +16,20 @@ from fa_pymc.data.arrays import Array, Names
 from fa_pymc.data.items import Coding, Items, threshold_names
 from fa_pymc.families.distribution import (
     CHECK_LEVEL,
+    DATA,
+    REPLICATE,
     Discrepancies,
     Distribution,
     Kurtosis,
     Measurement,
     ParameterDraws,
 )
+from fa_pymc.families.normal.distribution import NormalDistribution
 from fa_pymc.families.ordinal.correlations import FAR
 from fa_pymc.families.ordinal.quadrature import draw_row_factors, row_log_likelihoods
 from fa_pymc.families.ordinal.rows import CUT_SCALE, Rows
 from fa_pymc.families.ordinal.scores import answers_to
+from fa_pymc.families.ordinal.sums import AnswerScores
 from fa_pymc.inference.estimate import Estimate
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.priors import Gamma, Normal
@@ -33,6 +37,8 @@ from fa_pymc.spec.syntax import THRESHOLD, describe
 from fa_pymc.spec.tabulated import Tabulated, bounded, log_jacobian
 
 LEAST_SPREAD = 1e-9  # of a pair's correlation over the replicates; it is 0 if never observed
+SHRINKAGE = 10  # a direction that the data alone determine keeps an eleventh of its residual
+RESPONSES = NormalDistribution()  # of the latent responses
 LOG_SQUARES = np.arange(-25, 20, 0.1)  # the knots in log q; the spline's error is about 1e-7
 LOG_UNIQUENESSES = np.arange(-35, 35, 0.005)  # fine enough for a prior that holds ψ to 1%
 WIDEST_STEP = 0.15  # in log ψ, which is enough unless the prior is narrower than twice this
@@ -123,52 +129,77 @@ class OrdinalDistribution(Distribution):
         return Items.of(table, self.coding.is_ordinal)
 
     def log_density(self, rows: Array, draws: ParameterDraws) -> tuple[Array, float]:
-        cuts = self.cuts(draws.own["thresholds"])
-        return row_log_likelihoods(Rows(rows, self.coding.is_ordinal), draws.points, cuts)
+        answers, cuts = Rows(rows, self.coding.is_ordinal), self.cuts(draws.own["thresholds"])
+        found, error = row_log_likelihoods(answers, draws.points, cuts, draws.covariates)
+        if draws.covariates:
+            found += RESPONSES.log_density(draws.only_covariates(rows), draws.take(slice(1)))[0]
+        return found, error
 
     def simulate(self, n_rows: int, draws: ParameterDraws, rng: np.random.Generator) -> Array:
-        return np.array(
-            [
-                self._observe(draws.points.take(i).simulate(n_rows, rng), cuts)
-                for i, cuts in enumerate(self.cuts(draws.own["thresholds"]))
-            ]
-        )
+        return self._observe(RESPONSES.simulate(n_rows, draws, rng), draws)
+
+    def replicate(self, rows: Array, draws: ParameterDraws, rng: np.random.Generator) -> Array:
+        return self._observe(RESPONSES.replicate(rows, draws, rng), draws)
 
     def draw_factors(self, rows: Array, draws: ParameterDraws, rng: np.random.Generator) -> Array:
         cuts = self.cuts(draws.own["thresholds"])
         return draw_row_factors(Rows(rows, self.coding.is_ordinal), draws.points, cuts, rng)
 
     def draw_missing(self, rows: Array, draws: ParameterDraws, rng: np.random.Generator) -> Array:
-        filled, cuts = np.empty((draws.size, *rows.shape)), self.cuts(draws.own["thresholds"])
-        for i, factors in enumerate(self.draw_factors(rows, draws, rng)):
-            loadings, uniquenesses, mean = draws.points.take(i)
-            noise = np.sqrt(uniquenesses) * rng.standard_normal(rows.shape)
-            filled[i] = self._observe(mean + factors @ loadings.T + noise, cuts[i])
-        return np.where(np.isnan(rows), filled, rows)
+        loadings, uniquenesses, mean = draws.points
+        responses = mean[:, None] + self.draw_factors(rows, draws, rng) @ loadings.mT
+        responses += np.sqrt(uniquenesses[:, None]) * rng.standard_normal(responses.shape)
+        return np.where(np.isnan(rows), self._observe(responses, draws), rows)
 
-    def _observe(self, responses: Array, cuts: Array) -> Array:
-        return np.where(self.coding.is_ordinal, answers_to(responses, cuts), responses)
+    def _observe(self, responses: Array, draws: ParameterDraws) -> Array:
+        """Cut the ordinal columns of `responses` (s, n, p), in place."""
+        for own, cuts in zip(responses, self.cuts(draws.own["thresholds"])):
+            np.copyto(own, answers_to(own, cuts), where=self.coding.is_ordinal)
+        return responses
 
     def discrepancies(
         self, rows: Array, draws: ParameterDraws, rng: np.random.Generator
     ) -> Discrepancies:
-        """A pair's residual is its scored answers' correlation, less the replicates' mean."""
+        """A pair's residual is its scored answers' correlation, less the one that a draw implies.
+
+        A replicate's residuals also vary in directions that a fit to it would take up, as the fit
+        to the data has. Those would drown any misfit, so the z-scores all but leave them out.
+        """
         summaries = [_summarize(self.coding.scored(rows))]  # and then those of the replicates
         for i in range(draws.size):
-            replicate = self.simulate(len(rows), draws.take(slice(i, i + 1)), rng)[0]
+            replicate = self.replicate(rows, draws.take(slice(i, i + 1)), rng)[0]
             replicate[np.isnan(rows)] = np.nan
             summaries.append(_summarize(self.coding.scored(replicate)))
         correlations, distances, squares = map(np.array, zip(*summaries))
-        residuals = correlations - correlations[1:].mean(axis=0)
-        z = residuals / np.maximum(correlations[1:].std(axis=0), LEAST_SPREAD)
-        largest, sums = (
-            np.abs(z).max(axis=1, initial=0),
-            np.array([np.vecdot(z, z), distances, squares]),
+        # Each draw has the data, beside its own replicate.
+        compared = np.array([(0, i + 1) for i in range(draws.size)])
+        observed, pairs = 1.0 * ~np.isnan(rows), np.triu_indices(rows.shape[1], 1)
+        is_modelled = (observed.T @ observed > 1)[pairs]
+        is_modelled &= ~np.isin(pairs, draws.covariates).all(axis=0)
+        implied = self._implied_correlations(draws) * is_modelled
+        residuals = correlations[compared] * is_modelled - implied[:, None]
+        residuals -= residuals[:, REPLICATE].mean(axis=0)
+        z = _beyond_parameters(residuals, implied)
+        return Discrepancies(
+            largest_z=np.abs(z).max(axis=-1, initial=0),
+            sums=np.array([np.vecdot(z, z), distances[compared], squares[compared]]),
+            residuals=residuals[:, DATA].mean(axis=0),
+            z=z[:, DATA].mean(axis=0),
         )
-        compared = np.array(
-            [(0, i + 1) for i in range(draws.size)]
-        )  # the data, beside each replicate
-        return Discrepancies(largest[compared], sums[:, compared], residuals[0], z[0])
+
+    def _implied_correlations(self, draws: ParameterDraws) -> Array:
+        """(s, pairs), of the scored answers."""
+        found, p = [], len(self.coding.names)
+        for loadings, uniquenesses, mean, cuts in zip(
+            *draws.points, self.cuts(draws.own["thresholds"])
+        ):
+            latent = loadings @ loadings.T + np.diag(uniquenesses)
+            standard = (cuts - mean[:, None]) / np.sqrt(np.diag(latent))[:, None]
+            scores = AnswerScores.of(self.coding, standard)
+            covariance = scores.covariance(latent[None], np.arange(p))[0]
+            spreads = np.sqrt(np.diag(covariance).clip(LEAST_SPREAD))
+            found.append((covariance / np.outer(spreads, spreads))[np.triu_indices(p, 1)])
+        return np.array(found)
 
     def explain_kurtosis(
         self, ratio: float, model: FactorModel, from_refit: Callable[[], Array]
@@ -180,13 +211,25 @@ class OrdinalDistribution(Distribution):
         )
 
 
+def _beyond_parameters(residuals: Array, implied: Array) -> Array:
+    """The z-scores of `residuals` (s, 2, pairs), shrunk where the `implied` correlations vary."""
+    spreads = np.maximum(residuals[:, REPLICATE].std(axis=0), LEAST_SPREAD)
+    moves = (implied - implied.mean(axis=0)) / spreads / np.sqrt(len(implied))
+    _, lengths, directions = np.linalg.svd(moves, full_matrices=False)
+    z = residuals / spreads
+    z -= (z @ directions.T * (1 - 1 / (1 + SHRINKAGE * lengths**2))) @ directions
+    return z / np.maximum(z[:, REPLICATE].std(axis=0), LEAST_SPREAD)
+
+
 def _summarize(rows: Array) -> tuple[Array, float, float]:
     """Each pair's correlation, and the sums of the squared Mahalanobis distances and their squares.
 
     For the distances, missing values are set to their columns' means.
     """
-    observed, spread = 1.0 * ~np.isnan(rows), np.nanstd(rows, axis=0)
-    scores = np.nan_to_num(rows - np.nanmean(rows, axis=0)) / np.where(spread > 0, spread, 1)
+    observed = 1.0 * ~np.isnan(rows)
+    counts = np.maximum(observed.sum(axis=0), 1)  # a group may not have been asked an item
+    scores = np.nan_to_num(rows - np.nansum(rows, axis=0) / counts)
+    scores /= np.maximum(np.sqrt(np.sum(scores**2, axis=0) / counts), LEAST_SPREAD)
     products = scores.T @ scores
     correlations = products / np.maximum(observed.T @ observed, 1)
     distances = np.vecdot(scores @ np.linalg.pinv(products, hermitian=True), scores)

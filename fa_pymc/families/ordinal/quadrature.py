@@ -16,7 +16,7 @@ from fa_pymc.data.arrays import Array, batches
 from fa_pymc.data.threads import sharing_cores
 from fa_pymc.families.ordinal.correlations import LOG_ROOT_TWO_PI
 from fa_pymc.families.ordinal.kernels import integrate_rows, redraw_factors
-from fa_pymc.families.ordinal.rows import Rows, scaled_cuts
+from fa_pymc.families.ordinal.rows import Rows
 from fa_pymc.families.ordinal.scores import Answers, posterior_modes
 from fa_pymc.rotation.orientation import consensus, procrustes
 from fa_pymc.spec.point import Point
@@ -44,18 +44,27 @@ class Rule(NamedTuple):
         return cls(np.ascontiguousarray(nodes, dtype=float), log_weights)
 
 
-def row_log_likelihoods(rows: Rows, points: Point, cuts: Array) -> tuple[Array, float]:
-    """(s, n) for standardised draws, and the root mean square error of its entries."""
+def row_log_likelihoods(
+    rows: Rows, points: Point, cuts: Array, covariates: tuple[int, ...] = ()
+) -> tuple[Array, float]:
+    """(s, n) for standardised draws, given any `covariates`; and its root mean square error."""
     values, inverse = np.unique(np.nan_to_num(rows.values, nan=np.inf), axis=0, return_inverse=True)
-    rows = Rows(np.where(np.isinf(values), np.nan, values), rows.is_ordinal)
-    size, _, k = points.loadings.shape
-    center = consensus(points.loadings)
-    loadings = points.loadings @ procrustes(points.loadings, center)
+    values, columns = np.where(np.isinf(values), np.nan, values), list(covariates)
+    given = values[:, columns] - points.mean[0, columns]  # whose means are the same in every draw
+    values[:, columns] = np.nan
+    rows, (loadings, slopes) = Rows(values, rows.is_ordinal), _given(points.loadings, columns)
+    (size, _, k), q = loadings.shape, len(columns)
+    center = consensus(loadings)
+    loadings = np.concatenate([loadings @ procrustes(loadings, center), slopes], axis=-1)
     typical = Point(center, points.uniquenesses.mean(axis=0), points.mean.mean(axis=0))
     answers = Answers.of(rows.values, cuts.mean(axis=0), rows.is_ordinal)
-    modes, curvatures = posterior_modes(answers, typical)
+    shifts = np.nan_to_num(given) @ slopes.mean(axis=0).T
+    shifted = Answers(answers.lower - shifts, answers.upper - shifts)
+    modes, curvatures = posterior_modes(shifted, typical)
     roots = np.linalg.cholesky(np.linalg.inv(curvatures))
-    log_volumes = np.log(np.linalg.diagonal(roots)).sum(axis=-1)
+    log_volumes = np.log(np.linalg.diagonal(roots)).sum(axis=-1) + np.vecdot(given, given) / 2
+    # The kernel takes the covariates for factors that no node moves, and counts their squares.
+    modes, roots = np.hstack([modes, np.nan_to_num(given)]), np.pad(roots, [(0, 0), (0, q), (0, q)])
     is_continuous = ~np.isnan(rows.values) & ~rows.is_ordinal
 
     def integrate(draw: int, rule: Rule) -> Array:
@@ -64,10 +73,11 @@ def row_log_likelihoods(rows: Rows, points: Point, cuts: Array) -> tuple[Array, 
             rows.answers,
             rows.residuals(points.mean[draw], spread),
             np.ascontiguousarray(loadings[draw] / spread[:, None]),
-            np.ascontiguousarray(scaled_cuts(cuts[draw], 1 / spread[:, None])),
+            _in_residual_units(cuts[draw], points.take(draw)),
             modes,
             roots,
-            *rule,
+            np.hstack([rule.nodes, np.zeros((len(rule.nodes), q))]),
+            rule.log_weights,
         )
         return sums + log_volumes - is_continuous @ (np.log(spread) + LOG_ROOT_TWO_PI)
 
@@ -84,7 +94,24 @@ def row_log_likelihoods(rows: Rows, points: Point, cuts: Array) -> tuple[Array, 
     checked = np.unique(np.linspace(0, size - 1, N_CHECKED).astype(int))
     errors = integrate_all(checked, fine_rule(k)) - found[checked]
     found += errors.mean(axis=0)
-    return found[:, inverse], float(np.sqrt(errors.var(axis=0)[inverse].mean()))
+    return found[:, inverse], float(np.sqrt(np.nan_to_num(errors.var(axis=0))[inverse].mean()))
+
+
+def _in_residual_units(cuts: Array, point: Point) -> Array:
+    """About each response's mean, as the kernels take them."""
+    return np.ascontiguousarray((cuts - point.mean[:, None]) / np.sqrt(point.uniquenesses)[:, None])
+
+
+def _given(loadings: Array, covariates: list[int]) -> tuple[Array, Array]:
+    """The loadings (s, p, k − q) on what q covariates leave of the factors, and the slopes on them.
+
+    A covariate has no residual, so it fixes one direction of the factors.
+    """
+    if not covariates:
+        return loadings, loadings[..., :0]
+    theirs = loadings[:, covariates]
+    others = np.linalg.svd(theirs).Vh[:, len(covariates) :].mT
+    return loadings @ others, loadings @ np.linalg.pinv(theirs)
 
 
 def coarse_rule(k: int, n_nodes: float) -> Rule:
@@ -138,7 +165,7 @@ def draw_row_factors(rows: Rows, points: Point, cuts: Array, rng: np.random.Gene
             rows.answers,
             rows.residuals(points.mean[draw], spread),
             slopes,
-            np.ascontiguousarray(scaled_cuts(cuts[draw], 1 / spread[:, None])),
+            _in_residual_units(cuts[draw], points.take(draw)),
             np.ascontiguousarray(np.linalg.inv(np.linalg.cholesky(information)).mT),
             missingness,
         )

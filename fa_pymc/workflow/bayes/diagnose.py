@@ -273,7 +273,7 @@ class PredictiveChecks(display.Printable):
     residual_p_value : float
         For the residual correlations, each given the other variables: the smaller of the p-values
         of the largest and of their sum of squares. For ordinal items they are the answers'
-        correlations, less the replicates' mean.
+        correlations, less those that the model implies.
     worst_pairs : DataFrame
         The five pairs with the largest such residuals, and each one's z-score and group.
     kurtosis_p_value : float
