@@ -1,34 +1,48 @@
 """The thresholds and the correlations of the latent responses.
 
 Thresholds, means and variances come first, from each column's observed values. Each correlation
-then maximises its pair's likelihood over the rows that observe both (Olsson, 1979).
+then maximises its pair's likelihood over the rows that observe both (Olsson, 1979). With
+covariates, each column is first regressed on them, and the correlations are those of the residuals
+(Muthén, 1984). Every sum over the rows has their sampling weights.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from itertools import compress
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.polynomial.legendre import leggauss
 from scipy.special import log_ndtr, ndtr, ndtri, owens_t
 
 from fa_pymc import progress
-from fa_pymc.data.arrays import Array, batches
+from fa_pymc.data.arrays import Array, Names, batches
 from fa_pymc.data.items import Items
+from fa_pymc.display import listing, visible
 
 FAR = 1e3  # stands for an infinite threshold, which would turn differences into NaN
 NEAR_ZERO = 1e-14  # stands for a threshold of zero, by which Owen's formula divides
 LOG_ROOT_TWO_PI = np.log(2 * np.pi) / 2
 MEAN, VARIANCE = 0, 1  # the places of a continuous variable's parameters
-type Pairs = Polychoric | Polyserial | Pearson
+type Rows = Array | slice
+type Pairs = Polychoric | PolychoricByRow | Polyserial | Pearson
 
 LARGEST = 0.999  # a table with empty corners can be likeliest at ±1, where nothing is defined
 FEWEST_ROWS = 5  # a pair that is seen together less often has no usable estimate or weight
 PRECISION = 1e-9  # the last step in a correlation
 MAX_STEPS = 60  # enough for bisection alone
 CELLS_AT_ONCE = 2**21  # rows times pairs
+TERMS_AT_ONCE = 2**15  # the same, where each has a term of its own, which should stay in the cache
 LEAST_PROBABILITY = 1e-14  # of a cell: differences of Φ₂ that are smaller are mostly rounding
 HALF_COUNT = 0.5  # put into an empty cell of a table whose correlation would be ±1
 CHECKERBOARD = np.array([[1.0, -1.0], [-1.0, 1.0]])  # a change that keeps a 2 × 2 table's margins
+# The largest |ρ| for which each Gauss–Legendre rule gives Φ₂ to rounding error (Genz, 2004).
+RULES = {0.3: leggauss(6), 0.75: leggauss(12), 0.925: leggauss(20)}
+
+PROBIT_GAIN = 1e-12  # in the log-likelihood, that Newton's last step promises
+COLLINEAR = 1e-10  # the least eigenvalue of the standardised covariates' covariance matrix
+NO_MAXIMUM = 1e-4  # a probit regression that ends with less information is rising without bound
+SEPARATED_PRECISION = 4.0  # of a normal prior on its slopes: about half a count in an empty cell
 
 
 def density(x: Array) -> Array:
@@ -48,6 +62,23 @@ def bivariate_cdf(h: Array, k: Array, rho: Array) -> Array:
     spread = np.sqrt(1 - rho**2)
     wedges = owens_t(h, (k - rho * h) / (h * spread)) + owens_t(k, (h - rho * k) / (k * spread))
     return (ndtr(h) + ndtr(k)) / 2 - wedges - np.where(h * k < 0, 0.5, 0.0)
+
+
+def dependence(h: Array, k: Array, rho: float) -> tuple[Array, Array]:
+    """Φ₂(h, k; ρ) − Φ(h)Φ(k), and φ₂, at many points (n,) for one ρ.
+
+    The first is the integral of the second from 0 to ρ, which is smooth in arcsin ρ.
+    """
+    rule = next((rule for limit, rule in RULES.items() if abs(rho) <= limit), None)
+    if rule is None:
+        at = np.array(rho)
+        return bivariate_cdf(h, k, at) - ndtr(h) * ndtr(k), bivariate_density(h, k, at)
+    (nodes, weights), angle = rule, np.arcsin(rho)
+    sines = np.append(np.sin(angle * (1 + nodes) / 2), rho)
+    coefficients = np.array([sines, np.full_like(sines, -0.5)]) / (1 - sines**2)
+    heights = coefficients.T @ np.array([h * k, h**2 + k**2])
+    np.exp(heights, out=heights)
+    return weights * angle / (4 * np.pi) @ heights[:-1], heights[-1] / (2 * np.pi * np.cos(angle))
 
 
 class Interval(NamedTuple):
@@ -77,6 +108,10 @@ class Margins:
 
     `cuts` (p, C + 1) has each variable's thresholds between −FAR and as many FAR as fill the row.
     An ordinal variable has the `center` 0 and the `scale` 1, and `counts` its observed cells.
+
+    Any other variable has `slopes` (p, q) on the standardised columns `covariates` (q,). Its `cuts`
+    and `center` are then those at their means, and its `scale` is that of its residual.
+    `separated` lists the items that have an answer which the covariates rule out for some rows.
     """
 
     is_ordinal: Array
@@ -84,32 +119,64 @@ class Margins:
     center: Array
     scale: Array
     counts: Array
+    covariates: Array = field(default_factory=lambda: np.arange(0))
+    slopes: Array = field(default_factory=lambda: np.zeros((1, 0)))
+    separated: Array = field(default_factory=lambda: np.arange(0))
 
     @classmethod
     def of(cls, items: Items) -> "Margins":
-        values, is_ordinal = items.values, items.coding.is_ordinal
-        counts = np.count_nonzero(~np.isnan(values), axis=0)
-        cuts = np.full((len(counts), items.coding.n_categories.max() + 1), FAR)
+        values, names, is_ordinal = items.values, items.coding.names, items.coding.is_ordinal
+        is_observed, weights = ~np.isnan(values), row_weights(items)
+        p, covariates = len(names), np.flatnonzero([name in items.covariates for name in names])
+        cuts = np.full((p, items.coding.n_categories.max() + 1), FAR)
         cuts[:, 0] = -FAR
-        for j in np.flatnonzero(is_ordinal):
-            answers = values[~np.isnan(values[:, j]), j].astype(int)
-            below = np.bincount(answers).cumsum()[:-1] / counts[j]
-            cuts[j, 1 : len(below) + 1] = ndtri(below)
-        center, scale = np.zeros(len(counts)), np.ones(len(counts))
-        center[~is_ordinal] = np.nanmean(values[:, ~is_ordinal], axis=0)
-        scale[~is_ordinal] = np.nanstd(values[:, ~is_ordinal], axis=0)
-        return cls(is_ordinal, cuts, center, scale, counts)
+        center, scale = np.zeros(p), np.ones(p)
+        slopes, separated = np.zeros((p, len(covariates))), []
+        for j in covariates:
+            center[j], _, scale[j] = _linear_regression(values[:, j], values[:, :0], weights)
+        given = (values[:, covariates] - center[covariates]) / np.where(scale, scale, 1)[covariates]
+        for j in np.setdiff1d(np.arange(p), covariates):
+            column, x, own = (part[is_observed[:, j]] for part in (values[:, j], given, weights))
+            mean, whitening = _whitening(x, own, names[j], tuple(names[i] for i in covariates))
+            x = (x - mean) @ whitening
+            if is_ordinal[j]:
+                thresholds, found, is_separated = _probit_regression(column.astype(int), x, own)
+                slopes[j] = whitening @ found
+                cuts[j, 1 : len(thresholds) + 1] = thresholds + mean @ slopes[j]
+                separated += [j] * is_separated
+            else:
+                center[j], found, scale[j] = _linear_regression(column, x, own)
+                slopes[j] = whitening @ found / scale[j]
+                center[j] -= scale[j] * mean @ slopes[j]
+        counts = np.count_nonzero(is_observed, axis=0)
+        return cls(
+            is_ordinal, cuts, center, scale, counts, covariates, slopes, np.array(separated, int)
+        )
+
+    @cached_property
+    def is_covariate(self) -> Array:
+        return np.isin(np.arange(len(self.counts)), self.covariates)
 
     @property
     def n_parameters(self) -> int:
-        """The most that any variable has: its thresholds, or a mean and a variance."""
-        return max(self.cuts.shape[1] - 2, 2)
+        """The most that any variable has: thresholds, or a mean and a variance; and then slopes."""
+        return max(self.cuts.shape[1] - 2, 2) + len(self.covariates)
+
+    @property
+    def origin(self) -> Array:
+        """The standardised covariates (q,) where they are 0, at which intercepts are stated."""
+        return -(self.center / self.scale)[self.covariates]
+
+    @property
+    def intercepts(self) -> Array:
+        """Each continuous variable's mean (p,) where the covariates are 0, in the data's units."""
+        return np.where(self.is_ordinal, 0, self.center + self.scale * (self.slopes @ self.origin))
 
     @property
     def thresholds(self) -> Array:
-        """(p, C − 1), with NaN where a variable has no more."""
+        """(p, C − 1) where the covariates are 0, with NaN where a variable has no more."""
         inner = self.cuts[:, 1:-1]
-        return np.where(inner < FAR, inner, np.nan)
+        return np.where(inner < FAR, inner - (self.slopes @ self.origin)[:, None], np.nan)
 
     @cached_property
     def threshold_places(self) -> tuple[Array, ...]:
@@ -126,63 +193,194 @@ class Margins:
         return (values - self.center) / self.scale
 
 
-@dataclass(frozen=True, eq=False)
-class MarginInfluence:
-    """What each row adds to the error of each variable's own estimates.
+def row_weights(items: Items) -> Array:
+    """The sampling weights (n,), scaled to a mean of 1."""
+    if items.weights is None:
+        return np.ones(len(items.values))
+    return items.weights / items.weights.mean()
 
-    It is the row's score over the information, and that is estimated by the scores' outer product,
-    as in Muthén (1984). `rows` are standardised.
+
+def _whitening(given: Array, weights: Array, name: Any, covariates: Names) -> tuple[Array, Array]:
+    """The mean (q,) of the covariates in one variable's rows, and what makes them orthonormal."""
+    mean = weights @ given / weights.sum()
+    values, vectors = np.linalg.eigh((given - mean).T * weights @ (given - mean) / weights.sum())
+    if (is_flat := values < COLLINEAR).any():
+        involved = np.abs(vectors[:, is_flat]).max(axis=1) ** 2 > COLLINEAR
+        raise ValueError(
+            f"The slopes of {visible(name)} cannot be estimated: among the rows that have it, "
+            f"{listing(compress(covariates, involved))} must vary, and not in step with each "
+            "other. Drop the variable or a covariate."
+        )
+    return mean, vectors / np.sqrt(values)
+
+
+def _linear_regression(column: Array, given: Array, weights: Array) -> tuple[float, Array, float]:
+    """The intercept, the slopes and the residuals' spread, for orthonormal covariates."""
+    shares = weights / weights.sum()
+    mean = shares @ column
+    slopes = shares * (column - mean) @ given
+    return mean, slopes, np.sqrt(shares @ (column - mean - given @ slopes) ** 2)
+
+
+def _probit_regression(
+    answers: Array, given: Array, weights: Array, precision: float = 0.0
+) -> tuple[Array, Array, bool]:
+    """The thresholds and slopes, and whether a prior was needed to keep the slopes finite.
+
+    The log-likelihood is concave, so Newton's method finds its maximum.
     """
+    thresholds = ndtri(np.bincount(answers, weights).cumsum()[:-1] / weights.sum())
+    size, q = len(thresholds), given.shape[1]
+    if not q:
+        return thresholds, np.zeros(0), False
+    lower, upper = (np.hstack([np.eye(size + 1, size, k)[answers], -given]) for k in (-1, 0))
+    prior = np.repeat([0, precision], [size, q])
+
+    def evaluate(estimates: Array) -> tuple[float, Array, Array]:
+        low = np.where(answers > 0, lower @ estimates, -FAR)
+        high = np.where(answers < size, upper @ estimates, FAR)
+        log_probability, at_lower, at_upper = Interval.between(low, high)
+        scores = upper.T * at_upper - lower.T * at_lower
+        information = scores * weights @ scores.T + np.diag(prior)
+        information += upper.T * (weights * high * at_upper) @ upper
+        information -= lower.T * (weights * low * at_lower) @ lower
+        value = weights @ log_probability - prior @ estimates**2 / 2
+        return value, scores @ weights - prior * estimates, information
+
+    estimates = np.append(thresholds, np.zeros(q))
+    (value, score, information), length = evaluate(estimates), 1.0
+    for _ in range(MAX_STEPS):
+        step = length * np.linalg.lstsq(information, score)[0]
+        if score @ step < PROBIT_GAIN:
+            break
+        trial, length = estimates + step, length / 2
+        is_in_order = (np.diff(trial[:size]) > 0).all()
+        if is_in_order and (found := evaluate(trial))[0] > value - PRECISION:
+            estimates, (value, score, information), length = trial, found, 1.0
+    if not precision and np.linalg.eigvalsh(information)[0] < NO_MAXIMUM * weights.mean():
+        return _probit_regression(answers, given, weights, SEPARATED_PRECISION)
+    return estimates[:size], estimates[size:], precision > 0
+
+
+@dataclass(frozen=True, eq=False)
+class Responses:
+    """The standardised `rows` (n, p), with their `weights` (n,) and their `margins`."""
 
     margins: Margins
     rows: Array
+    weights: Array
 
-    def of(self, some: Array) -> Array:
-        """(p, some rows, `n_parameters`), and 0 for a missing cell."""
-        margins, columns = self.margins, self.rows[some].T
-        found = np.zeros((*columns.shape, margins.n_parameters))
-        thresholds = margins.thresholds[:, None, :]
-        is_below = columns[..., None] <= np.arange(thresholds.shape[-1])
-        per_row = 1 / (margins.counts[:, None, None] * density(thresholds))
-        found[..., : thresholds.shape[-1]] = (is_below - ndtr(thresholds)) * np.nan_to_num(per_row)
-        found[np.isnan(found) | np.isnan(columns)[..., None]] = 0
-        continuous = ~margins.is_ordinal
-        found[continuous, :, :2] = _normal_scores(columns[continuous]) @ self._inverse_information
+    @cached_property
+    def ends(self) -> Array:
+        """The least and the most (2, p, n) that each residual can be. Continuous ones are known."""
+        margins, columns = self.margins, np.nan_to_num(self.rows.T)
+        ends, ordinal = np.array([columns, columns]), np.flatnonzero(margins.is_ordinal)
+        answers = columns[ordinal].astype(int)
+        ends[:, ordinal] = [margins.cuts[ordinal[:, None], answers + end] for end in (0, 1)]
+        predicted = margins.slopes @ columns[margins.covariates]
+        return np.where(np.abs(ends) == FAR, ends, ends - predicted)
+
+    @cached_property
+    def is_observed(self) -> Array:
+        """(p, n)."""
+        return ~np.isnan(self.rows.T)
+
+    def own_scores(self, variables: Array, some: Rows, of_lower: Array, of_upper: Array) -> Array:
+        """A log-likelihood's derivatives (m, `n_parameters`, some) in m variables' own parameters.
+
+        They follow from those (m, some) in the residuals' two ends, of which a continuous variable
+        needs only the sum.
+        """
+        margins, rows, both = self.margins, self.rows[some].T, of_lower + of_upper
+        size = margins.n_parameters - len(margins.covariates)
+        answers, number = rows[variables, None], np.arange(size)[:, None]
+        own = of_upper[:, None] * (answers == number) + of_lower[:, None] * (answers == number + 1)
+        continuous = ~margins.is_ordinal[variables]
+        residuals = self.ends[0][:, some][variables[continuous]]
+        own[continuous] = 0
+        own[continuous, MEAN] = -both[continuous]
+        own[continuous, VARIANCE] = -(1 + residuals * both[continuous]) / 2
+        return np.concatenate([own, -both[:, None] * rows[margins.covariates]], axis=1)
+
+    def influence(self, some: Array) -> Array:
+        """What some rows add to the error of each variable's own estimates (p, ·, some).
+
+        It is the row's score over the information, and that is estimated by the scores' outer
+        product, as in Muthén (1984). Without covariates, a threshold's has a closed form.
+        """
+        margins, columns = self.margins, self.rows[some].T[:, None]
+        found = np.zeros((len(columns), margins.n_parameters, len(some)))
+        if not len(margins.covariates):
+            thresholds = margins.thresholds[..., None]
+            is_below = columns <= np.arange(thresholds.shape[1])[:, None]
+            per_row = 1 / (self._total_weights[:, None, None] * density(thresholds))
+            found[:, : thresholds.shape[1]] = (is_below - ndtr(thresholds)) * per_row
+            found[np.isnan(found) | np.isnan(columns)] = 0
+        found[self._regressed] = self._inverse_information @ self._marginal_scores(some)
         return found
 
     @cached_property
+    def _total_weights(self) -> Array:
+        return self.is_observed @ self.weights
+
+    @cached_property
+    def _regressed(self) -> Array:
+        """The variables whose influence has no closed form."""
+        margins = self.margins
+        return np.flatnonzero(
+            ~(margins.is_covariate if margins.covariates.size else margins.is_ordinal)
+        )
+
+    def _marginal_scores(self, some: Array) -> Array:
+        variables = self._regressed
+        if not len(variables):
+            return np.zeros((0, self.margins.n_parameters, len(some)))
+        ends, ordinal = self.ends[..., some][:, variables], self.margins.is_ordinal[variables]
+        derivatives, interval = -ends / 2, Interval.between(*ends[:, ordinal])
+        derivatives[:, ordinal] = -interval.at_lower, interval.at_upper
+        is_observed = self.is_observed[:, some][variables, None]
+        return self.own_scores(variables, some, *derivatives) * is_observed
+
+    @cached_property
     def _inverse_information(self) -> Array:
-        scores = _normal_scores(self.rows.T[~self.margins.is_ordinal])
+        n, size = len(self.rows), self.margins.n_parameters
+        information = np.zeros((len(self._regressed), size, size))
+        for some in batches(n, len(self._regressed) * size):
+            scores = self._marginal_scores(some)
+            information += scores * self.weights[some] @ scores.mT
         # The two scores of a column with two values are proportional, so there is no true inverse.
-        return np.linalg.pinv(scores.mT @ scores, rtol=1e-10, hermitian=True)
-
-
-def _normal_scores(columns: Array) -> Array:
-    """In the mean and the variance (..., 2), of standardised values."""
-    return np.nan_to_num(np.stack([columns, (columns**2 - 1) / 2], axis=-1))
+        return np.linalg.pinv(information, rtol=1e-12, hermitian=True)
 
 
 @dataclass(frozen=True, eq=False)
 class Correlations:
-    """`estimates` has the correlations of each batch of `pairs`. `rows` are standardised."""
+    """`estimates` has the correlations of each batch of `pairs`."""
 
-    margins: Margins
-    rows: Array
+    responses: Responses
     pairs: list[Pairs]
     estimates: list[Array]
 
     @classmethod
     def of(cls, items: Items) -> "Correlations":
         margins = Margins.of(items)
-        rows = margins.standardize(items.values)
-        pairs, rough = _pairs_by_kind(margins, rows), _rough_correlations(rows)
+        responses = Responses(margins, margins.standardize(items.values), row_weights(items))
+        pairs, rough = _pairs_by_kind(responses), _rough_correlations(responses)
         estimates = [_maximize(some, rough[some.first, some.second]) for some in pairs]
-        return cls(margins, rows, pairs, estimates)
+        return cls(responses, pairs, estimates)
+
+    @property
+    def margins(self) -> Margins:
+        return self.responses.margins
 
     @cached_property
     def matrix(self) -> Array:
-        """(p, p), with NaN for pairs that are too rarely observed together."""
-        matrix = np.where(np.eye(self.rows.shape[1]), 1.0, np.nan)
+        """(p, p), with NaN for pairs that are too rarely observed together.
+
+        A covariate's row and column hold the other variables' slopes on it.
+        """
+        margins = self.margins
+        matrix = np.where(np.eye(len(margins.counts)), 1.0, np.nan)
+        matrix[:, margins.covariates], matrix[margins.covariates] = margins.slopes, margins.slopes.T
         for some, rho in zip(self.pairs, self.estimates):
             matrix[some.first, some.second] = matrix[some.second, some.first] = rho
         return matrix
@@ -198,27 +396,33 @@ class Correlations:
         return np.vstack([np.empty((0, 2), dtype=int), *found])
 
 
-def _pairs_by_kind(margins: Margins, rows: Array) -> list[Pairs]:
-    observed = (~np.isnan(rows)).astype(float)
-    is_paired = (observed.T @ observed >= FEWEST_ROWS) & ~np.eye(rows.shape[1], dtype=bool)
-    ordinal, continuous = margins.is_ordinal, ~margins.is_ordinal
+def _pairs_by_kind(responses: Responses) -> list[Pairs]:
+    margins, observed = responses.margins, responses.is_observed.astype(float)
+    is_paired = (observed @ observed.T >= FEWEST_ROWS) & ~np.eye(len(observed), dtype=bool)
+    ordinal, continuous = margins.is_ordinal, ~margins.is_ordinal & ~margins.is_covariate
     kinds: list[tuple[type[Pairs], Array]] = [
-        (Polychoric, np.triu(np.outer(ordinal, ordinal))),
+        (
+            PolychoricByRow if margins.covariates.size else Polychoric,
+            np.triu(np.outer(ordinal, ordinal)),
+        ),
         (Polyserial, np.outer(continuous, ordinal)),
         (Pearson, np.triu(np.outer(continuous, continuous))),
     ]
     found = []
     for kind, is_of_kind in kinds:
         first, second = np.nonzero(is_of_kind & is_paired)
-        for some in batches(len(first), len(rows), CELLS_AT_ONCE) if len(first) else []:
-            found.append(kind(margins, rows, first[some], second[some]))
+        budget = CELLS_AT_ONCE if kind is Polychoric else TERMS_AT_ONCE
+        for some in batches(len(first), len(responses.rows), budget) if len(first) else []:
+            found.append(kind(responses, first[some], second[some]))
     return found
 
 
-def _rough_correlations(rows: Array) -> Array:
-    """Of the category numbers, with missing cells at their means: a start."""
-    centred = np.nan_to_num(rows - np.nanmean(rows, axis=0))
-    centred /= np.linalg.norm(centred, axis=0)
+def _rough_correlations(responses: Responses) -> Array:
+    """Of the category numbers' residuals, with missing cells at their means: a start."""
+    centred = np.nan_to_num(responses.rows - np.nanmean(responses.rows, axis=0))
+    basis = np.linalg.qr(centred[:, responses.margins.covariates]).Q
+    centred -= basis @ (basis.T @ centred)
+    centred /= np.maximum(np.linalg.norm(centred, axis=0), PRECISION)
     return (centred.T @ centred).clip(-0.9, 0.9)
 
 
@@ -247,17 +451,20 @@ def _maximize(pairs: Pairs, start: Array) -> Array:
 class Polychoric:
     """The likelihood of pairs of ordinal columns `first` and `second` (m,), from their tables."""
 
-    margins: Margins
-    rows: Array
+    responses: Responses
     first: Array
     second: Array
 
+    @property
+    def margins(self) -> Margins:
+        return self.responses.margins
+
     @cached_property
     def tables(self) -> Array:
-        """The counts (m, C, C), over the rows that have both answers."""
-        size = self._size + 1
-        cells = self._cells(slice(None))
-        counts = np.bincount(cells.ravel(), minlength=len(self.first) * size**2)
+        """The weighted counts (m, C, C), over the rows that have both answers."""
+        size, m, weights = self._size + 1, len(self.first), self.responses.weights
+        by_cell = None if (weights == 1).all() else np.repeat(weights, m)
+        counts = np.bincount(self._cells(slice(None)).ravel(), by_cell, m * size**2)
         return counts.reshape(-1, size, size)[:, :-1, :-1].astype(float)
 
     @cached_property
@@ -271,7 +478,10 @@ class Polychoric:
         found, trend = np.zeros_like(tables), _perfect_trend(tables)
         is_binary = np.count_nonzero(~np.isnan(self.margins.thresholds), axis=1) == 1
         are_binary = is_binary[self.first] & is_binary[self.second]
-        found[are_binary, :2, :2] = -HALF_COUNT * trend[are_binary, None, None] * CHECKERBOARD
+        least = tables.min(axis=(1, 2), where=tables > 0, initial=1)  # below 1 only with weights
+        found[are_binary, :2, :2] = (
+            -HALF_COUNT * (least * trend)[are_binary, None, None] * CHECKERBOARD
+        )
         for pair in np.flatnonzero((trend != 0) & ~are_binary):
             shares = [np.diff(ndtr(cuts[j])) for j in (self.first[pair], self.second[pair])]
             upright = np.s_[:, :: int(trend[pair])]
@@ -285,10 +495,9 @@ class Polychoric:
         return np.sum(tables * scores, axis=(1, 2)), np.sum(tables * scores**2, axis=(1, 2))
 
     def row_scores(self, rho: Array, some: Array) -> Array:
-        """That derivative for some rows (some, m), and 0 where either answer is missing."""
-        return np.pad(self._cell_scores(rho)[0], [(0, 0), (0, 1), (0, 1)]).ravel()[
-            self._cells(some)
-        ]
+        """That derivative for some rows (m, some), and 0 where either answer is missing."""
+        scores = np.pad(self._cell_scores(rho)[0], [(0, 0), (0, 1), (0, 1)])
+        return scores.ravel()[self._cells(some)].T
 
     def information(self, rho: Array) -> tuple[Array, Array, Array]:
         """Sums over rows of ρ's score times: itself, and each variable's thresholds' scores."""
@@ -305,10 +514,10 @@ class Polychoric:
     def _size(self) -> int:
         return self.margins.cuts.shape[1] - 1
 
-    def _cells(self, some: Array | slice) -> Array:
+    def _cells(self, some: Rows) -> Array:
         """Each row's place (some, m) in the tables, with a last category added for missing."""
         size = self._size + 1
-        answers = np.nan_to_num(self.rows[some], nan=size - 1).astype(np.int32)
+        answers = np.nan_to_num(self.responses.rows[some], nan=size - 1).astype(np.int32)
         tables = np.arange(len(self.first), dtype=np.int32) * size**2
         return (answers * size)[:, self.first] + answers[:, self.second] + tables
 
@@ -320,12 +529,8 @@ class Polychoric:
         below[:, 1:-1, 1:-1] = bivariate_cdf(*inner)
         slopes = np.zeros_like(below)
         slopes[:, 1:-1, 1:-1] = bivariate_density(*inner)
-        probabilities = np.maximum(np.diff(np.diff(below, axis=1)), LEAST_PROBABILITY)
-        scores = np.diff(np.diff(slopes, axis=1)) / probabilities
-        # A cell that is lost in rounding has log π ≈ −c / (1 − |ρ|), which gives its derivative.
-        vanishing = np.sign(rho) * np.log(LEAST_PROBABILITY) / (1 - np.abs(rho))
-        is_lost = probabilities == LEAST_PROBABILITY
-        return np.where(is_lost, vanishing[:, None, None], scores), probabilities
+        of_cells = (np.diff(np.diff(part, axis=1)) for part in (below, slopes))
+        return _rectangle_scores(rho[:, None, None], *of_cells)
 
     def _with_thresholds(self, weighted: Array, own: Array, other: Array, rho: Array) -> Array:
         """Σ over cells of `weighted` ∂π/∂τ, for each of the row variable's thresholds τ.
@@ -336,6 +541,15 @@ class Polychoric:
         columns = np.diff(ndtr((other[:, None, :] - rho * thresholds) / np.sqrt(1 - rho**2)))
         sums = np.sum(density(thresholds) * columns * -np.diff(weighted, axis=1), axis=-1)
         return np.pad(sums, [(0, 0), (0, self.margins.n_parameters - sums.shape[1])])
+
+
+def _rectangle_scores(rho: Array, probabilities: Array, slopes: Array) -> tuple[Array, Array]:
+    """∂ log π/∂ρ and a positive π, from π and ∂π/∂ρ."""
+    is_lost = probabilities <= LEAST_PROBABILITY
+    probabilities = np.maximum(probabilities, LEAST_PROBABILITY)
+    # A cell that is lost in rounding has log π ≈ −c / (1 − |ρ|), which gives its derivative.
+    vanishing = np.sign(rho) * np.log(LEAST_PROBABILITY) / (1 - np.abs(rho))
+    return np.where(is_lost, vanishing, slopes / probabilities), probabilities
 
 
 def _perfect_trend(tables: Array) -> Array:
@@ -354,73 +568,102 @@ def _discordant_with(tables: Array) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class _ByRow:
-    """Pairs whose `first` variable is continuous. They offer what `Polychoric` does."""
+    """Pairs whose rows do not fall into a table. They offer what `Polychoric` does.
 
-    margins: Margins
-    rows: Array
+    Each kind has its own ℓ, a function of ρ (m, 1) and of the two residuals' ends (2, m, rows).
+    """
+
+    responses: Responses
     first: Array
     second: Array
 
-    def row_scores(self, rho: Array, some: Array | slice) -> Array:
+    def _scores(self, rho: Array, first: Array, second: Array) -> Array:
+        """∂ℓ/∂ρ."""
         raise NotImplementedError
 
+    def _derivatives(self, rho: Array, first: Array, second: Array) -> tuple[Array, Array, Array]:
+        """∂ℓ/∂ρ, and the derivatives in `first` and in `second`."""
+        raise NotImplementedError
+
+    def row_scores(self, rho: Array, some: Rows) -> Array:
+        first, second, is_observed = self._ends(some)
+        return np.where(is_observed, self._scores(rho[:, None], first, second), 0.0)
+
     def score(self, rho: Array) -> tuple[Array, Array]:
-        scores = self.row_scores(rho, slice(None))
-        return scores.sum(axis=0), np.sum(scores**2, axis=0)
+        scores, weights = self.row_scores(rho, slice(None)), self.responses.weights
+        return scores @ weights, scores**2 @ weights
 
-    def _columns(self, some: Array | slice) -> tuple[Array, Array, Array]:
-        """Both columns of each pair (some, m) with 0 where missing, and where both are observed."""
-        first, second = self.rows[some][:, self.first], self.rows[some][:, self.second]
-        return np.nan_to_num(first), np.nan_to_num(second), ~np.isnan(first + second)
+    def information(self, rho: Array) -> tuple[Array, Array, Array]:
+        responses, (first, second, is_observed) = self.responses, self._ends(slice(None))
+        scores, of_first, of_second = self._derivatives(rho[:, None], first, second)
+        weighted = scores * is_observed * responses.weights
+        return (
+            np.vecdot(scores, weighted),
+            np.matvec(responses.own_scores(self.first, slice(None), *of_first), weighted),
+            np.matvec(responses.own_scores(self.second, slice(None), *of_second), weighted),
+        )
 
-    def _with_moments(self, scores: Array, x: Array, slopes: Array) -> Array:
-        """Σ of `scores` times those of a mean and a variance, from the `slopes` ∂ℓ/∂x."""
-        sums = np.zeros((len(self.first), self.margins.n_parameters))
-        sums[:, MEAN] = -np.sum(scores * slopes, axis=0)
-        sums[:, VARIANCE] = -np.sum(scores * (1 + x * slopes), axis=0) / 2
-        return sums
+    def _ends(self, some: Rows) -> tuple[Array, Array, Array]:
+        """Those of both variables, and where both are observed (m, some)."""
+        ends, is_observed = self.responses.ends[..., some], self.responses.is_observed[:, some]
+        is_paired = is_observed[self.first] & is_observed[self.second]
+        return ends[:, self.first], ends[:, self.second], is_paired
+
+
+class PolychoricByRow(_ByRow):
+    """ℓ = log π, the probability of a rectangle whose corners the covariates move."""
+
+    def _scores(self, rho: Array, first: Array, second: Array) -> Array:
+        return self._rectangles(rho, first, second)[0]
+
+    def _derivatives(self, rho: Array, first: Array, second: Array) -> tuple[Array, Array, Array]:
+        scores, probabilities = self._rectangles(rho, first, second)
+        signs = np.array([-1, 1])[:, None, None] * (probabilities > LEAST_PROBABILITY)
+
+        def along_edges(own: Array, other: Array) -> Array:
+            low, high = ndtr((other[:, None] - rho * own) / np.sqrt(1 - rho**2))
+            return signs * density(own) * (high - low) / probabilities
+
+        return scores, along_edges(first, second), along_edges(second, first)
+
+    def _rectangles(self, rho: Array, first: Array, second: Array) -> tuple[Array, Array]:
+        """π is that of independent answers, plus what ρ adds at each corner that is finite."""
+        probabilities = np.diff(ndtr(first), axis=0)[0] * np.diff(ndtr(second), axis=0)[0]
+        slopes, n = np.zeros_like(probabilities), first.shape[-1]
+        for pair, (h, k) in enumerate(zip(first.swapaxes(0, 1), second.swapaxes(0, 1))):
+            corners = np.flatnonzero((np.abs(h) < FAR)[:, None] & (np.abs(k) < FAR))
+            at_corners = np.zeros((2, 4 * n))
+            at_corners[0, corners], at_corners[1, corners] = dependence(
+                np.repeat(h, 2, axis=0).take(corners),
+                np.tile(k, (2, 1)).take(corners),
+                rho[pair, 0],
+            )
+            excess, slopes[pair] = CHECKERBOARD.ravel() @ at_corners.reshape(2, 4, n)
+            probabilities[pair] += excess
+        return _rectangle_scores(rho, probabilities, slopes)
 
 
 class Polyserial(_ByRow):
     """ℓ = log φ(x) + log[Φ(u₊) − Φ(u₋)], with u = (τ − ρx)/√(1 − ρ²) at the answer's two ends."""
 
-    def row_scores(self, rho: Array, some: Array | slice) -> Array:
-        return self._terms(rho, some)[0]
+    def _scores(self, rho: Array, first: Array, second: Array) -> Array:
+        return self._derivatives(rho, first, second)[0]
 
-    def information(self, rho: Array) -> tuple[Array, Array, Array]:
-        scores, interval = self._terms(rho, slice(None))
-        x, answers, _ = self._columns(slice(None))
-        at_lower, at_upper = np.array([interval.at_lower, interval.at_upper]) / np.sqrt(1 - rho**2)
-        with_thresholds = [
-            np.sum(scores * (at_upper * (answers == t) - at_lower * (answers == t + 1)), axis=0)
-            for t in range(self.margins.n_parameters)
-        ]
-        with_moments = self._with_moments(scores, x, -x - rho * (at_upper - at_lower))
-        return np.sum(scores**2, axis=0), with_moments, np.transpose(with_thresholds)
-
-    def _terms(self, rho: Array, some: Array | slice) -> tuple[Array, Interval]:
-        x, answers, is_observed = self._columns(some)
-        lower = self.margins.cuts[self.second, answers.astype(int)]
-        upper = self.margins.cuts[self.second, answers.astype(int) + 1]
+    def _derivatives(self, rho: Array, first: Array, second: Array) -> tuple[Array, Array, Array]:
         spread = np.sqrt(1 - rho**2)
-        interval = Interval.between((lower - rho * x) / spread, (upper - rho * x) / spread)
-        scores = interval.at_upper * (rho * upper - x) - interval.at_lower * (rho * lower - x)
-        return np.where(is_observed, scores / spread**3, 0.0), interval
+        interval = Interval.between(*(second - rho * first) / spread)
+        of_ends = np.array([-interval.at_lower, interval.at_upper]) / spread
+        scores = np.sum(of_ends * (rho * second - first), axis=0) / spread**2
+        return scores, -first / 2 - rho * of_ends, of_ends
 
 
 class Pearson(_ByRow):
     """ℓ = log φ₂(x, y; ρ). Without missing cells, its maximum is the usual correlation."""
 
-    def row_scores(self, rho: Array, some: Array | slice) -> Array:
-        x, y, is_observed = self._columns(some)
-        unexplained = 1 - rho**2
-        scores = rho / unexplained + (x - rho * y) * (y - rho * x) / unexplained**2
-        return np.where(is_observed, scores, 0.0)
+    def _scores(self, rho: Array, first: Array, second: Array) -> Array:
+        x, y, unexplained = first[0], second[0], 1 - rho**2
+        return rho / unexplained + (x - rho * y) * (y - rho * x) / unexplained**2
 
-    def information(self, rho: Array) -> tuple[Array, Array, Array]:
-        scores, (x, y, _) = self.row_scores(rho, slice(None)), self._columns(slice(None))
-        return (
-            np.sum(scores**2, axis=0),
-            self._with_moments(scores, x, (rho * y - x) / (1 - rho**2)),
-            self._with_moments(scores, y, (rho * x - y) / (1 - rho**2)),
-        )
+    def _derivatives(self, rho: Array, first: Array, second: Array) -> tuple[Array, Array, Array]:
+        halves = np.array([rho * second - first, rho * first - second]) / (2 * (1 - rho**2))
+        return self._scores(rho, first, second), halves[0], halves[1]

@@ -3,6 +3,7 @@
 Each estimate's error is, to first order, a sum of one term per row: that row's influence (Muthén,
 1984). For a correlation it is (sᵨ − Σ A·the influence on its two variables' own estimates) / Σ sᵨ²,
 where sᵨ is its score and A sums sᵨ times their scores. The covariance sums their outer products.
+A row's influence is multiplied by its sampling weight, and those of a cluster are added up first.
 """
 
 from collections.abc import Iterator
@@ -11,6 +12,7 @@ from functools import cached_property
 
 import numpy as np
 from scipy.linalg import lapack
+from scipy.sparse import csc_array
 
 from fa_pymc import progress
 from fa_pymc.data.arrays import Array, batches
@@ -22,7 +24,6 @@ from fa_pymc.families.ordinal.correlations import (
     MEAN,
     VARIANCE,
     Correlations,
-    MarginInfluence,
     Margins,
 )
 
@@ -36,20 +37,27 @@ AT_LIMIT = LARGEST - 1e-6
 class Influence:
     """The statistics are the covariances' upper triangle by rows, the means and the thresholds.
 
-    All are on the standardised scale. An ordinal variable's variance and mean have no error.
+    All are on the standardised scale. An ordinal variable's variance and mean have no error, nor
+    have the covariates' own moments. `clusters` (n,) has the number of each row's cluster, if any.
     """
 
     correlations: Correlations
+    clusters: Array | None = None
 
     @cached_property
     def variances(self) -> Array:
-        """Of each statistic."""
+        """Of each statistic, without regard to clusters, which thus change no estimate."""
         return np.sum([np.einsum("ij,ij->j", part, part) for part in self._by_rows()], axis=0)
 
     @cached_property
     def root(self) -> Array:
-        """G, with GᵀG the statistics' covariance. It has no more rows than columns."""
-        n, size = len(self.correlations.rows), len(self.variances)
+        """G, with GᵀG the statistics' covariance. It has no more rows than columns.
+
+        With clusters, row c is instead that of cluster c, which other groups may have a part of.
+        """
+        if self.clusters is not None:
+            return self._by_clusters(self.clusters)
+        n, size = len(self.correlations.responses.rows), len(self.variances)
         if n <= size:
             return np.vstack(list(self._by_rows()))
         covariance = np.zeros((size, size))
@@ -60,23 +68,42 @@ class Influence:
         factor, pivots, rank, _ = lapack.dpstrf(covariance / np.outer(spreads, spreads))
         return np.triu(factor[:rank])[:, np.argsort(pivots)] * spreads
 
+    def _by_clusters(self, clusters: Array) -> Array:
+        """The sums add up to 0, so that one cluster's worth of variance is lost, and is put back."""
+        n, n_clusters = len(clusters), len(np.unique(clusters))
+        if n_clusters < 2:
+            raise ValueError(
+                "All the rows of a group are in one cluster, so nothing shows how its clusters "
+                "vary. Leave out cluster=, or that group."
+            )
+        membership, sums, start = csc_array((np.ones(n), (clusters, np.arange(n)))), 0, 0
+        for part in self._by_rows():
+            sums += membership[:, start : start + len(part)] @ part
+            start += len(part)
+        return sums * np.sqrt(n_clusters / (n_clusters - 1))
+
     def _by_rows(self) -> Iterator[Array]:
         found, (own_information, through_margins) = self.correlations, self._coefficients
-        (n, p), margins = found.rows.shape, MarginInfluence(found.margins, found.rows)
+        responses, margins = found.responses, found.margins
+        n, p = responses.rows.shape
         first, second = np.triu_indices(p)
         place = np.zeros((p, p), dtype=int)
         place[first, second] = place[second, first] = np.arange(len(first))
+        variable, number = margins.threshold_places
         for some in batches(n, p * p, VALUES_AT_ONCE):
             progress.tick()
-            of_margins = margins.of(some)
-            halves = through_margins @ of_margins.mT
+            of_margins = responses.influence(some)
+            halves = through_margins @ of_margins
             influence = halves[first, second] + halves[second, first]
             for pairs, rho, information in zip(found.pairs, found.estimates, own_information):
                 scores = pairs.row_scores(rho, some)
-                influence[place[pairs.first, pairs.second]] += (scores / information).T
-            of_means = np.where(found.margins.is_ordinal[:, None], 0, of_margins[..., MEAN])
-            variable, number = found.margins.threshold_places
-            yield np.vstack([influence, of_means, of_margins[variable, :, number]]).T
+                influence[place[pairs.first, pairs.second]] += scores / information[:, None]
+            of_shifts = margins.origin @ of_margins[:, margins.n_parameters - len(margins.origin) :]
+            of_means = np.where(margins.is_ordinal[:, None], 0, of_margins[:, MEAN] + of_shifts)
+            of_thresholds = of_margins[variable, number] - of_shifts[variable]
+            whole = np.vstack([influence, of_means, of_thresholds])
+            whole *= responses.weights[some]
+            yield whole.T
 
     @cached_property
     def _coefficients(self) -> tuple[list[Array], Array]:
@@ -93,6 +120,10 @@ class Influence:
         # A covariance is ρ times the square roots of two variances, which are 1.
         continuous = ~margins.is_ordinal
         through_margins[continuous, :, VARIANCE] += np.nan_to_num(found.matrix[continuous]) / 2
+        q = len(margins.covariates)
+        through_margins[:, margins.covariates] = np.eye(
+            q, margins.n_parameters, margins.n_parameters - q
+        )
         return own_information, through_margins
 
 
@@ -103,6 +134,10 @@ class Statistics:
     A weight is one over n times its statistic's variance. It is 0 for an ordinal variable's own
     variance, and for a pair without a correlation, which is NaN. `corrected` lists the pairs with
     an empty cell that was filled. `influence` holds the rows, and is None in a loaded fit.
+
+    With covariates, the correlations are the residuals', and a covariate's row and column hold the
+    slopes on it. There are also `mean_weights` (p,), which are 0 but for the continuous variables
+    that are modelled, and `threshold_weights` in the order of `Margins.threshold_places`.
     """
 
     coding: Coding
@@ -113,24 +148,39 @@ class Statistics:
     answer_covariance: Array
     corrected: Array
     influence: Influence | None = None
+    mean_weights: Array = None  # type: ignore[assignment]
+    threshold_weights: Array = None  # type: ignore[assignment]
+
+    def __post_init__(self) -> None:
+        """Without any stated, the weights are those of independent rows that count equally."""
+        margins = self.margins
+        if self.mean_weights is None:
+            shares = margins.counts / self.n_obs
+            object.__setattr__(self, "mean_weights", shares * ~margins.is_ordinal)
+            errors = margins.threshold_errors[margins.threshold_places]
+            object.__setattr__(self, "threshold_weights", 1 / (self.n_obs * errors**2))
 
     @classmethod
     def of(cls, items: Items) -> "Statistics":
         found, (n, p) = Correlations.of(items), items.values.shape
-        influence, (first, second) = Influence(found), np.triu_indices(p)
-        weights = np.zeros((p, p))
-        variances = np.maximum(n * influence.variances[: len(first)], LEAST_SAMPLING_VARIANCE)
-        weights[first, second] = weights[second, first] = 1 / variances
-        weights[np.isnan(found.matrix) | np.diag(found.margins.is_ordinal)] = 0
+        influence, (first, second) = Influence(found, items.clusters), np.triu_indices(p)
+        margins, weights = found.margins, np.zeros((p, p))
+        inverses = 1 / np.maximum(n * influence.variances, LEAST_SAMPLING_VARIANCE)
+        of_pairs, of_means, of_thresholds = np.split(inverses, [len(first), len(first) + p])
+        weights[first, second] = weights[second, first] = of_pairs
+        weights[np.isnan(found.matrix) | np.diag(margins.is_ordinal)] = 0
+        weights[np.ix_(margins.covariates, margins.covariates)] = 0
         return cls(
             coding=items.coding,
-            margins=found.margins,
+            margins=margins,
             n_obs=n,
             correlations=found.matrix,
             weights=weights,
             answer_covariance=items.answer_covariance(),
             corrected=found.corrected,
             influence=influence,
+            mean_weights=of_means * ~(margins.is_ordinal | margins.is_covariate),
+            threshold_weights=of_thresholds,
         )
 
     @cached_property
