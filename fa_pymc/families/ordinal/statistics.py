@@ -69,7 +69,7 @@ class Influence:
         return np.triu(factor[:rank])[:, np.argsort(pivots)] * spreads
 
     def _by_clusters(self, clusters: Array) -> Array:
-        """The sums add up to 0, so that one cluster's worth of variance is lost, and is put back."""
+        """The sums add up to 0, which loses one cluster's worth of variance. That is put back."""
         n, n_clusters = len(clusters), len(np.unique(clusters))
         if n_clusters < 2:
             raise ValueError(

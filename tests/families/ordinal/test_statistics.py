@@ -63,13 +63,13 @@ def test_a_whole_weight_counts_as_so_many_copies_in_one_cluster(covariates):
 def test_an_items_slopes_and_thresholds_maximise_its_likelihood():
     rows = simulated(300, 1)
     margins, rows = Statistics.of(items_of(rows)).margins, rows.dropna(subset="a")
-    answers, given = rows["a"].astype(int), rows[["age", "dummy"]].to_numpy()
+    answers, given = rows["a"].to_numpy(int), rows[["age", "dummy"]].to_numpy()
 
     def deviance(at):
         cuts, predicted = np.r_[-np.inf, at[:3], np.inf], given @ at[3:]
-        return -np.log(ndtr(cuts[answers + 1] - predicted) - ndtr(cuts[answers] - predicted)).sum()
+        return -np.log(ndtr(cuts[answers + 1] - predicted) - ndtr(cuts[answers] - predicted)).mean()
 
-    best = optimize.minimize(deviance, [0, 0.6, 1.2, 0.1, -0.3], method="SLSQP", tol=1e-12).x
+    best = optimize.minimize(deviance, [0, 0.6, 1.2, 0.1, -0.3], method="Nelder-Mead", tol=1e-8).x
     assert_allclose(margins.thresholds[0], best[:3], atol=1e-4)
     assert_allclose(margins.slopes[0] / margins.scale[4:], best[3:], atol=1e-4)
 
