@@ -124,10 +124,10 @@ class Margins:
     separated: Array = field(default_factory=lambda: np.arange(0))
 
     @classmethod
-    def of(cls, items: Items) -> "Margins":
+    def of(cls, items: Items, given_columns: Names = ()) -> "Margins":
         values, names, is_ordinal = items.values, items.coding.names, items.coding.is_ordinal
         is_observed, weights = ~np.isnan(values), row_weights(items)
-        p, covariates = len(names), np.flatnonzero([name in items.covariates for name in names])
+        p, covariates = len(names), np.flatnonzero([name in given_columns for name in names])
         cuts = np.full((p, items.coding.n_categories.max() + 1), FAR)
         cuts[:, 0] = -FAR
         center, scale = np.zeros(p), np.ones(p)
@@ -361,8 +361,8 @@ class Correlations:
     estimates: list[Array]
 
     @classmethod
-    def of(cls, items: Items) -> "Correlations":
-        margins = Margins.of(items)
+    def of(cls, items: Items, covariates: Names = ()) -> "Correlations":
+        margins = Margins.of(items, covariates)
         responses = Responses(margins, margins.standardize(items.values), row_weights(items))
         pairs, rough = _pairs_by_kind(responses), _rough_correlations(responses)
         estimates = [_maximize(some, rough[some.first, some.second]) for some in pairs]
@@ -376,11 +376,13 @@ class Correlations:
     def matrix(self) -> Array:
         """(p, p), with NaN for pairs that are too rarely observed together.
 
-        A covariate's row and column hold the other variables' slopes on it.
+        A covariate's row and column hold the slopes on it, and its correlations with the others.
         """
-        margins = self.margins
+        margins, responses = self.margins, self.responses
         matrix = np.where(np.eye(len(margins.counts)), 1.0, np.nan)
-        matrix[:, margins.covariates], matrix[margins.covariates] = margins.slopes, margins.slopes.T
+        given, slopes = responses.rows[:, margins.covariates], margins.slopes.copy()
+        slopes[margins.covariates] = given.T * responses.weights @ given / len(given)
+        matrix[:, margins.covariates], matrix[margins.covariates] = slopes, slopes.T
         for some, rho in zip(self.pairs, self.estimates):
             matrix[some.first, some.second] = matrix[some.second, some.first] = rho
         return matrix

@@ -6,6 +6,7 @@ where sᵨ is its score and A sums sᵨ times their scores. The covariance sums 
 A row's influence is multiplied by its sampling weight, and those of a cluster are added up first.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,7 +16,7 @@ from scipy.linalg import lapack
 from scipy.sparse import csc_array
 
 from fa_pymc import progress
-from fa_pymc.data.arrays import Array, batches
+from fa_pymc.data.arrays import Array, Names, batches
 from fa_pymc.data.items import Coding, Items
 from fa_pymc.data.moments import Moments
 from fa_pymc.data.standardized import Block
@@ -161,8 +162,8 @@ class Statistics:
             object.__setattr__(self, "threshold_weights", 1 / (self.n_obs * errors**2))
 
     @classmethod
-    def of(cls, items: Items) -> "Statistics":
-        found, (n, p) = Correlations.of(items), items.values.shape
+    def of(cls, items: Items, covariates: Names = ()) -> "Statistics":
+        found, (n, p) = Correlations.of(items, covariates), items.values.shape
         influence, (first, second) = Influence(found, items.clusters), np.triu_indices(p)
         margins, weights = found.margins, np.zeros((p, p))
         inverses = 1 / np.maximum(n * influence.variances, LEAST_SAMPLING_VARIANCE)
@@ -184,16 +185,37 @@ class Statistics:
         )
 
     @cached_property
+    def residual_correlations(self) -> Array:
+        """`correlations`, with NaN for the covariates."""
+        is_covariate = self.margins.is_covariate
+        return np.where(is_covariate | is_covariate[:, None], np.nan, self.correlations)
+
+    @cached_property
+    def total_covariance(self) -> Array:
+        """Of the standardised responses (p, p), with what the covariates add. Unknown counts 0."""
+        given = self.margins.covariates
+        slopes = self.correlations[:, given]
+        slopes[given] = np.eye(len(given))
+        explained = slopes @ self.correlations[np.ix_(given, given)] @ slopes.T
+        return np.nan_to_num(self.residual_correlations) + explained
+
+    @cached_property
     def latent_moments(self) -> Moments:
-        """The moments of the latent responses, in the data's units. An unknown covariance is 0."""
-        names, margins = self.coding.names, self.margins
-        covariance = np.nan_to_num(self.correlations) * np.outer(margins.scale, margins.scale)
+        """Those of the responses: in the data's units, or with the mean 0 and the variance 1."""
+        names, margins, total = self.coding.names, self.margins, self.total_covariance
+        units = np.where(margins.is_ordinal, total.diagonal() ** -0.5, margins.scale)
+        covariance = total * np.outer(units, units)
         block = Block(np.ones(len(names), dtype=bool), self.n_obs, margins.center, covariance)
         return Moments(names, (block,), np.empty((0, len(names))))
 
     @property
+    def n_modelled(self) -> int:
+        """The number of variables that are no covariates."""
+        return len(self.correlations) - len(self.margins.covariates)
+
+    @property
     def n_pairs(self) -> int:
-        return len(self.correlations) * (len(self.correlations) - 1) // 2 - len(self.unpaired)
+        return math.comb(self.n_modelled, 2) - len(self.unpaired)
 
     @property
     def unpaired(self) -> Array:
@@ -204,14 +226,17 @@ class Statistics:
     def unconnected(self) -> Array:
         """The variables that have a correlation with no other, though there are others."""
         n_unknown = np.count_nonzero(np.isnan(self.correlations), axis=0)
-        return np.flatnonzero((n_unknown > 0) & (n_unknown == len(n_unknown) - 1))
+        return np.flatnonzero((n_unknown > 0) & (n_unknown == self.n_modelled - 1))
 
     @property
     def at_limit(self) -> Array:
         """The pairs (·, 2) whose likelihood still rises at the largest correlation allowed."""
-        return np.argwhere(np.triu(np.abs(self.correlations) > AT_LIMIT, 1))
+        return np.argwhere(np.triu(np.abs(self.residual_correlations) > AT_LIMIT, 1))
 
     @property
     def least_eigenvalue(self) -> float:
         """Negative if the pairs' correlations are those of no distribution. NaN if some lack."""
-        return np.nan if len(self.unpaired) else float(np.linalg.eigvalsh(self.correlations)[0])
+        if len(self.unpaired):
+            return np.nan
+        is_modelled = ~self.margins.is_covariate
+        return float(np.linalg.eigvalsh(self.correlations[np.ix_(is_modelled, is_modelled)])[0])

@@ -1,7 +1,5 @@
 """One group's thresholds, slopes and correlations, and their covariance, against plain formulas."""
 
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -27,8 +25,8 @@ def simulated(n, seed):
     return pd.DataFrame(np.hstack([values, given]), columns=[*"abcd", "age", "dummy"])
 
 
-def items_of(rows, covariates=("age", "dummy"), **design):
-    return replace(Items.of(rows, IS_ORDINAL), covariates=covariates, **design)
+def statistics_of(rows, covariates=("age", "dummy"), **design):
+    return Statistics.of(Items.of(rows, IS_ORDINAL, **design), covariates)
 
 
 def flattened(found):
@@ -52,9 +50,9 @@ def test_the_quadrature_gives_the_bivariate_normal(rho):
 @pytest.mark.parametrize("covariates", [(), ("age", "dummy")])
 def test_a_whole_weight_counts_as_so_many_copies_in_one_cluster(covariates):
     rows, copies = simulated(200, 0), 1 + np.arange(200) % 3
-    weighted = Statistics.of(items_of(rows, covariates, weights=1.0 * copies))
+    weighted = statistics_of(rows, covariates, weights=1.0 * copies)
     source = np.repeat(np.arange(200), copies)
-    repeated = Statistics.of(items_of(rows.iloc[source], covariates, clusters=source))
+    repeated = statistics_of(rows.iloc[source], covariates, clusters=source)
     assert_allclose(flattened(weighted), flattened(repeated), atol=1e-7)
     first, second = weighted.influence.root, repeated.influence.root
     assert_allclose(first.T @ first, second.T @ second * 199 / 200, atol=1e-8)
@@ -62,7 +60,7 @@ def test_a_whole_weight_counts_as_so_many_copies_in_one_cluster(covariates):
 
 def test_an_items_slopes_and_thresholds_maximise_its_likelihood():
     rows = simulated(300, 1)
-    margins, rows = Statistics.of(items_of(rows)).margins, rows.dropna(subset="a")
+    margins, rows = statistics_of(rows).margins, rows.dropna(subset="a")
     answers, given = rows["a"].to_numpy(int), rows[["age", "dummy"]].to_numpy()
 
     def deviance(at):
@@ -77,8 +75,8 @@ def test_an_items_slopes_and_thresholds_maximise_its_likelihood():
 def test_the_influence_predicts_what_a_change_of_weights_does():
     """It rests on the information identity, and so holds only in large samples."""
     rows = simulated(20_000, 2)
-    found = Statistics.of(items_of(rows, clusters=np.arange(20_000) % 2))
-    tilted = Statistics.of(items_of(rows, weights=1 + 1e-3 * (np.arange(20_000) % 2)))
+    found = statistics_of(rows, clusters=np.arange(20_000) % 2)
+    tilted = statistics_of(rows, weights=1 + 1e-3 * (np.arange(20_000) % 2))
     ratios = np.where(found.margins.is_covariate, 1, tilted.margins.scale / found.margins.scale)
     of_covariates = (found.margins.scale / tilted.margins.scale) ** found.margins.is_covariate
     units = ratios * of_covariates
@@ -92,9 +90,9 @@ def test_the_influence_predicts_what_a_change_of_weights_does():
 
 def test_an_answer_that_a_dummy_rules_out_leaves_the_slopes_finite():
     rows = simulated(300, 3)
-    assert not len(Statistics.of(items_of(rows)).margins.separated)
+    assert not len(statistics_of(rows).margins.separated)
     rows.loc[rows["dummy"] == 1, "b"] = 0
-    found = Statistics.of(items_of(rows))
+    found = statistics_of(rows)
     assert found.margins.separated.tolist() == [1]
     assert -4 < found.margins.slopes[1, 1] / found.margins.scale[5] < -2
 
@@ -103,4 +101,4 @@ def test_a_covariate_that_is_constant_where_an_item_is_answered_is_named():
     rows = simulated(100, 4)
     rows.loc[rows["dummy"] == 1, "a"] = np.nan
     with pytest.raises(ValueError, match=r"slopes of a .* have it, dummy must vary"):
-        Statistics.of(items_of(rows))
+        statistics_of(rows)
