@@ -27,6 +27,7 @@ from fa_pymc.report.study import Announce, Request, Study
 from fa_pymc.rotation.criteria import DEFAULTS, Rotation
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.workflow.inputs import N_CHAINS, N_DRAWS, N_TUNE
+from fa_pymc.workflow.selection.invariance_steps import with_covariances_over_time
 
 ROW_CELLS = 5e6  # past this, `analyze` streams the file and skips the checks that need its rows
 LARGE_FILE_BYTES = 2e7  # reading one takes long enough to be announced
@@ -115,6 +116,13 @@ class ModelOptions:
         bool, _model("Fix each factor's variance at 1, not its first loading.", "--unit-variance")
     ] = False
     group: Annotated[str | None, _model("The column that holds each row's group.")] = None
+    waves: Annotated[
+        Entries,
+        _model(
+            "A factor for each occasion, to test invariance over time: before,after. For several "
+            "factors, repeat it for each occasion."
+        ),
+    ] = None
     equal: Annotated[
         Entries, _model("What is equal across groups: loadings,thresholds,intercepts,residuals.")
     ] = None
@@ -128,10 +136,18 @@ class ModelOptions:
     weights: Annotated[str | None, _model("The column that holds sampling weights.")] = None
 
     def __post_init__(self) -> None:
-        if (self.equal or self.partial) and self.group is None:
+        if (self.equal or (self.partial and not self.waves)) and self.group is None:
             raise ValueError(
                 "--equal and --partial are about groups: name their column with --group."
             )
+
+    @property
+    def occasions(self) -> list[list[str]] | None:
+        """`invariance`'s `waves`."""
+        if not self.waves:
+            return None
+        named = [[name.strip() for name in entry.split(",")] for entry in self.waves]
+        return named if len(named) > 1 else [[name] for name in named[0]]
 
     @property
     def files(self) -> list[Path]:
@@ -160,9 +176,11 @@ class ModelOptions:
         """The model with this many factors, or with the syntax in this file."""
         if isinstance(given, int) and self.group is not None:
             raise ValueError("--group needs --model, whose text says what the groups share.")
+        if isinstance(given, int) and self.waves:
+            raise ValueError("--waves needs --model, whose text has each occasion's factors.")
         definition = read_model_text(given) if isinstance(given, Path) else given
         try:
-            return FactorModel(
+            model = FactorModel(
                 definition,
                 unit_variance=self.unit_variance,
                 group=self.group,
@@ -171,6 +189,7 @@ class ModelOptions:
                 parameterization=self.parameterization.lower(),
                 family=self.family.lower(),
             )
+            return with_covariances_over_time(model, self.occasions) if self.waves else model
         except ValueError as error:
             where = f"{visible(given)}: " if isinstance(given, Path) else ""
             raise ValueError(f"{where}{error}") from None
@@ -413,7 +432,7 @@ def _read(
 
     keep_cells = math.inf if is_scored else keep_cells
     source = read_source(file, settings, keep_cells, indicators if written else None)
-    return fitting.request(file.name, source, weights)
+    return replace(fitting.request(file.name, source, weights), waves=options.occasions)
 
 
 def _analyze(

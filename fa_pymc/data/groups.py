@@ -41,6 +41,11 @@ class GroupedMoments:
         return self.labels != (None,)
 
     @property
+    def is_asked(self) -> Array:
+        """True (groups, p) where a group has any value of a variable."""
+        return np.array([part.standardized.counts > 0 for part in self.groups.values()])
+
+    @property
     def has_rows_that_can_change(self) -> bool:
         """Whether some rows are read again and not kept, as those of a file or of Dask are."""
         return any(part.source and part.source.can_change for part in self.groups.values())
@@ -119,6 +124,17 @@ def on_scale_of(shared: Standardized, own: Standardized, stack: Stack) -> Stack:
     shift = np.outer(stack.mean_weights, own.center - shared.center)
     values = (stack.values * own.scale + shift) / shared.scale
     return stack._replace(values=values * stack.observed[stack.missingness])
+
+
+def asked_variables(moments: Moments) -> Moments:
+    """The moments without the columns that have no value."""
+    columns, weighting = np.flatnonzero(moments.standardized.counts), moments.weighting
+    if len(columns) == len(moments.names):
+        return moments
+    if weighting is not None:
+        n_dropped = moments.n_obs * (len(moments.names) - len(columns))
+        weighting = weighting._replace(n_missing=weighting.n_missing - n_dropped)
+    return replace(select_variables(replace(moments, weighting=None), columns), weighting=weighting)
 
 
 def select_variables(moments: Moments, columns: Array) -> Moments:

@@ -27,6 +27,7 @@ from fa_pymc.report.study import (
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.syntax import describe
 from fa_pymc.workflow.fitting import printing, tables
+from fa_pymc.workflow.selection.invariance_verdict import STEPS
 from fa_pymc.workflow.selection.ranking import comparison_table
 
 FITTING_PACKAGES = ("fa-pymc", "numpy", "scipy", "pandas")
@@ -231,11 +232,9 @@ def _residuals(study: Study) -> Section:
 def _invariance(study: Study) -> Section:
     ladder = study.ladder
     if ladder is None:
-        return Section("Invariance across the groups", [])
-    meaning = (
-        "Configural holds nothing equal. Metric holds the loadings equal, scalar the intercepts "
-        "too, and strict the residual variances too."
-    )
+        return Section("Invariance", [])
+    steps = (f"{step} the {STEPS[step].parameters}" for step in ladder.table.index[1:])
+    meaning = f"Configural holds nothing equal. Each later step holds more equal: {listing(steps)}."
     verdict = ladder.verdict
     parts: list[Part] = [f"{meaning} {verdict.criteria}"]
     parts += _tests_of_models(ladder.table, "the step above")
@@ -248,7 +247,7 @@ def _invariance(study: Study) -> Section:
         parts += [Table(caption, frame)]
         if len(frame) > 1:
             parts += ["One parameter that differs can make others seem to: free one at a time."]
-    return Section("Invariance across the groups", parts)
+    return Section(f"Invariance across the {verdict.across}", parts + ladder.table.means)
 
 
 def _tests_of_models(comparison: pd.DataFrame, against: str = "") -> list[Table]:
@@ -258,7 +257,7 @@ def _tests_of_models(comparison: pd.DataFrame, against: str = "") -> list[Table]
         "_scaled": "scaled for rows that are not Gaussian",
         "": "unscaled",
     }.items():
-        if not suffix and "log_likelihood" not in comparison and "criterion" in comparison:
+        if not suffix and comparison.get("bic", pd.Series()).isna().all():
             continue  # ordinal items have only the scaled test
         if comparison.get(f"chi_square{suffix}", pd.Series()).notna().any():
             headings = {name.format(suffix): heading for name, heading in TEST_HEADINGS.items()}

@@ -28,7 +28,8 @@ from fa_pymc.workflow.fitting.standard_errors import StandardErrors
 from fa_pymc.workflow.identification.identify import identify
 from fa_pymc.workflow.identification.result import Identification
 from fa_pymc.workflow.observations import observe
-from fa_pymc.workflow.selection.invariance import Ladder, fit_ladder, why_untestable
+from fa_pymc.workflow.selection.invariance import Ladder, fit_ladder
+from fa_pymc.workflow.selection.invariance_steps import why_untestable
 from fa_pymc.workflow.selection.parallel_analysis import ParallelAnalysis, parallel_analysis
 
 type Announce = Callable[[str], None]  # names the step that a command has reached
@@ -38,7 +39,7 @@ MOST_VARIABLES = 200
 MOST_PARAMETERS = 1500
 # An omitted path matters if its index per row, about its squared partial correlation, reaches this.
 NOTABLE_PATH = 0.1**2
-ANALYSED, FIT, IDENTIFICATION, GROUPS = "Analysed", "Fit", "Identification", "Groups"
+ANALYSED, FIT, IDENTIFICATION = "Analysed", "Fit", "Identification"
 AMBIGUOUS = "The result is ambiguous: different solutions fit these data equally well."
 IF_AMBIGUOUS = "Rely only on what the solutions share, or collect data that tell them apart."
 
@@ -53,6 +54,7 @@ class Request:
     seed: int
     min_uniqueness: float
     weights: str | None = None
+    waves: list[list[str]] | None = None
 
     def fitted(self, model: FactorModel, rotation: str | None = None) -> Fit:
         return fit(
@@ -111,11 +113,11 @@ class Study:
 
     @cached_property
     def ladder(self) -> Ladder | None:
-        """The tests of invariance, for a fit in groups."""
-        if not self.fit.data.is_grouped or why_untestable(self.fit.model):
+        """The tests of invariance, for a fit in groups or over time."""
+        request, model = self.request, self.fit.model
+        if request.waves is None and (not self.fit.data.is_grouped or why_untestable(model)):
             return None
-        request = self.request
-        return fit_ladder(self.observed, self.fit.model, request.min_uniqueness, request.seed)
+        return fit_ladder(self.observed, model, request.waves, request.min_uniqueness, request.seed)
 
     @property
     def has_parameter_table(self) -> bool:
@@ -405,10 +407,11 @@ def _groups(study: Study) -> list[Finding]:
         return []
     verdict = study.ladder.verdict
     text = " ".join([*verdict.sentences, *printing.label_notes(study.fit)])
+    topic = verdict.across.capitalize()
     if verdict.failing == "strict" and "residuals" not in study.fit.model.equal:
-        return [Finding(GROUPS, text)]  # no comparison of the factors needs that step
+        return [Finding(topic, text)]  # no comparison of the factors needs that step
     if not verdict.headline:
-        return [Finding(GROUPS, text)]
+        return [Finding(topic, text)]
     gravity = Gravity.UNTESTED if verdict.failing is None else Gravity.NOT_INVARIANT
     advice = verdict.advice(lambda term: f"--partial {shlex.quote(term)}")
-    return [Finding(GROUPS, text, gravity, verdict.headline, advice)]
+    return [Finding(topic, text, gravity, verdict.headline, advice)]

@@ -171,7 +171,7 @@ def _formulas(text: str) -> list[_Stretch]:
     formulas: list[_Stretch] = []
     # Text copied from a PDF has a small tilde and a true minus sign.
     plain = text.replace("˜", "~").replace("∼", "~").replace("−", "-").lstrip("\ufeff")
-    for number, line in enumerate(_inside_r_string(plain).splitlines(), start=1):
+    for number, line in enumerate(inside_r_string(plain).splitlines(), start=1):
         straight = line.translate(_STRAIGHTENED)
         bare = re.sub(_QUOTED, lambda match: _HIDDEN * len(match[0]), straight)
         bare = re.split("[#!]", bare)[0]
@@ -190,7 +190,7 @@ def _formulas(text: str) -> list[_Stretch]:
     return formulas
 
 
-def _inside_r_string(text: str) -> str:
+def inside_r_string(text: str) -> str:
     """The model in R's `model <- '…'` or `'…'`, on the same lines. Any other text is unchanged."""
     straight = text.translate(_STRAIGHTENED)
     opening = _R_ASSIGNMENT.match(straight)

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from math import isclose
 from typing import Any, NamedTuple
 
-import numpy as np
 import pandas as pd
 from scipy.special import chdtrc
 
@@ -13,10 +12,9 @@ from fa_pymc.display import listing, p_value, visible
 from fa_pymc.inference.indices import ACCEPTABLE, REJECTED, Indices
 from fa_pymc.inference.row_scores import can_read_rows
 from fa_pymc.spec.scales import Scaling, unit_of
-from fa_pymc.spec.syntax import COVARIANCE, INTERCEPT, LOADING
-from fa_pymc.spec.table import ParameterTable
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.identification.study import unsupported_factors
+from fa_pymc.workflow.selection.invariance_steps import Parameter, StepModel
 from fa_pymc.workflow.selection.ranking import describe_fit, fits_poorly
 
 CFI_DROP = 0.01  # the customary limit on a step's fall in CFI (Cheung and Rensvold, 2002)
@@ -26,7 +24,7 @@ SAME_TEST = 1e-4  # two statistics this close, relatively, are one test under tw
 
 @dataclass(frozen=True)
 class Release:
-    """The score test for freeing one parameter in every group, as `partial=[term]` does.
+    """The score test for freeing one parameter in every group and occasion, as `partial` does.
 
     `mi` is by normal theory. `p_value` is robust if the rows are at hand, and is multiplied by the
     number of tests (Bonferroni).
@@ -39,104 +37,47 @@ class Release:
     p_value: float
 
 
-def already_freed(table: ParameterTable, op: str) -> list[str]:
-    """The loadings, intercepts or residual variances that are not held equal in all the groups."""
-    return [
-        term
-        for term, cells in _cells_by_term(table, op).items()
-        if len({(table.index[cell], table.offset[cell]) for cell in cells}) > 1
-    ]
+def releases(
+    step: StepModel, fit: Fit, among: list[Parameter], n_steps: int
+) -> dict[Parameter, Release]:
+    """A test for each of these parameters that `partial` could free, the largest `mi` first.
 
-
-def untested_factors(table: ParameterTable, op: str) -> list[Any]:
-    """The factors with only one loading, or intercept, left equal once the others are freed.
-
-    That one only carries the factor's unit, or origin, to the other groups.
+    A marker is tested like any other loading. The p-values allow for as many tests at each of
+    `n_steps` steps.
     """
-    if op == COVARIANCE:
-        return []
-    _, _, row, column = table.cells
-    freed, by_term = already_freed(table, op), _cells_by_term(table, op)
-    firsts = np.array([cells[0] for cells in by_term.values()], dtype=int)
-    is_equal = np.array([term not in freed for term in by_term], dtype=bool)
-    is_loading = table.is_measurement & table.is_nonzero
-    found = []
-    for number, factor in enumerate(table.factors[: table.n_latent], table.n_variables):
-        is_own = np.isin(row[firsts], row[is_loading & (column == number)])
-        if op == LOADING:
-            is_own &= column[firsts] == number
-        if (is_own & ~is_equal).any() and np.count_nonzero(is_own & is_equal) < 2:
-            found.append(factor)
-    return found
-
-
-def releases(fit: Fit, op: str, n_steps: int) -> list[Release]:
-    """A test for each parameter of this kind that is held equal, the largest `mi` first.
-
-    Each is taken from the model that `partial` would give, so a marker is tested like any other
-    loading. The p-values allow for as many tests at each of `n_steps` steps.
-    """
-    table, shared = fit.stated.structure, fit.data.pooled.standardized
+    table, shared = fit.stated if step.ordinal else fit.stated.structure, fit.problem.data
     scaling = Scaling.standardize(table, shared.center, shared.scale)
-    units = unit_of(table.cells, scaling.units)
-    directions, tested = {}, set[int]()
-    for term, cells in _cells_by_term(table, op).items():
-        wider = replace(fit.model, partial=(*fit.model.partial, term))
-        freed = wider.table(fit.names, table.groups).structure
-        if table.covariates:
-            freed = freed.given(*fit.data.moments_of(table.covariates))
-        if freed.n_parameters > table.n_parameters and cells[-1] not in tested:
-            parameters = np.flatnonzero(abs(freed.jacobian(np.array(cells))).sum(axis=0))
-            fills = freed.slopes(parameters).T
-            directions[term] = fills / units[:, None]
-            tested.update(np.flatnonzero(fills.any(axis=1)))  # with any that share its label
-
+    units, moves = unit_of(table.cells, scaling.units)[:, None], step.releases(table, among)
+    hypotheses = [own / units for own in moves.values()]
     theta = scaling.theta_of(fit.values[: len(table.index)])
-    tests = fit.family.joint_score_tests(fit.estimate, scaling, theta, list(directions.values()))
-    found = [
-        Release(term, mi, df, robust, min(float(chdtrc(df, robust)) * len(tests) * n_steps, 1.0))
-        for term, (mi, robust, df) in zip(directions, tests)
+    tests = fit.family.joint_score_tests(fit.estimate, scaling, theta, hypotheses)
+    found = {
+        one: Release(
+            str(one), mi, df, robust, min(float(chdtrc(df, robust)) * len(tests) * n_steps, 1.0)
+        )
+        for one, (mi, robust, df) in zip(moves, tests)
         if df
-    ]
-    return sorted(found, key=lambda release: -release.mi)
-
-
-def _cells_by_term(table: ParameterTable, op: str) -> dict[str, list[int]]:
-    """The cells of each loading, intercept or residual variance, under a name that parses."""
-    is_chosen = (table.cells.op == op) & ~table.is_regression & ~table.is_implicit
-    if op != LOADING:
-        is_chosen &= table.cells.row < table.n_variables
-    if op == COVARIANCE:
-        is_chosen &= table.cells.is_variance
-    found: dict[str, list[int]] = {}
-    for cell, (lhs, _, rhs) in zip(
-        np.flatnonzero(is_chosen), table.terms(table.cells.take(is_chosen))
-    ):
-        right = "~ 1" if op == INTERCEPT else f"{op} {_quoted(rhs)}"
-        found.setdefault(f"{_quoted(lhs)} {right}", []).append(int(cell))
-    return found
-
-
-def _quoted(name: object) -> str:
-    text = str(name).strip()
-    if all(character.isalnum() or character in "._ " for character in text):
-        return text
-    return f'"{text}"' if "`" in text else f"`{text}`"
+    }
+    return dict(sorted(found.items(), key=lambda pair: -pair[1].mi))
 
 
 class Step(NamedTuple):
-    """What a step newly holds equal: as `equal=` names it, as an operator, and in words."""
+    """What a step newly holds equal: as `equal=` names it, and in words."""
 
     kind: str
-    op: str
     parameters: str
 
 
 STEPS = {
-    "metric": Step("loadings", LOADING, "loadings"),
-    "scalar": Step("intercepts", INTERCEPT, "intercepts"),
-    "strict": Step("residuals", COVARIANCE, "residual variances"),
+    "thresholds": Step("thresholds", "thresholds"),
+    "metric": Step("loadings", "loadings"),
+    "scalar": Step("intercepts", "intercepts"),
+    "strict": Step("residuals", "residual variances"),
 }
+
+
+def _level(step: str) -> str:
+    return f"{step.removesuffix('s')} invariance"
 
 
 @dataclass(frozen=True)
@@ -148,7 +89,9 @@ class InvarianceVerdict:
     criteria : str
         When a step fails.
     first_failing : dict
-        The first step to fail, or None, by the difference tests and then by the fall in CFI.
+        The first step to fail, or None, by the difference tests and then by any fall in CFI.
+    across : str
+        What is compared: "groups", "occasions" or both.
     holding : tuple of str
         The steps at which invariance holds, wholly or in part.
     failing : str or None
@@ -158,30 +101,34 @@ class InvarianceVerdict:
         That step's parameters whose tests are significant, the largest `mi` first.
     headline : str
         Empty if every step holds.
+    untested : tuple of str
+        The factors for which too few parameters are left equal to test anything.
     """
 
     criteria: str
     first_failing: dict[str, str | None]
+    across: str
     sentences: tuple[str, ...] = ()
     holding: tuple[str, ...] = ()
     failing: str | None = None
     differing: tuple[Release, ...] = ()
     headline: str = ""
+    untested: tuple[str, ...] = ()
 
     def advice(self, written: Callable[[str], str]) -> str:
         """What to do next. `written` gives the option that frees a term."""
         if self.failing is None:
             return ""
         if self.failing == "configural":
-            return "Find a model that fits in each group before comparing the groups."
+            return f"Find a model that fits in all the {self.across} before comparing them."
         parameters = STEPS[self.failing].parameters
         if len(_differing_most(self.differing)) != 1:
-            return f"Do not rely on comparisons of the groups that need equal {parameters}."
-        purpose = "Before comparing the groups"
+            return f"Do not rely on comparisons of the {self.across} that need equal {parameters}."
+        purpose = f"Before comparing the {self.across}"
         if self.failing == "strict":
             purpose = "For partial strict invariance"
         return (
-            f"{purpose}, free the {parameters} that differ, one at a time: "
+            f"{purpose}, free the parameters that differ, one at a time: "
             f"first {written(self.differing[0].term)}."
         )
 
@@ -196,23 +143,26 @@ def lacking_scaled_tests(table: pd.DataFrame) -> list[str]:
 
 
 def judge(
-    table: pd.DataFrame, fits: dict[str, Fit], by_group: dict[Any, Indices]
+    table: pd.DataFrame,
+    steps: dict[str, StepModel],
+    fits: dict[str, Fit],
+    by_group: dict[Any, Indices],
 ) -> InvarianceVerdict:
     """From the table of the steps, their fits, and the configural model's fit in each group."""
-    verdict = _apply_criteria(table)
-    configural = fits["configural"].indices
-    if misfitting := _misfitting(configural, by_group):
+    configural, across = fits["configural"].indices, steps["configural"].across
+    verdict = _apply_criteria(table, across, uses_cfi=bool(configural.theory))
+    if misfitting := _misfitting(configural, by_group, across):
         verdict = _without_configural_fit(verdict, misfitting, by_group)
     elif absent := _absent_factors(fits["configural"]):
         sentence = f"The data do not show {absent}, so no level of invariance is established."
-        headline = f"The groups cannot be compared: the data do not show {absent}."
+        headline = f"The {across} cannot be compared: the data do not show {absent}."
         verdict = replace(verdict, sentences=(sentence,), failing="configural", headline=headline)
     else:
-        verdict = _step_by_step(verdict, table, fits)
-        caveats = _configural_caveats(configural, by_group)
+        verdict = _step_by_step(verdict, table, steps, fits)
+        caveats = _configural_caveats(configural, by_group, across)
         verdict = replace(verdict, sentences=(*verdict.sentences, *caveats))
     if any(moments.is_correlation for moments in fits["configural"].data.groups.values()):
-        doubt = "Correlations have lost the groups' spreads: a valid test needs covariances."
+        doubt = f"Correlations have lost the {across}' spreads: a valid test needs covariances."
         verdict = replace(verdict, sentences=(doubt, *verdict.sentences))
     if flagged := listing(table.index[table["flags"] != ""]):
         doubt = f"The tests that involve {flagged} rest on an improper or unconverged fit."
@@ -220,34 +170,34 @@ def judge(
     return verdict
 
 
-def _apply_criteria(table: pd.DataFrame) -> InvarianceVerdict:
+def _apply_criteria(table: pd.DataFrame, across: str, uses_cfi: bool) -> InvarianceVerdict:
+    """Under least squares, the limit on CFI misses real differences (Sass et al., 2014)."""
     kind = "scaled " if has_scaled_tests(table) else ""
     is_scaled = table["p_diff_scaled"].notna()
     p_values = table["p_diff_scaled"].where(is_scaled, table["p_diff"])
     cfi_changes = table["cfi_diff_scaled"].where(is_scaled, table["cfi_diff"])
-    failures = {
-        f"the {kind}difference tests": p_values < REJECTED,
-        f"the fall in {kind}CFI": (cfi_changes < -CFI_DROP) & p_values.notna(),
-    }
-    criteria = (
-        f"A step fails if its {kind}difference test has p < {REJECTED:g}, or if {kind}CFI falls "
-        f"by over {CFI_DROP:g}."
-    )
+    failures = {f"the {kind}difference tests": p_values < REJECTED}
+    criteria = f"A step fails if its {kind}difference test has p < {REJECTED:g}"
+    if uses_cfi:
+        failures[f"the fall in {kind}CFI"] = (cfi_changes < -CFI_DROP) & p_values.notna()
+        criteria += f", or if {kind}CFI falls by over {CFI_DROP:g}."
+    else:
+        criteria += ". Changes in CFI are no guide for ordinal items."
     if kind and (lacking := lacking_scaled_tests(table)):
         criteria += f" There is no scaled test for {listing(lacking)}, so the unscaled one is used."
     first = {name: fails.idxmax() if fails.any() else None for name, fails in failures.items()}
-    return InvarianceVerdict(criteria, first)
+    return InvarianceVerdict(criteria, first, across)
 
 
 def _first_failure(verdict: InvarianceVerdict) -> str | None:
     return next((step for step in STEPS if step in verdict.first_failing.values()), None)
 
 
-def _misfitting(configural: Indices, by_group: dict[Any, Indices]) -> str:
+def _misfitting(configural: Indices, by_group: dict[Any, Indices], across: str) -> str:
     """Where the configural model clearly does not fit; empty if nowhere."""
     if poor := [label for label, own in by_group.items() if fits_poorly(own, POOR_GROUP_CFI)]:
         return f"in {'group' if len(poor) == 1 else 'groups'} {listing(poor)}"
-    return "the groups taken together" if fits_poorly(configural) else ""
+    return f"the {across} taken together" if fits_poorly(configural) else ""
 
 
 def _absent_factors(configural: Fit) -> str:
@@ -255,7 +205,8 @@ def _absent_factors(configural: Fit) -> str:
     if not configural.converged:
         return ""
     absent = unsupported_factors(configural)
-    return listing(f"{factor} in group {group}" for group, factor in absent)
+    where = " in group {}" if configural.data.is_grouped else ""
+    return listing(f"{factor}{where.format(group)}" for group, factor in absent)
 
 
 def _without_configural_fit(
@@ -267,11 +218,13 @@ def _without_configural_fit(
     ]
     if step := _first_failure(verdict):
         sentences.append(f"Equal {STEPS[step].parameters} make the fit worse still.")
-    headline = f"The groups cannot be compared: the model does not fit {where}."
+    headline = f"The {verdict.across} cannot be compared: the model does not fit {where}."
     return replace(verdict, sentences=tuple(sentences), failing="configural", headline=headline)
 
 
-def _configural_caveats(configural: Indices, by_group: dict[Any, Indices]) -> list[str]:
+def _configural_caveats(
+    configural: Indices, by_group: dict[Any, Indices], across: str
+) -> list[str]:
     if not configural.tests:
         return [f"The configural model's own fit cannot be tested: {configural.unavailable}."]
 
@@ -285,52 +238,67 @@ def _configural_caveats(configural: Indices, by_group: dict[Any, Indices]) -> li
         if is_doubtful(own, REJECTED / len(by_group))
     ]
     if doubtful or is_doubtful(configural, REJECTED):
-        where = listing(doubtful) or "the groups taken together"
+        where = listing(doubtful) or f"the {across} taken together"
         return [f"Take this with caution: the configural fit is doubtful in {where}."]
     return []
 
 
 def _step_by_step(
-    verdict: InvarianceVerdict, table: pd.DataFrame, fits: dict[str, Fit]
+    verdict: InvarianceVerdict,
+    table: pd.DataFrame,
+    steps: dict[str, StepModel],
+    fits: dict[str, Fit],
 ) -> InvarianceVerdict:
     """Up the steps as far as the first that fails. Each assumes the ones before it."""
     failing, headline = _first_failure(verdict), ""
     sentences: list[str] = []
     holding: list[str] = []
-    freed: list[str] = []
     untested: list[Any] = []  # factors, at this step or an earlier one
     skipped = ""  # the first step that could not be tested at all
     for above, step in zip(fits, list(fits)[1:]):
-        freed += already_freed(fits[step].stated, STEPS[step].op)
-        name = f"Partial {step} invariance" if freed else f"{step.capitalize()} invariance"
+        model, (kind, parameters) = steps[step], STEPS[step]
+        freed = [str(one) for one in model.freed]
+        name = f"Partial {_level(step)}" if freed else _level(step).capitalize()
         with_freed = f", with {listing(freed, len(freed))} freed" if freed else ""
         if not (fits[above].converged and fits[step].converged):
             sentences.append(f"{name} cannot be tested, since a fit did not converge.")
-            headline, failing = "Invariance across the groups could not be tested.", None
+            headline, failing = f"Invariance across the {verdict.across} could not be tested.", None
             break
-        if table["df_diff"][step] <= 0:
+        waiting = model.waiting(kind)
+        why = f"it takes {'four' if step == 'thresholds' else 'three'} or more categories"
+        if table["df_diff"][step] <= 0 and waiting:
+            sentences.append(
+                f"{name} cannot be tested by itself{with_freed}: {why}, with their thresholds "
+                f"equal. The next step that can be tested includes equal {parameters}."
+            )
+        elif table["df_diff"][step] <= 0:
             sentences.append(f"{name} cannot be tested{with_freed}: its step has 0 df.")
-            headline = f"{step.capitalize()} invariance could not be tested."
+            headline = f"{_level(step).capitalize()} could not be tested."
             skipped = skipped or step
         elif step != failing and skipped:
             sentences.append(
-                f"Equal {STEPS[step].parameters} are not rejected, but {name.lower()} is not "
-                f"established, since it assumes {skipped} invariance."
+                f"Equal {parameters} are not rejected, but {name.lower()} is not "
+                f"established, since it assumes {_level(skipped)}."
             )
         elif step != failing:
-            newly = untested_factors(fits[step].stated, STEPS[step].op) if freed else []
+            newly = model.untested_factors(kind)
             untested += [factor for factor in newly if factor not in untested]
             but_for = f", except that it is not established for {listing(untested)}"
             sentences.append(f"{name} holds{with_freed}{but_for if untested else ''}.")
             if newly:
                 sentences.append(
-                    f"A test for {listing(newly)} needs at least two {STEPS[step].parameters} that "
+                    f"A test for {listing(newly)} needs at least two {parameters} that "
                     "are held equal."
+                )
+            if waiting:
+                sentences.append(
+                    f"That step does not test the {parameters} of {listing(waiting)}: {why}, with "
+                    "their thresholds equal. Later steps include them."
                 )
             holding.append(step)
         else:
-            failure, headline = _describe_failure(verdict, step, name, with_freed)
-            differing, located = _locate_failure(fits[step], step, n_steps=len(fits) - 1)
+            failure, headline = _describe_failure(verdict, model, step, name, with_freed)
+            differing, located = _locate_failure(step, steps, fits)
             verdict = replace(verdict, differing=differing)
             sentences += [*failure, located]
             if step == "strict" and "scalar" in holding:
@@ -342,18 +310,20 @@ def _step_by_step(
         holding=tuple(holding),
         failing=failing,
         headline=headline,
+        untested=tuple(untested),
     )
 
 
 def _describe_failure(
-    verdict: InvarianceVerdict, step: str, name: str, with_freed: str
+    verdict: InvarianceVerdict, model: StepModel, step: str, name: str, with_freed: str
 ) -> tuple[list[str], str]:
     """The sentences and the headline. They are less sure if the two criteria disagree."""
-    (by_test, by_cfi), parameters = verdict.first_failing.values(), STEPS[step].parameters
+    by_test, by_cfi = (*verdict.first_failing.values(), step)[:2]
+    parameters, across = _in_words(model.tested()), verdict.across
     if by_test == by_cfi:
         return (
-            [f"{name} fails{with_freed}: some {parameters} differ between the groups."],
-            f"The variables do not measure alike in every group: some {parameters} differ.",
+            [f"{name} fails{with_freed}: some {parameters} differ between the {across}."],
+            f"The variables do not measure alike in all the {across}: some {parameters} differ.",
         )
     which, later, other = "its difference test but not by CFI", by_cfi, "CFI"
     if step == by_cfi:
@@ -364,15 +334,32 @@ def _describe_failure(
             f"{later.capitalize()} invariance fails by {other}: some {STEPS[later].parameters} "
             "may differ too."
         )
-    headline = f"The variables may not measure alike in every group: {parameters} may differ."
+    headline = f"The variables may not measure alike in all the {across}: {parameters} may differ."
     return sentences, headline
 
 
-def _locate_failure(fit: Fit, step: str, n_steps: int) -> tuple[tuple[Release, ...], str]:
-    """The parameters that differ significantly, and a sentence on them."""
-    tests = releases(fit, STEPS[step].op, n_steps)
-    differing = tuple(release for release in tests if release.p_value < REJECTED)
-    among = f"Of the {STEPS[step].parameters},"
+def _in_words(parameters: list[Parameter]) -> str:
+    kinds = {one.kind for one in parameters}
+    return " or ".join(step.parameters for step in STEPS.values() if step.kind in kinds)
+
+
+def _locate_failure(
+    step: str, steps: dict[str, StepModel], fits: dict[str, Fit]
+) -> tuple[tuple[Release, ...], str]:
+    """The parameters that differ significantly, and a sentence on them.
+
+    An ordinal item's parameters can have one and the same test, as its three thresholds do while
+    its origin and unit are free. The last step, which holds everything equal, tells them apart.
+    """
+    fit, last, tested = fits[step], list(fits)[-1], steps[step].tested()
+    tests = releases(steps[step], fit, tested, len(fits) - 1)
+    most = _differing_most(tuple(tests.values()))
+    tied = [one for one, test in tests.items() if test.term in most]
+    if len(tied) > 1 and len({one.item for one in tied}) == 1 and fits[last].converged:
+        likeliest = next(iter(releases(steps[last], fits[last], tied, 1)))
+        tests = {one: test for one, test in tests.items() if one == likeliest or one not in tied}
+    differing = tuple(release for release in tests.values() if release.p_value < REJECTED)
+    among = f"Of the {_in_words(tested)},"
     if not differing:
         return (), f"{among} no single one differs significantly, allowing for the number tested."
     best, terms = differing[0], _differing_most(differing)

@@ -1,0 +1,115 @@
+"""Invariance over time and for ordinal items: against semTools, and on simulated truth."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import fa_pymc as fa
+from tests.workflow.selection.test_invariance import advised, said
+
+SEMTOOLS = json.loads((Path(__file__).parents[2] / "reference" / "invariance.json").read_text())
+CUTS = {2: [3], 3: [2, 4], 4: [2, 3, 4], 6: [1, 2, 3, 4, 5]}
+TWICE = "before =~ a1 + b1 + c1 + d1\nafter =~ a2 + b2 + c2 + d2"
+WAVES = ["before", "after"]
+
+
+def rows_of(categories):
+    if not categories:
+        return fa.datasets.holzinger_swineford(covariates=True)
+    columns = ["N1", "N2", "N3", "N4", "N5", "A2", "A3", "A5", "E3", "E4", "E5", "gender"]
+    rows = fa.datasets.bfi(covariates=True)[columns][:900].dropna()
+    cut = {name: np.searchsorted(CUTS[n], rows[name]) for name, n in categories.items() if n}
+    return rows.assign(**cut)
+
+
+@pytest.mark.parametrize("name", SEMTOOLS)
+def test_the_steps_are_those_of_semtools(name):
+    case = SEMTOOLS[name]
+    ordinal = [item for item, n in dict(case["categories"]).items() if n]
+    model = fa.FactorModel(case["text"], ordinal=ordinal, partial=case["partial"])
+    table = fa.invariance(rows_of(case["categories"]), model, case["group"], case["waves"])
+    assert (np.diff(table["df"]) >= 0).all()
+    found = table.loc[case["steps"]]
+    assert list(found["df"]) == case["df"]
+    assert_allclose(found["chi_square_scaled"], case["chi_square_scaled"], rtol=0.005)
+    is_against_the_same = (found["df"].diff() == found["df_diff"]).to_numpy()
+    differences = np.array(case["chi_square_diff_scaled"], dtype=float)[is_against_the_same]
+    assert_allclose(found["chi_square_diff_scaled"][is_against_the_same], differences, rtol=0.02)
+
+
+def over_time(seed=0, n=400, loadings=0, intercepts=0):
+    """The factor gains 0.5, and each item has a part of its own that lasts."""
+    rng = np.random.default_rng(seed)
+    first, lasting = rng.standard_normal((n, 1)), 0.4 * rng.standard_normal((n, 4))
+    second = 0.5 + 0.7 * first + rng.standard_normal((n, 1))
+    true = np.hstack([0.8 * first + lasting, (0.8 + loadings) * second + lasting + intercepts])
+    columns = [item + wave for wave in "12" for item in "abcd"]
+    return pd.DataFrame(true + 0.5 * rng.standard_normal((n, 8)), columns=columns)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        TWICE,
+        "before =~ NA*a1 + b1 + c1 + d1; after =~ NA*a2 + b2 + c2 + d2\n"
+        "before ~~ 1*before; after ~~ 1*after; a2 ~~ a1",
+        "before =~ a1 + p*b1 + q*c1 + r*d1; after =~ a2 + p*b2 + q*c2 + r*d2\n"
+        "a1 + a2 ~ 0*1; before + after ~ 1",
+        "before =~ NA*a1 + o*a1 + p*b1 + q*c1 + r*d1; after =~ NA*a2 + o*a2 + p*b2 + q*c2 + r*d2\n"
+        "o + p + q + r == 4",
+        TWICE + "; after ~ before",
+    ],
+)
+def test_a_marker_that_drifts_is_named_however_the_model_is_written(text):
+    rows = over_time(intercepts=np.array([0.5, 0, 0, 0]))
+    table = fa.invariance(rows, text, waves=WAVES)
+    assert list(table["df"]) == [15, 18, 21, 25]
+    assert (table.attrs["failing"], advised(table)) == ("scalar", ["a1 ~ 1"])
+    assert "between the occasions" in said(table)
+    assert not table.attrs["means"]
+    mended = fa.invariance(rows, fa.FactorModel(text, partial=["a2 ~ 1"]), waves=WAVES)
+    assert list(mended["df"]) == [15, 18, 20, 24]
+    assert "scalar" in mended.attrs["holding"]
+
+
+def test_the_change_in_the_mean_is_reported_and_the_syntax_gives_the_same_fit():
+    rows = over_time()
+    table = fa.invariance(rows, fa.FactorModel(TWICE, unit_variance=True), waves=WAVES)
+    before, after = table.attrs["means"]
+    assert before["estimate"] == 0
+    assert after["lower"] < 0.5 < after["upper"] < after["lower"] + 0.3
+    assert "factors' means" in repr(table)
+    refit = fa.fit(rows, table.attrs["syntax"]["scalar"]).indices
+    assert refit.chi_square == pytest.approx(table.loc["scalar", "chi_square"])
+    assert_allclose(table["aic"].diff()[1:], (table["chi_square_diff"] - 2 * table["df_diff"])[1:])
+
+
+def test_several_factors_at_each_occasion():
+    rows = pd.concat([over_time(), over_time(1, loadings=np.eye(4)[2] / 2).add_prefix("z")], axis=1)
+    text = TWICE + "\nearly =~ za1 + zb1 + zc1 + zd1\nlate =~ za2 + zb2 + zc2 + zd2"
+    table = fa.invariance(rows, text, waves=[["before", "early"], ["after", "late"]])
+    assert list(table["df_diff"][1:]) == [6, 6, 8]
+    assert advised(table) == ["early =~ zc1"]
+
+
+@pytest.mark.parametrize(
+    "text, waves, message",
+    [
+        (TWICE, None, "needs group="),
+        (TWICE, "before", "two or more"),
+        (TWICE, ["before", "later"], "waves names later"),
+        (TWICE, ["before", "before"], "several occasions"),
+        (TWICE, [["before", "after"], ["after"]], "as many factors"),
+        (TWICE.removesuffix(" + d2"), WAVES, "after has 3 indicators"),
+        (TWICE + "; after ~ 1", WAVES, "same model"),
+        (TWICE.replace("b1", "p*b1").replace("b2", "q*b2") + "; p == q", WAVES, "different occas"),
+        (2, ["F1", "F2"], "needs a text"),
+    ],
+)
+def test_occasions_that_do_not_correspond_are_refused(text, waves, message):
+    with pytest.raises(ValueError, match=message):
+        fa.invariance(over_time(n=50), text, waves=waves)
