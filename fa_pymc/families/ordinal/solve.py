@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
+from scipy.linalg import solve_triangular
 
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.threads import one_blas_thread
@@ -21,6 +22,8 @@ from fa_pymc.spec.point import Point
 MAX_TIGHTENINGS = 12  # each gains a digit or more
 CHEAP_HESSIAN = 3e6  # statistics times squared parameters, up to which every step has a Hessian
 DEAR_HESSIAN = 5e9  # and beyond which none has
+WHITENED_ROUNDS = (6, 12, 25, 25)  # of steps; if they do not suffice, the floor is in the way
+RIDGE = 1e-4  # added to the information per row, which keeps flat directions from running away
 FEW_STARTS, MANY_STARTS = 4, 24  # for an exploratory model: if they all agree, and if not
 WORK = 2e5  # its budget in starts, times p²
 AXIS_STEPS = 3  # of principal-axis factoring, for a start
@@ -99,11 +102,40 @@ def settled(problem: Problem[LeastSquares], end: Solution) -> Problem[LeastSquar
 def ascend(problem: Problem, start: Array, tolerance: float) -> Array:
     """For one set of multipliers, by whichever method the problem's size allows."""
     cost = problem.table.n_variables**2 / 2 * len(start) ** 2
+    is_affordable = cost / len(problem.table.groups) < DEAR_HESSIAN
+    if cost > CHEAP_HESSIAN and is_affordable and problem.table.restricts_means:
+        # Scales, means and thresholds can make up for each other, which leaves narrow valleys.
+        coordinates_at, density = partial(_Whitened, problem), problem.log_density
+        end = quasi_newton.climb_in_rounds(
+            problem, density, coordinates_at, start, tolerance, WHITENED_ROUNDS
+        )
+        start = end.theta
+        if end.stationarity < tolerance:
+            return start
     if cost > CHEAP_HESSIAN:
         start = quasi_newton.climb(problem, start, tolerance)
         if cost > DEAR_HESSIAN or problem.assess(start).stationarity < tolerance:
             return start
     return newton.climb(problem, start, tolerance)
+
+
+class _Whitened:
+    """Coordinates in which the expected information is the identity. They know of no floor."""
+
+    def __init__(self, problem: Problem, origin: Array) -> None:
+        information = problem.information(origin, expected=True) / problem.data.n_obs
+        ridge = np.diag(RIDGE / problem.natural_units(origin) ** 2)
+        self.root, self.origin = np.linalg.cholesky(information + ridge), origin
+        self.bounds = np.full(len(origin), -np.inf), np.full(len(origin), np.inf)
+        self.boundary = problem.boundary
+
+    def theta_after(self, step: Array) -> Array:
+        return self.boundary.clip(
+            self.origin + solve_triangular(self.root.T, step, check_finite=False)
+        )
+
+    def gradient_in_steps(self, gradient: Array) -> Array:
+        return solve_triangular(self.root, gradient, lower=True, check_finite=False)
 
 
 def _is_enough(problem: Problem[LeastSquares], found: Search) -> bool:
