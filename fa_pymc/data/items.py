@@ -2,13 +2,14 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from fa_pymc.data import limits
 from fa_pymc.data.arrays import (
     Array,
     Names,
@@ -18,22 +19,30 @@ from fa_pymc.data.arrays import (
     check_finite,
     positions,
 )
+from fa_pymc.data.distortion import harm_of_scoring
 from fa_pymc.data.moments import Moments
 from fa_pymc.display import listing, visible
 
 MAX_CATEGORIES = 25  # a column with more is a measurement, and its tables would be mostly empty
 
-FEW_VALUES = 4  # with five or more, Gaussian estimates with robust errors are about as good
-GLANCES = (12, 100)  # rows; most continuous tables show more values than that in the first of these
+FEW_VALUES = (
+    4  # with five or more, Gaussian estimates are about as good, unless there is skew
+)
+LONG_SCALE = 11  # the values of the longest usual rating scale, from 0 to 10
+GLANCES = (12, 100)  # rows; most continuous tables show more values than a scale in the first
 ORDERED = "ordered"  # the key, in a DataFrame's attrs, of the columns read from ordered words
 
 
 @dataclass(frozen=True)
 class Coding:
-    """Each variable's `categories`, lowest first. A continuous variable has none."""
+    """Each variable's `categories`, lowest first. A continuous variable has none.
+
+    If "auto" took long scales as ordinal, `reason` says why.
+    """
 
     names: Names
     categories: tuple[Names, ...]
+    reason: str = field(default="", compare=False)
 
     @cached_property
     def n_categories(self) -> Array:
@@ -87,22 +96,24 @@ class Coding:
         """The coding of these variables. Labels that are all new are taken by position."""
         of_name = dict(zip(self.names, self.categories))
         if of_name.keys().isdisjoint(names):
-            return Coding(names, self.categories)
-        return Coding(names, tuple(of_name[name] for name in names))
+            return replace(self, names=names)
+        return Coding(names, tuple(of_name[name] for name in names), self.reason)
 
     def describe(self) -> str:
-        """Which variables are treated how, in a sentence."""
-        if not self.continuous:
-            return "Every variable is treated as ordinal."
-        return f"Ordinal: {listing(self.ordinal)}. Continuous: {listing(self.continuous)}."
+        """Which variables are treated how, and any `reason`."""
+        how = "Every variable is treated as ordinal."
+        if self.continuous:
+            how = f"Ordinal: {listing(self.ordinal)}. Continuous: {listing(self.continuous)}."
+        return f"{how} As numbers the answers would mislead: {self.reason}." if self.reason else how
 
     def to_json(self) -> str:
-        return json.dumps({"names": self.names, "categories": self.categories})
+        return json.dumps(asdict(self))
 
     @classmethod
     def from_json(cls, text: str) -> "Coding":
         saved = json.loads(text)
-        return cls(tuple(saved["names"]), tuple(map(tuple, saved["categories"])))
+        categories = tuple(map(tuple, saved["categories"]))
+        return cls(tuple(saved["names"]), categories, saved.get("reason", ""))
 
     def _numbers_of(self, column: pd.Series, j: int) -> Array:
         index, distinct = pd.factorize(column)
@@ -244,7 +255,7 @@ def choose_ordinal(ordinal: Any, moments: Moments, table: Any, covariates: Names
         wanted = {str(name).strip() for name in ordinal}
         return modelled & np.array([str(name).strip() in wanted for name in names])
     return modelled & (
-        _ordered_by_type(table, len(names)) | _in_short_battery(moments, table, modelled)
+        _ordered_by_type(table, len(names)) | in_battery(moments, table, modelled, FEW_VALUES)
     )
 
 
@@ -287,39 +298,45 @@ def without_ranks(table: pd.DataFrame, original: pd.DataFrame) -> pd.DataFrame:
     return table
 
 
-def has_few_values(rows: Array) -> Array:
-    """True (p,) for the columns with at most four values, of which one at least is repeated."""
+def has_few_values(rows: Array, most: int = FEW_VALUES) -> Array:
+    """True (p,) for the columns with at `most` so many values, of which one is repeated."""
     n_values, n_observed = _count_values(rows), np.count_nonzero(~np.isnan(rows), axis=0)
-    return (n_values <= FEW_VALUES) & (n_observed > n_values)
+    return (n_values <= most) & (n_observed > n_values)
 
 
-def are_most(chosen: Array) -> bool:
-    return 2 * int(np.count_nonzero(chosen)) > len(chosen)
+def are_half(chosen: Array) -> bool:
+    return 2 * int(np.count_nonzero(chosen)) >= len(chosen)
 
 
 def looks_ordinal(rows: pd.DataFrame) -> bool:
-    """Whether "auto" would find ordinal columns, if these first rows of a file were all of it."""
-    return bool(rows.attrs.get(ORDERED)) or are_most(has_few_values(rows.to_numpy()))
+    """Whether these first rows of a file have ordered columns, or mostly short scales."""
+    return bool(rows.attrs.get(ORDERED)) or are_half(has_few_values(rows.to_numpy()))
 
 
-def _in_short_battery(moments: Moments, table: Any, counted: Array) -> Array:
-    """The columns with few values, if most of the `counted` columns are such."""
+def looks_misleading(rows: pd.DataFrame) -> bool:
+    """Whether they have long scales that "auto" would take as ordinal."""
+    is_item = has_few_values(rows.to_numpy(), LONG_SCALE)
+    if not are_half(is_item) or len(is_item) > limits.ORDINAL_VARIABLES:
+        return False
+    return bool(harm_of_scoring(rows.to_numpy()[:, is_item], is_item[is_item]))
+
+
+def in_battery(moments: Moments, table: Any, counted: Array, most: int) -> Array:
+    """The columns with at `most` so many values, if at least half of those `counted` are such."""
     excerpt, none = moments.excerpt, np.zeros(len(moments.names), dtype=bool)
     if excerpt is not None:
         some = excerpt.rows if len(excerpt.rows) else moments.rows
-        if not all(are_most(_count_values(some[:size])[counted] <= FEW_VALUES) for size in GLANCES):
+        if not all(are_half(_count_values(some[:size])[counted] <= most) for size in GLANCES):
             return none
     if table is not None and not hasattr(table, "to_delayed"):
-        few = has_few_values(as_rows(with_ranks(table))[0])
+        few = has_few_values(as_rows(with_ranks(table))[0], most)
     elif excerpt is None:  # a matrix says nothing of the values behind it
         return none
     elif excerpt.tallies:
-        few = np.array(
-            [len(t.values) <= min(FEW_VALUES, t.n_observed - 1) for t in excerpt.tallies]
-        )
+        few = np.array([len(t.values) <= min(most, t.n_observed - 1) for t in excerpt.tallies])
     else:
-        few = has_few_values(some)
-    return few if are_most(few[counted]) else none
+        few = has_few_values(some, most)
+    return few & counted if are_half(few[counted]) else none
 
 
 def _count_values(rows: Array) -> Array:

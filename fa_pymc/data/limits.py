@@ -4,6 +4,7 @@ VARIABLES = 200_000
 SQUARE = 20_000  # the lesser of rows and variables: a matrix of this side takes 3.2 GB
 FACTORS = 100
 DENSE_VARIABLES = 5_000  # for results that need a p × p eigendecomposition
+ORDINAL_VARIABLES = 200  # their 20,000 correlations have a covariance matrix of 3 GB
 DENSE_PARAMETERS = 8_000  # for results that need the whole information matrix
 SCALED_TEST_PARAMETERS = 3_000  # every summary has that test, so it must not take minutes
 SCALED_TEST_VARIABLES = 100  # with missing cells: it inverts a matrix of side p²/2

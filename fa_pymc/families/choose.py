@@ -1,26 +1,38 @@
 """Choosing the family by the model and the data: the one place that knows which there are."""
 
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
 from importlib import import_module
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array, Names, as_rows
+from fa_pymc.data.distortion import harm_of_scoring
 from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.items import (
+    LONG_SCALE,
     Coding,
     Items,
     check_listed,
     choose_ordinal,
     has_ordered_columns,
+    in_battery,
+    with_ranks,
     without_ranks,
 )
 from fa_pymc.data.moments import Moments
+from fa_pymc.display import listing
 from fa_pymc.families.family import Family
 from fa_pymc.families.refusals import Feature
 from fa_pymc.spec.model import FactorModel
-from fa_pymc.spec.syntax import DEGREES_OF_FREEDOM, THRESHOLD, mistake, plain_spelling
+from fa_pymc.spec.priors import Priors, can_rotate
+from fa_pymc.spec.syntax import DEGREES_OF_FREEDOM, INTERCEPT, THRESHOLD, mistake, plain_spelling
+
+logger = logging.getLogger("fa_pymc")
 
 
 def choose_family(model: FactorModel, coding: Coding | None) -> Family:
@@ -45,11 +57,14 @@ def find_items(
     weights: Array | None = None,
     clusters: Array | None = None,
     groups: Array | None = None,
+    occasions: Sequence[Names] = (),
+    gaussian_for: str = "",
 ) -> Items | None:
     """The model's rows if it takes some of their columns as ordinal, and otherwise None.
 
     `data` are as the user gave them. `moments` and any `table` have the model's variables, and
-    the `weights`, `clusters` and `groups` are those of that table's rows.
+    the `weights`, `clusters` and `groups` are those of that table's rows. The last two arguments
+    are those of `observe`.
     """
     if isinstance(model.ordinal, tuple):
         check_listed(
@@ -68,6 +83,23 @@ def find_items(
     is_ordinal = choose_ordinal(model.ordinal, moments, table, columns)
     if model.family_terms:
         is_ordinal = _with_stated_items(is_ordinal, moments.names, model)
+    reason = ""
+    if model.ordinal == "auto":
+        modelled = np.array([name not in columns for name in moments.names], dtype=bool)
+        is_long, reason = _misleading_scales(
+            moments, table, modelled, is_ordinal, groups, occasions
+        )
+        scales = tuple(name for name, is_own in zip(moments.names, is_long) if is_own)
+        if table is None or hasattr(table, "to_delayed"):
+            gaussian_for = Feature.SUMMARIES
+        if reason and (subject := gaussian_for or needs_numbers(model, scales)):
+            logger.warning(
+                "%s is not offered for ordinal items, so %s are taken as continuous. That may "
+                "mislead: %s. With ordinal=False this is not shown.",
+                *(subject, listing(scales, most=6), reason),
+            )
+            reason = ""
+        is_ordinal = is_ordinal | is_long if reason else is_ordinal
     if not is_ordinal.any():
         return None
     # The refusals come before the answers are read, so they know only which columns are ordinal.
@@ -80,7 +112,68 @@ def find_items(
     if table is None or hasattr(table, "to_delayed"):
         family.require(Feature.SUMMARIES)
     frame = table if isinstance(table, pd.DataFrame) else pd.DataFrame(as_rows(table)[0])
-    return Items.of(frame, is_ordinal, weights, clusters, groups)
+    items = Items.of(frame, is_ordinal, weights, clusters, groups)
+    return replace(items, coding=replace(items.coding, reason=reason))
+
+
+def _misleading_scales(
+    moments: Moments,
+    table: Any,
+    modelled: Array,
+    is_ordinal: Array,
+    groups: Array | None,
+    occasions: Sequence[Names],
+) -> tuple[Array, str]:
+    """True (p,) for the rating scales not yet ordinal; and any harm in taking them as numbers."""
+    is_item = in_battery(moments, table, modelled, LONG_SCALE)
+    is_long = is_item & ~is_ordinal
+    if not is_long.any() or len(is_long) > limits.ORDINAL_VARIABLES:
+        return is_long, ""
+    if table is not None and not hasattr(table, "to_delayed"):
+        rows = as_rows(with_ranks(table))[0]
+    else:
+        assert moments.excerpt is not None
+        rows = moments.excerpt.rows
+    comparisons = {}
+    if groups is not None:
+        comparisons["groups"] = [rows[groups == g][:, is_item] for g in np.unique(groups)]
+    if occasions:
+        places = np.array([[moments.names.index(name) for name in own] for own in occasions])
+        comparisons["occasions"] = [rows[:, own] for own in places[:, is_item[places].all(axis=0)]]
+    return is_long, harm_of_scoring(rows[:, is_item], is_long[is_item], comparisons)
+
+
+def needs_numbers(model: FactorModel, items: Names | None = None) -> str:
+    """Words for anything in the model that the `items` can have only if they are continuous.
+
+    Their intercepts and residual variances are in the answers' units, unless the model speaks of
+    thresholds or of the parameterisation too.
+    """
+    if model.family != FactorModel.family:
+        return Feature.OTHER_FAMILY
+    if set(model.structural_columns) - set(model.covariates):
+        return Feature.PREDICTING_COLUMNS
+    if model.family_terms or "thresholds" in model.equal:
+        return ""
+    if model.parameterization != FactorModel.parameterization:
+        return ""
+    terms = model.text.terms if model.is_text else ()
+    if items is None:
+        items = tuple(model.text.observed) if model.is_text else ()
+    stated = {
+        plain_spelling(term.lhs)
+        for term in terms
+        if (term.op == INTERCEPT or term.is_variance) and (term.values or term.labels)
+    }
+    if {"intercepts", "residuals"} & {*model.equal} or stated & {*map(plain_spelling, items)}:
+        return "A restriction of intercepts or residual variances in the answers' own units"
+    return ""
+
+
+def unequal_scales(model: FactorModel, priors: Priors | None) -> str:
+    """Words for priors that hold the rotation of a number of factors; otherwise empty."""
+    is_held = model.is_exploratory and not can_rotate(model, priors)
+    return Feature.UNEQUAL_LOADING_SCALES if is_held else ""
 
 
 def _with_stated_items(is_ordinal: Array, names: Names, model: FactorModel) -> Array:

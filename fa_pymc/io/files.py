@@ -19,7 +19,7 @@ from fa_pymc import progress
 from fa_pymc.data import limits
 from fa_pymc.data.arrays import Names
 from fa_pymc.data.groups import select_variables
-from fa_pymc.data.items import looks_ordinal
+from fa_pymc.data.items import looks_misleading, looks_ordinal
 from fa_pymc.data.missing_codes import check_rows
 from fa_pymc.data.moments import Moments, as_moments
 from fa_pymc.data.row_sources import Chunk, StreamedRows
@@ -169,6 +169,8 @@ def read_source(
         if options.columns is None:
             _check_background(parts[0].variables, reader, is_whole_file=not following)
         is_ordinal = looks_ordinal(parts[0].variables) if ordinal == "auto" else bool(ordinal)
+        if ordinal == "auto" and looks_misleading(parts[0].variables):
+            keep_cells = max(keep_cells, ORDINAL_CELLS)  # a larger file is streamed as numbers
         for part in chain(following, stream):
             parts.append(part)
             n_rows, n_columns = sum(len(part.variables) for part in parts), part.variables.shape[1]

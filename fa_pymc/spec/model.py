@@ -75,8 +75,9 @@ class FactorModel(display.Printable):
         Parameters that `equal` leaves free, such as "visual =~ x2", "x3 ~ 1" or "x4 | t1".
     ordinal : "auto", bool or list of columns
         Which variables are answers in ordered categories, cut from a Gaussian response. "auto"
-        takes booleans and ordered Categoricals; and columns with at most four values, if most
-        columns are such.
+        takes booleans and ordered Categoricals; and columns with at most four values, if at least
+        half are such. It takes scales of up to eleven points too, if they have floors or skews
+        that would give false findings.
     parameterization : {"delta", "theta"}
         What gives an ordinal item's latent response its unit, as in lavaan: a variance of 1, or a
         residual variance of 1. Only "theta" can hold such residual variances equal.

@@ -272,7 +272,7 @@ def _prepare(parameters: Any, data: Any, ordinal: Any) -> tuple[Moments, Point]:
             f"{type(parameters).__name__}."
         )
     model = FactorModel(0, ordinal=ordinal)
-    seen = observe(data, model).moments
+    seen = observe(data, model, gaussian_for=Feature.GAUSSIAN_LIKELIHOOD).moments
     family_of(seen, model).require(Feature.GAUSSIAN_LIKELIHOOD)
     moments = seen.pooled
     if len(parameters.names) != len(moments.names):

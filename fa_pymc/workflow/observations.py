@@ -1,7 +1,7 @@
 """The part of a user's data that a model is about: its columns, in its groups."""
 
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -90,17 +90,35 @@ def declare_real(data: Any, values: float | Iterable[float]) -> Any:
 
 
 def observe(
-    data: Any, model: FactorModel, weights: Any = None, cluster: Any = None
+    data: Any,
+    model: FactorModel,
+    weights: Any = None,
+    cluster: Any = None,
+    *,
+    occasions: Sequence[Names] = (),
+    gaussian_for: str = "",
 ) -> Observations:
     """The model's observations in a table, in `Moments`, or in a dict of either by group.
 
     `weights` and `cluster` are those of `fit`. They go into the moments, and not into `rows`.
+
+    The others guide `ordinal="auto"` on long scales. `occasions` has the corresponding items of
+    each wave. `gaussian_for` names what the call asks for, if only continuous items have it.
     """
     data, design = arrays.as_frame(data), Design(weights, cluster)
     design.check(model, data)
     ranked = with_ranks(data, but=[model.group, *design.columns])
     seen = _as_numbers(ranked, model, design)
-    items = find_items(data, seen.moments.pooled, seen.table, model, *seen.design, seen.membership)
+    items = find_items(
+        data,
+        seen.moments.pooled,
+        seen.table,
+        model,
+        *seen.design,
+        seen.membership,
+        occasions,
+        gaussian_for,
+    )
     return seen if items is None else replace(seen, moments=replace(seen.moments, items=items))
 
 

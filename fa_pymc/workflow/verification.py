@@ -12,6 +12,7 @@ from fa_pymc.data.tolerances import LEAST_VARIANCE
 from fa_pymc.families.choose import family_of
 from fa_pymc.families.pymc_form import Case, PyMCForm
 from fa_pymc.families.reference import AnalyticScore, Check, Errors, RawData, worst
+from fa_pymc.families.refusals import Feature
 from fa_pymc.graph.precision import double_precision
 from fa_pymc.spec.point import Point
 from fa_pymc.spec.priors import DEFAULT_PRIORS, Priors
@@ -51,7 +52,8 @@ def verify(
     `Moments`, it can check only what is done with those.
     """
     model = as_model(model, n_factors, pattern)
-    seen, (for_scipy, for_pymc, rng) = observe(data, model), as_rng(random_seed).spawn(3)
+    seen = observe(data, model, gaussian_for=Feature.MAP if priors else "")
+    for_scipy, for_pymc, rng = as_rng(random_seed).spawn(3)
     model = family_of(seen.moments, model).as_fitted(model)
     fit_by = partial(fit_model, seen.moments, model, priors=priors, floor=min_uniqueness)
     scipy, pymc = fit_by(rng=for_scipy, engine="scipy"), fit_by(rng=for_pymc, engine="pymc")

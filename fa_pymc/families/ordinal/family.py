@@ -47,7 +47,6 @@ SIMULATED_ROWS = 20_000  # a determinacy of 0.85 then has a standard error of 0.
 PAIRS_NAMED = 4
 SAVED_MARGINS = ("cuts", "center", "scale", "counts")
 SAVED_STATISTICS = ("correlations", "weights", "answer_covariance", "corrected")
-MAX_VARIABLES = 200  # their 20,000 correlations have a covariance matrix of 3 GB
 AS_CONTINUOUS = "FactorModel(..., ordinal=False), or --ordinal none on the command line"
 
 logger = logging.getLogger("fa_pymc")
@@ -583,4 +582,4 @@ def correlation_notes(statistics: Statistics) -> list[str]:
 
 def check_width(p: int) -> None:
     remedy = f"Select fewer, or treat them as continuous, with {AS_CONTINUOUS}."
-    limits.require(p, MAX_VARIABLES, "variables for an ordinal model", remedy)
+    limits.require(p, limits.ORDINAL_VARIABLES, "variables for an ordinal model", remedy)

@@ -207,7 +207,9 @@ def _from_build_model(
     **fit_options: Any,
 ) -> xr.DataTree:
     """A tree worked out from the free parameters, which must give what the model recorded."""
-    posterior, seen = tree.posterior.to_dataset(), observe(data, model)
+    posterior = tree.posterior.to_dataset()
+    gaussian_for = "" if "thresholds" in posterior else "A model without thresholds"
+    seen = observe(data, model, gaussian_for=gaussian_for)
     reference = fit_model(seen.moments, model, **fit_options)
     sampler, expected = reference.family.sampler, set(reference.family.distribution.own_dims)
     if "thresholds" in set(posterior) - expected:

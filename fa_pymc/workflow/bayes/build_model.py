@@ -5,7 +5,7 @@ from typing import Any
 
 from fa_pymc.data.arrays import Array, as_integer
 from fa_pymc.data.groups import GroupedMoments
-from fa_pymc.families.choose import family_of
+from fa_pymc.families.choose import family_of, unequal_scales
 from fa_pymc.families.refusals import Feature
 from fa_pymc.model.priors import rotation_free_loadings
 from fa_pymc.optimize.problem import Problem
@@ -44,7 +44,8 @@ def build_model(
     are the `pm.OrderedProbit` variable `y_C`. `thresholds` is for latent responses of variance 1.
     """
     model = as_model(model, n_factors, pattern)
-    seen = observe(data, model)
+    gaussian_for = unequal_scales(model, priors) if as_priors(priors) else Feature.NO_PRIORS
+    seen = observe(data, model, gaussian_for=gaussian_for)
     family = family_of(seen.moments, model)
     model = family.as_fitted(model)
     if priors is not None:

@@ -107,7 +107,7 @@ def evidence(posterior: xr.DataTree, data: Any = None, *, random_seed: Seed = 0)
     sampled_names = json.loads(posterior.posterior.attrs.get("indicators", "[]"))
     if len(read.names) < len(sampled_names) or "sample_stats" not in posterior.children:
         raise ValueError("The evidence needs all the variables and groups that sample returned.")
-    moments = read.data if data is None else observe(data, read.model).moments
+    moments = read.data if data is None else observe(data, read.fitted_model).moments
     if moments is None or not was_sampled(moments, read):
         problem = (
             "The posterior does not hold all its data" if data is None else "These data differ"

@@ -11,7 +11,7 @@ from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array, as_integer
 from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.threads import one_blas_thread
-from fa_pymc.families.choose import family_of
+from fa_pymc.families.choose import family_of, unequal_scales
 from fa_pymc.families.refusals import Feature
 from fa_pymc.families.sampler import KnownSolutions
 from fa_pymc.model.sampler.mixing import Mixing, Settings
@@ -107,7 +107,8 @@ def sample(
             "and so does a scale for each loading."
         )
     with progress.silenced(when=not progressbar):
-        seen = observe(data, model)
+        gaussian_for = Feature.EXPLORE_ROTATIONS if explore_rotations else ""
+        seen = observe(data, model, gaussian_for=gaussian_for or unequal_scales(model, priors))
         options: dict[str, Any] = {"draws": draws, "tune": tune, "chains": chains, "cores": cores}
         options |= {"target_accept": target_accept, "progressbar": progressbar}
         check_sampling(_width(seen), model.n_factors, **options)
@@ -175,7 +176,8 @@ def laplace(
     from arviz_stats.base import array_stats
 
     model, seed = as_model(model, n_factors, pattern), as_seed(random_seed)
-    size, seen = as_integer(draws, "draws", LEAST_LAPLACE_DRAWS), observe(data, model)
+    size = as_integer(draws, "draws", LEAST_LAPLACE_DRAWS)
+    seen = observe(data, model, gaussian_for=Feature.LAPLACE)
     as_priors(priors, required=True)
     family = family_of(seen.moments, model)
     family.require(Feature.LAPLACE)
@@ -227,8 +229,9 @@ def sample_prior(
         From rows, and up to 10 million values, `prior_predictive` has a table for each draw.
     """
     model, rng = as_model(model, n_factors, pattern), as_rng(random_seed)
-    size, seen = as_integer(draws, "draws", 1), observe(data, model)
+    size = as_integer(draws, "draws", 1)
     as_priors(priors, required=True)
+    seen = observe(data, model, gaussian_for=unequal_scales(model, priors))
     limits.check_draws(COPIES * size * _width(seen) * (model.n_factors + 2), "Lower draws.")
     reference = reference_fit(seen, model, rotation, priors)
     problem = reference.family.sampler.pose(reference.data, reference.model, priors)

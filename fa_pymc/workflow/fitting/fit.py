@@ -9,6 +9,7 @@ import numpy as np
 from fa_pymc.data.arrays import Names, as_integer
 from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.families.choose import family_of
+from fa_pymc.families.refusals import Feature
 from fa_pymc.optimize.problem import Problem, from_objective
 from fa_pymc.optimize.search import Search
 from fa_pymc.rotation.criteria import Rotation, as_rotation
@@ -78,7 +79,7 @@ def fit(
         raise ValueError(f"engine must be 'scipy' or 'pymc'; got {engine!r}.")
     model = as_model(model, n_factors, pattern)
     result = fit_model(
-        observe(data, model, weights, cluster).moments,
+        observe(data, model, weights, cluster, gaussian_for=Feature.MAP if priors else "").moments,
         model,
         priors=priors,
         floor=min_uniqueness,

@@ -15,7 +15,7 @@ from fa_pymc import display, progress
 from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array, as_integer
 from fa_pymc.data.autocorrelation import dependent_rows
-from fa_pymc.families.choose import family_of
+from fa_pymc.families.choose import family_of, needs_numbers
 from fa_pymc.families.refusals import Feature, check_weights
 from fa_pymc.inference.indices import REJECTED
 from fa_pymc.spec.model import FactorModel
@@ -120,7 +120,7 @@ def compare(
         check_weights(Feature.LOO, weights)
     if evidence:
         check_weights(Feature.EVIDENCE, weights)
-    seen = _observe_alike(data, wanted, weights)
+    seen = _observe_alike(data, wanted, evidence, weights)
     as_priors(priors, required=True)
     for label, model in wanted.items():  # every refusal comes before any work
         if evidence:
@@ -190,11 +190,13 @@ def _wanted_models(n_factors: Any, models: Any) -> dict[Any, FactorModel]:
 
 
 def _observe_alike(
-    data: Any, models: dict[Any, FactorModel], weights: Any
+    data: Any, models: dict[Any, FactorModel], evidence: bool, weights: Any
 ) -> dict[Any, Observations]:
     """Each model's observations, which must be the same cells. Texts choose the columns."""
+    needs = [Feature.EVIDENCE if evidence else "", *map(needs_numbers, models.values())]
+    observed = partial(observe, gaussian_for=next(filter(None, needs), ""))
     texts = {
-        label: observe(data, model, weights) for label, model in models.items() if model.is_text
+        label: observed(data, model, weights) for label, model in models.items() if model.is_text
     }
     seen, shared = {}, dict[Any, Observations]()
     for label, model in models.items():
@@ -203,7 +205,7 @@ def _observe_alike(
             names = next(iter(texts.values())).moments.pooled.names if texts else None
             if names is not None and np.ndim(weights) == 0 and weights is not None:
                 names = (*names, weights)
-            shared[reading] = observe(only_variables(data, names, model.group), model, weights)
+            shared[reading] = observed(only_variables(data, names, model.group), model, weights)
         seen[label] = texts[label] if model.is_text else shared[reading]
 
     ordinal = {

@@ -3,7 +3,7 @@
 import time
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -87,8 +87,9 @@ def compare_methods(
     The options of the chains are those of `sample`.
     """
     model, tail = as_model(model, n_factors, pattern), (1 - as_probability(prob)) / 2
-    moments = observe(data, model).moments
+    moments = observe(data, model, gaussian_for=Feature.COMPARE_METHODS).moments
     family_of(moments, model).require(Feature.COMPARE_METHODS)
+    model = replace(model, ordinal=False)
     if model.family == "normal":  # summarised once, so that the times are the methods' own
         data = dict(moments.groups) if moments.is_grouped else moments.pooled
     bayesian: dict[str, Any] = {"priors": priors, "rotation": rotation, "random_seed": random_seed}

@@ -25,3 +25,20 @@ def easy_and_hard(seed, n=600):
 def two_factors(n, seed, cuts=(-0.6, 0.5)):
     responses = latent_responses(n, 0.75 * np.repeat(np.eye(2), 3, axis=0), seed, correlation=0.4)
     return responses.apply(lambda column: 1 + np.searchsorted(cuts, column))
+
+
+def rated(n, loadings, difficulties, seed, mean=0.0, points=5):
+    """Answers on one factor. An item of difficulty 0 is symmetric, and one of 1.2 has a floor."""
+    loadings = np.broadcast_to(loadings, len(difficulties))
+    responses = latent_responses(n, loadings[:, None], seed) + mean * loadings - difficulties
+    cuts = np.linspace(-2, 2, points + 1)[1:-1]
+    return responses.apply(lambda column: 1 + np.searchsorted(cuts, column))
+
+
+def rated_in_groups(n, loadings, difficulties, seed, difference, points=5):
+    """Perfectly invariant items, in two groups of n whose factor means differ."""
+    parts = [
+        rated(n, loadings, difficulties, [seed, g], g * difference, points).assign(g=g)
+        for g in (0, 1)
+    ]
+    return pd.concat(parts, ignore_index=True)

@@ -1,0 +1,129 @@
+"""Whether a long answer scale can be taken as numbers, judged by the harm that this would do.
+
+An answer is a step function of a standard normal response z. Its best quadratic approximation is
+proportional to z + c(z² − 1)/2, where the curvature c follows from the item's margin alone, and is
+about a third of its skewness. Curvature misleads a linear model in two ways:
+
+- it adds cᵢcⱼr²/2 to a correlation r, which looks like one more factor if the items' c differ;
+- it multiplies a loading by 1 + cδ in a group whose mean is δ standard deviations higher.
+
+Each is measured by what it is expected to add to a model's χ², so that a distortion counts only
+if the sample is large enough to show it. The limits are set by simulation: see the benchmarks.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.special import ndtri
+
+from fa_pymc.data.arrays import Array
+
+FACTOR_LIMIT = 0.25  # for each item; the formula gives too little once it is far above this
+LOADINGS_LIMIT = 0.5  # times √df, which takes a 5% test's rejections to about 9%
+MOST_ROWS = 1500  # that are counted, since with enough rows the mildest skew would show
+LEAST_ROWS = 30  # with fewer, the margins are mostly noise
+LEAST_EIGENVALUE = 0.1  # correlations from pairs, or of near copies, can have no usable inverse
+SHARE_AT_ONE_END = 0.5  # of an item's answers: no quadratic approximates such a floor or ceiling
+SHARE_OF_ITEMS = 1 / 3  # that have one, for the scale as a whole to be ordinal
+NEARNESS = 8  # a power of cosines, which gives items on other factors almost no weight
+TINY = 1e-12
+
+FLOOR = "many have over half of their answers at one end of the scale"
+FALSE_FACTOR = "their unequal skews could show a false factor"
+FALSE_DIFFERENCE = "their skews could make equal loadings seem to differ between {}"
+
+
+def harm_of_scoring(
+    rows: Array, is_scored: Array, comparisons: dict[str, Sequence[Array]] | None = None
+) -> str:
+    """What is wrong with taking the `is_scored` columns of `rows` as numbers; empty if nothing.
+
+    The other columns are ordinal anyway. Each of the `comparisons`, such as "groups", has the
+    parts (·, q) whose loadings are compared, with corresponding columns.
+    """
+    if len(rows) < LEAST_ROWS or not is_scored.any():
+        return ""
+    for name, parts in (comparisons or {}).items():
+        if loadings_distortion(parts) > LOADINGS_LIMIT:
+            return FALSE_DIFFERENCE.format(name)
+    if np.mean([_has_floor(column) for column in rows.T[is_scored]]) >= SHARE_OF_ITEMS:
+        return FLOOR
+    return FALSE_FACTOR if factor_distortion(rows, is_scored) > FACTOR_LIMIT else ""
+
+
+def curvature(column: Array) -> float:
+    """c, from the steps between an item's answers and the thresholds that give its margin."""
+    observed = column[~np.isnan(column)]
+    values, counts = np.unique(observed, return_counts=True)
+    if len(values) < 2:
+        return 0.0
+    thresholds = ndtri(counts.cumsum()[:-1] / len(observed))
+    slopes = np.diff(values) * np.exp(-(thresholds**2) / 2) / np.sqrt(2 * np.pi)
+    return float(observed.std() * (slopes @ thresholds) / slopes.sum() ** 2)
+
+
+def factor_distortion(rows: Array, is_scored: Array) -> float:
+    """The χ², for each item, of the part of D = cᵢcⱼr²/2 that no factor model takes up.
+
+    That is n tr(R⁻¹DR⁻¹D)/2, less its regression on changes of each item's scale and uniqueness.
+    """
+    p, curvatures = rows.shape[1], np.array([curvature(column) for column in rows.T]) * is_scored
+    correlations, inverse, _ = _correlations([rows])
+    relative = inverse @ (np.outer(curvatures, curvatures) * correlations**2 / 2)
+    crossed = np.diag(np.diag(inverse))
+    information = np.block(
+        [[np.eye(p) + correlations * inverse, crossed], [crossed, inverse**2 / 2]]
+    )
+    score = np.append(np.diag(relative), np.diag(relative @ inverse) / 2)
+    taken_up = score @ np.linalg.lstsq(information, score)[0]
+    return float(_counted_rows([rows]).sum() * (np.sum(relative * relative.T) / 2 - taken_up) / p)
+
+
+def loadings_distortion(parts: Sequence[Array]) -> float:
+    """The χ², over √df, that the parts' means add to a test of equal loadings.
+
+    Invariant items differ in their means only along the factors, for which the leading principal
+    components stand. A change that an item shares with those near it is one of a factor's variance.
+    """
+    parts = [part for part in parts if not np.isnan(part).all()] or parts
+    pooled, p = np.vstack(parts), parts[0].shape[1]
+    if p < 2 or len(parts) < 2:
+        return 0.0
+    correlations, inverse, shifts = _correlations(parts)
+    variances, axes = np.linalg.eigh(correlations)
+    leading = axes[:, variances > 1]
+    changes = shifts @ leading @ leading.T * [curvature(column) for column in pooled.T]
+    information = np.maximum(np.diag(inverse) - 1, 0)  # a row's, on each loading's logarithm
+    directions = leading / np.linalg.norm(leading, axis=1, keepdims=True).clip(TINY)
+    nearness = information[:, None] * (directions @ directions.T) ** NEARNESS
+    changes -= changes @ nearness / nearness.sum(axis=0).clip(TINY)
+    chi_square = _counted_rows(parts) @ changes**2 @ information
+    return float(chi_square / np.sqrt((p - 1) * (len(parts) - 1)))
+
+
+def _has_floor(column: Array) -> bool:
+    """Or a ceiling. Any binary item has one, which says nothing of the longer scales."""
+    counts = np.unique(column[~np.isnan(column)], return_counts=True)[1]
+    return len(counts) > 2 and max(counts[0], counts[-1]) > SHARE_AT_ONE_END * counts.sum()
+
+
+def _counted_rows(parts: Sequence[Array]) -> Array:
+    """Each part's number of complete rows' worth of cells, scaled to at most MOST_ROWS in all."""
+    sizes = np.array([np.count_nonzero(~np.isnan(part)) / part.shape[1] for part in parts])
+    return sizes * min(MOST_ROWS / sizes.sum(), 1)
+
+
+def _correlations(parts: Sequence[Array]) -> tuple[Array, Array, Array]:
+    """Those within the parts, their inverse, and each part's standardised means (parts, p)."""
+    pooled = np.vstack(parts)
+    centre = np.nansum(pooled, axis=0) / (~np.isnan(pooled)).sum(axis=0).clip(1)
+    shifts = np.array(
+        [np.nansum(part - centre, axis=0) / (~np.isnan(part)).sum(axis=0).clip(1) for part in parts]
+    )
+    centred = np.vstack([part - centre - shift for part, shift in zip(parts, shifts)])
+    observed, filled = 1.0 * ~np.isnan(centred), np.nan_to_num(centred)
+    covariances = filled.T @ filled / np.maximum(observed.T @ observed, 1)
+    spreads = np.sqrt(np.diag(covariances)).clip(TINY)
+    variances, axes = np.linalg.eigh(covariances / np.outer(spreads, spreads))
+    variances = variances.clip(LEAST_EIGENVALUE)
+    return axes * variances @ axes.T, axes / variances @ axes.T, shifts / spreads
