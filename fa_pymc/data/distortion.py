@@ -85,7 +85,7 @@ def loadings_distortion(parts: Sequence[Array]) -> float:
     Invariant items differ in their means only along the factors, for which the leading principal
     components stand. A change that an item shares with those near it is one of a factor's variance.
     """
-    parts = [part for part in parts if not np.isnan(part).all()] or parts
+    parts = [part for part in parts if not np.isnan(part).all()] or parts[:1]
     pooled, p = np.vstack(parts), parts[0].shape[1]
     if p < 2 or len(parts) < 2:
         return 0.0

@@ -25,9 +25,7 @@ from fa_pymc.display import listing, visible
 
 MAX_CATEGORIES = 25  # a column with more is a measurement, and its tables would be mostly empty
 
-FEW_VALUES = (
-    4  # with five or more, Gaussian estimates are about as good, unless there is skew
-)
+FEW_VALUES = 4  # with five or more, Gaussian estimates are about as good, unless there is skew
 LONG_SCALE = 11  # the values of the longest usual rating scale, from 0 to 10
 GLANCES = (12, 100)  # rows; most continuous tables show more values than a scale in the first
 ORDERED = "ordered"  # the key, in a DataFrame's attrs, of the columns read from ordered words

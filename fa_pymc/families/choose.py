@@ -138,7 +138,8 @@ def _misleading_scales(
     if groups is not None:
         comparisons["groups"] = [rows[groups == g][:, is_item] for g in np.unique(groups)]
     if occasions:
-        places = np.array([[moments.names.index(name) for name in own] for own in occasions])
+        spellings = [plain_spelling(name) for name in moments.names]
+        places = np.vectorize(lambda name: spellings.index(plain_spelling(name)))(occasions)
         comparisons["occasions"] = [rows[:, own] for own in places[:, is_item[places].all(axis=0)]]
     return is_long, harm_of_scoring(rows[:, is_item], is_long[is_item], comparisons)
 

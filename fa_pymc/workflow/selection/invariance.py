@@ -124,7 +124,8 @@ def invariance(
             "invariance needs group=, the name of the column that holds the groups; or waves=, "
             "the factors at each occasion."
         )
-    moments = observe(data, base, weights).moments
+    occasions = Occasions.of(waves, base.text).items(base.text) if base.is_text else []
+    moments = observe(data, replace(base, equal=()), weights, occasions=occasions).moments
     return fit_ladder(moments, base, waves, min_uniqueness, random_seed).table
 
 

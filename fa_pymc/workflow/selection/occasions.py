@@ -58,6 +58,10 @@ class Occasions:
             )
         return cls(tuple(series))
 
+    def items(self, text: Text) -> list[tuple[str, ...]]:
+        """The repeated columns of each occasion, in corresponding order."""
+        return list(zip(*(names for names in self.series if names[0] not in text.indicators)))
+
     def first(self, name: str) -> str:
         return next((names[0] for names in self.series if name in names), name)
 
