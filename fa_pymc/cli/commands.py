@@ -432,7 +432,8 @@ def _read(
 
     keep_cells = math.inf if is_scored else keep_cells
     source = read_source(file, settings, keep_cells, indicators if written else None)
-    return replace(fitting.request(file.name, source, weights), waves=options.occasions)
+    request = replace(fitting.request(file.name, source, weights), waves=options.occasions)
+    return request.with_items_over_time(written[0]) if written else request
 
 
 def _analyze(

@@ -30,6 +30,7 @@ from fa_pymc.workflow.identification.result import Identification
 from fa_pymc.workflow.observations import observe
 from fa_pymc.workflow.selection.invariance import Ladder, fit_ladder
 from fa_pymc.workflow.selection.invariance_steps import why_untestable
+from fa_pymc.workflow.selection.occasions import Occasions
 from fa_pymc.workflow.selection.parallel_analysis import ParallelAnalysis, parallel_analysis
 
 type Announce = Callable[[str], None]  # names the step that a command has reached
@@ -55,6 +56,20 @@ class Request:
     min_uniqueness: float
     weights: str | None = None
     waves: list[list[str]] | None = None
+
+    def with_items_over_time(self, model: FactorModel) -> "Request":
+        """With any long scales listed as ordinal that only a comparison of the waves shows to be."""
+        if self.waves is None or self.source.ordinal != "auto":
+            return self
+        occasions = Occasions.of(self.waves, model.text).items(model.text)
+        with warnings.catch_warnings(action="ignore"):  # the fit will give them
+            items = observe(
+                self.source.data, model, self.weights, occasions=occasions
+            ).moments.items
+        if items is None or not items.coding.reason:
+            return self
+        notes = [*self.source.notes, items.coding.describe()]
+        return replace(self, source=replace(self.source, ordinal=items.coding.ordinal, notes=notes))
 
     def fitted(self, model: FactorModel, rotation: str | None = None) -> Fit:
         return fit(

@@ -27,6 +27,7 @@ from fa_pymc.workflow.selection.invariance_verdict import (
     judge,
     lacking_scaled_tests,
 )
+from fa_pymc.workflow.selection.occasions import Occasions
 from fa_pymc.workflow.selection.ranking import (
     Comparison,
     DifferenceTest,
@@ -170,6 +171,8 @@ def fit_ladder(
         "means": _means(fits["scalar"], verdict) if "scalar" in verdict.holding else [],
         "syntax": {name: fit.model.definition for name, fit in fits.items()},
     }
+    if moments.items is not None and moments.items.coding.reason:
+        table.attrs["verdict"].insert(1, moments.items.coding.describe())
     return Ladder(table, pd.DataFrame.from_dict(records, "index").rename_axis("group"), verdict)
 
 
