@@ -58,7 +58,7 @@ class Request:
     waves: list[list[str]] | None = None
 
     def with_items_over_time(self, model: FactorModel) -> "Request":
-        """With any long scales listed as ordinal that only a comparison of the waves shows to be."""
+        """With long scales listed as ordinal, if a comparison of the waves needs them to be."""
         if self.waves is None or self.source.ordinal != "auto":
             return self
         occasions = Occasions.of(self.waves, model.text).items(model.text)
