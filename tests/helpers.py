@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from scipy import stats
 from scipy.optimize import linear_sum_assignment
 
@@ -84,3 +85,16 @@ THREE = "visual =~ x1 + x2 + x3\nverbal =~ x4 + x5 + x6\nspeed =~ x7 + x8 + x9\n
 TWO_ROOTS = standard(
     np.array([[-5, 7, -2], [3, -4, 6], [7, -2, 2], [-3, 6, -4], [-1, -2, 8], [-5, 2, 6]]) / 10
 )
+
+
+def pupils(n_schools, sizes, rng, intraclass=0.25):
+    """Six items of variance 1 with loadings of 0.7, on two factors that correlate 0.4.
+
+    The same share of every factor's and every residual's variance lies between the schools.
+    """
+    school = np.repeat(np.arange(n_schools), sizes)
+    parts = np.sqrt(intraclass) * rng.standard_normal((n_schools, 8))[school]
+    parts += np.sqrt(1 - intraclass) * rng.standard_normal((len(school), 8))
+    factors = parts[:, :2] @ np.linalg.cholesky([[1, 0.4], [0.4, 1]]).T
+    items = 0.7 * np.repeat(factors, 3, axis=1) + np.sqrt(0.51) * parts[:, 2:]
+    return pd.DataFrame(items, columns=[f"y{j}" for j in range(1, 7)]).assign(school=school)

@@ -18,7 +18,7 @@ import fa_pymc as fa
 from fa_pymc.cli.outputs import FitOutputs, Json, Outputs, announcing, print_json, print_parts
 from fa_pymc.data.tolerances import LOWEST_FLOOR
 from fa_pymc.display import count, visible
-from fa_pymc.families.refusals import Feature, check_weights
+from fa_pymc.families.refusals import Feature, check_design
 from fa_pymc.io.files import Source, read_source
 from fa_pymc.io.layout import ReadOptions
 from fa_pymc.report.document import Document
@@ -26,6 +26,7 @@ from fa_pymc.report.fits import comparison_document, fit_document
 from fa_pymc.report.study import Announce, Request, Study
 from fa_pymc.rotation.criteria import DEFAULTS, Rotation
 from fa_pymc.spec.model import FactorModel
+from fa_pymc.workflow.design import Design
 from fa_pymc.workflow.inputs import N_CHAINS, N_DRAWS, N_TUNE
 from fa_pymc.workflow.selection.invariance_steps import with_covariances_over_time
 
@@ -90,9 +91,9 @@ class FitOptions:
             raise ValueError("A target rotation needs a matrix: use fa_pymc.rotate in Python.")
         return None if name == "none" else Rotation(name).method
 
-    def request(self, name: str, source: Source, weights: str | None = None) -> Request:
+    def request(self, name: str, source: Source, design: Design | None = None) -> Request:
         call = shlex.join(["fa-pymc", *sys.argv[1:]])
-        return Request(name, source, call, self.seed, self.min_uniqueness, weights)
+        return Request(name, source, call, self.seed, self.min_uniqueness, design or Design())
 
 
 @dataclass(frozen=True)
@@ -134,6 +135,9 @@ class ModelOptions:
     ] = "delta"
     family: Annotated[str, _model("normal, or student for rows with heavy tails.")] = "normal"
     weights: Annotated[str | None, _model("The column that holds sampling weights.")] = None
+    cluster: Annotated[
+        str | None, _model("The column that holds each row's cluster, such as a school.")
+    ] = None
 
     def __post_init__(self) -> None:
         if (self.equal or (self.partial and not self.waves)) and self.group is None:
@@ -301,7 +305,7 @@ def analyze(
 ) -> None:
     """Fit with PyMC and SciPy, check the gradients, sample the posterior, study identification."""
     model, criterion = models.one(fitting.factors), fitting.criterion
-    check_weights(Feature.POSTERIOR, models.weights)
+    check_design(Feature.POSTERIOR, models.weights, models.cluster)
     outputs.check([file, *models.files])
     with announcing() as announce:
         is_scored = outputs.scores is not None
@@ -344,7 +348,7 @@ def compare(
     """Compare numbers of factors, or models, by LOO, AIC, BIC and parallel analysis."""
     compared = models.several(parse_factor_counts(factors))
     if not fast:
-        check_weights(Feature.LOO, models.weights)
+        check_design(Feature.LOO, models.weights, models.cluster)
     outputs.check([file, *models.files])
     with announcing() as announce:
         fitting, keep_cells = FitOptions(seed=seed), 0 if fast else ROW_CELLS
@@ -360,7 +364,7 @@ def compare(
             models=compared if models.files else None,
             ordinal=request.source.ordinal,
             family=models.family.lower(),
-            weights=models.weights,
+            **request.design.given,
             loo=not fast,
             evidence=evidence,
             random_seed=seed,
@@ -392,8 +396,8 @@ def identify(
 ) -> None:
     """Say whether any data could determine a model's parameters. It reads no data."""
     model = models.one(factors)
-    if models.weights is not None:
-        raise ValueError("--weights names a column of data, and identify reads none.")
+    for option in Design(models.weights, models.cluster).given:
+        raise ValueError(f"--{option} names a column of data, and identify reads none.")
     if (factors is None) != (variables is None):
         raise ValueError("-k and --variables go together, as in -k 3 --variables 9.")
     if groups is not None and model.group is None:
@@ -419,20 +423,26 @@ def _read(
     """Any syntax among the `models` picks the columns, so that no other column stops the work."""
     if is_scored and reading.n_obs is not None:
         raise ValueError("--scores needs the rows, and a matrix has none.")
-    group, weights = options.group, options.weights
-    keep = [name for name in (group, weights) if name is not None]
-    settings = reading.for_reader(keep=keep, group=group, weights=weights, ids_as_text=is_scored)
+    group, design = options.group, Design(options.weights, options.cluster)
+    keep = design.columns if group is None else [group, *design.columns]
+    settings = reading.for_reader(keep=keep, group=group, ids_as_text=is_scored, **design.given)
     if file.is_file() and file.stat().st_size > LARGE_FILE_BYTES:
         announce(f"Reading {visible(file.name)}")
     written = [model for model in models if model.is_text]
 
     def indicators(header: list[str]) -> list[str]:
         named = {name for model in written for name in model.variables(tuple(header))}
+        if design.cluster in named:
+            raise ValueError(
+                f"{visible(design.cluster)} cannot be both the cluster and a variable of the model."
+            )
         return [name for name in header if name in named]
 
     keep_cells = math.inf if is_scored else keep_cells
     source = read_source(file, settings, keep_cells, indicators if written else None)
-    request = replace(fitting.request(file.name, source, weights), waves=options.occasions)
+    # Moments that were streamed know their clusters already.
+    request = fitting.request(file.name, source, None if source.rows is None else design)
+    request = replace(request, waves=options.occasions)
     return request.with_items_over_time(written[0]) if written else request
 
 

@@ -23,9 +23,17 @@ type Autocorrelation = str  # the finding, in sentences
 
 
 def dependent_rows(data: GroupedMoments) -> Autocorrelation | None:
-    """What was found in the first group whose rows are dependent. Moments alone show nothing."""
+    """What was found in the first group whose rows are dependent. Moments alone show nothing.
+
+    The rows of one cluster may be dependent, so only the first of each is examined.
+    """
     for moments in data.groups.values():
-        if moments.source and (found := find_autocorrelation(moments.source.first_chunk().values)):
+        if moments.source is None:
+            continue
+        values, _, clusters = moments.source.first_chunk()
+        if clusters is not None:
+            values = values[np.sort(np.unique(clusters, return_index=True)[1])]
+        if found := find_autocorrelation(values):
             return found
     return None
 

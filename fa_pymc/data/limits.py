@@ -8,6 +8,7 @@ ORDINAL_VARIABLES = 200  # their 20,000 correlations have a covariance matrix of
 DENSE_PARAMETERS = 8_000  # for results that need the whole information matrix
 SCALED_TEST_PARAMETERS = 3_000  # every summary has that test, so it must not take minutes
 SCALED_TEST_VARIABLES = 100  # with missing cells: it inverts a matrix of side p²/2
+CLUSTER_SCORES = 1e8  # clusters × the saturated model's parameters, which take 800 MB
 WEIGHTED_MEGABYTES = 2_000
 DRAW_BYTES = 8e9
 

@@ -33,6 +33,7 @@ from fa_pymc.inference.row_scores import (
     sum_over_rows,
 )
 from fa_pymc.inference.sampling_error import SamplingError
+from fa_pymc.inference.score_sums import ScoreSums
 from fa_pymc.optimize import solve
 from fa_pymc.optimize.derivatives import CellDerivatives
 from fa_pymc.optimize.problem import Objective, Problem, Solution, from_objective
@@ -209,13 +210,13 @@ class Family[O: Objective](ABC):
     ) -> tuple[Array, Array]:
         """The statistic for freeing each cell, and its expected change.
 
-        With sampling weights the statistic is the robust one. If the rows are not at hand, it is
-        scaled by the effective sample size instead.
+        With sampling weights or clusters the statistic is the robust one. If the rows are not at
+        hand, it is scaled by the effective sample size instead.
         """
         shared, pooled = estimate.problem.data, estimate.data.pooled
         derivatives, zeros = partial(self.cell_derivatives, estimate), -shared.center / shared.scale
         tests = partial(single_score_tests, scaling.working, theta, derivatives, cells, zeros)
-        if pooled.weighting is None:
+        if pooled.is_simple_sample:
             return tests()
         if not can_read_rows(estimate.data):
             statistics, changes = tests()
@@ -232,13 +233,15 @@ class Family[O: Objective](ABC):
             cells = table.cells.take(table.cells.group == group)
             moves = CellDerivatives.at(matrices.take(group), table.correlated, cells)
             score, information = self.cell_derivatives(estimate, group, moves)
-            covariance = information
+            covariance: ScoreSums = information
             if can_read_rows(estimate.data):
                 covariance = self.score_covariance(estimate, group, moves)
             by_group.append((score, information, covariance))
         return joint_score_tests(table, by_group, hypotheses)
 
-    def score_covariance(self, estimate: Estimate[O], group: int, moves: CellDerivatives) -> Array:
+    def score_covariance(
+        self, estimate: Estimate[O], group: int, moves: CellDerivatives
+    ) -> ScoreSums:
         """The covariance of the score in `cell_derivatives`, from the group's rows."""
         products = partial(
             score_products,

@@ -1,8 +1,8 @@
-"""What is not offered for a family or with sampling weights, and what to do instead.
+"""What is not offered for a family, with sampling weights or with clusters, and what to do instead.
 
-Each row of the table is a `Feature`, and each column a dict of remedies: a family's `remedies`, or
-`WITH_WEIGHTS`. A feature that a column does not list is offered. The manual's list is tested
-against this table.
+Each row of the table is a `Feature`, and each column a dict of remedies: a family's `remedies`,
+`WITH_WEIGHTS` or `WITH_CLUSTERS`. A feature that a column does not list is offered. The manual's
+list is tested against this table.
 """
 
 from enum import StrEnum
@@ -52,11 +52,24 @@ WITH_WEIGHTS = {
     Feature.EVIDENCE: "Sampling weights are for maximum likelihood, and give no evidence",
     Feature.PROFILE: "It would be too narrow. Use standard_errors or table, which allow for them",
 }
+_INDEPENDENT = "A posterior takes the observations as independent, so it would be too narrow"
+WITH_CLUSTERS = {
+    Feature.MAP: f"{_INDEPENDENT}. Use fit(cluster=) without priors",
+    Feature.POSTERIOR: (
+        f"{_INDEPENDENT}. Use fit or bootstrap, or fa-pymc fit for --cluster; or model the "
+        "clusters in a PyMC model of your own"
+    ),
+    Feature.LOO: f"{_INDEPENDENT}, and LOO needs one: pass loo=False, or add --fast",
+    Feature.EVIDENCE: f"{_INDEPENDENT}, and the evidence would favour models that are too large",
+    Feature.PROFILE: WITH_WEIGHTS[Feature.PROFILE],
+}
 
 
-def check_weights(feature: Feature, weights: object) -> None:
-    """Refuse a feature that cannot allow for sampling weights, unless `weights` is None."""
-    if weights is not None and feature in WITH_WEIGHTS:
-        raise ValueError(
-            f"{feature} is not offered with sampling weights. {WITH_WEIGHTS[feature]}."
-        )
+def check_design(feature: Feature, weights: object = None, clusters: object = None) -> None:
+    """Refuse a feature that cannot allow for the sampling weights or clusters that are given."""
+    for name, given, remedies in (
+        ("sampling weights", weights, WITH_WEIGHTS),
+        ("clusters", clusters, WITH_CLUSTERS),
+    ):
+        if given is not None and feature in remedies:
+            raise ValueError(f"{feature} is not offered with {name}. {remedies[feature]}.")

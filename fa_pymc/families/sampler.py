@@ -16,7 +16,7 @@ from fa_pymc.data.arrays import Array
 from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.threads import one_blas_thread
 from fa_pymc.families.choose import family_of
-from fa_pymc.families.refusals import Feature, check_weights
+from fa_pymc.families.refusals import Feature, check_design
 from fa_pymc.identification.equivalents import Equivalents
 from fa_pymc.identification.model_point import ModelPoint
 from fa_pymc.inference.estimate import Estimate
@@ -89,7 +89,7 @@ class Sampler:
 
     def pose(self, data: GroupedMoments, model: FactorModel, priors: Priors) -> Problem:
         """The posterior's problem, for data that a fit has accepted; or a refusal."""
-        check_weights(Feature.POSTERIOR, data.pooled.weighting)
+        check_design(Feature.POSTERIOR, data.pooled.weighting, data.pooled.clustering)
         family = family_of(data, model)
         family.check_posterior(model)
         return family.pose(data, model, priors.matched(data.pooled.names, model.factors))

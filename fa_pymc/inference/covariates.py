@@ -5,14 +5,12 @@ normal likelihood factorises, so that of the other columns, given the covariates
 the covariates' own, which no parameter moves.
 """
 
-from collections.abc import Callable
-
 import numpy as np
 
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.groups import GroupedMoments
-from fa_pymc.data.row_sources import Chunk
 from fa_pymc.display import listing
+from fa_pymc.inference.row_scores import Share, complete_trace, independence_trace
 
 
 def covariate_log_likelihoods(
@@ -29,26 +27,15 @@ def covariate_log_likelihoods(
     return -sizes * per_row / 2
 
 
-def covariate_traces(
-    data: GroupedMoments, group: int, columns: tuple[int, ...]
-) -> Callable[[Chunk], Array]:
-    """A function that gives what some rows add, through the covariates, to two traces (2,).
-
-    These are `saturated_trace` and `independence_trace`, for the q covariates alone. A row at the
-    squared Mahalanobis distance d² adds (d⁴ + q)/2n to the first. With the standardised values z,
-    it adds (Σz⁴ + q)/2n to the second. Both are multiplied by the square of its sampling weight.
-    """
-    mean, covariance = (part[group] for part in data.moments_of(columns))
-    n_obs, spreads = data.groups[data.labels[group]].n_obs, np.sqrt(covariance.diagonal())
-    precision = np.linalg.inv(covariance / np.outer(spreads, spreads))
-
-    def share(chunk: Chunk) -> Array:
-        scores = (chunk.values[:, columns] - mean) / spreads
-        weights = np.ones(len(scores)) if chunk.weights is None else chunk.weights
-        by_row = [np.vecdot(scores @ precision, scores) ** 2, np.sum(scores**4, axis=1)]
-        return (np.array(by_row) + len(columns)) @ weights**2 / (2 * n_obs)
-
-    return share
+def covariate_traces(data: GroupedMoments, group: int, columns: tuple[int, ...]) -> list[Share]:
+    """The covariates' parts of `saturated_trace` and of `independence_trace`, in one group."""
+    own, chosen = data.groups[data.labels[group]].standardized, list(columns)
+    scale = own.scale[chosen]
+    correlations = data.moments_of(columns)[1][group] / np.outer(scale, scale)
+    return [
+        complete_trace(own, np.zeros(len(chosen)), correlations, chosen),
+        independence_trace(own, chosen),
+    ]
 
 
 def check_covariates(data: GroupedMoments, columns: tuple[int, ...]) -> None:

@@ -132,8 +132,8 @@ class Indices(display.Printable):
     cfi_scaled: float = nan
     tli_scaled: float = nan
     scaling_unavailable: str = ""
-    # What `chi_square` assumes. It is empty for least squares, whose statistic has no χ²
-    # distribution: `p_value` is then the scaled test's.
+    # What `chi_square` assumes. It is empty for least squares and for clusters, where it has no
+    # χ² distribution: `p_value` is then the scaled test's.
     theory: str = "normal theory"
 
     @property
@@ -150,7 +150,8 @@ class Indices(display.Printable):
         elif not isnan(self.srmr):
             parts.append(f"SRMR {self.srmr:.3f}.")
         if not isnan(self.aic):
-            parts.append(f"AIC {self.aic:.2f}, BIC {self.bic:.2f}, {self.n_parameters} parameters.")
+            last = f"{self.n_parameters} parameters" if self.theory else "which ignore the clusters"
+            parts.append(f"AIC {self.aic:.2f}, BIC {self.bic:.2f}, {last}.")
         if not isnan(self.kmo):
             parts.append(
                 f"KMO {self.kmo:.3f}. Sphericity: chi-square {self.sphericity_chi_square:.1f} on "

@@ -8,6 +8,7 @@ import numpy as np
 
 from fa_pymc.data.arrays import Array, batches
 from fa_pymc.inference.sampling_error import FLAT_EXPECTED
+from fa_pymc.inference.score_sums import ScoreSums, covariance_of, in_parameters, of_new_cells
 from fa_pymc.optimize.derivatives import CellDerivatives
 from fa_pymc.spec.scales import has_own_intercept
 from fa_pymc.spec.syntax import COVARIANCE, DEGREES_OF_FREEDOM, INTERCEPT, LOADING
@@ -82,7 +83,7 @@ def single_score_tests(
     derivatives: Callable[[int, CellDerivatives], tuple[Array, Array]],
     cells: Cells,
     zeros: Array,
-    score_covariance: Callable[[int, CellDerivatives], Array] | None = None,
+    score_covariance: Callable[[int, CellDerivatives], ScoreSums] | None = None,
 ) -> tuple[Array, Array]:
     """Each cell's statistic g²/v and its expected change g/v; NaN if it adds no information.
 
@@ -92,33 +93,52 @@ def single_score_tests(
     statistic has the variance of that same part of g in place of v: see `joint_score_tests`.
     `zeros` (p,) has where each column's own zero lies on the standardised scale.
     """
-    matrices, totals, parts = table.matrices(theta), np.zeros(()), []
+    from scipy.sparse import block_diag, csr_array
+
+    matrices, parts = table.matrices(theta), []
+
+    def moves_of(group: int, chosen: Cells) -> CellDerivatives:
+        return CellDerivatives.at(matrices.take(group), table.correlated, chosen)
+
+    # The information and B over the parameters come first, since a cluster may span the groups.
+    jacobians, by_group = [], []
     for group, (free, jacobian) in enumerate(table.free_cells):
-        here, n_free = np.flatnonzero(cells.group == group), len(free.op)
-        for some in list(batches(len(here), 1, CANDIDATES_AT_ONCE)) or [here]:
+        moves = moves_of(group, free)
+        information = derivatives(group, moves)[1]
+        jacobians.append(
+            block_diag([csr_array(jacobian), np.eye(len(information) - len(free.op))], "csr")
+        )
+        by_group.append(
+            [information] + ([score_covariance(group, moves)] if score_covariance else [])
+        )
+    totals = [in_parameters(zip(own, jacobians)) for own in zip(*by_group)]
+
+    for group, (free, _) in enumerate(table.free_cells):
+        here = np.flatnonzero(cells.group == group)
+        for some in batches(len(here), 1, CANDIDATES_AT_ONCE):
             joined = free.join(cells.take(here[some]))
-            moves = CellDerivatives.at(matrices.take(group), table.correlated, joined)
-            new, of_family = slice(n_free, len(joined.op)), slice(len(joined.op), None)
+            moves, new = moves_of(group, joined), slice(len(free.op), len(joined.op))
             moves.m[new] = _mean_shifts(table, joined.take(new), moves.m[new], moves.mean - zeros)
             score, information = derivatives(group, moves)
             both = [information] + ([score_covariance(group, moves)] if score_covariance else [])
-            by_parameter = np.array(
-                [np.hstack([one[:, :n_free] @ jacobian, one[:, of_family]]) for one in both]
-            )
-            diagonals = np.column_stack([one.diagonal()[new] for one in both])
-            parts.append((here[some], score[new], diagonals, by_parameter[:, new].swapaxes(0, 1)))
-        totals = totals + np.array(
-            [np.vstack([jacobian.T @ one[:n_free], one[of_family]]) for one in by_parameter]
-        )
+            is_new = np.zeros(len(score), dtype=bool)
+            is_new[new] = True
+            found = [
+                of_new_cells(one, is_new, jacobians[group], of_all)
+                for one, of_all in zip(both, totals)
+            ]
+            parts.append((here[some], score[new], *(np.stack(own, axis=1) for own in zip(*found))))
 
     positions, scores, own, shared = map(np.concatenate, zip(*parts))
-    root = _inverse_root(totals[0])
+    root = _inverse_root(covariance_of(totals[0]))
     explained = shared[:, 0] @ root
     left = own[:, 0] - np.sum(explained**2, axis=1)
     variance = left = np.where(left > REDUNDANT * own[:, 0], left, np.nan)
     if score_covariance:
         slopes = explained @ root.T
-        variance = own[:, 1] + np.vecdot(slopes @ totals[1] - 2 * shared[:, 1], slopes)
+        variance = own[:, 1] + np.vecdot(
+            slopes @ covariance_of(totals[1]) - 2 * shared[:, 1], slopes
+        )
         variance = np.where(np.isfinite(left) & (variance > 0), variance, np.nan)
     order = np.argsort(positions)
     return (scores**2 / variance)[order], (scores / left)[order]
@@ -140,7 +160,7 @@ def _mean_shifts(table: ParameterTable, cells: Cells, shifts: Array, means: Arra
 
 
 def joint_score_tests(
-    table: ParameterTable, by_group: list[tuple[Array, Array, Array]], hypotheses: list[Array]
+    table: ParameterTable, by_group: list[tuple[Array, Array, ScoreSums]], hypotheses: list[Array]
 ) -> list[tuple[float, float, int]]:
     """The normal-theory statistic, the robust one and their df, for each set of new parameters.
 
@@ -161,12 +181,11 @@ def joint_score_tests(
     )
     score = np.concatenate(scores)
     information = block_diag([*map(csr_array, informations)], "csr")
-    covariance = block_diag([*map(csr_array, covariances)], "csr")
     of_cells = csr_array(table.jacobian(np.arange(n_cells)))
     jacobian = block_diag([of_cells, csr_array(np.eye(n_own))], "csr")[order]
     root = _inverse_root((jacobian.T @ information @ jacobian).toarray())
 
-    tests = []
+    tests, starts = [], np.cumsum([len(own) for own in scores[:-1]], dtype=int)
     for hypothesis in hypotheses:
         moves = np.pad(hypothesis, [(0, n_own), (0, 0)])[order]
         moves = moves / np.sqrt(np.sum(moves * (information @ moves), axis=0))
@@ -175,7 +194,8 @@ def joint_score_tests(
         is_new = shares > REDUNDANT
         left = left @ vectors[:, is_new] / np.sqrt(shares[is_new])  # so that EᵀAE = I
         gain = score @ left
-        robust = gain @ np.linalg.pinv(left.T @ (covariance @ left)) @ gain
+        covariance = covariance_of(in_parameters(zip(covariances, np.split(left, starts))))
+        robust = gain @ np.linalg.pinv(covariance) @ gain
         tests.append((float(gain @ gain), float(robust), int(is_new.sum())))
     return tests
 

@@ -2,13 +2,14 @@
 
 With K = Σ⁻¹ on a row's observed variables and u = K(x − μ), its Gaussian score is (uuᵀ − K)/2 in Σ
 and u in μ. Robust standard errors need the covariance of the scores' sum. `score_products` gives it
-for every family with a likelihood, and is where the rows are taken to be independent.
+for every family with a likelihood, by way of `score_sums`, which allows for weights and clusters.
 
 Let A be a model's observed information, and B the sum of the outer products of the rows' scores.
 For Gaussian rows tr(A⁻¹B) is about its number of parameters. In general the test of one model
 against a larger one has as its mean the difference of their traces, and is divided by that over
 its degrees of freedom (Yuan and Bentler, 2000, in the form that Mplus and lavaan's MLR use).
-Each `_trace` function returns another, which gives a chunk of rows' share of one such trace.
+Each `_trace` function returns another, which gives a chunk of rows' share of one such trace. They
+sum the squares of scores that A has been taken out of, or use a closed form for independent rows.
 """
 
 from collections.abc import Callable, Iterator
@@ -24,13 +25,14 @@ from fa_pymc.data.row_sources import Chunk
 from fa_pymc.data.saturated import Saturated
 from fa_pymc.data.standardized import Standardized, find_patterns
 from fa_pymc.gaussian.objective import observed_precisions, saturated_information
+from fa_pymc.inference.score_sums import ScoreSums, sum_products, sum_squares
 from fa_pymc.optimize.derivatives import CellDerivatives
 from fa_pymc.spec.point import Point
 
 BATCH_VALUES = 2**19  # of scores at a time, which keeps memory flat
 LEAST_BATCH = 512  # rows: a product of fewer is slow, however many parameters there are
 UNCHANGED = 1e-6  # in standard deviations: how near a second pass's means are to the first's
-type Share = Callable[[Chunk], float]
+type Share = Callable[[Chunk], Any]  # for `total_trace`
 
 
 class SolvedRows(NamedTuple):
@@ -41,6 +43,7 @@ class SolvedRows(NamedTuple):
     weights: Array  # (m,)
     precisions: Array  # (g, p, p): K
     pattern: Array  # (m,): which K each row has
+    clusters: Array | None = None  # (m,)
 
 
 def solve_rows(
@@ -74,6 +77,7 @@ def solve_rows(
                 weights=np.ones(len(rows)) if chunk.weights is None else chunk.weights[rows],
                 precisions=precisions[present[0] : present[-1] + 1],
                 pattern=pattern,
+                clusters=None if chunk.clusters is None else chunk.clusters[rows],
             )
             progress.tick()
 
@@ -96,13 +100,11 @@ def score_products(
     units: Standardized,
     moves: CellDerivatives,
     row_scores: Callable[[SolvedRows, CellDerivatives], Array] = cell_scores,
-) -> Array:
-    """Σᵢ wᵢ² sᵢsᵢᵀ, over the rows' sampling weights w and their scores s."""
-    total = np.zeros(())
+) -> ScoreSums:
+    """What these rows add to the covariance of the score."""
+    total: Any = 0.0
     for rows in solve_rows(chunk, units, moves.mean, moves.covariance, len(moves.a)):
-        scores = row_scores(rows, moves)
-        scores *= rows.weights[:, None]
-        total = total + scores.T @ scores
+        total = total + sum_products(row_scores(rows, moves), rows.weights, rows.clusters)
     return total
 
 
@@ -154,37 +156,58 @@ def correlation_correction(moves: CellDerivatives) -> Array:
     return 2 * taken.T @ moves.covariance**2 @ taken - shared - shared.T
 
 
-def independence_trace(data: Standardized) -> Share:
-    """Each standardised cell z adds z² for its mean and (z² − 1)²/2 for its variance, over n."""
+def independence_trace(data: Standardized, columns: Any = slice(None)) -> Share:
+    """Each standardised cell z has the score z for its mean and (z² − 1)/√2 for its variance."""
+    center, scale, roots = data.center[columns], data.scale[columns], np.sqrt(data.counts[columns])
 
-    def share(chunk: Chunk) -> float:
-        total = 0.0
-        for rows in batches(len(chunk.values), len(data.center), BATCH_VALUES):
-            squares = ((chunk.values[rows] - data.center) / data.scale) ** 2
-            by_row = np.nan_to_num((squares**2 + 1) / 2) @ (1 / data.counts)
-            total += by_row.sum() if chunk.weights is None else chunk.weights[rows] ** 2 @ by_row
+    def share(chunk: Chunk) -> Any:
+        total: Any = 0.0
+        for rows in map(chunk.take, batches(*chunk.values.shape, BATCH_VALUES)):
+            z = (rows.values[:, columns] - center) / scale
+            scores = np.hstack([z / roots, (z**2 - 1) / (np.sqrt(2) * roots)])
+            total += sum_squares(np.nan_to_num(scores, copy=False), rows.weights, rows.clusters)
         return total
 
     return share
 
 
 def saturated_trace(data: Standardized, estimate: Saturated) -> Share:
-    """A complete row at the squared distance d² adds (d⁴ + p)/2n: this is Mardia's kurtosis."""
     if not data.is_complete:
         return _saturated_trace_with_gaps(data, estimate)
-    p = data.n_variables
+    return complete_trace(data, estimate.mean, estimate.covariance)
 
-    def share(chunk: Chunk) -> float:
-        total = 0.0
-        for rows in solve_rows(chunk, data, estimate.mean, estimate.covariance, p):
-            total += rows.weights**2 @ (np.vecdot(rows.residuals, rows.solved) ** 2 + p)
-        return total / (2 * data.n_obs)
+
+def complete_trace(
+    data: Standardized, mean: Array, covariance: Array, columns: Any = slice(None)
+) -> Share:
+    """That of the saturated model of some complete columns, which have these moments.
+
+    A whitened row z has the scores z, zᵢzⱼ and (zᵢ² − 1)/√2. Their squares add up to (d⁴ + p)/2 at
+    the squared distance d², which is Mardia's kurtosis, so only clusters need them one by one.
+    """
+    p, whiten = len(mean), np.linalg.inv(np.linalg.cholesky(covariance)).T
+    center, scale = data.center[columns], data.scale[columns]
+
+    def share(chunk: Chunk) -> Any:
+        total: Any = 0.0
+        width = p if chunk.clusters is None else p * p
+        for rows in map(chunk.take, batches(len(chunk.values), width, BATCH_VALUES)):
+            z = ((rows.values[:, columns] - center) / scale - mean) @ whiten
+            if rows.clusters is None:
+                scores = np.sqrt((np.vecdot(z, z)[:, None] ** 2 + p) / 2)
+            else:
+                first, second = np.triu_indices(p, 1)
+                scores = np.hstack([z, (z**2 - 1) / np.sqrt(2), z[:, first] * z[:, second]])
+            scores = np.nan_to_num(scores, copy=False) / np.sqrt(data.n_obs)  # NaN in empty rows
+            total += sum_squares(scores, rows.weights, rows.clusters)
+            progress.tick()
+        return total
 
     return share
 
 
 def exploratory_trace(data: Standardized, point: Point, on_floor: Array) -> Share:
-    """For complete rows, with the expected information, which need not be formed.
+    """For complete, independent rows, with the expected information, which need not be formed.
 
     μ and Λ account for all of the saturated model's scores, but for those in the p − k dimensions
     that the factors leave. Those have the precision M = K − KΛ(ΛᵀKΛ)⁻¹ΛᵀK. In them ψ has the
@@ -228,13 +251,14 @@ def _saturated_trace_with_gaps(data: Standardized, estimate: Saturated) -> Share
     except np.linalg.LinAlgError:
         return lambda chunk: np.nan
 
-    def share(chunk: Chunk) -> float:
-        total = 0.0
+    def share(chunk: Chunk) -> Any:
+        total: Any = 0.0
         for rows in solve_rows(chunk, data, estimate.mean, estimate.covariance, len(root)):
             expected = rows.precisions[:, first, second][rows.pattern]
             of_covariance = halves * (rows.solved[:, first] * rows.solved[:, second] - expected)
-            scores = np.hstack([of_covariance, rows.solved]) * rows.weights[:, None]
-            total += np.sum(solve_triangular(root, scores.T, lower=True, check_finite=False) ** 2)
+            scores = np.hstack([of_covariance, rows.solved])
+            whitened = solve_triangular(root, scores.T, lower=True, check_finite=False).T
+            total += sum_squares(whitened, rows.weights, rows.clusters)
         return total
 
     return share

@@ -124,11 +124,15 @@ class ColumnReader:
         rows = pd.concat([part.variables for part in parts], ignore_index=True)
         rows = rows.drop(columns=self.empty)
         check_last_rows(rows.to_numpy())
-        cells = pd.concat([part.kept for part in parts])
+        kept = self.kept_columns(pd.concat([part.kept for part in parts]))
+        self.missing.warn_of_unmatched()
+        return Rows(rows, kept)
+
+    def kept_columns(self, cells: pd.DataFrame) -> pd.DataFrame:
+        """The whole file's kept cells, as numbers or as labels."""
         ids, cells = cells.index, cells.reset_index(drop=True)
         kept = {self.layout.label(j): self._kept_column(cells[j], j) for j in self.kept_positions}
-        self.missing.warn_of_unmatched()
-        return Rows(rows, pd.DataFrame(kept, cells.index).set_axis(ids))
+        return pd.DataFrame(kept, cells.index).set_axis(ids)
 
     def notes(self, kept: pd.DataFrame | None = None) -> list[str]:
         """Sentences on what was skipped, and on labels, such as NA, that may have meant missing."""

@@ -17,7 +17,8 @@ import pandas as pd
 
 from fa_pymc import progress
 from fa_pymc.data import limits
-from fa_pymc.data.arrays import Names
+from fa_pymc.data.arrays import Array, Names
+from fa_pymc.data.clusters import Clustering, as_codes
 from fa_pymc.data.groups import select_variables
 from fa_pymc.data.items import looks_misleading, looks_ordinal
 from fa_pymc.data.missing_codes import check_rows
@@ -153,8 +154,9 @@ def read_source(
 ) -> Source:
     """Stream a file into moments, for a command; it stops on background columns too.
 
-    The rows are kept if they fit in one chunk or in `keep_cells`, or if columns are to be kept
-    or are ordinal. Unless the options name the columns, `choose` may pick them from the header.
+    The rows are kept if they fit in one chunk or in `keep_cells`, or if columns are ordinal or
+    are to be kept. Of a column of clusters alone, only the codes are kept. Unless the options name
+    the columns, `choose` may pick them from the header.
     """
     with opened(path, options) as (layout, chunks):
         ordinal = _ordinal_option(options.ordinal, layout)
@@ -171,6 +173,7 @@ def read_source(
         is_ordinal = looks_ordinal(parts[0].variables) if ordinal == "auto" else bool(ordinal)
         if ordinal == "auto" and looks_misleading(parts[0].variables):
             keep_cells = max(keep_cells, ORDINAL_CELLS)  # a larger file is streamed as numbers
+        can_stream = set(options.keep) <= {options.cluster}
         for part in chain(following, stream):
             parts.append(part)
             n_rows, n_columns = sum(len(part.variables) for part in parts), part.variables.shape[1]
@@ -178,10 +181,13 @@ def read_source(
                 remedy = "Take a sample of the rows, or stream them all with --ordinal none."
                 limits.require(n_rows * n_columns, ORDINAL_CELLS, "ordinal cells to hold", remedy)
             # Moments would hold the rows of a wide table anyway.
-            elif n_rows * n_columns > keep_cells and n_rows > n_columns and not options.keep:
-                moments = _summarized(chain(parts, stream), reader)
-                again = StreamedRows(partial(_read_again, path.absolute(), options, moments.names))
-                moments = replace(moments, source=again)
+            elif n_rows * n_columns > keep_cells and n_rows > n_columns and can_stream:
+                moments, codes = _summarized(chain(parts, stream), reader)
+                again = StreamedRows(
+                    partial(_read_again, path.absolute(), options, moments.names, codes)
+                )
+                clustering = None if codes is None else Clustering.of(again, moments.standardized)
+                moments = replace(moments, source=again, clustering=clustering)
                 return Source(moments, None, reader.left_out, notes=reader.notes(), ordinal=ordinal)
     rows, kept = reader.joined(parts)
     ids = pd.Series(kept.index)
@@ -202,24 +208,35 @@ def _as_texts(value: Any) -> list[str]:
     return list(map(str, [value] if isinstance(value, str | numbers.Real) else value))
 
 
-def _summarized(parts: Iterator[Rows], reader: ColumnReader) -> Moments:
+def _summarized(parts: Iterator[Rows], reader: ColumnReader) -> tuple[Moments, Array | None]:
+    """The moments, and each row's code if the file has clusters."""
+    kept = []
+
     def counted(task: progress.Task) -> Iterator[pd.DataFrame]:
         for part in parts:
             yield part.variables
+            if reader.options.keep:
+                kept.append(part.kept.reset_index(drop=True))
             task.advance(len(part.variables))
 
     with progress.task("Reading", "rows") as task:
         moments = Moments.from_chunks(counted(task))
     reader.missing.warn_of_unmatched()
     filled = np.flatnonzero(~pd.Index(moments.names).isin(reader.empty))
-    return as_moments(select_variables(moments, filled))
+    codes = as_codes(reader.kept_columns(pd.concat(kept)).iloc[:, 0]) if kept else None
+    return as_moments(select_variables(moments, filled)), codes
 
 
-def _read_again(path: Path, options: ReadOptions, names: Names) -> Iterator[Chunk]:
+def _read_again(
+    path: Path, options: ReadOptions, names: Names, codes: Array | None
+) -> Iterator[Chunk]:
     """The file's rows once more, for what the moments cannot tell, such as robust errors."""
     with opened(path, options) as (layout, chunks):
         for part in ColumnReader(layout, options).parts(chunks):
-            yield Chunk(part.variables[list(names)].to_numpy(dtype=float))
+            values, own = part.variables[list(names)].to_numpy(dtype=float), None
+            if codes is not None:
+                own, codes = np.split(codes, [len(values)])
+            yield Chunk(values, clusters=own)
 
 
 def _check_background(first_rows: pd.DataFrame, reader: ColumnReader, is_whole_file: bool) -> None:

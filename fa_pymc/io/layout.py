@@ -61,6 +61,7 @@ class ReadOptions:
     ordinal: Sequence[str] = ()  # for commands: "all", "none", "auto" or columns
     group: str | None = None  # for commands: the column of `keep` that is known to hold labels,
     weights: str | None = None  # and the one that is known to hold numbers
+    cluster: str | None = None  # a column of `keep` that does not stop the file being streamed
     id_column: str | None = None  # by default, one that looks like it
     ids_as_text: bool = False  # so that 007 stays 007, which slows the reading of a large file
 

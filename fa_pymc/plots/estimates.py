@@ -7,7 +7,7 @@ import pandas as pd
 import xarray as xr
 from arviz_plots import PlotCollection
 from matplotlib.ticker import MaxNLocator
-from scipy.special import ndtri
+from scipy.special import stdtrit
 
 from fa_pymc.data.arrays import Array
 from fa_pymc.display import count
@@ -84,7 +84,7 @@ def intervals(result: Any, *, prob: float = 0.9, ax: Any = None) -> PlotCollecti
     if isinstance(result, Fit):
         labels, unit = _checked(result.labels), result.standardized()
         middle = _by_group(unit.loadings, labels)
-        reach = -ndtri(tail) * _by_group(unit.standard_errors().loadings, labels)
+        reach = -stdtrit(result.error_df, tail) * _by_group(unit.standard_errors().loadings, labels)
         lower, upper = middle - reach, middle + reach
     else:
         labels, draws = _standardized_draws(result)

@@ -126,6 +126,9 @@ def _data(study: Study) -> Section:
             formats |= dict.fromkeys(ranges, display.whole)
     if not source.moments.has_mean:
         frame = frame[["sd"]]
+    if (clustering := study.fit.moments.clustering) is not None:
+        frame["intraclass correlation"] = pd.Series(clustering.intraclass, names)
+        formats["intraclass correlation"] = display.decimals
     if 0 < len(study.fit.ordinal) < len(names):
         frame["treated as"] = np.where(frame.index.isin(study.fit.ordinal), "ordinal", "continuous")
     caption = f"The variables as read, {display.IN_UNITS}"
@@ -254,11 +257,13 @@ def _tests_of_models(comparison: pd.DataFrame, against: str = "") -> list[Table]
     """The scaled tests and the normal-theory ones, where they exist. Δ is `against` a model."""
     found = []
     for suffix, kind in {
-        "_scaled": "scaled for rows that are not Gaussian",
+        "_scaled": "scaled for rows that are not Gaussian, and for any clusters",
         "": "unscaled",
     }.items():
         if not suffix and comparison.get("bic", pd.Series()).isna().all():
             continue  # ordinal items have only the scaled test
+        if not suffix and found and comparison["p_value"].equals(comparison["p_value_scaled"]):
+            continue  # and so have clusters
         if comparison.get(f"chi_square{suffix}", pd.Series()).notna().any():
             headings = {name.format(suffix): heading for name, heading in TEST_HEADINGS.items()}
             table = comparison_table(f"Fit, {kind}", comparison, headings)
@@ -307,6 +312,8 @@ def _facts_of_data(study: Study, verdict: Verdict) -> dict[str, Any]:
         "n_missing_cells": study.observed.pooled.n_missing,
         "left_out": study.request.source.left_out,
         "ordinal": study.fit.ordinal,
+        "n_clusters": moments.clustering and moments.clustering.n_clusters,
+        "intraclass_correlations": moments.clustering and study.fit.intraclass_correlations,
         "dependent_rows": study.dependence is not None,
         "parallel_analysis": study.parallel and study.parallel.n_factors,
         "invariance": study.ladder and study.ladder.table,

@@ -3,7 +3,7 @@
 import shlex
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -14,12 +14,14 @@ from fa_pymc.data.autocorrelation import Autocorrelation, dependent_rows
 from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.display import Table, count, listing, p_value
 from fa_pymc.identification.equivalents import Status
+from fa_pymc.inference.few_clusters import too_few_clusters
 from fa_pymc.inference.indices import ACCEPTABLE, GOOD, REJECTED
 from fa_pymc.io.files import Source
 from fa_pymc.report import regressions
 from fa_pymc.report.document import Finding, Gravity, Verdict
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.syntax import describe
+from fa_pymc.workflow.design import Design
 from fa_pymc.workflow.fitting import printing, rivals, tables
 from fa_pymc.workflow.fitting.fit import fit
 from fa_pymc.workflow.fitting.reliability import reliability
@@ -54,7 +56,7 @@ class Request:
     call: str
     seed: int
     min_uniqueness: float
-    weights: str | None = None
+    design: Design = field(default_factory=Design)
     waves: list[list[str]] | None = None
 
     def with_items_over_time(self, model: FactorModel) -> "Request":
@@ -75,7 +77,7 @@ class Request:
         return fit(
             self.source.data,
             replace(model, ordinal=self.source.ordinal),
-            weights=self.weights,
+            **self.design.given,
             rotation=rotation,
             min_uniqueness=self.min_uniqueness,
             random_seed=self.seed,
@@ -96,7 +98,7 @@ class Study:
     def observed(self) -> GroupedMoments:
         """The moments with their rows, which the fit may have let go or turned into others."""
         with warnings.catch_warnings(action="ignore"):  # the fit has given them
-            return observe(self.request.source.data, self.fit.model, self.request.weights).moments
+            return observe(self.request.source.data, self.fit.model, *self.request.design).moments
 
     @cached_property
     def dependence(self) -> Autocorrelation | None:
@@ -118,10 +120,10 @@ class Study:
     def parallel(self) -> ParallelAnalysis | None:
         if not self.is_small or self.fit.has_paths:  # covariates would count as indicators
             return None
-        source, weights = self.request.source, self.request.weights
+        source, design = self.request.source, self.request.design
         return parallel_analysis(
             self.fit.moments if source.rows is None else source.rows[list(self.fit.names)],
-            weights=None if source.rows is None or weights is None else source.data[weights],
+            **{name: source.data[column].to_numpy() for name, column in design.given.items()},
             ordinal=self.fit.ordinal,
             random_seed=self.request.seed,
         )
@@ -196,7 +198,10 @@ def judgements(study: Study) -> list[Finding]:
 
 def dependence(study: Study) -> list[Finding]:
     if study.dependence is None:
-        return []
+        headline = "The clusters are too few for the errors and tests to be relied on."
+        advice = "Take intervals and p-values as optimistic, or sample more clusters."
+        warned = too_few_clusters(study.fit.data)
+        return [Finding("Clusters", text, Gravity.WEAK, headline, advice) for text in warned]
     headline = "The rows are not independent, so none of these results can be relied on."
     advice = "Run this again on the changes from row to row, or on one row per case."
     return [Finding("Rows", study.dependence, Gravity.DEPENDENT_ROWS, headline, advice)]
@@ -207,6 +212,12 @@ def data_analysed(study: Study) -> str:
     sentences = [f"{fit.describe_data()}."]
     if fit.model.group is not None:
         sentences.append(f"The groups are the values of {fit.model.group}.")
+    if (clustering := fit.moments.clustering) is None:
+        sentences.append("The observations were taken as independent; for clusters, see --cluster.")
+    elif np.isfinite(rho := clustering.intraclass).any():
+        sentences.append(
+            f"The intraclass correlations are from {np.nanmin(rho):.2f} to {np.nanmax(rho):.2f}."
+        )
     return " ".join([*sentences, fit.describe_variables()])
 
 

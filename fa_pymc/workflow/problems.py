@@ -10,7 +10,7 @@ from fa_pymc.data.fittable import check_fittable
 from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.display import visible
 from fa_pymc.families.choose import family_of
-from fa_pymc.families.refusals import Feature, check_weights
+from fa_pymc.families.refusals import Feature, check_design
 from fa_pymc.optimize.problem import Problem
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.priors import Priors
@@ -51,7 +51,7 @@ def pose(
 def check_model(data: GroupedMoments, model: FactorModel, priors: Priors | None = None) -> None:
     """Refuse a model that cannot be estimated from these data, before any work is done."""
     if priors is not None:
-        check_weights(Feature.MAP, data.pooled.weighting)
+        check_design(Feature.MAP, data.pooled.weighting, data.pooled.clustering)
     check_sizes(data, model)
     family_of(data, model).check(data, model, priors)
 

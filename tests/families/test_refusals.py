@@ -6,7 +6,7 @@ import pytest
 import fa_pymc as fa
 from fa_pymc.data.items import Coding
 from fa_pymc.families.choose import choose_family
-from fa_pymc.families.refusals import WITH_WEIGHTS, Feature, check_weights
+from fa_pymc.families.refusals import WITH_CLUSTERS, WITH_WEIGHTS, Feature, check_design
 from fa_pymc.spec.model import FAMILIES
 
 MANUAL = Path(__file__).parents[2] / "docs" / "non-gaussian.md"
@@ -22,7 +22,7 @@ def test_the_manual_lists_every_refusal_and_no_other():
         for name, entries in re.findall(r"^\| (.+) \| (.+) \|$", section, re.MULTILINE)[1:]
     }
     table = {name: family.remedies for name, family in BY_NAME.items()}
-    table["Sampling weights"] = WITH_WEIGHTS
+    table |= {"Sampling weights": WITH_WEIGHTS, "Clusters": WITH_CLUSTERS}
     assert listed == {name: set(map(str.lower, own)) for name, own in table.items() if own}
 
 
@@ -37,6 +37,6 @@ def test_a_family_refuses_what_it_lists_and_gives_the_remedy(name):
 
 
 def test_weights_are_refused_only_if_there_are_some():
-    check_weights(Feature.LOO, None)
+    check_design(Feature.LOO, None)
     with pytest.raises(ValueError, match=r"not offered with sampling weights.*loo=False"):
-        check_weights(Feature.LOO, "weight")
+        check_design(Feature.LOO, "weight")

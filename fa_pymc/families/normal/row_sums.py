@@ -3,19 +3,19 @@
 They are taken when first asked for, in one pass over each group's rows, and then kept.
 """
 
-from collections.abc import Callable
 from enum import StrEnum
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array
-from fa_pymc.data.row_sources import Chunk
 from fa_pymc.inference.covariates import covariate_traces
 from fa_pymc.inference.estimate import Estimate
 from fa_pymc.inference.row_scores import (
+    Share,
     can_read_rows,
     exploratory_trace,
     independence_trace,
@@ -23,6 +23,7 @@ from fa_pymc.inference.row_scores import (
     score_products,
     sum_over_rows,
 )
+from fa_pymc.inference.score_sums import covariance_of, in_parameters, total_trace
 from fa_pymc.optimize.derivatives import derivatives_by_group
 
 FEW_PARAMETERS = 1000  # up to these, inverting the information takes a fraction of a second
@@ -72,6 +73,9 @@ def why_unscaled(estimate: Estimate) -> str:
         return f"with missing cells it takes up to {limits.SCALED_TEST_VARIABLES} variables"
     if not _has_closed_trace(estimate) and len(estimate.theta) > limits.SCALED_TEST_PARAMETERS:
         return f"it takes up to {limits.SCALED_TEST_PARAMETERS:,} parameters"
+    clustering, p = estimate.data.pooled.clustering, data.n_variables
+    if clustering and len(clustering.sizes) * p * (p + 3) / 2 > limits.CLUSTER_SCORES:
+        return "the saturated model's scores in so many clusters would not fit in memory"
     return ""
 
 
@@ -86,8 +90,9 @@ def traces(estimate: Estimate) -> tuple[float, float, float]:
 
 def _has_closed_trace(estimate: Estimate) -> bool:
     """Whether the scaled test uses `exploratory_trace`, and so forms no information matrix."""
-    problem = estimate.problem
-    return problem.can_rotate and problem.data.is_complete and len(estimate.theta) > FEW_PARAMETERS
+    problem, is_large = estimate.problem, len(estimate.theta) > FEW_PARAMETERS
+    is_independent = estimate.data.pooled.clustering is None
+    return problem.can_rotate and problem.data.is_complete and is_large and is_independent
 
 
 def _sums_for_test(estimate: Estimate) -> list[Sum]:
@@ -103,27 +108,32 @@ def _sum_over_groups(estimate: Estimate, wanted: list[Sum]) -> dict[str, Array]:
         derivatives_by_group(problem.table, estimate.theta) if Sum.SCORES in wanted else []
     )
     for group, moments in enumerate(estimate.data.groups.values()):
-        shares: dict[Sum, Callable[[Chunk], Any]] = {}
+        shares: dict[Sum, list[Share]] = {}
         if Sum.SCORES in wanted:
             moves, jacobian = derivatives[group]
-            shares[Sum.SCORES] = partial(score_products, units=problem.data, moves=moves)
+            shares[Sum.SCORES] = [partial(score_products, units=problem.data, moves=moves)]
         if Sum.MODEL in wanted:
             point = estimate.points.take(0)
             on_floor = problem.point_at(problem.boundary.on_floor(estimate.theta)).uniquenesses
-            shares[Sum.MODEL] = exploratory_trace(problem.data, point, on_floor)
+            shares[Sum.MODEL] = [exploratory_trace(problem.data, point, on_floor)]
         if Sum.SATURATED in wanted:
             assert not isinstance(moments.saturated, str)
-            shares[Sum.SATURATED] = saturated_trace(moments.standardized, moments.saturated)
+            shares[Sum.SATURATED] = [saturated_trace(moments.standardized, moments.saturated)]
         if Sum.INDEPENDENCE in wanted:
-            shares[Sum.INDEPENDENCE] = independence_trace(moments.standardized)
+            shares[Sum.INDEPENDENCE] = [independence_trace(moments.standardized)]
         if Sum.COVARIATES in wanted:
             shares[Sum.COVARIATES] = covariate_traces(
                 estimate.data, group, problem.table.covariates
             )
 
-        found = dict(zip(shares, sum_over_rows(moments, list(shares.values()))))
-        found[Sum.ROWS] = np.array(moments.n_obs)
-        if Sum.SCORES in wanted:
-            found[Sum.SCORES] = jacobian.T @ found[Sum.SCORES] @ jacobian
-        totals = {name: total + found[name] for name, total in totals.items()}
+        found = iter(sum_over_rows(moments, list(chain(*shares.values()))))
+        for name, own in shares.items():
+            if name == Sum.SCORES:
+                totals[name] += in_parameters([(next(found), jacobian)])
+            else:
+                totals[name] += np.squeeze([total_trace(next(found)) for _ in own])
+    if Sum.SCORES in wanted:
+        totals[Sum.SCORES] = covariance_of(totals[Sum.SCORES])
+    if Sum.ROWS in wanted:
+        totals[Sum.ROWS] = estimate.n_obs
     return {name: np.asarray(total) for name, total in totals.items()}

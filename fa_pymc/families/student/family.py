@@ -91,15 +91,17 @@ class StudentT(Family[StudentLikelihood]):
             raise mistake(term.line, f"nu must be between {LEAST_NU} and {MOST_NU:,.0f}.")
 
     def objective(self, data: GroupedMoments, can_rotate: bool) -> StudentLikelihood:
-        rows, row_weights = [], []
-        for moments in data.groups.values():
-            if moments.source is None or moments.source.can_change:
-                self.require(Feature.SUMMARIES)
-            values, weights, _ = moments.rows_in_memory()
-            rows.append(values)
-            row_weights.append(np.ones(len(values)) if weights is None else weights)
-        without_rows = self.restored(data, {}, can_rotate)
-        return replace(without_rows, rows=tuple(rows), row_weights=tuple(row_weights))
+        if any(own.source is None or own.source.can_change for own in data.groups.values()):
+            self.require(Feature.SUMMARIES)
+        kept = [moments.rows_in_memory() for moments in data.groups.values()]
+        return replace(
+            self.restored(data, {}, can_rotate),
+            rows=tuple(own.values for own in kept),
+            row_weights=tuple(
+                np.ones(len(own.values)) if own.weights is None else own.weights for own in kept
+            ),
+            row_clusters=tuple(own.clusters for own in kept),
+        )
 
     def own_cells(self, table: ParameterTable) -> Cells:
         first = np.zeros(1, dtype=int)
@@ -186,8 +188,8 @@ class StudentT(Family[StudentLikelihood]):
         return scores[:, : len(moves.a) + _is_nu_estimated(estimate)]
 
     def corrections(self, estimate: StudentEstimate) -> tuple[Correction, Correction] | str:
-        """Those of Yuan and Bentler (see `inference.row_scores`), for sampling weights alone."""
-        if estimate.data.pooled.weighting is None:
+        """Those of Yuan and Bentler (see `inference.row_scores`), only with weights or clusters."""
+        if estimate.data.pooled.is_simple_sample:
             return ""
         if reason := _why_unscaled(estimate):
             return reason
@@ -204,8 +206,7 @@ class StudentT(Family[StudentLikelihood]):
         statistic, df, scaled = super().difference_test(narrow, wide, of_narrow, of_wide)
         if _fixed_nu(narrow) == _fixed_nu(wide):
             return statistic, df, scaled
-        is_weighted = wide.data.pooled.weighting is not None
-        if not is_weighted or not _is_nu_estimated(wide) or _why_unscaled(wide):
+        if wide.data.pooled.is_simple_sample or not _is_nu_estimated(wide) or _why_unscaled(wide):
             return statistic, df, np.nan
         added = _fitted_trace(wide, has_nu=True) - _fitted_trace(narrow, has_nu=False)
         return statistic, df, statistic * df / added if added > 0 else np.nan
@@ -289,7 +290,8 @@ class StudentT(Family[StudentLikelihood]):
                 self.corrections(estimate)
         if problem.priors is None and len(estimate.theta) <= limits.DENSE_PARAMETERS:
             _curvatures(estimate)
-        bare = replace(problem, objective=replace(problem.objective, rows=(), row_weights=()))
+        objective = replace(problem.objective, rows=(), row_weights=(), row_clusters=())
+        bare = replace(problem, objective=objective)
         return replace(estimate, data=estimate.data.without_rows(), problem=bare)
 
     def restored(

@@ -16,7 +16,7 @@ from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import block_diag
+from scipy.sparse import eye_array
 from scipy.special import polygamma
 
 from fa_pymc import progress
@@ -28,6 +28,7 @@ from fa_pymc.families.student.tails import LEAST_NU, MOST_NU, NU_PRIOR, Distance
 from fa_pymc.gaussian.likelihood import condition, evaluate, score_matrix, split_rows
 from fa_pymc.gaussian.objective import GaussianLikelihood, gaussian_derivatives, observed_precisions
 from fa_pymc.inference.row_scores import SolvedRows, cell_scores, score_products, solve_rows
+from fa_pymc.inference.score_sums import ScoreSums, covariance_of, in_parameters
 from fa_pymc.optimize.derivatives import CellDerivatives, derivatives_by_group
 from fa_pymc.optimize.problem import Objective
 from fa_pymc.spec.matrices import Matrices
@@ -145,14 +146,15 @@ class ReciprocalPrior:
 class StudentLikelihood(Objective):
     """The t likelihood of each group's `rows`, which are in the data's units.
 
-    `row_weights` are their sampling weights, or ones. The table's last cell is 1/ν.
-    A saved fit has no rows, but only the moments in `gaussian`.
+    `row_weights` are their sampling weights, or ones, and `row_clusters` any clusters' codes.
+    The table's last cell is 1/ν. A saved fit has no rows, but only the moments in `gaussian`.
     """
 
     data: Standardized
     gaussian: GaussianLikelihood
     rows: tuple[Array, ...]
     row_weights: tuple[Array, ...] = ()
+    row_clusters: tuple[Array | None, ...] = ()
 
     bounds = (1 / MOST_NU, 1 / LEAST_NU)
     prior = ReciprocalPrior(NU_PRIOR)
@@ -209,16 +211,18 @@ class StudentLikelihood(Objective):
 
     def score_covariance(self, table: ParameterTable, theta: Array) -> Array:
         """The covariance (q, q) of the score, as the rows show it."""
-        terms, total = self.terms(table, theta), np.zeros((len(theta), len(theta)))
-        for group, (moves, jacobian) in enumerate(_moves_by_group(table, theta)):
-            total += jacobian.T @ self.cell_score_covariance(terms, group, moves) @ jacobian
-        return total
+        terms = self.terms(table, theta)
+        by_group = (
+            (self.cell_score_covariance(terms, group, moves), jacobian)
+            for group, (moves, jacobian) in enumerate(_moves_by_group(table, theta))
+        )
+        return covariance_of(in_parameters(by_group))
 
     # The next three are for one group, over some cells and then log ν.
 
     def cell_score_covariance(
         self, terms: StudentTerms, group: int, moves: CellDerivatives
-    ) -> Array:
+    ) -> ScoreSums:
         scores = partial(row_scores, terms.nu, terms.covariates)
         return score_products(self._chunk(group), self.data, moves, scores)
 
@@ -269,7 +273,7 @@ class StudentLikelihood(Objective):
         return np.append(of_cells, of_nu), information
 
     def _chunk(self, group: int) -> Chunk:
-        return Chunk(self.rows[group], self.row_weights[group])
+        return Chunk(self.rows[group], self.row_weights[group], self.row_clusters[group])
 
     def _reweighted(self, terms: StudentTerms) -> GaussianLikelihood:
         """The Gaussian likelihood that has this one's gradient in μ and Σ, where `terms` are."""
@@ -396,14 +400,15 @@ def unrestricted_trace(
         information = objective.cell_information(terms, group, moves)
         parts.append((information, objective.cell_score_covariance(terms, group, moves)))
 
-    def with_shared_nu(blocks: Sequence[Array]) -> Array:
-        of_cells = block_diag(*(block[:-1, :-1] for block in blocks))
-        if not has_nu:
-            return of_cells
-        border = np.concatenate([block[-1, :-1] for block in blocks])
-        return np.block([[of_cells, border[:, None]], [border, sum(b[-1, -1] for b in blocks)]])
-
-    information, covariance = map(with_shared_nu, zip(*parts))
+    # Each group has its own cells, and all share log ν, which comes last.
+    ends = np.cumsum([len(information) - 1 for information, _ in parts])
+    places = eye_array(ends[-1] + 1, ends[-1] + has_nu, format="csr")
+    jacobians = [
+        places[np.append(own, ends[-1])] for own in np.split(np.arange(ends[-1]), ends[:-1])
+    ]
+    information, covariance = (
+        covariance_of(in_parameters(zip(own, jacobians))) for own in zip(*parts)
+    )
     return float(np.trace(np.linalg.solve(information, covariance)))
 
 

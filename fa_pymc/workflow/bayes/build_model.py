@@ -6,7 +6,7 @@ from typing import Any
 from fa_pymc.data.arrays import Array, as_integer
 from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.families.choose import family_of, unequal_scales
-from fa_pymc.families.refusals import Feature
+from fa_pymc.families.refusals import Feature, check_design
 from fa_pymc.model.priors import rotation_free_loadings
 from fa_pymc.optimize.problem import Problem
 from fa_pymc.spec.model import FactorModel
@@ -21,6 +21,7 @@ def build_model(
     model: Any = None,
     priors: Priors | None = DEFAULT_PRIORS,
     *,
+    cluster: Any = None,
     n_factors: int | None = None,
     pattern: Any = None,
 ) -> Any:
@@ -43,6 +44,7 @@ def build_model(
     With ordinal columns each row has `factors_std`, and the answers of the items with C categories
     are the `pm.OrderedProbit` variable `y_C`. `thresholds` is for latent responses of variance 1.
     """
+    check_design(Feature.POSTERIOR, clusters=cluster)
     model = as_model(model, n_factors, pattern)
     gaussian_for = unequal_scales(model, priors) if as_priors(priors) else Feature.NO_PRIORS
     seen = observe(data, model, gaussian_for=gaussian_for)

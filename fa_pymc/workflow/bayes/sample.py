@@ -12,7 +12,7 @@ from fa_pymc.data.arrays import Array, as_integer
 from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.threads import one_blas_thread
 from fa_pymc.families.choose import family_of, unequal_scales
-from fa_pymc.families.refusals import Feature
+from fa_pymc.families.refusals import Feature, check_design
 from fa_pymc.families.sampler import KnownSolutions
 from fa_pymc.model.sampler.mixing import Mixing, Settings
 from fa_pymc.model.sampler.modes import separate
@@ -63,6 +63,7 @@ def sample(
     random_seed: Seed = 0,
     progressbar: bool = True,
     explore_rotations: bool = False,
+    cluster: Any = None,
     n_factors: int | None = None,
     pattern: Any = None,
 ) -> xr.DataTree:
@@ -80,6 +81,8 @@ def sample(
     target_accept : float, optional
         The acceptance rate that the first run tunes its steps to; a repeat never aims lower. By
         default 0.6 or 0.7 where the posterior looks regular, and otherwise 0.97.
+    cluster : optional
+        Refused, since a posterior takes the observations as independent. `fit` allows for clusters.
     explore_rotations : bool
         For a number of factors. By default NUTS leaves the rotation out, and `loadings_raw` gets
         a uniformly random one afterward, which is exact. With True, NUTS itself travels along the
@@ -99,6 +102,7 @@ def sample(
         `standardized` has each `term` of `Fit.table` whose standardised value varies, and
         `r_squared` each `outcome` of `Fit.r_squared`. With over 10 million values, see `extend`.
     """
+    check_design(Feature.POSTERIOR, clusters=cluster)
     model, seed = as_model(model, n_factors, pattern), as_seed(random_seed)
     as_priors(priors, required=True)
     if explore_rotations and not can_rotate(model, priors):
@@ -164,6 +168,7 @@ def laplace(
     rotation: str | Rotation | None = "varimax",
     draws: int = 2000,
     random_seed: Seed = 0,
+    cluster: Any = None,
     n_factors: int | None = None,
     pattern: Any = None,
 ) -> xr.DataTree:
@@ -173,6 +178,7 @@ def laplace(
     `attrs["pareto_k"]` is the tail index of its importance ratios, which are in `sample_stats`;
     above 0.7 it warns, as it does if the posterior has separate modes.
     """
+    check_design(Feature.POSTERIOR, clusters=cluster)
     from arviz_stats.base import array_stats
 
     model, seed = as_model(model, n_factors, pattern), as_seed(random_seed)

@@ -2,12 +2,13 @@
 
 from collections import Counter
 from concurrent.futures import Executor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from fa_pymc.data.arrays import Array, Names, as_integer
+from fa_pymc.data.arrays import Array, Names, as_integer, members_of
 from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.items import Items
 from fa_pymc.data.moments import summarize_rows
@@ -15,6 +16,7 @@ from fa_pymc.data.row_sources import Chunk
 from fa_pymc.data.tolerances import SEARCH_SCORE
 from fa_pymc.data.weights import with_rows
 from fa_pymc.families.choose import family_of
+from fa_pymc.inference.few_clusters import too_few_clusters
 from fa_pymc.inference.sampling_error import CONSTANT
 from fa_pymc.rotation.criteria import Rotation
 from fa_pymc.spec.measurement import Estimates
@@ -37,6 +39,7 @@ def bootstrap(
     model: Any = None,
     *,
     weights: Any = None,
+    cluster: Any = None,
     rotation: str | Rotation | None = "varimax",
     n_replicates: int = 500,
     min_uniqueness: float = 1e-6,
@@ -47,12 +50,13 @@ def bootstrap(
 ) -> StandardErrors:
     """Standard errors and percentile intervals from resampled rows, which need not be Gaussian.
 
-    Rows are resampled within their groups, and keep any `weights`. Each replicate is fitted as
-    `fit` would fit it, rotated, and given the order and signs of the fit to all rows. The result's
+    Rows are resampled within their groups, and keep any `weights`. With `cluster`, whole clusters
+    are resampled: within their groups, unless some span groups. Each replicate is fitted as `fit`
+    would fit it, rotated, and given the order and signs of the fit to all rows. The result's
     `intervals` include those of any regressions and defined parameters.
     """
     model = as_model(model, n_factors, pattern)
-    seen = observe(data, model, weights)
+    seen = observe(data, model, weights, cluster)
     if seen.rows is None:
         raise ValueError("bootstrap resamples rows, so data must be a DataFrame or an array.")
     rngs = as_rng(random_seed).spawn(as_integer(n_replicates, "n_replicates", 2))
@@ -82,12 +86,14 @@ def bootstrap(
     errors, reasons = withhold(whole, estimates.unflatten(spreads))
     if lost := n_replicates - len(values):
         reasons.append(f"{lost} replicates could not be fitted, and are left out.{why}")
+    clustering = seen.moments.pooled.clustering
+    of_clusters = f" of {clustering.n_clusters} clusters" if clustering else ""
     return StandardErrors(
         labels=whole.labels,
         estimates=estimates,
         errors=errors,
-        method=f"{len(values)} bootstrap replicates",
-        withheld=tuple(reasons),
+        method=f"{len(values)} bootstrap replicates{of_clusters}",
+        withheld=(*reasons, *too_few_clusters(seen.moments)),
         replicates=replicates,
         units=whole.scale,
         paths=paths,
@@ -101,7 +107,7 @@ class _Resampling:
     Attributes
     ----------
     rows : dict
-        Each group's rows and weights, by label.
+        Each group's rows, weights and clusters, by label.
     start : array or None
         The estimates of the cells that make μ and Σ; None if each replicate needs a whole search.
     """
@@ -134,18 +140,38 @@ class _Resampling:
         """For each replicate, the cells that make μ and Σ; or why it is left out."""
         return [self._replicate(rng) for rng in rngs]
 
+    @cached_property
+    def _members(self) -> list[dict[int, Array]]:
+        """For each group, the positions of each cluster's rows."""
+        codes = (own.clusters for own in self.rows.values() if own.clusters is not None)
+        return [{code: at for code, at in enumerate(members_of(own)) if len(at)} for own in codes]
+
+    def _draw(self, rng: np.random.Generator) -> list[tuple[Array, Array | None]]:
+        """The positions of each group's rows, and codes that count each cluster drawn as new."""
+        if not self._members:
+            sizes = [len(own.values) for own in self.rows.values()]
+            return [(rng.integers(size, size=size), None) for size in sizes]
+        strata = [list(own) for own in self._members]
+        if len(every := sorted(set().union(*strata))) < sum(map(len, strata)):
+            strata = [every]
+        drawn = np.concatenate([rng.choice(codes, len(codes)) for codes in strata])
+        found: list[tuple[Array, Array | None]] = []
+        for members in self._members:
+            rows = [members.get(code, np.empty(0, dtype=int)) for code in drawn]
+            codes = np.repeat(np.arange(len(drawn)), [len(own) for own in rows])
+            found.append((np.concatenate(rows), codes))
+        return found
+
     def _resampled(self, rng: np.random.Generator) -> GroupedMoments | None:
         """A bootstrap sample; None if one of its columns is constant."""
-        groups, items = {}, None
-        for label, (values, weights, _) in self.rows.items():
-            chosen = rng.integers(len(values), size=len(values))
-            own_weights = None if weights is None else weights[chosen]
-            moments = summarize_rows(values[chosen], self.names)
+        groups, drawn = {}, self._draw(rng)
+        for (label, rows), (chosen, codes) in zip(self.rows.items(), drawn):
+            values, weights, _ = rows.take(chosen)
+            moments = summarize_rows(values, self.names)
             if not moments.standardized.variance.all():
                 return None
-            groups[label] = with_rows(moments, values[chosen], own_weights)
-            items = self.items and self.items.take(chosen)
-        return GroupedMoments(groups, items=items)
+            groups[label] = with_rows(moments, values, weights, codes)
+        return GroupedMoments(groups, items=self.items and _items_drawn(self.items, drawn))
 
     def _replicate(self, rng: np.random.Generator) -> Array | str:
         try:  # a sample that `fit` would refuse is left out; a failure in the search is raised
@@ -162,3 +188,11 @@ class _Resampling:
         if not best.converged:
             return "The fit did not converge."
         return problem.scaling.stated_values(best.theta)[problem.table.cells.is_structural]
+
+
+def _items_drawn(items: Items, drawn: list[tuple[Array, Array | None]]) -> Items:
+    """The same sample of the items, which hold the rows of all groups in the table's order."""
+    members = [np.arange(len(items.values))]
+    sample = items.take(np.concatenate([own[rows] for own, (rows, _) in zip(members, drawn)]))
+    codes = [own for _, own in drawn if own is not None]
+    return replace(sample, clusters=np.concatenate(codes)) if codes else sample

@@ -37,6 +37,7 @@ from fa_pymc.workflow.labels import Labels
 from fa_pymc.workflow.observations import group_numbers
 
 THRESHOLDS = "Thresholds between the answers, on the scale of the latent responses"
+INTRACLASS = "Intraclass correlations: the share of each variance that lies between clusters"
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -189,6 +190,18 @@ class FittedModel:
         return display.captioned(frame, THRESHOLDS, display.decimals)
 
     @property
+    def intraclass_correlations(self) -> pd.Series:
+        """The share (p,) of each variable's variance that lies between clusters, in each group.
+
+        It is ICC(1) from a one-way analysis of variance, unweighted, of the answers as scored.
+        """
+        shown = [self.data.groups[label].clustering for label in self.labels.groups]
+        if not (found := [own.intraclass for own in shown if own is not None]):
+            raise ValueError("Intraclass correlations need clusters: pass cluster= to fit.")
+        values = self.labels.by_variable(np.array(found), "icc")
+        return display.captioned(values, INTRACLASS, display.decimals)
+
+    @property
     def heywood(self) -> list[Any]:
         """The variables whose uniquenesses lie on the floor, then factors whose variances do."""
         variables = (*self.names, *self.model.factors)
@@ -339,6 +352,12 @@ class FittedModel:
         return self.estimate.n_effective_parameters
 
     @property
+    def error_df(self) -> float:
+        """Intervals and p-values take Student's t on these df: infinite, or the clusters less 1."""
+        clustering = self.data.pooled.clustering
+        return np.inf if clustering is None else clustering.n_clusters - 1
+
+    @property
     def has_mean_structure(self) -> bool:
         return self.family.has_mean_structure(self.estimate)
 
@@ -417,6 +436,19 @@ def _residuals(family: Family, estimate: Estimate, group: int) -> tuple[Array, A
 
 
 def _fit_indices(family: Family, estimate: Estimate) -> Indices:
+    """With clusters the unscaled statistic has no χ² distribution, so only a scaled test counts."""
+    found = _indices_with_tests(family, estimate)
+    if estimate.data.pooled.clustering is None:
+        return found
+    return replace(
+        found,
+        theory="",
+        p_value=found.p_value_scaled,
+        unavailable=found.unavailable or found.scaling_unavailable,
+    )
+
+
+def _indices_with_tests(family: Family, estimate: Estimate) -> Indices:
     found, size = _information_criteria(family, estimate), family.test_size(estimate)
     if reason := family.why_unsaturated(estimate):
         return replace(found, unavailable=reason)

@@ -8,9 +8,10 @@ import pandas as pd
 
 from fa_pymc import display
 from fa_pymc.display import Part
+from fa_pymc.inference.few_clusters import fewer_than_parameters, too_few_clusters
 from fa_pymc.spec.priors import can_rotate
 from fa_pymc.workflow.fitting import rivals, tables
-from fa_pymc.workflow.fitting.fitted_model import FittedModel
+from fa_pymc.workflow.fitting.fitted_model import INTRACLASS, FittedModel
 
 
 class Summary(str):
@@ -149,6 +150,9 @@ def notes(fit: FittedModel) -> list[str]:
             f"this one; the next is {gap} {worse}."
         )
     found += fit.family.notes(fit.estimate)
+    found += too_few_clusters(fit.data) + fewer_than_parameters(
+        fit.data, fit.n_effective_parameters
+    )
     if reason := fit.family.why_unsaturated(fit.estimate):
         found.append(f"The discrepancy and the tests of fit are unavailable: {reason}.")
     if fit.priors is not None:
@@ -180,6 +184,9 @@ def summary(fit: FittedModel) -> Summary:
     parts += tables.paths(fit)
     if fit.ordinal:
         parts.append(tables.thresholds(fit))
+    if fit.moments.clustering is not None:
+        frame = fit.intraclass_correlations.to_frame("ICC")
+        parts.append(display.Table.unitless(INTRACLASS, frame))
     return Summary.of([*parts, fit.describe_objective(), *fit.indices.presentation()])
 
 

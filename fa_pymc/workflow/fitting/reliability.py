@@ -69,7 +69,7 @@ def _of_fit(fit: Fit, prob: float, robust: bool) -> pd.DataFrame:
         error = delta_method(fit, robust).errors(lambda at: sums.coefficients(table.arrange(at)))
     # Symmetric in log(1 − reliability), which keeps the interval under 1.
     shortfall = np.maximum(1 - estimate, np.finfo(float).eps)
-    least, most = wald_interval(np.log(shortfall), error / shortfall, prob)
+    least, most = wald_interval(np.log(shortfall), error / shortfall, prob, fit.error_df)
     with np.errstate(over="ignore"):
         ends = 1 - np.exp(most), 1 - np.exp(least)
     return sums.table(fit.labels, *(part[fit.shown_groups] for part in (estimate, *ends)))

@@ -53,6 +53,7 @@ class StandardErrors(display.Printable):
     is_standardized: bool = False
     units: str = display.IN_UNITS  # in words, for errors that are not standardised
     paths: Paths | None = None
+    df: float = np.inf  # of the t distribution that Wald intervals take
 
     @property
     def loadings(self) -> pd.DataFrame:
@@ -85,7 +86,7 @@ class StandardErrors(display.Printable):
         """
         replicates = None if self.replicates is None else self._listed(self.replicates)
         estimate, error = self._listed(self.estimates), self._listed(self.errors)
-        frame = _intervals(self._list_labels(), estimate, error, replicates, prob)
+        frame = _intervals(self._list_labels(), estimate, error, replicates, prob, self.df)
         if self.paths is not None:
             frame = pd.concat([frame, self._path_intervals(self.paths, prob)])
         return display.captioned(frame, f"Estimates and intervals, {self._scale}")
@@ -94,7 +95,7 @@ class StandardErrors(display.Printable):
         scale = int(self.is_standardized)
         replicates = None if paths.replicates is None else paths.replicates[:, scale]
         return _intervals(
-            paths.index, paths.estimates[scale], paths.errors[scale], replicates, prob
+            paths.index, paths.estimates[scale], paths.errors[scale], replicates, prob, self.df
         )
 
     def _listed(self, parts: Estimates) -> Array:
@@ -149,10 +150,10 @@ class StandardErrors(display.Printable):
 
 
 def _intervals(
-    index: pd.Index, estimate: Array, error: Array, replicates: Array | None, prob: float
+    index: pd.Index, estimate: Array, error: Array, replicates: Array | None, prob: float, df: float
 ) -> pd.DataFrame:
     if replicates is None:
-        lower, upper = wald_interval(estimate, error, prob)
+        lower, upper = wald_interval(estimate, error, prob, df)
     else:
         tail = (1 - as_probability(prob)) / 2
         ends = np.quantile(replicates, [tail, 1 - tail], axis=0)
@@ -162,11 +163,11 @@ def _intervals(
 
 
 def wald_interval[Values: (Array, pd.DataFrame)](
-    estimate: Values, error: Values, prob: float
+    estimate: Values, error: Values, prob: float, df: float
 ) -> tuple[Values, Values]:
-    from scipy.special import ndtri
+    from scipy.special import stdtrit
 
-    reach = ndtri((1 + as_probability(prob)) / 2) * error
+    reach = stdtrit(df, (1 + as_probability(prob)) / 2) * error
     return estimate - reach, estimate + reach
 
 
@@ -181,15 +182,22 @@ def from_information(fit: FittedModel, robust: bool) -> StandardErrors:
             lambda values: Estimates.of(fit.stated, values).flatten(), estimates.units().flatten()
         )
         errors, withheld = withhold(fit, estimates.unflatten(flat))
+    method = fit.family.error_method(fit.estimate, robust)
+    if (clustering := fit.data.pooled.clustering) is not None:
+        is_robust = robust or not fit.family.has_likelihood
+        method += (
+            f", {'allowing for' if is_robust else 'ignoring'} the {clustering.n_clusters} clusters"
+        )
     return StandardErrors(
         labels=fit.labels,
         estimates=estimates.take(fit.shown_groups),
         errors=errors.take(fit.shown_groups),
-        method=fit.family.error_method(fit.estimate, robust),
+        method=method,
         withheld=tuple(withheld),
         is_standardized=fit.is_standardized,
         units=fit.scale,
         paths=paths_of(fit, robust),
+        df=fit.error_df,
     )
 
 

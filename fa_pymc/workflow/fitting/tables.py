@@ -50,11 +50,13 @@ MODIFIABLE_VARIABLES = 500  # their pairs are already 125,000 candidates
 def estimates_table(fit: FittedModel, robust: bool, prob: float) -> pd.DataFrame:
     table, values = fit.stated, fit.values
     errors = cell_errors(fit, robust)
-    lower, upper = wald_interval(values, errors, prob)
+    lower, upper = wald_interval(values, errors, prob, fit.error_df)
     if (is_nu := table.cells.op == DEGREES_OF_FREEDOM).any():  # its interval is symmetric in log ν
         nu = values[is_nu]
         with np.errstate(over="ignore"):
-            lower[is_nu], upper[is_nu] = np.exp(wald_interval(np.log(nu), errors[is_nu] / nu, prob))
+            lower[is_nu], upper[is_nu] = np.exp(
+                wald_interval(np.log(nu), errors[is_nu] / nu, prob, fit.error_df)
+            )
     frame = term_columns(table, table.cells).assign(
         estimate=values,
         se=errors,
@@ -73,7 +75,7 @@ def estimates_table(fit: FittedModel, robust: bool, prob: float) -> pd.DataFrame
     frame = frame.assign(label=table.cell_labels).iloc[order[is_listed[order]]]
     if fit.model.is_text and fit.model.text.definitions:
         frame = pd.concat([frame, _defined_rows(fit, robust, prob)])
-    return _with_tests(frame).reset_index(drop=True)
+    return _with_tests(frame, fit.error_df).reset_index(drop=True)
 
 
 def listing_order(table: ParameterTable) -> Array:
@@ -92,7 +94,7 @@ def _defined_rows(fit: FittedModel, robust: bool, prob: float) -> pd.DataFrame:
     table, text = fit.stated, fit.model.text
     defined = partial(defined_values, text, table)
     estimates, errors = defined(fit.values), defined_errors(fit, robust)
-    lower, upper = wald_interval(estimates, errors, prob)
+    lower, upper = wald_interval(estimates, errors, prob, fit.error_df)
     written = {term.lhs: term.rhs for term in text.label_terms if term.op == DEFINITION}
     return pd.DataFrame({"lhs": list(text.definitions)}).assign(
         op=DEFINITION,
@@ -107,14 +109,14 @@ def _defined_rows(fit: FittedModel, robust: bool, prob: float) -> pd.DataFrame:
     )
 
 
-def _with_tests(frame: pd.DataFrame) -> pd.DataFrame:
+def _with_tests(frame: pd.DataFrame, df: float) -> pd.DataFrame:
     """With Wald's test that each free parameter is zero; but for ν, which cannot be."""
-    from scipy.special import ndtr
+    from scipy.special import stdtr
 
     z = frame["estimate"] / frame["se"].where(
         (frame["se"] > 0) & (frame["op"] != DEGREES_OF_FREEDOM)
     )
-    return frame.assign(z=z, p_value=2 * ndtr(-z.abs()))
+    return frame.assign(z=z, p_value=2 * stdtr(df, -z.abs()))
 
 
 def r_squared(fit: FittedModel) -> pd.Series:
@@ -184,7 +186,9 @@ def sorted_loadings(fit: FittedModel, errors: StandardErrors | None) -> Table:
     lower = upper = None
     caption = "Standardised loadings, sorted"
     if errors is not None:
-        ends = wald_interval(frame[factors], of_measured(fit, errors.standardized().loadings), PROB)
+        ends = wald_interval(
+            frame[factors], of_measured(fit, errors.standardized().loadings), PROB, errors.df
+        )
         lower, upper = (end.iloc[rows] for end in ends)
         caption += f", with {PROB:.0%} intervals"
     is_absent = (frame[factors] == 0).iloc[rows] & (not fit.model.is_exploratory)
@@ -214,7 +218,9 @@ def factor_correlations(fit: FittedModel, errors: StandardErrors | None = None) 
         return Table.unitless("Factor correlations", frame)
     # Symmetric in Fisher's z, which keeps the interval within ±1.
     inside = frame.where(frame.abs() < 1)
-    ends = wald_interval(np.arctanh(inside), errors.factor_correlation / (1 - inside**2), PROB)
+    ends = wald_interval(
+        np.arctanh(inside), errors.factor_correlation / (1 - inside**2), PROB, errors.df
+    )
     caption = f"Factor correlations, with {PROB:.0%} intervals"
     return Table.unitless(caption, frame, lower=np.tanh(ends[0]), upper=np.tanh(ends[1]))
 

@@ -13,7 +13,7 @@ from fa_pymc import display
 from fa_pymc.data.arrays import Array, as_integer
 from fa_pymc.data.tolerances import DIFFERENCE_STEP, SAME_ESTIMATE
 from fa_pymc.families.choose import family_of
-from fa_pymc.families.refusals import Feature, check_weights
+from fa_pymc.families.refusals import Feature, check_design
 from fa_pymc.identification.directions import open_cells
 from fa_pymc.identification.equivalents import Status, flat_directions, follow_ridge
 from fa_pymc.identification.model_point import ModelPoint
@@ -280,7 +280,7 @@ def profile(fit: Fit, variable: Any, *, prob: float = 0.95, steps: int = 30) -> 
     if not isinstance(fit, Fit) or fit.priors is not None:
         raise ValueError("profile needs a maximum-likelihood Fit: call fit without priors.")
     fit.family.require(Feature.PROFILE)
-    check_weights(Feature.PROFILE, fit.data.pooled.weighting)
+    check_design(Feature.PROFILE, fit.data.pooled.weighting, fit.data.pooled.clustering)
     likelihood, steps = _Likelihood.of_fit(fit), as_integer(steps, "steps", 6)
     cell = _free_cell(fit, variable)
     allowed = chdtri(1, 1 - as_probability(prob)) / fit.whole.n_obs

@@ -16,10 +16,12 @@ from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array, as_integer
 from fa_pymc.data.autocorrelation import dependent_rows
 from fa_pymc.families.choose import family_of, needs_numbers
-from fa_pymc.families.refusals import Feature, check_weights
+from fa_pymc.families.refusals import Feature, check_design
+from fa_pymc.inference.few_clusters import too_few_clusters
 from fa_pymc.inference.indices import REJECTED
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.priors import DEFAULT_PRIORS, Priors
+from fa_pymc.workflow.design import Design
 from fa_pymc.workflow.fitting.fit import ConvergenceWarning, fit_model
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.identification.identify import identification_flags
@@ -63,6 +65,7 @@ def compare(
     ordinal: Any = "auto",
     family: str | None = None,
     weights: Any = None,
+    cluster: Any = None,
     loo: bool = True,
     evidence: bool = False,
     priors: Priors = DEFAULT_PRIORS,
@@ -89,7 +92,8 @@ def compare(
     its place `criterion`, the scaled chi-square less df × log n. `attrs["ordinal"]` lists them.
     Models that take different columns as ordinal cannot be compared, and are refused.
     `family` too is for every model; to compare the families, give `models` one of each. `weights`
-    are as in `fit`.
+    and `cluster` are as in `fit`, and need `loo=False`. With clusters the order is always that of
+    `criterion`, and every p-value is that of a scaled test.
 
     Returns
     -------
@@ -117,10 +121,10 @@ def compare(
     if family is not None:
         wanted = {label: replace(model, family=family) for label, model in wanted.items()}
     if loo:
-        check_weights(Feature.LOO, weights)
+        check_design(Feature.LOO, weights, cluster)
     if evidence:
-        check_weights(Feature.EVIDENCE, weights)
-    seen = _observe_alike(data, wanted, evidence, weights)
+        check_design(Feature.EVIDENCE, weights, cluster)
+    seen = _observe_alike(data, wanted, evidence, Design(weights, cluster))
     as_priors(priors, required=True)
     for label, model in wanted.items():  # every refusal comes before any work
         if evidence:
@@ -174,6 +178,7 @@ def compare(
         table.attrs["verdict"] += evidence_verdict(evidences, name_of)
     first = next(iter(candidates.values())).fit
     table.attrs["ordinal"] = first.ordinal
+    table.attrs["verdict"] += too_few_clusters(first.data)
     if first.ordinal:
         table.attrs["verdict"].append(first.describe_variables())
     return table
@@ -190,22 +195,22 @@ def _wanted_models(n_factors: Any, models: Any) -> dict[Any, FactorModel]:
 
 
 def _observe_alike(
-    data: Any, models: dict[Any, FactorModel], evidence: bool, weights: Any
+    data: Any, models: dict[Any, FactorModel], evidence: bool, design: Design
 ) -> dict[Any, Observations]:
     """Each model's observations, which must be the same cells. Texts choose the columns."""
     needs = [Feature.EVIDENCE if evidence else "", *map(needs_numbers, models.values())]
     observed = partial(observe, gaussian_for=next(filter(None, needs), ""))
     texts = {
-        label: observed(data, model, weights) for label, model in models.items() if model.is_text
+        label: observed(data, model, *design) for label, model in models.items() if model.is_text
     }
     seen, shared = {}, dict[Any, Observations]()
     for label, model in models.items():
         reading = model.group, model.ordinal, model.family  # all that `observe` asks of it
         if not model.is_text and reading not in shared:
             names = next(iter(texts.values())).moments.pooled.names if texts else None
-            if names is not None and np.ndim(weights) == 0 and weights is not None:
-                names = (*names, weights)
-            shared[reading] = observed(only_variables(data, names, model.group), model, weights)
+            if names is not None:
+                names = (*names, *design.columns)
+            shared[reading] = observed(only_variables(data, names, model.group), model, *design)
         seen[label] = texts[label] if model.is_text else shared[reading]
 
     ordinal = {
@@ -257,7 +262,8 @@ def _evaluate(
 ) -> _Candidate:
     seen, model = job
     data = seen.moments
-    if data.has_rows_that_can_change:  # the scaled tests would read them once more for each model
+    # The scaled tests would read the rows once more for each model. Only clusters must have them.
+    if data.has_rows_that_can_change and data.pooled.clustering is None:
         data = data.without_rows()
     fit = fit_model(data, model, rotation=None)
     flags = fit_flags(fit)
@@ -316,6 +322,7 @@ def _tabulate(candidates: dict[Any, _Candidate]) -> pd.DataFrame:
     ]
     table = pd.DataFrame(records, list(candidates))
     fits = [candidate.fit for candidate in candidates.values()]
+    is_clustered = fits[0].data.pooled.clustering is not None
     if len({fit.has_mean_structure for fit in fits}) > 1:  # then all must count their means
         n_means = len(fits[0].names) - len(fits[0].model.covariates)
         added = np.array([0 if fit.has_mean_structure else n_means for fit in fits])
@@ -323,7 +330,12 @@ def _tabulate(candidates: dict[Any, _Candidate]) -> pd.DataFrame:
         table["aic"] += 2 * added
         table["bic"] += np.log(fits[0].n_obs) * added
     if len({(fit.model.group, fit.model.family) for fit in fits}) == 1:
-        table = with_scaled_criterion(table, fits[0].n_obs)
+        table = with_scaled_criterion(table, fits[0].n_obs, is_clustered)
+    if is_clustered and "criterion" not in table:
+        raise ValueError(
+            "With clusters, AIC and BIC favour models that are too large, so models are compared "
+            "by their scaled tests. Each needs one, and all need the same groups, family and ν."
+        )
     if "elpd_loo" in table:
         pointwise = np.array([candidate.pointwise for candidate in candidates.values()])
         gaps = pointwise[table["elpd_loo"].argmax()] - pointwise

@@ -11,6 +11,7 @@ import pandas as pd
 
 from fa_pymc import display
 from fa_pymc.data.groups import GroupedMoments, asked_variables
+from fa_pymc.inference.few_clusters import too_few_clusters
 from fa_pymc.inference.indices import Indices
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.syntax import INTERCEPT
@@ -83,6 +84,7 @@ def invariance(
     waves: Any = None,
     *,
     weights: Any = None,
+    cluster: Any = None,
     min_uniqueness: float = 1e-6,
     random_seed: Seed = 0,
 ) -> pd.DataFrame:
@@ -126,7 +128,7 @@ def invariance(
             "the factors at each occasion."
         )
     occasions = Occasions.of(waves, base.text).items(base.text) if base.is_text else []
-    moments = observe(data, replace(base, equal=()), weights, occasions=occasions).moments
+    moments = observe(data, replace(base, equal=()), weights, cluster, occasions=occasions).moments
     return fit_ladder(moments, base, waves, min_uniqueness, random_seed).table
 
 
@@ -158,11 +160,19 @@ def fit_ladder(
     }
 
     table = _table_of_steps(fits)
+    untested = table.index[(table["df_diff"] > 0) & table["p_diff"].isna()]
+    if moments.pooled.clustering and len(untested) and not failed:
+        reason = fits[untested[0]].indices.unavailable or f"the {untested[0]} step has none"
+        raise ValueError(f"With clusters, invariance needs scaled tests, but {reason}.")
     verdict = judge(table, steps, fits, by_group)
     records = {label: _record(indices) for label, indices in by_group.items()}
     by = [display.visible(model.group)] * moments.is_grouped + ["occasion"] * (waves is not None)
     table.attrs = {
-        "verdict": [f"By {' and '.join(by)}: {moments.describe()}.", *_lines(verdict, model)],
+        "verdict": [
+            f"By {' and '.join(by)}: {moments.describe()}.",
+            *_lines(verdict, model),
+            *too_few_clusters(moments),
+        ],
         "first_failing": list(verdict.first_failing.values()),
         "holding": list(verdict.holding),
         "failing": verdict.failing,

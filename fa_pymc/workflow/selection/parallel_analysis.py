@@ -66,6 +66,7 @@ def parallel_analysis(
     random_seed: Seed = 0,
     ordinal: Any = "auto",
     weights: Any = None,
+    cluster: Any = None,
 ) -> ParallelAnalysis:
     """Horn's parallel analysis: eigenvalues against the `prob` quantile for independent columns.
 
@@ -75,17 +76,18 @@ def parallel_analysis(
 
     With `ordinal` columns (see `FactorModel`) the correlations are polychoric, and the noise is the
     data themselves with each column shuffled, which keeps every item's own distribution. With
-    sampling `weights`, as in `fit`, the noise is that of as many rows as they are worth.
+    sampling `weights`, as in `fit`, the noise is that of as many rows as they are worth. With
+    `cluster`, it is that of unrelated columns which have the data's intraclass correlations.
     """
     model = FactorModel(0, ordinal=ordinal)
-    seen, rng = observe(data, model, weights).moments, as_rng(random_seed)
+    seen, rng = observe(data, model, weights, cluster).moments, as_rng(random_seed)
     size, prob = as_integer(n_replicates, "n_replicates", 1), as_probability(prob)
     moments, family = seen.pooled, family_of(seen, model)
     check_fittable(moments)
     doubt = str(dependent_rows(seen) or "")
     if (spectra := family.spectra(seen, size, rng)) is not None:
         observed, simulated = spectra
-        thresholds = np.quantile(simulated, prob, axis=0)
+        thresholds = _widened(np.quantile(simulated, prob, axis=0), moments)
         return ParallelAnalysis(observed, thresholds, list(family.categories), doubt)
     data = moments.standardized
     if data.is_complete or data.n_variables >= moments.effective_rows:
@@ -98,6 +100,13 @@ def parallel_analysis(
             "correlations are unknown, and count as zero, which adds components. Use compare."
         )
     return ParallelAnalysis(observed, np.quantile(simulated, prob, axis=0), doubt=doubt)
+
+
+def _widened(eigenvalues: Array, moments: Moments) -> Array:
+    """Those of shuffled columns, with every correlation as much larger as clusters make it."""
+    if moments.clustering is None:
+        return eigenvalues
+    return np.maximum(1 + (eigenvalues - 1) * np.sqrt(moments.clustering.design_effect), 0)
 
 
 def _spectra(moments: Moments, size: int, rng: np.random.Generator) -> tuple[Array, Array]:

@@ -106,8 +106,8 @@ def misfit(indices: Indices, name: str) -> list[str]:
     ]
 
 
-def with_scaled_criterion(table: pd.DataFrame, n_obs: int) -> pd.DataFrame:
-    """With `criterion`, if the models have no BIC or if tails or weights make it mislead.
+def with_scaled_criterion(table: pd.DataFrame, n_obs: int, is_clustered: bool) -> pd.DataFrame:
+    """With `criterion`, if the models have no BIC or if tails, weights or clusters make it mislead.
 
     It is T − df log n for the scaled χ² T, and lower is better. For an unscaled T that would be BIC
     less the saturated model's. So the models must share their saturated model.
@@ -115,10 +115,11 @@ def with_scaled_criterion(table: pd.DataFrame, n_obs: int) -> pd.DataFrame:
     statistics = table["chi_square_scaled"].where(table["df"] > 0, table["chi_square"])
     if "bic" in table:
         inflation = (table["chi_square"] / table["chi_square_scaled"]).dropna()
-        if statistics.isna().any() or inflation.empty or inflation.median() <= INFLATED:
+        is_inflated = is_clustered or (not inflation.empty and inflation.median() > INFLATED)
+        if statistics.isna().any() or not is_inflated:
             return table
         saturated = (table["log_likelihood"] + table["chi_square"] / 2)[table["df"] > 0]
-        if np.ptp(saturated) > SAME_SATURATED:  # as where they fix ν differently
+        if saturated.max() - saturated.min() > SAME_SATURATED:  # as where they fix ν differently
             return table
     table = table.copy()
     criterion = statistics - table["df"].clip(lower=0) * np.log(n_obs)
@@ -167,7 +168,9 @@ def rank(
     objection = _too_few_tried(exploratory, chosen, criterion, name_of) if exploratory else []
     verdict = objection or verdict
     if criterion == SCALED_CRITERION and "bic" in table:
-        verdict.append("BIC is not used: with these tails or weights it favours larger models.")
+        verdict.append(
+            "BIC is not used: with such tails, weights or clusters it favours larger models."
+        )
     verdict += _disagreement(table, chosen, name_of)
 
     result = Comparison(ranked)
@@ -250,15 +253,20 @@ def _disagreement(table: pd.DataFrame, chosen: Any, name_of: Callable[[Any], str
 
 @dataclass(frozen=True)
 class DifferenceTest:
-    """`chi_square_scaled` is for rows that need not be Gaussian; NaN without the rows."""
+    """`chi_square_scaled` is for rows that need not be Gaussian; NaN without the rows.
+
+    With clusters `chi_square` has no χ² distribution, and `p_value` is the scaled test's.
+    """
 
     chi_square: float
     df: int
     chi_square_scaled: float = np.nan
+    needs_scaling: bool = False
 
     @property
     def p_value(self) -> float:
-        return float(chdtrc(self.df, self.chi_square)) if self.df > 0 else np.nan
+        statistic = self.chi_square_scaled if self.needs_scaling else self.chi_square
+        return float(chdtrc(self.df, statistic)) if self.df > 0 else np.nan
 
     @property
     def columns(self) -> dict[str, float]:
@@ -277,7 +285,13 @@ def difference_test(narrow: Fit, wide: Fit) -> DifferenceTest:
     found = wide.family.difference_test(
         narrow.estimate, wide.estimate, narrow.indices, wide.indices
     )
-    return DifferenceTest(*found)
+    test = DifferenceTest(*found)
+    if wide.data.pooled.clustering is None or not wide.family.has_likelihood:
+        return test
+    scaled = test.chi_square_scaled
+    if np.isnan(scaled) and test.df > 0:  # its own factor is not positive, as can happen by chance
+        scaled = test.chi_square / narrow.indices.scaling_factor
+    return replace(test, chi_square_scaled=scaled, needs_scaling=True)
 
 
 def refit_to_implied(narrow: Fit, wide: Fit) -> Fit | None:
