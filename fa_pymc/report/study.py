@@ -296,6 +296,8 @@ def _is_significant(study: Study, modifications: pd.DataFrame) -> bool:
     if modifications.empty:
         return False
     scaling = np.fmax(study.fit.indices.scaling_factor, 1.0)  # NaN without the observations
+    if not study.fit.moments.is_simple_sample:  # the indices are then robust already
+        scaling = 1.0
     largest = modifications["mi"].iloc[0] / scaling
     return bool(chdtrc(1, largest) * len(modifications) < REJECTED)
 

@@ -192,7 +192,7 @@ class _Resampling:
 
 def _items_drawn(items: Items, drawn: list[tuple[Array, Array | None]]) -> Items:
     """The same sample of the items, which hold the rows of all groups in the table's order."""
-    members = [np.arange(len(items.values))]
+    members = [np.arange(len(items.values))] if items.groups is None else members_of(items.groups)
     sample = items.take(np.concatenate([own[rows] for own, (rows, _) in zip(members, drawn)]))
     codes = [own for _, own in drawn if own is not None]
     return replace(sample, clusters=np.concatenate(codes)) if codes else sample
