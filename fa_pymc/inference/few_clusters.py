@@ -3,8 +3,8 @@
 from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.display import visible
 
-# With fewer clusters of equal size, 95% intervals cover under 92%: see the benchmarks.
-FEWEST_CLUSTERS = 20
+# With fewer, the 5% test rejects about one true model in eight, or more: see the benchmarks.
+FEWEST_CLUSTERS = 25
 
 
 def too_few_clusters(data: GroupedMoments) -> list[str]:
@@ -21,8 +21,8 @@ def too_few_clusters(data: GroupedMoments) -> list[str]:
     if fewest.n_clusters >= FEWEST_CLUSTERS:
         found += f", so unequal in size that they are worth {worth}"
     return [
-        f"The clusters are too few: {found}. With under {FEWEST_CLUSTERS}, intervals tend to be "
-        "too narrow, and tests to reject too often."
+        f"The clusters are too few: {found}. With under {FEWEST_CLUSTERS}, tests reject far too "
+        "often, and intervals tend to be too narrow."
     ]
 
 

@@ -26,7 +26,7 @@ def outcomes(fit):
     return [
         *(covers[kind].mean() for kind in KINDS),
         covers.mean(),
-        fit.indices.tests[0].p_value < 0.05,
+        fit.indices.p_value < 0.05,
     ]
 
 
