@@ -137,7 +137,7 @@ class Normal(Family[GaussianLikelihood]):
         )
 
     def with_own_indices(self, estimate: NormalEstimate, found: Indices) -> Indices:
-        """With Bartlett's tests and the KMO measure, which are for one group of independent rows."""
+        """With Bartlett's tests and the KMO measure, for one group of independent rows."""
         if estimate.data.is_grouped or estimate.data.pooled.clustering is not None:
             return found
         moments = estimate.data.pooled

@@ -84,7 +84,7 @@ def test_the_expected_information_is_the_covariance_of_the_scores():
     ((moves, _),) = derivatives_by_group(table, fit.theta)
     expected = fit.family.cell_derivatives(fit.estimate, 0, moves)[1]
     units = np.sqrt(np.outer(expected.diagonal(), expected.diagonal()))
-    found = objective.cell_score_covariance(fit.nu, 0, moves)
+    found = objective.cell_score_covariance(objective.terms(table, fit.theta), 0, moves)
     assert_allclose(found / units, expected / units, atol=0.05)  # its error is about 0.01
 
 
