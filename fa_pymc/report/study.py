@@ -66,7 +66,7 @@ class Request:
         occasions = Occasions.of(self.waves, model.text).items(model.text)
         with warnings.catch_warnings(action="ignore"):  # the fit will give them
             items = observe(
-                self.source.data, model, self.weights, occasions=occasions
+                self.source.data, model, *self.design, occasions=occasions
             ).moments.items
         if items is None or not items.coding.reason:
             return self
