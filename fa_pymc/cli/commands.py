@@ -216,7 +216,7 @@ class FileOptions:
     )
     ordinal: Annotated[
         Entries,
-        _file("Ordinal columns: all, none, or a,b,c. By default, items with up to four values."),
+        _file("Ordinal columns: all, none, or a,b,c. By default, short or much skewed scales."),
     ] = None
     id_column: Annotated[
         str | None, _file("The column of ids for --scores, if its name does not say so.", "--id")
