@@ -385,15 +385,12 @@ def pymc_model(case):
     assert_allclose(np.sort(np.concatenate(observed, axis=None)), np.sort(case.data[columns], None))
 
 
-REFUSED = {
-    ("ordinal", "regression"): Feature.PREDICTING_COLUMNS,
-}
 CELLS = [
     (family, kind, name)
     for family in FAMILIES
     for kind in KINDS
     for name, (_, _, _, has_weights) in CHECKS.items()
-    if (has_weights or "weighted" not in family) and (family, kind) not in REFUSED
+    if has_weights or "weighted" not in family
 ]
 
 
@@ -406,13 +403,6 @@ def test_cell(family, kind, name, tmp_path):
             function(*arguments)
     else:
         function(*arguments)
-
-
-@pytest.mark.parametrize("family, kind", REFUSED)
-def test_a_kind_that_is_left_out_is_a_listed_refusal(family, kind):
-    assert case_of(family, "confirmatory").refuses(REFUSED[family, kind])
-    with pytest.raises(ValueError, match=REFUSED[family, kind]):
-        _ = case_of(family, kind).fit
 
 
 def test_no_public_function_is_left_out():

@@ -131,6 +131,7 @@ class Items:
     Every category is used by some row, though not always in each group, and every row has some
     value. Any sampling `weights` (n,) are positive, on the user's own scale, any `clusters` (n,)
     are codes that all groups share, and any `groups` (n,) has the number of each row's group.
+    `covariates` names the columns that the model takes as given.
     """
 
     coding: Coding
@@ -138,6 +139,7 @@ class Items:
     weights: Array | None = None
     clusters: Array | None = None
     groups: Array | None = None
+    covariates: Names = ()
 
     @classmethod
     def of(
@@ -180,18 +182,27 @@ class Items:
             )
         return tuple(found)
 
+    @property
+    def relative_weights(self) -> Array:
+        """The sampling weights (n,) scaled to a mean of 1, or ones."""
+        if self.weights is None:
+            return np.ones(len(self.values))
+        return self.weights / self.weights.mean()
+
     def answer_covariance(self) -> Array:
         """The covariance (p, p) of the scored answers, each pair over the rows that have both."""
         scored = self.coding.scored(self.values)
-        observed = (~np.isnan(scored)).astype(float)
-        centred = np.nan_to_num(scored - np.nanmean(scored, axis=0))
-        return centred.T @ centred / np.maximum(observed.T @ observed, 1)
+        observed, weights = (~np.isnan(scored)).astype(float), self.relative_weights
+        mean = weights @ np.nan_to_num(scored) / (weights @ observed)
+        centred, totals = np.nan_to_num(scored - mean), observed.T * weights @ observed
+        return centred.T * weights @ centred / np.where(totals > 0, totals, 1)
 
     def take(self, rows: Array) -> "Items":
         """These rows, coded without the categories that they lack."""
         frame = pd.DataFrame(self.values[rows], columns=self.coding.names)
         of_rows = _of_rows(rows, self.weights, self.clusters, self.groups)
-        return Items.of(frame, self.coding.is_ordinal, *of_rows)
+        taken = Items.of(frame, self.coding.is_ordinal, *of_rows)
+        return replace(taken, covariates=self.covariates)
 
     def shuffled(self, rng: np.random.Generator) -> "Items":
         """The items with each column in a random order of its own, and the same values missing."""

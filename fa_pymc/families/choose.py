@@ -107,13 +107,13 @@ def find_items(
     family = choose_family(model, Coding(moments.names, categories))
     if model.family != FactorModel.family:
         family.require(Feature.OTHER_FAMILY, f"family={model.family!r}")
-    if moments.weighting is not None:
-        family.require(Feature.WEIGHTS)
     if table is None or hasattr(table, "to_delayed"):
         family.require(Feature.SUMMARIES)
     frame = table if isinstance(table, pd.DataFrame) else pd.DataFrame(as_rows(table)[0])
     items = Items.of(frame, is_ordinal, weights, clusters, groups)
-    return replace(items, coding=replace(items.coding, reason=reason))
+    given = {plain_spelling(name) for name in model.covariates}
+    covariates = tuple(name for name in moments.names if plain_spelling(name) in given)
+    return replace(items, coding=replace(items.coding, reason=reason), covariates=covariates)
 
 
 def _misleading_scales(
@@ -152,8 +152,6 @@ def needs_numbers(model: FactorModel, items: Names | None = None) -> str:
     """
     if model.family != FactorModel.family:
         return Feature.OTHER_FAMILY
-    if set(model.structural_columns) - set(model.covariates):
-        return Feature.PREDICTING_COLUMNS
     if model.family_terms or "thresholds" in model.equal:
         return ""
     if model.parameterization != FactorModel.parameterization:

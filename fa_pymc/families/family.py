@@ -312,6 +312,11 @@ class Family[O: Objective](ABC):
     def observed_moments(self, estimate: Estimate[O], group: int) -> tuple[Array, Array]:
         """A group's saturated μ and Σ on the shared scale, with NaN for what is not fitted."""
 
+    def fitted_covariance(self, estimate: Estimate[O], group: int) -> Array:
+        """The model's counterpart of that Σ."""
+        point = estimate.points.take(group)
+        return point.loadings @ point.loadings.T + np.diag(point.uniquenesses)
+
     def corrections(self, estimate: Estimate[O]) -> tuple[Correction, Correction] | str:
         """Those of the model's test and the independence model's; or why there are none."""
         return ""

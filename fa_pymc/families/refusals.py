@@ -11,10 +11,8 @@ from enum import StrEnum
 class Feature(StrEnum):
     """What a user can ask for. Each value is the subject of its refusal."""
 
-    WEIGHTS = "A fit with sampling weights"
     OTHER_FAMILY = "A family other than the default"
     SUMMARIES = "An analysis of moments, a matrix or a Dask table"
-    PREDICTING_COLUMNS = "A model in which a column predicts, or covaries with a factor"
     MAP = "A MAP fit"
     POSTERIOR = "A posterior"
     LOO = "LOO"

@@ -55,7 +55,8 @@ class Estimate[O: Objective]:
     @cached_property
     def covariate_values(self) -> Array:
         """The part (groups,) of `value` that is the covariates' own, and that we do not report."""
-        return covariate_log_likelihoods(self.data, self.problem.table.covariates)
+        columns = () if self.problem.objective.is_conditional else self.problem.table.covariates
+        return covariate_log_likelihoods(self.data, columns)
 
     @cached_property
     def points(self) -> Point:

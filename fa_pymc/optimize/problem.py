@@ -29,6 +29,8 @@ class Objective(ABC):
         All the groups together. Its centre and scale are those of every group.
     name : str
         What messages call it.
+    is_conditional : bool
+        Whether it leaves out the covariates' own distribution.
     bounds : (float, float)
         The range of the family's own parameters, as the working table has them.
     prior : Prior or None
@@ -37,6 +39,7 @@ class Objective(ABC):
 
     data: Standardized
     name: ClassVar[str] = "log-likelihood"
+    is_conditional: ClassVar[bool] = False
     bounds: ClassVar[tuple[float, float]] = (-np.inf, np.inf)
     prior: ClassVar[Any] = None
 

@@ -249,6 +249,8 @@ class FactorModel(display.Printable):
         """Whether any ordinal items' latent responses are standard, with their thresholds free."""
         if self.group is not None or self.parameterization == THETA:
             return False
+        if len(self.structural_columns) > len(self.covariates):
+            return False  # such a column may pass its intercept on to them
         states_means = self.is_text and any(term.op == INTERCEPT for term in self.text.terms)
         return not (states_means or any(term.is_restriction for term in self.family_terms))
 

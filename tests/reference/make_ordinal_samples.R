@@ -14,8 +14,9 @@ one <- "A =~ A2 + A3 + A4 + A5"
 two <- paste(one, "\nC =~ C1 + C2 + C3")
 
 case <- function(text, ordinal = four, weights = NULL, cluster = NULL, group = NULL, equal = NULL) {
-  # lavaan takes weights together with covariates only for complete rows.
-  missing <- if (!is.null(weights) && grepl("age", text)) "listwise" else "pairwise"
+  # lavaan takes weights together with covariates only for complete rows, and with clusters one
+  # missing answer would cost it a whole cluster's scores.
+  missing <- if (!is.null(cluster) || !is.null(weights) && grepl("age", text)) "listwise" else "pairwise"
   fit <- suppressWarnings(sem(text, rows, ordered = ordinal, missing = missing, bad.marker.crit = 0,
                               sampling.weights = weights, cluster = cluster, group = group,
                               group.equal = if (is.null(equal)) "" else equal))
@@ -31,8 +32,7 @@ case <- function(text, ordinal = four, weights = NULL, cluster = NULL, group = N
     weights = weights, cluster = cluster, group = group, equal = equal,
     table = table[intersect(c("lhs", "op", "rhs", "group", "est", "se", "std.all"), names(table))],
     indices = as.list(indices),
-    modifications = if (is_plain) head(modindices(fit, sort. = TRUE), 8)[c("lhs", "op", "rhs", "mi", "epc")],
-    scores = if (is_plain) unname(unclass(lavPredict(fit, method = "EBM"))[1:5, 1])))
+    modifications = if (is_plain) head(modindices(fit, sort. = TRUE), 8)[c("lhs", "op", "rhs", "mi", "epc")]))
 }
 
 cases <- list(

@@ -158,19 +158,28 @@ class Linearized:
 
     def _with_roots(self, by_statistic: Sequence[Array]) -> list[tuple[Array, Array]]:
         """Each independent block of statistics' root, with its rows of the groups' arrays."""
+        if len(self._roots) < len(by_statistic):
+            by_statistic = [np.concatenate(by_statistic)]
         return list(zip(self._roots, by_statistic))
 
     @cached_property
     def _roots(self) -> list[Array]:
-        """A root of the covariance of each independent block of the whitened statistics."""
-        roots = []
+        """A root of the covariance of each independent block of the whitened statistics.
+
+        Groups may share clusters, and so are then one block, whose root has a row for each cluster.
+        """
+        roots, has_clusters = [], False
         for sample, weights in zip(self.objective.samples, self._weights):
             if (influence := sample.statistics.influence) is None:
                 raise ValueError(
                     "This needs the rows, which a saved fit does not keep. Fit them again."
                 )
             roots.append(influence.root * weights)
-        return roots
+            has_clusters = influence.clusters is not None
+        if not has_clusters:
+            return roots
+        n_clusters = max(map(len, roots))
+        return [np.hstack([np.pad(R, [(0, n_clusters - len(R)), (0, 0)]) for R in roots])]
 
     @cached_property
     def _implied(self) -> list[Implied]:

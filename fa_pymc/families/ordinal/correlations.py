@@ -124,10 +124,10 @@ class Margins:
     separated: Array = field(default_factory=lambda: np.arange(0))
 
     @classmethod
-    def of(cls, items: Items, given_columns: Names = ()) -> "Margins":
+    def of(cls, items: Items) -> "Margins":
         values, names, is_ordinal = items.values, items.coding.names, items.coding.is_ordinal
-        is_observed, weights = ~np.isnan(values), row_weights(items)
-        p, covariates = len(names), np.flatnonzero([name in given_columns for name in names])
+        is_observed, weights = ~np.isnan(values), items.relative_weights
+        p, covariates = len(names), np.flatnonzero([name in items.covariates for name in names])
         cuts = np.full((p, items.coding.n_categories.max() + 1), FAR)
         cuts[:, 0] = -FAR
         center, scale = np.zeros(p), np.ones(p)
@@ -183,21 +183,8 @@ class Margins:
         """Each threshold's variable, and its number among those of that variable."""
         return np.nonzero(~np.isnan(self.thresholds))
 
-    @property
-    def threshold_errors(self) -> Array:
-        """√(F(1 − F)/n) / φ(τ), where F = Φ(τ) is the share of answers below the threshold."""
-        below = ndtr(self.thresholds)
-        return np.sqrt(below * (1 - below) / self.counts[:, None]) / density(self.thresholds)
-
     def standardize(self, values: Array) -> Array:
         return (values - self.center) / self.scale
-
-
-def row_weights(items: Items) -> Array:
-    """The sampling weights (n,), scaled to a mean of 1."""
-    if items.weights is None:
-        return np.ones(len(items.values))
-    return items.weights / items.weights.mean()
 
 
 def _whitening(given: Array, weights: Array, name: Any, covariates: Names) -> tuple[Array, Array]:
@@ -361,9 +348,9 @@ class Correlations:
     estimates: list[Array]
 
     @classmethod
-    def of(cls, items: Items, covariates: Names = ()) -> "Correlations":
-        margins = Margins.of(items, covariates)
-        responses = Responses(margins, margins.standardize(items.values), row_weights(items))
+    def of(cls, items: Items) -> "Correlations":
+        margins = Margins.of(items)
+        responses = Responses(margins, margins.standardize(items.values), items.relative_weights)
         pairs, rough = _pairs_by_kind(responses), _rough_correlations(responses)
         estimates = [_maximize(some, rough[some.first, some.second]) for some in pairs]
         return cls(responses, pairs, estimates)

@@ -18,7 +18,15 @@ from fa_pymc.families.family import AnswerCovariances, Family
 from fa_pymc.families.ordinal import solve
 from fa_pymc.families.ordinal.asymptotics import Linearized, Mixture
 from fa_pymc.families.ordinal.cells import cuts_of, family_cells, scales_of
-from fa_pymc.families.ordinal.correlations import FAR, FEWEST_ROWS, LARGEST, Correlations, Margins
+from fa_pymc.families.ordinal.conditional import given_covariates
+from fa_pymc.families.ordinal.correlations import (
+    FAR,
+    FEWEST_ROWS,
+    LARGEST,
+    Correlations,
+    Margins,
+    density,
+)
 from fa_pymc.families.ordinal.implied import own_scale
 from fa_pymc.families.ordinal.least_squares import LeastSquares, is_held, searched
 from fa_pymc.families.ordinal.origins import check_origins_and_units, without_unknown
@@ -45,8 +53,11 @@ from fa_pymc.spec.terms import THETA
 FEWEST_OTHERS = 5
 SIMULATED_ROWS = 20_000  # a determinacy of 0.85 then has a standard error of 0.002
 PAIRS_NAMED = 4
-SAVED_MARGINS = ("cuts", "center", "scale", "counts")
-SAVED_STATISTICS = ("correlations", "weights", "answer_covariance", "corrected")
+SAVED_MARGINS = ("cuts", "center", "scale", "counts", "covariates", "slopes", "separated")
+SAVED_STATISTICS = (
+    *("correlations", "weights", "answer_covariance", "corrected"),
+    *("mean_weights", "threshold_weights"),
+)
 AS_CONTINUOUS = "FactorModel(..., ordinal=False), or --ordinal none on the command line"
 
 logger = logging.getLogger("fa_pymc")
@@ -67,10 +78,8 @@ class Ordinal(Family[LeastSquares]):
     has_likelihood = False
     theory = ""
     remedies: ClassVar = {
-        Feature.WEIGHTS: "Leave out the weights",
         Feature.OTHER_FAMILY: "Leave family at its default",
         Feature.SUMMARIES: "Give the rows in memory",
-        Feature.PREDICTING_COLUMNS: "Keep to regressions on factors",
         Feature.MAP: "Use sample, or fit without priors",
         Feature.EVIDENCE: "Compare by LOO",
         Feature.LAPLACE: "Use sample",
@@ -124,8 +133,6 @@ class Ordinal(Family[LeastSquares]):
 
     def check(self, data: GroupedMoments, model: FactorModel, priors: Priors | None) -> None:
         check_width(len(self.coding.names))
-        if model.structural_columns:
-            self.require(Feature.PREDICTING_COLUMNS, listing(model.structural_columns))
         if priors is not None:
             self.require(Feature.MAP)
 
@@ -220,9 +227,13 @@ class Ordinal(Family[LeastSquares]):
                 f"The model puts the thresholds of {items} out of order. Free some, or "
                 "change their values."
             )
+        latent = {
+            label: replace(own, weighting=seen.weighting, clustering=seen.clustering)
+            for (label, own), seen in zip(objective.latent.groups.items(), data.groups.values())
+        }
         return Estimate(
             model=model,
-            data=replace(data, groups=objective.latent.groups, items=None),
+            data=replace(data, groups=latent, items=None),
             problem=solve.settled(problem, best),
             theta=best.theta,
             value=float(objective.values_by_group(table, best.theta).sum()),
@@ -241,7 +252,8 @@ class Ordinal(Family[LeastSquares]):
         is_one_sided = np.zeros(len(self.coding.names), dtype=bool)
         for sample in _samples(estimate):
             margins = sample.statistics.margins
-            commonest = np.diff(ndtr(margins.cuts), axis=1).max(axis=1)
+            spreads = np.sqrt(sample.statistics.total_covariance.diagonal())
+            commonest = np.diff(ndtr(margins.cuts / spreads[:, None]), axis=1).max(axis=1)
             is_rare = np.round(margins.counts * (1 - commonest)) < FEWEST_OTHERS
             is_one_sided[sample.layout.variables] |= margins.is_ordinal & is_rare
         return [self.coding.names[j] for j in np.flatnonzero(is_one_sided)]
@@ -287,11 +299,8 @@ class Ordinal(Family[LeastSquares]):
         return spectrum(data.items), np.array(simulated)
 
     def count_statistics(self, estimate: OrdinalEstimate) -> int:
-        """The correlations, the thresholds, and the continuous variables' means and variances."""
-        return self.count_pairs(estimate) + sum(
-            len(sample.layout.cut) + 2 * len(sample.statistics.coding.continuous)
-            for sample in _samples(estimate)
-        )
+        """The correlations, thresholds and slopes, and the continuous means and variances."""
+        return sum(int(np.count_nonzero(sample.weights)) for sample in _samples(estimate))
 
     def count_parameters(self, estimate: OrdinalEstimate) -> int:
         """Each constraint on an item's latent response takes up one of θ."""
@@ -321,8 +330,14 @@ class Ordinal(Family[LeastSquares]):
         table, sample = estimate.problem.table, _samples(estimate)[group]
         units = own_scale(sample, estimate.problem.data)[0]
         units = units * scales_of(table, table.values(estimate.theta))[group]
-        covariance = sample.among_all(sample.statistics.correlations) / np.outer(units, units)
-        return np.full(len(units), np.nan), covariance
+        correlations = sample.among_all(sample.statistics.residual_correlations)
+        return np.full(len(units), np.nan), correlations / np.outer(units, units)
+
+    def fitted_covariance(self, estimate: OrdinalEstimate, group: int) -> Array:
+        """Given any covariates, as the observed one is."""
+        table, shared = estimate.problem.table, estimate.problem.data
+        matrices = given_covariates(table, table.matrices(estimate.theta).take(group), shared)
+        return matrices.covariance(table.correlated)
 
     def corrections(self, estimate: OrdinalEstimate) -> tuple[Correction, Correction]:
         model, baseline = (Mixture(*sums) for sums in _row_sums(estimate)[1].tolist())
@@ -351,20 +366,22 @@ class Ordinal(Family[LeastSquares]):
             return super().reliability(estimate)
         by_group = []
         for sample in _samples(estimate):
-            ratios = sample.statistics.weights * (1 - sample.statistics.correlations**2) ** 2
+            found = sample.statistics
+            ratios = found.weights * (1 - found.residual_correlations**2) ** 2
             np.fill_diagonal(ratios, np.nan)
             by_group.append(sample.among_all(ratios))
         pairs = np.ma.masked_invalid(np.hstack(by_group))
         typical = np.ma.median(pairs)
-        return np.minimum(np.ma.median(pairs, axis=1).filled(typical) / np.sqrt(typical), 1)
+        shares = np.minimum(np.ma.median(pairs, axis=1).filled(typical) / np.sqrt(typical), 1)
+        shares[list(estimate.problem.table.covariates)] = 1
+        return shares
 
     def can_fit(self, data: GroupedMoments) -> bool:
         return data.items is not None
 
     def has_every_pair(self, estimate: OrdinalEstimate) -> bool:
-        return self.count_pairs(estimate) == len(_samples(estimate)) * math.comb(
-            len(self.coding.names), 2
-        )
+        p = len(self.coding.names) - len(estimate.problem.table.covariates)
+        return self.count_pairs(estimate) == len(_samples(estimate)) * math.comb(p, 2)
 
     @property
     def categories(self) -> dict[Any, list[Any]]:
@@ -491,12 +508,13 @@ class Ordinal(Family[LeastSquares]):
         all_used = np.arange(n_answers.max()) < n_answers[:, None]
         for group, moments in enumerate(data.groups.values()):
             of_margins, of_statistics = (
-                {name: saved[_saved_as(name, group)] for name in names}
+                {name: saved[key] for name in names if (key := _saved_as(name, group)) in saved}
                 for names in (SAVED_MARGINS, SAVED_STATISTICS)
             )
             is_used = saved.get(_saved_as("is_used", group), all_used)
             coding = coding_of(self.coding, is_used)
             margins = Margins(coding.is_ordinal, **of_margins)
+            of_statistics = _plain_weights(margins, moments.n_obs) | of_statistics
             statistics = Statistics(coding, margins, moments.n_obs, **of_statistics)
             samples.append(Sample(self.coding, is_used, statistics))
         return replace(
@@ -504,6 +522,16 @@ class Ordinal(Family[LeastSquares]):
             multipliers=np.atleast_2d(saved["multipliers"]),
             stiffness=float(saved["stiffness"]),
         )
+
+
+def _plain_weights(margins: Margins, n: int) -> dict[str, Any]:
+    """Those of independent rows of equal weight, which files of format 2 do not hold."""
+    shares, cuts = margins.counts / n, margins.thresholds[margins.threshold_places]
+    precisions = density(cuts) ** 2 / (ndtr(cuts) * ndtr(-cuts)).clip(np.finfo(float).tiny)
+    return {
+        "mean_weights": shares * ~margins.is_ordinal,
+        "threshold_weights": shares[margins.threshold_places[0]] * precisions,
+    }
 
 
 def _saved_as(name: str, group: int) -> str:
@@ -556,6 +584,11 @@ def correlation_notes(statistics: Statistics) -> list[str]:
         return listing((f"{names[i]} with {names[j]}" for i, j in pairs), PAIRS_NAMED)
 
     found = []
+    if separated := [statistics.coding.names[j] for j in statistics.margins.separated]:
+        found.append(
+            f"The covariates rule out an answer to {listing(separated)} for some rows, which would "
+            "make a slope infinite. A weak prior keeps it finite; such slopes are rough."
+        )
     if len(pairs := statistics.at_limit):
         found.append(
             f"The correlation is at its limit, ±{LARGEST}, for {named(pairs)}: no row contradicts "

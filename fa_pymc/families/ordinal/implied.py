@@ -3,6 +3,7 @@
 They are uᵢuⱼΣᵢⱼ, uⱼ(μⱼ − mⱼ) and uⱼ(τ − μⱼ). For an ordinal item, u is its scale factor and m is 0.
 For a continuous variable, they turn the scale that the groups share into this group's own. So each
 statistic is u[a] u[b] y, for an unscaled y, where the last entry of u is a 1 that stands for none.
+With covariates, μ and Σ are conditional on them, and Σ holds the slopes too.
 """
 
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ import numpy as np
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.standardized import Standardized
 from fa_pymc.families.ordinal.cells import scales_of
+from fa_pymc.families.ordinal.conditional import ConditionalDerivatives
 from fa_pymc.families.ordinal.samples import Sample
 from fa_pymc.optimize.derivatives import CellDerivatives
 from fa_pymc.spec.matrices import Matrices
@@ -29,8 +31,9 @@ class Implied:
     """
 
     sample: Sample
+    table: ParameterTable
     matrices: Matrices
-    correlated: Array
+    shared: Standardized
     units: Array  # u (p + 1,)
     origins: Array  # m (p,)
     thresholds: Array
@@ -48,13 +51,14 @@ class Implied:
             thresholds, own = sample.by_threshold(sample.observed), (op == THRESHOLD) & (group == g)
             thresholds[row[own], number[own]] = values[own]
             units = np.append(units * scales[g], 1)
-            parts = matrices.take(g), table.correlated, units, origins, thresholds
+            parts = table, matrices.take(g), shared, units, origins, thresholds
             found.append(cls(sample, *parts, *free))
         return found
 
-    def moves(self, cells: Cells) -> CellDerivatives:
+    def moves(self, cells: Cells) -> ConditionalDerivatives | CellDerivatives:
         """How the structural ones among these cells move μ and Σ."""
-        return CellDerivatives.at(self.matrices, self.correlated, cells.take(cells.is_structural))
+        structural = cells.take(cells.is_structural)
+        return ConditionalDerivatives.at(self.table, self.matrices, self.shared, structural)
 
     @cached_property
     def residuals(self) -> Array:
@@ -94,7 +98,7 @@ class Implied:
         return found
 
     @cached_property
-    def _moves(self) -> CellDerivatives:
+    def _moves(self) -> ConditionalDerivatives | CellDerivatives:
         return self.moves(self.cells)
 
     @cached_property
@@ -151,7 +155,8 @@ class Implied:
 
 
 def own_scale(sample: Sample, shared: Standardized) -> tuple[Array, Array]:
-    """u and m (p,) without any scale factors."""
+    """u and m (p,) without any scale factors. A slope has its covariate's unit as a divisor."""
     margins = sample.statistics.margins
-    center, scale = sample.among_all(margins.center, 0), sample.among_all(margins.scale, 1)
-    return shared.scale / scale, (center - shared.center) / shared.scale
+    center, scale = sample.among_all(margins.intercepts, 0), sample.among_all(margins.scale, 1)
+    powers = 1 - 2 * sample.among_all(margins.is_covariate, 0)
+    return (shared.scale / scale) ** powers, (center - shared.center) / shared.scale

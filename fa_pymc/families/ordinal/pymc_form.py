@@ -76,6 +76,8 @@ class OrdinalPyMCForm(PyMCForm):
         values, total = table.values(theta), 0
         for g, (sample, size) in enumerate(zip(objective.samples, objective.sizes)):
             (mean, covariance), layout = _moments(table, theta, g), sample.layout
+            zero = -objective.data.center / objective.data.scale
+            mean, covariance = _conditioned(table, mean, covariance, zero, pt.linalg.inv)
             scaled, cut = (np.flatnonzero((op == of) & (group == g)) for of in (SCALE, THRESHOLD))
             units, origins = own_scale(sample, objective.data)
             units = pt.as_tensor(units)[row[scaled]].set(values[scaled])
@@ -130,10 +132,11 @@ class OrdinalPyMCForm(PyMCForm):
                 .rescaled(shared.scale, shared.center, table.correlated)
             )
             margins, layout = sample.statistics.margins, sample.layout
-            mean = matrices.mean() - sample.among_all(margins.center)
-            covariance = matrices.covariance(table.correlated)
+            mean, covariance = matrices.mean(), matrices.covariance(table.correlated)
+            mean, covariance = _conditioned(table, mean, covariance, 0, np.linalg.inv)
+            mean -= sample.among_all(margins.intercepts)
             scales = [cells.get((SCALE, g, j, j), 1) for j in range(len(mean))]
-            scales /= sample.among_all(margins.scale)
+            scales /= sample.among_all(margins.scale ** np.where(margins.is_covariate, -1, 1))
             seen = sample.by_threshold(sample.observed)
             implied = [
                 *(
@@ -195,16 +198,28 @@ def _moments(table: ParameterTable, theta: Tensor, group: int) -> tuple[Tensor, 
     return mean, covariance
 
 
+def _conditioned(
+    table: ParameterTable, mean: Any, covariance: Any, zero: Any, inverse: Any
+) -> tuple[Any, Any]:
+    """μ and Σ given covariates that are at `zero`, with the slopes in their rows and columns."""
+    if not table.covariates:
+        return mean, covariance
+    chosen = np.eye(table.n_variables)[list(table.covariates)]
+    slopes = covariance @ chosen.T @ inverse(chosen @ covariance @ chosen.T) @ chosen
+    return mean + slopes @ (zero - mean), covariance - slopes @ covariance + slopes + slopes.T
+
+
 def _correlation_error(items: Items, sample: Sample, rng: np.random.Generator) -> float:
     """Over pairs whose estimate is a plain maximum: without a filled cell, and off the limit."""
-    statistics, variables = sample.statistics, sample.layout.variables
+    statistics = sample.statistics
     special = [*statistics.corrected.tolist(), *statistics.at_limit.tolist()]
     special += statistics.unpaired.tolist()
-    pairs = [pair for pair in combinations(range(len(variables)), 2) if [*pair] not in special]
+    modelled = np.flatnonzero(~statistics.margins.is_covariate).tolist()
+    pairs = [pair for pair in combinations(modelled, 2) if [*pair] not in special]
     gaps = [0.0]
     for i, j in rng.permutation(np.reshape(pairs, (-1, 2)))[:N_PAIRS]:
         found = optimize.minimize_scalar(
-            partial(_pair_deviance, _pair_cases(items, variables[i], variables[j])),
+            partial(_pair_deviance, _pair_cases(items, sample, i, j)),
             bounds=(-LARGEST, LARGEST),
             options={"xatol": 1e-9},
         )
@@ -212,19 +227,31 @@ def _correlation_error(items: Items, sample: Sample, rng: np.random.Generator) -
     return float(np.max(gaps))
 
 
-def _pair_cases(items: Items, first: int, second: int) -> tuple[Array, Array, Array]:
-    """The distinct rows' lower and upper ends (cases, 2), any continuous one first; and counts."""
-    ends = []
-    for j in sorted([first, second], key=lambda j: items.coding.is_ordinal[j]):
-        column = pd.Series(items.values[:, j])
-        if items.coding.is_ordinal[j]:
-            shares = [(column.rank(method="min") - 1), column.rank(method="max")]
-            ends += [stats.norm.ppf(s / column.count()).clip(-NO_LIMIT, NO_LIMIT) for s in shares]
+def _pair_cases(items: Items, sample: Sample, *pair: int) -> tuple[Array, Array, Array]:
+    """The distinct rows' lower and upper ends (cases, 2), any continuous one first; and weights.
+
+    With covariates, the ends are those of the residuals from the fit's own regressions.
+    """
+    margins, values = sample.statistics.margins, items.values[:, sample.layout.variables]
+    weights, ends = items.relative_weights, []
+    predicted = margins.standardize(values)[:, margins.covariates] @ margins.slopes.T
+    for j in sorted(pair, key=lambda j: margins.is_ordinal[j]):
+        column, is_seen = values[:, j], ~np.isnan(values[:, j])
+        if margins.is_ordinal[j]:
+            shares = pd.Series(weights / weights[is_seen].sum()).groupby(column).sum()
+            cuts = np.r_[-np.inf, stats.norm.ppf(shares.cumsum().iloc[:-1]), np.inf]
+            if len(margins.covariates):
+                cuts[1:-1] = margins.cuts[j, 1 : len(shares)]
+            own = [pd.Series(end, shares.index).reindex(column) for end in (cuts[:-1], cuts[1:])]
+            ends += [(end.to_numpy() - predicted[:, j]).clip(-NO_LIMIT, NO_LIMIT) for end in own]
         else:
-            ends += [((column - column.mean()) / column.std(ddof=0)).to_numpy()] * 2
+            column = column - margins.scale[j] * predicted[:, j]
+            column -= np.average(column[is_seen], weights=weights[is_seen])
+            ends += [column / np.average(column[is_seen] ** 2, weights=weights[is_seen]) ** 0.5] * 2
     rows = np.column_stack(ends)
-    cases, counts = np.unique(rows[~np.isnan(rows).any(axis=1)], axis=0, return_counts=True)
-    return cases[:, ::2], cases[:, 1::2], counts
+    is_paired = ~np.isnan(rows).any(axis=1)
+    cases, index = np.unique(rows[is_paired], axis=0, return_inverse=True)
+    return cases[:, ::2], cases[:, 1::2], np.bincount(index, weights[is_paired])
 
 
 def _pair_deviance(cases: tuple[Array, Array, Array], rho: float) -> float:

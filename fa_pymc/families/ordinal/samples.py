@@ -77,11 +77,9 @@ class Sample:
     @cached_property
     def weights(self) -> Array:
         """W's diagonal. It is 0 for an ordinal item's variance and mean."""
-        found, margins = self.statistics, self.statistics.margins
-        covariances = found.weights[np.triu_indices(len(margins.counts))]
-        means = np.where(margins.is_ordinal, 0, margins.counts / found.n_obs)
-        errors = margins.threshold_errors[margins.threshold_places]
-        return np.concatenate([covariances, means, 1 / (found.n_obs * errors**2)])
+        found = self.statistics
+        covariances = found.weights[np.triu_indices(len(found.weights))]
+        return np.concatenate([covariances, found.mean_weights, found.threshold_weights])
 
     def by_threshold(self, vector: Array) -> Array:
         """A vector's thresholds (p, C), as the whole coding numbers them; 0 for the unknown."""
@@ -91,9 +89,11 @@ class Sample:
 
     @cached_property
     def is_pair(self) -> Array:
-        """True for the covariances of two variables."""
-        first, second, *_ = self.layout
-        return np.pad(first != second, (0, len(self.weights) - len(first)))
+        """True for the covariances of two variables, neither of which is a covariate."""
+        is_modelled = ~self.statistics.margins.is_covariate
+        first, second = np.triu_indices(len(is_modelled))
+        is_pair = (first != second) & is_modelled[first] & is_modelled[second]
+        return np.pad(is_pair, (0, len(self.weights) - len(first)))
 
     @cached_property
     def is_unit(self) -> Array:

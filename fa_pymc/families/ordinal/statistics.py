@@ -16,7 +16,7 @@ from scipy.linalg import lapack
 from scipy.sparse import csc_array
 
 from fa_pymc import progress
-from fa_pymc.data.arrays import Array, Names, batches
+from fa_pymc.data.arrays import Array, batches
 from fa_pymc.data.items import Coding, Items
 from fa_pymc.data.moments import Moments
 from fa_pymc.data.standardized import Block
@@ -72,11 +72,6 @@ class Influence:
     def _by_clusters(self, clusters: Array) -> Array:
         """The sums add up to 0, which loses one cluster's worth of variance. That is put back."""
         n, n_clusters = len(clusters), len(np.unique(clusters))
-        if n_clusters < 2:
-            raise ValueError(
-                "All the rows of a group are in one cluster, so nothing shows how its clusters "
-                "vary. Leave out cluster=, or that group."
-            )
         membership, sums, start = csc_array((np.ones(n), (clusters, np.arange(n)))), 0, 0
         for part in self._by_rows():
             sums += membership[:, start : start + len(part)] @ part
@@ -148,22 +143,18 @@ class Statistics:
     weights: Array
     answer_covariance: Array
     corrected: Array
+    mean_weights: Array
+    threshold_weights: Array
     influence: Influence | None = None
-    mean_weights: Array = None  # type: ignore[assignment]
-    threshold_weights: Array = None  # type: ignore[assignment]
-
-    def __post_init__(self) -> None:
-        """Without any stated, the weights are those of independent rows that count equally."""
-        margins = self.margins
-        if self.mean_weights is None:
-            shares = margins.counts / self.n_obs
-            object.__setattr__(self, "mean_weights", shares * ~margins.is_ordinal)
-            errors = margins.threshold_errors[margins.threshold_places]
-            object.__setattr__(self, "threshold_weights", 1 / (self.n_obs * errors**2))
 
     @classmethod
-    def of(cls, items: Items, covariates: Names = ()) -> "Statistics":
-        found, (n, p) = Correlations.of(items, covariates), items.values.shape
+    def of(cls, items: Items) -> "Statistics":
+        if items.clusters is not None and np.ptp(items.clusters) == 0:
+            raise ValueError(
+                "All the rows of a group are in one cluster, so nothing shows how its clusters "
+                "vary. Leave out cluster=, or that group."
+            )
+        found, (n, p) = Correlations.of(items), items.values.shape
         influence, (first, second) = Influence(found, items.clusters), np.triu_indices(p)
         margins, weights = found.margins, np.zeros((p, p))
         inverses = 1 / np.maximum(n * influence.variances, LEAST_SAMPLING_VARIANCE)

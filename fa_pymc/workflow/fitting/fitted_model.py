@@ -430,8 +430,7 @@ def _discrepancy(family: Family, estimate: Estimate) -> float:
 def _residuals(family: Family, estimate: Estimate, group: int) -> tuple[Array, Array]:
     """A group's observed minus fitted covariances and means, over the observed spreads."""
     (mean, observed), point = family.observed_moments(estimate, group), estimate.points.take(group)
-    fitted = point.loadings @ point.loadings.T + np.diag(point.uniquenesses)
-    spread = np.sqrt(observed.diagonal())
+    fitted, spread = family.fitted_covariance(estimate, group), np.sqrt(observed.diagonal())
     return (observed - fitted) / np.outer(spread, spread), (mean - point.mean) / spread
 
 

@@ -1,5 +1,7 @@
 """One group's thresholds, slopes and correlations, and their covariance, against plain formulas."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -26,7 +28,7 @@ def simulated(n, seed):
 
 
 def statistics_of(rows, covariates=("age", "dummy"), **design):
-    return Statistics.of(Items.of(rows, IS_ORDINAL, **design), covariates)
+    return Statistics.of(replace(Items.of(rows, IS_ORDINAL, **design), covariates=covariates))
 
 
 def flattened(found):

@@ -1,0 +1,85 @@
+"""Ordinal fits with covariates, weights and clusters. make_ordinal_samples.R wrote lavaan's."""
+
+import json
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy.optimize import minimize_scalar
+from scipy.special import ndtr
+
+import fa_pymc as fa
+from tests.families.ordinal.test_least_squares import assert_same_indices, keyed
+
+LAVAAN = json.loads((Path(__file__).parents[2] / "reference" / "ordinal_samples.json").read_text())
+ROWS = fa.datasets.bfi(covariates=True)[:600].reset_index(drop=True)
+ROWS["female"], ROWS["half"] = ROWS["gender"] - 1, ROWS.index % 2
+ROWS["E4"] = (1.0 * (ROWS["E4"] > 4)).where(ROWS["E4"].notna())
+ROWS["weight"] = 1 + ROWS.index % 7 / 2 + ROWS["female"]
+ROWS["school"] = (ROWS[["A2", "A3", "A5"]].sum(axis=1) + ROWS.index % 11).rank(method="first")
+ROWS["school"] = (ROWS["school"] - 1) // 10
+
+
+def fit_of(name, rows=ROWS, **options):
+    case = LAVAAN[name]
+    model = fa.FactorModel(
+        case["text"], ordinal=case["ordinal"], group=case.get("group"), equal=case.get("equal", ())
+    )
+    if case["missing"] == "listwise":
+        rows = rows.dropna(subset=[name for name in rows if name in case["text"]])
+    design = {key: case[key] for key in ("weights", "cluster") if key in case}
+    return fa.fit(rows, model, **design | options)
+
+
+fitted = cache(fit_of)
+
+
+def by_group(table):
+    table = keyed(table)
+    return table.set_index(table.groupby(level=0).cumcount(), append=True)
+
+
+@pytest.mark.parametrize("name", LAVAAN)
+def test_fits_match_lavaan(name):
+    fit, table = fitted(name), pd.DataFrame(LAVAAN[name]["table"]).replace("NA", np.nan)
+    theirs = by_group(table.query("op not in ['~*~', 'r2']"))
+    theirs = theirs[~theirs["lhs"].isin(["age", "female"])]  # lavaan divides theirs by n − 1
+    ours = by_group(fit.table()).loc[theirs.index]
+    assert_allclose(ours["estimate"], theirs["est"], atol=1e-3)
+    assert_allclose(ours["standardized"], theirs["std.all"].astype(float), atol=2e-3)
+    has_error = theirs["se"] > 0
+    assert_allclose(ours["se"][has_error], theirs["se"][has_error].astype(float), rtol=0.01)
+    assert_same_indices(fit.indices, LAVAAN[name]["indices"])
+    shares = table.query("op == 'r2'")
+    assert_allclose(np.sort(fit.r_squared), np.sort(shares["est"]), atol=1e-3)
+
+
+@pytest.mark.parametrize("name", ["mimic", "mediator", "outcome"])
+def test_modification_indices_match_lavaan(name):
+    theirs = keyed(LAVAAN[name]["modifications"]).query("lhs != rhs")
+    ours = keyed(fitted(name).modification_indices())
+    theirs = theirs[(theirs["op"] != "~") | theirs["rhs"].isin(["A", "C", "age", "female"])]
+    assert_allclose(ours.loc[theirs.index, ["mi", "epc"]], theirs[["mi", "epc"]], rtol=5e-3)
+
+
+def test_a_score_is_the_mode_given_the_answers_and_the_covariates():
+    fit, rows = fitted("clustered_mimic"), ROWS[:5]
+    table = fit.table().set_index(["lhs", "op", "rhs"]).sort_index()
+    estimates, items = table["estimate"], ["A2", "A3", "A4", "A5"]
+    slopes, variance = estimates["A", "~"], estimates["A", "~~", "A"]
+
+    def deviance(factor, row):
+        total = (factor - slopes @ row[slopes.index]) ** 2 / (2 * variance)
+        for item in items:
+            cuts = np.r_[-np.inf, estimates[item, "|"], np.inf][int(row[item]) - 1 :][:2]
+            ends = (cuts - estimates["A", "=~", item] * factor) / estimates[item, "~~", item] ** 0.5
+            total -= np.log(np.diff(ndtr(ends))[0])
+        return total
+
+    modes = [minimize_scalar(deviance, bounds=(-2, 3), args=(row,)).x for _, row in rows.iterrows()]
+    mean = slopes @ fit.mean[slopes.index]
+    spread = (variance / table["standardized"]["A", "~~", "A"]) ** 0.5
+    assert_allclose(fit.factor_scores(rows)["A"], (np.array(modes) - mean) / spread, atol=1e-4)
