@@ -17,7 +17,6 @@ import numpy as np
 from fa_pymc.data.arrays import Array, batches
 from fa_pymc.families.ordinal.implied import Implied
 from fa_pymc.families.ordinal.least_squares import LeastSquares, is_held
-from fa_pymc.families.ordinal.samples import Sample
 from fa_pymc.inference.indices import Correction
 from fa_pymc.inference.modification import REDUNDANT
 from fa_pymc.inference.sampling_error import FLAT_EXPECTED, tangent_basis
@@ -81,8 +80,7 @@ class Linearized:
         own, others = [], []
         for group, (moves, of_narrow) in enumerate(zip(self._jacobians, narrow._jacobians)):
             sample, other = self.objective.samples[group], narrow.objective.samples[group]
-            place = {name: i for i, name in enumerate(_names(other))}
-            order, is_real = np.array([place[name] for name in _names(sample)]), sample.weights > 0
+            order, is_real = sample.places_in(other), sample.weights > 0
             own.append(moves[is_real] @ self.basis)
             others.append(of_narrow[order[is_real]] @ narrow.basis)
         nearest = np.linalg.solve(
@@ -218,13 +216,3 @@ class Linearized:
         """The moves (q, constraints) of θ that undo a unit change in each constraint."""
         ends = np.cumsum([held.sum() for held in self._are_held])
         return np.split(-np.linalg.pinv(self._normals), ends[:-1], axis=1)
-
-
-def _names(sample: Sample) -> list[object]:
-    """A key for each statistic, which does not depend on the order of the variables."""
-    (first, second, variables, cut, number), names = sample.layout, sample.coding.names
-    return [
-        *(frozenset([names[i], names[j]]) for i, j in zip(first, second)),
-        *((names[j], None) for j in variables),
-        *((names[j], c) for j, c in zip(cut, number)),
-    ]

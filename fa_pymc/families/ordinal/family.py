@@ -30,7 +30,7 @@ from fa_pymc.families.ordinal.correlations import (
 from fa_pymc.families.ordinal.implied import own_scale
 from fa_pymc.families.ordinal.least_squares import LeastSquares, is_held, searched
 from fa_pymc.families.ordinal.origins import check_origins_and_units, without_unknown
-from fa_pymc.families.ordinal.samples import Sample, coding_of, samples_of
+from fa_pymc.families.ordinal.samples import ExactSample, Sample, coding_of, samples_of
 from fa_pymc.families.ordinal.scores import Answers, answers_to, posterior_modes
 from fa_pymc.families.ordinal.statistics import Statistics
 from fa_pymc.families.ordinal.sums import AnswerScores
@@ -275,6 +275,18 @@ class Ordinal(Family[LeastSquares]):
         df = of_narrow.df - of_wide.df
         correction = _linearized(wide).difference_from(_linearized(narrow)).correction(df)
         return correction.apply(of_narrow.chi_square - of_wide.chi_square), df, np.nan
+
+    def has_nested_own_parameters(self, narrow: OrdinalEstimate, wide: OrdinalEstimate) -> bool:
+        """Models of different groups fit different statistics."""
+        return narrow.data.labels == wide.data.labels
+
+    def implied_problem(self, narrow: OrdinalEstimate, wide: OrdinalEstimate) -> Problem:
+        """Least squares, since μ and Σ depend on how each model scales the latent responses."""
+        implied, samples = narrow.problem.objective.implied(narrow.problem.table, narrow.theta), []
+        for one, sample in zip(implied, _samples(wide)):
+            exact = (one.sample.observed - one.residuals)[sample.places_in(one.sample)]
+            samples.append(ExactSample(sample.coding, sample.is_used, sample.statistics, exact))
+        return replace(wide.problem, objective=LeastSquares.of(wide.data.labels, tuple(samples)))
 
     def with_rows(self, estimate: OrdinalEstimate, data: GroupedMoments) -> OrdinalEstimate:
         if data.items is None or _samples(estimate)[0].statistics.influence:

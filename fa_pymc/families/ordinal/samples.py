@@ -129,6 +129,32 @@ class Sample:
         return whole
 
 
+    def places_in(self, other: "Sample") -> Array:
+        """Where each statistic is in the same sample with its variables in another order."""
+        place = {key: i for i, key in enumerate(other._keys)}
+        return np.array([place[key] for key in self._keys])
+
+    @property
+    def _keys(self) -> list[object]:
+        (first, second, variables, cut, number), names = self.layout, self.coding.names
+        return [
+            *(frozenset([names[i], names[j]]) for i, j in zip(first, second)),
+            *((names[j], None) for j in variables),
+            *((names[j], c) for j, c in zip(cut, number)),
+        ]
+
+
+@dataclass(frozen=True, eq=False)
+class ExactSample(Sample):
+    """A sample with its weights, but with the statistics that some model implies."""
+
+    implied: Array
+
+    @cached_property
+    def observed(self) -> Array:
+        return np.where(self.weights > 0, self.implied, self.is_unit)
+
+
 def coding_of(coding: Coding, is_used: Array) -> Coding:
     """The coding of the variables and the answers that are used."""
     asked = np.flatnonzero(is_used.any(axis=1))

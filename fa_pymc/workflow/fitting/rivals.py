@@ -1,6 +1,6 @@
 """The other solutions that fit as well as a fit does, and what to say of them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -15,6 +15,8 @@ from fa_pymc.optimize.problem import Solution
 from fa_pymc.optimize.search import SAME_HEIGHT
 from fa_pymc.spec.matrices import Reduction
 from fa_pymc.spec.scales import standardized_values
+from fa_pymc.spec.syntax import SCALE, THRESHOLD
+from fa_pymc.spec.table import ParameterTable
 from fa_pymc.workflow.fitting.fitted_model import FittedModel
 
 
@@ -41,7 +43,7 @@ def model_point(fit: FittedModel) -> ModelPoint:
     if not fit.model.is_exploratory:
         is_pattern = not (fit.model.is_text or fit.data.is_grouped)
         values = fit.values[fit.stated.cells.is_structural]
-        return ModelPoint.of(fit.stated.structure, values, forms, is_pattern)
+        return ModelPoint.of(_with_open_units(fit.stated), values, forms, is_pattern)
     shared = fit.data.pooled.standardized
     point = Reduction.of(fit.matrices.take(0), fit.correlated).point
     return ModelPoint.of_loadings(
@@ -51,6 +53,26 @@ def model_point(fit: FittedModel) -> ModelPoint:
         factors=fit.model.factors,
         forms=forms[0],
     )
+
+
+def _with_open_units(table: ParameterTable) -> ParameterTable:
+    """The structural cells, as a model of responses whose variances could be observed.
+
+    The theta parameterisation fixes a residual variance only to give an item its unit. So that is
+    freed, by one parameter for all the items and groups to which equal thresholds carry the unit.
+    """
+    op, group, row, _ = table.cells
+    structure, parameters = table.structure, dict[frozenset[int], int]()
+    index, offset, coefficient = map(np.copy, (structure.index, structure.offset, structure.coefficient))
+    for scale in np.flatnonzero((op == SCALE) & table.is_free):
+        is_own = (group == group[scale]) & (row == row[scale])
+        (cell,), cuts = np.flatnonzero(is_own & table.cells.is_variance), is_own & (op == THRESHOLD)
+        if not table.is_free[cell] and offset[cell] and not table.offset[cuts].any():
+            number = parameters.setdefault(frozenset(table.index[cuts]), len(parameters))
+            index[cell], coefficient[cell], offset[cell] = structure.n_parameters + number, offset[cell], 0
+    if not parameters:
+        return structure
+    return replace(structure, index=index, offset=offset, coefficient=coefficient)
 
 
 def rivals_of(fit: FittedModel) -> Rivals:

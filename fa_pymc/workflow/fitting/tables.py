@@ -48,8 +48,10 @@ MODIFIABLE_VARIABLES = 500  # their pairs are already 125,000 candidates
 
 
 def estimates_table(fit: FittedModel, robust: bool, prob: float) -> pd.DataFrame:
-    table, values = fit.stated, fit.values
-    errors = cell_errors(fit, robust)
+    table = _with_scale_factors(fit.stated)
+    added = 0, len(table.index) - len(fit.values)
+    values = np.pad(fit.values, added, constant_values=1)
+    errors = np.pad(cell_errors(fit, robust), added)
     lower, upper = wald_interval(values, errors, prob, fit.error_df)
     if (is_nu := table.cells.op == DEGREES_OF_FREEDOM).any():  # its interval is symmetric in log ν
         nu = values[is_nu]
@@ -76,6 +78,15 @@ def estimates_table(fit: FittedModel, robust: bool, prob: float) -> pd.DataFrame
     if fit.model.is_text and fit.model.text.definitions:
         frame = pd.concat([frame, _defined_rows(fit, robust, prob)])
     return _with_tests(frame, fit.error_df).reset_index(drop=True)
+
+
+def _with_scale_factors(table: ParameterTable) -> ParameterTable:
+    """lavaan lists them for standard latent responses too, where they are all 1."""
+    is_first = (table.cells.op == THRESHOLD) & (table.cells.column == 0)
+    if table.restricts_means or not is_first.any():
+        return table
+    _, group, row, _ = table.cells.take(is_first)
+    return table.with_free_cells(Cells(np.full(len(row), SCALE), group, row, row))
 
 
 def listing_order(table: ParameterTable) -> Array:

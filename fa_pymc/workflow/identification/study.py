@@ -283,7 +283,8 @@ def _study_fit(fit: Fit) -> Identification:
         efficiency=fit.family.efficiency(fit.estimate),
     )
     tied = [r for r in rivals if all(at.distance(r.theta) > SAME_ESTIMATE for at in found.points)]
-    return replace(found, tied_optima=tuple(tied))
+    df = found.degrees_of_freedom if point.is_pattern else fit.df  # which counts any thresholds
+    return replace(found, tied_optima=tuple(tied), degrees_of_freedom=df)
 
 
 def starts_for(p: int) -> int | None:

@@ -16,6 +16,7 @@ from fa_pymc.data.standardized import Block
 from fa_pymc.data.tolerances import PERFECT_FIT
 from fa_pymc.inference.indices import ACCEPTABLE, REJECTED, Indices
 from fa_pymc.workflow.fitting.fit import fit_model
+from fa_pymc.workflow.fitting.orientation import orient
 from fa_pymc.workflow.fitting.result import Fit
 
 # A model is not clearly worse than the best within these.
@@ -295,19 +296,27 @@ def difference_test(narrow: Fit, wide: Fit) -> DifferenceTest:
 
 
 def refit_to_implied(narrow: Fit, wide: Fit) -> Fit | None:
-    """The wider model fitted to the narrower one's own μ and Σ, if it reproduces them.
+    """The wider model fitted to the narrower one's own moments, if it reproduces them.
 
     It does so when the narrower is nested in it, however the two are written (Bentler and
     Satorra, 2010). If that fit is on the boundary, so is the hypothesis.
     """
-    if wide.n_effective_parameters <= narrow.n_effective_parameters:
+    family = wide.family
+    if family.count_parameters(wide.estimate) <= narrow.family.count_parameters(narrow.estimate):
         return None
     if narrow.model.family != wide.model.family:  # the normal is a t only in the limit
         return None
-    if not wide.family.has_nested_own_parameters(narrow.estimate, wide.estimate):
+    if not family.has_nested_own_parameters(narrow.estimate, wide.estimate):
         return None
     if narrow.data.is_grouped and narrow.model.group != wide.model.group:
         return None
+    if (problem := family.implied_problem(narrow.estimate, wide.estimate)) is not None:
+        best = family.search(wide.data, wide.model, problem, None, np.random.default_rng(0)).optima[0]
+        if -2 * problem.value_and_gradient(best.theta)[0] / wide.n_obs >= PERFECT_FIT:
+            return None
+        estimate = family.estimate(wide.data, wide.model, problem, best)
+        orientation = orient(estimate.problem, estimate.theta, None)
+        return replace(wide, estimate=estimate, orientation=orientation, computed={})
     implied = {}
     order = np.array([narrow.names.index(name) for name in wide.names])
     for label, moments in wide.data.groups.items():

@@ -189,3 +189,48 @@ def test_equal_residuals_under_delta_are_said_to_do_nothing(caplog):
     model = replace(model_of("strict"), parameterization="delta")
     assert fa.fit(ROWS, model).df == fit_of("scalar").df
     assert "parameterization='theta'" in caplog.text
+
+
+def test_compare_finds_which_models_are_nested_whatever_their_parameterisation():
+    models = {name: model_of(name) for name in ("thresholds", "theta_scalar", "strict")}
+    models["other"] = replace(model_of("scalar"), partial=["A3 | t1"])
+    table = fa.compare(ROWS, models, loo=False)
+    assert table.loc["strict", "nested_in"] == "theta_scalar"
+    assert table.loc["theta_scalar", "nested_in"] == "thresholds"
+    assert pd.isna(table.loc["other", "nested_in"]) or not table.loc["other", "nested_in"]
+    expected = LAVAAN["differences"][2]["statistic"]
+    assert_allclose(table.loc["strict", "chi_square_diff"], expected, rtol=1e-3)
+
+
+@pytest.mark.parametrize("name", ["scalar", "strict", "theta_waves"])
+def test_identify_counts_the_thresholds(name):
+    found = fa.identify(fit_of(name))
+    assert found.status != "unidentified"
+    assert found.degrees_of_freedom == LAVAAN["cases"][name]["indices"]["df"]
+
+
+def test_a_fixed_residual_variance_does_not_identify_a_factor_with_two_items():
+    model = fa.FactorModel("A =~ A2 + A3 + A5; C =~ C1 + C2", parameterization="theta")
+    assert fa.identify(fa.fit(ROWS, model)).status != "unidentified"
+    assert fa.identify(fa.fit(ROWS, replace(model, orthogonal=True))).status == "unidentified"
+
+
+@pytest.mark.parametrize("parameterization", ["delta", "theta"])
+@pytest.mark.parametrize("gender", [1, 2])
+def test_an_item_that_a_group_was_not_asked_has_no_statistics(gender, parameterization):
+    rows = ROWS.assign(A4=_bfi["A4"].clip(lower=3).mask(ROWS["gender"] == gender))
+    text = "A =~ A2 + A3 + A5 + A4; C =~ C1 + C2 + C3"
+    model = fa.FactorModel(text, group="gender", parameterization=parameterization)
+    alone = [
+        fa.fit(rows[rows["gender"] == gender], model_of("configural").definition),
+        fa.fit(rows[rows["gender"] != gender], text),
+    ]
+    free = fa.fit(rows, model)
+    assert free.df == sum(fit.df for fit in alone)
+    assert_allclose(free.indices.chi_square, sum(fit.indices.chi_square for fit in alone))
+    assert any("A4" in note for note in free.notes)
+    for n_equal in (1, 2, 3):
+        equal = ["thresholds", "loadings", "intercepts"][:n_equal]
+        fit = fa.fit(rows, replace(model, equal=equal))
+        without = fa.fit(ROWS, replace(model, definition=alone[0].model.definition, equal=equal))
+        assert fit.converged and fit.df == without.df + 5  # six correlations, one loading

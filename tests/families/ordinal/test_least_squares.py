@@ -59,7 +59,7 @@ def assert_same_indices(ours, theirs):
 @pytest.mark.parametrize("name", LAVAAN["cases"])
 def test_confirmatory_fits_match_lavaan(name):
     case, fit = LAVAAN["cases"][name], fitted(name)
-    theirs = keyed(case["table"]).query("op != '~*~'")
+    theirs = keyed(case["table"])
     ours = keyed(fit.table()).loc[theirs.index]
     assert_allclose(ours["estimate"], theirs["est"], atol=1e-3)
     assert_allclose(ours["standardized"], theirs["std.all"], atol=1e-3)
@@ -96,7 +96,7 @@ def test_the_difference_test_matches_lavaan():
     text = LAVAAN["cases"]["likert"]["text"]
     models = {"narrow": text, "wide": text + "\nC4 ~~ C5\nA1 ~~ A2"}
     table = fa.compare(TEN, models=models, ordinal=True, loo=False)
-    assert table.loc["narrow", "chi_square_diff"] == pytest.approx(LAVAAN["difference"], rel=0.02)
+    assert table.loc["narrow", "chi_square_diff"] == pytest.approx(LAVAAN["difference"], rel=5e-4)
 
 
 @pytest.mark.parametrize("seed", range(3))

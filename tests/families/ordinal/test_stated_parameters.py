@@ -6,6 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import fa_pymc as fa
+from fa_pymc.workflow.selection.ranking import refit_to_implied
 
 _rng = np.random.default_rng(3)
 _factors = _rng.multivariate_normal([0, 0], [[1, 0.4], [0.4, 1]], 400)
@@ -56,8 +57,8 @@ def test_the_difference_test_is_lavaans_in_any_order_of_variables():
     pair = narrow.estimate, wide.estimate
     statistic, df, _ = wide.family.difference_test(*pair, narrow.indices, wide.indices)
     assert (statistic, df) == (pytest.approx(2.4438, abs=1e-3), 2)
-    assert wide.family.has_nested_own_parameters(*pair)
-    assert not wide.family.has_nested_own_parameters(*pair[::-1])
+    assert refit_to_implied(narrow, wide) is not None
+    assert refit_to_implied(narrow, fa.fit(ANSWERS, reordered + "; g | 0*t1")) is None
 
 
 def test_the_information_is_the_derivative_of_the_gradient():
