@@ -128,7 +128,6 @@ class Sample:
         whole[np.ix_(*[self.layout.variables] * own.ndim)] = own
         return whole
 
-
     def places_in(self, other: "Sample") -> Array:
         """Where each statistic is in the same sample with its variables in another order."""
         place = {key: i for i, key in enumerate(other._keys)}

@@ -63,13 +63,19 @@ def _with_open_units(table: ParameterTable) -> ParameterTable:
     """
     op, group, row, _ = table.cells
     structure, parameters = table.structure, dict[frozenset[int], int]()
-    index, offset, coefficient = map(np.copy, (structure.index, structure.offset, structure.coefficient))
+    index, offset, coefficient = map(
+        np.copy, (structure.index, structure.offset, structure.coefficient)
+    )
     for scale in np.flatnonzero((op == SCALE) & table.is_free):
         is_own = (group == group[scale]) & (row == row[scale])
         (cell,), cuts = np.flatnonzero(is_own & table.cells.is_variance), is_own & (op == THRESHOLD)
         if not table.is_free[cell] and offset[cell] and not table.offset[cuts].any():
             number = parameters.setdefault(frozenset(table.index[cuts]), len(parameters))
-            index[cell], coefficient[cell], offset[cell] = structure.n_parameters + number, offset[cell], 0
+            index[cell], coefficient[cell], offset[cell] = (
+                structure.n_parameters + number,
+                offset[cell],
+                0,
+            )
     if not parameters:
         return structure
     return replace(structure, index=index, offset=offset, coefficient=coefficient)

@@ -311,7 +311,9 @@ def refit_to_implied(narrow: Fit, wide: Fit) -> Fit | None:
     if narrow.data.is_grouped and narrow.model.group != wide.model.group:
         return None
     if (problem := family.implied_problem(narrow.estimate, wide.estimate)) is not None:
-        best = family.search(wide.data, wide.model, problem, None, np.random.default_rng(0)).optima[0]
+        best = family.search(wide.data, wide.model, problem, None, np.random.default_rng(0)).optima[
+            0
+        ]
         if -2 * problem.value_and_gradient(best.theta)[0] / wide.n_obs >= PERFECT_FIT:
             return None
         estimate = family.estimate(wide.data, wide.model, problem, best)
