@@ -4,6 +4,7 @@ Everything outside this folder works through `Family`. A family brings its objec
 of the parameter table, its starting values, and what its errors and tests take from the rows.
 """
 
+import logging
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
@@ -44,7 +45,7 @@ from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.priors import Priors, can_rotate
 from fa_pymc.spec.scales import Scaling
 from fa_pymc.spec.syntax import Term, mistake
-from fa_pymc.spec.table import Cells, ParameterTable, is_nested_in_family_cells
+from fa_pymc.spec.table import Cells, ParameterTable
 from fa_pymc.spec.terms import with_family_cells
 
 # Given the covariances of some items' latent responses and the items' numbers, those of answers.
@@ -110,6 +111,11 @@ class Family[O: Objective](ABC):
 
     def as_fitted(self, model: FactorModel) -> FactorModel:
         """The model without what this family ignores in it."""
+        if "thresholds" in model.equal:
+            logging.getLogger("fa_pymc").warning(
+                "equal='thresholds' does nothing, since every column is taken as continuous. For "
+                "thresholds, pass FactorModel(..., ordinal=True), or --ordinal all."
+            )
         return model
 
     @abstractmethod
@@ -352,7 +358,11 @@ class Family[O: Objective](ABC):
 
     def has_nested_own_parameters(self, narrow: Estimate[O], wide: Estimate[O]) -> bool:
         """Whether the family's own parameters can do in `wide` all that they can in `narrow`."""
-        return is_nested_in_family_cells(narrow.problem.scaling.stated, wide.problem.scaling.stated)
+        return True
+
+    def implied_problem(self, narrow: Estimate[O], wide: Estimate[O]) -> Problem[O] | None:
+        """The wide model's problem for data that `narrow` fits exactly; None if μ and Σ are all."""
+        return None
 
     def with_rows(self, estimate: Estimate[O], data: GroupedMoments) -> Estimate[O]:
         """The estimate with what `difference_test` needs of the rows, if it has let that go."""
@@ -429,8 +439,10 @@ class Family[O: Objective](ABC):
     def estimator(self, estimate: Estimate[O]) -> str:
         return "Maximum likelihood" if estimate.problem.priors is None else "MAP"
 
-    def describe_data(self, estimate: Estimate[O]) -> str:
-        return estimate.data.describe()
+    def describe_data(self, estimate: Estimate[O], group: int | None = None) -> str:
+        """Of all the groups, or of one."""
+        data = estimate.data
+        return (data if group is None else data.groups[data.labels[group]]).describe()
 
     def describe_variables(self) -> str:
         return "Every variable is treated as continuous."

@@ -479,29 +479,6 @@ class ParameterTable:
         )
 
 
-def is_nested_in_family_cells(narrow: ParameterTable, wide: ParameterTable) -> bool:
-    """Whether every restriction on the family's cells in `wide` holds in `narrow` too."""
-
-    def values_by_term(table: ParameterTable) -> dict[Any, Any]:
-        """A fixed cell's value, or a free one's parameter in a tuple."""
-        own = np.flatnonzero(~table.cells.is_structural)
-        values = [
-            (table.index[cell],) if table.is_free[cell] else float(table.offset[cell])
-            for cell in own
-        ]
-        return dict(zip(table.terms(table.cells.take(own)), values))
-
-    in_narrow, in_wide = values_by_term(narrow), values_by_term(wide)
-    taken: dict[Any, Any] = {}  # what each parameter of `wide` must be
-    for term in in_narrow.keys() | in_wide.keys():
-        wanted, given = in_narrow.get(term, 1.0), in_wide.get(term, 1.0)  # an unlisted scale is 1
-        if isinstance(given, tuple):
-            given = taken.setdefault(given, wanted)
-        if given != wanted:
-            return False
-    return True
-
-
 def pattern_table(
     pattern: Array, names: Names, factors: Names, cross_loadings: bool = False
 ) -> ParameterTable:

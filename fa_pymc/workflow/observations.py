@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ import pandas as pd
 from fa_pymc.data import arrays
 from fa_pymc.data.arrays import Array, Names, as_dataframe, as_names, as_rows, positions
 from fa_pymc.data.groups import GroupedMoments, select_variables
-from fa_pymc.data.items import with_ranks
+from fa_pymc.data.items import has_ordered_columns, with_ranks
 from fa_pymc.data.missing_codes import REAL_VALUES, check_labels, declared_real
 from fa_pymc.data.moments import Moments, as_moments, refuse_matrix, summarize_rows
 from fa_pymc.data.weights import with_rows
@@ -107,8 +107,12 @@ def observe(
     """
     data, design = arrays.as_frame(data), Design(weights, cluster)
     design.check(model, data)
-    ranked = with_ranks(data, but=[model.group, *design.columns])
-    seen = _as_numbers(ranked, model, design)
+    ranked = partial(with_ranks, but=[model.group, *design.columns])
+    if isinstance(data, Mapping) and _share_an_order(list(data.values())):
+        seen = _as_numbers({label: ranked(part) for label, part in data.items()}, model, design)
+        data = next(iter(data.values()))
+    else:
+        seen = _as_numbers(ranked(data), model, design)
     items = find_items(
         data,
         seen.moments.pooled,
@@ -120,6 +124,17 @@ def observe(
         gaussian_for,
     )
     return seen if items is None else replace(seen, moments=replace(seen.moments, items=items))
+
+
+def _share_an_order(parts: list[Any]) -> bool:
+    """Whether all the groups have ordered Categoricals, which must then be the same."""
+    if not (parts and all(map(has_ordered_columns, parts))):
+        return False
+    for name in parts[0].columns:
+        dtypes = {part[name].dtype for part in parts if name in part}
+        if len(dtypes) > 1 and any(getattr(dtype, "ordered", False) for dtype in dtypes):
+            raise ValueError(f"{visible(name)} needs the same ordered categories in every group.")
+    return True
 
 
 def _as_numbers(data: Any, model: FactorModel, design: Design) -> Observations:

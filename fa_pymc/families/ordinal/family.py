@@ -454,13 +454,12 @@ class Ordinal(Family[LeastSquares]):
     def estimator(self, estimate: OrdinalEstimate) -> str:
         return "Weighted least squares for ordinal items (WLSMV)"
 
-    def describe_data(self, estimate: OrdinalEstimate) -> str:
-        n, p = estimate.n_obs, len(self.coding.names)
-        n_missing = int(
-            n * p - sum(one.statistics.margins.counts.sum() for one in _samples(estimate))
-        )
+    def describe_data(self, estimate: OrdinalEstimate, group: int | None = None) -> str:
+        samples = _samples(estimate) if group is None else [_samples(estimate)[group]]
+        n, p = sum(one.statistics.n_obs for one in samples), len(self.coding.names)
+        n_missing = int(n * p - sum(one.statistics.margins.counts.sum() for one in samples))
         cells = f"{count(n, 'row')}, {count(p, 'variable')}, {count(n_missing, 'missing cell')}"
-        return cells + estimate.data.describe_groups()
+        return cells + (estimate.data.describe_groups() if group is None else "")
 
     def describe_variables(self) -> str:
         return self.coding.describe()

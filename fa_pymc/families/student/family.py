@@ -103,6 +103,12 @@ class StudentT(Family[StudentLikelihood]):
             row_clusters=tuple(own.clusters for own in kept),
         )
 
+    def has_nested_own_parameters(self, narrow: Estimate, wide: Estimate) -> bool:
+        """A free ν can take any value, and a fixed one only its own. It is a table's last cell."""
+        of_narrow, of_wide = narrow.problem.scaling.stated, wide.problem.scaling.stated
+        is_same = not of_narrow.is_free[-1] and of_narrow.offset[-1] == of_wide.offset[-1]
+        return bool(of_wide.is_free[-1] or is_same)
+
     def own_cells(self, table: ParameterTable) -> Cells:
         first = np.zeros(1, dtype=int)
         return Cells(np.array([DEGREES_OF_FREEDOM]), first, first, first)

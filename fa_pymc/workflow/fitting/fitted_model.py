@@ -317,7 +317,7 @@ class FittedModel:
         return self.estimate.value - of_covariates
 
     def describe_data(self) -> str:
-        return self.moments.describe() if self.is_view else self.family.describe_data(self.estimate)
+        return self.family.describe_data(self.estimate, self.group if self.is_view else None)
 
     def describe_variables(self) -> str:
         return self.family.describe_variables()

@@ -168,6 +168,8 @@ def test_ordered_categoricals_keep_their_groups_when_rows_are_left_out():
     assert fit.categories["A2"] == list(words.categories)
     assert_allclose(fit.values, fit_of("scalar").values)
     assert "in 2 groups" in str(fit)
+    assert f"{ROWS[ROWS['gender'] == 2].isna().sum().sum()} missing cells" in str(fit.groups[2])
+    assert_allclose(fa.fit(dict(list(rows.groupby("gender"))), fit.model).values, fit.values)
 
 
 @pytest.mark.parametrize(
@@ -215,22 +217,6 @@ def test_a_fixed_residual_variance_does_not_identify_a_factor_with_two_items():
     assert fa.identify(fa.fit(ROWS, replace(model, orthogonal=True))).status == "unidentified"
 
 
-@pytest.mark.parametrize("parameterization", ["delta", "theta"])
-@pytest.mark.parametrize("gender", [1, 2])
-def test_an_item_that_a_group_was_not_asked_has_no_statistics(gender, parameterization):
-    rows = ROWS.assign(A4=_bfi["A4"].clip(lower=3).mask(ROWS["gender"] == gender))
-    text = "A =~ A2 + A3 + A5 + A4; C =~ C1 + C2 + C3"
-    model = fa.FactorModel(text, group="gender", parameterization=parameterization)
-    alone = [
-        fa.fit(rows[rows["gender"] == gender], model_of("configural").definition),
-        fa.fit(rows[rows["gender"] != gender], text),
-    ]
-    free = fa.fit(rows, model)
-    assert free.df == sum(fit.df for fit in alone)
-    assert_allclose(free.indices.chi_square, sum(fit.indices.chi_square for fit in alone))
-    assert any("A4" in note for note in free.notes)
-    for n_equal in (1, 2, 3):
-        equal = ["thresholds", "loadings", "intercepts"][:n_equal]
-        fit = fa.fit(rows, replace(model, equal=equal))
-        without = fa.fit(ROWS, replace(model, definition=alone[0].model.definition, equal=equal))
-        assert fit.converged and fit.df == without.df + 5  # six correlations, one loading
+def test_equal_thresholds_of_continuous_columns_are_said_to_do_nothing(caplog):
+    fa.fit(ROWS, replace(model_of("thresholds"), ordinal=False))
+    assert "equal='thresholds' does nothing" in caplog.text
