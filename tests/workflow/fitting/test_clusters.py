@@ -107,14 +107,19 @@ def test_a_cluster_that_spans_groups_is_one_cluster():
     assert_allclose(replicated.loadings.loc[1], replicated.loadings.loc[2], atol=1e-3)
 
 
-def test_modification_indices_in_groups_do_not_depend_on_the_clusters_codes():
-    rows = pupils(40, 8, np.random.default_rng(3)).assign(sex=np.arange(320) // 3 % 2)
-    model = fa.FactorModel(TWO, group="sex", equal=["loadings"])
-    found = [
-        fa.fit(order, model, cluster="school").modification_indices()["mi"]
-        for order in (rows, rows.sample(frac=1, random_state=0))
-    ]
-    assert_allclose(*found, rtol=1e-3, atol=1e-4)
+def test_a_score_test_across_groups_that_share_clusters_is_walds():
+    rng = np.random.default_rng(3)
+    first = pupils(400, 3, rng)
+    second = (0.95 * first + 0.31 * pupils(400, 3, rng)).assign(school=first["school"])
+    rows = pd.concat([first.assign(wave=1), second.assign(wave=2)])
+
+    def fitted(loadings, last=""):
+        text = f"{TWO.replace('y2', loadings + '*y2')}\n {last}"
+        return fa.fit(rows, fa.FactorModel(text, group="wave"), cluster="school")
+
+    wald = fitted("c(a, b)", "gap := a - b").table()["z"].iloc[-1] ** 2
+    found = fitted("c(a, a)").modification_indices(equalities=True)
+    assert_allclose(found.query("lhs == 'f' and rhs == 'y2'")["mi"], [wald, wald], rtol=0.1)
 
 
 def test_every_way_to_give_the_clusters_agrees(tmp_path, monkeypatch):
