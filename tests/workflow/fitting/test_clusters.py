@@ -234,3 +234,18 @@ def test_a_posterior_refuses_clusters():
     ):
         with pytest.raises(ValueError, match=r"not offered with clusters.*as independent"):
             call(cluster="class")
+
+
+def test_ordinal_items_keep_their_clusters_in_the_bootstrap_and_in_a_file(tmp_path):
+    rows = pupils(60, 12, np.random.default_rng(10), intraclass=0.5)
+    answers = rows.drop(columns="school").apply(np.digitize, bins=[-0.7, 0, 0.7])
+    answers = answers.assign(school=rows["school"], sex=np.arange(720) % 2)
+    fit = fa.fit(answers, model := fa.FactorModel(TWO, group="sex"), cluster="school")
+    expected = fit.standard_errors().loadings.to_numpy().sum()
+    found = fa.bootstrap(answers, model, cluster="school", n_replicates=30)
+    assert found.loadings.to_numpy().sum() == pytest.approx(expected, rel=0.12)
+    assert expected > 1.15 * fa.fit(answers, model).standard_errors().loadings.to_numpy().sum()
+    fa.save(fit, tmp_path / "fit.nc")
+    loaded = fa.load(tmp_path / "fit.nc")
+    assert_allclose(loaded.table()["upper"], fit.table()["upper"])
+    assert_allclose(loaded.intraclass_correlations, fit.intraclass_correlations)
