@@ -187,6 +187,8 @@ def summary(fit: FittedModel) -> Summary:
     if fit.moments.clustering is not None:
         frame = fit.intraclass_correlations.to_frame("ICC")
         parts.append(display.Table.unitless(INTRACLASS, frame))
+    else:
+        parts.append("The observations were taken as independent; for clusters, pass cluster=.")
     return Summary.of([*parts, fit.describe_objective(), *fit.indices.presentation()])
 
 
