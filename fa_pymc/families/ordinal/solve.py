@@ -68,11 +68,11 @@ def climb(problem: Problem[LeastSquares], start: Array, tolerance: float) -> Lea
     """From one start, to an optimum at which the latent responses have the variance 1."""
     objective, table, theta = problem.objective, problem.table, ascend(problem, start, tolerance)
     for _ in range(MAX_TIGHTENINGS):
-        if np.abs(objective.shortfalls(table, theta)).max() < 2 * tolerance:
+        stiffness = min(objective.stiffness, SETTLED_STIFFNESS)  # with which they enter the score
+        if stiffness * np.abs(objective.shortfalls(table, theta)).max() < 2 * tolerance:
             break
         objective = objective.tightened(table, theta)
         theta = ascend(replace(problem, objective=objective), theta, tolerance)
-    stiffness = min(objective.stiffness, SETTLED_STIFFNESS)
     settled = replace(objective.tightened(table, theta), stiffness=stiffness)
     problem = replace(problem, objective=settled)
     return solution_of(problem, problem.assess(theta))
