@@ -160,8 +160,8 @@ def _is_clear(problem: Problem, solution: Solution) -> bool:
         return False
     matrices = table.matrices(theta).take(0)
     variances = np.concatenate([matrices.variances(), matrices.factor_covariance().diagonal()])
-    sizes = np.abs(table.values(theta)) * np.sqrt(variances[column] / variances[row])
-    strong = loadings[sizes[loadings] > CLEAR_LOADING]
+    ratios = variances[column[loadings]] / variances[row[loadings]]
+    strong = loadings[np.abs(table.values(theta)[loadings]) * np.sqrt(ratios) > CLEAR_LOADING]
     n_strong, n_listed = (
         np.bincount(column[cells] - table.n_variables, minlength=table.n_latent)
         for cells in (strong, loadings)

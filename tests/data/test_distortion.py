@@ -96,3 +96,9 @@ def test_binary_items_that_are_half_of_the_columns_are_ordinal():
 def test_what_needs_numbers_gets_them_with_a_warning(call, caplog):
     call()
     assert "taken as continuous. That may mislead: their unequal skews" in caplog.text
+
+
+def test_a_scale_can_have_more_thresholds_than_the_model_has_variables():
+    rows = rated_in_groups(400, 0.8, np.linspace(0, 1.2, 4), 0, 0.8, points=11)
+    table = fa.invariance(rows, "f =~ q1 + q2 + q3 + q4", "g")
+    assert {"thresholds", "metric"} <= {*table.attrs["holding"]}
