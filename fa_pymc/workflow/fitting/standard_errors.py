@@ -257,10 +257,9 @@ def _cell_errors(fit: FittedModel, robust: bool) -> Array:
     invalid = np.where(table.is_regression, np.isnan(standardized), is_useless(standardized))
     invalid |= unreliable.any[group, row] & (row < p)
     invalid |= table.cells.is_variance & unreliable.on_floor[group, row]
-    invalid |= (
-        (row != column)
-        & (op == COVARIANCE)
-        & (unreliable.singular[group, row] & unreliable.singular[group, column])
+    other = np.where(op == COVARIANCE, column, row)  # a threshold's column is only its number
+    invalid |= (row != other) & (
+        unreliable.singular[group, row] & unreliable.singular[group, other]
     )
     invalid &= (op == LOADING) | (op == COVARIANCE)
     invalid |= ~table.cells.is_structural & (errors == 0)  # which is held at a bound
