@@ -30,5 +30,6 @@ jsonlite::write_json(list(
   covariate = record(mlr(rows, paste(text, "\n visual + verbal + speed ~ age"))),
   scalar = record(scalar),
   weighted_gappy_scalar = record(mlr(gappy, group = "school", group.equal = equal, missing = "ml", sampling.weights = "w")),
-  difference = lavTestLRT(mlr(rows, group = "school"), scalar)[2, "Chisq diff"]
+  difference = lavTestLRT(mlr(rows, group = "school"), scalar)[2, "Chisq diff"],
+  steps = lavTestLRT(mlr(rows, group = "school"), mlr(rows, group = "school", group.equal = "loadings"), scalar)[2:3, "Chisq diff"]
 ), "tests/reference/clusters.json", digits = 6, auto_unbox = TRUE, dataframe = "columns")

@@ -219,7 +219,7 @@ def _table_of_steps(fits: dict[str, Fit]) -> InvarianceTable:
         test = DifferenceTest(np.nan, fits[step].df - fits[above].df)
         if test.df > 0:
             test = difference_test(narrow=fits[step], wide=fits[above])
-        if not fits[step].indices.theory:  # then the only test is the scaled one
+        if not fits[step].family.has_likelihood:  # then the only test is the scaled one
             test = replace(test, chi_square_scaled=test.chi_square)
         records[step] |= test.columns | {
             "cfi_diff": records[step]["cfi"] - cfi(above, "cfi"),

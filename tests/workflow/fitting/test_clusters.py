@@ -61,7 +61,8 @@ def test_errors_and_scaled_tests_are_lavaans(case, rows, model, weights):
 
 def test_invariance_rests_on_lavaans_scaled_difference():
     steps = fa.invariance(ROWS, TEXT, "school", cluster="class")
-    assert_allclose(steps["p_diff"], steps["p_diff_scaled"])
+    assert_allclose(steps["chi_square_diff_scaled"][1:3], LAVAAN["steps"], rtol=1e-3)
+    assert_allclose(steps["p_diff"][1:3], stats.chi2.sf(LAVAAN["steps"], 6), rtol=0.02)
     models = {"scalar": SCALAR, "configural": fa.FactorModel(TEXT, group="school")}
     table = fa.compare(ROWS, models=models, cluster="class", loo=False)
     assert_allclose(table["chi_square_diff_scaled"]["scalar"], LAVAAN["difference"], rtol=1e-3)
