@@ -83,15 +83,13 @@ class Linearized:
             order, is_real = sample.places_in(other), sample.weights > 0
             own.append(moves[is_real] @ self.basis)
             others.append(of_narrow[order[is_real]] @ narrow.basis)
-        nearest = np.linalg.solve(
-            sum(a.T @ a for a in own), sum(a.T @ b for a, b in zip(own, others))
-        )
+        nearest = np.linalg.solve(_product(own, own), _product(own, others))
         return Mixture.of(self._covariance(self._along(self.basis @ tangent_basis(nearest.T))))
 
     def score_tests(self, cells: Cells) -> tuple[Array, Array]:
         """The expected fall in nF on freeing each cell, and its change; NaN if it adds nothing."""
         scores, left = np.zeros((2, len(cells.op)))
-        slopes = sum(r @ moves for r, moves in zip(self._residuals, self._whitened))
+        slopes = _product(self._residuals, self._whitened)
         for group, one in enumerate(self._implied):
             here, held = np.flatnonzero(cells.group == group), self._are_held[group]
             for some in batches(len(here), len(held)) if len(here) else ():
@@ -115,17 +113,15 @@ class Linearized:
             hypothesis = hypothesis / np.linalg.norm(hypothesis, axis=0)
             moves = [of @ hypothesis[own] for of, own in zip(of_cells, are_own)]
             added = [one * weights[:, None] for one, weights in zip(moves, self._weights)]
+            broken = np.vstack([one[held] for one, held in zip(moves, self._are_held)])
             steps = self._adjusted(
-                sum(
-                    to @ one[held] for to, one, held in zip(self._restoring, moves, self._are_held)
-                ),
-                sum(of.T @ one for of, one in zip(self._whitened, added)),
+                np.hstack(self._restoring) @ broken, _product(self._whitened, added)
             )
             left = [one + taken for one, taken in zip(added, self._along(steps))]
-            sizes, vectors = np.linalg.eigh(sum(one.T @ one for one in left))
+            sizes, vectors = np.linalg.eigh(_product(left, left))
             is_new = sizes > REDUNDANT * self.objective.data.n_obs
             left = [one @ vectors[:, is_new] / np.sqrt(sizes[is_new]) for one in left]
-            gain = sum(residuals @ one for residuals, one in zip(self._residuals, left))
+            gain = _product(self._residuals, left)
             robust = gain @ np.linalg.pinv(self._covariance(left)) @ gain
             tests.append((float(gain @ gain), float(robust), int(is_new.sum())))
         return tests
@@ -151,8 +147,8 @@ class Linearized:
 
     def _covariance(self, directions: Sequence[Array]) -> Array:
         """Of the whitened statistics' products with these directions (statistics, ·)."""
-        parts = (root @ own for root, own in self._with_roots(directions))
-        return sum(part.T @ part for part in parts)
+        parts = [root @ own for root, own in self._with_roots(directions)]
+        return _product(parts, parts)
 
     def _with_roots(self, by_statistic: Sequence[Array]) -> list[tuple[Array, Array]]:
         """Each independent block of statistics' root, with its rows of the groups' arrays."""
@@ -201,7 +197,7 @@ class Linearized:
 
     @cached_property
     def _information(self) -> Array:
-        return sum(moves.T @ moves for moves in self._whitened)
+        return _product(self._whitened, self._whitened)
 
     @cached_property
     def _are_held(self) -> list[Array]:
@@ -216,3 +212,8 @@ class Linearized:
         """The moves (q, constraints) of θ that undo a unit change in each constraint."""
         ends = np.cumsum([held.sum() for held in self._are_held])
         return np.split(-np.linalg.pinv(self._normals), ends[:-1], axis=1)
+
+
+def _product(first: Sequence[Array], second: Sequence[Array]) -> Array:
+    """AᵀB, for matrices that are given as blocks of rows."""
+    return np.asarray(sum(a.T @ b for a, b in zip(first, second)))

@@ -33,7 +33,7 @@ def without_unknown(
     for kind in (COVARIANCE, SCALE, INTERCEPT) if is_theta else (SCALE, COVARIANCE, INTERCEPT):
         for cell in np.flatnonzero((op == kind) & np.isin(row, items) & (row == column)):
             if table.is_free[cell] and cell in _open_cells(objective, table, row == row[cell]):
-                table = fix_parameter(table, cell, float(kind != INTERCEPT))
+                table = fix_parameter(table, int(cell), float(kind != INTERCEPT))
     return table
 
 
