@@ -1,6 +1,6 @@
 """A model's moments given its covariates, and their derivatives.
 
-Covariates that have no variance and are held at 0 leave the others' conditional μ and Σ. With the
+Covariates that have no variance and are held at their origin leave the others' conditional μ and Σ. With the
 covariance matrix I instead, their covariances with the others are the slopes on them.
 """
 
@@ -9,22 +9,38 @@ from dataclasses import dataclass
 import numpy as np
 
 from fa_pymc.data.arrays import Array
-from fa_pymc.data.standardized import Standardized
+from fa_pymc.display import listing
 from fa_pymc.optimize.derivatives import CellDerivatives
+from fa_pymc.optimize.problem import Problem
 from fa_pymc.spec.matrices import Matrices
 from fa_pymc.spec.table import Cells, ParameterTable
 
+# Standard deviations from a covariate's mean to 0. Thresholds that a model restricts are stated at
+# 0, and beyond this they are so nearly collinear with the slopes that the search stalls.
+FARTHEST = 200
+
+
+def check_distances(problem: Problem) -> None:
+    table, shared = problem.table, problem.data
+    far = [j for j in table.covariates if abs(shared.center[j]) > FARTHEST * shared.scale[j]]
+    if far and table.restricts_means:
+        raise ValueError(
+            f"This model's thresholds are those where the covariates are 0, but the values of "
+            f"{listing(table.names[j] for j in far)} lie over {FARTHEST} standard deviations from "
+            f"there. Subtract a typical value, such as {shared.center[far[0]]:.0f}."
+        )
+
 
 def given_covariates(
-    table: ParameterTable, matrices: Matrices, shared: Standardized, variance: float = 0.0
+    table: ParameterTable, matrices: Matrices, origins: Array, variance: float = 0.0
 ) -> Matrices:
-    """The matrices (..., ·) with uncorrelated covariates, whose means are 0 in the data's units."""
+    """The matrices (..., ·) with uncorrelated covariates, whose means are `origins` (..., p)."""
     if not table.covariates:
         return matrices
     columns, own = list(table.covariates), table.factors_of(table.covariates) - table.n_variables
     covariance, means = matrices.disturbance_covariance.copy(), matrices.factor_intercepts.copy()
     covariance[..., own[:, None], own] = variance * np.eye(len(own))
-    means[..., own] = -(shared.center / shared.scale)[columns] - matrices.intercepts[..., columns]
+    means[..., own] = (origins - matrices.intercepts)[..., columns]
     return matrices._replace(disturbance_covariance=covariance, factor_intercepts=means)
 
 
@@ -38,11 +54,11 @@ class ConditionalDerivatives:
 
     @classmethod
     def at(
-        cls, table: ParameterTable, matrices: Matrices, shared: Standardized, cells: Cells
+        cls, table: ParameterTable, matrices: Matrices, origins: Array, cells: Cells
     ) -> "ConditionalDerivatives | CellDerivatives":
         if not table.covariates:
             return CellDerivatives.at(matrices, table.correlated, cells)
-        given = (given_covariates(table, matrices, shared, variance) for variance in (0, 1))
+        given = (given_covariates(table, matrices, origins, variance) for variance in (0, 1))
         held, varying = (CellDerivatives.at(own, table.correlated, cells) for own in given)
         is_covariate = np.isin(np.arange(table.n_variables), table.covariates)
         return cls(held, varying, is_covariate != is_covariate[:, None])

@@ -39,6 +39,8 @@ CHECKERBOARD = np.array([[1.0, -1.0], [-1.0, 1.0]])  # a change that keeps a 2 �
 # The largest |ρ| for which each Gauss–Legendre rule gives Φ₂ to rounding error (Genz, 2004).
 RULES = {0.3: leggauss(6), 0.75: leggauss(12), 0.925: leggauss(20)}
 
+# Standard deviations. A threshold that is extrapolated further is little but its slope's error.
+REMOTE = 20
 PROBIT_GAIN = 1e-12  # in the log-likelihood, that Newton's last step promises
 COLLINEAR = 1e-10  # the least eigenvalue of the standardised covariates' covariance matrix
 NO_MAXIMUM = 1e-4  # a probit regression that ends with less information is rising without bound
@@ -164,17 +166,27 @@ class Margins:
 
     @property
     def origin(self) -> Array:
-        """The standardised covariates (q,) where they are 0, at which intercepts are stated."""
-        return -(self.center / self.scale)[self.covariates]
+        """The standardised covariates (q,) at which intercepts and thresholds are compared.
+
+        That is where they are 0, as in lavaan; but the mean of one whose 0 is `is_remote`.
+        """
+        return np.where(self.is_remote, 0, -self.center / self.scale)[self.covariates]
+
+    @property
+    def is_remote(self) -> Array:
+        """True (p,) for the covariates, such as a year, whose values are all very far from 0."""
+        return self.is_covariate & (np.abs(self.center) > REMOTE * self.scale)
 
     @property
     def intercepts(self) -> Array:
-        """Each continuous variable's mean (p,) where the covariates are 0, in the data's units."""
-        return np.where(self.is_ordinal, 0, self.center + self.scale * (self.slopes @ self.origin))
+        """Each continuous variable's mean (p,) at the `origin`, in the data's units."""
+        shifts = np.zeros(len(self.center)) + self.slopes @ self.origin
+        shifts[self.covariates] = self.origin
+        return np.where(self.is_ordinal, 0, self.center + self.scale * shifts)
 
     @property
     def thresholds(self) -> Array:
-        """(p, C − 1) where the covariates are 0, with NaN where a variable has no more."""
+        """(p, C − 1) at the `origin`, with NaN where a variable has no more."""
         inner = self.cuts[:, 1:-1]
         return np.where(inner < FAR, inner - (self.slopes @ self.origin)[:, None], np.nan)
 

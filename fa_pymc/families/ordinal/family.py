@@ -3,6 +3,7 @@
 import logging
 import math
 from dataclasses import dataclass, field, replace
+from itertools import compress
 from typing import Any, ClassVar
 
 import numpy as np
@@ -18,11 +19,12 @@ from fa_pymc.families.family import AnswerCovariances, Family
 from fa_pymc.families.ordinal import solve
 from fa_pymc.families.ordinal.asymptotics import Linearized, Mixture
 from fa_pymc.families.ordinal.cells import cuts_of, family_cells, scales_of
-from fa_pymc.families.ordinal.conditional import given_covariates
+from fa_pymc.families.ordinal.conditional import check_distances, given_covariates
 from fa_pymc.families.ordinal.correlations import (
     FAR,
     FEWEST_ROWS,
     LARGEST,
+    REMOTE,
     Correlations,
     Margins,
     density,
@@ -194,6 +196,7 @@ class Ordinal(Family[LeastSquares]):
         floor: float = 1e-6,
     ) -> Problem[LeastSquares]:
         problem = super().pose(data, model, priors, floor)
+        check_distances(problem)
         check_origins_and_units(problem, model.parameterization == THETA)
         return problem
 
@@ -347,9 +350,9 @@ class Ordinal(Family[LeastSquares]):
 
     def fitted_covariance(self, estimate: OrdinalEstimate, group: int) -> Array:
         """Given any covariates, as the observed one is."""
-        table, shared = estimate.problem.table, estimate.problem.data
-        matrices = given_covariates(table, table.matrices(estimate.theta).take(group), shared)
-        return matrices.covariance(table.correlated)
+        table = estimate.problem.table
+        matrices = table.matrices(estimate.theta).take(group)
+        return given_covariates(table, matrices, matrices.mean()).covariance(table.correlated)
 
     def corrections(self, estimate: OrdinalEstimate) -> tuple[Correction, Correction]:
         model, baseline = (Mixture(*sums) for sums in _row_sums(estimate)[1].tolist())
@@ -595,6 +598,11 @@ def correlation_notes(statistics: Statistics) -> list[str]:
         return listing((f"{names[i]} with {names[j]}" for i, j in pairs), PAIRS_NAMED)
 
     found = []
+    if remote := list(compress(statistics.coding.names, statistics.margins.is_remote)):
+        found.append(
+            f"The values of {listing(remote)} lie over {REMOTE} standard deviations from 0. "
+            "Thresholds and intercepts are fitted at the mean, and not at 0 as lavaan would."
+        )
     if separated := [statistics.coding.names[j] for j in statistics.margins.separated]:
         found.append(
             f"The covariates rule out an answer to {listing(separated)} for some rows, which would "

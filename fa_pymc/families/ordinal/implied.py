@@ -33,7 +33,6 @@ class Implied:
     sample: Sample
     table: ParameterTable
     matrices: Matrices
-    shared: Standardized
     units: Array  # u (p + 1,)
     origins: Array  # m (p,)
     thresholds: Array
@@ -51,14 +50,14 @@ class Implied:
             thresholds, own = sample.by_threshold(sample.observed), (op == THRESHOLD) & (group == g)
             thresholds[row[own], number[own]] = values[own]
             units = np.append(units * scales[g], 1)
-            parts = table, matrices.take(g), shared, units, origins, thresholds
+            parts = table, matrices.take(g), units, origins, thresholds
             found.append(cls(sample, *parts, *free))
         return found
 
     def moves(self, cells: Cells) -> ConditionalDerivatives | CellDerivatives:
         """How the structural ones among these cells move μ and Σ."""
         structural = cells.take(cells.is_structural)
-        return ConditionalDerivatives.at(self.table, self.matrices, self.shared, structural)
+        return ConditionalDerivatives.at(self.table, self.matrices, self.origins, structural)
 
     @cached_property
     def residuals(self) -> Array:

@@ -16,7 +16,7 @@ from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.standardized import Stack, Standardized
 from fa_pymc.families.ordinal.cells import scales_of
 from fa_pymc.families.ordinal.conditional import given_covariates
-from fa_pymc.families.ordinal.implied import Implied
+from fa_pymc.families.ordinal.implied import Implied, own_scale
 from fa_pymc.families.ordinal.samples import Sample
 from fa_pymc.optimize.problem import Objective, Problem
 from fa_pymc.spec.syntax import SCALE, THRESHOLD
@@ -96,7 +96,8 @@ class LeastSquares(Objective):
         if len(structural) == table.n_parameters:
             return np.empty(0)
         (op, group, row, number), matrices = table.cells, table.structure.matrices(structural)
-        matrices = given_covariates(table, matrices, self.data)
+        origins = np.array([own_scale(sample, self.data)[1] for sample in self.samples])
+        matrices = given_covariates(table, matrices, origins)
         values, weights = np.zeros(len(op)), np.ones(len(op))
         values[op == SCALE] = matrices.variances()[group[op == SCALE], row[op == SCALE]] ** -0.5
         scales = scales_of(table, table.values(table.nearest_theta(values)))[..., None]

@@ -34,6 +34,7 @@ from fa_pymc.workflow.fitting.standard_errors import (
 
 PROB = 0.95
 MAIN_LOADING = 0.3  # standardised: the customary least size of a loading that is interpreted
+HELD_AT_ZERO = 1e-4  # far more than a fit leaves of a latent response's intercept
 MOST_ROWS = 500
 N_RESIDUALS = 5
 ORDER = (
@@ -68,6 +69,7 @@ def estimates_table(fit: FittedModel, robust: bool, prob: float) -> pd.DataFrame
     )
     op, group, row, _ = table.cells
     is_latent_mean = (op == INTERCEPT) & np.isin(row, row[op == THRESHOLD])
+    is_latent_mean &= np.abs(values) < HELD_AT_ZERO  # and not at a remote covariate's mean
     frame.loc[is_latent_mean & (not table.restricts_means), "estimate":] = 0.0
     frame.loc[is_nu, "group"] = frame["group"].to_numpy()[group == fit.group][0]
     is_listed = (np.isin(group, fit.shown_groups) | is_nu) & (

@@ -21,6 +21,7 @@ ROWS["E4"] = (1.0 * (ROWS["E4"] > 4)).where(ROWS["E4"].notna())
 ROWS["weight"] = 1 + ROWS.index % 7 / 2 + ROWS["female"]
 ROWS["school"] = (ROWS[["A2", "A3", "A5"]].sum(axis=1) + ROWS.index % 11).rank(method="first")
 ROWS["school"] = (ROWS["school"] - 1) // 10
+MIMIC = LAVAAN["clustered_mimic"]["text"]
 
 
 def fit_of(name, rows=ROWS, **options):
@@ -83,3 +84,61 @@ def test_a_score_is_the_mode_given_the_answers_and_the_covariates():
     mean = slopes @ fit.mean[slopes.index]
     spread = (variance / table["standardized"]["A", "~~", "A"]) ** 0.5
     assert_allclose(fit.factor_scores(rows)["A"], (np.array(modes) - mean) / spread, atol=1e-4)
+
+
+@pytest.mark.parametrize("shift, options", [(20_000, {}), (2000, {"parameterization": "theta"})])
+def test_a_covariate_far_from_zero_counts_as_centred(shift, options):
+    model = fa.FactorModel(MIMIC, ordinal=True, **options)
+    samples = [ROWS.assign(age=ROWS["age"] - ROWS["age"].mean() + one) for one in (0, shift)]
+    near, far = (fa.fit(sample, model) for sample in samples)
+    assert far.converged and len(far.optima) == 1
+    assert ["fitted at the mean" in " ".join(fit.notes) for fit in (near, far)] == [False, True]
+    paths = [fit.table().query("op in ['~', '=~']")[["estimate", "se"]] for fit in (near, far)]
+    assert_allclose(*paths, atol=1e-5)
+    scores = [fit.factor_scores(sample[:5]).diff() for fit, sample in zip((near, far), samples)]
+    assert_allclose(*scores, atol=1e-4)
+
+
+def test_restricted_thresholds_are_not_extrapolated_without_limit():
+    with pytest.raises(ValueError, match="Subtract a typical value, such as 20029"):
+        fit_of("groups", ROWS.assign(age=ROWS["age"] + 20_000))
+
+
+@pytest.mark.parametrize("name", ["mixed", "groups"])
+def test_the_derivatives_are_those_of_the_objective(name):
+    problem, rng = fitted(name).problem, np.random.default_rng(0)
+    theta = fitted(name).theta + 0.05 * rng.standard_normal(len(fitted(name).theta))
+    step = 1e-6 * rng.standard_normal(len(theta))
+    above, below = (problem.value_and_gradient(theta + side * step / 2) for side in (1, -1))
+    assert above[0] - below[0] == pytest.approx(problem.value_and_gradient(theta)[1] @ step, 1e-5)
+    assert_allclose(below[1] - above[1], problem.information(theta) @ step, atol=1e-9)
+
+
+def test_a_saved_fit_keeps_its_slopes_and_weights(tmp_path):
+    fit = fitted("mixed")
+    fa.save(fit, tmp_path / "fit.nc")
+    loaded = fa.load(tmp_path / "fit.nc")
+    pd.testing.assert_frame_equal(loaded.table(), fit.table())
+    pd.testing.assert_frame_equal(loaded.modification_indices(), fit.modification_indices())
+    assert loaded.indices.chi_square_scaled == pytest.approx(fit.indices.chi_square_scaled)
+
+
+def test_a_dummy_is_a_covariate_and_no_item():
+    rows = (1.0 * (ROWS[["A2", "A3", "A4", "A5"]] > 4)).assign(female=ROWS["female"] == 1)
+    assert fa.fit(rows, "A =~ A2 + A3 + A4 + A5; A ~ female").ordinal == ["A2", "A3", "A4", "A5"]
+
+
+def test_clusters_that_span_groups_tie_their_errors():
+    """Two groups with the same rows in the same clusters cannot differ by chance."""
+    rows = pd.concat([ROWS.assign(half=0), ROWS.assign(half=1)], ignore_index=True)
+    text = "A =~ A2 + A3 + A4; A ~ c(a, b)*age; gap := a - b"
+    model = fa.FactorModel(text, ordinal=True, group="half")
+    shared, apart = (
+        fa.fit(rows, model, cluster=codes).table().set_index("label")["se"]
+        for codes in (rows["school"], rows["school"] + 100 * rows["half"])
+    )
+    assert shared["a"] == pytest.approx(apart["a"])
+    assert shared["gap"] < 1e-6 * shared["a"]
+    assert apart["gap"] == pytest.approx(np.sqrt(2) * apart["a"], rel=1e-4)
+    with pytest.raises(ValueError, match="in one cluster"):
+        fa.fit(rows.assign(school=rows["half"] * (1 + rows["school"])), model, cluster="school")
