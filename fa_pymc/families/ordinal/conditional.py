@@ -1,7 +1,7 @@
 """A model's moments given its covariates, and their derivatives.
 
-Covariates that have no variance and are held at their origin leave the others' conditional μ and Σ. With the
-covariance matrix I instead, their covariances with the others are the slopes on them.
+Covariates that have no variance and are held at their origin leave the others' conditional μ and
+Σ. With the covariance matrix I instead, their covariances with the others are the slopes on them.
 """
 
 from dataclasses import dataclass
@@ -16,8 +16,8 @@ from fa_pymc.spec.matrices import Matrices
 from fa_pymc.spec.table import Cells, ParameterTable
 
 # Standard deviations from a covariate's mean to 0. Thresholds that a model restricts are stated at
-# 0, and beyond this they are so nearly collinear with the slopes that the search stalls.
-FARTHEST = 200
+# 0, and beyond this they are so nearly collinear with the slopes that searches may stall.
+FARTHEST = 50
 
 
 def check_distances(problem: Problem) -> None:

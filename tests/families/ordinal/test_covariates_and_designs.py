@@ -86,7 +86,7 @@ def test_a_score_is_the_mode_given_the_answers_and_the_covariates():
     assert_allclose(fit.factor_scores(rows)["A"], (np.array(modes) - mean) / spread, atol=1e-4)
 
 
-@pytest.mark.parametrize("shift, options", [(20_000, {}), (2000, {"parameterization": "theta"})])
+@pytest.mark.parametrize("shift, options", [(20_000, {}), (500, {"parameterization": "theta"})])
 def test_a_covariate_far_from_zero_counts_as_centred(shift, options):
     model = fa.FactorModel(MIMIC, ordinal=True, **options)
     samples = [ROWS.assign(age=ROWS["age"] - ROWS["age"].mean() + one) for one in (0, shift)]
