@@ -100,6 +100,17 @@ class GroupedMoments:
             for part in self.groups.values()
         )
 
+    def describe_unasked(self) -> list[str]:
+        """A sentence for each group that has no value of some variables."""
+        names = np.array(self.pooled.names, dtype=object)
+        return [
+            f"Group {visible(label)} has no value of {listing(names[~asked])}, and adds nothing "
+            "on that to the fit or its degrees of freedom. What is shown for it there comes from "
+            "the first group that has values."
+            for label, asked in zip(self.labels, self.is_asked)
+            if not asked.all()
+        ]
+
     def describe(self) -> str:
         return self.pooled.describe() + self.describe_groups()
 

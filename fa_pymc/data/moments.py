@@ -185,7 +185,7 @@ class Moments(display.Printable):
         data = self.standardized
         if data.is_complete:
             return data.center.copy()
-        return data.center + data.scale * self._estimates.mean
+        return np.where(data.counts > 0, data.center + data.scale * self._estimates.mean, np.nan)
 
     @property
     def covariance(self) -> Array:

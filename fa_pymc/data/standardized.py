@@ -151,6 +151,11 @@ class Standardized:
         return bool((self.counts == self.n_obs).all())
 
     @property
+    def divisors(self) -> Array:
+        """The `counts`, with 1 for a column that this group was not asked."""
+        return np.where(self.counts > 0, self.counts, 1)
+
+    @property
     def log_jacobian(self) -> float:
         """What a log-likelihood on this scale gains on returning to the data's units."""
         return -float(self.counts @ np.log(self.scale))
@@ -183,7 +188,8 @@ class Standardized:
         p = self.n_variables
         if self.is_complete or self.stack.observed.all(axis=1).any():
             return 0
-        return sum(int(self.unpaired(some).sum()) for some in batches(p, p)) // 2
+        n_entries = sum(int(self.unpaired(some).sum()) for some in batches(p, p))
+        return (n_entries - int(np.sum(self.counts == 0))) // 2
 
     @cached_property
     def fewest_paired_rows(self) -> int:
@@ -202,7 +208,7 @@ class Standardized:
         if self.is_complete and self.blocks:
             return (vectors.T @ self.blocks[0].covariance).T
         rows = self.rows if self.is_complete else self.stack.values
-        weight = 1 / np.sqrt(self.counts)[:, None]
+        weight = 1 / np.sqrt(self.divisors)[:, None]
         # Written with the vectors as rows, the products are faster and come out stored by column.
         return weight * (((weight * vectors).T @ rows.T) @ rows).T
 
@@ -214,8 +220,8 @@ class Standardized:
 
     @cached_property
     def _products_of_rows(self) -> Array:
-        rows = self.stack.values / np.sqrt(self.counts)
-        return rows.T @ rows
+        rows = self.stack.values / np.sqrt(self.divisors)
+        return rows.T @ rows + np.diag(self.counts == 0)
 
     @cached_property
     def pivots(self) -> Array:

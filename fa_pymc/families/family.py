@@ -42,6 +42,7 @@ from fa_pymc.optimize.search import Search
 from fa_pymc.optimize.solve import pose_table
 from fa_pymc.spec.matrices import Matrices
 from fa_pymc.spec.model import FactorModel
+from fa_pymc.spec.not_asked import for_items_asked
 from fa_pymc.spec.priors import Priors, can_rotate
 from fa_pymc.spec.scales import Scaling
 from fa_pymc.spec.syntax import Term, mistake
@@ -278,7 +279,7 @@ class Family[O: Objective](ABC):
 
     def count_statistics(self, estimate: Estimate[O]) -> int:
         """The number of parameters in the saturated model, with the means."""
-        n_means = len(estimate.data.groups) * len(estimate.data.pooled.names)
+        n_means = int(estimate.data.is_asked.sum())
         n_own = len(estimate.theta) - estimate.problem.n_structural
         n_given = len(estimate.data.groups) * len(estimate.problem.table.covariates)
         return 2 * (n_means - n_given) + self.count_pairs(estimate) + n_own
@@ -489,6 +490,7 @@ def model_table(
     """The table of the parameters that make μ and Σ, in the data's units."""
     frees_cross_loadings = priors is not None and priors.cross_loading_scale is not None
     table = model.table(data.pooled.names, data.labels, frees_cross_loadings, n_categories)
+    table = for_items_asked(table, data.is_asked)
     if table.restricts_means and not data.pooled.has_mean:
         raise ValueError(
             "The model restricts the intercepts, so it needs the means: pass mean= to "

@@ -124,7 +124,7 @@ def sum_over_rows(moments: Moments, shares: list[Callable[[Chunk], Any]]) -> lis
     def powers(chunk: Chunk) -> Array:
         scores = np.nan_to_num((chunk.values - data.center) / data.scale)
         weights = np.ones(len(scores)) if chunk.weights is None else chunk.weights
-        return np.array([weights @ scores, weights @ scores**2]) / data.counts
+        return np.array([weights @ scores, weights @ scores**2]) / data.divisors
 
     *found, (mean, variance) = source.reduce(
         lambda chunk: [share(chunk) for share in (*shares, powers)], _added
@@ -158,7 +158,11 @@ def correlation_correction(moves: CellDerivatives) -> Array:
 
 def independence_trace(data: Standardized, columns: Any = slice(None)) -> Share:
     """Each standardised cell z has the score z for its mean and (z² − 1)/√2 for its variance."""
-    center, scale, roots = data.center[columns], data.scale[columns], np.sqrt(data.counts[columns])
+    center, scale, roots = (
+        data.center[columns],
+        data.scale[columns],
+        np.sqrt(data.divisors[columns]),
+    )
 
     def share(chunk: Chunk) -> Any:
         total: Any = 0.0
@@ -246,6 +250,8 @@ def _saturated_trace_with_gaps(data: Standardized, estimate: Saturated) -> Share
     information = saturated_information(
         data.stack, estimate.mean, estimate.covariance, first, second
     )
+    unasked = len(first) + np.flatnonzero(data.counts == 0)
+    information[unasked, unasked] = 1  # their scores are 0, so any value serves
     try:
         root = cholesky(information, lower=True, overwrite_a=True)
     except np.linalg.LinAlgError:

@@ -6,6 +6,7 @@ import unicodedata
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 from fa_pymc.display import visible
 from fa_pymc.spec.expressions import Expression, parse_expression
@@ -78,6 +79,7 @@ class Term:
         return describe(self.lhs, self.op, self.rhs)
 
 
+@lru_cache(maxsize=8)  # a model is read again each time that one of its options is replaced
 def parse(text: str) -> tuple[Term, ...]:
     """The text's terms in order, each parameter once, and each name as it is first spelled."""
     stated = statements(text)

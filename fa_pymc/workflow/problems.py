@@ -7,7 +7,7 @@ import numpy as np
 from fa_pymc.data import limits
 from fa_pymc.data.arrays import as_integer
 from fa_pymc.data.fittable import check_fittable
-from fa_pymc.data.groups import GroupedMoments
+from fa_pymc.data.groups import GroupedMoments, asked_variables
 from fa_pymc.display import visible
 from fa_pymc.families.choose import family_of
 from fa_pymc.families.refusals import Feature, check_design
@@ -61,9 +61,10 @@ def check_sizes(data: GroupedMoments, model: FactorModel) -> None:
     if k > p and not model.is_text:
         raise ValueError(f"n_factors must be at most the number of variables, {p}; got {k}.")
     limits.require(k, limits.FACTORS, "factors", "Lower n_factors.")
+    is_asked_somewhere = data.is_asked.any(axis=0).all()
     for label, moments in data.groups.items():
         try:
-            check_fittable(moments)
+            check_fittable(asked_variables(moments) if is_asked_somewhere else moments)
             if moments.n_obs - 1 <= k < p:
                 raise ValueError(
                     f"n_factors={k} would reproduce {moments.n_obs} rows exactly, which makes the "

@@ -339,15 +339,20 @@ def _normal_optima(
     return starts, found
 
 
+def _quantiles(rows: Array, levels: Any) -> Array:
+    """Of each column's values; 0 for a column that this group was not asked."""
+    return np.nanquantile(np.where(np.isnan(rows).all(axis=0), 0, rows), levels, axis=0)
+
+
 def _robust_spreads(rows: Array, otherwise: Array) -> Array:
     """About each column's standard deviation, from its 10% and 90% quantiles if they differ."""
-    lower, upper = np.nanquantile(rows, [0.1, 0.9], axis=0)
+    lower, upper = _quantiles(rows, [0.1, 0.9])
     return np.where(upper > lower, (upper - lower) / 2.56, otherwise)
 
 
 def _rough_weights(rows: Array, scale: Array) -> Array:
     """As if the columns were uncorrelated."""
-    scores = (rows - np.nanmedian(rows, axis=0)) / _robust_spreads(rows, scale)
+    scores = (rows - _quantiles(rows, 0.5)) / _robust_spreads(rows, scale)
     return Distances.of(np.nansum(scores**2, axis=1), rows).weights(ROUGH_NU)
 
 

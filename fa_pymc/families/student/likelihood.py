@@ -390,11 +390,11 @@ def unrestricted_trace(
     has_nu: bool,
 ) -> float:
     """tr(A⁻¹B), for the observed information A and the score's covariance B, where `terms` are."""
-    p, parts = found.means.shape[1], []
-    outcomes = np.setdiff1d(np.arange(p), terms.covariates)
+    parts = []
     for group, (mean, scale) in enumerate(zip(found.means, found.scales)):
         observed = terms.stacks[group].observed
-        is_free = np.eye(p) if diagonal else np.triu(observed.T @ observed)
+        outcomes = np.setdiff1d(np.flatnonzero(observed.any(axis=0)), terms.covariates)
+        is_free = np.diag(observed.any(axis=0)) if diagonal else np.triu(observed.T @ observed)
         is_free[np.ix_(terms.covariates, terms.covariates)] = 0
         moves = _moments_as_cells(mean, scale, outcomes, *np.nonzero(is_free))
         information = objective.cell_information(terms, group, moves)

@@ -183,6 +183,8 @@ def _table_contents(
         center = open_signs.align(open_signs.mean(theta[places]), fitted)
         settled[places] = open_signs.align_to(theta[places], center)
     attrs = {"groups": json.dumps(stated.groups), "raw_loadings": AS_SAMPLED}
+    if not (is_asked := reference.data.is_asked).all():
+        attrs["is_asked"] = json.dumps(is_asked.tolist())
     if stated.covariates:
         moments = reference.data.moments_of(stated.covariates)
         attrs["covariate_moments"] = json.dumps([part.tolist() for part in moments])

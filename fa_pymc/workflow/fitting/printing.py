@@ -149,7 +149,7 @@ def notes(fit: FittedModel) -> list[str]:
             f"{len(heights)} local optima met. {counts[0]:.0f} of {fit.n_starts} starts reached "
             f"this one; the next is {gap} {worse}."
         )
-    found += fit.family.notes(fit.estimate)
+    found += fit.data.describe_unasked() + fit.family.notes(fit.estimate)
     found += too_few_clusters(fit.data) + fewer_than_parameters(
         fit.data, fit.n_effective_parameters
     )

@@ -433,6 +433,7 @@ class Identification(display.Printable):
                 "for the fit without priors. Widen the priors."
             )
         lines += _design(self) if self.is_design and self.has_pattern else _advice(self)
+        lines += [] if self.fit is None else self.fit.data.describe_unasked()
         df = self.degrees_of_freedom
         return [*lines, f"Degrees of freedom: {df} (at least 0 is necessary, not sufficient)."]
 

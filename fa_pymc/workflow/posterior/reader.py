@@ -24,6 +24,7 @@ from fa_pymc.sampling.table_coordinates import VARIANCE_FOR_ZERO
 from fa_pymc.spec.matrices import Matrices, Reduction
 from fa_pymc.spec.measurement import unit_loadings
 from fa_pymc.spec.model import FactorModel
+from fa_pymc.spec.not_asked import for_items_asked
 from fa_pymc.spec.point import Point, factor_names
 from fa_pymc.spec.priors import Priors, can_rotate
 from fa_pymc.spec.scales import Scaling
@@ -213,6 +214,8 @@ class Posterior:
             return None
         has_cross_loadings = self.recorded_priors.cross_loading_scale is not None
         table = self.model.table(self.names, self.groups, has_cross_loadings)
+        if is_asked := self.tree.posterior.attrs.get("is_asked"):
+            table = for_items_asked(table, np.array(json.loads(is_asked)))
         if not table.covariates:
             return table
         means, covariances = json.loads(self.tree.posterior.attrs["covariate_moments"])

@@ -3,6 +3,7 @@
 import re
 import warnings
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -13,6 +14,7 @@ from fa_pymc import display
 from fa_pymc.data.groups import GroupedMoments, asked_variables
 from fa_pymc.inference.few_clusters import too_few_clusters
 from fa_pymc.inference.indices import Indices
+from fa_pymc.optimize.solve import FEW_STARTS
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.syntax import INTERCEPT
 from fa_pymc.workflow.fitting.fit import ConvergenceWarning, fit_model
@@ -42,6 +44,7 @@ SCALED_INDICES = ("chi_square_scaled", "p_value_scaled", "cfi_scaled", "rmsea_sc
 # "{}" is where a scaled column has its suffix.
 TESTS = ("chi_square{}", "df", "chi_square_diff{}", "df_diff", "p_diff{}")
 OF_FIT = ("cfi{}", "cfi_diff{}", "rmsea{}", "srmr", "bic", "flags")
+SIMILAR_SRMR = 0.01  # a factor with the wrong sign or indicators in some group adds far more
 
 
 class InvarianceTable(Comparison):
@@ -140,9 +143,6 @@ def fit_ladder(
         raise ValueError(refusal)
     check_sizes(moments, model)
 
-    def fitted(data: GroupedMoments, model: FactorModel) -> Fit:
-        return fit_model(data, model, floor=floor, rng=as_rng(seed))
-
     step = StepModel.configural(moments, model, waves)
     steps = {"configural": step}
     for name, (kind, _) in STEPS.items():
@@ -150,7 +150,10 @@ def fit_ladder(
         has_statistics = step.has_mean or "intercepts" not in step.equal
         if has_statistics and (step.ordinal or kind != "thresholds"):
             steps[name] = step
-    fits = {name: fitted(moments, step.model()) for name, step in steps.items()}
+    fits: dict[str, Fit] = {}
+    fitted = partial(_fitted, floor=floor, seed=seed, earlier=fits)
+    for name, step in steps.items():
+        fits[name] = fitted(moments, step.model())
     if failed := [name for name, fit in fits.items() if not fit.converged]:
         message = f"The {display.listing(failed)} fit did not converge: see flags."
         warnings.warn(message, ConvergenceWarning, stacklevel=3)
@@ -184,6 +187,22 @@ def fit_ladder(
     if moments.items is not None and moments.items.coding.reason:
         table.attrs["verdict"].insert(1, moments.items.coding.describe())
     return Ladder(table, pd.DataFrame.from_dict(records, "index").rename_axis("group"), verdict)
+
+
+def _fitted(
+    data: GroupedMoments, model: FactorModel, floor: float, seed: Seed, earlier: dict[str, Fit]
+) -> Fit:
+    """From one start, if the configural model had one clear optimum and this fits about as well.
+
+    A rival optimum could then gain little. Otherwise the search is that of `fit`.
+    """
+    search = partial(fit_model, data, model, floor=floor)
+    configural = earlier.get("configural")
+    if configural and configural.n_starts <= FEW_STARTS and not fit_flags(configural):
+        fit = search(n_starts=1, rng=as_rng(seed))
+        if not fit_flags(fit) and fit.indices.srmr < configural.indices.srmr + SIMILAR_SRMR:
+            return fit
+    return search(rng=as_rng(seed))
 
 
 def _alone(data: GroupedMoments, group: int) -> GroupedMoments:

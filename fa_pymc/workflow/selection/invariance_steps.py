@@ -316,7 +316,7 @@ class StepModel:
         """
         groups = range(self.n_groups) if only_group is None else [only_group]
         is_theta = bool(self.ordinal) and "residuals" in self.equal
-        labels, lines = self._labels(), []
+        labels, lines, factors = self._labels(), [], set[str]()
         for one in self.parameters:
             term, values = one.term, list(one.term.values)
             if term.op == INTERCEPT and not self.has_mean:
@@ -328,11 +328,16 @@ class StepModel:
                     values[group] = FREE if occasion == one.occasion else values[group]
             if term.is_variance and term.lhs in self.ordinal and term.values[0] == 1:
                 term = term if is_theta else replace(term, op=SCALE)
-            numbers = ["NA" if isnan(values[g]) else repr(values[g]) for g in groups]
+            numbers = [
+                "NA" if isnan(values[g]) else repr(values[g]).removesuffix(".0") for g in groups
+            ]
             own = [labels.get((one.term.key, group), '""') for group in groups]
-            modifiers = [numbers] if term.op != THRESHOLD else []
+            is_first = term.op == LOADING and term.lhs not in factors  # which is fixed by default
+            is_own_scale = term.lhs in self.ordinal and term.op != THRESHOLD
+            modifiers = [numbers] if is_first or is_own_scale or set(numbers) != {"NA"} else []
             modifiers += [own] if set(own) != {'""'} else []
-            if modifiers:
+            factors |= {term.lhs} if is_first else set()
+            if modifiers or term.op != THRESHOLD:
                 lines.append(_written(term.lhs, term.op, term.rhs, modifiers))
         for constraint in self._constraints_in_force():
             if constraint.group in groups:
@@ -559,7 +564,7 @@ def _term(lhs: Any, op: str, rhs: Any) -> Term:
 def _written(lhs: str, op: str, rhs: str, modifiers: Iterable[list[str]] = ()) -> str:
     """A line that parses. Each modifier has an entry for each group."""
     op, right = ("~", "1") if op == INTERCEPT else (op, _quoted(rhs))
-    entries = [own[0] if len(own) == 1 else f"c({', '.join(own)})" for own in modifiers]
+    entries = [own[0] if len(set(own)) == 1 else f"c({', '.join(own)})" for own in modifiers]
     return f"{_quoted(lhs)} {op} {' + '.join(f'{one}*{right}' for one in entries) or right}"
 
 
