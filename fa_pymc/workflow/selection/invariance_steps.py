@@ -224,23 +224,21 @@ class StepModel:
         most = {"thresholds": SET_THE_UNIT, "loadings": 1}.get(kind, 0)
         return [item for item, n_equal in self.n_thresholds.items() if 0 < n_equal <= most]
 
-    def tested(self) -> list[Parameter]:
-        """The parameters that can make this step fail: its own, and those that were waiting.
+    @property
+    def distinct(self) -> list[Parameter]:
+        """Those that are held equal. An item's one equal threshold stands for its intercept."""
+        binary = self.waiting("loadings")
+        return [p for p in self.held.values() if p.kind != "intercepts" or p.item not in binary]
 
-        An item's one equal threshold stands for its intercept, since the two are the same.
-        """
-        found, newest = [], self.equal[-1]
-        for one in self.held.values():
-            is_waiting = one.item in self.waiting(one.kind)
-            if one.kind == newest:
-                is_tested = not is_waiting and not (
-                    newest == "intercepts" and one.item in self.waiting("loadings")
-                )
-            else:
-                is_tested = is_waiting and one.item not in self.waiting(newest)
-            if is_tested:
-                found.append(one)
-        return found
+    def tested(self) -> list[Parameter]:
+        """The parameters that can make this step fail: its own, and those that were waiting."""
+        newest = self.equal[-1]
+        return [
+            one
+            for one in self.distinct
+            if one.item not in self.waiting(newest)
+            and (one.kind == newest or one.item in self.waiting(one.kind))
+        ]
 
     def untested_factors(self, kind: str) -> list[str]:
         """The factors with only one loading, or intercept, left equal once the others are freed.

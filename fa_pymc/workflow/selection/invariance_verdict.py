@@ -26,8 +26,8 @@ SAME_TEST = 1e-4  # two statistics this close, relatively, are one test under tw
 class Release:
     """The score test for freeing one parameter in every group and occasion, as `partial` does.
 
-    `mi` is by normal theory. `p_value` is robust if the rows are at hand, and is multiplied by the
-    number of tests (Bonferroni).
+    `mi` is by normal theory, unless items are ordinal. `p_value` is robust if the rows are at hand,
+    and is multiplied by the number of tests (Bonferroni).
     """
 
     term: str
@@ -51,6 +51,8 @@ def releases(
     hypotheses = [own / units for own in moves.values()]
     theta = scaling.theta_of(fit.values[: len(table.index)])
     tests = fit.family.joint_score_tests(fit.estimate, scaling, theta, hypotheses)
+    if step.ordinal:  # the unscaled statistics of thresholds and of loadings are not comparable
+        tests = [(robust, robust, df) for _, robust, df in tests]
     found = {
         one: Release(
             str(one), mi, df, robust, min(float(chdtrc(df, robust)) * len(tests) * n_steps, 1.0)
@@ -98,7 +100,7 @@ class InvarianceVerdict:
         The first step to fail by either criterion; "configural" if that model does not fit, or
         has a factor that the data do not show.
     differing : tuple of Release
-        That step's parameters whose tests are significant, the largest `mi` first.
+        That step's parameters whose tests are significant, the likeliest first.
     headline : str
         Empty if every step holds.
     untested : tuple of str
@@ -150,7 +152,7 @@ def judge(
 ) -> InvarianceVerdict:
     """From the table of the steps, their fits, and the configural model's fit in each group."""
     configural, across = fits["configural"].indices, steps["configural"].across
-    verdict = _apply_criteria(table, across, uses_cfi=bool(configural.theory))
+    verdict = _apply_criteria(table, across, uses_cfi=not steps["configural"].ordinal)
     if misfitting := _misfitting(configural, by_group, across):
         verdict = _without_configural_fit(verdict, misfitting, by_group)
     elif absent := _absent_factors(fits["configural"]):
@@ -265,11 +267,15 @@ def _step_by_step(
             headline, failing = f"Invariance across the {verdict.across} could not be tested.", None
             break
         waiting = model.waiting(kind)
-        why = f"it takes {'four' if step == 'thresholds' else 'three'} or more categories"
+        why = "an item needs " + (
+            "three equal thresholds for that, and so four categories"
+            if step == "thresholds"
+            else "two equal thresholds for that, and so three categories"
+        )
         if table["df_diff"][step] <= 0 and waiting:
             sentences.append(
-                f"{name} cannot be tested by itself{with_freed}: {why}, with their thresholds "
-                f"equal. The next step that can be tested includes equal {parameters}."
+                f"{_level(step).capitalize()} cannot be tested by itself: {why}. The later steps "
+                f"include equal {parameters}."
             )
         elif table["df_diff"][step] <= 0:
             sentences.append(f"{name} cannot be tested{with_freed}: its step has 0 df.")
@@ -292,8 +298,8 @@ def _step_by_step(
                 )
             if waiting:
                 sentences.append(
-                    f"That step does not test the {parameters} of {listing(waiting)}: {why}, with "
-                    "their thresholds equal. Later steps include them."
+                    f"That step does not test the {parameters} of {listing(waiting)}: {why}. "
+                    "The later steps include them."
                 )
             holding.append(step)
         else:
@@ -340,7 +346,10 @@ def _describe_failure(
 
 def _in_words(parameters: list[Parameter]) -> str:
     kinds = {one.kind for one in parameters}
-    return " or ".join(step.parameters for step in STEPS.values() if step.kind in kinds)
+    *others, last = [step.parameters for step in STEPS.values() if step.kind in kinds] or [
+        "parameters"
+    ]
+    return f"{', '.join(others)} or {last}" if others else last
 
 
 def _locate_failure(
@@ -348,16 +357,22 @@ def _locate_failure(
 ) -> tuple[tuple[Release, ...], str]:
     """The parameters that differ significantly, and a sentence on them.
 
-    An ordinal item's parameters can have one and the same test, as its three thresholds do while
-    its origin and unit are free. The last step, which holds everything equal, tells them apart.
+    While an ordinal item's origin and unit are free, its thresholds and its loading have nearly or
+    exactly the same test. So this step finds the item, and the last step, which holds everything
+    equal, tells its parameters apart.
     """
-    fit, last, tested = fits[step], list(fits)[-1], steps[step].tested()
-    tests = releases(steps[step], fit, tested, len(fits) - 1)
+    model, fit, last = steps[step], fits[step], list(fits)[-1]
+    tested, n_steps = model.tested(), len(fits) - 1
+    tests = releases(model, fit, tested, n_steps)
     most = _differing_most(tuple(tests.values()))
-    tied = [one for one, test in tests.items() if test.term in most]
-    if len(tied) > 1 and len({one.item for one in tied}) == 1 and fits[last].converged:
-        likeliest = next(iter(releases(steps[last], fits[last], tied, 1)))
-        tests = {one: test for one, test in tests.items() if one == likeliest or one not in tied}
+    items = {one.item for one, test in tests.items() if test.term in most}
+    if len(items) == 1 and items <= model.ordinal and fits[last].converged:
+        own = [one for one in model.distinct if one.item in items]
+        first, test = next(
+            iter(releases(steps[last], fits[last], own, n_steps * len(model.ordinal)).items())
+        )
+        tests = {first: test} | {one: test for one, test in tests.items() if one not in own}
+        tested = [*tested, first] if test.p_value < REJECTED else tested
     differing = tuple(release for release in tests.values() if release.p_value < REJECTED)
     among = f"Of the {_in_words(tested)},"
     if not differing:
@@ -373,5 +388,5 @@ def _locate_failure(
 
 def _differing_most(differing: tuple[Release, ...]) -> list[str]:
     """There are several if freeing any of them gives the same model, as with two indicators."""
-    largest = max((one.mi for one in differing), default=0.0)
-    return sorted(one.term for one in differing if isclose(one.mi, largest, rel_tol=SAME_TEST))
+    alike = (one for one in differing if isclose(one.mi, differing[0].mi, rel_tol=SAME_TEST))
+    return sorted(one.term for one in alike)

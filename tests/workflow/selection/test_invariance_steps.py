@@ -9,7 +9,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import fa_pymc as fa
-from tests.workflow.selection.test_invariance import advised, said
+from fa_pymc.cli.commands import app
+from tests.workflow.selection.test_invariance import ONE, advised, only, said, simulated
 
 SEMTOOLS = json.loads((Path(__file__).parents[2] / "reference" / "invariance.json").read_text())
 CUTS = {2: [3], 3: [2, 4], 4: [2, 3, 4], 6: [1, 2, 3, 4, 5]}
@@ -113,3 +114,73 @@ def test_several_factors_at_each_occasion():
 def test_occasions_that_do_not_correspond_are_refused(text, waves, message):
     with pytest.raises(ValueError, match=message):
         fa.invariance(over_time(n=50), text, waves=waves)
+
+
+def answers(rows, n_categories, shift=0.0):
+    """The rows cut into categories. `shift` moves the third item's lowest threshold in group b."""
+    found, items = rows.copy(), rows.columns.drop("g", errors="ignore")
+    for number, (name, n) in enumerate(zip(items, np.resize(n_categories, len(items)))):
+        if n:
+            cuts = np.linspace(-1.5, 1.5, n + 1)[1:-1] + 0.4 * (number % 4 - 1)
+            moved = shift * (number == 2) * (rows.get("g", "a") == "b") * np.ones(len(rows))
+            found[name] = np.sum(
+                rows[[name]].to_numpy() > cuts - np.outer(moved, cuts == cuts[0]), 1
+            )
+    return found
+
+
+def ordinal_study(rows, n_categories, partial=(), **options):
+    ordinal = [f"y{j + 1}" for j, n in enumerate(np.resize(n_categories, 6)) if n]
+    model = fa.FactorModel(ONE, ordinal=ordinal, partial=partial)
+    return fa.invariance(answers(rows, n_categories, **options), model, "g")
+
+
+@pytest.mark.parametrize(
+    "n_categories, holding",
+    [
+        (2, ["scalar", "strict"]),
+        (3, ["metric", "scalar", "strict"]),
+        ([2, 3, 5, 0], ["thresholds", "metric", "scalar", "strict"]),
+    ],
+)
+def test_invariant_items_pass_every_step_that_can_be_tested(n_categories, holding):
+    table = ordinal_study(simulated(100, 600), n_categories)
+    assert list(table.index) == ["configural", "thresholds", "metric", "scalar", "strict"]
+    assert table.attrs["holding"] == holding == list(table.index[table["p_diff"].notna()])
+    assert said(table).count("cannot be tested by itself") == 4 - len(holding)
+    assert ("does not test the thresholds of y1, y2" in said(table)) == (len(holding) == 4)
+
+
+@pytest.mark.parametrize("n_categories, step", [(2, "scalar"), (3, "metric"), (4, "thresholds")])
+def test_a_shifted_threshold_is_named_and_freeing_it_mends_the_model(n_categories, step):
+    rows = simulated(100, 600)
+    table = ordinal_study(rows, n_categories, shift=0.6)
+    assert (table.attrs["failing"], advised(table)) == (step, ["y3 | t1"])
+    assert "scalar" in ordinal_study(rows, n_categories, ["y3 | t1"], shift=0.6).attrs["holding"]
+
+
+def test_an_ordinal_marker_or_intercept_that_differs_is_named():
+    assert advised(ordinal_study(simulated(n=600, loadings=only(1, -0.4)), 4)) == ["f =~ y1"]
+    rows = answers(over_time(n=800, intercepts=np.array([0, 0.5, 0, 0])), 4)
+    assert advised(fa.invariance(rows, TWICE, waves=WAVES)) == ["b1 ~ 1"]
+
+
+def test_thresholds_beside_an_answer_that_nobody_gave_are_left_free():
+    rows = answers(over_time(n=600), 5)
+    rows["b2"] = rows["b2"].clip(1, None)
+    rows["c1"] = rows["c1"].replace(2, 1)
+    table = fa.invariance(rows, fa.FactorModel(TWICE, ordinal=True), waves=WAVES)
+    assert list(table["df_diff"][1:]) == [2 + 1 + 0 + 2, 3, 3, 4]
+    assert "scalar" in table.attrs["holding"]
+
+
+def test_the_command_tests_invariance_over_time(tmp_path, capsys, monkeypatch):
+    over_time(intercepts=np.array([0, 0, 0.5, 0])).to_csv(tmp_path / "rows.csv", index=False)
+    (tmp_path / "model.txt").write_text(f"model <- '{TWICE}'")
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(SystemExit):
+        app(["fit", "rows.csv", "--model", "model.txt", "--waves", "before,after", "--json"])
+    facts = json.loads(capsys.readouterr().out)
+    assert facts["invariance_verdict"]["failing"] == "scalar"
+    assert "--partial 'c1 ~ 1'" in " ".join(facts["verdict"])
+    assert facts["indices"]["df"] == 15
