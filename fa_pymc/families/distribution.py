@@ -85,6 +85,14 @@ class Distribution(ABC):
         """The dims of each own variable after chain and draw, with their labels."""
         return {}
 
+    def own_dims_in(self, groups: list[Any]) -> dict[str, dict[str, list[Any]]]:
+        """`own_dims` in a posterior with these groups, which by default share the variables."""
+        return self.own_dims
+
+    def own_in_group(self, own: dict[str, Array], group: int) -> dict[str, Array]:
+        """One group's part of the own variables, as `ParameterDraws` takes them."""
+        return own
+
     def own_estimates(self, estimate: Estimate[Any]) -> dict[str, Array]:
         """A fit's values of the own variables, as a batch of one."""
         return {}
@@ -95,7 +103,7 @@ class Distribution(ABC):
         """A table and its draws (s, cells), then any own cells on which standardising depends."""
         return table, values
 
-    def own_terms(self, own: dict[str, Array]) -> dict[str, Array]:
+    def own_terms(self, own: dict[str, Array], spreads: Array, groups: Names) -> dict[str, Array]:
         """The draws (s,) of each own parameter, standardised, under its name in a fit's table."""
         return own
 

@@ -149,11 +149,6 @@ class Family[O: Objective](ABC):
         """Refuse a stated ν that this family cannot take."""
         raise mistake(term.line, "only a t distribution has nu. Pass family='student'.")
 
-    def check_posterior(self, model: FactorModel) -> None:
-        """Refuse a model that restricts the family's own parameters, if its sampler cannot."""
-        if stated := [term for term in model.family_terms if term.is_restriction]:
-            self.require(Feature.FIXED_OWN_PARAMETERS, display.listing(map(str, stated), most=6))
-
     def pose(
         self,
         data: GroupedMoments,

@@ -28,10 +28,6 @@ class Feature(StrEnum):
     EXPLORE_ROTATIONS = "explore_rotations"
     NO_PRIORS = "A PyMC model without priors"
     UNEQUAL_LOADING_SCALES = "A loading_scale that differs within a row"
-    CONSTRAINED_POSTERIOR = "A posterior with fixed or equal values"
-    REGRESSED_COLUMNS = "A posterior with a regression of a column"
-    FEEDBACK_POSTERIOR = "A posterior with a feedback loop"
-    FIXED_OWN_PARAMETERS = "A posterior with stated thresholds or scale factors"
 
 
 WITH_WEIGHTS = {

@@ -29,6 +29,7 @@ from fa_pymc.optimize.search import Search, tally
 from fa_pymc.sampling.density import USUAL, Density, Parameterization
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.priors import Prior, Priors
+from fa_pymc.spec.table import ParameterTable
 
 RIVAL = 15  # in log density below the best: no peak that is lower can be wide enough to matter
 # The likelihood's best optima are followed however low they are: a higher one may rest on a
@@ -75,13 +76,15 @@ class KnownSolutions:
         scaling, size = self.estimate.problem.scaling.structure, self.estimate.problem.n_structural
         found = [(scaling.stated, scaling.stated_values(x[:size])) for x in self.best_thetas]
         found += [(rival.scaling.stated, rival.values) for rival in self.rivals]
-        wanted, starts = problem.scaling.structure, []
-        for table, values in found if len(found) > 1 else ():
-            # A prior may free cells that the fit's table does not list. They start at zero.
-            by_cell = dict(zip(zip(*table.cells), values))
-            cells = np.array([by_cell.get(cell, 0.0) for cell in zip(*wanted.stated.cells)])
-            starts.append(problem.completed(wanted.theta_of(cells)))
-        return starts
+        return [theta_for(problem, *one) for one in found] if len(found) > 1 else []
+
+
+def theta_for(problem: Problem, table: ParameterTable, values: Array) -> Array:
+    """The θ of `problem` that has the `values` of a fit's stated `table`."""
+    # A prior may free cells that the fit's table does not list. They start at zero.
+    wanted, by_cell = problem.scaling.structure, dict(zip(zip(*table.cells), values))
+    cells = np.array([by_cell.get(cell, 0.0) for cell in zip(*wanted.stated.cells)])
+    return problem.completed(wanted.theta_of(cells))
 
 
 class Sampler:
@@ -91,7 +94,6 @@ class Sampler:
         """The posterior's problem, for data that a fit has accepted; or a refusal."""
         check_design(Feature.POSTERIOR, data.pooled.weighting, data.pooled.clustering)
         family = family_of(data, model)
-        family.check_posterior(model)
         return family.pose(data, model, priors.matched(data.pooled.names, model.factors))
 
     def draw(

@@ -66,6 +66,8 @@ class _Gaussian:
         if size > min(n_draws / DRAWS_PER_COORDINATE, MOST_CORRELATED):
             return cls(log_densities, z.mean(axis=0), z.std(axis=0))
         spread = np.linalg.cholesky(np.atleast_2d(np.cov(z.T)))
+        if not gradients.any():  # the density has none to give
+            return cls(log_densities, z.mean(axis=0), spread.T)
         values, vectors = np.linalg.eigh(np.atleast_2d(np.cov((gradients @ spread).T)))
         return cls(log_densities, z.mean(axis=0), (spread @ vectors * values**-0.25).T)
 

@@ -185,7 +185,7 @@ def constrained_density(
     """
     table, priors = problem.table, problem.priors
     assert priors is not None
-    groups, prior = _groups(table, problem.stacks), TablePrior.of(table, priors)
+    groups, prior = table_groups(table, problem.stacks), TablePrior.of(table, priors)
     rough = rough_coordinates(prior, theta, rough_errors(problem, theta), transition)
     # Under a learned scale the peak can lie at Λ = 0, far from the posterior's mass.
     guide = _bind_table(TablePrior.of(table, priors.for_mode()), rough, groups).compiled
@@ -209,7 +209,7 @@ def prior_density(table: ParameterTable, priors: Priors, theta: Array) -> Densit
     coordinates = recentred(prior, rough, rough.center, PRIOR_UNIT * rough.scale, rough.whitening)
     p = table.n_variables
     no_rows = Stack(np.zeros((0, p)), np.zeros(0), np.arange(0), np.zeros((0, p)), np.zeros(0))
-    return _bind_table(prior, coordinates, _groups(table, (no_rows,)), has_data=False)
+    return _bind_table(prior, coordinates, table_groups(table, (no_rows,)), has_data=False)
 
 
 def _spreads(curvatures: Array) -> Array:
@@ -223,6 +223,20 @@ def _bind_table(
     has_data: bool = True,
 ) -> Density:
     q = prior.table.n_parameters
+    inputs = table_inputs(prior, coordinates, groups, has_data)
+    compiled = compile_density(
+        constrained.density, constrained.parameters, inputs, size=q, n_outputs=q + 1
+    )
+    n_columns = prior.table.n_factors + len(prior.table.correlated)
+    cost = sum(gradient_cost(group.rows.values.size, n_columns) for group in groups)
+    return Density(compiled, partial(table_coordinates.locate, coordinates), cost)
+
+
+def table_inputs(
+    prior: TablePrior, coordinates: constrained.Coordinates, groups: list[Group], has_data: bool
+) -> constrained.Inputs:
+    """A table and its prior, as compiled code takes them."""
+    q = prior.table.n_parameters
     # The compiled code takes no empty list, so each begins with a prior on nothing.
     student = [as_student_t(Normal(1.0), np.zeros(q, dtype=bool))]
     tabulated = [constrained.Tabulated(Positive(), np.zeros(0, dtype=int))]
@@ -231,7 +245,7 @@ def _bind_table(
             tabulated.append(constrained.Tabulated(as_positive(part), positions))
         else:
             student.append(as_student_t(part, np.isin(np.arange(q), positions)))
-    inputs = constrained.Inputs(
+    return constrained.Inputs(
         coordinates=coordinates,
         groups=groups,
         has_data=int(has_data),
@@ -242,15 +256,9 @@ def _bind_table(
         tabulated_priors=tabulated,
         lkj_eta=float(prior.correlations.eta),
     )
-    compiled = compile_density(
-        constrained.density, constrained.parameters, inputs, size=q, n_outputs=q + 1
-    )
-    n_columns = prior.table.n_factors + len(prior.table.correlated)
-    cost = sum(gradient_cost(group.rows.values.size, n_columns) for group in groups)
-    return Density(compiled, partial(table_coordinates.locate, coordinates), cost)
 
 
-def _groups(table: ParameterTable, stacks: tuple[Stack, ...]) -> list[Group]:
+def table_groups(table: ParameterTable, stacks: tuple[Stack, ...]) -> list[Group]:
     """Each group's rows, and where its matrices' entries are in θ."""
     # `arrange` leaves 0 where no cell is listed, so the cells are counted from 1 on the way in.
     numbers = Matrices(*(part - 1 for part in table.arrange(np.arange(len(table.index)) + 1)))

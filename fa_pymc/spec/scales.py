@@ -246,7 +246,7 @@ class Scaling:
             if strengths is not None and (linked.members & self.is_growth).any():
                 continue
             is_dependent = ((table.cells.op == LOADING) & (linked.powers == 1)).any()
-            freed = _tie(table, anchors)
+            freed = tie_cells(table, anchors)
             if is_dependent and strengths is not None:
                 options = linked.own_loadings(table)
                 options = options[np.argsort(-np.abs(strengths[options]), kind="stable")]
@@ -451,7 +451,7 @@ def _variable_units(table: ParameterTable, scale: Array, is_growth_factor: Array
     return units
 
 
-def _tie(table: ParameterTable, cells: Array) -> ParameterTable:
+def tie_cells(table: ParameterTable, cells: Array) -> ParameterTable:
     """With these fixed cells free, but still in the same ratios to each other."""
     index, offset, coefficient = table.index.copy(), table.offset.copy(), table.coefficient.copy()
     index[cells], offset[cells] = table.n_parameters, 0

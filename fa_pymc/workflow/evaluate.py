@@ -185,7 +185,8 @@ def _log_likelihood_of_fit(fit: Fit, data: Any) -> float:
 
     for group in np.intersect1d(fit.shown_groups, membership):
         rows, point = values[membership == group], fit.points.take(group)
-        estimates = ParameterDraws(point.as_batch(), own, covariates=fit.stated.covariates)
+        of_family = distribution.own_in_group(own, group)
+        estimates = ParameterDraws(point.as_batch(), of_family, covariates=fit.stated.covariates)
         total += summed(rows, estimates)
         if covariates:
             total -= summed(estimates.only_covariates(rows), estimates)

@@ -1,16 +1,13 @@
 """What the samplers of the t and ordinal families add to the one route to a posterior."""
 
-import arviz as az
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from pymc.initial_point import make_initial_point_fn
 
 import fa_pymc as fa
 from fa_pymc.families.ordinal import sampler as ordinal_sampler
-from fa_pymc.families.ordinal.gibbs.model import State
 from tests import dense_evidence as dense
-from tests.workflow.ordinal.cases import TWO, latent_responses, two_factors
+from tests.workflow.ordinal.cases import latent_responses
 from tests.workflow.student.cases import MODELS, ROWS, TEXT, student
 
 SHORT = {"draws": 500, "tune": 300, "chains": 2, "cores": 1, "progressbar": False}
@@ -49,51 +46,19 @@ def test_a_fixed_nu_has_its_value_in_every_kind_of_draw():
 @pytest.mark.filterwarnings("ignore::fa_pymc.ConvergenceWarning")
 @pytest.mark.parametrize(("gap", "n_sweeps"), [(0, 1), (0.2, 2)])
 def test_gibbs_goes_on_if_only_the_thresholds_disagree(gap, n_sweeps, monkeypatch):
-    as_draws = State.as_draws
+    as_kept = ordinal_sampler._as_kept
 
-    def with_one_chain_apart(state, is_ordinal):
-        draws = as_draws(state, is_ordinal)
-        draws.cuts[0, 0, 1] -= gap
-        return draws
+    def with_one_chain_apart(augmented, draws):
+        kept = as_kept(augmented, draws)
+        kept[0, :, augmented.problem.n_structural] -= gap
+        return kept
 
-    monkeypatch.setattr(State, "as_draws", with_one_chain_apart)
+    monkeypatch.setattr(ordinal_sampler, "_as_kept", with_one_chain_apart)
     monkeypatch.setattr(ordinal_sampler, "MOST_SWEEPS", 2)
     answers = latent_responses(150, np.full((5, 1), 0.6), 0).map(np.round).clip(-1, 1)
     tree = fa.sample(answers, fa.FactorModel(1, ordinal=True), **SHORT | {"draws": 300, "tune": 50})
     assert tree.attrs["sampler_plan"] == f"sweeps to a draw: {n_sweeps}"
     assert fa.diagnose(tree).ok == (gap == 0)
-
-
-@pytest.mark.filterwarnings("ignore::fa_pymc.ConvergenceWarning")
-def test_ordinal_nuts_reports_the_model_that_it_sampled(monkeypatch):
-    """A residual covariance is beyond the Gibbs sampler, so the PyMC model is sampled.
-
-    Compiling for nutpie would take a minute, so a few scattered points stand in for its draws.
-    """
-    sampled = {}
-
-    def run_nutpie(model, settings, seed):
-        scattered = make_initial_point_fn(model=model, jitter_rvs=set(model.free_RVs))
-        outputs = model.replace_rvs_by_values(model.deterministics)
-        values = model.compile_fn(
-            outputs, inputs=model.value_vars, on_unused_input="ignore", mode="FAST_COMPILE"
-        )
-        draws = [values(scattered(i)) for i in range(4)]
-        for variable, own in zip(model.deterministics, zip(*draws)):
-            sampled[variable.name] = np.array([own])
-        stats = {"diverging": np.array([[False, True, False, False]]), "n_steps": np.ones((1, 4))}
-        groups = {"posterior": sampled, "sample_stats": stats}
-        return az.from_dict(groups, dims={"thresholds": ["ordinal", "threshold"]})
-
-    monkeypatch.setattr("nutpie.compile_pymc_model", lambda model, **_: model)
-    monkeypatch.setattr(ordinal_sampler, "run_nutpie", run_nutpie)
-    model = fa.FactorModel(TWO + "\nq1 ~~ q4", ordinal=True)
-    tree = fa.sample(two_factors(100, 0), model, **SHORT)
-    draws = tree.posterior
-    assert tree.attrs["sampler"] == "NUTS (nutpie)" and fa.diagnose(tree).divergences == 1
-    assert_allclose(np.linalg.diagonal(fa.covariance_draws(tree).values), 1)
-    for name in ("thresholds", "uniquenesses", "loadings", "factor_correlation"):
-        assert_allclose(abs(draws[name]), abs(sampled[name]), err_msg=name)
 
 
 def test_groups_share_one_prior_draw_of_nu():

@@ -1,17 +1,12 @@
 """`verify` for t and ordinal models: their samplers, and all that their objectives can hold."""
 
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 import pytest
 
 import fa_pymc as fa
 from fa_pymc.families.choose import family_of
-from fa_pymc.families.ordinal import probit_model, sampler_checks
-from fa_pymc.families.ordinal.gibbs import factors, items
-from fa_pymc.families.ordinal.gibbs.chains import Sampler
-from fa_pymc.families.ordinal.gibbs.model import Structure
+from fa_pymc.families.ordinal.gibbs import chains
 from fa_pymc.families.pymc_form import Case
 from fa_pymc.families.student import sampler as student_sampler
 from fa_pymc.spec.priors import Gamma
@@ -40,7 +35,7 @@ def sampler_errors(data, model):
     "owner, method, data, model",
     [
         (student_sampler.StudentSampler, "density_at", ROWS, STUDENT),
-        (Sampler, "sweep", ANSWERS.iloc[:, 3:], ORDINAL),
+        (chains.Chains, "run", ANSWERS.iloc[:, 3:], ORDINAL),
     ],
 )
 def test_a_sampler_that_raises_fails(monkeypatch, owner, method, data, model):
@@ -62,55 +57,56 @@ def test_wrong_rows_in_the_t_sampler_are_caught(monkeypatch):
     assert sampler_errors(ROWS, model).values["the sampler"] > 1e-6
 
 
-def test_a_wrong_likelihood_and_prior_in_the_gibbs_sampler_fail(monkeypatch):
-    likelihood, prior = sampler_checks.item_likelihood, Structure.log_prior_of
+def with_too_low_a_power(true):
+    def planted(augmented):
+        units = true.func(augmented)
+        return units._replace(jacobian_powers=units.jacobian_powers - 1)
 
-    def shifted(answers, factors, loadings, cuts, free):
-        return likelihood(answers, factors, loadings, cuts + 1e-4, free)
-
-    monkeypatch.setattr(sampler_checks, "item_likelihood", shifted)
-    monkeypatch.setattr(Structure, "log_prior_of", lambda own, x: prior(own, 1.001 * x))
-    assert fa.verify(ANSWERS.iloc[:, 3:], ORDINAL).failures == [
-        "the plain sum contradicts the sampler and the sampler's prior"
-    ]
+    return property(planted)
 
 
-def too_precise(true):
-    return lambda *given: 2 * true(*given)
+def without_the_widths_jacobian(true):
+    return lambda *given: true(*given)._replace(counts=true(*given).counts * 2)
 
 
-def with_another_gamma(true):
-    def planted(state, rows, structure, *others):
-        return true(state, rows, replace(structure, priors=fa.Priors(None, 3)), *others)
+def with_narrow_loadings(true):
+    def planted(*given):
+        inputs = true(*given)
+        priors = [one._replace(precisions=3 * one.precisions) for one in inputs.student_priors]
+        return inputs._replace(student_priors=priors)
 
     return planted
-
-
-def with_weaker_loadings(true):
-    return lambda loadings, **others: true(loadings=0.8 * loadings, **others)
 
 
 @pytest.mark.parametrize(
     "owner, name, plant, wrong",
     [
-        (Structure, "draw_precisions", lambda true: true, ""),
-        (Structure, "draw_precisions", too_precise, "loadings"),
-        (items, "draw_hidden_scales", with_another_gamma, "uniquenesses"),
-        (items, "CUT_SCALE", lambda true: true / 10, "thresholds"),
-        (factors, "redraw_factors", with_weaker_loadings, "factors"),
+        (chains, "CUT_SCALE", lambda true: true, ""),
+        (chains, "CUT_SCALE", lambda true: true / 10, "thresholds"),
+        (chains, "table_inputs", with_narrow_loadings, "loadings"),
+        (chains.Augmented, "units", with_too_low_a_power, "variances"),
+        (chains.Augmented, "layout", without_the_widths_jacobian, "thresholds"),
     ],
 )
 def test_faults_in_the_steps_of_a_sweep_are_caught(monkeypatch, owner, name, plant, wrong):
     monkeypatch.setattr(owner, name, plant(getattr(owner, name)))
-    (check,) = sampler_errors(ANSWERS, fa.FactorModel(TEXT, ordinal=True)).checks
+    (check,) = sampler_errors(ANSWERS, fa.FactorModel(TEXT + "\nx1 ~~ x4", ordinal=True)).checks
     assert wrong in check.failure and bool(check.failure) == bool(wrong)
 
 
-def test_the_model_that_nuts_takes_for_ordinal_items_is_checked(monkeypatch):
-    model = fa.FactorModel(TEXT + "\nx1 ~~ x4", ordinal=True)
-    assert sampler_errors(ANSWERS, model).values["the sampler"] < 1e-9
-    monkeypatch.setattr(probit_model, "CUT_SCALE", 4.0)
-    assert sampler_errors(ANSWERS, model).values["the sampler"] > 1e-7
+@pytest.mark.parametrize(
+    "text, options",
+    [
+        (TEXT, {"group": "half", "equal": ["loadings"]}),
+        (TEXT, {"group": "half", "equal": ["thresholds", "loadings", "intercepts"]}),
+        (TEXT + "\na ~ half\nb ~ a\nx2 ~ half", {}),
+        ("a =~ x1 + c*x2 + c*x3\nb =~ NA*x4 + 0.7*x5 + x6\nb ~~ 1*b\nx3 ~~ x6", {}),
+    ],
+)
+def test_the_gibbs_sampler_passes_under_constraints(text, options):
+    model = fa.FactorModel(text, ordinal=list(ANSWERS), **options)
+    (check,) = sampler_errors(ANSWERS.assign(half=ANSWERS.index % 2), model).checks
+    assert not check.failure
 
 
 def test_the_pymc_engine_starts_a_t_model_from_its_own_optima(monkeypatch):
@@ -136,4 +132,4 @@ def test_stated_thresholds_and_scale_factors_are_verified():
     assert check.ok, str(check)
     assert {"thresholds", "scale factors"} <= set(check.gradient_errors.index)
     assert "log-likelihood" not in str(check)
-    assert "There is no sampler to check" in str(check)
+    assert "standard errors of the posterior" in str(check)

@@ -14,6 +14,7 @@ from scipy.special import gammaln, logsumexp
 
 from fa_pymc.data.arrays import Array, Names
 from fa_pymc.data.items import Coding, Items, threshold_names
+from fa_pymc.families.choose import choose_family
 from fa_pymc.families.distribution import (
     CHECK_LEVEL,
     DATA,
@@ -57,12 +58,24 @@ class OrdinalDistribution(Distribution):
         names = threshold_names(self.coding.n_categories.max() - 1)
         return {"thresholds": {"ordinal": self.coding.ordinal, "threshold": names}}
 
-    def own_terms(self, own: dict[str, Array]) -> dict[str, Array]:
-        items, names = self.own_dims["thresholds"].values()
-        return {
-            describe(items[i], THRESHOLD, names[j]): own["thresholds"][:, i, j]
-            for i, j in np.argwhere(~np.isnan(own["thresholds"][0]))
-        }
+    def own_dims_in(self, groups: list[Any]) -> dict[str, dict[str, list[Any]]]:
+        return {"thresholds": ({"group": groups} if groups else {}) | self.own_dims["thresholds"]}
+
+    def own_in_group(self, own: dict[str, Array], group: int) -> dict[str, Array]:
+        thresholds = own["thresholds"]
+        return {"thresholds": thresholds[:, group] if thresholds.ndim == 4 else thresholds}
+
+    def own_terms(self, own: dict[str, Array], spreads: Array, groups: Names) -> dict[str, Array]:
+        (items, names), terms = self.own_dims["thresholds"].values(), {}
+        for g, group in enumerate(groups):
+            unit = (
+                self.own_in_group(own, g)["thresholds"]
+                / spreads[:, g, self.coding.is_ordinal, None]
+            )
+            place = f" in {group}" if len(groups) > 1 else ""
+            for i, j in np.argwhere(~np.isnan(unit[0])):
+                terms[describe(items[i], THRESHOLD, names[j]) + place] = unit[:, i, j]
+        return terms
 
     def thresholds(self, cuts: Array) -> Array:
         """The thresholds (..., items, C − 1) in `cuts`, with NaN where an item has no more."""
@@ -78,8 +91,12 @@ class OrdinalDistribution(Distribution):
         return cuts
 
     def own_estimates(self, estimate: Estimate[Any]) -> dict[str, Array]:
-        cuts = estimate.problem.objective.statistics.margins.cuts
-        return {"thresholds": self.thresholds(cuts[None])}
+        cuts = choose_family(estimate.model, self.coding).cuts(estimate)
+        assert cuts is not None
+        # An answer that a group never gave has no room, so a threshold may be at either far end.
+        is_threshold = np.arange(1, cuts.shape[-1] - 1) < self.coding.n_categories[:, None]
+        inner = np.where(is_threshold, cuts[None, ..., 1:-1], np.nan)
+        return {"thresholds": inner[:, :, self.coding.is_ordinal]}
 
     def draw_own_prior(self, uniquenesses: Array, rng: np.random.Generator) -> dict[str, Array]:
         """In units of √ψ, an item's thresholds are sorted draws from Normal(0, CUT_SCALE)."""

@@ -95,10 +95,6 @@ class Ordinal(Family[LeastSquares]):
         Feature.EXPLORE_ROTATIONS: "Leave it out",
         Feature.NO_PRIORS: "Give priors",
         Feature.UNEQUAL_LOADING_SCALES: "Use lavaan's syntax with cross_loading_scale",
-        Feature.CONSTRAINED_POSTERIOR: "Free them, or use fit (in compare, loo=False)",
-        Feature.REGRESSED_COLUMNS: "Write y ~ f as the loading f =~ y, or use fit",
-        Feature.FEEDBACK_POSTERIOR: "Drop one of the loop's paths, or use fit",
-        Feature.FIXED_OWN_PARAMETERS: "Drop those terms, or use fit (in compare, loo=False)",
     }
     comparison_columns = (
         *("n_parameters", "chi_square", "chi_square_scaled", "df", "p_value", "p_value_scaled"),

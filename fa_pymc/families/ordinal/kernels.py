@@ -51,61 +51,8 @@ def _interval(lower: float, upper: float) -> tuple[float, float, float]:
     return max(sign * (above - below), LEAST_PROBABILITY), at_lower, at_upper
 
 
-@compiled
-def item_likelihood(
-    answers: Array, factors: Array, loadings: Array, cuts: Array, free: Array
-) -> tuple[Array, Array, Array]:
-    """Each ordinal item's log-likelihood given the factors (n, k), its gradient and information.
-
-    `answers` is transposed here, to (p, n). The parameters are an item's k loadings, then its
-    cuts. Only the lower triangle of the information is filled, and only for `free` loadings.
-    """
-    (p, n), k = answers.shape, factors.shape[1]
-    size = k + cuts.shape[1]
-    values, gradients, informations = np.zeros(p), np.zeros((p, size)), np.zeros((p, size, size))
-    for j in range(p):
-        own, gradient, information = np.flatnonzero(free[j]), gradients[j], informations[j]
-        product = 1.0
-        for i in range(n):
-            answer = answers[j, i]
-            if answer < 0:
-                continue
-            predictor = 0.0
-            for a in own:
-                predictor += loadings[j, a] * factors[i, a]
-            lower, upper = cuts[j, answer] - predictor, cuts[j, answer + 1] - predictor
-            probability, at_lower, at_upper = _interval(lower, upper)
-            product *= probability
-            if product < NEAR_UNDERFLOW:
-                values[j] += math.log(product)
-                product = 1.0
-
-            # The slopes in the two ends, and minus the second derivatives.
-            inverse = 1 / probability
-            of_lower, of_upper = -at_lower * inverse, at_upper * inverse
-            bend_lower, bend_upper = of_lower * (lower + of_lower), of_upper * (upper + of_upper)
-            bend_both = of_lower * of_upper
-            low, high = k + answer, k + answer + 1
-            gradient[low] += of_lower
-            gradient[high] += of_upper
-            information[low, low] += bend_lower
-            information[high, high] += bend_upper
-            information[high, low] += bend_both
-            # Raising the predictor lowers both ends.
-            for place, a in enumerate(own):
-                factor = factors[i, a]
-                gradient[a] -= (of_lower + of_upper) * factor
-                information[low, a] -= (bend_lower + bend_both) * factor
-                information[high, a] -= (bend_upper + bend_both) * factor
-                weighted = (bend_lower + bend_upper + 2 * bend_both) * factor
-                for earlier in range(place + 1):
-                    information[a, own[earlier]] += weighted * factors[i, own[earlier]]
-        values[j] += math.log(product)
-    return values, gradients, informations
-
-
 @register_jitable
-def _truncated_normal(lower: float, upper: float, rng: np.random.Generator) -> float:
+def truncated_normal(lower: float, upper: float, rng: np.random.Generator) -> float:
     """By rejection, from whichever proposal suits the interval (Robert, 1995)."""
     sign = 1.0
     if lower + upper < 0:
@@ -163,7 +110,7 @@ def redraw_factors(
                 for a in range(k):
                     predictor += loadings[j, a] * factors[i, a]
                 lower, upper = cuts[j, answer] - predictor, cuts[j, answer + 1] - predictor
-                response = predictor + _truncated_normal(lower, upper, rng)
+                response = predictor + truncated_normal(lower, upper, rng)
             for a in range(k):
                 total[a] += loadings[j, a] * response
         pattern = missingness[i]

@@ -19,21 +19,18 @@ from fa_pymc.display import magnitude
 from fa_pymc.families.choose import family_of
 from fa_pymc.families.ordinal import solve
 from fa_pymc.families.ordinal.correlations import LARGEST
-from fa_pymc.families.ordinal.gibbs import tables
 from fa_pymc.families.ordinal.implied import own_scale
 from fa_pymc.families.ordinal.least_squares import LeastSquares, searched
 from fa_pymc.families.ordinal.probit_model import ordinal_model
-from fa_pymc.families.ordinal.sampler_checks import (
-    check_gibbs_densities,
-    check_gibbs_draws,
-    check_pymc_model,
-)
+from fa_pymc.families.ordinal.sampler import OrdinalSampler
+from fa_pymc.families.ordinal.sampler_checks import check_draws
 from fa_pymc.families.ordinal.samples import Sample
 from fa_pymc.families.pymc_form import Case, PyMCForm
 from fa_pymc.families.reference import Check, Errors, RawData, ReferenceValue
 from fa_pymc.model.engine import Graph
 from fa_pymc.optimize.problem import Problem
 from fa_pymc.optimize.search import Search
+from fa_pymc.optimize.solve import starts
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.syntax import SCALE, THRESHOLD
 from fa_pymc.spec.table import ParameterTable
@@ -174,14 +171,8 @@ class OrdinalPyMCForm(PyMCForm):
         return Errors(checks=(Check(summary, "scipy.stats contradicts the correlations"),))
 
     def check_sampler(self, case: Case, problem: Problem, rng: np.random.Generator) -> Errors:
-        """The Gibbs sampler is checked or, where that cannot go, the model that NUTS is given."""
-        assert problem.priors is not None
-        rows, cuts = family_of(case.data, case.model).sampler.rows(case.data)
-        structure = tables.structure_of(problem.table, problem.priors, case.model.is_exploratory)
-        if structure is None:
-            return check_pymc_model(problem, rows, cuts, rng)
-        densities = check_gibbs_densities(problem, structure, rows, cuts, rng)
-        return densities | check_gibbs_draws(problem, structure, self.coding.n_categories, rng)
+        augmented = OrdinalSampler(self.coding).augmented(problem, case.data, case.model)
+        return check_draws(augmented, next(starts(problem, rng)), rng)
 
 
 def _moments(table: ParameterTable, theta: Tensor, group: int) -> tuple[Tensor, Tensor]:

@@ -27,10 +27,6 @@ class Rows:
         return np.ascontiguousarray(np.where(np.isnan(self.values), MISSING, answers), np.int8)
 
     @cached_property
-    def answers_by_item(self) -> Array:
-        return np.ascontiguousarray(self.answers.T)
-
-    @cached_property
     def patterns(self) -> tuple[Array, Array]:
         """The distinct sets of observed cells (g, p), and each row's (n,)."""
         return find_patterns(~np.isnan(self.values))[:2]

@@ -73,13 +73,16 @@ class Target:
 
     def heights_between(self, first: Array, second: Array) -> list[float]:
         """The log density along the line from `first` to the nearest copy of `second`."""
-        held = self.problem.for_center()
-        if held.can_rotate:
-            loadings = (held.point_at(theta).loadings for theta in (second, first))
+        if self.problem.can_rotate:
+            loadings = (self.problem.point_at(theta).loadings for theta in (second, first))
             end = self.rotated(second, procrustes(*loadings))
         else:
             end = self._signs.align_to(second, first)
-        return [held.log_density(first + share * (end - first))[0] for share in ON_THE_WAY]
+        return self.heights([first + share * (end - first) for share in ON_THE_WAY])
+
+    def heights(self, thetas: list[Array]) -> list[float]:
+        held = self.problem.for_center()
+        return [held.log_density(theta)[0] for theta in thetas]
 
     def locate(self, theta: Array) -> Array:
         """The z (s, size) of each draw's nearest copy: its standard errors from the best peak."""
@@ -161,7 +164,7 @@ def sample_modes(
         if not is_held.all():
             parts = [part for part, held in zip(parts, is_held) if held]
             labels = _nearest(parts, theta)
-        n_gradients = np.mean([run.stats["n_steps"].sum() for run in runs])
+        n_gradients = np.mean([np.sum(run.stats.get("n_steps", 0)) for run in runs])
         modes = _weigh(parts, theta, labels, float(n_gradients), rng)
     run = combine(runs, labels, modes, settings, assess, rng)
     n_runs = sum(run.attrs["sampler_runs"] for run in runs)

@@ -54,7 +54,6 @@ def build_model(
         problem = pose_posterior(seen.moments, model, priors)
     else:
         family.require(Feature.NO_PRIORS)
-        family.check_posterior(model)
         # In groups even flat priors take a posterior's working table, in which `adopt` reads θ.
         posed_with = None if model.group is None else DEFAULT_PRIORS
         problem = replace(pose(seen.moments, model, posed_with), priors=None)
@@ -65,7 +64,6 @@ def pose_posterior(data: GroupedMoments, model: FactorModel, priors: Priors) -> 
     """The problem that `sample` would draw from, or its refusal."""
     family = family_of(data, model)
     check_model(data, model)
-    family.check_posterior(model)
     problem = family.sampler.pose(data, model, as_priors(priors))
     _ = problem.prior  # a table may refuse priors
     return problem

@@ -235,7 +235,8 @@ def _mean_log_likelihood(
         if read.rows is not None:
             in_units = read.rows[read.row_groups == group]
             rows = distribution.standardize(in_units, read.center, read.scale)
-        draws = ParameterDraws(points[group], own, covariates=read.covariates)
+        of_family = distribution.own_in_group(own, group)
+        draws = ParameterDraws(points[group], of_family, covariates=read.covariates)
         total += distribution.log_likelihood(stack, rows, draws).mean()
     return total
 

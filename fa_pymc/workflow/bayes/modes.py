@@ -64,11 +64,6 @@ def judge_modes(tree: xr.DataTree) -> tuple[bool, str]:
         return True, ""
     found = f"The posterior has {n_modes} separate modes"
     modes, labels = recorded_modes(tree), mode_labels(tree)
-    if modes is None and "thresholds" in tree.posterior:
-        return False, (
-            "The posterior has separate modes, and the sampler for ordinal items cannot weigh "
-            "them, so these draws cover only some. Try another number of factors."
-        )
     if modes is None or labels is None:
         return False, f"{found}, and these draws do not weigh them: use all that sample returns."
     found += f", with weights of {display.listing(map(display.percent, modes.weights))}."

@@ -68,7 +68,8 @@ class MatchedRows:
             # A slice is much quicker to index with.
             own = np.flatnonzero(self.membership == group) if read.group_dims else slice(None)
             own_offsets = None if offsets is None else offsets[:, own]
-            draws = ParameterDraws(read.points[group], read.own, own_offsets, read.covariates)
+            of_family = read.distribution.own_in_group(read.own, group)
+            draws = ParameterDraws(read.points[group], of_family, own_offsets, read.covariates)
             yield group, own, standardized[own], draws
 
     def _offsets(self) -> Array | None:

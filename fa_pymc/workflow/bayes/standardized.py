@@ -37,7 +37,8 @@ def with_standardized(read: Posterior) -> xr.Dataset:
     cells = listing_order(table)
     cells = cells[(table.cells.op[cells] != INTERCEPT) | bool(has_means)]
     terms = dict(zip(map(table.describe, cells), unit.T[cells]))
-    terms |= read.distribution.own_terms(read.own)
+    spreads = np.sqrt(read.matrices.variances()) * read.scale
+    terms |= read.distribution.own_terms(read.own, spreads, read.groups)
     if defined := defined_names(read.model):
         terms |= dict(zip(defined, defined_values(read.model.text, table, unit).T))
     terms = {name: own for name, own in terms.items() if not np.ptp(own) <= ROUNDING}

@@ -97,7 +97,8 @@ def posterior_tree(
         contents = _point_contents(reference, problem, theta, rng)
     else:
         contents = _table_contents(reference, problem, theta, stats.get("mode"))
-    own_dims = reference.family.distribution.own_dims
+    groups = group_labels(seen.moments.labels) if seen.moments.is_grouped else []
+    own_dims = reference.family.distribution.own_dims_in(groups)
     for name, values in own.items():
         contents.variables[name] = (*DRAWS, *own_dims[name]), values
         contents.coords.update(own_dims[name])
@@ -334,13 +335,13 @@ def prior_as_posterior(read: Posterior, draws: Array, rng: np.random.Generator) 
         variables = _prior_points(read, shape, rng)
     else:
         variables = _prior_table(read, shape, rng)
-    # The groups share the family's own variables.
     by_group = variables["uniquenesses"][1].reshape(*shape, len(read.groups), -1)
-    own = read.distribution.draw_own_prior(by_group[:, :, 0], rng)
+    differs = any("group" in dims for dims in read.own_dims.values())
+    own = read.distribution.draw_own_prior(by_group if differs else by_group[:, :, 0], rng)
     for name, value in read.family.sampler.fixed_variables(read.model).items():
         own[name] = np.full(shape, value)
     labels = dict(read.labels)
-    for name, dims in read.distribution.own_dims.items():
+    for name, dims in read.own_dims.items():
         variables[name] = (*DRAWS, *dims), own[name]
         labels |= dims
     chains = read.tree.posterior["chain"].to_numpy()

@@ -50,13 +50,17 @@ def reliability(result: Any, prob: float = 0.95, robust: bool = True) -> pd.Data
     return captioned(table, f"Reliability of each factor's sum, with {100 * prob:g}% intervals")
 
 
+def _answer_covariances(family: Any, matrices: Matrices, cuts: Array) -> Any:
+    """How the answers covary, for each group's matrices and cuts on one scale."""
+    means, spreads = matrices.mean()[..., None], np.sqrt(matrices.variances())[..., None]
+    is_cut = family.coding.is_ordinal[:, None]
+    return family.answer_covariances(np.where(is_cut, (cuts - means) / spreads, cuts))
+
+
 def _of_fit(fit: Fit, prob: float, robust: bool) -> pd.DataFrame:
     table, answers = fit.stated, None
     if (cuts := fit.family.cuts(fit.estimate)) is not None:
-        matrices = table.arrange(fit.values)
-        means, spreads = matrices.mean()[..., None], np.sqrt(matrices.variances())[..., None]
-        is_cut = np.isin(fit.names, fit.ordinal)[:, None]
-        answers = fit.family.answer_covariances(np.where(is_cut, (cuts - means) / spreads, cuts))
+        answers = _answer_covariances(fit.family, table.arrange(fit.values), cuts)
     listed = table.arrange(np.where(table.is_cross_loading, 0, fit.values))
     sums = Sums.of(listed, fit.correlated, None if fit.model.is_exploratory else table, answers)
 
@@ -91,8 +95,11 @@ def _of_draws(posterior: Any, prob: float) -> pd.DataFrame:
     cost = len(read.groups) * len(read.names) ** 2
     if "thresholds" in read.own:
         distribution: Any = read.distribution
-        cuts = distribution.cuts(read.own["thresholds"]).mean(axis=0)
-        answers, cost = read.family.answer_covariances(cuts), cost * cuts.shape[1] ** 2
+        cuts = distribution.cuts(read.own["thresholds"]).reshape(*draws.uniquenesses.shape, -1)
+        answers = _answer_covariances(
+            read.family, Matrices(*(x.mean(axis=0) for x in draws)), cuts.mean(axis=0)
+        )
+        cost *= cuts.shape[-1] ** 2
         draws = draws.take(read.spacing(ORDINAL_DRAWS))
     table = None if read.model.is_exploratory else read.model.table(read.names, read.groups)
     center = Matrices(*(part.mean(axis=0) for part in listed))

@@ -137,10 +137,11 @@ class Posterior:
     @cached_property
     def own(self) -> dict[str, Array]:
         """The draws (s, ·) of the family's own variables, such as `nu` or `thresholds`."""
-        return {
-            name: self.variable(name, *dims, **dims)
-            for name, dims in self.distribution.own_dims.items()
-        }
+        return {name: self.variable(name, *dims, **dims) for name, dims in self.own_dims.items()}
+
+    @property
+    def own_dims(self) -> dict[str, dict[str, list[Any]]]:
+        return self.distribution.own_dims_in(group_labels(self.groups) if self.group_dims else [])
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -213,7 +214,8 @@ class Posterior:
         if "groups" not in self.tree.posterior.attrs:
             return None
         has_cross_loadings = self.recorded_priors.cross_loading_scale is not None
-        table = self.model.table(self.names, self.groups, has_cross_loadings)
+        n_categories = () if self.family.coding is None else self.family.coding.n_categories
+        table = self.model.table(self.names, self.groups, has_cross_loadings, n_categories)
         if is_asked := self.tree.posterior.attrs.get("is_asked"):
             table = for_items_asked(table, np.array(json.loads(is_asked)))
         if not table.covariates:
@@ -366,7 +368,10 @@ class Posterior:
         for group, label in enumerate(self.groups):
             rows = values[self.row_groups == group]
             groups[label] = with_rows(summarize_rows(rows, self.names), rows)
-        return replace(GroupedMoments(groups), items=self.distribution.items(values))
+        if (items := self.distribution.items(values)) is not None:
+            row_groups = self.row_groups if self.group_dims else None
+            items = replace(items, groups=row_groups, covariates=self.model.covariates)
+        return replace(GroupedMoments(groups), items=items)
 
     def _recorded_moments(self) -> GroupedMoments | None:
         if "sample_covariance" not in self.tree.constant_data:

@@ -6,7 +6,6 @@ import arviz as az
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from pymc.initial_point import make_initial_point_fn
 from scipy import special, stats
 
 import fa_pymc as fa
@@ -210,17 +209,3 @@ def test_the_pymc_model_has_this_likelihood(mixed):
         chances = np.diff(given.cdf(cuts[:, None, None])[..., j], axis=0)
         expected += np.log(chances[values[seen, j].astype(int) - (j != 1), seen]).sum()
     assert found == pytest.approx(expected)
-
-
-def test_nuts_gets_a_start_that_nutpie_accepts(mixed, monkeypatch):
-    """No slope may be exactly zero. Compiling the model would take a minute, so it stops there."""
-
-    def check(model, jitter_rvs, **_):
-        point = make_initial_point_fn(model=model, jitter_rvs=jitter_rvs)(0)
-        slopes = model.compile_dlogp(mode="FAST_COMPILE")(point)
-        assert np.isfinite(slopes).all() and slopes.all()
-        raise NotImplementedError
-
-    monkeypatch.setattr("nutpie.compile_pymc_model", check)
-    with pytest.raises(NotImplementedError):
-        fa.sample(mixed, "f =~ q1 + q2 + q3 + q4 + q5\nq1 ~~ q2", **QUIET)

@@ -1,89 +1,251 @@
-"""What the Gibbs sampler is given, and what it moves.
+"""The table on which an ordinal model's prior is stated, and the way back to the user's table.
 
-The priors are those of the Gaussian model, on latent responses λᵀf + √ψ ε. An ordinal item shows
-only a = λ/√ψ, which is what the sampler holds; its ψ then matters to the prior alone. Its cuts, in
-units of √ψ too, are sorted draws from Normal(0, CUT_SCALE).
+Answers say nothing of a latent response's unit, so a model fixes a scale factor or a residual
+variance. The prior is that of the Gaussian model for responses in a *hidden* unit, with those
+residual variances free, and the unit is divided out of each draw. Responses that equalities link
+share one hidden unit. They have none if the model fixes anything else in their unit, such as a
+loading. Any other fixed or equal scale factor then gives a residual variance, as what the factors
+leave, and the prior is conditioned on that.
+
+A threshold is Normal(μ, CUT_SCALE × √ψ) for its response's mean μ and residual variance ψ, given
+that it is in order. If responses share it, these are the mean of μ and the geometric mean of ψ.
+
+A *response* is an item in a group, and has the number group × p + item.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
 from fa_pymc.data.arrays import Array
+from fa_pymc.data.items import Coding
+from fa_pymc.display import listing
+from fa_pymc.families.ordinal.cells import cuts_of, family_cells
+from fa_pymc.families.ordinal.correlations import FAR
 from fa_pymc.families.ordinal.rows import scaled_cuts
-from fa_pymc.spec.priors import Priors
+from fa_pymc.spec.model import FactorModel
+from fa_pymc.spec.scales import Linked, tie_cells, unit_of
+from fa_pymc.spec.syntax import COVARIANCE, INTERCEPT, SCALE, THRESHOLD
+from fa_pymc.spec.table import FIXED, Cells, ParameterTable
+from fa_pymc.spec.terms import with_family_cells
+
+
+class Unit(NamedTuple):
+    """Responses with one hidden unit. The first has this variance in the user's table."""
+
+    members: Array  # True (groups, p + k)
+    first: int
+    variance: float
+    is_residual: bool  # whether that is the residual variance, or the whole
+
+
+class Derived(NamedTuple):
+    """Residual variances that give `responses` the variance `constants + ratios × that of others`.
+
+    These are parallel arrays. A response's variance is always that given the covariates.
+    """
+
+    positions: Array  # in θ
+    responses: Array
+    others: Array
+    ratios: Array
+    constants: Array
 
 
 @dataclass(frozen=True, eq=False)
-class Structure:
-    """`free` (p, k) marks the loadings, and `is_cross` those of them that have the narrow prior.
+class Responses:
+    """`table` has the prior, `stated` is the user's working table, and `thresholds` has τ."""
 
-    `blocks` are the sets of factors that correlate freely; None for an exploratory model.
-    """
+    coding: Coding
+    stated: ParameterTable
+    table: ParameterTable
+    thresholds: ParameterTable
+    units: list[Unit]
+    derived: Derived
 
-    free: Array
-    is_cross: Array
-    blocks: list[Array] | None
-    priors: Priors
-
-    def log_prior_of(self, loadings: Array) -> Array:
-        """For λ (..., p, k), with any shared scale integrated out."""
-        listed = self.free & ~self.is_cross
-        prior = self.priors.of_loadings.take(np.flatnonzero(listed))
-        total = prior.log_density(loadings[..., listed])
-        if self.is_cross.any():
-            total += self.priors.of_cross_loadings.log_density(loadings[..., self.is_cross])
-        return total
-
-    def draw_precisions(self, loadings: Array, rng: np.random.Generator) -> Array:
-        """Each λ's prior precision (chains, p, k), with any shared scale drawn given them all."""
-        prior, shared = self.priors.of_loadings, loadings[:, self.free & ~self.is_cross]
-        precision = np.ones(loadings.shape) / prior.scale**2
-        if np.isfinite(df := prior.degrees_of_freedom):
-            squares = df * prior.scale**2 + np.vecdot(shared, shared)
-            drawn = rng.chisquare(df + shared.shape[1], len(loadings)) / squares
-            precision[:] = drawn[:, None, None]
-        return np.where(self.is_cross, self.priors.of_cross_loadings.scale**-2, precision)
-
-
-class Draws(NamedTuple):
-    """With leading axes. An ordinal item's are for its latent response, of variance 1."""
-
-    loadings: Array
-    factor_correlation: Array
-    uniquenesses: Array
-    mean: Array
-    cuts: Array
-
-
-@dataclass(eq=False)
-class State:
-    """Where the chains are. Every array has them on its first axis.
-
-    `slopes` (p, k) and `cuts` (p, C + 1) are in units of each variable's residual spread √ψ.
-    """
-
-    slopes: Array
-    cuts: Array
-    uniquenesses: Array
-    mean: Array
-    factor_correlation: Array
-    factors: Array
-
-    @property
-    def loadings(self) -> Array:
-        """λ, on which the prior is."""
-        return self.slopes * np.sqrt(self.uniquenesses)[..., None]
-
-    def as_draws(self, is_ordinal: Array) -> Draws:
-        explained = np.vecdot(self.slopes @ self.factor_correlation, self.slopes)
-        uniquenesses = np.where(is_ordinal, 1 / (1 + explained), self.uniquenesses)
-        spread = np.sqrt(uniquenesses)[..., None]
-        return Draws(
-            loadings=self.slopes * spread,
-            factor_correlation=self.factor_correlation.copy(),
-            uniquenesses=uniquenesses,
-            mean=self.mean.copy(),
-            cuts=scaled_cuts(self.cuts, spread),
+    @classmethod
+    def of(cls, stated: ParameterTable, model: FactorModel, coding: Coding) -> "Responses":
+        whole = _whole_table(stated, model, coding)
+        units, derived = [], []
+        for linked in _linked_responses(whole, coding):
+            anchors = linked.anchors(whole)
+            scales = np.flatnonzero((whole.cells.op == SCALE) & (linked.powers != 0))
+            is_residual = bool(whole.cells.is_variance[anchors].all())
+            has_unit = len(anchors) > 0 and (is_residual or np.isin(anchors, scales).all())
+            has_unit &= coding.is_ordinal[linked.members[:, : len(coding.names)].any(axis=0)].all()
+            reference = None
+            if has_unit and linked.keeps_equalities(whole):
+                variance = whole.offset[anchors[0]] ** (1 if is_residual else -2)
+                first = int(response_of(whole)[anchors[0]])
+                units.append(Unit(linked.members, first, float(variance), is_residual))
+                reference = anchors[0]
+                whole = tie_cells(whole, anchors).renumbered() if is_residual else whole
+            derived += _given_by_scales(whole, scales, reference)
+        columns = np.reshape(derived, (-1, 5)).T
+        found = Derived(*columns[:3].astype(int), *columns[3:])
+        return cls(
+            coding=coding,
+            stated=stated,
+            table=whole.structure,
+            thresholds=whole.take(whole.cells.op == THRESHOLD),
+            units=units,
+            derived=found._replace(positions=whole.index[found.positions]),
         )
+
+    @cached_property
+    def variance_cells(self) -> Array:
+        """The cell of each response's residual variance."""
+        return _variance_cells(self.table)
+
+    @cached_property
+    def is_free(self) -> Array:
+        """True (q,) for the parameters that are not derived."""
+        return ~np.isin(np.arange(self.table.n_parameters), self.derived.positions)
+
+    @cached_property
+    def powers(self) -> Array:
+        """(q, units): the power of each unit in each parameter."""
+        cells = self.table.cells.take(self.table.first_cells)
+        powers = [np.log2(unit_of(cells, np.where(one.members, 2.0, 1.0))) for one in self.units]
+        return np.reshape(powers, (len(self.units), self.table.n_parameters)).T.round()
+
+    @cached_property
+    def threshold_sets(self) -> list[Array]:
+        """The ordinal responses, in the sets that equal thresholds link."""
+        labels, own = _components(self.thresholds), np.unique(response_of(self.thresholds))
+        return [own[labels[own] == label] for label in np.unique(labels[own])]
+
+    @cached_property
+    def threshold_positions(self) -> Array:
+        """The place in τ of each cut (groups, p, C + 1), or FIXED."""
+        _, group, row, number = self.thresholds.cells
+        positions = np.full(self.cuts(np.zeros(self.thresholds.n_parameters)).shape, FIXED)
+        positions[group, row, number + 1] = self.thresholds.index
+        return positions
+
+    def cuts(self, tau: Array) -> Array:
+        """(..., groups, p, C + 1)."""
+        return cuts_of(self.thresholds, self.thresholds.values(tau), self.coding)
+
+    def variances(self, theta: Array) -> Array:
+        """The responses' variances (..., groups × p), given the covariates."""
+        table = self.table
+        matrices = table.arrange(np.where(table.is_given, 0, table.values(theta)))
+        return matrices.variances().reshape(*theta.shape[:-1], -1)
+
+    def with_derived(self, theta: Array) -> Array:
+        """θ (..., q) with the residual variances that the others give. They may be negative."""
+        (positions, own, others, ratios, constants), theta = self.derived, theta.copy()
+        variances = self.variances(theta)
+        theta[..., positions] += constants + ratios * variances[..., others] - variances[..., own]
+        return theta
+
+    def rescaled(self, theta: Array, multipliers: Array) -> tuple[Array, Array]:
+        """θ with its units multiplied (..., units), and each response's multiplier (..., ·)."""
+        logs, p = np.log(multipliers), len(self.coding.names)
+        members = [unit.members[:, :p] for unit in self.units]
+        members = np.reshape(members, (len(self.units), len(self.variance_cells)))
+        return theta * np.exp(logs @ self.powers.T), np.exp(logs @ members)
+
+    def as_stated(self, theta: Array, centred_cuts: Array) -> tuple[Array, Array]:
+        """The θ of `stated` and its cuts, from θ and the cuts less their responses' means."""
+        values, variances = self.table.values(theta), self.variances(theta)
+        units = np.ones((*centred_cuts.shape[:-2], len(_columns(self.table))))
+        for members, first, variance, is_residual in self.units:
+            own = values[..., self.variance_cells[first]] if is_residual else variances[..., first]
+            units[..., members] = np.sqrt(variance / own)[..., None]
+        theta = self.stated.nearest_theta(values * unit_of(self.table.cells, units))
+        cuts = scaled_cuts(centred_cuts, units[..., : len(self.coding.names), None])
+        return theta, shifted_cuts(cuts, self.stated.matrices(theta).mean())
+
+
+def shifted_cuts(cuts: Array, shifts: Array) -> Array:
+    """With the ends, which stand for infinity, left as they are."""
+    return np.where(np.abs(cuts) < FAR, cuts + shifts[..., None], cuts)
+
+
+def _whole_table(stated: ParameterTable, model: FactorModel, coding: Coding) -> ParameterTable:
+    """With the thresholds and every scale factor, and with no intercept that is only held at 0."""
+    text = model.as_text(stated.names, coding.n_categories)
+    whole = with_family_cells(stated, family_cells(stated, coding), text)
+    if stated.restricts_means:
+        return whole
+    items = np.flatnonzero(coding.is_ordinal)
+    whole = whole.with_free_cells(Cells(np.full(len(items), SCALE), 0 * items, items, items))
+    is_scale = whole.cells.op == SCALE
+    is_held = is_scale | (whole.cells.op == INTERCEPT) & np.isin(whole.cells.row, items)
+    return replace(
+        whole,
+        index=np.where(is_held, FIXED, whole.index),
+        offset=np.where(is_held, 1.0 * is_scale, whole.offset),
+        coefficient=np.where(is_held, 0.0, whole.coefficient),
+    ).renumbered()
+
+
+def _columns(table: ParameterTable) -> Array:
+    """The column that each variable or factor (p + k,) is; −1 for a latent factor."""
+    return np.array([*range(table.n_variables), *[-1] * table.n_latent, *table.structural_columns])
+
+
+def response_of(table: ParameterTable, variables: Array | None = None) -> Array:
+    """The response of each cell's row, or of these `variables`; negative for a latent factor."""
+    column = _columns(table)[table.cells.row if variables is None else variables]
+    return np.where(column < 0, -1, table.cells.group * table.n_variables + column)
+
+
+def _variance_cells(table: ParameterTable) -> Array:
+    cells = np.flatnonzero(table.cells.is_variance & ~table.is_implicit)
+    responses = response_of(table)[cells]
+    return cells[responses >= 0][np.argsort(responses[responses >= 0])]
+
+
+def _components(table: ParameterTable) -> Array:
+    """A label for each response, which is the same for those that share a parameter."""
+    cells = np.flatnonzero(table.is_free)
+    pairs = np.array([cells, table.first_cells[table.index[cells]]])
+    partners = np.where(table.cells.op == COVARIANCE, table.cells.column, table.cells.row)
+    edges = np.hstack([response_of(table)[pairs], response_of(table, partners)[pairs]])
+    edges, size = edges[:, (edges >= 0).all(axis=0)], len(table.groups) * table.n_variables
+    graph = coo_array((np.ones(edges.shape[1]), tuple(edges)), shape=(size, size))
+    return connected_components(graph, directed=False)[1]
+
+
+def _linked_responses(whole: ParameterTable, coding: Coding) -> list[Linked]:
+    """The sets that must change their unit together, and that have an ordinal item."""
+    labels, columns = _components(whole).reshape(-1, whole.n_variables), _columns(whole)
+    found = []
+    for label in np.unique(labels[:, coding.is_ordinal]):
+        members = (labels[:, columns] == label) & (columns >= 0)
+        powers = np.log2(unit_of(whole.cells, np.where(members, 2.0, 1.0))).round().astype(int)
+        found.append(Linked(members, powers))
+    return found
+
+
+def _given_by_scales(whole: ParameterTable, scales: Array, reference: int | None) -> list[tuple]:
+    """Rows of `Derived`, with cells for positions. The `reference` cell sets a hidden unit."""
+    responses, variance_cells, found = response_of(whole), _variance_cells(whole), []
+    for cell in scales:
+        own, scale = responses[cell], whole.offset[cell]
+        variance = variance_cells[own]
+        other = whole.first_cells[whole.index[cell]] if whole.is_free[cell] else reference
+        is_zero = not whole.is_nonzero[variance]
+        is_taken = not whole.is_free[variance] or whole.is_tied[variance]
+        if is_zero or (
+            other != cell and (is_taken or whole.cells.row[variance] >= whole.n_variables)
+        ):
+            raise ValueError(
+                f"There is no posterior with {listing(map(whole.describe, (cell, variance)))} as "
+                "the model has them. A residual variance must be above 0; and if its item predicts "
+                "others, or it is fixed or equal, the scale factor must be free: pass "
+                "parameterization='theta'."
+            )
+        if other is None:
+            found.append((variance, own, own, 0, scale**-2))
+        elif other != cell:
+            ratio = 1 if whole.is_free[cell] else (whole.offset[other] / scale) ** 2
+            found.append((variance, own, responses[other], ratio, 0))
+    return found
