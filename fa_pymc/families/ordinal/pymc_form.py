@@ -73,10 +73,9 @@ class OrdinalPyMCForm(PyMCForm):
         values, total = table.values(theta), 0
         for g, (sample, size) in enumerate(zip(objective.samples, objective.sizes)):
             (mean, covariance), layout = _moments(table, theta, g), sample.layout
-            zero = -objective.data.center / objective.data.scale
-            mean, covariance = _conditioned(table, mean, covariance, zero, pt.linalg.inv)
             scaled, cut = (np.flatnonzero((op == of) & (group == g)) for of in (SCALE, THRESHOLD))
             units, origins = own_scale(sample, objective.data)
+            mean, covariance = _conditioned(table, mean, covariance, origins, pt.linalg.inv)
             units = pt.as_tensor(units)[row[scaled]].set(values[scaled])
             thresholds = pt.as_tensor(sample.by_threshold(sample.observed))
             thresholds = thresholds[row[cut], number[cut]].set(values[cut])
@@ -130,8 +129,9 @@ class OrdinalPyMCForm(PyMCForm):
             )
             margins, layout = sample.statistics.margins, sample.layout
             mean, covariance = matrices.mean(), matrices.covariance(table.correlated)
-            mean, covariance = _conditioned(table, mean, covariance, 0, np.linalg.inv)
-            mean -= sample.among_all(margins.intercepts)
+            origins = sample.among_all(margins.intercepts, 0)
+            mean, covariance = _conditioned(table, mean, covariance, origins, np.linalg.inv)
+            mean -= origins
             scales = [cells.get((SCALE, g, j, j), 1) for j in range(len(mean))]
             scales /= sample.among_all(margins.scale ** np.where(margins.is_covariate, -1, 1))
             seen = sample.by_threshold(sample.observed)
@@ -190,14 +190,14 @@ def _moments(table: ParameterTable, theta: Tensor, group: int) -> tuple[Tensor, 
 
 
 def _conditioned(
-    table: ParameterTable, mean: Any, covariance: Any, zero: Any, inverse: Any
+    table: ParameterTable, mean: Any, covariance: Any, origins: Array, inverse: Any
 ) -> tuple[Any, Any]:
-    """μ and Σ given covariates that are at `zero`, with the slopes in their rows and columns."""
+    """μ and Σ given covariates at their `origins`, with the slopes in their rows and columns."""
     if not table.covariates:
         return mean, covariance
     chosen = np.eye(table.n_variables)[list(table.covariates)]
     slopes = covariance @ chosen.T @ inverse(chosen @ covariance @ chosen.T) @ chosen
-    return mean + slopes @ (zero - mean), covariance - slopes @ covariance + slopes + slopes.T
+    return mean + slopes @ (origins - mean), covariance - slopes @ covariance + slopes + slopes.T
 
 
 def _correlation_error(items: Items, sample: Sample, rng: np.random.Generator) -> float:
