@@ -19,7 +19,7 @@ from scipy.special import ndtri
 from fa_pymc.data.arrays import Array
 
 FACTOR_LIMIT = 0.25  # for each item; the formula gives too little once it is far above this
-LOADINGS_LIMIT = 0.4  # times √df, which takes a 5% test's rejections to about 8%
+LOADINGS_LIMIT = 0.4  # times √df; just under it, a 5% test rejects about one time in ten
 MOST_ROWS = 1500  # that are counted, since with enough rows the mildest skew would show
 LEAST_ROWS = 30  # with fewer, the margins are mostly noise
 LEAST_EIGENVALUE = 0.1  # correlations from pairs, or of near copies, can have no usable inverse

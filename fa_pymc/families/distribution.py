@@ -18,7 +18,10 @@ from fa_pymc.inference.estimate import Estimate
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.point import Point
 from fa_pymc.spec.priors import Priors
+from fa_pymc.spec.scales import Scaling
 from fa_pymc.spec.table import ParameterTable
+
+type DrawTheta = Callable[[ParameterTable], Array]  # from the prior of any table
 
 CHECK_LEVEL = 0.01  # a posterior predictive check fires at a p-value under this
 DATA, REPLICATE = 0, 1  # the columns of a discrepancy
@@ -110,6 +113,16 @@ class Distribution(ABC):
     def draw_own_prior(self, uniquenesses: Array, rng: np.random.Generator) -> dict[str, Array]:
         """A prior draw (..., ·) of the own variables for each of the `uniquenesses` (..., p)."""
         return {}
+
+    def draw_table_prior(
+        self, scaling: Scaling, model: FactorModel, draw: DrawTheta, rng: np.random.Generator
+    ) -> tuple[Array, dict[str, Array]]:
+        """Prior draws (s, q) of a working table's θ, and any own variables that go with them."""
+        return draw(scaling.working), {}
+
+    def lacking_groups(self, scaling: Scaling, model: FactorModel) -> tuple[str, ...]:
+        """Those of a tree's groups `log_prior` and `prior_predictive` that this model lacks."""
+        return ()
 
     def log_prior(
         self, terms: dict[str, Array], own: dict[str, Array], measurement: Measurement

@@ -28,7 +28,7 @@ from fa_pymc.spec.syntax import COVARIANCE
 from fa_pymc.spec.table import ParameterTable
 
 THETA = "parameters_std"  # a constrained model's free parameters as one vector, for `adopt`
-CELLS = "cells_std"  # the cells of a model whose latent responses have yet to get the variance 1
+CELLS = "cells_std"  # an ordinal model's cells, with the latent responses on the model's own scale
 DIMS = {
     "mean": ("indicator",),
     "loadings": ("indicator", "factor"),
@@ -183,17 +183,27 @@ class FreeVariables:
     correlations: dict[str, Array]
 
 
-def free_variables(problem: Problem, start: Array, as_matrix: bool) -> FreeVariables:
+def free_variables(
+    problem: Problem,
+    start: Array,
+    as_matrix: bool,
+    derived: tuple[Array, Callable[[Tensor], Tensor]] | None = None,
+) -> FreeVariables:
     """Add them to the current model. Without priors they are flat.
 
     `as_matrix` lays a zero pattern's loadings out as (p, k), with unused entries at its zeros.
+    `derived` has the positions in θ of any uniquenesses that the other parameters give, and the
+    function that gives them. Their prior is a Potential.
     """
-    table, u, direct = problem.table, pt.zeros(len(start)), {}
+    table, u, direct = problem.table, pt.ones(len(start)), {}
+    not_free = np.arange(0) if derived is None else derived[0]
     # Flat priors are flat in θ itself, whichever group comes first.
     joint = problem.prior or TablePrior.of(table, Priors(exchangeable=False))
     start = joint.exchangeable.from_theta(start)
     for kind, (part, positions) in joint.parts.items():
         order = np.argsort(table.first_cells[positions])  # the text's
+        if not len(order := order[~np.isin(positions[order], not_free)]):
+            continue
         name, positions = f"{kind}_std", positions[order]
         prior = None if problem.priors is None else part.take(order)
         if kind == "loadings" and as_matrix:
@@ -205,10 +215,22 @@ def free_variables(problem: Problem, start: Array, as_matrix: bool) -> FreeVaria
 
     eta = 1.0 if problem.priors is None else problem.priors.of_correlations.eta
     correlations = _correlations(table, problem.boundary.blocks, eta)
-    # Variances are never covariances' parameters, so they are final by now.
-    cell_values = table.values(theta)
-    for variable, positions in correlations:
-        theta = theta[positions].set(variable * joint.correlation_units(cell_values, positions, pt))
+
+    def with_covariances(theta: Tensor) -> Tensor:
+        """Variances are never covariances' parameters, so this leaves them as they are."""
+        cell_values = table.values(theta)
+        for variable, at in correlations:
+            theta = theta[at].set(variable * joint.correlation_units(cell_values, at, pt))
+        return theta
+
+    if derived is not None and len(not_free):
+        theta = theta[not_free].set(derived[1](with_covariances(theta)))
+        part, positions = joint.parts["uniquenesses"]
+        places = np.flatnonzero(np.isin(positions, not_free))
+        with pm.Model(coords={"derived": places}, model=None):
+            unregistered = part.take(places).to_pymc("uniquenesses", dims="derived")
+        pm.Potential("derived_uniquenesses", pm.logp(unregistered, theta[positions[places]]))
+    theta = with_covariances(theta)
     _condition_on_constraints(table, problem.boundary.blocks, table.values(theta), eta)
     return FreeVariables(theta, joint, direct, {variable.name: at for variable, at in correlations})
 

@@ -14,6 +14,7 @@ from scipy.special import gammaln, logsumexp
 
 from fa_pymc.data.arrays import Array, Names
 from fa_pymc.data.items import Coding, Items, threshold_names
+from fa_pymc.data.tolerances import LEAST_VARIANCE
 from fa_pymc.families.choose import choose_family
 from fa_pymc.families.distribution import (
     CHECK_LEVEL,
@@ -21,12 +22,14 @@ from fa_pymc.families.distribution import (
     REPLICATE,
     Discrepancies,
     Distribution,
+    DrawTheta,
     Kurtosis,
     Measurement,
     ParameterDraws,
 )
 from fa_pymc.families.normal.distribution import NormalDistribution
 from fa_pymc.families.ordinal.correlations import FAR
+from fa_pymc.families.ordinal.gibbs.model import Responses, shifted_cuts
 from fa_pymc.families.ordinal.quadrature import draw_row_factors, row_log_likelihoods
 from fa_pymc.families.ordinal.rows import CUT_SCALE, Rows
 from fa_pymc.families.ordinal.scores import answers_to
@@ -34,6 +37,7 @@ from fa_pymc.families.ordinal.sums import AnswerScores
 from fa_pymc.inference.estimate import Estimate
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.priors import Gamma, Normal
+from fa_pymc.spec.scales import Scaling
 from fa_pymc.spec.syntax import THRESHOLD, describe
 from fa_pymc.spec.tabulated import Tabulated, bounded, log_jacobian
 
@@ -106,6 +110,37 @@ class OrdinalDistribution(Distribution):
         drawn *= CUT_SCALE * np.sqrt(uniquenesses)[..., None]
         cuts = np.where(number == 0, -FAR, np.where(number < n_categories, drawn, FAR))
         return {"thresholds": self.thresholds(np.sort(cuts))}
+
+    def draw_table_prior(
+        self, scaling: Scaling, model: FactorModel, draw: DrawTheta, rng: np.random.Generator
+    ) -> tuple[Array, dict[str, Array]]:
+        """In the hidden units of `Responses`, which are then divided out."""
+        responses = Responses.of(scaling.working, model, self.coding)
+        theta, shares = draw(responses.table), responses.threshold_shares
+        matrices = responses.table.matrices(theta)
+        means, tau = matrices.mean(), rng.normal(0, CUT_SCALE, (len(theta), len(shares)))
+        for where in responses.sorted_thresholds:
+            tau[:, where] = np.sort(tau[:, where])
+        variances = responses.table.values(theta)[:, responses.variance_cells]
+        tau *= np.exp(np.log(variances.clip(LEAST_VARIANCE)) @ shares.T / 2)
+        tau += means.reshape(len(theta), -1) @ shares.T
+        theta, cuts = responses.as_stated(theta, shifted_cuts(responses.cuts(tau), -means))
+        theta, cuts = responses.from_zero_covariates(scaling, theta, cuts)
+        thresholds = self.thresholds(cuts)
+        return theta, {"thresholds": thresholds if model.group is not None else thresholds[:, 0]}
+
+    def lacking_groups(self, scaling: Scaling, model: FactorModel) -> tuple[str, ...]:
+        """A posterior keeps no hidden units, and they integrate out only if each has one item.
+
+        Direct draws need a prior that is not conditioned on scale factors or on an order.
+        """
+        table, responses = scaling.working, Responses.of(scaling.working, model, self.coding)
+        n_sorted = sum(where.size for where in responses.sorted_thresholds)
+        if len(responses.derived.positions) or n_sorted < responses.thresholds.n_parameters:
+            return "log_prior", "prior_predictive"
+        is_plain = len(responses.units) == len(self.coding.ordinal) and len(table.groups) == 1
+        is_plain &= not (table.restricts_means or table.structural_columns)
+        return () if is_plain else ("log_prior",)
 
     def log_prior(
         self, terms: dict[str, Array], own: dict[str, Array], measurement: Measurement

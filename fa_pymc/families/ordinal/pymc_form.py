@@ -16,9 +16,9 @@ from fa_pymc.data.arrays import Array
 from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.items import Coding, Items
 from fa_pymc.display import magnitude
-from fa_pymc.families.choose import family_of
 from fa_pymc.families.ordinal import solve
 from fa_pymc.families.ordinal.correlations import LARGEST
+from fa_pymc.families.ordinal.gibbs.model import Responses
 from fa_pymc.families.ordinal.implied import own_scale
 from fa_pymc.families.ordinal.least_squares import LeastSquares, searched
 from fa_pymc.families.ordinal.probit_model import ordinal_model
@@ -55,8 +55,11 @@ class OrdinalPyMCForm(PyMCForm):
     def model(
         self, data: GroupedMoments, model: FactorModel, problem: Problem, rows: list[Array] | None
     ) -> Any:
-        answers, cuts = family_of(data, model).sampler.rows(data)
-        return ordinal_model(problem, answers, cuts, as_matrix=not model.is_text)
+        assert data.items is not None
+        responses = Responses.of(problem.table, model, self.coding)
+        return ordinal_model(
+            problem, responses, data.items, as_matrix=not model.is_text and model.group is None
+        )
 
     def graph(self, problem: Problem[LeastSquares]) -> Graph:
         """One graph serves each objective that the method of multipliers makes of the first."""

@@ -17,7 +17,6 @@ from fa_pymc.data.threads import one_blas_thread, sharing_cores
 from fa_pymc.data.tolerances import LOWEST_FLOOR, SAME_ESTIMATE
 from fa_pymc.families.choose import choose_family
 from fa_pymc.families.family import model_table
-from fa_pymc.families.ordinal.correlations import Margins
 from fa_pymc.families.ordinal.gibbs.chains import BATCH, TARGET_ACCEPTANCE, Augmented, Chains, Draws
 from fa_pymc.families.ordinal.gibbs.model import Responses
 from fa_pymc.families.ordinal.gibbs.modes import LEAST_UNIQUENESS, OrdinalTarget
@@ -36,8 +35,6 @@ from fa_pymc.optimize.solve import pose_table
 from fa_pymc.sampling.bridge import LogIntegral
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.priors import Priors, can_rotate
-from fa_pymc.spec.scales import standard_deviations, unit_of
-from fa_pymc.spec.syntax import INTERCEPT
 
 MOST_SWEEPS = 16  # to a kept draw
 FEWEST_TO_JUDGE = 400  # draws in all; a shorter run was not meant to converge
@@ -61,12 +58,6 @@ class OrdinalSampler(Sampler):
         assert problem.prior is not None  # either of these may refuse the model
         Responses.of(problem.table, model, self.coding)
         return problem
-
-    def rows(self, data: GroupedMoments) -> tuple[Rows, Array]:
-        """The standardised rows, and the cuts (p, C + 1) that reproduce their margins."""
-        assert data.items is not None
-        margins = Margins.of(data.items)
-        return Rows(margins.standardize(data.items.values), margins.is_ordinal), margins.cuts
 
     def augmented(self, problem: Problem, data: GroupedMoments, model: FactorModel) -> Augmented:
         assert data.items is not None
@@ -117,14 +108,11 @@ class OrdinalSampler(Sampler):
         from fa_pymc.model.build import CELLS
 
         table, cells = problem.table, posterior[CELLS].transpose("chain", "draw", ...).to_numpy()
-        thresholds = posterior["thresholds"].transpose("chain", "draw", "ordinal", "threshold")
-        if (cells.shape[2:], thresholds.shape[2:]) != (table.index.shape, self._places.shape):
+        thresholds = posterior["thresholds"].transpose("chain", "draw", ..., "ordinal", "threshold")
+        if (cells.shape[2:], thresholds.shape[-2:]) != (table.index.shape, self._places.shape):
             raise ValueError(OTHER_PARAMETERS)
-        is_latent = np.pad(self.coding.is_ordinal, (0, table.n_factors))
-        cells = cells / unit_of(
-            table.cells, np.where(is_latent, standard_deviations(table, cells), 1)
-        )
-        return np.dstack([table.nearest_theta(cells), thresholds.to_numpy()[..., self._places]])
+        drawn = thresholds.to_numpy()[..., self._places].reshape(*cells.shape[:2], -1)
+        return np.dstack([table.nearest_theta(cells), drawn])
 
     def own_variables(self, problem: Problem, theta: Array) -> dict[str, Array]:
         groups = problem.table.groups
@@ -177,14 +165,9 @@ def _as_kept(augmented: Augmented, draws: Draws) -> Array:
     """The draws as `Kept` has them."""
     responses, scaling = augmented.responses, augmented.problem.scaling
     theta, cuts = responses.as_stated(draws.theta, draws.cuts)
-    table, (_, group, row, number) = responses.stated, responses.thresholds.cells
+    theta, cuts = responses.from_zero_covariates(scaling, theta, cuts)
+    _, group, row, number = responses.thresholds.cells
     thresholds = cuts[..., group, row, number + 1]
-    if scaling.centers is not None and not table.restricts_means:
-        # An item's intercept is 0 where the covariates are 0, and not where they are centred.
-        is_held = (table.cells.op == INTERCEPT) & np.isin(table.cells.row, row)
-        moves = scaling.stated_values(theta) * is_held
-        theta = table.nearest_theta(table.values(theta) - moves)
-        thresholds -= table.arrange(moves).intercepts[..., group, row]
     return np.dstack([theta, thresholds, augmented.hidden_variances(draws.z)])
 
 

@@ -10,7 +10,7 @@ from fa_pymc.optimize.prior import TablePrior
 from fa_pymc.spec.point import Point
 from fa_pymc.workflow.bayes.rows import pointwise_log_likelihood, replicates
 from fa_pymc.workflow.bayes.standardized import is_cheap_to_standardize, with_standardized
-from fa_pymc.workflow.bayes.tree import prior_as_posterior, prior_group
+from fa_pymc.workflow.bayes.tree import check_group, lacking_groups, prior_as_posterior, prior_group
 from fa_pymc.workflow.inputs import Seed, as_rng
 from fa_pymc.workflow.posterior.layout import draws_group
 from fa_pymc.workflow.posterior.reader import Posterior
@@ -45,6 +45,7 @@ def extend(
     read, rng, tree = Posterior.read(posterior), as_rng(random_seed), posterior.copy()
     thinned = read.thinned(draws)
     for group in groups or _offered(read):
+        check_group(read, group)
         if group == "standardized":
             tree["posterior"] = with_standardized(read)
         elif group == "log_likelihood":
@@ -83,7 +84,9 @@ def add_small_groups(tree: xr.DataTree) -> xr.DataTree:
 
 def _offered(read: Posterior) -> tuple[str, ...]:
     """The groups that can be added. Adopted draws come without their priors."""
-    return tuple(group for group in GROUPS if not (read.is_adopted and "prior" in group))
+    groups = (group for group in GROUPS if not (read.is_adopted and "prior" in group))
+    lacking = lacking_groups(read)
+    return tuple(group for group in groups if group not in lacking)
 
 
 def _log_prior(read: Posterior) -> dict[str, xr.DataArray]:

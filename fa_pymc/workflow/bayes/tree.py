@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from importlib.metadata import version
 from typing import Any, NamedTuple
 
@@ -25,9 +25,10 @@ from fa_pymc.rotation.orientation import (
 )
 from fa_pymc.spec.point import Point
 from fa_pymc.spec.priors import DEFAULT_PRIORS, can_rotate
-from fa_pymc.spec.scales import standard_deviations, standardized_values, unit_of
+from fa_pymc.spec.scales import standardized_values
 from fa_pymc.spec.signs import OpenSigns, signs
-from fa_pymc.spec.syntax import INTERCEPT, LOADING
+from fa_pymc.spec.syntax import LOADING
+from fa_pymc.spec.table import ParameterTable
 from fa_pymc.workflow.bayes.modes import draws_by_mode, mode_labels
 from fa_pymc.workflow.bayes.standardized import is_cheap_to_standardize, with_standardized
 from fa_pymc.workflow.fitting.result import Fit
@@ -328,16 +329,30 @@ def _versions() -> dict[str, str]:
     return {f"{name}_version": version(name) for name in packages}
 
 
+def lacking_groups(read: Posterior) -> tuple[str, ...]:
+    return () if read.table is None else read.distribution.lacking_groups(read.scaling, read.model)
+
+
+def check_group(read: Posterior, group: str) -> None:
+    if group in lacking_groups(read):
+        raise ValueError(
+            f"This model has no {group}, because of how it links or fixes its ordinal items' "
+            "scales or thresholds. To see what the priors do, sample again with others."
+        )
+
+
 def prior_as_posterior(read: Posterior, draws: Array, rng: np.random.Generator) -> Posterior:
     """Draws from the prior, under these labels in each chain, in place of the posterior's."""
     shape = read.shape[0], len(draws)
+    check_group(read, "prior_predictive")
+    own: dict[str, Array] = {}
     if read.table is None:
         variables = _prior_points(read, shape, rng)
     else:
-        variables = _prior_table(read, shape, rng)
-    by_group = variables["uniquenesses"][1].reshape(*shape, len(read.groups), -1)
-    differs = any("group" in dims for dims in read.own_dims.values())
-    own = read.distribution.draw_own_prior(by_group if differs else by_group[:, :, 0], rng)
+        variables, own = _prior_table(read, shape, rng)
+    if not own:  # any groups then share them
+        by_group = variables["uniquenesses"][1].reshape(*shape, len(read.groups), -1)
+        own = read.distribution.draw_own_prior(by_group[:, :, 0], rng)
     for name, value in read.family.sampler.fixed_variables(read.model).items():
         own[name] = np.full(shape, value)
     labels = dict(read.labels)
@@ -380,19 +395,13 @@ def _prior_points(
 
 def _prior_table(
     read: Posterior, shape: tuple[int, int], rng: np.random.Generator
-) -> dict[str, Any]:
-    table, theta = read.scaling.working, _draw_theta(read, shape[0] * shape[1], rng)
-    is_latent = np.pad(read.distribution.is_latent(len(read.names)), (0, table.n_factors))
-    if is_latent.any():
-        values = table.values(theta)
-        values *= unit_of(
-            table.cells, np.where(is_latent, 1 / standard_deviations(table, values), 1)
-        )
-        values[:, (table.cells.op == INTERCEPT) & is_latent[table.cells.row]] = 0
-        theta = table.nearest_theta(values)
+) -> tuple[dict[str, Any], dict[str, Array]]:
+    table, draw = read.scaling.working, partial(_draw_theta, read, shape[0] * shape[1], rng)
+    theta, own = read.distribution.draw_table_prior(read.scaling, read.model, draw, rng)
+    own = {name: values.reshape(*shape, *values.shape[1:]) for name, values in own.items()}
     theta = theta.reshape(*shape, -1)
     settled = OpenSigns.of(table).align_to(theta, read.theta.mean(axis=0))
-    return table_variables(read.model, read.scaling, read.center, read.scale, settled, theta)
+    return table_variables(read.model, read.scaling, read.center, read.scale, settled, theta), own
 
 
 def _rotation(read: Posterior) -> Rotation | None:
@@ -403,11 +412,12 @@ def _rotation(read: Posterior) -> Rotation | None:
     return replace(rotation, target=rotation.target[[*map(read.data_names.index, read.names)]])
 
 
-def _draw_theta(read: Posterior, size: int, rng: np.random.Generator) -> Array:
+def _draw_theta(
+    read: Posterior, size: int, rng: np.random.Generator, table: ParameterTable
+) -> Array:
     """LKJ, given what the model fixes or ties, has no direct draws, so a chain supplies those."""
     from fa_pymc.model.sampler.nuts import sample_prior
 
-    table = read.scaling.working
     prior = TablePrior.of(table, read.priors)
     u, is_ratio = prior.draw(rng, size), prior.exchangeable.contrasts_of("log variances")
     # A variance can share its label, and so its prior, with a parameter of another kind.
@@ -416,6 +426,7 @@ def _draw_theta(read: Posterior, size: int, rng: np.random.Generator) -> Array:
     if prior.blocks:
         cells = np.concatenate([block.cells for block in prior.blocks])
         where = np.union1d(table.index[cells[table.is_free[cells]]], np.flatnonzero(is_ratio))
-        chain = sample_prior(table, read.priors, read.theta[0], size, rng)
+        start = table.nearest_theta(read.scaling.working.values(read.theta[0]))
+        chain = sample_prior(table, read.priors, start, size, rng)
         u[:, where] = prior.exchangeable.from_theta(chain)[:, where]
     return prior.exchangeable.to_theta(u)

@@ -13,8 +13,10 @@ that it is in order. If responses share it, these are the mean of μ and the geo
 A *response* is an item in a group, and has the number group × p + item.
 """
 
+from collections import Counter
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
@@ -28,7 +30,7 @@ from fa_pymc.families.ordinal.cells import cuts_of, family_cells
 from fa_pymc.families.ordinal.correlations import FAR
 from fa_pymc.families.ordinal.rows import scaled_cuts
 from fa_pymc.spec.model import FactorModel
-from fa_pymc.spec.scales import Linked, tie_cells, unit_of
+from fa_pymc.spec.scales import Linked, Scaling, tie_cells, unit_of
 from fa_pymc.spec.syntax import COVARIANCE, INTERCEPT, SCALE, THRESHOLD
 from fa_pymc.spec.table import FIXED, Cells, ParameterTable
 from fa_pymc.spec.terms import with_family_cells
@@ -127,6 +129,27 @@ class Responses:
         positions[group, row, number + 1] = self.thresholds.index
         return positions
 
+    @cached_property
+    def threshold_shares(self) -> Array:
+        """(τ, responses): the weight of each response in the prior of each threshold."""
+        table = self.thresholds
+        shares = np.zeros((table.n_parameters, len(self.variance_cells)))
+        np.add.at(shares, (table.index[table.is_free], response_of(table)[table.is_free]), 1)
+        return shares / shares.sum(axis=1, keepdims=True)
+
+    @cached_property
+    def sorted_thresholds(self) -> list[Array]:
+        """Places in τ (·, C − 1) for each C, of the responses that share all thresholds or none.
+
+        Under the prior those are sorted draws from one distribution.
+        """
+        places = self.threshold_positions[..., 1:-1].reshape(len(self.variance_cells), -1)
+        sizes = np.tile(self.coding.n_categories - 1, len(self.table.groups)).tolist()
+        distinct = dict.fromkeys(tuple(own[:n].tolist()) for own, n in zip(places, sizes) if n > 0)
+        uses = Counter(place for own in distinct for place in own)
+        kept = [own for own in distinct if FIXED not in own and all(uses[i] == 1 for i in own)]
+        return [np.array(list(own)) for _, own in groupby(sorted(kept, key=len), len)]
+
     def cuts(self, tau: Array) -> Array:
         """(..., groups, p, C + 1)."""
         return cuts_of(self.thresholds, self.thresholds.values(tau), self.coding)
@@ -161,6 +184,20 @@ class Responses:
         theta = self.stated.nearest_theta(values * unit_of(self.table.cells, units))
         cuts = scaled_cuts(centred_cuts, units[..., : len(self.coding.names), None])
         return theta, shifted_cuts(cuts, self.stated.matrices(theta).mean())
+
+    def from_zero_covariates(
+        self, scaling: Scaling, theta: Array, cuts: Array
+    ) -> tuple[Array, Array]:
+        """What `as_stated` gives, with intercepts of 0 where the covariates are 0, not centred."""
+        table = self.stated
+        if scaling.centers is None or table.restricts_means:
+            return theta, cuts
+        is_held = (table.cells.op == INTERCEPT) & np.isin(
+            table.cells.row, self.thresholds.cells.row
+        )
+        moves = scaling.stated_values(theta) * is_held
+        theta = table.nearest_theta(table.values(theta) - moves)
+        return theta, shifted_cuts(cuts, -table.arrange(moves).intercepts)
 
 
 def shifted_cuts(cuts: Array, shifts: Array) -> Array:
