@@ -400,8 +400,11 @@ class Ordinal(Family[LeastSquares]):
         return {name: list(own) for name, own in zip(coding.names, coding.categories) if own}
 
     def cuts(self, estimate: OrdinalEstimate) -> Array:
+        """An item has none in a group that was not asked it, and so no part in sums or scores."""
         table = estimate.problem.table
-        return cuts_of(table, table.values(estimate.theta), self.coding)
+        cuts = cuts_of(table, table.values(estimate.theta), self.coding)
+        cuts[np.array([~one.is_used.any(axis=1) for one in _samples(estimate)]), 1:] = FAR
+        return cuts
 
     def answer_covariances(self, cuts: Array) -> AnswerCovariances:
         return AnswerScores.of(self.coding, cuts).covariance
@@ -524,8 +527,8 @@ class Ordinal(Family[LeastSquares]):
             is_used = saved.get(_saved_as("is_used", group), all_used)
             coding = coding_of(self.coding, is_used)
             margins = Margins(coding.is_ordinal, **of_margins)
-            of_statistics = _plain_weights(margins, moments.n_obs) | of_statistics
-            statistics = Statistics(coding, margins, moments.n_obs, **of_statistics)
+            arrays: dict[str, Any] = _plain_weights(margins, moments.n_obs) | of_statistics
+            statistics = Statistics(coding, margins, moments.n_obs, **arrays)
             samples.append(Sample(self.coding, is_used, statistics))
         return replace(
             LeastSquares.of(data.labels, tuple(samples)),

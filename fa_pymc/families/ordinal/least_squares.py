@@ -7,7 +7,6 @@ held by the method of multipliers, which has nothing to do while the uniqueness 
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -48,11 +47,6 @@ class LeastSquares(Objective):
         latent = GroupedMoments({label: one.latent_moments for label, one in zip(labels, samples)})
         multipliers = np.zeros((len(samples), len(latent.pooled.names)))
         return cls(latent.pooled.standardized, latent, samples, multipliers)
-
-    @property
-    def statistics(self) -> Any:
-        """The first group's."""
-        return self.samples[0].statistics
 
     @property
     def stacks(self) -> tuple[Stack, ...]:

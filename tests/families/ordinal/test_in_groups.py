@@ -220,3 +220,25 @@ def test_a_fixed_residual_variance_does_not_identify_a_factor_with_two_items():
 def test_equal_thresholds_of_continuous_columns_are_said_to_do_nothing(caplog):
     fa.fit(ROWS, replace(model_of("thresholds"), ordinal=False))
     assert "equal='thresholds' does nothing" in caplog.text
+
+
+@pytest.mark.parametrize(("gender", "parameterization"), [(1, "theta"), (2, "delta")])
+def test_an_item_that_a_group_was_not_asked_has_no_statistics(gender, parameterization):
+    rows = ROWS.assign(A4=_bfi["A4"].clip(lower=3).mask(ROWS["gender"] == gender))
+    text = "A =~ A2 + A3 + A5 + A4; C =~ C1 + C2 + C3"
+    model = fa.FactorModel(text, group="gender", parameterization=parameterization)
+    alone = [
+        fa.fit(rows[rows["gender"] == gender], model_of("configural").definition),
+        fa.fit(rows[rows["gender"] != gender], text),
+    ]
+    free = fa.fit(rows, model)
+    assert free.df == sum(fit.df for fit in alone)
+    assert_allclose(free.indices.chi_square, sum(fit.indices.chi_square for fit in alone))
+    assert any("A4" in note for note in free.notes)
+    for n_equal in (1, 3):
+        equal = ["thresholds", "loadings", "intercepts"][:n_equal]
+        fit = fa.fit(rows, replace(model, equal=equal))
+        without = fa.fit(ROWS, replace(model, definition=alone[0].model.definition, equal=equal))
+        assert fit.converged and fit.df == without.df + 5  # six correlations, one loading
+    omega = [fa.reliability(one).loc[(gender, "A"), "omega"] for one in (fit, without)]
+    assert_allclose(*omega, atol=0.01)
