@@ -101,7 +101,7 @@ def single_score_tests(
         return CellDerivatives.at(matrices.take(group), table.correlated, chosen)
 
     # The information and B over the parameters come first, since a cluster may span the groups.
-    jacobians, by_group = [], []
+    jacobians, by_group = [], list[list[ScoreSums]]()
     for group, (free, jacobian) in enumerate(table.free_cells):
         moves = moves_of(group, free)
         information = derivatives(group, moves)[1]
@@ -109,7 +109,7 @@ def single_score_tests(
             block_diag([csr_array(jacobian), np.eye(len(information) - len(free.op))], "csr")
         )
         by_group.append(
-            [information] + ([score_covariance(group, moves)] if score_covariance else [])
+            [information, *([score_covariance(group, moves)] if score_covariance else [])]
         )
     totals = [in_parameters(zip(own, jacobians)) for own in zip(*by_group)]
 
@@ -120,7 +120,7 @@ def single_score_tests(
             moves, new = moves_of(group, joined), slice(len(free.op), len(joined.op))
             moves.m[new] = _mean_shifts(table, joined.take(new), moves.m[new], moves.mean - zeros)
             score, information = derivatives(group, moves)
-            both = [information] + ([score_covariance(group, moves)] if score_covariance else [])
+            both = [information, *([score_covariance(group, moves)] if score_covariance else [])]
             is_new = np.zeros(len(score), dtype=bool)
             is_new[new] = True
             found = [

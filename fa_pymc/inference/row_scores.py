@@ -166,7 +166,7 @@ def independence_trace(data: Standardized, columns: Any = slice(None)) -> Share:
 
     def share(chunk: Chunk) -> Any:
         total: Any = 0.0
-        for rows in map(chunk.take, batches(*chunk.values.shape, BATCH_VALUES)):
+        for rows in map(chunk.take, batches(len(chunk.values), len(data.center), BATCH_VALUES)):
             z = (rows.values[:, columns] - center) / scale
             scores = np.hstack([z / roots, (z**2 - 1) / (np.sqrt(2) * roots)])
             total += sum_squares(np.nan_to_num(scores, copy=False), rows.weights, rows.clusters)

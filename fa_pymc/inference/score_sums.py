@@ -69,5 +69,5 @@ def of_new_cells(
 
 
 def _widened(sums: ClusterSums) -> Array:
-    n_clusters = np.count_nonzero(sums.values.any(axis=1))
+    n_clusters = int(np.count_nonzero(sums.values.any(axis=1)))
     return sums.values * np.sqrt(n_clusters / max(n_clusters - 1, 1))
