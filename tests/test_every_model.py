@@ -322,6 +322,10 @@ def likelihood_of_draws(case):
     else:
         expected = dense(rows[case.first.mean.index], mean, sigma, float(draw.get("nu", np.inf)))
     assert_allclose(found, expected, atol=0.01)
+    if case.family == "ordinal" and (case.fit.groups or case.fit.model.structural_columns):
+        with pytest.raises(ValueError, match="has no log_prior"):
+            fa.extend(tree, "log_prior")
+        return
     assert np.isfinite(fa.extend(tree, "log_prior").log_prior.to_dataset().to_dataarray()).all()
 
 

@@ -42,7 +42,8 @@ def build_model(
     leaves out any covariates, which enter its mean, and its columns are then the dim `outcome`.
 
     With ordinal columns each row has `factors_std`, and the answers of the items with C categories
-    are the `pm.OrderedProbit` variable `y_C`. `thresholds` is for latent responses of variance 1.
+    are the `pm.OrderedProbit` variable `y_C`. `thresholds` is on the model's own scale. It
+    comes from `cuts_C`, or from `other_cuts` where an item's are partly fixed or partly equal.
     """
     check_design(Feature.POSTERIOR, clusters=cluster)
     model = as_model(model, n_factors, pattern)
