@@ -236,8 +236,10 @@ def _invariance(study: Study) -> Section:
     ladder = study.ladder
     if ladder is None:
         return Section("Invariance", [])
-    steps = (f"{step} the {STEPS[step].parameters}" for step in ladder.table.index[1:])
-    meaning = f"Configural holds nothing equal. Each later step holds more equal: {listing(steps)}."
+    steps = (STEPS[step].parameters for step in ladder.table.index[1:])
+    meaning = (
+        f"Configural holds nothing equal. The later steps add, in turn, equal {listing(steps)}."
+    )
     verdict = ladder.verdict
     parts: list[Part] = [f"{meaning} {verdict.criteria}"]
     parts += _tests_of_models(ladder.table, "the step above")

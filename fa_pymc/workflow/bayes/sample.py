@@ -1,5 +1,6 @@
 """Draws from a model's posterior, from Laplace's approximation to it, and from its prior."""
 
+import logging
 import warnings
 from typing import Any
 
@@ -117,6 +118,8 @@ def sample(
         options |= {"target_accept": target_accept, "progressbar": progressbar}
         check_sampling(_width(seen), model.n_factors, **options)
         reference = reference_fit(seen, model, rotation, priors)
+        for note in seen.moments.describe_unasked():
+            logging.getLogger("fa_pymc").warning(note)
         tree = sample_fitted(seen, reference, priors, seed, explore_rotations, **options)
         if not tree.attrs["mixed_well"]:
             warnings.warn(diagnose(tree).verdict, ConvergenceWarning, stacklevel=2)

@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from collections import Counter
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from itertools import pairwise
@@ -173,6 +174,7 @@ def fit_ladder(
     table.attrs = {
         "verdict": [
             f"By {' and '.join(by)}: {moments.describe()}.",
+            *_not_compared(moments, step),
             *_lines(verdict, model),
             *too_few_clusters(moments),
         ],
@@ -213,6 +215,25 @@ def _alone(data: GroupedMoments, group: int) -> GroupedMoments:
         coding = items.coding.in_order(asked.names)
         items = replace(items, coding=coding, values=items.values[:, is_asked])
     return GroupedMoments({None: asked}, items=items)
+
+
+def _not_compared(data: GroupedMoments, step: StepModel) -> list[str]:
+    """Sentences on the items and the answers that are missing somewhere."""
+    lines = []
+    if unasked := [name for name, asked in step.asked.items() if not asked.all()]:
+        lines.append(
+            f"Only the groups that were asked {display.listing(unasked)} are compared on that."
+        )
+    if data.items is not None:
+        coding = data.items.coding
+        matched = Counter(one.term.lhs for one in step.parameters if one.kind == "thresholds")
+        sizes = zip(coding.names, coding.n_categories)
+        if items := [name for name, n in sizes if matched[str(name).strip()] < n - 1]:
+            lines.append(
+                f"Some answer to {display.listing(items)} is not given in all the {step.across}, "
+                "so the thresholds beside it stay free."
+            )
+    return lines
 
 
 def _means(fit: Fit, verdict: InvarianceVerdict) -> list[dict[str, Any]]:

@@ -171,6 +171,7 @@ def test_thresholds_beside_an_answer_that_nobody_gave_are_left_free():
     rows["c1"] = rows["c1"].replace(2, 1)
     table = fa.invariance(rows, fa.FactorModel(TWICE, ordinal=True), waves=WAVES)
     assert list(table["df_diff"][1:]) == [2 + 1 + 0 + 2, 3, 3, 4]
+    assert "Some answer to b1, c1 and c2 is not given" in said(table)
     assert "scalar" in table.attrs["holding"]
 
 
