@@ -24,9 +24,10 @@ TRUTHS = {  # the differences in the last group, the shift of its threshold, and
 
 def speed():
     rows, seconds = fa.datasets.bfi(covariates=True), np.inf
+    model = fa.FactorModel(FIVE, ordinal=True, unit_variance=True)  # lavaan is slow with markers
     for _ in range(2):
         began = time.process_time()
-        table = fa.invariance(rows, fa.FactorModel(FIVE, ordinal=True), "gender")
+        table = fa.invariance(rows, model, "gender")
         seconds = min(seconds, time.process_time() - began)
     print(f"The whole study, with each group's own fit, takes {seconds:.2f} CPU seconds.")
     header("Step", "Scaled χ²", "lavaan's", "Difference", "lavaan's", "lavaan's seconds so far")

@@ -368,11 +368,11 @@ def _locate_failure(
     items = {one.item for one, test in tests.items() if test.term in most}
     if len(items) == 1 and items <= model.ordinal and fits[last].converged:
         own = [one for one in model.distinct if one.item in items]
-        first, test = next(
+        first, likeliest = next(
             iter(releases(steps[last], fits[last], own, n_steps * len(model.ordinal)).items())
         )
-        tests = {first: test} | {one: test for one, test in tests.items() if one not in own}
-        tested = [*tested, first] if test.p_value < REJECTED else tested
+        tests = {first: likeliest} | {one: test for one, test in tests.items() if one not in own}
+        tested = [*tested, first] if likeliest.p_value < REJECTED else tested
     differing = tuple(release for release in tests.values() if release.p_value < REJECTED)
     among = f"Of the {_in_words(tested)},"
     if not differing:
