@@ -72,9 +72,8 @@ def standardized_values(table: ParameterTable, values: Array) -> Array:
     own[..., group[variance], row[variance]] = np.sqrt(np.abs(values[..., variance]))
     own = np.where(own > 0, own, 1.0)
     is_covariance = (op == COVARIANCE) & (row != column)
-    return values / np.where(
-        is_covariance, unit_of(table.cells, own), unit_of(table.cells, spreads)
-    )
+    units = np.where(is_covariance, unit_of(table.cells, own), unit_of(table.cells, spreads))
+    return np.where(op == SCALE, 1.0, values / units)  # a scale factor leaves out any covariates
 
 
 def bottom_up(table: ParameterTable) -> list[int]:

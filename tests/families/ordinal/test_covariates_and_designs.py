@@ -46,7 +46,7 @@ def by_group(table):
 @pytest.mark.parametrize("name", LAVAAN)
 def test_fits_match_lavaan(name):
     fit, table = fitted(name), pd.DataFrame(LAVAAN[name]["table"]).replace("NA", np.nan)
-    theirs = by_group(table.query("op not in ['~*~', 'r2']"))
+    theirs = by_group(table.query("op != 'r2'"))
     theirs = theirs[~theirs["lhs"].isin(["age", "female"])]  # lavaan divides theirs by n − 1
     ours = by_group(fit.table()).loc[theirs.index]
     assert_allclose(ours["estimate"], theirs["est"], atol=1e-3)
