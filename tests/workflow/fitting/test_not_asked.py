@@ -18,12 +18,15 @@ def without(item, group, rows=None):
 )
 def test_with_nothing_equal_each_group_is_fitted_by_itself(item, group, family):
     rows, text = without(item, group), f"{ONE}; y2 ~~ y4" + "; nu == 8" * (family == "student")
-    fit = fa.fit(rows, fa.FactorModel(f"{text}; {item} ~~ y6", group="g", family=family))
+    rows["w"] = np.random.default_rng(0).uniform(1, 2, len(rows))  # so a t model is scaled too
+
+    def fitted(rows, text, **options):
+        return fa.fit(rows, fa.FactorModel(text, family=family, **options), weights="w")
+
+    fit = fitted(rows, f"{text}; {item} ~~ y6", group="g")
     apart = [
-        fa.fit(rows[rows["g"] != group], fa.FactorModel(f"{text}; {item} ~~ y6", family=family)),
-        fa.fit(
-            rows[rows["g"] == group], fa.FactorModel(text.replace(f"{item} +", ""), family=family)
-        ),
+        fitted(rows[rows["g"] != group], f"{text}; {item} ~~ y6"),
+        fitted(rows[rows["g"] == group], text.replace(f"{item} +", "")),
     ]
     assert fit.df == sum(one.df for one in apart)
     assert fit.log_likelihood == pytest.approx(sum(one.log_likelihood for one in apart))
