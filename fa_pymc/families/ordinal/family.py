@@ -220,7 +220,11 @@ class Ordinal(Family[LeastSquares]):
     ) -> OrdinalEstimate:
         objective, table = problem.objective, problem.table
         cuts = cuts_of(table, table.values(best.theta), self.coding)
-        if (is_crossed := (np.diff(cuts) < 0).any(axis=(0, 2))).any():
+        is_crossed = (np.diff(cuts) < 0).any(axis=(0, 2))
+        # About an answer that some group never gave, different groups decide the two thresholds,
+        # which can then cross by chance.
+        is_crossed[[j for sample in objective.samples for j, _ in sample.unused]] = False
+        if is_crossed.any():
             items = listing(self.coding.names[j] for j in np.flatnonzero(is_crossed))
             raise ValueError(
                 f"The model puts the thresholds of {items} out of order. Free some, or "
@@ -404,7 +408,7 @@ class Ordinal(Family[LeastSquares]):
         table = estimate.problem.table
         cuts = cuts_of(table, table.values(estimate.theta), self.coding)
         cuts[np.array([~one.is_used.any(axis=1) for one in _samples(estimate)]), 1:] = FAR
-        return cuts
+        return np.maximum.accumulate(cuts, axis=-1)
 
     def answer_covariances(self, cuts: Array) -> AnswerCovariances:
         return AnswerScores.of(self.coding, cuts).covariance
