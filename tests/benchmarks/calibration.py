@@ -1,8 +1,8 @@
 """Simulation-based calibration under the default priors. Writes its figure to the docs.
 
 The columns are centred but not scaled: priors that follow the data's own scale are not priors that
-data can be simulated from. An argument gives the number of replicates, and a second one, `paths`,
-stops after the structural model.
+data can be simulated from. An argument gives the number of replicates, and a second one, `ordinal`
+or `paths`, stops after the ordinal or the structural model.
 """
 
 import sys
@@ -18,7 +18,9 @@ from scipy import stats
 
 import fa_pymc as fa
 from fa_pymc.data.standardized import standardize
+from fa_pymc.workflow.bayes.sample import sample_fitted
 from fa_pymc.workflow.fitting.fit import fit_model
+from fa_pymc.workflow.observations import observe
 from tests.benchmarks.common import header, row
 
 REPLICATES = int(sys.argv[1]) if sys.argv[1:] else 150
@@ -33,6 +35,9 @@ MODELS = {
 NAMES = ["ψ₁", "Σ₁₁", "Σ₁₂", "Σ₁₄", "Σ₃₅", "log det Σ"]
 PATHS = TEXT + "\nf ~ a*age\ng ~ b*f\nx2 ~ age\nindirect := a*b"
 PATH_NAMES = ["f ~ age", "g ~ f", "x2 ~ age", "indirect", "f ~ age, standardised", "R² of g"]
+N_ANSWERS = 50  # rows in each group
+CUT_SCALE = 1.0  # in place of the default, under which nearly every data set lacks some answer
+ORDINAL_NAMES = ["R²", "t1", "t2", "difference in means", "factor variance ratio", "ψ ratio"]
 
 
 def centred_only(blocks, rows):
@@ -114,10 +119,62 @@ def ranks_of_paths(rng):
     return np.sum(kept < truth, axis=0)
 
 
-def histograms(title, ranks_of):
+def answers_from_prior(rng, size=20):
+    """Two groups' answers to four items, and their μ, Σ and thresholds. Every answer is given.
+
+    That condition is on the data alone, so it leaves the ranks uniform.
+    """
+    while True:
+        scale = stats.invgamma(2, scale=0.5).rvs((size, 1, 1), random_state=rng) ** 0.5
+        loadings, psi = scale * rng.normal(size=(size, 1, 4)), rng.gamma(2, 1 / 2, (size, 2, 4))
+        means, logs = rng.normal(0, [[[[1]]], [[[1.5]]]], (2, size, 2, 1))
+        spreads = np.exp((logs - logs.mean(axis=1, keepdims=True)) / 2)
+        cuts = np.sort(rng.normal(0, CUT_SCALE, (size, 4, 2))) * psi.prod(axis=1)[..., None] ** 0.25
+        cuts += (loadings * means).mean(axis=1)[..., None]
+        factors = means + spreads * rng.normal(size=(size, 2, N_ANSWERS))
+        responses = factors[..., None] * loadings[:, None]
+        responses += np.sqrt(psi)[:, :, None] * rng.normal(size=responses.shape)
+        answers = np.sum(responses.reshape(size, -1, 4, 1) > cuts[:, None], axis=-1)
+        is_whole = np.all([(answers == answer).any(axis=1) for answer in range(3)], axis=(0, 2))
+        if is_whole.any():
+            parts = answers, loadings * means, (loadings * spreads) ** 2, psi, cuts
+            return [part[is_whole.argmax()] for part in parts]
+
+
+def ordinal_quantities(mean, common, psi, cuts):
+    """Of an item in both groups (2, ...), in terms that need no unit and no origin."""
+    spread = np.sqrt(common + psi)
+    in_second = [common[1] / spread[1] ** 2, *((cuts - mean[1]) / spread[1])]
+    return [*in_second, (mean[1] - mean[0]) / spread[0], common[1] / common[0], psi[1] / psi[0]]
+
+
+def ranks_of_answers(rng):
+    model = fa.FactorModel(
+        "f =~ x1 + x2 + x3 + x4", group="half", equal=["thresholds", "loadings", "intercepts"]
+    )
+    while True:
+        answers, mean, common, psi, cuts = answers_from_prior(rng)
+        rows = pd.DataFrame(answers, columns=COLUMNS[:4])
+        try:
+            seen = observe(rows.assign(half=np.repeat(["a", "b"], N_ANSWERS)), model)
+            fit = fit_model(seen.moments, model, n_starts=1)
+            break
+        except ValueError as refusal:  # this too depends on the data alone
+            print("refused:", refusal, file=sys.stderr)
+    tree = sample_fitted(seen, fit, random_seed=rng, draws=1980, chains=1, progressbar=False)
+    draws = tree.posterior.isel(chain=0, draw=slice(19, None, 20), indicator=1, ordinal=1)
+    parts = (draws[name].to_numpy().T for name in ("mean", "communalities", "uniquenesses"))
+    kept = ordinal_quantities(*parts, draws["thresholds"].isel(group=1).to_numpy().T)
+    truth = ordinal_quantities(mean[:, 1], common[:, 1], psi[:, 1], cuts[1])
+    ranks = np.sum(np.transpose(kept) < truth, axis=0)
+    print("ranks:", *ranks, file=sys.stderr)
+    return ranks
+
+
+def histograms(title, ranks_of, standardized=centred_only):
     """Each quantity's counts in ten bins of ranks. It prints their p-values."""
     with (
-        patch("fa_pymc.data.moments.standardize", centred_only),
+        patch("fa_pymc.data.moments.standardize", standardized),
         # The first fit only orients the draws, and its solver expects scaled columns.
         patch("fa_pymc.workflow.bayes.sample.fit_model", partial(fit_model, n_starts=2)),
         warnings.catch_warnings(),
@@ -128,6 +185,16 @@ def histograms(title, ranks_of):
     row(title, *(f"{stats.chisquare(heights).pvalue:.2f}" for heights in counts))
     return counts
 
+
+header("p-value of uniform ranks", *ORDINAL_NAMES)
+with (
+    fa.progress.silenced(),
+    patch("fa_pymc.families.ordinal.gibbs.chains.CUT_SCALE", CUT_SCALE),
+    patch("fa_pymc.families.ordinal.sampler.MOST_SWEEPS", 1),
+):
+    histograms("Ordinal items in two groups", ranks_of_answers, standardize)
+if "ordinal" in sys.argv:
+    sys.exit()
 
 header("p-value of uniform ranks", *PATH_NAMES)
 histograms("Structural model", ranks_of_paths)

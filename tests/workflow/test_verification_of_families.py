@@ -83,8 +83,8 @@ def with_narrow_loadings(true):
     [
         (chains, "CUT_SCALE", lambda true: true, ""),
         (chains, "CUT_SCALE", lambda true: true / 10, "thresholds"),
-        (chains, "table_inputs", with_narrow_loadings, "loadings"),
-        (chains.Augmented, "units", with_too_low_a_power, "variances"),
+        (chains, "table_inputs", with_narrow_loadings, "hidden units"),
+        (chains.Augmented, "units", with_too_low_a_power, "hidden units"),
         (chains.Augmented, "layout", without_the_widths_jacobian, "thresholds"),
     ],
 )

@@ -98,6 +98,20 @@ def _small_moves(augmented: Augmented, at: _State) -> Iterator[tuple[str, _State
             theta = model.with_derived(at.theta * np.exp(step * chosen))
             yield name, at._replace(theta=theta), step * chosen.sum()
 
+    # A change of the hidden units leaves the likelihood as it is, and so shows the prior best.
+    if model.units:
+        hidden = at.theta[:, augmented.units.positions] * np.exp(2 * step)
+        theta, units, log_volume = augmented.in_hidden_units(at.theta, hidden)
+        of_tau = units[:, response_of(model.thresholds)[model.thresholds.first_cells]]
+        log_volume += np.log(of_tau).sum(axis=1)
+        of_rows = np.split(units[:, None], len(at.responses), axis=-1)
+        log_volume += sum(
+            y.shape[1] * np.log(own).sum((1, 2)) for y, own in zip(at.responses, of_rows)
+        )
+        responses = [y * own for y, own in zip(at.responses, of_rows)]
+        if kinds["variances"][augmented.units.positions].all():
+            yield "hidden units", _State(theta, at.tau * of_tau, responses), log_volume
+
     # x + t sin x keeps each response between its thresholds, if those move too.
     moves = augmented.inputs.origin_of >= 0
     if moves.any():

@@ -101,13 +101,21 @@ def test_every_reflection_of_many_forms_is_known():
     assert len(fit.optima) == len(fa.identify(fit).solutions) == 16
 
 
-def test_an_ordinal_run_that_misses_a_rival_mode_does_not_pass():
+@pytest.mark.parametrize("n_changed", [0, 1])
+def test_an_ordinal_posterior_weighs_its_modes(n_changed):
+    """Two blocks fit equally well. Rows that are added then weigh in by their predictive chance."""
     block = standard(np.full((4, 1), 0.8)).simulate(200) > 0
     other = np.random.default_rng(0).permutation(block)
-    answers = np.block([[block, other], [other, block]]).astype(int)  # the two fit equally well
-    with pytest.warns(fa.ConvergenceWarning, match="separate modes"):
-        tree = fa.sample(answers, 1, **SHORT)
-    assert not fa.diagnose(tree).ok
+    answers = np.block([[block, other], [other, block]]).astype(int)
+    added = np.array([[1, 1, 1, 1, 1, 1, 1, 0]] * n_changed).reshape(-1, 8)
+    tree = fa.sample(np.vstack([answers, added]), 1, **SHORT)
+    uniquenesses = tree.posterior["uniquenesses"].to_numpy()
+    in_first = uniquenesses[..., 0] < uniquenesses[..., 4]
+    assert tree.attrs["n_modes"] == 2 and fa.diagnose(tree).ok
+    # Weighted by one over the added row's likelihood, the draws are those of the even posterior.
+    weights = np.exp(-tree.log_likelihood["y"].to_numpy()[..., len(answers) :].sum(axis=-1))
+    assert np.average(in_first, weights=weights) == pytest.approx(0.5, abs=0.04)
+    assert (in_first.mean() > 0.65) == bool(n_changed)
 
 
 def test_draws_that_leave_out_a_mode_never_pass(even):

@@ -3,7 +3,8 @@
 A sweep has three steps, each of which leaves the posterior as it is.
 
 1. **The responses**, item by item, are truncated normals given the rest of their rows. The factors
-   are integrated out, so any Σ will do.
+   are integrated out, so any Σ will do. Each is mirrored within a slice of its density (Neal,
+   2003), which needs no rejection and cancels some autocorrelation.
 2. **The thresholds** could hardly move between the responses on their two sides. So each response
    keeps its relative place within its category, or in an end category its distance from the
    threshold, and moves with them. That is linear in τ, so τ has a normal density times the
@@ -27,6 +28,7 @@ PATH_LENGTH = 2.0
 MOST_STEPS = 16
 SHARE_CAUTIOUS, CAUTION = 0.05, 0.2  # steps that are this much shorter lead out of a narrow place
 TUNING_RATE = 0.15
+JITTER = 0.5  # of a response's mirror image, as a share of the slice in which it is mirrored
 SLICE_WIDTH, MOST_SHRINKINGS = 8.0, 50  # in standard deviations
 
 
@@ -131,16 +133,19 @@ def draw_responses(layout: Layout, chain: Chain, means: Array, precisions: Array
             own, cuts, answered = responses[j], chain.cuts[g * p + j], answers[j]
             weighted = _weighted_residuals(responses, means[g], precisions[g, j])
             variance = 1 / precisions[g, j, j]
-            spread, inverse = math.sqrt(variance), math.sqrt(precisions[g, j, j])
             for i in range(len(own)):
                 center, answer = own[i] - weighted[i] * variance, answered[i]
-                if answer == MISSING:
-                    own[i] = center + spread * rng.standard_normal()
-                elif answer != CONTINUOUS:
+                if answer == CONTINUOUS:
+                    continue
+                lower, upper = -math.inf, math.inf
+                if answer != MISSING:
                     lower, upper = cuts[answer] - center, cuts[answer + 1] - center
-                    own[i] = center + spread * truncated_normal(
-                        lower * inverse, upper * inverse, rng
-                    )
+                now = min(max(own[i] - center, lower), upper)  # a start may lie outside
+                reach = math.sqrt(now * now + 2 * variance * rng.standard_exponential())
+                lower, upper = max(lower, -reach), min(upper, reach)
+                width = upper - lower
+                across = abs(upper - now + JITTER * width * (rng.random() - 0.5))
+                own[i] = center + upper - abs(width - across)
 
 
 @kernel
