@@ -6,6 +6,7 @@ An argument, "fit" or "sample", runs that half alone.
 import json
 import subprocess
 import sys
+import time
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -16,6 +17,8 @@ import nutpie
 import pymc as pm
 
 import fa_pymc as fa
+from fa_pymc.workflow.bayes.diagnose import mixing_of
+from fa_pymc.workflow.posterior.reader import Posterior
 from tests.benchmarks.common import header, row, timed
 from tests.benchmarks.confirmatory import FIVE
 from tests.helpers import BFI, invariants
@@ -99,8 +102,21 @@ def compare_samplers():
         row(name, f"{seconds:.1f}", f"{ess:,.0f}", f"{rate:.1f}", f"{rate / rates[0]:.1f}×")
 
 
+def time_posteriors():
+    """With the default run, on one core."""
+    header("Model", "CPU seconds", "least ESS", "per second")
+    rows, worry = fa.datasets.bfi().iloc[:, :25], "f =~ N1 + N2 + N3 + N4 + N5"
+    models = {"N1 to N5": worry, "with `N1 ~~ N2`": worry + "\nN1 ~~ N2", "all, five factors": 5}
+    run = partial(fa.sample, cores=1, progressbar=False)
+    run(rows[:100], fa.FactorModel(worry, ordinal=True), draws=10, tune=10)  # loads the sampler
+    for name, definition in models.items():
+        start = time.process_time()
+        tree = run(rows, fa.FactorModel(definition, ordinal=True))
+        seconds, ess = time.process_time() - start, mixing_of(Posterior.read(tree)).ess
+        row(name, f"{seconds:.1f}", f"{ess:,.0f}", f"{ess / seconds:.0f}")
+
+
 if __name__ == "__main__":
-    if sys.argv[1:] != ["sample"]:
-        compare_fits()
-    if sys.argv[1:] != ["fit"]:
-        compare_samplers()
+    parts = {"fit": compare_fits, "sample": compare_samplers, "posteriors": time_posteriors}
+    for part in sys.argv[1:] or parts:
+        parts[part]()
