@@ -102,3 +102,15 @@ def test_a_scale_can_have_more_thresholds_than_the_model_has_variables():
     rows = rated_in_groups(400, 0.8, np.linspace(0, 1.2, 4), 0, 0.8, points=11)
     table = fa.invariance(rows, "f =~ q1 + q2 + q3 + q4", "g")
     assert {"thresholds", "metric"} <= {*table.attrs["holding"]}
+
+
+def test_rare_answers_whose_shared_thresholds_cross_by_chance_are_fitted():
+    rng = np.random.default_rng(77)
+    loadings = rng.uniform(0.55, 0.8) + rng.uniform(-0.08, 0.08, 8)
+    n, points = rng.choice([150, 300, 500, 1000]), rng.choice([5, 5, 7, 11])
+    difficulties = rng.uniform(-0.3, 1.2) + np.linspace(0, rng.uniform(0, 1.5), 8)
+    rows = rated_in_groups(n, loadings, difficulties, 77, rng.uniform(0.2, 1), points)
+    fit = fa.fit(rows, fa.FactorModel(ONE, group="g", equal=["thresholds", "loadings"]))
+    stated = fit.table().query("op == '|'").groupby(["group", "lhs"])["estimate"]
+    assert stated.diff().min() < 0
+    assert np.nanmin(np.diff(fit.thresholds)) >= 0
