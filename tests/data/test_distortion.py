@@ -113,4 +113,4 @@ def test_rare_answers_whose_shared_thresholds_cross_by_chance_are_fitted():
     fit = fa.fit(rows, fa.FactorModel(ONE, group="g", equal=["thresholds", "loadings"]))
     stated = fit.table().query("op == '|'").groupby(["group", "lhs"])["estimate"]
     assert stated.diff().min() < 0
-    assert np.nanmin(np.diff(fit.thresholds)) >= 0
+    assert np.diff(fit.family.cuts(fit.estimate)).min() >= 0  # as scores and reliability take them
