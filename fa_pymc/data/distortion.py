@@ -34,7 +34,7 @@ FALSE_DIFFERENCE = "their skews could make equal loadings seem to differ between
 
 
 def harm_of_scoring(
-    rows: Array, is_scored: Array, comparisons: dict[str, Sequence[Array]] | None = None
+    rows: Array, is_scored: Array, comparisons: dict[str, list[Array]] | None = None
 ) -> str:
     """What is wrong with taking the `is_scored` columns of `rows` as numbers; empty if nothing.
 

@@ -83,7 +83,7 @@ def row_log_likelihoods(
 
     def integrate_all(draws: Array, rule: Rule) -> Array:
         with sharing_cores(len(draws), None, len(rule.nodes) * rows.values.size) as for_each:
-            return np.array(for_each(lambda number: integrate(draws[number], rule)))
+            return np.array(for_each(lambda number: integrate(int(draws[number]), rule)))
 
     coarse = coarse_rule(k, min(WORK / rows.values.size, MOST_COARSE_NODES))
     found = np.empty((size, len(rows.values)))
