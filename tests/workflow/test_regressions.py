@@ -167,10 +167,13 @@ def test_a_saturated_structure_fits_as_correlated_factors_do(options):
     )
     assert paths.df == free.df
     assert_allclose(paths.covariance, free.covariance, atol=1e-4)
-    with pytest.raises(ValueError, match="not offered"):
-        fa.fit(
-            rows.assign(age=TESTS["ageyr"]), fa.FactorModel(MEDIATION + "\nspeed ~ age", **options)
-        )
+    aged = rows.assign(age=TESTS["ageyr"])
+    paths, free = (
+        fa.fit(aged, fa.FactorModel(f"{text}\nvisual + verbal + speed ~ age", **options))
+        for text in (MEDIATION, CASES["orthogonal"]["text"])
+    )
+    assert paths.df == free.df
+    assert_allclose(paths.covariance, free.covariance, atol=1e-4)
 
 
 def test_a_factor_and_a_covariate_taken_as_uncorrelated_are_pointed_out():
