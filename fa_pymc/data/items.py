@@ -152,13 +152,14 @@ class Items:
     ) -> "Items":
         """The items of a table whose columns are numbers, booleans or ordered Categoricals."""
         counts = frame.notna().any(axis=1).to_numpy() & (True if weights is None else weights > 0)
-        frame, of_rows = frame[counts], _of_rows(counts, weights, clusters, groups)
+        frame = frame[counts]
+        weights, clusters, groups = _of_rows(counts, weights, clusters, groups)
         categories = [
             _categories_of(name, column) if chosen else ()
             for (name, column), chosen in zip(frame.items(), is_ordinal)
         ]
         coding = Coding(as_names(frame.columns), tuple(categories))
-        return cls(coding, coding.encode(frame)[0], *of_rows)
+        return cls(coding, coding.encode(frame)[0], weights, clusters, groups)
 
     @property
     def by_group(self) -> tuple["Items", ...]:

@@ -119,7 +119,7 @@ def _data(study: Study) -> Section:
         "missing": 1 - summary.counts / summary.n_obs,
     }
     frame = pd.DataFrame(columns, list(source.moments.names))
-    formats = {"missing": display.percent}
+    formats: dict[Any, display.Format] = {"missing": display.percent}
     if (ranges := source.ranges) is not None:
         frame = ranges.join(frame)
         if (ranges % 1 == 0).all(axis=None):
@@ -257,7 +257,7 @@ def _invariance(study: Study) -> Section:
 
 def _tests_of_models(comparison: pd.DataFrame, against: str = "") -> list[Table]:
     """The scaled tests and the normal-theory ones, where they exist. Δ is `against` a model."""
-    found = []
+    found: list[Table] = []
     for suffix, kind in {
         "_scaled": "scaled for rows that are not Gaussian, and for any clusters",
         "": "unscaled",

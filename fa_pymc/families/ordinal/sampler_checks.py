@@ -124,7 +124,7 @@ def _small_moves(augmented: Augmented, at: _State) -> Iterator[tuple[str, _State
         yield "thresholds", _State(at.theta, tau, responses), step * log_volume
 
     # This move of the responses alone vanishes at the ends of their categories.
-    responses, log_volume = [], 0
+    responses, log_volume = [], np.zeros(len(at.theta))
     for g, (y, rows) in enumerate(zip(at.responses, augmented.rows)):
         answers, cuts = rows.answers.clip(0), model.cuts(at.tau)[:, g]
         ends = [cuts[:, np.arange(y.shape[-1]), answers + side] for side in (0, 1)]

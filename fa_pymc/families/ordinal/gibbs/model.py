@@ -170,8 +170,8 @@ class Responses:
     def rescaled(self, theta: Array, multipliers: Array) -> tuple[Array, Array]:
         """θ with its units multiplied (..., units), and each response's multiplier (..., ·)."""
         logs, p = np.log(multipliers), len(self.coding.names)
-        members = [unit.members[:, :p] for unit in self.units]
-        members = np.reshape(members, (len(self.units), len(self.variance_cells)))
+        shape = len(self.units), len(self.variance_cells)
+        members = np.reshape([unit.members[:, :p] for unit in self.units], shape)
         return theta * np.exp(logs @ self.powers.T), np.exp(logs @ members)
 
     def as_stated(self, theta: Array, centred_cuts: Array) -> tuple[Array, Array]:

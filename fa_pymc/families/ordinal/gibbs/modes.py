@@ -125,10 +125,11 @@ class OrdinalTarget(Target):
     def _log_likelihoods(self, points: Point, cuts: Array) -> Array:
         """(s,), for each group's points and cuts."""
         covariates = self.problem.table.covariates
-        return sum(
+        by_group = [
             row_log_likelihoods(rows, points.take(np.s_[:, g]), cuts[:, g], covariates)[0].sum(1)
             for g, rows in enumerate(self.augmented.rows)
-        )
+        ]
+        return np.sum(by_group, axis=0)
 
 
 @dataclass(frozen=True, eq=False)

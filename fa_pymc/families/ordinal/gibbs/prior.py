@@ -13,7 +13,8 @@ def log_prior(responses: Responses, prior: TablePrior, theta: Array, tau: Array)
     """Up to a constant, the density (s,) of proper θ (s, q) and ordered τ (s, m) themselves."""
     table, thresholds = responses.table, responses.thresholds
     values, u = table.values(theta), prior.exchangeable.from_theta(theta)
-    total = sum(part.log_density(u[:, where]) for part, where in prior.parts.values())
+    total = np.zeros(len(theta))
+    total += sum(part.log_density(u[:, where]) for part, where in prior.parts.values())
     total += sum(prior.correlations.log_density(block.matrix(values)) for block in prior.blocks)
     total += (
         np.log(theta[:, prior.exchangeable.scale.variances])
