@@ -198,11 +198,6 @@ def bartlett_scores(case):
     weighted = loadings / view.uniquenesses[NAMES].to_numpy()[:, None]
     centred = (case.first_rows[NAMES] - view.mean[NAMES]).to_numpy()
     expected = np.linalg.solve(loadings.T @ weighted, weighted.T @ centred.T).T
-    if case.kind == "regression":  # whose factors have the means that x gives them
-        paths = case.fit.table().set_index(["lhs", "op", "rhs"])["estimate"]
-        of_f = paths["f", "~", "x"] * view.mean["x"]
-        of_h = paths["h", "~", "f"] * of_f + paths["h", "~", "x"] * view.mean["x"]
-        expected += [of_f, of_h] / loadings[[0, 3], [0, 1]]  # from the markers' scale to variance 1
     assert_allclose(scores, expected, atol=1e-8)
 
 
