@@ -43,7 +43,8 @@ class GroupedMoments:
     @property
     def is_asked(self) -> Array:
         """True (groups, p) where a group has any value of a variable."""
-        return np.array([part.standardized.counts > 0 for part in self.groups.values()])
+        none, parts = np.zeros(len(self.pooled.names)), self.groups.values()
+        return np.array([part.standardized.counts if part.n_obs else none for part in parts]) > 0
 
     @property
     def has_rows_that_can_change(self) -> bool:
