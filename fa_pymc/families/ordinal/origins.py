@@ -54,6 +54,15 @@ def check_origins_and_units(problem: Problem[LeastSquares], is_theta: bool) -> N
         return  # under theta, a scale factor is open only if a loading is, which `identify` shows
     cells = _open_cells(objective, table, table.is_free)
     if len(cells := cells[op[cells] == SCALE]):
+        if unasked := [
+            j for j in table.cells.row[cells] if not objective.samples[0].is_used[j].any()
+        ]:
+            names = listing(dict.fromkeys(table.names[j] for j in unasked))
+            raise ValueError(
+                f"The first group was not asked {names}, which leaves its scale unknown in the "
+                "others. If it is a factor's marker, list first an item that every group was "
+                "asked. Otherwise put first a group that was asked it."
+            )
         raise ValueError(
             f"The model does not identify {listing(map(table.describe, cells), most=6)}. A free "
             "scale factor needs its item's loading or thresholds to be fixed, not at 0, or equal "

@@ -5,11 +5,12 @@ import warnings
 from collections import Counter
 from dataclasses import asdict, dataclass, replace
 from functools import partial
-from itertools import pairwise
+from itertools import compress, pairwise
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import chdtrc
 
 from fa_pymc import display
 from fa_pymc.data.groups import GroupedMoments, asked_variables
@@ -17,7 +18,7 @@ from fa_pymc.inference.few_clusters import too_few_clusters
 from fa_pymc.inference.indices import Indices
 from fa_pymc.optimize.solve import FEW_STARTS
 from fa_pymc.spec.model import FactorModel
-from fa_pymc.spec.syntax import INTERCEPT
+from fa_pymc.spec.syntax import INTERCEPT, LOADING, THRESHOLD
 from fa_pymc.workflow.fitting.fit import ConvergenceWarning, fit_model
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.inputs import Seed, as_rng
@@ -30,6 +31,7 @@ from fa_pymc.workflow.selection.invariance_verdict import (
     has_scaled_tests,
     judge,
     lacking_scaled_tests,
+    reversed_items,
 )
 from fa_pymc.workflow.selection.occasions import Occasions
 from fa_pymc.workflow.selection.ranking import (
@@ -46,6 +48,8 @@ SCALED_INDICES = ("chi_square_scaled", "p_value_scaled", "cfi_scaled", "rmsea_sc
 TESTS = ("chi_square{}", "df", "chi_square_diff{}", "df_diff", "p_diff{}")
 OF_FIT = ("cfi{}", "cfi_diff{}", "rmsea{}", "srmr", "bic", "flags")
 SIMILAR_SRMR = 0.01  # a factor with the wrong sign or indicators in some group adds far more
+CLEARLY_APART = 0.001  # p; a spread that is barely significant is still a poor divisor
+MOST_ANSWERS = 12  # a scale from 0 to 10, and the same from 1 to 11
 
 
 class InvarianceTable(Comparison):
@@ -145,16 +149,20 @@ def fit_ladder(
     check_sizes(moments, model)
 
     step = StepModel.configural(moments, model, waves)
-    steps = {"configural": step}
-    for name, (kind, _) in STEPS.items():
-        step = replace(step, equal=(*step.equal, kind))
-        has_statistics = step.has_mean or "intercepts" not in step.equal
-        if has_statistics and (step.ordinal or kind != "thresholds"):
-            steps[name] = step
-    fits: dict[str, Fit] = {}
+    steps, fits = {"configural": step}, dict[str, Fit]()
     fitted = partial(_fitted, floor=floor, seed=seed, earlier=fits)
-    for name, step in steps.items():
-        fits[name] = fitted(moments, step.model())
+    fits["configural"] = fitted(moments, step.model())
+    opposite = reversed_items(step, fits["configural"])
+    for name, (kind, _) in STEPS.items():
+        if kind == "intercepts" and not step.has_mean:
+            break
+        if kind == "loadings" and opposite.keys() & step.ordinal:
+            break  # equal loadings would need a negative scale factor
+        step = replace(step, equal=(*step.equal, kind))
+        if kind == "intercepts":
+            step = replace(step, tied=_without_unit(step, fits["configural"]))
+        if step.ordinal or kind != "thresholds":
+            steps[name], fits[name] = step, fitted(moments, step.model())
     if failed := [name for name, fit in fits.items() if not fit.converged]:
         message = f"The {display.listing(failed)} fit did not converge: see flags."
         warnings.warn(message, ConvergenceWarning, stacklevel=3)
@@ -168,12 +176,13 @@ def fit_ladder(
     if moments.pooled.clustering and len(untested) and not failed:
         reason = fits[untested[0]].indices.unavailable or f"the {untested[0]} step has none"
         raise ValueError(f"With clusters, invariance needs scaled tests, but {reason}.")
-    verdict = judge(table, steps, fits, by_group)
+    verdict = judge(table, steps, fits, by_group, opposite)
     records = {label: _record(indices) for label, indices in by_group.items()}
     by = [display.visible(model.group)] * moments.is_grouped + ["occasion"] * (waves is not None)
     table.attrs = {
         "verdict": [
             f"By {' and '.join(by)}: {moments.describe()}.",
+            *_shifted_coding(moments),
             *_not_compared(moments, step),
             *_lines(verdict, model),
             *too_few_clusters(moments),
@@ -207,6 +216,32 @@ def _fitted(
     return search(rng=as_rng(seed))
 
 
+def _without_unit(scalar: StepModel, configural: Fit) -> frozenset[str]:
+    """The items of the factors whose unit the scalar model leaves open in some group or occasion.
+
+    Binary items carry a unit over only by how far their difficulties, threshold over loading, lie
+    apart. If those are alike in one place, extreme scale factors fit any thresholds in the others.
+    """
+    if not scalar.binary_factors or not configural.converged:
+        return frozenset()
+    rows, found = scalar.estimates(configural.table()), set[str]()
+    rows = rows[rows["first"].map(scalar.held.__contains__)]
+    for factor, items in scalar.binary_factors.items():
+        loadings = rows[(rows["op"] == LOADING) & (rows["first"].str[0] == factor)]
+        pairs = rows[(rows["op"] == THRESHOLD) & (rows["se"] > 0)].merge(
+            loadings, on=["group", "occasion", "item"]
+        )
+        for _, own in pairs.groupby(["group", "occasion"], dropna=False, sort=False):
+            cut, cut_se, loading, se = (
+                own[["estimate_x", "se_x", "estimate_y", "se_y"]].to_numpy().T
+            )
+            common = np.sum(cut * loading / cut_se**2) / np.sum((loading / cut_se) ** 2)
+            spread = np.sum((cut - common * loading) ** 2 / (cut_se**2 + (common * se) ** 2))
+            if chdtrc(len(own) - 1, spread) > CLEARLY_APART:
+                found.update(items)
+    return frozenset(found)
+
+
 def _alone(data: GroupedMoments, group: int) -> GroupedMoments:
     """One group's data, without the columns that it was not asked."""
     moments, is_asked = data.groups[data.labels[group]], data.is_asked[group]
@@ -217,10 +252,43 @@ def _alone(data: GroupedMoments, group: int) -> GroupedMoments:
     return GroupedMoments({None: asked}, items=items)
 
 
+def _shifted_coding(data: GroupedMoments) -> list[str]:
+    """A sentence if one group lacks every item's lowest answer, and another its highest."""
+    groups = [own.excerpt.rows if own.excerpt else own.rows[:0] for own in data.groups.values()]
+    if data.items is not None:
+        is_ordinal = data.items.coding.is_ordinal
+        groups = [np.where(is_ordinal, own.values, np.nan) for own in data.items.by_group]
+        groups = [np.where(own >= 0, own, np.nan) for own in groups]
+    if not all(len(rows) for rows in groups):
+        return []
+    frames = [pd.DataFrame(rows) for rows in groups]
+    is_item = pd.concat(frames).nunique().between(3, MOST_ANSWERS) & data.is_asked.all(axis=0)
+    if is_item.sum() < 3:
+        return []
+    lowest = np.array([frame.min()[is_item] for frame in frames])
+    highest = np.array([frame.max()[is_item] for frame in frames])
+    high = list(compress(data.labels, (lowest > lowest.min(axis=0)).all(axis=1)))
+    low = list(compress(data.labels, (highest < highest.max(axis=0)).all(axis=1)))
+    if not (high and low) or high == low:
+        return []
+    return [
+        f"The coding probably differs between the groups: no item has its lowest answer in "
+        f"{display.listing(high)}, and none its highest in {display.listing(low)}. Check that "
+        "before anything below, since it would pass for a difference in the factors' means."
+    ]
+
+
 def _not_compared(data: GroupedMoments, step: StepModel) -> list[str]:
     """Sentences on the items and the answers that are missing somewhere."""
     lines = []
-    if unasked := [name for name, asked in step.asked.items() if not asked.all()]:
+    compared = {one.term.lhs for own in step.compared.values() for one in own}
+    unasked = [name for name, asked in step.asked.items() if not asked.all()]
+    if alone := [name for name in unasked if step.asked[name].sum() < 2 and name not in compared]:
+        lines.append(
+            f"Only one group was asked {display.listing(alone)}, so that is never compared: "
+            "what holds below holds for the other items only."
+        )
+    if unasked := [name for name in unasked if name not in alone]:
         lines.append(
             f"Only the groups that were asked {display.listing(unasked)} are compared on that."
         )

@@ -16,6 +16,7 @@ from math import isnan
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.groups import GroupedMoments
@@ -90,6 +91,8 @@ class StepModel:
         The `first` keys of the parameters that are never held equal.
     codings : tuple
         Those `constraints` that only set a factor's unit or origin, as effects coding does.
+    tied : frozenset
+        The binary items whose residual variances are equal as soon as their intercepts are.
     """
 
     base: FactorModel
@@ -101,6 +104,7 @@ class StepModel:
     has_mean: bool
     codings: tuple[Constraint, ...] = ()
     equal: tuple[str, ...] = ()
+    tied: frozenset[str] = frozenset()
 
     @classmethod
     def configural(cls, data: GroupedMoments, model: FactorModel, waves: Any) -> "StepModel":
@@ -142,6 +146,15 @@ class StepModel:
         """The key and the group of these cells of the model's table."""
         cells = table.cells.take(chosen)
         return [(_term(*named).key, int(g)) for named, g in zip(table.terms(cells), cells.group)]
+
+    def estimates(self, table: pd.DataFrame) -> pd.DataFrame:
+        """A fit's rows for the `parameters`, with their `first`, `item` and `occasion`."""
+        of_key, rows = {one.term.key: one for one in self.parameters}, []
+        for row in table.to_dict("records"):
+            if one := of_key.get(_term(row["lhs"], row["op"], row["rhs"]).key):
+                own = {"first": one.first, "item": one.item, "occasion": one.occasion}
+                rows.append({"group": "", **row, **own})
+        return pd.DataFrame(rows)
 
     # What is held equal.
 
@@ -191,8 +204,11 @@ class StepModel:
     def freed(self) -> list[Parameter]:
         """Those that the steps so far would hold equal, but for `partial`."""
         freed = {self.joined[key] for key in self.partial}
-        firsts = (own[0] for own in self.compared.values() if own[0].kind in self.equal)
+        firsts = (own[0] for own in self.compared.values() if self._is_due(own[0]))
         return [one for one in firsts if self.joined[one.first] in freed]
+
+    def _is_due(self, one: Parameter) -> bool:
+        return one.kind in self.equal or (one.kind == "residuals" and one.item in self.tied)
 
     @cached_property
     def n_thresholds(self) -> dict[str, int]:
@@ -208,14 +224,14 @@ class StepModel:
     def held(self) -> dict[Key, Parameter]:
         """The parameters that are equal, by `first`.
 
-        With one equal threshold, only equal intercepts set an item's unit. Until then, equal
-        loadings would say that its residual variances are equal, so they wait for that step.
+        Fewer than two equal thresholds do not set an item's unit. Equal loadings would then say
+        that its residual variances are equal, so they wait for the step of the intercepts.
         """
         freed, found = {one.first for one in self.freed}, {}
         for key, (one, *_) in self.compared.items():
-            waits = one.kind == "loadings" and self.n_thresholds.get(one.item) == 1
+            waits = one.kind == "loadings" and self.n_thresholds.get(one.item) in (0, 1)
             waits &= "intercepts" not in self.equal
-            if one.kind in self.equal and key not in freed and not waits:
+            if self._is_due(one) and key not in freed and not waits:
                 found[key] = one
         return found
 
@@ -237,7 +253,7 @@ class StepModel:
             one
             for one in self.distinct
             if one.item not in self.waiting(newest)
-            and (one.kind == newest or one.item in self.waiting(one.kind))
+            and (one.kind == newest or one.item in (*self.waiting(one.kind), *self.tied))
         ]
 
     def untested_factors(self, kind: str) -> list[str]:
@@ -285,17 +301,34 @@ class StepModel:
             return False
         name, op, value = one.first[0], one.term.op, one.term.values[0]
         if name in self.ordinal:
-            n_equal = self.n_thresholds[name]
             if op == INTERCEPT:
-                return n_equal > 0
-            has_unit = n_equal + ((name, INTERCEPT, "") in self.held) >= SET_THE_UNIT
-            return value == 1 and has_unit
+                return self.n_thresholds[name] > 0
+            return value == 1 and any(map(self._has_unit, [name, *self._loading_beside(name)]))
         if op == INTERCEPT:
             return any(self._sets_origin(one, factor) for factor in self._loadings)
         if name not in self._loadings or not (value and self._n_held(self._loadings[name])):
             return False
         markers = [m.first for m in self._loadings[name] if m.is_fixed and m.term.values[0]]
         return markers == ([one.first] if op == LOADING else [])
+
+    def _has_unit(self, item: str) -> bool:
+        n_equal = self.n_thresholds.get(item, SET_THE_UNIT)
+        return n_equal + ((item, INTERCEPT, "") in self.held) >= SET_THE_UNIT
+
+    def _loading_beside(self, item: str) -> list[str]:
+        """The items that can hand a unit on to this one, by equal loadings on the same factor."""
+        held = ([p.item for p in own if p.first in self.held] for own in self._loadings.values())
+        return [other for items in held if item in items for other in items]
+
+    @property
+    def binary_factors(self) -> dict[str, list[str]]:
+        """The factors whose items are all ordinal, with under two equal thresholds; and those."""
+        found = {}
+        for factor, loadings in self._loadings.items():
+            items = [one.item for one in loadings if one.first in self.compared]
+            if items and all(self.n_thresholds.get(item) in (0, 1) for item in items):
+                found[factor] = items
+        return found
 
     def _sets_origin(self, one: Parameter, factor: str) -> bool:
         intercepts = self._intercepts(factor)
@@ -313,7 +346,7 @@ class StepModel:
         Only the theta parameterisation can hold ordinal items' residual variances equal.
         """
         groups = range(self.n_groups) if only_group is None else [only_group]
-        is_theta = bool(self.ordinal) and "residuals" in self.equal
+        is_theta = bool(self.tied) or (bool(self.ordinal) and "residuals" in self.equal)
         labels, lines, factors = self._labels(), [], set[str]()
         for one in self.parameters:
             term, values = one.term, list(one.term.values)

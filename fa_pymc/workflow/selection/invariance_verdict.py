@@ -12,6 +12,7 @@ from fa_pymc.display import listing, p_value, visible
 from fa_pymc.inference.indices import ACCEPTABLE, REJECTED, Indices
 from fa_pymc.inference.row_scores import can_read_rows
 from fa_pymc.spec.scales import Scaling, unit_of
+from fa_pymc.spec.syntax import LOADING
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.identification.study import unsupported_factors
 from fa_pymc.workflow.selection.invariance_steps import Parameter, StepModel
@@ -20,6 +21,7 @@ from fa_pymc.workflow.selection.ranking import describe_fit, fits_poorly
 CFI_DROP = 0.01  # the customary limit on a step's fall in CFI (Cheung and Rensvold, 2002)
 POOR_GROUP_CFI = 0.85  # below the limit for the whole model, since one group's CFI varies more
 SAME_TEST = 1e-4  # two statistics this close, relatively, are one test under two names
+CLEAR_SIGN = 3.0  # standard errors from 0, at which a loading's sign is beyond doubt
 
 
 @dataclass(frozen=True)
@@ -105,6 +107,8 @@ class InvarianceVerdict:
         Empty if every step holds.
     untested : tuple of str
         The factors for which too few parameters are left equal to test anything.
+    remedy : str
+        What to do, if that is neither to free a parameter nor to change the model.
     """
 
     criteria: str
@@ -116,18 +120,19 @@ class InvarianceVerdict:
     differing: tuple[Release, ...] = ()
     headline: str = ""
     untested: tuple[str, ...] = ()
+    remedy: str = ""
 
     def advice(self, written: Callable[[str], str]) -> str:
         """What to do next. `written` gives the option that frees a term."""
-        if self.failing is None:
-            return ""
+        if self.failing is None or self.remedy:
+            return self.remedy
         if self.failing == "configural":
             return f"Find a model that fits in all the {self.across} before comparing them."
         parameters = STEPS[self.failing].parameters
         if len(_differing_most(self.differing)) != 1:
             return f"Do not rely on comparisons of the {self.across} that need equal {parameters}."
         purpose = f"Before comparing the {self.across}"
-        if self.failing == "strict":
+        if self.failing == "strict" and "scalar" in self.holding:
             purpose = "For partial strict invariance"
         return (
             f"{purpose}, free the parameters that differ, one at a time: "
@@ -144,13 +149,35 @@ def lacking_scaled_tests(table: pd.DataFrame) -> list[str]:
     return list(table.index[table["p_diff"].notna() & table["p_diff_scaled"].isna()])
 
 
+def reversed_items(step: StepModel, configural: Fit) -> dict[str, str]:
+    """The items whose loadings, against most of their factor's, change sign; and where they do."""
+    signs: dict[str, dict[str, dict[str, bool]]] = {}  # by factor, place and item
+    for row in step.estimates(configural.table()).to_dict("records"):
+        is_clear = configural.converged and abs(row["estimate"]) > CLEAR_SIGN * row["se"]
+        if is_clear and row["op"] == LOADING and row["first"] not in step.partial:
+            place = [f"in group {visible(row['group'])}"] * (step.n_groups > 1)
+            place += [f"at occasion {row['occasion'] + 1}"] * ("occasions" in step.across)
+            of_factor = signs.setdefault(row["first"][0], {})
+            of_factor.setdefault(" ".join(place), {})[row["item"]] = row["estimate"] > 0
+    found: dict[str, list[str]] = {}
+    for places in signs.values():
+        (reference, first), *others = places.items()
+        for where, own in others:
+            changed = [item for item in own if item in first and own[item] != first[item]]
+            kept = [item for item in own if item in first and own[item] == first[item]]
+            for item in min(changed, kept, key=len):
+                found.setdefault(item, [reference]).append(where)
+    return {item: f"{listing(own[1:])} from how it runs {own[0]}" for item, own in found.items()}
+
+
 def judge(
     table: pd.DataFrame,
     steps: dict[str, StepModel],
     fits: dict[str, Fit],
     by_group: dict[Any, Indices],
+    opposite: dict[str, str],
 ) -> InvarianceVerdict:
-    """From the table of the steps, their fits, and the configural model's fit in each group."""
+    """From the steps, their fits, the configural fit in each group, and the `reversed_items`."""
     configural, across = fits["configural"].indices, steps["configural"].across
     verdict = _apply_criteria(table, across, uses_cfi=not steps["configural"].ordinal)
     if misfitting := _misfitting(configural, by_group, across):
@@ -159,10 +186,20 @@ def judge(
         sentence = f"The data do not show {absent}, so no level of invariance is established."
         headline = f"The {across} cannot be compared: the data do not show {absent}."
         verdict = replace(verdict, sentences=(sentence,), failing="configural", headline=headline)
+    elif "metric" not in fits:
+        verdict = replace(
+            verdict,
+            sentences=("No level of invariance is established, and the later steps are left out.",),
+            failing="configural",
+            headline=f"The {across} cannot be compared: some item is reversed.",
+            remedy=f"Check the coding of {listing(opposite)}: recode it, or leave it out.",
+        )
     else:
         verdict = _step_by_step(verdict, table, steps, fits)
         caveats = _configural_caveats(configural, by_group, across)
         verdict = replace(verdict, sentences=(*verdict.sentences, *caveats))
+    turned = [f"{visible(item)} runs the opposite way {where}." for item, where in opposite.items()]
+    verdict = replace(verdict, sentences=(*turned, *verdict.sentences))
     if any(moments.is_correlation for moments in fits["configural"].data.groups.values()):
         doubt = f"Correlations have lost the {across}' spreads: a valid test needs covariances."
         verdict = replace(verdict, sentences=(doubt, *verdict.sentences))
@@ -272,7 +309,16 @@ def _step_by_step(
             if step == "thresholds"
             else "two equal thresholds for that, and so three categories"
         )
-        if table["df_diff"][step] <= 0 and waiting:
+        if model.tied and step == "scalar":
+            sentences.append(
+                f"The thresholds of {listing(sorted(model.tied))} are too alike to set their "
+                "factor's unit, and free scale factors could then hide any bias. So the scalar "
+                "step holds these items' residual variances equal too."
+            )
+        if table["df_diff"][step] <= 0 and model.tied and above in holding and step == "strict":
+            sentences.append(f"{name} holds{with_freed}: the scalar step has tested it.")
+            holding.append(step)
+        elif table["df_diff"][step] <= 0 and waiting:
             sentences.append(
                 f"{_level(step).capitalize()} cannot be tested by itself: {why}. The later steps "
                 f"include equal {parameters}."
@@ -307,7 +353,17 @@ def _step_by_step(
             differing, located = _locate_failure(step, steps, fits)
             verdict = replace(verdict, differing=differing)
             sentences += [*failure, located]
-            if step == "strict" and "scalar" in holding:
+            if step == "strict" and _hides_a_threshold(model, differing, table):
+                holding = [one for one in holding if one != "scalar"]
+                sentences = [
+                    one.replace("calar invariance holds", "calar invariance is not rejected")
+                    for one in sentences
+                ]
+                sentences.append(
+                    "That threshold alone explains the misfit, and a binary item's free scale "
+                    "factor can hide it in the scalar step. Do not compare the factors' means yet."
+                )
+            elif step == "strict" and "scalar" in holding:
                 sentences.append("The factors' means can still be compared.")
             break
     return replace(
@@ -318,6 +374,18 @@ def _step_by_step(
         headline=headline,
         untested=tuple(untested),
     )
+
+
+def _hides_a_threshold(
+    strict: StepModel, differing: tuple[Release, ...], table: pd.DataFrame
+) -> bool:
+    """Whether freeing one binary item's threshold would leave no significant misfit here."""
+    binary = {item for items in strict.binary_factors.values() for item in items}
+    terms = [str(one) for one in strict.distinct if one.kind == "thresholds" and one.item in binary]
+    if not differing or differing[0].term not in terms:
+        return False
+    rest = max(table["chi_square_diff_scaled"]["strict"] - differing[0].chi_square, 0)
+    return bool(chdtrc(max(table["df_diff"]["strict"] - differing[0].df, 1), rest) > REJECTED)
 
 
 def _describe_failure(

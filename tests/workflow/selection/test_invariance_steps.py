@@ -185,3 +185,45 @@ def test_the_command_tests_invariance_over_time(tmp_path, capsys, monkeypatch):
     assert facts["invariance_verdict"]["failing"] == "scalar"
     assert "--partial 'c1 ~ 1'" in " ".join(facts["verdict"])
     assert facts["indices"]["df"] == 15
+
+
+@pytest.mark.parametrize("spread, df", [(0, 28), (0.3, 22)])
+def test_a_biased_binary_item_is_named_and_freeing_it_relaxes_the_model(spread, df):
+    rows = simulated(2, 500, intercepts=only(3, 0.7))
+    items = rows.columns.drop("g")
+    rows[items] = 1 * (rows[items] > spread * np.array([-2, 1, 0, -1, 2, 0]))
+    table = fa.invariance(rows, ONE, "g")
+    assert (table.attrs["failing"], advised(table)) == ("scalar", ["y3 | t1"])
+    assert not table.attrs["means"]
+    freed = fa.invariance(rows, fa.FactorModel(ONE, partial=["y3 | t1"]), "g")
+    assert (table["df"]["scalar"], freed["df"]["scalar"]) == (df, df - 1)
+    assert freed["chi_square"]["scalar"] < table["chi_square"]["scalar"]
+    assert "scalar" in freed.attrs["holding"]
+
+
+@pytest.mark.parametrize("item", ["y1", "y4"])
+def test_an_item_that_is_reversed_in_one_group_is_named(item):
+    rows = answers(simulated(), 4)
+    rows[item] = rows[item].where(rows["g"] == "a", 3 - rows[item])
+    table = fa.invariance(rows, ONE, "g")
+    assert list(table.index) == ["configural", "thresholds"] and not table.attrs["holding"]
+    assert f"{item} runs the opposite way in group b" in said(table)
+    assert said(table).count("opposite") == 1
+
+
+def test_an_item_that_only_one_group_was_asked_is_not_said_to_be_compared():
+    rows = answers(simulated(), 4)
+    rows["y1"] = rows["y1"].where(rows["g"] == "b")
+    assert "asked y1, so that is never compared" in said(fa.invariance(rows, ONE, "g"))
+    equal = ["thresholds", "loadings", "intercepts"]
+    with pytest.raises(ValueError, match="list first an item that every group was asked"):
+        fa.fit(rows, fa.FactorModel(ONE, group="g", equal=equal))
+    assert fa.fit(rows, fa.FactorModel("f =~ y2+y1+y3+y4+y5+y6", group="g", equal=equal)).converged
+
+
+@pytest.mark.parametrize("ordinal, shift", [(True, 1), (False, 1), (False, 0)])
+def test_a_coding_that_is_shifted_in_one_group_is_pointed_out(ordinal, shift):
+    rows = answers(simulated(), 4)
+    rows.loc[rows["g"] == "b", rows.columns.drop("g")] += shift
+    table = fa.invariance(rows, fa.FactorModel(ONE, ordinal=ordinal), "g")
+    assert ("The coding probably differs" in said(table)) == bool(shift)
