@@ -18,7 +18,8 @@ from scipy import stats
 
 import fa_pymc as fa
 from fa_pymc.data.standardized import standardize
-from fa_pymc.workflow.bayes.sample import sample_fitted
+from fa_pymc.families.choose import family_of
+from fa_pymc.families.ordinal.gibbs.chains import Chains
 from fa_pymc.workflow.fitting.fit import fit_model
 from fa_pymc.workflow.observations import observe
 from tests.benchmarks.common import header, row
@@ -120,9 +121,10 @@ def ranks_of_paths(rng):
 
 
 def answers_from_prior(rng, size=20):
-    """Two groups' answers to four items, and their μ, Σ and thresholds. Every answer is given.
+    """Two groups' answers to four items, and their μ, Σ and thresholds.
 
-    That condition is on the data alone, so it leaves the ranks uniform.
+    Every answer is given, and no item is constant in a group. Such conditions on the data alone
+    leave the ranks uniform.
     """
     while True:
         scale = stats.invgamma(2, scale=0.5).rvs((size, 1, 1), random_state=rng) ** 0.5
@@ -136,6 +138,7 @@ def answers_from_prior(rng, size=20):
         responses += np.sqrt(psi)[:, :, None] * rng.normal(size=responses.shape)
         answers = np.sum(responses.reshape(size, -1, 4, 1) > cuts[:, None], axis=-1)
         is_whole = np.all([(answers == answer).any(axis=1) for answer in range(3)], axis=(0, 2))
+        is_whole &= np.ptp(answers.reshape(size, 2, -1, 4), axis=2).all(axis=(1, 2))
         if is_whole.any():
             parts = answers, loadings * means, (loadings * spreads) ** 2, psi, cuts
             return [part[is_whole.argmax()] for part in parts]
@@ -152,19 +155,19 @@ def ranks_of_answers(rng):
     model = fa.FactorModel(
         "f =~ x1 + x2 + x3 + x4", group="half", equal=["thresholds", "loadings", "intercepts"]
     )
-    while True:
-        answers, mean, common, psi, cuts = answers_from_prior(rng)
-        rows = pd.DataFrame(answers, columns=COLUMNS[:4])
-        try:
-            seen = observe(rows.assign(half=np.repeat(["a", "b"], N_ANSWERS)), model)
-            fit = fit_model(seen.moments, model, n_starts=1)
-            break
-        except ValueError as refusal:  # this too depends on the data alone
-            print("refused:", refusal, file=sys.stderr)
-    tree = sample_fitted(seen, fit, random_seed=rng, draws=1980, chains=1, progressbar=False)
-    draws = tree.posterior.isel(chain=0, draw=slice(19, None, 20), indicator=1, ordinal=1)
-    parts = (draws[name].to_numpy().T for name in ("mean", "communalities", "uniquenesses"))
-    kept = ordinal_quantities(*parts, draws["thresholds"].isel(group=1).to_numpy().T)
+    answers, mean, common, psi, cuts = answers_from_prior(rng)
+    rows = pd.DataFrame(answers, columns=COLUMNS[:4]).assign(half=np.repeat(["a", "b"], N_ANSWERS))
+    # The chain starts from a plain model, since a first fit would cost more than the sampling.
+    data = observe(rows, model).moments
+    sampler = family_of(data, model).sampler
+    target = sampler.augmented(sampler.pose(data, model, fa.Priors()), data, model)
+    chain = Chains.at(target, target.start(target.plain), [rng], lambda run: [run(0)])
+    chain.tune(300)
+    draws = chain.run(99, n_sweeps=20)
+    theta, drawn_cuts = target.responses.as_stated(draws.theta[0], draws.cuts[0])
+    matrices = target.problem.table.matrices(theta)
+    parts = matrices.mean(), matrices.communalities(), matrices.uniquenesses
+    kept = ordinal_quantities(*(part[..., 1].T for part in parts), drawn_cuts[:, 1, 1, 1:-1].T)
     truth = ordinal_quantities(mean[:, 1], common[:, 1], psi[:, 1], cuts[1])
     ranks = np.sum(np.transpose(kept) < truth, axis=0)
     print("ranks:", *ranks, file=sys.stderr)
@@ -190,7 +193,6 @@ header("p-value of uniform ranks", *ORDINAL_NAMES)
 with (
     fa.progress.silenced(),
     patch("fa_pymc.families.ordinal.gibbs.chains.CUT_SCALE", CUT_SCALE),
-    patch("fa_pymc.families.ordinal.sampler.MOST_SWEEPS", 1),
 ):
     histograms("Ordinal items in two groups", ranks_of_answers, standardize)
 if "ordinal" in sys.argv:

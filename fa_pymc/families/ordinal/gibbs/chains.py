@@ -26,7 +26,7 @@ from fa_pymc.sampling.table_coordinates import entries_of, locate, rough_coordin
 from fa_pymc.sampling.transforms import TRANSITION, cap_for, from_variance
 from fa_pymc.spec.syntax import COVARIANCE, LOADING
 
-TARGET_ACCEPTANCE, FIRST_STEP = 0.8, 0.4
+TARGET_ACCEPTANCE, FIRST_STEP = 0.9, 0.3
 SETTLING_SWEEPS = 10  # for the responses, before any parameter is drawn given them
 BATCH = 25  # draws, between looks at the progress
 LEAST_CURVATURE = 0.02  # of 1 on the diagonal: a ridge that is any longer is seldom straight

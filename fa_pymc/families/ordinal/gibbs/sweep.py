@@ -22,9 +22,9 @@ from fa_pymc.families.ordinal.correlations import FAR
 from fa_pymc.families.ordinal.kernels import CONTINUOUS, MISSING, truncated_normal
 from fa_pymc.sampling.kernels.compiler import SUCCESS, compiled, kernel
 
-# In a standard normal, a path this long ends at a correlation of −0.4 with its start. That cancels
+# In a standard normal, a path this long ends at a correlation of −0.8 with its start. That cancels
 # some of the autocorrelation that Gibbs steps have (Adler, 1981).
-PATH_LENGTH = 2.0
+PATH_LENGTH = 2.5
 MOST_STEPS = 16
 SHARE_CAUTIOUS, CAUTION = 0.05, 0.2  # steps that are this much shorter lead out of a narrow place
 TUNING_RATE = 0.15
