@@ -9,7 +9,7 @@ import numpy as np
 
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.items import Coding
-from fa_pymc.families.ordinal.correlations import FAR
+from fa_pymc.families.ordinal.normal_integrals import FAR
 from fa_pymc.spec.syntax import SCALE, THRESHOLD
 from fa_pymc.spec.table import Cells, ParameterTable
 

@@ -28,8 +28,8 @@ from fa_pymc.families.distribution import (
     ParameterDraws,
 )
 from fa_pymc.families.normal.distribution import NormalDistribution
-from fa_pymc.families.ordinal.correlations import FAR
 from fa_pymc.families.ordinal.gibbs.model import Responses, shifted_cuts
+from fa_pymc.families.ordinal.normal_integrals import FAR
 from fa_pymc.families.ordinal.quadrature import draw_row_factors, row_log_likelihoods
 from fa_pymc.families.ordinal.rows import CUT_SCALE, Rows
 from fa_pymc.families.ordinal.scores import answers_to

@@ -20,17 +20,11 @@ from fa_pymc.families.ordinal import solve
 from fa_pymc.families.ordinal.asymptotics import Linearized, Mixture
 from fa_pymc.families.ordinal.cells import cuts_of, family_cells, scales_of
 from fa_pymc.families.ordinal.conditional import check_distances, given_covariates
-from fa_pymc.families.ordinal.correlations import (
-    FAR,
-    FEWEST_ROWS,
-    LARGEST,
-    REMOTE,
-    Correlations,
-    Margins,
-    density,
-)
+from fa_pymc.families.ordinal.correlations import FEWEST_ROWS, LARGEST, Correlations
 from fa_pymc.families.ordinal.implied import own_scale
 from fa_pymc.families.ordinal.least_squares import LeastSquares, is_held, searched
+from fa_pymc.families.ordinal.margins import REMOTE, Margins
+from fa_pymc.families.ordinal.normal_integrals import FAR, density
 from fa_pymc.families.ordinal.origins import check_origins_and_units, without_unknown
 from fa_pymc.families.ordinal.samples import ExactSample, Sample, coding_of, samples_of
 from fa_pymc.families.ordinal.scores import Answers, answers_to, posterior_modes

@@ -7,8 +7,8 @@ import numpy as np
 
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.standardized import find_patterns
-from fa_pymc.families.ordinal.correlations import FAR
 from fa_pymc.families.ordinal.kernels import CONTINUOUS, MISSING
+from fa_pymc.families.ordinal.normal_integrals import FAR
 
 CUT_SCALE = 5.0  # with a loading of 0.95, an answer that 1% give has its cut at 7.5
 

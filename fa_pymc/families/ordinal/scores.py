@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fa_pymc.data.arrays import Array, batches
-from fa_pymc.families.ordinal.correlations import LOG_ROOT_TWO_PI, Interval
+from fa_pymc.families.ordinal.normal_integrals import LOG_ROOT_TWO_PI, Interval
 from fa_pymc.spec.point import Point
 
 MAX_STEPS, MAX_HALVINGS = 100, 40

@@ -20,13 +20,8 @@ from fa_pymc.data.arrays import Array, batches
 from fa_pymc.data.items import Coding, Items
 from fa_pymc.data.moments import Moments
 from fa_pymc.data.standardized import Block
-from fa_pymc.families.ordinal.correlations import (
-    LARGEST,
-    MEAN,
-    VARIANCE,
-    Correlations,
-    Margins,
-)
+from fa_pymc.families.ordinal.correlations import LARGEST, Correlations
+from fa_pymc.families.ordinal.margins import MEAN, VARIANCE, Margins
 
 VALUES_AT_ONCE = 2**21  # rows times p²
 NO_INFORMATION = 1e-100  # keeps a flat likelihood's variance finite; its weight is still nil

@@ -7,7 +7,7 @@ from scipy.special import ndtr
 
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.items import Coding
-from fa_pymc.families.ordinal.correlations import bivariate_cdf, density
+from fa_pymc.families.ordinal.normal_integrals import bivariate_cdf, density
 
 ALMOST_ONE = 1 - 1e-15  # stands for a response's correlation with itself
 NEARLY_ONE = 1e-7  # by which that can fall short of 1; an answer's variance would magnify it

@@ -10,7 +10,7 @@ from scipy import optimize, stats
 from scipy.special import ndtr
 
 from fa_pymc.data.items import Items
-from fa_pymc.families.ordinal.correlations import dependence
+from fa_pymc.families.ordinal.normal_integrals import dependence
 from fa_pymc.families.ordinal.statistics import Statistics
 
 IS_ORDINAL = np.array([True, True, False, False, False, False])

@@ -27,7 +27,7 @@ from fa_pymc.data.arrays import Array
 from fa_pymc.data.items import Coding
 from fa_pymc.display import listing
 from fa_pymc.families.ordinal.cells import cuts_of, family_cells
-from fa_pymc.families.ordinal.correlations import FAR
+from fa_pymc.families.ordinal.normal_integrals import FAR
 from fa_pymc.families.ordinal.rows import scaled_cuts
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.scales import Linked, Scaling, tie_cells, unit_of
