@@ -17,6 +17,7 @@ from fa_pymc.data.items import Coding, Items
 from fa_pymc.display import count, figure, listing, visible
 from fa_pymc.families.family import AnswerCovariances, Family
 from fa_pymc.families.ordinal import solve
+from fa_pymc.families.ordinal.answer_covariances import AnswerScores
 from fa_pymc.families.ordinal.asymptotics import Linearized, Mixture
 from fa_pymc.families.ordinal.cells import cuts_of, family_cells, scales_of
 from fa_pymc.families.ordinal.conditional import check_distances, given_covariates
@@ -25,11 +26,10 @@ from fa_pymc.families.ordinal.implied import own_scale
 from fa_pymc.families.ordinal.least_squares import LeastSquares, is_held, searched
 from fa_pymc.families.ordinal.margins import REMOTE, Margins
 from fa_pymc.families.ordinal.normal_integrals import FAR, density
+from fa_pymc.families.ordinal.observed import ExactSample, Sample, coding_of, samples_of
 from fa_pymc.families.ordinal.origins import check_origins_and_units, without_unknown
-from fa_pymc.families.ordinal.samples import ExactSample, Sample, coding_of, samples_of
 from fa_pymc.families.ordinal.scores import Answers, answers_to, posterior_modes
 from fa_pymc.families.ordinal.statistics import Statistics
-from fa_pymc.families.ordinal.sums import AnswerScores
 from fa_pymc.families.refusals import Feature
 from fa_pymc.identification.model_point import Forms
 from fa_pymc.inference.estimate import Estimate

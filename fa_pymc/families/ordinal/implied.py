@@ -16,7 +16,7 @@ from fa_pymc.data.arrays import Array
 from fa_pymc.data.standardized import Standardized
 from fa_pymc.families.ordinal.cells import scales_of
 from fa_pymc.families.ordinal.conditional import ConditionalDerivatives
-from fa_pymc.families.ordinal.samples import Sample
+from fa_pymc.families.ordinal.observed import Sample
 from fa_pymc.optimize.derivatives import CellDerivatives
 from fa_pymc.spec.matrices import Matrices
 from fa_pymc.spec.syntax import SCALE, THRESHOLD

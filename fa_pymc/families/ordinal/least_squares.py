@@ -16,7 +16,7 @@ from fa_pymc.data.standardized import Stack, Standardized
 from fa_pymc.families.ordinal.cells import scales_of
 from fa_pymc.families.ordinal.conditional import given_covariates
 from fa_pymc.families.ordinal.implied import Implied, own_scale
-from fa_pymc.families.ordinal.samples import Sample
+from fa_pymc.families.ordinal.observed import Sample
 from fa_pymc.optimize.problem import Objective, Problem
 from fa_pymc.spec.syntax import SCALE, THRESHOLD
 from fa_pymc.spec.table import ParameterTable

@@ -21,10 +21,10 @@ from fa_pymc.families.ordinal.correlations import LARGEST
 from fa_pymc.families.ordinal.gibbs.model import Responses
 from fa_pymc.families.ordinal.implied import own_scale
 from fa_pymc.families.ordinal.least_squares import LeastSquares, searched
-from fa_pymc.families.ordinal.probit_model import ordinal_model
+from fa_pymc.families.ordinal.observed import Sample
+from fa_pymc.families.ordinal.pymc_probit import ordinal_model
 from fa_pymc.families.ordinal.sampler import OrdinalSampler
 from fa_pymc.families.ordinal.sampler_checks import check_draws
-from fa_pymc.families.ordinal.samples import Sample
 from fa_pymc.families.pymc_form import Case, PyMCForm
 from fa_pymc.families.reference import Check, Errors, RawData, ReferenceValue
 from fa_pymc.model.engine import Graph
