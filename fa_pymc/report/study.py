@@ -436,7 +436,8 @@ def _groups(study: Study) -> list[Finding]:
     verdict = study.ladder.verdict
     text = " ".join([*verdict.sentences, *printing.label_notes(study.fit)])
     topic = verdict.across.capitalize()
-    if verdict.failing == "strict" and "residuals" not in study.fit.model.equal:
+    is_only_strict = verdict.failing == "strict" and "scalar" in verdict.holding
+    if is_only_strict and "residuals" not in study.fit.model.equal:
         return [Finding(topic, text)]  # no comparison of the factors needs that step
     if not verdict.headline:
         return [Finding(topic, text)]

@@ -14,6 +14,7 @@ from scipy.special import chdtrc
 
 from fa_pymc import display
 from fa_pymc.data.groups import GroupedMoments, asked_variables
+from fa_pymc.data.missing_codes import Excerpt
 from fa_pymc.inference.few_clusters import too_few_clusters
 from fa_pymc.inference.indices import Indices
 from fa_pymc.optimize.solve import FEW_STARTS
@@ -254,12 +255,14 @@ def _alone(data: GroupedMoments, group: int) -> GroupedMoments:
 
 def _shifted_coding(data: GroupedMoments) -> list[str]:
     """A sentence if one group lacks every item's lowest answer, and another its highest."""
-    groups = [own.excerpt.rows if own.excerpt else own.rows[:0] for own in data.groups.values()]
     if data.items is not None:
         is_ordinal = data.items.coding.is_ordinal
         groups = [np.where(is_ordinal, own.values, np.nan) for own in data.items.by_group]
         groups = [np.where(own >= 0, own, np.nan) for own in groups]
-    if not all(len(rows) for rows in groups):
+    else:
+        sources = [own.source for own in data.groups.values() if own.source]
+        groups = [Excerpt.of(source.first_chunk().values).rows for source in sources]
+    if sum(len(rows) > 0 for rows in groups) < max(len(data.groups), 2):
         return []
     frames = [pd.DataFrame(rows) for rows in groups]
     is_item = pd.concat(frames).nunique().between(3, MOST_ANSWERS) & data.is_asked.all(axis=0)

@@ -227,3 +227,12 @@ def test_a_coding_that_is_shifted_in_one_group_is_pointed_out(ordinal, shift):
     rows.loc[rows["g"] == "b", rows.columns.drop("g")] += shift
     table = fa.invariance(rows, fa.FactorModel(ONE, ordinal=ordinal), "g")
     assert ("The coding probably differs" in said(table)) == bool(shift)
+
+
+def test_the_means_are_withheld_if_scale_factors_absorb_the_one_easy_items_bias():
+    rows = simulated(0, 600, intercepts=only(3, 0.7))
+    items = rows.columns.drop("g")
+    rows[items] = 1 * (rows[items] > only(3, -0.6))
+    table = fa.invariance(rows, ONE, "g")
+    assert (table.attrs["failing"], advised(table)) == ("strict", ["y3 | t1"])
+    assert not table.attrs["means"] and "calar invariance holds" not in said(table)
