@@ -61,7 +61,7 @@ class Family[O: Objective](ABC):
     has_likelihood : bool
         Whether the objective is a log-likelihood, so that there are an AIC and a BIC.
     theory : str
-        What the unscaled test of fit assumes; empty if it has no χ² distribution.
+        What the unscaled statistic of fit comes from.
     remedies : dict
         The features that are not offered for this family, each with what to do instead.
     comparison_columns : tuple of str
@@ -78,6 +78,11 @@ class Family[O: Objective](ABC):
         *("chi_square_scaled", "p_value_scaled"),
     )
     coding: Coding | None = None
+
+    @property
+    def n_categories(self) -> Iterable[int]:
+        """Each variable's number of answers; empty if every variable is continuous."""
+        return () if self.coding is None else self.coding.n_categories
 
     def offers(self, feature: Feature) -> bool:
         return feature not in self.remedies
@@ -131,11 +136,10 @@ class Family[O: Objective](ABC):
         self, data: GroupedMoments, model: FactorModel, priors: Priors | None, objective: O | None
     ) -> ParameterTable:
         """The whole table, in which the family's cells are free unless the model restricts them."""
-        n_categories = () if self.coding is None else self.coding.n_categories
-        table = model_table(data, model, priors, n_categories)
+        table = model_table(data, model, priors, self.n_categories)
         if (cells := self.own_cells(table)) is None:
             return table
-        return with_family_cells(table, cells, model.as_text(table.names, n_categories))
+        return with_family_cells(table, cells, model.as_text(table.names, self.n_categories))
 
     def lowest_variance(self, floor: float, objective: O) -> float:
         """The lower bound of a standardised variance, given the user's `min_uniqueness`."""
@@ -439,6 +443,10 @@ class Family[O: Objective](ABC):
         """Of all the groups, or of one."""
         data = estimate.data
         return (data if group is None else data.groups[data.labels[group]]).describe()
+
+    def describe_scale(self, table: ParameterTable) -> str:
+        """That of the unstandardised estimates."""
+        return display.IN_UNITS
 
     def describe_variables(self) -> str:
         return "Every variable is treated as continuous."

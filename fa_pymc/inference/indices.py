@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from math import isnan, nan, sqrt
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import pandas as pd
 from scipy.special import chdtrc, chndtrinc
@@ -94,6 +94,9 @@ class Indices(display.Printable):
         lavaan's MLR. It needs the rows; where it is NaN, `scaling_unavailable` says why.
     rmsea_scaled, rmsea_scaled_lower, rmsea_scaled_upper, cfi_scaled, tli_scaled
         The indices built on it, which lavaan calls `rmsea.scaled` and so on.
+    only_scaled_for
+        Why `chi_square` has no χ² distribution, if it has none: "least squares" or "clusters".
+        `p_value` is then the scaled test's.
     srmr
         Including the diagonal and any means that count.
     aic, bic, n_parameters
@@ -132,15 +135,14 @@ class Indices(display.Printable):
     cfi_scaled: float = nan
     tli_scaled: float = nan
     scaling_unavailable: str = ""
-    # What `chi_square` assumes. It is empty for least squares and for clusters, where it has no
-    # χ² distribution: `p_value` is then the scaled test's.
-    theory: str = "normal theory"
+    theory: str = "normal theory"  # what `chi_square` comes from
+    only_scaled_for: Literal["", "least squares", "clusters"] = ""
 
     @property
     def tests(self) -> list[FitTest]:
         """Those that exist. The scaled one comes first, since it assumes less."""
         unscaled = FitTest(self.theory, *(getattr(self, name) for name in FitTest._fields[1:]))
-        tests = [self._scaled, unscaled] if self.theory else [self._scaled]
+        tests = [self._scaled] if self.only_scaled_for else [self._scaled, unscaled]
         return [test for test in tests if not isnan(test.p_value)]
 
     def presentation(self) -> list[Part]:
@@ -150,7 +152,9 @@ class Indices(display.Printable):
         elif not isnan(self.srmr):
             parts.append(f"SRMR {self.srmr:.3f}.")
         if not isnan(self.aic):
-            last = f"{self.n_parameters} parameters" if self.theory else "which ignore the clusters"
+            last = f"{self.n_parameters} parameters"
+            if self.only_scaled_for == "clusters":
+                last = "which ignore the clusters"
             parts.append(f"AIC {self.aic:.2f}, BIC {self.bic:.2f}, {last}.")
         if not isnan(self.kmo):
             parts.append(
@@ -186,7 +190,7 @@ class Indices(display.Printable):
         )
 
     def _about_tests(self) -> list[str]:
-        if self.tests and not self.theory:
+        if self.tests and self.only_scaled_for:
             return [
                 f"Scaled chi-square {self.chi_square_scaled:.2f} on {self.df} df, "
                 f"{p_value(self.p_value)} (unscaled {self.chi_square:.2f}), with "
@@ -239,7 +243,7 @@ def with_scaled_tests(
         found,
         chi_square_scaled=test.statistic,
         scaling_factor=correction.factor,
-        p_value=found.p_value if found.theory else test.p_value,
+        p_value=test.p_value if found.only_scaled_for else found.p_value,
         p_value_scaled=test.p_value,
         rmsea_scaled=test.rmsea,
         rmsea_scaled_lower=for_interval.rmsea_bound(0.95),

@@ -14,7 +14,7 @@ from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.items import Coding, Items
-from fa_pymc.display import count, figure, listing, visible
+from fa_pymc.display import IN_UNITS, count, figure, listing, visible
 from fa_pymc.families.family import AnswerCovariances, Family
 from fa_pymc.families.ordinal import solve
 from fa_pymc.families.ordinal.answer_covariances import AnswerScores
@@ -72,7 +72,7 @@ class Ordinal(Family[LeastSquares]):
     coding: Coding = field()  # which has no default here
 
     has_likelihood = False
-    theory = ""
+    theory = "least squares"
     remedies: ClassVar = {
         Feature.OTHER_FAMILY: "Leave family at its default",
         Feature.SUMMARIES: "Give the rows in memory",
@@ -460,6 +460,10 @@ class Ordinal(Family[LeastSquares]):
         n_missing = int(n * p - sum(one.statistics.margins.counts.sum() for one in samples))
         cells = f"{count(n, 'row')}, {count(p, 'variable')}, {count(n_missing, 'missing cell')}"
         return cells + (estimate.data.describe_groups() if group is None else "")
+
+    def describe_scale(self, table: ParameterTable) -> str:
+        scale = "on the latent scale" if table.restricts_means else "standardised"
+        return f"{scale} for ordinal variables, and otherwise {IN_UNITS}"
 
     def describe_variables(self) -> str:
         return self.coding.describe()

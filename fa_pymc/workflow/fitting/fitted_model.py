@@ -302,11 +302,7 @@ class FittedModel:
         """That of `loadings` and the tables like it, in words."""
         if self.is_standardized:
             return display.STANDARDISED
-        if self.ordinal and self.stated.restricts_means:
-            return f"on the latent scale for ordinal variables, and otherwise {display.IN_UNITS}"
-        if self.ordinal:
-            return f"standardised for ordinal variables, and otherwise {display.IN_UNITS}"
-        return display.IN_UNITS
+        return self.family.describe_scale(self.stated)
 
     @property
     def objective_value(self) -> float:
@@ -441,7 +437,7 @@ def _fit_indices(family: Family, estimate: Estimate) -> Indices:
         return found
     return replace(
         found,
-        theory="",
+        only_scaled_for=found.only_scaled_for or "clusters",
         p_value=found.p_value_scaled,
         unavailable=found.unavailable or found.scaling_unavailable,
     )
@@ -479,7 +475,9 @@ def _information_criteria(family: Family, estimate: Estimate) -> Indices:
     if not family.has_mean_structure(estimate):
         n_parameters -= estimate.points.mean.size - len(estimate.problem.table.covariates)
     found = Indices(df=df, n_parameters=n_parameters, theory=family.theory)
-    if estimate.problem.priors is not None or not family.has_likelihood:
+    if not family.has_likelihood:
+        return replace(found, only_scaled_for="least squares")
+    if estimate.problem.priors is not None:
         return found
     deviance = -2 * (estimate.value - float(estimate.covariate_values.sum()))
     return replace(

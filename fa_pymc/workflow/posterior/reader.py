@@ -214,7 +214,7 @@ class Posterior:
         if "groups" not in self.tree.posterior.attrs:
             return None
         has_cross_loadings = self.recorded_priors.cross_loading_scale is not None
-        n_categories = () if self.family.coding is None else self.family.coding.n_categories
+        n_categories = self.family.n_categories
         table = self.model.table(self.names, self.groups, has_cross_loadings, n_categories)
         if is_asked := self.tree.posterior.attrs.get("is_asked"):
             table = for_items_asked(table, np.array(json.loads(is_asked)))

@@ -287,7 +287,7 @@ def difference_test(narrow: Fit, wide: Fit) -> DifferenceTest:
         narrow.estimate, wide.estimate, narrow.indices, wide.indices
     )
     test = DifferenceTest(*found)
-    if wide.data.pooled.clustering is None or not wide.family.has_likelihood:
+    if wide.indices.only_scaled_for != "clusters":
         return test
     scaled = test.chi_square_scaled
     if np.isnan(scaled) and test.df > 0:  # its own factor is not positive, as can happen by chance
