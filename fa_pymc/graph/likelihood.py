@@ -319,18 +319,26 @@ def structure_of(matrices: Matrices, correlated: Array, has_paths: bool) -> Stru
 def with_uncorrelated_factors(structure: Structure, correlated: Array) -> tuple[Tensor, Tensor]:
     """Loadings (p, k + r) and uniquenesses with the same Σ. NaN if Φ or Θ is not positive definite.
 
-    The first k columns are Λ chol(Φ). The others carry the residuals' correlations R, as
-    R = sI + LLᵀ. Any share s below R's least eigenvalue will do, and 1 / tr R⁻¹ is below it.
+    The first k columns are Λ chol(Φ). The others carry the residuals' correlations.
     """
     loadings = structure.loadings @ pt.linalg.cholesky(structure.factor_correlation)
     uniquenesses, correlation = structure.uniquenesses, structure.residual_correlation
     if correlation is None:
         return loadings, uniquenesses
-    share = 0.5 / pt.trace(pt.linalg.inv(correlation))
-    variances = uniquenesses[correlated]
-    root = pt.linalg.cholesky(correlation - share * np.eye(len(correlated)))
-    columns = pt.zeros((loadings.shape[0], len(correlated)))
-    columns = columns[correlated].set(pt.sqrt(variances)[:, None] * root)
-    return pt.concatenate([loadings, columns], axis=1), uniquenesses[correlated].set(
-        share * variances
-    )
+    root, left = residuals_as_factors(uniquenesses[correlated], correlation)
+    columns = pt.zeros((loadings.shape[0], len(correlated)))[correlated].set(root)
+    return pt.concatenate([loadings, columns], axis=1), uniquenesses[correlated].set(left)
+
+
+def residuals_as_factors(variances: Tensor, correlation: Tensor) -> tuple[Tensor, Tensor]:
+    """Loadings (..., r, r) and uniquenesses that give residuals these variances and correlations.
+
+    They follow from R = sI + LLᵀ. Any share s below R's least eigenvalue will do, and 1 / tr R⁻¹
+    is below it. Both are NaN if R is not positive definite.
+    """
+    identity = pt.eye(correlation.shape[-1])
+    lower = pt.linalg.cholesky(correlation)
+    whitening = pt.linalg.solve_triangular(lower, identity, lower=True, b_ndim=2)
+    share = 0.5 / pt.sum(whitening**2, axis=(-2, -1))
+    root = pt.linalg.cholesky(correlation - share[..., None, None] * identity)
+    return pt.sqrt(variances)[..., None] * root, share[..., None] * variances

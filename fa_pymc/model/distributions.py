@@ -48,6 +48,7 @@ from fa_pymc.graph.likelihood import (
     student_row_log_likelihood,
     total_log_likelihood,
 )
+from fa_pymc.model.covariances import absorb_factor_covariance, absorb_residual_covariance
 
 
 class FactorBlock(Continuous):
@@ -70,8 +71,10 @@ def _check_width(observed: Tensor, loadings: Tensor) -> None:
         raise ValueError(f"observed has {n_columns} columns, but loadings has {n_variables} rows.")
 
 
-def as_parameters(mean: Any, loadings: Any, uniquenesses: Any) -> list[Tensor]:
-    """The mean (..., p), Λ (..., p, k) and ψ (..., p), as tensors of floats."""
+def as_parameters(
+    mean: Any, loadings: Any, uniquenesses: Any, factor_covariance: Any, residual_covariance: Any
+) -> list[Tensor]:
+    """The mean (..., p), Λ (..., p, k) and ψ (..., p) of uncorrelated factors and residuals."""
     loadings = pt.as_tensor(loadings).astype("float64")
     if loadings.ndim < 2:
         raise ValueError(
@@ -79,7 +82,14 @@ def as_parameters(mean: Any, loadings: Any, uniquenesses: Any) -> list[Tensor]:
             "For one factor, use loadings[:, None]."
         )
     uniquenesses = _one_per_variable(uniquenesses, loadings, "uniquenesses")
-    return [_one_per_variable(mean, loadings, "mean"), loadings, uniquenesses]
+    mean = _one_per_variable(mean, loadings, "mean")
+    if factor_covariance is not None:
+        loadings, uniquenesses = absorb_factor_covariance(loadings, uniquenesses, factor_covariance)
+    if residual_covariance is not None:
+        loadings, uniquenesses = absorb_residual_covariance(
+            loadings, uniquenesses, residual_covariance
+        )
+    return [mean, loadings, uniquenesses]
 
 
 def _one_per_variable(values: Any, loadings: Tensor, name: str) -> Tensor:
@@ -102,6 +112,13 @@ def draw_residuals(
     rng, factors = normal(size=(*size, k), rng=rng, return_next_rng=True)
     rng, errors = normal(size=(*size, p), rng=rng, return_next_rng=True)
     return rng, pt.matvec(loadings, factors) + pt.sqrt(uniquenesses) * errors
+
+
+def where_proper(log_density: Tensor, uniquenesses: Tensor) -> Tensor:
+    """The log density, or −∞ where NaN uniquenesses mark an improper covariance matrix."""
+    is_improper = pt.isnan(uniquenesses)
+    log_density = pt.switch(is_improper.any(axis=-1), -np.inf, log_density)
+    return check_parameters(log_density, (uniquenesses > 0) | is_improper, msg="uniquenesses > 0")
 
 
 def repeated_to_size(log_density: Tensor, size: Tensor) -> Tensor:
@@ -134,7 +151,7 @@ class FactorNormalRV(SymbolicRandomVariable):
 
 
 class FactorNormal(FactorBlock):
-    """Multivariate normal with covariance ΛΛᵀ + diag(ψ), at a cost linear in p.
+    """Multivariate normal with covariance ΛΦΛᵀ + diag(ψ) + Θ, at a cost linear in p without Θ.
 
     Use it as any PyMC distribution: `FactorNormal(name, mean, loadings, uniquenesses,
     observed=..., dims=...)` in a model, or `FactorNormal.dist(...)` outside one. Missing cells
@@ -146,15 +163,30 @@ class FactorNormal(FactorBlock):
     mean : tensor_like (..., p) or scalar
     loadings : tensor_like (..., p, k)
     uniquenesses : tensor_like (..., p) or scalar
-        Positive variances. Leading axes of the three broadcast, so each row can have its own.
+        Positive variances. Leading axes of all parameters broadcast, so each row can have its own.
+    factor_covariance : tensor_like (..., k, k), optional
+        Φ itself, and not its Cholesky factor. By default the identity.
+    residual_covariance : tensor_like (..., p, p), optional
+        Θ, which is symmetric with a zero diagonal. The log density is −∞ unless diag(ψ) + Θ is
+        positive definite and Φ positive semidefinite.
     """
 
     rv_type = FactorNormalRV
     rv_op = FactorNormalRV.rv_op
 
     @classmethod
-    def dist(cls, mean: Any, loadings: Any, uniquenesses: Any, **kwargs: Any) -> Any:
-        return super().dist(as_parameters(mean, loadings, uniquenesses), **kwargs)
+    def dist(
+        cls,
+        mean: Any,
+        loadings: Any,
+        uniquenesses: Any,
+        *,
+        factor_covariance: Any = None,
+        residual_covariance: Any = None,
+        **kwargs: Any,
+    ) -> Any:
+        block = as_parameters(mean, loadings, uniquenesses, factor_covariance, residual_covariance)
+        return super().dist(block, **kwargs)
 
     def support_point(
         rv: Tensor, size: Tensor, mean: Tensor, loadings: Tensor, _: Tensor
@@ -162,16 +194,13 @@ class FactorNormal(FactorBlock):
         return pt.full((*size, loadings.shape[-2]), mean)
 
     def logp(value: Tensor, mean: Tensor, loadings: Tensor, uniquenesses: Tensor) -> Tensor:
-        def checked(log_density: Tensor) -> Tensor:
-            return check_parameters(log_density, uniquenesses > 0, msg="uniquenesses > 0")
-
         rows = as_value(value)
-        by_row = checked(row_log_likelihood(rows, mean, loadings, uniquenesses))
+        by_row = where_proper(row_log_likelihood(rows, mean, loadings, uniquenesses), uniquenesses)
         share_parameters = (mean.ndim, loadings.ndim, uniquenesses.ndim) == (1, 2, 1)
         if not (share_parameters and _is_worth_summarising(rows)):
             return by_row
-        total = checked(_total_from_moments(rows.data, mean, loadings, uniquenesses))
-        return with_known_sum(by_row, total)
+        total = _total_from_moments(rows.data, mean, loadings, uniquenesses)
+        return with_known_sum(by_row, where_proper(total, uniquenesses))
 
 
 @_logprob.register(FactorNormalRV)
@@ -243,7 +272,7 @@ class FactorStudentTRV(SymbolicRandomVariable):
 
 
 class FactorStudentT(FactorBlock):
-    """Multivariate Student-t with the scale matrix ΛΛᵀ + diag(ψ), at a cost linear in p.
+    """Multivariate Student-t with the scale matrix ΛΦΛᵀ + diag(ψ) + Θ.
 
     It is used as `FactorNormal` is, and integrates missing cells out in the same way. For ν > 2
     the covariance is ν / (ν − 2) times the scale matrix.
@@ -255,16 +284,28 @@ class FactorStudentT(FactorBlock):
     mean : tensor_like (..., p) or scalar
     loadings : tensor_like (..., p, k)
     uniquenesses : tensor_like (..., p) or scalar
-        Positive. Leading axes of the four broadcast, so each row can have its own.
+        Positive. Leading axes of all parameters broadcast, so each row can have its own.
+    factor_covariance, residual_covariance : tensor_like, optional
+        Φ and Θ, as in `FactorNormal`.
     """
 
     rv_type = FactorStudentTRV
     rv_op = FactorStudentTRV.rv_op
 
     @classmethod
-    def dist(cls, nu: Any, mean: Any, loadings: Any, uniquenesses: Any, **kwargs: Any) -> Any:
-        nu = pt.as_tensor(nu).astype("float64")
-        return super().dist([nu, *as_parameters(mean, loadings, uniquenesses)], **kwargs)
+    def dist(
+        cls,
+        nu: Any,
+        mean: Any,
+        loadings: Any,
+        uniquenesses: Any,
+        *,
+        factor_covariance: Any = None,
+        residual_covariance: Any = None,
+        **kwargs: Any,
+    ) -> Any:
+        block = as_parameters(mean, loadings, uniquenesses, factor_covariance, residual_covariance)
+        return super().dist([pt.as_tensor(nu).astype("float64"), *block], **kwargs)
 
     def support_point(
         rv: Tensor, size: Tensor, nu: Tensor, mean: Tensor, loadings: Tensor, _: Tensor
@@ -275,7 +316,7 @@ class FactorStudentT(FactorBlock):
         value: Tensor, nu: Tensor, mean: Tensor, loadings: Tensor, uniquenesses: Tensor
     ) -> Tensor:
         by_row = student_row_log_likelihood(as_value(value), nu, mean, loadings, uniquenesses)
-        return check_parameters(by_row, nu > 0, uniquenesses > 0, msg="nu > 0, uniquenesses > 0")
+        return check_parameters(where_proper(by_row, uniquenesses), nu > 0, msg="nu > 0")
 
 
 def as_observed(observed: Any, name: str) -> Tensor | None:
