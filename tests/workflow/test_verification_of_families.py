@@ -72,7 +72,10 @@ def without_the_widths_jacobian(true):
 def with_narrow_loadings(true):
     def planted(*given):
         inputs = true(*given)
-        priors = [one._replace(precisions=3 * one.precisions) for one in inputs.student_priors]
+        priors = [
+            one._replace(precisions=3 * one.precisions, degrees_of_freedom=np.inf)
+            for one in inputs.student_priors
+        ]
         return inputs._replace(student_priors=priors)
 
     return planted

@@ -314,7 +314,7 @@ class Chains:
 
     def tune(self, n_sweeps: int, acceptance: float = TARGET_ACCEPTANCE) -> None:
         """The mass matrix is taken again after half of the sweeps."""
-        points = []
+        points: list[Array] = []
         with progress.task("Tuning", "sweeps", total=n_sweeps) as task:
             for start in range(0, n_sweeps, BATCH):
                 if points and start >= n_sweeps / 2 > start - BATCH:
