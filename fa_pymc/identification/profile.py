@@ -1,10 +1,11 @@
 """Profile likelihoods: along one parameter, and over a variable's uniqueness and variance."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -28,6 +29,7 @@ from fa_pymc.spec.scales import (
 )
 from fa_pymc.spec.signs import OpenSigns
 from fa_pymc.spec.syntax import COVARIANCE, LOADING
+from fa_pymc.spec.table import ParameterTable
 
 SCORE = 1e-8  # the scaled score to which each point is climbed
 HIGHER = 1e-11  # a smaller gain in the objective is rounding
@@ -37,6 +39,11 @@ IMPOSSIBLE = 1e6  # the objective where no proper solution has the held value
 WITHOUT_END = 3.0  # standardised units that stand for an end which a path does not have
 
 type Climb = Callable[[Problem, Array, float], Solution]  # a family's
+type Smooth = Callable[[Array], tuple[float, Array]]  # a function's value and gradient
+
+HELD = 1e-5  # in standard errors: how near a function must come to the value that it is held at
+LEVEL_STEPS = 3  # standard errors from the origin, at which a path is tested for a ridge
+SETTLED, MOST_ITERATIONS = 1e-9, 300  # the change in ℓ at which SLSQP stops, and its budget
 
 STIFFNESS = 0.5  # per squared step of the grid, times its size: enough to get close to a target
 SHORTFALL = 1e-3  # about the log-likelihood that a climb may leave unclimbed, in each parameter
@@ -50,43 +57,18 @@ class Stop(NamedTuple):
 
 
 @dataclass(eq=False)
-class Path:
+class Path(ABC):
     """The fits of a model with one cell held, each climbed from the nearest one known."""
 
-    problem: Problem
-    climb: Climb
+    rounding: ClassVar[float] = 1e-10  # the rise in the objective that an exact ridge may show
+
     origin: Stop
     cell: int
     unit: float  # one standardised unit of the cell
     first_step: float  # about one standard error, if all else were known
     lowest: float  # the cell's bounds, which may be infinite
     highest: float
-    known: dict[float, Stop] = field(default_factory=dict)
-
-    @classmethod
-    def through(cls, problem: Problem, climb: Climb, values: Array, cell: int) -> "Path":
-        """The path from the maximum nearest to `values`, which may be those of a MAP."""
-        scaling, stated = problem.scaling, problem.scaling.stated
-        is_residual = (
-            stated.cells.row[cell] < stated.n_variables and stated.cells.op[cell] == COVARIANCE
-        )
-        if stated.codings and stated.cells.is_structural[cell] and not is_residual:
-            raise ValueError(
-                "Under effects coding only residual variances and covariances can be profiled. "
-                "Scale the factor by a loading or by its variance instead."
-            )
-        origin = _best_climb(problem, climb, values, [scaling.theta_of(values)])
-        unit = unit_of(stated.cells, standard_deviations(stated, origin.values))[cell]
-        step, lowest, highest = unit, -np.inf, np.inf
-        if stated.cells.is_variance[cell]:
-            lowest = problem.floor * unit_of(stated.cells, scaling.units)[cell]
-        if not stated.cells.is_structural[cell]:  # such as ν, whose bounds are the family's
-            at_bounds = np.tile(scaling.theta_of(origin.values), (2, 1))
-            at_bounds[:, problem.table.index[cell]] = problem.objective.bounds
-            lowest, highest = sorted(scaling.stated_values(at_bounds)[:, cell])
-            step = abs(origin.values[cell])
-        first_step, lowest = step / np.sqrt(problem.data.n_obs), min(lowest, origin.values[cell])
-        return cls(problem, climb, origin, cell, unit, first_step, lowest, highest)
+    known: dict[float, Stop] = field(default_factory=dict, kw_only=True)
 
     @property
     def start(self) -> float:
@@ -108,7 +90,7 @@ class Path:
         return [self.at(value) for value in values]
 
     def excess(self, value: float) -> float:
-        """The rise in the objective: the likelihood-ratio statistic over n."""
+        """The rise in the objective: the likelihood-ratio statistic, which a table has over n."""
         return self.at(value).objective - self.origin.objective
 
     def reach(self, allowed: float) -> tuple[float, float]:
@@ -134,6 +116,43 @@ class Path:
                 return outer
             inner, step = outer, GROWTH * step
         return float(np.copysign(np.inf, step))
+
+    @abstractmethod
+    def _fit_near(self, near: Array) -> Stop:
+        """The optimum with the held cell as in `near`."""
+
+
+@dataclass(eq=False)
+class CellPath(Path):
+    """Along a cell of a table, which is fixed in the table and left to the family's own climb."""
+
+    problem: Problem
+    climb: Climb
+
+    @staticmethod
+    def can_hold(table: ParameterTable, cell: int) -> bool:
+        """Effects coding rescales every cell but the residuals' and the family's, once fitted."""
+        is_residual = (
+            table.cells.row[cell] < table.n_variables and table.cells.op[cell] == COVARIANCE
+        )
+        return not table.codings or is_residual or not table.cells.is_structural[cell]
+
+    @classmethod
+    def through(cls, problem: Problem, climb: Climb, values: Array, cell: int) -> "CellPath":
+        """The path from the maximum nearest to `values`, which may be those of a MAP."""
+        scaling, stated = problem.scaling, problem.scaling.stated
+        origin = _best_climb(problem, climb, values, [scaling.theta_of(values)])
+        unit = unit_of(stated.cells, standard_deviations(stated, origin.values))[cell]
+        step, lowest, highest = unit, -np.inf, np.inf
+        if stated.cells.is_variance[cell]:
+            lowest = problem.floor * unit_of(stated.cells, scaling.units)[cell]
+        if not stated.cells.is_structural[cell]:  # such as ν, whose bounds are the family's
+            at_bounds = np.tile(scaling.theta_of(origin.values), (2, 1))
+            at_bounds[:, problem.table.index[cell]] = problem.objective.bounds
+            lowest, highest = sorted(scaling.stated_values(at_bounds)[:, cell])
+            step = abs(origin.values[cell])
+        first_step, lowest = step / np.sqrt(problem.data.n_obs), min(lowest, origin.values[cell])
+        return cls(origin, cell, unit, first_step, lowest, highest, problem, climb)
 
     def _fit_near(self, near: Array) -> Stop:
         """The optimum with the held cell as in `near`.
@@ -169,6 +188,84 @@ class Path:
         point = starting_point(self.problem, self.problem.point_at(theta).uniquenesses)
         theta[: point.loadings.size] = point.loadings.ravel()
         return held.boundary.clip(held.scaling.theta_of(scaling.stated_values(theta)))
+
+
+@dataclass(eq=False)
+class FunctionPath(Path):
+    """Along any smooth `function` of x. A stop's values are x, and then the function's.
+
+    The `loss` is −ℓ, and a stop's objective is twice its rise above the `least`. `spread` has each
+    coordinate's standard error if the others are known, and `lower` has their bounds.
+    """
+
+    rounding: ClassVar[float] = 1e-5
+
+    loss: Smooth
+    least: float
+    function: Smooth
+    spread: Array
+    lower: Array
+
+    @classmethod
+    def through(
+        cls, loss: Smooth, function: Smooth, x: Array, spread: Array, lower: Any = -np.inf
+    ) -> "FunctionPath":
+        """The path from the minimum x."""
+        value, slope = function(x)
+        origin, step = Stop(np.append(x, value), 0.0), float(np.linalg.norm(slope * spread))
+        if not step > 0:
+            raise ValueError("That term does not change with the free parameters.")
+        bounds = np.broadcast_to(lower, x.shape)
+        unit = max(abs(value), step)
+        least = loss(x)[0]
+        return cls(origin, -1, unit, step, -np.inf, np.inf, loss, least, function, spread, bounds)
+
+    @property
+    def is_level(self) -> bool:
+        """Whether the origin lies on a ridge that moves the function."""
+        beside = self.start + LEVEL_STEPS * self.first_step * np.array([-1, 1])
+        inside = beside[(self.lowest < beside) & (beside < self.highest)]
+        return any(abs(self.excess(at)) < self.rounding for at in inside)
+
+    def _fit_near(self, near: Array) -> Stop:
+        """From the origin's side: beyond, a transformed variance may be stuck at its bound."""
+        from scipy.optimize import Bounds, minimize
+
+        target = near[-1]
+        inner = [
+            stop.values
+            for at, stop in self.known.items()
+            if (at - self.start) * (target - at) > 0 and stop.objective < IMPOSSIBLE
+        ]
+        start = min([self.origin.values, *inner], key=lambda values: abs(values[-1] - target))[:-1]
+
+        def excess(step: Array) -> tuple[float, Array]:
+            with suppress(np.linalg.LinAlgError):
+                value, gradient = self.loss(start + self.spread * step)
+                if np.isfinite(value) and np.isfinite(gradient).all():
+                    return value - self.least, gradient * self.spread
+            return IMPOSSIBLE, np.zeros_like(step)
+
+        def gap(step: Array) -> float:
+            return (self.function(start + self.spread * step)[0] - target) / self.first_step
+
+        def slope(step: Array) -> Array:
+            return self.function(start + self.spread * step)[1] * self.spread / self.first_step
+
+        with np.errstate(all="ignore"):
+            end = minimize(
+                excess,
+                np.zeros_like(start),
+                jac=True,
+                method="SLSQP",
+                bounds=Bounds((self.lower - start) / self.spread),
+                constraints={"type": "eq", "fun": gap, "jac": slope},
+                options={"ftol": SETTLED, "maxiter": MOST_ITERATIONS},
+            )
+        if not (abs(gap(end.x)) < HELD and end.fun < IMPOSSIBLE):
+            return Stop(near, IMPOSSIBLE)
+        values = np.append(start + self.spread * end.x, target)
+        return Stop(values, 2 * end.fun)
 
 
 def _best_climb(problem: Problem, climb: Climb, near: Array, starts: list[Array]) -> Stop:

@@ -12,8 +12,10 @@ from matplotlib.ticker import MaxNLocator
 from scipy.interpolate import RectBivariateSpline
 from scipy.special import chdtri
 
+from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.tolerances import SAME_ESTIMATE
+from fa_pymc.display import visible
 from fa_pymc.identification.equivalents import Status, flat_directions, follow_ridge
 from fa_pymc.identification.model_point import ModelPoint
 from fa_pymc.identification.profile import Surface
@@ -35,20 +37,25 @@ from fa_pymc.spec.matrices import Matrices
 from fa_pymc.workflow.bayes.surface import surface_around
 from fa_pymc.workflow.bayes.tree import AS_SAMPLED
 from fa_pymc.workflow.identification.identify import identify
+from fa_pymc.workflow.identification.posteriors import MOST_PAIRS, term_draws
 from fa_pymc.workflow.identification.profiles import Profile
+from fa_pymc.workflow.identification.projection import NOTHING_OPEN, Projection
 from fa_pymc.workflow.identification.result import Identification
 from fa_pymc.workflow.inputs import position_of
 from fa_pymc.workflow.posterior.layout import MATRIX
 from fa_pymc.workflow.posterior.reader import Posterior
 
 SOLUTION_DRAWS = 2000
-MOST_PAIRS = 200  # of the variables never observed together, whose correlations are considered
 RIDGE_STEP, RIDGE_STEPS = 0.025, 80
 
 ORBIT_DRAWS, RIDGE_DRAWS = 800, 1500  # about this many are shown
 PATH_DRAWS = 40  # consecutive draws of the first chain that a line joins
 FALLS = (0, 0.5, 2, 8)  # in log-likelihood: one, two and four standard errors from the maximum
 SMOOTHING = 12  # points that are interpolated for each one of the likelihood's grid
+MOST_PANELS, N_BARS = 12, 30
+SHADES = {"prior": "0.65", "posterior": BLUE}
+SHOWN = (0.002, 0.998)  # the quantiles between which draws are shown
+PRIOR_REACH = 2  # how many of the posterior's widths the prior is followed to either side
 
 
 def spectrum(result: Any, *, ax: Any = None) -> PlotCollection:
@@ -270,22 +277,124 @@ def _orbit_panel(
     return handles
 
 
-def ridge(
-    posterior: xr.DataTree, variable: Any = None, *, group: Any = None, ax: Any = None
-) -> PlotCollection:
-    """One variable's draws of (λ, ψ) over the model's likelihood, maximised over all else.
+def directions(result: Any, model: Any = None, *, ax: Any = None) -> PlotCollection:
+    """The posterior beside the prior along each open direction, for the first twelve.
 
-    λ is the length of its row of loadings: the root of its communality. Where the data pin ψ down
-    the shading is a small patch; on a ridge it stretches along λ² + ψ = variance. By default the
-    variable is the one whose uniqueness is least certain, and the `group` is the first.
+    `result` is a posterior, with the PyMC `model` if that is your own, or what `identify` found of
+    it. Where the two distributions coincide, the data have added nothing.
     """
+    projection = _identified(result, model).projected
+    if not (terms := projection.leads[:MOST_PANELS]):
+        raise ValueError("No direction is open, so there is none to plot.")
+    columns = min(len(terms), 3)
+    size = max(4.0 * columns, 5.5), 3.4 * -(-len(terms) // columns)
+    collection, axes = panels(ax, len(terms), size, columns)
+    for one, term, is_exact in zip(axes, terms, projection.is_exact):
+        draws = _prior_and_posterior(projection, term)
+        edges = np.linspace(*_limits(draws), N_BARS + 1)
+        for group, values in draws.items():
+            # Draws beyond the edges count too, so that the heights are those of the densities.
+            density = np.histogram(values, edges)[0] / len(values) / np.diff(edges)
+            one.stairs(density, edges, fill=True, alpha=0.5, color=SHADES[group], label=group)
+        title = "An exact ridge" if is_exact else "A weak direction"
+        if "prior" in draws:
+            title += f": overlap {projection.comparison['overlap'][term]:.0%}"
+        one.set(xlabel=_axis_label(projection, term), ylabel="density", title=title)
+    axes[0].legend(loc="best")
+    return collection
+
+
+def _identified(result: Any, model: Any = None) -> Any:
+    return result if hasattr(result, "open_parameters") else identify(result, model)
+
+
+def _prior_and_posterior(projection: Projection, term: str) -> dict[str, Array]:
+    groups = {"prior": projection.prior, "posterior": projection.posterior}
+    return {name: np.ravel(own.sel(term=term)) for name, own in groups.items() if own is not None}
+
+
+def _limits(draws: dict[str, Array]) -> tuple[float, float]:
+    """Nearly all of the draws, but no more of the prior's than leaves the posterior visible."""
+    lower, upper = np.quantile(draws["posterior"], SHOWN)
+    reach = PRIOR_REACH * (upper - lower)
+    wider = np.quantile(draws.get("prior", draws["posterior"]), SHOWN)
+    return np.clip(wider[0], lower - reach, lower), np.clip(wider[1], upper, upper + reach)
+
+
+def _axis_label(projection: Projection, term: str) -> str:
+    text = visible(term).replace("$", r"\$")
+    return f"{text} (standardised)" if projection.is_standardized(term) else text
+
+
+def ridge(
+    posterior: xr.DataTree,
+    variable: Any = None,
+    *,
+    model: Any = None,
+    group: Any = None,
+    ax: Any = None,
+) -> PlotCollection:
+    """The draws of two quantities that trade off: a small patch, or a ridge if they are open.
+
+    Parameters
+    ----------
+    variable : name or str, optional
+        A term such as "g =~ f", a label, or an entry such as "g[0]" in your own `model`, is shown
+        against the term that moves most closely with it, over the prior's draws. For an indicator,
+        the root λ of its communality and its uniqueness ψ are shown over the likelihood, maximised
+        over all else; a ridge then stretches along λ² + ψ = variance. By default, the term that
+        measures the first open direction; if there is none, the least certain indicator.
+    model : pm.Model, optional
+        For draws from a model of your own.
+    group : label, optional
+        By default, the first.
+    """
+    if model is not None:
+        projection = identify(posterior, model).projected
+        term = next(iter(projection.leads), None) if variable is None else variable
+        if term is None:
+            raise ValueError(NOTHING_OPEN)
+        return _trade_off(projection, term, projection.draws_of(term), ax)
     read = Posterior.read(posterior)
     g = group_number(group, read.groups, "posterior")
+    if variable is not None and (variable in read.names or not isinstance(variable, str)):
+        return _indicator_ridge(read, variable, g, ax)
+    if variable is None and len(read.names) > limits.DENSE_VARIABLES:
+        return _indicator_ridge(read, None, g, ax)
+    found = identify(posterior)
+    if variable is None:
+        variable = next(iter(found.projected.leads), None)
+        of_indicators = {f"{name} ~~ {name}": name for name in read.names}
+        if variable is None or (found.point.rotates and variable in of_indicators):
+            return _indicator_ridge(read, of_indicators.get(variable), g, ax)
+    return _trade_off(found.projected, *term_draws(read, found, variable, g), ax)
+
+
+def _trade_off(projection: Projection, term: str, draws: xr.DataArray, ax: Any) -> PlotCollection:
+    partner = projection.partner(term, draws)
+    y = _prior_and_posterior(projection, partner)
+    is_known = term in projection.changes.index
+    x = _prior_and_posterior(projection, term) if is_known else {"posterior": np.ravel(draws)}
+    collection, (ax,) = panels(ax, 1, (6.5, 4.4))
+    for group in x:
+        shown = slice(None, None, -(-len(x[group]) // RIDGE_DRAWS))
+        style = {"s": 6, "color": SHADES[group], "alpha": 0.5, "linewidths": 0}
+        ax.scatter(x[group][shown], y[group][shown], label=f"{group} draws", **style)
+    ax.set(xlim=_limits(x), ylim=_limits({group: y[group] for group in x}))
+    ax.set(xlabel=_axis_label(projection, term), ylabel=_axis_label(projection, partner))
+    ax.set_title(
+        "Draws along an open direction" if projection.moves(term) else "Draws of two terms"
+    )
+    ax.legend(markerscale=2.5, loc="best")
+    return collection
+
+
+def _indicator_ridge(read: Posterior, variable: Any, g: int, ax: Any) -> PlotCollection:
     uniquenesses, communalities = (
         read.by_group(name, "indicator")[:, g] / read.scale**2
         for name in ("uniquenesses", "communalities")
     )
-    candidates = ridge_candidates(posterior, g)
+    candidates = ridge_candidates(read.tree, g)
     j = next(iter(candidates), 0) if variable is None else position_of(variable, read.names)
     if j not in candidates:
         raise ValueError(

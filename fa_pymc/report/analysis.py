@@ -307,9 +307,9 @@ def _document(study: Study, checks: CrossChecks, drawn: PosteriorReport) -> Docu
     *estimates, identification, _ = of_fit.sections
     if study.fit.family.has_likelihood and len(ridge_candidates(drawn.posterior)):
         caption = (
-            "The likelihood and the posterior's draws, for the variable whose uniqueness is least "
-            "certain. A small patch means that the data determine it; a long ridge, that they do "
-            "not."
+            "The posterior's draws along the first open direction or, if there is none, for the "
+            "variable whose uniqueness is least certain. A small patch means that the data "
+            "determine what is shown; a long ridge, that they do not."
         )
         ridge = Figure(caption, lambda plots: plots.ridge(drawn.posterior))
         identification = replace(identification, figures=[*identification.figures, ridge])

@@ -153,8 +153,14 @@ def test_other_equalities_are_refused(text, message):
         fa.fit(HS, text)
 
 
+@pytest.mark.parametrize("label", ["a", "b"])
+def test_a_profile_under_effects_coding_is_that_of_a_share_of_the_loadings(label):
+    marker = "f =~ x1 + b*x2 + c*x3; h =~ x4 + x5 + x6; of_a := 3/(1 + b + c); of_b := b*of_a"
+    coded = "f =~ NA*x1 + a*x1 + b*x2 + c*x3; h =~ x4 + x5 + x6; a + b + c == 3"
+    share = fa.profile(fa.fit(HS, marker), f"of_{label}", steps=6)
+    assert_allclose(fa.profile(fa.fit(HS, coded), label, steps=6).interval, share.interval, 1e-4)
+
+
 def test_what_cannot_follow_an_equality_says_so():
-    with pytest.raises(ValueError, match="effects coding"):
-        fa.profile(fa.fit(HS, CODED), "f =~ x2")
     with pytest.raises(ValueError, match="posterior, are not offered where == gives f =~ x9"):
         fa.sample(HS, LAVAAN["marker"]["text"])

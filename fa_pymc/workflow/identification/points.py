@@ -210,6 +210,9 @@ def problem_for(data: GroupedMoments, model: FactorModel) -> Problem:
 
 def cells_of(term: Any, table: ParameterTable) -> Array:
     """A term's cell in each group, or in the one that it names. A variable stands for its ψ."""
+    if term and term in table.cell_labels and term not in table.names:
+        labelled = np.flatnonzero(np.array(table.cell_labels) == term)
+        return labelled[np.unique(table.cells.group[labelled], return_index=True)[1]]
     if term in table.names:
         row = table.names.index(term)
         if row in table.structural_columns:
@@ -217,7 +220,7 @@ def cells_of(term: Any, table: ParameterTable) -> Array:
         return np.flatnonzero(table.cells.is_variance & (table.cells.row == row))
     if not isinstance(term, str) or "~" not in term:
         raise ValueError(
-            f"variable must be one of {display.listing(table.names)}, or a term such as "
+            f"variable must be one of {display.listing(table.names)}, a label, or a term such as "
             f"'f =~ x2'; got {term!r}."
         )
     cells = np.flatnonzero(~table.is_implicit).tolist()
@@ -232,3 +235,8 @@ def cells_of(term: Any, table: ParameterTable) -> Array:
     if more or not len(found):
         raise ValueError(f"{term!r} is not one parameter of the model; table() lists them.")
     return found
+
+
+def cell_in_group(table: ParameterTable, cells: Array, group: int) -> int:
+    """Of a term's `cells`, that of this group; or the first, if the term belongs to another."""
+    return int(cells[np.argmax(table.cells.group[cells] == group)])

@@ -2,11 +2,15 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
+import xarray as xr
 
 from fa_pymc.data.arrays import Array
+from fa_pymc.data.tolerances import DIFFERENCE_STEP
 from fa_pymc.identification.equivalents import (
     QUICK,
     Status,
@@ -16,7 +20,14 @@ from fa_pymc.identification.equivalents import (
 )
 from fa_pymc.identification.model_point import Forms, ModelPoint
 from fa_pymc.spec.point import Point
-from fa_pymc.workflow.identification.result import Direction, Identification
+from fa_pymc.spec.scales import ROUNDING, standardized_values
+from fa_pymc.spec.signs import cell_signs
+from fa_pymc.spec.syntax import INTERCEPT
+from fa_pymc.workflow.bayes.standardized import with_standardized
+from fa_pymc.workflow.bayes.tree import lacking_groups, prior_as_posterior
+from fa_pymc.workflow.identification.points import cell_in_group, cells_of
+from fa_pymc.workflow.identification.projection import AS_STATED, PRIOR_DRAWS, Projection
+from fa_pymc.workflow.identification.result import Direction, Identification, change_of_cells
 from fa_pymc.workflow.identification.study import (
     by_the_data_alone,
     check_size,
@@ -30,6 +41,9 @@ from fa_pymc.workflow.posterior.layout import DRAWS
 from fa_pymc.workflow.posterior.reader import Posterior
 
 MOST_DRAWS = 1000
+MOST_PAIRS = 200  # of the variables never observed together, whose correlations are considered
+VARIANCE_WEIGHT = 0.5  # a standardised uniqueness changes up to twice as fast as its loading
+SECOND_CHOICE = 0.1  # such a term measures a direction only if it moves ten times as much
 
 
 def identify_posterior(tree: Any) -> Identification:
@@ -49,10 +63,7 @@ def identify_posterior(tree: Any) -> Identification:
             model, point, read.n_obs, has_mean, efficiency=family.efficiency(fit.estimate)
         )
         found = replace(by_the_data_alone(found, fit), has_mean=has_mean)
-    if len(read.groups) > 1:
-        return found
-    directions = tuple(_with_spread(read, found.point, direction) for direction in found.directions)
-    return replace(found, directions=directions)
+    return _with_spreads(found, _projection(read, point, found))
 
 
 def _of_heaviest_mode(read: Posterior) -> Array:
@@ -141,18 +152,102 @@ def _with_mean_moments(read: Posterior, draws: Array, forms: tuple[Forms, ...]) 
     return point.at(nearest_to_moments(point, target))
 
 
-def _with_spread(read: Posterior, point: ModelPoint, direction: Direction) -> Direction:
-    """With the posterior's spread in the combination of uniquenesses that it changes."""
-    if not direction.uniquenesses.any():
-        return direction
-    variance = point.scaling.units[0, : len(read.names)] ** 2
-    precisions = point.table.points(point.theta).take(0).precisions() / variance * read.scale**2
-    in_pinned_units = direction.uniquenesses / read.scale**2 * precisions
-    weights = in_pinned_units / np.linalg.norm(in_pinned_units) * precisions
-    spread = float(np.std(read.matrices.uniquenesses[:, 0] @ weights))
-    prior_sd = np.nan if read.is_adopted else read.priors.of_uniquenesses.standard_deviation
-    of_prior = np.linalg.norm(prior_sd * weights)
-    of_pinned = np.sqrt(2 / read.n_obs)
-    return replace(
-        direction, spread_to_prior=spread / float(of_prior), spread_to_pinned=spread / of_pinned
+def _projection(read: Posterior, point: ModelPoint, found: Identification) -> Projection:
+    """The signs are those of `point`. The directions may be those of a fit without priors."""
+    at, directions = found.point, found.open_directions
+    terms = _terms(point, point.values[None])
+    changes = pd.DataFrame(0.0, terms.columns, range(len(directions)))
+    for i, direction in enumerate(directions):
+        nudges = np.outer([DIFFERENCE_STEP, -DIFFERENCE_STEP], change_of_cells(at, direction))
+        changes[i] = _terms(at, at.values + nudges).diff().iloc[1]
+    sizes = terms.iloc[0].abs().where(terms.columns.str.endswith(AS_STATED), 1.0)
+    return Projection(
+        draw_posterior=partial(_draws_of_terms, read, point),
+        draw_prior=partial(_prior_of_terms, read, point),
+        changes=changes.fillna(0).div(sizes.where(sizes > 0, 1.0), axis=0),
+        preference=_preference(point, directions).reindex(terms.columns, fill_value=1.0),
+        is_exact=tuple(direction.is_exact for direction in directions),
+        standardizes=True,
     )
+
+
+def _terms(point: ModelPoint, values: Array) -> pd.DataFrame:
+    """At cells (s, cells): the terms that no rotation changes, with the factors facing one way.
+
+    They are standardised. A factor's scale may itself be open, so the free cells follow as stated.
+    """
+    table = point.scaling.stated
+    unit, cells = standardized_values(table, values), np.flatnonzero(~table.is_implicit)
+    if point.rotates:
+        cells = np.flatnonzero(table.cells.is_variance & table.is_free)
+        columns = dict(zip(map(table.describe, cells), unit.T[cells]))
+        loadings = table.arrange(unit).loadings[:, 0]
+        for i, j in np.argwhere(np.triu(~point.paired[0]))[:MOST_PAIRS]:
+            label = f"correlation of {table.names[i]} and {table.names[j]}"
+            columns[label] = np.vecdot(loadings[:, i], loadings[:, j])
+        return pd.DataFrame(columns)
+    signs = cell_signs(table, unit, standardized_values(table, point.values))
+    free = np.flatnonzero(table.is_free & ~table.is_implicit)
+    labels = [*map(table.describe, cells), *(table.describe(cell) + AS_STATED for cell in free)]
+    both = np.hstack([(unit * signs)[:, cells], (values * signs)[:, free]])
+    return pd.DataFrame(both, columns=labels)
+
+
+def _preference(point: ModelPoint, directions: list[Direction]) -> pd.Series:
+    """Loadings, paths and correlations come first: a variance can turn back along a ridge."""
+    table = point.scaling.stated
+    labels = pd.Index([*map(table.describe, range(len(table.index)))])
+    is_variance, is_intercept = table.cells.is_variance, table.cells.op == INTERCEPT
+    weights = np.select([is_variance, is_intercept], [VARIANCE_WEIGHT, SECOND_CHOICE**2], 1.0)
+    is_named = labels.isin([term for direction in directions for term in direction.parameters])
+    standardized = pd.Series(weights * np.where(is_named, 1, SECOND_CHOICE), labels)
+    as_stated = pd.Series(SECOND_CHOICE ** np.where(is_variance, 3, 4), labels + AS_STATED)
+    return pd.concat([standardized[~table.is_implicit], as_stated[~table.is_implicit]])
+
+
+def _draws_of_terms(read: Posterior, point: ModelPoint) -> xr.DataArray:
+    terms = _terms(point, _values(read, np.arange(read.size)))
+    return read.labelled(terms.to_numpy(), "term", term=list(terms))
+
+
+def _prior_of_terms(read: Posterior, point: ModelPoint) -> xr.DataArray | None:
+    if read.is_adopted or "prior_predictive" in lacking_groups(read):
+        return None
+    draws = np.arange(PRIOR_DRAWS // read.shape[0])
+    return _draws_of_terms(prior_as_posterior(read, draws, np.random.default_rng(0)), point)
+
+
+def _with_spreads(found: Identification, projection: Projection) -> Identification:
+    """Each open direction gets its term, and the posterior's spread in that."""
+    table, measured = found.point.scaling.stated, {}
+    variances = [*map(table.describe, np.flatnonzero(table.cells.is_variance))]
+    for direction, term in zip(found.open_directions, projection.leads):
+        draws = projection.posterior.sel(term=term)
+        # The standard deviation in one row: of a variance, or of a correlation near zero.
+        pinned = np.sqrt(2) * float(draws.mean()) if term in variances else 1.0
+        pinned = np.nan if term.endswith(AS_STATED) else pinned / np.sqrt(found.n_obs)
+        measured[direction] = replace(
+            direction,
+            spread_to_prior=projection.comparison["spread_to_prior"][term],
+            spread_to_pinned=float(draws.std()) / pinned,
+        )
+    directions = tuple(measured.get(direction, direction) for direction in found.directions)
+    return replace(found, directions=directions, projection=projection)
+
+
+def term_draws(
+    read: Posterior, found: Identification, term: str, group: int
+) -> tuple[str, xr.DataArray]:
+    """The name and draws of a term or label: standardised, unless it then does not vary."""
+    known, table = found.projected.posterior, found.point.scaling.stated
+    names = [term]
+    if term not in known["term"]:
+        # Rotated loadings, thresholds and defined parameters are no cells that directions move.
+        others = with_standardized(read)["standardized"]
+        if term in others["term"]:
+            return term, others.sel(term=term)
+        names = [table.describe(cell_in_group(table, cells_of(term, table), group))]
+    for name in (names[0], names[0] + AS_STATED):
+        if name in known["term"] and known.sel(term=name).std() > ROUNDING:
+            return name, known.sel(term=name)
+    raise ValueError(f"{term} does not vary among the draws, so there is no ridge to plot.")

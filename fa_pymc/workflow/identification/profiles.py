@@ -1,5 +1,6 @@
 """`profile` and `walk`: the likelihood along a parameter, or along an open direction."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from math import nan
 from typing import Any
@@ -17,15 +18,28 @@ from fa_pymc.families.refusals import Feature, check_design
 from fa_pymc.identification.directions import open_cells
 from fa_pymc.identification.equivalents import Status, flat_directions, follow_ridge
 from fa_pymc.identification.model_point import ModelPoint
-from fa_pymc.identification.profile import IMPOSSIBLE, Climb, Path
+from fa_pymc.identification.profile import (
+    IMPOSSIBLE,
+    SCORE,
+    CellPath,
+    Climb,
+    FunctionPath,
+    Path,
+    Stop,
+)
 from fa_pymc.inference.covariates import covariate_log_likelihoods
 from fa_pymc.optimize.problem import Problem
+from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.scales import standard_deviations, unit_of
-from fa_pymc.spec.syntax import DEGREES_OF_FREEDOM, INTERCEPT, LOADING
+from fa_pymc.spec.syntax import DEGREES_OF_FREEDOM, LOADING
+from fa_pymc.spec.table import ParameterTable
+from fa_pymc.spec.terms import defined_values
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.fitting.rivals import model_point
+from fa_pymc.workflow.identification.identify import identify
 from fa_pymc.workflow.identification.points import (
     as_parameters,
+    cell_in_group,
     cells_of,
     exact_data,
     first_group,
@@ -33,12 +47,13 @@ from fa_pymc.workflow.identification.points import (
     point_of,
     problem_for,
 )
-from fa_pymc.workflow.identification.result import Direction
+from fa_pymc.workflow.identification.projection import NOTHING_OPEN
+from fa_pymc.workflow.identification.result import Direction, Identification, change_of_cells
 from fa_pymc.workflow.inputs import as_probability
 from fa_pymc.workflow.parameters import Parameters
+from fa_pymc.workflow.posterior.table_variables import defined_names
 
 NOMINAL_ROWS = 1000  # for `Parameters`, whose weak directions are walked as if from so many rows
-ON_RIDGE = 1e-10  # the rise in the objective that rounding can leave along an exact ridge
 WEAK_LEVEL = 0.05
 RIDGE_STEP, RIDGE_STEPS = 0.025, 40  # a ridge that moves no uniqueness may have no end
 ZERO_KEPT = 1e-9  # a loading that a rotation leaves smaller than this is still zero
@@ -57,7 +72,7 @@ class Walk(display.Printable):
         What `positions` measures: an angle, a distance, or one parameter in the data's units.
     positions, log_likelihood : array (steps,)
     parameters : tuple of Parameters
-        In groups, each is a dict by label.
+        In groups, each is a dict by label; in a model of your own, a dict of its variables.
     """
 
     coordinate: str
@@ -79,6 +94,7 @@ class _Likelihood:
     `values` are the point's cells, followed by the family's own.
     """
 
+    model: FactorModel
     problem: Problem
     climb: Climb
     point: ModelPoint
@@ -96,16 +112,59 @@ class _Likelihood:
         objective = family.objective(fit.data, can_rotate=False)  # paths hold a cell fixed
         problem = replace(fit.problem, objective=objective, priors=None)
         of_covariates = float(fit.estimate.covariate_values.sum())
-        return cls(problem, family.climb, point, values, fit.moments.has_mean, of_covariates)
+        return cls(
+            fit.model, problem, family.climb, point, values, fit.moments.has_mean, of_covariates
+        )
 
     def completed(self, structural: Array) -> Array:
         """These cells of the point's table, with the family's own as they are at the point."""
         return np.append(structural, self.values[len(structural) :])
 
+    def value_of(self, term: Any, group: int, values: Array) -> Array:
+        """A term or defined parameter (...,), at these cells (..., cells)."""
+        table = self.problem.scaling.stated
+        if term in (defined := defined_names(self.model)):
+            return defined_values(self.model.text, table, values)[..., defined.index(term)]
+        return values[..., _free_cell(self.model, table, term, group)]
+
+    def course(self, term: Any, group: int = 0, may_be_open: bool = True) -> "_Course":
+        """A cell is fixed in the table. What cannot be is held by a constraint on θ."""
+        table = self.problem.scaling.stated
+        if term not in defined_names(self.model):
+            cell = _free_cell(self.model, table, term, group)
+            if CellPath.can_hold(table, cell):
+                is_open = may_be_open and cell < len(self.point.values)
+                is_open = is_open and open_cells(self.point, flat_directions(self.point))[cell]
+                path = CellPath.through(self.problem, self.climb, self.values, cell)
+                return _Course([path], self.problem.data.n_obs, self.along, is_open)
+            term = table.describe(cell)
+        problem, stated_values = self.problem, self.problem.scaling.stated_values
+        theta = self.climb(problem, problem.scaling.theta_of(self.values), SCORE).theta
+        steps = DIFFERENCE_STEP * np.eye(len(theta))
+
+        def loss(theta: Array) -> tuple[float, Array]:
+            if not problem.boundary.contains(theta):
+                return np.inf, theta
+            value, gradient = problem.value_and_gradient(theta)
+            return -value, -gradient
+
+        def function(theta: Array) -> tuple[float, Array]:
+            values = stated_values(np.vstack([theta, theta + steps, theta - steps]))
+            found = self.value_of(term, group, values)
+            return found[0], np.subtract(*found[1:].reshape(2, -1)) / (2 * DIFFERENCE_STEP)
+
+        def along(path: Path, positions: Array) -> Walk:
+            positions, stops = _possible(path, positions)
+            thetas = np.array([stop.values[:-1] for stop in stops])
+            return self.through(term, positions, stated_values(thetas))
+
+        spread = problem.natural_units(theta) / np.sqrt(problem.data.n_obs)
+        held = FunctionPath.through(loss, function, theta, spread, problem.boundary.lower)
+        return _Course([held], 1, along, may_be_open and held.is_level)
+
     def along(self, path: Path, positions: Array) -> Walk:
-        """The walk along a path. Positions that no proper solution has are left out."""
-        stops, table = path.along(positions), self.problem.scaling.stated
-        is_possible = np.array([stop.objective < IMPOSSIBLE for stop in stops])
+        """The walk along a cell's path."""
+        (positions, stops), table = _possible(path, positions), self.problem.scaling.stated
         row, coordinate = table.cells.row[path.cell], table.describe(path.cell)
         if table.cells.op[path.cell] == DEGREES_OF_FREEDOM:
             coordinate = NU
@@ -113,8 +172,7 @@ class _Likelihood:
             coordinate = f"uniqueness of {table.names[row]}"
             if len(table.groups) > 1:
                 coordinate += f" in {table.groups[table.cells.group[path.cell]]}"
-        values = np.array([stop.values for stop in stops])
-        return self.through(coordinate, positions[is_possible], values[is_possible])
+        return self.through(coordinate, positions, np.array([stop.values for stop in stops]))
 
     def through(self, coordinate: str, positions: Array, values: Array) -> Walk:
         """The walk through these cells (steps, cells)."""
@@ -126,22 +184,54 @@ class _Likelihood:
         return Walk(coordinate, positions, heights, parameters)
 
 
-def walk(
-    result: Any, direction: Direction, *, steps: int = 25, model: Any = None, pattern: Any = None
-) -> Walk:
-    """Follow one of `identify`'s directions from a fit or `Parameters`, bending with it.
+@dataclass(frozen=True, eq=False)
+class _Course:
+    """The paths along one term, through each solution that has a value of its own.
 
-    A rotation is followed for a full turn, an exact ridge from end to end, and a weak one across
-    its 95% interval. For `Parameters`, which may have a `model` or a `pattern`, the
-    log-likelihood is that expected of one row drawn from them.
+    An objective is `n_obs` times too small for a likelihood-ratio statistic.
+    """
+
+    paths: list[Path]
+    n_obs: float
+    along: Callable[[Path, Array], Walk]
+    is_on_ridge: bool
+
+    def walk(self, steps: int) -> Walk:
+        """Across the ridge, or else the 95% interval."""
+        path = self.paths[0]
+        allowed = path.rounding if self.is_on_ridge else chdtri(1, WEAK_LEVEL) / self.n_obs
+        lower, upper = path.finite(path.reach(allowed))
+        return self.along(path, np.linspace(lower, upper, steps + 2)[1:-1])
+
+
+def walk(
+    result: Any, direction: Any = None, *, steps: int = 25, model: Any = None, pattern: Any = None
+) -> Walk:
+    """Follow one of `identify`'s directions, or a term, with all else bending to keep the fit.
+
+    A rotation is followed for a full turn, an exact ridge from end to end, and anything else across
+    its 95% interval.
+
+    Parameters
+    ----------
+    result : Fit, Parameters, pm.Model or Mode
+        For `Parameters`, which may have a `model` or a `pattern`, the log-likelihood is that
+        expected of one row drawn from them. For the last two, see `profile`.
+    direction : one of `identify(result).directions`, or anything that `profile` takes
+        By default, the first open direction.
     """
     steps = as_integer(steps, "steps", 2)
     if isinstance(result, Fit):
         result.family.require(Feature.WALK)
-        return _walk(_Likelihood.of_fit(result), direction, steps)
+        direction = _first_open(identify(result)) if direction is None else direction
+        likelihood = _Likelihood.of_fit(result)
+        if not isinstance(direction, Direction):
+            return _course_of_fit(result, likelihood, direction).walk(steps)
+        return _walk(likelihood, direction, steps)
     if not isinstance(result, Parameters | dict):
-        raise ValueError(f"result must be a Fit or Parameters; got a {type(result).__name__}.")
+        return _course_of_own(result, direction).walk(steps)
     described = replace(model_for(result, model, pattern), ordinal=False, family="normal")
+    direction = _first_open(identify(result, described)) if direction is None else direction
     point = point_of(result, described)
     data = exact_data(point, NOMINAL_ROWS)
     has_mean = first_group(result).mean is not None
@@ -149,43 +239,37 @@ def walk(
     objective = family.objective(data, can_rotate=False)
     problem = replace(problem_for(data, described), objective=objective)
     of_covariates = float(covariate_log_likelihoods(data, point.table.covariates).sum())
-    likelihood = _Likelihood(problem, family.climb, point, point.values, has_mean, of_covariates)
-    found = _walk(likelihood, direction, steps)
+    likelihood = _Likelihood(
+        described, problem, family.climb, point, point.values, has_mean, of_covariates
+    )
+    if isinstance(direction, Direction):
+        found = _walk(likelihood, direction, steps)
+    else:
+        found = likelihood.course(direction).walk(steps)
     return replace(found, log_likelihood=found.log_likelihood / data.pooled.n_obs)
+
+
+def _first_open(found: Identification) -> Direction:
+    if not found.open_directions:
+        raise ValueError(NOTHING_OPEN)
+    return found.open_directions[0]
 
 
 def _walk(likelihood: _Likelihood, direction: Direction, steps: int) -> Walk:
     point = likelihood.point
-    change = _change_of_cells(point, direction)
+    change = change_of_cells(point, direction)
     if direction.kind == "rotational" and (orbit := _orbit(likelihood, direction, steps)):
         return orbit
     if direction.is_exact and direction.kind != "singular" and not direction.uniquenesses.any():
         return _along_ridge(likelihood, change, steps)
-    path = Path.through(
-        likelihood.problem,
-        likelihood.climb,
-        likelihood.values,
-        _leading_cell(point, direction, change),
-    )
-    n_obs = likelihood.problem.data.n_obs
-    ends = path.reach(ON_RIDGE if direction.is_exact else chdtri(1, WEAK_LEVEL) / n_obs)
-    lower, upper = path.finite(ends)
-    return likelihood.along(path, np.linspace(lower, upper, steps + 2)[1:-1])
+    term = point.scaling.stated.describe(_leading_cell(point, direction))
+    course = likelihood.course(term, may_be_open=False)
+    return replace(course, is_on_ridge=direction.is_exact).walk(steps)
 
 
-def _change_of_cells(point: ModelPoint, direction: Direction) -> Array:
-    change = direction.cells
-    if change is None:  # an exploratory model's cells are Λ, ψ, μ and the factors' variances
-        change = np.append(direction.loadings, direction.uniquenesses)
-        change = np.pad(change, (0, sum(direction.loadings.shape)))
-    if len(change) != len(point.table.index):
-        raise ValueError("direction belongs to another model: take it from identify on this one.")
-    return change
-
-
-def _leading_cell(point: ModelPoint, direction: Direction, change: Array) -> int:
+def _leading_cell(point: ModelPoint, direction: Direction) -> int:
     """The uniqueness that moves most; or, if none moves, the cell that does."""
-    stated = point.scaling.stated
+    stated, change = point.scaling.stated, change_of_cells(point, direction)
     sizes = np.abs(change) / unit_of(stated.cells, standard_deviations(stated, point.values))
     is_uniqueness = stated.cells.is_variance & (stated.cells.row < stated.n_variables)
     if sizes[is_uniqueness].any():
@@ -263,78 +347,105 @@ class Profile(Walk):
         return [sentence]
 
 
-def profile(fit: Fit, variable: Any, *, prob: float = 0.95, steps: int = 30) -> Profile:
+def profile(fit: Any, variable: Any = None, *, prob: float = 0.95, steps: int = 30) -> Profile:
     """The likelihood of one parameter, with all else fitted again at each of its values.
 
     Like `standard_errors(robust=False)`, its interval takes the model's family to be the true one.
 
     Parameters
     ----------
-    fit : Fit
-        By maximum likelihood. In groups, the parameter is the first group's, or that of the view
-        `fit.groups[label]`.
-    variable : name or str
-        A variable, for its uniqueness. Under a text or a pattern, also any free parameter, such
-        as "f =~ x2", "g ~ f", "f ~~ g" or "x1 ~ 1", on the text's scale. In a t model, also "nu".
+    fit : Fit, pm.Model or Mode
+        A fit must be by maximum likelihood. In groups, the parameter is the first group's, or that
+        of the view `fit.groups[label]`. As in `identify`, a model of your own is judged by its
+        likelihood alone, and a mode from `find_map` by its log density, priors and all.
+    variable : name or str, optional
+        A variable, for its uniqueness. Under a text or a pattern, also a label, a defined parameter
+        or any free one, such as "f =~ x2", "g ~ f", "f ~~ g" or "x1 ~ 1", on the text's scale. In a
+        t model, also "nu". In your own model, an entry of a free variable or a Deterministic, such
+        as "g[0]". By default, one that the first open direction moves.
     """
-    if not isinstance(fit, Fit) or fit.priors is not None:
+    prob, steps = as_probability(prob), as_integer(steps, "steps", 6)
+    if not isinstance(fit, Fit):
+        course = _course_of_own(fit, variable)
+    elif fit.priors is not None:
         raise ValueError("profile needs a maximum-likelihood Fit: call fit without priors.")
-    fit.family.require(Feature.PROFILE)
-    check_design(Feature.PROFILE, fit.data.pooled.weighting, fit.data.pooled.clustering)
-    likelihood, steps = _Likelihood.of_fit(fit), as_integer(steps, "steps", 6)
-    cell = _free_cell(fit, variable)
-    allowed = chdtri(1, 1 - as_probability(prob)) / fit.whole.n_obs
-    paths = _paths(fit, likelihood, cell)
-    reaches = [path.reach(allowed) for path in paths]
+    else:
+        fit.family.require(Feature.PROFILE)
+        check_design(Feature.PROFILE, fit.data.pooled.weighting, fit.data.pooled.clustering)
+        likelihood = _Likelihood.of_fit(fit)
+        if variable is None:
+            found = identify(fit)
+            variable = found.point.scaling.stated.describe(
+                _leading_cell(found.point, _first_open(found))
+            )
+        course = _course_of_fit(fit, likelihood, variable)
+    paths = course.paths
+    reaches = [path.reach(chdtri(1, 1 - prob) / course.n_obs) for path in paths]
     positions = _positions(paths, reaches, steps)
     for position, *stops in zip(positions, *(path.along(positions) for path in paths)):
         paths[0].known[position] = min(stops, key=lambda stop: stop.objective)  # the highest
-    found = likelihood.along(paths[0], positions)
-    is_open = len(paths) > 1 or _is_on_ridge(fit, likelihood, cell)
     return Profile(
-        **vars(found),
+        **vars(course.along(paths[0], positions)),
         estimate=paths[0].start,
-        interval=(nan, nan) if is_open else reaches[0],
+        interval=(nan, nan) if len(paths) > 1 or course.is_on_ridge else reaches[0],
         ranges=_merged(reaches),
         prob=prob,
         reaches_floor=bool(-np.inf < min(reaches)[0] <= paths[0].lowest),
     )
 
 
-def _free_cell(fit: Fit, variable: Any) -> int:
-    table = fit.stated
-    if fit.model.is_text and variable in [*fit.model.text.definitions]:
+def _course_of_fit(fit: Fit, likelihood: _Likelihood, variable: Any) -> _Course:
+    """With a path through each rival that has another value of the term."""
+    is_open = fit.rivals.equivalents.status == Status.UNIDENTIFIED
+    course = likelihood.course(variable, fit.group, is_open)
+    paths = list(course.paths)
+    for rival in fit.rivals.points[1:]:
+        values = likelihood.completed(rival.values)
+        value = likelihood.value_of(variable, fit.group, values)
+        if min(abs(value - path.start) for path in paths) > SAME_ESTIMATE * paths[0].unit:
+            other = replace(likelihood, values=values)
+            paths += other.course(variable, fit.group, may_be_open=False).paths
+    return replace(course, paths=paths)
+
+
+def _course_of_own(result: Any, variable: Any) -> _Course:
+    if not hasattr(result, "flat_directions") and not hasattr(result, "free_RVs"):
         raise ValueError(
-            f"{variable} is a defined parameter, which has no profile. table() has its interval."
+            "This needs a Fit, a PyMC model or a mode from find_map; got a "
+            f"{type(result).__name__}. walk also takes Parameters."
         )
+    from fa_pymc.workflow.identification.own_paths import own_path  # loads PyMC
+
+    label, own, variables_at = own_path(result, variable)
+
+    def along(path: Path, positions: Array) -> Walk:
+        positions, stops = _possible(path, positions)
+        heights = np.array([-own.least - stop.objective / 2 for stop in stops])
+        points = tuple(variables_at(stop.values[:-1]) for stop in stops)
+        return Walk(label, positions, heights, points)
+
+    return _Course([own], 1, along, own.is_level)
+
+
+def _possible(path: Path, positions: Array) -> tuple[Array, list[Stop]]:
+    """Without the positions that no proper solution has."""
+    is_possible = [stop.objective < IMPOSSIBLE for stop in path.along(positions)]
+    return positions[is_possible], path.along(positions[is_possible])
+
+
+def _free_cell(model: FactorModel, table: ParameterTable, variable: Any, group: int) -> int:
     cells = np.flatnonzero(table.cells.op == DEGREES_OF_FREEDOM)
     if variable != NU or NU in table.names or not len(cells):
         cells = cells_of(variable, table)
-    cell = int(cells[fit.group if len(cells) > 1 else 0])
-    if not table.is_free[cell]:
+    cell = cell_in_group(table, cells, group)
+    if not table.is_free[cell] and not any(cell in one.held for one in table.codings):
         raise ValueError(f"{table.describe(cell)} is fixed by the model, so it has no profile.")
-    if fit.model.is_exploratory and table.cells.op[cell] in (LOADING, INTERCEPT):
+    if model.is_exploratory and table.cells.op[cell] == LOADING:
         raise ValueError(
-            "In an exploratory model only uniquenesses have profiles: loadings change with the "
+            "In an exploratory model loadings have no profiles, since they change with the "
             "rotation. State the model as a text, or use standard_errors."
         )
     return cell
-
-
-def _paths(fit: Fit, likelihood: _Likelihood, cell: int) -> list[Path]:
-    """The path through the fit, and one through each rival that has another value of the cell."""
-    paths = [Path.through(likelihood.problem, likelihood.climb, likelihood.values, cell)]
-    for rival in fit.rivals.points[1:]:
-        values = likelihood.completed(rival.values)
-        if min(abs(values[cell] - path.start) for path in paths) > SAME_ESTIMATE * paths[0].unit:
-            paths.append(Path.through(likelihood.problem, likelihood.climb, values, cell))
-    return paths
-
-
-def _is_on_ridge(fit: Fit, likelihood: _Likelihood, cell: int) -> bool:
-    if fit.rivals.equivalents.status != Status.UNIDENTIFIED or cell >= len(likelihood.point.values):
-        return False
-    return bool(open_cells(likelihood.point, flat_directions(likelihood.point))[cell])
 
 
 def _positions(paths: list[Path], reaches: list[tuple[float, float]], steps: int) -> Array:

@@ -45,11 +45,7 @@ from fa_pymc.workflow.identification.points import (
     exact_data,
     problem_for,
 )
-
-HEADINGS = {
-    "spread_to_prior": "spread / the prior's",
-    "spread_to_pinned": "spread / a firm estimate's",
-}
+from fa_pymc.workflow.identification.projection import Projectable, Projection
 
 Z_95 = NormalDist().inv_cdf(0.975)
 WIDE = 0.5  # an interval for a standardised uniqueness that covers half of its possible range
@@ -79,8 +75,8 @@ class Direction(display.Printable):
         As a share of that about a uniqueness with everything else known. NaN for a factor
         that is surplus in the light of the data, though not empty.
     spread_to_prior, spread_to_pinned : float
-        From a posterior: its standard deviation along this direction, over the prior's and over
-        that of such a pinned-down uniqueness at this n.
+        From a posterior, for the term that measures this direction in `project`: the width of its
+        90% interval over the prior's, and its standard deviation over that of a pinned-down term.
     """
 
     kind: str
@@ -160,7 +156,7 @@ class Direction(display.Printable):
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Identification(display.Printable):
+class Identification(Projectable, display.Printable):
     """Whether the observable moments determine a model's parameters, and what they leave open.
 
     Attributes
@@ -206,6 +202,7 @@ class Identification(display.Printable):
     is_prior_in_conflict: bool = False  # so that the point is that fit's, and not the result's
     is_design: bool = False  # whether the point is only a generic one
     tied_optima: tuple[ModelPoint, ...] = ()  # as high as a fit, though with other moments
+    projection: Projection | None = None  # from a posterior
 
     @property
     def status(self) -> Status:
@@ -396,13 +393,17 @@ class Identification(display.Printable):
         """The directions of one kind."""
         return [direction for direction in self.directions if direction.kind == kind]
 
+    @property
+    def open_directions(self) -> list[Direction]:
+        """The directions that are not rotations."""
+        return [direction for direction in self.directions if direction.kind != "rotational"]
+
     def table(self) -> pd.DataFrame:
         """One row for each direction that is not a rotation."""
         columns = ["kind", "variables", "information", "spread_to_prior", "spread_to_pinned"]
         rows = [
             (d.kind, _moved(d), d.information, d.spread_to_prior, d.spread_to_pinned)
-            for d in self.directions
-            if d.kind != "rotational"
+            for d in self.open_directions
         ]
         return pd.DataFrame(rows, columns=columns).dropna(axis=1, how="all")
 
@@ -458,9 +459,20 @@ class Identification(display.Printable):
             parts.append(display.Table(caption, self.differences().iloc[:, :6], most=16))
         if not self.is_design and len(table := self.table()):
             caption = "What is left open. Information runs from 0, for none, to 1"
-            frame = table.set_index("kind").rename(columns=HEADINGS)
+            frame = table.set_index("kind").filter(["variables", "information"])
             parts.append(display.Table.unitless(caption, frame, most=12))
-        return parts
+        return parts + ([] if self.projection is None else self.projection.presentation())
+
+
+def change_of_cells(point: ModelPoint, direction: Direction) -> Array:
+    """The move of every cell of the point's table."""
+    change = direction.cells
+    if change is None:  # an exploratory model's cells are Λ, ψ, μ and the factors' variances
+        change = np.append(direction.loadings, direction.uniquenesses)
+        change = np.pad(change, (0, sum(direction.loadings.shape)))
+    if len(change) != len(point.table.index):
+        raise ValueError("direction belongs to another model: take it from identify on this one.")
+    return change
 
 
 def _moved(direction: Direction) -> str:
