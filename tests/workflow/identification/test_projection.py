@@ -91,6 +91,7 @@ def test_two_directions_get_terms_that_tell_them_apart():
     assert list(leading_rows(changes)) == [0, 2]
 
 
+@pytest.mark.filterwarnings("ignore:The chains did not mix well")  # the run is short
 def test_the_default_ridge_is_one_that_is_open():
     posterior = fa.sample(HS, SECOND_ORDER, **SHORT | {"draws": 150, "tune": 150, "chains": 1})
     [default], [labelled] = (axes_of(fa.plots.ridge(posterior, term)) for term in (None, "c"))
