@@ -6,9 +6,11 @@ quadrature over the two factors.
 """
 
 import re
+import warnings
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
+import arviz as az
 import numpy as np
 import pandas as pd
 import pytest
@@ -317,11 +319,28 @@ def likelihood_of_draws(case):
     else:
         expected = dense(rows[case.first.mean.index], mean, sigma, float(draw.get("nu", np.inf)))
     assert_allclose(found, expected, atol=0.01)
-    if case.family == "ordinal" and (case.fit.groups or case.fit.model.structural_columns):
-        with pytest.raises(ValueError, match="has no log_prior"):
-            fa.extend(tree, "log_prior")
-        return
     assert np.isfinite(fa.extend(tree, "log_prior").log_prior.to_dataset().to_dataarray()).all()
+
+
+@check(has_weights=False)
+def in_arviz(case):
+    """A standardised term has the mean that the fit's table has, and ArviZ takes it in silence."""
+    draws = case.posterior.posterior["standardized"]
+    with warnings.catch_warnings(action="error"):
+        warnings.filterwarnings("ignore", "DataTree.ds is deprecated")
+        some = {"var_names": "standardized", "coords": {"term": draws["term"][:2].to_numpy()}}
+        assert az.summary(case.posterior, **some).notna().all(axis=None)
+        assert az.psense_summary(case.posterior, **some).notna().all(axis=None)
+    assert (draws.std(["chain", "draw"]) > 1e-4).all()
+    loadings = draws.sel(term=draws["term"].str.contains("=~")).mean(["chain", "draw"])
+    assert_allclose(loadings, case.fit.table().query("op == '=~'")["standardized"], atol=0.05)
+
+
+@check("fit_indices", refused_as=Feature.FIT_INDICES, has_weights=False)
+def bayesian_indices(case):
+    found = fa.fit_indices(case.posterior, replicates=5)
+    assert found.attrs["chi_square"] == pytest.approx(case.fit.indices.chi_square, abs=4)
+    assert found.attrs["p_value"] > 0.01
 
 
 def by_quadrature(answers, sigma, uniquenesses, thresholds):
@@ -407,6 +426,7 @@ def test_cell(family, kind, name, tmp_path):
 def test_no_public_function_is_left_out():
     """The others take no model or result of ours, but data, `Parameters` or a user's PyMC model."""
     others = {"read_table", "declare_real", "score", "simulation_study"}
+    others |= {"answers"}  # which is for one family alone
     others |= {"Loadings", "find_map", "align", "adopt"}
     functions = {name for name in fa.__all__ if callable(getattr(fa, name))}
     functions -= {name for name in functions if isinstance(getattr(fa, name), type)}

@@ -17,7 +17,6 @@ from fa_pymc.data.standardized import Stack
 from fa_pymc.inference.estimate import Estimate
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.point import Point
-from fa_pymc.spec.priors import Priors
 from fa_pymc.spec.scales import Scaling
 from fa_pymc.spec.table import ParameterTable
 
@@ -47,15 +46,6 @@ class ParameterDraws(NamedTuple):
     def only_covariates(self, rows: Array) -> Array:
         """The rows (n, p), with every other variable missing."""
         return np.where(np.isin(np.arange(rows.shape[1]), self.covariates), rows, np.nan)
-
-
-class Measurement(NamedTuple):
-    """The first group's Λ, ψ and μ (s, ·) on the scale of their `priors`."""
-
-    points: Point  # whose factors may be correlated
-    is_free: Array  # (p, k): the free loadings
-    is_cross: Array  # (p, k): those of them that have the cross-loadings' prior
-    priors: Priors
 
 
 class Discrepancies(NamedTuple):
@@ -120,13 +110,11 @@ class Distribution(ABC):
         """Prior draws (s, q) of a working table's θ, and any own variables that go with them."""
         return draw(scaling.working), {}
 
-    def lacking_groups(self, scaling: Scaling, model: FactorModel) -> tuple[str, ...]:
-        """Those of a tree's groups `log_prior` and `prior_predictive` that this model lacks."""
-        return ()
+    def has_prior_draws(self, scaling: Scaling, model: FactorModel) -> bool:
+        """Whether `draw_table_prior` can serve this model."""
+        return True
 
-    def log_prior(
-        self, terms: dict[str, Array], own: dict[str, Array], measurement: Measurement
-    ) -> dict[str, Array]:
+    def log_prior(self, terms: dict[str, Array], own: dict[str, Array]) -> dict[str, Array]:
         """The log prior's terms (s, ·), given the `terms` of the parameters that make μ and Σ."""
         return terms
 

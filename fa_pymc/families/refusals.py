@@ -17,6 +17,7 @@ class Feature(StrEnum):
     POSTERIOR = "A posterior"
     LOO = "LOO"
     EVIDENCE = "The evidence"
+    FIT_INDICES = "A posterior of the fit indices"
     LAPLACE = "Laplace's approximation"
     COMPARE_METHODS = "A comparison with ML, MAP and Laplace"
     PROFILE = "A profile interval"

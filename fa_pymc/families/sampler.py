@@ -37,6 +37,7 @@ RIVAL = 15  # in log density below the best: no peak that is lower can be wide e
 N_BEST_OPTIMA = 4
 TOWARD_MODE = 0.02  # the share of the way to a mode that takes a θ off the boundary
 MODE_TOLERANCE = 1e-6
+LOG_PRIOR = "log_prior_"  # begins the names of the statistics that are terms of the log prior
 OTHER_PARAMETERS = (
     "These draws have other parameters than this model. Give the data, model and priors that "
     "build_model had."
@@ -89,6 +90,9 @@ def theta_for(problem: Problem, table: ParameterTable, values: Array) -> Array:
 
 class Sampler:
     """How a family's posterior is drawn. Draws are θ, with the family's own parameters last."""
+
+    # Whether the prior is on more than the draws keep, so that their statistics have its terms.
+    records_log_prior = False
 
     def pose(self, data: GroupedMoments, model: FactorModel, priors: Priors) -> Problem:
         """The posterior's problem, for data that a fit has accepted; or a refusal."""

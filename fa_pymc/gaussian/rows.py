@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fa_pymc.data.arrays import Array, batches
-from fa_pymc.data.standardized import find_patterns
+from fa_pymc.data.standardized import Stack, find_patterns
 from fa_pymc.data.tolerances import SINGULAR
 from fa_pymc.gaussian.likelihood import condition
 from fa_pymc.spec.matrices import Matrices, Reduction
@@ -71,6 +71,29 @@ def row_terms(rows: Array, points: Point, offsets: Array | None = None) -> Itera
 def terms_at(rows: Array, point: Point) -> RowTerms:
     """`row_terms` for one point, without the leading axis."""
     return RowTerms(*(part[0] for part in next(row_terms(rows, point.as_batch()))))
+
+
+def log_likelihood_parts(stack: Stack, points: Point) -> Array:
+    """The log-likelihood (2, s) at many points: the part that μ does not enter, and the rest."""
+    s, p, k = points.loadings.shape
+    missingness = stack.missingness[:1] if len(stack.counts) == 1 else stack.missingness
+    has_mean, found = stack.mean_weights != 0, np.empty((2, s))
+    constant = (stack.counts @ stack.observed).sum() * np.log(2 * np.pi)
+    for some in batches(s, stack.values.size + (p + k) * k * len(missingness), 2**18):
+        loadings, uniquenesses, mean = points.take(some)
+        parts = condition(loadings[:, None], uniquenesses[:, None], stack.observed)
+        residuals = stack.values - stack.mean_weights[:, None] * mean[:, None]
+        regressions = parts.basis @ parts.root.mT
+        if len(missingness) == 1:
+            factors = residuals @ regressions[:, 0]
+        else:
+            factors = np.vecmat(residuals, regressions[:, missingness])
+        errors = residuals - factors @ loadings.mT
+        distances = np.vecdot(errors**2, parts.weights[:, missingness])
+        distances += np.vecdot(factors, factors)
+        of_scatter = constant + parts.log_det @ stack.counts + distances @ ~has_mean
+        found[:, some] = -of_scatter / 2, -distances @ has_mean / 2
+    return found
 
 
 # Factor scores, for one set of estimates.

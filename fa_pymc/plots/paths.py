@@ -1,10 +1,12 @@
-"""The path diagram of a confirmatory fit. Its coordinates are inches, with y running down."""
+"""The path diagram of a confirmatory model. Its coordinates are inches, with y running down."""
 
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 from arviz_plots import PlotCollection
 from matplotlib.patches import Ellipse, FancyArrowPatch, Rectangle
 from matplotlib.path import Path
@@ -12,10 +14,14 @@ from rich.cells import cell_len
 
 from fa_pymc.data.arrays import Array
 from fa_pymc.plots.canvas import BLUE, GREY, RED, group_number, literals, panels
+from fa_pymc.spec.measurement import are_measured
 from fa_pymc.spec.scales import standardized_values
 from fa_pymc.spec.syntax import COVARIANCE, LOADING, REGRESSION
+from fa_pymc.spec.table import ParameterTable
+from fa_pymc.workflow.bayes.standardized import standardized_cells
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.fitting.tables import term_columns
+from fa_pymc.workflow.posterior.reader import Posterior
 
 ROW, BOX_HEIGHT, OVAL_HEIGHT = 0.4, 0.28, 0.5
 CHARACTER = 0.085  # the width of one, in the type below
@@ -39,26 +45,27 @@ class Node:
         return np.array([self.x + np.sign(direction) * self.width / 2, self.y])
 
 
-def path_diagram(fit: Fit, *, group: Any = None, ax: Any = None) -> PlotCollection:
-    """A confirmatory fit's factors and variables, with its standardised estimates.
+def path_diagram(fit: Fit | xr.DataTree, *, group: Any = None, ax: Any = None) -> PlotCollection:
+    """A confirmatory model's factors and variables, with its standardised estimates.
+
+    `fit` is a fit, or a posterior, whose means are shown.
 
     Blue arrows are loadings, black ones regressions, and red ones negative. Dotted grey curves are
     correlations: of the residuals, for whatever an arrow points at. Those among covariates are not
     drawn. The number beside a variable is its unique share of variance, and a factor that is
     regressed has its R². By default the `group` is the first.
     """
-    if not isinstance(fit, Fit) or fit.model.is_exploratory:
-        raise ValueError("A path diagram needs the fit of a text or a pattern: use plots.loadings.")
-    paths = _paths(fit, group)
+    table, values, shown = _estimates(fit, group)
+    paths = _paths(table, values, shown)
     directed = paths[paths["op"].isin([LOADING, REGRESSION])]
     covariances = paths[paths["op"] == COVARIANCE]
-    variables, sources = _lay_out(fit, directed)
+    variables, sources = _lay_out(table, directed)
     nodes = variables | sources
 
     is_new_figure = ax is None  # then it is sized to the diagram, once that is drawn
     collection, (ax,) = panels(ax, 1, (1, 1))
     for name, node in nodes.items():
-        if name in fit.factors:
+        if name in table.factors[: table.n_latent]:
             _draw_node(ax, node, Ellipse((node.x, node.y), node.width, OVAL_HEIGHT))
         else:
             corner = node.x - node.width / 2, node.y - BOX_HEIGHT / 2
@@ -99,15 +106,27 @@ def path_diagram(fit: Fit, *, group: Any = None, ax: Any = None) -> PlotCollecti
     return collection
 
 
-def _paths(fit: Fit, group: Any) -> pd.DataFrame:
+def _estimates(result: Fit | xr.DataTree, group: Any) -> tuple[ParameterTable, Array, int]:
+    """The table, its standardised cells, and the number of the group to show."""
+    if isinstance(result, xr.DataTree):
+        if not (read := Posterior.read(result)).model.is_exploratory:
+            table, draws = standardized_cells(read)
+            return table, draws.mean(axis=0), group_number(group, read.groups, "posterior")
+    elif isinstance(result, Fit) and not result.model.is_exploratory:
+        number = result.shown_groups[group_number(group, result.labels.groups, "fit")]
+        return result.stated, standardized_values(result.stated, result.values), number
+    raise ValueError(
+        "A path diagram needs the fit or posterior of a text or a pattern: use plots.loadings."
+    )
+
+
+def _paths(table: ParameterTable, values: Array, number: int) -> pd.DataFrame:
     """One group's parameters with their standardised `value`, but for those fixed at zero.
 
     A regression is turned round, so that every arrow runs from `lhs` to `rhs`.
     """
-    number = fit.shown_groups[group_number(group, fit.labels.groups, "fit")]
-    table = fit.stated
-    paths = term_columns(table, table.cells).assign(value=standardized_values(table, fit.values))
-    is_present = (table.is_free | (fit.values != 0)) & ~table.is_cross_loading
+    paths = term_columns(table, table.cells).assign(value=values)
+    is_present = (table.is_free | (values != 0)) & ~table.is_cross_loading
     is_present &= ~(table.is_implicit | table.is_given)
     paths.loc[table.is_regression, ["lhs", "rhs"]] = paths.loc[
         table.is_regression, ["rhs", "lhs"]
@@ -115,15 +134,19 @@ def _paths(fit: Fit, group: Any) -> pd.DataFrame:
     return paths[(table.cells.group == number) & is_present]
 
 
-def _lay_out(fit: Fit, arrows: pd.DataFrame) -> tuple[dict[Any, Node], dict[Any, Node]]:
+def _lay_out(
+    table: ParameterTable, arrows: pd.DataFrame
+) -> tuple[dict[Any, Node], dict[Any, Node]]:
     """Indicators and outcomes in a column at x = 0; and the rest, left of what they point at."""
     loadings = arrows[arrows["op"] == LOADING]
-    structural = [fit.names[j] for j in fit.stated.structural_columns]
+    structural = [table.names[j] for j in table.structural_columns]
+    measured = set(compress(table.names, are_measured(table)))
     predictors = [
-        name for name in structural if name not in fit.measured and name in set(arrows["lhs"])
+        name for name in structural if name not in measured and name in set(arrows["lhs"])
     ]
     targets = {
-        name: list(arrows["rhs"][arrows["lhs"] == name]) for name in (*fit.factors, *predictors)
+        name: list(arrows["rhs"][arrows["lhs"] == name])
+        for name in (*table.factors[: table.n_latent], *predictors)
     }
     indicators = {name: list(loadings["rhs"][loadings["lhs"] == name]) for name in targets}
     levels = _levels(targets, indicators)
@@ -137,9 +160,9 @@ def _lay_out(fit: Fit, arrows: pd.DataFrame) -> tuple[dict[Any, Node], dict[Any,
         name: rising.index(source)
         for source in rising[::-1]
         for name in targets[source]
-        if name not in fit.measured and name not in targets
+        if name not in measured and name not in targets
     } | homes
-    names = [name for name in fit.names if name not in predictors]
+    names = [name for name in table.names if name not in predictors]
     names.sort(key=lambda name: homes.get(name, len(rising)))
     labels = literals(names)
     width = CHARACTER * max(map(cell_len, labels), default=0) + 0.3

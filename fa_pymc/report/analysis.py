@@ -35,10 +35,11 @@ from fa_pymc.workflow.bayes.diagnose import (
     diagnose,
     predictive_checks,
 )
+from fa_pymc.workflow.bayes.indices import fit_indices
 from fa_pymc.workflow.bayes.modes import draws_by_mode, mode_labels
 from fa_pymc.workflow.bayes.rotate import rotate
 from fa_pymc.workflow.bayes.sample import check_sampling, sample
-from fa_pymc.workflow.bayes.standardized import standardized_draws
+from fa_pymc.workflow.bayes.standardized import standardized_cells
 from fa_pymc.workflow.fitting.fit import ConvergenceWarning, rotation_for
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.identification.identify import identify
@@ -162,7 +163,7 @@ class PosteriorReport:
         """The mean, lower and upper ends of the standardised loadings and uniquenesses."""
         read, columns = self.read, (*self.factors, "uniqueness")
         if read.table is not None:
-            unit = Estimates.of(read.table, read.values[draws]).standardized()
+            unit = Estimates.of(read.table, read.aligned_values[draws]).standardized()
             values = np.concatenate([unit.loadings, unit.uniquenesses[..., None]], axis=-1)
             rows = np.flatnonzero(are_measured(read.table))
             return self._summaries(values[:, :, rows], [read.names[j] for j in rows], columns)
@@ -232,6 +233,7 @@ class PosteriorReport:
             share = percent(len(draws) / self.read.size)
             parts += [f"Solution {number}, with {share} of the draws:", *self._tables(draws)]
         parts += self.read.distribution.describe_own(self.read.own, TAILS)
+        parts += self._fit_indices()
         if self.predictive is not None:
             parts += self.predictive.plain_explanation
         figures = []
@@ -239,6 +241,28 @@ class PosteriorReport:
             caption = f"Standardised loadings in the posterior{', all solutions' if modes else ''}."
             figures.append(Figure(caption, lambda plots: plots.intervals(self.posterior)))
         return Section("Posterior", parts, figures)
+
+    def _fit_indices(self) -> list[Part]:
+        """With the p-value only if it takes no replicates, which can be slow to fit."""
+        try:
+            indices = fit_indices(self.posterior, replicates=0)
+        except ValueError:  # the section on the fit says what tests there are, and why not
+            return []
+        parts: list[Part] = []
+        draws = indices.to_dataframe()[["rmsea", "cfi", "tli"]].rename(columns=str.upper)
+        if len(draws := draws.dropna(axis=1).T):
+            ends = draws.mean(axis=1), *(draws.quantile(tail, axis=1) for tail in TAILS)
+            mean, lower, upper = (end.to_frame("posterior").T for end in ends)
+            caption = "Bayesian indices of fit: posterior means and 90% intervals"
+            parts.append(
+                Table.unitless(caption, mean, lower=lower, upper=upper, interval_decimals=3)
+            )
+        if not np.isnan(p_value := indices.attrs["p_value"]):
+            parts.append(
+                f"The chi-square's posterior predictive p-value is {p_value:.3f}. That of a true "
+                "model is near 0.5."
+            )
+        return parts
 
     def _tables(self, draws: Array | slice) -> list[Table]:
         tables = [_with_intervals("Standardised loadings and uniquenesses", self.estimates(draws))]
@@ -257,7 +281,7 @@ class PosteriorReport:
         names = [*map(table.describe, cells), *model.text.definitions]
         if not names:
             return []
-        unit = standardized_draws(self.read, table, self.read.values, draws)
+        unit = standardized_cells(self.read)[1][draws]
         scales = np.stack([stated, unit], axis=1)
         defined = [defined_values(model.text, table, scales)] if model.text.definitions else []
         values = np.concatenate([scales[..., cells], *defined], axis=-1).mT

@@ -80,12 +80,20 @@ def load(path: str | os.PathLike[str]) -> Any:
         raise ValueError(f"{path} is damaged: its digest is missing. Use another copy.")
     try:
         if kind == "posterior":
-            return tree
+            return tree.map_over_datasets(_with_thresholds_by_indicator)
         for migrate in (from_format_1, from_format_2)[found - 1 :]:
             tree = migrate(tree)
         return fit_from_tree(tree)
     except (KeyError, TypeError, ValueError) as error:
         raise ValueError(f"{path} is damaged: a part of the fit is missing or wrong.") from error
+
+
+def _with_thresholds_by_indicator(group: xr.Dataset) -> xr.Dataset:
+    """Format 2 had a dim `ordinal` for the thresholds' items."""
+    if "ordinal" not in group.dims or "thresholds" not in group:
+        return group
+    thresholds = group["thresholds"].rename(ordinal="indicator")
+    return group.drop_dims("ordinal").assign(thresholds=thresholds.reindex_like(group))
 
 
 def fit_to_tree(fit: Fit) -> xr.DataTree:

@@ -16,8 +16,8 @@ from fa_pymc.families.distribution import (
     Kurtosis,
     ParameterDraws,
 )
-from fa_pymc.gaussian.likelihood import evaluate, score_matrix
-from fa_pymc.gaussian.rows import RowTerms, row_terms, terms_at
+from fa_pymc.gaussian.likelihood import score_matrix
+from fa_pymc.gaussian.rows import RowTerms, log_likelihood_parts, row_terms, terms_at
 from fa_pymc.spec.model import FactorModel
 
 NOTICEABLE = 1.05  # a ratio of widths under this leaves a 95% interval covering about 94%
@@ -133,7 +133,7 @@ class NormalDistribution(ScaleMixture):
     """Rows from N(μ, Σ)."""
 
     def log_likelihood(self, stack: Stack, rows: Array | None, draws: ParameterDraws) -> Array:
-        return np.array([evaluate(stack, draws.points.take(i))[0] for i in range(draws.size)])
+        return log_likelihood_parts(stack, draws.points).sum(axis=0)
 
     def explain_kurtosis(
         self, ratio: float, model: FactorModel, from_refit: Callable[[], Array]

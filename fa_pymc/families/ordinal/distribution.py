@@ -9,8 +9,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.interpolate import CubicSpline
-from scipy.special import gammaln, logsumexp
 
 from fa_pymc.data.arrays import Array, Names
 from fa_pymc.data.items import Coding, Items, threshold_names
@@ -24,7 +22,6 @@ from fa_pymc.families.distribution import (
     Distribution,
     DrawTheta,
     Kurtosis,
-    Measurement,
     ParameterDraws,
 )
 from fa_pymc.families.normal.distribution import NormalDistribution
@@ -36,19 +33,12 @@ from fa_pymc.families.ordinal.rows import CUT_SCALE, Rows
 from fa_pymc.families.ordinal.scores import answers_to
 from fa_pymc.inference.estimate import Estimate
 from fa_pymc.spec.model import FactorModel
-from fa_pymc.spec.priors import Gamma, Normal
 from fa_pymc.spec.scales import Scaling
 from fa_pymc.spec.syntax import THRESHOLD, describe
-from fa_pymc.spec.tabulated import Tabulated, bounded, log_jacobian
 
 LEAST_SPREAD = 1e-9  # of a pair's correlation over the replicates; it is 0 if never observed
 SHRINKAGE = 10  # a direction that the data alone determine keeps an eleventh of its residual
 RESPONSES = NormalDistribution()  # of the latent responses
-LOG_SQUARES = np.arange(-25, 20, 0.1)  # the knots in log q; the spline's error is about 1e-7
-LOG_UNIQUENESSES = np.arange(-35, 35, 0.005)  # fine enough for a prior that holds ψ to 1%
-WIDEST_STEP = 0.15  # in log ψ, which is enough unless the prior is narrower than twice this
-LOG_PRECISIONS = (-12, 7)  # the range of the shared 1/s², relative to its prior mean
-UNDERFLOW = 700  # a fall in log density beyond which a node adds nothing
 
 
 @dataclass(frozen=True)
@@ -60,7 +50,7 @@ class OrdinalDistribution(Distribution):
     @property
     def own_dims(self) -> dict[str, dict[str, list[Any]]]:
         names = threshold_names(self.coding.n_categories.max() - 1)
-        return {"thresholds": {"ordinal": self.coding.ordinal, "threshold": names}}
+        return {"thresholds": {"indicator": list(self.coding.names), "threshold": names}}
 
     def own_dims_in(self, groups: list[Any]) -> dict[str, dict[str, list[Any]]]:
         return {"thresholds": ({"group": groups} if groups else {}) | self.own_dims["thresholds"]}
@@ -72,25 +62,22 @@ class OrdinalDistribution(Distribution):
     def own_terms(self, own: dict[str, Array], spreads: Array, groups: Names) -> dict[str, Array]:
         (items, names), terms = self.own_dims["thresholds"].values(), {}
         for g, group in enumerate(groups):
-            unit = (
-                self.own_in_group(own, g)["thresholds"]
-                / spreads[:, g, self.coding.is_ordinal, None]
-            )
+            unit = self.own_in_group(own, g)["thresholds"] / spreads[:, g, :, None]
             place = f" in {group}" if len(groups) > 1 else ""
             for i, j in np.argwhere(~np.isnan(unit[0])):
                 terms[describe(items[i], THRESHOLD, names[j]) + place] = unit[:, i, j]
         return terms
 
     def thresholds(self, cuts: Array) -> Array:
-        """The thresholds (..., items, C − 1) in `cuts`, with NaN where an item has no more."""
-        inner = cuts[..., self.coding.is_ordinal, 1:-1]
+        """The thresholds (..., p, C − 1) in `cuts`, with NaN where a variable has no more."""
+        inner = cuts[..., 1:-1]
         return np.where(inner < FAR, inner, np.nan)
 
     def cuts(self, thresholds: Array) -> Array:
         """The inverse of `thresholds`: (..., p, C + 1), as `Margins` has them."""
         *batch, _, most = thresholds.shape
         cuts = np.full((*batch, len(self.coding.names), most + 2), FAR)
-        cuts[..., self.coding.is_ordinal, 1:-1] = np.nan_to_num(thresholds, nan=FAR)
+        cuts[..., 1:-1] = np.nan_to_num(thresholds, nan=FAR)
         cuts[..., 0] = -FAR
         return cuts
 
@@ -99,8 +86,7 @@ class OrdinalDistribution(Distribution):
         assert cuts is not None
         # An answer that a group never gave has no room, so a threshold may be at either far end.
         is_threshold = np.arange(1, cuts.shape[-1] - 1) < self.coding.n_categories[:, None]
-        inner = np.where(is_threshold, cuts[None, ..., 1:-1], np.nan)
-        return {"thresholds": inner[:, :, self.coding.is_ordinal]}
+        return {"thresholds": np.where(is_threshold, cuts[None, ..., 1:-1], np.nan)}
 
     def draw_own_prior(self, uniquenesses: Array, rng: np.random.Generator) -> dict[str, Array]:
         """In units of √ψ, an item's thresholds are sorted draws from Normal(0, CUT_SCALE)."""
@@ -129,36 +115,13 @@ class OrdinalDistribution(Distribution):
         thresholds = self.thresholds(cuts)
         return theta, {"thresholds": thresholds if model.group is not None else thresholds[:, 0]}
 
-    def lacking_groups(self, scaling: Scaling, model: FactorModel) -> tuple[str, ...]:
-        """A posterior keeps no hidden units, and they integrate out only if each has one item.
-
-        Direct draws need a prior that is not conditioned on scale factors or on an order.
-        """
-        table, responses = scaling.working, Responses.of(scaling.working, model, self.coding)
+    def has_prior_draws(self, scaling: Scaling, model: FactorModel) -> bool:
+        """Direct draws need a prior that is not conditioned on scale factors or on an order."""
+        responses = Responses.of(scaling.working, model, self.coding)
         n_sorted = sum(where.size for where in responses.sorted_thresholds)
-        if len(responses.derived.positions) or n_sorted < responses.thresholds.n_parameters:
-            return "log_prior", "prior_predictive"
-        is_plain = len(responses.units) == len(self.coding.ordinal) and len(table.groups) == 1
-        is_plain &= not (table.restricts_means or table.structural_columns)
-        return () if is_plain else ("log_prior",)
-
-    def log_prior(
-        self, terms: dict[str, Array], own: dict[str, Array], measurement: Measurement
-    ) -> dict[str, Array]:
-        """An item has no ψ or μ of its own: its loadings and thresholds are in units of √ψ."""
-        (_, uniquenesses, mean), priors = measurement.points, measurement.priors
-        is_ordinal, continuous = self.coding.is_ordinal, np.flatnonzero(~self.coding.is_ordinal)
-        replaced = ("loadings", "cross_loadings", "uniquenesses", "mean")
-        terms = {name: term for name, term in terms.items() if name not in replaced}
-        terms["loadings"] = _log_prior_of_loadings(measurement, is_ordinal)
-        terms["thresholds"] = _log_prior_of_thresholds(
-            own["thresholds"], uniquenesses[:, is_ordinal]
+        return (
+            not len(responses.derived.positions) and n_sorted == responses.thresholds.n_parameters
         )
-        if len(continuous):
-            of_uniquenesses = priors.of_uniquenesses.take(continuous)
-            terms["uniquenesses"] = of_uniquenesses.log_density(uniquenesses[:, continuous])
-            terms["mean"] = priors.of_means.log_density(mean[:, continuous])
-        return terms
 
     def is_latent(self, n_variables: int) -> Array:
         return self.coding.is_ordinal
@@ -286,67 +249,3 @@ def _summarize(rows: Array) -> tuple[Array, float, float]:
     correlations = products / np.maximum(observed.T @ observed, 1)
     distances = np.vecdot(scores @ np.linalg.pinv(products, hermitian=True), scores)
     return correlations[np.triu_indices(len(products), 1)], distances.sum(), distances @ distances
-
-
-def _log_prior_of_thresholds(thresholds: Array, uniquenesses: Array) -> Array:
-    """The log density (s,) of `thresholds` (s, items, C − 1) over √ψ, with NaN for none.
-
-    They are sorted draws from Normal(0, CUT_SCALE), and sorting m values multiplies it by m!.
-    """
-    is_used = ~np.isnan(thresholds[0])
-    values = (thresholds / np.sqrt(uniquenesses)[..., None])[:, is_used]
-    return Normal(CUT_SCALE).log_density(values) + gammaln(is_used.sum(axis=1) + 1).sum()
-
-
-def _log_prior_of_loadings(measurement: Measurement, is_ordinal: Array) -> Array:
-    """The joint log density (s,) of the items' λ/√ψ and the continuous variables' λ.
-
-    The priors are stated for an item's λ and ψ, but its answers depend on a = λ/√ψ alone, and a
-    posterior keeps no more. So ψ is integrated out. For m loadings with prior variances v,
-
-        p(a) = Π (2πv)^(−1/2) · E[ψ^(m/2) exp(−ψq/2)],  where q = Σ a²/v.
-
-    If the loadings share a learned scale, that is integrated out as well. Both integrands are
-    smooth and fall quickly on a log scale, where the trapezoid rule converges geometrically.
-    """
-    (loadings, uniquenesses, _), is_free, is_cross, priors = measurement
-    is_listed = is_free & ~is_cross
-    variances = np.where(is_cross, priors.of_cross_loadings.scale, priors.of_loadings.scale) ** 2
-    squares = loadings**2 / variances / np.where(is_ordinal, uniquenesses, 1)[..., None]
-    listed, cross = np.sum(squares * is_listed, axis=-1), np.sum(squares * is_cross, axis=-1)
-
-    n_listed = int(is_listed.sum())
-    precisions, log_weights = _shared_precisions(priors.of_loadings.degrees_of_freedom, n_listed)
-    total = np.tile(log_weights + n_listed / 2 * np.log(precisions), (len(loadings), 1))
-    for j in np.flatnonzero(is_free.any(axis=1)):
-        q = np.outer(listed[:, j], precisions) + cross[:, j, None]
-        if is_ordinal[j]:
-            expectation = _log_expectation(priors.of_uniquenesses.take(j[None]), is_free[j].sum())
-            total += expectation(np.log(q.clip(*np.exp(LOG_SQUARES[[0, -1]]))))
-        else:
-            total -= q / 2
-    return logsumexp(total, axis=1) - np.log(2 * np.pi * variances[is_free]).sum() / 2
-
-
-def _shared_precisions(degrees_of_freedom: float, n_loadings: int) -> tuple[Array, Array]:
-    """Nodes and log weights for the Gamma factor by which a multivariate t scales its precision."""
-    if np.isinf(degrees_of_freedom):
-        return np.ones(1), np.zeros(1)
-    # This is under the standard deviation of its log, given the loadings.
-    step = (degrees_of_freedom + n_loadings) ** -0.5
-    nodes, half = np.exp(np.arange(*LOG_PRECISIONS, step)), degrees_of_freedom / 2
-    return nodes, Gamma(half, half).log_densities(nodes) + np.log(step * nodes)
-
-
-def _log_expectation(prior: Gamma | Tabulated, n_loadings: int) -> CubicSpline:
-    """log E[ψ^(m/2) exp(−ψq/2)] under one item's `prior`, as a function of log q."""
-    t, (lower, upper) = LOG_UNIQUENESSES, map(np.asarray, prior.support)
-    values = bounded(t, lower, upper)
-    log_densities = prior.log_densities(values[:, None])[:, 0] + log_jacobian(t, lower, upper)
-    spread = np.sqrt(np.cov(t, aweights=np.exp(log_densities), ddof=0))
-    stride = max(int(min(WIDEST_STEP, spread / 2) / (t[1] - t[0])), 1)
-    nodes = np.flatnonzero(log_densities > log_densities.max() - UNDERFLOW)[::stride]
-    log_weights = log_densities[nodes] + np.log(stride * (t[1] - t[0]))
-    log_weights += n_loadings / 2 * np.log(values[nodes])
-    exponents = log_weights - np.outer(np.exp(LOG_SQUARES), values[nodes]) / 2
-    return CubicSpline(LOG_SQUARES, logsumexp(exponents, axis=1))

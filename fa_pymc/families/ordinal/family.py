@@ -78,6 +78,10 @@ class Ordinal(Family[LeastSquares]):
         Feature.SUMMARIES: "Give the rows in memory",
         Feature.MAP: "Use sample, or fit without priors",
         Feature.EVIDENCE: "Compare by LOO",
+        Feature.FIT_INDICES: (
+            "They rest on the likelihood of a saturated model, which for answers is an integral "
+            "over every item. Use predictive_checks, and the indices of fit"
+        ),
         Feature.LAPLACE: "Use sample",
         Feature.COMPARE_METHODS: "Use fit and sample",
         Feature.PROFILE: "Use identify, standard_errors or bootstrap",

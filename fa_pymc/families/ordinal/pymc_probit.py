@@ -41,7 +41,6 @@ def ordinal_model(problem: Problem, responses: Responses, items: Items, as_matri
     groups = np.zeros(len(rows), dtype=int) if items.groups is None else items.groups
     coords = coords_of(table) | {
         "row": list(range(len(rows))),
-        "ordinal": items.coding.ordinal,
         "threshold": threshold_names(items.coding.n_categories.max() - 1),
     }
     with pm.Model(coords=coords, model=None) as model:
@@ -73,14 +72,12 @@ def ordinal_model(problem: Problem, responses: Responses, items: Items, as_matri
         units = pt.exp(pt.tensordot(logs, members[..., : table.n_variables], 1))
         units = pt.where(is_ordinal, units, data.scale)
         is_used = np.arange(thresholds.type.shape[-1]) < items.coding.n_categories[:, None] - 1
-        stacked["thresholds"] = (thresholds * units[..., None] + np.where(is_used, 0, np.nan))[
-            :, np.flatnonzero(is_ordinal)
-        ]
+        stacked["thresholds"] = thresholds * units[..., None] + np.where(is_used, 0, np.nan)
         stacked["loadings"] *= units[..., None]
         stacked["uniquenesses"] *= units**2
         stacked["mean"] = data.center + stacked["mean"] * units
         for name, value in stacked.items():
-            dims = DIMS.get(name, ("ordinal", "threshold"))
+            dims = DIMS.get(name, ("indicator", "threshold"))
             if len(structures) == 1:
                 pm.Deterministic(name, value[0], dims=dims)
             else:

@@ -18,13 +18,14 @@ from fa_pymc.data.tolerances import LOWEST_FLOOR, SAME_ESTIMATE
 from fa_pymc.families.choose import choose_family
 from fa_pymc.families.family import model_table
 from fa_pymc.families.ordinal.gibbs.chains import BATCH, TARGET_ACCEPTANCE, Augmented, Chains, Draws
-from fa_pymc.families.ordinal.gibbs.model import Responses
+from fa_pymc.families.ordinal.gibbs.model import Responses, response_of
 from fa_pymc.families.ordinal.gibbs.modes import LEAST_UNIQUENESS, OrdinalTarget
+from fa_pymc.families.ordinal.gibbs.prior import log_prior_terms
 from fa_pymc.families.ordinal.least_squares import LeastSquares
 from fa_pymc.families.ordinal.observed import samples_of
 from fa_pymc.families.ordinal.rows import Rows
 from fa_pymc.families.refusals import Feature, check_design
-from fa_pymc.families.sampler import OTHER_PARAMETERS, KnownSolutions, Sampler, theta_for
+from fa_pymc.families.sampler import LOG_PRIOR, OTHER_PARAMETERS, KnownSolutions, Sampler, theta_for
 from fa_pymc.gaussian.objective import GaussianLikelihood
 from fa_pymc.identification.equivalents import Status
 from fa_pymc.inference.estimate import Estimate
@@ -43,6 +44,8 @@ FEWEST_TO_JUDGE = 400  # draws in all; a shorter run was not meant to converge
 @dataclass(frozen=True)
 class OrdinalSampler(Sampler):
     coding: Coding
+
+    records_log_prior = True
 
     def pose(self, data: GroupedMoments, model: FactorModel, priors: Priors) -> Problem:
         """The table and priors of the latent responses. `data` may be their moments already."""
@@ -108,7 +111,9 @@ class OrdinalSampler(Sampler):
         from fa_pymc.model.build import CELLS
 
         table, cells = problem.table, posterior[CELLS].transpose("chain", "draw", ...).to_numpy()
-        thresholds = posterior["thresholds"].transpose("chain", "draw", ..., "ordinal", "threshold")
+        thresholds = posterior["thresholds"].transpose(
+            "chain", "draw", ..., "indicator", "threshold"
+        )
         if (cells.shape[2:], thresholds.shape[-2:]) != (table.index.shape, self._places.shape):
             raise ValueError(OTHER_PARAMETERS)
         drawn = thresholds.to_numpy()[..., self._places].reshape(*cells.shape[:2], -1)
@@ -123,8 +128,11 @@ class OrdinalSampler(Sampler):
         return {"thresholds": thresholds}
 
     def observed(self, data: GroupedMoments, rows: pd.DataFrame) -> Array:
+        """Integers where they can be, since that is how ArviZ knows discrete data."""
         assert data.items is not None
-        return self.coding.scored(data.items.values)
+        scored = self.coding.scored(data.items.values)
+        is_whole = self.coding.is_ordinal.all() and (scored == scored.round()).all()
+        return scored.astype(int) if is_whole else scored
 
     @property
     def attrs(self) -> dict[str, Any]:
@@ -132,8 +140,8 @@ class OrdinalSampler(Sampler):
 
     @property
     def _places(self) -> Array:
-        """True (ordinal items, C − 1) for the thresholds that each item has."""
-        n_thresholds = self.coding.n_categories[self.coding.is_ordinal] - 1
+        """True (p, C − 1) for the thresholds that each variable has."""
+        n_thresholds = self.coding.n_categories - 1
         return np.arange(n_thresholds.max()) < n_thresholds[:, None]
 
 
@@ -155,7 +163,7 @@ def _sample_mode(
             if mixing.ok or mixing.n_draws < FEWEST_TO_JUDGE or n_sweeps == MOST_SWEEPS:
                 plan = f"sweeps to a draw: {n_sweeps}"
                 attrs = {"sampler": "Gibbs", "sampler_plan": plan, "sampler_runs": 1}
-                return Run(theta, stats, mixing, attrs)
+                return Run(theta, stats | _log_prior(augmented, kept), mixing, attrs)
             n_sweeps, old = 2 * n_sweeps, [part[:, ::-2][:, ::-1] for part in kept]
             new = chains.draws(settings.draws // 2, n_sweeps)
             kept = Draws(*(np.concatenate(parts, axis=1) for parts in zip(old, new)))
@@ -169,6 +177,19 @@ def _as_kept(augmented: Augmented, draws: Draws) -> Array:
     _, group, row, number = responses.thresholds.cells
     thresholds = cuts[..., group, row, number + 1]
     return np.dstack([theta, thresholds, augmented.hidden_variances(draws.z)])
+
+
+def _log_prior(augmented: Augmented, draws: Draws) -> dict[str, Array]:
+    """The log prior's terms (chain, draw), which need the hidden units that a posterior lacks."""
+    responses = augmented.responses
+    z, theta, cuts, _ = (part.reshape(-1, *part.shape[2:]) for part in draws)
+    theta, units, _ = augmented.in_hidden_units(theta, augmented.hidden_variances(z))
+    means = responses.table.matrices(theta).mean().reshape(len(theta), -1)
+    own, (_, group, row, number) = response_of(responses.thresholds), responses.thresholds.cells
+    cells = means[:, own] + units[:, own] * cuts[:, group, row, number + 1]
+    tau = responses.thresholds.nearest_theta(cells)
+    terms = log_prior_terms(responses, augmented.prior, theta, tau)
+    return {LOG_PRIOR + name: term.reshape(draws.acceptance.shape) for name, term in terms.items()}
 
 
 def _solutions(problem: Problem, known: KnownSolutions) -> tuple[list[Array], list[Array]]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.standardized import Stack
-from fa_pymc.families.distribution import CHECK_LEVEL, Kurtosis, Measurement, ParameterDraws
+from fa_pymc.families.distribution import CHECK_LEVEL, Kurtosis, ParameterDraws
 from fa_pymc.families.normal.distribution import ROBUST_CALL, ScaleMixture, describe_tails
 from fa_pymc.families.student.likelihood import nu_at, weighted
 from fa_pymc.families.student.tails import NU_PRIOR, Distances, with_tails
@@ -39,9 +39,7 @@ class StudentDistribution(ScaleMixture):
     def draw_own_prior(self, uniquenesses: Array, rng: np.random.Generator) -> dict[str, Array]:
         return {"nu": NU_PRIOR.draw(rng, uniquenesses.shape[:-1])}
 
-    def log_prior(
-        self, terms: dict[str, Array], own: dict[str, Array], measurement: Measurement
-    ) -> dict[str, Array]:
+    def log_prior(self, terms: dict[str, Array], own: dict[str, Array]) -> dict[str, Array]:
         return terms | {"nu": NU_PRIOR.log_densities(own["nu"])}
 
     def describe_own(self, own: dict[str, Array], tails: tuple[float, float]) -> list[str]:

@@ -174,7 +174,7 @@ def adopt(
     if row_means is not None:
         read = Posterior.read(result)
         result["posterior/row_mean"] = read.labelled(row_means, "row", "indicator")
-    return add_small_groups(result)
+    return add_small_groups(result, seen.moments)
 
 
 def _given_or_recorded(given: Any, name: str, recorded: Container[Any], default: Any) -> Any:
@@ -195,7 +195,8 @@ def _model_with_thresholds(posterior: xr.Dataset, model: FactorModel | None) -> 
         return model
     if not posterior["loadings"].any(DRAWS).all():
         raise ValueError("These draws have fixed zeros: pass the model= of build_model.")
-    return FactorModel(posterior.sizes["factor"], ordinal=list(posterior.indexes["ordinal"]))
+    items = posterior["thresholds"].dropna("indicator", how="all").indexes["indicator"]
+    return FactorModel(posterior.sizes["factor"], ordinal=list(items))
 
 
 def _from_build_model(
@@ -226,7 +227,7 @@ def _from_build_model(
         gaps = abs(ours - theirs)  # where their labels agree
         if gaps.size != theirs.size or not gaps.max() <= SAME_VALUE * ours.max():
             raise ValueError(f"The {name} of these draws do not follow from this model. {MISMATCH}")
-    return add_small_groups(result)
+    return add_small_groups(result, seen.moments)
 
 
 def _as_built(read: Posterior) -> dict[Any, xr.DataArray]:
@@ -250,7 +251,7 @@ def _laid_out(
     theta: Array,
     own: dict[str, Array],
 ) -> xr.DataTree:
-    """A tree of θ (s, q) and `own`, with the user's chains, draws and sampler statistics."""
+    """A tree of θ (s, q) and `own`, with the user's chains, draws, statistics and log prior."""
     labels = {dim: tree.posterior[dim].to_numpy() for dim in DRAWS}
     shape = tuple(map(len, labels.values()))
     attrs = {"sampler": ADOPTED, "random_seed": 0}
@@ -259,8 +260,8 @@ def _laid_out(
     own = {name: values.reshape(shape + values.shape[1:]) for name, values in own.items()}
     result = posterior_tree(seen, reference, problem, theta.reshape(*shape, -1), own, {}, attrs)
     result["posterior"] = result.posterior.to_dataset().assign_coords(labels)
-    if "sample_stats" in tree.children:
-        result["sample_stats"] = tree.sample_stats.to_dataset()
+    for group in {"sample_stats", "log_prior"} & set(tree.children):
+        result[group] = tree[group].to_dataset()
     return result
 
 

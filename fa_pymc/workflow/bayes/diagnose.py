@@ -12,18 +12,19 @@ from scipy.special import chdtri
 from fa_pymc import display, progress
 from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array, as_integer
+from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.families.distribution import (
     CHECK_LEVEL,
     DATA,
     REPLICATE,
     Discrepancies,
     Kurtosis,
-    ParameterDraws,
 )
 from fa_pymc.model.sampler.mixing import SEPARATE_MODES, Mixing, assess_mixing
+from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.point import Point
 from fa_pymc.workflow.bayes.modes import judge_modes, mode_labels, mode_table
-from fa_pymc.workflow.bayes.rows import MatchedRows
+from fa_pymc.workflow.bayes.rows import MatchedRows, total_log_likelihood
 from fa_pymc.workflow.fitting.fit import fit_model
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.identification.identify import identify
@@ -182,12 +183,12 @@ def prior_conflict(read: Posterior) -> str:
         return ""
     read = read.thinned(-(-N_DRAWS // read.shape[0]))
     at_mean = {name: values.mean(axis=0, keepdims=True) for name, values in read.own.items()}
-    centers = [_center(points).as_batch() for points in read.points]
+    centers = [center_of(points) for points in read.points]
     estimates = [fit.points.take(group).as_batch() for group in range(len(read.groups))]
     own_estimates = read.distribution.own_estimates(fit.estimate)
-    of_draws = _mean_log_likelihood(read, fit, read.points, read.own)
-    at_center = _mean_log_likelihood(read, fit, centers, at_mean)
-    at_fit = _mean_log_likelihood(read, fit, estimates, own_estimates)
+    of_draws = total_log_likelihood(read, fit.data, read.points, read.own).mean()
+    (at_center,) = total_log_likelihood(read, fit.data, centers, at_mean)
+    (at_fit,) = total_log_likelihood(read, fit.data, estimates, own_estimates)
 
     n_parameters = fit.family.count_parameters(fit.estimate)
     deviance = 2 * (at_fit - of_draws)
@@ -210,35 +211,23 @@ def _fit_without_priors(read: Posterior) -> Fit | None:
     has_more = read.group_dims or len(read.correlated) or model.structural_columns
     if read.priors.cross_loading_scale and not has_more:
         model = replace(model, definition=model.n_factors)  # every loading is free
+    return None if read.data is None else quiet_fit(read.data, model)
+
+
+def quiet_fit(data: GroupedMoments, model: FactorModel) -> Fit:
     with warnings.catch_warnings(), progress.silenced():
         warnings.simplefilter("ignore")  # sampling has said all that there is to say of the data
-        return None if read.data is None else fit_model(read.data, model, rotation=None)
+        return fit_model(data, model, rotation=None)
 
 
-def _center(draws: Point) -> Point:
-    """A point with as many factors whose μ and Σ are near the draws' means, in any orientation."""
+def center_of(draws: Point) -> Point:
+    """A batch of one point, with as many factors, whose μ and Σ are near the draws' means."""
     size, p, k = draws.loadings.shape
     side_by_side = draws.loadings.transpose(1, 0, 2).reshape(p, size * k) / np.sqrt(size)
     axes, lengths, _ = np.linalg.svd(side_by_side, full_matrices=False)
     loadings = (axes * lengths)[:, :k]
     uniquenesses = draws.variances().mean(axis=0) - np.vecdot(loadings, loadings)
-    return Point(loadings, uniquenesses, draws.mean.mean(axis=0))
-
-
-def _mean_log_likelihood(
-    read: Posterior, fit: Fit, points: list[Point], own: dict[str, Array]
-) -> float:
-    """The standardised data's log-likelihood, averaged over a batch of each group's points."""
-    distribution, total = read.distribution, 0.0
-    for group, stack in enumerate(fit.data.stacks):
-        rows = None
-        if read.rows is not None:
-            in_units = read.rows[read.row_groups == group]
-            rows = distribution.standardize(in_units, read.center, read.scale)
-        of_family = distribution.own_in_group(own, group)
-        draws = ParameterDraws(points[group], of_family, covariates=read.covariates)
-        total += distribution.log_likelihood(stack, rows, draws).mean()
-    return total
+    return Point(loadings, uniquenesses, draws.mean.mean(axis=0)).as_batch()
 
 
 def _largest_shift(read: Posterior, fit: Fit) -> str:

@@ -4,13 +4,15 @@ import numpy as np
 import xarray as xr
 
 from fa_pymc.data.arrays import Array
+from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.display import listing
-from fa_pymc.families.distribution import Measurement
+from fa_pymc.families.sampler import LOG_PRIOR
+from fa_pymc.gaussian.rows import log_likelihood_parts
+from fa_pymc.inference.covariates import covariate_log_likelihoods
 from fa_pymc.optimize.prior import TablePrior
-from fa_pymc.spec.point import Point
 from fa_pymc.workflow.bayes.rows import pointwise_log_likelihood, replicates
 from fa_pymc.workflow.bayes.standardized import is_cheap_to_standardize, with_standardized
-from fa_pymc.workflow.bayes.tree import check_group, lacking_groups, prior_as_posterior, prior_group
+from fa_pymc.workflow.bayes.tree import has_prior_draws, prior_as_posterior, prior_group
 from fa_pymc.workflow.inputs import Seed, as_rng
 from fa_pymc.workflow.posterior.layout import draws_group
 from fa_pymc.workflow.posterior.reader import Posterior
@@ -45,7 +47,6 @@ def extend(
     read, rng, tree = Posterior.read(posterior), as_rng(random_seed), posterior.copy()
     thinned = read.thinned(draws)
     for group in groups or _offered(read):
-        check_group(read, group)
         if group == "standardized":
             tree["posterior"] = with_standardized(read)
         elif group == "log_likelihood":
@@ -55,7 +56,8 @@ def extend(
         elif group == "posterior_predictive":
             # A replicate knows nothing of its row's other values, so in a gap it would mislead.
             new = replicates(thinned, rng)
-            new["y"].to_numpy()[..., np.isnan(np.asarray(read.rows))] = np.nan
+            if (gaps := np.isnan(np.asarray(read.rows))).any():
+                new["y"].to_numpy()[..., gaps] = np.nan
             tree[group] = new.assign_attrs(note=NO_IMPUTATION)
         else:
             prior = prior_as_posterior(read, thinned.tree.posterior["draw"].to_numpy(), rng)
@@ -63,8 +65,8 @@ def extend(
     return tree
 
 
-def add_small_groups(tree: xr.DataTree) -> xr.DataTree:
-    """With the groups that take little time and memory."""
+def add_small_groups(tree: xr.DataTree, data: GroupedMoments) -> xr.DataTree:
+    """With the groups that take little time and memory. `data` are those that were sampled."""
     groups, sizes = ["log_prior"], tree.posterior.sizes
     read = Posterior.read(tree)
     if is_cheap_to_standardize(read):
@@ -75,6 +77,8 @@ def add_small_groups(tree: xr.DataTree) -> xr.DataTree:
             groups.append("log_likelihood")
         if n * p * PREDICTIVE_DRAWS <= SMALL_PREDICTIVE:
             groups += ["posterior_predictive", "prior_predictive"]
+    else:
+        tree = tree.assign(log_likelihood=xr.DataTree(_log_likelihood_of_moments(read, data)))
     groups = [group for group in groups if group in _offered(read)]
     if not groups:
         return tree
@@ -82,16 +86,46 @@ def add_small_groups(tree: xr.DataTree) -> xr.DataTree:
     return extend(tree, *groups, draws=max(PREDICTIVE_DRAWS // sizes["chain"], 1), random_seed=seed)
 
 
+def _log_likelihood_of_moments(read: Posterior, data: GroupedMoments) -> xr.Dataset:
+    """Two terms, whose sum is that of the rows' log-likelihoods.
+
+    `az.psense` adds them up. `az.loo` refuses two, where it would take one for an observation.
+    """
+    parts = map(log_likelihood_parts, data.stacks, read.points)
+    of_covariance, of_mean = np.sum(list(parts), axis=0)
+    of_covariance += np.sum(data.log_jacobians - covariate_log_likelihoods(data, read.covariates))
+    terms = {"sample_covariance": of_covariance, "sample_mean": of_mean}
+    return draws_group({name: read.labelled(term) for name, term in terms.items()})
+
+
 def _offered(read: Posterior) -> tuple[str, ...]:
     """The groups that can be added. Adopted draws come without their priors."""
-    groups = (group for group in GROUPS if not (read.is_adopted and "prior" in group))
-    lacking = lacking_groups(read)
-    return tuple(group for group in groups if group not in lacking)
+    lacking = {
+        "log_prior": read.is_adopted
+        or (read.family.sampler.records_log_prior and not _recorded_log_prior(read)),
+        "prior_predictive": read.is_adopted or not has_prior_draws(read),
+    }
+    return tuple(group for group in GROUPS if not lacking.get(group))
+
+
+def _recorded_log_prior(read: Posterior) -> dict[str, xr.DataArray]:
+    return {
+        str(name).removeprefix(LOG_PRIOR): term
+        for name, term in read.tree.get("sample_stats", {}).items()
+        if str(name).startswith(LOG_PRIOR)
+    }
 
 
 def _log_prior(read: Posterior) -> dict[str, xr.DataArray]:
-    terms, measurement = _prior_of_points(read) if read.table is None else _prior_of_table(read)
-    terms = read.distribution.log_prior(terms, read.own, measurement)
+    if read.family.sampler.records_log_prior:
+        if recorded := _recorded_log_prior(read):
+            return recorded
+        raise ValueError(
+            "This model's log_prior is recorded while it is sampled, and these sample_stats lack "
+            "it. Sample again."
+        )
+    terms = _prior_of_points(read) if read.table is None else _prior_of_table(read)
+    terms = read.distribution.log_prior(terms, read.own)
     fixed = read.family.sampler.fixed_variables(read.model)
     return {
         name: read.labelled(term, "indicator") if term.ndim == 2 else read.labelled(term)
@@ -100,20 +134,19 @@ def _log_prior(read: Posterior) -> dict[str, xr.DataArray]:
     }
 
 
-def _prior_of_points(read: Posterior) -> tuple[dict[str, Array], Measurement]:
+def _prior_of_points(read: Posterior) -> dict[str, Array]:
     """Densities in the data's units; the loadings have one joint term, as their scale is shared."""
     priors, draws, log_scale = read.priors, read.draws, np.log(read.scale)
     free = np.ones(draws.loadings.shape[1:], dtype=bool) if read.pattern is None else read.pattern
     loadings = priors.of_loadings.take(np.flatnonzero(free)).log_density(draws.loadings[:, free])
-    terms = {
+    return {
         "loadings": loadings - free.sum(axis=1) @ log_scale,
         "uniquenesses": priors.of_uniquenesses.log_densities(draws.uniquenesses) - 2 * log_scale,
         "mean": priors.of_means.log_density(draws.mean[..., None]) - log_scale,
     }
-    return terms, Measurement(draws, free, np.zeros_like(free), priors)
 
 
-def _prior_of_table(read: Posterior) -> tuple[dict[str, Array], Measurement]:
+def _prior_of_table(read: Posterior) -> dict[str, Array]:
     """One joint term for each kind of parameter, on the standardised scale, less LKJ's constant."""
     table, theta = read.scaling.working, read.theta
     prior, values = TablePrior.of(table, read.priors), table.values(theta)
@@ -122,7 +155,4 @@ def _prior_of_table(read: Posterior) -> tuple[dict[str, Array], Measurement]:
     if prior.blocks:
         of_blocks = [prior.correlations.log_density(block.matrix(values)) for block in prior.blocks]
         terms["correlations"] = np.sum(of_blocks, axis=0)
-    first = table.arrange(values).take(np.s_[:, 0])
-    points = Point(first.loadings, first.uniquenesses, first.intercepts)
-    is_cross = table.arrange(1.0 * table.is_cross_loading).loadings[0] > 0
-    return terms, Measurement(points, table.free_loadings, is_cross, read.priors)
+    return terms

@@ -15,10 +15,12 @@ import xarray as xr
 from fa_pymc import display
 from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array, as_frame, as_names, batches, positions
+from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.tolerances import SAME_ESTIMATE
 from fa_pymc.families.distribution import ParameterDraws
 from fa_pymc.families.refusals import Feature
 from fa_pymc.gaussian.rows import terms_at
+from fa_pymc.spec.point import Point
 from fa_pymc.workflow.fitting.fitted_model import standardized_rows
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.fitting.rivals import model_point
@@ -26,6 +28,8 @@ from fa_pymc.workflow.inputs import Seed, as_rng
 from fa_pymc.workflow.observations import group_numbers
 from fa_pymc.workflow.posterior.layout import draws_group, row_labels
 from fa_pymc.workflow.posterior.reader import SAME_VALUE, Posterior
+
+PREDICTIVE = ("posterior_predictive", "prior_predictive")
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,6 +111,22 @@ def pointwise_log_likelihood(read: Posterior, rows: Any = None) -> xr.DataArray:
     return read.labelled(values, "row", row=matched.labels).assign_attrs(error=largest_error)
 
 
+def total_log_likelihood(
+    read: Posterior, data: GroupedMoments, points: list[Point], own: dict[str, Array]
+) -> Array:
+    """The standardised data's log-likelihood (s,), covariates included, at each group's points."""
+    distribution, by_group = read.distribution, []
+    for group, stack in enumerate(data.stacks):
+        rows = None
+        if read.rows is not None:
+            in_units = read.rows[read.row_groups == group]
+            rows = distribution.standardize(in_units, read.center, read.scale)
+        of_family = distribution.own_in_group(own, group)
+        draws = ParameterDraws(points[group], of_family, covariates=read.covariates)
+        by_group.append(distribution.log_likelihood(stack, rows, draws))
+    return np.sum(by_group, axis=0)
+
+
 def factor_scores(
     posterior: xr.DataTree, rows: Any = None, *, random_seed: Seed = 0
 ) -> xr.DataArray:
@@ -146,7 +166,40 @@ def replicates(read: Posterior, rng: np.random.Generator) -> xr.Dataset:
             drawn = read.distribution.replicate(standardized, draws.take(some), rng)
             in_units = read.distribution.in_units(drawn, read.center, read.scale)
             rows[some[0] : some[-1] + 1, own] = in_units
+    if read.tree.observed_data["y"].dtype.kind == "i":
+        rows = rows.astype(int)
     return draws_group({"y": read.labelled(rows, "row", "indicator")})
+
+
+def answers(posterior: xr.DataTree) -> xr.DataTree:
+    """The ordinal items' observed and predictive answers, as ArviZ's discrete plots take them.
+
+    Each item is a variable of integers, which count its categories from 0. It has only the rows
+    that answered it, so its dim is its own. Pass the result to `az.plot_ppc_rootogram`, or to
+    `az.plot_ppc_pava` with `data_type="ordinal"`.
+    """
+    read = Posterior.read(posterior)
+    if (coding := read.family.coding) is None:
+        raise ValueError(
+            "This posterior has no ordinal items. Give it to az.plot_ppc_dist as it is."
+        )
+    if read.rows is None or not (predictive := set(PREDICTIVE) & set(posterior.children)):
+        raise ValueError(
+            "This posterior lacks its observed or predictive answers. Pass the whole of it, after "
+            "extend(posterior, 'posterior_predictive', draws=25)."
+        )
+    groups = {}
+    for group in ("observed_data", *sorted(predictive)):
+        y, items = posterior[group]["y"], {}
+        for j in np.flatnonzero(coding.is_ordinal):
+            name, scores = coding.names[j], coding.scores[j]
+            answered = read.labels["row"][~np.isnan(read.rows[:, j])]
+            own = y.sel(indicator=name, drop=True).sel(row=answered)
+            numbers = np.interp(own, scores, np.arange(len(scores))).round().astype(int)
+            label = str(name).replace("/", "∕")  # in a DataTree, a slash separates groups
+            items[label] = own.copy(data=numbers).rename(row=f"{label} row")
+        groups[group] = xr.Dataset(items, attrs=posterior[group].attrs)
+    return xr.DataTree.from_dict(groups)
 
 
 def impute(

@@ -123,7 +123,7 @@ def sample(
         tree = sample_fitted(seen, reference, priors, seed, explore_rotations, **options)
         if not tree.attrs["mixed_well"]:
             warnings.warn(diagnose(tree).verdict, ConvergenceWarning, stacklevel=2)
-        return add_small_groups(tree)
+        return add_small_groups(tree, seen.moments)
 
 
 def sample_fitted(
@@ -213,7 +213,8 @@ def laplace(
     own = family.sampler.own_variables(problem, theta)
     attrs = {"sampler": "Laplace", "pareto_k": pareto_k, "random_seed": _recorded(seed)}
     attrs["n_modes"] = n_modes
-    return add_small_groups(posterior_tree(seen, reference, problem, theta, own, stats, attrs, rng))
+    tree = posterior_tree(seen, reference, problem, theta, own, stats, attrs, rng)
+    return add_small_groups(tree, seen.moments)
 
 
 def sample_prior(

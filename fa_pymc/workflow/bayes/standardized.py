@@ -27,12 +27,7 @@ def is_cheap_to_standardize(read: Posterior) -> bool:
 def with_standardized(read: Posterior) -> xr.Dataset:
     """The posterior group, with both variables worked out anew."""
     draws = without_standardized(read.tree.posterior.to_dataset())
-    table, values = _cells(read)
-    limits.check_draws(2 * values.size, "Select fewer draws with posterior.sel.")
-    unit = np.empty_like(values)
-    for some in batches(read.size, len(read.groups) * len(read.names) * (table.n_factors + 2)):
-        unit[some] = standardized_draws(read, table, values, some)
-
+    table, unit = standardized_cells(read)
     has_means = draws.attrs.get("has_mean_structure", draws.attrs["has_mean"])
     cells = listing_order(table)
     cells = cells[(table.cells.op[cells] != INTERCEPT) | bool(has_means)]
@@ -55,13 +50,16 @@ def with_standardized(read: Posterior) -> xr.Dataset:
     )
 
 
-def standardized_draws(
-    read: Posterior, table: ParameterTable, values: Array, chosen: Array | slice
-) -> Array:
-    """The `chosen` draws of the table's cells (s, cells), standardised as a fit's are."""
-    own = {name: draws[chosen] for name, draws in read.own.items()}
-    whole = read.distribution.with_own_cells(table, values[chosen], own)
-    return standardized_values(*whole)[:, : len(table.index)]
+def standardized_cells(read: Posterior) -> tuple[ParameterTable, Array]:
+    """The table that a fit would list, and its cells (s, cells), standardised as a fit's are."""
+    table, values = _cells(read)
+    limits.check_draws(2 * values.size, "Select fewer draws with posterior.sel.")
+    unit = np.empty_like(values)
+    for some in batches(read.size, len(read.groups) * len(read.names) * (table.n_factors + 2)):
+        own = {name: draws[some] for name, draws in read.own.items()}
+        whole = read.distribution.with_own_cells(table, values[some], own)
+        unit[some] = standardized_values(*whole)[:, : len(table.index)]
+    return table, unit
 
 
 def without_standardized(draws: xr.Dataset) -> xr.Dataset:
@@ -71,7 +69,7 @@ def without_standardized(draws: xr.Dataset) -> xr.Dataset:
 def _cells(read: Posterior) -> tuple[ParameterTable, Array]:
     """The table that a fit would list, and its cells (s, cells) for the aligned factors."""
     if read.table is not None:
-        return read.table, read.values
+        return read.table, read.aligned_values
     p, k = len(read.names), read.model.n_factors
     free = np.ones((p, k), dtype=bool) if read.pattern is None else read.pattern
     table = pattern_table(free, read.names, read.model.factors)

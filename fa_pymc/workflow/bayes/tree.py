@@ -329,22 +329,18 @@ def _versions() -> dict[str, str]:
     return {f"{name}_version": version(name) for name in packages}
 
 
-def lacking_groups(read: Posterior) -> tuple[str, ...]:
-    return () if read.table is None else read.distribution.lacking_groups(read.scaling, read.model)
-
-
-def check_group(read: Posterior, group: str) -> None:
-    if group in lacking_groups(read):
-        raise ValueError(
-            f"This model has no {group}, because of how it links or fixes its ordinal items' "
-            "scales or thresholds. To see what the priors do, sample again with others."
-        )
+def has_prior_draws(read: Posterior) -> bool:
+    return read.table is None or read.distribution.has_prior_draws(read.scaling, read.model)
 
 
 def prior_as_posterior(read: Posterior, draws: Array, rng: np.random.Generator) -> Posterior:
     """Draws from the prior, under these labels in each chain, in place of the posterior's."""
     shape = read.shape[0], len(draws)
-    check_group(read, "prior_predictive")
+    if not has_prior_draws(read):
+        raise ValueError(
+            "This model has no prior_predictive, because of how it links or fixes its ordinal "
+            "items' scales or thresholds. To see what the priors do, use az.psense."
+        )
     own: dict[str, Array] = {}
     if read.table is None:
         variables = _prior_points(read, shape, rng)

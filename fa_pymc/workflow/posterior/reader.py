@@ -27,7 +27,7 @@ from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.not_asked import for_items_asked
 from fa_pymc.spec.point import Point, factor_names
 from fa_pymc.spec.priors import Priors, can_rotate
-from fa_pymc.spec.scales import Scaling
+from fa_pymc.spec.scales import Scaling, unit_of
 from fa_pymc.spec.signs import OpenSigns, signs
 from fa_pymc.spec.table import ParameterTable
 from fa_pymc.workflow.labels import Labels
@@ -270,8 +270,12 @@ class Posterior:
         table = self.table
         return table is not None and bool(table.regressions or table.structural_columns)
 
-    def _with_paths(self) -> Matrices:
-        """`matrices` in the data's units, from `parameters`, with the signs of `loadings`."""
+    @cached_property
+    def _turns(self) -> Array:
+        """With a table: ±1 (s, groups, factors), from the signs of `values` to those of `loadings`.
+
+        They differ where a marker's loading has crossed zero, and taken its factor's sign along.
+        """
         assert self.table is not None
         stated, k = self.table.arrange(self.values), self.table.n_latent
         unit = stated.with_unit_factors()
@@ -280,7 +284,19 @@ class Posterior:
         correlation = self.by_group("factor_correlation", "factor", "factor_bis")
         turns = np.ones(unit.factor_intercepts.shape)
         turns[..., :k] = signs(ours, self.by_group("loadings", *MATRIX) @ correlation)
-        turns = turns[..., None, :]
+        return turns
+
+    @cached_property
+    def aligned_values(self) -> Array:
+        """`values` with each factor facing as it does in `loadings`, so a marker's may be −1."""
+        assert self.table is not None
+        of_variables = np.ones((*self._turns.shape[:2], len(self.names)))
+        return self.values * unit_of(self.table.cells, np.dstack([of_variables, self._turns]))
+
+    def _with_paths(self) -> Matrices:
+        """`matrices` in the data's units, from `parameters`, with the signs of `loadings`."""
+        assert self.table is not None
+        unit, turns = self.table.arrange(self.values).with_unit_factors(), self._turns[..., None, :]
         return unit._replace(
             loadings=unit.loadings * turns,
             disturbance_covariance=unit.disturbance_covariance * turns * turns.mT,
@@ -339,9 +355,10 @@ class Posterior:
         """In the data's units, and in the order of `observed_data`."""
         if "observed_data" not in self.tree.children:
             return None
-        return by_name(
+        rows = by_name(
             self.tree.observed_data["y"], ("row", "indicator"), {"indicator": self.names}
         )
+        return rows.astype(float, copy=False)
 
     @cached_property
     def row_groups(self) -> Array:

@@ -34,7 +34,8 @@ def matrices(slope):
 
 def draws_at(slopes):
     batch = Matrices(*map(np.array, zip(*map(matrices, slopes))))
-    own = {"thresholds": np.tile(THRESHOLDS, (len(slopes), 1, 1))}
+    thresholds = np.pad(THRESHOLDS, [(0, 2), (0, 0)], constant_values=np.nan)
+    own = {"thresholds": np.tile(thresholds, (len(slopes), 1, 1))}
     return ParameterDraws(Reduction.of(batch, CORRELATED).point, own, covariates=(4,))
 
 

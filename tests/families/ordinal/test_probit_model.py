@@ -70,7 +70,7 @@ def test_it_is_conditional_on_covariates():
     common = np.diag(covariance)[:4] - slopes * covariance[:4, 4]
     loadings = np.sign(at["loadings"][:4, 0]) * np.sqrt(common)
     means = np.outer(ROWS["x"], slopes) + point["factors_std"] * loadings
-    expected = log_likelihood(ROWS, means, at["uniquenesses"][:4], at["thresholds"])
+    expected = log_likelihood(ROWS, means, at["uniquenesses"][:4], at["thresholds"][:4])
     assert at["likelihood"] == pytest.approx(expected)
     assert_allclose(common + at["uniquenesses"][:4], 1, atol=1e-6)
     assert_allclose(at["mean"][:4], slopes * ROWS["x"].mean(), atol=1e-6)

@@ -117,7 +117,7 @@ def on_grid(tree, rows, draw):
         if name == "q6":
             joint[column.notna()] *= given.pdf(values.to_numpy()[:, None])
             continue
-        cuts = np.r_[-np.inf, at["thresholds"].sel(ordinal=name).dropna("threshold"), np.inf]
+        cuts = np.r_[-np.inf, at["thresholds"].sel(indicator=name).dropna("threshold"), np.inf]
         joint[column.notna()] *= np.diff(given.cdf(cuts[:, None]), axis=0)[
             values.astype(int) - (name != "q2")
         ]
@@ -127,7 +127,8 @@ def on_grid(tree, rows, draw):
 def test_it_agrees_with_the_fit_and_says_how_columns_were_treated(mixed, tree):
     fit, draws = fa.fit(mixed, TWO), tree.posterior.to_dataset()
     for name in ("loadings", "thresholds", "mean"):
-        gap = draws[name].mean(("chain", "draw")) - getattr(fit, name).to_numpy()
+        fitted = getattr(fit, name).reindex(mixed.columns).to_numpy()
+        gap = draws[name].mean(("chain", "draw")) - fitted
         assert not (np.abs(gap) > draws[name].std(("chain", "draw")) + 1e-9).any()
     assert tree.attrs["variables"] == "Ordinal: q1, q2, q3, q4 and q5. Continuous: q6."
     assert fa.diagnose(tree).ok
@@ -203,7 +204,7 @@ def test_the_pymc_model_has_this_likelihood(mixed):
     predictors = mean + point["factors_std"] @ np.linalg.cholesky(correlation).T @ loadings.T
     given, values = stats.norm(predictors, uniquenesses**0.5), mixed.astype(float).to_numpy()
     expected = np.nansum(given.logpdf(values)[:, 5] + np.log(mixed["q6"].std(ddof=0)))
-    for j, own in enumerate(thresholds):
+    for j, own in enumerate(thresholds[:5]):
         cuts = np.r_[-np.inf, own[~np.isnan(own)], np.inf]
         seen = np.flatnonzero(~np.isnan(values[:, j]))
         chances = np.diff(given.cdf(cuts[:, None, None])[..., j], axis=0)

@@ -1,30 +1,43 @@
-"""The prior in the hidden units, written with NumPy: for weighing modes, and for checks."""
+"""The prior in the hidden units, in NumPy: for `log_prior`, the modes' weights and checks."""
 
 import numpy as np
 from scipy import stats
 
 from fa_pymc.data.arrays import Array
-from fa_pymc.families.ordinal.gibbs.model import Responses, response_of
+from fa_pymc.families.ordinal.gibbs.model import Responses
 from fa_pymc.families.ordinal.rows import CUT_SCALE
 from fa_pymc.optimize.prior import TablePrior
 
 
+def log_prior_terms(
+    responses: Responses, prior: TablePrior, theta: Array, tau: Array
+) -> dict[str, Array]:
+    """Up to constants, a log density (s,) for each kind of quantity on which the prior is stated.
+
+    The thresholds are taken about their responses' means, and in units of √ψ.
+    """
+    values, u = responses.table.values(theta), prior.exchangeable.from_theta(theta)
+    terms = {name: part.log_density(u[:, where]) for name, (part, where) in prior.parts.items()}
+    if prior.blocks:
+        of_blocks = [prior.correlations.log_density(block.matrix(values)) for block in prior.blocks]
+        terms["correlations"] = np.sum(of_blocks, axis=0)
+    means = responses.table.matrices(theta).mean().reshape(len(theta), -1)
+    z = (tau - means @ responses.threshold_shares.T) / np.exp(_log_spreads(responses, values))
+    return terms | {"thresholds": stats.norm.logpdf(z, 0, CUT_SCALE).sum(axis=1)}
+
+
 def log_prior(responses: Responses, prior: TablePrior, theta: Array, tau: Array) -> Array:
     """Up to a constant, the density (s,) of proper θ (s, q) and ordered τ (s, m) themselves."""
-    table, thresholds = responses.table, responses.thresholds
-    values, u = table.values(theta), prior.exchangeable.from_theta(theta)
-    total = np.zeros(len(theta))
-    total += sum(part.log_density(u[:, where]) for part, where in prior.parts.values())
-    total += sum(prior.correlations.log_density(block.matrix(values)) for block in prior.blocks)
-    total += (
-        np.log(theta[:, prior.exchangeable.scale.variances])
-        @ (prior.exchangeable.jacobian_powers[prior.exchangeable.scale.variances])
-    )
-    covariances = np.unique(table.index[prior.correlation_shares > 0])
+    values, variances = responses.table.values(theta), prior.exchangeable.scale.variances
+    total = np.sum(list(log_prior_terms(responses, prior, theta, tau).values()), axis=0)
+    total += np.log(theta[:, variances]) @ prior.exchangeable.jacobian_powers[variances]
+    covariances = np.unique(responses.table.index[prior.correlation_shares > 0])
     total -= np.log(prior.correlation_units(values, covariances)).sum(axis=1)
+    return total - _log_spreads(responses, values).sum(axis=1)
 
-    means = table.matrices(theta).mean().reshape(len(theta), -1)
-    own, shares = response_of(thresholds), thresholds.slopes(np.arange(tau.shape[1])).T
-    shares /= shares.sum(axis=0)
-    spreads = np.exp(np.log(values[:, responses.variance_cells[own]]) @ shares / 2)
-    return total + stats.norm.logpdf(tau, means[:, own] @ shares, CUT_SCALE * spreads).sum(axis=1)
+
+def _log_spreads(responses: Responses, values: Array) -> Array:
+    """log √ψ (s, m) for each threshold, averaged over the responses that share it."""
+    shares = responses.threshold_shares
+    own = np.flatnonzero(shares.any(axis=0))
+    return np.log(values[:, responses.variance_cells[own]]) @ shares[:, own].T / 2
