@@ -127,7 +127,7 @@ def _standardized_draws(posterior: Any) -> tuple[Labels, Array]:
     read = Posterior.read(posterior)
     labels = _checked(read.shown)
     if read.table is not None:
-        return labels, Estimates.of(read.table, read.values).standardized_loadings
+        return labels, Estimates.of(read.table, read.aligned_values).standardized_loadings
     variances = read.by_group("communalities", "indicator") + read.by_group(
         "uniquenesses", "indicator"
     )

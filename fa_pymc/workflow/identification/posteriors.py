@@ -24,7 +24,7 @@ from fa_pymc.spec.scales import ROUNDING, standardized_values
 from fa_pymc.spec.signs import cell_signs
 from fa_pymc.spec.syntax import INTERCEPT
 from fa_pymc.workflow.bayes.standardized import with_standardized
-from fa_pymc.workflow.bayes.tree import lacking_groups, prior_as_posterior
+from fa_pymc.workflow.bayes.tree import has_prior_draws, prior_as_posterior
 from fa_pymc.workflow.identification.points import cell_in_group, cells_of
 from fa_pymc.workflow.identification.projection import AS_STATED, PRIOR_DRAWS, Projection
 from fa_pymc.workflow.identification.result import Direction, Identification, change_of_cells
@@ -211,7 +211,7 @@ def _draws_of_terms(read: Posterior, point: ModelPoint) -> xr.DataArray:
 
 
 def _prior_of_terms(read: Posterior, point: ModelPoint) -> xr.DataArray | None:
-    if read.is_adopted or "prior_predictive" in lacking_groups(read):
+    if read.is_adopted or not has_prior_draws(read):
         return None
     draws = np.arange(PRIOR_DRAWS // read.shape[0])
     return _draws_of_terms(prior_as_posterior(read, draws, np.random.default_rng(0)), point)
