@@ -12,6 +12,7 @@ known by symmetry, only that last step, `combine`, is needed.
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import logsumexp, softmax
@@ -23,7 +24,7 @@ from fa_pymc.identification.directions import find_directions
 from fa_pymc.model.sampler.mixing import Assess, Modes, Run, Settings
 from fa_pymc.optimize.problem import Problem
 from fa_pymc.rotation.orientation import procrustes
-from fa_pymc.sampling.bridge import LogIntegral, log_integral, standard_error
+from fa_pymc.sampling.bridge import LogDensities, LogIntegral, log_integral, standard_error
 from fa_pymc.sampling.density import USUAL, Density, Parameterization
 from fa_pymc.spec.signs import OpenSigns
 
@@ -41,6 +42,19 @@ WANTED_ERROR = 0.02  # of each log mass, which leaves a weight an error of 0.007
 COUNTING_ERROR = 0.01  # of a share of the draws: a third of what a weight may be out by
 # These compare successive draws, which here are not successive transitions.
 OF_ONE_CHAIN = ("energy", "thinned_energy", "energy_change")
+
+
+class Integrand(NamedTuple):
+    """A posterior's density and its `draws`, in the coordinates z in which it is integrated.
+
+    `read` gives each z's θ, and whether z is in the one copy of the posterior that is integrated.
+    """
+
+    log_densities: LogDensities
+    draws: Array
+    read: Callable[[Array], tuple[Array, Array]]
+    log_copies: float = 0.0
+    has_gradient: bool = True
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,16 +120,26 @@ class Target:
 
         `belongs` is True for the θ in a part of the posterior, if the draws are of that part.
         """
-        density = self._usual
+        if (own := self.integrand(theta)) is None:
+            return LogIntegral(0.0, 0.0)
 
         def is_inside(z: Array) -> Array:
-            proposed = density.thetas(z)
-            is_chosen_copy = np.abs(self.locate(proposed) - z).max(axis=1) < SAME_Z
+            proposed, is_chosen_copy = own.read(z)
             return is_chosen_copy if belongs is None else is_chosen_copy & belongs(proposed)
 
-        log_densities, z = density.compiled.log_densities, self.locate(theta)
-        found = log_integral(log_densities, is_inside, z, rng, wanted_error, most_gradients)
-        return found._replace(value=found.value + self._log_copies)
+        budget = most_gradients if own.has_gradient else 0
+        found = log_integral(own.log_densities, is_inside, own.draws, rng, wanted_error, budget)
+        return found._replace(value=found.value + own.log_copies)
+
+    def integrand(self, theta: Array) -> Integrand | None:
+        """What `log_mass` integrates; None if every mode has the same mass by symmetry."""
+        density = self._usual
+
+        def read(z: Array) -> tuple[Array, Array]:
+            proposed = density.thetas(z)
+            return proposed, np.abs(self.locate(proposed) - z).max(axis=1) < SAME_Z
+
+        return Integrand(density.compiled.log_densities, self.locate(theta), read, self._log_copies)
 
     @cached_property
     def _usual(self) -> Density:

@@ -3,7 +3,6 @@
 A draw here is a `Kept` one, raveled. A peak is a θ of the stated table.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import NamedTuple
@@ -17,8 +16,7 @@ from fa_pymc.families.ordinal.gibbs.model import response_of, shifted_cuts
 from fa_pymc.families.ordinal.gibbs.prior import log_prior
 from fa_pymc.families.ordinal.quadrature import row_log_likelihoods
 from fa_pymc.families.ordinal.rows import scaled_cuts
-from fa_pymc.model.sampler.modes import Target
-from fa_pymc.sampling.bridge import LogIntegral, log_integral
+from fa_pymc.model.sampler.modes import Integrand, Target
 from fa_pymc.spec.point import Point
 from fa_pymc.spec.signs import OpenSigns
 
@@ -75,28 +73,19 @@ class OrdinalTarget(Target):
             squares += np.sum((first - second) ** 2, axis=(1, 2, 3))
         return np.sqrt(squares.clip(0))[:, None]
 
-    def log_mass(
-        self,
-        theta: Array,
-        rng: np.random.Generator,
-        wanted_error: float,
-        most_gradients: float,
-        belongs: Callable[[Array], Array] | None = None,
-    ) -> LogIntegral:
+    def integrand(self, theta: Array) -> Integrand | None:
         """Up to a constant that all the modes share."""
         if self.are_mirrored:
-            return LogIntegral(0.0, 0.0)
+            return None
         chart, draws = _Chart.of(self.augmented, Kept.split(self.augmented, theta))
+        responses = self.augmented.responses
 
-        def is_inside(w: Array) -> Array:
+        def read(w: Array) -> tuple[Array, Array]:
             proposed, _, tau = chart.parameters(w)
-            is_chosen = chart.is_chosen_copy(proposed)
-            stated = self.augmented.responses.as_stated(
-                proposed, self.augmented.responses.cuts(tau)
-            )
-            return is_chosen if belongs is None else is_chosen & belongs(stated[0])
+            stated = responses.as_stated(proposed, responses.cuts(tau))[0]
+            return stated, chart.is_chosen_copy(proposed)
 
-        return log_integral(partial(self._log_densities, chart), is_inside, draws, rng, 0, 0)
+        return Integrand(partial(self._log_densities, chart), draws, read, has_gradient=False)
 
     @cached_property
     def _height(self) -> float:
