@@ -21,11 +21,11 @@ from .workflow.bayes.evidence import Evidence as Evidence
 from .workflow.bayes.evidence import evidence as evidence
 from .workflow.bayes.extend import extend as extend
 from .workflow.bayes.indices import fit_indices as fit_indices
+from .workflow.bayes.laplace import laplace as laplace
 from .workflow.bayes.rotate import rotate as rotate
 from .workflow.bayes.rows import answers as answers
 from .workflow.bayes.rows import factor_scores as factor_scores
 from .workflow.bayes.rows import impute as impute
-from .workflow.bayes.sample import laplace as laplace
 from .workflow.bayes.sample import sample as sample
 from .workflow.bayes.sample import sample_prior as sample_prior
 from .workflow.evaluate import Classification as Classification

@@ -11,7 +11,6 @@ import numpy as np
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
-from pymc.initial_point import make_initial_point_fn
 from pymc.pytensorf import rvs_in_graph
 from pytensor.graph.traversal import explicit_graph_inputs
 from pytensor.tensor import TensorVariable as Tensor
@@ -19,6 +18,7 @@ from pytensor.tensor import TensorVariable as Tensor
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.tolerances import LEAST_VARIANCE
 from fa_pymc.graph.likelihood import residuals_as_factors
+from fa_pymc.model.initial import initial_point
 
 # Relative to the variances: products of matrices in single precision are no more exact.
 MATRIX_ROUNDING = 1e-5
@@ -90,7 +90,6 @@ def _as_matrix(given: Any, name: str, size: Tensor, axis: str) -> tuple[Tensor, 
     return matrix, example
 
 
-@pytensor.config.change_flags(cxx="")  # the start of a pm.LKJCorr would call the C compiler
 def _examples(*tensors: Tensor) -> list[Any]:
     """Their values at a jittered start of the model, which show shapes and any fixed pattern.
 
@@ -99,7 +98,7 @@ def _examples(*tensors: Tensor) -> list[Any]:
     model, point, outputs = pm.Model.get_context(error_if_none=False), {}, list(tensors)
     if model is not None and rvs_in_graph(outputs):
         outputs = model.replace_rvs_by_values(outputs)
-        start = make_initial_point_fn(model=model, jitter_rvs=set(model.free_RVs))(0)
+        start = initial_point(model, 0, jitter_rvs=set(model.free_RVs))
         point = {value: start[value.name] for value in model.value_vars}
     if rvs_in_graph(outputs) or not set(explicit_graph_inputs(outputs)) <= set(point):
         return [None] * len(tensors)

@@ -1,7 +1,6 @@
 """A posterior in the sampler's coordinates z: the very function that NUTS calls.
 
-The Gaussian that matches it at its peak gives a table its coordinates, and is Laplace's
-approximation.
+The Gaussian that matches it at its peak gives a table its coordinates.
 """
 
 from collections.abc import Callable
@@ -11,10 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fa_pymc import progress
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.standardized import Stack
-from fa_pymc.data.tolerances import HESSIAN_STEP
 from fa_pymc.optimize.prior import TablePrior
 from fa_pymc.optimize.problem import Problem
 from fa_pymc.sampling import table_coordinates
@@ -29,6 +26,7 @@ from fa_pymc.sampling.kernels.common import Positive, as_positive, as_student_t
 from fa_pymc.sampling.kernels.compiler import CompiledDensity, compile_density
 from fa_pymc.sampling.kernels.constrained import Group, Polynomial, Rescaling
 from fa_pymc.sampling.kernels.likelihood import Rows
+from fa_pymc.sampling.peak import climb, curvature_at, curvature_column
 from fa_pymc.sampling.table_coordinates import (
     ABSENT,
     entries_of,
@@ -52,9 +50,6 @@ PRIOR_UNIT = 0.05
 STRONG_FACTOR = 1.5
 # So would pinning one that can move to other variables, as a factor of noise does up to here.
 STEADY_FACTOR = 4.0
-
-AT_PEAK = 1e-4  # the squared distance to the peak, in standard deviations, that counts as none
-NEWTON_STEPS = 20
 
 
 @dataclass(frozen=True)
@@ -189,13 +184,13 @@ def constrained_density(
     rough = rough_coordinates(prior, theta, rough_errors(problem, theta), transition)
     # Under a learned scale the peak can lie at Λ = 0, far from the posterior's mass.
     guide = _bind_table(TablePrior.of(table, priors.for_mode()), rough, groups).compiled
-    peak = _climb(guide, np.zeros(len(theta)))
+    peak = climb(guide, np.zeros(len(theta)))
     if whiten and len(theta) <= MOST_WHITENED:
-        curvature = np.nan_to_num(_curvature(guide, peak))
+        curvature = np.nan_to_num(curvature_at(guide, peak))
         spreads = _spreads(curvature.diagonal())
         decorrelation = inverse_root(curvature * np.outer(spreads, spreads), NEAR_ONE)
     else:
-        diagonal = [_curvature_column(guide, peak, i)[i] for i in range(len(theta))]
+        diagonal = [curvature_column(guide, peak, i)[i] for i in range(len(theta))]
         spreads, decorrelation = _spreads(np.nan_to_num(diagonal)), rough.whitening
     center = rough.center + rough.scale * peak
     coordinates = recentred(prior, rough, center, rough.scale * spreads, decorrelation)
@@ -304,62 +299,3 @@ def as_rows(stack: Stack) -> Rows:
 def gradient_cost(n_cells: int, n_factors: int) -> float:
     """The multiplications in one gradient, roughly, allowing for small problems' fixed costs."""
     return (n_cells + 2000) * (n_factors + 8)
-
-
-def _climb(density: CompiledDensity, start: Array) -> Array:
-    """A z near the peak, by L-BFGS."""
-    from scipy.optimize import minimize
-
-    at_start = density.log_density(start)[0]
-
-    def loss(z: Array) -> tuple[float, Array]:
-        value, gradient = density.log_density(z)
-        if value == -np.inf:  # L-BFGS backs off from a high value, but not from an infinite one
-            return 1.0, np.zeros(len(z))
-        return at_start - value, -gradient
-
-    return minimize(loss, start, jac=True, method="L-BFGS-B", options={"gtol": 1e-4}).x
-
-
-def _curvature_column(density: CompiledDensity, z: Array, i: int) -> Array:
-    """Column i of minus the Hessian, by central differences of the exact gradient."""
-    progress.tick()
-    step = np.zeros(len(z))
-    step[i] = HESSIAN_STEP
-    return (density.log_density(z - step)[1] - density.log_density(z + step)[1]) / (
-        2 * HESSIAN_STEP
-    )
-
-
-def _curvature(density: CompiledDensity, z: Array) -> Array:
-    """Minus the Hessian."""
-    columns = np.array([_curvature_column(density, z, i) for i in range(len(z))])
-    return (columns + columns.T) / 2
-
-
-def laplace_draws(
-    density: CompiledDensity, size: int, rng: np.random.Generator
-) -> tuple[Array, Array]:
-    """Draws of z from the Gaussian at the peak nearest 0, and their log importance ratios."""
-    peak, values, axes = _peak(density)
-    noise = rng.standard_normal((size, len(peak)))
-    draws = peak + noise / np.sqrt(values) @ axes.T
-    log_gaussian = (np.log(values / (2 * np.pi)).sum() - np.vecdot(noise, noise)) / 2
-    return draws, np.array([density.log_density(z)[0] for z in draws]) - log_gaussian
-
-
-def _peak(density: CompiledDensity) -> tuple[Array, Array, Array]:
-    """The peak, and the eigenvalues and eigenvectors of the curvature there."""
-    z = _climb(density, np.zeros(density.size))
-    for _ in range(NEWTON_STEPS):
-        matrix = _curvature(density, z)
-        if not np.isfinite(matrix).all():
-            break
-        values, axes = np.linalg.eigh(matrix)
-        if values[0] <= 0:
-            break
-        slopes = density.log_density(z)[1] @ axes
-        if np.sum(slopes**2 / values) < AT_PEAK:
-            return z, values, axes
-        z = z + axes @ (slopes / values)
-    raise ValueError("The posterior has no peak for a Laplace approximation; use sample.")

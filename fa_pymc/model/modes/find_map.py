@@ -11,7 +11,6 @@ import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.blocking import DictToArrayBijection, RaveledVars
-from pymc.initial_point import make_initial_point_fn
 from pymc.pytensorf import join_nonshared_inputs, rewrite_pregrad
 from pymc.util import is_transformed_name
 
@@ -21,6 +20,7 @@ from fa_pymc.data.arrays import Array, as_integer
 from fa_pymc.data.threads import one_blas_thread
 from fa_pymc.graph.precision import as_double
 from fa_pymc.model.distributions import FactorNormalRV, FactorStudentTRV
+from fa_pymc.model.initial import initial_point
 from fa_pymc.model.modes.local_minimum import (
     MOVES,
     SAME_LOSS,
@@ -30,10 +30,11 @@ from fa_pymc.model.modes.local_minimum import (
     NoMinimum,
     find_minimum,
 )
-from fa_pymc.model.modes.mode import Mode
+from fa_pymc.model.modes.mode import Mode, Origin
 from fa_pymc.model.priors import RotationFree
 from fa_pymc.rotation.orientation import haar
 
+MOST_ITERATIONS = 10_000
 JITTERS = (0.5, 1, 2)  # how far starts may lie from the initial point, by turns
 MOST_HALVINGS = 12  # of a jitter that lands where the density is not finite
 AGREE = 1e-3  # two converged ends of one mode agree this well, in log densities or relatively
@@ -45,7 +46,7 @@ def find_map(
     model: Any = None,
     *,
     n_starts: int = 8,
-    max_iterations: int = 10_000,
+    max_iterations: int = MOST_ITERATIONS,
     initvals: dict[str, Any] | None = None,
     random_seed: int | np.random.Generator | None = 0,
     compile_kwargs: dict[str, Any] | None = None,
@@ -82,7 +83,7 @@ def find_map(
     model, loadings = with_plain_loadings(model)
     given = {getattr(variable, "name", variable) for variable in initvals or {}}
     to_rotate = [name for name in loadings if name not in given]
-    initial = make_initial_point_fn(model=model, overrides=initvals)(int(rng.integers(2**30)))
+    initial = initial_point(model, int(rng.integers(2**30)), overrides=initvals)
     flat = FlatModel(model, initial)
     limits.require(flat.center.size, limits.DENSE_PARAMETERS, "parameters", "Use pm.find_MAP.")
     landscape = flat.landscape(compile_kwargs or {})
@@ -99,7 +100,7 @@ def find_map(
                 failures[str(reason)] += 1
         if not reached:
             raise RuntimeError(f"No start converged to a mode: {'; '.join(failures)}.")
-        return describe_modes(flat, reached, dict(failures))
+        return describe_modes(flat, landscape, reached, dict(failures))
 
 
 def _jittered(
@@ -169,6 +170,11 @@ class FlatModel:
         names, function = self._named_function
         return {name: np.array(value) for name, value in zip(names, function(x))}
 
+    def log_jacobian(self, x: Array) -> tuple[float, Array]:
+        """What the transforms add to the log density of x, and the gradient of that."""
+        value, *gradients = self._jacobian_function(x)
+        return float(value), np.concatenate([np.ravel(part) for part in gradients])
+
     def pointwise_log_likelihood(self, x: Array) -> Array:
         """The log density of each observation, in one vector."""
         if not self.model.observed_RVs:
@@ -198,6 +204,16 @@ class FlatModel:
         return [output.name for output in outputs], self._uncompiled(outputs)
 
     @cached_property
+    def _jacobian_function(self) -> Any:
+        model, total = self.model, pt.zeros(())
+        for variable, value in zip(self._variables, model.value_vars):
+            if (transform := model.rvs_to_transforms[variable]) is not None:
+                total += transform.log_jac_det(value, *variable.owner.inputs).sum()
+        total = rewrite_pregrad(*model.replace_rvs_by_values([total]))
+        gradients = pt.grad(total, model.value_vars, disconnected_inputs="ignore")
+        return self._uncompiled([total, *gradients])
+
+    @cached_property
     def _pointwise_function(self) -> Any:
         return self._uncompiled(self.model.logp(self.model.observed_RVs, sum=False))
 
@@ -214,7 +230,9 @@ class FlatModel:
         return _compile(vector, outputs, on_unused_input="ignore", mode="FAST_COMPILE")
 
 
-def describe_modes(flat: FlatModel, reached: Counter[Minimum], failures: dict[str, int]) -> Mode:
+def describe_modes(
+    flat: FlatModel, landscape: Landscape, reached: Counter[Minimum], failures: dict[str, int]
+) -> Mode:
     """The best mode, with its ties and its rivals. `reached` counts the starts of each minimum."""
     families: list[list[Minimum]] = []
     for minimum in sorted(reached, key=lambda minimum: minimum.loss):
@@ -227,7 +245,9 @@ def describe_modes(flat: FlatModel, reached: Counter[Minimum], failures: dict[st
 
     modes = []
     for family in families:
-        first, *ties = (_describe(flat, one, reached[one], failures) for one in family)
+        first, *ties = (
+            _describe(Origin(flat, landscape, one), reached[one], failures) for one in family
+        )
         n_starts = sum(reached[one] for one in family)
         modes.append(replace(first, ties=tuple(ties), n_starts=n_starts))
     return replace(modes[0], others=tuple(modes[1:]))
@@ -272,7 +292,8 @@ def _gap_in_sizes(first: Array, second: Array) -> float:
     return float(np.abs(gaps).max(initial=0))
 
 
-def _describe(flat: FlatModel, minimum: Minimum, n_starts: int, failures: dict[str, int]) -> Mode:
+def _describe(origin: Origin, n_starts: int, failures: dict[str, int]) -> Mode:
+    flat, _, minimum = origin
     point, model = flat.all_values(minimum.x), flat.model
     at_bound = flat.split(minimum.at_bound.astype(float))
     return Mode(
@@ -283,6 +304,7 @@ def _describe(flat: FlatModel, minimum: Minimum, n_starts: int, failures: dict[s
         flat_changes=_flat_changes(flat, minimum),
         at_bound=tuple(name for name, is_held in at_bound.items() if is_held.any()),
         failures=failures,
+        origin=origin,
         dims={
             name: tuple(dims) for name, dims in model.named_vars_to_dims.items() if name in point
         },

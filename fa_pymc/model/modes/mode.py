@@ -1,11 +1,21 @@
 """The result of `find_map`."""
 
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import pandas as pd
 
 from fa_pymc import display
 from fa_pymc.data.arrays import Array
+from fa_pymc.model.modes.local_minimum import Landscape, Minimum
+
+
+class Origin(NamedTuple):
+    """A mode's `FlatModel`, its compiled loss, and the minimum of that loss."""
+
+    flat: Any
+    landscape: Landscape
+    minimum: Minimum
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -47,6 +57,7 @@ class Mode(display.Printable):
     failures: dict[str, int]
     dims: dict[str, tuple]
     coords: dict[str, tuple]
+    origin: Origin
     ties: tuple["Mode", ...] = ()
     others: tuple["Mode", ...] = ()
 
@@ -57,6 +68,10 @@ class Mode(display.Printable):
 
     def __getitem__(self, name: str) -> Array:
         return self.point[name]
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds the results, and not the compiled model."""
+        return vars(self) | {"origin": None}
 
     def presentation(self) -> list[display.Part]:
         modes = [
@@ -69,13 +84,14 @@ class Mode(display.Printable):
                 "or the order of labels."
             )
         if self.flat_directions:
-            lines.append(f"The best mode is flat along {display.listing(self._flat_entries())}.")
+            lines.append(f"The best mode is flat along {display.listing(self.flat_entries)}.")
         if self.at_bound:
             lines.append(f"At a bound: {display.listing(self.at_bound)}.")
         frame = pd.DataFrame(modes, columns=["logp", "starts", "flat directions"])
         return [display.Table("Modes, best first", frame), *lines]
 
-    def _flat_entries(self) -> list[str]:
+    @property
+    def flat_entries(self) -> list[str]:
         """A variable's name if most of it moves; otherwise the entries that do, as `psi[x1]`."""
         entries = []
         for name in self.flat_variables:

@@ -1,4 +1,4 @@
-"""Draws from a model's posterior, from Laplace's approximation to it, and from its prior."""
+"""Draws from a model's posterior, and from its prior."""
 
 import logging
 import warnings
@@ -11,16 +11,12 @@ from fa_pymc import progress
 from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array, as_integer
 from fa_pymc.data.groups import GroupedMoments
-from fa_pymc.data.threads import one_blas_thread
-from fa_pymc.families.choose import family_of, unequal_scales
+from fa_pymc.families.choose import unequal_scales
 from fa_pymc.families.refusals import Feature, check_design
 from fa_pymc.families.sampler import KnownSolutions
 from fa_pymc.model.sampler.mixing import Mixing, Settings
-from fa_pymc.model.sampler.modes import separate
 from fa_pymc.optimize.solve import starts
 from fa_pymc.rotation.criteria import Rotation
-from fa_pymc.sampling.density import Parameterization, laplace_draws
-from fa_pymc.sampling.transforms import ALWAYS_LOG
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.priors import DEFAULT_PRIORS, Priors, can_rotate
 from fa_pymc.workflow.bayes.diagnose import diagnose, mixing_of
@@ -44,8 +40,6 @@ from fa_pymc.workflow.observations import Observations, observe
 from fa_pymc.workflow.posterior.reader import Posterior
 from fa_pymc.workflow.problems import as_model
 
-RELIABLE_PARETO_K = 0.7
-LEAST_LAPLACE_DRAWS = 100  # for a Pareto k
 MOST_PREDICTIVE = 1e7  # values in a prior predictive group: 80 MB
 COPIES = 6  # each kept draw is held about this many times over while it is rotated and aligned
 
@@ -155,66 +149,12 @@ def sample_fitted(
         "tuning_steps": settings.tune,
         "mixed_well": int(run.ok),
         "n_modes": run.n_modes,
-        "random_seed": _recorded(seed),
+        "random_seed": recorded_seed(seed),
     }
     tree = tree_of(run.theta, run.stats, attrs, rng=None if explore_rotations else rng)
     if run.modes is not None and not run.n_unvisited:
         tree["constant_data"] = tree.constant_data.to_dataset().assign(mode_constants(run.modes))
     return tree
-
-
-def laplace(
-    data: Any,
-    model: Any = None,
-    *,
-    priors: Priors = DEFAULT_PRIORS,
-    rotation: str | Rotation | None = "varimax",
-    draws: int = 2000,
-    random_seed: Seed = 0,
-    cluster: Any = None,
-    n_factors: int | None = None,
-    pattern: Any = None,
-) -> xr.DataTree:
-    """Laplace's approximation to the posterior of `sample`, in the same layout, as one chain.
-
-    It is Gaussian in the sampler's coordinates, with variances on the log scale.
-    `attrs["pareto_k"]` is the tail index of its importance ratios, which are in `sample_stats`;
-    above 0.7 it warns, as it does if the posterior has separate modes.
-    """
-    check_design(Feature.POSTERIOR, clusters=cluster)
-    from arviz_stats.base import array_stats
-
-    model, seed = as_model(model, n_factors, pattern), as_seed(random_seed)
-    size = as_integer(draws, "draws", LEAST_LAPLACE_DRAWS)
-    seen = observe(data, model, gaussian_for=Feature.LAPLACE)
-    as_priors(priors, required=True)
-    family = family_of(seen.moments, model)
-    family.require(Feature.LAPLACE)
-    n_values = _width(seen) * (model.n_factors + 2)
-    limits.require(n_values, limits.DENSE_PARAMETERS, "parameters to invert", "Use sample.")
-    limits.check_draws(COPIES * size * n_values, "Lower draws.")
-    reference, rng = reference_fit(seen, model, rotation, priors), np.random.default_rng(seed)
-    problem = family.sampler.pose(reference.data, reference.model, priors)
-    target = family.sampler.target(problem, known_solutions(seen.moments, reference))
-    density = target.density(Parameterization(transition=ALWAYS_LOG))
-    with one_blas_thread(), progress.task("Laplace's approximation", "draws", total=size):
-        z, ratios = laplace_draws(density.compiled, size, rng)
-    # psislw takes log-likelihoods, whose negatives are the log ratios.
-    pareto_k = float(array_stats.psislw(-ratios)[1])
-    n_modes = len(separate(target))
-    if n_modes > 1 or not pareto_k <= RELIABLE_PARETO_K:
-        reason = f": it covers one of {n_modes} separate modes"
-        if n_modes == 1:
-            figure = f"Pareto k = {pareto_k:.2f}, above {RELIABLE_PARETO_K}"
-            reason = f" ({figure}): the posterior is not near Gaussian"
-        message = f"The Laplace approximation is unreliable here{reason}. Use sample."
-        warnings.warn(message, ConvergenceWarning, stacklevel=2)
-    theta, stats = density.thetas(z[None]), {"log_ratio": ratios[None]}
-    own = family.sampler.own_variables(problem, theta)
-    attrs = {"sampler": "Laplace", "pareto_k": pareto_k, "random_seed": _recorded(seed)}
-    attrs["n_modes"] = n_modes
-    tree = posterior_tree(seen, reference, problem, theta, own, stats, attrs, rng)
-    return add_small_groups(tree, seen.moments)
 
 
 def sample_prior(
@@ -300,6 +240,6 @@ def _width(seen: Observations) -> int:
     return len(seen.moments.pooled.names) * len(seen.moments.groups)
 
 
-def _recorded(seed: int) -> int | str:
+def recorded_seed(seed: int) -> int | str:
     """netCDF holds no integer past 64 bits."""
     return seed if seed < 2**63 else str(seed)

@@ -23,7 +23,8 @@ from fa_pymc.spec.signs import cell_signs
 from fa_pymc.spec.table import ParameterTable
 from fa_pymc.spec.terms import defined_values
 from fa_pymc.workflow.bayes.diagnose import diagnose
-from fa_pymc.workflow.bayes.sample import RELIABLE_PARETO_K, laplace, sample
+from fa_pymc.workflow.bayes.laplace import RELIABLE_PARETO_K, laplace
+from fa_pymc.workflow.bayes.sample import sample
 from fa_pymc.workflow.fitting.fit import ConvergenceWarning, fit
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.inputs import N_CHAINS, N_DRAWS, N_TUNE, Seed, as_probability
