@@ -77,6 +77,16 @@ class Design:
             by_group[group] = fa.Parameters(pd.DataFrame(root, self.names), unique)
         return by_group if self.kind == "groups" else by_group[0]
 
+    def rows(self, n_rows=120):
+        """Normal rows of each group, shared among the forms."""
+        rng, frames = np.random.default_rng(0), []
+        for group, covariance in enumerate(self.covariance(self.draw(rng))):
+            values = rng.multivariate_normal(np.zeros(len(covariance)), covariance, n_rows)
+            values[~self.forms[np.arange(n_rows) % len(self.forms)]] = np.nan
+            frame = pd.DataFrame(values, columns=self.names)
+            frames.append(frame.assign(g=group) if self.kind == "groups" else frame)
+        return pd.concat(frames, ignore_index=True)
+
     def draw(self, rng):
         """Admissible values, with loadings and covariances of either sign."""
         variances = [part.index.diagonal(0, 1, 2) for part in (self.factors, self.residuals)]

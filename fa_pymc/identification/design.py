@@ -1,7 +1,8 @@
 """A design before any data: its generic values, what would close it, and what it leans on."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -18,6 +19,7 @@ from fa_pymc.identification.equivalents import (
     generic_theta,
 )
 from fa_pymc.identification.model_point import Forms, ModelPoint
+from fa_pymc.identification.moment_point import MomentPoint
 from fa_pymc.optimize.boundary import Boundary
 from fa_pymc.optimize.solve import with_positive_definite_blocks
 from fa_pymc.spec.scales import Scaling
@@ -38,19 +40,25 @@ LEANING_WORK = 2e10  # multiplications: one Jacobian's rank for each parameter
 def judge_design(
     stated: ParameterTable, forms: tuple[Forms, ...], is_pattern: bool
 ) -> tuple[ModelPoint, Equivalents]:
-    """A generic point and the verdict there: the point with a second solution, if any has one."""
     points = _generic_points(stated, forms, is_pattern)
+    return judge_points(points, partial(find_equivalents, effort=FOR_EACH_VALUE))
+
+
+def judge_points[Point: MomentPoint](
+    points: Iterator[Point], judge: Callable[[Point], Equivalents[Point]]
+) -> tuple[Point, Equivalents[Point]]:
+    """A generic point and the verdict there: the point with a second solution, if any has one."""
     first = next(points)
-    found = find_equivalents(first, FOR_EACH_VALUE)
-    if found.status != Status.LOCAL or not can_take_rank(first, FOR_EACH_VALUE):
-        return first, found
-    n_starts = found.n_starts
+    at_first = judge(first)
+    if at_first.status != Status.LOCAL or not can_take_rank(first, FOR_EACH_VALUE):
+        return first, at_first
+    n_starts = at_first.n_starts
     for point in points:
-        found = find_equivalents(point, FOR_EACH_VALUE)
+        found = judge(point)
         if found.status == Status.AMBIGUOUS:
             return point, found
         n_starts += found.n_starts
-    return first, Equivalents(Status.LOCAL, n_starts=n_starts)
+    return first, replace(at_first, n_starts=n_starts)
 
 
 def _generic_points(

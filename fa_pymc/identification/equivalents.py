@@ -3,8 +3,8 @@
 Without a proof, that is a search: for the parameters that have given moments, from many starts.
 """
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from itertools import combinations
 from typing import NamedTuple
@@ -19,6 +19,7 @@ from fa_pymc.data.tolerances import NEGLIGIBLE_LOADING, SAME_ESTIMATE
 from fa_pymc.exploratory import newton
 from fa_pymc.gaussian.objective import exploratory_problem
 from fa_pymc.identification.model_point import ModelPoint
+from fa_pymc.identification.moment_point import MomentPoint
 from fa_pymc.identification.proofs import prove_unique
 from fa_pymc.rotation.orientation import haar
 from fa_pymc.spec.scales import linked_factors, unit_of
@@ -55,6 +56,7 @@ class Status(StrEnum):
     LOCAL = "local"  # none nearby, and a search found no other
     AMBIGUOUS = "ambiguous"  # several, each isolated
     UNIDENTIFIED = "unidentified"  # a continuum
+    UNDECIDED = "undecided"  # it depends on a part of a user's model that cannot be judged
 
 
 class Effort(NamedTuple):
@@ -70,26 +72,29 @@ THOROUGH = Effort(for_rank=1e11, for_search=6e8, most_starts=160)
 
 
 @dataclass(frozen=True, eq=False)
-class Equivalents:
+class Equivalents[Point: MomentPoint]:
     """A verdict, with its grounds.
 
     Attributes
     ----------
-    others : tuple of ModelPoint
+    others : tuple of MomentPoint
         The other solutions found; of a continuum, a sample.
     n_starts : int
         Of the search. It is 0 if none was needed, or the model is too large for one.
+    ends : tuple of array
+        Each θ with the same moments at which the search ended, copies of the point included.
     """
 
     status: Status
-    others: tuple[ModelPoint, ...] = ()
+    others: tuple[Point, ...] = ()
     proof: str | None = None
     n_starts: int = 0
+    ends: tuple[Array, ...] = ()
 
 
 def find_equivalents(
     point: ModelPoint, effort: Effort = THOROUGH, leads: Sequence[Array] = ()
-) -> Equivalents:
+) -> Equivalents[ModelPoint]:
     """Try a proof, then look for a ridge through the point, then for solutions elsewhere.
 
     `leads` are values of θ that are already suspected of being solutions.
@@ -98,36 +103,44 @@ def find_equivalents(
         return Equivalents(Status.GLOBAL, proof=proof)
     with one_blas_thread():
         leads = [*leads, *rotations_keeping_zeros(point, np.random.default_rng(0))]
-        if not can_take_rank(point, effort):
-            others, n_starts = _distinct(point, _already_exact(point, leads)), 0
-        elif (neighbour := ridge_neighbour(point, flat_directions(point))) is not None:
-            return Equivalents(Status.UNIDENTIFIED, _distinct(point, [neighbour]))
+
+        def starts(n_starts: int, rng: np.random.Generator) -> Array:
+            return np.vstack([*leads, reflections(point), random_starts(point, n_starts, rng)])
+
+        if can_take_rank(point, effort):
+            found = search_equivalents(point, effort, starts)
         else:
-            n_starts = min(int(effort.for_search / _step_cost(point)), effort.most_starts)
-            rng = np.random.default_rng(0)
-            starts = np.vstack([*leads, reflections(point), random_starts(point, n_starts, rng)])
-            chunks = batches(len(starts), point.n_moments * max(len(point.theta), 1), BATCH_VALUES)
-            ends = [
-                end for some in chunks if len(some) for end in match_moments(point, starts[some])
-            ]
-            others = _distinct(point, ends)
-            # The point is isolated, but a ridge may lie elsewhere.
-            if any(ridge_neighbour(other, flat_directions(other)) is not None for other in others):
-                return Equivalents(Status.UNIDENTIFIED, others, n_starts=n_starts)
-        others = _with_mirror_images(point, others)
-    return Equivalents(Status.AMBIGUOUS if others else Status.LOCAL, others, n_starts=n_starts)
+            found = Equivalents(Status.LOCAL, _distinct(point, _already_exact(point, leads)))
+        if found.status == Status.UNIDENTIFIED:
+            return found
+        others = _with_mirror_images(point, found.others)
+    return replace(found, status=Status.AMBIGUOUS if others else Status.LOCAL, others=others)
 
 
-def can_take_rank(point: ModelPoint, effort: Effort) -> bool:
+def search_equivalents[Point: MomentPoint](
+    point: Point, effort: Effort, draw_starts: Callable[[int, np.random.Generator], Array]
+) -> Equivalents[Point]:
+    """Look for a ridge through the point of any model, and then for solutions elsewhere."""
+    if (neighbour := ridge_neighbour(point, flat_directions(point))) is not None:
+        return Equivalents(Status.UNIDENTIFIED, _distinct(point, [neighbour]))
+    n_starts = min(int(effort.for_search / point.step_cost), effort.most_starts)
+    starts = draw_starts(n_starts, np.random.default_rng(0))
+    chunks = batches(len(starts), point.n_moments * max(len(point.theta), 1), BATCH_VALUES)
+    ends = [end for some in chunks if len(some) for end in match_moments(point, starts[some])]
+    others = _distinct(point, ends)
+    # The point is isolated, but a ridge may lie elsewhere.
+    if any(ridge_neighbour(other, flat_directions(other)) is not None for other in others):
+        return Equivalents(Status.UNIDENTIFIED, others, n_starts=n_starts)
+    status = Status.AMBIGUOUS if others else Status.LOCAL
+    return Equivalents(status, others, n_starts=n_starts, ends=tuple(ends))
+
+
+def can_take_rank(point: MomentPoint, effort: Effort) -> bool:
     n_values = point.n_moments * len(point.theta)
-    return _step_cost(point) <= effort.for_rank and n_values <= JACOBIAN_VALUES
+    return point.step_cost <= effort.for_rank and n_values <= JACOBIAN_VALUES
 
 
-def _step_cost(point: ModelPoint) -> float:
-    return float(max(point.n_moments, len(point.theta))) * max(len(point.theta), 1) ** 2
-
-
-def _already_exact(point: ModelPoint, starts: Iterable[Array]) -> list[Array]:
+def _already_exact(point: MomentPoint, starts: Iterable[Array]) -> list[Array]:
     """Those that need no polishing, and so no Jacobian."""
     target = point.moments(point.theta)
     return [one for one in starts if np.abs(point.moments(one) - target).max() < SAME_MOMENTS]
@@ -147,7 +160,7 @@ def _with_mirror_images(
     return tuple(known[1:])
 
 
-def _distinct(point: ModelPoint, ends: list[Array]) -> tuple[ModelPoint, ...]:
+def _distinct[Point: MomentPoint](point: Point, ends: list[Array]) -> tuple[Point, ...]:
     """Each end that differs from the point and from the ends before it."""
     known = [point]
     for end in ends:
@@ -156,7 +169,7 @@ def _distinct(point: ModelPoint, ends: list[Array]) -> tuple[ModelPoint, ...]:
     return tuple(known[1:])
 
 
-def match_moments(point: ModelPoint, starts: Array, held: Array | None = None) -> list[Array]:
+def match_moments(point: MomentPoint, starts: Array, held: Array | None = None) -> list[Array]:
     """The admissible θ with the moments of `point` that `starts` (s, q) lead to.
 
     This is Levenberg and Marquardt's method, on all starts at once. No step has a component
@@ -188,7 +201,7 @@ def match_moments(point: ModelPoint, starts: Array, held: Array | None = None) -
     return [end for end in theta[misfit < SAME_MOMENTS] if point.is_admissible(end)]
 
 
-def nearest_to_moments(point: ModelPoint, target: Array) -> Array:
+def nearest_to_moments(point: MomentPoint, target: Array) -> Array:
     """An admissible θ near the point's, whose moments are about as near `target` as any are.
 
     The steps are damped, so that θ does not drift along a ridge.
@@ -213,7 +226,7 @@ def nearest_to_moments(point: ModelPoint, target: Array) -> Array:
 
 
 def _damped_steps(
-    point: ModelPoint, theta: Array, residuals: Array, penalty: Array, held: Array | None
+    point: MomentPoint, theta: Array, residuals: Array, penalty: Array, held: Array | None
 ) -> Array:
     """(JᵀJ + penalty I)⁻¹ Jᵀr for each θ."""
     jacobian = point.jacobian(theta)
@@ -226,14 +239,14 @@ def _damped_steps(
     return steps if held is None else steps - np.outer(steps @ held, held)
 
 
-def flat_directions(point: ModelPoint, tolerance: float = FLAT) -> Array:
+def flat_directions(point: MomentPoint, tolerance: float = FLAT) -> Array:
     """An orthonormal basis (q, d) of the Jacobian's null space, without the rotations."""
     rows = np.vstack([point.jacobian(point.theta[None])[0], point.rotations.T])
     _, sizes, vectors = np.linalg.svd(np.linalg.qr(rows, mode="r"))
     return vectors[np.sum(sizes > tolerance) :].T
 
 
-def ridge_neighbour(point: ModelPoint, flat: Array) -> Array | None:
+def ridge_neighbour(point: MomentPoint, flat: Array) -> Array | None:
     """A nearby θ with the same moments, if the `flat` directions (q, d) lead to any.
 
     A null direction alone shows no ridge. Where two solutions merge into one, or a ridge leads
@@ -248,7 +261,7 @@ def ridge_neighbour(point: ModelPoint, flat: Array) -> Array | None:
 
 
 def follow_ridge(
-    point: ModelPoint, direction: Array, step: float, n_steps: int
+    point: MomentPoint, direction: Array, step: float, n_steps: int
 ) -> dict[int, Array]:
     """Values of θ with the same moments, up to `n_steps` to either side of the point.
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from fa_pymc.data.arrays import Array, Names
 from fa_pymc.data.tolerances import NEGATIVE_BY_ROUNDING
+from fa_pymc.identification.moment_point import MomentPoint
 from fa_pymc.optimize.boundary import Boundary
 from fa_pymc.optimize.derivatives import CellDerivatives
 from fa_pymc.optimize.ties import with_signs_of
@@ -48,7 +49,7 @@ class Forms(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class ModelPoint:
+class ModelPoint(MomentPoint):
     """θ of `scaling.working`, a table in which the variables have about unit variance.
 
     `forms` has each group's. `is_pattern` marks one group of uncorrelated factors of variance 1,
@@ -90,11 +91,6 @@ class ModelPoint:
     @property
     def table(self) -> ParameterTable:
         return self.scaling.working
-
-    @property
-    def values(self) -> Array:
-        """The cells in the user's terms and units."""
-        return self.values_at(self.theta)
 
     def values_at(self, theta: Array) -> Array:
         return self.scaling.stated_values(theta) * self.signs

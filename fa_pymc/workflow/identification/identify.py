@@ -1,4 +1,4 @@
-"""What the data cannot tell: of a design, a point, a fit, a posterior or a user's own mode."""
+"""What the data cannot tell: of a design, a point, a fit, a posterior or a user's own model."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -47,11 +47,13 @@ def identify(
 
     Parameters
     ----------
-    result : FactorModel or text, Parameters, Fit, DataTree from `sample`, or Mode
+    result : FactorModel or text, Parameters, Fit, DataTree from `sample`, Mode or pm.Model
         A model is judged before any data, at generic values. In groups, `Parameters` come as a
         dict by label.
-    model : str or FactorModel, optional
+    model : str, FactorModel or pm.Model, optional
         For `Parameters`: the model that is to be fitted. By default, the exploratory one.
+        A `pm.Model` has its likelihood judged at `result`, which is then a posterior of it, its
+        `Mode`, or a dict with the values of its free variables.
     pattern : boolean array (p, k), optional
         Short for `model=FactorModel(pattern)`.
     n_obs : int, optional
@@ -66,10 +68,17 @@ def identify(
 
     Returns
     -------
-    Identification, or for a `Mode` a ModeIdentification
+    Identification; with a `pm.Model`, a ModelIdentification; for a `Mode` alone, a
+    ModeIdentification
     """
     given = {"model": model, "pattern": pattern, "n_obs": n_obs, "observed": observed}
     given |= {"variables": variables, "groups": groups}
+    if _is_pymc_model(result) or _is_pymc_model(model):
+        from fa_pymc.workflow.identification.own_models import identify_model  # loads PyMC
+
+        is_alone = _is_pymc_model(result)
+        _refuse(given, allowed=() if is_alone else ("model",), what="a PyMC model")
+        return identify_model(result) if is_alone else identify_model(model, result)
     if isinstance(result, str | FactorModel):
         _refuse(given, allowed=("observed", "variables", "groups"), what="a design")
         design = result if isinstance(result, FactorModel) else FactorModel(result)
@@ -150,6 +159,10 @@ def _labels(given: Any, name: str, prefix: str) -> Names:
     if np.ndim(given) == 0:
         return tuple(f"{prefix}{i + 1}" for i in range(as_integer(given, name, 1)))
     return as_names(given)
+
+
+def _is_pymc_model(value: Any) -> bool:
+    return hasattr(type(value), "register_rv")  # asking for its class would load PyMC
 
 
 def _is_by_group(result: Any) -> bool:

@@ -537,26 +537,30 @@ def _is_of_interest(fit: Fit, standardized_errors: Array) -> Array:
 
 
 def _verdict(found: Identification) -> str:
-    but_for = "but for signs and rotations" if found.n_rotational else "but for signs"
-    where = " at generic values" if found.is_design else ""
+    if found.status == Status.GLOBAL and found.unsupported:
+        return f"Identified only if every factor is real, which the proof assumes: {found.proof}."
+    verdict = verdict_of(found.equivalents, found.n_rotational > 0, found.is_design)
+    if found.status == Status.AMBIGUOUS:
+        return f"{verdict} {describe_difference(*found.points[:2])}"
+    return verdict
+
+
+def verdict_of(found: Equivalents, rotates: bool, is_design: bool) -> str:
+    but_for = "but for signs and rotations" if rotates else "but for signs"
+    where = " at generic values" if is_design else ""
     if found.status == Status.GLOBAL:
-        if found.unsupported:
-            return (
-                f"Identified only if every factor is real, which the proof assumes: {found.proof}."
-            )
         return f"Globally identified{where}, {but_for}. Proof: {found.proof}."
     if found.status == Status.UNIDENTIFIED:
         return f"Not identified{where}: a continuum of solutions has the same observable moments."
     if found.status == Status.AMBIGUOUS:
-        where = " at some values, such as these" if found.is_design else ""
+        where = " at some values, such as these" if is_design else ""
         return (
-            f"Ambiguous{where}: {len(found.points)} separate solutions were found with the same "
-            "observable moments, so more such rows cannot choose between them. "
-            + describe_difference(*found.points[:2])
+            f"Ambiguous{where}: {len(found.others) + 1} separate solutions were found with the "
+            "same observable moments, so more such rows cannot choose between them."
         )
     search = "the model is too large to search for distant solutions"
-    if n_starts := found.equivalents.n_starts:
-        search = f"a search from {count(n_starts, 'start')} found no second solution"
+    if found.n_starts:
+        search = f"a search from {count(found.n_starts, 'start')} found no second solution"
     return f"Locally identified{where}, {but_for}. No proof of uniqueness applies, and {search}."
 
 
