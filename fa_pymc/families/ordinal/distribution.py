@@ -27,9 +27,9 @@ from fa_pymc.families.distribution import (
 from fa_pymc.families.normal.distribution import NormalDistribution
 from fa_pymc.families.ordinal.answer_covariances import AnswerScores
 from fa_pymc.families.ordinal.gibbs.model import Responses, shifted_cuts
+from fa_pymc.families.ordinal.kernel_inputs import CUT_SCALE, Rows
 from fa_pymc.families.ordinal.normal_integrals import FAR
 from fa_pymc.families.ordinal.quadrature import draw_row_factors, row_log_likelihoods
-from fa_pymc.families.ordinal.rows import CUT_SCALE, Rows
 from fa_pymc.families.ordinal.scores import answers_to
 from fa_pymc.inference.estimate import Estimate
 from fa_pymc.spec.model import FactorModel

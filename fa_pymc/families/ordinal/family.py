@@ -19,7 +19,6 @@ from fa_pymc.families.family import AnswerCovariances, Family
 from fa_pymc.families.ordinal import solve
 from fa_pymc.families.ordinal.answer_covariances import AnswerScores
 from fa_pymc.families.ordinal.asymptotics import Linearized, Mixture
-from fa_pymc.families.ordinal.cells import cuts_of, family_cells, scales_of
 from fa_pymc.families.ordinal.conditional import check_distances, given_covariates
 from fa_pymc.families.ordinal.correlations import FEWEST_ROWS, LARGEST, Correlations
 from fa_pymc.families.ordinal.implied import own_scale
@@ -30,6 +29,7 @@ from fa_pymc.families.ordinal.observed import ExactSample, Sample, coding_of, sa
 from fa_pymc.families.ordinal.origins import check_origins_and_units, without_unknown
 from fa_pymc.families.ordinal.scores import Answers, answers_to, posterior_modes
 from fa_pymc.families.ordinal.statistics import Statistics
+from fa_pymc.families.ordinal.thresholds_and_scales import cuts_of, family_cells, scales_of
 from fa_pymc.families.refusals import Feature
 from fa_pymc.identification.model_point import Forms
 from fa_pymc.inference.estimate import Estimate

@@ -14,9 +14,9 @@ import numpy as np
 
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.standardized import Standardized
-from fa_pymc.families.ordinal.cells import scales_of
 from fa_pymc.families.ordinal.conditional import ConditionalDerivatives
 from fa_pymc.families.ordinal.observed import Sample
+from fa_pymc.families.ordinal.thresholds_and_scales import scales_of
 from fa_pymc.optimize.derivatives import CellDerivatives
 from fa_pymc.spec.matrices import Matrices
 from fa_pymc.spec.syntax import SCALE, THRESHOLD

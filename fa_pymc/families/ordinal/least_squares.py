@@ -13,10 +13,10 @@ import numpy as np
 from fa_pymc.data.arrays import Array, Names
 from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.standardized import Stack, Standardized
-from fa_pymc.families.ordinal.cells import scales_of
 from fa_pymc.families.ordinal.conditional import given_covariates
 from fa_pymc.families.ordinal.implied import Implied, own_scale
 from fa_pymc.families.ordinal.observed import Sample
+from fa_pymc.families.ordinal.thresholds_and_scales import scales_of
 from fa_pymc.optimize.problem import Objective, Problem
 from fa_pymc.spec.syntax import SCALE, THRESHOLD
 from fa_pymc.spec.table import ParameterTable

@@ -11,9 +11,9 @@ from pytensor.tensor import TensorVariable as Tensor
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.items import Items, threshold_names
 from fa_pymc.families.ordinal.gibbs.model import Responses
+from fa_pymc.families.ordinal.kernel_inputs import CUT_SCALE
 from fa_pymc.families.ordinal.margins import Margins
 from fa_pymc.families.ordinal.normal_integrals import FAR
-from fa_pymc.families.ordinal.rows import CUT_SCALE
 from fa_pymc.graph.likelihood import Structure, with_uncorrelated_factors
 from fa_pymc.model.build import CELLS, DIMS, coords_of, free_variables, structures_of
 from fa_pymc.model.priors import StartedRV

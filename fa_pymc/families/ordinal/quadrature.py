@@ -14,9 +14,9 @@ from scipy.special import ndtri, roots_hermitenorm
 from fa_pymc import progress
 from fa_pymc.data.arrays import Array, batches
 from fa_pymc.data.threads import sharing_cores
+from fa_pymc.families.ordinal.kernel_inputs import Rows
 from fa_pymc.families.ordinal.kernels import integrate_rows, redraw_factors
 from fa_pymc.families.ordinal.normal_integrals import LOG_ROOT_TWO_PI
-from fa_pymc.families.ordinal.rows import Rows
 from fa_pymc.families.ordinal.scores import Answers, posterior_modes
 from fa_pymc.rotation.orientation import consensus, procrustes
 from fa_pymc.spec.point import Point

@@ -21,9 +21,9 @@ from fa_pymc.families.ordinal.gibbs.chains import BATCH, TARGET_ACCEPTANCE, Augm
 from fa_pymc.families.ordinal.gibbs.model import Responses, response_of
 from fa_pymc.families.ordinal.gibbs.modes import LEAST_UNIQUENESS, OrdinalTarget
 from fa_pymc.families.ordinal.gibbs.prior import log_prior_terms
+from fa_pymc.families.ordinal.kernel_inputs import Rows
 from fa_pymc.families.ordinal.least_squares import LeastSquares
 from fa_pymc.families.ordinal.observed import samples_of
-from fa_pymc.families.ordinal.rows import Rows
 from fa_pymc.families.refusals import Feature, check_design
 from fa_pymc.families.sampler import LOG_PRIOR, OTHER_PARAMETERS, KnownSolutions, Sampler, theta_for
 from fa_pymc.gaussian.objective import GaussianLikelihood

@@ -12,11 +12,11 @@ from scipy.special import ndtri
 from fa_pymc import progress
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.tolerances import HESSIAN_STEP
-from fa_pymc.families.ordinal.cells import cuts_of
 from fa_pymc.families.ordinal.gibbs import density
 from fa_pymc.families.ordinal.gibbs.model import Responses, response_of
 from fa_pymc.families.ordinal.gibbs.sweep import Chain, Layout, run_sweeps
-from fa_pymc.families.ordinal.rows import CUT_SCALE, Rows
+from fa_pymc.families.ordinal.kernel_inputs import CUT_SCALE, Rows
+from fa_pymc.families.ordinal.thresholds_and_scales import cuts_of
 from fa_pymc.optimize.prior import TablePrior
 from fa_pymc.optimize.problem import Problem
 from fa_pymc.optimize.solve import starts

@@ -26,9 +26,9 @@ from scipy.sparse.csgraph import connected_components
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.items import Coding
 from fa_pymc.display import listing
-from fa_pymc.families.ordinal.cells import cuts_of, family_cells
+from fa_pymc.families.ordinal.kernel_inputs import scaled_cuts
 from fa_pymc.families.ordinal.normal_integrals import FAR
-from fa_pymc.families.ordinal.rows import scaled_cuts
+from fa_pymc.families.ordinal.thresholds_and_scales import cuts_of, family_cells
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.scales import Linked, Scaling, tie_cells, unit_of
 from fa_pymc.spec.syntax import COVARIANCE, INTERCEPT, SCALE, THRESHOLD

@@ -14,8 +14,8 @@ from fa_pymc.data.arrays import Array
 from fa_pymc.families.ordinal.gibbs.chains import Augmented
 from fa_pymc.families.ordinal.gibbs.model import response_of, shifted_cuts
 from fa_pymc.families.ordinal.gibbs.prior import log_prior
+from fa_pymc.families.ordinal.kernel_inputs import scaled_cuts
 from fa_pymc.families.ordinal.quadrature import row_log_likelihoods
-from fa_pymc.families.ordinal.rows import scaled_cuts
 from fa_pymc.model.sampler.modes import Integrand, Target
 from fa_pymc.spec.point import Point
 from fa_pymc.spec.signs import OpenSigns

@@ -5,7 +5,7 @@ from scipy import stats
 
 from fa_pymc.data.arrays import Array
 from fa_pymc.families.ordinal.gibbs.model import Responses
-from fa_pymc.families.ordinal.rows import CUT_SCALE
+from fa_pymc.families.ordinal.kernel_inputs import CUT_SCALE
 from fa_pymc.optimize.prior import TablePrior
 
 
