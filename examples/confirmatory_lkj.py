@@ -17,9 +17,9 @@ with pm.Model(coords={"test": tests.columns, "factor": factors, "factor_bis": fa
     free = pm.Normal("free", 0, 1, dims="test")
     L = pm.Deterministic("L", free[:, None] * pattern, dims=("test", "factor"))
     root = pm.LKJCorr("root", n=3, eta=2, initval=np.eye(3))  # the Cholesky factor of Φ
-    pm.Deterministic("Phi", root @ root.T, dims=("factor", "factor_bis"))
+    Phi = pm.Deterministic("Phi", root @ root.T, dims=("factor", "factor_bis"))
     psi = pm.Gamma("psi", 2, 2, dims="test")
-    fa.FactorNormal("y", 0, L @ root, psi, observed=tests)
+    fa.FactorNormal("y", 0, L, psi, factor_covariance=Phi, observed=tests)
     # Each chain picks its own signs for the factors, so PyMC's R-hat would mislead.
     tree = pm.sample(
         500, tune=500, random_seed=0, progressbar=False, compute_convergence_checks=False
