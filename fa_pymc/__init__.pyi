@@ -40,8 +40,8 @@ from .workflow.fitting.reliability import reliability as reliability
 from .workflow.fitting.result import Fit as Fit
 from .workflow.fitting.standard_errors import StandardErrors as StandardErrors
 from .workflow.identification.identify import ModeIdentification as ModeIdentification
-from .workflow.identification.own_models import ModelIdentification as ModelIdentification
 from .workflow.identification.identify import identify as identify
+from .workflow.identification.own_models import ModelIdentification as ModelIdentification
 from .workflow.identification.profiles import Profile as Profile
 from .workflow.identification.profiles import Walk as Walk
 from .workflow.identification.profiles import profile as profile

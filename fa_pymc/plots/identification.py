@@ -35,7 +35,7 @@ from fa_pymc.plots.canvas import (
 )
 from fa_pymc.spec.matrices import Matrices
 from fa_pymc.workflow.bayes.surface import surface_around
-from fa_pymc.workflow.bayes.tree import AS_SAMPLED
+from fa_pymc.workflow.draws.tree import AS_SAMPLED
 from fa_pymc.workflow.identification.identify import identify
 from fa_pymc.workflow.identification.posteriors import MOST_PAIRS, term_draws
 from fa_pymc.workflow.identification.profiles import Profile

@@ -18,7 +18,7 @@ from fa_pymc.spec.measurement import are_measured
 from fa_pymc.spec.scales import standardized_values
 from fa_pymc.spec.syntax import COVARIANCE, LOADING, REGRESSION
 from fa_pymc.spec.table import ParameterTable
-from fa_pymc.workflow.bayes.standardized import standardized_cells
+from fa_pymc.workflow.draws.standardized import standardized_cells
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.fitting.tables import term_columns
 from fa_pymc.workflow.posterior.reader import Posterior

@@ -36,10 +36,10 @@ from fa_pymc.workflow.bayes.diagnose import (
     predictive_checks,
 )
 from fa_pymc.workflow.bayes.indices import fit_indices
-from fa_pymc.workflow.bayes.modes import draws_by_mode, mode_labels
 from fa_pymc.workflow.bayes.rotate import rotate
 from fa_pymc.workflow.bayes.sample import check_sampling, sample
-from fa_pymc.workflow.bayes.standardized import standardized_cells
+from fa_pymc.workflow.draws.modes import draws_by_mode, mode_labels
+from fa_pymc.workflow.draws.standardized import standardized_cells
 from fa_pymc.workflow.fitting.fit import ConvergenceWarning, rotation_for
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.identification.identify import identify

@@ -30,7 +30,7 @@ from fa_pymc.spec.table import ParameterTable
 from fa_pymc.workflow.bayes.align import symmetry_of
 from fa_pymc.workflow.bayes.extend import add_small_groups
 from fa_pymc.workflow.bayes.factor_axes import SYMMETRIC
-from fa_pymc.workflow.bayes.tree import posterior_tree
+from fa_pymc.workflow.draws.tree import posterior_tree
 from fa_pymc.workflow.fitting.fit import fit_model
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.inputs import as_priors

@@ -16,7 +16,7 @@ from fa_pymc.rotation.orientation import (
     orient_draws,
 )
 from fa_pymc.workflow.bayes.factor_axes import FactorAxes
-from fa_pymc.workflow.bayes.standardized import without_standardized
+from fa_pymc.workflow.draws.standardized import without_standardized
 from fa_pymc.workflow.fitting.fit import matched_target
 from fa_pymc.workflow.posterior.layout import DRAWS, posterior_group
 

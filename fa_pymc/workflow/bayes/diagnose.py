@@ -23,8 +23,8 @@ from fa_pymc.families.distribution import (
 from fa_pymc.model.sampler.mixing import SEPARATE_MODES, Mixing, assess_mixing
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.point import Point
-from fa_pymc.workflow.bayes.modes import judge_modes, mode_labels, mode_table
 from fa_pymc.workflow.bayes.rows import MatchedRows, total_log_likelihood
+from fa_pymc.workflow.draws.modes import judge_modes, mode_labels, mode_table
 from fa_pymc.workflow.fitting.fit import fit_model
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.identification.identify import identify

@@ -29,8 +29,8 @@ from fa_pymc.sampling.prior_mass import (
 )
 from fa_pymc.spec.signs import OpenSigns
 from fa_pymc.workflow.bayes.diagnose import mixing_of
-from fa_pymc.workflow.bayes.modes import judge_modes, recorded_modes
 from fa_pymc.workflow.bayes.sample import known_solutions
+from fa_pymc.workflow.draws.modes import judge_modes, recorded_modes
 from fa_pymc.workflow.fitting.fit import fit_model
 from fa_pymc.workflow.inputs import Seed, as_seed
 from fa_pymc.workflow.observations import observe

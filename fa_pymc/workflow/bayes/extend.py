@@ -11,8 +11,8 @@ from fa_pymc.gaussian.rows import log_likelihood_parts
 from fa_pymc.inference.covariates import covariate_log_likelihoods
 from fa_pymc.optimize.prior import TablePrior
 from fa_pymc.workflow.bayes.rows import pointwise_log_likelihood, replicates
-from fa_pymc.workflow.bayes.standardized import is_cheap_to_standardize, with_standardized
-from fa_pymc.workflow.bayes.tree import has_prior_draws, prior_as_posterior, prior_group
+from fa_pymc.workflow.draws.standardized import is_cheap_to_standardize, with_standardized
+from fa_pymc.workflow.draws.tree import has_prior_draws, prior_as_posterior, prior_group
 from fa_pymc.workflow.inputs import Seed, as_rng
 from fa_pymc.workflow.posterior.layout import draws_group
 from fa_pymc.workflow.posterior.reader import Posterior

@@ -20,7 +20,7 @@ from fa_pymc.sampling.transforms import ALWAYS_LOG
 from fa_pymc.spec.priors import DEFAULT_PRIORS, Priors
 from fa_pymc.workflow.bayes.extend import add_small_groups
 from fa_pymc.workflow.bayes.sample import COPIES, known_solutions, recorded_seed, reference_fit
-from fa_pymc.workflow.bayes.tree import posterior_tree
+from fa_pymc.workflow.draws.tree import posterior_tree
 from fa_pymc.workflow.fitting.fit import ConvergenceWarning
 from fa_pymc.workflow.inputs import Seed, as_priors, as_seed
 from fa_pymc.workflow.observations import observe

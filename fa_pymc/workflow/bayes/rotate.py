@@ -8,8 +8,8 @@ from fa_pymc.data.arrays import Names
 from fa_pymc.rotation.criteria import Rotation, as_rotation
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.priors import Priors, can_rotate
-from fa_pymc.workflow.bayes.standardized import with_standardized
-from fa_pymc.workflow.bayes.tree import aligned_variables
+from fa_pymc.workflow.draws.standardized import with_standardized
+from fa_pymc.workflow.draws.tree import aligned_variables
 from fa_pymc.workflow.fitting.fit import matched_target
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.posterior.layout import rotation_to_json

@@ -21,9 +21,9 @@ from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.priors import DEFAULT_PRIORS, Priors, can_rotate
 from fa_pymc.workflow.bayes.diagnose import diagnose, mixing_of
 from fa_pymc.workflow.bayes.extend import add_small_groups
-from fa_pymc.workflow.bayes.modes import mode_constants
 from fa_pymc.workflow.bayes.rows import replicates
-from fa_pymc.workflow.bayes.tree import posterior_tree, prior_as_posterior, prior_group
+from fa_pymc.workflow.draws.modes import mode_constants
+from fa_pymc.workflow.draws.tree import posterior_tree, prior_as_posterior, prior_group
 from fa_pymc.workflow.fitting.fit import ConvergenceWarning, fit_model
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.inputs import (

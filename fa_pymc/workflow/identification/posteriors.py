@@ -23,8 +23,8 @@ from fa_pymc.spec.point import Point
 from fa_pymc.spec.scales import ROUNDING, standardized_values
 from fa_pymc.spec.signs import cell_signs
 from fa_pymc.spec.syntax import INTERCEPT
-from fa_pymc.workflow.bayes.standardized import with_standardized
-from fa_pymc.workflow.bayes.tree import has_prior_draws, prior_as_posterior
+from fa_pymc.workflow.draws.standardized import with_standardized
+from fa_pymc.workflow.draws.tree import has_prior_draws, prior_as_posterior
 from fa_pymc.workflow.identification.points import cell_in_group, cells_of
 from fa_pymc.workflow.identification.projection import AS_STATED, PRIOR_DRAWS, Projection
 from fa_pymc.workflow.identification.result import Direction, Identification, change_of_cells
@@ -219,6 +219,7 @@ def _prior_of_terms(read: Posterior, point: ModelPoint) -> xr.DataArray | None:
 
 def _with_spreads(found: Identification, projection: Projection) -> Identification:
     """Each open direction gets its term, and the posterior's spread in that."""
+    assert found.n_obs is not None  # a posterior always has its data's size
     table, measured = found.point.scaling.stated, {}
     variances = [*map(table.describe, np.flatnonzero(table.cells.is_variance))]
     for direction, term in zip(found.open_directions, projection.leads):

@@ -29,8 +29,8 @@ from fa_pymc.spec.scales import standardized_values
 from fa_pymc.spec.signs import OpenSigns, signs
 from fa_pymc.spec.syntax import LOADING
 from fa_pymc.spec.table import ParameterTable
-from fa_pymc.workflow.bayes.modes import draws_by_mode, mode_labels
-from fa_pymc.workflow.bayes.standardized import is_cheap_to_standardize, with_standardized
+from fa_pymc.workflow.draws.modes import draws_by_mode, mode_labels
+from fa_pymc.workflow.draws.standardized import is_cheap_to_standardize, with_standardized
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.observations import Observations
 from fa_pymc.workflow.posterior.layout import (

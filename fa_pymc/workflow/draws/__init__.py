@@ -1,0 +1,1 @@
+"""Making the DataTree of draws, from the posterior or the prior: aligned and labelled."""
