@@ -17,6 +17,7 @@ from fa_pymc.data.standardized import Stack
 from fa_pymc.inference.estimate import Estimate
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.point import Point
+from fa_pymc.spec.priors import Priors
 from fa_pymc.spec.scales import Scaling
 from fa_pymc.spec.table import ParameterTable
 
@@ -100,7 +101,9 @@ class Distribution(ABC):
         """The draws (s,) of each own parameter, standardised, under its name in a fit's table."""
         return own
 
-    def draw_own_prior(self, uniquenesses: Array, rng: np.random.Generator) -> dict[str, Array]:
+    def draw_own_prior(
+        self, uniquenesses: Array, priors: Priors, rng: np.random.Generator
+    ) -> dict[str, Array]:
         """A prior draw (..., ·) of the own variables for each of the `uniquenesses` (..., p)."""
         return {}
 
@@ -114,9 +117,9 @@ class Distribution(ABC):
         """Whether `draw_table_prior` can serve this model."""
         return True
 
-    def log_prior(self, terms: dict[str, Array], own: dict[str, Array]) -> dict[str, Array]:
-        """The log prior's terms (s, ·), given the `terms` of the parameters that make μ and Σ."""
-        return terms
+    def log_prior(self, own: dict[str, Array], priors: Priors) -> dict[str, Array]:
+        """The log prior (s,) of each of the own variables."""
+        return {}
 
     def describe_own(self, own: dict[str, Array], tails: tuple[float, float]) -> list[str]:
         """Sentences on the draws of the own variables, with intervals between these quantiles."""

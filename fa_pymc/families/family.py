@@ -45,8 +45,9 @@ from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.not_asked import for_items_asked
 from fa_pymc.spec.priors import Priors, can_rotate
 from fa_pymc.spec.scales import Scaling
-from fa_pymc.spec.syntax import Term, mistake
+from fa_pymc.spec.syntax import NU, Term, mistake
 from fa_pymc.spec.table import Cells, ParameterTable
+from fa_pymc.spec.term_priors import with_term_priors
 from fa_pymc.spec.terms import with_family_cells
 
 # Given the covariances of some items' latent responses and the items' numbers, those of answers.
@@ -152,6 +153,11 @@ class Family[O: Objective](ABC):
     def check_nu(self, term: Term) -> None:
         """Refuse a stated ν that this family cannot take."""
         raise mistake(term.line, "only a t distribution has nu. Pass family='student'.")
+
+    def check_terms(self, model: FactorModel, priors: Priors | None) -> None:
+        """Refuse a prior on ν that this family cannot take."""
+        if priors is not None and NU in priors.terms:
+            raise ValueError("terms names nu, which only a t has. Pass family='student'.")
 
     def pose(
         self,
@@ -499,7 +505,7 @@ def model_table(
             "The model restricts the intercepts, so it needs the means: pass mean= to "
             "Moments.from_covariance."
         )
-    if not table.covariates:
-        return table
-    check_covariates(data, table.covariates)
-    return table.given(*data.moments_of(table.covariates))
+    if table.covariates:
+        check_covariates(data, table.covariates)
+        table = table.given(*data.moments_of(table.covariates))
+    return table if priors is None else with_term_priors(table, model, priors.terms)

@@ -35,6 +35,7 @@ RIVAL = 15  # in log density below the best: no peak that is lower can be wide e
 # The likelihood's best optima are followed however low they are: a higher one may rest on a
 # uniqueness near zero, which the prior rules out.
 N_BEST_OPTIMA = 4
+IMAGE_REACH = 10  # the same for a mirror image, which is about as wide as its original
 TOWARD_MODE = 0.02  # the share of the way to a mode that takes a θ off the boundary
 MODE_TOLERANCE = 1e-6
 LOG_PRIOR = "log_prior_"  # begins the names of the statistics that are terms of the log prior
@@ -98,6 +99,7 @@ class Sampler:
         """The posterior's problem, for data that a fit has accepted; or a refusal."""
         check_design(Feature.POSTERIOR, data.pooled.weighting, data.pooled.clustering)
         family = family_of(data, model)
+        family.check_terms(model, priors)
         return family.pose(data, model, priors.matched(data.pooled.names, model.factors))
 
     def draw(
@@ -118,8 +120,11 @@ class Sampler:
         if not problem.table.n_parameters:
             raise ValueError("The model fixes every parameter, so there is nothing to sample.")
         with one_blas_thread():
-            found = self.search(problem.for_center(), known)
+            held = problem.for_center()
+            climb = partial(solve.climb, held, tolerance=MODE_TOLERANCE)
+            found = solve.with_mirror_images(held, self.search(held, known), climb, IMAGE_REACH)
         peaks = [peak.theta for peak in highest_peaks(found.optima, problem)]
+        peaks = checked_number(peaks) if problem.table.term_priors else peaks
         return Target(problem, peaks, self.density_at)
 
     def search(self, problem: Problem, known: KnownSolutions) -> Search:
@@ -183,3 +188,14 @@ def highest_peaks(optima: tuple[Solution, ...], problem: Problem) -> list[Soluti
     # The objective is −2/n times the log density.
     reach = optima[0].objective + 2 * RIVAL / problem.data.n_obs
     return [optimum for optimum in optima if optimum.objective <= reach]
+
+
+def checked_number(peaks: list[Array]) -> list[Array]:
+    """The peaks under terms' own priors, unless there are too many to have found them all."""
+    if len(peaks) > solve.MOST_IMAGES:
+        raise ValueError(
+            "The priors on single terms lean to one sign of many factors without ruling out the "
+            "other, which leaves too many separate modes to sample. Scale the factors by markers, "
+            "or give the loadings positive priors, such as pm.HalfNormal."
+        )
+    return peaks

@@ -2,7 +2,8 @@
 
 The models here have the priors, and the parameters in the data's units. A family adds the
 observations. A table's free variables are the quantities that have the priors: the u of
-`TablePrior` and, in place of each covariance, its correlation.
+`TablePrior` and, in place of each covariance, its correlation. A term with a prior of its own is a
+variable by itself, under its name and in its own units.
 """
 
 from collections.abc import Callable
@@ -19,13 +20,14 @@ from fa_pymc.data.standardized import Standardized
 from fa_pymc.graph.likelihood import Structure, structure_of, with_uncorrelated_factors
 from fa_pymc.model.priors import StartedRV, lkj_correlations, rotation_free_loadings
 from fa_pymc.optimize.boundary import CovarianceBlock
-from fa_pymc.optimize.prior import TablePrior
+from fa_pymc.optimize.prior import TablePrior, as_stated, as_variable_name
 from fa_pymc.optimize.problem import Problem
 from fa_pymc.optimize.solve import starts
 from fa_pymc.spec.matrices import Matrices
 from fa_pymc.spec.priors import Normal, Priors
 from fa_pymc.spec.syntax import COVARIANCE
 from fa_pymc.spec.table import ParameterTable
+from fa_pymc.spec.tabulated import Rescaled
 
 THETA = "parameters_std"  # a constrained model's free parameters as one vector, for `adopt`
 CELLS = "cells_std"  # an ordinal model's cells, with the latent responses on the model's own scale
@@ -181,6 +183,7 @@ class FreeVariables:
     prior: TablePrior
     direct: dict[str, Array]
     correlations: dict[str, Array]
+    terms: dict[str, int]  # the cell of each term that has its own prior
 
 
 def free_variables(
@@ -200,7 +203,18 @@ def free_variables(
     # Flat priors are flat in θ itself, whichever group comes first.
     joint = problem.prior or TablePrior.of(table, Priors(exchangeable=False))
     start = joint.exchangeable.from_theta(start)
+    terms = {}
+    for cell, term in table.term_priors_by_cell.items():
+        if problem.priors is not None and term.key is not None:
+            name, position = as_variable_name(table.describe(cell)), table.index[cell]
+            shift, multiplier = as_stated(table, cell)
+            value = _term(
+                name, problem.priors.terms[term.key], shift + multiplier * start[position]
+            )
+            u, terms[name] = u[position].set((value - shift) / multiplier), cell
     for kind, (part, positions) in joint.parts.items():
+        if isinstance(part, Rescaled):
+            continue
         order = np.argsort(table.first_cells[positions])  # the text's
         if not len(order := order[~np.isin(positions[order], not_free)]):
             continue
@@ -225,6 +239,9 @@ def free_variables(
 
     if derived is not None and len(not_free):
         theta = theta[not_free].set(derived[1](with_covariances(theta)))
+    if len(not_free) and table.term_priors:  # they then have no prior, but must be positive
+        pm.Potential("prior_of_derived", pt.switch(pt.all(theta[not_free] > 0), 0.0, -np.inf))
+    elif len(not_free):
         part, positions = joint.parts["uniquenesses"]
         places = np.flatnonzero(np.isin(positions, not_free))
         with pm.Model(coords={"derived": places}, model=None):
@@ -232,7 +249,16 @@ def free_variables(
         pm.Potential("derived_uniquenesses", pm.logp(unregistered, theta[positions[places]]))
     theta = with_covariances(theta)
     _condition_on_constraints(table, problem.boundary.blocks, table.values(theta), eta)
-    return FreeVariables(theta, joint, direct, {variable.name: at for variable, at in correlations})
+    by_name = {variable.name: at for variable, at in correlations}
+    return FreeVariables(theta, joint, direct, by_name, terms)
+
+
+def _term(name: str, prior: Rescaled, start: float) -> Tensor:
+    """Without a bound, it starts where the model's other parameters expect it."""
+    if np.isfinite(prior.support).any():
+        return prior.to_pymc(name)
+    started = StartedRV.rv_op(prior.distribution(), np.array(start))
+    return pm.modelcontext(None).register_rv(started, name)
 
 
 def block_matrix(block: CovarianceBlock, values: Tensor) -> Tensor:
@@ -291,6 +317,7 @@ def _correlations(
     """An LKJ variable for each unconstrained block of factors, and uniform ones for the rest."""
     first = table.cells.take(table.first_cells)
     is_left = (first.op == COVARIANCE) & ~first.is_variance
+    is_left &= ~table.has_term_prior[table.first_cells]
     found: list[tuple[Tensor, Array]] = []
     for block in blocks:
         if not _is_unconstrained(table, block):
@@ -312,7 +339,7 @@ def _is_unconstrained(table: ParameterTable, block: CovarianceBlock) -> bool:
     size, cells = len(block.variables), block.cells[block.rows != block.columns]
     if block.variables[0] < table.n_variables or len(cells) < size * (size - 1) // 2:
         return False
-    is_own = table.is_free & ~table.is_tied
+    is_own = table.is_free & ~table.is_tied & ~table.has_term_prior
     return bool(is_own[cells].all() and not table.is_dependent[block.cells].any())
 
 

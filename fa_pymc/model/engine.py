@@ -26,6 +26,7 @@ from fa_pymc.exploratory.solve import usual_start
 from fa_pymc.gaussian.objective import with_stacks
 from fa_pymc.graph.likelihood import held_constant
 from fa_pymc.model.build import Observe, block_matrix, constrained_model
+from fa_pymc.optimize.prior import as_stated
 from fa_pymc.optimize.problem import Problem, Solution
 from fa_pymc.optimize.search import Search
 from fa_pymc.optimize.solve import starts
@@ -263,4 +264,8 @@ def table_log_density(problem: Problem, theta: Tensor, observe: Observe, **own: 
     for name, positions in free.correlations.items():
         values[name] = theta[positions] / free.prior.correlation_units(cells, positions, pt)
         constant += pm.logp(model[name], np.zeros(len(positions))).sum().eval(mode=UNCOMPILED)
+    for name, cell in free.terms.items():  # the fits' densities are on the standardised scale
+        shift, multiplier = as_stated(gaussian.table, cell)
+        values[name] = shift + multiplier * theta[gaussian.table.index[cell]]
+        constant -= np.log(abs(multiplier))
     return log_density_at(model, values | own) - constant

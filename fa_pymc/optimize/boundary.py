@@ -109,17 +109,19 @@ class Boundary:
         support: tuple[Array, Array] | None = None,
         family_bounds: tuple[float, float] = (-np.inf, np.inf),
     ) -> "Boundary":
-        """The variances also stay inside any `support` (q,) of their priors."""
+        """The parameters also stay inside any `support` (q,) of their priors."""
         cells = np.flatnonzero(table.cells.is_variance & table.is_free & ~table.is_dependent)
         lower, upper = np.full(table.n_parameters, -np.inf), np.full(table.n_parameters, np.inf)
         bounds = (floor - table.offset[cells]) / table.coefficient[cells]
         np.maximum.at(lower, table.index[cells], bounds)
         if support is not None:
-            least = np.maximum(support[0] * (1 + BOUND_MARGIN), floor)
-            upper = support[1] * (1 - BOUND_MARGIN)
-            if np.any(least >= upper):
+            # A bound of 0 gets its margin from the floor, or else from the standardised scale.
+            at_zero = np.where(np.isfinite(lower), 0, BOUND_MARGIN)
+            least = _moved(support[0], BOUND_MARGIN) + at_zero * (support[0] == 0)
+            upper = _moved(support[1], -BOUND_MARGIN) - at_zero * (support[1] == 0)
+            if np.any(lower >= upper):
                 raise ValueError(f"The prior allows no uniqueness above min_uniqueness, {floor:g}.")
-            lower = np.where(support[0] > 0, np.maximum(least, lower), lower)
+            lower = np.maximum(least, lower)
         of_family = slice(table.structure.n_parameters, None)
         lower[of_family], upper[of_family] = family_bounds
         return cls(table, floor, lower, covariance_blocks(table), upper)
@@ -129,8 +131,11 @@ class Boundary:
 
     def brought_inside(self, theta: Array) -> Array:
         """Values within the bounds stay. At an upper bound itself a prior may have a steep wall."""
-        inside = (1 - RETURN_SHARE) * self.upper + RETURN_SHARE * np.maximum(self.lower, 0)
-        return np.where(theta > self.upper, inside, np.maximum(theta, self.lower))
+        widths = self.upper - self.lower
+        step = RETURN_SHARE * np.where(np.isinf(widths), 1, widths)
+        has_wall = self.table.has_term_prior[self.table.first_cells]  # at a lower bound too
+        raised = np.where(theta < self.lower, self.lower + has_wall * step.clip(0, 1), theta)
+        return np.where(theta > self.upper, self.upper - step, raised)
 
     def slack(self, theta: Array) -> list[Array]:
         """Each block less the floor, which must be positive definite."""
@@ -154,14 +159,15 @@ class Boundary:
         return np.sum(forms, axis=0)
 
     def on_floor(self, theta: Array) -> Array:
-        """True (q,) for the variances that lie on the floor."""
-        return theta <= self.lower * (1 + FLOOR_MARGIN)
+        """True (q,) for the variances that lie on the floor, and whatever is on a lower bound."""
+        has_term_prior = self.table.has_term_prior[self.table.first_cells]
+        return theta <= _moved(self.lower, np.where(has_term_prior, BOUND_MARGIN, FLOOR_MARGIN))
 
     def on_bound(self, theta: Array) -> Array:
         return self.on_floor(theta) | self._on_upper_bound(theta)
 
     def _on_upper_bound(self, theta: Array) -> Array:
-        return theta >= self.upper * (1 - BOUND_MARGIN)
+        return theta >= _moved(self.upper, -BOUND_MARGIN)
 
     def edges(self, theta: Array) -> list[Edge]:
         found = []
@@ -216,6 +222,11 @@ class Boundary:
             gradient = gradient + edge.block.pullback(self.table, multiplier)
         is_held = np.where(gradient < 0, self.on_floor(theta), self._on_upper_bound(theta))
         return np.where(is_held, 0, gradient)
+
+
+def _moved(bounds: Array, share: Array | float) -> Array:
+    """Raised by this share of their size."""
+    return bounds * (1 + share * np.sign(bounds))
 
 
 def _pairs(vectors: Array) -> list[Array]:

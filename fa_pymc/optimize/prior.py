@@ -13,8 +13,9 @@ A table measures a factor from the first group: there its mean is 0 and its vari
    that, and Helmert's contrasts. These are orthonormal, so another order of the groups only
    rotates them, and independent normal priors on them stay as they are.
 
-Covariances pass through unchanged, since their prior is on correlations. Vectors are arrays, or
-tensors if `library` is `pytensor.tensor`.
+A parameter that has a prior of its own takes part in none of these, and its factors keep their
+scale. Covariances pass through unchanged too, since their prior is on correlations. Vectors are
+arrays, or tensors if `library` is `pytensor.tensor`.
 """
 
 from collections import defaultdict
@@ -40,7 +41,7 @@ from fa_pymc.spec.priors import (
 from fa_pymc.spec.scales import Linked, linked_factors
 from fa_pymc.spec.syntax import COVARIANCE, INTERCEPT, LOADING
 from fa_pymc.spec.table import ParameterTable
-from fa_pymc.spec.tabulated import Tabulated
+from fa_pymc.spec.tabulated import Rescaled, Tabulated
 
 UNUSED = -1  # in place of a position, in a product of fewer entries than the longest
 COMPLEX_STEP = 1e-30  # f(x + ih) has the imaginary part h f′(x), with no rounding from a difference
@@ -226,7 +227,8 @@ def _scale(table: ParameterTable, sets: list[Linked]) -> tuple[Rescaling, list[C
         anchors, powers = linked.anchors(table), linked.powers[table.first_cells]
         own = np.flatnonzero(is_variance & (powers == 2))
         is_unit = table.cells.is_variance[anchors] & np.isclose(table.offset[anchors], 1)
-        if len(own) and len(anchors) and is_unit.all() and linked.keeps_equalities(table):
+        can_move = linked.keeps_equalities(table) and not linked.has_term_priors(table)
+        if len(own) and len(anchors) and is_unit.all() and can_move:
             # The factors are divided by the root of the geometric mean of 1 and these variances.
             column = np.where(first.op == COVARIANCE, 0, -powers / (2 * (len(own) + 1)))
             variances += own.tolist()
@@ -303,8 +305,8 @@ def _linear_terms(positions: Array, matrix: Array, constant: Array) -> list[Term
 
 
 def _fills_only(table: ParameterTable, cells: Array) -> Array:
-    """True (q,) for the parameters that fill no cells but those marked."""
-    return ~np.isin(np.arange(table.n_parameters), table.index[~cells])
+    """True (q,) for the parameters with default priors that fill no cells but those marked."""
+    return ~np.isin(np.arange(table.n_parameters), table.index[~cells | table.has_term_prior])
 
 
 @dataclass(frozen=True, eq=False)
@@ -319,7 +321,9 @@ class TablePrior:
     exchangeable : Exchangeable
         The map from θ to u, which singles out no group.
     parts : dict
-        For all but the covariances: a name, a prior, and the positions in u that have it.
+        For all but the correlations: a name, a prior, and the positions in u that have it. A
+        term's own prior is a `Rescaled`, under the name of that term. On a covariance it is a
+        density of the covariance itself, which then has no correlation among the quantities.
     correlations : LKJ
         The prior on the correlations of each of `blocks`.
     correlation_shares : array (cells,)
@@ -365,11 +369,17 @@ class TablePrior:
         # Where a prior differs by variable or by loading, a parameter takes its first cell's.
         in_loadings = first.row * table.n_factors + first.column - table.n_variables
         entry = np.where(is_loading, in_loadings, first.row)
+        has_default = ~table.has_term_prior[table.first_cells]
         parts = {
             name: (prior.take(entry[chosen]), np.flatnonzero(chosen))
-            for name, (prior, chosen) in assigned.items()
-            if chosen.any()
+            for name, (prior, of_kind) in assigned.items()
+            if (chosen := of_kind & has_default).any()
         }
+        for cell, term in table.term_priors_by_cell.items():
+            if term.key is not None:
+                shift, multiplier = as_stated(table, cell)
+                prior = priors.terms[term.key].moved(-shift / multiplier, 1 / multiplier)
+                parts[table.describe(cell)] = prior, table.index[[cell]]
         return cls(
             table=table,
             exchangeable=exchangeable,
@@ -381,15 +391,36 @@ class TablePrior:
 
     @property
     def support(self) -> tuple[Array, Array]:
-        """The ends (q,) of each variance's prior; 0 and ∞ for the other parameters."""
-        lower, upper = np.zeros(self.table.n_parameters), np.full(self.table.n_parameters, np.inf)
+        """The ends (q,) of each parameter's prior."""
+        table = self.table
+        lower, upper = np.full(table.n_parameters, -np.inf), np.full(table.n_parameters, np.inf)
+        lower[table.index[table.is_free & table.cells.is_variance]] = 0
         for prior, positions in self.parts.values():
-            if isinstance(prior, Tabulated):
-                lower[positions], upper[positions] = prior.support
+            if isinstance(prior, Tabulated | Rescaled):
+                lower[positions] = np.maximum(prior.support[0], lower[positions])
+                upper[positions] = prior.support[1]
         return lower, upper
 
+    @property
+    def terms(self) -> dict[int, Rescaled]:
+        """The `parts` that are terms' own priors, by their positions."""
+        parts = self.parts.values()
+        return {int(where[0]): part for part, where in parts if isinstance(part, Rescaled)}
+
+    def log_terms(self, theta: Array) -> dict[str, Array]:
+        """The log density (s,) of each of `parts`, and of the correlations, at θ (s, q)."""
+        u, values = self.exchangeable.from_theta(theta), self.table.values(theta)
+        terms = {
+            as_variable_name(name): part.log_density(u[:, where])
+            for name, (part, where) in self.parts.items()
+        }
+        if self.blocks:
+            of_blocks = [self.correlations.log_density(one.matrix(values)) for one in self.blocks]
+            terms["correlations"] = np.sum(of_blocks, axis=0)
+        return terms
+
     def draw(self, rng: np.random.Generator, size: int) -> Array:
-        """u (size, q) from `parts`, with zeros for the covariances."""
+        """u (size, q) from `parts`, with zeros for the covariances that are in none."""
         u = np.zeros((size, self.table.n_parameters))
         for prior, positions in self.parts.values():
             u[:, positions] = prior.draw(rng, (size, len(positions)))
@@ -446,10 +477,21 @@ class TablePrior:
         return cells
 
 
+def as_stated(table: ParameterTable, cell: int) -> tuple[float, float]:
+    """a and b, such that a + bθ is the value on which a cell's own prior is stated."""
+    _, _, origin, unit = table.term_priors_by_cell[cell]
+    return float(origin + unit * table.offset[cell]), float(unit * table.coefficient[cell])
+
+
+def as_variable_name(term: str) -> str:
+    """PyMC and DataTrees take a slash, and PyMC a colon, for a separator."""
+    return term.replace("/", "_").replace(":", "_")
+
+
 def _correlation_shares(table: ParameterTable, is_exchangeable: bool) -> Array:
     """Equal among a covariance's cells, or else all its first cell's."""
     is_covariance = (table.cells.op == COVARIANCE) & ~table.cells.is_variance
-    cells = np.flatnonzero(is_covariance & table.is_free)
+    cells = np.flatnonzero(is_covariance & table.is_free & ~table.has_term_prior)
     firsts = table.first_cells[table.index[cells]]
     cells = cells[is_covariance[firsts] if is_exchangeable else cells == firsts]
     shares = np.zeros(len(table.index))

@@ -33,15 +33,12 @@ class Objective(ABC):
         Whether it leaves out the covariates' own distribution.
     bounds : (float, float)
         The range of the family's own parameters, as the working table has them.
-    prior : Prior or None
-        Their prior, in a problem that has priors.
     """
 
     data: Standardized
     name: ClassVar[str] = "log-likelihood"
     is_conditional: ClassVar[bool] = False
     bounds: ClassVar[tuple[float, float]] = (-np.inf, np.inf)
-    prior: ClassVar[Any] = None
 
     @property
     @abstractmethod
@@ -59,6 +56,10 @@ class Objective(ABC):
     @abstractmethod
     def natural_units(self, table: ParameterTable, theta: Array) -> Array:
         """The steps (q,) over which one observation's part of the objective bends by about 1."""
+
+    def prior(self, priors: Priors) -> Any:
+        """The prior of the family's own parameters, if it has any; its `support` bounds them."""
+        return None
 
     def constraint_normals(self, table: ParameterTable, theta: Array) -> Array:
         """The gradients (m, q) of whatever the objective holds constant."""
@@ -144,7 +145,15 @@ class Problem[O: Objective]:
     @cached_property
     def boundary(self) -> Boundary:
         support = None if self.prior is None else self.prior.support
-        return Boundary.of(self.table, self.floor, support, self.objective.bounds)
+        return Boundary.of(self.table, self.floor, support, self.family_bounds)
+
+    @property
+    def family_bounds(self) -> tuple[float, float]:
+        return self.objective.bounds if self.family_prior is None else self.family_prior.support
+
+    @cached_property
+    def family_prior(self) -> Any:
+        return None if self.priors is None else self.objective.prior(self.priors)
 
     @cached_property
     def prior(self) -> TablePrior | None:
@@ -175,7 +184,7 @@ class Problem[O: Objective]:
     def completed(self, structural: Array) -> Array:
         """The θ that has these values, and starting values for the family's own parameters."""
         own = self.objective.family_start(self.table, structural, self.priors is not None)
-        return np.append(structural, own)
+        return np.append(structural, own.clip(*self.family_bounds))
 
     def start_at(self, structural_values: Array) -> Array:
         """A θ to start from, for the cells that make μ and Σ as the stated table has them."""
@@ -205,7 +214,7 @@ class Problem[O: Objective]:
     def log_prior(self, theta: Array) -> tuple[float, Array]:
         assert self.prior is not None
         value, gradient = self.prior.log_density(theta)
-        if (of_family := self.objective.prior) is not None:
+        if (of_family := self.family_prior) is not None and len(theta) > self.n_structural:
             own = theta[self.n_structural :]
             value += float(of_family.log_density(own))
             gradient[self.n_structural :] = of_family.gradient(own)
@@ -216,7 +225,7 @@ class Problem[O: Objective]:
         if self.prior is None:
             return self.information(theta)
         curvature, size = self.information(theta) + self.prior.curvature(theta), self.n_structural
-        if (of_family := self.objective.prior) is not None:
+        if (of_family := self.family_prior) is not None and len(theta) > size:
             curvature[size:, size:] += of_family.curvature(theta[size:])
         return curvature
 

@@ -19,6 +19,7 @@ from fa_pymc.optimize import newton, quasi_newton
 from fa_pymc.optimize.boundary import Boundary
 from fa_pymc.optimize.problem import Objective, Problem, Solution
 from fa_pymc.optimize.search import (
+    SAME_HEIGHT,
     Climb,
     Search,
     continued,
@@ -32,6 +33,7 @@ from fa_pymc.spec.matrices import Matrices
 from fa_pymc.spec.point import Point
 from fa_pymc.spec.priors import Priors
 from fa_pymc.spec.scales import Scaling, bottom_up, linked_factors, unit_of
+from fa_pymc.spec.signs import mirror_signs
 from fa_pymc.spec.syntax import COVARIANCE, INTERCEPT, LOADING
 from fa_pymc.spec.table import ParameterTable
 
@@ -42,6 +44,8 @@ CLEAR_LOADING = 0.3  # standardised; a factor with three such indicators is unli
 FEW_STARTS, SOME_STARTS, MANY_STARTS = 3, 16, 40  # if clear, if all agree, and if not
 LEAST_CONTESTED = 8  # starts, whatever they cost, if they disagree
 WORK = 1e6  # a search's budget in starts, times the cost of one
+MOST_IMAGES = 64  # optima whose mirror images are followed: all the signs of six factors
+HOPELESS = 100  # in log density: no climb is made from an image that is so much lower
 FINALISTS = 4  # optima of the screening data that are climbed on the real data
 
 SHRINKAGE = 0.8  # a principal component overstates loadings by about the inverse of this
@@ -86,6 +90,8 @@ def climb(problem: Problem, start: Array, tolerance: float) -> Solution:
 
 def _climb_once(problem: Problem, start: Array, tolerance: float) -> Solution:
     """By whichever method the problem's size allows."""
+    if problem.table.term_priors:  # a start from another problem may lie outside their bounds
+        start = made_proper(problem.boundary, start)
     n_patterns = sum(len(stack.counts) for stack in problem.stacks)
     size = len(start) / len(problem.stacks)
     if n_patterns * size**2 > CHEAP_HESSIAN:
@@ -118,7 +124,34 @@ def search_table(
     is_unsettled = n_starts is None and sum(found.counts) < found.n_starts
     if is_unsettled and can_be_rotated_to(problem.table):
         with suppress(np.linalg.LinAlgError):  # the zeros may give two factors the same direction
-            return with_one_more(problem, found, climb, rotated_start(problem, rng))
+            found = with_one_more(problem, found, climb, rotated_start(problem, rng))
+    return with_mirror_images(problem, found, climb, reach=0)
+
+
+def with_mirror_images(problem: Problem, found: Search, climb: Climb, reach: float) -> Search:
+    """The search with the optima that have factors reversed, where a term's prior tells them apart.
+
+    Each optimum within `reach` of the best, in log density, is climbed from each of its images.
+    Only the ends within that reach are kept.
+    """
+    signs = mirror_signs(problem.table)
+    margin, followed = 2 * reach / problem.data.n_obs + SAME_HEIGHT, list[float]()
+    while signs and len(followed) < MOST_IMAGES:
+        near = [one for one in found.optima if one.objective <= found.optima[0].objective + margin]
+        new = [one for one in near if not np.isclose(one.objective, followed, 0, SAME_HEIGHT).any()]
+        if not new:
+            break
+        followed.append(new[0].objective)
+        for sign in signs:
+            with suppress(np.linalg.LinAlgError):
+                image = problem.assess(made_proper(problem.boundary, sign * new[0].theta))
+                if (image.objective - new[0].objective) * problem.data.n_obs / 2 > HOPELESS:
+                    continue
+                end = climb(image.theta)
+                known = [one.objective for one in found.optima]
+                is_known = np.isclose(end.objective, known, 0, SAME_HEIGHT).any()
+                if end.objective <= known[0] + margin and not is_known:
+                    found = with_one_more(problem, found, climb, end.theta)
     return found
 
 
@@ -262,7 +295,8 @@ def _start_near(problem: Problem, composites: Composites, rng: np.random.Generat
     unique = np.maximum(1 - explained, LEAST_UNIQUE_SHARE)
     values = np.where(table.cells.is_variance, unique[group, row], values)
     theta = with_positive_definite_blocks(boundary, _theta_near(boundary, values, rng))
-    return problem.completed(_with_best_means(table, theta, problem.stacks)[: problem.n_structural])
+    theta = boundary.brought_inside(_with_best_means(table, theta, problem.stacks))
+    return problem.completed(theta[: problem.n_structural])
 
 
 def _by_instruments(problem: Problem, theta: Array) -> Array:
@@ -293,10 +327,14 @@ def _by_instruments(problem: Problem, theta: Array) -> Array:
             equations[outcome - p, predictors] -= change
         cells = np.flatnonzero(is_own & (op == COVARIANCE))
         values[cells] = (equations @ covariance @ equations.T)[row[cells] - p, column[cells] - p]
-    theta = problem.boundary.brought_inside(table.nearest_theta(values))
-    if not problem.boundary.contains(theta):
-        theta = with_positive_definite_blocks(problem.boundary, theta)
+    theta = made_proper(problem.boundary, table.nearest_theta(values))
     return _with_best_means(table, theta, problem.stacks)
+
+
+def made_proper(boundary: Boundary, theta: Array) -> Array:
+    """θ itself, or a point nearby that is within the boundary."""
+    theta = boundary.brought_inside(theta)
+    return theta if boundary.contains(theta) else with_positive_definite_blocks(boundary, theta)
 
 
 def _unrestricted_covariance(matrices: Matrices, correlated: Array, stack: Stack) -> Array:
@@ -337,7 +375,8 @@ def rotated_theta(problem: Problem, exploratory: Point) -> Array:
     theta = _theta_near(boundary, values, None)
     if not boundary.contains(theta):
         theta = with_positive_definite_blocks(boundary, theta)
-    return problem.completed(_with_best_means(table, theta, problem.stacks)[: problem.n_structural])
+    theta = boundary.brought_inside(_with_best_means(table, theta, problem.stacks))
+    return problem.completed(theta[: problem.n_structural])
 
 
 def can_be_rotated_to(table: ParameterTable) -> bool:

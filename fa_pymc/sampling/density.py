@@ -39,7 +39,7 @@ from fa_pymc.spec.matrices import Matrices
 from fa_pymc.spec.point import Point
 from fa_pymc.spec.priors import Gamma, Normal, Priors
 from fa_pymc.spec.table import ParameterTable
-from fa_pymc.spec.tabulated import Tabulated
+from fa_pymc.spec.tabulated import Rescaled, Tabulated
 
 MOST_WHITENED = 2500  # parameters; with more, the eigenvectors would cost more than the sampling
 NEAR_ONE = 1.25  # as in `transforms`, but here each direction that is kept has all q entries
@@ -236,7 +236,7 @@ def table_inputs(
     student = [as_student_t(Normal(1.0), np.zeros(q, dtype=bool))]
     tabulated = [constrained.Tabulated(Positive(), np.zeros(0, dtype=int))]
     for part, positions in prior.parts.values():
-        if isinstance(part, Gamma | Tabulated):
+        if isinstance(part, Gamma | Tabulated | Rescaled):
             tabulated.append(constrained.Tabulated(as_positive(part), positions))
         else:
             student.append(as_student_t(part, np.isin(np.arange(q), positions)))

@@ -5,6 +5,9 @@ Correlations that a model fixes or ties are conditioned on, so the prior is divi
 over the matrices that remain. That integral is taken by importance sampling, row by row through
 the Cholesky factor as in `kernels/constrained.py`. Each partial correlation is proposed from the
 Beta law that LKJ gives it in a full matrix: for one, all weights are equal and the answer is exact.
+
+A covariance with a prior of its own loses the part of it that is not positive definite. Half of
+its proposals come from that prior, so the weights stay bounded whether it is narrow or wide.
 """
 
 from dataclasses import replace
@@ -19,6 +22,7 @@ from fa_pymc.sampling.bridge import NO_ESTIMATE, LogIntegral
 from fa_pymc.sampling.kernels.constrained import Block
 from fa_pymc.sampling.table_coordinates import filling_order, log_correlation_units
 from fa_pymc.spec.priors import LKJ
+from fa_pymc.spec.tabulated import Rescaled
 
 N_DRAWS = 4000
 
@@ -38,7 +42,7 @@ def log_prior_mass(prior: TablePrior, rng: np.random.Generator) -> LogIntegral:
     log_weights = np.where(is_valid, log_correlation_units(prior, blocks), -np.inf)
     with np.errstate(invalid="ignore", divide="ignore"):  # where no valid matrix remains
         for block in blocks:
-            log_weights += _fill(block, prior.correlations.eta, theta, rng)
+            log_weights += _fill(block, prior, theta, rng)
     if not np.isfinite(log_weights).any():
         return NO_ESTIMATE
     largest = np.nanmax(log_weights)
@@ -47,9 +51,10 @@ def log_prior_mass(prior: TablePrior, rng: np.random.Generator) -> LogIntegral:
     return LogIntegral(float(largest + np.log(weights.mean())), float(error))
 
 
-def _fill(block: Block, eta: float, theta: Array, rng: np.random.Generator) -> Array:
+def _fill(block: Block, prior: TablePrior, theta: Array, rng: np.random.Generator) -> Array:
     """Write the block's new parameters to θ (s, q). Gives the log of prior over proposal."""
     (offset, coefficient, position), size = block.entries, len(block.variance_powers)
+    eta, terms = prior.correlations.eta, prior.terms
 
     def entry(i: int, j: int) -> Array:
         if coefficient[i, j] == 0:
@@ -64,11 +69,21 @@ def _fill(block: Block, eta: float, theta: Array, rng: np.random.Generator) -> A
             shared = np.vecdot(root[:, i, :j], root[:, j, :j])
             if block.is_new[i, j]:
                 partial = 2 * rng.beta(shapes[j], shapes[j], len(theta)) - 1
+                reach, own = np.sqrt(left) * root[:, j, j], terms.get(position[i, j])
+                if own is not None:  # θ has a draw from it
+                    is_kept = rng.random(len(theta)) < 0.5
+                    partial = np.where(is_kept, (entry(i, j) - shared) / reach, partial)
                 root[:, i, j] = partial * np.sqrt(left)
-                covariance = shared + root[:, i, j] * root[:, j, j]
+                covariance = shared + partial * reach
                 theta[:, position[i, j]] = (covariance - offset[i, j]) / coefficient[i, j]
                 proposal = (shapes[j] - 1) * np.log1p(-(partial**2)) - betaln(shapes[j], 0.5)
-                log_weights += np.log(np.sqrt(left) * root[:, j, j]) - proposal
+                proposal -= np.log(reach)
+                if own is not None:  # the weights are then of densities of θ, not of the cell
+                    size_of_step = np.log(np.abs(coefficient[i, j]))
+                    density = own.log_density(theta[:, position[i, [j]]]) - size_of_step
+                    proposal = np.logaddexp(proposal, density) - np.log(2)
+                    log_weights += density + size_of_step
+                log_weights -= proposal
             else:
                 root[:, i, j] = (entry(i, j) - shared) / root[:, j, j]
             left = left - root[:, i, j] ** 2
@@ -84,24 +99,50 @@ def sensitivity(prior: TablePrior, theta: Array, rng: np.random.Generator) -> Ch
     The ratio of two priors' evidences is the posterior mean, under one, of the ratio of the priors.
     """
     u = prior.exchangeable.from_theta(theta)
-    changes = {
-        name: scale_sensitivity(part, u[:, where]) for name, (part, where) in prior.parts.items()
-    }
+    changes = {}
+    for name, (part, where) in prior.parts.items():
+        changes[name] = scale_sensitivity(part, u[:, where])
+        if prior.terms and np.isfinite(changes[name]).any() and _is_in_blocks(prior, where):
+            changes[name] = list(changes[name] - _changes_of_mass(prior, name, rng))
     if prior.blocks:
         changes["correlations"] = _with_other_etas(prior, theta, rng)
     return changes
 
 
 def scale_sensitivity(prior: Any, values: Array) -> list[float]:
-    """The changes for one prior of the draws (s, m). Scaled by c, it is p(values / c) / cᵐ."""
-    ends = getattr(prior, "support", UNBOUNDED)
-    if any(np.any(end != unbounded) for end, unbounded in zip(ends, UNBOUNDED)):
+    """The changes for one prior of the draws (s, m)."""
+    if not (others := _scaled(prior)):
         return [np.nan] * len(SCALINGS)  # it would allow values that no draw can have
-    own, size = prior.log_density(values), values.shape[1]
-    return [
-        _log_mean(prior.log_density(values / scaling) - size * np.log(scaling) - own)
-        for scaling in SCALINGS.values()
-    ]
+    own = prior.log_density(values)
+    return [_log_mean(other.log_density(values) - own) for other in others]
+
+
+def _scaled(prior: Any) -> list[Rescaled]:
+    """The prior under each of SCALINGS, if that keeps its support.
+
+    A term's own is scaled about its bound, or about its median if it has none.
+    """
+    ends = getattr(prior, "support", UNBOUNDED)
+    if isinstance(prior, Rescaled):
+        if len(bounds := [end for end in ends if np.isfinite(end)]) == 2:
+            return []
+        center = bounds[0] if bounds else prior.quantiles([0.5])[0]
+        return [prior.moved(center * (1 - scaling), scaling) for scaling in SCALINGS.values()]
+    if any(np.any(end != unbounded) for end, unbounded in zip(ends, UNBOUNDED)):
+        return []
+    return [Rescaled(prior, 0, scaling) for scaling in SCALINGS.values()]
+
+
+def _is_in_blocks(prior: TablePrior, positions: Array) -> bool:
+    return any(np.isin(prior.table.index[block.cells], positions).any() for block in prior.blocks)
+
+
+def _changes_of_mass(prior: TablePrior, name: str, rng: np.random.Generator) -> Array:
+    """What scaling one part does to `log_prior_mass`; by the same random numbers each time."""
+    (part, where), seed = prior.parts[name], rng.integers(2**62)
+    priors = [replace(prior, parts=prior.parts | {name: (one, where)}) for one in _scaled(part)]
+    masses = [log_prior_mass(one, np.random.default_rng(seed)).value for one in (prior, *priors)]
+    return np.array(masses[1:]) - masses[0]
 
 
 def _with_other_etas(prior: TablePrior, theta: Array, rng: np.random.Generator) -> list[float]:

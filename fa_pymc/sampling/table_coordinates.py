@@ -7,6 +7,7 @@ There are two steps, and each is an exact change of variables.
    which keeps each block positive definite (`kernels/constrained.py`). A factor that loads on
    others has the variance 1 + Σγ², so the loadings on it are multiplied by its standard
    deviation: the data determine that product, and would leave λ and γ on a hyperbola.
+   Whatever a term's own prior bounds goes through softplus instead, as a variance does.
 2. **y is centred and whitened** by the peak of the posterior in y, and the curvature there.
    `density.py` finds that peak, starting from `rough_coordinates`.
 
@@ -17,7 +18,7 @@ No sign is restricted. The prior is a density of u (`optimize/exchangeable.py`) 
 import numpy as np
 
 from fa_pymc.data.arrays import Array
-from fa_pymc.optimize.boundary import CovarianceBlock
+from fa_pymc.optimize.boundary import BOUND_MARGIN, CovarianceBlock
 from fa_pymc.optimize.prior import TablePrior
 from fa_pymc.optimize.problem import Problem
 from fa_pymc.sampling.kernels.common import LowRankUpdate
@@ -44,31 +45,45 @@ def rough_coordinates(
     prior: TablePrior, theta: Array, errors: Array, transition: float
 ) -> Coordinates:
     """Centred on θ and not whitened, from rough standard `errors`."""
-    table, support = prior.table, prior.support
-    is_variance = np.zeros(len(theta), dtype=bool)
-    is_variance[table.index[table.is_free & table.cells.is_variance]] = True
-    blocks = filling_order(prior)
+    table, (lower, upper) = prior.table, _bounds(prior)
+    is_bounded, is_reversed = np.isfinite([lower, upper]).any(axis=0), np.isinf(lower)
+    blocks, transitions = filling_order(prior, is_bounded), transition * errors
+    has_term_prior = table.has_term_prior[table.first_cells]
+    transitions = np.where(has_term_prior, np.minimum(transitions, upper - lower), transitions)
     coordinates = Coordinates(
         center=np.zeros(len(theta)),
         scale=np.ones(len(theta)),
         whitening=no_whitening(len(theta)),
-        transition=np.where(is_variance, transition * errors, 0),
-        lower=support[0],
-        cap=cap_for(transition * errors, *support),
+        transition=is_bounded * np.where(is_reversed, -transitions, transitions),
+        lower=np.where(is_bounded, np.where(is_reversed, upper, lower), 0),
+        cap=cap_for(transitions, lower, upper),
         blocks=blocks,
         largest_block=max(len(block.variance_powers) for block in blocks),
-        dependents=_dependents(table),
+        dependents=_dependents(table, is_bounded),
         jacobian_powers=prior.exchangeable.jacobian_powers,
         log_jacobian_constant=0.0,
     )
     center = _unbounded(coordinates, theta)
     # dy/dθ is 1/(transition × softplus′) for a variance. A y that is so near a boundary that its
     # error comes out above 1 is held in by the Jacobian, at a scale of about 1.
-    scale, transitions = errors.copy(), coordinates.transition[is_variance]
-    scale[is_variance] /= variance_slope(
-        center[is_variance], transitions, coordinates.cap[is_variance]
+    scale = errors.copy()
+    scale[is_bounded] /= variance_slope(
+        center[is_bounded], transitions[is_bounded], coordinates.cap[is_bounded]
     )
     return recentred(prior, coordinates, center, np.minimum(scale, 1), coordinates.whitening)
+
+
+def _bounds(prior: TablePrior) -> tuple[Array, Array]:
+    """The priors' `support`, as far as fixed variances leave it to the covariances.
+
+    A prior that allows all that they leave bounds nothing.
+    """
+    table, (lower, upper) = prior.table, prior.support
+    first = table.first_cells
+    largest = table.largest_covariances[first] / np.abs(table.coefficient[first])
+    binds = np.minimum(-lower, upper) < largest * (1 - BOUND_MARGIN)
+    ends = np.where(binds, np.clip([lower, upper], -largest, largest), [[-np.inf], [np.inf]])
+    return ends[0], ends[1]
 
 
 def rough_errors(problem: Problem, theta: Array) -> Array:
@@ -85,7 +100,7 @@ def recentred(
 ) -> Coordinates:
     """The same y, as another linear function of z."""
     constant = np.log(scale).sum() + log_det(decorrelation)
-    constant += np.log(coordinates.transition[coordinates.transition > 0]).sum()
+    constant += np.log(np.abs(coordinates.transition[coordinates.transition != 0])).sum()
     constant += (
         log_correlation_units(prior, coordinates.blocks) + prior.exchangeable.log_determinant
     )
@@ -124,12 +139,12 @@ def entries_of(table: ParameterTable, cells: Array) -> Entries:
 
 def _unbounded(coordinates: Coordinates, theta: Array) -> Array:
     """y (..., q)."""
-    y, is_variance = theta.copy(), coordinates.transition > 0
-    y[..., is_variance] = from_variance(
-        y[..., is_variance],
-        transition=coordinates.transition[is_variance],
-        lower=coordinates.lower[is_variance],
-        cap=coordinates.cap[is_variance],
+    y, is_bounded = theta.copy(), coordinates.transition != 0
+    y[..., is_bounded] = from_variance(
+        y[..., is_bounded],
+        transition=coordinates.transition[is_bounded],
+        lower=coordinates.lower[is_bounded],
+        cap=coordinates.cap[is_bounded],
     )
     for on_others, on_it in coordinates.dependents:
         y[..., on_it] *= np.sqrt(1 + np.sum(theta[..., on_others] ** 2, axis=-1, keepdims=True))
@@ -146,11 +161,12 @@ def _unbounded(coordinates: Coordinates, theta: Array) -> Array:
     return y
 
 
-def filling_order(prior: TablePrior) -> list[Block]:
+def filling_order(prior: TablePrior, is_bounded: Array | bool = False) -> list[Block]:
     """The covariance blocks in the order in which they are filled; one of size 0 if none."""
     table = prior.table
-    # A parameter that is also something other than a covariance is known before any block.
-    is_known = np.zeros(table.n_parameters, dtype=bool)
+    # A parameter that is also something other than a covariance is known before any block,
+    # and so is one that has coordinates for its bounds.
+    is_known = np.zeros(table.n_parameters, dtype=bool) | is_bounded
     is_known[table.index[table.is_free & ~_is_covariance(table)]] = True
     blocks, matrices = [], [_ordered_cells(block) for block in prior.blocks]
     for cells in matrices or [np.zeros((0, 0), dtype=int)]:
@@ -164,14 +180,14 @@ def filling_order(prior: TablePrior) -> list[Block]:
     return blocks
 
 
-def _dependents(table: ParameterTable) -> list[Dependent]:
+def _dependents(table: ParameterTable, is_bounded: Array) -> list[Dependent]:
     """Higher orders first, after one with no loadings, since compiled code takes no empty list.
 
     A parameter is rescaled at most once, and before anything is rescaled by it.
     """
     op, group, row, column = table.cells
     is_loading = (op == LOADING) & table.is_free
-    is_taken = np.isin(np.arange(table.n_parameters), table.index[op != LOADING])
+    is_taken = np.isin(np.arange(table.n_parameters), table.index[op != LOADING]) | is_bounded
     dependents = [Dependent(np.arange(0), np.arange(0))]
     for factor in reversed(bottom_up(table)):
         if factor >= table.n_variables + table.n_latent:

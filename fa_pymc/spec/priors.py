@@ -6,6 +6,7 @@ All are on the standardised scale. A prior is over a vector of m free values: `l
 
 import json
 import numbers
+from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any, ClassVar, Protocol
 
@@ -14,8 +15,9 @@ import pandas as pd
 from scipy.special import gammaln
 
 from fa_pymc.data.arrays import Array, Names, as_names, positions
+from fa_pymc.display import visible
 from fa_pymc.spec.model import FactorModel
-from fa_pymc.spec.tabulated import Tabulated
+from fa_pymc.spec.tabulated import Rescaled, Tabulated
 
 MODE_SCALE = 1.0  # where a MAP holds the scale of the loadings, which it cannot learn
 MEAN_SCALE = 10.0  # in standard deviations: wide enough to leave the means to the data
@@ -254,6 +256,13 @@ class Priors:
         Whether the priors treat all groups alike, with priors of their own for the differences
         between groups. With False they are stated for the first group's factors, so results
         depend on the order of the groups. Results that were saved under such priors have False.
+    terms : dict, optional
+        Priors for single parameters, in place of their defaults and in the units that `Fit.table`
+        shows them in: `{"visual =~ x2": pm.Normal.dist(1, 0.5)}`. A key is a row of that table,
+        such as `"f ~ age"`, `"f ~~ g"`, `"x1 ~ 1"` or `"nu"`, or a label. In groups it names the
+        row in each of them, and `"x1 ~ 1 in Pasteur"` that of one. A value is any proper,
+        continuous PyMC distribution of one value. Priors on covariances are cut off where their
+        matrix is not positive definite.
     """
 
     loading_scale: Any = None
@@ -263,11 +272,13 @@ class Priors:
     lkj_eta: float = 1
     uniquenesses: Any = None
     exchangeable: bool = True
+    terms: Any = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "loading_scale", _as_loading_scale(self.loading_scale))
         object.__setattr__(self, "uniquenesses", _as_tabulated(self.uniquenesses))
         object.__setattr__(self, "exchangeable", bool(self.exchangeable))
+        object.__setattr__(self, "terms", _as_terms(self.terms))
         for name in ("uniqueness_shape", "uniqueness_rate", "cross_loading_scale", "lkj_eta"):
             if name != "cross_loading_scale" or self.cross_loading_scale is not None:
                 object.__setattr__(self, name, _as_positive(getattr(self, name), name))
@@ -352,6 +363,7 @@ class Priors:
         A prior that does not vanish at a bound can put the MAP on it, so the Jacobian is added.
         """
         held = replace(self.for_mode(), lkj_eta=self.lkj_eta + (self.lkj_eta <= 1))
+        held = replace(held, terms={key: one.of_unbounded() for key, one in self.terms.items()})
         if self.uniquenesses is not None:
             return replace(held, uniquenesses=self.uniquenesses.of_unbounded())
         if self.uniqueness_shape <= 1:
@@ -367,13 +379,19 @@ class Priors:
             options["loading_scale"] = self.loading_scale.tolist()
         if self.uniquenesses is not None:
             options["uniquenesses"] = self.uniquenesses.to_dict()
-        return options
+        return options | {"terms": {key: one.to_dict() for key, one in self.terms.items()}}
+
+    def describe_terms(self) -> list[str]:
+        """A sentence on the priors of single terms, if there are any."""
+        each = "; ".join(f"{visible(key)} has {prior}" for key, prior in self.terms.items())
+        limit = "The joint prior is normalised over positive-definite covariance matrices."
+        return [f"Priors on single terms, in their own units: {each}. {limit}"] if each else []
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Priors) and self.to_dict() == other.to_dict()
 
     def __hash__(self) -> int:
-        return hash(json.dumps(self.to_dict()))
+        return hash(json.dumps(self.to_dict(), sort_keys=True))
 
 
 def can_rotate(model: FactorModel, priors: Priors | None) -> bool:
@@ -395,6 +413,26 @@ def _as_tabulated(distribution: Any) -> Tabulated | None:
     from fa_pymc.spec.pymc_priors import from_distribution
 
     return from_distribution(distribution)
+
+
+def _as_terms(terms: Any) -> dict[str, Rescaled]:
+    terms = {} if terms is None else terms
+    if not isinstance(terms, Mapping) or not all(isinstance(key, str) for key in terms):
+        raise ValueError(
+            "terms must be a dict from parameters to PyMC distributions, such as "
+            f"{{'f =~ x2': pm.Normal.dist(1, 0.5)}}; got {terms!r}."
+        )
+    made: dict[int, Rescaled] = {}  # one distribution often serves many terms
+    for key, prior in terms.items():
+        if isinstance(prior, Rescaled):
+            made[id(prior)] = prior
+        elif isinstance(prior, dict) and "base" in prior:
+            made[id(prior)] = Rescaled.from_dict(prior)
+        elif id(prior) not in made:
+            from fa_pymc.spec.pymc_priors import term_prior
+
+            made[id(prior)] = term_prior(prior, visible(key))
+    return {key: made[id(prior)] for key, prior in terms.items()}
 
 
 def _as_loading_scale(scale: Any) -> float | Array | pd.DataFrame | None:

@@ -17,7 +17,7 @@ from fa_pymc.data.arrays import Array
 from fa_pymc.data.tolerances import LEAST_VARIANCE
 from fa_pymc.spec.matrices import Matrices
 from fa_pymc.spec.syntax import COVARIANCE, DEGREES_OF_FREEDOM, INTERCEPT, LOADING, SCALE
-from fa_pymc.spec.table import FIXED, Cells, Coding, ParameterTable, Summands
+from fa_pymc.spec.table import FIXED, Cells, Coding, ParameterTable, Summands, TermPrior
 
 ROUNDING = 1e-10  # relative to the terms of a sum, below which they have cancelled
 LEAST_SCALE_SHARE = 1e-12  # of a variance: it stands for the zero share of an infinite one
@@ -112,6 +112,10 @@ class Linked:
         is_odd = self.powers[self.anchors(table)] % 2 == 1
         return self.keeps_equalities(table, only_sign=True) and not is_odd.any()
 
+    def has_term_priors(self, table: ParameterTable) -> bool:
+        """Whether a change of their scale would change a parameter that has a prior of its own."""
+        return bool(self.powers[table.has_term_prior].any())
+
     def own_loadings(self, table: ParameterTable) -> Array:
         """The cells of the loadings on these factors."""
         return np.flatnonzero(table.is_measurement & (self.powers == -1))
@@ -146,6 +150,35 @@ def linked_factors(table: ParameterTable, by_means: bool = False) -> list[Linked
         powers = np.log2(unit_of(table.cells, np.where(members, 2.0, 1.0))).round().astype(int)
         found.append(Linked(members, powers))
     return found
+
+
+def reversible_factors(table: ParameterTable) -> list[Linked]:
+    """The sets of factors whose reversal changes neither the model nor its prior.
+
+    An asymmetric prior on a loading tells a factor from its reverse. One on a path or a covariance
+    between two factors lets them be reversed only together.
+    """
+    found = [one for one in linked_factors(table) if one.can_change_sign(table)]
+    for cell, prior in table.term_priors_by_cell.items():
+        if prior.is_symmetric:
+            continue
+        odd = [one for one in found if one.powers[cell] % 2]
+        if len(odd) == 2:
+            both = Linked(odd[0].members | odd[1].members, odd[0].powers + odd[1].powers)
+            found[found.index(odd[1])] = both
+        found = [one for one in found if one not in odd]
+    return found
+
+
+def standardized_term_priors(
+    table: ParameterTable, units: Array, origins: Array
+) -> dict[tuple, TermPrior]:
+    """A stated table's `term_priors`, for its working table with these `units` and `origins`."""
+    unit = unit_of(table.cells, units)
+    return {
+        table.places[cell]: prior._replace(origin=float(origins[cell]), unit=float(unit[cell]))
+        for cell, prior in table.term_priors_by_cell.items()
+    }
 
 
 @dataclass(frozen=True, eq=False)
@@ -198,6 +231,7 @@ class Scaling:
             summands=Summands(
                 cell, parameter, weight * unit[table.first_cells[parameter]] / unit[cell]
             ),
+            term_priors=standardized_term_priors(table, units, origins),
         )
         return cls(table, working, units, origins, is_growth=is_growth, centers=centers)
 
@@ -234,6 +268,8 @@ class Scaling:
         be zero at the maximum likelihood. Given rough loadings as `strengths` (cells,), such a
         factor is scaled by its strongest indicator instead, and a growth factor keeps its scale:
         if its variance is zero, its mean is infinitely many standard deviations.
+
+        So does a factor on whose scale a term's prior is stated.
         """
         table, released = self.working, []
         for linked in reversed(linked_factors(table, by_means)):
@@ -242,6 +278,8 @@ class Scaling:
                 continue
             if linked.members[:, table.n_variables + table.n_latent :].any():
                 continue  # a structural column keeps its own scale
+            if linked.has_term_priors(table):
+                continue
             if strengths is not None and (linked.members & self.is_growth).any():
                 continue
             is_dependent = ((table.cells.op == LOADING) & (linked.powers == 1)).any()
@@ -315,7 +353,7 @@ class Scaling:
     @cached_property
     def open_signs(self) -> list[Linked]:
         """The factors whose signs the stated model leaves open."""
-        return [one for one in linked_factors(self.stated) if one.can_change_sign(self.stated)]
+        return reversible_factors(self.stated)
 
 
 def _intercept_gains(table: ParameterTable, values: Array, moves: Array) -> Array:
@@ -391,8 +429,9 @@ def _centers(table: ParameterTable, center: Array) -> Array | None:
 
     A covariate such as the year has a mean of many standard deviations. Uncentred, its slope and
     the intercepts would be almost collinear, and the intercepts' prior would bear on the slope.
+    But an intercept's own prior is stated for columns that are not centred.
     """
-    if not table.structural_columns:
+    if not table.structural_columns or table.has_term_prior[table.cells.op == INTERCEPT].any():
         return None
     p, has_own = table.n_variables, has_own_intercept(table)
     paths = table.arrange(table.is_nonzero)

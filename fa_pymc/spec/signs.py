@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fa_pymc.data.arrays import Array
-from fa_pymc.spec.scales import bottom_up, linked_factors, unit_of
+from fa_pymc.spec.scales import bottom_up, linked_factors, reversible_factors, unit_of
 from fa_pymc.spec.table import ParameterTable
 
 ZERO_SUM = 1e-7  # a smaller sum of standardised loadings would get its sign from rounding
@@ -54,6 +54,23 @@ def cell_signs(
     return unit_of(table.cells, chosen)
 
 
+def mirror_signs(table: ParameterTable) -> list[Array]:
+    """±1 (q,) for each reversal of factors that terms' own priors tell from no reversal.
+
+    The factors are reversed one by one, in the pairs that a term joins, and all at once. A fixed
+    marker stays as it is, so that in the image the other indicators oppose it.
+    """
+    cells = [cell for cell, prior in table.term_priors_by_cell.items() if not prior.is_symmetric]
+    sets = [one for one in linked_factors(table) if one.own_loadings(table).size] if cells else []
+    sets = [one for one in sets if (one.powers[cells] % 2).any()]
+    chosen = [[one] for one in sets] + [sets]
+    chosen += [[one for one in sets if one.powers[cell] % 2] for cell in cells]
+    changes = {
+        tuple(sum(one.powers for one in own)[table.first_cells] % 2) for own in chosen if own
+    }
+    return [1 - 2 * np.array(change) for change in sorted(changes) if any(change)]
+
+
 @dataclass(frozen=True, eq=False)
 class OpenSigns:
     """The changes of sign that leave a table's μ, Σ and prior as they are; lower orders first.
@@ -68,10 +85,10 @@ class OpenSigns:
     @classmethod
     def of(cls, table: ParameterTable) -> "OpenSigns":
         reversals = []
-        for linked in linked_factors(table):
+        for linked in reversible_factors(table):
             loadings = linked.own_loadings(table)
             loadings = loadings[table.is_free[loadings]]
-            if len(loadings) and linked.can_change_sign(table):
+            if len(loadings):
                 reversals.append((loadings, linked.powers[table.first_cells] % 2 == 1))
         return cls(table, reversals)
 

@@ -95,6 +95,15 @@ class Summands(NamedTuple):
 NO_SUMMANDS = Summands()
 
 
+class TermPrior(NamedTuple):
+    """`origin + unit ×` a cell has the prior `Priors.terms[key]`; with no key, it has no prior."""
+
+    key: str | None
+    is_symmetric: bool = True
+    origin: float = 0.0
+    unit: float = 1.0
+
+
 @dataclass(frozen=True, eq=False)
 class ParameterTable:
     """Cell c has the value `offset[c] + coefficient[c] * θ[index[c]]`; unlisted cells are zero.
@@ -127,6 +136,8 @@ class ParameterTable:
         The labels that the model gives to cells, by (op, group, row, column).
     codings : tuple
         The equalities that set factors' scales, lower orders first, and then their origins.
+    term_priors : dict
+        For each parameter that has a prior of its own, a `TermPrior` under one of its `places`.
     """
 
     names: Names
@@ -144,6 +155,7 @@ class ParameterTable:
     labels: Mapping[tuple, str] = field(default_factory=dict)
     codings: tuple[Coding, ...] = ()
     summands: Summands = NO_SUMMANDS
+    term_priors: Mapping[tuple, TermPrior] = field(default_factory=dict)
 
     @property
     def n_variables(self) -> int:
@@ -189,8 +201,33 @@ class ParameterTable:
     @cached_property
     def cell_labels(self) -> list[str]:
         """Each cell's label, which is empty if it has none."""
-        places = zip(*(part.tolist() for part in self.cells))
-        return [self.labels.get(place, "") for place in places]
+        return [self.labels.get(place, "") for place in self.places]
+
+    @cached_property
+    def places(self) -> list[tuple]:
+        """Each cell's (op, group, row, column)."""
+        return list(zip(*(part.tolist() for part in self.cells)))
+
+    @cached_property
+    def term_priors_by_cell(self) -> dict[int, TermPrior]:
+        places = enumerate(self.places if self.term_priors else ())
+        return {cell: self.term_priors[at] for cell, at in places if at in self.term_priors}
+
+    @cached_property
+    def has_term_prior(self) -> Array:
+        """True for the cells whose parameter has a prior of its own."""
+        return self.is_free & np.isin(self.index, self.index[list(self.term_priors_by_cell)])
+
+    @cached_property
+    def largest_covariances(self) -> Array:
+        """The most that each covariance can be in size, if its variances are fixed; else ∞."""
+        (op, group, row, column), is_variance = self.cells, self.cells.is_variance
+        spreads = np.full((len(self.groups), self.n_variables + self.n_factors), np.inf)
+        fixed = is_variance & ~self.is_free & (self.offset > 0)
+        spreads[group[fixed], row[fixed]] = np.sqrt(self.offset[fixed])
+        found, cells = np.full(len(op), np.inf), (op == COVARIANCE) & ~is_variance
+        found[cells] = spreads[group[cells], row[cells]] * spreads[group[cells], column[cells]]
+        return found
 
     def factors_of(self, columns: tuple[int, ...]) -> Array:
         """The numbers (from p) of the factors that represent these structural columns."""

@@ -1,4 +1,4 @@
-"""Any prior on positive values, held as polynomial pieces of its log density.
+"""Any prior on single values, held as polynomial pieces of its log density.
 
 The pieces agree with the density to about ten digits. They are plain numbers, so the solvers and
 the compiled sampler take them without PyMC, and a saved file holds them without any code.
@@ -23,15 +23,21 @@ NEAREST = 1e-8  # the pieces end this near to a bound, relatively, before roundi
 TOLERANCE, ROUNDING = 1e-10, 1e-14  # relative errors of a piece, and of a value's gap to a bound
 SHORTEST_PIECE, MOST_PIECES = 1e-9, 20_000  # pieces are halved toward a kink or a jump
 N_KNOTS = 2**14  # of the grids on which the support is sought and the density is integrated
+N_BISECTIONS = 56  # which narrow a step of those grids to rounding
+TINY = 1e-100  # a bound this near to 0 is 0
+OVERFLOWING = 1e100  # the pieces end where the log density has fallen this far
 NEGLIGIBLE = 40  # a fall in log density beyond which nothing is integrated
 ARRAYS = ("lower", "upper", "edges", "coefficients")
+SHOWN_LEVELS = (0.05, 0.5, 0.95)
+SAME_LOG_DENSITY = 1e-7  # a prior that differs by less at opposite values is symmetric
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Tabulated:
     """Independent values between `lower` and `upper`, with one density for all or one for each.
 
-    Each log density is a polynomial in t = `unbounded(value)` between neighbouring `edges`.
+    Each log density is a polynomial in t = `unbounded(value)` between neighbouring `edges`. If
+    `lower` is −∞, then `upper` is ∞ and there is one density.
     """
 
     label: str
@@ -65,12 +71,12 @@ class Tabulated:
 
     def gradient(self, values: Array) -> Array:
         _, slope, _ = self._in_t(unbounded(values, *self.support))
-        return slope * (1 / (values - self.lower) + 1 / (self.upper - values))
+        return slope * _derivatives_of_t(values, *self.support)[0]
 
     def curvature(self, values: Array) -> Array:
         _, slope, bend = self._in_t(unbounded(values, *self.support))
-        below, above = 1 / (values - self.lower), 1 / (self.upper - values)
-        return np.diag(-bend * (below + above) ** 2 - slope * (above**2 - below**2))
+        first, second = _derivatives_of_t(values, *self.support)
+        return np.diag(-bend * first**2 - slope * second)
 
     def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
         """By the inverse of the distribution function."""
@@ -147,12 +153,13 @@ class Tabulated:
     def __repr__(self) -> str:
         if len(self.lower) > 1:
             return f"{self.label} (one for each variable)"
+        return _summary(self.label, self.quantiles(SHOWN_LEVELS), digits=2)
+
+    def quantiles(self, levels: Any) -> Array:
+        """Of the first density; NaN beyond the pieces."""
         t, cumulative = self._distribution_function
-        quantiles = np.interp([0.05, 0.5, 0.95], cumulative[:, 0], t[:, 0])
-        if cumulative[0, 0] > 0.05 or cumulative[-1, 0] < 0.95:
-            return f"{self.label} (over 5% of it too extreme to tabulate)"
-        low, median, high = bounded(quantiles, *self.support)
-        return f"{self.label} (median {median:.2g}, 90% from {low:.2g} to {high:.2g})"
+        found = np.interp(levels, cumulative[:, 0], t[:, 0], left=np.nan, right=np.nan)
+        return bounded(found, self.lower[:1], self.upper[:1])
 
     def _densities(self, n_values: int) -> Array:
         """Which of the m densities each value has."""
@@ -165,10 +172,14 @@ class Tabulated:
         half = (self.edges[piece + 1] - self.edges[piece]) / 2
         place = (within - self.edges[piece]) / half - 1
         densities = self._densities(t.shape[-1])
-        value, slope, bend = np.zeros((3, *t.shape))
-        for power in range(DEGREE, -1, -1):  # Horner's rule
+        rows: Any = (self.coefficients[densities, piece, power] for power in range(DEGREE, -1, -1))
+        if t.size == 1:  # as for a term in a solver: Python's floats are then much quicker
+            place, rows = place.item(), self.coefficients[0, piece.item(), ::-1].tolist()
+        value: Any = 0.0
+        slope = bend = value
+        for coefficient in rows:  # Horner's rule
             bend, slope = bend * place + 2 * slope, slope * place + value
-            value = value * place + self.coefficients[densities, piece, power]
+            value = value * place + coefficient
         slope, bend = slope / half, np.where(t == within, bend / half**2, 0)
         return value + slope * (t - within), slope, bend
 
@@ -212,27 +223,191 @@ class Tabulated:
         return bool((np.isfinite(total) & (total > 0.99) & (on_grid < 1.01)).all())
 
 
+@dataclass(frozen=True, eq=False, repr=False)
+class Rescaled:
+    """The prior of `location + scale × w`, where each w has the prior `base`.
+
+    A term's own prior is one, with a `Tabulated` base; `source` is then the PyMC distribution
+    that it was made from, which is neither saved nor pickled.
+    """
+
+    base: Any
+    location: float = 0.0
+    scale: float = 1.0  # it may be negative
+    source: Any = field(default=None)
+    rotation_invariant: ClassVar[bool] = False
+
+    @property
+    def support(self) -> tuple[float, float]:
+        lower, upper = sorted(self.location + self.scale * np.ravel(self.base.support))
+        return float(lower), float(upper)
+
+    @cached_property
+    def is_symmetric(self) -> bool:
+        """Whether a value and its negative are equally likely."""
+        values = self.quantiles(np.linspace(0.001, 0.999, 200))[:, None]
+        gaps = self.log_density(values) - self.log_density(-values)
+        return bool((np.abs(gaps[np.isfinite(values[:, 0])]) < SAME_LOG_DENSITY).all())
+
+    def moved(self, shift: float, multiplier: float) -> "Rescaled":
+        """The prior of `shift + multiplier × value`."""
+        return Rescaled(self.base, shift + multiplier * self.location, multiplier * self.scale)
+
+    def quantiles(self, levels: Any) -> Array:
+        levels = np.asarray(levels) if self.scale > 0 else 1 - np.asarray(levels)
+        return self.location + self.scale * self.base.quantiles(levels)
+
+    def log_density(self, values: Array) -> Array:
+        of_base = self.base.log_density((values - self.location) / self.scale)
+        return of_base - values.shape[-1] * np.log(abs(self.scale))
+
+    def gradient(self, values: Array) -> Array:
+        return self.base.gradient((values - self.location) / self.scale) / self.scale
+
+    def curvature(self, values: Array) -> Array:
+        return self.base.curvature((values - self.location) / self.scale) / self.scale**2
+
+    def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
+        return self.location + self.scale * self.base.draw(rng, shape)
+
+    def take(self, chosen: Array) -> "Rescaled":
+        return self
+
+    def of_unbounded(self) -> "Rescaled":
+        """With a density that falls to zero at any bound."""
+        if np.isinf(self.support).all():
+            return self
+        return Rescaled(self.base.of_unbounded(), self.location, self.scale)
+
+    def distribution(self) -> Any:
+        """As a scalar `.dist()`: a copy of the user's if that is at hand, or else its pieces."""
+        import pymc as pm
+        import pytensor
+        import pytensor.tensor as pt
+        from pymc.distributions.shape_utils import change_dist_size
+
+        if self.source is not None and self.source.dtype == pytensor.config.floatX:
+            return change_dist_size(self.source, ())
+
+        def logp(value: Any) -> Any:
+            w = ((value - self.location) / self.scale)[..., None]
+            return _graph_of_log_density(self.base, w)[..., 0] - np.log(abs(self.scale))
+
+        return pm.CustomDist.dist(
+            logp=logp,
+            random=lambda rng, size: self.draw(rng, (*(() if size is None else size), 1))[..., 0],
+            support_point=lambda rv, size: pt.full_like(rv, self.quantiles([0.5])[0]),
+        )
+
+    def to_pymc(self, name: str, **options: Any) -> Any:
+        """A scalar variable of the current model."""
+        import pymc as pm
+
+        ends = [None if np.isinf(end) else end for end in self.support]
+        transform = None if ends == [None, None] else pm.distributions.transforms.Interval(*ends)
+        model = pm.modelcontext(None)
+        return model.register_rv(self.distribution(), name, **options, default_transform=transform)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"base": self.base.to_dict(), "location": self.location, "scale": self.scale}
+
+    @classmethod
+    def from_dict(cls, saved: dict[str, Any]) -> "Rescaled":
+        return cls(Tabulated.from_dict(saved["base"]), saved["location"], saved["scale"])
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("base", "location", "scale")}
+
+    def __repr__(self) -> str:
+        quantiles = self.quantiles(SHOWN_LEVELS)
+        # The grid leaves a median of 0 a little off it.
+        is_zero = np.abs(quantiles) < 1e-5 * np.ptp(quantiles)
+        return _summary(self.base.label, np.where(is_zero, 0, quantiles), digits=3)
+
+
+def _summary(label: str, quantiles: Array, digits: int) -> str:
+    if np.isnan(quantiles).any():
+        return f"{label} (over 5% of it too extreme to tabulate)"
+    low, median, high = (f"{value:.{digits}g}" for value in quantiles)
+    return f"{label} (median {median}, 90% from {low} to {high})"
+
+
 def unbounded(values: Array, lower: Array, upper: Array) -> Array:
-    """t = log(value − lower) − log(upper − value), without the second term if upper is ∞."""
+    """t = log(value − lower) − log(upper − value), without the second term if upper is ∞.
+
+    With no bound at all it is asinh(value), which is likewise a logarithm in the tails.
+    """
+    if np.isinf(lower).all():
+        return np.arcsinh(values)
     return np.log(values - lower) - np.log(np.where(np.isinf(upper), 1, upper - values))
 
 
 def bounded(t: Any, lower: Array, upper: Array) -> Array:
     """The inverse of `unbounded`."""
+    if np.isinf(lower).all():
+        return np.sinh(t + np.zeros_like(lower))
     return lower + np.where(np.isinf(upper), np.exp(t), _widths(lower, upper) * expit(t))
 
 
 def log_jacobian(t: Array, lower: Array, upper: Array) -> Array:
     """log d(value)/dt."""
+    if np.isinf(lower).all():
+        return np.logaddexp(t, -t) - np.log(2)
     return t + np.where(np.isinf(upper), 0, np.log(_widths(lower, upper)) - 2 * np.logaddexp(0, t))
+
+
+def _derivatives_of_t(values: Array, lower: Array, upper: Array) -> tuple[Array, Array]:
+    """The first and the second, of `unbounded`."""
+    if np.isinf(lower).all():
+        return (1 + values**2) ** -0.5, -values * (1 + values**2) ** -1.5
+    below, above = 1 / (values - lower), 1 / (upper - values)
+    return below + above, above**2 - below**2
 
 
 def tabulate(log_density: LogDensity, size: int, label: str) -> Tabulated:
     """From a function that gives `size` log densities side by side, and −∞ outside a support."""
-    lower, upper = _support(log_density, size, label)
-    widths = _widths(lower, upper)
-    first = np.log(np.maximum(NEAREST * lower / widths, np.exp(-REACH))).max()
-    last = -np.log(np.where(np.isinf(upper), np.exp(-REACH), NEAREST * upper / widths)).max()
+    grid = np.exp(np.linspace(-REACH, REACH, N_KNOTS))
+    if np.isfinite(log_density(-np.outer(grid, np.ones(size)))).any():
+        raise ValueError(
+            f"A prior on variances must be positive, and {label} is not. Use one such as "
+            "pm.HalfNormal or pm.InverseGamma, or pm.Truncated.dist(…, lower=0)."
+        )
+    lower, upper = _support(log_density, grid, size, label)
+    return _tabulate_between(log_density, np.maximum(lower, 0), upper, label)
+
+
+def tabulate_anywhere(
+    log_density: LogDensity, center: float, spread: float, label: str
+) -> Rescaled:
+    """One log density on any interval, whose bulk is about `spread` wide and near `center`."""
+    grid = center + spread * np.sinh(np.linspace(-REACH, REACH, N_KNOTS + 1))
+    lower, upper = _support(log_density, np.union1d(grid, [-TINY, 0, TINY]), 1, label)
+    ends = np.array([lower, upper])
+    ends[np.abs(ends) <= TINY] = 0
+    # Where a density only overflows, as Gumbel's does, it has no bound.
+    is_open = log_density(ends + (center - ends.clip(grid[0], grid[-1])) / 100) < -OVERFLOWING
+    lower, upper = np.where(is_open, [[-np.inf], [np.inf]], ends)
+    location, scale = 0.0, 1.0
+    if np.isinf(lower) and np.isinf(upper):
+        location, scale = center, spread
+    elif np.isinf(lower):
+        scale, lower, upper = -1.0, -upper, -lower
+
+    def of_base(w: Array) -> Array:
+        return log_density(location + scale * w) + np.log(abs(scale))
+
+    return Rescaled(_tabulate_between(of_base, lower, upper, label), location, scale)
+
+
+def _tabulate_between(log_density: LogDensity, lower: Array, upper: Array, label: str) -> Tabulated:
+    first, last = -REACH, REACH
+    if np.isfinite(lower).all():
+        widths, size = _widths(lower, upper), np.maximum(np.abs(lower), np.abs(upper))
+        first = np.log(np.maximum(NEAREST * np.abs(lower) / widths, np.exp(-REACH))).max()
+        last = -np.log(np.where(np.isinf(upper), np.exp(-REACH), NEAREST * size / widths)).max()
+    t = np.linspace(first, last, N_KNOTS)
+    t = t[(log_density(bounded(t[:, None], lower, upper)) > -OVERFLOWING).all(axis=1)]
+    first, last = t[[0, -1]] if len(t) > 1 else (first, last)
     edges = np.linspace(first, last, int(np.ceil(last - first)) + 1)
     while len(edges) <= MOST_PIECES:
         coefficients, is_close = _fit_pieces(log_density, edges, lower, upper)
@@ -249,27 +424,21 @@ def _widths(lower: Array, upper: Array) -> Array:
     return np.where(np.isinf(upper), 1, upper - lower)
 
 
-def _support(log_density: LogDensity, size: int, label: str) -> tuple[Array, Array]:
+def _support(log_density: LogDensity, grid: Array, size: int, label: str) -> tuple[Array, Array]:
     """Where each density begins and ends: found on a grid, and then by bisection."""
-    grid = np.exp(np.linspace(-REACH, REACH, N_KNOTS))
-    values = np.outer(grid, np.ones(size))
-    is_inside = np.isfinite(log_density(values))
-    if np.isfinite(log_density(-values)).any():
-        raise ValueError(
-            f"A prior on variances must be positive, and {label} is not. Use one such as "
-            "pm.HalfNormal or pm.InverseGamma, or pm.Truncated.dist(…, lower=0)."
-        )
+    is_inside, end = np.isfinite(log_density(np.outer(grid, np.ones(size)))), len(grid) - 1
     if not is_inside.any(axis=0).all():
         raise ValueError(f"{label} has no density at positive values. Check its parameters.")
-    first, last = is_inside.argmax(axis=0), N_KNOTS - 1 - is_inside[::-1].argmax(axis=0)
+    first, last = is_inside.argmax(axis=0), end - is_inside[::-1].argmax(axis=0)
     if (is_inside.sum(axis=0) <= last - first).any():
         raise ValueError(f"{label} has a gap in its support, which no sampler could cross.")
     inside = grid[np.array([first, last])]
-    outside = grid[np.array([first - 1, last + 1]).clip(0, N_KNOTS - 1)]
-    while ((middle := (inside + outside) / 2) != inside)[middle != outside].any():
+    outside = grid[np.array([first - 1, last + 1]).clip(0, end)]
+    for _ in range(N_BISECTIONS):
+        middle = (inside + outside) / 2
         is_finite = np.isfinite(log_density(middle))
         inside, outside = np.where(is_finite, middle, inside), np.where(is_finite, outside, middle)
-    return np.where(first == 0, 0, inside[0]), np.where(last == N_KNOTS - 1, np.inf, inside[1])
+    return np.where(first == 0, -np.inf, inside[0]), np.where(last == end, np.inf, inside[1])
 
 
 def _fit_pieces(
@@ -283,7 +452,8 @@ def _fit_pieces(
     powers = polynomial.polyvander(places, DEGREE)
     coefficients = np.linalg.solve(powers[::2], heights[::2])
     errors = np.abs(powers @ coefficients - heights) / np.maximum(np.abs(heights).max(axis=0), 1)
-    allowed = TOLERANCE + ROUNDING * (values / np.minimum(values - lower, upper - values))
+    sizes = np.maximum(np.abs(values), np.where(np.isinf(lower), 0, np.abs(lower)))
+    allowed = TOLERANCE + ROUNDING * (sizes / np.minimum(values - lower, upper - values))
     is_close = errors.reshape(values.shape).max(axis=0) < allowed.max(axis=0)
     return coefficients.reshape(DEGREE + 1, *values.shape[1:]).T, is_close.all(axis=1)
 
@@ -295,6 +465,8 @@ def _graph_of_log_density(prior: Tabulated, values: Any) -> Any:
     lower, upper, edges = prior.lower, prior.upper, pt.as_tensor(prior.edges)
     is_open = np.isinf(upper)
     t = pt.log(values - lower) - pt.log(pt.where(is_open, 1, np.where(is_open, 0, upper) - values))
+    if np.isinf(lower).all():
+        t = pt.arcsinh(values)
     within = pt.clip(t, prior.edges[0], prior.edges[-1])
     piece = pt.sum(within[..., None] > prior.edges[1:-1], axis=-1)
     half = (edges[piece + 1] - edges[piece]) / 2

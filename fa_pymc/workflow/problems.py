@@ -54,6 +54,7 @@ def check_model(data: GroupedMoments, model: FactorModel, priors: Priors | None 
         check_design(Feature.MAP, data.pooled.weighting, data.pooled.clustering)
     check_sizes(data, model)
     family_of(data, model).check(data, model, priors)
+    family_of(data, model).check_terms(model, priors)
 
 
 def check_sizes(data: GroupedMoments, model: FactorModel) -> None:

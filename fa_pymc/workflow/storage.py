@@ -29,7 +29,7 @@ from fa_pymc.optimize.solve import Composites, pose_table
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.point import Point
 from fa_pymc.spec.priors import Priors, can_rotate
-from fa_pymc.spec.scales import Linked, Scaling
+from fa_pymc.spec.scales import Linked, Scaling, standardized_term_priors
 from fa_pymc.spec.syntax import LOADING
 from fa_pymc.spec.table import ParameterTable, Summands
 from fa_pymc.workflow.fitting.orientation import Rotated, orient
@@ -239,6 +239,8 @@ def _scaling_from_arrays(stated: ParameterTable, saved: dict[str, Array]) -> Sca
     )
     cell, parameter, weight = saved.get("summands", Summands())
     working = replace(working, summands=Summands(cell.astype(int), parameter.astype(int), weight))
+    term_priors = standardized_term_priors(stated, saved["units"], saved["origins"])
+    working = replace(working, term_priors=term_priors)
     linked = map(Linked, saved["members"], saved["powers"])
     released = tuple(zip(linked, saved["anchors"].tolist()))
     return Scaling(

@@ -44,7 +44,7 @@ def test_a_sampler_that_raises_fails(monkeypatch, owner, method, data, model):
 
 
 def test_a_wrong_prior_in_the_t_sampler_fails(monkeypatch):
-    monkeypatch.setattr(student_sampler, "NU_PRIOR", Gamma(2.0, 0.11))
+    monkeypatch.setattr(student_sampler, "nu_prior", lambda priors: Gamma(2.0, 0.11))
     assert fa.verify(ROWS, STUDENT).failures == ["the dense density contradicts the sampler"]
 
 

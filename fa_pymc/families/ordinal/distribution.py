@@ -33,6 +33,7 @@ from fa_pymc.families.ordinal.quadrature import draw_row_factors, row_log_likeli
 from fa_pymc.families.ordinal.scores import answers_to
 from fa_pymc.inference.estimate import Estimate
 from fa_pymc.spec.model import FactorModel
+from fa_pymc.spec.priors import Priors
 from fa_pymc.spec.scales import Scaling
 from fa_pymc.spec.syntax import THRESHOLD, describe
 
@@ -88,7 +89,9 @@ class OrdinalDistribution(Distribution):
         is_threshold = np.arange(1, cuts.shape[-1] - 1) < self.coding.n_categories[:, None]
         return {"thresholds": np.where(is_threshold, cuts[None, ..., 1:-1], np.nan)}
 
-    def draw_own_prior(self, uniquenesses: Array, rng: np.random.Generator) -> dict[str, Array]:
+    def draw_own_prior(
+        self, uniquenesses: Array, priors: Priors, rng: np.random.Generator
+    ) -> dict[str, Array]:
         """In units of √ψ, an item's thresholds are sorted draws from Normal(0, CUT_SCALE)."""
         n_categories = self.coding.n_categories[:, None]
         number = np.arange(n_categories.max() + 1)

@@ -25,17 +25,25 @@ from fa_pymc.families.ordinal.kernel_inputs import Rows
 from fa_pymc.families.ordinal.least_squares import LeastSquares
 from fa_pymc.families.ordinal.observed import samples_of
 from fa_pymc.families.refusals import Feature, check_design
-from fa_pymc.families.sampler import LOG_PRIOR, OTHER_PARAMETERS, KnownSolutions, Sampler, theta_for
+from fa_pymc.families.sampler import (
+    LOG_PRIOR,
+    OTHER_PARAMETERS,
+    KnownSolutions,
+    Sampler,
+    checked_number,
+    theta_for,
+)
 from fa_pymc.gaussian.objective import GaussianLikelihood
 from fa_pymc.identification.equivalents import Status
 from fa_pymc.inference.estimate import Estimate
 from fa_pymc.model.sampler.mixing import Assess, Run, Settings
 from fa_pymc.model.sampler.modes import NEGLIGIBLE, Target, sample_modes, separate
 from fa_pymc.optimize.problem import Problem
-from fa_pymc.optimize.solve import pose_table
+from fa_pymc.optimize.solve import HOPELESS, MOST_IMAGES, made_proper, pose_table
 from fa_pymc.sampling.bridge import LogIntegral
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.priors import Priors, can_rotate
+from fa_pymc.spec.signs import mirror_signs
 
 MOST_SWEEPS = 16  # to a kept draw
 FEWEST_TO_JUDGE = 400  # draws in all; a shorter run was not meant to converge
@@ -50,6 +58,7 @@ class OrdinalSampler(Sampler):
     def pose(self, data: GroupedMoments, model: FactorModel, priors: Priors) -> Problem:
         """The table and priors of the latent responses. `data` may be their moments already."""
         check_design(Feature.POSTERIOR, data.pooled.weighting, data.pooled.clustering)
+        choose_family(model, self.coding).check_terms(model, priors)
         priors = priors.matched(self.coding.names, model.factors)
         if model.is_exploratory and not priors.of_loadings.rotation_invariant:
             choose_family(model, self.coding).require(Feature.UNEQUAL_LOADING_SCALES)
@@ -94,6 +103,8 @@ class OrdinalSampler(Sampler):
         target = OrdinalTarget(
             problem, peaks, self.density_at, augmented, estimate.model.is_exploratory, False
         )
+        if problem.table.term_priors:
+            return replace(target, peaks=_with_mirror_images(target))
         if len(peaks) == 1:
             return target
         heights = np.array(target.heights(peaks))
@@ -143,6 +154,20 @@ class OrdinalSampler(Sampler):
         """True (p, C − 1) for the thresholds that each variable has."""
         n_thresholds = self.coding.n_categories - 1
         return np.arange(n_thresholds.max()) < n_thresholds[:, None]
+
+
+def _with_mirror_images(target: OrdinalTarget) -> list[Array]:
+    """The peaks and their reversals that terms' own priors leave likely enough, best first."""
+    boundary = target.problem.boundary
+    peaks = [made_proper(boundary, peak) for peak in target.peaks]
+    heights = target.heights(peaks)
+    for sign in mirror_signs(target.problem.table):
+        likely = [peak for peak, at in zip(peaks, heights) if at >= max(heights) - HOPELESS]
+        images = [made_proper(boundary, sign * peak) for peak in likely[:MOST_IMAGES]]
+        images = [one for one in images if not any(np.array_equal(one, x) for x in peaks)]
+        peaks, heights = peaks + images, heights + target.heights(images)
+    order = np.argsort(np.negative(heights), kind="stable")
+    return checked_number([peaks[i] for i in order if heights[i] >= max(heights) - NEGLIGIBLE])
 
 
 def _sample_mode(

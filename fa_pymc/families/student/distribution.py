@@ -11,9 +11,10 @@ from fa_pymc.data.standardized import Stack
 from fa_pymc.families.distribution import CHECK_LEVEL, Kurtosis, ParameterDraws
 from fa_pymc.families.normal.distribution import ROBUST_CALL, ScaleMixture, describe_tails
 from fa_pymc.families.student.likelihood import nu_at, weighted
-from fa_pymc.families.student.tails import NU_PRIOR, Distances, with_tails
+from fa_pymc.families.student.tails import Distances, nu_prior, with_tails
 from fa_pymc.inference.estimate import Estimate
 from fa_pymc.spec.model import FactorModel
+from fa_pymc.spec.priors import Priors
 from fa_pymc.spec.syntax import DEGREES_OF_FREEDOM
 from fa_pymc.spec.table import Cells, ParameterTable
 
@@ -36,11 +37,13 @@ class StudentDistribution(ScaleMixture):
         nu = Cells(np.array([DEGREES_OF_FREEDOM]), first, first, first)
         return table.with_free_cells(nu), np.column_stack([values, own["nu"]])
 
-    def draw_own_prior(self, uniquenesses: Array, rng: np.random.Generator) -> dict[str, Array]:
-        return {"nu": NU_PRIOR.draw(rng, uniquenesses.shape[:-1])}
+    def draw_own_prior(
+        self, uniquenesses: Array, priors: Priors, rng: np.random.Generator
+    ) -> dict[str, Array]:
+        return {"nu": nu_prior(priors).draw(rng, (*uniquenesses.shape[:-1], 1))[..., 0]}
 
-    def log_prior(self, terms: dict[str, Array], own: dict[str, Array]) -> dict[str, Array]:
-        return terms | {"nu": NU_PRIOR.log_densities(own["nu"])}
+    def log_prior(self, own: dict[str, Array], priors: Priors) -> dict[str, Array]:
+        return {"nu": nu_prior(priors).log_density(own["nu"][:, None])}
 
     def describe_own(self, own: dict[str, Array], tails: tuple[float, float]) -> list[str]:
         lower, middle, upper = np.quantile(own["nu"], [tails[0], 0.5, tails[1]])

@@ -26,7 +26,7 @@ from fa_pymc.families.student.likelihood import (
     terms_at,
     unrestricted_trace,
 )
-from fa_pymc.families.student.tails import LEAST_NU, MOST_NU, NU_PRIOR, Distances
+from fa_pymc.families.student.tails import LEAST_NU, MOST_NU, Distances, nu_prior
 from fa_pymc.gaussian.objective import GaussianLikelihood
 from fa_pymc.inference.estimate import Estimate
 from fa_pymc.inference.indices import Correction, Indices
@@ -36,7 +36,8 @@ from fa_pymc.optimize.derivatives import CellDerivatives
 from fa_pymc.optimize.problem import Problem, Solution
 from fa_pymc.optimize.search import Search, continued
 from fa_pymc.spec.model import FactorModel
-from fa_pymc.spec.syntax import DEGREES_OF_FREEDOM, Term, mistake
+from fa_pymc.spec.priors import Priors
+from fa_pymc.spec.syntax import DEGREES_OF_FREEDOM, NU, Term, mistake
 from fa_pymc.spec.table import Cells, ParameterTable
 
 ROUGH_NU = 4.0  # for the first weights
@@ -89,6 +90,18 @@ class StudentT(Family[StudentLikelihood]):
     def check_nu(self, term: Term) -> None:
         if not LEAST_NU <= term.values[0] <= MOST_NU:
             raise mistake(term.line, f"nu must be between {LEAST_NU} and {MOST_NU:,.0f}.")
+
+    def check_terms(self, model: FactorModel, priors: Priors | None) -> None:
+        if priors is None or (prior := priors.terms.get(NU)) is None:
+            return
+        if any(term.op == DEGREES_OF_FREEDOM for term in model.family_terms):
+            raise ValueError("The model fixes nu, so it takes no prior. Drop one of the two.")
+        lower, upper = prior.support
+        if lower < 0 or lower >= MOST_NU or upper <= LEAST_NU:
+            raise ValueError(
+                f"The prior of nu must be positive, and allow values between {LEAST_NU} and "
+                f"{MOST_NU:,.0f}; got {prior}."
+            )
 
     def objective(self, data: GroupedMoments, can_rotate: bool) -> StudentLikelihood:
         if any(own.source is None or own.source.can_change for own in data.groups.values()):
@@ -278,7 +291,7 @@ class StudentT(Family[StudentLikelihood]):
         elif nu == LEAST_NU:
             tails += ", its lower limit"
         if is_free and estimate.problem.priors is not None:
-            tails += f", under the prior {NU_PRIOR}"
+            tails += f", under the prior {nu_prior(estimate.problem.priors)}"
         covariance = "the rows have no finite covariance"
         if nu > 2:
             covariance = f"the covariance is {nu / (nu - 2):.3g} times that"

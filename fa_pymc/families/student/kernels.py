@@ -1,4 +1,4 @@
-"""The compiled t posteriors: a Gaussian density's coordinates and priors, and log ν as a last z.
+"""The compiled t posteriors: a Gaussian density's coordinates and priors, and a last z for ν.
 
 `tails.py` has the formulas. Numba's cache watches only this file and `sampling/kernels`, so the
 code here may call nothing else.
@@ -11,6 +11,7 @@ import numpy as np
 
 from fa_pymc.data.arrays import Array
 from fa_pymc.sampling.kernels import constrained, exploratory
+from fa_pymc.sampling.kernels.common import Positive, positive_log_density
 from fa_pymc.sampling.kernels.compiler import SUCCESS, hand_over, kernel
 from fa_pymc.sampling.kernels.likelihood import (
     Rows,
@@ -27,7 +28,7 @@ _constrained_outputs = kernel(constrained.parameters)
 
 
 class Tails(NamedTuple):
-    """log ν = `center` + `scale` z, and ν has the prior Gamma(`shape`, `rate`).
+    """ν has a `prior` between `lower` and `upper`, and is `unbounded` as `center` + `scale` z.
 
     `n_free` is 1; or 0 if the model fixes ν, which then has no z and no prior.
     """
@@ -35,8 +36,9 @@ class Tails(NamedTuple):
     n_free: int
     center: float
     scale: float
-    shape: float
-    rate: float
+    lower: float
+    upper: float
+    prior: Positive
 
 
 class Group(NamedTuple):
@@ -115,7 +117,16 @@ def constrained_parameters(
 @kernel
 def _nu(tails: Tails, z: Any, size: int) -> float:
     shift = tails.scale * z[np.int64(size) - 1] if tails.n_free else 0.0
-    return math.exp(tails.center + shift)
+    if math.isinf(tails.upper):
+        return tails.lower + math.exp(tails.center + shift)
+    return tails.lower + (tails.upper - tails.lower) / (1 + math.exp(-tails.center - shift))
+
+
+@kernel
+def _slope(tails: Tails, nu: float) -> tuple[float, float]:
+    """dν/dz, and the derivative of its log in z."""
+    share = (nu - tails.lower) / (tails.upper - tails.lower)
+    return tails.scale * (nu - tails.lower) * (1 - share), tails.scale * (1 - 2 * share)
 
 
 @kernel
@@ -130,9 +141,10 @@ def _hand_over(
 ) -> int:
     """With ν's prior and Jacobian in the value, and its entry after the rest of the gradient."""
     if tails.n_free:
-        value += tails.shape * math.log(tails.rate * nu) - tails.rate * nu
-        value += math.log(tails.scale) - math.lgamma(tails.shape)
-        gradient_out[len(in_z)] = tails.scale * (in_log_nu + tails.shape - tails.rate * nu)
+        log_prior, in_nu = positive_log_density(tails.prior, 0, nu)
+        slope, of_jacobian = _slope(tails, nu)
+        value += log_prior + math.log(slope)
+        gradient_out[len(in_z)] = (in_log_nu / nu + in_nu) * slope + of_jacobian
     return hand_over(value, in_z, value_out, gradient_out)
 
 
@@ -140,7 +152,7 @@ def _hand_over(
 def _insert_nu(tails: Tails, nu: float, outputs: Any, n_outputs: int) -> int:
     """End θ with 1/ν, if that is free. The log-Jacobian stays last."""
     if tails.n_free:
-        outputs[n_outputs - 1] = outputs[n_outputs - 2] + math.log(tails.scale * nu)
+        outputs[n_outputs - 1] = outputs[n_outputs - 2] + math.log(_slope(tails, nu)[0])
         outputs[n_outputs - 2] = 1 / nu
     return SUCCESS
 

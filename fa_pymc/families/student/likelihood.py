@@ -24,18 +24,20 @@ from fa_pymc.data.arrays import Array
 from fa_pymc.data.row_sources import Chunk
 from fa_pymc.data.standardized import Stack, Standardized, find_patterns
 from fa_pymc.data.tolerances import SINGULAR
-from fa_pymc.families.student.tails import LEAST_NU, MOST_NU, NU_PRIOR, Distances, best_nu
+from fa_pymc.families.student.tails import LEAST_NU, MOST_NU, Distances, best_nu, nu_prior
 from fa_pymc.gaussian.likelihood import condition, evaluate, score_matrix, split_rows
 from fa_pymc.gaussian.objective import GaussianLikelihood, gaussian_derivatives, observed_precisions
 from fa_pymc.inference.row_scores import SolvedRows, cell_scores, score_products, solve_rows
 from fa_pymc.inference.score_sums import ScoreSums, covariance_of, in_parameters
+from fa_pymc.optimize.boundary import BOUND_MARGIN
 from fa_pymc.optimize.derivatives import CellDerivatives, derivatives_by_group
 from fa_pymc.optimize.problem import Objective
 from fa_pymc.spec.matrices import Matrices
 from fa_pymc.spec.point import Point
-from fa_pymc.spec.priors import Gamma
+from fa_pymc.spec.priors import Gamma, Priors
 from fa_pymc.spec.syntax import COVARIANCE, INTERCEPT
 from fa_pymc.spec.table import Cells, ParameterTable
+from fa_pymc.spec.tabulated import Rescaled
 
 MOST_STEPS = 1000
 LEVEL = 1e-10  # a step that gains less than this in ℓ per row is the last
@@ -128,7 +130,14 @@ class StudentTerms:
 class ReciprocalPrior:
     """The prior density of ν as a function of 1/ν, with no Jacobian: the mode is that of ν."""
 
-    of_nu: Gamma
+    of_nu: Gamma | Rescaled
+
+    @property
+    def support(self) -> tuple[float, float]:
+        """Where a mode may lie."""
+        lower, upper = self.of_nu.support
+        least, most = lower * (1 + BOUND_MARGIN), upper * (1 - BOUND_MARGIN)
+        return 1 / min(most, MOST_NU), 1 / max(least, LEAST_NU)
 
     def log_density(self, reciprocals: Array) -> Array:
         return self.of_nu.log_density(1 / reciprocals)
@@ -157,7 +166,9 @@ class StudentLikelihood(Objective):
     row_clusters: tuple[Array | None, ...] = ()
 
     bounds = (1 / MOST_NU, 1 / LEAST_NU)
-    prior = ReciprocalPrior(NU_PRIOR)
+
+    def prior(self, priors: Priors) -> ReciprocalPrior:
+        return ReciprocalPrior(nu_prior(priors))
 
     @property
     def stacks(self) -> tuple[Stack, ...]:

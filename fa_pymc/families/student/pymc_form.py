@@ -18,13 +18,14 @@ from fa_pymc.families.normal.family import FAMILY as NORMAL
 from fa_pymc.families.normal.pymc_form import NormalPyMCForm
 from fa_pymc.families.pymc_form import LikelihoodForm
 from fa_pymc.families.reference import RawData, RowDensity
-from fa_pymc.families.student.tails import NU_PRIOR
+from fa_pymc.families.student.tails import nu_prior
 from fa_pymc.model.build import GroupParameters, observed_as
 from fa_pymc.model.distributions import FactorStudentT
 from fa_pymc.model.engine import ExploratoryGraph, Graph, table_log_density
 from fa_pymc.optimize.problem import Problem
 from fa_pymc.optimize.search import Search
 from fa_pymc.spec.model import FactorModel
+from fa_pymc.spec.tabulated import Rescaled
 
 TRIED_NU = (2.0, 30.0)  # the range of ν at the random points
 
@@ -44,7 +45,8 @@ class StudentPyMCForm(LikelihoodForm):
         if not table.is_free[-1]:
             nu = 1 / table.offset[-1]
         else:
-            nu = pm.HalfFlat("nu") if problem.priors is None else NU_PRIOR.to_pymc("nu")
+            priors = problem.priors
+            nu = pm.HalfFlat("nu") if priors is None else nu_prior(priors).to_pymc("nu")
         columns = "indicator"
         if table.covariates:
             columns = "outcome"
@@ -105,8 +107,11 @@ class StudentPyMCForm(LikelihoodForm):
 
     def random_thetas(self, problem: Problem, rng: np.random.Generator) -> list[Array]:
         thetas = super().random_thetas(problem, rng)
+        tried = TRIED_NU
+        if isinstance(prior := nu_prior(problem.priors), Rescaled):
+            tried = tuple((1 / prior.quantiles([0.1, 0.9])).clip(*problem.family_bounds) ** -1)
         for theta in thetas:
-            theta[problem.n_structural :] = np.exp(-rng.uniform(*np.log(TRIED_NU)))
+            theta[problem.n_structural :] = np.exp(-rng.uniform(*np.log(tried)))
         return thetas
 
     def row_density(self, problem: Problem, theta: Array) -> RowDensity:

@@ -9,32 +9,28 @@ from fa_pymc.data.standardized import Stack, Standardized
 from fa_pymc.families.sampler import Sampler
 from fa_pymc.families.student import kernels
 from fa_pymc.families.student.likelihood import StudentTerms
-from fa_pymc.families.student.tails import NU_PRIOR
+from fa_pymc.families.student.tails import NU_PRIOR, nu_prior
 from fa_pymc.gaussian.objective import with_stacks
 from fa_pymc.optimize.problem import Problem
 from fa_pymc.sampling.density import USUAL, Density, Parameterization, as_rows, gaussian_density
+from fa_pymc.sampling.kernels.common import as_positive
 from fa_pymc.sampling.kernels.compiler import compile_density
 from fa_pymc.spec.model import FactorModel
-from fa_pymc.spec.priors import Prior
+from fa_pymc.spec.priors import Gamma, Prior
 from fa_pymc.spec.syntax import DEGREES_OF_FREEDOM
+from fa_pymc.spec.tabulated import Rescaled, log_jacobian, unbounded
 
 
 @dataclass(frozen=True)
 class StudentSampler(Sampler):
-    """The table's last cell is 1/ν. If it is free, z ends with a coordinate for log ν."""
+    """The table's last cell is 1/ν. If it is free, z ends with a coordinate for ν."""
 
     def density_at(self, problem: Problem, theta: Array, how: Parameterization = USUAL) -> Density:
         """The log-Jacobian is that of ν, on which the prior is stated."""
         terms, size = problem.objective.terms(problem.table, theta), problem.n_structural
         normal = gaussian_density(_reweighted(problem, terms), theta[:size], how)
         information = -sum(own.second_derivatives(terms.nu).sum() for own in terms.distances)
-        tails = kernels.Tails(
-            n_free=len(theta) - size,
-            center=np.log(terms.nu),
-            scale=(max(information, 0) + NU_PRIOR.rate * terms.nu) ** -0.5,
-            shape=NU_PRIOR.shape,
-            rate=NU_PRIOR.rate,
-        )
+        tails = _tails(nu_prior(problem.priors), terms.nu, information, len(theta) - size)
         density, parameters = kernels.constrained_density, kernels.constrained_parameters
         if problem.can_rotate:
             density, parameters = kernels.exploratory_density, kernels.exploratory_parameters
@@ -48,7 +44,8 @@ class StudentSampler(Sampler):
         )
 
         def locate(theta: Array) -> Array:
-            of_nu = (-np.log(theta[..., size:]) - tails.center) / tails.scale
+            t = unbounded(1 / theta[..., size:], np.array(tails.lower), np.array(tails.upper))
+            of_nu = (t - tails.center) / tails.scale
             return np.concatenate([normal.locate(theta[..., :size]), of_nu], axis=-1)
 
         return Density(compiled, locate, cost=2 * normal.cost)  # the rows are gone over twice
@@ -68,7 +65,19 @@ class StudentSampler(Sampler):
         return {"nu": stated[0]} if stated else {}
 
     def own_priors(self, problem: Problem) -> dict[str, Prior]:
-        return {"nu": NU_PRIOR} if problem.table.is_free[-1] else {}
+        return {"nu": nu_prior(problem.priors)} if problem.table.is_free[-1] else {}
+
+
+def _tails(prior: Gamma | Rescaled, nu: float, information: float, n_free: int) -> kernels.Tails:
+    """Centred on ν, about whose logarithm the likelihood has this `information`."""
+    (lower, upper), at = prior.support, np.array([nu])
+    center = unbounded(at, np.array(lower), np.array(upper))
+    slope = np.exp(log_jacobian(center, np.array(lower), np.array(upper)))[0]  # dν/dt
+    of_prior = prior.curvature(at)[0, 0] * slope**2 if isinstance(prior, Rescaled) else 0.0
+    curvature = max(information, 0) * (slope / nu) ** 2 + max(of_prior, NU_PRIOR.rate * nu)
+    return kernels.Tails(
+        n_free, float(center[0]), curvature**-0.5, lower, upper, as_positive(prior)
+    )
 
 
 def _reweighted(problem: Problem, terms: StudentTerms) -> Problem:

@@ -13,12 +13,18 @@ import numpy as np
 from scipy.special import digamma, gammaln, polygamma
 
 from fa_pymc.data.arrays import Array
-from fa_pymc.spec.priors import Gamma
+from fa_pymc.spec.priors import Gamma, Priors
+from fa_pymc.spec.syntax import NU
+from fa_pymc.spec.tabulated import Rescaled
 
 # A fit keeps ν between these. Toward 0 the likelihood is unbounded, as Σ closes in on one row;
 # at the upper end the t is normal for all purposes.
 LEAST_NU, MOST_NU = 0.5, 1e4
 NU_PRIOR = Gamma(2.0, 0.1)  # of Juárez and Steel (2010): 95% of it is between 2.4 and 56
+
+
+def nu_prior(priors: Priors | None) -> Gamma | Rescaled:
+    return NU_PRIOR if priors is None else priors.terms.get(NU, NU_PRIOR)
 
 
 class Distances(NamedTuple):

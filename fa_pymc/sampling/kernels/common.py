@@ -11,7 +11,7 @@ import numpy as np
 from fa_pymc.data.arrays import Array
 from fa_pymc.sampling.kernels.compiler import kernel
 from fa_pymc.spec.priors import Gamma
-from fa_pymc.spec.tabulated import Tabulated
+from fa_pymc.spec.tabulated import Rescaled, Tabulated
 
 
 class LowRankUpdate(NamedTuple):
@@ -80,7 +80,7 @@ def as_student_t(prior: Any, included: Array) -> StudentT:
 
 
 class Positive(NamedTuple):
-    """A prior on positive values: the arrays of a `spec.tabulated.Tabulated`.
+    """A prior on single values: the arrays of a `Tabulated`, moved as a `Rescaled` moves it.
 
     Without `edges` it is the Gamma, whose log density is constant + power × log x − rate × x.
     """
@@ -92,9 +92,14 @@ class Positive(NamedTuple):
     constant: float = 0.0
     power: float = 0.0
     rate: float = 0.0
+    location: float = 0.0
+    scale: float = 1.0
 
 
-def as_positive(prior: Gamma | Tabulated) -> Positive:
+def as_positive(prior: Gamma | Tabulated | Rescaled) -> Positive:
+    if isinstance(prior, Rescaled):
+        moved = {"location": float(prior.location), "scale": float(prior.scale)}
+        return as_positive(prior.base)._replace(**moved)  # type: ignore[arg-type]
     if isinstance(prior, Tabulated):
         return Positive(prior.lower, prior.upper, prior.edges, prior.coefficients)
     constant = float(prior.log_density(np.ones(1))) + prior.rate
@@ -125,10 +130,14 @@ def positive_log_density(prior: Positive, i: int, value: float) -> tuple[float, 
         log_density = prior.constant + prior.power * math.log(value) - prior.rate * value
         return log_density, prior.power / value - prior.rate
     own = i if len(prior.lower) > 1 else 0
+    value = (value - prior.location) / prior.scale
     below, above = value - prior.lower[own], prior.upper[own] - value
     if not (below > 0 and above > 0):
         return -math.inf, 0.0
-    t = math.log(below if math.isinf(above) else below / above)
+    if math.isinf(below):
+        t, of_t = math.asinh(value), 1 / math.sqrt(1 + value * value)
+    else:
+        t, of_t = math.log(below if math.isinf(above) else below / above), 1 / below + 1 / above
     piece, after = 0, len(prior.edges) - 1
     within = min(max(t, prior.edges[piece]), prior.edges[after])
     while after - piece > 1:
@@ -143,4 +152,5 @@ def positive_log_density(prior: Positive, i: int, value: float) -> tuple[float, 
         slope = slope * place + log_density
         log_density = log_density * place + prior.coefficients[own, piece, power]
     slope /= half
-    return log_density + slope * (t - within), slope * (1 / below + 1 / above)
+    log_density += slope * (t - within) - math.log(abs(prior.scale))
+    return log_density, slope * of_t / prior.scale

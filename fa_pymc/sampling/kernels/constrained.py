@@ -92,15 +92,16 @@ class Dependent(NamedTuple):
 class Coordinates(NamedTuple):
     """The constants of the map from z to θ, by way of y = center + scale ∘ (whitening z).
 
-    A variance is transition × softplus(y). A covariance is set by its block. A loading on a
-    dependent factor is y/√(1 + Σγ²), for that factor's own loadings γ. Any other θ is y.
+    A variance, or whatever else a prior bounds, is lower + transition × softplus(y). Any other
+    covariance is set by its block. A loading on a dependent factor is y/√(1 + Σγ²), for that
+    factor's own loadings γ. Any other θ is y.
     """
 
     center: Array  # (q,)
     scale: Array  # (q,)
     whitening: LowRankUpdate  # symmetric
-    transition: Array  # (q,): 0 for what is no variance
-    lower: Array  # (q,): with `cap`, a variance's bounds, as in `transforms.py`
+    transition: Array  # (q,): 0 for what has no bound, and negative if it has only an upper one
+    lower: Array  # (q,): with `cap`, the bounds, as in `transforms.py`
     cap: Array
     blocks: list[Block]
     largest_block: int
@@ -110,7 +111,7 @@ class Coordinates(NamedTuple):
 
 
 class Tabulated(NamedTuple):
-    """Positive parameters that each have the prior in `table`."""
+    """Parameters that each have the prior in `table`."""
 
     table: Positive
     positions: Array
@@ -194,7 +195,7 @@ def to_theta(coordinates: Coordinates, lkj_eta: float, z: Any) -> Mapped:
     y, theta, log_jacobian = np.empty(q), np.empty(q), coordinates.log_jacobian_constant
     for i in range(q):
         y[i] = theta[i] = coordinates.center[i] + coordinates.scale[i] * whitened[i, 0]
-        if coordinates.transition[i] > 0:
+        if coordinates.transition[i] != 0:
             theta[i], _, log_slope, _ = _variance(coordinates, i, y[i])
             log_jacobian += log_slope
             if coordinates.jacobian_powers[i] != 0:
@@ -236,7 +237,7 @@ def pull_back(coordinates: Coordinates, lkj_eta: float, mapped: Mapped, in_theta
     in_whitened = np.empty((q, 1))
     for i in range(q):
         in_y = in_theta[i]
-        if coordinates.transition[i] > 0:
+        if coordinates.transition[i] != 0:
             _, slope, _, of_jacobian = _variance(coordinates, i, mapped.y[i])
             if coordinates.jacobian_powers[i] != 0:
                 in_y += coordinates.jacobian_powers[i] / mapped.theta[i]

@@ -64,6 +64,8 @@ class Diagnostics(display.Printable):
     modes : DataFrame
         A row for each separate mode, heaviest first: its posterior `weight`, the Monte Carlo
         `error` of that, and its `share` of the draws.
+    term_priors : str
+        A sentence on any priors that single terms were given.
     """
 
     ok: bool
@@ -73,9 +75,10 @@ class Diagnostics(display.Printable):
     verdict: str
     prior_conflict: str
     modes: pd.DataFrame
+    term_priors: str = ""
 
     def presentation(self) -> list[display.Part]:
-        return [self.verdict]
+        return [self.verdict, *filter(None, [self.term_priors])]
 
 
 def diagnose(posterior: xr.DataTree) -> Diagnostics:
@@ -109,6 +112,7 @@ def diagnose(posterior: xr.DataTree) -> Diagnostics:
     sentences = [verdict, of_modes] if has_all_modes else [of_modes, verdict]
     return Diagnostics(
         ok=mixing.ok and is_compared and has_all_modes,
+        term_priors="".join(read.recorded_priors.describe_terms()),
         divergences=mixing.divergences,
         ess=mixing.ess,
         rhat=mixing.rhat,

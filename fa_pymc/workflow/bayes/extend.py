@@ -125,7 +125,7 @@ def _log_prior(read: Posterior) -> dict[str, xr.DataArray]:
             "it. Sample again."
         )
     terms = _prior_of_points(read) if read.table is None else _prior_of_table(read)
-    terms = read.distribution.log_prior(terms, read.own)
+    terms |= read.distribution.log_prior(read.own, read.priors)
     fixed = read.family.sampler.fixed_variables(read.model)
     return {
         name: read.labelled(term, "indicator") if term.ndim == 2 else read.labelled(term)
@@ -148,11 +148,4 @@ def _prior_of_points(read: Posterior) -> dict[str, Array]:
 
 def _prior_of_table(read: Posterior) -> dict[str, Array]:
     """One joint term for each kind of parameter, on the standardised scale, less LKJ's constant."""
-    table, theta = read.scaling.working, read.theta
-    prior, values = TablePrior.of(table, read.priors), table.values(theta)
-    u = prior.exchangeable.from_theta(theta)
-    terms = {name: part.log_density(u[:, where]) for name, (part, where) in prior.parts.items()}
-    if prior.blocks:
-        of_blocks = [prior.correlations.log_density(block.matrix(values)) for block in prior.blocks]
-        terms["correlations"] = np.sum(of_blocks, axis=0)
-    return terms
+    return TablePrior.of(read.scaling.working, read.priors).log_terms(read.theta)

@@ -93,11 +93,14 @@ def posterior_tree(
         reference.model.is_text
         or problem.table.groups != (None,)
         or problem.table.is_cross_loading.any()
+        or problem.table.term_priors
     )
     if is_point:
         contents = _point_contents(reference, problem, theta, rng)
     else:
         contents = _table_contents(reference, problem, theta, stats.get("mode"))
+    if problem.priors is not None and problem.priors.terms:
+        contents.attrs["term_priors"] = "".join(problem.priors.describe_terms())
     groups = group_labels(seen.moments.labels) if seen.moments.is_grouped else []
     own_dims = reference.family.distribution.own_dims_in(groups)
     for name, values in own.items():
@@ -180,6 +183,8 @@ def _table_contents(
     open_signs = OpenSigns.of(problem.table)
     settled = open_signs.align(theta, fitted)
     # The fit may lie in another mode, at right angles. So only a mode's mean is compared with it.
+    if modes is None and problem.table.term_priors:  # the fit knows nothing of these either
+        modes = np.zeros(theta.shape[:2], dtype=int)
     for own in draws_by_mode(modes):
         places = np.unravel_index(own, theta.shape[:2])
         center = open_signs.align(open_signs.mean(theta[places]), fitted)
@@ -348,7 +353,7 @@ def prior_as_posterior(read: Posterior, draws: Array, rng: np.random.Generator) 
         variables, own = _prior_table(read, shape, rng)
     if not own:  # any groups then share them
         by_group = variables["uniquenesses"][1].reshape(*shape, len(read.groups), -1)
-        own = read.distribution.draw_own_prior(by_group[:, :, 0], rng)
+        own = read.distribution.draw_own_prior(by_group[:, :, 0], read.priors, rng)
     for name, value in read.family.sampler.fixed_variables(read.model).items():
         own[name] = np.full(shape, value)
     labels = dict(read.labels)

@@ -160,6 +160,7 @@ def notes(fit: FittedModel) -> list[str]:
             f"Priors, standardised: loadings {fit.priors.of_loadings}, "
             f"uniquenesses {fit.priors.of_uniquenesses}."
         )
+        found += fit.priors.describe_terms()
     return found
 
 

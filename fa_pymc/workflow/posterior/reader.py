@@ -30,6 +30,7 @@ from fa_pymc.spec.priors import Priors, can_rotate
 from fa_pymc.spec.scales import Scaling, unit_of
 from fa_pymc.spec.signs import OpenSigns, signs
 from fa_pymc.spec.table import ParameterTable
+from fa_pymc.spec.term_priors import with_term_priors
 from fa_pymc.workflow.labels import Labels
 from fa_pymc.workflow.posterior.layout import (
     DRAWS,
@@ -218,10 +219,10 @@ class Posterior:
         table = self.model.table(self.names, self.groups, has_cross_loadings, n_categories)
         if is_asked := self.tree.posterior.attrs.get("is_asked"):
             table = for_items_asked(table, np.array(json.loads(is_asked)))
-        if not table.covariates:
-            return table
-        means, covariances = json.loads(self.tree.posterior.attrs["covariate_moments"])
-        return table.given(np.array(means), np.array(covariances))
+        if table.covariates:
+            means, covariances = json.loads(self.tree.posterior.attrs["covariate_moments"])
+            table = table.given(np.array(means), np.array(covariances))
+        return with_term_priors(table, self.model, self.recorded_priors.terms)
 
     @property
     def covariates(self) -> tuple[int, ...]:

@@ -5,7 +5,9 @@ variance. The prior is that of the Gaussian model for responses in a *hidden* un
 residual variances free, and the unit is divided out of each draw. Responses that equalities link
 share one hidden unit. They have none if the model fixes anything else in their unit, such as a
 loading. Any other fixed or equal scale factor then gives a residual variance, as what the factors
-leave, and the prior is conditioned on that.
+leave, and the prior is conditioned on that. Nor have they one if a term's own prior is stated in
+their unit. A model with such priors gives none to the residual variances that are left, since it
+would distort them.
 
 A threshold is Normal(μ, CUT_SCALE × √ψ) for its response's mean μ and residual variance ψ, given
 that it is in order. If responses share it, these are the mean of μ and the geometric mean of ψ.
@@ -32,7 +34,7 @@ from fa_pymc.families.ordinal.thresholds_and_scales import cuts_of, family_cells
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.scales import Linked, Scaling, tie_cells, unit_of
 from fa_pymc.spec.syntax import COVARIANCE, INTERCEPT, SCALE, THRESHOLD
-from fa_pymc.spec.table import FIXED, Cells, ParameterTable
+from fa_pymc.spec.table import FIXED, Cells, ParameterTable, TermPrior
 from fa_pymc.spec.terms import with_family_cells
 
 
@@ -79,6 +81,7 @@ class Responses:
             is_residual = bool(whole.cells.is_variance[anchors].all())
             has_unit = len(anchors) > 0 and (is_residual or np.isin(anchors, scales).all())
             has_unit &= coding.is_ordinal[linked.members[:, : len(coding.names)].any(axis=0)].all()
+            has_unit &= not linked.has_term_priors(whole)
             reference = None
             if has_unit and linked.keeps_equalities(whole):
                 variance = whole.offset[anchors[0]] ** (1 if is_residual else -2)
@@ -89,6 +92,16 @@ class Responses:
             derived += _given_by_scales(whole, scales, reference)
         columns = np.reshape(derived, (-1, 5)).T
         found = Derived(*columns[:3].astype(int), *columns[3:])
+        for cell in stated.term_priors_by_cell:
+            if cell in found.positions or not whole.is_free[cell]:
+                raise ValueError(
+                    f"{whole.describe(cell)} takes no prior of its own. An ordinal item's "
+                    "intercept is 0 unless the model frees it, and its residual variance is what "
+                    "the factors leave: give priors to its loadings."
+                )
+        if stated.term_priors:
+            left = {whole.places[cell]: TermPrior(None) for cell in found.positions}
+            whole = replace(whole, term_priors={**whole.term_priors, **left})
         return cls(
             coding=coding,
             stated=stated,

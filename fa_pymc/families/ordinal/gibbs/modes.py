@@ -45,13 +45,18 @@ class OrdinalTarget(Target):
     are_mirrored: bool
 
     def heights(self, thetas: list[Array]) -> list[float]:
-        """Log-likelihoods, with the thresholds that give each answer its share."""
-        found = []
+        """Log-likelihoods, with the thresholds that give each answer its share.
+
+        Any terms' own priors are added, as they may tell a factor from its reverse.
+        """
+        found, prior = [], self.problem.for_center().prior
+        terms = {} if prior is None else prior.terms
         for theta in thetas:
             points = self.problem.table.points(theta[None])
             points = points._replace(uniquenesses=points.uniquenesses.clip(LEAST_UNIQUENESS))
             cuts = scaled_cuts(self.augmented.margins, np.sqrt(points.variances())[..., None])
             found.append(self._log_likelihoods(points, shifted_cuts(cuts, points.mean))[0])
+            found[-1] += sum(term.log_density(theta[[at]]) for at, term in terms.items())
         return found
 
     def rough_log_mass(self) -> float:
@@ -71,6 +76,10 @@ class OrdinalTarget(Target):
                 for one in both
             )
             squares += np.sum((first - second) ** 2, axis=(1, 2, 3))
+        if table.term_priors:  # and in the signs that those tell apart
+            aligned = self._signs.align_to(*both)
+            is_loading = table.is_measurement[table.first_cells]
+            squares += np.sum(np.abs(aligned * both[1]) * (aligned * both[1] < 0) * is_loading, 1)
         return np.sqrt(squares.clip(0))[:, None]
 
     def integrand(self, theta: Array) -> Integrand | None:

@@ -16,11 +16,7 @@ def log_prior_terms(
 
     The thresholds are taken about their responses' means, and in units of √ψ.
     """
-    values, u = responses.table.values(theta), prior.exchangeable.from_theta(theta)
-    terms = {name: part.log_density(u[:, where]) for name, (part, where) in prior.parts.items()}
-    if prior.blocks:
-        of_blocks = [prior.correlations.log_density(block.matrix(values)) for block in prior.blocks]
-        terms["correlations"] = np.sum(of_blocks, axis=0)
+    values, terms = responses.table.values(theta), prior.log_terms(theta)
     means = responses.table.matrices(theta).mean().reshape(len(theta), -1)
     z = (tau - means @ responses.threshold_shares.T) / np.exp(_log_spreads(responses, values))
     return terms | {"thresholds": stats.norm.logpdf(z, 0, CUT_SCALE).sum(axis=1)}
