@@ -218,7 +218,8 @@ class MomentGraph:
                 i for i, r in enumerate(self._reductions) if (r.weights is not None) == is_by_row
             ]
             if len(rows := np.flatnonzero(np.isin(owners, own))):
-                sizes = [self._reductions[i].is_seen.size if is_by_row else counts[i] for i in own]
+                seen = {i: self._reductions[i].is_seen for i in own}
+                sizes = [counts[i] if one is None else one.size for i, one in seen.items()]
                 moments = pt.concatenate([self._reduced[i] for i in own])
                 found.append((rows, 2 * sum(sizes), batched_pullback(self.variables.x, moments)))
         return found
