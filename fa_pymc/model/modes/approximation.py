@@ -17,6 +17,8 @@ from fa_pymc.model.modes.mode import Mode
 from fa_pymc.model.sampler.modes import NEGLIGIBLE
 from fa_pymc.sampling.peak import Gaussian, gaussian_at_peak
 
+MOST_ROWS = 500  # a taller variable is likelier to hold observations, and its ΛΛᵀ is large
+
 
 class Approximation(NamedTuple):
     """Draws (s, ...) by variable, their log importance ratios, and the modes that matter."""
@@ -119,13 +121,18 @@ def _count_rotations(mode: Mode) -> int:
     flat, minimum = mode.origin.flat, mode.origin.minimum
 
     def matrices(x: Array) -> list[Array]:
-        return flat.block_loadings(x) or [m for m in flat.all_values(x).values() if m.ndim >= 2]
+        return flat.block_loadings(x) or [
+            np.nan_to_num(values.astype(float))
+            for values in flat.all_values(x).values()
+            if values.ndim >= 2 and values.size and values.shape[-2] <= MOST_ROWS
+        ]
 
     nudges = NUDGE * minimum.spread * minimum.flat_axes.T
     ends = [(matrices(minimum.x + nudge), matrices(minimum.x - nudge)) for nudge in nudges]
     counts = [0]
     for i, loadings in enumerate(matrices(minimum.x)):
-        lengths = np.linalg.norm(loadings, axis=-1, keepdims=True) + np.finfo(float).tiny
+        lengths = np.linalg.norm(loadings, axis=-1, keepdims=True)
+        lengths[lengths == 0] = 1
         changes = np.array([(ahead[i] - behind[i]) / lengths for ahead, behind in ends])
         _, sizes, basis = np.linalg.svd(changes.reshape(len(ends), -1), full_matrices=False)
         basis = basis[sizes > MOVES * max(sizes[0], MOVES * NUDGE)].reshape(-1, *loadings.shape)

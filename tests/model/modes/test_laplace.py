@@ -118,6 +118,15 @@ def test_a_ridge_is_refused_by_name_and_is_not_called_a_rotation():
     assert "rotation" not in str(error.value)
 
 
+def test_a_factor_with_no_scale_is_no_rotation():
+    rows = (HS - HS.mean()).loc[:, "x4":"x6"]
+    with pm.Model() as model:
+        loadings, variance = pm.Flat("L", shape=(3, 1)), pm.HalfFlat("variance", shape=(1, 1))
+        fa.FactorNormal("y", 0, loadings, 0.4, factor_covariance=variance, observed=rows)
+    with pytest.raises(ValueError, match=r"1 direction, along L and variance\. For each direction"):
+        fa.laplace(model, **FEW)
+
+
 def two_peaks(weight, sd):
     pm.NormalMixture("x", w=[weight, 1 - weight], mu=[-1, 1], sigma=sd, initval=0)
 
