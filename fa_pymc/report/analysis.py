@@ -12,7 +12,7 @@ import xarray as xr
 
 from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array, Names
-from fa_pymc.display import Part, Table, count, listing, percent
+from fa_pymc.display import Part, Table, count, listing, p_value, percent
 from fa_pymc.families.refusals import Feature
 from fa_pymc.model.sampler.nuts import NUTS
 from fa_pymc.plots.identification import ridge_candidates
@@ -257,10 +257,10 @@ class PosteriorReport:
             parts.append(
                 Table.unitless(caption, mean, lower=lower, upper=upper, interval_decimals=3)
             )
-        if not np.isnan(p_value := indices.attrs["p_value"]):
+        if not np.isnan(chance := indices.attrs["p_value"]):
             parts.append(
-                f"The chi-square's posterior predictive p-value is {p_value:.3f}. That of a true "
-                "model is near 0.5."
+                f"The chi-square's posterior predictive check has {p_value(chance)}. A true "
+                "model's is near 0.5."
             )
         return parts
 

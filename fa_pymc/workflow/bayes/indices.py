@@ -139,7 +139,8 @@ def _scaled_chi_squares(
                 moments[read.groups[group]] = with_rows(summarize_rows(new, read.names), new)
             data = GroupedMoments(moments)
             with progress.silenced():  # the estimate serves only to start the saturated fit
-                problem = family.pose(data, estimate.model)
+                objective = family.objective(data, estimate.problem.can_rotate)
+                problem = replace(estimate.problem, objective=objective)
                 other = replace(estimate, data=data, problem=problem, row_sums={})
                 if not family.why_unsaturated(other):
                     found.append(2 * (_saturated_value(read, other) - at_draw))

@@ -175,8 +175,8 @@ def answers(posterior: xr.DataTree) -> xr.DataTree:
     """The ordinal items' observed and predictive answers, as ArviZ's discrete plots take them.
 
     Each item is a variable of integers, which count its categories from 0. It has only the rows
-    that answered it, so its dim is its own. Pass the result to `az.plot_ppc_rootogram`, or to
-    `az.plot_ppc_pava` with `data_type="ordinal"`.
+    that answered it, so its dim is its own. Pass the result to `az.plot_ppc_rootogram`, or with
+    groups or covariates to `az.plot_ppc_pava` with `data_type="ordinal"`.
     """
     read = Posterior.read(posterior)
     if (coding := read.family.coding) is None:
