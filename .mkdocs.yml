@@ -10,6 +10,7 @@ nav:
   - Regressions and covariates: regressions.md
   - Rows that are not Gaussian: non-gaussian.md
   - Bayesian workflow: bayesian.md
+  - A structural model, step by step: structural-example.md
   - In your own model: own-models.md
   - Identification: identification.md
   - The command line and its reports: command-line.md
