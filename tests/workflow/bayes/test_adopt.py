@@ -66,6 +66,7 @@ def test_any_names_and_orders_of_dims(tmp_path):
         {"test": HS.columns.tolist(), "chain": [3, 4], "draw": np.arange(30)},
     )
     tree = xr.DataTree.from_dict({"posterior": posterior.isel(test=order).transpose()})
+    tree["log_prior"] = -(posterior[["W"]] ** 2) / 2
     table = ROWS.assign(note="not a number")
     adopted = fa.adopt(tree, table, loadings="W", uniquenesses="noise", mean="mu")
     assert_allclose(fa.covariance_draws(adopted), covariances(LOADINGS))
@@ -78,6 +79,8 @@ def test_any_names_and_orders_of_dims(tmp_path):
     assert_allclose(fa.covariance_draws(fa.load(tmp_path / "adopted.nc")), covariances(LOADINGS))
     with pytest.raises(ValueError, match="priors"):
         fa.extend(adopted, "log_prior")
+    with pytest.warns(FutureWarning, match="DataTree.ds"):  # which ArviZ itself uses
+        assert (az.psense(adopted, var_names="standardized")["standardized"] > 0).all()
 
 
 @pytest.mark.parametrize("data", [CORRELATED, CORRELATED.to_numpy()])
