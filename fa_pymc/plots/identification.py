@@ -36,9 +36,9 @@ from fa_pymc.plots.canvas import (
 from fa_pymc.spec.matrices import Matrices
 from fa_pymc.workflow.bayes.surface import surface_around
 from fa_pymc.workflow.draws.tree import AS_SAMPLED
-from fa_pymc.workflow.identification.identify import identify
+from fa_pymc.workflow.identification.identify import ModeIdentification, identify
 from fa_pymc.workflow.identification.posteriors import MOST_PAIRS, term_draws
-from fa_pymc.workflow.identification.profiles import Profile
+from fa_pymc.workflow.identification.profiles import Profile, walk
 from fa_pymc.workflow.identification.projection import NOTHING_OPEN, Projection
 from fa_pymc.workflow.identification.result import Identification
 from fa_pymc.workflow.inputs import position_of
@@ -61,10 +61,12 @@ PRIOR_REACH = 2  # how many of the posterior's widths the prior is followed to e
 def spectrum(result: Any, *, ax: Any = None) -> PlotCollection:
     """The curvature about the uniquenesses, with the null and weak directions marked.
 
-    `result` is an `Identification`, or anything that `identify` takes.
+    `result` is an `Identification`, or anything that `identify` takes. For a model of your own or
+    its mode, the curvature is that in all the free variables.
     """
-    found = result if isinstance(result, Identification) else identify(result)
-    extra = ["rotational"] * found.n_rotational + ["singular"] * found.n_singular
+    found, extra = _identified(result), []
+    if isinstance(found, Identification):
+        extra = ["rotational"] * found.n_rotational + ["singular"] * found.n_singular
     kinds = np.array([*extra, *found.spectrum.index])
     values = np.concatenate([np.zeros(len(extra)), found.spectrum])
     lowest = np.floor(np.log10(values[values > 0].min(initial=0.1)))
@@ -121,17 +123,14 @@ def solutions(result: Any, *, ax: Any = None) -> PlotCollection:
     `result` is a posterior, whose draws are shown and counted by their nearest solution; or an
     `Identification`, or anything else that `identify` takes. Of a continuum, one line is drawn.
     """
-    found = result if isinstance(result, Identification) else identify(result)
+    found = _identified(result)
     is_continuum = found.status == Status.UNIDENTIFIED
-    points = _ridge(found.point) if is_continuum else found.points
-    stated = found.point.scaling.stated
-    matrices = stated.arrange(np.array([point.values for point in points])).with_unit_factors()
-    marks = _quantities(found.point, matrices)
+    marks, sizes = _marks(found, is_continuum)
     draws = marks[:0]
     if isinstance(result, xr.DataTree):
         read = Posterior.read(result)
         draws = _quantities(found.point, read.matrices.take(read.spacing(SOLUTION_DRAWS)))
-    x, y = _most_different(marks, draws)
+    x, y = _most_different(marks / sizes, draws)
 
     collection, (ax,) = panels(ax, 1, (6.5, 4.8))
     if is_continuum:
@@ -141,11 +140,29 @@ def solutions(result: Any, *, ax: Any = None) -> PlotCollection:
         ax.set_title("A continuum of solutions with the same observable moments")
     else:
         _isolated(ax, marks[[x, y]].to_numpy(), draws[[x, y]].to_numpy())
-        many = f"{len(points)} solutions with the same observable moments"
-        ax.set_title(many if len(points) > 1 else "No second solution was found")
+        many = f"{len(marks)} solutions with the same observable moments"
+        ax.set_title(many if len(marks) > 1 else "No second solution was found")
     ax.set(xlabel=x, ylabel=y)
     ax.legend(loc="best")
     return collection
+
+
+def _marks(found: Any, is_continuum: bool) -> tuple[pd.DataFrame, Any]:
+    """The solutions' quantities, and the sizes that make their differences comparable."""
+    if isinstance(found, ModeIdentification):
+        points = walk(found.mode).parameters if is_continuum else found.solutions
+        entries = pd.DataFrame([found.entries(point) for point in points])
+    else:
+        points = _ridge(found.point) if is_continuum else found.points
+        values = np.array([point.values for point in points])
+        if isinstance(found, Identification):
+            matrices = found.point.scaling.stated.arrange(values).with_unit_factors()
+            return _quantities(found.point, matrices), 1.0
+        entries = pd.DataFrame(values, columns=found.point.labels)
+    if len(found.open_parameters) > 1:
+        entries = entries[found.open_parameters]
+    entries = entries.set_axis(literals(entries.columns), axis=1)
+    return entries, entries.abs().max()
 
 
 def _isolated(ax: Any, marks: Array, draws: Array) -> None:
@@ -160,7 +177,7 @@ def _isolated(ax: Any, marks: Array, draws: Array) -> None:
     ax.margins(0.1)
 
 
-def _ridge(point: ModelPoint) -> list[ModelPoint]:
+def _ridge(point: Any) -> list[Any]:
     """To either side of the point, along the first flat direction that leads anywhere."""
     for direction in flat_directions(point).T:
         path = follow_ridge(point, direction, RIDGE_STEP, RIDGE_STEPS)
@@ -350,11 +367,15 @@ def ridge(
         By default, the first.
     """
     if model is not None:
+        from fa_pymc.workflow.identification.own_draws import entry_draws  # loads PyMC
+
         projection = identify(posterior, model).projected
         term = next(iter(projection.leads), None) if variable is None else variable
         if term is None:
             raise ValueError(NOTHING_OPEN)
-        return _trade_off(projection, term, projection.draws_of(term), ax)
+        is_known = term in projection.changes.index
+        draws = projection.posterior.sel(term=term) if is_known else entry_draws(posterior, term)
+        return _trade_off(projection, term, draws, ax)
     read = Posterior.read(posterior)
     g = group_number(group, read.groups, "posterior")
     if variable is not None and (variable in read.names or not isinstance(variable, str)):

@@ -26,11 +26,13 @@ from fa_pymc.model.modes.local_minimum import (
     SAME_LOSS,
     SAME_PLACE,
     Landscape,
+    Loss,
     Minimum,
     NoMinimum,
     find_minimum,
 )
 from fa_pymc.model.modes.mode import Mode, Origin
+from fa_pymc.model.moments.likelihood import is_prior
 from fa_pymc.model.priors import RotationFree
 from fa_pymc.rotation.orientation import haar
 
@@ -50,6 +52,7 @@ def find_map(
     initvals: dict[str, Any] | None = None,
     random_seed: int | np.random.Generator | None = 0,
     compile_kwargs: dict[str, Any] | None = None,
+    with_priors: bool = True,
 ) -> Mode:
     """The highest mode found of any PyMC model with continuous variables.
 
@@ -66,6 +69,9 @@ def find_map(
         The values that starts are jittered about.
     compile_kwargs : dict, optional
         `{"mode": "FAST_COMPILE"}` skips the compiler, which suits small models.
+    with_priors : bool
+        False maximises the likelihood: the observed variables' density, and any Potential without
+        "prior" or "lkj" in its name.
 
     Raises
     ------
@@ -86,7 +92,7 @@ def find_map(
     initial = initial_point(model, int(rng.integers(2**30)), overrides=initvals)
     flat = FlatModel(model, initial)
     limits.require(flat.center.size, limits.DENSE_PARAMETERS, "parameters", "Use pm.find_MAP.")
-    landscape = flat.landscape(compile_kwargs or {})
+    landscape = flat.landscape(compile_kwargs or {}, with_priors)
 
     reached: Counter[Minimum] = Counter()
     failures: Counter[str] = Counter()
@@ -101,6 +107,10 @@ def find_map(
         if not reached:
             raise RuntimeError(f"No start converged to a mode: {'; '.join(failures)}.")
         return describe_modes(flat, landscape, reached, dict(failures))
+
+
+def entry_name(variable: str, label: str) -> str:
+    return f"{variable}[{label}]" if label else variable
 
 
 def _jittered(
@@ -128,11 +138,16 @@ class FlatModel:
         self._variables = [model.values_to_rvs[value] for value in model.value_vars]
         self.center: Array = self._raveled.data
 
-    def landscape(self, compile_kwargs: dict[str, Any]) -> Landscape:
+    def landscape(self, compile_kwargs: dict[str, Any], with_priors: bool = True) -> Landscape:
         """The loss is minus the log density without Jacobians, as in `pm.find_MAP`."""
         model = self.model
+        terms = [*model.observed_RVs, *(one for one in model.potentials if not is_prior(one))]
+        if not (with_priors or terms):
+            raise ValueError("This model has no observed variable, and so no likelihood.")
         [logp], vector = join_nonshared_inputs(
-            self._initial, [model.logp(jacobian=False)], model.value_vars
+            self._initial,
+            [model.logp(None if with_priors else terms, jacobian=False)],
+            model.value_vars,
         )
         cost = rewrite_pregrad(-logp)
         function = _compile(vector, [cost, pt.grad(cost, vector)], **compile_kwargs)
@@ -169,6 +184,33 @@ class FlatModel:
         """The free variables and the Deterministics."""
         names, function = self._named_function
         return {name: np.array(value) for name, value in zip(names, function(x))}
+
+    def entries(self, point: dict[str, Array]) -> dict[str, float]:
+        """The values of some variables, by names such as `g[0]`."""
+        return {
+            entry_name(name, label): value
+            for name, values in point.items()
+            for label, value in zip(self.entry_labels(name, values.shape), values.flat)
+        }
+
+    def entry(self, wanted: str) -> Loss:
+        """One entry of a free variable or a Deterministic, and its gradient, as a function of x."""
+        values = self.all_values(self.center)
+        if wanted not in (known := list(self.entries(values))):
+            raise ValueError(f"The model has no entry {wanted!r}. It has {display.listing(known)}.")
+        name, place = [(name, i) for name in values for i in range(values[name].size)][
+            known.index(wanted)
+        ]
+        [variable] = [output for output in self.model.unobserved_value_vars if output.name == name]
+        chosen = rewrite_pregrad(variable.ravel()[place])
+        gradients = pt.grad(chosen, self.model.value_vars, disconnected_inputs="ignore")
+        function = self._uncompiled([chosen, *gradients])
+
+        def value_and_gradient(x: Array) -> tuple[float, Array]:
+            value, *parts = function(x)
+            return float(value), np.concatenate([np.ravel(part) for part in parts])
+
+        return value_and_gradient
 
     def log_jacobian(self, x: Array) -> tuple[float, Array]:
         """What the transforms add to the log density of x, and the gradient of that."""

@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from fa_pymc import display
 from fa_pymc.data.arrays import Array
-from fa_pymc.model.modes.local_minimum import Landscape, Minimum
+from fa_pymc.model.modes.local_minimum import Landscape, Minimum, Quadratic, hessian_by_differences
 
 
 class Origin(NamedTuple):
@@ -65,6 +66,19 @@ class Mode(display.Printable):
     def flat_variables(self) -> list[str]:
         """The free variables that some flat direction moves."""
         return list(dict.fromkeys(name for moved in self.flat_directions for name in moved))
+
+    @property
+    def compiled(self) -> Origin:
+        if self.origin is None:
+            raise ValueError("A pickled mode has lost its model: call find_map again.")
+        return self.origin
+
+    def curvatures(self) -> Array:
+        """The eigenvalues of the Hessian scaled to a unit diagonal, rising; 0 where it is flat."""
+        _, landscape, minimum = self.compiled
+        hessian = hessian_by_differences(landscape.loss, minimum.x, minimum.spread)
+        values = np.sort(np.abs(Quadratic.of(np.zeros(len(hessian)), hessian).curvatures))
+        return np.where(np.arange(len(values)) < len(self.flat_directions), 0, values)
 
     def __getitem__(self, name: str) -> Array:
         return self.point[name]

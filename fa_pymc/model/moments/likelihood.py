@@ -49,6 +49,10 @@ class Likelihood:
     priors: tuple[str, ...]  # the Potentials that are taken for priors
 
 
+def is_prior(potential: Tensor) -> bool:
+    return any(word in str(potential.name).lower() for word in PRIOR_WORDS)
+
+
 def read_likelihood(model: Any, shapes: dict[str, tuple[int, ...]]) -> Likelihood:
     """`shapes` are those of the free variables."""
     observed, ignored, entering = [], [], set()
@@ -69,7 +73,7 @@ def read_likelihood(model: Any, shapes: dict[str, tuple[int, ...]]) -> Likelihoo
             entering.update(names)
     priors = []
     for potential in model.potentials:
-        if any(word in potential.name.lower() for word in PRIOR_WORDS):
+        if is_prior(potential):
             priors.append(potential.name)
         else:
             reason = "it is a Potential, which may be a prior or a likelihood"

@@ -108,6 +108,11 @@ class GraphPoint(MomentPoint):
     def rotations(self) -> Array:
         return self._rotation[0]
 
+    @property
+    def rotated_axes(self) -> dict[str, int]:
+        """The axis of the factors, for each variable that a rotation turns."""
+        return self._rotation[1]
+
     def distance(self, theta: Array) -> float:
         """Two solutions also differ if they disagree on a moment that is never observed."""
         unseen = self.graph.standardized(self.x_at(theta)[0]) - self._all_moments
@@ -118,7 +123,7 @@ class GraphPoint(MomentPoint):
         variables, is_used = self.graph.variables, np.isfinite(self.units)
         own = variables.by_name(self._own_values * is_used)
         other = variables.by_name(self.values_at(theta) * is_used)
-        for name, axis in self._rotation[1].items():
+        for name, axis in self.rotated_axes.items():
             target, turned = (_factors_last(values[name], axis) for values in (own, other))
             for place in np.ndindex(turned.shape[:-2]):
                 turned[place] = turned[place] @ procrustes(turned[place], target[place])

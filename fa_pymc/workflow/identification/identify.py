@@ -198,6 +198,21 @@ class ModeIdentification(display.Printable):
     status: Status
     solutions: tuple[dict, ...]
     directions: tuple[pd.Series, ...]
+    mode: Any
+
+    @property
+    def open_directions(self) -> list[pd.Series]:
+        return list(self.directions)
+
+    @property
+    def spectrum(self) -> pd.Series:
+        """The mode's `curvatures`, by kind."""
+        values = self.mode.curvatures()
+        return pd.Series(values, np.where(values > 0, "identified", "structural"))
+
+    def entries(self, point: dict) -> dict[str, float]:
+        """A point's values, by names such as "psi[x1]"."""
+        return self.mode.compiled.flat.entries(point)
 
     @property
     def open_parameters(self) -> list[str]:
@@ -238,6 +253,7 @@ def identify_mode(mode: Any) -> ModeIdentification:
         status=Status.UNIDENTIFIED if mode.flat_directions else status,
         solutions=tuple(one.point for one in (mode, *tied)),
         directions=tuple(moves[np.abs(moves) > 0] for moves in changes),
+        mode=mode,
     )
 
 

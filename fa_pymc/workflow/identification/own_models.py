@@ -1,7 +1,7 @@
 """`identify` for a user's PyMC model: what its likelihood leaves open, in its own variables."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -31,6 +31,8 @@ from fa_pymc.model.moments.graph import MomentGraph
 from fa_pymc.model.moments.likelihood import Ignored, read_likelihood
 from fa_pymc.model.moments.point import GraphPoint, generic_points, generic_sizes
 from fa_pymc.model.moments.variables import Variables
+from fa_pymc.workflow.identification.own_draws import own_projection
+from fa_pymc.workflow.identification.projection import Projectable, Projection
 from fa_pymc.workflow.identification.result import MOST_ADVICE, Direction, verdict_of
 
 FOR_EACH_VALUE = THOROUGH._replace(for_search=3e7, most_starts=12)
@@ -39,7 +41,7 @@ MOST_DRAWS = 200  # among which a typical one is sought
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class ModelIdentification(display.Printable):
+class ModelIdentification(Projectable, display.Printable):
     """Whether the likelihood of a PyMC model determines its free variables, whatever the priors.
 
     Attributes
@@ -64,6 +66,7 @@ class ModelIdentification(display.Printable):
     ignored: tuple[Ignored, ...]
     is_design: bool  # whether the point is only a generic one
     tree: Any = None  # the posterior of which the point is a draw
+    projection: Projection | None = None  # of its draws
 
     @property
     def status(self) -> Status:
@@ -110,18 +113,32 @@ class ModelIdentification(display.Printable):
         """Dimensions beyond the rotations in which the moments do not change."""
         return len(self.of_kind("structural"))
 
+    @property
+    def open_directions(self) -> list[Direction]:
+        """The directions that are not rotations."""
+        return list(self.directions[self.n_rotational :])
+
+    @property
+    def spectrum(self) -> pd.Series:
+        """The squared singular values of the Jacobian with unit columns, rising, by kind."""
+        jacobian = self.point.jacobian(self.point.theta[None])[0]
+        values = np.linalg.eigvalsh(jacobian.T @ jacobian)
+        kinds = [direction.kind for direction in self.directions]
+        values[: len(kinds)] = 0
+        return pd.Series(values, kinds + ["identified"] * (len(values) - len(kinds)))
+
     def of_kind(self, kind: str) -> list[Direction]:
         """The directions of one kind: "rotational", "structural" or "weak"."""
         return [direction for direction in self.directions if direction.kind == kind]
 
     def table(self) -> pd.DataFrame:
         """One row for each direction that is not a rotation."""
-        rows = [(d.kind, listing(d.parameters, 6)) for d in self.directions[self.n_rotational :]]
+        rows = [(d.kind, listing(d.parameters, 6)) for d in self.open_directions]
         return pd.DataFrame(rows, columns=["kind", "parameters"])
 
     def changes(self) -> pd.DataFrame:
         """Those directions side by side: the change in each entry that moves, on its own scale."""
-        moves = {i: d.cells for i, d in enumerate(self.directions[self.n_rotational :], 1)}
+        moves = {i: d.cells for i, d in enumerate(self.open_directions, 1)}
         frame = pd.DataFrame(moves, index=self.point.labels)
         return frame[frame.any(axis=1)]
 
@@ -148,7 +165,7 @@ class ModelIdentification(display.Printable):
             lines.append(f"So nothing is known of {listing(self.not_judged)}.")
         if self.open_parameters:
             lines.append(f"Open parameters: {listing(self.open_parameters, most=24)}.")
-        lines += [d.advice for d in self.directions[self.n_rotational :][:MOST_ADVICE]]
+        lines += [d.advice for d in self.open_directions[:MOST_ADVICE]]
         if turned := [name for d in self.of_kind("rotational") for name in d.variables]:
             rotations = count(self.n_rotational, "rotational direction")
             lines.append(f"{rotations}, in {listing(dict.fromkeys(turned))}: use align on draws.")
@@ -170,7 +187,7 @@ class ModelIdentification(display.Printable):
         if self.equivalents.status == Status.AMBIGUOUS:
             frame = self.differences().iloc[:, :6]
             parts.append(display.Table("Where the solutions differ", frame, most=16))
-        return parts
+        return parts + ([] if self.projection is None else self.projection.presentation())
 
     @cached_property
     def _open_sets(self) -> list[Array]:
@@ -208,7 +225,7 @@ def identify_model(model: Any, given: Any = None) -> ModelIdentification:
         directions = _directions(point, found.status)
     involved = {name for part in likelihood.ignored for name in part.variables}
     idle = _idle(point, [variable.name for variable in model.free_RVs])
-    return ModelIdentification(
+    result = ModelIdentification(
         model=model,
         point=point,
         equivalents=found,
@@ -219,6 +236,9 @@ def identify_model(model: Any, given: Any = None) -> ModelIdentification:
         is_design=given is None,
         tree=given if hasattr(given, "posterior") else None,
     )
+    if result.tree is None:
+        return result
+    return replace(result, projection=own_projection(point, result.open_directions, result.tree))
 
 
 def _at_generic_values(graph: MomentGraph) -> tuple[GraphPoint, Equivalents]:

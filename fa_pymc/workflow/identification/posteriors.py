@@ -26,7 +26,12 @@ from fa_pymc.spec.syntax import INTERCEPT
 from fa_pymc.workflow.draws.standardized import with_standardized
 from fa_pymc.workflow.draws.tree import has_prior_draws, prior_as_posterior
 from fa_pymc.workflow.identification.points import cell_in_group, cells_of
-from fa_pymc.workflow.identification.projection import AS_STATED, PRIOR_DRAWS, Projection
+from fa_pymc.workflow.identification.projection import (
+    AS_STATED,
+    PRIOR_DRAWS,
+    VARIANCE_WEIGHT,
+    Projection,
+)
 from fa_pymc.workflow.identification.result import Direction, Identification, change_of_cells
 from fa_pymc.workflow.identification.study import (
     by_the_data_alone,
@@ -42,7 +47,6 @@ from fa_pymc.workflow.posterior.reader import Posterior
 
 MOST_DRAWS = 1000
 MOST_PAIRS = 200  # of the variables never observed together, whose correlations are considered
-VARIANCE_WEIGHT = 0.5  # a standardised uniqueness changes up to twice as fast as its loading
 SECOND_CHOICE = 0.1  # such a term measures a direction only if it moves ten times as much
 
 

@@ -23,6 +23,7 @@ SAME_DISTRIBUTION = 0.8  # the overlap of two normals whose means are half an sd
 MOVES = 1e-4  # of the largest change along a direction: less is rounding
 SAME_ORDER = 1 - 1e-9  # the rank correlation of a term with a function of itself
 MOST_FINDINGS = 5
+VARIANCE_WEIGHT = 0.5  # a variance changes up to twice as fast as a loading, and may turn back
 AS_STATED = " (unstandardised)"
 NOTHING_OPEN = "No direction is open here, so name the term or variable that you want to follow."
 
@@ -75,13 +76,6 @@ class Projection:
             raise ValueError("This posterior's prior cannot be drawn from: it is unknown or flat.")
         return draws.sel(term=self.leads).rename(term="direction").rename("place")
 
-    def draws_of(self, term: str) -> Draws:
-        """The posterior's (chain, draw)."""
-        if term not in self.changes.index:
-            known = display.listing(self.changes.index)
-            raise ValueError(f"{term!r} is none of this model's terms: {known}.")
-        return self.posterior.sel(term=term)
-
     def moves(self, term: str) -> list[int]:
         """The directions that move a term."""
         changes = self._relative_changes.reindex([term]).abs()
@@ -93,9 +87,9 @@ class Projection:
     def partner(self, term: str, draws: Draws) -> str:
         """What trades off against a term: of those that move with it, the most correlated."""
         ranks = _as_frame(self.posterior).rank()
-        ranks = ranks.loc[:, ranks.std() > 0]
+        ranks = ranks.loc[:, (ranks.std() > 0) & (ranks.columns != term)]
         strength = ranks.corrwith(pd.Series(np.ravel(draws)).rank()).abs()
-        strength = strength[strength < SAME_ORDER] * self.preference.clip(MOVES**2)
+        strength = strength.where(strength < SAME_ORDER, MOVES) * self.preference.clip(MOVES**2)
         strength += (self._relative_changes.iloc[:, self.moves(term)].abs() > MOVES).any(axis=1)
         if strength.isna().all():
             raise ValueError(f"No other term varies, so there is nothing to plot {term} against.")
