@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cache, partial
-from itertools import product
+from itertools import permutations, product
 from typing import Any
 
 import numpy as np
@@ -45,7 +45,8 @@ def own_projection(point: GraphPoint, directions: Sequence[Direction], tree: Any
     flips = cache(partial(sign_flips, point))
 
     def labelled(entries: Array, coords: dict[str, Any]) -> xr.DataArray:
-        values = terms(_facing(point, flips(), entries))
+        positive = _facing(point.values[None], np.abs(point.values) / point.units**2, flips())
+        values = terms(_facing(entries, positive[0] / point.units**2, flips()))
         shape = *map(len, coords.values()), values.shape[1]
         return xr.DataArray(values.reshape(shape), coords | {"term": units.index}, (*DRAWS, "term"))
 
@@ -102,12 +103,19 @@ def sign_flips(point: GraphPoint) -> list[Array]:
         if not is_changed.any():
             found.append(variables.entries_at((x * signs)[None])[0] * point.values < 0)
             untried &= signs > 0
-    return found
+    return _smallest(found, (point.values / point.units) ** 2)
 
 
-def _facing(point: GraphPoint, flips: list[Array], entries: Array) -> Array:
-    """Draws (s, entries), each reversed where it points away from the point."""
-    reference = point.values / point.units**2
+def _smallest(flips: list[Array], weights: Array) -> list[Array]:
+    """The same symmetries, by sets that weigh less: in the end, about one for each factor."""
+    for i, j in [*permutations(range(len(flips)), 2)] * 2:
+        if weights @ (flips[i] ^ flips[j]) < weights @ flips[i]:
+            flips[i] = flips[i] ^ flips[j]
+    return flips
+
+
+def _facing(entries: Array, reference: Array, flips: list[Array]) -> Array:
+    """Draws (s, entries), each reversed wherever it points away from the reference."""
     for flip in [*flips, *flips]:  # sets can share entries, such as a correlation
         is_away = entries[:, flip] @ reference[flip] < 0
         entries = np.where(np.outer(is_away, flip), -entries, entries)

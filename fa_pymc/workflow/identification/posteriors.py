@@ -1,6 +1,7 @@
 """`identify` for a posterior: the study of a point that stands for its draws."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -158,16 +159,17 @@ def _with_mean_moments(read: Posterior, draws: Array, forms: tuple[Forms, ...]) 
 
 def _projection(read: Posterior, point: ModelPoint, found: Identification) -> Projection:
     """The signs are those of `point`. The directions may be those of a fit without priors."""
-    at, directions = found.point, found.open_directions
-    terms = _terms(point, point.values[None])
+    at, terms_at = found.point, partial(_terms, len(found.of_kind("singular")))
+    terms = terms_at(point, point.values[None])
+    directions = found.open_directions[: terms.shape[1]]
     changes = pd.DataFrame(0.0, terms.columns, range(len(directions)))
     for i, direction in enumerate(directions):
         nudges = np.outer([DIFFERENCE_STEP, -DIFFERENCE_STEP], change_of_cells(at, direction))
-        changes[i] = _terms(at, at.values + nudges).diff().iloc[1]
+        changes[i] = terms_at(at, at.values + nudges).diff().iloc[1]
     sizes = terms.iloc[0].abs().where(terms.columns.str.endswith(AS_STATED), 1.0)
     return Projection(
-        draw_posterior=partial(_draws_of_terms, read, point),
-        draw_prior=partial(_prior_of_terms, read, point),
+        draw_posterior=partial(_draws_of_terms, read, partial(terms_at, point)),
+        draw_prior=partial(_prior_of_terms, read, partial(terms_at, point)),
         changes=changes.fillna(0).div(sizes.where(sizes > 0, 1.0), axis=0),
         preference=_preference(point, directions).reindex(terms.columns, fill_value=1.0),
         is_exact=tuple(direction.is_exact for direction in directions),
@@ -175,10 +177,11 @@ def _projection(read: Posterior, point: ModelPoint, found: Identification) -> Pr
     )
 
 
-def _terms(point: ModelPoint, values: Array) -> pd.DataFrame:
+def _terms(n_surplus: int, point: ModelPoint, values: Array) -> pd.DataFrame:
     """At cells (s, cells): the terms that no rotation changes, with the factors facing one way.
 
     They are standardised. A factor's scale may itself be open, so the free cells follow as stated.
+    A surplus factor that can rotate wanders among the variables, so its own variance is a term.
     """
     table = point.scaling.stated
     unit, cells = standardized_values(table, values), np.flatnonzero(~table.is_implicit)
@@ -189,6 +192,9 @@ def _terms(point: ModelPoint, values: Array) -> pd.DataFrame:
         for i, j in np.argwhere(np.triu(~point.paired[0]))[:MOST_PAIRS]:
             label = f"correlation of {table.names[i]} and {table.names[j]}"
             columns[label] = np.vecdot(loadings[:, i], loadings[:, j])
+        variances = np.linalg.eigvalsh(loadings.mT @ loadings)
+        for i in range(n_surplus):
+            columns[f"variance due to factor {table.n_factors - i}"] = variances[:, i]
         return pd.DataFrame(columns)
     signs = cell_signs(table, unit, standardized_values(table, point.values))
     free = np.flatnonzero(table.is_free & ~table.is_implicit)
@@ -209,16 +215,16 @@ def _preference(point: ModelPoint, directions: list[Direction]) -> pd.Series:
     return pd.concat([standardized[~table.is_implicit], as_stated[~table.is_implicit]])
 
 
-def _draws_of_terms(read: Posterior, point: ModelPoint) -> xr.DataArray:
-    terms = _terms(point, _values(read, np.arange(read.size)))
+def _draws_of_terms(read: Posterior, terms_at: Callable) -> xr.DataArray:
+    terms = terms_at(_values(read, np.arange(read.size)))
     return read.labelled(terms.to_numpy(), "term", term=list(terms))
 
 
-def _prior_of_terms(read: Posterior, point: ModelPoint) -> xr.DataArray | None:
+def _prior_of_terms(read: Posterior, terms_at: Callable) -> xr.DataArray | None:
     if read.is_adopted or not has_prior_draws(read):
         return None
     draws = np.arange(PRIOR_DRAWS // read.shape[0])
-    return _draws_of_terms(prior_as_posterior(read, draws, np.random.default_rng(0)), point)
+    return _draws_of_terms(prior_as_posterior(read, draws, np.random.default_rng(0)), terms_at)
 
 
 def _with_spreads(found: Identification, projection: Projection) -> Identification:

@@ -95,6 +95,8 @@ def test_holzinger_swineford_supports_three_factors(hs_fit, hs_posterior):
         found = fa.identify(result)
         assert (found.n_supported, found.overfactored) == (3, True)
         assert len(found.of_kind("singular")) == 2
+    surplus = found.project().sel(direction=[f"variance due to factor {i}" for i in (4, 5)])
+    assert surplus.mean() < 0.3  # the third factor has about 1
 
 
 def test_variables_never_observed_together_leave_a_direction_open():

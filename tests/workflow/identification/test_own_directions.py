@@ -71,6 +71,19 @@ def test_the_place_is_an_open_entry_without_its_sign():
     assert "prior" not in fa.identify(tree, pair_model(True)).prior_and_posterior().dropna(axis=1)
 
 
+def test_each_factor_of_a_second_order_model_may_have_either_sign():
+    with pm.Model() as model:
+        loadings = pm.Normal("lam", shape=4)[:, None] * np.repeat(np.eye(2), 2, axis=0)
+        between = pm.Uniform("g", -1, 1, shape=2).prod()
+        common = loadings @ (np.eye(2) + between * (1 - np.eye(2))) @ loadings.T
+        pm.MvNormal("y", np.zeros(4), common + np.eye(4), observed=HS.iloc[:30, :4].to_numpy())
+    first, signs = RNG.uniform(0.55, 0.9, SHAPE), RNG.choice([-1.0, 1.0], (*SHAPE, 3))
+    g = np.stack([first, 0.5 / first], axis=-1)
+    draws = {"lam": np.repeat(signs[..., :2], 2, axis=-1), "g": g * signs[..., :2] * signs[..., 2:]}
+    places = fa.identify(az.from_dict({"posterior": draws}), model).project()
+    assert_allclose(places[..., 0], g[..., ["g[0]", "g[1]"].index(places["direction"].item())])
+
+
 def test_a_rotation_does_not_move_a_draw():
     """The second factor has two indicators, whose loadings trade off."""
     with pm.Model() as model:
