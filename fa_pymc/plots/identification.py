@@ -149,6 +149,7 @@ def solutions(result: Any, *, ax: Any = None) -> PlotCollection:
 
 def _marks(found: Any, is_continuum: bool) -> tuple[pd.DataFrame, Any]:
     """The solutions' quantities, and the sizes that make their differences comparable."""
+    points: Sequence[Any]
     if isinstance(found, ModeIdentification):
         points = walk(found.mode).parameters if is_continuum else found.solutions
         entries = pd.DataFrame([found.entries(point) for point in points])

@@ -55,7 +55,8 @@ def is_prior(potential: Tensor) -> bool:
 
 def read_likelihood(model: Any, shapes: dict[str, tuple[int, ...]]) -> Likelihood:
     """`shapes` are those of the free variables."""
-    observed, ignored, entering = [], [], set()
+    observed, ignored = [], []
+    entering: set[str] = set()
     for variable in model.observed_RVs:
         own = _as_observed(model, variable)
         if own is None:

@@ -173,7 +173,8 @@ class GraphPoint(MomentPoint):
         """
         variables, x = self.graph.variables, self.x_at(self.theta)[0] * self.graph.is_used
         plain = {n: at for n, at in variables.positions.items() if n not in variables.transforms}
-        found, axes = [np.empty((len(self.theta), 0))], {}
+        found = [np.empty((len(self.theta), 0))]
+        axes: dict[str, int] = {}
         widths = {min(at.shape[-2:]) for at in plain.values() if at.ndim > 1} - {0, 1}
         jacobian = self.jacobian(self.theta[None])[0] if widths else None
         for k in sorted(widths):
