@@ -79,3 +79,11 @@ figure, axes = plt.subplots(1, 2, figsize=(11, 4.6), layout="constrained")
 fa.plots.solutions(linked, ax=axes[0])
 fa.plots.solutions(two_roots, ax=axes[1])
 figure.savefig("solutions.png")
+
+# 5. A second-order factor with two indicators: the data determine only its loadings' product.
+text = "visual =~ x1 + x2 + x3; verbal =~ x4 + x5 + x6; g =~ visual + verbal"
+second_order = fa.sample(fa.datasets.holzinger_swineford(), text, chains=2, progressbar=False)
+figure, axes = plt.subplots(1, 2, figsize=(10, 4), layout="constrained")
+fa.plots.directions(second_order, ax=axes[0])
+fa.plots.ridge(second_order, ax=axes[1])
+figure.savefig("directions.png")
