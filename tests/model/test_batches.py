@@ -24,6 +24,8 @@ EXPRESSIONS = {
     "solved": lambda x: pt.linalg.solve(square(x), x[:2]) + pt.linalg.inv(square(x))[0],
     "triangular": lambda x: pt.linalg.solve_triangular(pt.tril(square(x)), square(x), lower=True),
     "stacked": lambda x: pt.linalg.cholesky(pt.stack([square(x), square(2 * x)])) @ square(x),
+    "diagonals": lambda x: pt.vectorize(pt.diag, "(n)->(n,n)")(x.reshape((2, 3)) ** 2),
+    "reduced": lambda x: x * x.reshape((2, 3)).max(axis=0).sum() * (x > -1).all(),
     "without a rule": lambda x: pt.cumsum(x) * pt.special.softmax(x, axis=0) * x[pt.argmax(x)],
 }
 

@@ -24,7 +24,7 @@ from pytensor.tensor import basic, subtensor
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.linalg import Cholesky, MatrixInverse, Solve, SolveTriangular
-from pytensor.tensor.math import Dot, Sum
+from pytensor.tensor.math import All, Dot, Max, Sum
 from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
 from scipy import sparse
 
@@ -33,6 +33,7 @@ from fa_pymc.data.arrays import Array
 type Rule = Callable[..., list[Array]]
 
 LEADING = 2
+REDUCTIONS: dict[type, Any] = {Sum: np.sum, All: np.all, Max: np.max}
 SETTING = (subtensor.IncSubtensor, subtensor.AdvancedIncSubtensor)
 REARRANGING = (
     *SETTING,
@@ -128,20 +129,18 @@ def _rule(node: Apply, example: list[Any], varies: list[bool]) -> Rule:
         return lambda a, b: [a @ b]
     if isinstance(op, Cholesky | MatrixInverse | Solve | SolveTriangular):
         return partial(_linear_algebra, op)
-    if isinstance(node.op, Blockwise) and node.op.batch_ndim(node):
+    n_stacked = node.op.batch_ndim(node) if isinstance(node.op, Blockwise) else 0
+    if isinstance(op, OpFromGraph):
+        return _inner_graph(op, example, varies, n_stacked)
+    if n_stacked:
         return partial(_one_by_one, _performer(node), example, varies)
     if isinstance(op, DimShuffle):
         order = [*range(LEADING), *(LEADING + axis for axis in [*op.shuffle, *op.drop])]
         core = _performer(node)(*example)[0].shape
         return lambda a: [a.transpose(order).reshape(a.shape[:LEADING] + core)]
-    if isinstance(op, Sum):
+    if type(op) in REDUCTIONS:
         axes = range(node.inputs[0].ndim) if op.axis is None else op.axis
-        return lambda a: [a.sum(axis=tuple(LEADING + axis for axis in axes))]
-    if isinstance(op, OpFromGraph):
-        inputs = list(zip(op.inner_inputs, example, varies))
-        fixed = {variable: value for variable, value, does in inputs if not does}
-        inner = _Program([v for v, _, does in inputs if does], list(op.inner_outputs), fixed)
-        return lambda *arrays: inner(*(array for array, does in zip(arrays, varies) if does))
+        return lambda a: [REDUCTIONS[type(op)](a, axis=tuple(LEADING + axis for axis in axes))]
     if isinstance(op, REARRANGING) and node.outputs[0].dtype == "float64":
         is_data = _is_data(node)
         if np.greater(varies, is_data).any():  # an index depends on the vector
@@ -150,6 +149,28 @@ def _rule(node: Apply, example: list[Any], varies: list[bool]) -> Rule:
             return _adding(op, example)
         return _rearranging(node, example, is_data)
     return partial(_one_by_one, _performer(node), example, varies)
+
+
+def _inner_graph(op: OpFromGraph, example: list[Any], varies: list[bool], n_stacked: int) -> Rule:
+    """If it is applied to stacks of arrays, their `n_stacked` axes join the second leading one."""
+    fixed = {
+        variable: value[(0,) * n_stacked + (...,)] if n_stacked else value
+        for variable, value, does in zip(op.inner_inputs, example, varies)
+        if not does and set(np.shape(value)[:n_stacked]) <= {1}
+    }
+    is_input = [variable not in fixed for variable in op.inner_inputs]
+    inner = _Program(list(compress(op.inner_inputs, is_input)), list(op.inner_outputs), fixed)
+    if not n_stacked:
+        return lambda *arrays: inner(*compress(arrays, is_input))
+
+    def run(*arrays: Array) -> list[Array]:
+        n, inputs = LEADING + n_stacked, list(compress(arrays, is_input))
+        axes = np.broadcast_shapes(*(a.shape[:n] for a in inputs))
+        full = [np.broadcast_to(a, axes + a.shape[n:]) for a in inputs]
+        results = inner.run(*(a.reshape(axes[0], -1, *a.shape[n:]) for a in full))
+        return [result.reshape(axes + result.shape[LEADING:]) for result in results]
+
+    return run
 
 
 def _is_data(node: Apply) -> list[bool]:

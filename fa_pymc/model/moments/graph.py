@@ -76,6 +76,7 @@ class MomentGraph:
                 "definite and its means finite. Check that they can be."
             )
         self.start = start
+        self.centers = variables.centers([part.values for part in parts], np.outer([1, 2], start))
         self.is_used, self._reductions = self._explore(start)
         self._reduced = list(map(self._reduce, self._parts, self._reductions))
         self._moments = batched(variables.x, [pt.concatenate(self._reduced)])

@@ -127,8 +127,10 @@ class GraphPoint(MomentPoint):
             target, turned = (_factors_last(values[name], axis) for values in (own, other))
             for place in np.ndindex(turned.shape[:-2]):
                 turned[place] = turned[place] @ procrustes(turned[place], target[place])
-        sizes = [np.abs(variables.entries_of(values)[0]) for values in (own, other)]
-        return np.abs(sizes[0] - sizes[1]) / self.units
+        sizes = [
+            np.abs(variables.entries_of(values) - self.graph.centers) for values in (own, other)
+        ]
+        return np.abs(sizes[0] - sizes[1]).min(axis=0) / self.units
 
     def random_starts(self, n_starts: int, rng: np.random.Generator) -> Array:
         """(s, q): by turns with the point's signs, with any signs, and near the point."""

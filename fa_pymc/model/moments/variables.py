@@ -15,6 +15,8 @@ from pymc.distributions import transforms
 from pymc.logprob.transforms import IntervalTransform, LogOddsTransform, LogTransform
 from pymc.logprob.utils import replace_rvs_by_values
 from pytensor.graph import ancestors, graph_replace
+from pytensor.graph.traversal import toposort
+from pytensor.scalar import Add, Mul, Sub
 from pytensor.tensor import TensorVariable as Tensor
 
 from fa_pymc.data.arrays import Array
@@ -105,6 +107,28 @@ class Variables:
     def x_of(self, entries: Array) -> Array:
         """(s, coordinates), from a batch of entries."""
         return np.hstack([part.reshape(len(entries), -1) for part in self._forward(entries)])
+
+    def centers(self, outputs: list[Tensor], x: Array) -> Array:
+        """The values (·, entries) about which an entry may be mirrored, when a sign is flipped.
+
+        They are zero, and the root of each a + b × variable in `outputs`. `x` has two vectors.
+        """
+        linear = {self.model[name]: name for name in self.names}
+        for node in toposort(outputs, blockers=self.model.basic_RVs):
+            own = [variable for variable in node.inputs if variable in linear]
+            if len(own) == 1 and isinstance(getattr(node.op, "scalar_op", None), Add | Sub | Mul):
+                others = [variable for variable in node.inputs if variable not in linear]
+                if set(self.model.basic_RVs).isdisjoint(ancestors(others)):
+                    linear[node.outputs[0]] = linear[own[0]]
+        entries, found = self.entries_at(x), [np.zeros(len(self.labels))]
+        for name, values in zip(linear.values(), batched(self.x, self.in_x(list(linear)))(x)):
+            is_own, (first, second) = self.owners == name, values.reshape(2, -1)
+            if len(first) == is_own.sum():
+                at_first, at_second = entries[:, is_own]
+                root = np.zeros(len(is_own))
+                root[is_own] = (at_first * second - at_second * first) / (second - first)
+                found.append(np.where(np.isfinite(root), root, 0))
+        return np.unique(found, axis=0)
 
     def within_bounds(self, x: Array) -> Array:
         """A batch of x, with any entry that is outside its variable's bounds put inside."""
