@@ -9,7 +9,7 @@ import fa_pymc as fa
 from tests.benchmarks.common import header, row
 from tests.designs import exact_nullities, random_design
 
-N_DESIGNS = 48  # the first of those in `random_designs`; an argument gives another number
+N_DESIGNS = 30  # the first of those in `random_designs`; an argument gives another number
 
 
 def judge(seed):

@@ -87,6 +87,17 @@ def test_given_values_are_judged_and_not_generic_ones():
         fa.identify(values | {"g": [0.5, 0.6, 1.1]}, model)
 
 
+def test_a_second_solution_is_found():
+    with pm.Model() as model:
+        fa.FactorNormal("y", 0, pm.Normal("L", shape=(6, 3)), psi(), observed=ROWS)
+    first = np.array([[-5, 3, 7, -3, -1, -5], [7, -4, -2, 6, -2, 2], [-2, 6, 2, -4, 8, 6]]).T / 10
+    found = fa.identify({"L": first, "psi": 1 - np.sum(first**2, axis=1)}, model)
+    assert (found.status, found.n_rotational) == ("ambiguous", 3)
+    one, other = (at["L"] @ at["L"].T + np.diag(at["psi"]) for at in found.solutions)
+    np.testing.assert_allclose(one, other, atol=1e-7)
+    assert np.ptp(found.differences().loc["psi[0]"]) > 0.001
+
+
 def test_a_posterior_is_judged_at_a_draw_and_not_at_the_mean_of_its_signs():
     with pm.Model() as model:
         fa.FactorStudentT("y", pm.Gamma("nu", 2, 0.1), 0, one_factor(), psi(), observed=ROWS)

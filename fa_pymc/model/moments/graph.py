@@ -219,11 +219,17 @@ class MomentGraph:
                 i for i, r in enumerate(self._reductions) if (r.weights is not None) == is_by_row
             ]
             if len(rows := np.flatnonzero(np.isin(owners, own))):
-                seen = {i: self._reductions[i].is_seen for i in own}
-                sizes = [counts[i] if one is None else one.size for i, one in seen.items()]
+                width = sum(_width(self._parts[i], self._reductions[i]) for i in own)
                 moments = pt.concatenate([self._reduced[i] for i in own])
-                found.append((rows, 2 * sum(sizes), batched_pullback(self.variables.x, moments)))
+                found.append((rows, width, batched_pullback(self.variables.x, moments)))
         return found
+
+
+def _width(part: Part, reduction: Reduction) -> int:
+    """About how many numbers a step handles, for one gradient. Rows' own matrices need the most."""
+    if reduction.is_seen is None:
+        return 2 * len(reduction.kept)
+    return 2 * reduction.is_seen.size * (int(part.first.max()) + 1 if part.power == 2 else 1)
 
 
 def _span_of_rows(known: list[Array], changes: Array, is_seen: Array) -> Array:
