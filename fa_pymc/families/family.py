@@ -45,7 +45,7 @@ from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.not_asked import for_items_asked
 from fa_pymc.spec.priors import Priors, can_rotate
 from fa_pymc.spec.scales import Scaling
-from fa_pymc.spec.syntax import NU, Term, mistake
+from fa_pymc.spec.syntax import INTERCEPT, NU, Term, mistake
 from fa_pymc.spec.table import Cells, ParameterTable
 from fa_pymc.spec.term_priors import with_term_priors
 from fa_pymc.spec.terms import with_family_cells
@@ -508,4 +508,9 @@ def model_table(
     if table.covariates:
         check_covariates(data, table.covariates)
         table = table.given(*data.moments_of(table.covariates))
-    return table if priors is None else with_term_priors(table, model, priors.terms)
+    table = table if priors is None else with_term_priors(table, model, priors.terms)
+    if table.has_term_prior[table.cells.op == INTERCEPT].any() and not data.pooled.has_mean:
+        raise ValueError(
+            "A prior on an intercept needs the means: pass mean= to Moments.from_covariance."
+        )
+    return table

@@ -45,7 +45,7 @@ FEW_STARTS, SOME_STARTS, MANY_STARTS = 3, 16, 40  # if clear, if all agree, and 
 LEAST_CONTESTED = 8  # starts, whatever they cost, if they disagree
 WORK = 1e6  # a search's budget in starts, times the cost of one
 MOST_IMAGES = 64  # optima whose mirror images are followed: all the signs of six factors
-HOPELESS = 100  # in log density: no climb is made from an image that is so much lower
+HOPELESS = 100  # in log-likelihood: no climb is made from an image that is so much lower
 FINALISTS = 4  # optima of the screening data that are climbed on the real data
 
 SHRINKAGE = 0.8  # a principal component overstates loadings by about the inverse of this
@@ -144,10 +144,12 @@ def with_mirror_images(problem: Problem, found: Search, climb: Climb, reach: flo
         followed.append(new[0].objective)
         for sign in signs:
             with suppress(np.linalg.LinAlgError):
-                image = problem.assess(made_proper(problem.boundary, sign * new[0].theta))
-                if (image.objective - new[0].objective) * problem.data.n_obs / 2 > HOPELESS:
+                # The prior is no guide here: a tight one soon draws its term back.
+                image = made_proper(problem.boundary, sign * new[0].theta)
+                before, after = (problem.value_and_gradient(x)[0] for x in (new[0].theta, image))
+                if after < before - HOPELESS:
                     continue
-                end = climb(image.theta)
+                end = climb(image)
                 known = [one.objective for one in found.optima]
                 is_known = np.isclose(end.objective, known, 0, SAME_HEIGHT).any()
                 if end.objective <= known[0] + margin and not is_known:

@@ -35,8 +35,8 @@ def with_term_priors(
         return table
     if model.is_exploratory:
         raise ValueError(
-            f"An exploratory model takes no prior on {listing(keys)}: a rotation changes its "
-            "loadings, so a single one has no meaning. Write the model as a text, or use "
+            f"An exploratory model takes no prior on {listing(keys)}: its factors can be "
+            "rotated, so its priors are on whole matrices. Write the model as a text, or use "
             "loading_scale and uniquenesses, which can differ by variable."
         )
     rows, marked, given_by = _cells_by_name(table), {}, dict[int, str]()

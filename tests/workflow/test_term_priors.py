@@ -11,6 +11,7 @@ from scipy import optimize, stats
 from scipy.special import logsumexp, softmax
 
 import fa_pymc as fa
+from fa_pymc.families.ordinal.kernel_inputs import CUT_SCALE
 from fa_pymc.sampling.kernels.common import as_positive, positive_log_density
 from fa_pymc.sampling.prior_mass import log_prior_mass
 from fa_pymc.workflow.observations import observe
@@ -267,6 +268,58 @@ def test_nu_takes_its_prior_even_in_an_exploratory_model():
     for group in (posterior.posterior, posterior.prior):
         assert 3 < group["nu"].min() < 3.5 < group["nu"].max() < 4
     assert np.abs(posterior.log_prior["nu"]).max() < 1e-8
+
+
+def test_loaded_priors_serve_every_function_of_a_pattern_or_a_text():
+    terms = {"f =~ x2": NORMAL, "f ~~ g": pm.Beta.dist(2, 2)}
+    priors = pickle.loads(pickle.dumps(fa.Priors(terms=terms)))  # which drops the distributions
+    model = fa.build_model(DATA, TWO, priors)
+    assert pm.logp(model["f ~~ g"], 0.25).eval(mode="FAST_COMPILE") == pytest.approx(np.log(1.125))
+    start = pm.initial_point.make_initial_point_expression(
+        free_rvs=model.free_RVs, rvs_to_transforms=model.rvs_to_transforms, initval_strategies={}
+    )
+    assert all(np.isfinite(value.eval(mode="FAST_COMPILE")).all() for value in start)
+
+    prior = fa.sample_prior(DATA, fa.FactorModel(TWO, unit_variance=True), priors=priors).prior
+    for term, truth in [("f =~ x2", stats.norm(1, 0.5)), ("f ~~ g", stats.beta(2, 2))]:
+        assert stats.kstest(prior["parameters"].sel(parameter=term)[0], truth.cdf)[1] > 0.001
+
+    pattern = pd.DataFrame(np.kron(np.eye(2), np.ones((3, 1))) > 0, DATA.columns, ["f", "g"])
+    priors = fa.Priors(terms={"f =~ x2": NORMAL.moved(-1.6, 0.1)})
+    loadings = fa.laplace(DATA, pattern, priors=priors).posterior["loadings"].sel(factor="f")
+    assert loadings.sel(indicator="x2").mean() == pytest.approx(-1.5, abs=0.05)
+    assert loadings.sel(indicator=["x1", "x3"]).max() < 0
+
+
+def test_ordinal_loadings_take_their_priors_and_both_signs_their_weights():
+    answers, lean = 1 * (THREE > 3.5), stats.norm(0.05, 0.5)
+    patterns, counts = np.unique(answers, axis=0, return_counts=True)
+    nodes, masses = np.polynomial.hermite_e.hermegauss(31)
+
+    def log_density(x):
+        is_proper, cuts = (np.abs(x[:, :3]) < 1).all(axis=1), x[:, 3:]
+        loadings = np.where(is_proper[:, None], x[:, :3], 0)
+        spreads = np.sqrt(1 - loadings**2)
+        above = stats.norm.cdf((loadings * nodes[:, None, None] - cuts) / spreads)
+        shares = [masses @ np.where(own, above, 1 - above).prod(axis=-1) for own in patterns]
+        prior = lean.logpdf(loadings) + stats.norm.logpdf(cuts, 0, CUT_SCALE * spreads)
+        total = counts @ np.log(np.maximum(shares, 1e-300)) + prior.sum(axis=1)
+        return np.where(is_proper, total, -np.inf)
+
+    terms = dict.fromkeys(["f =~ x1", "f =~ x2", "f =~ x3"], NORMAL.moved(-0.95, 1))
+    model = fa.FactorModel(ONE, unit_variance=True, ordinal=True)
+    posterior = fa.sample(answers, model, priors=fa.Priors(terms=terms), **QUICK)
+    cuts = posterior.posterior["thresholds"].to_numpy().reshape(-1, 3)
+    draws, log_masses = np.hstack([draws_of(posterior, terms), cuts]), []
+    for own in (draws[draws[:, 0] > 0], draws[draws[:, 0] < 0]):
+        mass, x, weights = importance_sample(log_density, own.mean(axis=0), np.cov(own.T), 10_000)
+        assert np.abs((own.mean(axis=0) - weights @ x) / own.std(axis=0)).max() < 0.25
+        log_masses.append(mass)
+    assert np.mean(draws[:, 0] > 0) == pytest.approx(softmax(log_masses)[0], abs=0.04)
+    for term, message in [("x1 ~~ x1", "the factors leave"), ("x1 | t1", "in order")]:
+        with pytest.raises(ValueError, match=message):
+            priors = fa.Priors(terms=terms | {term: pm.Gamma.dist(2, 2)})
+            fa.sample(answers, model, priors=priors)
 
 
 @pytest.mark.parametrize(
