@@ -66,7 +66,9 @@ def mirror_signs(table: ParameterTable) -> list[Array]:
     chosen = [[one] for one in sets] + [sets]
     chosen += [[one for one in sets if one.powers[cell] % 2] for cell in cells]
     changes = {
-        tuple(sum(one.powers for one in own)[table.first_cells] % 2) for own in chosen if own
+        tuple(np.sum([one.powers for one in own], axis=0)[table.first_cells] % 2)
+        for own in chosen
+        if own
     }
     return [1 - 2 * np.array(change) for change in sorted(changes) if any(change)]
 
