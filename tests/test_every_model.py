@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from scipy import stats
+from scipy import optimize, stats
 
 import fa_pymc as fa
 from fa_pymc.families.refusals import WITH_WEIGHTS, Feature
@@ -32,6 +32,7 @@ KINDS = {
     "groups": {"definition": TEXT, "group": "g", "equal": ["loadings", "intercepts"]},
     "regression": {"definition": TEXT + "\nf ~ p*x\nh ~ q*f + x\nindirect := p*q"},
 }
+THRESHOLDS = [-0.5, 0.5]
 SLOPES = LOADINGS @ [0.4, 0.3]  # on the covariate x, a dummy of variance 1
 FAMILIES = ["normal", "weighted", "student", "weighted student", "ordinal"]
 SAMPLING_ERROR = 0.15  # about three standard errors of a correlation, in a group of binary items
@@ -55,7 +56,7 @@ class Case:
             rows /= np.sqrt(rng.chisquare(NU, (N, 1)) / NU)
         rows += np.outer(x, slopes)
         if self.family == "ordinal":
-            rows = np.digitize(rows, [-0.5, 0.5])
+            rows = np.digitize(rows, THRESHOLDS)
         frame = pd.DataFrame(rows, columns=NAMES)
         if self.kind == "regression":
             return frame.assign(x=x)
@@ -64,7 +65,10 @@ class Case:
     @cached_property
     def model(self):
         family = "student" if "student" in self.family else "normal"
-        return fa.FactorModel(**KINDS[self.kind], family=family)
+        options = KINDS[self.kind]
+        if (self.family, self.kind) == ("ordinal", "groups"):
+            options = options | {"equal": ["thresholds", *options["equal"]]}
+        return fa.FactorModel(**options, family=family)
 
     @cached_property
     def weights(self):
@@ -121,12 +125,17 @@ def check(*functions, refused_as=None, has_weights=True):
     return register
 
 
+def given_covariates(rows, mean, sigma):
+    """The six indicators' means in each row and their covariance, given any further columns."""
+    rows, mean, sigma = map(np.asarray, (rows, mean, sigma))
+    slopes = np.linalg.solve(sigma[6:, 6:], sigma[6:, :6])
+    return mean[:6] + (rows - mean)[:, 6:] @ slopes, sigma[:6, :6] - sigma[:6, 6:] @ slopes
+
+
 def dense(rows, mean, sigma, nu):
     """The log density of each row's six indicators, given any further columns."""
-    residuals, sigma = np.asarray(rows) - np.asarray(mean), np.asarray(sigma)
-    slopes = np.linalg.solve(sigma[6:, 6:], sigma[6:, :6])
-    residuals = residuals[:, :6] - residuals[:, 6:] @ slopes
-    sigma = sigma[:6, :6] - sigma[:6, 6:] @ slopes
+    means, sigma = given_covariates(rows, mean, sigma)
+    residuals = np.asarray(rows)[:, :6] - means
     if np.isinf(nu):
         return stats.multivariate_normal(cov=sigma).logpdf(residuals)
     return stats.multivariate_t(shape=sigma, df=nu).logpdf(residuals)
@@ -141,6 +150,17 @@ def assert_near_truth(sigma):
     assert_allclose(correlations(np.asarray(sigma))[:6, :6], SIGMA, atol=SAMPLING_ERROR)
 
 
+def probit_thresholds(answers, x):
+    """The thresholds at x = 0 of an ordered probit regression, by maximum likelihood."""
+
+    def deviance(theta):
+        cuts, means = np.r_[-np.inf, theta[:2], np.inf], theta[2] * x
+        upper, lower = (stats.norm.cdf(cuts[answers + step] - means) for step in (1, 0))
+        return -np.log(upper - lower).mean()
+
+    return optimize.minimize(deviance, [*THRESHOLDS, 0], jac="3-point", tol=1e-8).x[:2]
+
+
 @check("fit")
 def estimates(case):
     fit = case.fit
@@ -149,9 +169,14 @@ def estimates(case):
         fit.df == {"exploratory": 4, "confirmatory": 8, "groups": 24, "regression": 12}[case.kind]
     )
     assert_near_truth(case.first.covariance)
-    if case.family == "ordinal":
-        shares = [(case.data < answer).mean() for answer in (1, 2)]
-        assert_allclose(fit.thresholds.T, stats.norm.ppf(shares), atol=1e-6)
+    if (case.family, case.kind) == ("ordinal", "groups"):
+        first, second = (view.thresholds for view in fit.groups.values())
+        assert_allclose(first, second, atol=1e-6)
+        assert_allclose(first, [THRESHOLDS] * 6, atol=SAMPLING_ERROR)
+    elif case.family == "ordinal":
+        x = np.asarray(case.data.get("x", 0))
+        expected = [probit_thresholds(case.data[name].to_numpy(), x) for name in NAMES]
+        assert_allclose(fit.thresholds, expected, atol=1e-6)
     else:
         weights = np.ones(N) if case.weights is None else case.weights / case.weights.mean()
         assert_allclose(fit.log_likelihood, weights @ case.dense_by_row(), rtol=1e-8)
@@ -284,7 +309,9 @@ def comparison(case):
 def procedures(case):
     if case.kind == "groups":
         steps = fa.invariance(case.data, case.model, weights=case.weights)
-        assert steps["df"].tolist() == [16, 20, 24, 30]
+        # With three categories, equal thresholds only set the responses' origins and units.
+        of_thresholds = [16] if case.family == "ordinal" else []
+        assert steps["df"].tolist() == [16, *of_thresholds, 20, 24, 30]
         assert_allclose(steps.loc["scalar", "chi_square"], case.fit.indices.chi_square, rtol=1e-6)
     else:
         found = fa.parallel_analysis(case.data[NAMES], weights=case.weights, n_replicates=20)
@@ -313,11 +340,13 @@ def likelihood_of_draws(case):
     draw, rows = tree.posterior.isel(chain=0, draw=0), case.first_rows.head(4)
     found = fa.log_likelihood(tree, rows).to_numpy().ravel()
     sigma = case.of_first(fa.covariance_draws(tree)).to_numpy()[0, 0]
-    mean = case.of_first(draw["mean"]).to_numpy()
+    draw, rows = case.of_first(draw), rows[case.first.mean.index]
     if case.family == "ordinal":
-        expected = by_quadrature(rows.to_numpy(), sigma, draw["uniquenesses"], draw["thresholds"])
+        own, responses = draw.sel(indicator=NAMES), given_covariates(rows, draw["mean"], sigma)
+        answers = rows[NAMES].to_numpy()
+        expected = by_quadrature(answers, *responses, own["uniquenesses"], own["thresholds"])
     else:
-        expected = dense(rows[case.first.mean.index], mean, sigma, float(draw.get("nu", np.inf)))
+        expected = dense(rows, draw["mean"], sigma, float(draw.get("nu", np.inf)))
     assert_allclose(found, expected, atol=0.01)
     assert np.isfinite(fa.extend(tree, "log_prior").log_prior.to_dataset().to_dataarray()).all()
 
@@ -343,14 +372,14 @@ def bayesian_indices(case):
     assert found.attrs["p_value"] > 0.01
 
 
-def by_quadrature(answers, sigma, uniquenesses, thresholds):
+def by_quadrature(answers, means, sigma, uniquenesses, thresholds):
     """Each row's log probability, on a Gauss–Hermite grid over two uncorrelated factors."""
     values, vectors = np.linalg.eigh(sigma - np.diag(uniquenesses))
     nodes, weights = np.polynomial.hermite_e.hermegauss(60)
     grid = np.reshape(np.meshgrid(nodes, nodes), (2, -1)).T
-    means = grid @ (vectors[:, -2:] * np.sqrt(values[-2:])).T
+    common = grid @ (vectors[:, -2:] * np.sqrt(values[-2:])).T
     cuts = np.pad(thresholds, [(0, 0), (1, 1)], constant_values=[(0, 0), (-np.inf, np.inf)])
-    given = stats.norm(means[:, None], np.sqrt(uniquenesses.to_numpy()))
+    given = stats.norm(means + common[:, None], np.sqrt(uniquenesses.to_numpy()))
     chances = given.cdf(cuts[range(6), answers + 1]) - given.cdf(cuts[range(6), answers])
     return np.log(np.outer(weights, weights).ravel() @ chances.prod(axis=2) / (2 * np.pi))
 
@@ -369,8 +398,14 @@ def conditional_draws(case):
 def prior(case):
     draws = fa.sample_prior(case.data, case.model, draws=100).prior
     uniquenesses = case.of_first(draws["uniquenesses"]).sel(indicator=NAMES).to_numpy()[0]
-    if case.family == "ordinal":  # whose responses have the variance 1
-        assert_allclose(uniquenesses + draws["communalities"][0], 1)
+    if case.family == "ordinal":  # whose responses have the variance 1, given any covariates
+        first = case.of_first(draws.to_dataset()).isel(chain=0).sel(indicator=NAMES)
+        variances = uniquenesses + first["communalities"].to_numpy()
+        if case.kind == "regression":
+            p, q, direct = first["standardized"].sel(term=["f ~ x", "h ~ f", "h ~ x"]).to_numpy().T
+            with_x = np.column_stack([p, p * q + direct])  # the factors' correlations with it
+            variances -= np.vecdot(first["loadings"].to_numpy(), with_x[:, None]) ** 2
+        assert_allclose(variances, 1)
     else:
         shares = uniquenesses / case.data[NAMES].var(ddof=0).to_numpy()
         assert stats.kstest(shares.ravel(), stats.gamma(2, scale=0.5).cdf).pvalue > 0.001
@@ -399,7 +434,8 @@ def methods(case):
 def pymc_model(case):
     built = fa.build_model(case.data, case.model)
     observed = [built.rvs_to_values[variable].eval() for variable in built.observed_RVs]
-    columns = NAMES if case.family == "student" else case.first.covariance.columns
+    # Only the Gaussian likelihood takes the covariates into its observed rows.
+    columns = case.first.covariance.columns if case.family == "normal" else NAMES
     assert_allclose(np.sort(np.concatenate(observed, axis=None)), np.sort(case.data[columns], None))
 
 
