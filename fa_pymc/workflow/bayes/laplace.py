@@ -101,7 +101,7 @@ def _is_pymc_model(given: Any) -> bool:
 
 
 def _of_pymc_model(model: Any, size: int, seed: int, search: dict[str, Any]) -> xr.DataTree:
-    from arviz_base import from_dict
+    from arviz import from_dict
     from pymc.backends import arviz as converter
 
     from fa_pymc.model.modes.approximation import approximate
