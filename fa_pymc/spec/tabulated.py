@@ -26,6 +26,7 @@ N_KNOTS = 2**14  # of the grids on which the support is sought and the density i
 N_BISECTIONS = 56  # which narrow a step of those grids to rounding
 TINY = 1e-100  # a bound this near to 0 is 0
 OVERFLOWING = 1e100  # the pieces end where the log density has fallen this far
+REMOTE = 200  # spreads, and fall in log density: exp overflows at 709 of a logistic's scales
 NEGLIGIBLE = 40  # a fall in log density beyond which nothing is integrated
 ARRAYS = ("lower", "upper", "edges", "coefficients")
 SHOWN_LEVELS = (0.05, 0.5, 0.95)
@@ -384,8 +385,10 @@ def tabulate_anywhere(
     lower, upper = _support(log_density, np.union1d(grid, [-TINY, 0, TINY]), 1, label)
     ends = np.array([lower, upper])
     ends[np.abs(ends) <= TINY] = 0
-    # Where a density only overflows, as Gumbel's does, it has no bound.
-    is_open = log_density(ends + (center - ends.clip(grid[0], grid[-1])) / 100) < -OVERFLOWING
+    # Where a formula only overflows, as Gumbel's and the logistic's do, there is no bound.
+    heights = log_density(ends + (center - ends.clip(grid[0], grid[-1])) / 100)
+    is_remote = (ends != 0) & (np.abs(ends - center) > REMOTE * spread)
+    is_open = (heights < -OVERFLOWING) | (is_remote & (heights < -REMOTE))
     lower, upper = np.where(is_open, [[-np.inf], [np.inf]], ends)
     location, scale = 0.0, 1.0
     if np.isinf(lower) and np.isinf(upper):
