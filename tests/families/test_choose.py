@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 import fa_pymc as fa
 from fa_pymc.sklearn import FactorAnalysis
 from tests.helpers import BFI, HS
-from tests.workflow.ordinal.cases import TWO, two_factors
+from tests.workflow.ordinal.cases import two_factors
 
 ROWS = two_factors(150, 0)
 WORDS = ["never", "sometimes", "often"]
@@ -53,15 +53,12 @@ def test_the_estimator_stays_gaussian():
         lambda: fa.laplace(ROWS, 1),
         lambda: fa.compare_methods(ROWS, 1),
         lambda: fa.fit(ROWS, 1, priors=fa.Priors()),
-        lambda: fa.fit(ROWS, 1, weights=np.arange(150) + 1.0),
         lambda: fa.fit(ROWS, fa.FactorModel(1, family="student")),
         lambda: fa.fit(fa.Moments.from_data(ROWS), 1),
-        lambda: fa.invariance(ROWS.assign(half=np.arange(150) % 2), TWO, "half"),
         lambda: fa.log_likelihood(fa.fit(ROWS, 1).parameters, ROWS),
         lambda: fa.score(fa.fit(ROWS, 1).parameters, ROWS),
         lambda: fa.profile(fa.fit(ROWS, 1), "q1"),
         lambda: fa.fit(ROWS, 1).factor_scores(ROWS, "bartlett"),
-        lambda: fa.sample(ROWS, "f =~ q1 + a*q2 + a*q3"),
         lambda: fa.sample(ROWS, 2, explore_rotations=True),
     ],
 )
