@@ -102,6 +102,7 @@ def invariance(
     `model` is a text or a `FactorModel`, whose `partial` frees single parameters at every step.
     A label or `==` holds within each group and occasion, and not across them as it does in `fit`.
     Regressions of the factors or their indicators stay free; any other observed outcome is refused.
+    Arguments that are not described here are those of `fit`.
 
     Parameters
     ----------
@@ -111,8 +112,6 @@ def invariance(
         A factor's name, or a list of names, for each occasion. Their indicators correspond in
         order, and an item's residuals correlate over time. With `group` too, each step holds its
         parameters equal in all the groups and at all the occasions.
-
-    The other arguments are those of `fit`.
 
     Returns
     -------
