@@ -1,12 +1,16 @@
 """Fixed and equal thresholds, and scale factors. The numbers are lavaan 0.7-2's for `ANSWERS`."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
+import pymc as pm
 import pytest
 from numpy.testing import assert_allclose
 
 import fa_pymc as fa
 from fa_pymc.workflow.selection.ranking import refit_to_implied
+from tests.helpers import QUIET
 
 _rng = np.random.default_rng(3)
 _factors = _rng.multivariate_normal([0, 0], [[1, 0.4], [0.4, 1]], 400)
@@ -101,6 +105,10 @@ def test_mistakes_are_refused(line, message):
 def test_the_terms_are_never_ignored():
     with pytest.raises(ValueError, match="needs an ordinal variable"):
         fa.fit(ANSWERS, fa.FactorModel(THRESHOLDS, ordinal=False))
-    for function in (fa.sample, fa.build_model):
-        with pytest.raises(ValueError, match=r"stated thresholds.*not offered for ordinal"):
-            function(ANSWERS, "f =~ a + b + c; a | 0*t1")
+    text = "f =~ a + b + c; a | 0*t1"
+    with warnings.catch_warnings(action="ignore", category=fa.ConvergenceWarning):
+        posterior = fa.sample(ANSWERS, text, draws=50, chains=2, **QUIET).posterior
+    built = fa.build_model(ANSWERS, text)["thresholds"]
+    for drawn in (posterior["thresholds"].to_numpy()[0], pm.draw(built, 5, random_seed=0)):
+        assert_allclose(drawn[:, 0, 0], 0, atol=1e-10)
+        assert drawn[:, 1, 0].std() > 0.01
