@@ -45,7 +45,7 @@ FEW_STARTS, SOME_STARTS, MANY_STARTS = 3, 16, 40  # if clear, if all agree, and 
 LEAST_CONTESTED = 8  # starts, whatever they cost, if they disagree
 WORK = 1e6  # a search's budget in starts, times the cost of one
 MOST_IMAGES = 64  # optima whose mirror images are followed: all the signs of six factors
-HOPELESS = 100  # in log-likelihood: no climb is made from an image that is so much lower
+HOPELESS = 100  # in log-likelihood: of images so much lower, only the best optimum's are climbed
 FINALISTS = 4  # optima of the screening data that are climbed on the real data
 
 SHRINKAGE = 0.8  # a principal component overstates loadings by about the inverse of this
@@ -112,6 +112,7 @@ def search_table(
     """Run `climb` from `n_starts` starts; by default, until the best is beyond much doubt.
 
     If some climbs do not converge, one more start is an exploratory solution, rotated to the table.
+    Terms' own priors may have a mode far from the likelihood's, so their medians are a start too.
     """
     ordinary = starts(problem, rng)
     found = search(
@@ -125,6 +126,12 @@ def search_table(
     if is_unsettled and can_be_rotated_to(problem.table):
         with suppress(np.linalg.LinAlgError):  # the zeros may give two factors the same direction
             found = with_one_more(problem, found, climb, rotated_start(problem, rng))
+    if problem.prior is not None and problem.prior.terms:
+        centered = found.optima[0].theta.copy()
+        for position, prior in problem.prior.terms.items():
+            centered[position] = prior.quantiles([0.5])[0]
+        with suppress(ValueError):  # a singular matrix, or no proper point nearby
+            found = with_one_more(problem, found, climb, made_proper(problem.boundary, centered))
     return with_mirror_images(problem, found, climb, reach=0)
 
 
@@ -147,7 +154,8 @@ def with_mirror_images(problem: Problem, found: Search, climb: Climb, reach: flo
                 # The prior is no guide here: a tight one soon draws its term back.
                 image = made_proper(problem.boundary, sign * new[0].theta)
                 before, after = (problem.value_and_gradient(x)[0] for x in (new[0].theta, image))
-                if after < before - HOPELESS:
+                # An image that opposes a marker fits badly only until the factor's variance adapts.
+                if after < before - HOPELESS and new[0].objective > min(followed) + SAME_HEIGHT:
                     continue
                 end = climb(image)
                 known = [one.objective for one in found.optima]

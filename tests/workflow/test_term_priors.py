@@ -358,3 +358,20 @@ def test_a_distribution_that_is_no_prior_for_its_term_is_refused():
     priors = fa.Priors(terms={"f ~~ g": pm.Uniform.dist(2, 3)})
     with pytest.raises(ValueError, match="between -1 and 1"):
         fa.fit(DATA, fa.FactorModel(TWO, unit_variance=True), priors=priors)
+
+
+def test_the_mode_that_opposes_a_weak_reversed_marker_is_found():
+    rng = np.random.default_rng(1)
+    values = rng.normal(size=(200, 1)) * [-0.25, 0.8, 0.8, 0.8] + 0.6 * rng.normal(size=(200, 4))
+    data = pd.DataFrame(values, columns=["x1", "x2", "x3", "x4"])
+    found = []
+    for prior in (pm.Normal.dist(1, 0.3), pm.TruncatedNormal.dist(1, 0.3, lower=0)):
+        priors = fa.Priors(terms={f"f =~ x{j}": prior for j in (2, 3, 4)})
+        found.append(fa.fit(data, "f =~ x1 + x2 + x3 + x4", priors=priors).table().estimate)
+    np.testing.assert_allclose(*found, atol=1e-3)
+
+
+def test_a_conflict_is_named_for_student_rows():
+    priors = fa.Priors(terms={"f =~ x3": pm.Normal.dist(3, 0.02)})
+    posterior = fa.sample(THREE, fa.FactorModel(ONE, family="student"), priors=priors, **QUICK)
+    assert "largest shift is in f =~ x3" in fa.diagnose(posterior).prior_conflict

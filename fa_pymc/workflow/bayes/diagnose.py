@@ -237,8 +237,12 @@ def center_of(draws: Point) -> Point:
 def _largest_shift(read: Posterior, fit: Fit) -> str:
     """A sentence on the quantity that is the most posterior standard deviations from the fit's."""
     if read.model.is_text and read.table is not None and not read.table.is_cross_loading.any():
-        names, estimates = parameter_labels(read.table), fit.values[fit.stated.reported_cells]
-        draws = read.parameters
+        # The fit's table also has the family's own parameters.
+        fitted = dict(zip(parameter_labels(fit.stated), fit.values[fit.stated.reported_cells]))
+        labels = parameter_labels(read.table)
+        names = [label for label in labels if label in fitted]
+        estimates = np.array([fitted[name] for name in names])
+        draws = read.parameters[:, np.isin(labels, names)]
     else:  # what no rotation changes
         places = [f" in {group}" if read.group_dims else "" for group in read.groups]
         names = [
