@@ -375,3 +375,11 @@ def test_a_conflict_is_named_for_student_rows():
     priors = fa.Priors(terms={"f =~ x3": pm.Normal.dist(3, 0.02)})
     posterior = fa.sample(THREE, fa.FactorModel(ONE, family="student"), priors=priors, **QUICK)
     assert "largest shift is in f =~ x3" in fa.diagnose(posterior).prior_conflict
+
+
+@pytest.mark.parametrize(("bound", "presses"), [(0.5, True), (10, False)])
+def test_a_covariance_that_presses_on_its_bound_is_named(bound, presses):
+    priors = fa.Priors(terms={"f ~~ g": pm.Uniform.dist(-bound, bound)})
+    posterior = fa.sample(DATA, TWO, priors=priors, **QUICK)
+    for result in (fa.fit(DATA, TWO, priors=priors), fa.diagnose(posterior)):
+        assert ("not a correlation" in " ".join(str(result).split())) == presses

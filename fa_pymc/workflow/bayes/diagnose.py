@@ -32,6 +32,7 @@ from fa_pymc.workflow.inputs import Seed, as_rng
 from fa_pymc.workflow.posterior.layout import DRAWS
 from fa_pymc.workflow.posterior.reader import Posterior
 from fa_pymc.workflow.posterior.table_variables import defined_names, parameter_labels
+from fa_pymc.workflow.prior_bounds import pressed_bounds
 
 SHORT_RUN, SHORT_TUNING = 400, 100  # draws in all, and tuning steps, too few to judge a model by
 ROUGHLY_AGREED = 1.1  # with a larger R-hat, draws may be far from the fit for want of mixing
@@ -110,6 +111,8 @@ def diagnose(posterior: xr.DataTree) -> Diagnostics:
     conflict = prior_conflict(read) if mixing.rhat <= ROUGHLY_AGREED else ""
     has_all_modes, of_modes = judge_modes(posterior)
     sentences = [verdict, of_modes] if has_all_modes else [of_modes, verdict]
+    if read.table is not None and read.table.term_priors:
+        sentences += pressed_bounds(read.table, read.recorded_priors, read.values)
     return Diagnostics(
         ok=mixing.ok and is_compared and has_all_modes,
         term_priors="".join(read.recorded_priors.describe_terms()),

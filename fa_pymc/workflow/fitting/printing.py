@@ -12,6 +12,7 @@ from fa_pymc.inference.few_clusters import fewer_than_parameters, too_few_cluste
 from fa_pymc.spec.priors import can_rotate
 from fa_pymc.workflow.fitting import rivals, tables
 from fa_pymc.workflow.fitting.fitted_model import INTRACLASS, FittedModel
+from fa_pymc.workflow.prior_bounds import pressed_bounds
 
 
 class Summary(str):
@@ -82,6 +83,8 @@ def solution_notes(fit: FittedModel) -> list[str]:
             "estimates fit equally well. identify() says which."
         )
     found += rivals.notes(fit)
+    if fit.priors is not None:
+        found += pressed_bounds(fit.stated, fit.priors, fit.values[None])
     if fit.heywood:
         found.append(
             f"Heywood case: the uniqueness of {display.listing(fit.heywood)} is on the floor, "

@@ -174,6 +174,7 @@ def _projection(read: Posterior, point: ModelPoint, found: Identification) -> Pr
         preference=_preference(point, directions).reindex(terms.columns, fill_value=1.0),
         is_exact=tuple(direction.is_exact for direction in directions),
         standardizes=True,
+        why_no_prior=_why_no_prior(read),
     )
 
 
@@ -218,6 +219,15 @@ def _preference(point: ModelPoint, directions: list[Direction]) -> pd.Series:
 def _draws_of_terms(read: Posterior, terms_at: Callable) -> xr.DataArray:
     terms = terms_at(_values(read, np.arange(read.size)))
     return read.labelled(terms.to_numpy(), "term", term=list(terms))
+
+
+def _why_no_prior(read: Posterior) -> str:
+    if read.is_adopted or has_prior_draws(read):
+        return ""
+    return (
+        "there are no direct draws where the model, or a prior in Priors(terms=...), fixes or "
+        "links ordinal items' scales or thresholds"
+    )
 
 
 def _prior_of_terms(read: Posterior, terms_at: Callable) -> xr.DataArray | None:

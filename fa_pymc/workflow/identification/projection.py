@@ -5,6 +5,7 @@ distance from it. But among solutions with the same moments, one term that moves
 tells the place exactly. So each direction is measured by such a term.
 """
 
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -52,6 +53,7 @@ class Projection:
     preference: pd.Series
     is_exact: tuple[bool, ...]
     standardizes: bool = False  # whether the terms are standardised, unless they say otherwise
+    why_no_prior: str = ""  # if the prior is known and proper, and yet has no draws
 
     @cached_property
     def posterior(self) -> Draws:
@@ -73,7 +75,8 @@ class Projection:
             raise ValueError(f"group must be 'posterior' or 'prior'; got {group!r}.")
         draws = getattr(self, group)
         if draws is None:
-            raise ValueError("This posterior's prior cannot be drawn from: it is unknown or flat.")
+            reason = self.why_no_prior or "it is unknown or flat"
+            raise ValueError(f"This posterior's prior cannot be drawn from: {reason}.")
         return draws.sel(term=self.leads).rename(term="direction").rename("place")
 
     def moves(self, term: str) -> list[int]:
@@ -171,6 +174,8 @@ class Projectable:
 
         That is the area which the two densities share: 1 if the data have added nothing.
         """
+        if reason := self.projected.why_no_prior:
+            warnings.warn(f"The prior's columns and the overlap are NaN: {reason}.", stacklevel=2)
         return self.projected.comparison.copy()
 
     @property
