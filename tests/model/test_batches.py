@@ -5,7 +5,7 @@ import pytensor
 import pytensor.tensor as pt
 import pytest
 
-from fa_pymc.model.moments.batches import batched, batched_pullback
+from fa_pymc.model.moments.vectorize import batched, batched_pullback
 
 
 def square(x):

@@ -10,9 +10,9 @@ from pytensor.tensor import TensorVariable as Tensor
 
 from fa_pymc.data.arrays import Array, batches
 from fa_pymc.data.tolerances import NEGATIVE_BY_ROUNDING
-from fa_pymc.model.moments.batches import batched, batched_pullback
 from fa_pymc.model.moments.likelihood import Likelihood
 from fa_pymc.model.moments.variables import Variables
+from fa_pymc.model.moments.vectorize import batched, batched_pullback
 
 SIZES = (0.35, 0.9)  # of generic values
 SHRINKAGE, MOST_TRIES = 0.85, 40  # loadings and covariances shrink until the model is proper
@@ -33,6 +33,16 @@ class Part(NamedTuple):
     first: Array
     second: Array
     power: float
+
+    @property
+    def is_degrees_of_freedom(self) -> bool:
+        """Only log ν has no units."""
+        return self.power == 0
+
+    @property
+    def is_covariance(self) -> bool:
+        """Only covariances have squared units."""
+        return self.power == 2
 
 
 class Reduction(NamedTuple):
@@ -188,7 +198,7 @@ class MomentGraph:
     def _seen(self, part: Part, values: Array) -> Array:
         """Which entries are observed: (e,) if the rows share them, and otherwise by row."""
         is_seen = self.likelihood.observed[part.block].is_seen
-        if part.power == 0:
+        if part.is_degrees_of_freedom:
             is_seen = is_seen.any(axis=-1, keepdims=True)
         if values.size == len(part.first):
             rows = is_seen.reshape(-1, is_seen.shape[-1]).astype(float)
@@ -229,7 +239,7 @@ def _width(part: Part, reduction: Reduction) -> int:
     """About how many numbers a step handles, for one gradient. Rows' own matrices need the most."""
     if reduction.is_seen is None:
         return 2 * len(reduction.kept)
-    return 2 * reduction.is_seen.size * (int(part.first.max()) + 1 if part.power == 2 else 1)
+    return 2 * reduction.is_seen.size * (int(part.first.max()) + 1 if part.is_covariance else 1)
 
 
 def _span_of_rows(known: list[Array], changes: Array, is_seen: Array) -> Array:

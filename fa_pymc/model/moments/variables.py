@@ -21,7 +21,7 @@ from pytensor.tensor import TensorVariable as Tensor
 
 from fa_pymc.data.arrays import Array
 from fa_pymc.graph.precision import as_double
-from fa_pymc.model.moments.batches import batched
+from fa_pymc.model.moments.vectorize import batched
 from fa_pymc.model.priors import RotationFree
 
 BOUNDS = (LogTransform, LogOddsTransform, IntervalTransform, transforms.LogExpM1)
