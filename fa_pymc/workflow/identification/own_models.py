@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytensor
 from pymc.initial_point import make_initial_point_fn
+from pytensor.graph.traversal import ancestors
 
 from fa_pymc import display
 from fa_pymc.data import limits
@@ -165,7 +166,7 @@ class ModelIdentification(Projectable, display.Printable):
             lines.append(f"So nothing is known of {listing(self.not_judged)}.")
         if self.open_parameters:
             lines.append(f"Open parameters: {listing(self.open_parameters, most=24)}.")
-        lines += [d.advice for d in self.open_directions[:MOST_ADVICE]]
+        lines += dict.fromkeys(self._advice(d) for d in self.open_directions[:MOST_ADVICE])
         if turned := [name for d in self.of_kind("rotational") for name in d.variables]:
             rotations = count(self.n_rotational, "rotational direction")
             lines.append(f"{rotations}, in {listing(dict.fromkeys(turned))}: use align on draws.")
@@ -194,6 +195,23 @@ class ModelIdentification(Projectable, display.Printable):
         """True for the entries that a flat direction moves, or else that another solution does."""
         sets = [np.isin(self.point.labels, d.parameters) for d in self.of_kind("structural")]
         return sets or [self._differing(other) for other in self.points[1:]]
+
+    def _advice(self, direction: Direction) -> str:
+        """Random effects, whose prior has free parameters, are held by their distribution."""
+        free = set(self.model.free_RVs)
+        effects = [
+            name
+            for name in direction.variables
+            if free.intersection(ancestors(self.model[name].owner.inputs))
+        ]
+        if not effects:
+            return direction.advice
+        return (
+            f"The prior of {listing(effects)} has free parameters, as that of random effects does. "
+            "Their distribution is not judged here, and may determine what is open, as it does in "
+            "an ordinary multilevel model. If so, nothing needs fixing: fit the model, and check "
+            "its convergence and its sensitivity to the priors."
+        )
 
     def _differing(self, other: GraphPoint) -> Array:
         point = self.point
