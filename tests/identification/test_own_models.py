@@ -237,3 +237,34 @@ def test_built_models_agree_with_the_exact_rank(seed):
     n_rotational, n_open = exact_nullities(design)
     assert (found.n_rotational, found.n_structural) == (n_rotational, n_open)
     assert (found.status == "unidentified") == (n_open > 0)
+
+
+def one_factor_about(mean):
+    loadings, psi = pm.Normal("l", shape=(3, 1)), pm.Gamma("psi", 2, 2, shape=3)
+    fa.FactorNormal("y", mean, loadings, psi, observed=np.zeros((30, 3)))
+
+
+@pytest.mark.parametrize("is_random", [True, False])
+def test_only_effects_with_a_free_spread_are_called_random(is_random):
+    with pm.Model() as model:
+        u = pm.Normal("u", 0, pm.HalfNormal("sd") if is_random else 1, shape=(3, 1))
+        one_factor_about(pm.Normal("mu", shape=3) + u[np.arange(30) % 3])
+    text = " ".join(fa.identify(model).explanation)
+    assert ("random effects" in text) == is_random
+    assert ("Fix one" in text) != is_random
+
+
+@pytest.mark.parametrize(("n_years", "status"), [(3, "local"), (2, "unidentified")])
+def test_a_quadratic_in_calendar_years_needs_three_of_them(n_years, status):
+    year = 2020.0 + np.arange(30)[:, None] % n_years
+    with pm.Model() as model:
+        a, b, c = (pm.Normal(name, shape=3) for name in "abc")
+        one_factor_about(a + b * year + c * year**2)
+    assert fa.identify(model).status == status
+
+
+def test_six_variables_and_three_factors_have_a_second_solution():
+    with pm.Model() as model:
+        loadings, psi = pm.Normal("l", shape=(6, 3)), pm.Gamma("psi", 2, 2, shape=6)
+        fa.FactorNormal("y", 0, loadings, psi, observed=np.zeros((30, 6)))
+    assert fa.identify(model).status == "ambiguous"

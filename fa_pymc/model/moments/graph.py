@@ -18,7 +18,8 @@ SIZES = (0.35, 0.9)  # of generic values
 SHRINKAGE, MOST_TRIES = 0.85, 40  # loadings and covariances shrink until the model is proper
 NUDGE = 1e-3  # the relative change in a coordinate that shows what it affects
 ROUNDING = 1e-11  # a relative change below this is none
-INDEPENDENT = 1e-7  # a pattern over the rows that adds less than this to the others is none
+INDEPENDENT = 1e-9  # a pattern over the rows that adds less than this to the others is none
+FAINTEST = 1e-3  # one that adds less, as year² does to year, is magnified to this size
 BATCH_VALUES = 4_000_000  # the most in one array of a batch
 
 
@@ -189,7 +190,9 @@ class MomentGraph:
             by_row = is_seen.reshape(-1, is_seen.shape[-1])
             kept = np.flatnonzero(by_row.any(axis=0))
             if span:
-                weights = span[0][:, : max(int(is_used.sum()), 1)].T / np.sqrt(len(by_row))
+                patterns = span[0][:, : max(int(is_used.sum()), 1)].T
+                sizes = np.linalg.norm(patterns, axis=1, keepdims=True)
+                weights = patterns / sizes * np.maximum(FAINTEST / sizes, 1) / np.sqrt(len(by_row))
                 reductions.append(Reduction(kept, weights, by_row[:, kept]))
             else:
                 reductions.append(Reduction(kept))
@@ -243,10 +246,13 @@ def _width(part: Part, reduction: Reduction) -> int:
 
 
 def _span_of_rows(known: list[Array], changes: Array, is_seen: Array) -> Array:
-    """An orthonormal basis (rows, ·) of the `known` one and the observed `changes` (s, ..., e)."""
+    """Orthogonal patterns (rows, ·) that span the `known` ones and the `changes` (s, ..., e).
+
+    Each is as long as its singular value, which says how much it adds to the others.
+    """
     columns = np.moveaxis(changes, 0, -1) * is_seen[..., None]
     columns = columns.reshape(-1, columns.shape[-2] * columns.shape[-1])
     lengths = np.linalg.norm(columns, axis=0)
     columns = np.hstack([*known, columns[:, lengths > 0] / lengths[lengths > 0]])
     basis, sizes, _ = np.linalg.svd(columns, full_matrices=False)
-    return basis[:, sizes > INDEPENDENT]
+    return (basis * sizes)[:, sizes > INDEPENDENT]

@@ -84,7 +84,8 @@ def read_likelihood(model: Any, shapes: dict[str, tuple[int, ...]]) -> Likelihoo
         raise ValueError(
             f"identify cannot judge this model: it needs an observed {JUDGED}.{reasons} If factor "
             "scores are parameters of the model, integrate them out, as FactorNormal does. A model "
-            "that a text can state is judged by identify(text)."
+            "that a text can state, as one for ordinal items or a covariance matrix, is judged by "
+            "identify(text)."
         )
     variables = tuple(variable.name for variable in model.free_RVs if variable.name in entering)
     return Likelihood(tuple(observed), variables, tuple(ignored), tuple(priors))

@@ -242,9 +242,9 @@ def generic_sizes(graph: MomentGraph) -> Array:
     return sizes
 
 
-def generic_points(graph: MomentGraph) -> list[GraphPoint]:
+def generic_points(graph: MomentGraph, seed: int = 0) -> list[GraphPoint]:
     """Some with positive values, and some with values of either sign."""
-    rng, sizes = np.random.default_rng(0), generic_sizes(graph)
+    rng, sizes = np.random.default_rng(seed), generic_sizes(graph)
     found = [graph.generic(rng, share, sizes) for share in REVERSED_SHARES]
     return [
         GraphPoint.of(graph, x, sizes) for x in [x for x in found if x is not None] or [graph.start]

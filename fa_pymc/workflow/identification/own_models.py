@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -38,6 +39,9 @@ from fa_pymc.workflow.identification.result import MOST_ADVICE, Direction, verdi
 
 FOR_EACH_VALUE = THOROUGH._replace(for_search=3e7, most_starts=12)
 FOR_ONE_VALUE = THOROUGH._replace(for_search=2e8, most_starts=60)
+# With no degrees of freedom a second solution is usual, but it may be admissible at only a fifth of
+# the values, as for six variables and three factors. So this many sets of generic values are tried.
+SETS_IF_SATURATED = 3
 MOST_DRAWS = 200  # among which a typical one is sought
 
 
@@ -265,7 +269,11 @@ def _at_generic_values(graph: MomentGraph) -> tuple[GraphPoint, Equivalents]:
     _check_size(points[0])
     nullities = [flat_directions(p).shape[1] + p.rotations.shape[1] for p in points]
     best = [point for point, nullity in zip(points, nullities) if nullity == min(nullities)]
-    return judge_points(iter(best), lambda point: _search(point, FOR_EACH_VALUE))
+    n_varying = best[0].jacobian(best[0].theta[None])[0].any(axis=1).sum()
+    is_saturated = n_varying == len(best[0].theta) - min(nullities)
+    seeds = range(1, SETS_IF_SATURATED if is_saturated else 1)
+    further = (point for seed in seeds for point in generic_points(graph, seed))
+    return judge_points(chain(best, further), lambda point: _search(point, FOR_EACH_VALUE))
 
 
 def _search(point: GraphPoint, effort: Effort) -> Equivalents:
