@@ -94,7 +94,7 @@ def test_each_mode_of_a_posterior_has_its_own_table():
     posterior = fa.sample(unlinked_forms(), 1, draws=300, chains=2, **QUIET)
     report = PosteriorReport(posterior, None, None)
     assert [finding.gravity for finding in report.findings] == [Gravity.SEVERAL_MODES]
-    _, first, _, second = report.section().parts
+    _, first, _, second = report.section().parts[:4]
     products = [
         table.frame.loc["q0", "F1"] * table.frame.loc["q7", "F1"] for table in (first, second)
     ]
@@ -130,7 +130,8 @@ def test_heavy_tails_are_reported_for_each_family(hs_posterior):
     rows = simulated(np.full((6, 1), 0.7), 500)
     rows /= np.sqrt(np.random.default_rng(1).chisquare(4, (500, 1)) / 4)
     posterior = fa.sample(rows, fa.FactorModel(1, family="student"), draws=300, chains=2, **QUIET)
-    about_nu = PosteriorReport(posterior, None, None).section().parts[-1]
+    parts = PosteriorReport(posterior, None, None).section().parts
+    (about_nu,) = (part for part in parts if isinstance(part, str) and "ν" in part)
     lower, upper = map(float, re.search(r"from (\S+) to (\S+)\. ", about_nu).groups())
     assert 2.5 < lower < 4 < upper < 7
 
