@@ -132,6 +132,11 @@ def batches(n_items: int, values_each: int, budget: int = 2**20) -> list[Array]:
     return np.split(np.arange(n_items), range(step, n_items, step))
 
 
+def order_of(index: Array) -> Array:
+    """The positions that sort the numbers 0, 1, 2, ... in `index` (n,), ties in their order."""
+    return np.argsort(index.astype(np.min_scalar_type(index.max(initial=0))), kind="stable")
+
+
 def members_of(index: Array) -> list[Array]:
     """For each of the numbers 0, 1, 2, ... in `index` (n,), the positions that have it."""
-    return np.split(np.argsort(index, kind="stable"), np.cumsum(np.bincount(index))[:-1])
+    return np.split(order_of(index), np.cumsum(np.bincount(index))[:-1])

@@ -5,7 +5,7 @@ source after a change to each chunk, such as a choice of columns, and `first_chu
 top without reading the rest. It `can_change` if someone else keeps the rows, and could alter them.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial, reduce
 from typing import Any, NamedTuple
@@ -26,8 +26,13 @@ class Chunk(NamedTuple):
     weights: Array | None = None
     clusters: Array | None = None
 
-    def take(self, rows: Array) -> "Chunk":
+    def take(self, rows: Array | slice) -> "Chunk":
         return Chunk(self.values[rows], *(None if own is None else own[rows] for own in self[1:]))
+
+    def slices(self, size: int) -> Iterator["Chunk"]:
+        """Consecutive views of about `size` rows."""
+        size = max(size, 1)
+        return (self.take(slice(at, at + size)) for at in range(0, len(self.values), size))
 
     @classmethod
     def joined(cls, chunks: Iterable["Chunk"]) -> "Chunk":
@@ -99,7 +104,7 @@ class DaskRows:
         return DaskRows(tuple(map(dask.delayed(change), self.pieces)))
 
     def reduce[T](self, function: Callable[[Chunk], T], combine: Callable[[T, T], T]) -> T:
-        """FiniteDifferences are combined in pairs, so that few results are in memory at a time."""
+        """Results are combined in pairs, so that few are in memory at a time."""
         import dask
 
         parts, of_pair = list(self.then(function).pieces), dask.delayed(combine)

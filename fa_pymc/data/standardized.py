@@ -9,11 +9,13 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
-from fa_pymc.data.arrays import Array, batches, members_of
+from fa_pymc.data.arrays import Array, batches, members_of, order_of
 
 PROBE_ROWS = 15  # enough that their median is no outlier
 CACHED_VALUES = 2**16  # half a megabyte, which stays in the processor's cache
+ROWS_TO_HASH = 1000  # from here on, hashing finds the patterns sooner than sorting does
 ROWS_PER_COLUMN = 4  # in one product, so that adding up the p × p results costs little beside it
 
 
@@ -66,6 +68,13 @@ def pool(first: Block, second: Block) -> Block:
 
 def find_patterns(observed: Array) -> tuple[Array, Array, Array]:
     """Distinct rows (g, p) of a boolean table, each row's index (n,) and the counts (g,)."""
+    n, p = observed.shape
+    if n > ROWS_TO_HASH and p <= np.finfo(float).nmant:  # each row is then a binary number
+        keys = np.einsum("ij,j->i", observed, 2.0 ** np.arange(p)[::-1])
+        index, distinct = pd.factorize(keys.astype(np.int64), sort=True)
+        example = np.empty(len(distinct), dtype=int)
+        example[index] = np.arange(n)
+        return observed[example], index, np.bincount(index)
     # Packing each row into one opaque key is many times faster than `np.unique(axis=0)`.
     packed = np.ascontiguousarray(np.packbits(observed, axis=1))
     keys = packed.view(f"V{packed.shape[1]}")[:, 0]
@@ -82,10 +91,10 @@ def regroup(blocks: Iterable[Block], rows: Array) -> tuple[tuple[Block, ...], Ar
     is_summed = counts > patterns.sum(axis=1)
     if known := {block.observed.tobytes() for block in blocks}:
         is_summed |= np.array([pattern.tobytes() in known for pattern in patterns], dtype=bool)
-    order, ends = np.argsort(pattern_of_row, kind="stable"), np.cumsum(counts)
+    order, ends = order_of(pattern_of_row), np.cumsum(counts)
     for g in np.flatnonzero(is_summed):
         members = order[ends[g] - counts[g] : ends[g]]
-        blocks.append(summarize(rows[np.ix_(members, patterns[g])], patterns[g]))
+        blocks.append(summarize(rows[members][:, patterns[g]], patterns[g]))
     return pool_alike(blocks), rows[~is_summed[pattern_of_row]]
 
 

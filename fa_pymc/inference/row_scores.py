@@ -18,18 +18,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fa_pymc import progress
-from fa_pymc.data.arrays import Array, batches
+from fa_pymc.data.arrays import Array, order_of
 from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.moments import Moments
 from fa_pymc.data.row_sources import Chunk
-from fa_pymc.data.saturated import Saturated
 from fa_pymc.data.standardized import Standardized, find_patterns
-from fa_pymc.gaussian.objective import observed_precisions, saturated_information
+from fa_pymc.gaussian.objective import observed_precisions
 from fa_pymc.inference.score_sums import ScoreSums, sum_products, sum_squares
 from fa_pymc.optimize.derivatives import CellDerivatives
 from fa_pymc.spec.point import Point
 
-BATCH_VALUES = 2**19  # of scores at a time, which keeps memory flat
+BATCH_VALUES = 2**17  # of scores at a time, which then stay in the processor's cache
+PRECISION_VALUES = 2**20  # of the patterns' p × p matrices at a time
 LEAST_BATCH = 512  # rows: a product of fewer is slow, however many parameters there are
 UNCHANGED = 1e-6  # in standard deviations: how near a second pass's means are to the first's
 type Share = Callable[[Chunk], Any]  # for `total_trace`
@@ -46,53 +46,78 @@ class SolvedRows(NamedTuple):
     clusters: Array | None = None  # (m,)
 
 
+class PatternRows(NamedTuple):
+    """The same rows before they are solved, in the order of their patterns."""
+
+    residuals: Array
+    observed: Array  # (g, p)
+    pattern: Array
+    weights: Array | None
+    clusters: Array | None
+
+
+def _zero_if_missing(values: Array) -> Array:
+    """The same array, with 0 for NaN. `np.nan_to_num` takes three times as long."""
+    np.copyto(values, 0, where=np.isnan(values))
+    return values
+
+
+def batch_size(n_scores: int) -> int:
+    """How many rows to take at a time, with `n_scores` values for each."""
+    return max(BATCH_VALUES // n_scores, LEAST_BATCH)
+
+
+def rows_by_pattern(
+    chunk: Chunk, units: Standardized, mean: Array, size: int, most_patterns: int | None = None
+) -> Iterator[PatternRows]:
+    """The rows that have any value, on the scale of `units`, in batches of up to `size`."""
+    patterns, index, counts = find_patterns(~np.isnan(chunk.values))
+    order, ends = order_of(index), np.cumsum(counts)
+    start = counts[~patterns.any(axis=1)].sum()  # an empty pattern sorts first
+    while start < len(order):
+        first = index[order[start]]
+        last = min(first + (most_patterns or size), len(ends)) - 1
+        positions = order[start : min(start + size, ends[last])]
+        rows, pattern = chunk.take(positions), index[positions] - first
+        residuals = np.subtract(rows.values, units.center, order="F")
+        residuals /= units.scale
+        residuals -= mean
+        _zero_if_missing(residuals)
+        observed = patterns[first : first + pattern[-1] + 1]
+        yield PatternRows(residuals, observed, pattern, rows.weights, rows.clusters)
+        start += len(positions)
+        progress.tick()
+
+
 def solve_rows(
     chunk: Chunk, units: Standardized, mean: Array, covariance: Array, n_scores: int
 ) -> Iterator[SolvedRows]:
-    """The rows on the scale of `units`, in batches that suit `n_scores` values for each.
-
-    Rows without any value are left out.
-    """
-    p = len(mean)
-    patterns, index, counts = find_patterns(~np.isnan(chunk.values))
-    members = np.split(np.argsort(index, kind="stable"), np.cumsum(counts)[:-1])
-    batch_size = max(BATCH_VALUES // n_scores, LEAST_BATCH)
-    filled = np.flatnonzero(patterns.any(axis=1))  # consecutive, since an empty pattern sorts first
-    if not filled.size:
-        return
-    for positions in batches(len(filled), p * p):
-        some = filled[positions]
-        precisions = observed_precisions(covariance, patterns[some].astype(float))
-        alike = np.concatenate([members[g] for g in some])
-        for rows in np.split(alike, range(batch_size, len(alike), batch_size)):
-            residuals = (chunk.values[rows] - units.center) / units.scale - mean
-            residuals[~patterns[index[rows]]] = 0
-            present, starts, pattern = np.unique(
-                index[rows] - some[0], return_index=True, return_inverse=True
-            )
-            runs = np.split(residuals, starts[1:])
-            yield SolvedRows(
-                residuals=residuals,
-                solved=np.vstack([run @ precisions[g] for g, run in zip(present, runs)]),
-                weights=np.ones(len(rows)) if chunk.weights is None else chunk.weights[rows],
-                precisions=precisions[present[0] : present[-1] + 1],
-                pattern=pattern,
-                clusters=None if chunk.clusters is None else chunk.clusters[rows],
-            )
-            progress.tick()
+    """`rows_by_pattern` with their u, in batches that suit `n_scores` values for each."""
+    most_patterns = max(PRECISION_VALUES // len(mean) ** 2, 1)
+    known = np.empty(0)
+    for rows in rows_by_pattern(chunk, units, mean, batch_size(n_scores), most_patterns):
+        if not np.array_equal(rows.observed, known):
+            known = rows.observed
+            precisions = observed_precisions(covariance, known.astype(float))
+        solved = np.empty_like(rows.residuals)
+        ends = np.cumsum(np.bincount(rows.pattern)).tolist()
+        for precision, start, end in zip(precisions, [0, *ends], ends):
+            solved[start:end] = (precision @ rows.residuals[start:end].T).T
+        weights = np.ones(len(solved)) if rows.weights is None else rows.weights
+        yield SolvedRows(rows.residuals, solved, weights, precisions, rows.pattern, rows.clusters)
 
 
 def cell_scores(rows: SolvedRows, moves: CellDerivatives) -> Array:
     """The scores (m, cells): w (uᵀa · uᵀb − aᵀKb) + m uᵀa, in the terms of `CellDerivatives`."""
     in_basis = moves.basis.T @ rows.solved.T
-    expected = (moves.basis.T @ rows.precisions @ moves.basis)[:, moves.a, moves.b]
-    of_a = in_basis[moves.a].T
-    scores = of_a * in_basis[moves.b].T
-    scores -= expected if len(expected) == 1 else expected[rows.pattern]
-    scores *= moves.w
-    moves_mean = np.flatnonzero(moves.m)
-    scores[:, moves_mean] += moves.m[moves_mean] * of_a[:, moves_mean]
-    return scores
+    expected = moves._in_basis(rows.precisions)[:, moves.a, moves.b].T
+    of_a, scores = in_basis[moves.a], in_basis[moves.b]
+    scores *= of_a
+    scores -= expected if len(rows.precisions) == 1 else expected.take(rows.pattern, axis=1)
+    scores *= moves.w[:, None]
+    of_a *= moves.m[:, None]
+    scores += of_a
+    return scores.T
 
 
 def score_products(
@@ -104,7 +129,8 @@ def score_products(
     """What these rows add to the covariance of the score."""
     total: Any = 0.0
     for rows in solve_rows(chunk, units, moves.mean, moves.covariance, len(moves.a)):
-        total = total + sum_products(row_scores(rows, moves), rows.weights, rows.clusters)
+        weights = None if chunk.weights is None else rows.weights
+        total = total + sum_products(row_scores(rows, moves), weights, rows.clusters)
     return total
 
 
@@ -122,9 +148,12 @@ def sum_over_rows(moments: Moments, shares: list[Callable[[Chunk], Any]]) -> lis
         return source.reduce(lambda chunk: [share(chunk) for share in shares], _added)
 
     def powers(chunk: Chunk) -> Array:
-        scores = np.nan_to_num((chunk.values - data.center) / data.scale)
-        weights = np.ones(len(scores)) if chunk.weights is None else chunk.weights
-        return np.array([weights @ scores, weights @ scores**2]) / data.divisors
+        total = np.zeros((2, data.n_variables))
+        for rows in chunk.slices(BATCH_VALUES // data.n_variables):
+            scores = _zero_if_missing((rows.values - data.center) / data.scale)
+            weights = np.ones(len(scores)) if rows.weights is None else rows.weights
+            total += weights @ scores, weights @ scores**2
+        return total / data.divisors
 
     *found, (mean, variance) = source.reduce(
         lambda chunk: [share(chunk) for share in (*shares, powers)], _added
@@ -166,19 +195,13 @@ def independence_trace(data: Standardized, columns: Any = slice(None)) -> Share:
 
     def share(chunk: Chunk) -> Any:
         total: Any = 0.0
-        for rows in map(chunk.take, batches(len(chunk.values), len(data.center), BATCH_VALUES)):
+        for rows in chunk.slices(BATCH_VALUES // data.n_variables):
             z = (rows.values[:, columns] - center) / scale
             scores = np.hstack([z / roots, (z**2 - 1) / (np.sqrt(2) * roots)])
-            total += sum_squares(np.nan_to_num(scores, copy=False), rows.weights, rows.clusters)
+            total += sum_squares(_zero_if_missing(scores), rows.weights, rows.clusters)
         return total
 
     return share
-
-
-def saturated_trace(data: Standardized, estimate: Saturated) -> Share:
-    if not data.is_complete:
-        return _saturated_trace_with_gaps(data, estimate)
-    return complete_trace(data, estimate.mean, estimate.covariance)
 
 
 def complete_trace(
@@ -195,14 +218,14 @@ def complete_trace(
     def share(chunk: Chunk) -> Any:
         total: Any = 0.0
         width = p if chunk.clusters is None else p * p
-        for rows in map(chunk.take, batches(len(chunk.values), width, BATCH_VALUES)):
+        for rows in chunk.slices(batch_size(width)):
             z = ((rows.values[:, columns] - center) / scale - mean) @ whiten
             if rows.clusters is None:
-                scores = np.sqrt((np.vecdot(z, z)[:, None] ** 2 + p) / 2)
+                scores = np.sqrt((np.einsum("ij,ij->i", z, z)[:, None] ** 2 + p) / 2)
             else:
                 first, second = np.triu_indices(p, 1)
                 scores = np.hstack([z, (z**2 - 1) / np.sqrt(2), z[:, first] * z[:, second]])
-            scores = np.nan_to_num(scores, copy=False) / np.sqrt(data.n_obs)  # NaN in empty rows
+            scores = _zero_if_missing(scores) / np.sqrt(data.n_obs)  # NaN in empty rows
             total += sum_squares(scores, rows.weights, rows.clusters)
             progress.tick()
         return total
@@ -237,34 +260,5 @@ def exploratory_trace(data: Standardized, point: Point, on_floor: Array) -> Shar
             terms += np.vecdot(scores @ inverse, scores)
             total += rows.weights**2 @ terms
         return total / (2 * data.n_obs)
-
-    return share
-
-
-def _saturated_trace_with_gaps(data: Standardized, estimate: Saturated) -> Share:
-    """Σ w² sᵀA⁻¹s, over Σ's entries that some row observes, and μ. NaN if A is singular."""
-    from scipy.linalg import cholesky, solve_triangular
-
-    first, second = np.nonzero(np.tril(~data.unpaired()))
-    halves = np.where(first == second, 0.5, 1.0)
-    information = saturated_information(
-        data.stack, estimate.mean, estimate.covariance, first, second
-    )
-    unasked = len(first) + np.flatnonzero(data.counts == 0)
-    information[unasked, unasked] = 1  # their scores are 0, so any value serves
-    try:
-        root = cholesky(information, lower=True, overwrite_a=True)
-    except np.linalg.LinAlgError:
-        return lambda chunk: np.nan
-
-    def share(chunk: Chunk) -> Any:
-        total: Any = 0.0
-        for rows in solve_rows(chunk, data, estimate.mean, estimate.covariance, len(root)):
-            expected = rows.precisions[:, first, second][rows.pattern]
-            of_covariance = halves * (rows.solved[:, first] * rows.solved[:, second] - expected)
-            scores = np.hstack([of_covariance, rows.solved])
-            whitened = solve_triangular(root, scores.T, lower=True, check_finite=False).T
-            total += sum_squares(whitened, rows.weights, rows.clusters)
-        return total
 
     return share

@@ -29,7 +29,7 @@ def sum_squares(scores: Array, weights: Array | None, clusters: Array | None) ->
     """What they add to the trace of B."""
     if clusters is not None:
         return sum_products(scores, weights, clusters)
-    squares = np.vecdot(scores, scores)
+    squares = np.einsum("ij,ij->i", scores, scores)  # quicker than `vecdot` on columns
     return np.asarray(squares.sum() if weights is None else weights**2 @ squares)
 
 

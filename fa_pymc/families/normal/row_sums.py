@@ -14,12 +14,12 @@ from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array
 from fa_pymc.inference.covariates import covariate_traces
 from fa_pymc.inference.estimate import Estimate
+from fa_pymc.inference.missing_information import saturated_trace
 from fa_pymc.inference.row_scores import (
     Share,
     can_read_rows,
     exploratory_trace,
     independence_trace,
-    saturated_trace,
     score_products,
     sum_over_rows,
 )

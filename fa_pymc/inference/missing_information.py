@@ -1,0 +1,165 @@
+"""The saturated normal model's trace tr(A⁻¹B) where values are missing.
+
+At the maximum the trace is the same in any parameters, so it is taken in the natural ones. Their
+sufficient statistic is T = zzᵀ, for z = (x − μ, 1). Given a row's observed values, let z have the
+mean ẑ and the covariance C, which is zero outside the missing variables. Then (Louis, 1982)
+
+    the row's score            = ẑẑᵀ + C − E[T],
+    the observed information A = n Var(T) − Σ Var(T | row),
+    Cov(T_ab, T_cd | row)      = C_ac W_bd + C_ad W_bc + C_bc W_ad + C_bd W_ac,   W = ẑẑᵀ + C/2.
+
+So the work for A is in proportion to the number of missing values. Symmetric matrices are packed
+here: a column holds the lower triangle of one, row after row.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from fa_pymc import progress
+from fa_pymc.data.arrays import Array, batches
+from fa_pymc.data.row_sources import Chunk
+from fa_pymc.data.saturated import Saturated
+from fa_pymc.data.standardized import Stack, Standardized
+from fa_pymc.inference.row_scores import Share, batch_size, complete_trace, rows_by_pattern
+from fa_pymc.inference.score_sums import sum_products, sum_squares
+
+MANY_ROWS = 4  # for each parameter: then B is quicker to form than each row's score is to solve
+
+# A large A is held in single precision, which halves the time and the memory. The rounding errors
+# average out in the trace, whose relative error is about 3 × 10⁻⁸ over A's least pivot.
+MANY_ENTRIES = 2000
+LEAST_SINGLE_PIVOT = 0.02
+
+
+def saturated_trace(data: Standardized, estimate: Saturated) -> Share:
+    """Σ w² sᵀA⁻¹s, over μ and the entries of Σ that some row observes. NaN if A is singular."""
+    if data.is_complete:
+        return complete_trace(data, estimate.mean, estimate.covariance)
+    from scipy.linalg import cho_solve, get_blas_funcs, get_lapack_funcs
+
+    p, precision = data.n_variables, np.linalg.inv(estimate.covariance)
+    lower, is_asked = np.tril_indices(p + 1), data.counts > 0
+    is_known = np.block([[~data.unpaired(), is_asked[:, None]], [is_asked, False]])
+    unknown = np.flatnonzero(~is_known[lower])  # and the constant 1
+    expected = np.pad(estimate.covariance, (0, 1))[lower]
+
+    def factorize(dtype: type) -> tuple[Array, float]:
+        """A's Cholesky factor, and the least share of a diagonal entry that is left as a pivot."""
+        information = _information(data.stack, estimate, precision, dtype)
+        information[unknown], information[:, unknown] = 0, 0
+        information[unknown, unknown] = 1  # their scores are 0, so any value serves
+        diagonal, cholesky = information.diagonal().copy(), get_lapack_funcs("potrf", dtype=dtype)
+        root, has_failed = cholesky(information.T, overwrite_a=True, clean=False)
+        return root, 0.0 if has_failed else np.min(root.diagonal() ** 2 / diagonal)
+
+    least_pivot, as_if_complete = 0.0, precision.diagonal().max() ** -2
+    if len(expected) > MANY_ENTRIES and as_if_complete > LEAST_SINGLE_PIVOT:
+        root, least_pivot = factorize(np.float32)
+    if least_pivot < LEAST_SINGLE_PIVOT:
+        root, least_pivot = factorize(np.float64)
+    if not least_pivot > 0:
+        return lambda chunk: np.nan
+    solve = get_blas_funcs("trsm", [root])
+
+    def share(chunk: Chunk) -> Any:
+        total: Any = 0.0
+        is_long = chunk.clusters is None and len(chunk.values) > MANY_ROWS * len(root)
+        is_long = is_long and root.dtype == float
+        for rows in rows_by_pattern(chunk, data, estimate.mean, batch_size(len(root))):
+            scores, (entries, columns, values) = _conditional_moments(
+                rows.residuals, 1.0, rows.observed, rows.pattern, precision
+            )
+            scores[entries, columns] += values
+            scores -= expected[:, None]
+            scores[unknown] = 0
+            if is_long:
+                total += sum_products(scores.T, rows.weights, None)
+            else:
+                whitened = solve(1.0, root, scores.T, side=1, overwrite_b=True).astype(float)
+                total += sum_squares(whitened, rows.weights, rows.clusters)
+        if is_long and np.ndim(total):
+            return np.trace(cho_solve((root, False), total, check_finite=False))
+        return total
+
+    return share
+
+
+def _positions(size: int) -> Array:
+    """Where each entry of a symmetric matrix (size, size) is, once it is packed."""
+    larger = np.maximum.outer(np.arange(size), np.arange(size))
+    return larger * (larger + 1) // 2 + np.minimum.outer(np.arange(size), np.arange(size))
+
+
+def _conditional_moments(
+    residuals: Array, constant: Array | float, observed: Array, pattern: Array, precision: Array
+) -> tuple[Array, tuple[Array, Array, Array]]:
+    """For m rows, ẑẑᵀ (entries, m); and the entries, rows and values of C where it is not zero.
+
+    The residuals (m, p) are 0 where they are missing. With P = Σ⁻¹, C is the inverse of P's block
+    for the missing variables, whose mean is −CPr.
+    """
+    m, p = residuals.shape
+    filled, position = np.empty((p + 1, m)), _positions(p + 1)
+    filled[:p], filled[p] = residuals.T, constant
+    n_missing = p - np.count_nonzero(observed, axis=1)
+    found = [(np.empty(0, dtype=int), np.empty(0, dtype=int), np.empty(0))]
+    for size in np.unique(n_missing[n_missing > 0]):
+        is_alike = n_missing == size
+        missing = np.nonzero(~observed[is_alike])[1].reshape(-1, size)
+        blocks = np.linalg.inv(precision[missing[:, :, None], missing[:, None, :]])
+        rows = np.flatnonzero(is_alike[pattern])
+        own = (np.cumsum(is_alike) - 1)[pattern[rows]]
+        pulls = np.take_along_axis(residuals[rows] @ precision, missing[own], axis=1)
+        filled[missing[own], rows[:, None]] = -np.matvec(blocks[own], pulls)
+        first, second = np.tril_indices(size)
+        entries = position[missing[:, first], missing[:, second]][own]
+        values = blocks[:, first, second][own]
+        found.append((entries.ravel(), rows.repeat(len(first)), values.ravel()))
+    products = np.empty((position[p, p] + 1, m))
+    for a, start in enumerate(position[:, 0]):
+        np.multiply(filled[: a + 1], filled[a], out=products[start : start + a + 1])
+    entries, rows, values = map(np.concatenate, zip(*found))
+    return products, (entries, rows, values)
+
+
+def _information(stack: Stack, estimate: Saturated, precision: Array, dtype: type) -> Array:
+    """The lower triangle of A, over all the entries of T."""
+    p = len(precision)
+    position = _positions(p + 1)
+    size, starts = position[p, p] + 1, position[:, 0]
+
+    # Σ C_ac W_bd. Var(T) is that of a row with no value, whose C is Σ.
+    whole = np.pad(estimate.covariance, (0, 1))[np.tril_indices(p + 1)]
+    of_all: Array = (stack.counts.sum() * whole).astype(dtype)
+    products = np.outer(of_all, np.append(whole[:-1] / 2, 1).astype(dtype))
+    is_observed, residuals = stack.observed.astype(bool), stack.residuals(estimate.mean)
+    incomplete = np.flatnonzero(~is_observed.all(axis=1)[stack.missingness])
+    for some in batches(len(incomplete), 1, batch_size(size)):
+        rows = incomplete[some]
+        present, pattern = np.unique(stack.missingness[rows], return_inverse=True)
+        seen, constant = is_observed[stack.missingness[rows]], stack.mean_weights[rows]
+        moments, (entries, columns, values) = _conditional_moments(
+            residuals[rows] * seen, constant, is_observed[present], pattern, precision
+        )
+        moments[entries, columns] += constant[columns] ** 2 * values / 2
+        moments = moments.T.astype(dtype, order="C")
+        covariances: Array = np.zeros((len(rows), size), dtype)
+        covariances[columns, entries] = values
+        for a in np.flatnonzero(~seen.all(axis=0)):
+            lacking, own = np.flatnonzero(~seen[:, a]), slice(starts[a], starts[a] + a + 1)
+            products[own] -= covariances[lacking, own].T @ moments[lacking]
+        progress.tick()
+
+    # The rows of A for (a, b) need only the products among the variables up to a. Those for a
+    # larger a are done first, so that A can take the place of the products.
+    for a in range(p, -1, -1):
+        own, end = slice(starts[a], starts[a] + a + 1), starts[a] + a + 1
+        both = products[own, :end] + products[:end, own].T  # for (a, c) and (b, d)
+        terms = both.T[position[: a + 1, : a + 1]]  # b, d, c
+        for c, start in enumerate(starts[: a + 1]):
+            np.add(
+                terms[:, : c + 1, c], terms[:, c, : c + 1], out=products[own, start : start + c + 1]
+            )
+        progress.tick()
+    return products
