@@ -227,7 +227,10 @@ class Family[O: Objective](ABC):
         """
         shared, pooled = estimate.problem.data, estimate.data.pooled
         derivatives, zeros = partial(self.cell_derivatives, estimate), -shared.center / shared.scale
-        tests = partial(single_score_tests, scaling.working, theta, derivatives, cells, zeros)
+        of_new = partial(self.new_cell_derivatives, estimate)
+        tests = partial(
+            single_score_tests, scaling.working, theta, derivatives, of_new, cells, zeros
+        )
         if pooled.is_simple_sample:
             return tests()
         if not can_read_rows(estimate.data):
@@ -271,6 +274,14 @@ class Family[O: Objective](ABC):
         These are the Gaussian ones, which any other likelihood must replace, with `row_scores`.
         """
         return gaussian_derivatives(estimate.problem.stacks[group], moves, expected=True)
+
+    def new_cell_derivatives(
+        self, estimate: Estimate[O], group: int, moves: CellDerivatives, is_new: Array
+    ) -> tuple[Array, Array, Array]:
+        """Some cells' scores, their own expected information, and that with the rest."""
+        score, information = self.cell_derivatives(estimate, group, moves)
+        is_new = np.pad(is_new, (0, len(score) - len(is_new)))
+        return score[is_new], information.diagonal()[is_new], information[np.ix_(is_new, ~is_new)]
 
     def row_scores(self, estimate: Estimate[O], rows: SolvedRows, moves: CellDerivatives) -> Array:
         """Each row's part of the score in `cell_derivatives`, before any sampling weights."""

@@ -24,6 +24,7 @@ from fa_pymc.data.arrays import Array, batches
 from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.standardized import Stack, Standardized
 from fa_pymc.gaussian.likelihood import MANY_PATTERNS, evaluate
+from fa_pymc.optimize.blocks import Matrix, sum_of_blocks
 from fa_pymc.optimize.derivatives import CellDerivatives, derivatives_by_group
 from fa_pymc.optimize.problem import Objective, Problem
 from fa_pymc.optimize.solve import pose_table
@@ -62,7 +63,7 @@ class GaussianLikelihood(Objective):
             gradients.append(reduction.pullback(gradient))
         return total, table.pullback(gradients)
 
-    def information(self, table: ParameterTable, theta: Array, expected: bool = False) -> Array:
+    def information(self, table: ParameterTable, theta: Array, expected: bool = False) -> Matrix:
         return _table_information(self.stacks, table, theta, expected)
 
     def natural_units(self, table: ParameterTable, theta: Array) -> Array:
@@ -187,6 +188,32 @@ def gaussian_derivatives(
     return moves.gradient(of_covariance, of_mean), information
 
 
+def derivatives_of_new_cells(
+    stack: Stack, moves: CellDerivatives, is_new: Array
+) -> tuple[Array, Array, Array]:
+    """Some cells' scores, their expected information, and that (new, others) with the others.
+
+    The information between two new cells is left out, so that there can be very many of them.
+    """
+    p, new, others = len(moves.mean), moves.take(is_new), moves.take(~is_new)
+    of_covariance, of_mean, total_precision = np.zeros((p, p)), np.zeros(p), np.zeros((p, p))
+    own, shared = np.zeros(len(new.a)), np.zeros((len(new.a), len(others.a)))
+    for precisions, counted, squares, totals in _sums_by_pattern(
+        stack, moves.mean, moves.covariance
+    ):
+        of_covariance += (squares - counted).sum(axis=0) / 2
+        of_mean += totals.sum(axis=0)
+        total_precision += counted.sum(axis=0)
+        alone, with_others = new.traces_with(others, precisions, counted)
+        own += alone
+        shared += with_others
+    shifting = np.flatnonzero(new.m)
+    shifts = new.take(shifting).of_mean()
+    own[shifting] += np.vecdot(shifts, total_precision @ shifts, axis=0)
+    shared[shifting] += shifts.T @ total_precision @ others.of_mean()
+    return new.gradient(of_covariance, of_mean), own, shared
+
+
 def saturated_information(
     stack: Stack, mean: Array, covariance: Array, first: Array, second: Array
 ) -> Array:
@@ -232,12 +259,11 @@ def natural_units(point: Point) -> Array:
 
 def _table_information(
     stacks: tuple[Stack, ...], table: ParameterTable, theta: Array, expected: bool = False
-) -> Array:
+) -> Matrix:
     """Minus the Hessian of ℓ in θ (q, q), or its expectation, for each group's stand-in rows."""
-    total = np.zeros((len(theta), len(theta)))
-    for stack, (moves, jacobian) in zip(stacks, derivatives_by_group(table, theta)):
-        total += jacobian.T @ gaussian_derivatives(stack, moves, expected)[1] @ jacobian
-    return total
+    by_group, jacobians = zip(*derivatives_by_group(table, theta))
+    blocks = (gaussian_derivatives(*own, expected)[1] for own in zip(stacks, by_group))
+    return sum_of_blocks(blocks, jacobians)
 
 
 def information(stack: Stack, point: Point, expected: bool = False) -> Array:

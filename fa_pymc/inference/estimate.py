@@ -12,6 +12,7 @@ from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.tolerances import STATIONARY
 from fa_pymc.inference.covariates import covariate_log_likelihoods
 from fa_pymc.inference.sampling_error import SamplingError
+from fa_pymc.optimize.blocks import Matrix, stacked
 from fa_pymc.optimize.problem import Objective, Problem
 from fa_pymc.spec.freedom import rotation_directions
 from fa_pymc.spec.model import FactorModel
@@ -79,30 +80,36 @@ class Estimate[O: Objective]:
         """True (groups, p + k) for the variances that lie at their lower bound."""
         return self.problem.variances_on_floor(self.theta)
 
-    def inverse(self, information: Array, is_expected: bool) -> SamplingError:
+    def inverse(self, information: Matrix, is_expected: bool) -> SamplingError:
         """The inverse of an information matrix, with whatever lies on a boundary held there."""
         problem, theta = self.problem, self.theta
         constraints = problem.objective.constraint_normals(problem.table, theta)
         return SamplingError.from_information(
             information,
             units=problem.natural_units(theta),
-            held=np.vstack([constraints, problem.boundary.normals(theta)]),
+            held=stacked([constraints, problem.boundary.normals(theta)]),
             n_obs=self.n_obs,
             is_expected=is_expected,
+            owners=problem.owners,
         )
 
     @cached_property
     def inverse_observed(self) -> SamplingError:
-        return self.inverse(self.problem.information(self.theta), is_expected=False)
+        return self._inverse_information(expected=False)
 
     @cached_property
     def inverse_expected(self) -> SamplingError:
-        return self.inverse(self.problem.information(self.theta, expected=True), is_expected=True)
+        return self._inverse_information(expected=True)
+
+    def _inverse_information(self, expected: bool) -> SamplingError:
+        objective, table = self.problem.objective, self.problem.table
+        return self.inverse(objective.information(table, self.theta, expected), expected)
 
     def kept(self, names: Sequence[str], compute: Callable[[], Iterable[Any]]) -> list[Array]:
         """These entries of `row_sums`, which `compute` gives in order if they are not there yet."""
         if not all(name in self.row_sums for name in names):
-            self.row_sums.update(zip(names, map(np.asarray, compute())))
+            for name, found in zip(names, compute()):
+                self.row_sums[name] = found if hasattr(found, "shape") else np.asarray(found)
         return [self.row_sums[name] for name in names]
 
 

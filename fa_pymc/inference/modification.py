@@ -1,20 +1,33 @@
 """Score tests for freeing cells of a table: modification indices."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import combinations, permutations
 
 import numpy as np
 
+from fa_pymc import progress
 from fa_pymc.data.arrays import Array, batches
+from fa_pymc.data.clusters import ClusterSums
 from fa_pymc.inference.sampling_error import FLAT_EXPECTED
-from fa_pymc.inference.score_sums import ScoreSums, covariance_of, in_parameters, of_new_cells
+from fa_pymc.inference.score_sums import ScoreSums, cluster_scores, covariance_of, of_new_cells
+from fa_pymc.optimize.blocks import (
+    SHARED,
+    Matrix,
+    as_dense,
+    diagonalize,
+    owners_of,
+    rescaled,
+    submatrix,
+    sum_of_blocks,
+    used_columns,
+)
 from fa_pymc.optimize.derivatives import CellDerivatives
 from fa_pymc.spec.scales import has_own_intercept
 from fa_pymc.spec.syntax import COVARIANCE, DEGREES_OF_FREEDOM, INTERCEPT, LOADING
 from fa_pymc.spec.table import Cells, ParameterTable
 
-CANDIDATES_AT_ONCE = 200  # only the diagonal of their information is needed, so few go together
+CANDIDATES_AT_ONCE = 500  # at least; more would waste work on the information between them
 REDUNDANT = 1e-8  # the share of its information that a cell must add to the parameters'
 
 
@@ -81,6 +94,7 @@ def single_score_tests(
     table: ParameterTable,
     theta: Array,
     derivatives: Callable[[int, CellDerivatives], tuple[Array, Array]],
+    of_new: Callable[[int, CellDerivatives, Array], tuple[Array, Array, Array]],
     cells: Cells,
     zeros: Array,
     score_covariance: Callable[[int, CellDerivatives], ScoreSums] | None = None,
@@ -89,74 +103,80 @@ def single_score_tests(
 
     g is its score, and v its expected information less what the parameters account for.
     `derivatives` gives a group's score and expected information over some cells, and after them
-    over any parameters of the family's own. Given the `score_covariance` over those too, the
-    statistic has the variance of that same part of g in place of v: see `joint_score_tests`.
+    over any parameters of the family's own; `of_new` gives only what some new cells need of them.
+    Given the `score_covariance` over the same, the statistic has the variance of that same part of
+    g in place of v: see `joint_score_tests`.
     `zeros` (p,) has where each column's own zero lies on the standardised scale.
     """
     from scipy.sparse import block_diag, csr_array
 
-    matrices, parts = table.matrices(theta), []
+    matrices, is_absorbed = table.matrices(theta), has_own_intercept(table)
 
     def moves_of(group: int, chosen: Cells) -> CellDerivatives:
         return CellDerivatives.at(matrices.take(group), table.correlated, chosen)
 
     # The information and B over the parameters come first, since a cluster may span the groups.
-    jacobians, by_group = [], list[list[ScoreSums]]()
+    informations, covariances, jacobians = [], [], []
     for group, (free, jacobian) in enumerate(table.free_cells):
         moves = moves_of(group, free)
-        information = derivatives(group, moves)[1]
-        jacobians.append(
-            block_diag([csr_array(jacobian), np.eye(len(information) - len(free.op))], "csr")
-        )
-        by_group.append(
-            [information, *([score_covariance(group, moves)] if score_covariance else [])]
-        )
-    totals = [in_parameters(zip(own, jacobians)) for own in zip(*by_group)]
+        informations.append(derivatives(group, moves)[1])
+        covariances += [score_covariance(group, moves)] if score_covariance else []
+        of_family = np.eye(len(informations[-1]) - len(free.op))
+        jacobians.append(block_diag([csr_array(jacobian), csr_array(of_family)], "csr"))
+    # From here on, the parameters are combinations of θ whose information is the identity.
+    root = _inverse_root(table, informations, jacobians)
+    jacobians = [jacobian @ root for jacobian in jacobians]
+    of_clusters = np.empty((0, root.shape[1]))
+    if covariances:
+        covariance = covariance_of(zip(covariances, jacobians))
+        if isinstance(covariances[0], ClusterSums):
+            of_clusters = cluster_scores(zip(covariances, jacobians))
 
-    for group, (free, _) in enumerate(table.free_cells):
-        here = np.flatnonzero(cells.group == group)
-        for some in batches(len(here), 1, CANDIDATES_AT_ONCE):
-            joined = free.join(cells.take(here[some]))
-            moves, new = moves_of(group, joined), slice(len(free.op), len(joined.op))
-            moves.m[new] = _mean_shifts(table, joined.take(new), moves.m[new], moves.mean - zeros)
-            score, information = derivatives(group, moves)
-            both = [information, *([score_covariance(group, moves)] if score_covariance else [])]
-            is_new = np.zeros(len(score), dtype=bool)
-            is_new[new] = True
-            found = [
-                of_new_cells(one, is_new, jacobians[group], of_all)
-                for one, of_all in zip(both, totals)
-            ]
-            parts.append((here[some], score[new], *(np.stack(own, axis=1) for own in zip(*found))))
-
-    positions, scores, own, shared = map(np.concatenate, zip(*parts))
-    root = _inverse_root(covariance_of(totals[0]))
-    explained = shared[:, 0] @ root
-    left = own[:, 0] - np.sum(explained**2, axis=1)
-    variance = left = np.where(left > REDUNDANT * own[:, 0], left, np.nan)
-    if score_covariance:
-        slopes = explained @ root.T
-        variance = own[:, 1] + np.vecdot(
-            slopes @ covariance_of(totals[1]) - 2 * shared[:, 1], slopes
-        )
-        variance = np.where(np.isfinite(left) & (variance > 0), variance, np.nan)
-    order = np.argsort(positions)
-    return (scores**2 / variance)[order], (scores / left)[order]
+    scores, left, variances = np.zeros((3, len(cells.op)))
+    with progress.task("Modification indices", "candidates", total=len(cells.op)) as task:
+        for group, (free, _) in enumerate(table.free_cells):
+            here, (used, jacobian) = (
+                np.flatnonzero(cells.group == group),
+                used_columns(jacobians[group]),
+            )
+            if covariances:
+                of_used = as_dense(submatrix(covariance, used))
+            for batch in batches(len(here), 1, max(CANDIDATES_AT_ONCE, len(free.op))):
+                some = here[batch]
+                new = cells.take(some)
+                moves = moves_of(group, free.join(new))
+                is_new = np.arange(len(moves.a)) >= len(free.op)
+                shifts = _mean_shifts(table, new, moves.m[is_new], moves.mean - zeros)
+                # A free intercept takes up what a path does to its outcome's mean.
+                moves.m[is_new] = np.where(
+                    (new.op == LOADING) & is_absorbed[group, new.row], 0, shifts
+                )
+                scores[some], own, shared = of_new(group, moves, is_new)
+                explained = shared @ jacobian
+                rest = own - np.vecdot(explained, explained)
+                left[some] = variances[some] = np.where(rest > REDUNDANT * own, rest, np.nan)
+                if score_covariance:
+                    is_new = np.pad(is_new, (0, len(jacobian) - len(free.op)))
+                    sums = score_covariance(group, moves)
+                    own, shared = of_new_cells(sums, is_new, jacobian, of_clusters[:, used])
+                    variances[some] = own + np.vecdot(explained @ of_used - 2 * shared, explained)
+                task.advance(len(some))
+    return scores**2 / np.where(
+        np.isfinite(left) & (variances > 0), variances, np.nan
+    ), scores / left
 
 
 def _mean_shifts(table: ParameterTable, cells: Cells, shifts: Array, means: Array) -> Array:
     """How far each new cell moves its outcome's mean, given the columns' uncentred `means` (p,).
 
-    A path from a column acts from that column's own zero, unless a free intercept takes up the
-    difference.
+    A path from a column acts from that column's own zero.
     """
     of_predictors = np.concatenate(
         [means, np.zeros(table.n_latent), means[list(table.structural_columns)]]
     )
     is_path, latent = cells.op == LOADING, table.n_variables + np.arange(table.n_latent)
     is_from_column = is_path & ~np.isin(cells.column, latent)
-    shifts = np.where(is_from_column, of_predictors[cells.column], shifts)
-    return np.where(is_path & has_own_intercept(table)[cells.group, cells.row], 0, shifts)
+    return np.where(is_from_column, of_predictors[cells.column], shifts)
 
 
 def joint_score_tests(
@@ -183,9 +203,9 @@ def joint_score_tests(
     information = block_diag([*map(csr_array, informations)], "csr")
     of_cells = csr_array(table.jacobian(np.arange(n_cells)))
     jacobian = block_diag([of_cells, csr_array(np.eye(n_own))], "csr")[order]
-    root = _inverse_root((jacobian.T @ information @ jacobian).toarray())
-
-    tests, starts = [], np.cumsum([len(own) for own in scores[:-1]], dtype=int)
+    starts = np.cumsum([len(own) for own in scores[:-1]], dtype=int)
+    jacobians = [jacobian[own] for own in np.split(np.arange(len(order)), starts)]
+    root, tests = _inverse_root(table, informations, jacobians), []
     for hypothesis in hypotheses:
         moves = np.pad(hypothesis, [(0, n_own), (0, 0)])[order]
         moves = moves / np.sqrt(np.sum(moves * (information @ moves), axis=0))
@@ -194,15 +214,18 @@ def joint_score_tests(
         is_new = shares > REDUNDANT
         left = left @ vectors[:, is_new] / np.sqrt(shares[is_new])  # so that EᵀAE = I
         gain = score @ left
-        covariance = covariance_of(in_parameters(zip(covariances, np.split(left, starts))))
+        covariance = as_dense(covariance_of(zip(covariances, np.split(left, starts))))
         robust = gain @ np.linalg.pinv(covariance) @ gain
         tests.append((float(gain @ gain), float(robust), int(is_new.sum())))
     return tests
 
 
-def _inverse_root(information: Array) -> Array:
-    """R (q, ·) such that RRᵀ inverts the information, in the directions that have any."""
+def _inverse_root(
+    table: ParameterTable, by_group: Sequence[Array], jacobians: Sequence[Matrix]
+) -> Matrix:
+    """R (q, ·) such that RRᵀ inverts the groups' information, in the directions that have any."""
+    information = sum_of_blocks(by_group, jacobians)
     units = np.maximum(information.diagonal(), np.finfo(float).tiny) ** -0.5
-    values, vectors = np.linalg.eigh(information * np.outer(units, units))
-    is_known = values > FLAT_EXPECTED
-    return units[:, None] * vectors[:, is_known] / np.sqrt(values[is_known])
+    owners = np.pad(owners_of(table), (0, len(units) - table.n_parameters), constant_values=SHARED)
+    axes = diagonalize(rescaled(information, units, units), owners)
+    return rescaled(axes.inverse_root(FLAT_EXPECTED).vectors, units)

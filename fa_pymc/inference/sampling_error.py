@@ -3,18 +3,23 @@
 If θ̂ varies independently along some directions, with the spreads sᵢ, then f(θ̂) has the variance
 Σᵢ (sᵢ f′ᵢ)², where f′ᵢ is its derivative along the i-th. Central differences give those.
 
+With many groups, most directions move one group's own parameters, and most quantities depend on
+one group's. One step then serves a direction of every group (Curtis, Powell and Reid, 1974).
+
 A rotated solution's axes A solve the first-order conditions c(θ, A) = 0. When θ moves by dθ,
 they follow by dA = −(∂c/∂A)⁻¹ (∂c/∂θ) dθ: the implicit function theorem. The conditions include
 the standardisation and any Kaiser weights, which are estimated too.
 """
 
+import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from fa_pymc.data.arrays import Array, batches
 from fa_pymc.data.tolerances import DIFFERENCE_STEP, SAME_ESTIMATE
+from fa_pymc.optimize.blocks import SHARED, Matrix, as_dense, diagonalize, rescaled, submatrix
 from fa_pymc.rotation.criteria import Rotation
 from fa_pymc.rotation.gradient_projection import complete, row_weights, slope
 from fa_pymc.rotation.orientation import find_rotation
@@ -35,51 +40,57 @@ class SamplingError:
     """Cov(θ̂) = Σᵢ sᵢ² dᵢdᵢᵀ over the `directions` d (m, q) and their `spreads` s (m,).
 
     Each direction has length 1 in natural units. A spread is infinite where the data say nothing.
+
+    With many groups the directions are sparse, and have `owners` (m,) as in `optimize.blocks`. To
+    keep them so, a sandwich leaves them correlated: `middle` (m, m) then replaces diag(s²).
     """
 
-    directions: Array
+    directions: Matrix
     spreads: Array
+    owners: Array
+    middle: Matrix | None = None
 
     @classmethod
     def from_information(
-        cls, information: Array, units: Array, held: Array, n_obs: int, is_expected: bool
+        cls,
+        information: Matrix,
+        units: Array,
+        held: Matrix,
+        n_obs: int,
+        is_expected: bool,
+        owners: Array,
     ) -> "SamplingError":
         """The inverse of the `information`, among moves that leave the rows of `held` · θ alone."""
-        scaled = information * np.outer(units, units) / n_obs
-        if len(held):
-            allowed = tangent_basis(held * units)
-            values, vectors = np.linalg.eigh(allowed.T @ scaled @ allowed)
-            vectors = allowed @ vectors
-        else:
-            values, vectors = np.linalg.eigh(scaled)
+        scaled = rescaled(information / n_obs, units, units)
+        values, vectors, owners = diagonalize(scaled, owners, rescaled(held, columns=units))
         is_known = values >= (FLAT_EXPECTED if is_expected else FLAT_OBSERVED)
         spreads = np.full(len(values), np.inf)
         spreads[is_known] = (n_obs * values[is_known]) ** -0.5
-        return cls(vectors.T * units, spreads)
+        return cls(rescaled(vectors.T, columns=units), spreads, owners)
 
-    def sandwich(self, score_covariance: Array) -> "SamplingError":
+    @property
+    def variances(self) -> Array:
+        """s², with 0 for the directions that the data leave open."""
+        return np.where(np.isfinite(self.spreads), self.spreads**2, 0)
+
+    def sandwich(self, score_covariance: Matrix) -> "SamplingError":
         """A⁻¹BA⁻¹, where this is A⁻¹ and B is the covariance (q, q) of the estimating equations."""
-        is_known = np.isfinite(self.spreads)
-        known = self.directions[is_known]
-        scaled = known * self.spreads[is_known, None] ** 2
-        variances, vectors = np.linalg.eigh(scaled @ score_covariance @ scaled.T)
-        return SamplingError(
-            directions=np.vstack([vectors.T @ known, self.directions[~is_known]]),
+        is_known, scaled = np.isfinite(self.spreads), rescaled(self.directions, self.variances)
+        middle = scaled @ score_covariance @ scaled.T
+        if not isinstance(self.directions, np.ndarray):
+            return replace(self, middle=middle)
+        variances, vectors = np.linalg.eigh(submatrix(middle, is_known))
+        return replace(
+            self,
+            directions=np.vstack(
+                [vectors.T @ self.directions[is_known], self.directions[~is_known]]
+            ),
             spreads=np.concatenate([np.sqrt(variances.clip(0)), self.spreads[~is_known]]),
         )
 
-    def trace(self, matrix: Array) -> float:
-        """tr(Cov(θ̂) B) for a `matrix` B (q, q), without the directions that the data leave open."""
-        is_known = np.isfinite(self.spreads)
-        root = self.directions[is_known] * self.spreads[is_known, None]
-        return float(np.sum((root @ matrix) * root))
-
-
-def tangent_basis(normals: Array) -> Array:
-    """An orthonormal basis (q, ·) of the vectors at right angles to the rows of `normals`."""
-    lengths = np.linalg.norm(normals, axis=1, keepdims=True)
-    _, sizes, vectors = np.linalg.svd(normals / np.maximum(lengths, np.finfo(float).tiny))
-    return vectors[np.sum(sizes > np.sqrt(np.finfo(float).eps)) :].T
+    def trace(self, matrix: Matrix) -> float:
+        """tr(A⁻¹B), where this is A⁻¹, without the directions that the data leave open."""
+        return float(((self.directions @ matrix) * self.directions).sum(axis=1) @ self.variances)
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,12 +105,22 @@ class FiniteDifferences:
     spreads: Array
     rivals: Array | None = None
 
-    @classmethod
+    @staticmethod
     def of(
-        cls, values_at: Callable[[Array], Array], theta: Array, error: SamplingError
+        values_at: Callable[[Array], Array], theta: Array, error: SamplingError
     ) -> "FiniteDifferences":
-        steps = DIFFERENCE_STEP * error.directions
-        return cls(values_at(theta + steps), values_at(theta - steps), error.spreads)
+        def either_way(moves: Matrix) -> tuple[Array, Array]:
+            steps = DIFFERENCE_STEP * as_dense(moves)
+            return values_at(theta + steps), values_at(theta - steps)
+
+        if isinstance(error.directions, np.ndarray):
+            return FiniteDifferences(*either_way(error.directions), error.spreads)
+        groups = np.unique(error.owners[error.owners != SHARED])
+        generic = np.random.default_rng(0).uniform(0.5, 1, len(error.owners))
+        probes = (error.owners == groups[:, None]) * generic @ error.directions
+        return _GroupedDifferences(
+            *either_way(probes), error.spreads, error=error, either_way=either_way
+        )
 
     def errors(self, function: Callable[[Array], Array], scale: Array | float = 1.0) -> Array:
         """The standard errors of `function`, which maps values (m, cells) to quantities (m, ...).
@@ -107,18 +128,76 @@ class FiniteDifferences:
         An error is NaN if a direction of which the data say nothing moves its quantity, or if
         rivals disagree on it. `scale` has the quantities' units, by which that is judged.
         """
-        variances, drifts = np.zeros(()), np.zeros(())
-        for some in batches(len(self.spreads), self.ahead.shape[1], CHUNK_VALUES):
-            slopes = (function(self.ahead[some]) - function(self.behind[some])) / (
-                2 * DIFFERENCE_STEP * scale
-            )
-            spreads, is_flat = self.spreads[some], np.isinf(self.spreads[some])
-            variances = variances + np.tensordot(spreads[~is_flat] ** 2, slopes[~is_flat] ** 2, 1)
-            drifts = drifts + np.sum(slopes[is_flat] ** 2, axis=0)
-        errors = np.where(variances < CONSTANT**2, 0, np.sqrt(variances))
+
+        def slopes(ahead: Array, behind: Array) -> Array:
+            return (function(ahead) - function(behind)) / (2 * DIFFERENCE_STEP * scale)
+
+        variances, drifts = self._squares(slopes)
+        errors = np.where(variances < CONSTANT**2, 0, np.sqrt(variances.clip(0)))
         if self.rivals is not None:
             errors = np.where(disagree(function(self.rivals) / scale), np.nan, errors)
         return np.where(drifts > UNMOVED**2, np.nan, errors) * scale
+
+    def _squares(self, slopes_between: Callable[[Array, Array], Array]) -> tuple[Array, Array]:
+        """The quantities' variances, and their sums of squared slopes along the flat directions."""
+        variances, drifts = np.zeros(()), np.zeros(())
+        for some in batches(len(self.spreads), self.ahead.shape[1], CHUNK_VALUES):
+            slopes = slopes_between(self.ahead[some], self.behind[some])
+            spreads, is_flat = self.spreads[some], np.isinf(self.spreads[some])
+            variances = variances + np.tensordot(spreads[~is_flat] ** 2, slopes[~is_flat] ** 2, 1)
+            drifts = drifts + np.sum(slopes[is_flat] ** 2, axis=0)
+        return variances, drifts
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _GroupedDifferences(FiniteDifferences):
+    """`ahead` and `behind` have one generic move of each group, which shows what depends on it."""
+
+    error: SamplingError
+    either_way: Callable[[Matrix], tuple[Array, Array]]
+
+    def _squares(self, slopes_between: Callable[[Array, Array], Array]) -> tuple[Array, Array]:
+        from scipy.sparse import csr_array
+
+        probed, owners = slopes_between(self.ahead, self.behind), self.error.owners
+        shape = probed.shape[1:]
+        is_moved = np.nan_to_num(probed).reshape(len(probed), math.prod(shape)) != 0
+        members = [np.flatnonzero(owners == group) for group in np.unique(owners[owners != SHARED])]
+
+        # Groups share their steps if no quantity depends on two of them. The rest step alone.
+        together, is_alone = [], np.ones(len(owners), dtype=bool)
+        is_taken, step = np.zeros(is_moved.shape[1], dtype=bool), np.zeros(len(owners), dtype=int)
+        for group in np.argsort(is_moved.sum(axis=1), kind="stable"):
+            if not (is_taken & is_moved[group]).any():
+                own = members[group]
+                together.append((own, is_moved[group]))
+                is_taken, is_alone[own], step[own] = (
+                    is_taken | is_moved[group],
+                    False,
+                    range(len(own)),
+                )
+        alone = np.flatnonzero(is_alone)
+        step[alone] = step.max() + 1 + np.arange(len(alone))
+        moves = csr_array((np.ones(len(step)), (step, range(len(step))))) @ self.error.directions
+        slopes = np.vstack(
+            [
+                slopes_between(*self.either_way(moves[some])).reshape(len(some), len(is_taken))
+                for some in batches(moves.shape[0], self.ahead.shape[1], 4 * CHUNK_VALUES)
+            ]
+        )
+
+        variances, drifts = np.zeros((2, len(is_taken)))
+        for own, quantities in [*together, (np.arange(0), ~is_taken)]:
+            used = np.append(own, alone)
+            along = slopes[np.ix_(step[used], quantities)]
+            if self.error.middle is None:
+                weighted = self.error.variances[used, None] * along
+            else:
+                weighted = as_dense(submatrix(self.error.middle, used)) @ along
+            variances[quantities] = np.vecdot(along, weighted, axis=0)
+            drifts[quantities] = np.sum(along[np.isinf(self.spreads[used])] ** 2, axis=0)
+        is_undefined = np.isnan(probed).any(axis=0)
+        return np.where(is_undefined, np.nan, variances.reshape(shape)), drifts.reshape(shape)
 
 
 def disagree(standardized: Array) -> Array:

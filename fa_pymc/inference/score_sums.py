@@ -9,12 +9,17 @@ What a chunk of rows gives can be added to what the next gives, until a group is
 """
 
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 
+from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.clusters import ClusterSums
+from fa_pymc.optimize.blocks import (
+    Matrix,
+    sum_of_blocks,
+    used_columns,
+)
 
 type ScoreSums = Array | ClusterSums  # B itself (m, m), or each cluster's score
 
@@ -38,33 +43,40 @@ def total_trace(sums: ScoreSums | float) -> float:
     return float(np.sum(_widened(sums) ** 2) if isinstance(sums, ClusterSums) else sums)
 
 
-def in_parameters(by_group: Iterable[tuple[ScoreSums, Any]]) -> ScoreSums:
-    """All groups' sums over q parameters, from each one's over m cells and its Jacobian (m, q)."""
-    total: Any = 0.0
-    for sums, jacobian in by_group:
-        if isinstance(sums, ClusterSums):
-            total = total + ClusterSums(_widened(sums) @ jacobian)
-        else:
-            total = total + jacobian.T @ sums @ jacobian
+def covariance_of(by_group: Iterable[tuple[ScoreSums, Matrix]]) -> Matrix:
+    """B (q, q), from each group's sums over m cells and its Jacobian (m, q)."""
+    sums, jacobians = zip(*by_group)
+    if not isinstance(sums[0], ClusterSums):
+        return sum_of_blocks(sums, jacobians)
+    codes = np.concatenate([np.flatnonzero(own.values.any(axis=1)) for own in sums])
+    if len(np.unique(codes)) == len(codes):  # no cluster spans groups
+        return sum_of_blocks((own.T @ own for own in map(_widened, sums)), jacobians)
+    remedy = "With clusters that span the groups, they count together. Fit fewer groups."
+    limits.require(jacobians[0].shape[1], limits.DENSE_PARAMETERS, "parameters", remedy)
+    scores = cluster_scores(zip(sums, jacobians))
+    return scores.T @ scores
+
+
+def cluster_scores(by_group: Iterable[tuple[ClusterSums, Matrix]]) -> Array:
+    """Each cluster's score (clusters, q), over all the groups."""
+    sums, jacobians = zip(*by_group)
+    total = np.zeros((max(len(own.values) for own in sums), jacobians[0].shape[1]))
+    for own, jacobian in zip(sums, jacobians):
+        columns, used = used_columns(jacobian)
+        total[: len(own.values), columns] += _widened(own) @ used
     return total
 
 
-def covariance_of(total: ScoreSums) -> Array:
-    """B (q, q), from `in_parameters`."""
-    return total.values.T @ total.values if isinstance(total, ClusterSums) else total
-
-
 def of_new_cells(
-    sums: ScoreSums, is_new: Array, jacobian: Any, total: ScoreSums
+    sums: ScoreSums, is_new: Array, jacobian: Array, of_clusters: Array
 ) -> tuple[Array, Array]:
-    """The variances of some of a group's scores, and their covariances (·, q) with the `total`.
+    """The variances of some of a group's scores, and their covariances (·, q) with those of θ.
 
-    The Jacobian is that of the group's other cells.
+    The Jacobian is that of the group's other cells. With clusters, θ has these `cluster_scores`.
     """
-    if isinstance(sums, ClusterSums) and isinstance(total, ClusterSums):
-        own = ClusterSums(_widened(sums)[:, is_new]).padded(len(total.values))
-        return np.sum(own**2, axis=0), own.T @ total.values
-    assert not isinstance(sums, ClusterSums)
+    if isinstance(sums, ClusterSums):
+        own = ClusterSums(_widened(sums)[:, is_new]).padded(len(of_clusters))
+        return np.sum(own**2, axis=0), own.T @ of_clusters
     return sums.diagonal()[is_new], sums[np.ix_(is_new, ~is_new)] @ jacobian
 
 

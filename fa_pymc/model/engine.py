@@ -132,7 +132,7 @@ class Graph:
         """Steps (q, q) of equal curvature under the barrier. Bounded parameters step alone."""
         problem, units = self.problem, self.problem.natural_units(theta)
         curvature = problem.information(theta, expected=True) / problem.data.n_obs
-        curvature += weight * problem.boundary.barrier_curvature(theta)
+        curvature = curvature + weight * problem.boundary.barrier_curvature(theta)
         others = np.ix_(~is_bounded, ~is_bounded)
         values, vectors = np.linalg.eigh((curvature * np.outer(units, units))[others])
         steps = np.eye(len(theta))

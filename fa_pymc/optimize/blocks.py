@@ -33,9 +33,9 @@ def owners_of(table: ParameterTable) -> Array:
     return owners
 
 
-def largest_block(table: ParameterTable) -> int:
+def largest_block(owners: Array) -> int:
     """The most parameters that are inverted together: the shared ones, and one group's own."""
-    n_shared, *n_own = np.bincount(owners_of(table) - SHARED, minlength=2)
+    n_shared, *n_own = np.bincount(owners - SHARED, minlength=2)
     return int(n_shared + max(n_own))
 
 

@@ -6,6 +6,7 @@ from itertools import combinations_with_replacement
 import numpy as np
 
 from fa_pymc.data.arrays import Array
+from fa_pymc.optimize.blocks import Matrix, sum_of_blocks
 from fa_pymc.spec.syntax import COVARIANCE
 from fa_pymc.spec.table import ParameterTable
 
@@ -40,14 +41,12 @@ class CovarianceBlock:
         """The gradient in θ (q,) of a function with this symmetric gradient in the matrix."""
         return self._appearances * gradient[self.rows, self.columns] @ table.jacobian(self.cells)
 
-    def trace_form(self, table: ParameterTable, first: Array, second: Array) -> Array:
-        """tr(A ∂M B ∂M) (q, q) for symmetric A and B: with both M⁻¹, the curvature of log|M|."""
+    def trace_form(self, first: Array, second: Array) -> Array:
+        """tr(A ∂M B ∂M) over its cells: with both M⁻¹, the curvature of log|M|."""
         i, j = self.rows[:, None], self.columns[:, None]
         by_cell = first[i, i.T] * second[j, j.T] + first[j, j.T] * second[i, i.T]
         by_cell += first[i, j.T] * second[j, i.T] + first[j, i.T] * second[i, j.T]
-        by_cell *= np.outer(self._appearances, self._appearances) / 4
-        jacobian = table.jacobian(self.cells)
-        return jacobian.T @ by_cell @ jacobian
+        return by_cell * np.outer(self._appearances, self._appearances) / 4
 
     @property
     def _appearances(self) -> Array:
@@ -153,10 +152,15 @@ class Boundary:
             gradient += block.pullback(self.table, np.linalg.inv(matrix))
         return value, gradient
 
-    def barrier_curvature(self, theta: Array) -> Array:
+    def barrier_curvature(self, theta: Array) -> Matrix:
         inverses = [np.linalg.inv(matrix) for matrix in self.slack(theta)]
-        forms = [b.trace_form(self.table, m, m) for b, m in zip(self.blocks, inverses)]
-        return np.sum(forms, axis=0)
+        return self._in_theta(
+            self.blocks, [b.trace_form(m, m) for b, m in zip(self.blocks, inverses)]
+        )
+
+    def _in_theta(self, blocks: list[CovarianceBlock], forms: list[Array]) -> Matrix:
+        jacobians = [self.table.jacobian(block.cells) for block in blocks]
+        return sum_of_blocks(forms, jacobians) if blocks else 0
 
     def on_floor(self, theta: Array) -> Array:
         """True (q,) for the variances that lie on the floor, and whatever is on a lower bound."""
@@ -204,17 +208,18 @@ class Boundary:
             found.append((edge, vectors * values.clip(0) @ vectors.T))
         return found
 
-    def edge_curvature(self, theta: Array, gradient: Array, units: Array) -> Array:
+    def edge_curvature(self, theta: Array, gradient: Array, units: Array) -> Matrix:
         """What the bend of the edges adds to the curvature (q, q) of a function held on them.
 
         It is 2 tr(P ∂M M⁺ ∂M), for the multiplier P and the pseudo-inverse M⁺ of each block.
         """
-        total, values = np.zeros((len(theta), len(theta))), self.table.values(theta)
+        blocks, forms, values = [], [], self.table.values(theta)
         for edge, multiplier in self.multipliers(theta, gradient, units):
             projection = edge.null @ edge.null.T
             inverse = np.linalg.inv(edge.block.matrix(values) + projection) - projection
-            total += 2 * edge.block.trace_form(self.table, multiplier, inverse)
-        return total
+            blocks.append(edge.block)
+            forms.append(2 * edge.block.trace_form(multiplier, inverse))
+        return self._in_theta(blocks, forms)
 
     def unresisted(self, theta: Array, gradient: Array, units: Array) -> Array:
         """What is left of an uphill `gradient` once the boundary has pushed back."""

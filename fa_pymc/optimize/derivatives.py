@@ -13,7 +13,7 @@ A modification index may also ask of a path from an observed variable, which no 
 that variable's column of Σ, so Σ then joins the matrix. Such a cell has no `bending`.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -68,6 +68,10 @@ class CellDerivatives:
             w=np.where(is_intercept, 0.0, np.where(cells.is_variance, 0.5, 1.0)),
             m=np.where(is_loading, means[cells.column], is_intercept),
         )
+
+    def take(self, chosen: Array) -> "CellDerivatives":
+        a, b, w, m = (part[chosen] for part in (self.a, self.b, self.w, self.m))
+        return replace(self, cells=self.cells.take(chosen), a=a, b=b, w=w, m=m)
 
     def of_mean(self) -> Array:
         """∂μ/∂c (p, cells)."""
@@ -133,6 +137,23 @@ class CellDerivatives:
                 form += self._gathered_traces(first[at : at + step], second[at : at + step])
         form *= np.outer(self.w, self.w / 2)
         return form
+
+    def traces_with(
+        self, others: "CellDerivatives", first: Array, second: Array
+    ) -> tuple[Array, Array]:
+        """`trace_form` of each cell with itself and with `others`, if B is a multiple of A."""
+        first, second, a, b = self._in_basis(first), self._in_basis(second), self.a, self.b
+        alone = np.sum(first[:, a, a] * second[:, b, b] + first[:, a, b] * second[:, a, b], axis=0)
+        found = np.empty((len(a), len(others.a)))
+        # These have an axis of patterns between the basis and the other cells.
+        at_a = first.take(others.a, 2).swapaxes(0, 1) * others.w
+        at_b = second.take(others.b, 2).swapaxes(0, 1)
+        for row in np.unique(a):
+            cells = np.flatnonzero(a == row)
+            found[cells] = np.einsum("gc,dgc->dc", at_a[row], at_b[b[cells]])
+            found[cells] += np.einsum("gc,dgc->dc", at_b[row], at_a[b[cells]])
+        found *= self.w[:, None]
+        return self.w**2 * alone, found
 
     def _in_basis(self, matrices: Array) -> Array:
         """basisᵀ A basis, for symmetric A (g, p, p). Its first p columns, I, cost nothing."""

@@ -8,6 +8,7 @@ import numpy as np
 
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.tolerances import FLAT_CURVATURE, STATIONARY
+from fa_pymc.optimize.blocks import Matrix, diagonalize, rescaled, submatrix
 from fa_pymc.optimize.boundary import Boundary
 from fa_pymc.optimize.problem import Problem
 from fa_pymc.spec.syntax import LOADING
@@ -57,7 +58,7 @@ class _BarrierProblem:
             theta, value / n + self.weight * barrier, gradient / n + self.weight * push
         )
 
-    def curvature(self, theta: Array) -> Array:
+    def curvature(self, theta: Array) -> Matrix:
         curvature = self.problem.curvature(theta) / self.problem.data.n_obs
         if not self.weight:
             return curvature
@@ -117,8 +118,9 @@ def _ascend(
             return here.theta, _Outcome.STATIONARY
         if (_sizes(function.problem.table, here.theta) > limit).any():
             break
-        scaled = function.curvature(here.theta) * np.outer(units, units)
-        curvatures, axes = np.linalg.eigh(scaled[np.ix_(moving, moving)])
+        scaled = rescaled(function.curvature(here.theta), units, units)
+        owners = function.problem.owners[moving]
+        curvatures, axes, _ = diagonalize(submatrix(scaled, moving), owners)
         least_curvature = curvatures[0]
         is_saddle = slope < STATIONARY and least_curvature < -FLAT_CURVATURE - 10 * slope
         if slope < tolerance and not is_saddle:

@@ -170,9 +170,10 @@ class TablePrior:
             matrix = block.matrix(self.table.values(theta))
             inverse, on_diagonal = np.linalg.inv(matrix), block.rows == block.columns
             variances = matrix.diagonal()[block.rows[on_diagonal]]
-            of_logs = np.diag(1 / variances) @ self.table.jacobian(block.cells[on_diagonal])
-            of_log_det = block.trace_form(self.table, inverse, inverse) - of_logs.T @ of_logs
-            curvature += (self.correlations.eta - 1) * of_log_det
+            of_log_det, diagonal = block.trace_form(inverse, inverse), np.flatnonzero(on_diagonal)
+            of_log_det[diagonal, diagonal] -= variances**-2
+            jacobian = self.table.jacobian(block.cells)
+            curvature += (self.correlations.eta - 1) * (jacobian.T @ of_log_det @ jacobian)
         return curvature
 
     def _log_density_of_parts(self, u: Array) -> tuple[float, Array]:

@@ -12,6 +12,7 @@ from fa_pymc.data.arrays import Array
 from fa_pymc.data.standardized import Stack, Standardized
 from fa_pymc.data.tolerances import STATIONARY
 from fa_pymc.display import listing
+from fa_pymc.optimize.blocks import Matrix, as_dense, largest_block, owners_of
 from fa_pymc.optimize.boundary import Boundary
 from fa_pymc.optimize.prior import TablePrior
 from fa_pymc.spec.point import Point
@@ -50,8 +51,8 @@ class Objective(ABC):
         """The objective on the standardised scale, and its gradient (q,)."""
 
     @abstractmethod
-    def information(self, table: ParameterTable, theta: Array, expected: bool = False) -> Array:
-        """Minus the Hessian (q, q), or its expectation."""
+    def information(self, table: ParameterTable, theta: Array, expected: bool = False) -> Matrix:
+        """Minus the Hessian (q, q), or its expectation. With many groups it is sparse."""
 
     @abstractmethod
     def natural_units(self, table: ParameterTable, theta: Array) -> Array:
@@ -61,7 +62,7 @@ class Objective(ABC):
         """The prior of the family's own parameters, if it has any; its `support` bounds them."""
         return None
 
-    def constraint_normals(self, table: ParameterTable, theta: Array) -> Array:
+    def constraint_normals(self, table: ParameterTable, theta: Array) -> Matrix:
         """The gradients (m, q) of whatever the objective holds constant."""
         return np.empty((0, len(theta)))
 
@@ -143,6 +144,15 @@ class Problem[O: Objective]:
         return self.table.structure.n_parameters
 
     @cached_property
+    def owners(self) -> Array:
+        return owners_of(self.table)
+
+    @property
+    def largest_block(self) -> int:
+        """The most parameters that `curvature` joins. A prior may join those of all the groups."""
+        return self.table.n_parameters if self.priors is not None else largest_block(self.owners)
+
+    @cached_property
     def boundary(self) -> Boundary:
         support = None if self.prior is None else self.prior.support
         return Boundary.of(self.table, self.floor, support, self.family_bounds)
@@ -196,7 +206,7 @@ class Problem[O: Objective]:
         return self.objective.value_and_gradient(self.table, theta)
 
     def information(self, theta: Array, expected: bool = False) -> Array:
-        return self.objective.information(self.table, theta, expected)
+        return as_dense(self.objective.information(self.table, theta, expected))
 
     def natural_units(self, theta: Array) -> Array:
         return self.objective.natural_units(self.table, theta)
@@ -220,10 +230,10 @@ class Problem[O: Objective]:
             gradient[self.n_structural :] = of_family.gradient(own)
         return value, gradient
 
-    def curvature(self, theta: Array) -> Array:
+    def curvature(self, theta: Array) -> Matrix:
         """Minus the Hessian of `log_density`."""
         if self.prior is None:
-            return self.information(theta)
+            return self.objective.information(self.table, theta)
         curvature, size = self.information(theta) + self.prior.curvature(theta), self.n_structural
         if (of_family := self.family_prior) is not None and len(theta) > size:
             curvature[size:, size:] += of_family.curvature(theta[size:])

@@ -9,10 +9,11 @@ import numpy as np
 from fa_pymc import progress
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.tolerances import FLAT_CURVATURE, HESSIAN_STEP, STATIONARY
+from fa_pymc.optimize.blocks import diagonalize, rescaled
 from fa_pymc.optimize.problem import Problem
 from fa_pymc.spec.freedom import rotation_directions
 
-FULL_HESSIAN = 1500  # parameters up to which the Hessian is formed; beyond, only its products
+FULL_HESSIAN = 1500  # parameters in a block, up to which the Hessian is formed and not its products
 FLAT_PER_SCORE = 10  # just off a ridge, the curvature along it is of the size of the score
 LANCZOS_VECTORS = 40  # twice ARPACK's default, since the least curvatures lie close together
 
@@ -61,12 +62,14 @@ def examine(problem: Problem, theta: Array, rotations: Array | None = None) -> E
     rotations = _all_rotations(problem, theta) if rotations is None else rotations
     held = normals[normals[:, ~is_loose].any(axis=1)]
     excluded = np.vstack([held * units, rotations / units])
-    excluded = orth(excluded.T / np.linalg.norm(excluded, axis=1))
 
-    if len(theta) <= FULL_HESSIAN or boundary.edges(theta):
+    if problem.largest_block <= FULL_HESSIAN or boundary.edges(theta):
         curvature = problem.curvature(theta) + boundary.edge_curvature(theta, gradient, units)
-        least, move = _least_curvature(curvature * np.outer(units, units) / n, excluded)
+        axes = diagonalize(rescaled(curvature / n, units, units), problem.owners, excluded)
+        least = float(axes.values[0]) if len(axes.values) else 1.0
+        move = axes.vectors @ (np.arange(len(axes.values)) == 0)
     else:
+        excluded = orth(excluded.T / np.linalg.norm(excluded, axis=1))
 
         def gradient_after(move: Array) -> Array:
             return problem.log_density(theta + units * move)[1] * units / n
@@ -89,23 +92,13 @@ def _all_rotations(problem: Problem, theta: Array) -> Array:
     return np.pad(of_loadings, [(0, 0), (0, len(theta) - of_loadings.shape[1])])
 
 
-def _least_curvature(curvature: Array, excluded: Array) -> tuple[float, Array]:
-    """The least eigenpair of (I − E) H (I − E) + E, with E the projection on `excluded` (q, r).
-
-    Giving those moves a curvature of 1 puts them out of the way.
-    """
-    if not len(curvature):  # nothing can move
-        return 1.0, np.empty(0)
-    curvature = curvature - excluded @ (excluded.T @ curvature)
-    curvature -= (curvature @ excluded - excluded) @ excluded.T
-    values, vectors = np.linalg.eigh(curvature)
-    return float(values[0]), vectors[:, 0]
-
-
 def _least_curvature_from_gradients(
     gradient_after: Callable[[Array], Array], excluded: Array, step: float
 ) -> tuple[float, Array]:
-    """`_least_curvature`, by Lanczos iteration on differences of the gradient after a move (q,)."""
+    """The least eigenpair, by Lanczos iteration on differences of the gradient after a move (q,).
+
+    The orthonormal moves `excluded` (q, r) get a curvature of 1, which puts them out of the way.
+    """
     from scipy.sparse.linalg import LinearOperator, eigsh
 
     def excluded_part(move: Array) -> Array:

@@ -24,6 +24,7 @@ from fa_pymc.families.choose import choose_family
 from fa_pymc.families.family import Family
 from fa_pymc.inference.estimate import Estimate
 from fa_pymc.io.netcdf import read_tree, write_sealed
+from fa_pymc.optimize.blocks import Matrix
 from fa_pymc.optimize.problem import Objective, Problem
 from fa_pymc.optimize.solve import Composites, pose_table
 from fa_pymc.spec.model import FactorModel
@@ -182,7 +183,7 @@ def fit_from_tree(tree: xr.DataTree) -> Fit:
     value, stationarity = arrays["figures"].tolist()
     row_sums = as_arrays(tree["row_sums"])
     for name in MATRICES_OVER_THETA & row_sums.keys():
-        row_sums[name] = from_lower_triangle(row_sums[name])
+        row_sums[name] = from_lower_triangle(row_sums[name], len(theta))
     return Fit(
         family=family,
         estimate=Estimate(model, data, problem, theta, value, stationarity, row_sums),
@@ -210,8 +211,12 @@ def as_arrays(group: Any) -> dict[str, Array]:
     return {str(name): variable.to_numpy() for name, variable in group.data_vars.items()}
 
 
-def lower_triangle(matrix: Array) -> Array:
-    return matrix[np.tri(len(matrix), dtype=bool)]
+def lower_triangle(matrix: Matrix) -> Array:
+    """Its entries in order; or of a sparse matrix, their rows, columns and values (3, ·)."""
+    if isinstance(matrix, np.ndarray):
+        return matrix[np.tri(len(matrix), dtype=bool)]
+    entries = matrix.tocoo()
+    return np.array([entries.row, entries.col, entries.data])[:, entries.row >= entries.col]
 
 
 def scaling_to_dataset(scaling: Scaling) -> xr.Dataset:
@@ -248,7 +253,12 @@ def _scaling_from_arrays(stated: ParameterTable, saved: dict[str, Array]) -> Sca
     )
 
 
-def from_lower_triangle(entries: Array) -> Array:
+def from_lower_triangle(entries: Array, size: int) -> Matrix:
+    if entries.ndim == 2:
+        from scipy.sparse import coo_array, tril
+
+        lower = coo_array((entries[2], tuple(entries[:2].astype(int))), (size, size))
+        return (lower + tril(lower, -1).T).tocsr()
     is_lower = np.tri(int(np.sqrt(2 * len(entries))), dtype=bool)
     matrix = np.zeros(is_lower.shape)
     matrix[is_lower] = matrix.T[is_lower] = entries

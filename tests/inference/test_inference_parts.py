@@ -14,6 +14,7 @@ from fa_pymc.optimize.derivatives import derivatives_by_group
 
 rng = np.random.default_rng(0)
 A, B = (root @ root.T for root in rng.standard_normal((2, 4, 9)))
+ONE_GROUP = np.zeros(4, dtype=int)
 UNITS, NONE_HELD = np.array([1, 10, 0.1, 2]), np.empty((0, 4))
 
 
@@ -22,19 +23,24 @@ def covariance(error):
 
 
 def test_the_inverse_and_the_sandwich():
-    error, inverse = SamplingError.from_information(A, UNITS, NONE_HELD, 50, True), np.linalg.inv(A)
+    error, inverse = (
+        SamplingError.from_information(A, UNITS, NONE_HELD, 50, True, ONE_GROUP),
+        np.linalg.inv(A),
+    )
     assert_allclose(covariance(error), inverse)
     assert_allclose(covariance(error.sandwich(B)), inverse @ B @ inverse, rtol=1e-6)
     assert_allclose(error.trace(B), np.trace(inverse @ B))
 
 
 def test_a_held_parameter_is_conditioned_on():
-    error = SamplingError.from_information(A, UNITS, np.eye(4)[3:], 50, True)
+    error = SamplingError.from_information(A, UNITS, np.eye(4)[3:], 50, True, ONE_GROUP)
     assert_allclose(covariance(error), np.pad(np.linalg.inv(A[:3, :3]), (0, 1)), atol=1e-12)
 
 
 def test_the_delta_method_withholds_only_what_a_flat_direction_moves():
-    error = SamplingError.from_information(np.pad(A[:3, :3], (0, 1)), UNITS, NONE_HELD, 50, True)
+    error = SamplingError.from_information(
+        np.pad(A[:3, :3], (0, 1)), UNITS, NONE_HELD, 50, True, ONE_GROUP
+    )
     steps = FiniteDifferences.of(lambda theta: theta, np.array([2.0, 3, 1, 1]), error)
     errors = steps.errors(lambda values: values[:, :1] * values[:, 1::2])
     gradient = np.array([3.0, 2, 0])

@@ -17,14 +17,20 @@ from fa_pymc.exploratory.quasi_newton import climb
 from fa_pymc.families.family import Family
 from fa_pymc.families.normal import row_sums
 from fa_pymc.gaussian.likelihood import evaluate, log_density
-from fa_pymc.gaussian.objective import ExploratoryLikelihood, GaussianLikelihood, with_stacks
+from fa_pymc.gaussian.objective import (
+    ExploratoryLikelihood,
+    GaussianLikelihood,
+    derivatives_of_new_cells,
+    with_stacks,
+)
 from fa_pymc.inference.covariates import covariate_log_likelihoods
 from fa_pymc.inference.estimate import Estimate
 from fa_pymc.inference.indices import Correction, Indices
 from fa_pymc.inference.row_scores import can_read_rows, correlation_correction
 from fa_pymc.inference.sampling_error import SamplingError
 from fa_pymc.optimize import solve
-from fa_pymc.optimize.derivatives import derivatives_by_group
+from fa_pymc.optimize.blocks import Matrix, sum_of_blocks
+from fa_pymc.optimize.derivatives import CellDerivatives, derivatives_by_group
 from fa_pymc.optimize.problem import Problem, Solution, from_objective
 from fa_pymc.optimize.search import Search
 from fa_pymc.spec.model import FactorModel
@@ -105,6 +111,11 @@ class Normal(Family[GaussianLikelihood]):
         if estimate.data.pooled.weighting is not None:
             return f"{method}, which ignores the precision lost to the weights)"
         return f"{method}; robust errors need the rows)" if robust else f"{method})"
+
+    def new_cell_derivatives(
+        self, estimate: NormalEstimate, group: int, moves: CellDerivatives, is_new: Array
+    ) -> tuple[Array, Array, Array]:
+        return derivatives_of_new_cells(estimate.problem.stacks[group], moves, is_new)
 
     def why_unsaturated(self, estimate: NormalEstimate) -> str:
         return estimate.data.why_unsaturated
@@ -196,16 +207,17 @@ def _is_of_correlations(data: GroupedMoments) -> bool:
     return any(moments.is_correlation for moments in data.groups.values())
 
 
-def _score_covariance_of_correlations(estimate: Estimate) -> Array:
-    derivatives, total = derivatives_by_group(estimate.problem.table, estimate.theta), 0.0
-    for moments, (moves, jacobian) in zip(estimate.data.groups.values(), derivatives):
+def _score_covariance_of_correlations(estimate: Estimate) -> Matrix:
+    by_group, jacobians = zip(*derivatives_by_group(estimate.problem.table, estimate.theta))
+    blocks = []
+    for moments, moves in zip(estimate.data.groups.values(), by_group):
         precision = np.linalg.inv(moves.covariance)
         of_row = moves.trace_form(precision[None], precision[None])
         of_row += moves.of_mean().T @ precision @ moves.of_mean()
         if moments.is_correlation:
             of_row += correlation_correction(moves)
-        total = total + moments.n_obs * (jacobian.T @ of_row @ jacobian)
-    return np.asarray(total)
+        blocks.append(moments.n_obs * of_row)
+    return sum_of_blocks(blocks, jacobians)
 
 
 def _saturated_objective(moments: Moments) -> float:

@@ -23,7 +23,7 @@ from fa_pymc.inference.row_scores import (
     score_products,
     sum_over_rows,
 )
-from fa_pymc.inference.score_sums import covariance_of, in_parameters, total_trace
+from fa_pymc.inference.score_sums import covariance_of, total_trace
 from fa_pymc.optimize.derivatives import derivatives_by_group
 
 FEW_PARAMETERS = 1000  # up to these, inverting the information takes a fraction of a second
@@ -55,7 +55,7 @@ def take_every_sum(estimate: Estimate, df: int) -> None:
     """Take every sum that the fit could ask for, so that it needs its rows no more."""
     wanted = [Sum.ROWS]
     if estimate.problem.priors is None and estimate.converged:
-        if len(estimate.theta) <= limits.DENSE_PARAMETERS:
+        if estimate.problem.largest_block <= limits.DENSE_PARAMETERS:
             wanted.append(Sum.SCORES)
         if df > 0 and not (why_unscaled(estimate) or estimate.data.why_unsaturated):
             wanted += _sums_for_test(estimate)
@@ -71,8 +71,9 @@ def why_unscaled(estimate: Estimate) -> str:
         return "the fit has not converged"
     if not data.is_complete and data.n_variables > limits.SCALED_TEST_VARIABLES:
         return f"with missing cells it takes up to {limits.SCALED_TEST_VARIABLES} variables"
-    if not _has_closed_trace(estimate) and len(estimate.theta) > limits.SCALED_TEST_PARAMETERS:
-        return f"it takes up to {limits.SCALED_TEST_PARAMETERS:,} parameters"
+    is_large = estimate.problem.largest_block > limits.SCALED_TEST_PARAMETERS
+    if is_large and not _has_closed_trace(estimate):
+        return f"it takes up to {limits.SCALED_TEST_PARAMETERS:,} parameters in a group"
     clustering, p = estimate.data.pooled.clustering, data.n_variables
     if clustering and len(clustering.sizes) * p * (p + 3) / 2 > limits.CLUSTER_SCORES:
         return "the saturated model's scores in so many clusters would not fit in memory"
@@ -103,7 +104,7 @@ def _sums_for_test(estimate: Estimate) -> list[Sum]:
 
 def _sum_over_groups(estimate: Estimate, wanted: list[Sum]) -> dict[str, Array]:
     totals: dict[Sum, Any] = dict.fromkeys(wanted, 0.0)
-    problem = estimate.problem
+    problem, scores = estimate.problem, []
     derivatives = (
         derivatives_by_group(problem.table, estimate.theta) if Sum.SCORES in wanted else []
     )
@@ -129,11 +130,11 @@ def _sum_over_groups(estimate: Estimate, wanted: list[Sum]) -> dict[str, Array]:
         found = iter(sum_over_rows(moments, list(chain(*shares.values()))))
         for name, own in shares.items():
             if name == Sum.SCORES:
-                totals[name] += in_parameters([(next(found), jacobian)])
+                scores.append((next(found), jacobian))
             else:
                 totals[name] += np.squeeze([total_trace(next(found)) for _ in own])
     if Sum.SCORES in wanted:
-        totals[Sum.SCORES] = covariance_of(totals[Sum.SCORES])
+        totals[Sum.SCORES] = covariance_of(scores)
     if Sum.ROWS in wanted:
         totals[Sum.ROWS] = estimate.n_obs
-    return {name: np.asarray(total) for name, total in totals.items()}
+    return {name: own if name == Sum.SCORES else np.asarray(own) for name, own in totals.items()}

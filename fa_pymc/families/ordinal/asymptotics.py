@@ -13,13 +13,29 @@ from math import nan, sqrt
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import orth
 
+from fa_pymc import progress
 from fa_pymc.data.arrays import Array, batches
 from fa_pymc.families.ordinal.implied import Implied
 from fa_pymc.families.ordinal.least_squares import LeastSquares, is_held
 from fa_pymc.inference.indices import Correction
 from fa_pymc.inference.modification import REDUNDANT
-from fa_pymc.inference.sampling_error import FLAT_EXPECTED, tangent_basis
+from fa_pymc.inference.sampling_error import FLAT_EXPECTED
+from fa_pymc.optimize.blocks import (
+    CANCELLED,
+    SHARED,
+    Axes,
+    Matrix,
+    as_dense,
+    assembled,
+    chained,
+    diagonalize,
+    owners_of,
+    stacked,
+    sum_of_blocks,
+    used_columns,
+)
 from fa_pymc.spec.table import Cells, ParameterTable
 
 
@@ -30,9 +46,9 @@ class Mixture(NamedTuple):
     squares: float
 
     @classmethod
-    def of(cls, covariance: Array) -> "Mixture":
+    def of(cls, covariance: Matrix) -> "Mixture":
         """The weights are the eigenvalues of this matrix."""
-        return cls(float(np.trace(covariance)), float(np.vdot(covariance, covariance)))
+        return cls(float(covariance.trace()), float((covariance**2).sum()))
 
     @classmethod
     def of_roots(cls, roots: Sequence[Array]) -> "Mixture":
@@ -49,6 +65,9 @@ class Mixture(NamedTuple):
         return Correction(factor, shift=df - self.total / factor)
 
 
+CLEARLY_OWN = 0.01  # of a narrow model's squared move, the least that counts as one group's own
+
+
 @dataclass(frozen=True, eq=False)
 class Linearized:
     """A model about its estimate θ. Each list has an entry for each group."""
@@ -57,19 +76,23 @@ class Linearized:
     table: ParameterTable
     theta: Array
 
-    def row_sums(self) -> tuple[Array, list[Mixture]]:
+    def row_sums(self) -> tuple[Matrix, list[Mixture]]:
         """The score's covariance, and the mixtures of the model's test and the baseline's."""
         sizes = self.objective.sizes / [one.statistics.n_obs for one in self.objective.samples]
-        scores = [size * moves for size, moves in zip(sizes, self._whitened)]
-        whole, fitted = Mixture.of_roots(self._roots), self._along(self.basis)
-        explained = Mixture.of(self._covariance(fitted))
-        crossed = sum(np.sum((R.T @ (R @ F)) ** 2) for R, F in self._with_roots(fitted))
+        whole, explained = Mixture.of_roots(self._roots), Mixture.of(self._in_basis)
+        crossed = sum(
+            np.sum((root.T @ (scores @ used_columns(moves)[1])) ** 2)
+            for root, scores, moves in zip(
+                self._roots, self._scores, self._by_block(self._of_basis)
+            )
+        )
         model = Mixture(
             whole.total - explained.total, whole.squares - 2 * crossed + explained.squares
         )
         are_pairs = [sample.is_pair for sample in self.objective.samples]
         baseline = Mixture.of_roots([R[:, own] for R, own in self._with_roots(are_pairs)])
-        return self._covariance(scores), [model, baseline]
+        in_theta = [size * one.in_theta for size, one in zip(sizes, self._implied)]
+        return self._score_covariance(in_theta), [model, baseline]
 
     def difference_from(self, narrow: "Linearized") -> Mixture:
         """The distribution of the rise in nF, along the moves that only this model can make.
@@ -77,30 +100,53 @@ class Linearized:
         The two models' moves are taken at different points, so those of the narrow one are not
         quite among these. As in lavaan, the nearest by unweighted least squares stand for them.
         """
-        own, others = [], []
+        own, crossed = [], []
         for group, (moves, of_narrow) in enumerate(zip(self._jacobians, narrow._jacobians)):
             sample, other = self.objective.samples[group], narrow.objective.samples[group]
             order, is_real = sample.places_in(other), sample.weights > 0
-            own.append(moves[is_real] @ self.basis)
-            others.append(of_narrow[order[is_real]] @ narrow.basis)
-        nearest = np.linalg.solve(_product(own, own), _product(own, others))
-        return Mixture.of(self._covariance(self._along(self.basis @ tangent_basis(nearest.T))))
+            rows, first = used_columns(self._of_basis[group])
+            columns, second = used_columns(narrow._of_basis[group])
+            own.append(moves[is_real].T @ moves[is_real])
+            products = moves[is_real].T @ of_narrow[order[is_real]]
+            crossed.append((rows, columns, first.T @ products @ second))
+        unweighted = diagonalize(
+            sum_of_blocks(own, self._of_basis), self.basis.owners
+        ).inverse_root(0)
+        shape = len(self.basis.values), len(narrow.basis.values)
+        coefficients = unweighted.vectors.T @ assembled(crossed, shape)
+        local, others, signs = _projection(unweighted, coefficients, narrow.basis.owners)
+
+        # With D = I − SSᵀ, these are the traces of (D − U diag(signs) Uᵀ) M and of its square.
+        covariance = self._in_basis
+        left, images = covariance - local @ (local.T @ covariance), covariance @ others
+        among = signs[:, None] * (others.T @ images)
+        mixed = np.sum(images**2, axis=0) - np.sum((local.T @ images) ** 2, axis=0)
+        squares = (left * left.T).sum() - 2 * signs @ mixed + np.vdot(among, among.T)
+        return Mixture(float(left.trace() - among.trace()), float(squares))
 
     def score_tests(self, cells: Cells) -> tuple[Array, Array]:
         """The expected fall in nF on freeing each cell, and its change; NaN if it adds nothing."""
         scores, left = np.zeros((2, len(cells.op)))
-        slopes = _product(self._residuals, self._whitened)
+        slopes, basis = self._pulled_back(self._residuals), self.basis.vectors
         for group, one in enumerate(self._implied):
             here, held = np.flatnonzero(cells.group == group), self._are_held[group]
+            # A new cell may break the constraints. θ restores them, and then takes up what it can.
+            restoring = self._restoring(as_dense(self._normals[group]).T)
+            images = self._information @ restoring
             for some in batches(len(here), len(held)) if len(here) else ():
                 moves = one.jacobian(cells.take(here[some]))
-                added = moves * self._weights[group][:, None]
+                added, broken = moves * self._weights[group][:, None], moves[held]
                 shared, own = self._whitened[group].T @ added, np.sum(added**2, axis=0)
-                steps = self._adjusted(self._restoring[group] @ moves[held], shared)
-                unexplained = own + np.sum(steps * (2 * shared + self._information @ steps), axis=0)
-                size = own + self.objective.sizes[group] * np.sum(moves[held] ** 2, axis=0)
-                scores[here[some]] = self._residuals[group] @ added + slopes @ steps
+                taken = self._of_basis[group].T @ shared + basis.T @ images @ broken
+                of_restoring = (
+                    2 * (one.in_theta @ restoring).T @ shared + restoring.T @ images @ broken
+                )
+                unexplained = own + np.sum(broken * of_restoring, axis=0) - np.sum(taken**2, axis=0)
+                size = own + self.objective.sizes[group] * np.sum(broken**2, axis=0)
+                of_theta = slopes @ restoring @ broken - slopes @ basis @ taken
+                scores[here[some]] = self._residuals[group] @ added + of_theta
                 left[here[some]] = np.where(unexplained > REDUNDANT * size, unexplained, np.nan)
+                progress.tick()
         return scores**2 / left, scores / left
 
     def joint_score_tests(self, hypotheses: list[Array]) -> list[tuple[float, float, int]]:
@@ -113,48 +159,68 @@ class Linearized:
             hypothesis = hypothesis / np.linalg.norm(hypothesis, axis=0)
             moves = [of @ hypothesis[own] for of, own in zip(of_cells, are_own)]
             added = [one * weights[:, None] for one, weights in zip(moves, self._weights)]
-            broken = np.vstack([one[held] for one, held in zip(moves, self._are_held)])
-            steps = self._adjusted(
-                np.hstack(self._restoring) @ broken, _product(self._whitened, added)
-            )
-            left = [one + taken for one, taken in zip(added, self._along(steps))]
+            broken = [one[held] for one, held in zip(moves, self._are_held)]
+            steps = self._restoring(stacked(self._normals).T @ np.vstack(broken))
+            shared = self._pulled_back(added) + self._information @ steps
+            steps -= self.basis.vectors @ (self.basis.vectors.T @ shared)
+            left = [
+                own + whitened @ (one.in_theta @ steps)
+                for own, whitened, one in zip(added, self._whitened, self._implied)
+            ]
             sizes, vectors = np.linalg.eigh(_product(left, left))
             is_new = sizes > REDUNDANT * self.objective.data.n_obs
             left = [one @ vectors[:, is_new] / np.sqrt(sizes[is_new]) for one in left]
             gain = _product(self._residuals, left)
-            robust = gain @ np.linalg.pinv(self._covariance(left)) @ gain
+            scores = [root @ own for root, own in self._with_roots(left)]
+            robust = gain @ np.linalg.pinv(_product(scores, scores)) @ gain
             tests.append((float(gain @ gain), float(robust), int(is_new.sum())))
         return tests
 
     @cached_property
-    def basis(self) -> Array:
+    def basis(self) -> Axes:
         """Moves (q, ·) of θ that keep the constraints, with orthonormal whitened effects."""
-        allowed = tangent_basis(self._normals)
-        values, vectors = np.linalg.eigh(allowed.T @ self._information @ allowed)
-        is_known = values > FLAT_EXPECTED * self.objective.data.n_obs
-        return allowed @ vectors[:, is_known] / np.sqrt(values[is_known])
+        axes = diagonalize(self._information, owners_of(self.table), stacked(self._normals))
+        return axes.inverse_root(FLAT_EXPECTED * self.objective.data.n_obs)
 
-    def _along(self, steps: Array) -> list[Array]:
-        """The whitened effects of these moves (q, ·) of θ."""
-        return [moves @ steps for moves in self._whitened]
+    @cached_property
+    def _of_basis(self) -> list[Matrix]:
+        """How the `basis` moves the free cells."""
+        return [one.in_theta @ self.basis.vectors for one in self._implied]
 
-    def _adjusted(self, restoring: Array, shared: Array) -> Array:
-        """The moves of θ that best undo some new moves, whose products with Δ are `shared`.
+    @cached_property
+    def _in_basis(self) -> Matrix:
+        """The covariance M of the scores along the `basis`."""
+        return self._score_covariance(self._of_basis)
 
-        The `restoring` ones undo what those do to the constraints.
-        """
-        return restoring - self.basis @ (self.basis.T @ (shared + self._information @ restoring))
+    def _score_covariance(self, jacobians: list[Matrix]) -> Matrix:
+        """That of the scores of some parameters, in which the free cells have these Jacobians."""
+        return sum_of_blocks([own.T @ own for own in self._scores], self._by_block(jacobians))
 
-    def _covariance(self, directions: Sequence[Array]) -> Array:
-        """Of the whitened statistics' products with these directions (statistics, ·)."""
-        parts = [root @ own for root, own in self._with_roots(directions)]
-        return _product(parts, parts)
+    @cached_property
+    def _scores(self) -> list[Array]:
+        """For each of the `_roots`, a root of the covariance of its free cells' scores."""
+        if len(self._roots) == len(self._whitened):
+            return [root @ moves for root, moves in zip(self._roots, self._whitened)]
+        roots = np.split(self._roots[0], np.cumsum([*map(len, self._whitened)])[:-1], axis=1)
+        return [np.hstack([root @ moves for root, moves in zip(roots, self._whitened)])]
+
+    def _by_block(self, by_group: list[Matrix]) -> list[Matrix]:
+        """The groups' rows, for each independent block of statistics."""
+        return by_group if len(self._roots) == len(by_group) else [stacked(by_group)]
+
+    def _pulled_back(self, by_statistic: Sequence[Array]) -> Array:
+        """The products (q, ·) of the whitened Δ with these whitened vectors."""
+        parts = [moves.T @ own for moves, own in zip(self._whitened, by_statistic)]
+        return stacked([one.in_theta for one in self._implied]).T @ np.concatenate(parts)
 
     def _with_roots(self, by_statistic: Sequence[Array]) -> list[tuple[Array, Array]]:
         """Each independent block of statistics' root, with its rows of the groups' arrays."""
-        if len(self._roots) < len(by_statistic):
-            by_statistic = [np.concatenate(by_statistic)]
-        return list(zip(self._roots, by_statistic))
+        return list(
+            zip(
+                self._roots,
+                [np.concatenate(by_statistic)] if len(self._roots) == 1 else by_statistic,
+            )
+        )
 
     @cached_property
     def _roots(self) -> list[Array]:
@@ -189,29 +255,60 @@ class Linearized:
 
     @cached_property
     def _jacobians(self) -> list[Array]:
-        return [one.jacobian(one.cells) @ one.in_theta for one in self._implied]
+        """Δ, in each group's free cells."""
+        return [one.jacobian(one.cells) for one in self._implied]
 
     @cached_property
     def _whitened(self) -> list[Array]:
         return [moves * weights[:, None] for moves, weights in zip(self._jacobians, self._weights)]
 
     @cached_property
-    def _information(self) -> Array:
-        return _product(self._whitened, self._whitened)
+    def _information(self) -> Matrix:
+        blocks = [moves.T @ moves for moves in self._whitened]
+        return sum_of_blocks(blocks, [one.in_theta for one in self._implied])
 
     @cached_property
     def _are_held(self) -> list[Array]:
         return [is_held(sample, self.table) for sample in self.objective.samples]
 
     @cached_property
-    def _normals(self) -> Array:
-        return np.vstack([moves[held] for moves, held in zip(self._jacobians, self._are_held)])
+    def _normals(self) -> list[Matrix]:
+        """N: the gradients (constraints, q) of the constraints."""
+        parts = zip(self._jacobians, self._are_held, self._implied)
+        return [chained(moves[held], one.in_theta) for moves, held, one in parts]
 
     @cached_property
-    def _restoring(self) -> list[Array]:
-        """The moves (q, constraints) of θ that undo a unit change in each constraint."""
-        ends = np.cumsum([held.sum() for held in self._are_held])
-        return np.split(-np.linalg.pinv(self._normals), ends[:-1], axis=1)
+    def _root_of_normals(self) -> Matrix:
+        """R, such that RRᵀ is a generalised inverse of NᵀN."""
+        normals = stacked(self._normals)
+        axes = diagonalize(normals.T @ normals, owners_of(self.table))
+        return axes.inverse_root(CANCELLED * axes.values.max(initial=0)).vectors
+
+    def _restoring(self, pulled_back: Array) -> Array:
+        """The moves (q, ·) of θ that undo changes d in the constraints, given Nᵀd."""
+        return -(self._root_of_normals @ (self._root_of_normals.T @ pulled_back))
+
+
+def _projection(axes: Axes, coefficients: Matrix, owners: Array) -> tuple[Matrix, Array, Array]:
+    """S, U and signs: SSᵀ + U diag(signs) Uᵀ projects on the moves `axes` @ `coefficients`.
+
+    The moves have these `owners`. S is an orthonormal basis of what a group's own moves do to its
+    own axes. What they do to the shared axes has a low rank. So all but a few combinations A of
+    S are moves already, at right angles to the rest, and U only has to replace those few.
+    """
+    is_own_axis, is_own_move = axes.owners != SHARED, owners != SHARED
+    of_own, own_axes = coefficients[:, is_own_move], axes.vectors[:, is_own_axis]
+    local = own_axes @ of_own[is_own_axis]
+    found = diagonalize(local.T @ local, owners[is_own_move])
+    unit = found.inverse_root(CLEARLY_OWN).vectors
+    unclear = of_own @ found.take(found.values <= CLEARLY_OWN).vectors
+    rest = axes.vectors @ np.hstack([as_dense(coefficients[:, ~is_own_move]), as_dense(unclear)])
+    local, of_own = local @ unit, of_own @ unit
+    touched = local.T @ np.hstack([as_dense(axes.vectors[:, ~is_own_axis]), rest])
+    few = np.linalg.qr(np.hstack([as_dense(of_own[~is_own_axis]).T, touched]))[0]
+    added = orth(np.hstack([axes.vectors @ (of_own @ few), rest]))
+    signs = np.repeat([1.0, -1.0], [added.shape[1], few.shape[1]])
+    return local, np.hstack([added, local @ few]), signs
 
 
 def _product(first: Sequence[Array], second: Sequence[Array]) -> Array:

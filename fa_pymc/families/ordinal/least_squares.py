@@ -17,6 +17,7 @@ from fa_pymc.families.ordinal.conditional import given_covariates
 from fa_pymc.families.ordinal.implied import Implied, own_scale
 from fa_pymc.families.ordinal.observed import Sample
 from fa_pymc.families.ordinal.thresholds_and_scales import scales_of
+from fa_pymc.optimize.blocks import Matrix, chained, stacked, sum_of_blocks
 from fa_pymc.optimize.problem import Objective, Problem
 from fa_pymc.spec.syntax import SCALE, THRESHOLD
 from fa_pymc.spec.table import ParameterTable
@@ -116,27 +117,27 @@ class LeastSquares(Objective):
             gradient += one.gradient(weights * one.residuals + pull) @ one.in_theta
         return value, gradient
 
-    def information(self, table: ParameterTable, theta: Array, expected: bool = False) -> Array:
+    def information(self, table: ParameterTable, theta: Array, expected: bool = False) -> Matrix:
         """nΔᵀWΔ, for the Jacobian Δ; unless `expected`, less what the residuals add by bending."""
-        total = np.zeros((len(theta), len(theta)))
-        for group, one in enumerate(self.implied(table, theta)):
+        blocks, implied = [], self.implied(table, theta)
+        for group, one in enumerate(implied):
             weights, pull = self._terms(table, group)
             weighted = one.jacobian(one.cells) * np.sqrt(weights)[:, None]
             of_cells = weighted.T @ weighted
             if not expected:
                 of_cells -= one.bending(weights * one.residuals + pull)
-            total += one.in_theta.T @ of_cells @ one.in_theta
-        return total
+            blocks.append(of_cells)
+        return sum_of_blocks(blocks, [one.in_theta for one in implied])
 
     def natural_units(self, table: ParameterTable, theta: Array) -> Array:
         """F bends about as much in every standardised cell, however small a uniqueness is."""
         shares = self.sizes[table.cells.group] / self.data.n_obs
         return table.sum_by_parameter(table.coefficient * shares) ** -0.5
 
-    def constraint_normals(self, table: ParameterTable, theta: Array) -> Array:
-        return np.vstack(
+    def constraint_normals(self, table: ParameterTable, theta: Array) -> Matrix:
+        return stacked(
             [
-                one.jacobian(one.cells)[is_held(one.sample, table)] @ one.in_theta
+                chained(one.jacobian(one.cells)[is_held(one.sample, table)], one.in_theta)
                 for one in self.implied(table, theta)
             ]
         )

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
-from scipy.linalg import solve_triangular
 
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.threads import one_blas_thread
@@ -14,6 +13,7 @@ from fa_pymc.exploratory.solve import rotated_start
 from fa_pymc.families.ordinal.least_squares import LeastSquares, searched
 from fa_pymc.optimize import newton, quasi_newton
 from fa_pymc.optimize import search as searching
+from fa_pymc.optimize.blocks import diagonalize, rescaled
 from fa_pymc.optimize.problem import Problem, Solution
 from fa_pymc.optimize.search import Search, one_by_one, with_best_finished
 from fa_pymc.optimize.solve import search_table
@@ -21,7 +21,7 @@ from fa_pymc.spec.point import Point
 
 MAX_TIGHTENINGS = 12  # each gains a digit or more
 CHEAP_HESSIAN = 3e6  # statistics times squared parameters, up to which every step has a Hessian
-DEAR_HESSIAN = 5e9  # and beyond which none has
+DEAR_HESSIAN = 5e9  # and that in one group, beyond which none has
 WHITENED_ROUNDS = (6, 12, 25, 25)  # of steps; if they do not suffice, the floor is in the way
 RIDGE = 1e-4  # added to the information per row, which keeps flat directions from running away
 FEW_STARTS, MANY_STARTS = 4, 24  # for an exploratory model: if they all agree, and if not
@@ -102,7 +102,7 @@ def settled(problem: Problem[LeastSquares], end: Solution) -> Problem[LeastSquar
 def ascend(problem: Problem, start: Array, tolerance: float) -> Array:
     """For one set of multipliers, by whichever method the problem's size allows."""
     cost = problem.table.n_variables**2 / 2 * len(start) ** 2
-    is_affordable = cost / len(problem.table.groups) < DEAR_HESSIAN
+    is_affordable = problem.table.n_variables**2 / 2 * problem.largest_block**2 < DEAR_HESSIAN
     if cost > CHEAP_HESSIAN and is_affordable and problem.table.restricts_means:
         # Scales, means and thresholds can make up for each other, which leaves narrow valleys.
         coordinates_at, density = partial(_Whitened, problem), problem.log_density
@@ -114,7 +114,7 @@ def ascend(problem: Problem, start: Array, tolerance: float) -> Array:
             return start
     if cost > CHEAP_HESSIAN:
         start = quasi_newton.climb(problem, start, tolerance)
-        if cost > DEAR_HESSIAN or problem.assess(start).stationarity < tolerance:
+        if not is_affordable or problem.assess(start).stationarity < tolerance:
             return start
     return newton.climb(problem, start, tolerance)
 
@@ -123,19 +123,19 @@ class _Whitened:
     """Coordinates in which the expected information is the identity. They know of no floor."""
 
     def __init__(self, problem: Problem, origin: Array) -> None:
-        information = problem.information(origin, expected=True) / problem.data.n_obs
-        ridge = np.diag(RIDGE / problem.natural_units(origin) ** 2)
-        self.root, self.origin = np.linalg.cholesky(information + ridge), origin
+        information = problem.objective.information(problem.table, origin, expected=True)
+        units = problem.natural_units(origin)
+        axes = diagonalize(rescaled(information / problem.data.n_obs, units, units), problem.owners)
+        self.steps = rescaled(axes.vectors, units, (np.abs(axes.values) + RIDGE) ** -0.5)
+        self.origin = origin
         self.bounds = np.full(len(origin), -np.inf), np.full(len(origin), np.inf)
         self.boundary = problem.boundary
 
     def theta_after(self, step: Array) -> Array:
-        return self.boundary.clip(
-            self.origin + solve_triangular(self.root.T, step, check_finite=False)
-        )
+        return self.boundary.clip(self.origin + self.steps @ step)
 
     def gradient_in_steps(self, gradient: Array) -> Array:
-        return solve_triangular(self.root, gradient, lower=True, check_finite=False)
+        return self.steps.T @ gradient
 
 
 def _is_enough(problem: Problem[LeastSquares], found: Search) -> bool:

@@ -32,6 +32,7 @@ from fa_pymc.inference.estimate import Estimate
 from fa_pymc.inference.indices import Correction, Indices
 from fa_pymc.inference.row_scores import SolvedRows
 from fa_pymc.inference.sampling_error import SamplingError
+from fa_pymc.optimize.blocks import Matrix, rescaled
 from fa_pymc.optimize.derivatives import CellDerivatives
 from fa_pymc.optimize.problem import Problem, Solution
 from fa_pymc.optimize.search import Search, continued
@@ -307,7 +308,7 @@ class StudentT(Family[StudentLikelihood]):
             _unrestricted(estimate, "diagonal")
             if self.df(estimate) > 0:
                 self.corrections(estimate)
-        if problem.priors is None and len(estimate.theta) <= limits.DENSE_PARAMETERS:
+        if problem.priors is None and problem.largest_block <= limits.DENSE_PARAMETERS:
             _curvatures(estimate)
         objective = replace(problem.objective, rows=(), row_weights=(), row_clusters=())
         bare = replace(problem, objective=objective)
@@ -369,13 +370,13 @@ def _rough_weights(rows: Array, scale: Array) -> Array:
     return Distances.of(np.nansum(scores**2, axis=1), rows).weights(ROUGH_NU)
 
 
-def _curvatures(estimate: StudentEstimate) -> list[Array]:
+def _curvatures(estimate: StudentEstimate) -> list[Matrix]:
     """The observed information, and the covariance of the score."""
     problem, theta = estimate.problem, estimate.theta
 
-    def compute() -> list[Array]:
+    def compute() -> list[Matrix]:
         return [
-            problem.information(theta),
+            problem.objective.information(problem.table, theta),
             problem.objective.score_covariance(problem.table, theta),
         ]
 
@@ -426,8 +427,8 @@ def _traces(estimate: StudentEstimate) -> list[float]:
 def _fitted_trace(estimate: StudentEstimate, has_nu: bool) -> float:
     information, score_covariance = _curvatures(estimate)
     if not has_nu:
-        size = estimate.problem.n_structural
-        information = np.pad(information[:size, :size], (0, len(information) - size))
+        is_kept = 1.0 * (np.arange(len(estimate.theta)) < estimate.problem.n_structural)
+        information = rescaled(information, is_kept, is_kept)
     return estimate.inverse(information, is_expected=False).trace(score_covariance)
 
 

@@ -28,7 +28,8 @@ from fa_pymc.families.student.tails import LEAST_NU, MOST_NU, Distances, best_nu
 from fa_pymc.gaussian.likelihood import condition, evaluate, score_matrix, split_rows
 from fa_pymc.gaussian.objective import GaussianLikelihood, gaussian_derivatives, observed_precisions
 from fa_pymc.inference.row_scores import SolvedRows, cell_scores, score_products, solve_rows
-from fa_pymc.inference.score_sums import ScoreSums, covariance_of, in_parameters
+from fa_pymc.inference.score_sums import ScoreSums, covariance_of
+from fa_pymc.optimize.blocks import Matrix, as_dense, stacked, sum_of_blocks
 from fa_pymc.optimize.boundary import BOUND_MARGIN
 from fa_pymc.optimize.derivatives import CellDerivatives, derivatives_by_group
 from fa_pymc.optimize.problem import Objective
@@ -198,19 +199,18 @@ class StudentLikelihood(Objective):
         gradient += terms.slope * _gradient_of_log_nu(table, theta)
         return float(terms.log_likelihoods.sum()), gradient
 
-    def information(self, table: ParameterTable, theta: Array, expected: bool = False) -> Array:
+    def information(self, table: ParameterTable, theta: Array, expected: bool = False) -> Matrix:
         """The `expected` one is the Gaussian's, which is fit only for sizing steps."""
         if not expected:
-            terms, of_log_nu = self.terms(table, theta), _gradient_of_log_nu(table, theta)
-            # The first term is there because log ν is not linear in 1/ν.
-            information = -terms.slope * np.outer(of_log_nu, of_log_nu)
-            for group, (moves, jacobian) in enumerate(_moves_by_group(table, theta)):
-                information += jacobian.T @ self.cell_information(terms, group, moves) @ jacobian
-            return information
-        information, size = (
-            self.gaussian.information(table, theta, True),
-            table.structure.n_parameters,
-        )
+            terms, (by_group, jacobians) = (
+                self.terms(table, theta),
+                zip(*_moves_by_group(table, theta)),
+            )
+            blocks = [self.cell_information(terms, *own) for own in enumerate(by_group)]
+            blocks[0][-1, -1] -= terms.slope  # since log ν is not linear in 1/ν
+            return sum_of_blocks(blocks, jacobians)
+        information = as_dense(self.gaussian.information(table, theta, True))
+        size = table.structure.n_parameters
         information[size:, size:] = self.data.n_obs / self.natural_units(table, theta)[size:] ** 2
         return information
 
@@ -220,14 +220,14 @@ class StudentLikelihood(Objective):
         units[size:] = theta[size:] + 1 / self.data.n_variables
         return units
 
-    def score_covariance(self, table: ParameterTable, theta: Array) -> Array:
+    def score_covariance(self, table: ParameterTable, theta: Array) -> Matrix:
         """The covariance (q, q) of the score, as the rows show it."""
         terms = self.terms(table, theta)
         by_group = (
             (self.cell_score_covariance(terms, group, moves), jacobian)
             for group, (moves, jacobian) in enumerate(_moves_by_group(table, theta))
         )
-        return covariance_of(in_parameters(by_group))
+        return covariance_of(by_group)
 
     # The next three are for one group, over some cells and then log ν.
 
@@ -323,10 +323,10 @@ def _distance_gradients(rows: SolvedRows, moves: CellDerivatives) -> Array:
     return cell_scores(rows._replace(precisions=0 * rows.precisions[:1]), moves)
 
 
-def _moves_by_group(table: ParameterTable, theta: Array) -> list[tuple[CellDerivatives, Array]]:
+def _moves_by_group(table: ParameterTable, theta: Array) -> list[tuple[CellDerivatives, Matrix]]:
     """Each group's free cells, with the Jacobian in θ of those and then of log ν."""
     return [
-        (moves, np.vstack([np.eye(len(moves.a)) @ jacobian, _gradient_of_log_nu(table, theta)]))
+        (moves, stacked([jacobian, _gradient_of_log_nu(table, theta)[None]]))
         for moves, jacobian in derivatives_by_group(table, theta)
     ]
 
@@ -417,9 +417,7 @@ def unrestricted_trace(
     jacobians = [
         places[np.append(own, ends[-1])] for own in np.split(np.arange(ends[-1]), ends[:-1])
     ]
-    information, covariance = (
-        covariance_of(in_parameters(zip(own, jacobians))) for own in zip(*parts)
-    )
+    information, covariance = (as_dense(covariance_of(zip(own, jacobians))) for own in zip(*parts))
     return float(np.trace(np.linalg.solve(information, covariance)))
 
 

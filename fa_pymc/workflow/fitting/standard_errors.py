@@ -350,8 +350,8 @@ def why_no_errors(fit: FittedModel) -> str:
         return "not converged"
     if fit.priors is not None:
         return "a MAP has no standard errors; use sample"
-    n_parameters = fit.stated.n_parameters
-    limits.require(n_parameters, limits.DENSE_PARAMETERS, "parameters to invert", "Use bootstrap.")
+    size = fit.problem.largest_block
+    limits.require(size, limits.DENSE_PARAMETERS, "parameters to invert", "Use bootstrap.")
     return ""
 
 

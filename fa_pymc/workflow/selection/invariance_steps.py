@@ -21,6 +21,7 @@ import pandas as pd
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.display import listing, visible
+from fa_pymc.optimize.blocks import used_columns
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.syntax import (
     COVARIANCE,
@@ -417,14 +418,14 @@ class StepModel:
             if (one := of_key.get(key)) and self._is_asked(one.term, group):
                 places = cells_of.setdefault(self.joined[one.first], {})
                 places.setdefault((group, one.occasion), []).append(cell)
-        slopes, found = table.slopes(np.arange(table.n_parameters)), {}
+        found = {}
         for one in among:
             moves = []
             for _, cells in sorted(cells_of.pop(self.joined[one.first], {}).items())[1:]:
-                is_here = np.isin(np.arange(len(table.index)), cells)
-                moves += [*slopes[slopes[:, cells].any(axis=1)] * is_here]
-                if (is_fixed := is_here & ~table.is_free).any() and self._can_free(one):
-                    moves.append(1.0 * is_fixed)
+                slopes = used_columns(table.jacobian(np.array(cells)))[1]
+                own, is_fixed = [*slopes.T[slopes.any(axis=0)]], ~table.is_free[cells]
+                own += [is_fixed] if is_fixed.any() and self._can_free(one) else []
+                moves += [np.bincount(cells, move, len(table.index)) for move in own]
             if moves:
                 found[one] = np.column_stack(moves)
         return found
