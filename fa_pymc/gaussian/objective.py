@@ -214,36 +214,6 @@ def derivatives_of_new_cells(
     return new.gradient(of_covariance, of_mean), own, shared
 
 
-def saturated_information(
-    stack: Stack, mean: Array, covariance: Array, first: Array, second: Array
-) -> Array:
-    """The observed information of the entries Σ[first, second], and then of μ.
-
-    With every entry a parameter, the symmetry of K and V makes their products over the patterns
-    one matrix product, a sixteenth of the work of `CellDerivatives.trace_form`.
-    """
-    p, size = len(mean), len(first)
-    halves = np.where(first == second, 0.5, 1.0)
-    position = np.full((p, p), size)  # pairs never observed point to a last entry, which is zero
-    position[first, second] = position[second, first] = np.arange(size)
-    products, mixed = np.zeros((size + 1, size + 1)), np.zeros((p, p, p))
-    information = np.zeros((size + p, size + p))
-    for precisions, counted, squares, totals in _sums_by_pattern(stack, mean, covariance):
-        scatter = (2 * squares - counted)[:, first, second]  # V
-        products[:size, :size] += precisions[:, first, second].T @ scatter
-        mixed += np.tensordot(totals, precisions, (0, 0))
-        information[size:, size:] += counted.sum(axis=0)
-    products += products.T
-
-    for entry, (i, j) in enumerate(zip(first, second)):
-        straight = products[position[i, first], position[j, second]]
-        crossed = products[position[i, second], position[j, first]]
-        information[entry, :size] = halves[entry] * halves * (straight + crossed) / 2
-    information[:size, size:] = halves[:, None] * (mixed[first, second] + mixed[second, first])
-    information[size:, :size] = information[:size, size:].T
-    return information
-
-
 def natural_units(point: Point) -> Array:
     """Steps (pk + 2p,) over which one row's log-likelihood bends by about 1.
 
