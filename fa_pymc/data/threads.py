@@ -1,10 +1,12 @@
 """Sharing work among threads, with the linear algebra libraries held to one each."""
 
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
+from functools import lru_cache
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
@@ -20,9 +22,15 @@ def one_blas_thread() -> AbstractContextManager:
     another, and ended after it, would restore that limit for good.
     """
     with _LIMITING:
-        libraries = ThreadpoolController()
+        libraries = _loaded_libraries(len(sys.modules))
         threaded = [one["filepath"] for one in libraries.info() if one["num_threads"] != 1]
         return libraries.select(filepath=threaded).limit(limits=1)
+
+
+@lru_cache(maxsize=1)
+def _loaded_libraries(n_modules: int) -> ThreadpoolController:
+    """Finding them takes as long as a small fit, and only an import brings a new one."""
+    return ThreadpoolController()
 
 
 @contextmanager

@@ -11,10 +11,11 @@ from itertools import product
 
 import numpy as np
 
+from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.standardized import Stack
 from fa_pymc.data.threads import one_blas_thread
-from fa_pymc.data.tolerances import FINAL_SCORE, NEGLIGIBLE_LOADING, SEARCH_SCORE
+from fa_pymc.data.tolerances import FINAL_SCORE, LEAST_VARIANCE, NEGLIGIBLE_LOADING, SEARCH_SCORE
 from fa_pymc.optimize import newton, quasi_newton
 from fa_pymc.optimize.boundary import Boundary
 from fa_pymc.optimize.problem import Objective, Problem, Solution
@@ -41,6 +42,9 @@ type RotatedStart = Callable[[Problem, np.random.Generator], Array]
 
 CHEAP_HESSIAN = 3e5  # entries, over all patterns of missing cells, up to which every step has one
 CLEAR_LOADING = 0.3  # standardised; a factor with three such indicators is unlikely to have a rival
+# In simulations, further starts improved on a clear solution only if it missed a correlation by
+# over 0.4. See the benchmarks.
+CLOSE_RESIDUAL = 0.3
 FEW_STARTS, SOME_STARTS, MANY_STARTS = 3, 16, 40  # if clear, if all agree, and if not
 LEAST_CONTESTED = 8  # starts, whatever they cost, if they disagree
 WORK = 1e6  # a search's budget in starts, times the cost of one
@@ -72,7 +76,8 @@ def solve(
         rough = partial(climb, tried, tolerance=SEARCH_SCORE)
         found = search_table(tried, rough, n_starts, rng, rotated_start)
         if screen is None:
-            return with_best_finished(found, finish)
+            is_finished = found.optima[0].stationarity < FINAL_SCORE
+            return found if is_finished else with_best_finished(found, finish)
         return continued(problem, found, finish, [end.theta for end in found.optima[:FINALISTS]])
 
 
@@ -183,9 +188,39 @@ def _starts_wanted(problem: Problem, found: Search) -> int:
         return LEAST_CONTESTED if found.counts[0] > LEAST_CONTESTED / 2 else SOME_STARTS
     if found.counts != (found.n_starts,):
         return min(MANY_STARTS, max(affordable, LEAST_CONTESTED))
-    if found.n_starts < min(FEW_STARTS, affordable) or _is_clear(problem, found.optima[0]):
-        return min(FEW_STARTS, affordable)
-    return min(SOME_STARTS, max(affordable, FEW_STARTS))
+    if not _is_clear(problem, found.optima[0]):
+        return min(SOME_STARTS, max(affordable, FEW_STARTS))
+    if problem.priors is None and _fits_closely(problem, found.optima[0].theta):
+        return 1
+    return min(FEW_STARTS, affordable)
+
+
+def _fits_closely(problem: Problem, theta: Array) -> bool:
+    """Whether no correlation, taken about the model's means, is missed by CLOSE_RESIDUAL.
+
+    A clear factor has a rival only if its indicators fall into clusters. It then follows one of
+    them, and misses the correlations within another.
+    """
+    table = problem.table
+    if table.n_variables > limits.DENSE_VARIABLES:
+        return False
+    matrices = table.matrices(theta)
+    for stack, mean, fitted in zip(
+        problem.stacks, matrices.mean(), matrices.covariance(table.correlated)
+    ):
+        rows = stack.residuals(mean) * stack.observed[stack.missingness]
+        n_pairs = stack.observed.T * stack.counts @ stack.observed
+        if not n_pairs.all():
+            return False
+        residuals = _as_correlations(rows.T @ rows / n_pairs) - _as_correlations(fitted)
+        if not (np.abs(residuals) < CLOSE_RESIDUAL).all():
+            return False
+    return True
+
+
+def _as_correlations(covariance: Array) -> Array:
+    spread = np.sqrt(np.maximum(covariance.diagonal(), LEAST_VARIANCE))
+    return covariance / np.outer(spread, spread)
 
 
 def _is_clear(problem: Problem, solution: Solution) -> bool:
@@ -429,7 +464,7 @@ def _factor_scales(table: ParameterTable, values: Array, rng: np.random.Generato
             scales[linked.members] = np.mean(table.offset[variances] / current[variances]) ** 0.5
     # Equal loadings on different factors make their relative signs matter.
     loadings = np.flatnonzero((table.cells.op == LOADING) & table.is_free & ~table.is_dependent)
-    for factor in bottom_up(table):
+    for factor in bottom_up(table) if table.is_tied[loadings].any() else ():
         current = (values * unit_of(table.cells, scales))[loadings] / table.coefficient[loadings]
         own, index = table.cells.column[loadings] == factor, table.index[loadings]
         earlier = table.cells.column[loadings] < factor
@@ -521,8 +556,9 @@ def _leading_component(columns: Array, rng: np.random.Generator | None) -> Array
         component = columns @ (columns[:, rng.integers(columns.shape[1])] @ columns) ** 3
     else:
         # Any generic weights will do; equal ones can be orthogonal to it, with reversed items.
-        component = columns @ np.sqrt(np.arange(1, columns.shape[1] + 1))
+        weights = np.sqrt(np.arange(1, columns.shape[1] + 1))
+        columns = columns / max(np.linalg.norm(columns), np.finfo(float).tiny)
         for _ in range(POWER_STEPS):
-            component = columns @ (component @ columns)
-            component /= max(np.linalg.norm(component), np.finfo(float).tiny)
+            weights = columns @ weights @ columns
+        component = columns @ weights
     return component / max(np.linalg.norm(component), np.finfo(float).tiny)

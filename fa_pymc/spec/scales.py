@@ -83,7 +83,7 @@ def bottom_up(table: ParameterTable) -> list[int]:
     below: dict[int, set[int]] = {p + i: set() for i in range(table.n_factors)}
     for cell in np.flatnonzero(table.is_measurement & (row >= p)):
         below[int(column[cell])].add(int(row[cell]))
-    return list(TopologicalSorter(below).static_order())
+    return list(TopologicalSorter(below).static_order() if any(below.values()) else below)
 
 
 @dataclass(frozen=True, eq=False)
@@ -499,6 +499,14 @@ def tie_cells(table: ParameterTable, cells: Array) -> ParameterTable:
 
 def fix_parameter(table: ParameterTable, cell: int, value: float) -> ParameterTable:
     """With this cell held at `value`, and so any that share its parameter."""
+    if not len(table.summands.cell):  # the usual case, in which its cells depend on nothing else
+        is_fixed, held = table.index == table.index[cell], value - table.offset[cell]
+        return replace(
+            table,
+            index=np.where(is_fixed, FIXED, table.index),
+            offset=table.offset + is_fixed * (table.coefficient / table.coefficient[cell] * held),
+            coefficient=np.where(is_fixed, 0.0, table.coefficient),
+        ).renumbered()
     is_own = 1.0 * (np.arange(len(table.index)) == cell)
     return with_equality(table, table.sum_by_parameter(is_own), value - table.offset[cell])
 
@@ -507,7 +515,8 @@ def with_equality(table: ParameterTable, weights: Array, total: float) -> Parame
     """The table in which `weights @ θ == total`. The others then give one of the parameters."""
     # The last one goes; but variances stay if they can, since a parameter's bound is the simplest.
     used = np.flatnonzero(weights)
-    gone = max(used, key=lambda one: (one not in table.index[table.cells.is_variance], one))
+    variances = set(table.index[table.cells.is_variance].tolist())
+    gone = max(used, key=lambda one: (one not in variances, one))
     cells = np.flatnonzero((table.index == gone) | table.is_dependent)
     parameters = np.union1d(used, table.summands.parameter)
     before = table.slopes(parameters)[:, cells].T

@@ -216,7 +216,9 @@ class ParameterTable:
     @cached_property
     def has_term_prior(self) -> Array:
         """True for the cells whose parameter has a prior of its own."""
-        return self.is_free & np.isin(self.index, self.index[list(self.term_priors_by_cell)])
+        has_prior = np.zeros(self.n_parameters + 1, dtype=bool)
+        has_prior[self.index[list(self.term_priors_by_cell)]] = True
+        return self.is_free & has_prior[self.index]
 
     @cached_property
     def largest_covariances(self) -> Array:
@@ -308,6 +310,8 @@ class ParameterTable:
     @cached_property
     def has_feedback(self) -> bool:
         """Whether, in any group, paths lead from a factor back to itself."""
+        if not self.regressions:
+            return False
         paths = self.arrange(self.is_nonzero).higher_order
         return bool(np.linalg.matrix_power(paths, self.n_factors).any())
 
@@ -446,14 +450,13 @@ class ParameterTable:
         totals = np.zeros((self.n_parameters, *by_cell.shape[1:]))
         np.add.at(totals, self.index[free], (by_cell[free].T * self.coefficient[free]).T)
         cell, parameter, weight = self.summands
-        np.add.at(totals, parameter, (by_cell[cell].T * weight).T)
+        if len(cell):
+            np.add.at(totals, parameter, (by_cell[cell].T * weight).T)
         return totals
 
     def arrange(self, values: Any) -> Matrices:
         """Cell values (..., cells) as matrices (..., groups, ·). For arrays and tensors alike."""
-        return Matrices(
-            *(values[..., np.maximum(cell, 0)] * (cell >= 0) for cell in self._cell_of_entry)
-        )
+        return Matrices(*[values[..., cell] * is_listed for cell, is_listed in self._layout])
 
     def matrices(self, theta: Any) -> Matrices:
         """The matrices at θ (..., q), with an axis of groups after θ's leading axes."""
@@ -481,6 +484,11 @@ class ParameterTable:
         """(summands, cells): each one's weight, at its cell."""
         cell, _, weight = self.summands
         return weight[:, None] * (cell[:, None] == np.arange(len(self.index)))
+
+    @cached_property
+    def _layout(self) -> list[tuple[Array, Array]]:
+        """For each matrix, the cell of every entry, and whether it has one at all."""
+        return [(np.maximum(cell, 0), cell >= 0) for cell in self._cell_of_entry]
 
     @cached_property
     def _listed_entries(self) -> tuple[Array, Array]:

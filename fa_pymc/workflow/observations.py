@@ -197,6 +197,8 @@ def _check_groups_remain(column: pd.Series, kept: Array) -> None:
 
 def has_covariates(table: pd.DataFrame, covariates: Names) -> Array:
     """True for the rows that have every covariate. Any others are left out, with a warning."""
+    if not covariates:
+        return np.ones(len(table), dtype=bool)
     spellings = {plain_spelling(name) for name in covariates}
     given = table[[name for name in table.columns if plain_spelling(name) in spellings]]
     for name, column in given.items():
@@ -212,9 +214,9 @@ def has_covariates(table: pd.DataFrame, covariates: Names) -> Array:
                 f"with pd.get_dummies(data, columns=[{name!r}], drop_first=True), and regress on "
                 "those."
             )
-    is_missing = given.isna()
+    is_missing = given.isna().to_numpy()
     if n_left_out := int(is_missing.any(axis=1).sum()):
-        lacking = list(given.columns[is_missing.any()])
+        lacking = list(given.columns[is_missing.any(axis=0)])
         # Regressing each on all before it leaves every covariance among the predictors free.
         order = [*given.columns.drop(lacking), *lacking]
         lines = [
@@ -227,7 +229,7 @@ def has_covariates(table: pd.DataFrame, covariates: Names) -> Array:
             f"model is conditional on its covariates. To keep them, add {'; '.join(lines)}.",
             skip_file_prefixes=(str(Path(__file__).parents[1]),),
         )
-    return ~is_missing.any(axis=1).to_numpy()
+    return ~is_missing.any(axis=1)
 
 
 def only_variables(data: Any, names: Names | None, group: Any) -> Any:
@@ -286,7 +288,7 @@ def _model_columns(frame: Any, model: FactorModel) -> Any:
             f"{visible(model.group)} cannot be both the group and a variable of the model."
         )
     as_names(name for name in columns if name in wanted)  # refuses duplicates
-    return frame[list(wanted)]
+    return frame if tuple(wanted) == columns else frame[list(wanted)]
 
 
 def _summarized(parts: list[Any], model: FactorModel, design: Design) -> list[Moments]:

@@ -1,12 +1,16 @@
-"""Confirmatory fits beside lavaan's `cfa()`: their speed, then their optima on random models.
+"""Confirmatory and structural fits beside lavaan's, at its best ordinary settings.
 
-An argument gives the number of random cross-sectional models; 0 skips them. Each of the other
-designs has a fifth as many.
+Name some of `speed`, `optima` and `starts` to run only those. A number gives how many random
+cross-sectional models there are. Each of the other designs has a fifth as many.
 """
 
 import json
+import re
 import subprocess
 import sys
+import time
+import warnings
+from dataclasses import replace
 from functools import partial
 from itertools import combinations
 from pathlib import Path
@@ -16,23 +20,45 @@ import numpy as np
 import pandas as pd
 
 import fa_pymc as fa
-from tests.benchmarks.common import header, row, timed
+from tests.benchmarks.common import header, row
 from tests.helpers import BFI, HS, SCHOOLS, THREE, with_gaps
 
 FIVE = "\n".join(f"{f} =~ " + " + ".join(f"{f}{i}" for i in range(1, 6)) for f in "ACENO")
+MIMIC = THREE + "; visual + verbal + speed ~ sex + ageyr"
+REPEATS, REPLICATES = 7, 100
+SAME = 1e-4  # log-likelihoods that differ by less are equal
 EQUAL = ["loadings", "intercepts", "residuals"]
 
 
-def lavaan(cases, **options):
+def lavaan(cases, task, estimator="ML", repeats=1):
+    """What confirmatory.R finds for each pair of rows and a model."""
     with TemporaryDirectory() as folder:
         jobs = []
         for i, (rows, model) in enumerate(cases):
             rows.to_csv(path := Path(folder, f"{i}.csv"), index=False)
-            jobs.append(json.loads(model.to_json()) | options)
-            jobs[-1] |= {"file": str(path), "text": model.definition}
+            job = {"file": str(path), "text": model.definition, "task": task, "repeats": repeats}
+            job |= {"estimator": estimator, "shares_labels": not can_rescale(model)}
+            jobs.append(json.loads(model.to_json()) | job | {"replicates": REPLICATES})
         (path := Path(folder, "jobs.json")).write_text(json.dumps(jobs))
         command = ["Rscript", Path(__file__).with_suffix(".R"), path]
         return json.loads(subprocess.run(command, check=True, capture_output=True).stdout)
+
+
+def can_rescale(model):
+    """Whether the model is the same with markers as with factors of variance 1."""
+    return not any("=~" in line and "*" in line for line in re.split("[;\n]", model.definition))
+
+
+def scaled(case, unit_variance):
+    rows, model = case
+    return rows, replace(model, unit_variance=unit_variance) if can_rescale(model) else model
+
+
+def best_of_lavaan(cases):
+    """For each case, its higher proper solution with markers or with `std.lv=TRUE`; else None."""
+    found = [lavaan([scaled(case, unit) for case in cases], "optimum") for unit in (False, True)]
+    proper = ([one for one in both if one["proper"]] for both in zip(*found))
+    return [max(own, key=lambda one: one["log_likelihood"], default=None) for own in proper]
 
 
 def random_case(seed):
@@ -148,46 +174,121 @@ def design_case(design, seed):
     return DESIGNS[design](rng, rng.choice([100, 300, 1000]))
 
 
-def with_errors(rows, model):
-    return fa.fit(rows, model).table(robust=False)
+def clustered_case(seed):
+    """One factor for two or three clusters of items, each of which may draw it to itself."""
+    rng = np.random.default_rng(seed)
+    sizes = rng.integers(2, 5, rng.integers(2, 4))
+    owner, n = np.repeat(np.arange(len(sizes)), sizes), rng.choice([60, 150, 600])
+    shared = rng.uniform(0.25, 0.75)
+    loadings = (rng.uniform(0.55, 0.92) + rng.normal(0, 0.05, len(owner))).clip(0, 0.97)
+    factors = np.sqrt(shared) * rng.normal(size=(n, 1))
+    factors = factors + np.sqrt(1 - shared) * rng.normal(size=(n, len(sizes)))
+    errors = rng.normal(size=(n, len(owner))) * np.sqrt(1 - loadings**2)
+    rows = pd.DataFrame(factors[:, owner] * loadings + errors).add_prefix("v")
+    return rows, fa.FactorModel("f =~ " + " + ".join(rows))
+
+
+def cpu_seconds(function, repeats):
+    """The least of several calls, and the last result."""
+    times = []
+    for _ in range(repeats):
+        began, result = time.process_time(), function()
+        times.append(time.process_time() - began)
+    return min(times), result
+
+
+def report(rows, model, robust):
+    """The model is read anew, as lavaan's is."""
+    fit = fa.fit(rows, replace(model))
+    return fit, fit.table(robust=robust), fit.indices
+
+
+def timed_cases():
+    reference = json.loads((Path(__file__).parents[1] / "reference/regressions.json").read_text())
+    democracy = reference["cases"]["democracy"]
+    tests = fa.datasets.holzinger_swineford(covariates=True)[[*HS, "sex", "ageyr"]]
+    return {
+        "Holzinger–Swineford": (HS, fa.FactorModel(THREE)),
+        "by school, scalar": (
+            SCHOOLS.dropna(axis=1),
+            fa.FactorModel(THREE, group="school", equal=EQUAL[:2]),
+        ),
+        "on two covariates": (tests, fa.FactorModel(MIMIC)),
+        "Political democracy": (
+            pd.DataFrame(reference["tables"][democracy["data"]]),
+            fa.FactorModel(democracy["text"]),
+        ),
+        "bfi, complete rows": (BFI.dropna(), fa.FactorModel(FIVE)),
+        "on three covariates": (
+            fa.datasets.bfi(covariates=True).dropna(),
+            fa.FactorModel(FIVE + "\nA + C + E + N + O ~ gender + education + age"),
+        ),
+        "bfi, with missing values": (BFI, fa.FactorModel(FIVE)),
+    }
 
 
 def speed():
-    scalar = fa.FactorModel(THREE, group="school", equal=EQUAL[:2])
-    cases = {
-        "Holzinger–Swineford": (HS, fa.FactorModel(THREE)),
-        "by school, scalar": (SCHOOLS.dropna(axis=1), scalar),
-        "bfi, complete rows": (BFI.dropna(), fa.FactorModel(FIVE)),
-        "bfi, with missing cells": (BFI, fa.FactorModel(FIVE)),
-    }
-    header("Model", "`fit` and `table`", "`cfa()`", "ratio")
-    peers = lavaan(cases.values(), se="standard", test="standard", repeats=5, iterations=10_000)
-    for (name, case), peer in zip(cases.items(), peers):
-        ours, theirs = timed(partial(with_errors, *case), 7)[0], peer["seconds"]
-        row(name, f"{1e3 * ours:.0f} ms", f"{1e3 * theirs:,.0f} ms", f"{theirs / ours:.1f}×")
+    """A fit with its table of estimates and its indices: robust, as by default, and not.
+
+    Our indices have the scaled test either way. lavaan has `std.lv=TRUE` wherever the model allows.
+    """
+    header("Model", "default", "lavaan's MLR", "ratio", "`robust=False`", "lavaan's ML", "ratio")
+    for name, case in timed_cases().items():
+        cells = []
+        for robust, estimator in [(True, "MLR"), (False, "ML")]:
+            ours, (fit, *_) = cpu_seconds(partial(report, *case, robust), REPEATS)
+            (peer,) = lavaan([scaled(case, True)], "report", estimator, REPEATS)
+            assert abs(fit.log_likelihood - peer["log_likelihood"]) < 10 * SAME, name
+            cells += beside(ours, peer["seconds"])
+        row(name, *cells)
+
+    header(f"{REPLICATES} bootstrap replicates", "`bootstrap`", "lavaan", "ratio")
+    for name in ("Holzinger–Swineford", "bfi, complete rows"):
+        case = timed_cases()[name]
+        ours = cpu_seconds(partial(fa.bootstrap, *case, n_replicates=REPLICATES), 2)[0]
+        (peer,) = lavaan([scaled(case, True)], "bootstrap", repeats=2)
+        row(name, *beside(ours, peer["seconds"]))
+
+
+def beside(ours, theirs):
+    return f"{1e3 * ours:,.0f} ms", f"{1e3 * theirs:,.0f} ms", f"{theirs / ours:.1f}×"
+
+
+def random_cases(n_cases):
+    yield "cross-sectional", [random_case(seed) for seed in range(n_cases)]
+    for design in DESIGNS:
+        yield design, [design_case(design, seed) for seed in range(n_cases // 5)]
 
 
 def optima(n_cases):
     header(
         "Kind", "models", "ours converged", "lavaan proper", "ours worse", "equal", "ours better"
     )
-    compare_optima("cross-sectional", [random_case(seed) for seed in range(n_cases)])
-    for design in DESIGNS:
-        compare_optima(design, [design_case(design, seed) for seed in range(n_cases // 5)])
+    for kind, cases in random_cases(n_cases):
+        fits = [fa.fit(*case) for case in cases]
+        peers = zip(fits, best_of_lavaan(cases))
+        gains = np.array([f.log_likelihood - p["log_likelihood"] for f, p in peers if p])
+        counts = [gains < -SAME, np.abs(gains) <= SAME, gains > SAME]
+        row(kind, len(cases), sum(fit.converged for fit in fits), len(gains), *map(np.sum, counts))
 
 
-def compare_optima(kind, cases):
-    fits = [fa.fit(*case) for case in cases]
-    # With its default of 10,000 iterations, a fit that does not converge can take a minute.
-    peers = lavaan(cases, se="none", test="none", repeats=1, iterations=300)
-    gains = np.array(
-        [f.log_likelihood - p["log_likelihood"] for f, p in zip(fits, peers) if p["proper"]]
-    )
-    counts = [gains < -1e-4, np.abs(gains) <= 1e-4, gains > 1e-4]
-    row(kind, len(cases), sum(fit.converged for fit in fits), len(gains), *map(np.sum, counts))
+def starts(n_cases):
+    """Among the searches that end after one start, how many would gain by eight."""
+    header("Kind", "models", "ended after one start", "bettered by eight")
+    clustered = ("one factor for clusters", [clustered_case(seed) for seed in range(n_cases)])
+    for kind, cases in [*random_cases(n_cases), clustered]:
+        fits = [fa.fit(*case) for case in cases]
+        gains = [
+            fa.fit(*case, n_starts=8).log_likelihood - fit.log_likelihood
+            for case, fit in zip(cases, fits)
+            if fit.n_starts == 1
+        ]
+        row(kind, len(cases), len(gains), sum(gain > SAME for gain in gains))
 
 
 if __name__ == "__main__":
-    speed()
-    if n_cases := int(sys.argv[1]) if sys.argv[1:] else 300:
-        optima(n_cases)
+    n_cases = next((int(word) for word in sys.argv[1:] if word.isdigit()), 300)
+    parts = {"speed": speed, "optima": partial(optima, n_cases), "starts": partial(starts, n_cases)}
+    with warnings.catch_warnings(action="ignore"):
+        for name in [name for name in parts if name in sys.argv] or parts:
+            parts[name]()

@@ -1,28 +1,23 @@
-"""Regressions: likelihoods and times against lavaan's, and verdicts against exact ranks.
+"""Regressions: likelihoods against lavaan's, verdicts against exact ranks, and sampling times.
 
 Name some of `likelihoods`, `ranks` and `times` to run only those.
 """
 
-import json
-import subprocess
 import sys
 import warnings
 from functools import partial
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
 
 import fa_pymc as fa
 from tests.benchmarks.common import header, row, timed
+from tests.benchmarks.confirmatory import MIMIC, best_of_lavaan
 from tests.designs import exact_nullities, random_structural_design
+from tests.helpers import THREE
 
 N_MODELS = 200
 SAME = 1e-3  # log-likelihoods that differ by less are equal
-REPEATS = 7
-THREE = "visual =~ x1 + x2 + x3; verbal =~ x4 + x5 + x6; speed =~ x7 + x8 + x9"
-MIMIC = THREE + "; visual + verbal + speed ~ sex + ageyr"
 MEDIATION = THREE + "; visual ~ verbal; speed ~ visual + verbal"
 
 
@@ -61,29 +56,20 @@ def random_model(seed):
     return pd.DataFrame(columns), "\n".join(lines), "feedback" if has_loop else "recursive"
 
 
-def in_lavaan(models, repeats=1):
-    """What regressions.R finds for each model, which begins with its data and its text."""
-    with TemporaryDirectory() as folder:
-        for number, (rows, *_) in enumerate(models, start=1):
-            rows.to_csv(Path(folder, f"{number}.csv"), index=False)
-        Path(folder, "models.json").write_text(json.dumps([model[1] for model in models]))
-        command = ["Rscript", Path(__file__).with_suffix(".R"), folder, str(repeats)]
-        return json.loads(subprocess.run(command, check=True, capture_output=True).stdout)
-
-
 def likelihoods(n_models=N_MODELS):
     models, records = [random_model(seed) for seed in range(n_models)], []
-    for (rows, text, kind), theirs in zip(models, in_lavaan(models)):
+    peers = best_of_lavaan([(rows, fa.FactorModel(text)) for rows, text, _ in models])
+    for (rows, text, kind), theirs in zip(models, peers):
         with warnings.catch_warnings(action="ignore"):
             seconds, fit = timed(partial(fa.fit, rows, text))
-        gain = fit.log_likelihood - theirs["log_likelihood"] if theirs["proper"] else np.nan
+        gain = fit.log_likelihood - theirs["log_likelihood"] if theirs else np.nan
         records.append(
             {
                 "kind": kind,
                 "Models": 1,
                 "Ours converged": fit.converged,
-                "lavaan's proper": theirs["proper"],
-                "Same df": theirs["proper"] and theirs["df"] == fit.df,
+                "lavaan's proper": bool(theirs),
+                "Same df": bool(theirs) and theirs["n_parameters"] == fit.indices.n_parameters,
                 "Ours equal": abs(gain) <= SAME,
                 "Ours better": gain > SAME,
                 "Ours worse": gain < -SAME,
@@ -109,30 +95,7 @@ def ranks(n_designs=N_MODELS):
 
 
 def times():
-    reference = json.loads((Path(__file__).parents[1] / "reference/regressions.json").read_text())
-    democracy = reference["cases"]["democracy"]
-    tests, bfi = fa.datasets.holzinger_swineford(covariates=True), fa.datasets.bfi(covariates=True)
-    traits = [f"{t} =~ {' + '.join(f'{t}{j}' for j in range(1, 6))}" for t in "ACENO"]
-    models = {
-        "Political democracy": (
-            pd.DataFrame(reference["tables"][democracy["data"]]),
-            democracy["text"],
-        ),
-        "Holzinger–Swineford's three factors on two covariates": (tests, MIMIC),
-        "bfi's five factors on three covariates, complete rows": (
-            bfi.dropna(),
-            "; ".join([*traits, "A + C + E + N + O ~ gender + education + age"]),
-        ),
-    }
-
-    def table(rows, text):
-        return fa.fit(rows, fa.FactorModel(text, ordinal=False)).table(robust=False)
-
-    header("Model", "`fit` and `table`", "`sem()`", "ratio")
-    for (name, model), theirs in zip(models.items(), in_lavaan([*models.values()], REPEATS)):
-        ours, peer = timed(partial(table, *model), REPEATS)[0], theirs["seconds"]
-        row(name, f"{1000 * ours:.0f} ms", f"{1000 * peer:.0f} ms", f"{peer / ours:.1f}×")
-
+    tests = fa.datasets.holzinger_swineford(covariates=True)
     header("Model", "`sample`, over its time for the measurement model")
     alone = timed(partial(fa.sample, tests, THREE), 3)[0]
     for name, text in {"Two covariates": MIMIC, "Mediation": MEDIATION}.items():

@@ -11,7 +11,7 @@ from scipy import optimize, stats
 import fa_pymc as fa
 from fa_pymc.exploratory import newton as profile
 from fa_pymc.optimize import newton
-from tests.benchmarks.confirmatory import design_case
+from tests.benchmarks.confirmatory import clustered_case, design_case
 from tests.helpers import HS, THREE
 from tests.workflow.ordinal.cases import TWO, two_factors
 
@@ -143,3 +143,17 @@ def test_every_start_converges_however_the_groups_variances_differ(ratio):
     model = fa.FactorModel("f =~ a + b + c + d", group="g", equal=["loadings"])
     fit = fa.fit(rows.assign(g=np.repeat([0, 1], 200)), model, n_starts=3)
     assert fit.optima["n_starts"].tolist() == [3]
+
+
+@pytest.mark.parametrize("seed", [64, 192, 289])
+def test_a_clear_factor_that_misses_a_cluster_gets_more_starts(seed):
+    case = clustered_case(seed)
+    first, default, thorough = (fa.fit(*case, n_starts=n).log_likelihood for n in (1, None, 8))
+    assert first < default - 1
+    assert default == pytest.approx(thorough)
+
+
+def test_a_clear_solution_that_fits_closely_needs_one_start():
+    fit = fa.fit(HS, THREE)
+    assert fit.n_starts == 1
+    assert fit.log_likelihood == pytest.approx(fa.fit(HS, THREE, n_starts=8).log_likelihood)

@@ -37,6 +37,7 @@ MAIN_LOADING = 0.3  # standardised: the customary least size of a loading that i
 HELD_AT_ZERO = 1e-4  # far more than a fit leaves of a latent response's intercept
 MOST_ROWS = 500
 N_RESIDUALS = 5
+TERM_COLUMNS = ["lhs", "op", "rhs", "group"]
 ORDER = (
     LOADING,
     REGRESSION,
@@ -49,6 +50,8 @@ MODIFIABLE_VARIABLES = 500  # their pairs are already 125,000 candidates
 
 
 def estimates_table(fit: FittedModel, robust: bool, prob: float) -> pd.DataFrame:
+    from scipy.special import stdtr
+
     table = _with_scale_factors(fit.stated)
     added = 0, len(table.index) - len(fit.values)
     values = np.pad(fit.values, added, constant_values=1)
@@ -60,26 +63,33 @@ def estimates_table(fit: FittedModel, robust: bool, prob: float) -> pd.DataFrame
             lower[is_nu], upper[is_nu] = np.exp(
                 wald_interval(np.log(nu), errors[is_nu] / nu, prob, fit.error_df)
             )
-    frame = term_columns(table, table.cells).assign(
-        estimate=values,
-        se=errors,
-        lower=lower,
-        upper=upper,
-        standardized=standardized_values(table, values),
-    )
+    numbers = np.array([values, errors, lower, upper, standardized_values(table, values)])
     op, group, row, _ = table.cells
     is_latent_mean = (op == INTERCEPT) & np.isin(row, row[op == THRESHOLD])
     is_latent_mean &= np.abs(values) < HELD_AT_ZERO  # and not at a remote covariate's mean
-    frame.loc[is_latent_mean & (not table.restricts_means), "estimate":] = 0.0
-    frame.loc[is_nu, "group"] = frame["group"].to_numpy()[group == fit.group][0]
-    is_listed = (np.isin(group, fit.shown_groups) | is_nu) & (
+    numbers[:, is_latent_mean & (not table.restricts_means)] = 0.0
+    cells = table.cells._replace(group=np.where(is_nu, fit.group, group))
+    is_listed = np.isin(cells.group, fit.shown_groups) & (
         (op != INTERCEPT) | fit.has_mean_structure
     )
     order = listing_order(table)
-    frame = frame.assign(label=table.cell_labels).iloc[order[is_listed[order]]]
-    if fit.model.is_text and fit.model.text.definitions:
-        frame = pd.concat([frame, _defined_rows(fit, robust, prob)])
-    return _with_tests(frame, fit.error_df).reset_index(drop=True)
+    order = order[is_listed[order]]
+    terms, numbers = _term_rows(table, cells.take(order)), numbers[:, order]
+    labels, has_test = [table.cell_labels[cell] for cell in order], ~is_nu[order]
+    if fit.definitions:
+        text = fit.model.text
+        written = {term.lhs: term.rhs for term in text.label_terms if term.op == DEFINITION}
+        terms += [(name, DEFINITION, written[name], 0) for name in fit.definitions]
+        numbers = np.hstack([numbers, _defined_numbers(fit, robust, prob)])
+        labels += fit.definitions
+        has_test = np.append(has_test, [True] * len(fit.definitions))
+    # Wald's test that each free parameter is zero, which ν cannot be.
+    z = numbers[0] / np.where(has_test & (numbers[1] > 0), numbers[1], np.nan)
+    return pd.DataFrame(
+        {name: list(column) for name, column in zip(TERM_COLUMNS, zip(*terms))}
+        | dict(zip(["estimate", "se", "lower", "upper", "standardized"], numbers))
+        | {"label": labels, "z": z, "p_value": 2 * stdtr(fit.error_df, -np.abs(z))}
+    )
 
 
 def _with_scale_factors(table: ParameterTable) -> ParameterTable:
@@ -102,34 +112,13 @@ def listing_order(table: ParameterTable) -> Array:
     return order[~table.is_implicit[order]]
 
 
-def _defined_rows(fit: FittedModel, robust: bool, prob: float) -> pd.DataFrame:
-    """A row for each `:=`. As in lavaan, it is standardised by using the standardised labels."""
-    table, text = fit.stated, fit.model.text
-    defined = partial(defined_values, text, table)
+def _defined_numbers(fit: FittedModel, robust: bool, prob: float) -> Array:
+    """A column for each `:=`. As in lavaan, it is standardised by using the standardised labels."""
+    defined = partial(defined_values, fit.model.text, fit.stated)
     estimates, errors = defined(fit.values), defined_errors(fit, robust)
-    lower, upper = wald_interval(estimates, errors, prob, fit.error_df)
-    written = {term.lhs: term.rhs for term in text.label_terms if term.op == DEFINITION}
-    return pd.DataFrame({"lhs": list(text.definitions)}).assign(
-        op=DEFINITION,
-        rhs=[written[name] for name in text.definitions],
-        group=0,
-        estimate=estimates,
-        se=errors,
-        lower=lower,
-        upper=upper,
-        standardized=defined(standardized_values(table, fit.values)),
-        label=list(text.definitions),
-    )
-
-
-def _with_tests(frame: pd.DataFrame, df: float) -> pd.DataFrame:
-    """With Wald's test that each free parameter is zero; but for ν, which cannot be."""
-    from scipy.special import stdtr
-
-    z = frame["estimate"] / frame["se"].where(
-        (frame["se"] > 0) & (frame["op"] != DEGREES_OF_FREEDOM)
-    )
-    return frame.assign(z=z, p_value=2 * stdtr(df, -z.abs()))
+    ends = wald_interval(estimates, errors, prob, fit.error_df)
+    standardized = defined(standardized_values(fit.stated, fit.values))
+    return np.array([estimates, errors, *ends, standardized])
 
 
 def r_squared(fit: FittedModel) -> pd.Series:
@@ -144,9 +133,12 @@ def r_squared(fit: FittedModel) -> pd.Series:
 
 def term_columns(table: ParameterTable, cells: Cells) -> pd.DataFrame:
     """`lhs`, `op`, `rhs` and `group`, which is 1 if there are no groups, as in lavaan."""
+    return pd.DataFrame(_term_rows(table, cells), columns=TERM_COLUMNS)
+
+
+def _term_rows(table: ParameterTable, cells: Cells) -> list[tuple]:
     labels = table.groups if len(table.groups) > 1 else (1,)
-    frame = pd.DataFrame(table.terms(cells), columns=["lhs", "op", "rhs"])
-    return frame.assign(group=[labels[group] for group in cells.group])
+    return [(*term, labels[group]) for term, group in zip(table.terms(cells), cells.group)]
 
 
 def modification_table(fit: FittedModel, equalities: bool) -> pd.DataFrame:
