@@ -1,8 +1,10 @@
 """How results read: as sentences, numbers and tables, which become plain text or HTML."""
 
 import math
+import os
 import re
 import textwrap
+import warnings
 import weakref
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
@@ -43,6 +45,11 @@ LONGEST_WORD = 12  # characters: a page may break a longer one anywhere
 
 
 # Labels, lists and counts
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Warn at the user's own line, however deep in the package the cause was met."""
+    warnings.warn(message, category, skip_file_prefixes=(os.path.dirname(__file__) + os.sep,))
 
 
 def visible(label: object) -> str:

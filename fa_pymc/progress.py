@@ -6,17 +6,19 @@
             task.advance()
 
 Tasks nest, and share one line: "Bootstrap: 3 of 200 replicates; Searching: 9 starts (12 s)".
-Ctrl-C within a task always ends it with KeyboardInterrupt.
+A thread keeps the line going through long calls into libraries, so a function that counts nothing
+needs only the decorator `shown`. Ctrl-C within a task always ends it with KeyboardInterrupt.
 """
 
 import shutil
 import signal
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from functools import wraps
 from time import monotonic
 
 SILENT_SECONDS = 3.0  # work that ends sooner shows nothing
@@ -73,25 +75,41 @@ class _Line:
 
     began: float
     due: float
+    is_silenced: bool
     tasks: list[Task] = field(default_factory=list)
     width: int = 0  # of the text that now stands on the terminal
     watch: Interruptible = field(default_factory=Interruptible)
+    ended: threading.Event = field(default_factory=threading.Event)
+    writing: threading.Lock = field(default_factory=threading.Lock)
 
-    def show(self, now: float) -> None:
-        text = f"{'; '.join(map(str, self.tasks))} ({now - self.began:.0f} s)"
-        if sys.stderr.isatty():
-            # A line that wrapped could not be overwritten.
-            text = text[: shutil.get_terminal_size().columns - 1]
-            print(f"\r{text:<{self.width}}", end="", file=sys.stderr, flush=True)
-            self.width = len(text)
-            self.due = now + TERMINAL_INTERVAL
-        else:
-            print(text, file=sys.stderr, flush=True)
-            self.due = now + LOG_INTERVAL
+    def keep_showing(self) -> None:
+        while not self.ended.wait(TERMINAL_INTERVAL):
+            self.show_if_due()
 
-    def erase(self) -> None:
-        if self.width:
-            print(f"\r{' ' * self.width}\r", end="", file=sys.stderr, flush=True)
+    def show_if_due(self) -> None:
+        now = monotonic()
+        if now < self.due or self.is_silenced or sys.stderr is None:
+            return
+        with self.writing:
+            if self.ended.is_set() or now < self.due:  # the other thread came first
+                return
+            parts = dict.fromkeys(str(task) for task in self.tasks[:] if task.label)
+            text = f"{'; '.join(parts) or 'Working'} ({now - self.began:.0f} s)"
+            if sys.stderr.isatty():
+                # A line that wrapped could not be overwritten. A warning is written over this one.
+                text = text[: shutil.get_terminal_size().columns - 1]
+                print(f"{text:<{self.width}}\r", end="", file=sys.stderr, flush=True)
+                self.width = len(text)
+                self.due = now + TERMINAL_INTERVAL
+            else:
+                print(text, file=sys.stderr, flush=True)
+                self.due = now + LOG_INTERVAL
+
+    def end(self) -> None:
+        self.ended.set()
+        with self.writing:
+            if self.width:
+                print(f"{' ' * self.width}\r", end="", file=sys.stderr, flush=True)
 
 
 _line: ContextVar[_Line | None] = ContextVar("line", default=None)
@@ -102,10 +120,12 @@ _is_silenced: ContextVar[bool] = ContextVar("is_silenced", default=False)
 def task(label: str, unit: str = "", total: int | None = None) -> Iterator[Task]:
     """Open a task, without a unit if it counts nothing. Its clock is the outermost task's."""
     now = monotonic()
-    line = _line.get() or _Line(began=now, due=now + SILENT_SECONDS)
+    line = _line.get() or _Line(now, now + SILENT_SECONDS, _is_silenced.get())
     token = _line.set(line)
     line.tasks.append(Task(label, unit, total))
     try:
+        if len(line.tasks) == 1 and not line.is_silenced:
+            threading.Thread(target=line.keep_showing, daemon=True).start()
         # A handler that the program has set is left in place, and so is an outer task's.
         is_main = threading.current_thread() is threading.main_thread()
         is_default = is_main and signal.getsignal(signal.SIGINT) is signal.default_int_handler
@@ -115,26 +135,53 @@ def task(label: str, unit: str = "", total: int | None = None) -> Iterator[Task]
         line.tasks.pop()
         _line.reset(token)
         if not line.tasks:
-            line.erase()
+            line.end()
+
+
+def shown[**P, T](label: str) -> Callable[[Callable[P, T]], Callable[P, T]]:
+    """Make each call of a function a task, unless it is passed `progressbar=False`."""
+
+    def decorate(function: Callable[P, T]) -> Callable[P, T]:
+        @wraps(function)
+        def as_task(*arguments: P.args, **options: P.kwargs) -> T:
+            with silenced(when=not options.get("progressbar", True)), task(label):
+                return function(*arguments, **options)
+
+        return as_task
+
+    return decorate
 
 
 def tick() -> None:
     """Show the open tasks if it is time to. For inner loops that finish no unit of their own."""
+    if (line := _line.get()) is not None:
+        if line.watch.is_interrupted:
+            raise KeyboardInterrupt
+        line.show_if_due()
+
+
+def announce(step: str) -> None:
+    """Rename the outermost task, and show that at once."""
     line = _line.get()
-    if line is not None and line.watch.is_interrupted:
-        raise KeyboardInterrupt
-    if line is None or _is_silenced.get() or sys.stderr is None:
-        return
-    now = monotonic()
-    if now >= line.due:
-        line.show(now)
+    assert line is not None
+    line.tasks[0].label = step
+    if sys.stderr.isatty():
+        line.due = line.began
+        line.show_if_due()
+    else:
+        print(step, file=sys.stderr, flush=True)
 
 
 @contextmanager
 def silenced(when: bool = True) -> Iterator[None]:
     """Show no progress within this block."""
-    token = _is_silenced.set(when or _is_silenced.get())
+    line, before = _line.get(), _is_silenced.get()
+    token = _is_silenced.set(when or before)
+    if line is not None:
+        line.is_silenced = when or before
     try:
         yield
     finally:
         _is_silenced.reset(token)
+        if line is not None:
+            line.is_silenced = before

@@ -1,4 +1,5 @@
 import sys
+import threading
 
 import pytest
 
@@ -48,3 +49,18 @@ def test_silencing_holds_for_everything_within(clock, capsys):
     with progress.silenced(), progress.silenced(False):
         work(clock, 15)
     assert capsys.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize("progressbar", [True, False])
+def test_a_call_that_never_ticks_is_shown_all_the_same(clock, monkeypatch, progressbar):
+    lines, has_shown = [], threading.Event()
+    monkeypatch.setattr(progress, "TERMINAL_INTERVAL", 0.001)
+    monkeypatch.setattr(sys.stderr, "write", lambda text: (lines.append(text), has_shown.set()))
+
+    @progress.shown("Inverting")
+    def invert(progressbar):
+        clock[0] += 4
+        has_shown.wait(30 if progressbar else 0.1)
+
+    invert(progressbar=progressbar)
+    assert lines[:1] == (["Inverting (4 s)"] if progressbar else [])

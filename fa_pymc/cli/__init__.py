@@ -37,6 +37,9 @@ def main() -> None:
     except (ValueError, OSError) as error:
         print_error(error)
         sys.exit(BAD_INPUT)
+    except MemoryError as error:
+        print_error(f"The memory ran out. Select fewer columns or rows. {error}")
+        sys.exit(BAD_INPUT)
 
 
 def _repeat_interrupt(lost: Any) -> None:

@@ -31,7 +31,6 @@ from fa_pymc.workflow.inputs import N_CHAINS, N_DRAWS, N_TUNE
 from fa_pymc.workflow.selection.invariance_steps import with_covariances_over_time
 
 ROW_CELLS = 5e6  # past this, `analyze` streams the file and skips the checks that need its rows
-LARGE_FILE_BYTES = 2e7  # reading one takes long enough to be announced
 OF_DESIGN = (  # what `identify --json` prints
     *("status", "proof", "degrees_of_freedom", "n_rotational", "n_structural"),
     *("open_parameters", "closing_constraints", "leans_on", "explanation"),
@@ -285,9 +284,9 @@ def fit(
     """Fit a model and judge it, without sampling. Text files and Parquet are streamed."""
     model, criterion = models.one(fitting.factors), fitting.criterion
     outputs.check([file, *models.files])
-    with announcing() as announce:
+    with announcing():
         is_scored = outputs.scores is not None
-        request = _read(file, reading, models, [model], fitting, announce, 0, is_scored)
+        request = _read(file, reading, models, [model], fitting, 0, is_scored)
         study = Study(request, request.fitted(model, criterion))
         document = fit_document(study)
     outputs.finish(document, study, study.fit)
@@ -309,7 +308,7 @@ def analyze(
     outputs.check([file, *models.files])
     with announcing() as announce:
         is_scored = outputs.scores is not None
-        request = _read(file, reading, models, [model], fitting, announce, ROW_CELLS, is_scored)
+        request = _read(file, reading, models, [model], fitting, ROW_CELLS, is_scored)
         results = _analyze(request, model, criterion, sampling, announce)
     outputs.finish(*results)
 
@@ -352,7 +351,7 @@ def compare(
     outputs.check([file, *models.files])
     with announcing() as announce:
         fitting, keep_cells = FitOptions(seed=seed), 0 if fast else ROW_CELLS
-        request = _read(file, reading, models, compared.values(), fitting, announce, keep_cells)
+        request = _read(file, reading, models, compared.values(), fitting, keep_cells)
         if request.source.rows is None and not fast:
             raise ValueError(
                 "LOO needs the rows in memory: this is a matrix, or too large. Add --fast."
@@ -368,7 +367,6 @@ def compare(
             loo=not fast,
             evidence=evidence,
             random_seed=seed,
-            progressbar=False,
             **asdict(sampling),
         )
         chosen = compared[table["recommended"].idxmax()]
@@ -403,7 +401,8 @@ def identify(
     if groups is not None and model.group is None:
         raise ValueError("--groups needs --group, with any name for the grouping.")
     forms = [[name.strip() for name in one.split(",")] for one in form or ()]
-    found = fa.identify(model, observed=forms or None, variables=variables, groups=groups)
+    with announcing():
+        found = fa.identify(model, observed=forms or None, variables=variables, groups=groups)
     if as_json:
         print_json({key: getattr(found, key) for key in OF_DESIGN})
     else:
@@ -416,7 +415,6 @@ def _read(
     options: ModelOptions,
     models: Iterable[FactorModel],
     fitting: FitOptions,
-    announce: Announce,
     keep_cells: float,
     is_scored: bool = False,
 ) -> Request:
@@ -426,8 +424,6 @@ def _read(
     group, design = options.group, Design(options.weights, options.cluster)
     keep = design.columns if group is None else [group, *design.columns]
     settings = reading.for_reader(keep=keep, group=group, ids_as_text=is_scored, **design.given)
-    if file.is_file() and file.stat().st_size > LARGE_FILE_BYTES:
-        announce(f"Reading {visible(file.name)}")
     written = [model for model in models if model.is_text]
 
     def indicators(header: list[str]) -> list[str]:

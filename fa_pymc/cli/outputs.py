@@ -1,7 +1,11 @@
 """What the commands print, and their files: checked before the work, and never at its cost."""
 
 import json
+import os
+import signal
+import socket
 import sys
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,6 +19,7 @@ from rich.text import Text
 from typer import Option
 
 import fa_pymc as fa
+from fa_pymc import progress
 from fa_pymc.display import Part, as_text, visible
 from fa_pymc.io.writing import PAGE, check_writable, is_as_written
 from fa_pymc.report.document import Document, plain
@@ -22,6 +27,7 @@ from fa_pymc.report.export import CORRELATIONS, LOADINGS, SCORES, SUFFIXES, expo
 from fa_pymc.report.study import Announce, Study
 
 DONE, CHECK_FAILED, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
+PATIENCE = 1.0  # seconds that the work has to stop by itself after Ctrl-C
 PIPED_WIDTH = 120
 COLORS = {"good": "green", "caution": "yellow", "bad": "red"}
 SAVED = "saved result"
@@ -137,17 +143,37 @@ def _is_ours(path: Path, kind: str) -> bool:
 
 @contextmanager
 def announcing() -> Iterator[Announce]:
-    """A way to name the current step: a spinner in a terminal, and one line each elsewhere."""
-    console = Console(stderr=True)
-    with console.status("") as status:
+    """A way to name the current step of a command's work, which Ctrl-C ends at any moment."""
+    with progress.task(""), _ending_on_ctrl_c():
+        yield progress.announce
 
-        def announce(step: str) -> None:
-            if console.is_terminal:
-                status.update(Text(step))
-            else:
-                print(step, file=sys.stderr, flush=True)
 
-        yield announce
+@contextmanager
+def _ending_on_ctrl_c() -> Iterator[None]:
+    """Exit if Ctrl-C goes unanswered. Python itself acts on it only between calls into libraries.
+
+    No file is being written within this block, so none is left half done.
+    """
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    (reader, writer), ended = socket.socketpair(), threading.Event()
+
+    def watch() -> None:
+        with reader:
+            while signals := reader.recv(1):
+                if signal.SIGINT in signals and not ended.wait(PATIENCE):
+                    os._exit(INTERRUPTED)
+
+    with writer:
+        writer.setblocking(False)
+        threading.Thread(target=watch, daemon=True).start()
+        previous = signal.set_wakeup_fd(writer.fileno())
+        try:
+            yield
+        finally:
+            signal.set_wakeup_fd(previous)
+            ended.set()
 
 
 def print_document(document: Document) -> None:

@@ -1,19 +1,17 @@
 """Refusing data that no factor model can be fitted to, by naming the columns at fault."""
 
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
+from fa_pymc import display
 from fa_pymc.data.arrays import Array, Names, batches
 from fa_pymc.data.moments import Moments
 from fa_pymc.data.saturated import stand_in
 from fa_pymc.data.standardized import Standardized
 from fa_pymc.data.tolerances import SINGULAR
 from fa_pymc.display import count, listing, visible
-
-CALLER = 4  # the stack level of the user's call, above `pose` and a public function
 
 CLEARLY_INDEPENDENT = 1e-4  # a share of variance, given the earlier columns
 SAME_PROJECTION = 1e-4  # copies differ by about √SINGULAR, so this is generous
@@ -62,15 +60,13 @@ def check_fittable(moments: Moments) -> None:
             raise ValueError(fault.format(_named(np.flatnonzero(faulty), moments.names)))
     _check_independence(moments)
     if moments.excerpt is None and (totals := suspect_totals(data)):
-        warnings.warn(
+        display.warn(
             f"Columns are almost linearly dependent: {_describe(totals, moments.names)}, or nearly."
             " If a column is derived from others, drop it: it distorts the factors.",
-            stacklevel=CALLER,
         )
     if moments.n_empty_rows:
-        warnings.warn(
+        display.warn(
             f"Left out {count(moments.n_empty_rows, 'row')} with every value missing.",
-            stacklevel=CALLER,
         )
 
 
@@ -149,11 +145,11 @@ def _dependent_with_gaps(data: Standardized) -> Array | None:
 
 
 def _copies_in_complete_data(data: Standardized) -> Array | None:
-    """Copies have equal rows in ±R, so random projections of those rows sort them side by side."""
+    """Copies are equal up to sign, in R or in the rows, so random projections pair them."""
     if data.pivots.min() > SINGULAR:
         return None
-    directions = np.random.default_rng(0).standard_normal((data.n_variables, 4))
-    projections = np.abs(data.multiply(directions))
+    rows = data.dense() if data.blocks else data.rows
+    projections = np.abs(np.random.default_rng(0).standard_normal((4, len(rows))) @ rows).T
     order = np.argsort(projections[:, 0])
     projections, tolerance = projections[order], SAME_PROJECTION * projections.max()
     for lag in range(1, data.n_variables):

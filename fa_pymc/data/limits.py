@@ -1,5 +1,11 @@
 """Sizes past which a job would exhaust an ordinary machine, and is refused before it starts."""
 
+import os
+from contextlib import suppress
+from functools import cache
+from math import inf
+from pathlib import Path
+
 VARIABLES = 200_000
 SQUARE = 20_000  # the lesser of rows and variables: a matrix of this side takes 3.2 GB
 FACTORS = 100
@@ -9,8 +15,11 @@ DENSE_PARAMETERS = 8_000  # for results that need the whole information matrix
 SCALED_TEST_PARAMETERS = 3_000  # every summary has that test, so it must not take minutes
 SCALED_TEST_VARIABLES = 100  # with missing cells: it inverts a matrix of side p²/2
 CLUSTER_SCORES = 1e8  # clusters × the saturated model's parameters, which take 800 MB
-WEIGHTED_MEGABYTES = 2_000
+WEIGHTED_BYTES = 2e9  # every step of a fit goes over all of them
 DRAW_BYTES = 8e9
+
+USABLE_SHARE = 0.8  # of the memory: Python, its libraries and the system need the rest
+CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 def require(size: float, limit: float, what: str, remedy: str) -> None:
@@ -23,4 +32,25 @@ def check_variables(p: int) -> None:
 
 
 def check_draws(n_values: float, remedy: str) -> None:
-    require(8 * n_values / 1e6, DRAW_BYTES / 1e6, "megabytes of draws", remedy)
+    check_memory(n_values, "draws", remedy, DRAW_BYTES)
+
+
+def check_memory(n_values: float, what: str, remedy: str, most_bytes: float = inf) -> None:
+    """Refuse to hold this many floats at once, if they pass `most_bytes` or this machine's room."""
+    limit = min(most_bytes, USABLE_SHARE * memory())
+    require(8 * n_values / 1e6, limit / 1e6, f"megabytes of memory for {what}", remedy)
+
+
+@cache
+def memory() -> float:
+    """The bytes that the machine, any container and `ulimit -v` allow; infinite if unknown."""
+    found = [inf]
+    with suppress(AttributeError, ImportError, OSError, ValueError):  # Windows has neither
+        import resource
+
+        found.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+        found.append(resource.getrlimit(resource.RLIMIT_AS)[0])  # −1 if there is none
+    for path in CONTAINER_LIMITS:
+        with suppress(OSError, ValueError):  # "max" if there is none
+            found.append(int(Path(path).read_text()))
+    return min(size for size in found if size > 0)

@@ -54,9 +54,14 @@ class Tally:
 
 
 def tally(column: Array) -> Tally:
-    observed = column[~np.isnan(column)]
-    values, counts = np.unique(observed, return_counts=True)
-    return _trimmed(values.astype(float), counts, len(observed))
+    is_observed = ~np.isnan(column)
+    n_observed, is_kept = np.count_nonzero(is_observed), is_observed
+    if len(column) > 10 * SAMPLE_ROWS:  # a sample shows which values need not be sorted
+        ends = tally(column[np.linspace(0, len(column) - 1, SAMPLE_ROWS, dtype=int)]).values
+        if len(ends) == 2 * KEPT_AT_EACH_END:
+            is_kept = (column <= ends[KEPT_AT_EACH_END - 1]) | (column >= ends[KEPT_AT_EACH_END])
+    values, counts = np.unique(column[is_kept], return_counts=True)
+    return _trimmed(values.astype(float), counts, int(n_observed))
 
 
 def pool_tallies(*tallies: Tally) -> Tally:

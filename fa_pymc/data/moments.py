@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from fa_pymc import display
+from fa_pymc import display, progress
 from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array, Names, as_frame, as_integer, as_rows, check_finite, frozen
 from fa_pymc.data.clusters import Clustering
@@ -21,6 +21,7 @@ from fa_pymc.data.tolerances import NEGATIVE_BY_ROUNDING, SINGLE_PRECISION
 from fa_pymc.display import listing
 
 GLANCE_ROWS = 200  # without a gap in this many, a table is first summed as if it were complete
+SQUARE_COPIES = 4  # the covariances, the correlations, and two for their Cholesky factor
 
 PRINTED_ASYMMETRY = 0.011  # of correlations with two decimals, rounded up on one side only
 
@@ -81,11 +82,12 @@ class Moments(display.Printable):
     @classmethod
     def from_chunks(cls, chunks: Iterable[Any]) -> "Moments":
         """Summarise a stream of tables with the same columns, holding one at a time."""
-        parts = map(_from_chunk, chunks)
-        first = next(parts, None)
-        if first is None:
-            raise ValueError("chunks is empty; give at least one table.")
-        return reduce(cls.merge, parts, first)
+        with progress.task("Summing the rows"):
+            parts = map(_from_chunk, chunks)
+            first = next(parts, None)
+            if first is None:
+                raise ValueError("chunks is empty; give at least one table.")
+            return reduce(cls.merge, parts, first)
 
     @classmethod
     def from_covariance(cls, S: Any, n_obs: int, ddof: int = 0, mean: Any = None) -> "Moments":
@@ -272,6 +274,8 @@ def summarize_rows(values: Array, names: Names | None = None) -> Moments:
     limits.check_variables(p)
     remedy = "Select fewer columns."
     limits.require(min(n, p), limits.SQUARE, "variables for this many rows", remedy)
+    if n > p:
+        limits.check_memory(SQUARE_COPIES * p**2, f"the covariances of {p:,} variables", remedy)
     if n > p and not np.isnan(values[:: max(n // GLANCE_ROWS, 1)]).any():
         block = summarize(values, np.ones(p, dtype=bool))
         if np.isfinite(block.covariance.diagonal()).all():

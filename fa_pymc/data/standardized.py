@@ -94,7 +94,9 @@ def regroup(blocks: Iterable[Block], rows: Array) -> tuple[tuple[Block, ...], Ar
     order, ends = order_of(pattern_of_row), np.cumsum(counts)
     for g in np.flatnonzero(is_summed):
         members = order[ends[g] - counts[g] : ends[g]]
-        blocks.append(summarize(rows[members][:, patterns[g]], patterns[g]))
+        # Gathering is several times quicker along the axis that is contiguous.
+        own = rows.T.take(members, axis=1).T if rows.flags.f_contiguous else rows[members]
+        blocks.append(summarize(own if patterns[g].all() else own[:, patterns[g]], patterns[g]))
     return pool_alike(blocks), rows[~is_summed[pattern_of_row]]
 
 

@@ -1,7 +1,6 @@
 """Giving moments their rows, so that a fit can have robust errors, weights and clusters."""
 
 import operator
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -10,13 +9,14 @@ import numpy as np
 import pandas as pd
 
 from fa_pymc.data import limits
-from fa_pymc.data.arrays import Array, as_rows, batches, members_of
+from fa_pymc.data.arrays import Array, as_rows, members_of
 from fa_pymc.data.clusters import Clustering
 from fa_pymc.data.moments import Moments, Weighting
 from fa_pymc.data.row_sources import Chunk, DaskRows, KeptRows, RowSource, StreamedRows
 from fa_pymc.data.standardized import Block, find_patterns, pool_alike
 from fa_pymc.display import count
 
+MAPPED_VALUES = 2**20  # of a memory-mapped array, at a time
 FEWEST_EFFECTIVE = 10  # rows; the sandwich cannot see the error that a dominant row brings
 
 
@@ -35,7 +35,8 @@ def with_rows(moments: Moments, table: Any, weights: Any = None, clusters: Any =
     elif weights is None and clusters is None and not moments.blocks:
         return with_own_rows(moments)
     elif isinstance(table, np.memmap):
-        source = StreamedRows(partial(_slices, Chunk(as_rows(table)[0], weights, clusters)))
+        whole = Chunk(as_rows(table)[0], weights, clusters)
+        source = StreamedRows(partial(whole.slices, MAPPED_VALUES // whole.values.shape[1]))
     else:
         source = KeptRows(Chunk(as_rows(table)[0].copy(order="K"), weights, clusters))
     moments = replace(moments, source=source)
@@ -55,10 +56,6 @@ def with_rows(moments: Moments, table: Any, weights: Any = None, clusters: Any =
 def with_own_rows(moments: Moments) -> Moments:
     """Moments that summarise nothing, as with wide data, with their own rows as the source."""
     return replace(moments, source=KeptRows(Chunk(moments.rows)))
-
-
-def _slices(whole: Chunk) -> Iterator[Chunk]:
-    return map(whole.take, batches(*whole.values.shape))
 
 
 def _as_chunk(columns: list[Any] | None, weights: Any, clusters: Any, piece: Any) -> Chunk:
@@ -133,11 +130,11 @@ def _totals(chunk: Chunk) -> _Totals:
     observed = ~np.isnan(chunk.values)
     used = np.flatnonzero((chunk.weights > 0) & observed.any(axis=1))
     patterns, index, _ = find_patterns(observed[used])
-    limits.require(
-        8e-6 * len(patterns) * observed.shape[1] ** 2,
-        limits.WEIGHTED_MEGABYTES,
-        "megabytes of weighted moments, which take a matrix for each pattern of missing cells",
+    limits.check_memory(
+        len(patterns) * observed.shape[1] ** 2,
+        "weighted moments, which take a matrix for each pattern of missing cells",
         "Select fewer columns.",
+        limits.WEIGHTED_BYTES,
     )
     members = [used[positions] for positions in members_of(index)]
     blocks = pool_alike(

@@ -79,7 +79,8 @@ def find_items(
     if model.is_text and model.ordinal == "auto":
         continuous = tuple(model.text.unexplained_predictors)
     spellings = {plain_spelling(name) for name in continuous}
-    columns = tuple(name for name in moments.names if plain_spelling(name) in spellings)
+    candidates = moments.names if spellings else ()  # thousands of names take a while to spell
+    columns = tuple(name for name in candidates if plain_spelling(name) in spellings)
     is_ordinal = choose_ordinal(model.ordinal, moments, table, columns)
     if model.family_terms:
         is_ordinal = _with_stated_items(is_ordinal, moments.names, model)

@@ -1,7 +1,6 @@
 """Turning chunks of cells into variables and labels, and accounting for each column left out."""
 
 import re
-import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -9,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from fa_pymc import display
 from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array, as_names
 from fa_pymc.data.items import ORDERED, answer_scores
@@ -131,7 +131,12 @@ class ColumnReader:
     def kept_columns(self, cells: pd.DataFrame) -> pd.DataFrame:
         """The whole file's kept cells, as numbers or as labels."""
         ids, cells = cells.index, cells.reset_index(drop=True)
-        kept = {self.layout.label(j): self._kept_column(cells[j], j) for j in self.kept_positions}
+        kept = {}
+        for j in self.kept_positions:
+            # A column of groups or clusters has few distinct cells, and each is read only once.
+            index, distinct = pd.factorize(cells[j], use_na_sentinel=False)
+            column = self._kept_column(pd.Series(distinct), j)
+            kept[self.layout.label(j)] = column.take(index).reset_index(drop=True)
         return pd.DataFrame(kept, cells.index).set_axis(ids)
 
     def notes(self, kept: pd.DataFrame | None = None) -> list[str]:
@@ -259,11 +264,11 @@ class ColumnReader:
         return min(found, key=lambda j: not self.layout.names[j], default=None)
 
     def _kept(self, chunk: pd.DataFrame) -> pd.DataFrame:
-        """The cells asked for, by position. The index has the ids as written, if there are any."""
+        """The cells asked for, by position. The index has the cells of any ids."""
         kept = chunk[self.kept_positions]
         if self.id_position is not None:
-            ids = chunk[self.id_position].astype(object).map(as_written)
-            kept.index = pd.Index(ids, name=self.layout.label(self.id_position))
+            ids = chunk[self.id_position].to_numpy(dtype=object)
+            kept.index = pd.Index(ids, dtype=object, name=self.layout.label(self.id_position))
         return kept
 
     def _check(self, index: pd.Index, values: Array, words: dict[int, pd.Series]) -> None:
@@ -383,7 +388,7 @@ class MissingCodes:
         unused = [text for i, (text, _) in enumerate(self.codes) if i not in self.matched]
         if unmatched := listing(repr(text) for text in unused if not is_missing(text)):
             message = f"No cell matches the missing-value code {unmatched}. Check its spelling."
-            warnings.warn(message, stacklevel=4)
+            display.warn(message)
 
 
 def real_values(entries: Sequence[str], layout: Layout) -> list[float]:
@@ -411,6 +416,8 @@ def _split(entry: str, layout: Layout) -> list[str]:
 
 def as_written(cell: Any) -> str:
     """A cell's text. A whole number that the file stores as a float has no decimal point."""
+    if isinstance(cell, str):
+        return cell.strip()
     if isinstance(cell, float) and cell.is_integer():
         return str(int(cell))
     return "" if pd.isna(cell) is True else str(cell).strip()

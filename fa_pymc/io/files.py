@@ -17,7 +17,7 @@ import pandas as pd
 
 from fa_pymc import progress
 from fa_pymc.data import limits
-from fa_pymc.data.arrays import Array, Names
+from fa_pymc.data.arrays import Array
 from fa_pymc.data.clusters import Clustering, as_codes
 from fa_pymc.data.groups import select_variables
 from fa_pymc.data.items import looks_misleading, looks_ordinal
@@ -25,10 +25,11 @@ from fa_pymc.data.missing_codes import check_rows
 from fa_pymc.data.moments import Moments, as_moments
 from fa_pymc.data.row_sources import Chunk, StreamedRows
 from fa_pymc.display import listing, visible
-from fa_pymc.io.columns import ColumnReader, Rows
+from fa_pymc.io.columns import ColumnReader, Rows, as_written
 from fa_pymc.io.formats import open_file
 from fa_pymc.io.layout import Layout, OpenFile, ReadOptions, columns_option, locate
 from fa_pymc.io.matrices import read_matrix
+from fa_pymc.io.spool import Spool
 from fa_pymc.io.survey import find_background
 
 type Chooser = Callable[[list[str]], Sequence[str]]
@@ -36,6 +37,7 @@ type Chooser = Callable[[list[str]], Sequence[str]]
 ORDINAL_CELLS = 1e8  # their rows are needed, and are held several times over
 
 CHUNK_CELLS = 2_000_000
+COPIES = 2  # of the rows, while their chunks are joined
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,9 +139,9 @@ def read_table(
         source = read_source(Path(path), options)
         result, notes = source.moments, source.notes
     else:
-        with opened(Path(path), options) as (layout, chunks):
+        with _counted(Path(path), options) as (layout, chunks):
             reader = ColumnReader(layout, options)
-            rows, kept = reader.joined(list(reader.parts(chunks)))
+            rows, kept = reader.joined(list(_held(reader.parts(chunks))))
         check_rows(rows.to_numpy(), tuple(rows.columns), reader.real)
         result = rows.assign(**dict(kept.reset_index(drop=True).items()))
         notes = reader.notes(kept)
@@ -158,7 +160,7 @@ def read_source(
     are to be kept. Of a column of clusters alone, only the codes are kept. Unless the options name
     the columns, `choose` may pick them from the header.
     """
-    with opened(path, options) as (layout, chunks):
+    with _counted(path, options) as (layout, chunks):
         ordinal = _ordinal_option(options.ordinal, layout)
         if options.n_obs is not None:
             matrix, notes = read_matrix(pd.concat(chunks), layout, options)
@@ -182,19 +184,36 @@ def read_source(
                 limits.require(n_rows * n_columns, ORDINAL_CELLS, "ordinal cells to hold", remedy)
             # Moments would hold the rows of a wide table anyway.
             elif n_rows * n_columns > keep_cells and n_rows > n_columns and can_stream:
-                moments, codes = _summarized(chain(parts, stream), reader)
-                again = StreamedRows(
-                    partial(_read_again, path.absolute(), options, moments.names, codes)
-                )
+                spool = Spool(partial(_read_again, path.absolute(), options))
+                moments, filled, codes = _summarized(chain(parts, stream), reader, spool)
+                again = StreamedRows(partial(_chunks, spool, filled, codes))
                 clustering = None if codes is None else Clustering.of(again, moments.standardized)
                 moments = replace(moments, source=again, clustering=clustering)
                 return Source(moments, None, reader.left_out, notes=reader.notes(), ordinal=ordinal)
+            _check_held(n_rows * n_columns)
     rows, kept = reader.joined(parts)
     ids = pd.Series(kept.index)
-    if reader.id_position is None:  # rows count from 1, below any wording, the empty ones too
-        ids = (ids + 1).rename("row")
+    # Without ids the rows count from 1, below any wording, the empty ones too.
+    ids = (ids + 1).rename("row") if reader.id_position is None else ids.map(as_written)
     moments, kept = Moments.from_data(rows), kept.reset_index(drop=True)
     return Source(moments, rows, reader.left_out, kept, ids, reader.notes(kept), ordinal)
+
+
+def _held(parts: Iterator[Rows]) -> Iterator[Rows]:
+    """The same parts, for as long as all of them fit in memory."""
+    n_cells = 0
+    for part in parts:
+        n_cells += part.variables.size
+        _check_held(n_cells)
+        yield part
+
+
+def _check_held(n_cells: int) -> None:
+    remedy = (
+        "Select fewer columns or rows. fa-pymc fit streams a file of any length, unless it needs "
+        "the rows for groups, weights or scores."
+    )
+    limits.check_memory(COPIES * n_cells, "the file's rows so far", remedy)
 
 
 def _ordinal_option(given: Sequence[str], layout: Layout) -> Any:
@@ -208,35 +227,39 @@ def _as_texts(value: Any) -> list[str]:
     return list(map(str, [value] if isinstance(value, str | numbers.Real) else value))
 
 
-def _summarized(parts: Iterator[Rows], reader: ColumnReader) -> tuple[Moments, Array | None]:
-    """The moments, and each row's code if the file has clusters."""
+def _summarized(
+    parts: Iterator[Rows], reader: ColumnReader, spool: Spool
+) -> tuple[Moments, Array, Array | None]:
+    """The moments; their columns' positions; and each row's code if the file has clusters."""
     kept = []
 
-    def counted(task: progress.Task) -> Iterator[pd.DataFrame]:
+    def spooled() -> Iterator[pd.DataFrame]:
         for part in parts:
             yield part.variables
+            spool.append(part.variables.to_numpy(dtype=float))
             if reader.options.keep:
                 kept.append(part.kept.reset_index(drop=True))
-            task.advance(len(part.variables))
 
-    with progress.task("Reading", "rows") as task:
-        moments = Moments.from_chunks(counted(task))
+    moments = Moments.from_chunks(spooled())
     reader.missing.warn_of_unmatched()
     filled = np.flatnonzero(~pd.Index(moments.names).isin(reader.empty))
     codes = as_codes(reader.kept_columns(pd.concat(kept)).iloc[:, 0]) if kept else None
-    return as_moments(select_variables(moments, filled)), codes
+    return as_moments(select_variables(moments, filled)), filled, codes
 
 
-def _read_again(
-    path: Path, options: ReadOptions, names: Names, codes: Array | None
-) -> Iterator[Chunk]:
-    """The file's rows once more, for what the moments cannot tell, such as robust errors."""
+def _read_again(path: Path, options: ReadOptions) -> Iterator[Array]:
     with opened(path, options) as (layout, chunks):
         for part in ColumnReader(layout, options).parts(chunks):
-            values, own = part.variables[list(names)].to_numpy(dtype=float), None
-            if codes is not None:
-                own, codes = np.split(codes, [len(values)])
-            yield Chunk(values, clusters=own)
+            yield part.variables.to_numpy(dtype=float)
+
+
+def _chunks(spool: Spool, columns: Array, codes: Array | None) -> Iterator[Chunk]:
+    """The file's rows once more, for what the moments cannot tell, such as robust errors."""
+    for values in spool:
+        own = None
+        if codes is not None:
+            own, codes = np.split(codes, [len(values)])
+        yield Chunk(values if len(columns) == values.shape[1] else values[:, columns], None, own)
 
 
 def _check_background(first_rows: pd.DataFrame, reader: ColumnReader, is_whole_file: bool) -> None:
@@ -258,6 +281,19 @@ def _check_background(first_rows: pd.DataFrame, reader: ColumnReader, is_whole_f
     except ValueError as codes:
         message = f"{message} {codes}"
     raise ValueError(message)
+
+
+@contextmanager
+def _counted(path: Path, options: ReadOptions) -> Iterator[OpenFile]:
+    """`opened`, with the rows counted on the progress line."""
+
+    def counted(chunks: Iterator[pd.DataFrame]) -> Iterator[pd.DataFrame]:
+        for chunk in chunks:
+            task.advance(len(chunk))
+            yield chunk
+
+    with progress.task("Reading", "rows") as task, opened(path, options) as (layout, chunks):
+        yield layout, counted(chunks)
 
 
 @contextmanager

@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import closing
 from dataclasses import replace
-from itertools import islice
+from itertools import batched, islice
 from pathlib import Path
 from typing import Any, TextIO
 from urllib.parse import unquote
@@ -60,6 +60,7 @@ def open_file(path: Path, options: ReadOptions, chunk_cells: int) -> OpenFile:
 # Delimited text
 
 BLANKS = r"\s+"  # the delimiter of columns aligned with spaces or tabs
+PIECE_ROWS = 20_000  # pandas parses fastest while its buffers stay in the processor's cache
 SAMPLE_LINES = 300
 SAMPLE_CHARACTERS = 100_000  # of a wide file fewer lines are sampled,
 FEWEST_SAMPLE_LINES = 12  # but enough to get past a title and the header
@@ -188,20 +189,33 @@ def _text_chunks(
             skip_blank_lines=False,
             low_memory=False,
             dtype=dict.fromkeys(as_written, object),
-            chunksize=max(chunk_cells // width, 100),
+            iterator=True,
         )
-        first_line = layout.skip + 1
-        for chunk in _with_true_line_numbers(chunks, layout.skip):
-            _check_quotes(chunk, delimiter, first_line)
-            _check_lengths(chunk, is_aligned, first_line)
-            first_line += len(chunk)
-            yield chunk
+        first_line, size = layout.skip + 1, max(chunk_cells // width, 100)
+
+        def checked(n_rows: int) -> Iterator[pd.DataFrame]:
+            nonlocal first_line
+            chunks.chunksize = n_rows
+            for chunk in _with_true_line_numbers(chunks, layout.skip):
+                _check_quotes(chunk, delimiter, first_line)
+                _check_lengths(chunk, is_aligned, first_line)
+                first_line += len(chunk)
+                yield chunk
+
+        # The first chunk settles each column's role, so its types are judged from all its rows.
+        yield from islice(checked(size), 1)
+        n_pieces = max(size // PIECE_ROWS, 1)
+        if first_line <= layout.skip + size:
+            return
+        for pieces in batched(checked(size // n_pieces), n_pieces):
+            yield pd.concat(pieces)
 
 
 def _with_true_line_numbers(chunks: Any, n_skipped: int) -> Iterator[pd.DataFrame]:
     """pandas counts lines from where it began to read, and rows from 0."""
     try:
-        yield from chunks
+        for chunk in chunks:  # noqa: UP028 (`yield from` would close them)
+            yield chunk
     except pd.errors.ParserError as error:
         if found := re.search(r"fields in line (\d+)", str(error)):
             raise csv.Error(f"line {int(found[1]) + n_skipped} has too many fields") from None

@@ -240,6 +240,8 @@ def has_ordered_words(column: pd.Series, answers: Mapping[str, float]) -> bool:
 
 def _number(text: str, decimal: str, answers: Mapping[str, float]) -> float | None:
     """A cell's number: NaN for a missing value, and None for a word."""
+    if decimal == "." and text.isascii() and text.replace(".", "", 1).isdigit():  # the usual case
+        return float(text)
     digits, thousands = text, _OTHER_MARK[decimal]
     if _GROUPED[decimal].fullmatch(text):
         digits = re.sub(rf"[{thousands}\s'’]", "", text)

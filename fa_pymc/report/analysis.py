@@ -80,7 +80,6 @@ def analyze(
         model,
         rotation=criterion,
         random_seed=request.seed,
-        progressbar=False,
     )
     with warnings.catch_warnings():  # the verdict says it, and the short run need not converge
         warnings.simplefilter("ignore", ConvergenceWarning)

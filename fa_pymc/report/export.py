@@ -10,6 +10,7 @@ from typing import Any
 
 import pandas as pd
 
+from fa_pymc import progress
 from fa_pymc.display import Table, visible
 from fa_pymc.io.writing import CHECKSUM_COMMENT, make_room_for_checksum, write_with_checksum
 from fa_pymc.report.study import Study
@@ -23,6 +24,7 @@ MOST_SHEET_ROWS = 1_048_576
 COLUMN_WIDTHS = 12, 60  # in characters
 
 
+@progress.shown("Exporting")
 def export(study: Study, kind: str, path: Path) -> None:
     """Write one `kind` of table. A workbook of the loadings has every other table too."""
     fit = study.fit

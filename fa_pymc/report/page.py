@@ -14,7 +14,7 @@ import matplotlib.pyplot as plt
 from markupsafe import Markup
 from rich.cells import cell_len
 
-from fa_pymc import plots
+from fa_pymc import plots, progress
 from fa_pymc.display import LONGEST_WORD, Column, Part, Table, as_html, visible
 from fa_pymc.io.writing import CHECKSUM_COMMENT, PAGE, write_with_checksum
 from fa_pymc.report.document import Document, Figure
@@ -26,6 +26,7 @@ MOST_INLINE = 2  # columns whose intervals go beside their values, and not under
 MANY_POINTS = 200  # a scatter of more is drawn as pixels, which keeps the page small
 
 
+@progress.shown("Drawing the report")
 def write_page(document: Document, path: Path) -> None:
     source = (files("fa_pymc.report") / "page.html").read_text(encoding="utf-8")
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)

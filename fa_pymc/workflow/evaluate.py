@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fa_pymc import display
+from fa_pymc import display, progress
 from fa_pymc.data.arrays import Array, Names, as_frame, positions
 from fa_pymc.data.groups import GroupedMoments, select_variables
 from fa_pymc.data.moments import Moments
@@ -114,6 +114,7 @@ class Classification(display.Printable):
         return [*self.sentences]
 
 
+@progress.shown("Taking the likelihood")
 def log_likelihood(parameters: Any, data: Any, *, ordinal: Any = "auto") -> Any:
     """ℓ with its constant and missing values integrated out, for a fit, parameters or a posterior.
 
@@ -193,6 +194,7 @@ def _log_likelihood_of_fit(fit: Fit, data: Any) -> float:
     return float(total)
 
 
+@progress.shown("Taking the score")
 def score(parameters: Parameters, data: Any, *, ordinal: Any = "auto") -> Score:
     """The analytic gradient of the Gaussian `log_likelihood`."""
     moments, point = _prepare(parameters, data, ordinal)
@@ -207,6 +209,7 @@ def score(parameters: Parameters, data: Any, *, ordinal: Any = "auto") -> Score:
     return Score(*gradient, moments, point)
 
 
+@progress.shown("Classifying the point")
 def classify(
     parameters: Parameters | Fit,
     data: Any = None,

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fa_pymc import display
+from fa_pymc import display, progress
 from fa_pymc.data.tolerances import LEAST_VARIANCE
 from fa_pymc.families.choose import family_of
 from fa_pymc.families.pymc_form import Case, PyMCForm
@@ -35,6 +35,7 @@ CLEARLY_APART, SAME_HEIGHT = 10 * COVARIANCE_TOLERANCE, 1e-11
 
 
 @double_precision()
+@progress.shown("Verifying")
 def verify(
     data: Any,
     model: Any = None,

@@ -307,3 +307,20 @@ def test_a_failed_write_loses_neither_the_results_nor_the_old_file(table, tmp_pa
     assert "fit.nc was not written" in done.stderr
     assert "-3706.5405" in done.stdout
     assert [file.read_bytes() for file in tmp_path.iterdir()] == [old]
+
+
+def test_ctrl_c_ends_a_call_that_does_not_return_to_python():
+    program = (
+        "import hashlib; from fa_pymc.cli.outputs import announcing\n"
+        "from fa_pymc import progress; progress.SILENT_SECONDS = 0.5\n"
+        "with announcing() as announce:\n"
+        "    announce('Begun'); hashlib.pbkdf2_hmac('sha512', b'', b'', 2**31 - 1)"
+    )
+    with subprocess.Popen([sys.executable, "-c", program], stderr=subprocess.PIPE) as process:
+        try:
+            assert process.stderr.readline() == b"Begun\n"
+            assert process.stderr.readline().startswith(b"Begun (")  # so it is within the call
+            process.send_signal(signal.SIGINT)
+            assert process.wait(60) == 130
+        finally:
+            process.kill()

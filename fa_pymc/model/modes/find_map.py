@@ -14,7 +14,7 @@ from pymc.blocking import DictToArrayBijection, RaveledVars
 from pymc.pytensorf import join_nonshared_inputs, rewrite_pregrad
 from pymc.util import is_transformed_name
 
-from fa_pymc import display
+from fa_pymc import display, progress
 from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array, as_integer
 from fa_pymc.data.threads import one_blas_thread
@@ -44,6 +44,7 @@ SAME_CORRELATION = 0.1  # of common parts: far above a climb's error, and far be
 NUDGE = 1e-4  # in spreads: the step by which a transform is differentiated
 
 
+@progress.shown("Finding the mode")
 def find_map(
     model: Any = None,
     *,

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from fa_pymc import progress
 from fa_pymc.data.arrays import Array, Names, as_dataframe, as_names, is_named, positions
 from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.items import MAX_CATEGORIES
@@ -54,6 +55,7 @@ PRIOR_SLOPE = 10
 CHANCE_GAIN = 10  # in log-likelihood, beyond the one unit that is allowed for each parameter
 
 
+@progress.shown("Reading the draws")
 def adopt(
     tree: xr.DataTree,
     data: Any,

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import xarray as xr
 
+from fa_pymc import progress
 from fa_pymc.data.arrays import Array
 from fa_pymc.display import listing
 from fa_pymc.rotation.criteria import Rotation, as_rotation
@@ -23,6 +24,7 @@ from fa_pymc.workflow.posterior.layout import DRAWS, posterior_group
 CORRELATION = "factor_correlation"
 
 
+@progress.shown("Aligning the draws")
 def align(
     tree: xr.DataTree,
     loadings: str = "loadings",

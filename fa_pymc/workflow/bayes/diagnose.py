@@ -82,6 +82,7 @@ class Diagnostics(display.Printable):
         return [self.verdict, *filter(None, [self.term_priors])]
 
 
+@progress.shown("Diagnosing the chains")
 def diagnose(posterior: xr.DataTree) -> Diagnostics:
     """Check the chains of a posterior from `sample`, and its priors against the data."""
     read, labels = Posterior.read(posterior), mode_labels(posterior)
@@ -336,6 +337,7 @@ class PredictiveChecks(display.Printable):
         ]
 
 
+@progress.shown("Checking the predictions")
 def predictive_checks(
     posterior: xr.DataTree, *, draws: int = 400, random_seed: Seed = 0
 ) -> PredictiveChecks:

@@ -79,6 +79,7 @@ class Evidence(display.Printable):
         ]
 
 
+@progress.shown("Estimating the evidence")
 def evidence(posterior: xr.DataTree, data: Any = None, *, random_seed: Seed = 0) -> Evidence:
     """The log marginal likelihood of a posterior's model, by bridge sampling.
 

@@ -3,6 +3,7 @@
 import numpy as np
 import xarray as xr
 
+from fa_pymc import progress
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.display import listing
@@ -24,6 +25,7 @@ PREDICTIVE_DRAWS = 100
 NO_IMPUTATION = "New rows from the model, with the gaps of the data. To fill those, use fa.impute."
 
 
+@progress.shown("Extending the draws")
 def extend(
     posterior: xr.DataTree, *groups: str, draws: int | None = None, random_seed: Seed = 0
 ) -> xr.DataTree:

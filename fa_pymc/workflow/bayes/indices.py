@@ -30,6 +30,7 @@ N_REFERENCE = 50_000  # draws of a replicate's χ², which then add under 0.002 
 LEAST_DF_FROM_PRIORS = 2
 
 
+@progress.shown("Taking the fit indices")
 def fit_indices(
     posterior: xr.DataTree, *, replicates: int = 100, random_seed: Seed = 0
 ) -> xr.Dataset:

@@ -1,6 +1,5 @@
 """Laplace's approximation: to the posterior of `sample`, or to that of a user's PyMC model."""
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -32,6 +31,7 @@ EXACT = 1e-3  # log importance ratios that differ by less have no tail but their
 MOST_IMPOSSIBLE = 0.01  # the share of draws with no density; Pareto k sees only the other tail
 
 
+@progress.shown("Approximating the posterior")
 def laplace(
     data: Any,
     model: Any = None,
@@ -88,7 +88,7 @@ def laplace(
     density = target.density(Parameterization(transition=ALWAYS_LOG))
     with one_blas_thread(), progress.task("Laplace's approximation", "draws", total=size):
         z, ratios = gaussian_at_peak(density.compiled).draw(size, rng)
-    attrs = _judged(ratios, len(separate(target)), seed, instead="sample", stacklevel=3)
+    attrs = _judged(ratios, len(separate(target)), seed, instead="sample")
     theta, stats = density.thetas(z[None]), {"log_ratio": ratios[None]}
     own = family.sampler.own_variables(problem, theta)
     tree = posterior_tree(seen, reference, problem, theta, own, stats, attrs, rng)
@@ -112,7 +112,7 @@ def _of_pymc_model(model: Any, size: int, seed: int, search: dict[str, Any]) -> 
     limits.check_draws(2 * size * n_values, "Lower draws, or record fewer Deterministics.")
     with one_blas_thread(), np.errstate(all="ignore"):
         draws, ratios, n_modes = approximate(mode, size, np.random.default_rng(seed))
-    attrs = _judged(ratios, n_modes, seed, "pm.sample", stacklevel=4, at_bound=mode.at_bound)
+    attrs = _judged(ratios, n_modes, seed, "pm.sample", at_bound=mode.at_bound)
     groups = {
         "posterior": {name: values[None] for name, values in draws.items()},
         "sample_stats": {"log_ratio": ratios[None]},
@@ -136,7 +136,6 @@ def _judged(
     n_modes: int,
     seed: int,
     instead: str,
-    stacklevel: int,
     at_bound: tuple[str, ...] = (),
 ) -> dict[str, Any]:
     """The attrs of an approximation's tree, after one warning if it is unreliable."""
@@ -157,6 +156,6 @@ def _judged(
         reasons.append(f"the posterior is not near Gaussian ({figure})")
     if reasons:
         message = f"The Laplace approximation is unreliable here: {'; '.join(reasons)}."
-        warnings.warn(f"{message} Use {instead}.", ConvergenceWarning, stacklevel=stacklevel)
+        display.warn(f"{message} Use {instead}.", ConvergenceWarning)
     attrs = {"sampler": "Laplace", "pareto_k": pareto_k, "random_seed": recorded_seed(seed)}
     return attrs | {"n_modes": n_modes}

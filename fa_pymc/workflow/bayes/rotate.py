@@ -4,6 +4,7 @@ from typing import Any
 
 import xarray as xr
 
+from fa_pymc import progress
 from fa_pymc.data.arrays import Names
 from fa_pymc.rotation.criteria import Rotation, as_rotation
 from fa_pymc.spec.model import FactorModel
@@ -16,6 +17,7 @@ from fa_pymc.workflow.posterior.layout import rotation_to_json
 from fa_pymc.workflow.posterior.reader import Posterior
 
 
+@progress.shown("Rotating the factors")
 def rotate(result: Any, rotation: str | Rotation | None = "varimax", **options: Any) -> Any:
     """The same fit or posterior under another rotation. Σ, ψ and the fit indices do not change.
 

@@ -3,7 +3,6 @@
 `impute` also fills in missing values from a fit.
 """
 
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +11,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from fa_pymc import display
+from fa_pymc import display, progress
 from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array, as_frame, as_names, batches, positions
 from fa_pymc.data.groups import GroupedMoments
@@ -127,6 +126,7 @@ def total_log_likelihood(
     return np.sum(by_group, axis=0)
 
 
+@progress.shown("Scoring the observations")
 def factor_scores(
     posterior: xr.DataTree, rows: Any = None, *, random_seed: Seed = 0
 ) -> xr.DataArray:
@@ -171,6 +171,7 @@ def replicates(read: Posterior, rng: np.random.Generator) -> xr.Dataset:
     return draws_group({"y": read.labelled(rows, "row", "indicator")})
 
 
+@progress.shown("Drawing answers")
 def answers(posterior: xr.DataTree) -> xr.DataTree:
     """The ordinal items' observed and predictive answers, as ArviZ's discrete plots take them.
 
@@ -202,6 +203,7 @@ def answers(posterior: xr.DataTree) -> xr.DataTree:
     return xr.DataTree.from_dict(groups)
 
 
+@progress.shown("Imputing")
 def impute(
     result: Any, rows: Any = None, *, draws: int | None = None, random_seed: Seed = 0
 ) -> Any:
@@ -263,10 +265,9 @@ def _from_fit(fit: Fit, rows: Any) -> pd.DataFrame:
             is_open[own] = _open_gaps(~np.isnan(values[own]), open_pairs[group])
     if is_open.any():
         names = display.listing(np.compress(is_open.any(axis=0), fit.names))
-        warnings.warn(
+        display.warn(
             f"Gaps are left in {names}: solutions that fit equally well disagree on them (see "
             "identify). Impute from a posterior, whose draws cover all the solutions.",
-            stacklevel=3,
         )
     means = np.where(is_open, np.nan, shared.center + shared.scale * means)
 

@@ -1,13 +1,12 @@
 """Draws from a model's posterior, and from its prior."""
 
 import logging
-import warnings
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from fa_pymc import progress
+from fa_pymc import display, progress
 from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array, as_integer
 from fa_pymc.data.groups import GroupedMoments
@@ -44,6 +43,7 @@ MOST_PREDICTIVE = 1e7  # values in a prior predictive group: 80 MB
 COPIES = 6  # each kept draw is held about this many times over while it is rotated and aligned
 
 
+@progress.shown("Sampling the posterior")
 def sample(
     data: Any,
     model: Any = None,
@@ -105,19 +105,18 @@ def sample(
             "explore_rotations needs a number of factors: a text or a pattern fixes the rotation, "
             "and so does a scale for each loading."
         )
-    with progress.silenced(when=not progressbar):
-        gaussian_for = Feature.EXPLORE_ROTATIONS if explore_rotations else ""
-        seen = observe(data, model, gaussian_for=gaussian_for or unequal_scales(model, priors))
-        options: dict[str, Any] = {"draws": draws, "tune": tune, "chains": chains, "cores": cores}
-        options |= {"target_accept": target_accept, "progressbar": progressbar}
-        check_sampling(_width(seen), model.n_factors, **options)
-        reference = reference_fit(seen, model, rotation, priors)
-        for note in seen.moments.describe_unasked():
-            logging.getLogger("fa_pymc").warning(note)
-        tree = sample_fitted(seen, reference, priors, seed, explore_rotations, **options)
-        if not tree.attrs["mixed_well"]:
-            warnings.warn(diagnose(tree).verdict, ConvergenceWarning, stacklevel=2)
-        return add_small_groups(tree, seen.moments)
+    gaussian_for = Feature.EXPLORE_ROTATIONS if explore_rotations else ""
+    seen = observe(data, model, gaussian_for=gaussian_for or unequal_scales(model, priors))
+    options: dict[str, Any] = {"draws": draws, "tune": tune, "chains": chains, "cores": cores}
+    options |= {"target_accept": target_accept, "progressbar": progressbar}
+    check_sampling(_width(seen), model.n_factors, **options)
+    reference = reference_fit(seen, model, rotation, priors)
+    for note in seen.moments.describe_unasked():
+        logging.getLogger("fa_pymc").warning(note)
+    tree = sample_fitted(seen, reference, priors, seed, explore_rotations, **options)
+    if not tree.attrs["mixed_well"]:
+        display.warn(diagnose(tree).verdict, ConvergenceWarning)
+    return add_small_groups(tree, seen.moments)
 
 
 def sample_fitted(
@@ -157,6 +156,7 @@ def sample_fitted(
     return tree
 
 
+@progress.shown("Sampling the prior")
 def sample_prior(
     data: Any,
     model: Any = None,

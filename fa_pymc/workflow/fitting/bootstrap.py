@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from fa_pymc import progress
 from fa_pymc.data.arrays import Array, Names, as_integer, members_of
 from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.items import Items
@@ -34,6 +35,7 @@ from fa_pymc.workflow.tasks import run_all
 TASK_SIZE = 20  # replicates per task, so that the rows are not sent again for each
 
 
+@progress.shown("Resampling")
 def bootstrap(
     data: Any,
     model: Any = None,

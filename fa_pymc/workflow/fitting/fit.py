@@ -1,11 +1,11 @@
 """Maximum-likelihood and MAP fits."""
 
-import warnings
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from fa_pymc import display, progress
 from fa_pymc.data.arrays import Names, as_integer
 from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.families.choose import family_of
@@ -26,6 +26,7 @@ class ConvergenceWarning(UserWarning):
     """An optimiser stopped short of the score equations, or chains did not mix."""
 
 
+@progress.shown("Fitting the model")
 def fit(
     data: Any,
     model: Any = None,
@@ -89,7 +90,7 @@ def fit(
         engine=engine,
     )
     if not result.converged:
-        warnings.warn(result.notes[0], ConvergenceWarning, stacklevel=2)
+        display.warn(result.notes[0], ConvergenceWarning)
     if result.data.has_rows_that_can_change:
         return result.without_rows()
     return result

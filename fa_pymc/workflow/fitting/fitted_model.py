@@ -14,7 +14,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from fa_pymc import display
+from fa_pymc import display, progress
 from fa_pymc.data.arrays import Array, Names
 from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.items import threshold_names
@@ -430,6 +430,7 @@ def _residuals(family: Family, estimate: Estimate, group: int) -> tuple[Array, A
     return (observed - fitted) / np.outer(spread, spread), (mean - point.mean) / spread
 
 
+@progress.shown("Testing the fit")
 def _fit_indices(family: Family, estimate: Estimate) -> Indices:
     """With clusters the unscaled statistic has no χ² distribution, so only a scaled test counts."""
     found = _indices_with_tests(family, estimate)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fa_pymc import progress
 from fa_pymc.data.arrays import Array, batches
 from fa_pymc.display import captioned, listing
 from fa_pymc.families.family import AnswerCovariances
@@ -24,6 +25,7 @@ ALPHA = COEFFICIENTS.index("alpha")
 ORDINAL_DRAWS = 500  # each takes a bivariate normal integral for every pair of thresholds
 
 
+@progress.shown("Estimating the reliability")
 def reliability(result: Any, prob: float = 0.95, robust: bool = True) -> pd.DataFrame:
     """Omega and alpha for the sum of each factor's items, from a fit or a posterior.
 

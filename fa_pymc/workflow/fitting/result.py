@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fa_pymc import display
+from fa_pymc import display, progress
 from fa_pymc.gaussian.rows import SCORE_METHODS
 from fa_pymc.spec.matrices import Reduction
 from fa_pymc.spec.measurement import has_plain_indicators
@@ -104,6 +104,7 @@ class Fit(FittedModel, display.Printable):
         """What a reader must know about this fit, gravest first."""
         return printing.notes(self)
 
+    @progress.shown("Taking the standard errors")
     def standard_errors(self, robust: bool = True) -> "standard_errors.StandardErrors":
         """Standard errors that hold for rows that are not Gaussian, as with lavaan's MLR.
 
@@ -112,6 +113,7 @@ class Fit(FittedModel, display.Printable):
         """
         return standard_errors.from_information(self, robust)
 
+    @progress.shown("Taking the standard errors")
     def table(self, robust: bool = True, prob: float = 0.95) -> pd.DataFrame:
         """One row per parameter, on the text's own scale, as in lavaan's `parameterEstimates`.
 
@@ -129,6 +131,7 @@ class Fit(FittedModel, display.Printable):
         """The share of each indicator's and each outcome's variance that the model explains."""
         return tables.r_squared(self)
 
+    @progress.shown("Taking the modification indices")
     def modification_indices(self, equalities: bool = False) -> pd.DataFrame:
         """What freeing each fixed parameter would gain, largest first.
 
@@ -139,6 +142,7 @@ class Fit(FittedModel, display.Printable):
         frame = tables.modification_table(self, equalities)
         return display.captioned(frame, "Modification indices, with epc on the model's own scale")
 
+    @progress.shown("Scoring the observations")
     def factor_scores(self, rows: Any, method: str = "regression") -> pd.DataFrame:
         """Scores (n, k) for rows in the data's units, by "regression" or "bartlett".
 
@@ -166,6 +170,7 @@ class Fit(FittedModel, display.Printable):
             )
         return pd.DataFrame(self.labels.latent(scores), index, list(self.factors))
 
+    @progress.shown("Summarising the fit")
     def summary(self) -> str:
         """Standardised loadings, any regressions, and the fit: text, or in a notebook HTML."""
         return printing.summary(self)
@@ -174,5 +179,6 @@ class Fit(FittedModel, display.Printable):
     def rivals(self) -> Rivals:
         return rivals_of(self)
 
+    @progress.shown("Summarising the fit")
     def presentation(self) -> list[display.Part]:
         return printing.brief(self)

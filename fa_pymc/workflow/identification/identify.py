@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fa_pymc import display
+from fa_pymc import display, progress
 from fa_pymc.data import limits
 from fa_pymc.data.arrays import Names, as_integer, as_names
 from fa_pymc.identification.design import judge_design
@@ -31,6 +31,7 @@ from fa_pymc.workflow.parameters import Parameters
 SAME_HEIGHT = 1e-6  # modes whose log densities differ by less are tied
 
 
+@progress.shown("Studying identification")
 def identify(
     result: Any,
     model: Any = None,

@@ -10,7 +10,7 @@ import pandas as pd
 from scipy.linalg import expm
 from scipy.special import chdtri
 
-from fa_pymc import display
+from fa_pymc import display, progress
 from fa_pymc.data.arrays import Array, as_integer
 from fa_pymc.data.tolerances import DIFFERENCE_STEP, SAME_ESTIMATE
 from fa_pymc.families.choose import family_of
@@ -204,6 +204,7 @@ class _Course:
         return self.along(path, np.linspace(lower, upper, steps + 2)[1:-1])
 
 
+@progress.shown("Following the direction")
 def walk(
     result: Any, direction: Any = None, *, steps: int = 25, model: Any = None, pattern: Any = None
 ) -> Walk:
@@ -347,6 +348,7 @@ class Profile(Walk):
         return [sentence]
 
 
+@progress.shown("Taking the profile")
 def profile(fit: Any, variable: Any = None, *, prob: float = 0.95, steps: int = 30) -> Profile:
     """The likelihood of one parameter, with all else fitted again at each of its values.
 

@@ -5,7 +5,6 @@ distance from it. But among solutions with the same moments, one term that moves
 tells the place exactly. So each direction is measured by such a term.
 """
 
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -175,7 +174,7 @@ class Projectable:
         That is the area which the two densities share: 1 if the data have added nothing.
         """
         if reason := self.projected.why_no_prior:
-            warnings.warn(f"The prior's columns and the overlap are NaN: {reason}.", stacklevel=2)
+            display.warn(f"The prior's columns and the overlap are NaN: {reason}.")
         return self.projected.comparison.copy()
 
     @property

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from fa_pymc import progress
 from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array, Names, as_integer
 from fa_pymc.data.groups import GroupedMoments
@@ -458,6 +459,7 @@ def _model_of(tree: xr.DataTree, names: Names) -> FactorModel:
     return FactorModel(pd.DataFrame(pattern, list(names), factor_names(k)))
 
 
+@progress.shown("Taking the covariances")
 def covariance_draws(posterior: xr.DataTree) -> xr.DataArray:
     """Σ for every draw, with dims (chain, draw, indicator, indicator_bis).
 

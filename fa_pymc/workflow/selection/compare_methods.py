@@ -66,6 +66,7 @@ class MethodComparison(display.Printable):
         return tables
 
 
+@progress.shown("Comparing the methods")
 def compare_methods(
     data: Any,
     model: Any = None,
@@ -94,11 +95,10 @@ def compare_methods(
     if model.family == "normal":  # summarised once, so that the times are the methods' own
         data = dict(moments.groups) if moments.is_grouped else moments.pooled
     bayesian: dict[str, Any] = {"priors": priors, "rotation": rotation, "random_seed": random_seed}
-    with progress.silenced(when=not progressbar):
-        ml, ml_seconds = _timed(lambda: fit(data, model, rotation=rotation))
-        mode, mode_seconds = _timed(lambda: fit(data, model, **bayesian))
-        gaussian, gaussian_seconds = _timed(lambda: laplace(data, model, **bayesian))
-        table = ml.standard_errors().intervals(prob)
+    ml, ml_seconds = _timed(lambda: fit(data, model, rotation=rotation))
+    mode, mode_seconds = _timed(lambda: fit(data, model, **bayesian))
+    gaussian, gaussian_seconds = _timed(lambda: laplace(data, model, **bayesian))
+    table = ml.standard_errors().intervals(prob)
     exact, exact_seconds = _timed(
         lambda: sample(
             data,

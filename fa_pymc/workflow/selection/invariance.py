@@ -1,7 +1,6 @@
 """The ladder of measurement invariance."""
 
 import re
-import warnings
 from collections import Counter
 from dataclasses import asdict, dataclass, replace
 from functools import partial
@@ -12,7 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import chdtrc
 
-from fa_pymc import display
+from fa_pymc import display, progress
 from fa_pymc.data.groups import GroupedMoments, asked_variables
 from fa_pymc.data.missing_codes import Excerpt
 from fa_pymc.inference.few_clusters import too_few_clusters
@@ -86,6 +85,7 @@ class Ladder:
     verdict: InvarianceVerdict
 
 
+@progress.shown("Testing invariance")
 def invariance(
     data: Any,
     model: Any,
@@ -165,7 +165,7 @@ def fit_ladder(
             steps[name], fits[name] = step, fitted(moments, step.model())
     if failed := [name for name, fit in fits.items() if not fit.converged]:
         message = f"The {display.listing(failed)} fit did not converge: see flags."
-        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        display.warn(message, ConvergenceWarning)
     by_group = {
         label: fitted(_alone(moments, number), steps["configural"].model(number)).indices
         for number, label in enumerate(moments.labels if moments.is_grouped else ())
