@@ -110,7 +110,7 @@ def solve_rows(
 def cell_scores(rows: SolvedRows, moves: CellDerivatives) -> Array:
     """The scores (m, cells): w (uᵀa · uᵀb − aᵀKb) + m uᵀa, in the terms of `CellDerivatives`."""
     in_basis = moves.basis.T @ rows.solved.T
-    expected = moves._in_basis(rows.precisions)[:, moves.a, moves.b].T
+    expected = moves.in_basis(rows.precisions)[:, moves.a, moves.b].T
     of_a, scores = in_basis[moves.a], in_basis[moves.b]
     scores *= of_a
     scores -= expected if len(rows.precisions) == 1 else expected.take(rows.pattern, axis=1)

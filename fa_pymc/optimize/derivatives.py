@@ -126,7 +126,7 @@ class CellDerivatives:
         Each term is a product of an entry of A and one of B, in the basis. A few are gathered one
         by one. Many are summed by matrix products, for a whole grid of cells at once.
         """
-        first, second = self._in_basis(first), self._in_basis(second)
+        first, second = self.in_basis(first), self.in_basis(second)
         n_entries = len(self.a) ** 2
         if self._is_grid_quicker(len(first)):
             form = self._traces_on_grid(first, second)
@@ -142,7 +142,7 @@ class CellDerivatives:
         self, others: "CellDerivatives", first: Array, second: Array
     ) -> tuple[Array, Array]:
         """`trace_form` of each cell with itself and with `others`, if B is a multiple of A."""
-        first, second, a, b = self._in_basis(first), self._in_basis(second), self.a, self.b
+        first, second, a, b = self.in_basis(first), self.in_basis(second), self.a, self.b
         alone = np.sum(first[:, a, a] * second[:, b, b] + first[:, a, b] * second[:, a, b], axis=0)
         found = np.empty((len(a), len(others.a)))
         # These have an axis of patterns between the basis and the other cells.
@@ -155,7 +155,7 @@ class CellDerivatives:
         found *= self.w[:, None]
         return self.w**2 * alone, found
 
-    def _in_basis(self, matrices: Array) -> Array:
+    def in_basis(self, matrices: Array) -> Array:
         """basisᵀ A basis, for symmetric A (g, p, p). Its first p columns, I, cost nothing."""
         p, size = self.basis.shape
         if p < MANY_VARIABLES:

@@ -1,15 +1,14 @@
 """The part of a user's data that a model is about: its columns, in its groups."""
 
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from fa_pymc import display
 from fa_pymc.data import arrays
 from fa_pymc.data.arrays import Array, Names, as_dataframe, as_names, as_rows, positions
 from fa_pymc.data.groups import GroupedMoments, select_variables
@@ -224,10 +223,9 @@ def has_covariates(table: pd.DataFrame, covariates: Names) -> Array:
             for i, name in enumerate(order)
             if name in lacking
         ]
-        warnings.warn(
+        display.warn(
             f"Left out {count(n_left_out, 'row')} with no value of {listing(lacking)}, since the "
             f"model is conditional on its covariates. To keep them, add {'; '.join(lines)}.",
-            skip_file_prefixes=(str(Path(__file__).parents[1]),),
         )
     return ~is_missing.any(axis=1)
 
@@ -316,9 +314,8 @@ def _summarized(parts: list[Any], model: FactorModel, design: Design) -> list[Mo
 def _split(table: pd.DataFrame, column: pd.Series, design: Design) -> Observations:
     has_group = column.notna().to_numpy()
     if n_ungrouped := int(np.sum(~has_group)):
-        warnings.warn(
+        display.warn(
             f"Left out {count(n_ungrouped, 'row')} with no value of {visible(column.name)}.",
-            stacklevel=4,
         )
     table, design = table[has_group], design.take(has_group)
     membership = pd.factorize(column[has_group])[0]

@@ -13,6 +13,7 @@ import xarray as xr
 from scipy.linalg import block_diag
 from scipy.special import ndtr
 
+from fa_pymc import progress
 from fa_pymc.data.arrays import Array, Names
 from fa_pymc.data.clusters import Clustering
 from fa_pymc.data.groups import GroupedMoments
@@ -50,6 +51,7 @@ ROOT_SUMS = (
 )
 
 
+@progress.shown("Saving")
 def save(result: Fit | xr.DataTree, path: str | os.PathLike[str]) -> None:
     """Write a fit or a posterior as netCDF. The file is replaced whole or not at all.
 
@@ -66,6 +68,7 @@ def save(result: Fit | xr.DataTree, path: str | os.PathLike[str]) -> None:
     write_sealed(tree, path)
 
 
+@progress.shown("Loading")
 def load(path: str | os.PathLike[str]) -> Any:
     """Read what `save` wrote, whole, into memory. Nothing in the file is executed."""
     tree, is_sealed = read_tree(path)
