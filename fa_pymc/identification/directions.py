@@ -7,18 +7,30 @@ the Jacobian of Σ is never formed. Under a text or a pattern it comes from the 
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import orth
 from scipy.special import chdtri
 
+from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.standardized import Stack, standardize
 from fa_pymc.data.tolerances import DIFFERENCE_STEP, SINGULAR
 from fa_pymc.gaussian.objective import GaussianLikelihood, information, natural_units
 from fa_pymc.identification.model_point import Forms, ModelPoint
 from fa_pymc.identification.support import LEVEL
+from fa_pymc.optimize.blocks import (
+    SHARED,
+    Axes,
+    Matrix,
+    as_dense,
+    diagonalize,
+    owners_of,
+    rescaled,
+    submatrix,
+)
 from fa_pymc.optimize.problem import Problem
 from fa_pymc.spec.freedom import rotation_directions
 from fa_pymc.spec.point import Point
@@ -37,6 +49,7 @@ EIGENVALUE_ROUNDING = 1e-16  # in an eigenvalue of the information
 ROWS_FROM_NOISE = float(chdtri(1, LEVEL))
 NEARLY_SINGULAR = 0.05  # information above this is low for want of rows, and not from a ridge
 SCALE_ALLOWANCE = 4  # a move with this many times too much information is weak on no scale
+SEARCHED_PER_VECTOR = 5  # in a smaller matrix, finding all the eigenvectors is as quick
 UNMOVED = 1e-5  # a standardised cell that a unit move changes by less is determined
 
 
@@ -44,33 +57,68 @@ UNMOVED = 1e-5  # a standardised cell that a unit move changes by less is determ
 class ProfiledOut:
     """For the blocks [[A, C], [Cᵀ, B]] of an information matrix, the Schur complement A − CB⁺Cᵀ."""
 
-    information: Array  # (a, a)
-    spectrum_of_others: Array  # B's eigenvalues, rising
-    axes_of_others: Array
-    inverse_root: Array  # R, with RRᵀ = B⁺
-    coupling: Array  # RᵀCᵀ
+    alone: Matrix  # A
+    axes_of_others: Axes  # of B
+    inverse_root: Matrix  # R, with RRᵀ = B⁺
+    coupling: Matrix  # RᵀCᵀ
+    owners: Array  # of the parameters of A, as in `optimize.blocks`
+    is_joined: bool  # whether any parameter is shared, and so joins the groups in the complement
 
     @classmethod
-    def of(cls, matrix: Array, kept: Array, others: Array) -> "ProfiledOut":
-        values, vectors = np.linalg.eigh(matrix[np.ix_(others, others)])
-        root = vectors[:, values >= SINGULAR] / np.sqrt(values[values >= SINGULAR])
-        coupling = root.T @ matrix[np.ix_(others, kept)]
-        return cls(
-            information=matrix[np.ix_(kept, kept)] - coupling.T @ coupling,
-            spectrum_of_others=values,
-            axes_of_others=vectors,
-            inverse_root=root,
-            coupling=coupling,
+    def of(
+        cls, matrix: Matrix, kept: Array, others: Array, owners: Array | None = None
+    ) -> "ProfiledOut":
+        owners = np.full(matrix.shape[0], SHARED) if owners is None else owners
+        axes = diagonalize(submatrix(matrix, others), owners[others])
+        root, is_joined = (
+            axes.inverse_root(SINGULAR).vectors,
+            SHARED in owners[np.append(kept, others)],
         )
+        return cls(
+            submatrix(matrix, kept),
+            axes,
+            root,
+            root.T @ matrix[others][:, kept],
+            owners[kept],
+            is_joined,
+        )
+
+    @cached_property
+    def information(self) -> Matrix:
+        if not self.is_joined:
+            return self.alone - self.coupling.T @ self.coupling
+        limits.require(len(self.owners), limits.DENSE_PARAMETERS, "parameters", "Study a subset.")
+        # Only the few axes of the shared parameters fill it in.
+        is_shared = self.axes_of_others.owners[self.axes_of_others.values > SINGULAR] == SHARED
+        own, shared = self.coupling[~is_shared], as_dense(self.coupling[is_shared])
+        return as_dense(self.alone - own.T @ own) - shared.T @ shared
+
+    def least_eigenvectors(self, n_wanted: int) -> tuple[Array, Array]:
+        """At least so many of the complement's least eigenvalues, and their vectors."""
+        size = len(self.owners)
+        if isinstance(self.alone, np.ndarray) or size < SEARCHED_PER_VECTOR * n_wanted:
+            return np.linalg.eigh(as_dense(self.information))
+        from scipy.sparse.linalg import LinearOperator, eigsh
+
+        def shifted_product(move: Array) -> Array:
+            """Shifted by I, so that a relative tolerance means something at a zero eigenvalue."""
+            return move + self.alone @ move - self.coupling.T @ (self.coupling @ move)
+
+        operator = LinearOperator((size, size), shifted_product, dtype=float)
+        start = np.random.default_rng(0).standard_normal(size)
+        values, vectors = eigsh(
+            operator, n_wanted, which="SA", v0=start, ncv=min(2 * n_wanted + 40, size)
+        )
+        return values - 1, vectors
 
     @property
     def flat(self) -> Array:
         """The moves of the others alone (b, ·) about which there is no information."""
-        return self.axes_of_others[:, self.spectrum_of_others < SINGULAR]
+        return as_dense(self.axes_of_others.take(self.axes_of_others.values <= SINGULAR).vectors)
 
     def offsetting(self, change: Array) -> Array:
         """−B⁺Cᵀ `change`: the move of the others that best offsets it."""
-        return -self.inverse_root @ (self.coupling @ change)
+        return -(self.inverse_root @ (self.coupling @ change))
 
 
 def without(vectors: Array, removed: Array) -> Array:
@@ -263,7 +311,7 @@ def find_table_directions(
     empty = _empty_factors(point)
     idle = np.concatenate([np.arange(0), *(table.index[cells] for cells in empty)])
     others = np.setdiff1d(np.arange(len(units)), np.union1d(uniquenesses, idle))
-    profiled = ProfiledOut.of(matrix, uniquenesses, others)
+    profiled = ProfiledOut.of(matrix, uniquenesses, others, owners_of(table))
 
     def of_others(vectors: Array) -> Array:
         changes = np.zeros((len(units), vectors.shape[1]))
@@ -283,13 +331,21 @@ def find_table_directions(
     alone = simplest_basis(without(of_others(profiled.flat), point.rotations))
     moves += [_move(table, "structural", change) for change in alone.T]
 
-    spectrum, vectors = np.linalg.eigh(profiled.information)
+    if profiled.is_joined:
+        spectrum = np.linalg.eigvalsh(profiled.information)
+    else:
+        spectrum = diagonalize(profiled.information, profiled.owners).values
     is_null = spectrum < SINGULAR
     is_weak = ~is_null & _is_weak(spectrum, n_obs, NEVER_WEAK)
     inexact = error_of_null_vectors(spectrum[is_null])
-    for kind, chosen, least_share in [("structural", is_null, inexact), ("weak", is_weak, MOVED)]:
-        basis = simplest_basis(vectors[:, chosen])
-        moves += [of_uniquenesses(kind, vector, least_share) for vector in basis.T]
+    if (is_null | is_weak).any():
+        vectors = diagonalize(profiled.information, profiled.owners).vectors
+        for kind, chosen, least_share in [
+            ("structural", is_null, inexact),
+            ("weak", is_weak, MOVED),
+        ]:
+            basis = simplest_basis(as_dense(vectors[:, chosen]))
+            moves += [of_uniquenesses(kind, vector, least_share) for vector in basis.T]
     listed = np.array([move.change / units for move in moves]).reshape(-1, len(units)).T
     active = np.union1d(uniquenesses, others)
     for steps in _other_weak_steps(point, matrix, units, active, listed, n_obs):
@@ -300,7 +356,7 @@ def find_table_directions(
 
 
 def _other_weak_steps(
-    point: ModelPoint, matrix: Array, units: Array, active: Array, listed: Array, n_obs: int | None
+    point: ModelPoint, matrix: Matrix, units: Array, active: Array, listed: Array, n_obs: int | None
 ) -> Array:
     """Weak moves (·, q) of the `active` parameters, beyond those `listed` (q, ·).
 
@@ -309,18 +365,29 @@ def _other_weak_steps(
     depend on the group or the indicator that sets a factor's scale. Intercepts are profiled out:
     that they trade off against factor means is no sign of a ridge.
     """
-    table = point.table
+    from scipy.sparse import diags_array
+
+    table, owners, none = point.table, owners_of(point.table), np.empty((0, len(units)))
+    if n_obs is None:
+        return none
     intercepts = np.intersect1d(active, table.index[table.cells.op == INTERCEPT])
-    rest = np.setdiff1d(active, intercepts)
-    profiled = ProfiledOut.of(matrix, rest, intercepts)
-    sizes, axes = np.linalg.eigh(profiled.information)
-    is_low = (sizes >= SINGULAR) & _is_weak(sizes / SCALE_ALLOWANCE, n_obs, NEARLY_SINGULAR)
-    if not is_low.any():
-        return np.empty((0, len(matrix)))
+    rest, most = (
+        np.setdiff1d(active, intercepts),
+        SCALE_ALLOWANCE * _weak_below(n_obs, NEARLY_SINGULAR),
+    )
+    # The complement has as many eigenvalues under `most` as this has negative ones (Sylvester).
+    lowered = matrix - diags_array(most * np.isin(np.arange(len(units)), rest))
+    n_low = np.sum(diagonalize(submatrix(lowered, active), owners[active]).values < 0)
+    if not n_low:
+        return none
+    profiled = ProfiledOut.of(matrix, rest, intercepts, owners)
+    sizes, axes = profiled.least_eigenvectors(int(n_low))
+    if not (is_low := (sizes >= SINGULAR) & (sizes < most)).any():
+        return none
     errors = axes[:, is_low] / np.sqrt(sizes[is_low])  # independent, and each of one row's size
 
     def completed(of_rest: Array) -> Array:
-        steps = np.zeros((of_rest.shape[1], len(matrix)))
+        steps = np.zeros((of_rest.shape[1], len(units)))
         steps[:, rest], steps[:, intercepts] = of_rest.T, profiled.offsetting(of_rest).T
         return steps
 
@@ -355,19 +422,24 @@ def open_cells(point: ModelPoint, flat: Array) -> Array:
     return np.linalg.norm(standardized_change(point, flat.T), axis=0) > UNMOVED
 
 
-def _information_per_row(point: ModelPoint, forms: tuple[Forms, ...]) -> tuple[Array, Array]:
+def _information_per_row(point: ModelPoint, forms: tuple[Forms, ...]) -> tuple[Matrix, Array]:
     """The expected information in natural units, and those units."""
     no_data = standardize((), np.zeros((1, point.table.n_variables)))
     problem = Problem(GaussianLikelihood(no_data, tuple(map(expecting, forms))), point.scaling)
     units, n_obs = problem.natural_units(point.theta), sum(own.counts.sum() for own in forms)
-    return problem.information(point.theta, expected=True) * np.outer(units, units) / n_obs, units
+    matrix = problem.objective.information(point.table, point.theta, expected=True)
+    return rescaled(matrix / n_obs, units, units), units
 
 
 def _is_weak(information: Array, n_obs: int | None, most: float) -> Array:
     """Whether sampling error could give a ridge this information, up to `most`; or it is tiny."""
     if n_obs is None:
         return np.zeros(len(information), dtype=bool)
-    return information < max(min(ROWS_FROM_NOISE / n_obs, most), FEW_ROWS / n_obs)
+    return information < _weak_below(n_obs, most)
+
+
+def _weak_below(n_obs: int, most: float) -> float:
+    return max(min(ROWS_FROM_NOISE / n_obs, most), FEW_ROWS / n_obs)
 
 
 def _empty_factors(point: ModelPoint) -> list[Array]:
@@ -387,6 +459,7 @@ def _empty_factors(point: ModelPoint) -> list[Array]:
 def _move(table: ParameterTable, kind: str, change: Array, information: float = 0.0) -> Move:
     """A move of any parameters, with the observed variables that it involves."""
     parameters = np.asarray(largest(change, MOVED if kind == "weak" else MOVED_AT_ALL))
-    moved = table.slopes(parameters).any(axis=0)
+    moved = np.isin(table.index, parameters) & ~table.is_dependent
+    moved[table.summands.cell[np.isin(table.summands.parameter, parameters)]] = True
     rows = np.unique(table.cells.row[moved])
     return Move(kind, change, rows[rows < table.n_variables], information)

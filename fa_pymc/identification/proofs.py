@@ -6,6 +6,7 @@ import numpy as np
 
 from fa_pymc.data.arrays import Array
 from fa_pymc.identification.model_point import ModelPoint
+from fa_pymc.optimize.derivatives import mean_design
 from fa_pymc.spec.matrices import Matrices
 from fa_pymc.spec.scales import linked_factors
 from fa_pymc.spec.syntax import INTERCEPT
@@ -267,10 +268,7 @@ def _means_are_determined(point: ModelPoint) -> bool:
         return True
     is_intercept = (table.cells.op == INTERCEPT) & table.is_free
     parameters = np.unique(table.index[is_intercept & ~table.is_dependent])
-    values = table.values(point.theta)
-    nudges = is_intercept * table.slopes(parameters)
-    changes = table.arrange(values + nudges).mean() - point.matrices.mean()
-    return not len(parameters) or _rank(changes.reshape(len(parameters), -1)) == len(parameters)
+    return bool((mean_design(table, point.theta, parameters)[1].values > NONZERO**2).all())
 
 
 def _rank(matrix: Array) -> int:

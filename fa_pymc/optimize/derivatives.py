@@ -19,6 +19,7 @@ from typing import Any
 import numpy as np
 
 from fa_pymc.data.arrays import Array
+from fa_pymc.optimize.blocks import Axes, Matrix, chained, diagonalize, owners_of, sum_of_blocks
 from fa_pymc.spec.matrices import Matrices
 from fa_pymc.spec.syntax import COVARIANCE, INTERCEPT, LOADING
 from fa_pymc.spec.table import Cells, ParameterTable
@@ -222,3 +223,21 @@ def derivatives_by_group(table: ParameterTable, theta: Array) -> list[tuple[Cell
         (CellDerivatives.at(matrices.take(group), table.correlated, cells), jacobian)
         for group, (cells, jacobian) in enumerate(table.free_cells)
     ]
+
+
+def mean_design(
+    table: ParameterTable, theta: Array, parameters: Array
+) -> tuple[list[Matrix], Axes]:
+    """X: how these parameters move each group's μ (p, ·) by its intercepts. And the axes of XᵀX."""
+    matrices, p, designs = table.matrices(theta), table.n_variables, []
+    for effects, (cells, jacobian) in zip(
+        matrices.loadings @ matrices.total_effects(), table.free_cells
+    ):
+        own = np.flatnonzero(cells.op == INTERCEPT)
+        designs.append(
+            chained(
+                np.hstack([np.eye(p), effects])[:, cells.row[own]], jacobian[own][:, parameters]
+            )
+        )
+    products = sum_of_blocks([np.eye(p)] * len(designs), designs)
+    return designs, diagonalize(products, owners_of(table)[parameters])

@@ -15,9 +15,17 @@ from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.standardized import Stack
 from fa_pymc.data.threads import one_blas_thread
-from fa_pymc.data.tolerances import FINAL_SCORE, LEAST_VARIANCE, NEGLIGIBLE_LOADING, SEARCH_SCORE
+from fa_pymc.data.tolerances import (
+    FINAL_SCORE,
+    LEAST_VARIANCE,
+    NEGLIGIBLE_LOADING,
+    SEARCH_SCORE,
+    SINGULAR,
+)
 from fa_pymc.optimize import newton, quasi_newton
+from fa_pymc.optimize.blocks import stacked
 from fa_pymc.optimize.boundary import Boundary
+from fa_pymc.optimize.derivatives import mean_design
 from fa_pymc.optimize.problem import Objective, Problem, Solution
 from fa_pymc.optimize.search import (
     SAME_HEIGHT,
@@ -101,7 +109,8 @@ def _climb_once(problem: Problem, start: Array, tolerance: float) -> Solution:
     size = len(start) / len(problem.stacks)
     if n_patterns * size**2 > CHEAP_HESSIAN:
         end = problem.assess(quasi_newton.climb(problem, start, tolerance))
-        if end.stationarity < max(tolerance, SEARCH_SCORE / 10) or len(start) > FULL_HESSIAN:
+        is_too_large = problem.largest_block > FULL_HESSIAN
+        if end.stationarity < max(tolerance, SEARCH_SCORE / 10) or is_too_large:
             return end
         start = end.theta
     return problem.assess(newton.climb(problem, start, tolerance))
@@ -521,10 +530,9 @@ def _with_best_means(table: ParameterTable, theta: Array, stacks: tuple[Stack, .
         theta[table.index[intercepts]] = observed[group[intercepts], row[intercepts]]
         return theta
     positions = np.unique(table.index[intercepts])
-    means = table.matrices(theta).mean().ravel()
-    nudged = table.matrices(theta + np.eye(len(theta))[positions]).mean()
-    design = nudged.reshape(len(positions), len(means)) - means
-    theta[positions] += np.linalg.lstsq(design.T, observed.ravel() - means)[0]
+    designs, axes = mean_design(table, theta, positions)
+    gaps, root = observed - table.matrices(theta).mean(), axes.inverse_root(SINGULAR).vectors
+    theta[positions] += root @ (gaps.ravel() @ stacked(designs) @ root)
     return theta
 
 

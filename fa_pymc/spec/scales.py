@@ -108,6 +108,12 @@ class Linked:
         """The fixed cells that a change of their scale would change."""
         return np.flatnonzero(~table.is_free & (table.offset != 0) & (self.powers != 0))
 
+    def rescale(self, values: Array, anchor: int, target: float) -> None:
+        """Multiply these factors in `values` (..., cells), so that one cell has its `target`."""
+        ratio, cells = values[..., [anchor]] / target, np.flatnonzero(self.powers)
+        size = np.maximum(np.abs(ratio), LEAST_VARIANCE) ** (-1 / self.powers[anchor])
+        values[..., cells] *= np.copysign(size, ratio) ** self.powers[cells]
+
     def can_change_sign(self, table: ParameterTable) -> bool:
         is_odd = self.powers[self.anchors(table)] % 2 == 1
         return self.keeps_equalities(table, only_sign=True) and not is_odd.any()
@@ -144,12 +150,15 @@ def linked_factors(table: ParameterTable, by_means: bool = False) -> list[Linked
         is_free = table.is_free[(op == INTERCEPT) & (row == factor)]
         if is_free.any() and not is_free.all():
             label[np.isin(label, label[:, factor])] = label[0, factor]
-    found = []
-    for shared in dict.fromkeys(label[:, bottom_up(table)].T.ravel().tolist()):
-        members = label == shared
-        powers = np.log2(unit_of(table.cells, np.where(members, 2.0, 1.0))).round().astype(int)
-        found.append(Linked(members, powers))
-    return found
+    # A cell scales with its row's variable, and perhaps with its column's or against it.
+    has_column = (op == LOADING) | (op == COVARIANCE)
+    of_row, of_column = label[group, row], label[group, np.where(has_column, column, row)]
+    row_power = 1 - (op == DEGREES_OF_FREEDOM) - 2 * (op == SCALE)
+    column_power = has_column - 2 * (op == LOADING)
+    return [
+        Linked(label == one, row_power * (of_row == one) + column_power * (of_column == one))
+        for one in dict.fromkeys(label[:, bottom_up(table)].T.ravel().tolist())
+    ]
 
 
 def reversible_factors(table: ParameterTable) -> list[Linked]:
@@ -300,8 +309,7 @@ class Scaling:
         """The cells (..., cells) on the text's scale and in the data's units."""
         values = self.working.values(theta) * unit_of(self.stated.cells, self.units) + self.origins
         for linked, anchor in self.released:
-            ratio = values[..., [anchor]] / self.stated.offset[anchor]
-            values = values * _multiplier(ratio, linked.powers[anchor]) ** linked.powers
+            linked.rescale(values, anchor, self.stated.offset[anchor])
         values = _with_reciprocal_nu(self.stated, values)
         values = np.where(self.stated.is_free, values, self.stated.offset)
         if self.centers is not None:
@@ -316,8 +324,7 @@ class Scaling:
         values = (values - self.origins) / unit_of(self.stated.cells, self.units)
         for linked, _ in self.released:
             anchor = linked.anchors(self.working)[0]
-            ratio = values[..., [anchor]] / self.working.offset[anchor]
-            values = values * _multiplier(ratio, linked.powers[anchor]) ** linked.powers
+            linked.rescale(values, anchor, self.working.offset[anchor])
         return self.working.nearest_theta(_with_reciprocal_nu(self.stated, values))
 
     def centred_matrices(self, values: Array) -> Matrices:
@@ -449,12 +456,6 @@ def _centers(table: ParameterTable, center: Array) -> Array | None:
     ].any():
         return None
     return np.append(np.zeros(table.n_latent), center[list(table.structural_columns)])
-
-
-def _multiplier(ratio: Array, power: int) -> Array:
-    """The d for which `ratio * d ** power` is 1."""
-    size = np.maximum(np.abs(ratio), LEAST_VARIANCE) ** (-1 / power)
-    return np.copysign(size, ratio)
 
 
 def _is_growth_factor(table: ParameterTable) -> Array:

@@ -38,6 +38,7 @@ from fa_pymc.identification.equivalents import (
 from fa_pymc.identification.model_point import Forms, ModelPoint
 from fa_pymc.identification.proofs import row_deletion_holds
 from fa_pymc.identification.support import Support, find_support, find_table_support, gain_needed
+from fa_pymc.optimize.blocks import largest_block, owners_of
 from fa_pymc.optimize.problem import Problem, Solution, from_objective
 from fa_pymc.rotation.orientation import canonical
 from fa_pymc.spec.freedom import degrees_of_freedom
@@ -147,7 +148,8 @@ def with_support(found: Identification, support: Support) -> Identification:
 def _find_directions(point: ModelPoint, n_obs: int | None) -> Directions:
     p, q = point.table.n_variables, len(point.theta)
     if not point.is_exploratory:
-        limits.require(q, limits.DENSE_PARAMETERS, "parameters", "Study a subset.")
+        size = largest_block(owners_of(point.table))
+        limits.require(size, limits.DENSE_PARAMETERS, "parameters", "Study a subset.")
         forms = [
             own if _is_uneven(own) else Forms.complete(p, own.counts.sum()) for own in point.forms
         ]
