@@ -14,8 +14,8 @@ A group's model is Σ = ΛΦΛᵀ + Θ, where Φ = (I − B)⁻¹ Z (I − B)⁻
 uncorrelated factors. Only its layout is shared with `spec.matrices`, so `verify` can compare them.
 """
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pytensor.tensor as pt
@@ -29,12 +29,19 @@ from pytensor.tensor.basic import Nonzero
 from pytensor.tensor.shape import Shape_i
 
 from fa_pymc.data.arrays import Array
-from fa_pymc.data.standardized import find_patterns
+from fa_pymc.data.standardized import Stack, find_patterns
 from fa_pymc.data.tolerances import LEAST_VARIANCE
+from fa_pymc.graph.with_kernel import Kernel, with_kernel
+from fa_pymc.sampling.density import as_rows
 from fa_pymc.spec.matrices import Matrices
 
 LOG_TWO_PI = float(np.log(2 * np.pi))
 FEW_VARIABLES = 20  # up to here, factorising Σ itself takes less time than avoiding it
+FEW_CELLS = 2000  # of a stack: up to here, matrix products are no faster than loops
+
+TOTAL = Kernel("total", ("p", "pk", "p"), ("p", "p", "mp", "m", "m", "gp", "g", "p", "ss", "i"))
+MAHALANOBIS = Kernel("mahalanobis", ("mp", "pk", "p"), ("gp", "m"), kept=("gp", "bc", "mc"))
+TIMES_CHOLESKY = Kernel("times_cholesky", ("pk", "kk"), kept=("kk",))
 
 
 class Mahalanobis(NamedTuple):
@@ -65,6 +72,29 @@ def student_row_log_likelihood(
     return constant - log_det / 2 - power * pt.log1p(distance / nu)
 
 
+def log_likelihood_in_units(
+    stack: Stack,
+    center: Array,
+    scale: Array,
+    parameters: Sequence[Tensor],
+    as_data: Callable[[Array], Tensor] = pt.constant,
+) -> Tensor:
+    """The normal ℓ of a standardised `stack`, for a mean, Λ and ψ in the data's units."""
+    rows = as_rows(stack)
+    data = [as_data(np.ascontiguousarray(part)) for part in (center, scale, *rows)]
+    kernel = TOTAL._replace(name="small_total") if stack.values.size <= FEW_CELLS else TOTAL
+    standardized = with_kernel(kernel, _standardized_total, *parameters, *data)
+    return standardized - rows.column_counts @ np.log(scale)
+
+
+def _standardized_total(
+    mean: Tensor, loadings: Tensor, uniquenesses: Tensor, center: Tensor, scale: Tensor, *rows: Any
+) -> Tensor:
+    stack = rows[: len(Stack._fields)]
+    standardized = (mean - center) / scale, loadings / scale[:, None], uniquenesses / scale**2
+    return total_log_likelihood(stack, *standardized)
+
+
 def total_log_likelihood(
     stack: Sequence[Tensor],
     mean: Tensor,
@@ -78,19 +108,7 @@ def total_log_likelihood(
         terms = low_rank(residuals, loadings, uniquenesses, observed[0])
     else:
         terms = low_rank(residuals, loadings, uniquenesses, observed, missingness)
-    return _total(terms, counts, n_cells=pt.sum(counts @ observed))
-
-
-def dense_total_log_likelihood(
-    stack: Sequence[Tensor], mean: Tensor, loadings: Tensor, uniquenesses: Tensor
-) -> Tensor:
-    """`total_log_likelihood` for complete rows of few variables, by factorising Σ itself."""
-    values, mean_weights, _, observed, counts = stack
-    terms = dense(values - mean_weights[:, None] * mean, loadings, uniquenesses)
-    return _total(terms, counts, n_cells=pt.sum(counts @ observed))
-
-
-def _total(terms: Mahalanobis, counts: Tensor, n_cells: Tensor) -> Tensor:
+    n_cells = pt.sum(counts @ observed)
     return -0.5 * (n_cells * LOG_TWO_PI + pt.sum(counts * terms.log_det) + terms.distance.sum())
 
 
@@ -107,7 +125,7 @@ class IncompleteRows(NamedTuple):
 
     positions: Tensor
     observed: Tensor
-    missingness: Tensor | slice
+    missingness: Tensor
 
 
 def row_terms(rows: Tensor, mean: Tensor, loadings: Tensor, uniquenesses: Tensor) -> RowTerms:
@@ -129,7 +147,8 @@ def row_terms(rows: Tensor, mean: Tensor, loadings: Tensor, uniquenesses: Tensor
 
     # Complete rows share one factorisation. Only the others pay for their own.
     positions, observed, missingness = _incomplete_rows(rows)
-    terms = low_rank(residuals[positions], loadings, uniquenesses, observed, missingness)
+    inputs = residuals[positions], loadings, uniquenesses, observed, missingness
+    terms = Mahalanobis(*with_kernel(MAHALANOBIS, low_rank, *inputs))
     if_complete = _complete_terms(residuals, loadings, uniquenesses, few)
 
     def by_row(for_complete: Tensor, for_incomplete: Tensor) -> Tensor:
@@ -158,11 +177,21 @@ def _has_one_covariance(loadings: Tensor, uniquenesses: Tensor) -> bool:
 def _complete_terms(
     residuals: Tensor, loadings: Tensor, uniquenesses: Tensor, few_variables: bool
 ) -> RowTerms:
-    if few_variables and _has_one_covariance(loadings, uniquenesses):
-        terms = dense(residuals, loadings, uniquenesses)
-    else:
-        terms = low_rank(residuals, loadings, uniquenesses)
-    return RowTerms(terms.distance, terms.log_det, residuals.shape[-1].astype("float64"))
+    n_observed = residuals.shape[-1].astype("float64")
+    if not _has_one_covariance(loadings, uniquenesses):
+        return RowTerms(*low_rank(residuals, loadings, uniquenesses), n_observed)
+    factorize = dense if few_variables else low_rank
+    if residuals.ndim != 2:
+        return RowTerms(*factorize(residuals, loadings, uniquenesses), n_observed)
+
+    def of_one_pattern(*inputs: Tensor) -> Mahalanobis:
+        distance, log_det = factorize(*inputs[:3])
+        return Mahalanobis(distance, log_det[None])
+
+    pattern = pt.ones((1, loadings.shape[0]), "float64"), pt.zeros(residuals.shape[:1], "int64")
+    inputs = residuals, loadings, uniquenesses, *pattern
+    distance, log_det = with_kernel(MAHALANOBIS, of_one_pattern, *inputs)
+    return RowTerms(distance, log_det[0], n_observed)
 
 
 def _incomplete_rows(rows: Tensor) -> IncompleteRows:
@@ -170,13 +199,12 @@ def _incomplete_rows(rows: Tensor) -> IncompleteRows:
         is_observed = ~np.isnan(rows.data)
         positions = np.flatnonzero(~is_observed.all(axis=1))
         patterns, missingness, _ = find_patterns(is_observed[positions])
-        return IncompleteRows(
-            pt.constant(positions), pt.constant(patterns.astype(float)), pt.constant(missingness)
-        )
+        observed = patterns.astype(float, order="C")
+        return IncompleteRows(*map(pt.constant, (positions, observed, missingness.astype(int))))
     # The first row is always taken: PyTensor cannot factorise an empty batch of matrices.
     positions = _AtLeastTheseRows()(pt.isnan(rows).any(axis=1)[:1].set(np.True_))
     observed = 1.0 - pt.isnan(rows[positions]).astype("float64")
-    return IncompleteRows(positions, observed, missingness=slice(None))  # each has its own
+    return IncompleteRows(positions, observed, pt.arange(positions.shape[0]))  # each has its own
 
 
 class _AtLeastTheseRows(Nonzero):
@@ -207,7 +235,7 @@ def low_rank(
     loadings: Tensor,
     uniquenesses: Tensor,
     observed: Tensor | None = None,
-    missingness: Tensor | slice | None = None,
+    missingness: Tensor | None = None,
 ) -> Mahalanobis:
     """At a cost linear in p. Leading axes of all arguments broadcast.
 
@@ -290,15 +318,23 @@ class Structure(NamedTuple):
     residual_correlation: Tensor | None
 
 
-def structure_of(matrices: Matrices, correlated: Array, has_paths: bool) -> Structure:
-    """`has_paths` is whether any factor loads or is regressed on another. They may form loops."""
+def structure_of(
+    matrices: Matrices, correlated: Array, has_paths: bool, variances: Array | None = None
+) -> Structure:
+    """`has_paths` is whether any factor loads or is regressed on another. They may form loops.
+
+    `variances` are the diagonal of Z if that is fixed, which keeps it out of the gradient.
+    """
     identity = pt.eye(matrices.higher_order.shape[-1])
     covariance = matrices.disturbance_covariance + LEAST_VARIANCE * identity
     factor_mean = matrices.factor_intercepts
     if has_paths:
         effects = pt.linalg.inv(identity - matrices.higher_order)
         covariance, factor_mean = effects @ covariance @ effects.T, effects @ factor_mean
-    factor_sd = pt.sqrt(pt.diagonal(covariance))
+    if has_paths or variances is None:
+        factor_sd = pt.sqrt(pt.diagonal(covariance))
+    else:
+        factor_sd = pt.constant(np.sqrt(variances + LEAST_VARIANCE))
 
     uniquenesses = pt.maximum(matrices.uniquenesses, LEAST_VARIANCE)
     residual_correlation = None
@@ -321,13 +357,29 @@ def with_uncorrelated_factors(structure: Structure, correlated: Array) -> tuple[
 
     The first k columns are Λ chol(Φ). The others carry the residuals' correlations.
     """
-    loadings = structure.loadings @ pt.linalg.cholesky(structure.factor_correlation)
+    loadings = times_cholesky(structure.loadings, structure.factor_correlation)
     uniquenesses, correlation = structure.uniquenesses, structure.residual_correlation
     if correlation is None:
         return loadings, uniquenesses
     root, left = residuals_as_factors(uniquenesses[correlated], correlation)
     columns = pt.zeros((loadings.shape[0], len(correlated)))[correlated].set(root)
     return pt.concatenate([loadings, columns], axis=1), uniquenesses[correlated].set(left)
+
+
+def times_cholesky(matrix: Tensor, covariance: Tensor) -> Tensor:
+    """`matrix` times the lower Cholesky factor of `covariance`, or NaN if there is none."""
+
+    def product(matrix: Tensor, covariance: Tensor) -> Tensor:
+        return matrix @ pt.linalg.cholesky(covariance)
+
+    if matrix.ndim == covariance.ndim == 2:
+        return with_kernel(TIMES_CHOLESKY, product, matrix, covariance)
+    return product(matrix, covariance)
+
+
+def cholesky(covariance: Tensor) -> Tensor:
+    """PyTensor's, but quicker for Numba to compile."""
+    return times_cholesky(pt.eye(covariance.shape[-1]), covariance)
 
 
 def residuals_as_factors(variances: Tensor, correlation: Tensor) -> tuple[Tensor, Tensor]:
@@ -337,8 +389,7 @@ def residuals_as_factors(variances: Tensor, correlation: Tensor) -> tuple[Tensor
     is below it. Both are NaN if R is not positive definite.
     """
     identity = pt.eye(correlation.shape[-1])
-    lower = pt.linalg.cholesky(correlation)
-    whitening = pt.linalg.solve_triangular(lower, identity, lower=True, b_ndim=2)
+    whitening = pt.linalg.solve_triangular(cholesky(correlation), identity, lower=True, b_ndim=2)
     share = 0.5 / pt.sum(whitening**2, axis=(-2, -1))
-    root = pt.linalg.cholesky(correlation - share[..., None, None] * identity)
+    root = cholesky(correlation - share[..., None, None] * identity)
     return pt.sqrt(variances)[..., None] * root, share[..., None] * variances

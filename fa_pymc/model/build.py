@@ -17,7 +17,7 @@ from pytensor.tensor import TensorVariable as Tensor
 
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.standardized import Standardized
-from fa_pymc.graph.likelihood import Structure, structure_of, with_uncorrelated_factors
+from fa_pymc.graph.likelihood import Structure, cholesky, structure_of, with_uncorrelated_factors
 from fa_pymc.model.priors import StartedRV, lkj_correlations, rotation_free_loadings
 from fa_pymc.optimize.boundary import CovarianceBlock
 from fa_pymc.optimize.prior import TablePrior, as_stated, as_variable_name
@@ -83,8 +83,8 @@ def exploratory_model(problem: Problem, observe: Observe, rotation_free: bool = 
 
 def _units(data: Standardized) -> tuple[Tensor, Tensor]:
     """The columns' centres and scales, as data of the current model."""
-    center = pm.Data("center", data.center, dims="indicator")
-    return center, pm.Data("scale", data.scale, dims="indicator")
+    options = {"dims": "indicator", "shape": data.scale.shape}
+    return pm.Data("center", data.center, **options), pm.Data("scale", data.scale, **options)
 
 
 def _loadings(problem: Problem, rotation_free: bool) -> Any:
@@ -142,12 +142,36 @@ def coords_of(table: ParameterTable) -> dict[str, list[Any]]:
 
 
 def structures_of(table: ParameterTable, theta: Tensor) -> list[Structure]:
-    matrices: Matrices = table.matrices(theta)
     has_paths = bool(table.arrange(table.is_nonzero).higher_order.any())
-    return [
-        structure_of(matrices.take(group), table.correlated, has_paths)
-        for group in range(len(table.groups))
-    ]
+    all_cells, structures = table.arrange(np.arange(len(table.index)) + 1), []
+    for group in range(len(table.groups)):
+        cells = Matrices(*(numbers - 1 for numbers in all_cells.take(group)))
+        matrices = Matrices(*(_entries(table, theta, own) for own in cells))
+        of_variances = cells.disturbance_covariance.diagonal()
+        is_fixed = (of_variances >= 0).all() and not table.is_free[of_variances].any()
+        variances = table.offset[of_variances] if is_fixed else None
+        structures.append(structure_of(matrices, table.correlated, has_paths, variances))
+    return structures
+
+
+def _entries(table: ParameterTable, theta: Tensor, cells: Array) -> Tensor:
+    """An array with the values of these cells, and 0 for each −1.
+
+    Only its free entries are read from θ. PyTensor can then trace them to their own variables, and
+    drop all that is constant, which it cannot do for `table.matrices`.
+    """
+    fixed = np.where(cells >= 0, table.offset[cells], 0.0)
+    is_free = (cells >= 0) & table.is_free[cells]
+    if not is_free.any():
+        return pt.constant(fixed)
+    free = cells[is_free]
+    if table.is_dependent[free].any() or np.isin(free, table.summands.cell).any():
+        values = table.values(theta)[free]
+    else:
+        values = table.offset[free] + table.coefficient[free] * theta[table.index[free]]
+    if is_free.all():
+        return values.reshape(cells.shape)
+    return pt.constant(fixed)[np.nonzero(is_free)].set(values)
 
 
 def _in_units(structures: list[Structure], center: Tensor, scale: Tensor) -> list[Structure]:
@@ -198,7 +222,7 @@ def free_variables(
     `derived` has the positions in θ of any uniquenesses that the other parameters give, and the
     function that gives them. Their prior is a Potential.
     """
-    table, u, direct = problem.table, pt.ones(len(start)), {}
+    table, u, direct = problem.table, pt.constant(np.ones(len(start))), {}
     not_free = np.arange(0) if derived is None else derived[0]
     # Flat priors are flat in θ itself, whichever group comes first.
     joint = problem.prior or TablePrior.of(table, Priors(exchangeable=False))
@@ -234,7 +258,10 @@ def free_variables(
         """Variances are never covariances' parameters, so this leaves them as they are."""
         cell_values = table.values(theta)
         for variable, at in correlations:
-            theta = theta[at].set(variable * joint.correlation_units(cell_values, at, pt))
+            units = joint.correlation_units(np.where(table.is_free, np.nan, table.offset), at)
+            if np.isnan(units).any():  # some of the variances are free
+                units = joint.correlation_units(cell_values, at, pt)
+            theta = theta[at].set(variable * units)
         return theta
 
     if derived is not None and len(not_free):
@@ -351,7 +378,7 @@ def _condition_on_constraints(
     for block in blocks:
         if not _is_unconstrained(table, block):
             matrix = block_matrix(block, values)
-            pivots = pt.diagonal(pt.linalg.cholesky(matrix)) ** 2
+            pivots = pt.diagonal(cholesky(matrix)) ** 2
             terms.append(pt.log(pivots / pt.diagonal(matrix)).sum())
     if terms:
         log_det = pt.add(*terms)  # NaN unless every block is positive definite

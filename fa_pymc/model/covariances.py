@@ -17,7 +17,7 @@ from pytensor.tensor import TensorVariable as Tensor
 
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.tolerances import LEAST_VARIANCE
-from fa_pymc.graph.likelihood import residuals_as_factors
+from fa_pymc.graph.likelihood import residuals_as_factors, times_cholesky
 from fa_pymc.model.initial import initial_point
 
 # Relative to the variances: products of matrices in single precision are no more exact.
@@ -32,9 +32,9 @@ def absorb_factor_covariance(
     covariance, _ = _as_matrix(given, "factor_covariance", loadings.shape[-1], "column")
     variances = pt.diagonal(covariance, axis1=-2, axis2=-1)
     ridge = pt.eye(covariance.shape[-1]) * (LEAST_VARIANCE * variances + VANISHING)[..., None]
-    root = pt.linalg.cholesky((covariance + covariance.mT) / 2 + ridge)
-    is_proper = _is_symmetric(covariance, variances) & pt.isfinite(root).all(axis=(-2, -1))
-    return loadings @ root, pt.switch(is_proper[..., None], uniquenesses, np.nan)
+    loadings = times_cholesky(loadings, (covariance + covariance.mT) / 2 + ridge)
+    is_proper = _is_symmetric(covariance, variances) & pt.isfinite(loadings).all(axis=(-2, -1))
+    return loadings, pt.switch(is_proper[..., None], uniquenesses, np.nan)
 
 
 def absorb_residual_covariance(

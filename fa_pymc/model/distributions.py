@@ -42,11 +42,9 @@ from pytensor.tensor.rewriting.basic import register_canonicalize, register_spec
 from fa_pymc.data.arrays import Array, as_rows
 from fa_pymc.data.standardized import regroup, standardize
 from fa_pymc.graph.likelihood import (
-    FEW_VARIABLES,
-    dense_total_log_likelihood,
+    log_likelihood_in_units,
     row_log_likelihood,
     student_row_log_likelihood,
-    total_log_likelihood,
 )
 from fa_pymc.model.covariances import absorb_factor_covariance, absorb_residual_covariance
 
@@ -226,17 +224,8 @@ def _total_from_moments(
     """The sum of the rows' log densities, worked out on the standardised scale."""
     has_values = ~np.isnan(rows).all(axis=1)
     data = standardize(*regroup((), rows[has_values]))
-    if data.is_complete and data.n_variables <= FEW_VARIABLES:
-        log_likelihood = dense_total_log_likelihood
-    else:
-        log_likelihood = total_log_likelihood
-    standardized = log_likelihood(
-        stack=[pt.constant(part) for part in data.stack],
-        mean=(mean - data.center) / data.scale,
-        loadings=loadings / data.scale[:, None],
-        uniquenesses=uniquenesses / data.scale**2,
-    )
-    return standardized + np.float64(data.log_jacobian)
+    parameters = mean, loadings, uniquenesses
+    return log_likelihood_in_units(data.stack, data.center, data.scale, parameters)
 
 
 class FactorStudentTRV(SymbolicRandomVariable):

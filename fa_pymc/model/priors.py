@@ -34,6 +34,7 @@ from fa_pymc.data.threads import one_blas_thread
 from fa_pymc.exploratory.quasi_newton import climb, starting_point
 from fa_pymc.exploratory.solve import usual_start
 from fa_pymc.gaussian.likelihood import log_density
+from fa_pymc.graph.with_kernel import Kernel, with_kernel
 from fa_pymc.optimize.problem import Problem
 from fa_pymc.sampling.coordinates import choose_coordinates
 from fa_pymc.spec.point import Point
@@ -52,6 +53,9 @@ DETERMINANT_POWER = 25
 # few dozen draws. Nearer peaks would waste many steps in a model that rejects the other sign.
 SIGN_PEAK = 3.0
 SIGN_START = 0.1  # so near zero that jittered chains start with either sign
+
+UNIT_ROWS = Kernel("unit_rows", ("c",), kept=("k",))
+LOG_DETERMINANT = Kernel("log_determinant", ("c",))
 
 
 def rotation_free_loadings(
@@ -250,12 +254,13 @@ def lkj_correlations(name: str, size: int, eta: float, dim: str) -> Tensor:
 
 @_logprob.register(CorrelationsRV)
 def _lkj_log_density(op: Any, values: list[Tensor], cholesky_factor: Tensor, **_: Any) -> Tensor:
-    """That of C, less the log Jacobian of C → R, which is Σ (size − i) log Cᵢᵢ."""
+    """(η − 1) log|R|, plus the log density at R = I, where C → R has a Jacobian of 1."""
     [correlations] = values
     size = int(np.ceil(np.sqrt(2 * op.inner_outputs[0].type.shape[0])))
-    lower = _cholesky_factor(correlations, size)
-    log_jacobian = pt.sum(np.arange(size)[::-1] * pt.log(pt.diagonal(lower)))
-    return pm.logp(cholesky_factor, lower) - log_jacobian
+    _, eta = cholesky_factor.owner.op.dist_params(cholesky_factor.owner)
+    log_det = _log_determinant(correlations, size)
+    log_density = pm.logp(cholesky_factor, np.eye(size)) + (eta - 1) * log_det
+    return pt.switch(pt.isnan(log_det), -np.inf, log_density)
 
 
 @_support_point.register(CorrelationsRV)
@@ -277,16 +282,27 @@ class _UnitRows(Transform):
         return (lower / pt.diagonal(lower)[:, None])[self.below]
 
     def backward(self, z: Tensor, *_: Any) -> Tensor:
-        lower = self._lower(z)
-        return (lower @ lower.T)[self.below]
+        z = pt.specify_shape(z, len(self.below[0]))
+        return with_kernel(UNIT_ROWS, self._correlations, z).astype(z.dtype)
 
     def log_jac_det(self, z: Tensor, *_: Any) -> Tensor:
         """Row i contributes Cᵢᵢ^(i + 1) for z → C, and Cᵢᵢ^(size − i) for C → R."""
-        return (self.size + 1) * pt.log(pt.diagonal(self._lower(z))).sum()
+        return (self.size + 1) / 2 * _log_determinant(self.backward(z), self.size)
 
-    def _lower(self, z: Tensor) -> Tensor:
+    def _correlations(self, z: Tensor) -> Tensor:
         rows = pt.eye(self.size)[self.below].set(z)
-        return rows / pt.sqrt(pt.sum(rows**2, axis=1, keepdims=True))
+        lower = rows / pt.sqrt(pt.sum(rows**2, axis=1, keepdims=True))
+        return (lower @ lower.T)[self.below]
+
+
+def _log_determinant(correlations: Tensor, size: int) -> Tensor:
+    """log|R|, or NaN if R is not positive definite."""
+
+    def definition(correlations: Tensor) -> Tensor:
+        return 2 * pt.log(pt.diagonal(_cholesky_factor(correlations, size))).sum()
+
+    correlations = pt.specify_shape(correlations, size * (size - 1) // 2)
+    return with_kernel(LOG_DETERMINANT, definition, correlations)
 
 
 def _cholesky_factor(correlations: Tensor, size: int) -> Tensor:

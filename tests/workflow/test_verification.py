@@ -35,18 +35,18 @@ def test_the_engines_and_gradients_agree(data, k, options):
     assert check.pymc.heywood == check.scipy.heywood
 
 
-@pytest.mark.parametrize("position, name", [(1, "mean"), (2, "loadings"), (3, "uniquenesses")])
+@pytest.mark.parametrize("position, name", [(0, "mean"), (1, "loadings"), (2, "uniquenesses")])
 def test_a_planted_gradient_is_caught(monkeypatch, position, name):
     """The value stays right, and so does the optimum: only a point away from it can tell."""
-    true = build.total_log_likelihood
+    true = build.log_likelihood_in_units
 
-    def planted(*arguments):
-        arguments = list(arguments)
-        x = arguments[position]
-        arguments[position] = x + 1e-6 * (x - held_constant(x))
-        return true(*arguments)
+    def planted(stack, center, scale, parameters, as_data):
+        parameters = list(parameters)
+        x = parameters[position]
+        parameters[position] = x + 1e-6 * (x - held_constant(x))
+        return true(stack, center, scale, parameters, as_data)
 
-    monkeypatch.setattr(build, "total_log_likelihood", planted)
+    monkeypatch.setattr(build, "log_likelihood_in_units", planted)
     check = fa.verify(HS.iloc[:, :4], 1)
     assert check.failures == [f"the gradients differ for {name}"]
     assert "DISAGREE" in str(check)
@@ -122,7 +122,7 @@ def test_data_too_large_for_a_dense_density_are_checked_in_part(monkeypatch, req
 
 @pytest.mark.parametrize(
     "function, name",
-    [("dense_total_log_likelihood", "FactorNormal"), ("row_log_likelihood", "FactorNormal by row")],
+    [("log_likelihood_in_units", "FactorNormal"), ("row_log_likelihood", "FactorNormal by row")],
 )
 def test_faults_in_factor_normal_are_caught(monkeypatch, function, name):
     true = getattr(normal, function)

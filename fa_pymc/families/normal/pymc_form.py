@@ -30,7 +30,7 @@ from fa_pymc.families.reference import (
 )
 from fa_pymc.gaussian.likelihood import evaluate
 from fa_pymc.gaussian.objective import exploratory_problem, with_stacks
-from fa_pymc.graph.likelihood import total_log_likelihood
+from fa_pymc.graph.likelihood import log_likelihood_in_units
 from fa_pymc.model.build import GroupParameters, exploratory_model, observed_as
 from fa_pymc.model.distributions import FactorNormal
 from fa_pymc.model.engine import (
@@ -156,16 +156,13 @@ def _from_moments(
     problem: Problem, group: int, mean: Tensor, loadings: Tensor, uniquenesses: Tensor
 ) -> Tensor:
     """A group's log-likelihood, for parameters in the data's units."""
-    stack, data = problem.stacks[group], problem.data
-    # Large constants would defeat the compiler's cache, so the stack enters as shared variables.
-    shared = [pytensor.shared(part, shape=part.shape) for part in stack]
-    standardized = total_log_likelihood(
-        shared,
-        (mean - data.center) / data.scale,
-        loadings / data.scale[:, None],
-        uniquenesses / data.scale**2,
-    )
-    return standardized - (stack.counts @ stack.observed) @ np.log(data.scale)
+
+    def as_shared(part: Array) -> Tensor:
+        """Large constants would defeat the compiler's cache."""
+        return pytensor.shared(part, shape=part.shape)
+
+    stack, data, parameters = problem.stacks[group], problem.data, (mean, loadings, uniquenesses)
+    return log_likelihood_in_units(stack, data.center, data.scale, parameters, as_shared)
 
 
 def _check_factor_normal(problem: Problem, raw: RawData, rng: np.random.Generator) -> Errors:

@@ -109,8 +109,8 @@ def compile_density(
     pointer = types.CPointer(input_type)
     with _COMPILING, showing_compilation("Compiling the sampler, for this and all later runs"):
         return CompiledDensity(
-            density=_c_function(density, types.int64(*_DENSITY, pointer)),
-            parameters=_c_function(parameters, types.int64(*_PARAMETERS, pointer)),
+            density=c_function(density, types.int64(*_DENSITY, pointer)),
+            parameters=c_function(parameters, types.int64(*_PARAMETERS, pointer)),
             size=size,
             n_outputs=n_outputs,
             inputs=inputs,
@@ -145,7 +145,7 @@ def showing_compilation(label: str) -> Iterator[None]:
 
 
 @cache
-def _c_function(function: Any, signature: Any) -> Any:
+def c_function(function: Any, signature: Any) -> Any:
     # Numba names a cache file after the function, and watches only that function's own source
     # file. With the digest in the name, an edit to any kernel leads to a new file.
     function.__qualname__ = f"{function.__name__}_{SOURCE_DIGEST}"

@@ -138,6 +138,6 @@ def test_calibration_with_more_variables_than_rows():
 
 
 def test_one_compilation_serves_every_size(hs_posterior):
-    known = compiler._c_function.cache_info().misses
+    known = compiler.c_function.cache_info().misses
     fa.sample(with_gaps(random_parameters(6, 1, 0).simulate(90), 0.1), 1, draws=300, **QUIET)
-    assert compiler._c_function.cache_info().misses == known
+    assert compiler.c_function.cache_info().misses == known

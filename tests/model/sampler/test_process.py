@@ -18,7 +18,7 @@ from tests.helpers import HS, QUIET
 @pytest.mark.parametrize("share_kept", [0, 0.5])
 @pytest.mark.parametrize(
     "build",
-    [compiler.compiled, lambda f: compiler._c_function(f, numba.int64(numba.int64)).ctypes],
+    [compiler.compiled, lambda f: compiler.c_function(f, numba.int64(numba.int64)).ctypes],
     ids=["called from Python", "called from C"],
 )
 def test_a_truncated_cache_file_is_written_anew(tmp_path, monkeypatch, build, share_kept, suffix):

@@ -1,0 +1,326 @@
+"""The kernels that stand in for parts of the graph under Numba. `with_kernel.py` has their form.
+
+Numba's cache watches only this file and `sampling/kernels`, so the code may call nothing else.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from numba.extending import register_jitable
+
+from fa_pymc.data.arrays import Array
+from fa_pymc.sampling.kernels.compiler import kernel
+from fa_pymc.sampling.kernels.likelihood import LOG_TWO_PI, Rows, Values, log_likelihood
+
+type Arrays = tuple[Array, ...]
+
+# One pass loses digits in proportion to λᵀλ/ψ. Up to here, twelve are left.
+MOST_SIGNAL_FOR_ONE_PASS = 1e4
+
+# A kernel whose sums may be taken in any order, as PyTensor's are, and so several terms at a time.
+summing_kernel = register_jitable(
+    error_model="numpy", no_cfunc_wrapper=True, fastmath={"reassoc", "contract"}
+)
+
+
+def small_total(inputs: Arrays) -> Arrays:
+    """On few cells, projection is as fast as the sampler's kernel, which need not be compiled."""
+    return _total(inputs, _log_likelihood_by_projection)
+
+
+def total(inputs: Arrays) -> Arrays:
+    return _total(inputs, _log_likelihood)
+
+
+@kernel
+def _total(inputs: Any, likelihood: Any) -> Arrays:
+    """The normal ℓ of standardised `Rows`, and its score, for parameters in the data's units."""
+    mean, loadings, uniquenesses, center, scale = inputs[:5]
+    p, k = loadings.shape
+    point = Values(np.empty((p, k)), np.empty(p), np.empty(p))
+    for j in range(p):
+        unit = 1 / scale[j]
+        point.mean[j] = unit * (mean[j] - center[j])
+        point.uniquenesses[j] = unit * unit * uniquenesses[j]
+        for a in range(k):
+            point.loadings[j, a] = unit * loadings[j, a]
+    value, score = likelihood(Rows(*(inputs[5:-1] + (inputs[-1][0],))), point)  # noqa: RUF005
+    for j in range(p):
+        unit = 1 / scale[j]
+        score.mean[j] *= unit
+        score.uniquenesses[j] *= unit * unit
+        for a in range(k):
+            score.loadings[j, a] *= unit
+    return np.array(value), score.mean, score.loadings, score.uniquenesses
+
+
+@kernel
+def _log_likelihood(rows: Rows, point: Values) -> tuple[float, Values]:
+    if _n_passes(point.loadings, point.uniquenesses) == 1:
+        return log_likelihood(rows, point)
+    return _log_likelihood_by_projection(rows, point)
+
+
+@kernel
+def _log_likelihood_by_projection(rows: Rows, point: Values) -> tuple[float, Values]:
+    """The sampler's `log_likelihood`, with all its digits when a uniqueness is tiny."""
+    (m, p), missingness, observed = rows.values.shape, rows.missingness, rows.observed
+    residuals, of_distances, of_log_dets = np.empty((m, p)), np.empty(m), np.empty(len(observed))
+    for i in range(m):
+        for j in range(p):
+            residuals[i, j] = rows.values[i, j] - rows.mean_weights[i] * point.mean[j]
+    inputs = residuals, point.loadings, point.uniquenesses, observed, missingness
+    distances, log_dets, roots, bases, remainders = _mahalanobis(*inputs)
+    deviance = 0.0
+    for i in range(m):
+        deviance += distances[i]
+        of_distances[i] = -0.5
+    for g in range(len(observed)):
+        deviance += rows.counts[g] * log_dets[g]
+        of_log_dets[g] = -0.5 * rows.counts[g]
+    in_residuals, in_loadings, in_uniquenesses = _pull_back_mahalanobis(
+        missingness, roots, bases, remainders, of_distances, of_log_dets
+    )
+    in_mean = np.zeros(p)
+    for j in range(p):
+        deviance += LOG_TWO_PI * rows.column_counts[j]
+        for i in range(m):
+            in_mean[j] -= rows.mean_weights[i] * in_residuals[i, j]
+    return -deviance / 2, Values(in_loadings, in_uniquenesses, in_mean)
+
+
+def mahalanobis(inputs: Arrays) -> Arrays:
+    return _mahalanobis(*inputs)
+
+
+def mahalanobis_pullback(inputs: Arrays) -> Arrays:
+    return _pull_back_mahalanobis(*inputs[4:])
+
+
+@summing_kernel
+def _mahalanobis(
+    residuals: Array, loadings: Array, uniquenesses: Array, observed: Array, missingness: Array
+) -> Arrays:
+    """Each row's rᵀΣ⁻¹r and each pattern's log|Σ|, by Gram–Schmidt; and what their gradients need.
+
+    The factors f are the regression of (√w r, 0) on the columns of (√w Λ, I), where w is 1/ψ or 0.
+    Its remainder is (√w (r − Λf), −f), whose squared length is rᵀΣ⁻¹r.
+    """
+    (m, p), k, n_patterns = residuals.shape, loadings.shape[1], len(observed)
+    n_passes = _n_passes(loadings, uniquenesses)
+    roots, log_dets = np.empty((n_patterns, p)), np.zeros(n_patterns)
+    for j in range(p):
+        root, log_uniqueness = 1 / math.sqrt(uniquenesses[j]), math.log(uniquenesses[j])
+        for g in range(n_patterns):
+            roots[g, j] = observed[g, j] * root
+            log_dets[g] += observed[g, j] * log_uniqueness
+
+    bases = np.zeros((n_patterns * k, p + k))  # k orthonormal rows for each pattern
+    for g in range(n_patterns):
+        for a in range(k):
+            row = g * k + a
+            for j in range(p):
+                bases[row, j] = roots[g, j] * loadings[j, a]
+            bases[row, p + a] = 1
+            squares = _project_out(bases, g * k, a, bases, row, n_passes)
+            log_dets[g] += math.log(squares)
+            unit = 1 / math.sqrt(squares)
+            for j in range(p + k):
+                bases[row, j] *= unit
+
+    remainders, distances = np.zeros((m, p + k)), np.empty(m)
+    for i in range(m):
+        g = missingness[i]
+        for j in range(p):
+            remainders[i, j] = roots[g, j] * residuals[i, j]
+        distances[i] = _project_out(bases, g * k, k, remainders, i, n_passes)
+    return distances, log_dets, roots, bases, remainders
+
+
+@kernel
+def _n_passes(loadings: Array, uniquenesses: Array) -> int:
+    """A second projection removes the rounding errors of the first, which 1/ψ would magnify."""
+    for j in range(loadings.shape[0]):
+        communality = 0.0
+        for a in range(loadings.shape[1]):
+            communality += loadings[j, a] * loadings[j, a]
+        if communality > MOST_SIGNAL_FOR_ONE_PASS * uniquenesses[j]:
+            return 2
+    return 1
+
+
+@summing_kernel
+def _project_out(bases: Array, first: int, n: int, vectors: Array, i: int, n_passes: int) -> float:
+    """Make the i-th vector orthogonal to n rows of `bases`, and give its squared length."""
+    for _ in range(n_passes):
+        for a in range(first, first + n):
+            along = 0.0
+            for j in range(bases.shape[1]):
+                along += bases[a, j] * vectors[i, j]
+            for j in range(bases.shape[1]):
+                vectors[i, j] -= along * bases[a, j]
+    squares = 0.0
+    for j in range(bases.shape[1]):
+        squares += vectors[i, j] * vectors[i, j]
+    return squares
+
+
+@summing_kernel
+def _pull_back_mahalanobis(
+    missingness: Array,
+    roots: Array,
+    bases: Array,
+    remainders: Array,
+    of_distances: Array,
+    of_log_dets: Array,
+) -> Arrays:
+    """With s = Σ⁻¹r, the distance has the gradients 2s in r, −2sfᵀ in Λ and −s² in ψ.
+
+    log|Σ| has 2Σ⁻¹Λ and diag Σ⁻¹. For the basis (U, V), Σ⁻¹Λ = √w UᵀV and Σ⁻¹ = √w (I − UᵀU) √w.
+    """
+    m, (n_patterns, p) = len(remainders), roots.shape
+    k = bases.shape[1] - p
+    in_residuals, by_factor, in_uniquenesses = np.empty((m, p)), np.zeros((k, p)), np.zeros(p)
+    for i in range(m):
+        g, weight = missingness[i], of_distances[i]
+        for j in range(p):
+            solved = roots[g, j] * remainders[i, j]
+            in_residuals[i, j] = 2 * weight * solved
+            in_uniquenesses[j] -= weight * solved * solved
+        for a in range(k):
+            minus_factor = remainders[i, p + a]
+            for j in range(p):
+                by_factor[a, j] += in_residuals[i, j] * minus_factor
+    for g in range(n_patterns):
+        weight = of_log_dets[g]
+        for j in range(p):
+            rest = 1.0
+            for row in range(g * k, g * k + k):
+                rest -= bases[row, j] * bases[row, j]
+            in_uniquenesses[j] += weight * roots[g, j] * roots[g, j] * rest
+        for row in range(g * k, g * k + k):
+            for a in range(k):
+                share = 2 * weight * bases[row, p + a]
+                for j in range(p):
+                    by_factor[a, j] += share * roots[g, j] * bases[row, j]
+    in_loadings = np.empty((p, k))
+    for j in range(p):
+        for a in range(k):
+            in_loadings[j, a] = by_factor[a, j]
+    return in_residuals, in_loadings, in_uniquenesses
+
+
+def times_cholesky(inputs: Arrays) -> Arrays:
+    matrix, covariance = inputs
+    (p, k), lower = matrix.shape, _cholesky(covariance)
+    product = np.zeros((p, k))
+    for j in range(p):
+        for a in range(k):
+            for b in range(k):
+                product[j, b] += matrix[j, a] * lower[a, b]
+    return product, lower
+
+
+def times_cholesky_pullback(inputs: Arrays) -> Arrays:
+    matrix, _, lower, of_product = inputs
+    p, k = matrix.shape
+    in_matrix, in_lower = np.zeros((p, k)), np.zeros((k, k))
+    for j in range(p):
+        for a in range(k):
+            for b in range(a + 1):
+                in_matrix[j, a] += of_product[j, b] * lower[a, b]
+                in_lower[a, b] += matrix[j, a] * of_product[j, b]
+    return in_matrix, _pull_back_cholesky(lower, in_lower)
+
+
+@kernel
+def _cholesky(covariance: Array) -> Array:
+    """From the lower triangle. As in PyTensor, it is all NaN if there is no factor."""
+    size = len(covariance)
+    lower = np.zeros((size, size))
+    for i in range(size):
+        for j in range(i + 1):
+            rest = covariance[i, j]
+            for c in range(j):
+                rest -= lower[i, c] * lower[j, c]
+            lower[i, j] = rest / lower[j, j] if j < i else math.sqrt(rest)
+        if not lower[i, i] > 0:
+            return np.full((size, size), np.nan)
+    return lower
+
+
+@kernel
+def _pull_back_cholesky(lower: Array, gradient: Array) -> Array:
+    """Replace the gradient in `lower` by that in the triangle it came from: the steps reversed."""
+    for i in range(len(lower) - 1, -1, -1):
+        for j in range(i, -1, -1):
+            if j < i:
+                gradient[i, j] /= lower[j, j]
+                gradient[j, j] -= gradient[i, j] * lower[i, j]
+            else:
+                gradient[i, i] /= 2 * lower[i, i]
+            for c in range(j):
+                gradient[i, c] -= gradient[i, j] * lower[j, c]
+                gradient[j, c] -= gradient[i, j] * lower[i, c]
+    return gradient
+
+
+def log_determinant(inputs: Arrays) -> Arrays:
+    """log|R| and its gradient, for the entries of R below the diagonal, row by row."""
+    lower = _cholesky(_unit_triangle(inputs[0]))
+    value, in_lower = 0.0, np.zeros(lower.shape)
+    for i in range(len(lower)):
+        value += 2 * math.log(lower[i, i])
+        in_lower[i, i] = 2 / lower[i, i]
+    return np.array(value), _below_diagonal(_pull_back_cholesky(lower, in_lower))
+
+
+def unit_rows(inputs: Arrays) -> Arrays:
+    """The correlations between the rows of a `_unit_triangle`, and those rows' 1/length."""
+    rows = _unit_triangle(inputs[0])
+    units, products = np.empty(len(rows)), np.zeros(rows.shape)
+    for i in range(len(rows)):
+        for j in range(i + 1):
+            for c in range(j + 1):
+                products[i, j] += rows[i, c] * rows[j, c]
+        units[i] = 1 / math.sqrt(products[i, i])
+        for j in range(i):
+            products[i, j] *= units[i] * units[j]
+    return _below_diagonal(products), units
+
+
+def unit_rows_pullback(inputs: Arrays) -> Arrays:
+    z, units, of_correlations = inputs
+    rows, weights = _unit_triangle(z), _unit_triangle(of_correlations)
+    gradient = np.zeros(rows.shape)
+    for i in range(len(rows)):
+        for j in range(i):
+            weight, product = weights[i, j] * units[i] * units[j], 0.0
+            for c in range(j + 1):
+                product += rows[i, c] * rows[j, c]
+            for c in range(i):
+                gradient[i, c] += weight * (rows[j, c] - product * units[i] * units[i] * rows[i, c])
+                gradient[j, c] += weight * (rows[i, c] - product * units[j] * units[j] * rows[j, c])
+    return (_below_diagonal(gradient),)
+
+
+@kernel
+def _unit_triangle(below: Array) -> Array:
+    """The lower triangle with these entries, row by row, below a diagonal of ones."""
+    size = int(math.sqrt(2 * len(below))) + 1
+    matrix = np.zeros((size, size))
+    for i in range(size):
+        matrix[i, i] = 1
+        for j in range(i):
+            matrix[i, j] = below[i * (i - 1) // 2 + j]
+    return matrix
+
+
+@kernel
+def _below_diagonal(matrix: Array) -> Array:
+    below = np.empty(len(matrix) * (len(matrix) - 1) // 2)
+    for i in range(len(matrix)):
+        for j in range(i):
+            below[i * (i - 1) // 2 + j] = matrix[i, j]
+    return below
