@@ -51,7 +51,7 @@ def _as_numba_function(op: KernelCall, node: Apply, **_: Any) -> tuple[Any, str]
     arguments = [_array_type(one.type, layout) for one, layout in zip(node.inputs, layouts)]
     results = [_array_type(kind, "C") for kind in op.output_types]
     signature = types.Tuple(results)(types.Tuple(arguments))
-    symbol = f"fa_pymc_{op.name}"
+    symbol = f"fa_pymc_{op.name}_{_digest(signature)}"
     binding.add_symbol(symbol, c_function(getattr(kernels, op.name), signature).address)
 
     names = ", ".join(f"x{i}" for i in range(len(arguments)))
@@ -62,7 +62,11 @@ def {symbol}({names}):
     return call(({names},)){"[0]" if len(node.outputs) == 1 else ""}
 """
     function = compile_numba_function_src(source, symbol, {"call": _caller(symbol, signature)})
-    return numba_njit(function), sha256(f"{source}{signature}".encode()).hexdigest()
+    return numba_njit(function), _digest(source)
+
+
+def _digest(thing: Any) -> str:
+    return sha256(str(thing).encode()).hexdigest()[:32]
 
 
 def _array_type(kind: TensorType, layout: str) -> Any:

@@ -4,7 +4,6 @@ Numba's cache watches only this file and `sampling/kernels`, so the code may cal
 """
 
 import math
-from typing import Any
 
 import numpy as np
 from numba.extending import register_jitable
@@ -25,18 +24,26 @@ summing_kernel = register_jitable(
 
 
 def small_total(inputs: Arrays) -> Arrays:
-    """On few cells, projection is as fast as the sampler's kernel, which need not be compiled."""
-    return _total(inputs, _log_likelihood_by_projection)
+    """The normal ℓ of a standardised stack, and its score, for parameters in the data's units."""
+    value, score = _log_likelihood_by_projection(_standardized(*inputs[:5]), *inputs[5:])
+    return _in_units(value, score, inputs[4])
 
 
 def total(inputs: Arrays) -> Arrays:
-    return _total(inputs, _log_likelihood)
+    """`small_total` by the sampler's kernel, whose `Rows` follow the stack. They end in a count."""
+    point = _standardized(*inputs[:5])
+    if _n_passes(point.loadings, point.uniquenesses) == 1:
+        rows = Rows(*(inputs[10:-1] + (inputs[-1][0],)))  # noqa: RUF005
+        value, score = log_likelihood(rows, point)
+    else:
+        value, score = _log_likelihood_by_projection(point, *inputs[5:10])
+    return _in_units(value, score, inputs[4])
 
 
 @kernel
-def _total(inputs: Any, likelihood: Any) -> Arrays:
-    """The normal ℓ of standardised `Rows`, and its score, for parameters in the data's units."""
-    mean, loadings, uniquenesses, center, scale = inputs[:5]
+def _standardized(
+    mean: Array, loadings: Array, uniquenesses: Array, center: Array, scale: Array
+) -> Values:
     p, k = loadings.shape
     point = Values(np.empty((p, k)), np.empty(p), np.empty(p))
     for j in range(p):
@@ -45,7 +52,12 @@ def _total(inputs: Any, likelihood: Any) -> Arrays:
         point.uniquenesses[j] = unit * unit * uniquenesses[j]
         for a in range(k):
             point.loadings[j, a] = unit * loadings[j, a]
-    value, score = likelihood(Rows(*(inputs[5:-1] + (inputs[-1][0],))), point)  # noqa: RUF005
+    return point
+
+
+@kernel
+def _in_units(value: float, score: Values, scale: Array) -> Arrays:
+    p, k = score.loadings.shape
     for j in range(p):
         unit = 1 / scale[j]
         score.mean[j] *= unit
@@ -56,20 +68,20 @@ def _total(inputs: Any, likelihood: Any) -> Arrays:
 
 
 @kernel
-def _log_likelihood(rows: Rows, point: Values) -> tuple[float, Values]:
-    if _n_passes(point.loadings, point.uniquenesses) == 1:
-        return log_likelihood(rows, point)
-    return _log_likelihood_by_projection(rows, point)
-
-
-@kernel
-def _log_likelihood_by_projection(rows: Rows, point: Values) -> tuple[float, Values]:
-    """The sampler's `log_likelihood`, with all its digits when a uniqueness is tiny."""
-    (m, p), missingness, observed = rows.values.shape, rows.missingness, rows.observed
+def _log_likelihood_by_projection(
+    point: Values,
+    values: Array,
+    mean_weights: Array,
+    missingness: Array,
+    observed: Array,
+    counts: Array,
+) -> tuple[float, Values]:
+    """Unlike the sampler's `log_likelihood`, it keeps its digits when a uniqueness is tiny."""
+    m, p = values.shape
     residuals, of_distances, of_log_dets = np.empty((m, p)), np.empty(m), np.empty(len(observed))
     for i in range(m):
         for j in range(p):
-            residuals[i, j] = rows.values[i, j] - rows.mean_weights[i] * point.mean[j]
+            residuals[i, j] = values[i, j] - mean_weights[i] * point.mean[j]
     inputs = residuals, point.loadings, point.uniquenesses, observed, missingness
     distances, log_dets, roots, bases, remainders = _mahalanobis(*inputs)
     deviance = 0.0
@@ -77,16 +89,17 @@ def _log_likelihood_by_projection(rows: Rows, point: Values) -> tuple[float, Val
         deviance += distances[i]
         of_distances[i] = -0.5
     for g in range(len(observed)):
-        deviance += rows.counts[g] * log_dets[g]
-        of_log_dets[g] = -0.5 * rows.counts[g]
+        deviance += counts[g] * log_dets[g]
+        for j in range(p):
+            deviance += LOG_TWO_PI * counts[g] * observed[g, j]
+        of_log_dets[g] = -0.5 * counts[g]
     in_residuals, in_loadings, in_uniquenesses = _pull_back_mahalanobis(
         missingness, roots, bases, remainders, of_distances, of_log_dets
     )
     in_mean = np.zeros(p)
-    for j in range(p):
-        deviance += LOG_TWO_PI * rows.column_counts[j]
-        for i in range(m):
-            in_mean[j] -= rows.mean_weights[i] * in_residuals[i, j]
+    for i in range(m):
+        for j in range(p):
+            in_mean[j] -= mean_weights[i] * in_residuals[i, j]
     return -deviance / 2, Values(in_loadings, in_uniquenesses, in_mean)
 
 

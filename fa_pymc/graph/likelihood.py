@@ -15,7 +15,7 @@ uncorrelated factors. Only its layout is shared with `spec.matrices`, so `verify
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pytensor.tensor as pt
@@ -33,13 +33,15 @@ from fa_pymc.data.standardized import Stack, find_patterns
 from fa_pymc.data.tolerances import LEAST_VARIANCE
 from fa_pymc.graph.with_kernel import Kernel, with_kernel
 from fa_pymc.sampling.density import as_rows
+from fa_pymc.sampling.kernels.likelihood import Rows
 from fa_pymc.spec.matrices import Matrices
 
 LOG_TWO_PI = float(np.log(2 * np.pi))
 FEW_VARIABLES = 20  # up to here, factorising Σ itself takes less time than avoiding it
-FEW_CELLS = 2000  # of a stack: up to here, matrix products are no faster than loops
+FEW_CELLS = 2000  # of a stack: up to here, the sampler's kernel is not worth compiling
 
-TOTAL = Kernel("total", ("p", "pk", "p"), ("p", "p", "mp", "m", "m", "gp", "g", "p", "ss", "i"))
+SMALL_TOTAL = Kernel("small_total", ("p", "pk", "p"), ("p", "p", "mp", "m", "m", "gp", "g"))
+TOTAL = Kernel("total", SMALL_TOTAL.parameters, SMALL_TOTAL.data + ("",) * len(Rows._fields))
 MAHALANOBIS = Kernel("mahalanobis", ("mp", "pk", "p"), ("gp", "m"), kept=("gp", "bc", "mc"))
 TIMES_CHOLESKY = Kernel("times_cholesky", ("pk", "kk"), kept=("kk",))
 
@@ -80,17 +82,16 @@ def log_likelihood_in_units(
     as_data: Callable[[Array], Tensor] = pt.constant,
 ) -> Tensor:
     """The normal ℓ of a standardised `stack`, for a mean, Λ and ψ in the data's units."""
-    rows = as_rows(stack)
-    data = [as_data(np.ascontiguousarray(part)) for part in (center, scale, *rows)]
-    kernel = TOTAL._replace(name="small_total") if stack.values.size <= FEW_CELLS else TOTAL
+    kernel, rows = (SMALL_TOTAL, ()) if stack.values.size <= FEW_CELLS else (TOTAL, as_rows(stack))
+    data = [as_data(np.ascontiguousarray(part)) for part in (center, scale, *stack, *rows)]
     standardized = with_kernel(kernel, _standardized_total, *parameters, *data)
-    return standardized - rows.column_counts @ np.log(scale)
+    return standardized - (stack.counts @ stack.observed) @ np.log(scale)
 
 
 def _standardized_total(
-    mean: Tensor, loadings: Tensor, uniquenesses: Tensor, center: Tensor, scale: Tensor, *rows: Any
+    mean: Tensor, loadings: Tensor, uniquenesses: Tensor, *data: Tensor
 ) -> Tensor:
-    stack = rows[: len(Stack._fields)]
+    center, scale, *stack = data[: len(SMALL_TOTAL.data)]
     standardized = (mean - center) / scale, loadings / scale[:, None], uniquenesses / scale**2
     return total_log_likelihood(stack, *standardized)
 

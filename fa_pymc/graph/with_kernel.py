@@ -27,7 +27,8 @@ class Kernel(NamedTuple):
     Attributes
     ----------
     parameters, data : tuple of str
-        Their axes, with a letter for each length. Data have no gradient, and are in C order.
+        Their axes, with a letter for each length to check. Data have no gradient, and are in C
+        order.
     kept : tuple of str, optional
         The axes of what it returns after the graph's outputs. `{name}_pullback` takes the inputs,
         these and the gradients in the outputs, and returns those in the parameters. If there are
