@@ -18,6 +18,7 @@ CLUSTER_SCORES = 1e8  # clusters × the saturated model's parameters, which take
 WEIGHTED_BYTES = 2e9  # every step of a fit goes over all of them
 DRAW_BYTES = 8e9
 
+INVERSION_COPIES = 6  # a matrix, its scaled form, and four for its eigendecomposition
 USABLE_SHARE = 0.8  # of the memory: Python, its libraries and the system need the rest
 CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
@@ -29,6 +30,17 @@ def require(size: float, limit: float, what: str, remedy: str) -> None:
 
 def check_variables(p: int) -> None:
     require(p, VARIABLES, "variables", "Select fewer columns, or check that rows are observations.")
+
+
+def check_covariances(p: int, n_matrices: int) -> None:
+    """`n_matrices` counts the working copies too."""
+    check_memory(n_matrices * p**2, f"the covariances of {p:,} variables", "Select fewer columns.")
+
+
+def check_parameters(q: int, what: str, remedy: str) -> None:
+    """For a result that inverts the whole information matrix."""
+    require(q, DENSE_PARAMETERS, what, remedy)
+    check_memory(INVERSION_COPIES * q**2, f"{q:,} {what}", remedy)
 
 
 def check_draws(n_values: float, remedy: str) -> None:

@@ -275,7 +275,7 @@ def summarize_rows(values: Array, names: Names | None = None) -> Moments:
     remedy = "Select fewer columns."
     limits.require(min(n, p), limits.SQUARE, "variables for this many rows", remedy)
     if n > p:
-        limits.check_memory(SQUARE_COPIES * p**2, f"the covariances of {p:,} variables", remedy)
+        limits.check_covariances(p, SQUARE_COPIES)
     if n > p and not np.isnan(values[:: max(n // GLANCE_ROWS, 1)]).any():
         block = summarize(values, np.ones(p, dtype=bool))
         if np.isfinite(block.covariance.diagonal()).all():

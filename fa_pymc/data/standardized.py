@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array, batches, members_of, order_of
 
 PROBE_ROWS = 15  # enough that their median is no outlier
@@ -231,6 +232,7 @@ class Standardized:
 
     @cached_property
     def _products_of_rows(self) -> Array:
+        limits.check_covariances(self.n_variables, 3)
         rows = self.stack.values / np.sqrt(self.divisors)
         return rows.T @ rows + np.diag(self.counts == 0)
 

@@ -45,7 +45,7 @@ class _State(NamedTuple):
     objective: Array  # (s,)
     gradient: Array  # (s, p): in log ψ, and zero where the floor holds
     stationarity: Array  # (s,)
-    held: Array  # (s, p): on the floor, and pressing on it
+    held: Array  # (s, p): fixed, or on the floor and pressing on it
     values: Array  # (s, p): θ, largest first
     vectors: Array  # (s, p, p)
     in_tail: Array  # (s, p)
@@ -54,10 +54,17 @@ class _State(NamedTuple):
         return _State._make(field[chosen] for field in self)
 
 
-def solve(problem: Problem, starts: Array, max_iterations: int = 200) -> list[Solution]:
-    """A local optimum from each row of `starts` (s, p). Saddles are left along their downturn."""
+def solve(
+    problem: Problem, starts: Array, max_iterations: int = 200, fixed: int | None = None
+) -> list[Solution]:
+    """A local optimum from each row of `starts` (s, p). Saddles are left along their downturn.
+
+    The uniqueness of any `fixed` variable stays where it starts.
+    """
+    is_fixed = np.arange(starts.shape[1]) == fixed
+    highest = np.where(is_fixed, np.inf, 1)
     offset = OFFSET_SHARE * partial_variances(problem.data.dense())
-    state = _evaluate(problem, starts.clip(problem.floor, 1))
+    state = _evaluate(problem, starts.clip(problem.floor, highest), is_fixed)
     damping = np.full(len(starts), FIRST_DAMPING)
     stalled = np.zeros(len(starts), dtype=bool)
     unfinished = np.arange(len(starts))
@@ -74,7 +81,7 @@ def solve(problem: Problem, starts: Array, max_iterations: int = 200) -> list[So
             unfinished, damping = unfinished[going], damping[going]
 
         proposal = state.uniquenesses + (state.uniquenesses + offset) * np.expm1(step)
-        trial = _evaluate(problem, proposal.clip(problem.floor, 1))
+        trial = _evaluate(problem, proposal.clip(problem.floor, highest), is_fixed)
         better = _is_better(trial, state)
         stalled = ~better & (state.stationarity < ROUNDING_SCORE)
         relaxed = np.maximum(damping * DAMPING_AFTER_SUCCESS, LEAST_DAMPING)
@@ -93,7 +100,7 @@ def partial_variances(correlation: Array) -> Array:
     return 1 / np.linalg.inv(correlation + REGULARISER * np.eye(len(correlation))).diagonal()
 
 
-def _evaluate(problem: Problem, uniquenesses: Array) -> _State:
+def _evaluate(problem: Problem, uniquenesses: Array, is_fixed: Array) -> _State:
     values, vectors = _eigenpairs(problem.data.dense(), uniquenesses)
     in_tail = values <= 1
     in_tail[:, problem.n_factors :] = True
@@ -101,7 +108,7 @@ def _evaluate(problem: Problem, uniquenesses: Array) -> _State:
     ratios, squares = values / fitted, vectors**2
     objective = (np.log(uniquenesses * fitted) + ratios).sum(axis=1)
     gradient = np.matvec(squares, 1 - ratios)
-    held = (uniquenesses <= problem.floor) & (gradient > 0)
+    held = is_fixed | ((uniquenesses <= problem.floor) & (gradient > 0))
     gradient[held] = 0
     scaled_score = gradient / np.matvec(squares, 1 / fitted)  # the divisor is ψ diag Σ⁻¹
     stationarity = np.abs(scaled_score).max(axis=1)

@@ -12,7 +12,10 @@ import numpy as np
 from fa_pymc import progress
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.threads import one_blas_thread
+from fa_pymc.exploratory import newton
 from fa_pymc.exploratory.quasi_newton import starting_point
+from fa_pymc.exploratory.subspace import FULL_EIGENPROBLEM
+from fa_pymc.gaussian.objective import ExploratoryLikelihood
 from fa_pymc.optimize import quasi_newton
 from fa_pymc.optimize import solve as constrained
 from fa_pymc.optimize.problem import Problem, Solution
@@ -155,10 +158,29 @@ class CellPath(Path):
         return cls(origin, cell, unit, first_step, lowest, highest, problem, climb)
 
     def _fit_near(self, near: Array) -> Stop:
-        """The optimum with the held cell as in `near`.
+        """The optimum with the held cell as in `near`, and any free rotation as near as may be."""
+        stated, data = self.problem.scaling.stated, self.problem.data
+        is_plain = isinstance(self.problem.objective, ExploratoryLikelihood) and data.is_complete
+        is_small = self.problem.priors is None and data.n_variables <= FULL_EIGENPROBLEM
+        if is_plain and is_small and stated.cells.is_variance[self.cell]:
+            stop = self._fit_uniquenesses(near)
+        else:
+            stop = self._fit_table(near)
+        if self.problem.can_rotate:
+            own, target = (stated.arrange(at).loadings[0] for at in (stop.values, near))
+            rotation = procrustes(own / data.scale[:, None], target / data.scale[:, None])
+            stop.values[stated.cells.op == LOADING] = (own @ rotation).ravel()
+        return stop
 
-        Far from the estimate another branch can be higher, so a fresh start competes with `near`.
-        """
+    def _fit_uniquenesses(self, near: Array) -> Stop:
+        """With the loadings profiled out, so that they are always on the highest branch."""
+        scaling = self.problem.scaling
+        start = self.problem.point_at(scaling.theta_of(near)).uniquenesses
+        (end,) = newton.solve(self.problem, start[None], fixed=scaling.stated.cells.row[self.cell])
+        return Stop(scaling.stated_values(end.theta), end.objective)
+
+    def _fit_table(self, near: Array) -> Stop:
+        """Far from the estimate another branch can be higher, so a fresh start competes."""
         stated, data = self.problem.scaling.stated, self.problem.data
         held = fix_parameter(stated, self.cell, near[self.cell])
         near = np.where(held.is_free, near, held.offset)
@@ -172,12 +194,7 @@ class CellPath(Path):
             starts.append(self._fresh_start(problem, near))
         if not starts:
             return Stop(near, IMPOSSIBLE)
-        stop = _best_climb(problem, self.climb, near, starts)
-        if self.problem.can_rotate:
-            own, target = (stated.arrange(at).loadings[0] for at in (stop.values, near))
-            rotation = procrustes(own / data.scale[:, None], target / data.scale[:, None])
-            stop.values[stated.cells.op == LOADING] = (own @ rotation).ravel()
-        return stop
+        return _best_climb(problem, self.climb, near, starts)
 
     def _fresh_start(self, held: Problem, near: Array) -> Array:
         """The usual first start; if the loadings are all free, the best for these uniquenesses."""

@@ -52,7 +52,7 @@ def covariance_of(by_group: Iterable[tuple[ScoreSums, Matrix]]) -> Matrix:
     if len(np.unique(codes)) == len(codes):  # no cluster spans groups
         return sum_of_blocks((own.T @ own for own in map(_widened, sums)), jacobians)
     remedy = "With clusters that span the groups, they count together. Fit fewer groups."
-    limits.require(jacobians[0].shape[1], limits.DENSE_PARAMETERS, "parameters", remedy)
+    limits.check_parameters(jacobians[0].shape[1], "parameters", remedy)
     scores = cluster_scores(zip(sums, jacobians))
     return scores.T @ scores
 

@@ -7,11 +7,13 @@ With T = (I − B)⁻¹, the factors have mean Tα and covariance Φ = T Z Tᵀ,
     μ = ν + ΛTα,    Σ = ΛΦΛᵀ + Θ.
 """
 
+import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.tolerances import LEAST_VARIANCE
 from fa_pymc.spec.point import Point
@@ -96,6 +98,8 @@ class Matrices(NamedTuple):
 
     def covariance(self, correlated: Array) -> Array:
         """Σ (p, p). `correlated` (r,) lists the variables of `residual_covariance`."""
+        *batch, p, _ = self.loadings.shape
+        limits.check_covariances(p, math.prod(batch))
         matrix = self.loadings @ self.factor_covariance() @ self.loadings.mT
         matrix[..., *np.diag_indices(matrix.shape[-1])] += self.uniquenesses
         matrix[..., correlated[:, None], correlated] += self.residual_covariance

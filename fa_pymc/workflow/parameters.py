@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from fa_pymc import display
+from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array, Names, as_integer, as_names, frozen, positions
 from fa_pymc.spec.point import Point, factor_names
 from fa_pymc.workflow.inputs import Seed, as_rng
@@ -87,6 +88,7 @@ class Parameters(display.Printable):
     @property
     def covariance(self) -> Array:
         """Σ = ΛΛᵀ + Ψ, (p, p)."""
+        limits.check_covariances(len(self.names), 2)
         return self.loadings @ self.loadings.T + np.diag(self.uniquenesses)
 
     @property
@@ -96,7 +98,9 @@ class Parameters(display.Printable):
 
     def simulate(self, n_obs: int, random_seed: Seed = 0) -> Array:
         """Independent rows (n_obs, p) from N(μ, Σ)."""
-        return self.point.simulate(as_integer(n_obs, "n_obs", 1), as_rng(random_seed))
+        n_obs = as_integer(n_obs, "n_obs", 1)
+        limits.check_memory(2 * n_obs * len(self.names), "the simulated rows", "Lower n_obs.")
+        return self.point.simulate(n_obs, as_rng(random_seed))
 
     def presentation(self) -> list[display.Part]:
         frame = pd.DataFrame(self.loadings, list(self.names), list(self.factors))

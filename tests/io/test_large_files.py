@@ -67,3 +67,19 @@ def test_what_a_small_machine_cannot_hold_is_refused(table, tmp_path, monkeypatc
     assert files.read_source(path, ReadOptions()).moments.n_obs == 430
     with pytest.raises(ValueError, match="memory for the covariances of 30 variables"):
         fa.fit(np.random.default_rng(0).normal(size=(40, 30)), 1)
+
+
+def test_results_that_a_small_machine_cannot_hold_are_refused(monkeypatch):
+    rows = np.random.default_rng(0).normal(size=(20, 200)) + np.arange(20)[:, None] / 4
+    fit = fa.fit(rows, 1)
+    monkeypatch.setattr(limits, "memory", lambda: 200_000)
+    for ask in [
+        lambda: fit.covariance,
+        lambda: fit.residuals,
+        lambda: fit.parameters.covariance,
+        lambda: fit.parameters.simulate(1000),
+        fit.standard_errors,
+        lambda: fa.bootstrap(rows, 1),
+    ]:
+        with pytest.raises(ValueError, match="megabytes of memory"):
+            ask()

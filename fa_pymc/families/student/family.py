@@ -355,6 +355,8 @@ def _normal_optima(
 
 def _quantiles(rows: Array, levels: Any) -> Array:
     """Of each column's values; 0 for a column that this group was not asked."""
+    if not np.isnan(rows).any():  # `nanquantile` takes the columns one by one
+        return np.quantile(rows, levels, axis=0)
     return np.nanquantile(np.where(np.isnan(rows).all(axis=0), 0, rows), levels, axis=0)
 
 

@@ -92,7 +92,7 @@ def find_map(
     to_rotate = [name for name in loadings if name not in given]
     initial = initial_point(model, int(rng.integers(2**30)), overrides=initvals)
     flat = FlatModel(model, initial)
-    limits.require(flat.center.size, limits.DENSE_PARAMETERS, "parameters", "Use pm.find_MAP.")
+    limits.check_parameters(flat.center.size, "parameters", "Use pm.find_MAP.")
     landscape = flat.landscape(compile_kwargs or {}, with_priors)
 
     reached: Counter[Minimum] = Counter()

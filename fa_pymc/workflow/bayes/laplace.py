@@ -80,7 +80,7 @@ def laplace(
     family = family_of(seen.moments, model)
     family.require(Feature.LAPLACE)
     n_values = len(seen.moments.pooled.names) * len(seen.moments.groups) * (model.n_factors + 2)
-    limits.require(n_values, limits.DENSE_PARAMETERS, "parameters to invert", "Use sample.")
+    limits.check_parameters(n_values, "parameters to invert", "Use sample.")
     limits.check_draws(COPIES * size * n_values, "Lower draws.")
     reference, rng = reference_fit(seen, model, rotation, priors), np.random.default_rng(seed)
     problem = family.sampler.pose(reference.data, reference.model, priors)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from fa_pymc import progress
+from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array, Names, as_integer, members_of
 from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.items import Items
@@ -32,6 +33,7 @@ from fa_pymc.workflow.observations import observe
 from fa_pymc.workflow.problems import as_model
 from fa_pymc.workflow.tasks import run_all
 
+COPIES = 6  # of the replicates, while they are aligned and standardised
 TASK_SIZE = 20  # replicates per task, so that the rows are not sent again for each
 
 
@@ -61,8 +63,11 @@ def bootstrap(
     seen = observe(data, model, weights, cluster)
     if seen.rows is None:
         raise ValueError("bootstrap resamples rows, so data must be a DataFrame or an array.")
-    rngs = as_rng(random_seed).spawn(as_integer(n_replicates, "n_replicates", 2))
+    rng, n_replicates = as_rng(random_seed), as_integer(n_replicates, "n_replicates", 2)
     whole = fit_model(seen.moments, model, floor=min_uniqueness, rotation=rotation)
+    n_values = COPIES * n_replicates * whole.values.size
+    limits.check_memory(n_values, "the replicates", "Lower n_replicates.")
+    rngs = rng.spawn(n_replicates)
     resampling = _Resampling.of(seen.moments, whole, min_uniqueness)
     tasks = [rngs[i : i + TASK_SIZE] for i in range(0, len(rngs), TASK_SIZE)]
     parts = run_all(resampling.replicates, tasks, executor, "Bootstrap")

@@ -351,7 +351,7 @@ def why_no_errors(fit: FittedModel) -> str:
     if fit.priors is not None:
         return "a MAP has no standard errors; use sample"
     size = fit.problem.largest_block
-    limits.require(size, limits.DENSE_PARAMETERS, "parameters to invert", "Use bootstrap.")
+    limits.check_parameters(size, "parameters to invert", "Use bootstrap.")
     return ""
 
 

@@ -236,7 +236,7 @@ def identify_model(model: Any, given: Any = None) -> ModelIdentification:
     if not likelihood.variables:
         raise ValueError("No free variable enters this model's likelihood: there is none to judge.")
     size = sum(np.size(initial[name]) for name in likelihood.variables)
-    limits.require(size, limits.DENSE_PARAMETERS, "parameters for identify", "Study a subset.")
+    limits.check_parameters(size, "parameters for identify", "Study a subset.")
     with one_blas_thread(), np.errstate(all="ignore"):
         graph = MomentGraph(likelihood, Variables(model, likelihood.variables, initial))
         if given is None:
