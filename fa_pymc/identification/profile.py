@@ -15,7 +15,7 @@ from fa_pymc.data.threads import one_blas_thread
 from fa_pymc.exploratory import newton
 from fa_pymc.exploratory.quasi_newton import starting_point
 from fa_pymc.exploratory.subspace import FULL_EIGENPROBLEM
-from fa_pymc.gaussian.objective import ExploratoryLikelihood
+from fa_pymc.gaussian.objective import GaussianLikelihood
 from fa_pymc.optimize import quasi_newton
 from fa_pymc.optimize import solve as constrained
 from fa_pymc.optimize.problem import Problem, Solution
@@ -160,9 +160,9 @@ class CellPath(Path):
     def _fit_near(self, near: Array) -> Stop:
         """The optimum with the held cell as in `near`, and any free rotation as near as may be."""
         stated, data = self.problem.scaling.stated, self.problem.data
-        is_plain = isinstance(self.problem.objective, ExploratoryLikelihood) and data.is_complete
-        is_small = self.problem.priors is None and data.n_variables <= FULL_EIGENPROBLEM
-        if is_plain and is_small and stated.cells.is_variance[self.cell]:
+        is_plain = self.problem.can_rotate and type(self.problem.objective) is GaussianLikelihood
+        is_quick = is_plain and data.is_complete and data.n_variables <= FULL_EIGENPROBLEM
+        if is_quick and self.problem.priors is None and stated.cells.is_variance[self.cell]:
             stop = self._fit_uniquenesses(near)
         else:
             stop = self._fit_table(near)

@@ -46,6 +46,7 @@ from fa_pymc.io.survey import (
 )
 
 _SUMMARY = re.compile(r"(?i)(grand )?totals?:?|sum|mean|average")
+LONG_COLUMN = 10_000  # rows: such a column is quicker to copy by itself than by way of a table
 STRAY_NUMBERS = 10  # a text column may have a few answers that happen to be numbers
 
 NEVER_LABELS = ("", ".", "#N/A", "#NULL!", "<NA>")  # only programs write these, for a missing value
@@ -89,12 +90,14 @@ class ColumnReader:
             values, words = self._parse(chunk, self.positions)
             if number == 0:
                 self._settle_roles(chunk, values, words)
-            self._check(chunk.index, values, words)
+            is_value = ~np.isnan(values)
+            self._check(chunk.index, is_value, words)
             self._check_labels(values)
-            self.has_values |= ~np.isnan(values).all(axis=0)
+            self.has_values |= is_value.any(axis=0)
             names = as_names(map(self.layout.label, self.positions[self.is_variable]))
-            is_filled = ~np.isnan(values).all(axis=1, where=self.is_variable)
-            filled = values[:, self.is_variable][is_filled]
+            is_filled = is_value[:, self.is_variable].any(axis=1)
+            filled = values if self.is_variable.all() else values[:, self.is_variable]
+            filled = filled if is_filled.all() else filled[is_filled]
             variables = pd.DataFrame(filled, columns=names, copy=False)
             if self.real:
                 variables.attrs[REAL_VALUES] = self.real
@@ -193,7 +196,10 @@ class ColumnReader:
         """These columns' numbers (n, p), and their cells in words, by position in the file."""
         is_numeric = np.array([dtype.kind in "biuf" for dtype in chunk.dtypes])[positions]
         values, words = np.empty((len(chunk), len(positions)), order="F"), {}
-        if is_numeric.any():
+        if len(chunk) > LONG_COLUMN:
+            for i in np.flatnonzero(is_numeric):
+                values[:, i] = chunk[positions[i]].to_numpy(float)
+        elif is_numeric.any():
             values[:, is_numeric] = chunk.take(positions[is_numeric], axis=1).to_numpy(float)
         answers = self.options.answer_values
         for i in np.flatnonzero(~is_numeric):
@@ -271,8 +277,7 @@ class ColumnReader:
             kept.index = pd.Index(ids, dtype=object, name=self.layout.label(self.id_position))
         return kept
 
-    def _check(self, index: pd.Index, values: Array, words: dict[int, pd.Series]) -> None:
-        counts = np.count_nonzero(~np.isnan(values), axis=0)
+    def _check(self, index: pd.Index, is_value: Array, words: dict[int, pd.Series]) -> None:
         for i, j in enumerate(self.positions.tolist()):
             role, found = self.roles[j], words.get(j)
             if found is not None:
@@ -280,10 +285,10 @@ class ColumnReader:
                     raise ValueError(self._not_a_number(j, found))
                 self._check_for_summary(j, found, index[-1])
             n_words = 0 if found is None else len(found)
-            was_text = role == TEXT and counts[i] > max(STRAY_NUMBERS, n_words)
-            was_blank = role == BLANK and counts[i] > 0
+            was_text = role == TEXT and is_value[:, i].sum() > max(STRAY_NUMBERS, n_words)
+            was_blank = role == BLANK and is_value[:, i].any()
             if was_text or was_blank:
-                row = index[np.isnan(values[:, i]).argmin()]
+                row = index[is_value[:, i].argmax()]
                 raise ValueError(
                     f"{self._place(j, row)}: numbers follow where there were none. "
                     "Choose with --columns or --exclude."

@@ -30,6 +30,13 @@ with TemporaryDirectory() as folder:
         ours, theirs = (timed(partial(read, path), 2)[0] for read in (fa.read_table, pd.read_csv))
         row(f"{n:,} × {p:,}", f"{ours:.2f} s", f"{theirs:.2f} s", f"{ours / theirs:.1f}")
 
+    survey = pd.DataFrame(simulated(200_000, 20, 2)).add_prefix("x").round(3)
+    survey = survey.assign(group=survey.index % 3, school=survey.index % 900)
+    survey.to_csv(path, index_label="id")
+    ours = timed(partial(fa.read_table, path, keep=["group", "school"]), 2)[0]
+    theirs = timed(partial(pd.read_csv, path), 2)[0]
+    row("200,000 × 20, two kept", f"{ours:.2f} s", f"{theirs:.2f} s", f"{ours / theirs:.1f}")
+
     header("File", "Time")
     path.write_text(",".join(f"x{j}" for j in range(250_000)) + f"\n{'1,' * 249_999}1" * 30)
     row("250,000 columns, refused", f"{timed(partial(refused, path), 2)[0]:.2f} s")

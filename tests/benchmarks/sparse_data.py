@@ -57,9 +57,10 @@ def three_forms(n, p, k):
 def tables():
     yield "28 × 12, 65% missing", with_gaps(simulated(28, 12, 1), 0.65), 1
     yield "2,000 × 40, three forms", three_forms(2000, 40, 3), 3
-    for share in (0.05, 0.75, 0.8):
+    for share in (0.05, 0.75):
         yield f"2,000 × 40, {share:.0%} missing", with_gaps(simulated(2000, 40, 3), share), 3
-    yield "200,000 × 30, 10% missing", with_gaps(simulated(200_000, 30, 3), 0.1), 3
+    yield "2,000 × 100, 3% missing", with_gaps(simulated(2000, 100, 5), 0.03), 5
+    yield "30,000 × 30, 10% missing", with_gaps(simulated(30_000, 30, 3), 0.1), 3
     rng = np.random.default_rng(0)
     loadings = np.eye(5)[np.arange(3000) % 5] * rng.uniform(0.3, 0.9, (3000, 1))
     yield "500 × 3,000, zero pattern", fa.Parameters(loadings, np.full(3000, 0.5)).simulate(500), 5
