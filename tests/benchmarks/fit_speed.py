@@ -1,6 +1,6 @@
 """`fit` with its varimax loadings read, on one thread, beside scikit-learn, factanal and lavaan.
 
-With the argument `growth`: its growth in n and p instead.
+With the argument `growth`: its growth in n and p instead. With `scikit-learn`: only that peer.
 """
 
 import os
@@ -41,7 +41,7 @@ def beside_scikit_learn():
             rows = simulate(n, p, k)
             ours, (fit, _) = timed(partial(with_loadings, rows, k), 5)
             summing = timed(partial(fa.Moments.from_data, rows), 3)[0]
-            theirs, peer = timed(partial(FactorAnalysis(k).fit, rows), 3 if n < 10**5 else 1)
+            theirs, peer = timed(partial(FactorAnalysis(k).fit, rows), 2 if n < 10**5 else 1)
             estimates = fa.Parameters(peer.components_.T, peer.noise_variance_)
             gain = fit.log_likelihood - fa.log_likelihood(estimates, rows)
             times = (f"{1e3 * t:,.0f} ms" for t in (ours, summing, theirs))
@@ -96,6 +96,8 @@ os.environ["OPENBLAS_NUM_THREADS"] = "1"  # for R
 with one_blas_thread():
     if sys.argv[1:] == ["growth"]:
         growth()
+    elif sys.argv[1:] == ["scikit-learn"]:
+        beside_scikit_learn()
     else:
         beside_scikit_learn()
         beside_factanal()
