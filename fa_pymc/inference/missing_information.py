@@ -146,7 +146,7 @@ def _information(stack: Stack, estimate: Saturated, precision: Array, dtype: typ
         moments = moments.T.astype(dtype, order="C")
         covariances: Array = np.zeros((len(rows), size), dtype)
         covariances[columns, entries] = values
-        for a in np.flatnonzero(~seen.all(axis=0)):
+        for a in np.flatnonzero(~seen.all(axis=0)).tolist():
             lacking, own = np.flatnonzero(~seen[:, a]), slice(starts[a], starts[a] + a + 1)
             products[own] -= covariances[lacking, own].T @ moments[lacking]
         progress.tick()
