@@ -3,18 +3,16 @@
 Ordinal item j answers c where aⱼᵀf + ε lies between `cuts[j, c]` and `cuts[j, c + 1]`, for a
 standard normal ε. A continuous one, divided by its residuals' spread, is aⱼᵀf + ε itself.
 `answers` (n, p) has each cell's category, or MISSING, or CONTINUOUS.
-
-Compiled code may use only what is defined in this file, since the cache watches no other.
 """
 
 import math
 
 import numpy as np
-from numba.extending import register_jitable
 from scipy.special import ndtr
 
 from fa_pymc.data.arrays import Array
-from fa_pymc.sampling.kernels.compiler import compiled
+from fa_pymc.sampling.kernels.compiler import compiled, kernel
+from fa_pymc.sampling.kernels.variates import truncated_normal
 
 MISSING, CONTINUOUS = -1, -2
 # Φ and φ come from a table and three terms of Taylor's series, to about nine digits. That is
@@ -22,15 +20,13 @@ MISSING, CONTINUOUS = -1, -2
 REACH, PER_UNIT = 37, 128
 _GRID = np.linspace(-REACH, REACH, 2 * REACH * PER_UNIT + 1)
 _TABLE = np.column_stack([ndtr(_GRID), np.exp(-(_GRID**2) / 2) / np.sqrt(2 * np.pi)])
-NEAR_UNDERFLOW = 1e-100  # a product of probabilities goes into its logarithm before it gets there
 LEAST_PROBABILITY = 1e-200
-TAIL = 0.4  # beyond this, exponential proposals are accepted more often than normal ones
-NARROW = 2.0  # an interval about zero that is narrower takes uniform proposals
+# An answer's log probability is wanted at so many predictors that it is interpolated: by Hermite's
+# cubics on a grid about 0, to about seven decimals.
+CUBICS_REACH, CUBICS_PER_UNIT = 8, 8
 
-helper = register_jitable(error_model="numpy", inline="always")
 
-
-@helper
+@kernel
 def _cdf_and_density(x: float) -> tuple[float, float]:
     x = min(max(x, -REACH), REACH)
     index = np.uint32((x + REACH) * PER_UNIT + 0.5)
@@ -42,39 +38,13 @@ def _cdf_and_density(x: float) -> tuple[float, float]:
     return cdf, density * (1 + first + second + third)
 
 
-@helper
+@kernel
 def _interval(lower: float, upper: float) -> tuple[float, float, float]:
     """Φ(upper) − Φ(lower), and φ at each end. Above zero it is reflected, to keep its digits."""
     sign = math.copysign(1.0, -(lower + upper))
     below, at_lower = _cdf_and_density(sign * lower)
     above, at_upper = _cdf_and_density(sign * upper)
     return max(sign * (above - below), LEAST_PROBABILITY), at_lower, at_upper
-
-
-@register_jitable
-def truncated_normal(lower: float, upper: float, rng: np.random.Generator) -> float:
-    """By rejection, from whichever proposal suits the interval (Robert, 1995)."""
-    sign = 1.0
-    if lower + upper < 0:
-        lower, upper, sign = -upper, -lower, -1.0
-    nearest, width = max(lower, 0.0), upper - lower
-    if width * (1 + nearest) < NARROW:
-        while True:
-            x = lower + width * rng.random()
-            if 2 * rng.standard_exponential() > x * x - nearest * nearest:
-                return sign * x
-    if lower > TAIL:
-        rate = (lower + math.sqrt(lower * lower + 4)) / 2
-        while True:
-            x = lower + rng.standard_exponential() / rate
-            if x < upper and 2 * rng.standard_exponential() > (x - rate) ** 2:
-                return sign * x
-    while True:
-        x = rng.standard_normal()
-        if lower > 0:
-            x = abs(x)
-        if lower < x < upper:
-            return sign * x
 
 
 @compiled
@@ -124,55 +94,48 @@ def redraw_factors(
                 factors[i, a] += roots[pattern, a, b] * white[b]
 
 
-@compiled
-def integrate_rows(
-    answers: Array,
-    residuals: Array,
-    loadings: Array,
-    cuts: Array,
-    modes: Array,
-    roots: Array,
-    nodes: Array,
-    log_weights: Array,
-) -> Array:
-    """log Σ over the nodes u (m, k) of weight · exp(−|f|²/2) · P(row | f), at f = mode + Ru.
+@kernel
+def _log_probability(lower: float, upper: float, predictor: float) -> tuple[float, float]:
+    """Of the answer between these cuts, with its slope in the predictor."""
+    probability, at_lower, at_upper = _interval(lower - predictor, upper - predictor)
+    return math.log(probability), (at_lower - at_upper) / probability
 
-    A continuous cell adds only −(z − aᵀf)²/2 to log P.
+
+@compiled
+def add_log_probabilities(
+    answers: Array, residuals: Array, predictors: Array, cuts: Array, logs: Array
+) -> None:
+    """Add log P(row | f) to `logs` (n, m), given each aⱼᵀf (p, n, m) at m values of a row's factors.
+
+    A continuous cell adds only −(z − aᵀf)²/2.
     """
-    (n, p), (m, k) = answers.shape, nodes.shape
-    found, factors = np.empty(n), np.empty((k, m))
-    logs, products, predictors = np.empty(m), np.empty(m), np.empty(m)
-    for i in range(n):
-        for node in range(m):
-            logs[node], products[node] = log_weights[node], 1.0
-            for a in range(k):
-                factor = modes[i, a]
-                for b in range(k):
-                    factor += roots[i, a, b] * nodes[node, b]
-                factors[a, node] = factor
-                logs[node] -= factor * factor / 2
-        for j in range(p):
-            answer = answers[i, j]
-            if answer == MISSING:
-                continue
-            predictors[:] = 0
-            for a in range(k):
+    (p, n, m), size = predictors.shape, 2 * CUBICS_REACH * CUBICS_PER_UNIT
+    cubics = np.empty((cuts.shape[1] - 1, size, 4))
+    for j in range(p):
+        for c in range(len(cubics)):
+            left, left_slope = _log_probability(cuts[j, c], cuts[j, c + 1], -CUBICS_REACH)
+            for cell in range(size):
+                end = (cell + 1) / CUBICS_PER_UNIT - CUBICS_REACH
+                right, right_slope = _log_probability(cuts[j, c], cuts[j, c + 1], end)
+                first, second = left_slope / CUBICS_PER_UNIT, right_slope / CUBICS_PER_UNIT
+                cubics[c, cell, 0], cubics[c, cell, 1] = left, first
+                cubics[c, cell, 2] = 3 * (right - left) - 2 * first - second
+                cubics[c, cell, 3] = first + second - 2 * (right - left)
+                left, left_slope = right, right_slope
+        for i in range(n):
+            if answers[i, j] == CONTINUOUS:
                 for node in range(m):
-                    predictors[node] += loadings[j, a] * factors[a, node]
-            if answer == CONTINUOUS:
+                    logs[i, node] -= (residuals[i, j] - predictors[j, i, node]) ** 2 / 2
+            elif answers[i, j] != MISSING:
+                answer = np.uint8(answers[i, j])
                 for node in range(m):
-                    logs[node] -= (residuals[i, j] - predictors[node]) ** 2 / 2
-                continue
-            lower, upper = cuts[j, answer], cuts[j, answer + 1]
-            for node in range(m):
-                products[node] *= _interval(lower - predictors[node], upper - predictors[node])[0]
-                if products[node] < NEAR_UNDERFLOW:
-                    logs[node] += math.log(products[node])
-                    products[node] = 1.0
-        highest, total = -np.inf, 0.0
-        for node in range(m):
-            highest = max(highest, logs[node])
-        for node in range(m):
-            total += products[node] * math.exp(logs[node] - highest)
-        found[i] = highest + math.log(total)
-    return found
+                    predictor = predictors[j, i, node]
+                    place = (predictor + CUBICS_REACH) * CUBICS_PER_UNIT
+                    if 0 <= place < size:
+                        at, t = np.uint32(place), place - np.floor(place)
+                        value = cubics[answer, at, 2] + t * cubics[answer, at, 3]
+                        value = cubics[answer, at, 0] + t * (cubics[answer, at, 1] + t * value)
+                    else:
+                        lower, upper = cuts[j, answer], cuts[j, answer + 1]
+                        value = _log_probability(lower, upper, predictor)[0]
+                    logs[i, node] += value

@@ -15,7 +15,7 @@ from fa_pymc import progress
 from fa_pymc.data.arrays import Array, batches
 from fa_pymc.data.threads import sharing_cores
 from fa_pymc.families.ordinal.kernel_inputs import Rows
-from fa_pymc.families.ordinal.kernels import integrate_rows, redraw_factors
+from fa_pymc.families.ordinal.kernels import add_log_probabilities, redraw_factors
 from fa_pymc.families.ordinal.normal_integrals import LOG_ROOT_TWO_PI
 from fa_pymc.families.ordinal.scores import Answers, posterior_modes
 from fa_pymc.rotation.orientation import consensus, procrustes
@@ -25,6 +25,7 @@ FINE_NODES, MOST_COARSE_NODES = 1024, 128
 MOST_PER_FACTOR = 41
 WORK = 5e4  # cells times nodes, for each draw: no more than a sweep of the sampler costs
 N_CHECKED = 8  # draws
+PREDICTORS_AT_ONCE, DRAWS_AT_ONCE = 2**20, 200
 WIDENING = 1.1  # of quasi-random nodes, since a row's posterior has longer tails than a normal
 N_STREAMS = 8  # runs of consecutive draws, which are worked through side by side
 FIRST_STEPS, STEPS = 100, 4  # for the factors of a stream's first draw, and of each later one
@@ -44,6 +45,48 @@ class Rule(NamedTuple):
         return cls(np.ascontiguousarray(nodes, dtype=float), log_weights)
 
 
+class _Nodes(NamedTuple):
+    """A rule's m nodes for each of n `rows`, with the factors' density among their weights."""
+
+    rows: Rows
+    regressors: Array  # (k + q, n × m): the factors at each node, and then any covariates
+    log_weights: Array  # (n, m)
+
+    @classmethod
+    def placed(cls, rows: Rows, rule: Rule, modes: Array, roots: Array, given: Array) -> "_Nodes":
+        """The node u is at the factors mode + root u."""
+        factors = modes[:, None] + rule.nodes @ roots.mT
+        log_volumes = np.log(np.linalg.diagonal(roots)).sum(axis=-1, keepdims=True)
+        log_weights = rule.log_weights - np.vecdot(factors, factors) / 2 + log_volumes
+        regressors = np.dstack([factors, np.repeat(given[:, None], len(rule.nodes), axis=1)])
+        regressors = regressors.reshape(log_weights.size, regressors.shape[-1])
+        return cls(rows, np.ascontiguousarray(regressors.T), log_weights)
+
+    def integrate(self, points: Point, cuts: Array) -> Array:
+        """The rows' log-likelihoods (s, n). The `points` have loadings on all the regressors."""
+        rows, spreads = self.rows, np.sqrt(points.uniquenesses)
+
+        def for_draw(draw: int) -> Array:
+            logs, spread = self.log_weights.copy(), spreads[draw]
+            predictors = points.loadings[draw] / spread[:, None] @ self.regressors
+            add_log_probabilities(
+                rows.answers,
+                rows.residuals(points.mean[draw], spread),
+                predictors.reshape(len(spread), *logs.shape),
+                _in_residual_units(cuts[draw], points.take(draw)),
+                logs,
+            )
+            highest = np.asfortranarray(logs).max(axis=1)
+            return highest + np.log(np.exp(logs - highest[:, None]) @ np.ones(logs.shape[1]))
+
+        with sharing_cores(
+            len(cuts), None, rows.values.shape[1] * self.log_weights.size
+        ) as for_each:
+            found = np.array(for_each(for_draw))
+        is_continuous = ~np.isnan(rows.values) & ~rows.is_ordinal
+        return found - (np.log(spreads) + LOG_ROOT_TWO_PI) @ is_continuous.T
+
+
 def row_log_likelihoods(
     rows: Rows, points: Point, cuts: Array, covariates: tuple[int, ...] = ()
 ) -> tuple[Array, float]:
@@ -53,7 +96,7 @@ def row_log_likelihoods(
     given = values[:, columns] - points.mean[0, columns]  # whose means are the same in every draw
     values[:, columns] = np.nan
     rows, (loadings, slopes) = Rows(values, rows.is_ordinal), _given(points.loadings, columns)
-    (size, _, k), q = loadings.shape, len(columns)
+    size, p, k = loadings.shape
     center = consensus(loadings)
     loadings = np.concatenate([loadings @ procrustes(loadings, center), slopes], axis=-1)
     typical = Point(center, points.uniquenesses.mean(axis=0), points.mean.mean(axis=0))
@@ -62,38 +105,27 @@ def row_log_likelihoods(
     shifted = Answers(answers.lower - shifts, answers.upper - shifts)
     modes, curvatures = posterior_modes(shifted, typical)
     roots = np.linalg.cholesky(np.linalg.inv(curvatures))
-    log_volumes = np.log(np.linalg.diagonal(roots)).sum(axis=-1) + np.vecdot(given, given) / 2
-    # The kernel takes the covariates for factors that no node moves, and counts their squares.
-    modes, roots = np.hstack([modes, np.nan_to_num(given)]), np.pad(roots, [(0, 0), (0, q), (0, q)])
-    is_continuous = ~np.isnan(rows.values) & ~rows.is_ordinal
+    points = points._replace(loadings=loadings)
 
-    def integrate(draw: int, rule: Rule) -> Array:
-        spread = np.sqrt(points.uniquenesses[draw])
-        sums = integrate_rows(
-            rows.answers,
-            rows.residuals(points.mean[draw], spread),
-            np.ascontiguousarray(loadings[draw] / spread[:, None]),
-            _in_residual_units(cuts[draw], points.take(draw)),
-            modes,
-            roots,
-            np.hstack([rule.nodes, np.zeros((len(rule.nodes), q))]),
-            rule.log_weights,
-        )
-        return sums + log_volumes - is_continuous @ (np.log(spread) + LOG_ROOT_TWO_PI)
+    def integrate(draws: Array, rule: Rule) -> Array:
+        found = np.empty((len(draws), len(values)))
+        with progress.task("Integrating out the factors", "integrals", total=found.size) as task:
+            for some in batches(len(values), p * len(rule.nodes), PREDICTORS_AT_ONCE):
+                own = Rows(values[some], rows.is_ordinal)
+                nodes = _Nodes.placed(
+                    own, rule, modes[some], roots[some], np.nan_to_num(given[some])
+                )
+                for batch in batches(len(draws), 1, DRAWS_AT_ONCE):
+                    at = draws[batch]
+                    found[np.ix_(batch, some)] = nodes.integrate(points.take(at), cuts[at])
+                    task.advance(len(batch) * len(some))
+        return found
 
-    def integrate_all(draws: Array, rule: Rule) -> Array:
-        with sharing_cores(len(draws), None, len(rule.nodes) * rows.values.size) as for_each:
-            return np.array(for_each(lambda number: integrate(int(draws[number]), rule)))
-
-    coarse = coarse_rule(k, min(WORK / rows.values.size, MOST_COARSE_NODES))
-    found = np.empty((size, len(rows.values)))
-    with progress.task("Integrating out the factors", "draws", total=size) as task:
-        for some in batches(size, 1, 200):
-            found[some] = integrate_all(some, coarse)
-            task.advance(len(some))
+    found = integrate(np.arange(size), coarse_rule(k, min(WORK / values.size, MOST_COARSE_NODES)))
     checked = np.unique(np.linspace(0, size - 1, N_CHECKED).astype(int))
-    errors = integrate_all(checked, fine_rule(k)) - found[checked]
+    errors = integrate(checked, fine_rule(k)) - found[checked]
     found += errors.mean(axis=0)
+    found[:, np.isnan(given).any(axis=1)] = np.nan
     return found[:, inverse], float(np.sqrt(np.nan_to_num(errors.var(axis=0))[inverse].mean()))
 
 

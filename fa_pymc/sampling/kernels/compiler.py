@@ -47,7 +47,7 @@ class CompiledDensity:
     """Two C functions of a vector z, in the form that nutpie calls, bound to their inputs.
 
     `density` gives the log density and its gradient. `parameters` gives the `n_outputs` numbers
-    that are kept of a draw.
+    that are kept of a draw, and is None for a sampler that does not ask for them.
     """
 
     density: Any
@@ -100,7 +100,7 @@ class CompiledDensity:
 
 
 def compile_density(
-    density: Callable, parameters: Callable, inputs: tuple, size: int, n_outputs: int
+    density: Callable, parameters: Callable | None, inputs: tuple, size: int, n_outputs: int
 ) -> CompiledDensity:
     """Compile the two entry points, or load them from disk, and bind them to `inputs`."""
     held: list[Array] = []
@@ -110,7 +110,7 @@ def compile_density(
     with _COMPILING, showing_compilation("Compiling the sampler, for this and all later runs"):
         return CompiledDensity(
             density=c_function(density, types.int64(*_DENSITY, pointer)),
-            parameters=c_function(parameters, types.int64(*_PARAMETERS, pointer)),
+            parameters=parameters and c_function(parameters, types.int64(*_PARAMETERS, pointer)),
             size=size,
             n_outputs=n_outputs,
             inputs=inputs,
@@ -121,6 +121,7 @@ def compile_density(
 
 def compiled(function: Callable) -> Callable:
     """A function of arrays that Python calls, compiled at its first call. It holds no GIL."""
+    _name_after_sources(function)
     try:
         dispatcher = numba.njit(cache=True, nogil=True, error_model="numpy")(function)
     except RuntimeError:  # there is no folder that a cache can be written to
@@ -144,11 +145,17 @@ def showing_compilation(label: str) -> Iterator[None]:
             yield
 
 
+def _name_after_sources(function: Any) -> None:
+    """Numba names a cache file after the function, and watches only the function's own source file.
+
+    With the digest in the name, an edit to any file in this folder leads to a new cache file too.
+    """
+    function.__qualname__ = f"{function.__name__}_{SOURCE_DIGEST}"
+
+
 @cache
 def c_function(function: Any, signature: Any) -> Any:
-    # Numba names a cache file after the function, and watches only that function's own source
-    # file. With the digest in the name, an edit to any kernel leads to a new file.
-    function.__qualname__ = f"{function.__name__}_{SOURCE_DIGEST}"
+    _name_after_sources(function)
     try:
         # The cache is beside the source or, if that is read-only, in the user's cache folder.
         with_cache = numba.cfunc(signature, cache=True, error_model="numpy")

@@ -16,6 +16,7 @@ from fa_pymc.families.ordinal.gibbs import density
 from fa_pymc.families.ordinal.gibbs.model import Responses, response_of
 from fa_pymc.families.ordinal.gibbs.sweep import Chain, Layout, run_sweeps
 from fa_pymc.families.ordinal.kernel_inputs import CUT_SCALE, Rows
+from fa_pymc.families.ordinal.kernels import CONTINUOUS, MISSING
 from fa_pymc.families.ordinal.thresholds_and_scales import cuts_of
 from fa_pymc.optimize.prior import TablePrior
 from fa_pymc.optimize.problem import Problem
@@ -36,9 +37,7 @@ TOWARD_ESTIMATE = (0.9, 0.8, 0.6, 0.4, 0.2, 0.0)
 PLAIN_LOADINGS = 0.3  # the share of their rough values that the plain model has
 LEAST_WIDTH, MOST_PUSHES = 0.01, 1000  # for a start's categories
 
-_ADDRESS, _SIZE = ctypes.c_int64, ctypes.c_int64
-_DENSITY = ctypes.CFUNCTYPE(ctypes.c_int64, _SIZE, *[_ADDRESS] * 4)
-_PARAMETERS = ctypes.CFUNCTYPE(ctypes.c_int64, _SIZE, _SIZE, *[_ADDRESS] * 3)
+_DENSITY = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * 5)
 
 
 class Draws(NamedTuple):
@@ -79,10 +78,13 @@ class Augmented:
         cells = table.cells.take(table.first_cells)
         is_correlation = (cells.op == COVARIANCE) & ~cells.is_variance
         transition = (self._typical_hidden[positions] - lower[positions]) / 2
+        scaled, scaled_by = np.nonzero(responses.powers)
         return density.Units(
             firsts=firsts,
             positions=positions,
-            powers=responses.powers,
+            scaled=scaled,
+            scaled_by=scaled_by,
+            powers=responses.powers[scaled, scaled_by],
             jacobian_powers=responses.powers[responses.is_free & ~is_correlation].sum(axis=0),
             transition=transition,
             lower=lower[positions],
@@ -92,7 +94,7 @@ class Augmented:
     def hidden_variances(self, z: Array) -> Array:
         """The residual variance (..., units) of each unit's first response, in that unit."""
         units = self.units
-        u = z[..., len(units.powers) :][..., : len(units.firsts)]
+        u = z[..., self.responses.table.n_parameters :][..., : len(units.firsts)]
         return units.lower + units.transition * np.logaddexp(0, u - np.logaddexp(0, u - units.cap))
 
     def in_hidden_units(self, theta: Array, hidden: Array) -> tuple[Array, Array, Array]:
@@ -157,14 +159,13 @@ class Augmented:
     @cached_property
     def compiled(self) -> CompiledDensity:
         n_groups, p, n_thresholds = len(self.rows), *self.rows[0].is_ordinal.shape, self._n_tau
-        of_moments = n_groups * p * (1 + p)
-        return compile_density(
-            density.density,
-            density.parameters,
-            self.inputs,
-            size=self.n_coordinates + n_thresholds + n_groups + of_moments,
-            n_outputs=self.responses.table.n_parameters + of_moments + 2 * n_thresholds,
-        )
+        n_outputs = self.responses.table.n_parameters + n_groups * p * (1 + p) + 2 * n_thresholds
+        size = self.n_coordinates + n_outputs + n_groups
+        return compile_density(density.density, None, self.inputs, size, n_outputs)
+
+    def outputs(self, z: Array) -> Array:
+        """The density's outputs at z."""
+        return self.compiled.log_density(z)[1][self.n_coordinates :][: self.compiled.n_outputs]
 
     @property
     def _n_tau(self) -> int:
@@ -211,7 +212,7 @@ class Augmented:
     def _first_thresholds(self, z: Array) -> Array:
         """Those nearest to the `margins`, pushed apart where they are out of order."""
         table = self.responses.thresholds
-        theta, means = np.split(self.compiled.outputs(z), [self.responses.table.n_parameters])
+        theta, means = np.split(self.outputs(z), [self.responses.table.n_parameters])
         spreads = np.sqrt(self.responses.table.matrices(theta).variances().ravel())
         own, (_, group, row, number) = response_of(table), table.cells
         tau = table.nearest_theta(means[own] + spreads[own] * self.margins[group, row, number + 1])
@@ -234,9 +235,21 @@ class Augmented:
         return cuts.reshape(-1, cuts.shape[-1])
 
     def layout(self, z: Array) -> Layout:
-        responses, sets = self.responses, self.responses.threshold_sets
+        responses, counts = self.responses, self.counts
+        # The rows that lack an answer come first. Those with a continuous value come last.
+        places = [
+            np.where(own.answers == CONTINUOUS, counts.shape[1], own.answers) for own in self.rows
+        ]
+        n_missing = np.concatenate([np.sum(own == MISSING, axis=0) for own in places])
+        order = np.concatenate([np.argsort(own.T, kind="stable").ravel() for own in places])
+        incomplete = np.setdiff1d(
+            np.flatnonzero(n_missing), np.concatenate(responses.threshold_sets)
+        )
+        sets = [*responses.threshold_sets, *incomplete[:, None]]
         return Layout(
             answers=np.concatenate([own.answers.T.ravel() for own in self.rows]),
+            order=order.astype(np.uint32),
+            edges=np.column_stack([0 * n_missing, n_missing, counts]).cumsum(axis=1),
             starts=np.cumsum([0, *(len(own.values) for own in self.rows)]),
             n_categories=responses.coding.n_categories.astype(int),
             counts=self.counts,
@@ -253,7 +266,7 @@ class Augmented:
         values = [np.nan_to_num(np.where(own.is_ordinal, 0, own.values)) for own in self.rows]
         responses = np.concatenate([own.T.ravel() for own in values])
         cuts = np.ascontiguousarray(self.cuts_at(z))
-        return Chain(z.copy(), responses, cuts, np.zeros(self.compiled.n_outputs))
+        return Chain(z.copy(), responses, cuts, self.outputs(z))
 
     def root(self, points: Array) -> Array:
         """R (moved, coordinates), for which RᵀR is the inverse of the curvature at these z."""
@@ -309,7 +322,7 @@ class Chains:
             moved = state.z.copy()
             moved[: target.n_coordinates] += rng.standard_normal(len(chains.root)) @ chains.root
             if np.isfinite(target.compiled.log_density(moved)[0]):
-                state.z[:] = moved
+                state.z[:], state.outputs[:] = moved, target.outputs(moved)
         return chains
 
     def tune(self, n_sweeps: int, acceptance: float = TARGET_ACCEPTANCE) -> None:
@@ -342,13 +355,12 @@ class Chains:
             cuts=np.empty((*shape, *self.states[0].cuts.shape)),
             acceptance=np.empty(shape),
         )
-        compiled = target.compiled
-        functions = _DENSITY(compiled.density.address), _PARAMETERS(compiled.parameters.address)
+        function = _DENSITY(target.compiled.density.address)
 
         def advance(number: int) -> float:
             how = self.root, self.step, float(acceptance), n_sweeps, self.rngs[number]
             own = (part[number] for part in kept)
-            return run_sweeps(*functions, self.layout, self.states[number], *how, *own)
+            return run_sweeps(function, self.layout, self.states[number], *how, *own)
 
         self.step = float(np.median(self.for_chains(advance)))
         return kept._replace(

@@ -3,7 +3,7 @@
 Given the responses, their unit and origin are as well known as a continuous column's. Chains would
 therefore move them only in tiny steps if the model held them fixed. So the responses have a
 *working* unit and origin, which are drawn with the parameters and divided out afterward (Liu and
-Wu, 1999). A narrow prior keeps these near 1 and 0, and has no bearing on what is left.
+Wu, 1999). A prior keeps these near 1 and 0, and has no bearing on what is left.
 
 The density's argument z has these parts, of which the first three are its coordinates x.
 
@@ -12,29 +12,31 @@ The density's argument z has these parts, of which the first three are its coord
     origins  for each set of free thresholds, the working mean of its first response
     τ        the thresholds
     counts   (groups,), totals (groups, p) and products (groups, p, p) of the responses
+
+It ends in enough zeros to be as long as what the density gives back: the gradient in x, and then
+its *outputs*. Those are θ, each μ, each Σ⁻¹, and the means and variances of τ's prior.
 """
 
 import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import carray
-from numba.extending import register_jitable
+from numba import carray, njit
 
 from fa_pymc.data.arrays import Array
 from fa_pymc.families.ordinal.gibbs.model import Derived
 from fa_pymc.sampling.kernels import constrained
 from fa_pymc.sampling.kernels.common import to_variance
-from fa_pymc.sampling.kernels.compiler import SUCCESS, hand_over, kernel
+from fa_pymc.sampling.kernels.compiler import hand_over, kernel
 from fa_pymc.sampling.kernels.constrained import Entries, Mapped, entry
 from fa_pymc.sampling.kernels.likelihood import Values
 
-# Of a working mean and log standard deviation: wide beside 1/√n, and narrow enough that one mass
-# matrix serves for all their values.
-WORKING_SPREAD = 0.15
+# The priors' standard deviations for a working mean and for the log of a working unit. Both are wide
+# beside 1/√n, or they would hold the chains back. One mass matrix must serve for all the units.
+ORIGIN_SPREAD, UNIT_SPREAD = 2.0, 0.15
 
 # Each level of calls compiles all that lies below it anew, so the upper ones are written out.
-in_place = register_jitable(error_model="numpy", inline="always")
+in_place = njit(error_model="numpy", inline="always")
 
 
 class Units(NamedTuple):
@@ -42,7 +44,9 @@ class Units(NamedTuple):
 
     firsts: Array  # responses
     positions: Array  # of their residual variances in θ
-    powers: Array  # (q, units)
+    scaled: Array  # with the next two: a place in θ, a unit, and that unit's power there
+    scaled_by: Array
+    powers: Array
     jacobian_powers: Array
     transition: Array
     lower: Array
@@ -86,33 +90,9 @@ class _State(NamedTuple):
     variances: Array  # (responses,), given the covariates
 
 
-def density(size: int, z: Any, gradient_out: Any, value_out: Any, inputs_pointer: Any) -> int:
-    """The C function for the log density up to a constant, and its gradient in x alone."""
-    value, gradient = log_density(inputs_pointer[0], carray(z, size))
-    return hand_over(value, gradient, value_out, gradient_out)
-
-
-def parameters(size: int, n_outputs: int, z: Any, outputs: Any, inputs_pointer: Any) -> int:
-    """The C function for θ, each μ, each Σ⁻¹, and the means and variances of τ's prior."""
-    write_outputs(inputs_pointer[0], carray(z, size), carray(outputs, n_outputs))
-    return SUCCESS
-
-
-@in_place
-def write_outputs(inputs: Inputs, z: Array, outputs: Array) -> None:
-    state = _state_at(inputs, z)
-    at = _write(state.mapped.theta, outputs, 0)
-    at = _write(state.moments.mean.ravel(), outputs, at)
-    for g in range(len(state.errors)):
-        at = _write(_inverse(state.moments.covariance[g])[0].ravel(), outputs, at)
-    means, variances = _threshold_prior(
-        inputs.thresholds, inputs.residual_variances, state.mapped.theta, state.moments.mean
-    )
-    _write(variances, outputs, _write(means, outputs, at))
-
-
-@in_place
-def log_density(inputs: Inputs, z: Array) -> tuple[float, Array]:
+def density(length: int, address: Any, results: Any, value_out: Any, inputs_pointer: Any) -> int:
+    """The C function for the log density up to a constant, its gradient in x and its outputs."""
+    inputs, z = inputs_pointer[0], carray(address, length)
     state, table, derived = _state_at(inputs, z), inputs.table, inputs.derived
     mapped, (n_groups, p) = state.mapped, state.moments.mean.shape
     q, n_units = len(mapped.theta), len(inputs.units.firsts)
@@ -121,29 +101,35 @@ def log_density(inputs: Inputs, z: Array) -> tuple[float, Array]:
     in_moments = _Moments(np.zeros((n_groups, p)), np.zeros((n_groups, p, p)))
     in_means, sums = in_moments.mean.reshape(n_groups * p), z[size + inputs.thresholds.size :]
 
-    value = mapped.log_jacobian + mapped.log_lkj + _log_likelihood(state.moments, sums, in_moments)
+    outputs = carray(results, length)[size:]
+    at = _write(state.moments.mean.ravel(), outputs, _write(mapped.theta, outputs, 0))
+    precisions, of_tau = outputs[at : at + n_groups * p * p], outputs[at + n_groups * p * p :]
+
+    value = mapped.log_jacobian + mapped.log_lkj
+    value += _log_likelihood(state.moments, sums, in_moments, precisions)
     value += _log_prior(inputs, mapped.theta, z[q:], in_theta, in_x[q:])
     value += _log_prior_of_thresholds(
         inputs.thresholds,
         inputs.residual_variances,
         mapped.theta,
-        state.moments.mean,
+        state.moments.mean.ravel(),
         z[size:],
         in_means,
         in_theta,
+        of_tau,
     )
     for first in inputs.units.firsts:
-        deviation = math.log(state.variances[first]) / (2 * WORKING_SPREAD)
+        deviation = math.log(state.variances[first]) / (2 * UNIT_SPREAD)
         value -= deviation * deviation / 2
-        in_variances[first] -= deviation / (2 * WORKING_SPREAD * state.variances[first])
+        in_variances[first] -= deviation / (2 * UNIT_SPREAD * state.variances[first])
     for response in range(n_groups * p):
         if inputs.origin_of[response] >= 0:
             in_x[q + n_units + inputs.origin_of[response]] += in_means[response]
     for o in range(len(inputs.origin_firsts)):
         at = q + n_units + o
         in_means[inputs.origin_firsts[o]] -= in_x[at]
-        value -= (z[at] / WORKING_SPREAD) ** 2 / 2
-        in_x[at] -= z[at] / WORKING_SPREAD**2
+        value -= (z[at] / ORIGIN_SPREAD) ** 2 / 2
+        in_x[at] -= z[at] / ORIGIN_SPREAD**2
 
     # The second round passes the gradient in the derived variances on to what gives them.
     for _ in range(2 if len(derived.positions) else 1):
@@ -156,7 +142,7 @@ def log_density(inputs: Inputs, z: Array) -> tuple[float, Array]:
         for d in range(len(derived.positions)):
             in_variances[derived.responses[d]] -= in_y[derived.positions[d]]
             in_variances[derived.others[d]] += derived.ratios[d] * in_y[derived.positions[d]]
-    return value, in_x
+    return hand_over(value, in_x, value_out, results)
 
 
 @in_place
@@ -237,13 +223,14 @@ def _add_variance_gradient(errors: Array, in_variances: Array, in_covariance: Ar
 
 
 @kernel
-def _log_likelihood(moments: _Moments, sums: Array, gradient: _Moments) -> float:
-    """For K = Σ⁻¹ and the scatter S about μ, it has the gradient (KSK − nK)/2 in Σ."""
+def _log_likelihood(moments: _Moments, sums: Array, gradient: _Moments, precisions: Array) -> float:
+    """For the `precisions` K = Σ⁻¹ and the scatter S about μ, the gradient is (KSK − nK)/2 in Σ."""
     (n_groups, p), value = moments.mean.shape, 0.0
     for g in range(n_groups):
         n, mean, totals = sums[g], moments.mean[g], sums[n_groups + g * p :]
         products, scatter = sums[n_groups * (1 + p) + g * p * p :], np.empty((p, p))
         precision, log_det = _inverse(moments.covariance[g])
+        _write(precision.ravel(), precisions, g * p * p)
         value -= n * log_det / 2
         for i in range(p):
             for j in range(p):
@@ -291,37 +278,22 @@ def _log_prior(inputs: Inputs, theta: Array, z: Array, in_theta: Array, in_z: Ar
         slopes[u] = slope / variance
         value += units.jacobian_powers[u] * log_units[u] + log_slope - math.log(variance)
     hidden, multipliers, in_hidden = np.empty(q), np.zeros(q), np.zeros(q)
+    for s in range(len(units.scaled)):
+        multipliers[units.scaled[s]] += units.powers[s] * log_units[units.scaled_by[s]]
     for i in range(q):
-        for u in range(n_units):
-            multipliers[i] += units.powers[i, u] * log_units[u]
         multipliers[i] = math.exp(multipliers[i])
         hidden[i] = theta[i] * multipliers[i]
     value += constrained.log_prior(inputs.table, hidden, in_hidden)
     in_logs = units.jacobian_powers.copy()
     for i in range(q):
         in_theta[i] += in_hidden[i] * multipliers[i]
-        for u in range(n_units):
-            in_logs[u] += units.powers[i, u] * in_hidden[i] * hidden[i]
+    for s in range(len(units.scaled)):
+        i = units.scaled[s]
+        in_logs[units.scaled_by[s]] += units.powers[s] * in_hidden[i] * hidden[i]
     for u in range(n_units):
         in_z[u] += (in_logs[u] / 2 - 1) * slopes[u]
         in_theta[units.positions[u]] -= in_logs[u] / (2 * theta[units.positions[u]])
     return value
-
-
-@kernel
-def _threshold_prior(
-    prior: ThresholdPrior, residuals: Entries, theta: Array, mean: Array
-) -> tuple[Array, Array]:
-    """The mean and the variance of each threshold's prior."""
-    of_responses = mean.ravel()
-    means, variances = np.zeros(prior.size), np.zeros(prior.size)
-    for c in range(len(prior.positions)):
-        residual = entry(residuals, theta, prior.responses[c], 0)
-        means[prior.positions[c]] += prior.shares[c] * of_responses[prior.responses[c]]
-        variances[prior.positions[c]] += prior.shares[c] * math.log(residual)
-    for i in range(prior.size):
-        variances[i] = prior.scale**2 * math.exp(variances[i])
-    return means, variances
 
 
 @kernel
@@ -333,10 +305,19 @@ def _log_prior_of_thresholds(
     tau: Array,
     in_means: Array,
     in_theta: Array,
+    outputs: Array,
 ) -> float:
-    (means, variances), value = _threshold_prior(prior, residuals, theta, mean), 0.0
+    """The `outputs` are the means and the variances of the thresholds' priors."""
+    means, variances, value = np.zeros(prior.size), np.zeros(prior.size), 0.0
+    for c in range(len(prior.positions)):
+        residual = entry(residuals, theta, prior.responses[c], 0)
+        means[prior.positions[c]] += prior.shares[c] * mean[prior.responses[c]]
+        variances[prior.positions[c]] += prior.shares[c] * math.log(residual)
     for i in range(prior.size):
-        value -= ((tau[i] - means[i]) ** 2 / variances[i] + math.log(variances[i])) / 2
+        log_variance = variances[i] + 2 * math.log(prior.scale)
+        variances[i] = math.exp(log_variance)
+        value -= ((tau[i] - means[i]) ** 2 / variances[i] + log_variance) / 2
+    _write(variances, outputs, _write(means, outputs, 0))
     for c in range(len(prior.positions)):
         i, response = prior.positions[c], prior.responses[c]
         gap, residual = tau[i] - means[i], entry(residuals, theta, response, 0)
