@@ -105,7 +105,7 @@ def _log_probability(lower: float, upper: float, predictor: float) -> tuple[floa
 def add_log_probabilities(
     answers: Array, residuals: Array, predictors: Array, cuts: Array, logs: Array
 ) -> None:
-    """Add log P(row | f) to `logs` (n, m), given each aⱼᵀf (p, n, m) at m values of a row's factors.
+    """Add log P(row | f) to `logs` (n, m), given aⱼᵀf (p, n, m) at m values of each row's factors.
 
     A continuous cell adds only −(z − aᵀf)²/2.
     """

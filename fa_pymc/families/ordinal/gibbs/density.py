@@ -31,8 +31,8 @@ from fa_pymc.sampling.kernels.compiler import hand_over, kernel
 from fa_pymc.sampling.kernels.constrained import Entries, Mapped, entry
 from fa_pymc.sampling.kernels.likelihood import Values
 
-# The priors' standard deviations for a working mean and for the log of a working unit. Both are wide
-# beside 1/√n, or they would hold the chains back. One mass matrix must serve for all the units.
+# The priors' standard deviations for a working mean and for the log of a working unit. Both must be
+# wide beside 1/√n, or they hold the chains back. But one mass matrix must serve for all the units.
 ORIGIN_SPREAD, UNIT_SPREAD = 2.0, 0.15
 
 # Each level of calls compiles all that lies below it anew, so the upper ones are written out.
