@@ -115,14 +115,14 @@ def _counted_rows(parts: Sequence[Array]) -> Array:
 
 def _correlations(parts: Sequence[Array]) -> tuple[Array, Array, Array]:
     """Those within the parts, their inverse, and each part's standardised means (parts, p)."""
-    pooled = np.vstack(parts)
-    centre = np.nansum(pooled, axis=0) / (~np.isnan(pooled)).sum(axis=0).clip(1)
-    shifts = np.array(
-        [np.nansum(part - centre, axis=0) / (~np.isnan(part)).sum(axis=0).clip(1) for part in parts]
-    )
-    centred = np.vstack([part - centre - shift for part, shift in zip(parts, shifts)])
-    observed, filled = 1.0 * ~np.isnan(centred), np.nan_to_num(centred)
-    covariances = filled.T @ filled / np.maximum(observed.T @ observed, 1)
+    observed = [1.0 * ~np.isnan(part) for part in parts]
+    filled = [np.where(seen, part, 0.0) for part, seen in zip(parts, observed)]
+    counts, totals = (np.array([part.sum(axis=0) for part in own]) for own in (observed, filled))
+    means = totals / counts.clip(1)
+    shifts = (means - totals.sum(axis=0) / counts.sum(axis=0).clip(1)) * (counts > 0)
+    centred = [(part - mean) * seen for part, mean, seen in zip(filled, means, observed)]
+    products, n_pairs = (sum(part.T @ part for part in own) for own in (centred, observed))
+    covariances = products / np.maximum(n_pairs, 1)
     spreads = np.sqrt(np.diag(covariances)).clip(TINY)
     variances, axes = np.linalg.eigh(covariances / np.outer(spreads, spreads))
     variances = variances.clip(LEAST_EIGENVALUE)

@@ -18,6 +18,9 @@ MAX_STEPS = 150
 # A climb ends once its loadings have grown this many times over: it is on a ridge that leads to
 # infinity. A factor's variance or mean may grow as far, if the first group's variance is small.
 MOST_GROWTH = 10
+# A step keeps the last one's curvature, which is most of its cost, if it will be this short in
+# natural units and the slope has just fallen so many times over.
+SHORT_STEP, QUICK_FALL = 0.01, 10
 MAX_BLOCKED = 3  # steps that the edge cuts short before a barrier takes over
 # The barrier's weight per row falls through these. The last is how far ℓ per row may end from
 # the edge's maximum; below it, rounding in the eigenvalues would drown the barrier's gradient.
@@ -110,18 +113,24 @@ def _ascend(
 ) -> tuple[Array, _Outcome]:
     """The end of the climb, and why it ended. It stops once its `_sizes` are beyond `limit`."""
     boundary, here = function.problem.boundary, function.at(start)
-    damping, least_curvature, n_blocked = 0.5, -np.inf, 0
-    for _ in range(MAX_STEPS):
-        units, moving = function.problem.natural_units(here.theta), function.moving(here)
-        slope = function.slope(here, units)
+    damping, least_curvature, n_blocked, slope = 0.5, -np.inf, 0, np.inf
+    units, moving = function.problem.natural_units(start), function.moving(here)
+    for number in range(MAX_STEPS):
+        before, slope = slope, function.slope(here, units)
+        is_closing_in = slope < min(SHORT_STEP * least_curvature, before / QUICK_FALL)
+        keeps_curvature = is_closing_in and np.array_equal(moving, function.moving(here))
+        if number and not keeps_curvature:
+            units, moving = function.problem.natural_units(here.theta), function.moving(here)
+            slope = function.slope(here, units)
         if not moving.any() or (slope < tolerance and least_curvature > -FLAT_CURVATURE):
             return here.theta, _Outcome.STATIONARY
-        if (_sizes(function.problem.table, here.theta) > limit).any():
-            break
-        scaled = rescaled(function.curvature(here.theta), units, units)
-        owners = function.problem.owners[moving]
-        curvatures, axes, _ = diagonalize(submatrix(scaled, moving), owners)
-        least_curvature = curvatures[0]
+        if not keeps_curvature:
+            if (_sizes(function.problem.table, here.theta) > limit).any():
+                break
+            scaled = rescaled(function.curvature(here.theta), units, units)
+            owners = function.problem.owners[moving]
+            curvatures, axes, _ = diagonalize(submatrix(scaled, moving), owners)
+            least_curvature = curvatures[0]
         is_saddle = slope < STATIONARY and least_curvature < -FLAT_CURVATURE - 10 * slope
         if slope < tolerance and not is_saddle:
             return here.theta, _Outcome.STATIONARY
