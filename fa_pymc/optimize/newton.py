@@ -14,7 +14,7 @@ from fa_pymc.optimize.problem import Problem
 from fa_pymc.spec.syntax import LOADING
 from fa_pymc.spec.table import ParameterTable
 
-MAX_STEPS = 150
+FEW_STEPS, MAX_STEPS = 20, 150
 # A climb ends once its loadings have grown this many times over: it is on a ridge that leads to
 # infinity. A factor's variance or mean may grow as far, if the first group's variance is small.
 MOST_GROWTH = 10
@@ -76,15 +76,17 @@ class _BarrierProblem:
         return float(np.abs(position.gradient * units)[self.moving(position)].max(initial=0))
 
 
-def climb(problem: Problem, start: Array, tolerance: float) -> Array:
+def climb(problem: Problem, start: Array, tolerance: float, is_brief: bool = False) -> Array:
     """The maximum that a proper `start` leads to, with its scaled score under `tolerance`.
 
     Variances stop at the floor. If the climb runs into the edge where a covariance matrix turns
-    singular, it goes on under a barrier, which is then lowered step by step.
+    singular, it goes on under a barrier, which is then lowered step by step. A brief climb
+    ends there instead, or after FEW_STEPS.
     """
     limit = MOST_GROWTH * _sizes(problem.table, start)
-    theta, outcome = _ascend(_BarrierProblem(problem, 0.0), start, tolerance, limit)
-    if outcome != _Outcome.BLOCKED:
+    n_steps = FEW_STEPS if is_brief else MAX_STEPS
+    theta, outcome = _ascend(_BarrierProblem(problem, 0.0), start, tolerance, limit, n_steps)
+    if outcome != _Outcome.BLOCKED or is_brief:
         return theta
     for weight in BARRIER_WEIGHTS:
         theta, outcome = _ascend(
@@ -109,13 +111,17 @@ def _sizes(table: ParameterTable, theta: Array) -> Array:
 
 
 def _ascend(
-    function: _BarrierProblem, start: Array, tolerance: float, limit: Array
+    function: _BarrierProblem,
+    start: Array,
+    tolerance: float,
+    limit: Array,
+    n_steps: int = MAX_STEPS,
 ) -> tuple[Array, _Outcome]:
     """The end of the climb, and why it ended. It stops once its `_sizes` are beyond `limit`."""
     boundary, here = function.problem.boundary, function.at(start)
     damping, least_curvature, n_blocked, slope = 0.5, -np.inf, 0, np.inf
     units, moving = function.problem.natural_units(start), function.moving(here)
-    for number in range(MAX_STEPS):
+    for number in range(n_steps):
         before, slope = slope, function.slope(here, units)
         is_closing_in = slope < min(SHORT_STEP * least_curvature, before / QUICK_FALL)
         keeps_curvature = is_closing_in and np.array_equal(moving, function.moving(here))

@@ -1,6 +1,7 @@
 """`fit` with its varimax loadings read, on one thread, beside scikit-learn, factanal and lavaan.
 
 With the argument `growth`: its growth in n and p instead. With `scikit-learn`: only that peer.
+With `R`: only the other two.
 """
 
 import os
@@ -51,29 +52,26 @@ def beside_scikit_learn():
 def beside_factanal():
     header("Data, k, starts", "`fit`", "factanal", "ratio", "gain in D")
     for name, rows, k in [("Holzinger–Swineford", HS, 3), ("bfi, complete rows", BFI.dropna(), 5)]:
-        for starts in (1, 10):
+        for starts in (1, 10, None):  # by default factanal takes one start
             call, own_times, peers = partial(with_loadings, rows, k, n_starts=starts), [], []
-            for _ in range(4):  # by turns, so that a slow spell of the machine falls on both
-                own_times.append(timed(call, 20)[0])
-                peers.append(in_r("factanal", rows, k, starts))
+            for _ in range(2):  # by turns, so that a slow spell of the machine falls on both
+                own_times.append(timed(call, 10)[0])
+                peers.append(in_r("factanal", rows, k, starts or 1))
             ours, fit = min(own_times), call()[0]
             peer = min(peers, key=lambda one: one["seconds"])
             times = (f"{1e3 * t:.1f} ms" for t in (ours, peer["seconds"]))
             gain = peer["discrepancy"] - fit.discrepancy
-            row(f"{name}, {k}, {starts}", *times, f"{peer['seconds'] / ours:.1f}×", f"{gain:.0e}")
+            label = f"{name}, {k}, {starts or f'default: {fit.n_starts} against 1'}"
+            row(label, *times, f"{peer['seconds'] / ours:.1f}×", f"{gain:.0e}")
 
 
 def beside_lavaan():
     header("bfi with missing cells, k = 5", "seconds", "ℓ")
     ours, (fit, _) = timed(partial(with_loadings, BFI, 5), 3)
     row("`fit` with varimax", f"{ours:.2f}", f"{fit.log_likelihood:.4f}")
-    for name, option in [
-        ("lavaan's `efa`", "default"),
-        ("with varimax and no standard errors", "lean"),
-    ]:
-        peer = in_r("lavaan", BFI, 5, option)
-        seconds = f"{peer['seconds']:.2f} ({peer['seconds'] / ours:.1f}×)"
-        row(name, seconds, f"{peer['log_likelihood']:.4f}")
+    peer = in_r("lavaan", BFI, 5)
+    seconds = f"{peer['seconds']:.2f} ({peer['seconds'] / ours:.1f}×)"
+    row("lavaan's `efa`, without errors or tests", seconds, f"{peer['log_likelihood']:.4f}")
 
 
 def growth():
@@ -99,6 +97,7 @@ with one_blas_thread():
     elif sys.argv[1:] == ["scikit-learn"]:
         beside_scikit_learn()
     else:
-        beside_scikit_learn()
+        if sys.argv[1:] != ["R"]:
+            beside_scikit_learn()
         beside_factanal()
         beside_lavaan()

@@ -10,12 +10,14 @@ result <- switch(arguments[1],
     list(seconds = timed(call, 20), discrepancy = call()$criteria[[1]])
   },
   lavaan = {
-    lean <- if (arguments[4] == "lean") list(rotation = "varimax", se = "none")
-    call <- function() do.call(lavaan::efa, c(list(as.data.frame(rows), nfactors = k, missing = "ml", output = "lavaan"), lean))
-    list(seconds = timed(call, 3), log_likelihood = lavaan::fitMeasures(call(), "logl")[[1]])
+    # Only the estimates, as on our side, with one start for the rotation.
+    call <- function() lavaan::efa(
+      as.data.frame(rows), nfactors = k, missing = "ml", output = "lavaan", rotation = "varimax",
+      rotation_args = list(rstarts = 0), se = "none", test = "none", baseline = FALSE)
+    list(seconds = timed(call, 3), log_likelihood = as.numeric(lavaan::logLik(call())))
   },
   errors = {
-    fit <- lavaan::efa(as.data.frame(rows), nfactors = k, rotation = "oblimin", output = "lavaan")
+    fit <- lavaan::efa(as.data.frame(rows), nfactors = k, rotation = "oblimin", output = "lavaan", rotation.se = arguments[4])
     lapply(c(loadings = "est", se = "se"), function(what) matrix(lavaan::lavInspect(fit, what)$lambda, ncol = k))
   })
 cat(jsonlite::toJSON(result, auto_unbox = TRUE, digits = 12))
