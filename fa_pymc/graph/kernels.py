@@ -279,6 +279,30 @@ def _pull_back_cholesky(lower: Array, gradient: Array) -> Array:
     return gradient
 
 
+def trace_of_inverse(inputs: Arrays) -> Arrays:
+    """tr A⁻¹, and its gradient in A's lower triangle: −A⁻², doubled below the diagonal."""
+    lower = _cholesky(inputs[0])
+    size, trace = len(lower), 0.0
+    inverse, gradient = np.zeros((size, size)), np.zeros((size, size))
+    for i in range(size):
+        inverse[i, i] = 1
+        for a in range(i, size):  # solve by L, and then by Lᵀ
+            for b in range(i, a):
+                inverse[i, a] -= lower[a, b] * inverse[i, b]
+            inverse[i, a] /= lower[a, a]
+        for a in range(size - 1, -1, -1):
+            inverse[i, a] /= lower[a, a]
+            for b in range(a):
+                inverse[i, b] -= lower[a, b] * inverse[i, a]
+        trace += inverse[i, i]
+        for j in range(i + 1):
+            product = 0.0
+            for a in range(size):
+                product += inverse[i, a] * inverse[j, a]
+            gradient[i, j] = -product if j == i else -2 * product
+    return np.array(trace), gradient
+
+
 def log_determinant(inputs: Arrays) -> Arrays:
     """log|R| and its gradient, for the entries of R below the diagonal, row by row."""
     lower = _cholesky(_unit_triangle(inputs[0]))

@@ -43,6 +43,7 @@ FEW_CELLS = 2000  # of a stack: up to here, the sampler's kernel is not worth co
 SMALL_TOTAL = Kernel("small_total", ("p", "pk", "p"), ("p", "p", "mp", "m", "m", "gp", "g"))
 TOTAL = Kernel("total", SMALL_TOTAL.parameters, SMALL_TOTAL.data + ("",) * len(Rows._fields))
 MAHALANOBIS = Kernel("mahalanobis", ("mp", "pk", "p"), ("gp", "m"), kept=("gp", "bc", "mc"))
+TRACE_OF_INVERSE = Kernel("trace_of_inverse", ("kk",))
 TIMES_CHOLESKY = Kernel("times_cholesky", ("pk", "kk"), kept=("kk",))
 
 
@@ -390,7 +391,15 @@ def residuals_as_factors(variances: Tensor, correlation: Tensor) -> tuple[Tensor
     is below it. Both are NaN if R is not positive definite.
     """
     identity = pt.eye(correlation.shape[-1])
-    whitening = pt.linalg.solve_triangular(cholesky(correlation), identity, lower=True, b_ndim=2)
-    share = 0.5 / pt.sum(whitening**2, axis=(-2, -1))
+    if correlation.ndim == 2:
+        share = 0.5 / with_kernel(TRACE_OF_INVERSE, _trace_of_inverse, correlation)
+    else:
+        share = 0.5 / _trace_of_inverse(correlation)
     root = cholesky(correlation - share[..., None, None] * identity)
     return pt.sqrt(variances)[..., None] * root, share[..., None] * variances
+
+
+def _trace_of_inverse(covariance: Tensor) -> Tensor:
+    lower, identity = pt.linalg.cholesky(covariance), pt.eye(covariance.shape[-1])
+    whitening = pt.linalg.solve_triangular(lower, identity, lower=True, b_ndim=2)
+    return pt.sum(whitening**2, axis=(-2, -1))

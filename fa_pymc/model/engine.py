@@ -1,8 +1,8 @@
 """The PyMC engine: an objective as a PyTensor graph in θ, and `pm.find_MAP` climbing it.
 
-`pm.find_MAP` rebuilds its graph on every call, which costs more than a whole climb. So the many
-starts of a search are screened on one compiled function. That tells how high the best optimum is
-and where to start, but the point reported is always one that `pm.find_MAP` reached.
+The graph is differentiated and compiled once, since that costs more than a whole climb. The many
+starts of a search are screened on that function. That tells how high the best optimum is and
+where to start, but the point reported is always one that `pm.find_MAP` reached.
 """
 
 import warnings
@@ -16,7 +16,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from pymc.model.transform.conditioning import remove_value_transforms
 from pymc.model.transform.optimization import freeze_dims_and_data
-from pytensor.graph import graph_replace
+from pytensor.graph import Apply, Op, graph_replace
 from pytensor.tensor import TensorVariable as Tensor
 
 from fa_pymc.data.arrays import Array
@@ -107,8 +107,7 @@ class Graph:
         return self._function(theta)
 
     def _per_row(self, theta: Tensor) -> Tensor:
-        replacement = {self.theta: self.theta.type.filter_variable(theta)}
-        return graph_replace(self.logp, replacement) / self.problem.data.n_obs
+        return _Compiled(self._function)(theta)[0] / self.problem.data.n_obs
 
     def _assess(self, theta: Array) -> Solution:
         return self.on_graph.assess(theta)
@@ -196,6 +195,23 @@ class ExploratoryGraph(Graph):
         return frame.move_within_bounds(_best_step(objective, *frame.bounds)).ravel()
 
 
+class _Compiled(Op):
+    """θ → the value and gradient of a graph that has been compiled already."""
+
+    def __init__(self, function: Callable[[Array], tuple[float, Array]]) -> None:
+        self.function = function
+
+    def make_node(self, theta: Tensor) -> Apply:
+        return Apply(self, [theta], [pt.dscalar(), theta.type()])
+
+    def perform(self, node: Apply, inputs: list[Array], output_storage: list[Any]) -> None:
+        for storage, result in zip(output_storage, self.function(*inputs)):
+            storage[0] = np.array(result)
+
+    def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[Any]:
+        return [cotangents[0] * outputs[1]]
+
+
 def _best_step(log_density: Callable[[Any], Any], lower: Array, upper: Array) -> Array:
     """The step at which `pm.find_MAP`, starting from no step, finds `log_density` highest."""
     with pm.Model(model=None), warnings.catch_warnings():
@@ -214,13 +230,13 @@ def _best_step(log_density: Callable[[Any], Any], lower: Array, upper: Array) ->
     return result.posterior["step"].to_numpy().ravel()
 
 
-def with_gradient(theta: Tensor, logp: Tensor) -> Callable[[Array], tuple[float, Array]]:
-    """A graph of one vector, as a NumPy function that gives its value and its gradient."""
+def with_gradient(theta: Tensor, logp: Tensor, *data: Tensor) -> Callable[..., tuple[float, Array]]:
+    """A graph of one vector and any `data`, as a NumPy function for its value and gradient."""
     outputs = [logp, pt.grad(logp, theta, disconnected_inputs="ignore")]
-    function = pm.compile([theta], outputs, mode=UNCOMPILED)
+    function = pm.compile([theta, *data], outputs, mode=UNCOMPILED, on_unused_input="ignore")
 
-    def density(values: Array) -> tuple[float, Array]:
-        value, gradient = function(values)
+    def density(*values: Array) -> tuple[float, Array]:
+        value, gradient = function(*values)
         return float(value), gradient
 
     return density

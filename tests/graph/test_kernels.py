@@ -13,7 +13,7 @@ from pytensor.compile.mode import get_mode
 
 import fa_pymc as fa
 from fa_pymc.graph.kernel_call import KernelCall
-from fa_pymc.graph.likelihood import times_cholesky
+from fa_pymc.graph.likelihood import residuals_as_factors, times_cholesky
 from tests.helpers import HS, THREE, numeric_jacobian, random_parameters, with_gaps
 
 GRAPH = get_mode("FAST_COMPILE")
@@ -70,6 +70,13 @@ def test_a_built_model_calls_each_kernel_once():
         "unit_rows",
         "unit_rows_pullback",
     ]
+
+
+def test_residuals_as_factors():
+    correlation, weights = pt.dmatrix(), np.random.default_rng(0).normal(size=(4, 4))
+    root, left = residuals_as_factors(pt.constant(weights[0] ** 2), correlation)
+    at = {correlation: HS.iloc[:, :4].corr().to_numpy()}
+    assert "trace_of_inverse" in compare(pt.sum(weights * root) + left.sum(), at)
 
 
 def test_second_derivatives_come_from_the_graph():

@@ -1,7 +1,8 @@
 """The Student t family in PyMC: `FactorStudentT`, with one ν for all groups."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, cast
 
 import numpy as np
@@ -19,12 +20,14 @@ from fa_pymc.families.normal.pymc_form import NormalPyMCForm
 from fa_pymc.families.pymc_form import LikelihoodForm
 from fa_pymc.families.reference import RawData, RowDensity
 from fa_pymc.families.student.tails import nu_prior
+from fa_pymc.graph.likelihood import total_log_likelihood
 from fa_pymc.model.build import GroupParameters, observed_as
 from fa_pymc.model.distributions import FactorStudentT
-from fa_pymc.model.engine import ExploratoryGraph, Graph, table_log_density
+from fa_pymc.model.engine import Graph, symbolic_point, table_log_density, with_gradient
 from fa_pymc.optimize.problem import Problem
 from fa_pymc.optimize.search import Search
 from fa_pymc.spec.model import FactorModel
+from fa_pymc.spec.point import Point
 from fa_pymc.spec.tabulated import Rescaled
 
 TRIED_NU = (2.0, 30.0)  # the range of ν at the random points
@@ -155,11 +158,25 @@ def _normal_search(
     rng: np.random.Generator,
 ) -> Search:
     """The Gaussian search on PyTensor's gradient. It gives only starts, so it needs no find_MAP."""
-    graph = NormalPyMCForm().graph(problem)
-    if not isinstance(graph, ExploratoryGraph):
-        return NORMAL.search(data, model, graph.on_graph, n_starts, rng)
-    as_screened = partial(assess, problem, graph.point_density)
-    return solve_density(problem, graph.point_density, as_screened, n_starts, rng)
+    if not problem.can_rotate:
+        return NORMAL.search(data, model, NormalPyMCForm().graph(problem).on_graph, n_starts, rng)
+    [stack] = problem.stacks
+    types = tuple(pt.TensorType(part.dtype.name, part.shape) for part in stack)
+    of_stack = _exploratory_likelihood(problem.data.n_variables, problem.n_factors, types)
+
+    def density(point: Point) -> tuple[float, Point]:
+        value, gradient = of_stack(point.ravel(), *stack)
+        return value, point.unravel(gradient)
+
+    return solve_density(problem, density, partial(assess, problem, density), n_starts, rng)
+
+
+@lru_cache(maxsize=1)  # a search asks again each time that it reweights the rows
+def _exploratory_likelihood(p: int, k: int, stack_types: tuple[Any, ...]) -> Callable:
+    """The normal ℓ and its gradient, as a function of a raveled `Point` and a stack's arrays."""
+    theta, (loadings, uniquenesses, mean) = symbolic_point(p, k)
+    stack = [kind() for kind in stack_types]
+    return with_gradient(theta, total_log_likelihood(stack, mean, loadings, uniquenesses), *stack)
 
 
 def _log_density(nu: float, rows: Array, mean: Array, lower: Array) -> Array:
