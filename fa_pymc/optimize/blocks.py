@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fa_pymc import progress
-from fa_pymc.data.arrays import Array
+from fa_pymc.data.arrays import Array, members_of
 from fa_pymc.spec.syntax import DEGREES_OF_FREEDOM
 from fa_pymc.spec.table import ParameterTable
 
@@ -97,7 +97,9 @@ def sum_of_blocks(blocks: Iterable[Array], jacobians: Sequence[Matrix]) -> Matri
     from scipy.sparse import csr_array
 
     for block, jacobian in zip(blocks, jacobians):
-        columns, used = used_columns(csr_array(jacobian))
+        columns, used = used_columns(
+            csr_array(jacobian) if isinstance(jacobian, np.ndarray) else jacobian
+        )
         parts.append((columns, columns, used.T @ block @ used))
     return assembled(parts, (size, size))
 
@@ -132,11 +134,15 @@ class Axes(NamedTuple):
 
 def rescaled(matrix: Matrix, rows: Array | None = None, columns: Array | None = None) -> Matrix:
     """With each row, and each column, multiplied by its own number."""
+    if isinstance(matrix, np.ndarray):
+        matrix = matrix if rows is None else matrix * rows[:, None]
+        return matrix if columns is None else matrix * columns
+    matrix = matrix.tocsr(copy=True)
     if rows is not None:
-        matrix = matrix * rows[:, None]
+        matrix.data *= np.repeat(rows, np.diff(matrix.indptr))
     if columns is not None:
-        matrix = matrix * columns
-    return matrix if isinstance(matrix, np.ndarray) else matrix.tocsr()
+        matrix.data *= columns[matrix.indices]
+    return matrix
 
 
 def diagonalize(matrix: Matrix, owners: Array, held: Matrix | None = None) -> Axes:
@@ -177,9 +183,8 @@ def _by_elimination(matrix: Matrix, owners: Array) -> Axes:
     border, noise = matrix[:, shared].toarray(), CANCELLED * np.abs(matrix.data).max(initial=0)
     following = 1.0 * (np.arange(size)[:, None] == shared)
     found, postponed = [], []
-    for group in np.unique(owners[owners != SHARED]):
-        own = np.flatnonzero(owners == group)
-        values, vectors = np.linalg.eigh(submatrix(matrix, own).toarray())
+    for group, own, block in _own_blocks(matrix, owners):
+        values, vectors = np.linalg.eigh(block)
         coupling = vectors.T @ border[own]
         strengths = np.linalg.norm(coupling, axis=1)
         is_kept = strengths <= np.maximum(MOST_MULTIPLE * np.abs(values), noise)
@@ -199,3 +204,16 @@ def _by_elimination(matrix: Matrix, owners: Array) -> Axes:
     columns = np.split(np.argsort(order), np.cumsum(counts)[:-1])
     vectors = assembled([*zip(rows, columns, blocks)], (size, size))
     return Axes(values[order], vectors, np.repeat(groups, counts)[order])
+
+
+def _own_blocks(matrix: Matrix, owners: Array) -> list[tuple[int, Array, Array]]:
+    """Each group's number, with its own parameters and their block."""
+    members, place = members_of(owners - SHARED), np.zeros(len(owners), dtype=int)
+    for own in members:
+        place[own] = np.arange(len(own))
+    entries, width = matrix.tocoo(), max(map(len, members[1:]), default=0)
+    is_own = (owners[entries.row] != SHARED) & (owners[entries.col] != SHARED)
+    rows, columns = entries.row[is_own], entries.col[is_own]
+    blocks = np.zeros((len(members) - 1, width, width))
+    blocks[owners[rows], place[rows], place[columns]] = entries.data[is_own]
+    return [(g, own, blocks[g, : len(own), : len(own)]) for g, own in enumerate(members[1:])]

@@ -1,6 +1,7 @@
 """What makes a solution proper: variances, and eigenvalues of covariances, at or above a floor."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import combinations_with_replacement
 
 import numpy as np
@@ -39,7 +40,10 @@ class CovarianceBlock:
 
     def pullback(self, table: ParameterTable, gradient: Array) -> Array:
         """The gradient in θ (q,) of a function with this symmetric gradient in the matrix."""
-        return self._appearances * gradient[self.rows, self.columns] @ table.jacobian(self.cells)
+        return self.by_cell(gradient) @ table.jacobian(self.cells)
+
+    def by_cell(self, gradient: Array) -> Array:
+        return self._appearances * gradient[self.rows, self.columns]
 
     def trace_form(self, first: Array, second: Array) -> Array:
         """tr(A ∂M B ∂M) over its cells: with both M⁻¹, the curvature of log|M|."""
@@ -145,22 +149,29 @@ class Boundary:
         return all(np.linalg.eigvalsh(matrix)[0] > 0 for matrix in self.slack(theta))
 
     def barrier(self, theta: Array) -> tuple[float, Array]:
-        """The sum of log|slack| over the blocks, which is −∞ at the edge; and its gradient."""
-        value, gradient = 0.0, np.zeros(len(theta))
+        """The sum of log|slack| over the blocks, which is −∞ at the edge; and its gradient.
+
+        It is averaged over the groups, or it would outweigh each one's share of the rows.
+        """
+        n_groups = len(self.table.groups)
+        value, by_cell = 0.0, np.zeros(len(self.table.index))
         for block, matrix in zip(self.blocks, self.slack(theta)):
             value += np.linalg.slogdet(matrix)[1]
-            gradient += block.pullback(self.table, np.linalg.inv(matrix))
-        return value, gradient
+            by_cell[block.cells] = block.by_cell(np.linalg.inv(matrix))
+        return value / n_groups, self.table.sum_by_parameter(by_cell) / n_groups
 
     def barrier_curvature(self, theta: Array) -> Matrix:
         inverses = [np.linalg.inv(matrix) for matrix in self.slack(theta)]
-        return self._in_theta(
-            self.blocks, [b.trace_form(m, m) for b, m in zip(self.blocks, inverses)]
-        )
+        forms = {b: b.trace_form(m, m) for b, m in zip(self.blocks, inverses)}
+        return self._in_theta(forms) / len(self.table.groups)
 
-    def _in_theta(self, blocks: list[CovarianceBlock], forms: list[Array]) -> Matrix:
-        jacobians = [self.table.jacobian(block.cells) for block in blocks]
-        return sum_of_blocks(forms, jacobians) if blocks else 0
+    def _in_theta(self, forms: dict[CovarianceBlock, Array]) -> Matrix:
+        """The sum (q, q) of some matrices over blocks' cells; 0 if there are none."""
+        return sum_of_blocks(forms.values(), [self._jacobians[b] for b in forms]) if forms else 0
+
+    @cached_property
+    def _jacobians(self) -> dict[CovarianceBlock, Matrix]:
+        return {block: self.table.jacobian(block.cells) for block in self.blocks}
 
     def on_floor(self, theta: Array) -> Array:
         """True (q,) for the variances that lie on the floor, and whatever is on a lower bound."""
@@ -213,13 +224,12 @@ class Boundary:
 
         It is 2 tr(P ∂M M⁺ ∂M), for the multiplier P and the pseudo-inverse M⁺ of each block.
         """
-        blocks, forms, values = [], [], self.table.values(theta)
+        forms, values = {}, self.table.values(theta)
         for edge, multiplier in self.multipliers(theta, gradient, units):
             projection = edge.null @ edge.null.T
             inverse = np.linalg.inv(edge.block.matrix(values) + projection) - projection
-            blocks.append(edge.block)
-            forms.append(2 * edge.block.trace_form(multiplier, inverse))
-        return self._in_theta(blocks, forms)
+            forms[edge.block] = 2 * edge.block.trace_form(multiplier, inverse)
+        return self._in_theta(forms)
 
     def unresisted(self, theta: Array, gradient: Array, units: Array) -> Array:
         """What is left of an uphill `gradient` once the boundary has pushed back."""

@@ -147,7 +147,7 @@ class Problem[O: Objective]:
     def owners(self) -> Array:
         return owners_of(self.table)
 
-    @property
+    @cached_property
     def largest_block(self) -> int:
         """The most parameters that `curvature` joins. A prior may join those of all the groups."""
         return self.table.n_parameters if self.priors is not None else largest_block(self.owners)

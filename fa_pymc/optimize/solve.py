@@ -107,7 +107,7 @@ def _climb_once(problem: Problem, start: Array, tolerance: float) -> Solution:
         start = made_proper(problem.boundary, start)
     n_patterns = sum(len(stack.counts) for stack in problem.stacks)
     size = len(start) / len(problem.stacks)
-    if n_patterns * size**2 > CHEAP_HESSIAN:
+    if max(n_patterns * size**2, problem.largest_block**2) > CHEAP_HESSIAN:
         end = problem.assess(quasi_newton.climb(problem, start, tolerance))
         is_too_large = problem.largest_block > FULL_HESSIAN
         if end.stationarity < max(tolerance, SEARCH_SCORE / 10) or is_too_large:

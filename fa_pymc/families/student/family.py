@@ -19,6 +19,7 @@ from fa_pymc.families.normal.family import FAMILY as NORMAL
 from fa_pymc.families.refusals import Feature
 from fa_pymc.families.student.likelihood import (
     StudentLikelihood,
+    StudentTerms,
     Unrestricted,
     fit_unrestricted,
     nu_at,
@@ -196,8 +197,10 @@ class StudentT(Family[StudentLikelihood]):
         self, estimate: StudentEstimate, group: int, moves: CellDerivatives
     ) -> tuple[Array, Array]:
         objective, size = estimate.problem.objective, len(moves.a) + _is_nu_estimated(estimate)
-        terms = objective.terms(estimate.problem.table, estimate.theta)
-        score, information = objective.expected_derivatives(terms, group, moves)
+        table, stack = estimate.problem.table, objective.row_stacks[group]
+        nu, point = nu_at(table, estimate.theta), estimate.points.take(group)
+        terms = StudentTerms.at([stack], [point], table.covariates, nu)
+        score, information = objective.expected_derivatives(terms, 0, moves)
         return score[:size], information[:size, :size]
 
     def row_scores(
@@ -401,7 +404,7 @@ def _why_unscaled(estimate: StudentEstimate) -> str:
         return "the fit has not converged"
     p, stacks = estimate.problem.data.n_variables, estimate.problem.stacks
     size, n_patterns = p * (p + 3) // 2, sum(len(stack.counts) for stack in stacks)
-    if len(stacks) * size > limits.SCALED_TEST_PARAMETERS or n_patterns * size**2 > MOST_TRACE_WORK:
+    if size > limits.SCALED_TEST_PARAMETERS or n_patterns * size**2 > MOST_TRACE_WORK:
         return "the information of the saturated t model is too large to compute"
     if not np.isfinite(_unrestricted(estimate, "diagonal").log_likelihood):
         return "the t model of uncorrelated variables has no maximum that could be reached"

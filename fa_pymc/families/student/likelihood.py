@@ -29,7 +29,7 @@ from fa_pymc.gaussian.likelihood import condition, evaluate, score_matrix, split
 from fa_pymc.gaussian.objective import GaussianLikelihood, gaussian_derivatives, observed_precisions
 from fa_pymc.inference.row_scores import SolvedRows, cell_scores, score_products, solve_rows
 from fa_pymc.inference.score_sums import ScoreSums, covariance_of
-from fa_pymc.optimize.blocks import Matrix, as_dense, stacked, sum_of_blocks
+from fa_pymc.optimize.blocks import SHARED, Matrix, as_dense, diagonalize, stacked, sum_of_blocks
 from fa_pymc.optimize.boundary import BOUND_MARGIN
 from fa_pymc.optimize.derivatives import CellDerivatives, derivatives_by_group
 from fa_pymc.optimize.problem import Objective
@@ -417,8 +417,10 @@ def unrestricted_trace(
     jacobians = [
         places[np.append(own, ends[-1])] for own in np.split(np.arange(ends[-1]), ends[:-1])
     ]
-    information, covariance = (as_dense(covariance_of(zip(own, jacobians))) for own in zip(*parts))
-    return float(np.trace(np.linalg.solve(information, covariance)))
+    information, covariance = (covariance_of(zip(own, jacobians)) for own in zip(*parts))
+    owners = np.searchsorted(ends, np.arange(places.shape[1]), "right")
+    values, axes, _ = diagonalize(information, np.where(owners < len(ends), owners, SHARED))
+    return float(((covariance @ axes) * axes).sum(axis=0) @ (1 / values))
 
 
 def terms_at(
