@@ -209,7 +209,7 @@ def derivatives_of_new_cells(
         shared += with_others
     shifting = np.flatnonzero(new.m)
     shifts = new.take(shifting).of_mean()
-    own[shifting] += np.vecdot(shifts, total_precision @ shifts, axis=0)
+    own[shifting] += np.sum(shifts * (total_precision @ shifts), axis=0)
     shared[shifting] += shifts.T @ total_precision @ others.of_mean()
     return new.gradient(of_covariance, of_mean), own, shared
 

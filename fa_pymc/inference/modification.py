@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import combinations, permutations
+from typing import Any
 
 import numpy as np
 
@@ -116,7 +117,7 @@ def single_score_tests(
         return CellDerivatives.at(matrices.take(group), table.correlated, chosen)
 
     # The information and B over the parameters come first, since a cluster may span the groups.
-    informations, covariances, jacobians = [], [], []
+    informations, covariances, jacobians = [], list[Any](), []
     for group, (free, jacobian) in enumerate(table.free_cells):
         moves = moves_of(group, free)
         informations.append(derivatives(group, moves)[1])

@@ -194,7 +194,7 @@ class _GroupedDifferences(FiniteDifferences):
                 weighted = self.error.variances[used, None] * along
             else:
                 weighted = as_dense(submatrix(self.error.middle, used)) @ along
-            variances[quantities] = np.vecdot(along, weighted, axis=0)
+            variances[quantities] = np.sum(along * weighted, axis=0)
             drifts[quantities] = np.sum(along[np.isinf(self.spreads[used])] ** 2, axis=0)
         is_undefined = np.isnan(probed).any(axis=0)
         return np.where(is_undefined, np.nan, variances.reshape(shape)), drifts.reshape(shape)

@@ -89,10 +89,15 @@ def chained(first: Array, second: Matrix) -> Matrix:
     return assembled([(rows, columns, first @ used)], (len(first), second.shape[1]))
 
 
-def sum_of_blocks(blocks: Iterable[Array], jacobians: Sequence[Matrix]) -> Matrix:
-    """Σ JᵀHJ (q, q), over blocks H (m, m) and their Jacobians J (m, q)."""
+def sum_of_blocks(
+    blocks: Iterable[Array], jacobians: Sequence[Matrix], n_groups: int | None = None
+) -> Matrix:
+    """Σ JᵀHJ (q, q), over blocks H (m, m) and their Jacobians J (m, q).
+
+    By default each group has one block.
+    """
     size, parts = jacobians[0].shape[1], []
-    if len(jacobians) == 1 or size <= FEW_PARAMETERS:
+    if (n_groups or len(jacobians)) == 1 or size <= FEW_PARAMETERS:
         return sum(jacobian.T @ block @ jacobian for block, jacobian in zip(blocks, jacobians))
     from scipy.sparse import csr_array
 

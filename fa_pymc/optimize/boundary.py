@@ -167,7 +167,8 @@ class Boundary:
 
     def _in_theta(self, forms: dict[CovarianceBlock, Array]) -> Matrix:
         """The sum (q, q) of some matrices over blocks' cells; 0 if there are none."""
-        return sum_of_blocks(forms.values(), [self._jacobians[b] for b in forms]) if forms else 0
+        jacobians = [self._jacobians[block] for block in forms]
+        return sum_of_blocks(forms.values(), jacobians, len(self.table.groups)) if forms else 0
 
     @cached_property
     def _jacobians(self) -> dict[CovarianceBlock, Matrix]:

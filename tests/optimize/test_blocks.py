@@ -10,6 +10,7 @@ from scipy.sparse import csr_array, issparse
 import fa_pymc as fa
 from fa_pymc.optimize import blocks
 from fa_pymc.optimize.blocks import SHARED, diagonalize
+from fa_pymc.optimize.stationary import Kind, examine
 from fa_pymc.spec import table as tables
 
 TWO = "f =~ x0 + x1 + x2\ng =~ x3 + x4 + x5"
@@ -83,6 +84,24 @@ def test_a_fit_by_blocks_is_the_dense_one(monkeypatch, rows, extra, options, clu
         errors = fit.table()["se"], fit.table(robust=False)["se"]
         figures = [fit.log_likelihood, fit.indices.chi_square_scaled, len(found.directions)]
         return *errors, tests["mi"], found.spectrum, figures
+
+    both_ways(monkeypatch, compute)
+
+
+def test_one_groups_singular_factors_are_examined_by_blocks(monkeypatch, rows):
+    first = rows["group"] == 0
+    noise = np.random.default_rng(1).standard_normal((first.sum(), 3))
+    twins = rows.copy()
+    twins.loc[first, ITEMS[3:]] = rows.loc[first, ITEMS[:3]].to_numpy() + noise
+
+    def compute():
+        fit = fa.fit(twins, fa.FactorModel(TWO, group="group", equal=["loadings"]), n_starts=1)
+        problem, theta = fit.problem, fit.theta
+        found, units = examine(problem, theta), problem.natural_units(theta)
+        assert found.kind == Kind.BOUNDARY_MAXIMUM
+        bend = problem.boundary.edge_curvature(theta, problem.log_density(theta)[1], units)
+        assert issparse(bend) == (blocks.FEW_PARAMETERS == 0)
+        return fit.log_likelihood, theta
 
     both_ways(monkeypatch, compute)
 
