@@ -209,7 +209,7 @@ def _incremented(x: Any, positions: Array, amounts: Any) -> Any:
 def _scale(table: ParameterTable, sets: list[Linked]) -> tuple[Rescaling, list[Compared]]:
     """For the sets of factors whose scale is set by nothing but a variance of 1."""
     first = table.cells.take(table.first_cells)
-    is_variance = _fills_only(table, table.cells.is_variance)
+    is_variance = fills_only(table, table.cells.is_variance)
     variances, columns, compared = list[int](), list[Array](), []
     for linked in sets:
         anchors, powers = linked.anchors(table), linked.powers[table.first_cells]
@@ -233,7 +233,7 @@ def _compared_intercepts(table: ParameterTable, sets: list[Linked]) -> list[Comp
     for number, linked in enumerate(sets):
         set_of[linked.members] = number
     free, fixed = defaultdict(list), defaultdict(set)
-    for position in np.flatnonzero(_fills_only(table, op == INTERCEPT)):
+    for position in np.flatnonzero(fills_only(table, op == INTERCEPT)):
         cell = table.first_cells[position]
         free[row[cell], set_of[group[cell], row[cell]]].append(position)
     for cell in np.flatnonzero((op == INTERCEPT) & ~table.is_free):
@@ -260,17 +260,17 @@ def _origin_monomials(table: ParameterTable, compared: list[Compared]) -> list[M
     if not averaged:
         return []
     monomials: list[Monomial] = []
-    is_intercept = _fills_only(table, (op == INTERCEPT) & (row < table.n_variables))
+    is_intercept = fills_only(table, (op == INTERCEPT) & (row < table.n_variables))
     for target in np.flatnonzero(is_intercept):
         cell = table.first_cells[target]
-        for factor, coefficient, loadings in _paths(table, group[cell], row[cell]):
+        for factor, coefficient, loadings in paths(table, group[cell], row[cell]):
             means = averaged.get(factor, ())
             share = coefficient / (len(means) + 1)
             monomials += [(int(target), share, (*loadings, mean)) for mean in means]
     return monomials
 
 
-def _paths(table: ParameterTable, in_group: int, variable: int, *passed: int) -> Iterator[Monomial]:
+def paths(table: ParameterTable, in_group: int, variable: int, *passed: int) -> Iterator[Monomial]:
     """Each chain of loadings up from a variable: the factor at its end, and their product.
 
     A chain does not return to a factor that it has `passed`.
@@ -282,7 +282,7 @@ def _paths(table: ParameterTable, in_group: int, variable: int, *passed: int) ->
         if table.is_free[cell]:
             value, own = table.coefficient[cell], (table.index[cell],)
         yield column[cell], value, own
-        for factor, higher, others in _paths(table, in_group, column[cell], variable, *passed):
+        for factor, higher, others in paths(table, in_group, column[cell], variable, *passed):
             yield factor, value * higher, (*own, *others)
 
 
@@ -294,6 +294,6 @@ def _linear_monomials(positions: Array, matrix: Array, constant: Array) -> list[
     ]
 
 
-def _fills_only(table: ParameterTable, cells: Array) -> Array:
+def fills_only(table: ParameterTable, cells: Array) -> Array:
     """True (q,) for the parameters with default priors that fill no cells but those marked."""
     return ~np.isin(np.arange(table.n_parameters), table.index[~cells | table.has_term_prior])

@@ -3,10 +3,11 @@
 The Gaussian that matches it at its peak gives a table its coordinates.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -26,7 +27,9 @@ from fa_pymc.sampling.kernels.common import Positive, as_positive, as_student_t
 from fa_pymc.sampling.kernels.compiler import CompiledDensity, compile_density
 from fa_pymc.sampling.kernels.constrained import Group, Polynomial, Rescaling
 from fa_pymc.sampling.kernels.likelihood import Rows
+from fa_pymc.sampling.kernels.products import STRIDE
 from fa_pymc.sampling.peak import climb, curvature_at, curvature_column
+from fa_pymc.sampling.ridges import follow_ridges
 from fa_pymc.sampling.table_coordinates import (
     ABSENT,
     entries_of,
@@ -50,6 +53,8 @@ PRIOR_UNIT = 0.05
 STRONG_FACTOR = 1.5
 # So would pinning one that can move to other variables, as a factor of noise does up to here.
 STEADY_FACTOR = 4.0
+CHUNK_CELLS = 16384  # rows are taken about this many cells at a time, to stay in the CPU's cache
+LEAST_CHUNK_ROWS = 64  # with fewer, matrix products are slow
 
 
 @dataclass(frozen=True)
@@ -60,6 +65,7 @@ class Parameterization:
     ----------
     careful : bool
         Whether an exploratory model pins only its strong factors; unwhitened, only its steady ones.
+        And whether any other model, if it is whitened, has its ridges straightened.
     whiten : bool
         Whether the correlations at the mode are undone.
     transition : float
@@ -118,7 +124,7 @@ class Density:
 def gaussian_density(problem: Problem, theta: Array, how: Parameterization = USUAL) -> Density:
     """The posterior of a Gaussian problem with priors, in coordinates centred on a proper θ."""
     if not problem.can_rotate:
-        return constrained_density(problem, theta, how.whiten, how.transition)
+        return constrained_density(problem, theta, how)
     mode, n_pinned = problem.point_at(theta), problem.n_factors
     if how.keeps_rotation:
         return _bind_point(problem, symmetric_coordinates(problem, mode))
@@ -170,9 +176,7 @@ def _bind_point(problem: Problem, coordinates: exploratory.Coordinates) -> Densi
     return Density(compiled, locate_theta, cost)
 
 
-def constrained_density(
-    problem: Problem, theta: Array, whiten: bool = True, transition: float = TRANSITION
-) -> Density:
+def constrained_density(problem: Problem, theta: Array, how: Parameterization = USUAL) -> Density:
     """The posterior of any table, centred on the peak that is uphill of a proper θ.
 
     Only LKJ's constant is dropped: `prior_density` integrates to it. Apart from that, the integral
@@ -181,19 +185,26 @@ def constrained_density(
     table, priors = problem.table, problem.priors
     assert priors is not None
     groups, prior = table_groups(table, problem.stacks), TablePrior.of(table, priors)
-    rough = rough_coordinates(prior, theta, rough_errors(problem, theta), transition)
+    rough = rough_coordinates(
+        prior, theta, rough_errors(problem, theta), how.transition, has_ridges=True
+    )
     # Under a learned scale the peak can lie at Λ = 0, far from the posterior's mass.
     guide = _bind_table(TablePrior.of(table, priors.for_mode()), rough, groups).compiled
     peak = climb(guide, np.zeros(len(theta)))
-    if whiten and len(theta) <= MOST_WHITENED:
+    center, decorrelation, bends = rough.center + rough.scale * peak, rough.whitening, rough.bends
+    if how.whiten and len(theta) <= MOST_WHITENED:
         curvature = np.nan_to_num(curvature_at(guide, peak))
         spreads = _spreads(curvature.diagonal())
-        decorrelation = inverse_root(curvature * np.outer(spreads, spreads), NEAR_ONE)
+        curvature *= np.outer(spreads, spreads)
+        if how.careful and (ridges := follow_ridges(guide, peak, spreads, curvature)):
+            decorrelation, bends = ridges.whitening(curvature, NEAR_ONE), ridges.bends
+        else:
+            decorrelation = inverse_root(curvature, NEAR_ONE)
     else:
         diagonal = [curvature_column(guide, peak, i)[i] for i in range(len(theta))]
-        spreads, decorrelation = _spreads(np.nan_to_num(diagonal)), rough.whitening
-    center = rough.center + rough.scale * peak
-    coordinates = recentred(prior, rough, center, rough.scale * spreads, decorrelation)
+        spreads = _spreads(np.nan_to_num(diagonal))
+    bent = rough._replace(bends=bends)
+    coordinates = recentred(prior, bent, center, rough.scale * spreads, decorrelation)
     return _bind_table(prior, coordinates, groups)
 
 
@@ -280,20 +291,48 @@ def table_groups(table: ParameterTable, stacks: tuple[Stack, ...]) -> list[Group
 def as_rows(stack: Stack) -> Rows:
     """The stack as the compiled likelihood takes it."""
     observed, counts = stack.observed.astype(float), stack.counts.astype(float)
-    in_scatter = observed.all(axis=1)[stack.missingness] & (stack.mean_weights == 0)
-    if in_scatter.sum() < observed.shape[1] / 2:  # then the rows themselves cost less
+    p, sizes = observed.shape[1], observed.sum(axis=1).astype(int)
+    in_scatter = (sizes == p)[stack.missingness] & (stack.mean_weights == 0)
+    if in_scatter.sum() < p / 2:  # then the rows themselves cost less
         in_scatter[:] = False
-    order, scattered = np.argsort(~in_scatter, kind="stable"), stack.values[in_scatter]
+    # Rows that share their missingness are quicker to solve for, so a large set is kept apart.
+    is_large = (np.bincount(stack.missingness) >= LEAST_CHUNK_ROWS)[stack.missingness]
+    kinds = np.where(in_scatter, -2, np.where(is_large, stack.missingness, -1))
+    order = np.lexsort((stack.missingness, sizes[stack.missingness], kinds))
+    most_rows = max(CHUNK_CELLS // p, LEAST_CHUNK_ROWS)
+    chunks = [
+        chunk
+        for own in np.split(order, np.flatnonzero(np.diff(kinds[order])) + 1)
+        if len(own)
+        for chunk in np.array_split(own, math.ceil(len(own) / most_rows))
+    ]
+    positions = [_padded(own, "edge") for own in chunks]
+    order, scattered = np.concatenate([order[:0], *positions]), stack.values[in_scatter]
+
+    def by_chunk(values: Array) -> Array:
+        return np.concatenate([[], *(_padded(values[own].T).ravel() for own in chunks)])
+
     return Rows(
-        values=stack.values[order],
-        mean_weights=stack.mean_weights[order].astype(float),
+        starts=np.cumsum([0, *map(len, positions)]),
+        values=by_chunk(stack.values),
+        seen=by_chunk(observed[stack.missingness]),
+        positions=order,
+        mean_weights=by_chunk(stack.mean_weights),
         missingness=stack.missingness[order].astype(int),
-        observed=observed,
-        counts=counts,
+        observed=_padded(observed.T),
+        counts=_padded(counts),
+        sizes=_padded(sizes, "edge"),
         column_counts=counts @ observed,
         scatter=scattered.T @ scattered if len(scattered) else np.zeros((0, 0)),
-        n_scatter_rows=len(scattered),
+        n_scatter_chunks=sum(bool(in_scatter[own[0]]) for own in chunks),
     )
+
+
+def _padded(values: Array, mode: Literal["constant", "edge"] = "constant") -> Array:
+    """With a last axis that is a whole number of strides, unless it is less than one."""
+    length = values.shape[-1]
+    widths = [(0, 0)] * (values.ndim - 1) + [(0, -length % STRIDE if length > STRIDE else 0)]
+    return np.ascontiguousarray(np.pad(values, widths, mode))
 
 
 def gradient_cost(n_cells: int, n_factors: int) -> float:

@@ -8,8 +8,12 @@ There are two steps, and each is an exact change of variables.
    others has the variance 1 + Σγ², so the loadings on it are multiplied by its standard
    deviation: the data determine that product, and would leave λ and γ on a hyperbola.
    Whatever a term's own prior bounds goes through softplus instead, as a variance does.
+   Two ridges are known from the table alone. If nothing sets a factor's scale, its loadings and
+   paths are taken for a variance of 1. And an intercept is taken together with what free factor
+   means add to it, since the data determine that sum.
 2. **y is centred and whitened** by the peak of the posterior in y, and the curvature there.
-   `density.py` finds that peak, starting from `rough_coordinates`.
+   `density.py` finds that peak, starting from `rough_coordinates`. If chains have trouble there,
+   `ridges.py` also straightens any other ridge.
 
 No sign is restricted. The prior is a density of u (`optimize/exchangeable.py`) and of
 *correlations*, so the Jacobian runs from z to those.
@@ -18,11 +22,20 @@ No sign is restricted. The prior is a density of u (`optimize/exchangeable.py`) 
 import numpy as np
 
 from fa_pymc.data.arrays import Array
+from fa_pymc.optimize import exchangeable
 from fa_pymc.optimize.boundary import BOUND_MARGIN, CovarianceBlock
 from fa_pymc.optimize.prior import TablePrior
 from fa_pymc.optimize.problem import Problem
 from fa_pymc.sampling.kernels.common import LowRankUpdate
-from fa_pymc.sampling.kernels.constrained import Block, Coordinates, Dependent, Entries
+from fa_pymc.sampling.kernels.constrained import (
+    Block,
+    Coordinates,
+    Dependent,
+    Entries,
+    OpenScale,
+    Polynomial,
+)
+from fa_pymc.sampling.ridges import no_bends, straighten
 from fa_pymc.sampling.transforms import (
     cap_for,
     from_variance,
@@ -31,8 +44,8 @@ from fa_pymc.sampling.transforms import (
     unwhiten,
     variance_slope,
 )
-from fa_pymc.spec.scales import bottom_up
-from fa_pymc.spec.syntax import COVARIANCE, LOADING
+from fa_pymc.spec.scales import bottom_up, linked_factors
+from fa_pymc.spec.syntax import COVARIANCE, INTERCEPT, LOADING
 from fa_pymc.spec.table import ParameterTable
 
 ABSENT = -1  # in place of a cell's number, for an entry that the table does not list
@@ -42,24 +55,34 @@ VARIANCE_FOR_ZERO = 1e-8
 
 
 def rough_coordinates(
-    prior: TablePrior, theta: Array, errors: Array, transition: float
+    prior: TablePrior, theta: Array, errors: Array, transition: float, has_ridges: bool = False
 ) -> Coordinates:
-    """Centred on θ and not whitened, from rough standard `errors`."""
+    """Centred on θ and not whitened, from rough standard `errors`.
+
+    `has_ridges` allows for the likelihood's open scales and origins, which a prior alone lacks.
+    """
     table, (lower, upper) = prior.table, _bounds(prior)
     is_bounded, is_reversed = np.isfinite([lower, upper]).any(axis=0), np.isinf(lower)
     blocks, transitions = filling_order(prior, is_bounded), transition * errors
+    open_scales = _open_scales(table, lower, upper) if has_ridges else []
+    for variance, _, _ in open_scales:  # only the prior holds it, so its error is far larger
+        transitions[variance] = max(transitions[variance], transition * theta[variance])
+    origin = _origin(table, is_bounded) if has_ridges else []
     has_term_prior = table.has_term_prior[table.first_cells]
     transitions = np.where(has_term_prior, np.minimum(transitions, upper - lower), transitions)
     coordinates = Coordinates(
         center=np.zeros(len(theta)),
         scale=np.ones(len(theta)),
         whitening=no_whitening(len(theta)),
+        bends=no_bends(len(theta)),
         transition=is_bounded * np.where(is_reversed, -transitions, transitions),
         lower=np.where(is_bounded, np.where(is_reversed, upper, lower), 0),
         cap=cap_for(transitions, lower, upper),
         blocks=blocks,
         largest_block=max(len(block.variance_powers) for block in blocks),
         dependents=_dependents(table, is_bounded),
+        open_scales=[OpenScale(0, np.arange(0), np.zeros(0)), *open_scales],  # no list may be empty
+        origin=Polynomial(*exchangeable.Polynomial.of(origin)),
         jacobian_powers=prior.exchangeable.jacobian_powers,
         log_jacobian_constant=0.0,
     )
@@ -121,7 +144,7 @@ def log_correlation_units(prior: TablePrior, blocks: list[Block]) -> float:
 def locate(coordinates: Coordinates, theta: Array) -> Array:
     """The z of each θ (..., q): the map's inverse."""
     scaled = (_unbounded(coordinates, theta) - coordinates.center) / coordinates.scale
-    return unwhiten(coordinates.whitening, scaled)
+    return unwhiten(coordinates.whitening, straighten(coordinates.bends, scaled))
 
 
 def entries_of(table: ParameterTable, cells: Array) -> Entries:
@@ -139,7 +162,11 @@ def entries_of(table: ParameterTable, cells: Array) -> Entries:
 
 def _unbounded(coordinates: Coordinates, theta: Array) -> Array:
     """y (..., q)."""
-    y, is_bounded = theta.copy(), coordinates.transition != 0
+    targets, coefficients, positions = coordinates.origin
+    y = exchangeable.Polynomial(targets, -coefficients, positions).apply(theta).copy()
+    for variance, moved, powers in coordinates.open_scales:
+        y[..., moved] /= theta[..., [variance]] ** powers
+    unscaled, is_bounded = y.copy(), coordinates.transition != 0
     y[..., is_bounded] = from_variance(
         y[..., is_bounded],
         transition=coordinates.transition[is_bounded],
@@ -147,7 +174,7 @@ def _unbounded(coordinates: Coordinates, theta: Array) -> Array:
         cap=coordinates.cap[is_bounded],
     )
     for on_others, on_it in coordinates.dependents:
-        y[..., on_it] *= np.sqrt(1 + np.sum(theta[..., on_others] ** 2, axis=-1, keepdims=True))
+        y[..., on_it] *= np.sqrt(1 + np.sum(unscaled[..., on_others] ** 2, axis=-1, keepdims=True))
     for entries, is_new, _ in coordinates.blocks:
         root = np.linalg.cholesky(
             entries.offset + entries.coefficient * theta[..., entries.position]
@@ -201,6 +228,42 @@ def _dependents(table: ParameterTable, is_bounded: Array) -> list[Dependent]:
                 dependents.append(Dependent(on_others, on_it[~is_taken[on_it]]))
                 is_taken[on_it] = True
     return dependents
+
+
+def _open_scales(table: ParameterTable, lower: Array, upper: Array) -> list[OpenScale]:
+    """The sets of linked factors that no fixed cell scales."""
+    first, found = table.first_cells, []
+    is_variance, is_covariance = table.cells.is_variance[first], _is_covariance(table)[first]
+    has_own_bounds = np.isfinite(upper) | (lower != np.where(is_variance, 0, -np.inf))
+    for linked in linked_factors(table):
+        powers = linked.powers[first] * ~is_covariance  # correlations have no scale
+        variances = np.flatnonzero(is_variance & (powers == 2))
+        if len(variances) and not len(linked.anchors(table)) and linked.keeps_equalities(table):
+            powers[variances[0]] = 0
+            if not has_own_bounds[moved := np.flatnonzero(powers)].any():
+                found.append(OpenScale(int(variances[0]), moved, powers[moved] / 2))
+    return found
+
+
+def _origin(table: ParameterTable, is_bounded: Array) -> list[exchangeable.Monomial]:
+    """What the latent factors' free means add to each column's mean, with the sign reversed."""
+    op, group, row, _ = table.cells
+    is_latent = (row >= table.n_variables) & (row < table.n_variables + table.n_latent)
+    is_free_intercept = (op == INTERCEPT) & table.is_free
+    means = {
+        (group[cell], row[cell]): cell for cell in np.flatnonzero(is_free_intercept & is_latent)
+    }
+    can_move = exchangeable.fills_only(table, (op == INTERCEPT) & ~is_latent) & ~is_bounded
+    monomials: list[exchangeable.Monomial] = []
+    for target in np.flatnonzero(can_move) if means else ():
+        cell = table.first_cells[target]
+        # A structural column whose own intercept moves passes nothing on.
+        ends = row[is_free_intercept & (group == group[cell]) & ~is_latent]
+        for factor, product, loadings in exchangeable.paths(table, group[cell], row[cell], *ends):
+            if (mean := means.get((group[cell], factor))) is not None:
+                share = product * table.coefficient[mean] / table.coefficient[cell]
+                monomials.append((int(target), -share, (*loadings, table.index[mean])))
+    return monomials
 
 
 def _is_covariance(table: ParameterTable) -> Array:

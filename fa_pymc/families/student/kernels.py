@@ -13,13 +13,8 @@ from fa_pymc.data.arrays import Array
 from fa_pymc.sampling.kernels import constrained, exploratory
 from fa_pymc.sampling.kernels.common import Positive, positive_log_density
 from fa_pymc.sampling.kernels.compiler import SUCCESS, hand_over, kernel
-from fa_pymc.sampling.kernels.likelihood import (
-    Rows,
-    Values,
-    factorize,
-    log_likelihood,
-    solve_in_place,
-)
+from fa_pymc.sampling.kernels.likelihood import LARGE_PRODUCT, Rows, Values, weighted_log_likelihood
+from fa_pymc.sampling.kernels.products import combine_rows
 
 ASYMPTOTIC = 10.0  # from here on, five terms of digamma's series are good to 1e-13
 
@@ -160,69 +155,48 @@ def _insert_nu(tails: Tails, nu: float, outputs: Any, n_outputs: int) -> int:
 @kernel
 def student_log_likelihood(student: StudentRows, point: Values) -> tuple[float, Values]:
     """The Gaussian ℓ of the weighted rows has the right gradient; its value is then corrected."""
-    (rows, n_covariates, of_covariates), nu = student.group, student.nu
-    n, p = rows.values.shape
-    n_observed, correction, slope = np.zeros(len(rows.counts)), 0.0, 0.0
+    (rows, n_covariates, _), half = student.group, student.nu / 2
+    by_size, correction = np.zeros(len(point.mean) + 1), np.zeros(1)
     for g in range(len(rows.counts)):
-        n_observed[g] -= n_covariates
-        for j in range(p):
-            n_observed[g] += rows.observed[g, j]
-        half, power = nu / 2, (nu + n_observed[g]) / 2
-        constant = math.lgamma(power) - math.lgamma(half) - n_observed[g] / 2 * math.log(half)
-        correction += rows.counts[g] * constant
-        slope += rows.counts[g] * (_digamma(power) - _digamma(half))
-
-    distances, values, roots = _distances(rows, point), np.empty((n, p)), np.empty(n)
-    for i in range(n):
-        d, q = distances[i] - of_covariates[i], n_observed[rows.missingness[i]]
-        weight, log_term = (nu + q) / (nu + d), math.log1p(d / nu)
-        correction += (weight * distances[i] - of_covariates[i] - (nu + q) * log_term) / 2
-        slope += (d - q) / (nu + d) - log_term
-        roots[i] = math.sqrt(weight)
-        for j in range(p):
-            values[i, j] = roots[i] * rows.values[i, j]
-    student.in_log_nu[0] += nu / 2 * slope
-
-    weighted = Rows(
-        values,
-        roots,
-        rows.missingness,
-        rows.observed,
-        rows.counts,
-        rows.column_counts,
-        rows.scatter,
-        rows.n_scatter_rows,
-    )
-    value, gradient = log_likelihood(weighted, point)
-    return value + correction, gradient
+        by_size[rows.sizes[g] - n_covariates] += rows.counts[g]
+    for q in range(len(by_size)):
+        if by_size[q] > 0:
+            constant = math.lgamma(half + q / 2) - math.lgamma(half) - q / 2 * math.log(half)
+            correction[0] += by_size[q] * constant
+            student.in_log_nu[0] += half * by_size[q] * (_digamma(half + q / 2) - _digamma(half))
+    value, gradient = weighted_log_likelihood(rows, point, _weights, (student, correction))
+    return value + correction[0], gradient
 
 
 @kernel
-def _distances(rows: Rows, point: Values) -> Array:
-    """Each row's rᵀΣ⁻¹r, as eᵀWe + fᵀf in the terms of `likelihood`."""
-    (n, p), k = rows.values.shape, point.loadings.shape[1]
-    precisions, weighted, residuals = np.empty(p), np.empty((p, k)), np.empty((n, p))
-    for j in range(p):
-        precisions[j] = 1 / point.uniquenesses[j]
-        for a in range(k):
-            weighted[j, a] = precisions[j] * point.loadings[j, a]
-    roots, _ = factorize(rows, point.loadings, weighted)
-    for i in range(n):
-        for j in range(p):
-            residuals[i, j] = (
-                rows.values[i, j] - point.mean[j] * rows.observed[rows.missingness[i], j]
-            )
-
-    factors, distances = np.dot(residuals, weighted), np.empty(n)
-    for i in range(n):
-        distances[i] = solve_in_place(roots, rows.missingness[i], factors, i)
-    fitted = np.dot(factors, point.loadings.T)
-    for i in range(n):
-        g, total = rows.missingness[i], 0.0
-        for j in range(p):
-            total += precisions[j] * (residuals[i, j] - fitted[i, j] * rows.observed[g, j]) ** 2
-        distances[i] += total
-    return distances
+def _weights(
+    own: tuple[StudentRows, Array], start: int, precisions: Array, squares: Array
+) -> Array:
+    """A chunk's weights. Its terms are added to the correction, and to the gradient in log ν."""
+    student, correction = own
+    (rows, n_covariates, of_covariates), nu = student.group, student.nu
+    distances = combine_rows(precisions, squares)
+    n_rows = distances.shape[1]
+    weights, change, slope, excess = np.empty((1, n_rows)), 0.0, 0.0, 0.0
+    for i in range(n_rows):
+        row, size = start + i, rows.sizes[rows.missingness[start + i]]
+        is_real = rows.mean_weights[row]  # 0 for padding
+        given = is_real * of_covariates[rows.positions[row]]
+        d, q = distances[0, i] - given, size - n_covariates
+        inverse = 1 / (nu + d)
+        weights[0, i] = (nu + q) * inverse
+        change += weights[0, i] * distances[0, i] - given
+        slope += is_real * (d - q) * inverse
+        # Successive rows with the same q share one logarithm, of 1 + excess = ∏(1 + d/ν).
+        excess += d * (1 / nu) * (1 + excess)
+        is_last = i == n_rows - 1 or rows.sizes[rows.missingness[row + 1]] != size
+        if is_last or excess > LARGE_PRODUCT:
+            log_terms, excess = math.log1p(excess), 0.0
+            change -= (nu + q) * log_terms
+            slope -= log_terms
+    correction[0] += change / 2
+    student.in_log_nu[0] += nu / 2 * slope
+    return weights
 
 
 @kernel

@@ -89,23 +89,48 @@ class Dependent(NamedTuple):
     on_it: Array
 
 
+class OpenScale(NamedTuple):
+    """Factors that nothing scales: the place in θ of a variance, and what changes with it."""
+
+    variance: int
+    positions: Array
+    powers: Array  # of that variance
+
+
+class Bends(NamedTuple):
+    """A shear that adds h(t) to x for each ridge, where t = direction · x.
+
+    Each h is a cubic spline, at right angles to all the directions. So no t changes, and the
+    Jacobian is 1. A piece holds from its knot on; a ridge's first piece holds before its knot.
+    """
+
+    directions: Array  # (r, q): orthonormal
+    first_pieces: Array  # (r + 1,)
+    knots: Array  # (pieces,)
+    coefficients: Array  # (pieces, 4, q): of the powers of t − knot, the constant first
+
+
 class Coordinates(NamedTuple):
-    """The constants of the map from z to θ, by way of y = center + scale ∘ (whitening z).
+    """The constants of the map from z to θ, by way of y = center + scale ∘ bend(whitening z).
 
     A variance, or whatever else a prior bounds, is lower + transition × softplus(y). Any other
     covariance is set by its block. A loading on a dependent factor is y/√(1 + Σγ²), for that
-    factor's own loadings γ. Any other θ is y.
+    factor's own loadings γ. What changes with an open scale is then multiplied by a power of its
+    variance. An intercept is y plus its terms in `origin`. Any other θ is y.
     """
 
     center: Array  # (q,)
     scale: Array  # (q,)
     whitening: LowRankUpdate  # symmetric
+    bends: Bends
     transition: Array  # (q,): 0 for what has no bound, and negative if it has only an upper one
     lower: Array  # (q,): with `cap`, the bounds, as in `transforms.py`
     cap: Array
     blocks: list[Block]
     largest_block: int
     dependents: list[Dependent]  # higher orders first
+    open_scales: list[OpenScale]
+    origin: Polynomial  # no term holds an intercept that has terms
     jacobian_powers: Array  # (q,): the Jacobian from θ to u has each variance to this power
     log_jacobian_constant: float
 
@@ -135,6 +160,7 @@ class Mapped(NamedTuple):
     theta: Array
     log_jacobian: float
     log_lkj: float
+    along: Array  # each ridge's t
     y: Array
     roots: Array  # (blocks, largest_block, largest_block): their Cholesky factors, padded
 
@@ -191,6 +217,7 @@ def to_theta(coordinates: Coordinates, lkj_eta: float, z: Any) -> Mapped:
     for i in range(q):
         whitened[i, 0] = z[i]
     multiply(coordinates.whitening.left, coordinates.whitening.right, whitened)
+    along = _bend(coordinates.bends, whitened)
 
     y, theta, log_jacobian = np.empty(q), np.empty(q), coordinates.log_jacobian_constant
     for i in range(q):
@@ -198,8 +225,6 @@ def to_theta(coordinates: Coordinates, lkj_eta: float, z: Any) -> Mapped:
         if coordinates.transition[i] != 0:
             theta[i], _, log_slope, _ = _variance(coordinates, i, y[i])
             log_jacobian += log_slope
-            if coordinates.jacobian_powers[i] != 0:
-                log_jacobian += coordinates.jacobian_powers[i] * math.log(theta[i])
 
     for f in range(len(coordinates.dependents)):
         dependent = coordinates.dependents[f]
@@ -208,43 +233,97 @@ def to_theta(coordinates: Coordinates, lkj_eta: float, z: Any) -> Mapped:
             theta[position] /= spread
         log_jacobian -= len(dependent.on_it) * math.log(spread)
 
+    for s in range(len(coordinates.open_scales)):
+        variance, positions, powers = coordinates.open_scales[s]
+        for i in range(len(positions)):
+            log_multiplier = powers[i] * math.log(theta[variance])
+            theta[positions[i]] *= math.exp(log_multiplier)
+            log_jacobian += log_multiplier
+    for i in range(q):
+        if coordinates.jacobian_powers[i] != 0:
+            log_jacobian += coordinates.jacobian_powers[i] * math.log(theta[i])
+
     n_blocks, largest = len(coordinates.blocks), coordinates.largest_block
     roots, log_lkj = np.empty((n_blocks, largest, largest)), 0.0
     for b in range(n_blocks):
         log_prior, of_block = fill_block(coordinates.blocks[b], lkj_eta, y, theta, roots[b])
         log_lkj += log_prior
         log_jacobian += of_block
-    return Mapped(theta, log_jacobian, log_lkj, y, roots)
+    return Mapped(add_terms(coordinates.origin, theta), log_jacobian, log_lkj, along, y, roots)
 
 
 @kernel
 def pull_back(coordinates: Coordinates, lkj_eta: float, mapped: Mapped, in_theta: Array) -> Array:
     """The chain rule through `to_theta`, last step first, with the gradient of its two logs."""
-    q = len(in_theta)
+    q, theta = len(in_theta), mapped.theta.copy()
+    in_theta = pull_back_terms(coordinates.origin, theta, in_theta)
     for b in range(len(coordinates.blocks) - 1, -1, -1):
         block = coordinates.blocks[b]
-        pull_back_block(block, lkj_eta, mapped.y, mapped.theta, mapped.roots[b], in_theta)
+        pull_back_block(block, lkj_eta, mapped.y, theta, mapped.roots[b], in_theta)
+
+    for i in range(q):
+        if coordinates.jacobian_powers[i] != 0:
+            in_theta[i] += coordinates.jacobian_powers[i] / theta[i]
+    for s in range(len(coordinates.open_scales) - 1, -1, -1):
+        variance, positions, powers = coordinates.open_scales[s]
+        for i in range(len(positions)):
+            position, multiplier = positions[i], math.exp(powers[i] * math.log(theta[variance]))
+            in_log_multiplier = in_theta[position] * theta[position] + 1
+            in_theta[variance] += in_log_multiplier * powers[i] / theta[variance]
+            in_theta[position] *= multiplier
+            theta[position] /= multiplier
 
     for f in range(len(coordinates.dependents) - 1, -1, -1):
         dependent = coordinates.dependents[f]
-        spread, in_log_spread = _spread(dependent, mapped.theta), 0.0
+        spread, in_log_spread = _spread(dependent, theta), 0.0
         for position in dependent.on_it:
-            in_log_spread -= in_theta[position] * mapped.theta[position] + 1
+            in_log_spread -= in_theta[position] * theta[position] + 1
             in_theta[position] /= spread
         for position in dependent.on_others:
-            in_theta[position] += in_log_spread * mapped.theta[position] / (spread * spread)
+            in_theta[position] += in_log_spread * theta[position] / (spread * spread)
 
     in_whitened = np.empty((q, 1))
     for i in range(q):
         in_y = in_theta[i]
         if coordinates.transition[i] != 0:
             _, slope, _, of_jacobian = _variance(coordinates, i, mapped.y[i])
-            if coordinates.jacobian_powers[i] != 0:
-                in_y += coordinates.jacobian_powers[i] / mapped.theta[i]
             in_y = in_y * slope + of_jacobian
         in_whitened[i, 0] = coordinates.scale[i] * in_y
+    _pull_back_bends(coordinates.bends, mapped.along, in_whitened)
     multiply(coordinates.whitening.right, coordinates.whitening.left, in_whitened)
     return in_whitened.reshape(q)
+
+
+@kernel
+def _bend(bends: Bends, x: Array) -> Array:
+    """Shear x (q, 1) in place. Gives each ridge's t."""
+    along = np.zeros(len(bends.directions))
+    for r in range(len(along)):
+        for i in range(len(x)):
+            along[r] += bends.directions[r, i] * x[i, 0]
+        c, s = _piece(bends, r, along[r])
+        for i in range(len(x)):
+            x[i, 0] += c[0, i] + s * (c[1, i] + s * (c[2, i] + s * c[3, i]))
+    return along
+
+
+@kernel
+def _pull_back_bends(bends: Bends, along: Array, in_x: Array) -> None:
+    for r in range(len(along) - 1, -1, -1):
+        (c, s), in_t = _piece(bends, r, along[r]), 0.0
+        for i in range(len(in_x)):
+            in_t += in_x[i, 0] * (c[1, i] + s * (2 * c[2, i] + 3 * s * c[3, i]))
+        for i in range(len(in_x)):
+            in_x[i, 0] += in_t * bends.directions[r, i]
+
+
+@kernel
+def _piece(bends: Bends, r: int, t: float) -> tuple[Array, float]:
+    """The coefficients of ridge r at t, and how far t is past their knot."""
+    piece = bends.first_pieces[r]
+    while piece + 1 < bends.first_pieces[r + 1] and bends.knots[piece + 1] <= t:
+        piece += 1
+    return bends.coefficients[piece], t - bends.knots[piece]
 
 
 @kernel
