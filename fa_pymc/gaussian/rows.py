@@ -8,7 +8,7 @@ import numpy as np
 from fa_pymc.data.arrays import Array, batches
 from fa_pymc.data.standardized import Stack, find_patterns
 from fa_pymc.data.tolerances import SINGULAR
-from fa_pymc.gaussian.likelihood import condition
+from fa_pymc.gaussian.likelihood import MANY_PATTERNS, MOST_SIGNAL, condition
 from fa_pymc.spec.matrices import Matrices, Reduction
 from fa_pymc.spec.point import Point
 
@@ -51,8 +51,8 @@ def row_terms(rows: Array, points: Point, offsets: Array | None = None) -> Itera
     constant = observed.sum(axis=1) * np.log(2 * np.pi)
     for some in batches(s, (k + 1) * max(len(rows), observed.size, k * len(missingness)), 2**18):
         loadings, uniquenesses, mean = points.take(some)
-        parts = condition(loadings[:, None], uniquenesses[:, None], observed)
-        weights, mean, root = 1 / uniquenesses, mean - center, parts.root[:, missingness]
+        roots, log_dets = _roots(loadings, uniquenesses, observed)
+        weights, mean, root = 1 / uniquenesses, mean - center, roots[:, missingness]
         distance = weights @ squares - 2 * (weights * mean) @ columns
         distance += ((weights * mean**2) @ observed.T)[:, missingness]
         pull = loadings.mT * weights[:, None]
@@ -64,8 +64,31 @@ def row_terms(rows: Array, points: Point, offsets: Array | None = None) -> Itera
             factors = np.matvec(root[i], location[i].T)
             errors = np.nan_to_num(rows - center - mean[i] - factors @ loadings[i].T)
             distance[i] = errors**2 @ weights[i] + np.vecdot(factors, factors)
-        density = -0.5 * ((constant + parts.log_det)[:, missingness] + distance)
+        density = -0.5 * ((constant + log_dets)[:, missingness] + distance)
         yield RowTerms(some, density, distance, location.mT, root)
+
+
+def _roots(loadings: Array, uniquenesses: Array, observed: Array) -> tuple[Array, Array]:
+    """The `root` (c, g, k, k) and `log_det` (c, g) of `condition`, for c points and g patterns.
+
+    With many patterns, elimination takes every [M, I] to [Lᵀ, L⁻¹] at once, for M = LLᵀ.
+    """
+    (c, p, k), weighted = loadings.shape, loadings / uniquenesses[..., None]
+    if len(observed) < MANY_PATTERNS or np.vecdot(weighted, loadings).max() > MOST_SIGNAL:
+        parts = condition(loadings[:, None], uniquenesses[:, None], observed)
+        return parts.root, parts.log_det
+    products = np.einsum("cja,cjb->abcj", weighted, loadings).reshape(-1, p)
+    both, own = np.zeros((k, 2 * k, c, len(observed))), np.arange(k)
+    both[:, :k] = (products @ observed.T).reshape(both[:, :k].shape)
+    both[own, own] += 1
+    both[own, k + own] = 1
+    log_dets = np.log(uniquenesses) @ observed.T
+    for a in range(k):
+        log_dets += np.log(both[a, a])
+        row = both[a, a : k + a + 1]  # the rest of it is zero
+        row /= np.sqrt(both[a, a])
+        both[a + 1 :, a : k + a + 1] -= row[1 : k - a, None] * row
+    return np.ascontiguousarray(both[:, k:].transpose(2, 3, 1, 0)), log_dets
 
 
 def terms_at(rows: Array, point: Point) -> RowTerms:

@@ -47,10 +47,14 @@ class ScaleMixture(Distribution):
         return stack
 
     def log_density(self, rows: Array, draws: ParameterDraws) -> tuple[Array, float]:
-        values = np.empty((draws.size, len(rows)))
-        for some, terms in _chunks(rows, draws):
-            ratio = self.log_ratio_to_normal(rows, terms.distance, some)
-            values[terms.positions] = terms.log_density + ratio
+        values, has_gaps = np.empty((draws.size, len(rows))), np.isnan(rows).any(axis=1)
+        # The complete rows are far quicker by themselves, since they share one factorisation.
+        for own in filter(len, [np.flatnonzero(~has_gaps), np.flatnonzero(has_gaps)]):
+            part, offsets = rows[own], None if draws.offsets is None else draws.offsets[:, own]
+            for some, terms in _chunks(part, draws._replace(offsets=offsets)):
+                ratio = self.log_ratio_to_normal(part, terms.distance, some)
+                for position, found in zip(terms.positions, terms.log_density + ratio):
+                    values[position][own] = found
         return values, 0.0
 
     def simulate(self, n_rows: int, draws: ParameterDraws, rng: np.random.Generator) -> Array:

@@ -1,6 +1,5 @@
 """Comparing numbers of factors, or any models of the same data."""
 
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
@@ -42,7 +41,7 @@ from fa_pymc.workflow.tasks import run_all
 if TYPE_CHECKING:
     from fa_pymc.workflow.bayes.evidence import Evidence
 
-LOO_COPIES = 4  # of the pointwise log-likelihood, which ArviZ holds while it smooths
+LOO_COPIES = 3  # of the pointwise log-likelihood, while it is worked out
 CERTAIN = 0.9995  # which would be rounded to 100%
 
 
@@ -57,6 +56,7 @@ class _Candidate:
     evidence: "Evidence | None" = None
 
 
+@progress.shown("Comparing the models")
 def compare(
     data: Any,
     n_factors: Iterable[int] | None = None,
@@ -143,9 +143,8 @@ def compare(
         _evaluate, seed=as_seed(random_seed), sampling=sampling, loo=loo, evidence=evidence
     )
     jobs = [(seen[label], model) for label, model in wanted.items()]
-    with progress.silenced(when=not progressbar):
-        candidates = dict(zip(wanted, run_all(task, jobs, executor, "Comparing")))
-        _flag_identification(candidates)
+    candidates = dict(zip(wanted, run_all(task, jobs, executor, "Comparing")))
+    _flag_identification(candidates)
     table = _tabulate(candidates)
     evidences = {label: own.evidence for label, own in candidates.items() if own.evidence}
     if evidence:
@@ -153,7 +152,7 @@ def compare(
     if (failed := table.index[table["flags"].str.contains("not converged|poor mixing")]).size:
         which = f"k = {display.listing(failed)}" if models is None else display.listing(failed)
         message = f"With {which} a fit or its chains did not converge: see flags."
-        warnings.warn(message, ConvergenceWarning, stacklevel=2)
+        display.warn(message, ConvergenceWarning)
     name_of: Any = partial(display.count, noun="factor") if models is None else display.visible
     fits = {label: own.fit for label, own in candidates.items()}
     if models is not None:
@@ -270,12 +269,11 @@ def _evaluate(
     if sampling is None:
         return _Candidate(fit, flags, {})
 
-    import arviz as az
-
     from fa_pymc.workflow.bayes.evidence import evidence_of
-    from fa_pymc.workflow.bayes.extend import extend
+    from fa_pymc.workflow.bayes.rows import pointwise_log_likelihood
     from fa_pymc.workflow.bayes.sample import sample_fitted
     from fa_pymc.workflow.posterior.reader import Posterior
+    from fa_pymc.workflow.selection.loo import leave_one_out, relative_efficiency
 
     tree = sample_fitted(seen, fit, random_seed=seed, **sampling)
     if not tree.attrs["mixed_well"]:
@@ -285,16 +283,10 @@ def _evaluate(
         found = evidence_of(Posterior.read(tree), data, np.random.default_rng(seed))
     if not loo:
         return _Candidate(fit, flags, {}, evidence=found)
-    with warnings.catch_warnings():  # the table reports it, model by model
-        warnings.filterwarnings("ignore", "Estimated shape parameter of Pareto")
-        result = az.loo(extend(tree, "log_likelihood"), pointwise=True)
-    columns = {
-        "elpd_loo": result.elpd,
-        "se": result.se,
-        "p_loo": result.p,
-        "bad_pareto_k": int((result.pareto_k > result.good_k).sum()),
-    }
-    return _Candidate(fit, flags, columns, result.elpd_i.to_numpy(), found)
+    values = pointwise_log_likelihood(Posterior.read(tree)).to_numpy()
+    efficiency = relative_efficiency(tree.posterior.to_dataset())
+    left_out = leave_one_out(values.reshape(-1, values.shape[-1]), efficiency)
+    return _Candidate(fit, flags, left_out.columns, left_out.elpd, found)
 
 
 def _flag_identification(candidates: dict[Any, _Candidate]) -> None:
