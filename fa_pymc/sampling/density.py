@@ -10,8 +10,9 @@ from functools import partial
 from typing import Literal, NamedTuple
 
 import numpy as np
+from scipy.sparse.csgraph import connected_components
 
-from fa_pymc.data.arrays import Array
+from fa_pymc.data.arrays import Array, members_of
 from fa_pymc.data.standardized import Stack
 from fa_pymc.optimize.prior import TablePrior
 from fa_pymc.optimize.problem import Problem
@@ -25,7 +26,7 @@ from fa_pymc.sampling.coordinates import (
 from fa_pymc.sampling.kernels import constrained, exploratory
 from fa_pymc.sampling.kernels.common import Positive, as_positive, as_student_t
 from fa_pymc.sampling.kernels.compiler import CompiledDensity, compile_density
-from fa_pymc.sampling.kernels.constrained import Group, Polynomial, Rescaling
+from fa_pymc.sampling.kernels.constrained import Group, Polynomial, Rescaling, Whitened
 from fa_pymc.sampling.kernels.likelihood import Rows
 from fa_pymc.sampling.kernels.products import STRIDE
 from fa_pymc.sampling.peak import climb, curvature_at, curvature_column
@@ -45,6 +46,8 @@ from fa_pymc.spec.table import ParameterTable
 from fa_pymc.spec.tabulated import Rescaled, Tabulated
 
 MOST_WHITENED = 2500  # parameters; with more, the eigenvectors would cost more than the sampling
+MOST_IN_CURVATURE = 4000  # parameters, whose curvature then takes 128 MB
+UNRELATED = 0.01  # a partial correlation so small that the sampler does not notice it
 NEAR_ONE = 1.25  # as in `transforms`, but here each direction that is kept has all q entries
 LEAST_CURVATURE = 1e-4  # per squared rough error, in case the peak was not reached
 # Chains start about one unit from θ, and under tied covariances a long way is seldom proper.
@@ -192,14 +195,16 @@ def constrained_density(problem: Problem, theta: Array, how: Parameterization = 
     guide = _bind_table(TablePrior.of(table, priors.for_mode()), rough, groups).compiled
     peak = climb(guide, np.zeros(len(theta)))
     center, decorrelation, bends = rough.center + rough.scale * peak, rough.whitening, rough.bends
-    if how.whiten and len(theta) <= MOST_WHITENED:
+    if how.whiten and len(theta) <= MOST_IN_CURVATURE:
         curvature = np.nan_to_num(curvature_at(guide, peak))
         spreads = _spreads(curvature.diagonal())
         curvature *= np.outer(spreads, spreads)
-        if how.careful and (ridges := follow_ridges(guide, peak, spreads, curvature)):
-            decorrelation, bends = ridges.whitening(curvature, NEAR_ONE), ridges.bends
+        is_followed = how.careful and len(theta) <= MOST_WHITENED
+        if is_followed and (ridges := follow_ridges(guide, peak, spreads, curvature)):
+            decorrelation = [Whitened(np.arange(len(theta)), ridges.whitening(curvature, NEAR_ONE))]
+            bends = ridges.bends
         else:
-            decorrelation = inverse_root(curvature, NEAR_ONE)
+            decorrelation = _whitening(curvature) or decorrelation
     else:
         diagonal = [curvature_column(guide, peak, i)[i] for i in range(len(theta))]
         spreads = _spreads(np.nan_to_num(diagonal))
@@ -216,6 +221,16 @@ def prior_density(table: ParameterTable, priors: Priors, theta: Array) -> Densit
     p = table.n_variables
     no_rows = Stack(np.zeros((0, p)), np.zeros(0), np.arange(0), np.zeros((0, p)), np.zeros(0))
     return _bind_table(prior, coordinates, table_groups(table, (no_rows,)), has_data=False)
+
+
+def _whitening(curvature: Array) -> list[Whitened]:
+    """Parameters that are hardly correlated, as those of separate groups, are whitened apart."""
+    labels = connected_components(np.abs(curvature) > UNRELATED, directed=False)[1]
+    return [
+        Whitened(own, inverse_root(curvature[np.ix_(own, own)], NEAR_ONE))
+        for own in members_of(labels)
+        if len(own) <= MOST_WHITENED
+    ]
 
 
 def _spreads(curvatures: Array) -> Array:

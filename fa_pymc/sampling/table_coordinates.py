@@ -26,7 +26,6 @@ from fa_pymc.optimize import exchangeable
 from fa_pymc.optimize.boundary import BOUND_MARGIN, CovarianceBlock
 from fa_pymc.optimize.prior import TablePrior
 from fa_pymc.optimize.problem import Problem
-from fa_pymc.sampling.kernels.common import LowRankUpdate
 from fa_pymc.sampling.kernels.constrained import (
     Block,
     Coordinates,
@@ -34,6 +33,7 @@ from fa_pymc.sampling.kernels.constrained import (
     Entries,
     OpenScale,
     Polynomial,
+    Whitened,
 )
 from fa_pymc.sampling.ridges import no_bends, straighten
 from fa_pymc.sampling.transforms import (
@@ -73,7 +73,7 @@ def rough_coordinates(
     coordinates = Coordinates(
         center=np.zeros(len(theta)),
         scale=np.ones(len(theta)),
-        whitening=no_whitening(len(theta)),
+        whitening=[Whitened(np.arange(1), no_whitening(1))],
         bends=no_bends(len(theta)),
         transition=is_bounded * np.where(is_reversed, -transitions, transitions),
         lower=np.where(is_bounded, np.where(is_reversed, upper, lower), 0),
@@ -119,10 +119,10 @@ def recentred(
     coordinates: Coordinates,
     center: Array,
     scale: Array,
-    decorrelation: LowRankUpdate,
+    decorrelation: list[Whitened],
 ) -> Coordinates:
     """The same y, as another linear function of z."""
-    constant = np.log(scale).sum() + log_det(decorrelation)
+    constant = np.log(scale).sum() + sum(log_det(part.matrix) for part in decorrelation)
     constant += np.log(np.abs(coordinates.transition[coordinates.transition != 0])).sum()
     constant += (
         log_correlation_units(prior, coordinates.blocks) + prior.exchangeable.log_determinant
@@ -144,7 +144,10 @@ def log_correlation_units(prior: TablePrior, blocks: list[Block]) -> float:
 def locate(coordinates: Coordinates, theta: Array) -> Array:
     """The z of each θ (..., q): the map's inverse."""
     scaled = (_unbounded(coordinates, theta) - coordinates.center) / coordinates.scale
-    return unwhiten(coordinates.whitening, straighten(coordinates.bends, scaled))
+    z = straighten(coordinates.bends, scaled)
+    for positions, matrix in coordinates.whitening:
+        z[..., positions] = unwhiten(matrix, z[..., positions])
+    return z
 
 
 def entries_of(table: ParameterTable, cells: Array) -> Entries:

@@ -97,6 +97,13 @@ class OpenScale(NamedTuple):
     powers: Array  # of that variance
 
 
+class Whitened(NamedTuple):
+    """Some entries of z, and the symmetric matrix that multiplies them."""
+
+    positions: Array
+    matrix: LowRankUpdate
+
+
 class Bends(NamedTuple):
     """A shear that adds h(t) to x for each ridge, where t = direction · x.
 
@@ -121,7 +128,7 @@ class Coordinates(NamedTuple):
 
     center: Array  # (q,)
     scale: Array  # (q,)
-    whitening: LowRankUpdate  # symmetric
+    whitening: list[Whitened]  # no two share an entry
     bends: Bends
     transition: Array  # (q,): 0 for what has no bound, and negative if it has only an upper one
     lower: Array  # (q,): with `cap`, the bounds, as in `transforms.py`
@@ -216,7 +223,7 @@ def to_theta(coordinates: Coordinates, lkj_eta: float, z: Any) -> Mapped:
     whitened = np.empty((q, 1))
     for i in range(q):
         whitened[i, 0] = z[i]
-    multiply(coordinates.whitening.left, coordinates.whitening.right, whitened)
+    _whiten(coordinates, whitened)
     along = _bend(coordinates.bends, whitened)
 
     y, theta, log_jacobian = np.empty(q), np.empty(q), coordinates.log_jacobian_constant
@@ -290,8 +297,20 @@ def pull_back(coordinates: Coordinates, lkj_eta: float, mapped: Mapped, in_theta
             in_y = in_y * slope + of_jacobian
         in_whitened[i, 0] = coordinates.scale[i] * in_y
     _pull_back_bends(coordinates.bends, mapped.along, in_whitened)
-    multiply(coordinates.whitening.right, coordinates.whitening.left, in_whitened)
+    _whiten(coordinates, in_whitened)
     return in_whitened.reshape(q)
+
+
+@kernel
+def _whiten(coordinates: Coordinates, x: Array) -> None:
+    for b in range(len(coordinates.whitening)):
+        positions, matrix = coordinates.whitening[b]
+        own = np.empty((len(positions), 1))
+        for i in range(len(positions)):
+            own[i, 0] = x[positions[i], 0]
+        multiply(matrix.left, matrix.right, own)
+        for i in range(len(positions)):
+            x[positions[i], 0] = own[i, 0]
 
 
 @kernel

@@ -43,8 +43,9 @@ def test_following_a_ridge_is_an_exact_change_of_variables(case):
         assert_allclose(value - log_jacobian, problem.log_density(theta)[0])
         expected = beyond_volume(plain, plain.locate(theta))
         assert_allclose(beyond_volume(posterior, z), expected, atol=1e-5)
-        numeric = numeric_jacobian(lambda v: posterior.evaluate(v).value, z)
-        assert_allclose(gradient, numeric, rtol=1e-5, atol=1e-5)
+        # A structural column leaves the value a rounding error near 1e-7, so the step is long.
+        numeric = numeric_jacobian(lambda v: posterior.evaluate(v).value, z, step=2e-3)
+        assert_allclose(gradient, numeric, atol=1e-4)
         assert_allclose(posterior.locate(theta), z, atol=1e-7)
 
 
