@@ -1,5 +1,9 @@
-"""Least effective draws per second on one core, with compiling left out."""
+"""Least effective draws per second on one core, with compiling left out.
 
+With the argument `peer`, only the table against the Potential, over three seeds in place of five.
+"""
+
+import sys
 from functools import partial
 
 import arviz as az
@@ -58,11 +62,14 @@ def fastest(data, model):
 ours(rows, k)
 run_potential = potential()
 # By turns, so that a slow spell of the machine falls on both.
-base, peer = np.median([(ours(rows, k, seed), run_potential(seed)) for seed in range(5)], axis=0)
+seeds = range(3 if "peer" in sys.argv else 5)
+base, peer = np.median([(ours(rows, k, seed), run_potential(seed)) for seed in seeds], axis=0)
 header("Sampler", "seconds", "least ESS", "per second", "gradients per effective draw", "ratio")
 for name, (seconds, ess, steps) in {"`sample`": base, "The Potential": peer}.items():
     cost, ratio = f"{steps / ess:.0f}", base[1] / base[0] * seconds / ess
     row(name, f"{seconds:.2f}", f"{ess:,.0f}", f"{ess / seconds:,.0f}", cost, f"{ratio:,.0f}×")
+if "peer" in sys.argv:
+    sys.exit()
 
 header("Data", "exploratory", "confirmatory", "ratio")
 for name, data, models in [
