@@ -32,7 +32,7 @@ class LeftOut(NamedTuple):
         good = min(1 - 1 / np.log10(self.n_draws), GOOD_SHAPE)
         return {
             "elpd_loo": self.elpd.sum(),
-            "se": np.sqrt(len(self.elpd) * self.elpd.var()),
+            "se": np.sqrt(len(self.elpd) * self.elpd.var(ddof=1)),
             "p_loo": np.sum(self.within_sample - self.elpd),
             "bad_pareto_k": int(np.sum(self.pareto_k > good)),
         }

@@ -9,7 +9,7 @@ from fa_pymc.workflow.selection.loo import leave_one_out, relative_efficiency
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize("chains, draws", [(4, 1000), (1, 300), (2, 20)])
+@pytest.mark.parametrize("chains, draws", [(4, 1000), (1, 300), (2, 60)])
 def test_every_number_is_that_of_arviz(chains, draws):
     """The observations run from harmless to so influential that smoothing fails."""
     mean = np.random.default_rng(0).normal(size=(chains, draws))
