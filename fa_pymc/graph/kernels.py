@@ -226,25 +226,25 @@ def _pull_back_mahalanobis(
 
 def times_cholesky(inputs: Arrays) -> Arrays:
     matrix, covariance = inputs
-    (p, k), lower = matrix.shape, _cholesky(covariance)
-    product = np.zeros((p, k))
-    for j in range(p):
-        for a in range(k):
-            for b in range(k):
-                product[j, b] += matrix[j, a] * lower[a, b]
-    return product, lower
+    lower = _cholesky(covariance)
+    return _product(matrix, lower), lower
 
 
 def times_cholesky_pullback(inputs: Arrays) -> Arrays:
     matrix, _, lower, of_product = inputs
-    p, k = matrix.shape
-    in_matrix, in_lower = np.zeros((p, k)), np.zeros((k, k))
-    for j in range(p):
-        for a in range(k):
-            for b in range(a + 1):
-                in_matrix[j, a] += of_product[j, b] * lower[a, b]
-                in_lower[a, b] += matrix[j, a] * of_product[j, b]
-    return in_matrix, _pull_back_cholesky(lower, in_lower)
+    in_lower = _product(matrix.T, of_product)
+    return _product(of_product, lower.T), _pull_back_cholesky(lower, in_lower)
+
+
+@kernel
+def _product(left: Array, right: Array) -> Array:
+    """`left @ right`, for matrices too narrow to repay the compiling of `np.dot`."""
+    product = np.zeros((left.shape[0], right.shape[1]))
+    for i in range(left.shape[0]):
+        for a in range(left.shape[1]):
+            for j in range(right.shape[1]):
+                product[i, j] += left[i, a] * right[a, j]
+    return product
 
 
 @kernel
@@ -267,6 +267,8 @@ def _cholesky(covariance: Array) -> Array:
 def _pull_back_cholesky(lower: Array, gradient: Array) -> Array:
     """Replace the gradient in `lower` by that in the triangle it came from: the steps reversed."""
     for i in range(len(lower) - 1, -1, -1):
+        for j in range(i + 1, len(lower)):
+            gradient[i, j] = 0
         for j in range(i, -1, -1):
             if j < i:
                 gradient[i, j] /= lower[j, j]
@@ -361,3 +363,94 @@ def _below_diagonal(matrix: Array) -> Array:
         for j in range(i):
             below[i * (i - 1) // 2 + j] = matrix[i, j]
     return below
+
+
+def rotation_free(inputs: Arrays) -> Arrays:
+    """`RotationFree._mapped`, in the terms of `model/priors.py`. It keeps T, and L and Q for G."""
+    z, diagonal, left, right, center, step, powers = inputs
+    (p, k), position = center.shape, 0
+    triangle, square = np.empty((p, k)), np.empty((k, k))
+    for j in range(p):
+        for a in range(k):
+            triangle[j, a] = center[j, a] + step[j, a] * z[position]
+            position += step[j, a] != 0
+    for a in range(k):
+        for b in range(k):
+            square[a, b] = z[position + a * k + b]
+    lower, rotation = _lower_times_rotation(square)
+    of_triangle = log_determinant = 0.0
+    for a in range(k):
+        rotation[a, k - 1] *= -1 if z[-1] < 0 else 1
+        log_determinant += math.log(abs(lower[a, a]))
+        if powers[a]:
+            of_triangle += powers[a] * math.log(abs(triangle[a, a]))
+    loadings = _product(triangle, rotation)
+    change = _product(left, _product(right.T, loadings))
+    for j in range(p):
+        for a in range(k):
+            loadings[j, a] = diagonal[j] * (loadings[j, a] + change[j, a])
+    return loadings, np.array(of_triangle), np.array(log_determinant), triangle, lower, rotation
+
+
+def rotation_free_pullback(inputs: Arrays) -> Arrays:
+    """With B = (∂/∂Q) Qᵀ, the gradient in G = LQ is L⁻ᵀXQ, for X the upper triangle of B − Bᵀ.
+
+    X has the gradient in log|det G| on its diagonal.
+    """
+    z, diagonal, left, right, _, step, powers, triangle, lower, rotation = inputs[:10]
+    of_loadings, of_triangle, of_log_determinant = inputs[10:]
+    (p, k), gradient, position = step.shape, np.zeros(len(z)), 0
+    in_rotated = np.empty((p, k))
+    for j in range(p):
+        for a in range(k):
+            in_rotated[j, a] = diagonal[j] * of_loadings[j, a]
+    change = _product(right, _product(left.T, in_rotated))
+    for j in range(p):
+        for a in range(k):
+            in_rotated[j, a] += change[j, a]
+    in_triangle = _product(in_rotated, rotation.T)
+    turn, upper = _product(triangle.T, in_triangle), np.zeros((k, k))
+    for a in range(k - 1, -1, -1):
+        if powers[a]:
+            in_triangle[a, a] += of_triangle[()] * powers[a] / triangle[a, a]
+        upper[a, a] = of_log_determinant[()]
+        for b in range(k):
+            if b > a:
+                upper[a, b] = turn[a, b] - turn[b, a]
+            for c in range(a + 1, k):
+                upper[a, b] -= lower[c, a] * upper[c, b]
+            upper[a, b] /= lower[a, a]
+    for j in range(p):
+        for a in range(k):
+            gradient[position] += step[j, a] * in_triangle[j, a]
+            position += step[j, a] != 0
+    in_square = _product(upper, rotation)
+    for a in range(k):
+        in_square[a, k - 1] *= -1 if z[-1] < 0 else 1
+        for b in range(k):
+            gradient[position + a * k + b] = in_square[a, b]
+    return (gradient,)
+
+
+@kernel
+def _lower_times_rotation(lower: Array) -> tuple[Array, Array]:
+    """Turn a matrix G into L by Givens rotations, for G = LQ and det Q = 1. Gives L and Q.
+
+    L's diagonal is positive, but for its last entry, which has the sign of det G.
+    """
+    k = len(lower)
+    rotation = np.zeros((k, k))
+    for a in range(k):
+        rotation[a, a] = 1
+    for a in range(k):
+        for b in range(a + 1, k):
+            length = math.sqrt(lower[a, a] * lower[a, a] + lower[a, b] * lower[a, b])
+            if length == 0:
+                continue
+            cos, sin = lower[a, a] / length, lower[a, b] / length
+            for c in range(k):
+                one, other = lower[c, a], lower[c, b]
+                lower[c, a], lower[c, b] = cos * one + sin * other, cos * other - sin * one
+                one, other = rotation[a, c], rotation[b, c]
+                rotation[a, c], rotation[b, c] = cos * one + sin * other, cos * other - sin * one
+    return lower, rotation

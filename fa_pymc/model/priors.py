@@ -54,6 +54,9 @@ DETERMINANT_POWER = 25
 SIGN_PEAK = 3.0
 SIGN_START = 0.1  # so near zero that jittered chains start with either sign
 
+ROTATION_FREE = Kernel(
+    "rotation_free", ("z",), ("p", "pr", "pr", "pk", "pk", "k"), kept=("pk", "kk", "kk")
+)
 UNIT_ROWS = Kernel("unit_rows", ("c",), kept=("k",))
 LOG_DETERMINANT = Kernel("log_determinant", ("c",))
 
@@ -153,13 +156,7 @@ class RotationFree(Transform):
         return self._loadings(self.center)
 
     def backward(self, z: Tensor, *_: Any) -> Tensor:
-        square = self._square(z)
-        rotation = pt.linalg.solve_triangular(_root(square), square, lower=True)
-        # Without this, Q would jump where det G changes sign, and stop an optimiser there.
-        rotation = rotation[-1].set(_sign(pt.linalg.det(square)) * rotation[-1])
-        rotation = rotation[:, -1].set(_sign(z[-1]) * rotation[:, -1])
-        loadings = self._loadings(self._triangle(z) @ rotation)
-        return pt.specify_shape(loadings, self.center.shape).astype(z.dtype)
+        return self._mapped(z)[0].astype(z.dtype)
 
     def forward(self, loadings: Tensor, *_: Any) -> Tensor:
         k = self.center.shape[1]
@@ -176,22 +173,38 @@ class RotationFree(Transform):
     def log_jac_det(self, z: Tensor, *_: Any) -> Tensor:
         """Up to a constant, and with the densities of G and of the sign's coordinate."""
         k = self.center.shape[1]
-        pinned = np.arange(min(self.n_pinned, k - 1))
-        of_triangle = pt.sum((k - 1 - pinned) * pt.log(pt.abs(self._triangle(z)[pinned, pinned])))
-        square = self._square(z)
-        log_determinant = pt.log(pt.diagonal(_root(square))).sum()
-        of_square = DETERMINANT_POWER * log_determinant - pt.sum(square**2) / 2
+        of_triangle, log_determinant = self._mapped(z)[1:]
+        of_square = DETERMINANT_POWER * log_determinant - pt.sum(z[-k * k - 1 : -1] ** 2) / 2
         of_sign = pt.logaddexp(-((z[-1] - SIGN_PEAK) ** 2) / 2, -((z[-1] + SIGN_PEAK) ** 2) / 2)
         return of_triangle + of_square + of_sign
+
+    def _mapped(self, z: Tensor) -> list[Tensor]:
+        """Λ, the log Jacobian of the pinned rows, and log|det G|."""
+        k = self.center.shape[1]
+        pinned = np.arange(min(self.n_pinned, k - 1))
+        powers = np.where(np.arange(k) < len(pinned), k - 1 - np.arange(k), 0)
+
+        def definition(z: Tensor, *_: Tensor) -> tuple[Tensor, ...]:
+            triangle, square = self._triangle(z), z[-k * k - 1 : -1].reshape((k, k))
+            root = pt.linalg.cholesky(square @ square.T)  # PyTensor takes a 1 × 1 G as it is
+            rotation = pt.linalg.solve_triangular(root, square, lower=True)
+            # Without this, Q would jump where det G changes sign, and stop an optimiser there.
+            rotation = rotation[-1].set(_sign(pt.linalg.det(rotation)) * rotation[-1])
+            rotation = rotation[:, -1].set(_sign(z[-1]) * rotation[:, -1])
+            return (
+                pt.specify_shape(self._loadings(triangle @ rotation), self.center.shape),
+                pt.sum(powers[pinned] * pt.log(pt.abs(triangle[pinned, pinned]))),
+                pt.log(pt.abs(pt.linalg.det(square))),
+            )
+
+        data = self.diagonal[:, 0], self.left, self.right, self.center, self.step, powers
+        z = pt.specify_shape(z, np.count_nonzero(self.step) + k * k + 1)
+        return with_kernel(ROTATION_FREE, definition, z, *map(np.ascontiguousarray, data))
 
     def _triangle(self, z: Tensor) -> Tensor:
         is_free = self.step != 0
         entry_of_z = np.where(is_free, np.cumsum(is_free).reshape(is_free.shape) - 1, 0)
         return self.center + self.step * z[entry_of_z.ravel()].reshape(is_free.shape)
-
-    def _square(self, z: Tensor) -> Tensor:
-        k = self.center.shape[1]
-        return z[-k * k - 1 : -1].reshape((k, k)).astype("float64")
 
     def _loadings(self, triangle: Any) -> Any:
         return self.diagonal * (triangle + self.left @ (self.right.T @ triangle))
@@ -200,11 +213,6 @@ class RotationFree(Transform):
 def _sign(value: Tensor) -> Tensor:
     """−1 or 1, and never 0."""
     return pt.switch(value < 0, -1, 1)
-
-
-def _root(square: Tensor) -> Tensor:
-    """The lower-triangular L with G = LQ."""
-    return pt.linalg.cholesky(square @ square.T)
 
 
 class StartedRV(SymbolicRandomVariable):

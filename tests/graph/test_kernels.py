@@ -72,6 +72,20 @@ def test_a_built_model_calls_each_kernel_once():
     ]
 
 
+@pytest.mark.parametrize("k", [1, 4])
+def test_loadings_with_either_sign_of_each_determinant(k):
+    with pm.Model() as model:
+        loadings = fa.Loadings("L", HS.iloc[:, :9], k)
+    [z], rng = model.value_vars, np.random.default_rng(0)
+    transform, size = model.rvs_to_transforms[loadings], len(model.initial_point()[z.name])
+    total = pt.sum(rng.normal(size=(9, k)) * transform.backward(z)) + 2 * transform.log_jac_det(z)
+    outputs = [total, pt.grad(total, z)]
+    ours, graph = (pytensor.function([z], outputs, mode=mode) for mode in (KERNELS, GRAPH))
+    assert "rotation_free_pullback" in kernels_of(ours)
+    for at in rng.normal(size=(16, size)):
+        assert_allclose(np.hstack(ours(at)), np.hstack(graph(at)), 1e-7, 1e-9)
+
+
 def test_residuals_as_factors():
     correlation, weights = pt.dmatrix(), np.random.default_rng(0).normal(size=(4, 4))
     root, left = residuals_as_factors(pt.constant(weights[0] ** 2), correlation)
