@@ -47,18 +47,21 @@ def row_terms(rows: Array, points: Point, offsets: Array | None = None) -> Itera
     missingness = missingness[:1] if len(observed) == 1 else missingness
     center = points.mean.mean(axis=0)
     columns = np.nan_to_num(rows - center).T
-    squares, (s, p, k) = columns**2, points.loadings.shape
+    powers, (s, p, k) = np.vstack([columns**2, columns]), points.loadings.shape
     constant = observed.sum(axis=1) * np.log(2 * np.pi)
     for some in batches(s, (k + 1) * max(len(rows), observed.size, k * len(missingness)), 2**18):
         loadings, uniquenesses, mean = points.take(some)
         roots, log_dets = _roots(loadings, uniquenesses, observed)
         weights, mean, root = 1 / uniquenesses, mean - center, roots[:, missingness]
-        distance = weights @ squares - 2 * (weights * mean) @ columns
+        distance = np.hstack([weights, -2 * weights * mean]) @ powers
         distance += ((weights * mean**2) @ observed.T)[:, missingness]
         pull = loadings.mT * weights[:, None]
-        drawn = (pull.reshape(len(some) * k, p) @ columns).reshape(len(some), k, len(rows))
-        drawn -= ((pull * mean[:, None]) @ observed.T)[..., missingness]
-        location = root[:, 0].mT @ drawn if len(observed) == 1 else np.vecmat(drawn.mT, root).mT
+        if len(observed) == 1:  # one root serves every row, so it can be applied first
+            pull = root[:, 0].mT @ pull
+        location = (pull.reshape(len(some) * k, p) @ columns).reshape(len(some), k, len(rows))
+        location -= ((pull * mean[:, None]) @ observed.T)[..., missingness]
+        if len(observed) > 1:
+            location = np.vecmat(location.mT, root).mT
         distance -= np.einsum("ckn,ckn->cn", location, location)
         for i in np.flatnonzero(uniquenesses.min(axis=1) < SMALL_UNIQUENESS).tolist():
             factors = np.matvec(root[i], location[i].T)

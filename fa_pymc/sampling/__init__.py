@@ -7,7 +7,7 @@ the compiled map with its log density. `density.py` joins the two for a data set
     exploratory   coordinates.py         kernels/exploratory.py
     any table     table_coordinates.py   kernels/constrained.py
 
-Start with the docstring of `coordinates.py`. Both kinds use `transforms.py`.
-The inverse of each map is `locate`, beside its constants. `bridge.py` integrates a density, for
-the evidence and the weights of modes.
+Start with the docstring of `coordinates.py`. Both kinds use `transforms.py`, and a table also
+`ridges.py`. The inverse of each map is `locate`, beside its constants. `bridge.py` integrates a
+density, for the evidence and the weights of modes.
 """

@@ -98,14 +98,19 @@ def pointwise_log_likelihood(read: Posterior, rows: Any = None) -> xr.DataArray:
     """
     matched = MatchedRows.of(read, rows, "The pointwise log-likelihood, and so LOO,")
     limits.check_draws(read.size * len(matched.labels), "Select fewer draws with posterior.sel.")
-    values, largest_error = np.full((read.size, len(matched.labels)), np.nan), 0.0
+    values, largest_error = np.empty((read.size, len(matched.labels))), 0.0
+    values[:, matched.membership < 0] = np.nan
     for _, own, standardized, draws in matched.by_group():
-        values[:, own], error = read.distribution.log_density(standardized, draws)
-        values[:, own] += read.distribution.log_jacobian(standardized, read.scale)
+        found, error = read.distribution.log_density(standardized, draws)
+        found += read.distribution.log_jacobian(standardized, read.scale)
         if read.covariates:  # their moments are the same in every draw
             given = draws.only_covariates(standardized)
-            values[:, own] -= read.distribution.log_density(given, draws.take(slice(1)))[0]
-            values[:, own] -= read.distribution.log_jacobian(given, read.scale)
+            found -= read.distribution.log_density(given, draws.take(slice(1)))[0]
+            found -= read.distribution.log_jacobian(given, read.scale)
+        if read.group_dims:
+            values[:, own] = found
+        else:  # a copy would double the memory
+            values = found
         largest_error = max(largest_error, error)
     return read.labelled(values, "row", row=matched.labels).assign_attrs(error=largest_error)
 

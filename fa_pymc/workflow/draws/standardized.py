@@ -5,6 +5,7 @@ import xarray as xr
 
 from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array, batches
+from fa_pymc.data.standardized import CACHED_VALUES
 from fa_pymc.spec.measurement import are_residual_variances
 from fa_pymc.spec.scales import standardized_values
 from fa_pymc.spec.syntax import COVARIANCE, INTERCEPT
@@ -55,7 +56,8 @@ def standardized_cells(read: Posterior) -> tuple[ParameterTable, Array]:
     table, values = _cells(read)
     limits.check_draws(2 * values.size, "Select fewer draws with posterior.sel.")
     unit = np.empty_like(values)
-    for some in batches(read.size, len(read.groups) * len(read.names) * (table.n_factors + 2)):
+    n_values = len(read.groups) * len(read.names) * (table.n_factors + 2)
+    for some in batches(read.size, n_values, CACHED_VALUES):
         own = {name: draws[some] for name, draws in read.own.items()}
         whole = read.distribution.with_own_cells(table, values[some], own)
         unit[some] = standardized_values(*whole)[:, : len(table.index)]
