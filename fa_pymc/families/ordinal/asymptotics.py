@@ -32,6 +32,7 @@ from fa_pymc.optimize.blocks import (
     chained,
     diagonalize,
     owners_of,
+    rescaled,
     stacked,
     sum_of_blocks,
     used_columns,
@@ -49,12 +50,6 @@ class Mixture(NamedTuple):
     def of(cls, covariance: Matrix) -> "Mixture":
         """The weights are the eigenvalues of this matrix."""
         return cls(float(covariance.trace()), float((covariance**2).sum()))
-
-    @classmethod
-    def of_roots(cls, roots: Sequence[Array]) -> "Mixture":
-        """The same for a matrix that has a block RᵀR for each root R."""
-        parts = [cls.of(R @ R.T if len(R) <= R.shape[1] else R.T @ R) for R in roots]
-        return cls(*np.sum(parts, axis=0).tolist())
 
     def scaling_factor(self, df: int) -> float:
         return sqrt(self.squares / df) if df > 0 and self.squares > 0 else nan
@@ -79,20 +74,23 @@ class Linearized:
     def row_sums(self) -> tuple[Matrix, list[Mixture]]:
         """The score's covariance, and the mixtures of the model's test and the baseline's."""
         sizes = self.objective.sizes / [one.statistics.n_obs for one in self.objective.samples]
-        whole, explained = Mixture.of_roots(self._roots), Mixture.of(self._in_basis)
-        crossed = sum(
-            np.sum((root.T @ (scores @ used_columns(moves)[1])) ** 2)
-            for root, scores, moves in zip(
-                self._roots, self._scores, self._by_block(self._of_basis)
-            )
-        )
-        model = Mixture(
-            whole.total - explained.total, whole.squares - 2 * crossed + explained.squares
-        )
-        are_pairs = [sample.is_pair for sample in self.objective.samples]
-        baseline = Mixture.of_roots([R[:, own] for R, own in self._with_roots(are_pairs)])
+        # For a root R, the weights are also the eigenvalues of RRᵀ, which is the smaller matrix.
+        whole, baseline, crossed = np.zeros(2), np.zeros(2), 0.0
+        blocks = self._with_roots([sample.is_pair for sample in self.objective.samples])
+        for (root, is_pair), scores, moves in zip(
+            blocks, self._scores, self._by_block(self._of_basis)
+        ):
+            products, along = root @ root.T, scores @ used_columns(moves)[1]
+            of_others = root[:, ~is_pair]
+            whole += Mixture.of(products)
+            baseline += Mixture.of(products - of_others @ of_others.T)
+            crossed += np.vdot(along, products @ along)
+        explained = Mixture.of(self._in_basis)
+        model = whole + np.array([-explained.total, explained.squares - 2 * crossed])
         in_theta = [size * one.in_theta for size, one in zip(sizes, self._implied)]
-        return self._score_covariance(in_theta), [model, baseline]
+        return self._score_covariance(in_theta), [
+            Mixture(*one.tolist()) for one in (model, baseline)
+        ]
 
     def difference_from(self, narrow: "Linearized") -> Mixture:
         """The distribution of the rise in nF, along the moves that only this model can make.
@@ -106,8 +104,8 @@ class Linearized:
             order, is_real = sample.places_in(other), sample.weights > 0
             rows, first = used_columns(self._of_basis[group])
             columns, second = used_columns(narrow._of_basis[group])
-            own.append(moves[is_real].T @ moves[is_real])
-            products = moves[is_real].T @ of_narrow[order[is_real]]
+            own.append(as_dense(moves[is_real].T @ moves[is_real]))
+            products = as_dense(moves[is_real].T @ of_narrow[order[is_real]])
             crossed.append((rows, columns, first.T @ products @ second))
         unweighted = diagonalize(
             sum_of_blocks(own, self._of_basis), self.basis.owners
@@ -194,7 +192,12 @@ class Linearized:
 
     def _score_covariance(self, jacobians: list[Matrix]) -> Matrix:
         """That of the scores of some parameters, in which the free cells have these Jacobians."""
-        return sum_of_blocks([own.T @ own for own in self._scores], self._by_block(jacobians))
+        return sum_of_blocks(self._of_cells, self._by_block(jacobians))
+
+    @cached_property
+    def _of_cells(self) -> list[Array]:
+        """For each of the `_roots`, the covariance of its free cells' scores."""
+        return [own.T @ own for own in self._scores]
 
     @cached_property
     def _scores(self) -> list[Array]:
@@ -226,7 +229,7 @@ class Linearized:
     def _roots(self) -> list[Array]:
         """A root of the covariance of each independent block of the whitened statistics.
 
-        Groups may share clusters, and so are then one block, whose root has a row for each cluster.
+        It has no more rows than columns. Groups may share clusters, and so are then one block.
         """
         roots, has_clusters = [], False
         for sample, weights in zip(self.objective.samples, self._weights):
@@ -239,7 +242,8 @@ class Linearized:
         if not has_clusters:
             return roots
         n_clusters = max(map(len, roots))
-        return [np.hstack([np.pad(R, [(0, n_clusters - len(R)), (0, 0)]) for R in roots])]
+        root = np.hstack([np.pad(R, [(0, n_clusters - len(R)), (0, 0)]) for R in roots])
+        return [np.linalg.qr(root, mode="r") if n_clusters > root.shape[1] else root]
 
     @cached_property
     def _implied(self) -> list[Implied]:
@@ -254,17 +258,17 @@ class Linearized:
         return [one.residuals * weights for one, weights in zip(self._implied, self._weights)]
 
     @cached_property
-    def _jacobians(self) -> list[Array]:
+    def _jacobians(self) -> list[Matrix]:
         """Δ, in each group's free cells."""
-        return [one.jacobian(one.cells) for one in self._implied]
+        return [one.free_jacobian for one in self._implied]
 
     @cached_property
-    def _whitened(self) -> list[Array]:
-        return [moves * weights[:, None] for moves, weights in zip(self._jacobians, self._weights)]
+    def _whitened(self) -> list[Matrix]:
+        return [rescaled(moves, weights) for moves, weights in zip(self._jacobians, self._weights)]
 
     @cached_property
     def _information(self) -> Matrix:
-        blocks = [moves.T @ moves for moves in self._whitened]
+        blocks = [as_dense(moves.T @ moves) for moves in self._whitened]
         return sum_of_blocks(blocks, [one.in_theta for one in self._implied])
 
     @cached_property
@@ -275,7 +279,7 @@ class Linearized:
     def _normals(self) -> list[Matrix]:
         """N: the gradients (constraints, q) of the constraints."""
         parts = zip(self._jacobians, self._are_held, self._implied)
-        return [chained(moves[held], one.in_theta) for moves, held, one in parts]
+        return [chained(as_dense(moves[held]), one.in_theta) for moves, held, one in parts]
 
     @cached_property
     def _root_of_normals(self) -> Matrix:

@@ -5,8 +5,9 @@ both (Olsson, 1979). With covariates, the correlations are those of the residual
 Every sum over the rows has their sampling weights.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from scipy.special import ndtr
@@ -181,10 +182,10 @@ class Polychoric:
         tables, scores = self.tables + self.corrections, self._cell_scores(rho)[0]
         return np.sum(tables * scores, axis=(1, 2)), np.sum(tables * scores**2, axis=(1, 2))
 
-    def row_scores(self, rho: Array, some: Array) -> Array:
-        """That derivative for some rows (m, some), and 0 where either answer is missing."""
-        scores = np.pad(self._cell_scores(rho)[0], [(0, 0), (0, 1), (0, 1)])
-        return scores.ravel()[self._cells(some)].T
+    def scorer(self, rho: Array) -> Callable[[Array], Array]:
+        """Gives that derivative for some rows (m, some), and 0 where either answer is missing."""
+        scores = np.pad(self._cell_scores(rho)[0], [(0, 0), (0, 1), (0, 1)]).ravel()
+        return lambda some: scores[self._cells(some)].T
 
     def information(self, rho: Array) -> tuple[Array, Array, Array]:
         """Sums over rows of ρ's score times: itself, and each variable's thresholds' scores."""
@@ -271,6 +272,9 @@ class _ByRow:
     def _derivatives(self, rho: Array, first: Array, second: Array) -> tuple[Array, Array, Array]:
         """∂ℓ/∂ρ, and the derivatives in `first` and in `second`."""
         raise NotImplementedError
+
+    def scorer(self, rho: Array) -> Callable[[Array], Array]:
+        return partial(self.row_scores, rho)
 
     def row_scores(self, rho: Array, some: Rows) -> Array:
         first, second, is_observed = self._ends(some)

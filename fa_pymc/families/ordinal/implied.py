@@ -12,15 +12,18 @@ from typing import Any
 
 import numpy as np
 
-from fa_pymc.data.arrays import Array
+from fa_pymc.data.arrays import Array, batches
 from fa_pymc.data.standardized import Standardized
 from fa_pymc.families.ordinal.conditional import ConditionalDerivatives
 from fa_pymc.families.ordinal.observed import Sample
 from fa_pymc.families.ordinal.thresholds_and_scales import scales_of
+from fa_pymc.optimize.blocks import Matrix
 from fa_pymc.optimize.derivatives import CellDerivatives
 from fa_pymc.spec.matrices import Matrices
 from fa_pymc.spec.syntax import SCALE, THRESHOLD
 from fa_pymc.spec.table import Cells, ParameterTable
+
+DENSE_ENTRIES = 2**20  # of a Jacobian: up to these, products are quicker with a dense one
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,6 +73,16 @@ class Implied:
         found *= self._factors[:, None]
         found[:, cells.op == SCALE] = self._unscaled[:, None] * self._factor_jacobian(cells)
         return found
+
+    @cached_property
+    def free_jacobian(self) -> Matrix:
+        """The `jacobian` for the free cells. A statistic involves few, so a large one is sparse."""
+        runs = batches(len(self.cells.op), len(self._factors), DENSE_ENTRIES)
+        if len(runs) == 1:
+            return self.jacobian(self.cells)
+        from scipy.sparse import csr_array, hstack
+
+        return hstack([csr_array(self.jacobian(self.cells.take(some))) for some in runs], "csr")
 
     def gradient(self, slopes: Array) -> Array:
         """`slopes` @ `jacobian` for the free cells, without making that matrix."""

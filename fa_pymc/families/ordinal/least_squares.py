@@ -17,7 +17,7 @@ from fa_pymc.families.ordinal.conditional import given_covariates
 from fa_pymc.families.ordinal.implied import Implied, own_scale
 from fa_pymc.families.ordinal.observed import Sample
 from fa_pymc.families.ordinal.thresholds_and_scales import scales_of
-from fa_pymc.optimize.blocks import Matrix, chained, stacked, sum_of_blocks
+from fa_pymc.optimize.blocks import Matrix, as_dense, chained, rescaled, stacked, sum_of_blocks
 from fa_pymc.optimize.problem import Objective, Problem
 from fa_pymc.spec.syntax import SCALE, THRESHOLD
 from fa_pymc.spec.table import ParameterTable
@@ -122,8 +122,8 @@ class LeastSquares(Objective):
         blocks, implied = [], self.implied(table, theta)
         for group, one in enumerate(implied):
             weights, pull = self._terms(table, group)
-            weighted = one.jacobian(one.cells) * np.sqrt(weights)[:, None]
-            of_cells = weighted.T @ weighted
+            weighted = rescaled(one.free_jacobian, rows=np.sqrt(weights))
+            of_cells = as_dense(weighted.T @ weighted)
             if not expected:
                 of_cells -= one.bending(weights * one.residuals + pull)
             blocks.append(of_cells)
@@ -137,7 +137,7 @@ class LeastSquares(Objective):
     def constraint_normals(self, table: ParameterTable, theta: Array) -> Matrix:
         return stacked(
             [
-                chained(one.jacobian(one.cells)[is_held(one.sample, table)], one.in_theta)
+                chained(as_dense(one.free_jacobian[is_held(one.sample, table)]), one.in_theta)
                 for one in self.implied(table, theta)
             ]
         )

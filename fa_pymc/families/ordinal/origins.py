@@ -7,7 +7,7 @@ from fa_pymc.display import listing
 from fa_pymc.families.ordinal.least_squares import LeastSquares
 from fa_pymc.inference.modification import REDUNDANT
 from fa_pymc.inference.sampling_error import FLAT_EXPECTED
-from fa_pymc.optimize.blocks import diagonalize, owners_of, sum_of_blocks
+from fa_pymc.optimize.blocks import as_dense, diagonalize, owners_of, sum_of_blocks
 from fa_pymc.optimize.problem import Problem
 from fa_pymc.spec.scales import fix_parameter
 from fa_pymc.spec.syntax import COVARIANCE, INTERCEPT, SCALE, THRESHOLD
@@ -89,10 +89,10 @@ def _open_cells(
     generic = np.random.default_rng(0).uniform(0.5, 1, table.n_parameters)
     blocks, jacobians = [], []
     for one in objective.implied(table, generic):
-        jacobian = one.jacobian(one.cells)
         is_counted = (one.sample.weights > 0) | one.sample.is_unit
         one.sample.layout.split(is_counted)[2][:] = by_thresholds
-        blocks.append(jacobian[is_counted].T @ jacobian[is_counted])
+        jacobian = one.free_jacobian[is_counted]
+        blocks.append(as_dense(jacobian.T @ jacobian))
         jacobians.append(one.in_theta[:, parameters])
     axes = diagonalize(sum_of_blocks(blocks, jacobians), owners_of(table)[parameters])
     flat = axes.take(axes.values < FLAT_EXPECTED).vectors

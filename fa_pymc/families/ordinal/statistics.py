@@ -81,14 +81,14 @@ class Influence:
         place = np.zeros((p, p), dtype=int)
         place[first, second] = place[second, first] = np.arange(len(first))
         variable, number = margins.threshold_places
+        scorers = [pairs.scorer(rho) for pairs, rho in zip(found.pairs, found.estimates)]
         for some in batches(n, p * p, VALUES_AT_ONCE):
             progress.tick()
             of_margins = responses.influence(some)
             halves = through_margins @ of_margins
             influence = halves[first, second] + halves[second, first]
-            for pairs, rho, information in zip(found.pairs, found.estimates, own_information):
-                scores = pairs.row_scores(rho, some)
-                influence[place[pairs.first, pairs.second]] += scores / information[:, None]
+            for pairs, scorer, information in zip(found.pairs, scorers, own_information):
+                influence[place[pairs.first, pairs.second]] += scorer(some) / information[:, None]
             of_shifts = margins.origin @ of_margins[:, margins.n_parameters - len(margins.origin) :]
             of_means = np.where(margins.is_ordinal[:, None], 0, of_margins[:, MEAN] + of_shifts)
             of_thresholds = of_margins[variable, number] - of_shifts[variable]

@@ -67,6 +67,22 @@ def test_the_difference_test_is_lavaans(case):
     assert_allclose(wide.family.difference_test(*pair)[0], case["statistic"], rtol=1e-3)
 
 
+def test_sparse_jacobians_give_what_dense_ones_do(monkeypatch):
+    def results():
+        text, clusters = "f =~ A2 + A3 + A5 + C1", np.arange(len(ROWS)) // 2
+        equalities = ["thresholds"], ["thresholds", "loadings"]
+        models = [fa.FactorModel(text, group="gender", equal=one) for one in equalities]
+        wide, narrow = (fa.fit(ROWS, model, cluster=clusters) for model in models)
+        pair = narrow.estimate, wide.estimate, narrow.indices, wide.indices
+        tables = narrow.table().select_dtypes("number"), by_term(narrow.modification_indices())
+        return *tables, wide.family.difference_test(*pair)
+
+    dense = results()
+    monkeypatch.setattr("fa_pymc.families.ordinal.implied.DENSE_ENTRIES", 200)
+    for found, expected in zip(results(), dense):
+        assert_allclose(found, expected, rtol=1e-5, atol=1e-7)
+
+
 def test_the_scores_are_lavaans():
     fit = fit_of("scalar")
     scores = fit.factor_scores(ROWS.iloc[LAVAAN["scores"]["rows"]].iloc[:1])
