@@ -204,7 +204,7 @@ class Linearized:
         """For each of the `_roots`, a root of the covariance of its free cells' scores."""
         if len(self._roots) == len(self._whitened):
             return [root @ moves for root, moves in zip(self._roots, self._whitened)]
-        roots = np.split(self._roots[0], np.cumsum([*map(len, self._whitened)])[:-1], axis=1)
+        roots = np.split(self._roots[0], np.cumsum([*map(len, self._weights)])[:-1], axis=1)
         return [np.hstack([root @ moves for root, moves in zip(roots, self._whitened)])]
 
     def _by_block(self, by_group: list[Matrix]) -> list[Matrix]:
