@@ -11,6 +11,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import orth
 from scipy.special import chdtri
 
 from fa_pymc.data import limits
@@ -398,8 +399,6 @@ def _other_weak_steps(
     changes = ((ahead - behind) / (2 * DIFFERENCE_STEP) * lengths)[:, table.cells.op != INTERCEPT]
     variances, combinations = np.linalg.eigh(changes @ changes.T)
     is_weak = _is_weak(1 / variances.clip(SINGULAR), n_obs, NEARLY_SINGULAR)
-    from scipy.linalg import orth
-
     return completed(without(errors @ combinations[:, is_weak], orth(listed[rest])))
 
 

@@ -81,16 +81,16 @@ def climb(problem: Problem, start: Array, tolerance: float, is_brief: bool = Fal
 
     Variances stop at the floor. If the climb runs into the edge where a covariance matrix turns
     singular, it goes on under a barrier, which is then lowered step by step. A brief climb
-    ends there instead, or after FEW_STEPS.
+    gives up once any of these stages has taken FEW_STEPS.
     """
     limit = MOST_GROWTH * _sizes(problem.table, start)
     n_steps = FEW_STEPS if is_brief else MAX_STEPS
     theta, outcome = _ascend(_BarrierProblem(problem, 0.0), start, tolerance, limit, n_steps)
-    if outcome != _Outcome.BLOCKED or is_brief:
+    if outcome != _Outcome.BLOCKED:
         return theta
     for weight in BARRIER_WEIGHTS:
         theta, outcome = _ascend(
-            _BarrierProblem(problem, weight), theta, max(weight, tolerance), limit
+            _BarrierProblem(problem, weight), theta, max(weight, tolerance), limit, n_steps
         )
         if outcome == _Outcome.UNFINISHED:  # a lower barrier would only be harder to follow
             return theta

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import product
+from itertools import chain, product, repeat
 
 import numpy as np
 
@@ -64,6 +64,7 @@ SHRINKAGE = 0.8  # a principal component overstates loadings by about the invers
 LEAST_UNIQUE_SHARE = 0.2  # starts keep this far from the floor
 MARGIN = 0.02  # and their covariance blocks this far from singular, if the fixed values allow
 POWER_STEPS = 20
+BRIEF_RETRIES = 2  # from instruments, which work only once the loadings are about right
 EM_STEPS = 50  # toward the factors' unrestricted covariances
 
 
@@ -81,8 +82,11 @@ def solve(
     tried, finish = screen or problem, partial(climb, problem, tolerance=FINAL_SCORE)
     # NumPy and SciPy each bring a BLAS, whose idle threads spin against each other in these loops.
     with one_blas_thread():
-        rough = partial(climb, tried, tolerance=SEARCH_SCORE)
-        found = search_table(tried, rough, n_starts, rng, rotated_start)
+        # The first start is usually the best, so it goes to full precision at once.
+        scores = chain([FINAL_SCORE] if screen is None else [], repeat(SEARCH_SCORE))
+        found = search_table(
+            tried, lambda start: climb(tried, start, next(scores)), n_starts, rng, rotated_start
+        )
         if screen is None:
             is_finished = found.optima[0].stationarity < FINAL_SCORE
             return found if is_finished else with_best_finished(found, finish)
@@ -90,18 +94,32 @@ def solve(
 
 
 def climb(problem: Problem, start: Array, tolerance: float) -> Solution:
-    """From one start. With feedback, a climb that stalls is tried again from `_by_instruments`."""
-    end = _climb_once(problem, start, tolerance)
-    if end.converged or not problem.table.has_feedback:
+    """From one start. With feedback, a climb that stalls is tried again from `_by_instruments`.
+
+    That is done after a brief climb first, since one on the wrong side of a loop creeps for long.
+    """
+    if not problem.table.has_feedback:
+        return _climb_once(problem, start, tolerance)
+
+    def retried(end: Solution, is_brief: bool) -> Solution:
+        if not end.converged:
+            with suppress(ValueError):  # a singular matrix, or no proper point nearby
+                restart = _by_instruments(problem, end.theta)
+                again = _climb_once(problem, restart, tolerance, is_brief)
+                return again if again.objective < end.objective else end
         return end
-    with suppress(ValueError):  # a singular matrix, or no proper point nearby
-        again = _climb_once(problem, _by_instruments(problem, end.theta), tolerance)
-        if again.objective < end.objective:
-            return again
-    return end
+
+    end = _climb_once(problem, start, tolerance, is_brief=True)
+    for _ in range(BRIEF_RETRIES):
+        end = retried(end, is_brief=True)
+    if end.converged:
+        return end if end.stationarity < tolerance else _climb_once(problem, end.theta, tolerance)
+    return retried(_climb_once(problem, start, tolerance), is_brief=False)
 
 
-def _climb_once(problem: Problem, start: Array, tolerance: float) -> Solution:
+def _climb_once(
+    problem: Problem, start: Array, tolerance: float, is_brief: bool = False
+) -> Solution:
     """By whichever method the problem's size allows."""
     if problem.table.term_priors:  # a start from another problem may lie outside their bounds
         start = made_proper(problem.boundary, start)
@@ -113,7 +131,7 @@ def _climb_once(problem: Problem, start: Array, tolerance: float) -> Solution:
         if end.stationarity < max(tolerance, SEARCH_SCORE / 10) or is_too_large:
             return end
         start = end.theta
-    return problem.assess(newton.climb(problem, start, tolerance))
+    return problem.assess(newton.climb(problem, start, tolerance, is_brief))
 
 
 def search_table(

@@ -62,7 +62,7 @@ def beside_factanal():
             times = (f"{1e3 * t:.1f} ms" for t in (ours, peer["seconds"]))
             gain = peer["discrepancy"] - fit.discrepancy
             label = f"{name}, {k}, {starts or f'default: {fit.n_starts} against 1'}"
-            row(label, *times, f"{peer['seconds'] / ours:.1f}×", f"{gain:.0e}")
+            row(label, *times, f"{peer['seconds'] / ours:.2g}×", f"{gain:.0e}")
 
 
 def beside_lavaan():

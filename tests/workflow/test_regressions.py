@@ -196,6 +196,19 @@ def test_a_loop_reaches_the_maximum_beyond_infinite_paths():
     assert fit.log_likelihood == pytest.approx(reduced.log_likelihood, abs=1e-5)
 
 
+def test_an_explosive_loop_is_solved_without_a_long_search():
+    rng = np.random.default_rng(0)
+    x, z, u, v = rng.normal(size=(4, 500))
+    scores = np.linalg.solve([[1, -1.2], [-0.9, 1]], [0.2 * x + u, 0.2 * z + v])
+    items = np.repeat(scores, 3, axis=0) + 0.7 * rng.normal(size=(6, 500))
+    rows = pd.DataFrame(items.T).add_prefix("y").assign(x=x, z=z)
+    measurement = "f =~ y0 + y1 + y2; g =~ y3 + y4 + y5; "
+    fit = fa.fit(rows, measurement + "f ~ g + x; g ~ f + z; f ~~ g")
+    reduced = fa.fit(rows, measurement + "f + g ~ x + z")
+    assert fit.converged and fit.n_starts <= 16
+    assert fit.log_likelihood == pytest.approx(reduced.log_likelihood, abs=1e-5)
+
+
 def test_a_fit_keeps_the_count_of_observations_left_out(tmp_path):
     rows = TESTS.assign(sex=TESTS["sex"].mask(TESTS.index < 7))
     with pytest.warns(UserWarning, match="Left out 7"):
