@@ -1,6 +1,7 @@
 """PyMC models of bfi's complete rows under nutpie: compiling from empty caches, and sampling.
 
-Each model has a process of its own. Times are CPU seconds. Arguments choose among the models.
+Each model has a process of its own. Times are CPU seconds. Arguments choose among `TITLES`,
+and the ratios of compiling are to the first.
 """
 
 import json
@@ -90,7 +91,7 @@ if __name__ == "__main__" and sys.argv[1:2] == ["--measure"]:
 elif __name__ == "__main__":
     header("Model", "compiling", "ratio", "least ESS per second", "`sample`'s", "ratio")
     first = None
-    for name in sys.argv[1:] or TITLES:
+    for name in sys.argv[1:] or ["plain", *BUILT]:
         seconds, rate = in_new_process(name)
         first, rates = first or seconds, ["", "", ""]
         if rate is not None:
