@@ -53,7 +53,7 @@ import numpy as np
 import fa_pymc as fa
 truth = fa.Parameters(0.7 * np.kron(np.eye(5), np.ones((40, 1))), np.full(200, 0.51))
 rows = np.digitize(truth.simulate(min(int(sys.argv[1]), 2000)), [-1.2, -0.4, 0.4, 1.2])
-fit, began = fa.fit, time.process_time()
+fit, began = fa.fit, time.process_time()  # which imports it first
 str(fit(rows, fa.FactorModel(5, ordinal=True)).summary())
 peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 print(json.dumps([time.process_time() - began, peak]))

@@ -241,9 +241,13 @@ class Linearized:
             has_clusters = influence.clusters is not None
         if not has_clusters:
             return roots
-        n_clusters = max(map(len, roots))
-        root = np.hstack([np.pad(R, [(0, n_clusters - len(R)), (0, 0)]) for R in roots])
-        return [np.linalg.qr(root, mode="r") if n_clusters > root.shape[1] else root]
+        clusters = [np.flatnonzero(root.any(axis=1)) for root in roots]
+        if np.bincount(np.concatenate(clusters)).max(initial=0) > 1:
+            n_clusters = max(map(len, roots))
+            roots = [np.hstack([np.pad(R, [(0, n_clusters - len(R)), (0, 0)]) for R in roots])]
+        else:
+            roots = [root[own] for root, own in zip(roots, clusters)]
+        return [np.linalg.qr(R, mode="r") if len(R) > R.shape[1] else R for R in roots]
 
     @cached_property
     def _implied(self) -> list[Implied]:

@@ -83,6 +83,18 @@ def test_sparse_jacobians_give_what_dense_ones_do(monkeypatch):
         assert_allclose(found, expected, rtol=1e-5, atol=1e-7)
 
 
+def test_clusters_within_groups_leave_each_group_its_own_errors():
+    text, rows = (
+        "f =~ A2 + A3 + A5 + C1",
+        ROWS.assign(school=ROWS.index // 9 + 100 * ROWS["gender"]),
+    )
+    together = fa.fit(rows, fa.FactorModel(text, group="gender"), cluster="school").table()
+    for group, own in rows.groupby("gender"):
+        alone = fa.fit(own, text, cluster="school").table().query("op == '=~'")
+        found = together[(together["group"] == group) & (together["op"] == "=~")]
+        assert_allclose(found["z"], alone["z"], rtol=5e-3)
+
+
 def test_the_scores_are_lavaans():
     fit = fit_of("scalar")
     scores = fit.factor_scores(ROWS.iloc[LAVAAN["scores"]["rows"]].iloc[:1])
