@@ -4,6 +4,7 @@ Numba's cache watches only this file and `sampling/kernels`, so the code may cal
 """
 
 import math
+from typing import Any
 
 import numpy as np
 from numba.extending import register_jitable
@@ -33,8 +34,8 @@ def total(inputs: Arrays) -> Arrays:
     """`small_total` by the sampler's kernel, whose `Rows` follow the stack. They end in a count."""
     point = _standardized(*inputs[:5])
     if _n_passes(point.loadings, point.uniquenesses) == 1:
-        rows = Rows(*(inputs[10:-1] + (inputs[-1][0],)))  # noqa: RUF005
-        value, score = log_likelihood(rows, point)
+        fields: Any = inputs[10:-1] + (inputs[-1][0],)  # noqa: RUF005
+        value, score = log_likelihood(Rows(*fields), point)
     else:
         value, score = _log_likelihood_by_projection(point, *inputs[5:10])
     return _in_units(value, score, inputs[4])
