@@ -81,12 +81,19 @@ class Estimate[O: Objective]:
         return self.problem.variances_on_floor(self.theta)
 
     def inverse(self, information: Matrix, is_expected: bool) -> SamplingError:
-        """The inverse of an information matrix, with whatever lies on a boundary held there."""
-        problem, theta = self.problem, self.theta
+        """The inverse of an information matrix, with whatever lies on a boundary held there.
+
+        The edge of the positive-definite matrices is curved, and the score presses on it. So the
+        observed information along it is that of the Lagrangian; without that it can be indefinite.
+        """
+        problem, theta, units = self.problem, self.theta, self.problem.natural_units(self.theta)
+        if not is_expected and problem.boundary.edges(theta):
+            gradient = problem.log_density(theta)[1]
+            information = information + problem.boundary.edge_curvature(theta, gradient, units)
         constraints = problem.objective.constraint_normals(problem.table, theta)
         return SamplingError.from_information(
             information,
-            units=problem.natural_units(theta),
+            units=units,
             held=stacked([constraints, problem.boundary.normals(theta)]),
             n_obs=self.n_obs,
             is_expected=is_expected,

@@ -89,10 +89,10 @@ def test_a_fit_by_blocks_is_the_dense_one(monkeypatch, rows, extra, options, clu
 
 
 def test_one_groups_singular_factors_are_examined_by_blocks(monkeypatch, rows):
-    first = rows["group"] == 0
-    noise = np.random.default_rng(1).standard_normal((first.sum(), 3))
+    chosen = rows["group"] == 1  # whose factors have free variances, so that its edge is curved
+    noise = np.random.default_rng(1).standard_normal((chosen.sum(), 3))
     twins = rows.copy()
-    twins.loc[first, ITEMS[3:]] = rows.loc[first, ITEMS[:3]].to_numpy() + noise
+    twins.loc[chosen, ITEMS[3:]] = rows.loc[chosen, ITEMS[:3]].to_numpy() + noise
 
     def compute():
         fit = fa.fit(twins, fa.FactorModel(TWO, group="group", equal=["loadings"]), n_starts=1)
@@ -101,9 +101,22 @@ def test_one_groups_singular_factors_are_examined_by_blocks(monkeypatch, rows):
         assert found.kind == Kind.BOUNDARY_MAXIMUM
         bend = problem.boundary.edge_curvature(theta, problem.log_density(theta)[1], units)
         assert issparse(bend) == (blocks.FEW_PARAMETERS == 0)
-        return fit.log_likelihood, theta
+        errors = fit.table().query("op != '~~' or lhs == rhs")["se"]  # f ~~ g is on the edge
+        assert errors.notna().all()
+        return fit.log_likelihood, theta, errors
 
     both_ways(monkeypatch, compute)
+
+
+@pytest.mark.parametrize("family", ["normal", "student"])
+def test_a_factor_that_two_others_span_has_the_errors_of_its_exact_regression(rows, family):
+    values, noise = rows[ITEMS].to_numpy(), np.random.default_rng(1).standard_normal((len(rows), 3))
+    sums = values[:, :3] + values[:, 3:] + 2 * noise
+    table, errors = rows[ITEMS].assign(y0=sums[:, 0], y1=sums[:, 1], y2=sums[:, 2]), []
+    for extra in ("", "h ~ f + g\nh ~~ 0*h"):
+        model = fa.FactorModel(f"{TWO}\nh =~ y0 + y1 + y2\n{extra}", family=family)
+        errors.append(fa.fit(table, model, n_starts=1).table().query("op == '=~'")["se"].to_numpy())
+    assert_allclose(*errors, rtol=1e-4)
 
 
 def test_ordinal_invariance_by_blocks_is_the_dense_one(monkeypatch, rows):
