@@ -174,6 +174,8 @@ def _text_chunks(
     # Between aligned columns an empty cell leaves no trace, except that its row comes up short.
     if is_aligned := delimiter == BLANKS:
         na_values[width - 1] = [word for word in na_values[width - 1] if word]
+    with path.open("rb") as raw:  # pandas is a third slower if it has to look out for spaces
+        has_spaces = any(b" " in block for block in iter(lambda: raw.read(2**18), b""))
     with _text_stream(path, options) as stream:
         for _ in islice(_reader(stream, delimiter), layout.skip):
             pass
@@ -185,7 +187,7 @@ def _text_chunks(
             names=range(width + 1),  # one spare, or pandas may drop a surplus field in silence
             na_values=na_values if is_aligned or as_written else spellings,
             keep_default_na=False,
-            skipinitialspace=delimiter != " ",
+            skipinitialspace=has_spaces and delimiter != " ",
             skip_blank_lines=False,
             low_memory=False,
             dtype=dict.fromkeys(as_written, object),

@@ -42,6 +42,13 @@ def test_pieces_are_joined_whatever_their_types(table, tmp_path, n_rows):
     assert_frame_equal(fa.read_table(path), table)
 
 
+def test_spaces_that_begin_far_down_a_file_are_skipped(table, tmp_path):
+    lines = table.to_csv(index=False).splitlines()
+    lines[-1] = ", ".join(f'"{cell}"' for cell in lines[-1].split(","))
+    (path := tmp_path / "rows.csv").write_text("\n".join(lines))
+    assert_frame_equal(fa.read_table(path), table)
+
+
 def test_a_fault_in_a_later_piece_is_placed(table, tmp_path):
     lines = table.to_csv(index=False).splitlines()
     lines[259] += ",1"
@@ -72,6 +79,10 @@ def test_what_a_small_machine_cannot_hold_is_refused(table, tmp_path, monkeypatc
 def test_results_that_a_small_machine_cannot_hold_are_refused(monkeypatch):
     rows = np.random.default_rng(0).normal(size=(20, 200)) + np.arange(20)[:, None] / 4
     fit = fa.fit(rows, 1)
+    ordinal = fa.fit(fa.datasets.bfi().iloc[:300, :10], fa.FactorModel(1, ordinal=True))
+    monkeypatch.setattr(limits, "memory", lambda: 500_000)
+    with pytest.raises(ValueError, match="memory for ordinal errors and tests"):
+        ordinal.standard_errors()
     monkeypatch.setattr(limits, "memory", lambda: 200_000)
     for ask in [
         lambda: fit.covariance,

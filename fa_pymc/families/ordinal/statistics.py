@@ -16,6 +16,7 @@ from scipy.linalg import lapack
 from scipy.sparse import csc_array
 
 from fa_pymc import progress
+from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array, batches
 from fa_pymc.data.items import Coding, Items
 from fa_pymc.data.moments import Moments
@@ -51,9 +52,12 @@ class Influence:
 
         With clusters, row c is instead that of cluster c, which other groups may have a part of.
         """
+        n, size = len(self.correlations.responses.rows), len(self.variances)
+        height = min(n, size) if self.clusters is None else self.clusters.max() + 1
+        n_values = 2 * height * size + 3 * min(height, size) ** 2  # G twice, and GGᵀ three times
+        limits.check_memory(n_values, "ordinal errors and tests", "Select fewer variables.")
         if self.clusters is not None:
             return self._by_clusters(self.clusters)
-        n, size = len(self.correlations.responses.rows), len(self.variances)
         if n <= size:
             return np.vstack(list(self._by_rows()))
         covariance = np.zeros((size, size))
