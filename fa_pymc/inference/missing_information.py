@@ -27,9 +27,9 @@ from fa_pymc.inference.score_sums import sum_products, sum_squares
 MANY_ROWS = 4  # for each parameter: then B is quicker to form than each row's score is to solve
 
 # A large A is held in single precision, which halves the time and the memory. The rounding errors
-# average out in the trace, whose relative error is about 3 × 10⁻⁸ over A's least pivot.
+# average out in the trace, whose relative error is about 2 × 10⁻⁷ over A's typical pivot.
 MANY_ENTRIES = 2000
-LEAST_SINGLE_PIVOT = 0.02
+LEAST_SINGLE_PIVOT = 0.05
 
 
 def saturated_trace(data: Standardized, estimate: Saturated) -> Share:
@@ -45,20 +45,20 @@ def saturated_trace(data: Standardized, estimate: Saturated) -> Share:
     expected = np.pad(estimate.covariance, (0, 1))[lower]
 
     def factorize(dtype: type) -> tuple[Array, float]:
-        """A's Cholesky factor, and the least share of a diagonal entry that is left as a pivot."""
+        """A's Cholesky factor, and its typical pivot as a share of the diagonal, erring low."""
         information = _information(data.stack, estimate, precision, dtype)
         information[unknown], information[:, unknown] = 0, 0
         information[unknown, unknown] = 1  # their scores are 0, so any value serves
         diagonal, cholesky = information.diagonal().copy(), get_lapack_funcs("potrf", dtype=dtype)
         root, has_failed = cholesky(information.T, overwrite_a=True, clean=False)
-        return root, 0.0 if has_failed else np.min(root.diagonal() ** 2 / diagonal)
+        return root, 0.0 if has_failed else np.mean((diagonal / root.diagonal() ** 2) ** 2) ** -0.5
 
-    least_pivot, as_if_complete = 0.0, precision.diagonal().max() ** -2
+    pivot, as_if_complete = 0.0, precision.diagonal().mean() ** -2
     if len(expected) > MANY_ENTRIES and as_if_complete > LEAST_SINGLE_PIVOT:
-        root, least_pivot = factorize(np.float32)
-    if least_pivot < LEAST_SINGLE_PIVOT:
-        root, least_pivot = factorize(np.float64)
-    if not least_pivot > 0:
+        root, pivot = factorize(np.float32)
+    if pivot < LEAST_SINGLE_PIVOT:
+        root, pivot = factorize(np.float64)
+    if not pivot > 0:
         return lambda chunk: np.nan
     solve = get_blas_funcs("trsm", [root])
 
@@ -68,10 +68,10 @@ def saturated_trace(data: Standardized, estimate: Saturated) -> Share:
         is_long = is_long and root.dtype == float
         for rows in rows_by_pattern(chunk, data, estimate.mean, batch_size(len(root))):
             scores, (entries, columns, values) = _conditional_moments(
-                rows.residuals, 1.0, rows.observed, rows.pattern, precision
+                rows.residuals, 1.0, rows.observed, rows.pattern, precision, root.dtype
             )
             scores[entries, columns] += values
-            scores -= expected[:, None]
+            scores -= expected[:, None].astype(root.dtype)
             scores[unknown] = 0
             if is_long:
                 total += sum_products(scores.T, rows.weights, None)
@@ -92,7 +92,7 @@ def _positions(size: int) -> Array:
 
 
 def _conditional_moments(
-    residuals: Array, constant: Array | float, observed: Array, pattern: Array, precision: Array
+    residuals: Array, constant: Any, observed: Array, pattern: Array, precision: Array, dtype: Any
 ) -> tuple[Array, tuple[Array, Array, Array]]:
     """For m rows, ẑẑᵀ (entries, m); and the entries, rows and values of C where it is not zero.
 
@@ -100,7 +100,7 @@ def _conditional_moments(
     for the missing variables, whose mean is −CPr.
     """
     m, p = residuals.shape
-    filled, position = np.empty((p + 1, m)), _positions(p + 1)
+    filled, position = np.empty((p + 1, m), dtype), _positions(p + 1)
     filled[:p], filled[p] = residuals.T, constant
     n_missing = p - np.count_nonzero(observed, axis=1)
     found = [(np.empty(0, dtype=int), np.empty(0, dtype=int), np.empty(0))]
@@ -116,7 +116,7 @@ def _conditional_moments(
         entries = position[missing[:, first], missing[:, second]][own]
         values = blocks[:, first, second][own]
         found.append((entries.ravel(), rows.repeat(len(first)), values.ravel()))
-    products = np.empty((position[p, p] + 1, m))
+    products = np.empty((position[p, p] + 1, m), dtype)
     for a, start in enumerate(position[:, 0]):
         np.multiply(filled[: a + 1], filled[a], out=products[start : start + a + 1])
     entries, rows, values = map(np.concatenate, zip(*found))
@@ -140,10 +140,10 @@ def _information(stack: Stack, estimate: Saturated, precision: Array, dtype: typ
         present, pattern = np.unique(stack.missingness[rows], return_inverse=True)
         seen, constant = is_observed[stack.missingness[rows]], stack.mean_weights[rows]
         moments, (entries, columns, values) = _conditional_moments(
-            residuals[rows] * seen, constant, is_observed[present], pattern, precision
+            residuals[rows] * seen, constant, is_observed[present], pattern, precision, dtype
         )
         moments[entries, columns] += constant[columns] ** 2 * values / 2
-        moments = moments.T.astype(dtype, order="C")
+        moments = moments.T.copy()
         covariances: Array = np.zeros((len(rows), size), dtype)
         covariances[columns, entries] = values
         for a in np.flatnonzero(~seen.all(axis=0)).tolist():

@@ -82,8 +82,8 @@ def rows_by_pattern(
         residuals = np.subtract(rows.values, units.center, order="F")
         residuals /= units.scale
         residuals -= mean
-        _zero_if_missing(residuals)
         observed = patterns[first : first + pattern[-1] + 1]
+        residuals = residuals if observed.all() else _zero_if_missing(residuals)
         yield PatternRows(residuals, observed, pattern, rows.weights, rows.clusters)
         start += len(positions)
         progress.tick()
@@ -187,11 +187,8 @@ def correlation_correction(moves: CellDerivatives) -> Array:
 
 def independence_trace(data: Standardized, columns: Any = slice(None)) -> Share:
     """Each standardised cell z has the score z for its mean and (z² − 1)/√2 for its variance."""
-    center, scale, roots = (
-        data.center[columns],
-        data.scale[columns],
-        np.sqrt(data.divisors[columns]),
-    )
+    center, scale = data.center[columns], data.scale[columns]
+    roots = np.sqrt(data.divisors[columns])
 
     def share(chunk: Chunk) -> Any:
         total: Any = 0.0

@@ -80,13 +80,9 @@ class SamplingError:
         if not isinstance(self.directions, np.ndarray):
             return replace(self, middle=middle)
         variances, vectors = np.linalg.eigh(submatrix(middle, is_known))
-        return replace(
-            self,
-            directions=np.vstack(
-                [vectors.T @ self.directions[is_known], self.directions[~is_known]]
-            ),
-            spreads=np.concatenate([np.sqrt(variances.clip(0)), self.spreads[~is_known]]),
-        )
+        directions = np.vstack([vectors.T @ self.directions[is_known], self.directions[~is_known]])
+        spreads = np.concatenate([np.sqrt(variances.clip(0)), self.spreads[~is_known]])
+        return replace(self, directions=directions, spreads=spreads)
 
     def trace(self, matrix: Matrix) -> float:
         """tr(A⁻¹B), where this is A⁻¹, without the directions that the data leave open."""
@@ -171,11 +167,8 @@ class _GroupedDifferences(FiniteDifferences):
             if not (is_taken & is_moved[group]).any():
                 own = members[group]
                 together.append((own, is_moved[group]))
-                is_taken, is_alone[own], step[own] = (
-                    is_taken | is_moved[group],
-                    False,
-                    range(len(own)),
-                )
+                is_taken |= is_moved[group]
+                is_alone[own], step[own] = False, range(len(own))
         alone = np.flatnonzero(is_alone)
         step[alone] = step.max() + 1 + np.arange(len(alone))
         moves = csr_array((np.ones(len(step)), (step, range(len(step))))) @ self.error.directions

@@ -15,11 +15,7 @@ import numpy as np
 from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.clusters import ClusterSums
-from fa_pymc.optimize.blocks import (
-    Matrix,
-    sum_of_blocks,
-    used_columns,
-)
+from fa_pymc.optimize.blocks import Matrix, sum_of_blocks, used_columns
 
 type ScoreSums = Array | ClusterSums  # B itself (m, m), or each cluster's score
 

@@ -14,6 +14,7 @@ that variable's column of Σ, so Σ then joins the matrix. Such a cell has no `b
 """
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -117,8 +118,7 @@ class CellDerivatives:
         if len(vectors) == 1:  # which needs no array of p³ entries
             a, b = self.basis[:, self.a], self.basis[:, self.b]
             return self.w * (matrices[0] @ (a * (vectors @ b) + b * (vectors @ a)))
-        products = np.tensordot(matrices, vectors @ self.basis, (0, 0))
-        products = self.basis.T @ products
+        products = self.basis.T @ np.tensordot(matrices, vectors @ self.basis, (0, 0))
         return self.w * (products[:, self.a, self.b] + products[:, self.b, self.a])
 
     def trace_form(self, first: Array, second: Array) -> Array:
@@ -198,16 +198,17 @@ class CellDerivatives:
         a, b = np.unique(self.a[is_in_grid]), np.unique(self.b[is_in_grid])
         size = len(a) * len(b)
 
-        def summed(subscripts: str, one: Array, other: Array) -> Array:
-            return np.einsum(subscripts, one, other, optimize=True)
+        def part(matrices: Array, rows: Array, columns: Array) -> Array:
+            entries = rows[:, None] * matrices.shape[-1] + columns
+            return matrices.reshape(len(matrices), -1).take(entries, axis=1)
 
+        summed = partial(np.einsum, optimize=True)
         among = np.zeros((len(a), len(b), len(a), len(b)))
         with_variances = np.zeros((len(a), len(b), first.shape[-1]))
         for one, other in [(first, second), (second, first)]:
-            one_a, other_b = one[:, a], other[:, b]
-            among += summed("gij,gkl->ikjl", one_a[..., a], other_b[..., b])
-            among += summed("gil,gkj->ikjl", one_a[..., b], other_b[..., a])
-            with_variances += 2 * summed("giv,gkv->ikv", one_a, other_b)
+            among += summed("gij,gkl->ikjl", part(one, a, a), part(other, b, b))
+            among += summed("gil,gkj->ikjl", part(one, a, b), part(other, b, a))
+            with_variances += 2 * (other.take(b, 2).transpose(1, 2, 0) @ one.swapaxes(0, 1)).T[a]
         mixed = with_variances.reshape(size, first.shape[-1])
         of_variances = 4 * np.einsum("guv,guv->uv", first, second)
         traces = np.block([[among.reshape(size, size), mixed], [mixed.T, of_variances]])

@@ -29,11 +29,14 @@ fa.fit(fa.datasets.bfi().iloc[:200, :5], 1, n_starts=1).summary()
 signal.alarm(limit)
 p = rows.shape[1]
 pattern = np.eye(k, dtype=bool)[np.arange(p) % k] if p > len(rows) else None
-began = time.perf_counter()
-fit = fa.fit(rows, k, pattern=pattern)
-fitted = time.perf_counter()
-fit.summary()
-print(json.dumps([fitted - began, time.perf_counter() - began, fit.log_likelihood]))
+runs = []
+while len(runs) < 3 and sum(run[1] for run in runs) < 2:  # one short run can be out by half
+    began = time.perf_counter()
+    fit = fa.fit(rows, k, pattern=pattern)
+    fitted = time.perf_counter()
+    fit.summary()
+    runs.append([fitted - began, time.perf_counter() - began, fit.log_likelihood])
+print(json.dumps(min(runs, key=lambda run: run[1])))
 """
 
 

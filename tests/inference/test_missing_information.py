@@ -49,7 +49,7 @@ def test_the_trace_is_that_of_dense_scores_in_the_means_and_covariances(n, is_pl
     assert trace_of(Chunk(rows, weights)) == pytest.approx(expected, rel=1e-6)
 
 
-@pytest.mark.parametrize("noise", [1.0, 0.03])
+@pytest.mark.parametrize("noise", [1.0, 0.3, 0.03])
 def test_single_precision_is_used_only_where_it_keeps_six_digits(noise, monkeypatch):
     chunk = Chunk(heavy_rows(300, 20, 0.05, noise))
     in_double = trace_of(chunk)
