@@ -46,20 +46,22 @@ def harm_of_scoring(
     for name, parts in (comparisons or {}).items():
         if loadings_distortion(parts) > LOADINGS_LIMIT:
             return FALSE_DIFFERENCE.format(name)
-    if np.mean([_has_floor(column) for column in rows.T[is_scored]]) >= SHARE_OF_ITEMS:
+    if _have_floors(rows)[is_scored].mean() >= SHARE_OF_ITEMS:
         return FLOOR
     return FALSE_FACTOR if factor_distortion(rows, is_scored) > FACTOR_LIMIT else ""
 
 
-def curvature(column: Array) -> float:
-    """c, from the steps between an item's answers and the thresholds that give its margin."""
-    observed = column[~np.isnan(column)]
-    values, counts = np.unique(observed, return_counts=True)
-    if len(values) < 2:
-        return 0.0
-    thresholds = ndtri(counts.cumsum()[:-1] / len(observed))
-    slopes = np.diff(values) * np.exp(-(thresholds**2) / 2) / np.sqrt(2 * np.pi)
-    return float(observed.std() * (slopes @ thresholds) / slopes.sum() ** 2)
+def curvatures(rows: Array) -> Array:
+    """c (p,), from the steps between each item's answers and the thresholds of its margin."""
+    ascending = np.sort(rows.T)  # NaN comes last, and is greater than nothing
+    item, last = np.divmod(np.flatnonzero(ascending[:, 1:] > ascending[:, :-1]), len(rows) - 1)
+    low, high = (ascending[item, at] - ascending[item, 0].astype(float) for at in (last, last + 1))
+    above = 1 - (last + 1) / np.count_nonzero(~np.isnan(rows), axis=0)[item]
+    thresholds = -ndtri(above)
+    slopes = (high - low) * np.exp(-(thresholds**2) / 2) / np.sqrt(2 * np.pi)
+    by_step = [(high - low) * above, (high**2 - low**2) * above, slopes, slopes * thresholds]
+    mean, mean_square, slope, bend = (np.bincount(item, own, rows.shape[1]) for own in by_step)
+    return np.sqrt(mean_square - mean**2) * bend / np.where(slope > 0, slope, 1) ** 2
 
 
 def factor_distortion(rows: Array, is_scored: Array) -> float:
@@ -67,9 +69,9 @@ def factor_distortion(rows: Array, is_scored: Array) -> float:
 
     That is n tr(R⁻¹DR⁻¹D)/2, less its regression on changes of each item's scale and uniqueness.
     """
-    p, curvatures = rows.shape[1], np.array([curvature(column) for column in rows.T]) * is_scored
+    p, c = rows.shape[1], curvatures(rows) * is_scored
     correlations, inverse, _ = _correlations([rows])
-    relative = inverse @ (np.outer(curvatures, curvatures) * correlations**2 / 2)
+    relative = inverse @ (np.outer(c, c) * correlations**2 / 2)
     crossed = np.diag(np.diag(inverse))
     information = np.block(
         [[np.eye(p) + correlations * inverse, crossed], [crossed, inverse**2 / 2]]
@@ -92,7 +94,7 @@ def loadings_distortion(parts: Sequence[Array]) -> float:
     correlations, inverse, shifts = _correlations(parts)
     variances, axes = np.linalg.eigh(correlations)
     leading = axes[:, variances > 1]
-    changes = shifts @ leading @ leading.T * [curvature(column) for column in pooled.T]
+    changes = shifts @ leading @ leading.T * curvatures(pooled)
     information = np.maximum(np.diag(inverse) - 1, 0)  # a row's, on each loading's logarithm
     directions = leading / np.linalg.norm(leading, axis=1, keepdims=True).clip(TINY)
     nearness = information[:, None] * (directions @ directions.T) ** NEARNESS
@@ -101,10 +103,11 @@ def loadings_distortion(parts: Sequence[Array]) -> float:
     return float(chi_square / np.sqrt((p - 1) * (len(parts) - 1)))
 
 
-def _has_floor(column: Array) -> bool:
-    """Or a ceiling. Any binary item has one, which says nothing of the longer scales."""
-    counts = np.unique(column[~np.isnan(column)], return_counts=True)[1]
-    return len(counts) > 2 and max(counts[0], counts[-1]) > SHARE_AT_ONE_END * counts.sum()
+def _have_floors(rows: Array) -> Array:
+    """Or ceilings (p,). Any binary item has one, which says nothing of the longer scales."""
+    low, high = (np.sum(rows == end.reduce(rows), axis=0) for end in (np.fmin, np.fmax))
+    counts = np.sum(~np.isnan(rows), axis=0)
+    return (low + high < counts) & (np.maximum(low, high) > SHARE_AT_ONE_END * counts)
 
 
 def _counted_rows(parts: Sequence[Array]) -> Array:
@@ -115,13 +118,16 @@ def _counted_rows(parts: Sequence[Array]) -> Array:
 
 def _correlations(parts: Sequence[Array]) -> tuple[Array, Array, Array]:
     """Those within the parts, their inverse, and each part's standardised means (parts, p)."""
-    observed = [1.0 * ~np.isnan(part) for part in parts]
-    filled = [np.where(seen, part, 0.0) for part, seen in zip(parts, observed)]
-    counts, totals = (np.array([part.sum(axis=0) for part in own]) for own in (observed, filled))
+    observed = [~np.isnan(part) for part in parts]
+    counts = np.array([seen.sum(axis=0) for seen in observed])
+    centred = [np.where(seen, part, 0.0) for part, seen in zip(parts, observed)]
+    totals = np.array([part.sum(axis=0) for part in centred])
     means = totals / counts.clip(1)
     shifts = (means - totals.sum(axis=0) / counts.sum(axis=0).clip(1)) * (counts > 0)
-    centred = [(part - mean) * seen for part, mean, seen in zip(filled, means, observed)]
-    products, n_pairs = (sum(part.T @ part for part in own) for own in (centred, observed))
+    for part, mean, seen in zip(centred, means, observed):
+        np.subtract(part, mean, out=part, where=seen)
+    products = sum(part.T @ part for part in centred)
+    n_pairs = sum(len(seen) if seen.all() else seen.T @ (1.0 * seen) for seen in observed)
     covariances = products / np.maximum(n_pairs, 1)
     spreads = np.sqrt(np.diag(covariances)).clip(TINY)
     variances, axes = np.linalg.eigh(covariances / np.outer(spreads, spreads))

@@ -70,6 +70,8 @@ def pool(first: Block, second: Block) -> Block:
 def find_patterns(observed: Array) -> tuple[Array, Array, Array]:
     """Distinct rows (g, p) of a boolean table, each row's index (n,) and the counts (g,)."""
     n, p = observed.shape
+    if n and observed.all():
+        return observed[:1].copy(), np.zeros(n, dtype=int), np.array([n])
     if n > ROWS_TO_HASH and p <= np.finfo(float).nmant:  # each row is then a binary number
         keys = np.einsum("ij,j->i", observed, 2.0 ** np.arange(p)[::-1])
         index, distinct = pd.factorize(keys.astype(np.int64), sort=True)

@@ -142,7 +142,8 @@ def _misleading_scales(
         spellings = [plain_spelling(name) for name in moments.names]
         places = np.vectorize(lambda name: spellings.index(plain_spelling(name)))(occasions)
         comparisons["occasions"] = [rows[:, own] for own in places[:, is_item[places].all(axis=0)]]
-    return is_long, harm_of_scoring(rows[:, is_item], is_long[is_item], comparisons)
+    items = rows if is_item.all() else rows[:, is_item]
+    return is_long, harm_of_scoring(items, is_long[is_item], comparisons)
 
 
 def needs_numbers(model: FactorModel, items: Names | None = None) -> str:

@@ -39,8 +39,9 @@ def condition(loadings: Array, uniquenesses: Array, observed: Array) -> Conditio
     p, k = loadings.shape[-2:]
     weights = observed / uniquenesses
     whiten = np.sqrt(weights)[..., None]
-    identity = np.broadcast_to(np.eye(k), (*weights.shape[:-1], k, k))
-    q, r = np.linalg.qr(np.concatenate([whiten * loadings, identity], axis=-2))
+    stacked = np.empty((*weights.shape[:-1], p + k, k))
+    stacked[..., :p, :], stacked[..., p:, :] = whiten * loadings, np.eye(k)
+    q, r = np.linalg.qr(stacked)
     log_det = np.vecdot(observed, np.log(uniquenesses))
     log_det += 2 * np.log(np.abs(np.linalg.diagonal(r))).sum(axis=-1)
     return Conditioning(weights, basis=whiten * q[..., :p, :], root=q[..., p:, :], log_det=log_det)
@@ -91,7 +92,7 @@ def evaluate(stack: Stack, point: Point) -> tuple[float, Point]:
     constant = (counts @ stack.observed).sum() * np.log(2 * np.pi)
     deviance = constant + counts @ parts.log_det + distances.sum()
     # Summed over the rows: Σ⁻¹Λ, and diag Σ⁻¹.
-    solved_loadings = np.tensordot(counts, parts.basis @ parts.root.mT, 1)
+    solved_loadings = np.einsum("g,gpk->pk", counts, parts.basis @ parts.root.mT)
     precisions = counts @ (parts.weights - np.vecdot(parts.basis, parts.basis))
     return -0.5 * float(deviance), Point(
         loadings=solved.T @ factors - solved_loadings,

@@ -40,7 +40,7 @@ class Matrices(NamedTuple):
     def total_effects(self) -> Array:
         """T = (I − B)⁻¹."""
         identity = np.eye(self.higher_order.shape[-1])
-        if not self.higher_order.any():
+        if not np.count_nonzero(self.higher_order):
             return identity + self.higher_order
         return np.linalg.inv(identity - self.higher_order)
 
@@ -101,7 +101,7 @@ class Matrices(NamedTuple):
         *batch, p, _ = self.loadings.shape
         limits.check_covariances(p, math.prod(batch))
         matrix = self.loadings @ self.factor_covariance() @ self.loadings.mT
-        matrix[..., *np.diag_indices(matrix.shape[-1])] += self.uniquenesses
+        np.einsum("...ii->...i", matrix)[...] += self.uniquenesses
         matrix[..., correlated[:, None], correlated] += self.residual_covariance
         return matrix
 
@@ -140,14 +140,10 @@ class Reduction:
             extra = np.zeros((*uniquenesses.shape, len(correlated)))
             extra[..., correlated, :] = residual_root
             loadings = np.concatenate([loadings, extra], axis=-1)
-        return cls(
-            matrices=matrices,
-            correlated=correlated,
-            point=Point(loadings, uniquenesses, matrices.mean()),
-            effects=effects,
-            disturbance_root=disturbance_root,
-            residual_root=residual_root,
-        )
+        factor_mean = np.matvec(effects, matrices.factor_intercepts)
+        mean = matrices.intercepts + np.matvec(matrices.loadings, factor_mean)
+        point = Point(loadings, uniquenesses, mean)
+        return cls(matrices, correlated, point, effects, disturbance_root, residual_root)
 
     def pullback(self, gradient: Point) -> Matrices:
         """The gradient, with respect to the matrices, of a function of μ and Σ alone.

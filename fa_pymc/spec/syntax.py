@@ -115,20 +115,14 @@ def plain_spelling(name: object) -> str:
 def respelled(terms: Iterable[Term], names: Iterable[object]) -> tuple[Term, ...]:
     """The terms, with any name that is another spelling of one of `names` replaced by that."""
     exact = [str(name).strip() for name in names]
-    by_spelling = {plain_spelling(name): name for name in exact}
+    same, by_spelling = {*exact}, {plain_spelling(name): name for name in exact}
 
     def spelled(name: str) -> str:
-        known = by_spelling.get(plain_spelling(name), name)
-        return name if known == name or name in exact else known
+        return name if name in same else by_spelling.get(plain_spelling(name), name)
 
     return tuple(
-        replace(
-            term,
-            lhs=spelled(term.lhs),
-            rhs=spelled(term.rhs),
-            labels=tuple(map(spelled, term.labels)),
-        )
-        for term in terms
+        Term(spelled(t.lhs), t.op, spelled(t.rhs), t.line, t.values, (*map(spelled, t.labels),))
+        for t in terms
     )
 
 

@@ -181,7 +181,7 @@ class Text:
         )
 
     def is_held_equal(self, term: Term) -> bool:
-        return self.kind(term) in self.equal and not self.is_partial(term)
+        return bool(self.equal) and self.kind(term) in self.equal and not self.is_partial(term)
 
     def is_only_indicator(self, name: str) -> bool:
         """Whether this variable or factor measures just one factor, which has no other."""
@@ -232,18 +232,18 @@ def check_text(text: Text) -> None:
             raise mistake(term.line, f"{term} is already a loading. Keep one of the two.")
         if term.is_variance and any(v < 0 for v in term.values):
             raise mistake(term.line, f"the variance of {visible(term.lhs)} cannot be negative.")
-        is_top = term.lhs in indicators and all(term.lhs not in own for own in indicators.values())
-        is_top = is_top and all(term.lhs != other.lhs for other in text.regressions)
+        if not (term.is_variance and 0 in term.values and term.lhs in text.exogenous_factors):
+            continue
         # A constant still has a part in the means, as the slope of a growth curve may.
-        has_mean = any(other.key == (term.lhs, INTERCEPT, "") for other in text.terms)
-        if term.is_variance and is_top and 0 in term.values and not has_mean:
+        if all(other.key != (term.lhs, INTERCEPT, "") for other in text.terms):
             raise mistake(
                 term.line,
                 f"a variance of 0 leaves nothing of {visible(term.lhs)}, which has no mean. "
                 f"Remove it, or free its mean: {describe(term.lhs, INTERCEPT, '')}.",
             )
     _check_family_terms(text)
-    _check_partial(text)
+    if text.partial:
+        _check_partial(text)
     _check_label_terms(text)
 
 
@@ -427,7 +427,7 @@ def text_table(
                 values.append(float(value))
                 keys.append(places[-1])
                 stated.append(Term(name, op, name, text.observed[name]))
-    if text.has_automatic_labels:
+    if text.has_automatic_labels and stated_labels:
         _check_automatic_labels(terms)
 
     index, offset = _share_parameters(keys, values, stated)
@@ -587,17 +587,17 @@ def _label(term: Term, group: int, n_groups: int, stated_labels: set[str]) -> st
     """The term's own label; or lavaan's for it, such as f=~x2, if another term uses that."""
     if term.labels and (label := _for_group(term, term.labels, group, n_groups)):
         return label
-    automatic = re.sub(r"\s", "", term.lhs + term.op + term.rhs) + (
-        f".g{group + 1}" if group else ""
-    )
+    automatic = _automatic_label(term) + (f".g{group + 1}" if group else "")
     return automatic if automatic in stated_labels else ""
+
+
+def _automatic_label(term: Term) -> str:
+    return "".join((term.lhs + term.op + term.rhs).split())
 
 
 def _check_automatic_labels(terms: list[Term]) -> None:
     """lavaan would take a mistyped one for a new label, and hold nothing equal."""
-    automatic = {
-        re.sub(r"\s", "", term.lhs + term.op + term.rhs) for term in terms if not term.labels
-    }
+    automatic = {_automatic_label(term) for term in terms if not term.labels}
     for term in terms:
         for label in term.labels:
             if "~" in label and re.sub(r"\.g\d+$", "", label) not in automatic:

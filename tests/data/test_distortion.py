@@ -24,7 +24,9 @@ def reason(data, model=0, **options):
 
 def test_the_curvature_of_a_quadratic_is_its_own():
     z = stats.norm.ppf((np.arange(20_000) + 0.5) / 20_000)
-    assert distortion.curvature(z + 0.2 * (z**2 - 1) / 2) == pytest.approx(0.2, abs=0.005)
+    rows = np.column_stack([z + 0.2 * (z**2 - 1) / 2, 0 * z, np.nan * z, 7 - z - 0.05 * z**2])
+    rows[::2, -1] = np.nan
+    assert distortion.curvatures(rows) == pytest.approx([0.2, 0, 0, -0.1], abs=0.005)
 
 
 def test_the_distortion_of_loadings_is_what_the_test_of_equal_loadings_gains():

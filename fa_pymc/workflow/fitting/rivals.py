@@ -10,7 +10,7 @@ from fa_pymc.data.arrays import Array
 from fa_pymc.data.tolerances import SAME_ESTIMATE
 from fa_pymc.identification.equivalents import QUICK, Equivalents, Status, find_equivalents
 from fa_pymc.identification.model_point import ModelPoint
-from fa_pymc.identification.proofs import ANDERSON_RUBIN, row_deletion_holds
+from fa_pymc.identification.proofs import ANDERSON_RUBIN, prove_unique, row_deletion_holds
 from fa_pymc.optimize.problem import Solution
 from fa_pymc.optimize.search import SAME_HEIGHT
 from fa_pymc.spec.matrices import Reduction
@@ -94,6 +94,12 @@ def find_rivals(fit: FittedModel) -> Rivals:
         return Rivals(Equivalents(Status.GLOBAL, proof=ANDERSON_RUBIN))
     if len(fit.names) > limits.DENSE_VARIABLES or not fit.converged:
         return Rivals(Equivalents(Status.LOCAL))
+    if fit.model.is_text and fit.priors is None and fit.stated.cells.is_structural.all():
+        # The table in which the fit was computed is standardised already, and serves for a proof.
+        forms, signs = fit.family.forms(fit.estimate), np.ones(len(fit.values))
+        computed = ModelPoint(fit.problem.scaling, fit.estimate.theta, forms, False, signs)
+        if not ties and (proof := prove_unique(computed)):
+            return Rivals(Equivalents(Status.GLOBAL, proof=proof))
     point = model_point(fit)
     leads = [point.scaling.theta_of(values_of(fit, optimum)) for optimum in ties]
     equivalents, points = find_equivalents(point, QUICK, leads), [point]
