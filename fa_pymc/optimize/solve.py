@@ -392,9 +392,8 @@ def _by_instruments(problem: Problem, theta: Array) -> Array:
             chosen, predictors = is_instrument[g, :, outcome - p], column[cells] - p
             root = np.linalg.cholesky(covariance[np.ix_(chosen, chosen)])
             projected = np.linalg.solve(root, covariance[chosen])
-            change = np.linalg.lstsq(projected[:, predictors], projected @ equations[outcome - p])[
-                0
-            ]
+            misfit = projected @ equations[outcome - p]
+            change = np.linalg.lstsq(projected[:, predictors], misfit)[0]
             values[cells] += change
             equations[outcome - p, predictors] -= change
         cells = np.flatnonzero(is_own & (op == COVARIANCE))

@@ -174,11 +174,8 @@ class Text:
             return "means" if of_factor else "intercepts"
         if term.lhs == term.rhs:
             return "lv.variances" if of_factor else "residuals"
-        return (
-            "lv.covariances"
-            if of_factor and term.rhs in self.indicators
-            else "residual.covariances"
-        )
+        is_between_factors = of_factor and term.rhs in self.indicators
+        return "lv.covariances" if is_between_factors else "residual.covariances"
 
     def is_held_equal(self, term: Term) -> bool:
         return bool(self.equal) and self.kind(term) in self.equal and not self.is_partial(term)
@@ -392,8 +389,8 @@ def text_table(
     factors = (*indicators, *text.structural_columns)
     number = {name: i for i, name in enumerate([*columns, *factors])}  # a factor's, if it has both
     terms = _all_terms(text, cross_loadings)
-    defaults = [_default_values(text, term, indicators) for term in terms]
-    stated_labels = {label for term in terms for label in term.labels}
+    defaults = [_default_values(text, term) for term in terms]
+    referable = {label for term in terms for label in term.labels if text.has_automatic_labels}
 
     places, values, stated, labels = [], [], [], {}
     keys: list[object] = []
@@ -406,10 +403,7 @@ def text_table(
             if term.op == LOADING:
                 row, column = column, row
             places.append((LOADING if term.op == REGRESSION else term.op, group, row, column))
-            label = _label(
-                term, group, len(groups), stated_labels if text.has_automatic_labels else set()
-            )
-            if label:
+            if label := _label(term, group, len(groups), referable):
                 labels[places[-1]] = label
             # Cells with one key are equal. A label of the text's own overrides `equal`.
             key = label or (term.key, 0 if text.is_held_equal(term) else group)
@@ -427,7 +421,7 @@ def text_table(
                 values.append(float(value))
                 keys.append(places[-1])
                 stated.append(Term(name, op, name, text.observed[name]))
-    if text.has_automatic_labels and stated_labels:
+    if referable:
         _check_automatic_labels(terms)
 
     index, offset = _share_parameters(keys, values, stated)
@@ -488,7 +482,7 @@ def with_family_cells(table: ParameterTable, cells: Cells, text: Text) -> Parame
     keys: list[object] = []
     for term, place in zip(ordered, zip(*(part.tolist() for part in cells))):
         group = place[1]
-        default = _default_values(text, term, text.indicators)[group > 0]
+        default = _default_values(text, term)[group > 0]
         values.append(_for_group(term, term.values or (default,), group, n_groups))
         if label := _for_group(term, term.labels or ("",), group, n_groups):
             labels[place] = label
@@ -533,10 +527,9 @@ def _unstated(text: Text, cross_loadings: bool) -> Iterator[tuple[str, str, str]
         yield name, INTERCEPT, ""
 
 
-def _default_values(
-    text: Text, term: Term, indicators: dict[str, list[str]]
-) -> tuple[float, float]:
+def _default_values(text: Text, term: Term) -> tuple[float, float]:
     """A term's value in the first group and in the others, if the text gives it none."""
+    indicators = text.indicators
     if term.op == LOADING:
         if indicators[term.lhs][0] != term.rhs or text.unit_variance:
             return FREE, FREE
