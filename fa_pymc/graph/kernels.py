@@ -7,21 +7,15 @@ import math
 from typing import Any
 
 import numpy as np
-from numba.extending import register_jitable
 
 from fa_pymc.data.arrays import Array
-from fa_pymc.sampling.kernels.compiler import kernel
+from fa_pymc.sampling.kernels.compiler import kernel, summing_kernel
 from fa_pymc.sampling.kernels.likelihood import LOG_TWO_PI, Rows, Values, log_likelihood
 
 type Arrays = tuple[Array, ...]
 
 # One pass loses digits in proportion to λᵀλ/ψ. Up to here, twelve are left.
 MOST_SIGNAL_FOR_ONE_PASS = 1e4
-
-# A kernel whose sums may be taken in any order, as PyTensor's are, and so several terms at a time.
-summing_kernel = register_jitable(
-    error_model="numpy", no_cfunc_wrapper=True, fastmath={"reassoc", "contract"}
-)
 
 
 def small_total(inputs: Arrays) -> Arrays:

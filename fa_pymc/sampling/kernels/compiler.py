@@ -4,6 +4,7 @@ A density's inputs are one nested NamedTuple of arrays and numbers, passed by ad
 value is compiled in, so one compilation serves every data set and model.
 """
 
+import copy
 import ctypes
 import hashlib
 import pickle
@@ -21,15 +22,42 @@ import numpy as np
 from numba import types
 from numba.core import event
 from numba.core.caching import FunctionCache
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
 from numba.core.registry import cpu_target
 from numba.extending import register_jitable
 
 from fa_pymc import progress
 from fa_pymc.data.arrays import Array
 
+
+class _UnfinishedCode(JITCodeLibrary):
+    """A kernel's code, which is optimised and made machine code only as part of an entry point.
+
+    Numba would do both for every function, each time with a copy of all that it calls.
+    """
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
+class _KernelCompiler(Compiler):
+    def define_pipelines(self) -> list:
+        codegen = copy.copy(self.state.targetctx.codegen())
+        codegen.set_env = lambda name, environment: None  # it would write into the machine code
+        self.state.library = _UnfinishedCode(codegen, self.state.func_id.func_qualname)
+        return super().define_pipelines()
+
+
+_OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True, "pipeline_class": _KernelCompiler}
 # Marks a function that compiled code may call. Dividing by zero gives inf, as in NumPy. There is
 # no fastmath, so the arithmetic, and with it the draws of a seed, is the same however it is built.
-kernel = register_jitable(error_model="numpy", no_cfunc_wrapper=True)
+kernel = register_jitable(**_OPTIONS)
+# A kernel whose sums may be taken in any order, as BLAS takes them, and so several terms at a time.
+summing_kernel = register_jitable(**_OPTIONS, fastmath={"reassoc", "contract"})
 
 # What the C functions return. nutpie counts a positive code as a divergence, and carries on.
 SUCCESS, NOT_FINITE = 0, 1

@@ -2,25 +2,20 @@
 
 BLAS first copies its operands into another layout, which for these shapes costs more than the
 product. The loops here take several rows at a time, which saves most of the reads and writes.
+They call no other kernel, so the order of their sums depends on nothing but the processor.
 """
 
 import numpy as np
-from numba.extending import register_jitable
 
 from fa_pymc.data.arrays import Array
+from fa_pymc.sampling.kernels.compiler import summing_kernel
 
 # The entries that a compiled loop takes in one stride, at most. Any that are left over take longer,
 # so rows are best padded to a multiple of this. Shorter ones are left to BLAS.
 STRIDE = 32
 
-# Sums may be taken in any order here, as BLAS takes them. These functions call no other kernel, so
-# the order depends on nothing but the processor.
-_summing = register_jitable(
-    error_model="numpy", no_cfunc_wrapper=True, fastmath={"reassoc", "contract"}
-)
 
-
-@_summing
+@summing_kernel
 def combine_rows(coefficients: Array, rows: Array) -> Array:
     """`coefficients @ rows`."""
     (m, length), last = rows.shape, len(rows) - 1
@@ -41,7 +36,7 @@ def combine_rows(coefficients: Array, rows: Array) -> Array:
     return product
 
 
-@_summing
+@summing_kernel
 def inner_products(left: Array, right: Array) -> Array:
     """`left @ right.T`."""
     (m, length), last = right.shape, len(right) - 1
