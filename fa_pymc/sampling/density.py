@@ -57,6 +57,7 @@ STRONG_FACTOR = 1.5
 # So would pinning one that can move to other variables, as a factor of noise does up to here.
 STEADY_FACTOR = 4.0
 CHUNK_CELLS = 16384  # rows are taken about this many cells at a time, to stay in the CPU's cache
+NEAR_CENTER = 2  # standard deviations; a mean that is further out would cost a scatter digits
 LEAST_CHUNK_ROWS = 64  # with fewer, matrix products are slow
 
 
@@ -307,9 +308,11 @@ def as_rows(stack: Stack) -> Rows:
     """The stack as the compiled likelihood takes it."""
     observed, counts = stack.observed.astype(float), stack.counts.astype(float)
     p, sizes = observed.shape[1], observed.sum(axis=1).astype(int)
-    in_scatter = (sizes == p)[stack.missingness] & (stack.mean_weights == 0)
-    if in_scatter.sum() < p / 2:  # then the rows themselves cost less
-        in_scatter[:] = False
+    is_near = np.abs(stack.values).max(axis=1, initial=0) <= NEAR_CENTER * stack.mean_weights
+    is_complete = (sizes == p)[stack.missingness]
+    is_spread = (stack.mean_weights == 0) & ~is_near
+    # A scatter pays only for many rows that stand for a covariance, which the t family never has.
+    in_scatter = is_complete & (is_spread | is_near) & (np.sum(is_complete & is_spread) >= p / 2)
     # Rows that share their missingness are quicker to solve for, so a large set is kept apart.
     is_large = (np.bincount(stack.missingness) >= LEAST_CHUNK_ROWS)[stack.missingness]
     kinds = np.where(in_scatter, -2, np.where(is_large, stack.missingness, -1))
@@ -322,7 +325,8 @@ def as_rows(stack: Stack) -> Rows:
         for chunk in np.array_split(own, math.ceil(len(own) / most_rows))
     ]
     positions = [_padded(own, "edge") for own in chunks]
-    order, scattered = np.concatenate([order[:0], *positions]), stack.values[in_scatter]
+    order = np.concatenate([order[:0], *positions])
+    scattered = np.column_stack([stack.values[in_scatter], stack.mean_weights[in_scatter]])
 
     def by_chunk(values: Array) -> Array:
         return np.concatenate([[], *(_padded(values[own].T).ravel() for own in chunks)])

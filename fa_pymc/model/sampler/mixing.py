@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy.special import ndtri
 
 from fa_pymc.data.arrays import Array
 from fa_pymc.sampling.bridge import LogIntegral
@@ -161,12 +162,23 @@ def _assess(groups: list[Point], others: Array, divergences: int) -> Mixing:
     values = values[..., slowest[stickiness[slowest] > 0]]
     if not values.size:  # the chains never moved
         return Mixing(chains * length, divergences, 0.0, np.inf)
+    # ArviZ's bulk ESS and rank R-hat, which would spend most of their time on ranking.
+    values = np.moveaxis(np.delete(values, length // 2, axis=1) if length % 2 else values, 2, 0)
+    folded = np.abs(values - np.median(values, axis=(1, 2), keepdims=True))
+    scores = np.array([_normal_scores(one) for one in (*values, *folded)])
     with np.errstate(all="ignore"):
-        ess = array_stats.ess(values, chain_axis=0, draw_axis=1).min()
+        ess = array_stats.ess(scores[: len(values)], method="mean").min()
         if chains == 1:  # its halves can still be compared
-            values = values[0, : length // 2 * 2].reshape(2, length // 2, -1)
-        rhat = array_stats.rhat(values, chain_axis=0, draw_axis=1).max()
+            scores = scores.reshape(len(scores), 2, -1)
+        rhat = np.fmax.reduce(array_stats.rhat(scores, method="split"))
     return Mixing(chains * length, divergences, float(ess), float(rhat))
+
+
+def _normal_scores(values: Array) -> Array:
+    """Blom's, with tied values at their mean rank."""
+    _, places, counts = np.unique(values, return_inverse=True, return_counts=True)
+    ranks = np.cumsum(counts) - (counts - 1) / 2
+    return ndtri((ranks - 3 / 8) / (values.size + 1 / 4))[places]
 
 
 def _slow_entries(draws: Point) -> Array:

@@ -10,7 +10,8 @@ so its derivatives are those with f held fixed.
 
 Rows and sets of columns lie along the last axis of every array here, so that the innermost loops
 are long and the processor takes several entries at a time. A symmetric or lower triangular matrix
-is held as its lower triangle, row after row.
+is held as its lower triangle, row after row. Loops take no view of a row, as Numba would count
+the references to each.
 """
 
 import math
@@ -32,7 +33,7 @@ class Rows(NamedTuple):
     """The fields of a `Stack`, sorted by missingness and cut into chunks that fit the CPU's cache.
 
     Chunks are padded with rows of zeros, and the sets of columns with some whose count is 0.
-    The rows of the first `n_scatter_chunks`, if any, are complete and have no part in the mean.
+    The rows of the first `n_scatter_chunks`, if any, are complete and have weights of 1.
     Their scatter matrix can stand for them at a third of the cost.
     """
 
@@ -46,7 +47,7 @@ class Rows(NamedTuple):
     counts: Array  # (g,)
     sizes: Array  # (g,): the number of columns in each set
     column_counts: Array  # (p,): the observed cells in each column
-    scatter: Array  # (p, p)
+    scatter: Array  # (p + 1, p + 1): of the values, and last the mean weights
     n_scatter_chunks: int
 
 
@@ -169,28 +170,28 @@ def _invert_cholesky(matrices: Array, counts: Array, k: int) -> float:
     total = np.empty(n_sets)
     for a in range(k):
         for b in range(a + 1):
-            cell, diagonal = matrices[_at(a, b)], matrices[_at(b, b)]
+            cell, diagonal = _at(a, b), _at(b, b)
             for c in range(b):
-                left, right = matrices[_at(a, c)], matrices[_at(b, c)]
+                left, right = _at(a, c), _at(b, c)
                 for g in range(n_sets):
-                    cell[g] -= left[g] * right[g]
+                    matrices[cell, g] -= matrices[left, g] * matrices[right, g]
             if b < a:
                 for g in range(n_sets):
-                    cell[g] *= diagonal[g]
+                    matrices[cell, g] *= matrices[diagonal, g]
             else:  # the diagonal is inverted at once
                 for g in range(n_sets):
-                    cell[g] = 1 / math.sqrt(1 + cell[g])
+                    matrices[cell, g] = 1 / math.sqrt(1 + matrices[cell, g])
     for a in range(k):
         for b in range(a):
             for g in range(n_sets):
                 total[g] = 0
             for c in range(b, a):
-                left, right = matrices[_at(a, c)], matrices[_at(c, b)]
+                left, right = _at(a, c), _at(c, b)
                 for g in range(n_sets):
-                    total[g] += left[g] * right[g]
-            cell, diagonal = matrices[_at(a, b)], matrices[_at(a, a)]
+                    total[g] += matrices[left, g] * matrices[right, g]
+            cell, diagonal = _at(a, b), _at(a, a)
             for g in range(n_sets):
-                cell[g] = -total[g] * diagonal[g]
+                matrices[cell, g] = -total[g] * matrices[diagonal, g]
     log_dets = 0.0
     for g in range(n_sets):
         product = 1.0
@@ -208,11 +209,11 @@ def _counted_inverses(roots: Array, counts: Array, k: int) -> Array:
     inverses = np.zeros((_at(k, 0), len(counts)))
     for a in range(k):
         for b in range(a + 1):
-            cell = inverses[_at(a, b)]
+            cell = _at(a, b)
             for c in range(a, k):
-                left, right = roots[_at(c, a)], roots[_at(c, b)]
+                left, right = _at(c, a), _at(c, b)
                 for g in range(len(counts)):
-                    cell[g] += counts[g] * left[g] * right[g]
+                    inverses[cell, g] += counts[g] * roots[left, g] * roots[right, g]
     return inverses
 
 
@@ -234,9 +235,8 @@ def _expected_factors(rows: Rows, start: int, stop: int, parts: _Conditioning) -
             for i in range(n_rows):
                 roots[cell, i] = parts.roots[cell, np.uint64(missingness[i])]
         for a in range(k):
-            of_means = roots[_at(k, a)]
             for i in range(n_rows):
-                factors[a, i] -= mean_weights[i] * of_means[i]
+                factors[a, i] -= mean_weights[i] * roots[_at(k, a), i]
         factors = _solve_each(roots, factors)
     for i in range(n_rows):
         factors[k, i] = mean_weights[i]
@@ -261,13 +261,11 @@ def _solve_each(roots: Array, vectors: Array) -> Array:
     halfway, solved = np.zeros((k, n_rows)), np.zeros((k + 1, n_rows))
     for a in range(k):
         for b in range(a + 1):
-            cell = roots[_at(a, b)]
             for i in range(n_rows):
-                halfway[a, i] += cell[i] * vectors[b, i]
+                halfway[a, i] += roots[_at(a, b), i] * vectors[b, i]
         for b in range(a + 1):
-            cell = roots[_at(a, b)]
             for i in range(n_rows):
-                solved[b, i] += cell[i] * halfway[a, i]
+                solved[b, i] += roots[_at(a, b), i] * halfway[a, i]
     return solved
 
 
@@ -310,17 +308,23 @@ def _add_rows(
 
 @kernel
 def _add_scatter(rows: Rows, parts: _Conditioning, sums: _ErrorSums) -> None:
-    """`_add_rows` for rows with the scatter S. As f = Gr for G = M⁻¹ΛᵀW, Σ frᵀ = GS."""
-    p, k = len(parts.loadings), len(parts.weighted) - 1
-    gain = _solve(parts.roots, rows.missingness[0], parts.weighted)
-    factors_by_residuals = np.dot(gain, rows.scatter)
-    factors_by_factors = np.dot(factors_by_residuals, gain.T)
+    """`_add_rows` for rows z = (x, mean_weight) with the scatter S. As f = Gz, Σ fzᵀ = GS."""
+    (p, k), g = (len(parts.loadings), len(parts.weighted) - 1), rows.missingness[0]
+    weighted = np.zeros((k + 1, p + 1))
+    for a in range(k):
+        for j in range(p):
+            weighted[a, j] = parts.weighted[a, j]
+        weighted[a, p] = -parts.roots[_at(k, a), g]
+    gain = _solve(parts.roots, g, weighted)
+    gain[k, p] = 1
+    factors_by_values = np.dot(gain, rows.scatter)
+    factors_by_factors = np.dot(factors_by_values, gain.T)
     fitted_by_factors = np.dot(parts.loadings, factors_by_factors)
     for j in range(p):
         sums.squares[j] += rows.scatter[j, j]
-        for a in range(k):
-            times_factor = factors_by_residuals[a, j] - fitted_by_factors[j, a]
+        for a in range(k + 1):
+            times_factor = factors_by_values[a, j] - fitted_by_factors[j, a]
             sums.times_factors[j, a] += times_factor
-            sums.squares[j] -= parts.loadings[j, a] * (factors_by_residuals[a, j] + times_factor)
+            sums.squares[j] -= parts.loadings[j, a] * (factors_by_values[a, j] + times_factor)
     for a in range(k):
         sums.squares[p] += factors_by_factors[a, a]
