@@ -22,7 +22,7 @@ from fa_pymc.spec.point import Point
 MAX_TIGHTENINGS = 12  # each gains a digit or more
 CHEAP_HESSIAN = 3e6  # statistics times squared parameters, up to which every step has a Hessian
 DEAR_HESSIAN = 5e9  # and that in one group, beyond which none has
-WHITENED_ROUNDS = (6, 12, 25, 25)  # of steps; if they do not suffice, the floor is in the way
+WHITENED_ROUNDS = (6, 12, 25, 25)  # of steps; then a floor is in the way, and Newton finishes
 RIDGE = 1e-4  # added to the information per row, which keeps flat directions from running away
 FEW_STARTS, MANY_STARTS = 4, 24  # for an exploratory model: if they all agree, and if not
 WORK = 2e5  # its budget in starts, times p²
@@ -112,7 +112,7 @@ def ascend(problem: Problem, start: Array, tolerance: float) -> Array:
         start = end.theta
         if end.stationarity < tolerance:
             return start
-    if cost > CHEAP_HESSIAN:
+    elif cost > CHEAP_HESSIAN:
         start = quasi_newton.climb(problem, start, tolerance)
         if not is_affordable or problem.assess(start).stationarity < tolerance:
             return start
