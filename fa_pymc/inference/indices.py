@@ -62,6 +62,11 @@ class Correction(NamedTuple):
         return max(statistic / self.factor + (self.shift or 0.0), 0.0)
 
 
+def bartlett_size(n_obs: float, n_variables: int, n_factors: int = 0) -> float:
+    """What Bartlett puts in place of n, with which χ² is too large in small samples."""
+    return n_obs - 1 - (2 * n_variables + 5) / 6 - 2 * n_factors / 3
+
+
 class FitTest(NamedTuple):
     """A chi-square test, with the indices that are built on it."""
 

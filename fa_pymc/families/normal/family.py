@@ -25,7 +25,7 @@ from fa_pymc.gaussian.objective import (
 )
 from fa_pymc.inference.covariates import covariate_log_likelihoods
 from fa_pymc.inference.estimate import Estimate
-from fa_pymc.inference.indices import Correction, Indices
+from fa_pymc.inference.indices import Correction, Indices, bartlett_size
 from fa_pymc.inference.row_scores import can_read_rows, correlation_correction
 from fa_pymc.inference.sampling_error import SamplingError
 from fa_pymc.optimize import solve
@@ -152,12 +152,11 @@ class Normal(Family[GaussianLikelihood]):
         if estimate.data.is_grouped or estimate.data.pooled.clustering is not None:
             return found
         moments = estimate.data.pooled
-        size = moments.n_obs - 1 - (2 * len(moments.names) + 5) / 6
+        n, p = moments.n_obs, len(moments.names)
         if not estimate.model.is_text:
-            discrepancy = found.chi_square / moments.n_obs
-            corrected = (size - 2 * estimate.model.n_factors / 3) * discrepancy
+            corrected = found.chi_square * bartlett_size(n, p, estimate.model.n_factors) / n
             found = replace(found, chi_square_bartlett=corrected)
-        return _with_adequacy(found, moments, size)
+        return _with_adequacy(found, moments, bartlett_size(n, p))
 
     def values_by_group(self, estimate: NormalEstimate) -> Array:
         stacks, points = estimate.problem.stacks, estimate.points

@@ -86,9 +86,12 @@ def solution_notes(fit: FittedModel) -> list[str]:
     if fit.priors is not None:
         found += pressed_bounds(fit.stated, fit.priors, fit.values[None])
     if fit.heywood:
+        groups = [fit.data.labels[g] for g in fit.shown_groups if fit.on_floor[g].any()]
+        where = f" See {'group' if len(groups) == 1 else 'groups'} {display.listing(groups)}."
         found.append(
             f"Heywood case: the uniqueness of {display.listing(fit.heywood)} is on the floor, "
             f"{display.figure(fit.problem.floor)} of the variance."
+            + (where if len(groups) < len(fit.shown_groups) else "")
         )
     for names in fit.singular:
         found.append(

@@ -3,13 +3,14 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from math import isclose
+from statistics import fmean
 from typing import Any, NamedTuple
 
 import pandas as pd
 from scipy.special import chdtrc
 
 from fa_pymc.display import listing, p_value, visible
-from fa_pymc.inference.indices import ACCEPTABLE, REJECTED, Indices
+from fa_pymc.inference.indices import ACCEPTABLE, REJECTED, Indices, bartlett_size
 from fa_pymc.inference.row_scores import can_read_rows
 from fa_pymc.spec.scales import Scaling, unit_of
 from fa_pymc.spec.syntax import LOADING
@@ -180,7 +181,7 @@ def judge(
     """From the steps, their fits, the configural fit in each group, and the `reversed_items`."""
     configural, across = fits["configural"].indices, steps["configural"].across
     verdict = _apply_criteria(table, across, uses_cfi=not steps["configural"].ordinal)
-    if misfitting := _misfitting(configural, by_group, across):
+    if misfitting := _misfitting(fits["configural"], by_group, across):
         verdict = _without_configural_fit(verdict, misfitting, by_group)
     elif absent := _absent_factors(fits["configural"]):
         sentence = f"The data do not show {absent}, so no level of invariance is established."
@@ -232,11 +233,25 @@ def _first_failure(verdict: InvarianceVerdict) -> str | None:
     return next((step for step in STEPS if step in verdict.first_failing.values()), None)
 
 
-def _misfitting(configural: Indices, by_group: dict[Any, Indices], across: str) -> str:
-    """Where the configural model clearly does not fit; empty if nowhere."""
-    if poor := [label for label, own in by_group.items() if fits_poorly(own, POOR_GROUP_CFI)]:
+def _misfitting(configural: Fit, by_group: dict[Any, Indices], across: str) -> str:
+    """Where the configural model clearly does not fit; empty if nowhere.
+
+    The tests have Bartlett's correction, without which a small group often rejects a true model.
+    """
+    p, k = len(configural.names), len(configural.factors)
+    corrections = {
+        label: max(bartlett_size(moments.n_obs, p, k), 0) / moments.n_obs
+        for label, moments in configural.data.groups.items()
+    }
+    poor = [
+        label
+        for label, own in by_group.items()
+        if fits_poorly(own, POOR_GROUP_CFI, corrections[label])
+    ]
+    if poor:
         return f"in {'group' if len(poor) == 1 else 'groups'} {listing(poor)}"
-    return f"the {across} taken together" if fits_poorly(configural) else ""
+    is_poor = fits_poorly(configural.indices, correction=fmean(corrections.values()))
+    return f"the {across} taken together" if is_poor else ""
 
 
 def _absent_factors(configural: Fit) -> str:

@@ -73,15 +73,16 @@ def fit_flags(fit: Fit) -> list[str]:
     return [flag for flag, is_on in zip(IMPROPER, applies) if is_on]
 
 
-def fits_poorly(indices: Indices, least_cfi: float = ACCEPTABLE.cfi) -> bool:
+def fits_poorly(indices: Indices, least_cfi: float = ACCEPTABLE.cfi, correction: float = 1) -> bool:
     """Whether a model clearly does not fit.
 
     The test of exact fit must reject it, since chance alone gives poor indices in small samples.
+    Its χ² is first multiplied by `correction`.
     """
     if not indices.tests:
         return False
     test = indices.tests[0]
-    is_rejected = test.p_value < CLEARLY_REJECTED
+    is_rejected = chdtrc(indices.df, correction * test.chi_square) < CLEARLY_REJECTED
     return is_rejected and (test.cfi < least_cfi or test.rmsea_lower > POOR_RMSEA)
 
 

@@ -163,6 +163,27 @@ def test_nothing_holds_if_the_model_does_not_fit_in_one_group():
         )
 
 
+def test_a_small_group_does_not_reject_a_true_model_by_chance():
+    rng, names = np.random.default_rng(0), [f"y{j}" for j in range(20)]
+    values = rng.standard_normal((330, 1)) + rng.standard_normal((330, 20))
+    rows = pd.DataFrame(values, columns=names).assign(g=["large"] * 300 + ["small"] * 30)
+    text = "f =~ " + " + ".join(names)
+    alone = fa.fit(rows.tail(30), text).indices
+    assert alone.p_value_scaled < 0.001 and alone.cfi_scaled < 0.85
+    table = fa.invariance(rows, text, "g")
+    assert table.attrs["failing"] != "configural"
+    assert "the configural fit is doubtful in small" in said(table)
+
+
+def test_a_heywood_case_is_traced_to_its_group():
+    rows = simulated(groups="abc")
+    in_b = rows["g"] == "b"
+    rows.loc[in_b, "y1"] = rows.loc[in_b, "y2":"y6"].mean(axis=1) + 0.1 * rows.loc[in_b, "y1"]
+    fit = fa.fit(rows, fa.FactorModel(ONE, group="g"))
+    assert fit.heywood == ["y1"]
+    assert "See group b." in " ".join(fit.notes)
+
+
 def test_the_printed_table_has_what_the_verdict_uses():
     rows = simulated(tails=4)
     table = fa.invariance(rows, ONE, "g")
