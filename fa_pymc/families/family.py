@@ -222,8 +222,8 @@ class Family[O: Objective](ABC):
     ) -> tuple[Array, Array]:
         """The statistic for freeing each cell, and its expected change.
 
-        With sampling weights or clusters the statistic is the robust one. If the rows are not at
-        hand, it is scaled by the effective sample size instead.
+        With sampling weights or clusters the statistic is the robust one. If the observations are
+        not at hand, the effective sample size allows for weights. It is too rough for clusters.
         """
         shared, pooled = estimate.problem.data, estimate.data.pooled
         derivatives, zeros = partial(self.cell_derivatives, estimate), -shared.center / shared.scale
@@ -234,6 +234,11 @@ class Family[O: Objective](ABC):
         if pooled.is_simple_sample:
             return tests()
         if not can_read_rows(estimate.data):
+            if pooled.clustering is not None:
+                raise ValueError(
+                    "With clusters, modification indices need the observations, which a saved "
+                    "fit does not hold. Fit the model to the data again."
+                )
             statistics, changes = tests()
             return statistics * pooled.effective_rows / estimate.n_obs, changes
         return tests(partial(self.score_covariance, estimate))
