@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from fa_pymc.data.arrays import Array
+from fa_pymc.sampling.kernels.common import cholesky
 from fa_pymc.sampling.kernels.compiler import kernel, summing_kernel
 from fa_pymc.sampling.kernels.likelihood import LOG_TWO_PI, Rows, Values, log_likelihood
 
@@ -71,7 +72,7 @@ def _log_likelihood_by_projection(
     observed: Array,
     counts: Array,
 ) -> tuple[float, Values]:
-    """Unlike the sampler's `log_likelihood`, it keeps its digits when a uniqueness is tiny."""
+    """ℓ and its score. Unlike the sampler's, they keep their digits when a uniqueness is tiny."""
     m, p = values.shape
     residuals, of_distances, of_log_dets = np.empty((m, p)), np.empty(m), np.empty(len(observed))
     for i in range(m):
@@ -221,7 +222,7 @@ def _pull_back_mahalanobis(
 
 def times_cholesky(inputs: Arrays) -> Arrays:
     matrix, covariance = inputs
-    lower = _cholesky(covariance)
+    lower = cholesky(covariance, 0.0)
     return _product(matrix, lower), lower
 
 
@@ -243,24 +244,8 @@ def _product(left: Array, right: Array) -> Array:
 
 
 @kernel
-def _cholesky(covariance: Array) -> Array:
-    """From the lower triangle. As in PyTensor, it is all NaN if there is no factor."""
-    size = len(covariance)
-    lower = np.zeros((size, size))
-    for i in range(size):
-        for j in range(i + 1):
-            rest = covariance[i, j]
-            for c in range(j):
-                rest -= lower[i, c] * lower[j, c]
-            lower[i, j] = rest / lower[j, j] if j < i else math.sqrt(rest)
-        if not lower[i, i] > 0:
-            return np.full((size, size), np.nan)
-    return lower
-
-
-@kernel
 def _pull_back_cholesky(lower: Array, gradient: Array) -> Array:
-    """Replace the gradient in `lower` by that in the triangle it came from: the steps reversed."""
+    """Turn the gradient in a Cholesky factor into that in the matrix's lower triangle, in place."""
     for i in range(len(lower) - 1, -1, -1):
         for j in range(i + 1, len(lower)):
             gradient[i, j] = 0
@@ -278,7 +263,7 @@ def _pull_back_cholesky(lower: Array, gradient: Array) -> Array:
 
 def trace_of_inverse(inputs: Arrays) -> Arrays:
     """tr A⁻¹, and its gradient in A's lower triangle: −A⁻², doubled below the diagonal."""
-    lower = _cholesky(inputs[0])
+    lower = cholesky(inputs[0], 0.0)
     size, trace = len(lower), 0.0
     inverse, gradient = np.zeros((size, size)), np.zeros((size, size))
     for i in range(size):
@@ -302,7 +287,7 @@ def trace_of_inverse(inputs: Arrays) -> Arrays:
 
 def log_determinant(inputs: Arrays) -> Arrays:
     """log|R| and its gradient, for the entries of R below the diagonal, row by row."""
-    lower = _cholesky(_unit_triangle(inputs[0]))
+    lower = cholesky(_unit_triangle(inputs[0]), 0.0)
     value, in_lower = 0.0, np.zeros(lower.shape)
     for i in range(len(lower)):
         value += 2 * math.log(lower[i, i])

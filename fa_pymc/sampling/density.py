@@ -261,10 +261,10 @@ def table_inputs(
     q = prior.table.n_parameters
     # The compiled code takes no empty list, so each begins with a prior on nothing.
     student = [as_student_t(Normal(1.0), np.zeros(q, dtype=bool))]
-    tabulated = [constrained.Tabulated(Positive(), np.zeros(0, dtype=int))]
+    tabulated = [constrained.TabulatedPrior(Positive(), np.zeros(0, dtype=int))]
     for part, positions in prior.parts.values():
         if isinstance(part, Gamma | Tabulated | Rescaled):
-            tabulated.append(constrained.Tabulated(as_positive(part), positions))
+            tabulated.append(constrained.TabulatedPrior(as_positive(part), positions))
         else:
             student.append(as_student_t(part, np.isin(np.arange(q), positions)))
     return constrained.Inputs(

@@ -31,7 +31,7 @@ from fa_pymc.sampling.kernels.constrained import (
     Coordinates,
     Dependent,
     Entries,
-    OpenScale,
+    FreeScale,
     Polynomial,
     Whitened,
 )
@@ -59,13 +59,14 @@ def rough_coordinates(
 ) -> Coordinates:
     """Centred on θ and not whitened, from rough standard `errors`.
 
-    `has_ridges` allows for the likelihood's open scales and origins, which a prior alone lacks.
+    `has_ridges` allows for the scales and origins that the likelihood does not identify. A prior
+    alone has no such ridges.
     """
     table, (lower, upper) = prior.table, _bounds(prior)
     is_bounded, is_reversed = np.isfinite([lower, upper]).any(axis=0), np.isinf(lower)
     blocks, transitions = filling_order(prior, is_bounded), transition * errors
-    open_scales = _open_scales(table, lower, upper) if has_ridges else []
-    for variance, _, _ in open_scales:  # only the prior holds it, so its error is far larger
+    free_scales = _free_scales(table, lower, upper) if has_ridges else []
+    for variance, _, _ in free_scales:  # only the prior holds it, so its error is far larger
         transitions[variance] = max(transitions[variance], transition * theta[variance])
     origin = _origin(table, is_bounded) if has_ridges else []
     has_term_prior = table.has_term_prior[table.first_cells]
@@ -81,7 +82,7 @@ def rough_coordinates(
         blocks=blocks,
         largest_block=max(len(block.variance_powers) for block in blocks),
         dependents=_dependents(table, is_bounded),
-        open_scales=[OpenScale(0, np.arange(0), np.zeros(0)), *open_scales],  # no list may be empty
+        free_scales=[FreeScale(0, np.arange(0), np.zeros(0)), *free_scales],  # no list may be empty
         origin=Polynomial(*exchangeable.Polynomial.of(origin)),
         jacobian_powers=prior.exchangeable.jacobian_powers,
         log_jacobian_constant=0.0,
@@ -167,7 +168,7 @@ def _unbounded(coordinates: Coordinates, theta: Array) -> Array:
     """y (..., q)."""
     targets, coefficients, positions = coordinates.origin
     y = exchangeable.Polynomial(targets, -coefficients, positions).apply(theta).copy()
-    for variance, moved, powers in coordinates.open_scales:
+    for variance, moved, powers in coordinates.free_scales:
         y[..., moved] /= theta[..., [variance]] ** powers
     unscaled, is_bounded = y.copy(), coordinates.transition != 0
     y[..., is_bounded] = from_variance(
@@ -233,7 +234,7 @@ def _dependents(table: ParameterTable, is_bounded: Array) -> list[Dependent]:
     return dependents
 
 
-def _open_scales(table: ParameterTable, lower: Array, upper: Array) -> list[OpenScale]:
+def _free_scales(table: ParameterTable, lower: Array, upper: Array) -> list[FreeScale]:
     """The sets of linked factors that no fixed cell scales."""
     first, found = table.first_cells, []
     is_variance, is_covariance = table.cells.is_variance[first], _is_covariance(table)[first]
@@ -244,7 +245,7 @@ def _open_scales(table: ParameterTable, lower: Array, upper: Array) -> list[Open
         if len(variances) and not len(linked.anchors(table)) and linked.keeps_equalities(table):
             powers[variances[0]] = 0
             if not has_own_bounds[moved := np.flatnonzero(powers)].any():
-                found.append(OpenScale(int(variances[0]), moved, powers[moved] / 2))
+                found.append(FreeScale(int(variances[0]), moved, powers[moved] / 2))
     return found
 
 

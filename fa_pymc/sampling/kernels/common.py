@@ -1,4 +1,4 @@
-"""What both densities use: changes of variables, and priors.
+"""What several kernels use: linear algebra, changes of variables, and priors.
 
 Compiled code takes a prior in one of two forms, so that a new prior compiles nothing.
 """
@@ -28,6 +28,25 @@ def multiply(left: Array, right: Array, matrix: Array) -> None:
     for j in range(matrix.shape[0]):
         for a in range(matrix.shape[1]):
             matrix[j, a] += change[j, a]
+
+
+@kernel
+def cholesky(matrix: Array, share: float) -> Array:
+    """The lower Cholesky factor of `matrix` less this share of its diagonal.
+
+    Only the lower triangle is read. As in PyTensor, the result is all NaN if there is no factor.
+    """
+    size = len(matrix)
+    root = np.zeros((size, size))
+    for i in range(size):
+        for j in range(i + 1):
+            rest = matrix[i, j]
+            for c in range(j):
+                rest -= root[i, c] * root[j, c]
+            root[i, j] = rest / root[j, j] if j < i else math.sqrt(rest - share * matrix[i, i])
+        if not root[i, i] > 0:
+            return np.full((size, size), np.nan)
+    return root
 
 
 @kernel

@@ -1,7 +1,7 @@
 """A table's posterior as a function of z. `table_coordinates.py` explains z.
 
 A group's log-likelihood goes by way of `spec.matrices.Reduction`, written here for compiled code.
-The intercepts ride along as a last column of the loadings. With T = (I − B)⁻¹ and Z = CCᵀ,
+The intercepts are treated as a last column of the loadings. With T = (I − B)⁻¹ and Z = CCᵀ,
 
     [ΛTC, μ] = [Λ, ν] F,    where F = [[TC, Tα], [0, 1]] solves F = B̃F + R,
 
@@ -19,6 +19,7 @@ from fa_pymc.sampling.kernels.common import (
     LowRankUpdate,
     Positive,
     StudentT,
+    cholesky,
     multiply,
     positive_log_density,
     student_t_log_density,
@@ -89,8 +90,8 @@ class Dependent(NamedTuple):
     on_it: Array
 
 
-class OpenScale(NamedTuple):
-    """Factors that nothing scales: the place in θ of a variance, and what changes with it."""
+class FreeScale(NamedTuple):
+    """Factors whose scale is not identified: a variance's place in θ, and what changes with it."""
 
     variance: int
     positions: Array
@@ -122,7 +123,7 @@ class Coordinates(NamedTuple):
 
     A variance, or whatever else a prior bounds, is lower + transition × softplus(y). Any other
     covariance is set by its block. A loading on a dependent factor is y/√(1 + Σγ²), for that
-    factor's own loadings γ. What changes with an open scale is then multiplied by a power of its
+    factor's own loadings γ. What changes with a free scale is then multiplied by a power of its
     variance. An intercept is y plus its terms in `origin`. Any other θ is y.
     """
 
@@ -136,13 +137,13 @@ class Coordinates(NamedTuple):
     blocks: list[Block]
     largest_block: int
     dependents: list[Dependent]  # higher orders first
-    open_scales: list[OpenScale]
+    free_scales: list[FreeScale]
     origin: Polynomial  # no term holds an intercept that has terms
     jacobian_powers: Array  # (q,): the Jacobian from θ to u has each variance to this power
     log_jacobian_constant: float
 
 
-class Tabulated(NamedTuple):
+class TabulatedPrior(NamedTuple):
     """Parameters that each have the prior in `table`."""
 
     table: Positive
@@ -157,7 +158,7 @@ class Inputs(NamedTuple):
     origin: Polynomial
     contrasts: Polynomial
     student_priors: list[StudentT]
-    tabulated_priors: list[Tabulated]
+    tabulated_priors: list[TabulatedPrior]
     lkj_eta: float
 
 
@@ -199,7 +200,7 @@ def parameters(size: int, n_outputs: int, z: Any, outputs: Any, inputs_pointer: 
 
 @kernel
 def log_prior(inputs: Inputs, theta: Array, in_theta: Array) -> float:
-    """All but LKJ, adding the gradient to `in_theta`."""
+    """The log prior without its LKJ terms. Its gradient is added to `in_theta`."""
     rescaled = rescale(inputs.scale, theta)
     shifted = add_terms(inputs.origin, rescaled)
     u, in_u, value = add_terms(inputs.contrasts, shifted), np.zeros(len(theta)), 0.0
@@ -240,8 +241,8 @@ def to_theta(coordinates: Coordinates, lkj_eta: float, z: Any) -> Mapped:
             theta[position] /= spread
         log_jacobian -= len(dependent.on_it) * math.log(spread)
 
-    for s in range(len(coordinates.open_scales)):
-        variance, positions, powers = coordinates.open_scales[s]
+    for s in range(len(coordinates.free_scales)):
+        variance, positions, powers = coordinates.free_scales[s]
         for i in range(len(positions)):
             log_multiplier = powers[i] * math.log(theta[variance])
             theta[positions[i]] *= math.exp(log_multiplier)
@@ -271,8 +272,8 @@ def pull_back(coordinates: Coordinates, lkj_eta: float, mapped: Mapped, in_theta
     for i in range(q):
         if coordinates.jacobian_powers[i] != 0:
             in_theta[i] += coordinates.jacobian_powers[i] / theta[i]
-    for s in range(len(coordinates.open_scales) - 1, -1, -1):
-        variance, positions, powers = coordinates.open_scales[s]
+    for s in range(len(coordinates.free_scales) - 1, -1, -1):
+        variance, positions, powers = coordinates.free_scales[s]
         for i in range(len(positions)):
             position, multiplier = positions[i], math.exp(powers[i] * math.log(theta[variance]))
             in_log_multiplier = in_theta[position] * theta[position] + 1
@@ -502,7 +503,7 @@ def group_log_likelihood(
     """A family's `log_likelihood` kernel of its `rows`, adding the gradient to `in_theta`."""
     loadings, higher_order = _matrix(group.loadings, theta), _matrix(group.higher_order, theta)
     p, k, r = len(loadings), len(higher_order) - 1, len(group.correlated)
-    disturbance_root = _cholesky(_matrix(group.disturbances, theta), -PADDING)
+    disturbance_root = cholesky(_matrix(group.disturbances, theta), -PADDING)
     share, residual_root = _split_residuals(_matrix(group.residuals, theta))
     factors = _source(disturbance_root, _matrix(group.factor_intercepts, theta))
     factors = _total_effect(higher_order, factors)
@@ -642,28 +643,14 @@ def _transposed(matrix: Array) -> Array:
 
 
 @kernel
-def _cholesky(matrix: Array, share: float) -> Array:
-    """The root of `matrix` less this share of its diagonal. If there is none, it ends in NaN."""
-    size = len(matrix)
-    root = np.zeros((size, size))
-    for i in range(size):
-        for j in range(i + 1):
-            rest = matrix[i, j]
-            for c in range(j):
-                rest -= root[i, c] * root[j, c]
-            root[i, j] = rest / root[j, j] if j < i else math.sqrt(rest - share * matrix[i, i])
-    return root
-
-
-@kernel
 def _split_residuals(covariance: Array) -> tuple[float, Array]:
-    """A share for D that could be doubled, so that L is well away from singular; and L."""
+    """The share for D, and L, in Θ = D + LLᵀ. Twice the share would do, so L is not singular."""
     share, last = 0.25, len(covariance) - 1
     for _ in range(MOST_HALVINGS):
-        if last < 0 or _cholesky(covariance, 2 * share)[last, last] > 0:
+        if last < 0 or cholesky(covariance, 2 * share)[last, last] > 0:
             break
         share /= 2
-    return share, _cholesky(covariance, share)
+    return share, cholesky(covariance, share)
 
 
 @kernel

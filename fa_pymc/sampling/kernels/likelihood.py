@@ -39,14 +39,14 @@ class Rows(NamedTuple):
 
     starts: Array  # (chunks + 1,): the first row of each
     values: Array  # (m × p,): each chunk's (p, rows) in turn
-    seen: Array  # like `values`: 1 for a cell that is observed, and otherwise 0
+    seen: Array  # like `values`: 1 for a value that is observed, and otherwise 0
     positions: Array  # (m,): where each row is in the stack
     mean_weights: Array  # (m,)
     missingness: Array  # (m,)
     observed: Array  # (p, g)
     counts: Array  # (g,)
     sizes: Array  # (g,): the number of columns in each set
-    column_counts: Array  # (p,): the observed cells in each column
+    column_counts: Array  # (p,): the observed values in each column
     scatter: Array  # (p + 1, p + 1): of the values, and last the mean weights
     n_scatter_chunks: int
 
@@ -60,7 +60,7 @@ class Values(NamedTuple):
 
 
 class _Conditioning(NamedTuple):
-    """What takes a row to its factors and errors. The mean rides along as a last factor."""
+    """What takes a row to its factors and errors. The mean is treated as a last factor."""
 
     loadings: Array  # (p, k + 1): [Λ, μ]
     weighted: Array  # (k + 1, p): ΛᵀΨ⁻¹, and a row of zeros
@@ -98,7 +98,7 @@ def weighted_log_likelihood(
     The kernel `weigh` takes `own`, a chunk's start, and two matrices whose product (1, rows) has
     the chunk's rᵀΣ⁻¹r. It gives their weights. Rows that a scatter stands for have weights of 1.
 
-    With nⱼ cells in column j, and Cⱼ = Σ count × M⁻¹ over the sets of columns that include it,
+    With nⱼ values in column j, and Cⱼ = Σ count × M⁻¹ over the sets of columns that include it,
 
         ∂ℓ/∂λⱼ = (Σ eⱼf − Cⱼλⱼ)/ψⱼ,            ∂ℓ/∂μⱼ = Σ eⱼ × mean_weight/ψⱼ,
         ∂ℓ/∂ψⱼ = ½ [(Σ eⱼ² + λⱼᵀCⱼλⱼ)/ψⱼ² − nⱼ/ψⱼ].
@@ -123,9 +123,9 @@ def weighted_log_likelihood(
     deviance += sums.squares[p]
     gradient = Values(np.empty((p, k)), np.empty(p), np.empty(p))
     for j in range(p):
-        weight, n_cells = parts.precisions[0, j], rows.column_counts[j]
-        deviance += n_cells * (LOG_TWO_PI - math.log(weight)) + weight * sums.squares[j]
-        in_psi = weight * (weight * sums.squares[j] - n_cells)
+        weight, n_values = parts.precisions[0, j], rows.column_counts[j]
+        deviance += n_values * (LOG_TWO_PI - math.log(weight)) + weight * sums.squares[j]
+        in_psi = weight * (weight * sums.squares[j] - n_values)
         for a in range(k):
             from_determinant = 0.0
             for b in range(k):
@@ -147,7 +147,7 @@ def _at(a: int, b: int) -> int:
 
 @kernel
 def _condition(rows: Rows, point: Values) -> _Conditioning:
-    """With ΛᵀWΛ as yet in the place of R."""
+    """The parts for this point. `roots` holds ΛᵀWΛ until `_invert_cholesky` turns it into R."""
     p, k = point.loadings.shape
     loadings, weighted = np.empty((p, k + 1)), np.zeros((k + 1, p))
     precisions, products = np.empty((1, p + 1)), np.empty((_at(k + 1, 0), p))
@@ -294,7 +294,7 @@ def _errors(
 def _add_rows(
     factors: Array, errors: Array, squares: Array, weights: Array, sums: _ErrorSums
 ) -> None:
-    """This overwrites `factors`."""
+    """Add a chunk's weighted rows to `sums`. This overwrites `factors`."""
     for a in range(len(factors)):
         for i in range(factors.shape[1]):
             factors[a, i] *= weights[0, i]

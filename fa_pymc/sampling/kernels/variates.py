@@ -21,7 +21,7 @@ ATANH_SERIES = tuple(2 / power for power in range(19, 0, -2))
 
 @kernel
 def truncated_normal(lower: float, upper: float, rng: np.random.Generator) -> float:
-    """By rejection, from whichever proposal suits the interval (Robert, 1995)."""
+    """A standard normal draw between these bounds, by rejection sampling (Robert, 1995)."""
     sign = 1.0
     if lower + upper < 0:
         lower, upper, sign = -upper, -lower, -1.0
@@ -47,7 +47,7 @@ def truncated_normal(lower: float, upper: float, rng: np.random.Generator) -> fl
 
 @kernel
 def uniforms(size: int, rng: np.random.Generator) -> Array:
-    """In (0, 1), from a stream that `rng` seeds.
+    """Uniform draws in (0, 1), from a stream that `rng` seeds.
 
     A Generator gives one number at a time. Here none depends on the one before, so the processor
     works on several at once.
@@ -64,7 +64,7 @@ def uniforms(size: int, rng: np.random.Generator) -> Array:
 
 @kernel
 def exponentials(size: int, rng: np.random.Generator) -> Array:
-    """−log u, by a series, since `math.log` too would take one number at a time."""
+    """Exponential draws −log u, by a series, since `math.log` would take one number at a time."""
     found = uniforms(size, rng)
     for i in range(size):
         bits = np.float64(found[i]).view(np.int64)

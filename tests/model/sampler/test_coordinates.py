@@ -36,7 +36,7 @@ def test_following_a_ridge_is_an_exact_change_of_variables(case):
     plain = prior_density(problem.table, problem.priors, fit.theta)
     own = posterior.compiled.inputs.coordinates
     assert bool(len(own.origin.targets)) == ("origin" in case)
-    assert (len(own.open_scales) > 1) == ("scale" in case)
+    assert (len(own.free_scales) > 1) == ("scale" in case)
     assert len(own.bends.directions) == 2 or "bends" not in case
     for z in np.random.default_rng(0).normal(size=(3, posterior.size)):
         value, gradient, theta, log_jacobian = posterior.evaluate(z)
