@@ -79,7 +79,7 @@ class FitOptions:
     factors: Factors = None
     rotation: Annotated[str, Option(help=f"{ROTATIONS}.")] = "varimax"
     min_uniqueness: Annotated[
-        float, Option(help="The floor on uniquenesses, as a share of variance.")
+        float, Option(help="The lower bound of a uniqueness, as a proportion of variance.")
     ] = LOWEST_FLOOR
     seed: Seed = 0
 
@@ -115,7 +115,7 @@ class ModelOptions:
     unit_variance: Annotated[
         bool, _model("Fix each factor's variance at 1, not its first loading.", "--unit-variance")
     ] = False
-    group: Annotated[str | None, _model("The column that holds each row's group.")] = None
+    group: Annotated[str | None, _model("The column that holds each observation's group.")] = None
     waves: Annotated[
         Entries,
         _model(
@@ -132,10 +132,10 @@ class ModelOptions:
     parameterization: Annotated[
         str, _model("For ordinal items: delta, or theta for residual variances of 1.")
     ] = "delta"
-    family: Annotated[str, _model("normal, or student for rows with heavy tails.")] = "normal"
+    family: Annotated[str, _model("normal, or student for data with heavy tails.")] = "normal"
     weights: Annotated[str | None, _model("The column that holds sampling weights.")] = None
     cluster: Annotated[
-        str | None, _model("The column that holds each row's cluster, such as a school.")
+        str | None, _model("The column that identifies the clusters, such as schools.")
     ] = None
 
     def __post_init__(self) -> None:
@@ -158,7 +158,7 @@ class ModelOptions:
 
     def one(self, n_factors: int | None) -> FactorModel:
         if len(self.files) > 1:
-            raise ValueError("Give one --model here. To weigh several, use fa-pymc compare.")
+            raise ValueError("Give one --model here. To compare several, use fa-pymc compare.")
         if (n_factors is None) == (not self.files):
             raise ValueError("Give either a number of factors, as in -k 3, or --model FILE.")
         return self._built(self.files[0] if n_factors is None else n_factors)
@@ -178,9 +178,9 @@ class ModelOptions:
     def _built(self, given: int | Path) -> FactorModel:
         """The model with this many factors, or with the syntax in this file."""
         if isinstance(given, int) and self.group is not None:
-            raise ValueError("--group needs --model, whose text says what the groups share.")
+            raise ValueError("--group needs --model, whose syntax says what the groups share.")
         if isinstance(given, int) and self.waves:
-            raise ValueError("--waves needs --model, whose text has each occasion's factors.")
+            raise ValueError("--waves needs --model, whose syntax has each occasion's factors.")
         definition = read_model_text(given) if isinstance(given, Path) else given
         try:
             model = FactorModel(
@@ -221,7 +221,7 @@ class FileOptions:
         str | None, _file("The column of ids for --scores, if its name does not say so.", "--id")
     ] = None
     n_obs: Annotated[
-        int | None, _file("The file is a covariance or correlation matrix of this many rows.")
+        int | None, _file("The file is a covariance or correlation matrix, with this sample size.")
     ] = None
     ddof: Annotated[int, _file("1 if that matrix has divisor n - 1, as R's cov gives.")] = 0
     encoding: Annotated[str, _file("The text encoding, if not UTF-8: cp1252, utf-16, ...")] = (
@@ -242,9 +242,9 @@ class FileOptions:
 def read_model_text(path: Path) -> str:
     """A model's syntax from a file in UTF-8, or in the UTF-16 that Windows' shell writes."""
     if not path.exists() or path.is_dir():
-        raise ValueError(f"There is no file {visible(path)}. Put the model's text in a file.")
+        raise ValueError(f"There is no file {visible(path)}. Put the model's syntax in a file.")
     if path.stat().st_size > LONGEST_TEXT:
-        raise ValueError(f"{visible(path)} is too large to be a model's text.")
+        raise ValueError(f"{visible(path)} is too large to be a model's syntax.")
     content = path.read_bytes()
     is_wide = content.startswith((b"\xff\xfe", b"\xfe\xff"))
     try:
@@ -354,7 +354,7 @@ def compare(
         request = _read(file, reading, models, compared.values(), fitting, keep_cells)
         if request.source.rows is None and not fast:
             raise ValueError(
-                "LOO needs the rows in memory: this is a matrix, or too large. Add --fast."
+                "LOO needs the raw data, but this file is a matrix, or is too large. Add --fast."
             )
         announce("Fitting" if fast and not evidence else "Fitting and sampling each model")
         table = fa.compare(
@@ -420,7 +420,7 @@ def _read(
 ) -> Request:
     """Any syntax among the `models` picks the columns, so that no other column stops the work."""
     if is_scored and reading.n_obs is not None:
-        raise ValueError("--scores needs the rows, and a matrix has none.")
+        raise ValueError("--scores needs the raw data, but this file is a matrix.")
     group, design = options.group, Design(options.weights, options.cluster)
     keep = design.columns if group is None else [group, *design.columns]
     settings = reading.for_reader(keep=keep, group=group, ids_as_text=is_scored, **design.given)

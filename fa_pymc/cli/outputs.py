@@ -84,7 +84,7 @@ class Outputs:
                 elif kind == SAVED:
                     fa.save(result, path)
                 else:
-                    export(study, kind, path)
+                    export(study, kind, path, document.sheets)
             except (OSError, ValueError) as error:
                 cause = getattr(error, "strerror", None) or error
                 failures.append(f"{path} was not written: {cause}")
@@ -119,7 +119,7 @@ class FitOutputs(Outputs):
         Path | None, Option(help="Also write every table as .xlsx, or the loadings as .csv.")
     ] = None
     scores: Annotated[
-        Path | None, Option(help="Also write each row's id and factor scores, as .csv or .xlsx.")
+        Path | None, Option(help="Also write each case's id and factor scores, as .csv or .xlsx.")
     ] = None
     save: Annotated[
         Path | None, Option(help="Also save the result as netCDF, for fa_pymc.load.")

@@ -1,8 +1,8 @@
 """Tests and indices of fit, defined as in lavaan, and the record that holds them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, fields, replace
 from math import isnan, nan, sqrt
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import pandas as pd
 from scipy.special import chdtrc, chndtrinc
@@ -91,7 +91,7 @@ class Indices(display.Printable):
     chi_square_bartlett, p_value_bartlett
         With n − 1 − (2p + 5)/6 − 2k/3 in place of n, as R's factanal reports it. Not for a text.
     rmsea, rmsea_lower, rmsea_upper
-        With its 90% interval.
+        With its interval, whose `rmsea_ci_level` is 0.90, as in lavaan. `at_level` gives another.
     cfi, tli
         Against the independence model.
     chi_square_scaled, scaling_factor, p_value_scaled
@@ -142,6 +142,22 @@ class Indices(display.Printable):
     scaling_unavailable: str = ""
     theory: str = "normal theory"  # what `chi_square` comes from
     only_scaled_for: Literal["", "least squares", "clusters"] = ""
+    rmsea_ci_level: float = 0.9
+    # The test that each RMSEA's interval inverts, by the name of that RMSEA.
+    _inverted: dict[str, ChiSquareTest] = field(default_factory=dict, compare=False)
+
+    def at_level(self, prob: float) -> "Indices":
+        """The same indices, with each RMSEA's interval at the confidence level `prob`."""
+        if not 0 < prob < 1:
+            raise ValueError(f"prob must be between 0 and 1, such as 0.95; got {prob}.")
+        found = replace(self, rmsea_ci_level=prob)
+        for name, test in self._inverted.items():
+            found = _with_interval(found, name, test)
+        return found
+
+    def to_dict(self) -> dict[str, Any]:
+        """Each attribute by its name."""
+        return {one.name: getattr(self, one.name) for one in fields(self) if one.compare}
 
     @property
     def tests(self) -> list[FitTest]:
@@ -187,7 +203,7 @@ class Indices(display.Printable):
         tests = pd.DataFrame(self.tests).set_index("name").rename_axis(None)
         frame = tests[["rmsea", "cfi", "tli"]].assign(srmr=self.srmr).rename(columns=str.upper)
         return Table.unitless(
-            "Indices of fit, with RMSEA's 90% interval",
+            f"Indices of fit, with RMSEA's {self.rmsea_ci_level:.0%} interval",
             frame,
             lower=tests["rmsea_lower"].to_frame("RMSEA"),
             upper=tests["rmsea_upper"].to_frame("RMSEA"),
@@ -221,16 +237,24 @@ class Indices(display.Printable):
         return lines
 
 
+def _with_interval(found: Indices, name: str, test: ChiSquareTest) -> Indices:
+    """With the interval of the RMSEA called `name`, which comes from inverting `test`."""
+    tail = (1 - found.rmsea_ci_level) / 2
+    ends: dict[str, Any] = {
+        f"{name}_lower": test.rmsea_bound(1 - tail),
+        f"{name}_upper": test.rmsea_bound(tail),
+    }
+    return replace(found, **ends, _inverted=found._inverted | {name: test})
+
+
 def with_tests(found: Indices, baseline: float, baseline_df: int, n_per_group: float) -> Indices:
     """With what follows from `chi_square`, beside the independence model's."""
     test = ChiSquareTest(found.chi_square, found.df, n_per_group)
     return replace(
-        found,
+        _with_interval(found, "rmsea", test),
         p_value=test.p_value,
         p_value_bartlett=float(chdtrc(found.df, found.chi_square_bartlett)),
         rmsea=test.rmsea,
-        rmsea_lower=test.rmsea_bound(0.95),
-        rmsea_upper=test.rmsea_bound(0.05),
         cfi=test.cfi(baseline, baseline_df),
         tli=test.tli(baseline, baseline_df),
     )
@@ -245,14 +269,12 @@ def with_scaled_tests(
     if correction.shift is None:  # as in lavaan: the unscaled test, on c·df degrees of freedom
         for_interval = ChiSquareTest(found.chi_square, correction.factor * found.df, n_per_group)
     return replace(
-        found,
+        _with_interval(found, "rmsea_scaled", for_interval),
         chi_square_scaled=test.statistic,
         scaling_factor=correction.factor,
         p_value=test.p_value if found.only_scaled_for else found.p_value,
         p_value_scaled=test.p_value,
         rmsea_scaled=test.rmsea,
-        rmsea_scaled_lower=for_interval.rmsea_bound(0.95),
-        rmsea_scaled_upper=for_interval.rmsea_bound(0.05),
         cfi_scaled=test.cfi(baseline, baseline_df),
         tli_scaled=test.tli(baseline, baseline_df),
     )

@@ -42,6 +42,7 @@ from fa_pymc.workflow.draws.modes import draws_by_mode, mode_labels
 from fa_pymc.workflow.draws.standardized import standardized_cells
 from fa_pymc.workflow.fitting.fit import ConvergenceWarning, rotation_for
 from fa_pymc.workflow.fitting.result import Fit
+from fa_pymc.workflow.fitting.tables import PROB
 from fa_pymc.workflow.identification.identify import identify
 from fa_pymc.workflow.posterior.layout import MATRIX
 from fa_pymc.workflow.posterior.reader import Posterior
@@ -49,8 +50,9 @@ from fa_pymc.workflow.verification import verify
 
 MOST_DIAGNOSED = 25  # variables, evenly spaced, that the table of diagnostics covers
 CLEARLY_TOO_NARROW = 1.1  # at this ratio of widths, a 95% interval covers about 92%
-TAILS = 0.05, 0.95
-DOMINANT = 0.95  # a mode of this weight leaves too little to the others to reach either tail
+TAILS = (1 - PROB) / 2, (1 + PROB) / 2
+SUMMARIES = f"posterior means and {PROB:.0%} credible intervals"
+DOMINANT = 0.95  # a mode of this weight leaves too little to the others to matter
 MOST_MODES = 4  # that get tables of their own
 # The short run along the rotations: its size, and the multiplications that it may cost.
 SHORT_CHAINS, SHORT_TUNE, MOST_DRAWS, LEAST_DRAWS = 2, 100, 500, 50
@@ -186,18 +188,19 @@ class PosteriorReport:
         checks, found = self.predictive, self._of_modes()
         if conflict := self.mixing.prior_conflict:
             headline = "A prior is in conflict with the data, and has moved the posterior."
-            advice = "Report the fit's estimates, or sample in Python with wider priors."
+            advice = "Report the estimates that use no priors, or sample again with wider priors."
             found.append(Finding(FIT, conflict, Gravity.NARROW_POSTERIOR, headline, advice))
         if checks is not None and not checks.residuals_ok and len(checks.worst_pairs):
             pair = listing(checks.worst_pairs[["first", "second"]].iloc[0])
-            found.append(Finding(FIT, f"The posterior's check finds {pair} the worst explained."))
+            text = f"The posterior predictive check finds the largest residual between {pair}."
+            found.append(Finding(FIT, text))
         if checks is not None and checks.too_narrow >= CLEARLY_TOO_NARROW:
             text = (
-                "The rows have heavy tails, so the posterior's intervals should be "
-                f"{checks.too_narrow:.2f} times as wide. The robust intervals allow for that."
+                "The data have heavy tails, so the credible intervals should be "
+                f"{checks.too_narrow:.2f} times as wide. Robust standard errors allow for that."
             )
-            headline = "The posterior's intervals are too narrow for these heavy-tailed rows."
-            advice = "Add --family student, or report the robust intervals."
+            headline = "The credible intervals are too narrow for these heavy-tailed data."
+            advice = "Add --family student, or report the robust confidence intervals."
             found.append(Finding(FIT, text, Gravity.NARROW_POSTERIOR, headline, advice))
         return found
 
@@ -220,8 +223,8 @@ class PosteriorReport:
         mixing, (chains, draws) = self.mixing, self.read.shape
         if mixing.ok:
             run = f"{count(chains, 'chain')} of {count(draws, 'draw')}"
-            return Finding("Chains", f"The posterior's {run} mixed well.")
-        headline = "The sampler failed a check, so do not rely on the posterior's intervals."
+            return Finding("Chains", f"the {run} converged")
+        headline = "The sampler failed a check, so do not rely on the credible intervals."
         advice = "Raise --draws and --tune." if chains > 1 else "Raise --chains."
         return Finding("Chains", mixing.verdict, Gravity.POOR_MIXING, headline, advice)
 
@@ -238,7 +241,7 @@ class PosteriorReport:
         figures = []
         if self.factors:
             caption = f"Standardised loadings in the posterior{', all solutions' if modes else ''}."
-            figures.append(Figure(caption, lambda plots: plots.intervals(self.posterior)))
+            figures = [Figure(caption, lambda plots: plots.intervals(self.posterior, prob=PROB))]
         return Section("Posterior", parts, figures)
 
     def _fit_indices(self) -> list[Part]:
@@ -252,14 +255,14 @@ class PosteriorReport:
         if len(draws := draws.dropna(axis=1).T):
             ends = draws.mean(axis=1), *(draws.quantile(tail, axis=1) for tail in TAILS)
             mean, lower, upper = (end.to_frame("posterior").T for end in ends)
-            caption = "Bayesian indices of fit: posterior means and 90% intervals"
+            caption = f"Bayesian fit indices: {SUMMARIES}"
             parts.append(
                 Table.unitless(caption, mean, lower=lower, upper=upper, interval_decimals=3)
             )
         if not np.isnan(chance := indices.attrs["p_value"]):
             parts.append(
-                f"The chi-square's posterior predictive check has {p_value(chance)}. A true "
-                "model's is near 0.5."
+                f"The posterior predictive check of the chi-square gives {p_value(chance)}. A "
+                "value near 0.5 indicates a good fit, and one below 0.05 a poor fit."
             )
         return parts
 
@@ -292,7 +295,7 @@ class PosteriorReport:
         is_outcome = are_residual_variances(table) & np.isin(row, row[cells])
         outcomes = [(*table.names, *table.factors)[j] for j in row[is_outcome & (group == 0)]]
         shares = 1 - scales[:, 1, is_outcome].reshape(len(stated), len(table.groups), len(outcomes))
-        caption = "The share of each outcome's variance that is explained"
+        caption = "The proportion of each outcome's variance that is explained"
         return [
             *tables,
             _with_intervals(caption, self._summaries(shares[..., None], outcomes, ["R²"])),
@@ -300,8 +303,9 @@ class PosteriorReport:
 
     def computation(self, cross_checks: list[Part]) -> Section:
         """The section that has the details of the cross-checks, and then those of the chains."""
-        table = Table.unitless("ArviZ's diagnostics, on the standardised scale", self.diagnostics)
-        parts = [*cross_checks, self.mixing.verdict, *self._about_rotations, table]
+        table = Table.unitless("Convergence diagnostics, standardised", self.diagnostics)
+        key = "Σ is the implied covariance matrix, and ψ the uniquenesses."
+        parts = [*cross_checks, self.mixing.verdict, *self._about_rotations, table, key]
         caption = "The short run's chains travel along the rotations, until they are aligned."
         orbit = Figure(caption, lambda plots: plots.orbit(self.short_run))
         figures = [] if self.short_run is None else [orbit]
@@ -313,14 +317,14 @@ class PosteriorReport:
             return []
         if self.posterior.posterior.attrs["sampler"] != NUTS:
             return ["Ordinal items have a Gibbs sampler, whose draws are aligned afterward."]
-        main = "The main run leaves the rotation out, which is exact and much faster."
+        main = "The main run does not sample the rotation, which leaves the posterior exact."
         if self.short_run is None:
             return [f"{main} These data are too large for a short run along the rotations."]
         chains, draws = Posterior.read(self.short_run).shape
         return [
-            f"{main} In a short run ({count(chains, 'chain')} of {draws} draws), NUTS itself "
-            "travels along the rotations. The table sets its raw loadings, which are free to "
-            "wander, beside its Σ, which no rotation changes."
+            f"{main} In a short run ({count(chains, 'chain')} of {draws} draws), the "
+            "rotation is sampled too. Its raw loadings are not identified, and need not converge. "
+            "Its implied covariances, which no rotation changes, should."
         ]
 
 
@@ -330,7 +334,7 @@ def _document(study: Study, checks: CrossChecks, drawn: PosteriorReport) -> Docu
     *estimates, identification, _ = of_fit.sections
     if study.fit.family.has_likelihood and len(ridge_candidates(drawn.posterior)):
         caption = (
-            "The posterior's draws along the first open direction or, if there is none, for the "
+            "Posterior draws of the parameters that are not identified or, if all are, for the "
             "variable whose uniqueness is least certain. A small patch means that the data "
             "determine what is shown; a long ridge, that they do not."
         )
@@ -397,5 +401,5 @@ def _with_intervals(caption: str, summaries: dict[str, pd.DataFrame]) -> Table:
     """The model's own zeros are left empty."""
     mean, lower, upper = summaries["mean"], summaries["lower"], summaries["upper"]
     is_absent = (lower == 0) & (upper == 0)
-    caption += ": posterior means and 90% intervals"
+    caption += f": {SUMMARIES}"
     return Table.unitless(caption, mean, lower=lower, upper=upper, blank=is_absent, most=None)

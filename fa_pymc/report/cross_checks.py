@@ -1,4 +1,4 @@
-"""The engines and gradients, checked against each other: two lines of a verdict, and details."""
+"""The engines and gradients, checked against each other: their findings, and the details."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -23,7 +23,7 @@ NEARBY = {
     Kind.BOUNDARY_MAXIMUM: "Only an impossible value, such as a negative variance, fits better.",
     Kind.RIDGE: "Some changes in the estimates leave the fit exactly as it is.",
     Kind.SADDLE: "A small change in the estimates would improve the fit.",
-    Kind.NOT_STATIONARY: "The search stopped before it reached the best fit.",
+    Kind.NOT_STATIONARY: "The optimiser stopped before it converged.",
 }
 
 
@@ -60,15 +60,15 @@ class CrossChecks:
         formulas = [f"{name}, {text}" for name, check in checks for text in check.formula_failures]
         if self._is_saddle:
             engines.append("ML, a better fit lies next to the one that was found")
-        agreement = "PyMC and SciPy reach the same solution, each by itself."
+        agreement = "two optimisers reach the same solution"
         if self._is_tied:
-            agreement = "PyMC and SciPy reach solutions that fit equally well, each by itself."
+            agreement = "two optimisers reach solutions that fit equally well"
         return [
             _finding("Engines", engines, agreement, "Try another --seed, or a simpler model."),
             _finding(
                 "Gradients",
                 formulas,
-                "PyMC's gradients match those that were derived by hand.",
+                "the gradients are correct",
                 "This points to a fault in fa_pymc or its installation: please report it.",
             ),
         ]
@@ -79,14 +79,14 @@ class CrossChecks:
             f"{next(iter(self.checked.values())).shared} "
             "PyTensor's gradients must match the analytic ones within "
             f"{magnitude(GRADIENT_TOLERANCE)}, at random points and at the optimum. Every "
-            "objective, and the sampler, must match a plain, dense formula on the data as read."
+            "objective function, and the sampler's density, must match the textbook formula."
         )
         frame = pd.DataFrame({name: _column(check) for name, check in self.checked.items()})
         caption = "PyMC against SciPy; errors are relative"
         table = Table(caption, frame, formats=dict.fromkeys(frame, magnitude))
         parts: list[Part] = [method, table]
         if self._is_tied:
-            parts.append("The gaps are between two solutions that fit equally well.")
+            parts.append("The differences are between two solutions that fit equally well.")
         if self.kind is not None:
             parts.append(NEARBY[self.kind.kind])
         return parts
@@ -113,11 +113,11 @@ def _column(check: Verification) -> pd.Series:
     rows = {
         f"{objective}, SciPy": f"{check.scipy.objective_value:.4f}",
         f"{objective}, PyMC": f"{check.pymc.objective_value:.4f}",
-        f"gap in {objective}": check.log_likelihood_gap,
-        "gap in Σ (standardised)": check.covariance_gap,
-        "gap in ψ (relative)": check.uniqueness_gap,
+        f"difference in {objective}": check.log_likelihood_gap,
+        "difference in implied covariances (standardised)": check.covariance_gap,
+        "difference in uniquenesses (relative)": check.uniqueness_gap,
         **{f"gradient error, {name}": error for name, error in gradients.items()},
-        "error against the dense formula": check.value_error,
+        "error against the textbook formula": check.value_error,
         "passed": "yes" if check.ok else "NO",
     }
     return pd.Series(rows, dtype=object)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fa_pymc.display import Part
+from fa_pymc.display import Part, Table, listing
 
 MOST_ADVICE = 2  # sentences: the gravest troubles must be mended first anyway
 
@@ -37,6 +37,7 @@ class Gravity(IntEnum):
     NONE = auto()
 
 
+COMPUTATION = "Computation"
 LEADING = (Gravity.DEPENDENT_ROWS, Gravity.FAILED_CHECK, Gravity.POOR_MIXING)
 
 
@@ -63,6 +64,7 @@ class Verdict:
     def of(cls, findings: list[Finding], checks: list[Finding], if_well: Finding) -> "Verdict":
         """The findings, what to do next, and the checks; but a failed check comes first.
 
+        The checks that passed share one line, and the `text` of each is a clause of it.
         `if_well` has the headline and the advice for when nothing is amiss.
         """
         by_gravity = sorted([if_well, *findings, *checks], key=lambda finding: finding.gravity)
@@ -71,6 +73,10 @@ class Verdict:
         most = 1 if by_gravity[0].gravity < Gravity.IMPROPER else MOST_ADVICE
         following = Finding("Next", " ".join(advice[:most]) or if_well.advice)
         leading = [finding for finding in troubles if finding.gravity in LEADING]
+        if passed := [check.text for check in checks if check.gravity == Gravity.NONE]:
+            failed = [check for check in checks if check.gravity != Gravity.NONE]
+            which = "The other checks" if failed else "All checks"
+            checks = [*failed, Finding(COMPUTATION, f"{which} passed: {listing(passed)}.")]
         lines: dict[str, list[str]] = {}
         for finding in dict.fromkeys([*leading, *findings, following, *checks]):
             lines.setdefault(finding.topic, []).append(finding.text)
@@ -112,7 +118,8 @@ class Section:
 class Document:
     """`facts` is the same content for scripts.
 
-    `ok` is False if a cross-check failed or the fit did not converge.
+    `ok` is False if a cross-check failed or the fit did not converge. `sheets` makes the
+    tables that a workbook has beyond those of the fit.
     """
 
     title: str
@@ -120,6 +127,7 @@ class Document:
     sections: list[Section]
     facts: dict[str, Any]
     ok: bool = True
+    sheets: Callable[[], dict[str, Table]] = dict
 
 
 def plain(value: Any) -> Any:

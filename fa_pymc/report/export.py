@@ -4,7 +4,7 @@ import csv
 import io
 import re
 import zipfile
-from dataclasses import asdict
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -25,8 +25,8 @@ COLUMN_WIDTHS = 12, 60  # in characters
 
 
 @progress.shown("Exporting")
-def export(study: Study, kind: str, path: Path) -> None:
-    """Write one `kind` of table. A workbook of the loadings has every other table too."""
+def export(study: Study, kind: str, path: Path, more: Callable[[], dict[str, Table]]) -> None:
+    """Write one `kind` of table. A workbook of the loadings has the others, and `more`."""
     fit = study.fit
     if kind == CORRELATIONS and not (fit.is_oblique or path.exists()):  # an old file would mislead
         return
@@ -45,7 +45,7 @@ def export(study: Study, kind: str, path: Path) -> None:
     elif len(table.frame) >= MOST_SHEET_ROWS:
         raise ValueError("a sheet cannot hold so many rows. Name a .csv file.")
     else:
-        content = _as_workbook({kind: table} if kind == SCORES else _sheets(study), study)
+        content = _as_workbook({kind: table} if kind == SCORES else _sheets(study) | more(), study)
     write_with_checksum(path, content, kind)
 
 
@@ -61,15 +61,16 @@ def _scores(study: Study) -> Table:
 
 def _sheets(study: Study) -> dict[str, Table]:
     fit, errors, ladder = study.fit, study.errors, study.ladder
-    indices = {"log_likelihood": fit.log_likelihood} | asdict(fit.indices)
+    indices = {"log_likelihood": fit.log_likelihood} | fit.indices.at_level(tables.PROB).to_dict()
     numbers = {name: value for name, value in indices.items() if not isinstance(value, str)}
     statistics = pd.Series(numbers, name="value").dropna().to_frame()
+    of_fit = f"Tests and indices of fit, with {tables.PROB:.0%} intervals for the RMSEA"
     unit_errors = None if errors is None else errors.standardized().loading_table()
     sheets = {
         LOADINGS: _by(tables.loadings(fit), "variable"),
         "errors": unit_errors and _by(unit_errors, "variable"),
         CORRELATIONS: _by(tables.factor_correlations(fit), "factor"),
-        "fit": _by(Table("Tests and indices of fit", statistics), "statistic"),
+        "fit": _by(Table(of_fit, statistics), "statistic"),
         "reliability": study.reliability and _by(study.reliability, "factor"),
         "variance explained": _by(tables.variance_explained(fit), "factor"),
         "parameters": tables.parameters(fit) if study.has_parameter_table else None,

@@ -3,7 +3,7 @@
 import inspect
 import platform
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from importlib.metadata import version
 from typing import Any
 
@@ -59,14 +59,14 @@ OF_IDENTIFICATION = (
 CRITERIA = {
     "Leave-one-out prediction (LOO), as a log density: higher is better": {
         "elpd_loo": "LOO",
-        "elpd_diff": "behind the best",
-        "dse": "its error",
+        "elpd_diff": "difference",
+        "dse": "SE of difference",
         "p_loo": "effective parameters",
-        "bad_pareto_k": "unreliable rows",
+        "bad_pareto_k": "high Pareto k",
     },
-    "Evidence, in the data's units: higher is better": {
+    "Marginal likelihood (evidence), in the data's units: higher is better": {
         "log_evidence": "log evidence",
-        "evidence_error": "its error",
+        "evidence_error": "Monte Carlo error",
         "probability": "probability",
     },
     "Information criteria: lower is better": {
@@ -131,7 +131,7 @@ def _data(study: Study) -> Section:
         formats["intraclass correlation"] = display.decimals
     if 0 < len(study.fit.ordinal) < len(names):
         frame["treated as"] = np.where(frame.index.isin(study.fit.ordinal), "ordinal", "continuous")
-    caption = f"The variables as read, {display.IN_UNITS}"
+    caption = f"Descriptive statistics, {display.IN_UNITS}"
     table = Table(caption, frame.loc[names], formats=formats, most=MOST_VARIABLES)
     described = f"{study.request.name}: {study.fit.describe_data()}."
     return Section("Data", [described, *source.notes, table])
@@ -139,14 +139,18 @@ def _data(study: Study) -> Section:
 
 def _choice(study: Study) -> Section:
     model, factors = study.fit.model, count(study.fit.n_factors, "factor")
-    parts: list[Part] = [f"The analysis was asked for {factors}."]
+    parts: list[Part] = [f"The number of factors was set to {study.fit.n_factors}."]
     if model.is_text:
-        parts = [f"The model's text sets {factors}:", Verbatim(inspect.cleandoc(model.definition))]
+        parts = [f"The model has {factors}:", Verbatim(inspect.cleandoc(model.definition))]
         if model.unit_variance:
             parts.append("Each factor's variance is fixed at 1.")
         if model.group is not None:
             but = f", except for {listing(model.partial)}" if model.partial else ""
-            unasked = "only what the labels tie" if printing.label_notes(study.fit) else "nothing"
+            unasked = (
+                "only the parameters that share a label"
+                if printing.label_notes(study.fit)
+                else "nothing"
+            )
             equal = listing(model.equal) or unasked
             parts.append(f"Held equal across the groups of {model.group}: {equal}{but}.")
     shown = _parallel(study)
@@ -157,7 +161,7 @@ def _parallel(study: Study) -> Section:
     analysis = study.parallel
     if analysis is None:
         return Section("Parallel analysis", [])
-    caption = "Principal components of the data, against those of unrelated variables."
+    caption = "Scree plot: the eigenvalues of the data, against those of uncorrelated variables."
     figure = Figure(caption, lambda plots: plots.scree(analysis))
     return Section("Parallel analysis", analysis.presentation(), [figure])
 
@@ -191,9 +195,9 @@ def _diagrams(study: Study) -> list[Figure]:
 def _diagram(study: Study, group: Any) -> Figure:
     where = f" for group {group}" if study.fit.data.is_grouped else ""
     return Figure(
-        f"Path diagram{where}, with standardised estimates. Dotted curves are correlations: of "
-        "the residuals, for whatever an arrow points at. Red paths are negative. The "
-        "number beside a variable is the share of its variance that is its own.",
+        f"Path diagram{where}, with standardised estimates. Dotted curves are correlations; "
+        "between dependent variables they are residual correlations. Red paths are negative. The "
+        "number beside a variable is its standardised residual variance.",
         lambda plots: plots.path_diagram(study.fit, group=group),
     )
 
@@ -205,10 +209,10 @@ def _reliability(study: Study) -> Section:
         "Omega is the share of the sum's variance that is due to all the factors, and omega "
         "hierarchical, where it differs, the share due to this one. AVE is the mean squared "
         "standardised loading. Determinacy is the correlation between a factor and its scores, "
-        "for a row with no missing cell"
+        "for an observation with no missing values"
     )
     if study.fit.ordinal:
-        meaning += "; it is for the responses behind the answers, and so an upper limit"
+        meaning += "; it is for the latent responses, and so an upper limit"
     return Section("Reliability", [study.reliability, f"{meaning}."])
 
 
@@ -217,7 +221,8 @@ def _fit(study: Study) -> Section:
     in_verdict = printing.solution_notes(fit) if study.identification is not None else []
     in_verdict += printing.label_notes(fit)
     notes = [note for note in fit.notes if note not in in_verdict]
-    return Section("Fit", [*fit.indices.presentation(), fit.describe_objective(), *notes])
+    indices = fit.indices.at_level(tables.PROB)
+    return Section("Fit", [*indices.presentation(), fit.describe_objective(), *notes])
 
 
 def _residuals(study: Study) -> Section:
@@ -226,10 +231,10 @@ def _residuals(study: Study) -> Section:
         best = study.modifications.head(N_MODIFICATIONS)
         terms = pd.Index(map(describe, best["lhs"], best["op"], best["rhs"]), name="parameter")
         best = best.set_index(["group", terms] if "group" in best else terms)
-        names = {"mi": "fall in chi-square", "epc": "expected change"}
-        caption = "The largest modification indices, with changes on the model text's own scale"
+        names = {"mi": "modification index", "epc": "expected change"}
+        caption = "The largest modification indices, with unstandardised expected changes"
         parts.append(Table(caption, best[list(names)].rename(columns=names)))
-    return Section("What the model misses", parts)
+    return Section("Residuals and modification indices", parts)
 
 
 def _invariance(study: Study) -> Section:
@@ -238,7 +243,8 @@ def _invariance(study: Study) -> Section:
         return Section("Invariance", [])
     steps = (STEPS[step].parameters for step in ladder.table.index[1:])
     meaning = (
-        f"Configural holds nothing equal. The later steps add, in turn, equal {listing(steps)}."
+        "The configural model has no equality constraints. The later steps add, in turn, equal "
+        f"{listing(steps)}."
     )
     verdict = ladder.verdict
     parts: list[Part] = [f"{meaning} {verdict.criteria}"]
@@ -247,8 +253,10 @@ def _invariance(study: Study) -> Section:
     parts += [replace(one, caption=f"{one.caption}; each group by itself") for one in by_group]
     if verdict.differing:
         gains = {release.term: release.mi for release in verdict.differing[:N_MODIFICATIONS]}
-        frame = pd.Series(gains).rename_axis("parameter").to_frame("fall in chi-square if freed")
-        caption = f"What differs significantly at the {verdict.failing} step (unscaled)"
+        frame = pd.Series(gains).rename_axis("parameter").to_frame("modification index")
+        caption = (
+            f"The parameters that differ significantly at the {verdict.failing} step (unscaled)"
+        )
         parts += [Table(caption, frame)]
         if len(frame) > 1:
             parts += ["One parameter that differs can make others seem to: free one at a time."]
@@ -259,7 +267,7 @@ def _tests_of_models(comparison: pd.DataFrame, against: str = "") -> list[Table]
     """The scaled tests and the normal-theory ones, where they exist. Δ is `against` a model."""
     found: list[Table] = []
     for suffix, kind in {
-        "_scaled": "scaled for rows that are not Gaussian, and for any clusters",
+        "_scaled": "scaled for non-normality and any clustering",
         "": "unscaled",
     }.items():
         if not suffix and comparison.get("bic", pd.Series()).isna().all():
@@ -288,7 +296,7 @@ def _identification(study: Study) -> Section:
         return Section("Identification", [])
     figures = []
     if found.unidentified or found.weak:
-        caption = "How firmly the data fix each combination of uniquenesses; at 0, not at all."
+        caption = "How well each combination of uniquenesses is identified; at 0, not at all."
         figures.append(Figure(caption, lambda plots: plots.spectrum(found)))
     # Of its tables, only that of the rival solutions is for a general reader.
     parts = found.presentation() if found.status == Status.AMBIGUOUS else found.explanation
@@ -337,7 +345,7 @@ def _facts_of_fit(study: Study) -> dict[str, Any]:
         "parameters": fit.table().to_dict("records") if study.has_parameter_table else None,
         **({"r_squared": fit.r_squared} if fit.has_paths else {}),
         "reliability": study.reliability and study.reliability.with_ends(),
-        "indices": asdict(fit.indices),
+        "indices": fit.indices.to_dict(),
         "optima": fit.optima.to_dict("records"),
         "identification": found and {key: getattr(found, key) for key in OF_IDENTIFICATION},
     }
@@ -377,13 +385,15 @@ def _verdict(study: Study, table: pd.DataFrame, recommended: object) -> Verdict:
         compared = f"Compared {count(len(table), 'model')}: {listing(table.index)}."
     analysed = Finding(ANALYSED, f"{data_analysed(study)} {compared}")
     if dependent := dependence(study):
-        none = Finding("Choice", "Every criterion assumes independent rows: none is recommended.")
+        none = Finding(
+            "Choice", "Every criterion assumes independent observations, so none applies."
+        )
         return Verdict.of([*dependent, analysed, none], [], none)
 
     choice = [line for line in table.attrs["verdict"] if line != study.fit.describe_variables()]
     if study.parallel is not None and not study.parallel.doubt:
         found = count(study.parallel.n_factors, "principal component")
-        choice.append(f"Parallel analysis finds {found} above noise.")
+        choice.append(f"Parallel analysis finds {found} above the simulated 95th percentile.")
     if recommended is None:
         headline = "No number of factors is recommended: the largest tried passes no test of fit."
         advice = "Compare more factors, and see which solutions make sense."
@@ -415,7 +425,9 @@ def _comparison(table: pd.DataFrame) -> Section:
     criteria = [comparison_table(caption, shown, columns) for caption, columns in CRITERIA.items()]
     parts = [one for one in criteria if one.frame.shape[1]]
     parts += _tests_of_models(shown, "the model that each is nested in")
-    figure = Figure("How far each is from the best.", lambda plots: plots.comparison(table))
+    figure = Figure(
+        "Each model's difference from the best one.", lambda plots: plots.comparison(table)
+    )
     return Section("Comparison, best first", parts, [figure])
 
 

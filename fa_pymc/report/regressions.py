@@ -65,7 +65,7 @@ def dominant_values(fit: Fit, rows: pd.DataFrame | None) -> list[Finding]:
                 f"run from {others.min():g} to {others.max():g}."
             )
             headline = f"The regressions on {name} rest heavily on one extreme value."
-            advice = f"Check the row in which {name} is {value}, and run this again without it."
+            advice = f"Check the case in which {name} is {value}, and run this again without it."
             found.append(Finding(PATHS, text, Gravity.WEAK, headline, advice))
     return found
 

@@ -180,7 +180,7 @@ def verdict_on(study: Study, more: Sequence[Finding], checks: Sequence[Finding])
     if study.fit.model.is_exploratory and study.fit.n_factors:
         advice = (
             "Name each factor from its marked loadings, and then confirm that structure on new "
-            "rows with --model."
+            "data with --model."
         )
     if_well = Finding("", "", headline="The model fits well, and it is identified.", advice=advice)
     found = [*dependence(study), analysed, *judgements(study), *more]
@@ -198,12 +198,12 @@ def judgements(study: Study) -> list[Finding]:
 
 def dependence(study: Study) -> list[Finding]:
     if study.dependence is None:
-        headline = "The clusters are too few for the errors and tests to be relied on."
+        headline = "There are too few clusters for reliable standard errors and tests."
         advice = "Take intervals and p-values as optimistic, or sample more clusters."
         warned = too_few_clusters(study.fit.data)
         return [Finding("Clusters", text, Gravity.WEAK, headline, advice) for text in warned]
-    headline = "The rows are not independent, so none of these results can be relied on."
-    advice = "Run this again on the changes from row to row, or on one row per case."
+    headline = "The observations are not independent, so none of these results can be relied on."
+    advice = "Run this again on first differences, or on one observation per case."
     return [Finding("Rows", study.dependence, Gravity.DEPENDENT_ROWS, headline, advice)]
 
 
@@ -226,19 +226,19 @@ def _solution(study: Study) -> list[Finding]:
     has_spare = fit.model.is_exploratory and fit.n_factors > 1
     fewer = "Try fewer factors" if has_spare else "Try a simpler model"
     if not fit.converged:
-        text = "NOT CONVERGED: the search stopped before it reached the best fit."
+        text = "NOT CONVERGED: the optimiser stopped before it reached the best fit."
         headline = "The fit did not converge, so these numbers are not estimates."
         advice = f"{fewer}, or a higher --min-uniqueness."
         found.append(Finding("Convergence", text, Gravity.FAILED_CHECK, headline, advice))
     if names := listing(fit.heywood):
-        text = f"It leaves no variance of its own to {names} (a Heywood case)."
-        headline = f"The solution is improper: it leaves no variance of its own to {names}."
+        text = f"The residual variance of {names} is at its lower bound (a Heywood case)."
+        headline = f"The solution is improper: the residual variance of {names} is zero."
         advice = f"{fewer}, and check {names} for a near-duplicate or a factor with few variables."
         found.append(
             Finding(FIT, f"The solution is improper. {text}", Gravity.IMPROPER, headline, advice)
         )
     for names in map(listing, fit.singular):
-        text = f"The solution is on a boundary: {names} are perfectly related."
+        text = f"The solution is on a boundary: {names} are perfectly correlated."
         headline = f"The solution is improper: the data do not tell {names} apart."
         found.append(Finding(FIT, text, Gravity.IMPROPER, headline, f"Merge {names}, or drop one."))
     return found
@@ -258,11 +258,11 @@ def _fit(study: Study) -> Finding:
         f"({test.name}: {test.chi_square:.1f} on {indices.df} df, {p_value(test.p_value)})."
     )
     if GOOD.are_met_by(indices):
-        return Finding(FIT, f"It fits well, by the usual limits: {figures}. {exact}")
+        return Finding(FIT, f"It fits well, by the conventional cutoffs: {figures}. {exact}")
     if not is_rejected:
         text = f"Its fit is uncertain: {figures}, where a good fit has {GOOD}. {exact}"
         headline = "These data are too few or too weakly related to say whether the model fits."
-        return Finding(FIT, text, Gravity.UNTESTED, headline, "Collect more rows.")
+        return Finding(FIT, text, Gravity.UNTESTED, headline, "Collect more data.")
     if ACCEPTABLE.are_met_by(indices):
         text = f"It fits approximately: {figures}, where a good fit has {GOOD}. {exact}"
         headline = "The model is identified, and fits only approximately."
@@ -314,8 +314,8 @@ def _to_add(best: pd.Series) -> str:
     term = describe(best["lhs"], best["op"], best["rhs"])
     where = f" in group {best['group']}" if "group" in best else ""
     return (
-        f"The addition that would help most is {term}{where} (chi-square would fall by about "
-        f"{best['mi']:.0f}); make it only if it makes sense in theory."
+        f"The addition that would help most is {term}{where} (modification index "
+        f"{best['mi']:.0f}). Make it only if it makes sense in theory."
     )
 
 
@@ -335,13 +335,13 @@ def _to_fit_better(study: Study) -> str:
     if study.residuals is None:
         return advice
     pair = listing(study.residuals.frame.index[0][-2:])
-    return f"{advice} The correlation that is missed by most is between {pair}."
+    return f"{advice} The largest residual correlation is between {pair}."
 
 
 def _identification(study: Study) -> list[Finding]:
     found = study.identification
     if found is None:
-        text = f"Not examined, with over {MOST_VARIABLES} variables."
+        text = f"It was not examined, since there are over {MOST_VARIABLES} variables."
         headline = "The model is too large for its identification to be examined here."
         advice = "Run fa-pymc analyze, which examines it."
         return [Finding(IDENTIFICATION, text, Gravity.UNEXAMINED, headline, advice)]
@@ -381,14 +381,14 @@ def _status(found: Identification, has_loadings: bool) -> Finding:
         return Finding(IDENTIFICATION, text)
     if found.status == Status.AMBIGUOUS:
         text = (
-            f"It is ambiguous: {len(found.points)} different solutions fit equally well, and more "
-            f"rows like these would not help. {rivals.describe_difference(*found.points[:2])}"
+            f"It is ambiguous: {len(found.points)} different solutions fit equally well, and a "
+            f"larger sample would not help. {rivals.describe_difference(*found.points[:2])}"
         )
         return Finding(IDENTIFICATION, text, Gravity.UNIDENTIFIED, AMBIGUOUS, IF_AMBIGUOUS)
 
-    text = "It is not identified: endlessly many solutions fit equally well."
+    text = "It is not identified: infinitely many solutions fit equally well."
     if variables := listing(found.unidentified):
-        text += f" They differ in how much of {variables} the factors explain."
+        text += f" They differ in the communalities of {variables}."
     elif terms := listing(found.open_parameters, 6):
         text += f" They differ in {terms}."
     advice = "Use fewer factors, or add variables: each factor needs at least three of its own."
@@ -403,7 +403,7 @@ def _status(found: Identification, has_loadings: bool) -> Finding:
 def _support(found: Identification) -> list[Finding]:
     shown, troubles = f"{found.n_supported} of the {count(found.n_factors, 'factor')}", []
     if names := listing(found.unsupported):
-        text = f"The data do not show {names}: what that adds to the fit could be chance."
+        text = f"The data do not show {names}: the gain in fit could be due to chance."
         headline = f"The data show only {shown}: they do not show {names}."
         gravity = Gravity.WEAK
         advice = f"Do not interpret {names} without more observations or better indicators."
@@ -419,13 +419,13 @@ def _support(found: Identification) -> list[Finding]:
             advice = "Merge or drop the weakest factor."
         troubles.append(Finding(IDENTIFICATION, text, Gravity.SURPLUS_FACTOR, headline, advice))
     elif found.too_few_rows:
-        text = f"These rows show {shown}, and are too few to confirm or rule out the rest."
-        headline = "There are too few rows to establish every factor."
-        troubles.append(Finding(IDENTIFICATION, text, Gravity.WEAK, headline, "Collect more rows."))
+        text = f"The data support {shown}. The sample is too small to confirm or rule out more."
+        headline = "The sample is too small to establish every factor."
+        troubles.append(Finding(IDENTIFICATION, text, Gravity.WEAK, headline, "Collect more data."))
     if names := listing(found.weak):
-        text = f"These data say almost nothing on how much of {names} the factors explain."
+        text = f"These data say almost nothing about the communalities of {names}."
         headline = f"The estimates for {names} are barely determined by these data."
-        advice = f"Do not interpret the loadings of {names} without more rows or variables."
+        advice = f"Do not interpret the loadings of {names} without more data or indicators."
         troubles.append(Finding(IDENTIFICATION, text, Gravity.WEAK, headline, advice))
     return troubles
 

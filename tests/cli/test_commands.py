@@ -43,7 +43,7 @@ def test_analyze_reports_everything_and_nothing_else(analysis, table):
     assert analysis.returncode == 0, analysis.stderr
     for expected in [
         *NAMES,
-        "PyMC and SciPy reach the same solution",
+        "All checks passed: two optimisers reach the same solution",
         "-3706.5405",
         "301 rows",
         "school (text)",
@@ -58,7 +58,7 @@ def test_analyze_reports_everything_and_nothing_else(analysis, table):
 def test_the_verdict_comes_in_order_and_the_rest_reads_plainly(analysis):
     headline, *lines = analysis.stdout.split("\n\n")[1].splitlines()[1:]
     assert headline == "The model fits well, and it is identified."
-    topics = "Analysed Fit Identification Next Engines Gradients Chains"
+    topics = "Analysed Fit Identification Next Computation"
     assert [line.split(":")[0] for line in lines] == topics.split()
     assert not re.search(r"\de-\d|p = 0(\.0+)?\b(?!\.)|score is zero|spread_to", analysis.stdout)
     assert re.search(r"fa-pymc analyze \S+ -k 3 .*\n\nSeed 0; fa-pymc .* pymc ", analysis.stdout)

@@ -294,13 +294,14 @@ def _as_terms(fit: FittedModel, listed: pd.DataFrame, kind: str) -> Table:
     terms = listed["lhs"].astype(str) + " " + listed["op"] + " " + listed["rhs"].astype(str)
     index = [terms.str.strip().rename("parameter")]
     listed = listed.set_index(["group", *index] if fit.labels.is_grouped else index)
+    listed = listed.rename(columns={"standardized": "standardised", "p_value": "p"})
     return Table(
-        f"{kind} on the model text's own scale, with {PROB:.0%} intervals; and standardised",
-        listed[["estimate", "se", "standardized"]].rename(columns={"standardized": "standardised"}),
-        formats={"standardised": display.decimals},
+        f"{kind}, unstandardised with {PROB:.0%} intervals and Wald tests; and standardised",
+        listed[["estimate", "se", "z", "p", "standardised"]],
+        formats={"z": display.decimals, "p": display.p_cell, "standardised": display.decimals},
         lower=listed["lower"].to_frame("estimate"),
         upper=listed["upper"].to_frame("estimate"),
-        blank=(listed["se"] == 0).to_frame("se"),
+        blank=pd.DataFrame(dict.fromkeys(["se", "z", "p"], listed["se"] == 0)),
         most=MOST_ROWS,
     )
 
