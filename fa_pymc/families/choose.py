@@ -96,7 +96,7 @@ def find_items(
         if reason and (subject := gaussian_for or needs_numbers(model, scales)):
             logger.warning(
                 "%s is not offered for ordinal items, so %s are taken as continuous. That may "
-                "mislead: %s. With ordinal=False this is not shown.",
+                "mislead: %s. Pass ordinal=False to silence this warning.",
                 *(subject, listing(scales, most=6), reason),
             )
             reason = ""
@@ -167,7 +167,7 @@ def needs_numbers(model: FactorModel, items: Names | None = None) -> str:
         if (term.op == INTERCEPT or term.is_variance) and (term.values or term.labels)
     }
     if {"intercepts", "residuals"} & {*model.equal} or stated & {*map(plain_spelling, items)}:
-        return "A restriction of intercepts or residual variances in the answers' own units"
+        return "A restriction of intercepts or residual variances in the items' observed units"
     return ""
 
 

@@ -157,7 +157,9 @@ class Family[O: Objective](ABC):
     def check_terms(self, model: FactorModel, priors: Priors | None) -> None:
         """Refuse a prior on ν that this family cannot take."""
         if priors is not None and NU in priors.terms:
-            raise ValueError("terms names nu, which only a t has. Pass family='student'.")
+            raise ValueError(
+                "terms names nu, which only a t distribution has. Pass family='student'."
+            )
 
     def pose(
         self,
@@ -482,8 +484,8 @@ class Family[O: Objective](ABC):
         if not (n_unpaired := estimate.problem.data.n_unpaired):
             return []
         return [
-            f"{display.count(n_unpaired, 'pair')} of variables are never observed together. The "
-            "degrees of freedom and the residuals leave them out."
+            f"Some variables are never observed together ({display.count(n_unpaired, 'pair')}). "
+            "The degrees of freedom and the residuals leave out such pairs."
         ]
 
     # Saving.

@@ -67,8 +67,8 @@ class PyMCForm(ABC):
 
     reference_name: ClassVar[str]
     shared_by_engines: ClassVar[str] = (
-        "Neither engine sees the other's optima. They share the data as read, the model's "
-        "parameter table, and the rules that choose starts, scale steps and judge convergence."
+        "The two engines search independently. They share the data as read, the model's parameter "
+        "table, and the rules for starting values, step sizes and convergence."
     )
 
     @abstractmethod

@@ -44,8 +44,14 @@ WITH_WEIGHTS = {
         "Sampling weights are for maximum likelihood, and LOO needs a posterior: pass loo=False, "
         "or add --fast"
     ),
-    Feature.EVIDENCE: "Sampling weights are for maximum likelihood, and give no evidence",
-    Feature.PROFILE: "It would be too narrow. Use standard_errors or table, which allow for them",
+    Feature.EVIDENCE: (
+        "Sampling weights are for maximum likelihood, and the marginal likelihood cannot allow for "
+        "them"
+    ),
+    Feature.PROFILE: (
+        "The interval would be too narrow. Use standard_errors or table, which allow for the "
+        "sampling design"
+    ),
 }
 _INDEPENDENT = "A posterior takes the observations as independent, so it would be too narrow"
 WITH_CLUSTERS = {
@@ -55,7 +61,7 @@ WITH_CLUSTERS = {
         "clusters in a PyMC model of your own"
     ),
     Feature.LOO: f"{_INDEPENDENT}, and LOO needs one: pass loo=False, or add --fast",
-    Feature.EVIDENCE: f"{_INDEPENDENT}, and the evidence would favour models that are too large",
+    Feature.EVIDENCE: f"{_INDEPENDENT}. The marginal likelihood would favour too large a model",
     Feature.PROFILE: WITH_WEIGHTS[Feature.PROFILE],
 }
 

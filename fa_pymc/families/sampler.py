@@ -194,8 +194,8 @@ def checked_number(peaks: list[Array]) -> list[Array]:
     """The peaks under terms' own priors, unless there are too many to have found them all."""
     if len(peaks) > solve.MOST_IMAGES:
         raise ValueError(
-            "The priors on single terms lean to one sign of many factors without ruling out the "
-            "other, which leaves too many separate modes to sample. Scale the factors by markers, "
-            "or give the loadings positive priors, such as pm.HalfNormal."
+            "For many factors, the priors on single terms favour one sign without ruling out the "
+            "other. The posterior then has too many separate modes to sample. Scale the factors by "
+            "marker variables, or give the loadings positive priors, such as pm.HalfNormal."
         )
     return peaks

@@ -81,7 +81,7 @@ def test_results_that_a_small_machine_cannot_hold_are_refused(monkeypatch):
     fit = fa.fit(rows, 1)
     ordinal = fa.fit(fa.datasets.bfi().iloc[:300, :10], fa.FactorModel(1, ordinal=True))
     monkeypatch.setattr(limits, "memory", lambda: 500_000)
-    with pytest.raises(ValueError, match="memory for ordinal errors and tests"):
+    with pytest.raises(ValueError, match="memory for ordinal standard errors and tests"):
         ordinal.standard_errors()
     monkeypatch.setattr(limits, "memory", lambda: 200_000)
     for ask in [

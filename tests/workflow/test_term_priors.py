@@ -316,7 +316,7 @@ def test_ordinal_loadings_take_their_priors_and_both_signs_their_weights():
         assert np.abs((own.mean(axis=0) - weights @ x) / own.std(axis=0)).max() < 0.25
         log_masses.append(mass)
     assert np.mean(draws[:, 0] > 0) == pytest.approx(softmax(log_masses)[0], abs=0.04)
-    for term, message in [("x1 ~~ x1", "the factors leave"), ("x1 | t1", "in order")]:
+    for term, message in [("x1 ~~ x1", "follows from the other"), ("x1 | t1", "in order")]:
         with pytest.raises(ValueError, match=message):
             priors = fa.Priors(terms=terms | {term: pm.Gamma.dist(2, 2)})
             fa.sample(answers, model, priors=priors)
@@ -333,7 +333,7 @@ def test_ordinal_loadings_take_their_priors_and_both_signs_their_weights():
         ("f =~ NA*x1 + a*x1 + b*x2 + c*x3\na + b + c == 3", ["b"], "a sum under =="),
         (1, ["F1 =~ x1"], "exploratory"),
         (ONE, ["x1 ~~ x1"], "must be positive"),
-        (ONE, ["nu"], "only a t has"),
+        (ONE, ["nu"], "only a t distribution has"),
         (fa.FactorModel(ONE, family="student"), ["nu"], "must be positive"),
         (fa.FactorModel(f"{ONE}\nnu == 4", family="student"), ["nu"], "fixes nu"),
     ],

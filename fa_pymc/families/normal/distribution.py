@@ -149,18 +149,18 @@ class NormalDistribution(ScaleMixture):
         width = "These intervals are about right"
         if most >= NOTICEABLE:
             width = (
-                f"These intervals are too narrow: they should be {typical:.2f} times as wide, and "
-                f"some {most:.2f} times"
+                f"These intervals are too narrow: they should typically be {typical:.2f} times as "
+                f"wide, and at most {most:.2f} times"
             )
         elif typical <= 1 / NOTICEABLE:
-            width = f"These intervals are too wide: {typical:.2f} of their width would do"
+            width = f"These intervals are too wide: they need be only {typical:.2f} times as wide"
         remedy = f"{ROBUST_CALL} allows for light tails"
         if ratio >= 1:
-            remedy = f"To allow for heavy tails: fa.sample(data, {_student_call(model)})"
+            remedy = f"To allow for heavy tails, use fa.sample(data, {_student_call(model)})"
         return Kurtosis(
             f"{describe_tails(ratio)} Robust intervals are typically {typical:.2f} times as wide.",
-            f"The rows are not Gaussian: kurtosis is {ratio:.2f} times the expected "
-            f"(p < {CHECK_LEVEL}). {width}. {remedy}.",
+            f"The data are not multivariate normal: their kurtosis is {ratio:.2f} times the "
+            f"expected value (p < {CHECK_LEVEL}). {width}. {remedy}.",
             typical,
             most,
         )
@@ -168,8 +168,8 @@ class NormalDistribution(ScaleMixture):
 
 def describe_tails(ratio: float) -> str:
     return (
-        f"The rows' tails are {'heavier' if ratio > 1 else 'lighter'} than the model's: their "
-        f"kurtosis is {ratio:.2f} times the expected."
+        f"The data have {'heavier' if ratio > 1 else 'lighter'} tails than the model implies: "
+        f"their kurtosis is {ratio:.2f} times the expected value."
     )
 
 

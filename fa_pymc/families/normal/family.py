@@ -103,14 +103,16 @@ class Normal(Family[GaussianLikelihood]):
 
     def error_method(self, estimate: NormalEstimate, robust: bool) -> str:
         if robust and row_sums.has_rows(estimate):
-            return "the sandwich estimator (robust)"
+            return "the robust (Huber–White) estimator"
         kind = "expected" if estimate.problem.data.is_complete else "observed"
         method = f"the {kind} information (normal theory"
         if _is_of_correlations(estimate.data):
             return f"{method}, for a correlation matrix)"
         if estimate.data.pooled.weighting is not None:
             return f"{method}, which ignores the precision lost to the weights)"
-        return f"{method}; robust errors need the rows)" if robust else f"{method})"
+        if robust:
+            return f"{method}; robust standard errors need the raw data)"
+        return f"{method})"
 
     def new_cell_derivatives(
         self, estimate: NormalEstimate, group: int, moves: CellDerivatives, is_new: Array
@@ -166,7 +168,7 @@ class Normal(Family[GaussianLikelihood]):
     def describe_objective(self, estimate: NormalEstimate, value: float, discrepancy: float) -> str:
         bound = ""
         if not self.why_unsaturated(estimate):
-            bound = f", discrepancy D = {discrepancy:.6f} from the saturated bound"
+            bound = f", discrepancy D = {discrepancy:.6f} from the saturated model"
         return f"Log-likelihood {value:.4f}{bound}, {self.df(estimate)} degrees of freedom."
 
     def without_rows(self, estimate: NormalEstimate) -> NormalEstimate:

@@ -66,14 +66,14 @@ def why_unscaled(estimate: Estimate) -> str:
     """Why a fit that has a test of fit has no scaled one; empty if it has."""
     data = estimate.problem.data
     if not has_rows(estimate):
-        return "it needs the rows"
+        return "it needs the raw data"
     if not estimate.converged:
         return "the fit has not converged"
     if not data.is_complete and data.n_variables > limits.SCALED_TEST_VARIABLES:
-        return f"with missing cells it takes up to {limits.SCALED_TEST_VARIABLES} variables"
+        return f"with missing values it is limited to {limits.SCALED_TEST_VARIABLES} variables"
     is_large = estimate.problem.largest_block > limits.SCALED_TEST_PARAMETERS
     if is_large and not _has_closed_trace(estimate):
-        return f"it takes up to {limits.SCALED_TEST_PARAMETERS:,} parameters in a group"
+        return f"it is limited to {limits.SCALED_TEST_PARAMETERS:,} parameters in a group"
     clustering, p = estimate.data.pooled.clustering, data.n_variables
     if clustering and len(clustering.sizes) * p * (p + 3) / 2 > limits.CLUSTER_SCORES:
         return "the saturated model's scores in so many clusters would not fit in memory"

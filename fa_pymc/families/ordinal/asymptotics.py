@@ -235,7 +235,7 @@ class Linearized:
         for sample, weights in zip(self.objective.samples, self._weights):
             if (influence := sample.statistics.influence) is None:
                 raise ValueError(
-                    "This needs the rows, which a saved fit does not keep. Fit them again."
+                    "This needs the raw data, which a saved fit does not keep. Fit the model again."
                 )
             roots.append(influence.root * weights)
             has_clusters = influence.clusters is not None

@@ -25,9 +25,9 @@ def check_distances(problem: Problem) -> None:
     far = [j for j in table.covariates if abs(shared.center[j]) > FARTHEST * shared.scale[j]]
     if far and table.restricts_means:
         raise ValueError(
-            f"This model's thresholds are those where the covariates are 0, but the values of "
+            "This model's thresholds apply where the covariates are 0, but the values of "
             f"{listing(table.names[j] for j in far)} lie over {FARTHEST} standard deviations from "
-            f"there. Subtract a typical value, such as {shared.center[far[0]]:.0f}."
+            f"0. Subtract a typical value, such as {shared.center[far[0]]:.0f}."
         )
 
 

@@ -223,9 +223,9 @@ class OrdinalDistribution(Distribution):
         self, ratio: float, model: FactorModel, from_refit: Callable[[], Array]
     ) -> Kurtosis:
         return Kurtosis(
-            f"The answers' multivariate kurtosis is {ratio:.2f} times the expected "
-            f"(p < {CHECK_LEVEL}), so the latent responses are not Gaussian. Look for careless or "
-            "extreme responders, or a mixture of populations."
+            f"The multivariate kurtosis is {ratio:.2f} times the expected value (p < "
+            f"{CHECK_LEVEL}), so the latent responses are not multivariate normal. Look for "
+            "careless or extreme responders, or a mixture of populations."
         )
 
 

@@ -75,11 +75,11 @@ class Ordinal(Family[LeastSquares]):
     theory = "least squares"
     remedies: ClassVar = {
         Feature.OTHER_FAMILY: "Leave family at its default",
-        Feature.SUMMARIES: "Give the rows in memory",
+        Feature.SUMMARIES: "Give the raw data in memory",
         Feature.MAP: "Use sample, or fit without priors",
         Feature.EVIDENCE: "Compare by LOO",
         Feature.FIT_INDICES: (
-            "They rest on the likelihood of a saturated model, which for answers is an integral "
+            "They need the likelihood of a saturated model, which for ordinal items is an integral "
             "over every item. Use predictive_checks, and the indices of fit"
         ),
         Feature.LAPLACE: "Use sample",
@@ -137,8 +137,8 @@ class Ordinal(Family[LeastSquares]):
         if "residuals" in model.equal and model.parameterization != THETA:
             logger.warning(
                 "As in lavaan, equal='residuals' leaves out the ordinal items: under the delta "
-                "parameterisation their residual variances are no parameters. To hold those equal, "
-                "pass parameterization='theta'."
+                "parameterisation their residual variances are not parameters. To hold those "
+                "equal, pass parameterization='theta'."
             )
         if not model.is_text:
             return model
@@ -161,8 +161,9 @@ class Ordinal(Family[LeastSquares]):
         for label, sample in zip(data.labels, objective.samples):
             if len(alone := sample.layout.variables[sample.statistics.unconnected]):
                 raise ValueError(
-                    f"{_where(label)}{listing(self.coding.names[j] for j in alone)}: too few rows "
-                    "observe them together with any other column to give a correlation. Drop them."
+                    f"{_where(label)}{listing(self.coding.names[j] for j in alone)}: too few "
+                    "observations have them together with any other variable to give a "
+                    "correlation. Drop them."
                 )
         return objective
 
@@ -247,7 +248,10 @@ class Ordinal(Family[LeastSquares]):
         return estimate.inverse_expected.sandwich(inflation * _row_sums(estimate)[0])
 
     def error_method(self, estimate: OrdinalEstimate, robust: bool) -> str:
-        return "the sandwich, with the sampling covariance of the polychoric correlations"
+        return (
+            "the robust (Huber–White) estimator, with the sampling covariance of the polychoric "
+            "correlations"
+        )
 
     def unestimable(self, estimate: OrdinalEstimate) -> list[Any]:
         is_one_sided = np.zeros(len(self.coding.names), dtype=bool)
@@ -462,8 +466,8 @@ class Ordinal(Family[LeastSquares]):
         samples = _samples(estimate) if group is None else [_samples(estimate)[group]]
         n, p = sum(one.statistics.n_obs for one in samples), len(self.coding.names)
         n_missing = int(n * p - sum(one.statistics.margins.counts.sum() for one in samples))
-        cells = f"{count(n, 'row')}, {count(p, 'variable')}, {count(n_missing, 'missing cell')}"
-        return cells + (estimate.data.describe_groups() if group is None else "")
+        counts = count(n, "observation"), count(p, "variable"), count(n_missing, "missing value")
+        return ", ".join(counts) + (estimate.data.describe_groups() if group is None else "")
 
     def describe_scale(self, table: ParameterTable) -> str:
         scale = "on the latent scale" if table.restricts_means else "standardised"
@@ -482,8 +486,9 @@ class Ordinal(Family[LeastSquares]):
         found = []
         if one_sided := self.unestimable(estimate):
             found.append(
-                f"Nearly every row has the same answer to {listing(one_sided)}. The loadings of "
-                "such an item come out too small, and get no errors: drop it, or use sample()."
+                f"Nearly every observation has the same response to {listing(one_sided)}. The "
+                "loadings of such an item are underestimated, and have no standard errors. Drop "
+                "the item, or use Bayesian estimation."
             )
         for label, sample in zip(estimate.data.labels, _samples(estimate)):
             notes = answer_notes(sample) + correlation_notes(sample.statistics)
@@ -493,8 +498,9 @@ class Ordinal(Family[LeastSquares]):
             for one in _samples(estimate)
         ):
             found.append(
-                "Each correlation uses the rows that have both its variables, which is unbiased if "
-                "cells are missing completely at random. sample() needs only missing at random."
+                "Each correlation uses the observations that have both its variables (pairwise "
+                "deletion). That is unbiased if values are missing completely at random. Bayesian "
+                "estimation assumes only that they are missing at random."
             )
         return found
 
@@ -592,8 +598,9 @@ def answer_notes(sample: Sample) -> list[str]:
         return []
     unused = (f"{categories[j][answer]} to {names[j]}" for j, answer in sample.unused)
     return [
-        f"No row answers {listing(unused, PAIRS_NAMED)}. No answers were merged: each such answer "
-        "leaves one threshold without a statistic, which is estimated only if it equals another."
+        f"No observation has the response {listing(unused, PAIRS_NAMED)}. No categories were "
+        "merged. Each empty category leaves one threshold without a sample statistic, and that "
+        "threshold is estimated only if it is constrained equal to another."
     ]
 
 
@@ -610,29 +617,31 @@ def correlation_notes(statistics: Statistics) -> list[str]:
         )
     if separated := [statistics.coding.names[j] for j in statistics.margins.separated]:
         found.append(
-            f"The covariates rule out an answer to {listing(separated)} for some rows, which would "
-            "make a slope infinite. A weak prior keeps it finite; such slopes are rough."
+            f"The covariates rule out a response to {listing(separated)} for some observations "
+            "(separation), which would make a slope infinite. A weak prior keeps it finite, so "
+            "such slopes are only approximate."
         )
     if len(pairs := statistics.at_limit):
         found.append(
-            f"The correlation is at its limit, ±{LARGEST}, for {named(pairs)}: no row contradicts "
-            "a perfect one. Drop or merge one of each pair."
+            f"The correlation is at its limit, ±{LARGEST}, for {named(pairs)}. The data are "
+            "consistent with a perfect correlation. Drop or merge one of each pair."
         )
     if len(pairs := statistics.corrected):
         found.append(
-            f"Empty cells would make the correlation ±1 for {named(pairs)}. Half a count was put "
-            "into one, as lavaan does for 2 × 2 tables; such correlations are rough."
+            f"Empty cells would make the correlation ±1 for {named(pairs)}. Half a count was added "
+            "to one cell, as lavaan does for 2 × 2 tables, so such correlations are only "
+            "approximate."
         )
     if (least := statistics.least_eigenvalue) < 0:
         found.append(
-            f"The correlation matrix is indefinite (least eigenvalue {figure(least)}), as "
-            "estimates made pair by pair can be. It is fitted as it is, since least squares needs "
-            "no inverse."
+            "The correlation matrix is not positive definite (smallest eigenvalue "
+            f"{figure(least)}), which can happen with pairwise estimates. It is fitted as it is, "
+            "since least squares does not invert it."
         )
     if len(pairs := statistics.unpaired):
         found.append(
-            f"Fewer than {FEWEST_ROWS} rows observe {named(pairs)}. The fit and its degrees of "
-            "freedom leave out such pairs."
+            f"Fewer than {FEWEST_ROWS} observations have both variables for {named(pairs)}. The "
+            "fit and its degrees of freedom leave out such pairs."
         )
     return found
 

@@ -136,9 +136,9 @@ def _whitening(given: Array, weights: Array, name: Any, covariates: Names) -> tu
     if (is_flat := values < COLLINEAR).any():
         involved = np.abs(vectors[:, is_flat]).max(axis=1) ** 2 > COLLINEAR
         raise ValueError(
-            f"The slopes of {visible(name)} cannot be estimated: among the rows that have it, "
-            f"{listing(compress(covariates, involved))} must vary, and not in step with each "
-            "other. Drop the variable or a covariate."
+            f"The slopes of {visible(name)} cannot be estimated: among the observations that have "
+            f"it, {listing(compress(covariates, involved))} must vary, and must not be collinear. "
+            "Drop the variable or a covariate."
         )
     return mean, vectors / np.sqrt(values)
 

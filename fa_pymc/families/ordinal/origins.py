@@ -47,9 +47,10 @@ def check_origins_and_units(problem: Problem[LeastSquares], is_theta: bool) -> N
     is_cut = np.isin(table.cells.row[cells], table.cells.row[op == THRESHOLD])
     if is_cut.any() and len(cells := cells[op[cells] == INTERCEPT]):
         raise ValueError(
-            f"The model does not identify {listing(map(table.describe, cells), most=6)}. Means "
-            "behind ordinal items need thresholds that are fixed or equal: in groups, put both "
-            "'thresholds' and 'intercepts' in equal; over time, share labels, as in x1 | a*t1."
+            f"The model does not identify {listing(map(table.describe, cells), most=6)}. The "
+            "latent means of ordinal items need thresholds that are fixed or equal. For groups, "
+            "put both 'thresholds' and 'intercepts' in equal. For occasions, share labels, as in "
+            "x1 | a*t1."
         )
     if is_theta or not (table.is_free & (op == SCALE)).any():
         return  # under theta, a scale factor is open only if a loading is, which `identify` shows
@@ -60,14 +61,14 @@ def check_origins_and_units(problem: Problem[LeastSquares], is_theta: bool) -> N
         ]:
             names = listing(dict.fromkeys(table.names[j] for j in unasked))
             raise ValueError(
-                f"The first group was not asked {names}, which leaves its scale unknown in the "
-                "others. If it is a factor's marker, list first an item that every group was "
+                f"The first group was not asked {names}, so its scale is not identified in the "
+                "other groups. If it is a factor's marker, list first an item that every group was "
                 "asked. Otherwise put first a group that was asked it."
             )
         raise ValueError(
             f"The model does not identify {listing(map(table.describe, cells), most=6)}. A free "
-            "scale factor needs its item's loading or thresholds to be fixed, not at 0, or equal "
-            "to those of an item whose scale is known."
+            "scale factor needs its item's loading or thresholds to be fixed at a value other than "
+            "0, or to equal those of an item whose scale is identified."
         )
     if len(cells := _negative_scales(objective, table)):
         raise ValueError(

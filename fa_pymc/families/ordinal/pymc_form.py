@@ -46,7 +46,7 @@ class OrdinalPyMCForm(PyMCForm):
 
     coding: Coding
 
-    reference_name = "plain sum"
+    reference_name = "term-by-term sum"
     shared_by_engines = (
         f"{PyMCForm.shared_by_engines} They fit the same thresholds and correlations, with the "
         "same weights."
@@ -166,12 +166,14 @@ class OrdinalPyMCForm(PyMCForm):
         groups = zip(case.data.items.by_group, fits[0].problem.objective.samples)
         error = max(_correlation_error(items, sample, rng) for items, sample in groups)
         summary = (
-            f"{self.coding.describe()} Their correlations are within {magnitude(error)} of "
-            "scipy.stats' own."
+            f"{self.coding.describe()} Their correlations are within {magnitude(error)} of an "
+            "independent estimate by SciPy."
         )
         if error <= CORRELATION_TOLERANCE:
             return Errors(checks=(Check(summary),))
-        return Errors(checks=(Check(summary, "scipy.stats contradicts the correlations"),))
+        return Errors(
+            checks=(Check(summary, "SciPy's independent estimates contradict the correlations"),)
+        )
 
     def check_sampler(self, case: Case, problem: Problem, rng: np.random.Generator) -> Errors:
         augmented = OrdinalSampler(self.coding).augmented(problem, case.data, case.model)

@@ -56,8 +56,8 @@ def check_draws(whole: Augmented, estimate: Array, rng: np.random.Generator) -> 
 
     sizes = {name: worst([abs(own.mean()) / stats.sem(own)]) for name, own in slopes.items()}
     summary = (
-        f"On a few of the rows, the Gibbs sampler's draws are within {max(sizes.values()):.1f} "
-        "standard errors of the posterior."
+        f"On up to {N_ROWS} observations of each group, the Gibbs sampler's draws are within "
+        f"{max(sizes.values()):.1f} Monte Carlo standard errors of the posterior."
     )
     wrong = listing([name for name, size in sizes.items() if not size <= MOST_STANDARD_ERRORS])
     failure = f"the posterior contradicts the sampler's draws of the {wrong}" if wrong else ""

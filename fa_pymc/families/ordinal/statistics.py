@@ -55,7 +55,9 @@ class Influence:
         n, size = len(self.correlations.responses.rows), len(self.variances)
         height = min(n, size) if self.clusters is None else self.clusters.max() + 1
         n_values = 2 * height * size + 3 * min(height, size) ** 2  # G twice, and GGᵀ three times
-        limits.check_memory(n_values, "ordinal errors and tests", "Select fewer variables.")
+        limits.check_memory(
+            n_values, "ordinal standard errors and tests", "Select fewer variables."
+        )
         if self.clusters is not None:
             return self._by_clusters(self.clusters)
         if n <= size:
@@ -150,8 +152,8 @@ class Statistics:
     def of(cls, items: Items) -> "Statistics":
         if items.clusters is not None and np.ptp(items.clusters) == 0:
             raise ValueError(
-                "All the rows of a group are in one cluster, so nothing shows how its clusters "
-                "vary. Leave out cluster=, or that group."
+                "All the observations of a group are in one cluster, so the variance between its "
+                "clusters cannot be estimated. Leave out cluster=, or that group."
             )
         found, (n, p) = Correlations.of(items), items.values.shape
         influence, (first, second) = Influence(found, items.clusters), np.triu_indices(p)

@@ -48,9 +48,9 @@ class StudentDistribution(ScaleMixture):
     def describe_own(self, own: dict[str, Array], tails: tuple[float, float]) -> list[str]:
         lower, middle, upper = np.quantile(own["nu"], [tails[0], 0.5, tails[1]])
         return [
-            f"The tails' degrees of freedom, ν, have a median of {middle:.1f}, and a "
-            f"{tails[1] - tails[0]:.0%} interval from {lower:.1f} to {upper:.1f}. The lower, the "
-            "heavier the tails."
+            f"The t distribution's degrees of freedom, ν, have a median of {middle:.1f}, and a "
+            f"{tails[1] - tails[0]:.0%} interval from {lower:.1f} to {upper:.1f}. A lower ν means "
+            "heavier tails."
         ]
 
     def log_ratio_to_normal(self, rows: Array, distances: Array, draws: ParameterDraws) -> Array:
@@ -74,7 +74,7 @@ class StudentDistribution(ScaleMixture):
     ) -> Kurtosis:
         return Kurtosis(
             describe_tails(ratio),
-            f"The rows are not Student t: kurtosis is {ratio:.2f} times the expected "
+            f"The data are not Student t: their kurtosis is {ratio:.2f} times the expected value "
             f"(p < {CHECK_LEVEL}). Compare the intervals with the robust ones of {ROBUST_CALL}.",
         )
 

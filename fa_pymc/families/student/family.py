@@ -63,8 +63,8 @@ class StudentT(Family[StudentLikelihood]):
     theory = "Student t theory"
     remedies: ClassVar = {
         Feature.SUMMARIES: (
-            "It weighs each row anew at every step, so it needs the rows in memory: give a "
-            "DataFrame or an array, or use family='normal'"
+            "It reweights each observation at every step, so it needs the raw data in memory. Give "
+            "a DataFrame or an array, or use family='normal'"
         ),
     }
 
@@ -171,16 +171,16 @@ class StudentT(Family[StudentLikelihood]):
         if (is_heaviest and on_floor.any()) or on_floor.all(axis=1).any():
             if data.pooled.weighting is not None:
                 raise ValueError(
-                    "The Student t likelihood has no maximum for these rows: so much of the "
-                    "sampling weight is on one row, or on rows with the same values, that it "
-                    "shrinks to a spike on them. Trim the largest weights, or use "
-                    "family='normal', whose errors are robust."
+                    "The Student t likelihood has no maximum for these data. So much of the "
+                    "sampling weight is on one observation, or on identical ones, that the "
+                    "variances go to zero. Trim the largest weights, or use family='normal', whose "
+                    "standard errors are robust."
                 )
             raise ValueError(
-                "The Student t likelihood has no maximum for these rows: so many have the same "
-                "values, such as all zeros, that it shrinks to a spike on them. Use "
-                "family='normal', whose errors are robust; or ordinal=True, if the columns are "
-                "answers on a scale."
+                "The Student t likelihood has no maximum for these data. So many observations have "
+                "the same values, such as all zeros, that the variances go to zero. Use "
+                "family='normal', whose standard errors are robust, or ordinal=True if the "
+                "variables are rating scales."
             )
         return super().estimate(data, model, problem, best)
 
@@ -190,7 +190,7 @@ class StudentT(Family[StudentLikelihood]):
         return error.sandwich(score_covariance) if robust else error
 
     def error_method(self, estimate: StudentEstimate, robust: bool) -> str:
-        source = "the sandwich estimator (robust)" if robust else "the observed information"
+        source = "the robust (Huber–White) estimator" if robust else "the observed information"
         return f"{source} of the Student t likelihood"
 
     def cell_derivatives(
@@ -279,7 +279,7 @@ class StudentT(Family[StudentLikelihood]):
         return estimate.kept(["log_likelihoods"], compute)[0]
 
     def estimator(self, estimate: StudentEstimate) -> str:
-        return f"{super().estimator(estimate)} for Student t rows"
+        return f"{super().estimator(estimate)} for Student t data"
 
     def describe_objective(
         self, estimate: StudentEstimate, value: float, discrepancy: float
@@ -288,17 +288,20 @@ class StudentT(Family[StudentLikelihood]):
         height = f"Log-likelihood {value:.4f}, {self.df(estimate)} degrees of freedom."
         is_free = estimate.problem.table.is_free[-1]
         if is_free and nu == MOST_NU:
-            return f"{height} ν is at its limit, {MOST_NU:,.0f}: the normal family will do."
-        tails = f"The tails have ν = {nu:.3g}"
+            return (
+                f"{height} ν is at its upper bound, {MOST_NU:,.0f}, so the normal family fits as "
+                "well."
+            )
+        tails = f"The t distribution has ν = {nu:.3g}"
         if not is_free:
-            tails += ", as the model fixes it"
+            tails += ", which the model fixes"
         elif nu == LEAST_NU:
-            tails += ", its lower limit"
+            tails += ", which is its lower bound"
         if is_free and estimate.problem.priors is not None:
             tails += f", under the prior {nu_prior(estimate.problem.priors)}"
-        covariance = "the rows have no finite covariance"
+        covariance = "the data have no finite covariance"
         if nu > 2:
-            covariance = f"the covariance is {nu / (nu - 2):.3g} times that"
+            covariance = f"the covariance is {nu / (nu - 2):.3g} times Σ"
         given = " given the covariates" if estimate.problem.table.covariates else ""
         return f"{height} {tails}. The estimates are of the scale matrix Σ{given}; {covariance}."
 

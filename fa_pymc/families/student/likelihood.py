@@ -178,7 +178,10 @@ class StudentLikelihood(Objective):
     @cached_property
     def row_stacks(self) -> tuple[Stack, ...]:
         if not self.rows:
-            raise ValueError("This needs a Student t fit's rows, which are not saved: fit again.")
+            raise ValueError(
+                "This needs the raw data, which a saved Student t fit does not keep. Fit the model "
+                "again."
+            )
         return tuple(
             stack_of_rows(rows, self.data, own) for rows, own in zip(self.rows, self.row_weights)
         )

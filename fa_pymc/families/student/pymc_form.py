@@ -36,8 +36,8 @@ TRIED_NU = (2.0, 30.0)  # the range of ν at the random points
 @dataclass(frozen=True)
 class StudentPyMCForm(LikelihoodForm):
     shared_by_engines = (
-        f"{LikelihoodForm.shared_by_engines} Each starts from its own Gaussian fits of reweighted "
-        "rows, and they share the rule for those weights."
+        f"{LikelihoodForm.shared_by_engines} Each starts from its own normal-theory fits of "
+        "reweighted observations, and they share the rule for those weights."
     )
 
     def observe(

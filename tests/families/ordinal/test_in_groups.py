@@ -172,7 +172,7 @@ def test_an_answer_that_a_group_never_gave_has_no_statistic(answer, instead, tmp
     )
     assert equal.df == fit_of("scalar").df - 1
     assert equal.thresholds.loc[2].equals(equal.thresholds.loc[1])
-    assert any(f"group 2: No row answers {answer} to A3" in note for note in equal.notes)
+    assert any(f"group 2: No observation has the response {answer} to A3" in n for n in equal.notes)
     assert np.abs(free.factor_scores(ROWS)).max().max() < 5
     fa.save(free, tmp_path / "fit.nc")
     assert fa.load(tmp_path / "fit.nc").table().equals(free.table())
@@ -196,7 +196,7 @@ def test_ordered_categoricals_keep_their_groups_when_rows_are_left_out():
     assert fit.categories["A2"] == list(words.categories)
     assert_allclose(fit.values, fit_of("scalar").values)
     assert "in 2 groups" in str(fit)
-    assert f"{ROWS[ROWS['gender'] == 2].isna().sum().sum()} missing cells" in str(fit.groups[2])
+    assert f"{ROWS[ROWS['gender'] == 2].isna().sum().sum()} missing values" in str(fit.groups[2])
     assert_allclose(fa.fit(dict(list(rows.groupby("gender"))), fit.model).values, fit.values)
 
 

@@ -127,7 +127,7 @@ def test_a_perfect_trend_in_a_larger_table_does_not_sway_the_fit():
 def test_an_indefinite_matrix_and_unseen_pairs_are_stated():
     few = fa.fit(easy_and_hard(0, n=70), 1)
     assert np.linalg.eigvalsh(few.correlations)[0] < 0
-    assert few.converged and "indefinite" in " ".join(few.notes)
+    assert few.converged and "not positive definite" in " ".join(few.notes)
 
     rows = two_factors(400, 0).astype(float)
     rows.loc[:199, "q1"] = rows.loc[200:, "q4"] = np.nan
@@ -212,4 +212,4 @@ def test_an_item_that_two_rows_endorse_gets_no_error():
         fit = fa.fit((responses > 0).assign(q1=responses["q1"].rank() > 400 - n_endorsing), 1)
         assert fit.standard_errors().loadings["F1"].isna().tolist() == [is_withheld] + [False] * 5
         assert np.isnan(fit.table()["se"][0]) == is_withheld
-        assert ("same answer to q1" in " ".join(fit.notes)) == is_withheld
+        assert ("same response to q1" in " ".join(fit.notes)) == is_withheld

@@ -92,7 +92,7 @@ def test_a_stated_threshold_makes_its_variable_ordinal():
         ("a | k*t1; f =~ k*c", "shares a label"),
         ("a | 2*t1", "out of order"),
         ("e ~*~ e", r"does not identify e ~\*~ e"),
-        ("e | 0*t1; e ~*~ e", "fixed, not at 0"),
+        ("e | 0*t1; e ~*~ e", "fixed at a value other than 0"),
         ("e | 0.8*t1; e ~*~ e", "would have to be negative"),
         ("d | k*t1; e | k*t2; e ~*~ e", "would have to be negative"),
     ],

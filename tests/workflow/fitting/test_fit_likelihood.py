@@ -32,7 +32,7 @@ def test_moments_serve_a_gaussian_fit_only():
     fit = fa.fit(moments, "verbal =~ x4 + x5 + x6")
     assert fa.log_likelihood(fit.standardized(), moments) == pytest.approx(fit.log_likelihood)
     student = fa.fit(HS, fa.FactorModel(1, family="student"))
-    with pytest.raises(ValueError, match="needs the rows"):
+    with pytest.raises(ValueError, match="needs the raw data"):
         fa.log_likelihood(student, moments)
     with pytest.raises(ValueError, match="another family"):
         fa.score(student, HS)

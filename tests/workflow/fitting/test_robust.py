@@ -123,11 +123,11 @@ def test_moments_get_normal_theory_and_say_so():
     from_rows, from_moments = fa.fit(SKEWED, 3), fa.fit(fa.Moments.from_data(SKEWED), 3)
     normal = from_rows.standard_errors(robust=False)
     assert_allclose(from_moments.standard_errors().loadings, normal.loadings)
-    assert "sandwich" in str(from_rows.standard_errors())
+    assert "Huber–White" in str(from_rows.standard_errors())
     assert "normal theory" in normal.method
-    assert "need the rows" in from_moments.standard_errors().method
+    assert "need the raw data" in from_moments.standard_errors().method
     assert np.isnan(from_moments.indices.chi_square_scaled)
-    assert "No scaled test: it needs the rows" in str(from_moments.indices)
+    assert "No scaled test: it needs the raw data" in str(from_moments.indices)
     assert "normal theory" in fa.load(REFERENCE / "format_1_fit.nc").standard_errors().method
     narrow, wide = (fa.reliability(from_rows, robust=robust) for robust in (False, True))
     assert not np.allclose(narrow["omega_lower"], wide["omega_lower"], atol=2e-3)
@@ -269,7 +269,7 @@ def test_a_streamed_file_has_robust_errors_and_is_needed_no_longer(tmp_path, mon
     source = read_source(path, ReadOptions())
     fit, expected = fa.fit(source.data, TEXT), fa.fit(rows, TEXT)
     path.unlink()
-    assert source.rows is None and "sandwich" in fit.standard_errors().method
+    assert source.rows is None and "Huber–White" in fit.standard_errors().method
     assert_allclose(fit.table()["se"], expected.table()["se"], rtol=1e-5)
     assert_allclose(fit.indices.chi_square_scaled, expected.indices.chi_square_scaled, rtol=1e-5)
 

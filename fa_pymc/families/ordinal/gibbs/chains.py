@@ -205,8 +205,9 @@ class Augmented:
                 z[self.n_coordinates :][: self._n_tau] = self._first_thresholds(z)
                 return z
         raise ValueError(
-            "No start was found at which every residual variance is above 0 and possible under its "
-            "prior. Check the fixed loadings and scale factors, or pass parameterization='theta'."
+            "No starting values were found at which every residual variance is above 0 and "
+            "possible under its prior. Check the fixed loadings and scale factors, or pass "
+            "parameterization='theta'."
         )
 
     def _first_thresholds(self, z: Array) -> Array:
@@ -227,7 +228,9 @@ class Augmented:
             pushes[narrow] += LEAST_WIDTH
             pushes[narrow - 1] -= LEAST_WIDTH
             tau = tau + table.sum_by_parameter(pushes)
-        raise ValueError("The model leaves some item's thresholds no way to be in order.")
+        raise ValueError(
+            "Under the model's constraints, some item's thresholds cannot be in order."
+        )
 
     def cuts_at(self, z: Array) -> Array:
         """(responses, C + 1)."""

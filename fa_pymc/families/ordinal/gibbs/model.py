@@ -96,8 +96,8 @@ class Responses:
             if cell in found.positions or not whole.is_free[cell]:
                 raise ValueError(
                     f"{whole.describe(cell)} takes no prior of its own. An ordinal item's "
-                    "intercept is 0 unless the model frees it, and its residual variance is what "
-                    "the factors leave: give priors to its loadings."
+                    "intercept is 0 unless the model frees it, and its residual variance follows "
+                    "from the other parameters. Give priors to its loadings."
                 )
         if stated.term_priors:
             left = {whole.places[cell]: TermPrior(None) for cell in found.positions}
@@ -289,9 +289,9 @@ def _given_by_scales(whole: ParameterTable, scales: Array, reference: int | None
         ):
             raise ValueError(
                 f"There is no posterior with {listing(map(whole.describe, (cell, variance)))} as "
-                "the model has them. A residual variance must be above 0; and if its item predicts "
-                "others, or it is fixed or equal, the scale factor must be free: pass "
-                "parameterization='theta'."
+                "the model states them. A residual variance must be above 0. The scale factor must "
+                "be free if the item predicts other variables, or if its residual variance is "
+                "fixed or constrained equal. To free it, pass parameterization='theta'."
             )
         if other is None:
             found.append((variance, own, own, 0, scale**-2))
