@@ -70,7 +70,7 @@ def test_headlines(facts, saved, model, headline):
 
 def test_dependent_rows_come_first(facts, saved):
     headline, first, *_ = facts("fit", saved((HS - HS.mean()).cumsum()), "-k", 1)["verdict"]
-    assert headline.startswith("The rows are not independent")
+    assert headline.startswith("The observations are not independent")
     assert first.startswith("Rows: ")
 
 
