@@ -1,1 +1,1 @@
-"""Tables to moments: reading, checking and summarising data."""
+"""Checking observations, and summarising them as moments."""

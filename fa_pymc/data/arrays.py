@@ -69,7 +69,7 @@ def as_dataframe(data: Any) -> pd.DataFrame:
 
 
 def as_rows(data: Any) -> tuple[Array, Names]:
-    """A real (n, p) array with NaN for missing cells, and its labels. May share memory."""
+    """A real (n, p) array with NaN for missing values, and its labels. May share memory."""
     data = as_frame(data)
     if isinstance(data, pd.DataFrame):
         return _frame_values(data), as_names(data.columns)
@@ -79,8 +79,8 @@ def as_rows(data: Any) -> tuple[Array, Names]:
     if values.ndim != 2:
         received = f"shape {values.shape}" if values.ndim else f"a {type(data).__name__}"
         raise ValueError(
-            f"data must be a DataFrame, a 2-D array (rows × variables) or Moments; got {received}."
-            " Read a file with read_table; give one variable the shape (n, 1)."
+            "data must be a DataFrame, a 2-D array (observations × variables) or Moments; got "
+            f"{received}. Read a file with read_table; give one variable the shape (n, 1)."
         )
     if values.dtype.kind not in "biuf":
         values = _frame_values(pd.DataFrame(values))

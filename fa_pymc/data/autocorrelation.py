@@ -23,7 +23,7 @@ type Autocorrelation = str  # the finding, in sentences
 
 
 def dependent_rows(data: GroupedMoments) -> Autocorrelation | None:
-    """What was found in the first group whose rows are dependent. Moments alone show nothing.
+    """Sentences on the first group whose rows are dependent; None if none is, or without rows.
 
     The rows of one cluster may be dependent, so only the first of each is examined.
     """
@@ -39,9 +39,9 @@ def dependent_rows(data: GroupedMoments) -> Autocorrelation | None:
 
 
 def find_autocorrelation(values: Array) -> Autocorrelation | None:
-    """The autocorrelation of rows (n, p) in their given order; None if they seem independent."""
+    """Sentences on the autocorrelation of rows (n, p); None if they seem independent."""
     rows = values[:MOST_ROWS, :: -(-values.shape[1] // MOST_COLUMNS)].astype(float)
-    if len(rows) < LEAST_ROWS or _is_sorted_by_answers(rows):
+    if len(rows) < LEAST_ROWS or _is_sorted_by_responses(rows):
         return None
     steps = np.diff(rows, axis=0)
     n_steps = np.maximum(np.sum(~np.isnan(steps), axis=0), 1)
@@ -55,10 +55,10 @@ def find_autocorrelation(values: Array) -> Autocorrelation | None:
         return None
     median = np.median(correlation[is_dependent])
     return (
-        f"The rows are not independent: {is_dependent.sum()} of {rows.shape[1]} variables "
-        f"examined are strongly autocorrelated (median {median:.2f} at lag 1), as in a "
-        "time series. Unrelated series then seem to share factors, and errors and tests are "
-        "wrong. Analyse the changes from row to row, or one row per case."
+        f"The observations are not independent: {is_dependent.sum()} of {rows.shape[1]} variables "
+        f"examined are strongly autocorrelated (median {median:.2f} at lag 1), as in a time "
+        "series. Unrelated series then seem to share factors, and standard errors and tests are "
+        "wrong. Analyse the differences between successive observations, or one for each case."
     )
 
 
@@ -82,7 +82,7 @@ def _sign_test(rows: Array) -> Array:
     return (n_further - n_nearer) / np.sqrt(np.maximum(n_further + n_nearer, 1))
 
 
-def _is_sorted_by_answers(rows: Array) -> bool:
+def _is_sorted_by_responses(rows: Array) -> bool:
     """Whether the rows are sorted by the first column, its many ties by the second, and so on."""
     steps = np.nan_to_num(np.diff(rows, axis=0))
     first_change = steps[np.arange(len(steps)), np.argmax(steps != 0, axis=1)]

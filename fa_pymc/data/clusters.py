@@ -39,7 +39,7 @@ class ClusterSums:
 
     @classmethod
     def of(cls, terms: Array, codes: Array) -> "ClusterSums":
-        """From the rows' terms (n, m). A row with no cluster does not count."""
+        """The sums of the rows' terms (n, m). A row with no cluster does not count."""
         from scipy.sparse import csr_array
 
         rows = np.flatnonzero(codes != NO_CLUSTER)
@@ -71,17 +71,15 @@ class Clustering(NamedTuple):
 
     @classmethod
     def of(cls, source: RowSource, units: Standardized) -> "Clustering":
-        """From one pass over rows that have their codes, or a ValueError."""
+        """The clustering of rows that have their codes, found in one pass; or a ValueError."""
 
         def sums(chunk: Chunk) -> tuple[ClusterSums, int]:
             assert chunk.clusters is not None
             is_used = ~np.isnan(chunk.values).all(axis=1)
             if chunk.weights is not None:
                 is_used &= chunk.weights > 0
-            total, used = (
-                ClusterSums(np.zeros((0, 3 * units.n_variables + 1))),
-                np.flatnonzero(is_used),
-            )
+            used = np.flatnonzero(is_used)
+            total = ClusterSums(np.zeros((0, 3 * units.n_variables + 1)))
             for some in batches(len(used), units.n_variables):
                 scores = (chunk.values[used[some]] - units.center) / units.scale
                 filled = np.nan_to_num(scores)
@@ -92,14 +90,15 @@ class Clustering(NamedTuple):
         total, n_without = source.reduce(sums, lambda a, b: (a[0] + b[0], a[1] + b[1]))
         if n_without:
             raise ValueError(
-                f"cluster is missing for {count(n_without, 'row')}. Fill it in, or drop them; a "
-                "row that is independent of all the others needs a label of its own."
+                f"cluster is missing for {count(n_without, 'observation')}. Fill it in, or drop "
+                "them. An observation that is independent of all the others needs a label of its "
+                "own."
             )
         sizes = total.values[:, 0].round().astype(int)
         if np.count_nonzero(sizes) < 2:
             raise ValueError(
-                "All the rows are in one cluster, and errors come from the differences between "
-                "clusters. Name the smaller units that were sampled, or drop cluster."
+                "All the observations are in one cluster, but cluster-robust standard errors need "
+                "at least two. Name the smaller units that were sampled, or drop cluster."
             )
         return cls(sizes, _intraclass(*np.hsplit(total.values[:, 1:], 3)))
 

@@ -1,6 +1,6 @@
-"""Whether a long answer scale can be taken as numbers, judged by the harm that this would do.
+"""Whether a long rating scale can be treated as continuous, judged by the bias that results.
 
-An answer is a step function of a standard normal response z. Its best quadratic approximation is
+An item is a step function of a standard normal variable z. Its best quadratic approximation is
 proportional to z + c(z² − 1)/2, where the curvature c follows from the item's margin alone, and is
 about a third of its skewness. Curvature misleads a linear model in two ways:
 
@@ -17,19 +17,19 @@ import numpy as np
 from scipy.special import ndtri
 
 from fa_pymc.data.arrays import Array
+from fa_pymc.data.tolerances import LEAST_VARIANCE
 
 FACTOR_LIMIT = 0.25  # for each item; the formula gives too little once it is far above this
 LOADINGS_LIMIT = 0.4  # times √df; just under it, a 5% test rejects about one time in ten
 MOST_ROWS = 1500  # that are counted, since with enough rows the mildest skew would show
-LEAST_ROWS = 30  # with fewer, the margins are mostly noise
+LEAST_ROWS = 30  # with fewer, the margins are mostly sampling error
 LEAST_EIGENVALUE = 0.1  # correlations from pairs, or of near copies, can have no usable inverse
-SHARE_AT_ONE_END = 0.5  # of an item's answers: no quadratic approximates such a floor or ceiling
+SHARE_AT_ONE_END = 0.5  # of an item's responses: no quadratic approximates such a floor or ceiling
 SHARE_OF_ITEMS = 1 / 3  # that have one, for the scale as a whole to be ordinal
 NEARNESS = 8  # a power of cosines, which gives items on other factors almost no weight
-TINY = 1e-12
 
-FLOOR = "many have over half of their answers at one end of the scale"
-FALSE_FACTOR = "their unequal skews could show a false factor"
+FLOOR = "many items have over half of their responses at one end of the scale"
+FALSE_FACTOR = "their unequal skews could produce a spurious factor"
 FALSE_DIFFERENCE = "their skews could make equal loadings seem to differ between {}"
 
 
@@ -52,7 +52,7 @@ def harm_of_scoring(
 
 
 def curvatures(rows: Array) -> Array:
-    """c (p,), from the steps between each item's answers and the thresholds of its margin."""
+    """Each item's curvature c (p,), from the steps between its categories and its thresholds."""
     ascending = np.sort(rows.T)  # NaN comes last, and is greater than nothing
     item, last = np.divmod(np.flatnonzero(ascending[:, 1:] > ascending[:, :-1]), len(rows) - 1)
     low, high = (ascending[item, at] - ascending[item, 0].astype(float) for at in (last, last + 1))
@@ -96,28 +96,28 @@ def loadings_distortion(parts: Sequence[Array]) -> float:
     leading = axes[:, variances > 1]
     changes = shifts @ leading @ leading.T * curvatures(pooled)
     information = np.maximum(np.diag(inverse) - 1, 0)  # a row's, on each loading's logarithm
-    directions = leading / np.linalg.norm(leading, axis=1, keepdims=True).clip(TINY)
+    directions = leading / np.linalg.norm(leading, axis=1, keepdims=True).clip(LEAST_VARIANCE)
     nearness = information[:, None] * (directions @ directions.T) ** NEARNESS
-    changes -= changes @ nearness / nearness.sum(axis=0).clip(TINY)
+    changes -= changes @ nearness / nearness.sum(axis=0).clip(LEAST_VARIANCE)
     chi_square = _counted_rows(parts) @ changes**2 @ information
     return float(chi_square / np.sqrt((p - 1) * (len(parts) - 1)))
 
 
 def _have_floors(rows: Array) -> Array:
-    """Or ceilings (p,). Any binary item has one, which says nothing of the longer scales."""
+    """True (p,) for a floor or ceiling effect. Binary items do not count, since all have one."""
     low, high = (np.sum(rows == end.reduce(rows), axis=0) for end in (np.fmin, np.fmax))
     counts = np.sum(~np.isnan(rows), axis=0)
     return (low + high < counts) & (np.maximum(low, high) > SHARE_AT_ONE_END * counts)
 
 
 def _counted_rows(parts: Sequence[Array]) -> Array:
-    """Each part's number of complete rows' worth of cells, scaled to at most MOST_ROWS in all."""
+    """Each part's number of values per variable, scaled to at most MOST_ROWS in all."""
     sizes = np.array([np.count_nonzero(~np.isnan(part)) / part.shape[1] for part in parts])
     return sizes * min(MOST_ROWS / sizes.sum(), 1)
 
 
 def _correlations(parts: Sequence[Array]) -> tuple[Array, Array, Array]:
-    """Those within the parts, their inverse, and each part's standardised means (parts, p)."""
+    """The within-part correlations, their inverse, and the standardised means (parts, p)."""
     observed = [~np.isnan(part) for part in parts]
     counts = np.array([seen.sum(axis=0) for seen in observed])
     centred = [np.where(seen, part, 0.0) for part, seen in zip(parts, observed)]
@@ -129,7 +129,7 @@ def _correlations(parts: Sequence[Array]) -> tuple[Array, Array, Array]:
     products = sum(part.T @ part for part in centred)
     n_pairs = sum(len(seen) if seen.all() else seen.T @ (1.0 * seen) for seen in observed)
     covariances = products / np.maximum(n_pairs, 1)
-    spreads = np.sqrt(np.diag(covariances)).clip(TINY)
+    spreads = np.sqrt(np.diag(covariances)).clip(LEAST_VARIANCE)
     variances, axes = np.linalg.eigh(covariances / np.outer(spreads, spreads))
     variances = variances.clip(LEAST_EIGENVALUE)
     return axes * variances @ axes.T, axes / variances @ axes.T, shifts / spreads

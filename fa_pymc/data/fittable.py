@@ -25,7 +25,7 @@ UNEXPLAINED_WITH_GAPS = 0.25  # a few steps of EM leave a total less of its vari
 UNEXPLAINED_WITHOUT_ROWS = 0.01  # where rows cannot decide, only a close match is worth a word
 CHANCE = 1e-5  # that an ordinary item matches a total in every row
 LONGEST_RUN = 100  # of neighbouring columns that are tried as a mean's items
-N_SIZES_TRIED = 3  # noise in the weights can put the number of items out by one or two
+N_SIZES_TRIED = 3  # sampling error can put the number of items out by one or two
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,9 +45,13 @@ class Total:
 def check_fittable(moments: Moments) -> None:
     """Raise a ValueError for empty, constant, copied or dependent columns."""
     if moments.n_obs < 2:
-        raise ValueError(f"data has {count(moments.n_obs, 'row')} with values; give at least 2.")
+        raise ValueError(
+            f"data has {count(moments.n_obs, 'observation')} with values; give at least 2."
+        )
     if moments.n_obs == 2 and len(moments.names) > 1:
-        raise ValueError("data has 2 rows, so all its columns correlate perfectly; give more rows.")
+        raise ValueError(
+            "data has 2 observations, so all its variables correlate perfectly; give more."
+        )
     data = moments.standardized
     # A spread within a few roundings of the mean is what arithmetic leaves of a constant.
     constant = np.sqrt(data.variance) <= 4 * np.finfo(float).eps * np.abs(data.center)
@@ -66,7 +70,7 @@ def check_fittable(moments: Moments) -> None:
         )
     if moments.n_empty_rows:
         display.warn(
-            f"Left out {count(moments.n_empty_rows, 'row')} with every value missing.",
+            f"Left out {count(moments.n_empty_rows, 'observation')} with every value missing.",
         )
 
 
@@ -89,7 +93,7 @@ def _check_independence(moments: Moments) -> None:
     if totals:
         derived = listing((names[total.column] for total in totals), most=len(totals))
         remedy = f"Drop {derived} (--exclude on the command line): {_describe(totals, names)}."
-    raise ValueError(f"{fault}, so their errors cannot be independent. {remedy}")
+    raise ValueError(f"{fault}, so their residuals cannot be independent. {remedy}")
 
 
 def _describe(totals: list[Total], names: Names, most: int = 5) -> str:
@@ -276,7 +280,7 @@ def _nearest_totals(weights: Array) -> Iterator[tuple[str, Array]]:
 
 
 def _nearest_runs(weights: Array, own: int) -> list[Array]:
-    """The runs of neighbouring columns whose mean is nearest, which shows through noisy weights."""
+    """The runs of neighbouring columns whose mean is nearest, which resists sampling error."""
     others = np.delete(np.arange(len(weights)), own)
     sums = np.cumulative_sum(weights[others], include_initial=True)
     runs = []

@@ -105,9 +105,9 @@ class GroupedMoments:
         """A sentence for each group that has no value of some variables."""
         names = np.array(self.pooled.names, dtype=object)
         return [
-            f"Group {visible(label)} has no value of {listing(names[~asked])}, and adds nothing "
-            "on that to the fit or its degrees of freedom. What is shown for it there comes from "
-            "the first group that has values."
+            f"Group {visible(label)} has no value of {listing(names[~asked])}. What it lacks adds "
+            "nothing to the fit or to the degrees of freedom, and the estimates shown for it are "
+            "those of the first group that has values."
             for label, asked in zip(self.labels, self.is_asked)
             if not asked.all()
         ]
@@ -122,7 +122,7 @@ class GroupedMoments:
             sizes = (f"{label} ({part.n_obs:,})" for label, part in self.groups.items())
             text += f", in {count(len(self.groups), 'group')}: {listing(sizes)}"
         if self.n_ungrouped:
-            text += f"; {count(self.n_ungrouped, 'row')} with no group left out"
+            text += f"; {count(self.n_ungrouped, 'observation')} with no group left out"
         if self.n_without_covariates:
             left_out = count(self.n_without_covariates, "observation")
             text += f"; {left_out} with a missing covariate left out"
@@ -154,7 +154,7 @@ def select_variables(moments: Moments, columns: Array) -> Moments:
     if np.array_equal(columns, np.arange(len(moments.names))):
         return moments
     if moments.weighting is not None and moments.n_missing and len(columns) < len(moments.names):
-        raise ValueError("Weighted moments with missing cells cannot be subset: fit the rows.")
+        raise ValueError("Weighted moments with missing values cannot be subset. Fit the raw data.")
     blocks, rows = [], moments.rows[:, columns]
     for block in moments.blocks:
         observed = block.observed[columns]

@@ -1,4 +1,4 @@
-"""Ordinal items, whose answers are ordered categories: their coding, and how they are found."""
+"""Ordinal items, whose responses are ordered categories: their coding, and how they are found."""
 
 import json
 from collections.abc import Sequence
@@ -75,7 +75,7 @@ class Coding:
         return values, frame.index
 
     def scored(self, values: Array) -> Array:
-        """Rows (n, p) with each category number replaced by its answer's score."""
+        """Rows (n, p) with each category number replaced by its score."""
         scored = values.copy()
         for column, scores in zip(scored.T, self.scores):
             if len(scores):
@@ -102,7 +102,9 @@ class Coding:
         how = "Every variable is treated as ordinal."
         if self.continuous:
             how = f"Ordinal: {listing(self.ordinal)}. Continuous: {listing(self.continuous)}."
-        return f"{how} As numbers the answers would mislead: {self.reason}." if self.reason else how
+        if self.reason:
+            return f"{how} Treating the items as continuous would mislead: {self.reason}."
+        return how
 
     def to_json(self) -> str:
         return json.dumps(asdict(self))
@@ -118,15 +120,16 @@ class Coding:
         number = {label: i for i, label in enumerate(self.categories[j])}
         if unknown := [label for label in map(_as_label, distinct) if label not in number]:
             raise ValueError(
-                f"{visible(self.names[j])} has the answers {listing(unknown)}, but the model knows "
-                f"only {listing(self.categories[j])}. Recode them, or set them to NaN."
+                f"{visible(self.names[j])} has the responses {listing(unknown)}, but the model has "
+                f"only the categories {listing(self.categories[j])}. Recode them, or set them to "
+                "NaN."
             )
         return np.array([*(number[_as_label(label)] for label in distinct), np.nan])[index]
 
 
 @dataclass(frozen=True, eq=False)
 class Items:
-    """`values` (n, p) has each ordinal answer's category, counted from 0, and NaN where missing.
+    """`values` (n, p) has each ordinal response's category, counted from 0, and NaN where missing.
 
     Every category is used by some row, though not always in each group, and every row has some
     value. Any sampling `weights` (n,) are positive, on the user's own scale, any `clusters` (n,)
@@ -191,7 +194,7 @@ class Items:
         return self.weights / self.weights.mean()
 
     def answer_covariance(self) -> Array:
-        """The covariance (p, p) of the scored answers, each pair over the rows that have both."""
+        """The covariance (p, p) of the item scores, each pair over the rows that have both."""
         scored = self.coding.scored(self.values)
         observed, weights = (~np.isnan(scored)).astype(float), self.relative_weights
         mean = weights @ np.nan_to_num(scored) / (weights @ observed)
@@ -219,7 +222,7 @@ def _of_rows(rows: Array, *columns: Array | None) -> list[Array | None]:
 
 
 def answer_scores(categories: Names) -> Array:
-    """What each answer adds to a sum: itself if they are rising numbers, and otherwise its rank."""
+    """Each category's score: itself if they are rising numbers, and otherwise its rank."""
     if all(map(pd.api.types.is_number, categories)) and list(categories) == sorted(categories):
         return np.array(categories, dtype=float)
     return np.arange(1.0, len(categories) + 1)
@@ -324,7 +327,7 @@ def looks_ordinal(rows: pd.DataFrame) -> bool:
 
 
 def looks_misleading(rows: pd.DataFrame) -> bool:
-    """Whether they have long scales that "auto" would take as ordinal."""
+    """Whether these first rows of a file have long scales that "auto" would take as ordinal."""
     is_item = has_few_values(rows.to_numpy(), LONG_SCALE)
     if not are_half(is_item) or len(is_item) > limits.ORDINAL_VARIABLES:
         return False
@@ -366,7 +369,7 @@ def _ordered_by_type(table: Any, p: int) -> Array:
         return found
     for j, dtype in enumerate(dtypes):
         found[j] |= _is_ordered(dtype) or dtype.kind == "b"
-        if dtype == np.dtype(object) and isinstance(table, pd.DataFrame):  # as with missing cells
+        if dtype == np.dtype(object) and isinstance(table, pd.DataFrame):  # if some are missing
             found[j] |= pd.api.types.infer_dtype(table.iloc[:, j]) == "boolean"
     return found
 

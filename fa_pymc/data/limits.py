@@ -13,7 +13,7 @@ DENSE_VARIABLES = 5_000  # for results that need a p × p eigendecomposition
 ORDINAL_VARIABLES = 200  # their 20,000 correlations have a covariance matrix of 3 GB
 DENSE_PARAMETERS = 8_000  # for results that need the whole information matrix
 SCALED_TEST_PARAMETERS = 3_000  # every summary has that test, so it must not take minutes
-SCALED_TEST_VARIABLES = 100  # with missing cells: it inverts a matrix of side p²/2
+SCALED_TEST_VARIABLES = 100  # with missing values: it inverts a matrix of side p²/2
 CLUSTER_SCORES = 1e8  # clusters × the saturated model's parameters, which take 800 MB
 WEIGHTED_BYTES = 2e9  # every step of a fit goes over all of them
 DRAW_BYTES = 8e9
@@ -33,12 +33,12 @@ def check_variables(p: int) -> None:
 
 
 def check_covariances(p: int, n_matrices: int) -> None:
-    """`n_matrices` counts the working copies too."""
+    """Refuse p × p matrices that would not fit in memory. `n_matrices` counts copies too."""
     check_memory(n_matrices * p**2, f"the covariances of {p:,} variables", "Select fewer columns.")
 
 
 def check_parameters(q: int, what: str, remedy: str) -> None:
-    """For a result that inverts the whole information matrix."""
+    """Refuse to invert an information matrix of q parameters, if it is too large."""
     require(q, DENSE_PARAMETERS, what, remedy)
     check_memory(INVERSION_COPIES * q**2, f"{q:,} {what}", remedy)
 
@@ -49,8 +49,19 @@ def check_draws(n_values: float, remedy: str) -> None:
 
 def check_memory(n_values: float, what: str, remedy: str, most_bytes: float = inf) -> None:
     """Refuse to hold this many floats at once, if they pass `most_bytes` or this machine's room."""
-    limit = min(most_bytes, USABLE_SHARE * memory())
-    require(8 * n_values / 1e6, limit / 1e6, f"megabytes of memory for {what}", remedy)
+    needed, available = 8 * n_values, USABLE_SHARE * memory()
+    if needed <= min(available, most_bytes):
+        return
+    limit = f"{_size(available)} is available"
+    if most_bytes < available:
+        limit = f"the limit is {_size(most_bytes)}"
+    raise ValueError(
+        f"Not enough memory for {what}: {_size(needed)} is needed, and {limit}. {remedy}"
+    )
+
+
+def _size(n_bytes: float) -> str:
+    return f"{n_bytes / 1e9:,.1f} GB" if n_bytes >= 1e9 else f"{n_bytes / 1e6:.3g} MB"
 
 
 @cache

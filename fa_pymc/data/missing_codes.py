@@ -1,7 +1,7 @@
-"""Finding values that are likely to be codes for a missing answer, such as -99.
+"""Finding values that are likely to be codes for a missing response, such as -99.
 
 There are two signs: a conventional value far from the rest of its column, and a value beyond a gap
-in an otherwise unbroken answer scale. docs/files.md gives the rules in words.
+in an otherwise unbroken response scale. docs/files.md gives the rules in words.
 """
 
 from collections import defaultdict
@@ -15,7 +15,7 @@ import pandas as pd
 from fa_pymc.data.arrays import Array, Names, as_frame, as_names, as_rows, check_finite, positions
 from fa_pymc.display import listing
 
-KEPT_AT_EACH_END = 16  # more than the longest answer scale, with its codes
+KEPT_AT_EACH_END = 16  # more than the longest response scale, with its codes
 
 EXCERPT_ROWS = 1000  # a rule that holds in this many rows is no accident
 REAL_VALUES = "real_values"  # the key, in a DataFrame's attrs, of the values declared to be real
@@ -27,13 +27,13 @@ _POSITIVE = [*_REPEATED_DIGITS, *_NINES, *_FRACTIONS]
 _CONVENTIONAL = {*_POSITIVE, *(-code for code in _POSITIVE), *range(-9, 0)}
 _SINGLE_PRECISION_FRACTIONS = np.array([*_FRACTIONS, *np.negative(_FRACTIONS)], np.float32)
 
-MOST_LEVELS = 11  # the longest answer scale: 0 to 10
+MOST_LEVELS = 11  # the longest response scale: 0 to 10
 MOST_CODES = 4  # surveys tell apart a few reasons for not answering
 ENOUGH = 10  # fewer values than this say little about a column's range
 FALSE_ALARM_RATE = 1e-4  # for a table whose gaps arise by chance
 BATTERY_COLUMNS = 300  # enough to show the scale that a table's items share
 CACHED_VALUES = 2**13  # three blocks of this size fit in a processor's cache
-SAMPLE_ROWS = 1000  # enough to see every level of an answer scale
+SAMPLE_ROWS = 1000  # enough to see every level of a response scale
 FEW_NEW_ROWS = 30  # more show their codes by themselves
 FAR_FROM_FIT = 10  # standard deviations
 
@@ -43,7 +43,7 @@ FAR_FROM_FIT = 10  # standard deviations
 
 @dataclass(frozen=True, eq=False)
 class Tally:
-    """Distinct `values`, ascending, with their `counts`, among `n_observed` cells.
+    """Distinct `values`, ascending, with their `counts`, among `n_observed` values.
 
     Where there are many, only the lowest and the highest are kept, so a stream needs no memory.
     """
@@ -65,7 +65,7 @@ def tally(column: Array) -> Tally:
 
 
 def pool_tallies(*tallies: Tally) -> Tally:
-    """The tally of all these cells together."""
+    """The tally of all these columns together."""
     values, index = np.unique(np.concatenate([t.values for t in tallies]), return_inverse=True)
     counts = np.bincount(index, np.concatenate([t.counts for t in tallies]))
     return _trimmed(values, counts, sum(t.n_observed for t in tallies))
@@ -161,7 +161,7 @@ def _refuse(found: dict[float, list[int]], names: Names, real: Collection[float]
         f"missing, pass --missing {as_option} for every column or --missing COLUMNS={as_option} "
         f"for some (in Python: missing={as_list} in read_table, or data.replace({as_list}, "
         f"np.nan)). If they are real, pass --real {as_option} (in Python: real={as_list} in "
-        f"read_table, or fa.declare_real(data, {as_list})). Correct any that is a typing slip."
+        f"read_table, or fa.declare_real(data, {as_list})). Correct any that is a typing error."
     )
 
 
@@ -248,10 +248,10 @@ def _has_few_levels(found: Tally) -> bool:
 
 
 def _values_beyond_scale(found: Tally, rate: float) -> list[float]:
-    """The few values outside an answer scale, if the gap before them is too clean to be chance."""
+    """The few values outside a response scale, if the gap before them is unlikely by chance."""
     values = found.values
     runs = np.split(np.arange(len(values)), np.flatnonzero(np.diff(values) > 1) + 1)
-    scale = next((run for run in runs if _is_answer_scale(values[run])), None)
+    scale = next((run for run in runs if _is_response_scale(values[run])), None)
     if scale is None:
         return []
     outside = np.delete(values, scale)
@@ -268,7 +268,7 @@ def _values_beyond_scale(found: Tally, rate: float) -> list[float]:
     return beyond
 
 
-def _is_answer_scale(levels: Array) -> bool:
+def _is_response_scale(levels: Array) -> bool:
     """Whether consecutive whole numbers start at 0 or 1, or are centred on 0."""
     return 2 <= len(levels) <= MOST_LEVELS and levels[0] in (0, 1, -levels[-1])
 
@@ -278,7 +278,7 @@ def _log_chance_of_gap(found: Tally, scale: Array, outlier: int) -> float:
 
     `scale` runs toward the gap. The tail would put about m = (last count) × (its ratio to the one
     before, at most ½) on the first empty level, which stays empty with probability exp(−m). Each
-    of the g empty levels is also at least as likely as the outlier, so its c cells all avoid them
+    of the g empty levels is also at least as likely as the outlier, so its c values all avoid them
     with probability at most (g + 1)^−c.
     """
     before_last, last = found.counts[scale[-2:]]

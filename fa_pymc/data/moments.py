@@ -35,17 +35,17 @@ class Weighting(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Moments(display.Printable):
-    """Sufficient statistics of a table, by pattern of missing cells.
+    """Sufficient statistics of a table, by pattern of missing values.
 
-    Make one with `from_data`, `from_chunks` or `from_covariance`. A pattern with no more rows
-    than columns keeps its rows, so wide data never become a p × p matrix.
+    Make one with `from_data`, `from_chunks` or `from_covariance`. A pattern with no more
+    observations than variables keeps them, so wide data never become a p × p matrix.
 
     Attributes
     ----------
     names : tuple
         Column labels, or positions for an array.
     n_empty_rows : int
-        Rows without any value. They carry no information and are not counted in `n_obs`.
+        The number of observations with every value missing. They are not counted in `n_obs`.
     has_mean : bool
         False for a covariance matrix given without means; `mean` is then zero.
     is_correlation : bool
@@ -82,7 +82,7 @@ class Moments(display.Printable):
     @classmethod
     def from_chunks(cls, chunks: Iterable[Any]) -> "Moments":
         """Summarise a stream of tables with the same columns, holding one at a time."""
-        with progress.task("Summing the rows"):
+        with progress.task("Summing the observations"):
             parts = map(_from_chunk, chunks)
             first = next(parts, None)
             if first is None:
@@ -98,7 +98,7 @@ class Moments(display.Printable):
         S : DataFrame or array (p, p)
             Symmetric and positive semi-definite.
         n_obs : int
-            The number of rows behind it.
+            The sample size, N.
         ddof : int
             S has divisor `n_obs - ddof`. 0 takes S as given; use 1 for the output of
             `DataFrame.cov`, `numpy.cov` or R's `cov`.
@@ -128,23 +128,23 @@ class Moments(display.Printable):
 
     @property
     def is_simple_sample(self) -> bool:
-        """Whether the rows are independent and of equal weight, as a likelihood takes them."""
+        """Whether the observations are independent and of equal weight."""
         return self.weighting is None and self.clustering is None
 
     @property
     def effective_rows(self) -> float:
-        """How many independent rows of equal weight would give correlations as precise."""
+        """The effective sample size of a correlation, allowing for weights and clusters."""
         return self.unweighted_rows / (self.clustering.design_effect if self.clustering else 1)
 
     @property
     def unweighted_rows(self) -> float:
-        """How many rows of equal weight would be as precise (Kish, 1965)."""
+        """The effective sample size, allowing for the weights alone (Kish, 1965)."""
         if self.weighting is None:
             return self.n_obs
         return self.n_obs**2 / self.weighting.sum_of_squares
 
     def merge(self, other: "Moments") -> "Moments":
-        """The moments of both tables' rows together."""
+        """The moments of both tables' observations together."""
         if other.names != self.names:
             raise ValueError(
                 f"Moments merge only with the same columns in the same order: expected "
@@ -171,19 +171,19 @@ class Moments(display.Printable):
 
     @property
     def n_obs(self) -> int:
-        """The number of rows with at least one value."""
+        """The number of observations with at least one value."""
         return round(sum(block.count for block in self.blocks)) + len(self.rows)
 
     @property
     def n_missing(self) -> int:
-        """The number of missing cells in those rows."""
+        """The number of missing values in the observations that are counted."""
         if self.weighting is not None:
             return self.weighting.n_missing
         return int((self.n_obs - self.standardized.counts).sum())
 
     @property
     def mean(self) -> Array:
-        """Means (p,). With missing cells, their maximum-likelihood estimates."""
+        """Means (p,). With missing values, their maximum-likelihood estimates."""
         data = self.standardized
         if data.is_complete:
             return data.center.copy()
@@ -193,7 +193,7 @@ class Moments(display.Printable):
     def covariance(self) -> Array:
         """Covariance (p, p) with divisor n.
 
-        With missing cells, its maximum-likelihood estimate; NaN for pairs never observed together.
+        With missing values, its maximum-likelihood estimate; NaN for pairs never observed together.
         """
         data = self.standardized
         if data.is_complete and self.blocks:
@@ -220,7 +220,7 @@ class Moments(display.Printable):
 
     @property
     def n_pairs(self) -> int:
-        """The number of pairs of variables that some row observes together."""
+        """The number of pairs of variables that are observed together at least once."""
         p = len(self.names)
         return p * (p - 1) // 2 - self.standardized.n_unpaired
 
@@ -232,13 +232,13 @@ class Moments(display.Printable):
         return rows.take(counts if rows.weights is None else counts & (rows.weights > 0))
 
     def describe(self) -> str:
-        """The rows, variables and missing cells, in a phrase."""
-        counts = {"row": self.n_obs, "variable": len(self.names), "missing cell": self.n_missing}
-        text = ", ".join(display.count(number, noun) for noun, number in counts.items())
+        """The numbers of observations, variables and missing values, in a phrase."""
+        counts = self.n_obs, len(self.names), self.n_missing
+        text = ", ".join(map(display.count, counts, ("observation", "variable", "missing value")))
         if self.n_empty_rows:
-            text += f" ({display.count(self.n_empty_rows, 'empty row')} not counted)"
+            text += f" ({display.count(self.n_empty_rows, 'empty observation')} not counted)"
         if self.weighting is not None:
-            text += f", with sampling weights (worth {self.unweighted_rows:,.0f} unweighted rows)"
+            text += f", with sampling weights (effective N = {self.unweighted_rows:,.0f})"
         if self.clustering is not None:
             text += f", from {display.count(self.clustering.n_clusters, 'cluster')}"
         return text
@@ -273,7 +273,7 @@ def summarize_rows(values: Array, names: Names | None = None) -> Moments:
         raise ValueError("data has no columns; give at least one numeric variable.")
     limits.check_variables(p)
     remedy = "Select fewer columns."
-    limits.require(min(n, p), limits.SQUARE, "variables for this many rows", remedy)
+    limits.require(min(n, p), limits.SQUARE, "variables for this many observations", remedy)
     if n > p:
         limits.check_covariances(p, SQUARE_COPIES)
     if n > p and not np.isnan(values[:: max(n // GLANCE_ROWS, 1)]).any():
@@ -302,8 +302,8 @@ def refuse_matrix(values: Array) -> None:
     one_triangle = np.isnan(values) != np.isnan(values.T)
     if (is_mirrored(values) | one_triangle).all():
         raise ValueError(
-            "data is square and symmetric, so it is a covariance or correlation matrix, not rows."
-            " Use Moments.from_covariance(S, n_obs), or --n-obs on the command line."
+            "data is square and symmetric, so it is a covariance or correlation matrix, not raw "
+            "data. Use Moments.from_covariance(S, n_obs), or --n-obs on the command line."
         )
 
 
@@ -323,13 +323,13 @@ def checked_covariance(matrix: Array, names: Names) -> Array:
     """The matrix, made exactly symmetric; or a ValueError that says why it is no covariance."""
     if matrix.shape[0] != matrix.shape[1] or not matrix.size:
         raise ValueError(
-            f"S must be square; got shape {matrix.shape}. For rows, use Moments.from_data."
+            f"S must be square; got shape {matrix.shape}. For raw data, use Moments.from_data."
         )
     not_finite = ~np.isfinite(matrix).all(axis=0)
     if not_finite.any():
         raise ValueError(
             f"S has missing or infinite entries for {listing(np.array(names)[not_finite])}. "
-            "Fill them in, or give the rows instead."
+            "Fill them in, or give the raw data instead."
         )
     scale = np.sqrt(np.where(matrix.diagonal() == 0, 1, np.abs(matrix.diagonal())))
     scaled = matrix / np.outer(scale, scale)
@@ -346,6 +346,6 @@ def checked_covariance(matrix: Array, names: Names) -> Array:
         raise ValueError(
             f"S is not positive definite: its smallest eigenvalue is "
             f"{np.linalg.eigvalsh(symmetric)[0]:.4g}. Check it for typing errors; if it comes "
-            "from pairwise deletion, give the rows with their missing cells instead."
+            "from pairwise deletion, give the raw data with their missing values instead."
         )
     return symmetric

@@ -76,7 +76,7 @@ class StreamedRows:
             task.advance(len(chunk.values))
             return function(chunk)
 
-        with progress.task("Going over the rows again", "rows") as task:
+        with progress.task("Reading the data again", "rows") as task:
             return reduce(combine, map(counted, self.read()))
 
     def first_chunk(self) -> Chunk:
@@ -94,7 +94,9 @@ class DaskRows:
     def of(cls, table: Any) -> "DaskRows":
         """A Dask array or DataFrame, in runs of whole rows."""
         if table.ndim != 2:
-            raise ValueError(f"data must be 2-D (rows × variables); got {table.ndim} dimensions.")
+            raise ValueError(
+                f"data must be 2-D (observations × variables); got {table.ndim} dimensions."
+            )
         whole_rows = table.rechunk({1: -1}) if hasattr(table, "rechunk") else table
         return cls(tuple(np.ravel(whole_rows.to_delayed())))
 

@@ -8,7 +8,7 @@ With o the observed variables of a row, m the missing ones and r = x − μ,
     E[rₘ | rₒ]   = Σₘₒ Σₒₒ⁻¹ rₒ          = −Pₘₘ⁻¹ Pₘₒ rₒ
     Cov[rₘ | rₒ] = Σₘₘ − Σₘₒ Σₒₒ⁻¹ Σₒₘ   = Pₘₘ⁻¹            where P = Σ⁻¹.
 
-Each pattern of missing cells uses the form that inverts the smaller block.
+Each pattern of missing values uses the form that inverts the smaller block.
 """
 
 from collections.abc import Iterator
@@ -30,7 +30,7 @@ STAND_IN_STEPS = 12  # of EM, at most. Stopping early shrinks what the data say 
 STAND_IN_GAIN = 1e-4  # per variable: a smaller fall in the objective ends those steps
 ROUND_LENGTHS = (50, 100, 200, 400)  # iterations of L-BFGS between changes of its units
 
-NO_MAXIMUM = "with these missing cells, the unrestricted covariance is singular or undetermined"
+NO_MAXIMUM = "with these missing values, the saturated model is singular or not identified"
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,11 +62,11 @@ _stand_ins: WeakKeyDictionary[Standardized, Saturated] = WeakKeyDictionary()
 
 
 def saturate(data: Standardized) -> Saturated | str:
-    """The best that any Gaussian can do on these data, or the reason that there is no best."""
+    """The saturated model's estimates, or the reason why its likelihood has no maximum."""
     n, p = data.n_obs, data.n_variables
     if data.pivots.min() < SINGULAR:
-        cause = f"{n:,} rows, {p:,} variables" if n <= p else "dependent columns"
-        return f"the sample covariance is singular ({cause})"
+        cause = f"{n:,} observations, {p:,} variables" if n <= p else "dependent columns"
+        return f"the sample covariance matrix is singular ({cause})"
     if data.is_complete:
         return Saturated(np.zeros(p), data.dense(), float(np.log(data.pivots).sum()) + p)
 
@@ -85,14 +85,14 @@ def saturate(data: Standardized) -> Saturated | str:
 
 
 def stand_in(data: Standardized) -> Saturated:
-    """A mean and a positive-definite covariance, as if no cell were missing, for screening starts.
+    """A mean and a positive-definite covariance, as if nothing were missing, for screening starts.
 
     They are a few steps of EM: near the estimates if little is missing, and shrunk toward
     independence if much is. They exist even where the estimates do not, and are computed once.
     """
     if data not in _stand_ins:
         previous = np.inf
-        with progress.task("Filling in missing cells", "steps") as task:
+        with progress.task("Filling in missing values", "steps") as task:
             for estimate in islice(em_steps(data), STAND_IN_STEPS + 1):
                 task.advance()
                 if previous - estimate.objective < STAND_IN_GAIN * data.n_variables:
@@ -165,7 +165,7 @@ def _improve(
 
 
 class Expectation(NamedTuple):
-    """Averages over the n rows, given their observed cells."""
+    """Averages over the n rows, given their observed values."""
 
     residual: Array  # E[x − μ] (p,)
     scatter: Array  # E[(x − μ)(x − μ)ᵀ] (p, p)
@@ -175,8 +175,8 @@ class Expectation(NamedTuple):
 class _Sums(NamedTuple):
     """A batch's share of the sums over rows."""
 
-    residuals: Array  # (m, p), with expectations in the missing cells
-    uncertainty: Array  # (p, p): the conditional covariances of the missing cells
+    residuals: Array  # (m, p), with expectations in the missing values
+    uncertainty: Array  # (p, p): the conditional covariances of the missing values
     deviance: float  # log|Σₒₒ| + rₒᵀ Σₒₒ⁻¹ rₒ
 
 

@@ -37,7 +37,7 @@ class Block:
 
 
 def summarize(rows: Array, observed: Array) -> Block:
-    """Moments of complete rows in one pass. Not finite if any cell is not."""
+    """Moments of complete rows in one pass. Not finite if any value is not."""
     n, p = rows.shape
     # A typical value of each column, taken from the data so that constants cancel exactly.
     probe = np.sort(rows[:: max(n // PROBE_ROWS, 1)].astype(float), axis=0)
@@ -131,7 +131,7 @@ class Stack(NamedTuple):
     counts: Array  # (g,)
 
     def residuals(self, mean: Array) -> Array:
-        """Each stand-in row's residual (m, p) about μ. Missing cells hold nothing of use."""
+        """Each stand-in row's residual (m, p) about μ. Ignore it where a value is missing."""
         residuals = self.mean_weights[:, None] * -mean
         residuals += self.values
         return residuals
@@ -216,7 +216,7 @@ class Standardized:
     def multiply(self, vectors: Array) -> Array:
         """R @ vectors (p, m), without forming R if the data are wide.
 
-        R is the correlation matrix. With missing cells it is that of the mean-filled rows,
+        R is the correlation matrix. With missing values it is that of the mean-filled rows,
         which is biased and serves only to start solvers.
         """
         if self.is_complete and self.blocks:
@@ -263,7 +263,7 @@ def standardize(blocks: tuple[Block, ...], rows: Array) -> Standardized:
     """Centre and scale each column by its observed values, in the blocks and the rows together."""
     n_obs = len(rows) + round(sum(block.count for block in blocks))
     if n_obs == 0:
-        raise ValueError("data has no rows with values; give at least two.")
+        raise ValueError("data has no observations with values; give at least two.")
     is_missing = np.isnan(rows)
     missing = np.nonzero(is_missing if is_missing.any() else is_missing[:0])  # `any` is faster
     counts: Array = len(rows) - np.bincount(missing[1], minlength=rows.shape[1])

@@ -17,7 +17,7 @@ from fa_pymc.data.standardized import Block, find_patterns, pool_alike
 from fa_pymc.display import count
 
 MAPPED_VALUES = 2**20  # of a memory-mapped array, at a time
-FEWEST_EFFECTIVE = 10  # rows; the sandwich cannot see the error that a dominant row brings
+FEWEST_EFFECTIVE = 10  # observations; robust standard errors miss a dominant one's variance
 
 
 def with_rows(moments: Moments, table: Any, weights: Any = None, clusters: Any = None) -> Moments:
@@ -44,9 +44,10 @@ def with_rows(moments: Moments, table: Any, weights: Any = None, clusters: Any =
         moments = weigh(moments)
         if moments.unweighted_rows < min(FEWEST_EFFECTIVE, moments.n_obs / 2):
             raise ValueError(
-                f"A few rows have nearly all the weight: the {moments.n_obs:,} rows are worth only "
-                f"{moments.unweighted_rows:.1f} of equal weight, too few for any estimate or "
-                "error. Check the weights for a code or a slip, or trim the largest."
+                f"A few of the {moments.n_obs:,} observations have nearly all the weight. The "
+                f"effective sample size is only {moments.unweighted_rows:.1f}, which is too small "
+                "for estimates or standard errors. Check the weights for a missing-value code or a "
+                "typing error, or trim the largest."
             )
     if clusters is None:
         return moments
@@ -86,15 +87,16 @@ class _Totals(NamedTuple):
 
 
 def as_weights(weights: Any) -> Array:
-    """A float copy (n,), or a ValueError."""
+    """The weights as a copy in floats (n,), or a ValueError."""
     try:
         values = pd.Series(weights).to_numpy(dtype=float, na_value=np.nan, copy=True)
     except (TypeError, ValueError):
-        raise ValueError("weights must be numbers, one for each row.") from None
+        raise ValueError("weights must be numbers, one for each observation.") from None
     if n_bad := int(np.sum(~np.isfinite(values) | (values < 0))):
         raise ValueError(
-            f"weights must be finite and not negative, but {count(n_bad, 'row')} had a missing, "
-            "infinite or negative one. Correct them, or give 0 to leave a row out."
+            f"weights must be finite and not negative, but {count(n_bad, 'observation')} had a "
+            "missing, infinite or negative one. Correct them, or give 0 to leave an observation "
+            "out."
         )
     return values
 
@@ -107,7 +109,7 @@ def weigh(moments: Moments) -> Moments:
     assert moments.source is not None
     totals = moments.source.reduce(_totals, _Totals.merge)
     if totals.n_rows < 2:
-        raise ValueError("weights must be positive for at least two rows that have values.")
+        raise ValueError("weights must be positive for at least two observations that have values.")
     total = sum(block.count for block in totals.blocks)
     blocks = [replace(one, count=totals.n_rows * (one.count / total)) for one in totals.blocks]
     scale = totals.n_rows / total
@@ -132,7 +134,7 @@ def _totals(chunk: Chunk) -> _Totals:
     patterns, index, _ = find_patterns(observed[used])
     limits.check_memory(
         len(patterns) * observed.shape[1] ** 2,
-        "weighted moments, which take a matrix for each pattern of missing cells",
+        "weighted moments, which take a matrix for each pattern of missing values",
         "Select fewer columns.",
         limits.WEIGHTED_BYTES,
     )

@@ -146,7 +146,7 @@ class ColumnReader:
         """Sentences on what was skipped, and on labels, such as NA, that may have meant missing."""
         n_rows, notes = self.layout.n_wording_rows, []
         if n_rows:
-            notes.append(f"Skipped {count(n_rows, 'row')} of wording below the header.")
+            notes.append(f"Skipped {count(n_rows, 'row')} of question wording below the header.")
         for name, column in () if kept is None else kept.select_dtypes(exclude="number").items():
             if doubtful := listing(map(repr, filter(is_missing, column.dropna().unique()))):
                 notes.append(
@@ -310,10 +310,10 @@ class ColumnReader:
         ]
         codes = ",".join(dict.fromkeys(f"{code:.10g}" for code, _ in found))
         raise ValueError(
-            "The file labels values as no answer, without declaring them missing: "
+            "The file labels values as nonresponse, without declaring them missing: "
             f"{'; '.join(places)}. Pass --missing {codes} for every column or --missing "
-            f"COLUMNS={codes} for some, or --real {codes} if they are steps of the scale (missing= "
-            "and real= in Python)."
+            f"COLUMNS={codes} for some, or --real {codes} if they are categories of the scale "
+            "(missing= and real= in Python)."
         )
 
     def _not_a_number(self, position: int, words: pd.Series) -> str:
@@ -325,8 +325,9 @@ class ColumnReader:
             )
         if self.options.answers:
             return (
-                f"{place}: {word!r} is not among the answers {listing(self.options.answer_values)}."
-                " Add it to --answers, or declare it with --missing."
+                f"{place}: {word!r} is not among the responses "
+                f"{listing(self.options.answer_values)}. Add it to --answers, or declare it with "
+                "--missing."
             )
         is_named_text = self.layout.names[position] in self.named and len(words) > STRAY_NUMBERS
         dummies = " For a covariate, code its categories as columns of 0 and 1." * is_named_text
@@ -392,7 +393,7 @@ class MissingCodes:
     def warn_of_unmatched(self) -> None:
         unused = [text for i, (text, _) in enumerate(self.codes) if i not in self.matched]
         if unmatched := listing(repr(text) for text in unused if not is_missing(text)):
-            message = f"No cell matches the missing-value code {unmatched}. Check its spelling."
+            message = f"No value matches the missing-value code {unmatched}. Check its spelling."
             display.warn(message)
 
 

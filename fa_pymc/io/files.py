@@ -117,7 +117,7 @@ def read_table(
     real : sequence of numbers
         Values that look like missing-value codes, but are not.
     answers : sequence of str
-        Answers in words, from the lowest to the highest. They become 1, 2, 3, ...
+        Responses in words, from the lowest to the highest. They become 1, 2, 3, ...
     """
     options = ReadOptions(
         columns=None if columns is None else _as_texts(columns),
@@ -180,8 +180,8 @@ def read_source(
             parts.append(part)
             n_rows, n_columns = sum(len(part.variables) for part in parts), part.variables.shape[1]
             if is_ordinal:
-                remedy = "Take a sample of the rows, or stream them all with --ordinal none."
-                limits.require(n_rows * n_columns, ORDINAL_CELLS, "ordinal cells to hold", remedy)
+                remedy = "Take a subsample, or stream the whole file with --ordinal none."
+                limits.require(n_rows * n_columns, ORDINAL_CELLS, "ordinal responses", remedy)
             # Moments would hold the rows of a wide table anyway.
             elif n_rows * n_columns > keep_cells and n_rows > n_columns and can_stream:
                 spool = Spool(partial(_read_again, path.absolute(), options))
@@ -211,7 +211,7 @@ def _held(parts: Iterator[Rows]) -> Iterator[Rows]:
 def _check_held(n_cells: int) -> None:
     remedy = (
         "Select fewer columns or rows. fa-pymc fit streams a file of any length, unless it needs "
-        "the rows for groups, weights or scores."
+        "the raw data for groups, weights or scores."
     )
     limits.check_memory(COPIES * n_cells, "the file's rows so far", remedy)
 
@@ -271,7 +271,7 @@ def _check_background(first_rows: pd.DataFrame, reader: ColumnReader, is_whole_f
     layout, variables = reader.layout, set(first_rows.columns) - {*background, *empty}
     items = [j for j in reader.positions if layout.label(j) in variables]
     message = (
-        f"Beside the battery of items, these columns look like background, ids or totals, and "
+        f"Beside the items, these columns look like background variables, ids or totals, and "
         f"would distort the factors: {listing(background, 30)}. To analyse the items, add "
         f"{columns_option(items, layout.names)} (to keep other columns, name them there too)."
     )

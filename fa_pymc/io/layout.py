@@ -71,11 +71,14 @@ class ReadOptions:
         if self.delimiter is not None and len(self.delimiter) != 1:
             raise ValueError(f"delimiter must be one character; got {self.delimiter!r}.")
         if self.keep and self.n_obs is not None:
-            raise ValueError("A matrix has no rows to keep a column beside. Give the rows instead.")
+            raise ValueError(
+                "A matrix has no observations, so no column can be kept. Give the raw data instead."
+            )
         ranks = self.answer_values.values()  # a repeated answer leaves a gap among them
         if len(ranks) == 1 or max(ranks, default=0) != len(ranks):
             raise ValueError(
-                "answers must list two answers or more, each once, from the lowest to the highest."
+                "answers must list two responses or more, each once, from the lowest to the "
+                "highest."
             )
 
     @property

@@ -95,13 +95,13 @@ def is_mostly_words(values: Array, words: pd.Series) -> bool:
 def find_background(table: pd.DataFrame) -> list[str]:
     """The columns that look like age, sex, duration or an id, if most others form a battery.
 
-    A battery's items have numbered names, or share one answer scale.
+    A battery's items have numbered names, or share one response scale.
     """
     names, values = list(table.columns), table.to_numpy()
     if not len(values):
         return []
     is_numbered = _is_numbered(names)
-    is_on_scale, is_off_scale = _against_answer_scale(values)
+    is_on_scale, is_off_scale = _against_response_scale(values)
     is_background = np.zeros(len(names), dtype=bool)
     for j, name in enumerate(names):
         if is_numbered[j]:
@@ -143,8 +143,8 @@ def _is_numbered(names: Sequence[str]) -> Array:
     return np.array(["#" in stem and sizes[stem] >= FEWEST_ITEMS for stem in stems])
 
 
-def _against_answer_scale(values: Array) -> tuple[Array, Array]:
-    """Which columns are on the answer scale that most share, and which are plainly not (p,)."""
+def _against_response_scale(values: Array) -> tuple[Array, Array]:
+    """Which columns are on the response scale that most share, and which are plainly not (p,)."""
     low, high = np.fmin.reduce(values), np.fmax.reduce(values)
     is_whole = ((values == np.round(values)) | np.isnan(values)).all(axis=0) & np.isfinite(low)
     is_scale = is_whole & (low < high) & (high < low + MOST_LEVELS)
@@ -186,9 +186,9 @@ def check_worded_answers(words: Mapping[str, pd.Series], variables: Sequence[str
         return
     answers = sorted({word for name in items for word in few[name]})
     raise ValueError(
-        f"Columns {listing(items)} hold answers in words: {listing(map(repr, answers), 30)}. "
+        f"Columns {listing(items)} hold responses in words: {listing(map(repr, answers), 30)}. "
         "List them from the lowest to the highest with --answers 'lowest,...,highest' (answers= in "
-        "Python), and declare any that is no answer with --missing. If these columns are not "
+        "Python), and declare any that means nonresponse with --missing. If these columns are not "
         "items, leave them out with --exclude."
     )
 

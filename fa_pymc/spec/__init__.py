@@ -1,1 +1,1 @@
-"""The description of a model: its parameters, its text and its priors."""
+"""The description of a model: its parameters, its syntax and its priors."""

@@ -65,7 +65,7 @@ class Expression:
             return reduce(_OF_SEVERAL[self.operation], others, first)
 
     def as_linear(self, defined: Mapping[str, "Linear | None"] | None = None) -> "Linear | None":
-        """In terms of labels alone, given the same of each `defined` parameter; or None."""
+        """The linear form in labels alone, given that of each `defined` parameter; or None."""
         if (own := self._own_coefficients()) is None:
             return None
         weights, constant = dict[str, float](), own[1]
@@ -83,9 +83,8 @@ class Expression:
             return None
         zeros = dict.fromkeys(self.labels, 0.0)
         constant = float(self.evaluate(zeros))
-        return {
-            name: float(self.evaluate(zeros | {name: 1.0})) - constant for name in zeros
-        }, constant
+        slopes = {name: float(self.evaluate(zeros | {name: 1.0})) - constant for name in zeros}
+        return slopes, constant
 
     def _is_linear(self) -> bool:
         varying = [part for part in self.parts if part.labels]
@@ -150,7 +149,7 @@ def _operand(tokens: list[str], depth: int) -> Expression:
         return Expression("number", leaf=float(token))
     if not re.fullmatch(r"[\w.]+", token):
         raise ValueError(
-            f"{token!r} is no part of an expression, which has + - * / ^ and brackets."
+            f"{token!r} is not allowed in an expression, which may have + - * / ^ and brackets."
         )
     if not _take(tokens, "("):
         return (

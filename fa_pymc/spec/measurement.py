@@ -38,7 +38,7 @@ def unit_loadings(table: ParameterTable, matrices: Matrices) -> Array:
 
 
 def residual_variances(table: ParameterTable, matrices: Matrices) -> Array:
-    """Each column's (..., groups, p). That of a structural column is its factor's disturbance."""
+    """The residual variances (..., groups, p). A structural column's is that of its factor."""
     variances = matrices.uniquenesses.copy()
     disturbances = np.linalg.diagonal(matrices.disturbance_covariance)
     variances[..., list(table.structural_columns)] = disturbances[..., table.n_latent :]
@@ -100,7 +100,7 @@ class Estimates(NamedTuple):
         )
 
     def flatten(self) -> Array:
-        """All in one last axis."""
+        """The estimates, joined along one last axis."""
         batch = self.mean.shape[:-2]
         sizes = [int(np.prod(part.shape[len(batch) :])) for part in self]
         return np.concatenate([part.reshape(*batch, n) for part, n in zip(self, sizes)], axis=-1)

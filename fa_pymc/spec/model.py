@@ -15,7 +15,6 @@ import pandas as pd
 from fa_pymc import display
 from fa_pymc.data.arrays import Array, Names, as_integer, as_names, positions
 from fa_pymc.spec.point import factor_names
-from fa_pymc.spec.scales import linked_factors
 from fa_pymc.spec.syntax import (
     COVARIANCE,
     DEFINITION,
@@ -34,7 +33,7 @@ from fa_pymc.spec.syntax import (
     respelled,
     statements,
 )
-from fa_pymc.spec.table import ParameterTable, Symmetry, pattern_table
+from fa_pymc.spec.table import ParameterTable, pattern_table
 from fa_pymc.spec.terms import (
     DELTA,
     FREE,
@@ -48,7 +47,7 @@ from fa_pymc.spec.terms import (
 )
 
 FAMILIES = ("normal", "student")
-SYNTAX_VERSION = 2  # saved with a model, so that its text keeps the meaning that it had
+SYNTAX_VERSION = 2  # saved with a model, so that its syntax keeps the meaning that it had
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -58,15 +57,15 @@ class FactorModel(display.Printable):
     Parameters
     ----------
     definition : int, str, or boolean array or DataFrame (p, k)
-        A number of factors, for the exploratory model. Or a text in lavaan's syntax, which means
+        A number of factors, for the exploratory model. Or a model in lavaan's syntax, which means
         what it means in `cfa()`. Or a pattern, False where a loading is zero, for uncorrelated
         factors of variance 1; a DataFrame's labels name the variables and the factors.
     unit_variance : bool
-        For a text: fix each factor's variance at 1, and not its first loading. This is `std.lv`.
+        With syntax: fix each factor's variance at 1, and not its first loading. This is `std.lv`.
     orthogonal : bool
-        For a text: fix at 0 the covariances of factors that it does not state.
+        With syntax: fix at 0 the factor covariances that the model does not state.
     group : str, optional
-        The column that splits the rows into groups, which are taken in order of appearance.
+        The column that holds each observation's group. Groups are taken in order of appearance.
     equal : sequence of str
         What is equal across the groups: "loadings", "thresholds", "intercepts", "residuals", or
         lavaan's "residual.covariances", "lv.variances", "lv.covariances", "means" and
@@ -74,16 +73,16 @@ class FactorModel(display.Printable):
     partial : sequence of str
         Parameters that `equal` leaves free, such as "visual =~ x2", "x3 ~ 1" or "x4 | t1".
     ordinal : "auto", bool or list of columns
-        Which variables are answers in ordered categories, cut from a Gaussian response. "auto"
-        takes booleans and ordered Categoricals; and columns with at most four values, if at least
-        half are such. It takes scales of up to eleven points too, if they have floors or skews
-        that would give false findings.
+        Which variables are ordered categories of a normal latent response. "auto" takes booleans
+        and ordered Categoricals. It takes columns with at most four values, if at least half are
+        such. It takes scales of up to eleven points too, if floor effects, ceiling effects or
+        skewness would bias the results of treating them as continuous.
     parameterization : {"delta", "theta"}
         What gives an ordinal item's latent response its unit, as in lavaan: a variance of 1, or a
         residual variance of 1. Only "theta" can hold such residual variances equal.
     family : {"normal", "student"}
-        "student" takes the rows to be multivariate t, for heavy tails. Σ is then their scale
-        matrix, and their degrees of freedom ν are estimated, one value for all groups, unless a
+        "student" takes the observations to be multivariate t, for heavy tails. Σ is then their
+        scale matrix. Their degrees of freedom ν are estimated, one value for all groups, unless a
         line such as `nu == 4` fixes it.
     """
 
@@ -115,8 +114,8 @@ class FactorModel(display.Printable):
             raise ValueError("equal holds parameters equal across groups: name them with group=.")
         if self.group is not None and self.is_exploratory:
             raise ValueError(
-                "Groups need a text or a pattern, which says what their factors share. To explore, "
-                "fit each group by itself."
+                "Groups need model syntax or a loading pattern, since an exploratory model does "
+                "not match factors across groups. To explore, fit each group by itself."
             )
         if self.parameterization not in PARAMETERIZATIONS:
             raise ValueError(
@@ -124,8 +123,8 @@ class FactorModel(display.Printable):
             )
         if self.parameterization == THETA and not self.is_text and self.group is None:
             raise ValueError(
-                "The theta parameterisation needs a text, or groups. The loadings of any other "
-                "model are for responses of variance 1."
+                "The theta parameterisation needs model syntax, or groups. The loadings of any "
+                "other model are for latent responses of variance 1."
             )
         if self.family not in FAMILIES:
             raise ValueError(f"family must be one of {display.listing(FAMILIES)}.")
@@ -238,7 +237,7 @@ class FactorModel(display.Printable):
     ) -> ParameterTable:
         """The parameter table for these `variables` and groups, in the data's units.
 
-        `n_categories` has each variable's number of answers, or 0 if it is continuous.
+        `n_categories` has each variable's number of categories, or 0 if it is continuous.
         """
         if not self.is_text and self.group is None:
             return pattern_table(self.pattern(names), names, self.factors, cross_loadings)
@@ -255,7 +254,7 @@ class FactorModel(display.Printable):
         return not (states_means or any(term.is_restriction for term in self.family_terms))
 
     def as_text(self, names: Names, n_categories: Iterable[int] = ()) -> Text:
-        """The terms for these variables. Without groups, a pattern needs none."""
+        """The model's terms for these variables. Without groups, a pattern needs none."""
         if not self.is_text and self.group is None:
             return Text(())
         items = {plain_spelling(name): int(n) for name, n in zip(names, n_categories) if n}
@@ -263,14 +262,6 @@ class FactorModel(display.Printable):
         return (
             text if self.has_standard_responses or not items else replace(text, n_categories=items)
         )
-
-    def symmetry(self, names: Names, groups: Names = (None,)) -> Symmetry:
-        if self.is_exploratory:
-            return Symmetry.ROTATIONS
-        table = self.table(names, groups)
-        if any(linked.can_change_sign(table) for linked in linked_factors(table)):
-            return Symmetry.SIGNS
-        return Symmetry.NONE
 
     def to_json(self) -> str:
         options = {field.name: getattr(self, field.name) for field in fields(self)}
@@ -344,7 +335,7 @@ class FactorModel(display.Printable):
 
 
 def no_such_column(name: str, columns: list[str], factors: Names = ()) -> str:
-    """The complaint, with the nearest name that there is."""
+    """The message for an unknown name, with the nearest name that there is."""
     if name == "0" and factors:
         return (
             "the data have no column '0', and a factor without indicators (=~ 0) is not "
@@ -395,7 +386,7 @@ def _as_ordinal(ordinal: Any) -> str | bool | Names:
 def _as_words(words: Any, name: str) -> tuple[str, ...]:
     words = [words] if isinstance(words, str) else words
     if not np.iterable(words) or not all(isinstance(word, str) for word in words):
-        raise ValueError(f"{name} must be a list of texts; got {words!r}.")
+        raise ValueError(f"{name} must be a list of strings; got {words!r}.")
     return tuple(words)
 
 
@@ -452,4 +443,4 @@ class Format2Model(FactorModel):
         pass
 
     def presentation(self) -> list[display.Part]:
-        return [*super().presentation(), "The text is read as by the release that saved it."]
+        return [*super().presentation(), "The syntax is read as the release that saved it did."]

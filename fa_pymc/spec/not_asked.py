@@ -20,20 +20,20 @@ def for_items_asked(table: ParameterTable, is_asked: Array) -> ParameterTable:
     if is_asked.all():
         return table
     op, group, row, column = table.cells
-    is_seen = np.pad(is_asked, [(0, 0), (0, table.n_factors)], constant_values=True)
-    is_unseen = ~(is_seen[group, row] & is_seen[group, column])
-    _check_factors(table, is_unseen)
+    is_observed = np.pad(is_asked, [(0, 0), (0, table.n_factors)], constant_values=True)
+    is_unobserved = ~(is_observed[group, row] & is_observed[group, column])
+    _check_factors(table, is_unobserved)
     for linked in linked_factors(table):
         anchors, loadings = linked.anchors(table), linked.own_loadings(table)
-        others = loadings[~is_unseen[loadings] & table.is_free[loadings]]
-        if len(anchors) and is_unseen[anchors].all() and len(others):
+        others = loadings[~is_unobserved[loadings] & table.is_free[loadings]]
+        if len(anchors) and is_unobserved[anchors].all() and len(others):
             table = fix_parameter(table, others[0], 1.0)
 
-    is_known = np.isin(table.index, table.index[~is_unseen]) | ~table.is_free | table.is_in_sum
+    is_known = np.isin(table.index, table.index[~is_unobserved]) | ~table.is_free | table.is_in_sum
     index, offset, coefficient = table.index.copy(), table.offset.copy(), table.coefficient.copy()
     for cell in np.flatnonzero(~is_known):
         same = np.flatnonzero((op == op[cell]) & (row == row[cell]) & (column == column[cell]))
-        sources = same[~is_unseen[same] & ~table.is_dependent[same]]
+        sources = same[~is_unobserved[same] & ~table.is_dependent[same]]
         if not len(sources) or (op[cell] == COVARIANCE and row[cell] != column[cell]):
             index[cell], offset[cell], coefficient[cell] = FIXED, 0.0, 0.0
         else:
@@ -43,16 +43,16 @@ def for_items_asked(table: ParameterTable, is_asked: Array) -> ParameterTable:
     return replace(table, restricts_means=True).renumbered()
 
 
-def _check_factors(table: ParameterTable, is_unseen: Array) -> None:
+def _check_factors(table: ParameterTable, is_unobserved: Array) -> None:
     _, group, row, column = table.cells
     is_listed = table.is_measurement & table.is_nonzero & ~table.is_cross_loading
-    shown = {*zip(group[is_listed & ~is_unseen], column[is_listed & ~is_unseen])}
-    for cell in np.flatnonzero(is_listed & is_unseen):
+    shown = {*zip(group[is_listed & ~is_unobserved], column[is_listed & ~is_unobserved])}
+    for cell in np.flatnonzero(is_listed & is_unobserved):
         if (group[cell], column[cell]) not in shown:
             own = np.unique(row[is_listed & (column == column[cell])])
             raise ValueError(
                 f"Group {visible(table.groups[group[cell]])} has no value of "
-                f"{listing(table.names[j] for j in own)}, so nothing there measures "
-                f"{visible(table.factors[column[cell] - table.n_variables])}. Drop that factor, "
-                "or that group."
+                f"{listing(table.names[j] for j in own)}, so it has no indicator of "
+                f"{visible(table.factors[column[cell] - table.n_variables])}. Drop that factor, or "
+                "that group."
             )

@@ -65,7 +65,7 @@ class Normal:
         return np.ndim(self.scale) < 2 or bool((self.scale == self.scale[:, :1]).all())
 
     def precision(self, values: Array) -> float:
-        """A typical one, for choosing coordinates."""
+        """A typical precision, for choosing coordinates."""
         return float(np.mean(self.scale) ** -2)
 
     def log_density(self, values: Array) -> Array:
@@ -170,10 +170,6 @@ class Gamma:
     rotation_invariant: ClassVar[bool] = False
     support: ClassVar[tuple[float, float]] = (0.0, np.inf)
 
-    @property
-    def standard_deviation(self) -> float:
-        return float(np.sqrt(self.shape) / self.rate)
-
     def log_densities(self, values: Array) -> Array:
         constant = self.shape * np.log(self.rate) - gammaln(self.shape)
         return constant + (self.shape - 1) * np.log(values) - self.rate * values
@@ -243,15 +239,15 @@ class Priors:
         Above 1, it keeps uniquenesses away from zero.
     uniqueness_rate : float
     cross_loading_scale : float, optional
-        Frees the loadings that a text or a pattern leaves out, each with a Normal prior of this
-        scale, such as 0.1.
+        Frees the loadings that the syntax or the pattern leaves out, each with a Normal prior of
+        this scale, such as 0.1.
     lkj_eta : float
         Correlations of factors, and of residuals, are LKJ(`lkj_eta`). 1 is uniform; more pulls
         high correlations down.
     uniquenesses : PyMC distribution, optional
         In place of the Gamma: any proper, continuous and positive one, such as
         `pm.InverseGamma.dist(1.1, 0.05)`. Its parameters may have an entry for each variable, in
-        the model's order: that of the columns, or for a text that in which it names them.
+        the model's order: that of the columns, or the order in which the syntax names them.
     exchangeable : bool
         Whether the priors treat all groups alike, with priors of their own for the differences
         between groups. With False they are stated for the first group's factors, so results
@@ -294,7 +290,7 @@ class Priors:
         return cls(**{"exchangeable": False} | options)
 
     def matched(self, names: Names, factors: Names) -> "Priors":
-        """With whatever differs by variable or by factor labelled, and in the order of these."""
+        """The priors, with any that differ by variable or factor labelled and in this order."""
         scale, uniquenesses = self.loading_scale, self.uniquenesses
         if np.ndim(scale):
             scale = _matched_scale(scale, names, factors)
@@ -303,7 +299,7 @@ class Priors:
         return replace(self, loading_scale=scale, uniquenesses=uniquenesses)
 
     def for_first(self, n_variables: int, n_factors: int) -> "Priors":
-        """For a part of the model that it is `matched` to."""
+        """The priors of the first variables and factors of the model that they are `matched` to."""
         scale, uniquenesses = self.loading_scale, self.uniquenesses
         return replace(
             self,
@@ -313,7 +309,7 @@ class Priors:
 
     @property
     def of_loadings(self) -> Normal | SharedScaleNormal:
-        """For Λ row by row. Once `matched`, a scale for each loading is (p, k)."""
+        """The prior of Λ, row by row. Once `matched`, a scale for each loading is (p, k)."""
         if self.loading_scale is None:
             return SharedScaleNormal()
         if np.ndim(self.loading_scale):
@@ -321,7 +317,7 @@ class Priors:
         return Normal(self.loading_scale)
 
     def scales_within(self, pattern: Array) -> Array:
-        """(p, k), 0 where a loading is not free. Factors with equal columns can be rotated."""
+        """The loadings' scales (p, k), 0 if fixed. Factors with equal columns can be rotated."""
         return pattern * self.of_loadings.scale
 
     @property
@@ -334,7 +330,7 @@ class Priors:
 
     @property
     def of_cross_loadings(self) -> Normal:
-        """Only for a table that has cross-loadings, which takes a `cross_loading_scale`."""
+        """The prior of the cross-loadings, which exist only with a `cross_loading_scale`."""
         return Normal(self.cross_loading_scale or np.nan)
 
     @property
@@ -347,7 +343,7 @@ class Priors:
 
     @property
     def of_factor_variances(self) -> Gamma:
-        """For free variances that have no fixed one to be compared with."""
+        """The prior of free variances that have no fixed one to be compared with."""
         return Gamma(2, 2)
 
     @property
@@ -358,7 +354,7 @@ class Priors:
         return replace(self, loading_scale=MODE_SCALE) if self.loading_scale is None else self
 
     def for_center(self) -> "Priors":
-        """For a mode in the posterior's bulk, on which the sampler centres its coordinates.
+        """Priors whose mode lies in the posterior's bulk, where the sampler's coordinates centre.
 
         A prior that does not vanish at a bound can put the MAP on it, so the Jacobian is added.
         """
@@ -371,7 +367,7 @@ class Priors:
         return held
 
     def to_dict(self) -> dict[str, Any]:
-        """Plain numbers and texts, for JSON."""
+        """The priors as plain numbers and strings, for JSON."""
         options = {field.name: getattr(self, field.name) for field in fields(self)}
         if isinstance(self.loading_scale, pd.DataFrame):
             options["loading_scale"] = self.loading_scale.to_dict("split")
@@ -382,10 +378,11 @@ class Priors:
         return options | {"terms": {key: one.to_dict() for key, one in self.terms.items()}}
 
     def describe_terms(self) -> list[str]:
-        """A sentence on the priors of single terms, if there are any."""
+        """A sentence on the priors of individual parameters, if there are any."""
         each = "; ".join(f"{visible(key)} has {prior}" for key, prior in self.terms.items())
         limit = "The joint prior is normalised over positive-definite covariance matrices."
-        return [f"Priors on single terms, in their own units: {each}. {limit}"] if each else []
+        sentences = f"Priors on individual parameters, in their own units: {each}. {limit}"
+        return [sentences] if each else []
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Priors) and self.to_dict() == other.to_dict()
@@ -436,7 +433,7 @@ def _as_terms(terms: Any) -> dict[str, Rescaled]:
 
 
 def _as_loading_scale(scale: Any) -> float | Array | pd.DataFrame | None:
-    """Tables are copied, and have two dims: one column serves for every factor."""
+    """The checked option. A table is copied, and its one column may serve for every factor."""
     if scale is None:
         return None
     if isinstance(scale, dict) and scale.keys() == {"index", "columns", "data"}:
@@ -450,7 +447,7 @@ def _as_loading_scale(scale: Any) -> float | Array | pd.DataFrame | None:
     if not is_numeric or not (np.isfinite(values) & (values > 0)).all():
         raise ValueError(
             "loading_scale must be a positive number, or have one for each variable (p,) or each "
-            "loading (p, k). To fix a loading at zero, use a pattern or a text."
+            "loading (p, k). To fix a loading at zero, use a loading pattern or model syntax."
         )
     values = values.astype(float).reshape(len(values), -1)
     if isinstance(scale, pd.Series):

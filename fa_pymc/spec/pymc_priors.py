@@ -52,7 +52,7 @@ def term_prior(distribution: Any, term: str) -> Rescaled:
 
 
 def _shape(distribution: Any, subject: str, example: str) -> tuple[int, ...] | None:
-    """None unless its values are continuous and independent."""
+    """The distribution's shape; None unless its values are continuous and independent."""
     if not isinstance(distribution, Tensor) or not rvs_in_graph(distribution):
         raise ValueError(
             f"{subject} must be a PyMC distribution, such as {example}; got {distribution!r}."
@@ -100,8 +100,8 @@ def _check_shape_of_density(prior: Tabulated) -> None:
         )
     if prior.deepest_valley > DEEPEST_VALLEY:
         raise ValueError(
-            f"{prior.label} has separate peaks, with a valley that the sampler would not cross. "
-            "Widen them until they overlap, or compare the evidence under each by itself."
+            f"{prior.label} has separate modes, and the sampler would not move between them. Widen "
+            "them until they overlap, or compare the marginal likelihoods under each by itself."
         )
 
 

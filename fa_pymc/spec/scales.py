@@ -1,9 +1,9 @@
 """Changing the units of a table's variables, and the way in which its factors get theirs.
 
-A text sets a factor's scale by its first loading. That is a poor way to compute: if the loading
+The syntax sets a factor's scale by its first loading. That is a poor way to compute: if the loading
 is near zero, the others run to infinity and cannot change sign. So the work is done in a table of
 the same model with standardised variables and, wherever the constraints allow it, factors of
-variance 1. Results go back to the text's scale afterward.
+variance 1. Results go back to the stated scale afterward.
 """
 
 from collections.abc import Sequence
@@ -21,9 +21,7 @@ from fa_pymc.spec.table import FIXED, Cells, Coding, ParameterTable, Summands, T
 
 ROUNDING = 1e-10  # relative to the terms of a sum, below which they have cancelled
 LEAST_SCALE_SHARE = 1e-12  # of a variance: it stands for the zero share of an infinite one
-TYPICAL_LOADING = (
-    0.7  # where a factor is scaled by its best indicator, this keeps its variance near 1
-)
+TYPICAL_LOADING = 0.7  # on a factor's best indicator, this keeps the factor's variance near 1
 
 
 def unit_of(cells: Cells, units: Array) -> Array:
@@ -42,7 +40,7 @@ def unit_of(cells: Cells, units: Array) -> Array:
 
 
 def standard_deviations(table: ParameterTable, values: Array) -> Array:
-    """Of every variable and factor (..., groups, p + k), as the model has them."""
+    """The model-implied standard deviation (..., groups, p + k) of each variable and factor."""
     matrices = table.arrange(values)
     of_factors = np.linalg.diagonal(matrices.factor_covariance())
     variances = np.concatenate([matrices.variances(), of_factors], axis=-1)
@@ -213,7 +211,7 @@ class Scaling:
     def standardize(
         cls, table: ParameterTable, center: Array, scale: Array, has_growth: bool = True
     ) -> "Scaling":
-        """For the variables `(x - center) / scale`, with the factors scaled as stated.
+        """The scaling for the variables `(x - center) / scale`, with the factors as stated.
 
         Without `has_growth`, no factor counts as a growth factor, as in files of format 2.
         """
@@ -271,7 +269,7 @@ class Scaling:
     def with_free_markers(
         self, strengths: Array | None = None, by_means: bool = False
     ) -> "Scaling":
-        """With each factor's scale set by its variance, where the constraints allow.
+        """The scaling with each factor's scale set by its variance, where the constraints allow.
 
         A factor that loads on another has only its disturbance's variance to fix, and that may
         be zero at the maximum likelihood. Given rough loadings as `strengths` (cells,), such a
@@ -306,7 +304,7 @@ class Scaling:
         return replace(self, working=table, released=tuple(reversed(released)))
 
     def stated_values(self, theta: Array) -> Array:
-        """The cells (..., cells) on the text's scale and in the data's units."""
+        """The cells (..., cells) on the stated scale and in the data's units."""
         values = self.working.values(theta) * unit_of(self.stated.cells, self.units) + self.origins
         for linked, anchor in self.released:
             linked.rescale(values, anchor, self.stated.offset[anchor])
@@ -359,7 +357,7 @@ class Scaling:
 
     @cached_property
     def open_signs(self) -> list[Linked]:
-        """The factors whose signs the stated model leaves open."""
+        """The factors whose signs the stated model does not identify."""
         return reversible_factors(self.stated)
 
 
@@ -447,13 +445,10 @@ def _centers(table: ParameterTable, center: Array) -> Array | None:
         return None
     for _ in range(table.n_factors):
         moves |= np.matvec(paths.higher_order, moves) & ~has_own[:, p:]
-    is_shared_mean = (
-        (table.cells.op == INTERCEPT) & table.is_free & ~has_own[table.cells.group, table.cells.row]
-    )
+    op, group, row, _ = table.cells
+    is_shared_mean = (op == INTERCEPT) & table.is_free & ~has_own[group, row]
     is_moved = np.hstack([np.matvec(paths.loadings, moves), moves])
-    if (is_moved & ~has_own)[:, :p].any() or is_moved[table.cells.group, table.cells.row][
-        is_shared_mean
-    ].any():
+    if (is_moved & ~has_own)[:, :p].any() or is_moved[group, row][is_shared_mean].any():
         return None
     return np.append(np.zeros(table.n_latent), center[list(table.structural_columns)])
 
@@ -491,7 +486,7 @@ def _variable_units(table: ParameterTable, scale: Array, is_growth_factor: Array
 
 
 def tie_cells(table: ParameterTable, cells: Array) -> ParameterTable:
-    """With these fixed cells free, but still in the same ratios to each other."""
+    """The table with these fixed cells free, but still in the same ratios to each other."""
     index, offset, coefficient = table.index.copy(), table.offset.copy(), table.coefficient.copy()
     index[cells], offset[cells] = table.n_parameters, 0
     coefficient[cells] = table.offset[cells] / table.offset[cells[0]]
@@ -499,7 +494,7 @@ def tie_cells(table: ParameterTable, cells: Array) -> ParameterTable:
 
 
 def fix_parameter(table: ParameterTable, cell: int, value: float) -> ParameterTable:
-    """With this cell held at `value`, and so any that share its parameter."""
+    """The table with this cell held at `value`, and so any that share its parameter."""
     if not len(table.summands.cell):  # the usual case, in which its cells depend on nothing else
         is_fixed, held = table.index == table.index[cell], value - table.offset[cell]
         return replace(

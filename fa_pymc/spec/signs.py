@@ -15,8 +15,8 @@ ZERO_SUM = 1e-7  # a smaller sum of standardised loadings would get its sign fro
 def signs(loadings: Array, reference: Array | None = None) -> Array:
     """±1 (..., k) that turns each column of `loadings` (..., p, k) toward that of `reference`.
 
-    Where there is no reference, or it leaves the sign open, the column's sum becomes positive; or
-    its sum of cubes, if the sum is zero.
+    Where there is no reference, or it does not decide the sign, the column's sum becomes positive;
+    or its sum of cubes, if the sum is zero.
     """
     agreement = np.zeros(()) if reference is None else np.sum(loadings * reference, axis=-2)
     if reference is None or not agreement.all():

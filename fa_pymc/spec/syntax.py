@@ -1,4 +1,4 @@
-"""Reading a model's text, in lavaan's syntax. The text is parsed, and never evaluated."""
+"""Reading a model in lavaan's syntax. It is parsed, and never evaluated."""
 
 import math
 import re
@@ -138,21 +138,21 @@ def describe(lhs: object, op: str, rhs: object) -> str:
 
 
 @dataclass(frozen=True)
-class _Stretch:
+class _Span:
     """Some text, the same text with its quoted names hidden, and the line where it begins."""
 
     text: str
     bare: str
     line: int
 
-    def cut(self, start: int, end: int | None = None) -> "_Stretch":
+    def cut(self, start: int, end: int | None = None) -> "_Span":
         part = self.bare[start:end]
         first = start + len(part) - len(part.lstrip())
         last = first + len(part.strip())
         line = self.line + self.bare.count("\n", 0, first)
-        return _Stretch(self.text[first:last], self.bare[first:last], line)
+        return _Span(self.text[first:last], self.bare[first:last], line)
 
-    def split(self, separator: str) -> list["_Stretch"]:
+    def split(self, separator: str) -> list["_Span"]:
         """At each match of the regular expression `separator` outside quotes and brackets."""
         parts, start = [], 0
         for match in re.finditer(separator, self.bare):
@@ -162,27 +162,29 @@ class _Stretch:
         return [*parts, self.cut(start)]
 
 
-def _formulas(text: str) -> list[_Stretch]:
+def _formulas(text: str) -> list[_Span]:
     """Each formula without its comments. A line with no operator continues the one before."""
-    formulas: list[_Stretch] = []
+    formulas: list[_Span] = []
     # Text copied from a PDF has a small tilde and a true minus sign.
     plain = text.replace("˜", "~").replace("∼", "~").replace("−", "-").lstrip("\ufeff")
     for number, line in enumerate(inside_r_string(plain).splitlines(), start=1):
         straight = line.translate(_STRAIGHTENED)
         bare = re.sub(_QUOTED, lambda match: _HIDDEN * len(match[0]), straight)
         bare = re.split("[#!]", bare)[0]
-        for part in _Stretch(line, bare, number).split(";"):
+        for part in _Span(line, bare, number).split(";"):
             if _OPERATOR.search(part.bare):
                 formulas.append(part)
             elif part.text and formulas:
                 before = formulas.pop()
                 gap = "\n" * (number - before.line - before.bare.count("\n")) + " "
                 joined = before.text + gap + part.text, before.bare + gap + part.bare
-                formulas.append(_Stretch(*joined, before.line))
+                formulas.append(_Span(*joined, before.line))
             elif part.text:
                 raise mistake(number, f"{part.text!r} has no operator: write f =~ x1 + x2 + x3.")
     if not formulas:
-        raise ValueError("The model's text is empty. Write one line a factor: f =~ x1 + x2 + x3.")
+        raise ValueError(
+            "The model syntax is empty. Write one line for each factor: f =~ x1 + x2 + x3."
+        )
     return formulas
 
 
@@ -210,7 +212,7 @@ def inside_r_string(text: str) -> str:
     return "\n" * text.count("\n", 0, start) + model.replace(r"\n", "\n").replace(r"\t", " ")
 
 
-def _terms(formula: _Stretch) -> Iterator[Term]:
+def _terms(formula: _Span) -> Iterator[Term]:
     first, *others = _OPERATOR.finditer(formula.bare)
     op = re.sub(r"\s", "", first[0])
     left_side, right_side = formula.cut(0, first.start()), formula.cut(first.end())
@@ -244,7 +246,7 @@ def _terms(formula: _Stretch) -> Iterator[Term]:
 
 
 def _refuse_unsupported(
-    formula: _Stretch, op: str, left_side: _Stretch, later_operators: list[re.Match[str]]
+    formula: _Span, op: str, left_side: _Span, later_operators: list[re.Match[str]]
 ) -> None:
     """Raise, with its own reason, for whatever lavaan has and we do not."""
     if op == ":" and left_side.text.casefold() == "level":
@@ -280,13 +282,13 @@ def expression_in(text: str, line: int) -> Expression:
         raise mistake(line, str(error)) from None
 
 
-def _fixed_nu(value: _Stretch) -> Term:
+def _fixed_nu(value: _Span) -> Term:
     if not re.fullmatch(_NUMBER, value.bare):
         raise mistake(value.line, f"cannot read {value.text!r}. Give a number, as in nu == 4.")
     return Term(NU, DEGREES_OF_FREEDOM, "", value.line, values=(_value(value, value),))
 
 
-def _name(part: _Stretch) -> str:
+def _name(part: _Span) -> str:
     if not part.text:
         raise mistake(part.line, "a name is missing beside an operator or a sign.")
     if "\n" in part.text:
@@ -300,11 +302,11 @@ def _name(part: _Stretch) -> str:
     return _unquoted(part)
 
 
-def _unquoted(part: _Stretch) -> str:
+def _unquoted(part: _Span) -> str:
     return part.text[1:-1] if set(part.bare) == {_HIDDEN} else part.text
 
 
-def _modified(term: Term, modifier: _Stretch) -> Term:
+def _modified(term: Term, modifier: _Span) -> Term:
     """The term with what stands before one `*`: a number, NA, a label, or c(…) of them."""
     if re.match(r"start\s*\(", modifier.bare):  # the search chooses its own starting values
         return term
@@ -329,7 +331,7 @@ def _modified(term: Term, modifier: _Stretch) -> Term:
     )
 
 
-def _value(entry: _Stretch, modifier: _Stretch) -> float:
+def _value(entry: _Span, modifier: _Span) -> float:
     """A number, or arithmetic on numbers."""
     with suppress(ValueError):
         expression = parse_expression(entry.text)

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from enum import StrEnum
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -24,14 +23,6 @@ from fa_pymc.spec.syntax import (
 
 FIXED = -1  # the `index` of a cell that has no parameter
 SPARSE_ENTRIES = 20_000  # of a Jacobian; a smaller one is quicker to multiply as a dense matrix
-
-
-class Symmetry(StrEnum):
-    """What can be done to the factors without changing μ, Σ or any constraint."""
-
-    ROTATIONS = "rotations"
-    SIGNS = "signs"
-    NONE = "none"
 
 
 class Cells(NamedTuple):
@@ -292,7 +283,7 @@ class ParameterTable:
         return np.array([*self.first_cells, *(one.held[0] for one in self.codings)], dtype=int)
 
     def values_from_reported(self, reported: Array) -> Array:
-        """Every cell's value (..., cells) on the text's scale, from those of `reported_cells`."""
+        """Every cell's value (..., cells) on the stated scale, from those of `reported_cells`."""
         values = self.values(reported[..., : self.n_parameters])
         for position, coding in enumerate(self.codings, start=self.n_parameters):
             own, held = reported[..., [position]], self.offset[coding.held]
@@ -327,7 +318,7 @@ class ParameterTable:
 
     @cached_property
     def all_free_cells(self) -> list[tuple[Cells, Any]]:
-        """The same with the family's cells, which follow the others."""
+        """`free_cells` with the family's cells too, which follow the others."""
         return self._by_group(self.is_free)
 
     def _by_group(self, is_chosen: Array) -> list[tuple[Cells, Any]]:
@@ -390,19 +381,22 @@ class ParameterTable:
 
     def with_free_cells(self, cells: Cells) -> "ParameterTable":
         """The table with these cells after its own, each with a parameter to itself."""
-        size = len(cells.op)
+        return self.with_cells(cells, np.arange(len(cells.op)), np.zeros(len(cells.op)))
+
+    def with_cells(self, cells: Cells, index: Array, offset: Array) -> "ParameterTable":
+        """The table with these cells after its own. `index` numbers their parameters from 0."""
         added = replace(
             self,
             cells=cells,
-            index=np.arange(size),
-            offset=np.zeros(size),
-            coefficient=np.ones(size),
-            is_cross_loading=np.zeros(size, dtype=bool),
+            index=index,
+            offset=offset,
+            coefficient=np.where(index == FIXED, 0.0, 1.0),
+            is_cross_loading=np.zeros(len(index), dtype=bool),
         )
         return self.joined(added)
 
     def terms(self, cells: Cells) -> list[tuple[Any, str, Any]]:
-        """Each cell's lhs, op and rhs, as a text has them."""
+        """Each cell's lhs, op and rhs, as the syntax writes them."""
         variables = (*self.names, *self.factors)
         terms = []
         for op, row, column in zip(cells.op.tolist(), cells.row, cells.column):

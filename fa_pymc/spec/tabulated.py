@@ -54,14 +54,6 @@ class Tabulated:
     def support(self) -> tuple[Array, Array]:
         return self.lower, self.upper
 
-    @property
-    def standard_deviation(self) -> Array:
-        """(m,). It is vast where the tail is too heavy for there to be one."""
-        t, cumulative = self._distribution_function
-        values = bounded((t[1:] + t[:-1]) / 2, self.lower, self.upper)
-        weights = np.diff(cumulative, axis=0)
-        return np.sqrt(np.sum(weights * (values - np.sum(weights * values, axis=0)) ** 2, axis=0))
-
     def log_densities(self, values: Array) -> Array:
         inside = (values > self.lower) & (values < self.upper)
         t = unbounded(np.where(inside, values, bounded(0.0, *self.support)), *self.support)
@@ -80,7 +72,7 @@ class Tabulated:
         return np.diag(-bend * first**2 - slope * second)
 
     def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
-        """By the inverse of the distribution function."""
+        """Random values, by the inverse of the distribution function."""
         (t, cumulative), draws = self._distribution_function, rng.random(shape)
         for j, own in enumerate(self._densities(shape[-1])):
             draws[..., j] = np.interp(draws[..., j], cumulative[:, own], t[:, own])
@@ -93,7 +85,7 @@ class Tabulated:
         return Tabulated(self.label, lower, upper, self.edges, self.coefficients[chosen])
 
     def matched(self, names: Names) -> "Tabulated":
-        """For these variables: by position at first, and by name from then on."""
+        """The prior for these variables, matched by position at first, and by name from then on."""
         if len(self.lower) == 1:
             return self
         if self.names is not None:
@@ -106,7 +98,7 @@ class Tabulated:
         return replace(self, names=names)
 
     def of_unbounded(self) -> "Tabulated":
-        """With the density of t in place of the value's: it falls to zero at both bounds."""
+        """The prior with t's density in place of the value's, so zero at both bounds."""
 
         def of_t(values: Array) -> Array:
             return self._log_density_of_t(unbounded(values, *self.support))
@@ -157,7 +149,7 @@ class Tabulated:
         return _summary(self.label, self.quantiles(SHOWN_LEVELS), digits=2)
 
     def quantiles(self, levels: Any) -> Array:
-        """Of the first density; NaN beyond the pieces."""
+        """The quantiles of the first density; NaN beyond the pieces."""
         t, cumulative = self._distribution_function
         found = np.interp(levels, cumulative[:, 0], t[:, 0], left=np.nan, right=np.nan)
         return bounded(found, self.lower[:1], self.upper[:1])
@@ -275,13 +267,13 @@ class Rescaled:
         return self
 
     def of_unbounded(self) -> "Rescaled":
-        """With a density that falls to zero at any bound."""
+        """The prior with its density made to fall to zero at any bound."""
         if np.isinf(self.support).all():
             return self
         return Rescaled(self.base.of_unbounded(), self.location, self.scale)
 
     def distribution(self) -> Any:
-        """As a scalar `.dist()`: a copy of the user's if that is at hand, or else its pieces."""
+        """The prior as a scalar `.dist()`: a copy of the user's if at hand, or else its pieces."""
         import pymc as pm
         import pytensor
         import pytensor.tensor as pt
@@ -358,7 +350,7 @@ def log_jacobian(t: Array, lower: Array, upper: Array) -> Array:
 
 
 def _derivatives_of_t(values: Array, lower: Array, upper: Array) -> tuple[Array, Array]:
-    """The first and the second, of `unbounded`."""
+    """The first and second derivatives of `unbounded`."""
     if np.isinf(lower).all():
         return (1 + values**2) ** -0.5, -values * (1 + values**2) ** -1.5
     below, above = 1 / (values - lower), 1 / (upper - values)
@@ -366,7 +358,7 @@ def _derivatives_of_t(values: Array, lower: Array, upper: Array) -> tuple[Array,
 
 
 def tabulate(log_density: LogDensity, size: int, label: str) -> Tabulated:
-    """From a function that gives `size` log densities side by side, and −∞ outside a support."""
+    """The prior of variances, from `size` log densities that are −∞ outside their support."""
     grid = np.exp(np.linspace(-REACH, REACH, N_KNOTS))
     if np.isfinite(log_density(-np.outer(grid, np.ones(size)))).any():
         raise ValueError(
@@ -420,7 +412,9 @@ def _tabulate_between(log_density: LogDensity, lower: Array, upper: Array, label
         if not to_halve.any():
             return Tabulated(label, lower, upper, edges, coefficients)
         edges = np.union1d(edges, ((edges[1:] + edges[:-1]) / 2)[to_halve])
-    raise ValueError(f"The log density of {label} is too rough to use. Choose a smoother prior.")
+    raise ValueError(
+        f"The log density of {label} is too irregular to approximate. Choose a smoother prior."
+    )
 
 
 def _widths(lower: Array, upper: Array) -> Array:

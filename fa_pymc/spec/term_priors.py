@@ -35,8 +35,8 @@ def with_term_priors(
         return table
     if model.is_exploratory:
         raise ValueError(
-            f"An exploratory model takes no prior on {listing(keys)}: its factors can be "
-            "rotated, so its priors are on whole matrices. Write the model as a text, or use "
+            f"An exploratory model takes no prior on {listing(keys)}: its factors can be rotated, "
+            "so its priors are on whole matrices. Write the model in lavaan's syntax, or use "
             "loading_scale and uniquenesses, which can differ by variable."
         )
     rows, marked, given_by = _cells_by_name(table), {}, dict[int, str]()
@@ -60,7 +60,7 @@ def _plain(name: str) -> str:
 
 
 def _cells_by_name(table: ParameterTable) -> dict[str, list[int]]:
-    """A cell answers to its label, to its term, and to its term followed by its group."""
+    """The cells under each name: a label, a term, or a term followed by its group."""
     found = defaultdict(list)
     for cell, (lhs, op, rhs) in enumerate(table.terms(table.cells)):
         names = {describe(lhs, op, rhs)}
@@ -90,13 +90,14 @@ def _check_row(table: ParameterTable, model: FactorModel, key: str, cells: Array
             )
         free = dict.fromkeys(map(table.describe, np.flatnonzero(table.is_free)))
         raise ValueError(
-            f"terms names {key!r}, which is no parameter or label of the model. Its free "
+            f"terms names {key!r}, which is not a parameter or label of the model. Its free "
             f"parameters are {listing(free, most=30)}."
         )
     if _is_recoded(table)[cells].any():
         raise ValueError(
             f"{visible(key)} takes no prior of its own, since it depends on a factor's scale or "
-            "origin, which a sum under == sets. Set that with a marker or with unit_variance."
+            "origin, which an == constraint sets (effects coding). Use a marker indicator or "
+            "unit_variance instead."
         )
     if not table.is_free[cells].any():
         raise ValueError(

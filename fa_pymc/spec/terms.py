@@ -1,4 +1,4 @@
-"""From a text's terms to a parameter table, with the defaults of lavaan's `cfa()`."""
+"""From a model's terms to a parameter table, with the defaults of lavaan's `cfa()`."""
 
 import math
 import re
@@ -213,7 +213,7 @@ def check_text(text: Text) -> None:
     """Raise a ValueError for a text that describes no factor model, whatever the data."""
     indicators = text.indicators
     if not (indicators or text.regressions):
-        raise ValueError("The model's text defines no factor. Write one: f =~ x1 + x2 + x3.")
+        raise ValueError("The model defines no factor. Write one: f =~ x1 + x2 + x3.")
     try:
         TopologicalSorter(indicators).prepare()
     except CycleError as error:
@@ -235,7 +235,7 @@ def check_text(text: Text) -> None:
         if all(other.key != (term.lhs, INTERCEPT, "") for other in text.terms):
             raise mistake(
                 term.line,
-                f"a variance of 0 leaves nothing of {visible(term.lhs)}, which has no mean. "
+                f"{visible(term.lhs)} has a variance of 0 and no mean, so it has no effect. "
                 f"Remove it, or free its mean: {describe(term.lhs, INTERCEPT, '')}.",
             )
     _check_family_terms(text)
@@ -253,7 +253,9 @@ def _check_label_terms(text: Text) -> None:
                 term.lhs in (*labels, *defined)
                 or expression_in(term.lhs, term.line).operation != "label"
             ):
-                raise mistake(term.line, f"{visible(term.lhs)} must be a new name, to be defined.")
+                raise mistake(
+                    term.line, f"{visible(term.lhs)} must be a new name to be defined with :=."
+                )
             defined.append(term.lhs)
     for term in text.label_terms:
         used = [
@@ -319,13 +321,13 @@ def _check_family_terms(text: Text) -> None:
     labels = {label for term in text.terms for label in term.labels if label}
     for term in text.family_terms:
         if term.op != DEGREES_OF_FREEDOM and term.lhs not in text.observed:
-            raise mistake(term.line, f"{term} is about no observed variable of the model.")
+            raise mistake(term.line, f"{term} does not refer to an observed variable of the model.")
         if term.op == SCALE and term.lhs != term.rhs:
             raise mistake(term.line, f"{term} names two variables. A scale factor is x ~*~ x.")
         if term.op == SCALE and text.parameterization == THETA:
             raise mistake(
                 term.line,
-                f"{term} is no parameter under the theta parameterisation. State the residual "
+                f"{term} is not a parameter under the theta parameterisation. State the residual "
                 f"variance instead: {describe(term.lhs, COVARIANCE, term.lhs)}.",
             )
         if term.op == SCALE and any(value <= 0 for value in term.values):
@@ -346,7 +348,7 @@ def _check_partial(text: Text) -> None:
         if term.op == THRESHOLD and term.lhs in text.observed:
             continue  # how many it has depends on the data
         if term.key not in known:
-            raise ValueError(f"partial names {stated}, which is no parameter of the model.")
+            raise ValueError(f"partial names {stated}, which is not a parameter of the model.")
         if term.lhs != known[term.key].lhs and order.index(term.lhs) > order.index(term.rhs):
             raise ValueError(
                 f"partial names {stated}, which lavaan would ignore, since the model has it in "
@@ -365,8 +367,8 @@ def for_ordinal_items(text: Text, ordinal: Names) -> Text:
         elif any(labels.intersection(term.labels)):
             raise mistake(
                 term.line,
-                f"{term} shares a label with the variance of an "
-                "ordinal item, which is no parameter: the loadings decide it. Drop the label.",
+                f"{term} shares a label with the variance of an ordinal item, which is not a "
+                "parameter: the loadings determine it. Drop the label.",
             )
         terms.append(term)
     return replace(text, terms=tuple(terms))
@@ -488,15 +490,7 @@ def with_family_cells(table: ParameterTable, cells: Cells, text: Text) -> Parame
             labels[place] = label
         keys.append(label or (term.key, 0 if text.is_held_equal(term) else group))
     index, offset = map(np.array, _share_parameters(keys, values, ordered))
-    added = replace(
-        table,
-        cells=cells,
-        index=index,
-        offset=offset,
-        coefficient=np.where(index == FIXED, 0.0, 1.0),
-        is_cross_loading=np.zeros(len(index), dtype=bool),
-    )
-    return replace(table.joined(added), labels={**table.labels, **labels})
+    return replace(table.with_cells(cells, index, offset), labels={**table.labels, **labels})
 
 
 def _plain_key(term: Term) -> tuple[str, str, str]:
@@ -596,8 +590,8 @@ def _check_automatic_labels(terms: list[Term]) -> None:
             if "~" in label and re.sub(r"\.g\d+$", "", label) not in automatic:
                 raise mistake(
                     term.line,
-                    f"{label!r} names no parameter that is without a label of its own. To make "
-                    "parameters equal, give them one label: a*x2 + a*x3.",
+                    f"{label!r} names no parameter, or one that already has a label of its own. "
+                    "To make parameters equal, give them one label: a*x2 + a*x3.",
                 )
 
 
