@@ -425,7 +425,7 @@ def _support(log_density: LogDensity, grid: Array, size: int, label: str) -> tup
     """Where each density begins and ends: found on a grid, and then by bisection."""
     is_inside, end = np.isfinite(log_density(np.outer(grid, np.ones(size)))), len(grid) - 1
     if not is_inside.any(axis=0).all():
-        raise ValueError(f"{label} has no density at positive values. Check its parameters.")
+        raise ValueError(f"{label} has no density at any value. Check its parameters.")
     first, last = is_inside.argmax(axis=0), end - is_inside[::-1].argmax(axis=0)
     if (is_inside.sum(axis=0) <= last - first).any():
         raise ValueError(f"{label} has a gap in its support, which no sampler could cross.")

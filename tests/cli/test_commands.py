@@ -45,7 +45,7 @@ def test_analyze_reports_everything_and_nothing_else(analysis, table):
         *NAMES,
         "All checks passed: two optimisers reach the same solution",
         "-3706.5405",
-        "301 rows",
+        "301 observations",
         "school (text)",
         "R-hat",
     ]:
@@ -236,7 +236,7 @@ def test_a_raw_survey_export(run, tmp_path):
         re.search(r"--columns \S+", err)[0].split() + re.search(r"--missing \S+", err)[0].split()
     )
     assert remedy == ["--columns", "A1:O5", "--missing", "-99"]
-    assert "Skipped 2 rows of wording" in run("fit", path, "-k", 5, *remedy)[1]
+    assert "Skipped 2 rows of question wording" in run("fit", path, "-k", 5, *remedy)[1]
 
     code, out, _ = run("analyze", path, "-k", 5, *remedy, "--json", "--draws", 200, "--chains", 2)
     facts = json.loads(out)

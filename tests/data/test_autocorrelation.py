@@ -24,7 +24,7 @@ def test_real_tables_pass():
 @pytest.mark.parametrize("rows", [WALKS, with_gaps(WALKS, 0.1), da.from_array(WALKS, chunks=150)])
 def test_compare_says_so_first_and_recommends_nothing(rows):
     table = fa.compare(rows, [1, 2], loo=False)
-    assert table.attrs["verdict"][0].startswith("The rows are not independent: 10 of 10")
+    assert table.attrs["verdict"][0].startswith("The observations are not independent: 10 of 10")
     assert not table["recommended"].any()
     assert "Recommended" not in repr(table)
 

@@ -55,9 +55,9 @@ def test_a_rounded_score_beside_its_items_is_refused(rows, m, derive):
 @pytest.mark.parametrize(
     "data, options, message",
     [
-        (HS.head(1), {}, "1 row"),
-        (HS.head(0), {}, "0 rows"),
-        (HS.head(2), {}, "2 rows"),
+        (HS.head(1), {}, "1 observation"),
+        (HS.head(0), {}, "0 observations"),
+        (HS.head(2), {}, "2 observations"),
         (HS.iloc[:4], {"n_factors": 3}, "unbounded"),
         (HS.x1, {}, "2-D"),
         ("scores.csv", {}, "read_table"),
@@ -79,10 +79,10 @@ def test_bad_arguments_are_named(data, options, message):
 
 
 def test_an_empty_row_is_reported_and_changes_nothing(hs_fit):
-    with pytest.warns(UserWarning, match="1 row with every value missing"):
+    with pytest.warns(UserWarning, match="1 observation with every value missing"):
         fit = fa.fit(HS.reindex(range(302)), 3)
     assert_allclose(fit.log_likelihood, hs_fit.log_likelihood)
-    assert "1 empty row" in str(fit)
+    assert "1 empty observation" in str(fit)
 
 
 @pytest.mark.parametrize("items", [BFI.dropna().head(400), BFI], ids=["complete", "gappy"])

@@ -39,7 +39,7 @@ def test_words_keep_their_order():
     assert fit.categories["q1"] == WORDS
     assert_allclose(fit.thresholds, of_numbers.thresholds)
     assert_allclose(fit.factor_scores(worded), of_numbers.factor_scores(ROWS))
-    with pytest.raises(ValueError, match="knows only"):
+    with pytest.raises(ValueError, match="has only the categories"):
         of_numbers.factor_scores(ROWS + 1)
 
 

@@ -92,5 +92,5 @@ def test_results_that_a_small_machine_cannot_hold_are_refused(monkeypatch):
         fit.standard_errors,
         lambda: fa.bootstrap(rows, 1),
     ]:
-        with pytest.raises(ValueError, match="megabytes of memory"):
+        with pytest.raises(ValueError, match=r"Not enough memory .* and 0\.16 MB is available"):
             ask()

@@ -125,14 +125,14 @@ def test_answers_in_words(saved):
         with pytest.raises(ValueError, match=r"'A little', 'Much', 'None', .*--answers"):
             fa.read_table(saved(table))
         assert_frame_equal(fa.read_table(saved(table), answers=",".join(WORDS)), ITEMS)
-    with pytest.raises(ValueError, match="'None' is not among the answers"):
+    with pytest.raises(ValueError, match="'None' is not among the responses"):
         fa.read_table(saved(IN_WORDS), answers=WORDS[1:])
 
 
 def test_a_scale_with_words_at_its_ends_only(saved):
     path = saved(ITEMS.astype("Int64").astype(object).replace({1: "Never", 6: "Always"}))
     assert_frame_equal(fa.read_table(path, answers="Never,2,3,4,5,Always"), ITEMS)
-    with pytest.raises(ValueError, match="not among the answers"):
+    with pytest.raises(ValueError, match="not among the responses"):
         fa.read_table(path, answers="Never,Always")
 
 
@@ -245,7 +245,7 @@ def test_an_item_with_a_stray_value_is_not_taken_for_background(saved, stray):
 
 def test_part_of_a_battery_in_words_is_not_left_out(saved):
     path = saved(ITEMS.assign(A4=IN_WORDS.A4, A5=IN_WORDS.A5))
-    with pytest.raises(ValueError, match="A4 and A5 hold answers in words"):
+    with pytest.raises(ValueError, match="A4 and A5 hold responses in words"):
         fa.read_table(path)
     assert_frame_equal(fa.read_table(path, answers=WORDS), ITEMS)
 

@@ -166,7 +166,7 @@ def test_rows_with_no_group_are_reported():
     with pytest.warns(UserWarning, match="4 rows with no value of school"):
         fit = fa.fit(rows, fa.FactorModel(THREE, group="school"))
     assert fit.n_obs == 297
-    assert "4 rows with no group" in fit.summary()
+    assert "4 observations with no group" in fit.summary()
 
 
 def test_a_pattern_keeps_its_names_and_is_the_same_as_its_text():

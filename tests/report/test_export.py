@@ -54,7 +54,7 @@ def test_scores_stay_beside_their_ids_past_rows_that_are_left_out(run, saved, th
     with pytest.warns(UserWarning, match="no value of school"):
         code, out, err = run("fit", path, "--model", three, *options)
     assert code == 0, err
-    assert "1 row with no group left out" in out
+    assert "1 observation with no group left out" in out
     whole = rows.dropna()
     expected = fa.fit(whole, fa.FactorModel(three.read_text(), group="school")).factor_scores(whole)
     assert_allclose(pd.read_csv(scores, index_col="person").loc[whole.index], expected, atol=1e-5)

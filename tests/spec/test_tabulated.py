@@ -52,7 +52,10 @@ def test_density_derivatives_and_draws_are_scipys(case):
         (lambda: pm.Gamma.dist(2, pm.Gamma.dist(2, 2)), "must be numbers"),
         (lambda: pm.Gamma.dist(-1, 2), "Check its parameters"),
         (lambda: pm.Mixture.dist([0.5, 0.5], pm.Uniform.dist([0, 2], [1, 3])), "gap"),
-        (lambda: pm.Mixture.dist([0.5, 0.5], pm.LogNormal.dist([-0.9, -0.5], 0.02)), "peaks"),
+        (
+            lambda: pm.Mixture.dist([0.5, 0.5], pm.LogNormal.dist([-0.9, -0.5], 0.02)),
+            "separate modes",
+        ),
         (lambda: pm.Gamma, "must be a PyMC distribution"),
         (lambda: stats.gamma(2), "must be a PyMC distribution"),
     ],

@@ -325,12 +325,12 @@ def test_ordinal_loadings_take_their_priors_and_both_signs_their_weights():
 @pytest.mark.parametrize(
     ("model", "terms", "message"),
     [
-        (ONE, ["f =~ x9"], "no parameter or label"),
+        (ONE, ["f =~ x9"], "not a parameter or label"),
         (ONE, ["f =~ x1"], "is fixed at 1"),
         ("f =~ x1 + a*x2 + x3\nb := 2*a", ["b"], "is defined with :="),
         ("f =~ x1 + a*x2 + x3", ["a", "f=~x2"], "two priors"),
         ("f =~ x1 + a*x2 + a*x3", ["f =~ x2", "f =~ x3"], "two priors"),
-        ("f =~ NA*x1 + a*x1 + b*x2 + c*x3\na + b + c == 3", ["b"], "a sum under =="),
+        ("f =~ NA*x1 + a*x1 + b*x2 + c*x3\na + b + c == 3", ["b"], "an == constraint"),
         (1, ["F1 =~ x1"], "exploratory"),
         (ONE, ["x1 ~~ x1"], "must be positive"),
         (ONE, ["nu"], "only a t distribution has"),

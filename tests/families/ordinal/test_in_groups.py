@@ -207,7 +207,10 @@ def test_ordered_categoricals_keep_their_groups_when_rows_are_left_out():
         ({"partial": ["C3 | t2"]}, r"partial, there is no C3 \| t2"),
         ({"parameterization": "gamma"}, "'delta' or 'theta'"),
         ({"parameterization": "theta", "definition": "A =~ A2 + A3; A2 ~*~ A2"}, "A2 ~~ A2"),
-        ({"parameterization": "theta", "definition": 1, "group": None, "equal": []}, "a text"),
+        (
+            {"parameterization": "theta", "definition": 1, "group": None, "equal": []},
+            "model syntax",
+        ),
     ],
 )
 def test_mistakes_are_refused(options, message):

@@ -86,7 +86,7 @@ def test_a_stated_threshold_makes_its_variable_ordinal():
     ("line", "message"),
     [
         ("a | t3", r"there is no a \| t3.*t2"),
-        ("f | t1", "no observed variable"),
+        ("f | t1", "not refer to an observed variable"),
         ("a ~*~ b", "two variables"),
         ("a ~*~ 0*a", "positive"),
         ("a | k*t1; f =~ k*c", "shares a label"),

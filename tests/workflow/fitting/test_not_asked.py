@@ -61,5 +61,5 @@ def test_an_item_that_nobody_has_or_a_factor_that_a_group_lacks_is_refused():
     with pytest.raises(ValueError, match="Empty columns"):
         fa.fit(simulated().assign(y2=np.nan), fa.FactorModel(ONE, group="g"))
     model = fa.FactorModel("f =~ y1 + y2 + y3 + y4; h =~ y5 + y6", group="g")
-    with pytest.raises(ValueError, match="nothing there measures h"):
+    with pytest.raises(ValueError, match="no indicator of h"):
         fa.fit(without("y5", "b", without("y6", "b")), model)

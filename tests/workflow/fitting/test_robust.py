@@ -240,8 +240,8 @@ def test_weights_follow_their_index_and_are_no_variable():
         (HS.to_numpy(), {"weights": "w"}, "no column names"),
         (HS, {"weights": np.ones(300)}, "301 rows"),
         (HS, {"weights": np.append(np.ones(300), -1)}, "not negative"),
-        (HS, {"weights": np.append(np.ones(300), np.nan)}, "1 row had"),
-        (HS, {"weights": np.zeros(301)}, "at least two rows"),
+        (HS, {"weights": np.append(np.ones(300), np.nan)}, "1 observation had"),
+        (HS, {"weights": np.zeros(301)}, "at least two observations"),
         (HS, {"weights": ["a"] * 301}, "must be numbers"),
         (HS, {"weights": pd.Series(1.0, range(1000, 1301))}, "another index"),
         (fa.Moments.from_data(HS), {"weights": np.ones(301)}, "give the rows"),
@@ -305,7 +305,7 @@ def test_a_weighted_fit_has_no_profile_interval():
 
 
 def test_one_row_with_all_the_weight_is_refused():
-    with pytest.raises(ValueError, match=r"worth only 1\.0"):
+    with pytest.raises(ValueError, match=r"size is only 1\.0"):
         fa.fit(HS, 3, weights=np.r_[1e6, np.ones(300)])
 
 
@@ -320,5 +320,5 @@ def test_parallel_analysis_allows_for_weights_and_sees_series():
     assert weighted.n_factors == 0 and weighted.eigenvalues[0] > plain.thresholds[0]
     assert not plain.doubt
     assert str(fa.parallel_analysis(noise.cumsum(axis=0))).startswith(
-        "The rows are not independent"
+        "The observations are not independent"
     )
