@@ -39,7 +39,7 @@ from fa_pymc.workflow.bayes.indices import fit_indices
 from fa_pymc.workflow.bayes.rotate import rotate
 from fa_pymc.workflow.bayes.sample import check_sampling, sample
 from fa_pymc.workflow.draws.modes import draws_by_mode, mode_labels
-from fa_pymc.workflow.draws.standardized import standardized_cells
+from fa_pymc.workflow.draws.standardized import standardized_cells, with_standardized
 from fa_pymc.workflow.fitting.fit import ConvergenceWarning, rotation_for
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.fitting.tables import PROB
@@ -301,6 +301,25 @@ class PosteriorReport:
             _with_intervals(caption, self._summaries(shares[..., None], outcomes, ["R²"])),
         ]
 
+    def sheets(self) -> dict[str, Table]:
+        """Every term that varies, with its convergence diagnostics, and apart for each mode."""
+        read = self.read
+        scales = {"standardised": with_standardized(read)["standardized"]}
+        if read.model.is_text:
+            scales = {"unstandardised": self.posterior.posterior["parameters"]} | scales
+        rows = {scale: _summary(draws, slice(None)) for scale, draws in scales.items()}
+        rows = {scale: rows[scale].join(_mixing(draws)) for scale, draws in scales.items()}
+        caption = f"{SUMMARIES.capitalize()} (equal-tailed), with R-hat and effective sample sizes"
+        sheets = {"posterior": Table(caption, pd.concat(rows, names=["scale"]))}
+        modes = draws_by_mode(mode_labels(self.posterior))
+        for number, own in enumerate(modes[:MOST_MODES], start=1):
+            rows = {scale: _summary(draws, own) for scale, draws in scales.items()}
+            caption = f"The posterior's solution {number} by itself: {SUMMARIES}"
+            sheets[f"posterior, solution {number}"] = Table(
+                caption, pd.concat(rows, names=["scale"])
+            )
+        return sheets
+
     def computation(self, cross_checks: list[Part]) -> Section:
         """The section that has the details of the cross-checks, and then those of the chains."""
         table = Table.unitless("Convergence diagnostics, standardised", self.diagnostics)
@@ -350,7 +369,7 @@ def _document(study: Study, checks: CrossChecks, drawn: PosteriorReport) -> Docu
     draws = {"diagnostics": drawn.diagnostics, "standardized": drawn.estimates(slice(None))}
     facts = {"ok": checks.ok} | of_fit.facts | checks.facts
     facts["posterior"] = asdict(drawn.mixing) | draws
-    return replace(of_fit, sections=body, facts=facts, ok=checks.ok)
+    return replace(of_fit, sections=body, facts=facts, ok=checks.ok, sheets=drawn.sheets)
 
 
 def _some(read: Posterior) -> slice:
@@ -395,6 +414,28 @@ def _diagnose(read: Posterior, draws: Array) -> dict[str, float]:
         "largest R-hat": az.rhat(values, **axes).max() if read.shape[0] > 1 else np.nan,
         "least ESS": int(np.nan_to_num(az.ess(values, **axes).min())),
     }
+
+
+def _summary(variable: xr.DataArray, draws: Array | slice) -> pd.DataFrame:
+    """A row for each term of a variable (chain, draw, term), from the chosen `draws`."""
+    values = np.concatenate(variable.to_numpy())[draws]
+    lower, median, upper = np.quantile(values, [TAILS[0], 0.5, TAILS[1]], axis=0)
+    columns = {"mean": values.mean(axis=0), "sd": values.std(axis=0, ddof=1), "median": median}
+    return pd.DataFrame(columns | {"lower": lower, "upper": upper}, _terms(variable))
+
+
+def _mixing(variable: xr.DataArray) -> pd.DataFrame:
+    values, axes = variable.to_numpy(), {"chain_axis": 0, "draw_axis": 1}
+    columns = {
+        "r_hat": az.rhat(values, **axes) if len(values) > 1 else np.nan,
+        "ess_bulk": az.ess(values, **axes),
+        "ess_tail": az.ess(values, method="tail", prob=az.rcParams["stats.ci_prob"], **axes),
+    }
+    return pd.DataFrame(columns, _terms(variable))
+
+
+def _terms(variable: xr.DataArray) -> pd.Index:
+    return variable.get_index(variable.dims[-1]).rename("parameter")
 
 
 def _with_intervals(caption: str, summaries: dict[str, pd.DataFrame]) -> Table:

@@ -77,6 +77,7 @@ def _sheets(study: Study) -> dict[str, Table]:
         "R squared": Table("R²", fit.r_squared.to_frame()) if fit.has_paths else None,
         "thresholds": _by(tables.thresholds(fit), "variable") if fit.ordinal else None,
         "invariance": None if ladder is None else Table("Invariance, step by step", ladder.table),
+        "latent means": study.latent_means,
     }
     if not fit.measured:
         sheets = {name: sheets[name] for name in ("parameters", "R squared", "fit", "invariance")}

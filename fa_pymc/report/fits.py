@@ -27,6 +27,7 @@ from fa_pymc.report.study import (
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.syntax import describe
 from fa_pymc.workflow.fitting import printing, tables
+from fa_pymc.workflow.fitting.latent_means import explained
 from fa_pymc.workflow.selection.invariance_verdict import STEPS
 from fa_pymc.workflow.selection.ranking import comparison_table
 
@@ -98,6 +99,7 @@ def fit_document(
         _fit(study),
         _residuals(study),
         _invariance(study),
+        _latent_means(study),
         _parameters(study),
         _identification(study),
         reproduction(study.request),
@@ -260,14 +262,24 @@ def _invariance(study: Study) -> Section:
         parts += [Table(caption, frame)]
         if len(frame) > 1:
             parts += ["One parameter that differs can make others seem to: free one at a time."]
-    return Section(f"Invariance across the {verdict.across}", parts + ladder.table.means)
+    return Section(f"Invariance across the {verdict.across}", parts)
+
+
+def _latent_means(study: Study) -> Section:
+    parts, ladder = explained(study.latent_means), study.ladder
+    if ladder is not None and "scalar" not in ladder.verdict.holding:
+        doubt = "Scalar invariance is not established, so the latent means cannot be compared."
+        parts.insert(0, f"{doubt} These estimates assume it." if parts else doubt)
+    elif parts and ladder is not None and (names := listing(ladder.verdict.untested)):
+        parts.insert(0, f"Scalar invariance is not established for {names}.")
+    return Section("Latent means", parts)
 
 
 def _tests_of_models(comparison: pd.DataFrame, against: str = "") -> list[Table]:
     """The scaled tests and the normal-theory ones, where they exist. Δ is `against` a model."""
     found: list[Table] = []
     for suffix, kind in {
-        "_scaled": "scaled for non-normality and any clustering",
+        "_scaled": "by the scaled (robust) chi-square",
         "": "unscaled",
     }.items():
         if not suffix and comparison.get("bic", pd.Series()).isna().all():
@@ -328,9 +340,14 @@ def _facts_of_data(study: Study, verdict: Verdict) -> dict[str, Any]:
         "parallel_analysis": study.parallel and study.parallel.n_factors,
         "invariance": study.ladder and study.ladder.table,
         "invariance_verdict": study.ladder and study.ladder.table.attrs,
+        "latent_means": study.latent_means and _records(study.latent_means),
         "call": study.request.call,
         "seed": study.request.seed,
     }
+
+
+def _records(table: Table) -> list[dict]:
+    return table.with_ends().reset_index().to_dict("records")
 
 
 def _facts_of_fit(study: Study) -> dict[str, Any]:
@@ -372,6 +389,7 @@ def comparison_document(
             _parallel(study),
             _definitions(models),
             _invariance(study),
+            _latent_means(study),
             reproduction(study.request, packages),
         ],
         _facts_of_data(study, verdict) | {"recommended": recommended, "table": table},

@@ -24,6 +24,7 @@ from fa_pymc.spec.syntax import describe
 from fa_pymc.workflow.design import Design
 from fa_pymc.workflow.fitting import printing, rivals, tables
 from fa_pymc.workflow.fitting.fit import fit
+from fa_pymc.workflow.fitting.latent_means import means_table
 from fa_pymc.workflow.fitting.reliability import reliability
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.fitting.standard_errors import StandardErrors
@@ -135,6 +136,14 @@ class Study:
         if request.waves is None and (not self.fit.data.is_grouped or why_untestable(model)):
             return None
         return fit_ladder(self.observed, model, request.waves, request.min_uniqueness, request.seed)
+
+    @cached_property
+    def latent_means(self) -> Table | None:
+        """The fit's own, if it estimates any; or else those of the scalar step, if that holds."""
+        own = means_table(self.fit.latent_means()) if self.has_parameter_table else None
+        if self.ladder is None or (own and self.request.waves is None):
+            return own
+        return self.ladder.table.means or own
 
     @property
     def has_parameter_table(self) -> bool:

@@ -17,6 +17,7 @@ from fa_pymc.workflow.fitting import (
     tables,
 )
 from fa_pymc.workflow.fitting.fitted_model import FittedModel, standardized_rows
+from fa_pymc.workflow.fitting.latent_means import latent_means
 from fa_pymc.workflow.fitting.rivals import Rivals, rivals_of
 from fa_pymc.workflow.parameters import Parameters
 
@@ -125,6 +126,15 @@ class Fit(FittedModel, display.Printable):
         """
         frame = tables.estimates_table(self, robust, prob)
         return display.captioned(frame, "Estimates on the model's own scale, and standardised")
+
+    @progress.shown("Taking the standard errors")
+    def latent_means(self, prob: float = 0.95) -> pd.DataFrame:
+        """Each `factor`'s mean in each `group`, as in `table`; empty if the model estimates none.
+
+        `z` and `p_value` test its difference from the first group's. `d`, with `d_lower` and
+        `d_upper`, is that difference over the factor's standard deviation, pooled over the groups.
+        """
+        return display.captioned(latent_means(self, prob), "Latent means, with effect sizes")
 
     @property
     def r_squared(self) -> pd.Series:

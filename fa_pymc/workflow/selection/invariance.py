@@ -18,8 +18,9 @@ from fa_pymc.inference.few_clusters import too_few_clusters
 from fa_pymc.inference.indices import Indices
 from fa_pymc.optimize.solve import FEW_STARTS
 from fa_pymc.spec.model import FactorModel
-from fa_pymc.spec.syntax import INTERCEPT, LOADING, THRESHOLD
+from fa_pymc.spec.syntax import LOADING, THRESHOLD
 from fa_pymc.workflow.fitting.fit import ConvergenceWarning, fit_model
+from fa_pymc.workflow.fitting.latent_means import explained, latent_means, means_table
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.inputs import Seed, as_rng
 from fa_pymc.workflow.observations import observe
@@ -64,16 +65,11 @@ class InvarianceTable(Comparison):
             for caption, columns in [("Each step against the one above", TESTS), ("Fit", OF_FIT)]:
                 names = [column.format(suffix) for column in columns]
                 tables.append(comparison_table(caption, self, {name: name for name in names}))
-        return [*tables, *self.attrs.get("verdict", []), *self.means]
+        return [*tables, *self.attrs.get("verdict", []), *explained(self.means)]
 
     @property
-    def means(self) -> list[display.Table]:
-        if not self.attrs.get("means"):
-            return []
-        frame = pd.DataFrame(self.attrs["means"]).dropna(axis=1, how="all")
-        frame = frame.set_index([name for name in ("factor", "group") if name in frame])
-        caption = "The factors' means (intercepts, if regressed) under scalar invariance"
-        return [display.Table(f"{caption}, on the model's own scale", frame)]
+    def means(self) -> display.Table | None:
+        return means_table(pd.DataFrame(self.attrs.get("means", [])), "under scalar invariance")
 
 
 @dataclass(frozen=True, eq=False)
@@ -192,7 +188,9 @@ def fit_ladder(
         "failing": verdict.failing,
         "differing": [asdict(release) for release in verdict.differing],
         "by_group": records,
-        "means": _means(fits["scalar"], verdict) if "scalar" in verdict.holding else [],
+        "means": _means(fits["scalar"], model, waves, verdict)
+        if "scalar" in verdict.holding
+        else [],
         "syntax": {name: fit.model.definition for name, fit in fits.items()},
     }
     if moments.items is not None and moments.items.coding.reason:
@@ -306,12 +304,16 @@ def _not_compared(data: GroupedMoments, step: StepModel) -> list[str]:
     return lines
 
 
-def _means(fit: Fit, verdict: InvarianceVerdict) -> list[dict[str, Any]]:
-    rows = fit.table()
-    factors = [name for name in fit.model.latent_factors if name not in verdict.untested]
-    rows = rows[(rows["op"] == INTERCEPT) & rows["lhs"].isin(factors)]
-    rows = rows.assign(factor=rows["lhs"], group=rows["group"] if fit.data.is_grouped else None)
-    return rows[["factor", "group", "estimate", "se", "lower", "upper"]].to_dict("records")
+def _means(
+    fit: Fit, model: FactorModel, waves: Any, verdict: InvarianceVerdict
+) -> list[dict[str, Any]]:
+    """A factor is compared over all its occasions, if scalar invariance was tested for it."""
+    repeated = Occasions.of(waves, model.text).series if waves is not None else ()
+    series = dict.fromkeys(
+        next((names for names in repeated if factor in names), (factor,)) for factor in fit.factors
+    )
+    tested = [names for names in series if not set(names) & set(verdict.untested)]
+    return latent_means(fit, series=tested).to_dict("records")
 
 
 def _record(indices: Indices) -> dict[str, float]:

@@ -83,7 +83,8 @@ def test_the_change_in_the_mean_is_reported_and_the_syntax_gives_the_same_fit():
     before, after = table.attrs["means"]
     assert before["estimate"] == 0
     assert after["lower"] < 0.5 < after["upper"] < after["lower"] + 0.3
-    assert "factors' means" in repr(table)
+    assert after["d_lower"] < 0.5 / np.sqrt((1 + 1.49) / 2) < after["d_upper"]
+    assert "Latent means" in repr(table)
     refit = fa.fit(rows, table.attrs["syntax"]["scalar"]).indices
     assert refit.chi_square == pytest.approx(table.loc["scalar", "chi_square"])
     assert_allclose(table["aic"].diff()[1:], (table["chi_square_diff"] - 2 * table["df_diff"])[1:])
