@@ -125,7 +125,7 @@ def _misleading_scales(
     groups: Array | None,
     occasions: Sequence[Names],
 ) -> tuple[Array, str]:
-    """True (p,) for the rating scales not yet ordinal; and any harm in taking them as numbers."""
+    """True (p,) for the rating scales not yet ordinal; and any bias from taking them as numbers."""
     is_item = in_battery(moments, table, modelled, LONG_SCALE)
     is_long = is_item & ~is_ordinal
     if not is_long.any() or len(is_long) > limits.ORDINAL_VARIABLES:
@@ -147,9 +147,9 @@ def _misleading_scales(
 
 
 def needs_numbers(model: FactorModel, items: Names | None = None) -> str:
-    """Words for anything in the model that the `items` can have only if they are continuous.
+    """Name anything in the model that the `items` can have only if they are continuous.
 
-    Their intercepts and residual variances are in the answers' units, unless the model speaks of
+    Their intercepts and residual variances are in the observed units, unless the model speaks of
     thresholds or of the parameterisation too.
     """
     if model.family != FactorModel.family:
@@ -172,7 +172,7 @@ def needs_numbers(model: FactorModel, items: Names | None = None) -> str:
 
 
 def unequal_scales(model: FactorModel, priors: Priors | None) -> str:
-    """Words for priors that hold the rotation of a number of factors; otherwise empty."""
+    """The feature's name if the priors fix an exploratory model's rotation; otherwise empty."""
     is_held = model.is_exploratory and not can_rotate(model, priors)
     return Feature.UNEQUAL_LOADING_SCALES if is_held else ""
 

@@ -191,13 +191,13 @@ class Distribution(ABC):
     def discrepancies(
         self, rows: Array, draws: ParameterDraws, rng: np.random.Generator
     ) -> Discrepancies:
-        """The rows against one replicate for each draw, which has the same values missing."""
+        """Compare the rows with one replicate for each draw, which has the same values missing."""
 
     @abstractmethod
     def explain_kurtosis(
         self, ratio: float, model: FactorModel, from_refit: Callable[[], Array]
     ) -> Kurtosis:
-        """For a kurtosis that is `ratio` times the expected.
+        """Explain a kurtosis that is `ratio` times the expected value.
 
         `from_refit` gives robust over normal-theory standard errors, and may give none.
         """

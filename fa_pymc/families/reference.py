@@ -24,7 +24,7 @@ type RowDensity = Callable[[Array, Array, Array], Array]  # of rows, given μ an
 
 N_POINTS = 3  # at which each formula is tried
 MOST_OPERATIONS = 2e10  # of the factorisations in one evaluation: about a second
-# Dense arithmetic loses as many digits as Σ is ill-conditioned, or as the means dwarf the spread.
+# Dense arithmetic loses as many digits as Σ is ill-conditioned, or as the means exceed the spread.
 # Up to this ratio the loss is within the tolerance for values; beyond it, it is allowed for.
 HARMLESS_RATIO = 1e6
 FIVE_POINT_STEP = 1e-3  # in standard deviations; the error is of its fourth power

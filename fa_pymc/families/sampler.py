@@ -32,10 +32,10 @@ from fa_pymc.spec.priors import Prior, Priors
 from fa_pymc.spec.table import ParameterTable
 
 RIVAL = 15  # in log density below the best: no peak that is lower can be wide enough to matter
+IMAGE_REACH = 10  # the same for a mirror image, which is about as wide as its original
 # The likelihood's best optima are followed however low they are: a higher one may rest on a
 # uniqueness near zero, which the prior rules out.
 N_BEST_OPTIMA = 4
-IMAGE_REACH = 10  # the same for a mirror image, which is about as wide as its original
 TOWARD_MODE = 0.02  # the share of the way to a mode that takes a θ off the boundary
 MODE_TOLERANCE = 1e-6
 LOG_PRIOR = "log_prior_"  # begins the names of the statistics that are terms of the log prior
@@ -156,7 +156,7 @@ class Sampler:
     # The family's own parameters, under the names and in the layout that the tree has.
 
     def own_variables(self, problem: Problem, theta: Array) -> dict[str, Array]:
-        """Their values at θ (..., q)."""
+        """The values of the family's own parameters at θ (..., q)."""
         return {}
 
     def completed(self, problem: Problem, structural: Array, own: dict[str, Array]) -> Array:
@@ -164,11 +164,11 @@ class Sampler:
         return structural
 
     def fixed_variables(self, model: FactorModel) -> dict[str, float]:
-        """The values of those that the model fixes, which have no prior."""
+        """The values of the own parameters that the model fixes, which have no prior."""
         return {}
 
     def own_priors(self, problem: Problem) -> dict[str, Prior]:
-        """The priors of those that are free, for the evidence's sensitivity."""
+        """The priors of the free own parameters, for the evidence's sensitivity."""
         return {}
 
     # What a tree records of the data.

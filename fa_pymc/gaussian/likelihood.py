@@ -32,7 +32,7 @@ class Conditioning(NamedTuple):
 
 
 def condition(loadings: Array, uniquenesses: Array, observed: Array) -> Conditioning:
-    """Arguments broadcast, so g can count patterns, draws or both.
+    """Factorise Σ for each pattern. Arguments broadcast, so g can count patterns, draws or both.
 
     With RᵀR = I + ΛᵀΨ⁻¹Λ, |Σ| = |Ψ| |R|², and Q = [Ψ^(-1/2) Λ; I] R⁻¹ holds the rest.
     """
@@ -126,7 +126,7 @@ def score_matrix(stack: Stack, point: Point) -> Array:
 
 
 def profile_mean(data: Standardized, point: Point) -> Point:
-    """The point with the best μ for its Σ: x̄, or generalised least squares with missing cells.
+    """The point with the best μ for its Σ: x̄, or generalised least squares with missing values.
 
     That solves (∑ Σ⁻¹) μ = ∑ Σ⁻¹x, by conjugate gradients with Σ as the preconditioner.
     """

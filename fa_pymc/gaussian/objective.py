@@ -67,7 +67,7 @@ class GaussianLikelihood(Objective):
         return _table_information(self.stacks, table, theta, expected)
 
     def natural_units(self, table: ParameterTable, theta: Array) -> Array:
-        """They follow each variable's spread given the others. A factor's spread is about 1."""
+        """The units follow each variable's spread given the others. A factor's is about 1."""
         points = table.points(theta)
         spreads = np.ones((len(table.groups), table.n_variables + table.n_factors))
         for number, spread in enumerate(spreads):
@@ -80,7 +80,7 @@ class GaussianLikelihood(Objective):
 
 @dataclass(frozen=True, eq=False)
 class ExploratoryLikelihood(GaussianLikelihood):
-    """The same for a table whose θ is a `Point`, whose gradient then needs no table."""
+    """The likelihood of a table whose θ is a `Point`, so that the gradient needs no table."""
 
     def value_and_gradient(self, table: ParameterTable, theta: Array) -> tuple[float, Array]:
         value, gradient = evaluate(
@@ -215,7 +215,7 @@ def derivatives_of_new_cells(
 
 
 def natural_units(point: Point) -> Array:
-    """Steps (pk + 2p,) over which one row's log-likelihood bends by about 1.
+    """The units (pk + 2p,) in which one row's log-likelihood has a curvature of about 1.
 
     With s each variable's standard deviation given the others: s for Λ and μ, and √2 s² for ψ.
     """

@@ -1,4 +1,4 @@
-"""Row by row, from whichever values each has: densities at many points, and factor scores."""
+"""Each observation's density at many points, and its factor scores, from the values it has."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -22,17 +22,17 @@ LARGE_ERROR, LARGE_ERROR_IF_SKIPPED = 10, 1
 
 
 class RowTerms(NamedTuple):
-    """For c points and n rows. Given its row, the factors are root @ N(location, I)."""
+    """The terms of n rows at c points. Given its row, the factors are root @ N(location, I)."""
 
     positions: Array  # (c,): which of the points these are
     log_density: Array  # (c, n)
     distance: Array  # (c, n): rᵀΣ⁻¹r
     location: Array  # (c, n, k)
-    root: Array  # (c, n, k, k), or (c, 1, k, k) if all rows observe the same cells
+    root: Array  # (c, n, k, k), or (c, 1, k, k) if all rows observe the same variables
 
 
 def row_terms(rows: Array, points: Point, offsets: Array | None = None) -> Iterator[RowTerms]:
-    """For `rows` (n, p) with NaN, a chunk of the batch `points` at a time.
+    """The terms of `rows` (n, p) with NaN, for a chunk of the batch `points` at a time.
 
     `offsets` (s, n, p) are added to each point's mean, if it differs by row.
     The square is expanded so that a whole chunk is a few matrix products. That loses digits in
@@ -99,6 +99,12 @@ def terms_at(rows: Array, point: Point) -> RowTerms:
     return RowTerms(*(part[0] for part in next(row_terms(rows, point.as_batch()))))
 
 
+def stack_of_rows(rows: Array) -> Stack:
+    """The stack in which each of the `rows` (n, p) with NaN stands for itself."""
+    observed, missingness, counts = find_patterns(~np.isnan(rows))
+    return Stack(np.nan_to_num(rows), np.ones(len(rows)), missingness, 1.0 * observed, 1.0 * counts)
+
+
 def log_likelihood_parts(stack: Stack, points: Point) -> Array:
     """The log-likelihood (2, s) at many points: the part that μ does not enter, and the rest."""
     s, p, k = points.loadings.shape
@@ -137,7 +143,7 @@ def regression_scores(rows: Array, matrices: Matrices, correlated: Array) -> Arr
 def bartlett_scores(rows: Array, matrices: Matrices, correlated: Array) -> Array:
     """(ΛᵀΘ⁻¹Λ)⁻¹ΛᵀΘ⁻¹(x − μ) (n, k), for factors of variance 1.
 
-    A factor that a row does not measure is NaN there, and counts as noise for the others.
+    A factor that a row does not measure is NaN there, and counts as residual for the others.
     """
     loadings, (p, k) = matrices.loadings, matrices.loadings.shape
     point = Reduction.of(matrices, correlated).point

@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields, replace
 import numpy as np
 
 from fa_pymc.data.arrays import Array
-from fa_pymc.data.standardized import Stack, find_patterns
+from fa_pymc.data.standardized import Stack
 from fa_pymc.families.distribution import (
     CHECK_LEVEL,
     DATA,
@@ -17,10 +17,10 @@ from fa_pymc.families.distribution import (
     ParameterDraws,
 )
 from fa_pymc.gaussian.likelihood import score_matrix
-from fa_pymc.gaussian.rows import RowTerms, log_likelihood_parts, row_terms, terms_at
+from fa_pymc.gaussian.rows import RowTerms, log_likelihood_parts, row_terms, stack_of_rows, terms_at
 from fa_pymc.spec.model import FactorModel
 
-NOTICEABLE = 1.05  # a ratio of widths under this leaves a 95% interval covering about 94%
+NOTICEABLE_RATIO = 1.05  # of widths; under this, a 95% interval still covers about 94%
 ROBUST_CALL = "fa.fit(data, model).standard_errors()"
 
 
@@ -47,9 +47,9 @@ class ScaleMixture(Distribution):
         return stack
 
     def log_density(self, rows: Array, draws: ParameterDraws) -> tuple[Array, float]:
-        values, has_gaps = np.empty((draws.size, len(rows))), np.isnan(rows).any(axis=1)
+        values, is_incomplete = np.empty((draws.size, len(rows))), np.isnan(rows).any(axis=1)
         # The complete rows are far quicker by themselves, since they share one factorisation.
-        for own in filter(len, [np.flatnonzero(~has_gaps), np.flatnonzero(has_gaps)]):
+        for own in filter(len, [np.flatnonzero(~is_incomplete), np.flatnonzero(is_incomplete)]):
             part, offsets = rows[own], None if draws.offsets is None else draws.offsets[:, own]
             for some, terms in _chunks(part, draws._replace(offsets=offsets)):
                 ratio = self.log_ratio_to_normal(part, terms.distance, some)
@@ -72,8 +72,8 @@ class ScaleMixture(Distribution):
         for some, terms in _chunks(rows, draws):
             loadings, uniquenesses, mean = some.points
             factors, scales = self._draw_factors_and_scales(rows, terms, some, rng)
-            noise = rng.standard_normal((some.size, len(i))) * np.sqrt(uniquenesses[:, j])
-            values = mean[:, j] + np.vecdot(loadings[:, j], factors[:, i]) + scales[:, i] * noise
+            errors = rng.standard_normal((some.size, len(i))) * np.sqrt(uniquenesses[:, j])
+            values = mean[:, j] + np.vecdot(loadings[:, j], factors[:, i]) + scales[:, i] * errors
             if some.offsets is not None:
                 values += some.offsets[:, i, j]
             filled[terms.positions[:, None], i, j] = values
@@ -82,18 +82,17 @@ class ScaleMixture(Distribution):
     def _draw_factors_and_scales(
         self, rows: Array, terms: RowTerms, draws: ParameterDraws, rng: np.random.Generator
     ) -> tuple[Array, Array]:
-        noise = rng.standard_normal(terms.location.shape)
+        normal = rng.standard_normal(terms.location.shape)
         scales = self.draw_scales(rows, terms.distance, draws, rng)
-        return np.matvec(terms.root, terms.location + scales[..., None] * noise), scales
+        return np.matvec(terms.root, terms.location + scales[..., None] * normal), scales
 
     def discrepancies(
         self, rows: Array, draws: ParameterDraws, rng: np.random.Generator
     ) -> Discrepancies:
         """A pair's residual is its entry of Σ⁻¹(S − Σ)Σ⁻¹, scaled as a partial correlation."""
-        (n, p), seen = rows.shape, ~np.isnan(rows)
-        observed, missingness, counts = find_patterns(seen)
+        (n, p), seen, of_data = rows.shape, ~np.isnan(rows), stack_of_rows(rows)
         pairs = np.triu_indices(p, 1)
-        n_together = np.maximum((observed.T * counts @ observed)[pairs], 1)
+        n_together = np.maximum((of_data.observed.T * of_data.counts @ of_data.observed)[pairs], 1)
         is_modelled = ~np.isin(pairs, draws.covariates).all(axis=0)  # two covariates are given
         largest, sums = np.empty((draws.size, 2)), np.empty((3, draws.size, 2))
         total, of_covariates = np.zeros(len(n_together)), _covariate_distances(rows, draws)
@@ -103,9 +102,7 @@ class ScaleMixture(Distribution):
             replicate = np.where(seen, self.replicate(rows, draw, rng)[0], np.nan)
             about_one_mean = rows if draws.offsets is None else rows - draws.offsets[i]
             for j, values in [(DATA, about_one_mean), (REPLICATE, replicate)]:
-                stack = Stack(
-                    np.nan_to_num(values), np.ones(n), missingness, 1.0 * observed, 1.0 * counts
-                )
+                stack = of_data._replace(values=np.nan_to_num(values))
                 distances = terms_at(values, point).distance - of_covariates
                 score = score_matrix(self.weighted(stack, values, distances, draw), point)
                 residuals = (score * np.outer(spread, spread))[pairs] * is_modelled * n / n_together
@@ -147,12 +144,12 @@ class NormalDistribution(ScaleMixture):
             widths = np.sqrt([ratio, max(3 * ratio - 1, 0) / 2])
         typical, most = float(np.median(widths)), float(widths.max())
         width = "These intervals are about right"
-        if most >= NOTICEABLE:
+        if most >= NOTICEABLE_RATIO:
             width = (
                 f"These intervals are too narrow: they should typically be {typical:.2f} times as "
                 f"wide, and at most {most:.2f} times"
             )
-        elif typical <= 1 / NOTICEABLE:
+        elif typical <= 1 / NOTICEABLE_RATIO:
             width = f"These intervals are too wide: they need be only {typical:.2f} times as wide"
         remedy = f"{ROBUST_CALL} allows for light tails"
         if ratio >= 1:

@@ -13,7 +13,7 @@ from pytensor.tensor import TensorVariable as Tensor
 
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.groups import GroupedMoments, on_scale_of
-from fa_pymc.data.standardized import Stack, find_patterns, regroup, standardize
+from fa_pymc.data.standardized import regroup, standardize
 from fa_pymc.exploratory.solve import solve_density
 from fa_pymc.families.pymc_form import Case, LikelihoodForm
 from fa_pymc.families.reference import (
@@ -30,6 +30,7 @@ from fa_pymc.families.reference import (
 )
 from fa_pymc.gaussian.likelihood import evaluate
 from fa_pymc.gaussian.objective import exploratory_problem, with_stacks
+from fa_pymc.gaussian.rows import stack_of_rows
 from fa_pymc.graph.likelihood import log_likelihood_in_units
 from fa_pymc.model.build import GroupParameters, exploratory_model, observed_as
 from fa_pymc.model.distributions import FactorNormal
@@ -53,7 +54,7 @@ from fa_pymc.spec.tabulated import log_jacobian, unbounded
 EXPLORATORY_ROWS, EXPLORATORY_COLUMNS = 300, 200
 # FactorNormal is checked on a table of at most this size, which takes the same code as any larger.
 N_ROWS, N_COLUMNS = 100, 50
-N_GAPS = 3  # rows that lose a value, so that the density of incomplete rows is checked too
+N_INCOMPLETE = 3  # rows that lose a value, so that their density is checked too
 
 
 @dataclass(frozen=True)
@@ -176,13 +177,15 @@ def _check_factor_normal(problem: Problem, raw: RawData, rng: np.random.Generato
     rows = (rows - data.center[:p]) / data.scale[:p]
     if raw.blocks:
         rows = rng.standard_normal((N_ROWS, p))
-    gappy = rows[:N_GAPS].copy()
-    gappy[np.arange(len(gappy)), rng.integers(p, size=len(gappy))] = np.nan
-    gappy = np.vstack([rows, gappy[~np.isnan(gappy).all(axis=1)]])
+    incomplete = rows[:N_INCOMPLETE].copy()
+    incomplete[np.arange(len(incomplete)), rng.integers(p, size=len(incomplete))] = np.nan
+    incomplete = np.vstack([rows, incomplete[~np.isnan(incomplete).all(axis=1)]])
 
     points = [random_point(p, min(max(problem.n_factors, 1), p), rng) for _ in range(N_POINTS)]
     by_moments = _check_rows("FactorNormal", rows, pt.constant(rows), points)
-    return by_moments | _check_rows("FactorNormal by row", gappy, pytensor.shared(gappy), points)
+    return by_moments | _check_rows(
+        "FactorNormal by row", incomplete, pytensor.shared(incomplete), points
+    )
 
 
 def _check_rows(name: str, rows: Array, value: Tensor, points: list[Point]) -> Errors:
@@ -192,10 +195,7 @@ def _check_rows(name: str, rows: Array, value: Tensor, points: list[Point]) -> E
     logp = pm.logp(FactorNormal.dist(mean, loadings, uniquenesses), value).sum()
     density = with_gradient(theta, rewrite_pregrad(logp))
 
-    observed, missingness, counts = find_patterns(~np.isnan(rows))
-    stack = Stack(
-        np.nan_to_num(rows), np.ones(len(rows)), missingness, 1.0 * observed, 1.0 * counts
-    )
+    stack = stack_of_rows(rows)
     score = AnalyticScore(
         score=lambda vector: evaluate(stack, layout.unravel(vector))[1].ravel(),
         kinds=np.repeat(Point._fields, [part.size for part in layout]),

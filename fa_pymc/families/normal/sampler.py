@@ -14,7 +14,7 @@ from fa_pymc.optimize.search import Search, tally
 from fa_pymc.sampling.density import USUAL, Density, Parameterization, gaussian_density
 from fa_pymc.spec.point import Point
 
-LIFT = 0.05  # added to a known solution's ψ, as a share of the variance given the other variables
+ADDED_SHARE = 0.05  # of a variable's variance given the others, added to a known solution's ψ
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,7 @@ class NormalSampler(Sampler):
             in_units = Point(own.loadings, own.uniquenesses, own.intercepts)
             points.append(in_units.standardize(problem.data.center, problem.data.scale))
         starts = [starting_point(problem, usual_start(problem))]
-        starts += [x._replace(uniquenesses=x.uniquenesses + LIFT / x.precisions()) for x in points]
+        for x in points:
+            starts.append(x._replace(uniquenesses=x.uniquenesses + ADDED_SHARE / x.precisions()))
         ends = [climb(problem, partial(log_density, problem), x, MODE_TOLERANCE) for x in starts]
         return tally(ends, partial(ties.separate, problem))

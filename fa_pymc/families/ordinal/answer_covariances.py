@@ -1,4 +1,4 @@
-"""The covariances of ordinal answers, which the reliability of their sum is made of."""
+"""The covariances of the observed ordinal responses, for the reliability of their sum."""
 
 from dataclasses import dataclass
 

@@ -15,7 +15,7 @@ from scipy.special import ndtr
 from fa_pymc import progress
 from fa_pymc.data.arrays import Array, batches
 from fa_pymc.data.items import Items
-from fa_pymc.families.ordinal.margins import Margins, Responses, Rows
+from fa_pymc.families.ordinal.margins import Margins, Selection, StandardizedRows
 from fa_pymc.families.ordinal.normal_integrals import (
     FAR,
     Interval,
@@ -40,16 +40,18 @@ CHECKERBOARD = np.array([[1.0, -1.0], [-1.0, 1.0]])  # a change that keeps a 2 �
 
 @dataclass(frozen=True, eq=False)
 class Correlations:
-    """`estimates` has the correlations of each batch of `pairs`."""
+    """The estimated correlations. `estimates` has those of each batch of `pairs`."""
 
-    responses: Responses
+    responses: StandardizedRows
     pairs: list[Pairs]
     estimates: list[Array]
 
     @classmethod
     def of(cls, items: Items) -> "Correlations":
         margins = Margins.of(items)
-        responses = Responses(margins, margins.standardize(items.values), items.relative_weights)
+        responses = StandardizedRows(
+            margins, margins.standardize(items.values), items.relative_weights
+        )
         pairs, rough = _pairs_by_kind(responses), _rough_correlations(responses)
         estimates = [_maximize(some, rough[some.first, some.second]) for some in pairs]
         return cls(responses, pairs, estimates)
@@ -60,7 +62,7 @@ class Correlations:
 
     @cached_property
     def matrix(self) -> Array:
-        """(p, p), with NaN for pairs that are too rarely observed together.
+        """The correlations (p, p), with NaN for pairs that are too rarely observed together.
 
         A covariate's row and column hold the slopes on it, and its correlations with the others.
         """
@@ -84,7 +86,7 @@ class Correlations:
         return np.vstack([np.empty((0, 2), dtype=int), *found])
 
 
-def _pairs_by_kind(responses: Responses) -> list[Pairs]:
+def _pairs_by_kind(responses: StandardizedRows) -> list[Pairs]:
     margins, observed = responses.margins, responses.is_observed.astype(float)
     is_paired = (observed @ observed.T >= FEWEST_ROWS) & ~np.eye(len(observed), dtype=bool)
     ordinal, continuous = margins.is_ordinal, ~margins.is_ordinal & ~margins.is_covariate
@@ -105,8 +107,8 @@ def _pairs_by_kind(responses: Responses) -> list[Pairs]:
     return found
 
 
-def _rough_correlations(responses: Responses) -> Array:
-    """Of the category numbers' residuals, with missing cells at their means: a start."""
+def _rough_correlations(responses: StandardizedRows) -> Array:
+    """Starting values: the correlations of the category numbers' residuals, mean-imputed."""
     centred = np.nan_to_num(responses.rows - np.nanmean(responses.rows, axis=0))
     basis = np.linalg.qr(centred[:, responses.margins.covariates]).Q
     centred -= basis @ (basis.T @ centred)
@@ -115,7 +117,7 @@ def _rough_correlations(responses: Responses) -> Array:
 
 
 def _maximize(pairs: Pairs, start: Array) -> Array:
-    """Where each score vanishes: by the secant method, with bisection if it leaves its bracket."""
+    """The root of each score, by the secant method; with bisection if that leaves its bracket."""
     low, high = np.full_like(start, -LARGEST), np.full_like(start, LARGEST)
     rho, (score, curvature) = start, pairs.score(start)
     is_moving = np.ones(len(rho), dtype=bool)
@@ -139,7 +141,7 @@ def _maximize(pairs: Pairs, start: Array) -> Array:
 class Polychoric:
     """The likelihood of pairs of ordinal columns `first` and `second` (m,), from their tables."""
 
-    responses: Responses
+    responses: StandardizedRows
     first: Array
     second: Array
 
@@ -183,7 +185,7 @@ class Polychoric:
         return np.sum(tables * scores, axis=(1, 2)), np.sum(tables * scores**2, axis=(1, 2))
 
     def scorer(self, rho: Array) -> Callable[[Array], Array]:
-        """Gives that derivative for some rows (m, some), and 0 where either answer is missing."""
+        """A function for that derivative in some rows (m, some); 0 if a response is missing."""
         scores = np.pad(self._cell_scores(rho)[0], [(0, 0), (0, 1), (0, 1)]).ravel()
         return lambda some: scores[self._cells(some)].T
 
@@ -202,7 +204,7 @@ class Polychoric:
     def _size(self) -> int:
         return self.margins.cuts.shape[1] - 1
 
-    def _cells(self, some: Rows) -> Array:
+    def _cells(self, some: Selection) -> Array:
         """Each row's place (some, m) in the tables, with a last category added for missing."""
         size = self._size + 1
         answers = np.nan_to_num(self.responses.rows[some], nan=size - 1).astype(np.int32)
@@ -261,13 +263,13 @@ class _ByRow:
     Each kind has its own ℓ, a function of ρ (m, 1) and of the two residuals' ends (2, m, rows).
     """
 
-    responses: Responses
+    responses: StandardizedRows
     first: Array
     second: Array
 
     def _scores(self, rho: Array, first: Array, second: Array) -> Array:
-        """∂ℓ/∂ρ."""
-        raise NotImplementedError
+        """∂ℓ/∂ρ, which a kind may compute more quickly by itself."""
+        return self._derivatives(rho, first, second)[0]
 
     def _derivatives(self, rho: Array, first: Array, second: Array) -> tuple[Array, Array, Array]:
         """∂ℓ/∂ρ, and the derivatives in `first` and in `second`."""
@@ -276,7 +278,7 @@ class _ByRow:
     def scorer(self, rho: Array) -> Callable[[Array], Array]:
         return partial(self.row_scores, rho)
 
-    def row_scores(self, rho: Array, some: Rows) -> Array:
+    def row_scores(self, rho: Array, some: Selection) -> Array:
         first, second, is_observed = self._ends(some)
         return np.where(is_observed, self._scores(rho[:, None], first, second), 0.0)
 
@@ -294,8 +296,8 @@ class _ByRow:
             np.matvec(responses.own_scores(self.second, slice(None), *of_second), weighted),
         )
 
-    def _ends(self, some: Rows) -> tuple[Array, Array, Array]:
-        """Those of both variables, and where both are observed (m, some)."""
+    def _ends(self, some: Selection) -> tuple[Array, Array, Array]:
+        """The ends of both variables' residuals, and where both are observed (m, some)."""
         ends, is_observed = self.responses.ends[..., some], self.responses.is_observed[:, some]
         is_paired = is_observed[self.first] & is_observed[self.second]
         return ends[:, self.first], ends[:, self.second], is_paired
@@ -337,9 +339,6 @@ class PolychoricByRow(_ByRow):
 class Polyserial(_ByRow):
     """ℓ = log φ(x) + log[Φ(u₊) − Φ(u₋)], with u = (τ − ρx)/√(1 − ρ²) at the answer's two ends."""
 
-    def _scores(self, rho: Array, first: Array, second: Array) -> Array:
-        return self._derivatives(rho, first, second)[0]
-
     def _derivatives(self, rho: Array, first: Array, second: Array) -> tuple[Array, Array, Array]:
         spread = np.sqrt(1 - rho**2)
         interval = Interval.between(*(second - rho * first) / spread)
@@ -349,7 +348,7 @@ class Polyserial(_ByRow):
 
 
 class Pearson(_ByRow):
-    """ℓ = log φ₂(x, y; ρ). Without missing cells, its maximum is the usual correlation."""
+    """ℓ = log φ₂(x, y; ρ). Without missing values, its maximum is the usual correlation."""
 
     def _scores(self, rho: Array, first: Array, second: Array) -> Array:
         x, y, unexplained = first[0], second[0], 1 - rho**2

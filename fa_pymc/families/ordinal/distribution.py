@@ -26,11 +26,12 @@ from fa_pymc.families.distribution import (
 )
 from fa_pymc.families.normal.distribution import NormalDistribution
 from fa_pymc.families.ordinal.answer_covariances import AnswerScores
-from fa_pymc.families.ordinal.gibbs.model import Responses, shifted_cuts
+from fa_pymc.families.ordinal.gibbs.model import Responses
 from fa_pymc.families.ordinal.kernel_inputs import CUT_SCALE, Rows
 from fa_pymc.families.ordinal.normal_integrals import FAR
 from fa_pymc.families.ordinal.quadrature import draw_row_factors, row_log_likelihoods
 from fa_pymc.families.ordinal.scores import answers_to
+from fa_pymc.families.ordinal.thresholds_and_scales import shifted_cuts
 from fa_pymc.inference.estimate import Estimate
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.priors import Priors
@@ -103,7 +104,7 @@ class OrdinalDistribution(Distribution):
     def draw_table_prior(
         self, scaling: Scaling, model: FactorModel, draw: DrawTheta, rng: np.random.Generator
     ) -> tuple[Array, dict[str, Array]]:
-        """In the hidden units of `Responses`, which are then divided out."""
+        """The draws are made in the hidden units of `Responses`, which are then divided out."""
         responses = Responses.of(scaling.working, model, self.coding)
         theta, shares = draw(responses.table), responses.threshold_shares
         matrices = responses.table.matrices(theta)
@@ -181,7 +182,7 @@ class OrdinalDistribution(Distribution):
         """A pair's residual is its scored answers' correlation, less the one that a draw implies.
 
         A replicate's residuals also vary in directions that a fit to it would take up, as the fit
-        to the data has. Those would drown any misfit, so the z-scores all but leave them out.
+        to the data has. Those would mask any misfit, so the z-scores all but leave them out.
         """
         summaries = [_summarize(self.coding.scored(rows))]  # and then those of the replicates
         for i in range(draws.size):
@@ -206,7 +207,7 @@ class OrdinalDistribution(Distribution):
         )
 
     def _implied_correlations(self, draws: ParameterDraws) -> Array:
-        """(s, pairs), of the scored answers."""
+        """The correlations (s, pairs) of the scored responses under each draw."""
         found, p = [], len(self.coding.names)
         for loadings, uniquenesses, mean, cuts in zip(
             *draws.points, self.cuts(draws.own["thresholds"])

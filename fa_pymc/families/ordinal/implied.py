@@ -28,8 +28,9 @@ DENSE_ENTRIES = 2**20  # of a Jacobian: up to these, products are quicker with a
 
 @dataclass(frozen=True, eq=False)
 class Implied:
-    """`cells` are the group's free ones, the family's last, and `in_theta` their Jacobian in θ.
+    """One group's implied statistics at some θ.
 
+    `cells` are the group's free ones, the family's last, and `in_theta` their Jacobian in θ.
     `thresholds` (p, C) are the model's. A table without any takes them as observed.
     """
 
@@ -115,7 +116,7 @@ class Implied:
 
     @cached_property
     def _scaled_by(self) -> tuple[Array, Array]:
-        """a and b."""
+        """The indices a and b of the two units that multiply each statistic."""
         first, second, variables, cut, _ = self.sample.layout
         a = np.concatenate([first, variables, cut])
         return a, np.append(second, np.full(len(a) - len(second), len(self.origins)))
@@ -138,14 +139,10 @@ class Implied:
         moves, found = self.moves(cells), np.zeros((len(self._factors), len(cells.op)))
         of_covariances, of_means, of_thresholds = self.sample.layout.split(found)
         is_structural, is_threshold = cells.is_structural, cells.op == THRESHOLD
-        of_covariances[:, is_structural], of_mean = (
-            moves.of_covariance(first, second),
-            moves.of_mean(),
-        )
-        of_means[:, is_structural], of_thresholds[:, is_structural] = (
-            of_mean[variables],
-            -of_mean[cut],
-        )
+        of_mean = moves.of_mean()
+        of_covariances[:, is_structural] = moves.of_covariance(first, second)
+        of_means[:, is_structural] = of_mean[variables]
+        of_thresholds[:, is_structural] = -of_mean[cut]
         of_thresholds += (
             is_threshold & (cut[:, None] == cells.row) & (number[:, None] == cells.column)
         )

@@ -1,4 +1,4 @@
-"""Rows of answers and their cuts, as the compiled loops take them."""
+"""Rows of responses, as the compiled loops take them."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,7 +8,6 @@ import numpy as np
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.standardized import find_patterns
 from fa_pymc.families.ordinal.kernels import CONTINUOUS, MISSING
-from fa_pymc.families.ordinal.normal_integrals import FAR
 
 CUT_SCALE = 5.0  # with a loading of 0.95, an answer that 1% give has its cut at 7.5
 
@@ -22,22 +21,17 @@ class Rows:
 
     @cached_property
     def answers(self) -> Array:
-        """As the kernels take them."""
+        """Each value's category (n, p), or MISSING, or CONTINUOUS."""
         answers = np.where(self.is_ordinal, self.values, CONTINUOUS)
         return np.ascontiguousarray(np.where(np.isnan(self.values), MISSING, answers), np.int8)
 
     @cached_property
     def patterns(self) -> tuple[Array, Array]:
-        """The distinct sets of observed cells (g, p), and each row's (n,)."""
+        """The distinct sets of observed variables (g, p), and each row's (n,)."""
         return find_patterns(~np.isnan(self.values))[:2]
 
     def residuals(self, mean: Array, spread: Array) -> Array:
-        """(x − μ)/√ψ (n, p), which the kernels read only for continuous cells."""
+        """(x − μ)/√ψ (n, p), which the kernels read only for continuous variables."""
         if self.is_ordinal.all():
             return np.empty((0, 0))
         return np.ascontiguousarray((self.values - mean) / spread)
-
-
-def scaled_cuts(cuts: Array, multiplier: Array) -> Array:
-    """With the ends, which stand for infinity, left as they are."""
-    return np.where(np.abs(cuts) < FAR, cuts * multiplier, cuts)

@@ -14,22 +14,18 @@ from scipy.special import ndtr, ndtri
 
 from fa_pymc.data.arrays import Array, Names, batches
 from fa_pymc.data.items import Items
+from fa_pymc.data.tolerances import SINGULAR
 from fa_pymc.display import listing, visible
-from fa_pymc.families.ordinal.normal_integrals import (
-    FAR,
-    Interval,
-    density,
-)
+from fa_pymc.families.ordinal.normal_integrals import FAR, Interval, density
 
 MEAN, VARIANCE = 0, 1  # the places of a continuous variable's parameters
-type Rows = Array | slice
+type Selection = Array | slice
 
-# Standard deviations. A threshold that is extrapolated further is little but its slope's error.
+# Standard deviations. A threshold that is extrapolated further is mostly its slope's error.
 REMOTE = 20
 MAX_STEPS = 60  # of Newton's method, in a probit regression
-ROUNDING = 1e-9  # a fall in the log-likelihood that does not count against a step
+ALLOWED_FALL = 1e-9  # in the log-likelihood, which rounding alone can cause in a step
 PROBIT_GAIN = 1e-12  # in the log-likelihood, that Newton's last step promises
-COLLINEAR = 1e-10  # the least eigenvalue of the standardised covariates' covariance matrix
 NO_MAXIMUM = 1e-4  # a probit regression that ends with less information is rising without bound
 SEPARATED_PRECISION = 4.0  # of a normal prior on its slopes: about half a count in an empty cell
 
@@ -39,7 +35,7 @@ class Margins:
     """Variable j answers c where its standardised latent response is in `cuts[j, c : c + 2]`.
 
     `cuts` (p, C + 1) has each variable's thresholds between −FAR and as many FAR as fill the row.
-    An ordinal variable has the `center` 0 and the `scale` 1, and `counts` its observed cells.
+    An ordinal variable has the `center` 0 and the `scale` 1, and `counts` its observed values.
 
     Any other variable has `slopes` (p, q) on the standardised columns `covariates` (q,). Its `cuts`
     and `center` are then those at their means, and its `scale` is that of its residual.
@@ -116,7 +112,7 @@ class Margins:
 
     @property
     def thresholds(self) -> Array:
-        """(p, C − 1) at the `origin`, with NaN where a variable has no more."""
+        """The thresholds (p, C − 1) at the `origin`, with NaN where a variable has no more."""
         inner = self.cuts[:, 1:-1]
         return np.where(inner < FAR, inner - (self.slopes @ self.origin)[:, None], np.nan)
 
@@ -133,8 +129,8 @@ def _whitening(given: Array, weights: Array, name: Any, covariates: Names) -> tu
     """The mean (q,) of the covariates in one variable's rows, and what makes them orthonormal."""
     mean = weights @ given / weights.sum()
     values, vectors = np.linalg.eigh((given - mean).T * weights @ (given - mean) / weights.sum())
-    if (is_flat := values < COLLINEAR).any():
-        involved = np.abs(vectors[:, is_flat]).max(axis=1) ** 2 > COLLINEAR
+    if (is_flat := values < SINGULAR).any():
+        involved = np.abs(vectors[:, is_flat]).max(axis=1) ** 2 > SINGULAR
         raise ValueError(
             f"The slopes of {visible(name)} cannot be estimated: among the observations that have "
             f"it, {listing(compress(covariates, involved))} must vary, and must not be collinear. "
@@ -184,7 +180,7 @@ def _probit_regression(
             break
         trial, length = estimates + step, length / 2
         is_in_order = (np.diff(trial[:size]) > 0).all()
-        if is_in_order and (found := evaluate(trial))[0] > value - ROUNDING:
+        if is_in_order and (found := evaluate(trial))[0] > value - ALLOWED_FALL:
             estimates, (value, score, information), length = trial, found, 1.0
     if not precision and np.linalg.eigvalsh(information)[0] < NO_MAXIMUM * weights.mean():
         return _probit_regression(answers, given, weights, SEPARATED_PRECISION)
@@ -192,7 +188,7 @@ def _probit_regression(
 
 
 @dataclass(frozen=True, eq=False)
-class Responses:
+class StandardizedRows:
     """The standardised `rows` (n, p), with their `weights` (n,) and their `margins`."""
 
     margins: Margins
@@ -211,10 +207,12 @@ class Responses:
 
     @cached_property
     def is_observed(self) -> Array:
-        """(p, n)."""
+        """True (p, n) for the values that are not missing."""
         return ~np.isnan(self.rows.T)
 
-    def own_scores(self, variables: Array, some: Rows, of_lower: Array, of_upper: Array) -> Array:
+    def own_scores(
+        self, variables: Array, some: Selection, of_lower: Array, of_upper: Array
+    ) -> Array:
         """A log-likelihood's derivatives (m, `n_parameters`, some) in m variables' own parameters.
 
         They follow from those (m, some) in the residuals' two ends, of which a continuous variable

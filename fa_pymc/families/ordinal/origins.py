@@ -17,33 +17,37 @@ from fa_pymc.spec.table import ParameterTable
 def without_unknown(
     table: ParameterTable, objective: LeastSquares, is_theta: bool
 ) -> ParameterTable:
-    """The table without what only the answers that a group never gave could tell.
+    """The table without the parameters that a group's empty categories leave unidentified.
 
     Such a threshold is left out, unless it equals one that is known. If its item's origin or unit
-    is then open in some group, it is fixed as in a first group.
+    is then unidentified in a group, it is fixed as in a first group.
     """
     (op, group, row, number), samples = table.cells, objective.samples
     is_known = np.array([sample.by_threshold(sample.weights) > 0 for sample in samples])
-    is_lost = op == THRESHOLD
-    is_lost[is_lost] = ~is_known[group[is_lost], row[is_lost], number[is_lost]]
-    if not is_lost.any():
+    is_unknown = op == THRESHOLD
+    is_unknown[is_unknown] = ~is_known[group[is_unknown], row[is_unknown], number[is_unknown]]
+    if not is_unknown.any():
         return table
-    items = np.unique(row[is_lost])
-    table = table.take(~is_lost | ~table.is_free | np.isin(table.index, table.index[~is_lost]))
+    items = np.unique(row[is_unknown])
+    table = table.take(
+        ~is_unknown | ~table.is_free | np.isin(table.index, table.index[~is_unknown])
+    )
     op, _, row, column = table.cells
     for kind in (COVARIANCE, SCALE, INTERCEPT) if is_theta else (SCALE, COVARIANCE, INTERCEPT):
         for cell in np.flatnonzero((op == kind) & np.isin(row, items) & (row == column)):
-            if table.is_free[cell] and cell in _open_cells(objective, table, row == row[cell]):
+            if table.is_free[cell] and cell in _unidentified_cells(
+                objective, table, row == row[cell]
+            ):
                 table = fix_parameter(table, int(cell), float(kind != INTERCEPT))
     return table
 
 
 def check_origins_and_units(problem: Problem[LeastSquares], is_theta: bool) -> None:
-    """Refuse a model that frees a mean or a scale factor of which its statistics say nothing."""
+    """Refuse a model that frees a mean or a scale factor which its statistics do not identify."""
     objective, table, op = problem.objective, problem.table, problem.table.cells.op
     if not table.restricts_means:
         return
-    cells = _open_cells(objective, table, (op == INTERCEPT) | (op == THRESHOLD))
+    cells = _unidentified_cells(objective, table, (op == INTERCEPT) | (op == THRESHOLD))
     is_cut = np.isin(table.cells.row[cells], table.cells.row[op == THRESHOLD])
     if is_cut.any() and len(cells := cells[op[cells] == INTERCEPT]):
         raise ValueError(
@@ -53,8 +57,8 @@ def check_origins_and_units(problem: Problem[LeastSquares], is_theta: bool) -> N
             "x1 | a*t1."
         )
     if is_theta or not (table.is_free & (op == SCALE)).any():
-        return  # under theta, a scale factor is open only if a loading is, which `identify` shows
-    cells = _open_cells(objective, table, table.is_free)
+        return  # under theta, only a loading leaves a scale unidentified, which `identify` shows
+    cells = _unidentified_cells(objective, table, table.is_free)
     if len(cells := cells[op[cells] == SCALE]):
         if unasked := [
             j for j in table.cells.row[cells] if not objective.samples[0].is_used[j].any()
@@ -78,10 +82,10 @@ def check_origins_and_units(problem: Problem[LeastSquares], is_theta: bool) -> N
         )
 
 
-def _open_cells(
+def _unidentified_cells(
     objective: LeastSquares, table: ParameterTable, moving: Array, by_thresholds: bool = True
 ) -> Array:
-    """Those of the `moving` cells that can change, with the others, and leave every statistic.
+    """Those of the `moving` cells that can change together without changing any statistic.
 
     The thresholds count among the statistics only if `by_thresholds`.
     """
@@ -110,7 +114,7 @@ def _negative_scales(objective: LeastSquares, table: ParameterTable) -> Array:
     is_latent = (row >= table.n_variables) | np.isin(row, row[op == THRESHOLD])
     if (table.is_nonzero & (op == INTERCEPT) & is_latent).any():
         return np.arange(0)
-    cells = _open_cells(objective, table, table.is_free, by_thresholds=False)
+    cells = _unidentified_cells(objective, table, table.is_free, by_thresholds=False)
     cells, own = cells[op[cells] == SCALE], table.take(op == THRESHOLD)
     observed = np.array([one.by_threshold(one.observed) for one in objective.samples])[
         own.cells[1:]

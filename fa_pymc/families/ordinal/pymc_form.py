@@ -87,10 +87,8 @@ class OrdinalPyMCForm(PyMCForm):
                 (units * (mean - origins))[layout.variables],
                 (units[:, None] * (thresholds - mean[:, None]))[layout.cut, layout.number],
             ]
-            residuals, unit = (
-                sample.observed - pt.concatenate(implied),
-                np.flatnonzero(sample.is_unit),
-            )
+            residuals = sample.observed - pt.concatenate(implied)
+            unit = np.flatnonzero(sample.is_unit)
             weights = sample.weights + sample.is_origin * (not table.restricts_means)
             pull = 2 * multipliers[g][layout.first[unit]]
             of_constraints = pt.sum((stiffness * residuals[unit] + pull) * residuals[unit])
@@ -206,7 +204,7 @@ def _conditioned(
 
 
 def _correlation_error(items: Items, sample: Sample, rng: np.random.Generator) -> float:
-    """Over pairs whose estimate is a plain maximum: without a filled cell, and off the limit."""
+    """The largest error over some pairs that have no filled cell and are not at the limit."""
     statistics = sample.statistics
     special = [*statistics.corrected.tolist(), *statistics.at_limit.tolist()]
     special += statistics.unpaired.tolist()

@@ -1,7 +1,7 @@
 """Each row's likelihood under each draw, with its factors integrated out; and draws of the factors.
 
 The quadrature's nodes are placed once, about each row's posterior mode under the draws' mean. A
-fine rule is too dear for every draw, so a coarse one is corrected by its mean error on a few draws.
+fine rule is too slow for every draw, so a coarse one is corrected by its mean error on a few draws.
 """
 
 from functools import partial
@@ -29,7 +29,7 @@ PREDICTORS_AT_ONCE, DRAWS_AT_ONCE = 2**20, 200
 WIDENING = 1.1  # of quasi-random nodes, since a row's posterior has longer tails than a normal
 N_STREAMS = 8  # runs of consecutive draws, which are worked through side by side
 FIRST_STEPS, STEPS = 100, 4  # for the factors of a stream's first draw, and of each later one
-OVERSHOOT = -0.5
+OVERRELAXATION = -0.5  # the correlation of successive draws of the factors (Adler, 1981)
 
 
 class Rule(NamedTuple):
@@ -40,7 +40,7 @@ class Rule(NamedTuple):
 
     @classmethod
     def for_normal(cls, nodes: Array, weights: Array) -> "Rule":
-        """From a rule for expectations under the standard normal."""
+        """Convert a rule for expectations under the standard normal."""
         log_weights = np.log(weights / weights.sum()) + np.vecdot(nodes, nodes) / 2
         return cls(np.ascontiguousarray(nodes, dtype=float), log_weights)
 
@@ -90,7 +90,7 @@ class _Nodes(NamedTuple):
 def row_log_likelihoods(
     rows: Rows, points: Point, cuts: Array, covariates: tuple[int, ...] = ()
 ) -> tuple[Array, float]:
-    """(s, n) for standardised draws, given any `covariates`; and its root mean square error."""
+    """The log-likelihoods (s, n) given any `covariates`, and their root mean square error."""
     values, inverse = np.unique(np.nan_to_num(rows.values, nan=np.inf), axis=0, return_inverse=True)
     values, columns = np.where(np.isinf(values), np.nan, values), list(covariates)
     given = values[:, columns] - points.mean[0, columns]  # whose means are the same in every draw
@@ -130,7 +130,7 @@ def row_log_likelihoods(
 
 
 def _in_residual_units(cuts: Array, point: Point) -> Array:
-    """About each response's mean, as the kernels take them."""
+    """The cuts about each response's mean, in units of √ψ, as the kernels take them."""
     return np.ascontiguousarray((cuts - point.mean[:, None]) / np.sqrt(point.uniquenesses)[:, None])
 
 
@@ -172,17 +172,17 @@ def _gauss_hermite(k: int, per_factor: int) -> Rule:
 
 
 def draw_row_factors(rows: Rows, points: Point, cuts: Array, rng: np.random.Generator) -> Array:
-    """(s, n, k): each row's factors given each of the `points`.
+    """Draw each row's factors (s, n, k), given each of the `points`.
 
     They have no direct draw, so a few Gibbs steps are taken from those for the draw before. Once
-    the draws are turned alike that start is nearly a draw already, since the parameters are much
-    surer than any row's factors.
+    the draws are rotated alike that start is nearly a draw already, since the parameters are much
+    more precise than any row's factors.
     """
     (size, _, k), n = points.loadings.shape, len(rows.values)
     found, (observed, missingness) = np.zeros((size, n, k)), rows.patterns
     if not k:
         return found
-    turns = procrustes(points.loadings, consensus(points.loadings))
+    rotations = procrustes(points.loadings, consensus(points.loadings))
     streams = np.array_split(np.arange(size), min(N_STREAMS, size))
     rngs = rng.spawn(len(streams))
 
@@ -191,7 +191,7 @@ def draw_row_factors(rows: Rows, points: Point, cuts: Array, rng: np.random.Gene
             return
         draw = streams[stream][step]
         spread = np.sqrt(points.uniquenesses[draw])
-        slopes = np.ascontiguousarray(points.loadings[draw] @ turns[draw] / spread[:, None])
+        slopes = np.ascontiguousarray(points.loadings[draw] @ rotations[draw] / spread[:, None])
         information = np.eye(k) + (slopes.T * observed[:, None, :]) @ slopes
         given = (
             rows.answers,
@@ -204,7 +204,7 @@ def draw_row_factors(rows: Rows, points: Point, cuts: Array, rng: np.random.Gene
         if step:
             found[draw] = found[draw - 1]
         # The first step keeps nothing of the start, which may contradict a covariate.
-        for persistence in [0.0] + [OVERSHOOT] * ((STEPS if step else FIRST_STEPS) - 1):
+        for persistence in [0.0] + [OVERRELAXATION] * ((STEPS if step else FIRST_STEPS) - 1):
             redraw_factors(*given, persistence, found[draw], rngs[stream])
 
     with (
@@ -214,4 +214,4 @@ def draw_row_factors(rows: Rows, points: Point, cuts: Array, rng: np.random.Gene
         for step in range(len(streams[0])):
             for_streams(partial(advance, step=step))
             task.advance()
-    return found @ turns.mT
+    return found @ rotations.mT

@@ -97,7 +97,7 @@ class OrdinalSampler(Sampler):
         return replace(run, modes=replace(run.modes, log_mass=LogIntegral(np.nan, np.nan)))
 
     def target(self, problem: Problem, known: KnownSolutions) -> OrdinalTarget:
-        """With the known solutions that are likely enough to matter, best first."""
+        """The posterior, with the known solutions that are likely enough to matter, best first."""
         estimate, (mirrored, others) = known.estimate, _solutions(problem, known)
         augmented, peaks = self.augmented(problem, known.data, estimate.model), mirrored + others
         target = OrdinalTarget(

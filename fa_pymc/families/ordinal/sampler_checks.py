@@ -3,8 +3,8 @@
 Most of its steps draw from a conditional distribution, and have no density to compare. So its
 draws are tested. For any smooth family of maps Tₜ of the parameters and responses, with T₀ the
 identity, the slope of log π(Tₜx) + log|Jacobian| at t = 0 has the mean zero if x is drawn from π
-(Stein's identity). That holds as soon as each step has forgotten its start, and does not wait for
-the chains to cross the posterior.
+(Stein's identity). That holds as soon as each step is independent of its start, long
+before the chains have crossed the posterior.
 """
 
 from collections.abc import Iterator
@@ -32,7 +32,7 @@ MOST_STANDARD_ERRORS = 6.5
 
 
 class _State(NamedTuple):
-    """Every chain's, in the hidden units. Each group has its responses (chains, rows, p)."""
+    """Every chain's state in the hidden units. Each group has its responses (chains, rows, p)."""
 
     theta: Array
     tau: Array
@@ -40,7 +40,7 @@ class _State(NamedTuple):
 
 
 def check_draws(whole: Augmented, estimate: Array, rng: np.random.Generator) -> Errors:
-    """Whole sweeps for the user's model and priors, on a few of the rows."""
+    """Test the draws of whole sweeps for the user's model and priors, on a few of the rows."""
     rows = [replace(own, values=rng.permutation(own.values)[:N_ROWS]) for own in whole.rows]
     augmented, slopes = replace(whole, rows=rows), dict[str, Array]()
     with sharing_cores(N_CHAINS, cores=1, n_cells=0) as for_chains:
@@ -48,10 +48,10 @@ def check_draws(whole: Augmented, estimate: Array, rng: np.random.Generator) -> 
         chains.tune(N_DISCARDED)
         for _ in range(N_KEPT):
             at = _next_state(chains)
-            here, weight = _log_posterior(augmented, at), _room(augmented, at.theta)
+            here, weight = _log_posterior(augmented, at), _boundary_weight(augmented, at.theta)
             for name, moved, log_volume in _small_moves(augmented, at):
                 rise = _log_posterior(augmented, moved) + log_volume - here
-                change = weight * rise + _room(augmented, moved.theta) - weight
+                change = weight * rise + _boundary_weight(augmented, moved.theta) - weight
                 slopes[name] = slopes.get(name, 0) + change / DIFFERENCE_STEP
 
     sizes = {name: worst([abs(own.mean()) / stats.sem(own)]) for name, own in slopes.items()}
@@ -136,7 +136,7 @@ def _small_moves(augmented: Augmented, at: _State) -> Iterator[tuple[str, _State
     yield "latent responses", at._replace(responses=responses), step * log_volume
 
 
-def _room(augmented: Augmented, theta: Array) -> Array:
+def _boundary_weight(augmented: Augmented, theta: Array) -> Array:
     """A weight for the moves that vanishes where a correlation matrix is singular, and they end."""
     weight, values = np.ones(len(theta)), augmented.responses.table.values(theta)
     for block in augmented.prior.blocks:

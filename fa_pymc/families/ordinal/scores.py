@@ -1,4 +1,4 @@
-"""The likeliest factors behind a row of answers.
+"""Ordinal factor scores: the posterior mode of the factors, given an observation.
 
 Given the factors f, the variables are independent, and each one's log-likelihood is concave in its
 predictor μ + λᵀf. So Newton's method finds the one mode of the posterior.
@@ -20,7 +20,7 @@ CONVERGED = 1e-12  # the gain in log density that Newton's step still promises
 class Answers:
     """Rows (n, p), as the `lower` and `upper` ends of each standardised latent response.
 
-    The two are equal for a continuous variable, and NaN for a missing cell.
+    The two are equal for a continuous variable, and NaN for a missing value.
     """
 
     lower: Array
@@ -40,7 +40,7 @@ class Answers:
         return Answers(self.lower[rows], self.upper[rows])
 
     def terms(self, point: Point, factors: Array) -> tuple[Array, Array, Array]:
-        """Each cell's log-likelihood (n, p), its slope in the predictor, and its curvature."""
+        """Each value's log-likelihood (n, p), its slope in the predictor, and its curvature."""
         spread, predictor = np.sqrt(point.uniquenesses), point.mean + factors @ point.loadings.T
         lower, upper = (self.lower - predictor) / spread, (self.upper - predictor) / spread
         value = -(lower**2) / 2 - LOG_ROOT_TWO_PI - np.log(spread)

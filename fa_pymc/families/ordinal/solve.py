@@ -19,9 +19,9 @@ from fa_pymc.optimize.search import Search, one_by_one, with_best_finished
 from fa_pymc.optimize.solve import search_table
 from fa_pymc.spec.point import Point
 
-MAX_TIGHTENINGS = 12  # each gains a digit or more
+MAX_UPDATES = 12  # of the multipliers; each gains a digit or more
 CHEAP_HESSIAN = 3e6  # statistics times squared parameters, up to which every step has a Hessian
-DEAR_HESSIAN = 5e9  # and that in one group, beyond which none has
+COSTLY_HESSIAN = 5e9  # and that in one group, beyond which none has
 WHITENED_ROUNDS = (6, 12, 25, 25)  # of steps; then a floor is in the way, and Newton finishes
 RIDGE = 1e-4  # added to the information per row, which keeps flat directions from running away
 FEW_STARTS, MANY_STARTS = 4, 24  # for an exploratory model: if they all agree, and if not
@@ -65,14 +65,14 @@ def search(
 
 
 def climb(problem: Problem[LeastSquares], start: Array, tolerance: float) -> LeastSquaresSolution:
-    """From one start, to an optimum at which the latent responses have the variance 1."""
-    objective, table, theta = problem.objective, problem.table, ascend(problem, start, tolerance)
-    for _ in range(MAX_TIGHTENINGS):
+    """Climb from one start to an optimum at which the latent responses have the variance 1."""
+    objective, table, theta = problem.objective, problem.table, _maximize(problem, start, tolerance)
+    for _ in range(MAX_UPDATES):
         stiffness = min(objective.stiffness, SETTLED_STIFFNESS)  # with which they enter the score
         if stiffness * np.abs(objective.shortfalls(table, theta)).max() < 2 * tolerance:
             break
         objective = objective.tightened(table, theta)
-        theta = ascend(replace(problem, objective=objective), theta, tolerance)
+        theta = _maximize(replace(problem, objective=objective), theta, tolerance)
     settled = replace(objective.tightened(table, theta), stiffness=stiffness)
     problem = replace(problem, objective=settled)
     return solution_of(problem, problem.assess(theta))
@@ -99,10 +99,10 @@ def settled(problem: Problem[LeastSquares], end: Solution) -> Problem[LeastSquar
     return replace(problem, objective=objective)
 
 
-def ascend(problem: Problem, start: Array, tolerance: float) -> Array:
-    """For one set of multipliers, by whichever method the problem's size allows."""
+def _maximize(problem: Problem, start: Array, tolerance: float) -> Array:
+    """The maximum for one set of multipliers, by whichever method the problem's size allows."""
     cost = problem.table.n_variables**2 / 2 * len(start) ** 2
-    is_affordable = problem.table.n_variables**2 / 2 * problem.largest_block**2 < DEAR_HESSIAN
+    is_affordable = problem.table.n_variables**2 / 2 * problem.largest_block**2 < COSTLY_HESSIAN
     if cost > CHEAP_HESSIAN and is_affordable and problem.table.restricts_means:
         # Scales, means and thresholds can make up for each other, which leaves narrow valleys.
         coordinates_at, density = partial(_Whitened, problem), problem.log_density
@@ -120,7 +120,7 @@ def ascend(problem: Problem, start: Array, tolerance: float) -> Array:
 
 
 class _Whitened:
-    """Coordinates in which the expected information is the identity. They know of no floor."""
+    """Coordinates in which the expected information is the identity. They have no bounds."""
 
     def __init__(self, problem: Problem, origin: Array) -> None:
         information = problem.objective.information(problem.table, origin, expected=True)

@@ -43,7 +43,7 @@ class Influence:
 
     @cached_property
     def variances(self) -> Array:
-        """Of each statistic, without regard to clusters, which thus change no estimate."""
+        """Each statistic's variance. It ignores clusters, which thus change no estimate."""
         return np.sum([np.einsum("ij,ij->j", part, part) for part in self._by_rows()], axis=0)
 
     @cached_property
@@ -71,7 +71,7 @@ class Influence:
         return np.triu(factor[:rank])[:, np.argsort(pivots)] * spreads
 
     def _by_clusters(self, clusters: Array) -> Array:
-        """The sums add up to 0, which loses one cluster's worth of variance. That is put back."""
+        """Each cluster's summed influence. The sums add up to 0, which c/(c − 1) corrects for."""
         n, n_clusters = len(clusters), len(np.unique(clusters))
         membership, sums, start = csc_array((np.ones(n), (clusters, np.arange(n)))), 0, 0
         for part in self._by_rows():
@@ -184,7 +184,7 @@ class Statistics:
 
     @cached_property
     def total_covariance(self) -> Array:
-        """Of the standardised responses (p, p), with what the covariates add. Unknown counts 0."""
+        """The standardised responses' covariance, with the covariates' part; 0 if unknown."""
         given = self.margins.covariates
         slopes = self.correlations[:, given]
         slopes[given] = np.eye(len(given))
@@ -193,7 +193,7 @@ class Statistics:
 
     @cached_property
     def latent_moments(self) -> Moments:
-        """Those of the responses: in the data's units, or with the mean 0 and the variance 1."""
+        """The responses' moments: in the data's units, or with the mean 0 and the variance 1."""
         names, margins, total = self.coding.names, self.margins, self.total_covariance
         units = np.where(margins.is_ordinal, total.diagonal() ** -0.5, margins.scale)
         covariance = total * np.outer(units, units)
@@ -202,7 +202,7 @@ class Statistics:
 
     @property
     def n_modelled(self) -> int:
-        """The number of variables that are no covariates."""
+        """The number of variables that are not covariates."""
         return len(self.correlations) - len(self.margins.covariates)
 
     @property

@@ -50,3 +50,13 @@ def cuts_of(table: ParameterTable, values: Array, coding: Coding) -> Array:
     nearest = np.broadcast_to(np.maximum.accumulate(listed, axis=-1), cuts.shape)
     is_beyond = np.arange(listed.shape[-1]) > listed.max(axis=-1, keepdims=True)
     return np.where(is_beyond, FAR, np.take_along_axis(cuts, nearest, axis=-1))
+
+
+def scaled_cuts(cuts: Array, multiplier: Array) -> Array:
+    """The cuts times a multiplier. The ends, which stand for infinity, stay as they are."""
+    return np.where(np.abs(cuts) < FAR, cuts * multiplier, cuts)
+
+
+def shifted_cuts(cuts: Array, shifts: Array) -> Array:
+    """The cuts plus each item's shift. The ends, which stand for infinity, stay as they are."""
+    return np.where(np.abs(cuts) < FAR, cuts + shifts[..., None], cuts)

@@ -22,11 +22,12 @@ from scipy.special import polygamma
 from fa_pymc import progress
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.row_sources import Chunk
-from fa_pymc.data.standardized import Stack, Standardized, find_patterns
+from fa_pymc.data.standardized import Stack, Standardized
 from fa_pymc.data.tolerances import SINGULAR
 from fa_pymc.families.student.tails import LEAST_NU, MOST_NU, Distances, best_nu, nu_prior
 from fa_pymc.gaussian.likelihood import condition, evaluate, score_matrix, split_rows
 from fa_pymc.gaussian.objective import GaussianLikelihood, gaussian_derivatives, observed_precisions
+from fa_pymc.gaussian.rows import stack_of_rows
 from fa_pymc.inference.row_scores import SolvedRows, cell_scores, score_products, solve_rows
 from fa_pymc.inference.score_sums import ScoreSums, covariance_of
 from fa_pymc.optimize.blocks import SHARED, Matrix, as_dense, diagonalize, stacked, sum_of_blocks
@@ -41,16 +42,7 @@ from fa_pymc.spec.table import Cells, ParameterTable
 from fa_pymc.spec.tabulated import Rescaled
 
 MOST_STEPS = 1000
-LEVEL = 1e-10  # a step that gains less than this in ℓ per row is the last
-
-
-def stack_of_rows(rows: Array, units: Standardized, counts: Array | None = None) -> Stack:
-    """Rows (n, p) with NaN on the scale of `units`, each standing for itself so many times."""
-    counts = np.ones(len(rows)) if counts is None else counts
-    observed, missingness, _ = find_patterns(~np.isnan(rows))
-    values = np.nan_to_num((rows - units.center) / units.scale)
-    totals = np.bincount(missingness, counts)
-    return weighted(Stack(values, np.ones(len(rows)), missingness, 1.0 * observed, totals), counts)
+EM_TOLERANCE = 1e-10  # a step that gains less than this in ℓ per row is the last
 
 
 def weighted(stack: Stack, weights: Array) -> Stack:
@@ -84,7 +76,7 @@ class StudentTerms:
         nu: float | None = None,
         has_prior: bool = False,
     ) -> "StudentTerms":
-        """By default at the ν that is best for these points."""
+        """The terms at these points, and by default at the ν that is best for them."""
         distances, log_dets, of_covariates = [], [], []
         for stack, point in zip(stacks, points):
             parts = condition(point.loadings, point.uniquenesses, stack.observed)
@@ -104,7 +96,7 @@ class StudentTerms:
 
     @property
     def log_likelihoods(self) -> Array:
-        """(groups,)."""
+        """Each group's log-likelihood (groups,)."""
         constant = len(self.covariates) * np.log(2 * np.pi)
         of_rows = [
             stack.mean_weights**2 @ (own.log_density(self.nu) - (given + constant) / 2)
@@ -177,14 +169,18 @@ class StudentLikelihood(Objective):
 
     @cached_property
     def row_stacks(self) -> tuple[Stack, ...]:
+        """Each group's standardised rows, each of which counts as its sampling weight says."""
         if not self.rows:
             raise ValueError(
                 "This needs the raw data, which a saved Student t fit does not keep. Fit the model "
                 "again."
             )
-        return tuple(
-            stack_of_rows(rows, self.data, own) for rows, own in zip(self.rows, self.row_weights)
-        )
+        stacks = []
+        for rows, weights in zip(self.rows, self.row_weights):
+            stack = stack_of_rows((rows - self.data.center) / self.data.scale)
+            counts = np.bincount(stack.missingness, weights)
+            stacks.append(weighted(stack._replace(counts=counts), weights))
+        return tuple(stacks)
 
     def terms(self, table: ParameterTable, theta: Array) -> StudentTerms:
         points = _by_group(table, theta)
@@ -198,17 +194,16 @@ class StudentLikelihood(Objective):
 
     def value_and_gradient(self, table: ParameterTable, theta: Array) -> tuple[float, Array]:
         terms = self.terms(table, theta)
-        gradient = self._reweighted(terms).value_and_gradient(table, theta)[1]
+        reweighted = GaussianLikelihood(self.data, terms.weighted_stacks)
+        gradient = reweighted.value_and_gradient(table, theta)[1]
         gradient += terms.slope * _gradient_of_log_nu(table, theta)
         return float(terms.log_likelihoods.sum()), gradient
 
     def information(self, table: ParameterTable, theta: Array, expected: bool = False) -> Matrix:
-        """The `expected` one is the Gaussian's, which is fit only for sizing steps."""
+        """The `expected` information is the Gaussian one, which serves only to size steps."""
         if not expected:
-            terms, (by_group, jacobians) = (
-                self.terms(table, theta),
-                zip(*_moves_by_group(table, theta)),
-            )
+            terms = self.terms(table, theta)
+            by_group, jacobians = zip(*_moves_by_group(table, theta))
             blocks = [self.cell_information(terms, *own) for own in enumerate(by_group)]
             blocks[0][-1, -1] -= terms.slope  # since log ν is not linear in 1/ν
             return sum_of_blocks(blocks, jacobians)
@@ -243,7 +238,7 @@ class StudentLikelihood(Objective):
     def cell_information(self, terms: StudentTerms, group: int, moves: CellDerivatives) -> Array:
         """The observed information, in the terms of `row_scores`.
 
-        Holding w still gives the Gaussian information. As w moves, it takes 2w eeᵀ/(ν + d) from
+        Holding w fixed gives the Gaussian information. As w moves, it takes 2w eeᵀ/(ν + d) from
         that, and ν (d − q) e/(ν + d)² from the entries between the cells and log ν.
         """
         nu, size, of_mean = terms.nu, len(moves.a), moves.of_mean()
@@ -288,10 +283,6 @@ class StudentLikelihood(Objective):
 
     def _chunk(self, group: int) -> Chunk:
         return Chunk(self.rows[group], self.row_weights[group], self.row_clusters[group])
-
-    def _reweighted(self, terms: StudentTerms) -> GaussianLikelihood:
-        """The Gaussian likelihood that has this one's gradient in μ and Σ, where `terms` are."""
-        return GaussianLikelihood(self.data, terms.weighted_stacks)
 
 
 def nu_at(table: ParameterTable, theta: Array) -> float:
@@ -345,7 +336,7 @@ def _by_group(table: ParameterTable, theta: Array) -> list[Point]:
 
 
 class Unrestricted(NamedTuple):
-    """On the standardised scale. ℓ is NaN if no maximum was reached."""
+    """A saturated or diagonal fit on the standardised scale. ℓ is NaN without a maximum."""
 
     log_likelihood: float
     means: Array  # (groups, p)
@@ -365,23 +356,21 @@ def fit_unrestricted(
     Tyler and Vardi, 1994). The covariates keep the moments that they have in `starts`.
     """
     means, p = starts.mean.copy(), starts.mean.shape[1]
-    kept, among_covariates = (
-        np.eye(p) if diagonal else np.ones((p, p)),
-        np.ix_(covariates, covariates),
-    )
+    kept = np.eye(p) if diagonal else np.ones((p, p))
+    among_covariates = np.ix_(covariates, covariates)
     kept[among_covariates] = 1
     scales = kept * (
         starts.loadings @ starts.loadings.mT + starts.uniquenesses[:, None] * np.eye(p)
     )
-    n_obs, height = sum(len(stack.values) for stack in stacks), -np.inf
+    n_obs, value = sum(len(stack.values) for stack in stacks), -np.inf
     for _ in range(MOST_STEPS):
         points = [_as_point(mean, scale) for mean, scale in zip(means, scales)]
         if min((point.uniquenesses / point.variances()).min() for point in points) < SINGULAR:
             break
         terms = StudentTerms.at(stacks, points, covariates, nu)
-        before, height = height, float(terms.log_likelihoods.sum())
-        if height - before < LEVEL * n_obs:
-            return Unrestricted(height, means, scales)
+        before, value = value, float(terms.log_likelihoods.sum())
+        if value - before < EM_TOLERANCE * n_obs:
+            return Unrestricted(value, means, scales)
         for group, (stack, point) in enumerate(zip(terms.weighted_stacks, points)):
             scale, weights = scales[group], stack.mean_weights**2
             step = scale @ evaluate(stack, point)[1].mean / weights.sum()

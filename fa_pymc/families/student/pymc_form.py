@@ -99,7 +99,7 @@ class StudentPyMCForm(LikelihoodForm):
         return graph.finish(found)
 
     def raw_data(self, data: GroupedMoments, rows: list[Array] | None) -> list[RawData]:
-        """Moments are of no use here, but these have kept their rows, with any weights."""
+        """The t density needs the rows, which these data have kept with any weights."""
         if rows is not None:
             return super().raw_data(data, rows)
         kept = [moments.rows_in_memory() for moments in data.groups.values()]

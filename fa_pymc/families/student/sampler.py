@@ -69,7 +69,7 @@ class StudentSampler(Sampler):
 
 
 def _tails(prior: Gamma | Rescaled, nu: float, information: float, n_free: int) -> kernels.Tails:
-    """Centred on ν, about whose logarithm the likelihood has this `information`."""
+    """The coordinate for ν, centred on `nu`. The `information` is that about log ν."""
     (lower, upper), at = prior.support, np.array([nu])
     center = unbounded(at, np.array(lower), np.array(upper))
     slope = np.exp(log_jacobian(center, np.array(lower), np.array(upper)))[0]  # dν/dt

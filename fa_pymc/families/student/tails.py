@@ -1,6 +1,6 @@
 """What a t density adds to a Gaussian one, all of it a function of each row's distance.
 
-A row with q observed cells, at the squared distance d = rᵀΣ⁻¹r, has the log density
+A row with q observed values, at the squared distance d = rᵀΣ⁻¹r, has the log density
 
     log Γ((ν + q)/2) − log Γ(ν/2) − (q/2) log νπ − ((ν + q)/2) log(1 + d/ν) − ½ log|Σ|.
 
@@ -17,7 +17,7 @@ from fa_pymc.spec.priors import Gamma, Priors
 from fa_pymc.spec.syntax import NU
 from fa_pymc.spec.tabulated import Rescaled
 
-# A fit keeps ν between these. Toward 0 the likelihood is unbounded, as Σ closes in on one row;
+# A fit keeps ν between these. Toward 0 the likelihood is unbounded, as Σ shrinks about one row;
 # at the upper end the t is normal for all purposes.
 LEAST_NU, MOST_NU = 0.5, 1e4
 NU_PRIOR = Gamma(2.0, 0.1)  # of Juárez and Steel (2010): 95% of it is between 2.4 and 56
@@ -35,11 +35,11 @@ class Distances(NamedTuple):
 
     @classmethod
     def of(cls, squared: Array, rows: Array) -> "Distances":
-        """For `rows` (n, p) with NaN, which are at these distances (..., n)."""
+        """Pair the `squared` distances (..., n) with the sizes of the `rows` (n, p) with NaN."""
         return cls(squared, np.sum(~np.isnan(rows), axis=1))
 
     def log_density(self, nu: Array | float) -> Array:
-        """All but the term in |Σ|."""
+        """The log density without its term in |Σ|."""
         d, q = self
         constant = gammaln((nu + q) / 2) - gammaln(nu / 2) - q / 2 * np.log(nu * np.pi)
         return constant - (nu + q) / 2 * np.log1p(d / nu)
@@ -51,20 +51,20 @@ class Distances(NamedTuple):
         return (nu + self.n_observed) / (nu + self.squared)
 
     def slopes(self, nu: float) -> Array:
-        """Of `log_density`, in log ν."""
+        """The derivative of `log_density` in log ν."""
         d, q = self
         of_constant = digamma((nu + q) / 2) - digamma(nu / 2)
         return nu / 2 * (of_constant - np.log1p(d / nu) + (d - q) / (nu + d))
 
     def second_derivatives(self, nu: float) -> Array:
-        """Of `log_density`, in log ν."""
+        """The second derivative of `log_density` in log ν."""
         d, q = self
         of_constant = (polygamma(1, (nu + q) / 2) - polygamma(1, nu / 2)) / 2
         of_distance = d / (nu * (nu + d)) - (d - q) / (nu + d) ** 2
         return self.slopes(nu) + nu**2 / 2 * (of_constant + of_distance)
 
     def draw_spreads(self, nu: Array | float, rng: np.random.Generator) -> Array:
-        """1/√w given the row: what to multiply the noise in a Gaussian conditional draw by."""
+        """1/√w given the row: the factor by which a Gaussian conditional draw's error is scaled."""
         return rng.gamma((nu + self.n_observed) / 2, 2 / (nu + self.squared)) ** -0.5
 
 

@@ -41,7 +41,7 @@ _DENSITY = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * 5)
 
 
 class Draws(NamedTuple):
-    """(chain, draw, ·) in the working units. The cuts are less their responses' means."""
+    """Draws (chain, draw, ·) in the working units. The cuts are less their responses' means."""
 
     z: Array  # the coordinates and τ
     theta: Array
@@ -173,7 +173,7 @@ class Augmented:
 
     @cached_property
     def counts(self) -> Array:
-        """Of each response's answers (responses, C)."""
+        """The number of observations (responses, C) in each response's categories."""
         numbers = np.arange(self.responses.coding.n_categories.max())
         return np.vstack([np.sum(own.answers[..., None] == numbers, axis=0) for own in self.rows])
 
@@ -211,7 +211,7 @@ class Augmented:
         )
 
     def _first_thresholds(self, z: Array) -> Array:
-        """Those nearest to the `margins`, pushed apart where they are out of order."""
+        """The thresholds nearest to the `margins`, moved apart where they are out of order."""
         table = self.responses.thresholds
         theta, means = np.split(self.outputs(z), [self.responses.table.n_parameters])
         spreads = np.sqrt(self.responses.table.matrices(theta).variances().ravel())
@@ -233,7 +233,7 @@ class Augmented:
         )
 
     def cuts_at(self, z: Array) -> Array:
-        """(responses, C + 1)."""
+        """The cuts (responses, C + 1) at z."""
         cuts = self.responses.cuts(z[self.n_coordinates :][: self._n_tau])
         return cuts.reshape(-1, cuts.shape[-1])
 
@@ -265,7 +265,7 @@ class Augmented:
         )
 
     def chain(self, z: Array) -> Chain:
-        """Its responses are no draws yet."""
+        """A chain at z, whose latent responses have yet to be drawn."""
         values = [np.nan_to_num(np.where(own.is_ordinal, 0, own.values)) for own in self.rows]
         responses = np.concatenate([own.T.ravel() for own in values])
         cuts = np.ascontiguousarray(self.cuts_at(z))
@@ -316,7 +316,7 @@ class Chains:
     def at(
         cls, target: Augmented, z: Array, rngs: list[np.random.Generator], for_chains: Callable
     ) -> "Chains":
-        """Scattered about z, by as much as the parameters vary given the responses."""
+        """Chains scattered about z, by as much as the parameters vary given the responses."""
         states, root = [target.chain(z) for _ in rngs], np.zeros((1, target.n_coordinates))
         chains = cls(target, target.layout(z), states, rngs, for_chains, root)
         chains.run(1, SETTLING_SWEEPS)
@@ -329,7 +329,7 @@ class Chains:
         return chains
 
     def tune(self, n_sweeps: int, acceptance: float = TARGET_ACCEPTANCE) -> None:
-        """The mass matrix is taken again after half of the sweeps."""
+        """Tune the step, and estimate the mass matrix again after half of the sweeps."""
         points: list[Array] = []
         with progress.task("Tuning", "sweeps", total=n_sweeps) as task:
             for start in range(0, n_sweeps, BATCH):
@@ -350,7 +350,7 @@ class Chains:
         return Draws(*(np.concatenate(parts, axis=1) for parts in zip(*found)))
 
     def run(self, length: int, n_sweeps: int, acceptance: float = 0.0) -> Draws:
-        """With an `acceptance`, the step is tuned toward it."""
+        """Advance every chain by `length` draws. Given an `acceptance`, tune the step toward it."""
         target, shape = self.target, (len(self.states), length)
         kept = Draws(
             z=np.empty((*shape, target.n_coordinates + target.inputs.thresholds.size)),

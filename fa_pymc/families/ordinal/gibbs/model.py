@@ -1,6 +1,6 @@
 """The table on which an ordinal model's prior is stated, and the way back to the user's table.
 
-Answers say nothing of a latent response's unit, so a model fixes a scale factor or a residual
+The data do not identify a latent response's unit, so a model fixes a scale factor or a residual
 variance. The prior is that of the Gaussian model for responses in a *hidden* unit, with those
 residual variances free, and the unit is divided out of each draw. Responses that equalities link
 share one hidden unit. They have none if the model fixes anything else in their unit, such as a
@@ -28,9 +28,12 @@ from scipy.sparse.csgraph import connected_components
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.items import Coding
 from fa_pymc.display import listing
-from fa_pymc.families.ordinal.kernel_inputs import scaled_cuts
-from fa_pymc.families.ordinal.normal_integrals import FAR
-from fa_pymc.families.ordinal.thresholds_and_scales import cuts_of, family_cells
+from fa_pymc.families.ordinal.thresholds_and_scales import (
+    cuts_of,
+    family_cells,
+    scaled_cuts,
+    shifted_cuts,
+)
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.scales import Linked, Scaling, tie_cells, unit_of
 from fa_pymc.spec.syntax import COVARIANCE, INTERCEPT, SCALE, THRESHOLD
@@ -164,7 +167,7 @@ class Responses:
         return [np.array(list(own)) for _, own in groupby(sorted(kept, key=len), len)]
 
     def cuts(self, tau: Array) -> Array:
-        """(..., groups, p, C + 1)."""
+        """The cuts (..., groups, p, C + 1) that the free thresholds τ give."""
         return cuts_of(self.thresholds, self.thresholds.values(tau), self.coding)
 
     def variances(self, theta: Array) -> Array:
@@ -213,13 +216,8 @@ class Responses:
         return theta, shifted_cuts(cuts, -table.arrange(moves).intercepts)
 
 
-def shifted_cuts(cuts: Array, shifts: Array) -> Array:
-    """With the ends, which stand for infinity, left as they are."""
-    return np.where(np.abs(cuts) < FAR, cuts + shifts[..., None], cuts)
-
-
 def _whole_table(stated: ParameterTable, model: FactorModel, coding: Coding) -> ParameterTable:
-    """With the thresholds and every scale factor, and with no intercept that is only held at 0."""
+    """The table with its thresholds and every scale factor, and with the zero intercepts fixed."""
     text = model.as_text(stated.names, coding.n_categories)
     whole = with_family_cells(stated, family_cells(stated, coding), text)
     if stated.restricts_means:

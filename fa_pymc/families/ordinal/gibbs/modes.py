@@ -12,10 +12,10 @@ from scipy.linalg import qr
 
 from fa_pymc.data.arrays import Array
 from fa_pymc.families.ordinal.gibbs.chains import Augmented
-from fa_pymc.families.ordinal.gibbs.model import response_of, shifted_cuts
+from fa_pymc.families.ordinal.gibbs.model import response_of
 from fa_pymc.families.ordinal.gibbs.prior import log_prior
-from fa_pymc.families.ordinal.kernel_inputs import scaled_cuts
 from fa_pymc.families.ordinal.quadrature import row_log_likelihoods
+from fa_pymc.families.ordinal.thresholds_and_scales import scaled_cuts, shifted_cuts
 from fa_pymc.model.sampler.modes import Integrand, Target
 from fa_pymc.spec.point import Point
 from fa_pymc.spec.signs import OpenSigns
@@ -38,7 +38,7 @@ class Kept(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class OrdinalTarget(Target):
-    """If its peaks `are_mirrored`, each mode has the same mass by symmetry."""
+    """An ordinal posterior. If its peaks `are_mirrored`, every mode has the same mass."""
 
     augmented: Augmented
     is_exploratory: bool
@@ -83,45 +83,45 @@ class OrdinalTarget(Target):
         return np.sqrt(squares.clip(0))[:, None]
 
     def integrand(self, theta: Array) -> Integrand | None:
-        """Up to a constant that all the modes share."""
+        """The density about a mode, up to a constant that all the modes share."""
         if self.are_mirrored:
             return None
-        chart, draws = _Chart.of(self.augmented, Kept.split(self.augmented, theta))
+        coordinates, draws = _ModeCoordinates.of(self.augmented, Kept.split(self.augmented, theta))
         responses = self.augmented.responses
 
         def read(w: Array) -> tuple[Array, Array]:
-            proposed, _, tau = chart.parameters(w)
+            proposed, _, tau = coordinates.parameters(w)
             stated = responses.as_stated(proposed, responses.cuts(tau))[0]
-            return stated, chart.is_chosen_copy(proposed)
+            return stated, coordinates.is_chosen_copy(proposed)
 
-        return Integrand(partial(self._log_densities, chart), draws, read, has_gradient=False)
+        return Integrand(partial(self._log_densities, coordinates), draws, read, has_gradient=False)
 
     @cached_property
     def _height(self) -> float:
         return self.heights(self.peaks[:1])[0]
 
-    def _log_densities(self, chart: "_Chart", w: Array) -> tuple[Array, Array]:
-        """There is no gradient to give."""
+    def _log_densities(self, coordinates: "_ModeCoordinates", w: Array) -> tuple[Array, Array]:
+        """The log posterior (s,) at the coordinates w, and zeros in place of its gradient."""
         responses, prior = self.augmented.responses, self.augmented.prior
         table, values = responses.table, np.full(len(w), -np.inf)
-        theta, _, tau = chart.parameters(w)
+        theta, _, tau = coordinates.parameters(w)
         is_proper = (np.diff(responses.cuts(tau)) >= 0).all(axis=(1, 2, 3))
         is_proper &= (table.values(theta)[:, table.cells.is_variance & table.is_free] > 0).all(1)
         for block in prior.blocks:
             is_proper &= np.linalg.eigvalsh(block.matrix(table.values(theta)))[:, 0] > 0
         if is_proper.any():
-            theta, hidden, tau = chart.parameters(w[is_proper])
+            theta, hidden, tau = coordinates.parameters(w[is_proper])
             in_hidden, units, log_jacobian = self.augmented.in_hidden_units(theta, hidden)
             of_tau = units[:, response_of(responses.thresholds)[responses.thresholds.first_cells]]
             values[is_proper] = (
                 self._log_likelihoods(table.points(theta), responses.cuts(tau))
                 + log_prior(responses, prior, in_hidden, tau * of_tau)
-                + (log_jacobian + np.log(of_tau).sum(axis=1) + chart.log_jacobian(theta))
+                + (log_jacobian + np.log(of_tau).sum(axis=1) + coordinates.log_jacobian(theta))
             )
         return values, np.zeros(w.shape)
 
     def _log_likelihoods(self, points: Point, cuts: Array) -> Array:
-        """(s,), for each group's points and cuts."""
+        """The log-likelihood (s,) of all the data, given each group's points and cuts."""
         covariates = self.problem.table.covariates
         by_group = [
             row_log_likelihoods(rows, points.take(np.s_[:, g]), cuts[:, g], covariates)[0].sum(1)
@@ -131,7 +131,7 @@ class OrdinalTarget(Target):
 
 
 @dataclass(frozen=True, eq=False)
-class _Chart:
+class _ModeCoordinates:
     """Coordinates w for one copy of a mode: the `free` θ, the log hidden variances, and τ.
 
     Each hidden unit's first response has the variance 1. Signs are those of the `center`, and an
@@ -144,7 +144,7 @@ class _Chart:
     pinned: Array
 
     @classmethod
-    def of(cls, augmented: Augmented, draws: Kept) -> tuple["_Chart", Array]:
+    def of(cls, augmented: Augmented, draws: Kept) -> tuple["_ModeCoordinates", Array]:
         responses, table, units = augmented.responses, augmented.responses.table, augmented.units
         (p, k), values = table.free_loadings.shape, responses.stated.values(draws.theta)
         theta, own = table.nearest_theta(values), response_of(responses.thresholds)
@@ -163,14 +163,14 @@ class _Chart:
         if augmented.problem.can_rotate:
             loadings = theta[:, : p * k].reshape(-1, p, k)
             pinned = qr(loadings[0].T, pivoting=True)[2][:k]
-            turns, upper = np.linalg.qr(loadings[:, pinned].mT)
-            turns *= np.sign(np.linalg.diagonal(upper))[:, None]
-            theta[:, : p * k] = (loadings @ turns).reshape(-1, p * k)
+            rotations, upper = np.linalg.qr(loadings[:, pinned].mT)
+            rotations *= np.sign(np.linalg.diagonal(upper))[:, None]
+            theta[:, : p * k] = (loadings @ rotations).reshape(-1, p * k)
             free[: p * k].reshape(p, k)[pinned] = np.tri(k, dtype=bool)
         else:
             theta = OpenSigns.of(table).align_to(theta, OpenSigns.of(table).mean(theta))
-        chart = cls(augmented, theta.mean(axis=0), free, pinned)
-        return chart, np.hstack([theta[:, free], np.log(draws.hidden), tau])
+        coordinates = cls(augmented, theta.mean(axis=0), free, pinned)
+        return coordinates, np.hstack([theta[:, free], np.log(draws.hidden), tau])
 
     def parameters(self, w: Array) -> tuple[Array, Array, Array]:
         """θ, the hidden variances and τ."""
@@ -190,7 +190,7 @@ class _Chart:
         return (aligned == theta).all(axis=1)
 
     def log_jacobian(self, theta: Array) -> Array:
-        """Of the rotations that are left out."""
+        """The log Jacobian of the rotations that are left out."""
         return np.log(np.abs(self._diagonal(theta))) @ np.arange(len(self.pinned))[::-1]
 
     def _diagonal(self, theta: Array) -> Array:
