@@ -25,6 +25,7 @@ from fa_pymc.exploratory.quasi_newton import Frame, assess, starting_point, with
 from fa_pymc.exploratory.solve import usual_start
 from fa_pymc.gaussian.objective import with_stacks
 from fa_pymc.graph.likelihood import held_constant
+from fa_pymc.graph.uncompiled import numpy_function
 from fa_pymc.model.build import Observe, block_matrix, constrained_model
 from fa_pymc.optimize.prior import as_stated
 from fa_pymc.optimize.problem import Problem, Solution
@@ -233,7 +234,7 @@ def _best_step(log_density: Callable[[Any], Any], lower: Array, upper: Array) ->
 def with_gradient(theta: Tensor, logp: Tensor, *data: Tensor) -> Callable[..., tuple[float, Array]]:
     """A graph of one vector and any `data`, as a NumPy function for its value and gradient."""
     outputs = [logp, pt.grad(logp, theta, disconnected_inputs="ignore")]
-    function = pm.compile([theta, *data], outputs, mode=UNCOMPILED, on_unused_input="ignore")
+    function = numpy_function([theta, *data], outputs)
 
     def density(*values: Array) -> tuple[float, Array]:
         value, gradient = function(*values)
