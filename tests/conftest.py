@@ -1,3 +1,6 @@
+import gc
+import os
+
 import matplotlib
 import pytest
 from hypothesis import settings
@@ -5,6 +8,13 @@ from hypothesis import settings
 import fa_pymc as fa
 from tests.helpers import HS
 
+# Compiling a graph takes far longer than a test runs it, so a test of Numba's route asks for that
+# mode. PyTensor reads this when it is first imported, which importing the package does not do.
+os.environ["PYTENSOR_FLAGS"] = ",".join(
+    ["mode=FAST_COMPILE,cxx=,traceback__limit=0", os.environ.get("PYTENSOR_FLAGS", "")]
+)
+# Graphs and compilers make millions of objects, and each search for cycles goes through them all.
+gc.set_threshold(100_000, 10, 100)
 matplotlib.use("agg")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=20, database=None)
 settings.load_profile("seeded")
