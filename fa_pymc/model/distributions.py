@@ -152,18 +152,20 @@ class FactorNormal(FactorBlock):
     """Multivariate normal with covariance ΛΦΛᵀ + diag(ψ) + Θ, at a cost linear in p without Θ.
 
     Use it as any PyMC distribution: `FactorNormal(name, mean, loadings, uniquenesses,
-    observed=..., dims=...)` in a model, or `FactorNormal.dist(...)` outside one. Missing cells
-    (NaN or masked) are integrated out, with no parameter per cell. An observed table whose rows
-    share their parameters is reduced to its moments, so that its cost does not grow with n.
+    observed=..., dims=...)` in a model, or `FactorNormal.dist(...)` outside one. Missing values
+    (NaN or masked) are integrated out, as in full-information maximum likelihood, and add no
+    parameters. Observations that share their parameters are reduced to their moments, so the cost
+    does not grow with N.
 
     Parameters
     ----------
     mean : tensor_like (..., p) or scalar
     loadings : tensor_like (..., p, k)
     uniquenesses : tensor_like (..., p) or scalar
-        Positive variances. Leading axes of all parameters broadcast, so each row can have its own.
+        The residual variances, which must be positive. Leading axes of all parameters broadcast,
+        so each observation can have its own.
     factor_covariance : tensor_like (..., k, k), optional
-        Φ itself, and not its Cholesky factor. By default the identity.
+        This is Φ itself, and not its Cholesky factor. By default it is the identity matrix.
     residual_covariance : tensor_like (..., p, p), optional
         Θ, which is symmetric with a zero diagonal. The log density is −∞ unless diag(ψ) + Θ is
         positive definite and Φ positive semidefinite.
@@ -263,7 +265,7 @@ class FactorStudentTRV(SymbolicRandomVariable):
 class FactorStudentT(FactorBlock):
     """Multivariate Student-t with the scale matrix ΛΦΛᵀ + diag(ψ) + Θ.
 
-    It is used as `FactorNormal` is, and integrates missing cells out in the same way. For ν > 2
+    It is used as `FactorNormal` is, and integrates missing values out in the same way. For ν > 2
     the covariance is ν / (ν − 2) times the scale matrix.
 
     Parameters
@@ -273,7 +275,8 @@ class FactorStudentT(FactorBlock):
     mean : tensor_like (..., p) or scalar
     loadings : tensor_like (..., p, k)
     uniquenesses : tensor_like (..., p) or scalar
-        Positive. Leading axes of all parameters broadcast, so each row can have its own.
+        They must be positive. Leading axes of all parameters broadcast, so each observation can
+        have its own.
     factor_covariance, residual_covariance : tensor_like, optional
         Φ and Θ, as in `FactorNormal`.
     """
@@ -342,27 +345,27 @@ def as_value(value: Tensor) -> Tensor:
 
 
 def _with_nan(values: Any) -> Array:
-    """A copy as floats, with NaN in the masked cells."""
+    """A copy as floats, with NaN in the masked entries."""
     return np.ma.filled(np.ma.array(values, dtype=float, copy=True), np.nan)
 
 
 class _MaskAsNan(TensorType):
-    """Makes the storage of a `pm.Data` hold NaN in the masked cells of whatever it is given."""
+    """Makes the storage of a `pm.Data` hold NaN in the masked entries of whatever it is given."""
 
     def filter(self, data: Any, *arguments: Any, **options: Any) -> Array:
         if np.ma.is_masked(data):
             if np.dtype(self.dtype).kind != "f":
                 raise ValueError(
-                    "A pm.Data of integers cannot hold missing cells. Create it from floats."
+                    "A pm.Data of integers cannot hold missing values. Create it from floats."
                 )
             data = _with_nan(data).astype(self.dtype)
         return super().filter(np.ma.getdata(data), *arguments, **options)
 
 
 def _keep_masks(value: Tensor) -> None:
-    """Have `pm.set_data` store missing cells as NaN, now and later, in the data behind `value`.
+    """Have `pm.set_data` store missing values as NaN, now and later, in the data behind `value`.
 
-    `pm.set_data` makes a masked array of any table with missing cells. Compiled code would read
+    `pm.set_data` makes a masked array of any table with missing values. Compiled code would read
     the numbers beneath the mask.
     """
     for source in graph_inputs([value]):
@@ -374,14 +377,15 @@ def _keep_masks(value: Tensor) -> None:
 
 
 def _refuse_imputation(value: Tensor) -> None:
-    """PyMC names the parameters that it adds for the missing cells of y `y_unobserved`."""
+    """PyMC names the parameters that it adds for the missing values of y `y_unobserved`."""
     for variable in ancestors([value]):
         if variable.name and variable.name.endswith("_unobserved"):
             raise ValueError(
-                f"PyMC is imputing the missing cells of {variable.name.removesuffix('_unobserved')}"
-                ", with a parameter for each, which biases the uniquenesses. To have them "
-                "integrated out, pass observed=pytensor.tensor.constant(rows), with NaN in the "
-                "missing cells of the NumPy array rows."
+                "PyMC is imputing the missing values of "
+                f"{variable.name.removesuffix('_unobserved')}, with a parameter for each. That "
+                "biases the uniquenesses. To have them integrated out, pass "
+                "observed=pytensor.tensor.constant(data), where data is a NumPy array with NaN for "
+                "each missing value."
             )
 
 

@@ -173,10 +173,10 @@ class Problem[O: Objective]:
         if dependent := [*map(self.table.describe, np.flatnonzero(self.table.is_dependent))]:
             raise ValueError(
                 f"Priors, and so a posterior, are not offered where == gives {listing(dependent)} "
-                "from other parameters: each prior is stated for one parameter, so the result "
-                "would depend on which is left without one. Use fit by maximum likelihood, with "
-                "bootstrap for intervals; or drop the constraint, and define its difference with "
-                ":= to see its posterior."
+                "from other parameters. Each prior is stated for one parameter, so the result "
+                "would depend on which parameter is left without a prior. Fit by maximum "
+                "likelihood, with bootstrap intervals. Or drop the constraint, and define the "
+                "difference between its two sides with := to see the posterior of that."
             )
         return TablePrior.of(self.table, self.priors)
 

@@ -81,7 +81,7 @@ def climb_in_rounds(
         return -value / n, gradient
 
     options = OPTIONS | {"gtol": tolerance / SCORE_PER_GRADIENT}
-    with progress.task("Climbing", "steps") as task:
+    with progress.task("Optimising", "evaluations") as task:
         for n_iterations in rounds:
             if best.stationarity < tolerance:
                 break

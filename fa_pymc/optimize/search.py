@@ -129,7 +129,7 @@ def _attempt(climb_all: Callable[[Any], list[Solution]], starts: Starts) -> list
 def _result(problem: Problem, ends: list[Solution], n_starts: int) -> Search:
     if not ends:
         raise ValueError(
-            "The model's covariance matrix is singular from every start. Look for variances that "
-            "are fixed at 0 and correlations that are fixed at 1, and free one of them."
+            "The model-implied covariance matrix is singular from every start. Look for variances "
+            "that are fixed at 0 and correlations that are fixed at 1, and free one of them."
         )
     return replace(tally(ends, partial(ties.separate, problem)), n_starts=n_starts)

@@ -527,13 +527,13 @@ def with_positive_definite_blocks(boundary: Boundary, theta: Array) -> Array:
     culprit = boundary.blocks[int(np.argmin(least))]
     if dependent := [table.describe(cell) for cell in culprit.cells if table.is_dependent[cell]]:
         raise ValueError(
-            f"What == says of {', '.join(dependent)} leaves a variance negative, or a covariance "
-            "matrix that is not positive definite. Drop or change that constraint."
+            f"The == constraint on {', '.join(dependent)} implies a negative variance, or a "
+            "covariance matrix that is not positive definite. Drop or change that constraint."
         )
     fixed = [table.describe(cell) for cell in culprit.cells if not table.is_free[cell]]
     raise ValueError(
         f"The values fixed for {', '.join(fixed)} leave no positive-definite covariance matrix. "
-        "Free one of them; to say that two factors correlate perfectly, merge them into one."
+        "Free one of them. If two factors should correlate perfectly, merge them into one."
     )
 
 

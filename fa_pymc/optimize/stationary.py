@@ -112,7 +112,7 @@ def _least_curvature_from_gradients(
         return product - excluded_part(product) + excluded_part(move) + move
 
     size = len(excluded)
-    with progress.task("Checking the curvature", "steps") as task:
+    with progress.task("Checking the Hessian", "iterations") as task:
         values, vectors = eigsh(
             LinearOperator((size, size), shifted_product, dtype=float),
             k=1,

@@ -24,7 +24,7 @@ class Differentiable(Protocol):
 
 
 def climb(density: Differentiable, start: Array) -> Array:
-    """A z near the peak, by L-BFGS."""
+    """The z near the peak at which L-BFGS ends."""
     from scipy.optimize import minimize
 
     at_start = density.log_density(start)[0]
@@ -91,4 +91,4 @@ def gaussian_at_peak(density: Differentiable) -> Gaussian:
         if np.sum(slopes**2 / values) < AT_PEAK:
             return Gaussian(density, z, height, values, axes)
         z = z + axes @ (slopes / values)
-    raise ValueError("The posterior has no peak for a Laplace approximation; use sample.")
+    raise ValueError("The posterior has no mode for a Laplace approximation. Use sample.")

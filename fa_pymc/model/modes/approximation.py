@@ -36,7 +36,7 @@ def approximate(mode: Mode, size: int, rng: np.random.Generator) -> Approximatio
         peaks = [_peak_near(mode, known=[])]
     except NoMinimum as reason:
         raise ValueError(
-            f"The posterior has no peak for a Laplace approximation: {reason}. Use pm.sample."
+            f"The posterior has no mode for a Laplace approximation: {reason}. Use pm.sample."
         ) from None
     gaussian, log_mass = _gaussian(mode, peaks[0])
 
@@ -96,19 +96,19 @@ def _gaussian(mode: Mode, peak: Minimum) -> tuple[Gaussian, float]:
 def _why_flat(mode: Mode) -> str:
     n_flat, n_rotations = len(mode.flat_directions), _count_rotations(mode)
     sentences = [
-        f"No Gaussian matches this posterior: at its mode it is flat in "
+        "This posterior has no normal approximation. At its mode it is flat in "
         f"{display.count(n_flat, 'direction')}, along {display.listing(mode.flat_entries)}."
     ]
     if n_rotations:
         sentences.append(
             f"The factors' rotation accounts for {n_rotations}. Fix the loadings above the "
-            "diagonal at zero, or use laplace(data, n_factors), or pm.sample and then align."
+            "diagonal at zero, or use laplace(data, n_factors), or use pm.sample and then align."
         )
     if n_flat > n_rotations:
         which = "each other direction" if n_rotations else "each direction"
         sentences.append(
             f"For {which}, fix a parameter or give it an informative prior. "
-            "identify(find_map(model)) says what each moves."
+            "identify(find_map(model)) lists the parameters that each direction involves."
         )
     return " ".join(sentences)
 

@@ -63,28 +63,32 @@ def find_map(
     Parameters
     ----------
     model : pm.Model, optional
-        By default, the one in context.
+        By default it is the model in context.
+    n_starts : int
+        The number of starting points.
     max_iterations : int
-        For each start.
+        The iteration limit for each start.
     initvals : dict, optional
         The values that starts are jittered about.
     compile_kwargs : dict, optional
         `{"mode": "FAST_COMPILE"}` skips the compiler, which suits small models.
     with_priors : bool
-        False maximises the likelihood: the observed variables' density, and any Potential without
-        "prior" or "lkj" in its name.
+        False maximises the likelihood. That is the observed variables' density, and any Potential
+        without "prior" or "lkj" in its name.
 
     Raises
     ------
     RuntimeError
-        If no start reaches a mode, with the reasons.
+        If no start reaches a mode. The message gives the reasons.
     """
     model, rng = pm.modelcontext(model), np.random.default_rng(random_seed)
     n_starts = as_integer(n_starts, "n_starts", 1)
     max_iterations = as_integer(max_iterations, "max_iterations", 1)
-    if model.discrete_value_vars or not model.value_vars:
+    if not model.value_vars:
+        raise ValueError("The model has no free variables, so it has no mode to find.")
+    if model.discrete_value_vars:
         raise ValueError(
-            "find_map needs free variables that are all continuous; marginalise or fix any "
+            "find_map needs free variables that are all continuous. Marginalise or fix the "
             f"discrete ones: {display.listing(v.name for v in model.discrete_value_vars)}."
         )
     model, loadings = with_plain_loadings(model)

@@ -1,4 +1,4 @@
-"""Minimising any smooth loss until its gradient and curvature vouch for the point.
+"""Minimising any smooth loss until its gradient and Hessian confirm a local minimum.
 
 The work goes in rounds. Each runs L-BFGS-B, takes the Hessian where that stops, and then either
 accepts the point, gives up with a reason, or prepares a better-scaled round.
@@ -30,7 +30,7 @@ NEWTON_CURVATURE = 1e-4  # a Newton step is taken only along axes at least this 
 CLEARLY_CURVED = 1e-3
 MOST_ROUNDS = 20
 FIRST_ROUND = 100  # iterations; each later round has three times as many
-EARLY_ROUNDS = 2  # these may end far from anywhere, so they are held to more and blamed for less
+EARLY_ROUNDS = 2  # these may end far from anywhere, so they get a stricter test and a retry
 # Newton's decrement: above the first, a point is not yet worth examining. It must end below the
 # second or, after the early rounds, below the third, which rounding allows in any model.
 NEARLY_THERE, CONVERGED, CONVERGED_ENOUGH = 1e-3, 1e-10, 1e-6
@@ -215,14 +215,14 @@ def find_minimum(
         elif loss(x + quadratic.newton_step)[0] < value + SAME_LOSS:
             # Rounding in the loss stops a line search before the gradient is as small as it can be.
             x = x + quadratic.newton_step
-    raise NoMinimum("the gradient never vanished (the density may be unbounded, or not smooth)")
+    raise NoMinimum("the gradient never reached zero (the density may be unbounded, or not smooth)")
 
 
 def _require_a_way_on(loss: Loss, x: Array, iterations_left: int) -> None:
     if not is_finite(*loss(x)):
         raise NoMinimum("the log density or its gradient is not finite")
     if iterations_left <= 0:
-        raise NoMinimum("the iteration budget ran out (raise max_iterations)")
+        raise NoMinimum("the iteration limit was reached (raise max_iterations)")
 
 
 def _require_no_pole(
@@ -238,7 +238,7 @@ def _require_no_pole(
         if not culprits.any():
             culprits = ~np.isfinite(hessian.diagonal())
         raise NoMinimum(
-            f"the gradient is not finite beside the {landscape.variables(culprits)} reached"
+            f"the gradient is not finite near the last values of {landscape.variables(culprits)}"
         )
 
 
@@ -246,7 +246,7 @@ def _require_bounds(landscape: Landscape, at_infinity: Array) -> None:
     """Infinity is a place only for a coordinate whose variable has a bound there."""
     if (runaway := at_infinity & ~landscape.is_bounded).any():
         raise NoMinimum(
-            f"the density only rises as {landscape.variables(runaway)} goes to infinity "
+            f"the density keeps rising as {landscape.variables(runaway)} goes to infinity "
             "(it needs a prior)"
         )
 

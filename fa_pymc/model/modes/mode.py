@@ -21,16 +21,17 @@ class Origin(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Mode(display.Printable):
-    """A point where the gradient vanishes and no direction leads up.
+    """A local maximum of a PyMC model's log density, as `find_map` returns it.
 
     Attributes
     ----------
     point : dict
         Free and deterministic variables by name; `mode["x"]` is `mode.point["x"]`.
     logp : float
-        Without transform Jacobians, as in `pm.find_MAP`.
+        The log density, without the transforms' Jacobians, as in `pm.find_MAP`.
     n_starts : int
-        How many starts ended here or at one of its `ties`; on a flat mode, at this height.
+        The number of starts that ended here or at one of its `ties`. For a flat mode, it is the
+        number that ended at this log density.
     flat_directions : tuple of dict
         A basis of the directions without curvature. Each maps the free variables that it moves
         to their change, on the unconstrained scale.
@@ -42,9 +43,9 @@ class Mode(display.Printable):
     ties : tuple of Mode
         Copies of this mode with signs flipped or labels swapped. They fit every observation alike.
     others : tuple of Mode
-        The rival modes met, best first.
+        The other local modes that were found, best first.
     failures : dict
-        Why starts ended at no mode, and how many did.
+        Each reason why a start reached no mode, with the number of such starts.
     dims, coords : dict
         The dims of each variable of `point` that has them, and the labels of each dim.
     """
@@ -70,7 +71,7 @@ class Mode(display.Printable):
     @property
     def compiled(self) -> Origin:
         if self.origin is None:
-            raise ValueError("A pickled mode has lost its model: call find_map again.")
+            raise ValueError("A pickled mode does not hold its model. Call find_map again.")
         return self.origin
 
     def curvatures(self) -> Array:
@@ -94,19 +95,22 @@ class Mode(display.Printable):
         lines = [f"{display.count(n, 'start')} failed: {why}." for why, n in self.failures.items()]
         if self.ties:
             lines.append(
-                f"The best mode was met in {len(self.ties) + 1} forms, which differ only in signs "
-                "or the order of labels."
+                f"The best mode was found in {len(self.ties) + 1} equivalent forms, which differ "
+                "only in signs or in the order of labels."
             )
         if self.flat_directions:
             lines.append(f"The best mode is flat along {display.listing(self.flat_entries)}.")
         if self.at_bound:
-            lines.append(f"At a bound: {display.listing(self.at_bound)}.")
+            lines.append(f"The best mode is at a bound of {display.listing(self.at_bound)}.")
         frame = pd.DataFrame(modes, columns=["logp", "starts", "flat directions"])
         return [display.Table("Modes, best first", frame), *lines]
 
     @property
     def flat_entries(self) -> list[str]:
-        """A variable's name if most of it moves; otherwise the entries that do, as `psi[x1]`."""
+        """The entries that some flat direction moves, such as `psi[x1]`.
+
+        A variable in which most entries move is given by its name alone.
+        """
         entries = []
         for name in self.flat_variables:
             moving = [label for variable, label in self.flat_changes.index if variable == name]

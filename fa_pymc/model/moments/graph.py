@@ -84,7 +84,7 @@ class MomentGraph:
         if start is None:
             raise ValueError(
                 "identify found no values at which this model's covariance matrices are positive "
-                "definite and its means finite. Check that they can be."
+                "definite and its means are finite. Check that the model allows such values."
             )
         self.start = start
         self.centers = variables.centers([part.values for part in parts], np.outer([1, 2], start))

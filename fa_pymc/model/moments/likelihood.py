@@ -83,9 +83,8 @@ def read_likelihood(model: Any, shapes: dict[str, tuple[int, ...]]) -> Likelihoo
         reasons = "".join(f" {part.name} is not judged: {part.reason}." for part in ignored[:3])
         raise ValueError(
             f"identify cannot judge this model: it needs an observed {JUDGED}.{reasons} If factor "
-            "scores are parameters of the model, integrate them out, as FactorNormal does. A model "
-            "that a text can state, as one for ordinal items or a covariance matrix, is judged by "
-            "identify(text)."
+            "scores are parameters of the model, integrate them out, as FactorNormal does. For a "
+            "model of ordinal items or of a covariance matrix, pass its model syntax to identify."
         )
     variables = tuple(variable.name for variable in model.free_RVs if variable.name in entering)
     return Likelihood(tuple(observed), variables, tuple(ignored), tuple(priors))
@@ -93,7 +92,7 @@ def read_likelihood(model: Any, shapes: dict[str, tuple[int, ...]]) -> Likelihoo
 
 def _as_observed(model: Any, variable: Tensor) -> Observed | None:
     node, is_missing = variable.owner, None
-    if isinstance(node.op, PartialObservedRV):  # PyMC imputes the other cells
+    if isinstance(node.op, PartialObservedRV):  # PyMC imputes the other values
         node, is_missing = node.inputs[0].owner, _evaluated(node.inputs[1])
     if isinstance(node.op, FactorNormalRV | FactorStudentTRV):
         *nu, mean, loadings, uniquenesses = node.op.dist_params(node)
@@ -123,8 +122,8 @@ def _why_not_judged(model: Any, observed: Observed, shapes: dict[str, tuple[int,
     by_row = [name for name, shape in shapes.items() if n_rows in shape]
     if by_row and n_rows >= FEWEST_ROWS and n_rows != p and _differs_by_row(observed):
         return (
-            f"each row has its own {display.listing(by_row)}, whose prior is then a part of the "
-            "model of the data"
+            f"each observation has its own {display.listing(by_row)}, whose prior is then a part "
+            "of the model of the data"
         )
     return ""
 

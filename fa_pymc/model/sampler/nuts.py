@@ -229,7 +229,7 @@ def run_nutpie(model: Any, settings: Settings, seed: int, **options: Any) -> Any
     with (
         one_blas_thread(),
         progress.silenced(when=not settings.progressbar),
-        progress.task("Sampling", "steps", total) as task,
+        progress.task("Sampling", "iterations", total) as task,
     ):
         sampler = nutpie.sample(
             model,

@@ -54,7 +54,7 @@ def test_a_mode_on_a_bound_and_one_that_only_starts_there():
         (
             lambda x: -100 * (x[1] - x[0] ** 2) ** 2 - (1 - x[0]) ** 2,
             {"max_iterations": 2},
-            "budget",
+            "iteration limit",
         ),
         (lambda x: x.sum(), {"max_iterations": 50}, "No start converged"),
     ],
@@ -69,6 +69,11 @@ def test_failures_are_never_returned_as_modes(term, options, message):
 def test_discrete_variables_are_refused():
     with pm.Model(), pytest.raises(ValueError, match="count"):
         pm.Poisson("count", 2)
+        fa.find_map()
+
+
+def test_a_model_without_free_variables_is_not_called_discrete():
+    with pm.Model(), pytest.raises(ValueError, match="no free variables"):
         fa.find_map()
 
 
@@ -115,7 +120,7 @@ def test_a_label_swap_is_a_tie():
         mode = fa.find_map(**FAST)
     assert_allclose(mode.ties[0]["means"], mode["means"][::-1], 1e-4)
     assert all(other.logp < mode.logp - 1 for other in mode.others)
-    assert "2 forms" in str(mode)
+    assert "2 equivalent forms" in str(mode)
 
 
 @pytest.mark.parametrize("observed, location", [([-2.0, 2.0], 0), ([0.0, 4.0], 2)])

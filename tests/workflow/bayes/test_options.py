@@ -66,7 +66,7 @@ def test_long_runs_show_progress_unless_told_not_to(monkeypatch, capfd):
     fa.compare_methods(HS, 1, **SHORT)
     assert capfd.readouterr().err == ""
     fa.sample(HS, 1, draws=400, chains=2)
-    assert "of 1,400 steps" in capfd.readouterr().err
+    assert "of 1,400 iterations" in capfd.readouterr().err
 
 
 def test_chains_that_explore_the_rotations_travel_and_agree():
