@@ -45,7 +45,7 @@ class _State(NamedTuple):
     objective: Array  # (s,)
     gradient: Array  # (s, p): in log ψ, and zero where the floor holds
     stationarity: Array  # (s,)
-    held: Array  # (s, p): fixed, or on the floor and pressing on it
+    held: Array  # (s, p): fixed, or at a lower bound that is active
     values: Array  # (s, p): θ, largest first
     vectors: Array  # (s, p, p)
     in_tail: Array  # (s, p)
@@ -116,7 +116,7 @@ def _evaluate(problem: Problem, uniquenesses: Array, is_fixed: Array) -> _State:
 
 
 def _eigenpairs(correlation: Array, uniquenesses: Array) -> tuple[Array, Array]:
-    """Those of Ψ^(-1/2) R Ψ^(-1/2), largest first."""
+    """The eigenpairs of Ψ^(-1/2) R Ψ^(-1/2), largest first."""
     whiten = uniquenesses**-0.5
     if uniquenesses.min() > SMALLEST_FOR_EIGH:
         values, vectors = np.linalg.eigh(correlation * whiten[:, :, None] * whiten[:, None, :])
@@ -155,7 +155,7 @@ def _step(state: _State, offset: Array, damping: Array, k: int) -> tuple[Array, 
 
 
 def _is_positive_definite(matrices: Array) -> bool:
-    """Whether all of them are, by more than rounding."""
+    """Whether all the matrices are positive definite, by more than rounding."""
     try:
         pivots = np.linalg.cholesky(matrices).diagonal(axis1=1, axis2=2)
     except np.linalg.LinAlgError:
@@ -187,20 +187,20 @@ def _hessian(state: _State, stretch: Array, k: int) -> Array:
 
 
 def _diagonals(matrices: Array) -> Array:
-    """A view (s, p) that can be written to."""
+    """The matrices' diagonals (s, p), as a view that can be written to."""
     return np.einsum("sii->si", matrices)
 
 
 def _is_better(trial: _State, state: _State) -> Array:
-    """By the objective; or by the score near an optimum, where rounding hides its changes."""
+    """True where the trial has a lower objective; or, if rounding hides that, a lower score."""
     largest = np.minimum(trial.values[:, 0], 1 / SMALLEST_FOR_EIGH)
-    noise = OBJECTIVE_ROUNDING + ROUNDING_PER_EIGENVALUE * largest
+    rounding = OBJECTIVE_ROUNDING + ROUNDING_PER_EIGENVALUE * largest
     change = trial.objective - state.objective
-    return (change < -noise) | ((change < noise) & (trial.stationarity < state.stationarity))
+    return (change < -rounding) | ((change < rounding) & (trial.stationarity < state.stationarity))
 
 
 def _solutions(problem: Problem, state: _State) -> list[Solution]:
-    """With the best loadings for each ψ: Ψ^(1/2) u √(θ − 1), over the head."""
+    """The solutions with the best loadings for each ψ: Ψ^(1/2) u √(θ − 1), over the head."""
     k = problem.n_factors
     strengths = np.sqrt(np.maximum(state.values[:, None, :k] - 1, 0))
     loadings = np.sqrt(state.uniquenesses)[:, :, None] * state.vectors[:, :, :k] * strengths

@@ -64,14 +64,14 @@ LOWEST_START = 0.005  # random uniquenesses are log-uniform from here to 1
 TOWARD_FLOOR = 0.01  # multiplies a uniqueness, to make its variable a factor
 MOST_TOWARD_FLOOR = 3  # variables so treated in one start
 
-ROWS_PER_VARIABLE = 100  # with fewer, the gaps and any prior can make optima of their own
+ROWS_PER_VARIABLE = 100  # with fewer, missing values and any prior can make optima of their own
 ROWS_PER_PAIR = 10  # a few rows can lie on a line by chance, and make a peak of the likelihood
 
 # A screen takes starting uniquenesses (s, p) near to optima, by something cheaper than the density.
 type Screen = Callable[[Array], list[Point]]
 
-# Where the solution is not clear, rival optima hang on sampling noise. The stand-in has the same
-# noise only if every pair of variables is observed together in this share of the rows.
+# Where the solution is not clear, rival optima depend on sampling error. The stand-in has the same
+# error only if every pair of variables is observed together in this share of the rows.
 MOST_ROWS = 0.7
 
 LOCKSTEP_CELLS = 8000  # in the stack. Beyond, NumPy's arithmetic costs more than its calls.
@@ -123,7 +123,7 @@ def _solve_many_variables(
 
 
 def _solve_by_subspace(problem: Problem, start: Array) -> Solution:
-    """Subspace iteration crawls toward a floor, so a second-order method takes over there."""
+    """A solution by subspace iteration. Where that is slow, near a bound, another takes over."""
     can_use_newton = problem.data.n_variables <= subspace.FULL_EIGENPROBLEM
     n_iterations = ITERATIONS_BEFORE_NEWTON if can_use_newton else ITERATIONS_BEFORE_CLIMBING
     n_spare = problem.n_factors + subspace.SPARE_VECTORS
@@ -186,9 +186,9 @@ def _climbing_budget(problem: Problem, is_screened: bool) -> int:
 
 
 def _may_be_saddle(problem: Problem) -> bool:
-    """Only a symmetry of the data and the start leads to a saddle.
+    """Whether a climb can end at a saddle, which takes a symmetry of the data and the start.
 
-    Many variables start from random vectors, and many patterns leave no symmetry.
+    Many variables start from random vectors, and many missing-data patterns leave no symmetry.
     """
     p, n_patterns = problem.data.n_variables, len(problem.data.stack.counts)
     return p <= subspace.FULL_EIGENPROBLEM and n_patterns * p**2 <= SADDLE_CHECK_WORK
@@ -243,7 +243,7 @@ def search_uniquenesses(
 
 
 def is_clear(point: Point, values: Array) -> bool:
-    """No uniqueness near the floor, and a wide gap after the k-th of the eigenvalues `values`."""
+    """Whether no uniqueness is near zero, and a wide gap follows the k-th of the eigenvalues."""
     p, k = point.loadings.shape
     if k == 0:
         return True
@@ -258,7 +258,7 @@ def is_clear_for(problem: Problem, point: Point) -> bool:
     """`is_clear`, with the eigenvalues of Ψ^(-1/2) R Ψ^(-1/2) at this point."""
     data = problem.data
     if not data.is_complete and stand_in_is_reliable(data):
-        data = as_complete(data)  # filling gaps with means would blur the factors
+        data = as_complete(data)  # mean imputation would weaken the factors
     values, _ = subspace.leading(data, point.uniquenesses, problem.n_factors + 1)
     return is_clear(point, values)
 
@@ -294,7 +294,7 @@ def _random_starts(problem: Problem, size: int, rng: np.random.Generator) -> Arr
 
 
 def _starts_around(problem: Problem, best: Point, size: int, rng: np.random.Generator) -> Array:
-    """Alternately anywhere, and near the best so far with a few variables made factors.
+    """Starts that are by turns anywhere, and near the best so far with a few ψ near zero.
 
     Rival optima mostly differ in which uniquenesses lie on the floor.
     """

@@ -3,7 +3,7 @@
 A normal or Student-t density needs only rᵀΣ⁻¹r and log|Σ|, for Σ = ΛΛᵀ + Ψ. Integrating a missing
 value out of either deletes its row and column from Σ.
 
-With weights w = 1/ψ (0 for a missing cell), the factors given a residual r have the precision
+With weights w = 1/ψ (0 for a missing value), the factors given a residual r have the precision
 M = I + Λᵀ diag(w) Λ and the expectation z = M⁻¹Λᵀ(w r). Only that k × k matrix is factorised:
 
     log|Σ| = Σ log ψ + log|M|,        rᵀΣ⁻¹r = Σ w (r − Λz)² + zᵀz.
@@ -48,7 +48,7 @@ TIMES_CHOLESKY = Kernel("times_cholesky", ("pk", "kk"), kept=("kk",))
 
 
 class Mahalanobis(NamedTuple):
-    """For each row, rᵀΣ⁻¹r. For each pattern of observed cells, log|Σ| over those cells."""
+    """For each row, rᵀΣ⁻¹r. For each pattern of observed values, log|Σ| over those values."""
 
     distance: Tensor
     log_det: Tensor
@@ -57,7 +57,7 @@ class Mahalanobis(NamedTuple):
 def row_log_likelihood(
     rows: Tensor, mean: Tensor, loadings: Tensor, uniquenesses: Tensor
 ) -> Tensor:
-    """Each row's normal log density, −½ (q log 2π + log|Σ| + rᵀΣ⁻¹r), over its q observed cells."""
+    """Each row's normal log density, −½ (q log 2π + log|Σ| + rᵀΣ⁻¹r), for q observed values."""
     distance, log_det, n_observed = row_terms(rows, mean, loadings, uniquenesses)
     return -0.5 * (n_observed * LOG_TWO_PI + log_det + distance)
 
@@ -65,7 +65,7 @@ def row_log_likelihood(
 def student_row_log_likelihood(
     rows: Tensor, nu: Tensor, mean: Tensor, loadings: Tensor, uniquenesses: Tensor
 ) -> Tensor:
-    """Each row's Student-t log density with the scale matrix Σ, over its q observed cells:
+    """Each row's Student-t log density with the scale matrix Σ, over its q observed values:
 
     log Γ((ν + q)/2) − log Γ(ν/2) − (q/2) log νπ − ½ log|Σ| − ((ν + q)/2) log(1 + rᵀΣ⁻¹r / ν).
     """
@@ -106,16 +106,16 @@ def total_log_likelihood(
     """The normal ℓ from sufficient statistics, given as the five arrays of a `Stack`."""
     values, mean_weights, missingness, observed, counts = stack
     residuals = values - mean_weights[:, None] * mean
-    if observed.type.shape[0] == 1:  # one pattern of observed cells needs no batch of matrices
+    if observed.type.shape[0] == 1:  # one pattern of observed values needs no batch of matrices
         terms = low_rank(residuals, loadings, uniquenesses, observed[0])
     else:
         terms = low_rank(residuals, loadings, uniquenesses, observed, missingness)
-    n_cells = pt.sum(counts @ observed)
-    return -0.5 * (n_cells * LOG_TWO_PI + pt.sum(counts * terms.log_det) + terms.distance.sum())
+    n_values = pt.sum(counts @ observed)
+    return -0.5 * (n_values * LOG_TWO_PI + pt.sum(counts * terms.log_det) + terms.distance.sum())
 
 
 class RowTerms(NamedTuple):
-    """Over each row's observed cells: rᵀΣ⁻¹r, log|Σ|, and how many they are."""
+    """Over each row's observed values: rᵀΣ⁻¹r, log|Σ|, and how many they are."""
 
     distance: Tensor
     log_det: Tensor
@@ -123,7 +123,7 @@ class RowTerms(NamedTuple):
 
 
 class IncompleteRows(NamedTuple):
-    """The positions (m,) of rows, their patterns of observed cells (g, p), and whose is which."""
+    """The positions (m,) of rows, their patterns of observed values (g, p), and whose is which."""
 
     positions: Tensor
     observed: Tensor
@@ -224,7 +224,7 @@ optdb.register("take_every_row", in2out(_take_every_row), "jax", position=100)
 
 
 def dense(residuals: Tensor, loadings: Tensor, uniquenesses: Tensor) -> Mahalanobis:
-    """For complete rows (..., p) under one Σ, by its Cholesky factor: quicker for small p."""
+    """The terms of complete rows (..., p) by the Cholesky factor of Σ: quicker for small p."""
     identity = pt.eye(loadings.shape[0])
     lower = pt.linalg.cholesky(loadings @ loadings.T + identity * uniquenesses)
     whitening = pt.linalg.solve_triangular(lower, identity, lower=True)
@@ -239,9 +239,9 @@ def low_rank(
     observed: Tensor | None = None,
     missingness: Tensor | None = None,
 ) -> Mahalanobis:
-    """At a cost linear in p. Leading axes of all arguments broadcast.
+    """The terms, at a cost linear in p. Leading axes of all arguments broadcast.
 
-    `observed` is 0 for the cells to leave out, where `residuals` must still be finite. It has a
+    `observed` is 0 for the values to leave out, where `residuals` must still be finite. It has a
     row for each residual; or, under one Σ, a row for each pattern (g, p), and `missingness` then
     gives each residual's pattern.
     """
@@ -273,7 +273,7 @@ class _Whitened(NamedTuple):
 
 
 def _whiten_factors(loadings: Tensor, weights: Tensor) -> _Whitened:
-    """With exact derivatives up to the third.
+    """The whitened basis of the factors, with exact derivatives up to the third.
 
     A Cholesky factor only chooses B, which is held constant. Then BMBᵀ = I + E, with E no more
     than rounding error, and short series in E carry the derivatives:
@@ -323,8 +323,9 @@ class Structure(NamedTuple):
 def structure_of(
     matrices: Matrices, correlated: Array, has_paths: bool, variances: Array | None = None
 ) -> Structure:
-    """`has_paths` is whether any factor loads or is regressed on another. They may form loops.
+    """A group's matrices, rewritten for factors of variance 1.
 
+    `has_paths` is whether any factor loads or is regressed on another. They may form loops.
     `variances` are the diagonal of Z if that is fixed, which keeps it out of the gradient.
     """
     identity = pt.eye(matrices.higher_order.shape[-1])
@@ -342,9 +343,8 @@ def structure_of(
     residual_correlation = None
     if len(correlated):
         sd = pt.sqrt(uniquenesses[correlated])
-        residual_correlation = np.eye(len(correlated)) + matrices.residual_covariance / pt.outer(
-            sd, sd
-        )
+        off_diagonal = matrices.residual_covariance / pt.outer(sd, sd)
+        residual_correlation = np.eye(len(correlated)) + off_diagonal
     return Structure(
         mean=matrices.intercepts + matrices.loadings @ factor_mean,
         loadings=matrices.loadings * factor_sd,
@@ -380,7 +380,7 @@ def times_cholesky(matrix: Tensor, covariance: Tensor) -> Tensor:
 
 
 def cholesky(covariance: Tensor) -> Tensor:
-    """PyTensor's, but quicker for Numba to compile."""
+    """The lower Cholesky factor, in a form that Numba compiles sooner than PyTensor's own."""
     return times_cholesky(pt.eye(covariance.shape[-1]), covariance)
 
 

@@ -18,7 +18,7 @@ from pytensor.tensor.elemwise import CAReduce
 
 @contextmanager
 def double_precision() -> Iterator[None]:
-    """For the graphs that the package builds for its own use. It also decorates a function."""
+    """A context, or decorator, in which the package builds its own graphs in float64."""
     with pytensor.config.change_flags(floatX="float64"):
         yield
 

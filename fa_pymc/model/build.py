@@ -23,6 +23,7 @@ from fa_pymc.optimize.boundary import CovarianceBlock
 from fa_pymc.optimize.prior import TablePrior, as_stated, as_variable_name
 from fa_pymc.optimize.problem import Problem
 from fa_pymc.optimize.solve import starts
+from fa_pymc.sampling.table_coordinates import cell_numbers
 from fa_pymc.spec.matrices import Matrices
 from fa_pymc.spec.priors import Normal, Priors
 from fa_pymc.spec.syntax import COVARIANCE
@@ -143,9 +144,9 @@ def coords_of(table: ParameterTable) -> dict[str, list[Any]]:
 
 def structures_of(table: ParameterTable, theta: Tensor) -> list[Structure]:
     has_paths = bool(table.arrange(table.is_nonzero).higher_order.any())
-    all_cells, structures = table.arrange(np.arange(len(table.index)) + 1), []
+    numbers, structures = cell_numbers(table), []
     for group in range(len(table.groups)):
-        cells = Matrices(*(numbers - 1 for numbers in all_cells.take(group)))
+        cells = numbers.take(group)
         matrices = Matrices(*(_entries(table, theta, own) for own in cells))
         of_variances = cells.disturbance_covariance.diagonal()
         is_fixed = (of_variances >= 0).all() and not table.is_free[of_variances].any()
@@ -186,7 +187,7 @@ def _in_units(structures: list[Structure], center: Tensor, scale: Tensor) -> lis
 
 
 def _recorded(structures: list[Structure]) -> list[Structure]:
-    """The same, read back from Deterministics, so that `pm.do` on one reaches the likelihood."""
+    """The structures as Deterministics, so that `pm.do` on one reaches the likelihood."""
     by_field: list[list[Tensor | None]] = []
     for name, by_group in zip(Structure._fields, zip(*structures)):
         if by_group[0] is None:
@@ -216,7 +217,7 @@ def free_variables(
     as_matrix: bool,
     derived: tuple[Array, Callable[[Tensor], Tensor]] | None = None,
 ) -> FreeVariables:
-    """Add them to the current model. Without priors they are flat.
+    """Add the free variables to the current model. Without priors they are flat.
 
     `as_matrix` lays a zero pattern's loadings out as (p, k), with unused entries at its zeros.
     `derived` has the positions in θ of any uniquenesses that the other parameters give, and the
@@ -239,7 +240,7 @@ def free_variables(
     for kind, (part, positions) in joint.parts.items():
         if isinstance(part, Rescaled):
             continue
-        order = np.argsort(table.first_cells[positions])  # the text's
+        order = np.argsort(table.first_cells[positions])  # as in the model syntax
         if not len(order := order[~np.isin(positions[order], not_free)]):
             continue
         name, positions = f"{kind}_std", positions[order]
@@ -255,7 +256,7 @@ def free_variables(
     correlations = _correlations(table, problem.boundary.blocks, eta)
 
     def with_covariances(theta: Tensor) -> Tensor:
-        """Variances are never covariances' parameters, so this leaves them as they are."""
+        """θ with each covariance set from its correlation. The variances stay as they are."""
         cell_values = table.values(theta)
         for variable, at in correlations:
             units = joint.correlation_units(np.where(table.is_free, np.nan, table.offset), at)
@@ -281,7 +282,7 @@ def free_variables(
 
 
 def _term(name: str, prior: Rescaled, start: float) -> Tensor:
-    """Without a bound, it starts where the model's other parameters expect it."""
+    """The variable of a term with its own prior. If that has no bound, it starts at `start`."""
     if np.isfinite(prior.support).any():
         return prior.to_pymc(name)
     started = StartedRV.rv_op(prior.distribution(), np.array(start))
@@ -325,7 +326,7 @@ def _started(name: str, prior: Any, start: Array, dims: Any) -> Tensor:
 
 
 def _dim(name: str, table: ParameterTable, positions: Array) -> str:
-    """`indicator` for one parameter to each variable; else a new dim, labelled as a text is."""
+    """`indicator` for one parameter to each variable; else a new dim, labelled by the terms."""
     cells = table.first_cells[positions]
     first = table.cells.take(cells)
     if (
@@ -362,7 +363,7 @@ def _correlations(
 
 
 def _is_unconstrained(table: ParameterTable, block: CovarianceBlock) -> bool:
-    """Whether it is of factors, and each of their covariances has a parameter to itself."""
+    """Whether a block is of factors, and each of their covariances has a parameter to itself."""
     size, cells = len(block.variables), block.cells[block.rows != block.columns]
     if block.variables[0] < table.n_variables or len(cells) < size * (size - 1) // 2:
         return False

@@ -18,7 +18,7 @@ from pytensor.tensor import TensorVariable as Tensor
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.tolerances import LEAST_VARIANCE
 from fa_pymc.graph.likelihood import residuals_as_factors, times_cholesky
-from fa_pymc.model.initial import initial_point
+from fa_pymc.model.user_model import initial_point
 
 # Relative to the variances: products of matrices in single precision are no more exact.
 MATRIX_ROUNDING = 1e-5
@@ -61,7 +61,7 @@ def absorb_residual_covariance(
 
 
 def _is_symmetric(matrix: Any, scales: Any) -> Any:
-    """For arrays or tensors (..., m, m), whose rows have entries of about these sizes (..., m)."""
+    """Whether each matrix (..., m, m) is symmetric, for rows of about these sizes (..., m)."""
     allowed = MATRIX_ROUNDING * (abs(scales)[..., None] + abs(scales)[..., None, :])
     return (abs(matrix - matrix.mT) <= allowed).all(axis=(-2, -1))
 
@@ -91,7 +91,7 @@ def _as_matrix(given: Any, name: str, size: Tensor, axis: str) -> tuple[Tensor, 
 
 
 def _examples(*tensors: Tensor) -> list[Any]:
-    """Their values at a jittered start of the model, which show shapes and any fixed pattern.
+    """The tensors' values at a jittered start of the model, which show shapes and fixed zeros.
 
     They are None if they depend on inputs or random variables that are not the model's.
     """

@@ -102,16 +102,6 @@ def _one_per_variable(values: Any, loadings: Tensor, name: str) -> Tensor:
     return vector
 
 
-def draw_residuals(
-    loadings: Tensor, uniquenesses: Tensor, size: Tensor, rng: Any
-) -> tuple[Any, Tensor]:
-    """The generator's next state, and draws (*size, p) of Λf + ε from N(0, ΛΛᵀ + Ψ)."""
-    p, k = loadings.shape[-2], loadings.shape[-1]
-    rng, factors = normal(size=(*size, k), rng=rng, return_next_rng=True)
-    rng, errors = normal(size=(*size, p), rng=rng, return_next_rng=True)
-    return rng, pt.matvec(loadings, factors) + pt.sqrt(uniquenesses) * errors
-
-
 def where_proper(log_density: Tensor, uniquenesses: Tensor) -> Tensor:
     """The log density, or −∞ where NaN uniquenesses mark an improper covariance matrix."""
     is_improper = pt.isnan(uniquenesses)
@@ -128,24 +118,33 @@ def repeated_to_size(log_density: Tensor, size: Tensor) -> Tensor:
     return maybe_resize(log_density, size)
 
 
-class FactorNormalRV(SymbolicRandomVariable):
-    name = "factor_normal"
-    extended_signature = "[rng],[size],(p),(p,k),(p)->[rng],(p)"
-    _print_name = ("FactorNormal", "\\operatorname{FactorNormal}")
+class FactorRV(SymbolicRandomVariable):
+    """A random variable whose last three parameters are the mean, Λ and ψ."""
 
     @classmethod
-    def rv_op(
-        cls, mean: Any, loadings: Any, uniquenesses: Any, *, rng: Any = None, size: Any = None
-    ) -> Any:
-        parameters = mean, loadings, uniquenesses = [
-            pt.as_tensor(x) for x in (mean, loadings, uniquenesses)
-        ]
+    def rv_op(cls, *given: Any, rng: Any = None, size: Any = None) -> Any:
+        parameters = [pt.as_tensor(x) for x in given]
         rng, size = normalize_rng_param(rng), normalize_size_param(size)
         if rv_size_is_none(size):
             size = implicit_size_from_params(*parameters, ndims_params=cls.ndims_params)
-        next_rng, residuals = draw_residuals(loadings, uniquenesses, size, rng)
+        next_rng, residuals = cls.draw_residuals(rng, size, parameters)
         inputs = [rng, size, *parameters]
-        return cls(inputs=inputs, outputs=[next_rng, mean + residuals])(*inputs)
+        return cls(inputs=inputs, outputs=[next_rng, parameters[-3] + residuals])(*inputs)
+
+    @classmethod
+    def draw_residuals(cls, rng: Any, size: Tensor, parameters: list[Tensor]) -> tuple[Any, Tensor]:
+        """The generator's next state, and draws (*size, p) of Λf + ε from N(0, ΛΛᵀ + Ψ)."""
+        loadings, uniquenesses = parameters[-2:]
+        p, k = loadings.shape[-2], loadings.shape[-1]
+        rng, factors = normal(size=(*size, k), rng=rng, return_next_rng=True)
+        rng, errors = normal(size=(*size, p), rng=rng, return_next_rng=True)
+        return rng, pt.matvec(loadings, factors) + pt.sqrt(uniquenesses) * errors
+
+
+class FactorNormalRV(FactorRV):
+    name = "factor_normal"
+    extended_signature = "[rng],[size],(p),(p,k),(p)->[rng],(p)"
+    _print_name = ("FactorNormal", "\\operatorname{FactorNormal}")
 
 
 class FactorNormal(FactorBlock):
@@ -230,36 +229,18 @@ def _total_from_moments(
     return log_likelihood_in_units(data.stack, data.center, data.scale, parameters)
 
 
-class FactorStudentTRV(SymbolicRandomVariable):
+class FactorStudentTRV(FactorRV):
     name = "factor_student_t"
     extended_signature = "[rng],[size],(),(p),(p,k),(p)->[rng],(p)"
     _print_name = ("FactorStudentT", "\\operatorname{FactorStudentT}")
 
     @classmethod
-    def rv_op(
-        cls,
-        nu: Any,
-        mean: Any,
-        loadings: Any,
-        uniquenesses: Any,
-        *,
-        rng: Any = None,
-        size: Any = None,
-    ) -> Any:
-        """A normal residual over √w, with one w ~ Gamma(ν/2, rate ν/2) for the whole row."""
-        parameters = nu, mean, loadings, uniquenesses = [
-            pt.as_tensor(x) for x in (nu, mean, loadings, uniquenesses)
-        ]
-        rng, size = normalize_rng_param(rng), normalize_size_param(size)
-        if rv_size_is_none(size):
-            size = implicit_size_from_params(*parameters, ndims_params=cls.ndims_params)
-        next_rng, residuals = draw_residuals(loadings, uniquenesses, size, rng)
-        next_rng, weight = gamma(
-            nu / 2, scale=2 / nu, size=size, rng=next_rng, return_next_rng=True
-        )
-        draws = mean + residuals / pt.sqrt(weight)[..., None]
-        inputs = [rng, size, *parameters]
-        return cls(inputs=inputs, outputs=[next_rng, draws])(*inputs)
+    def draw_residuals(cls, rng: Any, size: Tensor, parameters: list[Tensor]) -> tuple[Any, Tensor]:
+        """Normal residuals over √w, with one w ~ Gamma(ν/2, rate ν/2) for each observation."""
+        nu = parameters[0]
+        rng, residuals = super().draw_residuals(rng, size, parameters)
+        rng, weight = gamma(nu / 2, scale=2 / nu, size=size, rng=rng, return_next_rng=True)
+        return rng, residuals / pt.sqrt(weight)[..., None]
 
 
 class FactorStudentT(FactorBlock):

@@ -36,14 +36,11 @@ from fa_pymc.exploratory.solve import usual_start
 from fa_pymc.gaussian.likelihood import log_density
 from fa_pymc.graph.with_kernel import Kernel, with_kernel
 from fa_pymc.optimize.problem import Problem
-from fa_pymc.sampling.coordinates import choose_coordinates
+from fa_pymc.sampling.coordinates import choose_coordinates, n_strong_factors
 from fa_pymc.spec.point import Point
 from fa_pymc.spec.priors import DEFAULT_PRIORS
 
 ROUGHLY = 1e-3  # the score at which a point is near enough to the mode to centre coordinates on
-# Pinning a weaker factor than this (an eigenvalue of ΛᵀΨ⁻¹Λ) would put the zero of |Tᵢᵢ| inside
-# the posterior's bulk, where chains diverge.
-STRONG_FACTOR = 1.5
 # Q is a k × k matrix G made orthonormal. Any density of G that rotation leaves unchanged makes Q
 # uniform. This one, |det G|^power exp(−‖G‖²/2), keeps G from singular matrices.
 # Near them Q turns fast: with a power of 4, chains diverged there.
@@ -137,9 +134,8 @@ class RotationFree(Transform):
 
     @classmethod
     def about(cls, problem: Problem, mode: Point, units: Array) -> "RotationFree":
-        """Centred on a standardised `mode`, for loadings that are `units` (p,) times those."""
-        strengths = np.linalg.svdvals(mode.loadings / np.sqrt(mode.uniquenesses)[:, None]) ** 2
-        n_pinned = int(np.sum(strengths > STRONG_FACTOR))
+        """The transform centred on a standardised `mode`, for loadings `units` (p,) times those."""
+        n_pinned = n_strong_factors(mode)
         chosen = choose_coordinates(problem, mode, n_pinned, whiten=False)
         return cls(
             diagonal=(units * chosen.unique_sd)[:, None],
@@ -171,7 +167,7 @@ class RotationFree(Transform):
         return pt.concatenate([z, square.ravel(), [sign * SIGN_START]]).astype(loadings.dtype)
 
     def log_jac_det(self, z: Tensor, *_: Any) -> Tensor:
-        """Up to a constant, and with the densities of G and of the sign's coordinate."""
+        """The log-Jacobian up to a constant, plus the log densities of G and of the sign."""
         k = self.center.shape[1]
         of_triangle, log_determinant = self._mapped(z)[1:]
         of_square = DETERMINANT_POWER * log_determinant - pt.sum(z[-k * k - 1 : -1] ** 2) / 2

@@ -44,7 +44,7 @@ def as_dense(matrix: Matrix) -> Array:
 
 
 def submatrix(matrix: Matrix, chosen: Array) -> Matrix:
-    """These rows, and the same columns."""
+    """The submatrix of these rows and the same columns."""
     if isinstance(matrix, np.ndarray):
         return matrix[np.ix_(chosen, chosen)]
     return matrix.tocsr()[chosen][:, chosen]
@@ -72,7 +72,7 @@ def assembled(parts: Sequence[tuple[Array, Array, Array]], shape: tuple[int, int
 
 
 def stacked(matrices: Sequence[Matrix]) -> Matrix:
-    """One above the other; sparse if any of them is."""
+    """The matrices one above the other; sparse if any of them is."""
     if all(isinstance(matrix, np.ndarray) for matrix in matrices):
         return np.vstack(matrices)
     from scipy.sparse import csr_array, vstack
@@ -138,7 +138,7 @@ class Axes(NamedTuple):
 
 
 def rescaled(matrix: Matrix, rows: Array | None = None, columns: Array | None = None) -> Matrix:
-    """With each row, and each column, multiplied by its own number."""
+    """The matrix with each row, and each column, multiplied by its own number."""
     if isinstance(matrix, np.ndarray):
         matrix = matrix if rows is None else matrix * rows[:, None]
         return matrix if columns is None else matrix * columns
@@ -185,15 +185,15 @@ def _by_elimination(matrix: Matrix, owners: Array) -> Axes:
     eigenvector that is too flat to follow them accurately is counted among the shared ones.
     """
     size, shared = len(owners), np.flatnonzero(owners == SHARED)
-    border, noise = matrix[:, shared].toarray(), CANCELLED * np.abs(matrix.data).max(initial=0)
+    border, rounding = matrix[:, shared].toarray(), CANCELLED * np.abs(matrix.data).max(initial=0)
     following = 1.0 * (np.arange(size)[:, None] == shared)
     found, postponed = [], []
     for group, own, block in _own_blocks(matrix, owners):
         values, vectors = np.linalg.eigh(block)
         coupling = vectors.T @ border[own]
         strengths = np.linalg.norm(coupling, axis=1)
-        is_kept = strengths <= np.maximum(MOST_MULTIPLE * np.abs(values), noise)
-        follows = is_kept & (strengths > noise)
+        is_kept = strengths <= np.maximum(MOST_MULTIPLE * np.abs(values), rounding)
+        follows = is_kept & (strengths > rounding)
         following[own] = -vectors[:, follows] / values[follows] @ coupling[follows]
         postponed.append(np.zeros((size, np.sum(~is_kept))))
         postponed[-1][own] = vectors[:, ~is_kept]

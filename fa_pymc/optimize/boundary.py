@@ -31,7 +31,7 @@ class CovarianceBlock:
     columns: Array
 
     def matrix(self, values: Array) -> Array:
-        """(..., b, b), from all the table's cell values (..., cells)."""
+        """The block's matrix (..., b, b), from all the table's cell values (..., cells)."""
         size = len(self.variables)
         matrix = np.zeros((*values.shape[:-1], size, size))
         matrix[..., self.rows, self.columns] = values[..., self.cells]
@@ -89,7 +89,7 @@ class Edge:
 
     @property
     def variables(self) -> Array:
-        """Those that the combinations involve."""
+        """The variables that those combinations involve."""
         shares = np.linalg.norm(self.null, axis=1)
         return self.block.variables[shares > 0.05 * shares.max()]
 
@@ -112,7 +112,7 @@ class Boundary:
         support: tuple[Array, Array] | None = None,
         family_bounds: tuple[float, float] = (-np.inf, np.inf),
     ) -> "Boundary":
-        """The parameters also stay inside any `support` (q,) of their priors."""
+        """The boundary that also keeps the parameters inside any `support` (q,) of their priors."""
         cells = np.flatnonzero(table.cells.is_variance & table.is_free & ~table.is_dependent)
         lower, upper = np.full(table.n_parameters, -np.inf), np.full(table.n_parameters, np.inf)
         bounds = (floor - table.offset[cells]) / table.coefficient[cells]
@@ -133,7 +133,7 @@ class Boundary:
         return theta.clip(self.lower, self.upper)
 
     def brought_inside(self, theta: Array) -> Array:
-        """Values within the bounds stay. At an upper bound itself a prior may have a steep wall."""
+        """θ with each value put within its bounds; well within, where a prior may be steep."""
         widths = self.upper - self.lower
         step = RETURN_SHARE * np.where(np.isinf(widths), 1, widths)
         has_wall = self.table.has_term_prior[self.table.first_cells]  # at a lower bound too
@@ -202,9 +202,9 @@ class Boundary:
         return np.reshape(normals, (len(normals), len(theta)))
 
     def multipliers(self, theta: Array, gradient: Array, units: Array) -> list[tuple[Edge, Array]]:
-        """Each edge's Lagrange multiplier (b, b): the push back that best cancels `gradient`.
+        """Each edge's Lagrange multiplier (b, b): the matrix that best cancels `gradient`.
 
-        An edge can push only inward, so each multiplier is positive semi-definite.
+        The constraints are inequalities, so each multiplier is positive semi-definite.
         """
         edges = self.edges(theta)
         if not edges:
@@ -232,8 +232,8 @@ class Boundary:
             forms[edge.block] = 2 * edge.block.trace_form(multiplier, inverse)
         return self._in_theta(forms)
 
-    def unresisted(self, theta: Array, gradient: Array, units: Array) -> Array:
-        """What is left of an uphill `gradient` once the boundary has pushed back."""
+    def projected_gradient(self, theta: Array, gradient: Array, units: Array) -> Array:
+        """An uphill `gradient`, without the part that the active constraints cancel."""
         for edge, multiplier in self.multipliers(theta, gradient, units):
             gradient = gradient + edge.block.pullback(self.table, multiplier)
         is_held = np.where(gradient < 0, self.on_floor(theta), self._on_upper_bound(theta))
@@ -241,7 +241,7 @@ class Boundary:
 
 
 def _moved(bounds: Array, share: Array | float) -> Array:
-    """Raised by this share of their size."""
+    """The bounds, raised by this share of their size."""
     return bounds * (1 + share * np.sign(bounds))
 
 

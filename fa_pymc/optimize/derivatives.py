@@ -235,10 +235,7 @@ def mean_design(
         matrices.loadings @ matrices.total_effects(), table.free_cells
     ):
         own = np.flatnonzero(cells.op == INTERCEPT)
-        designs.append(
-            chained(
-                np.hstack([np.eye(p), effects])[:, cells.row[own]], jacobian[own][:, parameters]
-            )
-        )
+        by_cell = np.hstack([np.eye(p), effects])[:, cells.row[own]]
+        designs.append(chained(by_cell, jacobian[own][:, parameters]))
     products = sum_of_blocks([np.eye(p)] * len(designs), designs)
     return designs, diagonalize(products, owners_of(table)[parameters])

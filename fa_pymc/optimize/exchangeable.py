@@ -207,7 +207,7 @@ def _incremented(x: Any, positions: Array, amounts: Any) -> Any:
 
 
 def _scale(table: ParameterTable, sets: list[Linked]) -> tuple[Rescaling, list[Compared]]:
-    """For the sets of factors whose scale is set by nothing but a variance of 1."""
+    """The scale step, for the sets of factors whose scale is set only by a variance of 1."""
     first = table.cells.take(table.first_cells)
     is_variance = fills_only(table, table.cells.is_variance)
     variances, columns, compared = list[int](), list[Array](), []
@@ -227,7 +227,7 @@ def _scale(table: ParameterTable, sets: list[Linked]) -> tuple[Rescaling, list[C
 
 
 def _compared_intercepts(table: ParameterTable, sets: list[Linked]) -> list[Compared]:
-    """A factor's means can be compared only over groups in which it is linked, and so the same."""
+    """The intercepts and factor means that are compared: a factor's, where it is linked."""
     op, group, row, _ = table.cells
     set_of = np.zeros((len(table.groups), table.n_variables + table.n_factors), dtype=int)
     for number, linked in enumerate(sets):

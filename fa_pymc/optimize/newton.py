@@ -1,4 +1,7 @@
-"""Climbing from one start to a proper maximum, by damped Newton steps in θ."""
+"""Damped Newton steps in the θ of any table, from one start to a proper maximum.
+
+`exploratory/newton.py` is the fast path for free loadings, which it profiles out.
+"""
 
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -56,9 +59,9 @@ class _BarrierProblem:
         n = self.problem.data.n_obs
         if not self.weight:
             return _Position(theta, value / n, gradient / n)
-        barrier, push = self.problem.boundary.barrier(theta)
+        barrier, of_barrier = self.problem.boundary.barrier(theta)
         return _Position(
-            theta, value / n + self.weight * barrier, gradient / n + self.weight * push
+            theta, value / n + self.weight * barrier, gradient / n + self.weight * of_barrier
         )
 
     def curvature(self, theta: Array) -> Matrix:
@@ -100,8 +103,9 @@ def climb(problem: Problem, start: Array, tolerance: float, is_brief: bool = Fal
 
 
 def _sizes(table: ParameterTable, theta: Array) -> Array:
-    """The largest loading and the largest gain of a feedback loop, which is infinite if I − B is
-    singular. Each counts as at least 1.
+    """The largest loading and the largest gain of a feedback loop, each taken as at least 1.
+
+    The gain is infinite if I − B is singular.
     """
     gains = np.ones(1)
     if table.has_feedback:
@@ -185,8 +189,8 @@ def _short_of_edge(boundary: Boundary, start: Array, end: Array) -> Array:
 def _is_progress(
     function: _BarrierProblem, here: _Position, trial: _Position, units: Array
 ) -> bool:
-    """Near a maximum, rounding hides the gain in height, and the slope decides."""
-    gain, noise = trial.height - here.height, HEIGHT_ROUNDING * max(abs(here.height), 1)
-    if abs(gain) < noise:
+    """Whether the trial is higher; or, where rounding hides the gain, has less slope."""
+    gain, rounding = trial.height - here.height, HEIGHT_ROUNDING * max(abs(here.height), 1)
+    if abs(gain) < rounding:
         return function.slope(trial, units) < function.slope(here, units)
     return gain > 0

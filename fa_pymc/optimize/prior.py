@@ -55,10 +55,8 @@ class TablePrior:
     @classmethod
     def of(cls, table: ParameterTable, priors: Priors) -> "TablePrior":
         first = table.cells.take(table.first_cells)
-        observed, is_loading = (
-            first.row < table.n_variables,
-            table.is_measurement[table.first_cells],
-        )
+        observed = first.row < table.n_variables
+        is_loading = table.is_measurement[table.first_cells]
         is_cross = table.is_cross_loading[table.first_cells]
         exchangeable = Exchangeable.of(table, priors.exchangeable)
         of_intercepts, of_factor_means, of_variances = map(
@@ -150,7 +148,7 @@ class TablePrior:
         return library.exp(logs @ (is_own * self.correlation_shares[cells, None]))
 
     def log_density(self, theta: Array) -> tuple[float, Array]:
-        """With its gradient in θ. LKJ's constant is left out."""
+        """The log prior and its gradient in θ. LKJ's constant is left out."""
         value, in_u = self._log_density_of_parts(self.exchangeable.from_theta(theta))
         gradient = self.exchangeable.pullback(theta, in_u)
         for block in self.blocks:
@@ -204,7 +202,7 @@ def as_variable_name(term: str) -> str:
 
 
 def _correlation_shares(table: ParameterTable, is_exchangeable: bool) -> Array:
-    """Equal among a covariance's cells, or else all its first cell's."""
+    """Each cell's weight in its covariance's correlation: equal, or else all on the first."""
     is_covariance = (table.cells.op == COVARIANCE) & ~table.cells.is_variance
     cells = np.flatnonzero(is_covariance & table.is_free & ~table.has_term_prior)
     firsts = table.first_cells[table.index[cells]]

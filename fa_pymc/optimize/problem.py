@@ -254,9 +254,9 @@ class Problem[O: Objective]:
         return found
 
     def stationarity(self, theta: Array, gradient: Array) -> float:
-        """The largest score per row in natural units, apart from what the boundary resists."""
+        """The largest entry of the projected gradient, per observation and in natural units."""
         units = self.natural_units(theta)
-        score = self.boundary.unresisted(theta, gradient, units) * units / self.data.n_obs
+        score = self.boundary.projected_gradient(theta, gradient, units) * units / self.data.n_obs
         return float(np.abs(score).max(initial=0))
 
     def assess(self, theta: Array) -> Solution:

@@ -50,7 +50,7 @@ class _NaturalUnits:
 
 
 def climb(problem: Problem, start: Array, tolerance: float) -> Array:
-    """Toward a maximum, with the floor as a bound. It stops short of a singular covariance."""
+    """The θ that L-BFGS-B reaches within the bounds. It stops short of a singular covariance."""
     coordinates_at = partial(_NaturalUnits, problem)
     return climb_in_rounds(problem, problem.log_density, coordinates_at, start, tolerance).theta
 
@@ -69,7 +69,7 @@ def climb_in_rounds(
     n, best = problem.data.n_obs, problem.solution(start, *log_density(start))
     worse_than_start = 1 - from_objective(best.objective, problem.data) / n
 
-    def loss(step: Array, coordinates: Coordinates, record: _Record) -> tuple[float, Array]:
+    def loss(step: Array, coordinates: Coordinates, record: _BestStep) -> tuple[float, Array]:
         task.advance()
         theta, (lower, upper) = coordinates.theta_after(step), coordinates.bounds
         if not problem.boundary.contains(theta):  # L-BFGS-B backs off from a high value
@@ -85,7 +85,7 @@ def climb_in_rounds(
         for n_iterations in rounds:
             if best.stationarity < tolerance:
                 break
-            coordinates, record = coordinates_at(best.theta), _Record(np.zeros(len(start)))
+            coordinates, record = coordinates_at(best.theta), _BestStep(np.zeros(len(start)))
             try:
                 result = minimize(
                     loss,
@@ -97,7 +97,7 @@ def climb_in_rounds(
                     options=options | {"maxiter": n_iterations},
                 )
                 step, stopped_early = result.x, result.nit < n_iterations
-            except _MetRounding:
+            except _RoundingLimit:
                 step, stopped_early = record.step, True
             theta = coordinates.theta_after(step)
             previous, best = best, problem.solution(theta, *log_density(theta))
@@ -107,12 +107,12 @@ def climb_in_rounds(
     return best
 
 
-class _MetRounding(Exception):
+class _RoundingLimit(Exception):
     """Rounding hides any further progress."""
 
 
 @dataclass(eq=False)
-class _Record:
+class _BestStep:
     """The best step so far: by the loss, and by the gradient where rounding makes losses level.
 
     There, L-BFGS-B would spend dozens of evaluations on a line search that cannot succeed.
@@ -131,4 +131,4 @@ class _Record:
         if is_better:
             self.step, self.loss, self.slope = step.copy(), loss, slope
         if self.n_idle >= IDLE_STEPS:
-            raise _MetRounding
+            raise _RoundingLimit

@@ -48,7 +48,7 @@ from fa_pymc.spec.table import ParameterTable
 
 type RotatedStart = Callable[[Problem, np.random.Generator], Array]
 
-CHEAP_HESSIAN = 3e5  # entries, over all patterns of missing cells, up to which every step has one
+CHEAP_HESSIAN = 3e5  # entries, over all missing-data patterns, up to which every step has one
 CLEAR_LOADING = 0.3  # standardised; a factor with three such indicators is unlikely to have a rival
 # In simulations, further starts improved on a clear solution only if it missed a correlation by
 # over 0.4. See the benchmarks.
@@ -94,9 +94,10 @@ def solve(
 
 
 def climb(problem: Problem, start: Array, tolerance: float) -> Solution:
-    """From one start. With feedback, a climb that stalls is tried again from `_by_instruments`.
+    """The optimum that one start leads to.
 
-    That is done after a brief climb first, since one on the wrong side of a loop creeps for long.
+    With feedback, a climb that stalls is tried again from `_by_instruments`. That is done after a
+    brief climb first, since one on the wrong side of a loop converges very slowly.
     """
     if not problem.table.has_feedback:
         return _climb_once(problem, start, tolerance)
@@ -120,7 +121,7 @@ def climb(problem: Problem, start: Array, tolerance: float) -> Solution:
 def _climb_once(
     problem: Problem, start: Array, tolerance: float, is_brief: bool = False
 ) -> Solution:
-    """By whichever method the problem's size allows."""
+    """One climb: by Newton's method, and first by L-BFGS-B if the Hessian is costly."""
     if problem.table.term_priors:  # a start from another problem may lie outside their bounds
         start = made_proper(problem.boundary, start)
     n_patterns = sum(len(stack.counts) for stack in problem.stacks)
@@ -251,9 +252,9 @@ def _as_correlations(covariance: Array) -> Array:
 
 
 def _is_clear(problem: Problem, solution: Solution) -> bool:
-    """Off the boundary, with each variable on one factor, and each factor well measured.
+    """Whether a solution is off the boundary, with simple structure and well-measured factors.
 
-    Regressions without feedback are not held against it.
+    Regressions do not count against it, unless they have feedback.
     """
     table, theta = problem.table, solution.theta
     _, group, row, column = table.cells
@@ -309,7 +310,7 @@ class Composites:
         stacks: tuple[Stack, ...],
         rng: np.random.Generator | None = None,
     ) -> "Composites":
-        """From principal components; or with `rng`, from sums that lean on one indicator each."""
+        """The values from principal components; or with `rng`, from sums near one indicator."""
         op, _, row, column = table.cells
         p, size = table.n_variables, table.n_variables + table.n_factors
         is_listed = table.is_nonzero & ~table.is_cross_loading
@@ -524,13 +525,13 @@ def with_positive_definite_blocks(boundary: Boundary, theta: Array) -> Array:
             return theta
     table = boundary.table
     least = [np.linalg.eigvalsh(matrix)[0] for matrix in boundary.slack(theta)]
-    culprit = boundary.blocks[int(np.argmin(least))]
-    if dependent := [table.describe(cell) for cell in culprit.cells if table.is_dependent[cell]]:
+    singular = boundary.blocks[int(np.argmin(least))]
+    if dependent := [table.describe(cell) for cell in singular.cells if table.is_dependent[cell]]:
         raise ValueError(
             f"The == constraint on {', '.join(dependent)} implies a negative variance, or a "
             "covariance matrix that is not positive definite. Drop or change that constraint."
         )
-    fixed = [table.describe(cell) for cell in culprit.cells if not table.is_free[cell]]
+    fixed = [table.describe(cell) for cell in singular.cells if not table.is_free[cell]]
     raise ValueError(
         f"The values fixed for {', '.join(fixed)} leave no positive-definite covariance matrix. "
         "Free one of them. If two factors should correlate perfectly, merge them into one."

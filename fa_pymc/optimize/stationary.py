@@ -53,7 +53,7 @@ def examine(problem: Problem, theta: Array, rotations: Array | None = None) -> E
     gradient, units = problem.log_density(theta)[1], problem.natural_units(theta)
     stationarity = problem.stationarity(theta, gradient)
     if not stationarity < STATIONARY:
-        uphill = boundary.unresisted(theta, gradient, units) * units**2 / n
+        uphill = boundary.projected_gradient(theta, gradient, units) * units**2 / n
         return Examination(Kind.NOT_STATIONARY, stationarity, np.nan, uphill)
 
     # A bound that the score does not press on holds nothing: a ridge may just end there.

@@ -1,5 +1,7 @@
 """Telling apart optima of equal height: separate solutions, or points on one ridge?"""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from fa_pymc.data.arrays import Array
@@ -46,7 +48,7 @@ def with_signs_of(table: ParameterTable, reference: Array, values: Array) -> Arr
 def _group_within(
     reach: float, problem: Problem, solutions: list[Solution]
 ) -> list[list[Solution]]:
-    """Each solution joins the first group whose first member is within `reach`."""
+    """The solutions in groups, each within `reach` of its first member."""
 
     def is_near(first: Solution, second: Solution) -> bool:
         if problem.can_rotate:
@@ -54,12 +56,17 @@ def _group_within(
         one, other = (problem.table.values(end.theta) for end in (first, second))
         return bool(np.abs(with_signs_of(problem.table, one, other) - one).max() < reach)
 
-    groups: list[list[Solution]] = []
-    for solution in solutions:
+    return group_alike(solutions, is_near)
+
+
+def group_alike[T](items: list[T], is_alike: Callable[[T, T], bool]) -> list[list[T]]:
+    """The items in groups. Each joins the first group whose first member `is_alike` to it."""
+    groups: list[list[T]] = []
+    for item in items:
         for group in groups:
-            if is_near(group[0], solution):
-                group.append(solution)
+            if is_alike(group[0], item):
+                group.append(item)
                 break
         else:
-            groups.append([solution])
+            groups.append([item])
     return groups

@@ -101,7 +101,7 @@ def log_integral(
     wanted_error: float,
     most_gradients: float,
 ) -> LogIntegral:
-    """Of the density over a region, from its `draws` (s, size) there, in the order of sampling.
+    """The log integral of a density over a region, from its `draws` (s, size) there, in order.
 
     `is_inside` is True for each z (s, size) of the region. Annealing is added, and lengthened,
     until the error is as small as wanted or the next try would take over `most_gradients`.
@@ -129,7 +129,7 @@ def log_integral(
 
 
 def standard_error(series: Array) -> Array:
-    """Of the mean of autocorrelated values (s, ...), by the means of batches."""
+    """The standard error of the mean of autocorrelated values (s, ...), by batch means."""
     batches = np.array_split(series, min(N_BATCHES, len(series)))
     means = np.array([batch.mean(axis=0) for batch in batches])
     between = means.std(axis=0, ddof=1) / np.sqrt(len(means))
@@ -137,7 +137,7 @@ def standard_error(series: Array) -> Array:
 
 
 def _mean(halves: list[LogIntegral]) -> LogIntegral:
-    """Halves that differ by more than their errors allow have the larger error that shows."""
+    """The mean of two estimates. Its error is raised if they differ by more than theirs allow."""
     first, second = halves
     if not np.isfinite(first.error + second.error):
         return NO_ESTIMATE

@@ -50,6 +50,11 @@ from fa_pymc.sampling.transforms import (
 from fa_pymc.spec.point import Point
 
 MOST_WHITENED = 300  # with more variables, the correlations among the u are too small to matter
+# Pinning a factor with a smaller eigenvalue of ΛᵀΨ⁻¹Λ would put the zero of |Tᵢᵢ| inside the
+# posterior's bulk, where chains diverge.
+STRONG_FACTOR = 1.5
+# So would pinning one that can move to other variables, as a spurious factor does up to here.
+STEADY_FACTOR = 4.0
 DIFFERENCE = 1e-6  # relative: the step over which the prior's curvature is taken
 
 
@@ -120,6 +125,12 @@ def symmetric_coordinates(problem: Problem, mode: Point) -> Coordinates:
     return coordinates._replace(log_jacobian_constant=_log_jacobian_constant(coordinates))
 
 
+def n_strong_factors(mode: Point, least: float = STRONG_FACTOR) -> int:
+    """The number of eigenvalues of ΛᵀΨ⁻¹Λ that are over `least`."""
+    whitened = mode.loadings / np.sqrt(mode.uniquenesses)[:, None]
+    return int(np.sum(np.linalg.svdvals(whitened) ** 2 > least))
+
+
 def n_coordinates(coordinates: Coordinates) -> int:
     return len(coordinates.u_center) + int(np.count_nonzero(coordinates.scale))
 
@@ -146,7 +157,7 @@ def locate(coordinates: Coordinates, points: Point) -> Array:
 
 
 def _uniquenesses(problem: Problem, mode: Point, transition: float) -> _Uniquenesses:
-    """Given the rest, the data's information about ψⱼ is (n/2) (Σ⁻¹)ⱼⱼ²."""
+    """The constants of the u. Given the rest, the data's information on ψⱼ is (n/2) (Σ⁻¹)ⱼⱼ²."""
     assert problem.priors is not None
     psi = mode.uniquenesses
     about_psi = problem.data.n_obs / 2 * mode.precisions() ** 2
@@ -167,7 +178,7 @@ def _uniquenesses(problem: Problem, mode: Point, transition: float) -> _Uniquene
 
 
 def _prior_information(prior: Any, psi: Array) -> Array:
-    """About log ψ, at a peak of its density there: a Gamma's shape. Each bound adds its own."""
+    """The prior's information about log ψ at a mode: a Gamma's shape. Each bound adds its own."""
     below, above = psi - prior.support[0], prior.support[1] - psi
     step = DIFFERENCE * below
     curvature = (prior.gradient(psi - step) - prior.gradient(psi)) / step

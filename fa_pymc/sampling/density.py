@@ -18,9 +18,12 @@ from fa_pymc.optimize.prior import TablePrior
 from fa_pymc.optimize.problem import Problem
 from fa_pymc.sampling import table_coordinates
 from fa_pymc.sampling.coordinates import (
+    STEADY_FACTOR,
+    STRONG_FACTOR,
     choose_coordinates,
     locate,
     n_coordinates,
+    n_strong_factors,
     symmetric_coordinates,
 )
 from fa_pymc.sampling.kernels import constrained, exploratory
@@ -33,14 +36,13 @@ from fa_pymc.sampling.peak import climb, curvature_at, curvature_column
 from fa_pymc.sampling.ridges import follow_ridges
 from fa_pymc.sampling.table_coordinates import (
     ABSENT,
+    cell_numbers,
     entries_of,
     recentred,
     rough_coordinates,
     rough_errors,
 )
 from fa_pymc.sampling.transforms import TRANSITION, inverse_root
-from fa_pymc.spec.matrices import Matrices
-from fa_pymc.spec.point import Point
 from fa_pymc.spec.priors import Gamma, Normal, Priors
 from fa_pymc.spec.table import ParameterTable
 from fa_pymc.spec.tabulated import Rescaled, Tabulated
@@ -52,10 +54,6 @@ NEAR_ONE = 1.25  # as in `transforms`, but here each direction that is kept has 
 LEAST_CURVATURE = 1e-4  # per squared rough error, in case the peak was not reached
 # Chains start about one unit from θ, and under tied covariances a long way is seldom proper.
 PRIOR_UNIT = 0.05
-# Pinning a factor with less than this λᵀΨ⁻¹λ would put a zero of the density inside its bulk.
-STRONG_FACTOR = 1.5
-# So would pinning one that can move to other variables, as a factor of noise does up to here.
-STEADY_FACTOR = 4.0
 CHUNK_CELLS = 16384  # rows are taken about this many cells at a time, to stay in the CPU's cache
 NEAR_CENTER = 2  # standard deviations; a mean that is further out would cost a scatter digits
 LEAST_CHUNK_ROWS = 64  # with fewer, matrix products are slow
@@ -131,31 +129,19 @@ def gaussian_density(problem: Problem, theta: Array, how: Parameterization = USU
         return constrained_density(problem, theta, how)
     mode, n_pinned = problem.point_at(theta), problem.n_factors
     if how.keeps_rotation:
-        return _bind_point(problem, symmetric_coordinates(problem, mode))
+        return exploratory_density(problem, symmetric_coordinates(problem, mode))
     if how.careful:
-        whitened = mode.loadings / np.sqrt(mode.uniquenesses)[:, None]
-        least = STRONG_FACTOR if how.whiten else STEADY_FACTOR
-        n_pinned = int(np.sum(np.linalg.svdvals(whitened) ** 2 > least))
-    return exploratory_density(problem, mode, n_pinned, how.whiten, how.transition)
+        n_pinned = n_strong_factors(mode, STRONG_FACTOR if how.whiten else STEADY_FACTOR)
+    coordinates = choose_coordinates(problem, mode, n_pinned, how.whiten, how.transition)
+    return exploratory_density(problem, coordinates)
 
 
-def exploratory_density(
-    problem: Problem,
-    mode: Point,
-    n_pinned: int | None = None,
-    whiten: bool = True,
-    transition: float = TRANSITION,
-) -> Density:
-    """The posterior without its rotation, centred on `mode`. By default all k rows are pinned.
+def exploratory_density(problem: Problem, coordinates: exploratory.Coordinates) -> Density:
+    """The posterior of a problem that can rotate, in these coordinates.
 
     No constant is dropped: over the z whose pinned Tᵢᵢ are positive, as `locate` gives them, the
     density integrates to the marginal likelihood of the standardised data.
     """
-    n_pinned = problem.n_factors if n_pinned is None else n_pinned
-    return _bind_point(problem, choose_coordinates(problem, mode, n_pinned, whiten, transition))
-
-
-def _bind_point(problem: Problem, coordinates: exploratory.Coordinates) -> Density:
     priors, p, k = problem.priors, problem.data.n_variables, problem.n_factors
     assert priors is not None
     inputs = exploratory.Inputs(
@@ -225,7 +211,7 @@ def prior_density(table: ParameterTable, priors: Priors, theta: Array) -> Densit
 
 
 def _whitening(curvature: Array) -> list[Whitened]:
-    """Parameters that are hardly correlated, as those of separate groups, are whitened apart."""
+    """A whitening matrix for each set of parameters that is hardly correlated with the others."""
     labels = connected_components(np.abs(curvature) > UNRELATED, directed=False)[1]
     return [
         Whitened(own, inverse_root(curvature[np.ix_(own, own)], NEAR_ONE))
@@ -282,9 +268,7 @@ def table_inputs(
 
 def table_groups(table: ParameterTable, stacks: tuple[Stack, ...]) -> list[Group]:
     """Each group's rows, and where its matrices' entries are in θ."""
-    # `arrange` leaves 0 where no cell is listed, so the cells are counted from 1 on the way in.
-    numbers = Matrices(*(part - 1 for part in table.arrange(np.arange(len(table.index)) + 1)))
-    groups = []
+    numbers, groups = cell_numbers(table), []
     for g, stack in enumerate(stacks):
         cells = numbers.take(g)
         residuals = cells.residual_covariance.copy()
@@ -348,7 +332,7 @@ def as_rows(stack: Stack) -> Rows:
 
 
 def _padded(values: Array, mode: Literal["constant", "edge"] = "constant") -> Array:
-    """With a last axis that is a whole number of strides, unless it is less than one."""
+    """The values, with their last axis padded to whole strides, unless it is less than one."""
     length = values.shape[-1]
     widths = [(0, 0)] * (values.ndim - 1) + [(0, -length % STRIDE if length > STRIDE else 0)]
     return np.ascontiguousarray(np.pad(values, widths, mode))

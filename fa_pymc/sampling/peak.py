@@ -43,9 +43,8 @@ def curvature_column(density: Differentiable, z: Array, i: int) -> Array:
     progress.tick()
     step = np.zeros(len(z))
     step[i] = HESSIAN_STEP
-    return (density.log_density(z - step)[1] - density.log_density(z + step)[1]) / (
-        2 * HESSIAN_STEP
-    )
+    difference = density.log_density(z - step)[1] - density.log_density(z + step)[1]
+    return difference / (2 * HESSIAN_STEP)
 
 
 def curvature_at(density: Differentiable, z: Array) -> Array:

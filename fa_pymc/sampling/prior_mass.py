@@ -146,7 +146,7 @@ def _changes_of_mass(prior: TablePrior, name: str, rng: np.random.Generator) -> 
 
 
 def _with_other_etas(prior: TablePrior, theta: Array, rng: np.random.Generator) -> list[float]:
-    """Correlations have no scale, so η is divided in its place."""
+    """The changes for the LKJ prior. Correlations have no scale, so η is divided instead."""
     values = prior.table.values(theta)
 
     def log_density(eta: float) -> Array:

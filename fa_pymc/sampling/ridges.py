@@ -38,7 +38,7 @@ class Ridges(NamedTuple):
     lengths: Array
 
     def whitening(self, curvature: Array, near_one: float) -> LowRankUpdate:
-        """By the `curvature` across the ridges, and by their lengths along them."""
+        """The whitening matrix: by the `curvature` across the ridges, and their lengths along."""
         along = self.bends.directions.T
         across = np.eye(len(along)) - along @ along.T
         left, right = inverse_root(across @ curvature @ across + along @ along.T, near_one)

@@ -44,6 +44,7 @@ from fa_pymc.sampling.transforms import (
     unwhiten,
     variance_slope,
 )
+from fa_pymc.spec.matrices import Matrices
 from fa_pymc.spec.scales import bottom_up, linked_factors
 from fa_pymc.spec.syntax import COVARIANCE, INTERCEPT, LOADING
 from fa_pymc.spec.table import ParameterTable
@@ -57,7 +58,7 @@ VARIANCE_FOR_ZERO = 1e-8
 def rough_coordinates(
     prior: TablePrior, theta: Array, errors: Array, transition: float, has_ridges: bool = False
 ) -> Coordinates:
-    """Centred on θ and not whitened, from rough standard `errors`.
+    """Coordinates that are centred on θ and not whitened, from rough standard `errors`.
 
     `has_ridges` allows for the scales and origins that the likelihood does not identify. A prior
     alone has no such ridges.
@@ -151,6 +152,12 @@ def locate(coordinates: Coordinates, theta: Array) -> Array:
     return z
 
 
+def cell_numbers(table: ParameterTable) -> Matrices:
+    """The table's matrices with each entry's cell number, or ABSENT."""
+    # `arrange` leaves 0 where no cell is listed, so the cells are counted from 1 on the way in.
+    return Matrices(*(part - 1 for part in table.arrange(np.arange(len(table.index)) + 1)))
+
+
 def entries_of(table: ParameterTable, cells: Array) -> Entries:
     """A matrix of cells' numbers, as the compiled code's functions of θ."""
     offset = np.where(
@@ -165,7 +172,7 @@ def entries_of(table: ParameterTable, cells: Array) -> Entries:
 
 
 def _unbounded(coordinates: Coordinates, theta: Array) -> Array:
-    """y (..., q)."""
+    """The unbounded y (..., q) of each θ."""
     targets, coefficients, positions = coordinates.origin
     y = exchangeable.Polynomial(targets, -coefficients, positions).apply(theta).copy()
     for variance, moved, powers in coordinates.free_scales:
@@ -212,9 +219,10 @@ def filling_order(prior: TablePrior, is_bounded: Array | bool = False) -> list[B
 
 
 def _dependents(table: ParameterTable, is_bounded: Array) -> list[Dependent]:
-    """Higher orders first, after one with no loadings, since compiled code takes no empty list.
+    """The factors that load on others, with the higher orders first.
 
-    A parameter is rescaled at most once, and before anything is rescaled by it.
+    The list begins with one that has no loadings, since compiled code takes no empty list. A
+    parameter is rescaled at most once, and before anything is rescaled by it.
     """
     op, group, row, column = table.cells
     is_loading = (op == LOADING) & table.is_free

@@ -35,18 +35,18 @@ def inverse_softplus(x: Array) -> Array:
 
 
 def cap_for(transition: Array, lower: Any, upper: Any) -> Array:
-    """∞ where there is no upper bound."""
+    """The cap on u that gives this upper bound; ∞ where there is none."""
     return inverse_softplus((upper - lower) / transition)
 
 
 def from_variance(variance: Array, transition: Array, lower: Array, cap: Array) -> Array:
-    """u."""
+    """The unbounded u that gives this variance."""
     capped = inverse_softplus((variance - lower) / transition)
     return capped - np.log(-np.expm1(capped - cap))
 
 
 def variance_slope(u: Array, transition: Array, cap: Array) -> Array:
-    """d variance/du."""
+    """The derivative of the variance in u."""
     return transition * expit(u - np.logaddexp(0, u - cap)) * expit(cap - u)
 
 

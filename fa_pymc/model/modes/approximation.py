@@ -59,7 +59,7 @@ def approximate(mode: Mode, size: int, rng: np.random.Generator) -> Approximatio
 
 def _loss_with_jacobian(mode: Mode) -> Loss:
     def loss(x: Array) -> tuple[float, Array]:
-        value, gradient = mode.origin.landscape.loss(x)
+        value, gradient = mode.origin.problem.loss(x)
         log_jacobian, its_gradient = mode.origin.flat.log_jacobian(x)
         return value - log_jacobian, gradient - its_gradient
 
@@ -67,8 +67,8 @@ def _loss_with_jacobian(mode: Mode) -> Loss:
 
 
 def _peak_near(mode: Mode, known: list[Minimum]) -> Minimum:
-    landscape = replace(mode.origin.landscape, loss=_loss_with_jacobian(mode))
-    return find_minimum(landscape, mode.origin.minimum.x, MOST_ITERATIONS, known)
+    problem = replace(mode.origin.problem, loss=_loss_with_jacobian(mode))
+    return find_minimum(problem, mode.origin.minimum.x, MOST_ITERATIONS, known)
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,8 +2,8 @@
 
 from collections import Counter
 from dataclasses import replace
-from functools import cached_property
-from itertools import cycle, islice, product
+from functools import cached_property, partial
+from itertools import cycle, islice
 from typing import Any
 
 import numpy as np
@@ -19,14 +19,13 @@ from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array, as_integer
 from fa_pymc.data.threads import one_blas_thread
 from fa_pymc.graph.precision import as_double
-from fa_pymc.model.distributions import FactorNormalRV, FactorStudentTRV
-from fa_pymc.model.initial import initial_point
+from fa_pymc.model.distributions import FactorRV
 from fa_pymc.model.modes.local_minimum import (
     MOVES,
     SAME_LOSS,
     SAME_PLACE,
-    Landscape,
     Loss,
+    Minimization,
     Minimum,
     NoMinimum,
     find_minimum,
@@ -34,6 +33,8 @@ from fa_pymc.model.modes.local_minimum import (
 from fa_pymc.model.modes.mode import Mode, Origin
 from fa_pymc.model.moments.likelihood import is_prior
 from fa_pymc.model.priors import RotationFree
+from fa_pymc.model.user_model import entry_labels, entry_name, initial_point
+from fa_pymc.optimize.ties import group_alike
 from fa_pymc.rotation.orientation import haar
 
 MOST_ITERATIONS = 10_000
@@ -97,33 +98,29 @@ def find_map(
     initial = initial_point(model, int(rng.integers(2**30)), overrides=initvals)
     flat = FlatModel(model, initial)
     limits.check_parameters(flat.center.size, "parameters", "Use pm.find_MAP.")
-    landscape = flat.landscape(compile_kwargs or {}, with_priors)
+    problem = flat.problem(compile_kwargs or {}, with_priors)
 
     reached: Counter[Minimum] = Counter()
     failures: Counter[str] = Counter()
     with one_blas_thread(), np.errstate(all="ignore"):
         for i, jitter in enumerate(islice(cycle(JITTERS), n_starts)):
             center = flat.rotated_center(to_rotate, reflect=i % 2 == 1, rng=rng)
-            start = _jittered(landscape, center, jitter, rng)
+            start = _jittered(problem, center, jitter, rng)
             try:
-                reached[find_minimum(landscape, start, max_iterations, list(reached))] += 1
+                reached[find_minimum(problem, start, max_iterations, list(reached))] += 1
             except NoMinimum as reason:
                 failures[str(reason)] += 1
         if not reached:
             raise RuntimeError(f"No start converged to a mode: {'; '.join(failures)}.")
-        return describe_modes(flat, landscape, reached, dict(failures))
-
-
-def entry_name(variable: str, label: str) -> str:
-    return f"{variable}[{label}]" if label else variable
+        return _describe_modes(flat, problem, reached, dict(failures))
 
 
 def _jittered(
-    landscape: Landscape, center: Array, jitter: float, rng: np.random.Generator
+    problem: Minimization, center: Array, jitter: float, rng: np.random.Generator
 ) -> Array:
     for halvings in range(MOST_HALVINGS):
         start = center + jitter / 2**halvings * rng.uniform(-1, 1, len(center))
-        if np.isfinite(landscape.loss(start)[0]):
+        if np.isfinite(problem.loss(start)[0]):
             break
     return start
 
@@ -143,7 +140,7 @@ class FlatModel:
         self._variables = [model.values_to_rvs[value] for value in model.value_vars]
         self.center: Array = self._raveled.data
 
-    def landscape(self, compile_kwargs: dict[str, Any], with_priors: bool = True) -> Landscape:
+    def problem(self, compile_kwargs: dict[str, Any], with_priors: bool = True) -> Minimization:
         """The loss is minus the log density without Jacobians, as in `pm.find_MAP`."""
         model = self.model
         terms = [*model.observed_RVs, *(one for one in model.potentials if not is_prior(one))]
@@ -164,7 +161,7 @@ class FlatModel:
         sizes = [values.size for values in self._initial.values()]
         names = [variable.name for variable in self._variables]
         is_bounded = [model.rvs_to_transforms[variable] is not None for variable in self._variables]
-        return Landscape(loss, np.repeat(names, sizes), np.repeat(is_bounded, sizes))
+        return Minimization(loss, np.repeat(names, sizes), np.repeat(is_bounded, sizes))
 
     def rotated_center(self, names: list[str], reflect: bool, rng: np.random.Generator) -> Array:
         """`center`, with these loading matrices rotated at random, and reflected if asked."""
@@ -195,7 +192,7 @@ class FlatModel:
         return {
             entry_name(name, label): value
             for name, values in point.items()
-            for label, value in zip(self.entry_labels(name, values.shape), values.flat)
+            for label, value in zip(entry_labels(self.model, name, values.shape), values.flat)
         }
 
     def entry(self, wanted: str) -> Loss:
@@ -203,9 +200,8 @@ class FlatModel:
         values = self.all_values(self.center)
         if wanted not in (known := list(self.entries(values))):
             raise ValueError(f"The model has no entry {wanted!r}. It has {display.listing(known)}.")
-        name, place = [(name, i) for name in values for i in range(values[name].size)][
-            known.index(wanted)
-        ]
+        places = [(name, i) for name in values for i in range(values[name].size)]
+        name, place = places[known.index(wanted)]
         [variable] = [output for output in self.model.unobserved_value_vars if output.name == name]
         chosen = rewrite_pregrad(variable.ravel()[place])
         gradients = pt.grad(chosen, self.model.value_vars, disconnected_inputs="ignore")
@@ -231,12 +227,6 @@ class FlatModel:
     def block_loadings(self, x: Array) -> list[Array]:
         """Λ (..., p, k) of each observed `FactorNormal` or `FactorStudentT`."""
         return self._loadings_function(x)
-
-    def entry_labels(self, name: str, shape: tuple[int, ...]) -> list[str]:
-        """Such as `x1, F2` for each entry of a variable: by its coords, or else by position."""
-        dims = self.model.named_vars_to_dims.get(name) or [None] * len(shape)
-        axes = [self.model.coords.get(dim) or range(size) for dim, size in zip(dims, shape)]
-        return [", ".join(map(str, labels)) for labels in product(*axes)]
 
     def _point(self, x: Array) -> dict[str, Array]:
         return DictToArrayBijection.rmap(RaveledVars(x, self._raveled.point_map_info))
@@ -267,35 +257,26 @@ class FlatModel:
     @cached_property
     def _loadings_function(self) -> Any:
         nodes = [variable.owner for variable in self.model.observed_RVs]
-        blocks = [node for node in nodes if isinstance(node.op, FactorNormalRV | FactorStudentTRV)]
+        blocks = [node for node in nodes if isinstance(node.op, FactorRV)]
         loadings = [block.op.dist_params(block)[-2] for block in blocks]  # they end in Λ and ψ
         return self._uncompiled(self.model.replace_rvs_by_values(loadings))
 
     def _uncompiled(self, outputs: list[Any]) -> Any:
-        """For what is called too seldom to repay compiling."""
+        """These outputs as a function of x, which is called too seldom to repay compiling."""
         outputs, vector = join_nonshared_inputs(self._initial, outputs, self.model.value_vars)
         return _compile(vector, outputs, on_unused_input="ignore", mode="FAST_COMPILE")
 
 
-def describe_modes(
-    flat: FlatModel, landscape: Landscape, reached: Counter[Minimum], failures: dict[str, int]
+def _describe_modes(
+    flat: FlatModel, problem: Minimization, reached: Counter[Minimum], failures: dict[str, int]
 ) -> Mode:
     """The best mode, with its ties and its rivals. `reached` counts the starts of each minimum."""
-    families: list[list[Minimum]] = []
-    for minimum in sorted(reached, key=lambda minimum: minimum.loss):
-        for family in families:
-            if _is_relabelled(flat, family[0], minimum):
-                family.append(minimum)
-                break
-        else:
-            families.append([minimum])
-
-    modes = []
-    for family in families:
+    best_first, modes = sorted(reached, key=lambda minimum: minimum.loss), []
+    for copies in group_alike(best_first, partial(_is_relabelled, flat)):
         first, *ties = (
-            _describe(Origin(flat, landscape, one), reached[one], failures) for one in family
+            _describe(Origin(flat, problem, one), reached[one], failures) for one in copies
         )
-        n_starts = sum(reached[one] for one in family)
+        n_starts = sum(reached[one] for one in copies)
         modes.append(replace(first, ties=tuple(ties), n_starts=n_starts))
     return replace(modes[0], others=tuple(modes[1:]))
 
@@ -383,13 +364,13 @@ def _flat_changes(flat: FlatModel, minimum: Minimum) -> pd.DataFrame:
     labels = [
         (name, label)
         for name, values in flat.free_values(minimum.x).items()
-        for label in flat.entry_labels(name, values.shape)
+        for label in entry_labels(flat.model, name, values.shape)
     ]
     return pd.DataFrame(changes, pd.MultiIndex.from_tuples(labels, names=names))[moves]
 
 
 def _compile(vector: Any, outputs: list[Any], **options: Any) -> Any:
-    """In double precision, whatever the model's: the curvature is taken by differences."""
+    """A function in double precision, whatever the model's, as the Hessian is by differences."""
     if vector.dtype == "float32":
         double = vector.type.clone(dtype="float64")()
         vector, outputs = double, as_double(outputs, {vector: double})

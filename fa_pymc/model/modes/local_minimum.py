@@ -74,7 +74,7 @@ class Quadratic:
 
     @property
     def is_flat(self) -> Array:
-        """By axis. Just beside a bent ridge, the curvature along it is as large as the slope."""
+        """True for each flat axis. Beside a bent ridge, its curvature is as large as the slope."""
         beside = np.linalg.norm(self.slopes[np.abs(self.curvatures) > CLEARLY_CURVED])
         return np.abs(self.curvatures) < FLAT + beside
 
@@ -97,11 +97,11 @@ class Quadratic:
         return np.maximum(np.abs(self.curvatures), LEAST_CURVATURE)
 
 
-def is_finite(value: float, array: Array) -> bool:
+def _is_finite(value: float, array: Array) -> bool:
     return bool(np.isfinite(value) and np.isfinite(array).all())
 
 
-def lowest_below(loss: Loss, value: float, candidates: list[Array]) -> Array | None:
+def _lowest_below(loss: Loss, value: float, candidates: list[Array]) -> Array | None:
     """The candidate with the lowest loss, if that is really below `value`."""
     lowest, best = value - REAL_GAIN, None
     for candidate in candidates:
@@ -110,7 +110,7 @@ def lowest_below(loss: Loss, value: float, candidates: list[Array]) -> Array | N
     return best
 
 
-def quasi_newton(loss: Loss, x: Array, steps: Array | None, iterations: int) -> tuple[Array, int]:
+def _minimize(loss: Loss, x: Array, steps: Array | None, iterations: int) -> tuple[Array, int]:
     """L-BFGS-B from x, in multiples of the columns of `steps`; and the iterations that it took."""
     at_start = loss(x)[0]
     higher_than_start = at_start + abs(at_start) + 1
@@ -120,7 +120,9 @@ def quasi_newton(loss: Loss, x: Array, steps: Array | None, iterations: int) -> 
 
     def loss_after(step: Array) -> tuple[float, Array]:
         value, gradient = loss(moved(step))
-        if not is_finite(value, gradient):  # L-BFGS-B backs off from a high value, but not from NaN
+        if not _is_finite(
+            value, gradient
+        ):  # L-BFGS-B backs off from a high value, but not from NaN
             return higher_than_start, np.zeros_like(x)
         return value, gradient if steps is None else gradient @ steps
 
@@ -147,7 +149,7 @@ class NoMinimum(Exception):
 
 
 @dataclass(frozen=True, eq=False)
-class Landscape:
+class Minimization:
     """A loss, with each coordinate's variable, and whether its infinities stand for bounds."""
 
     loss: Loss
@@ -177,16 +179,19 @@ class Minimum:
 
 
 def find_minimum(
-    landscape: Landscape, x: Array, max_iterations: int, known: list[Minimum]
+    problem: Minimization, x: Array, max_iterations: int, known: list[Minimum]
 ) -> Minimum:
     """The minimum reached from `x`, which may be a `known` one. Raises `NoMinimum`."""
-    loss, iterations_left = landscape.loss, max_iterations
+    loss, iterations_left = problem.loss, max_iterations
     unit_steps = spread = None
     for round_number in range(MOST_ROUNDS):
         is_early = round_number < EARLY_ROUNDS
-        _require_a_way_on(loss, x, iterations_left)
+        if not _is_finite(*loss(x)):
+            raise NoMinimum("the log density or its gradient is not finite")
+        if iterations_left <= 0:
+            raise NoMinimum("the iteration limit was reached (raise max_iterations)")
         iterations = min(iterations_left, FIRST_ROUND * 3**round_number)
-        x, used = quasi_newton(loss, x, unit_steps, iterations)
+        x, used = _minimize(loss, x, unit_steps, iterations)
         iterations_left -= max(used, 1)
         value, gradient = loss(x)
         for minimum in known:
@@ -194,22 +199,22 @@ def find_minimum(
                 return minimum
 
         hessian = hessian_by_differences(loss, x, spread)
-        _require_no_pole(landscape, x, value, gradient, hessian, is_early)
-        inward = returns_from_bounds(x, hessian, landscape.is_bounded)
-        if (lower := lowest_below(loss, value, inward)) is not None:
+        _require_no_pole(problem, x, value, gradient, hessian, is_early)
+        inward = _points_off_bounds(x, hessian, problem.is_bounded)
+        if (lower := _lowest_below(loss, value, inward)) is not None:
             x, unit_steps = lower, None
             continue
 
-        outward = way_to_infinity(loss, x, value, hessian, landscape.is_bounded)
+        outward = _direction_to_infinity(loss, x, value, hessian, problem.is_bounded)
         at_infinity = np.abs(outward) > MOVES
-        quadratic = Quadratic.of(gradient, held_in_place(hessian, outward, at_infinity))
+        quadratic = Quadratic.of(gradient, _with_bounds_held(hessian, outward, at_infinity))
         unit_steps, spread = quadratic.unit_steps, quadratic.spread
         if quadratic.decrement > NEARLY_THERE:
             continue
         if (lower := _exit_from_saddle(loss, x, value, quadratic)) is not None:
             x = lower
         elif quadratic.decrement < (CONVERGED if is_early else CONVERGED_ENOUGH):
-            _require_bounds(landscape, at_infinity)
+            _require_bounds(problem, at_infinity)
             flat_axes = quadratic.axes[:, quadratic.is_flat]
             return Minimum(x, value, spread, flat_axes, at_bound=at_infinity)
         elif loss(x + quadratic.newton_step)[0] < value + SAME_LOSS:
@@ -218,35 +223,28 @@ def find_minimum(
     raise NoMinimum("the gradient never reached zero (the density may be unbounded, or not smooth)")
 
 
-def _require_a_way_on(loss: Loss, x: Array, iterations_left: int) -> None:
-    if not is_finite(*loss(x)):
-        raise NoMinimum("the log density or its gradient is not finite")
-    if iterations_left <= 0:
-        raise NoMinimum("the iteration limit was reached (raise max_iterations)")
-
-
 def _require_no_pole(
-    landscape: Landscape, x: Array, value: float, gradient: Array, hessian: Array, is_early: bool
+    problem: Minimization, x: Array, value: float, gradient: Array, hessian: Array, is_early: bool
 ) -> None:
-    """An early round may merely have overshot toward a bound, so it gets another chance."""
-    can_go_on = is_finite(value, hessian)
-    is_at_pole = at_pole(x, gradient, hessian, landscape.is_bounded)
+    """Raise if the density is unbounded here, unless an early round may only have overshot."""
+    can_go_on = _is_finite(value, hessian)
+    is_at_pole = _at_pole(x, gradient, hessian, problem.is_bounded)
     if is_at_pole.any() and not (is_early and can_go_on):
-        raise NoMinimum(f"the density is unbounded at a bound of {landscape.variables(is_at_pole)}")
+        raise NoMinimum(f"the density is unbounded at a bound of {problem.variables(is_at_pole)}")
     if not can_go_on:
-        culprits = landscape.is_bounded & (np.abs(x) > AT_BOUND)
-        if not culprits.any():
-            culprits = ~np.isfinite(hessian.diagonal())
+        involved = problem.is_bounded & (np.abs(x) > AT_BOUND)
+        if not involved.any():
+            involved = ~np.isfinite(hessian.diagonal())
         raise NoMinimum(
-            f"the gradient is not finite near the last values of {landscape.variables(culprits)}"
+            f"the gradient is not finite near the last values of {problem.variables(involved)}"
         )
 
 
-def _require_bounds(landscape: Landscape, at_infinity: Array) -> None:
-    """Infinity is a place only for a coordinate whose variable has a bound there."""
-    if (runaway := at_infinity & ~landscape.is_bounded).any():
+def _require_bounds(problem: Minimization, at_infinity: Array) -> None:
+    """Raise if a coordinate has gone to infinity, unless its variable has a bound there."""
+    if (runaway := at_infinity & ~problem.is_bounded).any():
         raise NoMinimum(
-            f"the density keeps rising as {landscape.variables(runaway)} goes to infinity "
+            f"the density keeps rising as {problem.variables(runaway)} goes to infinity "
             "(it needs a prior)"
         )
 
@@ -255,17 +253,17 @@ def _exit_from_saddle(loss: Loss, x: Array, value: float, quadratic: Quadratic) 
     if not quadratic.is_saddle:
         return None
     downhill = quadratic.unit_steps[:, 0]
-    return lowest_below(loss, value, [x + length * downhill for length in SADDLE_EXITS])
+    return _lowest_below(loss, value, [x + length * downhill for length in SADDLE_EXITS])
 
 
-def at_pole(x: Array, gradient: Array, hessian: Array, is_bounded: Array) -> Array:
+def _at_pole(x: Array, gradient: Array, hessian: Array, is_bounded: Array) -> Array:
     """True for the coordinates along which the loss keeps falling toward a bound."""
     fall = -gradient * np.sign(x)
     is_levelling = hessian.diagonal() > POLE_CURVATURE * fall
     return is_bounded & (np.abs(x) > AT_BOUND) & (fall > POLE_SLOPE) & ~is_levelling
 
 
-def returns_from_bounds(x: Array, hessian: Array, is_bounded: Array) -> list[Array]:
+def _points_off_bounds(x: Array, hessian: Array, is_bounded: Array) -> list[Array]:
     """Points to try in case a coordinate has stalled: each has one brought back from its bound."""
     has_stalled = is_bounded & (np.abs(x) > NEAR_BOUND) & _is_level(hessian)
     candidates = []
@@ -276,7 +274,9 @@ def returns_from_bounds(x: Array, hessian: Array, is_bounded: Array) -> list[Arr
     return candidates
 
 
-def way_to_infinity(loss: Loss, x: Array, value: float, hessian: Array, is_bounded: Array) -> Array:
+def _direction_to_infinity(
+    loss: Loss, x: Array, value: float, hessian: Array, is_bounded: Array
+) -> Array:
     """The unit direction in which x has run out onto a plateau, or zero if it has not.
 
     Bounded coordinates are the likely ones, so they are asked first.
@@ -293,7 +293,7 @@ def way_to_infinity(loss: Loss, x: Array, value: float, hessian: Array, is_bound
     return np.zeros_like(x)
 
 
-def held_in_place(hessian: Array, outward: Array, is_held: Array) -> Array:
+def _with_bounds_held(hessian: Array, outward: Array, is_held: Array) -> Array:
     """The Hessian with curvature added where a bound holds x, since that is no flat direction."""
     return (
         hessian + np.outer(outward, outward) + np.diag(np.where(is_held & _is_level(hessian), 1, 0))

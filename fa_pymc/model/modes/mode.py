@@ -8,14 +8,19 @@ import pandas as pd
 
 from fa_pymc import display
 from fa_pymc.data.arrays import Array
-from fa_pymc.model.modes.local_minimum import Landscape, Minimum, Quadratic, hessian_by_differences
+from fa_pymc.model.modes.local_minimum import (
+    Minimization,
+    Minimum,
+    Quadratic,
+    hessian_by_differences,
+)
 
 
 class Origin(NamedTuple):
     """A mode's `FlatModel`, its compiled loss, and the minimum of that loss."""
 
     flat: Any
-    landscape: Landscape
+    problem: Minimization
     minimum: Minimum
 
 
@@ -76,8 +81,8 @@ class Mode(display.Printable):
 
     def curvatures(self) -> Array:
         """The eigenvalues of the Hessian scaled to a unit diagonal, rising; 0 where it is flat."""
-        _, landscape, minimum = self.compiled
-        hessian = hessian_by_differences(landscape.loss, minimum.x, minimum.spread)
+        _, problem, minimum = self.compiled
+        hessian = hessian_by_differences(problem.loss, minimum.x, minimum.spread)
         values = np.sort(np.abs(Quadratic.of(np.zeros(len(hessian)), hessian).curvatures))
         return np.where(np.arange(len(values)) < len(self.flat_directions), 0, values)
 

@@ -94,11 +94,11 @@ class MomentGraph:
         self.n_moments = len(self.scales(start))
 
     def moments(self, x: Array) -> Array:
-        """(s, moments), for a batch of x."""
+        """The observable moments (s, moments) at a batch of x."""
         return self._moments(x)[0]
 
     def jacobian(self, x: Array) -> Array:
-        """(s, moments, coordinates). Each row is a gradient, and many are taken at once."""
+        """The Jacobian (s, moments, coordinates). Many of its rows are taken at once."""
         jacobian = np.empty((len(x), self.n_moments, x.shape[1]))
         for rows, width, pullback in self._pullbacks:
             for some in batches(len(rows), len(x) * width, BATCH_VALUES):

@@ -13,7 +13,7 @@ from pytensor.tensor.random.basic import MvNormalRV
 
 from fa_pymc import display
 from fa_pymc.data.arrays import Array
-from fa_pymc.model.distributions import FactorNormalRV, FactorStudentTRV
+from fa_pymc.model.distributions import FactorRV
 
 JUDGED = "FactorNormal, FactorStudentT, MvNormal or MvStudentT"
 PRIOR_WORDS = ("prior", "lkj")  # a Potential with one of these in its name is no part of the data's
@@ -94,7 +94,7 @@ def _as_observed(model: Any, variable: Tensor) -> Observed | None:
     node, is_missing = variable.owner, None
     if isinstance(node.op, PartialObservedRV):  # PyMC imputes the other values
         node, is_missing = node.inputs[0].owner, _evaluated(node.inputs[1])
-    if isinstance(node.op, FactorNormalRV | FactorStudentTRV):
+    if isinstance(node.op, FactorRV):
         *nu, mean, loadings, uniquenesses = node.op.dist_params(node)
         covariance = loadings @ loadings.mT + uniquenesses[..., None] * pt.eye(loadings.shape[-2])
     elif isinstance(node.op, MvNormalRV | MvStudentTRV):

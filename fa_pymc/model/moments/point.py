@@ -62,7 +62,7 @@ class GraphPoint(MomentPoint):
         return max(super().step_cost, PYTHON_COST * self.graph.jacobian_values)
 
     def x_at(self, theta: Array) -> Array:
-        """(s, coordinates), from θ (..., q)."""
+        """The x (s, coordinates) at θ (..., q)."""
         theta = np.reshape(theta, (int(np.prod(theta.shape[:-1])), len(self.steps)))
         x = np.tile(self.origin, (len(theta), 1))
         x[:, self.graph.is_used] += theta * self.steps
@@ -72,7 +72,7 @@ class GraphPoint(MomentPoint):
         return (x - self.origin)[..., self.graph.is_used] / self.steps
 
     def theta_of(self, values: Mapping[str, Any]) -> Array:
-        """(s, q), from the variables' values, which may have leading axes of draws."""
+        """The θ (s, q) of the variables' values, which may have leading axes of draws."""
         variables = self.graph.variables
         return self.theta_at(variables.x_of(variables.entries_of(values)))
 
@@ -133,7 +133,7 @@ class GraphPoint(MomentPoint):
         return np.abs(sizes[0] - sizes[1]).min(axis=0) / self.units
 
     def random_starts(self, n_starts: int, rng: np.random.Generator) -> Array:
-        """(s, q): by turns with the point's signs, with any signs, and near the point."""
+        """Starts (s, q): by turns with the point's signs, with any signs, and near the point."""
         x, starts = self.x_at(self.theta)[0], []
         sizes = np.where(self.graph.variables.is_transformed, 1, self._usual_sizes(x))
         for i in range(n_starts):
@@ -146,7 +146,7 @@ class GraphPoint(MomentPoint):
         return np.reshape(starts, (n_starts, len(self.theta)))
 
     def _usual_sizes(self, x: Array) -> Array:
-        """Those of the point, but no less than a step, so that a start can leave zero."""
+        """The sizes of the point's coordinates, but at least a step, so that none is zero."""
         sizes = np.abs(x)
         sizes[self.graph.is_used] = np.maximum(1.5 * sizes[self.graph.is_used], self.steps / 2)
         return sizes
@@ -161,7 +161,7 @@ class GraphPoint(MomentPoint):
 
     @cached_property
     def _slopes(self) -> Array:
-        """Of the entries in θ (q, entries)."""
+        """The derivatives of the entries in θ (q, entries)."""
         nudges = DIFFERENCE_STEP * np.eye(len(self.theta))
         ahead, behind = (self.values_at(self.theta + side * nudges) for side in (1, -1))
         return (ahead - behind) / (2 * DIFFERENCE_STEP)
@@ -171,7 +171,7 @@ class GraphPoint(MomentPoint):
         """The flat directions that only rotate free variables; and each one's axis of factors.
 
         One of those variables must be a matrix, whose shorter axis is taken to be the factors'.
-        Loadings that are named one by one are confirmatory, as those of a text are.
+        Loadings that are named one by one are confirmatory, as those of model syntax are.
         """
         variables, x = self.graph.variables, self.x_at(self.theta)[0] * self.graph.is_used
         plain = {n: at for n, at in variables.positions.items() if n not in variables.transforms}
@@ -243,7 +243,7 @@ def generic_sizes(graph: MomentGraph) -> Array:
 
 
 def generic_points(graph: MomentGraph, seed: int = 0) -> list[GraphPoint]:
-    """Some with positive values, and some with values of either sign."""
+    """Generic points: some with positive values, and some with values of either sign."""
     rng, sizes = np.random.default_rng(seed), generic_sizes(graph)
     found = [graph.generic(rng, share, sizes) for share in REVERSED_SHARES]
     return [

@@ -6,7 +6,6 @@ such as a simplex or a correlation matrix, is there in the coordinates of its tr
 
 from collections.abc import Callable, Mapping
 from functools import cached_property
-from itertools import product
 from typing import Any
 
 import numpy as np
@@ -23,6 +22,7 @@ from fa_pymc.data.arrays import Array
 from fa_pymc.graph.precision import as_double
 from fa_pymc.model.moments.vectorize import batched
 from fa_pymc.model.priors import RotationFree
+from fa_pymc.model.user_model import entry_labels, entry_name
 
 BOUNDS = (LogTransform, LogOddsTransform, IntervalTransform, transforms.LogExpM1)
 
@@ -59,14 +59,12 @@ class Variables:
 
     @cached_property
     def labels(self) -> list[str]:
-        """Such as `L[x1, F2]` for each entry: by the variable's coords, or else by position."""
-        model, found = self.model, []
-        for name, shape in self.shapes.items():
-            dims = model.named_vars_to_dims.get(name) or [None] * len(shape)
-            axes = [model.coords.get(dim) or range(size) for dim, size in zip(dims, shape)]
-            labels = [", ".join(map(str, place)) for place in product(*axes)]
-            found += [f"{name}[{label}]" for label in labels] if shape else [name]
-        return found
+        """A name such as `L[x1, F2]` for each entry."""
+        return [
+            entry_name(name, label)
+            for name, shape in self.shapes.items()
+            for label in entry_labels(self.model, name, shape)
+        ]
 
     @cached_property
     def owners(self) -> Array:
@@ -79,7 +77,7 @@ class Variables:
         return self._given(outputs, values, self.transforms)
 
     def entries_at(self, x: Array) -> Array:
-        """(s, entries), from a batch of x."""
+        """The entries (s, entries) at a batch of x."""
         return np.hstack([part.reshape(len(x), -1) for part in self._backward(x)])
 
     @cached_property
@@ -90,7 +88,7 @@ class Variables:
         return self._split(entries, self.shapes)
 
     def entries_of(self, values: Mapping[str, Any]) -> Array:
-        """(s, entries), from each variable's values, which may have leading axes of draws."""
+        """The entries (s, entries) of the variables' values, with any leading axes of draws."""
         if absent := [name for name in self.names if name not in values]:
             raise ValueError(
                 f"The values lack the model's free variable {absent[0]!r}. They must come from "
@@ -105,7 +103,7 @@ class Variables:
         return np.hstack(parts)
 
     def x_of(self, entries: Array) -> Array:
-        """(s, coordinates), from a batch of entries."""
+        """The x (s, coordinates) of a batch of entries."""
         return np.hstack([part.reshape(len(entries), -1) for part in self._forward(entries)])
 
     def centers(self, outputs: list[Tensor], x: Array) -> Array:
@@ -156,7 +154,7 @@ class Variables:
         values: dict[str, Tensor],
         through: dict[str, Any] | None = None,
     ) -> list[Tensor]:
-        """With these values for the variables, taken back `through` any transforms."""
+        """The outputs at these values of the variables, taken back `through` any transforms."""
         model, through = self.model, through or {}
         known = {variable: model.rvs_to_values[variable] for variable in model.observed_RVs}
         known |= {v: pt.constant(self._initial[v.name], dtype=v.dtype) for v in model.free_RVs}
@@ -183,13 +181,13 @@ class Variables:
 
 
 def _joint_transform(model: Any, variable: Tensor) -> Any:
-    """Its transform, unless that only bounds each entry, or only serves the sampler."""
+    """A variable's transform, unless that only bounds each entry, or only serves the sampler."""
     transform = model.rvs_to_transforms[variable]
     return None if isinstance(transform, (*BOUNDS, RotationFree)) else transform
 
 
 def _bounds(model: Any, variable: Tensor) -> Any:
-    """The transform that knows its bounds, even if the model does without it."""
+    """The transform that has a variable's bounds, even if the model does without it."""
     transform = model.rvs_to_transforms[variable]
     transform = transform or transforms._default_transform(variable.owner.op, variable)
     return transform if isinstance(transform, BOUNDS) else None

@@ -35,12 +35,12 @@ class Mixing:
 
     @property
     def agrees(self) -> bool:
-        """R-hat is within 1.01; short runs, whose R-hat is noisy, are allowed up to 1.05."""
+        """Whether R-hat is at most 1.01; in a short run, whose R-hat is noisy, at most 1.05."""
         return bool(self.rhat <= np.clip(1 + 40 / self.n_draws, 1.01, 1.05))
 
     @property
     def ok(self) -> bool:
-        """Also without divergences, and with an ESS of 400; for short runs, of no less than 100."""
+        """Whether the chains agree, never diverge, and have an ESS of 400 (100 in a short run)."""
         enough = self.ess >= np.clip(self.n_draws / 10, 100, 400)
         return bool(enough and self.agrees and not self.divergences)
 
@@ -57,7 +57,7 @@ class Modes:
     log_mass: LogIntegral
 
     def shares(self, labels: Array) -> Array:
-        """Of draws whose modes are `labels` (chain, draw)."""
+        """Each mode's share of the draws, whose modes are `labels` (chain, draw)."""
         return np.bincount(labels.ravel(), minlength=len(self.weights)) / labels.size
 
     def are_weighed(self, n_draws: int) -> bool:
@@ -123,14 +123,14 @@ type Assess = Callable[[Array, dict[str, Array]], Mixing]
 
 
 def _tolerance(n_draws: int) -> float:
-    """For few draws, four standard errors of a share among independent ones."""
+    """The tolerance on a mode's share. For few draws it is four binomial standard errors."""
     return max(WEIGHT_TOLERANCE, 2 * n_draws**-0.5)
 
 
 def assess_mixing(
     groups: list[Point], divergences: int, modes: Array | None = None, others: Array | None = None
 ) -> Mixing:
-    """For each group's draws, and those of any `others` (·), with leading axes (chain, draw).
+    """The mixing of each group's draws, and of any `others` (·), with leading axes (chain, draw).
 
     Given each draw's mode, it is the mixing within the mode where that is worst. Over all of them,
     the distance between modes would hide whatever went wrong inside one.
@@ -157,9 +157,9 @@ def _assess(groups: list[Point], others: Array, divergences: int) -> Mixing:
     if length < LEAST_DRAWS or not is_finite:
         return Mixing(chains * length, divergences, np.nan, np.nan)
     values = np.dstack([*map(_slow_entries, groups), *(draws.mean for draws in groups), others])
-    stickiness = _stickiness(values)
-    slowest = np.argsort(-stickiness)[:N_ENTRIES]
-    values = values[..., slowest[stickiness[slowest] > 0]]
+    slowness = _between_batches(values)
+    slowest = np.argsort(-slowness)[:N_ENTRIES]
+    values = values[..., slowest[slowness[slowest] > 0]]
     if not values.size:  # the chains never moved
         return Mixing(chains * length, divergences, 0.0, np.inf)
     # ArviZ's bulk ESS and rank R-hat, which would spend most of their time on ranking.
@@ -175,45 +175,45 @@ def _assess(groups: list[Point], others: Array, divergences: int) -> Mixing:
 
 
 def _normal_scores(values: Array) -> Array:
-    """Blom's, with tied values at their mean rank."""
+    """Blom's normal scores, with tied values at their mean rank."""
     _, places, counts = np.unique(values, return_inverse=True, return_counts=True)
     ranks = np.cumsum(counts) - (counts - 1) / 2
     return ndtri((ranks - 3 / 8) / (values.size + 1 / 4))[places]
 
 
 def _slow_entries(draws: Point) -> Array:
-    """The draws (chain, draw, ·) of the stickiest entries of ΛΛᵀ, and of the stickiest ψ."""
+    """The draws (chain, draw, ·) of the slowest entries of ΛΛᵀ, and of the slowest ψ."""
     communalities = np.vecdot(draws.loadings, draws.loadings)
-    by_variable = np.maximum(_stickiness(communalities), _stickiness(draws.uniquenesses))
+    by_variable = np.maximum(_between_batches(communalities), _between_batches(draws.uniquenesses))
     slow = np.argsort(-by_variable)[:N_VARIABLES]
     loadings, (first, second) = draws.loadings[:, :, slow], np.tril_indices(len(slow))
-    # One stretch at a time, since all the draws of all the pairs would fill much memory.
-    stretches = _in_stretches(loadings)
-    means, variances = np.empty((2, len(stretches), len(first)))
-    for i, stretch in enumerate(stretches):
-        products = (stretch @ stretch.mT)[:, first, second]
+    # One batch at a time, since all the draws of all the pairs would fill much memory.
+    batches = _in_batches(loadings)
+    means, variances = np.empty((2, len(batches), len(first)))
+    for i, batch in enumerate(batches):
+        products = (batch @ batch.mT)[:, first, second]
         means[i], variances[i] = products.mean(axis=0), products.var(axis=0)
     pairs = np.argsort(-_share_between(means, variances))[:N_ENTRIES]
     common = np.vecdot(loadings[:, :, first[pairs]], loadings[:, :, second[pairs]])
     return np.dstack([common, draws.uniquenesses[..., slow]])
 
 
-def _stickiness(values: Array) -> Array:
-    """The share of each quantity's variance that lies between stretches of the chains."""
-    stretches = _in_stretches(values)
-    return _share_between(stretches.mean(axis=1), stretches.var(axis=1))
+def _between_batches(values: Array) -> Array:
+    """The share of each quantity's variance that lies between batches of the chains."""
+    batches = _in_batches(values)
+    return _share_between(batches.mean(axis=1), batches.var(axis=1))
 
 
-def _in_stretches(values: Array) -> Array:
-    """(chain, draw, ...) as (stretch, draw, ...), with about √draws in each."""
+def _in_batches(values: Array) -> Array:
+    """The values (chain, draw, ...) as (batch, draw, ...), with about √draws in each batch."""
     chains, length, *rest = values.shape
     size = int(np.sqrt(length))
-    n_stretches = length // size
-    return values[:, : n_stretches * size].reshape(chains * n_stretches, size, *rest)
+    n_batches = length // size
+    return values[:, : n_batches * size].reshape(chains * n_batches, size, *rest)
 
 
 def _share_between(means: Array, variances: Array) -> Array:
-    """0 for a quantity that the model fixes, and which therefore varies by rounding alone."""
+    """The between-batch share of variance; 0 for a fixed quantity, which varies by rounding."""
     between = means.var(axis=0)
     total = between + variances.mean(axis=0)
     varies = total > (1e3 * np.finfo(float).eps * means.mean(axis=0)) ** 2

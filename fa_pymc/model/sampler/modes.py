@@ -23,6 +23,7 @@ from fa_pymc.data.threads import one_blas_thread
 from fa_pymc.identification.directions import find_directions
 from fa_pymc.model.sampler.mixing import Assess, Modes, Run, Settings
 from fa_pymc.optimize.problem import Problem
+from fa_pymc.optimize.ties import group_alike
 from fa_pymc.rotation.orientation import procrustes
 from fa_pymc.sampling.bridge import LogDensities, LogIntegral, log_integral, standard_error
 from fa_pymc.sampling.density import USUAL, Density, Parameterization
@@ -210,26 +211,22 @@ def combine(
     names = [name for name in runs[0].stats if name not in OF_ONE_CHAIN]
     stats = {name: pooled([run.stats[name] for run in runs]) for name in names}
     diverging = stats.get("diverging", np.zeros(len(labels), dtype=bool))
-    chosen, answers = _interleave(labels, modes.weights, diverging, settings, rng)
+    chosen, diverged = _interleave(labels, modes.weights, diverging, settings, rng)
     stats = {name: values[chosen] for name, values in (stats | {"mode": labels}).items()}
     if "diverging" in stats:
-        stats["diverging"] = answers
+        stats["diverging"] = diverged
     theta = pooled([run.theta for run in runs])[chosen]
     return Run(theta, stats, assess(theta, stats), runs[0].attrs, modes)
 
 
 def separate(target: Target) -> list[Target]:
     """A target for each mode that matters, with the peaks that no barrier divides."""
-    modes: list[list[Array]] = []
-    for peak in target.peaks:
-        for peaks in modes:
-            heights = target.heights_between(peaks[0], peak)
-            if min(heights) > min(heights[0], heights[-1]) - BARRIER:
-                peaks.append(peak)
-                break
-        else:
-            modes.append([peak])
-    parts = [replace(target, peaks=peaks) for peaks in modes]
+
+    def is_joined(first: Array, second: Array) -> bool:
+        heights = target.heights_between(first, second)
+        return min(heights) > min(heights[0], heights[-1]) - BARRIER
+
+    parts = [replace(target, peaks=peaks) for peaks in group_alike(target.peaks, is_joined)]
     if len(parts) == 1:
         return parts
     with one_blas_thread():
@@ -269,7 +266,7 @@ def _weigh(
     most_gradients: float,
     rng: np.random.Generator,
 ) -> Modes:
-    """By the modes' masses; or, if chains cross so often that it is more precise, by counting."""
+    """The modes' weights: from their masses, or from counts of draws if that is more precise."""
 
     def belongs(mode: int, proposed: Array) -> Array:
         return _nearest(parts, proposed) == mode
@@ -293,19 +290,20 @@ def _weigh(
 def _interleave(
     labels: Array, weights: Array, diverging: Array, settings: Settings, rng: np.random.Generator
 ) -> tuple[Array, Array]:
-    """Which pooled draws to keep (chain, draw), and whether each answers for a divergence.
+    """Which pooled draws to keep (chain, draw), and whether each counts as divergent.
 
+    A kept draw does if it, or any that is dropped before the next, diverged.
     Every chain has the modes in the same proportions, at random places. Within a mode the draws
     are evenly spaced and keep their order, so R-hat and ESS there mean what they usually do.
     """
     counts = np.diff(np.round(np.cumsum(weights) * settings.draws), prepend=0).astype(int)
     in_order = np.repeat(np.arange(len(weights)), counts)
     places = rng.permuted(np.tile(in_order, (settings.chains, 1)), axis=1)
-    chosen, answers = np.empty(places.shape, dtype=int), np.empty(places.shape, dtype=bool)
+    chosen, diverged = np.empty(places.shape, dtype=int), np.empty(places.shape, dtype=bool)
     for mode in np.flatnonzero(counts):
         own = np.flatnonzero(labels == mode)
         size = settings.chains * counts[mode]
         spaced = np.arange(size) * len(own) // size
         chosen[places == mode] = own[spaced]
-        answers[places == mode] = np.logical_or.reduceat(diverging[own], spaced)
-    return chosen, answers
+        diverged[places == mode] = np.logical_or.reduceat(diverging[own], spaced)
+    return chosen, diverged

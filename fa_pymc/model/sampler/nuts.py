@@ -59,11 +59,11 @@ class Plan:
 
     @property
     def start_spread(self) -> float:
-        """Of the chains' starts about a mode, in units of z."""
+        """The distance of the chains' starts from a mode, in each coordinate of z."""
         return 0.5 if self.careful else 1.0
 
     def accepting(self, target_accept: float | None) -> "Plan":
-        """With the user's `target_accept`, if there is one."""
+        """The plan with this `target_accept`, if one is given."""
         if target_accept is None:
             return self
         return replace(self, steps=replace(self.steps, target_accept=target_accept))
@@ -183,7 +183,7 @@ def _next_plan(mixing: Mixing, plan: Plan) -> Plan:
 
 
 def _is_affordable(plan: Plan, last_plan: Plan, last: Run, density: Density) -> bool:
-    """Allowing twice as many gradients for each transition as the last run took."""
+    """Whether a plan is within the limits, at twice the last run's gradients per transition."""
     n_gradients = 2 * last.stats["n_steps"].sum() * plan.steps.thin / last_plan.steps.thin
     n_stored = plan.steps.thin * last.theta.size
     return bool(n_gradients * density.cost <= MOST_WORK and n_stored <= MOST_STORED)
@@ -295,7 +295,7 @@ def _outputs(chains: list[Any], n_draws: int, thin: int) -> Array:
 
 def _stats(chains: list[Any], n_draws: int, thin: int) -> dict[str, Array]:
     def transitions(name: str) -> Array:
-        """(chain, draw, thin)"""
+        """One statistic of every transition after tuning (chain, draw, thin)."""
         columns = [batch.column(name).to_numpy()[-n_draws * thin :] for batch in chains]
         return np.reshape(columns, (len(chains), n_draws, thin))
 
@@ -306,7 +306,7 @@ def _stats(chains: list[Any], n_draws: int, thin: int) -> dict[str, Array]:
     if thin > 1:
         last_change = energy[..., -1] - energy[..., -2]
         energies = {"thinned_energy": energy[..., -1], "energy_change": last_change}
-    # A draw answers for every transition since the one before, so thinning hides nothing.
+    # A draw's statistics cover every transition since the one before, so thinning hides nothing.
     return energies | {
         "diverging": transitions("diverging").any(axis=-1),
         "n_steps": transitions("n_steps").sum(axis=-1).astype(int),

@@ -8,8 +8,9 @@ import pandas as pd
 
 from fa_pymc.data.arrays import Array
 from fa_pymc.identification.profile import FunctionPath, Smooth
-from fa_pymc.model.modes.find_map import entry_name, find_map
+from fa_pymc.model.modes.find_map import find_map
 from fa_pymc.model.modes.mode import Mode, Origin
+from fa_pymc.model.user_model import entry_name
 from fa_pymc.workflow.identification.identify import identify
 from fa_pymc.workflow.identification.projection import NOTHING_OPEN
 
@@ -24,9 +25,9 @@ def own_path(result: Any, along: Any) -> tuple[str, FunctionPath, Callable[[Arra
     label = along if isinstance(along, str) else _entry_of(result, along)
     if not isinstance(result, Mode):
         result = find_map(result, with_priors=False)
-    flat, landscape, minimum = result.compiled
+    flat, problem, minimum = result.compiled
     function, x = flat.entry(label), _off_the_bounds(result.compiled)
-    path = FunctionPath.through(landscape.loss, function, x, minimum.spread)
+    path = FunctionPath.through(problem.loss, function, x, minimum.spread)
     path.lowest, path.highest = (_bound(function, x, side) for side in (-1, 1))
     return label, path, flat.all_values
 
@@ -53,11 +54,11 @@ def _entry_of(result: Any, direction: Any) -> str:
 
 def _off_the_bounds(origin: Origin) -> Array:
     """The mode, with each coordinate that is at a bound near enough for a gradient to move it."""
-    _, landscape, minimum = origin
+    _, problem, minimum = origin
     x = minimum.x
     for inward in np.diag(-np.sign(x))[minimum.at_bound]:
         for _ in range(MOST_RETURNS):
-            if not landscape.loss(x + inward)[0] < minimum.loss + SLIGHT_LOSS:
+            if not problem.loss(x + inward)[0] < minimum.loss + SLIGHT_LOSS:
                 break
             x = x + inward
     return x

@@ -42,7 +42,9 @@ def test_the_charts_density_is_the_posterior_times_the_volume(n_pinned, whiten, 
     """The volume is measured, not derived: that of the chart together with the rotations."""
     fit = fa.fit(with_gaps(HS[:70], share), 3, priors=priors, n_starts=1)
     problem = exploratory_problem(fit.problem.data, 3, priors=priors)
-    posterior = exploratory_density(problem, fit.points.take(0), n_pinned, whiten)
+    posterior = exploratory_density(
+        problem, choose_coordinates(problem, fit.points.take(0), n_pinned, whiten)
+    )
     gaps = []
     for z in np.random.default_rng(0).normal(size=(4, posterior.size)):
         point = problem.point_at(posterior.thetas(z))
