@@ -23,7 +23,7 @@ def holzinger_swineford(covariates: bool = False) -> pd.DataFrame:
 
 
 def bfi(covariates: bool = False) -> pd.DataFrame:
-    """25 personality items on a six-point scale, from 2,800 people, with 508 missing cells.
+    """25 personality items on a six-point scale, from 2,800 people, with 508 missing values.
 
     `covariates=True` adds gender (1 for men, 2 for women), education (1 to 5) and age.
 

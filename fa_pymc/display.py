@@ -232,7 +232,7 @@ class Table:
         return Column(visible(name), cells, is_words=is_words, interval_width=width)
 
     def _interval(self, lower: float, upper: float) -> str:
-        """An interval's text; empty for a value that is fixed, or whose error is withheld."""
+        """An interval's text; empty if the value is fixed, or if its standard error is withheld."""
         if not lower < upper:
             return ""
         if self.number is not decimals and upper - lower < NARROW:
@@ -242,7 +242,7 @@ class Table:
 
 @dataclass(frozen=True)
 class Verbatim:
-    """Lines to be shown as they are, such as a model's text or a command."""
+    """Lines to be shown as they are, such as a model's syntax or a command."""
 
     text: str
 

@@ -19,7 +19,7 @@ from fa_pymc.workflow.observations import declare_real
 
 
 class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
-    """`fa_pymc.fit` as a transformer. NaN and masked cells are integrated out.
+    """`fa_pymc.fit` as a transformer. NaN and masked entries are missing values (FIML).
 
     Parameters
     ----------
@@ -61,7 +61,7 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         self.real = real
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Fit to rows (n, p)."""
+        """Fit the model to observations (n, p)."""
         rows = validate_data(
             self, _unmasked(X), ensure_all_finite="allow-nan", ensure_min_samples=2
         )
@@ -88,16 +88,16 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         return self.fit_.factor_scores(rows, self.scores).to_numpy(copy=True)
 
     def score_samples(self, X: Any) -> Array:
-        """Each row's log-likelihood (n,)."""
+        """Each observation's log-likelihood (n,)."""
         rows, _ = rows_for(self._as_table(self._rows(X), X), self.fit_.names)
         return terms_at(rows, self.fit_.parameters.point).log_density
 
     def score(self, X: Any, y: Any = None) -> float:
-        """The mean log-likelihood per row."""
+        """The mean log-likelihood per observation."""
         return float(np.mean(self.score_samples(X)))
 
     def get_covariance(self) -> Array:
-        """Σ (p, p)."""
+        """The model-implied covariance matrix Σ (p, p)."""
         check_is_fitted(self)
         return self.components_.T @ self.components_ + np.diag(self.noise_variance_)
 
@@ -120,7 +120,7 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
 
 
 def _unmasked(X: Any) -> Any:
-    """With NaN in masked cells, whose hidden values scikit-learn would take for data."""
+    """X with NaN in its masked entries, whose hidden values scikit-learn would take for data."""
     return np.ma.filled(X.astype(float), np.nan) if np.ma.isMaskedArray(X) else as_frame(X)
 
 

@@ -61,7 +61,8 @@ def check_memory(n_values: float, what: str, remedy: str, most_bytes: float = in
 
 
 def _size(n_bytes: float) -> str:
-    return f"{n_bytes / 1e9:,.1f} GB" if n_bytes >= 1e9 else f"{n_bytes / 1e6:.3g} MB"
+    megabytes = float(f"{n_bytes / 1e6:.3g}")
+    return f"{n_bytes / 1e9:,.1f} GB" if megabytes >= 1000 else f"{megabytes:g} MB"
 
 
 @cache

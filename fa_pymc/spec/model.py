@@ -161,7 +161,7 @@ class FactorModel(display.Printable):
 
     @property
     def structural_columns(self) -> Names:
-        """The columns that are represented among the factors; see `Text.structural_columns`."""
+        """The columns that predict or covary with a factor. Each is represented by a factor."""
         return tuple(self.text.structural_columns) if self.is_text else ()
 
     @property

@@ -46,7 +46,7 @@ _REFUSED_OPERATORS = {
 
 @dataclass(frozen=True)
 class Term:
-    """One parameter as the text states it.
+    """One parameter as the syntax states it.
 
     `values` and `labels` have one entry for all groups, one for each, or none if the text gives
     none. A value of NaN is lavaan's NA, which frees the parameter; an empty label is no label.
@@ -131,7 +131,7 @@ def mistake(line: int, message: str) -> ValueError:
 
 
 def describe(lhs: object, op: str, rhs: object) -> str:
-    """A parameter as the text would write it: `f =~ x1`, or `x1 ~ 1`."""
+    """A parameter as the syntax writes it: `f =~ x1`, or `x1 ~ 1`."""
     if op == DEGREES_OF_FREEDOM:
         return NU
     return visible(f"{lhs} ~ 1" if op == INTERCEPT else f"{lhs} {op} {rhs}")
