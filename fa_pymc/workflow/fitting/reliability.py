@@ -11,6 +11,7 @@ from fa_pymc import progress
 from fa_pymc.data.arrays import Array, batches
 from fa_pymc.display import captioned, listing
 from fa_pymc.families.family import AnswerCovariances
+from fa_pymc.rotation.criteria import Rotation
 from fa_pymc.spec.matrices import Matrices
 from fa_pymc.spec.measurement import latent_loadings, without_regressions
 from fa_pymc.spec.table import ParameterTable
@@ -20,8 +21,9 @@ from fa_pymc.workflow.fitting.tables import MAIN_LOADING
 from fa_pymc.workflow.inputs import as_probability
 from fa_pymc.workflow.labels import Labels
 
-COEFFICIENTS = ("omega", "alpha", "omega_hierarchical", "ave")
+COEFFICIENTS = ("omega", "alpha", "omega_hierarchical", "ave", "ecv")
 ALPHA = COEFFICIENTS.index("alpha")
+GROUP_LOADING = 0.2  # the customary cut for group factors, which load less than a general one
 ORDINAL_DRAWS = 500  # each takes a bivariate normal integral for every pair of thresholds
 
 
@@ -30,10 +32,13 @@ def reliability(result: Any, prob: float = 0.95, robust: bool = True) -> pd.Data
     """Omega and alpha for the sum of each factor's items, from a fit or a posterior.
 
     A factor's items are those that the model lets load on it; in an exploratory model, those
-    whose main loading is on it and above 0.3. Items that run against the rest are reversed. A sum
-    of ordinal items is that of the answers (Green and Yang, 2009). The intercept and slopes of a
-    growth model stand for no sum of items, so their rows are NaN. So is that of a factor with a
-    single item whose residual variance is fixed, since its reliability is an assumption.
+    whose main loading is on it and above 0.3. After a bifactor rotation, the general factor has
+    every item, and a group factor those whose main group loading is on it and above 0.2.
+
+    Items that run against the rest are reversed. A sum of ordinal items is that of the answers
+    (Green and Yang, 2009). The intercept and slopes of a growth model stand for no sum of items, so
+    their rows are NaN. So is that of a factor with a single item whose residual variance is fixed,
+    since its reliability is an assumption.
 
     Returns
     -------
@@ -43,7 +48,9 @@ def reliability(result: Any, prob: float = 0.95, robust: bool = True) -> pd.Data
         due to this factor, (Σ loadings)² Var(factor) / Var(sum); it can exceed `omega` where
         loadings on correlated factors offset each other. `alpha` is Cronbach's, from the data.
         `ave`, the average variance extracted, is the mean squared standardised loading of the
-        factor's items, or for a second-order factor of its first-order factors. Each has a
+        factor's items, or for a second-order factor of its first-order factors. `ecv`, the
+        explained common variance, is the factor's share of the common variance of the general
+        factor's items in a bifactor model, and NaN in any other. Each has a
         `_lower` and an `_upper` end: for a fit, by the delta method; for a posterior, quantiles,
         with alpha from each draw's Σ. `n_items` and `reversed` describe the sum.
     """
@@ -59,17 +66,22 @@ def _answer_covariances(family: Any, matrices: Matrices, cuts: Array) -> Any:
     return family.answer_covariances(np.where(is_cut, (cuts - means) / spreads, cuts))
 
 
-def _of_fit(fit: Fit, prob: float, robust: bool) -> pd.DataFrame:
+def sums_of(fit: Fit) -> "Sums":
+    """The sum of items that stands for each of a fit's factors."""
     table, answers = fit.stated, None
     if (cuts := fit.family.cuts(fit.estimate)) is not None:
         answers = _answer_covariances(fit.family, table.arrange(fit.values), cuts)
     listed = table.arrange(np.where(table.is_cross_loading, 0, fit.values))
-    sums = Sums.of(listed, fit.correlated, None if fit.model.is_exploratory else table, answers)
+    stated = None if fit.model.is_exploratory else table
+    return Sums.of(listed, fit.correlated, stated, answers, fit.rotation)
 
+
+def _of_fit(fit: Fit, prob: float, robust: bool) -> pd.DataFrame:
+    table, sums = fit.stated, sums_of(fit)
     estimate = sums.coefficients(table.arrange(fit.values))
-    observed = np.array([_observed_covariance(fit, group) for group in range(len(table.groups))])
+    observed = np.array([observed_covariance(fit, group) for group in range(len(table.groups))])
     for factor, items, keys in sums.each():
-        estimate[:, factor, ALPHA] = _alpha(observed[:, items[:, None], items], keys)
+        estimate[:, factor, ALPHA] = cronbach_alpha(observed[:, items[:, None], items], keys)
     error = np.full_like(estimate, np.nan)
     if not why_no_errors(fit):
         error = delta_method(fit, robust).errors(lambda at: sums.coefficients(table.arrange(at)))
@@ -105,7 +117,7 @@ def _of_draws(posterior: Any, prob: float) -> pd.DataFrame:
         draws = draws.take(read.spacing(ORDINAL_DRAWS))
     table = None if read.model.is_exploratory else read.model.table(read.names, read.groups)
     center = Matrices(*(part.mean(axis=0) for part in listed))
-    sums = Sums.of(center, read.correlated, table, answers)
+    sums = Sums.of(center, read.correlated, table, answers, read.rotation)
 
     found = [sums.coefficients(draws.take(some)) for some in batches(len(draws.loadings), cost)]
     summary = np.quantile(np.concatenate(found), [0.5, (1 - prob) / 2, (1 + prob) / 2], axis=0)
@@ -118,11 +130,14 @@ class Sums:
 
     `keys` (p, k) is 1 for each factor's items, −1 for its reversed ones, and 0 otherwise.
     `indicators` (p + k, k) is True for the items, and then the factors, that load on it directly.
+    `general` (k,) has, for each factor of a bifactor model, the number of its general factor, and
+    −1 for any other.
     `stated` is the table of a confirmatory model, which tells its regressions from its loadings.
     """
 
     keys: Array
     indicators: Array
+    general: Array
     correlated: Array
     answers: AnswerCovariances | None
     stated: ParameterTable | None
@@ -134,6 +149,7 @@ class Sums:
         correlated: Array,
         table: ParameterTable | None,
         answers: AnswerCovariances | None,
+        rotation: Rotation | None,
     ) -> "Sums":
         """From estimates (groups, ·) in which loadings that are no items' are exactly zero.
 
@@ -143,19 +159,23 @@ class Sums:
         matrices = matrices if table is None else without_regressions(table, matrices)
         loadings = np.mean(matrices.loadings @ matrices.total_effects() / spreads, axis=0)
         indicators = (_direct_loadings(matrices) != 0).any(axis=0)
+        general = np.full(loadings.shape[1], -1)
         if table is None:
-            largest = np.abs(loadings).max(axis=1, keepdims=True, initial=MAIN_LOADING)
-            keys = np.sign(loadings) * (np.abs(loadings) == largest)
+            keys = _main_loadings(loadings, MAIN_LOADING)
+            if rotation is not None and rotation.has_general_factor and len(general) > 1:
+                of_groups = _main_loadings(loadings[:, 1:], GROUP_LOADING)
+                keys = np.column_stack([np.sign(loadings[:, 0]), of_groups])
+                keys, general = _keyed_together(keys, matrices), np.zeros_like(general)
             indicators[: len(keys)] = keys != 0
         else:
             is_growth = _growth_factors(table.take(~table.is_regression))
             keys = _keyed_together(np.sign(loadings) * ~is_growth, matrices)
             # What a single indicator shares with its factor is assumed, and not estimated.
             keys[:, _has_assumed_reliability(table, keys)] = 0
+            general = _general_factors(indicators[: len(keys)] & (keys != 0), matrices)
         # The sum is the same whichever way round its factor is: reverse the fewer items.
-        return cls(
-            np.where(keys.sum(axis=0) < 0, -keys, keys), indicators, correlated, answers, table
-        )
+        keys = np.where(keys.sum(axis=0) < 0, -keys, keys)
+        return cls(keys, indicators, general, correlated, answers, table)
 
     def each(self) -> Iterator[tuple[int, Array, Array]]:
         """Each factor that has a sum, with the numbers of its items and their keys."""
@@ -164,7 +184,7 @@ class Sums:
                 yield factor, np.flatnonzero(keys), keys[keys != 0]
 
     def coefficients(self, matrices: Matrices) -> Array:
-        """The COEFFICIENTS that the model implies, as (..., k, 4)."""
+        """The COEFFICIENTS that the model implies, as (..., k, 5)."""
         covariance, of_factors = matrices.covariance(self.correlated), matrices.factor_covariance()
         factor_variances = np.linalg.diagonal(of_factors)
         variances = np.concatenate([np.linalg.diagonal(covariance), factor_variances], axis=-1)
@@ -174,6 +194,9 @@ class Sums:
             measurement = without_regressions(self.stated, matrices)
             of_items = latent_loadings(self.stated, matrices)
         effects, k = measurement.loadings @ measurement.total_effects(), of_items.shape[-1]
+        # Each factor's part of each item's standardised communality.
+        parts = of_items * (of_items @ of_factors[..., :k, :k])
+        parts /= np.linalg.diagonal(covariance)[..., None]
 
         found = np.full((*factor_variances.shape, len(COEFFICIENTS)), np.nan)
         for factor, items, keys in self.each():
@@ -186,15 +209,19 @@ class Sums:
             of_sum, direct = total @ keys @ keys, self.indicators[:, factor]
             named = {
                 "omega": common @ keys @ keys / of_sum,
-                "alpha": _alpha(total, keys),
+                "alpha": cronbach_alpha(total, keys),
                 "omega_hierarchical": of_factor @ keys @ keys / of_sum,
                 "ave": np.mean(explained[..., direct, factor] / variances[..., direct], axis=-1),
+                "ecv": np.full_like(of_sum, np.nan),
             }
+            if self.general[factor] >= 0:
+                by_factor = parts[..., self.keys[:, self.general[factor]] != 0, :].sum(axis=-2)
+                named["ecv"] = by_factor[..., factor] / by_factor.sum(axis=-1)
             found[..., factor, :] = np.stack([named[name] for name in COEFFICIENTS], axis=-1)
         return found
 
     def table(self, labels: Labels, estimate: Array, lower: Array, upper: Array) -> pd.DataFrame:
-        """From arrays (groups, k, 4). Values are held within [0, 1], but for a negative alpha."""
+        """From arrays (groups, k, 5). Values are held within [0, 1], but for a negative alpha."""
         values = np.stack([estimate, lower, upper], axis=-1)
         values = values.clip(np.where(estimate < 0, -np.inf, 0)[..., None], 1)
         values, of_latent = labels.latent(values, axis=1), labels.latent(self.keys)
@@ -207,7 +234,7 @@ class Sums:
         return frame.assign(n_items=np.tile(n_items, n_groups), reversed=reversed_items * n_groups)
 
 
-def _alpha(covariance: Array, keys: Array) -> Array:
+def cronbach_alpha(covariance: Array, keys: Array) -> Array:
     """m/(m − 1) · (1 − Σ item variances / Var(sum)), from the covariance (..., m, m) of m items."""
     m = len(keys) if len(keys) > 1 else np.nan
     return m / (m - 1) * (1 - np.linalg.trace(covariance) / (covariance @ keys @ keys))
@@ -216,6 +243,27 @@ def _alpha(covariance: Array, keys: Array) -> Array:
 def _direct_loadings(matrices: Matrices) -> Array:
     """The loadings (..., p + k, k) of the variables, and then of the factors."""
     return np.concatenate([matrices.loadings, matrices.higher_order], axis=-2)
+
+
+def _main_loadings(loadings: Array, least: float) -> Array:
+    """The sign (p, k) of each item's largest loading, if that reaches `least`, and 0 elsewhere."""
+    largest = np.abs(loadings).max(axis=1, keepdims=True, initial=least)
+    return np.sign(loadings) * (np.abs(loadings) == largest)
+
+
+def _general_factors(has_item: Array, matrices: Matrices) -> Array:
+    """Each factor's general factor (k,), or −1, given which items (p, k) load on which factors.
+
+    A general factor has all the items of a group factor and more, and is uncorrelated with it.
+    """
+    sizes, general = has_item.sum(axis=0), np.full(has_item.shape[1], -1)
+    is_uncorrelated = (matrices.factor_covariance() == 0).all(axis=0)
+    for factor in np.argsort(sizes):  # the broadest comes last, and so prevails
+        is_within = ~has_item[~has_item[:, factor]].any(axis=0)
+        is_group = is_within & is_uncorrelated[factor] & (sizes > 0) & (sizes < sizes[factor])
+        if is_group.any():
+            general[is_group] = general[factor] = factor
+    return general
 
 
 def _growth_factors(table: ParameterTable) -> Array:
@@ -264,7 +312,7 @@ def _keyed_together(keys: Array, matrices: Matrices) -> Array:
     return together
 
 
-def _observed_covariance(fit: Fit, group: int) -> Array:
+def observed_covariance(fit: Fit, group: int) -> Array:
     """The data's, with the model's wherever missing values leave it undetermined."""
     if (of_answers := fit.family.sample_answer_covariance(fit.estimate, group)) is not None:
         return of_answers
