@@ -39,6 +39,8 @@ from .workflow.fitting.fit import fit as fit
 from .workflow.fitting.reliability import reliability as reliability
 from .workflow.fitting.result import Fit as Fit
 from .workflow.fitting.standard_errors import StandardErrors as StandardErrors
+from .workflow.fitting.validity import discriminant_validity as discriminant_validity
+from .workflow.fitting.validity import item_statistics as item_statistics
 from .workflow.identification.identify import ModeIdentification as ModeIdentification
 from .workflow.identification.identify import identify as identify
 from .workflow.identification.own_models import ModelIdentification as ModelIdentification

@@ -268,6 +268,15 @@ def walk(case):
     assert_allclose(path.log_likelihood, fit.log_likelihood, atol=1e-3)
 
 
+@check("item_statistics", "discriminant_validity")
+def validity(case):
+    items = fa.item_statistics(case.fit)
+    assert (items["corrected_item_total"] > 0.2).all() and len(items) >= len(NAMES[:3])
+    assert (items["item_total"] > items["corrected_item_total"]).all()
+    pairs = fa.discriminant_validity(case.fit)
+    assert (pairs["htmt"] < 0.85).all()
+
+
 @check("reliability")
 def reliability(case):
     omega = fa.reliability(case.fit)["omega"]

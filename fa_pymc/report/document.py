@@ -29,6 +29,8 @@ class Gravity(IntEnum):
     POOR_MIXING = auto()
     SEVERAL_MODES = auto()
     NOT_INVARIANT = auto()
+    WEAK_ITEMS = auto()
+    INDISTINCT_FACTORS = auto()
     WEAK = auto()
     UNTESTED = auto()
     UNEXAMINED = auto()

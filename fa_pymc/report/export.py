@@ -72,6 +72,8 @@ def _sheets(study: Study) -> dict[str, Table]:
         CORRELATIONS: _by(tables.factor_correlations(fit), "factor"),
         "fit": _by(Table(of_fit, statistics), "statistic"),
         "reliability": study.reliability and _by(study.reliability, "factor"),
+        "items": study.items,
+        "discriminant validity": study.pairs,
         "variance explained": _by(tables.variance_explained(fit), "factor"),
         "parameters": tables.parameters(fit) if study.has_parameter_table else None,
         "R squared": Table("R²", fit.r_squared.to_frame()) if fit.has_paths else None,

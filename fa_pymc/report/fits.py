@@ -24,6 +24,7 @@ from fa_pymc.report.study import (
     judgements,
     verdict_on,
 )
+from fa_pymc.report.validity import MOST_CORRELATION
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.syntax import describe
 from fa_pymc.workflow.fitting import printing, tables
@@ -96,6 +97,7 @@ def fit_document(
         Section("Factor correlations", correlations if fit.n_factors > 1 else []),
         Section("Variance explained", [tables.variance_explained(fit)] if fit.n_factors else []),
         _reliability(study),
+        _discriminant_validity(study),
         _fit(study),
         _residuals(study),
         _invariance(study),
@@ -215,7 +217,25 @@ def _reliability(study: Study) -> Section:
     )
     if study.fit.ordinal:
         meaning += "; it is for the latent responses, and so an upper limit"
-    return Section("Reliability", [study.reliability, f"{meaning}."])
+    parts: list[Part] = [study.reliability, f"{meaning}."]
+    if "ecv" in study.reliability.frame:
+        parts.append(
+            "ECV, the explained common variance, is each factor's share of the common variance of "
+            "the general factor's items. The general factor's omega is omega total."
+        )
+    if study.items is not None:
+        parts += [study.items, "The corrected correlation is with the sum of the other items."]
+    return Section("Reliability", parts)
+
+
+def _discriminant_validity(study: Study) -> Section:
+    meaning = (
+        "HTMT is the mean correlation between two factors' items, relative to that among each "
+        "factor's own. HTMT2 takes geometric means, which allow for unequal loadings. A ratio or a "
+        f"correlation above {MOST_CORRELATION} suggests that the two factors are one. The "
+        "Fornell–Larcker criterion asks that each factor's AVE exceed their shared variance."
+    )
+    return Section("Discriminant validity", [] if study.pairs is None else [study.pairs, meaning])
 
 
 def _fit(study: Study) -> Section:
@@ -362,6 +382,8 @@ def _facts_of_fit(study: Study) -> dict[str, Any]:
         "parameters": fit.table().to_dict("records") if study.has_parameter_table else None,
         **({"r_squared": fit.r_squared} if fit.has_paths else {}),
         "reliability": study.reliability and study.reliability.with_ends(),
+        "item_statistics": study.items and study.items.frame,
+        "discriminant_validity": study.pairs and study.pairs.with_ends(),
         "indices": fit.indices.to_dict(),
         "optima": fit.optima.to_dict("records"),
         "identification": found and {key: getattr(found, key) for key in OF_IDENTIFICATION},

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,7 +18,7 @@ from fa_pymc.identification.equivalents import Status
 from fa_pymc.inference.few_clusters import too_few_clusters
 from fa_pymc.inference.indices import ACCEPTABLE, GOOD, REJECTED
 from fa_pymc.io.files import Source
-from fa_pymc.report import regressions
+from fa_pymc.report import regressions, validity
 from fa_pymc.report.document import Finding, Gravity, Verdict
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.syntax import describe
@@ -156,6 +157,30 @@ class Study:
         return tables.reliability(reliability(self.fit), self.fit.determinacy)
 
     @cached_property
+    def items(self) -> Table | None:
+        return validity.items_table(self.fit) if self.reliability and self.is_small else None
+
+    @cached_property
+    def pairs(self) -> Table | None:
+        """The pairs of factors, for their discriminant validity."""
+        if self.items is None or not self.fit.is_oblique:
+            return None
+        return validity.pairs_table(self.fit)
+
+    @cached_property
+    def indistinct(self) -> dict[tuple[Any, Any], pd.Series]:
+        return validity.indistinct_factors(self.fit, self.pairs, self.request.waves)
+
+    @cached_property
+    def weak_items(self) -> list[Finding]:
+        return [] if self.items is None else validity.weak_items(self.fit)
+
+    @property
+    def lacks_observations(self) -> bool:
+        """Whether an inconclusive result is due to the sample's size, and not to its variables."""
+        return not (self.weak_items or validity.is_large_sample(self.fit))
+
+    @cached_property
     def residuals(self) -> Table | None:
         if not self.is_small or len(self.fit.names) < 2:
             return None
@@ -202,7 +227,20 @@ def judgements(study: Study) -> list[Finding]:
         *regressions.unstable_loops(study.fit),
         *regressions.dominant_values(study.fit, study.request.source.rows),
     ]
-    return [*_solution(study), _fit(study), *paths, *_identification(study), *_groups(study)]
+    scales = [*study.weak_items, *validity.of_indistinct(study.fit, study.indistinct)]
+    of_model = [*_solution(study), _fit(study), *paths, *_identification(study)]
+    return [*of_model, *scales, *_groups(study)]
+
+
+def _remedy(study: Study) -> str:
+    """What to do about a result that the data leave inconclusive."""
+    if study.lacks_observations:
+        return "Collect more data."
+    if study.weak_items:
+        return validity.BETTER_ITEMS
+    if not study.fit.n_factors:
+        return "Rely on the chi-square test: with weakly related variables the CFI says little."
+    return "Look for stronger indicators, since the sample is already large."
 
 
 def dependence(study: Study) -> list[Finding]:
@@ -271,7 +309,9 @@ def _fit(study: Study) -> Finding:
     if not is_rejected:
         text = f"Its fit is uncertain: {figures}, where a good fit has {GOOD}. {exact}"
         headline = "These data are too few or too weakly related to say whether the model fits."
-        return Finding(FIT, text, Gravity.UNTESTED, headline, "Collect more data.")
+        if not study.lacks_observations:
+            headline = "The variables are too weakly related to say whether the model fits."
+        return Finding(FIT, text, Gravity.UNTESTED, headline, _remedy(study))
     if ACCEPTABLE.are_met_by(indices):
         text = f"It fits approximately: {figures}, where a good fit has {GOOD}. {exact}"
         headline = "The model is identified, and fits only approximately."
@@ -359,7 +399,7 @@ def _identification(study: Study) -> list[Finding]:
         headline = f"The data cannot tell the effects of {names} apart."
         advice = f"Drop one of {names}; or, if one is a power or a product, centre its parts first."
         return [Finding(IDENTIFICATION, text, Gravity.UNIDENTIFIED, headline, advice)]
-    return [_status(found, bool(study.fit.measured)), *_ties(study, found), *_support(found)]
+    return [_status(found, bool(study.fit.measured)), *_ties(study, found), *_support(study, found)]
 
 
 def _ties(study: Study, found: Identification) -> list[Finding]:
@@ -409,16 +449,19 @@ def _status(found: Identification, has_loadings: bool) -> Finding:
     return Finding(IDENTIFICATION, text, Gravity.UNIDENTIFIED, headline, advice)
 
 
-def _support(found: Identification) -> list[Finding]:
+def _support(study: Study, found: Identification) -> list[Finding]:
     shown, troubles = f"{found.n_supported} of the {count(found.n_factors, 'factor')}", []
+    lacking = "more data or better indicators" if study.lacks_observations else "better indicators"
     if names := listing(found.unsupported):
         text = f"The data do not show {names}: the gain in fit could be due to chance."
         headline = f"The data show only {shown}: they do not show {names}."
         gravity = Gravity.WEAK
-        advice = f"Do not interpret {names} without more observations or better indicators."
+        advice = f"Do not interpret {names} without {lacking}."
         if found.surplus:
             gravity = Gravity.SURPLUS_FACTOR
             advice = f"Drop {listing(found.surplus)} from the model, or find better indicators."
+        if all(any(name in pair for pair in study.indistinct) for name in found.unsupported):
+            gravity, advice = Gravity.NONE, ""  # the finding on discriminant validity says why
         troubles.append(Finding(IDENTIFICATION, text, gravity, headline, advice))
     elif found.overfactored:
         text = f"Overfactored: the data support only {shown}."
@@ -428,13 +471,14 @@ def _support(found: Identification) -> list[Finding]:
             advice = "Merge or drop the weakest factor."
         troubles.append(Finding(IDENTIFICATION, text, Gravity.SURPLUS_FACTOR, headline, advice))
     elif found.too_few_rows:
-        text = f"The data support {shown}. The sample is too small to confirm or rule out more."
-        headline = "The sample is too small to establish every factor."
-        troubles.append(Finding(IDENTIFICATION, text, Gravity.WEAK, headline, "Collect more data."))
+        cause = "The sample is too small" if study.lacks_observations else "The items are too weak"
+        text = f"The data support {shown}. {cause} to confirm or rule out more."
+        headline = f"{cause} to establish every factor."
+        troubles.append(Finding(IDENTIFICATION, text, Gravity.WEAK, headline, _remedy(study)))
     if names := listing(found.weak):
         text = f"These data say almost nothing about the communalities of {names}."
         headline = f"The estimates for {names} are barely determined by these data."
-        advice = f"Do not interpret the loadings of {names} without more data or indicators."
+        advice = f"Do not interpret the loadings of {names} without {lacking}."
         troubles.append(Finding(IDENTIFICATION, text, Gravity.WEAK, headline, advice))
     return troubles
 

@@ -25,7 +25,7 @@ items <- function(rows, ...) {
 correlations <- standardizedSolution(cfa(text, rows, estimator = "MLR"))
 correlations <- subset(correlations, op == "~~" & lhs != rhs)
 bifactor <- cfa(paste("g =~", paste(tests, collapse = " + "), "\n verbal =~ x4 + x5 + x6\n speed =~ x7 + x8 + x9"),
-                as.data.frame(scale(rows[tests])), orthogonal = TRUE, std.lv = TRUE)
+                sample.cov = cor(rows[tests]), sample.nobs = 301, sample.cov.rescale = FALSE, orthogonal = TRUE, std.lv = TRUE)
 omega <- psych::omegaFromSem(bifactor, plot = FALSE)
 general <- unclass(omega$cfa.loads)[, 1:3]^2
 jsonlite::write_json(list(
@@ -38,6 +38,5 @@ jsonlite::write_json(list(
   ordinal_ave = as.numeric(AVE(cfa(two, answers, ordered = TRUE))),
   items = items(answers[1:5], keys = "A1"),
   pasteur_items = items(subset(rows, school == "Pasteur")[tests[4:6]]),
-  bifactor = list(omega = omega$omega.tot, omega_hierarchical = omega$omega, ecv = unname(colSums(general) / sum(general)),
-                  groups = unname(as.matrix(omega$omega.group[-1, c("total", "group")])))
+  bifactor = list(omega = omega$omega.tot, omega_hierarchical = omega$omega, ecv = unname(colSums(general) / sum(general)))
 ), "tests/reference/validity.json", digits = 8, auto_unbox = TRUE)

@@ -39,7 +39,13 @@ def test_the_sections_of_a_model_in_groups(page_of, schools, three):
     page = page_of("fit", schools, "--model", three, "--group", "school")
     assert re.findall("<h2>(.*)</h2>", page) == [
         *("Verdict", "Data", "The number of factors", "Loadings", "Factor correlations"),
-        *("Variance explained", "Reliability", "Fit", "Residuals and modification indices"),
+        *(
+            "Variance explained",
+            "Reliability",
+            "Discriminant validity",
+            "Fit",
+            "Residuals and modification indices",
+        ),
         *("Invariance across the groups", "All parameters", "Identification", "To reproduce this"),
     ]
     assert "Path diagram for group Pasteur" in page

@@ -95,6 +95,7 @@ def _of_fit(fit: Fit, prob: float, robust: bool) -> pd.DataFrame:
 
 def _of_draws(posterior: Any, prob: float) -> pd.DataFrame:
     """Medians and equal-tailed intervals. The items, and which are reversed, are held fixed."""
+    from fa_pymc.workflow.posterior.layout import rotation_from_json
     from fa_pymc.workflow.posterior.reader import Posterior
 
     read, answers = Posterior.read(posterior), None
@@ -117,7 +118,8 @@ def _of_draws(posterior: Any, prob: float) -> pd.DataFrame:
         draws = draws.take(read.spacing(ORDINAL_DRAWS))
     table = None if read.model.is_exploratory else read.model.table(read.names, read.groups)
     center = Matrices(*(part.mean(axis=0) for part in listed))
-    sums = Sums.of(center, read.correlated, table, answers, read.rotation)
+    rotation = rotation_from_json(read.tree.posterior.attrs.get("rotation", "null"))
+    sums = Sums.of(center, read.correlated, table, answers, rotation)
 
     found = [sums.coefficients(draws.take(some)) for some in batches(len(draws.loadings), cost)]
     summary = np.quantile(np.concatenate(found), [0.5, (1 - prob) / 2, (1 + prob) / 2], axis=0)
@@ -162,7 +164,7 @@ class Sums:
         general = np.full(loadings.shape[1], -1)
         if table is None:
             keys = _main_loadings(loadings, MAIN_LOADING)
-            if rotation is not None and rotation.has_general_factor and len(general) > 1:
+            if rotation is not None and rotation.method.startswith("bi") and len(general) > 1:
                 of_groups = _main_loadings(loadings[:, 1:], GROUP_LOADING)
                 keys = np.column_stack([np.sign(loadings[:, 0]), of_groups])
                 keys, general = _keyed_together(keys, matrices), np.zeros_like(general)

@@ -243,6 +243,8 @@ def reliability(coefficients: pd.DataFrame, determinacy: pd.Series) -> Table:
     names = ["omega", "omega_hierarchical", "alpha", "ave"]
     if np.allclose(coefficients["omega"], coefficients["omega_hierarchical"], equal_nan=True):
         names.remove("omega_hierarchical")
+    if coefficients["ecv"].notna().any():
+        names.append("ecv")
     lower, upper = (
         coefficients[[f"{name}_{end}" for name in names]].set_axis(names, axis=1)
         for end in ("lower", "upper")

@@ -47,7 +47,9 @@ def discriminant_validity(fit: Fit, prob: float = 0.95, robust: bool = True) -> 
         of_items = np.abs(fit.correlations.to_numpy()).reshape(of_items.shape)
     errors = fit.standard_errors(robust)
     of_factors = errors.estimates.factor_correlation
-    ends = np.clip(wald_interval(of_factors, errors.errors.factor_correlation, prob, errors.df), -1, 1)
+    ends = np.clip(
+        wald_interval(of_factors, errors.errors.factor_correlation, prob, errors.df), -1, 1
+    )
 
     rows = {}
     for group, label in enumerate(fit.labels.groups):
@@ -58,7 +60,9 @@ def discriminant_validity(fit: Fit, prob: float = 0.95, robust: bool = True) -> 
                 *ends[:, group, a, b],
                 *_htmt(of_items[group], first, second),
             )
-    caption = f"Factor correlations, with {100 * prob:g}% intervals, and heterotrait–monotrait ratios"
+    caption = (
+        f"Factor correlations, with {100 * prob:g}% intervals, and heterotrait–monotrait ratios"
+    )
     return captioned(_frame(fit, rows, ("factor", "other"), OF_PAIRS), caption, decimals)
 
 
