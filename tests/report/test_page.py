@@ -46,7 +46,13 @@ def test_the_sections_of_a_model_in_groups(page_of, schools, three):
             "Fit",
             "Residuals and modification indices",
         ),
-        *("Invariance across the groups", "All parameters", "Identification", "To reproduce this"),
+        *(
+            "Invariance across the groups",
+            "Latent means",
+            "All parameters",
+            "Identification",
+            "To reproduce this",
+        ),
     ]
     assert "Path diagram for group Pasteur" in page
     assert {"visual", "x9"} <= labels_in_figures(page)
