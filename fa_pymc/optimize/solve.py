@@ -123,7 +123,7 @@ def _climb_once(
 ) -> Solution:
     """One climb: by Newton's method, and first by L-BFGS-B if the Hessian is costly."""
     if problem.table.term_priors:  # a start from another problem may lie outside their bounds
-        start = made_proper(problem.boundary, start)
+        start = project_to_feasible(problem.boundary, start)
     n_patterns = sum(len(stack.counts) for stack in problem.stacks)
     size = len(start) / len(problem.stacks)
     if max(n_patterns * size**2, problem.largest_block**2) > CHEAP_HESSIAN:
@@ -164,7 +164,9 @@ def search_table(
         for position, prior in problem.prior.terms.items():
             centered[position] = prior.quantiles([0.5])[0]
         with suppress(ValueError):  # a singular matrix, or no proper point nearby
-            found = with_one_more(problem, found, climb, made_proper(problem.boundary, centered))
+            found = with_one_more(
+                problem, found, climb, project_to_feasible(problem.boundary, centered)
+            )
     return with_mirror_images(problem, found, climb, reach=0)
 
 
@@ -185,7 +187,7 @@ def with_mirror_images(problem: Problem, found: Search, climb: Climb, reach: flo
         for sign in signs:
             with suppress(np.linalg.LinAlgError):
                 # The prior is no guide here: a tight one soon draws its term back.
-                image = made_proper(problem.boundary, sign * new[0].theta)
+                image = project_to_feasible(problem.boundary, sign * new[0].theta)
                 before, after = (problem.value_and_gradient(x)[0] for x in (new[0].theta, image))
                 # An image that opposes a marker fits badly only until the factor's variance adapts.
                 if after < before - HOPELESS and new[0].objective > min(followed) + SAME_HEIGHT:
@@ -399,12 +401,12 @@ def _by_instruments(problem: Problem, theta: Array) -> Array:
             equations[outcome - p, predictors] -= change
         cells = np.flatnonzero(is_own & (op == COVARIANCE))
         values[cells] = (equations @ covariance @ equations.T)[row[cells] - p, column[cells] - p]
-    theta = made_proper(problem.boundary, table.nearest_theta(values))
+    theta = project_to_feasible(problem.boundary, table.nearest_theta(values))
     return _with_best_means(table, theta, problem.stacks)
 
 
-def made_proper(boundary: Boundary, theta: Array) -> Array:
-    """θ itself, or a point nearby that is within the boundary."""
+def project_to_feasible(boundary: Boundary, theta: Array) -> Array:
+    """θ itself if it is within the boundary, and otherwise a point nearby that is."""
     theta = boundary.brought_inside(theta)
     return theta if boundary.contains(theta) else with_positive_definite_blocks(boundary, theta)
 

@@ -39,7 +39,7 @@ from fa_pymc.inference.estimate import Estimate
 from fa_pymc.model.sampler.mixing import Assess, Run, Settings
 from fa_pymc.model.sampler.modes import NEGLIGIBLE, Target, sample_modes, separate
 from fa_pymc.optimize.problem import Problem
-from fa_pymc.optimize.solve import HOPELESS, MOST_IMAGES, made_proper, pose_table
+from fa_pymc.optimize.solve import HOPELESS, MOST_IMAGES, pose_table, project_to_feasible
 from fa_pymc.sampling.bridge import LogIntegral
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.priors import Priors, can_rotate
@@ -159,11 +159,11 @@ class OrdinalSampler(Sampler):
 def _with_mirror_images(target: OrdinalTarget) -> list[Array]:
     """The peaks and their reversals that terms' own priors leave likely enough, best first."""
     boundary = target.problem.boundary
-    peaks = [made_proper(boundary, peak) for peak in target.peaks]
+    peaks = [project_to_feasible(boundary, peak) for peak in target.peaks]
     heights = target.heights(peaks)
     for sign in mirror_signs(target.problem.table):
         likely = [peak for peak, at in zip(peaks, heights) if at >= max(heights) - HOPELESS]
-        images = [made_proper(boundary, sign * peak) for peak in likely[:MOST_IMAGES]]
+        images = [project_to_feasible(boundary, sign * peak) for peak in likely[:MOST_IMAGES]]
         images = [one for one in images if not any(np.array_equal(one, x) for x in peaks)]
         peaks, heights = peaks + images, heights + target.heights(images)
     order = np.argsort(np.negative(heights), kind="stable")

@@ -60,6 +60,7 @@ def test_lp_is_the_joint_density_and_energy_is_of_successive_transitions(thin, m
 
 def test_long_runs_show_progress_unless_told_not_to(monkeypatch, capfd):
     monkeypatch.setattr(progress, "SILENT_SECONDS", 0)
+    monkeypatch.setattr(progress, "LOG_INTERVAL", 0)
     monkeypatch.setattr(nuts, "POLL_SECONDS", 1e-3)
     fa.sample(HS, 1, **SHORT)
     fa.compare(HS, [1], evidence=True, **SHORT)
