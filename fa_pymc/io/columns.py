@@ -151,7 +151,7 @@ class ColumnReader:
             if doubtful := listing(map(repr, filter(is_missing, column.dropna().unique()))):
                 notes.append(
                     f"Column {visible(name)} keeps {doubtful} among its labels. To read a label "
-                    "as a missing value, name it with --missing (missing= in Python)."
+                    "as a missing value, declare it as a missing code (--missing)."
                 )
         if columns := [f"{name} ({why})" for name, why in self.left_out.items()]:
             notes.append(f"Left out: {listing(columns, 50)}.")

@@ -169,12 +169,12 @@ def _cause(read: Posterior, rhat: float) -> str:
             return f"A surplus factor is the likely cause: the data support {found.n_supported}."
         if not read.model.is_exploratory and found.open_parameters:
             open_parameters = display.listing(found.open_parameters, most=6)
-            return f"The model is not identified in {open_parameters}: see identify."
+            return f"The model is not identified in {open_parameters}."
         if loose := display.listing(found.unidentified + found.weak):
-            return f"The likely cause is a ridge that involves {loose}: see identify."
+            return f"The likely cause is weak identification of {loose}."
     if rhat > SEPARATE_MODES:
-        return "They disagree: raise draws and tune, and look for rival solutions in fit().optima."
-    return "They move slowly, as they can with few observations: raise draws, or firm the priors."
+        return "They disagree: raise the draws and the tuning steps, and check for local optima."
+    return "They move slowly, as they can in small samples: raise the draws, or narrow the priors."
 
 
 def prior_conflict(read: Posterior) -> str:

@@ -161,10 +161,10 @@ def _fault_of_chains(read: Posterior) -> str | None:
     if divergences > MOST_DIVERGING * read.size:
         return (
             f"{display.count(divergences, 'draw')} diverged, so the chains may have missed part of "
-            "the posterior. Raise target_accept."
+            "the posterior. Raise the target acceptance rate."
         )
     if mixing.rhat > LARGEST_RHAT:
-        return f"The chains disagree, with an R-hat of {mixing.rhat:.2f}. See diagnose."
+        return f"The chains disagree, with an R-hat of {mixing.rhat:.2f}."
     if not mixing.ess >= LEAST_ESS:
         return f"The chains have fewer than {LEAST_ESS} effective draws. Raise draws."
     return None

@@ -73,7 +73,4 @@ def judge_modes(tree: xr.DataTree) -> tuple[bool, str]:
     if not modes.are_represented(labels):
         shares = display.listing(map(display.percent, modes.shares(labels)))
         return False, f"{found} But they have {shares} of these draws, which misstates it."
-    return True, (
-        f"{found} A mean over all the draws may lie in none of them; sample_stats['mode'] says "
-        "which each draw is in."
-    )
+    return True, f"{found} A mean over all the draws may lie in none of them."

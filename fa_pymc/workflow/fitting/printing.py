@@ -67,7 +67,7 @@ def solution_notes(fit: FittedModel) -> list[str]:
     """For any objective. Failure to converge always comes first."""
     found = []
     if not fit.converged:
-        remedy = "Try fewer factors, a higher min_uniqueness or priors."
+        remedy = "Try fewer factors, a higher lower bound on the uniquenesses, or priors."
         if fit.stated.has_feedback:
             remedy = (
                 "A feedback loop may have no maximum at finite paths if its instruments are weak. "
@@ -80,7 +80,7 @@ def solution_notes(fit: FittedModel) -> list[str]:
     if fit.df < 0 and not fit.stated.is_cross_loading.any():
         found.append(
             f"Too few degrees of freedom ({fit.df}): the model is not identified, and other "
-            "estimates fit equally well. identify() says which."
+            "estimates fit equally well."
         )
     found += rivals.notes(fit)
     if fit.priors is not None:

@@ -132,12 +132,12 @@ def notes(fit: FittedModel) -> list[str]:
     if rivals.equivalents.status == Status.UNIDENTIFIED:
         return [
             "Not identified: the fit is on a ridge, along which other estimates fit exactly as "
-            "well. identify() says which parameters are open."
+            "well."
         ]
     if rivals.points:
         return [
             f"Ambiguous: {len(rivals.points)} different solutions fit equally well, and this is "
-            f"only one of them. {describe_difference(*rivals.points[:2])} See identify()."
+            f"only one of them. {describe_difference(*rivals.points[:2])}"
         ]
     if (n_tied := count_tied(fit.found[:, 0], fit)) > 1:  # a saved fit keeps only their heights
         return [f"Ambiguous: {n_tied} different optima are equally high, and this is only one."]

@@ -387,10 +387,10 @@ def _reasons(
     variables = (*fit.names, *fit.model.factors)
     loose = np.pad(loose_loadings, [(0, 0), (0, fit.model.n_factors)]) & ~unreliable.any
     causes = [
-        (unreliable.on_floor, "Withheld for {}: on the floor, where estimates are not normal."),
+        (unreliable.on_floor, "Withheld for {}: at its lower bound (a Heywood case)."),
         (unreliable.singular, "Withheld for the correlations of {}: on the boundary."),
-        (unreliable.unidentified, "Withheld for {}: unidentified or nearly so; see identify."),
-        (unreliable.one_sided, "Withheld for {}: nearly every row has the same answer."),
+        (unreliable.unidentified, "Withheld for {}: not identified, or only weakly."),
+        (unreliable.one_sided, "Withheld for {}: nearly every response is the same."),
         (loose, "Withheld for loadings of {}: the orientation is unidentified."),
     ]
     found = []
@@ -398,7 +398,7 @@ def _reasons(
         if (which := np.flatnonzero(marked[fit.shown_groups].any(axis=0))).size:
             found.append(sentence.format(display.listing(variables[j] for j in which)))
     if rivals_of(fit).points:
-        found.insert(0, "Withheld wherever solutions that fit equally well disagree; see identify.")
+        found.insert(0, "Withheld wherever solutions that fit equally well disagree.")
     if loose_correlations:
         found.append("Withheld for factor correlations that are unidentified or nearly so.")
     return found

@@ -225,7 +225,7 @@ def _why_no_prior(read: Posterior) -> str:
     if read.is_adopted or has_prior_draws(read):
         return ""
     return (
-        "there are no direct draws where the model, or a prior in Priors(terms=...), fixes or "
+        "there are no direct draws where the model, or a prior on a single term, fixes or "
         "links ordinal items' scales or thresholds"
     )
 

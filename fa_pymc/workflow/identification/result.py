@@ -625,7 +625,7 @@ def _design(found: Identification) -> list[str]:
         lines.append(f"Open parameters: {listing(found.open_parameters, most=24)}.")
     if sets := found.closing_constraints:
         choices = "; or ".join(listing(terms) for terms in sets[:MOST_SETS])
-        more = "; closing_constraints has more" if len(sets) > MOST_SETS else ""
+        more = "; or one of several other sets" if len(sets) > MOST_SETS else ""
         needed = count(len(sets[0]), "more constraint")
         of_paths = [direction.moves_paths for direction in found.of_kind("structural")]
         remedy = "instruments" if of_paths and all(of_paths) else "indicators"
