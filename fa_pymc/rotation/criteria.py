@@ -30,8 +30,12 @@ DEFAULTS = {
     "oblimin": Defaults(oblique=True, normalize=False),
     "quartimin": Defaults(oblique=True, normalize=False),
     "geomin": Defaults(oblique=True, normalize=False),
+    "bigeomin": Defaults(oblique=True, normalize=False),
+    "biquartimin": Defaults(oblique=True, normalize=False),
     "target": Defaults(oblique=True, normalize=False),
 }
+BIFACTOR = ("bigeomin", "biquartimin")
+SPELLINGS = {name.replace("bi", prefix): name for name in BIFACTOR for prefix in ("bi-", "bi_")}
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,17 +46,18 @@ class Rotation:
     ----------
     method : str
         Orthogonal by default: "varimax", "quartimax", "equamax", "parsimax". Oblique by default:
-        "promax", "oblimin", "quartimin", "geomin", "crawford_ferguson", "target".
+        "promax", "oblimin", "quartimin", "geomin", "crawford_ferguson", "target", and the bifactor
+        rotations "bigeomin" and "biquartimin" (or "bi-geomin" and "bi-quartimin").
     normalize : bool, optional
         Kaiser normalisation. By default, only for varimax and promax.
     oblique : bool, optional
-        Whether the factors may correlate.
+        Whether the factors may correlate. A general factor never does.
     kappa : float
         The Crawford–Ferguson weight on factor complexity, from 0 to 1.
     gamma : float
         Oblimin's obliqueness; 0 is quartimin.
     epsilon : float
-        Geomin's offset. lavaan uses 0.001, and GPArotation 0.01.
+        The offset of geomin and bi-geomin. lavaan uses 0.001, and GPArotation 0.01.
     power : float
         Promax's exponent.
     target : array or DataFrame (p, k), optional
@@ -70,6 +75,8 @@ class Rotation:
     target: Any = None
 
     def __post_init__(self) -> None:
+        if isinstance(self.method, str):
+            object.__setattr__(self, "method", SPELLINGS.get(self.method, self.method))
         if not isinstance(self.method, str) or self.method not in DEFAULTS:
             raise ValueError(
                 f"rotation must be None or one of {listing(DEFAULTS)}; got {self.method!r}."
@@ -92,6 +99,11 @@ class Rotation:
         )
 
     @property
+    def has_general_factor(self) -> bool:
+        """Whether this is a bifactor rotation, whose first factor is the general one."""
+        return self.method in BIFACTOR
+
+    @property
     def searches_oblique(self) -> bool:
         """Promax is oblique, but it is a step beyond an orthogonal search."""
         return bool(self.oblique) and self.method != "promax"
@@ -99,7 +111,8 @@ class Rotation:
     @property
     def is_orthomax(self) -> bool:
         """Whether the search is orthogonal, and in the Crawford–Ferguson family."""
-        return not self.searches_oblique and self.method not in ("target", "geomin", "oblimin")
+        others = ("target", "geomin", "oblimin", *BIFACTOR)
+        return not self.searches_oblique and self.method not in others
 
     def complexity_weight(self, p: int, k: int) -> float:
         """The κ that makes this method a member of the Crawford–Ferguson family."""
@@ -117,6 +130,10 @@ class Rotation:
         """The criterion for loadings whose rows have been divided by `weights` (..., p, 1)."""
         if self.method == "target":
             return partial(_target, target=self.target / weights)
+        if self.method == "bigeomin":
+            return partial(_bifactor, of_groups=partial(_geomin, epsilon=self.epsilon))
+        if self.method == "biquartimin":
+            return partial(_bifactor, of_groups=partial(_oblimin, gamma=0.0))
         if self.method == "geomin":
             return partial(_geomin, epsilon=self.epsilon)
         if self.method == "oblimin":
@@ -179,6 +196,13 @@ def _geomin(loadings: Array, epsilon: float) -> tuple[Array, Array]:
     squares = loadings**2 + epsilon
     means = np.exp(np.log(squares).mean(axis=-1, keepdims=True))
     return means.sum(axis=(-2, -1)), 2 / loadings.shape[-1] * loadings / squares * means
+
+
+def _bifactor(loadings: Array, of_groups: Criterion) -> tuple[Array, Array]:
+    """A criterion of all factors but the first, which is general (Jennrich and Bentler 2011)."""
+    gradient = np.zeros_like(loadings)
+    value, gradient[..., 1:] = of_groups(loadings[..., 1:])
+    return value, gradient
 
 
 def _target(loadings: Array, target: Array) -> tuple[Array, Array]:

@@ -41,7 +41,12 @@ def complete(loadings: Array, axes: Array, rotation: Rotation) -> Array:
     """M for the factor axes that `descend` found, with promax's step beyond varimax.
 
     That step regresses a power of the varimax loadings on them, and restores unit variances.
+    A general factor is uncorrelated with the others at any optimum, and is made exactly so.
     """
+    if rotation.has_general_factor:
+        general, groups = axes[..., :1], axes[..., 1:]
+        groups = groups - general @ (general.mT @ groups)
+        axes = np.concatenate([general, groups / lengths(groups, -2)[..., None, :]], axis=-1)
     if rotation.method != "promax":
         return np.linalg.inv(axes).mT if rotation.oblique else axes
     varimax = loadings @ axes

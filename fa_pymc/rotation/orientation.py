@@ -23,7 +23,7 @@ from fa_pymc.rotation.gradient_projection import (
 )
 from fa_pymc.spec.signs import signs
 
-# Geomin and partial targets have narrow best minima; the quartic criteria seldom do.
+# Geomin, bifactor rotations and partial targets have narrow best minima; the rest seldom do.
 RANDOM_STARTS, RANDOM_STARTS_IF_NARROW = 10, 100
 MANY_LOADINGS = 2000  # beyond, the random starts thin out in proportion, to a fifth
 SEARCH_GRADIENT = 1e-4  # the relative gradient to which every start descends
@@ -55,7 +55,7 @@ def find_rotation(loadings: Array, uniquenesses: Array, rotation: Rotation | Non
     if used > 1:
         matrix[:, :used] = matrix[:, :used] @ _best_rotation(unrotated[:, :used], rotation)
     correlation = factor_correlation(matrix) if rotation.oblique else np.eye(k)
-    return matrix @ convention(loadings @ matrix, correlation)
+    return matrix @ convention(loadings @ matrix, correlation, rotation)
 
 
 def canonical(loadings: Array, uniquenesses: Array) -> Array:
@@ -70,9 +70,11 @@ def factor_correlation(matrix: Array) -> Array:
     return inverse @ inverse.mT
 
 
-def convention(loadings: Array, correlation: Array) -> Array:
+def convention(loadings: Array, correlation: Array, rotation: Rotation | None = None) -> Array:
     """The signed permutation (k, k) into falling explained variance and positive sums."""
     explained = np.vecdot(correlation, loadings.T @ loadings)  # diag(ΦΛᵀΛ)
+    if rotation is not None and rotation.has_general_factor:
+        explained[0] = np.inf  # it stays first, however weak it is
     order = (-explained).argsort(kind="stable")
     return np.diag(signs(loadings))[:, order]
 
@@ -125,7 +127,7 @@ def _best_orthomax_axes(loadings: Array, rotation: Rotation) -> Array:
 def _starts(loadings: Array, rotation: Rotation) -> Array:
     """Axes (s, k, k) to descend from: those given, and random ones."""
     k = loadings.shape[1]
-    is_narrow = rotation.method in ("geomin", "target")
+    is_narrow = rotation.method in ("geomin", "target") or rotation.has_general_factor
     most = RANDOM_STARTS_IF_NARROW if is_narrow else RANDOM_STARTS
     n_random = int(np.clip(most * MANY_LOADINGS / loadings.size, most // 5, most))
     starts = np.concatenate([np.eye(k)[None], haar(np.random.default_rng(0), (n_random,), k)])
@@ -150,14 +152,19 @@ def procrustes(loadings: Array, reference: Array) -> Array:
     return u @ vt
 
 
-def match(loadings: Array, reference: Array) -> Array:
-    """The signed permutations (s, k, k) that bring each of `loadings` nearest to `reference`."""
+def match(loadings: Array, reference: Array, rotation: Rotation | None = None) -> Array:
+    """The signed permutations (s, k, k) that bring each of `loadings` nearest to `reference`.
+
+    The general factor of a bifactor `rotation` changes places with no other.
+    """
     from scipy.optimize import linear_sum_assignment
 
     agreement = loadings.mT @ reference
     # A reference factor without loadings takes what is left over, signed by its sum.
     agreement += NEGLIGIBLE_LOADING * loadings.sum(axis=-2)[..., None]
     sizes = np.abs(agreement)
+    if rotation is not None and rotation.has_general_factor:
+        sizes[:, 0, 1:] = sizes[:, 1:, 0] = -np.inf
     # Where each factor's best match is a different one, that is the optimal assignment.
     permutations = 1.0 * (sizes == sizes.max(axis=-1, keepdims=True, initial=0))
     is_settled = (permutations.sum(axis=-1) == 1) & (permutations.sum(axis=-2) == 1)
@@ -210,7 +217,7 @@ def align_draws(
             axes = axes @ root.T if rotation.searches_oblique else axes
             axes, _ = descend(loadings, axes, rotation, TOLERANCE, MOST_ITERATIONS)
             matrix = complete(loadings, axes, rotation)
-        matrices[some] = matrix @ match(loadings @ matrix, reference)
+        matrices[some] = matrix @ match(loadings @ matrix, reference, rotation)
     return matrices
 
 

@@ -7,10 +7,10 @@ from numpy.testing import assert_allclose
 from scipy.linalg import orthogonal_procrustes
 
 import fa_pymc as fa
-from fa_pymc.rotation.criteria import DEFAULTS
+from fa_pymc.rotation.criteria import BIFACTOR, DEFAULTS
 from tests.helpers import BFI, HS, R, permutation_to, random_parameters, standard
 
-NAMES = [name for name in DEFAULTS if name != "target"]
+NAMES = [name for name in DEFAULTS if name not in ("target", *BIFACTOR)]
 OPTIONS = {
     "crawford_ferguson": fa.Rotation("crawford_ferguson", kappa=0.2),
     "oblimin_gamma": fa.Rotation("oblimin", gamma=-0.5),

@@ -154,7 +154,7 @@ def _rotations(
     for own in modes:
         center = consensus(unit[own])
         matrix = find_rotation(center, uniquenesses[own].mean(axis=0), rotation)
-        matrix = matrix @ match((center @ matrix)[None], target)[0]
+        matrix = matrix @ match((center @ matrix)[None], target, rotation)[0]
         matrices[own] = align_draws(
             unit[own], uniquenesses[own], rotation, center @ matrix, factor_correlation(matrix)
         )

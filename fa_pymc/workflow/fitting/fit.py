@@ -137,6 +137,12 @@ def rotation_for(
 
 
 def matched_target(rotation: Rotation | None, names: Names, k: int) -> Rotation | None:
+    """The rotation, checked against the number of factors, with its target in the data's order."""
+    if rotation is not None and rotation.has_general_factor and k < 3:
+        raise ValueError(
+            f"The {rotation.method} rotation needs at least 3 factors, a general factor and two "
+            f"group factors; got {k}. The number of factors includes the general one."
+        )
     if rotation is None or rotation.target is None:
         return rotation
     target = by_variable(rotation.target, names, "target").astype(float)

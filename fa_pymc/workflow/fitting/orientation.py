@@ -109,8 +109,9 @@ class Rotated(Orientation):
     @cached_property
     def matrices(self) -> Matrices:
         point, k = self.point, self.problem.n_factors
-        correlation = factor_correlation(self.matrix) if self.is_oblique else np.eye(k)
-        np.fill_diagonal(correlation, 1)
+        correlation, (first, second) = np.eye(k), self._correlated_factors
+        estimates = factor_correlation(self.matrix)[first, second]
+        correlation[first, second] = correlation[second, first] = estimates
         return Matrices(
             loadings=(point.loadings @ self.matrix)[None],
             higher_order=np.zeros((1, k, k)),
@@ -172,7 +173,10 @@ class Rotated(Orientation):
 
     @property
     def _correlated_factors(self) -> tuple[Array, ...]:
-        return np.triu_indices(self.problem.n_factors if self.is_oblique else 0, 1)
+        first, second = np.triu_indices(self.problem.n_factors if self.is_oblique else 0, 1)
+        if self.rotation is not None and self.rotation.has_general_factor:
+            return first[first > 0], second[first > 0]
+        return first, second
 
 
 @dataclass(frozen=True, eq=False)
