@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import os
 import re
 import shutil
 import signal
@@ -34,9 +35,9 @@ def table(tmp_path_factory):
 @pytest.fixture(scope="module")
 def analysis(table):
     outputs = ["--report", table.with_suffix(".html"), "--save", table.with_suffix(".nc")]
-    return subprocess.run(
-        [COMMAND, "analyze", table, "-k", "3", *outputs], capture_output=True, text=True
-    )
+    command = [COMMAND, "analyze", table, "-k", "3", *outputs]
+    as_users_have_it = os.environ | {"PYTENSOR_FLAGS": ""}
+    return subprocess.run(command, capture_output=True, text=True, env=as_users_have_it)
 
 
 def test_analyze_reports_everything_and_nothing_else(analysis, table):

@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pymc as pm
+import pytensor
 import pytensor.tensor as pt
 import pytest
 from numpy.testing import assert_allclose
@@ -79,9 +80,10 @@ def test_missing_cells_through_the_whole_of_pymc():
         fa.FactorNormal(
             "y", mean, pt.expand_dims(loadings, 1), psi, observed=rows, dims=("row", "indicator")
         )
-        tree = pm.sample(
-            200, tune=300, chains=2, random_seed=0, compute_convergence_checks=False, **QUIET
-        )
+        with pytensor.config.change_flags(mode="FAST_RUN"):  # as users have it
+            tree = pm.sample(
+                200, tune=300, chains=2, random_seed=0, compute_convergence_checks=False, **QUIET
+            )
         pm.compute_log_likelihood(tree, compile_kwargs=FAST, **QUIET)
         predictive = pm.sample_posterior_predictive(
             tree, random_seed=0, compile_kwargs=FAST, **QUIET

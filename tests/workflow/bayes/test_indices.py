@@ -49,9 +49,12 @@ def test_the_draws_follow_the_published_formulas(posterior):
     assert found.attrs["p_value"] < 0.001
 
 
-def test_a_matrix_gives_what_its_rows_give(posterior):
-    matrix = fa.sample(fa.Moments.from_covariance(HS.cov(ddof=0), 301), THREE, **SHORT)
-    ours, theirs = (fa.fit_indices(one).mean().to_dataarray() for one in (matrix, posterior))
+def test_a_matrix_gives_what_its_rows_give():
+    """In a short run, the Monte Carlo error of pD alone is as large as the tolerance."""
+    ours, theirs = (
+        fa.fit_indices(fa.sample(data, THREE, **QUIET)).mean().to_dataarray()
+        for data in (fa.Moments.from_covariance(HS.cov(ddof=0), 301), HS)
+    )
     assert_allclose(ours, theirs, atol=0.004)
 
 
@@ -68,7 +71,9 @@ def test_they_are_near_those_of_the_fit(case):
     else:
         rows = HS.assign(x=np.arange(301) / 100) if case == "covariate" else HS
         model = fa.FactorModel(model, family="student" if case == "student" else "normal")
-    found = fa.fit_indices(fa.sample(rows, model, **SHORT), replicates=5)
+    # Two factors fit so badly that each unit of Monte Carlo error in pD moves the TLI by 0.01.
+    run = {"draws": 4000, **QUIET} if case == "exploratory" else SHORT | {"draws": 1000}
+    found = fa.fit_indices(fa.sample(rows, model, **run), replicates=5)
     fitted = fa.fit(rows, model).indices
     assert found.attrs["df"] == pytest.approx(fitted.df, abs=3)
     assert found["rmsea"].mean() == pytest.approx(fitted.rmsea, abs=0.005)

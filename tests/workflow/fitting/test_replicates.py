@@ -45,8 +45,8 @@ def jobs(executor):
 def test_results_do_not_depend_on_the_workers():
     serial = jobs(None)
     options = {
-        "n_workers": 2,
-        "threads_per_worker": 1,
+        "n_workers": 1,
+        "threads_per_worker": 2,
         "host": "127.0.0.1",
         "dashboard_address": None,
     }

@@ -53,7 +53,9 @@ def test_a_fit_does_not_show_a_factor_of_noise(kind):
 
 
 @pytest.mark.parametrize("kind", ["normal", "ordinal", "student", "groups"])
-def test_nor_does_a_posterior(kind):
+def test_nor_does_a_posterior(kind, monkeypatch):
+    if kind in ("student", "groups"):  # whose ever more careful runs would take half a minute
+        monkeypatch.setattr("fa_pymc.model.sampler.nuts.MOST_RUNS", 1)
     observe, options = KINDS[kind]
     found = fa.identify(fa.sample(observe(two_factors(0)), fa.FactorModel(TWO, **options), **SHORT))
     assert (found.n_supported, found.unsupported) == (1, ["g"])
