@@ -19,6 +19,7 @@ from fa_pymc.spec.point import Point
 N_VARIABLES, N_ENTRIES = 30, 24
 SEPARATE_MODES = 1.3  # an R-hat that slow mixing alone seldom reaches
 LEAST_DRAWS = 8  # per chain, for any diagnostic at all
+LEAST_ESS = 100  # however short the run
 LEAST_IN_MODE = 400  # draws; with fewer, a minor mode's R-hat and ESS are too noisy to judge by
 WEIGHT_TOLERANCE = 0.03  # between a mode's true mass and its share of the draws
 LEAST_MISSED = 5  # the draws per chain that a mode must be due, for having none to be a fault
@@ -41,7 +42,7 @@ class Mixing:
     @property
     def ok(self) -> bool:
         """Whether the chains agree, never diverge, and have an ESS of 400 (100 in a short run)."""
-        enough = self.ess >= np.clip(self.n_draws / 10, 100, 400)
+        enough = self.ess >= np.clip(self.n_draws / 10, LEAST_ESS, 400)
         return bool(enough and self.agrees and not self.divergences)
 
 

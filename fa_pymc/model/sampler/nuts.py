@@ -13,7 +13,7 @@ import numpy as np
 from fa_pymc import progress
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.threads import one_blas_thread
-from fa_pymc.model.sampler.mixing import SEPARATE_MODES, Assess, Mixing, Run, Settings
+from fa_pymc.model.sampler.mixing import LEAST_ESS, SEPARATE_MODES, Assess, Mixing, Run, Settings
 from fa_pymc.model.sampler.modes import Target
 from fa_pymc.rotation.orientation import haar
 from fa_pymc.sampling.density import Density, Parameterization, prior_density
@@ -166,7 +166,10 @@ def _first_plan(target: Target) -> Plan:
 def _next_plan(mixing: Mixing, plan: Plan) -> Plan:
     """What to try after a run of `plan`; the same one if that will do, or if nothing would help."""
     steps = plan.steps
-    shortfall = min(WANTED_SHARE * mixing.n_draws, WANTED_ESS) / max(mixing.ess, 1)
+    wanted = min(WANTED_SHARE * mixing.n_draws, WANTED_ESS)
+    if mixing.n_draws >= 4 * LEAST_ESS:  # with fewer draws, only a long thinning would reach it
+        wanted = max(wanted, LEAST_ESS)
+    shortfall = wanted / max(mixing.ess, 1)
     if not (mixing.divergences or shortfall > 1 or not mixing.agrees):
         return plan
     if not plan.careful:
