@@ -24,7 +24,7 @@ from fa_pymc.gaussian.rows import SCORE_METHODS, determinacy
 from fa_pymc.identification.model_point import Forms
 from fa_pymc.inference.covariates import check_covariates
 from fa_pymc.inference.estimate import Estimate
-from fa_pymc.inference.indices import Correction, Indices, scaled_difference
+from fa_pymc.inference.indices import Correction, Indices, Misfit, scaled_difference
 from fa_pymc.inference.modification import joint_score_tests, single_score_tests
 from fa_pymc.inference.row_scores import (
     SolvedRows,
@@ -76,7 +76,7 @@ class Family[O: Objective](ABC):
     remedies: ClassVar[dict[Feature, str]] = {}
     comparison_columns: ClassVar[tuple[str, ...]] = (
         *("aic", "bic", "n_parameters", "chi_square", "df", "p_value", "rmsea", "cfi", "tli"),
-        *("chi_square_scaled", "p_value_scaled"),
+        *("chi_square_scaled", "p_value_scaled", "rmsea_robust", "cfi_robust", "tli_robust"),
     )
     coding: Coding | None = None
 
@@ -350,6 +350,10 @@ class Family[O: Objective](ABC):
     def corrections(self, estimate: Estimate[O]) -> tuple[Correction, Correction] | str:
         """Those of the model's test and the independence model's; or why there are none."""
         return ""
+
+    def misfit(self, estimate: Estimate[O], tested: Misfit) -> Misfit | str:
+        """What the robust indices rest on, by default the tests' own; or why there are none."""
+        return tested
 
     def with_own_indices(self, estimate: Estimate[O], found: Indices) -> Indices:
         """The indices, with any that only this family has."""

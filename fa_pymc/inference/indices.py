@@ -4,10 +4,12 @@ from dataclasses import dataclass, field, fields, replace
 from math import isnan, nan, sqrt
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
 import pandas as pd
 from scipy.special import chdtrc, chndtrinc
 
 from fa_pymc import display
+from fa_pymc.data.arrays import Array
 from fa_pymc.display import Part, Table, p_value
 
 REJECTED = 0.05  # the p-value under which a test rejects its hypothesis
@@ -67,6 +69,27 @@ def bartlett_size(n_obs: float, n_variables: int, n_factors: int = 0) -> float:
     return n_obs - 1 - (2 * n_variables + 5) / 6 - 2 * n_factors / 3
 
 
+class Misfit(NamedTuple):
+    """A normal-theory statistic and the baseline's, each with its mean if its model were true.
+
+    It `is_partial` if it leaves out restrictions of the model: those on thresholds and means.
+    """
+
+    df: int
+    statistic: float
+    expected: float
+    baseline: float
+    baseline_expected: float
+    is_partial: bool = False
+
+
+def normal_discrepancy(observed: Array, fitted: Array, shift: Array | None = None) -> float:
+    """The maximum-likelihood fit function of two covariance matrices, whose means `shift` apart."""
+    moments = observed if shift is None else observed + np.outer(shift, shift)
+    log_ratio = np.linalg.slogdet(fitted).logabsdet - np.linalg.slogdet(observed).logabsdet
+    return float(log_ratio + np.trace(np.linalg.solve(fitted, moments)) - len(fitted))
+
+
 class FitTest(NamedTuple):
     """A chi-square test, with the indices that are built on it."""
 
@@ -78,6 +101,11 @@ class FitTest(NamedTuple):
     rmsea_upper: float
     cfi: float
     tli: float
+    kind: str = ""  # of the indices: "robust", "scaled", or nothing for the plain ones
+
+    def describe_indices(self) -> str:
+        kind = f"{self.kind} " if self.kind else ""
+        return f"{kind}RMSEA {self.rmsea:.3f}, {kind}CFI {self.cfi:.3f}"
 
 
 @dataclass(frozen=True, repr=False)
@@ -99,6 +127,12 @@ class Indices(display.Printable):
         lavaan's MLR. It needs the rows; where it is NaN, `scaling_unavailable` says why.
     rmsea_scaled, rmsea_scaled_lower, rmsea_scaled_upper, cfi_scaled, tli_scaled
         The indices built on it, which lavaan calls `rmsea.scaled` and so on.
+    rmsea_robust, rmsea_robust_lower, rmsea_robust_upper, cfi_robust, tli_robust
+        lavaan's `rmsea.robust` and so on, on which verdicts rest. They estimate what maximum
+        likelihood would give for complete, continuous data, for which the usual limits were made.
+        Where there is a scaled test but they are NaN, `robust_unavailable` says why.
+    robust_is_partial
+        Whether they leave out the model's restrictions on the thresholds of ordinal items.
     only_scaled_for
         Why `chi_square` has no χ² distribution, if it has none: "least squares" or "clusters".
         `p_value` is then the scaled test's.
@@ -140,6 +174,13 @@ class Indices(display.Printable):
     cfi_scaled: float = nan
     tli_scaled: float = nan
     scaling_unavailable: str = ""
+    rmsea_robust: float = nan
+    rmsea_robust_lower: float = nan
+    rmsea_robust_upper: float = nan
+    cfi_robust: float = nan
+    tli_robust: float = nan
+    robust_unavailable: str = ""
+    robust_is_partial: bool = False
     theory: str = "normal theory"  # what `chi_square` comes from
     only_scaled_for: Literal["", "least squares", "clusters"] = ""
     rmsea_ci_level: float = 0.9
@@ -161,9 +202,14 @@ class Indices(display.Printable):
 
     @property
     def tests(self) -> list[FitTest]:
-        """Those that exist. The scaled one comes first, since it assumes less."""
-        unscaled = FitTest(self.theory, *(getattr(self, name) for name in FitTest._fields[1:]))
-        tests = [self._scaled] if self.only_scaled_for else [self._scaled, unscaled]
+        """Those that exist. Verdicts rest on the first: the scaled test with the robust indices.
+
+        Where those leave out the thresholds, it has the scaled indices if they are worse.
+        """
+        unscaled = FitTest(self.theory, *(getattr(self, name) for name in FitTest._fields[1:-1]))
+        sees_more = self.robust_is_partial and self.cfi_scaled < self.cfi_robust
+        scaled = self.scaled_test("scaled" if sees_more or isnan(self.rmsea_robust) else "robust")
+        tests = [scaled] if self.only_scaled_for else [scaled, unscaled]
         return [test for test in tests if not isnan(test.p_value)]
 
     def presentation(self) -> list[Part]:
@@ -172,6 +218,8 @@ class Indices(display.Printable):
             parts.append(self._table())
         elif not isnan(self.srmr):
             parts.append(f"SRMR {self.srmr:.3f}.")
+        if self.robust_unavailable:
+            parts.append(f"There are no robust indices, because {self.robust_unavailable}.")
         if not isnan(self.aic):
             last = f"{self.n_parameters} parameters"
             if self.only_scaled_for == "clusters":
@@ -186,21 +234,18 @@ class Indices(display.Printable):
             parts.append(f"No test of fit: {self.unavailable}.")
         return parts
 
-    @property
-    def _scaled(self) -> FitTest:
-        return FitTest(
-            name="scaled",
-            chi_square=self.chi_square_scaled,
-            p_value=self.p_value_scaled,
-            rmsea=self.rmsea_scaled,
-            rmsea_lower=self.rmsea_scaled_lower,
-            rmsea_upper=self.rmsea_scaled_upper,
-            cfi=self.cfi_scaled,
-            tli=self.tli_scaled,
-        )
+    def scaled_test(self, kind: Literal["robust", "scaled"]) -> FitTest:
+        """The scaled test, with the indices of this kind."""
+        names = ("rmsea_{}", "rmsea_{}_lower", "rmsea_{}_upper", "cfi_{}", "tli_{}")
+        rmsea, lower, upper, cfi, tli = (getattr(self, name.format(kind)) for name in names)
+        test = self.chi_square_scaled, self.p_value_scaled
+        return FitTest("scaled", *test, rmsea, lower, upper, cfi, tli, kind)
 
     def _table(self) -> Table:
-        tests = pd.DataFrame(self.tests).set_index("name").rename_axis(None)
+        shown = [self.scaled_test("robust"), self.scaled_test("scaled")]
+        shown = [test for test in shown if not isnan(test.rmsea)]
+        shown += [test for test in self.tests if not test.kind]
+        tests = pd.DataFrame(shown, index=[test.kind or test.name for test in shown])
         frame = tests[["rmsea", "cfi", "tli"]].assign(srmr=self.srmr).rename(columns=str.upper)
         return Table.unitless(
             f"Indices of fit, with RMSEA's {self.rmsea_ci_level:.0%} interval",
@@ -280,6 +325,29 @@ def with_scaled_tests(
     )
 
 
+def with_robust_indices(
+    found: Indices, misfit: Misfit | str, baseline_df: int, n_per_group: float
+) -> Indices:
+    """With the indices of Brosseau-Liard and Savalei (2012, 2014), or the reason for none.
+
+    They take each statistic's excess over its expectation as the noncentrality.
+    """
+    if isinstance(misfit, str):
+        return replace(found, robust_unavailable=misfit)
+    if not misfit.expected > 0:
+        return replace(found, robust_unavailable="their scaling factor is not positive")
+    factor = misfit.expected / misfit.df
+    test = ChiSquareTest(max(misfit.statistic, 0) / factor, misfit.df, n_per_group / factor)
+    baseline = baseline_df + (misfit.baseline - misfit.baseline_expected) / factor
+    return replace(
+        _with_interval(found, "rmsea_robust", test),
+        rmsea_robust=test.rmsea,
+        cfi_robust=test.cfi(baseline, baseline_df),
+        tli_robust=test.tli(baseline, baseline_df),
+        robust_is_partial=misfit.is_partial,
+    )
+
+
 def scaled_difference(restricted: Indices, general: Indices) -> float:
     """Satorra and Bentler's (2001) test of a model against one that it is nested in.
 
@@ -299,8 +367,9 @@ class Limits(NamedTuple):
     cfi: float
     srmr: float
 
-    def are_met_by(self, indices: Indices) -> bool:
-        test = indices.tests[0]
+    def are_met_by(self, indices: Indices, test: FitTest | None = None) -> bool:
+        """By the indices of this `test`, which by default is the one that verdicts rest on."""
+        test = test or indices.tests[0]
         return not (test.rmsea > self.rmsea or test.cfi < self.cfi or indices.srmr > self.srmr)
 
     def __str__(self) -> str:

@@ -12,6 +12,8 @@ So the work for A is in proportion to the number of missing values. Symmetric ma
 here: a column holds the lower triangle of one, row after row.
 """
 
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -21,7 +23,13 @@ from fa_pymc.data.arrays import Array, batches
 from fa_pymc.data.row_sources import Chunk
 from fa_pymc.data.saturated import Saturated
 from fa_pymc.data.standardized import Stack, Standardized
-from fa_pymc.inference.row_scores import Share, batch_size, complete_trace, rows_by_pattern
+from fa_pymc.inference.row_scores import (
+    PatternRows,
+    Share,
+    batch_size,
+    complete_trace,
+    rows_by_pattern,
+)
 from fa_pymc.inference.score_sums import sum_products, sum_squares
 
 MANY_ROWS = 4  # for each parameter: then B is quicker to form than each row's score is to solve
@@ -36,56 +44,117 @@ def saturated_trace(data: Standardized, estimate: Saturated) -> Share:
     """Σ w² sᵀA⁻¹s, over μ and the entries of Σ that some row observes. NaN if A is singular."""
     if data.is_complete:
         return complete_trace(data, estimate.mean, estimate.covariance)
-    from scipy.linalg import cho_solve, get_blas_funcs, get_lapack_funcs
-
-    p, precision = data.n_variables, np.linalg.inv(estimate.covariance)
-    lower, is_asked = np.tril_indices(p + 1), data.counts > 0
-    is_known = np.block([[~data.unpaired(), is_asked[:, None]], [is_asked, False]])
-    unknown = np.flatnonzero(~is_known[lower])  # and the constant 1
-    expected = np.pad(estimate.covariance, (0, 1))[lower]
-
-    def factorize(dtype: type) -> tuple[Array, float]:
-        """A's Cholesky factor, and its typical pivot as a share of the diagonal, erring low."""
-        information = _information(data.stack, estimate, precision, dtype)
-        information[unknown], information[:, unknown] = 0, 0
-        information[unknown, unknown] = 1  # their scores are 0, so any value serves
-        diagonal, cholesky = information.diagonal().copy(), get_lapack_funcs("potrf", dtype=dtype)
-        root, has_failed = cholesky(information.T, overwrite_a=True, clean=False)
-        return root, 0.0 if has_failed else np.mean((diagonal / root.diagonal() ** 2) ** 2) ** -0.5
-
-    pivot, as_if_complete = 0.0, precision.diagonal().mean() ** -2
-    if len(expected) > MANY_ENTRIES and as_if_complete > LEAST_SINGLE_PIVOT:
-        root, pivot = factorize(np.float32)
-    if pivot < LEAST_SINGLE_PIVOT:
-        root, pivot = factorize(np.float64)
-    if not pivot > 0:
+    if (information := SaturatedInformation.of(data, estimate)) is None:
         return lambda chunk: np.nan
-    solve = get_blas_funcs("trsm", [root])
 
     def share(chunk: Chunk) -> Any:
-        total: Any = 0.0
-        is_long = chunk.clusters is None and len(chunk.values) > MANY_ROWS * len(root)
-        is_long = is_long and root.dtype == float
-        for rows in rows_by_pattern(chunk, data, estimate.mean, batch_size(len(root))):
-            scores, (entries, columns, values) = _conditional_moments(
-                rows.residuals, 1.0, rows.observed, rows.pattern, precision, root.dtype
-            )
-            scores[entries, columns] += values
-            scores -= expected[:, None].astype(root.dtype)
-            scores[unknown] = 0
-            if is_long:
-                total += sum_products(scores.T, rows.weights, None)
-            else:
-                whitened = solve(1.0, root, scores.T, side=1, overwrite_b=True).astype(float)
-                total += sum_squares(whitened, rows.weights, rows.clusters)
-        if is_long and np.ndim(total):
-            return np.trace(cho_solve((root, False), total, check_finite=False))
-        return total
+        if chunk.clusters is None:
+            roots = map(information.whitened, information.score_roots(chunk))
+            return sum(np.sum(root**2, dtype=float) for root in roots)
+        return sum(
+            sum_squares(information.whitened(scores).astype(float), rows.weights, rows.clusters)
+            for scores, rows in information.scores(chunk)
+        )
 
     return share
 
 
-def _positions(size: int) -> Array:
+@dataclass(frozen=True, eq=False)
+class SaturatedInformation:
+    """A = RᵀR, for the upper triangle R of `root`. The `unknown` entries have no score."""
+
+    data: Standardized
+    estimate: Saturated
+    precision: Array
+    unknown: Array
+    root: Array
+
+    @classmethod
+    def of(cls, data: Standardized, estimate: Saturated) -> "SaturatedInformation | None":
+        """None if A is singular."""
+        from scipy.linalg import get_lapack_funcs
+
+        p, precision = data.n_variables, np.linalg.inv(estimate.covariance)
+        lower, is_asked = np.tril_indices(p + 1), data.counts > 0
+        is_known = np.block([[~data.unpaired(), is_asked[:, None]], [is_asked, False]])
+        unknown = np.flatnonzero(~is_known[lower])  # and the constant 1
+
+        def factorize(dtype: type) -> tuple[Array, float]:
+            """A's Cholesky factor, and its typical pivot as a share of the diagonal, erring low."""
+            information = _information(data.stack, estimate, precision, dtype)
+            information[unknown], information[:, unknown] = 0, 0
+            information[unknown, unknown] = 1  # their scores are 0, so any value serves
+            diagonal, cholesky = (
+                information.diagonal().copy(),
+                get_lapack_funcs("potrf", dtype=dtype),
+            )
+            root, has_failed = cholesky(information.T, overwrite_a=True, clean=False)
+            if has_failed:
+                return root, 0.0
+            return root, np.mean((diagonal / root.diagonal() ** 2) ** 2) ** -0.5
+
+        pivot, as_if_complete = 0.0, precision.diagonal().mean() ** -2
+        if len(lower[0]) > MANY_ENTRIES and as_if_complete > LEAST_SINGLE_PIVOT:
+            root, pivot = factorize(np.float32)
+        if pivot < LEAST_SINGLE_PIVOT:
+            root, pivot = factorize(np.float64)
+        return cls(data, estimate, precision, unknown, root) if pivot > 0 else None
+
+    def scores(self, chunk: Chunk) -> Iterator[tuple[Array, PatternRows]]:
+        """Batches of rows, after their scores (m, entries)."""
+        dtype, lower = self.root.dtype, np.tril_indices(len(self.precision) + 1)
+        expected = np.pad(self.estimate.covariance, (0, 1))[lower].astype(dtype)
+        for rows in rows_by_pattern(
+            chunk, self.data, self.estimate.mean, batch_size(len(self.root))
+        ):
+            scores, (entries, columns, values) = _conditional_moments(
+                rows.residuals, 1.0, rows.observed, rows.pattern, self.precision, dtype
+            )
+            scores[entries, columns] += values
+            scores -= expected[:, None]
+            scores[self.unknown] = 0
+            yield scores.T, rows
+
+    def score_sums(self, chunk: Chunk) -> Any:
+        """What these rows add to B."""
+        return sum(
+            sum_products(scores.astype(float), rows.weights, rows.clusters)
+            for scores, rows in self.scores(chunk)
+        )
+
+    def score_roots(self, chunk: Chunk) -> Iterator[Array]:
+        """Matrices G whose GᵀG add up to B, for independent rows."""
+        from scipy.linalg import lapack
+
+        if len(chunk.values) <= MANY_ROWS * len(self.root) or self.root.dtype != float:
+            for scores, rows in self.scores(chunk):
+                if rows.weights is not None:
+                    scores *= rows.weights[:, None]
+                yield scores
+        elif np.ndim(total := self.score_sums(chunk)):
+            factor, pivots, rank, _ = lapack.dpstrf(total)
+            yield np.triu(factor[:rank])[:, np.argsort(pivots)]
+
+    def whitened(self, scores: Array) -> Array:
+        """Each row times R⁻¹."""
+        return self._blas("trsm")(1.0, self.root, scores, side=1)
+
+    def solved(self, whitened: Array) -> Array:
+        """A⁻¹s for each row, from its `whitened` score."""
+        return self._blas("trsm")(1.0, self.root, whitened, side=1, trans_a=1)
+
+    def between(self, moves: Array) -> Array:
+        """ΔᵀAΔ, for these moves Δ (entries, ·)."""
+        half = self._blas("trmm")(1.0, self.root, moves.T, side=1, trans_a=1).astype(float)
+        return half @ half.T
+
+    def _blas(self, name: str) -> Any:
+        from scipy.linalg import get_blas_funcs
+
+        return get_blas_funcs(name, [self.root])
+
+
+def positions(size: int) -> Array:
     """Where each entry of a symmetric matrix (size, size) is, once it is packed."""
     larger = np.maximum.outer(np.arange(size), np.arange(size))
     return larger * (larger + 1) // 2 + np.minimum.outer(np.arange(size), np.arange(size))
@@ -100,7 +169,7 @@ def _conditional_moments(
     for the missing variables, whose mean is −CPr.
     """
     m, p = residuals.shape
-    filled, position = np.empty((p + 1, m), dtype), _positions(p + 1)
+    filled, position = np.empty((p + 1, m), dtype), positions(p + 1)
     filled[:p], filled[p] = residuals.T, constant
     n_missing = p - np.count_nonzero(observed, axis=1)
     found = [(np.empty(0, dtype=int), np.empty(0, dtype=int), np.empty(0))]
@@ -126,7 +195,7 @@ def _conditional_moments(
 def _information(stack: Stack, estimate: Saturated, precision: Array, dtype: type) -> Array:
     """The lower triangle of A, over all the entries of T."""
     p = len(precision)
-    position = _positions(p + 1)
+    position = positions(p + 1)
     size, starts = position[p, p] + 1, position[:, 0]
 
     # Σ C_ac W_bd. Var(T) is that of a row with no value, whose C is Σ.

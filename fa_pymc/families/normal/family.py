@@ -25,7 +25,7 @@ from fa_pymc.gaussian.objective import (
 )
 from fa_pymc.inference.covariates import covariate_log_likelihoods
 from fa_pymc.inference.estimate import Estimate
-from fa_pymc.inference.indices import Correction, Indices, bartlett_size
+from fa_pymc.inference.indices import Correction, Indices, Misfit, bartlett_size
 from fa_pymc.inference.row_scores import can_read_rows, correlation_correction
 from fa_pymc.inference.sampling_error import SamplingError
 from fa_pymc.optimize import solve
@@ -148,6 +148,14 @@ class Normal(Family[GaussianLikelihood]):
             Correction((saturated - fitted) / self.df(estimate)),
             Correction((saturated - independence) / max(self.count_pairs(estimate), 1)),
         )
+
+    def misfit(self, estimate: NormalEstimate, tested: Misfit) -> Misfit | str:
+        """Missing values hide misfit, so it is estimated as if the data were complete."""
+        if estimate.problem.data.is_complete:
+            return tested
+        if isinstance(found := row_sums.completed_misfit(estimate), str):
+            return found
+        return Misfit(tested.df, *found.ravel().tolist())
 
     def with_own_indices(self, estimate: NormalEstimate, found: Indices) -> Indices:
         """With Bartlett's tests and the KMO measure, for one group of independent rows."""

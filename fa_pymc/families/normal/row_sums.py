@@ -12,6 +12,7 @@ import numpy as np
 
 from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array
+from fa_pymc.inference.as_if_complete import misfit_as_if_complete
 from fa_pymc.inference.covariates import covariate_traces
 from fa_pymc.inference.estimate import Estimate
 from fa_pymc.inference.missing_information import saturated_trace
@@ -37,6 +38,7 @@ class Sum(StrEnum):
     SATURATED = "saturated_trace"
     INDEPENDENCE = "independence_trace"
     COVARIATES = "covariate_traces"  # their parts of the last two
+    COMPLETED = "misfit_as_if_complete"  # with missing values, for the robust indices
     ROWS = "n_rows_summed"  # on record even if nothing else is: the fit was made from rows
 
 
@@ -89,6 +91,23 @@ def traces(estimate: Estimate) -> tuple[float, float, float]:
     return float(saturated), float(independence), float(fitted)
 
 
+def completed_misfit(estimate: Estimate) -> Array | str:
+    """The statistics and expectations of `misfit_as_if_complete`; or why there are none."""
+    if not _can_complete(estimate):
+        return "some pairs of variables are never observed together"
+    sums(estimate, _sums_for_test(estimate))
+    if Sum.COMPLETED not in estimate.row_sums:
+        return "they need the observations"
+    of_covariates = estimate.row_sums.get(Sum.COVARIATES, [0.0])[0]
+    return estimate.row_sums[Sum.COMPLETED] - [0.0, of_covariates]
+
+
+def _can_complete(estimate: Estimate) -> bool:
+    groups = [moments.standardized for moments in estimate.data.groups.values()]
+    has_every_pair = all(own.counts.all() and not own.n_unpaired for own in groups)
+    return has_every_pair and not estimate.problem.data.is_complete
+
+
 def _has_closed_trace(estimate: Estimate) -> bool:
     """Whether the scaled test uses `exploratory_trace`, and so forms no information matrix."""
     problem, is_large = estimate.problem, len(estimate.theta) > FEW_PARAMETERS
@@ -105,6 +124,9 @@ def _sums_for_test(estimate: Estimate) -> list[Sum]:
 def _sum_over_groups(estimate: Estimate, wanted: list[Sum]) -> dict[str, Array]:
     totals: dict[Sum, Any] = dict.fromkeys(wanted, 0.0)
     problem, scores = estimate.problem, []
+    if Sum.SATURATED in wanted and _can_complete(estimate):  # both need the same large inverse
+        totals[Sum.SATURATED], totals[Sum.COMPLETED] = misfit_as_if_complete(estimate)
+        wanted = [name for name in wanted if name != Sum.SATURATED]
     derivatives = (
         derivatives_by_group(problem.table, estimate.theta) if Sum.SCORES in wanted else []
     )

@@ -19,7 +19,7 @@ from fa_pymc import progress
 from fa_pymc.data.arrays import Array, batches
 from fa_pymc.families.ordinal.implied import Implied
 from fa_pymc.families.ordinal.least_squares import LeastSquares, is_held
-from fa_pymc.inference.indices import Correction
+from fa_pymc.inference.indices import Correction, normal_discrepancy
 from fa_pymc.inference.modification import REDUNDANT
 from fa_pymc.inference.sampling_error import FLAT_EXPECTED
 from fa_pymc.optimize.blocks import (
@@ -60,6 +60,8 @@ class Mixture(NamedTuple):
         return Correction(factor, shift=df - self.total / factor)
 
 
+SINGULAR = 1e-8  # a correlation matrix with a smaller eigenvalue has no usable logarithm
+BATCH_VALUES = 2**18  # of p × p matrices at a time, which then stay in the processor's cache
 CLEARLY_OWN = 0.01  # of a narrow model's squared move, the least that counts as one group's own
 
 
@@ -91,6 +93,42 @@ class Linearized:
         return self._score_covariance(in_theta), [
             Mixture(*one.tolist()) for one in (model, baseline)
         ]
+
+    def normal_misfit(self) -> Array:
+        """The normal-theory statistic at these estimates, and its mean under a true model.
+
+        The second row has the baseline's (Savalei, 2021). The mean is tr(VΩ), for the normal-theory
+        weights V and the residuals' covariance Ω. As in lavaan, Ω leaves out what the thresholds'
+        errors do to the estimates. All are NaN unless every matrix is positive definite.
+        """
+        found, moves, images = np.zeros((2, 2)), [], []
+        for one, weights, whitened, root in zip(
+            self._implied, self._weights, self._whitened, self._roots_by_group
+        ):
+            n, observed = one.sample.statistics.n_obs, one.sample.statistics.correlations
+            fitted = observed - _symmetric(one.residuals, len(observed))
+            if not min(np.linalg.eigvalsh(each)[0] for each in (observed, fitted)) > SINGULAR:
+                return np.full((2, 2), nan)
+            is_used = (np.arange(len(weights)) < len(one.sample.layout.first)) & (weights > 0)
+            units = np.sqrt(n) * is_used / np.where(is_used, weights, 1)
+            precision, own = np.linalg.inv(fitted), as_dense(rescaled(whitened, 1.0 * is_used))
+            moves.append(own)
+            images.append(np.zeros(own.shape))
+            moving = np.flatnonzero(own.any(axis=0))
+            images[-1][:, moving] = _normal_weighted(own.T[moving], units, precision).T
+            found[0, 0] += n * normal_discrepancy(observed, fitted)
+            found[1, 0] += n * normal_discrepancy(observed, np.diag(observed.diagonal()))
+            for some in batches(len(root), len(units), BATCH_VALUES):
+                found[0, 1] += np.vdot(root[some], _normal_weighted(root[some], units, precision))
+            found[1, 1] += np.einsum("ij,ij->j", root, root) @ (units * one.sample.is_pair) ** 2
+        scores, of_basis = self._times_roots(moves), self._by_block(self._of_basis)
+        for own, weighted, basis in zip(scores, self._times_roots(images), of_basis):
+            used = used_columns(basis)[1]
+            found[0, 1] -= 2 * np.vdot(own @ used, weighted @ used)
+        covariance = sum_of_blocks([own.T @ own for own in scores], of_basis)
+        bending = sum_of_blocks([a.T @ b for a, b in zip(moves, images)], self._of_basis)
+        found[0, 1] += (covariance * bending).sum()
+        return found
 
     def difference_from(self, narrow: "Linearized") -> Mixture:
         """The distribution of the rise in nF, along the moves that only this model can make.
@@ -202,10 +240,19 @@ class Linearized:
     @cached_property
     def _scores(self) -> list[Array]:
         """For each of the `_roots`, a root of the covariance of its free cells' scores."""
-        if len(self._roots) == len(self._whitened):
-            return [root @ moves for root, moves in zip(self._roots, self._whitened)]
-        roots = np.split(self._roots[0], np.cumsum([*map(len, self._weights)])[:-1], axis=1)
-        return [np.hstack([root @ moves for root, moves in zip(roots, self._whitened)])]
+        return self._times_roots(self._whitened)
+
+    def _times_roots(self, by_group: Sequence[Matrix]) -> list[Array]:
+        """Each of the `_roots`, times the block-diagonal matrix of its groups' matrices."""
+        products = [root @ own for root, own in zip(self._roots_by_group, by_group)]
+        return products if len(self._roots) == len(products) else [np.hstack(products)]
+
+    @cached_property
+    def _roots_by_group(self) -> list[Array]:
+        """Each group's columns of the `_roots`."""
+        if len(self._roots) == len(self._weights):
+            return self._roots
+        return np.split(self._roots[0], np.cumsum([*map(len, self._weights)])[:-1], axis=1)
 
     def _by_block(self, by_group: list[Matrix]) -> list[Matrix]:
         """The groups' rows, for each independent block of statistics."""
@@ -317,6 +364,25 @@ def _projection(axes: Axes, coefficients: Matrix, owners: Array) -> tuple[Matrix
     added = orth(np.hstack([axes.vectors @ (of_own @ few), rest]))
     signs = np.repeat([1.0, -1.0], [added.shape[1], few.shape[1]])
     return local, np.hstack([added, local @ few]), signs
+
+
+def _symmetric(statistics: Array, p: int) -> Array:
+    """The covariances (..., p, p) among these statistics (..., ·)."""
+    first, second = np.triu_indices(p)
+    place = np.zeros((p, p), dtype=int)
+    place[first, second] = place[second, first] = np.arange(len(first))
+    return statistics.take(place, axis=-1)
+
+
+def _normal_weighted(errors: Array, units: Array, precision: Array) -> Array:
+    """V times each row of `errors`, whose quadratic form is ½ tr(KEKE) for E = `units` × errors."""
+    p, found = len(precision), np.zeros(errors.shape)
+    first, second = np.triu_indices(p)
+    for some in batches(len(errors), p * p, BATCH_VALUES):
+        images = precision @ _symmetric(errors[some] * units, p) @ precision
+        found[some, : len(first)] = images.reshape(len(some), -1).take(first * p + second, axis=1)
+    found[:, np.flatnonzero(first == second)] /= 2
+    return found * units
 
 
 def _product(first: Sequence[Array], second: Sequence[Array]) -> Array:

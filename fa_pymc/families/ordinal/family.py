@@ -33,7 +33,7 @@ from fa_pymc.families.ordinal.thresholds_and_scales import cuts_of, family_cells
 from fa_pymc.families.refusals import Feature
 from fa_pymc.identification.model_point import Forms
 from fa_pymc.inference.estimate import Estimate
-from fa_pymc.inference.indices import Correction, Indices
+from fa_pymc.inference.indices import Correction, Indices, Misfit
 from fa_pymc.inference.sampling_error import SamplingError
 from fa_pymc.optimize.problem import Problem, Solution
 from fa_pymc.optimize.search import Search
@@ -41,6 +41,7 @@ from fa_pymc.spec.matrices import Matrices, Reduction
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.priors import Priors
 from fa_pymc.spec.scales import Scaling
+from fa_pymc.spec.syntax import INTERCEPT, THRESHOLD
 from fa_pymc.spec.table import Cells, ParameterTable
 from fa_pymc.spec.terms import THETA
 
@@ -97,6 +98,7 @@ class Ordinal(Family[LeastSquares]):
     comparison_columns = (
         *("n_parameters", "chi_square", "chi_square_scaled", "df", "p_value", "p_value_scaled"),
         *("rmsea_scaled", "cfi_scaled", "tli_scaled", "srmr"),
+        *("rmsea_robust", "cfi_robust", "tli_robust"),
     )
 
     def refusal(self, subject: str, feature: Feature) -> str:
@@ -360,6 +362,25 @@ class Ordinal(Family[LeastSquares]):
         model, baseline = (Mixture(*sums) for sums in _row_sums(estimate)[1].tolist())
         return model.correction(self.df(estimate)), baseline.correction(self.count_pairs(estimate))
 
+    def misfit(self, estimate: OrdinalEstimate, tested: Misfit) -> Misfit | str:
+        """What maximum likelihood would show of the latent responses' covariances."""
+        if reason := _why_no_normal_misfit(estimate):
+            return reason
+        _row_sums(estimate)
+        if (found := estimate.row_sums.get("normal_misfit")) is None:
+            return "they need the observations"
+        if np.isnan(found).any():
+            return "the observed or fitted polychoric correlations are not positive definite"
+        # As in lavaan, the degrees of freedom are those that the covariances alone would leave.
+        table, df = estimate.problem.table, tested.df
+        df += int(np.isin(table.cells.op[table.first_cells], [INTERCEPT, THRESHOLD]).sum())
+        for one in _samples(estimate):
+            is_counted = (one.weights > 0) | is_held(one, table)
+            df -= int(is_counted[len(one.layout.first) :].sum())
+        if df <= 0:
+            return "the correlations alone leave no degrees of freedom"
+        return Misfit(df, *found.ravel().tolist(), is_partial=df < tested.df)
+
     def forms(self, estimate: OrdinalEstimate) -> tuple[Forms, ...]:
         return tuple(
             Forms.covering(
@@ -585,7 +606,23 @@ def _as_scaled(estimate: OrdinalEstimate, scaling: Scaling, theta: Array) -> Lin
 
 
 def _row_sums(estimate: OrdinalEstimate) -> list[Array]:
-    return estimate.kept(["score_covariance", "mixtures"], _linearized(estimate).row_sums)
+    """The score's covariance and the mixtures. The robust indices' sums share their work."""
+
+    def compute() -> tuple[Any, ...]:
+        linearized = _linearized(estimate)
+        if not _why_no_normal_misfit(estimate):
+            estimate.row_sums["normal_misfit"] = linearized.normal_misfit()
+        return linearized.row_sums()
+
+    return estimate.kept(["score_covariance", "mixtures"], compute)
+
+
+def _why_no_normal_misfit(estimate: OrdinalEstimate) -> str:
+    if estimate.problem.table.covariates:
+        return "they are not defined for ordinal items with covariates"
+    if any(len(one.statistics.unpaired) for one in _samples(estimate)):
+        return "some pairs of items have no correlation"
+    return ""
 
 
 def _where(label: Any) -> str:

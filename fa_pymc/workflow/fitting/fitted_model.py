@@ -21,7 +21,13 @@ from fa_pymc.data.items import threshold_names
 from fa_pymc.data.moments import Moments
 from fa_pymc.families.family import Family
 from fa_pymc.inference.estimate import Estimate
-from fa_pymc.inference.indices import Indices, with_scaled_tests, with_tests
+from fa_pymc.inference.indices import (
+    Indices,
+    Misfit,
+    with_robust_indices,
+    with_scaled_tests,
+    with_tests,
+)
 from fa_pymc.optimize.problem import Problem
 from fa_pymc.optimize.search import Search
 from fa_pymc.rotation.criteria import Rotation
@@ -467,7 +473,15 @@ def _indices_with_tests(family: Family, estimate: Estimate) -> Indices:
     of_model, of_baseline = corrections
     if not (of_model.factor > 0 and of_baseline.factor > 0):
         return replace(found, scaling_unavailable="its scaling factor is not positive")
-    return with_scaled_tests(found, of_model, of_baseline.apply(baseline), baseline_df, n_per_group)
+    found = with_scaled_tests(
+        found, of_model, of_baseline.apply(baseline), baseline_df, n_per_group
+    )
+    expected = of_model.factor * found.df, of_baseline.factor * baseline_df
+    tested = Misfit(found.df, found.chi_square, expected[0], baseline, expected[1])
+    misfit = family.misfit(estimate, tested)
+    return with_robust_indices(
+        found, misfit, baseline_df, estimate.n_obs / len(estimate.data.groups)
+    )
 
 
 def _information_criteria(family: Family, estimate: Estimate) -> Indices:

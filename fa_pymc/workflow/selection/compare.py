@@ -106,8 +106,8 @@ def compare(
         against the saturated one. `flags` names trouble with identification, a boundary or
         convergence. With `models`, `nested_in` names the nearest model that contains each one,
         and `chi_square_diff`, `df_diff` and `p_diff` are the likelihood-ratio test against it.
-        Columns that end in `_scaled` hold for rows that are not Gaussian, and need the rows in
-        memory. Where tails or weights inflate chi-square by more than half, `criterion` takes
+        Columns that end in `_scaled` or `_robust` allow for non-normality, and need the raw
+        data. Where tails or weights inflate chi-square by more than half, `criterion` takes
         BIC's place, as for ordinal items. If the rows are strongly autocorrelated, the verdict
         says so, and nothing is recommended. Nor is anything if the choice falls on the largest
         number of factors tried, unless its test of fit passes at the 5% level. The verdict also

@@ -67,6 +67,13 @@ def comparison_table(
     return display.Table.unitless(caption, frame, formats=formats, most=None)
 
 
+def index_suffix(comparison: pd.DataFrame) -> str:
+    """That of the indices to show beside the scaled tests: robust, unless some model lacks them."""
+    robust = comparison["cfi_robust"].notna()
+    is_lacking = comparison["p_value_scaled"].notna() & ~robust
+    return "_robust" if robust.any() and not is_lacking.any() else "_scaled"
+
+
 def fit_flags(fit: Fit) -> list[str]:
     """Those of IMPROPER that apply."""
     applies = (not fit.converged, bool(fit.heywood), bool(fit.singular))
@@ -93,9 +100,7 @@ def describe_fit(indices: Indices) -> str:
     statistic = f"chi-square {indices.chi_square:.1f} on {indices.df} df"
     if not np.isnan(indices.chi_square_scaled):
         statistic += f"; scaled, {test.chi_square:.1f}"
-    return (
-        f"{statistic}, {display.p_value(test.p_value)}, CFI {test.cfi:.3f}, RMSEA {test.rmsea:.3f}"
-    )
+    return f"{statistic}, {display.p_value(test.p_value)}, {test.describe_indices()}"
 
 
 def misfit(indices: Indices, name: str) -> list[str]:
