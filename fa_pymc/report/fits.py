@@ -30,7 +30,7 @@ from fa_pymc.spec.syntax import describe
 from fa_pymc.workflow.fitting import printing, tables
 from fa_pymc.workflow.fitting.latent_means import explained
 from fa_pymc.workflow.selection.invariance_verdict import STEPS
-from fa_pymc.workflow.selection.ranking import comparison_table
+from fa_pymc.workflow.selection.ranking import column_beside, comparison_table
 
 FITTING_PACKAGES = ("fa-pymc", "numpy", "scipy", "pandas")
 SAMPLING_PACKAGES = (*FITTING_PACKAGES, "pymc", "pytensor", "nutpie", "arviz")
@@ -307,7 +307,12 @@ def _tests_of_models(comparison: pd.DataFrame, against: str = "") -> list[Table]
         if not suffix and found and comparison["p_value"].equals(comparison["p_value_scaled"]):
             continue  # and so have clusters
         if comparison.get(f"chi_square{suffix}", pd.Series()).notna().any():
-            headings = {name.format(suffix): heading for name, heading in TEST_HEADINGS.items()}
+            headings = {
+                column_beside(name, suffix, comparison): heading
+                for name, heading in TEST_HEADINGS.items()
+            }
+            if "cfi_robust" in headings:
+                kind += ", with robust indices"
             table = comparison_table(f"Fit, {kind}", comparison, headings)
             if "Δχ²" in table.frame:
                 table = replace(table, caption=f"{table.caption}; Δ is against {against}")

@@ -299,13 +299,26 @@ def _fit(study: Study) -> Finding:
 
     test = indices.tests[0]
     is_rejected = test.p_value < REJECTED
-    figures = f"RMSEA {test.rmsea:.3f}, CFI {test.cfi:.3f}, SRMR {indices.srmr:.3f}"
+    figures = f"{test.describe_indices()}, SRMR {indices.srmr:.3f}"
     exact = (
         f"The chi-square test {'rejects' if is_rejected else 'does not reject'} an exact fit "
         f"({test.name}: {test.chi_square:.1f} on {indices.df} df, {p_value(test.p_value)})."
     )
+    if indices.robust_unavailable:
+        exact += (
+            f" There are no robust indices, because {indices.robust_unavailable}. The scaled "
+            "indices can make a model look better than it is."
+        )
     if GOOD.are_met_by(indices):
         return Finding(FIT, f"It fits well, by the conventional cutoffs: {figures}. {exact}")
+    scaled = indices.scaled_test("scaled")
+    if not is_rejected and test.kind == "robust" and GOOD.are_met_by(indices, scaled):
+        # Robust indices of binary items miss the limits in up to half of a true model's samples.
+        text = (
+            f"The data show no misfit. {exact} The robust indices miss the usual limits, but by "
+            f"no more than chance allows: {figures}."
+        )
+        return Finding(FIT, text)
     if not is_rejected:
         text = f"Its fit is uncertain: {figures}, where a good fit has {GOOD}. {exact}"
         headline = "These data are too few or too weakly related to say whether the model fits."

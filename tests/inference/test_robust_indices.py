@@ -1,5 +1,6 @@
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,7 @@ from numpy.testing import assert_allclose
 import fa_pymc as fa
 from fa_pymc.inference import missing_information
 from fa_pymc.optimize import blocks
+from fa_pymc.report import study
 from tests.workflow.fitting.test_robust import GAPPY, SCALAR, SKEWED, TEXT
 
 LAVAAN = json.loads((Path(__file__).parents[1] / "reference/robust_indices.json").read_text())
@@ -119,3 +121,20 @@ def test_unequal_thresholds_are_judged_by_the_scaled_indices_which_see_them():
     model = fa.FactorModel(ONE, group="g", equal=["thresholds", "loadings", "intercepts"])
     indices = fa.fit(rows.assign(g=np.arange(2000) % 2), model, n_starts=1).indices
     assert indices.cfi_robust > 0.95 > indices.cfi_scaled == indices.tests[0].cfi
+
+
+@pytest.mark.parametrize(
+    "n, correlation, seed, said",
+    [(1000, 0.75, 0, "It fits poorly: robust RMSEA"), (200, 1, 1, "The data show no misfit")],
+)
+def test_the_verdict_rests_on_them_but_allows_for_chance(n, correlation, seed, said):
+    fit = fa.fit(binary_items(n, correlation, seed), 1, n_starts=1)
+    assert fit.indices.rmsea_robust > 0.06 > fit.indices.rmsea_scaled
+    assert study._fit(SimpleNamespace(fit=fit, modifications=None)).text.startswith(said)
+
+
+def test_invariance_rests_on_the_fall_in_the_robust_cfi():
+    table = fa.invariance(SKEWED.join(PUPILS), TEXT, group="school")
+    assert table["cfi_robust"]["scalar"] == pytest.approx(LAVAAN["complete"]["scalar"][3], abs=5e-5)
+    assert_allclose(table["cfi_diff_robust"], table["cfi_robust"].diff())
+    assert "cfi_diff_robust" in str(table) and "robust CFI falls" in table.attrs["verdict"][0]

@@ -38,6 +38,7 @@ from fa_pymc.workflow.selection.occasions import Occasions
 from fa_pymc.workflow.selection.ranking import (
     Comparison,
     DifferenceTest,
+    column_beside,
     comparison_table,
     difference_test,
     fit_flags,
@@ -45,6 +46,7 @@ from fa_pymc.workflow.selection.ranking import (
 
 INDICES = ("chi_square", "df", "p_value", "cfi", "tli", "rmsea", "srmr", "aic", "bic")
 SCALED_INDICES = ("chi_square_scaled", "p_value_scaled", "cfi_scaled", "rmsea_scaled")
+ROBUST_INDICES = ("cfi_robust", "tli_robust", "rmsea_robust")
 # "{}" is where a scaled column has its suffix.
 TESTS = ("chi_square{}", "df", "chi_square_diff{}", "df_diff", "p_diff{}")
 OF_FIT = ("cfi{}", "cfi_diff{}", "rmsea{}", "srmr", "bic", "flags")
@@ -63,7 +65,7 @@ class InvarianceTable(Comparison):
         tables = []
         for suffix in suffixes:
             for caption, columns in [("Each step against the one above", TESTS), ("Fit", OF_FIT)]:
-                names = [column.format(suffix) for column in columns]
+                names = [column_beside(column, suffix, self) for column in columns]
                 tables.append(comparison_table(caption, self, {name: name for name in names}))
         return [*tables, *self.attrs.get("verdict", []), *explained(self.means)]
 
@@ -116,7 +118,7 @@ def invariance(
         loadings), `scalar` (and intercepts) and `strict` (and residual variances); the last two
         need the means. Beside the tests and indices of fit, `chi_square_diff`, `df_diff`,
         `p_diff`, `cfi_diff` and `rmsea_diff` compare each row with the one above. Columns that
-        end in `_scaled` hold for data that are not Gaussian, and need the observations; where
+        end in `_scaled` or `_robust` allow for non-normality, and need the observations; where
         they exist, the verdict rests on them.
 
         Its `attrs` have the `verdict` in sentences; the steps that are `holding`; the one that is
@@ -317,7 +319,7 @@ def _means(
 
 
 def _record(indices: Indices) -> dict[str, float]:
-    return {name: getattr(indices, name) for name in INDICES + SCALED_INDICES}
+    return {name: getattr(indices, name) for name in INDICES + SCALED_INDICES + ROBUST_INDICES}
 
 
 def _table_of_steps(fits: dict[str, Fit]) -> InvarianceTable:
@@ -337,6 +339,7 @@ def _table_of_steps(fits: dict[str, Fit]) -> InvarianceTable:
             "cfi_diff": records[step]["cfi"] - cfi(above, "cfi"),
             "rmsea_diff": records[step]["rmsea"] - records[above]["rmsea"],
             "cfi_diff_scaled": records[step]["cfi_scaled"] - cfi(above, "cfi_scaled"),
+            "cfi_diff_robust": records[step]["cfi_robust"] - cfi(above, "cfi_robust"),
         }
     table = InvarianceTable(pd.DataFrame.from_dict(records, orient="index").rename_axis("step"))
     table["flags"] = [", ".join(fit_flags(fit)) for fit in fits.values()]

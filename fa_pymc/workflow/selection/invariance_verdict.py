@@ -17,7 +17,7 @@ from fa_pymc.spec.syntax import LOADING
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.identification.study import unsupported_factors
 from fa_pymc.workflow.selection.invariance_steps import Parameter, StepModel
-from fa_pymc.workflow.selection.ranking import describe_fit, fits_poorly
+from fa_pymc.workflow.selection.ranking import column_beside, describe_fit, fits_poorly
 
 CFI_DROP = 0.01  # the customary limit on a step's fall in CFI (Cheung and Rensvold, 2002)
 POOR_GROUP_CFI = 0.85  # below the limit for the whole model, since one group's CFI varies more
@@ -215,12 +215,14 @@ def _apply_criteria(table: pd.DataFrame, across: str, uses_cfi: bool) -> Invaria
     kind = "scaled " if has_scaled_tests(table) else ""
     is_scaled = table["p_diff_scaled"].notna()
     p_values = table["p_diff_scaled"].where(is_scaled, table["p_diff"])
-    cfi_changes = table["cfi_diff_scaled"].where(is_scaled, table["cfi_diff"])
+    column = column_beside("cfi_diff{}", "_scaled", table)
+    cfi = "robust CFI" if kind and column.endswith("robust") else f"{kind}CFI"
+    cfi_changes = table[column].where(is_scaled, table["cfi_diff"])
     failures = {f"the {kind}difference tests": p_values < REJECTED}
     criteria = f"A step fails if its {kind}difference test has p < {REJECTED:g}"
     if uses_cfi:
-        failures[f"the fall in {kind}CFI"] = (cfi_changes < -CFI_DROP) & p_values.notna()
-        criteria += f", or if {kind}CFI falls by over {CFI_DROP:g}."
+        failures[f"the fall in {cfi}"] = (cfi_changes < -CFI_DROP) & p_values.notna()
+        criteria += f", or if {cfi} falls by over {CFI_DROP:g}."
     else:
         criteria += ". Changes in CFI are no guide for ordinal items."
     if kind and (lacking := lacking_scaled_tests(table)):
@@ -287,7 +289,7 @@ def _configural_caveats(
         return is_rejected and not ACCEPTABLE.are_met_by(indices)
 
     doubtful = [
-        f"{label} (CFI {own.tests[0].cfi:.3f}, RMSEA {own.tests[0].rmsea:.3f})"
+        f"{label} ({own.tests[0].describe_indices()})"
         for label, own in by_group.items()
         if is_doubtful(own, REJECTED / len(by_group))
     ]

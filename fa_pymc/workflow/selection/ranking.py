@@ -67,11 +67,15 @@ def comparison_table(
     return display.Table.unitless(caption, frame, formats=formats, most=None)
 
 
-def index_suffix(comparison: pd.DataFrame) -> str:
-    """That of the indices to show beside the scaled tests: robust, unless some model lacks them."""
-    robust = comparison["cfi_robust"].notna()
-    is_lacking = comparison["p_value_scaled"].notna() & ~robust
-    return "_robust" if robust.any() and not is_lacking.any() else "_scaled"
+def column_beside(name: str, suffix: str, comparison: pd.DataFrame) -> str:
+    """The column to show among the tests with this suffix, which takes the place of "{}" in `name`.
+
+    Scaled tests come with robust indices, unless some model has none.
+    """
+    if suffix and name.startswith(("rmsea", "cfi", "tli")):
+        is_lacking = comparison["p_value_scaled"].notna() & comparison["cfi_robust"].isna()
+        suffix = suffix if is_lacking.any() else "_robust"
+    return name.format(suffix)
 
 
 def fit_flags(fit: Fit) -> list[str]:
