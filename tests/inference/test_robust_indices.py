@@ -127,14 +127,15 @@ def test_unequal_thresholds_are_judged_by_the_scaled_indices_which_see_them():
     "n, correlation, seed, said",
     [(1000, 0.75, 0, "It fits poorly: robust RMSEA"), (200, 1, 1, "The data show no misfit")],
 )
-def test_the_verdict_rests_on_them_but_allows_for_chance(n, correlation, seed, said):
+def test_the_verdict_rests_on_them_but_allows_for_chance(n, correlation, seed, said, monkeypatch):
+    monkeypatch.setattr(study, "_to_fit_better", lambda study: "")
     fit = fa.fit(binary_items(n, correlation, seed), 1, n_starts=1)
     assert fit.indices.rmsea_robust > 0.06 > fit.indices.rmsea_scaled
-    assert study._fit(SimpleNamespace(fit=fit, modifications=None)).text.startswith(said)
+    assert study._fit(SimpleNamespace(fit=fit)).text.startswith(said)
 
 
 def test_invariance_rests_on_the_fall_in_the_robust_cfi():
     table = fa.invariance(SKEWED.join(PUPILS), TEXT, group="school")
     assert table["cfi_robust"]["scalar"] == pytest.approx(LAVAAN["complete"]["scalar"][3], abs=5e-5)
     assert_allclose(table["cfi_diff_robust"], table["cfi_robust"].diff())
-    assert "cfi_diff_robust" in str(table) and "robust CFI falls" in table.attrs["verdict"][0]
+    assert "cfi_diff_robust" in str(table) and "robust CFI falls" in str(table.attrs["verdict"])

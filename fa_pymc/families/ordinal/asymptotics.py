@@ -380,7 +380,7 @@ def _normal_weighted(errors: Array, units: Array, precision: Array) -> Array:
     first, second = np.triu_indices(p)
     for some in batches(len(errors), p * p, BATCH_VALUES):
         images = precision @ _symmetric(errors[some] * units, p) @ precision
-        found[some, : len(first)] = images.reshape(len(some), -1).take(first * p + second, axis=1)
+        found[some, : len(first)] = images.reshape(-1, p * p).take(first * p + second, axis=1)
     found[:, np.flatnonzero(first == second)] /= 2
     return found * units
 
