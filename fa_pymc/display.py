@@ -167,7 +167,8 @@ class Table:
 
     `number` writes them, but for the columns in `formats`. `lower`, `upper`, `marked` and `blank`
     have the frame's rows and some of its columns: the ends of intervals, the cells to stress, and
-    those to leave empty. Past `most` rows, the middle ones are left out.
+    those to leave empty. Past `most` rows, the middle ones are left out. `headings` has what a
+    reader sees in place of a column's name, which a workbook and JSON keep.
     """
 
     caption: str
@@ -175,6 +176,7 @@ class Table:
     _: KW_ONLY
     number: Format = figure
     formats: Mapping[Any, Format] = field(default_factory=dict)
+    headings: Mapping[Any, str] = field(default_factory=dict)
     lower: pd.DataFrame | None = None
     upper: pd.DataFrame | None = None
     marked: pd.DataFrame | None = None
@@ -229,7 +231,8 @@ class Table:
         ]
         is_words = name not in self.formats and all(isinstance(value, str) for value in values)
         width = max((len(cell.interval) for cell in cells), default=0)
-        return Column(visible(name), cells, is_words=is_words, interval_width=width)
+        heading = visible(self.headings.get(name, name))
+        return Column(heading, cells, is_words=is_words, interval_width=width)
 
     def _interval(self, lower: float, upper: float) -> str:
         """An interval's text; empty if the value is fixed, or if its standard error is withheld."""

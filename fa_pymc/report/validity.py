@@ -33,7 +33,8 @@ def pairs_table(fit: Fit) -> Table | None:
         found[f"correlation_{end}"].to_frame("correlation") for end in ("lower", "upper")
     )
     caption = f"Factor correlations, with {PROB:.0%} intervals, and heterotrait–monotrait ratios"
-    return Table.unitless(caption, frame, lower=lower, upper=upper)
+    headings = {"shared_variance": "shared variance", "htmt": "HTMT", "htmt2": "HTMT2"}
+    return Table.unitless(caption, frame, headings=headings, lower=lower, upper=upper)
 
 
 def items_table(fit: Fit) -> Table | None:
@@ -44,7 +45,12 @@ def items_table(fit: Fit) -> Table | None:
     if found["reversed"].any():
         frame["reversed"] = np.where(found["reversed"], "yes", "")
     caption = "Item–total correlations, and alpha if the item is deleted"
-    return Table.unitless(caption, frame, most=None)
+    headings = {
+        "item_total": "item–total",
+        "corrected_item_total": "corrected item–total",
+        "alpha_if_deleted": "alpha if deleted",
+    }
+    return Table.unitless(caption, frame, headings=headings, most=None)
 
 
 def indistinct_factors(

@@ -19,9 +19,9 @@ from fa_pymc.workflow.fitting.standard_errors import (
 from fa_pymc.workflow.fitting.tables import PROB
 
 MEANING = (
-    "z, p and d compare each mean with the first of its factor. Cohen's d is that difference over "
-    "the factor's pooled standard deviation (Hancock, 2001). For a factor that has predictors, or "
-    "loads on another factor, the mean is its intercept: its mean where those are 0."
+    "Each mean is tested against that of the first group or occasion. Cohen's d is their "
+    "difference over the factor's pooled standard deviation. For a factor that has predictors, or "
+    "loads on another factor, the table gives its intercept."
 )
 
 

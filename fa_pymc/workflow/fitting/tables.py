@@ -258,6 +258,7 @@ def reliability(coefficients: pd.DataFrame, determinacy: pd.Series) -> Table:
         lower=lower,
         upper=upper,
         blank=coefficients[names].isna(),
+        headings={"omega_hierarchical": "omega hierarchical", "ave": "AVE", "ecv": "ECV"},
     )
 
 
@@ -282,9 +283,9 @@ def paths(fit: FittedModel) -> list[Table]:
     found = [_as_terms(fit, listed[rows], kind) for kind, rows in kinds.items() if rows.any()]
     shares = r_squared(fit)
     shares = shares[shares.index.isin(lhs[op == REGRESSION], level=-1)]
-    caption = "The share of each outcome's variance that is explained"
+    caption = "The proportion of each outcome's variance that is explained"
     if fit.stated.has_feedback:
-        caption += ". Inside a feedback loop R² is no such share, and can be negative"
+        caption += ". Inside a feedback loop R² is no such proportion, and can be negative"
     return [*found, Table.unitless(caption, shares.to_frame("R²"))] if len(shares) else found
 
 
