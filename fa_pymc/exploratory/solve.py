@@ -22,7 +22,7 @@ from fa_pymc.data.tolerances import (
     SUFFICIENT_DECREASE,
 )
 from fa_pymc.exploratory import newton, subspace
-from fa_pymc.exploratory.quasi_newton import Density, climb, starting_point
+from fa_pymc.exploratory.preconditioned import Density, climb, starting_point
 from fa_pymc.gaussian.likelihood import evaluate_by_normal_equations, log_density
 from fa_pymc.gaussian.objective import ExploratoryLikelihood, exploratory_problem
 from fa_pymc.optimize.problem import Problem, Solution

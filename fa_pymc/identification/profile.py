@@ -13,7 +13,7 @@ from fa_pymc import progress
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.threads import one_blas_thread
 from fa_pymc.exploratory import newton
-from fa_pymc.exploratory.quasi_newton import starting_point
+from fa_pymc.exploratory.preconditioned import starting_point
 from fa_pymc.exploratory.subspace import FULL_EIGENPROBLEM
 from fa_pymc.gaussian.objective import GaussianLikelihood
 from fa_pymc.optimize import quasi_newton

@@ -21,7 +21,7 @@ from pytensor.tensor import TensorVariable as Tensor
 
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.threads import one_blas_thread
-from fa_pymc.exploratory.quasi_newton import Frame, assess, starting_point, within_bounds
+from fa_pymc.exploratory.preconditioned import Preconditioner, assess, starting_point
 from fa_pymc.exploratory.solve import usual_start
 from fa_pymc.gaussian.objective import with_stacks
 from fa_pymc.graph.likelihood import held_constant
@@ -39,7 +39,7 @@ UNCOMPILED = "FAST_COMPILE"
 # L-BFGS-B stops only on the gradient, or when rounding ends all progress.
 OPTIONS = {"ftol": 0.0, "gtol": 1e-10, "maxcor": 20, "maxls": 40, "maxiter": 3000}
 MOST_RESTARTS = 4  # each is in steps scaled anew to where the last one ended
-# Starts, as shares of the way from the screened optimum back to a start that knows nothing of it.
+# Starts, as shares of the way from the screened optimum back to the usual start.
 # The nearer ones serve only if the farther lead to a lower optimum.
 START_DISTANCES = (1.0, 0.3, 0.1, 0.01)
 AS_HIGH = 1e-8  # in the objective, which is per row: what a converged climb may still lack
@@ -183,17 +183,19 @@ class ExploratoryGraph(Graph):
     def _usual_start(self, optimum: Array) -> Array:
         """The usual start, rotated to face the optimum."""
         problem = self.problem
-        usual = within_bounds(problem, starting_point(problem, usual_start(problem)))
+        start = starting_point(problem, usual_start(problem))
+        usual = problem.point_at(problem.boundary.brought_inside(start.ravel()))
         facing = procrustes(usual.loadings, problem.point_at(optimum).loadings)
         return usual._replace(loadings=usual.loadings @ facing).ravel()
 
     def _climb(self, theta: Array, optimum: Array) -> Array:
-        frame = Frame.at(self.problem, self.problem.point_at(theta))
+        preconditioner = Preconditioner.at(self.problem, self.problem.point_at(theta))
 
         def objective(step: Tensor) -> Tensor:
-            return self._per_row(pt.concatenate([part.ravel() for part in frame.move(step)]))
+            point = preconditioner.move(step)
+            return self._per_row(pt.concatenate([part.ravel() for part in point]))
 
-        return frame.move_within_bounds(_best_step(objective, *frame.bounds)).ravel()
+        return preconditioner.theta_after(_best_step(objective, *preconditioner.bounds))
 
 
 class _Compiled(Op):

@@ -31,7 +31,7 @@ from pytensor.tensor import TensorVariable as Tensor
 
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.threads import one_blas_thread
-from fa_pymc.exploratory.quasi_newton import climb, starting_point
+from fa_pymc.exploratory.preconditioned import climb, starting_point
 from fa_pymc.exploratory.solve import usual_start
 from fa_pymc.gaussian.likelihood import log_density
 from fa_pymc.graph.with_kernel import Kernel, with_kernel

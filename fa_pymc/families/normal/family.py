@@ -13,7 +13,7 @@ from fa_pymc.data.moments import Moments
 from fa_pymc.data.saturated import stand_in
 from fa_pymc.data.standardized import Stack
 from fa_pymc.exploratory import solve as exploratory
-from fa_pymc.exploratory.quasi_newton import climb
+from fa_pymc.exploratory.preconditioned import climb
 from fa_pymc.families.family import Family
 from fa_pymc.families.normal import row_sums
 from fa_pymc.gaussian.likelihood import evaluate, log_density

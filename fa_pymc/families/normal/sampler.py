@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from fa_pymc.data.arrays import Array
-from fa_pymc.exploratory.quasi_newton import climb, starting_point
+from fa_pymc.exploratory.preconditioned import climb, starting_point
 from fa_pymc.exploratory.solve import usual_start
 from fa_pymc.families.sampler import MODE_TOLERANCE, KnownSolutions, Sampler
 from fa_pymc.gaussian.likelihood import log_density

@@ -12,7 +12,7 @@ from scipy import linalg, stats
 
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.groups import GroupedMoments
-from fa_pymc.exploratory.quasi_newton import assess
+from fa_pymc.exploratory.preconditioned import assess
 from fa_pymc.exploratory.solve import solve_density
 from fa_pymc.families.choose import family_of
 from fa_pymc.families.normal.family import FAMILY as NORMAL

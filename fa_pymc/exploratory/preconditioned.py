@@ -1,4 +1,7 @@
-"""L-BFGS-B over all parameters, for what has no profile: priors and missing cells."""
+"""Coordinates in which `optimize/quasi_newton.py` fits an exploratory model quickly.
+
+It serves where the loadings cannot be profiled out: with priors, or with missing values.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,12 +18,12 @@ from fa_pymc.spec.point import Point
 
 type Density = Callable[[Point], tuple[float, Point]]
 
-ROUND_LENGTHS = (10, 30, 60, 100, 200, 400, 800, 1600)  # iterations between changes of frame
+ROUND_LENGTHS = (10, 30, 60, 100, 200, 400, 800, 1600)  # iterations between changes of coordinates
 WEAKEST_START = 0.05  # of θ − 1: a factor that starts without loadings would never get any
 
 
 @dataclass(frozen=True, eq=False)
-class Frame:
+class Preconditioner:
     """Steps from `origin` in which the likelihood is about equally curved every way.
 
     ψ steps in units of 1 / diag Σ⁻¹. Λ and μ step through a square root of Σ: with U diag(s) Vᵀ
@@ -36,7 +39,7 @@ class Frame:
     partial_variances: Array  # (p,)
 
     @classmethod
-    def at(cls, problem: Problem, origin: Point) -> "Frame":
+    def at(cls, problem: Problem, origin: Point) -> "Preconditioner":
         deviations = np.sqrt(origin.uniquenesses)[:, None]
         directions, sizes, _ = np.linalg.svd(origin.loadings / deviations, full_matrices=False)
         return cls(
@@ -76,15 +79,12 @@ class Frame:
             mean=block[:, k] + self.origin.mean,
         )
 
-    def move_within_bounds(self, step: Array) -> Point:
-        """`move`, with rounding at the bounds undone."""
+    def theta_after(self, step: Array) -> Array:
+        """The θ after `step`, with rounding at the bounds undone."""
         point, (lower, upper) = self.move(step), self._uniqueness_bounds
         at_lower = (step <= self.bounds[0])[-len(point.mean) :]
         uniquenesses = np.where(at_lower, lower, point.uniquenesses.clip(lower, upper))
-        return point._replace(uniquenesses=uniquenesses)
-
-    def theta_after(self, step: Array) -> Array:
-        return self.move_within_bounds(step).ravel()
+        return point._replace(uniquenesses=uniquenesses).ravel()
 
     def gradient_in_steps(self, gradient: Array) -> Array:
         of_loadings, of_uniquenesses, of_mean = self.origin.unravel(gradient)
@@ -108,18 +108,14 @@ def starting_point(problem: Problem, uniquenesses: Array) -> Point:
 
 
 def climb(problem: Problem, density: Density, start: Point, tolerance: float) -> Solution:
-    """The optimum of `density` that L-BFGS-B reaches from `start`, in a new `Frame` each round."""
+    """The optimum of `density` that L-BFGS-B reaches from `start`, preconditioned each round."""
 
     def in_theta(theta: Array) -> tuple[float, Array]:
         value, gradient = density(start.unravel(theta))
         return value, gradient.ravel()
 
-    def frame_at(theta: Array) -> Frame:
-        return Frame.at(problem, start.unravel(theta))
+    def coordinates_at(theta: Array) -> Preconditioner:
+        return Preconditioner.at(problem, start.unravel(theta))
 
     inside = problem.boundary.brought_inside(start.ravel())
-    return climb_in_rounds(problem, in_theta, frame_at, inside, tolerance, ROUND_LENGTHS)
-
-
-def within_bounds(problem: Problem, point: Point) -> Point:
-    return point.unravel(problem.boundary.brought_inside(point.ravel()))
+    return climb_in_rounds(problem, in_theta, coordinates_at, inside, tolerance, ROUND_LENGTHS)
