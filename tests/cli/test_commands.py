@@ -20,6 +20,7 @@ import fa_pymc as fa
 from fa_pymc.cli.outputs import Outputs
 from fa_pymc.workflow import verification
 from tests.helpers import BFI, HS
+from tests.report.test_wording import check_words
 
 COMMAND = str(Path(sys.executable).with_name("fa-pymc"))
 NAMES = ["<b>", "[red]", "$x$", "=1+1", "<script>alert(1)</script>", ":smile:", r"$\oops$"]
@@ -63,6 +64,10 @@ def test_the_verdict_comes_in_order_and_the_rest_reads_plainly(analysis):
     assert [line.split(":")[0] for line in lines] == topics.split()
     assert not re.search(r"\de-\d|p = 0(\.0+)?\b(?!\.)|score is zero|spread_to", analysis.stdout)
     assert re.search(r"fa-pymc analyze \S+ -k 3 .*\n\nSeed 0; fa-pymc .* pymc ", analysis.stdout)
+
+
+def test_the_words_on_the_posteriors_page(analysis, table):
+    check_words(table.with_suffix(".html").read_text("utf-8"))
 
 
 def test_the_raw_loadings_shown_come_from_chains_that_wander(analysis):

@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 
 import fa_pymc as fa
 from fa_pymc.cli.commands import app
+from fa_pymc.workflow.fitting.latent_means import latent_means
 from tests.workflow.selection.test_invariance import ONE, advised, only, said, simulated
 
 SEMTOOLS = json.loads((Path(__file__).parents[2] / "reference" / "invariance.json").read_text())
@@ -25,6 +26,18 @@ def rows_of(categories):
     rows = fa.datasets.bfi(covariates=True)[columns][:900].dropna()
     cut = {name: np.searchsorted(CUTS[n], rows[name]) for name, n in categories.items() if n}
     return rows.assign(**cut)
+
+
+@pytest.mark.parametrize("name", ["waves", "six_point"])
+def test_the_latent_means_are_those_of_semtools(name):
+    case = SEMTOOLS[name]
+    rows, ordinal = rows_of(case["categories"]), list(case["categories"])
+    model = fa.FactorModel(case["text"], ordinal=ordinal, unit_variance=True)
+    syntax = fa.invariance(rows, model, case["group"], case["waves"]).attrs["syntax"]["scalar"]
+    fit = fa.fit(rows, fa.FactorModel(syntax, ordinal=ordinal, group=case["group"]))
+    found = latent_means(fit, series=[fit.factors])
+    assert_allclose(found[["estimate", "se"]].T, [case["means"], case["errors"]], rtol=0.01)
+    assert_allclose(found["z"][1:], np.divide(case["means"][1:], case["errors"][1:]), rtol=0.01)
 
 
 @pytest.mark.parametrize("name", SEMTOOLS)
