@@ -7,7 +7,7 @@ hs <- HolzingerSwineford1939[, paste0("x", 1:9)]
 bfi <- psych::bfi[, 1:25]
 bare <- function(m) matrix(as.numeric(m), nrow(m))
 
-# Orthogonal only: lavaan's oblique bifactor rotations stop some 0.01 short of GPArotation's optimum.
+# Orthogonal only: lavaan's oblique bi-quartimin converges too slowly to serve as a reference.
 from_lavaan <- function(name) {
   options <- list(name, orthogonal = TRUE, gpa_tol = 1e-6, max_iter = 1000, rstarts = 8)
   bare(lavInspect(efa(hs, nfactors = 3, rotation = options, se = "none", output = "lavaan"), "est")$lambda)
