@@ -164,7 +164,7 @@ class Sums:
         general = np.full(loadings.shape[1], -1)
         if table is None:
             keys = _main_loadings(loadings, MAIN_LOADING)
-            if rotation is not None and rotation.method.startswith("bi") and len(general) > 1:
+            if rotation is not None and rotation.has_general_factor:
                 of_groups = _main_loadings(loadings[:, 1:], GROUP_LOADING)
                 keys = np.column_stack([np.sign(loadings[:, 0]), of_groups])
                 keys, general = _keyed_together(keys, matrices), np.zeros_like(general)

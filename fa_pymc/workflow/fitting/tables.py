@@ -221,13 +221,20 @@ def factor_correlations(fit: FittedModel, errors: StandardErrors | None = None) 
     frame = fit.factor_correlation
     if errors is None:
         return Table.unitless("Factor correlations", frame)
-    # Symmetric in Fisher's z, which keeps the interval within ±1.
-    inside = frame.where(frame.abs() < 1)
-    ends = wald_interval(
-        np.arctanh(inside), errors.factor_correlation / (1 - inside**2), PROB, errors.df
-    )
+    lower, upper = correlation_intervals(fit, errors, PROB)
     caption = f"Factor correlations, with {PROB:.0%} intervals"
-    return Table.unitless(caption, frame, lower=np.tanh(ends[0]), upper=np.tanh(ends[1]))
+    return Table.unitless(caption, frame, lower=lower, upper=upper)
+
+
+def correlation_intervals(
+    fit: FittedModel, errors: StandardErrors, prob: float
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The factor correlations' intervals: symmetric in Fisher's z, and so within ±1."""
+    inside = fit.factor_correlation.where(fit.factor_correlation.abs() < 1)
+    lower, upper = wald_interval(
+        np.arctanh(inside), errors.factor_correlation / (1 - inside**2), prob, errors.df
+    )
+    return np.tanh(lower), np.tanh(upper)
 
 
 def variance_explained(fit: FittedModel) -> Table:

@@ -16,7 +16,7 @@ from fa_pymc.workflow.fitting.reliability import (
     sums_of,
 )
 from fa_pymc.workflow.fitting.result import Fit
-from fa_pymc.workflow.fitting.standard_errors import wald_interval
+from fa_pymc.workflow.fitting.tables import correlation_intervals
 
 OF_PAIRS = ("correlation", "correlation_lower", "correlation_upper", "htmt", "htmt2")
 OF_ITEMS = ("item_total", "corrected_item_total", "alpha_if_deleted", "reversed")
@@ -34,7 +34,7 @@ def discriminant_validity(fit: Fit, prob: float = 0.95, robust: bool = True) -> 
     -------
     DataFrame
         By `factor` and `other`. `correlation` is the model's, with the `_lower` and `_upper` ends
-        of its Wald interval. `htmt` is the mean absolute correlation between the two factors'
+        of its interval, by Fisher's z. `htmt` is the mean absolute correlation between their
         items, relative to that among each factor's own (Henseler, Ringle and Sarstedt, 2015).
         `htmt2` takes geometric means, which allow for unequal loadings, and is semTools' default.
         Both are from `fit.correlations`, and leave out any item that the two factors share.
@@ -47,9 +47,7 @@ def discriminant_validity(fit: Fit, prob: float = 0.95, robust: bool = True) -> 
         of_items = np.abs(fit.correlations.to_numpy()).reshape(of_items.shape)
     errors = fit.standard_errors(robust)
     of_factors = errors.estimates.factor_correlation
-    ends = np.clip(
-        wald_interval(of_factors, errors.errors.factor_correlation, prob, errors.df), -1, 1
-    )
+    ends = np.reshape(correlation_intervals(fit, errors, prob), (2, *of_factors.shape))
 
     rows = {}
     for group, label in enumerate(fit.labels.groups):

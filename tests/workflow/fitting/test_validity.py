@@ -22,7 +22,11 @@ def assert_as_in_r(found, name, atol=2e-5):
 
 
 def test_htmt_and_the_factor_correlations():
-    assert_as_in_r(fa.discriminant_validity(fa.fit(HS, THREE)), "plain", atol=1e-4)
+    found = fa.discriminant_validity(fa.fit(HS, THREE))
+    r = found["correlation"]
+    for end in ("correlation_lower", "correlation_upper"):  # lavaan's are symmetric in r, not in z
+        found[end] = r + (np.arctanh(found[end]) - np.arctanh(r)) * (1 - r**2)
+    assert_as_in_r(found, "plain", atol=1e-4)
     i, j = np.ogrid[1:302, 1:10]
     gappy = HS.mask((i * (j + 1) + j**2) % 11 == 0)
     assert_as_in_r(fa.discriminant_validity(fa.fit(gappy, THREE)), "gappy")
@@ -68,3 +72,17 @@ def test_a_second_order_factor_is_neither_general_nor_one_of_a_pair():
     fit = fa.fit(HS, THREE + "\ng =~ visual + verbal + speed")
     assert fa.reliability(fit)["ecv"].isna().all()
     assert_allclose(fa.discriminant_validity(fit)["htmt"], R["plain"]["htmt"], atol=1e-6)
+
+
+def test_a_bifactor_rotation_recovers_the_true_coefficients():
+    """Some items load more on their group factor, and still belong to the general one."""
+    groups = np.kron(np.diag([0.6, 0.45, 0.3]), np.ones((4, 1)))
+    loadings = np.c_[np.tile([0.5, 0.6, 0.7, 0.55], 3), groups]
+    common = loadings @ loadings.T
+    covariance = common + np.diag(1 - common.diagonal())
+    fit = fa.fit(fa.Moments.from_covariance(covariance, 1000), 4, rotation="biquartimin")
+    found = fa.reliability(fit)
+    assert found["n_items"].tolist() == [12, 4, 4, 4]
+    assert_allclose(found["ecv"], (loadings**2).sum(axis=0) / common.trace(), atol=0.005)
+    expected = np.array([common.sum(), loadings[:, 0].sum() ** 2]) / covariance.sum()
+    assert_allclose(found[["omega", "omega_hierarchical"]].iloc[0], expected, atol=0.005)
