@@ -1,7 +1,7 @@
 """What a family of observations must supply, and what it gets by default.
 
 Everything outside this folder works through `Family`. A family brings its objective, its own rows
-of the parameter table, its starting values, and what its errors and tests take from the rows.
+of the parameter table, its starting values, and what its standard errors and tests need.
 """
 
 import logging
@@ -82,7 +82,7 @@ class Family[O: Objective](ABC):
 
     @property
     def n_categories(self) -> Iterable[int]:
-        """Each variable's number of answers; empty if every variable is continuous."""
+        """Each variable's number of categories; empty if every variable is continuous."""
         return () if self.coding is None else self.coding.n_categories
 
     def offers(self, feature: Feature) -> bool:
@@ -211,7 +211,7 @@ class Family[O: Objective](ABC):
 
     @abstractmethod
     def error_method(self, estimate: Estimate[O], robust: bool) -> str:
-        """Where that comes from, in words that follow "Standard errors from"."""
+        """The source of the standard errors, in words that follow "Standard errors from"."""
 
     def unestimable(self, estimate: Estimate[O]) -> list[Any]:
         """The variables that vary too little for their loadings to have standard errors."""
@@ -316,7 +316,7 @@ class Family[O: Objective](ABC):
         return sum(moments.n_pairs - n_given for moments in estimate.data.groups.values())
 
     def has_mean_structure(self, estimate: Estimate[O]) -> bool:
-        """Whether lavaan would count the means: with missing cells, in groups, or if restricted."""
+        """Whether lavaan would count the means: with missing data, in groups, or if restricted."""
         moments = estimate.data.pooled
         if estimate.data.is_grouped or not moments.standardized.is_complete:
             return moments.has_mean
@@ -343,12 +343,12 @@ class Family[O: Objective](ABC):
         """A group's saturated μ and Σ on the shared scale, with NaN for what is not fitted."""
 
     def fitted_covariance(self, estimate: Estimate[O], group: int) -> Array:
-        """The model's counterpart of that Σ."""
+        """The fitted counterpart of the Σ in `observed_moments`."""
         point = estimate.points.take(group)
         return point.loadings @ point.loadings.T + np.diag(point.uniquenesses)
 
     def corrections(self, estimate: Estimate[O]) -> tuple[Correction, Correction] | str:
-        """Those of the model's test and the independence model's; or why there are none."""
+        """The corrections of the model's test and the baseline's; or why there are none."""
         return ""
 
     def misfit(self, estimate: Estimate[O], tested: Misfit) -> Misfit | str:
@@ -399,7 +399,7 @@ class Family[O: Objective](ABC):
     def spectra(
         self, data: GroupedMoments, size: int, rng: np.random.Generator
     ) -> tuple[Array, Array] | None:
-        """For parallel analysis, the eigenvalues (p,) of the data and (size, p) of noise.
+        """For parallel analysis, the eigenvalues (p,) of the data and simulated ones (size, p).
 
         None if they are those of Pearson's correlations.
         """
@@ -427,7 +427,7 @@ class Family[O: Objective](ABC):
 
     @property
     def categories(self) -> dict[Any, list[Any]]:
-        """Each ordinal variable's answers, lowest first."""
+        """Each ordinal variable's categories, lowest first."""
         return {}
 
     def cuts(self, estimate: Estimate[O]) -> Array | None:
@@ -468,12 +468,12 @@ class Family[O: Objective](ABC):
         return "Maximum likelihood" if estimate.problem.priors is None else "MAP"
 
     def describe_data(self, estimate: Estimate[O], group: int | None = None) -> str:
-        """Of all the groups, or of one."""
+        """The size of the data, for all the groups or for one."""
         data = estimate.data
         return (data if group is None else data.groups[data.labels[group]]).describe()
 
     def describe_scale(self, table: ParameterTable) -> str:
-        """That of the unstandardised estimates."""
+        """The scale of the unstandardised estimates."""
         return display.IN_UNITS
 
     def describe_variables(self) -> str:

@@ -1,4 +1,4 @@
-"""The normal family: maximum likelihood, with robust errors and a scaled test from the rows."""
+"""The normal family: maximum likelihood, with robust standard errors and a scaled test."""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -35,7 +35,7 @@ from fa_pymc.optimize.problem import Problem, Solution, from_objective
 from fa_pymc.optimize.search import Search
 from fa_pymc.spec.model import FactorModel
 
-FEW_PATTERNS = 12  # of missing cells; up to these, the data are as cheap as a stand-in
+FEW_PATTERNS = 12  # of missing values; up to these, the data are as cheap as a stand-in
 
 type NormalEstimate = Estimate[GaussianLikelihood]
 
@@ -140,7 +140,7 @@ class Normal(Family[GaussianLikelihood]):
         return (moments.mean - shared.center) / shared.scale, covariance
 
     def corrections(self, estimate: NormalEstimate) -> tuple[Correction, Correction] | str:
-        """Those of Yuan and Bentler; see `inference.row_scores`."""
+        """Yuan and Bentler's corrections; see `inference.row_scores`."""
         if reason := row_sums.why_unscaled(estimate):
             return reason
         saturated, independence, fitted = row_sums.traces(estimate)
@@ -158,7 +158,7 @@ class Normal(Family[GaussianLikelihood]):
         return Misfit(tested.df, *found.ravel().tolist())
 
     def with_own_indices(self, estimate: NormalEstimate, found: Indices) -> Indices:
-        """With Bartlett's tests and the KMO measure, for one group of independent rows."""
+        """Add Bartlett's tests and the KMO measure, for one group of independent rows."""
         if estimate.data.is_grouped or estimate.data.pooled.clustering is not None:
             return found
         moments = estimate.data.pooled
@@ -193,7 +193,7 @@ FAMILY = Normal()
 
 
 def screening_stacks(data: GroupedMoments) -> tuple[Stack, ...] | None:
-    """Complete stand-ins for groups that have many patterns of missing cells; else None."""
+    """Complete stand-ins for groups that have many patterns of missing values; else None."""
     if max(len(stack.counts) for stack in data.stacks) <= FEW_PATTERNS:
         return None
     stacks = []
@@ -235,9 +235,9 @@ def _saturated_objective(moments: Moments) -> float:
 
 
 def _independence_objective(moments: Moments) -> float:
-    """With unit variances, each observed cell adds 1 to the independence model's objective."""
-    cells_per_row = float(moments.standardized.counts.sum()) / moments.n_obs
-    return max(cells_per_row, _saturated_objective(moments))
+    """With unit variances, each observed value adds 1 to the independence model's objective."""
+    values_per_row = float(moments.standardized.counts.sum()) / moments.n_obs
+    return max(values_per_row, _saturated_objective(moments))
 
 
 def _in_units(objective: float, moments: Moments) -> float:

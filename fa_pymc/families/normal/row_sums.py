@@ -31,7 +31,7 @@ FEW_PARAMETERS = 1000  # up to these, inverting the information takes a fraction
 
 
 class Sum(StrEnum):
-    """The values are also the names in a saved file."""
+    """The sums that can be taken. The values are also their names in a saved file."""
 
     SCORES = "score_covariance"  # B (q, q)
     MODEL = "model_trace"  # tr(A⁻¹B), only where it has a closed form
@@ -97,7 +97,7 @@ def completed_misfit(estimate: Estimate) -> Array | str:
         return "some pairs of variables are never observed together"
     sums(estimate, _sums_for_test(estimate))
     if Sum.COMPLETED not in estimate.row_sums:
-        return "they need the observations"
+        return "they need the raw data"
     of_covariates = estimate.row_sums.get(Sum.COVARIATES, [0.0])[0]
     return estimate.row_sums[Sum.COMPLETED] - [0.0, of_covariates]
 

@@ -60,7 +60,7 @@ class Mixture(NamedTuple):
         return Correction(factor, shift=df - self.total / factor)
 
 
-SINGULAR = 1e-8  # a correlation matrix with a smaller eigenvalue has no usable logarithm
+LEAST_EIGENVALUE = 1e-8  # a correlation matrix with a smaller one has no usable log determinant
 BATCH_VALUES = 2**18  # of p × p matrices at a time, which then stay in the processor's cache
 CLEARLY_OWN = 0.01  # of a narrow model's squared move, the least that counts as one group's own
 
@@ -107,7 +107,10 @@ class Linearized:
         ):
             n, observed = one.sample.statistics.n_obs, one.sample.statistics.correlations
             fitted = observed - _symmetric(one.residuals, len(observed))
-            if not min(np.linalg.eigvalsh(each)[0] for each in (observed, fitted)) > SINGULAR:
+            if (
+                not min(np.linalg.eigvalsh(each)[0] for each in (observed, fitted))
+                > LEAST_EIGENVALUE
+            ):
                 return np.full((2, 2), nan)
             is_used = (np.arange(len(weights)) < len(one.sample.layout.first)) & (weights > 0)
             units = np.sqrt(n) * is_used / np.where(is_used, weights, 1)
@@ -229,7 +232,7 @@ class Linearized:
         return self._score_covariance(self._of_basis)
 
     def _score_covariance(self, jacobians: list[Matrix]) -> Matrix:
-        """That of the scores of some parameters, in which the free cells have these Jacobians."""
+        """The covariance of some parameters' scores, given the free cells' Jacobians in them."""
         return sum_of_blocks(self._of_cells, self._by_block(jacobians))
 
     @cached_property
@@ -265,12 +268,8 @@ class Linearized:
 
     def _with_roots(self, by_statistic: Sequence[Array]) -> list[tuple[Array, Array]]:
         """Each independent block of statistics' root, with its rows of the groups' arrays."""
-        return list(
-            zip(
-                self._roots,
-                [np.concatenate(by_statistic)] if len(self._roots) == 1 else by_statistic,
-            )
-        )
+        by_block = [np.concatenate(by_statistic)] if len(self._roots) == 1 else by_statistic
+        return list(zip(self._roots, by_block))
 
     @cached_property
     def _roots(self) -> list[Array]:

@@ -130,7 +130,7 @@ class Ordinal(Family[LeastSquares]):
         return OrdinalPyMCForm(self.coding)
 
     def check(self, data: GroupedMoments, model: FactorModel, priors: Priors | None) -> None:
-        check_width(len(self.coding.names))
+        _check_n_variables(len(self.coding.names))
         if priors is not None:
             self.require(Feature.MAP)
 
@@ -176,7 +176,7 @@ class Ordinal(Family[LeastSquares]):
         priors: Priors | None,
         objective: LeastSquares | None,
     ) -> ParameterTable:
-        """Without an objective, it keeps the thresholds that have no statistic."""
+        """The whole table. Without an objective, it keeps the thresholds that have no statistic."""
         table = super().table(data, model, priors, objective)
         if objective is None:
             return table
@@ -303,13 +303,13 @@ class Ordinal(Family[LeastSquares]):
     def spectra(
         self, data: GroupedMoments, size: int, rng: np.random.Generator
     ) -> tuple[Array, Array]:
-        """Those of the latent correlations, an unknown one being 0. Noise is shuffled columns."""
+        """The latent correlations' eigenvalues, in the data and with each column shuffled."""
 
-        def spectrum(items: Items) -> Array:
+        def spectrum(items: Items) -> Array:  # an unknown correlation counts as 0
             return np.linalg.eigvalsh(np.nan_to_num(Correlations.of(items).matrix))[::-1]
 
         assert data.items is not None
-        check_width(len(self.coding.names))
+        _check_n_variables(len(self.coding.names))
         simulated = []
         with progress.task("Parallel analysis", "replicates", total=size) as task:
             for _ in range(size):
@@ -368,7 +368,7 @@ class Ordinal(Family[LeastSquares]):
             return reason
         _row_sums(estimate)
         if (found := estimate.row_sums.get("normal_misfit")) is None:
-            return "they need the observations"
+            return "they need the raw data"
         if np.isnan(found).any():
             return "the observed or fitted polychoric correlations are not positive definite"
         # As in lavaan, the degrees of freedom are those that the covariances alone would leave.
@@ -427,7 +427,7 @@ class Ordinal(Family[LeastSquares]):
         return {name: list(own) for name, own in zip(coding.names, coding.categories) if own}
 
     def cuts(self, estimate: OrdinalEstimate) -> Array:
-        """An item has none in a group that was not asked it, and so no part in sums or scores."""
+        """An item has no cuts in a group that was not asked it, and no part in sums or scores."""
         table = estimate.problem.table
         cuts = cuts_of(table, table.values(estimate.theta), self.coding)
         cuts[np.array([~one.is_used.any(axis=1) for one in _samples(estimate)]), 1:] = FAR
@@ -465,13 +465,13 @@ class Ordinal(Family[LeastSquares]):
         return matrices.factor_mean() + modes @ reduction.disturbance_root.T
 
     def determinacy(self, estimate: OrdinalEstimate, group: int, matrices: Matrices) -> Array:
-        """By simulation from the fit, since answers tell less than their latent responses would."""
+        """The determinacies are simulated, since categories tell less than latent responses."""
         rng = np.random.default_rng(0)
         reduction = Reduction.of(matrices, estimate.problem.table.correlated)
         loadings, uniquenesses, mean = reduction.point
         factors = rng.standard_normal((SIMULATED_ROWS, loadings.shape[1]))
-        noise = np.sqrt(uniquenesses) * rng.standard_normal((SIMULATED_ROWS, len(mean)))
-        responses = mean + factors @ loadings.T + noise
+        residuals = np.sqrt(uniquenesses) * rng.standard_normal((SIMULATED_ROWS, len(mean)))
+        responses = mean + factors @ loadings.T + residuals
         answers = answers_to(responses, self.cuts(estimate)[group])
         rows = np.where(self.coding.is_ordinal, answers, responses)
         true = factors[:, : estimate.model.n_factors] @ reduction.disturbance_root.T
@@ -512,7 +512,7 @@ class Ordinal(Family[LeastSquares]):
                 "the item, or use Bayesian estimation."
             )
         for label, sample in zip(estimate.data.labels, _samples(estimate)):
-            notes = answer_notes(sample) + correlation_notes(sample.statistics)
+            notes = _category_notes(sample) + _correlation_notes(sample.statistics)
             found += [_where(label) + note for note in notes]
         if any(
             (one.statistics.margins.counts < one.statistics.n_obs).any()
@@ -539,7 +539,7 @@ class Ordinal(Family[LeastSquares]):
 
     def saved(self, estimate: OrdinalEstimate) -> dict[str, Array]:
         objective = estimate.problem.objective
-        saved = {"multipliers": objective.multipliers, "stiffness": np.array(objective.stiffness)}
+        saved = {"multipliers": objective.multipliers, "stiffness": np.array(objective.penalty)}
         for group, sample in enumerate(objective.samples):
             own = {name: getattr(sample.statistics.margins, name) for name in SAVED_MARGINS}
             own |= {name: getattr(sample.statistics, name) for name in SAVED_STATISTICS}
@@ -566,12 +566,12 @@ class Ordinal(Family[LeastSquares]):
         return replace(
             LeastSquares.of(data.labels, tuple(samples)),
             multipliers=np.atleast_2d(saved["multipliers"]),
-            stiffness=float(saved["stiffness"]),
+            penalty=float(saved["stiffness"]),
         )
 
 
 def _plain_weights(margins: Margins, n: int) -> dict[str, Any]:
-    """Those of independent rows of equal weight, which files of format 2 do not hold."""
+    """The weights for independent rows of equal weight, which files of format 2 do not hold."""
     shares, cuts = margins.counts / n, margins.thresholds[margins.threshold_places]
     precisions = density(cuts) ** 2 / (ndtr(cuts) * ndtr(-cuts)).clip(np.finfo(float).tiny)
     return {
@@ -598,7 +598,7 @@ def _linearized(estimate: OrdinalEstimate) -> Linearized:
 
 
 def _as_scaled(estimate: OrdinalEstimate, scaling: Scaling, theta: Array) -> Linearized:
-    """With the factors scaled as `scaling` and θ have them. The family's cells stay."""
+    """The linearised model, with the factors scaled as `scaling` and θ have them."""
     problem, structure = estimate.problem, scaling.working.structure
     table = structure.joined(problem.table.take(~problem.table.cells.is_structural))
     theta = np.append(theta[: structure.n_parameters], estimate.theta[problem.n_structural :])
@@ -629,7 +629,7 @@ def _where(label: Any) -> str:
     return "" if label is None else f"In group {visible(label)}: "
 
 
-def answer_notes(sample: Sample) -> list[str]:
+def _category_notes(sample: Sample) -> list[str]:
     names, categories = sample.coding.names, sample.coding.categories
     if not sample.unused:
         return []
@@ -641,7 +641,7 @@ def answer_notes(sample: Sample) -> list[str]:
     ]
 
 
-def correlation_notes(statistics: Statistics) -> list[str]:
+def _correlation_notes(statistics: Statistics) -> list[str]:
     def named(pairs: Array) -> str:
         names = statistics.coding.names
         return listing((f"{names[i]} with {names[j]}" for i, j in pairs), PAIRS_NAMED)
@@ -683,6 +683,6 @@ def correlation_notes(statistics: Statistics) -> list[str]:
     return found
 
 
-def check_width(p: int) -> None:
+def _check_n_variables(p: int) -> None:
     remedy = f"Select fewer, or treat them as continuous, with {AS_CONTINUOUS}."
     limits.require(p, limits.ORDINAL_VARIABLES, "variables for an ordinal model", remedy)

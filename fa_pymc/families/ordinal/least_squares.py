@@ -22,15 +22,15 @@ from fa_pymc.optimize.problem import Objective, Problem
 from fa_pymc.spec.syntax import SCALE, THRESHOLD
 from fa_pymc.spec.table import ParameterTable
 
-STIFFENING = 10  # of the constraints' weight, each time that they are found not to hold
-MAX_STIFFNESS = 1e3  # beyond this, the valley along them is too narrow to climb
+PENALTY_GROWTH = 10  # of the constraints' weight, each time that they are violated
+MAX_PENALTY = 1e3  # beyond this, the valley along them is too narrow to climb
 
 
 @dataclass(frozen=True, eq=False)
 class LeastSquares(Objective):
     """−nF/2, in place of a log-likelihood. `latent` has the moments of the latent responses.
 
-    With d = 1 − s²Σⱼⱼ, each constraint adds `stiffness` · d² + 2 · `multipliers` · d to its group's
+    With d = 1 − s²Σⱼⱼ, each constraint adds `penalty` · d² + 2 · `multipliers` · d to its group's
     F. A table that says nothing of the means has free intercepts, so an item's adds its square.
     """
 
@@ -38,7 +38,7 @@ class LeastSquares(Objective):
     latent: GroupedMoments
     samples: tuple[Sample, ...]
     multipliers: Array  # (groups, p)
-    stiffness: float = 1.0
+    penalty: float = 1.0
 
     name = "objective"
     is_conditional = True
@@ -71,19 +71,19 @@ class LeastSquares(Objective):
         squares = [one.sample.weights @ one.residuals**2 for one in self.implied(table, theta)]
         return -self.sizes * squares / 2
 
-    def shortfalls(self, table: ParameterTable, theta: Array) -> Array:
-        """d (groups, p), and 0 where there is no constraint."""
+    def violations(self, table: ParameterTable, theta: Array) -> Array:
+        """The violations d (groups, p) of the constraints, and 0 where there is no constraint."""
         found = np.zeros(self.multipliers.shape)
         for own, one in zip(found, self.implied(table, theta)):
             own[_items(one.sample)] = one.residuals[one.sample.is_unit]
         return found
 
-    def tightened(self, table: ParameterTable, theta: Array) -> "LeastSquares":
+    def updated(self, table: ParameterTable, theta: Array) -> "LeastSquares":
         """The next objective of the method of multipliers, once this one's maximum is θ."""
         return replace(
             self,
-            multipliers=self.multipliers + self.stiffness * self.shortfalls(table, theta),
-            stiffness=min(STIFFENING * self.stiffness, MAX_STIFFNESS),
+            multipliers=self.multipliers + self.penalty * self.violations(table, theta),
+            penalty=min(PENALTY_GROWTH * self.penalty, MAX_PENALTY),
         )
 
     def family_start(self, table: ParameterTable, structural: Array, has_prior: bool) -> Array:
@@ -118,7 +118,7 @@ class LeastSquares(Objective):
         return value, gradient
 
     def information(self, table: ParameterTable, theta: Array, expected: bool = False) -> Matrix:
-        """nΔᵀWΔ, for the Jacobian Δ; unless `expected`, less what the residuals add by bending."""
+        """nΔᵀWΔ, for the Jacobian Δ; unless `expected`, less the residuals' second-order term."""
         blocks, implied = [], self.implied(table, theta)
         for group, one in enumerate(implied):
             weights, pull = self._terms(table, group)
@@ -130,7 +130,7 @@ class LeastSquares(Objective):
         return sum_of_blocks(blocks, [one.in_theta for one in implied])
 
     def natural_units(self, table: ParameterTable, theta: Array) -> Array:
-        """F bends about as much in every standardised cell, however small a uniqueness is."""
+        """F has about the same curvature in every standardised cell, whatever the uniquenesses."""
         shares = self.sizes[table.cells.group] / self.data.n_obs
         return table.sum_by_parameter(table.coefficient * shares) ** -0.5
 
@@ -146,7 +146,7 @@ class LeastSquares(Objective):
         """The weights of a group's squared residuals, and of the residuals themselves."""
         sample, size = self.samples[group], self.sizes[group]
         weights, pull = sample.weights + is_held(sample, table), np.zeros(len(sample.weights))
-        weights[sample.is_unit] = self.stiffness
+        weights[sample.is_unit] = self.penalty
         pull[sample.is_unit] = self.multipliers[group, _items(sample)]
         return size * weights, size * pull
 

@@ -66,11 +66,11 @@ class OrdinalPyMCForm(PyMCForm):
         table, objective = problem.table, problem.objective
         op, group, row, number = table.cells
         multipliers = pytensor.shared(np.zeros(objective.multipliers.shape))
-        stiffness = pytensor.shared(np.float64(1))
+        penalty = pytensor.shared(np.float64(1))
 
         def follow(objective: LeastSquares) -> None:
             multipliers.set_value(objective.multipliers)
-            stiffness.set_value(np.float64(objective.stiffness))
+            penalty.set_value(np.float64(objective.penalty))
 
         theta = pt.tensor("theta", shape=(table.n_parameters,))
         values, total = table.values(theta), 0
@@ -91,7 +91,7 @@ class OrdinalPyMCForm(PyMCForm):
             unit = np.flatnonzero(sample.is_unit)
             weights = sample.weights + sample.is_origin * (not table.restricts_means)
             pull = 2 * multipliers[g][layout.first[unit]]
-            of_constraints = pt.sum((stiffness * residuals[unit] + pull) * residuals[unit])
+            of_constraints = pt.sum((penalty * residuals[unit] + pull) * residuals[unit])
             total += size * (pt.sum(weights * residuals**2) + of_constraints)
         return Graph(problem, theta, -total / 2, follow)
 
@@ -150,7 +150,7 @@ class OrdinalPyMCForm(PyMCForm):
             for i, residual in enumerate(sample.observed - implied):
                 if sample.is_unit[i]:
                     multiplier = objective.multipliers[g, layout.first[i]]
-                    own = [objective.stiffness * residual**2, 2 * multiplier * residual]
+                    own = [objective.penalty * residual**2, 2 * multiplier * residual]
                 elif sample.is_origin[i]:
                     own = [0 if table.restricts_means else residual**2]
                 else:

@@ -27,15 +27,15 @@ RIDGE = 1e-4  # added to the information per row, which keeps flat directions fr
 FEW_STARTS, MANY_STARTS = 4, 24  # for an exploratory model: if they all agree, and if not
 WORK = 2e5  # its budget in starts, times p²
 AXIS_STEPS = 3  # of principal-axis factoring, for a start
-SETTLED_STIFFNESS = 10.0  # enough, once the multipliers are known
+SETTLED_PENALTY = 10.0  # enough, once the multipliers are known
 
 
 @dataclass(frozen=True, eq=False)
 class LeastSquaresSolution(Solution):
-    """An optimum, with the multipliers and the stiffness under which θ is a maximum."""
+    """An optimum, with the multipliers and the penalty under which θ is a maximum."""
 
     multipliers: Array
-    stiffness: float
+    penalty: float
 
 
 def search(
@@ -68,12 +68,12 @@ def climb(problem: Problem[LeastSquares], start: Array, tolerance: float) -> Lea
     """Climb from one start to an optimum at which the latent responses have the variance 1."""
     objective, table, theta = problem.objective, problem.table, _maximize(problem, start, tolerance)
     for _ in range(MAX_UPDATES):
-        stiffness = min(objective.stiffness, SETTLED_STIFFNESS)  # with which they enter the score
-        if stiffness * np.abs(objective.shortfalls(table, theta)).max() < 2 * tolerance:
+        penalty = min(objective.penalty, SETTLED_PENALTY)  # with which they enter the score
+        if penalty * np.abs(objective.violations(table, theta)).max() < 2 * tolerance:
             break
-        objective = objective.tightened(table, theta)
+        objective = objective.updated(table, theta)
         theta = _maximize(replace(problem, objective=objective), theta, tolerance)
-    settled = replace(objective.tightened(table, theta), stiffness=stiffness)
+    settled = replace(objective.updated(table, theta), penalty=penalty)
     problem = replace(problem, objective=settled)
     return solution_of(problem, problem.assess(theta))
 
@@ -81,21 +81,21 @@ def climb(problem: Problem[LeastSquares], start: Array, tolerance: float) -> Lea
 def solution_of(problem: Problem[LeastSquares], end: Solution) -> LeastSquaresSolution:
     """What the variances still lack of 1 counts against its `stationarity`."""
     objective = problem.objective
-    shortfall = float(np.abs(objective.shortfalls(problem.table, end.theta)).max())
+    violation = float(np.abs(objective.violations(problem.table, end.theta)).max())
     return LeastSquaresSolution(
         theta=end.theta,
         point=end.point,
         objective=end.objective,
-        stationarity=max(end.stationarity, shortfall),
+        stationarity=max(end.stationarity, violation),
         multipliers=objective.multipliers,
-        stiffness=objective.stiffness,
+        penalty=objective.penalty,
     )
 
 
 def settled(problem: Problem[LeastSquares], end: Solution) -> Problem[LeastSquares]:
     """The problem with the multipliers under which `end` is a maximum."""
     assert isinstance(end, LeastSquaresSolution)
-    objective = replace(problem.objective, multipliers=end.multipliers, stiffness=end.stiffness)
+    objective = replace(problem.objective, multipliers=end.multipliers, penalty=end.penalty)
     return replace(problem, objective=objective)
 
 

@@ -45,11 +45,11 @@ from fa_pymc.spec.table import Cells, ParameterTable
 ROUGH_NU = 4.0  # for the first weights
 N_REWEIGHTINGS = 2  # quick fits that improve the weights before the search
 N_FINALISTS = 6  # of the search's optima
-START_FLOOR = 1e-4  # as a share of the weighted variance, which keeps a start off the real floor
-# Outliers can swell a variance until the floor, a share of it, is above the real uniqueness. The
-# floor is lowered so as to allow for no more swelling than this.
-MOST_SWELLING = 100
-MOST_WORK = 2e8  # patterns of missing cells × p³, which each step of the saturated fit costs
+START_FLOOR = 1e-4  # as a share of the weighted variance, which keeps a start off the true bound
+# Outliers can inflate a variance until the lower bound, a share of it, is above the true
+# uniqueness. The bound is lowered so that it reflects no more inflation than this.
+MOST_INFLATION = 100
+MOST_WORK = 2e8  # patterns of missing values × p³, which each step of the saturated fit costs
 MOST_TRACE_WORK = 1e9  # patterns × the saturated model's parameters², for the scaled test
 NOT_FITTED = Unrestricted(np.nan, np.empty(0), np.empty(0))
 
@@ -131,7 +131,7 @@ class StudentT(Family[StudentLikelihood]):
     def lowest_variance(self, floor: float, objective: StudentLikelihood) -> float:
         scale = objective.data.scale
         spreads = np.min([_robust_spreads(rows, scale) for rows in objective.rows], axis=0)
-        return floor * min(1, MOST_SWELLING * (spreads / scale).min() ** 2)
+        return floor * min(1, MOST_INFLATION * (spreads / scale).min() ** 2)
 
     def search(
         self,
@@ -185,7 +185,7 @@ class StudentT(Family[StudentLikelihood]):
         return super().estimate(data, model, problem, best)
 
     def sampling_error(self, estimate: StudentEstimate, robust: bool) -> SamplingError:
-        information, score_covariance = _curvatures(estimate)
+        information, score_covariance = _information_and_scores(estimate)
         error = estimate.inverse(information, is_expected=False)
         return error.sandwich(score_covariance) if robust else error
 
@@ -211,7 +211,7 @@ class StudentT(Family[StudentLikelihood]):
         return scores[:, : len(moves.a) + _is_nu_estimated(estimate)]
 
     def corrections(self, estimate: StudentEstimate) -> tuple[Correction, Correction] | str:
-        """Those of Yuan and Bentler (see `inference.row_scores`), only with weights or clusters."""
+        """Yuan and Bentler's corrections (see `inference.row_scores`), with weights or clusters."""
         if estimate.data.pooled.is_simple_sample:
             return ""
         if reason := _why_unscaled(estimate):
@@ -241,16 +241,12 @@ class StudentT(Family[StudentLikelihood]):
         return _why_not_tried(estimate) or unreached
 
     def saturated_value(self, estimate: StudentEstimate) -> float:
-        return (
-            float(_unrestricted(estimate, "saturated").log_likelihood)
-            + estimate.problem.data.log_jacobian
-        )
+        saturated = _unrestricted(estimate, "saturated")
+        return saturated.log_likelihood + estimate.problem.data.log_jacobian
 
     def independence_value(self, estimate: StudentEstimate) -> float:
-        return (
-            float(_unrestricted(estimate, "diagonal").log_likelihood)
-            + estimate.problem.data.log_jacobian
-        )
+        diagonal = _unrestricted(estimate, "diagonal")
+        return diagonal.log_likelihood + estimate.problem.data.log_jacobian
 
     def observed_moments(self, estimate: StudentEstimate, group: int) -> tuple[Array, Array]:
         """The location and the scale matrix of the saturated t model."""
@@ -285,11 +281,11 @@ class StudentT(Family[StudentLikelihood]):
         self, estimate: StudentEstimate, value: float, discrepancy: float
     ) -> str:
         nu = nu_at(estimate.problem.table, estimate.theta)
-        height = f"Log-likelihood {value:.4f}, {self.df(estimate)} degrees of freedom."
+        sentence = f"Log-likelihood {value:.4f}, {self.df(estimate)} degrees of freedom."
         is_free = estimate.problem.table.is_free[-1]
         if is_free and nu == MOST_NU:
             return (
-                f"{height} ν is at its upper bound, {MOST_NU:,.0f}, so the normal family fits as "
+                f"{sentence} ν is at its upper bound, {MOST_NU:,.0f}, so the normal family fits as "
                 "well."
             )
         tails = f"The t distribution has ν = {nu:.3g}"
@@ -303,7 +299,7 @@ class StudentT(Family[StudentLikelihood]):
         if nu > 2:
             covariance = f"the covariance is {nu / (nu - 2):.3g} times Σ"
         given = " given the covariates" if estimate.problem.table.covariates else ""
-        return f"{height} {tails}. The estimates are of the scale matrix Σ{given}; {covariance}."
+        return f"{sentence} {tails}. The estimates are of the scale matrix Σ{given}; {covariance}."
 
     def without_rows(self, estimate: StudentEstimate) -> StudentEstimate:
         problem = estimate.problem
@@ -315,7 +311,7 @@ class StudentT(Family[StudentLikelihood]):
             if self.df(estimate) > 0:
                 self.corrections(estimate)
         if problem.priors is None and problem.largest_block <= limits.DENSE_PARAMETERS:
-            _curvatures(estimate)
+            _information_and_scores(estimate)
         objective = replace(problem.objective, rows=(), row_weights=(), row_clusters=())
         bare = replace(problem, objective=objective)
         return replace(estimate, data=estimate.data.without_rows(), problem=bare)
@@ -360,7 +356,7 @@ def _normal_optima(
 
 
 def _quantiles(rows: Array, levels: Any) -> Array:
-    """Of each column's values; 0 for a column that this group was not asked."""
+    """The quantiles of each column; 0 for a column that this group was not asked."""
     if not np.isnan(rows).any():  # `nanquantile` takes the columns one by one
         return np.quantile(rows, levels, axis=0)
     return np.nanquantile(np.where(np.isnan(rows).all(axis=0), 0, rows), levels, axis=0)
@@ -373,12 +369,12 @@ def _robust_spreads(rows: Array, otherwise: Array) -> Array:
 
 
 def _rough_weights(rows: Array, scale: Array) -> Array:
-    """As if the columns were uncorrelated."""
+    """The rows' t weights as if the columns were uncorrelated."""
     scores = (rows - _quantiles(rows, 0.5)) / _robust_spreads(rows, scale)
     return Distances.of(np.nansum(scores**2, axis=1), rows).weights(ROUGH_NU)
 
 
-def _curvatures(estimate: StudentEstimate) -> list[Matrix]:
+def _information_and_scores(estimate: StudentEstimate) -> list[Matrix]:
     """The observed information, and the covariance of the score."""
     problem, theta = estimate.problem, estimate.theta
 
@@ -433,7 +429,7 @@ def _traces(estimate: StudentEstimate) -> list[float]:
 
 
 def _fitted_trace(estimate: StudentEstimate, has_nu: bool) -> float:
-    information, score_covariance = _curvatures(estimate)
+    information, score_covariance = _information_and_scores(estimate)
     if not has_nu:
         is_kept = 1.0 * (np.arange(len(estimate.theta)) < estimate.problem.n_structural)
         information = rescaled(information, is_kept, is_kept)
@@ -446,13 +442,9 @@ def _unrestricted(estimate: StudentEstimate, name: str) -> Unrestricted:
     def compute() -> Unrestricted:
         if _why_not_tried(estimate):
             return NOT_FITTED
-        stacks, covariates = (
-            estimate.problem.objective.row_stacks,
-            estimate.problem.table.covariates,
-        )
-        return fit_unrestricted(
-            stacks, estimate.points, covariates, name == "diagonal", _fixed_nu(estimate)
-        )
+        stacks, nu = estimate.problem.objective.row_stacks, _fixed_nu(estimate)
+        covariates = estimate.problem.table.covariates
+        return fit_unrestricted(stacks, estimate.points, covariates, name == "diagonal", nu)
 
     names = [f"{name}_{part}" for part in Unrestricted._fields]
     log_likelihood, means, scales = estimate.kept(names, compute)
