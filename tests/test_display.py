@@ -38,7 +38,7 @@ def test_a_table_says_its_scale_and_what_is_computed_from_it_does_not(hs_fit):
 
 
 def test_parallel_analysis_says_that_it_counts_components():
-    assert "3 principal components" in str(fa.parallel_analysis(HS))
+    assert "parallel analysis of components, 3" in str(fa.parallel_analysis(HS))
 
 
 def test_names_are_neither_markup_nor_terminal_controls():

@@ -396,12 +396,12 @@ class Family[O: Objective](ABC):
         """The estimate with what `difference_test` needs of the rows, if it has let that go."""
         return estimate
 
-    def spectra(
+    def shuffled_correlations(
         self, data: GroupedMoments, size: int, rng: np.random.Generator
-    ) -> tuple[Array, Array] | None:
-        """For parallel analysis, the eigenvalues (p,) of the data and simulated ones (size, p).
+    ) -> tuple[Array, Iterable[Array]] | None:
+        """For parallel analysis, the correlations of the data and of `size` shuffled copies.
 
-        None if they are those of Pearson's correlations.
+        None if they are Pearson's correlations.
         """
         return None
 

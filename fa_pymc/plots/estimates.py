@@ -10,7 +10,6 @@ from matplotlib.ticker import MaxNLocator
 from scipy.special import stdtrit
 
 from fa_pymc.data.arrays import Array
-from fa_pymc.display import count
 from fa_pymc.plots.canvas import BLUE, COLORS, GREY, MARKERS, ORANGE, literal, literals, panels
 from fa_pymc.spec.measurement import Estimates
 from fa_pymc.workflow.fitting.result import Fit
@@ -215,16 +214,16 @@ def comparison(table: pd.DataFrame, *, ax: Any = None) -> PlotCollection:
 
 
 def scree(analysis: ParallelAnalysis, *, ax: Any = None) -> PlotCollection:
-    """The eigenvalues of `parallel_analysis`, against those of noise."""
+    """The eigenvalues of `parallel_analysis`, against those of unrelated variables."""
     collection, (ax,) = panels(ax, 1, (6, 4))
-    shown = slice(max(20, analysis.n_factors + 5))
-    ranks = np.arange(len(analysis.eigenvalues))[shown] + 1
-    ax.plot(ranks, analysis.eigenvalues[shown], "o-", color=BLUE, label="data")
-    ax.plot(ranks, analysis.thresholds[shown], "--", color=ORANGE, label="noise")
+    table = analysis.table().head(max(20, analysis.criteria.max() + 5))
+    for kind, style, color in [("component", "o-", BLUE), ("factor", "s-", ORANGE)]:
+        if f"{kind} eigenvalue" in table and f"{kind} threshold" in table:
+            ax.plot(table[f"{kind} eigenvalue"], style, color=color, label=f"{kind}s")
+            label = f"{kind}s, simulated {100 * analysis.prob:g}% quantile"
+            ax.plot(table[f"{kind} threshold"], "--", color=color, label=label)
+    ax.axhline(0, color=GREY, linewidth=0.8)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
-    ax.set(
-        xlabel="principal component", ylabel="eigenvalue of the correlation matrix", ylim=(0, None)
-    )
-    ax.set_title(f"Parallel analysis: {count(analysis.n_factors, 'component')} above noise")
+    ax.set(xlabel="component or factor", ylabel="eigenvalue", title="Parallel analysis")
     ax.legend()
     return collection

@@ -81,6 +81,9 @@ def _sheets(study: Study) -> dict[str, Table]:
         "invariance": None if ladder is None else Table("Invariance, step by step", ladder.table),
         "latent means": study.latent_means,
     }
+    if fit.model.is_exploratory and study.parallel is not None:
+        criteria, sheets["eigenvalues"] = study.parallel.tables()
+        sheets["number of factors"] = Table(study.parallel.conclusion, criteria.frame)
     if not fit.measured:
         sheets = {name: sheets[name] for name in ("parameters", "R squared", "fit", "invariance")}
     return {name: table for name, table in sheets.items() if table is not None}

@@ -165,7 +165,7 @@ def _parallel(study: Study) -> Section:
     analysis = study.parallel
     if analysis is None:
         return Section("Parallel analysis", [])
-    caption = "Scree plot: the eigenvalues of the data, against those of uncorrelated variables."
+    caption = "Eigenvalues of the data, against those of unrelated variables."
     figure = Figure(caption, lambda plots: plots.scree(analysis))
     return Section("Parallel analysis", analysis.presentation(), [figure])
 
@@ -363,6 +363,7 @@ def _facts_of_data(study: Study, verdict: Verdict) -> dict[str, Any]:
         "intraclass_correlations": moments.clustering and study.fit.intraclass_correlations,
         "dependent_rows": study.dependence is not None,
         "parallel_analysis": study.parallel and study.parallel.n_factors,
+        "n_factors_by_criterion": study.parallel and study.parallel.criteria.to_dict(),
         "invariance": study.ladder and study.ladder.table,
         "invariance_verdict": study.ladder and study.ladder.table.attrs,
         "latent_means": study.latent_means and _records(study.latent_means),
@@ -437,8 +438,7 @@ def _verdict(study: Study, table: pd.DataFrame, recommended: object) -> Verdict:
 
     choice = [line for line in table.attrs["verdict"] if line != study.fit.describe_variables()]
     if study.parallel is not None and not study.parallel.doubt:
-        found = count(study.parallel.n_factors, "principal component")
-        choice.append(f"Parallel analysis finds {found} above the simulated 95th percentile.")
+        choice.append(study.parallel.conclusion)
     if recommended is None:
         headline = "No number of factors is recommended: the largest tried passes no test of fit."
         advice = "Compare more factors, and see which solutions make sense."

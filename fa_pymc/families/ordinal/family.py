@@ -2,6 +2,7 @@
 
 import logging
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import compress
 from typing import Any, ClassVar
@@ -300,22 +301,20 @@ class Ordinal(Family[LeastSquares]):
             return estimate
         return _with_samples(estimate, samples_of(data.items))
 
-    def spectra(
+    def shuffled_correlations(
         self, data: GroupedMoments, size: int, rng: np.random.Generator
-    ) -> tuple[Array, Array]:
-        """The latent correlations' eigenvalues, in the data and with each column shuffled."""
+    ) -> tuple[Array, Iterator[Array]]:
+        """The latent correlations, an unknown one being 0."""
 
-        def spectrum(items: Items) -> Array:  # an unknown correlation counts as 0
-            return np.linalg.eigvalsh(np.nan_to_num(Correlations.of(items).matrix))[::-1]
+        def shuffled(items: Items) -> Iterator[Array]:
+            with progress.task("Parallel analysis", "replicates", total=size) as task:
+                for _ in range(size):
+                    yield np.nan_to_num(Correlations.of(items.shuffled(rng)).matrix)
+                    task.advance()
 
         assert data.items is not None
         _check_n_variables(len(self.coding.names))
-        simulated = []
-        with progress.task("Parallel analysis", "replicates", total=size) as task:
-            for _ in range(size):
-                simulated.append(spectrum(data.items.shuffled(rng)))
-                task.advance()
-        return spectrum(data.items), np.array(simulated)
+        return np.nan_to_num(Correlations.of(data.items).matrix), shuffled(data.items)
 
     def count_statistics(self, estimate: OrdinalEstimate) -> int:
         """The correlations, thresholds and slopes, and the continuous means and variances."""
