@@ -76,3 +76,10 @@ def test_replicates_and_files_keep_the_general_factor(tmp_path):
 def test_two_factors_are_too_few():
     with pytest.raises(ValueError, match="at least 3 factors"):
         fa.fit(HS, 2, rotation="biquartimin")
+
+
+def test_draws_keep_the_general_factor(hs_posterior):
+    draws = fa.rotate(hs_posterior, "bigeomin").posterior
+    assert_allclose(draws.factor_correlation[..., 0, 1:], 0, atol=1e-10)
+    middle = draws.loadings.median(["chain", "draw"])
+    assert_allclose(middle, fa.rotate(FIT, "bigeomin").loadings, atol=0.15)
