@@ -55,7 +55,7 @@ def misfit_as_if_complete(estimate: Estimate) -> tuple[float, Array]:
             return np.nan, np.full((2, 2), np.nan)
         terms.append(own)
     columns = list(zip(*terms))
-    trace, baseline, baseline_expected, statistic, expected = map(sum, columns[:5])
+    trace, baseline, baseline_expected, statistic, expected = np.sum(columns[:5], axis=1)
     observed, complete = (sum_of_blocks(blocks, jacobians) for blocks in columns[5:7])
     of_a, of_sum, of_difference = (covariance_of(zip(sums, jacobians)) for sums in columns[7:])
     inverse = estimate.inverse(observed, is_expected=True)

@@ -378,7 +378,7 @@ class Ordinal(Family[LeastSquares]):
             df -= int(is_counted[len(one.layout.first) :].sum())
         if df <= 0:
             return "the correlations alone leave no degrees of freedom"
-        return Misfit(df, *found.ravel().tolist(), is_partial=df < tested.df)
+        return Misfit(df, *found.ravel().tolist())._replace(is_partial=df < tested.df)
 
     def forms(self, estimate: OrdinalEstimate) -> tuple[Forms, ...]:
         return tuple(
