@@ -21,7 +21,7 @@ from fa_pymc.identification.equivalents import (
 )
 from fa_pymc.identification.model_point import Forms, ModelPoint
 from fa_pymc.spec.point import Point
-from fa_pymc.spec.scales import ROUNDING, standardized_values
+from fa_pymc.spec.scales import ROUNDING, reversible_factors, standardized_values
 from fa_pymc.spec.signs import cell_signs
 from fa_pymc.spec.syntax import INTERCEPT
 from fa_pymc.workflow.draws.standardized import with_standardized
@@ -159,7 +159,10 @@ def _with_mean_moments(read: Posterior, draws: Array, forms: tuple[Forms, ...]) 
 
 def _projection(read: Posterior, point: ModelPoint, found: Identification) -> Projection:
     """The signs are those of `point`. The directions may be those of a fit without priors."""
-    at, terms_at = found.point, partial(_terms, len(found.of_kind("singular")))
+    reversible = None
+    if read.table is not None and read.table.term_priors:  # which a reversal might misstate
+        reversible = [linked.members for linked in reversible_factors(read.scaling.working)]
+    at, terms_at = found.point, partial(_terms, len(found.of_kind("singular")), reversible)
     terms = terms_at(point, point.values[None])
     directions = found.open_directions[: terms.shape[1]]
     changes = pd.DataFrame(0.0, terms.columns, range(len(directions)))
@@ -178,7 +181,9 @@ def _projection(read: Posterior, point: ModelPoint, found: Identification) -> Pr
     )
 
 
-def _terms(n_surplus: int, point: ModelPoint, values: Array) -> pd.DataFrame:
+def _terms(
+    n_surplus: int, reversible: list[Array] | None, point: ModelPoint, values: Array
+) -> pd.DataFrame:
     """At cells (s, cells): the terms that no rotation changes, with the factors facing one way.
 
     They are standardised. A factor's scale may itself be open, so the free cells follow as stated.
@@ -197,7 +202,7 @@ def _terms(n_surplus: int, point: ModelPoint, values: Array) -> pd.DataFrame:
         for i in range(n_surplus):
             columns[f"variance due to factor {table.n_factors - i}"] = variances[:, i]
         return pd.DataFrame(columns)
-    signs = cell_signs(table, unit, standardized_values(table, point.values))
+    signs = cell_signs(table, unit, standardized_values(table, point.values), reversible)
     free = np.flatnonzero(table.is_free & ~table.is_implicit)
     labels = [*map(table.describe, cells), *(table.describe(cell) + AS_STATED for cell in free)]
     both = np.hstack([(unit * signs)[:, cells], (values * signs)[:, free]])
