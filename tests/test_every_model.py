@@ -288,7 +288,7 @@ def reliability(case):
 @check("rotate")
 def rotation(case):
     if case.kind != "exploratory":
-        with pytest.raises(ValueError, match="would undo the zeros"):
+        with pytest.raises(ValueError, match="would undo the zero loadings"):
             fa.rotate(case.fit, "oblimin")
         return
     oblique = fa.rotate(case.fit, "oblimin")

@@ -12,7 +12,7 @@ from fa_pymc.display import listing, shortened
 
 # Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.
 COLORS = "#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00"
-BLUE, ORANGE, GREEN, PINK, SKY, RED = COLORS
+BLUE, ORANGE, GREEN, PINK, _, RED = COLORS
 MARKERS = "os^Dv<"
 GREY = "#666666"
 LONGEST_LABEL = 32  # characters

@@ -1,4 +1,4 @@
-"""Pictures of what the data cannot tell: profiles, other solutions, orbits and ridges."""
+"""Figures of identification: profiles, other solutions, orbits and ridges."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -92,7 +92,7 @@ def spectrum(result: Any, *, ax: Any = None) -> PlotCollection:
     ax.minorticks_off()
     ax.axhline(2 * zero, color=GREY, linewidth=0.6, linestyle=":")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
-    ax.set(xlabel="direction", ylabel="curvature (1 = pinned down)", title="Curvature spectrum")
+    ax.set(xlabel="direction", ylabel="curvature (1 = well identified)", title="Curvature spectrum")
     ax.legend(loc="lower right")
     return collection
 
@@ -179,7 +179,7 @@ def _isolated(ax: Any, marks: Array, draws: Array) -> None:
 
 
 def _ridge(point: Any) -> list[Any]:
-    """To either side of the point, along the first flat direction that leads anywhere."""
+    """Equivalent solutions to either side of the point, on the first flat direction with any."""
     for direction in flat_directions(point).T:
         path = follow_ridge(point, direction, RIDGE_STEP, RIDGE_STEPS)
         if len(path) > 1:
@@ -188,7 +188,7 @@ def _ridge(point: Any) -> list[Any]:
 
 
 def _quantities(point: ModelPoint, matrices: Matrices) -> pd.DataFrame:
-    """Of a batch (s, groups, ·) with unit factors: what no choice of signs or rotation changes."""
+    """The quantities that no signs or rotation change, of a batch with unit factors."""
     table, columns = point.table, {}
     names, factors = literals(table.names), literals(table.factors)
     unit = matrices.standardized(table.correlated)
@@ -213,7 +213,7 @@ def _quantities(point: ModelPoint, matrices: Matrices) -> pd.DataFrame:
 
 
 def _most_different(marks: pd.DataFrame, draws: pd.DataFrame) -> list[str]:
-    """Among the solutions; and for want of any that differ there, among the draws."""
+    """The two quantities that differ most among the solutions, or else among the draws."""
     if marks.shape[1] < 2:
         raise ValueError("A model of one variable has too few quantities to plot.")
     gaps = marks.max() - marks.min()
@@ -266,7 +266,7 @@ def orbit(
 def _orbit_panel(
     ax: Any, read: Posterior, loadings: Array, uniquenesses: Array, with_path: bool
 ) -> list[Any]:
-    """For some variables' standardised draws (s, variables, ·). Gives the legend's handles."""
+    """Draw some variables' standardised draws (s, variables, ·); return the legend's handles."""
     factors, shown = read.shown.factors, slice(None, None, max(read.size // ORBIT_DRAWS, 1))
     handles = []
     for i in range(loadings.shape[1]):
@@ -296,14 +296,16 @@ def _orbit_panel(
 
 
 def directions(result: Any, model: Any = None, *, ax: Any = None) -> PlotCollection:
-    """The posterior beside the prior along each open direction, for the first twelve.
+    """The posterior beside the prior along the first twelve poorly identified directions.
 
     `result` is a posterior, with the PyMC `model` if that is your own, or what `identify` found of
     it. Where the two distributions coincide, the data have added nothing.
     """
     projection = _identified(result, model).projected
     if not (terms := projection.leads[:MOST_PANELS]):
-        raise ValueError("No direction is open, so there is none to plot.")
+        raise ValueError(
+            "No direction is unidentified or weakly identified, so there is none to plot."
+        )
     columns = min(len(terms), 3)
     size = max(4.0 * columns, 5.5), 3.4 * -(-len(terms) // columns)
     collection, axes = panels(ax, len(terms), size, columns)
@@ -314,7 +316,7 @@ def directions(result: Any, model: Any = None, *, ax: Any = None) -> PlotCollect
             # Draws beyond the edges count too, so that the heights are those of the densities.
             density = np.histogram(values, edges)[0] / len(values) / np.diff(edges)
             one.stairs(density, edges, fill=True, alpha=0.5, color=SHADES[group], label=group)
-        title = "An exact ridge" if is_exact else "A weak direction"
+        title = "Not identified" if is_exact else "Weakly identified"
         if "prior" in draws:
             title += f": overlap {projection.comparison['overlap'][term]:.0%}"
         one.set(xlabel=_axis_label(projection, term), ylabel="density", title=title)
@@ -352,7 +354,7 @@ def ridge(
     group: Any = None,
     ax: Any = None,
 ) -> PlotCollection:
-    """The draws of two quantities that trade off: a small patch, or a ridge if they are open.
+    """The draws of two quantities that trade off. They form a ridge if they are not identified.
 
     Parameters
     ----------
@@ -361,7 +363,8 @@ def ridge(
         against the term that moves most closely with it, over the prior's draws. For an indicator,
         the root λ of its communality and its uniqueness ψ are shown over the likelihood, maximised
         over all else; a ridge then stretches along λ² + ψ = variance. By default, the term that
-        measures the first open direction; if there is none, the least certain indicator.
+        measures the first unidentified or weakly identified direction; if there is none, the least
+        certain indicator.
     model : pm.Model, optional
         For draws from a model of your own.
     group : label, optional
@@ -405,7 +408,9 @@ def _trade_off(projection: Projection, term: str, draws: xr.DataArray, ax: Any) 
     ax.set(xlim=_limits(x), ylim=_limits({group: y[group] for group in x}))
     ax.set(xlabel=_axis_label(projection, term), ylabel=_axis_label(projection, partner))
     ax.set_title(
-        "Draws along an open direction" if projection.moves(term) else "Draws of two terms"
+        "Draws along a poorly identified direction"
+        if projection.moves(term)
+        else "Draws of two terms"
     )
     ax.legend(markerscale=2.5, loc="best")
     return collection
@@ -429,7 +434,7 @@ def _indicator_ridge(read: Posterior, variable: Any, g: int, ax: Any) -> PlotCol
     title = literal(read.names[j]) + _in_group(read, g)
     surface = surface_around(read, j, g, psi, psi + common)
     if surface is None:
-        ax.set_title(f"Draws for {title} (the tree lacks the data for a likelihood)")
+        ax.set_title(f"Draws for {title} (no likelihood is available)")
     else:
         ax.set_title(f"Likelihood and draws for {title}")
         _shade(ax, surface)

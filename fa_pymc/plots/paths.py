@@ -116,7 +116,8 @@ def _estimates(result: Fit | xr.DataTree, group: Any) -> tuple[ParameterTable, A
         number = result.shown_groups[group_number(group, result.labels.groups, "fit")]
         return result.stated, standardized_values(result.stated, result.values), number
     raise ValueError(
-        "A path diagram needs the fit or posterior of a text or a pattern: use plots.loadings."
+        "A path diagram needs the fit or posterior of a confirmatory model. Otherwise use "
+        "plots.loadings."
     )
 
 

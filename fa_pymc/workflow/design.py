@@ -108,7 +108,7 @@ def _for_rows(table: Any, argument: str, given: Any) -> Any:
     if np.ndim(given) != 1 or len(given) != len(table):
         raise ValueError(
             f"{argument} must name a column, or hold one value for each of the "
-            f"{count(len(table), 'row')}; got the shape {np.shape(given)}."
+            f"{count(len(table), 'observation')}; got the shape {np.shape(given)}."
         )
     is_labelled = isinstance(given, pd.Series) and isinstance(table, pd.DataFrame)
     if is_labelled and not given.index.equals(table.index):

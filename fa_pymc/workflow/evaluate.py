@@ -21,18 +21,18 @@ from fa_pymc.inference.estimate import rotations_left
 from fa_pymc.optimize.problem import Problem
 from fa_pymc.optimize.stationary import Kind, examine
 from fa_pymc.spec.model import FactorModel
-from fa_pymc.spec.point import Point
+from fa_pymc.spec.point import Point, factor_names
 from fa_pymc.spec.priors import Priors
 from fa_pymc.workflow.fitting.fitted_model import standardized_rows
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.inputs import as_floor, as_priors
 from fa_pymc.workflow.observations import has_covariates, observe, only_variables
-from fa_pymc.workflow.parameters import Parameters, loadings_frame
+from fa_pymc.workflow.parameters import Parameters
 from fa_pymc.workflow.problems import as_model
 
 _MEANINGS = {
     Kind.MAXIMUM: "the score is zero, and the fit worsens in every direction but the rotations",
-    Kind.BOUNDARY_MAXIMUM: "a maximum, held back only by the edge of the proper solutions",
+    Kind.BOUNDARY_MAXIMUM: "the fit could improve only by leaving the proper solutions",
     Kind.RIDGE: "the score is zero, but the fit is flat in a direction that is not a rotation",
     Kind.SADDLE: "the score is zero, but the fit improves along some direction",
     Kind.NOT_STATIONARY: "the score equations do not hold",
@@ -66,7 +66,8 @@ class Score(display.Printable):
         return score_matrix(data.stack, self._point) / np.outer(data.scale, data.scale)
 
     def presentation(self) -> list[display.Part]:
-        frame = loadings_frame(self.loadings, self._moments.names)
+        factors = factor_names(self.loadings.shape[1])
+        frame = pd.DataFrame(self.loadings, list(self._moments.names), factors)
         frame = frame.assign(uniqueness=self.uniquenesses, mean=self.mean)
         return [display.Table(f"Score, {display.IN_UNITS}", frame)]
 
@@ -80,11 +81,12 @@ class Classification(display.Printable):
     kind : str enum
         "maximum", "boundary maximum", "ridge", "saddle" or "not stationary".
     stationarity : float
-        The largest score per row, in units of each variable's spread given the others.
+        The largest score per observation, in units of each variable's standard deviation given the
+        others.
     curvature : float
         The least downward curvature in those units, rotations aside. NaN if not stationary.
     on_floor : tuple
-        The variables whose uniquenesses lie on the floor.
+        The variables whose uniquenesses are at their lower bound (Heywood cases).
     direction : tuple of arrays
         The change in (loadings, uniquenesses, mean), in the data's units, that has this
         curvature; at a point that is not stationary, one that improves the fit. In groups, it
@@ -100,14 +102,11 @@ class Classification(display.Printable):
     @property
     def sentences(self) -> list[str]:
         lines = [f"{self.kind.capitalize()}: {_MEANINGS[self.kind]}."]
-        bend = (
-            ""
-            if np.isnan(self.curvature)
-            else f", least curvature {display.figure(self.curvature)}"
-        )
-        lines.append(f"Largest scaled score {display.magnitude(self.stationarity)}{bend}.")
+        lines.append(f"The largest scaled score is {display.magnitude(self.stationarity)}.")
+        if not np.isnan(self.curvature):
+            lines[-1] += f" The smallest curvature is {display.figure(self.curvature)}."
         if self.on_floor:
-            lines.append(f"On the floor: {display.listing(self.on_floor)}.")
+            lines.append(f"At the lower bound (a Heywood case): {display.listing(self.on_floor)}.")
         return lines
 
     def presentation(self) -> list[display.Part]:
@@ -118,17 +117,18 @@ class Classification(display.Printable):
 def log_likelihood(parameters: Any, data: Any, *, ordinal: Any = "auto") -> Any:
     """ℓ with its constant and missing values integrated out, for a fit, parameters or a posterior.
 
-    For a `Fit` it is the sum over these rows, unweighted, under the fit's own family and estimates.
-    Columns are matched by name. In groups, rows need the group column, and those with no group are
-    left out. It is conditional on any covariates, and rows that lack one are left out with a
-    warning. An ordinal fit is by least squares, and has no likelihood; its posterior has one.
+    For a `Fit` it is the sum over these observations, unweighted, under the fit's own family and
+    estimates. Columns are matched by name. In groups, observations need the group column, and those
+    with no group are left out. It is conditional on any covariates, and observations that lack one
+    are left out with a warning. An ordinal fit is by least squares, and has no likelihood; its
+    posterior has one.
 
-    `Parameters` describe Gaussian rows, so ordinal columns are refused unless `ordinal=False`; see
+    `Parameters` describe normal data, so ordinal columns are refused unless `ordinal=False`; see
     `FactorModel`. A mean of None is profiled. It is conditional on their `covariates`.
 
-    For a posterior it is each row's log density at each draw, under
-    the posterior's own model: a DataArray (chain, draw, row), as for held-out rows. They are
-    matched by column name. In groups they need the group column, and a row with none gets NaN.
+    For a posterior it is each observation's log density at each draw, under the posterior's own
+    model: a DataArray (chain, draw, row), as for held-out data. They are matched by column name. In
+    groups they need the group column, and one with none gets NaN.
     """
     if hasattr(parameters, "children"):  # a DataTree
         from fa_pymc.workflow.bayes.rows import pointwise_log_likelihood

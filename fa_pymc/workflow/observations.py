@@ -189,8 +189,8 @@ def _check_groups_remain(column: pd.Series, kept: Array) -> None:
     remaining = set(column[kept])
     if lost := [label for label in column.dropna().unique() if label not in remaining]:
         raise ValueError(
-            f"No row has every covariate where {visible(column.name)} is {listing(lost)}. Drop "
-            "those rows, or take the missing covariate out of the model."
+            f"No observation has every covariate where {visible(column.name)} is {listing(lost)}. "
+            "Drop those observations, or take the missing covariate out of the model."
         )
 
 
@@ -224,8 +224,9 @@ def has_covariates(table: pd.DataFrame, covariates: Names) -> Array:
             if name in lacking
         ]
         display.warn(
-            f"Left out {count(n_left_out, 'row')} with no value of {listing(lacking)}, since the "
-            f"model is conditional on its covariates. To keep them, add {'; '.join(lines)}.",
+            f"Left out {count(n_left_out, 'observation')} with no value of {listing(lacking)}, "
+            "since the model is conditional on its covariates. To keep them, add "
+            f"{'; '.join(lines)}.",
         )
     return ~is_missing.any(axis=1)
 
@@ -262,14 +263,14 @@ def group_numbers(rows: Any, model: FactorModel, labels: Names) -> Array:
     return np.array([numbers.get(label, -1) for label in column], dtype=int)
 
 
-def _as_label(cell: Any) -> Any:
-    if isinstance(cell, str):
-        return cell.strip() or None
-    if isinstance(cell, float | np.floating) and float(cell).is_integer():
-        return int(cell)  # whole numbers become floats in any column that has a missing cell
-    if isinstance(cell, int | float | np.number | np.bool_):
-        return np.asarray(cell).item()
-    return str(cell)
+def _as_label(value: Any) -> Any:
+    if isinstance(value, str):
+        return value.strip() or None
+    if isinstance(value, float | np.floating) and float(value).is_integer():
+        return int(value)  # whole numbers become floats in any column that has a missing value
+    if isinstance(value, int | float | np.number | np.bool_):
+        return np.asarray(value).item()
+    return str(value)
 
 
 def _model_columns(frame: Any, model: FactorModel) -> Any:
@@ -293,7 +294,9 @@ def _summarized(parts: list[Any], model: FactorModel, design: Design) -> list[Mo
     """The model's columns of each of some Moments, Dask tables or tables in memory."""
     if design.given and any(isinstance(part, Moments) for part in parts):
         subject = "weights belong" if design.cluster is None else "clusters belong"
-        raise ValueError(f"{subject} to rows, and Moments have none: give the rows.")
+        raise ValueError(
+            f"{subject} to single observations, and Moments have none. Give the raw data."
+        )
     found = []
     for part in design.with_shared_codes(parts):
         moments = part
@@ -315,7 +318,8 @@ def _split(table: pd.DataFrame, column: pd.Series, design: Design) -> Observatio
     has_group = column.notna().to_numpy()
     if n_ungrouped := int(np.sum(~has_group)):
         display.warn(
-            f"Left out {count(n_ungrouped, 'row')} with no value of {visible(column.name)}.",
+            f"Left out {count(n_ungrouped, 'observation')} with no value of "
+            f"{visible(column.name)}.",
         )
     table, design = table[has_group], design.take(has_group)
     membership = pd.factorize(column[has_group])[0]

@@ -97,9 +97,9 @@ class Parameters(display.Printable):
         return Point(self.loadings, self.uniquenesses, mean)
 
     def simulate(self, n_obs: int, random_seed: Seed = 0) -> Array:
-        """Independent rows (n_obs, p) from N(μ, Σ)."""
+        """Independent observations (n_obs, p) from N(μ, Σ)."""
         n_obs = as_integer(n_obs, "n_obs", 1)
-        limits.check_memory(2 * n_obs * len(self.names), "the simulated rows", "Lower n_obs.")
+        limits.check_memory(2 * n_obs * len(self.names), "the simulated data", "Lower n_obs.")
         return self.point.simulate(n_obs, as_rng(random_seed))
 
     def presentation(self) -> list[display.Part]:
@@ -107,10 +107,6 @@ class Parameters(display.Printable):
         frame = frame.assign(uniqueness=self.uniquenesses)
         frame = frame if self.mean is None else frame.assign(mean=self.mean)
         return [display.Table("Parameters, in the variables' own units", frame)]
-
-
-def loadings_frame(loadings: Array, names: Names) -> pd.DataFrame:
-    return pd.DataFrame(loadings, list(names), factor_names(loadings.shape[1]), copy=True)
 
 
 def simulation_study(

@@ -1,4 +1,4 @@
-"""Noticing that a term's own prior stops it at a bound."""
+"""Detecting estimates or draws that lie at a bound of their term's own prior."""
 
 import numpy as np
 
@@ -30,8 +30,8 @@ def pressed_bounds(table: ParameterTable, priors: Priors, values: Array) -> list
         is_covariance = table.cells.op[cell] == COVARIANCE and not is_variance
         kind = "a covariance in the data's units, not a correlation"
         found.append(
-            f"{display.visible(table.describe(cell))} presses on its prior's bound, {bound:g}: the "
-            "data would take it further. The prior is on "
+            f"{display.visible(table.describe(cell))} is at its prior's bound, {bound:g}, and the "
+            "data favour a value beyond it. The prior is on "
             f"{kind if is_covariance else 'the unstandardised value'}."
         )
     return found

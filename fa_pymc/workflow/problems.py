@@ -31,7 +31,9 @@ def as_model(model: Any, n_factors: Any = None, pattern: Any = None) -> FactorMo
             )
         return described
     if given is None:
-        raise ValueError("Give a model: a number of factors (n_factors), a text or a FactorModel.")
+        raise ValueError(
+            "Give a model: a number of factors (n_factors), model syntax or a FactorModel."
+        )
     return given if isinstance(given, FactorModel) else FactorModel(given)
 
 
@@ -68,8 +70,9 @@ def check_sizes(data: GroupedMoments, model: FactorModel) -> None:
             check_fittable(asked_variables(moments) if is_asked_somewhere else moments)
             if moments.n_obs - 1 <= k < p:
                 raise ValueError(
-                    f"n_factors={k} would reproduce {moments.n_obs} rows exactly, which makes the "
-                    f"likelihood unbounded. Use at most {moments.n_obs - 2}, or more rows."
+                    f"n_factors={k} would reproduce {moments.n_obs} observations exactly, which "
+                    f"makes the likelihood unbounded. Use at most {moments.n_obs - 2}, or more "
+                    "observations."
                 )
         except ValueError as error:
             if not data.is_grouped:

@@ -55,8 +55,8 @@ ROOT_SUMS = (
 def save(result: Fit | xr.DataTree, path: str | os.PathLike[str]) -> None:
     """Write a fit or a posterior as netCDF. The file is replaced whole or not at all.
 
-    It holds the data as the result does: a posterior's rows, or a fit's moments, which include
-    the rows themselves where they are too few to summarise.
+    It holds the data as the result does: a posterior's raw data, or a fit's moments, which include
+    the observations themselves where they are too few to summarise.
     """
     if isinstance(result, Fit):
         tree, kind = fit_to_tree(result), "fit"
@@ -215,7 +215,7 @@ def as_arrays(group: Any) -> dict[str, Array]:
 
 
 def lower_triangle(matrix: Matrix) -> Array:
-    """Its entries in order; or of a sparse matrix, their rows, columns and values (3, ·)."""
+    """The lower triangle's entries in order; if sparse, their rows, columns and values (3, ·)."""
     if isinstance(matrix, np.ndarray):
         return matrix[np.tri(len(matrix), dtype=bool)]
     entries = matrix.tocoo()

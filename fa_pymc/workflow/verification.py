@@ -29,7 +29,7 @@ VALUE_TOLERANCE = 1e-9
 DIFFERENCE_TOLERANCE = 1e-6  # against finite differences, which lose half the digits
 # Two optimisers stop at different points near one optimum.
 COVARIANCE_TOLERANCE = 1e-4
-LIKELIHOOD_TOLERANCE = 1e-6  # per row
+LIKELIHOOD_TOLERANCE = 1e-6  # per observation
 # Optima tie if they are this clearly apart in Σ, and yet of one height per row up to rounding.
 CLEARLY_APART, SAME_HEIGHT = 10 * COVARIANCE_TOLERANCE, 1e-11
 
@@ -48,8 +48,8 @@ def verify(
 ) -> "Verification":
     """Fit with both engines, and check every likelihood, its gradient and the sampler.
 
-    The arguments are those of `fit`. Neither engine sees the other's answer. Values are held to a
-    dense `scipy.stats` density on the rows themselves, so give rows where you have them: given
+    The arguments are those of `fit`. Neither engine sees the other's answer. Values are compared
+    with a dense `scipy.stats` density of the raw data, so give those if you have them. Given
     `Moments`, it can check only what is done with those.
     """
     model = as_model(model, n_factors, pattern)
@@ -174,13 +174,13 @@ class Verification(display.Printable):
 
     @property
     def uniqueness_gap(self) -> float:
-        """The largest relative difference in ψ. No check: on a ridge, equal fits differ in ψ."""
+        """The largest relative difference in ψ. It is not checked, as ψ may not be identified."""
         first, second = self.scipy.matrices.uniquenesses, self.pymc.matrices.uniquenesses
         return float(np.max(np.abs(second - first) / np.maximum(first, LEAST_VARIANCE)))
 
     @property
     def tied(self) -> bool:
-        """Whether the engines found different optima of the same height, as symmetric data have."""
+        """Whether the engines found different optima that fit equally well."""
         heights = [fit.optima.iloc[0, 0] for fit in (self.scipy, self.pymc)]
         is_level = np.ptp(heights) < SAME_HEIGHT * self.scipy.n_obs
         return bool(is_level and self.covariance_gap > CLEARLY_APART)
@@ -192,7 +192,7 @@ class Verification(display.Printable):
 
     @property
     def formula_failures(self) -> list[str]:
-        """Those of the values, the gradients and the sampler."""
+        """The failed checks of the values, the gradients and the sampler."""
         failures = []
         if wrong := _beyond(self.gradient_errors.max(axis=1), GRADIENT_TOLERANCE):
             failures.append(f"the gradients differ for {wrong}")
@@ -206,7 +206,7 @@ class Verification(display.Printable):
 
     @property
     def engine_failures(self) -> list[str]:
-        """Those of the two searches."""
+        """The failed checks of the two searches."""
         failures = []
         if not self.scipy.converged:
             failures.append("the SciPy engine did not converge")
@@ -226,17 +226,21 @@ class Verification(display.Printable):
     def presentation(self) -> list[display.Part]:
         verdict = "agree" if self.ok else f"DISAGREE: {'; '.join(self.failures)}"
         if self.tied:
-            verdict += ", on optima that tie: the data do not choose between their Σ"
+            verdict += ", on optima that tie: their Σ differ, but fit the data equally well"
         sentences = [
             f"PyMC and SciPy {verdict}.",
-            f"Gaps: {self.objective_name} {display.magnitude(self.log_likelihood_gap)}, "
-            f"Σ {display.magnitude(self.covariance_gap)}, "
-            f"ψ {display.magnitude(self.uniqueness_gap)}.",
+            f"Differences between the engines: {self.objective_name} "
+            f"{display.magnitude(self.log_likelihood_gap)}, Σ "
+            f"{display.magnitude(self.covariance_gap)}, ψ "
+            f"{display.magnitude(self.uniqueness_gap)}.",
             f"Relative errors against a {self.scipy.family.pymc.reference_name}: "
             f"{_listed(self.value_errors)}.",
         ]
         if len(self.sampler_errors):
-            sentences.append(f"The sampler against differences: {_listed(self.sampler_errors)}.")
+            sentences.append(
+                "Relative errors of the sampler against finite differences: "
+                f"{_listed(self.sampler_errors)}."
+            )
         sentences += [*(check.summary for check in self.checks), self.shared]
         caption = "Relative errors of the symbolic gradients"
         return [*sentences, display.Table(caption, self.gradient_errors, number=display.magnitude)]

@@ -163,7 +163,7 @@ def test_rows_with_no_group_are_reported():
     rows = SCHOOLS.assign(
         school=SCHOOLS["school"].mask(SCHOOLS.index < 3).mask(SCHOOLS.index == 5, " ")
     )
-    with pytest.warns(UserWarning, match="4 rows with no value of school"):
+    with pytest.warns(UserWarning, match="4 observations with no value of school"):
         fit = fa.fit(rows, fa.FactorModel(THREE, group="school"))
     assert fit.n_obs == 297
     assert "4 observations with no group" in fit.summary()

@@ -109,7 +109,7 @@ def test_a_saved_fit_is_whole(name, tmp_path):
 
 def test_rows_without_a_covariate_are_left_out_aloud():
     rows = TESTS.assign(sex=TESTS["sex"].mask(TESTS.index < 7))
-    with pytest.warns(UserWarning, match="Left out 7 rows with no value of sex"):
+    with pytest.warns(UserWarning, match="Left out 7 observations with no value of sex"):
         fit = fa.fit(rows, MIMIC)
     assert fit.log_likelihood == pytest.approx(fa.fit(TESTS[7:], MIMIC).log_likelihood)
     assert fa.fit(rows, MIMIC + "\nsex ~~ sex + born").n_obs == 301
@@ -120,7 +120,7 @@ def test_rows_without_a_covariate_are_left_out_aloud():
 def test_a_dict_of_groups_leaves_out_rows_without_a_covariate():
     rows = TESTS.assign(sex=TESTS["sex"].mask(TESTS.index < 7))
     model = fa.FactorModel("f =~ x1 + x2 + x3; f ~ sex", group="school")
-    with pytest.warns(UserWarning, match="Left out 7 rows with no value of sex"):
+    with pytest.warns(UserWarning, match="Left out 7 observations with no value of sex"):
         fit = fa.fit(dict(list(rows.groupby("school"))), model)
     assert fit.log_likelihood == pytest.approx(fa.fit(TESTS[7:], model).log_likelihood)
 

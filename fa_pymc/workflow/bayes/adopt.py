@@ -30,7 +30,6 @@ from fa_pymc.spec.syntax import COVARIANCE, LOADING
 from fa_pymc.spec.table import ParameterTable
 from fa_pymc.workflow.bayes.align import symmetry_of
 from fa_pymc.workflow.bayes.extend import add_small_groups
-from fa_pymc.workflow.bayes.factor_axes import SYMMETRIC
 from fa_pymc.workflow.draws.tree import posterior_tree
 from fa_pymc.workflow.fitting.fit import fit_model
 from fa_pymc.workflow.fitting.result import Fit
@@ -46,7 +45,7 @@ from fa_pymc.workflow.posterior.layout import (
 from fa_pymc.workflow.posterior.reader import ADOPTED, SAME_VALUE, Posterior
 from fa_pymc.workflow.problems import as_model, pose
 
-MISMATCH = "Give the data, model and priors that build_model had."
+MISMATCH = "Give the same data, model and priors as you gave to build_model."
 N_COMPARED = 20  # draws over which a gain in log-likelihood is averaged
 WRONG_SCALE = 10  # a Σ is refused if it fits far better when multiplied or divided by this
 # A prior whose log density has the slope g in log ψ costs a variable about g²/N in log-likelihood.
@@ -89,23 +88,23 @@ def adopt(
     loadings : (p, k)
     uniquenesses : (p,) or one value
         Variances.
-    mean : (p,), or (n, p) if it differs by row, optional
+    mean : (p,), or (n, p) if it differs between observations, optional
         By default a variable named "mean", or else the sample means.
     factor_correlation : (k, k), optional
         The factors' correlations or covariances. By default a variable of this name, if any.
     nu : one value, optional
-        The degrees of freedom of `FactorStudentT`, or `np.inf` for normal rows. By default a
+        The degrees of freedom of `FactorStudentT`, or `np.inf` for normal data. By default a
         variable of this name, if it has one value in each draw.
     rotation, symmetry
         As in `align`, except that for correlated factors the default symmetry is "signs".
     model, priors : optional
-        Those given to `build_model`, if the draws are its own. They keep all that a text says,
-        such as groups and residual covariances. Only such draws can be of ordinal items.
+        Those given to `build_model`, if the draws are its own. They keep everything in the model
+        syntax, such as groups and residual covariances. Only such draws can be of ordinal items.
     """
     posterior, model = posterior_group(tree), None if model is None else as_model(model)
     # Unless nu is given, only a scalar of that name counts: a vector is likelier to be intercepts.
     scalars = [name for name in posterior if not _own_dims(posterior[name])]
-    own = _tails(posterior, _given_or_recorded(nu, "nu", scalars, np.inf))
+    own = _nu_draws(posterior, _given_or_recorded(nu, "nu", scalars, np.inf))
     if model is not None and own.keys() != choose_family(model, None).distribution.own_dims.keys():
         has = "a nu" if own else "no nu"
         raise ValueError(f"The model's family is {model.family!r}, but the draws have {has}.")
@@ -164,13 +163,13 @@ def adopt(
         problem = pose(moments, model, DEFAULT_PRIORS)
         scaling = problem.scaling.structure
         theta = scaling.theta_of(_cell_values(scaling.stated, draws, covariance))
-        result = _laid_out(tree, seen, fit_model(moments, model), problem, theta, own)
+        result = _adopted_tree(tree, seen, fit_model(moments, model), problem, theta, own)
     else:
         problem = pose(moments, model, DEFAULT_PRIORS)
         standardized = uncorrelated.standardize(problem.data.center, problem.data.scale)
         theta = np.hstack([part.reshape(len(part), -1) for part in standardized])
         reference = fit_model(moments, model, rotation=rotation)
-        result = _laid_out(tree, seen, reference, problem, theta, own)
+        result = _adopted_tree(tree, seen, reference, problem, theta, own)
         if symmetry != "rotations":
             _keep_factors(result, draws.loadings, covariance, symmetry)
     if row_means is not None:
@@ -222,7 +221,7 @@ def _from_build_model(
     problem = sampler.pose(reference.data, reference.model, as_priors(priors))
     theta = merge_chains(sampler.read_pymc_draws(problem, posterior))
     own = own or sampler.own_variables(problem, theta)
-    result = _laid_out(tree, seen, reference, problem, theta, own)
+    result = _adopted_tree(tree, seen, reference, problem, theta, own)
     shown = _as_built(Posterior.read(result))
     for name in ("uniquenesses", "thresholds" if "thresholds" in own else "loadings", "mean"):
         ours, theirs = abs(shown[name]), abs(posterior[name])
@@ -245,7 +244,7 @@ def _as_built(read: Posterior) -> dict[Any, xr.DataArray]:
     return variables
 
 
-def _laid_out(
+def _adopted_tree(
     tree: xr.DataTree,
     seen: Observations,
     reference: Fit,
@@ -328,7 +327,7 @@ def _cell_values(table: ParameterTable, draws: Point, covariance: Array) -> Arra
 
 
 def _modifiers(entries: list[Array]) -> list[str]:
-    """What the text puts before each entry: its value, a label that it shares, or NA."""
+    """The modifier of each entry in the model syntax: its value, a label that it shares, or NA."""
     are_constant = [np.ptp(draws) <= SINGLE_PRECISION * np.abs(draws).max() for draws in entries]
     if all(are_constant):  # a single point shows only the zeros and ones that were fixed
         return [f"{draws[0]:g}*" if draws[0] in (0, 1) else "NA*" for draws in entries]
@@ -358,8 +357,8 @@ class OwnDraws:
         if len(dims) != 2:
             raise ValueError(
                 f"loadings must have one dim of variables and one of factors; got {dims}. For one "
-                "factor, add its dim with expand_dims. For groups, adopt each with its own rows: "
-                "tree.sel(group=...)."
+                "factor, add its dim with expand_dims. For groups, adopt each with its own "
+                "observations: tree.sel(group=...)."
             )
         variable_dim = _dim_of_variables(variable, dims, columns)
         [factor_dim] = [dim for dim in dims if dim != variable_dim]
@@ -370,19 +369,19 @@ class OwnDraws:
         self.factors = tuple(map(str, factors) if is_named(factors) else factor_names(len(factors)))
 
     def loadings(self, given: Any) -> Array:
-        """(s, p, k)."""
+        """The loadings (s, p, k)."""
         variable = _variable(self.posterior, given, "loadings")
         return self._in_column_order(variable, "loadings", self.variable_dim, self.factor_dim)
 
     def uniquenesses(self, given: Any) -> Array:
-        """(s, p), also from one value for all the variables."""
+        """The uniquenesses (s, p), also from one value for all the variables."""
         values = self._by_variable(_variable(self.posterior, given, "uniquenesses"), "uniquenesses")
         if (values < 0).any():
             raise ValueError("uniquenesses must be variances, but some draws are negative.")
         return values
 
     def factor_covariance(self, given: Any) -> Array:
-        """(s, k, k)."""
+        """The factors' covariance matrices (s, k, k)."""
         variable, k = _variable(self.posterior, given, "factor_correlation"), len(self.factors)
         dims = _own_dims(variable)
         if [variable.sizes[dim] for dim in dims] != [k, k]:
@@ -395,7 +394,7 @@ class OwnDraws:
             if set(labels) == set(self.factors):
                 variable = variable.isel({dim: [labels.index(name) for name in self.factors]})
         values = _values(self.posterior, variable, *dims)
-        is_symmetric = np.abs(values - values.mT).max() <= SYMMETRIC * np.abs(values).max()
+        is_symmetric = np.abs(values - values.mT).max() <= SINGLE_PRECISION * np.abs(values).max()
         if not (is_symmetric and np.linalg.eigvalsh(values).min() > 0):
             raise ValueError(
                 "factor_correlation must be symmetric and positive definite. For a Cholesky "
@@ -404,20 +403,22 @@ class OwnDraws:
         return (values + values.mT) / 2
 
     def means(self, given: Any, seen: Observations) -> Array:
-        """(s, p); or (s, n, p) if they differ by row, for the rows that have values."""
+        """The means (s, p), or (s, n, p) if each observation with values has its own."""
         variable = _variable(self.posterior, given, "mean")
         dims = _own_dims(variable)
         if len(dims) < 2:
             return self._by_variable(variable, "mean")
         if seen.table is None:
-            raise ValueError("A mean that differs by row needs the rows as data, not Moments.")
+            raise ValueError(
+                "A mean that differs between observations needs the raw data, not Moments."
+            )
         index = seen.table.index
         of_variables = _dim_of_variables(variable, dims[::-1], self.names, self.variable_dim)
         of_rows = [dim for dim in dims if dim != of_variables]
         if len(of_rows) > 1 or variable.sizes[of_rows[0]] != len(index):
             raise ValueError(
-                f"mean must have a value for each variable, or for each variable in each of the "
-                f"data's {len(index)} rows; got the dims {dict(variable.sizes)}."
+                "mean must have a value for each variable, or for each variable in each of the "
+                f"{len(index)} observations; got the dims {dict(variable.sizes)}."
             )
         labels = variable.get_index(of_rows[0])
         is_numbered = labels.equals(pd.RangeIndex(len(index)))  # as PyMC does, given no coords
@@ -437,7 +438,7 @@ class OwnDraws:
         return self._in_column_order(variable, what, dims[0])
 
     def _in_column_order(self, variable: xr.DataArray, what: str, dim: str, *others: str) -> Array:
-        """(s, p, *others): by name if the labels of `dim` are the data's, and else by position."""
+        """The draws (s, p, *others), matched to the columns by name or else by position."""
         labels = _labels(variable, dim)
         if set(labels).isdisjoint(self.names):
             labels = tuple(range(len(labels)))
@@ -445,8 +446,8 @@ class OwnDraws:
         return _values(self.posterior, variable, dim, *others)
 
 
-def _tails(posterior: xr.Dataset, nu: Any) -> dict[str, Array]:
-    """The draws (s,) of ν under its name; nothing if the rows are normal."""
+def _nu_draws(posterior: xr.Dataset, nu: Any) -> dict[str, Array]:
+    """The draws (s,) of ν under its name; nothing if the data are normal."""
     variable = _variable(posterior, nu, "nu")
     if _own_dims(variable) or not (variable > 0).all():
         raise ValueError("nu must be one positive value in each draw.")
@@ -465,7 +466,7 @@ def _variable(posterior: xr.Dataset, given: Any, what: str) -> xr.DataArray:
 
 
 def _values(posterior: xr.Dataset, variable: xr.DataArray, *dims: str) -> Array:
-    """(s, *dims), for the posterior's own chains and draws. A constant is repeated."""
+    """The values (s, *dims) at the posterior's chains and draws. A constant is repeated."""
     draws = {dim: posterior[dim].to_numpy() for dim in DRAWS}
     variable = variable.expand_dims({d: x for d, x in draws.items() if d not in variable.dims})
     if not all(np.array_equal(variable[dim], labels) for dim, labels in draws.items()):
@@ -487,7 +488,7 @@ def _labels(variable: xr.DataArray, dim: str) -> Names:
 def _dim_of_variables(
     variable: xr.DataArray, dims: list[str], columns: Names, known: str = "indicator"
 ) -> str:
-    """By its labels, or else its length. Of several that fit, `known` or else the first."""
+    """The dim whose labels, or else length, match the columns; of several, `known` or the first."""
     labels = {dim: _labels(variable, dim) for dim in dims}
     fitting = [d for d in dims if is_named(labels[d]) and set(labels[d]) <= set(columns)]
     fitting = fitting or [dim for dim in dims if len(labels[dim]) == len(columns)]
@@ -528,13 +529,13 @@ def _check_rows(tree: xr.DataTree, seen: Observations, draws: Point) -> None:
     # The usual slip is to model standardised columns, and then give the raw ones.
     if alike and not any(_has_same_values(seen.rows, table) for table in alike):
         raise ValueError(
-            f"data differ from the observed {alike[0].name} in the tree. Give the rows as the "
-            "model saw them: standardised, if they were."
+            f"data differ from the observed {alike[0].name} in the tree. Give the data as the "
+            "model observed them: standardised, if they were."
         )
 
 
 def _has_same_values(rows: pd.DataFrame, table: xr.DataArray) -> bool:
-    """In any order, and leaving out missing values."""
+    """Whether both hold the same values, in any order and apart from missing values."""
     ours, theirs = (
         np.sort(x[~np.isnan(x)]) for x in (np.array(rows, float), np.array(table, float))
     )
@@ -561,31 +562,31 @@ def _check_covariance(
 
     # The log-likelihood under each change, less the number of parameters that it stands for.
     (loadings, psi, mean), is_free = compared.points, _varies(draws.points.uniquenesses)
-    heights = {}
+    penalized = {}
     for power, change in [
         (2, "squared, as if they were standard deviations"),
         (-1, "inverted, as if they were precisions"),
     ]:
-        height = log_likelihood(loadings, np.where(is_free, psi**power, psi))
-        heights[f"if the uniquenesses are {change}"] = height - p
+        value = log_likelihood(loadings, np.where(is_free, psi**power, psi))
+        penalized[f"if the uniquenesses are {change}"] = value - p
     for factor, change in [(WRONG_SCALE, "multiplied"), (1 / WRONG_SCALE, "divided")]:
-        height = log_likelihood(np.sqrt(factor) * loadings, factor * psi)
-        heights[f"if Σ is {change} by {WRONG_SCALE}"] = height - 1
+        value = log_likelihood(np.sqrt(factor) * loadings, factor * psi)
+        penalized[f"if Σ is {change} by {WRONG_SCALE}"] = value - 1
     if _allows_independence(draws.points):
-        height = log_likelihood(0 * loadings, data.scale**2 + (mean - data.center) ** 2)
-        heights["as uncorrelated variables"] = height - p * (k + 1)
+        value = log_likelihood(0 * loadings, data.scale**2 + (mean - data.center) ** 2)
+        penalized["as uncorrelated variables"] = value - p * (k + 1)
 
-    best = max(heights, key=heights.__getitem__)
+    best = max(penalized, key=penalized.__getitem__)
     if (
-        heights[best]
+        penalized[best]
         > log_likelihood(loadings, psi) + CHANCE_GAIN + p * PRIOR_SLOPE**2 / data.n_obs
     ):
         raise ValueError(
             "The covariance matrix of these draws is unlike the data's: the data are far likelier "
             f"{best}. The uniquenesses must be variances, the data must have the units and the "
-            "order of columns that the model saw, and any mean, factor_correlation and nu must be "
-            "given. If all that holds, the model is not one of normal or t variables, or its "
-            "priors overrule the data."
+            "order of columns that the model observed, and any mean, factor_correlation and nu "
+            "must be given. If all that holds, the model is not one of normal or t variables, or "
+            "its priors dominate the likelihood."
         )
 
 

@@ -47,11 +47,11 @@ def align(
     loadings : str
         A posterior variable with dims of variables and of factors, and perhaps one of groups.
     also : sequence of str
-        Variables that turn with the factors. Their factor dim is turned if they have it, and
-        otherwise their only dim of that length. A factor-by-factor variable, such as Φ, turns on
-        both axes; one named `factor_correlation` always does.
+        Variables to rotate with the factors. Their factor dim is rotated if they have it, and
+        otherwise their only dim of that length. A factor-by-factor variable, such as Φ, is rotated
+        on both axes. One named `factor_correlation` is always included.
     rotation : str, Rotation or None
-        None turns each draw as near as it can go to the draws' mean. An oblique rotation adds
+        None applies a Procrustes rotation toward the draws' mean. An oblique rotation adds
         `factor_correlation`, unless the factors' covariance is among the variables already.
     symmetry : {"rotations", "permutations", "signs"}, optional
         What leaves the model unchanged, and so may be done to a draw. By default "signs" if some
@@ -66,7 +66,7 @@ def align(
         By default "group" if the loadings have such a dim, and otherwise the first of three.
     per_group : bool, optional
         Whether each group is oriented by itself. By default, only if the draws show that the
-        groups turn independently; groups that share their factors turn together.
+        groups rotate independently. Groups that share their factors are rotated together.
     """
     posterior = posterior_group(tree)
     also, scores, coefficients = (_as_names(names) for names in (also, scores, coefficients))
@@ -156,7 +156,7 @@ def _factor_covariance(posterior: xr.Dataset, axes: FactorAxes, also: list[str])
     """Φ (s, groups or 1, k, k), which is all that `also` may hold under an oblique rotation."""
     if unclear := [name for name in also if len(axes.of_variable(posterior[name])) == 1]:
         raise ValueError(
-            "An oblique rotation turns scores and coefficients differently. List "
+            "An oblique rotation transforms scores and coefficients differently. List "
             f"{listing(unclear)} under scores= or coefficients=, or use an orthogonal rotation."
         )
     if not also:

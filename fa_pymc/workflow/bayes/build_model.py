@@ -28,22 +28,22 @@ def build_model(
     """The model as a plain `pm.Model`, to read and extend. The arguments are those of `sample`.
 
     Its free variables are standardised: `loadings_std`, `uniquenesses_std`, `mean_std` and, if
-    the scale is learned, `loading_variance`. A text may add others, such as `factor_correlations`,
-    and labels their entries by its terms. In groups, `mean_std` is the average over the groups, and
-    contrasts such as `intercept_differences_std` set them apart. `loadings` (for factors of
-    variance 1), `uniquenesses`, `mean` and a constrained model's `factor_correlation` are in the
-    data's units.
+    the scale is learned, `loading_variance`. Model syntax may add others, such as
+    `factor_correlations`, and labels their entries by its terms. In groups, `mean_std` is the
+    average over the groups, and contrasts such as `intercept_differences_std` set them apart.
+    `loadings` (for factors of variance 1), `uniquenesses`, `mean` and a constrained model's
+    `factor_correlation` are in the data's units.
 
-    Rows are observed as the `FactorNormal` variable `y`, or in groups as `y_1`, `y_2`, …; moments
-    enter as a Potential. It starts away from the saddle at Λ = 0. `priors=None` gives flat priors.
-    A column that predicts is one more factor. `y` includes any covariates, whose moments are fixed,
-    so its density is the conditional one plus a constant.
-    With `family="student"`, `y` is a `FactorStudentT`, and `nu` is one more free variable. It
-    leaves out any covariates, which enter its mean, and its columns are then the dim `outcome`.
+    The raw data are observed as the `FactorNormal` variable `y`, or in groups as `y_1`, `y_2`, …;
+    moments enter as a Potential. It starts away from the saddle at Λ = 0. `priors=None` gives flat
+    priors. A column that predicts is one more factor. `y` includes any covariates, whose moments
+    are fixed, so its density is the conditional one plus a constant. With `family="student"`, `y`
+    is a `FactorStudentT`, and `nu` is one more free variable. It leaves out any covariates, which
+    enter its mean, and its columns are then the dim `outcome`.
 
-    With ordinal columns each row has `factors_std`, and the answers of the items with C categories
-    are the `pm.OrderedProbit` variable `y_C`. `thresholds` is on the model's own scale. It
-    comes from `cuts_C`, or from `other_cuts` where an item's are partly fixed or partly equal.
+    With ordinal columns each observation has `factors_std`, and the responses to the items with C
+    categories are the `pm.OrderedProbit` variable `y_C`. `thresholds` is on the model's own scale.
+    It comes from `cuts_C`, or from `other_cuts` where an item's are partly fixed or partly equal.
     """
     check_design(Feature.POSTERIOR, clusters=cluster)
     model = as_model(model, n_factors, pattern)
@@ -71,7 +71,7 @@ def pose_posterior(data: GroupedMoments, model: FactorModel, priors: Priors) -> 
 
 
 def rows_by_group(seen: Observations) -> list[Array] | None:
-    """Each group's rows, or None if only moments were given."""
+    """Each group's observations, or None if only moments were given."""
     if seen.rows is None:
         return None
     rows, n_groups = seen.rows.to_numpy(), len(seen.moments.groups)

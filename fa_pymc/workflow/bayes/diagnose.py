@@ -98,7 +98,7 @@ def diagnose(posterior: xr.DataTree) -> Diagnostics:
     if posterior.posterior.attrs.get("sampler") == "Laplace":
         verdict = (
             "Laplace's approximation has no chains to check. Judge it by its Pareto k, "
-            f"{posterior.posterior.attrs['pareto_k']:.2f}, or use sample."
+            f"{posterior.posterior.attrs['pareto_k']:.2f}, or sample the exact posterior."
         )
     elif not mixing.ok:
         verdict = f"The chains did not mix well: {figures}. {_cause(read, mixing.rhat)}"
@@ -127,7 +127,7 @@ def diagnose(posterior: xr.DataTree) -> Diagnostics:
 
 
 def mixing_of(read: Posterior) -> Mixing:
-    """Of all the posterior's variables, but for those that depend on the factors' orientation."""
+    """The mixing of all the variables that do not depend on the factors' orientation."""
     draws, stats = read.tree.posterior.to_dataset(), read.tree.sample_stats
     # The points stand for the first five. In an exploratory model the others are not identified.
     left_out = ["loadings", "loadings_raw", "communalities", "uniquenesses", "mean"]
@@ -154,27 +154,35 @@ def _cause(read: Posterior, rhat: float) -> str:
     """A sentence on why the chains did not mix, and on what to do."""
     tuning = read.tree.posterior.attrs.get("tuning_steps", SHORT_TUNING)
     if read.size < SHORT_RUN or tuning < SHORT_TUNING:
-        return "The run is short: raise draws and tune."
+        return "The run is short: raise the draws and the tuning steps."
     if np.isnan(rhat):
         return "Some draws are not finite, or do not vary, so there is no R-hat."
     if read.model.is_exploratory and read.pattern is not None:
         return (
-            "The loadings' scales hold the rotation only weakly: widen their contrast, or use one."
+            "The loadings' prior scales identify the rotation only weakly. Make them differ more, "
+            "or use a single scale."
         )
     if read.model.is_exploratory and rhat > SEPARATE_MODES:
-        return "They sit in modes that the fit did not find, as when there are too few factors."
+        return (
+            "The chains are in modes that the fit did not find, as when there are too few factors."
+        )
     if len(read.names) <= limits.DENSE_VARIABLES:
         found = identify(read.tree)
         if found.overfactored:
             return f"A surplus factor is the likely cause: the data support {found.n_supported}."
         if not read.model.is_exploratory and found.open_parameters:
-            open_parameters = display.listing(found.open_parameters, most=6)
-            return f"The model is not identified in {open_parameters}."
+            unidentified = display.listing(found.open_parameters, most=6)
+            return f"The model is not identified in {unidentified}."
         if loose := display.listing(found.unidentified + found.weak):
             return f"The likely cause is weak identification of {loose}."
     if rhat > SEPARATE_MODES:
-        return "They disagree: raise the draws and the tuning steps, and check for local optima."
-    return "They move slowly, as they can in small samples: raise the draws, or narrow the priors."
+        return (
+            "The chains disagree. Raise the draws and the tuning steps, and check for local optima."
+        )
+    return (
+        "The chains move slowly, as they can in small samples. Raise the draws, or narrow the "
+        "priors."
+    )
 
 
 def prior_conflict(read: Posterior) -> str:
@@ -268,13 +276,13 @@ def _largest_shift(read: Posterior, fit: Fit) -> str:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class PredictiveChecks(display.Printable):
-    """The data against replicates from the posterior. A check fires at a p-value under 0.01.
+    """The data against replicates from the posterior. A check fails at a p-value under 0.01.
 
     Attributes
     ----------
     residual_p_value : float
         For the residual correlations, each given the other variables: the smaller of the p-values
-        of the largest and of their sum of squares. For ordinal items they are the answers'
+        of the largest and of their sum of squares. For ordinal items they are the responses'
         correlations, less those that the model implies.
     worst_pairs : DataFrame
         The five pairs with the largest such residuals, and each one's z-score and group.
@@ -283,7 +291,7 @@ class PredictiveChecks(display.Printable):
     kurtosis_ratio : float
         Its observed value over the replicates'. Above 1, the tails are heavier than the model's.
     too_narrow : float
-        If the kurtosis check fires for the normal family: how many times wider its intervals should
+        If the kurtosis check fails for the normal family: how many times wider its intervals should
         be, as robust over normal-theory standard errors. It is the median over the loadings and
         uniquenesses, and `too_narrow_at_most` is the largest. Otherwise NaN.
     """
@@ -323,7 +331,7 @@ class PredictiveChecks(display.Printable):
 
     @property
     def concerns(self) -> list[str]:
-        """The explanations of the checks that fired."""
+        """The explanations of the checks that failed."""
         passed = self.residuals_ok, self.kurtosis_ok
         return [sentence for sentence, ok in zip(self.explanation, passed) if not ok]
 
@@ -341,7 +349,7 @@ class PredictiveChecks(display.Printable):
 def predictive_checks(
     posterior: xr.DataTree, *, draws: int = 400, random_seed: Seed = 0
 ) -> PredictiveChecks:
-    """Check residual correlations and kurtosis. Replicates have the data's own missing cells."""
+    """Check residual correlations and kurtosis. Replicates have the data's own missing values."""
     read, rng = Posterior.read(posterior), as_rng(random_seed)
     spacing = read.spacing(as_integer(draws, "draws", 1))
     matched = MatchedRows.of(read, None, "A predictive check")
@@ -391,7 +399,7 @@ def _worst_pairs(read: Posterior, groups: dict[int, Discrepancies]) -> pd.DataFr
 
 
 def _ratios_of_errors(read: Posterior) -> Array:
-    """Robust over normal-theory errors, for each loading and uniqueness that has them."""
+    """Robust over normal-theory standard errors, for each loading and uniqueness with both."""
     size = len(read.groups) * len(read.names) * (read.model.n_factors + 2)
     if size > MOST_PARAMETERS or read.row_offsets is not None or read.data is None:
         return np.empty(0)

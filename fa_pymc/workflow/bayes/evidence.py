@@ -38,7 +38,7 @@ from fa_pymc.workflow.posterior.reader import Posterior, was_sampled
 
 WANTED_ERROR, LARGEST_ERROR = 0.08, 0.2  # above these it anneals, and withholds
 LEAST_GRADIENTS = 3e5  # that annealing may take; or as many as the sampling took, if that is more
-# Draws are refused only if they would bias the estimate; noise shows in its error.
+# Draws are refused only if they would bias the estimate; mere imprecision shows in its error.
 LEAST_ESS, LARGEST_RHAT, MOST_DIVERGING = 50, 1.1, 0.01
 
 
@@ -70,7 +70,7 @@ class Evidence(display.Printable):
         return [
             f"Log evidence {self.log_evidence:.2f}, with a Monte Carlo error of {self.error:.2f}.",
             display.Table(
-                "Its change if the scale of one prior were halved or doubled",
+                "The change in the log evidence if the scale of one prior were halved or doubled",
                 self.sensitivity,
                 number="{:+z.2f}".format,
             ),
@@ -91,8 +91,8 @@ def evidence(posterior: xr.DataTree, data: Any = None, *, random_seed: Seed = 0)
     posterior : DataTree
         From `sample`, or `load`.
     data : optional
-        What was given to `sample`. It is needed only if the posterior holds neither the rows nor
-        their covariance, as when it came from moments with missing cells.
+        What was given to `sample`. It is needed only if the posterior holds neither the raw data
+        nor their covariance matrix, as when it came from moments with missing values.
     """
     read = Posterior.read(posterior)
     read.family.require(Feature.EVIDENCE)
@@ -133,7 +133,7 @@ def evidence_of(read: Posterior, data: GroupedMoments, rng: np.random.Generator)
     if not of_prior.error <= LARGEST_ERROR:
         return _withheld(
             "The prior could not be normalised under the constraints on the covariances. Fix or "
-            "tie fewer of them."
+            "equate fewer of them."
         )
     if not (error := float(np.hypot(mass.error, of_prior.error))) <= LARGEST_ERROR:
         size = f"a Monte Carlo error of {error:.2f}" if np.isfinite(error) else "no estimate"
@@ -177,13 +177,16 @@ def _fault_of_modes(read: Posterior, data: GroupedMoments, problem: Problem) -> 
     if "n_modes" not in read.tree.posterior.attrs:  # format 1
         known = known_solutions(data, fit_model(data, read.model, rotation=None))
         if len(separate(read.family.sampler.target(problem, known))) > 1:
-            return "The posterior has separate modes, which this run did not weigh. Sample again."
+            return (
+                "The posterior has separate modes, whose weights this run did not estimate. "
+                "Sample again."
+            )
     if read.model.is_exploratory and data.pooled.standardized.n_unpaired:
         fit = fit_model(data, read.model, rotation=None)
         if fit.rivals.equivalents.status == Status.UNIDENTIFIED:
             return (
-                "Some variables are never observed together, and the posterior lies on a ridge "
-                "whose mirror images the chains may have missed. Use fewer factors."
+                "Some variables are never observed together, and the model is not identified. The "
+                "chains may have missed equivalent solutions. Use fewer factors."
             )
     return None
 
@@ -204,7 +207,7 @@ def _structural_theta(read: Posterior, problem: Problem) -> Array:
 def _log_mass(
     read: Posterior, problem: Problem, theta: Array, rng: np.random.Generator
 ) -> LogIntegral:
-    """With separate modes, it is the sum that gave them their weights."""
+    """The log integral of the unnormalised posterior, summed over any separate modes."""
     if (modes := recorded_modes(read.tree)) is not None:
         return modes.log_mass
     if problem.can_rotate:

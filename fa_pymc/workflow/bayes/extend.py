@@ -22,7 +22,10 @@ GROUPS = ("standardized", "log_likelihood", "log_prior", "posterior_predictive",
 SMALL_LIKELIHOOD = 5e6  # values: 40 MB
 SMALL_PREDICTIVE = 1e6
 PREDICTIVE_DRAWS = 100
-NO_IMPUTATION = "New rows from the model, with the gaps of the data. To fill those, use fa.impute."
+NO_IMPUTATION = (
+    "New observations from the model, with the data's missing values. To fill those in, use "
+    "fa.impute."
+)
 
 
 @progress.shown("Extending the draws")
@@ -37,9 +40,10 @@ def extend(
     Parameters
     ----------
     *groups : str
-        "log_likelihood" (per row, with missing cells integrated out), "log_prior",
+        "log_likelihood" (per observation, with missing values integrated out), "log_prior",
         "posterior_predictive" or "prior_predictive" (which adds "prior" too). By default, all.
-        Posterior predictive draws are new rows, with NaN where the data have it: see `impute`.
+        Posterior predictive draws are new observations, with NaN where the data have it: see
+        `impute`.
         "standardized" adds that variable and `r_squared` to the posterior group.
     draws : int, optional
         Predictive draws per chain, evenly spaced. By default, one for each posterior draw.
@@ -68,7 +72,7 @@ def extend(
 
 
 def add_small_groups(tree: xr.DataTree, data: GroupedMoments) -> xr.DataTree:
-    """With the groups that take little time and memory. `data` are those that were sampled."""
+    """Add the groups that take little time and memory. `data` are those that were sampled."""
     groups, sizes = ["log_prior"], tree.posterior.sizes
     read = Posterior.read(tree)
     if is_cheap_to_standardize(read):
@@ -89,7 +93,7 @@ def add_small_groups(tree: xr.DataTree, data: GroupedMoments) -> xr.DataTree:
 
 
 def _log_likelihood_of_moments(read: Posterior, data: GroupedMoments) -> xr.Dataset:
-    """Two terms, whose sum is that of the rows' log-likelihoods.
+    """Two terms, whose sum is that of the observations' log-likelihoods.
 
     `az.psense` adds them up. `az.loo` refuses two, where it would take one for an observation.
     """

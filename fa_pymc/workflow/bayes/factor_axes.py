@@ -10,9 +10,8 @@ import numpy as np
 import xarray as xr
 
 from fa_pymc.data.arrays import Array
+from fa_pymc.data.tolerances import SINGLE_PRECISION
 from fa_pymc.workflow.posterior.layout import DRAWS
-
-SYMMETRIC = 1e-6  # relative: what rounding, even to single precision, leaves of a symmetric matrix
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,13 +75,13 @@ class FactorAxes:
         )
 
     def multiplied(self, variable: xr.DataArray, matrices: Array) -> xr.DataArray:
-        """With each factor axis multiplied by the `matrices` (s, groups or 1, k, k) of its draw."""
+        """Multiply each factor axis by the `matrices` (s, groups or 1, k, k) of its draw."""
         leading = list(DRAWS)
         if matrices.shape[1] > 1:
             if self.group_dim is None or self.group_dim not in variable.dims:
                 raise ValueError(
                     f"Each {self.group_dim} has an orientation of its own, so {variable.name} "
-                    "cannot follow them all. If the groups share their factors, pass "
+                    "cannot be rotated with all of them. If the groups share their factors, pass "
                     "per_group=False."
                 )
             leading.append(self.group_dim)
@@ -96,7 +95,7 @@ class FactorAxes:
         return variable.copy(data=values)
 
     def _is_named_for_factors(self, variable: xr.DataArray, axis: int) -> bool:
-        """By a name such as `factor` or `factor_bis`, or by the factors' own labels."""
+        """Whether the axis has a name such as `factor_bis`, or has the factors' labels."""
         dim = str(variable.dims[axis])
         if dim.startswith(self.factor_dim):
             return True
@@ -108,4 +107,4 @@ class FactorAxes:
         gap = np.abs(values - values.swapaxes(*axes)).max()
         if self.n_factors == 1:  # any 1 × 1 matrix is, so ask whether it could be a variance
             return bool((values > 0).all())
-        return bool(gap <= SYMMETRIC * np.abs(values).max())
+        return bool(gap <= SINGLE_PRECISION * np.abs(values).max())

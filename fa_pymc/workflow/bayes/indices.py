@@ -37,7 +37,7 @@ def fit_indices(
     """Draws of the Bayesian RMSEA, CFI and TLI, and the χ² posterior predictive p-value.
 
     They are blavaan's BRMSEA, BCFI and BTLI with `pD="dic"` and a mean structure. The baseline is
-    the independence model at its maximum. A t model is held to the saturated t model. Ordinal
+    the independence model at its maximum. A t model is compared with the saturated t model. Ordinal
     items are refused: use `predictive_checks`.
 
     Parameters
@@ -61,10 +61,13 @@ def fit_indices(
     if (data := read.data) is None:
         raise ValueError(
             "The fit indices need the data that were sampled, and this posterior does not hold "
-            "them all. Sample from the rows or a covariance matrix, and select no rows afterward."
+            "them all. Sample from the raw data or a covariance matrix, and select no "
+            "observations afterward."
         )
     if read.row_offsets is not None:
-        raise ValueError("This model's mean differs by row, so it has no saturated model. Use LOO.")
+        raise ValueError(
+            "This model's mean differs between observations, so it has no saturated model. Use LOO."
+        )
     estimate = quiet_fit(data, read.fitted_model).estimate
     if reason := family.why_unsaturated(estimate):
         raise ValueError(f"There are no fit indices: {reason}.")
@@ -105,7 +108,7 @@ def _saturated_value(read: Posterior, estimate: Estimate) -> float:
 
 
 def _exact_chi_squares(data: GroupedMoments, n_covariates: int, rng: np.random.Generator) -> Array:
-    """Draws of the χ² of complete normal rows at their true parameters, whatever those are.
+    """Draws of the χ² of complete normal data at their true parameters, whatever those are.
 
     For m variables, whitened, it is tr W − n log|W/n| − nm for the Wishart scatter W about the
     regression on the covariates, plus a χ² for that regression's coefficients. By Bartlett's
@@ -125,7 +128,7 @@ def _scaled_chi_squares(
 ) -> Array:
     """Draws of a χ² on p* degrees of freedom, scaled to the replicates' mean (Bartlett's factor).
 
-    A replicate has the data's missing cells, and counts only if it has a saturated model too.
+    A replicate has the data's missing values, and counts only if it has a saturated model too.
     """
     family, found = read.family, []
     groups = list(MatchedRows.of(read, None, "The p-value").by_group())

@@ -88,7 +88,7 @@ def laplace(
     density = target.density(Parameterization(transition=ALWAYS_LOG))
     with one_blas_thread(), progress.task("Laplace's approximation", "draws", total=size):
         z, ratios = gaussian_at_peak(density.compiled).draw(size, rng)
-    attrs = _judged(ratios, len(separate(target)), seed, instead="sample")
+    attrs = _attrs_with_warning(ratios, len(separate(target)), seed, instead="sample")
     theta, stats = density.thetas(z[None]), {"log_ratio": ratios[None]}
     own = family.sampler.own_variables(problem, theta)
     tree = posterior_tree(seen, reference, problem, theta, own, stats, attrs, rng)
@@ -112,7 +112,7 @@ def _of_pymc_model(model: Any, size: int, seed: int, search: dict[str, Any]) -> 
     limits.check_draws(2 * size * n_values, "Lower draws, or record fewer Deterministics.")
     with one_blas_thread(), np.errstate(all="ignore"):
         draws, ratios, n_modes = approximate(mode, size, np.random.default_rng(seed))
-    attrs = _judged(ratios, n_modes, seed, "pm.sample", at_bound=mode.at_bound)
+    attrs = _attrs_with_warning(ratios, n_modes, seed, "pm.sample", at_bound=mode.at_bound)
     groups = {
         "posterior": {name: values[None] for name, values in draws.items()},
         "sample_stats": {"log_ratio": ratios[None]},
@@ -131,7 +131,7 @@ def _of_pymc_model(model: Any, size: int, seed: int, search: dict[str, Any]) -> 
     return tree
 
 
-def _judged(
+def _attrs_with_warning(
     log_ratios: Array,
     n_modes: int,
     seed: int,

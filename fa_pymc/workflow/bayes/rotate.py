@@ -55,8 +55,8 @@ def _checked(
 ) -> Rotation | None:
     if not model.is_exploratory:
         raise ValueError(
-            "A rotation would undo the zeros of this result's text or pattern. To explore, fit a "
-            "number of factors."
+            "A rotation would undo the zero loadings of this confirmatory model. To explore, fit "
+            "a number of factors."
         )
     if not can_rotate(model, priors):
         raise ValueError(

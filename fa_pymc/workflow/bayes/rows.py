@@ -33,7 +33,7 @@ PREDICTIVE = ("posterior_predictive", "prior_predictive")
 
 @dataclass(frozen=True, eq=False)
 class MatchedRows:
-    """Rows, sampled or new, with their columns in the order of `read.names`."""
+    """Observations, sampled or new, with their columns in the order of `read.names`."""
 
     read: Posterior
     in_units: Array  # (n, p)
@@ -46,9 +46,9 @@ class MatchedRows:
         if rows is None:
             if read.rows is None:
                 raise ValueError(
-                    f"{purpose} needs the individual rows, and this posterior came from moments "
-                    "alone, or has lost its observed_data. Sample from the rows, and pass the "
-                    "whole posterior."
+                    f"{purpose} needs the raw data, and this posterior came from moments alone, "
+                    "or has lost its observed_data. Sample from the raw data, and pass the whole "
+                    "posterior."
                 )
             return cls(read, read.rows, read.labels["row"], read.row_groups)
         if not read.tree.posterior.attrs["has_mean"]:
@@ -84,17 +84,17 @@ class MatchedRows:
         differ = np.abs(self.in_units - read.rows[found]) > SAME_VALUE * read.scale
         if (found < 0).any() or differ.any():
             raise ValueError(
-                "This model's mean differs by row, and is known only for the rows that were "
-                "sampled. Give those, under their own index."
+                "This model's mean differs between observations, and is known only for those that "
+                "were sampled. Give those, under their own index."
             )
         return read.row_offsets[:, found]
 
 
 def pointwise_log_likelihood(read: Posterior, rows: Any = None) -> xr.DataArray:
-    """Each row's log density (chain, draw, row) in the data's units, missing values integrated out.
+    """Each observation's log density (chain, draw, row), with missing values integrated out.
 
-    It is conditional on any covariates. `attrs["error"]` is the root mean square error of any
-    quadrature.
+    It is in the data's units, and conditional on any covariates. `attrs["error"]` is the root mean
+    square error of any quadrature.
     """
     matched = MatchedRows.of(read, rows, "The pointwise log-likelihood, and so LOO,")
     limits.check_draws(read.size * len(matched.labels), "Select fewer draws with posterior.sel.")
@@ -135,18 +135,21 @@ def total_log_likelihood(
 def factor_scores(
     posterior: xr.DataTree, rows: Any = None, *, random_seed: Seed = 0
 ) -> xr.DataArray:
-    """One draw of each row's factors for each posterior draw, in the aligned orientation.
+    """One draw of each observation's factors for each posterior draw, in the aligned orientation.
 
-    `rows` defaults to the rows that were sampled. New ones are matched by column name and may
-    have missing cells; for a model in groups, they need its group column. The factors have
+    `rows` defaults to the observations that were sampled. New ones are matched by column name and
+    may have missing values; for a model in groups, they need its group column. The factors have
     variance 1 in the first group. The result has dims (chain, draw, row, factor).
     """
     read, rng = Posterior.read(posterior), as_rng(random_seed)
     matched, k = MatchedRows.of(read, rows, "Scoring"), read.model.n_factors
     if not read.shown.factors:
-        raise ValueError("This model has only regressions among columns, so no factors to score.")
+        raise ValueError(
+            "This model has only regressions among observed variables, so it has no factors to "
+            "score."
+        )
     size = read.size * len(matched.labels) * (k + len(read.correlated))
-    limits.check_draws(size, "Score fewer rows, or select fewer draws.")
+    limits.check_draws(size, "Score fewer observations, or select fewer draws.")
     scores = np.full((read.size, len(matched.labels), len(read.shown.factors)), np.nan)
     for group, own, standardized, draws in matched.by_group():
         # With Φ = CCᵀ, the reduced point's first k factors are uncorrelated, and C takes them back.
@@ -162,7 +165,7 @@ def factor_scores(
 
 
 def replicates(read: Posterior, rng: np.random.Generator) -> xr.Dataset:
-    """A predictive group: for each draw as many new rows, with their groups and covariates."""
+    """A predictive group: for each draw a new sample, with the same groups and covariates."""
     matched = MatchedRows.of(read, None, "A predictive draw")
     limits.check_draws(read.size * matched.in_units.size, "Lower draws.")
     rows = np.empty((read.size, *matched.in_units.shape))
@@ -176,13 +179,13 @@ def replicates(read: Posterior, rng: np.random.Generator) -> xr.Dataset:
     return draws_group({"y": read.labelled(rows, "row", "indicator")})
 
 
-@progress.shown("Drawing answers")
+@progress.shown("Drawing responses")
 def answers(posterior: xr.DataTree) -> xr.DataTree:
-    """The ordinal items' observed and predictive answers, as ArviZ's discrete plots take them.
+    """The ordinal items' observed and predictive responses, as ArviZ's discrete plots take them.
 
-    Each item is a variable of integers, which count its categories from 0. It has only the rows
-    that answered it, so its dim is its own. Pass the result to `az.plot_ppc_rootogram`, or with
-    groups or covariates to `az.plot_ppc_pava` with `data_type="ordinal"`.
+    Each item is a variable of integers, which count its categories from 0. It has only the
+    observations with a response, so its dim is its own. Pass the result to `az.plot_ppc_rootogram`,
+    or with groups or covariates to `az.plot_ppc_pava` with `data_type="ordinal"`.
     """
     read = Posterior.read(posterior)
     if (coding := read.family.coding) is None:
@@ -191,8 +194,8 @@ def answers(posterior: xr.DataTree) -> xr.DataTree:
         )
     if read.rows is None or not (predictive := set(PREDICTIVE) & set(posterior.children)):
         raise ValueError(
-            "This posterior lacks its observed or predictive answers. Pass the whole of it, after "
-            "extend(posterior, 'posterior_predictive', draws=25)."
+            "This posterior lacks its observed or predictive responses. Pass the whole of it, "
+            "after extend(posterior, 'posterior_predictive', draws=25)."
         )
     groups = {}
     for group in ("observed_data", *sorted(predictive)):
@@ -212,30 +215,31 @@ def answers(posterior: xr.DataTree) -> xr.DataTree:
 def impute(
     result: Any, rows: Any = None, *, draws: int | None = None, random_seed: Seed = 0
 ) -> Any:
-    """Fill in each row's missing cells from its observed ones, which are kept as they are.
+    """Fill in each observation's missing values from its observed ones, which are kept as they are.
 
     Parameters
     ----------
     result : Fit, or DataTree from `sample`
     rows : DataFrame or array (n, p)
-        Matched by column name. For a model in groups they need its group column, and a row with
-        no group keeps its gaps. For a posterior, they default to the rows that were sampled.
+        Matched by column name. For a model in groups they need its group column, and an observation
+        with no group is left as it is. For a posterior, they default to the data that were sampled.
     draws : int, optional
         For a posterior: draws per chain, evenly spaced. By default, one for each posterior draw.
 
     Returns
     -------
     DataFrame or DataArray
-        From a fit, a copy of `rows`, other columns included, with conditional means in the gaps.
-        Those vary less than the true values do. A gap stays, with a warning, where solutions that
-        fit equally well disagree on it. From a posterior, completed tables with dims (chain, draw,
-        row, indicator), which carry all the uncertainty: use them for multiple imputation.
+        From a fit, a copy of `rows`, other columns included, with conditional means for the missing
+        values. Those vary less than the true values do. A value stays missing, with a warning,
+        where solutions that fit equally well disagree on it. From a posterior, completed tables
+        with dims (chain, draw, row, indicator), which carry all the uncertainty: use them for
+        multiple imputation.
     """
     if isinstance(result, Fit):
         if rows is None or draws is not None:
             raise ValueError(
-                "From a fit, impute takes the rows to fill and no draws: impute(fit, rows). For "
-                "draws, give a posterior from sample."
+                "From a fit, impute takes the data to complete and no draws: impute(fit, rows). "
+                "For draws, give a posterior from sample."
             )
         return _from_fit(result, as_frame(rows))
     return _from_posterior(Posterior.read(result).thinned(draws), rows, as_rng(random_seed))
@@ -244,7 +248,9 @@ def impute(
 def _from_posterior(read: Posterior, rows: Any, rng: np.random.Generator) -> xr.DataArray:
     """The rows (chain, draw, row, indicator), with each missing value drawn given its row."""
     matched = MatchedRows.of(read, rows, "Imputation")
-    limits.check_draws(read.size * matched.in_units.size, "Lower draws, or impute fewer rows.")
+    limits.check_draws(
+        read.size * matched.in_units.size, "Lower draws, or impute fewer observations."
+    )
     filled = np.tile(matched.in_units, (read.size, 1, 1))
     incomplete = np.flatnonzero(np.isnan(matched.in_units).any(axis=1))
     parts = (part[incomplete] for part in (matched.in_units, matched.labels, matched.membership))
@@ -260,21 +266,22 @@ def _from_fit(fit: Fit, rows: Any) -> pd.DataFrame:
     fit.family.require(Feature.IMPUTE_FROM_FIT)
     values, _, membership = standardized_rows(fit, rows, "Imputation")
     means, shared = np.full(values.shape, np.nan), fit.data.pooled.standardized
-    is_open, open_pairs = np.zeros(values.shape, dtype=bool), _open_covariances(fit)
+    is_left, pairs = np.zeros(values.shape, dtype=bool), _unidentified_covariances(fit)
     for group in np.intersect1d(fit.shown_groups, membership):
         # The conditional mean is μ + Λ E(factors | row), for a t row as for a normal one.
         own, point = membership == group, fit.points.take(group)
         terms = terms_at(values[own], point)
         means[own] = point.mean + np.matvec(terms.root, terms.location) @ point.loadings.T
-        if open_pairs is not None:
-            is_open[own] = _open_gaps(~np.isnan(values[own]), open_pairs[group])
-    if is_open.any():
-        names = display.listing(np.compress(is_open.any(axis=0), fit.names))
+        if pairs is not None:
+            is_left[own] = _unidentified_values(~np.isnan(values[own]), pairs[group])
+    if is_left.any():
+        names = display.listing(np.compress(is_left.any(axis=0), fit.names))
         display.warn(
-            f"Gaps are left in {names}: solutions that fit equally well disagree on them (see "
-            "identify). Impute from a posterior, whose draws cover all the solutions.",
+            f"Missing values are left in {names}, because solutions that fit equally well "
+            "disagree on them (see identify). Impute from a posterior, whose draws cover all the "
+            "solutions.",
         )
-    means = np.where(is_open, np.nan, shared.center + shared.scale * means)
+    means = np.where(is_left, np.nan, shared.center + shared.scale * means)
 
     is_frame = isinstance(rows, pd.DataFrame)
     filled = rows.copy() if is_frame else pd.DataFrame(np.array(rows), columns=list(fit.names))
@@ -285,7 +292,7 @@ def _from_fit(fit: Fit, rows: Any) -> pd.DataFrame:
     return filled
 
 
-def _open_covariances(fit: Fit) -> Array | None:
+def _unidentified_covariances(fit: Fit) -> Array | None:
     """True (groups, p, p) where equivalent solutions disagree on Σ; None if they cannot.
 
     They share the observable moments, so they can differ only in pairs that no row observes.
@@ -298,8 +305,8 @@ def _open_covariances(fit: Fit) -> Array | None:
     return np.ptp(covariances, axis=0) > SAME_ESTIMATE
 
 
-def _open_gaps(is_observed: Array, open_pairs: Array) -> Array:
-    """A gap's regression needs its covariances with the observed cells, and those among them."""
-    meets_observed = is_observed @ open_pairs
+def _unidentified_values(is_observed: Array, pairs: Array) -> Array:
+    """A missing value's regression needs its covariances with, and among, the observed values."""
+    meets_observed = is_observed @ pairs
     among_observed = (meets_observed & is_observed).any(axis=1, keepdims=True)
     return ~is_observed & (meets_observed | among_observed)

@@ -66,7 +66,7 @@ def sample(
 
     Separate modes each get their share of the draws, and `diagnose` gives their weights.
 
-    Chains that diverge or crawl are run again more carefully. If that fails too, one
+    Chains that diverge or mix slowly are run again more carefully. If that fails too, one
     `ConvergenceWarning` gives the likely cause. Other arguments are those of `fit` and `pm.sample`.
 
     Ordinal columns (see `FactorModel`) are ordered-probit items, and have a Gibbs sampler.
@@ -88,7 +88,7 @@ def sample(
     DataTree
         `posterior` has `loadings` (in the orientation, order and signs of `fit`), `loadings_raw`,
         `uniquenesses`, `communalities`, `mean` and, if the factors can correlate,
-        `factor_correlation`. A text adds `parameters` on its own scale, and any
+        `factor_correlation`. Model syntax adds `parameters` on its own scale, and any
         `residual_covariance`. Groups add a `group` dim, `factor_mean` and `factor_sd`. Ordinal
         items add `thresholds`. The Student t family adds `nu`, whose prior is Gamma(2, 0.1). See
         `extend` for the other groups of the tree.
@@ -102,14 +102,14 @@ def sample(
     as_priors(priors, required=True)
     if explore_rotations and not can_rotate(model, priors):
         raise ValueError(
-            "explore_rotations needs a number of factors: a text or a pattern fixes the rotation, "
-            "and so does a scale for each loading."
+            "explore_rotations needs a number of factors: model syntax or a pattern fixes the "
+            "rotation, and so does a scale for each loading."
         )
     gaussian_for = Feature.EXPLORE_ROTATIONS if explore_rotations else ""
     seen = observe(data, model, gaussian_for=gaussian_for or unequal_scales(model, priors))
     options: dict[str, Any] = {"draws": draws, "tune": tune, "chains": chains, "cores": cores}
     options |= {"target_accept": target_accept, "progressbar": progressbar}
-    check_sampling(_width(seen), model.n_factors, **options)
+    check_sampling(_count_variables(seen), model.n_factors, **options)
     reference = reference_fit(seen, model, rotation, priors)
     for note in seen.moments.describe_unasked():
         logging.getLogger("fa_pymc").warning(note)
@@ -128,7 +128,7 @@ def sample_fitted(
     **options: Any,
 ) -> xr.DataTree:
     """`sample` from the model's maximum-likelihood fit, without the warning or optional groups."""
-    settings = check_sampling(_width(seen), reference.n_factors, **options)
+    settings = check_sampling(_count_variables(seen), reference.n_factors, **options)
     seed, sampler = as_seed(random_seed), reference.family.sampler
     rng = np.random.default_rng(seed)
     if explore_rotations:
@@ -176,13 +176,15 @@ def sample_prior(
     -------
     DataTree
         `prior` has the variables of `sample`'s posterior, aligned in the same way, as one chain.
-        From rows, and up to 10 million values, `prior_predictive` has a table for each draw.
+        From raw data, and up to 10 million values, `prior_predictive` has a table for each draw.
     """
     model, rng = as_model(model, n_factors, pattern), as_rng(random_seed)
     size = as_integer(draws, "draws", 1)
     as_priors(priors, required=True)
     seen = observe(data, model, gaussian_for=unequal_scales(model, priors))
-    limits.check_draws(COPIES * size * _width(seen) * (model.n_factors + 2), "Lower draws.")
+    limits.check_draws(
+        COPIES * size * _count_variables(seen) * (model.n_factors + 2), "Lower draws."
+    )
     reference = reference_fit(seen, model, rotation, priors)
     problem = reference.family.sampler.pose(reference.data, reference.model, priors)
     # The prior takes its layout from a posterior, whose one draw is any proper point.
@@ -219,7 +221,7 @@ def check_sampling(
 
 
 def known_solutions(data: GroupedMoments, fit: Fit) -> KnownSolutions:
-    """What a fit to these data says of where the posterior's modes are."""
+    """The optima and equivalent solutions of a fit, near which the posterior's modes may lie."""
     optima, rivals = () if fit.search is None else fit.search.optima, fit.rivals
     return KnownSolutions(data, fit.estimate, optima, rivals.points[1:], rivals.equivalents)
 
@@ -227,7 +229,7 @@ def known_solutions(data: GroupedMoments, fit: Fit) -> KnownSolutions:
 def reference_fit(
     seen: Observations, model: FactorModel, rotation: str | Rotation | None, priors: Priors
 ) -> Fit:
-    """With the default seed of `fit`, so that order and signs match it for any chains.
+    """The fit that orients the draws. It has the default seed, so that it matches `fit`.
 
     It is by maximum likelihood, unless the priors have a part in orienting the factors.
     """
@@ -235,7 +237,7 @@ def reference_fit(
     return fit_model(seen.moments, model, priors=priors if is_oriented else None, rotation=rotation)
 
 
-def _width(seen: Observations) -> int:
+def _count_variables(seen: Observations) -> int:
     """The number of variables, counting each group's apart."""
     return len(seen.moments.pooled.names) * len(seen.moments.groups)
 

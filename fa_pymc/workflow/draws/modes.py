@@ -65,12 +65,21 @@ def judge_modes(tree: xr.DataTree) -> tuple[bool, str]:
     found = f"The posterior has {n_modes} separate modes"
     modes, labels = recorded_modes(tree), mode_labels(tree)
     if modes is None or labels is None:
-        return False, f"{found}, and these draws do not weigh them: use all that sample returns."
+        return False, (
+            f"{found}, and their weights are not recorded with these draws. Use the whole result "
+            "of the sampling."
+        )
     found += f", with weights of {display.listing(map(display.percent, modes.weights))}."
     if not modes.are_weighed(labels.size):
         error = display.percent(float(modes.errors.max()))
-        return False, f"{found} Those are unreliable, with errors of up to {error}: raise draws."
+        return False, (
+            f"{found} The weights are unreliable, with standard errors of up to {error}. Raise "
+            "the draws."
+        )
     if not modes.are_represented(labels):
         shares = display.listing(map(display.percent, modes.shares(labels)))
-        return False, f"{found} But they have {shares} of these draws, which misstates it."
+        return False, (
+            f"{found} But the modes have {shares} of these draws, so the draws misstate the "
+            "posterior."
+        )
     return True, f"{found} A mean over all the draws may lie in none of them."

@@ -17,7 +17,7 @@ from fa_pymc.workflow.posterior.reader import Posterior
 from fa_pymc.workflow.posterior.table_variables import defined_names
 
 MOST_BY_DEFAULT = 1e7  # values: 80 MB
-ROUNDING = 1e-9  # a standardised value whose draws differ by less is constant
+CONSTANT_RANGE = 1e-9  # a standardised value whose draws differ by less is constant
 
 
 def is_cheap_to_standardize(read: Posterior) -> bool:
@@ -37,7 +37,7 @@ def with_standardized(read: Posterior) -> xr.Dataset:
     terms |= read.distribution.own_terms(read.own, spreads, read.groups)
     if defined := defined_names(read.model):
         terms |= dict(zip(defined, defined_values(read.model.text, table, unit).T))
-    terms = {name: own for name, own in terms.items() if not np.ptp(own) <= ROUNDING}
+    terms = {name: own for name, own in terms.items() if not np.ptp(own) <= CONSTANT_RANGE}
     varying = np.reshape(list(terms.values()), (len(terms), read.size)).T
 
     is_residual = are_residual_variances(table)
@@ -52,7 +52,7 @@ def with_standardized(read: Posterior) -> xr.Dataset:
 
 
 def standardized_cells(read: Posterior) -> tuple[ParameterTable, Array]:
-    """The table that a fit would list, and its cells (s, cells), standardised as a fit's are."""
+    """The table that a fit would list, and its parameters (s, cells), standardised as in a fit."""
     table, values = _cells(read)
     limits.check_draws(2 * values.size, "Select fewer draws with posterior.sel.")
     unit = np.empty_like(values)

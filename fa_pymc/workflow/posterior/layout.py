@@ -67,7 +67,7 @@ def row_labels(index: pd.Index) -> Array:
 
 
 def group_labels(groups: Names) -> list[Any]:
-    """As netCDF can hold them: all numbers, or else all texts."""
+    """The groups' labels as netCDF can hold them: all numbers, or else all strings."""
     are_numbers = all(type(label) in (int, float) for label in groups)
     return list(groups) if are_numbers else [str(label) for label in groups]
 

@@ -106,7 +106,7 @@ class Posterior:
         return replace(self, tree=_with_draws(self.tree, draws))
 
     def thinned(self, most: int | None) -> "Posterior":
-        """With at most this many draws of each chain, evenly spaced."""
+        """The posterior with at most this many draws of each chain, evenly spaced."""
         if most is None:
             return self
         count = min(as_integer(most, "draws", 1), self.shape[1])
@@ -169,7 +169,7 @@ class Posterior:
 
     @cached_property
     def labels(self) -> dict[str, Any]:
-        """Of each dim, in the order of this record's arrays."""
+        """The labels of each dim, in the order of this record's arrays."""
         names, factors = list(self.names), list(self.model.latent_factors)
         labels = {"indicator": names, "indicator_bis": names, "group": group_labels(self.groups)}
         labels |= {"factor": factors, "factor_bis": factors}
@@ -182,7 +182,7 @@ class Posterior:
 
     @property
     def shown(self) -> Labels:
-        """For tables of the variables and the latent factors."""
+        """The labels for tables of the variables and the latent factors."""
         return Labels(self.names, self.model.latent_factors, self.groups)
 
     @cached_property
@@ -212,7 +212,7 @@ class Posterior:
 
     @cached_property
     def table(self) -> ParameterTable | None:
-        """On the text's own scale."""
+        """The parameter table, on the scale of the model syntax."""
         if "groups" not in self.tree.posterior.attrs:
             return None
         has_cross_loadings = self.recorded_priors.cross_loading_scale is not None
@@ -262,7 +262,7 @@ class Posterior:
 
     @cached_property
     def matrices(self) -> Matrices:
-        """(s, groups, ·), standardised, for the aligned factors with mean 0 and variance 1."""
+        """The standardised matrices (s, groups, ·), for aligned, standardised factors."""
         in_units = self._with_paths() if self.has_paths else self._as_shown()
         return in_units.rescaled(1 / self.scale, -self.center / self.scale, self.correlated)
 
@@ -273,7 +273,7 @@ class Posterior:
         return table is not None and bool(table.regressions or table.structural_columns)
 
     @cached_property
-    def _turns(self) -> Array:
+    def _factor_signs(self) -> Array:
         """With a table: ±1 (s, groups, factors), from the signs of `values` to those of `loadings`.
 
         They differ where a marker's loading has crossed zero, and taken its factor's sign along.
@@ -292,13 +292,18 @@ class Posterior:
     def aligned_values(self) -> Array:
         """`values` with each factor facing as it does in `loadings`, so a marker's may be −1."""
         assert self.table is not None
-        of_variables = np.ones((*self._turns.shape[:2], len(self.names)))
-        return self.values * unit_of(self.table.cells, np.dstack([of_variables, self._turns]))
+        of_variables = np.ones((*self._factor_signs.shape[:2], len(self.names)))
+        return self.values * unit_of(
+            self.table.cells, np.dstack([of_variables, self._factor_signs])
+        )
 
     def _with_paths(self) -> Matrices:
         """`matrices` in the data's units, from `parameters`, with the signs of `loadings`."""
         assert self.table is not None
-        unit, turns = self.table.arrange(self.values).with_unit_factors(), self._turns[..., None, :]
+        unit, turns = (
+            self.table.arrange(self.values).with_unit_factors(),
+            self._factor_signs[..., None, :],
+        )
         return unit._replace(
             loadings=unit.loadings * turns,
             disturbance_covariance=unit.disturbance_covariance * turns * turns.mT,
@@ -345,7 +350,7 @@ class Posterior:
         return self.points[0]
 
     def reduction(self, group: int) -> Reduction:
-        """Of one group's `matrices`. A uniqueness of zero is raised as the sampler raises it."""
+        """One group's `matrices` as a point. A uniqueness of zero is raised, as in the sampler."""
         matrices = self.matrices.take(np.s_[:, group])
         raised = np.where(matrices.uniquenesses > 0, matrices.uniquenesses, LEAST_VARIANCE)
         if self.table is not None:  # a smaller one would cost the other columns' densities digits
@@ -354,7 +359,7 @@ class Posterior:
 
     @cached_property
     def rows(self) -> Array | None:
-        """In the data's units, and in the order of `observed_data`."""
+        """The observations in the data's units, and in the order of `observed_data`."""
         if "observed_data" not in self.tree.children:
             return None
         rows = by_name(
@@ -421,7 +426,7 @@ class Posterior:
         return merge_chains(values)
 
     def by_group(self, name: str, *dims: str) -> Array:
-        """As (s, groups, *dims), even if the model has no groups."""
+        """A variable as (s, groups, *dims), even if the model has no groups."""
         values = self.variable(name, *self.group_dims, *dims)
         return values if self.group_dims else values[:, None]
 
@@ -433,7 +438,7 @@ class Posterior:
         return values.reshape(*self.shape, *values.shape[1:])
 
     def labelled(self, values: Array, *dims: str, **labels: Any) -> xr.DataArray:
-        """From (s, *dims), under the posterior's own chains and draws."""
+        """Label an array (s, *dims) with the posterior's own chains and draws."""
         known = {dim: self.tree.posterior[dim].to_numpy() for dim in DRAWS} | self.labels | labels
         coords = {dim: known[dim] for dim in (*DRAWS, *dims)}
         return xr.DataArray(self.by_chain(values), coords, (*DRAWS, *dims))

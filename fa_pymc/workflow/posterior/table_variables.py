@@ -23,7 +23,7 @@ class Pairs(NamedTuple):
 
 
 def parameter_labels(table: ParameterTable) -> list[str]:
-    """Each parameter as the text has its first cell: `visual =~ x2`."""
+    """Each parameter's first term in the model syntax: `visual =~ x2`."""
     return [table.describe(cell) for cell in table.reported_cells]
 
 

@@ -191,7 +191,7 @@ def test_ordered_categoricals_keep_their_groups_when_rows_are_left_out():
     words = pd.CategoricalDtype(["low", "some", "more", "high"], ordered=True)
     rows = ROWS.assign(A2=ROWS["A2"].map(dict(zip(range(3, 7), words.categories))).astype(words))
     rows = pd.concat([rows[:3].assign(gender=np.nan), rows])
-    with pytest.warns(UserWarning, match="Left out 3 rows"):
+    with pytest.warns(UserWarning, match="Left out 3 observations"):
         fit = fa.fit(rows, model_of("scalar"))
     assert fit.categories["A2"] == list(words.categories)
     assert_allclose(fit.values, fit_of("scalar").values)

@@ -92,7 +92,7 @@ def test_zeros_and_correlated_factors(data):
     assert_allclose(adopted.posterior["factor_correlation"], PHIS)
     assert_allclose(adopted.posterior["mean"][0, 0], CORRELATED.mean())
     use_every_tool(adopted)
-    with pytest.raises(ValueError, match="zeros"):
+    with pytest.raises(ValueError, match="zero loadings"):
         fa.rotate(adopted)
 
 
@@ -124,7 +124,7 @@ def test_factors_without_zeros_are_kept_if_they_correlate_or_on_request():
     assert_allclose(np.sort(sparse), np.sort(LOADINGS))
 
 
-@pytest.mark.filterwarnings("ignore:Left out 1 row")
+@pytest.mark.filterwarnings("ignore:Left out 1 observation")
 def test_a_mean_that_differs_by_row():
     shift = np.outer(RNG.exponential(size=300) ** 2, [4, 4, 0, 0, 0, 0, 0, 0, -4])
     means = MEAN[..., None, :] + shift * RNG.normal(1, 0.002, (*SHAPE, 1, 1))
@@ -146,7 +146,7 @@ def test_a_mean_that_differs_by_row():
     assert np.abs(scores - without).max() < 0.5
     some = fa.factor_scores(adopted, rows.iloc[[9, 7]]).mean(DRAWS)
     assert np.abs(some - without).max() < 0.5
-    with pytest.raises(ValueError, match="differs by row"):
+    with pytest.raises(ValueError, match="differs between observations"):
         fa.factor_scores(adopted, rows.iloc[:3] + 1)
     use_every_tool(adopted)
 
@@ -167,7 +167,7 @@ def test_the_draws_of_build_model_in_groups():
 
     adopted = fa.adopt(tree, SCHOOLS, model=model)
     assert_allclose(adopted.log_likelihood["y"].sum("row")[0], [logp(x) for x in points])
-    with pytest.raises(ValueError, match="that build_model had"):
+    with pytest.raises(ValueError, match="as you gave to build_model"):
         fa.adopt(tree, SCHOOLS.assign(x1=2 * SCHOOLS["x1"]), model=model)
     with pytest.raises(ValueError, match="model="):
         fa.adopt(tree, SCHOOLS)
@@ -178,10 +178,10 @@ def test_the_draws_of_build_model_in_groups():
     [
         (ROWS, {"loadings": "W"}, "has no 'W'"),
         (ROWS.iloc[:, :8], {}, "No dim of loadings matches"),
-        (ROWS / ROWS.std(), {}, "as the model saw them"),
-        (ROWS, {"mean": np.zeros((200, 9))}, "300 rows"),
+        (ROWS / ROWS.std(), {}, "as the model observed them"),
+        (ROWS, {"mean": np.zeros((200, 9))}, "300 observations"),
         (ROWS, {"factor_correlation": np.linalg.cholesky(PHI)}, "Cholesky"),
-        (fa.Moments.from_data(ROWS), {"mean": np.zeros((300, 9))}, "needs the rows"),
+        (fa.Moments.from_data(ROWS), {"mean": np.zeros((300, 9))}, "needs the raw data"),
     ],
 )
 def test_bad_input(data, options, message):

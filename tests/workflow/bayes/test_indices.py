@@ -115,5 +115,5 @@ def test_a_saturated_model_has_only_the_p_value():
 
 
 def test_it_needs_all_the_data(posterior):
-    with pytest.raises(ValueError, match="select no rows"):
+    with pytest.raises(ValueError, match="select no observations"):
         fa.fit_indices(posterior.isel(row=slice(100), missing_dims="ignore"))

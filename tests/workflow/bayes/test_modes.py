@@ -130,7 +130,7 @@ def test_draws_that_leave_out_a_mode_never_pass(even):
     found = fa.diagnose(one_mode.isel(draw=slice(200), missing_dims="ignore"))
     assert found.rhat < 1.05
     assert not found.ok
-    assert "misstates" in found.verdict
+    assert "misstate the posterior" in found.verdict
 
 
 def test_a_stuck_chain_is_seen_within_its_mode(even):

@@ -60,7 +60,7 @@ def test_units_order_and_covariance_input(hs_posterior):
     tree = fa.sample(fa.Moments.from_covariance(matrix, 301), 3, **QUIET)
     means = tree.posterior["loadings"].mean(DRAWS).sel(indicator=list(HS)) / scale[:, None]
     assert_allclose(means, hs_posterior.posterior["loadings"].mean(DRAWS), atol=0.01)
-    with pytest.raises(ValueError, match=r"LOO.*needs the individual rows"):
+    with pytest.raises(ValueError, match=r"LOO.*needs the raw data"):
         fa.extend(tree, "log_likelihood")
 
 
@@ -89,7 +89,7 @@ def test_arviz_works_untouched(hs_posterior, tmp_path):
 
 
 def test_poor_mixing_gives_one_warning_with_a_cause():
-    with pytest.warns(fa.ConvergenceWarning, match="raise draws") as caught:
+    with pytest.warns(fa.ConvergenceWarning, match="raise the draws and the tuning") as caught:
         fa.sample(HS, 3, draws=20, tune=5, **QUIET)
     assert len(caught) == 1
 

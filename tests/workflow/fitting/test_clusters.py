@@ -212,7 +212,7 @@ def test_too_few_clusters_are_noted():
         (TEXT, "clas", "cluster must name a column"),
         (TEXT, ROWS["class"].mask(ROWS.index == 3), "cluster is missing for 1 observation"),
         (TEXT, [" ", *"ab" * 150], "cluster is missing for 1 observation"),
-        (TEXT, [1, 2], "one value for each of the 301 rows"),
+        (TEXT, [1, 2], "one value for each of the 301 observations"),
         (TEXT, np.ones(301), "in one cluster"),
         (TEXT, "x1", "both the cluster and a variable"),
         (SCALAR, "school", "both the group and the cluster"),

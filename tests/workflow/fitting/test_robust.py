@@ -238,13 +238,13 @@ def test_weights_follow_their_index_and_are_no_variable():
     [
         (HS, {"weights": "x10"}, "no column 'x10'"),
         (HS.to_numpy(), {"weights": "w"}, "no column names"),
-        (HS, {"weights": np.ones(300)}, "301 rows"),
+        (HS, {"weights": np.ones(300)}, "301 observations"),
         (HS, {"weights": np.append(np.ones(300), -1)}, "not negative"),
         (HS, {"weights": np.append(np.ones(300), np.nan)}, "1 observation had"),
         (HS, {"weights": np.zeros(301)}, "at least two observations"),
         (HS, {"weights": ["a"] * 301}, "must be numbers"),
         (HS, {"weights": pd.Series(1.0, range(1000, 1301))}, "another index"),
-        (fa.Moments.from_data(HS), {"weights": np.ones(301)}, "give the rows"),
+        (fa.Moments.from_data(HS), {"weights": np.ones(301)}, "Give the raw data"),
         (HS, {"weights": np.ones(301), "priors": fa.Priors()}, "without priors"),
     ],
 )

@@ -70,7 +70,7 @@ def test_the_likelihood_of_new_rows_is_given_their_covariates(rows):
     fit = fa.fit(old, "y ~ age")
     for data in (new, fa.Moments.from_data(new)):
         assert fa.log_likelihood(fit, data) == pytest.approx(expected, abs=1e-3)
-    with pytest.warns(UserWarning, match="Left out 200 rows"):
+    with pytest.warns(UserWarning, match="Left out 200 observations"):
         found = fa.log_likelihood(fit, pd.concat([new, old.assign(age=np.nan)]))
     assert found == pytest.approx(expected, abs=1e-3)
 

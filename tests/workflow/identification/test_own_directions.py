@@ -66,7 +66,8 @@ def test_the_place_is_an_open_entry_without_its_sign():
     assert found.prior_and_posterior()["overlap"][term] < 0.2
     assert "where the ridge lies and ends" in " ".join(str(found).split())
     [ax] = axes_of(fa.plots.ridge(tree, "g[x4]", model=model))
-    assert ax.get_title() == "Draws along an open direction" and ax.get_xlabel() == "g[x4]"
+    assert ax.get_title() == "Draws along a poorly identified direction"
+    assert ax.get_xlabel() == "g[x4]"
     assert len(axes_of(fa.plots.directions(found))[0].patches) == 2
     assert "prior" not in fa.identify(tree, pair_model(True)).prior_and_posterior().dropna(axis=1)
 

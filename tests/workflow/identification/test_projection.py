@@ -3,6 +3,7 @@
 import arviz as az
 import matplotlib.pyplot as plt
 import numpy as np
+import pymc as pm
 import pytest
 from numpy.testing import assert_allclose
 from scipy.stats import spearmanr
@@ -56,6 +57,15 @@ def test_what_the_data_never_see_keeps_its_prior():
     assert_allclose(found.project("prior").sel(direction="x4 ~~ x5").std(), 3**-0.5, atol=0.03)
 
 
+def test_a_factor_is_not_reversed_against_a_prior_on_its_mean():
+    priors = fa.Priors(terms={"f ~ 1": pm.Normal.dist(2, 0.5)})
+    tree = fa.sample(HS, "f =~ x4 + x5 + x6; f ~ NA*1", priors=priors, **SHORT)
+    found = fa.identify(tree)
+    stated = found.projected.prior.sel(term="f ~ 1 (unstandardised)")
+    assert_allclose([stated.mean(), stated.std()], [2, 0.5], atol=0.03)
+    assert found.prior_and_posterior().loc["f ~ 1", "prior_lower"] > 1
+
+
 def test_signs_do_not_move_a_draw(pair):
     flipped = pair.copy(deep=True)
     loadings = flipped.posterior["parameter"].str.contains("=~").to_numpy()
@@ -78,7 +88,7 @@ def test_rotations_are_no_open_directions(hs_posterior, hs_fit):
     found = fa.identify(hs_posterior)
     assert found.project().shape == (*hs_posterior.posterior["mean"].shape[:2], 0)
     assert found.prior_and_posterior().empty
-    with pytest.raises(ValueError, match="No direction is open"):
+    with pytest.raises(ValueError, match="No direction is unidentified"):
         fa.plots.directions(found)
     with pytest.raises(ValueError, match="No direction is open"):
         fa.profile(hs_fit)
@@ -96,7 +106,7 @@ def test_the_default_ridge_is_one_that_is_open():
     posterior = fa.sample(HS, SECOND_ORDER, **SHORT | {"draws": 150, "tune": 150, "chains": 1})
     [default], [labelled] = (axes_of(fa.plots.ridge(posterior, term)) for term in (None, "c"))
     assert default.get_xlabel() == labelled.get_xlabel() == "g =~ h (standardised)"
-    assert default.get_title() == "Draws along an open direction"
+    assert default.get_title() == "Draws along a poorly identified direction"
     prior, draws = (points.get_offsets() for points in default.collections)
     assert abs(spearmanr(draws).statistic) > 0.7 > abs(spearmanr(prior).statistic)
     assert axes_of(fa.plots.ridge(posterior, "a"))[0].get_title() == "Draws of two terms"
