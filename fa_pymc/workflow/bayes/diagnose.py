@@ -89,8 +89,8 @@ def diagnose(posterior: xr.DataTree) -> Diagnostics:
     mixing = mixing_of(read)
     figures = (
         f"{display.count(mixing.divergences, 'divergence')}, least ESS {mixing.ess:.0f} of "
-        f"{mixing.n_draws:,} draws, largest R-hat {mixing.rhat:.3f}, over "
-        f"{'ΛΦΛᵀ' if read.model.is_text else 'ΛΛᵀ'}, ψ and the other parameters"
+        f"{mixing.n_draws:,} draws, largest R-hat {mixing.rhat:.3f}, over the implied common "
+        "covariances, the residual variances and the other parameters"
     )
     if labels is not None:
         figures += ", within the mode that mixes worst"

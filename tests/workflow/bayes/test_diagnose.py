@@ -86,7 +86,7 @@ def slowed(tree):
 
 def test_slow_chains_are_blamed_on_identification_only_if_a_direction_is_open(posteriors):
     verdict = fa.diagnose(slowed(posteriors["text"])).verdict
-    assert "raise the draws and the tuning" in verdict
+    assert "Raise the draws" in verdict
     assert "identif" not in verdict
     with warnings.catch_warnings(action="ignore"):
         tree = fa.sample(HS, "f =~ x1 + x3\ng =~ x4 + x5 + x6\nf ~~ 0*g", **SHORT)

@@ -133,5 +133,5 @@ def test_a_path_diagram_has_the_posterior_means(posterior, hs_posterior):
     means = posterior.posterior["standardized"].mean(["chain", "draw"]).to_numpy()
     numbers = [text.get_text() for text in ax.texts if text.get_text()[0].isdigit()]
     assert sorted(numbers) == sorted(f"{mean:.2f}" for mean in means)
-    with pytest.raises(ValueError, match="model syntax or a pattern"):
+    with pytest.raises(ValueError, match="of a confirmatory model"):
         fa.plots.path_diagram(hs_posterior)
