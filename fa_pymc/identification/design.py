@@ -1,4 +1,4 @@
-"""A design before any data: its generic values, what would close it, and what it leans on."""
+"""A design before any data: its generic values, and the conditions that identify it."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -116,7 +116,7 @@ def _independent_sets(cells: Array, moves: Array, size: int) -> Iterator[tuple[i
             yield (int(cell), *rest)
 
 
-def leaned_on(point: ModelPoint) -> list[tuple[int, ...]]:
+def needed_nonzero(point: ModelPoint) -> list[tuple[int, ...]]:
     """Sets of cells that must not all be zero, or the Jacobian at this point loses rank.
 
     Each loading and covariance is tried alone, and then each factor's covariances together: in each

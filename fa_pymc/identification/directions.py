@@ -2,7 +2,7 @@
 
 They are the small eigenvectors of the information about ψ, once the other parameters have absorbed
 what they can of a change in it. For an exploratory model that p × p matrix has a closed form, so
-the Jacobian of Σ is never formed. Under a text or a pattern it comes from the information in θ.
+the Jacobian of Σ is never formed. In a confirmatory model it comes from the information in θ.
 """
 
 from collections.abc import Callable
@@ -39,15 +39,16 @@ from fa_pymc.spec.syntax import INTERCEPT, LOADING
 from fa_pymc.spec.table import ParameterTable
 
 EMPTY_FACTOR = 1e-7  # ΛᵀΨ⁻¹Λ below this in some direction makes Λ rank-deficient
-FEW_ROWS = 4  # information worth fewer rows than this is weak, whatever its source
-NEVER_WEAK = 0.5  # and with this share of a pinned-down uniqueness's, it is not due to noise
+FEW_OBSERVATIONS = 4  # information worth fewer observations than this is always weak
+NEVER_WEAK = 0.5  # information above this is not due to sampling error; see `Move` for its scale
 MOVED = 0.2  # a weak direction names the variables that move by this share of the most
 MOVED_AT_ALL = 1e-6  # and an exact one, those that move by this share
 EIGENVALUE_ROUNDING = 1e-16  # in an eigenvalue of the information
 
-# A ridge that one estimate's sampling error has tilted gets about χ²(1) rows of information.
-ROWS_FROM_NOISE = float(chdtri(1, LEVEL))
-NEARLY_SINGULAR = 0.05  # information above this is low for want of rows, and not from a ridge
+# A ridge that one estimate's sampling error has tilted gets the information of about χ²(1)
+# observations.
+CHANCE_INFORMATION = float(chdtri(1, LEVEL))
+NEARLY_SINGULAR = 0.05  # information above this is low because N is small, and not from a ridge
 SCALE_ALLOWANCE = 4  # a move with this many times too much information is weak on no scale
 SEARCHED_PER_VECTOR = 5  # in a smaller matrix, finding all the eigenvectors is as quick
 UNMOVED = 1e-5  # a standardised cell that a unit move changes by less is determined
@@ -142,7 +143,7 @@ def simplest_basis(vectors: Array) -> Array:
 class Move(NamedTuple):
     """A direction, as a change in the parameters.
 
-    `information` is 1 for a pinned-down uniqueness: one with everything else known.
+    `information` is 1 for a uniqueness when all other parameters are known.
     """
 
     kind: str
@@ -194,7 +195,7 @@ def find_directions(point: Point, n_obs: int | None, forms: Forms | None = None)
         point.loadings @ span.axes.T @ span.axes, np.ones((p, k), dtype=bool)
     )
     if forms is None:
-        about = _for_complete_rows(point, span)
+        about = _for_complete_data(point, span)
         n_singular = (k - rank) * (p - rank)
     else:
         about = _for_forms(point, span, forms, rotations)
@@ -211,8 +212,10 @@ def find_directions(point: Point, n_obs: int | None, forms: Forms | None = None)
     precisions = point.precisions()
     if n_obs is not None and rank < p:
         for i in np.flatnonzero(~is_null & (spectrum < NEVER_WEAK)):
-            noise = _from_noise(about.offsetting(vectors[:, i] / precisions), about, span)
-            is_weak[i] = n_obs * spectrum[i] < max(noise, FEW_ROWS)
+            by_chance = _chance_information(
+                about.offsetting(vectors[:, i] / precisions), about, span
+            )
+            is_weak[i] = n_obs * spectrum[i] < max(by_chance, FEW_OBSERVATIONS)
 
     def move(kind: str, vector: Array, least_share: float) -> Move:
         change = Point(about.offsetting(vector / precisions), vector / precisions, np.zeros(p))
@@ -254,7 +257,7 @@ def _of_loadings(kind: str, change: Array) -> Move:
     return Move(kind, Point(change, still, still).ravel(), variables)
 
 
-def _from_noise(change: Array, about: _AboutUniquenesses, span: _Span) -> float:
+def _chance_information(change: Array, about: _AboutUniquenesses, span: _Span) -> float:
     """The information, times n, that sampling error in Λ can give a `change` on an exact ridge.
 
     It is a known amount times χ²/df; this is its upper quantile.
@@ -264,7 +267,7 @@ def _from_noise(change: Array, about: _AboutUniquenesses, span: _Span) -> float:
     return float(expected * chdtri(df, LEVEL) / df)
 
 
-def _for_complete_rows(point: Point, span: _Span) -> _AboutUniquenesses:
+def _for_complete_data(point: Point, span: _Span) -> _AboutUniquenesses:
     """In closed form: the information is the elementwise square of `span.outside`."""
     (p, k), precisions = point.loadings.shape, point.precisions()
     dual = span.basis / np.sqrt(point.uniquenesses)[:, None] / span.sizes @ span.axes  # dualᵀΛ = I
@@ -281,7 +284,7 @@ def _for_complete_rows(point: Point, span: _Span) -> _AboutUniquenesses:
 
 
 def _for_forms(point: Point, span: _Span, forms: Forms, rotations: Array) -> _AboutUniquenesses:
-    """From the whole information matrix, since missing cells leave no closed form."""
+    """From the whole information matrix, since missing values leave no closed form."""
     (p, k), units = point.loadings.shape, natural_units(point)
     matrix = information(expecting(forms), point, expected=True) * np.outer(units, units)
     of_loadings, of_uniquenesses = np.arange(p * k), p * k + np.arange(p)
@@ -305,7 +308,7 @@ def find_table_directions(
     point: ModelPoint, n_obs: int | None, forms: tuple[Forms, ...]
 ) -> Directions:
     """As `find_directions`, with the expected information in θ under each group's `forms`."""
-    table, (matrix, units) = point.table, _information_per_row(point, forms)
+    table, (matrix, units) = point.table, _information_per_observation(point, forms)
     is_uniqueness = table.is_free & table.cells.is_variance & (table.cells.row < table.n_variables)
     uniquenesses = np.unique(table.index[is_uniqueness])
     empty = _empty_factors(point)
@@ -422,7 +425,9 @@ def open_cells(point: ModelPoint, flat: Array) -> Array:
     return np.linalg.norm(standardized_change(point, flat.T), axis=0) > UNMOVED
 
 
-def _information_per_row(point: ModelPoint, forms: tuple[Forms, ...]) -> tuple[Matrix, Array]:
+def _information_per_observation(
+    point: ModelPoint, forms: tuple[Forms, ...]
+) -> tuple[Matrix, Array]:
     """The expected information in natural units, and those units."""
     no_data = standardize((), np.zeros((1, point.table.n_variables)))
     problem = Problem(GaussianLikelihood(no_data, tuple(map(expecting, forms))), point.scaling)
@@ -439,7 +444,7 @@ def _is_weak(information: Array, n_obs: int | None, most: float) -> Array:
 
 
 def _weak_below(n_obs: int, most: float) -> float:
-    return max(min(ROWS_FROM_NOISE / n_obs, most), FEW_ROWS / n_obs)
+    return max(min(CHANCE_INFORMATION / n_obs, most), FEW_OBSERVATIONS / n_obs)
 
 
 def _empty_factors(point: ModelPoint) -> list[Array]:

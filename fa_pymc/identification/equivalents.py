@@ -80,7 +80,7 @@ class Equivalents[Point: MomentPoint]:
     others : tuple of MomentPoint
         The other solutions found; of a continuum, a sample.
     n_starts : int
-        Of the search. It is 0 if none was needed, or the model is too large for one.
+        The search's starts: 0 if no search was needed, or the model is too large for one.
     ends : tuple of array
         Each θ with the same moments at which the search ended, copies of the point included.
     """

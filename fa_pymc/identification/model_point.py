@@ -22,7 +22,7 @@ from fa_pymc.spec.table import ParameterTable, pattern_table
 
 
 class Forms(NamedTuple):
-    """Which variables are observed together: `counts[i]` rows have those of `observed[i]`."""
+    """Which variables are observed together: `counts[i]` is the N of the form `observed[i]`."""
 
     observed: Array  # (forms, p), 0.0 or 1.0
     counts: Array  # (forms,)
@@ -66,7 +66,7 @@ class ModelPoint(MomentPoint):
     def of(
         cls, stated: ParameterTable, values: Array, forms: tuple[Forms, ...], is_pattern: bool
     ) -> "ModelPoint":
-        """From the cells of a table in the user's terms and units."""
+        """The point at these values of a table, in the user's terms and units."""
         matrices = stated.arrange(values)
         center, scale = matrices.mean()[0], np.sqrt(matrices.variances().mean(axis=0))
         scaling = Scaling.standardize(stated, center, scale)
@@ -80,7 +80,7 @@ class ModelPoint(MomentPoint):
     def of_loadings(
         cls, point: Point, pattern: Array, names: Names, factors: Names, forms: Forms
     ) -> "ModelPoint":
-        """Of uncorrelated factors, with loadings that are free where `pattern` (p, k) is True."""
+        """A point with uncorrelated factors, whose loadings are free where `pattern` is True."""
         values = [point.loadings[pattern], point.uniquenesses, point.mean, np.ones(len(factors))]
         table = pattern_table(pattern, names, factors)
         return cls.of(table, np.concatenate(values), (forms,), is_pattern=True)
@@ -122,7 +122,7 @@ class ModelPoint(MomentPoint):
         return np.concatenate(parts, axis=-1)
 
     def jacobian(self, theta: Array) -> Array:
-        """Of `moments` (s, moments, q), at a batch of θ (s, q). See `CellDerivatives`."""
+        """The Jacobian (s, moments, q) at a batch of θ (s, q). See `CellDerivatives`."""
         matrices, p = self.table.matrices(theta), self.table.n_variables
         identity = np.broadcast_to(np.eye(p), (len(theta), p, p))
         parts = []

@@ -46,7 +46,7 @@ class MomentPoint(ABC):
 
     @abstractmethod
     def jacobian(self, theta: Array) -> Array:
-        """Of `moments` (s, moments, q), at a batch of θ (s, q)."""
+        """The Jacobian of `moments` (s, moments, q), at a batch of θ (s, q)."""
 
     @abstractmethod
     def is_admissible(self, theta: Array) -> bool: ...

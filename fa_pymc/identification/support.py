@@ -66,7 +66,7 @@ def find_support(gain_of: Callable[[int], float], p: int, k: int, n_obs: float) 
 def gain_needed(df: int) -> float:
     """The rise in 2ℓ that shows a factor with df parameters.
 
-    A surplus factor takes the largest noise eigenvalue, which is worth up to twice its df
+    A surplus factor takes the largest chance eigenvalue, which is worth up to twice its df
     parameters and not once, so the χ² quantile alone would raise false alarms.
     """
     return float(chdtri(df, LEVEL)) + df
@@ -100,14 +100,16 @@ class _Test(NamedTuple):
 
 
 def find_table_support(problem: Problem, start: Array, share: float, reliability: Array) -> Support:
-    """Remove the factor that gains least, until each that is left gains more than noise would.
+    """Remove the factor that gains least, until each that is left gains more than chance.
 
     One goes at a time, since two factors may each stand in for the other. An observation is worth
     `share` of an unweighted normal one, and `reliability` (p,) is the part of each variable's
-    variance that is not due to coarse answers.
+    variance that is not due to categorised responses.
     """
     p, k = problem.table.n_variables, problem.table.n_latent
-    doubted = [one for one in _separable(problem.table) if not _is_plain(problem, one, share)]
+    doubted = [
+        one for one in _separable(problem.table) if not _is_clearly_supported(problem, one, share)
+    ]
     unsupported, surplus, merged = [], [], []
     with one_blas_thread():
         theta = start
@@ -118,7 +120,7 @@ def find_table_support(problem: Problem, start: Array, share: float, reliability
             failed = [test for test in tests if test.gain <= gain_needed(test.df)]
             if not failed:
                 break
-            # A factor of noise has no meaningful correlations, so removals come before mergers.
+            # A spurious factor has no meaningful correlations, so removals come before mergers.
             weakest = min(failed, key=lambda t: (t.heir is not None, t.gain / gain_needed(t.df)))
             indicators = [_indicators(problem.table, factor) for factor in weakest.factors]
             problem, theta = weakest.reduced, weakest.estimate
@@ -216,7 +218,7 @@ def _indicators(table: ParameterTable, factor: int) -> Array:
     return np.unique(table.cells.row[is_own])
 
 
-def _is_plain(problem: Problem, factors: Factors, share: float) -> bool:
+def _is_clearly_supported(problem: Problem, factors: Factors, share: float) -> bool:
     """Whether the variables that measure these alone are so correlated that they must be shown.
 
     Without the factors those would be independent.

@@ -19,8 +19,8 @@ def identify(tmp_path):
 
 
 def test_a_design_is_judged_in_its_own_terms(identify):
-    assert "only while these correlate: f ~~ g" in identify(PAIRS)
-    assert "Open parameters: f =~ b, g =~ d" in identify(PAIRS + "f ~~ 0*g")
+    assert "these covariances are not zero: f ~~ g" in identify(PAIRS)
+    assert "Not identified: f =~ b, g =~ d" in identify(PAIRS + "f ~~ 0*g")
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""What the data cannot tell: of a design, a point, a fit, a posterior or a user's own model."""
+"""The identification of a design, a point, a fit, a posterior or a user's own model."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -42,13 +42,13 @@ def identify(
     variables: Any = None,
     groups: Any = None,
 ) -> Any:
-    """Say whether the observable moments determine the parameters, and name what they leave open.
+    """Say whether a model is identified, and name the parameters that are not.
 
     The answer does not depend on units or on the rotation.
 
     Parameters
     ----------
-    result : FactorModel or text, Parameters, Fit, DataTree from `sample`, Mode or pm.Model
+    result : FactorModel or str, Parameters, Fit, DataTree from `sample`, Mode or pm.Model
         A model is judged before any data, at generic values. In groups, `Parameters` come as a
         dict by label.
     model : str, FactorModel or pm.Model, optional
@@ -58,14 +58,14 @@ def identify(
     pattern : boolean array (p, k), optional
         Short for `model=FactorModel(pattern)`.
     n_obs : int, optional
-        For `Parameters`: the sample size, for weak directions and expected errors.
+        For `Parameters`: the sample size, for weak directions and expected standard errors.
     observed : list of lists of names, or boolean table (forms, p), optional
         For a model or `Parameters`: the forms of a planned-missing design. Each gets an equal
-        share of the rows; list a form twice to double its share.
+        share of the sample; list a form twice to double its share.
     variables : int or list of names, optional
         For a model that is only a number of factors.
     groups : int or list of labels, optional
-        For a model in groups. By default, as many as its text implies, or two.
+        For a model in groups. By default, as many as its syntax implies, or two.
 
     Returns
     -------
@@ -105,7 +105,7 @@ def identification_flags(fit: Fit, log_likelihoods: Mapping[int, float]) -> list
     found = identify_fit(fit, log_likelihoods)
     applies = {
         "overfactored": found.overfactored,
-        "too few rows": found.too_few_rows and not found.overfactored,
+        "N too small": found.too_few_rows and not found.overfactored,
         "unidentified": found.status == Status.UNIDENTIFIED,
         "ambiguous": found.status == Status.AMBIGUOUS or bool(found.tied_optima),
         "weak": bool(found.of_kind("weak")),
@@ -136,8 +136,8 @@ def _of_design(model: FactorModel, observed: Any, variables: Any, groups: Any) -
     forms = (as_forms(observed, names),) * len(table.groups)
     if not forms[0].observed[:, table.covariates].all():
         raise ValueError(
-            "Every form of observed needs the covariates, since rows without them are left out. "
-            "To model a covariate x, and so let it be missing, add x ~~ x."
+            "Every form of observed needs the covariates, since observations without them are "
+            "left out. To model a covariate x, and so let it be missing, add x ~~ x."
         )
     is_pattern = not model.is_text and model.group is None
     point, equivalents = judge_design(table, forms, is_pattern)
@@ -156,7 +156,7 @@ def _groups_of(model: FactorModel, groups: Any) -> Names:
 
 
 def _labels(given: Any, name: str, prefix: str) -> Names:
-    """From a list of them, or from how many there are."""
+    """Names, from a list of them or from their number."""
     if np.ndim(given) == 0:
         return tuple(f"{prefix}{i + 1}" for i in range(as_integer(given, name, 1)))
     return as_names(given)
@@ -183,7 +183,7 @@ def _refuse(options: dict[str, Any], allowed: tuple[str, ...], what: str) -> Non
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class ModeIdentification(display.Printable):
-    """What the log density of a user's model, priors and all, leaves open at its mode.
+    """Whether the log density of a user's model, with its priors, has a single highest point.
 
     Attributes
     ----------
@@ -229,16 +229,17 @@ class ModeIdentification(display.Printable):
         """The findings as sentences."""
         if self.status == Status.LOCAL:
             return [
-                "Locally identified, priors included: no direction is flat, and no start met a "
-                "different mode as high.",
-                "A prior can hold what the data leave open. Flat priors judge the data alone.",
+                "With its priors, the model is locally identified. The log density is not flat "
+                "in any direction, and no start led to a different mode of the same height.",
+                "A prior can determine a parameter that the data do not identify. Use flat priors "
+                "to judge the data alone.",
             ]
         if self.status == Status.AMBIGUOUS:
-            return [f"Ambiguous: {len(self.solutions)} different modes are equally high."]
+            return [f"The model is ambiguous: {len(self.solutions)} modes are equally high."]
         flat = display.count(len(self.directions), "direction")
         return [
-            f"Not identified: the log density is flat in {flat}.",
-            *(f"One moves {display.listing(_entries(moves))}." for moves in self.directions),
+            f"The model is not identified: the log density is flat in {flat}.",
+            *(f"One involves {display.listing(_entries(moves))}." for moves in self.directions),
         ]
 
     def presentation(self) -> list[display.Part]:
@@ -246,7 +247,7 @@ class ModeIdentification(display.Printable):
 
 
 def identify_mode(mode: Any) -> ModeIdentification:
-    """For a `Mode`, whose class would load PyMC."""
+    """Judge a `Mode`. It is not annotated as one, since its class would load PyMC."""
     tied = [other for other in mode.others if mode.logp - other.logp < SAME_HEIGHT]
     status = Status.AMBIGUOUS if tied else Status.LOCAL
     changes = [mode.flat_changes[column] for column in mode.flat_changes]

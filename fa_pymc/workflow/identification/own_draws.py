@@ -22,7 +22,7 @@ FEWEST_PRIOR_DRAWS = 200
 
 
 def own_projection(point: GraphPoint, directions: Sequence[Direction], tree: Any) -> Projection:
-    """`directions` are those that are no rotations."""
+    """The draws of a user's model along these `directions`, none of which is a rotation."""
     entries, variables = point.values, point.graph.variables
     units, rotated = pd.Series(point.units, point.labels), []
     lengths = _rotated_rows(point)
@@ -63,7 +63,7 @@ def own_projection(point: GraphPoint, directions: Sequence[Direction], tree: Any
 
 
 def entry_draws(tree: Any, label: str) -> xr.DataArray:
-    """Of any variable in a posterior, such as a Deterministic, as it was sampled."""
+    """The draws of one entry of any variable in a posterior, such as a Deterministic."""
     for name, draws in tree.posterior.data_vars.items():
         if label.startswith(name):
             dims = [dim for dim in draws.dims if dim not in DRAWS]
@@ -135,7 +135,7 @@ def _rotated_rows(point: GraphPoint) -> dict[str, Array]:
 
 
 def _prior_entries(point: GraphPoint) -> Array | None:
-    """None if forward draws are not the prior's: it is flat, or a Potential may be part of it."""
+    """Draws from the prior; None if it is flat, or if a Potential may be part of it."""
     variables = point.graph.variables
     if variables.model.potentials:
         return None

@@ -1,4 +1,4 @@
-"""`identify` for a user's PyMC model: what its likelihood leaves open, in its own variables."""
+"""`identify` for a user's PyMC model: which of its variables the likelihood does not identify."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -55,7 +55,7 @@ class ModelIdentification(Projectable, display.Printable):
         A basis of the rotations and of the other flat directions. Each one's `parameters` are the
         entries that it moves; `changes()` says by how much.
     prior_only : list of str
-        The variables and entries that enter only priors, or nothing. They do not count as open.
+        The variables and entries that enter only priors, or nothing. The status ignores them.
     ignored : tuple of (name, reason, variables)
         The observed variables and Potentials that were not judged.
     not_judged : list of str
@@ -87,7 +87,7 @@ class ModelIdentification(Projectable, display.Printable):
 
     @property
     def open_parameters(self) -> list[str]:
-        """The entries that the moments do not determine, as in "g[0]" or "L[x1, F2]"."""
+        """The entries that are not identified, as in "g[0]" or "L[x1, F2]"."""
         return self._named(np.any(self._open_sets, axis=0))
 
     @cached_property
@@ -115,7 +115,7 @@ class ModelIdentification(Projectable, display.Printable):
 
     @property
     def n_structural(self) -> int:
-        """Dimensions beyond the rotations in which the moments do not change."""
+        """The number of directions, other than rotations, in which the moments do not change."""
         return len(self.of_kind("structural"))
 
     @property
@@ -162,30 +162,39 @@ class ModelIdentification(Projectable, display.Printable):
         if self.status == Status.UNDECIDED:
             judged = listing(observed.name for observed in self.point.graph.likelihood.observed)
             lines = [
-                "Undecided: the verdict depends on a part of the model that cannot be judged.",
-                f"By {judged} alone: {verdict[0].lower()}{verdict[1:]}",
+                "Identification is undecided, because a part of the model cannot be judged.",
+                f"Judged by {judged} alone, {verdict[0].lower()}{verdict[1:]}",
             ]
         lines += [f"{part.name} is not judged: {part.reason}." for part in self.ignored]
         if self.not_judged:
-            lines.append(f"So nothing is known of {listing(self.not_judged)}.")
+            lines.append(f"The identification of {listing(self.not_judged)} is therefore unknown.")
         if self.open_parameters:
-            lines.append(f"Open parameters: {listing(self.open_parameters, most=24)}.")
+            lines.append(f"Not identified: {listing(self.open_parameters, most=24)}.")
         lines += dict.fromkeys(self._advice(d) for d in self.open_directions[:MOST_ADVICE])
         if turned := [name for d in self.of_kind("rotational") for name in d.variables]:
-            rotations = count(self.n_rotational, "rotational direction")
-            lines.append(f"{rotations}, in {listing(dict.fromkeys(turned))}: use align on draws.")
+            lines.append(
+                f"The rotation of {listing(dict.fromkeys(turned))} is not determined, in "
+                f"{count(self.n_rotational, 'dimension')}. Use align on the draws."
+            )
         if self.open_signs:
-            lines.append(f"Signs can flip without any effect among {listing(self.open_signs)}.")
+            lines.append(
+                f"Some signs among {listing(self.open_signs)} can be reversed together without "
+                "changing the fit."
+            )
         if self.prior_only:
             lines.append(
-                f"The likelihood does not involve {listing(self.prior_only)}: what enters only "
-                "priors is not counted as open."
+                f"The likelihood does not involve {listing(self.prior_only)}. A parameter that "
+                "appears only in priors is not counted as unidentified."
             )
         if priors := self.point.graph.likelihood.priors:
             lines.append(
-                f"Potentials that are taken for priors, by their names: {listing(priors)}."
+                f"By their names, these Potentials are treated as priors: {listing(priors)}."
             )
-        return [*lines, "That is the likelihood's verdict. A prior can hold what it leaves open."]
+        lines.append(
+            "These findings are for the likelihood alone. Where a parameter is not identified, "
+            "its posterior depends on the prior however large N is."
+        )
+        return lines
 
     def presentation(self) -> list[display.Part]:
         parts: list[display.Part] = [*self.explanation]
@@ -201,7 +210,7 @@ class ModelIdentification(Projectable, display.Printable):
         return sets or [self._differing(other) for other in self.points[1:]]
 
     def _advice(self, direction: Direction) -> str:
-        """Random effects, whose prior has free parameters, are held by their distribution."""
+        """The direction's advice, unless it moves random effects: their distribution may fix it."""
         free = set(self.model.free_RVs)
         effects = [
             name
@@ -212,9 +221,9 @@ class ModelIdentification(Projectable, display.Printable):
             return direction.advice
         return (
             f"The prior of {listing(effects)} has free parameters, as that of random effects does. "
-            "Their distribution is not judged here, and may determine what is open, as it does in "
-            "an ordinary multilevel model. If so, nothing needs fixing: fit the model, and check "
-            "its convergence and its sensitivity to the priors."
+            "Their distribution is not judged here. It may identify these parameters, as it does "
+            "in an ordinary multilevel model, and then no constraint is needed. Fit the model, and "
+            "check its convergence and its sensitivity to the priors."
         )
 
     def _differing(self, other: GraphPoint) -> Array:
@@ -229,7 +238,7 @@ class ModelIdentification(Projectable, display.Printable):
 
 
 def identify_model(model: Any, given: Any = None) -> ModelIdentification:
-    """At generic values, or at those `given`: a dict, a `Mode`, or a posterior's typical draw."""
+    """Judge a model at generic values, or at those `given` as a dict, a `Mode` or a posterior."""
     with pytensor.config.change_flags(mode="FAST_COMPILE", cxx=""):
         initial = make_initial_point_fn(model=model, return_transformed=False)(0)
     likelihood = read_likelihood(model, {name: np.shape(value) for name, value in initial.items()})
@@ -285,7 +294,7 @@ def _check_size(point: GraphPoint) -> None:
     if not can_take_rank(point, THOROUGH):
         raise ValueError(
             f"This model is too large for identify: {count(len(point.theta), 'parameter')} and "
-            f"{count(point.n_moments, 'moment')}. Study it with fewer variables or rows."
+            f"{count(point.n_moments, 'moment')}. Study it with fewer variables or observations."
         )
 
 
@@ -309,7 +318,7 @@ def _typical(graph: MomentGraph, given: Any) -> Array:
     typical = x[np.argsort(np.linalg.norm(moments - np.median(moments, axis=0), axis=1))[0]]
     if not (graph.is_admissible(typical) and np.isfinite(graph.jacobian(typical[None])).all()):
         raise ValueError(
-            "These values are outside the model, or on its edge: each must be inside its "
+            "These values are outside the model, or on its boundary. Each must be inside its "
             "variable's bounds, and each covariance matrix positive definite."
         )
     return typical
@@ -339,7 +348,7 @@ def _idle(point: GraphPoint, names: list[str]) -> dict[str, list[str]]:
     """For each variable, its name if the moments do not involve it, or any such entries of it."""
     variables, found = point.graph.variables, {}
     for name in names:
-        if name.endswith("_unobserved"):  # the cells that PyMC imputes
+        if name.endswith("_unobserved"):  # the missing values that PyMC imputes
             continue
         is_used = point.graph.is_used[variables.positions.get(name, [])]
         if not is_used.any():

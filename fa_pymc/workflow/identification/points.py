@@ -39,7 +39,7 @@ def as_parameters(point: ModelPoint, values: Array, has_mean: bool) -> ByGroup:
     stated, scale = point.scaling.stated, point.scaling.units[0, : point.table.n_variables]
     correlated = stated.correlated
     unit = stated.arrange(values).with_unit_factors().rescaled(1 / scale, 0.0, correlated)
-    points = Reduction.of(_off_the_edge(unit), correlated).point.rescaled(scale)
+    points = Reduction.of(_positive_semidefinite(unit), correlated).point.rescaled(scale)
     columns = [*stated.factors, *(f"residual {stated.names[j]}" for j in correlated)]
     by_group = {
         label: Parameters(
@@ -52,8 +52,8 @@ def as_parameters(point: ModelPoint, values: Array, has_mean: bool) -> ByGroup:
     return by_group[None] if stated.groups == (None,) else by_group
 
 
-def _off_the_edge(matrices: Matrices) -> Matrices:
-    """With Φ lifted, if rounding has left it a negative eigenvalue."""
+def _positive_semidefinite(matrices: Matrices) -> Matrices:
+    """The matrices, with any negative eigenvalue that rounding has left in Φ raised to zero."""
     correlation = matrices.disturbance_covariance
     shortfall = -np.linalg.eigvalsh(correlation).min(initial=0)
     lifted = correlation + shortfall * np.eye(correlation.shape[-1])
@@ -61,7 +61,7 @@ def _off_the_edge(matrices: Matrices) -> Matrices:
 
 
 def model_for(given: ByGroup, model: Any, pattern: Any) -> FactorModel:
-    """By default, the exploratory model with the parameters' own factors."""
+    """The model to judge: by default, the exploratory one with the parameters' own factors."""
     first = first_group(given)
     if pattern is not None and model is not None:
         raise ValueError("Give model or pattern, not both: a pattern is a model.")
@@ -139,7 +139,7 @@ def _reproduce(given: ByGroup, model: FactorModel) -> ModelPoint:
 
 
 def as_forms(observed: Any, names: Names) -> Forms:
-    """A planned-missing design, with each form's share of the rows as its count."""
+    """A planned-missing design, with each form's share of the sample as its count."""
     if observed is None:
         return Forms.complete(len(names))
     if isinstance(observed, Mapping):
@@ -174,9 +174,9 @@ def _as_mask(values: Array, p: int) -> Array:
 
 
 def exact_data(point: ModelPoint, n_obs: int, reliability: Array | None = None) -> GroupedMoments:
-    """About `n_obs` rows, shared among the point's forms, with exactly its μ and Σ.
+    """About `n_obs` observations, shared among the point's forms, with exactly its μ and Σ.
 
-    With a `reliability` (p,), each variable keeps its variance, and the rest of that is noise.
+    With a `reliability` (p,), each variable keeps its variance, and the rest of it is residual.
     """
     stated = point.scaling.stated
     matrices, total = stated.arrange(point.values), sum(own.counts.sum() for own in point.forms)
@@ -195,7 +195,7 @@ def exact_data(point: ModelPoint, n_obs: int, reliability: Array | None = None) 
 
 
 def log_likelihood_at(data: GroupedMoments, stated: ParameterTable, values: Array) -> float:
-    """The Gaussian one, at these cells of a table; both are in the data's units."""
+    """The normal log-likelihood at these values of a table, all in the data's units."""
     shared = data.pooled.standardized
     scaling = Scaling.standardize(stated, shared.center, shared.scale)
     by_group = scaling.working.points(scaling.theta_of(values))
@@ -204,7 +204,7 @@ def log_likelihood_at(data: GroupedMoments, stated: ParameterTable, values: Arra
 
 
 def problem_for(data: GroupedMoments, model: FactorModel) -> Problem:
-    """For `exact_data`, which need none of the checks of real data."""
+    """The fitting problem for `exact_data`, which need none of the checks of real data."""
     return family_of(data, model).pose(data, model, floor=LOWEST_FLOOR)
 
 

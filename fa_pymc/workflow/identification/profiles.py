@@ -1,4 +1,4 @@
-"""`profile` and `walk`: the likelihood along a parameter, or along an open direction."""
+"""`profile` and `walk`: the likelihood along a parameter, or along a direction from `identify`."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -53,7 +53,7 @@ from fa_pymc.workflow.inputs import as_probability
 from fa_pymc.workflow.parameters import Parameters
 from fa_pymc.workflow.posterior.table_variables import defined_names
 
-NOMINAL_ROWS = 1000  # for `Parameters`, whose weak directions are walked as if from so many rows
+NOMINAL_N = 1000  # for `Parameters`, whose weak directions are walked as if at this N
 WEAK_LEVEL = 0.05
 RIDGE_STEP, RIDGE_STEPS = 0.025, 40  # a ridge that moves no uniqueness may have no end
 ZERO_KEPT = 1e-9  # a loading that a rotation leaves smaller than this is still zero
@@ -106,7 +106,7 @@ class _Likelihood:
     def of_fit(cls, fit: Fit) -> "_Likelihood":
         family = fit.family
         if not family.can_fit(fit.data):
-            raise ValueError("This needs the fit's rows, which are not saved: fit again.")
+            raise ValueError("This needs the raw data, which a saved fit lacks. Fit again.")
         point = model_point(fit.whole)
         values = np.append(point.values, fit.values[~fit.stated.cells.is_structural])
         objective = family.objective(fit.data, can_rotate=False)  # paths hold a cell fixed
@@ -208,7 +208,7 @@ class _Course:
 def walk(
     result: Any, direction: Any = None, *, steps: int = 25, model: Any = None, pattern: Any = None
 ) -> Walk:
-    """Follow one of `identify`'s directions, or a term, with all else bending to keep the fit.
+    """Follow one of `identify`'s directions, or a parameter, re-estimating all the others.
 
     A rotation is followed for a full turn, an exact ridge from end to end, and anything else across
     its 95% interval.
@@ -217,9 +217,9 @@ def walk(
     ----------
     result : Fit, Parameters, pm.Model or Mode
         For `Parameters`, which may have a `model` or a `pattern`, the log-likelihood is that
-        expected of one row drawn from them. For the last two, see `profile`.
+        expected of one observation. For a `pm.Model` or a `Mode`, see `profile`.
     direction : one of `identify(result).directions`, or anything that `profile` takes
-        By default, the first open direction.
+        By default, the first direction that is not a rotation.
     """
     steps = as_integer(steps, "steps", 2)
     if isinstance(result, Fit):
@@ -234,7 +234,7 @@ def walk(
     described = replace(model_for(result, model, pattern), ordinal=False, family="normal")
     direction = _first_open(identify(result, described)) if direction is None else direction
     point = point_of(result, described)
-    data = exact_data(point, NOMINAL_ROWS)
+    data = exact_data(point, NOMINAL_N)
     has_mean = first_group(result).mean is not None
     family = family_of(data, described)
     objective = family.objective(data, can_rotate=False)
@@ -333,7 +333,7 @@ class Profile(Walk):
     def presentation(self) -> list[display.Part]:
         spans = [f"from {lower:.4g} to {upper:.4g}" for lower, upper in self.ranges]
         if self.reaches_floor:
-            spans[0] = f"from the floor to {self.ranges[0][1]:.4g}"
+            spans[0] = f"from its lower bound to {self.ranges[0][1]:.4g}"
         what = display.visible(self.coordinate)
         what = f"the {what}" if what.startswith("uniqueness of") else what
         subject = "The estimate of ν" if what == NU else f"In the data's units, {what}"
@@ -342,15 +342,16 @@ class Profile(Walk):
         )
         if np.isnan(self.interval[0]):
             sentence = (
-                f"No interval stands for {what}: solutions that fit equally well disagree on it. "
-                f"At {self.prob:.0%}, the data allow values {display.listing(spans)}."
+                f"There is no single interval for {what}, because it differs between solutions "
+                f"that fit equally well. At the {self.prob:.0%} level, the data allow values "
+                f"{display.listing(spans)}."
             )
         return [sentence]
 
 
-@progress.shown("Taking the profile")
+@progress.shown("Profiling the likelihood")
 def profile(fit: Any, variable: Any = None, *, prob: float = 0.95, steps: int = 30) -> Profile:
-    """The likelihood of one parameter, with all else fitted again at each of its values.
+    """The profile likelihood of one parameter: the others are re-estimated at each of its values.
 
     Like `standard_errors(robust=False)`, its interval takes the model's family to be the true one.
 
@@ -361,10 +362,10 @@ def profile(fit: Any, variable: Any = None, *, prob: float = 0.95, steps: int = 
         of the view `fit.groups[label]`. As in `identify`, a model of your own is judged by its
         likelihood alone, and a mode from `find_map` by its log density, priors and all.
     variable : name or str, optional
-        A variable, for its uniqueness. Under a text or a pattern, also a label, a defined parameter
-        or any free one, such as "f =~ x2", "g ~ f", "f ~~ g" or "x1 ~ 1", on the text's scale. In a
-        t model, also "nu". In your own model, an entry of a free variable or a Deterministic, such
-        as "g[0]". By default, one that the first open direction moves.
+        A variable stands for its uniqueness. A confirmatory model also takes a label, a defined
+        parameter or any free one, such as "f =~ x2", "g ~ f", "f ~~ g" or "x1 ~ 1", unstandardised.
+        A t model also takes "nu". Your own model takes an entry of a free variable or of a
+        Deterministic, such as "g[0]". By default, it is one that is weakly or not identified.
     """
     prob, steps = as_probability(prob), as_integer(steps, "steps", 6)
     if not isinstance(fit, Fit):
@@ -397,7 +398,7 @@ def profile(fit: Any, variable: Any = None, *, prob: float = 0.95, steps: int = 
 
 
 def _course_of_fit(fit: Fit, likelihood: _Likelihood, variable: Any) -> _Course:
-    """With a path through each rival that has another value of the term."""
+    """A term's paths: through the fit, and through each tied solution where its value differs."""
     is_open = fit.rivals.equivalents.status == Status.UNIDENTIFIED
     course = likelihood.course(variable, fit.group, is_open)
     paths = list(course.paths)
@@ -430,7 +431,7 @@ def _course_of_own(result: Any, variable: Any) -> _Course:
 
 
 def _possible(path: Path, positions: Array) -> tuple[Array, list[Stop]]:
-    """Without the positions that no proper solution has."""
+    """The positions that some proper solution has, and the stops there."""
     is_possible = [stop.objective < IMPOSSIBLE for stop in path.along(positions)]
     return positions[is_possible], path.along(positions[is_possible])
 
@@ -445,13 +446,13 @@ def _free_cell(model: FactorModel, table: ParameterTable, variable: Any, group: 
     if model.is_exploratory and table.cells.op[cell] == LOADING:
         raise ValueError(
             "In an exploratory model loadings have no profiles, since they change with the "
-            "rotation. State the model as a text, or use standard_errors."
+            "rotation. Give the model in lavaan syntax, or use standard_errors."
         )
     return cell
 
 
 def _positions(paths: list[Path], reaches: list[tuple[float, float]], steps: int) -> Array:
-    """Half of them near the solutions; half over the whole range, from the floor if it has one."""
+    """A grid: half near the solutions, and half over the whole range, from any lower bound."""
     lowest, near = paths[0].lowest, []
     for path, ends in zip(paths, reaches):
         lower, upper = path.finite(ends)

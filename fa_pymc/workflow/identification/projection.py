@@ -1,4 +1,4 @@
-"""Where draws lie along the open directions, for the posterior and for the prior.
+"""Where posterior and prior draws lie along the directions that are weakly or not identified.
 
 A ridge is curved, so a straight projection on its tangent would mix the place along it with the
 distance from it. But among solutions with the same moments, one term that moves along the ridge
@@ -25,7 +25,9 @@ SAME_ORDER = 1 - 1e-9  # the rank correlation of a term with a function of itsel
 MOST_FINDINGS = 5
 VARIANCE_WEIGHT = 0.5  # a variance changes up to twice as fast as a loading, and may turn back
 AS_STATED = " (unstandardised)"
-NOTHING_OPEN = "No direction is open here, so name the term or variable that you want to follow."
+NOTHING_OPEN = (
+    "No direction is unidentified or weakly identified. Name the parameter or variable to follow."
+)
 
 type Draws = Any  # a DataArray (chain, draw, term), whose class would load xarray
 
@@ -69,13 +71,13 @@ class Projection:
         return list(weighted.index[leading_rows(weighted.to_numpy())])
 
     def places(self, group: str = "posterior") -> Draws:
-        """(chain, draw, direction), for the group "posterior" or "prior"."""
+        """The positions (chain, draw, direction) of the "posterior" or the "prior" draws."""
         if group not in ("posterior", "prior"):
             raise ValueError(f"group must be 'posterior' or 'prior'; got {group!r}.")
         draws = getattr(self, group)
         if draws is None:
             reason = self.why_no_prior or "it is unknown or flat"
-            raise ValueError(f"This posterior's prior cannot be drawn from: {reason}.")
+            raise ValueError(f"Draws from the prior are not available: {reason}.")
         return draws.sel(term=self.leads).rename(term="direction").rename("place")
 
     def moves(self, term: str) -> list[int]:
@@ -120,16 +122,19 @@ class Projection:
         for (term, row), is_exact in zip(self.comparison.iterrows(), self.is_exact):
             along = f"Along {display.visible(term)},"
             if row["overlap"] >= SAME_DISTRIBUTION:
-                found.append(f"{along} the posterior is nearly the prior: the data added little.")
+                found.append(
+                    f"{along} the posterior is nearly the prior (overlap {row['overlap']:.2f}). "
+                    "The data add little information."
+                )
             elif is_exact:
                 found.append(
-                    f"{along} the data tell only where the ridge lies and ends. The place on it is "
-                    "the prior's choice, however many rows there are."
+                    f"{along} the data determine only where the ridge lies and ends. Within that "
+                    "range the result depends on the prior, however large N is."
                 )
-            elif row["overlap"] < SAME_DISTRIBUTION:
+            elif row["overlap"] < SAME_DISTRIBUTION:  # it is NaN if the prior is unknown
                 found.append(
-                    f"{along} the data have added something, but they hold it only weakly. Check "
-                    "the result under other priors."
+                    f"{along} the data add some information (overlap {row['overlap']:.2f} with "
+                    "the prior), but identification is weak. Check the result under other priors."
                 )
         return found[:MOST_FINDINGS]
 
@@ -144,8 +149,8 @@ class Projection:
         )
         frame = known.filter([*groups, "overlap", "spread_to_prior"])
         frame = frame.rename(columns={"spread_to_prior": "width / the prior's"})
-        place = "standardised place" if all(map(self.is_standardized, self.leads)) else "place"
-        caption = f"The {place} along each open direction: medians and 90% intervals"
+        scale = ", standardised" if all(map(self.is_standardized, self.leads)) else ""
+        caption = f"Parameters that are weakly or not identified{scale}: medians and 90% intervals"
         table = display.Table.unitless(caption, frame, lower=lower, upper=upper, most=12)
         return [table, *self.findings]
 
@@ -160,18 +165,19 @@ class Projectable:
     projection: Projection | None
 
     def project(self, group: str = "posterior") -> Draws:
-        """Each draw's place along each open direction, as a DataArray (chain, draw, direction).
+        """Each draw's position along each direction that is weakly or not identified.
 
-        A direction is labelled by the term that measures it, and the place is that term's value:
-        standardised, in this package's own models. Rotations and signs do not count. With
-        `group="prior"`, the draws are the prior's.
+        The result is a DataArray (chain, draw, direction). A direction is labelled by the parameter
+        that measures it, and the position is that parameter's value. In this package's own models
+        the value is standardised. Rotations and signs do not count. With `group="prior"`, the draws
+        are the prior's.
         """
         return self.projected.places(group)
 
     def prior_and_posterior(self) -> pd.DataFrame:
-        """For each open direction, the median and 90% interval of both, and their `overlap`.
+        """The prior's and the posterior's median and 90% interval along each of those directions.
 
-        That is the area which the two densities share: 1 if the data have added nothing.
+        `overlap` is the area which the two densities share: 1 if the data have added nothing.
         """
         if reason := self.projected.why_no_prior:
             display.warn(f"The prior's columns and the overlap are NaN: {reason}.")

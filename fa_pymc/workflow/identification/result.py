@@ -14,7 +14,7 @@ import pandas as pd
 from fa_pymc import display
 from fa_pymc.data.arrays import Array, Names, as_integer
 from fa_pymc.display import count, listing
-from fa_pymc.identification.design import closing_sets, leaned_on
+from fa_pymc.identification.design import closing_sets, needed_nonzero
 from fa_pymc.identification.directions import open_cells
 from fa_pymc.identification.equivalents import (
     THOROUGH,
@@ -53,30 +53,32 @@ MOST_PARAMETERS = 1000  # beyond this, standard errors cost far more than the re
 
 MOST_ADVICE = 5
 MOST_SETS = 4
-INSTRUMENT = "an instrument: a cause of the predictor that has no path of its own to the outcome"
+INSTRUMENT = "an instrument (a cause of the predictor with no direct effect on the outcome)"
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Direction(display.Printable):
-    """One way to move the parameters that changes the observable moments little or not at all.
+    """A change in the parameters that alters the implied moments little or not at all.
 
     Attributes
     ----------
     kind : str
         "rotational", "structural", "singular" or "weak".
     variables : tuple
-        The variables that it moves.
+        The variables whose parameters change.
     loadings : array (p, k)
     uniquenesses : array (p,)
-        The move, in the data's units and for factors of variance 1; in the group that moves most.
+        The change, in the data's units and for factors of variance 1. In several groups, it is
+        that of the group whose parameters change most.
     parameters : tuple of str
-        Under a text or a pattern, the parameters that it moves, as in "f =~ x1".
+        In a confirmatory model, the parameters that change, as in "f =~ x1".
     information : float
-        As a share of that about a uniqueness with everything else known. NaN for a factor
-        that is surplus in the light of the data, though not empty.
+        The Fisher information, as a share of that about a uniqueness when all other parameters
+        are known. It is NaN for a factor that the data rule out, but whose loadings are not zero.
     spread_to_prior, spread_to_pinned : float
-        From a posterior, for the term that measures this direction in `project`: the width of its
-        90% interval over the prior's, and its standard deviation over that of a pinned-down term.
+        For a posterior, these describe the parameter that measures this direction in `project`.
+        The first is the width of its 90% interval over the prior's. The second is its standard
+        deviation over the one that it would have if all other parameters were known.
     """
 
     kind: str
@@ -85,7 +87,7 @@ class Direction(display.Printable):
     uniquenesses: Array
     information: float
     parameters: tuple[str, ...] = ()
-    cells: Array | None = None  # the move of every cell of the model's table
+    cells: Array | None = None  # the change in every parameter, free or fixed
     defines_factor: bool = False  # whether `variables` have nearly all of some factor's loadings
     moves_paths: bool = False  # whether it moves regressions, and no loading
     lacks_pairs: bool = False  # whether some variable is never observed with one of them
@@ -102,37 +104,43 @@ class Direction(display.Printable):
         """What this direction means, and what to do about it."""
         who = listing(self.variables)
         if self.kind == "rotational":
-            return (
-                "Rotating the factors changes nothing; a rotation criterion picks one orientation."
-            )
+            return "Every rotation of the factors fits equally well. A criterion selects one."
         if self.kind == "singular" and not self.is_exact:
-            return f"A surplus factor, mostly on {who}, fits no more than noise would. Drop it."
+            return (
+                f"A surplus factor loads mainly on {who}. Its improvement in fit is within "
+                "sampling error. Drop it."
+            )
         if self.kind == "singular":
-            return "A surplus factor has no loadings, and could take over any uniqueness. Drop it."
+            return "A surplus factor has zero loadings, so no uniqueness is identified. Drop it."
         if self.parameters:
             return self._advice_on_parameters()
         if not self.uniquenesses.any():
             return (
-                f"The loadings of {who} can move alone: observe more pairs, or fix more loadings."
+                f"The loadings of {who} can change without changing the fit. Observe more pairs "
+                "of variables together, or fix more loadings."
             )
         return self._advice_on_uniquenesses(who)
 
     def _advice_on_parameters(self) -> str:
-        which = listing(self.parameters, most=8)
-        if self.kind == "weak" and self.moves_paths:
-            return f"These data barely determine {which}. Add rows, fix one, or add {INSTRUMENT}."
-        if self.kind == "weak":
-            return f"These data barely determine {which}. Add indicators or rows, or fix one."
-        if len(self.parameters) == 1:
-            return f"{which} has no effect on anything observed. Fix it."
+        which = listing(self.parameters)
         remedy = INSTRUMENT if self.moves_paths else "indicators"
-        return f"{which} can change together without any effect. Fix one, or add {remedy}."
+        if self.kind == "weak":
+            return (
+                f"These data hold little information about {which} (empirical "
+                f"underidentification). Increase N, add constraints, or add {remedy}."
+            )
+        if len(self.parameters) == 1:
+            return f"The parameter {which} does not affect the implied moments. Fix its value."
+        return (
+            f"The parameters {which} can change together without changing the fit. Fix one, or "
+            f"add {remedy}."
+        )
 
     def _advice_on_uniquenesses(self, who: str) -> str:
         is_weak, size = self.kind == "weak", len(self.variables)
-        verdict = "barely determined" if is_weak else "not determined"
+        verdict = "only weakly identified" if is_weak else "not identified"
         subject = f"uniqueness of {who} is" if size == 1 else f"uniquenesses of {who} are"
-        alone = f"{who} almost alone" if is_weak else f"{who} alone"
+        loads = "loads mainly on" if is_weak else "loads only on"
         if self.lacks_pairs:
             return (
                 f"The {subject} {verdict} by the pairs of variables that are observed together. "
@@ -140,16 +148,16 @@ class Direction(display.Printable):
             )
         if self.defines_factor and size == 1:
             return (
-                f"{alone} defines a factor: its variance is determined, but the split between "
-                f"loading and uniqueness is {verdict}. Add indicators or drop a factor."
+                f"One factor {loads} {who}. The split of that variable's variance into "
+                f"communality and uniqueness is {verdict}. Add indicators or drop a factor."
             )
         if self.defines_factor and size == 2:
             return (
-                f"{alone} define a factor: the product of their loadings is determined, but their "
-                f"uniquenesses are {verdict}. Add an indicator or drop a factor."
+                f"One factor {loads} {who}. The product of their loadings is identified, but "
+                f"their uniquenesses are {verdict}. Add an indicator or drop a factor."
             )
         remedy = "Add indicators or observations" if is_weak else "Add indicators or drop a factor"
-        return f"The {subject} {verdict}: the loadings can make up for a change. {remedy}."
+        return f"The {subject} {verdict}, because the loadings can offset a change. {remedy}."
 
     def presentation(self) -> list[display.Part]:
         return [f"{self.kind.capitalize()} direction. {self.advice}"]
@@ -157,27 +165,28 @@ class Direction(display.Printable):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Identification(Projectable, display.Printable):
-    """Whether the observable moments determine a model's parameters, and what they leave open.
+    """Whether a model is identified, and which of its parameters are not.
 
     Attributes
     ----------
     directions : tuple of Direction
-        A basis of the rotational, structural and weak ones, and one for each surplus factor.
+        A basis of the rotational, structural and weak directions, and one for each surplus factor.
     n_singular : int
         The dimensions that empty factors add to the null space of the Jacobian of Σ.
     spectrum : Series
         The eigenvalues of the information about ψ once all else is profiled out, rising, by kind.
     degrees_of_freedom : int
-        At least zero is necessary for identification, and not sufficient.
+        A value of zero or more is necessary for identification, and not sufficient.
     anderson_rubin : bool
         Whether their row-deletion condition proves ψ unique. It needs every pair observed.
     n_supported : int
-        How many factors the data show, whatever the priors. For `Parameters`, how many have
-        loadings.
+        How many factors the data support, whatever the priors. For `Parameters`, it is how many
+        have loadings.
     n_surplus : int
-        How many they rule out. Of any factors between, there are too few rows to tell.
+        How many factors the data rule out. N is too small to decide on any that remain.
     unsupported, surplus : list
-        Under a text or a pattern: the factors that are not shown, and those of them ruled out.
+        In a confirmatory model: the factors that the data do not support, and those among them
+        that the data rule out.
     """
 
     model: FactorModel
@@ -196,9 +205,9 @@ class Identification(Projectable, display.Printable):
     unsupported: list[Any] = field(default_factory=list)
     surplus: list[Any] = field(default_factory=list)
     absent: list[tuple[Any, Any]] = field(default_factory=list)  # a factor, a group without it
-    merged: list[tuple[Any, Any]] = field(default_factory=list)  # a factor, one that does its work
+    merged: list[tuple[Any, Any]] = field(default_factory=list)  # a factor, one that replaces it
     fit: Fit | None = None  # of the same data, without priors
-    is_refit: bool = False  # then its errors are not robust, since a saved result may lack the rows
+    is_refit: bool = False  # then robust standard errors are not used: the raw data may be gone
     is_prior_in_conflict: bool = False  # so that the point is that fit's, and not the result's
     is_design: bool = False  # whether the point is only a generic one
     tied_optima: tuple[ModelPoint, ...] = ()  # as high as a fit, though with other moments
@@ -240,7 +249,7 @@ class Identification(Projectable, display.Printable):
 
     @cached_property
     def open_parameters(self) -> list[str]:
-        """The parameters that the moments do not determine, as in "f =~ x1"."""
+        """The parameters that are not identified, as in "f =~ x1"."""
         is_open = differing_cells(self.points) if self.status == Status.AMBIGUOUS else None
         if self.status == Status.UNIDENTIFIED:
             is_open = open_cells(self.point, self._flat) | differing_cells(self.points)
@@ -250,7 +259,7 @@ class Identification(Projectable, display.Printable):
     def closing_constraints(self) -> list[tuple[str, ...]]:
         """Smallest sets of parameters whose fixing would leave no continuum; at most fifty.
 
-        A value of zero may open another direction, so identify the new model again.
+        Fixing one at zero may leave another parameter unidentified, so check the new model too.
         """
         sets = closing_sets(self.point, self._flat)
         return [tuple(self._terms(cells)) for cells in sets]
@@ -259,25 +268,25 @@ class Identification(Projectable, display.Printable):
     def leans_on(self) -> list[str]:
         """The parameters that must not be zero, or the model is no longer identified.
 
-        "f ~~ g or f ~~ h" means that one of them must not be.
+        "f ~~ g or f ~~ h" means that at least one of the two must differ from zero.
         """
         if self.status == Status.UNIDENTIFIED:
             return []
-        return [" or ".join(self._terms(cells)) for cells in leaned_on(self.point)]
+        return [" or ".join(self._terms(cells)) for cells in needed_nonzero(self.point)]
 
     def expected_errors(self, n_obs: int | None = None) -> pd.DataFrame:
-        """The standard errors to expect from normal rows, if these values are the true ones.
+        """The standard errors to expect from normal data, if these values are the true ones.
 
         The columns are `lhs`, `op`, `rhs`, `group`, `value`, `se`, `standardized` and
-        `standardized_se`. An error is NaN for an open parameter.
+        `standardized_se`. Both standard errors are NaN for a parameter that is not identified.
         """
         n_obs = self.n_obs if n_obs is None else n_obs
         if n_obs is None:
-            raise ValueError("Expected errors need a sample size: pass n_obs.")
+            raise ValueError("Expected standard errors need a sample size: pass n_obs.")
         fit = _fit_to_exact_moments(self)
         table, values = fit.stated, fit.values
         root = np.sqrt(as_integer(n_obs, "n_obs", 2) * self.efficiency)
-        errors, standardized = np.array(_errors_for_one_row(fit)) / root
+        errors, standardized = np.array(_errors_for_one_observation(fit)) / root
         frame = term_columns(table, table.cells).assign(
             value=values,
             se=errors,
@@ -287,15 +296,15 @@ class Identification(Projectable, display.Printable):
         return frame[_is_of_interest(fit, standardized)].reset_index(drop=True)
 
     def rows_needed(self, se: float, parameters: Any = None) -> float:
-        """The rows at which every standardised error is at most `se`; infinite if one is open.
+        """The N at which every standardised estimate has a standard error of at most `se`.
 
-        `parameters` restricts this to some terms, such as `["f ~~ g"]`, or to labels and defined
-        parameters, such as an indirect effect.
+        It is infinite if a parameter is not identified. `parameters` restricts this to some terms,
+        such as `["f ~~ g"]`, or to labels and defined parameters, such as an indirect effect.
         """
         if not isinstance(se, numbers.Real) or not 0 < se < math.inf:
-            raise ValueError(f"se must be a positive standardised error, such as 0.05; got {se!r}.")
+            raise ValueError(f"se must be a positive standard error, such as 0.05; got {se!r}.")
         fit = _fit_to_exact_moments(self)
-        _, errors = _errors_for_one_row(fit)
+        _, errors = _errors_for_one_observation(fit)
         if parameters is None:
             chosen = errors[_is_of_interest(fit, errors)]
         else:
@@ -324,23 +333,23 @@ class Identification(Projectable, display.Printable):
 
     @property
     def has_pattern(self) -> bool:
-        """Whether the model is a text or a zero pattern."""
+        """Whether the model is confirmatory: given by model syntax or by a zero pattern."""
         return not self.point.is_exploratory
 
     @property
     def has_normal_rows(self) -> bool:
-        """Whether the model is that of normal data, for which errors can be worked out ahead."""
+        """Whether the model is that of normal data, for which standard errors can be predicted."""
         stated = replace(self.model, ordinal=self.model.ordinal or "auto")
         return (stated.family, stated.ordinal) == ("normal", "auto")
 
     @property
     def n_rotational(self) -> int:
-        """Dimensions of rotation: k(k − 1)/2, less any that a pattern removes."""
+        """The dimensions of rotation: k(k − 1)/2, less any that a pattern removes."""
         return len(self.of_kind("rotational"))
 
     @property
     def n_structural(self) -> int:
-        """Dimensions beyond those in which Σ does not change."""
+        """The number of directions, other than rotations, in which Σ does not change."""
         return len(self.of_kind("structural"))
 
     @property
@@ -353,7 +362,7 @@ class Identification(Projectable, display.Printable):
 
     @property
     def weak(self) -> list[Any]:
-        """The others, about whose parameters these data say almost nothing."""
+        """The other variables, whose parameters are only weakly identified in these data."""
         moved = {name for d in self.of_kind("weak") for name in d.variables}
         moved -= set(self.unidentified)
         return [name for name in self.names if name in moved]
@@ -386,7 +395,7 @@ class Identification(Projectable, display.Printable):
 
     @property
     def too_few_rows(self) -> bool:
-        """Whether some factor is neither shown nor ruled out."""
+        """Whether some factor is neither supported nor ruled out."""
         return self.n_supported + self.n_surplus < self.n_factors
 
     def of_kind(self, kind: str) -> list[Direction]:
@@ -417,26 +426,30 @@ class Identification(Projectable, display.Printable):
                 f"In this sample, though, {others} with different moments fit equally well. "
                 + describe_difference(self.point, self.tied_optima[0])
             )
-        if self.n_rotational:
-            rotations = count(self.n_rotational, "rotational direction")
-            left = f"The pattern leaves {rotations}: fix more loadings to settle the orientation."
-            lines.append(left if self.has_pattern else f"{rotations}, as expected.")
+        if self.n_rotational and self.has_pattern:
+            lines.append(
+                "The zero loadings do not determine the rotation. Fix at least "
+                f"{count(self.n_rotational, 'more loading')}."
+            )
+        elif self.n_rotational:
+            lines.append("As in any exploratory model, every rotation fits equally well.")
         lines += _support(self)
         if self.absent:
             where = listing(f"{factor} in group {group}" for factor, group in self.absent)
             lines.append(
-                f"The data do not show {where}: there, the indicators' correlations could be "
-                "chance."
+                f"The data do not support {where}: there, the correlations among the indicators "
+                "are within sampling error of zero."
             )
         if self.is_prior_in_conflict:
             lines.append(
-                "The priors hold the estimates far from what the data say, so these findings are "
-                "for the fit without priors. Widen the priors."
+                "The priors conflict with the data, so these findings are for the fit without "
+                "priors. Widen the priors."
             )
         lines += _design(self) if self.is_design and self.has_pattern else _advice(self)
         lines += [] if self.fit is None else self.fit.data.describe_unasked()
         df = self.degrees_of_freedom
-        return [*lines, f"Degrees of freedom: {df} (at least 0 is necessary, not sufficient)."]
+        necessary = "A value of 0 or more is necessary for identification, but not sufficient."
+        return [*lines, f"The model has df = {df}. {necessary}"]
 
     @property
     def points(self) -> list[ModelPoint]:
@@ -458,14 +471,14 @@ class Identification(Projectable, display.Printable):
             caption = f"Where the solutions differ, {scale}"
             parts.append(display.Table(caption, self.differences().iloc[:, :6], most=16))
         if not self.is_design and len(table := self.table()):
-            caption = "What is left open. Information runs from 0, for none, to 1"
+            caption = "Directions that are weakly or not identified; information runs from 0 to 1"
             frame = table.set_index("kind").filter(["variables", "information"])
             parts.append(display.Table.unitless(caption, frame, most=12))
         return parts + ([] if self.projection is None else self.projection.presentation())
 
 
 def change_of_cells(point: ModelPoint, direction: Direction) -> Array:
-    """The move of every cell of the point's table."""
+    """The change in every parameter of the point's table, free or fixed."""
     change = direction.cells
     if change is None:  # an exploratory model's cells are Λ, ψ, μ and the factors' variances
         change = np.append(direction.loadings, direction.uniquenesses)
@@ -486,13 +499,13 @@ def _fit_to_exact_moments(found: Identification) -> Fit:
     """
     if found.is_design:
         raise ValueError(
-            "Errors depend on the parameters' values, and a design has none. Use "
+            "Standard errors depend on the parameter values, and a design has none. Use "
             "identify(parameters, model=model, n_obs=n)."
         )
     if not found.has_normal_rows:
         raise ValueError(
-            "Expected errors are for normal rows, and other rows give larger ones. Simulate such "
-            "rows and fit them, or use standard_errors on a pilot's fit."
+            "Expected standard errors are for normal data, and are too small for other data. "
+            "Simulate such data and fit them, or use standard_errors on the fit of a pilot study."
         )
     point = found.point
     data = exact_data(point, MANY_ROWS)
@@ -506,7 +519,7 @@ def _fit_to_exact_moments(found: Identification) -> Fit:
     return make_fit(data, found.model, problem, Search((solution,), (1,), 1), rotation)
 
 
-def _errors_for_one_row(fit: Fit) -> tuple[Array, Array]:
+def _errors_for_one_observation(fit: Fit) -> tuple[Array, Array]:
     """√n times the standard errors of the cells, and of the standardised cells."""
     table, delta = fit.stated, delta_method(fit, robust=False)
     units = unit_of(table.cells, standard_deviations(table, fit.values))
@@ -538,7 +551,7 @@ def _is_of_interest(fit: Fit, standardized_errors: Array) -> Array:
 
 def _verdict(found: Identification) -> str:
     if found.status == Status.GLOBAL and found.unsupported:
-        return f"Identified only if every factor is real, which the proof assumes: {found.proof}."
+        return f"The model is identified by {found.proof}, but only if every factor exists."
     verdict = verdict_of(found.equivalents, found.n_rotational > 0, found.is_design)
     if found.status == Status.AMBIGUOUS:
         return f"{verdict} {describe_difference(*found.points[:2])}"
@@ -546,22 +559,29 @@ def _verdict(found: Identification) -> str:
 
 
 def verdict_of(found: Equivalents, rotates: bool, is_design: bool) -> str:
-    but_for = "but for signs and rotations" if rotates else "but for signs"
-    where = " at generic values" if is_design else ""
+    """The sentences that state a model's status, and the grounds for it."""
+    apart = "apart from signs and rotation" if rotates else "apart from signs"
+    where = " at generic parameter values" if is_design else ""
     if found.status == Status.GLOBAL:
-        return f"Globally identified{where}, {but_for}. Proof: {found.proof}."
+        return f"The model is globally identified{where}, {apart}. This follows from {found.proof}."
     if found.status == Status.UNIDENTIFIED:
-        return f"Not identified{where}: a continuum of solutions has the same observable moments."
-    if found.status == Status.AMBIGUOUS:
-        where = " at some values, such as these" if is_design else ""
         return (
-            f"Ambiguous{where}: {len(found.others) + 1} separate solutions were found with the "
-            "same observable moments, so more such rows cannot choose between them."
+            f"The model is not identified{where}: infinitely many solutions imply the same means "
+            "and covariances."
         )
-    search = "the model is too large to search for distant solutions"
+    if found.status == Status.AMBIGUOUS:
+        where = " at some parameter values, such as those below" if is_design else ""
+        return (
+            f"The model is ambiguous{where}: {len(found.others) + 1} separate solutions were found "
+            "that imply the same means and covariances. A larger N cannot distinguish them."
+        )
+    search = "The model is too large to search for distant solutions."
     if found.n_starts:
-        search = f"a search from {count(found.n_starts, 'start')} found no second solution"
-    return f"Locally identified{where}, {but_for}. No proof of uniqueness applies, and {search}."
+        search = f"A search from {count(found.n_starts, 'start')} found no second solution."
+    return (
+        f"The model is locally identified{where}, {apart}. None of the rules that were checked "
+        f"proves global identification. {search}"
+    )
 
 
 def _support(found: Identification) -> list[str]:
@@ -569,75 +589,103 @@ def _support(found: Identification) -> list[str]:
     if found.unsupported:
         return _unsupported_factors(found, shown)
     if found.overfactored:
-        return [f"Overfactored: only {shown} can be told from a surplus one. Use fewer."]
+        return [f"The model is overfactored: the data support only {shown}. Use fewer factors."]
     if found.too_few_rows:
         return [
-            f"Too few rows to tell: these data show {shown}, and neither show nor rule out the "
-            "rest. That is no reason to drop a factor."
+            f"The data support {shown}. N is too small to confirm or rule out the rest. That is "
+            "no reason to drop a factor."
         ]
     return []
 
 
 def _unsupported_factors(found: Identification, shown: str) -> list[str]:
     lines = [
-        f"The data do not show {listing(found.unsupported)}: what that adds to the fit could be "
-        f"chance. They show {shown}."
+        f"The data do not support {listing(found.unsupported)}: the improvement in fit is within "
+        f"sampling error. They support {shown}."
     ]
-    heirs = dict(found.merged)
-    for factor, heir in found.merged:
-        lines.append(f"The indicators of {factor} fit about as well on {heir}: the two may be one.")
-    if empty := [factor for factor in found.surplus if factor not in heirs]:
+    replacements = dict(found.merged)
+    for factor, other in found.merged:
         lines.append(
-            f"Overfactored: loadings of {MODEST_LOADING} on {listing(empty)} would have been "
-            "seen. Use fewer factors, or better indicators."
+            f"The indicators of {factor} fit about as well on {other}, so the two may be one "
+            "factor."
+        )
+    if empty := [factor for factor in found.surplus if factor not in replacements]:
+        lines.append(
+            f"The model is overfactored: standardised loadings of {MODEST_LOADING} on "
+            f"{listing(empty)} would have been detected. Use fewer factors, or better indicators."
         )
     if undecided := [factor for factor in found.unsupported if factor not in found.surplus]:
-        lines.append(
-            f"Too few rows to tell: these data do not rule out {listing(undecided)} either."
-        )
+        lines.append(f"N is too small to rule out {listing(undecided)}, however.")
     return lines
 
 
 def _advice(found: Identification) -> list[str]:
-    kinds = "structural", "singular", "weak"
-    advice = list(dict.fromkeys(d.advice for kind in kinds for d in found.of_kind(kind)))
     if found.point.table.is_cross_loading.any():
-        return ["That is the likelihood's verdict. The cross-loadings' prior holds the solution."]
+        return [
+            "These findings are for the likelihood alone. The solution is determined by the prior "
+            "on the cross-loadings."
+        ]
+    directions = [*found.of_kind("structural"), *found.of_kind("singular"), *_pooled_weak(found)]
+    advice = list(dict.fromkeys(direction.advice for direction in directions))
     if advice or found.status != Status.GLOBAL:
         return advice[:MOST_ADVICE]
     if found.unsupported or found.absent:  # the proof needs loadings that are not zero
-        return ["The estimates for a factor that is not shown should not be interpreted."]
+        return ["Do not interpret the estimates for a factor that the data do not support."]
+    identified = "Every residual variance is identified."
     if found.too_few_rows or found.tied_optima or found.imprecise is None:
-        return ["Every uniqueness is identified."]
+        return [identified]
     if found.imprecise:
         return [
-            "Every uniqueness is identified, but these data leave some uncertain. For "
-            f"{listing(found.imprecise)}, the estimate or its 95% interval reaches the lower bound "
-            "of zero, or the interval spans half of the variance."
+            f"{identified} The estimate is imprecise for {listing(found.imprecise)}: its 95% "
+            "interval reaches zero, or spans at least half of the variable's variance."
         ]
-    return ["Every uniqueness is identified, and these data pin each one down."]
+    return [
+        f"{identified} Each has a 95% interval that excludes zero and spans less than half of the "
+        "variable's variance."
+    ]
+
+
+def _pooled_weak(found: Identification) -> list[Direction]:
+    """The weak directions, with those that call for the same advice joined for one sentence.
+
+    A very small group has many, which differ only in the parameters that they name.
+    """
+    alike: dict[Any, list[Direction]] = {}
+    for one in found.of_kind("weak"):
+        case = one.moves_paths, one.lacks_pairs, bool(one.parameters or one.uniquenesses.any())
+        alike.setdefault(one if one.defines_factor else case, []).append(one)
+    return [
+        replace(
+            same[0],
+            variables=tuple(dict.fromkeys(name for one in same for name in one.variables)),
+            parameters=tuple(dict.fromkeys(term for one in same for term in one.parameters)),
+        )
+        for same in alike.values()
+    ]
 
 
 def _design(found: Identification) -> list[str]:
-    """What would close an open design, or what a closed one leans on."""
+    """The constraints that would identify a design, or the conditions under which it is."""
     lines = []
     if found.status == Status.UNIDENTIFIED:
-        lines.append(f"Open parameters: {listing(found.open_parameters, most=24)}.")
+        lines.append(f"Not identified: {listing(found.open_parameters, most=24)}.")
     if sets := found.closing_constraints:
         choices = "; or ".join(listing(terms) for terms in sets[:MOST_SETS])
         more = "; or one of several other sets" if len(sets) > MOST_SETS else ""
         needed = count(len(sets[0]), "more constraint")
         of_paths = [direction.moves_paths for direction in found.of_kind("structural")]
         remedy = "instruments" if of_paths and all(of_paths) else "indicators"
-        lines.append(f"It needs {needed}, or more {remedy}. Fix {choices}{more}.")
+        lines.append(f"The model needs {needed}, or more {remedy}. Fix {choices}{more}.")
         if any(of_paths):
-            lines.append(f"An open path can be closed by {INSTRUMENT}.")
+            lines.append(f"A regression can be identified by {INSTRUMENT}.")
     covariances = [term for term in found.leans_on if f" {COVARIANCE} " in term]
     if covariances:
         lines.append(
-            f"It is identified only while these correlate: {'; '.join(covariances)}. Near zero, "
-            "the estimates will be unstable."
+            "The model is identified only if these covariances are not zero: "
+            f"{'; '.join(covariances)}. If they are near zero, the estimates will be unstable."
         )
     if loadings := [term for term in found.leans_on if term not in covariances]:
-        lines.append(f"It needs each of these to differ from zero: {listing(loadings)}.")
+        lines.append(
+            f"Identification requires these loadings to differ from zero: {listing(loadings)}."
+        )
     return lines

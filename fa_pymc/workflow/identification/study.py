@@ -1,4 +1,4 @@
-"""The study of one point or fit: its open directions, its equivalents, and the factors shown."""
+"""The study of one point or fit: its flat directions, equivalent solutions and factors."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -54,7 +54,7 @@ from fa_pymc.workflow.identification.points import exact_data, log_likelihood_at
 from fa_pymc.workflow.identification.result import Direction, Identification
 
 FAR_APART = 0.15  # standardised uniquenesses that differ by this would be read differently
-SELDOM = 0.25  # missing cells change the directions if some pair is in under this share of rows
+SELDOM = 0.25  # missing values matter if some pair is observed in under this share of the sample
 NEARLY_ALL = 0.75  # of a factor's squared loadings; sampling error gives the others some
 NEARLY_NONE = 1e-12  # the information of a flat direction that leads to no other solution
 
@@ -76,9 +76,9 @@ def study(
     equivalents: Equivalents | None = None,
     efficiency: float = 1.0,
 ) -> Identification:
-    """`equivalents` are searched for unless they are given.
+    """Study the identification of a model at a point. `equivalents` are sought unless given.
 
-    `efficiency` is the information in a row, as a share of that in an unweighted normal row.
+    `efficiency` is the information in an observation, over that in an unweighted normal one.
     """
     found = _find_directions(point, None if n_obs is None else max(round(efficiency * n_obs), 1))
     equivalents = equivalents or find_equivalents(point)
@@ -165,7 +165,7 @@ def _is_uneven(forms: Forms) -> bool:
 
 
 def _labelled(point: ModelPoint, move: Move) -> Direction:
-    """With names, and in the user's units."""
+    """A move as a `Direction`: with names, and in the user's units."""
     stated = point.scaling.stated
     direction = Direction(
         kind=move.kind,
@@ -231,11 +231,11 @@ def _row_deletion_proves(point: ModelPoint) -> bool:
 
 
 def identify_fit(fit: Fit, log_likelihoods: Mapping[int, float] | None = None) -> Identification:
-    """`log_likelihoods` has the maxima already known for other numbers of factors."""
+    """Study a fit. `log_likelihoods` has the maxima already known for other numbers of factors."""
     fit = fit.whole
     check_size(len(fit.names))
     found = _study_fit(fit)
-    can_refit = fit.family.can_fit(fit.data)  # a saved fit may have lost the rows that it needs
+    can_refit = fit.family.can_fit(fit.data)  # a saved fit may lack the raw data that it needs
     if fit.priors is not None and can_refit:
         return by_the_data_alone(found, fit_without_priors(fit.data, fit.model))
     support = support_of_fit(fit, found.point, log_likelihoods or {})
@@ -294,11 +294,11 @@ def starts_for(p: int) -> int | None:
 
 
 def support_of_fit(fit: Fit, point: ModelPoint, log_likelihoods: Mapping[int, float]) -> Support:
-    """`log_likelihoods` has the fit's maxima that are known for other numbers of factors."""
+    """The factors that a fit's data support. `log_likelihoods` is as in `identify_fit`."""
     family, estimate = fit.family, fit.estimate
     share, reliability = family.efficiency(estimate), family.reliability(estimate)
     if (data := family.normal_data(estimate)) is None:
-        share /= float(np.median(reliability) ** 2)  # the noise in the stand-in accounts for this
+        share /= float(np.median(reliability) ** 2)  # `data_like` already accounts for this
         return support_in(data_like(point, reliability), point, share, reliability)
     known, ratio = {**log_likelihoods, fit.n_factors: fit.log_likelihood}, _kurtosis_ratio(fit)
     has_outliers = ratio * share > HEAVY_TAILS and data.pooled.source is not None

@@ -123,7 +123,7 @@ def test_what_cannot_be_planned():
         fa.identify(standard([[0.7]] * 4)).rows_needed(0.05, [])
     with pytest.raises(ValueError, match="a design has none"):
         fa.identify(THREE).expected_errors(100)
-    with pytest.raises(ValueError, match="for normal rows"):
+    with pytest.raises(ValueError, match="for normal data"):
         fa.identify(standard([[0.7]] * 4), fa.FactorModel(1, ordinal=True)).rows_needed(0.05)
     with pytest.raises(ValueError, match="cannot reproduce"):
         fa.identify(fa.fit(HS, 3).parameters, THREE)

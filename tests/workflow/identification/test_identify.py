@@ -84,7 +84,7 @@ def test_a_two_variable_factor_is_flagged_and_a_four_variable_one_is_not(m, flag
     for direction in found.of_kind("weak"):
         assert direction.spread_to_pinned > 3
         assert 0.1 < direction.spread_to_prior < 1
-        assert "0 and 1 almost alone define a factor" in str(found)
+        assert "One factor loads mainly on 0 and 1." in str(found)
 
 
 def test_holzinger_swineford_supports_three_factors(hs_fit, hs_posterior):

@@ -90,7 +90,7 @@ def test_rotations_are_no_open_directions(hs_posterior, hs_fit):
     assert found.prior_and_posterior().empty
     with pytest.raises(ValueError, match="No direction is unidentified"):
         fa.plots.directions(found)
-    with pytest.raises(ValueError, match="No direction is open"):
+    with pytest.raises(ValueError, match="No direction is unidentified"):
         fa.profile(hs_fit)
     with pytest.raises(ValueError, match="needs draws"):
         fa.identify(hs_fit).project()

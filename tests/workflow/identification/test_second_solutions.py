@@ -64,7 +64,7 @@ def test_a_fit_lists_its_tie_and_withholds_what_is_disputed(two_root_fit):
     heights = two_root_fit.optima.log_likelihood
     assert np.sum(heights[0] - heights < 1e-3) == 2
     assert "Ambiguous: 2 different solutions" in two_root_fit.summary()
-    assert "pin each one down" not in str(fa.identify(two_root_fit))
+    assert "excludes zero" not in " ".join(fa.identify(two_root_fit).explanation)
     errors = two_root_fit.standard_errors()
     assert errors.uniquenesses.isna().all()
     assert errors.mean.notna().all()
@@ -170,7 +170,7 @@ def test_too_few_rows_are_not_a_surplus_factor():
     sound = standard(np.kron(np.eye(3), np.full((3, 1), 0.7)))
     found = [fa.identify(fa.fit(sound.simulate(60, seed), 3)) for seed in range(6)]
     assert not any(one.overfactored for one in found)
-    assert any(one.too_few_rows and "Too few rows" in str(one) for one in found)
+    assert any(one.too_few_rows and "N is too small" in str(one) for one in found)
 
 
 def test_a_sound_fit_is_proved_without_a_search(hs_fit):

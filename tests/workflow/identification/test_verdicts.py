@@ -13,7 +13,11 @@ pytestmark = pytest.mark.filterwarnings("ignore::fa_pymc.ConvergenceWarning")
 NAMES = [f"y{j}" for j in range(1, 9)]
 TWO = "f =~ y1 + y2 + y3 + y4\ng =~ y5 + y6 + y7 + y8\n"
 SHORT = {"draws": 100, "tune": 150, "chains": 1, **QUIET}
-PINNED = "pin each one down"
+PINNED = "interval that excludes zero"
+
+
+def said(found):
+    return " ".join(found.explanation)
 
 
 def two_factors(second, n=400, seed=0, correlation=0.35):
@@ -47,9 +51,9 @@ def test_a_fit_does_not_show_a_factor_of_noise(kind):
         fa.identify(fa.fit(observe(two_factors(size)), model, n_starts=2)) for size in (0, 0.6)
     )
     assert (empty.n_supported, empty.unsupported, empty.overfactored) == (1, ["g"], True)
-    assert "do not show g" in str(empty) and PINNED not in str(empty)
+    assert "do not support g" in str(empty) and PINNED not in said(empty)
     assert (real.n_supported, real.unsupported, real.too_few_rows) == (2, [], False)
-    assert "do not show" not in str(real)
+    assert "do not support" not in str(real)
 
 
 @pytest.mark.parametrize("kind", ["normal", "ordinal", "student", "groups"])
@@ -59,9 +63,9 @@ def test_nor_does_a_posterior(kind, monkeypatch):
     observe, options = KINDS[kind]
     found = fa.identify(fa.sample(observe(two_factors(0)), fa.FactorModel(TWO, **options), **SHORT))
     assert (found.n_supported, found.unsupported) == (1, ["g"])
-    assert PINNED not in str(found) and not found.is_prior_in_conflict
+    assert PINNED not in said(found) and not found.is_prior_in_conflict
     if kind == "ordinal":  # which was detected, and not declared
-        with pytest.raises(ValueError, match="for normal rows"):
+        with pytest.raises(ValueError, match="for normal data"):
             found.rows_needed(0.05)
 
 
@@ -69,7 +73,7 @@ def test_a_group_that_lacks_a_factor_is_named():
     groups = {"a": two_factors(0.7), "b": two_factors(0, seed=1)}
     for order in groups, dict(reversed(groups.items())):
         found = fa.identify(fa.fit(order, fa.FactorModel(TWO, group="site"), n_starts=2))
-        assert found.n_supported == 2 and "do not show g in group b:" in " ".join(found.explanation)
+        assert found.n_supported == 2 and "do not support g in group b:" in said(found)
 
 
 def test_a_group_with_few_complete_rows_still_shows_its_factors():
@@ -78,7 +82,7 @@ def test_a_group_with_few_complete_rows_still_shows_its_factors():
     gaps[:9] = rows[:9]  # the only complete ones
     model = fa.FactorModel(TWO, group="site")
     found = fa.identify(fa.fit({"a": gaps, "b": two_factors(0.7, seed=1)}, model, n_starts=1))
-    assert "do not show" not in str(found)
+    assert "do not support" not in str(found)
 
 
 @pytest.mark.parametrize("sizes", [(60, 300), (300, 60), (100, 5000)])
@@ -99,7 +103,7 @@ def test_heavy_tails_neither_invent_a_factor_nor_hide_one():
 def test_a_factor_that_another_could_replace_is_not_shown():
     stray = pd.DataFrame(standard([[0.7]] * 5 + [[0]] * 3).simulate(400, 0), columns=NAMES)
     found = fa.identify(fa.fit(stray, TWO, n_starts=2))
-    assert found.unsupported == ["g"] and "fit about as well on f" in " ".join(found.explanation)
+    assert found.unsupported == ["g"] and "fit about as well on f" in said(found)
     for correlation, n_factors in (1 - 1e-9, 1), (0.8, 2):
         rows = two_factors(0.7, correlation=correlation)
         assert fa.identify(fa.fit(rows, TWO, n_starts=1)).n_supported == n_factors
@@ -138,14 +142,14 @@ def test_factor_means_far_from_zero_are_no_ridge():
 
 
 def test_only_a_precise_uniqueness_is_pinned_down():
-    assert PINNED in str(fa.identify(fa.fit(HS, THREE)))
+    assert PINNED in said(fa.identify(fa.fit(HS, THREE)))
     on_bound = fa.identify(fa.fit(fa.Moments.from_covariance(BOUNDARY, 500), 1))
-    assert on_bound.imprecise == [0] and PINNED not in str(on_bound)
+    assert on_bound.imprecise == [0] and PINNED not in said(on_bound)
     truth = standard([[0.9], [0.5], [0.4]])
     few, many = (fa.fit(fa.Moments.from_covariance(truth.covariance, n), 1) for n in (300, 30_000))
     assert few.table().query("lhs == 0 and op == '~~'").lower.item() < 0
     assert fa.identify(few).imprecise == fa.identify(truth, n_obs=300).imprecise == [0]
-    assert PINNED not in str(fa.identify(few)) and PINNED in str(fa.identify(many))
+    assert PINNED not in said(fa.identify(few)) and PINNED in said(fa.identify(many))
 
 
 def traits_and_methods(of_traits, of_methods, seed):
@@ -201,7 +205,7 @@ def test_a_tight_prior_hides_no_factor(model):
     ):
         found = fa.identify(result)
         assert (found.n_supported, found.overfactored, found.weak) == (2, False, [])
-        assert "Widen the priors" in str(found) and "drop" not in str(found).lower()
+        assert "Widen the priors" in said(found) and "drop" not in str(found).lower()
 
 
 @pytest.mark.parametrize("size, n", [(2, 400), (3, 60)])
@@ -209,5 +213,15 @@ def test_unlinked_forms_are_not_told_that_two_variables_define_a_factor(size, n)
     for seed in range(3):
         rows = standard([[0.6]] * 2 * size).simulate(n, seed)
         rows[: n // 2, :size] = rows[n // 2 :, size:] = np.nan
-        said = str(fa.identify(fa.fit(rows, 1, n_starts=2)))
-        assert "Link the forms" in said and "alone define" not in said
+        text = said(fa.identify(fa.fit(rows, 1, n_starts=2)))
+        assert "Link the forms" in text and "One factor loads" not in text
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_the_weak_directions_of_a_tiny_group_share_one_sentence():
+    rows = HS.assign(school=np.where(np.arange(len(HS)) < 12, "tiny", "large"))
+    found = fa.identify(fa.fit(rows, fa.FactorModel(THREE, group="school"), n_starts=1))
+    weak = found.of_kind("weak")
+    assert len({direction.advice for direction in weak}) > 1
+    (sentence,) = [line for line in found.explanation if "little information" in line]
+    assert weak[0].parameters[0] in sentence and "in large" not in sentence
