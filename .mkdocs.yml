@@ -8,7 +8,7 @@ nav:
   - Fitting: fitting.md
   - Confirmatory models and groups: confirmatory.md
   - Regressions and covariates: regressions.md
-  - Rows that are not Gaussian: non-gaussian.md
+  - Ordinal and non-normal data: non-gaussian.md
   - Bayesian workflow: bayesian.md
   - A structural model, step by step: structural-example.md
   - In your own model: own-models.md
