@@ -12,13 +12,13 @@ from fa_pymc.workflow.fitting.reliability import cronbach_alpha, observed_covari
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.fitting.tables import PROB
 from fa_pymc.workflow.fitting.validity import discriminant_validity, item_statistics
+from fa_pymc.workflow.identification.result import LARGE_SAMPLE
 
 VALIDITY = "Validity"
 MOST_CORRELATION = 0.85  # of two distinct factors, by convention (Brown, 2015)
 LEAST_INTER_ITEM = 0.15  # the mean correlation among a scale's items (Clark and Watson, 1995)
 LEAST_ALPHA = 0.7  # which enough weak items can still reach
 ONE_SIDED_Z = 1.645  # at 5%
-LARGE_SAMPLE = 500  # in each group: "very good" for factor analysis (Comrey and Lee, 1992)
 BETTER_ITEMS = "Revise or replace the weak items: a larger sample would not make them reliable."
 
 

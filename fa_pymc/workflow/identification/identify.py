@@ -103,9 +103,10 @@ def identification_flags(fit: Fit, log_likelihoods: Mapping[int, float]) -> list
     if len(fit.names) > limits.DENSE_VARIABLES:
         return []
     found = identify_fit(fit, log_likelihoods)
+    inconclusive = "weak indicators" if found.is_large_sample else "N too small"
     applies = {
         "overfactored": found.overfactored,
-        "N too small": found.too_few_rows and not found.overfactored,
+        inconclusive: found.too_few_rows and not found.overfactored,
         "unidentified": found.status == Status.UNIDENTIFIED,
         "ambiguous": found.status == Status.AMBIGUOUS or bool(found.tied_optima),
         "weak": bool(found.of_kind("weak")),

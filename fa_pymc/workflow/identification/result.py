@@ -51,6 +51,8 @@ Z_95 = NormalDist().inv_cdf(0.975)
 WIDE = 0.5  # an interval for a standardised uniqueness that covers half of its possible range
 MOST_PARAMETERS = 1000  # beyond this, standard errors cost far more than the rest of `identify`
 
+LARGE_SAMPLE = 500  # in each group: "very good" for factor analysis (Comrey and Lee, 1992)
+
 MOST_ADVICE = 5
 MOST_SETS = 4
 INSTRUMENT = "an instrument (a cause of the predictor with no direct effect on the outcome)"
@@ -91,6 +93,7 @@ class Direction(display.Printable):
     defines_factor: bool = False  # whether `variables` have nearly all of some factor's loadings
     moves_paths: bool = False  # whether it moves regressions, and no loading
     lacks_pairs: bool = False  # whether some variable is never observed with one of them
+    is_large_sample: bool = False  # so that a larger N is not the remedy
     spread_to_prior: float = nan
     spread_to_pinned: float = nan
 
@@ -125,9 +128,10 @@ class Direction(display.Printable):
         which = listing(self.parameters)
         remedy = INSTRUMENT if self.moves_paths else "indicators"
         if self.kind == "weak":
+            options = "Add constraints" if self.is_large_sample else "Increase N, add constraints"
             return (
                 f"These data hold little information about {which} (empirical "
-                f"underidentification). Increase N, add constraints, or add {remedy}."
+                f"underidentification). {options}, or add {remedy}."
             )
         if len(self.parameters) == 1:
             return f"The parameter {which} does not affect the implied moments. Fix its value."
@@ -156,7 +160,9 @@ class Direction(display.Printable):
                 f"One factor {loads} {who}. The product of their loadings is identified, but "
                 f"their uniquenesses are {verdict}. Add an indicator or drop a factor."
             )
-        remedy = "Add indicators or observations" if is_weak else "Add indicators or drop a factor"
+        remedy = "Add indicators or drop a factor"
+        if is_weak:
+            remedy = "Add indicators" if self.is_large_sample else "Add indicators or observations"
         return f"The {subject} {verdict}, because the loadings can offset a change. {remedy}."
 
     def presentation(self) -> list[display.Part]:
@@ -183,7 +189,7 @@ class Identification(Projectable, display.Printable):
         How many factors the data support, whatever the priors. For `Parameters`, it is how many
         have loadings.
     n_surplus : int
-        How many factors the data rule out. N is too small to decide on any that remain.
+        How many factors the data rule out. They are inconclusive about any that remain.
     unsupported, surplus : list
         In a confirmatory model: the factors that the data do not support, and those among them
         that the data rule out.
@@ -202,6 +208,7 @@ class Identification(Projectable, display.Printable):
     n_obs: int | None
     efficiency: float  # the information in an observation, over an unweighted normal one's
     has_mean: bool
+    is_large_sample: bool = False  # so that what is inconclusive is due to the indicators
     unsupported: list[Any] = field(default_factory=list)
     surplus: list[Any] = field(default_factory=list)
     absent: list[tuple[Any, Any]] = field(default_factory=list)  # a factor, a group without it
@@ -592,10 +599,14 @@ def _support(found: Identification) -> list[str]:
         return [f"The model is overfactored: the data support only {shown}. Use fewer factors."]
     if found.too_few_rows:
         return [
-            f"The data support {shown}. N is too small to confirm or rule out the rest. That is "
-            "no reason to drop a factor."
+            f"The data support {shown}. {_why_inconclusive(found)} to confirm or rule out the "
+            "rest. That is no reason to drop a factor."
         ]
     return []
+
+
+def _why_inconclusive(found: Identification) -> str:
+    return "The indicators are too weak" if found.is_large_sample else "N is too small"
 
 
 def _unsupported_factors(found: Identification, shown: str) -> list[str]:
@@ -615,7 +626,7 @@ def _unsupported_factors(found: Identification, shown: str) -> list[str]:
             f"{listing(empty)} would have been detected. Use fewer factors, or better indicators."
         )
     if undecided := [factor for factor in found.unsupported if factor not in found.surplus]:
-        lines.append(f"N is too small to rule out {listing(undecided)}, however.")
+        lines.append(f"{_why_inconclusive(found)} to rule out {listing(undecided)}, however.")
     return lines
 
 

@@ -51,7 +51,7 @@ from fa_pymc.workflow.fitting.fit import fit_model
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.fitting.rivals import model_point
 from fa_pymc.workflow.identification.points import exact_data, log_likelihood_at
-from fa_pymc.workflow.identification.result import Direction, Identification
+from fa_pymc.workflow.identification.result import LARGE_SAMPLE, Direction, Identification
 
 FAR_APART = 0.15  # standardised uniquenesses that differ by this would be read differently
 SELDOM = 0.25  # missing values matter if some pair is observed in under this share of the sample
@@ -93,11 +93,13 @@ def study(
         moves = [as_weak(move) if move.kind == "structural" else move for move in moves]
         kinds = np.where(kinds == "structural", "weak", kinds)
     is_diagonal = not len(point.table.correlated)
+    sizes = np.array([forms.counts.sum() for forms in point.forms])  # the groups' N, or shares
+    is_large = bool(efficiency * (n_obs or 0) * sizes.min() / sizes.sum() >= LARGE_SAMPLE)
     return Identification(
         model=model,
         point=point,
         equivalents=equivalents,
-        directions=tuple(_labelled(point, move) for move in moves),
+        directions=tuple(replace(_labelled(point, m), is_large_sample=is_large) for m in moves),
         n_singular=found.n_singular,
         spectrum=pd.Series(found.spectrum, kinds),
         degrees_of_freedom=_degrees_of_freedom(point),
@@ -107,6 +109,7 @@ def study(
         n_obs=n_obs,
         efficiency=efficiency,
         has_mean=has_mean,
+        is_large_sample=is_large,
     )
 
 

@@ -225,3 +225,14 @@ def test_the_weak_directions_of_a_tiny_group_share_one_sentence():
     assert len({direction.advice for direction in weak}) > 1
     (sentence,) = [line for line in found.explanation if "little information" in line]
     assert weak[0].parameters[0] in sentence and "in large" not in sentence
+    assert "Increase N" in sentence
+
+
+@pytest.mark.parametrize("n_obs", [100, 1000])
+def test_a_larger_sample_is_advised_only_if_this_one_is_small(n_obs):
+    root = np.linalg.cholesky([[1, 0.02], [0.02, 1]])  # two indicators need a correlated factor
+    loadings = pd.DataFrame(np.kron(np.eye(2), [[0.7], [0.7]]) @ root, NAMES[:4])
+    truth = fa.Parameters(loadings, [0.51] * 4)
+    text = said(fa.identify(truth, "f =~ y1 + y2; g =~ y3 + y4", n_obs=n_obs))
+    assert "little information" in text
+    assert ("Increase N" in text) == (n_obs == 100)
