@@ -245,6 +245,10 @@ class Family[O: Objective](ABC):
             return statistics * pooled.effective_rows / estimate.n_obs, changes
         return tests(partial(self.score_covariance, estimate))
 
+    def tested_table(self, stated: ParameterTable) -> ParameterTable:
+        """The part of a table that the hypotheses of `joint_score_tests` are about."""
+        return stated.structure
+
     def joint_score_tests(
         self, estimate: Estimate[O], scaling: Scaling, theta: Array, hypotheses: list[Array]
     ) -> list[tuple[float, float, int]]:

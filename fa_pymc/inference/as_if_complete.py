@@ -42,7 +42,7 @@ class GroupTerms(NamedTuple):
     complete: Array  # ΔᵀCΔ
     of_a: ScoreSums
     of_sum: ScoreSums  # of a + b
-    of_difference: ScoreSums
+    of_difference: ScoreSums  # of a − b. Only the difference of these two is used.
 
 
 def misfit_as_if_complete(estimate: Estimate) -> tuple[float, Array]:
@@ -72,7 +72,7 @@ def _fitted_part(root: Matrix, complete: Matrix, of_a: Matrix, crossed: Matrix) 
 
 @dataclass(frozen=True, eq=False)
 class _Sums:
-    """Σ sᵀA⁻¹s and Σ uᵀCu; and the products of (a, b), for the model and for the baseline."""
+    """Σ sᵀA⁻¹s and Σ uᵀCu; and then Σ aaᵀ and Σ abᵀ, for the model and for the baseline."""
 
     parts: tuple[Any, ...]
 
@@ -84,6 +84,8 @@ def _group_terms(
     moments: Moments, moves: CellDerivatives, shared: Standardized, covariates: tuple[int, ...]
 ) -> GroupTerms | None:
     """None if the saturated model's information is singular."""
+    from scipy.sparse import csr_array
+
     data, saturated, n = moments.standardized, moments.saturated, moments.n_obs
     assert isinstance(saturated, Saturated)
     if (information := SaturatedInformation.of(data, saturated)) is None:
@@ -96,26 +98,26 @@ def _group_terms(
     basis, is_mean = moves.basis * units[:, None], np.repeat([1.0, 0.0], modelled.shape[1])
     first, second = (np.hstack([basis[:, at], modelled, modelled]) for at in (moves.a, moves.b))
     w, m = np.append(moves.w, (1 - is_mean) / 2), np.append(moves.m, is_mean)
-    of_moments = _packed_moves(first, second, w, m, dtype)
+    of_moments = csr_array(_packed_moves(first, second, w, m, dtype).T)  # a loading moves one row
     natural = _packed_moves(precision @ first, precision @ second, w, m, dtype)
     natural[positions(p).diagonal()] /= 2
-    observed, complete = information.between(natural), n * (natural.T @ of_moments).astype(float)
+    observed, complete = information.between(natural), n * (of_moments @ natural).astype(float)
 
     def solved(scores: Array) -> tuple[float, float, Array, Array]:
         whitened = information.whitened(scores)
         changes = information.solved(whitened)
-        a, b = (scores @ natural).astype(float), n * (changes @ of_moments).astype(float)
+        a, b = (scores @ natural).astype(float), n * (of_moments @ changes.T).T.astype(float)
         return np.sum(whitened**2, dtype=float), n * _variances(changes, lower), a, b
 
     def summed(scores: Array) -> _Sums:
         trace, own, a, b = solved(scores)
-        both = np.hstack([a[:, :size], b[:, :size]]), np.hstack([a[:, size:], b[:, size:]])
-        return _Sums((trace, own, *(one.T @ one for one in both)))
+        pairs = (a[:, :size], b[:, :size]), (a[:, size:], b[:, size:])
+        return _Sums((trace, own, *(one.T @ other for one, b in pairs for other in (one, b))))
 
     def share(chunk: Chunk) -> Any:
         if chunk.clusters is not None:
             return information.score_sums(chunk)
-        total = _Sums((0.0, 0.0, 0.0, 0.0))
+        total = _Sums((0.0,) * 6)
         return sum(map(summed, information.score_roots(chunk)), total)
 
     (found,) = sum_over_rows(moments, [share])
@@ -123,15 +125,13 @@ def _group_terms(
     if isinstance(found, ClusterSums):
         trace, own, a, b = solved(found.values.astype(dtype))
         sums = [ClusterSums(one[:, :size]) for one in (a, a + b, a - b)]
-        widening, both = total_trace(found) / np.sum(found.values**2), [a[:, size:], b[:, size:]]
+        widening = total_trace(found) / np.sum(found.values**2)
         trace, own = widening * trace, widening * own
-        of_baseline = widening * np.hstack(both).T @ np.hstack(both)
+        of_a, crossed = (widening * a[:, size:].T @ one[:, size:] for one in (a, b))
     else:
-        trace, own, of_model, of_baseline = found.parts
-        (aa, ab), (ba, bb) = (np.hsplit(half, 2) for half in np.vsplit(of_model, 2))
-        sums = [aa, aa + bb + ab + ba, aa + bb - ab - ba]
+        trace, own, aa, ab, of_a, crossed = found.parts
+        sums = [aa, ab + ab.T, -ab - ab.T]  # without Σ aaᵀ + bbᵀ, which the difference cancels
     root = np.linalg.inv(np.linalg.cholesky(observed[size:, size:]))
-    of_a, crossed = np.hsplit(of_baseline[: len(root)], 2)
 
     is_given = ~modelled.any(axis=1)
     independent = np.where(np.outer(is_given, is_given), saturated.covariance, np.eye(p))

@@ -1,4 +1,4 @@
-"""When clusters are too few for the sandwich, which rests on their number and not on the rows'."""
+"""When there are too few clusters for robust standard errors and scaled tests."""
 
 from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.display import visible
@@ -19,7 +19,7 @@ def too_few_clusters(data: GroupedMoments) -> list[str]:
     if data.is_grouped:
         found += f" in group {visible(label)}"
     if fewest.n_clusters >= FEWEST_CLUSTERS:
-        found += f", so unequal in size that they are worth {worth}"
+        found += f", so unequal in size that their effective number is {worth}"
     return [
         f"The clusters are too few: {found}. With under {FEWEST_CLUSTERS}, tests reject far too "
         "often, and intervals tend to be too narrow."
@@ -33,6 +33,6 @@ def fewer_than_parameters(data: GroupedMoments, n_parameters: int) -> list[str]:
         return []
     return [
         f"The {clustering.n_clusters} clusters do not outnumber the {n_parameters} parameters, so "
-        "the estimates' covariance matrix is singular. Each error can still be used, but take the "
-        "tests of fit as rough."
+        "the estimates' covariance matrix is singular. Each standard error can still be used, but "
+        "the tests of fit are only approximate."
     ]

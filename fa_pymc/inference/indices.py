@@ -117,14 +117,15 @@ class Indices(display.Printable):
     chi_square, df, p_value
         The likelihood-ratio test against the saturated model: nD.
     chi_square_bartlett, p_value_bartlett
-        With n − 1 − (2p + 5)/6 − 2k/3 in place of n, as R's factanal reports it. Not for a text.
+        With n − 1 − (2p + 5)/6 − 2k/3 in place of n, as R's factanal reports it. It is not
+        given for a model in lavaan's syntax.
     rmsea, rmsea_lower, rmsea_upper
         With its interval, whose `rmsea_ci_level` is 0.90, as in lavaan. `at_level` gives another.
     cfi, tli
         Against the independence model.
     chi_square_scaled, scaling_factor, p_value_scaled
-        The test for rows that need not be Gaussian: `chi_square` over `scaling_factor`, as in
-        lavaan's MLR. It needs the rows; where it is NaN, `scaling_unavailable` says why.
+        The test that allows for non-normality: `chi_square` over `scaling_factor`, as in
+        lavaan's MLR. It needs the raw data; where it is NaN, `scaling_unavailable` says why.
     rmsea_scaled, rmsea_scaled_lower, rmsea_scaled_upper, cfi_scaled, tli_scaled
         The indices built on it, which lavaan calls `rmsea.scaled` and so on.
     rmsea_robust, rmsea_robust_lower, rmsea_robust_upper, cfi_robust, tli_robust
@@ -139,7 +140,7 @@ class Indices(display.Printable):
     srmr
         Including the diagonal and any means that count.
     aic, bic, n_parameters
-        The means count as parameters only with missing cells, in groups, or if a text has `~ 1`.
+        The means count as parameters only with missing values, in groups, or with `~ 1` terms.
     kmo
         The Kaiser–Meyer–Olkin measure of sampling adequacy.
     sphericity_chi_square, sphericity_df, sphericity_p_value

@@ -78,7 +78,7 @@ def _in_regressions(table: ParameterTable) -> set[int]:
 
 
 def naming(table: ParameterTable, cells: Cells) -> ParameterTable:
-    """The table that writes these new cells as a text would: as regressions, or as loadings."""
+    """The table that writes these new cells as the syntax would: as regressions, or as loadings."""
     p, first_column = table.n_variables, table.n_variables + table.n_latent
     measured, related = table.cells.take(table.is_measurement), _in_regressions(table)
     paths = {

@@ -36,7 +36,7 @@ type Share = Callable[[Chunk], Any]  # for `total_trace`
 
 
 class SolvedRows(NamedTuple):
-    """m rows, which have g patterns of missing cells between them."""
+    """m rows, which have g patterns of missing values between them."""
 
     residuals: Array  # (m, p): x − μ, and 0 where missing
     solved: Array  # (m, p): u
@@ -160,8 +160,8 @@ def sum_over_rows(moments: Moments, shares: list[Callable[[Chunk], Any]]) -> lis
     )
     if max(np.abs(mean).max(), np.abs(variance - 1).max()) > UNCHANGED:
         raise ValueError(
-            "The rows changed between two readings, and robust errors need both. Fit a copy that "
-            "nothing is writing to."
+            "The data changed between two readings, and robust standard errors need both. Fit a "
+            "copy that nothing is writing to."
         )
     return found
 
@@ -186,7 +186,7 @@ def correlation_correction(moves: CellDerivatives) -> Array:
 
 
 def independence_trace(data: Standardized, columns: Any = slice(None)) -> Share:
-    """Each standardised cell z has the score z for its mean and (z² − 1)/√2 for its variance."""
+    """Each standardised value z has the score z for its mean and (z² − 1)/√2 for its variance."""
     center, scale = data.center[columns], data.scale[columns]
     roots = np.sqrt(data.divisors[columns])
 

@@ -70,7 +70,7 @@ class SamplingError:
 
     @property
     def variances(self) -> Array:
-        """s², with 0 for the directions that the data leave open."""
+        """s², with 0 for the directions that are not identified."""
         return np.where(np.isfinite(self.spreads), self.spreads**2, 0)
 
     def sandwich(self, score_covariance: Matrix) -> "SamplingError":
@@ -85,7 +85,7 @@ class SamplingError:
         return replace(self, directions=directions, spreads=spreads)
 
     def trace(self, matrix: Matrix) -> float:
-        """tr(A⁻¹B), where this is A⁻¹, without the directions that the data leave open."""
+        """tr(A⁻¹B), where this is A⁻¹, without the directions that are not identified."""
         return float(((self.directions @ matrix) * self.directions).sum(axis=1) @ self.variances)
 
 

@@ -1,4 +1,4 @@
-"""From the rows' scores to the covariance B of their sum: the middle of the sandwich.
+"""From the rows' scores to the covariance B of their sum, for robust standard errors.
 
 For independent rows B is Σᵢ wᵢ² sᵢsᵢᵀ, over the sampling weights w and the scores s. With clusters,
 the weighted scores are first summed within each cluster, and B is the sum of those sums' outer

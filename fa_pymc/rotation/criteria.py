@@ -165,7 +165,7 @@ def _column_sums(values: Array) -> Array:
 
 
 def _others_in_row(squares: Array) -> Array:
-    """For each cell, the sum of the other cells in its row."""
+    """For each entry, the sum of the other entries in its row."""
     return squares @ (1 - np.eye(squares.shape[-1]))
 
 
@@ -206,6 +206,6 @@ def _bifactor(loadings: Array, of_groups: Criterion) -> tuple[Array, Array]:
 
 
 def _target(loadings: Array, target: Array) -> tuple[Array, Array]:
-    """∑ (λ − target)², over the cells that the target specifies."""
+    """∑ (λ − target)², over the entries that the target specifies."""
     gaps = np.nan_to_num(loadings - target)
     return _total(gaps, gaps), 2 * gaps

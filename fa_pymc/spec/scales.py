@@ -47,14 +47,13 @@ def standard_deviations(table: ParameterTable, values: Array) -> Array:
     return np.sqrt(np.where(variances > 0, variances, 1.0))
 
 
-def _with_variances(table: ParameterTable, values: Array) -> Array:
+def with_variances(table: ParameterTable, values: Array) -> Array:
     """The cells with variances in place of a t's scales, which are smaller by (ν − 2)/ν.
 
-    That matters only beside covariates, which have variances already. If ν ≤ 2 the others are
-    infinite, and the covariates explain none of them.
+    Covariates have variances already. If ν ≤ 2 the others are infinite, and come out very large.
     """
     is_nu = table.cells.op == DEGREES_OF_FREEDOM
-    if not (table.covariates and is_nu.any()):
+    if not is_nu.any():
         return values
     share = np.maximum(1 - 2 / np.maximum(values[..., is_nu], 2), LEAST_SCALE_SHARE)
     return np.where((table.cells.op == COVARIANCE) & ~table.is_given, values / share, values)
@@ -63,7 +62,8 @@ def _with_variances(table: ParameterTable, values: Array) -> Array:
 def standardized_values(table: ParameterTable, values: Array) -> Array:
     """The cells with every variance 1, and each covariance as the correlation of its own kind."""
     op, group, row, column = table.cells
-    values = _with_variances(table, values)
+    if table.covariates:  # a t's scales cannot be added to their variances
+        values = with_variances(table, values)
     spreads = standard_deviations(table, values)
     own = np.zeros_like(spreads)  # of residuals and disturbances
     variance = table.cells.is_variance

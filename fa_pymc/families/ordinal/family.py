@@ -271,6 +271,10 @@ class Ordinal(Family[LeastSquares]):
     ) -> tuple[Array, Array]:
         return _as_scaled(estimate, scaling, theta).score_tests(cells)
 
+    def tested_table(self, stated: ParameterTable) -> ParameterTable:
+        """Thresholds and scale factors can be tested too."""
+        return stated
+
     def joint_score_tests(
         self, estimate: OrdinalEstimate, scaling: Scaling, theta: Array, hypotheses: list[Array]
     ) -> list[tuple[float, float, int]]:

@@ -52,17 +52,17 @@ def bootstrap(
     n_factors: int | None = None,
     pattern: Any = None,
 ) -> StandardErrors:
-    """Standard errors and percentile intervals from resampled rows, which need not be Gaussian.
+    """Standard errors and percentile intervals from the nonparametric bootstrap.
 
-    Rows are resampled within their groups, and keep any `weights`. With `cluster`, whole clusters
-    are resampled: within their groups, unless some span groups. Each replicate is fitted as `fit`
-    would fit it, rotated, and given the order and signs of the fit to all rows. The result's
-    `intervals` include those of any regressions and defined parameters.
+    Observations are resampled within their groups, and keep any `weights`. With `cluster`, whole
+    clusters are resampled: within their groups, unless some span groups. Each replicate is fitted
+    as `fit` would fit it, rotated, and given the order and signs of the fit to all the data. The
+    result's `intervals` include those of any regressions and defined parameters.
     """
     model = as_model(model, n_factors, pattern)
     seen = observe(data, model, weights, cluster)
     if seen.rows is None:
-        raise ValueError("bootstrap resamples rows, so data must be a DataFrame or an array.")
+        raise ValueError("bootstrap needs the raw data, as a DataFrame or an array.")
     rng, n_replicates = as_rng(random_seed), as_integer(n_replicates, "n_replicates", 2)
     whole = fit_model(seen.moments, model, floor=min_uniqueness, rotation=rotation)
     n_values = COPIES * n_replicates * whole.values.size
@@ -77,12 +77,12 @@ def bootstrap(
     why = "".join(f" The commonest reason: {cause}" for cause, _ in causes.most_common(1))
     if len(values) < max(n_replicates / 2, 2):
         raise ValueError(
-            f"Only {len(values)} of {n_replicates} replicates could be fitted; use more rows.{why}"
+            f"Only {len(values)} of {n_replicates} replicates could be fitted. N is too small.{why}"
         )
 
     table, values = whole.stated, whole.orientation.aligned(values)
     unit, reference = (standardized_values(table, at) for at in (values, whole.values))
-    # Paths are on the text's own scale, so only the signs that it leaves open are matched.
+    # Paths are on the model's own scale, so only the signs that it leaves open are matched.
     reversible = [linked.members for linked in whole.problem.scaling.open_signs]
     paths = paths_of(whole, False, values * cell_signs(table, unit, reference, reversible))
     # A weak first indicator changes sign between replicates, and would reverse its factor.

@@ -49,24 +49,24 @@ def fit(
     Parameters
     ----------
     data : DataFrame, array (n, p) or Moments
-        Missing cells are integrated out; no row with a value is dropped. A text uses the columns
-        that it names. For a model in groups, a dict from label to data also serves.
+        Missing values are integrated out, so every observation with a value is used. Model syntax
+        uses the columns that it names. For groups, this can be a dict from label to data.
     model : int, str or FactorModel
-        A number of factors, from 0 to p; or a text in lavaan's syntax. Too few degrees of freedom
-        is allowed, and the result says so.
+        A number of factors, from 0 to p; or a model in lavaan's syntax. Negative degrees of freedom
+        are allowed, and the result says so.
     weights : column name or array (n,), optional
         Sampling weights, as lavaan's `sampling.weights`: they are scaled to a mean of 1 in each
-        group, and robust errors allow for them. A row with a weight of 0 is left out.
+        group, and robust standard errors allow for them. An observation of weight 0 is left out.
     cluster : column name or array (n,), optional
-        Each row's cluster, such as its school, as lavaan's `cluster`. Robust errors and scaled
-        tests then allow for any dependence within clusters. A cluster may span groups.
+        Each observation's cluster, as lavaan's `cluster`. Robust standard errors and scaled tests
+        then allow for any dependence within clusters. A cluster may span groups.
     engine : {"scipy", "pymc"}
         "pymc" optimises the PyMC model with PyTensor's gradients. It is slower, and independent.
     priors : Priors, optional
     rotation : str, Rotation or None
         For a number of factors. None makes ΛᵀΨ⁻¹Λ diagonal.
     min_uniqueness : float
-        The floor on each uniqueness, as a share of its variable's variance.
+        The lower bound of each uniqueness, as a share of its variable's variance.
     n_starts : int, optional
         By default, as many as the problem seems to need: from one to several hundred.
     random_seed : int, Generator or None
@@ -131,7 +131,7 @@ def rotation_for(
     if can_rotate(model, priors):
         return matched_target(checked, names, model.n_factors)
     if checked is not None and rotation != "varimax":  # which is only the default
-        cause = "A scale for each loading" if model.is_exploratory else "A text or a pattern"
+        cause = "A scale for each loading" if model.is_exploratory else "Model syntax or a pattern"
         raise ValueError(f"{cause} fixes the orientation, so it takes no rotation.")
     return None
 

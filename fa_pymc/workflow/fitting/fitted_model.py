@@ -42,7 +42,7 @@ from fa_pymc.workflow.fitting.orientation import Orientation, orient
 from fa_pymc.workflow.labels import Labels
 from fa_pymc.workflow.observations import group_numbers
 
-THRESHOLDS = "Thresholds between the answers, on the scale of the latent responses"
+THRESHOLDS = "Thresholds between the categories, on the scale of the latent responses"
 INTRACLASS = "Intraclass correlations: the share of each variance that lies between clusters"
 
 
@@ -177,12 +177,12 @@ class FittedModel:
 
     @property
     def one_sided(self) -> list[Any]:
-        """The `ordinal` variables that too few rows answer differently to estimate a loading."""
+        """The `ordinal` variables whose responses vary too little to estimate a loading."""
         return self.family.unestimable(self.estimate)
 
     @property
     def thresholds(self) -> pd.DataFrame:
-        """Where each `ordinal` variable's response is cut into its answers: t1, t2, …"""
+        """Where each `ordinal` variable's response is cut into categories: t1, t2, …"""
         is_threshold = self.stated.cells.op == THRESHOLD
         if not is_threshold.any():
             return pd.DataFrame(dtype=float)
@@ -199,7 +199,7 @@ class FittedModel:
     def intraclass_correlations(self) -> pd.Series:
         """The share (p,) of each variable's variance that lies between clusters, in each group.
 
-        It is ICC(1) from a one-way analysis of variance, unweighted, of the answers as scored.
+        It is ICC(1) from a one-way analysis of variance, unweighted, of the responses as scored.
         """
         shown = [self.data.groups[label].clustering for label in self.labels.groups]
         if not (found := [own.intraclass for own in shown if own is not None]):
@@ -209,13 +209,13 @@ class FittedModel:
 
     @property
     def heywood(self) -> list[Any]:
-        """The variables whose uniquenesses lie on the floor, then factors whose variances do."""
+        """The variables, and then the factors, whose residual variances are at the lower bound."""
         variables = (*self.names, *self.model.factors)
         return [variables[j] for j in np.flatnonzero(self.on_floor[self.shown_groups].any(axis=0))]
 
     @property
     def singular(self) -> list[Names]:
-        """Sets of factors, or of residuals, whose covariance matrix is at the edge of singular."""
+        """Sets of factors, or of residuals, whose covariance matrix is singular."""
         variables = (*self.names, *self.model.factors)
         sets = [
             tuple(variables[j] for j in edge.variables)
@@ -231,7 +231,7 @@ class FittedModel:
 
     @property
     def discrepancy(self) -> float:
-        """D, the distance from the saturated bound. NaN if there is none: `notes` says why."""
+        """D, the distance from the saturated model. NaN if there is none: `notes` says why."""
         return _discrepancy(self.family, self.estimate)
 
     @property
@@ -261,7 +261,7 @@ class FittedModel:
 
     @cached_property
     def groups(self) -> dict[Any, Self]:
-        """Each group's view, by label, with its own rows, estimates and log-likelihood.
+        """Each group's view, by label, with its own data, estimates and log-likelihood.
 
         A view's `indices`, `df` and `optima` are still those of the whole model.
         """
@@ -271,7 +271,7 @@ class FittedModel:
         return {label: replace(self, is_view=True, group=group) for group, label in labels}
 
     def standardized(self) -> Self:
-        """The same fit on the correlation scale of its own Σ. `table` keeps the text's scale."""
+        """The same fit on the correlation scale of its own Σ. `table` keeps the model's scale."""
         return replace(self, is_standardized=True)
 
     # What this result shows: all the groups or one, on its own scale.

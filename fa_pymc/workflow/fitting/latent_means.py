@@ -7,8 +7,8 @@ import pandas as pd
 
 from fa_pymc import display
 from fa_pymc.data.arrays import Array
-from fa_pymc.spec.scales import standard_deviations
-from fa_pymc.spec.syntax import COVARIANCE, DEGREES_OF_FREEDOM, INTERCEPT
+from fa_pymc.spec.scales import standard_deviations, with_variances
+from fa_pymc.spec.syntax import DEGREES_OF_FREEDOM, INTERCEPT
 from fa_pymc.workflow.fitting.fitted_model import FittedModel
 from fa_pymc.workflow.fitting.standard_errors import (
     cell_errors,
@@ -49,14 +49,12 @@ def _compared(fit: FittedModel, cells: Array, prob: float) -> pd.DataFrame:
     table = fit.stated
     _, group, row, _ = table.cells.take(cells)
     sizes = np.array([own.n_obs for own in fit.data.groups.values()])[group]
-    is_scale = (table.cells.op == COVARIANCE) & ~table.is_given
 
     def spreads(values: Array) -> Array:
-        """A t's scales are (ν − 2)/ν of its variances, which do not exist if ν ≤ 2."""
+        """The factor's standard deviations, which a t distribution lacks if ν ≤ 2."""
         nu = values[..., table.cells.op == DEGREES_OF_FREEDOM]
-        share = np.prod(np.where(nu > 2, 1 - 2 / nu, np.nan), axis=-1, keepdims=True)
-        variances = np.where(is_scale, values / share, values)
-        return np.where(share > 0, standard_deviations(table, variances)[..., group, row], np.nan)
+        found = standard_deviations(table, with_variances(table, values))[..., group, row]
+        return np.where((nu > 2).all(axis=-1, keepdims=True), found, np.nan)
 
     def differences(values: Array) -> Array:
         return values[..., cells] - values[..., cells[:1]]

@@ -64,7 +64,7 @@ def _heading_lines(fit: FittedModel) -> list[str]:
 
 
 def solution_notes(fit: FittedModel) -> list[str]:
-    """For any objective. Failure to converge always comes first."""
+    """Notes on the solution, for any objective. Failure to converge always comes first."""
     found = []
     if not fit.converged:
         remedy = "Try fewer factors, a higher lower bound on the uniquenesses, or priors."
@@ -89,8 +89,8 @@ def solution_notes(fit: FittedModel) -> list[str]:
         groups = [fit.data.labels[g] for g in fit.shown_groups if fit.on_floor[g].any()]
         where = f" See {'group' if len(groups) == 1 else 'groups'} {display.listing(groups)}."
         found.append(
-            f"Heywood case: the uniqueness of {display.listing(fit.heywood)} is on the floor, "
-            f"{display.figure(fit.problem.floor)} of the variance."
+            f"Heywood case: the uniqueness of {display.listing(fit.heywood)} is at its lower "
+            f"bound, {display.figure(fit.problem.floor)} of the variance."
             + (where if len(groups) < len(fit.shown_groups) else "")
         )
     for names in fit.singular:
@@ -102,7 +102,7 @@ def solution_notes(fit: FittedModel) -> list[str]:
 
 
 def label_notes(fit: FittedModel) -> list[str]:
-    """That labels tie the groups together, which is easily overlooked."""
+    """A note that labels tie the groups together, which is easily overlooked."""
     if not (fit.model.is_text and fit.data.is_grouped):
         return []
     labels = [term.labels[0] for term in fit.model.text.terms if len(term.labels) == 1]
@@ -116,7 +116,7 @@ def label_notes(fit: FittedModel) -> list[str]:
 
 
 def predictor_notes(fit: FittedModel) -> list[str]:
-    """That a covariate is taken as uncorrelated with a factor, which can bias both paths."""
+    """A note that a covariate is taken as uncorrelated with a factor, which can bias both paths."""
     if not fit.model.covariates:
         return []
     text = fit.model.text
@@ -152,8 +152,8 @@ def notes(fit: FittedModel) -> list[str]:
         gap = display.figure(abs(heights[0] - heights[n_tied]))
         worse = "lower in log density" if fit.family.has_likelihood else "higher in F"
         found.append(
-            f"{len(heights)} local optima met. {counts[0]:.0f} of {fit.n_starts} starts reached "
-            f"this one; the next is {gap} {worse}."
+            f"{len(heights)} local optima were found. {counts[0]:.0f} of {fit.n_starts} starts "
+            f"reached this one; the next is {gap} {worse}."
         )
     found += fit.data.describe_unasked() + fit.family.notes(fit.estimate)
     found += too_few_clusters(fit.data) + fewer_than_parameters(

@@ -35,10 +35,10 @@ def reliability(result: Any, prob: float = 0.95, robust: bool = True) -> pd.Data
     whose main loading is on it and above 0.3. After a bifactor rotation, the general factor has
     every item, and a group factor those whose main group loading is on it and above 0.2.
 
-    Items that run against the rest are reversed. A sum of ordinal items is that of the answers
-    (Green and Yang, 2009). The intercept and slopes of a growth model stand for no sum of items, so
-    their rows are NaN. So is that of a factor with a single item whose residual variance is fixed,
-    since its reliability is an assumption.
+    Negatively keyed items are reverse-scored. A sum of ordinal items is that of the
+    responses (Green and Yang, 2009). The intercept and slopes of a growth model stand for no sum of
+    items, so their rows are NaN. So is that of a factor with a single item whose residual variance
+    is fixed, since its reliability is an assumption.
 
     Returns
     -------
@@ -315,7 +315,7 @@ def _keyed_together(keys: Array, matrices: Matrices) -> Array:
 
 
 def observed_covariance(fit: Fit, group: int) -> Array:
-    """The data's, with the model's wherever missing values leave it undetermined."""
+    """The sample covariance, with the model's wherever missing values leave it undetermined."""
     if (of_answers := fit.family.sample_answer_covariance(fit.estimate, group)) is not None:
         return of_answers
     implied = fit.stated.arrange(fit.values).take(group).covariance(fit.correlated)

@@ -11,11 +11,7 @@ from fa_pymc.gaussian.rows import SCORE_METHODS
 from fa_pymc.spec.matrices import Reduction
 from fa_pymc.spec.measurement import has_plain_indicators
 from fa_pymc.spec.syntax import DEGREES_OF_FREEDOM
-from fa_pymc.workflow.fitting import (
-    printing,
-    standard_errors,
-    tables,
-)
+from fa_pymc.workflow.fitting import printing, standard_errors, tables
 from fa_pymc.workflow.fitting.fitted_model import FittedModel, standardized_rows
 from fa_pymc.workflow.fitting.latent_means import latent_means
 from fa_pymc.workflow.fitting.rivals import Rivals, rivals_of
@@ -37,13 +33,13 @@ class Fit(FittedModel, display.Printable):
 
     @property
     def nu(self) -> float:
-        """ν, the degrees of freedom of Student t rows, whose Σ is a scale matrix; else infinite."""
+        """ν, the degrees of freedom of a t distribution, whose Σ is its scale; else infinite."""
         is_nu = self.stated.cells.op == DEGREES_OF_FREEDOM
         return float(self.values[is_nu][0]) if is_nu.any() else np.inf
 
     @property
     def categories(self) -> dict[Any, list[Any]]:
-        """Each ordinal variable's answers, lowest first: t1 lies between the first two."""
+        """Each ordinal variable's categories, lowest first: t1 lies between the first two."""
         return self.family.categories
 
     @property
@@ -61,7 +57,7 @@ class Fit(FittedModel, display.Printable):
         """The same μ and Σ with Φ = I: these loadings times Φ's Cholesky factor.
 
         Each variable that has a residual covariance adds a column to carry it. They describe
-        Gaussian rows: thresholds and ν are not among them.
+        normal data: thresholds and ν are not among them.
         """
         if self.labels.is_grouped:
             raise ValueError("Each group has its own parameters: use fit.groups[label].parameters.")
@@ -83,7 +79,7 @@ class Fit(FittedModel, display.Printable):
 
     @property
     def optima(self) -> pd.DataFrame:
-        """The distinct optima met, best first, and how many starts led to each.
+        """The distinct optima found, best first, and how many starts led to each.
 
         Different solutions of equal height have a row each, even if no start led there.
         """
@@ -91,7 +87,7 @@ class Fit(FittedModel, display.Printable):
 
     @property
     def determinacy(self) -> pd.Series:
-        """Each factor's correlation with its regression scores, for a row with no missing cell."""
+        """Each factor's correlation with its regression scores, when no value is missing."""
         by_group = [
             self.family.determinacy(self.estimate, g, self.matrices.take(g))
             for g in self.shown_groups
@@ -102,32 +98,32 @@ class Fit(FittedModel, display.Printable):
 
     @property
     def notes(self) -> list[str]:
-        """What a reader must know about this fit, gravest first."""
+        """What a reader must know about this fit, the most serious first."""
         return printing.notes(self)
 
-    @progress.shown("Taking the standard errors")
+    @progress.shown("Computing the standard errors")
     def standard_errors(self, robust: bool = True) -> "standard_errors.StandardErrors":
-        """Standard errors that hold for rows that are not Gaussian, as with lavaan's MLR.
+        """Robust (Huber–White) standard errors, as with lavaan's MLR.
 
         `robust=False` gives the normal-theory ones, which are also all that a matrix or `Moments`
         allow. The result's `method` says which they are.
         """
         return standard_errors.from_information(self, robust)
 
-    @progress.shown("Taking the standard errors")
+    @progress.shown("Computing the standard errors")
     def table(self, robust: bool = True, prob: float = 0.95) -> pd.DataFrame:
-        """One row per parameter, on the text's own scale, as in lavaan's `parameterEstimates`.
+        """One row per parameter, on the model's own scale, as in lavaan's `parameterEstimates`.
 
         The columns are `lhs`, `op`, `rhs`, `group`, `estimate`, `se`, `lower`, `upper`,
         `standardized`, which is lavaan's `std.all`, `label`, and Wald's `z` and `p_value`. A fixed
-        parameter has an error of 0, and an error that is withheld is NaN: `standard_errors` says
-        why. Intercepts (`~1`) are listed with missing cells, in groups, or if the text has any.
+        parameter has a standard error of 0, and one that is withheld is NaN: `standard_errors` says
+        why. Intercepts (`~1`) are listed with missing values, in groups, or if the model has any.
         Defined parameters (`:=`) come last, in the group 0.
         """
         frame = tables.estimates_table(self, robust, prob)
         return display.captioned(frame, "Estimates on the model's own scale, and standardised")
 
-    @progress.shown("Taking the standard errors")
+    @progress.shown("Computing the standard errors")
     def latent_means(self, prob: float = 0.95) -> pd.DataFrame:
         """Each `factor`'s mean in each `group`, as in `table`; empty if the model estimates none.
 
@@ -141,24 +137,24 @@ class Fit(FittedModel, display.Printable):
         """The share of each indicator's and each outcome's variance that the model explains."""
         return tables.r_squared(self)
 
-    @progress.shown("Taking the modification indices")
+    @progress.shown("Computing the modification indices")
     def modification_indices(self, equalities: bool = False) -> pd.DataFrame:
         """What freeing each fixed parameter would gain, largest first.
 
         `mi` is the expected fall in chi-square, and `epc` the expected change in the parameter,
-        on the text's scale. `equalities=True` adds what releasing each parameter from its equality
-        would gain, which shows where invariance fails.
+        on the model's scale. `equalities=True` adds what releasing each parameter from its
+        equality would gain, which shows where invariance fails.
         """
         frame = tables.modification_table(self, equalities)
         return display.captioned(frame, "Modification indices, with epc on the model's own scale")
 
     @progress.shown("Scoring the observations")
     def factor_scores(self, rows: Any, method: str = "regression") -> pd.DataFrame:
-        """Scores (n, k) for rows in the data's units, by "regression" or "bartlett".
+        """Scores (n, k) for observations in the data's units, by "regression" or "bartlett".
 
-        Columns are matched by name, the index is kept, and missing cells are integrated out. A
-        Bartlett score is NaN for a factor that the row's cells do not measure. In groups, rows
-        need the group's column, and scores are in the units of the first group's factors.
+        Columns are matched by name, the index is kept, and missing values are integrated out. A
+        Bartlett score is NaN for a factor that none of the observed values measures. In groups,
+        the data need the group's column, and scores are in the units of the first group's factors.
         Regression scores use any predictors and outcomes too.
         """
         if method not in SCORE_METHODS:

@@ -154,8 +154,11 @@ def describe_difference(point: ModelPoint, other: ModelPoint) -> str:
         near, far = np.flatnonzero(unobserved[group, j]), np.flatnonzero(unobserved[group, i])
         first, second = (display.listing(table.names[v] for v in side) for side in (near, far))
         if np.allclose(own[group][np.ix_(near, far)], -others[group][np.ix_(near, far)], atol=1e-6):
-            return f"The sign of {second} against {first} is open: no row observes them together."
-        return f"They disagree on how {second} covary with {first}, which no row observes."
+            return (
+                f"The sign of {second} against {first} is not identified, because they are never "
+                "observed together."
+            )
+        return f"They disagree on how {second} covary with {first}, which is never observed."
     gaps = np.abs(point.matrices.uniquenesses - other.matrices.uniquenesses).max(axis=0)
     if (gaps > SAME_ESTIMATE).any():
         names = display.listing(table.names[v] for v in np.flatnonzero(gaps > SAME_ESTIMATE))

@@ -25,7 +25,7 @@ USELESS = 0.5  # a standardised error above this gives an interval wider than th
 
 @dataclass(frozen=True, eq=False)
 class Paths:
-    """The regressions and defined parameters (..., 2, m): on the text's scale, and standardised."""
+    """The regressions and defined parameters (..., 2, m): unstandardised, and standardised."""
 
     index: pd.MultiIndex
     estimates: Array
@@ -40,7 +40,7 @@ class StandardErrors(display.Printable):
     Attributes
     ----------
     withheld : tuple of str
-        Why any error is NaN: it is on a boundary, or the data do not determine it.
+        Why any standard error is NaN: it is on a boundary, or the data do not determine it.
     method : str
     """
 
@@ -57,32 +57,32 @@ class StandardErrors(display.Printable):
 
     @property
     def loadings(self) -> pd.DataFrame:
-        """(p, k)."""
+        """The standard errors (p, k) of the loadings."""
         return self._on_its_scale(self.labels.loadings(self._shown(self.errors).loadings))
 
     @property
     def uniquenesses(self) -> pd.Series:
-        """(p,)."""
+        """The standard errors (p,) of the uniquenesses."""
         return self._on_its_scale(self.labels.by_variable(self._shown(self.errors).uniquenesses))
 
     @property
     def mean(self) -> pd.Series:
-        """(p,)."""
+        """The standard errors (p,) of the means."""
         return self._on_its_scale(self.labels.by_variable(self._shown(self.errors).mean))
 
     @property
     def factor_correlation(self) -> pd.DataFrame:
-        """(k, k)."""
+        """The standard errors (k, k) of the factor correlations."""
         return self.labels.between_factors(self.errors.factor_correlation)
 
     def standardized(self) -> "StandardErrors":
-        """Errors of the standardised estimates, allowing for the error in the variances."""
+        """Those of the standardised estimates, allowing for the variances' sampling error."""
         return replace(self, is_standardized=True)
 
     def intervals(self, prob: float = 0.95) -> pd.DataFrame:
         """One row per free estimate, with Wald intervals or a bootstrap's percentile ones.
 
-        Any regressions and defined parameters come last, on the text's own scale or standardised.
+        Any regressions and defined parameters come last, on the model's own scale or standardised.
         """
         replicates = None if self.replicates is None else self._listed(self.replicates)
         estimate, error = self._listed(self.estimates), self._listed(self.errors)
@@ -130,8 +130,10 @@ class StandardErrors(display.Printable):
             caption = "Standard errors of the factor correlations"
             parts.append(display.Table.unitless(caption, self.factor_correlation))
         if self.paths is not None:
-            scale = self._scale if self.is_standardized else "on the model text's own scale"
-            caption = f"Estimates {scale}, with errors and 95% intervals from {self.method}"
+            scale = self._scale if self.is_standardized else "on the model's own scale"
+            caption = (
+                f"Estimates {scale}, with 95% intervals and standard errors from {self.method}"
+            )
             parts.append(display.Table(caption, self._path_intervals(self.paths, 0.95)))
         return [*parts, *self.withheld]
 

@@ -146,7 +146,7 @@ def modification_table(fit: FittedModel, equalities: bool) -> pd.DataFrame:
         raise ValueError("Modification indices need a maximum-likelihood fit that has converged.")
     limits.require(len(fit.names), MODIFIABLE_VARIABLES, "variables to pair", "Study a subset.")
     table, shared = fit.stated.structure, fit.data.pooled.standardized
-    # The tests are made with the factors scaled as the text has them, which the changes depend on.
+    # The tests are made with the factors scaled as the model has them, which the changes depend on.
     scaling = Scaling.standardize(table, shared.center, shared.scale)
     cells = candidates(fit.stated, equalities, columns_predict=fit.data.items is None)
     theta = scaling.theta_of(fit.values[: len(table.index)])
@@ -270,7 +270,7 @@ def reliability(coefficients: pd.DataFrame, determinacy: pd.Series) -> Table:
 
 
 def parameters(fit: FittedModel) -> Table:
-    """`Fit.table`, with each parameter written as in the model's text."""
+    """`Fit.table`, with each parameter written as in the model syntax."""
     return _as_terms(fit, estimates_table(fit, robust=True, prob=PROB), "Estimates")
 
 

@@ -67,7 +67,7 @@ def discriminant_validity(fit: Fit, prob: float = 0.95, robust: bool = True) -> 
 def item_statistics(fit: Fit) -> pd.DataFrame:
     """Item–total correlations and alpha if deleted, for the sums that `reliability` describes.
 
-    They come from the same covariances as its alpha: those of the answers, for ordinal items.
+    They come from the same covariances as its alpha: those of the responses, for ordinal items.
 
     Returns
     -------

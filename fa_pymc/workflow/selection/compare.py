@@ -101,14 +101,15 @@ def compare(
         `recommended` marks the simplest model that is not clearly worse than the best: within 4
         or two standard errors of its `elpd_loo`, or without LOO within 6 of its BIC. A proper
         solution is preferred, and `attrs["verdict"]` says if there was none, or if the criteria
-        disagree. `elpd_diff` is the shortfall from the best, `dse` its error, and `bad_pareto_k`
-        counts rows where LOO is unreliable. `chi_square`, `df` and `p_value` test each model
-        against the saturated one. `flags` names trouble with identification, a boundary or
+        disagree. `elpd_diff` is the shortfall from the best, `dse` its standard error, and
+        `bad_pareto_k` counts the observations for which LOO is unreliable. `chi_square`, `df` and
+        `p_value` test each model against the saturated one.
+        `flags` names trouble with identification, a boundary or
         convergence. With `models`, `nested_in` names the nearest model that contains each one,
         and `chi_square_diff`, `df_diff` and `p_diff` are the likelihood-ratio test against it.
         Columns that end in `_scaled` or `_robust` allow for non-normality, and need the raw
         data. Where tails or weights inflate chi-square by more than half, `criterion` takes
-        BIC's place, as for ordinal items. If the rows are strongly autocorrelated, the verdict
+        BIC's place, as for ordinal items. If the data are strongly autocorrelated, the verdict
         says so, and nothing is recommended. Nor is anything if the choice falls on the largest
         number of factors tried, unless its test of fit passes at the 5% level. The verdict also
         says if the recommended model clearly does not fit, or if a difference test rejects it.
@@ -196,7 +197,7 @@ def _wanted_models(n_factors: Any, models: Any) -> dict[Any, FactorModel]:
 def _observe_alike(
     data: Any, models: dict[Any, FactorModel], evidence: bool, design: Design
 ) -> dict[Any, Observations]:
-    """Each model's observations, which must be the same cells. Texts choose the columns."""
+    """Each model's observations, which must be the same values. Syntax chooses the columns."""
     needs = [Feature.EVIDENCE if evidence else "", *map(needs_numbers, models.values())]
     observed = partial(observe, gaussian_for=next(filter(None, needs), ""))
     texts = {
@@ -234,19 +235,19 @@ def _observe_alike(
             raise ValueError(
                 f"{pair} treat different columns as ordinal: "
                 f"{display.listing(sorted(differing, key=str), most=6)}. The probability of an "
-                "ordinal answer cannot be compared with the density of a continuous value. Pass "
-                "one ordinal= for all the models."
+                "ordinal response cannot be compared with the density of a continuous value. "
+                "Pass one ordinal= for all the models."
             )
         if moments.n_obs != reference.n_obs:
-            raise ValueError(f"{pair} use different rows. Drop the rows that have no group.")
+            raise ValueError(f"{pair} use different observations. Drop those without a group.")
     return seen
 
 
 def _check_loo(seen: Observations, n_draws: int) -> None:
     if seen.table is None:
         raise ValueError(
-            "LOO leaves out one row at a time, so it needs the rows and not only their moments or "
-            "covariance. Give the rows, or pass loo=False to compare by AIC, BIC or evidence."
+            "LOO leaves out one observation at a time, so it needs the raw data and not only their "
+            "moments. Give the raw data, or pass loo=False to compare by AIC, BIC or evidence."
         )
     n_values = LOO_COPIES * n_draws * seen.moments.pooled.n_obs
     limits.check_draws(n_values, "Lower draws, or pass loo=False.")

@@ -38,7 +38,7 @@ from fa_pymc.workflow.problems import as_model
 class MethodComparison(display.Printable):
     """Loadings and uniquenesses by four methods, in one orientation and the data's units.
 
-    Any regressions and defined parameters follow them, on the text's own scale.
+    Any regressions and defined parameters follow them, on the model's own scale.
 
     Attributes
     ----------
@@ -61,7 +61,7 @@ class MethodComparison(display.Printable):
             display.Table(f"Uniquenesses, {display.IN_UNITS}", uniquenesses),
         ]
         if len(paths):
-            caption = "Regressions and defined parameters, on the model text's own scale"
+            caption = "Regressions and defined parameters, on the model's own scale"
             tables.append(display.Table(caption, paths.droplevel("parameter")))
         return tables
 
@@ -187,7 +187,7 @@ def _listed(ml: Fit, loadings: Array, uniquenesses: Array) -> pd.DataFrame:
 def _of_fit(result: Fit) -> str:
     if not result.converged:
         return "NOT CONVERGED"
-    return f"on the floor: {display.listing(result.heywood)}" if result.heywood else ""
+    return f"Heywood case: {display.listing(result.heywood)}" if result.heywood else ""
 
 
 def _of_laplace(posterior: xr.DataTree) -> str:

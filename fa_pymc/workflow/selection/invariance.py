@@ -1,4 +1,4 @@
-"""The ladder of measurement invariance."""
+"""The sequence of tests of measurement invariance."""
 
 import re
 from collections import Counter
@@ -52,7 +52,7 @@ TESTS = ("chi_square{}", "df", "chi_square_diff{}", "df_diff", "p_diff{}")
 OF_FIT = ("cfi{}", "cfi_diff{}", "rmsea{}", "srmr", "bic", "flags")
 SIMILAR_SRMR = 0.01  # a factor with the wrong sign or indicators in some group adds far more
 CLEARLY_APART = 0.001  # p; a spread that is barely significant is still a poor divisor
-MOST_ANSWERS = 12  # a scale from 0 to 10, and the same from 1 to 11
+MOST_CATEGORIES = 12  # a scale from 0 to 10, and the same from 1 to 11
 
 
 class InvarianceTable(Comparison):
@@ -97,7 +97,7 @@ def invariance(
 ) -> pd.DataFrame:
     """Fit a model with more and more held equal across groups or over time, and test each step.
 
-    `model` is a text or a `FactorModel`, whose `partial` frees single parameters at every step.
+    `model` is model syntax, or a `FactorModel` whose `partial` frees parameters at every step.
     A label or `==` holds within each group and occasion, and not across them as it does in `fit`.
     Regressions of the factors or their indicators stay free; any other observed outcome is refused.
     Arguments that are not described here are those of `fit`.
@@ -181,7 +181,7 @@ def fit_ladder(
         "verdict": [
             f"By {' and '.join(by)}: {moments.describe()}.",
             *_shifted_coding(moments),
-            *_not_compared(moments, step),
+            *_not_compared(step, fits["configural"].categories),
             *_lines(verdict, model),
             *too_few_clusters(moments),
         ],
@@ -253,7 +253,7 @@ def _alone(data: GroupedMoments, group: int) -> GroupedMoments:
 
 
 def _shifted_coding(data: GroupedMoments) -> list[str]:
-    """A sentence if one group lacks every item's lowest answer, and another its highest."""
+    """A sentence if one group lacks every item's lowest category, and another its highest."""
     if data.items is not None:
         is_ordinal = data.items.coding.is_ordinal
         groups = [np.where(is_ordinal, own.values, np.nan) for own in data.items.by_group]
@@ -264,7 +264,7 @@ def _shifted_coding(data: GroupedMoments) -> list[str]:
     if sum(len(rows) > 0 for rows in groups) < max(len(data.groups), 2):
         return []
     frames = [pd.DataFrame(rows) for rows in groups]
-    is_item = pd.concat(frames).nunique().between(3, MOST_ANSWERS) & data.is_asked.all(axis=0)
+    is_item = pd.concat(frames).nunique().between(3, MOST_CATEGORIES) & data.is_asked.all(axis=0)
     if is_item.sum() < 3:
         return []
     lowest = np.array([frame.min()[is_item] for frame in frames])
@@ -274,35 +274,33 @@ def _shifted_coding(data: GroupedMoments) -> list[str]:
     if not (high and low) or high == low:
         return []
     return [
-        f"The coding probably differs between the groups: no item has its lowest answer in "
-        f"{display.listing(high)}, and none its highest in {display.listing(low)}. Check that "
-        "before anything below, since it would pass for a difference in the factors' means."
+        f"The coding probably differs between the groups: no item has its lowest response in "
+        f"{display.listing(high)}, and none its highest in {display.listing(low)}. Check the "
+        "coding first, since such a shift looks like a difference in the factors' means."
     ]
 
 
-def _not_compared(data: GroupedMoments, step: StepModel) -> list[str]:
-    """Sentences on the items and the answers that are missing somewhere."""
+def _not_compared(step: StepModel, categories: dict[Any, list[Any]]) -> list[str]:
+    """Sentences on the items and the categories that are missing somewhere."""
     lines = []
     compared = {one.term.lhs for own in step.compared.values() for one in own}
     unasked = [name for name, asked in step.asked.items() if not asked.all()]
     if alone := [name for name in unasked if step.asked[name].sum() < 2 and name not in compared]:
         lines.append(
-            f"Only one group was asked {display.listing(alone)}, so that is never compared: "
-            "what holds below holds for the other items only."
+            f"Only one group was asked {display.listing(alone)}, so that is never compared. "
+            "The results below apply to the other items only."
         )
     if unasked := [name for name in unasked if name not in alone]:
         lines.append(
             f"Only the groups that were asked {display.listing(unasked)} are compared on that."
         )
-    if data.items is not None:
-        coding = data.items.coding
-        matched = Counter(one.term.lhs for one in step.parameters if one.kind == "thresholds")
-        sizes = zip(coding.names, coding.n_categories)
-        if items := [name for name, n in sizes if matched[str(name).strip()] < n - 1]:
-            lines.append(
-                f"Some answer to {display.listing(items)} is not given in all the {step.across}, "
-                "so the thresholds beside it stay free."
-            )
+    matched = Counter(one.term.lhs for one in step.parameters if one.kind == "thresholds")
+    items = [name for name, own in categories.items() if matched[str(name).strip()] < len(own) - 1]
+    if items:
+        lines.append(
+            f"Some category of {display.listing(items)} is not observed in all the {step.across}, "
+            "so the thresholds beside it stay free."
+        )
     return lines
 
 

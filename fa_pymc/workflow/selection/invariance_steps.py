@@ -446,7 +446,7 @@ def with_covariances_over_time(model: FactorModel, waves: Any) -> FactorModel:
 def why_untestable(model: FactorModel) -> str:
     """Why the steps do not apply to this model; empty if they do."""
     if not model.is_text:
-        return "" if model.group is not None else "Invariance over time needs a text as its model."
+        return "" if model.group is not None else "Invariance over time needs model syntax."
     text = model.text
     n_groups = max(len(term.labels) or 1 for term in text.terms)
     labelled = [term.labels for term in text.terms if term.labels]
@@ -508,9 +508,9 @@ def _structural(
 def _thresholds(
     data: GroupedMoments, occasions: Occasions
 ) -> tuple[list[Parameter], frozenset[str]]:
-    """Those between two answers that are given in every group and at every occasion.
+    """The thresholds between two categories that are observed in every group and at every occasion.
 
-    Next to an answer that nobody gave, a threshold has no counterpart, and stays free.
+    Next to an empty category, a threshold has no counterpart, and stays free.
     """
     if data.items is None:
         return [], frozenset()

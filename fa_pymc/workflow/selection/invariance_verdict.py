@@ -29,7 +29,7 @@ CLEAR_SIGN = 3.0  # standard errors from 0, at which a loading's sign is beyond 
 class Release:
     """The score test for freeing one parameter in every group and occasion, as `partial` does.
 
-    `mi` is by normal theory, unless items are ordinal. `p_value` is robust if the rows are at hand,
+    `mi` is by normal theory, unless items are ordinal. `p_value` is robust with the raw data,
     and is multiplied by the number of tests (Bonferroni).
     """
 
@@ -48,13 +48,13 @@ def releases(
     A marker is tested like any other loading. The p-values allow for as many tests at each of
     `n_steps` steps.
     """
-    table, shared = fit.stated if step.ordinal else fit.stated.structure, fit.problem.data
+    table, shared = fit.family.tested_table(fit.stated), fit.problem.data
     scaling = Scaling.standardize(table, shared.center, shared.scale)
     units, moves = unit_of(table.cells, scaling.units)[:, None], step.releases(table, among)
     hypotheses = [own / units for own in moves.values()]
     theta = scaling.theta_of(fit.values[: len(table.index)])
     tests = fit.family.joint_score_tests(fit.estimate, scaling, theta, hypotheses)
-    if step.ordinal:  # the unscaled statistics of thresholds and of loadings are not comparable
+    if not fit.family.has_likelihood:  # its unscaled statistics are not comparable
         tests = [(robust, robust, df) for _, robust, df in tests]
     found = {
         one: Release(
@@ -180,7 +180,7 @@ def judge(
 ) -> InvarianceVerdict:
     """From the steps, their fits, the configural fit in each group, and the `reversed_items`."""
     configural, across = fits["configural"].indices, steps["configural"].across
-    verdict = _apply_criteria(table, across, uses_cfi=not steps["configural"].ordinal)
+    verdict = _apply_criteria(table, across, uses_cfi=fits["configural"].family.has_likelihood)
     if misfitting := _misfitting(fits["configural"], by_group, across):
         verdict = _without_configural_fit(verdict, misfitting, by_group)
     elif absent := _absent_factors(fits["configural"]):
@@ -202,7 +202,7 @@ def judge(
     turned = [f"{visible(item)} runs the opposite way {where}." for item, where in opposite.items()]
     verdict = replace(verdict, sentences=(*turned, *verdict.sentences))
     if any(moments.is_correlation for moments in fits["configural"].data.groups.values()):
-        doubt = f"Correlations have lost the {across}' spreads: a valid test needs covariances."
+        doubt = f"Correlations leave out the {across}' variances. A valid test needs covariances."
         verdict = replace(verdict, sentences=(doubt, *verdict.sentences))
     if flagged := listing(table.index[table["flags"] != ""]):
         doubt = f"The tests that involve {flagged} rest on an improper or unconverged fit."

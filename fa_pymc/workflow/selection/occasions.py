@@ -19,7 +19,7 @@ class Occasions:
 
     @classmethod
     def of(cls, waves: Any, text: Text) -> "Occasions":
-        """From `invariance`'s `waves`. Indicators correspond in the order of the text."""
+        """From `invariance`'s `waves`. Indicators correspond in the order of the syntax."""
         if waves is None:
             return cls()
         if isinstance(waves, str) or not np.iterable(waves) or len(waves := list(waves)) < 2:
@@ -77,7 +77,7 @@ class Occasions:
         return occasion, Term(self.first(term.lhs), term.op, self.first(term.rhs), term.line).key
 
     def covariances(self, text: Text) -> list[Term]:
-        """Those over time that the text lacks: of indicators' residuals, and of factors."""
+        """Those over time that the model lacks: of indicators' residuals, and of factors."""
         repeated = {name for names in self.series for name in names}
         loadings = [term for term in text.terms if term.op == LOADING and term.lhs in repeated]
         free = {term.rhs for term in loadings if not text.is_only_indicator(term.rhs)}

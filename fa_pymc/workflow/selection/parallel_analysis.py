@@ -158,7 +158,8 @@ def parallel_analysis(
         observed, simulated = _correlations(moments, size, rng)
         if (n_unpaired := moments.standardized.n_unpaired) and not doubt:
             doubt = (
-                f"No observation has both of {display.count(n_unpaired, 'pair')} of variables. "
+                "Some variables are never observed together "
+                f"({display.count(n_unpaired, 'pair')}). "
                 "Their correlations are unknown, and count as zero, which adds components. "
                 "Compare the models by their fit instead."
             )
@@ -217,7 +218,7 @@ def _correlations(
     Wide data get a smaller matrix with the same non-zero eigenvalues.
     """
     n, p, data = round(moments.effective_rows), len(moments.names), moments.standardized
-    stack, roots = data.stack, (_noise_root(n, p, rng) for _ in range(size))
+    stack, roots = data.stack, (_simulated_root(n, p, rng) for _ in range(size))
     if data.is_complete or p >= moments.effective_rows:
 
         def smaller_product(root: Array) -> Array:
@@ -233,8 +234,8 @@ def _correlations(
     return stack.values.T @ stack.values * per_row, (root.T @ root * widening for root in roots)
 
 
-def _noise_root(n: int, p: int, rng: np.random.Generator) -> Array:
-    """A, where AᵀA is the correlation matrix of n rows of noise.
+def _simulated_root(n: int, p: int, rng: np.random.Generator) -> Array:
+    """A, where AᵀA is the correlation matrix of n observations of independent normal variables.
 
     It is Bartlett's factor of a Wishart matrix, so the cost does not grow with n.
     """

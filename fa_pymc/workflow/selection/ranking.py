@@ -22,7 +22,7 @@ from fa_pymc.workflow.fitting.result import Fit
 # A model is not clearly worse than the best within these.
 ELPD_MARGIN, ELPD_ERRORS = 4, 2  # LOO: in elpd, or in standard errors of the difference
 BIC_MARGIN = 6  # where Kass and Raftery's "strong" evidence begins
-SCALED_CRITERION = "the scaled chi-square less df × log n"
+SCALED_CRITERION = "the scaled BIC"
 # Multivariate t rows with 8 degrees of freedom inflate chi-square about this much. Up to there
 # BIC's penalty has a margin to spare; beyond, it takes the tails for more factors.
 INFLATED = 1.5
@@ -178,10 +178,13 @@ def rank(
         verdict.append(_improper_choice(ranked, is_proper, chosen, criterion, name_of))
     objection = _too_few_tried(exploratory, chosen, criterion, name_of) if exploratory else []
     verdict = objection or verdict
-    if criterion == SCALED_CRITERION and "bic" in table:
-        verdict.append(
-            "BIC is not used: with such tails, weights or clusters it favours larger models."
-        )
+    if criterion == SCALED_CRITERION:
+        verdict.append("The scaled BIC is the scaled chi-square less df × log n. Lower is better.")
+        if "bic" in table:
+            verdict.append(
+                "The ordinary BIC is not used, because heavy tails, weights or clusters make it "
+                "favour larger models."
+            )
     verdict += _disagreement(table, chosen, name_of)
 
     result = Comparison(ranked)
@@ -190,7 +193,7 @@ def rank(
         result["recommended"] = False
         verdict = [
             str(dependence),
-            "Every criterion assumes independent rows, so nothing is recommended.",
+            "Every criterion assumes independent observations, so nothing is recommended.",
         ]
     result.attrs["verdict"] = verdict
     return result
@@ -264,7 +267,7 @@ def _disagreement(table: pd.DataFrame, chosen: Any, name_of: Callable[[Any], str
 
 @dataclass(frozen=True)
 class DifferenceTest:
-    """`chi_square_scaled` is for rows that need not be Gaussian; NaN without the rows.
+    """`chi_square_scaled` allows for non-normality, and is NaN without the raw data.
 
     With clusters `chi_square` has no χ² distribution, and `p_value` is the scaled test's.
     """

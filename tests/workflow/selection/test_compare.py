@@ -23,7 +23,7 @@ def test_loo_on_holzinger_swineford(hs_posterior):
 
 def test_without_rows_only_the_fast_form_works():
     moments = fa.Moments.from_covariance(HS.corr(), 301)
-    with pytest.raises(ValueError, match="needs the rows"):
+    with pytest.raises(ValueError, match="needs the raw data"):
         fa.compare(moments, [1, 2])
     table = fa.compare(moments, range(5), loo=False)
     assert table.index[0] == 3

@@ -122,7 +122,7 @@ def test_several_factors_at_each_occasion():
         (TWICE.removesuffix(" + d2"), WAVES, "after has 3 indicators"),
         (TWICE + "; after ~ 1", WAVES, "same model"),
         (TWICE.replace("b1", "p*b1").replace("b2", "q*b2") + "; p == q", WAVES, "different occas"),
-        (2, ["F1", "F2"], "needs a text"),
+        (2, ["F1", "F2"], "needs model syntax"),
     ],
 )
 def test_occasions_that_do_not_correspond_are_refused(text, waves, message):
@@ -185,7 +185,7 @@ def test_thresholds_beside_an_answer_that_nobody_gave_are_left_free():
     rows["c1"] = rows["c1"].replace(2, 1)
     table = fa.invariance(rows, fa.FactorModel(TWICE, ordinal=True), waves=WAVES)
     assert list(table["df_diff"][1:]) == [2 + 1 + 0 + 2, 3, 3, 4]
-    assert "Some answer to b1, c1 and c2 is not given" in said(table)
+    assert "Some category of b1, c1 and c2 is not observed" in said(table)
     assert "scalar" in table.attrs["holding"]
 
 
