@@ -39,6 +39,11 @@ KINDS = {
         "fit --cluster c --weights w",
     ),
     "comparison": (HS, None, "compare -k 1-3 --fast"),
+    "never observed together": (
+        HS.assign(x1=HS.x1.where(HS.index % 2 == 0), x2=HS.x2.where(HS.index % 2 == 1)),
+        None,
+        "compare -k 1-2 --fast",
+    ),
 }  # The page of `analyze`, which is slow to make, is checked with the commands.
 
 

@@ -351,7 +351,7 @@ def why_no_errors(fit: FittedModel) -> str:
     if not fit.converged:
         return "not converged"
     if fit.priors is not None:
-        return "a MAP has no standard errors; use sample"
+        return "a MAP has no standard errors; draw from the posterior instead"
     size = fit.problem.largest_block
     limits.check_parameters(size, "parameters to invert", "Use bootstrap.")
     return ""

@@ -89,8 +89,9 @@ def compare(
     says how far that depends on the priors, or why it is withheld. The order stays the same.
 
     `ordinal` is that of `FactorModel`, for every model. A fit of ordinal items has no BIC, and in
-    its place `criterion`, the scaled chi-square less df × log n. `attrs["ordinal"]` lists them.
-    Models that take different columns as ordinal cannot be compared, and are refused.
+    its place `criterion`, the scaled BIC: the scaled chi-square less df × log n.
+    `attrs["ordinal"]` lists those items. Models that take different columns as ordinal are refused.
+
     `family` too is for every model; to compare the families, give `models` one of each. `weights`
     and `cluster` are as in `fit`, and need `loo=False`. With clusters the order is always that of
     `criterion`, and every p-value is that of a scaled test.
@@ -103,9 +104,10 @@ def compare(
         solution is preferred, and `attrs["verdict"]` says if there was none, or if the criteria
         disagree. `elpd_diff` is the shortfall from the best, `dse` its standard error, and
         `bad_pareto_k` counts the observations for which LOO is unreliable. `chi_square`, `df` and
-        `p_value` test each model against the saturated one.
-        `flags` names trouble with identification, a boundary or
-        convergence. With `models`, `nested_in` names the nearest model that contains each one,
+        `p_value` test each model against the saturated one. `flags` names trouble with
+        identification, a boundary or convergence.
+
+        With `models`, `nested_in` names the nearest model that contains each one,
         and `chi_square_diff`, `df_diff` and `p_diff` are the likelihood-ratio test against it.
         Columns that end in `_scaled` or `_robust` allow for non-normality, and need the raw
         data. Where tails or weights inflate chi-square by more than half, `criterion` takes

@@ -12,13 +12,13 @@ from fa_pymc.data.arrays import Array, as_integer
 from fa_pymc.data.autocorrelation import dependent_rows
 from fa_pymc.data.fittable import check_fittable
 from fa_pymc.data.moments import Moments
+from fa_pymc.data.tolerances import SINGULAR
 from fa_pymc.families.choose import family_of
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.workflow.inputs import Seed, as_probability, as_rng
 from fa_pymc.workflow.observations import observe
 
 MOST_PARTIALLED = 50  # components, for MAP: each costs p², and no scale has more factors
-SINGULAR = 1e-8  # an eigenvalue or a partial variance below this is zero but for rounding
 COMPONENTS, FACTORS = "parallel analysis of components", "parallel analysis of factors"
 MAP = "Velicer's MAP"
 
@@ -153,7 +153,8 @@ def parallel_analysis(
     check_fittable(moments)
     doubt = str(dependent_rows(seen) or "")
     if (latent := family.shuffled_correlations(seen, size, rng)) is not None:
-        observed, simulated = latent[0], (_widened(one, moments) for one in latent[1])
+        observed, shuffled = latent
+        simulated: Iterator[Array] = (_widened(one, moments) for one in shuffled)
     else:
         observed, simulated = _correlations(moments, size, rng)
         if (n_unpaired := moments.standardized.n_unpaired) and not doubt:
