@@ -135,7 +135,9 @@ def test_the_sign_between_unlinked_forms_is_open(model):
     rows = in_two_forms(standard(np.full((6, 1), 0.7)), 3, 0, n=600)
     rows = pd.DataFrame(rows, columns=[f"q{j}" for j in range(1, 7)])
     fit = fa.fit(rows, model)
-    assert "The sign of q4, q5 and q6 against q1, q2 and q3 is open" in " ".join(fit.notes)
+    assert "The sign of q4, q5 and q6 against q1, q2 and q3 is not identified" in " ".join(
+        fit.notes
+    )
     for errors in (fit.standard_errors(), fa.bootstrap(rows, model, n_replicates=3)):
         assert errors.loadings.iloc[:, 0].isna().tolist() == [False] * 3 + [True] * 3
         assert errors.uniquenesses.notna().all()
