@@ -62,7 +62,7 @@ def _scores(study: Study) -> Table:
 def _sheets(study: Study) -> dict[str, Table]:
     fit, errors, ladder = study.fit, study.errors, study.ladder
     indices = {"log_likelihood": fit.log_likelihood} | fit.indices.at_level(tables.PROB).to_dict()
-    numbers = {name: value for name, value in indices.items() if not isinstance(value, str)}
+    numbers = {name: value for name, value in indices.items() if not isinstance(value, str | bool)}
     statistics = pd.Series(numbers, name="value").dropna().to_frame()
     of_fit = f"Tests and indices of fit, with {tables.PROB:.0%} intervals for the RMSEA"
     unit_errors = None if errors is None else errors.standardized().loading_table()
