@@ -222,7 +222,8 @@ class Table:
                 return [default] * len(rows)
             return list(other[name].iloc[rows])
 
-        intervals = map(self._interval, beside(self.lower, np.nan), beside(self.upper, np.nan))
+        ends = zip(beside(self.lower, np.nan), beside(self.upper, np.nan))
+        intervals = [self._interval(lower, upper, number) for lower, upper in ends]
         cells = [
             Cell("") if is_blank else Cell(_written(value, number), interval, bool(is_marked))
             for value, interval, is_marked, is_blank in zip(
@@ -234,11 +235,11 @@ class Table:
         heading = visible(self.headings.get(name, name))
         return Column(heading, cells, is_words=is_words, interval_width=width)
 
-    def _interval(self, lower: float, upper: float) -> str:
+    def _interval(self, lower: float, upper: float, number: Format) -> str:
         """An interval's text; empty if the value is fixed, or if its standard error is withheld."""
         if not lower < upper:
             return ""
-        if self.number is not decimals and upper - lower < NARROW:
+        if number is not decimals and upper - lower < NARROW:
             return f"[{figure(lower)}, {figure(upper)}]"
         return f"[{lower:z.{self.interval_decimals}f}, {upper:z.{self.interval_decimals}f}]"
 

@@ -84,7 +84,7 @@ class Outputs:
                 elif kind == SAVED:
                     fa.save(result, path)
                 else:
-                    export(study, kind, path, document.sheets)
+                    export(study, kind, path, document)
             except (OSError, ValueError) as error:
                 cause = getattr(error, "strerror", None) or error
                 failures.append(f"{path} was not written: {cause}")

@@ -12,7 +12,7 @@ import xarray as xr
 
 from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array, Names
-from fa_pymc.display import Part, Table, count, listing, p_value, percent
+from fa_pymc.display import Part, Table, count, figure, listing, p_value, percent
 from fa_pymc.families.refusals import Feature
 from fa_pymc.model.sampler.nuts import NUTS
 from fa_pymc.plots.identification import ridge_candidates
@@ -290,7 +290,8 @@ class PosteriorReport:
         parts = values.mean(axis=0), *np.quantile(values, TAILS, axis=0)
         frames = (pd.DataFrame(part, names, ["estimate", "standardised"]) for part in parts)
         summaries = dict(zip(("mean", "lower", "upper"), frames))
-        tables = [_with_intervals("Regressions and defined parameters", summaries)]
+        paths = _with_intervals("Regressions and defined parameters", summaries)
+        tables = [replace(paths, formats={"estimate": figure})]
         group, row = table.cells.group, table.cells.row
         is_outcome = are_residual_variances(table) & np.isin(row, row[cells])
         outcomes = [(*table.names, *table.factors)[j] for j in row[is_outcome & (group == 0)]]

@@ -4,7 +4,6 @@ import csv
 import io
 import re
 import zipfile
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +12,7 @@ import pandas as pd
 from fa_pymc import progress
 from fa_pymc.display import Table, visible
 from fa_pymc.io.writing import CHECKSUM_COMMENT, make_room_for_checksum, write_with_checksum
+from fa_pymc.report.document import Document, Verdict
 from fa_pymc.report.study import Study
 from fa_pymc.workflow.fitting import printing, tables
 
@@ -25,8 +25,8 @@ COLUMN_WIDTHS = 12, 60  # in characters
 
 
 @progress.shown("Exporting")
-def export(study: Study, kind: str, path: Path, more: Callable[[], dict[str, Table]]) -> None:
-    """Write one `kind` of table. A workbook of the loadings has the others, and `more`."""
+def export(study: Study, kind: str, path: Path, document: Document) -> None:
+    """Write one `kind` of table. A workbook of the loadings has the others, and the verdict."""
     fit = study.fit
     if kind == CORRELATIONS and not (fit.is_oblique or path.exists()):  # an old file would mislead
         return
@@ -45,7 +45,8 @@ def export(study: Study, kind: str, path: Path, more: Callable[[], dict[str, Tab
     elif len(table.frame) >= MOST_SHEET_ROWS:
         raise ValueError("a sheet cannot hold so many rows. Name a .csv file.")
     else:
-        content = _as_workbook({kind: table} if kind == SCORES else _sheets(study) | more(), study)
+        sheets = {kind: table} if kind == SCORES else _sheets(study) | document.sheets()
+        content = _as_workbook(sheets, study, document.verdict)
     write_with_checksum(path, content, kind)
 
 
@@ -118,12 +119,13 @@ def _as_text(name: Any) -> str:
     return f"'{text}" if text.lstrip().startswith(FORMULA_STARTS) else text
 
 
-def _as_workbook(sheets: dict[str, Table], study: Study) -> bytes:
-    """The last sheet says what each of the others holds, and on what scale."""
+def _as_workbook(sheets: dict[str, Table], study: Study, verdict: Verdict) -> bytes:
+    """The last sheet says what each of the others holds, on what scale, and the verdict."""
     import openpyxl
 
     about = [["sheet", "holds"], *([name, table.caption] for name, table in sheets.items())]
     about += [["analysis", printing.heading(study.fit)], ["command", study.request.call]]
+    about += [["verdict", verdict.headline], *map(list, verdict.lines.items())]
     book, buffer = openpyxl.Workbook(), io.BytesIO()
     book.remove(book.active)
     for name, table in sheets.items():

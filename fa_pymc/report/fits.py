@@ -241,7 +241,7 @@ def _discriminant_validity(study: Study) -> Section:
 def _fit(study: Study) -> Section:
     fit = study.fit
     in_verdict = printing.solution_notes(fit) if study.identification is not None else []
-    in_verdict += printing.label_notes(fit)
+    in_verdict += printing.marker_notes(fit) + printing.label_notes(fit)
     notes = [note for note in fit.notes if note not in in_verdict]
     indices = fit.indices.at_level(tables.PROB)
     return Section("Fit", [*indices.presentation(), fit.describe_objective(), *notes])

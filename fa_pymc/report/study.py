@@ -229,7 +229,8 @@ def judgements(study: Study) -> list[Finding]:
     ]
     scales = [*study.weak_items, *validity.of_indistinct(study.fit, study.indistinct)]
     of_model = [*_solution(study), _fit(study), *paths, *_identification(study)]
-    return [*of_model, *scales, *_groups(study)]
+    signs = [Finding("Signs", text) for text in printing.marker_notes(study.fit)]
+    return [*of_model, *signs, *scales, *_groups(study)]
 
 
 def _remedy(study: Study) -> str:

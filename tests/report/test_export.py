@@ -31,6 +31,7 @@ def test_an_oblique_export_gives_the_correlations_back(run, saved, tmp_path, hs_
     errors = fa.fit(HS, 3, rotation="oblimin").standard_errors().standardized()
     assert_allclose(book["errors"][["F1", "F2", "F3"]], errors.loadings, atol=1e-5)
     assert "Standardised" in book["about"].loc["loadings", "holds"]
+    assert "identified" in book["about"].loc["Identification", "holds"]
 
 
 def test_scores_and_determinacy_are_lavaans(facts, saved, three, tmp_path):

@@ -6,7 +6,9 @@ import pytest
 
 import fa_pymc as fa
 from fa_pymc.io.files import Source
+from fa_pymc.report.analysis import PosteriorReport
 from fa_pymc.report.study import Request, Study, verdict_on
+from tests.helpers import QUIET
 
 MEDIATION = "M =~ m1 + m2 + m3 + m4 + m5 + m6; Y =~ y1 + y2 + y3 + y4 + y5 + y6; Y ~ M; M ~ x"
 
@@ -66,3 +68,24 @@ def test_the_advice_on_missing_covariates_keeps_the_rows_and_the_fit():
     advised = str(caught[0].message).split("add ")[1].rstrip(".")
     kept = fa.fit(rows, f"{text}; {advised}")
     assert (kept.n_obs, kept.df) == (len(rows), conditional.df)
+
+
+@pytest.mark.parametrize(
+    ("flipped", "marker", "is_named"),
+    [(["m1"], "m1", True), (["m1"], "-1*m1", False), (["m2", "m3"], "m1", False)],
+)
+def test_a_marker_that_reverses_its_factor_is_named(flipped, marker, is_named):
+    rows, text = mediated(0.0), MEDIATION.replace("m1", marker)
+    rows[flipped] *= -10
+    assert ("M rises with its marker m1" in said(rows, text)) == is_named
+
+
+def test_the_posterior_of_a_path_in_small_units_keeps_its_digits():
+    rows = mediated(0.0).eval("x = 10000 * x").eval("m1 = -m1")
+    posterior = fa.sample(rows, MEDIATION, **QUIET)
+    assert "list m2 first" in fa.diagnose(posterior).markers
+    paths = PosteriorReport(posterior, None, None)._paths(slice(None))[0]
+    cell = paths.columns()[1].cells[list(paths.frame.index).index("M ~ x")]
+    lower, upper = map(float, cell.interval.strip("[]").split(","))
+    assert lower < -0.5 * 0.8 / 10000 < upper < 0  # the true path, times the marker's loading
+    assert lower < float(cell.text) < upper

@@ -29,6 +29,7 @@ from fa_pymc.workflow.fitting.fit import fit_model
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.identification.identify import identify
 from fa_pymc.workflow.inputs import Seed, as_rng
+from fa_pymc.workflow.markers import opposed_markers
 from fa_pymc.workflow.posterior.layout import DRAWS
 from fa_pymc.workflow.posterior.reader import Posterior
 from fa_pymc.workflow.posterior.table_variables import defined_names, parameter_labels
@@ -67,6 +68,8 @@ class Diagnostics(display.Printable):
         `error` of that, and its `share` of the draws.
     term_priors : str
         A sentence on any priors that single terms were given.
+    markers : str
+        Sentences on any factor whose marker runs against most of its other indicators.
     """
 
     ok: bool
@@ -77,9 +80,10 @@ class Diagnostics(display.Printable):
     prior_conflict: str
     modes: pd.DataFrame
     term_priors: str = ""
+    markers: str = ""
 
     def presentation(self) -> list[display.Part]:
-        return [self.verdict, *filter(None, [self.term_priors])]
+        return [self.verdict, *filter(None, [self.markers, self.term_priors])]
 
 
 @progress.shown("Diagnosing the chains")
@@ -114,7 +118,11 @@ def diagnose(posterior: xr.DataTree) -> Diagnostics:
     sentences = [verdict, of_modes] if has_all_modes else [of_modes, verdict]
     if read.table is not None and read.table.term_priors:
         sentences += pressed_bounds(read.table, read.recorded_priors, read.values)
+    markers = []
+    if read.table is not None:
+        markers = opposed_markers(read.table, read.values[:: max(read.size // N_DRAWS, 1)])
     return Diagnostics(
+        markers=" ".join(markers),
         ok=mixing.ok and is_compared and has_all_modes,
         term_priors="".join(read.recorded_priors.describe_terms()),
         divergences=mixing.divergences,
@@ -283,7 +291,8 @@ class PredictiveChecks(display.Printable):
     residual_p_value : float
         For the residual correlations, each given the other variables: the smaller of the p-values
         of the largest and of their sum of squares. For ordinal items they are the responses'
-        correlations, less those that the model implies.
+        correlations, less those that the model implies. Tails that are too heavy for the model
+        enlarge all residuals, and this is allowed for.
     worst_pairs : DataFrame
         The five pairs with the largest such residuals, and each one's z-score and group.
     kurtosis_p_value : float
@@ -371,6 +380,9 @@ def predictive_checks(
     if p_value < CHECK_LEVEL:
         refit = partial(_ratios_of_errors, read)
         meaning = read.distribution.explain_kurtosis(ratio, read.model, refit)
+        # Heavy tails multiply a correlation's sampling variance by this ratio (Browne, 1984).
+        total[:, DATA] /= max(ratio, 1)
+        largest[:, DATA] /= np.sqrt(max(ratio, 1))
     return PredictiveChecks(
         residual_p_value=min(_p_value(largest), _p_value(total)),
         worst_pairs=_worst_pairs(read, groups),

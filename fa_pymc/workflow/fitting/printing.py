@@ -12,6 +12,7 @@ from fa_pymc.inference.few_clusters import fewer_than_parameters, too_few_cluste
 from fa_pymc.spec.priors import can_rotate
 from fa_pymc.workflow.fitting import rivals, tables
 from fa_pymc.workflow.fitting.fitted_model import INTRACLASS, FittedModel
+from fa_pymc.workflow.markers import opposed_markers
 from fa_pymc.workflow.prior_bounds import pressed_bounds
 
 
@@ -101,6 +102,10 @@ def solution_notes(fit: FittedModel) -> list[str]:
     return found
 
 
+def marker_notes(fit: FittedModel) -> list[str]:
+    return opposed_markers(fit.stated, fit.values[None])
+
+
 def label_notes(fit: FittedModel) -> list[str]:
     """A note that labels tie the groups together, which is easily overlooked."""
     if not (fit.model.is_text and fit.data.is_grouped):
@@ -146,7 +151,7 @@ def optima(fit: FittedModel) -> pd.DataFrame:
 
 
 def notes(fit: FittedModel) -> list[str]:
-    found = solution_notes(fit) + label_notes(fit) + predictor_notes(fit)
+    found = solution_notes(fit) + marker_notes(fit) + label_notes(fit) + predictor_notes(fit)
     heights, counts = optima(fit).to_numpy().T
     if (n_tied := rivals.count_tied(rivals.with_unmet_rivals(fit)[:, 0], fit)) < len(heights):
         gap = display.figure(abs(heights[0] - heights[n_tied]))

@@ -16,3 +16,14 @@ def test_misfit_that_is_spread_over_many_pairs_is_found():
     fitting, covariance = HS.copy(), fa.fit(HS, THREE).covariance
     fitting[:] = np.random.default_rng(0).multivariate_normal(np.zeros(9), covariance, len(HS))
     assert fa.predictive_checks(fa.sample(fitting, THREE, **QUIET)).residuals_ok
+
+
+@pytest.mark.parametrize("is_doublet", [False, True])
+def test_heavy_tails_are_not_taken_for_a_missing_factor(is_doublet):
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(400, 1)) + rng.normal(size=(400, 10))
+    rows[:, :2] += 1.5 * is_doublet * rng.normal(size=(400, 1))
+    rows /= np.sqrt(rng.chisquare(4, size=(400, 1)))
+    checks = fa.predictive_checks(fa.laplace(rows, 1, draws=200))
+    assert not checks.kurtosis_ok
+    assert checks.residuals_ok != is_doublet

@@ -1,0 +1,37 @@
+"""Detecting a marker that turns its factor against most of the indicators."""
+
+import numpy as np
+
+from fa_pymc import display
+from fa_pymc.data.arrays import Array
+from fa_pymc.spec.scales import standardized_values
+from fa_pymc.spec.table import ParameterTable
+
+SALIENT = 0.3  # the customary least size of a standardised loading that is interpreted
+
+
+def opposed_markers(table: ParameterTable, values: Array) -> list[str]:
+    """A sentence on each such factor, from estimates or draws `values` (s, cells).
+
+    The data cannot tell which end of a factor its name stands for, so the sentence is conditional.
+    """
+    _, group, row, column = table.cells
+    names, found = (*table.names, *table.factors), []
+    is_loading = table.is_measurement & table.is_nonzero & ~table.is_implicit
+    if not (is_marker := is_loading & ~table.is_estimated).any():
+        return []
+    unit = np.median(standardized_values(table, values), axis=0)
+    for marker in np.flatnonzero(is_marker & (table.offset > 0)):
+        own = is_loading & (group == group[marker]) & (column == column[marker])
+        opposed, n_along = own & (unit <= -SALIENT), np.sum(own & (unit >= SALIENT))
+        if np.sum(own & is_marker) > 1 or opposed.sum() <= max(n_along, 1):
+            continue
+        factor, item = (display.visible(names[j[marker]]) for j in (column, row))
+        others = [names[j] for j in row[opposed]]
+        found.append(
+            f"{factor} rises with its marker {item}, and falls with {display.listing(others, 6)}. "
+            f"If {item} is reverse-keyed, {factor} measures the opposite of its name, which "
+            "reverses the signs of its paths and correlations. In that case, list "
+            f"{display.visible(others[0])} first."
+        )
+    return list(dict.fromkeys(found))
