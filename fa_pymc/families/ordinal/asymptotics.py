@@ -163,9 +163,12 @@ class Linearized:
         squares = (left * left.T).sum() - 2 * signs @ mixed + np.vdot(among, among.T)
         return Mixture(float(left.trace() - among.trace()), float(squares))
 
-    def score_tests(self, cells: Cells) -> tuple[Array, Array]:
-        """The expected fall in nF on freeing each cell, and its change; NaN if it adds nothing."""
-        scores, left = np.zeros((2, len(cells.op)))
+    def score_tests(self, cells: Cells, robust: bool) -> tuple[Array, Array]:
+        """The expected fall in nF on freeing each cell, and its change; NaN if it adds nothing.
+
+        If `robust`, the statistic is instead the squared score over its sampling variance.
+        """
+        scores, left, variances = np.zeros((3, len(cells.op)))
         slopes, basis = self._pulled_back(self._residuals), self.basis.vectors
         for group, one in enumerate(self._implied):
             here, held = np.flatnonzero(cells.group == group), self._are_held[group]
@@ -182,11 +185,21 @@ class Linearized:
                 )
                 unexplained = own + np.sum(broken * of_restoring, axis=0) - np.sum(taken**2, axis=0)
                 size = own + self.objective.sizes[group] * np.sum(broken**2, axis=0)
-                of_theta = slopes @ restoring @ broken - slopes @ basis @ taken
-                scores[here[some]] = self._residuals[group] @ added + of_theta
+                steps = restoring @ broken - basis @ taken
+                scores[here[some]] = self._residuals[group] @ added + slopes @ steps
+                if robust:
+                    variances[here[some]] = self._score_variances(group, added, steps)
                 left[here[some]] = np.where(unexplained > REDUNDANT * size, unexplained, np.nan)
                 progress.tick()
-        return scores**2 / left, scores / left
+        changes = scores / left
+        return scores**2 / np.where(robust & ~np.isnan(left), variances, left), changes
+
+    def _score_variances(self, group: int, added: Array, steps: Array) -> Array:
+        """Along moves that add to one group's whitened statistics, while θ takes these steps."""
+        in_theta = self._by_block([one.in_theta for one in self._implied])
+        by_block = [scores @ (moves @ steps) for scores, moves in zip(self._scores, in_theta)]
+        by_block[group if len(by_block) > 1 else 0] += self._roots_by_group[group] @ added
+        return np.sum(np.vstack(by_block) ** 2, axis=0)
 
     def joint_score_tests(self, hypotheses: list[Array]) -> list[tuple[float, float, int]]:
         """As `inference.modification.joint_score_tests`. Only the robust statistic is a χ²."""

@@ -269,7 +269,9 @@ class Ordinal(Family[LeastSquares]):
     def score_tests(
         self, estimate: OrdinalEstimate, scaling: Scaling, theta: Array, cells: Cells
     ) -> tuple[Array, Array]:
-        return _as_scaled(estimate, scaling, theta).score_tests(cells)
+        """lavaan's statistics, but with clusters the robust ones."""
+        has_clusters = estimate.data.pooled.clustering is not None
+        return _as_scaled(estimate, scaling, theta).score_tests(cells, robust=has_clusters)
 
     def tested_table(self, stated: ParameterTable) -> ParameterTable:
         """Thresholds and scale factors can be tested too."""

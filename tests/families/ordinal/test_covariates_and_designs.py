@@ -1,6 +1,7 @@
 """Ordinal fits with covariates, weights and clusters. make_ordinal_samples.R wrote lavaan's."""
 
 import json
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -142,3 +143,25 @@ def test_clusters_that_span_groups_tie_their_errors():
     assert apart["gap"] == pytest.approx(np.sqrt(2) * apart["a"], rel=1e-4)
     with pytest.raises(ValueError, match="in one cluster"):
         fa.fit(rows.assign(school=rows["half"] * (1 + rows["school"])), model, cluster="school")
+
+
+@pytest.mark.parametrize("spans_groups", [True, False])
+def test_with_clusters_a_modification_index_foretells_the_scaled_difference_test(spans_groups):
+    model = fa.FactorModel(
+        "A =~ A2 + A3 + A4 + A5", ordinal=True, group="half", equal=["loadings", "thresholds"]
+    )
+    cluster = ROWS["school"] + (0 if spans_groups else 100) * ROWS["half"]
+    fit = fa.fit(ROWS, model, cluster=cluster)
+    found = fit.modification_indices(equalities=True).set_index(["lhs", "op", "rhs", "group"])
+    wider = fa.fit(ROWS, replace(model, partial=["A3 | t1"]), cluster=cluster)
+    test = fit.family.difference_test(fit.estimate, wider.estimate, fit.indices, wider.indices)
+    assert found["mi"]["A3", "|", "t1", 1] == pytest.approx(test[0], rel=0.05)
+
+
+def test_copies_within_a_cluster_add_nothing_to_a_modification_index():
+    model = fa.FactorModel(MIMIC, ordinal=True)
+    once, thrice = (
+        keyed(fa.fit(pd.concat([ROWS] * n), model, cluster="school").modification_indices())
+        for n in (1, 3)
+    )
+    assert_allclose(thrice.loc[once.index, ["mi", "epc"]], once[["mi", "epc"]], rtol=0.02)
