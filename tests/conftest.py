@@ -1,5 +1,6 @@
 import gc
 import os
+import signal
 
 import matplotlib
 import pytest
@@ -15,6 +16,8 @@ os.environ["PYTENSOR_FLAGS"] = ",".join(
 )
 # Graphs and compilers make millions of objects, and each search for cycles goes through them all.
 gc.set_threshold(100_000, 10, 100)
+# A shell's background job ignores Ctrl-C, and so would the tests that press it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 matplotlib.use("agg")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=20, database=None)
 settings.load_profile("seeded")

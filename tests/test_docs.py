@@ -1,5 +1,6 @@
 """The code in the README, the manual and the examples runs, without warnings."""
 
+import os
 import re
 import shlex
 import subprocess
@@ -20,7 +21,8 @@ PROGRAMS = {
 
 
 def run(command, folder):
-    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    as_a_user = os.environ | {"PYTENSOR_FLAGS": ""}  # the tests' flags leave graphs uncompiled
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, env=as_a_user)
     assert done.returncode == 0, done.stderr
     assert "Warning" not in done.stderr
     return done.stdout

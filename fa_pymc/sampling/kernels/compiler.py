@@ -87,16 +87,18 @@ class CompiledDensity:
     held: list[Array]  # the arrays that `record` points to
 
     def log_density(self, z: Array) -> tuple[float, Array]:
-        """The log density at z (size,), −inf where NUTS would reject it, and its gradient."""
+        """The log density at z (size,) and its gradient; −inf and 0 where NUTS would reject z."""
         z = self._checked(z)
         value, gradient = np.zeros(1), np.zeros(self.size)
         call = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_uint64, *[ctypes.c_void_p] * 4)
         addresses = [array.ctypes.data for array in (z, gradient, value, self.record)]
         status = call(self.density.address)(self.size, *addresses)
-        return float(value[0]) if status == SUCCESS else -np.inf, gradient
+        if status != SUCCESS:
+            return -np.inf, np.zeros(self.size)
+        return float(value[0]), gradient
 
     def log_densities(self, z: Array) -> tuple[Array, Array]:
-        """`log_density` at each of z (s, size), with a gradient of 0 wherever it is −inf."""
+        """`log_density` at each of z (s, size)."""
         z = self._checked(z)
         values, gradients = np.zeros(len(z)), np.zeros(z.shape)
         call = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_uint64, *[ctypes.c_void_p] * 4)

@@ -76,7 +76,7 @@ def test_light_tails_give_the_normal_fit():
     rows = TRUTH.simulate(300)
     rows = rows[np.abs(rows - rows.mean(axis=0)).max(axis=1) < 2.2]
     fit, normal = fa.fit(rows, student(2)), fa.fit(rows, 2)
-    assert fit.nu == MOST_NU and normal.nu == np.inf and "at its limit" in str(fit)
+    assert fit.nu == MOST_NU and normal.nu == np.inf and "at its upper bound" in str(fit)
     assert_allclose(fit.loadings, normal.loadings, atol=1e-3)
     assert_allclose(fit.standard_errors().loadings, normal.standard_errors().loadings, rtol=0.01)
     assert np.isnan(fit.table()["se"].iloc[-1])

@@ -84,7 +84,7 @@ def test_ordinal_draws_keep_their_thresholds(definition, tmp_path):
     assert_allclose(adopted.posterior["thresholds"], tree.posterior["thresholds"])
     use_every_tool(adopted, tmp_path)
 
-    with pytest.raises(ValueError, match="as you gave to build_model"):
+    with pytest.raises(ValueError, match="that build_model had"):
         fa.adopt(tree, ANSWERS, model=fa.FactorModel(1, ordinal=True))
     with pytest.raises(ValueError, match="this model has none"):
         fa.adopt(tree, ANSWERS, model=fa.FactorModel(definition, ordinal=False))

@@ -19,7 +19,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::fa_pymc.ConvergenceWarning")
 
 @pytest.fixture(scope="module")
 def posterior():
-    return fa.sample(HS, THREE, **SHORT)
+    return fa.sample(HS, THREE, draws=500, **QUIET)
 
 
 def two_factors(n, seed):

@@ -79,14 +79,14 @@ def test_errors_are_those_of_refitting_a_perturbed_covariance(rotation):
 @pytest.mark.parametrize(
     "data, k, withheld, reason",
     [
-        (fa.Moments.from_covariance(BOUNDARY, 100), 1, [0], "floor"),
+        (fa.Moments.from_covariance(BOUNDARY, 100), 1, [0], "lower bound"),
         (
             fa.Moments.from_covariance(second_factor_on(2).covariance, 800),
             2,
             [0, 1],
-            "unidentified",
+            "not identified",
         ),
-        (second_factor_on(2).simulate(800), 2, [0, 1], "unidentified"),
+        (second_factor_on(2).simulate(800), 2, [0, 1], "not identified"),
     ],
 )
 def test_invalid_errors_are_withheld(data, k, withheld, reason):

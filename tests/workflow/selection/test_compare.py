@@ -4,19 +4,26 @@ import pytest
 from numpy.testing import assert_allclose
 
 import fa_pymc as fa
+from fa_pymc.workflow.bayes import sample
 from tests.helpers import HS, QUIET, random_parameters, standard, with_gaps
 
 MODEL = standard(np.kron(np.eye(2), np.full((5, 1), 0.7)))
 
 
-def test_loo_on_holzinger_swineford(hs_posterior):
+def test_loo_on_holzinger_swineford(monkeypatch):
+    sample_fitted, trees = sample.sample_fitted, []
+
+    def keeping(*arguments, **options):
+        trees.append(sample_fitted(*arguments, **options))
+        return trees[-1]
+
+    monkeypatch.setattr(sample, "sample_fitted", keeping)
     table = fa.compare(HS, [2, 3, 4], **QUIET)
     assert list(table.index[table["recommended"]]) == [3]
     assert table["elpd_loo"].is_monotonic_decreasing
     assert_allclose(table.elpd_loo[3] - table.elpd_loo[2], 48, atol=2)
     assert_allclose([table.elpd_diff[3], table.dse[3]], [3.5, 3.5], atol=1.5)
-    # ArviZ takes its relative efficiency from all variables, and compare leaves draws unrotated.
-    assert_allclose(table.elpd_loo[3], az.loo(fa.rotate(hs_posterior, None)).elpd)
+    assert_allclose(table.elpd_loo[3], az.loo(fa.extend(trees[1], "log_likelihood")).elpd)
     assert "overfactored" in table["flags"][4]
     assert table["flags"][3] == ""
 
