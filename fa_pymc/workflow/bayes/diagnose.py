@@ -370,7 +370,7 @@ def predictive_checks(
         for group, _, rows, of_group in matched.by_group()
     }
 
-    largest = np.max([own.largest_z for own in groups.values()], axis=0)
+    largest: Array = np.max([own.largest_z for own in groups.values()], axis=0)
     total, distances, squares = np.sum([own.sums for own in groups.values()], axis=0)
     kurtosis = len(matched.labels) * squares / distances**2
     heavier = _p_value(kurtosis)
