@@ -54,7 +54,7 @@ class _State(NamedTuple):
         return _State._make(field[chosen] for field in self)
 
 
-def solve(
+def minimize(
     problem: Problem, starts: Array, max_iterations: int = 200, fixed: int | None = None
 ) -> list[Solution]:
     """A local optimum from each row of `starts` (s, p). Saddles are left along their downturn.

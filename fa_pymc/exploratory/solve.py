@@ -22,8 +22,8 @@ from fa_pymc.data.tolerances import (
     SUFFICIENT_DECREASE,
 )
 from fa_pymc.exploratory import newton, subspace
-from fa_pymc.exploratory.preconditioned import Density, climb, starting_point
-from fa_pymc.gaussian.likelihood import evaluate_by_normal_equations, log_density
+from fa_pymc.exploratory.preconditioned import climb, starting_point
+from fa_pymc.gaussian.likelihood import evaluate_by_normal_equations
 from fa_pymc.gaussian.objective import ExploratoryLikelihood, exploratory_problem
 from fa_pymc.optimize.problem import Problem, Solution
 from fa_pymc.optimize.search import Search, search, tally, with_best_finished
@@ -84,77 +84,65 @@ LONGEST_STEP = 0.5  # in any one coordinate: half a standard deviation
 BACKTRACKING = 0.3  # a step that fails is shortened to this share
 
 
-def solve(problem: Problem, n_starts: int | None, rng: np.random.Generator) -> Search:
+def find_optima(problem: Problem, n_starts: int | None, rng: np.random.Generator) -> Search:
     """The best optimum that can be found, with the others met on the way."""
     data = problem.data
-    if problem.priors is not None or not data.is_complete:
-        density = partial(log_density, problem)
-        finish = partial(climb, problem, density, tolerance=FINAL_SCORE)
-        return solve_density(problem, density, finish, n_starts, rng, choose_screen(problem))
+    if problem.priors is not None or problem.density is not None or not data.is_complete:
+        return _search_all_parameters(problem, n_starts, rng)
     if data.n_variables <= FEW_VARIABLES:
-        return search_uniquenesses(
-            problem, partial(newton.solve, problem), n_starts, rng, NEWTON_STARTS
-        )
-    return _solve_many_variables(problem, n_starts, rng)
+        climb_all = partial(newton.minimize, problem)
+        return _search_from_uniquenesses(problem, climb_all, n_starts, rng, NEWTON_STARTS)
+    return _search_many_variables(problem, n_starts, rng)
 
 
 def rotated_start(problem: Problem, rng: np.random.Generator) -> Array:
     """A θ for a table that cannot rotate: the exploratory solution, rotated toward its zeros."""
     unrestricted = exploratory_problem(problem.data, problem.n_factors, problem.floor)
-    return rotated_theta(problem, solve(unrestricted, None, rng).optima[0].point)
+    return rotated_theta(problem, find_optima(unrestricted, None, rng).optima[0].point)
 
 
-def _solve_many_variables(
+def _search_many_variables(
     problem: Problem, n_starts: int | None, rng: np.random.Generator
 ) -> Search:
     """Maximum likelihood for complete rows: one quick try, and a search if that leaves doubt."""
     p = problem.data.n_variables
     if n_starts in (None, 1):
-        quick, values = subspace.solve(problem, np.ones(p), QUICK_SPARE_VECTORS, QUICK_ITERATIONS)
+        quick, values = subspace.iterate(problem, np.ones(p), QUICK_SPARE_VECTORS, QUICK_ITERATIONS)
         if quick.stationarity < subspace.TARGET_SCORE and is_clear(quick.point, values):
             return tally([quick])
 
     def from_starts(starts: Array) -> list[Solution]:
-        return [_solve_by_subspace(problem, start) for start in starts]
+        return [_climb_by_subspace(problem, start) for start in starts]
 
     fewest = SOME_STARTS if p < VERY_MANY_VARIABLES else VERY_FEW_STARTS
     budget = int(np.clip(SUBSPACE_WORK / p**2, fewest, SUBSPACE_STARTS))
-    return search_uniquenesses(problem, from_starts, n_starts, rng, budget)
+    return _search_from_uniquenesses(problem, from_starts, n_starts, rng, budget)
 
 
-def _solve_by_subspace(problem: Problem, start: Array) -> Solution:
+def _climb_by_subspace(problem: Problem, start: Array) -> Solution:
     """A solution by subspace iteration. Where that is slow, near a bound, another takes over."""
     can_use_newton = problem.data.n_variables <= subspace.FULL_EIGENPROBLEM
     n_iterations = ITERATIONS_BEFORE_NEWTON if can_use_newton else ITERATIONS_BEFORE_CLIMBING
     n_spare = problem.n_factors + subspace.SPARE_VECTORS
-    end, _ = subspace.solve(problem, start, n_spare, n_iterations)
+    end, _ = subspace.iterate(problem, start, n_spare, n_iterations)
     if end.stationarity < subspace.TARGET_SCORE:
         return end
     if can_use_newton:
-        return newton.solve(problem, end.point.uniquenesses[None])[0]
+        return newton.minimize(problem, end.point.uniquenesses[None])[0]
     restart = starting_point(problem, end.point.uniquenesses)
     with one_blas_thread():
-        return climb(problem, partial(log_density, problem), restart, FINAL_SCORE)
+        return climb(problem, restart.ravel(), FINAL_SCORE)
 
 
-def solve_density(
-    problem: Problem,
-    density: Density,
-    finish: Callable[[Point], Solution],
-    n_starts: int | None,
-    rng: np.random.Generator,
-    screen: Screen | None = None,
+def _search_all_parameters(
+    problem: Problem, n_starts: int | None, rng: np.random.Generator
 ) -> Search:
-    """Search by climbing `density`; `finish` takes the best end point to full precision.
+    """The search by L-BFGS-B, where the loadings cannot be profiled out.
 
-    Starts that the `screen` takes to the same point share one climb of `density`, which alone
-    decides heights and convergence.
+    Starts that a screen takes to the same point share one climb of the problem's own density,
+    which alone decides heights and convergence.
     """
-
-    def finish_at(theta: Array) -> Solution:
-        best = finish(problem.point_at(theta))
-        return _leave_saddles(problem, density, finish, best) if _may_be_saddle(problem) else best
-
+    screen = choose_screen(problem)
     known: list[tuple[Point, Solution]] = []
 
     def climb_once(end: Point) -> Solution:
@@ -163,7 +151,7 @@ def solve_density(
             alike = np.abs(earlier.uniquenesses - end.uniquenesses).max() < SAME_ESTIMATE
             if alike and distance(earlier, end) < SAME_ESTIMATE:
                 return solution
-        known.append((end, climb(problem, density, end, SEARCH_SCORE)))
+        known.append((end, climb(problem, end.ravel(), SEARCH_SCORE)))
         return known[-1][1]
 
     def climb_all(starts: Array) -> list[Solution]:
@@ -173,8 +161,8 @@ def solve_density(
     budget = _climbing_budget(problem, is_screened=screen is not None)
     # NumPy and SciPy each bring a BLAS, whose idle threads spin against each other in this loop.
     with one_blas_thread():
-        found = search_uniquenesses(problem, climb_all, n_starts, rng, budget)
-        return with_best_finished(found, finish_at)
+        found = _search_from_uniquenesses(problem, climb_all, n_starts, rng, budget)
+        return with_best_finished(found, partial(_finish, problem))
 
 
 def _climbing_budget(problem: Problem, is_screened: bool) -> int:
@@ -194,37 +182,33 @@ def _may_be_saddle(problem: Problem) -> bool:
     return p <= subspace.FULL_EIGENPROBLEM and n_patterns * p**2 <= SADDLE_CHECK_WORK
 
 
-def _leave_saddles(
-    problem: Problem, density: Density, finish: Callable[[Point], Solution], end: Solution
-) -> Solution:
-    """Step off along the negative curvature and climb again, for as long as that helps."""
-    while end.converged:
+def _finish(problem: Problem, theta: Array) -> Solution:
+    """The optimum to full precision. A saddle is left along its negative curvature."""
+    end = climb(problem, theta, FINAL_SCORE)
+    while end.converged and _may_be_saddle(problem):
         examined = examine(problem, end.theta)
         if examined.kind != Kind.SADDLE:
             break
-        exits = []
-        for length in SADDLE_EXITS:
-            moved = problem.point_at(end.theta + length * examined.direction)
-            moved = moved._replace(uniquenesses=moved.uniquenesses.clip(problem.floor))
-            exits.append(climb(problem, density, moved, SADDLE_EXIT_SCORE))
-        lower = min(exits, key=lambda solution: solution.objective)
+        exits = [end.theta + length * examined.direction for length in SADDLE_EXITS]
+        ends = [climb(problem, theta, SADDLE_EXIT_SCORE) for theta in exits]
+        lower = min(ends, key=lambda solution: solution.objective)
         if lower.objective > end.objective - LEAST_DESCENT:
             break
-        end = finish(lower.point)
+        end = climb(problem, lower.theta, FINAL_SCORE)
     return end
 
 
 # The starts, and how many are enough.
 
 
-def search_uniquenesses(
+def _search_from_uniquenesses(
     problem: Problem,
-    solve: Callable[[Array], list[Solution]],
+    climb_all: Callable[[Array], list[Solution]],
     n_starts: int | None,
     rng: np.random.Generator,
     budget: int,
 ) -> Search:
-    """Run `solve` on batches of starting uniquenesses (s, p): `n_starts`, or up to `budget`."""
+    """Climb from batches of starting uniquenesses (s, p): `n_starts`, or up to `budget`."""
     usual = [usual_start(problem)]
 
     def next_starts(found: Search | None) -> Array:
@@ -239,7 +223,7 @@ def search_uniquenesses(
     def is_enough(found: Search) -> bool:
         return found.n_starts >= budget or _has_enough_starts(problem, found)
 
-    return search(problem, next_starts, solve, is_enough, n_starts if problem.n_factors else 1)
+    return search(problem, next_starts, climb_all, is_enough, n_starts if problem.n_factors else 1)
 
 
 def is_clear(point: Point, values: Array) -> bool:
@@ -327,8 +311,11 @@ def as_complete(data: Standardized) -> Standardized:
 
 
 def choose_screen(problem: Problem) -> Screen | None:
-    """The cheapest screen that can be trusted with this problem, if there is one."""
-    if problem.n_factors == 0:
+    """The cheapest screen that can be trusted with this problem, if there is one.
+
+    Another implementation of the density gets none, so that it owes nothing to this one.
+    """
+    if problem.n_factors == 0 or problem.density is not None:
         return None
     if (screen := _complete_data_screen(problem)) is not None:
         return screen
@@ -351,13 +338,13 @@ def _complete_data_screen(problem: Problem) -> Screen | None:
     def screen(starts: Array) -> list[Point]:
         points = [
             end.point.rescaled(complete.data.scale, complete.data.center)
-            for end in newton.solve(complete, starts)
+            for end in newton.minimize(complete, starts)
         ]
         return [at._replace(uniquenesses=at.uniquenesses.clip(problem.floor)) for at in points]
 
     if problem.priors is None and data.fewest_paired_rows >= MOST_ROWS * data.n_obs:
         return screen
-    first = newton.solve(complete, usual_start(complete)[None])[0]
+    first = newton.minimize(complete, usual_start(complete)[None])[0]
     return screen if is_clear_for(complete, first.point) else None
 
 

@@ -50,7 +50,7 @@ def leading(data: Standardized, uniquenesses: Array, number: int) -> tuple[Array
     return pairs.values[:number], pairs.vectors[:, :number]
 
 
-def solve(
+def iterate(
     problem: Problem, start: Array, spare: int, max_iterations: int
 ) -> tuple[Solution, Array]:
     """Iterate from ψ = `start` with `spare` extra vectors. Also returns the eigenvalues."""

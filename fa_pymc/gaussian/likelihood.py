@@ -9,7 +9,6 @@ import numpy as np
 
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.standardized import Stack, Standardized
-from fa_pymc.optimize.problem import Problem
 from fa_pymc.spec.point import Point
 
 MANY_PATTERNS = 20  # from here on, a QR factorisation for each costs more than all the rest
@@ -108,12 +107,6 @@ def _refined(
     root = parts.root[missingness]
     correction = np.matvec(root, np.vecmat(solved @ loadings - factors, root))
     return solved - correction @ loadings.T * parts.weights[missingness]
-
-
-def log_density(problem: Problem, point: Point) -> tuple[float, Point]:
-    """`Problem.log_density`, for a problem whose θ is a `Point`."""
-    value, gradient = problem.log_density(point.ravel())
-    return value, point.unravel(gradient)
 
 
 def score_matrix(stack: Stack, point: Point) -> Array:

@@ -410,7 +410,7 @@ def _exact_exploratory_fits(point: ModelPoint, n_starts: int, rng: np.random.Gen
     block = Block(np.ones(p, dtype=bool), p + 1, np.zeros(p), covariance)
     problem = exploratory_problem(standardize((block,), np.empty((0, p))), k, floor=1e-9)
     upper = newton.partial_variances(covariance)  # no exact solution has a larger ψ
-    ends = newton.solve(problem, upper * rng.uniform(0.02, 1, (n_starts, p))) if n_starts else []
+    ends = newton.minimize(problem, upper * rng.uniform(0.02, 1, (n_starts, p))) if n_starts else []
     bound = np.linalg.slogdet(covariance)[1] + p
     exact = [end.point.ravel() for end in ends if end.objective - bound < EXACT_FIT]
     return np.reshape(exact, (len(exact), len(point.theta)))

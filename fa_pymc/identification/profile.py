@@ -174,9 +174,9 @@ class CellPath(Path):
 
     def _fit_uniquenesses(self, near: Array) -> Stop:
         """With the loadings profiled out, so that they are always on the highest branch."""
-        scaling = self.problem.scaling
+        scaling, variable = self.problem.scaling, self.problem.table.cells.row[self.cell]
         start = self.problem.point_at(scaling.theta_of(near)).uniquenesses
-        (end,) = newton.solve(self.problem, start[None], fixed=scaling.stated.cells.row[self.cell])
+        (end,) = newton.minimize(self.problem, start[None], fixed=variable)
         return Stop(scaling.stated_values(end.theta), end.objective)
 
     def _fit_table(self, near: Array) -> Stop:
@@ -355,9 +355,8 @@ def likelihood_surface(
             inner = (i - np.sign(i - row), j) if j == column else (i, j - np.sign(j - column))
             target = np.array([uniquenesses[i], variances[j]])
             density = partial(_penalised_density, variable, group, target, stiffness)
-            ends[i, j] = quasi_newton.climb(
-                replace(problem, density=density), ends[inner], tolerance
-            )
+            penalised = replace(problem, density=density)
+            ends[i, j] = quasi_newton.climb(penalised, ends[inner], tolerance).theta
             found[:, i, j] = _describe(problem, ends[i, j], variable, group)
             task.advance()
     return Surface(*found)

@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pymc as pm
@@ -21,14 +21,15 @@ from pytensor.tensor import TensorVariable as Tensor
 
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.threads import one_blas_thread
-from fa_pymc.exploratory.preconditioned import Preconditioner, assess, starting_point
+from fa_pymc.exploratory.preconditioned import Preconditioner, starting_point
 from fa_pymc.exploratory.solve import usual_start
 from fa_pymc.gaussian.objective import with_stacks
-from fa_pymc.graph.likelihood import held_constant
 from fa_pymc.graph.uncompiled import numpy_function
-from fa_pymc.model.build import Observe, block_matrix, constrained_model
+from fa_pymc.model.build import Observe, constrained_model
+from fa_pymc.optimize.newton import BarrierProblem
 from fa_pymc.optimize.prior import as_stated
 from fa_pymc.optimize.problem import Problem, Solution
+from fa_pymc.optimize.quasi_newton import Coordinates, Whitened
 from fa_pymc.optimize.search import Search
 from fa_pymc.optimize.solve import starts
 from fa_pymc.rotation.orientation import procrustes
@@ -46,7 +47,6 @@ AS_HIGH = 1e-8  # in the objective, which is per row: what a converged climb may
 # A singular covariance is no bound that L-BFGS-B knows. It is approached under the barrier
 # weight × log|covariance − floor|. The last weight is how far ℓ per row may end from the edge's.
 BARRIER_WEIGHTS = (1e-3, 1e-5, 1e-7, 1e-9)
-RIDGE = 1e-4  # added to the curvature per row, in natural units, so that no step is endless
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,6 +62,8 @@ class Graph:
     logp: Tensor
     follow: Callable[[Any], None] | None = None
 
+    coordinates: ClassVar[type[Coordinates]] = Coordinates
+
     def density(self, theta: Array) -> tuple[float, Array]:
         """The value, and PyTensor's gradient."""
         return self._density_for(self.problem, theta)
@@ -76,20 +78,19 @@ class Graph:
         if not self.problem.table.n_parameters:
             return found
         with one_blas_thread():
-            best = self.climb_to(found.optima[0].theta)
-        counts = (max(found.counts[0], 1) if best.converged else 0, *found.counts[1:])
-        return replace(found, optima=(best, *found.optima[1:]), counts=counts)
+            return found.with_best(self._reach(found.optima[0].theta))
 
-    def climb_to(self, optimum: Array) -> Solution:
+    def _reach(self, optimum: Array) -> Solution:
         """The end of the first of `pm.find_MAP`'s climbs that gets as high as a screened optimum.
 
         If none does, the best is returned with an infinite `stationarity`: it has not converged.
         """
-        screened, usual, ends = self._assess(optimum), self._usual_start(optimum), []
+        assess = self.on_graph.assess
+        screened, usual, ends = assess(optimum), self._usual_start(optimum), []
         for distance in START_DISTANCES:
-            end = self._assess(distance * usual + (1 - distance) * optimum)
+            end = assess(distance * usual + (1 - distance) * optimum)
             for _ in range(MOST_RESTARTS):
-                before, end = end, self._assess(self._climb(end.theta, optimum))
+                before, end = end, assess(self._climb(end.theta, optimum))
                 if end.converged or not end.objective < before.objective:
                     break
             if end.converged and end.objective <= screened.objective + AS_HIGH:
@@ -107,12 +108,6 @@ class Graph:
             self.follow(problem.objective)
         return self._function(theta)
 
-    def _per_row(self, theta: Tensor) -> Tensor:
-        return _Compiled(self._function)(theta)[0] / self.problem.data.n_obs
-
-    def _assess(self, theta: Array) -> Solution:
-        return self.on_graph.assess(theta)
-
     def _usual_start(self, optimum: Array) -> Array:
         return next(starts(self.problem, np.random.default_rng(0)))
 
@@ -120,65 +115,32 @@ class Graph:
         """Where `pm.find_MAP` ends: under ever weaker barriers, if the optimum is on an edge."""
         boundary = self.problem.boundary
         if not boundary.edges(optimum):
-            steps = np.diag(self.problem.natural_units(theta))
-            return self._maximise(theta, steps, np.ones(len(theta), dtype=bool), weight=0)
-        is_bounded = boundary.on_bound(optimum)
+            return self._maximize(self.coordinates(self.problem, theta), weight=0)
         for weight in BARRIER_WEIGHTS:
-            steps = self._whitened_steps(theta, weight, is_bounded)
-            theta = self._maximise(theta, steps, is_bounded, weight)
+            of_barrier = weight * boundary.barrier_curvature(theta)
+            steps = Whitened(self.problem, theta, of_barrier, boundary.on_bound(optimum))
+            theta = self._maximize(steps, weight)
         return theta
 
-    def _whitened_steps(self, theta: Array, weight: float, is_bounded: Array) -> Array:
-        """Steps (q, q) of equal curvature under the barrier. Bounded parameters step alone."""
-        problem, units = self.problem, self.problem.natural_units(theta)
-        curvature = problem.information(theta, expected=True) / problem.data.n_obs
-        curvature = curvature + weight * problem.boundary.barrier_curvature(theta)
-        others = np.ix_(~is_bounded, ~is_bounded)
-        values, vectors = np.linalg.eigh((curvature * np.outer(units, units))[others])
-        steps = np.eye(len(theta))
-        steps[others] = vectors / np.sqrt(np.abs(values) + RIDGE)
-        return units[:, None] * steps
+    def _maximize(self, steps: Coordinates, weight: float) -> Array:
+        """One call to `pm.find_MAP`, in these steps and under a barrier of this weight."""
+        function = BarrierProblem(self.on_graph, weight)
+        worse_than_start = function.at(steps.origin).height - 1
 
-    def _maximise(self, start: Array, steps: Array, is_bounded: Array, weight: float) -> Array:
-        """One call to `pm.find_MAP`, over θ = start + steps × step."""
-        lower, upper = self.problem.boundary.lower, self.problem.boundary.upper
-        least, greatest = np.full(len(start), -np.inf), np.full(len(start), np.inf)
-        least[is_bounded] = (lower - start)[is_bounded] / steps.diagonal()[is_bounded]
-        greatest[is_bounded] = (upper - start)[is_bounded] / steps.diagonal()[is_bounded]
+        def log_density(step: Array) -> tuple[float, Array]:
+            theta = steps.theta_after(step)
+            if not self.problem.boundary.contains(theta):  # L-BFGS-B backs off from a low value
+                return worse_than_start, np.zeros(len(step))
+            _, height, gradient = function.at(theta)
+            return height, steps.gradient_in_steps(gradient)
 
-        def objective(step: Tensor) -> Tensor:
-            # L-BFGS-B backs off from a low value but not from NaN. So an improper θ is evaluated
-            # at the start instead, and scores lower than that.
-            proposed = start + steps @ step
-            is_proper = pt.isfinite(self._barrier(held_constant(proposed)))
-            is_proper &= pt.all(((proposed > lower) & (proposed < upper)) | is_bounded)
-            theta = pt.switch(is_proper, proposed, start)
-            value = self._per_row(theta)
-            if weight:
-                value += weight * self._barrier(theta)
-            return value - pt.switch(is_proper, 0.0, 1.0)
-
-        return self.problem.boundary.clip(start + steps @ _best_step(objective, least, greatest))
-
-    def _barrier(self, theta: Tensor) -> Tensor:
-        """The sum of log|block − floor| over the covariance blocks; NaN beyond the edge."""
-        boundary, values = self.problem.boundary, self.problem.table.values(theta)
-        total = pt.zeros(())
-        for block in boundary.blocks:
-            slack = block_matrix(block, values) - boundary.floor * np.eye(len(block.variables))
-            total += 2 * pt.log(pt.diagonal(pt.linalg.cholesky(slack))).sum()
-        return total
+        return steps.theta_after(_best_step(_Compiled(log_density), *steps.bounds))
 
 
 class ExploratoryGraph(Graph):
     """A graph whose θ is a `Point`. It takes steps that cost no more than the loadings do."""
 
-    def point_density(self, point: Point) -> tuple[float, Point]:
-        value, gradient = self.density(point.ravel())
-        return value, point.unravel(gradient)
-
-    def _assess(self, theta: Array) -> Solution:
-        return assess(self.problem, self.point_density, self.problem.point_at(theta))
+    coordinates = Preconditioner
 
     def _usual_start(self, optimum: Array) -> Array:
         """The usual start, rotated to face the optimum."""
@@ -188,18 +150,9 @@ class ExploratoryGraph(Graph):
         facing = procrustes(usual.loadings, problem.point_at(optimum).loadings)
         return usual._replace(loadings=usual.loadings @ facing).ravel()
 
-    def _climb(self, theta: Array, optimum: Array) -> Array:
-        preconditioner = Preconditioner.at(self.problem, self.problem.point_at(theta))
-
-        def objective(step: Tensor) -> Tensor:
-            point = preconditioner.move(step)
-            return self._per_row(pt.concatenate([part.ravel() for part in point]))
-
-        return preconditioner.theta_after(_best_step(objective, *preconditioner.bounds))
-
 
 class _Compiled(Op):
-    """θ → the value and gradient of a graph that has been compiled already."""
+    """A vector → the value and gradient of a graph that has been compiled already."""
 
     def __init__(self, function: Callable[[Array], tuple[float, Array]]) -> None:
         self.function = function
@@ -215,12 +168,12 @@ class _Compiled(Op):
         return [cotangents[0] * outputs[1]]
 
 
-def _best_step(log_density: Callable[[Any], Any], lower: Array, upper: Array) -> Array:
+def _best_step(log_density: _Compiled, lower: Array, upper: Array) -> Array:
     """The step at which `pm.find_MAP`, starting from no step, finds `log_density` highest."""
     with pm.Model(model=None), warnings.catch_warnings():
         # Convergence is judged by the score, and not by the optimiser's flag.
         warnings.filterwarnings("ignore", "The optimizer did not converge")
-        pm.Potential("density", log_density(pm.Flat("step", shape=len(lower))))
+        pm.Potential("density", log_density(pm.Flat("step", shape=len(lower)))[0])
         result = pm.find_MAP(
             bounds=list(zip(lower, upper)),
             jitter=False,

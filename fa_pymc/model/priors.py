@@ -18,7 +18,6 @@ NUTS meets T and Q as independent and nearly normal, in place of the curved ridg
 """
 
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -33,7 +32,6 @@ from fa_pymc.data.arrays import Array
 from fa_pymc.data.threads import one_blas_thread
 from fa_pymc.exploratory.preconditioned import climb, starting_point
 from fa_pymc.exploratory.solve import usual_start
-from fa_pymc.gaussian.likelihood import log_density
 from fa_pymc.graph.with_kernel import Kernel, with_kernel
 from fa_pymc.optimize.problem import Problem
 from fa_pymc.sampling.coordinates import choose_coordinates, n_strong_factors
@@ -78,7 +76,7 @@ def rotation_free_loadings(
     problem = replace(problem, priors=DEFAULT_PRIORS.for_mode())
     start = starting_point(problem, usual_start(problem).clip(0.05))
     with one_blas_thread():
-        mode = climb(problem, partial(log_density, problem), start, ROUGHLY).point
+        mode = climb(problem, start.ravel(), ROUGHLY).point
     transform = RotationFree.about(problem, mode, units)
     variable = StartedRV.rv_op(distribution, transform.start)
     return model.register_rv(variable, name, dims=dims, default_transform=transform)

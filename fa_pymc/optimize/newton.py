@@ -13,7 +13,7 @@ from fa_pymc.data.arrays import Array
 from fa_pymc.data.tolerances import FLAT_CURVATURE, STATIONARY
 from fa_pymc.optimize.blocks import Matrix, diagonalize, rescaled, submatrix
 from fa_pymc.optimize.boundary import Boundary
-from fa_pymc.optimize.problem import Problem
+from fa_pymc.optimize.problem import Problem, Solution
 from fa_pymc.spec.syntax import LOADING
 from fa_pymc.spec.table import ParameterTable
 
@@ -48,7 +48,7 @@ class _Position(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class _BarrierProblem:
+class BarrierProblem:
     """The log density per row, plus `weight` times the barrier at the edge."""
 
     problem: Problem
@@ -79,7 +79,7 @@ class _BarrierProblem:
         return float(np.abs(position.gradient * units)[self.moving(position)].max(initial=0))
 
 
-def climb(problem: Problem, start: Array, tolerance: float, is_brief: bool = False) -> Array:
+def climb(problem: Problem, start: Array, tolerance: float, is_brief: bool = False) -> Solution:
     """The maximum that a proper `start` leads to, with its scaled score under `tolerance`.
 
     Variances stop at the floor. If the climb runs into the edge where a covariance matrix turns
@@ -88,18 +88,18 @@ def climb(problem: Problem, start: Array, tolerance: float, is_brief: bool = Fal
     """
     limit = MOST_GROWTH * _sizes(problem.table, start)
     n_steps = FEW_STEPS if is_brief else MAX_STEPS
-    theta, outcome = _ascend(_BarrierProblem(problem, 0.0), start, tolerance, limit, n_steps)
+    theta, outcome = _ascend(BarrierProblem(problem, 0.0), start, tolerance, limit, n_steps)
     if outcome != _Outcome.BLOCKED:
-        return theta
+        return problem.assess(theta)
     for weight in BARRIER_WEIGHTS:
         theta, outcome = _ascend(
-            _BarrierProblem(problem, weight), theta, max(weight, tolerance), limit, n_steps
+            BarrierProblem(problem, weight), theta, max(weight, tolerance), limit, n_steps
         )
         if outcome == _Outcome.UNFINISHED:  # a lower barrier would only be harder to follow
-            return theta
-    if problem.boundary.edges(theta):
-        return theta
-    return _ascend(_BarrierProblem(problem, 0.0), theta, tolerance, limit)[0]
+            return problem.assess(theta)
+    if not problem.boundary.edges(theta):
+        theta, _ = _ascend(BarrierProblem(problem, 0.0), theta, tolerance, limit)
+    return problem.assess(theta)
 
 
 def _sizes(table: ParameterTable, theta: Array) -> Array:
@@ -115,7 +115,7 @@ def _sizes(table: ParameterTable, theta: Array) -> Array:
 
 
 def _ascend(
-    function: _BarrierProblem,
+    function: BarrierProblem,
     start: Array,
     tolerance: float,
     limit: Array,
@@ -186,9 +186,7 @@ def _short_of_edge(boundary: Boundary, start: Array, end: Array) -> Array:
     return end
 
 
-def _is_progress(
-    function: _BarrierProblem, here: _Position, trial: _Position, units: Array
-) -> bool:
+def _is_progress(function: BarrierProblem, here: _Position, trial: _Position, units: Array) -> bool:
     """Whether the trial is higher; or, where rounding hides the gain, has less slope."""
     gain, rounding = trial.height - here.height, HEIGHT_ROUNDING * max(abs(here.height), 1)
     if abs(gain) < rounding:

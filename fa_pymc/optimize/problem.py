@@ -260,10 +260,8 @@ class Problem[O: Objective]:
         return float(np.abs(score).max(initial=0))
 
     def assess(self, theta: Array) -> Solution:
-        return self.solution(theta, *self.log_density(theta))
-
-    def solution(self, theta: Array, value: float, gradient: Array) -> Solution:
-        """The solution at a θ where the log density has this value and gradient."""
+        """The solution that θ would be."""
+        value, gradient = self.log_density(theta)
         return Solution(
             theta=theta,
             point=self.point_at(theta) if self.can_rotate else self.table.points(theta).take(0),

@@ -3,38 +3,30 @@
 It runs in rounds, each longer than the last and in coordinates that suit the point where it begins.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
-from typing import Protocol
 
 import numpy as np
 
 from fa_pymc import progress
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.tolerances import RELATIVE_ROUNDING
+from fa_pymc.optimize.blocks import Matrix, diagonalize, rescaled, submatrix
 from fa_pymc.optimize.problem import Problem, Solution, from_objective
 
-ROUNDS = (15, 60, 200, 800)  # iterations between changes of coordinates
 OPTIONS = {"ftol": 0.0, "maxcor": 20, "maxls": 40}  # stop only on the gradient, or on rounding
 SCORE_PER_GRADIENT = 5  # about the most by which the scaled score exceeds the gradient in a step
 IDLE_STEPS = 4  # with the loss level to rounding and the gradient not halved, these end a round
+RIDGE = 1e-4  # added to the information per row, which keeps flat directions from running away
 
 
-class Coordinates(Protocol):
-    """Steps from an origin, in which the objective is about equally curved every way."""
+class Coordinates:
+    """Steps from an origin, in which the objective is about equally curved every way.
 
-    @property
-    def bounds(self) -> tuple[Array, Array]:
-        """The least and the greatest step that keep every parameter within its bounds."""
+    Here each parameter steps in its own natural unit. `bounds` are the least and the greatest step
+    that keep every parameter within its own, and `rounds` the iterations between new origins.
+    """
 
-    def theta_after(self, step: Array) -> Array: ...
-
-    def gradient_in_steps(self, gradient: Array) -> Array: ...
-
-
-class _NaturalUnits:
-    """Coordinates in which each parameter steps in its own natural unit."""
+    rounds: tuple[int, ...] = (15, 60, 200, 800)
 
     def __init__(self, problem: Problem, origin: Array) -> None:
         self.boundary, self.origin = problem.boundary, origin
@@ -49,24 +41,46 @@ class _NaturalUnits:
         return gradient * self.units
 
 
-def climb(problem: Problem, start: Array, tolerance: float) -> Array:
-    """The θ that L-BFGS-B reaches within the bounds. It stops short of a singular covariance."""
-    coordinates_at = partial(_NaturalUnits, problem)
-    return climb_in_rounds(problem, problem.log_density, coordinates_at, start, tolerance).theta
+class Whitened(Coordinates):
+    """Steps in which the expected information per row, with any `added` to it, is the identity.
+
+    They have no bounds, but for any parameters that `is_bounded` marks, which step alone.
+    """
+
+    rounds = (6, 12, 25, 25)  # then a floor is in the way, and Newton's method does better
+
+    def __init__(
+        self, problem: Problem, origin: Array, added: Matrix = 0, is_bounded: Array | bool = False
+    ) -> None:
+        super().__init__(problem, origin)
+        self.joint = joint = ~np.broadcast_to(is_bounded, origin.shape)
+        information = problem.objective.information(problem.table, origin, expected=True)
+        scaled = rescaled(information / problem.data.n_obs + added, self.units, self.units)
+        values, vectors, _ = diagonalize(submatrix(scaled, joint), problem.owners[joint])
+        self.whitening = rescaled(vectors, columns=(np.abs(values) + RIDGE) ** -0.5)
+        self.bounds[0][joint], self.bounds[1][joint] = -np.inf, np.inf
+
+    def theta_after(self, step: Array) -> Array:
+        step = step.copy()
+        step[self.joint] = self.whitening @ step[self.joint]
+        return super().theta_after(step)
+
+    def gradient_in_steps(self, gradient: Array) -> Array:
+        found = super().gradient_in_steps(gradient)
+        found[self.joint] = self.whitening.T @ found[self.joint]
+        return found
 
 
-def climb_in_rounds(
-    problem: Problem,
-    log_density: Callable[[Array], tuple[float, Array]],
-    coordinates_at: Callable[[Array], Coordinates],
-    start: Array,
-    tolerance: float,
-    rounds: tuple[int, ...] = ROUNDS,
+def climb(
+    problem: Problem, start: Array, tolerance: float, kind: type[Coordinates] = Coordinates
 ) -> Solution:
-    """Climb `log_density` within the problem's boundary, to a scaled score under `tolerance`."""
+    """The optimum that L-BFGS-B reaches within the bounds, in coordinates of this `kind`.
+
+    Its scaled score is under `tolerance`, unless it stops short of a singular covariance.
+    """
     from scipy.optimize import Bounds, minimize
 
-    n, best = problem.data.n_obs, problem.solution(start, *log_density(start))
+    n, best = problem.data.n_obs, problem.assess(start)
     worse_than_start = 1 - from_objective(best.objective, problem.data) / n
 
     def loss(step: Array, coordinates: Coordinates, record: _BestStep) -> tuple[float, Array]:
@@ -74,7 +88,7 @@ def climb_in_rounds(
         theta, (lower, upper) = coordinates.theta_after(step), coordinates.bounds
         if not problem.boundary.contains(theta):  # L-BFGS-B backs off from a high value
             return worse_than_start, np.zeros(len(step))
-        value, in_theta = log_density(theta)
+        value, in_theta = problem.log_density(theta)
         gradient = -coordinates.gradient_in_steps(in_theta) / n
         is_held = np.where(gradient > 0, step <= lower, step >= upper)
         record.note(step, -value / n, np.where(is_held, 0, gradient))
@@ -82,10 +96,10 @@ def climb_in_rounds(
 
     options = OPTIONS | {"gtol": tolerance / SCORE_PER_GRADIENT}
     with progress.task("Optimising", "evaluations") as task:
-        for n_iterations in rounds:
+        for n_iterations in kind.rounds:
             if best.stationarity < tolerance:
                 break
-            coordinates, record = coordinates_at(best.theta), _BestStep(np.zeros(len(start)))
+            coordinates, record = kind(problem, best.theta), _BestStep(np.zeros(len(start)))
             try:
                 result = minimize(
                     loss,
@@ -99,8 +113,7 @@ def climb_in_rounds(
                 step, stopped_early = result.x, result.nit < n_iterations
             except _RoundingLimit:
                 step, stopped_early = record.step, True
-            theta = coordinates.theta_after(step)
-            previous, best = best, problem.solution(theta, *log_density(theta))
+            previous, best = best, problem.assess(coordinates.theta_after(step))
             has_improved = best.objective < previous.objective
             if not has_improved or (best.converged and stopped_early):
                 break

@@ -32,6 +32,11 @@ class Search:
     counts: tuple[int, ...]
     n_starts: int
 
+    def with_best(self, best: Solution) -> "Search":
+        """The search with its best optimum as another climb has reached it."""
+        count = max(self.counts[0], 1) if best.converged else 0
+        return Search((best, *self.optima[1:]), (count, *self.counts[1:]), self.n_starts)
+
 
 def search(
     problem: Problem,
@@ -81,10 +86,8 @@ def with_one_more(problem: Problem, found: Search, climb: Climb, start: Array) -
 
 def with_best_finished(found: Search, finish: Climb) -> Search:
     """The search with its best optimum climbed to full precision, if that climb succeeds."""
-    for best in _attempt(one_by_one(finish), [found.optima[0].theta]):
-        count = max(found.counts[0], 1) if best.converged else 0
-        return Search((best, *found.optima[1:]), (count, *found.counts[1:]), found.n_starts)
-    return found
+    ends = _attempt(one_by_one(finish), [found.optima[0].theta])
+    return found.with_best(ends[0]) if ends else found
 
 
 def tally(

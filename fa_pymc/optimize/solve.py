@@ -68,7 +68,7 @@ BRIEF_RETRIES = 2  # from instruments, which work only once the loadings are abo
 EM_STEPS = 50  # toward the factors' unrestricted covariances
 
 
-def solve(
+def find_optima(
     problem: Problem,
     n_starts: int | None,
     rng: np.random.Generator,
@@ -127,12 +127,12 @@ def _climb_once(
     n_patterns = sum(len(stack.counts) for stack in problem.stacks)
     size = len(start) / len(problem.stacks)
     if max(n_patterns * size**2, problem.largest_block**2) > CHEAP_HESSIAN:
-        end = problem.assess(quasi_newton.climb(problem, start, tolerance))
+        end = quasi_newton.climb(problem, start, tolerance)
         is_too_large = problem.largest_block > FULL_HESSIAN
         if end.stationarity < max(tolerance, SEARCH_SCORE / 10) or is_too_large:
             return end
         start = end.theta
-    return problem.assess(newton.climb(problem, start, tolerance, is_brief))
+    return newton.climb(problem, start, tolerance, is_brief)
 
 
 def search_table(
@@ -370,7 +370,12 @@ def _start_near(problem: Problem, composites: Composites, rng: np.random.Generat
     unique = np.maximum(1 - explained, LEAST_UNIQUE_SHARE)
     values = np.where(table.cells.is_variance, unique[group, row], values)
     theta = with_positive_definite_blocks(boundary, _theta_near(boundary, values, rng))
-    theta = boundary.brought_inside(_with_best_means(table, theta, problem.stacks))
+    return _completed(problem, theta)
+
+
+def _completed(problem: Problem, theta: Array) -> Array:
+    """θ with the best intercepts, and starting values for the family's own parameters."""
+    theta = problem.boundary.brought_inside(_with_best_means(problem.table, theta, problem.stacks))
     return problem.completed(theta[: problem.n_structural])
 
 
@@ -446,11 +451,7 @@ def rotated_theta(problem: Problem, exploratory: Point) -> Array:
     values[is_loading] = loadings[row[is_loading], column[is_loading] - p]
     values[between] = correlations[row[between] - p, column[between] - p]
     values[is_unique] = exploratory.uniquenesses[row[is_unique]]
-    theta = _theta_near(boundary, values, None)
-    if not boundary.contains(theta):
-        theta = with_positive_definite_blocks(boundary, theta)
-    theta = boundary.brought_inside(_with_best_means(table, theta, problem.stacks))
-    return problem.completed(theta[: problem.n_structural])
+    return _completed(problem, project_to_feasible(boundary, _theta_near(boundary, values, None)))
 
 
 def can_be_rotated_to(table: ParameterTable) -> bool:

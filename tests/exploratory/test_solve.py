@@ -107,7 +107,7 @@ def test_a_triangular_pattern_costs_nothing(hs_fit):
 )
 def test_large_solvers_agree_with_newton(n, p, true_k, k):
     fit = fa.fit(random_parameters(p, true_k, 0).simulate(n), k)
-    polished = newton.solve(fit.problem, fit.points.take(0).uniquenesses[None])[0]
+    polished = newton.minimize(fit.problem, fit.points.take(0).uniquenesses[None])[0]
     assert fit.converged
     assert_allclose(fit.points.take(0).uniquenesses, polished.point.uniquenesses, rtol=1e-4)
     assert_allclose(fit.log_likelihood, fa.log_likelihood(fit.parameters, fit.moments), rtol=1e-10)
@@ -159,8 +159,8 @@ def test_an_uncorrelated_first_variable_changes_nothing(hs_fit):
 
 
 def test_failure_to_converge_is_said_everywhere(monkeypatch):
-    solve = newton.solve
-    monkeypatch.setattr(newton, "solve", lambda *args: solve(*args, max_iterations=1))
+    solve = newton.minimize
+    monkeypatch.setattr(newton, "minimize", lambda *args: solve(*args, max_iterations=1))
     with pytest.warns(fa.ConvergenceWarning):
         fit = fa.fit(HS, 3, n_starts=2)
     assert not fit.converged

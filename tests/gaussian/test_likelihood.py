@@ -6,7 +6,6 @@ from numpy.testing import assert_allclose
 from scipy import linalg, optimize, stats
 
 import fa_pymc as fa
-from fa_pymc.gaussian.likelihood import log_density
 from fa_pymc.gaussian.objective import exploratory_problem
 from fa_pymc.optimize import stationary
 from tests.helpers import BOUNDARY, HS, dense_rows, numeric_jacobian, random_parameters, with_gaps
@@ -147,11 +146,9 @@ def test_a_floor_that_the_score_pulls_away_from_is_no_maximum():
 def test_curvature_is_the_derivative_of_the_score(priors, share):
     data = fa.Moments.from_data(with_gaps(HS.iloc[:60, :4], share)).standardized
     problem, point = exploratory_problem(data, 2, priors=priors), random_parameters(4, 2, 5).point
-    value = numeric_jacobian(lambda x: log_density(problem, point.unravel(x))[0], point.ravel())
-    slope = numeric_jacobian(
-        lambda x: log_density(problem, point.unravel(x))[1].ravel(), point.ravel()
-    )
-    assert_allclose(log_density(problem, point)[1].ravel(), value, atol=1e-5)
+    value = numeric_jacobian(lambda x: problem.log_density(x)[0], point.ravel())
+    slope = numeric_jacobian(lambda x: problem.log_density(x)[1], point.ravel())
+    assert_allclose(problem.log_density(point.ravel())[1], value, atol=1e-5)
     assert_allclose(problem.curvature(point.ravel()), -slope, atol=1e-5)
 
 

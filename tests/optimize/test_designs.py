@@ -122,14 +122,14 @@ def test_a_search_whose_starts_all_break_down_says_so(monkeypatch):
 
 
 def test_an_exploratory_search_survives_starts_that_break_down(monkeypatch):
-    expected, solve, batches = fa.fit(HS, 3), profile.solve, count()
+    expected, solve, batches = fa.fit(HS, 3), profile.minimize, count()
 
     def failing_for_the_usual_start_and_a_batch(problem, starts):
         if next(batches) in (0, 2, 3):
             raise np.linalg.LinAlgError("Singular matrix")
         return solve(problem, starts)
 
-    monkeypatch.setattr(profile, "solve", failing_for_the_usual_start_and_a_batch)
+    monkeypatch.setattr(profile, "minimize", failing_for_the_usual_start_and_a_batch)
     fit = fa.fit(HS, 3, n_starts=12)
     assert fit.optima["n_starts"].sum() == 12
     assert_allclose(fit.uniquenesses, expected.uniquenesses, atol=1e-6)

@@ -66,8 +66,9 @@ def test_mirror_image_optima_are_a_tie_and_a_worse_optimum_is_a_failure():
 def test_the_pymc_engine_uses_pymcs_optimiser_and_no_analytic_score(monkeypatch):
     calls, find = [], pm.find_MAP
     monkeypatch.setattr(pm, "find_MAP", lambda **options: calls.append(1) or find(**options))
-    monkeypatch.setattr("fa_pymc.exploratory.solve.log_density", None)
-    monkeypatch.setattr("fa_pymc.exploratory.newton.solve", None)
+    monkeypatch.setattr("fa_pymc.gaussian.objective.evaluate", None)
+    monkeypatch.setattr("fa_pymc.exploratory.solve.evaluate_by_normal_equations", None)
+    monkeypatch.setattr("fa_pymc.exploratory.newton.minimize", None)
     assert fa.fit(HS, 2, engine="pymc", n_starts=1).converged
     assert calls
 

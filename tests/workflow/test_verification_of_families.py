@@ -114,8 +114,8 @@ def test_the_gibbs_sampler_passes_under_constraints(text, options):
 
 def test_the_pymc_engine_starts_a_t_model_from_its_own_optima(monkeypatch):
     expected = fa.fit(ROWS, fa.FactorModel(1, family="student")).log_likelihood
-    monkeypatch.setattr("fa_pymc.exploratory.solve.solve", None)
-    monkeypatch.setattr("fa_pymc.exploratory.newton.solve", None)
+    monkeypatch.setattr("fa_pymc.gaussian.objective.ExploratoryLikelihood.value_and_gradient", None)
+    monkeypatch.setattr("fa_pymc.exploratory.newton.minimize", None)
     found = fa.fit(ROWS, fa.FactorModel(1, family="student"), engine="pymc", n_starts=1)
     assert found.log_likelihood == pytest.approx(expected, abs=1e-6)
 

@@ -1,7 +1,6 @@
 """The normal family: maximum likelihood, with robust standard errors and a scaled test."""
 
 from dataclasses import dataclass, replace
-from functools import partial
 from math import nan
 from typing import Any
 
@@ -16,7 +15,7 @@ from fa_pymc.exploratory import solve as exploratory
 from fa_pymc.exploratory.preconditioned import climb
 from fa_pymc.families.family import Family
 from fa_pymc.families.normal import row_sums
-from fa_pymc.gaussian.likelihood import evaluate, log_density
+from fa_pymc.gaussian.likelihood import evaluate
 from fa_pymc.gaussian.objective import (
     ExploratoryLikelihood,
     GaussianLikelihood,
@@ -77,17 +76,17 @@ class Normal(Family[GaussianLikelihood]):
     ) -> Search:
         """An exploratory model has solvers of its own, which profile the loadings out."""
         if problem.can_rotate:
-            return exploratory.solve(problem, n_starts, rng)
+            return exploratory.find_optima(problem, n_starts, rng)
         stacks = screening_stacks(data) if problem.density is None else None
         screen = None if stacks is None else with_stacks(problem, stacks)
-        return solve.solve(problem, n_starts, rng, exploratory.rotated_start, screen)
+        return solve.find_optima(problem, n_starts, rng, exploratory.rotated_start, screen)
 
     def has_quick_search(self, problem: Problem) -> bool:
         return problem.can_rotate
 
     def climb(self, problem: Problem, start: Array, tolerance: float) -> Solution:
         if problem.can_rotate:
-            return climb(problem, partial(log_density, problem), problem.point_at(start), tolerance)
+            return climb(problem, start, tolerance)
         return super().climb(problem, start, tolerance)
 
     def sampling_error(self, estimate: NormalEstimate, robust: bool) -> SamplingError:

@@ -12,9 +12,8 @@ from pymc.pytensorf import rewrite_pregrad
 from pytensor.tensor import TensorVariable as Tensor
 
 from fa_pymc.data.arrays import Array
-from fa_pymc.data.groups import GroupedMoments, on_scale_of
+from fa_pymc.data.groups import on_scale_of
 from fa_pymc.data.standardized import regroup, standardize
-from fa_pymc.exploratory.solve import solve_density
 from fa_pymc.families.pymc_form import Case, LikelihoodForm
 from fa_pymc.families.reference import (
     N_POINTS,
@@ -43,9 +42,7 @@ from fa_pymc.model.engine import (
     with_gradient,
     without_units,
 )
-from fa_pymc.optimize.problem import Problem, Solution
-from fa_pymc.optimize.search import Search
-from fa_pymc.spec.model import FactorModel
+from fa_pymc.optimize.problem import Problem
 from fa_pymc.spec.point import Point
 from fa_pymc.spec.priors import DEFAULT_PRIORS
 from fa_pymc.spec.tabulated import log_jacobian, unbounded
@@ -76,24 +73,6 @@ class NormalPyMCForm(LikelihoodForm):
         theta = pt.tensor("theta", shape=(problem.table.n_parameters,))
         observe = partial(self.observe, without_units(problem), None)
         return Graph(problem, theta, table_log_density(problem, theta, observe))
-
-    def search(
-        self,
-        data: GroupedMoments,
-        model: FactorModel,
-        problem: Problem,
-        n_starts: int | None,
-        rng: np.random.Generator,
-    ) -> Search:
-        """An exploratory model is searched without the solvers that profile the loadings out."""
-        if not problem.can_rotate:
-            return super().search(data, model, problem, n_starts, rng)
-        graph = ExploratoryGraph(problem, *self._exploratory_logp(problem, transformed=False))
-
-        def finish(optimum: Point) -> Solution:
-            return graph.climb_to(optimum.ravel())
-
-        return solve_density(problem, graph.point_density, finish, n_starts, rng)
 
     def row_density(self, problem: Problem, theta: Array) -> RowDensity:
         return normal_log_density

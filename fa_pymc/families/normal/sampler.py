@@ -7,7 +7,6 @@ from fa_pymc.data.arrays import Array
 from fa_pymc.exploratory.preconditioned import climb, starting_point
 from fa_pymc.exploratory.solve import usual_start
 from fa_pymc.families.sampler import MODE_TOLERANCE, KnownSolutions, Sampler
-from fa_pymc.gaussian.likelihood import log_density
 from fa_pymc.optimize import ties
 from fa_pymc.optimize.problem import Problem
 from fa_pymc.optimize.search import Search, tally
@@ -34,5 +33,5 @@ class NormalSampler(Sampler):
         starts = [starting_point(problem, usual_start(problem))]
         for x in points:
             starts.append(x._replace(uniquenesses=x.uniquenesses + ADDED_SHARE / x.precisions()))
-        ends = [climb(problem, partial(log_density, problem), x, MODE_TOLERANCE) for x in starts]
+        ends = [climb(problem, x.ravel(), MODE_TOLERANCE) for x in starts]
         return tally(ends, partial(ties.separate, problem))

@@ -13,8 +13,8 @@ from fa_pymc.exploratory.solve import rotated_start
 from fa_pymc.families.ordinal.least_squares import LeastSquares, searched
 from fa_pymc.optimize import newton, quasi_newton
 from fa_pymc.optimize import search as searching
-from fa_pymc.optimize.blocks import diagonalize, rescaled
 from fa_pymc.optimize.problem import Problem, Solution
+from fa_pymc.optimize.quasi_newton import Coordinates, Whitened
 from fa_pymc.optimize.search import Search, one_by_one, with_best_finished
 from fa_pymc.optimize.solve import search_table
 from fa_pymc.spec.point import Point
@@ -22,8 +22,6 @@ from fa_pymc.spec.point import Point
 MAX_UPDATES = 12  # of the multipliers; each gains a digit or more
 CHEAP_HESSIAN = 3e6  # statistics times squared parameters, up to which every step has a Hessian
 COSTLY_HESSIAN = 5e9  # and that in one group, beyond which none has
-WHITENED_ROUNDS = (6, 12, 25, 25)  # of steps; then a floor is in the way, and Newton finishes
-RIDGE = 1e-4  # added to the information per row, which keeps flat directions from running away
 FEW_STARTS, MANY_STARTS = 4, 24  # for an exploratory model: if they all agree, and if not
 WORK = 2e5  # its budget in starts, times p²
 AXIS_STEPS = 3  # of principal-axis factoring, for a start
@@ -66,13 +64,14 @@ def search(
 
 def climb(problem: Problem[LeastSquares], start: Array, tolerance: float) -> LeastSquaresSolution:
     """Climb from one start to an optimum at which the latent responses have the variance 1."""
-    objective, table, theta = problem.objective, problem.table, _maximize(problem, start, tolerance)
+    objective, table = problem.objective, problem.table
+    theta = _maximize(problem, start, tolerance).theta
     for _ in range(MAX_UPDATES):
         penalty = min(objective.penalty, SETTLED_PENALTY)  # with which they enter the score
         if penalty * np.abs(objective.violations(table, theta)).max() < 2 * tolerance:
             break
         objective = objective.updated(table, theta)
-        theta = _maximize(replace(problem, objective=objective), theta, tolerance)
+        theta = _maximize(replace(problem, objective=objective), theta, tolerance).theta
     settled = replace(objective.updated(table, theta), penalty=penalty)
     problem = replace(problem, objective=settled)
     return solution_of(problem, problem.assess(theta))
@@ -82,14 +81,8 @@ def solution_of(problem: Problem[LeastSquares], end: Solution) -> LeastSquaresSo
     """What the variances still lack of 1 counts against its `stationarity`."""
     objective = problem.objective
     violation = float(np.abs(objective.violations(problem.table, end.theta)).max())
-    return LeastSquaresSolution(
-        theta=end.theta,
-        point=end.point,
-        objective=end.objective,
-        stationarity=max(end.stationarity, violation),
-        multipliers=objective.multipliers,
-        penalty=objective.penalty,
-    )
+    found = end.theta, end.point, end.objective, max(end.stationarity, violation)
+    return LeastSquaresSolution(*found, objective.multipliers, objective.penalty)
 
 
 def settled(problem: Problem[LeastSquares], end: Solution) -> Problem[LeastSquares]:
@@ -99,43 +92,20 @@ def settled(problem: Problem[LeastSquares], end: Solution) -> Problem[LeastSquar
     return replace(problem, objective=objective)
 
 
-def _maximize(problem: Problem, start: Array, tolerance: float) -> Array:
+def _maximize(problem: Problem, start: Array, tolerance: float) -> Solution:
     """The maximum for one set of multipliers, by whichever method the problem's size allows."""
     cost = problem.table.n_variables**2 / 2 * len(start) ** 2
     is_affordable = problem.table.n_variables**2 / 2 * problem.largest_block**2 < COSTLY_HESSIAN
-    if cost > CHEAP_HESSIAN and is_affordable and problem.table.restricts_means:
+    if cost > CHEAP_HESSIAN:
         # Scales, means and thresholds can make up for each other, which leaves narrow valleys.
-        coordinates_at, density = partial(_Whitened, problem), problem.log_density
-        end = quasi_newton.climb_in_rounds(
-            problem, density, coordinates_at, start, tolerance, WHITENED_ROUNDS
+        has_valleys = is_affordable and problem.table.restricts_means
+        end = quasi_newton.climb(
+            problem, start, tolerance, Whitened if has_valleys else Coordinates
         )
+        if not is_affordable or end.stationarity < tolerance:
+            return end
         start = end.theta
-        if end.stationarity < tolerance:
-            return start
-    elif cost > CHEAP_HESSIAN:
-        start = quasi_newton.climb(problem, start, tolerance)
-        if not is_affordable or problem.assess(start).stationarity < tolerance:
-            return start
     return newton.climb(problem, start, tolerance)
-
-
-class _Whitened:
-    """Coordinates in which the expected information is the identity. They have no bounds."""
-
-    def __init__(self, problem: Problem, origin: Array) -> None:
-        information = problem.objective.information(problem.table, origin, expected=True)
-        units = problem.natural_units(origin)
-        axes = diagonalize(rescaled(information / problem.data.n_obs, units, units), problem.owners)
-        self.steps = rescaled(axes.vectors, units, (np.abs(axes.values) + RIDGE) ** -0.5)
-        self.origin = origin
-        self.bounds = np.full(len(origin), -np.inf), np.full(len(origin), np.inf)
-        self.boundary = problem.boundary
-
-    def theta_after(self, step: Array) -> Array:
-        return self.boundary.clip(self.origin + self.steps @ step)
-
-    def gradient_in_steps(self, gradient: Array) -> Array:
-        return self.steps.T @ gradient
 
 
 def _is_enough(problem: Problem[LeastSquares], found: Search) -> bool:

@@ -140,17 +140,20 @@ class StudentT(Family[StudentLikelihood]):
         problem: Problem[StudentLikelihood],
         n_starts: int | None,
         rng: np.random.Generator,
-        normal_search: Callable[..., Search] = NORMAL.search,
+        on_engine: Callable[[Problem], Problem] = lambda normal: normal,
     ) -> Search:
-        """The optima that are uphill of those of a Gaussian search on reweighted rows."""
+        """The optima that are uphill of those of a Gaussian search on reweighted rows.
+
+        `on_engine` may give each Gaussian problem another implementation of its density.
+        """
         objective = problem.objective
         outcomes = np.setdiff1d(np.arange(problem.data.n_variables), problem.table.covariates)
         scale = problem.data.scale[outcomes]
         weights = [_rough_weights(rows[:, outcomes], scale) for rows in objective.rows]
         for _ in range(N_REWEIGHTINGS):
-            starts, _ = _normal_optima(data, model, problem, weights, 1, rng, normal_search)
+            starts, _ = _normal_optima(data, model, problem, weights, 1, rng, on_engine)
             weights = objective.terms(problem.table, starts[0]).weights
-        starts, found = _normal_optima(data, model, problem, weights, n_starts, rng, normal_search)
+        starts, found = _normal_optima(data, model, problem, weights, n_starts, rng, on_engine)
         with one_blas_thread():
             return continued(
                 problem, found, partial(self.climb, problem, tolerance=FINAL_SCORE), starts
@@ -332,7 +335,7 @@ def _normal_optima(
     weights: list[Array],
     n_starts: int | None,
     rng: np.random.Generator,
-    normal_search: Callable[..., Search],
+    on_engine: Callable[[Problem], Problem],
 ) -> tuple[list[Array], Search]:
     """The Gaussian search on rows with these weights, and its best optima as the problem's θ."""
     objective = problem.objective
@@ -347,7 +350,8 @@ def _normal_optima(
     normal = NORMAL.pose(weighted, model, problem.priors, floor)
     if problem.can_rotate:  # whose solvers are much quicker without priors
         normal = replace(normal, priors=None)
-    found = normal_search(weighted, replace(model, family="normal"), normal, n_starts, rng)
+    as_normal = replace(model, family="normal")
+    found = NORMAL.search(weighted, as_normal, on_engine(normal), n_starts, rng)
     starts = [
         problem.start_at(normal.scaling.stated_values(optimum.theta))
         for optimum in found.optima[:N_FINALISTS]

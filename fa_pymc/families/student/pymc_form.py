@@ -12,10 +12,7 @@ from scipy import linalg, stats
 
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.groups import GroupedMoments
-from fa_pymc.exploratory.preconditioned import assess
-from fa_pymc.exploratory.solve import solve_density
 from fa_pymc.families.choose import family_of
-from fa_pymc.families.normal.family import FAMILY as NORMAL
 from fa_pymc.families.normal.pymc_form import NormalPyMCForm
 from fa_pymc.families.pymc_form import LikelihoodForm
 from fa_pymc.families.reference import RawData, RowDensity
@@ -27,7 +24,6 @@ from fa_pymc.model.engine import Graph, symbolic_point, table_log_density, with_
 from fa_pymc.optimize.problem import Problem
 from fa_pymc.optimize.search import Search
 from fa_pymc.spec.model import FactorModel
-from fa_pymc.spec.point import Point
 from fa_pymc.spec.tabulated import Rescaled
 
 TRIED_NU = (2.0, 30.0)  # the range of ν at the random points
@@ -95,7 +91,7 @@ class StudentPyMCForm(LikelihoodForm):
     ) -> Search:
         """The Gaussian fits that give the starts are this engine's own, too."""
         graph, family = self.graph(problem), cast(Any, family_of(data, model))
-        found = family.search(data, model, graph.on_graph, n_starts, rng, _normal_search)
+        found = family.search(data, model, graph.on_graph, n_starts, rng, _on_graph)
         return graph.finish(found)
 
     def raw_data(self, data: GroupedMoments, rows: list[Array] | None) -> list[RawData]:
@@ -150,25 +146,14 @@ def _given_covariates(
     )
 
 
-def _normal_search(
-    data: GroupedMoments,
-    model: FactorModel,
-    problem: Problem,
-    n_starts: int | None,
-    rng: np.random.Generator,
-) -> Search:
-    """The Gaussian search on PyTensor's gradient. It gives only starts, so it needs no find_MAP."""
+def _on_graph(problem: Problem) -> Problem:
+    """A Gaussian problem on PyTensor's gradient. It gives only starts, so it needs no find_MAP."""
     if not problem.can_rotate:
-        return NORMAL.search(data, model, NormalPyMCForm().graph(problem).on_graph, n_starts, rng)
+        return NormalPyMCForm().graph(problem).on_graph
     [stack] = problem.stacks
     types = tuple(pt.TensorType(part.dtype.name, part.shape) for part in stack)
     of_stack = _exploratory_likelihood(problem.data.n_variables, problem.n_factors, types)
-
-    def density(point: Point) -> tuple[float, Point]:
-        value, gradient = of_stack(point.ravel(), *stack)
-        return value, point.unravel(gradient)
-
-    return solve_density(problem, density, partial(assess, problem, density), n_starts, rng)
+    return replace(problem, density=lambda _, theta: of_stack(theta, *stack))
 
 
 @lru_cache(maxsize=1)  # a search asks again each time that it reweights the rows

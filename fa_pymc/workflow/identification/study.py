@@ -14,7 +14,7 @@ from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.moments import Moments
 from fa_pymc.data.row_sources import Chunk
 from fa_pymc.data.tolerances import DIFFERENCE_STEP, LOWEST_FLOOR, SAME_ESTIMATE
-from fa_pymc.exploratory.solve import FEW_VARIABLES, solve
+from fa_pymc.exploratory.solve import FEW_VARIABLES, find_optima
 from fa_pymc.gaussian.objective import GaussianLikelihood, exploratory_problem
 from fa_pymc.gaussian.rows import terms_at
 from fa_pymc.identification.directions import (
@@ -383,7 +383,7 @@ def support_in(
     @cache
     def best(m: int) -> Solution:
         problem = exploratory_problem(shared, m, floor)
-        return solve(problem, starts_for(p), np.random.default_rng(0)).optima[0]
+        return find_optima(problem, starts_for(p), np.random.default_rng(0)).optima[0]
 
     def log_likelihood(m: int) -> float:
         if m in known:

@@ -8,7 +8,6 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import fa_pymc as fa
-from fa_pymc.gaussian.likelihood import log_density
 from fa_pymc.gaussian.objective import exploratory_problem
 from fa_pymc.sampling import density
 from fa_pymc.sampling.coordinates import choose_coordinates
@@ -55,7 +54,7 @@ def test_the_charts_density_is_the_posterior_times_the_volume(n_pinned, whiten, 
             tangents.append(np.pad((point.loadings @ turn).ravel(), (0, 18)))
         volume = np.log(np.linalg.svd(tangents, compute_uv=False)).sum()
         value, gradient = posterior.compiled.log_density(z)
-        gaps.append(value - log_density(problem, point)[0] - volume)
+        gaps.append(value - problem.log_density(point.ravel())[0] - volume)
         numeric = numeric_jacobian(lambda v: posterior.evaluate(v).value, z)
         assert_allclose(gradient, numeric, atol=1e-5)
         back = problem.point_at(posterior.thetas(posterior.locate(point.ravel())))
