@@ -285,8 +285,7 @@ def fit(
     model, criterion = models.one(fitting.factors), fitting.criterion
     outputs.check([file, *models.files])
     with announcing():
-        is_scored = outputs.scores is not None
-        request = _read(file, reading, models, [model], fitting, 0, is_scored)
+        request = _read(file, reading, models, [model], fitting, 0, bool(outputs.scores))
         study = Study(request, request.fitted(model, criterion))
         document = fit_document(study)
     outputs.finish(document, study, study.fit)
@@ -307,8 +306,7 @@ def analyze(
     check_design(Feature.POSTERIOR, models.weights, models.cluster)
     outputs.check([file, *models.files])
     with announcing() as announce:
-        is_scored = outputs.scores is not None
-        request = _read(file, reading, models, [model], fitting, ROW_CELLS, is_scored)
+        request = _read(file, reading, models, [model], fitting, ROW_CELLS, bool(outputs.scores))
         results = _analyze(request, model, criterion, sampling, announce)
     outputs.finish(*results)
 
@@ -427,11 +425,9 @@ def _read(
     written = [model for model in models if model.is_text]
 
     def indicators(header: list[str]) -> list[str]:
+        for model in written:
+            design.check(model, tuple(header))
         named = {name for model in written for name in model.variables(tuple(header))}
-        if design.cluster in named:
-            raise ValueError(
-                f"{visible(design.cluster)} cannot be both the cluster and a variable of the model."
-            )
         return [name for name in header if name in named]
 
     keep_cells = math.inf if is_scored else keep_cells

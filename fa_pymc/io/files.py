@@ -140,8 +140,11 @@ def read_table(
         result, notes = source.moments, source.notes
     else:
         with _counted(Path(path), options) as (layout, chunks):
-            reader = ColumnReader(layout, options)
-            rows, kept = reader.joined(list(_held(reader.parts(chunks))))
+            reader, parts = ColumnReader(layout, options), []
+            for part in reader.parts(chunks):
+                parts.append(part)
+                _check_held(sum(own.variables.size for own in parts))
+            rows, kept = reader.joined(parts)
         check_rows(rows.to_numpy(), tuple(rows.columns), reader.real)
         result = rows.assign(**dict(kept.reset_index(drop=True).items()))
         notes = reader.notes(kept)
@@ -197,15 +200,6 @@ def read_source(
     ids = (ids + 1).rename("row") if reader.id_position is None else ids.map(as_written)
     moments, kept = Moments.from_data(rows), kept.reset_index(drop=True)
     return Source(moments, rows, reader.left_out, kept, ids, reader.notes(kept), ordinal)
-
-
-def _held(parts: Iterator[Rows]) -> Iterator[Rows]:
-    """The same parts, for as long as all of them fit in memory."""
-    n_cells = 0
-    for part in parts:
-        n_cells += part.variables.size
-        _check_held(n_cells)
-        yield part
 
 
 def _check_held(n_cells: int) -> None:

@@ -72,9 +72,7 @@ def path_diagram(fit: Fit | xr.DataTree, *, group: Any = None, ax: Any = None) -
             _draw_node(ax, node, Rectangle(corner, node.width, BOX_HEIGHT))
     pairs = {*zip(directed["lhs"], directed["rhs"])}
     for _, arrows in directed.groupby("rhs", sort=False):
-        for number, (source, op, target, value) in enumerate(
-            arrows[["lhs", "op", "rhs", "value"]].to_numpy()
-        ):
+        for number, (source, op, target, _, value) in enumerate(arrows.to_numpy()):
             start, end = nodes[source], nodes[target]
             if op == LOADING:
                 _draw_arrow(ax, start, end, value, number)
@@ -129,9 +127,8 @@ def _paths(table: ParameterTable, values: Array, number: int) -> pd.DataFrame:
     paths = term_columns(table, table.cells).assign(value=values)
     is_present = (table.is_free | (values != 0)) & ~table.is_cross_loading
     is_present &= ~(table.is_implicit | table.is_given)
-    paths.loc[table.is_regression, ["lhs", "rhs"]] = paths.loc[
-        table.is_regression, ["rhs", "lhs"]
-    ].to_numpy()
+    turned = table.is_regression
+    paths.loc[turned, ["lhs", "rhs"]] = paths.loc[turned, ["rhs", "lhs"]].to_numpy()
     return paths[(table.cells.group == number) & is_present]
 
 
@@ -239,8 +236,8 @@ def _draw_arrow(ax: Any, source: Node, target: Node, value: float, number: int) 
     if direction < 0:  # from the right, past the unique share
         end = end + PAST_SHARE
         number = 0
-    ax.add_patch(FancyArrowPatch(tuple(start), tuple(end), **_line(value, LOADING)))
-    _label(ax, end + (start - end) * min(0.4 * (1 + number) / abs(direction) * 1.6, 0.7), value)
+    share = min(0.4 * (1 + number) / abs(direction) * 1.6, 0.7)
+    _draw_path(ax, [start, end], LOADING, value, end + (start - end) * share)
 
 
 def _draw_link(ax: Any, source: Node, target: Node, value: float, bend: float, op: str) -> None:
@@ -250,9 +247,8 @@ def _draw_link(ax: Any, source: Node, target: Node, value: float, bend: float, o
     if direction < 0 and target.x == 0:  # from the right, past the unique share
         end = end + PAST_SHARE
     control = (start + end) / 2 + bend * (end - start)[::-1] * [1, -1]
-    curve = Path([start, control, end], [Path.MOVETO, Path.CURVE3, Path.CURVE3])
-    ax.add_patch(FancyArrowPatch(path=curve, **_line(value, op)))
-    _label(ax, 0.36 * start + 0.48 * control + 0.16 * end, value)  # two fifths of the way
+    label_at = 0.36 * start + 0.48 * control + 0.16 * end  # two fifths of the way
+    _draw_path(ax, [start, control, end], op, value, label_at)
 
 
 def _draw_curve(
@@ -267,30 +263,25 @@ def _draw_curve(
     if outward > 0:
         start, end, step = start + PAST_SHARE, end + PAST_SHARE, CURVE_STEP / 3
     bulge = np.array([outward * (CURVE_BASE + step * n_passed), 0])
-    codes = [Path.MOVETO, Path.CURVE4, Path.CURVE4, Path.CURVE4]
-    # A cubic's middle lies three quarters of the way to its control points.
-    curve = Path([start, start + bulge / 0.75, end + bulge / 0.75, end], codes)
-    ax.add_patch(FancyArrowPatch(path=curve, **_line(value, op)))
     middle = (start + end) / 2 + bulge
+    # A cubic's middle lies three quarters of the way to its control points.
+    _draw_path(ax, [start, start + bulge / 0.75, end + bulge / 0.75, end], op, value, middle)
     ax.update_datalim([middle])
-    _label(ax, middle, value)
 
 
-def _line(value: float, op: str) -> dict[str, Any]:
-    """No line is dashed, since a dash beside a number reads as a minus sign."""
+def _draw_path(ax: Any, points: list[Array], op: str, value: float, label_at: Array) -> None:
+    """A line or Bézier curve, with its estimate. None is dashed, which would read as a minus."""
+    code = {2: Path.LINETO, 3: Path.CURVE3, 4: Path.CURVE4}[len(points)]
     is_correlation = op == COVARIANCE
-    return {
-        "arrowstyle": "<|-|>" if is_correlation else "-|>",
-        "color": GREY if is_correlation else RED if value < 0 else COLORS[op],
-        "linestyle": ":" if is_correlation else "-",
-        "linewidth": 0.6 + 1.2 * min(abs(np.nan_to_num(value)), 1),
-        "mutation_scale": 9,
-        "shrinkA": 0,
-        "shrinkB": 0,
-    }
-
-
-def _label(ax: Any, point: Array, value: float) -> None:
+    arrow = FancyArrowPatch(
+        path=Path(points, [Path.MOVETO, *[code] * (len(points) - 1)]),
+        arrowstyle="<|-|>" if is_correlation else "-|>",
+        color=GREY if is_correlation else RED if value < 0 else COLORS[op],
+        linestyle=":" if is_correlation else "-",
+        linewidth=0.6 + 1.2 * min(abs(np.nan_to_num(value)), 1),
+        mutation_scale=9,
+    )
+    ax.add_patch(arrow)
     backing = {"facecolor": "white", "edgecolor": "none", "pad": 1.5}
     style = {"ha": "center", "va": "center", "color": "black", "size": FONT_SIZE - 1}
-    ax.text(*point, f"{value:z.2f}".replace("-", "−"), bbox=backing, **style)
+    ax.text(*label_at, f"{value:z.2f}".replace("-", "−"), bbox=backing, **style)

@@ -397,10 +397,8 @@ def text_table(
     places, values, stated, labels = [], [], [], {}
     keys: list[object] = []
     for group in range(len(groups)):
-        for term, (in_first, in_others) in zip(terms, defaults):
-            value = in_others if group else in_first
-            if term.values:
-                value = _for_group(term, term.values, group, len(groups))
+        for term, default in zip(terms, defaults):
+            value = _for_group(term, term.values or (default[group > 0],), group, len(groups))
             row, column = number[term.lhs], number[term.rhs or term.lhs]
             if term.op == LOADING:
                 row, column = column, row

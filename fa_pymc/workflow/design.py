@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from fa_pymc.data.arrays import Array
+from fa_pymc.data.arrays import Array, Names
 from fa_pymc.data.clusters import as_codes
 from fa_pymc.data.weights import as_weights
 from fa_pymc.display import count, visible
@@ -31,7 +31,7 @@ class Design(NamedTuple):
     def take(self, rows: Array) -> "Design":
         return Design(**{name: values[rows] for name, values in self.given.items()})
 
-    def check(self, model: FactorModel, data: Any) -> None:
+    def check(self, model: FactorModel, columns: Names) -> None:
         """Refuse a column that is to be both the clusters and a part of the model."""
         if self.cluster is None or np.ndim(self.cluster) != 0:
             return
@@ -40,7 +40,6 @@ class Design(NamedTuple):
                 f"{visible(self.cluster)} cannot be both the group and the cluster, since each "
                 "group needs many clusters. Drop one of the two."
             )
-        columns = tuple(getattr(data, "columns", ()))
         if model.is_text and self.cluster in columns and self.cluster in model.variables(columns):
             raise ValueError(
                 f"{visible(self.cluster)} cannot be both the cluster and a variable of the model."
@@ -48,12 +47,12 @@ class Design(NamedTuple):
 
     def of_rows(self, table: Any, is_coded: bool = False) -> "Design":
         """The weights and the clusters' codes (n,) of a table in memory, which may be coded."""
-        found = {name: _for_rows(table, name, value) for name, value in self.given.items()}
-        readers: dict[str, Any] = {
+        read: dict[str, Any] = {
             "weights": as_weights,
             "cluster": np.array if is_coded else as_codes,
         }
-        return Design(**{name: readers[name](values) for name, values in found.items()})
+        given = self.given.items()
+        return Design(**{name: read[name](_for_rows(table, name, own)) for name, own in given})
 
     def variables(self, table: Any, model: FactorModel) -> Any:
         """The table without the design's columns, even if the clusters were given by value."""

@@ -105,7 +105,7 @@ def observe(
     each wave. `gaussian_for` names what the call asks for, if only continuous items have it.
     """
     data, design = arrays.as_frame(data), Design(weights, cluster)
-    design.check(model, data)
+    design.check(model, tuple(getattr(data, "columns", ())))
     ranked = partial(with_ranks, but=[model.group, *design.columns])
     if isinstance(data, Mapping) and _share_an_order(list(data.values())):
         seen = _as_numbers({label: ranked(part) for label, part in data.items()}, model, design)
@@ -152,7 +152,8 @@ def _as_numbers(data: Any, model: FactorModel, design: Design) -> Observations:
         return _as_one_group(data, design)
     frame = as_dataframe(data)
     table = _model_columns(frame, model)
-    _refuse_labelled_matrix(frame, table.columns)
+    if frame.index.equals(frame.columns):  # a covariance matrix, which `table` no longer shows
+        refuse_matrix(as_rows(table.loc[table.columns])[0])
     if model.group is None:
         return _with_covariates(table, None, design, model)
     column = group_column(frame, model)
@@ -177,12 +178,6 @@ def _with_covariates(
         table, design = table[kept], design.take(kept)
     seen = _as_one_group(table, design) if column is None else _split(table, column, design)
     return replace(seen, moments=replace(seen.moments, n_without_covariates=n_left_out))
-
-
-def _refuse_labelled_matrix(frame: pd.DataFrame, names: pd.Index) -> None:
-    """Refuse a covariance matrix, which is no longer symmetric once its columns are chosen."""
-    if frame.index.equals(frame.columns):
-        refuse_matrix(as_rows(frame.loc[names, names])[0])
 
 
 def _check_groups_remain(column: pd.Series, kept: Array) -> None:

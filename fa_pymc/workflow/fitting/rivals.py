@@ -11,7 +11,6 @@ from fa_pymc.data.tolerances import SAME_ESTIMATE
 from fa_pymc.identification.equivalents import QUICK, Equivalents, Status, find_equivalents
 from fa_pymc.identification.model_point import ModelPoint
 from fa_pymc.identification.proofs import ANDERSON_RUBIN, prove_unique, row_deletion_holds
-from fa_pymc.optimize.problem import Solution
 from fa_pymc.optimize.search import SAME_HEIGHT
 from fa_pymc.spec.matrices import Reduction
 from fa_pymc.spec.scales import standardized_values
@@ -87,7 +86,7 @@ def rivals_of(fit: FittedModel) -> Rivals:
 
 
 def find_rivals(fit: FittedModel) -> Rivals:
-    ties = _tied_optima(fit)
+    ties = () if fit.search is None else fit.search.optima[1 : count_tied(fit.found[:, 0], fit)]
     # The usual case is settled without any p × p matrix.
     is_usual = fit.model.is_exploratory and fit.family.has_every_pair(fit.estimate)
     if is_usual and not ties and row_deletion_holds(fit.points.loadings[0]):
@@ -100,8 +99,9 @@ def find_rivals(fit: FittedModel) -> Rivals:
         computed = ModelPoint(fit.problem.scaling, fit.estimate.theta, forms, False, signs)
         if not ties and (proof := prove_unique(computed)):
             return Rivals(Equivalents(Status.GLOBAL, proof=proof))
-    point = model_point(fit)
-    leads = [point.scaling.theta_of(values_of(fit, optimum)) for optimum in ties]
+    point, scaling = model_point(fit), fit.problem.scaling
+    tied = (scaling.stated_values(one.theta)[scaling.stated.cells.is_structural] for one in ties)
+    leads = list(map(point.scaling.theta_of, tied))
     equivalents, points = find_equivalents(point, QUICK, leads), [point]
     if equivalents.status == Status.AMBIGUOUS:
         points += equivalents.others
@@ -178,13 +178,3 @@ def differing_cells(points: list[ModelPoint]) -> Array:
 def count_tied(heights: Array, fit: FittedModel) -> int:
     """How many of these log densities equal the first."""
     return int(np.sum(2 * (heights[0] - heights) <= SAME_HEIGHT * fit.data.pooled.n_obs))
-
-
-def _tied_optima(fit: FittedModel) -> tuple[Solution, ...]:
-    return () if fit.search is None else fit.search.optima[1 : count_tied(fit.found[:, 0], fit)]
-
-
-def values_of(fit: FittedModel, optimum: Solution) -> Array:
-    """The cells of `model_point(fit)` at another optimum of its search."""
-    scaling = fit.problem.scaling
-    return scaling.stated_values(optimum.theta)[scaling.stated.cells.is_structural]

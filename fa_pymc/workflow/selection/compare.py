@@ -172,8 +172,10 @@ def compare(
     if table["recommended"].any():
         chosen = table["recommended"].idxmax()
         table.attrs["verdict"] += misfit(fits[chosen].indices, name_of(chosen))
-        if is_choice_of_k:
-            table.attrs["verdict"] += _too_many_tried(fits[chosen], table["flags"][chosen], sizes)
+        has_spare_factor = is_choice_of_k and "overfactored" in table["flags"][chosen]
+        if has_spare_factor and fits[chosen].n_factors - 1 not in sizes:
+            advice = "The data do not show all of that model's factors. Try fewer factors."
+            table.attrs["verdict"].append(advice)
         if models is not None:
             table.attrs["verdict"] += _rejections(chosen, fits, name_of)
     if evidence:
@@ -305,15 +307,13 @@ def _flag_identification(candidates: dict[Any, _Candidate]) -> None:
         candidate.flags.extend(identification_flags(candidate.fit, heights))
 
 
-def _fit_columns(fit: Fit) -> dict[str, float]:
-    columns = {"log_likelihood": fit.log_likelihood} if fit.family.has_likelihood else {}
-    return columns | {name: getattr(fit.indices, name) for name in fit.family.comparison_columns}
-
-
 def _tabulate(candidates: dict[Any, _Candidate]) -> pd.DataFrame:
     records = [
-        candidate.loo | _fit_columns(candidate.fit) | {"flags": ", ".join(candidate.flags)}
-        for candidate in candidates.values()
+        own.loo
+        | ({"log_likelihood": own.fit.log_likelihood} if own.fit.family.has_likelihood else {})
+        | {name: getattr(own.fit.indices, name) for name in own.fit.family.comparison_columns}
+        | {"flags": ", ".join(own.flags)}
+        for own in candidates.values()
     ]
     table = pd.DataFrame(records, list(candidates))
     fits = [candidate.fit for candidate in candidates.values()]
@@ -361,13 +361,6 @@ def _containing(narrow: Fit, fits: dict[Any, Fit]) -> Iterator[tuple[Any, Fit]]:
             continue
         if (refit := refit_to_implied(narrow, wide)) is not None:
             yield label, refit
-
-
-def _too_many_tried(chosen: Fit, flags: str, sizes: set[int]) -> list[str]:
-    """Advice if the `chosen` model has a factor to spare, and one fewer was not tried."""
-    if "overfactored" not in flags or chosen.n_factors - 1 in sizes:
-        return []
-    return ["The data do not show all of that model's factors. Try fewer factors."]
 
 
 def _rejections(chosen: Any, fits: dict[Any, Fit], name_of: Callable[[Any], str]) -> list[str]:
