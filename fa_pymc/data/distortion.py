@@ -21,7 +21,11 @@ from fa_pymc.data.tolerances import LEAST_VARIANCE
 
 FACTOR_LIMIT = 0.25  # for each item; the formula gives too little once it is far above this
 LOADINGS_LIMIT = 0.4  # times √df; just under it, a 5% test rejects about one time in ten
-MOST_ROWS = 1500  # that are counted, since with enough rows the mildest skew would show
+# So many rows are counted, and as many more are not. That keeps mild skews continuous in a survey
+# of the usual size. In a larger one they too would mislead, so the count then rises again.
+MOST_ROWS = 1500
+FACTOR_SHARE = 1 / 4  # of a large sample: a factor must gain far more than a 5% test needs
+VARIANCES_LIMIT = 1.0  # times √df; it only qualifies a verdict, since most skewed scales exceed it
 LEAST_ROWS = 30  # with fewer, the margins are mostly sampling error
 LEAST_EIGENVALUE = 0.1  # correlations from pairs, or of near copies, can have no usable inverse
 SHARE_AT_ONE_END = 0.5  # of an item's responses: no quadratic approximates such a floor or ceiling
@@ -78,7 +82,8 @@ def factor_distortion(rows: Array, is_scored: Array) -> float:
     )
     score = np.append(np.diag(relative), np.diag(relative @ inverse) / 2)
     taken_up = score @ np.linalg.lstsq(information, score)[0]
-    return float(_counted_rows([rows]).sum() * (np.sum(relative * relative.T) / 2 - taken_up) / p)
+    n = _counted_rows([rows], FACTOR_SHARE).sum()
+    return float(n * (np.sum(relative * relative.T) / 2 - taken_up) / p)
 
 
 def loadings_distortion(parts: Sequence[Array]) -> float:
@@ -103,6 +108,18 @@ def loadings_distortion(parts: Sequence[Array]) -> float:
     return float(chi_square / np.sqrt((p - 1) * (len(parts) - 1)))
 
 
+def could_cause_difference(parts: Sequence[Array], kind: str) -> bool:
+    """Whether the skews could be why the parts' "loadings" or "residuals" differ.
+
+    A residual variance is multiplied by (1 + cδ)², and each row has the information ½ on its log.
+    """
+    if kind != "residuals":
+        return loadings_distortion(parts) > LOADINGS_LIMIT / 2
+    changes = 2 * _correlations(parts)[2] * curvatures(np.vstack(parts))
+    chi_square = np.sum([*map(len, parts)] @ changes**2) / 2
+    return bool(chi_square > VARIANCES_LIMIT * np.sqrt(changes[1:].size))
+
+
 def _have_floors(rows: Array) -> Array:
     """True (p,) for a floor or ceiling effect. Binary items do not count, since all have one."""
     low, high = (np.sum(rows == end.reduce(rows), axis=0) for end in (np.fmin, np.fmax))
@@ -110,10 +127,11 @@ def _have_floors(rows: Array) -> Array:
     return (low + high < counts) & (np.maximum(low, high) > SHARE_AT_ONE_END * counts)
 
 
-def _counted_rows(parts: Sequence[Array]) -> Array:
-    """Each part's number of values per variable, scaled to at most MOST_ROWS in all."""
+def _counted_rows(parts: Sequence[Array], share: float = 1) -> Array:
+    """Each part's number of values per variable, scaled to MOST_ROWS or a `share` of the rest."""
     sizes = np.array([np.count_nonzero(~np.isnan(part)) / part.shape[1] for part in parts])
-    return sizes * min(MOST_ROWS / sizes.sum(), 1)
+    most = max(MOST_ROWS, share * (sizes.sum() - MOST_ROWS))
+    return sizes * min(most / sizes.sum(), 1)
 
 
 def _correlations(parts: Sequence[Array]) -> tuple[Array, Array, Array]:

@@ -35,7 +35,7 @@ def test_the_distortion_of_loadings_is_what_the_test_of_equal_loadings_gains():
         fa.FactorModel(ONE, group="g", equal=own, ordinal=False) for own in ([], ["loadings"])
     ]
     wide, narrow = (fa.fit(rows, model).log_likelihood for model in models)
-    gained = (2 * (wide - narrow) - 7) * distortion.MOST_ROWS / len(rows) / np.sqrt(7)
+    gained = (2 * (wide - narrow) - 7) / np.sqrt(7)
     parts = [own.drop(columns="g").to_numpy(float) for _, own in rows.groupby("g")]
     found = distortion.loadings_distortion(parts)
     assert found == pytest.approx(gained, rel=0.3)
@@ -61,6 +61,25 @@ def test_groups_and_occasions_count_only_if_their_means_differ():
         wide = pd.concat([own.reset_index(drop=True) for own in waves], axis=1)
         found = reason(wide, occasions=[tuple(own) for own in waves])
         assert ("between occasions" in (found or "")) == bool(difference)
+
+
+def test_mild_skews_count_in_a_sample_large_enough_to_show_them():
+    rows = rated_in_groups(15_000, 0.7, GRADED / 4, 0, 0.5)
+    assert reason(rows[::12], ONE, group="g") is None
+    assert "between groups" in reason(rows, ONE, group="g")
+    rows = rated(60_000, 0.8, np.tile([0.3, -0.3], 4), 0)
+    assert reason(rows[:2500]) is None
+    assert reason(rows) == distortion.FALSE_FACTOR
+
+
+def test_a_failing_step_is_put_down_to_skew_only_if_the_means_differ():
+    rows = rated_in_groups(1400, 0.7, np.full(8, 1.0), 0, 0.6)
+    alike = rated_in_groups(1400, np.r_[0.2, [0.7] * 7], np.full(8, 1.0), 0, 0)
+    alike = pd.concat([rows.query("g == 0"), alike.query("g == 1")], ignore_index=True)
+    for data, failing, is_doubted in [(rows, "strict", True), (alike, "metric", False)]:
+        found = fa.invariance(data, ONE, "g").attrs
+        assert found["failing"] == failing
+        assert ("items are skewed" in " ".join(found["verdict"])) == is_doubted
 
 
 def test_a_floor_is_ordinal_on_scales_of_any_length():

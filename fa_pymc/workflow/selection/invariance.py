@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from itertools import compress, pairwise
@@ -12,13 +13,16 @@ import pandas as pd
 from scipy.special import chdtrc
 
 from fa_pymc import display, progress
+from fa_pymc.data.arrays import Names
+from fa_pymc.data.distortion import could_cause_difference
 from fa_pymc.data.groups import GroupedMoments, asked_variables
+from fa_pymc.data.items import LONG_SCALE, are_half, has_few_values
 from fa_pymc.data.missing_codes import Excerpt
 from fa_pymc.inference.few_clusters import too_few_clusters
 from fa_pymc.inference.indices import Indices
 from fa_pymc.optimize.solve import FEW_STARTS
 from fa_pymc.spec.model import FactorModel
-from fa_pymc.spec.syntax import LOADING, THRESHOLD
+from fa_pymc.spec.syntax import LOADING, THRESHOLD, plain_spelling
 from fa_pymc.workflow.fitting.fit import ConvergenceWarning, fit_model
 from fa_pymc.workflow.fitting.latent_means import explained, latent_means, means_table
 from fa_pymc.workflow.fitting.result import Fit
@@ -175,6 +179,8 @@ def fit_ladder(
         reason = fits[untested[0]].indices.unavailable or f"the {untested[0]} step has none"
         raise ValueError(f"With clusters, invariance needs scaled tests, but {reason}.")
     verdict = judge(table, steps, fits, by_group, opposite)
+    doubt = _skew_as_cause(moments, Occasions.of(waves, model.text).items(model.text), verdict)
+    verdict = replace(verdict, sentences=(*verdict.sentences, *doubt))
     records = {label: _record(indices) for label, indices in by_group.items()}
     by = [display.visible(model.group)] * moments.is_grouped + ["occasion"] * (waves is not None)
     table.attrs = {
@@ -277,6 +283,26 @@ def _shifted_coding(data: GroupedMoments) -> list[str]:
         f"The coding probably differs between the groups: no item has its lowest response in "
         f"{display.listing(high)}, and none its highest in {display.listing(low)}. Check the "
         "coding first, since such a shift looks like a difference in the factors' means."
+    ]
+
+
+def _skew_as_cause(
+    data: GroupedMoments, occasions: Sequence[Names], verdict: InvarianceVerdict
+) -> list[str]:
+    """A sentence if a step may fail only because rating scales were treated as continuous."""
+    sources = [own.source for own in data.groups.values() if own.source]
+    if data.items is not None or not sources or verdict.failing not in ("metric", "strict"):
+        return []
+    spellings, step = [*map(plain_spelling, data.pooled.names)], STEPS[verdict.failing]
+    places = [[spellings.index(plain_spelling(name)) for name in own] for own in occasions]
+    parts = [one.first_chunk().values[:, at] for one in sources for at in places or [slice(None)]]
+    is_item = has_few_values(np.vstack(parts), LONG_SCALE)
+    parts = [part[:, is_item] for part in parts]
+    if not (are_half(is_item) and could_cause_difference(parts, step.kind)):
+        return []
+    return [
+        f"But the items are skewed and the means of the {verdict.across} differ, which by itself "
+        f"can make {step.parameters} seem to differ. To rule that out, treat the items as ordinal."
     ]
 
 
