@@ -30,7 +30,12 @@ from fa_pymc.families.ordinal.observed import ExactSample, Sample, coding_of, sa
 from fa_pymc.families.ordinal.origins import check_origins_and_units, without_unknown
 from fa_pymc.families.ordinal.scores import Answers, answers_to, posterior_modes
 from fa_pymc.families.ordinal.statistics import Statistics
-from fa_pymc.families.ordinal.thresholds_and_scales import cuts_of, family_cells, scales_of
+from fa_pymc.families.ordinal.thresholds_and_scales import (
+    cuts_of,
+    family_cells,
+    scales_of,
+    shifted_cuts,
+)
 from fa_pymc.families.refusals import Feature
 from fa_pymc.identification.model_point import Forms
 from fa_pymc.inference.estimate import Estimate
@@ -435,6 +440,7 @@ class Ordinal(Family[LeastSquares]):
         """An item has no cuts in a group that was not asked it, and no part in sums or scores."""
         table = estimate.problem.table
         cuts = cuts_of(table, table.values(estimate.theta), self.coding)
+        cuts = shifted_cuts(cuts, _drifts(estimate))
         cuts[np.array([~one.is_used.any(axis=1) for one in _samples(estimate)]), 1:] = FAR
         return np.maximum.accumulate(cuts, axis=-1)
 
@@ -464,7 +470,8 @@ class Ordinal(Family[LeastSquares]):
             self.require(Feature.BARTLETT_SCORES, f"method={method!r}")
         cuts, is_ordinal = self.cuts(estimate)[group], self.coding.is_ordinal
         ends = np.sum(cuts <= -FAR, axis=1) - 1, np.sum(cuts < FAR, axis=1) - 1
-        answers = Answers.of(np.where(is_ordinal, values.clip(*ends), values), cuts, is_ordinal)
+        values = np.where(is_ordinal, values.clip(*ends), values + _drifts(estimate)[group])
+        answers = Answers.of(values, cuts, is_ordinal)
         reduction = Reduction.of(matrices, estimate.problem.table.correlated)
         modes = posterior_modes(answers, reduction.point)[0][:, : estimate.model.n_factors]
         return matrices.factor_mean() + modes @ reduction.disturbance_root.T
@@ -587,6 +594,23 @@ def _plain_weights(margins: Margins, n: int) -> dict[str, Any]:
 
 def _saved_as(name: str, group: int) -> str:
     return f"{name}_of_group_{group}" if group else name
+
+
+def _drifts(estimate: OrdinalEstimate) -> Array:
+    """The shifts (groups, p) that make the thresholds and intercepts right at the covariates' mean.
+
+    Free ones are the sample's where the covariates are 0. Wherever the model's slopes are not the
+    sample's, they miss the observations by more the farther those lie from 0.
+    """
+    table = estimate.problem.table
+    is_restricted = (table.cells.op == THRESHOLD) & (table.is_tied | ~table.is_free)
+    if not table.covariates or is_restricted.any():
+        return np.zeros((len(table.groups), table.n_variables))
+    drifts = np.array(
+        [one.drift for one in estimate.problem.objective.implied(table, estimate.theta)]
+    )
+    drifts[:, table.covariates] = 0
+    return drifts
 
 
 def _samples(estimate: OrdinalEstimate) -> tuple[Sample, ...]:

@@ -68,6 +68,15 @@ class Implied:
         """The observed minus the implied statistics."""
         return self.sample.observed - self._factors * self._unscaled
 
+    @property
+    def drift(self) -> Array:
+        """How far the slopes' misfit moves each mean (p,) from the origin to the data's centre."""
+        (first, second, *_), margins = self.sample.layout, self.sample.statistics.margins
+        origin, misfit = np.zeros(len(margins.center)), np.zeros((len(self.origins),) * 2)
+        origin[margins.covariates] = margins.origin
+        misfit[first, second] = misfit[second, first] = self.sample.layout.split(self.residuals)[0]
+        return misfit @ self.sample.among_all(origin, 0) / self.units[:-1]
+
     def jacobian(self, cells: Cells) -> Array:
         """The derivatives (statistics, cells) of the implied statistics, for any cells."""
         found = self._unscaled_jacobian(cells)

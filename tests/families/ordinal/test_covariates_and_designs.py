@@ -68,7 +68,8 @@ def test_modification_indices_match_lavaan(name):
 
 
 def test_a_score_is_the_mode_given_the_answers_and_the_covariates():
-    fit, rows = fitted("clustered_mimic"), ROWS[:5]
+    centred = ROWS.assign(**{name: ROWS[name] - ROWS[name].mean() for name in ("age", "female")})
+    fit, rows = fa.fit(centred, fa.FactorModel(MIMIC, ordinal=True)), centred[:5]
     table = fit.table().set_index(["lhs", "op", "rhs"]).sort_index()
     estimates, items = table["estimate"], ["A2", "A3", "A4", "A5"]
     slopes, variance = estimates["A", "~"], estimates["A", "~~", "A"]
@@ -98,6 +99,15 @@ def test_a_covariate_far_from_zero_counts_as_centred(shift, options):
     assert_allclose(*paths, atol=1e-5)
     scores = [fit.factor_scores(sample[:5]).diff() for fit, sample in zip((near, far), samples)]
     assert_allclose(*scores, atol=1e-4)
+
+
+@pytest.mark.parametrize("ordinal", [True, ["A2", "A3"]])
+def test_scores_and_reliability_do_not_depend_on_a_covariates_origin(ordinal):
+    found = []
+    for rows in (ROWS, ROWS.assign(age=ROWS["age"] + 150)):
+        fit = fa.fit(rows, fa.FactorModel(MIMIC, ordinal=ordinal))
+        found.append([*fit.factor_scores(rows[:5])["A"], *fa.reliability(fit)["omega"]])
+    assert_allclose(*found, atol=1e-4)
 
 
 def test_restricted_thresholds_are_not_extrapolated_without_limit():
