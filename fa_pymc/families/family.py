@@ -18,6 +18,7 @@ from fa_pymc.data.arrays import Array
 from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.items import Coding
 from fa_pymc.data.missing_codes import check_against_fit, declared_real, rows_for
+from fa_pymc.display import warn
 from fa_pymc.families.refusals import Feature
 from fa_pymc.gaussian.objective import gaussian_derivatives
 from fa_pymc.gaussian.rows import SCORE_METHODS, determinacy
@@ -238,9 +239,13 @@ class Family[O: Objective](ABC):
         if not can_read_rows(estimate.data):
             if pooled.clustering is not None:
                 raise ValueError(
-                    "With clusters, modification indices need the observations, which a saved "
-                    "fit does not hold. Fit the model to the data again."
+                    "With clusters, modification indices need the observations, which this "
+                    "fit no longer holds. Fit the model to the data again."
                 )
+            warn(
+                "This fit no longer holds its observations, so its modification indices allow for "
+                "the weights only by the effective sample size. Fit again for robust score tests."
+            )
             statistics, changes = tests()
             return statistics * pooled.effective_rows / estimate.n_obs, changes
         return tests(partial(self.score_covariance, estimate))

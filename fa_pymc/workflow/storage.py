@@ -36,6 +36,7 @@ from fa_pymc.spec.syntax import LOADING
 from fa_pymc.spec.table import ParameterTable, Summands
 from fa_pymc.workflow.fitting.orientation import Rotated, orient
 from fa_pymc.workflow.fitting.result import Fit
+from fa_pymc.workflow.fitting.tables import keep_score_tests
 from fa_pymc.workflow.posterior.layout import rotation_from_json, rotation_to_json
 
 FORMAT = 3
@@ -102,6 +103,7 @@ def _with_thresholds_by_indicator(group: xr.Dataset) -> xr.Dataset:
 
 def fit_to_tree(fit: Fit) -> xr.DataTree:
     """A group's view is saved with the whole fit that it is a view of."""
+    keep_score_tests(fit)
     fit = fit.without_rows()
     estimate, orientation = fit.estimate, fit.orientation
     settings = {

@@ -255,5 +255,9 @@ def test_modification_indices_of_a_true_model_average_one_under_weights(tmp_path
     rows = pd.DataFrame(rng.normal(size=(2000, 1)) + rng.normal(size=(2000, 16)), columns=names)
     fit = fa.fit(rows, "f =~ " + " + ".join(names), weights=rng.exponential(size=2000))
     fa.save(fit, tmp_path / "fit.nc")
-    for own in (fit, fa.load(tmp_path / "fit.nc")):
-        assert 0.7 < own.modification_indices()["mi"].mean() < 1.3
+    found = fa.load(tmp_path / "fit.nc").modification_indices()
+    pd.testing.assert_frame_equal(found, fit.modification_indices())
+    assert 0.7 < found["mi"].mean() < 1.3
+    del fit.estimate.row_sums["mi"]  # as in a file of format 2
+    with pytest.warns(UserWarning, match="effective sample size"):
+        assert 0.7 < fit.without_rows().modification_indices()["mi"].mean() < 1.3

@@ -10,6 +10,7 @@ from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array
 from fa_pymc.display import Table
 from fa_pymc.inference.modification import candidates, naming
+from fa_pymc.inference.row_scores import can_read_rows
 from fa_pymc.spec.measurement import are_residual_variances
 from fa_pymc.spec.scales import Scaling, coding_units, standardized_values, unit_of
 from fa_pymc.spec.syntax import (
@@ -47,6 +48,7 @@ ORDER = (
     INTERCEPT,
 )  # of a table's rows, as in lavaan
 MODIFIABLE_VARIABLES = 500  # their pairs are already 125,000 candidates
+SAVED_VARIABLES = 100  # over all groups: the indices of more would make saving slow
 
 
 def estimates_table(fit: FittedModel, robust: bool, prob: float) -> pd.DataFrame:
@@ -150,7 +152,9 @@ def modification_table(fit: FittedModel, equalities: bool) -> pd.DataFrame:
     scaling = Scaling.standardize(table, shared.center, shared.scale)
     cells = candidates(fit.stated, equalities, columns_predict=fit.data.items is None)
     theta = scaling.theta_of(fit.values[: len(table.index)])
-    tests, changes = fit.family.score_tests(fit.estimate, scaling, theta, cells)
+    compute = partial(fit.family.score_tests, fit.estimate, scaling, theta, cells)
+    names = [f"{name}{'_with_equalities' * equalities}" for name in ("mi", "epc")]
+    tests, changes = fit.estimate.kept(names, compute) if _saves_score_tests(fit) else compute()
     frame = term_columns(naming(table, cells), cells).assign(
         mi=tests,
         epc=changes
@@ -160,6 +164,19 @@ def modification_table(fit: FittedModel, equalities: bool) -> pd.DataFrame:
     if not fit.data.is_grouped:
         frame = frame.drop(columns="group")
     return frame.sort_values("mi", ascending=False, kind="stable", ignore_index=True)
+
+
+def keep_score_tests(fit: FittedModel) -> None:
+    """Compute the modification indices that a saved fit could not, for want of the observations."""
+    if _saves_score_tests(fit) and fit.converged and can_read_rows(fit.data):
+        for equalities in (False, True):
+            modification_table(fit, equalities)
+
+
+def _saves_score_tests(fit: FittedModel) -> bool:
+    is_small = len(fit.names) * len(fit.data.groups) <= SAVED_VARIABLES
+    is_robust = not fit.data.pooled.is_simple_sample and fit.family.has_likelihood
+    return is_robust and is_small and not fit.problem.can_rotate
 
 
 def of_measured(fit: FittedModel, by_variable: pd.DataFrame) -> pd.DataFrame:

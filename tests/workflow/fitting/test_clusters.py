@@ -254,7 +254,8 @@ def test_ordinal_items_keep_their_clusters_in_the_bootstrap_and_in_a_file(tmp_pa
 
 def test_a_saved_fit_gives_no_modification_indices_that_miss_the_clusters(tmp_path):
     fit = fa.fit(pupils(30, 8, np.random.default_rng(5)), TWO, cluster="school")
-    assert len(fit.modification_indices())
-    fa.save(fit, tmp_path / "fit.nc")
     with pytest.raises(ValueError, match="need the observations"):
-        fa.load(tmp_path / "fit.nc").modification_indices()
+        fit.without_rows().modification_indices()
+    fa.save(fit, tmp_path / "fit.nc")
+    found = fa.load(tmp_path / "fit.nc").modification_indices(equalities=True)
+    pd.testing.assert_frame_equal(found, fit.modification_indices(equalities=True))
