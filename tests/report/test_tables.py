@@ -40,6 +40,9 @@ def test_the_difference_is_tested_wherever_the_origin_is():
     assert_allclose(coded[["d", "d_lower"]].astype(float), [plain.d, plain.d_lower], rtol=1e-4)
     assert coded["z"] == pytest.approx(plain["z"], rel=0.15)  # Wald tests depend on the unit
     assert fa.fit(HS, VERBAL).latent_means().empty
+    assert "Latent means" not in fa.fit(HS, VERBAL).summary()
+    in_groups = fa.fit(SCHOOLS, fa.FactorModel(VERBAL, group="school", equal=SCALAR))
+    assert f"{plain.d:.3f}" in in_groups.summary()
 
 
 def test_with_heavy_tails_d_is_in_standard_deviations():

@@ -12,6 +12,7 @@ from fa_pymc.inference.few_clusters import fewer_than_parameters, too_few_cluste
 from fa_pymc.spec.priors import can_rotate
 from fa_pymc.workflow.fitting import rivals, tables
 from fa_pymc.workflow.fitting.fitted_model import INTRACLASS, FittedModel
+from fa_pymc.workflow.fitting.latent_means import explained, latent_means, means_table
 from fa_pymc.workflow.markers import opposed_markers
 from fa_pymc.workflow.prior_bounds import pressed_bounds
 
@@ -193,7 +194,7 @@ def summary(fit: FittedModel) -> Summary:
         parts.append(tables.loadings(fit))
     if fit.n_factors:
         parts += [tables.variance_explained(fit), *_correlations(fit)]
-    parts += tables.paths(fit)
+    parts += [*tables.paths(fit), *explained(means_table(latent_means(fit)))]
     if fit.ordinal:
         parts.append(tables.thresholds(fit))
     if fit.moments.clustering is not None:
@@ -201,7 +202,8 @@ def summary(fit: FittedModel) -> Summary:
         parts.append(display.Table.unitless(INTRACLASS, frame))
     else:
         parts.append("The observations were taken as independent; for clusters, pass cluster=.")
-    return Summary.of([*parts, fit.describe_objective(), *fit.indices.presentation()])
+    indices = fit.indices.at_level(tables.PROB)
+    return Summary.of([*parts, fit.describe_objective(), *indices.presentation()])
 
 
 def _correlations(fit: FittedModel) -> list[Part]:

@@ -118,6 +118,7 @@ def test_adequacy_and_residuals(hs_fit):
     )
     assert_allclose(hs_fit.residuals, HS.corr() - hs_fit.standardized().covariance, atol=1e-9)
     assert "Chi-square 22.90 on 12 df" in repr(hs_fit.summary())
+    assert "RMSEA's 95% interval" in hs_fit.summary() and "90%" in str(hs_fit.indices)
 
 
 @pytest.mark.parametrize("method", ["regression", "bartlett"])
