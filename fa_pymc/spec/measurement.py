@@ -10,6 +10,7 @@ import numpy as np
 
 from fa_pymc.data.arrays import Array
 from fa_pymc.spec.matrices import Matrices
+from fa_pymc.spec.scales import with_scales
 from fa_pymc.spec.syntax import LOADING
 from fa_pymc.spec.table import ParameterTable
 
@@ -79,7 +80,7 @@ class Estimates(NamedTuple):
 
     @classmethod
     def of(cls, table: ParameterTable, values: Array) -> "Estimates":
-        matrices, k = table.arrange(values), table.n_latent
+        matrices, k = table.arrange(with_scales(table, values)), table.n_latent
         unit, loadings = matrices.with_unit_factors(), unit_loadings(table, matrices)
         uniquenesses, variances = residual_variances(table, matrices), unit.variances()
         return cls(

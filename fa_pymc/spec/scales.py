@@ -55,8 +55,24 @@ def with_variances(table: ParameterTable, values: Array) -> Array:
     is_nu = table.cells.op == DEGREES_OF_FREEDOM
     if not is_nu.any():
         return values
-    share = np.maximum(1 - 2 / np.maximum(values[..., is_nu], 2), LEAST_SCALE_SHARE)
-    return np.where((table.cells.op == COVARIANCE) & ~table.is_given, values / share, values)
+    is_scale = (table.cells.op == COVARIANCE) & ~table.is_given
+    return np.where(is_scale, values / _scale_share(values[..., is_nu]), values)
+
+
+def with_scales(table: ParameterTable, values: Array, nu: Array | None = None) -> Array:
+    """The converse of `with_variances`: covariates' variances shrink to match a t's scales.
+
+    Only then can the two be added. `nu` (..., 1) is needed if the table has no cell for it.
+    """
+    nu = values[..., table.cells.op == DEGREES_OF_FREEDOM] if nu is None else nu
+    if not (table.covariates and nu.size):
+        return values
+    is_variance = (table.cells.op == COVARIANCE) & table.is_given
+    return np.where(is_variance, values * _scale_share(nu), values)
+
+
+def _scale_share(nu: Array) -> Array:
+    return np.maximum(1 - 2 / np.maximum(nu, 2), LEAST_SCALE_SHARE)
 
 
 def standardized_values(table: ParameterTable, values: Array) -> Array:

@@ -188,7 +188,8 @@ def test_an_ordinal_analysis_claims_no_run_along_the_rotations(run, saved):
 def test_a_comparison_says_when_criteria_disagree(run, saved):
     out = run("compare", saved(HS), "-k", "1-5", "--fast")[1]
     assert "Recommended: 3 factors. It fits well" in out
-    assert "disagree: the very best is 3 factors by BIC and 4 factors by AIC" in out
+    assert "By BIC the best is 3 factors. By AIC the best is 4 factors." in out
+    assert "The criteria disagree" not in out  # the verdict says that of parallel analysis alone
     assert re.search("RMSEA +CFI +TLI", out)
 
 

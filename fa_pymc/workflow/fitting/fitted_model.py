@@ -36,6 +36,7 @@ from fa_pymc.spec.measurement import Estimates, are_measured
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.point import Point
 from fa_pymc.spec.priors import Priors
+from fa_pymc.spec.scales import with_scales
 from fa_pymc.spec.syntax import THRESHOLD
 from fa_pymc.spec.table import ParameterTable
 from fa_pymc.workflow.fitting.orientation import Orientation, orient
@@ -292,7 +293,10 @@ class FittedModel:
     @cached_property
     def shown(self) -> Matrices:
         """`matrices` for the groups, and on the scale, that this result shows."""
-        matrices, shared = self.matrices.take(self.shown_groups), self.data.pooled.standardized
+        orientation, shared = self.orientation, self.data.pooled.standardized
+        if self.problem.table.covariates:
+            orientation = replace(orientation, saved=with_scales(self.stated, self.values))
+        matrices = orientation.matrices.take(self.shown_groups)
         if self.is_standardized:
             return matrices.standardized(self.correlated)
         return matrices.rescaled(shared.scale, shared.center, self.correlated)

@@ -14,6 +14,7 @@ from fa_pymc.families.family import AnswerCovariances
 from fa_pymc.rotation.criteria import Rotation
 from fa_pymc.spec.matrices import Matrices
 from fa_pymc.spec.measurement import latent_loadings, without_regressions
+from fa_pymc.spec.scales import with_scales
 from fa_pymc.spec.table import ParameterTable
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.fitting.standard_errors import delta_method, wald_interval, why_no_errors
@@ -78,13 +79,17 @@ def sums_of(fit: Fit) -> "Sums":
 
 def _of_fit(fit: Fit, prob: float, robust: bool) -> pd.DataFrame:
     table, sums = fit.stated, sums_of(fit)
-    estimate = sums.coefficients(table.arrange(fit.values))
+
+    def coefficients(values: Array) -> Array:
+        return sums.coefficients(table.arrange(with_scales(table, values)))
+
+    estimate = coefficients(fit.values)
     observed = np.array([observed_covariance(fit, group) for group in range(len(table.groups))])
     for factor, items, keys in sums.each():
         estimate[:, factor, ALPHA] = cronbach_alpha(observed[:, items[:, None], items], keys)
     error = np.full_like(estimate, np.nan)
     if not why_no_errors(fit):
-        error = delta_method(fit, robust).errors(lambda at: sums.coefficients(table.arrange(at)))
+        error = delta_method(fit, robust).errors(coefficients)
     # Symmetric in log(1 − reliability), which keeps the interval under 1.
     shortfall = np.maximum(1 - estimate, np.finfo(float).eps)
     least, most = wald_interval(np.log(shortfall), error / shortfall, prob, fit.error_df)
@@ -102,7 +107,8 @@ def _of_draws(posterior: Any, prob: float) -> pd.DataFrame:
     if read.table is None:
         draws = listed = read.matrices.rescaled(read.scale, read.center, read.correlated)
     else:
-        working, values = read.scaling.working, read.scaling.working.values(read.theta)
+        working, nu = read.scaling.working, read.own.get("nu", np.empty(0))
+        values = with_scales(working, working.values(read.theta), nu[:, None])
         draws, listed = (
             working.arrange(cells).rescaled(read.scale, read.center, read.correlated)
             for cells in (values, np.where(working.is_cross_loading, 0, values))
@@ -318,7 +324,8 @@ def observed_covariance(fit: Fit, group: int) -> Array:
     """The sample covariance, with the model's wherever missing values leave it undetermined."""
     if (of_answers := fit.family.sample_answer_covariance(fit.estimate, group)) is not None:
         return of_answers
-    implied = fit.stated.arrange(fit.values).take(group).covariance(fit.correlated)
+    values = with_scales(fit.stated, fit.values)
+    implied = fit.stated.arrange(values).take(group).covariance(fit.correlated)
     if fit.family.normal_data(fit.estimate) is None:
         return implied  # heavy tails leave the data's covariance erratic
     moments = fit.data.groups[fit.data.labels[group]]

@@ -56,8 +56,9 @@ class MethodComparison(display.Printable):
         uniquenesses = self.estimates.xs("uniquenesses", level="parameter").droplevel("column")
         kinds = self.estimates.index.get_level_values("parameter")
         paths = self.estimates[kinds.isin(["regressions", "defined"])]
+        caption = f"Interval widths, and the largest difference from NUTS, {display.IN_UNITS}"
         tables: list[display.Part] = [
-            display.Table(f"The methods, with widths and gaps {display.IN_UNITS}", self.overview),
+            display.Table(caption, self.overview),
             display.Table(f"Uniquenesses, {display.IN_UNITS}", uniquenesses),
         ]
         if len(paths):

@@ -185,7 +185,7 @@ def rank(
                 "The ordinary BIC is not used, because heavy tails, weights or clusters make it "
                 "favour larger models."
             )
-    verdict += _disagreement(table, chosen, name_of)
+    verdict += _other_choices(table, chosen, name_of)
 
     result = Comparison(ranked)
     result.insert(0, "recommended", (result.index == chosen) & (not objection))
@@ -251,15 +251,19 @@ def _improper_choice(
     )
 
 
-def _disagreement(table: pd.DataFrame, chosen: Any, name_of: Callable[[Any], str]) -> list[str]:
+def _other_choices(table: pd.DataFrame, chosen: Any, name_of: Callable[[Any], str]) -> list[str]:
+    """Each criterion's best model, unless they are all the `chosen` one."""
     columns = {"LOO": "elpd_diff", "BIC": "bic", "AIC": "aic", SCALED_CRITERION: "criterion"}
     if "criterion" in table:  # AIC and BIC are then absent, or known to mislead
         del columns["BIC"], columns["AIC"]
     best = {name: table[column].idxmin() for name, column in columns.items() if column in table}
     if set(best.values()) == {chosen}:
         return []
-    choices = display.listing(f"{name_of(label)} by {name}" for name, label in best.items())
-    return [f"The criteria disagree: the very best is {choices}."]
+    return [
+        f"By {display.listing(name for name in best if best[name] == label)} the best is "
+        f"{name_of(label)}."
+        for label in dict.fromkeys(best.values())
+    ]
 
 
 # Tests between nested models.
@@ -336,11 +340,12 @@ def refit_to_implied(narrow: Fit, wide: Fit) -> Fit | None:
     order = np.array([narrow.names.index(name) for name in wide.names])
     for label, moments in wide.data.groups.items():
         view = narrow.groups[label] if narrow.data.is_grouped else narrow
+        shared, own = narrow.data.pooled.standardized, narrow.matrices.take(view.group)
         block = Block(
             observed=np.ones(len(order), dtype=bool),
             count=max(moments.n_obs, len(order) + 1),
             mean=view.mean.to_numpy(),
-            covariance=view.covariance.to_numpy(),
+            covariance=own.covariance(narrow.correlated) * np.outer(shared.scale, shared.scale),
         )
         whole = Moments(narrow.names, (block,), np.empty((0, len(order))))
         implied[label] = select_variables(whole, order)

@@ -77,7 +77,7 @@ def test_a_proper_solution_is_preferred_where_it_is_as_good():
     table = rank(pd.DataFrame(columns).assign(flags=["Heywood", "", ""]), str)
     assert np.flatnonzero(table["recommended"]).tolist() == [1]
     assert "passes over 0" in repr(table)
-    assert "0 by BIC and 2 by AIC" in repr(table)
+    assert "By BIC the best is 0.\nBy AIC the best is 2." in repr(table)
 
 
 @pytest.mark.parametrize("residual_covariance", [0.0, 0.1])
