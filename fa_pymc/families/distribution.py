@@ -5,7 +5,7 @@ group's standardised rows (n, p), with NaN for missing values, and a batch of s 
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +17,7 @@ from fa_pymc.data.standardized import Stack
 from fa_pymc.inference.estimate import Estimate
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.point import Point
-from fa_pymc.spec.priors import Priors
+from fa_pymc.spec.priors import Prior, Priors
 from fa_pymc.spec.scales import Scaling
 from fa_pymc.spec.table import ParameterTable
 
@@ -74,14 +74,9 @@ class Distribution(ABC):
 
     # The family's own variables, beside Λ, ψ and μ.
 
-    @property
-    def own_dims(self) -> dict[str, dict[str, list[Any]]]:
+    def own_dims(self, groups: Sequence[Any] = ()) -> dict[str, dict[str, list[Any]]]:
         """The dims of each own variable after chain and draw, with their labels."""
         return {}
-
-    def own_dims_in(self, groups: list[Any]) -> dict[str, dict[str, list[Any]]]:
-        """`own_dims` in a posterior with these groups, which by default share the variables."""
-        return self.own_dims
 
     def own_in_group(self, own: dict[str, Array], group: int) -> dict[str, Array]:
         """One group's part of the own variables, as `ParameterDraws` takes them."""
@@ -102,7 +97,7 @@ class Distribution(ABC):
         return own
 
     def draw_own_prior(
-        self, uniquenesses: Array, priors: Priors, rng: np.random.Generator
+        self, uniquenesses: Array, model: FactorModel, priors: Priors, rng: np.random.Generator
     ) -> dict[str, Array]:
         """A prior draw (..., ·) of the own variables for each of the `uniquenesses` (..., p)."""
         return {}
@@ -117,8 +112,8 @@ class Distribution(ABC):
         """Whether `draw_table_prior` can serve this model."""
         return True
 
-    def log_prior(self, own: dict[str, Array], priors: Priors) -> dict[str, Array]:
-        """The log prior (s,) of each of the own variables."""
+    def own_priors(self, model: FactorModel, priors: Priors) -> dict[str, Prior]:
+        """The priors of the own variables that are free, and independent of all else."""
         return {}
 
     def describe_own(self, own: dict[str, Array], tails: tuple[float, float]) -> list[str]:

@@ -6,7 +6,6 @@ matters. `sample`, `laplace`, `sample_prior` and `evidence` know a family only t
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -28,7 +27,7 @@ from fa_pymc.optimize.problem import Problem, Solution
 from fa_pymc.optimize.search import Search, tally
 from fa_pymc.sampling.density import USUAL, Density, Parameterization
 from fa_pymc.spec.model import FactorModel
-from fa_pymc.spec.priors import Prior, Priors
+from fa_pymc.spec.priors import Priors
 from fa_pymc.spec.table import ParameterTable
 
 RIVAL = 15  # in log density below the best: no peak that is lower can be wide enough to matter
@@ -163,24 +162,9 @@ class Sampler:
         """The θ (s, q) that has these `own_variables`."""
         return structural
 
-    def fixed_variables(self, model: FactorModel) -> dict[str, float]:
-        """The values of the own parameters that the model fixes, which have no prior."""
-        return {}
-
-    def own_priors(self, problem: Problem) -> dict[str, Prior]:
-        """The priors of the free own parameters, for the evidence's sensitivity."""
-        return {}
-
-    # What a tree records of the data.
-
     def observed(self, data: GroupedMoments, rows: pd.DataFrame) -> Array:
-        """The numbers (n, p) that stand for the `rows` in `observed_data`."""
+        """The numbers (n, p) that stand for the `rows` in a tree's `observed_data`."""
         return rows.to_numpy(copy=True)
-
-    @property
-    def attrs(self) -> dict[str, Any]:
-        """What a tree needs, beside its model, to say which family it has."""
-        return {}
 
 
 def highest_peaks(optima: tuple[Solution, ...], problem: Problem) -> list[Solution]:

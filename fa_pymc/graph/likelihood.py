@@ -19,7 +19,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pytensor.tensor as pt
-from pytensor.compile import SharedVariable, optdb
+from pytensor.compile import optdb
 from pytensor.compile.builders import OpFromGraph
 from pytensor.gradient import disconnected_grad
 from pytensor.graph import Apply, Constant, FunctionGraph, node_rewriter
@@ -37,7 +37,6 @@ from fa_pymc.sampling.kernels.likelihood import Rows
 from fa_pymc.spec.matrices import Matrices
 
 LOG_TWO_PI = float(np.log(2 * np.pi))
-FEW_VARIABLES = 20  # up to here, factorising Σ itself takes less time than avoiding it
 FEW_CELLS = 2000  # of a stack: up to here, the sampler's kernel is not worth compiling
 
 SMALL_TOTAL = Kernel("small_total", ("p", "pk", "p"), ("p", "p", "mp", "m", "m", "gp", "g"))
@@ -135,9 +134,8 @@ def row_terms(rows: Tensor, mean: Tensor, loadings: Tensor, uniquenesses: Tensor
 
     Constant rows are searched for NaN now, and any others each time that the graph is run.
     """
-    few = has_few_variables(rows, loadings)
     if isinstance(rows, Constant) and not np.isnan(rows.data).any():
-        return _complete_terms(rows - mean, loadings, uniquenesses, few)
+        return _complete_terms(rows - mean, loadings, uniquenesses)
 
     is_missing = pt.isnan(rows)
     residuals = pt.switch(is_missing, 0.0, rows) - mean
@@ -151,7 +149,7 @@ def row_terms(rows: Tensor, mean: Tensor, loadings: Tensor, uniquenesses: Tensor
     positions, observed, missingness = _incomplete_rows(rows)
     inputs = residuals[positions], loadings, uniquenesses, observed, missingness
     terms = Mahalanobis(*with_kernel(MAHALANOBIS, low_rank, *inputs))
-    if_complete = _complete_terms(residuals, loadings, uniquenesses, few)
+    if_complete = _complete_terms(residuals, loadings, uniquenesses)
 
     def by_row(for_complete: Tensor, for_incomplete: Tensor) -> Tensor:
         return pt.full(rows.shape[:1], for_complete)[positions].set(for_incomplete)
@@ -163,31 +161,17 @@ def row_terms(rows: Tensor, mean: Tensor, loadings: Tensor, uniquenesses: Tensor
     )
 
 
-def has_few_variables(rows: Tensor, loadings: Tensor) -> bool:
-    """Whether p is known to be small. Only speed depends on the answer."""
-    if isinstance(rows, SharedVariable):
-        n_variables = rows.get_value(borrow=True).shape[-1]
-    else:
-        n_variables = rows.type.shape[-1] or loadings.type.shape[-2]
-    return n_variables is not None and n_variables <= FEW_VARIABLES
-
-
 def _has_one_covariance(loadings: Tensor, uniquenesses: Tensor) -> bool:
     return loadings.ndim == 2 and uniquenesses.ndim == 1
 
 
-def _complete_terms(
-    residuals: Tensor, loadings: Tensor, uniquenesses: Tensor, few_variables: bool
-) -> RowTerms:
+def _complete_terms(residuals: Tensor, loadings: Tensor, uniquenesses: Tensor) -> RowTerms:
     n_observed = residuals.shape[-1].astype("float64")
-    if not _has_one_covariance(loadings, uniquenesses):
+    if residuals.ndim != 2 or not _has_one_covariance(loadings, uniquenesses):
         return RowTerms(*low_rank(residuals, loadings, uniquenesses), n_observed)
-    factorize = dense if few_variables else low_rank
-    if residuals.ndim != 2:
-        return RowTerms(*factorize(residuals, loadings, uniquenesses), n_observed)
 
     def of_one_pattern(*inputs: Tensor) -> Mahalanobis:
-        distance, log_det = factorize(*inputs[:3])
+        distance, log_det = low_rank(*inputs[:3])
         return Mahalanobis(distance, log_det[None])
 
     pattern = pt.ones((1, loadings.shape[0]), "float64"), pt.zeros(residuals.shape[:1], "int64")
@@ -221,15 +205,6 @@ def _take_every_row(fgraph: FunctionGraph, node: Apply) -> list[Tensor]:
 
 # This comes after constant folding, which spares the complete rows of data that are frozen.
 optdb.register("take_every_row", in2out(_take_every_row), "jax", position=100)
-
-
-def dense(residuals: Tensor, loadings: Tensor, uniquenesses: Tensor) -> Mahalanobis:
-    """The terms of complete rows (..., p) by the Cholesky factor of Σ: quicker for small p."""
-    identity = pt.eye(loadings.shape[0])
-    lower = pt.linalg.cholesky(loadings @ loadings.T + identity * uniquenesses)
-    whitening = pt.linalg.solve_triangular(lower, identity, lower=True)
-    distance = pt.sum((residuals @ whitening.T) ** 2, axis=-1)
-    return Mahalanobis(distance, log_det=2 * pt.log(pt.diagonal(lower)).sum())
 
 
 def low_rank(

@@ -252,7 +252,7 @@ def free_variables(
         u, direct[name] = u[positions].set(values), positions
     theta = joint.exchangeable.to_theta(u, pt)
 
-    eta = 1.0 if problem.priors is None else problem.priors.of_correlations.eta
+    eta = 1.0 if problem.priors is None else problem.priors.lkj_eta
     correlations = _correlations(table, problem.boundary.blocks, eta)
 
     def with_covariances(theta: Tensor) -> Tensor:

@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 import pytensor.tensor as pt
 from pymc.distributions.dist_math import check_parameters
-from pymc.distributions.distribution import Continuous, SymbolicRandomVariable
+from pymc.distributions.distribution import Continuous, SymbolicRandomVariable, _support_point
 from pymc.distributions.shape_utils import implicit_size_from_params, maybe_resize, rv_size_is_none
 from pymc.logprob.abstract import _logprob
 from pymc.pytensorf import normalize_rng_param
@@ -141,6 +141,12 @@ class FactorRV(SymbolicRandomVariable):
         return rng, pt.matvec(loadings, factors) + pt.sqrt(uniquenesses) * errors
 
 
+@_support_point.register(FactorRV)
+def _at_the_mean(op: Any, rv: Tensor, rng: Any, size: Tensor, *parameters: Tensor) -> Tensor:
+    mean, loadings, _ = parameters[-3:]
+    return pt.full((*size, loadings.shape[-2]), mean)
+
+
 class FactorNormalRV(FactorRV):
     name = "factor_normal"
     extended_signature = "[rng],[size],(p),(p,k),(p)->[rng],(p)"
@@ -186,11 +192,6 @@ class FactorNormal(FactorBlock):
     ) -> Any:
         block = as_parameters(mean, loadings, uniquenesses, factor_covariance, residual_covariance)
         return super().dist(block, **kwargs)
-
-    def support_point(
-        rv: Tensor, size: Tensor, mean: Tensor, loadings: Tensor, _: Tensor
-    ) -> Tensor:
-        return pt.full((*size, loadings.shape[-2]), mean)
 
     def logp(value: Tensor, mean: Tensor, loadings: Tensor, uniquenesses: Tensor) -> Tensor:
         rows = as_value(value)
@@ -279,11 +280,6 @@ class FactorStudentT(FactorBlock):
     ) -> Any:
         block = as_parameters(mean, loadings, uniquenesses, factor_covariance, residual_covariance)
         return super().dist([pt.as_tensor(nu).astype("float64"), *block], **kwargs)
-
-    def support_point(
-        rv: Tensor, size: Tensor, nu: Tensor, mean: Tensor, loadings: Tensor, _: Tensor
-    ) -> Tensor:
-        return pt.full((*size, loadings.shape[-2]), mean)
 
     def logp(
         value: Tensor, nu: Tensor, mean: Tensor, loadings: Tensor, uniquenesses: Tensor

@@ -9,18 +9,20 @@ import numpy as np
 from fa_pymc.data.arrays import Array
 from fa_pymc.optimize.boundary import CovarianceBlock, covariance_blocks
 from fa_pymc.optimize.exchangeable import Exchangeable
-from fa_pymc.spec.priors import (
-    FACTOR_MEAN_SPREAD,
-    INTERCEPT_SPREAD,
-    LKJ,
-    LOG_VARIANCE_SPREAD,
-    Normal,
-    Prior,
-    Priors,
-)
+from fa_pymc.spec.priors import LKJ, Gamma, Normal, Prior, Priors
 from fa_pymc.spec.syntax import COVARIANCE, INTERCEPT
 from fa_pymc.spec.table import ParameterTable
 from fa_pymc.spec.tabulated import Rescaled, Tabulated
+
+# Against a disturbance of variance 1, a standardised loading of 0.9 on a higher factor is 2.1.
+HIGHER_ORDER_SCALE = 2.0
+REGRESSION_SCALE = 2.0  # likewise; columns have variance 1
+# The standard deviations of groups about their average; a difference of two has √2 times as much.
+# The evidence charges a model for each free intercept, so theirs is no wider than it must be.
+INTERCEPT_SPREAD = 0.5  # in the variable's standard deviations
+FACTOR_MEAN_SPREAD = 1.0  # in the factor's
+LOG_VARIANCE_SPREAD = 1.5  # two groups' variances are within a ratio of 64 with probability 0.95
+FACTOR_VARIANCES = Gamma(2, 2)  # for those that have no fixed one to be compared with
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,11 +70,11 @@ class TablePrior:
         widening = 1 + np.abs(table.offset[table.cells.op == INTERCEPT]).max()
         assigned: dict[str, tuple[Prior, Array]] = {
             "loadings": (priors.of_loadings, is_loading & observed & ~is_cross),
-            "cross_loadings": (priors.of_cross_loadings, is_cross),
-            "higher_order": (priors.of_higher_order, is_loading & ~observed),
-            "regressions": (priors.of_regressions, table.is_regression[table.first_cells]),
+            "cross_loadings": (Normal(priors.cross_loading_scale), is_cross),
+            "higher_order": (Normal(HIGHER_ORDER_SCALE), is_loading & ~observed),
+            "regressions": (Normal(REGRESSION_SCALE), table.is_regression[table.first_cells]),
             "uniquenesses": (priors.of_uniquenesses, is_variance & observed),
-            "factor_variances": (priors.of_factor_variances, is_variance & ~observed),
+            "factor_variances": (FACTOR_VARIANCES, is_variance & ~observed),
             "mean": (Normal(priors.of_means.scale * widening), is_mean),
             "intercept_differences": (Normal(INTERCEPT_SPREAD * widening), of_intercepts),
             "factor_mean_differences": (Normal(FACTOR_MEAN_SPREAD * widening), of_factor_means),
@@ -96,7 +98,7 @@ class TablePrior:
             table=table,
             exchangeable=exchangeable,
             parts=parts,
-            correlations=priors.of_correlations,
+            correlations=LKJ(priors.lkj_eta),
             blocks=covariance_blocks(table),
             correlation_shares=_correlation_shares(table, priors.exchangeable),
         )

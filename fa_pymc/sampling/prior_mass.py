@@ -147,12 +147,10 @@ def _changes_of_mass(prior: TablePrior, name: str, rng: np.random.Generator) -> 
 
 def _with_other_etas(prior: TablePrior, theta: Array, rng: np.random.Generator) -> list[float]:
     """The changes for the LKJ prior. Correlations have no scale, so η is divided instead."""
-    values = prior.table.values(theta)
 
     def log_density(eta: float) -> Array:
         other = replace(prior, correlations=LKJ(eta))
-        of_blocks = [other.correlations.log_density(block.matrix(values)) for block in prior.blocks]
-        return np.sum(of_blocks, axis=0) - log_prior_mass(other, rng).value
+        return other.log_terms(theta)["correlations"] - log_prior_mass(other, rng).value
 
     eta = prior.correlations.eta
     own = log_density(eta)

@@ -21,22 +21,10 @@ from fa_pymc.spec.tabulated import Rescaled, Tabulated
 
 MODE_SCALE = 1.0  # where a MAP holds the scale of the loadings, which it cannot learn
 MEAN_SCALE = 10.0  # in standard deviations: wide enough to leave the means to the data
-# Against a disturbance of variance 1, a standardised loading of 0.9 on a higher factor is 2.1.
-HIGHER_ORDER_SCALE = 2.0
-REGRESSION_SCALE = 2.0  # likewise; columns have variance 1
-# The standard deviations of groups about their average; a difference of two has √2 times as much.
-# The evidence charges a model for each free intercept, so theirs is no wider than it must be.
-INTERCEPT_SPREAD = 0.5  # in the variable's standard deviations
-FACTOR_MEAN_SPREAD = 1.0  # in the factor's
-LOG_VARIANCE_SPREAD = 1.5  # two groups' variances are within a ratio of 64 with probability 0.95
 
 
 class Prior(Protocol):
     """What the solvers, the sampler and the PyMC model ask of a prior."""
-
-    @property
-    def rotation_invariant(self) -> bool:
-        """Whether, as a prior on Λ, it is unchanged by Λ → ΛQ."""
 
     def log_density(self, values: Array) -> Array: ...
 
@@ -62,6 +50,7 @@ class Normal:
 
     @property
     def rotation_invariant(self) -> bool:
+        """Whether, as a prior on Λ, it is unchanged by Λ → ΛQ."""
         return np.ndim(self.scale) < 2 or bool((self.scale == self.scale[:, :1]).all())
 
     def precision(self, values: Array) -> float:
@@ -167,7 +156,6 @@ class Gamma:
 
     shape: float
     rate: float
-    rotation_invariant: ClassVar[bool] = False
     support: ClassVar[tuple[float, float]] = (0.0, np.inf)
 
     def log_densities(self, values: Array) -> Array:
@@ -214,9 +202,6 @@ class LKJ:
 
     def gradient(self, matrix: Array) -> Array:
         return (self.eta - 1) * (np.linalg.inv(matrix) - np.diag(1 / matrix.diagonal()))
-
-    def __str__(self) -> str:
-        return f"LKJ({self.eta:g})"
 
 
 @dataclass(frozen=True, eq=False)
@@ -327,28 +312,6 @@ class Priors:
     @property
     def of_means(self) -> Normal:
         return Normal(MEAN_SCALE)
-
-    @property
-    def of_cross_loadings(self) -> Normal:
-        """The prior of the cross-loadings, which exist only with a `cross_loading_scale`."""
-        return Normal(self.cross_loading_scale or np.nan)
-
-    @property
-    def of_higher_order(self) -> Normal:
-        return Normal(HIGHER_ORDER_SCALE)
-
-    @property
-    def of_regressions(self) -> Normal:
-        return Normal(REGRESSION_SCALE)
-
-    @property
-    def of_factor_variances(self) -> Gamma:
-        """The prior of free variances that have no fixed one to be compared with."""
-        return Gamma(2, 2)
-
-    @property
-    def of_correlations(self) -> LKJ:
-        return LKJ(self.lkj_eta)
 
     def for_mode(self) -> "Priors":
         return replace(self, loading_scale=MODE_SCALE) if self.loading_scale is None else self

@@ -7,7 +7,7 @@ the compiled sampler take them without PyMC, and a saved file holds them without
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from numpy.polynomial import chebyshev, polynomial
@@ -48,7 +48,6 @@ class Tabulated:
     coefficients: Array  # (m, pieces, DEGREE + 1), of powers of the place in a piece, in [−1, 1]
     names: Names | None = None  # of the m variables, once they are known
     source: Any = field(default=None)  # the PyMC distribution, which is neither saved nor pickled
-    rotation_invariant: ClassVar[bool] = False
 
     @property
     def support(self) -> tuple[Array, Array]:
@@ -228,7 +227,6 @@ class Rescaled:
     location: float = 0.0
     scale: float = 1.0  # it may be negative
     source: Any = field(default=None)
-    rotation_invariant: ClassVar[bool] = False
 
     @property
     def support(self) -> tuple[float, float]:

@@ -4,7 +4,6 @@ from math import log, pi
 import numpy as np
 import pytensor
 import pytensor.tensor as pt
-import pytest
 from numpy.testing import assert_allclose
 
 import fa_pymc as fa
@@ -30,13 +29,7 @@ def test_total_and_its_gradient_for_any_shape():
             assert_allclose(got, expected, 1e-9, 1e-10)
 
 
-@pytest.fixture(params=["dense", "low rank"])
-def either_factorisation(request, monkeypatch):
-    if request.param == "low rank":
-        monkeypatch.setattr("fa_pymc.graph.likelihood.FEW_VARIABLES", 0)
-
-
-def test_second_derivatives_are_exact(either_factorisation):
+def test_second_derivatives_are_exact():
     point, x = random_parameters(3, 2, 0), pt.dvector()
     rows = pt.constant(point.simulate(5))
     total = row_log_likelihood(rows, x[9:], x[:6].reshape((3, 2)), x[6:9]).sum()
@@ -49,7 +42,7 @@ def test_second_derivatives_are_exact(either_factorisation):
     )
 
 
-def test_a_tiny_uniqueness_against_exact_arithmetic(either_factorisation):
+def test_a_tiny_uniqueness_against_exact_arithmetic():
     point = random_parameters(5, 2, 1)
     point = fa.Parameters(point.loadings, [1e-12, 0.5, 0.7, 1, 0.3], np.zeros(5))
     row, exact = point.simulate(1)[0], np.vectorize(Fraction)

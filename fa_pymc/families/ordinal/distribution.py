@@ -3,7 +3,7 @@
 On the standardised scale an answer is its category's number, and in the data's units its score.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -49,20 +49,17 @@ class OrdinalDistribution(Distribution):
 
     coding: Coding
 
-    @property
-    def own_dims(self) -> dict[str, dict[str, list[Any]]]:
+    def own_dims(self, groups: Sequence[Any] = ()) -> dict[str, dict[str, list[Any]]]:
         names = threshold_names(self.coding.n_categories.max() - 1)
-        return {"thresholds": {"indicator": list(self.coding.names), "threshold": names}}
-
-    def own_dims_in(self, groups: list[Any]) -> dict[str, dict[str, list[Any]]]:
-        return {"thresholds": ({"group": groups} if groups else {}) | self.own_dims["thresholds"]}
+        dims = {"group": list(groups), "indicator": list(self.coding.names), "threshold": names}
+        return {"thresholds": {dim: labels for dim, labels in dims.items() if labels}}
 
     def own_in_group(self, own: dict[str, Array], group: int) -> dict[str, Array]:
         thresholds = own["thresholds"]
         return {"thresholds": thresholds[:, group] if thresholds.ndim == 4 else thresholds}
 
     def own_terms(self, own: dict[str, Array], spreads: Array, groups: Names) -> dict[str, Array]:
-        (items, names), terms = self.own_dims["thresholds"].values(), {}
+        (items, names), terms = self.own_dims()["thresholds"].values(), {}
         for g, group in enumerate(groups):
             unit = self.own_in_group(own, g)["thresholds"] / spreads[:, g, :, None]
             place = f" in {group}" if len(groups) > 1 else ""
@@ -91,7 +88,7 @@ class OrdinalDistribution(Distribution):
         return {"thresholds": np.where(is_threshold, cuts[None, ..., 1:-1], np.nan)}
 
     def draw_own_prior(
-        self, uniquenesses: Array, priors: Priors, rng: np.random.Generator
+        self, uniquenesses: Array, model: FactorModel, priors: Priors, rng: np.random.Generator
     ) -> dict[str, Array]:
         """In units of √ψ, an item's thresholds are sorted draws from Normal(0, CUT_SCALE)."""
         n_categories = self.coding.n_categories[:, None]

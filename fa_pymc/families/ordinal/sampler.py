@@ -4,7 +4,6 @@ A draw is θ of the latent responses' table, on the model's own scale, and then 
 """
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -144,10 +143,6 @@ class OrdinalSampler(Sampler):
         scored = self.coding.scored(data.items.values)
         is_whole = self.coding.is_ordinal.all() and (scored == scored.round()).all()
         return scored.astype(int) if is_whole else scored
-
-    @property
-    def attrs(self) -> dict[str, Any]:
-        return {"coding": self.coding.to_json(), "variables": self.coding.describe()}
 
     @property
     def _places(self) -> Array:

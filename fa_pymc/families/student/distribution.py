@@ -1,6 +1,6 @@
 """Single observations from the multivariate t distribution, whose own variable is `nu`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +14,7 @@ from fa_pymc.families.student.likelihood import nu_at, weighted
 from fa_pymc.families.student.tails import Distances, nu_prior, with_tails
 from fa_pymc.inference.estimate import Estimate
 from fa_pymc.spec.model import FactorModel
-from fa_pymc.spec.priors import Priors
+from fa_pymc.spec.priors import Prior, Priors
 from fa_pymc.spec.syntax import DEGREES_OF_FREEDOM
 from fa_pymc.spec.table import Cells, ParameterTable
 
@@ -23,8 +23,7 @@ from fa_pymc.spec.table import Cells, ParameterTable
 class StudentDistribution(ScaleMixture):
     """Normal rows, each with a scale σ for which 1/σ² is Gamma(ν/2, rate ν/2)."""
 
-    @property
-    def own_dims(self) -> dict[str, dict[str, list[Any]]]:
+    def own_dims(self, groups: Sequence[Any] = ()) -> dict[str, dict[str, list[Any]]]:
         return {"nu": {}}
 
     def own_estimates(self, estimate: Estimate[Any]) -> dict[str, Array]:
@@ -38,12 +37,13 @@ class StudentDistribution(ScaleMixture):
         return table.with_free_cells(nu), np.column_stack([values, own["nu"]])
 
     def draw_own_prior(
-        self, uniquenesses: Array, priors: Priors, rng: np.random.Generator
+        self, uniquenesses: Array, model: FactorModel, priors: Priors, rng: np.random.Generator
     ) -> dict[str, Array]:
-        return {"nu": nu_prior(priors).draw(rng, (*uniquenesses.shape[:-1], 1))[..., 0]}
+        nu = nu_prior(priors).draw(rng, (*uniquenesses.shape[:-1], 1))[..., 0]
+        return {"nu": np.full_like(nu, fixed[0]) if (fixed := _fixed_nu(model)) else nu}
 
-    def log_prior(self, own: dict[str, Array], priors: Priors) -> dict[str, Array]:
-        return {"nu": nu_prior(priors).log_density(own["nu"][:, None])}
+    def own_priors(self, model: FactorModel, priors: Priors) -> dict[str, Prior]:
+        return {} if _fixed_nu(model) else {"nu": nu_prior(priors)}
 
     def describe_own(self, own: dict[str, Array], tails: tuple[float, float]) -> list[str]:
         lower, middle, upper = np.quantile(own["nu"], [tails[0], 0.5, tails[1]])
@@ -77,6 +77,10 @@ class StudentDistribution(ScaleMixture):
             f"The data are not Student t: their kurtosis is {ratio:.2f} times the expected value "
             f"(p < {CHECK_LEVEL}). Compare the intervals with the robust ones of {ROBUST_CALL}.",
         )
+
+
+def _fixed_nu(model: FactorModel) -> list[Any]:
+    return [term.values[0] for term in model.family_terms if term.op == DEGREES_OF_FREEDOM]
 
 
 def _distances(rows: Array, distances: Array, draws: ParameterDraws) -> Distances:

@@ -15,9 +15,7 @@ from fa_pymc.optimize.problem import Problem
 from fa_pymc.sampling.density import USUAL, Density, Parameterization, as_rows, gaussian_density
 from fa_pymc.sampling.kernels.common import as_positive
 from fa_pymc.sampling.kernels.compiler import compile_density
-from fa_pymc.spec.model import FactorModel
-from fa_pymc.spec.priors import Gamma, Prior
-from fa_pymc.spec.syntax import DEGREES_OF_FREEDOM
+from fa_pymc.spec.priors import Gamma
 from fa_pymc.spec.tabulated import Rescaled, log_jacobian, unbounded
 
 
@@ -59,13 +57,6 @@ class StudentSampler(Sampler):
         if problem.table.is_free[-1]:
             return np.column_stack([structural, 1 / own["nu"]])
         return structural
-
-    def fixed_variables(self, model: FactorModel) -> dict[str, float]:
-        stated = [term.values[0] for term in model.family_terms if term.op == DEGREES_OF_FREEDOM]
-        return {"nu": stated[0]} if stated else {}
-
-    def own_priors(self, problem: Problem) -> dict[str, Prior]:
-        return {"nu": nu_prior(problem.priors)} if problem.table.is_free[-1] else {}
 
 
 def _tails(prior: Gamma | Rescaled, nu: float, information: float, n_free: int) -> kernels.Tails:

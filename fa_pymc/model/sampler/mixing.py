@@ -98,8 +98,6 @@ class Run:
         What the tree records of how the draws were made.
     modes : Modes or None
         The weights of the separate modes among the draws, if there are several.
-    n_unvisited : int
-        The number of modes that are known to matter, and have no draws.
     """
 
     theta: Array
@@ -107,16 +105,14 @@ class Run:
     mixing: Mixing
     attrs: dict[str, Any]
     modes: Modes | None = None
-    n_unvisited: int = 0
 
     @property
     def n_modes(self) -> int:
-        return self.n_unvisited + (1 if self.modes is None else len(self.modes.weights))
+        return 1 if self.modes is None else len(self.modes.weights)
 
     @property
     def ok(self) -> bool:
-        has_weights = self.modes is None or self.modes.ok(self.stats["mode"])
-        return self.mixing.ok and has_weights and not self.n_unvisited
+        return self.mixing.ok and (self.modes is None or self.modes.ok(self.stats["mode"]))
 
 
 # Judges a run's θ and statistics as `diagnose` will. Every sampler goes on until that is satisfied.
@@ -129,15 +125,13 @@ def _tolerance(n_draws: int) -> float:
 
 
 def assess_mixing(
-    groups: list[Point], divergences: int, modes: Array | None = None, others: Array | None = None
+    groups: list[Point], others: Array, divergences: int, modes: Array | None = None
 ) -> Mixing:
     """The mixing of each group's draws, and of any `others` (·), with leading axes (chain, draw).
 
     Given each draw's mode, it is the mixing within the mode where that is worst. Over all of them,
     the distance between modes would hide whatever went wrong inside one.
     """
-    if others is None:
-        others = np.empty((*groups[0].mean.shape[:2], 0))
     if modes is None:
         return _assess(groups, others, divergences)
     labels, counts = np.unique(modes, return_counts=True)

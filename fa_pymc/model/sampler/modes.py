@@ -5,8 +5,7 @@ posterior, or to say how far a draw is from a peak, each draw is taken to the ne
 
 NUTS seldom crosses between modes, so the share of chains in each says where they started and
 nothing of its mass. Here the space is divided among the modes, each part is integrated by bridge
-sampling, and the draws of the parts are interleaved in those proportions. Where the masses are
-known by symmetry, only that last step, `combine`, is needed.
+sampling, and the draws of the parts are interleaved in those proportions.
 """
 
 from collections.abc import Callable
@@ -55,7 +54,6 @@ class Integrand(NamedTuple):
     draws: Array
     read: Callable[[Array], tuple[Array, Array]]
     log_copies: float = 0.0
-    has_gradient: bool = True
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,8 +126,9 @@ class Target:
             proposed, is_chosen_copy = own.read(z)
             return is_chosen_copy if belongs is None else is_chosen_copy & belongs(proposed)
 
-        budget = most_gradients if own.has_gradient else 0
-        found = log_integral(own.log_densities, is_inside, own.draws, rng, wanted_error, budget)
+        found = log_integral(
+            own.log_densities, is_inside, own.draws, rng, wanted_error, most_gradients
+        )
         return found._replace(value=found.value + own.log_copies)
 
     def integrand(self, theta: Array) -> Integrand | None:
@@ -189,14 +188,13 @@ def sample_modes(
         if not is_held.all():
             parts = [part for part, held in zip(parts, is_held) if held]
             labels = _nearest(parts, theta)
+        # Annealing may cost as much as a run. A Gibbs sampler has no gradient, and so gets none.
         n_gradients = np.mean([np.sum(run.stats.get("n_steps", 0)) for run in runs])
         modes = _weigh(parts, theta, labels, float(n_gradients), rng)
-    run = combine(runs, labels, modes, settings, assess, rng)
-    n_runs = sum(run.attrs["sampler_runs"] for run in runs)
-    return replace(run, attrs=run.attrs | {"sampler_runs": n_runs})
+    return _combine(runs, labels, modes, settings, assess, rng)
 
 
-def combine(
+def _combine(
     runs: list[Run],
     labels: Array,
     modes: Modes,
@@ -216,7 +214,8 @@ def combine(
     if "diverging" in stats:
         stats["diverging"] = diverged
     theta = pooled([run.theta for run in runs])[chosen]
-    return Run(theta, stats, assess(theta, stats), runs[0].attrs, modes)
+    attrs = runs[0].attrs | {"sampler_runs": sum(run.attrs["sampler_runs"] for run in runs)}
+    return Run(theta, stats, assess(theta, stats), attrs, modes)
 
 
 def separate(target: Target) -> list[Target]:

@@ -38,47 +38,35 @@ POLL_SECONDS = 0.2  # between looks at how far the chains have come
 
 
 @dataclass(frozen=True)
-class Steps:
-    """How NUTS moves: nutpie's two options, and the number of transitions to a kept draw."""
-
-    target_accept: float
-    adaptation: str
-    thin: int = 1
-
-
-@dataclass(frozen=True)
 class Plan:
     """One way to run the chains. All sample the same posterior.
 
-    `careful` and `whiten` choose the coordinates; see `Parameterization`.
+    `careful` and `whiten` choose the coordinates; see `Parameterization`. The next two are nutpie's
+    options, and `thin` is the number of transitions to a kept draw.
     """
 
     careful: bool
     whiten: bool
-    steps: Steps
-
-    @property
-    def start_spread(self) -> float:
-        """The distance of the chains' starts from a mode, in each coordinate of z."""
-        return 0.5 if self.careful else 1.0
+    target_accept: float
+    adaptation: str
+    thin: int = 1
 
     def accepting(self, target_accept: float | None) -> "Plan":
         """The plan with this `target_accept`, if one is given."""
-        if target_accept is None:
-            return self
-        return replace(self, steps=replace(self.steps, target_accept=target_accept))
+        return replace(self, target_accept=target_accept or self.target_accept)
 
-    def __str__(self) -> str:
-        options = {"careful": self.careful, "whiten": self.whiten} | vars(self.steps)
-        return ", ".join(f"{name}={value}" for name, value in options.items())
+    def attrs(self, n_runs: int = 1) -> dict[str, Any]:
+        """What a tree records of a run by this plan."""
+        options = ", ".join(f"{name}={value}" for name, value in vars(self).items())
+        return {"sampler": NUTS, "sampler_plan": options, "sampler_runs": n_runs}
 
 
 # nutpie's "diag" scales by the draws and the gradients, and "draw_diag" by the draws alone, which
 # is safer where the curvature varies.
-FAST = Plan(careful=False, whiten=True, steps=Steps(target_accept=0.7, adaptation="diag"))
-CAREFUL = Plan(careful=True, whiten=True, steps=Steps(target_accept=0.97, adaptation="draw_diag"))
-EXPLORING = Plan(careful=True, whiten=False, steps=Steps(target_accept=0.9, adaptation="diag"))
-OF_PRIOR = Plan(careful=True, whiten=False, steps=Steps(0.9, adaptation="draw_diag", thin=4))
+FAST = Plan(careful=False, whiten=True, target_accept=0.7, adaptation="diag")
+CAREFUL = Plan(careful=True, whiten=True, target_accept=0.97, adaptation="draw_diag")
+EXPLORING = Plan(careful=True, whiten=False, target_accept=0.9, adaptation="diag")
+OF_PRIOR = Plan(careful=True, whiten=False, target_accept=0.9, adaptation="draw_diag", thin=4)
 
 
 def sample_posterior(
@@ -88,7 +76,8 @@ def sample_posterior(
     plan = _first_plan(target).accepting(settings.target_accept)
     for n_runs in range(1, MOST_RUNS + 1):
         density = target.density(Parameterization(plan.careful, plan.whiten))
-        run = _run(density, target.peaks, plan, settings, assess, rng, n_runs)
+        theta, stats = run_chains(density, target.peaks, plan, settings, rng)
+        run = Run(theta, stats, assess(theta, stats), plan.attrs(n_runs))
         proposed = _next_plan(run.mixing, plan) if settings.tune >= LEAST_TUNING else plan
         if proposed == plan or not _is_affordable(proposed, plan, run, density):
             break
@@ -106,9 +95,9 @@ def explore_rotations(
         for peak in target.peaks
         for rotation in haar(rng, (N_ORIENTATIONS,), target.problem.n_factors)
     ]
-    return _run(
-        density, centers, EXPLORING.accepting(settings.target_accept), settings, assess, rng
-    )
+    plan = EXPLORING.accepting(settings.target_accept)
+    theta, stats = run_chains(density, centers, plan, settings, rng)
+    return Run(theta, stats, assess(theta, stats), plan.attrs())
 
 
 def sample_prior(
@@ -117,44 +106,7 @@ def sample_prior(
     """Draws (size, q) from a table's prior, by one thinned chain from a proper θ."""
     density = prior_density(table, priors, theta)
     settings = Settings(draws=size, tune=2 * LEAST_TUNING, chains=1, cores=1, progressbar=False)
-    start = _starts([density.locate(theta)], OF_PRIOR.start_spread)
-    outputs, _ = run_chains(density.compiled, start, OF_PRIOR.steps, settings, _seed(rng))
-    return outputs[0, :, :-1]
-
-
-def _run(
-    density: Density,
-    centers: list[Array],
-    plan: Plan,
-    settings: Settings,
-    assess: Assess,
-    rng: np.random.Generator,
-    n_runs: int = 1,
-) -> Run:
-    start = _starts([density.locate(theta) for theta in centers], plan.start_spread)
-    outputs, stats = run_chains(density.compiled, start, plan.steps, settings, _seed(rng))
-    theta = outputs[..., :-1]
-    attrs = {"sampler": NUTS, "sampler_plan": str(plan), "sampler_runs": n_runs}
-    return Run(theta, stats, assess(theta, stats), attrs)
-
-
-def _starts(centers: list[Array], spread: float) -> Callable[[int], Array]:
-    """Every coordinate starts at ±`spread` from a centre.
-
-    nutpie takes its first scales from the gradient at the start, so a coordinate that began near
-    its centre would be taken for a very wide one, and tuning would begin with tiny steps.
-    """
-
-    def start(seed: int) -> Array:
-        rng = np.random.default_rng(seed)
-        center = centers[rng.integers(len(centers))]
-        return center + spread * rng.choice([-1.0, 1.0], len(center))
-
-    return start
-
-
-def _seed(rng: np.random.Generator) -> int:
-    return int(rng.integers(2**62))
+    return run_chains(density, [theta], OF_PRIOR, settings, rng)[0][0]
 
 
 def _first_plan(target: Target) -> Plan:
@@ -165,7 +117,6 @@ def _first_plan(target: Target) -> Plan:
 
 def _next_plan(mixing: Mixing, plan: Plan) -> Plan:
     """What to try after a run of `plan`; the same one if that will do, or if nothing would help."""
-    steps = plan.steps
     wanted = min(WANTED_SHARE * mixing.n_draws, WANTED_ESS)
     if mixing.n_draws >= 4 * LEAST_ESS:  # with fewer draws, only a long thinning would reach it
         wanted = max(wanted, LEAST_ESS)
@@ -173,57 +124,55 @@ def _next_plan(mixing: Mixing, plan: Plan) -> Plan:
     if not (mixing.divergences or shortfall > 1 or not mixing.agrees):
         return plan
     if not plan.careful:
-        return CAREFUL.accepting(max(steps.target_accept, CAREFUL.steps.target_accept))
+        return CAREFUL.accepting(max(plan.target_accept, CAREFUL.target_accept))
     if mixing.divergences:
-        accept = min(round(1 - (1 - steps.target_accept) / 4, 4), MOST_ACCEPTANCE)
-        accept = max(accept, steps.target_accept, CAREFUL.steps.target_accept)
-        shorter = replace(steps, target_accept=accept, thin=max(steps.thin, 2))
-        return replace(plan, whiten=False, steps=shorter)
-    if mixing.rhat > SEPARATE_MODES and steps.thin > 1:
+        accept = min(round(1 - (1 - plan.target_accept) / 4, 4), MOST_ACCEPTANCE)
+        accept = max(accept, plan.target_accept, CAREFUL.target_accept)
+        return replace(plan, whiten=False, target_accept=accept, thin=max(plan.thin, 2))
+    if mixing.rhat > SEPARATE_MODES and plan.thin > 1:
         return plan  # no longer run will join them
-    thin = min(steps.thin * int(np.ceil(max(1.5 * shortfall, 2))), MOST_THINNING)
-    return replace(plan, steps=replace(steps, thin=thin))
+    thin = min(plan.thin * int(np.ceil(max(1.5 * shortfall, 2))), MOST_THINNING)
+    return replace(plan, thin=thin)
 
 
 def _is_affordable(plan: Plan, last_plan: Plan, last: Run, density: Density) -> bool:
     """Whether a plan is within the limits, at twice the last run's gradients per transition."""
-    n_gradients = 2 * last.stats["n_steps"].sum() * plan.steps.thin / last_plan.steps.thin
-    n_stored = plan.steps.thin * last.theta.size
+    n_gradients = 2 * last.stats["n_steps"].sum() * plan.thin / last_plan.thin
+    n_stored = plan.thin * last.theta.size
     return bool(n_gradients * density.cost <= MOST_WORK and n_stored <= MOST_STORED)
 
 
 def run_chains(
-    density: CompiledDensity,
-    start: Callable[[int], Array],
-    steps: Steps,
-    settings: Settings,
-    seed: int,
+    density: Density, centers: list[Array], plan: Plan, settings: Settings, rng: np.random.Generator
 ) -> tuple[Array, dict[str, Array]]:
-    """The density's outputs (chain, draw, ·) and PyMC's sample statistics (chain, draw).
+    """θ (chain, draw, q) and PyMC's sample statistics, from chains that start about the `centers`.
 
-    `start` takes a chain's seed and gives its first z. The last output must be the log-Jacobian:
-    it is taken out of `lp`, which is then the same in any coordinates.
+    The log-Jacobian is taken out of `lp`, which is then the same in any coordinates.
     """
-    trace = run_nutpie(
-        _as_nutpie_model(density, start),
-        replace(settings, draws=settings.draws * steps.thin, target_accept=steps.target_accept),
-        seed,
-        adaptation=steps.adaptation,
-        return_raw_trace=True,
-    )
-    draws, statistics = trace.get_arrow_trace()
-    outputs = _outputs(draws, settings.draws, steps.thin)
-    stats = _stats(statistics, settings.draws, steps.thin)
-    stats["lp"] = stats["lp"] - outputs[..., -1]
-    return outputs, stats
+    located, spread = [density.locate(theta) for theta in centers], 0.5 if plan.careful else 1.0
+
+    def start(seed: int) -> Array:
+        """Every coordinate of z starts at ±`spread` from a centre.
+
+        nutpie takes its first scales from the gradient at the start, so a coordinate that began
+        near its centre would be taken for a very wide one, and tuning would begin with tiny steps.
+        """
+        own = np.random.default_rng(seed)
+        return located[own.integers(len(located))] + spread * own.choice([-1.0, 1.0], density.size)
+
+    model = _as_nutpie_model(density.compiled, start)
+    draws, statistics = _run_nutpie(model, plan, settings, int(rng.integers(2**62)))
+    outputs = _outputs(draws, settings.draws, plan.thin)
+    stats = _stats(statistics, settings.draws, plan.thin)
+    return outputs[..., :-1], stats | {"lp": stats["lp"] - outputs[..., -1]}
 
 
-def run_nutpie(model: Any, settings: Settings, seed: int, **options: Any) -> Any:
-    """`nutpie.sample` for a compiled model, with our progress line. Ctrl-C discards every draw."""
+def _run_nutpie(model: Any, plan: Plan, settings: Settings, seed: int) -> Any:
+    """Arrow batches of the draws and their statistics. Ctrl-C discards every draw."""
     import nutpie
 
     tune = max(settings.tune, 1)  # nutpie needs one tuning step
-    total = settings.chains * (tune + settings.draws)
+    total = settings.chains * (tune + settings.draws * plan.thin)
 
     def count(chains: list[Any]) -> None:
         task.done = sum(chain.finished_draws for chain in chains)
@@ -236,7 +185,7 @@ def run_nutpie(model: Any, settings: Settings, seed: int, **options: Any) -> Any
     ):
         sampler = nutpie.sample(
             model,
-            draws=settings.draws,
+            draws=settings.draws * plan.thin,
             tune=tune,
             chains=settings.chains,
             cores=settings.cores,
@@ -244,12 +193,13 @@ def run_nutpie(model: Any, settings: Settings, seed: int, **options: Any) -> Any
             progress_bar=False,  # its own bar shows nothing in a log
             progress_callback=count,
             save_warmup=False,
-            target_accept=settings.target_accept,
+            target_accept=plan.target_accept,
+            adaptation=plan.adaptation,
             blocking=False,  # when blocking, nutpie swallows Ctrl-C and returns unfinished chains
-            **options,
+            return_raw_trace=True,
         )
         try:
-            return _wait_for(sampler)
+            return _wait_for(sampler).get_arrow_trace()
         except KeyboardInterrupt:
             sampler.cancel()
             raise

@@ -105,7 +105,10 @@ def adopt(
     # Unless nu is given, only a scalar of that name counts: a vector is likelier to be intercepts.
     scalars = [name for name in posterior if not _own_dims(posterior[name])]
     own = _nu_draws(posterior, _given_or_recorded(nu, "nu", scalars, np.inf))
-    if model is not None and own.keys() != choose_family(model, None).distribution.own_dims.keys():
+    if (
+        model is not None
+        and own.keys() != choose_family(model, None).distribution.own_dims().keys()
+    ):
         has = "a nu" if own else "no nu"
         raise ValueError(f"The model's family is {model.family!r}, but the draws have {has}.")
     if "thresholds" in posterior:
@@ -213,7 +216,7 @@ def _from_build_model(
     gaussian_for = "" if "thresholds" in posterior else "A model without thresholds"
     seen = observe(data, model, gaussian_for=gaussian_for)
     reference = fit_model(seen.moments, model, **fit_options)
-    sampler, expected = reference.family.sampler, set(reference.family.distribution.own_dims)
+    sampler, expected = reference.family.sampler, set(reference.family.distribution.own_dims())
     if "thresholds" in set(posterior) - expected:
         raise ValueError(f"These draws are of ordinal items, and this model has none. {MISMATCH}")
     if expected - {*posterior, *own}:

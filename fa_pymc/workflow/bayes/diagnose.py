@@ -152,9 +152,9 @@ def mixing_of(read: Posterior) -> Mixing:
             others.append(values[..., ~is_padding])
     return assess_mixing(
         [Point(*map(read.by_chain, points)) for points in read.points],
+        others=np.dstack(others),
         divergences=int(stats["diverging"].sum()) if "diverging" in stats else 0,
         modes=mode_labels(read.tree),
-        others=np.dstack(others),
     )
 
 
@@ -165,7 +165,7 @@ def _cause(read: Posterior, rhat: float) -> str:
         return "The run is short: raise the draws and the tuning steps."
     if np.isnan(rhat):
         return "Some draws are not finite, or do not vary, so there is no R-hat."
-    if read.model.is_exploratory and read.pattern is not None:
+    if read.model.is_exploratory and not read.can_rotate:
         return (
             "The loadings' prior scales identify the rotation only weakly. Make them differ more, "
             "or use a single scale."
@@ -206,17 +206,14 @@ def prior_conflict(read: Posterior) -> str:
     if read.is_adopted or (fit := _fit_without_priors(read)) is None:
         return ""
     read = read.thinned(-(-N_DRAWS // read.shape[0]))
-    at_mean = {name: values.mean(axis=0, keepdims=True) for name, values in read.own.items()}
-    centers = [center_of(points) for points in read.points]
     estimates = [fit.points.take(group).as_batch() for group in range(len(read.groups))]
     own_estimates = read.distribution.own_estimates(fit.estimate)
-    of_draws = total_log_likelihood(read, fit.data, read.points, read.own).mean()
-    (at_center,) = total_log_likelihood(read, fit.data, centers, at_mean)
+    of_draws, n_effective = dic_terms(read, fit.data)
     (at_fit,) = total_log_likelihood(read, fit.data, estimates, own_estimates)
 
     n_parameters = fit.family.count_parameters(fit.estimate)
-    deviance = 2 * (at_fit - of_draws)
-    n_determined = np.clip(n_parameters - 2 * (at_center - of_draws), 1, n_parameters)
+    deviance = 2 * (at_fit - of_draws.mean())
+    n_determined = np.clip(n_parameters - n_effective, 1, n_parameters)
     # As in Bartlett's correction: each variable is a regression with k + 2 parameters in a group.
     size = read.n_obs / len(read.groups)
     expected = n_parameters * size / max(size - read.model.n_factors - 2, 1)
@@ -242,6 +239,14 @@ def quiet_fit(data: GroupedMoments, model: FactorModel) -> Fit:
     with warnings.catch_warnings(), progress.silenced():
         warnings.simplefilter("ignore")  # sampling has said all that there is to say of the data
         return fit_model(data, model, rotation=None)
+
+
+def dic_terms(read: Posterior, data: GroupedMoments) -> tuple[Array, float]:
+    """Each draw's `total_log_likelihood`, and the effective number of parameters, pD."""
+    of_draws = total_log_likelihood(read, data, read.points, read.own)
+    own = {name: values.mean(axis=0, keepdims=True) for name, values in read.own.items()}
+    (at_center,) = total_log_likelihood(read, data, list(map(center_of, read.points)), own)
+    return of_draws, float(2 * (at_center - of_draws.mean()))
 
 
 def center_of(draws: Point) -> Point:

@@ -124,11 +124,10 @@ def evidence_of(read: Posterior, data: GroupedMoments, rng: np.random.Generator)
     if reason := _fault_of_chains(read) or _fault_of_modes(read, data, problem):
         return _withheld(reason)
     with one_blas_thread(), progress.task("Bridge sampling", "steps"):
-        structural = _structural_theta(read, problem)
-        mass = _log_mass(read, problem, sampler.completed(problem, structural, read.own), rng)
+        mass = _log_mass(read, problem, sampler.completed(problem, read.theta, read.own), rng)
         prior = TablePrior.of(problem.table.structure, problem.priors)
-        of_prior, changes = log_prior_mass(prior, rng), sensitivity(prior, structural, rng)
-        for name, own_prior in sampler.own_priors(problem).items():
+        of_prior, changes = log_prior_mass(prior, rng), sensitivity(prior, read.theta, rng)
+        for name, own_prior in read.distribution.own_priors(read.model, read.priors).items():
             changes[name] = scale_sensitivity(own_prior, read.own[name][:, None])
     if not of_prior.error <= LARGEST_ERROR:
         return _withheld(
@@ -189,19 +188,6 @@ def _fault_of_modes(read: Posterior, data: GroupedMoments, problem: Problem) -> 
                 "chains may have missed equivalent solutions. Use fewer factors."
             )
     return None
-
-
-def _structural_theta(read: Posterior, problem: Problem) -> Array:
-    """The draws (s, ·) of the parameters that make μ and Σ."""
-    if read.table is not None:
-        return read.theta
-    if problem.can_rotate:
-        loadings, uniquenesses, mean = read.draws
-        return np.hstack([loadings.reshape(read.size, -1), uniquenesses, mean])
-    draws = read.draws.rescaled(read.scale, read.center)
-    variances = np.ones((read.size, problem.n_factors))
-    cells = [draws.loadings[:, read.pattern], draws.uniquenesses, draws.mean, variances]
-    return problem.scaling.structure.theta_of(np.hstack(cells))
 
 
 def _log_mass(

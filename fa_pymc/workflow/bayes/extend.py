@@ -130,28 +130,24 @@ def _log_prior(read: Posterior) -> dict[str, xr.DataArray]:
             "This model's log_prior is recorded while it is sampled, and these sample_stats lack "
             "it. Sample again."
         )
-    terms = _prior_of_points(read) if read.table is None else _prior_of_table(read)
-    terms |= read.distribution.log_prior(read.own, read.priors)
-    fixed = read.family.sampler.fixed_variables(read.model)
+    if read.table is None:
+        terms = _prior_of_points(read)
+    else:  # a joint term for each kind of parameter, standardised, and less LKJ's constant
+        terms = TablePrior.of(read.scaling.working, read.priors).log_terms(read.theta)
+    for name, prior in read.distribution.own_priors(read.model, read.priors).items():
+        terms[name] = prior.log_density(read.own[name][:, None])
     return {
         name: read.labelled(term, "indicator") if term.ndim == 2 else read.labelled(term)
         for name, term in terms.items()
-        if name not in fixed
     }
 
 
 def _prior_of_points(read: Posterior) -> dict[str, Array]:
     """Densities in the data's units; the loadings have one joint term, as their scale is shared."""
-    priors, draws, log_scale = read.priors, read.draws, np.log(read.scale)
-    free = np.ones(draws.loadings.shape[1:], dtype=bool) if read.pattern is None else read.pattern
+    priors, draws, free, log_scale = read.priors, read.draws, read.pattern, np.log(read.scale)
     loadings = priors.of_loadings.take(np.flatnonzero(free)).log_density(draws.loadings[:, free])
     return {
         "loadings": loadings - free.sum(axis=1) @ log_scale,
         "uniquenesses": priors.of_uniquenesses.log_densities(draws.uniquenesses) - 2 * log_scale,
         "mean": priors.of_means.log_density(draws.mean[..., None]) - log_scale,
     }
-
-
-def _prior_of_table(read: Posterior) -> dict[str, Array]:
-    """One joint term for each kind of parameter, on the standardised scale, less LKJ's constant."""
-    return TablePrior.of(read.scaling.working, read.priors).log_terms(read.theta)

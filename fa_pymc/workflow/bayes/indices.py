@@ -18,8 +18,8 @@ from fa_pymc.families.refusals import Feature
 from fa_pymc.inference.covariates import covariate_log_likelihoods
 from fa_pymc.inference.estimate import Estimate
 from fa_pymc.inference.indices import ChiSquareTest
-from fa_pymc.workflow.bayes.diagnose import center_of, quiet_fit
-from fa_pymc.workflow.bayes.rows import MatchedRows, total_log_likelihood
+from fa_pymc.workflow.bayes.diagnose import dic_terms, quiet_fit
+from fa_pymc.workflow.bayes.rows import MatchedRows
 from fa_pymc.workflow.inputs import Seed, as_rng
 from fa_pymc.workflow.posterior.layout import draws_group
 from fa_pymc.workflow.posterior.reader import Posterior
@@ -73,10 +73,8 @@ def fit_indices(
         raise ValueError(f"There are no fit indices: {reason}.")
 
     saturated = _saturated_value(read, estimate) - data.log_jacobians.sum()
-    chi_squares = 2 * (saturated - total_log_likelihood(read, data, read.points, read.own))
-    own = {name: values.mean(axis=0, keepdims=True) for name, values in read.own.items()}
-    (at_mean,) = total_log_likelihood(read, data, [center_of(one) for one in read.points], own)
-    n_effective = float(chi_squares.mean() - 2 * (saturated - at_mean))
+    of_draws, n_effective = dic_terms(read, data)
+    chi_squares = 2 * (saturated - of_draws)
     df = family.count_statistics(estimate) - n_effective
 
     indices = np.full((read.size, 3), np.nan)

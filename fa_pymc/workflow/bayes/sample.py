@@ -151,7 +151,7 @@ def sample_fitted(
         "random_seed": recorded_seed(seed),
     }
     tree = tree_of(run.theta, run.stats, attrs, rng=None if explore_rotations else rng)
-    if run.modes is not None and not run.n_unvisited:
+    if run.modes is not None:
         tree["constant_data"] = tree.constant_data.to_dataset().assign(mode_constants(run.modes))
     return tree
 

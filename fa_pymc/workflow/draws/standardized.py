@@ -72,8 +72,7 @@ def _cells(read: Posterior) -> tuple[ParameterTable, Array]:
     """The table that a fit would list, and its cells (s, cells) for the aligned factors."""
     if read.table is not None:
         return read.table, read.aligned_values
-    p, k = len(read.names), read.model.n_factors
-    free = np.ones((p, k), dtype=bool) if read.pattern is None else read.pattern
+    p, k, free = len(read.names), read.model.n_factors, read.pattern
     table = pattern_table(free, read.names, read.model.factors)
     values = [
         read.variable("loadings", *MATRIX)[:, free],

@@ -102,7 +102,7 @@ def posterior_tree(
     if problem.priors is not None and problem.priors.terms:
         contents.attrs["term_priors"] = "".join(problem.priors.describe_terms())
     groups = group_labels(seen.moments.labels) if seen.moments.is_grouped else []
-    own_dims = reference.family.distribution.own_dims_in(groups)
+    own_dims = reference.family.distribution.own_dims(groups)
     for name, values in own.items():
         contents.variables[name] = (*DRAWS, *own_dims[name]), values
         contents.coords.update(own_dims[name])
@@ -124,7 +124,7 @@ def aligned_variables(posterior: Posterior, rotation: Rotation | None) -> dict[s
     variances = np.vecdot(raw, raw) + uniquenesses
     unit = raw / np.sqrt(variances)[..., None]
     modes = draws_by_mode(mode_labels(posterior.tree))
-    if posterior.pattern is None:
+    if posterior.can_rotate:
         matrices = _rotations(unit, uniquenesses / variances, rotation, reference, modes)
     else:
         target = reference.loadings * signs(reference.loadings)
@@ -252,7 +252,7 @@ def _assemble(
     attrs: dict[str, Any],
 ) -> xr.DataTree:
     sampler = reference.family.sampler
-    attrs = attrs | _description(reference, problem) | contents.attrs | sampler.attrs
+    attrs = attrs | _description(reference, problem) | contents.attrs | reference.family.attrs
     factors, labels = list(reference.model.latent_factors), group_labels(seen.moments.labels)
     coords: dict[str, Any] = {
         "indicator": list(reference.names),
@@ -321,6 +321,7 @@ def _description(reference: Fit, problem: Problem) -> dict[str, Any]:
         "priors": json.dumps(problem.priors.to_dict()),
         "rotation": rotation_to_json(reference.rotation),
         "data": reference.family.describe_data(reference.estimate),
+        "variables": reference.family.describe_variables(),
         "data_checksum": checksum(reference.data),
         "n_obs": problem.data.n_obs,
         "has_mean": int(reference.data.pooled.has_mean),
@@ -353,9 +354,7 @@ def prior_as_posterior(read: Posterior, draws: Array, rng: np.random.Generator) 
         variables, own = _prior_table(read, shape, rng)
     if not own:  # any groups then share them
         by_group = variables["uniquenesses"][1].reshape(*shape, len(read.groups), -1)
-        own = read.distribution.draw_own_prior(by_group[:, :, 0], read.priors, rng)
-    for name, value in read.family.sampler.fixed_variables(read.model).items():
-        own[name] = np.full(shape, value)
+        own = read.distribution.draw_own_prior(by_group[:, :, 0], read.model, read.priors, rng)
     labels = dict(read.labels)
     for name, dims in read.own_dims.items():
         variables[name] = (*DRAWS, *dims), own[name]
@@ -379,8 +378,6 @@ def _prior_points(
     read: Posterior, shape: tuple[int, int], rng: np.random.Generator
 ) -> dict[str, Any]:
     free, priors = read.pattern, read.priors
-    if free is None:
-        free = np.ones((len(read.names), read.model.n_factors), dtype=bool)
     loadings = np.zeros((*shape, *free.shape))
     of_free = priors.of_loadings.take(np.flatnonzero(free))
     loadings[..., free] = of_free.draw(rng, (*shape, int(free.sum())))

@@ -85,11 +85,17 @@ def rotation_from_json(text: str) -> Rotation | None:
     return replace(rotation, target=np.array(rotation.target))
 
 
+def check_draw_dims(draws: xr.DataTree) -> None:
+    if not set(DRAWS) <= set(draws.dims):
+        raise ValueError(
+            "The posterior lacks its chain or draw dim. Select with a list: chain=[0]."
+        )
+
+
 def posterior_group(tree: Any) -> xr.Dataset:
     if not isinstance(tree, xr.DataTree) or "posterior" not in tree.children:
         raise ValueError("tree must be a DataTree with a posterior group, as pm.sample returns.")
-    if not set(DRAWS) <= set(tree.posterior.dims):
-        raise ValueError("The posterior lacks its chain or draw dim. Select with a list: [0].")
+    check_draw_dims(tree.posterior)
     return tree.posterior.to_dataset()
 
 

@@ -37,6 +37,7 @@ from fa_pymc.workflow.posterior.layout import (
     DRAWS,
     MATRIX,
     by_name,
+    check_draw_dims,
     group_labels,
     merge_chains,
 )
@@ -74,10 +75,7 @@ class Posterior:
                 f"Expected a posterior from sample or laplace; got a {type(tree).__name__} that "
                 "is not one. For draws from your own model, use adopt."
             )
-        if not set(DRAWS) <= set(group.dims):
-            raise ValueError(
-                "The posterior lacks its chain or draw dim. Select with a list: chain=[0]."
-            )
+        check_draw_dims(group)
         names = tuple(np.atleast_1d(group["indicator"]).tolist())
         if "groups" in group.attrs:  # a table needs all its variables, in their first order
             names = tuple(json.loads(group.attrs["indicators"]))
@@ -143,7 +141,7 @@ class Posterior:
 
     @property
     def own_dims(self) -> dict[str, dict[str, list[Any]]]:
-        return self.distribution.own_dims_in(group_labels(self.groups) if self.group_dims else [])
+        return self.distribution.own_dims(group_labels(self.groups) if self.group_dims else [])
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -194,10 +192,14 @@ class Posterior:
         return self._constant("scale", "indicator")
 
     @property
-    def pattern(self) -> Array | None:
-        """True (p, k) where a loading is free; None if the factors can be rotated."""
-        if can_rotate(self.model, self.recorded_priors):
-            return None
+    def can_rotate(self) -> bool:
+        return can_rotate(self.model, self.recorded_priors)
+
+    @property
+    def pattern(self) -> Array:
+        """True (p, k) where a loading is free."""
+        if self.can_rotate:
+            return np.ones((len(self.names), self.model.n_factors), dtype=bool)
         if self.table is not None:
             return self.table.free_loadings
         return self._constant("pattern", *MATRIX).astype(bool)
@@ -251,7 +253,10 @@ class Posterior:
 
     @cached_property
     def theta(self) -> Array:
-        """With a table: θ (s, q) of its working form, with the same signs in every draw."""
+        """The θ (s, q) that makes μ and Σ. A table's has the same signs in every draw."""
+        if self.table is None:
+            loadings, uniquenesses, mean = self.draws
+            return np.hstack([loadings[:, self.pattern], uniquenesses, mean])
         working, theta = self.scaling.working, self.scaling.theta_of(self.values)
         return OpenSigns.of(working).align_to(theta, theta[0])
 

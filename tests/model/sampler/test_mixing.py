@@ -14,6 +14,8 @@ def test_mixing_is_the_bulk_ess_and_the_rank_rhat(length, shift, spread):
     mean = np.random.default_rng(0).standard_t(3, (4, length, 2))
     mean[0] = shift + spread * mean[0]
     mean = mean.round(1)  # for ties
-    found = assess_mixing([Point(np.ones((*mean.shape, 1)), np.ones_like(mean), mean)], 0)
+    found = assess_mixing(
+        [Point(np.ones((*mean.shape, 1)), np.ones_like(mean), mean)], mean[..., :0], 0
+    )
     assert found.ess == pytest.approx(array_stats.ess(mean, chain_axis=0, draw_axis=1).min())
     assert found.rhat == pytest.approx(array_stats.rhat(mean, chain_axis=0, draw_axis=1).max())

@@ -21,8 +21,8 @@ def test_functions_that_sample_take_the_same_options(name, monkeypatch):
     ours, theirs = (inspect.signature(f).parameters for f in (fa.sample, getattr(fa, name)))
     assert [theirs[key].default for key in OPTIONS] == [ours[key].default for key in OPTIONS]
 
-    def spy(density, start, steps, settings, seed):
-        raise InterruptedError(steps.target_accept, settings)
+    def spy(density, centers, plan, settings, rng):
+        raise InterruptedError(plan.target_accept, settings)
 
     monkeypatch.setattr(nuts, "run_chains", spy)
     options = {"draws": 70, "tune": 60, "chains": 3, "cores": 1, "target_accept": 0.83}
@@ -41,7 +41,7 @@ def test_target_accept_sets_the_acceptance_rate():
 
 @pytest.mark.parametrize("thin", [1, 3])
 def test_lp_is_the_joint_density_and_energy_is_of_successive_transitions(thin, monkeypatch):
-    plan = nuts.Plan(careful=False, whiten=True, steps=nuts.Steps(0.8, "diag", thin))
+    plan = nuts.Plan(careful=False, whiten=True, target_accept=0.8, adaptation="diag", thin=thin)
     monkeypatch.setattr(nuts, "FAST", plan)
     tree = fa.sample(HS[["x4", "x5", "x6", "x1"]], 1, **SHORT)
     joint = tree.log_likelihood["y"].sum("row")

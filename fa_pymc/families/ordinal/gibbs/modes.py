@@ -94,7 +94,7 @@ class OrdinalTarget(Target):
             stated = responses.as_stated(proposed, responses.cuts(tau))[0]
             return stated, coordinates.is_chosen_copy(proposed)
 
-        return Integrand(partial(self._log_densities, coordinates), draws, read, has_gradient=False)
+        return Integrand(partial(self._log_densities, coordinates), draws, read)
 
     @cached_property
     def _height(self) -> float:
