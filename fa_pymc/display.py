@@ -7,7 +7,7 @@ import textwrap
 import warnings
 import weakref
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from html import escape
 from itertools import groupby, zip_longest
 from typing import Any, NamedTuple
@@ -189,6 +189,15 @@ class Table:
     def unitless(cls, caption: str, frame: pd.DataFrame, **options: Any) -> "Table":
         """A table of standardised values, correlations or statistics, with three decimals."""
         return cls(caption, frame, number=decimals, **options)
+
+    def with_intervals(self, ends: pd.DataFrame) -> "Table":
+        """The table with an interval for each column x, if `ends` has x_lower and x_upper."""
+        names = [name for name in self.frame if f"{name}_lower" in ends]
+        lower, upper = (
+            ends[[f"{name}_{end}" for name in names]].set_axis(names, axis=1)
+            for end in ("lower", "upper")
+        )
+        return replace(self, lower=lower, upper=upper)
 
     def with_ends(self) -> pd.DataFrame:
         """The frame, with the ends of each column's intervals in columns beside it."""

@@ -42,6 +42,7 @@ from fa_pymc.spec.terms import (
     THETA,
     Text,
     check_text,
+    defined_values,
     for_ordinal_items,
     text_table,
 )
@@ -168,6 +169,15 @@ class FactorModel(display.Printable):
     def covariates(self) -> Names:
         """The exogenous columns, which are taken as given."""
         return tuple(self.text.covariates) if self.is_text else ()
+
+    @property
+    def definitions(self) -> Names:
+        """The names of the defined parameters."""
+        return tuple(self.text.definitions) if self.is_text else ()
+
+    def defined(self, table: ParameterTable, values: Array) -> Array:
+        """The defined parameters (..., definitions), from the values (..., cells) of the table."""
+        return defined_values(self.text, table, values) if self.definitions else values[..., :0]
 
     @property
     def n_factors(self) -> int:

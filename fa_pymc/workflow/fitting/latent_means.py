@@ -14,6 +14,7 @@ from fa_pymc.workflow.fitting.standard_errors import (
     cell_errors,
     delta_method,
     wald_interval,
+    wald_test,
     why_no_errors,
 )
 from fa_pymc.workflow.fitting.tables import PROB
@@ -44,8 +45,6 @@ def latent_means(
 
 def _compared(fit: FittedModel, cells: Array, prob: float) -> pd.DataFrame:
     """The means in `cells`, each against the first."""
-    from scipy.special import stdtr
-
     table = fit.stated
     _, group, row, _ = table.cells.take(cells)
     sizes = np.array([own.n_obs for own in fit.data.groups.values()])[group]
@@ -72,7 +71,7 @@ def _compared(fit: FittedModel, cells: Array, prob: float) -> pd.DataFrame:
         )
         of_effects = delta.errors(effect_sizes)
     is_tested = (of_differences > 0) & ~np.isnan(errors + errors[0])
-    z = differences(fit.values) / np.where(is_tested, of_differences, np.nan)
+    test = wald_test(differences(fit.values), of_differences * is_tested, fit.error_df)
     d = np.where(cells == cells[0], np.nan, effect_sizes(fit.values))
     lower, upper = wald_interval(means, errors, prob, fit.error_df)
     d_lower, d_upper = wald_interval(d, np.where(is_tested, of_effects, np.nan), prob, fit.error_df)
@@ -81,7 +80,7 @@ def _compared(fit: FittedModel, cells: Array, prob: float) -> pd.DataFrame:
             "factor": [table.factors[j - len(fit.names)] for j in row],
             "group": [fit.data.labels[g] if fit.data.is_grouped else None for g in group],
             **{"estimate": means, "se": errors, "lower": lower, "upper": upper},
-            **{"z": z, "p_value": 2 * stdtr(fit.error_df, -np.abs(z))},
+            **test,
             **{"d": d, "d_lower": d_lower, "d_upper": d_upper},
         }
     )
@@ -95,19 +94,15 @@ def means_table(means: pd.DataFrame, model: str = "in this model") -> display.Ta
     frame = rows[["estimate", "se", "z", "p_value", "d"]].set_axis(
         ["mean", "se", "z", "p", "d"], axis=1
     )
-    lower, upper = (
-        rows[[end, f"d_{end}"]].set_axis(["mean", "d"], axis=1) for end in ("lower", "upper")
-    )
+    ends = rows.rename(columns={"lower": "mean_lower", "upper": "mean_upper"})
     is_first = rows["d"].isna() & rows["z"].isna()
     return display.Table(
         f"Latent means {model}, unstandardised, with effect sizes and {PROB:.0%} intervals",
         frame,
         formats={"z": display.decimals, "p": display.p_cell, "d": display.decimals},
-        lower=lower,
-        upper=upper,
         blank=pd.DataFrame({"se": rows["se"] == 0} | dict.fromkeys(["z", "p", "d"], is_first)),
         most=None,
-    )
+    ).with_intervals(ends)
 
 
 def explained(table: display.Table | None) -> list[display.Part]:

@@ -14,7 +14,6 @@ from fa_pymc.inference.sampling_error import FiniteDifferences, disagree
 from fa_pymc.spec.measurement import Estimates, latent_loadings
 from fa_pymc.spec.scales import standard_deviations, standardized_values, unit_of
 from fa_pymc.spec.syntax import COVARIANCE, DEGREES_OF_FREEDOM, LOADING
-from fa_pymc.spec.terms import defined_values
 from fa_pymc.workflow.fitting.fitted_model import FittedModel
 from fa_pymc.workflow.fitting.rivals import rivals_of
 from fa_pymc.workflow.inputs import as_probability
@@ -173,6 +172,14 @@ def wald_interval[Values: (Array, pd.DataFrame)](
     return estimate - reach, estimate + reach
 
 
+def wald_test(estimate: Array, error: Array, df: float) -> dict[str, Array]:
+    """`z` and the two-sided `p_value`. They are NaN unless the error is positive."""
+    from scipy.special import stdtr
+
+    z = estimate / np.where(error > 0, error, np.nan)
+    return {"z": z, "p_value": 2 * stdtr(df, -np.abs(z))}
+
+
 def from_information(fit: FittedModel, robust: bool) -> StandardErrors:
     """By the delta method, from the distribution of θ̂ that the fit's family gives."""
     estimates = Estimates.of(fit.stated, fit.values)
@@ -207,12 +214,11 @@ def paths_of(fit: FittedModel, robust: bool, replicates: Array | None = None) ->
     """With errors by the delta method, or from a bootstrap's `replicates` (s, cells)."""
     table = fit.stated
     cells = np.flatnonzero(table.is_regression & np.isin(table.cells.group, fit.shown_groups))
-    if not (len(cells) or fit.definitions):
+    if not (len(cells) or fit.model.definitions):
         return None
 
     def listed(values: Array) -> Array:
-        defined = [defined_values(fit.model.text, table, values)] if fit.definitions else []
-        return np.concatenate([values[..., cells], *defined], axis=-1)
+        return np.concatenate([values[..., cells], fit.model.defined(table, values)], axis=-1)
 
     def standardized(values: Array) -> Array:
         return listed(standardized_values(table, values))
@@ -228,7 +234,7 @@ def paths_of(fit: FittedModel, robust: bool, replicates: Array | None = None) ->
         both = np.array([errors, delta_method(fit, robust).errors(standardized)])
     terms = zip(table.cells.group[cells], table.terms(table.cells.take(cells)))
     rows = [(table.groups[group], "regressions", lhs, rhs) for group, (lhs, _, rhs) in terms]
-    rows += [("", "defined", name, "") for name in fit.definitions]
+    rows += [("", "defined", name, "") for name in fit.model.definitions]
     index = pd.MultiIndex.from_tuples(rows, names=["group", "parameter", "row", "column"])
     return Paths(
         index=index if fit.labels.is_grouped else index.droplevel("group"),
@@ -243,17 +249,20 @@ def cell_errors(fit: FittedModel, robust: bool) -> Array:
     return fit.once(("cell errors", robust), partial(_cell_errors, fit, robust))
 
 
+def delta_errors(fit: FittedModel, robust: bool) -> tuple[Array, Array]:
+    """The errors of `fit.values`, and of the standardised values, before any is withheld."""
+    table, delta = fit.stated, delta_method(fit, robust)
+    units = unit_of(table.cells, standard_deviations(table, fit.values))
+    units = np.where(table.cells.op == DEGREES_OF_FREEDOM, fit.values, units)
+    return delta.errors(np.asarray, units), delta.errors(partial(standardized_values, table))
+
+
 def _cell_errors(fit: FittedModel, robust: bool) -> Array:
     table, p = fit.stated, len(fit.names)
     if why_no_errors(fit):
         return np.where(table.is_estimated, np.nan, 0.0)
     op, group, row, column = table.cells
-    units = unit_of(table.cells, standard_deviations(table, fit.values))
-    units = np.where(op == DEGREES_OF_FREEDOM, fit.values, units)
-    errors = delta_method(fit, robust).errors(lambda values: values, units)
-    standardized = delta_method(fit, robust).errors(
-        lambda values: standardized_values(table, values)
-    )
+    errors, standardized = delta_errors(fit, robust)
     unreliable = find_unreliable(fit, table.arrange(standardized).uniquenesses)
     # A standardised regression has no bounds, so a large error still says something.
     invalid = np.where(table.is_regression, np.isnan(standardized), is_useless(standardized))
@@ -270,10 +279,10 @@ def _cell_errors(fit: FittedModel, robust: bool) -> Array:
 
 def defined_errors(fit: FittedModel, robust: bool) -> Array:
     """The defined parameters' errors: NaN for one that uses a parameter whose error is withheld."""
-    if not fit.definitions or why_no_errors(fit):
-        return np.full(len(fit.definitions), np.nan)
+    if not fit.model.definitions or why_no_errors(fit):
+        return np.full(len(fit.model.definitions), np.nan)
     table = fit.stated
-    defined = partial(defined_values, fit.model.text, table)
+    defined = partial(fit.model.defined, table)
     # A parameter's unit is its value over its standardised value, and so is a product's.
     units = np.abs(defined(unit_of(table.cells, standard_deviations(table, fit.values))))
     units = np.fmax(np.where(np.isfinite(units), units, 0), np.abs(defined(fit.values)))

@@ -14,18 +14,9 @@ from fa_pymc.identification.design import judge_design
 from fa_pymc.identification.equivalents import Status
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.workflow.fitting.result import Fit
-from fa_pymc.workflow.identification.points import (
-    as_forms,
-    first_group,
-    model_for,
-    point_of,
-)
+from fa_pymc.workflow.identification.points import as_forms, first_group, model_for, point_of
 from fa_pymc.workflow.identification.result import Identification
-from fa_pymc.workflow.identification.study import (
-    check_size,
-    identify_fit,
-    study,
-)
+from fa_pymc.workflow.identification.study import check_size, identify_fit, study
 from fa_pymc.workflow.parameters import Parameters
 
 SAME_HEIGHT = 1e-6  # modes whose log densities differ by less are tied
@@ -84,10 +75,15 @@ def identify(
         _refuse(given, allowed=("observed", "variables", "groups"), what="a design")
         design = result if isinstance(result, FactorModel) else FactorModel(result)
         return _of_design(design, observed, variables, groups)
-    if isinstance(result, Parameters) or _is_by_group(result):
+    by_group = result.values() if isinstance(result, dict) and result else [result]
+    if all(isinstance(one, Parameters) for one in by_group):
         _refuse(given, allowed=("model", "pattern", "n_obs", "observed"), what="Parameters")
         n = None if n_obs is None else as_integer(n_obs, "n_obs", 2)
-        return _of_parameters(result, model_for(result, model, pattern), n, observed)
+        model, first = model_for(result, model, pattern), first_group(result)
+        check_size(len(first.names))
+        point = point_of(result, model)
+        forms = (as_forms(observed, point.table.names),) * len(point.forms)
+        return study(model, replace(point, forms=forms), n, has_mean=first.mean is not None)
     _refuse(given, allowed=(), what="a fit or posterior, which has its own")
     if isinstance(result, Fit):
         return identify_fit(result)
@@ -114,16 +110,6 @@ def identification_flags(fit: Fit, log_likelihoods: Mapping[int, float]) -> list
     return [flag for flag, is_on in applies.items() if is_on]
 
 
-def _of_parameters(
-    given: Any, model: FactorModel, n_obs: int | None, observed: Any
-) -> Identification:
-    first = first_group(given)
-    check_size(len(first.names))
-    point = point_of(given, model)
-    forms = (as_forms(observed, point.table.names),) * len(point.forms)
-    return study(model, replace(point, forms=forms), n_obs, has_mean=first.mean is not None)
-
-
 def _of_design(model: FactorModel, observed: Any, variables: Any, groups: Any) -> Identification:
     if isinstance(model.definition, int) and variables is None:
         raise ValueError("A number of factors names no variables: pass variables=, such as 9.")
@@ -133,7 +119,12 @@ def _of_design(model: FactorModel, observed: Any, variables: Any, groups: Any) -
         _refuse({"variables": variables}, allowed=(), what="a model that names its own")
         names = model.variables()
     check_size(len(names))
-    table = model.table(names, _groups_of(model, groups))
+    if model.group is None:
+        _refuse({"groups": groups}, allowed=(), what="a model that has no group=")
+    elif groups is None:
+        terms = model.text.terms if model.is_text else ()
+        groups = max([2, *(len(entries) for t in terms for entries in (t.values, t.labels))])
+    table = model.table(names, (None,) if groups is None else _labels(groups, "groups", "group "))
     forms = (as_forms(observed, names),) * len(table.groups)
     if not forms[0].observed[:, table.covariates].all():
         raise ValueError(
@@ -146,16 +137,6 @@ def _of_design(model: FactorModel, observed: Any, variables: Any, groups: Any) -
     return replace(found, is_design=True)
 
 
-def _groups_of(model: FactorModel, groups: Any) -> Names:
-    if model.group is None:
-        _refuse({"groups": groups}, allowed=(), what="a model that has no group=")
-        return (None,)
-    if groups is None:
-        terms = model.text.terms if model.is_text else ()
-        groups = max([2, *(len(entries) for t in terms for entries in (t.values, t.labels))])
-    return _labels(groups, "groups", prefix="group ")
-
-
 def _labels(given: Any, name: str, prefix: str) -> Names:
     """Names, from a list of them or from their number."""
     if np.ndim(given) == 0:
@@ -165,11 +146,6 @@ def _labels(given: Any, name: str, prefix: str) -> Names:
 
 def _is_pymc_model(value: Any) -> bool:
     return hasattr(type(value), "register_rv")  # asking for its class would load PyMC
-
-
-def _is_by_group(result: Any) -> bool:
-    is_filled = isinstance(result, dict) and bool(result)
-    return is_filled and all(isinstance(one, Parameters) for one in result.values())
 
 
 def _refuse(options: dict[str, Any], allowed: tuple[str, ...], what: str) -> None:

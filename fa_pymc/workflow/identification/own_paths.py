@@ -12,7 +12,7 @@ from fa_pymc.model.modes.find_map import find_map
 from fa_pymc.model.modes.mode import Mode, Origin
 from fa_pymc.model.user_model import entry_name
 from fa_pymc.workflow.identification.identify import identify
-from fa_pymc.workflow.identification.projection import NOTHING_OPEN
+from fa_pymc.workflow.identification.projection import first_open
 
 # A transform puts a bound at infinity. At this distance a variable is within exp(−10) of it.
 FAR = 10
@@ -35,10 +35,7 @@ def own_path(result: Any, along: Any) -> tuple[str, FunctionPath, Callable[[Arra
 def _entry_of(result: Any, direction: Any) -> str:
     """An entry that a direction moves; by default, the first open one."""
     found = identify(result) if direction is None else None
-    if found is not None:
-        if not found.open_directions:
-            raise ValueError(NOTHING_OPEN)
-        direction = found.open_directions[0]
+    direction = direction if found is None else first_open(found)
     if isinstance(direction, pd.Series):  # a mode's
         return entry_name(*direction.abs().idxmax())
     if not getattr(direction, "parameters", ()):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from math import nan
 from typing import Any
 
@@ -18,22 +19,13 @@ from fa_pymc.families.refusals import Feature, check_design
 from fa_pymc.identification.directions import open_cells
 from fa_pymc.identification.equivalents import Status, flat_directions, follow_ridge
 from fa_pymc.identification.model_point import ModelPoint
-from fa_pymc.identification.profile import (
-    IMPOSSIBLE,
-    SCORE,
-    CellPath,
-    Climb,
-    FunctionPath,
-    Path,
-    Stop,
-)
+from fa_pymc.identification.profile import IMPOSSIBLE, SCORE, CellPath, Climb, FunctionPath, Path
 from fa_pymc.inference.covariates import covariate_log_likelihoods
 from fa_pymc.optimize.problem import Problem
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.scales import standard_deviations, unit_of
-from fa_pymc.spec.syntax import DEGREES_OF_FREEDOM, LOADING
+from fa_pymc.spec.syntax import DEGREES_OF_FREEDOM, LOADING, NU
 from fa_pymc.spec.table import ParameterTable
-from fa_pymc.spec.terms import defined_values
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.fitting.rivals import model_point
 from fa_pymc.workflow.identification.identify import identify
@@ -47,17 +39,15 @@ from fa_pymc.workflow.identification.points import (
     point_of,
     problem_for,
 )
-from fa_pymc.workflow.identification.projection import NOTHING_OPEN
-from fa_pymc.workflow.identification.result import Direction, Identification, change_of_cells
+from fa_pymc.workflow.identification.projection import first_open
+from fa_pymc.workflow.identification.result import Direction, change_of_cells
 from fa_pymc.workflow.inputs import as_probability
 from fa_pymc.workflow.parameters import Parameters
-from fa_pymc.workflow.posterior.table_variables import defined_names
 
 NOMINAL_N = 1000  # for `Parameters`, whose weak directions are walked as if at this N
 WEAK_LEVEL = 0.05
 RIDGE_STEP, RIDGE_STEPS = 0.025, 40  # a ridge that moves no uniqueness may have no end
 ZERO_KEPT = 1e-9  # a loading that a rotation leaves smaller than this is still zero
-NU = "nu"  # the name under which ν is profiled
 
 MARGIN = 0.25  # of an interval's width: how far beyond its ends the curve is drawn
 
@@ -123,20 +113,21 @@ class _Likelihood:
     def value_of(self, term: Any, group: int, values: Array) -> Array:
         """A term or defined parameter (...,), at these cells (..., cells)."""
         table = self.problem.scaling.stated
-        if term in (defined := defined_names(self.model)):
-            return defined_values(self.model.text, table, values)[..., defined.index(term)]
+        if term in self.model.definitions:
+            return self.model.defined(table, values)[..., self.model.definitions.index(term)]
         return values[..., _free_cell(self.model, table, term, group)]
 
-    def course(self, term: Any, group: int = 0, may_be_open: bool = True) -> "_Course":
+    def paths_along(self, term: Any, group: int = 0, may_be_open: bool = True) -> "_TermPaths":
         """A cell is fixed in the table. What cannot be is held by a constraint on θ."""
         table = self.problem.scaling.stated
-        if term not in defined_names(self.model):
+        if term not in self.model.definitions:
             cell = _free_cell(self.model, table, term, group)
             if CellPath.can_hold(table, cell):
                 is_open = may_be_open and cell < len(self.point.values)
                 is_open = is_open and open_cells(self.point, flat_directions(self.point))[cell]
                 path = CellPath.through(self.problem, self.climb, self.values, cell)
-                return _Course([path], self.problem.data.n_obs, self.along, is_open)
+                through = partial(self.through, _coordinate(table, cell))
+                return _TermPaths([path], self.problem.data.n_obs, through, is_open)
             term = table.describe(cell)
         problem, stated_values = self.problem, self.problem.scaling.stated_values
         theta = self.climb(problem, problem.scaling.theta_of(self.values), SCORE).theta
@@ -153,26 +144,12 @@ class _Likelihood:
             found = self.value_of(term, group, values)
             return found[0], np.subtract(*found[1:].reshape(2, -1)) / (2 * DIFFERENCE_STEP)
 
-        def along(path: Path, positions: Array) -> Walk:
-            positions, stops = _possible(path, positions)
-            thetas = np.array([stop.values[:-1] for stop in stops])
-            return self.through(term, positions, stated_values(thetas))
+        def through(positions: Array, values: Array) -> Walk:
+            return self.through(term, positions, stated_values(values[:, :-1]))
 
         spread = problem.natural_units(theta) / np.sqrt(problem.data.n_obs)
         held = FunctionPath.through(loss, function, theta, spread, problem.boundary.lower)
-        return _Course([held], 1, along, may_be_open and held.is_level)
-
-    def along(self, path: Path, positions: Array) -> Walk:
-        """The walk along a cell's path."""
-        (positions, stops), table = _possible(path, positions), self.problem.scaling.stated
-        row, coordinate = table.cells.row[path.cell], table.describe(path.cell)
-        if table.cells.op[path.cell] == DEGREES_OF_FREEDOM:
-            coordinate = NU
-        elif table.cells.is_variance[path.cell] and row < table.n_variables:
-            coordinate = f"uniqueness of {table.names[row]}"
-            if len(table.groups) > 1:
-                coordinate += f" in {table.groups[table.cells.group[path.cell]]}"
-        return self.through(coordinate, positions, np.array([stop.values for stop in stops]))
+        return _TermPaths([held], 1, through, may_be_open and held.is_level)
 
     def through(self, coordinate: str, positions: Array, values: Array) -> Walk:
         """The walk through these cells (steps, cells)."""
@@ -185,7 +162,7 @@ class _Likelihood:
 
 
 @dataclass(frozen=True, eq=False)
-class _Course:
+class _TermPaths:
     """The paths along one term, through each solution that has a value of its own.
 
     An objective is `n_obs` times too small for a likelihood-ratio statistic.
@@ -193,15 +170,21 @@ class _Course:
 
     paths: list[Path]
     n_obs: float
-    along: Callable[[Path, Array], Walk]
+    through: Callable[[Array, Array], Walk]  # from the positions, and the stops' values
     is_on_ridge: bool
+
+    def along(self, positions: Array) -> Walk:
+        """The walk through those of the positions that some proper solution has."""
+        path = self.paths[0]
+        positions = positions[[stop.objective < IMPOSSIBLE for stop in path.along(positions)]]
+        return self.through(positions, np.array([stop.values for stop in path.along(positions)]))
 
     def walk(self, steps: int) -> Walk:
         """Across the ridge, or else the 95% interval."""
         path = self.paths[0]
         allowed = path.rounding if self.is_on_ridge else chdtri(1, WEAK_LEVEL) / self.n_obs
         lower, upper = path.finite(path.reach(allowed))
-        return self.along(path, np.linspace(lower, upper, steps + 2)[1:-1])
+        return self.along(np.linspace(lower, upper, steps + 2)[1:-1])
 
 
 @progress.shown("Following the direction")
@@ -224,15 +207,15 @@ def walk(
     steps = as_integer(steps, "steps", 2)
     if isinstance(result, Fit):
         result.family.require(Feature.WALK)
-        direction = _first_open(identify(result)) if direction is None else direction
+        direction = first_open(identify(result)) if direction is None else direction
         likelihood = _Likelihood.of_fit(result)
         if not isinstance(direction, Direction):
-            return _course_of_fit(result, likelihood, direction).walk(steps)
+            return _paths_of_fit(result, likelihood, direction).walk(steps)
         return _walk(likelihood, direction, steps)
     if not isinstance(result, Parameters | dict):
-        return _course_of_own(result, direction).walk(steps)
+        return _paths_of_own(result, direction).walk(steps)
     described = replace(model_for(result, model, pattern), ordinal=False, family="normal")
-    direction = _first_open(identify(result, described)) if direction is None else direction
+    direction = first_open(identify(result, described)) if direction is None else direction
     point = point_of(result, described)
     data = exact_data(point, NOMINAL_N)
     has_mean = first_group(result).mean is not None
@@ -246,14 +229,8 @@ def walk(
     if isinstance(direction, Direction):
         found = _walk(likelihood, direction, steps)
     else:
-        found = likelihood.course(direction).walk(steps)
+        found = likelihood.paths_along(direction).walk(steps)
     return replace(found, log_likelihood=found.log_likelihood / data.pooled.n_obs)
-
-
-def _first_open(found: Identification) -> Direction:
-    if not found.open_directions:
-        raise ValueError(NOTHING_OPEN)
-    return found.open_directions[0]
 
 
 def _walk(likelihood: _Likelihood, direction: Direction, steps: int) -> Walk:
@@ -264,8 +241,8 @@ def _walk(likelihood: _Likelihood, direction: Direction, steps: int) -> Walk:
     if direction.is_exact and direction.kind != "singular" and not direction.uniquenesses.any():
         return _along_ridge(likelihood, change, steps)
     term = point.scaling.stated.describe(_leading_cell(point, direction))
-    course = likelihood.course(term, may_be_open=False)
-    return replace(course, is_on_ridge=direction.is_exact).walk(steps)
+    of_term = likelihood.paths_along(term, may_be_open=False)
+    return replace(of_term, is_on_ridge=direction.is_exact).walk(steps)
 
 
 def _leading_cell(point: ModelPoint, direction: Direction) -> int:
@@ -369,7 +346,7 @@ def profile(fit: Any, variable: Any = None, *, prob: float = 0.95, steps: int = 
     """
     prob, steps = as_probability(prob), as_integer(steps, "steps", 6)
     if not isinstance(fit, Fit):
-        course = _course_of_own(fit, variable)
+        of_term = _paths_of_own(fit, variable)
     elif fit.priors is not None:
         raise ValueError("profile needs a maximum-likelihood Fit: call fit without priors.")
     else:
@@ -379,39 +356,39 @@ def profile(fit: Any, variable: Any = None, *, prob: float = 0.95, steps: int = 
         if variable is None:
             found = identify(fit)
             variable = found.point.scaling.stated.describe(
-                _leading_cell(found.point, _first_open(found))
+                _leading_cell(found.point, first_open(found))
             )
-        course = _course_of_fit(fit, likelihood, variable)
-    paths = course.paths
-    reaches = [path.reach(chdtri(1, 1 - prob) / course.n_obs) for path in paths]
+        of_term = _paths_of_fit(fit, likelihood, variable)
+    paths = of_term.paths
+    reaches = [path.reach(chdtri(1, 1 - prob) / of_term.n_obs) for path in paths]
     positions = _positions(paths, reaches, steps)
     for position, *stops in zip(positions, *(path.along(positions) for path in paths)):
         paths[0].known[position] = min(stops, key=lambda stop: stop.objective)  # the highest
     return Profile(
-        **vars(course.along(paths[0], positions)),
+        **vars(of_term.along(positions)),
         estimate=paths[0].start,
-        interval=(nan, nan) if len(paths) > 1 or course.is_on_ridge else reaches[0],
+        interval=(nan, nan) if len(paths) > 1 or of_term.is_on_ridge else reaches[0],
         ranges=_merged(reaches),
         prob=prob,
         reaches_floor=bool(-np.inf < min(reaches)[0] <= paths[0].lowest),
     )
 
 
-def _course_of_fit(fit: Fit, likelihood: _Likelihood, variable: Any) -> _Course:
+def _paths_of_fit(fit: Fit, likelihood: _Likelihood, variable: Any) -> _TermPaths:
     """A term's paths: through the fit, and through each tied solution where its value differs."""
     is_open = fit.rivals.equivalents.status == Status.UNIDENTIFIED
-    course = likelihood.course(variable, fit.group, is_open)
-    paths = list(course.paths)
+    of_term = likelihood.paths_along(variable, fit.group, is_open)
+    paths = list(of_term.paths)
     for rival in fit.rivals.points[1:]:
         values = likelihood.completed(rival.values)
         value = likelihood.value_of(variable, fit.group, values)
         if min(abs(value - path.start) for path in paths) > SAME_ESTIMATE * paths[0].unit:
             other = replace(likelihood, values=values)
-            paths += other.course(variable, fit.group, may_be_open=False).paths
-    return replace(course, paths=paths)
+            paths += other.paths_along(variable, fit.group, may_be_open=False).paths
+    return replace(of_term, paths=paths)
 
 
-def _course_of_own(result: Any, variable: Any) -> _Course:
+def _paths_of_own(result: Any, variable: Any) -> _TermPaths:
     if not hasattr(result, "flat_directions") and not hasattr(result, "free_RVs"):
         raise ValueError(
             "This needs a Fit, a PyMC model or a mode from find_map; got a "
@@ -421,19 +398,20 @@ def _course_of_own(result: Any, variable: Any) -> _Course:
 
     label, own, variables_at = own_path(result, variable)
 
-    def along(path: Path, positions: Array) -> Walk:
-        positions, stops = _possible(path, positions)
-        heights = np.array([-own.least - stop.objective / 2 for stop in stops])
-        points = tuple(variables_at(stop.values[:-1]) for stop in stops)
-        return Walk(label, positions, heights, points)
+    def through(positions: Array, values: Array) -> Walk:
+        heights = np.array([-own.least - stop.objective / 2 for stop in own.along(positions)])
+        return Walk(label, positions, heights, tuple(variables_at(one[:-1]) for one in values))
 
-    return _Course([own], 1, along, own.is_level)
+    return _TermPaths([own], 1, through, own.is_level)
 
 
-def _possible(path: Path, positions: Array) -> tuple[Array, list[Stop]]:
-    """The positions that some proper solution has, and the stops there."""
-    is_possible = [stop.objective < IMPOSSIBLE for stop in path.along(positions)]
-    return positions[is_possible], path.along(positions[is_possible])
+def _coordinate(table: ParameterTable, cell: int) -> str:
+    """A cell's name on an axis."""
+    _, group, row, _ = table.cells.take(cell)
+    if not (table.cells.is_variance[cell] and row < table.n_variables):
+        return table.describe(cell)
+    where = f" in {table.groups[group]}" if len(table.groups) > 1 else ""
+    return f"uniqueness of {table.names[row]}{where}"
 
 
 def _free_cell(model: FactorModel, table: ParameterTable, variable: Any, group: int) -> int:

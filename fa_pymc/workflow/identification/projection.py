@@ -90,7 +90,10 @@ class Projection:
 
     def partner(self, term: str, draws: Draws) -> str:
         """What trades off against a term: of those that move with it, the most correlated."""
-        ranks = _as_frame(self.posterior).rank()
+        terms = self.posterior["term"]
+        ranks = pd.DataFrame(
+            self.posterior.to_numpy().reshape(-1, len(terms)), columns=terms
+        ).rank()
         ranks = ranks.loc[:, (ranks.std() > 0) & (ranks.columns != term)]
         strength = ranks.corrwith(pd.Series(np.ravel(draws)).rank()).abs()
         strength = strength.where(strength < SAME_ORDER, MOVES) * self.preference.clip(MOVES**2)
@@ -142,17 +145,14 @@ class Projection:
         if not self.leads:
             return []
         known = self.comparison.dropna(axis=1, how="all")
-        groups = [group for group in ("prior", "posterior") if group in known]
-        lower, upper = (
-            known[[f"{group}_{end}" for group in groups]].set_axis(groups, axis=1)
-            for end in ("lower", "upper")
-        )
-        frame = known.filter([*groups, "overlap", "spread_to_prior"])
+        frame = known.filter(["prior", "posterior", "overlap", "spread_to_prior"])
         frame = frame.rename(columns={"spread_to_prior": "width / the prior's"})
         scale = ", standardised" if all(map(self.is_standardized, self.leads)) else ""
         caption = f"Parameters that are weakly or not identified{scale}: medians and 90% intervals"
-        table = display.Table.unitless(caption, frame, lower=lower, upper=upper, most=12)
-        return [table, *self.findings]
+        return [
+            display.Table.unitless(caption, frame, most=12).with_intervals(known),
+            *self.findings,
+        ]
 
     @property
     def _relative_changes(self) -> pd.DataFrame:
@@ -193,6 +193,13 @@ class Projectable:
         return self.projection
 
 
+def first_open(found: Any) -> Any:
+    """The direction to follow by default, of any result of `identify`."""
+    if not found.open_directions:
+        raise ValueError(NOTHING_OPEN)
+    return found.open_directions[0]
+
+
 def leading_rows(changes: Array) -> Array:
     """For each column, the row that it moves most once the other columns' rows are held.
 
@@ -218,7 +225,3 @@ def overlap(first: Array, second: Array) -> float:
         for draws in (first, second)
     ]
     return float(np.minimum(*shares).sum())
-
-
-def _as_frame(draws: Draws) -> pd.DataFrame:
-    return pd.DataFrame(draws.to_numpy().reshape(-1, draws.sizes["term"]), columns=draws["term"])
