@@ -42,7 +42,6 @@ from fa_pymc.workflow.identification.profiles import Profile, walk
 from fa_pymc.workflow.identification.projection import NOTHING_OPEN, Projection
 from fa_pymc.workflow.identification.result import Identification
 from fa_pymc.workflow.inputs import position_of
-from fa_pymc.workflow.posterior.layout import MATRIX
 from fa_pymc.workflow.posterior.reader import Posterior
 
 SOLUTION_DRAWS = 2000
@@ -73,19 +72,12 @@ def spectrum(result: Any, *, ax: Any = None) -> PlotCollection:
     zero = 10 ** (lowest - 0.7)
     collection, (ax,) = panels(ax, 1, (6.5, 4))
     styles = {"rotational": (GREEN, "s"), "singular": (PINK, "v"), "structural": (RED, "X")}
-    for kind, (color, marker) in (
-        styles | {"weak": (ORANGE, "D"), "identified": (BLUE, "o")}
-    ).items():
+    styles |= {"weak": (ORANGE, "D"), "identified": (BLUE, "o")}
+    heights, size = np.maximum(values, zero), 7 if len(values) <= 30 else 4
+    for kind, (color, marker) in styles.items():
         if (where := np.flatnonzero(kinds == kind)).size:
-            size, label = 7 if len(values) <= 30 else 4, f"{kind} ({len(where)})"
-            ax.plot(
-                where + 1,
-                np.maximum(values[where], zero),
-                marker,
-                color=color,
-                markersize=size,
-                label=label,
-            )
+            label = f"{kind} ({len(where)})"
+            ax.plot(where + 1, heights[where], marker, color=color, markersize=size, label=label)
     ax.set_yscale("log")
     ticks = 10 ** np.arange(lowest, 1)
     ax.set_yticks([zero, *ticks], ["0", *(f"{tick:g}" for tick in ticks)])
@@ -240,12 +232,7 @@ def orbit(
     if not read.shown.factors:
         raise ValueError("A model with no factors has no orbit to plot.")
     g = group_number(group, read.groups, "posterior")
-    uniquenesses = read.by_group("uniquenesses", "indicator")[:, g]
-    variances = uniquenesses + read.by_group("communalities", "indicator")[:, g]
-    raw, aligned = (
-        read.by_group(name, *MATRIX)[:, g] / np.sqrt(variances)[..., None]
-        for name in ("loadings_raw", "loadings")
-    )
+    raw, aligned = (read.standardized(name)[:, g] for name in ("loadings_raw", "loadings"))
     picks = np.abs(aligned.mean(axis=0)).argmax(axis=0)[:3].tolist()
     if variables is not None:
         picks = [position_of(variable, read.names) for variable in variables]
@@ -253,7 +240,7 @@ def orbit(
 
     is_sampled = posterior.posterior.attrs.get("raw_loadings") == AS_SAMPLED
     collection, (left, right) = panels(ax, 2, (9, 4.9), sharex=True, sharey=True)
-    shares = (uniquenesses / variances)[:, picks]
+    shares = read.standardized("uniquenesses")[:, g, picks]
     _orbit_panel(left, read, raw[:, picks], shares, with_path=is_sampled)
     handles = _orbit_panel(right, read, aligned[:, picks], shares, with_path=False)
     left.set_title("As sampled" if is_sampled else "Rotated at random after sampling")

@@ -54,7 +54,7 @@ class Orientation(ABC):
         """Whether the factors can correlate."""
 
     @abstractmethod
-    def neighbours(self, error: SamplingError) -> FiniteDifferences:
+    def finite_differences(self, error: SamplingError) -> FiniteDifferences:
         """How `values` move along the directions of θ̂'s sampling error."""
 
     @abstractmethod
@@ -122,7 +122,7 @@ class Rotated(Orientation):
             factor_intercepts=np.zeros((1, k)),
         )
 
-    def neighbours(self, error: SamplingError) -> FiniteDifferences:
+    def finite_differences(self, error: SamplingError) -> FiniteDifferences:
         of_point = replace(error, directions=error.directions[:, : self.problem.n_structural])
         found = rotated_differences(
             self.point, self.rotation, self.matrix, of_point, self._structural_values
@@ -207,7 +207,7 @@ class Signed(Orientation):
         joins_factors = (row >= table.n_variables) & (row != column)
         return bool((joins_factors & table.is_nonzero).any())
 
-    def neighbours(self, error: SamplingError) -> FiniteDifferences:
+    def finite_differences(self, error: SamplingError) -> FiniteDifferences:
         return FiniteDifferences.of(self._values_at, self.theta, error)
 
     def aligned(self, structural_values: Array) -> Array:

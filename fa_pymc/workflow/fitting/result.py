@@ -74,7 +74,7 @@ class Fit(FittedModel, display.Printable):
             point.uniquenesses,
             point.mean if self.moments.has_mean else None,
             covariates=tuple(self.names[j] for j in self.stated.covariates),
-            is_restricted=bool(self.stated.regressions or self.stated.structural_columns),
+            is_restricted=self.has_paths,
         )
 
     @property

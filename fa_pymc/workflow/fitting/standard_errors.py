@@ -93,9 +93,8 @@ class StandardErrors(display.Printable):
     def _path_intervals(self, paths: Paths, prob: float) -> pd.DataFrame:
         scale = int(self.is_standardized)
         replicates = None if paths.replicates is None else paths.replicates[:, scale]
-        return _intervals(
-            paths.index, paths.estimates[scale], paths.errors[scale], replicates, prob, self.df
-        )
+        estimate, error = paths.estimates[scale], paths.errors[scale]
+        return _intervals(paths.index, estimate, error, replicates, prob, self.df)
 
     def _listed(self, parts: Estimates) -> Array:
         """Each group's loadings, uniquenesses and factor correlations, in one last axis."""
@@ -335,8 +334,8 @@ def delta_method(fit: FittedModel, robust: bool) -> FiniteDifferences:
     """`fit.values` a small step to each side of θ̂, which give any function of them its error."""
 
     def compute() -> FiniteDifferences:
-        found = fit.orientation.neighbours(fit.family.sampling_error(fit.estimate, robust))
-        return replace(found, rivals=rivals_of(fit).values)
+        error = fit.family.sampling_error(fit.estimate, robust)
+        return replace(fit.orientation.finite_differences(error), rivals=rivals_of(fit).values)
 
     return fit.once(("delta method", robust), compute)
 

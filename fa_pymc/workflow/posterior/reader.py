@@ -435,6 +435,14 @@ class Posterior:
         values = self.variable(name, *self.group_dims, *dims)
         return values if self.group_dims else values[:, None]
 
+    def standardized(self, name: str) -> Array:
+        """The `by_group` "uniquenesses", or the aligned or raw loadings, for variances of 1."""
+        uniquenesses = self.by_group("uniquenesses", "indicator")
+        variances = uniquenesses + self.by_group("communalities", "indicator")
+        if name == "uniquenesses":
+            return uniquenesses / variances
+        return self.by_group(name, *MATRIX) / np.sqrt(variances)[..., None]
+
     def spacing(self, most: int) -> slice:
         """At most this many draws, evenly spaced."""
         return slice(None, None, -(-self.size // most))

@@ -21,7 +21,6 @@ from fa_pymc.spec.priors import DEFAULT_PRIORS, Priors
 from fa_pymc.spec.scales import standardized_values
 from fa_pymc.spec.signs import cell_signs
 from fa_pymc.spec.table import ParameterTable
-from fa_pymc.spec.terms import defined_values
 from fa_pymc.workflow.bayes.diagnose import diagnose
 from fa_pymc.workflow.bayes.laplace import RELIABLE_PARETO_K, laplace
 from fa_pymc.workflow.bayes.sample import sample
@@ -100,19 +99,9 @@ def compare_methods(
     mode, mode_seconds = _timed(lambda: fit(data, model, **bayesian))
     gaussian, gaussian_seconds = _timed(lambda: laplace(data, model, **bayesian))
     table = ml.standard_errors().intervals(prob)
-    exact, exact_seconds = _timed(
-        lambda: sample(
-            data,
-            model,
-            draws=draws,
-            tune=tune,
-            chains=chains,
-            cores=cores,
-            target_accept=target_accept,
-            progressbar=progressbar,
-            **bayesian,
-        )
-    )
+    sampling = bayesian | {"draws": draws, "tune": tune, "chains": chains, "cores": cores}
+    sampling |= {"target_accept": target_accept, "progressbar": progressbar}
+    exact, exact_seconds = _timed(lambda: sample(data, model, **sampling))
 
     table = table[~table.index.isin(["factor_correlation"], level="parameter")]
     estimates = {"ML": table["estimate"], "MAP": _oriented_like(mode, ml).loc[table.index]}
@@ -150,10 +139,8 @@ def _oriented_like(mode: Fit, ml: Fit) -> pd.Series:
         matrices = match(shown.loadings / scale, ml.measurement.loadings[0] / scale)
         return _listed(ml, (shown.loadings @ matrices)[None], shown.uniquenesses[None])[0]
     # A prior may free cells that the ML fit does not list.
-    table, by_cell = (
-        mode.stated,
-        dict(zip(zip(*ml.stated.cells), standardized_values(ml.stated, ml.values))),
-    )
+    table = mode.stated
+    by_cell = dict(zip(zip(*ml.stated.cells), standardized_values(ml.stated, ml.values)))
     reference = np.array([by_cell.get(cell, 0.0) for cell in zip(*table.cells)])
     reversible = [linked.members for linked in mode.problem.scaling.open_signs]
     unit = standardized_values(table, mode.values)
@@ -168,8 +155,7 @@ def _with_paths(
     """With rows for any regressions and defined parameters, from the cells (s, cells)."""
     if (paths := ml.standard_errors().paths) is None:
         return listed
-    defined = [defined_values(ml.model.text, table, values)] if ml.definitions else []
-    draws = np.hstack([values[:, table.is_regression], *defined])
+    draws = np.hstack([values[:, table.is_regression], ml.model.defined(table, values)])
     return pd.concat([listed, pd.DataFrame(draws.T, paths.index)])
 
 

@@ -10,9 +10,8 @@ from scipy.special import chdtrc
 
 from fa_pymc import display
 from fa_pymc.data.autocorrelation import Autocorrelation
-from fa_pymc.data.groups import GroupedMoments, select_variables
+from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.moments import Moments
-from fa_pymc.data.standardized import Block
 from fa_pymc.data.tolerances import PERFECT_FIT
 from fa_pymc.inference.indices import ACCEPTABLE, REJECTED, Indices
 from fa_pymc.workflow.fitting.fit import fit_model
@@ -52,18 +51,13 @@ def comparison_table(
 ) -> display.Table:
     """All the columns; or those of `headings` that hold something, under their headings."""
     frame = pd.DataFrame(comparison)
+    p_values = [name for name in frame if str(name).startswith(("p_value", "p_diff"))]
+    formats: dict[Any, Any] = dict.fromkeys(p_values, display.p_cell) | {"df_diff": display.whole}
     if headings is not None:
         is_filled = (frame.notna() & (frame != "")).any()
         frame = frame[[name for name in headings if is_filled.get(name, False)]]
-    formats: dict[str, Callable[[float], str]] = {}
-    for name in map(str, frame.columns):
-        if name.startswith(("p_value", "p_diff")):
-            formats[name] = display.p_cell
-        elif name == "df_diff":
-            formats[name] = display.whole
-    if headings is not None:
         frame = frame.rename(columns=headings)
-        formats = {headings[name]: written for name, written in formats.items()}
+        formats = {headings.get(name, name): own for name, own in formats.items()}
     return display.Table.unitless(caption, frame, formats=formats, most=None)
 
 
@@ -154,11 +148,10 @@ def rank(
     if "elpd_diff" in table:
         criterion, shortfall = "LOO", table["elpd_diff"]
         is_close = shortfall <= np.maximum(ELPD_ERRORS * table["dse"], ELPD_MARGIN)
-    elif "criterion" in table:
-        criterion, shortfall = SCALED_CRITERION, table["criterion"] - table["criterion"].min()
-        is_close = shortfall <= BIC_MARGIN
     else:
-        criterion, shortfall = "BIC", table["bic"] - table["bic"].min()
+        column = "criterion" if "criterion" in table else "bic"
+        criterion = SCALED_CRITERION if column == "criterion" else "BIC"
+        shortfall = table[column] - table[column].min()
         is_close = shortfall <= BIC_MARGIN
     is_proper = ~table["flags"].str.contains("|".join(IMPROPER))
     ranked = table.loc[shortfall.sort_values(kind="stable").index]
@@ -328,27 +321,20 @@ def refit_to_implied(narrow: Fit, wide: Fit) -> Fit | None:
     if narrow.data.is_grouped and narrow.model.group != wide.model.group:
         return None
     if (problem := family.implied_problem(narrow.estimate, wide.estimate)) is not None:
-        best = family.search(wide.data, wide.model, problem, None, np.random.default_rng(0)).optima[
-            0
-        ]
+        rng = np.random.default_rng(0)
+        best = family.search(wide.data, wide.model, problem, None, rng).optima[0]
         if -2 * problem.value_and_gradient(best.theta)[0] / wide.n_obs >= PERFECT_FIT:
             return None
         estimate = family.estimate(wide.data, wide.model, problem, best)
         orientation = orient(estimate.problem, estimate.theta, None)
         return replace(wide, estimate=estimate, orientation=orientation, computed={})
-    implied = {}
-    order = np.array([narrow.names.index(name) for name in wide.names])
+    implied, names, scale = {}, list(wide.names), narrow.data.pooled.standardized.scale
     for label, moments in wide.data.groups.items():
         view = narrow.groups[label] if narrow.data.is_grouped else narrow
-        shared, own = narrow.data.pooled.standardized, narrow.matrices.take(view.group)
-        block = Block(
-            observed=np.ones(len(order), dtype=bool),
-            count=max(moments.n_obs, len(order) + 1),
-            mean=view.mean.to_numpy(),
-            covariance=own.covariance(narrow.correlated) * np.outer(shared.scale, shared.scale),
-        )
-        whole = Moments(narrow.names, (block,), np.empty((0, len(order))))
-        implied[label] = select_variables(whole, order)
+        own = narrow.matrices.take(view.group).covariance(narrow.correlated)
+        covariance = view.labels.between_variables(own * np.outer(scale, scale)).loc[names, names]
+        n_obs = max(moments.n_obs, len(names) + 1)
+        implied[label] = Moments.from_covariance(covariance, n_obs, mean=view.mean)
     refit = fit_model(
         GroupedMoments(implied), replace(wide.model, family="normal"), floor=wide.problem.floor
     )
