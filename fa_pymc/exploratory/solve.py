@@ -4,7 +4,7 @@ Where values are missing, complete data with about the same moments may stand in
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -348,21 +348,6 @@ def _complete_data_screen(problem: Problem) -> Screen | None:
     return screen if is_clear_for(complete, first.point) else None
 
 
-@dataclass(eq=False)
-class _Climbs:
-    """The state of s unfinished climbs in d coordinates."""
-
-    starts: Array  # (s,): which of the starts these are
-    position: Array  # (s, d)
-    loss: Array  # (s,): −ℓ/n
-    gradient: Array  # (s, d)
-    inverse_hessian: Array  # (s, d, d)
-    length: Array  # (s,): the share of the full step to try next
-
-    def select(self, chosen: Array) -> "_Climbs":
-        return _Climbs(**{name: values[chosen] for name, values in vars(self).items()})
-
-
 def _climb_in_lockstep(problem: Problem, uniquenesses: Array) -> list[Point]:
     """A point near a local maximum of the likelihood from each start, by BFGS on all at once.
 
@@ -386,40 +371,29 @@ def _climb_in_lockstep(problem: Problem, uniquenesses: Array) -> list[Point]:
 
     # Each start has t = √ψ, not √(ψ − floor): t = 0 is stationary, and would never be left.
     ends = np.array([s._replace(uniquenesses=np.sqrt(s.uniquenesses)).ravel() for s in starts])
-    n_starts, size = ends.shape
-    loss, gradient = loss_and_gradient(ends)
-    climbs = _Climbs(
-        starts=np.arange(n_starts),
-        position=ends.copy(),
-        loss=loss,
-        gradient=gradient,
-        inverse_hessian=np.tile(np.eye(size), (n_starts, 1, 1)),
-        length=np.ones(n_starts),
-    )
+    unfinished, position, (loss, gradient) = np.arange(len(ends)), ends, loss_and_gradient(ends)
+    inverse_hessian = np.tile(np.eye(ends.shape[1]), (len(ends), 1, 1))
+    length = np.ones(len(ends))  # the share of the full step to try next
     for _ in range(MAX_ITERATIONS):
-        step = -np.matvec(climbs.inverse_hessian, climbs.gradient) * climbs.length[:, None]
-        going = -np.vecdot(step, climbs.gradient) > LEAST_GAIN
+        step = -np.matvec(inverse_hessian, gradient) * length[:, None]
+        going = -np.vecdot(step, gradient) > LEAST_GAIN
         if not going.any():
             break
         if not going.all():
-            climbs, step = climbs.select(going), step[going]
+            state = unfinished, position, loss, gradient, inverse_hessian, length, step
+            unfinished, position, loss, gradient, inverse_hessian, length, step = (
+                part[going] for part in state
+            )
         step /= np.maximum(np.abs(step).max(axis=1, keepdims=True) / LONGEST_STEP, 1)
-        loss, gradient = loss_and_gradient(climbs.position + step)
-        _update(climbs, step, loss, gradient)
-        ends[climbs.starts] = climbs.position
+        new_loss, new_gradient = loss_and_gradient(position + step)
+        # The steps that lowered the loss enough are taken, and the others shortened.
+        taken = new_loss <= loss + SUFFICIENT_DECREASE * np.vecdot(step, gradient)
+        inverse_hessian += _bfgs_correction(inverse_hessian, step, new_gradient - gradient, taken)
+        position[taken] += step[taken]
+        loss[taken], gradient[taken] = new_loss[taken], new_gradient[taken]
+        length, ends[unfinished] = np.where(taken, 1.0, BACKTRACKING * length), position
         progress.tick()
     return [to_points(end) for end in ends]
-
-
-def _update(climbs: _Climbs, step: Array, loss: Array, gradient: Array) -> None:
-    """Take the steps that lowered the loss enough, and shorten the others."""
-    taken = loss <= climbs.loss + SUFFICIENT_DECREASE * np.vecdot(step, climbs.gradient)
-    change = gradient - climbs.gradient
-    climbs.inverse_hessian += _bfgs_correction(climbs.inverse_hessian, step, change, taken)
-    climbs.position[taken] += step[taken]
-    climbs.loss[taken] = loss[taken]
-    climbs.gradient[taken] = gradient[taken]
-    climbs.length = np.where(taken, 1.0, BACKTRACKING * climbs.length)
 
 
 def _bfgs_correction(inverse_hessian: Array, step: Array, change: Array, taken: Array) -> Array:

@@ -155,7 +155,7 @@ def as_rotation(rotation: "str | Rotation | None", **options: Any) -> Rotation |
     return Rotation(rotation, **options)
 
 
-def _total(a: Array, b: Array) -> Array:
+def inner(a: Array, b: Array) -> Array:
     """∑ⱼ ∑ₐ of the elementwise product."""
     return np.einsum("...ij,...ij->...", a, b)
 
@@ -173,14 +173,14 @@ def _crawford_ferguson(loadings: Array, kappa: float) -> tuple[Array, Array]:
     """¼ ∑ λ² [(1 − κ) × the other λ² in its row + κ × the other λ² in its column]."""
     squares = loadings**2
     weights = (1 - kappa) * _others_in_row(squares) + kappa * (_column_sums(squares) - squares)
-    return _total(squares, weights) / 4, loadings * weights
+    return inner(squares, weights) / 4, loadings * weights
 
 
 def _orthomax(loadings: Array, kappa: float) -> tuple[Array, Array]:
     """Crawford–Ferguson without the row sums, which an orthogonal rotation cannot change."""
     squares = loadings**2
     weights = kappa * _column_sums(squares) - squares
-    return _total(squares, weights) / 4, loadings * weights
+    return inner(squares, weights) / 4, loadings * weights
 
 
 def _oblimin(loadings: Array, gamma: float) -> tuple[Array, Array]:
@@ -188,7 +188,7 @@ def _oblimin(loadings: Array, gamma: float) -> tuple[Array, Array]:
     squares = loadings**2
     weights = _others_in_row(squares)
     weights -= gamma * weights.mean(axis=-2, keepdims=True)
-    return _total(squares, weights) / 4, loadings * weights
+    return inner(squares, weights) / 4, loadings * weights
 
 
 def _geomin(loadings: Array, epsilon: float) -> tuple[Array, Array]:
@@ -208,4 +208,4 @@ def _bifactor(loadings: Array, of_groups: Criterion) -> tuple[Array, Array]:
 def _target(loadings: Array, target: Array) -> tuple[Array, Array]:
     """∑ (λ − target)², over the entries that the target specifies."""
     gaps = np.nan_to_num(loadings - target)
-    return _total(gaps, gaps), 2 * gaps
+    return inner(gaps, gaps), 2 * gaps

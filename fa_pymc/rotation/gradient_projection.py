@@ -6,14 +6,13 @@ M = (Tᵀ)⁻¹ (Jennrich 2001, 2002).
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 
 from fa_pymc import progress
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.tolerances import NEGLIGIBLE_LOADING, RELATIVE_ROUNDING, SUFFICIENT_DECREASE
-from fa_pymc.rotation.criteria import Rotation
+from fa_pymc.rotation.criteria import Rotation, inner
 
 # The values and projected gradients at some axes (s, k, k), given which starts (s,) these are.
 type Slope = Callable[[Array, Array], tuple[Array, Array]]
@@ -101,20 +100,6 @@ def gradient_scale(scaled: Array) -> float:
     return float(np.mean(scaled**2)) * scaled.shape[-2]
 
 
-@dataclass(eq=False)
-class _Descents:
-    """The state of s unfinished descents."""
-
-    starts: Array  # (s,): which of the starts these are
-    axes: Array  # (s, k, k)
-    gradient: Array  # (s, k, k)
-    average: Array  # (s,): of the values so far
-    length: Array  # (s,): the multiple of the gradient to try next
-
-    def select(self, chosen: Array) -> "_Descents":
-        return _Descents(**{name: values[chosen] for name, values in vars(self).items()})
-
-
 def minimize(
     slope_at: Slope,
     axes: Array,
@@ -127,40 +112,35 @@ def minimize(
 
     Step lengths are Barzilai–Borwein's, accepted against a running average of the values.
     """
-    ends, starts = axes.copy(), np.arange(len(axes))
-    values, gradient = slope_at(axes, starts)
-    first_length = np.full(len(axes), 1 / max(scale, NEGLIGIBLE_LOADING))
-    now = _Descents(starts, axes, gradient, average=values.copy(), length=first_length)
+    ends, unfinished = axes.copy(), np.arange(len(axes))
+    values, gradient = slope_at(axes, unfinished)
+    average, length = values.copy(), np.full(len(axes), 1 / max(scale, NEGLIGIBLE_LOADING))
     for _ in range(max_iterations):
-        squares = _inner(now.gradient, now.gradient)
-        going = (squares > (tolerance * scale) ** 2) & (now.length * scale > SHORTEST_LENGTH)
+        squares = inner(gradient, gradient)
+        going = (squares > (tolerance * scale) ** 2) & (length * scale > SHORTEST_LENGTH)
         if not going.all():
             if not going.any():
                 break
-            now, squares = now.select(going), squares[going]
-        length = np.minimum(now.length, LONGEST_STEP / np.sqrt(squares))
-        trial = _retract(now.axes, length[:, None, None] * now.gradient, oblique)
-        value, gradient = slope_at(trial, now.starts)
-        needed = SUFFICIENT_DECREASE * length * squares - RELATIVE_ROUNDING * np.abs(now.average)
-        taken = value <= now.average - needed
-        secant = _secant_length(trial - now.axes, gradient - now.gradient)
-        now = _Descents(
-            starts=now.starts,
-            axes=np.where(taken[:, None, None], trial, now.axes),
-            gradient=np.where(taken[:, None, None], gradient, now.gradient),
-            average=np.where(taken, MEMORY * now.average + (1 - MEMORY) * value, now.average),
-            length=np.where(taken, secant, length / 3),
-        )
-        ends[now.starts] = now.axes
-        values[now.starts[taken]] = value[taken]
+            state = unfinished, axes, gradient, average, length, squares
+            unfinished, axes, gradient, average, length, squares = (part[going] for part in state)
+        length = np.minimum(length, LONGEST_STEP / np.sqrt(squares))
+        trial = _retract(axes, length[:, None, None] * gradient, oblique)
+        value, new_gradient = slope_at(trial, unfinished)
+        needed = SUFFICIENT_DECREASE * length * squares - RELATIVE_ROUNDING * np.abs(average)
+        taken = value <= average - needed
+        length = np.where(taken, _secant_length(trial - axes, new_gradient - gradient), length / 3)
+        axes = np.where(taken[:, None, None], trial, axes)
+        gradient = np.where(taken[:, None, None], new_gradient, gradient)
+        average = np.where(taken, MEMORY * average + (1 - MEMORY) * value, average)
+        ends[unfinished], values[unfinished[taken]] = axes, value[taken]
         progress.tick()
     return ends, values
 
 
 def _secant_length(step: Array, change: Array) -> Array:
     """sᵀy / yᵀy, for the step s and the gradient's change y; unlimited where sᵀy ≤ 0."""
-    curvature, unlimited = _inner(step, change), np.full(len(step), np.inf)
-    return np.divide(curvature, _inner(change, change), out=unlimited, where=curvature > 0)
+    curvature, unlimited = inner(step, change), np.full(len(step), np.inf)
+    return np.divide(curvature, inner(change, change), out=unlimited, where=curvature > 0)
 
 
 def cayley(skew: Array) -> Array:
@@ -175,7 +155,3 @@ def _retract(axes: Array, step: Array, oblique: bool) -> Array:
         return (axes - step) / lengths(axes - step, -2)[..., None, :]
     crossed = step.mT @ axes
     return axes @ cayley((crossed - crossed.mT) / 2)
-
-
-def _inner(a: Array, b: Array) -> Array:
-    return np.einsum("sij,sij->s", a, b)
