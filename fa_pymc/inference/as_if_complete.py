@@ -10,7 +10,7 @@ With C the information of complete data, and b = ΔᵀCu, the expectation is the
 All is in the natural parameters of `missing_information`, packed as they are there.
 """
 
-from dataclasses import dataclass
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,7 +24,7 @@ from fa_pymc.data.standardized import Standardized
 from fa_pymc.inference.estimate import Estimate
 from fa_pymc.inference.indices import normal_discrepancy
 from fa_pymc.inference.missing_information import SaturatedInformation, positions
-from fa_pymc.inference.row_scores import BATCH_VALUES, sum_over_rows
+from fa_pymc.inference.row_scores import BATCH_VALUES, added, sum_over_rows
 from fa_pymc.inference.score_sums import ScoreSums, covariance_of, total_trace
 from fa_pymc.optimize.blocks import Matrix, rescaled, sum_of_blocks
 from fa_pymc.optimize.derivatives import CellDerivatives, derivatives_by_group
@@ -70,16 +70,6 @@ def _fitted_part(root: Matrix, complete: Matrix, of_a: Matrix, crossed: Matrix) 
     return float(squares.sum() - 2 * ((root @ crossed) * root).sum())
 
 
-@dataclass(frozen=True, eq=False)
-class _Sums:
-    """Σ sᵀA⁻¹s and Σ uᵀCu; and then Σ aaᵀ and Σ abᵀ, for the model and for the baseline."""
-
-    parts: tuple[Any, ...]
-
-    def __add__(self, other: "_Sums") -> "_Sums":
-        return _Sums(tuple(one + another for one, another in zip(self.parts, other.parts)))
-
-
 def _group_terms(
     moments: Moments, moves: CellDerivatives, shared: Standardized, covariates: tuple[int, ...]
 ) -> GroupTerms | None:
@@ -109,16 +99,16 @@ def _group_terms(
         a, b = (scores @ natural).astype(float), n * (of_moments @ changes.T).T.astype(float)
         return np.sum(whitened**2, dtype=float), n * _variances(changes, lower), a, b
 
-    def summed(scores: Array) -> _Sums:
+    def summed(scores: Array) -> list[Any]:
+        """Σ sᵀA⁻¹s and Σ uᵀCu; and then Σ aaᵀ and Σ abᵀ, for the model and for the baseline."""
         trace, own, a, b = solved(scores)
         pairs = (a[:, :size], b[:, :size]), (a[:, size:], b[:, size:])
-        return _Sums((trace, own, *(one.T @ other for one, b in pairs for other in (one, b))))
+        return [trace, own, *(one.T @ other for one, b in pairs for other in (one, b))]
 
     def share(chunk: Chunk) -> Any:
         if chunk.clusters is not None:
             return information.score_sums(chunk)
-        total = _Sums((0.0,) * 6)
-        return sum(map(summed, information.score_roots(chunk)), total)
+        return reduce(added, map(summed, information.score_roots(chunk)), [0.0] * 6)
 
     (found,) = sum_over_rows(moments, [share])
     sums: list[ScoreSums]
@@ -129,7 +119,7 @@ def _group_terms(
         trace, own = widening * trace, widening * own
         of_a, crossed = (widening * a[:, size:].T @ one[:, size:] for one in (a, b))
     else:
-        trace, own, aa, ab, of_a, crossed = found.parts
+        trace, own, aa, ab, of_a, crossed = found
         sums = [aa, ab + ab.T, -ab - ab.T]  # without Σ aaᵀ + bbᵀ, which the difference cancels
     root = np.linalg.inv(np.linalg.cholesky(observed[size:, size:]))
 

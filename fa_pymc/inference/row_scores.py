@@ -145,7 +145,7 @@ def sum_over_rows(moments: Moments, shares: list[Callable[[Chunk], Any]]) -> lis
     if not shares:
         return []
     if not source.can_change:
-        return source.reduce(lambda chunk: [share(chunk) for share in shares], _added)
+        return source.reduce(lambda chunk: [share(chunk) for share in shares], added)
 
     def powers(chunk: Chunk) -> Array:
         total = np.zeros((2, data.n_variables))
@@ -156,7 +156,7 @@ def sum_over_rows(moments: Moments, shares: list[Callable[[Chunk], Any]]) -> lis
         return total / data.divisors
 
     *found, (mean, variance) = source.reduce(
-        lambda chunk: [share(chunk) for share in (*shares, powers)], _added
+        lambda chunk: [share(chunk) for share in (*shares, powers)], added
     )
     if max(np.abs(mean).max(), np.abs(variance - 1).max()) > UNCHANGED:
         raise ValueError(
@@ -166,8 +166,9 @@ def sum_over_rows(moments: Moments, shares: list[Callable[[Chunk], Any]]) -> lis
     return found
 
 
-def _added(first: list[Any], second: list[Any]) -> list[Any]:
-    return [one + other for one, other in zip(first, second)]
+def added(first: list[Any], second: list[Any]) -> list[Any]:
+    """Two lists of sums, which may hold lists themselves, added entry by entry."""
+    return [added(a, b) if isinstance(a, list) else a + b for a, b in zip(first, second)]
 
 
 def correlation_correction(moves: CellDerivatives) -> Array:
