@@ -64,7 +64,9 @@ class GaussianLikelihood(Objective):
         return total, table.pullback(gradients)
 
     def information(self, table: ParameterTable, theta: Array, expected: bool = False) -> Matrix:
-        return _table_information(self.stacks, table, theta, expected)
+        by_group, jacobians = zip(*derivatives_by_group(table, theta))
+        blocks = (gaussian_derivatives(*own, expected)[1] for own in zip(self.stacks, by_group))
+        return sum_of_blocks(blocks, jacobians)
 
     def natural_units(self, table: ParameterTable, theta: Array) -> Array:
         """The units follow each variable's spread given the others. A factor's is about 1."""
@@ -89,7 +91,9 @@ class ExploratoryLikelihood(GaussianLikelihood):
         return value, gradient.ravel()
 
     def natural_units(self, table: ParameterTable, theta: Array) -> Array:
-        return natural_units(Point.of_vector(theta, table.n_variables, table.n_factors))
+        """With s each variable's spread given the others: s for Λ and μ, and √2 s² for ψ."""
+        s = Point.of_vector(theta, table.n_variables, table.n_factors).precisions() ** -0.5
+        return np.concatenate([np.repeat(s, table.n_factors), np.sqrt(2) * s**2, s])
 
 
 def exploratory_problem(
@@ -212,32 +216,3 @@ def derivatives_of_new_cells(
     own[shifting] += np.sum(shifts * (total_precision @ shifts), axis=0)
     shared[shifting] += shifts.T @ total_precision @ others.of_mean()
     return new.gradient(of_covariance, of_mean), own, shared
-
-
-def natural_units(point: Point) -> Array:
-    """The units (pk + 2p,) in which one row's log-likelihood has a curvature of about 1.
-
-    With s each variable's standard deviation given the others: s for Λ and μ, and √2 s² for ψ.
-    """
-    spread = point.precisions() ** -0.5
-    return Point(
-        loadings=np.repeat(spread, point.loadings.shape[1]),
-        uniquenesses=np.sqrt(2) * spread**2,
-        mean=spread,
-    ).ravel()
-
-
-def _table_information(
-    stacks: tuple[Stack, ...], table: ParameterTable, theta: Array, expected: bool = False
-) -> Matrix:
-    """Minus the Hessian of ℓ in θ (q, q), or its expectation, for each group's stand-in rows."""
-    by_group, jacobians = zip(*derivatives_by_group(table, theta))
-    blocks = (gaussian_derivatives(*own, expected)[1] for own in zip(stacks, by_group))
-    return sum_of_blocks(blocks, jacobians)
-
-
-def information(stack: Stack, point: Point, expected: bool = False) -> Array:
-    """Minus the Hessian of ℓ over `point.ravel()`, or its expectation."""
-    p, k = point.loadings.shape
-    table = FactorModel(k).table(tuple(range(p)))
-    return _table_information((stack,), table, point.ravel(), expected)

@@ -18,7 +18,7 @@ from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.standardized import Stack, standardize
 from fa_pymc.data.tolerances import DIFFERENCE_STEP, SINGULAR
-from fa_pymc.gaussian.objective import GaussianLikelihood, information, natural_units
+from fa_pymc.gaussian.objective import GaussianLikelihood
 from fa_pymc.identification.model_point import Forms, ModelPoint
 from fa_pymc.identification.support import LEVEL
 from fa_pymc.optimize.blocks import (
@@ -27,12 +27,13 @@ from fa_pymc.optimize.blocks import (
     Matrix,
     as_dense,
     diagonalize,
+    least_eigenpairs,
     owners_of,
     rescaled,
     submatrix,
 )
-from fa_pymc.optimize.problem import Problem
 from fa_pymc.spec.freedom import rotation_directions
+from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.point import Point
 from fa_pymc.spec.scales import standard_deviations, standardized_values, unit_of
 from fa_pymc.spec.syntax import INTERCEPT, LOADING
@@ -71,18 +72,10 @@ class ProfiledOut:
     ) -> "ProfiledOut":
         owners = np.full(matrix.shape[0], SHARED) if owners is None else owners
         axes = diagonalize(submatrix(matrix, others), owners[others])
-        root, is_joined = (
-            axes.inverse_root(SINGULAR).vectors,
-            SHARED in owners[np.append(kept, others)],
-        )
-        return cls(
-            submatrix(matrix, kept),
-            axes,
-            root,
-            root.T @ matrix[others][:, kept],
-            owners[kept],
-            is_joined,
-        )
+        root = axes.inverse_root(SINGULAR).vectors
+        coupling = root.T @ matrix[others][:, kept]
+        is_joined = SHARED in owners[np.append(kept, others)]
+        return cls(submatrix(matrix, kept), axes, root, coupling, owners[kept], is_joined)
 
     @cached_property
     def information(self) -> Matrix:
@@ -99,18 +92,11 @@ class ProfiledOut:
         size = len(self.owners)
         if isinstance(self.alone, np.ndarray) or size < SEARCHED_PER_VECTOR * n_wanted:
             return np.linalg.eigh(as_dense(self.information))
-        from scipy.sparse.linalg import LinearOperator, eigsh
 
-        def shifted_product(move: Array) -> Array:
-            """Shifted by I, so that a relative tolerance means something at a zero eigenvalue."""
-            return move + self.alone @ move - self.coupling.T @ (self.coupling @ move)
+        def product(move: Array) -> Array:
+            return self.alone @ move - self.coupling.T @ (self.coupling @ move)
 
-        operator = LinearOperator((size, size), shifted_product, dtype=float)
-        start = np.random.default_rng(0).standard_normal(size)
-        values, vectors = eigsh(
-            operator, n_wanted, which="SA", v0=start, ncv=min(2 * n_wanted + 40, size)
-        )
-        return values - 1, vectors
+        return least_eigenpairs(product, size, n_wanted)
 
     @property
     def flat(self) -> Array:
@@ -239,18 +225,6 @@ def error_of_null_vectors(eigenvalues: Array) -> float:
     return 30 * float(np.sqrt(np.abs(eigenvalues).max(initial=EIGENVALUE_ROUNDING)))
 
 
-def expecting(forms: Forms) -> Stack:
-    """A stack without data, which is all that the expected information needs."""
-    n_forms = len(forms.counts)
-    return Stack(
-        values=np.zeros_like(forms.observed),
-        mean_weights=np.zeros(n_forms),
-        missingness=np.arange(n_forms),
-        observed=forms.observed,
-        counts=forms.counts,
-    )
-
-
 def _of_loadings(kind: str, change: Array) -> Move:
     still = np.zeros(len(change))
     variables = largest(np.abs(change).max(axis=1), MOVED_AT_ALL)
@@ -285,10 +259,11 @@ def _for_complete_data(point: Point, span: _Span) -> _AboutUniquenesses:
 
 def _for_forms(point: Point, span: _Span, forms: Forms, rotations: Array) -> _AboutUniquenesses:
     """From the whole information matrix, since missing values leave no closed form."""
-    (p, k), units = point.loadings.shape, natural_units(point)
-    matrix = information(expecting(forms), point, expected=True) * np.outer(units, units)
+    p, k = point.loadings.shape
+    table = FactorModel(k).table(tuple(range(p)))
+    matrix, units = _information_per_observation(table, point.ravel(), (forms,))
     of_loadings, of_uniquenesses = np.arange(p * k), p * k + np.arange(p)
-    profiled = ProfiledOut.of(matrix / forms.counts.sum(), of_uniquenesses, of_loadings)
+    profiled = ProfiledOut.of(matrix, of_uniquenesses, of_loadings)
     loading_units = units[of_loadings, None]
 
     def offsetting(change: Array) -> Array:
@@ -308,7 +283,8 @@ def find_table_directions(
     point: ModelPoint, n_obs: int | None, forms: tuple[Forms, ...]
 ) -> Directions:
     """As `find_directions`, with the expected information in θ under each group's `forms`."""
-    table, (matrix, units) = point.table, _information_per_observation(point, forms)
+    table = point.table
+    matrix, units = _information_per_observation(table, point.theta, forms)
     is_uniqueness = table.is_free & table.cells.is_variance & (table.cells.row < table.n_variables)
     uniquenesses = np.unique(table.index[is_uniqueness])
     empty = _empty_factors(point)
@@ -339,7 +315,7 @@ def find_table_directions(
     else:
         spectrum = diagonalize(profiled.information, profiled.owners).values
     is_null = spectrum < SINGULAR
-    is_weak = ~is_null & _is_weak(spectrum, n_obs, NEVER_WEAK)
+    is_weak = ~is_null & (spectrum < _weak_below(n_obs, NEVER_WEAK))
     inexact = error_of_null_vectors(spectrum[is_null])
     if (is_null | is_weak).any():
         vectors = diagonalize(profiled.information, profiled.owners).vectors
@@ -374,10 +350,8 @@ def _other_weak_steps(
     if n_obs is None:
         return none
     intercepts = np.intersect1d(active, table.index[table.cells.op == INTERCEPT])
-    rest, most = (
-        np.setdiff1d(active, intercepts),
-        SCALE_ALLOWANCE * _weak_below(n_obs, NEARLY_SINGULAR),
-    )
+    rest = np.setdiff1d(active, intercepts)
+    most = SCALE_ALLOWANCE * _weak_below(n_obs, NEARLY_SINGULAR)
     # The complement has as many eigenvalues under `most` as this has negative ones (Sylvester).
     lowered = matrix - diags_array(most * np.isin(np.arange(len(units)), rest))
     n_low = np.sum(diagonalize(submatrix(lowered, active), owners[active]).values < 0)
@@ -401,7 +375,7 @@ def _other_weak_steps(
     )
     changes = ((ahead - behind) / (2 * DIFFERENCE_STEP) * lengths)[:, table.cells.op != INTERCEPT]
     variances, combinations = np.linalg.eigh(changes @ changes.T)
-    is_weak = _is_weak(1 / variances.clip(SINGULAR), n_obs, NEARLY_SINGULAR)
+    is_weak = 1 / variances.clip(SINGULAR) < _weak_below(n_obs, NEARLY_SINGULAR)
     return completed(without(errors @ combinations[:, is_weak], orth(listed[rest])))
 
 
@@ -426,24 +400,23 @@ def open_cells(point: ModelPoint, flat: Array) -> Array:
 
 
 def _information_per_observation(
-    point: ModelPoint, forms: tuple[Forms, ...]
+    table: ParameterTable, theta: Array, forms: tuple[Forms, ...]
 ) -> tuple[Matrix, Array]:
-    """The expected information in natural units, and those units."""
-    no_data = standardize((), np.zeros((1, point.table.n_variables)))
-    problem = Problem(GaussianLikelihood(no_data, tuple(map(expecting, forms))), point.scaling)
-    units, n_obs = problem.natural_units(point.theta), sum(own.counts.sum() for own in forms)
-    matrix = problem.objective.information(point.table, point.theta, expected=True)
+    """The expected information in natural units, and those units. It needs no observed values."""
+    stacks = tuple(
+        Stack(0 * observed, np.zeros(len(counts)), np.arange(len(counts)), observed, counts)
+        for observed, counts in forms
+    )
+    likelihood = GaussianLikelihood(standardize((), np.zeros((1, table.n_variables))), stacks)
+    units, n_obs = likelihood.natural_units(table, theta), sum(own.counts.sum() for own in forms)
+    matrix = likelihood.information(table, theta, expected=True)
     return rescaled(matrix / n_obs, units, units), units
 
 
-def _is_weak(information: Array, n_obs: int | None, most: float) -> Array:
-    """Whether sampling error could give a ridge this information, up to `most`; or it is tiny."""
+def _weak_below(n_obs: int | None, most: float) -> float:
+    """The information that sampling error could give a ridge, up to `most`; or that is tiny."""
     if n_obs is None:
-        return np.zeros(len(information), dtype=bool)
-    return information < _weak_below(n_obs, most)
-
-
-def _weak_below(n_obs: int, most: float) -> float:
+        return 0.0
     return max(min(CHANCE_INFORMATION / n_obs, most), FEW_OBSERVATIONS / n_obs)
 
 

@@ -21,6 +21,7 @@ from fa_pymc.gaussian.objective import exploratory_problem
 from fa_pymc.identification.model_point import ModelPoint
 from fa_pymc.identification.moment_point import MomentPoint
 from fa_pymc.identification.proofs import prove_unique
+from fa_pymc.rotation.gradient_projection import cayley
 from fa_pymc.rotation.orientation import haar
 from fa_pymc.spec.scales import linked_factors, unit_of
 from fa_pymc.spec.syntax import COVARIANCE, LOADING
@@ -172,13 +173,36 @@ def _distinct[Point: MomentPoint](point: Point, ends: list[Array]) -> tuple[Poin
 def match_moments(point: MomentPoint, starts: Array, held: Array | None = None) -> list[Array]:
     """The admissible θ with the moments of `point` that `starts` (s, q) lead to.
 
-    This is Levenberg and Marquardt's method, on all starts at once. No step has a component
-    along the unit vector `held`.
+    No step has a component along the unit vector `held`.
     """
-    target, theta = point.moments(point.theta), starts.copy()
+    ends, misfit = _levenberg_marquardt(point, starts, point.moments(point.theta), held)
+    return [end for end in ends[misfit < SAME_MOMENTS] if point.is_admissible(end)]
+
+
+def nearest_to_moments(point: MomentPoint, target: Array) -> Array:
+    """An admissible θ near the point's, whose moments are about as near `target` as any are.
+
+    The steps are damped, so that θ does not drift along a ridge.
+    """
+    return _levenberg_marquardt(point, point.theta[None], target, only_approach=True)[0][0]
+
+
+def _levenberg_marquardt(
+    point: MomentPoint,
+    starts: Array,
+    target: Array,
+    held: Array | None = None,
+    only_approach: bool = False,
+) -> tuple[Array, Array]:
+    """The ends (s, q) from all the `starts` at once, and their moments' distances from `target`.
+
+    To `only_approach` the target, every step is admissible, and they end sooner.
+    """
+    solved, stalled = (SAME_MOMENTS, SETTLED) if only_approach else (SOLVED, STALLED)
+    theta = starts.copy()
     residuals = point.moments(theta) - target
     misfit, damping = np.linalg.norm(residuals, axis=1), np.full(len(theta), FIRST_DAMPING)
-    going = np.flatnonzero(misfit > SOLVED)
+    going = np.flatnonzero(misfit > solved)
     for _ in range(MAX_STEPS):
         if not len(going):
             break
@@ -188,41 +212,19 @@ def match_moments(point: MomentPoint, starts: Array, held: Array | None = None) 
         trial_residuals = point.moments(trial) - target
         gain = 1 - np.linalg.norm(trial_residuals, axis=1) / misfit[going]
         is_better = gain > 0
+        if only_approach:
+            is_better[is_better] = [*map(point.is_admissible, trial[is_better])]
         better = going[is_better]
         theta[better], residuals[better] = trial[is_better], trial_residuals[is_better]
         misfit[going] = np.linalg.norm(residuals[going], axis=1)
         damping[going] *= np.where(is_better, 1 / 4, 8)
         damping = np.maximum(damping, LEAST_DAMPING)
 
-        is_over = (misfit[going] < SOLVED) | (is_better & (gain < STALLED))
+        is_over = (misfit[going] < solved) | (is_better & (gain < stalled))
         is_over |= damping[going] > HOPELESS_DAMPING
         is_over |= np.abs(theta[going]).max(axis=1) > RUNAWAY
         going = going[~is_over]
-    return [end for end in theta[misfit < SAME_MOMENTS] if point.is_admissible(end)]
-
-
-def nearest_to_moments(point: MomentPoint, target: Array) -> Array:
-    """An admissible θ near the point's, whose moments are about as near `target` as any are.
-
-    The steps are damped, so that θ does not drift along a ridge.
-    """
-    theta, damping = point.theta, FIRST_DAMPING
-    residuals = point.moments(theta) - target
-    for _ in range(MAX_STEPS):
-        misfit = np.linalg.norm(residuals)
-        if misfit < SAME_MOMENTS or damping > HOPELESS_DAMPING:
-            break
-        penalty = np.array([damping * misfit])
-        trial = theta - _damped_steps(point, theta[None], residuals[None], penalty, None)[0]
-        trial_residuals = point.moments(trial) - target
-        gain = 1 - np.linalg.norm(trial_residuals) / misfit
-        if gain <= 0 or not point.is_admissible(trial):
-            damping *= 8
-            continue
-        theta, residuals, damping = trial, trial_residuals, max(damping / 4, LEAST_DAMPING)
-        if gain < SETTLED:
-            break
-    return theta
+    return theta, misfit
 
 
 def _damped_steps(
@@ -361,8 +363,7 @@ def rotations_keeping_zeros(point: ModelPoint, rng: np.random.Generator) -> Arra
         at_zeros = np.vecdot(rotated, identity[columns])
         slopes = np.einsum("szi,aiz->sza", rotated, planes[:, :, columns])
         angles = -np.matvec(np.linalg.pinv(slopes), at_zeros)
-        half = np.tensordot(angles, planes, axes=1) / 2
-        rotations = rotations @ np.linalg.solve(identity - half, identity + half)  # Cayley's
+        rotations = rotations @ cayley(np.tensordot(angles, planes, axes=1))
     ends = loadings @ rotations
     ends = ends[np.abs(ends[:, rows, columns]).max(axis=1) < EXACT_FIT]
     _, distinct = np.unique(np.abs(ends).sum(axis=1).round(6), axis=0, return_index=True)

@@ -11,9 +11,9 @@ from fa_pymc.data.tolerances import NEGATIVE_BY_ROUNDING
 from fa_pymc.identification.moment_point import MomentPoint
 from fa_pymc.optimize.boundary import Boundary
 from fa_pymc.optimize.derivatives import CellDerivatives
+from fa_pymc.optimize.stationary import free_rotations
 from fa_pymc.optimize.ties import with_signs_of
 from fa_pymc.rotation.orientation import procrustes
-from fa_pymc.spec.freedom import rotation_directions
 from fa_pymc.spec.matrices import Matrices
 from fa_pymc.spec.point import Point
 from fa_pymc.spec.scales import Scaling, standardized_values
@@ -123,18 +123,11 @@ class ModelPoint(MomentPoint):
 
     def jacobian(self, theta: Array) -> Array:
         """The Jacobian (s, moments, q) at a batch of θ (s, q). See `CellDerivatives`."""
-        matrices, p = self.table.matrices(theta), self.table.n_variables
-        identity = np.broadcast_to(np.eye(p), (len(theta), p, p))
-        parts = []
-        for group, (moves, of_cells) in enumerate(self._cell_derivatives):
-            own, (first, second, seen) = matrices.take(np.s_[:, group]), self._observable[group]
-            effects = own.loadings @ own.total_effects()
-            basis = np.concatenate([identity, effects, own.loadings @ own.factor_covariance()], 2)
-            a, b = basis[..., moves.a], basis[..., moves.b] * moves.w
-            means = np.pad(own.factor_mean(), [(0, 0), (p, 0)])
-            m = np.where(moves.cells.op == LOADING, means[:, moves.cells.column], moves.m)
-            of_covariance = a[:, first] * b[:, second] + b[:, first] * a[:, second]
-            by_cell = np.concatenate([of_covariance, a[:, seen] * m[:, None]], axis=1)
+        table, matrices, parts = self.table, self.table.matrices(theta), []
+        for group, (cells, of_cells) in enumerate(table.free_cells):
+            moves = CellDerivatives.at(matrices.take(np.s_[:, group]), table.correlated, cells)
+            first, second, seen = self._observable[group]
+            by_cell = np.hstack([moves.of_covariance(first, second), moves.of_mean()[:, seen]])
             # `of_cells` may be sparse, and then multiplies only a matrix.
             stacked = by_cell.reshape(len(theta) * by_cell.shape[1], -1) @ of_cells
             parts.append(stacked.reshape(*by_cell.shape[:2], theta.shape[1]))
@@ -148,11 +141,7 @@ class ModelPoint(MomentPoint):
     @cached_property
     def rotations(self) -> Array:
         """An orthonormal basis (q, r) of the rotations that a pattern's zeros allow."""
-        if not self.is_pattern:
-            return np.empty((len(self.theta), 0))
-        free = self.table.free_loadings
-        basis = rotation_directions(self.matrices.loadings[0], free)[free.ravel()]
-        return np.pad(basis, [(0, len(self.theta) - len(basis)), (0, 0)])
+        return free_rotations(self.table, self.theta, self.is_pattern).T
 
     def aligned(self, theta: Array) -> Array:
         """θ with this point's signs and rotation, as far as the model allows."""
@@ -196,12 +185,4 @@ class ModelPoint(MomentPoint):
         return [
             (*np.nonzero(np.tril(paired)), np.flatnonzero(paired.diagonal()))
             for paired in self.paired
-        ]
-
-    @cached_property
-    def _cell_derivatives(self) -> list[tuple[CellDerivatives, Array]]:
-        table = self.table
-        return [
-            (CellDerivatives.at(self.matrices.take(group), table.correlated, cells), of_cells)
-            for group, (cells, of_cells) in enumerate(table.free_cells)
         ]

@@ -14,7 +14,7 @@ from fa_pymc.inference.covariates import covariate_log_likelihoods
 from fa_pymc.inference.sampling_error import SamplingError
 from fa_pymc.optimize.blocks import Matrix, stacked
 from fa_pymc.optimize.problem import Objective, Problem
-from fa_pymc.spec.freedom import rotation_directions
+from fa_pymc.optimize.stationary import free_rotations
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.point import Point
 from fa_pymc.spec.table import ParameterTable
@@ -122,8 +122,4 @@ class Estimate[O: Objective]:
 
 def rotations_left(model: FactorModel, table: ParameterTable, theta: Array) -> Array:
     """The directions (r, q) in which a zero pattern still lets the factors rotate."""
-    if model.is_text or len(table.groups) > 1:
-        return np.empty((0, len(theta)))
-    free = table.free_loadings
-    basis = rotation_directions(table.matrices(theta).loadings[0], free)[free.ravel()]
-    return np.pad(basis.T, [(0, 0), (0, len(theta) - len(basis))])
+    return free_rotations(table, theta, is_pattern=not model.is_text and len(table.groups) == 1)

@@ -5,7 +5,7 @@ it is block-diagonal but for a border of the shared ones. A large matrix of that
 SciPy sparse array, and any other as a NumPy array. Every function here takes either.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +21,7 @@ SHARED = -1  # in place of a group's number
 FEW_PARAMETERS = 200  # up to these, a dense matrix is quicker whatever its form
 MOST_MULTIPLE = 100  # of a block's axis that an elimination may subtract, or it would lose digits
 CANCELLED = 1e-12  # relative to a matrix's largest entry, what is less is rounding
+SPARE_LANCZOS_VECTORS = 40  # twice ARPACK's default, since the least eigenvalues lie close together
 
 
 def owners_of(table: ParameterTable) -> Array:
@@ -166,6 +167,22 @@ def diagonalize(matrix: Matrix, owners: Array, held: Matrix | None = None) -> Ax
     if is_dense:
         return Axes(*np.linalg.eigh(matrix), np.full(len(matrix), SHARED))
     return _by_elimination(matrix.tocsr(), owners)
+
+
+def least_eigenpairs(
+    product: Callable[[Array], Array], size: int, number: int, tolerance: float = 0.0
+) -> tuple[Array, Array]:
+    """By Lanczos iteration, for a symmetric matrix that is known only by its `product`.
+
+    It is shifted by I, so that a relative tolerance means something at a zero eigenvalue.
+    """
+    from scipy.sparse.linalg import LinearOperator, eigsh
+
+    shifted = LinearOperator((size, size), lambda move: product(move) + move, dtype=float)
+    start = np.random.default_rng(0).standard_normal(size)
+    width = min(2 * number + SPARE_LANCZOS_VECTORS, size)
+    values, vectors = eigsh(shifted, number, which="SA", v0=start, ncv=width, tol=tolerance)
+    return values - 1, vectors
 
 
 def _allowed_moves(normals: Matrix, owners: Array) -> Axes:

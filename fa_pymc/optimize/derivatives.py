@@ -35,7 +35,10 @@ LARGEST_GRID = 2**24  # pairs of cells, unless the result itself is larger
 
 @dataclass(frozen=True, eq=False)
 class CellDerivatives:
-    """For some cells of one group: a and b as columns of `basis`, with w and m."""
+    """For some cells of one group: a and b as columns of `basis`, with w and m.
+
+    The matrices may be a batch, if only `of_mean` and `of_covariance` are wanted.
+    """
 
     cells: Cells
     effects: Array  # T
@@ -51,11 +54,12 @@ class CellDerivatives:
     @classmethod
     def at(cls, matrices: Matrices, correlated: Array, cells: Cells) -> "CellDerivatives":
         loadings, effects = matrices.loadings, matrices.total_effects()
-        factor_covariance, (p, k) = matrices.factor_covariance(), loadings.shape
+        factor_covariance, (p, k) = matrices.factor_covariance(), loadings.shape[-2:]
         is_loading, is_intercept = cells.op == LOADING, cells.op == INTERCEPT
         mean, covariance = matrices.mean(), matrices.covariance(correlated)
-        means = np.concatenate([mean, matrices.factor_mean()])
-        basis = [np.eye(p), loadings @ effects, loadings @ factor_covariance]
+        means = np.concatenate([mean, matrices.factor_mean()], axis=-1)
+        identity = np.broadcast_to(np.eye(p), covariance.shape)
+        basis = [identity, loadings @ effects, loadings @ factor_covariance]
         if (is_from_column := is_loading & (cells.column < p)).any():
             basis.append(covariance)
         return cls(
@@ -64,11 +68,11 @@ class CellDerivatives:
             factor_covariance=factor_covariance,
             mean=mean,
             covariance=covariance,
-            basis=np.hstack(basis),
+            basis=np.concatenate(basis, axis=-1),
             a=cells.row,
             b=cells.column + k * is_loading + (p + k) * is_from_column,
             w=np.where(is_intercept, 0.0, np.where(cells.is_variance, 0.5, 1.0)),
-            m=np.where(is_loading, means[cells.column], is_intercept),
+            m=np.where(is_loading, means[..., cells.column], is_intercept),
         )
 
     def take(self, chosen: Array) -> "CellDerivatives":
@@ -77,12 +81,12 @@ class CellDerivatives:
 
     def of_mean(self) -> Array:
         """∂μ/∂c (p, cells)."""
-        return self.basis[:, self.a] * self.m
+        return self.basis[..., self.a] * self.m[..., None, :]
 
     def of_covariance(self, first: Array, second: Array) -> Array:
         """∂Σ/∂c (entries, cells), for the entries Σ[first, second]."""
-        a, b = self.basis[:, self.a], self.basis[:, self.b]
-        return self.w * (a[first] * b[second] + b[first] * a[second])
+        a, b = self.basis[..., self.a], self.basis[..., self.b] * self.w
+        return a[..., first, :] * b[..., second, :] + b[..., first, :] * a[..., second, :]
 
     def gradient(self, of_covariance: Array, of_mean: Array) -> Array:
         """The gradient (cells,) of a function whose gradients in Σ and μ are these."""

@@ -9,13 +9,13 @@ import numpy as np
 from fa_pymc import progress
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.tolerances import FLAT_CURVATURE, HESSIAN_STEP, STATIONARY
-from fa_pymc.optimize.blocks import diagonalize, rescaled
+from fa_pymc.optimize.blocks import diagonalize, least_eigenpairs, rescaled
 from fa_pymc.optimize.problem import Problem
 from fa_pymc.spec.freedom import rotation_directions
+from fa_pymc.spec.table import ParameterTable
 
 FULL_HESSIAN = 1500  # parameters in a block, up to which the Hessian is formed and not its products
 FLAT_PER_SCORE = 10  # just off a ridge, the curvature along it is of the size of the score
-LANCZOS_VECTORS = 40  # twice ARPACK's default, since the least curvatures lie close together
 
 
 class Kind(StrEnum):
@@ -59,7 +59,8 @@ def examine(problem: Problem, theta: Array, rotations: Array | None = None) -> E
     # A bound that the score does not press on holds nothing: a ridge may just end there.
     is_loose = boundary.on_bound(theta) & (np.abs(gradient) * units / n <= STATIONARY)
     normals = boundary.normals(theta)
-    rotations = _all_rotations(problem, theta) if rotations is None else rotations
+    if rotations is None:
+        rotations = free_rotations(problem.table, theta, problem.can_rotate)
     held = normals[normals[:, ~is_loose].any(axis=1)]
     excluded = np.vstack([held * units, rotations / units])
 
@@ -85,11 +86,16 @@ def examine(problem: Problem, theta: Array, rotations: Array | None = None) -> E
     return Examination(kind, stationarity, least, units * move)
 
 
-def _all_rotations(problem: Problem, theta: Array) -> Array:
-    if not problem.can_rotate:
+def free_rotations(table: ParameterTable, theta: Array, is_pattern: bool) -> Array:
+    """An orthonormal basis (r, q) of the rotations that a pattern's zeros, if any, allow.
+
+    A pattern has one group of uncorrelated factors of variance 1. No other table rotates.
+    """
+    if not is_pattern:
         return np.empty((0, len(theta)))
-    of_loadings = rotation_directions(problem.point_at(theta).loadings).T
-    return np.pad(of_loadings, [(0, 0), (0, len(theta) - of_loadings.shape[1])])
+    free = table.free_loadings
+    basis = rotation_directions(table.matrices(theta).loadings[0], free)[free.ravel()]
+    return np.pad(basis.T, [(0, 0), (0, len(theta) - len(basis))])
 
 
 def _least_curvature_from_gradients(
@@ -99,26 +105,16 @@ def _least_curvature_from_gradients(
 
     The orthonormal moves `excluded` (q, r) get a curvature of 1, which puts them out of the way.
     """
-    from scipy.sparse.linalg import LinearOperator, eigsh
 
     def excluded_part(move: Array) -> Array:
         return excluded @ (excluded.T @ move)
 
-    def shifted_product(move: Array) -> Array:
-        """Shifted by I, so that a relative tolerance means something at a zero eigenvalue."""
+    def times_curvature(move: Array) -> Array:
         rest = step * (move - excluded_part(move))
         product = (gradient_after(-rest) - gradient_after(rest)) / (2 * step)
         task.advance()
-        return product - excluded_part(product) + excluded_part(move) + move
+        return product - excluded_part(product) + excluded_part(move)
 
-    size = len(excluded)
     with progress.task("Checking the Hessian", "iterations") as task:
-        values, vectors = eigsh(
-            LinearOperator((size, size), shifted_product, dtype=float),
-            k=1,
-            which="SA",
-            v0=np.random.default_rng(0).standard_normal(size),
-            tol=FLAT_CURVATURE,
-            ncv=LANCZOS_VECTORS,
-        )
-    return float(values[0] - 1), vectors[:, 0]
+        values, vectors = least_eigenpairs(times_curvature, len(excluded), 1, FLAT_CURVATURE)
+    return float(values[0]), vectors[:, 0]
