@@ -3,6 +3,7 @@
 An expression is parsed into a tree of NumPy functions. It is never evaluated as Python.
 """
 
+import math
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -66,33 +67,24 @@ class Expression:
 
     def as_linear(self, defined: Mapping[str, "Linear | None"] | None = None) -> "Linear | None":
         """The linear form in labels alone, given that of each `defined` parameter; or None."""
-        if (own := self._own_coefficients()) is None:
+        if self.operation == "label":
+            return (defined or {}).get(self.leaf, ({self.leaf: 1.0}, 0.0))
+        if not (varying := [part for part in self.parts if part.labels]):
+            return {}, float(self.evaluate({}))
+        constants = [float(part.evaluate({})) for part in self.parts if not part.labels]
+        if self.operation in ("sum", "negative"):
+            slope, constant = 1.0 if self.operation == "sum" else -1.0, float(sum(constants))
+        elif self.operation == "product" and len(varying) == 1:
+            slope, constant = math.prod(constants), 0.0
+        else:
             return None
-        weights, constant = dict[str, float](), own[1]
-        for name, weight in own[0].items():
-            if (inner := (defined or {}).get(name, ({name: 1.0}, 0.0))) is None:
+        weights: dict[str, float] = {}
+        for part in varying:
+            if (form := part.as_linear(defined)) is None:
                 return None
-            constant += weight * inner[1]
-            for label, share in inner[0].items():
-                weights[label] = weights.get(label, 0.0) + weight * share
+            weights |= {name: weights.get(name, 0.0) + slope * w for name, w in form[0].items()}
+            constant += slope * form[1]
         return weights, constant
-
-    def _own_coefficients(self) -> "Linear | None":
-        """Each label's coefficient, and the constant; None if the expression is not linear."""
-        if not self._is_linear():
-            return None
-        zeros = dict.fromkeys(self.labels, 0.0)
-        constant = float(self.evaluate(zeros))
-        slopes = {name: float(self.evaluate(zeros | {name: 1.0})) - constant for name in zeros}
-        return slopes, constant
-
-    def _is_linear(self) -> bool:
-        varying = [part for part in self.parts if part.labels]
-        if self.operation in ("sum", "negative") or (
-            self.operation == "product" and len(varying) == 1
-        ):
-            return all(part._is_linear() for part in varying)
-        return not varying
 
 
 _OF_ONE = FUNCTIONS | {"negative": np.negative, "reciprocal": np.reciprocal}

@@ -43,15 +43,10 @@ def model_point(fit: FittedModel) -> ModelPoint:
         is_pattern = not (fit.model.is_text or fit.data.is_grouped)
         values = fit.values[fit.stated.cells.is_structural]
         return ModelPoint.of(_with_open_units(fit.stated), values, forms, is_pattern)
-    shared = fit.data.pooled.standardized
+    shared, pattern = fit.data.pooled.standardized, fit.model.pattern(fit.names)
     point = Reduction.of(fit.matrices.take(0), fit.correlated).point
-    return ModelPoint.of_loadings(
-        point=point.rescaled(shared.scale, shared.center),
-        pattern=fit.model.pattern(fit.names),
-        names=fit.names,
-        factors=fit.model.factors,
-        forms=forms[0],
-    )
+    point = point.rescaled(shared.scale, shared.center)
+    return ModelPoint.of_loadings(point, pattern, fit.names, fit.model.factors, forms[0])
 
 
 def _with_open_units(table: ParameterTable) -> ParameterTable:
@@ -70,11 +65,8 @@ def _with_open_units(table: ParameterTable) -> ParameterTable:
         (cell,), cuts = np.flatnonzero(is_own & table.cells.is_variance), is_own & (op == THRESHOLD)
         if not table.is_free[cell] and offset[cell] and not table.offset[cuts].any():
             number = parameters.setdefault(frozenset(table.index[cuts]), len(parameters))
-            index[cell], coefficient[cell], offset[cell] = (
-                structure.n_parameters + number,
-                offset[cell],
-                0,
-            )
+            index[cell] = structure.n_parameters + number
+            coefficient[cell], offset[cell] = offset[cell], 0
     if not parameters:
         return structure
     return replace(structure, index=index, offset=offset, coefficient=coefficient)

@@ -49,6 +49,10 @@ from fa_pymc.workflow.posterior.reader import Posterior
 MOST_DRAWS = 1000
 MOST_PAIRS = 200  # of the variables never observed together, whose correlations are considered
 SECOND_CHOICE = 0.1  # such a term measures a direction only if it moves ten times as much
+NO_DIRECT_DRAWS = (
+    "there are no direct draws where the model, or a prior on a single term, fixes or links "
+    "ordinal items' scales or thresholds"
+)
 
 
 def identify_posterior(tree: Any) -> Identification:
@@ -134,13 +138,8 @@ def _center(read: Posterior, draws: Array, forms: tuple[Forms, ...]) -> ModelPoi
     eigenvalues, vectors = np.linalg.eigh(common / np.outer(spread, spread))
     loadings = (spread[:, None] * vectors * np.sqrt(eigenvalues.clip(0)))[:, ::-1][:, :k]
     center = Point(loadings, uniquenesses, own.mean.mean(axis=0))
-    return ModelPoint.of_loadings(
-        point=center.rescaled(read.scale, read.center),
-        pattern=read.model.pattern(read.names),
-        names=read.names,
-        factors=read.model.factors,
-        forms=forms[0],
-    )
+    in_units, pattern = center.rescaled(read.scale, read.center), read.model.pattern(read.names)
+    return ModelPoint.of_loadings(in_units, pattern, read.names, read.model.factors, forms[0])
 
 
 def _with_mean_moments(read: Posterior, draws: Array, forms: tuple[Forms, ...]) -> ModelPoint:
@@ -177,7 +176,7 @@ def _projection(read: Posterior, point: ModelPoint, found: Identification) -> Pr
         preference=_preference(point, directions).reindex(terms.columns, fill_value=1.0),
         is_exact=tuple(direction.is_exact for direction in directions),
         standardizes=True,
-        why_no_prior=_why_no_prior(read),
+        why_no_prior="" if read.is_adopted or has_prior_draws(read) else NO_DIRECT_DRAWS,
     )
 
 
@@ -224,15 +223,6 @@ def _preference(point: ModelPoint, directions: list[Direction]) -> pd.Series:
 def _draws_of_terms(read: Posterior, terms_at: Callable) -> xr.DataArray:
     terms = terms_at(_values(read, np.arange(read.size)))
     return read.labelled(terms.to_numpy(), "term", term=list(terms))
-
-
-def _why_no_prior(read: Posterior) -> str:
-    if read.is_adopted or has_prior_draws(read):
-        return ""
-    return (
-        "there are no direct draws where the model, or a prior on a single term, fixes or "
-        "links ordinal items' scales or thresholds"
-    )
 
 
 def _prior_of_terms(read: Posterior, terms_at: Callable) -> xr.DataArray | None:
