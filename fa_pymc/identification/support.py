@@ -110,7 +110,7 @@ def find_table_support(problem: Problem, start: Array, share: float, reliability
     doubted = [
         one for one in _separable(problem.table) if not _is_clearly_supported(problem, one, share)
     ]
-    unsupported, surplus, merged = [], [], []
+    unsupported, surplus, merged, whole = [], [], [], problem
     with one_blas_thread():
         theta = start
         if doubted or _mergers(problem.table, start):
@@ -137,7 +137,7 @@ def find_table_support(problem: Problem, start: Array, share: float, reliability
         n_surplus=len(surplus),
         unsupported=tuple(sorted(unsupported)),
         surplus=tuple(sorted(surplus)),
-        absent=_absent_in_groups(problem, unsupported, share),
+        absent=_absent_in_groups(whole, [i for i in unsupported if i not in dict(merged)], share),
         merged=tuple(merged),
     )
 
@@ -146,8 +146,8 @@ def _mergers(table: ParameterTable, theta: Array) -> list[tuple[Factors, int]]:
     """Each factor that might be the same as a stronger one, with that one.
 
     Their correlation, or a path between them, must be free, and the correlation high in every
-    group. The weaker one's loadings must be free and its own, which those of occasions and of
-    growth factors are not.
+    group. The weaker one's loadings must be free and its own, which those of growth factors are
+    not. Two occasions stay apart, however stable their construct is.
     """
     p, (op, _, row, column) = table.n_variables, table.cells
     matrices = table.matrices(theta)
@@ -162,6 +162,7 @@ def _mergers(table: ParameterTable, theta: Array) -> list[tuple[Factors, int]]:
     ranks = explained.sum(axis=0).argsort(kind="stable").argsort()
     ranks[table.n_latent :] = -1  # a column takes over no indicators
     is_listed = _is_listed(table)
+    is_repeated = are_occasions(table)
     found: list[tuple[Factors, int]] = []
     for factor in range(table.n_latent):
         own = is_listed & (column == p + factor)
@@ -171,10 +172,24 @@ def _mergers(table: ParameterTable, theta: Array) -> list[tuple[Factors, int]]:
         n_markers = int((table.is_regression & (row == p + factor)).any())  # an outcome keeps one
         if is_indicator or is_shared.any() or len({*row[own & ~table.is_free]}) > n_markers:
             continue
-        with_stronger = np.where(ranks > ranks[factor], correlations[:, factor], 0)
+        is_other = (ranks > ranks[factor]) & ~is_repeated[factor]
+        with_stronger = np.where(is_other, correlations[:, factor], 0)
         if with_stronger.max() > HIGHLY_CORRELATED:
             found.append(((p + factor,), p + int(with_stronger.argmax())))
     return found
+
+
+def are_occasions(table: ParameterTable) -> Array:
+    """True (k, k) for the pairs of factors that are one construct, measured twice.
+
+    They have equally many items, and each item's residual correlates with one of the other's.
+    """
+    measured = table.arrange(1.0 * (table.is_nonzero & table.is_measurement))
+    has_item = (measured.loadings @ measured.total_effects()).any(axis=0)
+    is_linked = table.arrange(1.0 * table.is_nonzero).residual_covariance.any(axis=0)
+    of_linked, sizes = has_item[table.correlated], has_item.sum(axis=0)
+    n_linked = of_linked.T.astype(int) @ (is_linked @ of_linked)
+    return (n_linked == sizes) & (n_linked.T == sizes[:, None]) & (sizes == sizes[:, None])
 
 
 def _absent_in_groups(

@@ -235,6 +235,8 @@ def _discriminant_validity(study: Study) -> Section:
         f"correlation above {MOST_CORRELATION} suggests that the two factors are one. The "
         "Fornell–Larcker criterion asks that each factor's AVE exceed their shared variance."
     )
+    if study.request.waves is not None:
+        meaning += " None of this applies to one factor at two occasions, which may well be stable."
     return Section("Discriminant validity", [] if study.pairs is None else [study.pairs, meaning])
 
 
@@ -292,6 +294,8 @@ def _latent_means(study: Study) -> Section:
         parts.insert(0, f"{doubt} These estimates assume it." if parts else doubt)
     elif parts and ladder is not None and (names := listing(ladder.verdict.untested)):
         parts.insert(0, f"Scalar invariance is not established for {names}.")
+    if ladder is not None and ladder.verdict.doubt_on_means:
+        parts.insert(0, ladder.verdict.doubt_on_means)
     return Section("Latent means", parts)
 
 

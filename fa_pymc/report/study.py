@@ -120,7 +120,8 @@ class Study:
 
     @cached_property
     def parallel(self) -> ParallelAnalysis | None:
-        if not self.is_small or self.fit.has_paths:  # covariates would count as indicators
+        """None if covariates would count as indicators, or a stable trait's occasions as one."""
+        if not self.is_small or self.fit.has_paths or self.request.waves is not None:
             return None
         source, design = self.request.source, self.request.design
         return parallel_analysis(
@@ -211,6 +212,8 @@ def verdict_on(study: Study, more: Sequence[Finding], checks: Sequence[Finding])
     advice = "Report the standardised loadings with their intervals, the fit and the reliability."
     if study.fit.stated.regressions:
         advice = "Report the regressions with their intervals, any loadings, and the fit."
+    if study.ladder is not None and study.ladder.table.means is not None:
+        advice += " Report the tests of invariance and the latent means too."
     if study.fit.model.is_exploratory and study.fit.n_factors:
         advice = (
             "Name each factor from its marked loadings, and then confirm that structure on new "
@@ -228,6 +231,7 @@ def judgements(study: Study) -> list[Finding]:
         *regressions.dominant_values(study.fit, study.request.source.rows),
     ]
     scales = [*study.weak_items, *validity.of_indistinct(study.fit, study.indistinct)]
+    scales += validity.lost_group_factor(study.fit) if study.items else []
     of_model = [*_solution(study), _fit(study), *paths, *_identification(study)]
     signs = [Finding("Signs", text) for text in printing.marker_notes(study.fit)]
     return [*of_model, *signs, *scales, *_groups(study)]
@@ -467,13 +471,20 @@ def _support(study: Study, found: Identification) -> list[Finding]:
     shown, troubles = f"{found.n_supported} of the {count(found.n_factors, 'factor')}", []
     lacking = "more data or better indicators" if study.lacks_observations else "better indicators"
     if names := listing(found.unsupported):
-        text = f"The data do not show {names}: the gain in fit could be due to chance."
+        merged = dict(found.merged)
+        texts = [f"The data do not tell {listing(pair)} apart." for pair in merged.items()]
+        if empty := listing(name for name in found.unsupported if name not in merged):
+            texts.append(f"The data do not show {empty}: the gain in fit could be due to chance.")
+        text = " ".join(texts)
         headline = f"The data show only {shown}: they do not show {names}."
         gravity = Gravity.WEAK
         advice = f"Do not interpret {names} without {lacking}."
         if found.surplus:
             gravity = Gravity.SURPLUS_FACTOR
             advice = f"Drop {listing(found.surplus)} from the model, or find better indicators."
+        if not empty:
+            headline = f"The data show only {shown}: they do not tell all of them apart."
+            advice = f"Merge {listing(found.merged[0])}, or tell them apart with {lacking}."
         if all(any(name in pair for pair in study.indistinct) for name in found.unsupported):
             gravity, advice = Gravity.NONE, ""  # the finding on discriminant validity says why
         troubles.append(Finding(IDENTIFICATION, text, gravity, headline, advice))
@@ -483,6 +494,9 @@ def _support(study: Study, found: Identification) -> list[Finding]:
         advice = f"Run this again with -k {found.n_supported}."
         if found.has_pattern:
             advice = "Merge or drop the weakest factor."
+        elif validity.has_bifactor_rotation(study.fit) and found.n_supported > 1:
+            # A general factor above k correlated ones adds no dimension to their k.
+            advice = validity.bifactor_advice(found.n_supported)
         troubles.append(Finding(IDENTIFICATION, text, Gravity.SURPLUS_FACTOR, headline, advice))
     elif found.too_few_rows:
         cause = "The sample is too small" if study.lacks_observations else "The items are too weak"
@@ -501,9 +515,13 @@ def _groups(study: Study) -> list[Finding]:
     if study.ladder is None:
         return []
     verdict = study.ladder.verdict
-    text = " ".join([*verdict.sentences, *printing.label_notes(study.fit)])
+    signs = printing.marker_notes(study.fit)  # which have a line of their own
+    sentences = [one for one in verdict.sentences if one not in signs]
+    text = " ".join([*sentences, *printing.label_notes(study.fit)])
     topic = verdict.across.capitalize()
     is_only_strict = verdict.failing == "strict" and "scalar" in verdict.holding
+    if verdict.doubt_on_means:
+        return [Finding(topic, text, Gravity.NOT_INVARIANT, verdict.headline, verdict.remedy)]
     if is_only_strict and "residuals" not in study.fit.model.equal:
         return [Finding(topic, text)]  # no comparison of the factors needs that step
     if not verdict.headline:

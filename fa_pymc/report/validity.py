@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from fa_pymc.display import Table, listing
+from fa_pymc.identification.support import are_occasions
 from fa_pymc.report.document import Finding, Gravity
 from fa_pymc.spec.syntax import plain_spelling
 from fa_pymc.workflow.fitting.reliability import cronbach_alpha, observed_covariance, sums_of
@@ -18,6 +19,7 @@ VALIDITY = "Validity"
 MOST_CORRELATION = 0.85  # of two distinct factors, by convention (Brown, 2015)
 LEAST_INTER_ITEM = 0.15  # the mean correlation among a scale's items (Clark and Watson, 1995)
 LEAST_ALPHA = 0.7  # which enough weak items can still reach
+FEWEST_ITEMS = 3  # that can make a factor of their own
 ONE_SIDED_Z = 1.645  # at 5%
 BETTER_ITEMS = "Revise or replace the weak items: a larger sample would not make them reliable."
 
@@ -81,12 +83,7 @@ def _are_occasions(fit: Fit, a: Any, b: Any, waves: list[list[str]] | None) -> b
     names = {plain_spelling(a), plain_spelling(b)}
     if any(names <= set(map(plain_spelling, series)) for series in zip(*waves or ())):
         return True
-    keys, table, p = sums_of(fit).keys, fit.stated, len(fit.names)
-    first, second = (np.flatnonzero(keys[:, fit.factors.index(one)]) for one in (a, b))
-    is_linked = np.zeros((p, p), dtype=bool)
-    of_residuals = table.arrange(1.0 * table.is_nonzero).residual_covariance
-    is_linked[np.ix_(fit.correlated, fit.correlated)] = of_residuals.any(axis=0)
-    return len(first) == len(second) and bool(is_linked[np.ix_(first, second)].any(axis=1).all())
+    return bool(are_occasions(fit.stated)[fit.factors.index(a), fit.factors.index(b)])
 
 
 def of_indistinct(fit: Fit, indistinct: dict[tuple[Any, Any], pd.Series]) -> list[Finding]:
@@ -146,6 +143,36 @@ def weak_items(fit: Fit) -> list[Finding]:
     text += f" A scale's items should correlate at least {LEAST_INTER_ITEM}."
     headline = f"The items of {listing(weak)} are too weakly related to form a reliable scale."
     return [Finding(VALIDITY, text, Gravity.WEAK_ITEMS, headline, BETTER_ITEMS)]
+
+
+def lost_group_factor(fit: Fit) -> list[Finding]:
+    """A bifactor rotation in which some items have no group factor, and so define the general one.
+
+    That is how it fits correlated factors, with one group factor too few.
+    """
+    if not has_bifactor_rotation(fit):
+        return []
+    keys = sums_of(fit).keys
+    alone = [name for name, own in zip(fit.names, keys) if not own[1:].any()]
+    if len(alone) < FEWEST_ITEMS:
+        return []
+    text = (
+        f"No group factor has {listing(alone)}, so these items define the general factor. If they "
+        "form a subscale, it has absorbed their factor, and omega hierarchical and ECV are biased."
+    )
+    headline = "The general factor may be only one of several correlated factors."
+    return [Finding(VALIDITY, text, Gravity.INDISTINCT_FACTORS, headline, bifactor_advice(fit.n_factors))]
+
+
+def has_bifactor_rotation(fit: Fit) -> bool:
+    return fit.rotation is not None and fit.rotation.has_general_factor
+
+
+def bifactor_advice(k: int) -> str:
+    return (
+        f"Find the subscales with -k {k} --rotation oblimin, and then test a general factor with "
+        "a confirmatory bifactor or second-order model."
+    )
 
 
 def is_large_sample(fit: Fit) -> bool:

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import fa_pymc as fa
 from fa_pymc.report.document import Gravity
 from fa_pymc.report.study import verdict_on
 from tests.report.test_verdict import study_of
@@ -56,3 +57,58 @@ def test_the_tables_are_in_the_workbook_and_the_json(facts, saved, tmp_path):
     assert found["item_statistics"]["a"]["q0"]["corrected_item_total"] == pytest.approx(corrected)
     ratio = found["discriminant_validity"]["a"]["b"]["htmt"]
     assert book["discriminant validity"].loc[0, "htmt"] == pytest.approx(ratio)
+
+
+def cut(rows):
+    return rows.apply(np.digitize, bins=[-1, 0, 1])
+
+
+@pytest.mark.parametrize("coded", [cut, pd.DataFrame])
+def test_a_stable_trait_is_compared_over_time(coded, facts, saved):
+    rows = coded(two_scales(0.7, 0.95, 350, seed=1) + np.repeat([0, 0.3], 4))
+    found = facts("fit", saved(rows), "--model", saved(TWO), "--waves", "a,b")
+    assert found["verdict"][0] == "The model fits well, and it is identified."
+    assert found["latent_means"][1]["d"] == pytest.approx(0.3 / 0.7, abs=0.15)
+    assert "latent means" in found["verdict"][-1] and found["parallel_analysis"] is None
+
+
+def test_factors_that_may_be_one_are_still_compared_across_groups(facts, saved):
+    rows = cut(two_scales(0.7, 0.95, 500, seed=1)).assign(g=np.arange(500) % 2)
+    found = facts("fit", saved(rows), "--model", saved(TWO), "--group", "g")
+    assert found["verdict"][0].startswith("The factors a and b may be one")
+    assert "scalar" in found["invariance_verdict"]["holding"]
+    assert "do not tell" in " ".join(found["verdict"])
+
+
+@pytest.mark.parametrize("is_selective", [True, False])
+def test_selective_dropout_puts_ordinal_latent_means_in_doubt(is_selective, facts, saved):
+    rows = cut(two_scales(0.75, 0.7, 600))
+    reason = rows.iloc[:, :4].sum(axis=1) if is_selective else np.arange(600) % 12
+    rows.loc[reason > 7, "q4":] = np.nan
+    found = facts("fit", saved(rows), "--model", saved(TWO), "--waves", "a,b")
+    assert (found["latent_means"][1]["p"] < 0.01) == is_selective  # though nothing has changed
+    assert found["verdict"][0].startswith("The latent means may be biased") == is_selective
+    assert ("Do not report" in found["verdict"][-1]) == is_selective
+
+
+def test_a_reversed_marker_is_named_beside_the_latent_means():
+    rows = two_scales(0.7, 0.4, 400).assign(g=np.arange(400) % 2)
+    assert "marker" not in " ".join(fa.invariance(rows, TWO, "g").attrs["verdict"])
+    found = fa.invariance(rows.assign(q0=-rows["q0"]), TWO, "g")
+    assert "a rises with its marker q0" in " ".join(found.attrs["verdict"])
+
+
+def bifactor_rows(general):
+    groups = np.kron(np.eye(3), np.ones((4, 1)))[np.arange(12) * 5 % 12]
+    loadings = np.column_stack([general, 0.45 * groups])
+    rng = np.random.default_rng(0)
+    noise = rng.normal(size=(3000, 12)) * np.sqrt(1 - np.sum(loadings**2, axis=1))
+    return pd.DataFrame(rng.normal(size=(3000, 4)) @ loadings.T + noise).add_prefix("q"), groups
+
+
+@pytest.mark.parametrize("k", [3, 4])
+def test_a_bifactor_rotation_of_correlated_factors_is_questioned(k, facts, saved):
+    rows, _ = bifactor_rows(np.full(12, 0.6))
+    found = facts("fit", saved(rows), "-k", k, "--rotation", "bigeomin")
+    assert "-k 3 --rotation oblimin" in found["verdict"][-1]
+    assert "-k 4" not in found["verdict"][-1]

@@ -9,11 +9,13 @@ from typing import Any, NamedTuple
 import pandas as pd
 from scipy.special import chdtrc
 
+from fa_pymc.data.dropout import selectively_missing
 from fa_pymc.display import listing, p_value, visible
 from fa_pymc.inference.indices import ACCEPTABLE, REJECTED, Indices, bartlett_size
 from fa_pymc.inference.row_scores import can_read_rows
 from fa_pymc.spec.scales import Scaling, unit_of
 from fa_pymc.spec.syntax import LOADING
+from fa_pymc.workflow.fitting.printing import marker_notes
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.identification.study import unsupported_factors
 from fa_pymc.workflow.selection.invariance_steps import Parameter, StepModel
@@ -110,6 +112,8 @@ class InvarianceVerdict:
         The factors for which too few parameters are left equal to test anything.
     remedy : str
         What to do, if that is neither to free a parameter nor to change the model.
+    doubt_on_means : str
+        Why the latent means may be biased although scalar invariance holds, or empty.
     """
 
     criteria: str
@@ -122,6 +126,7 @@ class InvarianceVerdict:
     headline: str = ""
     untested: tuple[str, ...] = ()
     remedy: str = ""
+    doubt_on_means: str = ""
 
     def advice(self, written: Callable[[str], str]) -> str:
         """What to do next. `written` gives the option that frees a term."""
@@ -199,6 +204,10 @@ def judge(
         verdict = _step_by_step(verdict, table, steps, fits)
         caveats = _configural_caveats(configural, by_group, across)
         verdict = replace(verdict, sentences=(*verdict.sentences, *caveats))
+        if "scalar" in verdict.holding:
+            signs = marker_notes(fits["configural"])
+            verdict = replace(verdict, sentences=(*verdict.sentences, *signs))
+        verdict = _with_selective_dropout(verdict, fits["configural"])
     turned = [f"{visible(item)} runs the opposite way {where}." for item, where in opposite.items()]
     verdict = replace(verdict, sentences=(*turned, *verdict.sentences))
     if any(moments.is_correlation for moments in fits["configural"].data.groups.values()):
@@ -208,6 +217,31 @@ def judge(
         doubt = f"The tests that involve {flagged} rest on an improper or unconverged fit."
         verdict = replace(verdict, sentences=(*verdict.sentences, doubt))
     return verdict
+
+
+def _with_selective_dropout(verdict: InvarianceVerdict, configural: Fit) -> InvarianceVerdict:
+    """Without a likelihood, each item's thresholds describe only those who responded to it."""
+    items = configural.data.items
+    if items is None or not (names := listing(selectively_missing(items))):
+        return verdict
+    doubt = (
+        f"The values of {names} are not missing completely at random: those who lack them differ "
+        "in their other responses. Pairwise deletion then biases the thresholds and the latent "
+        "means, and can make the tests reject."
+    )
+    verdict = replace(verdict, sentences=(*verdict.sentences, doubt))
+    if "scalar" not in verdict.holding:
+        return verdict
+    return replace(
+        verdict,
+        doubt_on_means=doubt,
+        headline="The latent means may be biased, because values are missing selectively.",
+        remedy=(
+            "Do not report these latent means. Estimate them by a method that needs only missing "
+            "at random: Bayesian estimation of the scalar model, or full-information maximum "
+            "likelihood with the items treated as continuous."
+        ),
+    )
 
 
 def _apply_criteria(table: pd.DataFrame, across: str, uses_cfi: bool) -> InvarianceVerdict:
