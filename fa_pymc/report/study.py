@@ -231,7 +231,8 @@ def judgements(study: Study) -> list[Finding]:
         *regressions.dominant_values(study.fit, study.request.source.rows),
     ]
     scales = [*study.weak_items, *validity.of_indistinct(study.fit, study.indistinct)]
-    scales += validity.lost_group_factor(study.fit) if study.items else []
+    if study.items and study.identification and not study.identification.overfactored:
+        scales += validity.lost_group_factor(study.fit)
     of_model = [*_solution(study), _fit(study), *paths, *_identification(study)]
     signs = [Finding("Signs", text) for text in printing.marker_notes(study.fit)]
     return [*of_model, *signs, *scales, *_groups(study)]

@@ -161,7 +161,11 @@ def lost_group_factor(fit: Fit) -> list[Finding]:
         "form a subscale, it has absorbed their factor, and omega hierarchical and ECV are biased."
     )
     headline = "The general factor may be only one of several correlated factors."
-    return [Finding(VALIDITY, text, Gravity.INDISTINCT_FACTORS, headline, bifactor_advice(fit.n_factors))]
+    return [
+        Finding(
+            VALIDITY, text, Gravity.INDISTINCT_FACTORS, headline, bifactor_advice(fit.n_factors)
+        )
+    ]
 
 
 def has_bifactor_rotation(fit: Fit) -> bool:

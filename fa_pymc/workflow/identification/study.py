@@ -339,10 +339,14 @@ def _gain_from_outliers(moments: Moments, larger: Point, smaller: Point) -> floa
 
 
 def unsupported_factors(fit: Fit) -> list[tuple[Any, Any]]:
-    """Each group's label with each factor of a confirmatory fit that its data do not show."""
+    """Each group's label with each factor of a confirmatory fit that its data do not show.
+
+    A factor that may be the same as another is shown: its indicators do have something in common.
+    """
     support, factors = support_of_fit(fit.whole, model_point(fit.whole), {}), fit.model.factors
     labels = fit.data.labels
-    in_all = [(label, factors[i]) for i in support.unsupported for label in labels]
+    empty = [i for i in support.unsupported if i not in dict(support.merged)]
+    in_all = [(label, factors[i]) for i in empty for label in labels]
     return in_all + [(labels[group], factors[i]) for i, group in support.absent]
 
 

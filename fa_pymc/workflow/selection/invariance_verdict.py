@@ -10,6 +10,7 @@ import pandas as pd
 from scipy.special import chdtrc
 
 from fa_pymc.data.dropout import selectively_missing
+from fa_pymc.data.items import Items
 from fa_pymc.display import listing, p_value, visible
 from fa_pymc.inference.indices import ACCEPTABLE, REJECTED, Indices, bartlett_size
 from fa_pymc.inference.row_scores import can_read_rows
@@ -207,7 +208,6 @@ def judge(
         if "scalar" in verdict.holding:
             signs = marker_notes(fits["configural"])
             verdict = replace(verdict, sentences=(*verdict.sentences, *signs))
-        verdict = _with_selective_dropout(verdict, fits["configural"])
     turned = [f"{visible(item)} runs the opposite way {where}." for item, where in opposite.items()]
     verdict = replace(verdict, sentences=(*turned, *verdict.sentences))
     if any(moments.is_correlation for moments in fits["configural"].data.groups.values()):
@@ -219,9 +219,8 @@ def judge(
     return verdict
 
 
-def _with_selective_dropout(verdict: InvarianceVerdict, configural: Fit) -> InvarianceVerdict:
+def with_selective_dropout(verdict: InvarianceVerdict, items: Items | None) -> InvarianceVerdict:
     """Without a likelihood, each item's thresholds describe only those who responded to it."""
-    items = configural.data.items
     if items is None or not (names := listing(selectively_missing(items))):
         return verdict
     doubt = (
