@@ -188,8 +188,8 @@ def are_occasions(table: ParameterTable) -> Array:
     has_item = (measured.loadings @ measured.total_effects()).any(axis=0)
     is_linked = table.arrange(1.0 * table.is_nonzero).residual_covariance.any(axis=0)
     of_linked, sizes = has_item[table.correlated], has_item.sum(axis=0)
-    n_linked = of_linked.T.astype(int) @ (is_linked @ of_linked)
-    return (n_linked == sizes) & (n_linked.T == sizes[:, None]) & (sizes == sizes[:, None])
+    are_all_linked = of_linked.T.astype(int) @ (is_linked @ of_linked) == sizes[:, None]
+    return are_all_linked & are_all_linked.T & (sizes == sizes[:, None])
 
 
 def _absent_in_groups(

@@ -29,6 +29,7 @@ from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.syntax import describe
 from fa_pymc.workflow.fitting import printing, tables
 from fa_pymc.workflow.fitting.latent_means import explained
+from fa_pymc.workflow.fitting.reliability import sums_of
 from fa_pymc.workflow.selection.invariance_verdict import STEPS
 from fa_pymc.workflow.selection.ranking import column_beside, comparison_table
 
@@ -174,7 +175,10 @@ def _loadings(study: Study) -> Section:
     fit, errors = study.fit, study.errors
     if not fit.measured:
         return Section("Loadings", [])
-    parts: list[Part] = [tables.sorted_loadings(fit, errors)]
+    is_general = np.zeros(fit.n_factors, dtype=bool)
+    if study.reliability is not None:
+        is_general = np.isin(np.arange(fit.n_factors), sums_of(fit).general)
+    parts: list[Part] = [tables.sorted_loadings(fit, errors, is_general)]
     if errors is not None and errors.withheld:
         parts.append(" ".join(["Some intervals are not given.", *errors.withheld]))
     figures = []

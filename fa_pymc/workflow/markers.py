@@ -31,7 +31,7 @@ def opposed_markers(table: ParameterTable, values: Array) -> list[str]:
         found.append(
             f"{factor} rises with its marker {item}, and falls with {display.listing(others, 6)}. "
             f"If {item} is reverse-keyed, {factor} measures the opposite of its name, which "
-            "reverses the signs of its paths, correlations and mean differences. In that case, list "
-            f"{display.visible(others[0])} first."
+            "reverses the signs of its paths, correlations and mean differences. In that case, "
+            f"list {display.visible(others[0])} first."
         )
     return list(dict.fromkeys(found))

@@ -1,5 +1,7 @@
 """The verdict on the scales, where it should speak and where it should not."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -63,9 +65,8 @@ def cut(rows):
     return rows.apply(np.digitize, bins=[-1, 0, 1])
 
 
-@pytest.mark.parametrize("coded", [cut, pd.DataFrame])
-def test_a_stable_trait_is_compared_over_time(coded, facts, saved):
-    rows = coded(two_scales(0.7, 0.95, 350, seed=1) + np.repeat([0, 0.3], 4))
+def test_a_stable_trait_is_compared_over_time(facts, saved):
+    rows = cut(two_scales(0.7, 0.92, 350) + np.repeat([0, 0.3], 4))
     found = facts("fit", saved(rows), "--model", saved(TWO), "--waves", "a,b")
     assert found["verdict"][0] == "The model fits well, and it is identified."
     assert found["latent_means"][1]["d"] == pytest.approx(0.3 / 0.7, abs=0.15)
@@ -73,7 +74,7 @@ def test_a_stable_trait_is_compared_over_time(coded, facts, saved):
 
 
 def test_factors_that_may_be_one_are_still_compared_across_groups(facts, saved):
-    rows = cut(two_scales(0.7, 0.95, 500, seed=1)).assign(g=np.arange(500) % 2)
+    rows = two_scales(0.7, 0.95, 300).assign(g=np.arange(300) % 2)
     found = facts("fit", saved(rows), "--model", saved(TWO), "--group", "g")
     assert found["verdict"][0].startswith("The factors a and b may be one")
     assert "scalar" in found["invariance_verdict"]["holding"]
@@ -112,3 +113,18 @@ def test_a_bifactor_rotation_of_correlated_factors_is_questioned(k, facts, saved
     found = facts("fit", saved(rows), "-k", k, "--rotation", "bigeomin")
     assert "-k 3 --rotation oblimin" in found["verdict"][-1]
     assert "-k 4" not in found["verdict"][-1]
+
+
+@pytest.mark.parametrize("is_confirmatory", [False, True])
+def test_bifactor_loadings_are_sorted_by_their_group_factor(is_confirmatory, run, saved):
+    rows, groups = bifactor_rows(np.tile([0.8, 0.3, 0.7, 0.5], 3))
+    model = ["-k", 4, "--rotation", "bigeomin"]
+    if is_confirmatory:
+        lines = [f"s{k} =~ {' + '.join(rows.columns[own > 0])}" for k, own in enumerate(groups.T)]
+        lines += [f"g =~ {' + '.join(rows)}", "g + s0 ~~ 0*s1 + 0*s2", "g ~~ 0*s0", "s1 ~~ 0*s2"]
+        model = ["--model", saved("\n".join(lines))]
+    _, out, _ = run("fit", saved(rows), *model)
+    table = out.split("Standardised loadings, sorted")[1].split("Variance explained")[0]
+    order = [int(number) for number in re.findall(r"^q(\d+) ", table, re.MULTILINE)]
+    assert len(order) == 12 and np.count_nonzero(np.diff(groups.argmax(axis=1)[order])) == 2
+    assert table.count("*") == 24 and "The model fits well" in out

@@ -18,13 +18,12 @@ from fa_pymc.spec.scales import with_scales
 from fa_pymc.spec.table import ParameterTable
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.fitting.standard_errors import delta_method, wald_interval, why_no_errors
-from fa_pymc.workflow.fitting.tables import MAIN_LOADING
+from fa_pymc.workflow.fitting.tables import GROUP_LOADING, MAIN_LOADING
 from fa_pymc.workflow.inputs import as_probability
 from fa_pymc.workflow.labels import Labels
 
 COEFFICIENTS = ("omega", "alpha", "omega_hierarchical", "ave", "ecv")
 ALPHA = COEFFICIENTS.index("alpha")
-GROUP_LOADING = 0.2  # the customary cut for group factors, which load less than a general one
 ORDINAL_DRAWS = 500  # each takes a bivariate normal integral for every pair of thresholds
 
 

@@ -35,6 +35,7 @@ from fa_pymc.workflow.fitting.standard_errors import (
 
 PROB = 0.95
 MAIN_LOADING = 0.3  # standardised: the customary least size of a loading that is interpreted
+GROUP_LOADING = 0.2  # the customary cut for group factors, which load less than a general one
 HELD_AT_ZERO = 1e-4  # far more than a fit leaves of a latent response's intercept
 MOST_ROWS = 500
 N_RESIDUALS = 5
@@ -198,12 +199,18 @@ def loadings(fit: FittedModel) -> Table:
     return Table.unitless("Standardised loadings", of_measured(fit, frame), most=MOST_ROWS)
 
 
-def sorted_loadings(fit: FittedModel, errors: StandardErrors | None) -> Table:
-    """Factor by factor, largest first. The model's own zeros are left empty."""
+def sorted_loadings(fit: FittedModel, errors: StandardErrors | None, is_general: Array) -> Table:
+    """Factor by factor, largest first. The model's own zeros are left empty.
+
+    A variable goes with a factor that `is_general` (k,) only if it has no group factor.
+    """
     frame, factors = loadings(fit).frame, list(fit.factors)
     sizes = np.abs(frame[factors].to_numpy())
-    is_main = (sizes == sizes.max(axis=1, keepdims=True, initial=0)) & (sizes >= MAIN_LOADING)
-    rows = _by_main_factor(sizes, len(fit.measured))
+    least = GROUP_LOADING if is_general.any() else MAIN_LOADING
+    ranks = np.where(is_general, sizes.clip(max=least if fit.model.is_exploratory else 0), sizes)
+    is_largest = ranks == ranks.max(axis=1, keepdims=True, initial=0)
+    is_main = (is_largest | is_general) & (sizes >= least)
+    rows = _by_main_factor(ranks, len(fit.measured))
     marked = pd.DataFrame(is_main, frame.index, factors).iloc[rows]
     lower = upper = None
     caption = "Standardised loadings, sorted"
@@ -214,8 +221,11 @@ def sorted_loadings(fit: FittedModel, errors: StandardErrors | None) -> Table:
         lower, upper = (end.iloc[rows] for end in ends)
         caption += f", with {PROB:.0%} intervals"
     is_absent = (frame[factors] == 0).iloc[rows] & (not fit.model.is_exploratory)
+    marks = "main loading is marked, if it reaches"
+    if is_general.any():
+        marks = "general loading and main group loading are marked, if they reach"
     return Table.unitless(
-        f"{caption}. Each variable's main loading is marked, if it reaches {MAIN_LOADING}.",
+        f"{caption}. Each variable's {marks} {least}.",
         frame.iloc[rows].drop(columns=is_absent.columns[is_absent.all()]),
         lower=lower,
         upper=upper,

@@ -37,6 +37,7 @@ from fa_pymc.workflow.selection.invariance_verdict import (
     judge,
     lacking_scaled_tests,
     reversed_items,
+    with_selective_dropout,
 )
 from fa_pymc.workflow.selection.occasions import Occasions
 from fa_pymc.workflow.selection.ranking import (
@@ -178,7 +179,7 @@ def fit_ladder(
     if moments.pooled.clustering and len(untested) and not failed:
         reason = fits[untested[0]].indices.unavailable or f"the {untested[0]} step has none"
         raise ValueError(f"With clusters, invariance needs scaled tests, but {reason}.")
-    verdict = judge(table, steps, fits, by_group, opposite)
+    verdict = with_selective_dropout(judge(table, steps, fits, by_group, opposite), moments.items)
     doubt = _skew_as_cause(moments, Occasions.of(waves, model.text).items(model.text), verdict)
     verdict = replace(verdict, sentences=(*verdict.sentences, *doubt))
     records = {label: _record(indices) for label, indices in by_group.items()}
