@@ -126,8 +126,8 @@ class _Likelihood:
                 is_open = may_be_open and cell < len(self.point.values)
                 is_open = is_open and open_cells(self.point, flat_directions(self.point))[cell]
                 path = CellPath.through(self.problem, self.climb, self.values, cell)
-                through = partial(self.through, _coordinate(table, cell))
-                return _TermPaths([path], self.problem.data.n_obs, through, is_open)
+                along_cell = partial(self.through, _coordinate(table, cell))
+                return _TermPaths([path], self.problem.data.n_obs, along_cell, is_open)
             term = table.describe(cell)
         problem, stated_values = self.problem, self.problem.scaling.stated_values
         theta = self.climb(problem, problem.scaling.theta_of(self.values), SCORE).theta

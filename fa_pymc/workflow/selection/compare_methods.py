@@ -99,9 +99,9 @@ def compare_methods(
     mode, mode_seconds = _timed(lambda: fit(data, model, **bayesian))
     gaussian, gaussian_seconds = _timed(lambda: laplace(data, model, **bayesian))
     table = ml.standard_errors().intervals(prob)
-    sampling = bayesian | {"draws": draws, "tune": tune, "chains": chains, "cores": cores}
+    sampling: dict[str, Any] = {"draws": draws, "tune": tune, "chains": chains, "cores": cores}
     sampling |= {"target_accept": target_accept, "progressbar": progressbar}
-    exact, exact_seconds = _timed(lambda: sample(data, model, **sampling))
+    exact, exact_seconds = _timed(lambda: sample(data, model, **bayesian, **sampling))
 
     table = table[~table.index.isin(["factor_correlation"], level="parameter")]
     estimates = {"ML": table["estimate"], "MAP": _oriented_like(mode, ml).loc[table.index]}
