@@ -357,7 +357,20 @@ class Family[O: Objective](ABC):
         return point.loadings @ point.loadings.T + np.diag(point.uniquenesses)
 
     def corrections(self, estimate: Estimate[O]) -> tuple[Correction, Correction] | str:
-        """The corrections of the model's test and the baseline's; or why there are none."""
+        """The corrections of the model's test and the baseline's; or why there are none.
+
+        By default they are Yuan and Bentler's; see `inference.row_scores`.
+        """
+        if isinstance(traces := self.traces(estimate), str):
+            return traces
+        saturated, independence, fitted = map(float, traces)
+        return (
+            Correction((saturated - fitted) / self.df(estimate)),
+            Correction((saturated - independence) / max(self.count_pairs(estimate), 1)),
+        )
+
+    def traces(self, estimate: Estimate[O]) -> Iterable[float] | str:
+        """tr(A⁻¹B) of the saturated, independence and fitted models; or why there are none."""
         return ""
 
     def misfit(self, estimate: Estimate[O], tested: Misfit) -> Misfit | str:

@@ -24,7 +24,7 @@ from fa_pymc.gaussian.objective import (
 )
 from fa_pymc.inference.covariates import covariate_log_likelihoods
 from fa_pymc.inference.estimate import Estimate
-from fa_pymc.inference.indices import Correction, Indices, Misfit, bartlett_size
+from fa_pymc.inference.indices import Indices, Misfit, bartlett_size
 from fa_pymc.inference.row_scores import can_read_rows, correlation_correction
 from fa_pymc.inference.sampling_error import SamplingError
 from fa_pymc.optimize import solve
@@ -138,15 +138,8 @@ class Normal(Family[GaussianLikelihood]):
         covariance = moments.covariance / np.outer(shared.scale, shared.scale)
         return (moments.mean - shared.center) / shared.scale, covariance
 
-    def corrections(self, estimate: NormalEstimate) -> tuple[Correction, Correction] | str:
-        """Yuan and Bentler's corrections; see `inference.row_scores`."""
-        if reason := row_sums.why_unscaled(estimate):
-            return reason
-        saturated, independence, fitted = row_sums.traces(estimate)
-        return (
-            Correction((saturated - fitted) / self.df(estimate)),
-            Correction((saturated - independence) / max(self.count_pairs(estimate), 1)),
-        )
+    def traces(self, estimate: NormalEstimate) -> tuple[float, float, float] | str:
+        return row_sums.why_unscaled(estimate) or row_sums.traces(estimate)
 
     def misfit(self, estimate: NormalEstimate, tested: Misfit) -> Misfit | str:
         """Missing values hide misfit, so it is estimated as if the data were complete."""

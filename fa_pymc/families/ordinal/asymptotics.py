@@ -18,7 +18,7 @@ from scipy.linalg import orth
 from fa_pymc import progress
 from fa_pymc.data.arrays import Array, batches
 from fa_pymc.families.ordinal.implied import Implied
-from fa_pymc.families.ordinal.least_squares import LeastSquares, is_held
+from fa_pymc.families.ordinal.least_squares import LeastSquares, held_normals, is_held
 from fa_pymc.inference.indices import Correction, normal_discrepancy
 from fa_pymc.inference.modification import REDUNDANT
 from fa_pymc.inference.sampling_error import FLAT_EXPECTED
@@ -29,7 +29,6 @@ from fa_pymc.optimize.blocks import (
     Matrix,
     as_dense,
     assembled,
-    chained,
     diagonalize,
     owners_of,
     rescaled,
@@ -341,8 +340,7 @@ class Linearized:
     @cached_property
     def _normals(self) -> list[Matrix]:
         """N: the gradients (constraints, q) of the constraints."""
-        parts = zip(self._jacobians, self._are_held, self._implied)
-        return [chained(as_dense(moves[held]), one.in_theta) for moves, held, one in parts]
+        return [held_normals(one) for one in self._implied]
 
     @cached_property
     def _root_of_normals(self) -> Matrix:

@@ -135,12 +135,7 @@ class LeastSquares(Objective):
         return table.sum_by_parameter(table.coefficient * shares) ** -0.5
 
     def constraint_normals(self, table: ParameterTable, theta: Array) -> Matrix:
-        return stacked(
-            [
-                chained(as_dense(one.free_jacobian[is_held(one.sample, table)]), one.in_theta)
-                for one in self.implied(table, theta)
-            ]
-        )
+        return stacked([held_normals(one) for one in self.implied(table, theta)])
 
     def _terms(self, table: ParameterTable, group: int) -> tuple[Array, Array]:
         """The weights of a group's squared residuals, and of the residuals themselves."""
@@ -154,6 +149,11 @@ class LeastSquares(Objective):
 def is_held(sample: Sample, table: ParameterTable) -> Array:
     """True for the entries that are constraints: items' variances, and any free means."""
     return sample.is_unit if table.restricts_means else sample.is_unit | sample.is_origin
+
+
+def held_normals(one: Implied) -> Matrix:
+    """The gradients (constraints, q) of a group's constraints."""
+    return chained(as_dense(one.free_jacobian[is_held(one.sample, one.table)]), one.in_theta)
 
 
 def _items(sample: Sample) -> Array:

@@ -30,7 +30,7 @@ from fa_pymc.families.student.likelihood import (
 from fa_pymc.families.student.tails import LEAST_NU, MOST_NU, Distances, nu_prior
 from fa_pymc.gaussian.objective import GaussianLikelihood
 from fa_pymc.inference.estimate import Estimate
-from fa_pymc.inference.indices import Correction, Indices
+from fa_pymc.inference.indices import Indices
 from fa_pymc.inference.row_scores import SolvedRows
 from fa_pymc.inference.sampling_error import SamplingError
 from fa_pymc.optimize.blocks import Matrix, rescaled
@@ -213,17 +213,11 @@ class StudentT(Family[StudentLikelihood]):
         scores = row_scores(nu_at(table, estimate.theta), table.covariates, rows, moves)
         return scores[:, : len(moves.a) + _is_nu_estimated(estimate)]
 
-    def corrections(self, estimate: StudentEstimate) -> tuple[Correction, Correction] | str:
-        """Yuan and Bentler's corrections (see `inference.row_scores`), with weights or clusters."""
+    def traces(self, estimate: StudentEstimate) -> Array | str:
+        """The test is scaled only with weights or clusters."""
         if estimate.data.pooled.is_simple_sample:
             return ""
-        if reason := _why_unscaled(estimate):
-            return reason
-        saturated, independence, fitted = estimate.kept(["traces"], lambda: [_traces(estimate)])[0]
-        return (
-            Correction(float(saturated - fitted) / self.df(estimate)),
-            Correction(float(saturated - independence) / max(self.count_pairs(estimate), 1)),
-        )
+        return _why_unscaled(estimate) or estimate.kept(["traces"], lambda: [_traces(estimate)])[0]
 
     def difference_test(
         self, narrow: StudentEstimate, wide: StudentEstimate, of_narrow: Indices, of_wide: Indices
@@ -312,7 +306,7 @@ class StudentT(Family[StudentLikelihood]):
         if not self.why_unsaturated(estimate) and problem.priors is None:
             _unrestricted(estimate, "diagonal")
             if self.df(estimate) > 0:
-                self.corrections(estimate)
+                self.traces(estimate)
         if problem.priors is None and problem.largest_block <= limits.DENSE_PARAMETERS:
             _information_and_scores(estimate)
         objective = replace(problem.objective, rows=(), row_weights=(), row_clusters=())
