@@ -11,7 +11,6 @@ from scipy.special import stdtrit
 
 from fa_pymc.data.arrays import Array
 from fa_pymc.plots.canvas import BLUE, COLORS, GREY, MARKERS, ORANGE, literal, literals, panels
-from fa_pymc.spec.measurement import Estimates
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.inputs import as_probability
 from fa_pymc.workflow.labels import Labels
@@ -76,7 +75,7 @@ def _heat_map(ax: Any, values: Array, labels: Labels, limit: float) -> Any:
 def intervals(result: Any, *, prob: float = 0.9, ax: Any = None) -> PlotCollection:
     """Standardised loadings with equal-tailed posterior intervals, or a fit's Wald intervals.
 
-    There is one panel per factor, and one colour per group. A loading whose error is withheld has
+    There is one panel per factor, and one colour per group. A loading with no standard error has
     no bar, and one that the model fixes at zero is left out.
     """
     tail = (1 - as_probability(prob)) / 2
@@ -125,8 +124,6 @@ def _standardized_draws(posterior: Any) -> tuple[Labels, Array]:
     """The labels, and the loadings (s, groups, p, k)."""
     read = Posterior.read(posterior)
     labels = _checked(read.shown)
-    if read.table is not None:
-        return labels, Estimates.of(read.table, read.aligned_values).standardized_loadings
     variances = read.by_group("communalities", "indicator") + read.by_group(
         "uniquenesses", "indicator"
     )
@@ -196,7 +193,7 @@ def comparison(table: pd.DataFrame, *, ax: Any = None) -> PlotCollection:
         heights, errors, label = (
             -table["elpd_diff"],
             2 * table["dse"],
-            "LOO from the best, ± 2 errors",
+            "elpd difference, ± 2 SE",
         )
     else:
         column, name = ("criterion", "criterion") if "criterion" in table else ("bic", "BIC")

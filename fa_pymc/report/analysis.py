@@ -25,7 +25,7 @@ from fa_pymc.report.fits import (
 )
 from fa_pymc.report.study import FIT, IDENTIFICATION, Announce, Request, Study
 from fa_pymc.sampling.density import gradient_cost
-from fa_pymc.spec.measurement import Estimates, are_measured, are_residual_variances
+from fa_pymc.spec.measurement import are_measured, are_residual_variances
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.priors import Priors
 from fa_pymc.spec.terms import defined_values
@@ -163,14 +163,11 @@ class PosteriorReport:
     def estimates(self, draws: Array | slice) -> dict[str, pd.DataFrame]:
         """The mean, lower and upper ends of the standardised loadings and uniquenesses."""
         read, columns = self.read, (*self.factors, "uniqueness")
-        if read.table is not None:
-            unit = Estimates.of(read.table, read.aligned_values[draws]).standardized()
-            values = np.concatenate([unit.loadings, unit.uniquenesses[..., None]], axis=-1)
-            rows = np.flatnonzero(are_measured(read.table))
-            return self._summaries(values[:, :, rows], [read.names[j] for j in rows], columns)
         loadings = read.by_group("loadings", *MATRIX) / np.sqrt(_variances(read))[..., None]
         values = np.concatenate([loadings, _unique_shares(read)[..., None]], axis=-1)
-        return self._summaries(values[draws], read.names, columns)
+        rows = np.arange(len(read.names))
+        rows = rows if read.table is None else rows[are_measured(read.table)]
+        return self._summaries(values[draws][:, :, rows], [read.names[j] for j in rows], columns)
 
     def _summaries(self, draws: Array, rows: Any, columns: Any) -> dict[str, pd.DataFrame]:
         """The means and the intervals' ends of draws (s, groups, rows, columns)."""

@@ -98,6 +98,22 @@ def test_a_weighted_fit_with_missing_values_is_that_of_a_generic_optimiser():
     assert_allclose(fit.indices.chi_square_scaled, scaled, rtol=5e-3)
 
 
+def test_every_standardised_loading_is_that_of_the_variances():
+    fit = fa.fit(data(), MODEL)
+    table = fit.table().set_index(["lhs", "op", "rhs"]).sort_index()
+    estimate, inflation = table["estimate"], fit.nu / (fit.nu - 2)
+    loadings, slopes = estimate["f", "=~"].to_numpy(), estimate["f", "~"][X]
+    variance = slopes @ data()[X].cov(ddof=0) @ slopes + inflation * estimate["f", "~~", "f"]
+    common = loadings**2 * variance
+    shares = common / (common + inflation * np.array([estimate[y, "~~", y] for y in Y]))
+    unit = fit.standardized()
+    assert_allclose(table["standardized"]["f", "=~"] ** 2, shares)
+    assert_allclose(unit.loadings["f"][Y] ** 2, shares)
+    assert_allclose(unit.communalities[Y], shares)
+    assert_allclose(fa.reliability(fit)["ave"], shares.mean())
+    assert_allclose(inflation * fit.loadings["f"][Y] ** 2, common)
+
+
 def test_a_huge_nu_gives_the_normal_fit():
     rows = data(True).assign(g=np.arange(N) % 2)
     rows[Y] = rows[Y].clip(-3, 5)
@@ -156,4 +172,7 @@ def test_replicates_keep_the_covariates_which_do_not_widen_them():
     )
     extreme = data()["skewed"].nlargest(5).index
     assert_allclose(spread[extreme].mean(), spread.mean(), rtol=0.2)
-    assert_allclose(posterior.posterior["nu"].median(), fit.nu, rtol=0.2)
+    draws = posterior.posterior.sel(indicator="b", factor="f")
+    assert_allclose(draws["nu"].median(), fit.nu, rtol=0.2)
+    unit = draws["loadings"] / np.sqrt(draws["communalities"] + draws["uniquenesses"])
+    assert_allclose(unit, draws["standardized"].sel(term="f =~ b"))
