@@ -35,7 +35,6 @@ from fa_pymc.optimize.problem import Problem
 from fa_pymc.optimize.search import Search
 from fa_pymc.optimize.solve import starts
 from fa_pymc.spec.model import FactorModel
-from fa_pymc.spec.syntax import COVARIANCE
 from fa_pymc.spec.tabulated import bounded
 
 JITTER = 0.3  # of the points that are tried, in natural units or the sampler's standard deviations
@@ -257,8 +256,7 @@ class LikelihoodForm(PyMCForm):
         """The log Jacobian, up to a constant, from z to the quantities that have the priors."""
         prior, table, size = problem.prior, problem.table.structure, problem.n_structural
         assert prior is not None
-        first = table.cells.take(table.first_cells)
-        covariances = np.flatnonzero((first.op == COVARIANCE) & ~first.is_variance)
+        covariances = np.flatnonzero(table.cells.is_covariance[table.first_cells])
 
         def after_steps(step: float) -> Array:
             thetas = density.thetas(z + step * np.eye(len(z)))

@@ -23,10 +23,8 @@ from fa_pymc.optimize.boundary import CovarianceBlock
 from fa_pymc.optimize.prior import TablePrior, as_stated, as_variable_name
 from fa_pymc.optimize.problem import Problem
 from fa_pymc.optimize.solve import starts
-from fa_pymc.sampling.table_coordinates import cell_numbers
 from fa_pymc.spec.matrices import Matrices
 from fa_pymc.spec.priors import Normal, Priors
-from fa_pymc.spec.syntax import COVARIANCE
 from fa_pymc.spec.table import ParameterTable
 from fa_pymc.spec.tabulated import Rescaled
 
@@ -67,13 +65,8 @@ def exploratory_model(problem: Problem, observe: Observe, rotation_free: bool = 
     coords = {"indicator": list(problem.table.names), "factor": list(problem.table.factors)}
     with pm.Model(coords=coords, model=None) as model:
         loadings = _loadings(problem, rotation_free)
-        if priors is None:
-            uniquenesses = pm.HalfFlat("uniquenesses_std", dims="indicator")
-            mean = pm.Flat("mean_std", dims="indicator")
-        else:
-            uniquenesses = priors.of_uniquenesses.to_pymc("uniquenesses_std", dims="indicator")
-            mean = priors.of_means.to_pymc("mean_std", dims="indicator")
-
+        uniquenesses = _vector("uniquenesses", priors and priors.of_uniquenesses, "indicator")
+        mean = _vector("mean", priors and priors.of_means, "indicator")
         center, scale = _units(problem.data)
         mean = pm.Deterministic("mean", center + scale * mean, dims="indicator")
         loadings = pm.Deterministic("loadings", scale[:, None] * loadings, dims=DIMS["loadings"])
@@ -144,9 +137,9 @@ def coords_of(table: ParameterTable) -> dict[str, list[Any]]:
 
 def structures_of(table: ParameterTable, theta: Tensor) -> list[Structure]:
     has_paths = bool(table.arrange(table.is_nonzero).higher_order.any())
-    numbers, structures = cell_numbers(table), []
+    structures = []
     for group in range(len(table.groups)):
-        cells = numbers.take(group)
+        cells = table.cell_numbers.take(group)
         matrices = Matrices(*(_entries(table, theta, own) for own in cells))
         of_variances = cells.disturbance_covariance.diagonal()
         is_fixed = (of_variances >= 0).all() and not table.is_free[of_variances].any()
@@ -247,8 +240,10 @@ def free_variables(
         prior = None if problem.priors is None else part.take(order)
         if kind == "loadings" and as_matrix:
             values = _loading_matrix(name, prior, table, positions, start)
+        elif kind in LOADINGS:
+            values = _started(name, prior, start[positions], (_dim(name, table, positions),))
         else:
-            values = _vector(name, kind, prior, _dim(name, table, positions), start[positions])
+            values = _vector(kind, prior, _dim(name, table, positions))
         u, direct[name] = u[positions].set(values), positions
     theta = joint.exchangeable.to_theta(u, pt)
 
@@ -296,12 +291,10 @@ def block_matrix(block: CovarianceBlock, values: Tensor) -> Tensor:
     return matrix[block.columns, block.rows].set(values[block.cells])
 
 
-def _vector(name: str, kind: str, prior: Any, dim: str, start: Array) -> Tensor:
-    if kind in LOADINGS:
-        return _started(name, prior, start, (dim,))
-    if prior is not None:
-        return prior.to_pymc(name, dims=dim)
-    return pm.HalfFlat(name, dims=dim) if kind in VARIANCES else pm.Flat(name, dims=dim)
+def _vector(kind: str, prior: Any, dim: str) -> Tensor:
+    """The standardised variable for one kind of parameter, which is flat if it has no prior."""
+    flat = pm.HalfFlat if kind in VARIANCES else pm.Flat
+    return (flat if prior is None else prior.to_pymc)(f"{kind}_std", dims=dim)
 
 
 def _loading_matrix(
@@ -343,9 +336,7 @@ def _correlations(
     table: ParameterTable, blocks: list[CovarianceBlock], eta: float
 ) -> list[tuple[Tensor, Array]]:
     """An LKJ variable for each unconstrained block of factors, and uniform ones for the rest."""
-    first = table.cells.take(table.first_cells)
-    is_left = (first.op == COVARIANCE) & ~first.is_variance
-    is_left &= ~table.has_term_prior[table.first_cells]
+    is_left = (table.cells.is_covariance & ~table.has_term_prior)[table.first_cells]
     found: list[tuple[Tensor, Array]] = []
     for block in blocks:
         if not _is_unconstrained(table, block):

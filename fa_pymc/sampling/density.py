@@ -36,7 +36,6 @@ from fa_pymc.sampling.peak import climb, curvature_at, curvature_column
 from fa_pymc.sampling.ridges import follow_ridges
 from fa_pymc.sampling.table_coordinates import (
     ABSENT,
-    cell_numbers,
     entries_of,
     recentred,
     rough_coordinates,
@@ -268,9 +267,9 @@ def table_inputs(
 
 def table_groups(table: ParameterTable, stacks: tuple[Stack, ...]) -> list[Group]:
     """Each group's rows, and where its matrices' entries are in θ."""
-    numbers, groups = cell_numbers(table), []
+    groups = []
     for g, stack in enumerate(stacks):
-        cells = numbers.take(g)
+        cells = table.cell_numbers.take(g)
         residuals = cells.residual_covariance.copy()
         np.fill_diagonal(residuals, cells.uniquenesses[table.correlated])
         higher_order = np.pad(cells.higher_order, (0, 1), constant_values=ABSENT)

@@ -44,9 +44,8 @@ from fa_pymc.sampling.transforms import (
     unwhiten,
     variance_slope,
 )
-from fa_pymc.spec.matrices import Matrices
 from fa_pymc.spec.scales import bottom_up, linked_factors
-from fa_pymc.spec.syntax import COVARIANCE, INTERCEPT, LOADING
+from fa_pymc.spec.syntax import INTERCEPT, LOADING
 from fa_pymc.spec.table import ParameterTable
 
 ABSENT = -1  # in place of a cell's number, for an entry that the table does not list
@@ -152,12 +151,6 @@ def locate(coordinates: Coordinates, theta: Array) -> Array:
     return z
 
 
-def cell_numbers(table: ParameterTable) -> Matrices:
-    """The table's matrices with each entry's cell number, or ABSENT."""
-    # `arrange` leaves 0 where no cell is listed, so the cells are counted from 1 on the way in.
-    return Matrices(*(part - 1 for part in table.arrange(np.arange(len(table.index)) + 1)))
-
-
 def entries_of(table: ParameterTable, cells: Array) -> Entries:
     """A matrix of cells' numbers, as the compiled code's functions of θ."""
     offset = np.where(
@@ -205,7 +198,7 @@ def filling_order(prior: TablePrior, is_bounded: Array | bool = False) -> list[B
     # A parameter that is also something other than a covariance is known before any block,
     # and so is one that has coordinates for its bounds.
     is_known = np.zeros(table.n_parameters, dtype=bool) | is_bounded
-    is_known[table.index[table.is_free & ~_is_covariance(table)]] = True
+    is_known[table.index[table.is_free & ~table.cells.is_covariance]] = True
     blocks, matrices = [], [_ordered_cells(block) for block in prior.blocks]
     for cells in matrices or [np.zeros((0, 0), dtype=int)]:
         is_new = np.zeros(cells.shape, dtype=bool)
@@ -245,7 +238,7 @@ def _dependents(table: ParameterTable, is_bounded: Array) -> list[Dependent]:
 def _free_scales(table: ParameterTable, lower: Array, upper: Array) -> list[FreeScale]:
     """The sets of linked factors that no fixed cell scales."""
     first, found = table.first_cells, []
-    is_variance, is_covariance = table.cells.is_variance[first], _is_covariance(table)[first]
+    is_variance, is_covariance = table.cells.is_variance[first], table.cells.is_covariance[first]
     has_own_bounds = np.isfinite(upper) | (lower != np.where(is_variance, 0, -np.inf))
     for linked in linked_factors(table):
         powers = linked.powers[first] * ~is_covariance  # correlations have no scale
@@ -276,10 +269,6 @@ def _origin(table: ParameterTable, is_bounded: Array) -> list[exchangeable.Monom
                 share = product * table.coefficient[mean] / table.coefficient[cell]
                 monomials.append((int(target), -share, (*loadings, table.index[mean])))
     return monomials
-
-
-def _is_covariance(table: ParameterTable) -> Array:
-    return (table.cells.op == COVARIANCE) & ~table.cells.is_variance
 
 
 def _ordered_cells(block: CovarianceBlock) -> Array:

@@ -49,6 +49,10 @@ class Cells(NamedTuple):
         return (self.op == COVARIANCE) & (self.row == self.column)
 
     @property
+    def is_covariance(self) -> Array:
+        return (self.op == COVARIANCE) & (self.row != self.column)
+
+    @property
     def is_structural(self) -> Array:
         """True for the cells that make μ and Σ. The others are the family's, such as thresholds."""
         return (self.op == LOADING) | (self.op == COVARIANCE) | (self.op == INTERCEPT)
@@ -218,7 +222,7 @@ class ParameterTable:
         spreads = np.full((len(self.groups), self.n_variables + self.n_factors), np.inf)
         fixed = is_variance & ~self.is_free & (self.offset > 0)
         spreads[group[fixed], row[fixed]] = np.sqrt(self.offset[fixed])
-        found, cells = np.full(len(op), np.inf), (op == COVARIANCE) & ~is_variance
+        found, cells = np.full(len(op), np.inf), self.cells.is_covariance
         found[cells] = spreads[group[cells], row[cells]] * spreads[group[cells], column[cells]]
         return found
 
@@ -482,15 +486,15 @@ class ParameterTable:
     @cached_property
     def _layout(self) -> list[tuple[Array, Array]]:
         """For each matrix, the cell of every entry, and whether it has one at all."""
-        return [(np.maximum(cell, 0), cell >= 0) for cell in self._cell_of_entry]
+        return [(np.maximum(cell, 0), cell >= 0) for cell in self.cell_numbers]
 
     @cached_property
     def _listed_entries(self) -> tuple[Array, Array]:
-        cells = np.concatenate([part.ravel() for part in self._cell_of_entry])
+        cells = np.concatenate([part.ravel() for part in self.cell_numbers])
         return np.flatnonzero(cells >= 0), cells[cells >= 0]
 
     @cached_property
-    def _cell_of_entry(self) -> Matrices:
+    def cell_numbers(self) -> Matrices:
         """For each entry of each group's matrices, the number of its cell, or −1."""
         p, k, r = self.n_variables, self.n_factors, len(self.correlated)
         op, group, row, column = self.structure.cells

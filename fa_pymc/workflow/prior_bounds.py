@@ -5,7 +5,6 @@ import numpy as np
 from fa_pymc import display
 from fa_pymc.data.arrays import Array
 from fa_pymc.spec.priors import Priors
-from fa_pymc.spec.syntax import COVARIANCE
 from fa_pymc.spec.table import ParameterTable
 
 # A mean's distance from a bound, in sds: 1 for an exponential, and 1.32 for a half-normal.
@@ -27,11 +26,10 @@ def pressed_bounds(table: ParameterTable, priors: Priors, values: Array) -> list
             continue
         if abs(own.mean() - bound) > PRESSING * own.std() + TOUCHING * (third - first):
             continue
-        is_covariance = table.cells.op[cell] == COVARIANCE and not is_variance
         kind = "a covariance in the data's units, not a correlation"
         found.append(
             f"{display.visible(table.describe(cell))} is at its prior's bound, {bound:g}, and the "
             "data favour a value beyond it. The prior is on "
-            f"{kind if is_covariance else 'the unstandardised value'}."
+            f"{kind if table.cells.is_covariance[cell] else 'the unstandardised value'}."
         )
     return found

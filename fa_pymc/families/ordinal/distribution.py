@@ -12,7 +12,6 @@ import pandas as pd
 
 from fa_pymc.data.arrays import Array, Names
 from fa_pymc.data.items import Coding, Items, threshold_names
-from fa_pymc.data.tolerances import LEAST_VARIANCE
 from fa_pymc.families.choose import choose_family
 from fa_pymc.families.distribution import (
     CHECK_LEVEL,
@@ -103,15 +102,13 @@ class OrdinalDistribution(Distribution):
     ) -> tuple[Array, dict[str, Array]]:
         """The draws are made in the hidden units of `Responses`, which are then divided out."""
         responses = Responses.of(scaling.working, model, self.coding)
-        theta, shares = draw(responses.table), responses.threshold_shares
-        matrices = responses.table.matrices(theta)
-        means, tau = matrices.mean(), rng.normal(0, CUT_SCALE, (len(theta), len(shares)))
+        theta = draw(responses.table)
+        centers, spreads = responses.threshold_prior(theta)
+        z = rng.normal(0, CUT_SCALE, centers.shape)
         for where in responses.sorted_thresholds:
-            tau[:, where] = np.sort(tau[:, where])
-        variances = responses.table.values(theta)[:, responses.variance_cells]
-        tau *= np.exp(np.log(variances.clip(LEAST_VARIANCE)) @ shares.T / 2)
-        tau += means.reshape(len(theta), -1) @ shares.T
-        theta, cuts = responses.as_stated(theta, shifted_cuts(responses.cuts(tau), -means))
+            z[:, where] = np.sort(z[:, where])
+        cuts, means = responses.cuts(centers + spreads * z), responses.table.matrices(theta).mean()
+        theta, cuts = responses.as_stated(theta, shifted_cuts(cuts, -means))
         theta, cuts = responses.from_zero_covariates(scaling, theta, cuts)
         thresholds = self.thresholds(cuts)
         return theta, {"thresholds": thresholds if model.group is not None else thresholds[:, 0]}

@@ -17,7 +17,7 @@ from fa_pymc.data.tolerances import LOWEST_FLOOR, SAME_ESTIMATE
 from fa_pymc.families.choose import choose_family
 from fa_pymc.families.family import model_table
 from fa_pymc.families.ordinal.gibbs.chains import BATCH, TARGET_ACCEPTANCE, Augmented, Chains, Draws
-from fa_pymc.families.ordinal.gibbs.model import Responses, response_of
+from fa_pymc.families.ordinal.gibbs.model import Responses
 from fa_pymc.families.ordinal.gibbs.modes import LEAST_UNIQUENESS, OrdinalTarget
 from fa_pymc.families.ordinal.gibbs.prior import log_prior_terms
 from fa_pymc.families.ordinal.kernel_inputs import Rows
@@ -194,21 +194,13 @@ def _as_kept(augmented: Augmented, draws: Draws) -> Array:
     responses, scaling = augmented.responses, augmented.problem.scaling
     theta, cuts = responses.as_stated(draws.theta, draws.cuts)
     theta, cuts = responses.from_zero_covariates(scaling, theta, cuts)
-    _, group, row, number = responses.thresholds.cells
-    thresholds = cuts[..., group, row, number + 1]
-    return np.dstack([theta, thresholds, augmented.hidden_variances(draws.z)])
+    return np.dstack([theta, responses.thresholds_in(cuts), augmented.hidden_variances(draws.z)])
 
 
 def _log_prior(augmented: Augmented, draws: Draws) -> dict[str, Array]:
     """The log prior's terms (chain, draw), which need the hidden units that a posterior lacks."""
-    responses = augmented.responses
-    z, theta, cuts, _ = (part.reshape(-1, *part.shape[2:]) for part in draws)
-    theta, units, _ = augmented.in_hidden_units(theta, augmented.hidden_variances(z))
-    means = responses.table.matrices(theta).mean().reshape(len(theta), -1)
-    own, (_, group, row, number) = response_of(responses.thresholds), responses.thresholds.cells
-    cells = means[:, own] + units[:, own] * cuts[:, group, row, number + 1]
-    tau = responses.thresholds.nearest_theta(cells)
-    terms = log_prior_terms(responses, augmented.prior, theta, tau)
+    theta, tau, _ = augmented.hidden_state(draws)
+    terms = log_prior_terms(augmented.responses, augmented.prior, theta, tau)
     return {LOG_PRIOR + name: term.reshape(draws.acceptance.shape) for name, term in terms.items()}
 
 

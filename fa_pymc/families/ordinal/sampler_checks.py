@@ -22,7 +22,7 @@ from fa_pymc.families.ordinal.gibbs.chains import Augmented, Chains
 from fa_pymc.families.ordinal.gibbs.model import response_of
 from fa_pymc.families.ordinal.gibbs.prior import log_prior
 from fa_pymc.families.reference import Check, Errors, worst
-from fa_pymc.spec.syntax import COVARIANCE, INTERCEPT, LOADING
+from fa_pymc.spec.syntax import INTERCEPT, LOADING
 
 N_ROWS = 40  # of each group: so few that the priors matter
 N_CHAINS, N_DISCARDED, N_KEPT, N_SWEEPS = 40, 150, 40, 2
@@ -65,14 +65,9 @@ def check_draws(whole: Augmented, estimate: Array, rng: np.random.Generator) -> 
 
 
 def _next_state(chains: Chains) -> _State:
-    augmented, draws = chains.target, chains.run(1, N_SWEEPS)
-    model, n_groups = augmented.responses, len(augmented.rows)
-    hidden = augmented.hidden_variances(draws.z[:, 0])
-    theta, units, _ = augmented.in_hidden_units(draws.theta[:, 0], hidden)
+    model, n_groups = chains.target.responses, len(chains.target.rows)
+    theta, tau, units = chains.target.hidden_state(chains.run(1, N_SWEEPS))
     units, means = units.reshape(N_CHAINS, n_groups, -1), model.table.matrices(theta).mean()
-    cuts = draws.cuts[:, 0] * units[..., None] + means[..., None]
-    _, group, row, number = model.thresholds.cells
-
     p, q = means.shape[-1], theta.shape[-1]
     cells = np.array([state.responses for state in chains.states])
     working = np.array([state.outputs[q : q + n_groups * p] for state in chains.states])
@@ -80,7 +75,7 @@ def _next_state(chains: Chains) -> _State:
     for g, own in enumerate(np.split(cells, p * chains.layout.starts[1:-1], axis=1)):
         centred = own.reshape(N_CHAINS, p, -1).mT - working[:, None, g * p : (g + 1) * p]
         responses.append(centred * units[:, g, None] + means[:, g, None])
-    return _State(theta, model.thresholds.nearest_theta(cuts[:, group, row, number + 1]), responses)
+    return _State(theta, tau, responses)
 
 
 def _small_moves(augmented: Augmented, at: _State) -> Iterator[tuple[str, _State, Array | float]]:
@@ -90,7 +85,7 @@ def _small_moves(augmented: Augmented, at: _State) -> Iterator[tuple[str, _State
     kinds = {
         "loadings": cells.op == LOADING,
         "variances": cells.is_variance & (lower == 0) & np.isinf(upper),
-        "covariances": (cells.op == COVARIANCE) & ~cells.is_variance,
+        "covariances": cells.is_covariance,
         "means": cells.op == INTERCEPT,
     }
     for name, chosen in kinds.items():

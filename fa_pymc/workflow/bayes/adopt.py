@@ -262,7 +262,7 @@ def _adopted_tree(
     if "tuning_steps" in tree.posterior.attrs:
         attrs["tuning_steps"] = tree.posterior.attrs["tuning_steps"]
     own = {name: values.reshape(shape + values.shape[1:]) for name, values in own.items()}
-    result = posterior_tree(seen, reference, problem, theta.reshape(*shape, -1), own, {}, attrs)
+    result = posterior_tree(seen, reference, problem, theta.reshape(*shape, -1), {}, attrs, own=own)
     result["posterior"] = result.posterior.to_dataset().assign_coords(labels)
     for group in {"sample_stats", "log_prior"} & set(tree.children):
         result[group] = tree[group].to_dataset()

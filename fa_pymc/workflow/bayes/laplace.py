@@ -90,8 +90,7 @@ def laplace(
         z, ratios = gaussian_at_peak(density.compiled).draw(size, rng)
     attrs = _attrs_with_warning(ratios, len(separate(target)), seed, instead="sample")
     theta, stats = density.thetas(z[None]), {"log_ratio": ratios[None]}
-    own = family.sampler.own_variables(problem, theta)
-    tree = posterior_tree(seen, reference, problem, theta, own, stats, attrs, rng)
+    tree = posterior_tree(seen, reference, problem, theta, stats, attrs, rng)
     return add_small_groups(tree, seen.moments)
 
 

@@ -1,6 +1,7 @@
 """Draws from a model's posterior, and from its prior."""
 
 import logging
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -134,10 +135,7 @@ def sample_fitted(
     if explore_rotations:
         reference.family.require(Feature.EXPLORE_ROTATIONS)
     problem = sampler.pose(reference.data, reference.model, priors)
-
-    def tree_of(theta: Array, stats: dict, attrs: dict, **options: Any) -> xr.DataTree:
-        own = sampler.own_variables(problem, theta)
-        return posterior_tree(seen, reference, problem, theta, own, stats, attrs, **options)
+    tree_of = partial(posterior_tree, seen, reference, problem)
 
     def assess(theta: Array, stats: dict[str, Array]) -> Mixing:
         return mixing_of(Posterior.read(tree_of(theta, stats, {}, align=False)))
@@ -190,7 +188,7 @@ def sample_prior(
     # The prior takes its layout from a posterior, whose one draw is any proper point.
     theta = reference.theta if problem.can_rotate else next(starts(problem, rng))
     attrs = {"sampler": "prior"}
-    layout = posterior_tree(seen, reference, problem, theta[None, None], {}, {}, attrs, rng)
+    layout = posterior_tree(seen, reference, problem, theta[None, None], {}, attrs, rng, own={})
     prior = prior_as_posterior(Posterior.read(layout), np.arange(size), rng)
     tree = layout.drop_nodes(["posterior", "sample_stats"])
     tree["prior"] = prior_group(prior)

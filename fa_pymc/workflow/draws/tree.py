@@ -69,23 +69,24 @@ def posterior_tree(
     reference: Fit,
     problem: Problem,
     theta: Array,
-    own: dict[str, Array],
     stats: dict[str, Array],
     attrs: dict[str, Any],
     rng: np.random.Generator | None = None,
     align: bool = True,
+    own: dict[str, Array] | None = None,
 ) -> xr.DataTree:
     """Label draws of the problem's θ (chain, draw, q), oriented as the `reference` fit is.
 
     Parameters
     ----------
-    own : dict
-        The draws of the family's own variables. Any entries for them in θ are not read.
     rng : Generator, optional
         If given, the draws lack the rotation, and each gets a random one for `loadings_raw`.
     align : bool
         False leaves out the rotated `loadings`, which are slow to find.
+    own : dict, optional
+        The draws of the family's own variables, if they are not to be read from θ.
     """
+    own = reference.family.sampler.own_variables(problem, theta) if own is None else own
     theta = theta[..., : problem.n_structural]
     problem = replace(problem, scaling=problem.scaling.structure)
     # Uncorrelated factors in one group, with zeros and no other constraint, are all in Λ, ψ and μ.

@@ -25,7 +25,7 @@ from fa_pymc.sampling.density import table_groups, table_inputs
 from fa_pymc.sampling.kernels.compiler import CompiledDensity, compile_density
 from fa_pymc.sampling.table_coordinates import entries_of, locate, rough_coordinates, rough_errors
 from fa_pymc.sampling.transforms import TRANSITION, cap_for, from_variance
-from fa_pymc.spec.syntax import COVARIANCE, LOADING
+from fa_pymc.spec.syntax import LOADING
 
 TARGET_ACCEPTANCE, FIRST_STEP = 0.9, 0.3
 SETTLING_SWEEPS = 10  # for the responses, before any parameter is drawn given them
@@ -76,7 +76,6 @@ class Augmented:
         firsts = np.array([unit.first for unit in responses.units], dtype=int)
         positions = table.index[responses.variance_cells[firsts]]
         cells = table.cells.take(table.first_cells)
-        is_correlation = (cells.op == COVARIANCE) & ~cells.is_variance
         transition = (self._typical_hidden[positions] - lower[positions]) / 2
         scaled, scaled_by = np.nonzero(responses.powers)
         return density.Units(
@@ -85,7 +84,7 @@ class Augmented:
             scaled=scaled,
             scaled_by=scaled_by,
             powers=responses.powers[scaled, scaled_by],
-            jacobian_powers=responses.powers[responses.is_free & ~is_correlation].sum(axis=0),
+            jacobian_powers=responses.powers[responses.is_free & ~cells.is_covariance].sum(axis=0),
             transition=transition,
             lower=lower[positions],
             cap=cap_for(transition, lower[positions], upper[positions]),
@@ -102,6 +101,12 @@ class Augmented:
         multipliers, responses = np.sqrt(hidden / theta[..., self.units.positions]), self.responses
         log_jacobian = np.log(multipliers) @ responses.powers[responses.is_free].sum(axis=0)
         return *responses.rescaled(theta, multipliers), log_jacobian
+
+    def hidden_state(self, draws: Draws) -> tuple[Array, Array, Array]:
+        """θ and τ (s, ·) in the hidden units, and each response's multiplier to those."""
+        z, theta, cuts, _ = (part.reshape(-1, *part.shape[2:]) for part in draws)
+        theta, units, _ = self.in_hidden_units(theta, self.hidden_variances(z))
+        return theta, self.responses.tau_at(theta, units, self.responses.thresholds_in(cuts)), units
 
     @cached_property
     def inputs(self) -> density.Inputs:
@@ -215,9 +220,9 @@ class Augmented:
         table = self.responses.thresholds
         theta, means = np.split(self.outputs(z), [self.responses.table.n_parameters])
         spreads = np.sqrt(self.responses.table.matrices(theta).variances().ravel())
-        own, (_, group, row, number) = response_of(table), table.cells
-        tau = table.nearest_theta(means[own] + spreads[own] * self.margins[group, row, number + 1])
-        upper = np.flatnonzero(number > 0)
+        own, margins = response_of(table), self.responses.thresholds_in(self.margins)
+        tau = table.nearest_theta(means[own] + spreads[own] * margins)
+        upper = np.flatnonzero(table.cells.column > 0)
         for _ in range(MOST_PUSHES):
             values = table.values(tau)
             narrow = upper[values[upper] - values[upper - 1] < LEAST_WIDTH]

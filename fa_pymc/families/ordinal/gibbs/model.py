@@ -27,6 +27,7 @@ from scipy.sparse.csgraph import connected_components
 
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.items import Coding
+from fa_pymc.data.tolerances import LEAST_VARIANCE
 from fa_pymc.display import listing
 from fa_pymc.families.ordinal.thresholds_and_scales import (
     cuts_of,
@@ -169,6 +170,23 @@ class Responses:
     def cuts(self, tau: Array) -> Array:
         """The cuts (..., groups, p, C + 1) that the free thresholds τ give."""
         return cuts_of(self.thresholds, self.thresholds.values(tau), self.coding)
+
+    def thresholds_in(self, cuts: Array) -> Array:
+        """The cells (..., ·) of `thresholds`, from the cuts (..., groups, p, C + 1)."""
+        _, group, row, number = self.thresholds.cells
+        return cuts[..., group, row, number + 1]
+
+    def tau_at(self, theta: Array, multipliers: Array, centred: Array) -> Array:
+        """τ at what `rescaled` gives, from the thresholds (s, ·) less their earlier means."""
+        own = response_of(self.thresholds)
+        means = self.table.matrices(theta).mean().reshape(len(theta), -1)
+        return self.thresholds.nearest_theta(means[:, own] + multipliers[:, own] * centred)
+
+    def threshold_prior(self, theta: Array) -> tuple[Array, Array]:
+        """The μ and √ψ (s, τ) of each threshold's prior, over the responses that share it."""
+        shares, means = self.threshold_shares.T, self.table.matrices(theta).mean()
+        variances = self.table.values(theta)[:, self.variance_cells].clip(LEAST_VARIANCE)
+        return means.reshape(len(theta), -1) @ shares, np.exp(np.log(variances) @ shares / 2)
 
     def variances(self, theta: Array) -> Array:
         """The responses' variances (..., groups × p), given the covariates."""

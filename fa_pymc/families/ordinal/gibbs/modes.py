@@ -148,15 +148,11 @@ class _ModeCoordinates:
         responses, table, units = augmented.responses, augmented.responses.table, augmented.units
         (p, k), values = table.free_loadings.shape, responses.stated.values(draws.theta)
         theta, own = table.nearest_theta(values), response_of(responses.thresholds)
-        centred = (
-            draws.thresholds
-            - responses.stated.arrange(values).mean().reshape(len(theta), -1)[:, own]
-        )
+        means = responses.stated.arrange(values).mean().reshape(len(theta), -1)
         theta, scales = responses.rescaled(
             theta, responses.variances(theta)[:, units.firsts] ** -0.5
         )
-        means = table.matrices(theta).mean().reshape(len(theta), -1)
-        tau = responses.thresholds.nearest_theta((centred * scales[:, own]) + means[:, own])
+        tau = responses.tau_at(theta, scales, draws.thresholds - means[:, own])
 
         free, pinned = np.ones(table.n_parameters, dtype=bool), np.arange(0)
         free[units.positions] = free[responses.derived.positions] = False

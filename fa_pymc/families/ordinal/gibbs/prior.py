@@ -16,10 +16,9 @@ def log_prior_terms(
 
     The thresholds are taken about their responses' means, and in units of √ψ.
     """
-    values, terms = responses.table.values(theta), prior.log_terms(theta)
-    means = responses.table.matrices(theta).mean().reshape(len(theta), -1)
-    z = (tau - means @ responses.threshold_shares.T) / np.exp(_log_spreads(responses, values))
-    return terms | {"thresholds": stats.norm.logpdf(z, 0, CUT_SCALE).sum(axis=1)}
+    means, spreads = responses.threshold_prior(theta)
+    of_thresholds = stats.norm.logpdf((tau - means) / spreads, 0, CUT_SCALE).sum(axis=1)
+    return prior.log_terms(theta) | {"thresholds": of_thresholds}
 
 
 def log_prior(responses: Responses, prior: TablePrior, theta: Array, tau: Array) -> Array:
@@ -29,11 +28,4 @@ def log_prior(responses: Responses, prior: TablePrior, theta: Array, tau: Array)
     total += np.log(theta[:, variances]) @ prior.exchangeable.jacobian_powers[variances]
     covariances = np.unique(responses.table.index[prior.correlation_shares > 0])
     total -= np.log(prior.correlation_units(values, covariances)).sum(axis=1)
-    return total - _log_spreads(responses, values).sum(axis=1)
-
-
-def _log_spreads(responses: Responses, values: Array) -> Array:
-    """log √ψ (s, m) for each threshold, averaged over the responses that share it."""
-    shares = responses.threshold_shares
-    own = np.flatnonzero(shares.any(axis=0))
-    return np.log(values[:, responses.variance_cells[own]]) @ shares[:, own].T / 2
+    return total - np.log(responses.threshold_prior(theta)[1]).sum(axis=1)
