@@ -105,6 +105,14 @@ def stack_of_rows(rows: Array) -> Stack:
     return Stack(np.nan_to_num(rows), np.ones(len(rows)), missingness, 1.0 * observed, 1.0 * counts)
 
 
+def stack_of_moments(mean: Array, root: Array, n_obs: float) -> Stack:
+    """Complete observations with exactly this mean, and the covariance matrix rootᵀ root."""
+    rows = np.sqrt(n_obs) * np.vstack([mean, root])
+    mean_weights, missingness = np.zeros(len(rows)), np.zeros(len(rows), dtype=int)
+    mean_weights[0] = np.sqrt(n_obs)
+    return Stack(rows, mean_weights, missingness, np.ones((1, len(mean))), np.array([1.0 * n_obs]))
+
+
 def log_likelihood_parts(stack: Stack, points: Point) -> Array:
     """The log-likelihood (2, s) at many points: the part that μ does not enter, and the rest."""
     s, p, k = points.loadings.shape

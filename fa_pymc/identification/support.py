@@ -16,10 +16,10 @@ from fa_pymc.data.threads import one_blas_thread
 from fa_pymc.data.tolerances import LEAST_VARIANCE, SEARCH_SCORE
 from fa_pymc.gaussian.likelihood import evaluate
 from fa_pymc.gaussian.objective import with_stacks
+from fa_pymc.gaussian.rows import stack_of_moments
 from fa_pymc.identification.model_point import Forms
 from fa_pymc.optimize.problem import Problem
 from fa_pymc.optimize.solve import climb
-from fa_pymc.spec.point import Point
 from fa_pymc.spec.scales import fix_parameter, linked_factors
 from fa_pymc.spec.syntax import LOADING
 from fa_pymc.spec.table import FIXED, ParameterTable
@@ -352,20 +352,9 @@ def _gain_of_modest_indicators(
         truth = point._replace(loadings=np.column_stack([point.loadings, column]))
         pairs = Forms(stack.observed[:, column != 0], stack.counts).rows_per_pair()
         n_obs = pairs[np.triu_indices(len(pairs), 1)].mean() if len(pairs) > 1 else 0.0
-        stacks.append(_with_moments_of(truth, max(n_obs, 1.0)))
+        root = np.vstack([truth.loadings.T, np.diag(np.sqrt(truth.uniquenesses))])
+        stacks.append(stack_of_moments(truth.mean, root, max(n_obs, 1.0)))
         saturated += evaluate(stacks[-1], truth)[0]
     expected = with_stacks(reduced, tuple(stacks))
     best = climb(expected, theta, SEARCH_SCORE).theta
     return max(2 * (saturated - expected.value_and_gradient(best)[0]), 0.0)
-
-
-def _with_moments_of(point: Point, n_obs: float) -> Stack:
-    """Complete observations whose mean and covariance are exactly the point's."""
-    rows = np.vstack([point.mean, point.loadings.T, np.diag(np.sqrt(point.uniquenesses))])
-    return Stack(
-        values=np.sqrt(n_obs) * rows,
-        mean_weights=np.sqrt(n_obs) * np.eye(len(rows))[0],
-        missingness=np.zeros(len(rows), dtype=int),
-        observed=np.ones((1, rows.shape[1])),
-        counts=np.array([n_obs]),
-    )

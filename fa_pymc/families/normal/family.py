@@ -22,6 +22,7 @@ from fa_pymc.gaussian.objective import (
     derivatives_of_new_cells,
     with_stacks,
 )
+from fa_pymc.gaussian.rows import stack_of_moments
 from fa_pymc.inference.covariates import covariate_log_likelihoods
 from fa_pymc.inference.estimate import Estimate
 from fa_pymc.inference.indices import Indices, Misfit, bartlett_size
@@ -189,17 +190,10 @@ def screening_stacks(data: GroupedMoments) -> tuple[Stack, ...] | None:
     if max(len(stack.counts) for stack in data.stacks) <= FEW_PATTERNS:
         return None
     stacks = []
-    for moments in data.groups.values():
-        own, p = moments.standardized, len(moments.names)
+    for own in (moments.standardized for moments in data.groups.values()):
         estimate = stand_in(own)
-        root = np.vstack([estimate.mean, np.linalg.cholesky(estimate.covariance).T])
-        stack = Stack(
-            values=np.sqrt(own.n_obs) * root,
-            mean_weights=np.sqrt(own.n_obs) * np.eye(p + 1)[0],
-            missingness=np.zeros(p + 1, dtype=int),
-            observed=np.ones((1, p)),
-            counts=np.array([float(own.n_obs)]),
-        )
+        root = np.linalg.cholesky(estimate.covariance).T
+        stack = stack_of_moments(estimate.mean, root, own.n_obs)
         stacks.append(on_scale_of(data.pooled.standardized, own, stack))
     return tuple(stacks)
 
