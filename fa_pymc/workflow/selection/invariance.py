@@ -295,8 +295,9 @@ def _skew_as_cause(
     if data.items is not None or not sources or verdict.failing not in ("metric", "strict"):
         return []
     spellings, step = [*map(plain_spelling, data.pooled.names)], STEPS[verdict.failing]
-    places = [[spellings.index(plain_spelling(name)) for name in own] for own in occasions]
-    parts = [one.first_chunk().values[:, at] for one in sources for at in places or [slice(None)]]
+    columns = occasions or [data.pooled.names]
+    places = [[spellings.index(plain_spelling(name)) for name in own] for own in columns]
+    parts = [one.first_chunk().values[:, at] for one in sources for at in places]
     is_item = has_few_values(np.vstack(parts), LONG_SCALE)
     parts = [part[:, is_item] for part in parts]
     if not (are_half(is_item) and could_cause_difference(parts, step.kind)):
