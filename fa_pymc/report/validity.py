@@ -31,12 +31,9 @@ def pairs_table(fit: Fit) -> Table | None:
         return None
     frame = found[["correlation", "htmt", "htmt2"]].copy()
     frame.insert(1, "shared_variance", found["correlation"] ** 2)
-    lower, upper = (
-        found[f"correlation_{end}"].to_frame("correlation") for end in ("lower", "upper")
-    )
     caption = f"Factor correlations, with {PROB:.0%} intervals, and heterotrait–monotrait ratios"
     headings = {"shared_variance": "shared variance", "htmt": "HTMT", "htmt2": "HTMT2"}
-    return Table.unitless(caption, frame, headings=headings, lower=lower, upper=upper)
+    return Table.unitless(caption, frame, headings=headings).with_intervals(found)
 
 
 def items_table(fit: Fit) -> Table | None:

@@ -107,11 +107,6 @@ class FittedModel:
         return bool(self.problem.table.regressions or self.problem.table.structural_columns)
 
     @property
-    def definitions(self) -> Names:
-        """The names of the defined parameters."""
-        return tuple(self.model.text.definitions) if self.model.is_text else ()
-
-    @property
     def priors(self) -> Priors | None:
         return self.problem.priors
 

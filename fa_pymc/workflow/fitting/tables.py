@@ -24,13 +24,13 @@ from fa_pymc.spec.syntax import (
     THRESHOLD,
 )
 from fa_pymc.spec.table import Cells, ParameterTable
-from fa_pymc.spec.terms import defined_values
 from fa_pymc.workflow.fitting.fitted_model import THRESHOLDS, FittedModel
 from fa_pymc.workflow.fitting.standard_errors import (
     StandardErrors,
     cell_errors,
     defined_errors,
     wald_interval,
+    wald_test,
 )
 
 PROB = 0.95
@@ -40,58 +40,48 @@ HELD_AT_ZERO = 1e-4  # far more than a fit leaves of a latent response's interce
 MOST_ROWS = 500
 N_RESIDUALS = 5
 TERM_COLUMNS = ["lhs", "op", "rhs", "group"]
-ORDER = (
-    LOADING,
-    REGRESSION,
-    THRESHOLD,
-    COVARIANCE,
-    SCALE,
-    INTERCEPT,
-)  # of a table's rows, as in lavaan
+ORDER = LOADING, REGRESSION, THRESHOLD, COVARIANCE, SCALE, INTERCEPT  # of the rows, as in lavaan
 MODIFIABLE_VARIABLES = 500  # their pairs are already 125,000 candidates
 SAVED_VARIABLES = 100  # over all groups: the indices of more would make saving slow
 
 
 def estimates_table(fit: FittedModel, robust: bool, prob: float) -> pd.DataFrame:
-    from scipy.special import stdtr
-
     table = _with_scale_factors(fit.stated)
     added = 0, len(table.index) - len(fit.values)
     values = np.pad(fit.values, added, constant_values=1)
     errors = np.pad(cell_errors(fit, robust), added)
-    lower, upper = wald_interval(values, errors, prob, fit.error_df)
-    if (is_nu := table.cells.op == DEGREES_OF_FREEDOM).any():  # its interval is symmetric in log ν
-        nu = values[is_nu]
-        with np.errstate(over="ignore"):
-            lower[is_nu], upper[is_nu] = np.exp(
-                wald_interval(np.log(nu), errors[is_nu] / nu, prob, fit.error_df)
-            )
-    numbers = np.array([values, errors, lower, upper, standardized_values(table, values)])
+    numbers = np.array([values, errors, standardized_values(table, values)])
     op, group, row, _ = table.cells
     is_latent_mean = (op == INTERCEPT) & np.isin(row, row[op == THRESHOLD])
     is_latent_mean &= np.abs(values) < HELD_AT_ZERO  # and not at a remote covariate's mean
     numbers[:, is_latent_mean & (not table.restricts_means)] = 0.0
-    cells = table.cells._replace(group=np.where(is_nu, fit.group, group))
+    cells = table.cells._replace(group=np.where(op == DEGREES_OF_FREEDOM, fit.group, group))
     is_listed = np.isin(cells.group, fit.shown_groups) & (
         (op != INTERCEPT) | fit.has_mean_structure
     )
     order = listing_order(table)
     order = order[is_listed[order]]
     terms, numbers = _term_rows(table, cells.take(order)), numbers[:, order]
-    labels, has_test = [table.cell_labels[cell] for cell in order], ~is_nu[order]
-    if fit.definitions:
-        text = fit.model.text
-        written = {term.lhs: term.rhs for term in text.label_terms if term.op == DEFINITION}
-        terms += [(name, DEFINITION, written[name], 0) for name in fit.definitions]
-        numbers = np.hstack([numbers, _defined_numbers(fit, robust, prob)])
-        labels += fit.definitions
-        has_test = np.append(has_test, [True] * len(fit.definitions))
-    # Wald's test that each free parameter is zero, which ν cannot be.
-    z = numbers[0] / np.where(has_test & (numbers[1] > 0), numbers[1], np.nan)
+    labels = [table.cell_labels[cell] for cell in order]
+    if names := fit.model.definitions:
+        written = {t.lhs: t.rhs for t in fit.model.text.label_terms if t.op == DEFINITION}
+        terms += [(name, DEFINITION, written[name], 0) for name in names]
+        labels += names
+        # As in lavaan, a defined parameter is standardised by using the standardised labels.
+        scales = np.array([fit.values, standardized_values(fit.stated, fit.values)])
+        defined, unit = fit.model.defined(fit.stated, scales)
+        numbers = np.hstack([numbers, [defined, defined_errors(fit, robust), unit]])
+
+    (values, errors, unit), is_nu = numbers, np.array([t[1] == DEGREES_OF_FREEDOM for t in terms])
+    lower, upper = wald_interval(values, errors, prob, fit.error_df)
+    if len(nu := values[is_nu]):  # its interval is symmetric in log ν, and it cannot be zero
+        ends = wald_interval(np.log(nu), errors[is_nu] / nu, prob, fit.error_df)
+        with np.errstate(over="ignore"):
+            lower[is_nu], upper[is_nu] = np.exp(ends)
     return pd.DataFrame(
         {name: list(column) for name, column in zip(TERM_COLUMNS, zip(*terms))}
-        | dict(zip(["estimate", "se", "lower", "upper", "standardized"], numbers))
-        | {"label": labels, "z": z, "p_value": 2 * stdtr(fit.error_df, -np.abs(z))}
+        | {"estimate": values, "se": errors, "lower": lower, "upper": upper, "standardized": unit}
+        | {"label": labels, **wald_test(values, errors * ~is_nu, fit.error_df)}
     )
 
 
@@ -113,15 +103,6 @@ def listing_order(table: ParameterTable) -> Array:
         (np.where(table.is_measurement, column, 0), rank, group, op == DEGREES_OF_FREEDOM)
     )
     return order[~table.is_implicit[order]]
-
-
-def _defined_numbers(fit: FittedModel, robust: bool, prob: float) -> Array:
-    """A column for each `:=`. As in lavaan, it is standardised by using the standardised labels."""
-    defined = partial(defined_values, fit.model.text, fit.stated)
-    estimates, errors = defined(fit.values), defined_errors(fit, robust)
-    ends = wald_interval(estimates, errors, prob, fit.error_df)
-    standardized = defined(standardized_values(fit.stated, fit.values))
-    return np.array([estimates, errors, *ends, standardized])
 
 
 def r_squared(fit: FittedModel) -> pd.Series:
@@ -279,21 +260,15 @@ def reliability(coefficients: pd.DataFrame, determinacy: pd.Series) -> Table:
         names.remove("omega_hierarchical")
     if coefficients["ecv"].notna().any():
         names.append("ecv")
-    lower, upper = (
-        coefficients[[f"{name}_{end}" for name in names]].set_axis(names, axis=1)
-        for end in ("lower", "upper")
-    )
     frame = coefficients[names].assign(determinacy=determinacy, items=coefficients["n_items"])
     if (coefficients["reversed"] != "").any():
         frame["reversed"] = coefficients["reversed"]
     return Table.unitless(
         f"Reliability of the sum of each factor's items, from 0 to 1, with {PROB:.0%} intervals",
         frame,
-        lower=lower,
-        upper=upper,
         blank=coefficients[names].isna(),
         headings={"omega_hierarchical": "omega hierarchical", "ave": "AVE", "ecv": "ECV"},
-    )
+    ).with_intervals(coefficients)
 
 
 def parameters(fit: FittedModel) -> Table:
@@ -303,7 +278,7 @@ def parameters(fit: FittedModel) -> Table:
 
 def paths(fit: FittedModel) -> list[Table]:
     """The regressions, the outcomes' R² and the defined parameters, if the model has any."""
-    if not (fit.has_paths or fit.definitions):
+    if not (fit.has_paths or fit.model.definitions):
         return []
     listed = estimates_table(fit, robust=True, prob=PROB)
     op, lhs, rhs = listed["op"], listed["lhs"], listed["rhs"]

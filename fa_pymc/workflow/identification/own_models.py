@@ -22,7 +22,6 @@ from fa_pymc.identification.design import judge_points
 from fa_pymc.identification.directions import UNMOVED, simplest_basis
 from fa_pymc.identification.equivalents import (
     THOROUGH,
-    Effort,
     Equivalents,
     Status,
     can_take_rank,
@@ -34,8 +33,7 @@ from fa_pymc.model.moments.likelihood import Ignored, read_likelihood
 from fa_pymc.model.moments.point import GraphPoint, generic_points, generic_sizes
 from fa_pymc.model.moments.variables import Variables
 from fa_pymc.workflow.identification.own_draws import own_projection
-from fa_pymc.workflow.identification.projection import Projectable, Projection
-from fa_pymc.workflow.identification.result import MOST_ADVICE, Direction, verdict_of
+from fa_pymc.workflow.identification.result import MOST_ADVICE, Direction, RankAnalysis
 
 FOR_EACH_VALUE = THOROUGH._replace(for_search=3e7, most_starts=12)
 FOR_ONE_VALUE = THOROUGH._replace(for_search=2e8, most_starts=60)
@@ -46,7 +44,7 @@ MOST_DRAWS = 200  # among which a typical one is sought
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class ModelIdentification(Projectable, display.Printable):
+class ModelIdentification(RankAnalysis[GraphPoint]):
     """Whether the likelihood of a PyMC model determines its free variables, whatever the priors.
 
     Attributes
@@ -63,15 +61,10 @@ class ModelIdentification(Projectable, display.Printable):
     """
 
     model: Any
-    point: GraphPoint
-    equivalents: Equivalents
-    directions: tuple[Direction, ...]
     prior_only: list[str]
     not_judged: list[str]
     ignored: tuple[Ignored, ...]
-    is_design: bool  # whether the point is only a generic one
     tree: Any = None  # the posterior of which the point is a draw
-    projection: Projection | None = None  # of its draws
 
     @property
     def status(self) -> Status:
@@ -101,27 +94,9 @@ class ModelIdentification(Projectable, display.Printable):
         return self._named((np.abs(gaps) > 2 * SAME_ESTIMATE).any(axis=0))
 
     @property
-    def points(self) -> list[GraphPoint]:
-        return [self.point, *self.equivalents.others]
-
-    @property
     def solutions(self) -> tuple[dict[str, Array], ...]:
         """Values of the variables with the same observable moments; of a continuum, a sample."""
         return tuple(point.variables_at(point.theta) for point in self.points)
-
-    @property
-    def n_rotational(self) -> int:
-        return len(self.of_kind("rotational"))
-
-    @property
-    def n_structural(self) -> int:
-        """The number of directions, other than rotations, in which the moments do not change."""
-        return len(self.of_kind("structural"))
-
-    @property
-    def open_directions(self) -> list[Direction]:
-        """The directions that are not rotations."""
-        return list(self.directions[self.n_rotational :])
 
     @property
     def spectrum(self) -> pd.Series:
@@ -131,10 +106,6 @@ class ModelIdentification(Projectable, display.Printable):
         kinds = [direction.kind for direction in self.directions]
         values[: len(kinds)] = 0
         return pd.Series(values, kinds + ["identified"] * (len(values) - len(kinds)))
-
-    def of_kind(self, kind: str) -> list[Direction]:
-        """The directions of one kind: "rotational", "structural" or "weak"."""
-        return [direction for direction in self.directions if direction.kind == kind]
 
     def table(self) -> pd.DataFrame:
         """One row for each direction that is not a rotation."""
@@ -157,8 +128,7 @@ class ModelIdentification(Projectable, display.Printable):
     @property
     def explanation(self) -> list[str]:
         """The findings as sentences."""
-        verdict = verdict_of(self.equivalents, self.n_rotational > 0, self.is_design)
-        lines = [verdict]
+        lines = [verdict := self._verdict]
         if self.status == Status.UNDECIDED:
             judged = listing(observed.name for observed in self.point.graph.likelihood.observed)
             lines = [
@@ -252,7 +222,8 @@ def identify_model(model: Any, given: Any = None) -> ModelIdentification:
             point, found = _at_generic_values(graph)
         else:
             point = GraphPoint.of(graph, _typical(graph, given), generic_sizes(graph))
-            found = _search(point, FOR_ONE_VALUE)
+            _check_size(point)
+            found = search_equivalents(point, FOR_ONE_VALUE, point.random_starts)
         directions = _directions(point, found.status)
     involved = {name for part in likelihood.ignored for name in part.variables}
     idle = _idle(point, [variable.name for variable in model.free_RVs])
@@ -282,12 +253,9 @@ def _at_generic_values(graph: MomentGraph) -> tuple[GraphPoint, Equivalents]:
     is_saturated = n_varying == len(best[0].theta) - min(nullities)
     seeds = range(1, SETS_IF_SATURATED if is_saturated else 1)
     further = (point for seed in seeds for point in generic_points(graph, seed))
-    return judge_points(chain(best, further), lambda point: _search(point, FOR_EACH_VALUE))
-
-
-def _search(point: GraphPoint, effort: Effort) -> Equivalents:
-    _check_size(point)
-    return search_equivalents(point, effort, point.random_starts)
+    return judge_points(
+        chain(best, further), lambda at: search_equivalents(at, FOR_EACH_VALUE, at.random_starts)
+    )
 
 
 def _check_size(point: GraphPoint) -> None:
@@ -334,9 +302,6 @@ def _directions(point: GraphPoint, status: Status) -> tuple[Direction, ...]:
             direction = Direction(
                 kind=kind,
                 variables=tuple(dict.fromkeys(point.graph.variables.owners[is_moved].tolist())),
-                loadings=np.empty(0),
-                uniquenesses=np.empty(0),
-                information=0.0,
                 parameters=tuple(point.labels[i] for i in np.flatnonzero(is_moved)),
                 cells=change * is_moved,
             )

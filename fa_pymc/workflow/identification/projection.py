@@ -159,40 +159,6 @@ class Projection:
         return self.changes / self.changes.abs().max().clip(lower=np.finfo(float).tiny)
 
 
-class Projectable:
-    """What the results of `identify` offer when they come from a posterior."""
-
-    projection: Projection | None
-
-    def project(self, group: str = "posterior") -> Draws:
-        """Each draw's position along each direction that is weakly or not identified.
-
-        The result is a DataArray (chain, draw, direction). A direction is labelled by the parameter
-        that measures it, and the position is that parameter's value. In this package's own models
-        the value is standardised. Rotations and signs do not count. With `group="prior"`, the draws
-        are the prior's.
-        """
-        return self.projected.places(group)
-
-    def prior_and_posterior(self) -> pd.DataFrame:
-        """The prior's and the posterior's median and 90% interval along each of those directions.
-
-        `overlap` is the area which the two densities share: 1 if the data have added nothing.
-        """
-        if reason := self.projected.why_no_prior:
-            display.warn(f"The prior's columns and the overlap are NaN: {reason}.")
-        return self.projected.comparison.copy()
-
-    @property
-    def projected(self) -> Projection:
-        if self.projection is None:
-            raise ValueError(
-                "This needs draws: use identify(posterior), or identify(tree, pm_model) for a "
-                "model of your own."
-            )
-        return self.projection
-
-
 def first_open(found: Any) -> Any:
     """The direction to follow by default, of any result of `identify`."""
     if not found.open_directions:

@@ -5,6 +5,7 @@ import numbers
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from math import nan
+from operator import attrgetter
 from statistics import NormalDist
 from typing import Any
 
@@ -29,13 +30,12 @@ from fa_pymc.optimize.problem import Solution
 from fa_pymc.optimize.search import Search
 from fa_pymc.rotation.criteria import Rotation, as_rotation
 from fa_pymc.spec.model import FactorModel
-from fa_pymc.spec.scales import standard_deviations, standardized_values, unit_of
+from fa_pymc.spec.scales import standardized_values
 from fa_pymc.spec.syntax import COVARIANCE, INTERCEPT
-from fa_pymc.spec.terms import defined_values
 from fa_pymc.workflow.fitting.fit import make_fit
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.fitting.rivals import describe_difference, differing_cells
-from fa_pymc.workflow.fitting.standard_errors import delta_method
+from fa_pymc.workflow.fitting.standard_errors import delta_errors, delta_method
 from fa_pymc.workflow.fitting.tables import term_columns
 from fa_pymc.workflow.identification.points import (
     MANY_ROWS,
@@ -45,7 +45,7 @@ from fa_pymc.workflow.identification.points import (
     exact_data,
     problem_for,
 )
-from fa_pymc.workflow.identification.projection import Projectable, Projection
+from fa_pymc.workflow.identification.projection import Draws, Projection
 
 Z_95 = NormalDist().inv_cdf(0.975)
 WIDE = 0.5  # an interval for a standardised uniqueness that covers half of its possible range
@@ -85,9 +85,9 @@ class Direction(display.Printable):
 
     kind: str
     variables: Names
-    loadings: Array
-    uniquenesses: Array
-    information: float
+    loadings: Array = field(default_factory=partial(np.empty, 0))
+    uniquenesses: Array = field(default_factory=partial(np.empty, 0))
+    information: float = 0.0
     parameters: tuple[str, ...] = ()
     cells: Array | None = None  # the change in every parameter, free or fixed
     defines_factor: bool = False  # whether `variables` have nearly all of some factor's loadings
@@ -170,7 +170,97 @@ class Direction(display.Printable):
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Identification(Projectable, display.Printable):
+class RankAnalysis[P](display.Printable):
+    """The flat directions and equivalent solutions at a point, of our models and a user's alike."""
+
+    point: P
+    equivalents: Equivalents
+    directions: tuple[Direction, ...]
+    is_design: bool = False  # whether the point is only a generic one
+    projection: Projection | None = None  # of the draws, if the point is a posterior's
+
+    def of_kind(self, kind: str) -> list[Direction]:
+        """The directions of one kind, such as "structural" or "weak"."""
+        return [direction for direction in self.directions if direction.kind == kind]
+
+    @property
+    def n_rotational(self) -> int:
+        """The dimensions of rotation: k(k − 1)/2, less any that a pattern removes."""
+        return len(self.of_kind("rotational"))
+
+    @property
+    def n_structural(self) -> int:
+        """The number of directions, other than rotations, in which the moments do not change."""
+        return len(self.of_kind("structural"))
+
+    @property
+    def open_directions(self) -> list[Direction]:
+        """The directions that are not rotations."""
+        return [direction for direction in self.directions if direction.kind != "rotational"]
+
+    @property
+    def points(self) -> list[P]:
+        return [self.point, *self.equivalents.others]
+
+    def project(self, group: str = "posterior") -> Draws:
+        """Each draw's position along each direction that is weakly or not identified.
+
+        The result is a DataArray (chain, draw, direction). A direction is labelled by the parameter
+        that measures it, and the position is that parameter's value. In this package's own models
+        the value is standardised. Rotations and signs do not count. With `group="prior"`, the draws
+        are the prior's.
+        """
+        return self.projected.places(group)
+
+    def prior_and_posterior(self) -> pd.DataFrame:
+        """The prior's and the posterior's median and 90% interval along each of those directions.
+
+        `overlap` is the area which the two densities share: 1 if the data have added nothing.
+        """
+        if reason := self.projected.why_no_prior:
+            display.warn(f"The prior's columns and the overlap are NaN: {reason}.")
+        return self.projected.comparison.copy()
+
+    @property
+    def projected(self) -> Projection:
+        if self.projection is None:
+            raise ValueError(
+                "This needs draws: use identify(posterior), or identify(tree, pm_model) for a "
+                "model of your own."
+            )
+        return self.projection
+
+    @property
+    def _verdict(self) -> str:
+        """The sentences that state a model's status, and the grounds for it."""
+        found = self.equivalents
+        apart = "apart from signs and rotation" if self.n_rotational else "apart from signs"
+        where = " at generic parameter values" if self.is_design else ""
+        if found.status == Status.GLOBAL:
+            proof = f"This follows from {found.proof}."
+            return f"The model is globally identified{where}, {apart}. {proof}"
+        if found.status == Status.UNIDENTIFIED:
+            return (
+                f"The model is not identified{where}: infinitely many solutions imply the same "
+                "means and covariances."
+            )
+        if found.status == Status.AMBIGUOUS:
+            where = " at some parameter values, such as those below" if self.is_design else ""
+            return (
+                f"The model is ambiguous{where}: {len(self.points)} separate solutions were found "
+                "that imply the same means and covariances. A larger N cannot distinguish them."
+            )
+        search = "The model is too large to search for distant solutions."
+        if found.n_starts:
+            search = f"A search from {count(found.n_starts, 'start')} found no second solution."
+        return (
+            f"The model is locally identified{where}, {apart}. None of the rules that were "
+            f"checked proves global identification. {search}"
+        )
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Identification(RankAnalysis[ModelPoint]):
     """Whether a model is identified, and which of its parameters are not.
 
     Attributes
@@ -196,9 +286,6 @@ class Identification(Projectable, display.Printable):
     """
 
     model: FactorModel
-    point: ModelPoint
-    equivalents: Equivalents
-    directions: tuple[Direction, ...]
     n_singular: int
     spectrum: pd.Series
     degrees_of_freedom: int
@@ -216,9 +303,7 @@ class Identification(Projectable, display.Printable):
     fit: Fit | None = None  # of the same data, without priors
     is_refit: bool = False  # then robust standard errors are not used: the raw data may be gone
     is_prior_in_conflict: bool = False  # so that the point is that fit's, and not the result's
-    is_design: bool = False  # whether the point is only a generic one
     tied_optima: tuple[ModelPoint, ...] = ()  # as high as a fit, though with other moments
-    projection: Projection | None = None  # from a posterior
 
     @property
     def status(self) -> Status:
@@ -292,8 +377,8 @@ class Identification(Projectable, display.Printable):
             raise ValueError("Expected standard errors need a sample size: pass n_obs.")
         fit = _fit_to_exact_moments(self)
         table, values = fit.stated, fit.values
-        root = np.sqrt(as_integer(n_obs, "n_obs", 2) * self.efficiency)
-        errors, standardized = np.array(_errors_for_one_observation(fit)) / root
+        root = np.sqrt(as_integer(n_obs, "n_obs", 2) * self.efficiency / fit.n_obs)
+        errors, standardized = np.array(delta_errors(fit, robust=False)) / root
         frame = term_columns(table, table.cells).assign(
             value=values,
             se=errors,
@@ -311,20 +396,25 @@ class Identification(Projectable, display.Printable):
         if not isinstance(se, numbers.Real) or not 0 < se < math.inf:
             raise ValueError(f"se must be a positive standard error, such as 0.05; got {se!r}.")
         fit = _fit_to_exact_moments(self)
-        _, errors = _errors_for_one_observation(fit)
+        table, (_, errors) = fit.stated, delta_errors(fit, robust=False)
         if parameters is None:
             chosen = errors[_is_of_interest(fit, errors)]
         else:
             terms = [parameters] if isinstance(parameters, str) else list(parameters)
             if not terms:
                 raise ValueError("parameters is empty. Name some, as in 'f =~ x2', or omit it.")
-            named = _errors_by_label(fit, errors)
+            labels = np.array(table.cell_labels)
+            named = {label: errors[labels == label] for label in table.labels.values() if label}
+            of_defined = delta_method(fit, robust=False).errors(
+                lambda values: fit.model.defined(table, standardized_values(table, values))
+            )
+            named |= dict(zip(fit.model.definitions, of_defined[:, None]))
             chosen = np.concatenate(
-                [named[one] if one in named else errors[cells_of(one, fit.stated)] for one in terms]
+                [named[one] if one in named else errors[cells_of(one, table)] for one in terms]
             )
         if np.isnan(chosen).any():
             return math.inf
-        return math.ceil((chosen.max() / se) ** 2 / self.efficiency)  # errors fall as 1/√n
+        return math.ceil(fit.n_obs * (chosen.max() / se) ** 2 / self.efficiency)  # se falls as 1/√n
 
     @property
     def names(self) -> Names:
@@ -348,16 +438,6 @@ class Identification(Projectable, display.Printable):
         """Whether the model is that of normal data, for which standard errors can be predicted."""
         stated = replace(self.model, ordinal=self.model.ordinal or "auto")
         return (stated.family, stated.ordinal) == ("normal", "auto")
-
-    @property
-    def n_rotational(self) -> int:
-        """The dimensions of rotation: k(k − 1)/2, less any that a pattern removes."""
-        return len(self.of_kind("rotational"))
-
-    @property
-    def n_structural(self) -> int:
-        """The number of directions, other than rotations, in which Σ does not change."""
-        return len(self.of_kind("structural"))
 
     @property
     def unidentified(self) -> list[Any]:
@@ -405,28 +485,23 @@ class Identification(Projectable, display.Printable):
         """Whether some factor is neither supported nor ruled out."""
         return self.n_supported + self.n_surplus < self.n_factors
 
-    def of_kind(self, kind: str) -> list[Direction]:
-        """The directions of one kind."""
-        return [direction for direction in self.directions if direction.kind == kind]
-
-    @property
-    def open_directions(self) -> list[Direction]:
-        """The directions that are not rotations."""
-        return [direction for direction in self.directions if direction.kind != "rotational"]
-
     def table(self) -> pd.DataFrame:
         """One row for each direction that is not a rotation."""
-        columns = ["kind", "variables", "information", "spread_to_prior", "spread_to_pinned"]
+        sizes = ["information", "spread_to_prior", "spread_to_pinned"]
         rows = [
-            (d.kind, _moved(d), d.information, d.spread_to_prior, d.spread_to_pinned)
+            (d.kind, listing(d.variables or d.parameters, 6), *attrgetter(*sizes)(d))
             for d in self.open_directions
         ]
-        return pd.DataFrame(rows, columns=columns).dropna(axis=1, how="all")
+        return pd.DataFrame(rows, columns=["kind", "variables", *sizes]).dropna(axis=1, how="all")
 
     @property
     def explanation(self) -> list[str]:
         """The findings as sentences."""
-        lines = [_verdict(self)]
+        lines = [self._verdict]
+        if self.status == Status.GLOBAL and self.unsupported:
+            lines = [f"The model is identified by {self.proof}, but only if every factor exists."]
+        elif self.status == Status.AMBIGUOUS:
+            lines[0] += f" {describe_difference(*self.points[:2])}"
         if self.tied_optima:
             others = count(len(self.tied_optima), "other solution")
             lines.append(
@@ -457,10 +532,6 @@ class Identification(Projectable, display.Printable):
         df = self.degrees_of_freedom
         necessary = "A value of 0 or more is necessary for identification, but not sufficient."
         return [*lines, f"The model has df = {df}. {necessary}"]
-
-    @property
-    def points(self) -> list[ModelPoint]:
-        return [self.point, *self.equivalents.others]
 
     @cached_property
     def _flat(self) -> Array:
@@ -495,10 +566,6 @@ def change_of_cells(point: ModelPoint, direction: Direction) -> Array:
     return change
 
 
-def _moved(direction: Direction) -> str:
-    return listing(direction.variables or direction.parameters, 6)
-
-
 def _fit_to_exact_moments(found: Identification) -> Fit:
     """The fit that a sample with exactly the point's moments would give.
 
@@ -526,29 +593,6 @@ def _fit_to_exact_moments(found: Identification) -> Fit:
     return make_fit(data, found.model, problem, Search((solution,), (1,), 1), rotation)
 
 
-def _errors_for_one_observation(fit: Fit) -> tuple[Array, Array]:
-    """√n times the standard errors of the cells, and of the standardised cells."""
-    table, delta = fit.stated, delta_method(fit, robust=False)
-    units = unit_of(table.cells, standard_deviations(table, fit.values))
-    root = np.sqrt(fit.n_obs)
-    return (
-        root * delta.errors(lambda values: values, units),
-        root * delta.errors(partial(standardized_values, table)),
-    )
-
-
-def _errors_by_label(fit: Fit, errors: Array) -> dict[str, Array]:
-    """The standardised `errors` of each label's cells, and the same for each defined parameter."""
-    table, labels = fit.stated, np.array(fit.stated.cell_labels)
-    found = {label: errors[labels == label] for label in table.labels.values() if label}
-    if fit.definitions:
-        of_defined = delta_method(fit, robust=False).errors(
-            lambda values: defined_values(fit.model.text, table, standardized_values(table, values))
-        )
-        found |= dict(zip(fit.definitions, np.sqrt(fit.n_obs) * of_defined[:, None]))
-    return found
-
-
 def _is_of_interest(fit: Fit, standardized_errors: Array) -> Array:
     """The cells that vary on either scale; but intercepts only if the model restricts them."""
     table = fit.stated
@@ -556,77 +600,29 @@ def _is_of_interest(fit: Fit, standardized_errors: Array) -> Array:
     return varies if table.restricts_means else varies & (table.cells.op != INTERCEPT)
 
 
-def _verdict(found: Identification) -> str:
-    if found.status == Status.GLOBAL and found.unsupported:
-        return f"The model is identified by {found.proof}, but only if every factor exists."
-    verdict = verdict_of(found.equivalents, found.n_rotational > 0, found.is_design)
-    if found.status == Status.AMBIGUOUS:
-        return f"{verdict} {describe_difference(*found.points[:2])}"
-    return verdict
-
-
-def verdict_of(found: Equivalents, rotates: bool, is_design: bool) -> str:
-    """The sentences that state a model's status, and the grounds for it."""
-    apart = "apart from signs and rotation" if rotates else "apart from signs"
-    where = " at generic parameter values" if is_design else ""
-    if found.status == Status.GLOBAL:
-        return f"The model is globally identified{where}, {apart}. This follows from {found.proof}."
-    if found.status == Status.UNIDENTIFIED:
-        return (
-            f"The model is not identified{where}: infinitely many solutions imply the same means "
-            "and covariances."
-        )
-    if found.status == Status.AMBIGUOUS:
-        where = " at some parameter values, such as those below" if is_design else ""
-        return (
-            f"The model is ambiguous{where}: {len(found.others) + 1} separate solutions were found "
-            "that imply the same means and covariances. A larger N cannot distinguish them."
-        )
-    search = "The model is too large to search for distant solutions."
-    if found.n_starts:
-        search = f"A search from {count(found.n_starts, 'start')} found no second solution."
-    return (
-        f"The model is locally identified{where}, {apart}. None of the rules that were checked "
-        f"proves global identification. {search}"
-    )
-
-
 def _support(found: Identification) -> list[str]:
     shown = f"{found.n_supported} of {count(found.n_factors, 'factor')}"
-    if found.unsupported:
-        return _unsupported_factors(found, shown)
-    if found.overfactored:
+    cause = "The indicators are too weak" if found.is_large_sample else "N is too small"
+    if found.overfactored and not found.unsupported:
         return [f"The model is overfactored: the data support only {shown}. Use fewer factors."]
-    if found.too_few_rows:
-        return [
-            f"The data support {shown}. {_why_inconclusive(found)} to confirm or rule out the "
-            "rest. That is no reason to drop a factor."
-        ]
-    return []
-
-
-def _why_inconclusive(found: Identification) -> str:
-    return "The indicators are too weak" if found.is_large_sample else "N is too small"
-
-
-def _unsupported_factors(found: Identification, shown: str) -> list[str]:
+    if not found.unsupported:
+        doubt = f"{cause} to confirm or rule out the rest. That is no reason to drop a factor."
+        return [f"The data support {shown}. {doubt}"] if found.too_few_rows else []
     lines = [
         f"The data do not support {listing(found.unsupported)}: the improvement in fit is within "
         f"sampling error. They support {shown}."
     ]
-    replacements = dict(found.merged)
-    for factor, other in found.merged:
-        lines.append(
-            f"The indicators of {factor} fit about as well on {other}, so the two may be one "
-            "factor."
-        )
-    if empty := [factor for factor in found.surplus if factor not in replacements]:
+    lines += [
+        f"The indicators of {factor} fit about as well on {other}, so the two may be one factor."
+        for factor, other in found.merged
+    ]
+    if empty := [factor for factor in found.surplus if factor not in dict(found.merged)]:
         lines.append(
             f"The model is overfactored: standardised loadings of {MODEST_LOADING} on "
             f"{listing(empty)} would have been detected. Use fewer factors, or better indicators."
         )
     if undecided := [factor for factor in found.unsupported if factor not in found.surplus]:
-        lines.append(f"{_why_inconclusive(found)} to rule out {listing(undecided)}, however.")
+        lines.append(f"{cause} to rule out {listing(undecided)}, however.")
     return lines
 
 
