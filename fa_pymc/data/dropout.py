@@ -22,7 +22,7 @@ def selectively_missing(items: Items) -> list:
     """
     is_covariate = np.array([name in items.covariates for name in items.coding.names])
     z, bias = np.hstack([_tests(own, is_covariate) for own in items.by_group])
-    n_tests = max(np.count_nonzero(z), 1)
+    n_tests = max(int(np.count_nonzero(z)), 1)
     is_biased = (np.abs(z) > -ndtri(LEVEL / 2 / n_tests)) & (np.abs(bias) > NOTABLE_BIAS)
     return list(compress(items.coding.names, is_biased.reshape(-1, len(is_covariate)).any(axis=0)))
 

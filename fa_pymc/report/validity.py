@@ -143,26 +143,25 @@ def weak_items(fit: Fit) -> list[Finding]:
 
 
 def lost_group_factor(fit: Fit) -> list[Finding]:
-    """A bifactor rotation in which some items have no group factor, and so define the general one.
+    """The sign that a bifactor rotation has one group factor fewer than there are subscales.
 
-    That is how it fits correlated factors, with one group factor too few.
+    Either one subscale defines the general factor, or a group factor contrasts two subscales.
     """
     if not has_bifactor_rotation(fit):
         return []
-    keys = sums_of(fit).keys
-    alone = [name for name, own in zip(fit.names, keys) if not own[1:].any()]
-    if len(alone) < FEWEST_ITEMS:
+    loadings, has_item = fit.standardized().loadings.to_numpy(), sums_of(fit).keys[:, 1:] != 0
+    keyed = np.sign(loadings[:, :1]) * loadings[:, 1:] * has_item
+    is_along = (keyed * keyed.sum(axis=0) > 0).any(axis=1)
+    if len(alone := [name for name, own in zip(fit.names, is_along) if not own]) < FEWEST_ITEMS:
         return []
     text = (
-        f"No group factor has {listing(alone)}, so these items define the general factor. If they "
-        "form a subscale, it has absorbed their factor, and omega hierarchical and ECV are biased."
+        f"The items {listing(alone)} have no group factor of their own: their group loadings are "
+        "small, or oppose those of other items. If they form a subscale, omega hierarchical and "
+        "ECV are biased."
     )
-    headline = "The general factor may be only one of several correlated factors."
-    return [
-        Finding(
-            VALIDITY, text, Gravity.INDISTINCT_FACTORS, headline, bifactor_advice(fit.n_factors)
-        )
-    ]
+    headline = "This bifactor solution may misrepresent factors that are merely correlated."
+    advice = bifactor_advice(fit.n_factors)
+    return [Finding(VALIDITY, text, Gravity.INDISTINCT_FACTORS, headline, advice)]
 
 
 def has_bifactor_rotation(fit: Fit) -> bool:

@@ -128,3 +128,12 @@ def test_bifactor_loadings_are_sorted_by_their_group_factor(is_confirmatory, run
     order = [int(number) for number in re.findall(r"^q(\d+) ", table, re.MULTILINE)]
     assert len(order) == 12 and np.count_nonzero(np.diff(groups.argmax(axis=1)[order])) == 2
     assert table.count("*") == 24 and "The model fits well" in out
+
+
+def test_a_group_factor_that_contrasts_two_subscales_is_questioned(facts, saved):
+    groups = np.repeat([[0.5, 0], [0, 0.4], [0, -0.4]], 4, axis=0)
+    keys = np.tile([1, 1, -1, 1], 3)[:, None]
+    truth = fa.Parameters(keys * np.column_stack([np.full(12, 0.6), groups]), np.full(12, 0.4))
+    rows = pd.DataFrame(truth.simulate(1000, random_seed=0)).add_prefix("q")
+    found = facts("fit", saved(rows), "-k", 3, "--rotation", "bigeomin")
+    assert "no group factor of their own" in " ".join(found["verdict"])
