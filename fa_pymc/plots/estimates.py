@@ -7,14 +7,13 @@ import pandas as pd
 import xarray as xr
 from arviz_plots import PlotCollection
 from matplotlib.ticker import MaxNLocator
-from scipy.special import stdtrit
 
 from fa_pymc.data.arrays import Array
 from fa_pymc.plots.canvas import BLUE, COLORS, GREY, MARKERS, ORANGE, literal, literals, panels
 from fa_pymc.workflow.fitting.result import Fit
+from fa_pymc.workflow.fitting.standard_errors import wald_interval
 from fa_pymc.workflow.inputs import as_probability
 from fa_pymc.workflow.labels import Labels
-from fa_pymc.workflow.posterior.layout import MATRIX
 from fa_pymc.workflow.posterior.reader import Posterior
 from fa_pymc.workflow.selection.parallel_analysis import ParallelAnalysis
 
@@ -82,8 +81,8 @@ def intervals(result: Any, *, prob: float = 0.9, ax: Any = None) -> PlotCollecti
     if isinstance(result, Fit):
         labels, unit = _checked(result.labels), result.standardized()
         middle = _by_group(unit.loadings, labels)
-        reach = -stdtrit(result.error_df, tail) * _by_group(unit.standard_errors().loadings, labels)
-        lower, upper = middle - reach, middle + reach
+        errors = _by_group(unit.standard_errors().loadings, labels)
+        lower, upper = wald_interval(middle, errors, prob, result.error_df)
     else:
         labels, draws = _standardized_draws(result)
         lower, middle, upper = np.quantile(draws, [tail, 0.5, 1 - tail], axis=0)
@@ -123,11 +122,7 @@ def _height_for(p: int) -> float:
 def _standardized_draws(posterior: Any) -> tuple[Labels, Array]:
     """The labels, and the loadings (s, groups, p, k)."""
     read = Posterior.read(posterior)
-    labels = _checked(read.shown)
-    variances = read.by_group("communalities", "indicator") + read.by_group(
-        "uniquenesses", "indicator"
-    )
-    return labels, read.by_group("loadings", *MATRIX) / np.sqrt(variances)[..., None]
+    return _checked(read.shown), read.standardized("loadings")
 
 
 def _by_group(table: Any, labels: Labels) -> Array:
@@ -190,11 +185,8 @@ def comparison(table: pd.DataFrame, *, ax: Any = None) -> PlotCollection:
     places = np.arange(len(table)) if is_by_name else table.index.to_numpy()
     collection, (ax,) = panels(ax, 1, (6, 4))
     if "elpd_diff" in table:
-        heights, errors, label = (
-            -table["elpd_diff"],
-            2 * table["dse"],
-            "elpd difference, ± 2 SE",
-        )
+        heights, errors = -table["elpd_diff"], 2 * table["dse"]
+        label = "elpd difference, ± 2 SE"
     else:
         column, name = ("criterion", "criterion") if "criterion" in table else ("bic", "BIC")
         heights, errors, label = table[column].min() - table[column], None, f"best {name} − {name}"

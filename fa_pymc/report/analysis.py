@@ -1,8 +1,10 @@
 """The report of `analyze`: fit twice, check, sample, identify, and say what was found."""
 
 import warnings
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property, partial
+from itertools import compress
 from typing import Any
 
 import arviz as az
@@ -18,17 +20,12 @@ from fa_pymc.model.sampler.nuts import NUTS
 from fa_pymc.plots.identification import ridge_candidates
 from fa_pymc.report.cross_checks import CrossChecks
 from fa_pymc.report.document import Document, Figure, Finding, Gravity, Section
-from fa_pymc.report.fits import (
-    SAMPLING_PACKAGES,
-    fit_document,
-    reproduction,
-)
+from fa_pymc.report.fits import SAMPLING_PACKAGES, fit_document, reproduction
 from fa_pymc.report.study import FIT, IDENTIFICATION, Announce, Request, Study
 from fa_pymc.sampling.density import gradient_cost
 from fa_pymc.spec.measurement import are_measured, are_residual_variances
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.priors import Priors
-from fa_pymc.spec.terms import defined_values
 from fa_pymc.workflow.bayes.diagnose import (
     Diagnostics,
     PredictiveChecks,
@@ -44,7 +41,6 @@ from fa_pymc.workflow.fitting.fit import ConvergenceWarning, rotation_for
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.fitting.tables import PROB
 from fa_pymc.workflow.identification.identify import identify
-from fa_pymc.workflow.posterior.layout import MATRIX
 from fa_pymc.workflow.posterior.reader import Posterior
 from fa_pymc.workflow.verification import verify
 
@@ -76,13 +72,7 @@ def analyze(
     fit = rotate(checks.fit, criterion) if model.is_exploratory else checks.fit
 
     announce("Sampling the posterior")
-    run = partial(
-        sample,
-        request.source.data,
-        model,
-        rotation=criterion,
-        random_seed=request.seed,
-    )
+    run = partial(sample, request.source.data, model, rotation=criterion, random_seed=request.seed)
     with warnings.catch_warnings():  # the verdict says it, and the short run need not converge
         warnings.simplefilter("ignore", ConvergenceWarning)
         posterior, short_run = run(**sampling), None
@@ -149,31 +139,26 @@ class PosteriorReport:
     @cached_property
     def diagnostics(self) -> pd.DataFrame:
         """Raw loadings appear only from chains that sampled them."""
-        rows = {}
+        read, some, rows = self.read, _some(self.read), {}
         if self.short_run is not None:
             short = Posterior.read(self.short_run)
-            rows["raw loadings"] = _diagnose(short, _standardized(short, "loadings_raw"))
+            rows["raw loadings"] = _diagnose(short, short.standardized("loadings_raw")[:, :, some])
             rows["Σ, in the short run"] = _diagnose(short, _covariances(short))
         if self.factors:
-            rows["aligned loadings"] = _diagnose(self.read, _standardized(self.read, "loadings"))
-        rows["Σ"] = _diagnose(self.read, _covariances(self.read))
-        rows["ψ"] = _diagnose(self.read, _unique_shares(self.read)[..., _some(self.read)])
+            rows["aligned loadings"] = _diagnose(read, read.standardized("loadings")[:, :, some])
+        rows["Σ"] = _diagnose(read, _covariances(read))
+        rows["ψ"] = _diagnose(read, read.standardized("uniquenesses")[:, :, some])
         return pd.DataFrame.from_dict(rows, orient="index")
 
     def estimates(self, draws: Array | slice) -> dict[str, pd.DataFrame]:
         """The mean, lower and upper ends of the standardised loadings and uniquenesses."""
         read, columns = self.read, (*self.factors, "uniqueness")
-        loadings = read.by_group("loadings", *MATRIX) / np.sqrt(_variances(read))[..., None]
-        values = np.concatenate([loadings, _unique_shares(read)[..., None]], axis=-1)
-        rows = np.arange(len(read.names))
-        rows = rows if read.table is None else rows[are_measured(read.table)]
-        return self._summaries(values[draws][:, :, rows], [read.names[j] for j in rows], columns)
-
-    def _summaries(self, draws: Array, rows: Any, columns: Any) -> dict[str, pd.DataFrame]:
-        """The means and the intervals' ends of draws (s, groups, rows, columns)."""
-        lower, upper = np.quantile(draws, TAILS, axis=0)
-        parts = {"mean": draws.mean(axis=0), "lower": lower, "upper": upper}
-        return {name: self.read.shown.frame(part, rows, columns) for name, part in parts.items()}
+        parts = read.standardized("loadings"), read.standardized("uniquenesses")[..., None]
+        values, names = np.concatenate(parts, axis=-1)[draws], read.names
+        if read.table is not None:
+            is_measured = are_measured(read.table)
+            values, names = values[:, :, is_measured], tuple(compress(names, is_measured))
+        return _summaries(values, read.shown.frame, names, columns)
 
     @cached_property
     def mixing(self) -> Diagnostics:
@@ -249,13 +234,10 @@ class PosteriorReport:
             return []
         parts: list[Part] = []
         draws = indices.to_dataframe()[["rmsea", "cfi", "tli"]].rename(columns=str.upper)
-        if len(draws := draws.dropna(axis=1).T):
-            ends = draws.mean(axis=1), *(draws.quantile(tail, axis=1) for tail in TAILS)
-            mean, lower, upper = (end.to_frame("posterior").T for end in ends)
-            caption = f"Bayesian fit indices: {SUMMARIES}"
-            parts.append(
-                Table.unitless(caption, mean, lower=lower, upper=upper, interval_decimals=3)
-            )
+        if (draws := draws.dropna(axis=1)).size:
+            row = _summaries(draws.to_numpy()[:, None], pd.DataFrame, ["posterior"], draws.columns)
+            table = _with_intervals("Bayesian fit indices", row)
+            parts.append(replace(table, blank=None, interval_decimals=3))
         if not np.isnan(chance := indices.attrs["p_value"]):
             parts.append(
                 f"The posterior predictive check of the chi-square gives {p_value(chance)}. A "
@@ -267,7 +249,7 @@ class PosteriorReport:
         tables = [_with_intervals("Standardised loadings and uniquenesses", self.estimates(draws))]
         if "factor_correlation" in self.posterior.posterior and len(self.factors) > 1:
             values = self.read.by_group("factor_correlation", "factor", "factor_bis")[draws]
-            correlations = self._summaries(values, self.factors, self.factors)
+            correlations = _summaries(values, self.read.shown.between_factors)
             tables.append(_with_intervals("Factor correlations", correlations))
         return [table for table in (*tables, *self._paths(draws)) if len(table.frame)]
 
@@ -282,22 +264,17 @@ class PosteriorReport:
             return []
         unit = standardized_cells(self.read)[1][draws]
         scales = np.stack([stated, unit], axis=1)
-        defined = [defined_values(model.text, table, scales)] if model.text.definitions else []
-        values = np.concatenate([scales[..., cells], *defined], axis=-1).mT
-        parts = values.mean(axis=0), *np.quantile(values, TAILS, axis=0)
-        frames = (pd.DataFrame(part, names, ["estimate", "standardised"]) for part in parts)
-        summaries = dict(zip(("mean", "lower", "upper"), frames))
+        values = np.concatenate([scales[..., cells], model.defined(table, scales)], axis=-1).mT
+        summaries = _summaries(values, pd.DataFrame, names, ["estimate", "standardised"])
         paths = _with_intervals("Regressions and defined parameters", summaries)
-        tables = [replace(paths, formats={"estimate": figure})]
+
         group, row = table.cells.group, table.cells.row
         is_outcome = are_residual_variances(table) & np.isin(row, row[cells])
         outcomes = [(*table.names, *table.factors)[j] for j in row[is_outcome & (group == 0)]]
         shares = 1 - scales[:, 1, is_outcome].reshape(len(stated), len(table.groups), len(outcomes))
         caption = "The proportion of each outcome's variance that is explained"
-        return [
-            *tables,
-            _with_intervals(caption, self._summaries(shares[..., None], outcomes, ["R²"])),
-        ]
+        summaries = _summaries(shares[..., None], self.read.shown.frame, outcomes, ["R²"])
+        return [replace(paths, formats={"estimate": figure}), _with_intervals(caption, summaries)]
 
     def sheets(self) -> dict[str, Table]:
         """Every term that varies, with its convergence diagnostics, and apart for each mode."""
@@ -374,19 +351,6 @@ def _some(read: Posterior) -> slice:
     return slice(None, None, -(-len(read.names) // MOST_DIAGNOSED))
 
 
-def _variances(read: Posterior) -> Array:
-    return read.by_group("communalities", "indicator") + read.by_group("uniquenesses", "indicator")
-
-
-def _unique_shares(read: Posterior) -> Array:
-    return read.by_group("uniquenesses", "indicator") / _variances(read)
-
-
-def _standardized(read: Posterior, name: str) -> Array:
-    spreads = np.sqrt(_variances(read))[:, :, _some(read), None]
-    return read.by_group(name, *MATRIX)[:, :, _some(read)] / spreads
-
-
 def _covariances(read: Posterior) -> Array:
     """The distinct entries of Σ among some variables, for each group."""
     entries = []
@@ -434,6 +398,12 @@ def _mixing(variable: xr.DataArray) -> pd.DataFrame:
 
 def _terms(variable: xr.DataArray) -> pd.Index:
     return variable.get_index(variable.dims[-1]).rename("parameter")
+
+
+def _summaries(draws: Array, as_frame: Callable, *labels: Any) -> dict[str, pd.DataFrame]:
+    """The means and the intervals' ends of draws (s, ...), each `as_frame` with these labels."""
+    parts = draws.mean(axis=0), *np.quantile(draws, TAILS, axis=0)
+    return {name: as_frame(part, *labels) for name, part in zip(("mean", "lower", "upper"), parts)}
 
 
 def _with_intervals(caption: str, summaries: dict[str, pd.DataFrame]) -> Table:
