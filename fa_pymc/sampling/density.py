@@ -32,7 +32,7 @@ from fa_pymc.sampling.kernels.compiler import CompiledDensity, compile_density
 from fa_pymc.sampling.kernels.constrained import Group, Polynomial, Rescaling, Whitened
 from fa_pymc.sampling.kernels.likelihood import Rows
 from fa_pymc.sampling.kernels.products import STRIDE
-from fa_pymc.sampling.peak import climb, curvature_at, curvature_column
+from fa_pymc.sampling.peak import curvature_at, curvature_column, find_peak
 from fa_pymc.sampling.ridges import follow_ridges
 from fa_pymc.sampling.table_coordinates import (
     ABSENT,
@@ -178,8 +178,8 @@ def constrained_density(problem: Problem, theta: Array, how: Parameterization = 
         prior, theta, rough_errors(problem, theta), how.transition, has_ridges=True
     )
     # Under a learned scale the peak can lie at Λ = 0, far from the posterior's mass.
-    guide = _bind_table(TablePrior.of(table, priors.for_mode()), rough, groups).compiled
-    peak = climb(guide, np.zeros(len(theta)))
+    guide = _bind_table(TablePrior.of(table, priors.for_mode()), rough, groups).compiled.log_density
+    peak = find_peak(guide, np.zeros(len(theta)))
     center, decorrelation, bends = rough.center + rough.scale * peak, rough.whitening, rough.bends
     if how.whiten and len(theta) <= MOST_IN_CURVATURE:
         curvature = np.nan_to_num(curvature_at(guide, peak))

@@ -19,7 +19,7 @@ from fa_pymc import progress
 from fa_pymc.data.arrays import Array
 from fa_pymc.sampling.kernels.common import LowRankUpdate
 from fa_pymc.sampling.kernels.constrained import Bends
-from fa_pymc.sampling.peak import Differentiable, climb
+from fa_pymc.sampling.peak import LogDensity, find_peak
 from fa_pymc.sampling.transforms import inverse_root
 
 RIDGE = 0.1  # the curvature below which a direction is followed: over three times the usual width
@@ -51,7 +51,7 @@ class Ridges(NamedTuple):
 class _Slice:
     """A density on the points `origin` + `axes` z."""
 
-    density: Differentiable
+    density: LogDensity
     origin: Array
     axes: Array
 
@@ -60,7 +60,7 @@ class _Slice:
         return self.axes.shape[1]
 
     def log_density(self, z: Array) -> tuple[float, Array]:
-        value, gradient = self.density.log_density(self.origin + self.axes @ z)
+        value, gradient = self.density(self.origin + self.axes @ z)
         return value, gradient @ self.axes
 
 
@@ -80,7 +80,7 @@ def straighten(bends: Bends, x: Array) -> Array:
 
 
 def follow_ridges(
-    density: Differentiable, peak: Array, spreads: Array, curvature: Array
+    density: LogDensity, peak: Array, spreads: Array, curvature: Array
 ) -> Ridges | None:
     """The ridges of a density whose argument is `peak` + `spreads` ∘ x, with a `curvature` in x."""
     values, vectors = np.linalg.eigh(curvature)
@@ -127,7 +127,7 @@ def _crest(at_peak: _Slice, direction: Array, step: float) -> Array:
         t, guess = points[-1][0] + step, points[-1][2:] + step * slope
         own = _Slice(at_peak.density, at_peak.origin + t * direction, at_peak.axes)
         is_proper = np.isfinite(own.log_density(guess)[0])
-        z = climb(own, guess) if is_proper else guess
+        z = find_peak(own.log_density, guess) if is_proper else guess
         miss = np.linalg.norm(z - guess)
         if not is_proper or miss > MOST_MISS:
             step /= 2

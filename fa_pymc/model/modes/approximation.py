@@ -4,7 +4,7 @@ The Gaussian is for the transformed variables, such as log ψ. Their density has
 Jacobians, which `find_map` leaves out, so its peak is sought anew from that mode.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -71,25 +71,15 @@ def _peak_near(mode: Mode, known: list[Minimum]) -> Minimum:
     return find_minimum(problem, mode.origin.minimum.x, MOST_ITERATIONS, known)
 
 
-@dataclass(frozen=True, eq=False)
-class _Scaled:
-    """The log density of z, where x = peak + spread × z, up to the constant Π spread."""
-
-    loss: Loss
-    peak: Minimum
-
-    @property
-    def size(self) -> int:
-        return len(self.peak.x)
-
-    def log_density(self, z: Array) -> tuple[float, Array]:
-        value, gradient = self.loss(self.peak.x + self.peak.spread * z)
-        return -value if np.isfinite(value) else -np.inf, -gradient * self.peak.spread
-
-
 def _gaussian(mode: Mode, peak: Minimum) -> tuple[Gaussian, float]:
-    """The Gaussian in z, and the log of the mass that it gives the peak."""
-    gaussian = gaussian_at_peak(_Scaled(_loss_with_jacobian(mode), peak))
+    """The Gaussian in z, where x = peak + spread × z; and the log of the mass that it gives x."""
+    loss = _loss_with_jacobian(mode)
+
+    def log_density(z: Array) -> tuple[float, Array]:
+        value, gradient = loss(peak.x + peak.spread * z)
+        return -value if np.isfinite(value) else -np.inf, -gradient * peak.spread
+
+    gaussian = gaussian_at_peak(log_density, len(peak.x))
     return gaussian, gaussian.log_mass + np.log(peak.spread).sum()
 
 

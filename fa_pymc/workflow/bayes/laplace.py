@@ -87,7 +87,7 @@ def laplace(
     target = family.sampler.target(problem, known_solutions(seen.moments, reference))
     density = target.density(Parameterization(transition=ALWAYS_LOG))
     with one_blas_thread(), progress.task("Laplace's approximation", "draws", total=size):
-        z, ratios = gaussian_at_peak(density.compiled).draw(size, rng)
+        z, ratios = gaussian_at_peak(density.compiled.log_density, density.size).draw(size, rng)
     attrs = _attrs_with_warning(ratios, len(separate(target)), seed, instead="sample")
     theta, stats = density.thetas(z[None]), {"log_ratio": ratios[None]}
     tree = posterior_tree(seen, reference, problem, theta, stats, attrs, rng)
