@@ -268,3 +268,15 @@ def test_six_variables_and_three_factors_have_a_second_solution():
         loadings, psi = pm.Normal("l", shape=(6, 3)), pm.Gamma("psi", 2, 2, shape=6)
         fa.FactorNormal("y", 0, loadings, psi, observed=np.zeros((30, 6)))
     assert fa.identify(model).status == "ambiguous"
+
+
+@pytest.mark.parametrize("theta", [0.1, 3.0])
+def test_a_second_solution_of_another_size_is_found(theta):
+    """A moving average has the same covariances with 1/θ and θ² times the variance."""
+    with pm.Model() as model:
+        weight, variance = pm.Normal("theta"), pm.HalfNormal("variance")
+        lags = (1 + weight**2) * np.eye(4) + weight * (np.eye(4, k=1) + np.eye(4, k=-1))
+        pm.MvNormal("y", np.zeros(4), cov=variance * lags, observed=ROWS[:, :4])
+    found = fa.identify({"theta": theta, "variance": 1.0}, model)
+    assert found.status == "ambiguous"
+    assert found.differences()["solution 2"].to_numpy() == pytest.approx([1 / theta, theta**2])

@@ -21,6 +21,7 @@ NO_EFFECT = 1e-10  # on the standardised moments, of a change by a coordinate's 
 # A generic value is resized if doubling it would change the standardised moments by less or more.
 LEAST_EFFECT, USUAL_EFFECT, MOST_EFFECT = 0.01, 0.3, 30
 MOST_RESIZINGS, MOST_GROWTH = 12, 30
+WIDE_SPREAD = 1.5  # of the logs of a start's sizes
 PYTHON_COST = 30  # of a number in one step of a graph, in multiplications, over all of its steps
 
 
@@ -133,7 +134,10 @@ class GraphPoint(MomentPoint):
         return np.abs(sizes[0] - sizes[1]).min(axis=0) / self.units
 
     def random_starts(self, n_starts: int, rng: np.random.Generator) -> Array:
-        """Starts (s, q): by turns with the point's signs, with any signs, and near the point."""
+        """Starts (s, q): by turns with the point's signs, with any signs, and near the point.
+
+        Half as many again follow whose sizes vary widely, as a second solution may be a reciprocal.
+        """
         x, starts = self.x_at(self.theta)[0], []
         sizes = np.where(self.graph.variables.is_transformed, 1, self._usual_sizes(x))
         for i in range(n_starts):
@@ -143,7 +147,10 @@ class GraphPoint(MomentPoint):
                 start = x * rng.lognormal(0, 0.7, len(x)) * rng.choice([-1, 1, 1, 1], len(x))
                 start = self.graph.variables.within_bounds(start[None])[0]
             starts.append(self.theta_at(start))
-        return np.reshape(starts, (n_starts, len(self.theta)))
+        for _ in range(n_starts // 2):
+            wide = np.where(x < 0, -sizes, sizes) * rng.lognormal(0, WIDE_SPREAD, len(x))
+            starts.append(self.theta_at(self.graph.anywhere(rng, 0, wide)))
+        return np.reshape(starts, (len(starts), len(self.theta)))
 
     def _usual_sizes(self, x: Array) -> Array:
         """The sizes of the point's coordinates, but at least a step, so that none is zero."""
