@@ -28,6 +28,7 @@ from fa_pymc.optimize.search import Search, tally
 from fa_pymc.sampling.density import USUAL, Density, Parameterization
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.priors import Priors
+from fa_pymc.spec.signs import with_polarities
 from fa_pymc.spec.table import ParameterTable
 
 RIVAL = 15  # in log density below the best: no peak that is lower can be wide enough to matter
@@ -81,11 +82,12 @@ class KnownSolutions:
 
 
 def theta_for(problem: Problem, table: ParameterTable, values: Array) -> Array:
-    """The θ of `problem` that has the `values` of a fit's stated `table`."""
+    """The θ of `problem` that has the `values` of a fit's stated `table`, but for signs."""
     # A prior may free cells that the fit's table does not list. They start at zero.
     wanted, by_cell = problem.scaling.structure, dict(zip(zip(*table.cells), values))
     cells = np.array([by_cell.get(cell, 0.0) for cell in zip(*wanted.stated.cells)])
-    return problem.completed(wanted.theta_of(cells))
+    assert problem.prior is not None
+    return problem.completed(with_polarities(wanted.theta_of(cells), problem.prior.polarities))
 
 
 class Sampler:
@@ -179,7 +181,7 @@ def checked_number(peaks: list[Array]) -> list[Array]:
     if len(peaks) > solve.MOST_IMAGES:
         raise ValueError(
             "For many factors, the priors on single terms favour one sign without ruling out the "
-            "other. The posterior then has too many separate modes to sample. Scale the factors by "
-            "marker variables, or give the loadings positive priors, such as pm.HalfNormal."
+            "other. The posterior then has too many separate modes to sample. Use strong "
+            "indicators as markers, or give the loadings positive priors, such as pm.HalfNormal."
         )
     return peaks

@@ -10,6 +10,7 @@ from fa_pymc.data.arrays import Array
 from fa_pymc.optimize.boundary import CovarianceBlock, covariance_blocks
 from fa_pymc.optimize.exchangeable import Exchangeable
 from fa_pymc.spec.priors import LKJ, Gamma, Normal, Prior, Priors
+from fa_pymc.spec.signs import Polarity, polarities
 from fa_pymc.spec.syntax import COVARIANCE, INTERCEPT
 from fa_pymc.spec.table import ParameterTable
 from fa_pymc.spec.tabulated import Rescaled, Tabulated
@@ -121,6 +122,11 @@ class TablePrior:
         parts = self.parts.values()
         return {int(where[0]): part for part, where in parts if isinstance(part, Rescaled)}
 
+    @cached_property
+    def polarities(self) -> list[Polarity]:
+        """The ways that the factors face, on which the prior is conditioned."""
+        return polarities(self.table, self.terms)
+
     def log_terms(self, theta: Array) -> dict[str, Array]:
         """The log density (s,) of each of `parts`, and of the correlations, at θ (s, q)."""
         u, values = self.exchangeable.from_theta(theta), self.table.values(theta)
@@ -135,6 +141,23 @@ class TablePrior:
 
     def draw(self, rng: np.random.Generator, size: int) -> Array:
         """u (size, q) from `parts`, with zeros for the covariances that are in none."""
+        u = self._draw_parts(rng, size)
+        for one in self.polarities:
+            while (rows := np.flatnonzero(one.is_reversed(u))).size:
+                # Symmetric priors may share a scale with other factors', which a reflection keeps.
+                other = self._draw_parts(rng, len(rows)) if one.priors else -u[rows]
+                u[np.ix_(rows, one.loadings)] = other[:, one.loadings]
+        return u
+
+    def log_polarity_share(self, rng: np.random.Generator, size: int) -> tuple[float, float]:
+        """The log probability of the signed `polarities` under `parts`, and its squared error."""
+        signed = [one for one in self.polarities if one.is_signed]
+        u = self._draw_parts(rng, size if signed else 0)
+        shares = np.array([1 - one.is_reversed(u).mean() if one.priors else 0.5 for one in signed])
+        is_drawn = [bool(one.priors) for one in signed]
+        return float(np.log(shares).sum()), float((1 / shares - 1) @ is_drawn / size)
+
+    def _draw_parts(self, rng: np.random.Generator, size: int) -> Array:
         u = np.zeros((size, self.table.n_parameters))
         for prior, positions in self.parts.values():
             u[:, positions] = prior.draw(rng, (size, len(positions)))

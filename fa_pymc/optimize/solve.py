@@ -42,7 +42,7 @@ from fa_pymc.spec.matrices import Matrices
 from fa_pymc.spec.point import Point
 from fa_pymc.spec.priors import Priors
 from fa_pymc.spec.scales import Scaling, bottom_up, linked_factors, unit_of
-from fa_pymc.spec.signs import mirror_signs
+from fa_pymc.spec.signs import Polarity, mirror_signs, with_polarities
 from fa_pymc.spec.syntax import COVARIANCE, INTERCEPT, LOADING
 from fa_pymc.spec.table import ParameterTable
 
@@ -170,6 +170,16 @@ def search_table(
     return with_mirror_images(problem, found, climb, reach=0)
 
 
+def _climb_with_polarities(
+    problem: Problem, wanted: list[Polarity], climb: Climb, start: Array
+) -> Solution:
+    """An end whose factors face the wrong way is turned round, and climbed from again."""
+    end = climb(start)
+    if np.array_equal(turned := with_polarities(end.theta, wanted), end.theta):
+        return end
+    return climb(project_to_feasible(problem.boundary, turned))
+
+
 def with_mirror_images(problem: Problem, found: Search, climb: Climb, reach: float) -> Search:
     """The search with the optima that have factors reversed, where a term's prior tells them apart.
 
@@ -177,6 +187,11 @@ def with_mirror_images(problem: Problem, found: Search, climb: Climb, reach: flo
     Only the ends within that reach are kept.
     """
     signs = mirror_signs(problem.table)
+    if problem.prior is not None and (wanted := problem.prior.polarities):
+        climb = partial(_climb_with_polarities, problem, wanted, climb)
+        found = continued(problem, found, climb, [one.theta for one in found.optima])
+        # A tight prior holds its loading as a marker would, and the others may oppose it.
+        signs += [1 - 2 * one.changes_sign for one in wanted if one.priors]
     margin, followed = 2 * reach / problem.data.n_obs + SAME_HEIGHT, list[float]()
     while signs and len(followed) < MOST_IMAGES:
         near = [one for one in found.optima if one.objective <= found.optima[0].objective + margin]

@@ -48,7 +48,9 @@ def log_prior_mass(prior: TablePrior, rng: np.random.Generator) -> LogIntegral:
     largest = np.nanmax(log_weights)
     weights = np.nan_to_num(np.exp(log_weights - largest))
     error = weights.std() / weights.mean() / np.sqrt(N_DRAWS)
-    return LogIntegral(float(largest + np.log(weights.mean())), float(error))
+    log_share, variance = prior.log_polarity_share(rng, N_DRAWS)
+    value = largest + np.log(weights.mean()) + log_share
+    return LogIntegral(float(value), float(np.sqrt(error**2 + variance)))
 
 
 def _fill(block: Block, prior: TablePrior, theta: Array, rng: np.random.Generator) -> Array:
@@ -102,7 +104,7 @@ def sensitivity(prior: TablePrior, theta: Array, rng: np.random.Generator) -> Ch
     changes = {}
     for name, (part, where) in prior.parts.items():
         changes[name] = scale_sensitivity(part, u[:, where])
-        if prior.terms and np.isfinite(changes[name]).any() and _is_in_blocks(prior, where):
+        if prior.terms and np.isfinite(changes[name]).any() and _is_conditioned(prior, where):
             changes[name] = list(changes[name] - _changes_of_mass(prior, name, rng))
     if prior.blocks:
         changes["correlations"] = _with_other_etas(prior, theta, rng)
@@ -133,8 +135,11 @@ def _scaled(prior: Any) -> list[Rescaled]:
     return [Rescaled(prior, 0, scaling) for scaling in SCALINGS.values()]
 
 
-def _is_in_blocks(prior: TablePrior, positions: Array) -> bool:
-    return any(np.isin(prior.table.index[block.cells], positions).any() for block in prior.blocks)
+def _is_conditioned(prior: TablePrior, positions: Array) -> bool:
+    """Whether positive definiteness or a factor's polarity cuts off the prior of these."""
+    sets = [prior.table.index[block.cells] for block in prior.blocks]
+    sets += [one.loadings for one in prior.polarities if one.priors]
+    return any(np.isin(own, positions).any() for own in sets)
 
 
 def _changes_of_mass(prior: TablePrior, name: str, rng: np.random.Generator) -> Array:

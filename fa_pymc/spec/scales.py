@@ -136,6 +136,11 @@ class Linked:
         """Whether a change of their scale would change a parameter that has a prior of its own."""
         return bool(self.powers[table.has_term_prior].any())
 
+    def has_signed_priors(self, table: ParameterTable) -> bool:
+        """Whether their reversal would change the sign of a term whose prior is asymmetric."""
+        priors = table.term_priors_by_cell.items()
+        return any(self.powers[cell] % 2 and not prior.is_symmetric for cell, prior in priors)
+
     def own_loadings(self, table: ParameterTable) -> Array:
         """The cells of the loadings on these factors."""
         return np.flatnonzero(table.is_measurement & (self.powers == -1))
@@ -176,21 +181,9 @@ def linked_factors(table: ParameterTable, by_means: bool = False) -> list[Linked
 
 
 def reversible_factors(table: ParameterTable) -> list[Linked]:
-    """The sets of factors whose reversal changes neither the model nor its prior.
-
-    An asymmetric prior on a loading tells a factor from its reverse. One on a path or a covariance
-    between two factors lets them be reversed only together.
-    """
+    """The sets of factors whose reversal changes neither the model nor its prior."""
     found = [one for one in linked_factors(table) if one.can_change_sign(table)]
-    for cell, prior in table.term_priors_by_cell.items():
-        if prior.is_symmetric:
-            continue
-        odd = [one for one in found if one.powers[cell] % 2]
-        if len(odd) == 2:
-            both = Linked(odd[0].members | odd[1].members, odd[0].powers + odd[1].powers)
-            found[found.index(odd[1])] = both
-        found = [one for one in found if one not in odd]
-    return found
+    return [one for one in found if not one.has_signed_priors(table)]
 
 
 def standardized_term_priors(

@@ -1,15 +1,18 @@
 """Choosing each factor's sign. Reversing a factor changes neither μ nor Σ."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from fa_pymc.data.arrays import Array
 from fa_pymc.spec.scales import bottom_up, linked_factors, reversible_factors, unit_of
 from fa_pymc.spec.table import ParameterTable
+from fa_pymc.spec.tabulated import Rescaled
 
 ZERO_SUM = 1e-7  # a smaller sum of standardised loadings would get its sign from rounding
+CONVENTION = 1.0  # the log odds by which loadings' priors must favour a negative sum, to get one
 
 
 def signs(loadings: Array, reference: Array | None = None) -> Array:
@@ -55,14 +58,14 @@ def cell_signs(
 
 
 def mirror_signs(table: ParameterTable) -> list[Array]:
-    """±1 (q,) for each reversal of factors that terms' own priors tell from no reversal.
+    """±1 (q,) for each reversal of factors with markers that terms' own priors tell from none.
 
-    The factors are reversed one by one, in the pairs that a term joins, and all at once. A fixed
+    The factors are reversed one by one, in the pairs that a term joins, and all at once. The
     marker stays as it is, so that in the image the other indicators oppose it.
     """
     cells = [cell for cell, prior in table.term_priors_by_cell.items() if not prior.is_symmetric]
     sets = [one for one in linked_factors(table) if one.own_loadings(table).size] if cells else []
-    sets = [one for one in sets if (one.powers[cells] % 2).any()]
+    sets = [one for one in sets if one.has_signed_priors(table) and not one.can_change_sign(table)]
     chosen = [[one] for one in sets] + [sets]
     chosen += [[one for one in sets if one.powers[cell] % 2] for cell in cells]
     changes = {
@@ -71,6 +74,57 @@ def mirror_signs(table: ParameterTable) -> list[Array]:
         if own
     }
     return [1 - 2 * np.array(change) for change in sorted(changes) if any(change)]
+
+
+class Polarity(NamedTuple):
+    """Which way a set of factors without a marker must face.
+
+    A signed prior is a belief about a factor that faces one way. If the factor could turn round, a
+    prior on a path would be met whatever the data said, and the draws would mix the path with its
+    negative. So the prior is conditioned on every factor's polarity. As in a fit, the loadings have
+    a positive sum, unless their own priors clearly favour the reverse.
+    """
+
+    loadings: Array  # their positions in θ
+    weights: Array  # of those, in the sum of the loadings
+    priors: dict[int, Rescaled]  # the asymmetric ones among theirs
+    changes_sign: Array  # True (q,) for the parameters that turn with the factors
+    is_signed: bool  # if not, the prior is the same either way
+
+    def is_reversed(self, theta: Array) -> Array:
+        """True (...) for each θ (..., q) in which the factors face the other way."""
+        log_odds = CONVENTION * np.sign(theta[..., self.loadings] @ self.weights)
+        with np.errstate(invalid="ignore"):  # a bounded prior may allow neither sign
+            for position, prior in self.priors.items():
+                own = theta[..., [position]]
+                log_odds = log_odds + prior.log_density(own) - prior.log_density(-own)
+        return np.asarray(log_odds < 0)
+
+
+def polarities(table: ParameterTable, terms: Mapping[int, Rescaled]) -> list[Polarity]:
+    """Lower orders first; none, unless a prior among `terms` tells some factor from its reverse."""
+    sets = linked_factors(table) if terms else []
+    signed = table.index[
+        [c for c, one in table.term_priors_by_cell.items() if not one.is_symmetric]
+    ]
+    found = []
+    for linked in [one for one in sets if one.can_change_sign(table)]:
+        cells = linked.own_loadings(table)
+        if len(cells := cells[table.is_free[cells]]):
+            loadings, changes_sign = table.index[cells], linked.powers[table.first_cells] % 2 == 1
+            priors = {int(at): terms[at] for at in np.intersect1d(loadings, signed)}
+            is_signed = linked.has_signed_priors(table)
+            found.append(
+                Polarity(loadings, table.coefficient[cells], priors, changes_sign, is_signed)
+            )
+    return found if any(one.is_signed for one in found) else []
+
+
+def with_polarities(theta: Array, wanted: list[Polarity]) -> Array:
+    """The θ (..., q) with the same μ and Σ whose factors face as they should."""
+    for one in wanted:
+        theta = np.where(one.is_reversed(theta)[..., None] & one.changes_sign, -theta, theta)
+    return theta
 
 
 @dataclass(frozen=True, eq=False)

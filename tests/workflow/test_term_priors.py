@@ -179,37 +179,59 @@ def test_with_a_prior_on_every_term_the_sample_s_scale_has_no_part(every):
         assert problem.log_prior(theta)[0] - log_jacobian == pytest.approx(expected)
 
 
-def test_a_prior_that_leans_to_one_sign_weighs_the_two_mirror_images(every):
-    leaning = fa.Priors(terms={"a": pm.Normal.dist(-0.1, 1)}).terms["a"]
+@pytest.mark.parametrize(("center", "sign"), [(0.1, 1), (-0.5, -1)])
+def test_a_prior_that_leans_to_one_sign_leaves_one_mirror_image(every, center, sign):
+    leaning, loadings = stats.norm(center, 1), ["f =~ x2", "f =~ x3", "f =~ x1"]
     others = {term: every.terms[term] for term in list(EVERY)[3:]}
-    terms = dict.fromkeys(["f =~ x2", "f =~ x3", "f =~ x1"], leaning) | others
+    terms = dict.fromkeys(loadings, NORMAL.moved(center - 2, 2)) | others
     model, priors = fa.FactorModel(ONE, unit_variance=True), fa.Priors(terms=terms)
-    assert (fa.fit(THREE, model, priors=priors).loadings.to_numpy() < 0).all()
+    assert (sign * fa.fit(THREE, model, priors=priors).loadings.to_numpy() > 0).all()
 
     posterior = fa.sample(THREE, model, priors=priors, **QUICK)
     draws, truths = draws_of(posterior, terms), [truth for _, truth in EVERY.values()]
-    truths[:3], masses = [stats.norm(-0.1, 1)] * 3, []
-    for own in (draws[draws[:, 0] < 0], draws[draws[:, 0] > 0]):
-        found = importance_sample(
-            lambda x: log_joint(x, truths, False), own.mean(axis=0), np.cov(own.T), 50_000
-        )
-        masses.append(found[0])
-    assert np.mean(draws[:, 0] < 0) == pytest.approx(softmax(masses)[0], abs=0.02)
-    assert (posterior.posterior["loadings"] < 0).mean() == pytest.approx(np.mean(draws[:, 0] < 0))
-    assert fa.evidence(posterior).log_evidence == pytest.approx(logsumexp(masses), abs=0.08)
+    assert (sign * draws[:, :3] > 0).all()
+    truths[:3] = [leaning] * 3
+    mass, _, _ = importance_sample(
+        lambda x: log_joint(x, truths, False), draws.mean(axis=0), np.cov(draws.T), 50_000
+    )
+    # The log odds of loadings against their negatives are 2 × center × their sum.
+    least_sum = 1 / (2 * abs(center)) if sign < 0 else 0
+    of_sum = stats.norm(3 * center, np.sqrt(3))
+    share = (
+        of_sum.sf(0) if sign > 0 else of_sum.cdf(-least_sum) + of_sum.cdf(least_sum) - of_sum.cdf(0)
+    )
+    assert fa.evidence(posterior).log_evidence == pytest.approx(mass - np.log(share), abs=0.08)
+    prior = fa.sample_prior(THREE, model, priors=priors).prior["parameters"]
+    sums = prior.sel(parameter=loadings).sum("parameter")
+    expected = 1 if sign > 0 else (of_sum.cdf(least_sum) - of_sum.cdf(0)) / share
+    assert (sums > 0).mean() == pytest.approx(expected, abs=0.05)
 
 
-def test_a_prior_on_a_correlation_leaves_the_factors_one_sign_between_them():
+@pytest.mark.parametrize("options", [{}, {"family": "student"}, {"ordinal": True}])
+def test_a_factor_does_not_turn_round_to_meet_a_prior_on_its_path(options):
+    data = 1 * (DATA > 3) if "ordinal" in options else DATA
+    model = fa.FactorModel(f"{TWO}\ng ~ f", unit_variance=True, **options)
+    priors = fa.Priors(terms={"g ~ f": NORMAL.moved(-0.9, 0.6)})  # Normal(-0.3, 0.3)
+    draws = fa.sample(data, model, priors=priors, **QUICK | {"draws": 300}).posterior
+    assert (draws["loadings"].sum("indicator") > 0).all()
+    assert draws["parameters"].sel(parameter="g ~ f").mean() > 0.05
+    if "ordinal" not in options:
+        assert fa.fit(data, model, priors=priors).factor_correlation.iloc[0, 1] > 0.2
+
+
+def test_a_bounded_prior_on_a_correlation_holds_for_factors_that_face_as_in_the_fit():
     model = fa.FactorModel(TWO, unit_variance=True)
-    priors = fa.Priors(terms={"g ~~ f": pm.Uniform.dist(-0.9, -0.1)}, loading_scale=1)
-    posterior = fa.sample(DATA, model, priors=priors, **QUICK)
-    assert posterior.posterior["factor_correlation"][..., 0, 1].mean() < -0.3
-    signs = np.sign(posterior.posterior["loadings"].sum("indicator")).mean(["chain", "draw"])
-    assert sorted(signs.to_numpy()) == [-1, 1]
-    # Of the four mirror images, two remain, and each has the density 1/0.8 in place of 1/2.
-    default = fa.sample(DATA, model, priors=fa.Priors(loading_scale=1), **QUICK)
-    gain = fa.evidence(posterior).log_evidence - fa.evidence(default).log_evidence
-    assert gain == pytest.approx(np.log(0.5 * 2 / 0.8), abs=0.1)
+    opposed = fa.Priors(terms={"g ~~ f": pm.Uniform.dist(-0.9, -0.1)})
+    fit = fa.fit(DATA, model, priors=opposed)
+    assert (fit.loadings.sum() > 0).all()
+    assert fit.factor_correlation.iloc[0, 1] == pytest.approx(-0.1, abs=1e-3)
+    # The correlation has the density 1/0.8 in place of 1/2.
+    agreeing = fa.Priors(terms={"g ~~ f": pm.Uniform.dist(0.1, 0.9)}, loading_scale=1)
+    informed, default = (
+        fa.evidence(fa.sample(DATA, model, priors=priors, **QUICK)).log_evidence
+        for priors in (agreeing, fa.Priors(loading_scale=1))
+    )
+    assert informed - default == pytest.approx(np.log(2 / 0.8), abs=0.1)
 
 
 @pytest.mark.parametrize("spread", [0.02, 0.5, 3])
@@ -221,6 +243,7 @@ def test_the_constant_of_a_prior_cut_off_by_positive_definiteness(spread):
     # Given the first two correlations, the third has an interval of this length.
     a, b = np.random.default_rng(0).normal([0.8, 0.6], spread, (1_000_000, 2)).T
     expected = np.mean(2 * np.sqrt((1 - a**2).clip(0) * (1 - b**2).clip(0)))
+    expected /= 8  # each factor faces one way
     found = log_prior_mass(problem.prior, np.random.default_rng(0))
     assert found.error < 0.04
     assert found.value == pytest.approx(np.log(expected), abs=4 * found.error)
@@ -291,7 +314,7 @@ def test_loaded_priors_serve_every_function_of_a_pattern_or_a_text():
     assert loadings.sel(indicator=["x1", "x3"]).max() < 0
 
 
-def test_ordinal_loadings_take_their_priors_and_both_signs_their_weights():
+def test_ordinal_loadings_take_their_priors():
     answers, lean = 1 * (THREE > 3.5), stats.norm(0.05, 0.5)
     patterns, counts = np.unique(answers, axis=0, return_counts=True)
     nodes, masses = np.polynomial.hermite_e.hermegauss(31)
@@ -310,12 +333,10 @@ def test_ordinal_loadings_take_their_priors_and_both_signs_their_weights():
     model = fa.FactorModel(ONE, unit_variance=True, ordinal=True)
     posterior = fa.sample(answers, model, priors=fa.Priors(terms=terms), **QUICK)
     cuts = posterior.posterior["thresholds"].to_numpy().reshape(-1, 3)
-    draws, log_masses = np.hstack([draws_of(posterior, terms), cuts]), []
-    for own in (draws[draws[:, 0] > 0], draws[draws[:, 0] < 0]):
-        mass, x, weights = importance_sample(log_density, own.mean(axis=0), np.cov(own.T), 10_000)
-        assert np.abs((own.mean(axis=0) - weights @ x) / own.std(axis=0)).max() < 0.25
-        log_masses.append(mass)
-    assert np.mean(draws[:, 0] > 0) == pytest.approx(softmax(log_masses)[0], abs=0.04)
+    draws = np.hstack([draws_of(posterior, terms), cuts])
+    assert (draws[:, :3] > 0).all()
+    _, x, weights = importance_sample(log_density, draws.mean(axis=0), np.cov(draws.T), 10_000)
+    assert np.abs((draws.mean(axis=0) - weights @ x) / draws.std(axis=0)).max() < 0.25
     for term, message in [("x1 ~~ x1", "follows from the other"), ("x1 | t1", "in order")]:
         with pytest.raises(ValueError, match=message):
             priors = fa.Priors(terms=terms | {term: pm.Gamma.dist(2, 2)})
