@@ -19,6 +19,7 @@ from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array, as_integer
 from fa_pymc.data.threads import one_blas_thread
 from fa_pymc.graph.precision import as_double
+from fa_pymc.graph.uncompiled import numpy_function
 from fa_pymc.model.distributions import FactorRV
 from fa_pymc.model.modes.local_minimum import (
     MOVES,
@@ -264,7 +265,7 @@ class FlatModel:
     def _uncompiled(self, outputs: list[Any]) -> Any:
         """These outputs as a function of x, which is called too seldom to repay compiling."""
         outputs, vector = join_nonshared_inputs(self._initial, outputs, self.model.value_vars)
-        return _compile(vector, outputs, on_unused_input="ignore", mode="FAST_COMPILE")
+        return _compile(vector, outputs, mode="FAST_COMPILE")
 
 
 def _describe_modes(
@@ -374,6 +375,8 @@ def _compile(vector: Any, outputs: list[Any], **options: Any) -> Any:
     if vector.dtype == "float32":
         double = vector.type.clone(dtype="float64")()
         vector, outputs = double, as_double(outputs, {vector: double})
+    if options == {"mode": "FAST_COMPILE"}:
+        return numpy_function([vector], outputs)
     return pm.compile([vector], outputs, **options)
 
 

@@ -127,6 +127,7 @@ def _minimize(loss: Loss, x: Array, steps: Array | None, iterations: int) -> tup
         return value, gradient if steps is None else gradient @ steps
 
     options = {"maxiter": iterations, "ftol": 0, "gtol": 1e-8, "maxcor": 20, "maxls": 50}
+    options["maxfun"] = 3 * iterations  # toward a pole, every line search takes all its steps
     result = minimize(loss_after, np.zeros_like(x), jac=True, method="L-BFGS-B", options=options)
     return moved(result.x), result.nit
 

@@ -29,6 +29,7 @@ from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
 from scipy import sparse
 
 from fa_pymc.data.arrays import Array
+from fa_pymc.graph.uncompiled import performer
 
 type Rule = Callable[..., list[Array]]
 
@@ -83,7 +84,7 @@ class _Program:
                 own = [varying[v][0, 0] if v in varying else fixed[v] for v in node.inputs]
                 is_shape = isinstance(node.op, Shape | Shape_i)
                 if is_shape or not any(variable in varying for variable in node.inputs):
-                    fixed.update(zip(node.outputs, _performer(node)(*own)))
+                    fixed.update(zip(node.outputs, performer(node)(*own)))
                     del self.rules[node]
                     continue
                 rule = self.rules[node] = _rule(node, own, [v in varying for v in node.inputs])
@@ -97,25 +98,6 @@ def _lifted(value: Any) -> Array:
 
 def _leading(arrays: Any) -> tuple[int, ...]:
     return np.broadcast_shapes(*(array.shape[:LEADING] for array in arrays))
-
-
-def _performer(node: Apply) -> Rule:
-    """The step as PyTensor runs it in Python, on arrays without leading axes."""
-    storage: dict[Variable, list[Any]] = {v: [None] for v in [*node.inputs, *node.outputs]}
-    computed = {variable: [True] for variable in storage}
-    with pytensor.config.change_flags(mode="FAST_COMPILE"):
-        thunk = node.op.make_thunk(node, storage, computed, [], impl="py")
-
-    def perform(*values: Any) -> list[Any]:
-        for variable, value in zip(node.inputs, values):
-            is_tensor = isinstance(variable, Tensor)
-            storage[variable][0] = np.asarray(value) if is_tensor else value
-        for variable in node.outputs:
-            storage[variable][0] = None
-        thunk()
-        return [storage[variable][0] for variable in node.outputs]
-
-    return perform
 
 
 def _rule(node: Apply, example: list[Any], varies: list[bool]) -> Rule:
@@ -133,10 +115,10 @@ def _rule(node: Apply, example: list[Any], varies: list[bool]) -> Rule:
     if isinstance(op, OpFromGraph):
         return _inner_graph(op, example, varies, n_stacked)
     if n_stacked:
-        return partial(_one_by_one, _performer(node), example, varies)
+        return partial(_one_by_one, performer(node), example, varies)
     if isinstance(op, DimShuffle):
         order = [*range(LEADING), *(LEADING + axis for axis in [*op.shuffle, *op.drop])]
-        core = _performer(node)(*example)[0].shape
+        core = performer(node)(*example)[0].shape
         return lambda a: [a.transpose(order).reshape(a.shape[:LEADING] + core)]
     if type(op) in REDUCTIONS:
         axes = range(node.inputs[0].ndim) if op.axis is None else op.axis
@@ -144,11 +126,11 @@ def _rule(node: Apply, example: list[Any], varies: list[bool]) -> Rule:
     if isinstance(op, REARRANGING) and node.outputs[0].dtype == "float64":
         is_data = _is_data(node)
         if np.greater(varies, is_data).any():  # an index depends on the vector
-            return partial(_one_by_one, _performer(node), example, varies)
+            return partial(_one_by_one, performer(node), example, varies)
         if isinstance(op, SETTING) and not op.set_instead_of_inc:
             return _adding(op, example)
         return _rearranging(node, example, is_data)
-    return partial(_one_by_one, _performer(node), example, varies)
+    return partial(_one_by_one, performer(node), example, varies)
 
 
 def _inner_graph(op: OpFromGraph, example: list[Any], varies: list[bool], n_stacked: int) -> Rule:
@@ -206,7 +188,7 @@ def _rearranging(node: Apply, example: list[Any], is_data: list[bool]) -> Rule:
             np.shape(example[i])
         )
         start += numbered[i].size
-    sources = [positions.astype(int) for positions in _performer(node)(*numbered)]
+    sources = [positions.astype(int) for positions in performer(node)(*numbered)]
 
     def rearrange(*arrays: Array) -> list[Array]:
         data = [a.reshape(*a.shape[:LEADING], a[0, 0].size) for a in compress(arrays, is_data)]
