@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache, partial, reduce
+from itertools import count
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -15,13 +16,17 @@ from pytensor.graph import Apply, Constant, FunctionGraph, Variable
 from pytensor.graph.traversal import toposort
 from pytensor.scalar import Add, Mul, Second
 from pytensor.tensor import TensorVariable as Tensor
+from pytensor.tensor.blas import Dot22
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.math import Dot, Sum
+from pytensor.tensor.shape import Shape
 
 from fa_pymc.data.arrays import Array
 from fa_pymc.graph.precision import double_precision
 
+# Simplifying a graph's algebra saves up to half of each call, and costs several hundred calls.
+CALLS_BEFORE_SIMPLIFYING = 300
 # These look for diagonal, selecting and symmetric matrices, slowly, and find next to nothing.
 FRUITLESS = ("dot_diag_to_elemwise", "selection_dot_to_indexing", "useless_symmetric_transpose")
 
@@ -29,9 +34,10 @@ FRUITLESS = ("dot_diag_to_elemwise", "selection_dot_to_indexing", "useless_symme
 def numpy_function(inputs: list[Tensor], outputs: list[Tensor]) -> Callable[..., list[Array]]:
     """As `pm.compile` gives in the mode FAST_COMPILE, but quicker to make and to call.
 
-    The graph is simplified only where it gives a value that is not finite, since that removes the
-    0 × ∞ from the gradient of a branch that is not taken.
+    The graph is simplified only once it has been called often, or has given a value that is not
+    finite: simplifying also removes the 0 × ∞ from the gradient of a branch that is not taken.
     """
+    calls = count()
 
     @cache
     def program(is_simplified: bool) -> _Program:
@@ -41,9 +47,11 @@ def numpy_function(inputs: list[Tensor], outputs: list[Tensor]) -> Callable[...,
 
     @np.errstate(all="ignore")
     def call(*values: Array) -> list[Array]:
-        results = program(False)(values)
-        is_finite = all(np.isfinite(result).all() for result in results)
-        return results if is_finite else program(True)(values)
+        if next(calls) < CALLS_BEFORE_SIMPLIFYING:
+            results = program(False)(values)
+            if all(np.isfinite(result).all() for result in results):
+                return results
+        return program(True)(values)
 
     return call
 
@@ -74,18 +82,18 @@ class _Program:
         self.outputs = self._add(outputs, {one: i for i, one in enumerate(inputs)})
         # Each step that is needed goes with the values that it is the last to use.
         needed, self.plan = set(self.outputs), list[tuple]()
-        for step in reversed(self.steps):
-            if step.result in needed:
-                self.plan.append((*step, set(step.arguments) - needed))
-                needed.update(step.arguments)
+        for function, arguments, result in reversed(self.steps):
+            if result in needed:
+                self.plan.append((function, _picker(arguments), result, [*set(arguments) - needed]))
+                needed.update(arguments)
         self.plan.reverse()
         self.values = [value if i in needed else None for i, value in enumerate(self.values)]
 
     def __call__(self, given: tuple[Array, ...]) -> list[Array]:
         values = self.values.copy()
         values[: len(given)] = [np.asarray(x, one.dtype) for x, one in zip(given, self.inputs)]
-        for function, arguments, result, finished in self.plan:
-            values[result] = function(*[values[i] for i in arguments])
+        for function, pick, result, finished in self.plan:
+            values[result] = function(*pick(values))
             for i in finished:
                 values[i] = None
         return [np.array(values[i]) for i in self.outputs]
@@ -113,6 +121,9 @@ class _Program:
             return self._add(op.inner_outputs, dict(zip(op.inner_inputs, arguments)))
         if isinstance(op, ViewOp):
             return [arguments[0]]
+        shape = getattr(node.inputs[0].type, "shape", [None]) if node.inputs else [None]
+        if isinstance(op, Shape) and None not in shape:
+            return [self._step((op, shape), (), lambda: partial(np.array, shape, "int64"))]
         if (direct := _direct(node)) is not None:
             return [self._step(op, arguments, lambda: direct)]
         together = self._step(op, arguments, partial(performer, node))
@@ -133,6 +144,13 @@ class _Program:
         return place
 
 
+def _picker(places: tuple[int, ...]) -> Callable:
+    """The quickest way to take a sequence of these items from a list."""
+    if len(places) > 1:
+        return itemgetter(*places)
+    return itemgetter(slice(places[0], places[0] + 1) if places else slice(0))
+
+
 def _direct(node: Apply) -> Callable | None:
     """One of the commonest steps without PyTensor's checks, which take longer than its arithmetic.
 
@@ -148,7 +166,7 @@ def _direct(node: Apply) -> Callable | None:
         return None
     if isinstance(op, CheckParameterValue) and op.can_be_replaced_by_ninf:
         return lambda logp, *conditions: np.where(all(conditions), logp, -np.inf)
-    if isinstance(op, Dot):
+    if isinstance(op, Dot | Dot22):
         return np.matmul
     if isinstance(op, Sum) and node.outputs[0].dtype == "float64":
         return partial(np.add.reduce, axis=op.axis)

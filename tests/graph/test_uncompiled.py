@@ -4,9 +4,15 @@ import numpy as np
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
+import pytest
 from numpy.testing import assert_allclose
 
 from fa_pymc.graph import uncompiled
+
+
+@pytest.fixture(autouse=True, params=[0, 300], ids=["simplified", "as written"])
+def calls_before_simplifying(monkeypatch, request):
+    monkeypatch.setattr(uncompiled, "CALLS_BEFORE_SIMPLIFYING", request.param)
 
 
 def test_it_gives_pytensors_values_and_types():
