@@ -23,6 +23,13 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+@pytest.fixture
+def few_extras(monkeypatch):
+    """For tests that read only the posterior: what is drawn beside it is made in token amounts."""
+    monkeypatch.setattr("fa_pymc.workflow.bayes.extend.SMALL_LIKELIHOOD", 0)
+    monkeypatch.setattr("fa_pymc.workflow.bayes.extend.PREDICTIVE_DRAWS", 4)
+
+
 @pytest.fixture(scope="session")
 def hs_fit():
     return fa.fit(HS, 3)

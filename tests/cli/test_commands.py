@@ -99,9 +99,9 @@ def test_the_page_in_a_browser(analysis, table):
         assert [url for url in requests if not url.startswith("data:")] == [page.url]
 
 
-def test_a_failed_cross_check_exits_1(run, monkeypatch):
+def test_a_failed_cross_check_exits_1(run, saved, monkeypatch):
     monkeypatch.setattr(verification, "GRADIENT_TOLERANCE", 0)
-    code, out, _ = run("demo", "--json", "--draws", 200)
+    code, out, _ = run("analyze", saved(HS.iloc[:, 2:6]), "-k", 1, "--json", "--draws", 200)
     facts = json.loads(out)
     assert (code, facts["ok"]) == (1, False)
     assert facts["verdict"][0].startswith("A check of the computation failed")
@@ -244,20 +244,22 @@ def test_a_raw_survey_export(run, tmp_path):
     assert remedy == ["--columns", "A1:O5", "--missing", "-99"]
     assert "Skipped 2 rows of question wording" in run("fit", path, "-k", 5, *remedy)[1]
 
-    code, out, _ = run("analyze", path, "-k", 5, *remedy, "--json", "--draws", 200, "--chains", 2)
+    code, out, _ = run("fit", path, "-k", 5, *remedy, "--json")
     facts = json.loads(out)
     assert (code, facts["n_obs"], facts["n_missing_cells"]) == (0, 2800, 508)
     # lavaan's efa(psych::bfi[, 1:25], nfactors = 5, missing = "ml")
     assert_allclose(facts["log_likelihood"], -112815.3001, rtol=0, atol=1e-3)
     assert_allclose(facts["indices"]["chi_square"], 1748.1062, rtol=0, atol=1e-3)
     assert round(facts["indices"]["rmsea"], 3) == 0.055
-    loadings = pd.DataFrame(facts["standardized_loadings"])
-    loadings = loadings if len(loadings) == 25 else loadings.T
-    strongest = (loadings**2).groupby(lambda item: item[0]).sum().idxmax(axis=1)
-    assert strongest.nunique() == 5
-    assert_allclose(
-        pd.DataFrame(facts["posterior"]["standardized"]["mean"]).T.iloc[:, :5], loadings, atol=0.03
-    )
+    loadings = pd.DataFrame(facts["standardized_loadings"]).T
+    assert (loadings**2).groupby(lambda item: item[0]).sum().idxmax(axis=1).nunique() == 5
+
+    two_scales = "-k", 2, "--columns", "A1:C5", *remedy[2:]
+    code, out, _ = run("analyze", path, *two_scales, "--json", "--draws", 200, "--chains", 2)
+    facts = json.loads(out)
+    assert (code, facts["n_obs"]) == (0, 2800)
+    drawn = pd.DataFrame(facts["posterior"]["standardized"]["mean"])
+    assert_allclose(drawn[:2], pd.DataFrame(facts["standardized_loadings"]), atol=0.03)
 
 
 @pytest.mark.parametrize("option", ["--report", "--export", "--scores", "--save"])

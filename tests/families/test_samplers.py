@@ -13,6 +13,8 @@ from tests.workflow.student.cases import MODELS, ROWS, TEXT, student
 SHORT = {"draws": 500, "tune": 300, "chains": 2, "cores": 1, "progressbar": False}
 HEAVY = ROWS.head(120).apply(lambda column: (column - column.mean()) / column.std(ddof=0))
 
+pytestmark = pytest.mark.usefixtures("few_extras")
+
 
 @pytest.mark.parametrize(
     ("p", "model", "normal", "nu"),

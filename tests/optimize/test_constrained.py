@@ -184,7 +184,8 @@ def test_the_methods_for_large_problems_reach_the_same_point(monkeypatch):
     monkeypatch.setattr(solve, "CHEAP_HESSIAN", 0)
     monkeypatch.setattr(solve, "FULL_HESSIAN", 0)
     monkeypatch.setattr("fa_pymc.families.normal.family.FEW_PATTERNS", 10**6)
-    pd.testing.assert_frame_equal(fa.fit(GAPS, EVERYTHING).table(robust=False), expected, atol=1e-4)
+    found = fa.fit(GAPS, EVERYTHING, n_starts=2).table(robust=False)
+    pd.testing.assert_frame_equal(found, expected, atol=1e-4)
 
 
 @pytest.mark.parametrize(

@@ -177,7 +177,7 @@ def test_ordinal_items(facts, saved, k):
 
 
 def test_an_ordinal_analysis_claims_no_run_along_the_rotations(run, saved):
-    answers = HS.apply(lambda scores: pd.qcut(scores, 3, labels=False))
+    answers = HS.iloc[:, :6].apply(lambda scores: pd.qcut(scores, 3, labels=False))
     code, out, err = run("analyze", saved(answers), "-k", 2, "--draws", 100, "--tune", 100)
     assert code == 0
     assert "Gibbs" in out

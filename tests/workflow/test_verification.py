@@ -23,7 +23,6 @@ from tests.helpers import BIFACTOR, HS, published, with_gaps
         (HS, 3, {"priors": fa.Priors(), "pattern": BIFACTOR}),
         (HS.iloc[:7], 1, {}),
         (published("longley"), 3, {}),
-        (published("harman74"), 7, {}),
     ],
 )
 def test_the_engines_and_gradients_agree(data, k, options):

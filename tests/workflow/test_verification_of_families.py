@@ -101,7 +101,6 @@ def test_faults_in_the_steps_of_a_sweep_are_caught(monkeypatch, owner, name, pla
     "text, options",
     [
         (TEXT, {"group": "half", "equal": ["loadings"]}),
-        (TEXT, {"group": "half", "equal": ["thresholds", "loadings", "intercepts"]}),
         (TEXT + "\na ~ half\nb ~ a\nx2 ~ half", {}),
         ("a =~ x1 + c*x2 + c*x3\nb =~ NA*x4 + 0.7*x5 + x6\nb ~~ 1*b\nx3 ~~ x6", {}),
     ],

@@ -28,6 +28,8 @@ from tests.helpers import (
 
 AXES = {"chain_axis": 0, "draw_axis": 1}
 
+pytestmark = pytest.mark.usefixtures("few_extras")
+
 
 def invariants_of(tree, name="loadings_raw"):
     return invariants(tree.posterior[name], tree.posterior["uniquenesses"])

@@ -18,6 +18,8 @@ from tests.workflow.ordinal.cases import two_factors
 SHORT = {"draws": 500, "chains": 2, **QUIET}
 FOUR = HS[["x4", "x5", "x1", "x3"]]
 
+pytestmark = pytest.mark.usefixtures("few_extras")
+
 
 @pytest.mark.parametrize("case", dense_evidence.CASES)
 def test_against_importance_sampling_on_dense_formulas(case):

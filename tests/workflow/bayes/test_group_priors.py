@@ -19,6 +19,8 @@ ONE = "f =~ y1 + y2 + y3 + y4 + y5 + y6"
 TWO = "f =~ y1 + y2 + y3\nh =~ y4 + y5 + y6\n"
 METRIC, SCALAR = ["loadings"], ["loadings", "intercepts"]
 
+pytestmark = pytest.mark.usefixtures("few_extras")
+
 
 def simulate(variances, means, n=150, bias=0.0, correlation=1.0, seed=0):
     """A factor for each half of the items. `bias` is added to y3 in the last group."""

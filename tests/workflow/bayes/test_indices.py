@@ -14,7 +14,10 @@ from tests.workflow.ordinal.cases import TWO, latent_responses
 
 THREE = "visual =~ x1 + x2 + x3; verbal =~ x4 + x5 + x6; speed =~ x7 + x8 + x9"
 SHORT = {"draws": 200, "tune": 200, "chains": 2, **QUIET}
-pytestmark = pytest.mark.filterwarnings("ignore::fa_pymc.ConvergenceWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::fa_pymc.ConvergenceWarning"),
+    pytest.mark.usefixtures("few_extras"),
+]
 
 
 @pytest.fixture(scope="module")
@@ -27,9 +30,10 @@ def two_factors(n, seed):
 
 
 def test_the_draws_follow_the_published_formulas(posterior):
+    rows, saturated = HS.to_numpy(), stats.multivariate_normal(HS.mean(), HS.cov(ddof=0)).logpdf(HS)
+
     def chi_square(mean, covariance):
-        saturated = stats.multivariate_normal(HS.mean(), HS.cov(ddof=0)).logpdf(HS).sum()
-        return 2 * (saturated - stats.multivariate_normal(mean, covariance).logpdf(HS).sum())
+        return 2 * np.sum(saturated - stats.multivariate_normal.logpdf(rows, mean, covariance))
 
     found = fa.fit_indices(posterior)
     means = posterior.posterior["mean"].to_numpy().reshape(-1, 9)

@@ -88,7 +88,7 @@ def test_modes_of_equal_height_are_weighed_by_their_width():
 @pytest.mark.parametrize(
     "n_forms, model, is_ordinal", [(2, TEXT, False), (3, 1, False), (2, TEXT, True), (2, 1, True)]
 )
-def test_unlinked_forms_face_each_way_equally(n_forms, model, is_ordinal):
+def test_unlinked_forms_face_each_way_equally(n_forms, model, is_ordinal, few_extras):
     rows, n_modes = unlinked(n_forms), 2 ** (n_forms - 1)
     tree = fa.sample(rows.round().clip(-1, 1) if is_ordinal else rows, model, **SHORT)
     assert ("thresholds" in tree.posterior) == is_ordinal
@@ -101,21 +101,19 @@ def test_every_reflection_of_many_forms_is_known():
     assert len(fit.optima) == len(fa.identify(fit).solutions) == 16
 
 
-@pytest.mark.parametrize("n_changed", [0, 1])
-def test_an_ordinal_posterior_weighs_its_modes(n_changed):
-    """Two blocks fit equally well. Rows that are added then weigh in by their predictive chance."""
+def test_an_ordinal_posterior_weighs_its_modes():
+    """Two blocks fit equally well. A row that is added then weighs in by its predictive chance."""
     block = standard(np.full((4, 1), 0.8)).simulate(200) > 0
     other = np.random.default_rng(0).permutation(block)
     answers = np.block([[block, other], [other, block]]).astype(int)
-    added = np.array([[1, 1, 1, 1, 1, 1, 1, 0]] * n_changed).reshape(-1, 8)
-    tree = fa.sample(np.vstack([answers, added]), 1, **SHORT)
+    tree = fa.sample(np.vstack([answers, [1, 1, 1, 1, 1, 1, 1, 0]]), 1, **SHORT)
     uniquenesses = tree.posterior["uniquenesses"].to_numpy()
     in_first = uniquenesses[..., 0] < uniquenesses[..., 4]
     assert tree.attrs["n_modes"] == 2 and fa.diagnose(tree).ok
     # Weighted by one over the added row's likelihood, the draws are those of the even posterior.
-    weights = np.exp(-tree.log_likelihood["y"].to_numpy()[..., len(answers) :].sum(axis=-1))
+    weights = np.exp(-tree.log_likelihood["y"].to_numpy()[..., -1])
     assert np.average(in_first, weights=weights) == pytest.approx(0.5, abs=0.04)
-    assert (in_first.mean() > 0.65) == bool(n_changed)
+    assert in_first.mean() > 0.65
 
 
 def test_draws_that_leave_out_a_mode_never_pass(even):

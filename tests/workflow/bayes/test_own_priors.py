@@ -14,6 +14,8 @@ SCALES = pd.DataFrame(np.kron(np.eye(2), np.ones((3, 1))) + 0.1, TESTS.columns, 
 QUIET = {"progressbar": False, "cores": 1}
 DRAWS = ("chain", "draw")
 
+pytestmark = pytest.mark.usefixtures("few_extras")
+
 
 def dense_mode(scale, prior, lower, upper):
     """ΛΛᵀ and ψ at the best of a few climbs of the log posterior, written out in full."""

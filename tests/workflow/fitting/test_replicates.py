@@ -32,7 +32,7 @@ def jobs(executor):
         return {"D": fa.fit(rows, 2).discrepancy}
 
     return [
-        fa.bootstrap(HS, 2, n_replicates=45, executor=executor).intervals(),
+        fa.bootstrap(MODEL.simulate(300), 2, n_replicates=45, executor=executor).intervals(),
         fa.compare(HS, [1, 2, 3], loo=False, executor=executor),
         fa.compare(
             HS.iloc[:, :6], [1, 2], draws=300, chains=2, progressbar=False, executor=executor

@@ -8,7 +8,10 @@ from numpy.testing import assert_allclose
 import fa_pymc as fa
 from tests.helpers import BOUNDARY, HS, QUIET, THREE, standard
 
-pytestmark = pytest.mark.filterwarnings("ignore::fa_pymc.ConvergenceWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::fa_pymc.ConvergenceWarning"),
+    pytest.mark.usefixtures("few_extras"),
+]
 
 NAMES = [f"y{j}" for j in range(1, 9)]
 TWO = "f =~ y1 + y2 + y3 + y4\ng =~ y5 + y6 + y7 + y8\n"
@@ -58,8 +61,8 @@ def test_a_fit_does_not_show_a_factor_of_noise(kind):
 
 @pytest.mark.parametrize("kind", ["normal", "ordinal", "student", "groups"])
 def test_nor_does_a_posterior(kind, monkeypatch):
-    if kind in ("student", "groups"):  # whose ever more careful runs would take half a minute
-        monkeypatch.setattr("fa_pymc.model.sampler.nuts.MOST_RUNS", 1)
+    monkeypatch.setattr("fa_pymc.workflow.identification.posteriors.PRIOR_DRAWS", 400)
+    monkeypatch.setattr("fa_pymc.model.sampler.nuts.MOST_RUNS", 1)  # more would take half a minute
     observe, options = KINDS[kind]
     found = fa.identify(fa.sample(observe(two_factors(0)), fa.FactorModel(TWO, **options), **SHORT))
     assert (found.n_supported, found.unsupported) == (1, ["g"])

@@ -1,6 +1,7 @@
 """Invariance over time and for ordinal items: against semTools, and on simulated truth."""
 
 import json
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,7 @@ SEMTOOLS = json.loads((Path(__file__).parents[2] / "reference" / "invariance.jso
 CUTS = {2: [3], 3: [2, 4], 4: [2, 3, 4], 6: [1, 2, 3, 4, 5]}
 TWICE = "before =~ a1 + b1 + c1 + d1\nafter =~ a2 + b2 + c2 + d2"
 WAVES = ["before", "after"]
+WITH_MEANS = ["waves", "six_point"]  # which semTools gives for factors of variance 1
 
 
 def rows_of(categories):
@@ -28,13 +30,21 @@ def rows_of(categories):
     return rows.assign(**cut)
 
 
-@pytest.mark.parametrize("name", ["waves", "six_point"])
+@cache
+def steps_of(name):
+    case = SEMTOOLS[name]
+    ordinal = [item for item, n in dict(case["categories"]).items() if n]
+    options = {"partial": case["partial"], "unit_variance": name in WITH_MEANS}
+    model = fa.FactorModel(case["text"], ordinal=ordinal, **options)
+    return fa.invariance(rows_of(case["categories"]), model, case["group"], case["waves"])
+
+
+@pytest.mark.parametrize("name", WITH_MEANS)
 def test_the_latent_means_are_those_of_semtools(name):
     case = SEMTOOLS[name]
     rows, ordinal = rows_of(case["categories"]), list(case["categories"])
-    model = fa.FactorModel(case["text"], ordinal=ordinal, unit_variance=True)
-    syntax = fa.invariance(rows, model, case["group"], case["waves"]).attrs["syntax"]["scalar"]
-    fit = fa.fit(rows, fa.FactorModel(syntax, ordinal=ordinal, group=case["group"]))
+    syntax = steps_of(name).attrs["syntax"]["scalar"]
+    fit = fa.fit(rows, fa.FactorModel(syntax, ordinal=ordinal, group=case["group"]), n_starts=4)
     found = latent_means(fit, series=[fit.factors])
     assert_allclose(found[["estimate", "se"]].T, [case["means"], case["errors"]], rtol=0.01)
     assert_allclose(found["z"][1:], np.divide(case["means"][1:], case["errors"][1:]), rtol=0.01)
@@ -42,10 +52,7 @@ def test_the_latent_means_are_those_of_semtools(name):
 
 @pytest.mark.parametrize("name", SEMTOOLS)
 def test_the_steps_are_those_of_semtools(name):
-    case = SEMTOOLS[name]
-    ordinal = [item for item, n in dict(case["categories"]).items() if n]
-    model = fa.FactorModel(case["text"], ordinal=ordinal, partial=case["partial"])
-    table = fa.invariance(rows_of(case["categories"]), model, case["group"], case["waves"])
+    case, table = SEMTOOLS[name], steps_of(name)
     assert (np.diff(table["df"]) >= 0).all()
     found = table.loc[case["steps"]]
     assert list(found["df"]) == case["df"]
