@@ -204,20 +204,16 @@ class FlatModel:
         places = [(name, i) for name in values for i in range(values[name].size)]
         name, place = places[known.index(wanted)]
         [variable] = [output for output in self.model.unobserved_value_vars if output.name == name]
-        chosen = rewrite_pregrad(variable.ravel()[place])
-        gradients = pt.grad(chosen, self.model.value_vars, disconnected_inputs="ignore")
-        function = self._uncompiled([chosen, *gradients])
+        return self._with_gradient(variable.ravel()[place])
 
-        def value_and_gradient(x: Array) -> tuple[float, Array]:
-            value, *parts = function(x)
-            return float(value), np.concatenate([np.ravel(part) for part in parts])
-
-        return value_and_gradient
-
-    def log_jacobian(self, x: Array) -> tuple[float, Array]:
+    @cached_property
+    def log_jacobian(self) -> Loss:
         """What the transforms add to the log density of x, and the gradient of that."""
-        value, *gradients = self._jacobian_function(x)
-        return float(value), np.concatenate([np.ravel(part) for part in gradients])
+        model, total = self.model, pt.zeros(())
+        for variable, value in zip(self._variables, model.value_vars):
+            if (transform := model.rvs_to_transforms[variable]) is not None:
+                total += transform.log_jac_det(value, *variable.owner.inputs).sum()
+        return self._with_gradient(*model.replace_rvs_by_values([total]))
 
     def pointwise_log_likelihood(self, x: Array) -> Array:
         """The log density of each observation, in one vector."""
@@ -242,16 +238,6 @@ class FlatModel:
         return [output.name for output in outputs], self._uncompiled(outputs)
 
     @cached_property
-    def _jacobian_function(self) -> Any:
-        model, total = self.model, pt.zeros(())
-        for variable, value in zip(self._variables, model.value_vars):
-            if (transform := model.rvs_to_transforms[variable]) is not None:
-                total += transform.log_jac_det(value, *variable.owner.inputs).sum()
-        total = rewrite_pregrad(*model.replace_rvs_by_values([total]))
-        gradients = pt.grad(total, model.value_vars, disconnected_inputs="ignore")
-        return self._uncompiled([total, *gradients])
-
-    @cached_property
     def _pointwise_function(self) -> Any:
         return self._uncompiled(self.model.logp(self.model.observed_RVs, sum=False))
 
@@ -261,6 +247,17 @@ class FlatModel:
         blocks = [node for node in nodes if isinstance(node.op, FactorRV)]
         loadings = [block.op.dist_params(block)[-2] for block in blocks]  # they end in Λ and ψ
         return self._uncompiled(self.model.replace_rvs_by_values(loadings))
+
+    def _with_gradient(self, scalar: Any) -> Loss:
+        scalar = rewrite_pregrad(scalar)
+        gradients = pt.grad(scalar, self.model.value_vars, disconnected_inputs="ignore")
+        function = self._uncompiled([scalar, *gradients])
+
+        def value_and_gradient(x: Array) -> tuple[float, Array]:
+            value, *parts = function(x)
+            return float(value), np.concatenate([np.ravel(part) for part in parts])
+
+        return value_and_gradient
 
     def _uncompiled(self, outputs: list[Any]) -> Any:
         """These outputs as a function of x, which is called too seldom to repay compiling."""
