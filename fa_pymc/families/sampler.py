@@ -22,7 +22,7 @@ from fa_pymc.inference.estimate import Estimate
 from fa_pymc.model.sampler import nuts
 from fa_pymc.model.sampler.mixing import Assess, Run, Settings
 from fa_pymc.model.sampler.modes import Target, sample_modes
-from fa_pymc.optimize import solve, ties
+from fa_pymc.optimize import solve
 from fa_pymc.optimize.problem import Problem, Solution
 from fa_pymc.optimize.search import Search, tally
 from fa_pymc.sampling.density import USUAL, Density, Parameterization
@@ -136,7 +136,7 @@ class Sampler:
             return found
         best = found.optima[0].theta
         ends = [solve.climb(problem, x + TOWARD_MODE * (best - x), MODE_TOLERANCE) for x in starts]
-        return tally([*found.optima, *ends], partial(ties.separate, problem))
+        return tally([*found.optima, *ends], problem)
 
     def density_at(self, problem: Problem, theta: Array, how: Parameterization = USUAL) -> Density:
         """The compiled posterior density, in coordinates that are centred on a proper θ."""

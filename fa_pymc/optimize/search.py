@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -90,14 +89,11 @@ def with_best_finished(found: Search, finish: Climb) -> Search:
     return found.with_best(ends[0]) if ends else found
 
 
-def tally(
-    solutions: list[Solution],
-    separate: Callable[[list[Solution]], list[list[Solution]]] | None = None,
-) -> Search:
-    """Group the solutions by height and, given a way to `separate` them, tell tied optima apart."""
+def tally(solutions: list[Solution], problem: Problem | None = None) -> Search:
+    """Group the solutions by height and, given their `problem`, tell tied optima apart."""
     optima, counts = [], []
     for tied in _group_by_height(solutions):
-        for group in [tied] if separate is None else separate(tied):
+        for group in [tied] if problem is None else ties.separate(problem, tied):
             # The earliest start stands for its group: the first needs no random numbers.
             optima.append(replace(group[0], objective=tied[0].objective))
             counts.append(len(group))
@@ -135,4 +131,4 @@ def _result(problem: Problem, ends: list[Solution], n_starts: int) -> Search:
             "The model-implied covariance matrix is singular from every start. Look for variances "
             "that are fixed at 0 and correlations that are fixed at 1, and free one of them."
         )
-    return replace(tally(ends, partial(ties.separate, problem)), n_starts=n_starts)
+    return replace(tally(ends, problem), n_starts=n_starts)

@@ -1,13 +1,11 @@
 """The normal family's posterior: NUTS, with a quick search for an exploratory model's peaks."""
 
 from dataclasses import dataclass
-from functools import partial
 
 from fa_pymc.data.arrays import Array
 from fa_pymc.exploratory.preconditioned import climb, starting_point
 from fa_pymc.exploratory.solve import usual_start
 from fa_pymc.families.sampler import MODE_TOLERANCE, KnownSolutions, Sampler
-from fa_pymc.optimize import ties
 from fa_pymc.optimize.problem import Problem
 from fa_pymc.optimize.search import Search, tally
 from fa_pymc.sampling.density import USUAL, Density, Parameterization, gaussian_density
@@ -34,4 +32,4 @@ class NormalSampler(Sampler):
         for x in points:
             starts.append(x._replace(uniquenesses=x.uniquenesses + ADDED_SHARE / x.precisions()))
         ends = [climb(problem, x.ravel(), MODE_TOLERANCE) for x in starts]
-        return tally(ends, partial(ties.separate, problem))
+        return tally(ends, problem)
