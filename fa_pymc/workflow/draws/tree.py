@@ -99,7 +99,7 @@ def posterior_tree(
     if is_point:
         contents = _point_contents(reference, problem, theta, rng)
     else:
-        contents = _table_contents(reference, problem, theta, stats.get("mode"))
+        contents = _table_contents(reference, problem, theta, own, stats.get("mode"))
     if problem.priors is not None and problem.priors.terms:
         contents.attrs["term_priors"] = "".join(problem.priors.describe_terms())
     groups = group_labels(seen.moments.labels) if seen.moments.is_grouped else []
@@ -170,7 +170,7 @@ def _pattern_rotations(unit: Array, pattern: Array, target: Array) -> Array:
 
 
 def _table_contents(
-    reference: Fit, problem: Problem, theta: Array, modes: Array | None
+    reference: Fit, problem: Problem, theta: Array, own: dict[str, Array], modes: Array | None
 ) -> _Contents:
     """The table's variables, with each factor whose sign is open facing as it does in the fit."""
     stated, data = problem.scaling.stated, problem.data
@@ -186,8 +186,8 @@ def _table_contents(
     # The fit may lie in another mode, at right angles. So only a mode's mean is compared with it.
     if modes is None and problem.table.term_priors:  # the fit knows nothing of these either
         modes = np.zeros(theta.shape[:2], dtype=int)
-    for own in draws_by_mode(modes):
-        places = np.unravel_index(own, theta.shape[:2])
+    for draws in draws_by_mode(modes):
+        places = np.unravel_index(draws, theta.shape[:2])
         center = open_signs.align(open_signs.mean(theta[places]), fitted)
         settled[places] = open_signs.align_to(theta[places], center)
     attrs = {"groups": json.dumps(stated.groups), "raw_loadings": AS_SAMPLED}
@@ -199,7 +199,7 @@ def _table_contents(
     labels = parameter_labels(stated) + defined_names(reference.model)
     return _Contents(
         variables=table_variables(
-            reference.model, problem.scaling, data.center, data.scale, settled, theta
+            reference.model, problem.scaling, data.center, data.scale, settled, own, theta
         ),
         constants={},
         coords={"parameter": labels, "pair": residual_pairs(stated).labels},
@@ -400,7 +400,8 @@ def _prior_table(
     own = {name: values.reshape(*shape, *values.shape[1:]) for name, values in own.items()}
     theta = theta.reshape(*shape, -1)
     settled = OpenSigns.of(table).align_to(theta, read.theta.mean(axis=0))
-    return table_variables(read.model, read.scaling, read.center, read.scale, settled, theta), own
+    center, scale = read.center, read.scale
+    return table_variables(read.model, read.scaling, center, scale, settled, own, theta), own
 
 
 def _rotation(read: Posterior) -> Rotation | None:

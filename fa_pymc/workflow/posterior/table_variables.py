@@ -7,7 +7,7 @@ import numpy as np
 from fa_pymc.data.arrays import Array
 from fa_pymc.spec.measurement import residual_variances, unit_loadings
 from fa_pymc.spec.model import FactorModel
-from fa_pymc.spec.scales import Scaling
+from fa_pymc.spec.scales import Scaling, with_scales
 from fa_pymc.spec.syntax import INTERCEPT, describe
 from fa_pymc.spec.table import ParameterTable
 from fa_pymc.spec.terms import defined_values
@@ -45,11 +45,16 @@ def table_variables(
     center: Array,
     scale: Array,
     theta: Array,
+    own: dict[str, Array],
     as_sampled: Array | None = None,
 ) -> dict[str, Any]:
-    """The variables at θ (chain, draw, q), in the data's units, as (dims, values)."""
+    """The variables at θ (chain, draw, q), in the data's units, as (dims, values).
+
+    `own` has the draws of the family's own variables.
+    """
     table, stated = scaling.working, scaling.stated
-    working = table.matrices(theta)
+    nu = own.get("nu", np.empty(0))[..., None]
+    working = table.arrange(with_scales(table, table.values(theta), nu))
     shown = working.with_unit_factors().rescaled(scale, center, table.correlated)
     uniquenesses, k = residual_variances(table, working) * scale**2, table.n_latent
     of_columns = uniquenesses - shown.uniquenesses  # structural columns' residuals
@@ -65,11 +70,11 @@ def table_variables(
         by_group["residual_covariance"] = (("pair",), shown.residual_covariance[..., first, second])
     values = scaling.stated_values(theta)
     if table.groups != (None,) or _has_factor_means(stated):
-        relative = _relative_spreads(stated, values)[..., :k]
+        relative = _relative_spreads(stated, with_scales(stated, values, nu))[..., :k]
         by_group["factor_mean"] = (("factor",), shown.factor_intercepts[..., :k] * relative)
         by_group["factor_sd"] = (("factor",), relative)
     if as_sampled is not None:
-        raw = unit_loadings(table, table.matrices(as_sampled))
+        raw = unit_loadings(table, table.arrange(with_scales(table, table.values(as_sampled), nu)))
         by_group["loadings_raw"] = (MATRIX, raw * scale[:, None])
 
     if table.groups == (None,):

@@ -303,7 +303,7 @@ def _skew_as_cause(
     if not (are_half(is_item) and could_cause_difference(parts, step.kind)):
         return []
     return [
-        f"But the items are skewed and the means of the {verdict.across} differ, which by itself "
+        f"The items are skewed and the means of the {verdict.across} differ, which by itself "
         f"can make {step.parameters} seem to differ. To rule that out, treat the items as ordinal."
     ]
 

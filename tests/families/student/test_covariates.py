@@ -174,3 +174,6 @@ def test_replicates_keep_the_covariates_which_do_not_widen_them():
     assert_allclose(spread[extreme].mean(), spread.mean(), rtol=0.2)
     draws = posterior.posterior.sel(indicator="b", factor="f")
     assert_allclose(draws["nu"].median(), fit.nu, rtol=0.2)
+    unit = draws["loadings"] / np.sqrt(draws["communalities"] + draws["uniquenesses"])
+    assert_allclose(unit, draws["standardized"].sel(term="f =~ b"))
+    assert_allclose(fa.reliability(posterior)["ave"], fa.reliability(fit)["ave"], atol=0.015)
