@@ -157,6 +157,16 @@ def factor_scores(
         aligned = draws._replace(points=reduction.point)
         uncorrelated = read.distribution.draw_factors(standardized, aligned, rng)[..., :k]
         factors = read.shown.latent(uncorrelated @ reduction.disturbance_root.mT)
+        if read.table is not None and read.table.covariates:  # to the unit of `loadings`
+            of_matrices, shown = (
+                np.linalg.diagonal(own.factor_covariance())[:, group, None]
+                for own in (read.table.arrange(read.values), read.on_one_scale)
+            )
+            factors *= read.shown.latent(
+                np.sqrt(
+                    np.divide(of_matrices, shown, out=np.ones_like(of_matrices), where=shown > 0)
+                )
+            )
         if "factor_mean" in read.tree.posterior:
             factors *= read.by_group("factor_sd", "factor")[:, group, None]
             factors += read.by_group("factor_mean", "factor")[:, group, None]

@@ -10,6 +10,7 @@ from fa_pymc import display, progress
 from fa_pymc.gaussian.rows import SCORE_METHODS
 from fa_pymc.spec.matrices import Reduction
 from fa_pymc.spec.measurement import has_plain_indicators
+from fa_pymc.spec.scales import with_scales
 from fa_pymc.spec.syntax import DEGREES_OF_FREEDOM
 from fa_pymc.workflow.fitting import printing, standard_errors, tables
 from fa_pymc.workflow.fitting.fitted_model import FittedModel, standardized_rows
@@ -166,14 +167,16 @@ class Fit(FittedModel, display.Printable):
             )
         values, index, membership = standardized_rows(self, rows, "Scoring")
         scores = np.full((len(values), self.model.n_factors), np.nan)
-        variances = np.linalg.diagonal(self.stated.arrange(self.values).factor_covariance())
+        cells = np.array([self.values, with_scales(self.stated, self.values)])
+        variances, as_shown = np.linalg.diagonal(self.stated.arrange(cells).factor_covariance())
+        units = np.sqrt(
+            np.divide(variances, as_shown[0], out=np.ones_like(variances), where=as_shown[0] > 0)
+        )
         for group in np.intersect1d(self.shown_groups, membership):
             own = self.family.factor_scores(
                 self.estimate, group, self.matrices.take(group), values[membership == group], method
             )
-            scores[membership == group] = (
-                own * np.sqrt(variances[group] / variances[0]) if group else own
-            )
+            scores[membership == group] = own * units[group]
         return pd.DataFrame(self.labels.latent(scores), index, list(self.factors))
 
     @progress.shown("Summarising the fit")

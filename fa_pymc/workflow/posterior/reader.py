@@ -28,7 +28,7 @@ from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.not_asked import for_items_asked
 from fa_pymc.spec.point import Point, factor_names
 from fa_pymc.spec.priors import Priors, can_rotate
-from fa_pymc.spec.scales import Scaling, unit_of
+from fa_pymc.spec.scales import Scaling, unit_of, with_scales
 from fa_pymc.spec.signs import OpenSigns, signs
 from fa_pymc.spec.table import ParameterTable
 from fa_pymc.spec.term_priors import with_term_priors
@@ -250,6 +250,13 @@ class Posterior:
         """With a table: its cells (s, cells)."""
         assert self.table is not None
         return self.table.values_from_reported(self.parameters)
+
+    @cached_property
+    def on_one_scale(self) -> Matrices:
+        """With a table: its matrices (s, groups, ·), as `with_scales` has them."""
+        assert self.table is not None
+        nu = self.own.get("nu", np.empty(0))[:, None]
+        return self.table.arrange(with_scales(self.table, self.values, nu))
 
     @cached_property
     def theta(self) -> Array:
@@ -486,8 +493,8 @@ def covariance_draws(posterior: xr.DataTree) -> xr.DataArray:
     read = Posterior.read(posterior)
     n_values = read.size * len(read.groups) * len(read.names) ** 2
     limits.check_draws(n_values, "Select fewer draws with posterior.sel.")
-    matrices = read.matrices.covariance(read.correlated)
-    matrices *= np.outer(read.scale, read.scale)
+    in_units = read.matrices.rescaled(read.scale, 0.0, read.correlated)
+    matrices = (read.on_one_scale if read.has_paths else in_units).covariance(read.correlated)
     dims = *read.group_dims, "indicator", "indicator_bis"
     return read.labelled(matrices if read.group_dims else matrices[:, 0], *dims).rename(
         "covariance"
