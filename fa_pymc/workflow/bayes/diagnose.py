@@ -13,13 +13,7 @@ from fa_pymc import display, progress
 from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array, as_integer
 from fa_pymc.data.groups import GroupedMoments
-from fa_pymc.families.distribution import (
-    CHECK_LEVEL,
-    DATA,
-    REPLICATE,
-    Discrepancies,
-    Kurtosis,
-)
+from fa_pymc.families.distribution import CHECK_LEVEL, DATA, REPLICATE, Discrepancies, Kurtosis
 from fa_pymc.model.sampler.mixing import SEPARATE_MODES, Mixing, assess_mixing
 from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.point import Point
@@ -32,7 +26,7 @@ from fa_pymc.workflow.inputs import Seed, as_rng
 from fa_pymc.workflow.markers import opposed_markers
 from fa_pymc.workflow.posterior.layout import DRAWS
 from fa_pymc.workflow.posterior.reader import Posterior
-from fa_pymc.workflow.posterior.table_variables import defined_names, parameter_labels
+from fa_pymc.workflow.posterior.table_variables import parameter_labels
 from fa_pymc.workflow.prior_bounds import pressed_bounds
 
 SHORT_RUN, SHORT_TUNING = 400, 100  # draws in all, and tuning steps, too few to judge a model by
@@ -142,7 +136,7 @@ def mixing_of(read: Posterior) -> Mixing:
     left_out += ["standardized", "r_squared"]  # which follow from the others
     if read.model.is_exploratory:
         left_out += ["factor_correlation", "factor_mean", "factor_sd", "parameters"]
-    elif defined := defined_names(read.model):  # which may be constant, or undefined in places
+    elif defined := list(read.model.definitions):  # which may be constant, or undefined in places
         draws = draws.drop_sel(parameter=defined, errors="ignore")
     others = [np.empty((*read.shape, 0))]
     for variable in draws.drop_vars(left_out, errors="ignore").values():

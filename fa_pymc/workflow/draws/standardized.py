@@ -10,11 +10,9 @@ from fa_pymc.spec.measurement import are_residual_variances
 from fa_pymc.spec.scales import standardized_values
 from fa_pymc.spec.syntax import COVARIANCE, INTERCEPT
 from fa_pymc.spec.table import Cells, ParameterTable, pattern_table
-from fa_pymc.spec.terms import defined_values
 from fa_pymc.workflow.fitting.tables import listing_order
 from fa_pymc.workflow.posterior.layout import MATRIX
 from fa_pymc.workflow.posterior.reader import Posterior
-from fa_pymc.workflow.posterior.table_variables import defined_names
 
 MOST_BY_DEFAULT = 1e7  # values: 80 MB
 CONSTANT_RANGE = 1e-9  # a standardised value whose draws differ by less is constant
@@ -35,8 +33,7 @@ def with_standardized(read: Posterior) -> xr.Dataset:
     terms = dict(zip(map(table.describe, cells), unit.T[cells]))
     spreads = np.sqrt(read.matrices.variances()) * read.scale
     terms |= read.distribution.own_terms(read.own, spreads, read.groups)
-    if defined := defined_names(read.model):
-        terms |= dict(zip(defined, defined_values(read.model.text, table, unit).T))
+    terms |= dict(zip(read.model.definitions, read.model.defined(table, unit).T))
     terms = {name: own for name, own in terms.items() if not np.ptp(own) <= CONSTANT_RANGE}
     varying = np.reshape(list(terms.values()), (len(terms), read.size)).T
 

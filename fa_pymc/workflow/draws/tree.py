@@ -44,7 +44,6 @@ from fa_pymc.workflow.posterior.layout import (
 )
 from fa_pymc.workflow.posterior.reader import Posterior, checksum
 from fa_pymc.workflow.posterior.table_variables import (
-    defined_names,
     parameter_labels,
     residual_pairs,
     table_variables,
@@ -196,7 +195,7 @@ def _table_contents(
     if stated.covariates:
         moments = reference.data.moments_of(stated.covariates)
         attrs["covariate_moments"] = json.dumps([part.tolist() for part in moments])
-    labels = parameter_labels(stated) + defined_names(reference.model)
+    labels = parameter_labels(stated) + list(reference.model.definitions)
     return _Contents(
         variables=table_variables(
             reference.model, problem.scaling, data.center, data.scale, settled, own, theta

@@ -41,11 +41,7 @@ from fa_pymc.workflow.posterior.layout import (
     group_labels,
     merge_chains,
 )
-from fa_pymc.workflow.posterior.table_variables import (
-    defined_names,
-    parameter_labels,
-    residual_pairs,
-)
+from fa_pymc.workflow.posterior.table_variables import parameter_labels, residual_pairs
 
 DATA_GROUPS = ("constant_data", "observed_data")
 ADOPTED = "adopted from another model"  # the `sampler` attribute of what `adopt` returns
@@ -174,7 +170,7 @@ class Posterior:
         if "observed_data" in self.tree.children:
             labels["row"] = self.tree.observed_data["row"].to_numpy()
         if self.table is not None:
-            labels["parameter"] = parameter_labels(self.table) + defined_names(self.model)
+            labels["parameter"] = parameter_labels(self.table) + list(self.model.definitions)
             labels["pair"] = residual_pairs(self.table).labels
         return labels
 

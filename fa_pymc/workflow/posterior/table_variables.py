@@ -10,7 +10,6 @@ from fa_pymc.spec.model import FactorModel
 from fa_pymc.spec.scales import Scaling, with_scales
 from fa_pymc.spec.syntax import INTERCEPT, describe
 from fa_pymc.spec.table import ParameterTable
-from fa_pymc.spec.terms import defined_values
 from fa_pymc.workflow.posterior.layout import DRAWS, MATRIX
 
 
@@ -25,11 +24,6 @@ class Pairs(NamedTuple):
 def parameter_labels(table: ParameterTable) -> list[str]:
     """Each parameter's first term in the model syntax: `visual =~ x2`."""
     return [table.describe(cell) for cell in table.reported_cells]
-
-
-def defined_names(model: FactorModel) -> list[str]:
-    """The defined parameters, which follow the table's in the variable `parameters`."""
-    return list(model.text.definitions) if model.is_text else []
 
 
 def residual_pairs(table: ParameterTable) -> Pairs:
@@ -81,9 +75,7 @@ def table_variables(
         variables = {name: ((*DRAWS, *dims), x[:, :, 0]) for name, (dims, x) in by_group.items()}
     else:
         variables = {name: ((*DRAWS, "group", *dims), x) for name, (dims, x) in by_group.items()}
-    parameters = values[..., stated.reported_cells]
-    if defined_names(model):
-        parameters = np.dstack([parameters, defined_values(model.text, stated, values)])
+    parameters = np.dstack([values[..., stated.reported_cells], model.defined(stated, values)])
     return variables | {"parameters": ((*DRAWS, "parameter"), parameters)}
 
 
