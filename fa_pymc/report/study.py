@@ -234,7 +234,7 @@ def judgements(study: Study) -> list[Finding]:
     if study.items and study.identification and not study.identification.overfactored:
         scales += validity.lost_group_factor(study.fit)
     of_model = [*_solution(study), _fit(study), *paths, *_identification(study)]
-    signs = [Finding("Signs", text) for text in printing.marker_notes(study.fit)]
+    signs = [Finding("Markers", text) for text in printing.marker_notes(study.fit)]
     return [*of_model, *signs, *scales, *_groups(study)]
 
 

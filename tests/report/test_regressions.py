@@ -80,6 +80,15 @@ def test_a_marker_that_reverses_its_factor_is_named(flipped, marker, is_named):
     assert ("M rises with its marker m1" in said(rows, text)) == is_named
 
 
+@pytest.mark.parametrize(("noisy", "is_named"), [("m1", True), ("m2", False)])
+def test_a_marker_that_hides_a_path_is_named(noisy, is_named):
+    rows = mediated(0.0)
+    rows[noisy] += 30 * np.random.default_rng(5).standard_normal(len(rows))
+    path = fa.fit(rows, MEDIATION).table().query("lhs == 'Y' and rhs == 'M'").iloc[0]
+    assert (path.p_value > 0.05) == is_named
+    assert ("M takes its unit from m1" in said(rows, MEDIATION)) == is_named
+
+
 def test_the_posterior_of_a_path_in_small_units_keeps_its_digits():
     rows = mediated(0.0).eval("x = 10000 * x").eval("m1 = -m1")
     posterior = fa.sample(rows, MEDIATION, **QUIET)

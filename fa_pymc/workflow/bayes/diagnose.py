@@ -23,7 +23,7 @@ from fa_pymc.workflow.fitting.fit import fit_model
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.identification.identify import identify
 from fa_pymc.workflow.inputs import Seed, as_rng
-from fa_pymc.workflow.markers import opposed_markers
+from fa_pymc.workflow.markers import misleading_markers
 from fa_pymc.workflow.posterior.layout import DRAWS
 from fa_pymc.workflow.posterior.reader import Posterior
 from fa_pymc.workflow.posterior.table_variables import parameter_labels
@@ -63,7 +63,7 @@ class Diagnostics(display.Printable):
     term_priors : str
         A sentence on any priors that single terms were given.
     markers : str
-        Sentences on any factor whose marker runs against most of its other indicators.
+        Sentences on any factor whose marker is weak, or runs against most of its other indicators.
     """
 
     ok: bool
@@ -114,7 +114,7 @@ def diagnose(posterior: xr.DataTree) -> Diagnostics:
         sentences += pressed_bounds(read.table, read.recorded_priors, read.values)
     markers = []
     if read.table is not None:
-        markers = opposed_markers(read.table, read.values[:: max(read.size // N_DRAWS, 1)])
+        markers = misleading_markers(read.table, read.values[:: max(read.size // N_DRAWS, 1)])
     return Diagnostics(
         markers=" ".join(markers),
         ok=mixing.ok and is_compared and has_all_modes,

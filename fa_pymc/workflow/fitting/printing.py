@@ -13,7 +13,7 @@ from fa_pymc.spec.priors import can_rotate
 from fa_pymc.workflow.fitting import rivals, tables
 from fa_pymc.workflow.fitting.fitted_model import INTRACLASS, FittedModel
 from fa_pymc.workflow.fitting.latent_means import explained, latent_means, means_table
-from fa_pymc.workflow.markers import opposed_markers
+from fa_pymc.workflow.markers import misleading_markers
 from fa_pymc.workflow.prior_bounds import pressed_bounds
 
 
@@ -104,7 +104,7 @@ def solution_notes(fit: FittedModel) -> list[str]:
 
 
 def marker_notes(fit: FittedModel) -> list[str]:
-    return opposed_markers(fit.stated, fit.values[None])
+    return misleading_markers(fit.stated, fit.values[None])
 
 
 def label_notes(fit: FittedModel) -> list[str]:
