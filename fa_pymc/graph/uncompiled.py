@@ -159,8 +159,8 @@ def _direct(node: Apply) -> Callable | None:
     op = node.op
     if isinstance(op, DimShuffle):
         order = [*op.shuffle, *op.drop]
-        index = (*(None if axis == "x" else slice(None) for axis in op.new_order), ...)
-        index += (0,) * len(op.drop)
+        kept = [None if axis == "x" else slice(None) for axis in op.new_order]
+        index = (*kept, ..., *[0] * len(op.drop))
         return lambda a: np.asarray(a).transpose(order)[index]
     if all(getattr(one.type, "dtype", None) != "float64" for one in node.inputs):
         return None
@@ -188,14 +188,15 @@ def performer(node: Apply) -> Callable[..., list[Any]]:
     computed = {variable: [True] for variable in storage}
     with pytensor.config.change_flags(mode="FAST_COMPILE"):
         thunk = node.op.make_thunk(node, storage, computed, [], impl="py")
+    inputs = [(storage[variable], isinstance(variable, Tensor)) for variable in node.inputs]
+    outputs = [storage[variable] for variable in node.outputs]
 
     def perform(*values: Any) -> list[Any]:
-        for variable, value in zip(node.inputs, values):
-            is_tensor = isinstance(variable, Tensor)
-            storage[variable][0] = np.asarray(value) if is_tensor else value
-        for variable in node.outputs:
-            storage[variable][0] = None
+        for (cell, is_tensor), value in zip(inputs, values):
+            cell[0] = np.asarray(value) if is_tensor else value
+        for cell in outputs:
+            cell[0] = None
         thunk()
-        return [storage[variable][0] for variable in node.outputs]
+        return [cell[0] for cell in outputs]
 
     return perform

@@ -235,7 +235,8 @@ def table_log_density(problem: Problem, theta: Tensor, observe: Observe, **own: 
     constant = 0.0  # the normalising constants of the correlations, which fits leave out
     for name, positions in free.correlations.items():
         values[name] = theta[positions] / free.prior.correlation_units(cells, positions, pt)
-        constant += pm.logp(model[name], np.zeros(len(positions))).sum().eval(mode=UNCOMPILED)
+        at_zero = pm.logp(model[name], np.zeros(len(positions)))
+        constant += numpy_function([], [at_zero])()[0].sum()
     for name, cell in free.terms.items():  # the fits' densities are on the standardised scale
         shift, multiplier = as_stated(gaussian.table, cell)
         values[name] = shift + multiplier * theta[gaussian.table.index[cell]]
