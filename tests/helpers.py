@@ -20,15 +20,13 @@ QUIET = {"progressbar": False}
 
 def dense_rows(rows, mean, covariance):
     """Each row's log density over its observed cells."""
-    rows = np.asarray(rows, dtype=float)
-    return np.array(
-        [
-            stats.multivariate_normal(center[seen], covariance[np.ix_(seen, seen)]).logpdf(
-                row[seen]
-            )
-            for row, center, seen in zip(rows, np.broadcast_to(mean, rows.shape), ~np.isnan(rows))
-        ]
-    )
+    residuals = np.asarray(rows, dtype=float) - np.asarray(mean)
+    observed, densities = ~np.isnan(residuals), np.empty(len(residuals))
+    for seen in np.unique(observed, axis=0):
+        own = (observed == seen).all(axis=1)
+        law = stats.multivariate_normal(cov=covariance[np.ix_(seen, seen)])
+        densities[own] = law.logpdf(residuals[np.ix_(own, seen)])
+    return densities
 
 
 def numeric_jacobian(function, x, step=1e-6):

@@ -107,7 +107,7 @@ def test_a_singular_phi_is_named_and_is_the_best_proper_solution():
     assert "singular" in fit.summary()
     assert fa.classify(fit).kind == "boundary maximum"
     assert 0 < np.linalg.eigvalsh(fit.factor_correlation)[0] < 1e-4
-    rows, mask = HS[list(fit.names)] - fit.mean, fit.loadings.to_numpy() != 0
+    rows, mask = (HS[list(fit.names)] - fit.mean).to_numpy(), fit.loadings.to_numpy() != 0
 
     def loss(x):  # any Φ, as a product, so that every point is proper
         loadings = mask * x[:9, None] @ x[18:].reshape(3, 3)

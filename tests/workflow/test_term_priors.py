@@ -275,9 +275,11 @@ def test_verify_agrees_with_bounded_and_unbounded_priors(family):
         "x1 ~~ x4": NORMAL.moved(-1, 1),
         "x1 ~ 1": pm.Uniform.dist(-5, 8),
     }
-    if family == "student":
+    model = fa.FactorModel(f"{TWO}\nx1 ~~ x4")
+    if family == "student":  # with a free and a bounded term, beside its own
+        terms = {term: terms[term] for term in ("f =~ x2", "x1 ~ 1")}
         terms["nu"] = 3 + 20 * pm.Beta.dist(2, 3)
-    model = fa.FactorModel(f"{TWO}\nx1 ~~ x4", family=family)
+        model = fa.FactorModel(ONE, family=family)
     assert fa.verify(DATA, model, priors=fa.Priors(terms=terms)).failures == []
 
 

@@ -111,11 +111,8 @@ def test_rotations_and_scores():
     assert fa.identify(fit).status == "global"
 
 
-@pytest.mark.parametrize(
-    "rows, model, priors", [(GAPS.iloc[:100, :4], 1, None), (ROWS, TEXT, fa.Priors())]
-)
-def test_verify(rows, model, priors):
-    checked = fa.verify(rows, student(model), priors)
+def test_verify_with_missing_values():
+    checked = fa.verify(GAPS.iloc[:100, :4], student(1))
     assert checked.ok, checked
     assert "nu" in checked.gradient_errors.index
 

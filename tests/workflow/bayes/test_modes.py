@@ -46,7 +46,7 @@ def even():
 
 
 @pytest.mark.parametrize("model, seed", [(1, 0), (1, 5), (TEXT, 5)])
-def test_a_minor_mode_gets_its_small_share(model, seed):
+def test_a_minor_mode_gets_its_small_share(model, seed, few_extras):
     tree = fa.sample(two_blocks(0.7978), model, random_seed=seed, **SHORT)
     found = fa.diagnose(tree)
     assert_allclose(found.modes.weight, [0.993, 0.007], atol=0.002)
@@ -170,6 +170,6 @@ def test_a_factor_that_leaves_indicators_out_has_its_rival_found(seed):
     assert len(fa.fit(two_blocks(0.7978), TEXT, random_seed=seed).optima) == 2
 
 
-def test_peaks_that_chains_cross_freely_take_one_run():
+def test_peaks_that_chains_cross_freely_take_one_run(few_extras):
     tree = fa.sample(np.random.default_rng(3).normal(size=(200, 8)), 2, **QUIET)
     assert tree.attrs["n_modes"] == 1

@@ -76,7 +76,7 @@ def test_directions_span_the_null_space_of_the_dense_jacobian(mask, as_pattern):
 
 
 @pytest.mark.parametrize("m, flagged", [(2, [0, 1]), (4, [])])
-def test_a_two_variable_factor_is_flagged_and_a_four_variable_one_is_not(m, flagged):
+def test_a_two_variable_factor_is_flagged_and_a_four_variable_one_is_not(m, flagged, few_extras):
     for seed in range(10):
         assert fa.identify(fa.fit(second_factor_on(m).simulate(800, seed), 2)).weak == flagged
     found = fa.identify(fa.sample(second_factor_on(m).simulate(800), 2, **QUIET))
@@ -87,7 +87,7 @@ def test_a_two_variable_factor_is_flagged_and_a_four_variable_one_is_not(m, flag
         assert "One factor loads mainly on 0 and 1." in str(found)
 
 
-def test_holzinger_swineford_supports_three_factors(hs_fit, hs_posterior):
+def test_holzinger_swineford_supports_three_factors(hs_fit, hs_posterior, few_extras):
     for result in (hs_fit, hs_posterior):
         found = fa.identify(result)
         assert (found.n_supported, found.weak, found.unidentified) == (3, [], [])
