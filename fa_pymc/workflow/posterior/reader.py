@@ -147,7 +147,7 @@ class Posterior:
     def size(self) -> int:
         return self.shape[0] * self.shape[1]
 
-    @property
+    @cached_property
     def n_obs(self) -> int:
         return int(self.tree.posterior.attrs["n_obs"])
 
