@@ -194,6 +194,7 @@ def screening_stacks(data: GroupedMoments) -> tuple[Stack, ...] | None:
         estimate = stand_in(own)
         root = np.linalg.cholesky(estimate.covariance).T
         stack = stack_of_moments(estimate.mean, root, own.n_obs)
+        stack = stack._replace(observed=1.0 * (own.counts > 0)[None])  # an item may not be asked
         stacks.append(on_scale_of(data.pooled.standardized, own, stack))
     return tuple(stacks)
 

@@ -39,6 +39,15 @@ def test_with_nothing_equal_each_group_is_fitted_by_itself(item, group, family):
     assert fit.table()["se"].notna().all()
 
 
+def test_with_other_values_missing_too_the_fit_does_not_depend_on_the_items_units():
+    rows, items = without("y3", "a"), [f"y{j}" for j in range(1, 7)]
+    rows[items] = rows[items].mask(np.random.default_rng(0).random((len(rows), 6)) < 0.1)
+    model = fa.FactorModel(ONE, group="g", equal=["loadings", "intercepts", "residuals"])
+    fit, rescaled = fa.fit(rows, model), fa.fit(rows.assign(y3=50 + rows["y3"] / 10), model)
+    assert rescaled.converged
+    assert rescaled.indices.chi_square == pytest.approx(fit.indices.chi_square, abs=1e-4)
+
+
 @pytest.mark.parametrize("item, group", [("y1", "a"), ("y4", "b")])
 def test_invariance_counts_only_the_items_that_both_groups_have(item, group):
     table = fa.invariance(without(item, group, simulated(intercepts=only(5, 0.5))), ONE, "g")
