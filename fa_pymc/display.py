@@ -20,6 +20,7 @@ from rich.cells import cell_len
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
 LEAST_SHOWN = 0.001  # by three decimals
+LEVELS = (0.05, 0.01)  # at which tests decide
 LEAST_WRITTEN_OUT, MOST_WRITTEN_OUT = 1e-6, 1e9  # beyond these, zeros are too many to count
 _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
@@ -133,13 +134,17 @@ def percent(share: float) -> str:
 
 
 def p_cell(p: float) -> str:
-    """A p-value in a table."""
-    return f"<{LEAST_SHOWN}" if p < LEAST_SHOWN else decimals(p)
+    """A p-value in a table, with the decimals that show on which side of a test's level it is."""
+    if p < LEAST_SHOWN:
+        return f"<{LEAST_SHOWN}"
+    return next(
+        f"{p:.{n}f}" for n in range(3, 20) if p in LEVELS or round(float(p), n) not in LEVELS
+    )
 
 
 def p_value(p: float) -> str:
     """`p = 0.029` or `p < 0.001`, for a sentence."""
-    return f"p < {LEAST_SHOWN}" if p < LEAST_SHOWN else f"p = {decimals(p)}"
+    return f"p < {LEAST_SHOWN}" if p < LEAST_SHOWN else f"p = {p_cell(p)}"
 
 
 # What a result has to show, apart from where it is shown

@@ -73,6 +73,9 @@ def test_no_number_is_written_as_a_program_would(value):
 
 def test_small_numbers():
     assert [display.p_value(p) for p in (0, 3e-252, 0.0294)] == ["p < 0.001"] * 2 + ["p = 0.029"]
+    near_a_level = (0.0496, 0.049996, 0.05, 0.0503, 0.0098, 0.051)
+    assert [float(display.p_value(p)[4:]) for p in near_a_level] == list(near_a_level)
+    assert display.p_cell(0.04962) == "0.0496" and display.p_cell(float("nan")) == "nan"
     assert (display.decimals(-2.8e-5), display.figure(-2.8e-5)) == ("0.000", "-0.000028")
 
 

@@ -322,7 +322,8 @@ class PredictiveChecks(display.Printable):
 
     @property
     def explanation(self) -> list[str]:
-        residuals = f"Residual correlations are as expected (p = {self.residual_p_value:.2f})."
+        chance = display.p_value(self.residual_p_value)
+        residuals = f"Residual correlations are as expected ({chance})."
         if not self.residuals_ok:
             worst = display.listing(self.worst_pairs[["first", "second"]].iloc[0])
             residuals = (
@@ -375,7 +376,7 @@ def predictive_checks(
     heavier = _p_value(kurtosis)
     p_value = 2 * min(heavier, 1 - heavier)
     ratio = float(np.median(kurtosis[:, DATA]) / np.median(kurtosis[:, REPLICATE]))
-    meaning = Kurtosis(f"Multivariate kurtosis is as expected (p = {p_value:.2f}).")
+    meaning = Kurtosis(f"Multivariate kurtosis is as expected ({display.p_value(p_value)}).")
     if p_value < CHECK_LEVEL:
         refit = partial(_ratios_of_errors, read)
         meaning = read.distribution.explain_kurtosis(ratio, read.model, refit)
