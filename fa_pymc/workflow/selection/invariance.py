@@ -212,15 +212,23 @@ def _fitted(
 ) -> Fit:
     """From one start, if the configural model had one clear optimum and this fits about as well.
 
-    A rival optimum could then gain little. Otherwise the search is that of `fit`.
+    A rival optimum could then gain little. Factors that correlate perfectly are no sign of one.
+    Otherwise the search is that of `fit`.
     """
     search = partial(fit_model, data, model, floor=floor)
     configural = earlier.get("configural")
-    if configural and configural.n_starts <= FEW_STARTS and not fit_flags(configural):
+    if configural and _has_one_optimum(configural):
         fit = search(n_starts=1, rng=as_rng(seed))
-        if not fit_flags(fit) and fit.indices.srmr < configural.indices.srmr + SIMILAR_SRMR:
+        if _has_one_optimum(fit) and fit.indices.srmr < configural.indices.srmr + SIMILAR_SRMR:
             return fit
     return search(rng=as_rng(seed))
+
+
+def _has_one_optimum(fit: Fit) -> bool:
+    is_of_factors = all(set(names) <= set(fit.factors) for names in fit.singular)
+    is_unanimous = bool(fit.singular) and fit.found[0, 1] == fit.n_starts
+    is_clear = fit.n_starts <= FEW_STARTS or is_unanimous
+    return bool(is_clear and is_of_factors and fit.converged and not fit.heywood)
 
 
 def _without_unit(scalar: StepModel, configural: Fit) -> frozenset[str]:

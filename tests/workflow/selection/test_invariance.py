@@ -2,6 +2,7 @@
 
 import ast
 import re
+import sys
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import fa_pymc as fa
+from fa_pymc.workflow.selection.invariance import fit_model
 
 ONE = "f =~ y1 + y2 + y3 + y4 + y5 + y6"
 LABELLED = "f =~ y1 + b*y2 + c*y3 + d*y4 + e*y5 + g*y6"
@@ -204,3 +206,18 @@ def test_a_name_with_an_operator_is_advised_in_a_form_that_parses():
     assert (
         "scalar" in fa.invariance(rows, fa.FactorModel(text, partial=partial), "g").attrs["holding"]
     )
+
+
+def test_factors_that_correlate_perfectly_need_no_search_at_every_step(monkeypatch):
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame(rng.normal(size=(400, 1)) + rng.normal(size=(400, 6))).add_prefix("q")
+    rows[["q0", "q3"]] += 0.5 * rng.normal(size=(400, 1))  # so that a and b correlate beyond 1
+    rows, text = rows.assign(g=np.arange(400) % 2), "a =~ q0 + q1 + q2\nb =~ q3 + q4 + q5"
+    module, fits = sys.modules["fa_pymc.workflow.selection.invariance"], []
+    monkeypatch.setattr(
+        module, "fit_model", lambda *a, **k: fits.append(fit_model(*a, **k)) or fits[-1]
+    )
+    table = fa.invariance(rows, text, "g")
+    assert fits[0].singular and [fit.n_starts for fit in fits[1:4]] == [1, 1, 1]
+    searched = fa.fit(rows, fa.FactorModel(table.attrs["syntax"]["strict"], group="g"))
+    assert table["chi_square"]["strict"] == pytest.approx(searched.indices.chi_square, rel=1e-5)
