@@ -185,10 +185,15 @@ class LikelihoodForm(PyMCForm):
         if problem.can_rotate:
             return exploratory_model(gaussian, observe, rotation_free=True)
         is_plain_pattern = not model.is_text and model.group is None
-        built, free = constrained_model(gaussian, observe, as_matrix=is_plain_pattern)
+        share = partial(self.covariate_share, problem)
+        built, free = constrained_model(gaussian, observe, is_plain_pattern, share)
         with built:
             pm.Deterministic(THETA, free.theta)
         return built
+
+    def covariate_share(self, problem: Problem) -> Any:
+        """What puts the covariates' variances on the scale of Σ, if they are not on it."""
+        return None
 
     def affordable_part(
         self, problem: Problem, raw: list[RawData]

@@ -97,18 +97,23 @@ def _loadings(problem: Problem, rotation_free: bool) -> Any:
 
 
 def constrained_model(
-    problem: Problem, observe: Observe, as_matrix: bool = False
+    problem: Problem,
+    observe: Observe,
+    as_matrix: bool = False,
+    covariate_share: Callable[[], Tensor | None] = lambda: None,
 ) -> tuple[Any, "FreeVariables"]:
     """A `pm.Model` of the working table's θ, to which `observe` adds the observations.
 
     The fields of `Structure` are Deterministics, in the data's units and for factors of variance
-    1, with a leading dim if there are groups.
+    1, with a leading dim if there are groups. `covariate_share` is called within the model, for the
+    `share` of `structures_of`.
     """
     table = problem.table
     with pm.Model(coords=coords_of(table), model=None) as model:
         usual_start = next(starts(problem, np.random.default_rng(0)))
         free = free_variables(problem, usual_start, as_matrix)
-        structures = _in_units(structures_of(table, free.theta), *_units(problem.data))
+        structures = structures_of(table, free.theta, covariate_share())
+        structures = _in_units(structures, *_units(problem.data))
         groups = []
         for number, structure in enumerate(_recorded(structures), start=1):
             loadings, uniquenesses = with_uncorrelated_factors(structure, table.correlated)
@@ -135,7 +140,10 @@ def coords_of(table: ParameterTable) -> dict[str, list[Any]]:
     return coords
 
 
-def structures_of(table: ParameterTable, theta: Tensor) -> list[Structure]:
+def structures_of(
+    table: ParameterTable, theta: Tensor, share: Tensor | None = None
+) -> list[Structure]:
+    """Each group's. Any `share` multiplies the covariates' variances, as in `with_scales`."""
     has_paths = bool(table.arrange(table.is_nonzero).higher_order.any())
     structures = []
     for group in range(len(table.groups)):
@@ -144,6 +152,10 @@ def structures_of(table: ParameterTable, theta: Tensor) -> list[Structure]:
         of_variances = cells.disturbance_covariance.diagonal()
         is_fixed = (of_variances >= 0).all() and not table.is_free[of_variances].any()
         variances = table.offset[of_variances] if is_fixed else None
+        if share is not None:
+            shares = pt.where(table.is_given[cells.disturbance_covariance], share, 1.0)
+            scales, variances = shares * matrices.disturbance_covariance, None
+            matrices = matrices._replace(disturbance_covariance=scales)
         structures.append(structure_of(matrices, table.correlated, has_paths, variances))
     return structures
 

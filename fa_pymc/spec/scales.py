@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from graphlib import TopologicalSorter
+from typing import Any
 
 import numpy as np
 
@@ -56,7 +57,7 @@ def with_variances(table: ParameterTable, values: Array) -> Array:
     if not is_nu.any():
         return values
     is_scale = (table.cells.op == COVARIANCE) & ~table.is_given
-    return np.where(is_scale, values / _scale_share(values[..., is_nu]), values)
+    return np.where(is_scale, values / scale_share(values[..., is_nu]), values)
 
 
 def with_scales(table: ParameterTable, values: Array, nu: Array | None = None) -> Array:
@@ -68,11 +69,12 @@ def with_scales(table: ParameterTable, values: Array, nu: Array | None = None) -
     if not (table.covariates and nu.size):
         return values
     is_variance = (table.cells.op == COVARIANCE) & table.is_given
-    return np.where(is_variance, values * _scale_share(nu), values)
+    return np.where(is_variance, values * scale_share(nu), values)
 
 
-def _scale_share(nu: Array) -> Array:
-    return np.maximum(1 - 2 / np.maximum(nu, 2), LEAST_SCALE_SHARE)
+def scale_share(nu: Any, xp: Any = np) -> Any:
+    """A t distribution's scale as a share of its variance."""
+    return xp.maximum(1 - 2 / xp.maximum(nu, 2), LEAST_SCALE_SHARE)
 
 
 def standardized_values(table: ParameterTable, values: Array) -> Array:

@@ -24,6 +24,7 @@ from fa_pymc.model.engine import Graph, symbolic_point, table_log_density, with_
 from fa_pymc.optimize.problem import Problem
 from fa_pymc.optimize.search import Search
 from fa_pymc.spec.model import FactorModel
+from fa_pymc.spec.scales import scale_share
 from fa_pymc.spec.tabulated import Rescaled
 
 TRIED_NU = (2.0, 30.0)  # the range of ν at the random points
@@ -40,12 +41,7 @@ class StudentPyMCForm(LikelihoodForm):
         self, problem: Problem, rows: list[Array] | None, groups: list[GroupParameters]
     ) -> None:
         """Rows with sampling weights are no random variable, so they enter as a Potential."""
-        table, objective = problem.table, problem.objective
-        if not table.is_free[-1]:
-            nu = 1 / table.offset[-1]
-        else:
-            priors = problem.priors
-            nu = pm.HalfFlat("nu") if priors is None else nu_prior(priors).to_pymc("nu")
+        table, objective, nu = problem.table, problem.objective, _nu(problem)
         columns = "indicator"
         if table.covariates:
             columns = "outcome"
@@ -66,6 +62,9 @@ class StudentPyMCForm(LikelihoodForm):
             else:
                 by_row = pm.logp(FactorStudentT.dist(**parameters), pt.constant(own))
                 pm.Potential(f"likelihood{suffix}", pt.sum(weights * by_row))
+
+    def covariate_share(self, problem: Problem) -> Any:
+        return scale_share(_nu(problem), pt) if problem.table.covariates else None
 
     def graph(self, problem: Problem) -> Graph:
         table, data = problem.table, problem.data
@@ -127,6 +126,15 @@ class StudentPyMCForm(LikelihoodForm):
     def as_in_prior(self, own: Array) -> Array:
         """θ has 1/ν, and the prior is a density of ν."""
         return 1 / own
+
+
+def _nu(problem: Problem) -> Any:
+    """ν: its fixed value, or the current model's variable, which the first call adds."""
+    if not problem.table.is_free[-1]:
+        return 1 / problem.table.offset[-1]
+    if "nu" in (variables := pm.modelcontext(None).named_vars):
+        return variables["nu"]
+    return pm.HalfFlat("nu") if problem.priors is None else nu_prior(problem.priors).to_pymc("nu")
 
 
 def _given_covariates(

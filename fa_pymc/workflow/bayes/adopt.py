@@ -238,8 +238,8 @@ def _as_built(read: Posterior) -> dict[Any, xr.DataArray]:
     """The posterior's variables as `build_model` has them, with paths among the loadings."""
     variables = dict(read.tree.posterior.to_dataset())
     if read.has_paths:
-        matrices = read.matrices.rescaled(read.scale, read.center, read.correlated)
-        loadings, uniquenesses = matrices.loadings, matrices.uniquenesses
+        loadings = read.on_one_scale.with_unit_factors().loadings
+        uniquenesses = read.matrices.uniquenesses * read.scale**2
         groups, dims = np.s_[:] if read.group_dims else 0, (*read.group_dims, "indicator")
         factors = list(read.model.factors)
         variables["loadings"] = read.labelled(loadings[:, groups], *dims, "factor", factor=factors)

@@ -23,6 +23,7 @@ from fa_pymc.rotation.orientation import (
     procrustes,
     within_pattern,
 )
+from fa_pymc.spec.measurement import residual_variances
 from fa_pymc.spec.point import Point
 from fa_pymc.spec.priors import DEFAULT_PRIORS, can_rotate
 from fa_pymc.spec.scales import standardized_values
@@ -347,14 +348,12 @@ def prior_as_posterior(read: Posterior, draws: Array, rng: np.random.Generator) 
             "This model has no prior_predictive, because of how it links or fixes its ordinal "
             "items' scales or thresholds. To see what the priors do, use az.psense."
         )
-    own: dict[str, Array] = {}
     if read.table is None:
         variables = _prior_points(read, shape, rng)
+        uniquenesses = variables["uniquenesses"][1]
+        own = read.distribution.draw_own_prior(uniquenesses, read.model, read.priors, rng)
     else:
         variables, own = _prior_table(read, shape, rng)
-    if not own:  # any groups then share them
-        by_group = variables["uniquenesses"][1].reshape(*shape, len(read.groups), -1)
-        own = read.distribution.draw_own_prior(by_group[:, :, 0], read.model, read.priors, rng)
     labels = dict(read.labels)
     for name, dims in read.own_dims.items():
         variables[name] = (*DRAWS, *dims), own[name]
@@ -400,6 +399,9 @@ def _prior_table(
     theta = theta.reshape(*shape, -1)
     settled = OpenSigns.of(table).align_to(theta, read.theta.mean(axis=0))
     center, scale = read.center, read.scale
+    if not own:  # any groups then share them
+        uniquenesses = residual_variances(table, table.matrices(theta))[:, :, 0] * scale**2
+        own = read.distribution.draw_own_prior(uniquenesses, read.model, read.priors, rng)
     return table_variables(read.model, read.scaling, center, scale, settled, own, theta), own
 
 

@@ -287,11 +287,8 @@ class FittedModel:
 
     @cached_property
     def shown(self) -> Matrices:
-        """`matrices` for the groups, and on the scale, that this result shows."""
-        orientation, shared = self.orientation, self.data.pooled.standardized
-        if self.problem.table.covariates:
-            orientation = replace(orientation, saved=with_scales(self.stated, self.values))
-        matrices = orientation.matrices.take(self.shown_groups)
+        """`on_one_scale` for the groups, and on the scale, that this result shows."""
+        matrices, shared = self.on_one_scale.take(self.shown_groups), self.data.pooled.standardized
         if self.is_standardized:
             return matrices.standardized(self.correlated)
         return matrices.rescaled(shared.scale, shared.center, self.correlated)
@@ -378,6 +375,13 @@ class FittedModel:
     @property
     def matrices(self) -> Matrices:
         return self.orientation.matrices
+
+    @cached_property
+    def on_one_scale(self) -> Matrices:
+        """`matrices`, as `with_scales` has them. Whatever is reported comes from these."""
+        if not self.problem.table.covariates:
+            return self.matrices
+        return replace(self.orientation, saved=with_scales(self.stated, self.values)).matrices
 
     @property
     def is_oblique(self) -> bool:
