@@ -8,10 +8,26 @@ from scipy.special import ndtri
 from fa_pymc.data.arrays import Array
 from fa_pymc.data.items import Items
 from fa_pymc.data.tolerances import LEAST_VARIANCE
+from fa_pymc.display import listing
 
 LEVEL = 0.01  # of all the tests together
 NOTABLE_BIAS = 0.05  # of a variable's mean, in its standard deviations
 FEWEST_MISSING = 10  # below this, the test's normal approximation is poor
+BIASED_MEANS = "The latent means may be biased, because values are missing selectively."
+IF_BIASED = (
+    "Do not report these latent means. Estimate them by a method that needs only missing at "
+    "random: Bayesian estimation of {model}, or full-information maximum likelihood with the items "
+    "treated as continuous."
+)
+
+
+def describe_dropout(names: list) -> str:
+    """Without a likelihood, each item's thresholds describe only those who responded to it."""
+    return (
+        f"The values of {listing(names)} are not missing completely at random: those who lack them "
+        "differ in their other responses. Pairwise deletion then biases the thresholds and the "
+        "latent means, and can make the tests reject."
+    )
 
 
 def selectively_missing(items: Items) -> list:
@@ -20,6 +36,8 @@ def selectively_missing(items: Items) -> list:
     Those who lack such a variable differ significantly in the responses that predict it, and by
     enough to bias its mean. Missingness may depend on covariates, since the model is given them.
     """
+    if np.isnan(items.values).sum(axis=0).max() < FEWEST_MISSING:
+        return []
     is_covariate = np.array([name in items.covariates for name in items.coding.names])
     z, bias = np.hstack([_tests(own, is_covariate) for own in items.by_group])
     n_tests = max(int(np.count_nonzero(z)), 1)

@@ -218,15 +218,19 @@ class Family[O: Objective](ABC):
         """The variables that vary too little for their loadings to have standard errors."""
         return []
 
+    def biasing_means(self, estimate: Estimate[O]) -> list[Any]:
+        """The variables whose missing values bias the estimated latent means."""
+        return []
+
     # Score tests. `scaling` and θ leave out the family's own parameters.
 
     def score_tests(
-        self, estimate: Estimate[O], scaling: Scaling, theta: Array, cells: Cells
+        self, estimate: Estimate[O], scaling: Scaling, theta: Array, cells: Cells, robust: bool
     ) -> tuple[Array, Array]:
         """The statistic for freeing each cell, and its expected change.
 
-        With sampling weights or clusters the statistic is the robust one. If the observations are
-        not at hand, the effective sample size allows for weights. It is too rough for clusters.
+        With `robust`, sampling weights or clusters the statistic is the robust one. Without the
+        observations, the effective sample size allows for weights. It is too rough for clusters.
         """
         shared, pooled = estimate.problem.data, estimate.data.pooled
         derivatives, zeros = partial(self.cell_derivatives, estimate), -shared.center / shared.scale
@@ -234,7 +238,7 @@ class Family[O: Objective](ABC):
         tests = partial(
             single_score_tests, scaling.working, theta, derivatives, of_new, cells, zeros
         )
-        if pooled.is_simple_sample:
+        if pooled.is_simple_sample and not robust:
             return tests()
         if not can_read_rows(estimate.data):
             if pooled.clustering is not None:

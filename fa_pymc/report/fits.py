@@ -247,7 +247,9 @@ def _discriminant_validity(study: Study) -> Section:
 def _fit(study: Study) -> Section:
     fit = study.fit
     in_verdict = printing.solution_notes(fit) if study.identification is not None else []
-    in_verdict += printing.marker_notes(fit) + printing.label_notes(fit)
+    in_verdict += (
+        printing.marker_notes(fit) + printing.label_notes(fit) + printing.dropout_notes(fit)
+    )
     notes = [note for note in fit.notes if note not in in_verdict]
     indices = fit.indices.at_level(tables.PROB)
     return Section("Fit", [*indices.presentation(), fit.describe_objective(), *notes])
@@ -300,6 +302,8 @@ def _latent_means(study: Study) -> Section:
         parts.insert(0, f"Scalar invariance is not established for {names}.")
     if ladder is not None and ladder.verdict.doubt_on_means:
         parts.insert(0, ladder.verdict.doubt_on_means)
+    elif parts:
+        parts[:0] = printing.dropout_notes(study.fit)
     return Section("Latent means", parts)
 
 

@@ -9,14 +9,16 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import chdtrc
+from scipy.special import chdtri
 
 from fa_pymc.data.autocorrelation import Autocorrelation, dependent_rows
+from fa_pymc.data.dropout import BIASED_MEANS, IF_BIASED
 from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.display import Table, count, listing, p_value
 from fa_pymc.identification.equivalents import Status
 from fa_pymc.inference.few_clusters import too_few_clusters
 from fa_pymc.inference.indices import ACCEPTABLE, GOOD, REJECTED
+from fa_pymc.inference.row_scores import can_read_rows
 from fa_pymc.io.files import Source
 from fa_pymc.report import regressions, validity
 from fa_pymc.report.document import Finding, Gravity, Verdict
@@ -25,7 +27,7 @@ from fa_pymc.spec.syntax import describe
 from fa_pymc.workflow.design import Design
 from fa_pymc.workflow.fitting import printing, rivals, tables
 from fa_pymc.workflow.fitting.fit import fit
-from fa_pymc.workflow.fitting.latent_means import means_table
+from fa_pymc.workflow.fitting.latent_means import latent_means, means_table
 from fa_pymc.workflow.fitting.reliability import reliability
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.fitting.standard_errors import StandardErrors
@@ -142,7 +144,7 @@ class Study:
     @cached_property
     def latent_means(self) -> Table | None:
         """The fit's own, if it estimates any; or else those of the scalar step, if that holds."""
-        own = means_table(self.fit.latent_means()) if self.has_parameter_table else None
+        own = means_table(latent_means(self.fit)) if self.has_parameter_table else None
         if self.ladder is None or (own and self.request.waves is None):
             return own
         return self.ladder.table.means or own
@@ -235,7 +237,14 @@ def judgements(study: Study) -> list[Finding]:
         scales += validity.lost_group_factor(study.fit)
     of_model = [*_solution(study), _fit(study), *paths, *_identification(study)]
     signs = [Finding("Markers", text) for text in printing.marker_notes(study.fit)]
-    return [*of_model, *signs, *scales, *_groups(study)]
+    return [*of_model, *signs, *scales, *_groups(study), *_dropout(study)]
+
+
+def _dropout(study: Study) -> list[Finding]:
+    """Any tests of invariance have reported it already."""
+    notes = printing.dropout_notes(study.fit) if study.ladder is None else []
+    advice = IF_BIASED.format(model="this model")
+    return [Finding("Means", text, Gravity.NOT_INVARIANT, BIASED_MEANS, advice) for text in notes]
 
 
 def _remedy(study: Study) -> str:
@@ -344,8 +353,8 @@ def _omitted_path(study: Study) -> list[Finding]:
     """The structural part by itself, since many well-fitting indicators can hide its misfit."""
     if study.modifications is None or not study.fit.stated.regressions:
         return []
-    omitted = regressions.structural(study.fit, study.modifications)
-    if _holds_equal_what_differs(study) or not _is_significant(study, omitted):
+    omitted = _significant(study, regressions.structural(study.fit, study.modifications))
+    if _holds_equal_what_differs(study) or omitted.empty:
         return []
     if omitted["mi"].iloc[0] < NOTABLE_PATH * study.fit.n_obs:
         return []
@@ -359,15 +368,21 @@ def _omitted_path(study: Study) -> list[Finding]:
     return [Finding(regressions.PATHS, text, Gravity.POOR_FIT, headline, advice)]
 
 
-def _is_significant(study: Study, modifications: pd.DataFrame) -> bool:
-    """Whether the largest index is significant, given their number and the test's scaling."""
-    if modifications.empty:
-        return False
-    scaling = np.fmax(study.fit.indices.scaling_factor, 1.0)  # NaN without the observations
-    if not study.fit.moments.is_simple_sample:  # the indices are then robust already
-        scaling = 1.0
-    largest = modifications["mi"].iloc[0] / scaling
-    return bool(chdtrc(1, largest) * len(modifications) < REJECTED)
+def _significant(study: Study, modifications: pd.DataFrame) -> pd.DataFrame:
+    """The indices that are significant, given their number and the test's scaling.
+
+    With heavy tails a few observations can make one index large, which one scaling factor for
+    them all cannot allow for. So each must pass its own robust score test too.
+    """
+    fit, least = study.fit, chdtri(1, REJECTED / max(len(modifications), 1))
+    if not fit.moments.is_simple_sample:  # the indices are then robust already
+        return modifications[modifications["mi"] > least]
+    scaling = np.fmax(fit.indices.scaling_factor, 1.0)  # NaN without the observations
+    found = modifications[modifications["mi"] > least * scaling]
+    if found.empty or not (fit.family.has_likelihood and can_read_rows(fit.data)):
+        return found
+    robust = fit.once("robust score tests", lambda: tables.modification_table(fit, False, True))
+    return found.merge(robust[robust["mi"] > least].drop(columns=["mi", "epc"]))
 
 
 def _holds_equal_what_differs(study: Study) -> bool:
@@ -390,10 +405,10 @@ def _to_add(best: pd.Series) -> str:
 def _to_fit_better(study: Study) -> str:
     if _holds_equal_what_differs(study):
         return ""  # the advice on the groups mends that, where an addition would only hide it
-    if study.modifications is not None and _is_significant(study, study.modifications):
+    if study.modifications is not None and len(found := _significant(study, study.modifications)):
         if not study.fit.stated.regressions:
-            return _to_add(study.modifications.iloc[0])
-        return _to_add(regressions.best_addition(study.fit, study.modifications))
+            return _to_add(found.iloc[0])
+        return _to_add(regressions.best_addition(study.fit, found))
     k = study.fit.n_factors
     advice = f"Compare numbers of factors with fa-pymc compare -k {max(k - 1, 0)}-{k + 2}."
     if not study.fit.model.is_exploratory:

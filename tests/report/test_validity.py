@@ -1,6 +1,7 @@
 """The verdict on the scales, where it should speak and where it should not."""
 
 import re
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -8,7 +9,7 @@ import pytest
 
 import fa_pymc as fa
 from fa_pymc.report.document import Gravity
-from fa_pymc.report.study import verdict_on
+from fa_pymc.report.study import _to_fit_better, verdict_on
 from tests.report.test_verdict import study_of
 
 TWO = "a =~ q0 + q1 + q2 + q3\nb =~ q4 + q5 + q6 + q7"
@@ -90,6 +91,41 @@ def test_selective_dropout_puts_ordinal_latent_means_in_doubt(is_selective, fact
     assert (found["latent_means"][1]["p"] < 0.01) == is_selective  # though nothing has changed
     assert found["verdict"][0].startswith("The latent means may be biased") == is_selective
     assert ("Do not report" in found["verdict"][-1]) == is_selective
+
+
+@pytest.mark.parametrize("is_selective", [True, False])
+def test_a_plain_fit_of_ordinal_latent_means_reports_dropout(is_selective, facts, saved, tmp_path):
+    rows = cut(two_scales(0.75, 0.7, 600))
+    reason = rows.iloc[:, :4].sum(axis=1) if is_selective else np.arange(600) % 12
+    rows.loc[reason > 7, "q4":] = np.nan
+    equal = [f"q{j} | u{j % 4}*t1 + v{j % 4}*t2 + w{j % 4}*t3" for j in range(8)]
+    text = "\n".join([TWO, *equal, "b ~ NA*1"])
+    found = facts("fit", saved(rows), "--model", saved(text))
+    assert found["verdict"][0].startswith("The latent means may be biased") == is_selective
+    assert ("Do not report" in found["verdict"][-1]) == is_selective
+    fit = fa.fit(rows, fa.FactorModel(text, ordinal=True))
+    fa.save(fit, tmp_path / "fit.nc")
+    for own in (fit, fa.load(tmp_path / "fit.nc")):
+        assert ("q4, q5, q6 and q7 are not missing" in " ".join(own.notes)) == is_selective
+    with warnings.catch_warnings(record=True, action="always") as warned:
+        fit.latent_means()
+    assert any("not missing" in str(one.message) for one in warned) == is_selective
+    without_means = fa.fit(rows, fa.FactorModel(TWO, ordinal=True))
+    assert "not missing" not in " ".join(without_means.notes)
+
+
+def test_heavy_tails_call_for_no_addition_but_an_omitted_covariance_does():
+    n_advised = 0
+    for seed in range(20):
+        spreads = np.random.default_rng([seed, 1]).chisquare(4, (200, 1)) ** -0.5
+        n_advised += "addition" in _to_fit_better(
+            study_of(two_scales(0.7, 0.4, 200, seed) * spreads, TWO)
+        )
+    assert n_advised <= 1
+    rng, rows = np.random.default_rng(1), two_scales(0.7, 0.4, 1000)
+    rows[["q0", "q5"]] += 0.7 * rng.normal(size=(1000, 1))
+    rows /= np.sqrt(rng.chisquare(4, (1000, 1)))
+    assert "help most is q0 ~~ q5" in verdict_of(rows).lines["Next"]
 
 
 def test_a_reversed_marker_is_named_beside_the_latent_means():

@@ -13,6 +13,7 @@ from scipy.special import ndtr
 from fa_pymc import progress
 from fa_pymc.data import limits
 from fa_pymc.data.arrays import Array
+from fa_pymc.data.dropout import selectively_missing
 from fa_pymc.data.groups import GroupedMoments
 from fa_pymc.data.items import Coding, Items
 from fa_pymc.display import IN_UNITS, count, figure, listing, visible
@@ -244,6 +245,7 @@ class Ordinal(Family[LeastSquares]):
         return Estimate(
             model=model,
             data=replace(data, groups=latent, items=None),
+            row_sums=_dropout(problem.table, data.items),
             problem=solve.settled(problem, best),
             theta=best.theta,
             value=float(objective.values_by_group(table, best.theta).sum()),
@@ -272,11 +274,11 @@ class Ordinal(Family[LeastSquares]):
         return [self.coding.names[j] for j in np.flatnonzero(is_one_sided)]
 
     def score_tests(
-        self, estimate: OrdinalEstimate, scaling: Scaling, theta: Array, cells: Cells
+        self, estimate: OrdinalEstimate, scaling: Scaling, theta: Array, cells: Cells, robust: bool
     ) -> tuple[Array, Array]:
-        """lavaan's statistics, but with clusters the robust ones."""
+        """lavaan's statistics, but with `robust` or clusters the robust ones."""
         has_clusters = estimate.data.pooled.clustering is not None
-        return _as_scaled(estimate, scaling, theta).score_tests(cells, robust=has_clusters)
+        return _as_scaled(estimate, scaling, theta).score_tests(cells, robust or has_clusters)
 
     def tested_table(self, stated: ParameterTable) -> ParameterTable:
         """Thresholds and scale factors can be tested too."""
@@ -537,6 +539,9 @@ class Ordinal(Family[LeastSquares]):
             )
         return found
 
+    def biasing_means(self, estimate: OrdinalEstimate) -> list[Any]:
+        return list(compress(self.coding.names, estimate.row_sums.get("selectively_missing", ())))
+
     def without_rows(self, estimate: OrdinalEstimate) -> OrdinalEstimate:
         _row_sums(estimate)
         samples = (
@@ -615,6 +620,16 @@ def _drifts(estimate: OrdinalEstimate) -> Array:
 
 def _samples(estimate: OrdinalEstimate) -> tuple[Sample, ...]:
     return estimate.problem.objective.samples
+
+
+def _dropout(table: ParameterTable, items: Items | None) -> dict[str, Array]:
+    """For `row_sums`: which items are selectively missing, if that can bias a latent mean."""
+    factor = table.cells.row - table.n_variables
+    is_mean = (table.cells.op == INTERCEPT) & (factor >= 0) & (factor < table.n_latent)
+    if items is None or not table.is_estimated[is_mean].any():
+        return {}
+    found = selectively_missing(items)
+    return {"selectively_missing": np.array([float(name in found) for name in items.coding.names])}
 
 
 def _with_samples(estimate: OrdinalEstimate, samples: tuple[Sample, ...]) -> OrdinalEstimate:

@@ -7,6 +7,7 @@ from typing import Self
 import pandas as pd
 
 from fa_pymc import display
+from fa_pymc.data.dropout import describe_dropout
 from fa_pymc.display import Part
 from fa_pymc.inference.few_clusters import fewer_than_parameters, too_few_clusters
 from fa_pymc.spec.priors import can_rotate
@@ -107,6 +108,11 @@ def marker_notes(fit: FittedModel) -> list[str]:
     return misleading_markers(fit.stated, fit.values[None])
 
 
+def dropout_notes(fit: FittedModel) -> list[str]:
+    names = fit.family.biasing_means(fit.estimate)
+    return [describe_dropout(names)] if names else []
+
+
 def label_notes(fit: FittedModel) -> list[str]:
     """A note that labels tie the groups together, which is easily overlooked."""
     if not (fit.model.is_text and fit.data.is_grouped):
@@ -152,7 +158,8 @@ def optima(fit: FittedModel) -> pd.DataFrame:
 
 
 def notes(fit: FittedModel) -> list[str]:
-    found = solution_notes(fit) + marker_notes(fit) + label_notes(fit) + predictor_notes(fit)
+    found = solution_notes(fit) + dropout_notes(fit) + marker_notes(fit)
+    found += label_notes(fit) + predictor_notes(fit)
     heights, counts = optima(fit).to_numpy().T
     if (n_tied := rivals.count_tied(rivals.with_unmet_rivals(fit)[:, 0], fit)) < len(heights):
         gap = display.figure(abs(heights[0] - heights[n_tied]))

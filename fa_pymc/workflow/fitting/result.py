@@ -62,7 +62,7 @@ class Fit(FittedModel, display.Printable):
         """
         if self.labels.is_grouped:
             raise ValueError("Each group has its own parameters: use fit.groups[label].parameters.")
-        point = Reduction.of(self.matrices.take(self.group), self.correlated).point
+        point = Reduction.of(self.on_one_scale.take(self.group), self.correlated).point
         shared = self.data.pooled.standardized
         if self.is_standardized:
             point = point.unit_variance()
@@ -90,7 +90,7 @@ class Fit(FittedModel, display.Printable):
     def determinacy(self) -> pd.Series:
         """Each factor's correlation with its regression scores, when no value is missing."""
         by_group = [
-            self.family.determinacy(self.estimate, g, self.matrices.take(g))
+            self.family.determinacy(self.estimate, g, self.on_one_scale.take(g))
             for g in self.shown_groups
         ]
         latent = self.labels.latent(np.array(by_group))
@@ -131,6 +131,8 @@ class Fit(FittedModel, display.Printable):
         `z` and `p_value` test its difference from the first group's. `d`, with `d_lower` and
         `d_upper`, is that difference over the factor's standard deviation, pooled over the groups.
         """
+        for note in printing.dropout_notes(self):
+            display.warn(note)
         return display.captioned(latent_means(self, prob), "Latent means, with effect sizes")
 
     @property

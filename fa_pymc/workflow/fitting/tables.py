@@ -125,7 +125,8 @@ def _term_rows(table: ParameterTable, cells: Cells) -> list[tuple]:
     return [(*term, labels[group]) for term, group in zip(table.terms(cells), cells.group)]
 
 
-def modification_table(fit: FittedModel, equalities: bool) -> pd.DataFrame:
+def modification_table(fit: FittedModel, equalities: bool, robust: bool = False) -> pd.DataFrame:
+    """With `robust`, which needs the observations, `mi` is the generalised score test."""
     if fit.priors is not None or not fit.converged:
         raise ValueError("Modification indices need a maximum-likelihood fit that has converged.")
     limits.require(len(fit.names), MODIFIABLE_VARIABLES, "variables to pair", "Study a subset.")
@@ -134,9 +135,10 @@ def modification_table(fit: FittedModel, equalities: bool) -> pd.DataFrame:
     scaling = Scaling.standardize(table, shared.center, shared.scale)
     cells = candidates(fit.stated, equalities, columns_predict=fit.data.items is None)
     theta = scaling.theta_of(fit.values[: len(table.index)])
-    compute = partial(fit.family.score_tests, fit.estimate, scaling, theta, cells)
+    compute = partial(fit.family.score_tests, fit.estimate, scaling, theta, cells, robust)
     names = [f"{name}{'_with_equalities' * equalities}" for name in ("mi", "epc")]
-    tests, changes = fit.estimate.kept(names, compute) if _saves_score_tests(fit) else compute()
+    is_kept = _saves_score_tests(fit) and not robust
+    tests, changes = fit.estimate.kept(names, compute) if is_kept else compute()
     frame = term_columns(naming(table, cells), cells).assign(
         mi=tests,
         epc=changes

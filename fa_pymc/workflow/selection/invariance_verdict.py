@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 from scipy.special import chdtrc
 
-from fa_pymc.data.dropout import selectively_missing
+from fa_pymc.data.dropout import BIASED_MEANS, IF_BIASED, describe_dropout, selectively_missing
 from fa_pymc.data.items import Items
 from fa_pymc.display import listing, p_value, visible
 from fa_pymc.inference.indices import ACCEPTABLE, REJECTED, Indices, bartlett_size
@@ -220,27 +220,14 @@ def judge(
 
 
 def with_selective_dropout(verdict: InvarianceVerdict, items: Items | None) -> InvarianceVerdict:
-    """Without a likelihood, each item's thresholds describe only those who responded to it."""
-    if items is None or not (names := listing(selectively_missing(items))):
+    if items is None or not (names := selectively_missing(items)):
         return verdict
-    doubt = (
-        f"The values of {names} are not missing completely at random: those who lack them differ "
-        "in their other responses. Pairwise deletion then biases the thresholds and the latent "
-        "means, and can make the tests reject."
-    )
+    doubt = describe_dropout(names)
     verdict = replace(verdict, sentences=(*verdict.sentences, doubt))
     if "scalar" not in verdict.holding:
         return verdict
-    return replace(
-        verdict,
-        doubt_on_means=doubt,
-        headline="The latent means may be biased, because values are missing selectively.",
-        remedy=(
-            "Do not report these latent means. Estimate them by a method that needs only missing "
-            "at random: Bayesian estimation of the scalar model, or full-information maximum "
-            "likelihood with the items treated as continuous."
-        ),
-    )
+    remedy = IF_BIASED.format(model="the scalar model")
+    return replace(verdict, doubt_on_means=doubt, headline=BIASED_MEANS, remedy=remedy)
 
 
 def _apply_criteria(table: pd.DataFrame, across: str, uses_cfi: bool) -> InvarianceVerdict:

@@ -5,7 +5,9 @@ from functools import cache
 
 import numpy as np
 import pandas as pd
+import pymc as pm
 import pytest
+import xarray as xr
 from numpy.testing import assert_allclose
 from scipy import optimize, stats
 
@@ -177,3 +179,37 @@ def test_replicates_keep_the_covariates_which_do_not_widen_them():
     unit = draws["loadings"] / np.sqrt(draws["communalities"] + draws["uniquenesses"])
     assert_allclose(unit, draws["standardized"].sel(term="f =~ b"))
     assert_allclose(fa.reliability(posterior)["ave"], fa.reliability(fit)["ave"], atol=0.015)
+
+
+def test_parameters_and_determinacy_are_on_the_scale_of_the_standardised_column():
+    fit = fa.fit(data(), MODEL)
+    assert_allclose(fit.parameters.covariance, fit.covariance, atol=1e-6)
+    table = fit.table().set_index(["lhs", "op", "rhs"])["standardized"].sort_index()
+    information = np.sum(1 / (table["f", "=~"].to_numpy() ** -2 - 1))
+    left = 1 / (1 / table["f", "~~", "f"] + information)  # of f's variance, given an observation
+    assert_allclose(fit.determinacy, np.sqrt(1 - left), rtol=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("text", [TEXT, "f =~ a + b + c\na ~ dummy + skewed\nnu == 4"])
+def test_prior_draws_and_build_model_are_on_that_scale_too(text, tmp_path):
+    model = replace(MODEL, definition=text)
+    built = fa.build_model(data(), model)
+    drawn = pm.sample_prior_predictive(
+        20, built, var_names=[v.name for v in built.deterministics + built.free_RVs], random_seed=0
+    ).prior.to_dataset()
+    drawn = drawn if "nu" in drawn else drawn.assign(nu=4 + 0 * drawn["chain"] * drawn["draw"])
+    spread = drawn["loadings"].sel(indicator="skewed", factor="skewed")
+    assert_allclose(
+        spread**2, data()["skewed"].var(ddof=0) * (1 - 2 / drawn["nu"]).clip(0), 0, 1e-5
+    )
+    adopted = fa.adopt(xr.DataTree.from_dict({"posterior": drawn}), data(), model=model)
+    fa.save(adopted, tmp_path / "draws.nc")
+    of_f = {"indicator": "b", "factor": "f"}
+    assert_allclose(
+        abs(adopted.posterior["loadings"].sel(of_f)), abs(drawn["loadings"].sel(of_f)), 1e-5
+    )
+    prior = fa.sample_prior(data(), model, draws=20).prior
+    for draws in (fa.load(tmp_path / "draws.nc").posterior.sel(of_f), prior.sel(of_f)):
+        unit = draws["loadings"] / np.sqrt(draws["communalities"] + draws["uniquenesses"])
+        assert_allclose(unit, draws["standardized"].sel(term="f =~ b"), 1e-6)
