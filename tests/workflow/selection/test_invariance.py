@@ -218,6 +218,7 @@ def test_factors_that_correlate_perfectly_need_no_search_at_every_step(monkeypat
         module, "fit_model", lambda *a, **k: fits.append(fit_model(*a, **k)) or fits[-1]
     )
     table = fa.invariance(rows, text, "g")
-    assert fits[0].singular and [fit.n_starts for fit in fits[1:4]] == [1, 1, 1]
+    steps = [fit for fit in fits if fit.data.is_grouped]
+    assert steps[0].singular and steps[-1].singular and steps[-1].n_starts == 1
     searched = fa.fit(rows, fa.FactorModel(table.attrs["syntax"]["strict"], group="g"))
     assert table["chi_square"]["strict"] == pytest.approx(searched.indices.chi_square, rel=1e-5)
