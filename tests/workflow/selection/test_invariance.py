@@ -210,9 +210,9 @@ def test_a_name_with_an_operator_is_advised_in_a_form_that_parses():
 
 def test_factors_that_correlate_perfectly_need_no_search_at_every_step(monkeypatch):
     rng = np.random.default_rng(0)
-    rows = pd.DataFrame(rng.normal(size=(400, 1)) + rng.normal(size=(400, 6))).add_prefix("q")
-    rows[["q0", "q3"]] += 0.5 * rng.normal(size=(400, 1))  # so that a and b correlate beyond 1
-    rows, text = rows.assign(g=np.arange(400) % 2), "a =~ q0 + q1 + q2\nb =~ q3 + q4 + q5"
+    rows = pd.DataFrame(rng.normal(size=(4000, 1)) + rng.normal(size=(4000, 6))).add_prefix("q")
+    rows[["q0", "q3"]] += 0.5 * rng.normal(size=(4000, 1))  # so that a and b correlate beyond 1
+    rows, text = rows.assign(g=np.arange(4000) % 2), "a =~ q0 + q1 + q2\nb =~ q3 + q4 + q5"
     module, fits = sys.modules["fa_pymc.workflow.selection.invariance"], []
     monkeypatch.setattr(
         module, "fit_model", lambda *a, **k: fits.append(fit_model(*a, **k)) or fits[-1]
