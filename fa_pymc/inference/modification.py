@@ -32,12 +32,11 @@ CANDIDATES_AT_ONCE = 500  # at least; more would waste work on the information b
 REDUNDANT = 1e-8  # the share of its information that a cell must add to the parameters'
 
 
-def candidates(table: ParameterTable, equalities: bool, columns_predict: bool = False) -> Cells:
+def candidates(table: ParameterTable, equalities: bool) -> Cells:
     """The cells without a parameter, listed or not; with `equalities`, those that share one too.
 
-    As in lavaan, there are paths both ways between all the variables of the regressions; from
-    columns that now predict nothing, only if `columns_predict`. Unlike lavaan's, none leads to a
-    covariate, since the likelihood is conditional on those.
+    As in lavaan, there are paths both ways between all the variables of the regressions. Unlike
+    lavaan's, none leads to a covariate, since the likelihood is conditional on those.
     """
     p, size = table.n_variables, table.n_variables + table.n_factors
     columns = [i for i in range(p) if i not in table.structural_columns]
@@ -48,11 +47,8 @@ def candidates(table: ParameterTable, equalities: bool, columns_predict: bool = 
     paths += [(i, factor) for factor in range(p, p + table.n_latent) for i in structural]
     if table.regressions:
         paths += [(i, factor) for factor in range(p, size) for i in modelled if i != factor]
-        paths += [
-            (i, j)
-            for i, j in permutations(sorted(_in_regressions(table)), 2)
-            if (j >= p or columns_predict) and i not in given
-        ]
+        pairs = permutations(sorted(_in_regressions(table)), 2)
+        paths += [(i, j) for i, j in pairs if i not in given]
     places = [(LOADING, i, j) for i, j in dict.fromkeys(paths)]
     places += [(COVARIANCE, i, j) for i, j in combinations(columns, 2)]
     places += [(COVARIANCE, i, j) for i, j in combinations(modelled, 2)]

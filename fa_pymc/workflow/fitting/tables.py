@@ -133,7 +133,7 @@ def modification_table(fit: FittedModel, equalities: bool, robust: bool = False)
     table, shared = fit.stated.structure, fit.data.pooled.standardized
     # The tests are made with the factors scaled as the model has them, which the changes depend on.
     scaling = Scaling.standardize(table, shared.center, shared.scale)
-    cells = candidates(fit.stated, equalities, columns_predict=fit.data.items is None)
+    cells = candidates(fit.stated, equalities)
     theta = scaling.theta_of(fit.values[: len(table.index)])
     compute = partial(fit.family.score_tests, fit.estimate, scaling, theta, cells, robust)
     names = [f"{name}{'_with_equalities' * equalities}" for name in ("mi", "epc")]

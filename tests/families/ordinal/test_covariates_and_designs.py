@@ -175,3 +175,12 @@ def test_copies_within_a_cluster_add_nothing_to_a_modification_index():
         for n in (1, 3)
     )
     assert_allclose(thrice.loc[once.index, ["mi", "epc"]], once[["mi", "epc"]], rtol=0.02)
+
+
+def test_a_path_between_two_outcomes_has_the_modification_index_of_their_covariance():
+    """The three additions give equivalent models."""
+    text = "A =~ A1 + A2 + A3; A4 + A5 ~ A; A4 ~~ 0*A5"
+    found = fa.fit(ROWS, fa.FactorModel(text, ordinal=True)).modification_indices()
+    indices = found.set_index(["lhs", "op", "rhs"])["mi"]
+    paths = indices[[("A4", "~", "A5"), ("A5", "~", "A4")]]
+    assert_allclose(paths, indices["A4", "~~", "A5"], rtol=1e-5)
