@@ -220,18 +220,24 @@ class Scaling:
 
     @classmethod
     def standardize(
-        cls, table: ParameterTable, center: Array, scale: Array, has_growth: bool = True
+        cls,
+        table: ParameterTable,
+        center: Array,
+        scale: Array,
+        has_growth: bool = True,
+        for_score_tests: bool = False,
     ) -> "Scaling":
         """The scaling for the variables `(x - center) / scale`, with the factors as stated.
 
         Without `has_growth`, no factor counts as a growth factor, as in files of format 2.
+        `for_score_tests` keeps centring from moving equal intercepts, which would change the tests.
         """
         cells, is_growth = table.cells, _is_growth_factor(table) & has_growth
         units = np.tile(_variable_units(table, scale, is_growth), (len(table.groups), 1))
         origins = np.where(
             cells.op == INTERCEPT, np.pad(center, (0, table.n_factors))[cells.row], 0
         )
-        unit, centers = unit_of(cells, units), _centers(table, center)
+        unit, centers = unit_of(cells, units), _centers(table, center, not for_score_tests)
         if centers is not None:  # each such column is now its centre plus its factor
             origins[table.is_implicit] = 0
             is_mean = (cells.op == INTERCEPT) & table.is_given & ~table.is_free
@@ -341,7 +347,7 @@ class Scaling:
         matrices = self.stated.arrange(values)
         if self.centers is None:
             return matrices
-        moves = self._moves_of_origins(matrices)
+        moves = _moves_of_origins(self.stated, matrices, self.centers)
         return matrices._replace(
             intercepts=matrices.intercepts + np.matvec(matrices.loadings, moves),
             factor_intercepts=matrices.factor_intercepts
@@ -349,27 +355,29 @@ class Scaling:
             + np.matvec(matrices.higher_order, moves),
         )
 
-    def _moves_of_origins(self, matrices: Matrices) -> Array:
-        """What each factor's mean (..., groups, k) gains once the columns are not centred.
-
-        A factor moves with its predictors, unless its own intercept takes that up.
-        """
-        assert self.centers is not None
-        table = self.stated
-        follows = ~has_own_intercept(table)[:, table.n_variables :, None]
-        effects = np.linalg.inv(np.eye(table.n_factors) - follows * matrices.higher_order)
-        return np.matvec(effects, self.centers)
-
     def _shift_of_intercepts(self, values: Array) -> Array:
         """What each intercept (..., cells) gains by those moves δ: its own δ, less Bδ."""
+        assert self.centers is not None
         table = self.stated
-        moves = self._moves_of_origins(table.arrange(values))
+        moves = _moves_of_origins(table, table.arrange(values), self.centers)
         return np.where(table.is_free, _intercept_gains(table, values, moves), 0)
 
     @cached_property
     def open_signs(self) -> list[Linked]:
         """The factors whose signs the stated model does not identify."""
         return reversible_factors(self.stated)
+
+
+def _moves_of_origins(table: ParameterTable, matrices: Matrices, centers: Array) -> Array:
+    """What each factor's mean (..., groups, k) gains once the columns are not centred.
+
+    A factor moves with its predictors, unless its own intercept takes that up. If it has one in
+    the later groups alone, it moves there as in the first, so that equal intercepts stay equal.
+    """
+    has_own = has_own_intercept(table)[:, table.n_variables :]
+    effects = np.linalg.inv(np.eye(table.n_factors) - ~has_own[..., None] * matrices.higher_order)
+    in_first = np.matvec(effects[..., :1, :, :], centers)
+    return np.matvec(effects, centers + (has_own & ~has_own[0]) * in_first)
 
 
 def _intercept_gains(table: ParameterTable, values: Array, moves: Array) -> Array:
@@ -440,7 +448,7 @@ def has_own_intercept(table: ParameterTable) -> Array:
     return found
 
 
-def _centers(table: ParameterTable, center: Array) -> Array | None:
+def _centers(table: ParameterTable, center: Array, moves_equal_intercepts: bool) -> Array | None:
     """The factors' `Scaling.centers`; None if there are none, or centring would change the model.
 
     A covariate such as the year has a mean of many standard deviations. Uncentred, its slope and
@@ -449,17 +457,21 @@ def _centers(table: ParameterTable, center: Array) -> Array | None:
     """
     if not table.structural_columns or table.has_term_prior[table.cells.op == INTERCEPT].any():
         return None
-    p, has_own = table.n_variables, has_own_intercept(table)
-    paths = table.arrange(table.is_nonzero)
-    moves = np.tile(np.arange(table.n_factors) >= table.n_latent, (len(table.groups), 1))
-    if not has_own[:, p:][moves].all():
+    has_own, (op, group, row, _) = has_own_intercept(table), table.cells
+    if not has_own[:, table.n_variables + table.n_latent :].all():
         return None
-    for _ in range(table.n_factors):
-        moves |= np.matvec(paths.higher_order, moves) & ~has_own[:, p:]
-    op, group, row, _ = table.cells
-    is_shared_mean = (op == INTERCEPT) & table.is_free & ~has_own[group, row]
-    is_moved = np.hstack([np.matvec(paths.loadings, moves), moves])
-    if (is_moved & ~has_own)[:, :p].any() or is_moved[group, row][is_shared_mean].any():
+    # Whether the intercepts can make up for centring shows at generic values.
+    rng = np.random.default_rng(0)
+    values = table.values(rng.uniform(0.5, 1, table.n_parameters))
+    shifts = np.append(np.zeros(table.n_latent), rng.uniform(1, 2, len(table.structural_columns)))
+    try:
+        moves = _moves_of_origins(table, table.arrange(values), shifts)
+    except np.linalg.LinAlgError:
+        raise ValueError("A feedback loop's fixed paths make I − B singular. Free one.") from None
+    gains = _intercept_gains(table, values, moves)
+    allowed = table.values(gains[table.first_cells]) - table.offset if moves_equal_intercepts else 0
+    is_restricted = (op == INTERCEPT) & ~has_own[group, row]
+    if (np.abs(gains - allowed)[is_restricted] > ROUNDING * np.abs(gains).max()).any():
         return None
     return np.append(np.zeros(table.n_latent), center[list(table.structural_columns)])
 

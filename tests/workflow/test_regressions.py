@@ -99,6 +99,17 @@ def test_a_covariates_origin_and_unit_change_only_its_slope(origin, unit):
     assert_allclose(moved.table()["z"], fitted("mimic").table()["z"], atol=1e-3)
 
 
+@pytest.mark.parametrize("priors", [None, fa.Priors()])
+def test_under_equal_intercepts_a_covariates_origin_changes_no_slope_or_score(priors):
+    text, equal = "f =~ x4 + x5 + x6; f ~ ageyr", ["loadings", "intercepts"]
+    model = fa.FactorModel(text, group="school", equal=equal)
+    tables = [TESTS.assign(ageyr=TESTS["ageyr"] + origin) for origin in (-13, 2000)]
+    near, far = (fa.fit(rows, model, priors=priors) for rows in tables)
+    slopes = [fit.table().query("op == '~'")["estimate"] for fit in (near, far)]
+    assert_allclose(*slopes, atol=1e-5)
+    assert_allclose(near.factor_scores(tables[0]), far.factor_scores(tables[1]), atol=1e-4)
+
+
 @pytest.mark.parametrize("name", ["mimic", "mediation", "growth", "equal_paths", "orthogonal"])
 def test_a_saved_fit_is_whole(name, tmp_path):
     fa.save(fitted(name), tmp_path / "fit.nc")
@@ -261,3 +272,8 @@ def test_modification_indices_of_a_true_model_average_one_under_weights(tmp_path
     del fit.estimate.row_sums["mi"]  # as in a file of format 2
     with pytest.warns(UserWarning, match="effective sample size"):
         assert 0.7 < fit.without_rows().modification_indices()["mi"].mean() < 1.3
+
+
+def test_a_loop_whose_fixed_paths_have_no_solution_is_refused():
+    with pytest.raises(ValueError, match="fixed paths make I − B singular"):
+        fa.fit(TESTS, "f =~ x1 + x2 + x3; g =~ x4 + x5 + x6; f ~ 1*g + sex; g ~ 1*f")

@@ -132,7 +132,7 @@ def modification_table(fit: FittedModel, equalities: bool, robust: bool = False)
     limits.require(len(fit.names), MODIFIABLE_VARIABLES, "variables to pair", "Study a subset.")
     table, shared = fit.stated.structure, fit.data.pooled.standardized
     # The tests are made with the factors scaled as the model has them, which the changes depend on.
-    scaling = Scaling.standardize(table, shared.center, shared.scale)
+    scaling = Scaling.standardize(table, shared.center, shared.scale, for_score_tests=True)
     cells = candidates(fit.stated, equalities)
     theta = scaling.theta_of(fit.values[: len(table.index)])
     compute = partial(fit.family.score_tests, fit.estimate, scaling, theta, cells, robust)

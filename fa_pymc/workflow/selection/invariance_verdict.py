@@ -52,7 +52,7 @@ def releases(
     `n_steps` steps.
     """
     table, shared = fit.family.tested_table(fit.stated), fit.problem.data
-    scaling = Scaling.standardize(table, shared.center, shared.scale)
+    scaling = Scaling.standardize(table, shared.center, shared.scale, for_score_tests=True)
     units, moves = unit_of(table.cells, scaling.units)[:, None], step.releases(table, among)
     hypotheses = [own / units for own in moves.values()]
     theta = scaling.theta_of(fit.values[: len(table.index)])
