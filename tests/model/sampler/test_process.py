@@ -85,7 +85,7 @@ def test_a_ctrl_c_that_became_another_error_is_still_one(ctrl_c):
 
 def test_ctrl_c_under_nuts_gives_no_posterior(ctrl_c, monkeypatch):
     def tick():
-        if any(task.unit == "steps" and task.total > 10**6 for task in open_tasks()):
+        if any(task.total > 10**6 for task in open_tasks()):
             signal.raise_signal(signal.SIGINT)
 
     def open_tasks():
