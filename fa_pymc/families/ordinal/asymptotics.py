@@ -19,6 +19,7 @@ from fa_pymc import progress
 from fa_pymc.data.arrays import Array, batches
 from fa_pymc.families.ordinal.implied import Implied
 from fa_pymc.families.ordinal.least_squares import LeastSquares, held_normals, is_held
+from fa_pymc.families.ordinal.statistics import covariance_places
 from fa_pymc.inference.indices import Correction, normal_discrepancy
 from fa_pymc.inference.modification import REDUNDANT
 from fa_pymc.inference.sampling_error import FLAT_EXPECTED
@@ -100,12 +101,12 @@ class Linearized:
         weights V and the residuals' covariance Ω. As in lavaan, Ω leaves out what the thresholds'
         errors do to the estimates. All are NaN unless every matrix is positive definite.
         """
-        found, moves, images = np.zeros((2, 2)), [], []
+        found, scores, weighted, bendings = np.zeros((2, 2)), [], [], []
         for one, weights, whitened, root in zip(
             self._implied, self._weights, self._whitened, self._roots_by_group
         ):
             n, observed = one.sample.statistics.n_obs, one.sample.statistics.correlations
-            fitted = observed - _symmetric(one.residuals, len(observed))
+            fitted = observed - one.residuals[covariance_places(len(observed))]
             if (
                 not min(np.linalg.eigvalsh(each)[0] for each in (observed, fitted))
                 > LEAST_EIGENVALUE
@@ -113,23 +114,21 @@ class Linearized:
                 return np.full((2, 2), nan)
             is_used = (np.arange(len(weights)) < len(one.sample.layout.first)) & (weights > 0)
             units = np.sqrt(n) * is_used / np.where(is_used, weights, 1)
-            precision, own = np.linalg.inv(fitted), as_dense(rescaled(whitened, 1.0 * is_used))
-            moves.append(own)
-            images.append(np.zeros(own.shape))
-            moving = np.flatnonzero(own.any(axis=0))
-            images[-1][:, moving] = _normal_weighted(own.T[moving], units, precision).T
+            precision, moves = np.linalg.inv(fitted), rescaled(whitened, 1.0 * is_used)
+            squares, crossed = _normal_products(root, moves, units, precision)
+            scores.append(root @ moves)
+            weighted.append(crossed)
+            bendings.append(_normal_products(moves.T, moves, units, precision)[1])
             found[0, 0] += n * normal_discrepancy(observed, fitted)
             found[1, 0] += n * normal_discrepancy(observed, np.diag(observed.diagonal()))
-            for some in batches(len(root), len(units), BATCH_VALUES):
-                found[0, 1] += np.vdot(root[some], _normal_weighted(root[some], units, precision))
+            found[0, 1] += squares
             found[1, 1] += np.einsum("ij,ij->j", root, root) @ (units * one.sample.is_pair) ** 2
-        scores, of_basis = self._times_roots(moves), self._by_block(self._of_basis)
-        for own, weighted, basis in zip(scores, self._times_roots(images), of_basis):
+        scores, of_basis = self._side_by_side(scores), self._by_block(self._of_basis)
+        for own, crossed, basis in zip(scores, self._side_by_side(weighted), of_basis):
             used = used_columns(basis)[1]
-            found[0, 1] -= 2 * np.vdot(own @ used, weighted @ used)
+            found[0, 1] -= 2 * np.vdot(own @ used, crossed @ used)
         covariance = sum_of_blocks([own.T @ own for own in scores], of_basis)
-        bending = sum_of_blocks([a.T @ b for a, b in zip(moves, images)], self._of_basis)
-        found[0, 1] += (covariance * bending).sum()
+        found[0, 1] += (covariance * sum_of_blocks(bendings, self._of_basis)).sum()
         return found
 
     def difference_from(self, narrow: "Linearized") -> Mixture:
@@ -255,12 +254,12 @@ class Linearized:
     @cached_property
     def _scores(self) -> list[Array]:
         """For each of the `_roots`, a root of the covariance of its free cells' scores."""
-        return self._times_roots(self._whitened)
+        pairs = zip(self._roots_by_group, self._whitened)
+        return self._side_by_side([root @ moves for root, moves in pairs])
 
-    def _times_roots(self, by_group: Sequence[Matrix]) -> list[Array]:
-        """Each of the `_roots`, times the block-diagonal matrix of its groups' matrices."""
-        products = [root @ own for root, own in zip(self._roots_by_group, by_group)]
-        return products if len(self._roots) == len(products) else [np.hstack(products)]
+    def _side_by_side(self, by_group: list[Array]) -> list[Array]:
+        """The groups' columns, for each independent block of statistics."""
+        return by_group if len(self._roots) == len(by_group) else [np.hstack(by_group)]
 
     @cached_property
     def _roots_by_group(self) -> list[Array]:
@@ -376,23 +375,26 @@ def _projection(axes: Axes, coefficients: Matrix, owners: Array) -> tuple[Matrix
     return local, np.hstack([added, local @ few]), signs
 
 
-def _symmetric(statistics: Array, p: int) -> Array:
-    """The covariances (..., p, p) among these statistics (..., ·)."""
-    first, second = np.triu_indices(p)
-    place = np.zeros((p, p), dtype=int)
-    place[first, second] = place[second, first] = np.arange(len(first))
-    return statistics.take(place, axis=-1)
+def _normal_products(
+    errors: Matrix, moves: Matrix, units: Array, precision: Array
+) -> tuple[float, Array]:
+    """Σ eᵀVe over the rows e of `errors`, and each one's eᵀV `moves`.
 
-
-def _normal_weighted(errors: Array, units: Array, precision: Array) -> Array:
-    """V times each row of `errors`, whose quadratic form is ½ tr(KEKE) for E = `units` × errors."""
-    p, found = len(precision), np.zeros(errors.shape)
+    V is the normal-theory weight matrix: eᵀVe = ½ tr(KEKE), where E holds `units` × e.
+    """
+    p, squares, crossed = len(precision), 0.0, np.zeros((errors.shape[0], moves.shape[1]))
     first, second = np.triu_indices(p)
-    for some in batches(len(errors), p * p, BATCH_VALUES):
-        images = precision @ _symmetric(errors[some] * units, p) @ precision
-        found[some, : len(first)] = images.reshape(-1, p * p).take(first * p + second, axis=1)
-    found[:, np.flatnonzero(first == second)] /= 2
-    return found * units
+    place, entries = covariance_places(p), first * p + second
+    halved = units[: len(first)] / np.where(first == second, 2, 1)
+    moves = moves[: len(first)]
+    for some in batches(errors.shape[0], p * p, BATCH_VALUES):
+        own = as_dense(errors[some])[:, : len(first)]
+        images = precision @ (own * units[: len(first)]).take(place, axis=1) @ precision
+        images = images.reshape(-1, p * p).take(entries, axis=1) * halved
+        squares += np.vdot(own, images)
+        crossed[some] = images @ moves
+        progress.tick()
+    return squares, crossed
 
 
 def _product(first: Sequence[Array], second: Sequence[Array]) -> Array:

@@ -30,6 +30,14 @@ LEAST_SAMPLING_VARIANCE = 1e-6  # times n: about that of the largest correlation
 AT_LIMIT = LARGEST - 1e-6
 
 
+def covariance_places(p: int) -> Array:
+    """Where each covariance (p, p) is among the statistics."""
+    first, second = np.triu_indices(p)
+    place = np.zeros((p, p), dtype=int)
+    place[first, second] = place[second, first] = np.arange(len(first))
+    return place
+
+
 @dataclass(frozen=True, eq=False)
 class Influence:
     """The statistics are the covariances' upper triangle by rows, the means and the thresholds.
@@ -83,9 +91,7 @@ class Influence:
         found, (own_information, through_margins) = self.correlations, self._coefficients
         responses, margins = found.responses, found.margins
         n, p = responses.rows.shape
-        first, second = np.triu_indices(p)
-        place = np.zeros((p, p), dtype=int)
-        place[first, second] = place[second, first] = np.arange(len(first))
+        (first, second), place = np.triu_indices(p), covariance_places(p)
         variable, number = margins.threshold_places
         scorers = [pairs.scorer(rho) for pairs, rho in zip(found.pairs, found.estimates)]
         for some in batches(n, p * p, VALUES_AT_ONCE):
