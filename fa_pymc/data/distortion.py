@@ -24,7 +24,7 @@ LOADINGS_LIMIT = 0.4  # times √df; just under it, a 5% test rejects about one 
 # So many rows are counted, and as many more are not. That keeps mild skews continuous in a survey
 # of the usual size. In a larger one they too would mislead, so the count then rises again.
 MOST_ROWS = 1500
-FACTOR_SHARE = 1 / 8  # of a large sample: a factor must gain far more than a 5% test needs
+FACTOR_SHARE = 1 / 20  # of a large sample, so that the limit is half the log n that BIC asks
 VARIANCES_LIMIT = 1.0  # times √df; it only qualifies a verdict, since most skewed scales exceed it
 LEAST_ROWS = 30  # with fewer, the margins are mostly sampling error
 LEAST_EIGENVALUE = 0.1  # correlations from pairs, or of near copies, can have no usable inverse
