@@ -218,7 +218,7 @@ def timed_cases():
             pd.DataFrame(reference["tables"][democracy["data"]]),
             fa.FactorModel(democracy["text"]),
         ),
-        "bfi, complete rows": (BFI.dropna(), fa.FactorModel(FIVE)),
+        "bfi, complete cases": (BFI.dropna(), fa.FactorModel(FIVE)),
         "on three covariates": (
             fa.datasets.bfi(covariates=True).dropna(),
             fa.FactorModel(FIVE + "\nA + C + E + N + O ~ gender + education + age"),
@@ -243,7 +243,7 @@ def speed():
         row(name, *cells)
 
     header(f"{REPLICATES} bootstrap replicates", "`bootstrap`", "lavaan", "ratio")
-    for name in ("Holzinger–Swineford", "bfi, complete rows"):
+    for name in ("Holzinger–Swineford", "bfi, complete cases"):
         case = timed_cases()[name]
         ours = cpu_seconds(partial(fa.bootstrap, *case, n_replicates=REPLICATES), 2)[0]
         (peer,) = lavaan([scaled(case, True)], "bootstrap", repeats=2)

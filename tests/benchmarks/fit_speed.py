@@ -51,7 +51,7 @@ def beside_scikit_learn():
 
 def beside_factanal():
     header("Data, k, starts", "`fit`", "factanal", "ratio", "gain in D")
-    for name, rows, k in [("Holzinger–Swineford", HS, 3), ("bfi, complete rows", BFI.dropna(), 5)]:
+    for name, rows, k in [("Holzinger–Swineford", HS, 3), ("bfi, complete cases", BFI.dropna(), 5)]:
         for starts in (1, 10, None):  # by default factanal takes one start
             call, own_times, peers = partial(with_loadings, rows, k, n_starts=starts), [], []
             for _ in range(2):  # by turns, so that a slow spell of the machine falls on both
@@ -66,12 +66,14 @@ def beside_factanal():
 
 
 def beside_lavaan():
-    header("bfi with missing cells, k = 5", "seconds", "ℓ")
+    header("bfi with missing values, k = 5", "seconds", "ℓ")
     ours, (fit, _) = timed(partial(with_loadings, BFI, 5), 3)
     row("`fit` with varimax", f"{ours:.2f}", f"{fit.log_likelihood:.4f}")
     peer = in_r("lavaan", BFI, 5)
     seconds = f"{peer['seconds']:.2f} ({peer['seconds'] / ours:.1f}×)"
-    row("lavaan's `efa`, without errors or tests", seconds, f"{peer['log_likelihood']:.4f}")
+    row(
+        "lavaan's `efa`, without standard errors or tests", seconds, f"{peer['log_likelihood']:.4f}"
+    )
 
 
 def growth():

@@ -47,7 +47,7 @@ for call in calls:
 STUDENT = "fa.FactorModel(5, family='student')"
 COMPARED = {
     "bfi": {
-        "`sample`, complete rows": "fa.sample(bfi.dropna(), 5, **quiet)",
+        "`sample`, complete cases": "fa.sample(bfi.dropna(), 5, **quiet)",
         "`sample`, with missing values": "fa.sample(bfi, 5, **quiet)",
         "`sample`, Student t": f"fa.sample(bfi, {STUDENT}, **quiet)",
         "`compare`, k = 4 to 6": "fa.compare(bfi, [4, 5, 6], **quiet)",

@@ -78,7 +78,7 @@ def lavaan(rows, definition):
 def compare_fits():
     header("Model", "`fit`, seconds", "lavaan", "ratio", "largest gap in ψ", "scaled χ²", "lavaan")
     models = {"confirmatory": FIVE, "exploratory, oblimin": 5}
-    tables = {"complete rows": BFI.dropna(), "with missing values": BFI}
+    tables = {"complete cases": BFI.dropna(), "with missing values": BFI}
     for (name, definition), (kind, rows) in product(models.items(), tables.items()):
         seconds, (uniquenesses, chi_square) = timed(partial(fit_in_full, rows, definition), 3)
         peer = lavaan(rows, definition)

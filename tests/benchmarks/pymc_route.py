@@ -1,4 +1,4 @@
-"""PyMC models of bfi's complete rows under nutpie: compiling from empty caches, and sampling.
+"""PyMC models of bfi's complete cases under nutpie: compiling from empty caches, and sampling.
 
 Each model has a process of its own. Times are CPU seconds. Arguments choose among `TITLES`,
 and the ratios of compiling are to the first.

@@ -45,7 +45,7 @@ with TemporaryDirectory() as folder:
         writer.book.active["XFD1000"] = " "
     row("A workbook with a space in XFD1000", f"{timed(partial(fa.read_table, book), 2)[0]:.2f} s")
 
-header("200,000 × 50 array", "`fit`", "of which the screen for codes")
+header("200,000 × 50 array", "`fit`", "of which the check for missing-value codes")
 continuous = simulated(200_000, 50, 3)
 for name, rows in [("continuous", continuous), ("five-point", (continuous + 3).round().clip(1, 5))]:
     whole = timed(partial(fa.fit, rows, 3), 5)[0]

@@ -1,4 +1,4 @@
-"""`fit` and `summary` with missing cells or a wide pattern, on one thread.
+"""`fit` and `summary` with missing values or a wide pattern, on one thread.
 
     python -m tests.benchmarks.sparse_data [FOLDER [SECONDS]]
 
