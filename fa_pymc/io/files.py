@@ -140,10 +140,11 @@ def read_table(
         result, notes = source.moments, source.notes
     else:
         with _counted(Path(path), options) as (layout, chunks):
-            reader, parts = ColumnReader(layout, options), []
+            reader, parts, n_cells = ColumnReader(layout, options), [], 0
             for part in reader.parts(chunks):
+                n_cells += part.variables.size
+                _check_held(n_cells)
                 parts.append(part)
-                _check_held(sum(own.variables.size for own in parts))
             rows, kept = reader.joined(parts)
         check_rows(rows.to_numpy(), tuple(rows.columns), reader.real)
         result = rows.assign(**dict(kept.reset_index(drop=True).items()))

@@ -14,6 +14,8 @@ from fa_pymc.spec.scales import with_scales
 from fa_pymc.spec.syntax import LOADING
 from fa_pymc.spec.table import ParameterTable
 
+MAIN_LOADING = 0.3  # standardised: the customary least size of a loading that is interpreted
+
 
 def without_regressions(table: ParameterTable, matrices: Matrices) -> Matrices:
     """`matrices` (..., groups, ·) with every regression at zero."""

@@ -72,6 +72,11 @@ def with_scales(table: ParameterTable, values: Array, nu: Array | None = None) -
     return np.where(is_variance, values * scale_share(nu), values)
 
 
+def spread_ratios(variances: Array, others: Array) -> Array:
+    """The ratios of the standard deviations; 1 where the other variance is zero."""
+    return np.sqrt(np.divide(variances, others, out=np.ones_like(variances), where=others > 0))
+
+
 def scale_share(nu: Any, xp: Any = np) -> Any:
     """A t distribution's scale as a share of its variance."""
     return xp.maximum(1 - 2 / xp.maximum(nu, 2), LEAST_SCALE_SHARE)
@@ -140,8 +145,7 @@ class Linked:
 
     def has_signed_priors(self, table: ParameterTable) -> bool:
         """Whether their reversal would change the sign of a term whose prior is asymmetric."""
-        priors = table.term_priors_by_cell.items()
-        return any(self.powers[cell] % 2 and not prior.is_symmetric for cell, prior in priors)
+        return any(self.powers[cell] % 2 for cell in table.cells_with_signed_priors)
 
     def own_loadings(self, table: ParameterTable) -> Array:
         """The cells of the loadings on these factors."""

@@ -63,7 +63,7 @@ def mirror_signs(table: ParameterTable) -> list[Array]:
     The factors are reversed one by one, in the pairs that a term joins, and all at once. The
     marker stays as it is, so that in the image the other indicators oppose it.
     """
-    cells = [cell for cell, prior in table.term_priors_by_cell.items() if not prior.is_symmetric]
+    cells = table.cells_with_signed_priors
     sets = [one for one in linked_factors(table) if one.own_loadings(table).size] if cells else []
     sets = [one for one in sets if one.has_signed_priors(table) and not one.can_change_sign(table)]
     chosen = [[one] for one in sets] + [sets]
@@ -104,9 +104,7 @@ class Polarity(NamedTuple):
 def polarities(table: ParameterTable, terms: Mapping[int, Rescaled]) -> list[Polarity]:
     """Lower orders first; none, unless a prior among `terms` tells some factor from its reverse."""
     sets = linked_factors(table) if terms else []
-    signed = table.index[
-        [c for c, one in table.term_priors_by_cell.items() if not one.is_symmetric]
-    ]
+    signed = table.index[table.cells_with_signed_priors]
     found = []
     for linked in [one for one in sets if one.can_change_sign(table)]:
         cells = linked.own_loadings(table)

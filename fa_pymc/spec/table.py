@@ -208,6 +208,11 @@ class ParameterTable:
         places = enumerate(self.places if self.term_priors else ())
         return {cell: self.term_priors[at] for cell, at in places if at in self.term_priors}
 
+    @property
+    def cells_with_signed_priors(self) -> list[int]:
+        """The cells whose own prior is not symmetric about zero."""
+        return [cell for cell, prior in self.term_priors_by_cell.items() if not prior.is_symmetric]
+
     @cached_property
     def has_term_prior(self) -> Array:
         """True for the cells whose parameter has a prior of its own."""

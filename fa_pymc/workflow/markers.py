@@ -4,11 +4,11 @@ import numpy as np
 
 from fa_pymc import display
 from fa_pymc.data.arrays import Array
+from fa_pymc.spec.measurement import MAIN_LOADING
 from fa_pymc.spec.scales import standardized_values
 from fa_pymc.spec.table import ParameterTable
 
-SALIENT = 0.3  # the customary least size of a standardised loading that is interpreted
-STRONG = 0.5  # that of an indicator which would make a better marker than one that is not salient
+STRONG = 0.5  # the standardised loading of an indicator that would make a better marker
 
 
 def misleading_markers(table: ParameterTable, values: Array) -> list[str]:
@@ -25,7 +25,7 @@ def misleading_markers(table: ParameterTable, values: Array) -> list[str]:
     unit, size = np.median(standardized, axis=0), np.median(np.abs(standardized), axis=0)
     for marker in np.flatnonzero(is_marker & (table.offset > 0)):
         own = is_loading & (group == group[marker]) & (column == column[marker])
-        opposed, n_along = own & (unit <= -SALIENT), np.sum(own & (unit >= SALIENT))
+        opposed, n_along = own & (unit <= -MAIN_LOADING), np.sum(own & (unit >= MAIN_LOADING))
         if np.sum(own & is_marker) > 1:
             continue
         best = np.argmax(size * own)
@@ -38,11 +38,11 @@ def misleading_markers(table: ParameterTable, values: Array) -> list[str]:
                 "opposite of its name, which reverses the signs of its paths, correlations and "
                 f"mean differences. In that case, list {display.visible(others[0])} first."
             )
-        elif size[marker] < SALIENT and size[best] >= STRONG:
+        elif size[marker] < MAIN_LOADING and size[best] >= STRONG:
             found.append(
                 f"{factor} takes its unit from {item}, whose standardised loading is under "
-                f"{SALIENT}. Its unstandardised loadings, paths and covariances can then be far "
-                "from significant where the standardised ones are clear. List "
+                f"{MAIN_LOADING}. Its unstandardised loadings, paths and covariances can then be "
+                "far from significant where the standardised ones are clear. List "
                 f"{display.visible(names[row[best]])} first."
             )
     return list(dict.fromkeys(found))

@@ -114,7 +114,7 @@ def diagnose(posterior: xr.DataTree) -> Diagnostics:
         sentences += pressed_bounds(read.table, read.recorded_priors, read.values)
     markers = []
     if read.table is not None:
-        markers = misleading_markers(read.table, read.values[:: max(read.size // N_DRAWS, 1)])
+        markers = misleading_markers(read.table, read.values[read.spacing(N_DRAWS)])
     return Diagnostics(
         markers=" ".join(markers),
         ok=mixing.ok and is_compared and has_all_modes,

@@ -20,6 +20,7 @@ from fa_pymc.families.distribution import ParameterDraws
 from fa_pymc.families.refusals import Feature
 from fa_pymc.gaussian.rows import terms_at
 from fa_pymc.spec.point import Point
+from fa_pymc.spec.scales import spread_ratios
 from fa_pymc.workflow.fitting.fitted_model import standardized_rows
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.fitting.rivals import model_point
@@ -162,11 +163,7 @@ def factor_scores(
                 np.linalg.diagonal(own.factor_covariance())[:, group, None]
                 for own in (read.table.arrange(read.values), read.on_one_scale)
             )
-            factors *= read.shown.latent(
-                np.sqrt(
-                    np.divide(of_matrices, shown, out=np.ones_like(of_matrices), where=shown > 0)
-                )
-            )
+            factors *= read.shown.latent(spread_ratios(of_matrices, shown))
         if "factor_mean" in read.tree.posterior:
             factors *= read.by_group("factor_sd", "factor")[:, group, None]
             factors += read.by_group("factor_mean", "factor")[:, group, None]

@@ -13,12 +13,12 @@ from fa_pymc.display import captioned, listing
 from fa_pymc.families.family import AnswerCovariances
 from fa_pymc.rotation.criteria import Rotation
 from fa_pymc.spec.matrices import Matrices
-from fa_pymc.spec.measurement import latent_loadings, without_regressions
+from fa_pymc.spec.measurement import MAIN_LOADING, latent_loadings, without_regressions
 from fa_pymc.spec.scales import with_scales
 from fa_pymc.spec.table import ParameterTable
 from fa_pymc.workflow.fitting.result import Fit
 from fa_pymc.workflow.fitting.standard_errors import delta_method, wald_interval, why_no_errors
-from fa_pymc.workflow.fitting.tables import GROUP_LOADING, MAIN_LOADING
+from fa_pymc.workflow.fitting.tables import GROUP_LOADING
 from fa_pymc.workflow.inputs import as_probability
 from fa_pymc.workflow.labels import Labels
 

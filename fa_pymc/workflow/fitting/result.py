@@ -10,7 +10,7 @@ from fa_pymc import display, progress
 from fa_pymc.gaussian.rows import SCORE_METHODS
 from fa_pymc.spec.matrices import Reduction
 from fa_pymc.spec.measurement import has_plain_indicators
-from fa_pymc.spec.scales import with_scales
+from fa_pymc.spec.scales import spread_ratios, with_scales
 from fa_pymc.spec.syntax import DEGREES_OF_FREEDOM
 from fa_pymc.workflow.fitting import printing, standard_errors, tables
 from fa_pymc.workflow.fitting.fitted_model import FittedModel, standardized_rows
@@ -171,9 +171,7 @@ class Fit(FittedModel, display.Printable):
         scores = np.full((len(values), self.model.n_factors), np.nan)
         cells = np.array([self.values, with_scales(self.stated, self.values)])
         variances, as_shown = np.linalg.diagonal(self.stated.arrange(cells).factor_covariance())
-        units = np.sqrt(
-            np.divide(variances, as_shown[0], out=np.ones_like(variances), where=as_shown[0] > 0)
-        )
+        units = spread_ratios(variances, as_shown[0])
         for group in np.intersect1d(self.shown_groups, membership):
             own = self.family.factor_scores(
                 self.estimate, group, self.matrices.take(group), values[membership == group], method

@@ -11,7 +11,7 @@ from fa_pymc.data.arrays import Array
 from fa_pymc.display import Table
 from fa_pymc.inference.modification import candidates, naming
 from fa_pymc.inference.row_scores import can_read_rows
-from fa_pymc.spec.measurement import are_residual_variances
+from fa_pymc.spec.measurement import MAIN_LOADING, are_residual_variances
 from fa_pymc.spec.scales import Scaling, coding_units, standardized_values, unit_of
 from fa_pymc.spec.syntax import (
     COVARIANCE,
@@ -34,7 +34,6 @@ from fa_pymc.workflow.fitting.standard_errors import (
 )
 
 PROB = 0.95
-MAIN_LOADING = 0.3  # standardised: the customary least size of a loading that is interpreted
 GROUP_LOADING = 0.2  # the customary cut for group factors, which load less than a general one
 HELD_AT_ZERO = 1e-4  # far more than a fit leaves of a latent response's intercept
 MOST_ROWS = 500

@@ -489,8 +489,11 @@ def covariance_draws(posterior: xr.DataTree) -> xr.DataArray:
     read = Posterior.read(posterior)
     n_values = read.size * len(read.groups) * len(read.names) ** 2
     limits.check_draws(n_values, "Select fewer draws with posterior.sel.")
-    in_units = read.matrices.rescaled(read.scale, 0.0, read.correlated)
-    matrices = (read.on_one_scale if read.has_paths else in_units).covariance(read.correlated)
+    if read.has_paths:
+        in_units = read.on_one_scale
+    else:
+        in_units = read.matrices.rescaled(read.scale, 0.0, read.correlated)
+    matrices = in_units.covariance(read.correlated)
     dims = *read.group_dims, "indicator", "indicator_bis"
     return read.labelled(matrices if read.group_dims else matrices[:, 0], *dims).rename(
         "covariance"

@@ -63,10 +63,9 @@ def discard_ctrl_c():
 
 @pytest.fixture
 def ctrl_c():
-    """Python ignores the signal in a process that was started in the background."""
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    """A task must leave Python's own handler in place."""
     yield
-    assert signal.signal(signal.SIGINT, before) is signal.default_int_handler
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
 
 
 def test_a_discarded_ctrl_c_ends_the_task_at_its_next_step(ctrl_c):
